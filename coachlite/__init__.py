@@ -1,0 +1,44 @@
+"""A preset-driven trainer for reinforcement learning. The names in `__all__` are the public API."""
+
+import importlib
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Resolved on first use, so that `import coachlite` and `coachlite --help` load nothing heavy.
+_MODULE_OF = {
+    "load_preset": "tuning.load",
+    "load_policy": "experiments.policy",
+    "create_environment": "environments.types",
+    "EnvTypes": "environments.types",
+    "EnvironmentWrapper": "environments.wrapper",
+    "GymEnvironmentWrapper": "environments.gym",
+    "RunPhase": "environments.wrapper",
+    "create_agent": "agents.registry",
+    "register_agent": "agents.registry",
+    "Agent": "agents.agent",
+    "ValueOptimizationAgent": "agents.value.family",
+    "PolicyOptimizationAgent": "agents.policy.family",
+    "handle_main": "system.state",
+    "handle_test_main": "system.state",
+    "enable_interactive_mode": "system.state",
+    "StateSaver": "system.state",
+    "get_context": "system.context",
+    "np_function": "system.np_function",
+    "PresetError": "errors",
+    "RunError": "errors",
+    "TrainingInterrupted": "errors",
+}
+__all__ = list(_MODULE_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'coachlite' has no attribute {name!r}")
+    # This brings in every layer that registers a state saver, and no TensorFlow.
+    importlib.import_module("coachlite.tuning.load")
+    return getattr(importlib.import_module(f"coachlite.{_MODULE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

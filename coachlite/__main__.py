@@ -1,0 +1,3 @@
+from coachlite.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The agents, their families and the training loop."""

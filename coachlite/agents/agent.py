@@ -1,0 +1,152 @@
+"""The base class of every agent."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from coachlite.agents.evaluation import Evaluator
+from coachlite.agents.settings import AgentSettings
+from coachlite.agents.training import Training
+from coachlite.agents.weights import Weights
+from coachlite.config.document import Problem
+from coachlite.config.sections import TuningParameters
+from coachlite.environments.normalization import RunningMoments
+from coachlite.environments.spaces import Situation, Spaces
+from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
+from coachlite.exploration.outputs import Output
+from coachlite.exploration.policies import Exploration
+from coachlite.networks.batch import Batch, Now
+from coachlite.networks.dense import NetworkSettings
+from coachlite.networks.learner import start_tensorflow
+from coachlite.networks.optimizer import Signals
+from coachlite.runs.checkpoints import Checkpoints
+from coachlite.runs.results import Episode, Evaluation, Summary
+from coachlite.system.seeds import derive_seed, globals_seeded
+
+
+class Agent(ABC):
+    """An algorithm: its networks, its update, and how its outputs become actions.
+
+    Each attribute that a subclass adds and that has `get_state` and `set_state`, as networks and
+    optimisers do, is saved with the run under the attribute's name.
+    """
+
+    Settings: ClassVar[type[AgentSettings]]
+    NetworkSettings: ClassVar[type[NetworkSettings]] = NetworkSettings
+    action_kinds: ClassVar[tuple[str, ...]]  # of discrete, multi-discrete and continuous
+    needs_bounded_actions: ClassVar[bool] = False
+    acts_with: ClassVar[tuple[str, ...]]  # the attributes that a trained policy needs
+
+    def __init__(self, env: EnvironmentWrapper | None, tuning_parameters: TuningParameters) -> None:
+        self.env = env
+        self.tuning_parameters = tuning_parameters
+        self.settings: Any = tuning_parameters.agent
+        self.network_settings: Any = tuning_parameters.network
+        self.spaces: Spaces = tuning_parameters.spaces
+        self.phase = RunPhase.TEST
+        self.step = 0
+        self.threads = start_tensorflow(tuning_parameters.compute.threads)
+        self.normalizer = (
+            RunningMoments(self.observation_shape) if tuning_parameters.env.normalize_observation else None
+        )
+        self.weights = Weights(self)
+        self._loaded_version: object = None
+        self._trains_here = False
+        with globals_seeded(derive_seed(tuning_parameters.seed, "weights")):
+            self.build()
+
+    @property
+    def observation_shape(self) -> tuple[int, ...]:
+        return self.spaces.observations.shape
+
+    # What an algorithm defines.
+
+    @classmethod
+    def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
+        """Settings by section, for whatever the preset leaves out."""
+        return {}
+
+    @classmethod
+    def objections(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
+        """Settings that are valid one by one, but make no sense together."""
+        return iter(())
+
+    @classmethod
+    @abstractmethod
+    def output_kind(cls, spaces: Spaces) -> type[Output]:
+        """What `predict` returns, which decides the exploration policies that fit."""
+
+    @abstractmethod
+    def build(self) -> None:
+        """Makes the networks and optimisers."""
+
+    @abstractmethod
+    def predict(self, situation: Situation) -> Output: ...
+
+    def choose_action(
+        self, situation: Situation, exploration: Exploration
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        """The actions, and `action_info`: arrays with a row for each environment, stored as batch columns."""
+        return exploration.choose(self.predict(situation), situation), {}
+
+    def prepare(self, rollout: Batch, now: Now) -> Batch:
+        """From a rollout's columns of [time, environment, ...] to those that its minibatches need."""
+        return rollout
+
+    @abstractmethod
+    def update(self, batch: Batch, now: Now) -> Signals:
+        """One minibatch of learning. It is traced once, so it can keep state only in variables."""
+
+    # What every agent does.
+
+    def act(self, situation: Situation, exploration: Exploration) -> tuple[np.ndarray, dict[str, Any]]:
+        if self.normalizer:
+            situation = situation._replace(observation=self.normalizer.standardize(situation.observation))
+        return self.choose_action(situation, exploration)
+
+    def improve(self) -> Summary:
+        """Heats up, then acts and learns in turn, evaluating and saving on schedule and at the end."""
+        self._trains_here = True
+        return Training(self).run()
+
+    def evaluate(
+        self,
+        num_episodes: int,
+        keep_networks_synced: bool = False,
+        *,
+        deterministic: bool = True,
+        on_episode: Callable[[Episode], None] | None = None,
+    ) -> Evaluation:
+        """Plays without learning or storing. With `sys.maxsize` episodes, Ctrl-C ends it and returns the result."""
+        follows = keep_networks_synced and self.tuning_parameters.run_dir and not self._trains_here
+        with Evaluator(self, beside_training=False) as evaluator:
+            return evaluator.play(
+                num_episodes,
+                derive_seed(self.tuning_parameters.seed, "evaluate"),
+                deterministic=deterministic,
+                before_episode=self.load_checkpoint if follows else None,
+                on_episode=on_episode,
+            )
+
+    def load_checkpoint(self) -> None:
+        """Takes the policy from the run folder, unless it holds that very one already."""
+        assert self.tuning_parameters.run_dir
+        checkpoints, which = Checkpoints(self.tuning_parameters.run_dir), self.tuning_parameters.checkpoint
+        version = checkpoints.version(which)
+        if self._loaded_version is None or version not in (None, self._loaded_version):
+            self.weights.load_policy(checkpoints.load_policy(which))
+            self._loaded_version = version
+
+    def start_from(self, run_dir: Path) -> None:
+        """Takes another run's weights and observation statistics, and nothing of its progress."""
+        self.weights.load_networks(*Checkpoints(run_dir).load_weights())
+        self.step = 0
+
+    def close_env(self) -> None:
+        """Frees the port or licence of the environment that the agent was given."""
+        if self.env is not None:
+            env, self.env = self.env, None
+            env.close()

@@ -1,0 +1,152 @@
+"""Playing whole episodes without learning."""
+
+import logging
+import math
+import sys
+from collections import deque
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from coachlite.environments.batch import open_copy
+from coachlite.environments.runner import Outcome, Runner
+from coachlite.environments.spaces import Situation
+from coachlite.environments.types import evaluation_index
+from coachlite.environments.wrapper import RunPhase
+from coachlite.exploration.policies import Exploration, Greedy, Sampling
+from coachlite.runs.results import Episode, Evaluation
+from coachlite.system.seeds import derive_seed, globals_seeded, stream
+
+if TYPE_CHECKING:
+    from coachlite.agents.agent import Agent
+
+log = logging.getLogger(__name__)
+
+FOREVER = sys.maxsize
+RETURNS_KEPT_FOREVER = 10_000
+
+
+class Abandoned(Exception):
+    """A signal arrived during an evaluation, which a resumed run will do again."""
+
+
+class Tally:
+    """The mean and deviation of any number of episodes, in constant memory (Welford, 1962)."""
+
+    def __init__(self, returns_kept: int) -> None:
+        self.returns: deque[float] = deque(maxlen=returns_kept)
+        self.count, self.steps, self.mean, self.squares = 0, 0, 0.0, 0.0
+
+    def add(self, episode: Episode) -> None:
+        self.returns.append(episode.episode_return)
+        self.count += 1
+        self.steps += episode.episode_length
+        surprise = episode.episode_return - self.mean
+        self.mean += surprise / self.count
+        self.squares += surprise * (episode.episode_return - self.mean)
+
+    def result(self, step: int) -> Evaluation:
+        if not self.count:
+            return Evaluation(0, None, None, None, [], step)
+        # An exact sum where there is one, so that rounding never decides whether a score was reached.
+        mean = math.fsum(self.returns) / self.count if self.count == len(self.returns) else self.mean
+        deviation = math.sqrt(self.squares / self.count)
+        return Evaluation(self.count, mean, deviation, self.steps / self.count, list(self.returns), step)
+
+
+def situation_of(outcome: Outcome, *, episode_start: bool) -> Situation:
+    observation, mask, measurements = (None if part is None else part[None] for part in outcome[:3])
+    assert observation is not None
+    return Situation(observation, mask, measurements, np.array([episode_start]))
+
+
+class Evaluator:
+    """One environment plays the episodes one after another, so short ones are not over-counted."""
+
+    def __init__(
+        self, agent: "Agent", *, beside_training: bool, abandon: Callable[[], object] = bool
+    ) -> None:
+        self.agent = agent
+        self._beside_training = beside_training
+        self._abandon = abandon
+        self._runner: Runner | None = None
+        self._has_warned = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._runner and self._runner.env is not self.agent.env:
+            self._runner.env.close()
+
+    def _open(self) -> Runner:
+        agent, parameters = self.agent, self.agent.tuning_parameters
+        env = agent.env
+        suits = parameters.evaluate or not (self._beside_training or parameters.env.evaluation_kwargs)
+        if env is None or not suits:
+            if (index := evaluation_index(parameters)) == 0:
+                agent.close_env()
+            env = open_copy(parameters, index, RunPhase.TEST)
+        return Runner(env, agent.spaces, "The evaluation's environment")
+
+    def play(
+        self,
+        num_episodes: int,
+        seed: int,
+        *,
+        deterministic: bool = True,
+        before_episode: Callable[[], None] | None = None,
+        on_episode: Callable[[Episode], None] | None = None,
+    ) -> Evaluation:
+        agent = self.agent
+        exploration = (Greedy if deterministic else Sampling)(
+            None, agent.spaces.actions, stream(seed, "actions")
+        )
+        tally = Tally(RETURNS_KEPT_FOREVER if num_episodes == FOREVER else num_episodes)
+        phase, agent.phase = agent.phase, RunPhase.TEST
+        try:
+            with globals_seeded(seed):
+                runner = self._runner = self._runner or self._open()
+            runner.env.phase = RunPhase.TEST
+            with globals_seeded(seed):
+                for number in range(num_episodes):
+                    if before_episode:
+                        before_episode()
+                    episode = self._episode(runner, derive_seed(seed, number), exploration)
+                    tally.add(episode)
+                    if on_episode:
+                        on_episode(episode)
+        except KeyboardInterrupt:
+            if num_episodes != FOREVER:
+                raise
+        finally:
+            agent.phase = phase
+        return tally.result(agent.step)
+
+    def _episode(self, runner: Runner, seed: int, exploration: Exploration) -> Episode:
+        agent = self.agent
+        limit = (
+            math.inf if runner.env.has_time_limit else agent.tuning_parameters.schedule.evaluation_step_limit
+        )
+        outcome, total_reward, length = runner.call("reset", seed), 0.0, 0
+        while not (outcome.terminated or outcome.truncated):
+            if self._abandon():
+                raise Abandoned
+            if length >= limit:
+                self._warn_of_cut(length)
+                break
+            action, _ = agent.act(situation_of(outcome, episode_start=length == 0), exploration)
+            outcome = runner.call("step", action[0])
+            total_reward += outcome.reward
+            length += 1
+        return Episode(agent.step, RunPhase.TEST.value, total_reward, length, outcome.info or {})
+
+    def _warn_of_cut(self, length: int) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "An evaluation episode had not ended after %s steps, and was cut off there. "
+                "Set env.max_episode_steps, or raise schedule.evaluation_step_limit.",
+                f"{length:,}",
+            )

@@ -1,0 +1,122 @@
+"""Where an agent's lessons come from: replay, or the latest rollout."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from coachlite.agents.settings import ReplayAgentSettings
+from coachlite.config.sections import TuningParameters
+from coachlite.environments.normalization import RewardScaler, RunningMoments
+from coachlite.memories.lesson import Columns, Lesson
+from coachlite.memories.recent import RecentSteps
+from coachlite.memories.registry import MEMORIES
+from coachlite.memories.rollout import rollout_lesson
+from coachlite.system.seeds import stream
+
+
+class Experience(ABC):
+    """Gathers transitions for a collection period, and digests them together at its end."""
+
+    period: int
+    heatup_steps: int
+
+    def __init__(self, tuning_parameters: TuningParameters, normalizer: RunningMoments | None) -> None:
+        self.settings = tuning_parameters.agent
+        self.normalizer = normalizer
+        env = tuning_parameters.env
+        self.reward_scaler = (
+            RewardScaler(env.num_envs, self.settings.discount) if env.normalize_reward else None
+        )
+        self.recent = RecentSteps()
+        self.rng = stream(tuning_parameters.seed, "sampling")
+
+    @staticmethod
+    def suiting(tuning_parameters: TuningParameters, normalizer: RunningMoments | None) -> "Experience":
+        uses_replay = isinstance(tuning_parameters.agent, ReplayAgentSettings)
+        return (Replayed if uses_replay else OnPolicy)(tuning_parameters, normalizer)
+
+    def end_period(self) -> None:
+        if steps := self.recent.take():
+            if self.normalizer:
+                self.normalizer.update(steps["observation"].reshape(-1, *steps["observation"].shape[2:]))
+            if self.reward_scaler:
+                self.reward_scaler.update(steps["reward"], steps["episode_start"])
+            self.keep(steps)
+
+    def learned_rewards(self, rewards: np.ndarray, intrinsic: np.ndarray | None) -> np.ndarray:
+        if self.reward_scaler:
+            rewards = self.reward_scaler(rewards)
+        return rewards if intrinsic is None else rewards + intrinsic.astype(np.float32).reshape(rewards.shape)
+
+    @abstractmethod
+    def keep(self, steps: Columns) -> None: ...
+
+    @abstractmethod
+    def lesson(self) -> Lesson: ...
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "recent": self.recent.get_state(),
+            "random": self.rng.bit_generator.state,
+            "reward_scaler": self.reward_scaler and self.reward_scaler.get_state(),
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.recent.set_state(state["recent"])
+        self.rng.bit_generator.state = state["random"]
+        if self.reward_scaler:
+            self.reward_scaler.set_state(state["reward_scaler"])
+
+
+class Replayed(Experience):
+    def __init__(self, tuning_parameters: TuningParameters, normalizer: RunningMoments | None) -> None:
+        super().__init__(tuning_parameters, normalizer)
+        self.period = self.settings.train_every
+        self.heatup_steps = tuning_parameters.schedule.heatup_steps
+        self.memory = MEMORIES.find(tuning_parameters.memory.type)[1](
+            tuning_parameters.memory,
+            spaces=tuning_parameters.spaces,
+            num_envs=tuning_parameters.env.num_envs,
+            discount=self.settings.discount,
+            n_step=self.settings.n_step,
+            rewards=self.learned_rewards,
+        )
+
+    def keep(self, steps: Columns) -> None:
+        self.memory.add(steps)
+
+    def lesson(self) -> Lesson:
+        return Lesson(
+            self.memory.sample((self.settings.updates_per_train, self.settings.batch_size), self.rng)
+        )
+
+    def get_state(self) -> dict[str, Any]:
+        return super().get_state() | {"memory": self.memory.get_state()}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        super().set_state(state)
+        self.memory.set_state(state["memory"])
+
+
+class OnPolicy(Experience):
+    def __init__(self, tuning_parameters: TuningParameters, normalizer: RunningMoments | None) -> None:
+        super().__init__(tuning_parameters, normalizer)
+        self.period = self.settings.rollout_steps_per_env * tuning_parameters.env.num_envs
+        # Whole rollouts, so that none that is learned from holds a random action.
+        self.heatup_steps = math.ceil(tuning_parameters.schedule.heatup_steps / self.period) * self.period
+        self._rollout: Columns = {}
+
+    def keep(self, steps: Columns) -> None:
+        self._rollout = steps
+
+    def lesson(self) -> Lesson:
+        return rollout_lesson(
+            self._rollout,
+            discount=self.settings.discount,
+            rewards=self.learned_rewards,
+            epochs=self.settings.epochs,
+            batch_size=self.settings.batch_size,
+            rng=self.rng,
+        )

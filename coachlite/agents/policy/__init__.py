@@ -1,0 +1,1 @@
+"""Agents that learn a policy from fresh rollouts."""

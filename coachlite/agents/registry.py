@@ -1,0 +1,50 @@
+"""The values that `agent.type` may have, and making an agent from a preset."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from coachlite.config.registry import Class, Registry
+from coachlite.config.sections import TuningParameters
+from coachlite.environments.spaces import declared_spaces
+from coachlite.environments.wrapper import EnvironmentWrapper
+from coachlite.errors import PresetError
+from coachlite.runs.checkpoints import Checkpoints
+
+if TYPE_CHECKING:
+    from coachlite.agents.agent import Agent
+
+AGENTS = Registry(
+    "agent",
+    {
+        "DQN": "coachlite.agents.value.dqn:DQNAgent",
+        "DDQN": "coachlite.agents.value.ddqn:DDQNAgent",
+        "PPO": "coachlite.agents.policy.ppo:PPOAgent",
+        "SAC": "coachlite.agents.continuous.sac:SACAgent",
+    },
+    aliases={"DoubleDQN": "DDQN", "ClippedPPO": "PPO", "SoftActorCritic": "SAC"},
+    entry_points="coachlite.agents",
+)
+
+
+def register_agent(name: str) -> Callable[[Class], Class]:
+    """A class decorator that makes `name` a value of `agent.type`."""
+    return AGENTS.register(name)
+
+
+def create_agent(env: EnvironmentWrapper | None, tuning_parameters: TuningParameters) -> "Agent":
+    """The preset's agent. With `evaluate` it holds the checkpoint's weights, or this raises."""
+    if env is not None:
+        tuning_parameters.spaces.require_same(*declared_spaces(env), "the environment")
+    agent: Agent = AGENTS.find(tuning_parameters.agent.type)[1](env, tuning_parameters)
+    run_dir = tuning_parameters.run_dir
+    if tuning_parameters.evaluate:
+        if run_dir is None:
+            raise PresetError(
+                f"There is no run of {tuning_parameters.name} under ./experiments. Train it first."
+            )
+        agent.load_checkpoint()
+    elif tuning_parameters.resume and run_dir and Checkpoints(run_dir).newest_first():
+        agent.load_checkpoint()
+    elif tuning_parameters.init_from:
+        agent.start_from(tuning_parameters.init_from)
+    return agent

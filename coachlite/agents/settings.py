@@ -1,0 +1,39 @@
+"""Settings that many agents share. An agent's own model extends one of the last two."""
+
+from coachlite.config.schedules import Rate
+from coachlite.config.settings import Fraction, NonNegative, PositiveCount, Reference, TypedSettings
+
+
+class AgentSettings(TypedSettings):
+    learning_rate: Rate = 3e-4
+    """Adam's step size."""
+    discount: Fraction = 0.99
+    """How much a reward one step later is worth."""
+    max_gradient_norm: NonNegative | None = None
+    """Longer gradients are scaled down to this length. `null` for no limit."""
+    batch_transform: Reference | None = None
+    """`module:function`, a NumPy function `f(batch, rng) -> batch` that is applied to each minibatch."""
+
+
+class ReplayAgentSettings(AgentSettings):
+    """For agents that learn from replay."""
+
+    batch_size: PositiveCount = 256
+    """Transitions in an update."""
+    train_every: PositiveCount = 1
+    """Steps between bouts of learning."""
+    updates_per_train: PositiveCount = 1
+    """Updates in each bout."""
+    n_step: PositiveCount = 1
+    """Rewards that are summed before bootstrapping."""
+
+
+class RolloutAgentSettings(AgentSettings):
+    """For agents that learn from the latest rollout only."""
+
+    rollout_steps_per_env: PositiveCount = 2048
+    """Steps that each environment takes between bouts of learning."""
+    epochs: PositiveCount = 1
+    """Passes over each rollout."""
+    batch_size: PositiveCount | None = None
+    """The most transitions in an update. `null` for the whole rollout."""

@@ -1,0 +1,61 @@
+"""Mnih et al. (2015), "Human-level control through deep reinforcement learning"."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from coachlite.agents.settings import ReplayAgentSettings
+from coachlite.agents.value.family import ValueOptimizationAgent
+from coachlite.config.document import merge
+from coachlite.config.settings import PositiveCount
+from coachlite.environments.spaces import Spaces
+from coachlite.networks.batch import Batch, Now
+from coachlite.networks.network import Network
+from coachlite.networks.optimizer import Adam, Signals
+from coachlite.objectives.temporal_difference import huber, masked, td_target, value_of
+
+
+class DQNSettings(ReplayAgentSettings):
+    updates_per_target_copy: PositiveCount = 128
+    """Updates between copies of the online network into the target network."""
+
+
+class DQNAgent(ValueOptimizationAgent):
+    """Deep Q-learning from replay, with a target network."""
+
+    Settings = DQNSettings
+
+    @classmethod
+    def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
+        own = {
+            "agent": {
+                "learning_rate": 5e-4,
+                "batch_size": 64,
+                "train_every": 64,
+                "updates_per_train": 16,
+                "max_gradient_norm": 10,
+            },
+            "memory": {"capacity": 100_000},
+            "schedule": {"heatup_steps": 1000},
+        }
+        return merge(super().defaults(spaces), own)
+
+    def build(self) -> None:
+        self.q = Network(self.q_model())
+        self.target_q = self.q.target()
+        self.optimizer = Adam(self.q, max_gradient_norm=self.settings.max_gradient_norm)
+
+    def next_value(self, batch: Batch) -> tf.Tensor:
+        return tf.reduce_max(masked(self.target_q(batch.next_observation), batch.next_action_mask), axis=-1)
+
+    def update(self, batch: Batch, now: Now) -> Signals:
+        target = td_target(reward=batch.reward, discount=batch.discount, next_value=self.next_value(batch))
+
+        def loss() -> tuple[tf.Tensor, Signals]:
+            q = value_of(self.q(batch.observation, training=True), batch.action)
+            value = tf.reduce_mean(batch.weight * huber(target - q))
+            return value, {"loss": value, "q": q}
+
+        signals = self.optimizer.minimize(loss, now.rate("learning_rate"))
+        self.target_q.copy(self.q, when=now.every(self.settings.updates_per_target_copy))
+        return signals

@@ -1,0 +1,78 @@
+"""What all commands share: options, logging, and a standard output that holds only results."""
+
+import contextlib
+import functools
+import json
+import logging
+import sys
+from collections.abc import Callable
+from typing import Any, TextIO
+
+import click
+
+from coachlite.system.process import prepare_for_libraries, reserve_stdout
+
+set_option = click.option(
+    "--set",
+    "assignments",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Override a key of the preset. Repeatable.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+
+
+class _Messages(logging.Handler):
+    """To standard error as it is now, since a live progress bar swaps it. A warning is said once."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._warnings: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = record.getMessage()
+        if record.levelno >= logging.WARNING:
+            if message in self._warnings:
+                return
+            self._warnings.add(message)
+            message = f"Warning: {message}"
+        # A closed terminal must not end a run.
+        with contextlib.suppress(OSError):
+            print(message, file=sys.stderr, flush=True)
+
+
+def command(name: str, example: str) -> Callable[[Callable[..., Any]], click.Command]:
+    """Makes a command with `--verbose` and `--quiet`. Its function's first argument is where results go."""
+
+    def decorate(function: Callable[..., Any]) -> click.Command:
+        @click.option("--quiet", "-q", is_flag=True, help="Show only results, warnings and errors.")
+        @click.option("--verbose", "-v", is_flag=True, help="Show TensorFlow's messages, and tracebacks.")
+        @functools.wraps(function)
+        def run(*, quiet: bool, verbose: bool, **arguments: Any) -> Any:
+            prepare_for_libraries(verbose=verbose)
+            logger = logging.getLogger("coachlite")
+            logger.setLevel(logging.DEBUG if verbose else logging.WARNING if quiet else logging.INFO)
+            logger.addHandler(_Messages())
+            logger.propagate = False
+            with reserve_stdout() as out:
+                return function(out, **arguments)
+
+        return click.command(
+            name, epilog="\b\nExample:\n" + "\n".join(f"  {line}" for line in example.splitlines())
+        )(run)
+
+    return decorate
+
+
+def overrides_from(assignments: tuple[str, ...], seed: int | None = None) -> dict[str, Any]:
+    from coachlite.config.yaml_files import parse_assignment
+
+    overrides: dict[str, Any] = {}
+    for key, value in map(parse_assignment, assignments):
+        overrides.pop(key, None)  # so that it takes its place after those that it overrides
+        overrides[key] = value
+    return overrides if seed is None else overrides | {"seed": seed}
+
+
+def print_json(out: TextIO, data: Any, indent: int | None = None) -> None:
+    print(json.dumps(data, indent=indent), file=out)

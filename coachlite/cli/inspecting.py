@@ -1,0 +1,99 @@
+"""The commands that train nothing: `check`, `list`, `init` and `schema`."""
+
+import os
+from pathlib import Path
+from typing import TextIO
+
+import click
+
+from coachlite.cli.common import command, json_option, overrides_from, print_json, set_option
+from coachlite.errors import PresetError
+
+_SECTION_OF = {"agents": "agent", "envs": "env", "exploration": "exploration", "memories": "memory"}
+_KINDS = ("presets", *_SECTION_OF)
+
+
+@command("check", "coachlite check preset.yaml --set agent.learning_rate=1e-3")
+@click.argument("preset")
+@set_option
+@json_option
+def check(out: TextIO, preset: str, assignments: tuple[str, ...], as_json: bool) -> None:
+    """Validate a preset against its environment, and print it with every default filled in."""
+    from coachlite.config.yaml_files import to_yaml
+    from coachlite.tuning.load import load_preset
+
+    resolved = load_preset(preset, overrides=overrides_from(assignments)).to_preset()
+    if as_json:
+        print_json(out, resolved)
+    else:
+        out.write(to_yaml(resolved))
+
+
+@command("list", "coachlite list agents")
+@click.argument("kind", required=False, type=click.Choice(_KINDS, case_sensitive=False))
+@json_option
+def list_(out: TextIO, kind: str | None, as_json: bool) -> None:
+    """Show what is available."""
+    listed = {name: _descriptions(name) for name in ([kind] if kind else _KINDS)}
+    if as_json:
+        print_json(
+            out,
+            [
+                {"name": name, "kind": of, "description": text}
+                for of in listed
+                for name, text in listed[of].items()
+            ],
+        )
+        return
+    for of, descriptions in listed.items():
+        width = max(map(len, descriptions), default=0)
+        if not kind:
+            print(f"{of}:", file=out)
+        for name, text in descriptions.items():
+            print(f"{'' if kind else '  '}{name:<{width}}  {text}", file=out)
+
+
+def _descriptions(kind: str) -> dict[str, str]:
+    if kind == "presets":
+        from coachlite.config.presets import bundled_presets
+
+        # A bundled preset opens with a comment that describes it.
+        return {
+            name: path.read_text("utf-8").partition("\n")[0].lstrip("# ")
+            for name, path in bundled_presets().items()
+        }
+    from coachlite.tuning.resolve import REGISTRIES
+
+    registry = REGISTRIES[_SECTION_OF[kind]]
+    return {name: registry.describe(name) for name in registry.names()}
+
+
+@command("init", "coachlite init --agent SAC --level Pendulum-v1 -o preset.yaml")
+@click.option("--agent", default="PPO", show_default=True, help="A name from `coachlite list agents`.")
+@click.option("--level", default="CartPole-v1", show_default=True, help="A Gymnasium id, or module:Class.")
+@click.option("-o", "--output", type=click.Path(path_type=Path), help="Write to this new file.")
+def init(out: TextIO, agent: str, level: str, output: Path | None) -> None:
+    """Print a commented starter preset."""
+    from coachlite.tuning.describe import starter_preset
+    from coachlite.tuning.load import load_preset
+
+    parameters = load_preset({"env": {"level": level}, "agent": {"type": agent}})
+    text = starter_preset(
+        parameters, [os.path.relpath(file, output and output.parent) for file in parameters.imports]
+    )
+    if output is None:
+        out.write(text)
+        return
+    try:
+        with output.open("x", encoding="utf-8") as file:
+            file.write(text)
+    except OSError as error:
+        raise PresetError(f"Cannot create {output}: {error.strerror}.") from None
+
+
+@command("schema", "coachlite schema > preset.schema.json")
+def schema(out: TextIO) -> None:
+    """Print the JSON Schema of presets, for completion in an editor."""
+    from coachlite.tuning.describe import preset_schema
+
+    print_json(out, preset_schema(), indent=2)

@@ -1,0 +1,63 @@
+"""The `coachlite` command. Each subcommand imports what it needs when it runs, so that `--help` is instant."""
+
+import logging
+import shlex
+import sys
+import traceback
+
+import click
+
+import coachlite
+from coachlite.cli import inspecting, running
+from coachlite.errors import PresetError, RunError, TrainingInterrupted
+from coachlite.system.state import handle_main
+
+
+@click.group(
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="\b\nExample:\n  coachlite train cartpole_ppo\n  coachlite evaluate --forever",
+)
+@click.version_option(coachlite.__version__, prog_name="coachlite", message="%(prog)s %(version)s")
+def cli() -> None:
+    """Train reinforcement-learning agents from short YAML presets."""
+
+
+for command in (
+    running.train,
+    running.evaluate,
+    running.benchmark,
+    inspecting.check,
+    inspecting.list_,
+    inspecting.init,
+    inspecting.schema,
+):
+    cli.add_command(command)
+
+
+def _exit_status() -> int:
+    try:
+        return cli.main(prog_name="coachlite", standalone_mode=False) or 0
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except (PresetError, RunError) as error:
+        if logging.getLogger("coachlite").isEnabledFor(logging.DEBUG):
+            traceback.print_exc()
+        click.echo(f"Error: {error}", err=True)
+        return 2 if isinstance(error, PresetError) else 1
+    except click.Abort as abort:  # click's name for a KeyboardInterrupt
+        cause = abort.__cause__
+        if isinstance(cause, EOFError):
+            raise cause from None
+        if not isinstance(cause, TrainingInterrupted):
+            return 130
+        if summary := cause.summary:
+            click.echo(
+                f"Stopped and saved at step {summary.steps:,}. To go on: coachlite train --resume --run-dir {shlex.quote(str(summary.run_dir))}",
+                err=True,
+            )
+        return 128 + cause.signal_number
+
+
+def main() -> None:
+    sys.exit(handle_main(_exit_status))

@@ -1,0 +1,83 @@
+"""A preset's data together with the place where each key was written."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from coachlite.errors import PresetError
+
+KeyPath = tuple[Any, ...]
+SameType = Callable[[str, Any, Any], bool]
+
+
+class Origin(NamedTuple):
+    source: str
+    line: int | None = None
+    folder: Path = Path()  # relative paths start here
+
+    def __str__(self) -> str:
+        return self.source if self.line is None else f"{self.source}, line {self.line}"
+
+
+class Problem(NamedTuple):
+    path: KeyPath
+    message: str
+
+    @classmethod
+    def at(cls, dotted_key: str, message: str) -> "Problem":
+        return cls(tuple(dotted_key.split(".")), message)
+
+
+def dotted(path: KeyPath) -> str:
+    return ".".join(map(str, path))
+
+
+@dataclass
+class Document:
+    data: dict[Any, Any] = field(default_factory=dict)
+    origins: dict[KeyPath, Origin] = field(default_factory=dict)
+
+    def origin(self, path: KeyPath) -> Origin:
+        """Where the key stands or, for one that is absent, its nearest parent."""
+        while path and path not in self.origins:
+            path = path[:-1]
+        return self.origins.get(path, Origin("preset"))
+
+    def error(self, problems: Iterable[Problem]) -> PresetError:
+        located = [(self.origin(problem.path), problem) for problem in problems]
+        located.sort(key=lambda pair: (pair[0].source, pair[0].line or 0))
+        lines = [f"{origin}: {dotted(path)}: {message}" for origin, (path, message) in located]
+        return PresetError("\n".join(dict.fromkeys(lines)))
+
+    def under(self, upper: "Document", same_type: SameType) -> "Document":
+        """This document with `upper` laid over it. A section whose `type` changes inherits nothing."""
+        inherited = {
+            section: value
+            for section, value in self.data.items()
+            if not _changes_type(section, value, upper.data.get(section), same_type)
+        }
+        origins = {path: origin for path, origin in self.origins.items() if not path or path[0] in inherited}
+        # A missing key is reported at its section in a file, not at an override that only passes through it.
+        passing = {path for path, origin in upper.origins.items() if origin.line is None} & set(origins)
+        passing = {path for path in passing if isinstance(_lookup(upper.data, path), dict)}
+        origins |= {path: origin for path, origin in upper.origins.items() if path not in passing}
+        return Document(merge(inherited, upper.data), origins)
+
+
+def merge(lower: Any, upper: Any) -> Any:
+    """Mappings merge key by key; anything else, lists included, is replaced."""
+    if not (isinstance(lower, dict) and isinstance(upper, dict)):
+        return upper
+    return lower | {key: merge(lower.get(key), value) for key, value in upper.items()}
+
+
+def _lookup(data: Any, path: KeyPath) -> Any:
+    for key in path:
+        data = data[key]
+    return data
+
+
+def _changes_type(section: str, lower: Any, upper: Any, same_type: SameType) -> bool:
+    both_sections = isinstance(lower, dict) and isinstance(upper, dict)
+    return both_sections and "type" in upper and not same_type(section, lower.get("type"), upper["type"])

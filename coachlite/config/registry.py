@@ -1,0 +1,123 @@
+"""Names in presets, and the classes that they stand for."""
+
+import functools
+import importlib.metadata
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from coachlite.config import imports
+from coachlite.errors import PresetError, suggest
+from coachlite.system.parcels import pack, unpack
+from coachlite.system.state import StateSaver, register_saver
+
+Class = TypeVar("Class", bound=type)
+
+# By kind, then by name. Kept apart from the registries so that a child can hold entries for a
+# registry whose module it has not imported yet.
+_added: dict[str, dict[str, Any]] = {}
+
+
+class Registry:
+    """Built-in entries are `module:name` references, so that naming an agent imports nothing."""
+
+    def __init__(
+        self,
+        kind: str,
+        built_in: dict[str, str],
+        *,
+        aliases: dict[str, str] | None = None,
+        entry_points: str | None = None,
+    ) -> None:
+        self.kind = kind
+        self.built_in = built_in
+        self.aliases = aliases or {}
+        self._entry_points = entry_points
+        self._added = _added.setdefault(kind, {})
+
+    def _entries(self) -> dict[str, Any]:
+        if group := self._entry_points:
+            self._entry_points = None
+            for entry_point in importlib.metadata.entry_points(group=group):
+                self._add(entry_point.name, entry_point.value)
+        return self.built_in | self._added
+
+    def names(self) -> list[str]:
+        return list(self._entries())
+
+    def canonical(self, name: object) -> str | None:
+        """The registered spelling of a name, whatever its letter case or `Agent` suffix."""
+        spellings = {known: known for known in self._entries()} | self.aliases
+        return next((known for spelling, known in spellings.items() if _key(spelling) == _key(name)), None)
+
+    def same(self, first: object, second: object) -> bool:
+        """Whether two names mean one class. Neither needs to be registered yet."""
+        return _key(self.canonical(first) or first) == _key(self.canonical(second) or second)
+
+    def find(self, name: object) -> tuple[str, Any]:
+        """The registered spelling and the class."""
+        known = self.canonical(name)
+        if known is None:
+            advice = suggest(name, [*self.names(), *self.aliases])
+            raise PresetError(
+                f"unknown {self.kind} {name!r}{advice} The choices are {', '.join(self.names())}."
+            )
+        entry = self._entries()[known]
+        if isinstance(entry, str):
+            return known, imports.resolve(entry)
+        return known, entry.cls if isinstance(entry, _Packed) else entry
+
+    def describe(self, name: str) -> str:
+        return (inspect.getdoc(self.find(name)[1]) or "").partition("\n")[0]
+
+    def register(self, name: str) -> Callable[[Class], Class]:
+        def add(cls: Class) -> Class:
+            self._add(name, cls)
+            return cls
+
+        return add
+
+    def _add(self, name: str, entry: Any) -> None:
+        known = self.canonical(name)
+        # A class of the same name and module is the same class, imported again.
+        if known and (holder := _reference(self._entries()[known])) != _reference(entry):
+            raise PresetError(f"the {self.kind} name {name!r} is taken by {holder}")
+        self._added[known or name] = entry
+
+
+def _key(name: object) -> str:
+    return str(name).lower().removesuffix("agent")
+
+
+def _reference(entry: Any) -> str:
+    if isinstance(entry, _Packed):
+        return entry.reference
+    return entry if isinstance(entry, str) else f"{entry.__module__}:{entry.__qualname__}"
+
+
+class _Packed:
+    """A class on its way to a child, unpacked on first use: an agent would bring TensorFlow with it."""
+
+    def __init__(self, cls: type) -> None:
+        self.reference, self._parcel = _reference(cls), pack(cls)
+
+    @functools.cached_property
+    def cls(self) -> type:
+        return unpack(self._parcel)
+
+
+class RegistriesSaver(StateSaver):
+    def collect_state(self) -> dict[str, dict[str, Any]]:
+        return {
+            kind: {
+                name: _Packed(entry) if isinstance(entry, type) else entry for name, entry in entries.items()
+            }
+            for kind, entries in _added.items()
+        }
+
+    def restore_state(self, state: dict[str, dict[str, Any]]) -> None:
+        for kind, entries in state.items():
+            _added.setdefault(kind, {}).update(entries)
+
+
+register_saver("registries", RegistriesSaver())

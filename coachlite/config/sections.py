@@ -1,0 +1,185 @@
+"""The sections of a preset that are the same for every agent, and the whole of a validated preset."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import model_validator
+
+from coachlite.config.settings import (
+    AnyCase,
+    Count,
+    Keywords,
+    Number,
+    Positive,
+    PositiveCount,
+    Reference,
+    Settings,
+    TypedSettings,
+)
+
+
+class EnvSettings(TypedSettings):
+    """The environment, and how many copies of it run where."""
+
+    type: str = "Gym"
+    """A name from `coachlite list envs`, in any letter case."""
+    level: str | None = None
+    """A Gymnasium id, or `module:Name` for a class or function that makes the environment."""
+    kwargs: Keywords = {}
+    """Arguments for the environment."""
+    evaluation_kwargs: Keywords = {}
+    """Overrides of `kwargs` for the copy that evaluates."""
+    index_kwarg: str | None = None
+    """The argument that gets each copy's index, for ports and licences."""
+    resume: Annotated[Literal["auto", "restart"], AnyCase] = "auto"
+    """`auto` resumes inside an episode where it can. `restart` never replays actions, for real hardware."""
+    num_envs: PositiveCount = 1
+    """Copies that step side by side."""
+    num_workers: Count = 0
+    """Processes that share the copies. With 0 they run in the trainer's process."""
+    frame_skip: PositiveCount = 1
+    """How many times each action is repeated. The repeats count as one step, and their rewards are summed."""
+    max_episode_steps: PositiveCount | None = None
+    """A time limit in steps, which replaces the one that a Gymnasium id was registered with."""
+    normalize_observation: bool = False
+    """Standardise observations by their running mean and deviation, and clip them to 10."""
+    normalize_reward: bool = False
+    """Divide the rewards that are learned from by the running deviation of the return, and clip them to 10."""
+    info_keys: tuple[str, ...] = ()
+    """Numbers in `info` to log at the end of each episode. `is_success` is always logged."""
+
+    @model_validator(mode="after")
+    def _every_worker_has_a_copy(self) -> Self:
+        if self.num_workers > self.num_envs:
+            raise ValueError(
+                f"num_workers is {self.num_workers} but num_envs is {self.num_envs}; "
+                "each worker needs an environment, so raise num_envs"
+            )
+        return self
+
+
+class ScheduleSettings(Settings):
+    """How long the run is, and when it evaluates and saves."""
+
+    total_steps: PositiveCount = 100_000
+    """Environment steps over all copies, heat-up included. Rounded up to a whole collection period."""
+    heatup_steps: Count = 0
+    """Steps of random actions before learning begins."""
+    evaluate_every: Count | None = None
+    """Steps between evaluations; 0 for only at the end. By default, a tenth of the run and at least 1,000."""
+    evaluation_episodes: Count = 10
+    """Episodes in an evaluation; 0 for no evaluations."""
+    evaluation_step_limit: PositiveCount = 10_000
+    """Where an evaluation episode is cut off, if the environment declares no time limit."""
+    checkpoint_every: Count | None = None
+    """Steps between checkpoints; 0 for only at the end. By default, a tenth of the run, from 1,000 to 100,000."""
+    keep_checkpoints: PositiveCount = 3
+    """How many of the newest checkpoints are kept, beside the best."""
+    log_every: PositiveCount = 1000
+    """Steps over which losses are averaged for `signals.csv`."""
+    stop_at_return: Number | None = None
+    """Finish once an evaluation's mean return reaches this."""
+    max_seconds: Positive | None = None
+    """Evaluate, save and stop after this long. Each `--resume` gets the time anew."""
+
+    @model_validator(mode="after")
+    def _stopping_needs_evaluations(self) -> Self:
+        if self.stop_at_return is not None and 0 in (self.evaluate_every, self.evaluation_episodes):
+            raise ValueError(
+                "stop_at_return is judged by evaluations, so evaluate_every and "
+                "evaluation_episodes must be above 0"
+            )
+        return self
+
+    def completed(self) -> Self:
+        """With the defaults that follow from the run's length."""
+        tenth = max(self.total_steps // 10, 1000)
+        defaults = {"evaluate_every": tenth, "checkpoint_every": min(tenth, 100_000)}
+        return self.model_copy(
+            update={key: value for key, value in defaults.items() if getattr(self, key) is None}
+        )
+
+
+class ComputeSettings(Settings):
+    """How updates are run."""
+
+    compile: Annotated[Literal["xla", "graph", "eager"], AnyCase] = "xla"
+    """`xla` is fastest. `graph` allows operations that XLA lacks, and `eager` allows a debugger."""
+    threads: PositiveCount | None = None
+    """TensorFlow's threads. By default one, or up to four for large updates."""
+
+
+class CallbackSettings(Settings):
+    """An object that is told of episodes and evaluations. `module:Class` alone is short for it."""
+
+    type: Reference
+    """The class, as `module:Class`."""
+    kwargs: Keywords = {}
+    """Its arguments."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_reference(cls, value: Any) -> Any:
+        return {"type": value} if isinstance(value, str) else value
+
+
+class ExpectSettings(Settings):
+    """What the preset is known to reach."""
+
+    min_return: Number | None = None
+    """`coachlite benchmark` holds the median of the seeds' final evaluations against this."""
+
+
+class GeneralSettings(Settings):
+    """The top-level keys that are not sections."""
+
+    seed: Count | None = None
+    """Decides every random choice. When absent, one is drawn and recorded."""
+    imports: tuple[str, ...] = ()
+    """Modules, or `.py` files relative to the preset, that register environments and agents."""
+    callbacks: tuple[CallbackSettings, ...] = ()
+    """Objects with `on_episode_end` or `on_evaluation`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TuningParameters:
+    """A validated preset, and what this invocation is to do with it."""
+
+    seed: int
+    imports: tuple[str, ...] = ()
+    env: EnvSettings
+    # Each of these four has the model of its chosen type. An environment is given none of them.
+    agent: Any = None
+    network: Any = None
+    exploration: Any = None
+    memory: Any = None
+    schedule: ScheduleSettings
+    compute: ComputeSettings
+    callbacks: tuple[CallbackSettings, ...] = ()
+    expect: ExpectSettings
+
+    name: str = "preset"
+    spaces: Any = None
+    run_dir: Path | None = None
+    resume: bool = False
+    evaluate: bool = False
+    checkpoint: str = "last"
+    init_from: Path | None = None
+
+    def replace(self, **changes: Any) -> "TuningParameters":
+        return dataclasses.replace(self, **changes)
+
+    def to_preset(self) -> dict[str, Any]:
+        """The resolved preset as plain data, without what belongs to the invocation."""
+        sections = {name: getattr(self, name) for name in SECTIONS}
+        return {
+            "seed": self.seed,
+            "imports": list(self.imports),
+            **{name: section.model_dump() for name, section in sections.items() if section is not None},
+            "callbacks": [callback.model_dump() for callback in self.callbacks],
+        }
+
+
+SECTIONS = ("env", "agent", "network", "exploration", "memory", "schedule", "compute", "expect")

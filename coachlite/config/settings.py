@@ -1,0 +1,135 @@
+"""The base of every settings model, the types of their values, and their errors in plain words."""
+
+import re
+import typing
+from collections.abc import Iterator
+from typing import Annotated, Any, TypeVar
+
+import numpy as np
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from coachlite.config.document import KeyPath, Problem
+from coachlite.config.scalars import SEPARATOR_ADVICE, PointGrouped, SeparatedNumber, YesOrNo
+from coachlite.errors import suggest
+
+
+class Settings(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        serialize_by_alias=True,
+        validate_default=True,
+        defer_build=True,
+    )
+
+
+class TypedSettings(Settings):
+    type: str
+    """A name from `coachlite list`, in any letter case."""
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"expected a number, not {str(value).lower()}")
+    return value
+
+
+def _whole_number(value: Any) -> Any:
+    if isinstance(value, PointGrouped):
+        raise ValueError(f"{value:.3f} is ambiguous; write {value:.0f} or {value:.0f}_000")
+    return _number(value)
+
+
+def _lower_case(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
+def _reference(value: str) -> str:
+    if not re.fullmatch(r"[^\W\d][\w.-]*:[\w.]+", value):
+        raise ValueError(f"expected module:name, not {value!r}")
+    return value
+
+
+def _plain_data(value: Any) -> Any:
+    """Where no type is known, nothing can settle an ambiguous word."""
+    if isinstance(value, YesOrNo):
+        truth = str(value.lower() in ("yes", "on")).lower()
+        raise ValueError(f'{value} is ambiguous here; write {truth} for a truth value or "{value}" for text')
+    if isinstance(value, SeparatedNumber):
+        raise ValueError(f'{value} is ambiguous here; {SEPARATOR_ADVICE}, or "{value}" for text')
+    if isinstance(value, dict):
+        return {_plain_data(key): _plain_data(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain_data(item) for item in value]
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, PointGrouped):
+        return float(value)
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    raise ValueError(f"a preset holds only numbers, text, lists and mappings, not {type(value).__name__}")
+
+
+Number = Annotated[float, BeforeValidator(_number)]
+NonNegative = Annotated[float, Field(ge=0), BeforeValidator(_number)]
+Positive = Annotated[float, Field(gt=0), BeforeValidator(_number)]
+Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(_number)]
+Count = Annotated[int, Field(ge=0), BeforeValidator(_whole_number)]
+PositiveCount = Annotated[int, Field(ge=1), BeforeValidator(_whole_number)]
+Reference = Annotated[str, AfterValidator(_reference)]
+Keywords = dict[str, Annotated[Any, AfterValidator(_plain_data)]]
+AnyCase = BeforeValidator(_lower_case)
+
+Model = TypeVar("Model", bound=Settings)
+
+
+def validate(model: type[Model], data: Any, path: KeyPath, problems: list[Problem]) -> Model | None:
+    """The validated settings, or None after adding all that is wrong with them to `problems`."""
+    try:
+        return model.model_validate({} if data is None else data)
+    except pydantic.ValidationError as error:
+        for fault in error.errors():
+            # A union's branches, named in angle brackets, are no keys of the preset.
+            keys = tuple(key for key in fault["loc"] if not str(key).startswith("<"))
+            problems.append(Problem((*path, *keys), _explain(fault, model, keys)))
+        return None
+
+
+def _explain(fault: Any, model: type[Settings], keys: KeyPath) -> str:
+    kind, value = fault["type"], fault["input"]
+    if kind in ("extra_forbidden", "invalid_key"):
+        return unknown_key(keys[-1], _keys_at(model, keys[:-1]))
+    if kind == "missing":
+        return "this key is required"
+    if kind == "value_error":
+        return str(fault["ctx"]["error"])
+    if isinstance(value, SeparatedNumber) and kind.endswith("_parsing"):
+        return f"expected a number, not {value}; {SEPARATOR_ADVICE}"
+    expected = {"model_type": "keys and values", "dict_type": "keys and values", "tuple_type": "a list"}.get(
+        kind, fault["msg"].removeprefix("Input should be ").partition(", unable")[0].partition(", got")[0]
+    )
+    advice = suggest(value, re.findall(r"'(.*?)'", expected)) if kind == "literal_error" else ""
+    return f"expected {expected}, not {'nothing' if value is None else repr(value)[:60]}{advice}"
+
+
+def unknown_key(key: object, valid: list[str]) -> str:
+    if str(key).lower() in valid:
+        return f"keys are in lower case; write {str(key).lower()!r}"
+    return f"unknown key{suggest(key, valid)} The keys here are {', '.join(valid)}."
+
+
+def _models_in(annotation: Any) -> Iterator[type[Settings]]:
+    if isinstance(annotation, type) and issubclass(annotation, Settings):
+        yield annotation
+    for argument in typing.get_args(annotation):
+        yield from _models_in(argument)
+
+
+def _keys_at(model: type[Settings], path: KeyPath) -> list[str]:
+    for key in path:
+        if key in model.model_fields:
+            model = next(_models_in(model.model_fields[key].annotation))
+    return [field.alias or name for name, field in model.model_fields.items()]

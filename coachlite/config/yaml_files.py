@@ -1,0 +1,207 @@
+"""Reading YAML into a `Document`, and writing data that reads back the same."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from coachlite.config.document import Document, KeyPath, Origin, dotted
+from coachlite.config.scalars import SEPARATOR_ADVICE, read_plain
+from coachlite.errors import PresetError
+
+MAX_BYTES = 100_000
+MAX_DEPTH = 20
+MAX_VALUES = 50_000  # with aliases expanded
+
+_PLAIN, _STANDARD_TAG = "plain", "tag:yaml.org,2002:"
+
+
+class _Composer(yaml.SafeLoader):
+    """Leaves unquoted words unresolved, and gives up on deep nesting as soon as it meets it."""
+
+    depth = 0
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        return _PLAIN if kind is yaml.ScalarNode and implicit[0] else super().resolve(kind, value, implicit)
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self.depth += 1
+        if self.depth > MAX_DEPTH:
+            raise _fault(self.peek_event(), f"nested more than {MAX_DEPTH} levels deep")
+        node = super().compose_node(parent, index)
+        self.depth -= 1
+        return node
+
+
+def _fault(where: Any, message: str) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=message, problem_mark=where.start_mark)
+
+
+class _Builder:
+    """Turns nodes into plain data. It constructs no objects, so a tag can run nothing."""
+
+    def __init__(self, origin: Origin) -> None:
+        self.origin = origin
+        self.origins: dict[KeyPath, Origin] = {(): origin}
+        self.faults: list[yaml.MarkedYAMLError] = []
+        self.values = 0
+
+    def build(self, node: yaml.Node, path: KeyPath, depth: int = 0) -> Any:
+        self.values += 1
+        if self.values > MAX_VALUES:
+            raise _fault(node, f"aliases expand to more than {MAX_VALUES:,} values")
+        if depth > MAX_DEPTH:
+            raise _fault(node, f"aliases nest more than {MAX_DEPTH} levels deep")
+        tag = node.tag.removeprefix(_STANDARD_TAG)
+        if isinstance(node, yaml.MappingNode) and tag == "map":
+            return self._mapping(node, path, depth)
+        if isinstance(node, yaml.SequenceNode) and tag == "seq":
+            for index, item in enumerate(node.value):
+                self._locate((*path, index), item)
+            return [self.build(item, (*path, index), depth + 1) for index, item in enumerate(node.value)]
+        if isinstance(node, yaml.ScalarNode) and tag in (_PLAIN, "str"):
+            return read_plain(node.value) if tag == _PLAIN else node.value
+        raise _fault(node, f"{dotted(path)}: the tag {node.tag.replace(_STANDARD_TAG, '!!')} is not allowed")
+
+    def _locate(self, path: KeyPath, node: yaml.Node) -> None:
+        line = None if self.origin.line is None else node.start_mark.line + 1
+        self.origins[path] = self.origin._replace(line=line)
+
+    def _mapping(self, node: yaml.MappingNode, path: KeyPath, depth: int) -> dict[Any, Any]:
+        mapping: dict[Any, Any] = {}
+        for key_node, value_node in node.value:
+            if _is_merge(key_node):
+                sources = value_node.value if isinstance(value_node, yaml.SequenceNode) else [value_node]
+                for source in reversed(sources):
+                    if not isinstance(source, yaml.MappingNode):
+                        raise _fault(source, "<< merges only mappings")
+                    mapping |= self.build(source, path, depth + 1)
+        lines: dict[Any, int] = {}
+        previous: tuple[Any, yaml.Node] | None = None
+        for key_node, value_node in node.value:
+            if _is_merge(key_node):
+                continue
+            if not isinstance(key_node, yaml.ScalarNode):
+                raise _fault(key_node, "a key must be a word, not a list or a mapping")
+            key = self.build(key_node, path)
+            key = str(key) if isinstance(key, str) else key
+            if previous and _split_by_comma(previous[1], key_node, value_node):
+                text = f"{previous[1].value},{key_node.value}"
+                where = dotted((*path, previous[0]))
+                self.faults.append(_fault(key_node, f"{where}: {text} holds a comma; {SEPARATOR_ADVICE}"))
+                continue
+            if key in lines:
+                message = f"{dotted((*path, key))}: given twice, first on line {lines[key]}"
+                self.faults.append(_fault(key_node, message))
+            lines[key] = key_node.start_mark.line + 1
+            self._locate((*path, key), key_node)
+            mapping[key] = self.build(value_node, (*path, key), depth + 1)
+            previous = key, value_node
+        return mapping
+
+
+def _is_merge(key_node: yaml.Node) -> bool:
+    return key_node.tag == _PLAIN and key_node.value == "<<"
+
+
+def _split_by_comma(previous_value: yaml.Node, key: yaml.Node, value: yaml.Node) -> bool:
+    """In braces, `{discount: 0,99}` is valid YAML: a discount of 0, and a key 99 with no value."""
+    return (
+        previous_value.tag == key.tag == value.tag == _PLAIN
+        and value.value == ""
+        and previous_value.value[-1:].isdigit()
+        and key.value[:1].isdigit()
+    )
+
+
+def _describe(error: yaml.YAMLError, origin: Origin) -> str:
+    if isinstance(error, yaml.reader.ReaderError):
+        return f"{origin.source}: not readable as text ({error.reason}); save the file as UTF-8"
+    assert isinstance(error, yaml.MarkedYAMLError)
+    message = ", ".join(filter(None, [error.context, error.problem]))
+    if "'\\t'" in message:
+        message = "a tab stands here, where YAML allows only spaces"
+    if origin.line is not None and error.problem_mark:
+        origin = origin._replace(line=error.problem_mark.line + 1)
+    return f"{origin}: {message}"
+
+
+def _parse(text: bytes | str, origin: Origin, path: KeyPath = ()) -> tuple[Any, dict[KeyPath, Origin]]:
+    if len(text) > MAX_BYTES:
+        raise PresetError(f"{origin.source}: larger than the {MAX_BYTES:,} bytes that a preset may have")
+    builder, data = _Builder(origin), None
+    try:
+        if node := yaml.compose(text, _Composer):
+            data = builder.build(node, path)
+    except yaml.YAMLError as error:
+        raise PresetError(_describe(error, origin)) from None
+    if builder.faults:
+        raise PresetError("\n".join(_describe(fault, origin) for fault in builder.faults))
+    return data, builder.origins
+
+
+def read_document(path: Path) -> Document:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise PresetError(f"{path}: {error.strerror}") from None
+    data, origins = _parse(content, Origin(str(path), 1, path.absolute().parent))
+    if not isinstance(data, dict):
+        found = "the file is empty" if data is None else f"found {str(data)[:40]!r}"
+        raise PresetError(f"{path}, line 1: expected sections such as 'env:' and 'agent:', but {found}")
+    return Document(data, origins)
+
+
+def parse_assignment(assignment: str) -> tuple[str, Any]:
+    """Reads the `key.path=value` of `--set`."""
+    key, equals, text = (part.strip() for part in assignment.partition("="))
+    if not equals or not re.fullmatch(r"[^.]+(\.[^.]+)*", key):
+        raise PresetError(f"--set {assignment}: expected key.path=value, such as schedule.total_steps=1e5")
+    return key, _parse(text, Origin(f"--set {key}"), tuple(key.split(".")))[0]
+
+
+def document_from(values: Mapping[str, Any], source: str) -> Document:
+    """A document from nested values, whose outer keys may be dotted."""
+    document = Document()
+
+    def insert(section: dict[Any, Any], path: KeyPath, value: Any) -> None:
+        document.origins[path] = Origin(source)
+        if not isinstance(value, Mapping):
+            section[path[-1]] = value
+            return
+        if not isinstance(section.get(path[-1]), dict):
+            section[path[-1]] = {}
+        for key, item in value.items():
+            insert(section[path[-1]], (*path, key), item)
+
+    for dotted_key, value in values.items():
+        first, *rest = str(dotted_key).split(".")
+        for key in reversed(rest):
+            value = {key: value}
+        insert(document.data, (first,), value)
+    return document
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> yaml.Node:
+        reads_as_text = type(read_plain(text)) is str
+        return self.represent_scalar(f"{_STANDARD_TAG}str", text, style=None if reads_as_text else '"')
+
+    def represent_items(self, items: Any) -> yaml.Node:
+        flat = not any(isinstance(item, dict | list | tuple) for item in items)
+        return self.represent_sequence(f"{_STANDARD_TAG}seq", items, flow_style=flat)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+_Dumper.add_representer(list, _Dumper.represent_items)
+_Dumper.add_representer(tuple, _Dumper.represent_items)
+
+
+def to_yaml(data: Mapping[str, Any]) -> str:
+    return yaml.dump(dict(data), Dumper=_Dumper, sort_keys=False, allow_unicode=True)

@@ -1,0 +1,1 @@
+"""Environment types, their spaces, and stepping several at once."""

@@ -1,0 +1,181 @@
+"""Stepping the training environments, and turning what they answer into transitions."""
+
+import copy
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from coachlite.config.sections import EnvSettings
+from coachlite.environments.batch import EnvironmentBatch
+from coachlite.environments.history import MAX_REPLAYED_STEPS, History
+from coachlite.environments.runner import Outcome
+from coachlite.environments.spaces import Situation
+from coachlite.errors import UserCodeError
+from coachlite.runs.results import Episode
+from coachlite.system.seeds import derive_seed
+
+log = logging.getLogger(__name__)
+
+Columns = dict[str, Any]
+Choice = tuple[np.ndarray, Columns]  # actions, and `action_info`
+
+
+def stack(rows: tuple[np.ndarray | None, ...]) -> Any:
+    return None if rows[0] is None else np.array(rows)
+
+
+class Collector:
+    """Changes its state only once a step has succeeded, so a run can be saved when an environment fails."""
+
+    def __init__(self, batch: EnvironmentBatch, settings: EnvSettings, seed: int) -> None:
+        self.batch = batch
+        self.settings = settings
+        self.seed = seed
+        self.steps = 0
+        self.attributes: dict[str, Any] = {}
+        self._indices = range(settings.num_envs)
+        self._histories = [History() for _ in self._indices]
+        self._latest: list[Any] = [None] * settings.num_envs  # outcomes
+        self._to_reset = list(self._indices)
+        self._chosen: Choice | None = None  # kept while the environments step
+        self._batch_is_sound = True
+        self._released: dict[int, Any] | None = None  # the simulators' states when they were let go
+
+    def set_attribute(self, name: str, value: Any) -> None:
+        if self._released is None:
+            self.batch.call("set_attribute", dict.fromkeys(self._indices, (name, value)))
+        self.attributes[name] = value
+        for history in self._histories:
+            if history.in_episode:
+                history.logs[-1].changes.append((history.logs[-1].length, name, value))
+
+    def step(self, choose: Callable[[Situation], Choice]) -> tuple[Columns, list[Episode]]:
+        """Steps every environment once. Returns a row of transitions for each, and the episodes that ended."""
+        if self._to_reset:
+            self._begin_episodes()
+        logs = [history.logs[-1] for history in self._histories]
+        observations, masks, measurements, *_ = zip(*self._latest, strict=True)
+        starts = np.array([log.length == 0 for log in logs])
+        situation = Situation(np.array(observations), stack(masks), stack(measurements), starts)
+        action, action_info = self._chosen = self._chosen or choose(situation)
+        actions = list(action)
+        self._latest = self._call("step", {index: (actions[index],) for index in self._indices})
+        self._chosen = None
+        self.steps += len(logs)
+
+        episodes = []
+        for index, episode_log, outcome in zip(self._indices, logs, self._latest, strict=True):
+            episode_log.add(actions[index], outcome)
+            if episode_log.over:
+                self._to_reset.append(index)
+                phase = self.attributes["phase"]
+                episodes.append(
+                    Episode(
+                        self.steps, phase, episode_log.total_reward, episode_log.length, outcome.info, index
+                    )
+                )
+
+        observations, masks, measurements, rewards, terminated, truncated, _ = zip(*self._latest, strict=True)
+        transitions = {
+            **action_info,
+            "observation": situation.observation,
+            "episode_start": starts,
+            "action": action,
+            "reward": rewards,
+            "terminated": terminated,
+            "truncated": truncated,
+            "next_observation": observations,  # the true one: a reset waits for the next step
+        }
+        if situation.action_mask is not None:
+            transitions.update(action_mask=situation.action_mask, next_action_mask=masks)
+        if situation.measurements is not None:
+            transitions.update(measurements=situation.measurements, next_measurements=measurements)
+        return transitions, episodes
+
+    def _call(self, method: str, calls: dict[int, tuple[Any, ...]]) -> list[Any]:
+        self._batch_is_sound = False  # if this fails, some environments are a step ahead of their logs
+        try:
+            results = self.batch.call(method, calls)
+        except UserCodeError as error:
+            raise UserCodeError(f"At step {self.steps + len(self._indices):,}: {error}") from error
+        self._batch_is_sound = True
+        return results
+
+    def _begin_episodes(self) -> None:
+        # Each episode has a seed of its own, so it can be replayed without those before it.
+        seeds = {
+            index: (derive_seed(self.seed, "episode", index, self._histories[index].episodes_begun),)
+            for index in self._to_reset
+        }
+        for (index, (seed,)), outcome in zip(seeds.items(), self._call("reset", seeds), strict=True):
+            self._histories[index].begin(seed, outcome, self.attributes)
+            self._latest[index] = outcome
+        self._to_reset = []
+
+    def release(self) -> None:
+        """Closes the environments, so that evaluation may have their ports. The run can still be saved."""
+        self._released = copy.deepcopy(self._simulator_states())
+        self.batch.close()
+
+    def _simulator_states(self) -> dict[int, Any]:
+        simulators = dict.fromkeys(self._indices)
+        if self._batch_is_sound and self.settings.resume == "auto":
+            begun = {index: () for index in self._indices if self._histories[index].logs}
+            try:
+                simulators.update(zip(begun, self.batch.call("get_state", begun), strict=True))
+            except UserCodeError as error:
+                log.warning("Saving without the environments' own state. %s", error)
+        return simulators
+
+    def get_state(self) -> dict[str, Any]:
+        simulators = self._released or self._simulator_states()
+        return {
+            "steps": self.steps,
+            "attributes": self.attributes,
+            "chosen": self._chosen,
+            "environments": [
+                {
+                    "history": self._histories[index].get_state(),
+                    "latest": self._latest[index] and self._latest[index]._asdict(),
+                    "simulator": simulators[index],
+                }
+                for index in self._indices
+            ],
+        }
+
+    def set_state(self, state: dict[str, Any]) -> str | None:
+        """Returns why episodes had to begin anew, or None if every environment is back where it was."""
+        self.steps, self.attributes, self._chosen = state["steps"], state["attributes"], state["chosen"]
+        reason = None
+        for index, saved in enumerate(state["environments"]):
+            history = self._histories[index]
+            history.set_state(saved["history"])
+            self._latest[index] = saved["latest"] and Outcome(**saved["latest"])
+            if history.logs and (obstacle := self._restore(index, saved["simulator"])):
+                reason, self._chosen = obstacle, None
+                history.logs.clear()
+        for name, value in self.attributes.items():
+            self.batch.call("set_attribute", dict.fromkeys(self._indices, (name, value)))
+        self._to_reset = [index for index in self._indices if not self._histories[index].in_episode]
+        return reason
+
+    def _restore(self, index: int, simulator: Any) -> str | None:
+        history = self._histories[index]
+        if self.settings.resume == "restart":
+            return "env.resume is restart"
+        if simulator is not None:
+            self.batch.call("reset", {index: (history.logs[-1].seed,)})
+            if self.batch.call("set_state", {index: (simulator,)})[0]:
+                return None
+        if history.logs[-1].length > MAX_REPLAYED_STEPS:
+            return f"the episode is longer than the {MAX_REPLAYED_STEPS:,} steps that are kept for replaying"
+        try:
+            if history.replays_in(self.batch, index):
+                return None
+        except UserCodeError as error:
+            log.debug(
+                "Replaying failed. %s", error
+            )  # an action may be illegal in an episode that went otherwise
+        return "the environment answers the same seed and actions differently, and has no get_state and set_state"

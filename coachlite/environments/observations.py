@@ -1,0 +1,96 @@
+"""Any observation of fixed size, as the one flat array that agents see."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from coachlite.errors import PresetError, UserCodeError
+
+
+class Observations:
+    """Numbers are flattened, choices are one-hot, and bytes of images are scaled to [0, 1].
+
+    `parts` is plain data, so that a checkpoint can rebuild this without the environment.
+    """
+
+    def __init__(self, parts: list[dict[str, Any]]) -> None:
+        self.parts = parts
+        self.shape = (
+            sum(sum(part["sizes"]) if "sizes" in part else math.prod(part["shape"]) for part in parts),
+        )
+
+    @classmethod
+    def of(cls, space: spaces.Space[Any]) -> "Observations":
+        observations = cls(list(_parts(space, [])))
+        if not observations.shape[0]:
+            raise PresetError(f"the observation space {space} is empty")
+        return observations
+
+    def encode(self, observation: Any) -> np.ndarray:
+        """Always a copy, since an environment may reuse its array."""
+        if len(self.parts) == 1:
+            return _encode(self.parts[0], observation)
+        return np.concatenate([_encode(part, observation) for part in self.parts])
+
+    def __str__(self) -> str:
+        return ", ".join(
+            f"{_name(part)} {part['kind']} {part.get('sizes', part['shape'])}" for part in self.parts
+        )
+
+
+def choices(space: spaces.Discrete[Any] | spaces.MultiDiscrete) -> dict[str, Any]:
+    sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
+    return {"sizes": np.ravel(sizes).tolist(), "starts": np.ravel(space.start).tolist()}
+
+
+def _parts(space: Any, path: list[Any]) -> Iterator[dict[str, Any]]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, inner in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from _parts(inner, [*path, key])
+    elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        yield {"path": path, "kind": "choices", "shape": list(space.shape or ()), **choices(space)}
+    elif isinstance(space, spaces.Box | spaces.MultiBinary):
+        is_image = isinstance(space, spaces.Box) and space.dtype == np.uint8 and len(space.shape) > 1
+        kind = "image" if is_image and np.all(space.high == 255) else "numbers"
+        yield {"path": path, "kind": kind, "shape": list(space.shape)}
+    else:
+        raise PresetError(
+            f"observations of the space {space!r:.80} are not supported. Use Gymnasium's Box, Discrete, "
+            "MultiDiscrete or MultiBinary, or a Tuple or Dict of them, which all have a fixed size."
+        )
+
+
+def _name(part: dict[str, Any]) -> str:
+    return "observation" + "".join(f"[{key!r}]" for key in part["path"])
+
+
+def _encode(part: dict[str, Any], observation: Any) -> np.ndarray:
+    try:
+        for key in part["path"]:
+            observation = observation[key]
+        values = np.array(observation, np.float64 if "sizes" in part else np.float32)
+    except (KeyError, IndexError, TypeError, ValueError) as error:
+        raise UserCodeError(f"{_name(part)} does not fit the observation space: {error!r}") from None
+    # Axes of length one may come and go; any other change of shape would scramble the values.
+    if list(values.shape) != part["shape"] and list(values.squeeze().shape) != [
+        n for n in part["shape"] if n != 1
+    ]:
+        raise UserCodeError(
+            f"{_name(part)} has shape {values.shape}, but its space says {tuple(part['shape'])}"
+        )
+    if part["kind"] == "numbers":
+        return values.ravel()
+    if part["kind"] == "image":
+        return values.ravel() / 255
+    one_hot, offset = np.zeros(sum(part["sizes"]), np.float32), 0
+    for value, start, size in zip(values.ravel().tolist(), part["starts"], part["sizes"], strict=True):
+        if not (start <= value < start + size and value.is_integer()):
+            raise UserCodeError(
+                f"{_name(part)} holds {value:g}, but its space says {start} to {start + size - 1}"
+            )
+        one_hot[offset + int(value) - start] = 1
+        offset += size
+    return one_hot

@@ -1,0 +1,127 @@
+"""One environment, seen from the agent's side of the edge."""
+
+import math
+import traceback
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from coachlite.environments.actions import DiscreteActions
+from coachlite.environments.spaces import Spaces, declared_spaces
+from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
+from coachlite.errors import PresetError, UserCodeError
+
+
+class Outcome(NamedTuple):
+    """The result of a reset or a step, encoded and checked."""
+
+    observation: np.ndarray
+    action_mask: np.ndarray | None
+    measurements: np.ndarray | None
+    reward: float = 0.0
+    terminated: bool = False
+    truncated: bool = False
+    info: dict[str, float] | None = None  # what is logged, once the episode is over
+
+
+class Runner:
+    def __init__(self, env: EnvironmentWrapper, spaces: Spaces, name: str) -> None:
+        spaces.require_same(*declared_spaces(env), name.lower())
+        self.env = env
+        self.spaces = spaces
+        self.name = name
+        self._info_keys = ("is_success", *env.tuning_parameters.env.info_keys)
+
+    def call(self, method: str, *args: Any) -> Any:
+        """Whatever the environment raises becomes an error that can leave a worker, traceback and all."""
+        try:
+            return getattr(self, method)(*args)
+        except PresetError:
+            raise
+        except UserCodeError as error:
+            raise UserCodeError(f"{self.name}: {error}") from None
+        except Exception as error:
+            raise failure(self.name, error) from error
+
+    def reset(self, seed: int) -> Outcome:
+        observation, info = self.env.reset(seed=seed)
+        return Outcome(*self._view(observation, info, episode_over=False))
+
+    def step(self, action: np.ndarray) -> Outcome:
+        observation, reward, terminated, truncated, info = self.env.step(self.spaces.actions.decode(action))
+        if not abs(reward) < 3e38:  # NaN fails this too
+            raise UserCodeError(f"the reward is {reward}")
+        over = terminated or truncated
+        logged = (
+            {key: self._number(key, info[key]) for key in self._info_keys if key in info} if over else None
+        )
+        return Outcome(*self._view(observation, info, over), reward, terminated, truncated, logged)
+
+    def _view(
+        self, observation: Any, info: dict[str, Any], episode_over: bool
+    ) -> tuple[np.ndarray, Any, Any]:
+        spaces, mask, measurements = self.spaces, None, None
+        encoded = _finite("observation", spaces.observations.encode(observation))
+        if spaces.masked:
+            mask = spaces.actions.encode_mask(info.get("action_mask"), episode_over=episode_over)
+        elif info.get("action_mask") is not None and isinstance(spaces.actions, DiscreteActions):
+            raise PresetError(
+                "The environment gives info['action_mask'] now, but did not at the first reset of training. "
+                "Give it from every reset."
+            )
+        if spaces.measurements_size:
+            measurements = _finite("measurements", np.array(self.env.measurements, np.float32).ravel())
+        return encoded, mask, measurements
+
+    @staticmethod
+    def _number(key: str, value: Any) -> float:
+        try:
+            return math.nan if value is None else float(np.asarray(value).item())
+        except (TypeError, ValueError):
+            raise UserCodeError(f"info[{key!r}] is {value!r:.60}, but only a number can be logged") from None
+
+    def set_attribute(self, name: str, value: Any) -> None:
+        if name == "phase":
+            self.env.phase = RunPhase(value)
+        else:
+            self.env.set_attribute(name, value)
+
+    def get_state(self) -> dict[str, Any] | None:
+        """None unless the environment offers its state."""
+        env: Any = self.env
+        if not (hasattr(env, "get_state") and hasattr(env, "set_state")):
+            return None
+        return {
+            "own": env.get_state(),
+            "steps_taken": env.episode_steps_taken,
+            "measurements": np.array(env.measurements),
+        }
+
+    def set_state(self, state: dict[str, Any]) -> bool:
+        env: Any = self.env
+        if not hasattr(env, "set_state"):
+            return False
+        env.episode_steps_taken, env.measurements = state["steps_taken"], state["measurements"]
+        env.set_state(state["own"])
+        return True
+
+
+def _finite(name: str, values: np.ndarray) -> np.ndarray:
+    if not np.isfinite(values).all():
+        position = int(np.flatnonzero(~np.isfinite(values))[0])
+        raise UserCodeError(f"the {name} holds {values.flat[position]} at position {position}")
+    return values
+
+
+def failure(source: str, error: Exception) -> UserCodeError:
+    """An error that shows the traceback from the first frame of the user's code onwards."""
+    frames = error.__traceback__
+    while (
+        frames
+        and frames.tb_next
+        and frames.tb_frame.f_globals.get("__name__", "").startswith(("coachlite.", "gymnasium."))
+    ):
+        frames = frames.tb_next
+    return UserCodeError(
+        f"{source} failed:\n{''.join(traceback.format_exception(type(error), error, frames)).rstrip()}"
+    )

@@ -1,0 +1,67 @@
+"""All that an agent knows of its environment."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from coachlite.environments.actions import Actions, DiscreteActions
+from coachlite.environments.observations import Observations
+from coachlite.environments.wrapper import EnvironmentWrapper
+from coachlite.errors import PresetError
+
+
+class Situation(NamedTuple):
+    """What an agent acts on. Each array has a row for each environment."""
+
+    observation: np.ndarray
+    action_mask: np.ndarray | None
+    measurements: np.ndarray | None
+    episode_start: np.ndarray
+
+
+@dataclass(frozen=True)
+class Spaces:
+    observations: Observations
+    actions: Any  # DiscreteActions or ContinuousActions
+    masked: bool = False
+    measurements_size: int = 0
+
+    @classmethod
+    def of(cls, env: EnvironmentWrapper, seed: int) -> "Spaces":
+        """Resets the environment, since only its `info` tells of masks and measurements."""
+        observations, actions = declared_spaces(env)
+        observation, info = env.reset(seed=seed)
+        observations.encode(observation)
+        masked = isinstance(actions, DiscreteActions) and info.get("action_mask") is not None
+        return cls(observations, actions, masked, int(np.size(env.measurements)))
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "observations": self.observations.parts,
+            "actions": self.actions.description,
+            "masked": self.masked,
+            "measurements_size": self.measurements_size,
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Spaces":
+        observations, actions = Observations(state["observations"]), Actions.described(state["actions"])
+        return cls(observations, actions, state["masked"], state["measurements_size"])
+
+    def require_same(self, observations: Observations, actions: Actions, other: str) -> None:
+        if observations.parts != self.observations.parts:
+            raise PresetError(
+                f"The spaces differ: this agent has {self.observations}, but {other} has {observations}."
+            )
+        if actions.description != self.actions.description:
+            raise PresetError(
+                f"The spaces differ: this agent's actions are {self.actions}, but those of {other} are {actions}."
+            )
+
+
+def declared_spaces(env: EnvironmentWrapper) -> tuple[Observations, Actions]:
+    for name in ("observation_space", "action_space"):
+        if not hasattr(env, name):
+            raise PresetError(f"{type(env).__name__} must set {name}")
+    return Observations.of(env.observation_space), Actions.of(env.action_space)

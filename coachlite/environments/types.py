@@ -1,0 +1,79 @@
+"""The registry of environment types, and making an environment from a preset."""
+
+from collections.abc import Callable
+
+from coachlite.config.registry import Class, Registry
+from coachlite.config.sections import TuningParameters
+from coachlite.environments.gym import GymEnvironmentWrapper, find_level
+from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
+from coachlite.errors import PresetError
+from coachlite.runs.folder import RunFolder
+
+ENV_TYPES = Registry(
+    "environment type",
+    {"Gym": "coachlite.environments.gym:GymEnvironmentWrapper"},
+    entry_points="coachlite.envs",
+)
+
+
+class EnvTypes:
+    """The values that `env.type` may have."""
+
+    def verify(self, name: str) -> tuple[str, type[EnvironmentWrapper]]:
+        """The name in lower case and its wrapper class. An unknown name raises `PresetError`."""
+        known, wrapper_class = ENV_TYPES.find(name)
+        if not _is_wrapper_class(wrapper_class):
+            raise PresetError(f"the environment type {known} is not a subclass of EnvironmentWrapper")
+        return known.lower(), wrapper_class
+
+    @staticmethod
+    def register(name: str) -> Callable[[Class], Class]:
+        return ENV_TYPES.register(name)
+
+
+def _is_wrapper_class(candidate: object) -> bool:
+    return isinstance(candidate, type) and issubclass(candidate, EnvironmentWrapper)
+
+
+def create_environment(tuning_parameters: TuningParameters) -> EnvironmentWrapper:
+    """The preset's environment: the first copy for training or, with `evaluate`, the one for evaluation."""
+    if tuning_parameters.evaluate:
+        return create_copy(tuning_parameters, evaluation_index(tuning_parameters), RunPhase.TEST)
+    return create_copy(tuning_parameters, 0, RunPhase.TRAIN)
+
+
+def evaluation_index(tuning_parameters: TuningParameters) -> int:
+    """An index that no live copy has. A run that evaluates only at its end needs no extra one."""
+    beside_training = tuning_parameters.schedule.evaluate_every != 0
+    if tuning_parameters.evaluate and tuning_parameters.run_dir:
+        return tuning_parameters.env.num_envs + beside_training if _is_training(tuning_parameters) else 0
+    return tuning_parameters.env.num_envs if beside_training else 0
+
+
+def _is_training(tuning_parameters: TuningParameters) -> bool:
+    assert tuning_parameters.run_dir
+    return RunFolder(tuning_parameters.run_dir).is_training()
+
+
+def for_environments(tuning_parameters: TuningParameters) -> TuningParameters:
+    """Without the agent's sections, whose models would bring TensorFlow into a worker."""
+    return tuning_parameters.replace(agent=None, network=None, exploration=None, memory=None)
+
+
+def create_copy(tuning_parameters: TuningParameters, index: int, phase: RunPhase) -> EnvironmentWrapper:
+    settings = tuning_parameters.env
+    kwargs = settings.kwargs | (settings.evaluation_kwargs if phase is RunPhase.TEST else {})
+    if settings.index_kwarg:
+        kwargs |= {settings.index_kwarg: index}
+    _, wrapper_class = EnvTypes().verify(settings.type)
+    if wrapper_class is GymEnvironmentWrapper and _is_wrapper_class(
+        level := find_level(settings.level or "")
+    ):
+        wrapper_class = level
+    env = wrapper_class(
+        for_environments(tuning_parameters).replace(env=settings.model_copy(update={"kwargs": kwargs}))
+    )
+    if "step" not in vars(env):
+        raise PresetError(f"{wrapper_class.__name__}.__init__ must call super().__init__(tuning_parameters)")
+    env.phase = phase
+    return env

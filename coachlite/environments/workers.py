@@ -1,0 +1,108 @@
+"""Environments in worker processes."""
+
+import contextlib
+import os
+import signal
+import time
+from typing import Any
+
+import numpy as np
+
+from coachlite.config.sections import TuningParameters
+from coachlite.environments.batch import Calls, LocalBatch
+from coachlite.environments.types import for_environments
+from coachlite.errors import PresetError, UserCodeError
+from coachlite.system.context import get_context
+from coachlite.system.seeds import derive_seed, seed_globals
+from coachlite.system.signals import STOP_SIGNALS, after_parent_dies, signals_held
+
+CLOSING_SECONDS = 5.0
+
+
+def _serve(connection: Any, tuning_parameters: TuningParameters, indices: list[int]) -> None:
+    # A signal to the whole group is for the trainer, which needs its workers in order to save.
+    # Unlike SIG_IGN, an empty handler is not inherited by a simulator's own processes.
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+    after_parent_dies(_exit_soon)
+    seed_globals(derive_seed(tuning_parameters.seed, "worker", indices[0]))
+    with contextlib.ExitStack() as stack, contextlib.suppress(EOFError, ConnectionError):
+        batch = None
+        while True:
+            method, calls = connection.recv()
+            try:
+                batch = batch or stack.enter_context(
+                    contextlib.closing(LocalBatch(tuning_parameters, indices))
+                )
+                connection.send(batch.call(method, calls))
+            except (PresetError, UserCodeError) as error:
+                connection.send(error)
+
+
+def _exit_soon() -> None:
+    """A worker notices a closed pipe by itself, unless its simulator hangs."""
+    time.sleep(1)
+    os._exit(1)
+
+
+class _Worker:
+    def __init__(self, tuning_parameters: TuningParameters, indices: list[int]) -> None:
+        self.indices = indices
+        context = get_context()
+        self.connection, far_end = context.Pipe()
+        self.process = context.Process(target=_serve, args=(far_end, tuning_parameters, indices))
+        with far_end, signals_held():
+            self.process.start()
+
+    def send(self, method: str, calls: Calls) -> None:
+        with contextlib.suppress(ConnectionError):  # `receive` reports it
+            self.connection.send((method, calls))
+
+    def receive(self) -> list[Any] | Exception:
+        with contextlib.suppress(EOFError, ConnectionError):
+            # A dead worker's pipe stays open if its simulator forked.
+            while not self.connection.poll(1.0):
+                if not self.process.is_alive():
+                    raise EOFError
+            return self.connection.recv()
+        self.process.join(CLOSING_SECONDS)
+        copies = ", ".join(map(str, self.indices))
+        return UserCodeError(
+            f"The worker of environment {copies} died with exit code {self.process.exitcode}"
+        )
+
+
+class WorkerBatch:
+    def __init__(self, tuning_parameters: TuningParameters) -> None:
+        settings = tuning_parameters.env
+        self._workers: list[_Worker] = []
+        try:
+            for share in np.array_split(np.arange(settings.num_envs), settings.num_workers):
+                self._workers.append(_Worker(for_environments(tuning_parameters), share.tolist()))
+        except BaseException:
+            self.close()
+            raise
+
+    def call(self, method: str, calls: Calls) -> list[Any]:
+        busy = []
+        for worker in self._workers:
+            if share := {index: calls[index] for index in worker.indices if index in calls}:
+                worker.send(method, share)
+                busy.append(worker)
+        results = []
+        for reply in [worker.receive() for worker in busy]:  # all are read, so that none is left in a pipe
+            if isinstance(reply, Exception):
+                raise reply
+            results += reply
+        return results
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.connection.close()
+        deadline = time.monotonic() + CLOSING_SECONDS
+        while self._workers:
+            process = self._workers.pop().process
+            process.join(max(0, deadline - time.monotonic()))
+            process.kill()
+            process.join()

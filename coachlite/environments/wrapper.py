@@ -1,0 +1,185 @@
+"""The base class of every environment type."""
+
+import enum
+import math
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any, ClassVar
+
+import gymnasium
+import numpy as np
+
+from coachlite.config.sections import EnvSettings, TuningParameters
+from coachlite.environments.actions import Actions
+from coachlite.errors import PresetError
+
+StepResult = tuple[Any, float, bool, bool, dict[str, Any]]
+
+
+class RunPhase(enum.StrEnum):
+    HEATUP = "heatup"
+    TRAIN = "train"
+    TEST = "test"
+
+
+class EnvironmentWrapper(ABC):
+    """A simulator that has no Gymnasium interface.
+
+    A subclass calls `super().__init__(tuning_parameters)`, sets `observation_space` and
+    `action_space`, and implements `reset` and `step`. If it also has `get_state()` and
+    `set_state(state)`, runs resume through them.
+    """
+
+    Settings: ClassVar[type[EnvSettings]] = EnvSettings
+    observation_space: gymnasium.Space[Any]
+    action_space: gymnasium.Space[Any]
+
+    def __init__(self, tuning_parameters: TuningParameters) -> None:
+        self.tuning_parameters = tuning_parameters
+        self.phase = RunPhase.TRAIN
+        self.observation: Any = None
+        self.measurements: Any = np.zeros(0, np.float32)
+        self.episode_steps_taken = 0
+        self.__frame_skip = tuning_parameters.env.frame_skip
+        self.__step_limit = tuning_parameters.env.max_episode_steps or math.inf
+        # Callers get the subclass's two methods with frame skipping and the time limit around them.
+        # Shadowing them on the instance leaves `super().step()` within subclasses as it is.
+        self.__own_reset, self.__own_step = self.reset, self.step
+        vars(self).update(reset=self.__reset, step=self.__step)
+
+    @abstractmethod
+    def reset(self, seed: int | None = None) -> tuple[Any, dict[str, Any]]:
+        """Begins an episode, and returns `(observation, info)`."""
+
+    @abstractmethod
+    def step(self, action: Any) -> StepResult:
+        """Returns `(observation, reward, terminated, truncated, info)`."""
+
+    def close(self) -> None:  # noqa: B027 (optional)
+        """Releases the simulator."""
+
+    def set_attribute(self, name: str, value: Any) -> None:
+        """How a callback's `run.set_attribute` reaches the simulator."""
+        if not hasattr(self, name):
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+        setattr(self, name, value)
+
+    def __reset(self, seed: int | None = None, **options: Any) -> tuple[Any, dict[str, Any]]:
+        result = self.__own_reset(seed=seed, **options)
+        if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], dict)):
+            raise PresetError(
+                "The environment's reset must return two values, as Gymnasium's does: "
+                "write `return observation, {}`."
+            )
+        self.episode_steps_taken = 0
+        self.__notice(*result)
+        return result
+
+    def __step(self, action: Any) -> StepResult:
+        total_reward = 0.0
+        for _ in range(self.__frame_skip):
+            result = self.__own_step(action)
+            if not (isinstance(result, tuple | list) and len(result) == 5 and isinstance(result[4], dict)):
+                raise wrong_step_result(result)
+            observation, reward, terminated, truncated, info = result
+            total_reward += reward.item() if isinstance(reward, np.ndarray) else float(reward)
+            if terminated or truncated:
+                break
+        self.episode_steps_taken += 1
+        self.__notice(observation, info)
+        truncated = bool(truncated) or self.episode_steps_taken >= self.__step_limit
+        return observation, total_reward, bool(terminated), truncated, info
+
+    def __notice(self, observation: Any, info: dict[str, Any]) -> None:
+        self.observation = observation
+        if "measurements" in info:
+            self.measurements = info["measurements"]
+
+    # Descriptions, derived from the spaces. A subclass may assign its own.
+
+    @cached_property
+    def has_time_limit(self) -> bool:
+        return self.tuning_parameters.env.max_episode_steps is not None
+
+    @cached_property
+    def discrete_controls(self) -> bool:
+        return not isinstance(self.action_space, gymnasium.spaces.Box)
+
+    @cached_property
+    def action_space_size(self) -> int:
+        """The number of choices of a Discrete space, and otherwise the number of dimensions."""
+        if isinstance(self.action_space, gymnasium.spaces.Discrete):
+            return int(self.action_space.n)
+        return math.prod(self.action_space.shape or ())
+
+    @cached_property
+    def action_space_low(self) -> Any:
+        return Actions.of(self.action_space).low
+
+    @cached_property
+    def action_space_high(self) -> Any:
+        return Actions.of(self.action_space).high
+
+    @cached_property
+    def action_space_abs_range(self) -> Any:
+        return np.maximum(np.abs(self.action_space_low), np.abs(self.action_space_high))
+
+    @cached_property
+    def default_action(self) -> Any:
+        """The first choice, or the action nearest to zero."""
+        low, high = self.action_space_low, self.action_space_high
+        return low if self.discrete_controls else np.clip(np.zeros_like(low), low, high)
+
+    @cached_property
+    def is_state_type_image(self) -> bool:
+        space = self.observation_space
+        return (
+            isinstance(space, gymnasium.spaces.Box) and space.dtype == np.uint8 and len(space.shape) in (2, 3)
+        )
+
+    @cached_property
+    def width(self) -> int:
+        """An image's width, and otherwise the length of the flattened observation."""
+        space: Any = self.observation_space
+        return space.shape[1] if self.is_state_type_image else gymnasium.spaces.flatdim(space)
+
+    @cached_property
+    def height(self) -> int:
+        """An image's height, and otherwise 1."""
+        space: Any = self.observation_space
+        return space.shape[0] if self.is_state_type_image else 1
+
+    @cached_property
+    def measurements_size(self) -> int:
+        """Read it after the first reset."""
+        return int(np.size(self.measurements))
+
+    @cached_property
+    def actions_description(self) -> dict[int, str]:
+        """A name for each choice of a Discrete space, and otherwise for each dimension."""
+        first = (
+            int(self.action_space.start) if isinstance(self.action_space, gymnasium.spaces.Discrete) else 0
+        )
+        return {action: str(action) for action in range(first, first + self.action_space_size)}
+
+    @cached_property
+    def key_to_action(self) -> dict[tuple[Any, ...], Any]:
+        """Keys held together, as key codes, to the action that they stand for. By default, the digits."""
+        if not isinstance(self.action_space, gymnasium.spaces.Discrete):
+            return {}
+        return {
+            (ord(digit),): action
+            for digit, action in zip("0123456789", self.actions_description, strict=False)
+        }
+
+
+def wrong_step_result(result: Any) -> PresetError:
+    wanted = "(observation, reward, terminated, truncated, info)"
+    if isinstance(result, tuple | list) and len(result) == 4:
+        return PresetError(
+            f"The environment's step returned four values, as the old Gym's did. Return five, {wanted}: "
+            "split `done` into terminated (the task ended) and truncated (time ran out)."
+        )
+    return PresetError(
+        f"The environment's step must return {wanted}, with a dict as info, not {result!r:.80}."
+    )

@@ -1,0 +1,1 @@
+"""Whole runs: training, evaluating, benchmarks and trained policies."""

@@ -1,0 +1,70 @@
+"""The one dispatch that `train` and `evaluate` both reach."""
+
+import logging
+import time
+from pathlib import Path
+from typing import Any
+
+from coachlite.agents.registry import create_agent
+from coachlite.config.sections import TuningParameters
+from coachlite.environments.types import create_environment
+from coachlite.errors import PresetError, one_line
+from coachlite.runs.folder import RunFolder
+from coachlite.tuning.load import find_run
+
+log = logging.getLogger(__name__)
+
+# How long `--forever` waits for a run that may have been started together with it.
+STARTING_SECONDS = 10.0
+_POLL_SECONDS = 0.2
+
+
+def run(tuning_parameters: TuningParameters, **evaluation: Any) -> Any:
+    """Trains and returns the summary or, with `tuning_parameters.evaluate`, plays and returns the evaluation."""
+    try:
+        env = create_environment(tuning_parameters)
+    except PresetError:
+        raise
+    except Exception as error:
+        raise PresetError(f"Making the environment failed with {one_line(error)}") from error
+    agent = None
+    try:
+        agent = create_agent(env, tuning_parameters)
+        return agent.evaluate(**evaluation) if tuning_parameters.evaluate else agent.improve()
+    finally:
+        if agent is None or agent.env is env:
+            env.close()
+
+
+def run_to_evaluate(source: str | None, checkpoint: str, *, wait: bool) -> Path:
+    """The folder of the run that is meant. With `wait`, not before it has the checkpoint."""
+    if source is None and checkpoint not in ("last", "best"):
+        source = next(
+            (str(parent) for parent in Path(checkpoint).absolute().parents if RunFolder(parent).holds_run()),
+            None,
+        )
+    deadline = time.monotonic() + STARTING_SECONDS * wait
+    while (folder := _find(source)) is None and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+    if folder is None:
+        where = (
+            "under ./experiments"
+            if source is None
+            else f"at {source}, nor of such a preset under ./experiments"
+        )
+        raise PresetError(f"There is no run {where}. Train one first.")
+    if source is None or Path(source).absolute() != folder.path:
+        log.info("Evaluating %s", folder.path)
+    if wait and checkpoint in ("last", "best") and not folder.checkpoints.version(checkpoint):
+        log.info("Waiting for the run's first checkpoint.")
+        while folder.is_training() and not folder.checkpoints.version(checkpoint):
+            time.sleep(_POLL_SECONDS)
+    folder.checkpoints.load_policy(checkpoint)  # says what is wrong before anything heavy loads
+    return folder.path
+
+
+def _find(source: str | None) -> RunFolder | None:
+    try:
+        return find_run(source)
+    except PresetError:
+        return None

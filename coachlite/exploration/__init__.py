@@ -1,0 +1,1 @@
+"""From a policy's output to an action, in NumPy."""

@@ -1,0 +1,96 @@
+"""Ways to turn an agent's output into an action."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+
+from coachlite.config.document import Problem
+from coachlite.config.schedules import UnitRate, schedule
+from coachlite.config.sections import TuningParameters
+from coachlite.config.settings import TypedSettings
+from coachlite.environments.spaces import Situation
+from coachlite.exploration.outputs import ActionLogits, ActionValues, GaussianAction, Output
+
+
+class Exploration(ABC):
+    """Owns its random stream, so that evaluating never disturbs training."""
+
+    Settings: ClassVar[type[TypedSettings]] = TypedSettings
+    accepts: ClassVar[tuple[type[Output], ...]] = (Output,)
+
+    def __init__(self, settings: Any, actions: Any, rng: np.random.Generator) -> None:
+        self.settings = settings
+        self.actions = actions
+        self.rng = rng
+        # The settings at the current step: whoever steps the environments keeps the schedules up to date.
+        self.rates: dict[str, Any] = dict(settings or {})
+
+    @classmethod
+    def objections(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
+        """Why this makes no sense with the rest of the preset, if it does not."""
+        return iter(())
+
+    @abstractmethod
+    def choose(self, output: Any, situation: Situation) -> np.ndarray: ...
+
+    def get_state(self) -> dict[str, Any]:
+        return {"random": self.rng.bit_generator.state}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.rng.bit_generator.state = state["random"]
+
+
+class Greedy(Exploration):
+    """Always the best action."""
+
+    def choose(self, output: Output, situation: Situation) -> np.ndarray:
+        return output.greedy()
+
+
+class Sampling(Exploration):
+    """A draw from whatever the agent gives."""
+
+    def choose(self, output: Output, situation: Situation) -> np.ndarray:
+        return output.sample(self.rng)
+
+
+class Categorical(Sampling):
+    """A draw from the policy's own probabilities of discrete actions."""
+
+    accepts = (ActionLogits,)
+
+
+class Gaussian(Sampling):
+    """A draw from the policy's own distribution of continuous actions."""
+
+    accepts = (GaussianAction,)
+
+
+class UniformlyRandom(Exploration):
+    """Heat-up: any allowed action, whatever the agent says."""
+
+    def choose(self, output: Output, situation: Situation) -> np.ndarray:
+        return self.actions.random(self.rng, len(situation.observation), situation.action_mask)
+
+
+class EGreedySettings(TypedSettings):
+    epsilon: UnitRate = schedule(1, 0.05, steps=10_000)
+    """The chance of a random action."""
+
+
+class EGreedy(Exploration):
+    """The best action or, with chance epsilon, a random one."""
+
+    Settings = EGreedySettings
+    accepts = (ActionValues,)
+
+    def choose(self, output: ActionValues, situation: Situation) -> np.ndarray:
+        action = output.greedy()
+        explores = self.rng.random(len(action)) < self.rates["epsilon"]
+        if explores.any():
+            action = np.where(
+                explores, self.actions.random(self.rng, len(action), situation.action_mask), action
+            )
+        return action

@@ -1,0 +1,103 @@
+"""Experience replay (Lin, 1992), with n-step returns."""
+
+import os
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+
+from coachlite.config.document import Problem
+from coachlite.config.sections import TuningParameters
+from coachlite.config.settings import PositiveCount, TypedSettings
+from coachlite.environments.spaces import Spaces
+from coachlite.memories.lesson import FOLDED, INTRINSIC_REWARD, Columns, RewardRule
+from coachlite.memories.table import RingTable
+
+
+class ReplaySettings(TypedSettings):
+    capacity: PositiveCount = 1_000_000
+    """Transitions kept, over all environments."""
+
+
+def row_bytes(spaces: Spaces) -> int:
+    """About how much memory a stored transition takes."""
+    return 8 * (spaces.observations.shape[0] + spaces.measurements_size + 2) + 4 * spaces.actions.size
+
+
+class UniformReplay:
+    """Keeps the newest transitions, and samples each with the same chance.
+
+    Environments take turns in the table, so a transition's successor is `num_envs` rows on.
+    """
+
+    Settings: ClassVar[type[ReplaySettings]] = ReplaySettings
+
+    def __init__(
+        self,
+        settings: Any,
+        *,
+        spaces: Spaces,
+        num_envs: int,
+        discount: float,
+        n_step: int,
+        rewards: RewardRule,
+    ) -> None:
+        self.settings = settings
+        self.spaces = spaces
+        self.num_envs = num_envs
+        self.discount = discount
+        self.n_step = n_step
+        self.rewards = rewards
+        self.table = RingTable(settings.capacity)
+
+    @classmethod
+    def objections(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
+        capacity, size = tuning_parameters.memory.capacity, row_bytes(tuning_parameters.spaces)
+        available = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        if capacity * size > available and not tuning_parameters.evaluate:
+            yield Problem.at(
+                "memory.capacity",
+                f"{capacity:,} transitions need {capacity * size / 1e9:,.1f} GB, and this machine has "
+                f"{available / 1e9:.1f} GB; try {available // size // 2:,} or fewer",
+            )
+
+    def add(self, steps: Columns) -> None:
+        """Each column is [time, environment, ...]."""
+        self.table.append({name: column.reshape(-1, *column.shape[2:]) for name, column in steps.items()})
+
+    def sample(self, shape: tuple[int, int], rng: np.random.Generator) -> Columns:
+        """Columns of [update, batch, ...]."""
+        return self.gather(rng.integers(self.table.first, self.table.stop, shape))
+
+    def gather(self, rows: np.ndarray) -> Columns:
+        """Transitions of up to `n_step` steps. One is shorter where its episode, or the table, ends."""
+        table, last = self.table, rows
+        reward = self.learned_reward(rows)
+        discount = np.full(rows.shape, self.discount, np.float32)
+        for _ in range(self.n_step - 1):
+            following = last + self.num_envs
+            goes_on = (following < table.stop) & ~table.read("episode_start", following)
+            last = np.where(goes_on, following, last)
+            reward = reward + goes_on * discount * self.learned_reward(last)
+            discount = np.where(goes_on, discount * self.discount, discount)
+        batch = {
+            name: table.read(name, last if name.startswith("next_") else rows)
+            for name in table.columns
+            if name not in FOLDED
+        }
+        batch["reward"] = reward
+        batch["discount"] = discount * ~table.read("terminated", last)
+        batch["weight"] = np.ones(rows.shape, np.float32)
+        return batch
+
+    def learned_reward(self, rows: np.ndarray) -> np.ndarray:
+        intrinsic = (
+            self.table.read(INTRINSIC_REWARD, rows) if INTRINSIC_REWARD in self.table.columns else None
+        )
+        return self.rewards(self.table.read("reward", rows), intrinsic)
+
+    def get_state(self) -> dict[str, Any]:
+        return {"transitions": self.table.get_state()}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.table.set_state(state["transitions"])

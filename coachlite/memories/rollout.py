@@ -1,0 +1,33 @@
+"""A rollout: learned from for a few epochs, and then dropped."""
+
+import math
+
+import numpy as np
+
+from coachlite.memories.lesson import FOLDED, INTRINSIC_REWARD, Columns, Lesson, RewardRule
+
+
+def rollout_lesson(
+    steps: Columns,
+    *,
+    discount: float,
+    rewards: RewardRule,
+    epochs: int,
+    batch_size: int | None,
+    rng: np.random.Generator,
+) -> Lesson:
+    """Adds `continues`: 1 where the next row carries on the same episode, and otherwise 0."""
+    starts = steps["episode_start"]
+    columns = {name: column for name, column in steps.items() if name not in FOLDED}
+    columns["reward"] = rewards(steps["reward"], steps.get(INTRINSIC_REWARD))
+    columns["discount"] = np.where(steps["terminated"], 0, discount).astype(np.float32)
+    columns["continues"] = np.concatenate([~starts[1:], np.zeros_like(starts[:1])]).astype(np.float32)
+    columns["weight"] = np.ones(starts.shape, np.float32)
+    return Lesson(columns, shuffled_minibatches(starts.size, batch_size or starts.size, epochs, rng))
+
+
+def shuffled_minibatches(rows: int, batch_size: int, epochs: int, rng: np.random.Generator) -> np.ndarray:
+    """Minibatches of one size that cover each epoch. 65 rows at 64 make two of 33, with one row used twice."""
+    count = math.ceil(rows / batch_size)
+    shape = count, math.ceil(rows / count)
+    return np.concatenate([np.resize(rng.permutation(rows), shape) for _ in range(epochs)]).astype(np.int32)

@@ -1,0 +1,1 @@
+"""Keras models, their optimiser, and the compiled paths for learning and acting."""

@@ -1,0 +1,60 @@
+"""What an agent's `update` is given: a minibatch, and the moment at which it happens."""
+
+import itertools
+from typing import Any
+
+import tensorflow as tf
+
+from coachlite.system.seeds import derive_seed
+
+
+class Batch(dict[str, tf.Tensor]):
+    """Columns of transitions, which read as attributes. Without masks, the two mask columns read as None."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self:
+            return self[name]
+        if name in ("action_mask", "next_action_mask"):
+            return None
+        raise AttributeError(f"The batch has no column {name!r}. It has {', '.join(self)}.")
+
+    # For rollouts, whose columns are [time, environment, ...].
+
+    def flattened(self) -> "Batch":
+        return Batch({name: tf.reshape(column, [-1, *column.shape[2:]]) for name, column in self.items()})
+
+    def unflatten(self, rows: tf.Tensor) -> tf.Tensor:
+        return tf.reshape(rows, [*self.observation.shape[:2], *rows.shape[1:]])
+
+    def decisions(self, **targets: tf.Tensor) -> "Batch":
+        """What was seen and done, with `targets` in place of what came of it."""
+        spent = ("reward", "discount", "continues")
+        kept = {
+            name: column
+            for name, column in self.items()
+            if name not in spent and not name.startswith("next_")
+        }
+        return Batch(kept | targets)
+
+
+class Now:
+    """The update's number, the schedules' values, and randomness that depends on nothing else."""
+
+    def __init__(self, update: tf.Tensor, rates: dict[str, Any], seed: int) -> None:
+        self.update = update  # counted from 1
+        self._rates = rates
+        self._seeds = (derive_seed(seed, "draw", draw) for draw in itertools.count())
+
+    def rate(self, name: str) -> tf.Tensor:
+        """The present value of an agent's setting that may be a schedule."""
+        return tf.convert_to_tensor(self._rates[name], tf.float32)
+
+    def every(self, updates: int) -> tf.Tensor:
+        return tf.equal(self.update % updates, 0)
+
+    def seed(self) -> tf.Tensor:
+        """For a stateless random operation. Each call gives another."""
+        return tf.stack([next(self._seeds), tf.cast(self.update, tf.int32)])
+
+    def normal(self, shape: Any) -> tf.Tensor:
+        return tf.random.stateless_normal(shape, self.seed(), alg="philox")

@@ -1,0 +1,161 @@
+"""A Keras model whose weights live in one flat variable.
+
+One buffer makes an optimiser step, a target update and the copy out to NumPy one operation each,
+however many layers there are.
+"""
+
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from coachlite.errors import PresetError
+from coachlite.networks.numpy_forward import numpy_steps
+
+
+class Parameters:
+    """Named arrays of trainable numbers, in one flat variable."""
+
+    def __init__(self, **initial: Any) -> None:
+        self.shapes = {name: np.shape(value) for name, value in initial.items()}
+        self._sizes = [math.prod(shape) for shape in self.shapes.values()]
+        self._ends = np.cumsum(self._sizes).tolist()
+        self.flat = tf.Variable(self.join(initial))
+
+    def tensors(self) -> list[tf.Tensor]:
+        parts = tf.split(self.flat, self._sizes)
+        return [tf.reshape(part, shape) for part, shape in zip(parts, self.shapes.values(), strict=True)]
+
+    def __getitem__(self, name: str) -> tf.Tensor:
+        return self.tensors()[list(self.shapes).index(name)]
+
+    def split(self, flat: np.ndarray) -> dict[str, np.ndarray]:
+        return {
+            name: flat[end - size : end].reshape(shape)
+            for (name, shape), size, end in zip(self.shapes.items(), self._sizes, self._ends, strict=True)
+        }
+
+    def join(self, arrays: dict[str, Any]) -> np.ndarray:
+        for name in sorted({*arrays, *self.shapes}):
+            stored = np.shape(arrays[name]) if name in arrays else None
+            if stored != self.shapes.get(name):
+                raise PresetError(
+                    f"The stored weights do not fit this network: {name} has shape {stored} there, "
+                    f"and {self.shapes.get(name)} here."
+                )
+        return np.concatenate([np.ravel(arrays[name]) for name in self.shapes], dtype=np.float32)
+
+    def forget_copy(self) -> None:
+        """Called whenever the weights have changed."""
+
+    def get_state(self) -> dict[str, Any]:
+        return {"weights": self.split(self.flat.numpy())}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.flat.assign(self.join(state["weights"]))
+        self.forget_copy()
+
+
+class Network(Parameters):
+    def __init__(self, model: keras.Model, *, acting: keras.Model | None = None) -> None:
+        """`model` must be built. `acting` is the part of it that `predict` runs; by default, all of it."""
+        self.model = model
+        self._acting = acting or model
+        self._names = {id(variable): name for name, variable in _named_variables(model)}
+        super().__init__(
+            **{self._names[id(variable)]: variable.numpy() for variable in model.trainable_variables}
+        )
+        # Such as batch normalisation's statistics and dropout's seeds.
+        self.statistics = {
+            self._names[id(variable)]: tf.Variable(variable.numpy(), trainable=False)
+            for variable in model.non_trainable_variables
+        }
+        self._numpy_steps = numpy_steps(self._acting)
+        self._copy: list[tuple[Any, list[np.ndarray]]] | None = None
+        self._concrete: Any = None
+
+    def __call__(self, inputs: Any, *, training: bool = False) -> Any:
+        return self._run(self.model, inputs, training)
+
+    def _run(self, model: keras.Model, inputs: Any, training: bool) -> Any:
+        values = [*self.tensors(), *self.statistics.values()]
+        variables = [*self.model.trainable_variables, *self.model.non_trainable_variables]
+        with keras.StatelessScope(list(zip(variables, values, strict=True))) as scope:
+            outputs = model(inputs, training=training)
+        if training:
+            for variable, kept in zip(
+                self.model.non_trainable_variables, self.statistics.values(), strict=True
+            ):
+                kept.assign(scope.get_current_value(variable))
+        return outputs
+
+    def predict(self, inputs: np.ndarray) -> np.ndarray:
+        """The forward pass for acting: in NumPy where the layers allow, and otherwise one concrete function."""
+        if self._numpy_steps is None:
+            if self._concrete is None:
+                signature = tf.TensorSpec((None, *inputs.shape[1:]), inputs.dtype)
+                self._concrete = tf.function(
+                    lambda x: self._run(self._acting, x, False)
+                ).get_concrete_function(signature)
+            return self._concrete(tf.constant(inputs)).numpy()
+        if self._copy is None:
+            arrays = self.split(self.flat.numpy()) | {
+                name: kept.numpy() for name, kept in self.statistics.items()
+            }
+            self._copy = [
+                (step, [arrays[self._names[id(w)]] for w in weights]) for step, weights in self._numpy_steps
+            ]
+        for step, weights in self._copy:
+            inputs = step(inputs, *weights)
+        return inputs
+
+    def forget_copy(self) -> None:
+        self._copy = None
+
+    def target(self) -> "Network":
+        """A network of the same layers and initial weights, which changes only through `track` and `copy`."""
+        return Network(self.model, acting=self._acting)
+
+    def track(self, source: "Network", rate: Any) -> None:
+        """Polyak averaging: moves `rate` of the way towards `source`."""
+        for own, other in self._beside(source):
+            own.assign_add(rate * (other - own))
+
+    def copy(self, source: "Network", when: tf.Tensor) -> None:
+        for own, other in self._beside(source):
+            own.assign(tf.where(when, other, own))
+
+    def _beside(self, source: "Network") -> Iterator[tuple[tf.Variable, tf.Variable]]:
+        yield self.flat, source.flat
+        yield from (
+            (own, source.statistics[name]) for name, own in self.statistics.items() if own.dtype.is_floating
+        )
+
+    def get_state(self) -> dict[str, Any]:
+        return super().get_state() | {
+            "statistics": {name: kept.numpy() for name, kept in self.statistics.items()}
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        super().set_state(state)
+        for name, kept in self.statistics.items():
+            kept.assign(state["statistics"][name])
+
+
+def _named_variables(layer: keras.Layer, prefix: str = "") -> Iterator[tuple[str, keras.Variable]]:
+    """Names from the layers' own names or else their positions: Keras's automatic ones vary by process."""
+    inner_layers = [inner for inner in getattr(layer, "layers", ()) if inner.variables]
+    for position, inner in enumerate(inner_layers, 1):
+        automatic = re.sub(r"_\d+$", "", inner.name).replace("_", "") == type(inner).__name__.lower().strip(
+            "_"
+        )
+        yield from _named_variables(inner, f"{prefix}{f'layer_{position}' if automatic else inner.name}/")
+    nested = {id(variable) for inner in inner_layers for variable in inner.variables}
+    own = [variable for variable in layer.variables if id(variable) not in nested]
+    names = [re.sub(r"^variable_\d+$", "variable", variable.name) for variable in own]
+    for position, (name, variable) in enumerate(zip(names, own, strict=True), 1):
+        yield f"{prefix}{name}" + (f"_{position}" if names.count(name) > 1 else ""), variable

@@ -1,0 +1,61 @@
+"""A NumPy forward pass derived from Keras layers: some 10 µs a call, where TensorFlow needs 100 or more."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+
+from coachlite.networks.dense import Dense
+from coachlite.networks.layers import FormulaLayer
+
+Step = Callable[..., np.ndarray]  # of the input and the layer's weights
+
+_ACTIVATIONS: dict[Any, Step] = {
+    keras.activations.linear: lambda x: x,
+    keras.activations.relu: lambda x: np.maximum(x, 0),
+    keras.activations.tanh: np.tanh,
+    keras.activations.elu: lambda x: np.where(x > 0, x, np.expm1(np.minimum(x, 0))),
+    keras.activations.silu: lambda x: 0.5 * x * (1 + np.tanh(0.5 * x)),
+}
+
+
+def numpy_steps(layer: keras.Layer) -> list[tuple[Step, list[keras.Variable]]] | None:
+    """The steps of a forward pass, each with its weights, or None if NumPy cannot follow some layer."""
+    if type(layer) is not keras.Sequential:
+        step = _step(layer)
+        return [(step, layer.weights)] if step else None
+    steps = []
+    for inner in layer.layers:
+        if (inner_steps := numpy_steps(inner)) is None:
+            return None
+        steps += inner_steps
+    return steps
+
+
+def _step(layer: keras.Layer) -> Step | None:
+    # Exact types, since a subclass may compute anything.
+    kind, activation = type(layer), _ACTIVATIONS.get(getattr(layer, "activation", None))
+    if isinstance(layer, FormulaLayer):
+        return lambda x, *weights: layer.formula(np, x, *weights)
+    if kind in (Dense, keras.layers.Dense) and activation and len(layer.weights) == 2 and layer.use_bias:
+        return lambda x, kernel, bias: activation(x @ kernel + bias)
+    if kind is keras.layers.Activation:
+        return activation
+    if kind is keras.layers.Dropout:
+        return lambda x: x
+    if kind is keras.layers.Reshape:
+        return lambda x: x.reshape(len(x), *layer.target_shape)
+    if (
+        kind is keras.layers.LayerNormalization
+        and len(layer.weights) == 2
+        and np.ravel(layer.axis).tolist() == [-1]
+    ):
+        return lambda x, gamma, beta: _layer_norm(x, layer.epsilon) * gamma + beta
+    return None
+
+
+def _layer_norm(x: np.ndarray, epsilon: float) -> np.ndarray:
+    width = x.shape[-1]
+    centred = x - x.sum(-1, keepdims=True) / width
+    return centred / np.sqrt((centred * centred).sum(-1, keepdims=True) / width + epsilon)

@@ -1,0 +1,61 @@
+"""Adam (Kingma and Ba, 2015) on one flat variable."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from coachlite.networks.network import Parameters
+
+Signals = dict[str, tf.Tensor]
+
+
+class Adam:
+    def __init__(
+        self,
+        parameters: Parameters,
+        *,
+        max_gradient_norm: float | None = None,
+        epsilon: float = 1e-8,
+        betas: tuple[float, float] = (0.9, 0.999),
+    ) -> None:
+        self.parameters = parameters
+        self.max_gradient_norm = max_gradient_norm
+        self.epsilon = epsilon
+        self.betas = betas
+        self.steps = tf.Variable(np.int64(0))
+        self.mean, self.square = (tf.Variable(np.zeros(parameters.flat.shape, np.float32)) for _ in range(2))
+
+    def minimize(self, loss: Callable[[], tuple[tf.Tensor, Signals]], learning_rate: tf.Tensor) -> Signals:
+        """One step down `loss`, a function that returns the loss and any signals. Returns the signals."""
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(self.parameters.flat)
+            value, signals = loss()
+        self.apply(tape.gradient(value, self.parameters.flat), learning_rate)
+        return signals
+
+    def apply(self, gradient: tf.Tensor, learning_rate: tf.Tensor) -> None:
+        if self.max_gradient_norm is not None:
+            gradient *= tf.minimum(1.0, self.max_gradient_norm / (tf.norm(gradient) + 1e-6))
+        beta_1, beta_2 = self.betas
+        steps = tf.cast(self.steps.assign_add(1), tf.float32)
+        mean = self.mean.assign(beta_1 * self.mean + (1 - beta_1) * gradient)
+        square = self.square.assign(beta_2 * self.square + (1 - beta_2) * tf.square(gradient))
+        # The bias corrections are folded into two scalars, which spares two divisions of the whole buffer.
+        correction = tf.sqrt(1 - beta_2**steps)
+        step_size = learning_rate * correction / (1 - beta_1**steps)
+        self.parameters.flat.assign_sub(step_size * mean / (tf.sqrt(square) + self.epsilon * correction))
+
+    def get_state(self) -> dict[str, Any]:
+        split = self.parameters.split
+        return {
+            "steps": int(self.steps),
+            "mean": split(self.mean.numpy()),
+            "square": split(self.square.numpy()),
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.steps.assign(state["steps"])
+        self.mean.assign(self.parameters.join(state["mean"]))
+        self.square.assign(self.parameters.join(state["square"]))

@@ -1,0 +1,91 @@
+"""One file of state: arrays and plain data, with a format version and checksums, and never a pickle.
+
+The file is a zip that `numpy.load` opens. `state.json` holds the tree, with a tag where an array or a
+value that JSON lacks belongs. Each array is a member named by its path in the tree.
+"""
+
+import io
+import json
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from coachlite.errors import PresetError, RunError
+from coachlite.runs.files import atomically
+
+FORMAT = 1
+_TREE, _TAG = "state.json", "$"
+
+
+class DamagedError(RunError):
+    """A file of a checkpoint is missing, cut short or altered."""
+
+
+def write_archive(path: Path, state: Any, encode_other: Callable[[Any, str], Any] | None = None) -> None:
+    """`encode_other` gives plain data to stand for a value of any other type, or None if it cannot."""
+    arrays: dict[str, np.ndarray] = {}
+
+    def encode(value: Any, name: str) -> Any:
+        if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
+            member = name if name not in arrays else f"{name}~{len(arrays)}"
+            arrays[member] = np.asarray(value)
+            return {_TAG: "array" if isinstance(value, np.ndarray) else "scalar", "value": member}
+        if value is None or isinstance(value, bool | int | float | str):
+            return value
+        if isinstance(value, list | tuple):
+            items = [encode(item, f"{name}/{index}") for index, item in enumerate(value)]
+            return items if isinstance(value, list) else {_TAG: "tuple", "value": items}
+        if isinstance(value, dict):
+            if all(isinstance(key, str) and key != _TAG for key in value):
+                return {key: encode(item, f"{name}/{key}".lstrip("/")) for key, item in value.items()}
+            return {_TAG: "pairs", "value": encode([list(pair) for pair in value.items()], name)}
+        if isinstance(value, bytes):
+            return {_TAG: "bytes", "value": encode(np.frombuffer(value, np.uint8), name)}
+        if encode_other and (stand_in := encode_other(value, name)) is not None:
+            return {_TAG: "other", "value": stand_in}
+        raise RunError(
+            f"Cannot save {name}, a {type(value).__name__}: get_state may return only arrays, numbers, "
+            "text, bytes, lists, tuples and dicts."
+        )
+
+    tree = json.dumps({"format": FORMAT, "state": encode(state, "")})
+    with atomically(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(_TREE, tree)
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def read_archive(path: Path, decode_other: Callable[[Any], Any] = lambda stand_in: stand_in) -> Any:
+    def decode(value: Any) -> Any:
+        if isinstance(value, list):
+            return [decode(item) for item in value]
+        if not isinstance(value, dict):
+            return value
+        if _TAG not in value:
+            return {key: decode(item) for key, item in value.items()}
+        tag, content = value[_TAG], value["value"]
+        if tag in ("array", "scalar"):
+            # Reading a whole member is what makes zipfile verify its checksum.
+            array = np.lib.format.read_array(io.BytesIO(archive.read(f"{content}.npy")), allow_pickle=False)
+            return array if tag == "array" else array[()]
+        if tag == "other":
+            return decode_other(content)
+        return {"tuple": tuple, "pairs": dict, "bytes": bytes}[tag](decode(content))
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            tree = json.loads(archive.read(_TREE))
+            if tree["format"] > FORMAT:
+                raise PresetError(
+                    f"{path} has format {tree['format']}, and this coachlite reads formats up to {FORMAT}. "
+                    "Upgrade coachlite to open it."
+                )
+            return decode(tree["state"])
+    except (PresetError, PermissionError, DamagedError):
+        raise
+    except (OSError, EOFError, zipfile.BadZipFile, KeyError, ValueError, RuntimeError) as error:
+        raise DamagedError(f"{path} is damaged or missing ({error})") from error

@@ -1,0 +1,146 @@
+"""The `checkpoints/` folder: the newest few, the best, and the replay chunks that they share."""
+
+import logging
+import re
+import shutil
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from coachlite.errors import PresetError
+from coachlite.runs.archive import DamagedError, read_archive, write_archive
+from coachlite.runs.chunks import ChunkStore, StoredTable
+from coachlite.runs.files import UNFINISHED, rename
+
+log = logging.getLogger(__name__)
+
+POLICY, TRAINING, CHUNK_LIST = "policy.npz", "training.npz", "chunks.npz"
+State = dict[str, Any]
+Loaded = TypeVar("Loaded")
+
+
+class NoCheckpointError(PresetError):
+    pass
+
+
+class Checkpoints:
+    def __init__(self, run_dir: Path) -> None:
+        self.folder = run_dir / "checkpoints"
+        self.best = self.folder / "best"
+        self._chunks = ChunkStore(self.folder / "replay")
+
+    def newest_first(self) -> list[Path]:
+        # A step is saved twice when, say, an interrupted run evaluates there after resuming.
+        named = [
+            (re.fullmatch(r"step-(\d+)(?:-(\d+))?", path.name), path) for path in self.folder.glob("step-*")
+        ]
+        ordered = sorted((int(match[1]), int(match[2] or 1), path) for match, path in named if match)
+        return [path for *_, path in reversed(ordered)]
+
+    def save(self, step: int, policy: State, training: State, keep: int) -> None:
+        """The checkpoint appears whole, by one rename. Only then are older ones removed."""
+        name = f"step-{step:09d}"
+        same_step = [path.name for path in self.newest_first() if path.name.startswith(name)]
+        if same_step:
+            name += f"-{int(same_step[0][len(name) + 1 :] or 1) + 1}"
+        draft = self.folder / f".{uuid.uuid4().hex}{UNFINISHED}"
+        try:
+            write_archive(draft / POLICY, policy)
+            write_archive(draft / TRAINING, training, self._chunks.write)
+            write_archive(draft / CHUNK_LIST, self._chunks.files())
+            rename(draft, self.folder / name)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+        self._prune(keep)
+
+    def save_best(self, policy: State) -> None:
+        write_archive(self.best / POLICY, policy)
+
+    def _prune(self, keep: int) -> None:
+        for path in self.newest_first()[keep:]:
+            path.rename(path.with_name(f".{path.name}{UNFINISHED}"))  # readers see it whole or not at all
+        for path in self.folder.glob(f".*{UNFINISHED}"):
+            shutil.rmtree(path, ignore_errors=True)
+        try:
+            needed = {file for path in self.newest_first() for file in read_archive(path / CHUNK_LIST)}
+        except DamagedError:
+            return  # what that checkpoint needs is unknown, so chunks stay until it is pruned itself
+        self._chunks.keep_only(needed)
+
+    def _newest_whole(self, load: Callable[[Path], Loaded]) -> tuple[Path, Loaded]:
+        damaged: dict[Path, DamagedError] = {}
+        # Listed anew each time, because a trainer may prune while this reads.
+        while path := next((path for path in self.newest_first() if path not in damaged), None):
+            try:
+                loaded = load(path)
+            except DamagedError as error:
+                if path.exists():
+                    damaged[path] = error
+                continue
+            for problem in damaged.values():
+                log.warning("%s; using %s instead.", problem, path.name)
+            return path, loaded
+        if damaged:
+            raise PresetError(
+                "\n".join([f"No checkpoint in {self.folder} can be read:", *map(str, damaged.values())])
+            )
+        raise NoCheckpointError(f"{self.folder.parent} has no checkpoint yet.")
+
+    def version(self, which: str) -> object:
+        """A value that changes whenever `load_policy(which)` would give something new."""
+        try:
+            status = (
+                (self.newest_first()[0] if which == "last" else self._named(which)).joinpath(POLICY).stat()
+            )
+        except (OSError, IndexError):
+            return None
+        return status.st_ino, status.st_mtime_ns
+
+    def _named(self, which: str) -> Path:
+        path = self.best if which == "best" else Path(which)
+        return path.parent if path.name == POLICY else path
+
+    def load_policy(self, which: str = "last") -> State:
+        """`which` is `last`, `best`, or a checkpoint's path."""
+        if which == "last":
+            return self._newest_whole(lambda path: read_archive(path / POLICY))[1]
+        file = self._named(which) / POLICY
+        if not file.exists():
+            if which == "best":
+                raise NoCheckpointError(
+                    f"{self.folder.parent} has no best checkpoint, as it has not evaluated yet."
+                )
+            raise PresetError(
+                f"There is no checkpoint at {which}. Give last, best, or a folder in checkpoints/."
+            )
+        try:
+            return read_archive(file)
+        except DamagedError as error:
+            raise PresetError(str(error)) from None
+
+    def load_weights(self) -> tuple[State, State]:
+        """Both parts of the newest checkpoint, without reading replay or changing the folder."""
+        return self._newest_whole(lambda path: (read_archive(path / POLICY), read_archive(path / TRAINING)))[
+            1
+        ]
+
+    def load_to_resume(self) -> tuple[State, State]:
+        """Both parts of the newest whole checkpoint. Damaged ones after it are set aside, not deleted."""
+
+        def load(path: Path) -> tuple[State, State]:
+            tables: list[StoredTable] = []
+
+            def open_table(manifest: dict[str, Any]) -> StoredTable:
+                tables.append(StoredTable(self._chunks.folder, **manifest))
+                return tables[-1]
+
+            parts = read_archive(path / POLICY), read_archive(path / TRAINING, open_table)
+            self._chunks.continue_from(tables)
+            return parts
+
+        used, parts = self._newest_whole(load)
+        paths = self.newest_first()
+        for path in paths[: paths.index(used)]:
+            path.rename(path.with_name(f"damaged-{path.name}-{uuid.uuid4().hex[:8]}"))
+        return parts

@@ -1,0 +1,147 @@
+"""A run's folder: where it is, who may write to it, and its preset, code and summary."""
+
+import contextlib
+import fcntl
+import itertools
+import json
+import os
+import shutil
+import time
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from coachlite.config.imports import source_files
+from coachlite.config.sections import TuningParameters
+from coachlite.config.yaml_files import to_yaml
+from coachlite.errors import PresetError
+from coachlite.runs.checkpoints import Checkpoints
+from coachlite.runs.files import write_bytes
+from coachlite.runs.results import Summary
+
+EXPERIMENTS = Path("experiments")
+_CONTENTS = ("preset.yaml", "metrics.csv", "signals.csv", "code", "checkpoints")
+_LOCK_PATIENCE_SECONDS = 0.5
+
+_locks: weakref.WeakSet[IO[Any]] = weakref.WeakSet()
+
+
+def _drop_inherited_locks() -> None:
+    """A simulator that forks must not keep the folder locked after the trainer has died."""
+    for lock in _locks:
+        lock.close()
+
+
+os.register_at_fork(after_in_child=_drop_inherited_locks)
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        self.preset = self.path / "preset.yaml"
+        self.checkpoints = Checkpoints(self.path)
+        self._summary = self.path / "summary.json"
+        self._lock = self.path / ".lock"
+
+    @classmethod
+    def new(cls, preset_name: str) -> "RunFolder":
+        stamp = time.strftime("%Y-%m-%d_%H-%M-%S")
+        for attempt in itertools.count(1):
+            path = EXPERIMENTS / preset_name / (stamp if attempt == 1 else f"{stamp}_{attempt}")
+            if not path.exists():
+                with _writable(path), contextlib.suppress(FileExistsError):
+                    path.mkdir(parents=True)
+                    break
+        return cls(path)
+
+    @classmethod
+    def newest(cls, preset_name: str | None = None, *, under: Path = EXPERIMENTS) -> "RunFolder | None":
+        """The run that was started or resumed last."""
+        runs = [cls(preset.parent) for preset in (under / (preset_name or "")).rglob("preset.yaml")]
+        return max(
+            (run for run in runs if run.holds_run()), key=lambda run: run.preset.stat().st_mtime, default=None
+        )
+
+    def holds_run(self) -> bool:
+        # A preset.yaml alone may be the user's own.
+        return self._summary.exists() or bool(self.checkpoints.newest_first())
+
+    def require_vacant(self) -> None:
+        if self.holds_run():
+            raise PresetError(
+                f"{self.path} already holds a run. Add --resume to continue it, or choose another folder."
+            )
+        if self.path.exists() and not self.path.is_dir():
+            raise PresetError(f"{self.path} is a file, not a folder.")
+        for name in _CONTENTS:
+            if (self.path / name).exists():
+                raise PresetError(
+                    f"{self.path} has a {name} that a run would overwrite. Choose another folder."
+                )
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """One trainer to a folder. The kernel holds the lock, so none outlives its process."""
+        with _writable(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = self._lock.open("a")
+        with lock:
+            deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS  # a reader may be testing the lock
+            while not _try_lock(lock, fcntl.LOCK_EX):
+                if time.monotonic() > deadline:
+                    raise PresetError(f"Another trainer is using {self.path}.")
+                time.sleep(0.02)
+            _locks.add(lock)
+            yield
+
+    def remove(self) -> None:
+        """Takes back what a run that never began has written, and the folders that this leaves empty."""
+        for path in (*(self.path / name for name in _CONTENTS), self._summary, self._lock):
+            if path.is_dir():
+                shutil.rmtree(path)
+            path.unlink(missing_ok=True)
+        experiments = EXPERIMENTS.absolute()
+        with contextlib.suppress(OSError):
+            for folder in (
+                self.path,
+                *(parent for parent in self.path.parents if parent.is_relative_to(experiments)),
+            ):
+                folder.rmdir()
+
+    def is_training(self) -> bool:
+        with contextlib.suppress(OSError), self._lock.open() as lock:
+            return not _try_lock(lock, fcntl.LOCK_SH)
+        return False
+
+    def write_preset(self, tuning_parameters: TuningParameters) -> None:
+        for relative, source in source_files(tuning_parameters.imports).items():
+            if not (copy := self.path / "code" / relative).exists():
+                write_bytes(copy, source.read_bytes())
+        write_bytes(self.preset, to_yaml(tuning_parameters.to_preset()).encode())
+
+    def write_summary(self, summary: Summary) -> None:
+        write_bytes(self._summary, f"{json.dumps(summary.to_json(), indent=2)}\n".encode())
+
+    def read_summary(self) -> Summary | None:
+        """None if it is missing or unreadable: the checkpoints can rebuild it."""
+        try:
+            return Summary.from_json(self.path, json.loads(self._summary.read_bytes()))
+        except (OSError, ValueError):
+            return None
+
+
+def _try_lock(file: IO[Any], kind: int) -> bool:
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+@contextlib.contextmanager
+def _writable(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise PresetError(f"Cannot write to {path}: {error.strerror}.") from None

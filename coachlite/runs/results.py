@@ -1,0 +1,66 @@
+"""What episodes, evaluations and runs come to. The fields match the JSON that the commands print."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Episode:
+    step: int
+    phase: str
+    episode_return: float
+    episode_length: int
+    info: dict[str, float] = field(default_factory=dict)
+    env_index: int = 0
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    episodes: int
+    mean_return: float | None
+    std_return: float | None
+    mean_length: float | None
+    returns: list[float]
+    step: int
+
+    def reaches(self, score: float | None) -> bool:
+        return score is not None and self.mean_return is not None and self.mean_return >= score
+
+    def __str__(self) -> str:
+        if not self.episodes:
+            return "no episode finished"
+        return (
+            f"mean return {self.mean_return:.2f} ± {self.std_return:.2f} over {self.episodes:,} "
+            f"episode{'s' * (self.episodes != 1)}, mean length {self.mean_length:.1f}, at step {self.step:,}"
+        )
+
+
+@dataclass
+class Summary:
+    run_dir: Path
+    status: str = "running"  # or finished, interrupted, failed
+    stop_reason: str | None = None
+    steps: int = 0
+    updates: int = 0
+    episodes: int = 0
+    wall_time: float = 0.0
+    exact_resume: bool = True
+    last_evaluation: Evaluation | None = None
+    best_evaluation: Evaluation | None = None
+    init_from: str | None = None
+    threads: int | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+
+    def to_json(self) -> dict[str, Any]:
+        """Without `run_dir`, since the folder may be moved."""
+        return {name: value for name, value in dataclasses.asdict(self).items() if name != "run_dir"}
+
+    @classmethod
+    def from_json(cls, run_dir: Path, data: dict[str, Any]) -> "Summary":
+        known = {field.name for field in dataclasses.fields(cls)}
+        values = {name: value for name, value in data.items() if name in known}
+        for name in ("last_evaluation", "best_evaluation"):
+            values[name] = values.get(name) and Evaluation(**values[name])
+        return cls(run_dir, **values)

@@ -1,0 +1,1 @@
+"""Processes, signals, seeds and the bridge from NumPy into graphs."""

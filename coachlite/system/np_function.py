@@ -1,0 +1,149 @@
+"""NumPy functions as TensorFlow operations."""
+
+import functools
+import inspect
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+
+def np_function(func: Callable[..., Any] | None = None, output_dtypes: Any = None) -> Any:
+    """Makes `func`, which takes and returns ndarrays, callable on tensors eagerly and in graphs.
+
+    `output_dtypes` is a dtype, a nest of them, or a callable that gets the dtypes of the arguments
+    that hold numbers, in order. Without it, the dtypes are those that `func` first returns.
+    """
+    if func is None:
+        return functools.partial(np_function, output_dtypes=output_dtypes)
+    inferred: dict[Hashable, Any] = {}
+
+    @functools.wraps(func)
+    def on_tensors(*args: Any, **kwargs: Any) -> Any:
+        call = _Call(func, args, kwargs)
+        dtypes = call.declared_dtypes(output_dtypes) if output_dtypes is not None else inferred.get(call.kind)
+        if tf.executing_eagerly():
+            result = call.on_arrays(*(tensor.numpy() for tensor in call.tensors))
+            if dtypes is None:
+                dtypes = inferred[call.kind] = _dtypes_of(result)
+            outputs = [tf.convert_to_tensor(array) for array in _cast(result, dtypes)]
+        else:
+            if dtypes is None:
+                dtypes = inferred[call.kind] = _dtypes_of(call.probe())
+            outputs = tf.numpy_function(
+                lambda *arrays: _cast(call.on_arrays(*arrays), dtypes), call.tensors, tf.nest.flatten(dtypes)
+            )
+        return tf.nest.pack_sequence_as(dtypes, tf.nest.flatten(outputs))
+
+    return tf.autograph.experimental.do_not_convert(on_tensors)
+
+
+class _Call:
+    """One call's arguments, split into tensors and constants."""
+
+    def __init__(self, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.func = func
+        self.arguments = _canonical(func, args, kwargs)
+        self.leaves = tf.nest.flatten(self.arguments)
+        self.positions = [index for index, leaf in enumerate(self.leaves) if _is_numeric(leaf)]
+        self.tensors = [tf.convert_to_tensor(self.leaves[index]) for index in self.positions]
+
+    def _with(self, replacements: Any) -> Any:
+        leaves = list(self.leaves)
+        for index, replacement in zip(self.positions, replacements, strict=True):
+            leaves[index] = replacement
+        return tf.nest.pack_sequence_as(self.arguments, leaves)
+
+    @property
+    def kind(self) -> Hashable:
+        """What the output's dtypes may depend on: structure, dtypes and constants."""
+        structure = repr(tf.nest.map_structure(lambda _: None, self.arguments))
+        leaves = tf.nest.flatten(self._with(tensor.dtype for tensor in self.tensors))
+        return structure, *(
+            (type(leaf), leaf if isinstance(leaf, Hashable) else repr(leaf)) for leaf in leaves
+        )
+
+    def on_arrays(self, *arrays: Any) -> Any:
+        # Copies, because TensorFlow may lend its own buffers and `func` may write to them.
+        args, kwargs = self._with(np.array(array) for array in arrays)
+        return self.func(*args, **kwargs)
+
+    def declared_dtypes(self, declared: Any) -> Any:
+        if callable(declared) and not isinstance(declared, type):
+            args, kwargs = self.arguments
+            dtype_args, dtype_kwargs = self._with(tensor.dtype for tensor in self.tensors)
+            inputs = [
+                dtypes
+                for value, dtypes in zip(
+                    [*args, *kwargs.values()], [*dtype_args, *dtype_kwargs.values()], strict=True
+                )
+                if any(map(_is_numeric, tf.nest.flatten(value)))
+            ]
+            parameters = inspect.signature(declared).parameters.values()
+            takes_all = any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters)
+            declared = declared(*(inputs if takes_all else inputs[: len(parameters)]))
+        return tf.nest.map_structure(tf.as_dtype, declared)
+
+    def probe(self) -> Any:
+        """Calls the function on stand-ins, since a graph's tensors have no values yet."""
+        try:
+            with np.errstate(all="ignore"):
+                return self.on_arrays(*map(_stand_in, self.tensors))
+        except Exception as error:
+            name = getattr(self.func, "__name__", self.func)
+            raise ValueError(
+                f"Cannot infer the dtypes that {name} returns: called on zeros, it raised {error!r}. "
+                "Pass output_dtypes to np_function."
+            ) from error
+
+
+def _canonical(
+    func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """One spelling of a call: `tf.function` fills in defaults and turns keywords into positions."""
+    try:
+        signature = inspect.signature(func)
+    except ValueError:  # a built-in that declares none
+        return args, kwargs
+    bound = signature.bind(*args, **kwargs)
+    for name, value in reversed(list(bound.arguments.items())):
+        parameter = signature.parameters[name]
+        default = parameter.default
+        if value is default or (type(value) is type(default) and np.isscalar(value) and value == default):
+            del bound.arguments[name]
+        elif parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
+            break  # what stands before it must keep its place
+    return bound.args, bound.kwargs
+
+
+def _is_numeric(value: object) -> bool:
+    if isinstance(value, bool | str | bytes):
+        return False
+    return tf.is_tensor(value) or isinstance(value, np.ndarray | np.generic | int | float | complex)
+
+
+def _stand_in(tensor: tf.Tensor) -> Any:
+    if (known := tf.get_static_value(tensor)) is not None:
+        return known
+    shape = [1] if tensor.shape.rank is None else [1 if size is None else size for size in tensor.shape]
+    return np.full(shape, b"" if tensor.dtype == tf.string else 0, tensor.dtype.as_numpy_dtype)
+
+
+def _dtypes_of(result: Any) -> Any:
+    return tf.nest.map_structure(lambda value: tf.as_dtype(np.asarray(value).dtype), result)
+
+
+def _cast(result: Any, dtypes: Any) -> list[np.ndarray]:
+    """The result as a flat list of arrays, in the order and with the types of `dtypes`."""
+    if not tf.nest.is_nested(dtypes):
+        return [np.asarray(result, dtypes.as_numpy_dtype)]
+    if isinstance(dtypes, dict):
+        if isinstance(result, dict) and set(result) == set(dtypes):
+            return [array for key in sorted(dtypes) for array in _cast(result[key], dtypes[key])]
+    elif isinstance(result, list | tuple) and len(result) == len(dtypes):
+        return [array for pair in zip(result, dtypes, strict=True) for array in _cast(*pair)]
+    elif len(dtypes) == 1:
+        return _cast(result, dtypes[0])
+    returned = tf.nest.map_structure(lambda value: type(value).__name__, result)
+    raise ValueError(f"The function returned {returned}, which does not match the output dtypes {dtypes}")

@@ -1,0 +1,1 @@
+"""From a preset to validated tuning parameters."""

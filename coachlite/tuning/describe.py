@@ -1,0 +1,115 @@
+"""The settings models, described for people and editors: a starter preset, and the JSON Schema."""
+
+import textwrap
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic.json_schema import models_json_schema
+
+from coachlite.config.sections import (
+    SECTIONS,
+    ComputeSettings,
+    ExpectSettings,
+    GeneralSettings,
+    ScheduleSettings,
+    TuningParameters,
+)
+from coachlite.config.settings import Settings
+from coachlite.config.yaml_files import to_yaml
+from coachlite.tuning.resolve import REGISTRIES
+
+
+def description(model: type[Settings], key: str) -> str:
+    return " ".join((model.model_fields[key].description or "").split())
+
+
+def inline(value: Any) -> str:
+    """A value as it would stand on one line of a preset."""
+    if isinstance(value, dict):
+        return (
+            "{"
+            + ", ".join(f"{inline(key)}: {inline(item)}" for key, item in value.items() if item is not None)
+            + "}"
+        )
+    return to_yaml({"value": value}).removeprefix("value:").strip()
+
+
+def starter_preset(parameters: TuningParameters, imports: list[str]) -> str:
+    """What must be chosen is live. Every other key stands as a comment, with its default."""
+    lines = [
+        f"# {parameters.agent.type} on {parameters.env.level or parameters.env.type}.",
+        "# Remove the # before a setting to change it from its default.",
+        "",
+        "# seed: 0",
+        *([f"imports: {inline(imports)}"] if imports else []),
+    ]
+    for name in SECTIONS:
+        if (settings := getattr(parameters, name)) is not None:
+            lines += ["", f"{name}:", *_starter_lines(settings)]
+    return "\n".join(lines) + "\n"
+
+
+def _starter_lines(settings: Settings) -> Iterator[str]:
+    for key, value in settings.model_dump().items():
+        is_live = key in ("type", "level", "total_steps") and value is not None
+        line = f"  {'' if is_live else '# '}{key}: {inline(value)}"
+        first, *rest = textwrap.wrap(description(type(settings), key), 72) or [""]
+        yield f"{line:<36}  # {first}".removesuffix("# ").rstrip()
+        yield from (f"{'':<36}  # {more}" for more in rest)
+
+
+def preset_schema() -> dict[str, Any]:
+    classes = {
+        section: {name: registry.find(name)[1] for name in registry.names()}
+        for section, registry in REGISTRIES.items()
+    }
+    general = {"schedule": ScheduleSettings, "compute": ComputeSettings, "expect": ExpectSettings}
+    networks = list(dict.fromkeys(agent.NetworkSettings for agent in classes["agent"].values()))
+    typed = [cls.Settings for by_name in classes.values() for cls in by_name.values()]
+    models = dict.fromkeys([GeneralSettings, *general.values(), *networks, *typed])
+    references, schema = models_json_schema([(model, "validation") for model in models])
+    definitions = schema["$defs"]
+
+    def reference(model: type[Settings]) -> dict[str, Any]:
+        return references[model, "validation"]
+
+    for model in typed:  # `extends` and the agent's defaults may supply any key
+        definitions[reference(model)["$ref"].rpartition("/")[2]].pop("required", None)
+    properties = definitions.pop("GeneralSettings")["properties"]
+    properties["extends"] = {"type": "string", "description": "Another preset, by path or bundled name."}
+    properties["imports"] = {"anyOf": [properties["imports"], {"type": "string"}]}
+    properties["callbacks"]["items"] = {"anyOf": [{"type": "string"}, properties["callbacks"]["items"]]}
+    sections = {name: reference(model) for name, model in general.items()}
+    sections["network"] = {"anyOf": [reference(model) for model in networks]}
+    for section, by_name in classes.items():
+        spellings = {
+            name: [name, *(a for a, known in REGISTRIES[section].aliases.items() if known == name)]
+            for name in by_name
+        }
+        sections[section] = {
+            "type": "object",
+            # Suggested, not enforced: a preset's imports may register more.
+            "properties": {"type": {"type": "string", "examples": list(by_name)}},
+            "allOf": [
+                {"if": _has_type(spellings[name], by_default=name == "Gym"), "then": reference(cls.Settings)}
+                for name, cls in by_name.items()
+            ],
+        }
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "coachlite preset",
+        "type": "object",
+        "properties": properties
+        | {name: {"anyOf": [section, {"type": "null"}]} for name, section in sections.items()},
+        "additionalProperties": False,
+        "$defs": definitions,
+    }
+
+
+def _has_type(spellings: list[str], *, by_default: bool) -> dict[str, Any]:
+    any_case = [
+        "".join(f"[{c.upper()}{c.lower()}]" if c.isalpha() else c for c in word)
+        for word in (*spellings, "Agent")
+    ]
+    pattern = f"^({'|'.join(any_case[:-1])})({any_case[-1]})?$"
+    return {"properties": {"type": {"pattern": pattern}}, "required": [] if by_default else ["type"]}

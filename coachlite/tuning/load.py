@@ -1,0 +1,127 @@
+"""`load_preset`: which file to read, for training, resuming or evaluating."""
+
+import contextlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from coachlite.config.document import Document
+from coachlite.config.presets import find_preset, layered, read_preset, with_bases
+from coachlite.config.sections import TuningParameters
+from coachlite.config.yaml_files import document_from
+from coachlite.environments.spaces import Spaces
+from coachlite.errors import PresetError
+from coachlite.runs.checkpoints import NoCheckpointError
+from coachlite.runs.folder import RunFolder
+from coachlite.tuning import resuming
+from coachlite.tuning.resolve import Resolver, same_type
+
+Source = str | Path | Mapping[str, Any] | None
+
+
+def load_preset(
+    source: Source,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    run_dir: str | Path | None = None,
+    resume: bool = False,
+    evaluate: bool = False,
+    checkpoint: str | Path = "last",
+    init_from: str | Path | None = None,
+) -> TuningParameters:
+    """Reads and validates a preset: a file, a bundled name, a mapping, or a run folder.
+
+    `overrides` maps dotted keys to values, as `--set` does. With `evaluate` or `resume` and no
+    `run_dir`, a preset stands for its newest run. Bad input raises `PresetError`.
+    """
+    run = RunFolder(Path(run_dir)) if run_dir else find_run(source) if evaluate or resume else None
+    is_stored = run is not None and run.holds_run() and run.preset.exists()
+    if run and not (evaluate or (resume and run.holds_run())):
+        run.require_vacant()
+    if source is None and not is_stored:
+        raise PresetError(
+            f"{run.path} holds no run, so a preset is needed." if run else "A preset is needed."
+        )
+    if run and is_stored and (evaluate or source is None):
+        source = run.path
+
+    document = layered(
+        _read(source), with_bases(document_from(overrides or {}, "--set"), same_type), same_type
+    )
+    invocation = {
+        "name": _name(source),
+        "run_dir": run and run.path,
+        "resume": resume,
+        "evaluate": evaluate,
+        "checkpoint": str(checkpoint),
+        "init_from": _starting_point(init_from, run if resume else None),
+    }
+    if not (run and is_stored):
+        return Resolver(document, invocation).resolve()
+    if evaluate:
+        return Resolver(document, invocation).resolve(_stored_spaces(run, str(checkpoint)))
+
+    stored_document = _read(run.path)
+    if document.data.get("seed") is None:
+        document.data["seed"] = stored_document.data.get("seed")
+    if run.is_training():  # before the environment is made, since the trainer may hold its port
+        raise PresetError(f"Another trainer is using {run.path}.")
+    given = Resolver(document, invocation).resolve()
+    # Validated too, so that keys newer than the run have their defaults on both sides.
+    stored_document.data.update(imports=[], callbacks=[])
+    stored = Resolver(stored_document, invocation).resolve(given.spaces)
+    if problems := list(resuming.objections(stored, given)):
+        raise document.error(problems)
+    resuming.announce_changes(stored, given)
+    return given
+
+
+def find_run(source: Source) -> RunFolder | None:
+    """The run that a folder holds, or a preset's newest; with no source, the newest of all."""
+    if isinstance(source, str | Path):
+        path = Path(source)
+        if path.name == "preset.yaml" and RunFolder(path.parent).holds_run():
+            return RunFolder(path.parent)
+        if path.is_dir() and RunFolder(path).holds_run():
+            return RunFolder(path)
+        if run := RunFolder.newest(under=path) if path.is_dir() else None:
+            return run
+        if not path.exists() and len(path.parts) == 1 and (run := RunFolder.newest(path.stem)):
+            return run  # by the name of a preset that stands elsewhere
+    return RunFolder.newest(None if source is None else _name(source))
+
+
+def _name(source: Source) -> str:
+    if not isinstance(source, str | Path):
+        return "preset"
+    path = Path(source)
+    if path.is_dir() and (path / "preset.yaml").is_file():
+        return path.resolve().name
+    return find_preset(source).stem
+
+
+def _read(source: Source) -> Document:
+    if isinstance(source, Mapping):
+        return with_bases(document_from(source, "preset"), same_type)
+    assert source is not None
+    inside = Path(source) / "preset.yaml"
+    return read_preset(inside if inside.is_file() else find_preset(source), same_type)
+
+
+def _stored_spaces(run: RunFolder, checkpoint: str) -> Spaces | None:
+    """From the checkpoint, so that a policy opens where its simulator is not installed."""
+    with contextlib.suppress(NoCheckpointError):
+        return Spaces.from_state(run.checkpoints.load_policy(checkpoint)["spaces"])
+    return None
+
+
+def _starting_point(init_from: str | Path | None, resumed: RunFolder | None) -> Path | None:
+    if resumed and resumed.checkpoints.newest_first():
+        return None
+    if resumed and (summary := resumed.read_summary()):  # it was killed before its first checkpoint
+        init_from = summary.init_from
+    if init_from is None:
+        return None
+    if run := find_run(init_from):
+        return run.path
+    raise PresetError(f"--init-from: {init_from} has no run.")

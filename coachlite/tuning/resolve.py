@@ -1,0 +1,256 @@
+"""From a merged document to tuning parameters: the environment first, then what depends on its spaces."""
+
+import contextlib
+import itertools
+import os
+import secrets
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium
+
+from coachlite.agents.callbacks import callback_class
+from coachlite.agents.registry import AGENTS
+from coachlite.agents.settings import ReplayAgentSettings
+from coachlite.config import imports
+from coachlite.config.document import Document, KeyPath, Problem
+from coachlite.config.registry import Registry
+from coachlite.config.sections import (
+    SECTIONS,
+    ComputeSettings,
+    ExpectSettings,
+    GeneralSettings,
+    ScheduleSettings,
+    TuningParameters,
+)
+from coachlite.config.settings import unknown_key, validate
+from coachlite.environments.actions import Actions
+from coachlite.environments.observations import Observations
+from coachlite.environments.spaces import Spaces
+from coachlite.environments.types import ENV_TYPES, EnvTypes, create_copy
+from coachlite.environments.wrapper import RunPhase
+from coachlite.errors import PresetError, UserCodeError, one_line
+from coachlite.exploration.registry import EXPLORATIONS
+from coachlite.memories.registry import MEMORIES
+from coachlite.system.seeds import derive_seed, globals_seeded
+
+REGISTRIES: dict[str, Registry] = {
+    "env": ENV_TYPES,
+    "agent": AGENTS,
+    "exploration": EXPLORATIONS,
+    "memory": MEMORIES,
+}
+TOP_LEVEL_KEYS = ["extends", *GeneralSettings.model_fields, *SECTIONS]
+# Multiplications in one network's forward pass over a minibatch, from which more threads pay.
+_WORK_FOR_THREADS = 12_000_000
+
+
+def same_type(section: str, inherited: Any, given: Any) -> bool:
+    inherited = inherited or {"env": "Gym"}.get(section)
+    return inherited is None or section not in REGISTRIES or REGISTRIES[section].same(inherited, given)
+
+
+def example_spaces(agent_class: Any) -> Spaces:
+    """Spaces that suit the agent, for when there is no environment to ask."""
+    box = gymnasium.spaces.Box(-1, 1, (1,))
+    actions = gymnasium.spaces.Discrete(2) if "discrete" in agent_class.action_kinds else box
+    return Spaces(Observations.of(box), Actions.of(actions))
+
+
+class Resolver:
+    """Goes on after a fault wherever it can, so that all of a file's errors come at once."""
+
+    def __init__(self, document: Document, invocation: dict[str, Any]) -> None:
+        self.document = document
+        self.invocation = invocation
+        self.problems: list[Problem] = []
+        self.defaults: dict[str, dict[str, Any]] = {"env": {"type": "Gym"}}
+
+    def resolve(self, spaces: Spaces | None = None) -> TuningParameters:
+        """Builds the environment and reads its spaces, unless they are given."""
+        data = self.document.data
+        self.problems += [
+            Problem((key,), unknown_key(key, TOP_LEVEL_KEYS)) for key in data if key not in TOP_LEVEL_KEYS
+        ]
+        general = self._general()
+        sections: dict[str, Any] = {
+            "compute": validate(ComputeSettings, data.get("compute"), ("compute",), self.problems),
+            "expect": validate(ExpectSettings, data.get("expect"), ("expect",), self.problems),
+            "env": self._typed("env")[1],
+        }
+        # An environment may read the schedule, which is settled only once the agent's defaults are known.
+        schedule = validate(ScheduleSettings, data.get("schedule"), (), []) or ScheduleSettings()
+        draft = TuningParameters(**general, **sections, schedule=schedule.completed(), **self.invocation)
+        if sections["env"] and not spaces:
+            spaces = self._read_spaces(draft)
+
+        agent_class = self._class_of("agent")
+        if agent_class:
+            fits = spaces and self._check_actions(agent_class, spaces)
+            sections |= self._agent_sections(
+                agent_class, spaces if spaces and fits else example_spaces(agent_class)
+            )
+        checked = validate(ScheduleSettings, self._section("schedule"), ("schedule",), self.problems)
+        if self.problems or not checked:
+            raise self.document.error(self.problems)
+
+        parameters = draft.replace(**sections, schedule=checked.completed(), spaces=spaces)
+        self.problems += agent_class.objections(parameters)
+        for name in ("exploration", "memory"):
+            if sections.get(name):
+                self.problems += self._class_of(name).objections(parameters)
+        if self.problems:
+            raise self.document.error(self.problems)
+        return parameters.replace(compute=_with_threads(parameters))
+
+    @contextlib.contextmanager
+    def _blaming(self, *path: Any) -> Iterator[None]:
+        try:
+            yield
+        except PresetError as error:
+            self.problems.append(Problem(path, str(error)))
+
+    def _general(self) -> dict[str, Any]:
+        values: dict[str, Any] = {}
+        for key in GeneralSettings.model_fields:
+            given = self.document.data.get(key)
+            checked = validate(GeneralSettings, {} if given is None else {key: given}, (), self.problems)
+            values[key] = getattr(checked or GeneralSettings(), key)
+        known = len(self.problems)
+        for index, entry in enumerate(values["imports"]):
+            with self._blaming("imports", index):
+                imports.import_entry(entry)
+        if len(self.problems) > known:  # every name that they would have registered is unknown now
+            raise self.document.error(self.problems)
+        for index, callback in enumerate(() if self.invocation["evaluate"] else values["callbacks"]):
+            with self._blaming("callbacks", index):
+                callback_class(callback.type)
+        seed = secrets.randbelow(1_000_000) if values["seed"] is None else values["seed"]
+        return values | {"seed": seed, "imports": tuple(dict.fromkeys(values["imports"]))}
+
+    def _section(self, name: str) -> Any:
+        """The section over its defaults. Those of another type do not apply."""
+        given, defaults = self.document.data.get(name), self.defaults.get(name, {})
+        if not isinstance(given, dict):
+            return defaults if given is None else given
+        return (
+            defaults | given
+            if "type" not in given or same_type(name, defaults.get("type"), given["type"])
+            else given
+        )
+
+    def _class_of(self, name: str) -> Any:
+        section, registry = self._section(name), REGISTRIES[name]
+        if not isinstance(section, dict):
+            example = "{level: CartPole-v1}" if name == "env" else f"{{type: {registry.names()[0]}}}"
+            self.problems.append(
+                Problem((name,), f"expected keys and values, such as {example}, not {section!r}")
+            )
+        elif "type" not in section:
+            path, message = _missing_type(name, section, registry)
+            self.problems.append(Problem(path, message))
+        else:
+            with self._blaming(name, "type"):
+                return (EnvTypes().verify if name == "env" else registry.find)(section["type"])[1]
+        return None
+
+    def _typed(self, name: str) -> tuple[Any, Any]:
+        """The class that a section's `type` names, and the section as that class's settings."""
+        if (cls := self._class_of(name)) is None:
+            return None, None
+        section = self._section(name)
+        section = section | {"type": REGISTRIES[name].canonical(section["type"])}
+        return cls, validate(cls.Settings, section, (name,), self.problems)
+
+    def _read_spaces(self, draft: TuningParameters) -> Spaces | None:
+        phase = RunPhase.TEST if draft.evaluate else RunPhase.TRAIN
+        seed = derive_seed(draft.seed, "spaces")
+        with self._blaming("env", "level" if draft.env.level else "type"), globals_seeded(seed):
+            try:
+                with contextlib.closing(create_copy(draft, 0, phase)) as env:
+                    return Spaces.of(env, seed)
+            except PresetError:
+                raise
+            except UserCodeError as error:
+                raise PresetError(f"at the first reset, {error}") from error
+            except Exception as error:
+                about_kwargs = isinstance(error, TypeError) and "argument" in str(error) and draft.env.kwargs
+                reason = one_line(error).partition(" was raised from the environment creator")[0]
+                path = ("env", "kwargs" if about_kwargs else "level")
+                self.problems.append(Problem(path, f"making the environment failed with {reason}"))
+        return None
+
+    def _check_actions(self, agent_class: Any, spaces: Spaces) -> bool:
+        if _can_act(agent_class, spaces):
+            return True
+        able = []
+        for name in AGENTS.names():
+            with contextlib.suppress(PresetError):  # another package's agent may fail to load
+                if _can_act(AGENTS.find(name)[1], spaces):
+                    able.append(name)
+        name, actions = AGENTS.canonical(self._section("agent")["type"]), spaces.actions
+        if actions.kind in agent_class.action_kinds:
+            fault = f"{name} needs finite bounds, but the actions are {actions}. Give the action space the bounds that the simulator really has"
+        else:
+            fault = f"{name} cannot take this environment's {actions.kind} actions"
+        self.problems.append(Problem(("agent", "type"), f"{fault}. Agents that can: {', '.join(able)}."))
+        return False
+
+    def _agent_sections(self, agent_class: Any, spaces: Spaces) -> dict[str, Any]:
+        self.defaults |= agent_class.defaults(spaces)
+        sections = {
+            "agent": self._typed("agent")[1],
+            "network": validate(
+                agent_class.NetworkSettings, self._section("network"), ("network",), self.problems
+            ),
+        }
+        name = AGENTS.canonical(self._section("agent")["type"])
+        if sections["agent"] and sections["agent"].batch_transform and not self.invocation["evaluate"]:
+            with self._blaming("agent", "batch_transform"):
+                if not callable(imports.resolve(sections["agent"].batch_transform)):
+                    raise PresetError("expected a function f(batch, rng)")
+
+        output = agent_class.output_kind(spaces)
+        exploration_class, sections["exploration"] = self._typed("exploration")
+        if exploration_class and not issubclass(output, exploration_class.accepts):
+            fitting = [
+                known
+                for known in EXPLORATIONS.names()
+                if issubclass(output, EXPLORATIONS.find(known)[1].accepts)
+            ]
+            message = f"{name} gives {output.meaning}, which this cannot explore with. Those that can: {', '.join(fitting)}."
+            self.problems.append(Problem(("exploration", "type"), message))
+
+        if issubclass(agent_class.Settings, ReplayAgentSettings):
+            self.defaults["memory"] = {"type": "Uniform"} | self.defaults.get("memory", {})
+            sections["memory"] = self._typed("memory")[1]
+        elif self.document.data.get("memory"):
+            message = (
+                f"{name} learns from its latest rollout and keeps no replay; remove this, or set it to null"
+            )
+            self.problems.append(Problem(("memory",), message))
+        return sections
+
+
+def _missing_type(name: str, section: dict[Any, Any], registry: Registry) -> tuple[KeyPath, str]:
+    for key in section:
+        if "did you mean" in (message := unknown_key(key, ["type"])) or "lower case" in message:
+            return (name, key), message.partition(" The keys")[0]
+    return (name, "type"), f"this key is required. The choices are {', '.join(registry.names())}."
+
+
+def _can_act(agent_class: Any, spaces: Spaces) -> bool:
+    if spaces.actions.kind not in agent_class.action_kinds:
+        return False
+    return not agent_class.needs_bounded_actions or getattr(spaces.actions, "is_bounded", True)
+
+
+def _with_threads(parameters: TuningParameters) -> ComputeSettings:
+    if parameters.compute.threads:
+        return parameters.compute
+    widths = [*parameters.spaces.observations.shape, *parameters.network.hidden]
+    work = (parameters.agent.batch_size or 1) * sum(a * b for a, b in itertools.pairwise(widths))
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return parameters.compute.model_copy(
+        update={"threads": min(cores, 4) if work >= _WORK_FOR_THREADS else 1}
+    )

@@ -1,0 +1,76 @@
+"""Which settings may differ when a run is resumed."""
+
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+from coachlite.config.document import KeyPath, Problem, dotted
+from coachlite.config.schedules import schedules_in
+from coachlite.config.sections import TuningParameters
+
+log = logging.getLogger(__name__)
+
+# None of these makes what is stored mean something else.
+MAY_CHANGE = (
+    "imports",
+    "callbacks",
+    "expect",
+    "compute",
+    "env.num_workers",
+    "env.resume",
+    "env.info_keys",
+    "env.evaluation_kwargs",
+    "schedule.total_steps",
+    "schedule.evaluate_every",
+    "schedule.evaluation_episodes",
+    "schedule.evaluation_step_limit",
+    "schedule.checkpoint_every",
+    "schedule.keep_checkpoints",
+    "schedule.log_every",
+    "schedule.stop_at_return",
+    "schedule.max_seconds",
+)
+
+
+def objections(stored: TuningParameters, given: TuningParameters) -> Iterator[Problem]:
+    for path, was, now in _differences(stored.to_preset(), given.to_preset(), ()):
+        if path == ("schedule", "total_steps") and now < was:
+            yield Problem(
+                path, f"the run has {was:,}, and resuming can raise that but not lower it to {now:,}"
+            )
+        elif not any(dotted(path[:depth]) in MAY_CHANGE for depth in (1, 2)):
+            yield Problem(
+                path,
+                f"the run has {was!r}, and resuming cannot change that to {now!r}. "
+                "To go on from its weights with other settings, start a new run with --init-from.",
+            )
+
+
+def announce_changes(stored: TuningParameters, given: TuningParameters) -> None:
+    if given.compute != stored.compute:
+        log.warning(
+            "The run had compute: %s. With %s, sums may round differently.", stored.compute, given.compute
+        )
+    total = given.schedule.total_steps
+    if total > stored.schedule.total_steps:
+        stretched = [
+            f"{section}.{name}"
+            for section in ("agent", "exploration", "memory")
+            for name, schedule in schedules_in(getattr(given, section) or ()).items()
+            if schedule.steps is None
+        ]
+        effect = f"These schedules now stretch over all of them, so they step back towards their start: {', '.join(stretched)}."
+        log.info(
+            "Extending the run to %s steps. %s", f"{total:,}", effect if stretched else "No schedule changes."
+        )
+
+
+def _differences(stored: Any, given: Any, path: KeyPath) -> Iterator[tuple[KeyPath, Any, Any]]:
+    if isinstance(stored, dict) and isinstance(given, dict):
+        if len(path) == 1 and stored.get("type") != given.get("type"):
+            yield (*path, "type"), stored.get("type"), given.get("type")
+            return
+        for key in stored | given:
+            yield from _differences(stored.get(key), given.get(key), (*path, key))
+    elif stored != given:
+        yield path, stored, given
