@@ -18,6 +18,8 @@ from coachlite.environments.spaces import Situation, Spaces
 from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
 from coachlite.exploration.outputs import Output
 from coachlite.exploration.policies import Exploration
+from coachlite.memories.lesson import Columns
+from coachlite.memories.replay import UniformReplay
 from coachlite.networks.batch import Batch, Now
 from coachlite.networks.dense import NetworkSettings
 from coachlite.networks.learner import start_tensorflow
@@ -92,13 +94,24 @@ class Agent(ABC):
         """The actions, and `action_info`: arrays with a row for each environment, stored as batch columns."""
         return exploration.choose(self.predict(situation), situation), {}
 
+    def extra_columns(self, memory: UniformReplay, rows: np.ndarray) -> Columns:
+        """Further columns for the transitions that were sampled from replay, such as their later rewards."""
+        return {}
+
     def prepare(self, rollout: Batch, now: Now) -> Batch:
         """From a rollout's columns of [time, environment, ...] to those that its minibatches need."""
         return rollout
 
     @abstractmethod
     def update(self, batch: Batch, now: Now) -> Signals:
-        """One minibatch of learning. It is traced once, so it can keep state only in variables."""
+        """One minibatch of learning. It is traced once, so it can keep state only in variables.
+
+        The mean of each signal is logged. Prioritised replay needs `td_error`: each transition's absolute error.
+        """
+
+    def conclude(self, rollout: Batch, now: Now) -> Signals:
+        """After a rollout's last update. `rollout` is what `prepare` gave, flattened."""
+        return {}
 
     # What every agent does.
 

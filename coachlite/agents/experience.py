@@ -2,18 +2,20 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from coachlite.agents.settings import ReplayAgentSettings
-from coachlite.config.sections import TuningParameters
-from coachlite.environments.normalization import RewardScaler, RunningMoments
+from coachlite.environments.normalization import RewardScaler
 from coachlite.memories.lesson import Columns, Lesson
 from coachlite.memories.recent import RecentSteps
 from coachlite.memories.registry import MEMORIES
 from coachlite.memories.rollout import rollout_lesson
 from coachlite.system.seeds import stream
+
+if TYPE_CHECKING:
+    from coachlite.agents.agent import Agent
 
 
 class Experience(ABC):
@@ -22,9 +24,11 @@ class Experience(ABC):
     period: int
     heatup_steps: int
 
-    def __init__(self, tuning_parameters: TuningParameters, normalizer: RunningMoments | None) -> None:
-        self.settings = tuning_parameters.agent
-        self.normalizer = normalizer
+    def __init__(self, agent: "Agent") -> None:
+        tuning_parameters = agent.tuning_parameters
+        self.agent = agent
+        self.settings = agent.settings
+        self.normalizer = agent.normalizer
         env = tuning_parameters.env
         self.reward_scaler = (
             RewardScaler(env.num_envs, self.settings.discount) if env.normalize_reward else None
@@ -33,9 +37,8 @@ class Experience(ABC):
         self.rng = stream(tuning_parameters.seed, "sampling")
 
     @staticmethod
-    def suiting(tuning_parameters: TuningParameters, normalizer: RunningMoments | None) -> "Experience":
-        uses_replay = isinstance(tuning_parameters.agent, ReplayAgentSettings)
-        return (Replayed if uses_replay else OnPolicy)(tuning_parameters, normalizer)
+    def suiting(agent: "Agent") -> "Experience":
+        return Replayed(agent) if isinstance(agent.settings, ReplayAgentSettings) else OnPolicy(agent)
 
     def end_period(self) -> None:
         if steps := self.recent.take():
@@ -71,8 +74,9 @@ class Experience(ABC):
 
 
 class Replayed(Experience):
-    def __init__(self, tuning_parameters: TuningParameters, normalizer: RunningMoments | None) -> None:
-        super().__init__(tuning_parameters, normalizer)
+    def __init__(self, agent: "Agent") -> None:
+        super().__init__(agent)
+        tuning_parameters = agent.tuning_parameters
         self.period = self.settings.train_every
         self.heatup_steps = tuning_parameters.schedule.heatup_steps
         self.memory = MEMORIES.find(tuning_parameters.memory.type)[1](
@@ -81,6 +85,7 @@ class Replayed(Experience):
             num_envs=tuning_parameters.env.num_envs,
             discount=self.settings.discount,
             n_step=self.settings.n_step,
+            total_steps=tuning_parameters.schedule.total_steps,
             rewards=self.learned_rewards,
         )
 
@@ -88,9 +93,9 @@ class Replayed(Experience):
         self.memory.add(steps)
 
     def lesson(self) -> Lesson:
-        return Lesson(
-            self.memory.sample((self.settings.updates_per_train, self.settings.batch_size), self.rng)
-        )
+        lesson = self.memory.sample((self.settings.updates_per_train, self.settings.batch_size), self.rng)
+        lesson.columns.update(self.agent.extra_columns(self.memory, lesson.rows))
+        return lesson
 
     def get_state(self) -> dict[str, Any]:
         return super().get_state() | {"memory": self.memory.get_state()}
@@ -101,8 +106,9 @@ class Replayed(Experience):
 
 
 class OnPolicy(Experience):
-    def __init__(self, tuning_parameters: TuningParameters, normalizer: RunningMoments | None) -> None:
-        super().__init__(tuning_parameters, normalizer)
+    def __init__(self, agent: "Agent") -> None:
+        super().__init__(agent)
+        tuning_parameters = agent.tuning_parameters
         self.period = self.settings.rollout_steps_per_env * tuning_parameters.env.num_envs
         # Whole rollouts, so that none that is learned from holds a random action.
         self.heatup_steps = math.ceil(tuning_parameters.schedule.heatup_steps / self.period) * self.period

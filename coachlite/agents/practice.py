@@ -36,7 +36,7 @@ class Practice:
         self.agent = agent
         self.total_steps = parameters.schedule.total_steps
         self.collector = Collector(environments, parameters.env, parameters.seed)
-        self.experience = Experience.suiting(parameters, agent.normalizer)
+        self.experience = Experience.suiting(agent)
         self.heatup = UniformlyRandom(None, actions, stream(parameters.seed, "heatup"))
         self.exploration: Exploration = EXPLORATIONS.find(parameters.exploration.type)[1](
             parameters.exploration, actions, stream(parameters.seed, "exploration")

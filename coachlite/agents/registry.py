@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from coachlite.agents import continuous, policy, value
 from coachlite.config.registry import Class, Registry
 from coachlite.config.sections import TuningParameters
 from coachlite.environments.spaces import declared_spaces
@@ -13,15 +14,11 @@ from coachlite.runs.checkpoints import Checkpoints
 if TYPE_CHECKING:
     from coachlite.agents.agent import Agent
 
+_FAMILIES = value, policy, continuous
 AGENTS = Registry(
     "agent",
-    {
-        "DQN": "coachlite.agents.value.dqn:DQNAgent",
-        "DDQN": "coachlite.agents.value.ddqn:DDQNAgent",
-        "PPO": "coachlite.agents.policy.ppo:PPOAgent",
-        "SAC": "coachlite.agents.continuous.sac:SACAgent",
-    },
-    aliases={"DoubleDQN": "DDQN", "ClippedPPO": "PPO", "SoftActorCritic": "SAC"},
+    {name: f"{family.__name__}.{where}" for family in _FAMILIES for name, where in family.AGENTS.items()},
+    aliases={alias: name for family in _FAMILIES for alias, name in family.ALIASES.items()},
     entry_points="coachlite.agents",
 )
 

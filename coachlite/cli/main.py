@@ -1,5 +1,6 @@
 """The `coachlite` command. Each subcommand imports what it needs when it runs, so that `--help` is instant."""
 
+import gc
 import logging
 import shlex
 import sys
@@ -60,4 +61,6 @@ def _exit_status() -> int:
 
 
 def main() -> None:
-    sys.exit(handle_main(_exit_status))
+    status = handle_main(_exit_status)
+    gc.freeze()  # spares the interpreter a last search for garbage among TensorFlow's objects
+    sys.exit(status)

@@ -65,3 +65,16 @@ class SquashedGaussianAction(GaussianAction):
 
     def sample(self, rng: np.random.Generator) -> np.ndarray:
         return np.tanh(super().sample(rng))
+
+
+@dataclass
+class PointAction(Output):
+    meaning = "one continuous action"
+
+    action: np.ndarray
+
+    def greedy(self) -> np.ndarray:
+        return self.action
+
+    def sample(self, rng: np.random.Generator) -> np.ndarray:
+        return self.action

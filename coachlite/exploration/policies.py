@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from coachlite.config.document import Problem
-from coachlite.config.schedules import UnitRate, schedule
+from coachlite.config.schedules import Rate, UnitRate, schedule
 from coachlite.config.sections import TuningParameters
 from coachlite.config.settings import TypedSettings
 from coachlite.environments.spaces import Situation
@@ -94,3 +94,18 @@ class EGreedy(Exploration):
                 explores, self.actions.random(self.rng, len(action), situation.action_mask), action
             )
         return action
+
+
+class BoltzmannSettings(TypedSettings):
+    temperature: Rate = schedule(1, 0.05, steps=10_000)
+    """In the units of the values: actions this far apart are chosen e times more and less often."""
+
+
+class Boltzmann(Exploration):
+    """A draw from the softmax of the action values."""
+
+    Settings = BoltzmannSettings
+    accepts = (ActionValues,)
+
+    def choose(self, output: ActionValues, situation: Situation) -> np.ndarray:
+        return output.sample(self.rng, self.rates["temperature"])

@@ -7,7 +7,10 @@ EXPLORATIONS = Registry(
     {
         "Greedy": "coachlite.exploration.policies:Greedy",
         "EGreedy": "coachlite.exploration.policies:EGreedy",
+        "Boltzmann": "coachlite.exploration.policies:Boltzmann",
         "Categorical": "coachlite.exploration.policies:Categorical",
         "Gaussian": "coachlite.exploration.policies:Gaussian",
+        "AdditiveNoise": "coachlite.exploration.noise:AdditiveNoise",
+        "OUProcess": "coachlite.exploration.noise:OUProcess",
     },
 )

@@ -23,3 +23,5 @@ class Lesson(NamedTuple):
 
     columns: Columns
     minibatches: np.ndarray | None = None
+    rows: np.ndarray | None = None  # from replay: where each transition stands in its table
+    on_errors: Callable[[np.ndarray], None] | None = None  # wants each transition's `td_error`

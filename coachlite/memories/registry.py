@@ -4,6 +4,9 @@ from coachlite.config.registry import Registry
 
 MEMORIES = Registry(
     "memory",
-    {"Uniform": "coachlite.memories.replay:UniformReplay"},
-    aliases={"ExperienceReplay": "Uniform"},
+    {
+        "Uniform": "coachlite.memories.replay:UniformReplay",
+        "Prioritized": "coachlite.memories.prioritized:PrioritizedReplay",
+    },
+    aliases={"ExperienceReplay": "Uniform", "PrioritizedExperienceReplay": "Prioritized"},
 )

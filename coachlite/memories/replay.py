@@ -10,7 +10,7 @@ from coachlite.config.document import Problem
 from coachlite.config.sections import TuningParameters
 from coachlite.config.settings import PositiveCount, TypedSettings
 from coachlite.environments.spaces import Spaces
-from coachlite.memories.lesson import FOLDED, INTRINSIC_REWARD, Columns, RewardRule
+from coachlite.memories.lesson import FOLDED, INTRINSIC_REWARD, Columns, Lesson, RewardRule
 from coachlite.memories.table import RingTable
 
 
@@ -40,6 +40,7 @@ class UniformReplay:
         num_envs: int,
         discount: float,
         n_step: int,
+        total_steps: int,
         rewards: RewardRule,
     ) -> None:
         self.settings = settings
@@ -47,6 +48,7 @@ class UniformReplay:
         self.num_envs = num_envs
         self.discount = discount
         self.n_step = n_step
+        self.total_steps = total_steps
         self.rewards = rewards
         self.table = RingTable(settings.capacity)
 
@@ -65,9 +67,16 @@ class UniformReplay:
         """Each column is [time, environment, ...]."""
         self.table.append({name: column.reshape(-1, *column.shape[2:]) for name, column in steps.items()})
 
-    def sample(self, shape: tuple[int, int], rng: np.random.Generator) -> Columns:
-        """Columns of [update, batch, ...]."""
-        return self.gather(rng.integers(self.table.first, self.table.stop, shape))
+    def sample(self, shape: tuple[int, int], rng: np.random.Generator) -> Lesson:
+        """`shape` is (updates, batch size)."""
+        rows = rng.integers(self.table.first, self.table.stop, shape)
+        return Lesson(self.gather(rows), rows=rows)
+
+    def successors(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's next one in its episode, or itself if none is stored; and whether there was one."""
+        following = rows + self.num_envs
+        goes_on = (following < self.table.stop) & ~self.table.read("episode_start", following)
+        return np.where(goes_on, following, rows), goes_on
 
     def gather(self, rows: np.ndarray) -> Columns:
         """Transitions of up to `n_step` steps. One is shorter where its episode, or the table, ends."""
@@ -75,9 +84,7 @@ class UniformReplay:
         reward = self.learned_reward(rows)
         discount = np.full(rows.shape, self.discount, np.float32)
         for _ in range(self.n_step - 1):
-            following = last + self.num_envs
-            goes_on = (following < table.stop) & ~table.read("episode_start", following)
-            last = np.where(goes_on, following, last)
+            last, goes_on = self.successors(last)
             reward = reward + goes_on * discount * self.learned_reward(last)
             discount = np.where(goes_on, discount * self.discount, discount)
         batch = {

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -11,7 +12,7 @@ import tensorflow as tf
 from coachlite.config.schedules import Schedule, rate_at, schedules_in
 from coachlite.config.sections import ComputeSettings
 from coachlite.environments.normalization import CLIP, RunningMoments
-from coachlite.errors import RunError
+from coachlite.errors import PresetError, RunError
 from coachlite.memories.lesson import Lesson
 from coachlite.networks.batch import Batch, Now
 from coachlite.networks.network import Parameters
@@ -32,6 +33,8 @@ class Algorithm(Protocol):
     def prepare(self, rollout: Batch, now: Now) -> Batch: ...
 
     def update(self, batch: Batch, now: Now) -> Signals: ...
+
+    def conclude(self, rollout: Batch, now: Now) -> Signals: ...
 
 
 def start_tensorflow(threads: int | None) -> int:
@@ -70,6 +73,7 @@ class Learner:
         self.updates = 0
         self.traces = 0
         self._schedules: dict[str, Schedule] = schedules_in(algorithm.settings)
+        self._wants_errors = False
         self._signal_names: list[str] = []
         self._compiled: dict[tuple[str, ...], Any] = {}
 
@@ -83,29 +87,31 @@ class Learner:
             inputs["_minibatches"] = lesson.minibatches
         if self.normalizer:
             inputs["_statistics"] = np.stack([self.normalizer.centre, self.normalizer.scale])
-        *means, weights_are_finite = self._call(inputs).numpy().tolist()
+        self._wants_errors = lesson.on_errors is not None
+        packed, errors = self._call(inputs)
         self.updates += len(lesson.columns["reward"] if lesson.minibatches is None else lesson.minibatches)
         for parameters in self.parameters:
             parameters.forget_copy()
         if self.transform and self.transform.error:
             raise self.transform.error
-        signals = dict(zip(self._signal_names, means, strict=False))
-        if not (weights_are_finite and np.isfinite(sum(means))):
-            source = next(
-                (f"{name} is {value}" for name, value in signals.items() if not np.isfinite(value)), None
-            )
-            raise RunError(
-                f"Learning diverged at step {step:,}: {source or 'a weight is not finite'}. "
-                "A lower agent.learning_rate, or normalised observations and rewards, may help."
-            )
+        *means, weights_sum = packed.numpy().tolist()
+        signals = dict(zip(self._signal_names, means, strict=True))
+        for name, value in (*signals.items(), ("the sum of the weights", weights_sum)):
+            if not math.isfinite(value):
+                raise RunError(
+                    f"Learning diverged at step {step:,}: {name} is {value}. "
+                    "A lower agent.learning_rate, or normalised observations and rewards, may help."
+                )
+        if lesson.on_errors:
+            lesson.on_errors(errors.numpy())
         return signals | rates
 
-    def _call(self, inputs: dict[str, Any]) -> tf.Tensor:
+    def _call(self, inputs: dict[str, Any]) -> tuple[tf.Tensor, Any]:
         names = tuple(sorted(inputs))
         tensors = [tf.constant(inputs[name]) for name in names]
         if names not in self._compiled:
 
-            def run(*values: tf.Tensor) -> tf.Tensor:
+            def run(*values: tf.Tensor) -> tuple[tf.Tensor, Any]:
                 self.traces += 1
                 return self._run(dict(zip(names, values, strict=True)))
 
@@ -115,47 +121,72 @@ class Learner:
                 self._compiled[names] = function.get_concrete_function(*tensors)
         return self._compiled[names](*tensors)
 
-    def _run(self, inputs: dict[str, tf.Tensor]) -> tf.Tensor:
+    def _run(self, inputs: dict[str, tf.Tensor]) -> tuple[tf.Tensor, Any]:
+        """The mean signals followed by the sum of all weights, and the errors if they are wanted."""
         columns = Batch({name: value for name, value in inputs.items() if not name.startswith("_")})
-        rates = dict(self.algorithm.settings) | {
-            name: inputs["_rates"][i] for i, name in enumerate(self._schedules)
-        }
         minibatches, statistics = inputs.get("_minibatches"), inputs.get("_statistics")
+        rates = dict(self.algorithm.settings)
+        rates |= {name: inputs["_rates"][position] for position, name in enumerate(self._schedules)}
+
+        def moment(index: Any, purpose: str) -> Now:
+            update = inputs["_updates"] + tf.cast(index, tf.int64) + 1
+            return Now(update, rates, derive_seed(self.seed, purpose))
+
         if minibatches is not None:
-            now = Now(inputs["_updates"] + 1, rates, derive_seed(self.seed, "prepare"))
-            prepared = self.algorithm.prepare(_standardized(columns, statistics), now)
+            prepared = self.algorithm.prepare(_standardized(columns, statistics), moment(0, "prepare"))
             # Minibatches begin raw again, since `batch_transform` comes before normalisation.
             prepared.update({name: columns[name] for name in _OBSERVATIONS if name in prepared})
             columns = prepared.flattened()
 
-        def one_update(index: Any, sums: tf.Tensor) -> tuple[Any, tf.Tensor]:
+        def update(index: Any) -> Signals:
             rows = index if minibatches is None else minibatches[index]
             batch = Batch({name: tf.gather(column, rows) for name, column in columns.items()})
-            now = Now(
-                inputs["_updates"] + tf.cast(index, tf.int64) + 1, rates, derive_seed(self.seed, "update")
-            )
+            now = moment(index, "update")
             if self.transform:
                 batch = self.transform(batch, now.update)
-            return index + 1, sums + self._packed(
-                self.algorithm.update(_standardized(batch, statistics), now)
+            return self.algorithm.update(_standardized(batch, statistics), now)
+
+        count, batch_size = (columns.reward if minibatches is None else minibatches).shape
+        signals, errors = self._repeat(update, count, batch_size)
+        if minibatches is not None:
+            signals |= self.algorithm.conclude(
+                _standardized(columns, statistics), moment(count - 1, "conclude")
             )
-
-        count = (columns.reward if minibatches is None else minibatches).shape[0]
-        start = 0, tf.zeros(MAX_SIGNALS)
-        _, sums = (
-            one_update(*start)
-            if count == 1
-            else tf.while_loop(lambda i, _: i < count, one_update, start, parallel_iterations=1)
-        )
-        weights_sum = tf.add_n([tf.reduce_sum(parameters.flat) for parameters in self.parameters])
-        return tf.concat([sums / count, [tf.cast(tf.math.is_finite(weights_sum), tf.float32)]], 0)
-
-    def _packed(self, signals: Signals) -> tf.Tensor:
-        if len(signals) > MAX_SIGNALS:
-            raise RunError(f"An update may return at most {MAX_SIGNALS} signals, not {len(signals)}.")
         self._signal_names = list(signals)
-        means = [tf.reduce_mean(tf.cast(value, tf.float32)) for value in signals.values()]
-        return tf.stack(means + [0.0] * (MAX_SIGNALS - len(means)))
+        weights_sum = tf.add_n([tf.reduce_sum(parameters.flat) for parameters in self.parameters])
+        return tf.stack([*map(_mean, signals.values()), weights_sum]), errors
+
+    def _repeat(self, update: Callable[[Any], Signals], count: int, batch_size: int) -> tuple[Signals, Any]:
+        names: list[str] = []
+
+        def once(index: Any, sums: tf.Tensor, errors: tf.TensorArray) -> tuple[Any, ...]:
+            signals = update(index)
+            names[:] = signals
+            if len(names) > MAX_SIGNALS:
+                raise PresetError(f"An update may return at most {MAX_SIGNALS} signals, not {len(names)}.")
+            if self._wants_errors:
+                if "td_error" not in signals:
+                    raise PresetError("Prioritised replay needs the agent's update to return td_error.")
+                errors = errors.write(index, signals["td_error"][:batch_size])  # a transform may add rows
+            means = [*map(_mean, signals.values()), *[0.0] * (MAX_SIGNALS - len(names))]
+            return index + 1, sums + tf.stack(means), errors
+
+        no_errors = (
+            tf.TensorArray(tf.float32, count, element_shape=[batch_size]) if self._wants_errors else ()
+        )
+        start = 0, tf.zeros(MAX_SIGNALS), no_errors
+        if count == 1:
+            _, sums, errors = once(*start)
+        else:
+            _, sums, errors = tf.while_loop(
+                lambda index, *_: index < count, once, start, parallel_iterations=1
+            )
+        means = dict(zip(names, tf.unstack(sums / count), strict=False))
+        return means, errors.stack() if self._wants_errors else None
+
+
+def _mean(signal: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_mean(tf.cast(signal, tf.float32))
 
 
 _OBSERVATIONS = ("observation", "next_observation")

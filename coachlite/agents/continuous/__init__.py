@@ -1,1 +1,6 @@
 """Off-policy agents for continuous control."""
+
+AGENTS = {
+    "SAC": "sac:SACAgent",
+}
+ALIASES = {"SoftActorCritic": "SAC"}

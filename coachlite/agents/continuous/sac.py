@@ -73,8 +73,9 @@ class SACAgent(PolicyOptimizationAgent):
 
         def critic_loss() -> tuple[tf.Tensor, Signals]:
             q = self.values(self.critics, batch.observation, batch.action)
-            value = tf.reduce_mean(batch.weight * 0.5 * tf.reduce_sum(tf.square(target[:, None] - q), -1))
-            return value, {"critic_loss": value, "q": q}
+            error = target[:, None] - q
+            value = tf.reduce_mean(batch.weight * 0.5 * tf.reduce_sum(tf.square(error), -1))
+            return value, {"critic_loss": value, "q": q, "td_error": tf.reduce_mean(tf.abs(error), -1)}
 
         def policy_loss() -> tuple[tf.Tensor, Signals]:
             action, log_density = self.sample(batch.observation, now)

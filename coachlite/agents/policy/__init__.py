@@ -1,1 +1,6 @@
 """Agents that learn a policy from fresh rollouts."""
+
+AGENTS = {
+    "PPO": "ppo:PPOAgent",
+}
+ALIASES = {"ClippedPPO": "PPO"}

@@ -54,7 +54,7 @@ class DQNAgent(ValueOptimizationAgent):
         def loss() -> tuple[tf.Tensor, Signals]:
             q = value_of(self.q(batch.observation, training=True), batch.action)
             value = tf.reduce_mean(batch.weight * huber(target - q))
-            return value, {"loss": value, "q": q}
+            return value, {"loss": value, "q": q, "td_error": tf.abs(target - q)}
 
         signals = self.optimizer.minimize(loss, now.rate("learning_rate"))
         self.target_q.copy(self.q, when=now.every(self.settings.updates_per_target_copy))

@@ -1,0 +1,67 @@
+"""Schaul et al. (2016), "Prioritized experience replay", in its proportional form."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from coachlite.config.schedules import UnitRate, rate_at, schedule
+from coachlite.config.settings import Fraction
+from coachlite.memories.lesson import Columns, Lesson
+from coachlite.memories.replay import ReplaySettings, UniformReplay
+from coachlite.memories.sum_tree import SumTree
+
+_LEAST_PRIORITY = 1e-6
+
+
+class PrioritizedSettings(ReplaySettings):
+    priority_exponent: Fraction = 0.6
+    """The paper's alpha: 0 samples uniformly, and 1 in proportion to the error."""
+    importance_exponent: UnitRate = schedule(0.4, 1)
+    """The paper's beta: how fully the loss's weights undo the bias of sampling."""
+
+
+class PrioritizedReplay(UniformReplay):
+    """Samples a transition more often the larger its last temporal-difference error was."""
+
+    Settings = PrioritizedSettings
+
+    def __init__(self, settings: PrioritizedSettings, **context: Any) -> None:
+        super().__init__(settings, **context)
+        self.tree = SumTree(settings.capacity)
+        self.highest = 1.0
+
+    def add(self, steps: Columns) -> None:
+        start = self.table.stop
+        super().add(steps)
+        self.tree.set(np.arange(start, self.table.stop) % self.table.capacity, self.highest)
+
+    def sample(self, shape: tuple[int, int], rng: np.random.Generator) -> Lesson:
+        table = self.table
+        one_from_each_stratum = (np.arange(shape[1]) + rng.random(shape)) / shape[1]
+        slots = self.tree.find(one_from_each_stratum.ravel()).reshape(shape)
+        rows = table.first + (slots - table.first) % table.capacity
+        columns = self.gather(rows)
+        weight = self.tree.leaves[slots] ** -rate_at(
+            self.settings.importance_exponent, table.stop, self.total_steps
+        )
+        columns["weight"] = (weight / weight.max(1, keepdims=True)).astype(np.float32)
+        return Lesson(columns, rows=rows, on_errors=functools.partial(self._reprioritize, slots))
+
+    def _reprioritize(self, slots: np.ndarray, errors: np.ndarray) -> None:
+        priorities = (
+            np.abs(errors.ravel(), dtype=np.float64) + _LEAST_PRIORITY
+        ) ** self.settings.priority_exponent
+        self.highest = max(self.highest, float(priorities.max()))
+        self.tree.set(slots.ravel(), priorities)
+
+    def _slots(self) -> np.ndarray:
+        return np.arange(self.table.first, self.table.stop) % self.table.capacity
+
+    def get_state(self) -> dict[str, Any]:
+        return super().get_state() | {"priorities": self.tree.leaves[self._slots()], "highest": self.highest}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        super().set_state(state)
+        self.tree.set(self._slots(), state["priorities"])
+        self.highest = state["highest"]
