@@ -1,6 +1,7 @@
 """The `network` section, and the stacks of dense layers that it describes."""
 
 import math
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
 import keras
@@ -51,10 +52,17 @@ class Dense(keras.layers.Dense):
         super().build(input_shape)
 
 
-def hidden_layers(settings: NetworkSettings, *, gain: float | None = None) -> list[keras.Layer]:
+def hidden_layers(
+    settings: NetworkSettings,
+    *,
+    gain: float | None = None,
+    linear: Callable[[int, str], keras.Layer] | None = None,
+) -> list[keras.Layer]:
+    """`linear` makes a layer to stand in for each `Dense`, from its width and name."""
     layers: list[keras.Layer] = []
     for depth, width in enumerate(settings.hidden, 1):
-        layers.append(Dense(width, gain=gain, name=f"hidden_{depth}"))
+        name = f"hidden_{depth}"
+        layers.append(linear(width, name) if linear else Dense(width, gain=gain, name=name))
         if settings.layer_norm:
             layers.append(keras.layers.LayerNormalization(epsilon=1e-5, name=f"norm_{depth}"))
         layers.append(keras.layers.Activation(settings.activation))

@@ -26,3 +26,15 @@ def generalized_advantage(
     """Schulman et al. (2016), "High-dimensional continuous control using generalized advantage estimation"."""
     td_error = reward + discount * next_value - value
     return tf.stop_gradient(sum_backwards(terms=td_error, decay=gae_lambda * discount * continues))
+
+
+def lambda_return(
+    *, reward: tf.Tensor, discount: tf.Tensor, continues: tf.Tensor, next_value: tf.Tensor, q_lambda: float
+) -> tf.Tensor:
+    """Peng and Williams (1996), "Incremental multi-step Q-learning".
+
+    With `q_lambda` 0 it is the one-step target, and with 1 the longest n-step return that the rollout holds.
+    """
+    carried = q_lambda * continues
+    terms = reward + discount * (1 - carried) * next_value
+    return tf.stop_gradient(sum_backwards(terms=terms, decay=discount * carried))

@@ -15,6 +15,10 @@ def greedy_action(values: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
     return tf.argmax(masked(values, mask), axis=-1)
 
 
+def best_value(values: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
+    return tf.reduce_max(masked(values, mask), axis=-1)
+
+
 def value_of(values: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
     """Each row's entry for its action. A product, since a gather's gradient is a slow scatter."""
     return tf.reduce_sum(values * tf.one_hot(action, values.shape[-1]), axis=-1)
@@ -28,3 +32,8 @@ def huber(error: tf.Tensor) -> tf.Tensor:
     """Quadratic within 1 and linear beyond: the clipped error of Mnih et al. (2015)."""
     size = tf.abs(error)
     return tf.where(size <= 1, 0.5 * tf.square(error), size - 0.5)
+
+
+def action_gap(*, values: tf.Tensor, action: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
+    """How far the action's value is below the best allowed one. Vast if the action is not allowed."""
+    return tf.stop_gradient(best_value(values, mask) - value_of(masked(values, mask), action))

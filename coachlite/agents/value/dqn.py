@@ -10,9 +10,8 @@ from coachlite.config.document import merge
 from coachlite.config.settings import PositiveCount
 from coachlite.environments.spaces import Spaces
 from coachlite.networks.batch import Batch, Now
-from coachlite.networks.network import Network
 from coachlite.networks.optimizer import Adam, Signals
-from coachlite.objectives.temporal_difference import huber, masked, td_target, value_of
+from coachlite.objectives.temporal_difference import best_value, huber, td_target, value_of
 
 
 class DQNSettings(ReplayAgentSettings):
@@ -41,21 +40,30 @@ class DQNAgent(ValueOptimizationAgent):
         return merge(super().defaults(spaces), own)
 
     def build(self) -> None:
-        self.q = Network(self.q_model())
+        self.q = self.q_network()
         self.target_q = self.q.target()
         self.optimizer = Adam(self.q, max_gradient_norm=self.settings.max_gradient_norm)
 
     def next_value(self, batch: Batch) -> tf.Tensor:
-        return tf.reduce_max(masked(self.target_q(batch.next_observation), batch.next_action_mask), axis=-1)
+        return best_value(self.target_q(batch.next_observation), batch.next_action_mask)
+
+    def target(self, batch: Batch) -> tf.Tensor:
+        return td_target(reward=batch.reward, discount=batch.discount, next_value=self.next_value(batch))
+
+    def losses(self, batch: Batch, target: tf.Tensor) -> tuple[tf.Tensor, Signals]:
+        """Each transition's loss, and the signals."""
+        q = value_of(self.q(batch.observation, training=True), batch.action)
+        return huber(target - q), {"q": q, "td_error": tf.abs(target - q)}
 
     def update(self, batch: Batch, now: Now) -> Signals:
-        target = td_target(reward=batch.reward, discount=batch.discount, next_value=self.next_value(batch))
+        with self.noise.drawn_by(now.normal):
+            target = self.target(batch)
 
-        def loss() -> tuple[tf.Tensor, Signals]:
-            q = value_of(self.q(batch.observation, training=True), batch.action)
-            value = tf.reduce_mean(batch.weight * huber(target - q))
-            return value, {"loss": value, "q": q, "td_error": tf.abs(target - q)}
+            def loss() -> tuple[tf.Tensor, Signals]:
+                losses, signals = self.losses(batch, target)
+                value = tf.reduce_mean(batch.weight * losses)
+                return value, {"loss": value, **signals}
 
-        signals = self.optimizer.minimize(loss, now.rate("learning_rate"))
+            signals = self.optimizer.minimize(loss, now.rate("learning_rate"))
         self.target_q.copy(self.q, when=now.every(self.settings.updates_per_target_copy))
         return signals

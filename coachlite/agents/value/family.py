@@ -1,22 +1,36 @@
 """Agents whose network gives a value for each discrete action."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import keras
+import numpy as np
 
 from coachlite.agents.agent import Agent
+from coachlite.config.sections import TuningParameters
 from coachlite.environments.spaces import Situation, Spaces
+from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
 from coachlite.exploration.outputs import ActionValues, Output
-from coachlite.networks.dense import mlp
+from coachlite.exploration.policies import Exploration
+from coachlite.networks import dense
+from coachlite.networks.action_values import ValueNetworkSettings, action_value_model
 from coachlite.networks.network import Network
+from coachlite.networks.noisy import Noise
 
 
 class ValueOptimizationAgent(Agent):
-    """Acts on the values of `self.q`."""
+    """Acts on the values of `self.q`.
 
+    For `network.noisy` to be learned, an update runs its networks inside `self.noise.drawn_by(now.normal)`.
+    """
+
+    NetworkSettings: ClassVar[type[dense.NetworkSettings]] = ValueNetworkSettings
     action_kinds = ("discrete",)
-    acts_with = ("q",)
+    acts_with: ClassVar[tuple[str, ...]] = ("q",)
     q: Network
+
+    def __init__(self, env: EnvironmentWrapper | None, tuning_parameters: TuningParameters) -> None:
+        self.noise = Noise()
+        super().__init__(env, tuning_parameters)
 
     @classmethod
     def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
@@ -26,8 +40,26 @@ class ValueOptimizationAgent(Agent):
     def output_kind(cls, spaces: Spaces) -> type[Output]:
         return ActionValues
 
-    def q_model(self) -> keras.Model:
-        return mlp("q", self.network_settings, self.observation_shape, self.spaces.actions.size)
+    def q_model(self, per_action: int | None = None) -> keras.Model:
+        """Gives [batch, actions] or, with `per_action`, [batch, actions, per_action]."""
+        return action_value_model(
+            self.network_settings,
+            self.observation_shape,
+            actions=self.spaces.actions.size,
+            per_action=per_action,
+            noise=self.noise,
+        )
+
+    def q_network(self) -> Network:
+        return Network(self.q_model())
 
     def predict(self, situation: Situation) -> Output:
         return ActionValues(self.q.predict(situation.observation), self.spaces.actions, situation.action_mask)
+
+    def act(self, situation: Situation, exploration: Exploration) -> tuple[np.ndarray, dict[str, Any]]:
+        if self.phase is not RunPhase.TRAIN:
+            return super().act(situation, exploration)
+        with self.noise.drawn_by(
+            lambda shape: exploration.rng.standard_normal(shape, np.float32), len(situation.observation)
+        ):
+            return super().act(situation, exploration)

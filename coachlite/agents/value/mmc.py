@@ -1,0 +1,53 @@
+"""The mixed Monte Carlo update of Bellemare et al. (2016), "Unifying count-based exploration and intrinsic
+motivation", as Ostrovski et al. (2017), "Count-based exploration with neural density models", study it.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import tensorflow as tf
+
+from coachlite.agents.value.ddqn import DDQNAgent
+from coachlite.agents.value.dqn import DQNSettings
+from coachlite.config.document import Problem
+from coachlite.config.sections import TuningParameters
+from coachlite.config.settings import Fraction
+from coachlite.memories.episode_returns import rest_of_episode
+from coachlite.memories.lesson import Columns
+from coachlite.memories.replay import UniformReplay
+from coachlite.networks.batch import Batch
+
+
+class MMCSettings(DQNSettings):
+    monte_carlo_weight: Fraction = 0.1
+    """The share of the target that is the return of the episode's remainder. 0 is Double DQN."""
+
+
+class MMCAgent(DDQNAgent):
+    """Mixed Monte Carlo: Double DQN with a share of the episode's actual return in its target."""
+
+    Settings = MMCSettings
+
+    @classmethod
+    def objections(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
+        yield from super().objections(tuning_parameters)
+        if tuning_parameters.memory.type == "Hindsight":
+            yield Problem.at(
+                "memory.type",
+                "MMC learns from the returns that episodes really had, which do not hold for a goal "
+                "chosen in hindsight; use Uniform or Prioritized, or the agent DDQN",
+            )
+
+    def extra_columns(self, memory: UniformReplay, rows: np.ndarray) -> Columns:
+        rest = rest_of_episode(memory, rows)
+        if self.normalizer:
+            rest["next_observation"] = self.normalizer.standardize(rest["next_observation"])
+        return {f"episode_{name}": column for name, column in rest.items()}
+
+    def target(self, batch: Batch) -> tf.Tensor:
+        # The remainder is one long transition, so it bootstraps wherever the episode did not terminate.
+        rest = Batch(
+            {name.removeprefix("episode_"): batch[name] for name in batch if name.startswith("episode_")}
+        )
+        weight = self.settings.monte_carlo_weight
+        return (1 - weight) * super().target(batch) + weight * super().target(rest)

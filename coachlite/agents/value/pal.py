@@ -1,0 +1,32 @@
+"""Bellemare et al. (2016), "Increasing the action gap: new operators for reinforcement learning"."""
+
+from typing import Annotated
+
+import tensorflow as tf
+from pydantic import Field
+
+from coachlite.agents.value.dqn import DQNAgent, DQNSettings
+from coachlite.config.settings import NonNegative
+from coachlite.networks.batch import Batch
+from coachlite.objectives.temporal_difference import action_gap, best_value, td_target
+
+
+class PALSettings(DQNSettings):
+    gap_weight: Annotated[NonNegative, Field(lt=1)] = 0.9
+    """The paper's alpha: the share of an action's gap to the best that is taken off its target. 0 is DQN."""
+
+
+class PALAgent(DQNAgent):
+    """Persistent advantage learning: DQN that widens the gap between the best action and the others."""
+
+    Settings = PALSettings
+
+    def target(self, batch: Batch) -> tf.Tensor:
+        values, next_values = self.target_q(batch.observation), self.target_q(batch.next_observation)
+        next_value = best_value(next_values, batch.next_action_mask)
+        bellman = td_target(reward=batch.reward, discount=batch.discount, next_value=next_value)
+        gap = action_gap(values=values, action=batch.action, mask=batch.action_mask)
+        next_gap = action_gap(values=next_values, action=batch.action, mask=batch.next_action_mask)
+        # After a termination every action is worth 0, whatever the network says.
+        next_gap = tf.where(batch.discount > 0, next_gap, 0.0)
+        return bellman - self.settings.gap_weight * tf.minimum(gap, next_gap)

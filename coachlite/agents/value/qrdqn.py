@@ -1,0 +1,41 @@
+"""Dabney et al. (2018), "Distributional reinforcement learning with quantile regression"."""
+
+import tensorflow as tf
+
+from coachlite.agents.value.dqn import DQNAgent, DQNSettings
+from coachlite.config.settings import PositiveCount
+from coachlite.networks.action_values import MeanOfQuantiles
+from coachlite.networks.batch import Batch
+from coachlite.networks.dense import stack
+from coachlite.networks.network import Network
+from coachlite.networks.optimizer import Signals
+from coachlite.objectives.distributional import distribution_of, quantile_huber, shifted_atoms
+from coachlite.objectives.temporal_difference import greedy_action
+
+
+class QRDQNSettings(DQNSettings):
+    quantiles: PositiveCount = 32
+    """Quantiles of the return for each action. The loss's cost grows with their square; the paper has 200."""
+
+
+class QRDQNAgent(DQNAgent):
+    """Quantile regression DQN: learns the distribution of returns, whatever their range."""
+
+    Settings = QRDQNSettings
+
+    def q_network(self) -> Network:
+        quantiles = self.q_model(per_action=self.settings.quantiles)
+        acting = stack("values", self.observation_shape, [quantiles, MeanOfQuantiles()])
+        return Network(quantiles, acting=acting)
+
+    def target(self, batch: Batch) -> tf.Tensor:
+        quantiles = self.target_q(batch.next_observation)
+        action = greedy_action(tf.reduce_mean(quantiles, axis=-1), batch.next_action_mask)
+        atoms = distribution_of(quantiles, action)
+        return shifted_atoms(reward=batch.reward, discount=batch.discount, atoms=atoms)
+
+    def losses(self, batch: Batch, target: tf.Tensor) -> tuple[tf.Tensor, Signals]:
+        quantiles = distribution_of(self.q(batch.observation, training=True), batch.action)
+        q = tf.reduce_mean(quantiles, axis=-1)
+        signals = {"q": q, "td_error": tf.abs(tf.reduce_mean(target, axis=-1) - q)}
+        return quantile_huber(target=target, quantiles=quantiles), signals

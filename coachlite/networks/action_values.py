@@ -1,0 +1,96 @@
+"""Networks with an output for each discrete action: plain, dueling or noisy."""
+
+from typing import Any, Self
+
+import keras
+import numpy as np
+from pydantic import model_validator
+
+from coachlite.networks.dense import Dense, NetworkSettings, hidden_layers, stack
+from coachlite.networks.layers import FormulaLayer
+from coachlite.networks.noisy import Linear, Noise
+
+
+class ValueNetworkSettings(NetworkSettings):
+    """The shape of the network that values the actions."""
+
+    dueling: bool = False
+    """Learn the state's value and the actions' advantages apart, each with a last hidden layer of its own."""
+    noisy: bool = False
+    """Explore by learned noise on the weights, as a rule with `exploration: {type: Greedy}`. Evaluation has none."""
+
+    @model_validator(mode="after")
+    def _dueling_has_a_layer_to_split(self) -> Self:
+        if self.dueling and not self.hidden:
+            raise ValueError("dueling splits the last hidden layer in two, so hidden must list at least one")
+        return self
+
+
+class DuelingHead(FormulaLayer):
+    """Equation 9 of Wang et al. (2016), "Dueling network architectures for deep reinforcement learning".
+
+    The first half of the input is the value's stream, and the second half the advantages'.
+    """
+
+    def __init__(self, actions: int, per_action: int, noise: Noise | None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.actions = actions
+        self.per_action = per_action
+        self.layers = [
+            Linear(per_action, noise, name="value"),
+            Linear(actions * per_action, noise, name="advantage"),
+        ]
+
+    def build(self, input_shape: tuple[int, ...]) -> None:
+        for layer in self.layers:
+            layer.build((None, input_shape[-1] // 2))
+
+    def formula(self, xp: Any, x: Any, *weights: Any) -> Any:
+        half, each = x.shape[-1] // 2, len(weights) // 2
+        value = self.layers[0].formula(xp, x[:, :half], *weights[:each])
+        advantage = self.layers[1].formula(xp, x[:, half:], *weights[each:])
+        advantage = xp.reshape(advantage, (-1, self.actions, self.per_action))
+        centred = advantage - xp.sum(advantage, axis=1, keepdims=True) / self.actions
+        return xp.reshape(value[:, None] + centred, (-1, self.actions * self.per_action))
+
+
+class MeanOfAtoms(FormulaLayer):
+    """From logits over `support`, along the last axis, to the distribution's mean."""
+
+    def __init__(self, support: np.ndarray, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.support = support
+
+    def formula(self, xp: Any, x: Any, *weights: Any) -> Any:
+        odds = xp.exp(x - xp.max(x, axis=-1, keepdims=True))
+        return xp.sum(odds * self.support, axis=-1) / xp.sum(odds, axis=-1)
+
+
+class MeanOfQuantiles(FormulaLayer):
+    def formula(self, xp: Any, x: Any, *weights: Any) -> Any:
+        return xp.sum(x, axis=-1) / x.shape[-1]
+
+
+def action_value_model(
+    settings: ValueNetworkSettings,
+    input_shape: tuple[int, ...],
+    *,
+    actions: int,
+    per_action: int | None,
+    noise: Noise,
+) -> keras.Sequential:
+    """Gives [batch, actions] or, with `per_action`, [batch, actions, per_action]."""
+
+    def linear(units: int, name: str) -> keras.Layer:
+        return Linear(units, noise, name=name) if settings.noisy else Dense(units, name=name)
+
+    if settings.dueling:
+        # One layer of twice the width holds both streams' hidden layers, for a single product.
+        settings = settings.model_copy(update={"hidden": (*settings.hidden[:-1], 2 * settings.hidden[-1])})
+        head = DuelingHead(actions, per_action or 1, noise if settings.noisy else None, name="output")
+    else:
+        head = linear(actions * (per_action or 1), "output")
+    layers = [*hidden_layers(settings, linear=linear), head]
+    if per_action:
+        layers.append(keras.layers.Reshape((actions, per_action)))
+    return stack("q", input_shape, layers)

@@ -1,0 +1,62 @@
+"""Fortunato et al. (2018), "Noisy networks for exploration", with factorised Gaussian noise."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+import numpy as np
+
+from coachlite.networks.layers import FormulaLayer
+
+_INITIAL_SIGMA = 0.5
+
+
+class Noise:
+    """Where a network's noisy layers get their noise. Outside `drawn_by` they have none."""
+
+    def __init__(self) -> None:
+        self.draw: Callable[[int], Any] | None = None
+
+    @contextlib.contextmanager
+    def drawn_by(self, normal: Callable[[tuple[int, int]], Any], rows: int = 1) -> Iterator[None]:
+        """Each forward pass inside draws anew: for each of its `rows` or, with 1, once for the whole batch."""
+        self.draw = lambda size: normal((rows, size))
+        try:
+            yield
+        finally:
+            self.draw = None
+
+
+class Linear(FormulaLayer):
+    """A linear layer. Given `noise`, each weight has a learned deviation beside its mean."""
+
+    def __init__(self, units: int, noise: Noise | None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.units = units
+        self.noise = noise
+
+    def build(self, input_shape: tuple[Any, ...]) -> None:
+        bound = 1 / math.sqrt(input_shape[-1])
+        shapes = {"kernel": (input_shape[-1], self.units), "bias": (self.units,)}
+        for name, shape in shapes.items():
+            self.add_weight(
+                name=name,
+                shape=shape,
+                initializer=lambda shape, dtype=None: np.random.uniform(-bound, bound, shape),
+            )
+        if self.noise:
+            sigma = keras.initializers.Constant(_INITIAL_SIGMA * bound)
+            for name, shape in shapes.items():
+                self.add_weight(name=f"{name}_sigma", shape=shape, initializer=sigma)
+
+    def formula(self, xp: Any, x: Any, *weights: Any) -> Any:
+        mean = x @ weights[0] + weights[1]
+        if not (self.noise and self.noise.draw):
+            return mean
+        inputs = x.shape[-1]
+        normal = self.noise.draw(inputs + self.units)
+        factors = xp.sign(normal) * xp.sqrt(xp.abs(normal))
+        # Equations 10 and 11, without forming the outer product of the two factors.
+        return mean + ((x * factors[:, :inputs]) @ weights[2] + weights[3]) * factors[:, inputs:]
