@@ -67,8 +67,8 @@ def compare(workload, python, pairs):
     ratio, megabytes = their_seconds / our_seconds, max(run["megabytes"] for run in ours)
     returns = f"{ours[0]['last_evaluation']['mean_return']:.0f}, {theirs[0]['mean_return']:.0f}"
     print(
-        f"| `{workload.stem}` | {ours[0]['updates']:,} | {our_seconds:.1f} s | {their_seconds:.1f} s ({threads}) "
-        f"| {ratio:.1f} | {megabytes:.0f} MB | {returns} |",
+        f"| `{workload.stem}` | {ours[0]['updates']:,} | {our_seconds:.1f} s "
+        f"| {their_seconds:.1f} s ({threads}) | {ratio:.1f} | {megabytes:.0f} MB | {returns} |",
         flush=True,
     )
     return ratio >= MIN_RATIO and megabytes <= MAX_MEGABYTES
@@ -84,9 +84,7 @@ def main():
     if unknown := set(arguments.workloads) - set(workloads):
         parser.error(f"unknown workload {unknown.pop()}")
     python = peer_python(arguments.peer_venv)
-    print(
-        "| Workload | Updates | coachlite | Stable-Baselines3 (threads) | Times faster | Peak memory | Returns |"
-    )
+    print("| Workload | Updates | coachlite | SB3 (threads) | Times faster | Peak memory | Returns |")
     print("|---|---|---|---|---|---|---|")
     passed = [compare(workloads[name], python, arguments.pairs) for name in arguments.workloads or workloads]
     sys.exit(not all(passed))

@@ -94,6 +94,9 @@ class Agent(ABC):
         """The actions, and `action_info`: arrays with a row for each environment, stored as batch columns."""
         return exploration.choose(self.predict(situation), situation), {}
 
+    def digest(self, memory: UniformReplay, rows: np.ndarray) -> None:  # noqa: B027 (optional)
+        """After these rows were added to replay, at the end of a collection period and before its updates."""
+
     def extra_columns(self, memory: UniformReplay, rows: np.ndarray) -> Columns:
         """Further columns for the transitions that were sampled from replay, such as their later rewards."""
         return {}
@@ -106,7 +109,7 @@ class Agent(ABC):
     def update(self, batch: Batch, now: Now) -> Signals:
         """One minibatch of learning. It is traced once, so it can keep state only in variables.
 
-        The mean of each signal is logged. Prioritised replay needs `td_error`: each transition's absolute error.
+        Each signal's mean is logged. Prioritised replay needs `td_error`: each transition's absolute error.
         """
 
     def conclude(self, rollout: Batch, now: Now) -> Signals:

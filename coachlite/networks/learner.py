@@ -15,6 +15,7 @@ from coachlite.environments.normalization import CLIP, RunningMoments
 from coachlite.errors import PresetError, RunError
 from coachlite.memories.lesson import Lesson
 from coachlite.networks.batch import Batch, Now
+from coachlite.networks.compiling import Compiled
 from coachlite.networks.network import Parameters
 from coachlite.networks.optimizer import Signals
 from coachlite.networks.transform import BatchTransform
@@ -38,7 +39,7 @@ class Algorithm(Protocol):
 
 
 def start_tensorflow(threads: int | None) -> int:
-    """Sets the thread count, unless TensorFlow is running already. Returns it; 0 is TensorFlow's own choice."""
+    """Sets the thread count, unless TensorFlow is running already. Returns it, or 0 if unset."""
     keep_freed_memory()
     with contextlib.suppress(RuntimeError):
         tf.config.threading.set_intra_op_parallelism_threads(threads or 1)
@@ -75,7 +76,7 @@ class Learner:
         self._schedules: dict[str, Schedule] = schedules_in(algorithm.settings)
         self._wants_errors = False
         self._signal_names: list[str] = []
-        self._compiled: dict[tuple[str, ...], Any] = {}
+        self._compiled: dict[frozenset[str], Compiled] = {}
 
     def learn(self, lesson: Lesson, step: int, total_steps: int) -> dict[str, float]:
         """Runs the lesson's updates, and returns their mean signals with the schedules' values."""
@@ -107,22 +108,14 @@ class Learner:
         return signals | rates
 
     def _call(self, inputs: dict[str, Any]) -> tuple[tf.Tensor, Any]:
-        names = tuple(sorted(inputs))
-        tensors = [tf.constant(inputs[name]) for name in names]
+        names = frozenset(inputs)  # `action_info` may bring a new column late in a run
         if names not in self._compiled:
-
-            def run(*values: tf.Tensor) -> tuple[tf.Tensor, Any]:
-                self.traces += 1
-                return self._run(dict(zip(names, values, strict=True)))
-
-            self._compiled[names] = run
-            if self.mode != "eager":
-                function = tf.function(run, jit_compile=self.mode == "xla", autograph=False)
-                self._compiled[names] = function.get_concrete_function(*tensors)
-        return self._compiled[names](*tensors)
+            self._compiled[names] = Compiled(self._run, inputs, self.mode)
+        return self._compiled[names](inputs)
 
     def _run(self, inputs: dict[str, tf.Tensor]) -> tuple[tf.Tensor, Any]:
         """The mean signals followed by the sum of all weights, and the errors if they are wanted."""
+        self.traces += 1
         columns = Batch({name: value for name, value in inputs.items() if not name.startswith("_")})
         minibatches, statistics = inputs.get("_minibatches"), inputs.get("_statistics")
         rates = dict(self.algorithm.settings)

@@ -94,7 +94,7 @@ class Network(Parameters):
         return outputs
 
     def predict(self, inputs: np.ndarray) -> np.ndarray:
-        """The forward pass for acting: in NumPy where the layers allow, and otherwise one concrete function."""
+        """The forward pass for acting: in NumPy where the layers allow, or else a concrete function."""
         if self._numpy_steps is None:
             if self._concrete is None:
                 signature = tf.TensorSpec((None, *inputs.shape[1:]), inputs.dtype)
@@ -117,8 +117,10 @@ class Network(Parameters):
         self._copy = None
 
     def target(self) -> "Network":
-        """A network of the same layers and initial weights, which changes only through `track` and `copy`."""
-        return Network(self.model, acting=self._acting)
+        """A network of the same layers and weights, which changes only through `track` and `copy`."""
+        target = Network(self.model, acting=self._acting)
+        target.set_state(self.get_state())
+        return target
 
     def track(self, source: "Network", rate: Any) -> None:
         """Polyak averaging: moves `rate` of the way towards `source`."""

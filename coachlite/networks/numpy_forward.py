@@ -46,13 +46,13 @@ def _step(layer: keras.Layer) -> Step | None:
         return lambda x: x
     if kind is keras.layers.Reshape:
         return lambda x: x.reshape(len(x), *layer.target_shape)
-    if (
-        kind is keras.layers.LayerNormalization
-        and len(layer.weights) == 2
-        and np.ravel(layer.axis).tolist() == [-1]
-    ):
+    if kind is keras.layers.LayerNormalization and len(layer.weights) == 2 and _on_last_axis(layer):
         return lambda x, gamma, beta: _layer_norm(x, layer.epsilon) * gamma + beta
     return None
+
+
+def _on_last_axis(layer: keras.Layer) -> bool:
+    return np.ravel(layer.axis).tolist() in ([-1], [len(layer.input.shape) - 1])
 
 
 def _layer_norm(x: np.ndarray, epsilon: float) -> np.ndarray:
