@@ -62,10 +62,10 @@ def _descriptions(kind: str) -> dict[str, str]:
             name: path.read_text("utf-8").partition("\n")[0].lstrip("# ")
             for name, path in bundled_presets().items()
         }
-    from coachlite.tuning.resolve import REGISTRIES
+    from coachlite.tuning.describe import summary
+    from coachlite.tuning.registries import usable_classes
 
-    registry = REGISTRIES[_SECTION_OF[kind]]
-    return {name: registry.describe(name) for name in registry.names()}
+    return {name: summary(cls) for name, cls in usable_classes(_SECTION_OF[kind]).items()}
 
 
 @command("init", "coachlite init --agent SAC --level Pendulum-v1 -o preset.yaml")

@@ -1,4 +1,4 @@
-"""The `coachlite` command. Each subcommand imports what it needs when it runs, so that `--help` is instant."""
+"""The `coachlite` command. A subcommand imports what it needs when it runs, so `--help` is instant."""
 
 import gc
 import logging
@@ -53,10 +53,8 @@ def _exit_status() -> int:
         if not isinstance(cause, TrainingInterrupted):
             return 130
         if summary := cause.summary:
-            click.echo(
-                f"Stopped and saved at step {summary.steps:,}. To go on: coachlite train --resume --run-dir {shlex.quote(str(summary.run_dir))}",
-                err=True,
-            )
+            resume = f"coachlite train --resume --run-dir {shlex.quote(str(summary.run_dir))}"
+            click.echo(f"Stopped and saved at step {summary.steps:,}. To go on: {resume}", err=True)
         return 128 + cause.signal_number
 
 

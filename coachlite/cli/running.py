@@ -13,7 +13,8 @@ from coachlite.system.signals import interrupt_once
 
 @command(
     "train",
-    "coachlite train cartpole_ppo --seed 1 --set schedule.total_steps=2e5\ncoachlite train preset.yaml --run-dir runs/first --resume",
+    "coachlite train cartpole_ppo --seed 1 --set schedule.total_steps=2e5\n"
+    "coachlite train preset.yaml --run-dir runs/first --resume",
 )
 @click.argument("preset", required=False)
 @set_option
@@ -32,7 +33,10 @@ def train(
     as_json: bool,
     **invocation: Any,
 ) -> None:
-    """Train an agent. PRESET is a YAML file or a bundled preset's name."""
+    """Train an agent.
+
+    PRESET is a YAML file or a bundled preset's name.
+    """
     if preset is None and not invocation["resume"]:
         raise click.UsageError("Missing argument 'PRESET'. `coachlite list presets` shows the bundled ones.")
     from coachlite.experiments.run import run
@@ -78,14 +82,20 @@ def evaluate(
     assignments: tuple[str, ...],
     as_json: bool,
 ) -> None:
-    """Play a trained agent. RUN is a run folder, or a preset for its newest run; by default, the newest of all."""
+    """Play a trained agent.
+
+    RUN is a run folder, or a preset for its newest run. By default, the newest run under ./experiments.
+    """
     if forever and episodes:
         raise click.UsageError("Give --episodes or --forever, not both.")
     interrupt_once()
     numbers = itertools.count(1)
 
     def show(episode: Any) -> None:
-        line = f"episode {next(numbers)}: return {episode.episode_return:.2f}, length {episode.episode_length}, step {episode.step}"
+        line = (
+            f"episode {next(numbers)}: return {episode.episode_return:.2f}, "
+            f"length {episode.episode_length}, step {episode.step}"
+        )
         print(line, file=sys.stderr if as_json else out)
 
     try:
@@ -136,7 +146,10 @@ def benchmark(
     assignments: tuple[str, ...],
     as_json: bool,
 ) -> int:
-    """Train presets over several seeds, and hold each median against its `expect`. Exits 1 if one falls short."""
+    """Hold presets against their `expect`, over several seeds.
+
+    Exits 1 if the median of a preset's final evaluations falls short, or if a seed fails.
+    """
     from coachlite.experiments.benchmark import benchmark as results_of
 
     def number(value: float | None, otherwise: str) -> str:

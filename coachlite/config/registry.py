@@ -2,7 +2,6 @@
 
 import functools
 import importlib.metadata
-import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -38,8 +37,12 @@ class Registry:
     def _entries(self) -> dict[str, Any]:
         if group := self._entry_points:
             self._entry_points = None
-            for entry_point in importlib.metadata.entry_points(group=group):
-                self._add(entry_point.name, entry_point.value)
+            try:
+                for entry_point in importlib.metadata.entry_points(group=group):
+                    self._add(entry_point.name, f"{entry_point.module}:{entry_point.attr}")
+            except PresetError as error:
+                self._entry_points = group  # so that the clash is never passed over
+                raise PresetError(f"the entry point {entry_point.value} in {group}: {error}") from None
         return self.built_in | self._added
 
     def names(self) -> list[str]:
@@ -67,10 +70,10 @@ class Registry:
             return known, imports.resolve(entry)
         return known, entry.cls if isinstance(entry, _Packed) else entry
 
-    def describe(self, name: str) -> str:
-        return (inspect.getdoc(self.find(name)[1]) or "").partition("\n")[0]
-
     def register(self, name: str) -> Callable[[Class], Class]:
+        if not isinstance(name, str):
+            raise TypeError(f'the {self.kind} needs a name: write the decorator with ("Name") after it')
+
         def add(cls: Class) -> Class:
             self._add(name, cls)
             return cls
@@ -79,14 +82,20 @@ class Registry:
 
     def _add(self, name: str, entry: Any) -> None:
         known = self.canonical(name)
-        # A class of the same name and module is the same class, imported again.
-        if known and (holder := _reference(self._entries()[known])) != _reference(entry):
-            raise PresetError(f"the {self.kind} name {name!r} is taken by {holder}")
+        if known and not _same_class(holder := self._entries()[known], entry):
+            raise PresetError(f"the {self.kind} name {name!r} is taken by {_reference(holder)}")
         self._added[known or name] = entry
 
 
 def _key(name: object) -> str:
     return str(name).lower().removesuffix("agent")
+
+
+def _same_class(holder: Any, entry: Any) -> bool:
+    """The same class may be imported again, and an entry point may name the package that re-exports it."""
+    (held_module, held_name), (module, name) = (_reference(each).split(":") for each in (holder, entry))
+    exported = isinstance(holder, str) and module.startswith(f"{held_module}.")
+    return name == held_name and (module == held_module or exported)
 
 
 def _reference(entry: Any) -> str:

@@ -46,7 +46,7 @@ class EnvSettings(TypedSettings):
     normalize_observation: bool = False
     """Standardise observations by their running mean and deviation, and clip them to 10."""
     normalize_reward: bool = False
-    """Divide the rewards that are learned from by the running deviation of the return, and clip them to 10."""
+    """For learning, divide rewards by the running deviation of the return, and clip them to 10."""
     info_keys: tuple[str, ...] = ()
     """Numbers in `info` to log at the end of each episode. `is_success` is always logged."""
 
@@ -74,7 +74,7 @@ class ScheduleSettings(Settings):
     evaluation_step_limit: PositiveCount = 10_000
     """Where an evaluation episode is cut off, if the environment declares no time limit."""
     checkpoint_every: Count | None = None
-    """Steps between checkpoints; 0 for only at the end. By default, a tenth of the run, from 1,000 to 100,000."""
+    """Steps between saves; 0 for only at the end. By default, a tenth of the run, from 1,000 to 100,000."""
     keep_checkpoints: PositiveCount = 3
     """How many of the newest checkpoints are kept, beside the best."""
     log_every: PositiveCount = 1000

@@ -93,7 +93,7 @@ def validate(model: type[Model], data: Any, path: KeyPath, problems: list[Proble
     except pydantic.ValidationError as error:
         for fault in error.errors():
             # A union's branches, named in angle brackets, are no keys of the preset.
-            keys = tuple(key for key in fault["loc"] if not str(key).startswith("<"))
+            keys = tuple(key for key in fault["loc"] if not str(key).startswith(("<", "[key]")))
             problems.append(Problem((*path, *keys), _explain(fault, model, keys)))
         return None
 
@@ -108,9 +108,11 @@ def _explain(fault: Any, model: type[Settings], keys: KeyPath) -> str:
         return str(fault["ctx"]["error"])
     if isinstance(value, SeparatedNumber) and kind.endswith("_parsing"):
         return f"expected a number, not {value}; {SEPARATOR_ADVICE}"
-    expected = {"model_type": "keys and values", "dict_type": "keys and values", "tuple_type": "a list"}.get(
-        kind, fault["msg"].removeprefix("Input should be ").partition(", unable")[0].partition(", got")[0]
-    )
+    expected = {
+        "model_type": "keys and values",
+        "dict_type": "keys and values",
+        "tuple_type": "a list in [brackets]",
+    }.get(kind, fault["msg"].removeprefix("Input should be ").partition(", unable")[0].partition(", got")[0])
     advice = suggest(value, re.findall(r"'(.*?)'", expected)) if kind == "literal_error" else ""
     return f"expected {expected}, not {'nothing' if value is None else repr(value)[:60]}{advice}"
 

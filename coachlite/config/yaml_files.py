@@ -1,5 +1,7 @@
 """Reading YAML into a `Document`, and writing data that reads back the same."""
 
+import itertools
+import math
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,7 +15,8 @@ from coachlite.errors import PresetError
 
 MAX_BYTES = 100_000
 MAX_DEPTH = 20
-MAX_VALUES = 50_000  # with aliases expanded
+MAX_VALUES = 50_000  # this and the next count with aliases expanded
+MAX_CHARACTERS = 1_000_000
 
 _PLAIN, _STANDARD_TAG = "plain", "tag:yaml.org,2002:"
 
@@ -46,18 +49,24 @@ class _Builder:
         self.origin = origin
         self.origins: dict[KeyPath, Origin] = {(): origin}
         self.faults: list[yaml.MarkedYAMLError] = []
-        self.values = 0
+        self.values = self.characters = 0
 
     def build(self, node: yaml.Node, path: KeyPath, depth: int = 0) -> Any:
         self.values += 1
         if self.values > MAX_VALUES:
             raise _fault(node, f"aliases expand to more than {MAX_VALUES:,} values")
+        self.characters += len(node.value) if isinstance(node, yaml.ScalarNode) else 0
+        if self.characters > MAX_CHARACTERS:
+            raise _fault(node, f"aliases expand to more than {MAX_CHARACTERS:,} characters")
         if depth > MAX_DEPTH:
             raise _fault(node, f"aliases nest more than {MAX_DEPTH} levels deep")
         tag = node.tag.removeprefix(_STANDARD_TAG)
         if isinstance(node, yaml.MappingNode) and tag == "map":
             return self._mapping(node, path, depth)
         if isinstance(node, yaml.SequenceNode) and tag == "seq":
+            if text := _number_split_in_list(node.value):
+                advice = f"put a space after a comma between two items, or {SEPARATOR_ADVICE}"
+                self.faults.append(_fault(node, f"{dotted(path)}: {text} is ambiguous; {advice}"))
             for index, item in enumerate(node.value):
                 self._locate((*path, index), item)
             return [self.build(item, (*path, index), depth + 1) for index, item in enumerate(node.value)]
@@ -114,6 +123,19 @@ def _split_by_comma(previous_value: yaml.Node, key: yaml.Node, value: yaml.Node)
         and previous_value.value[-1:].isdigit()
         and key.value[:1].isdigit()
     )
+
+
+def _number_split_in_list(items: list[Any]) -> str | None:
+    """`[64,64]` is two numbers. `[1,024]` and `[0,5, 1,5]` are valid YAML too, but hardly what was meant."""
+    pairs = list(itertools.pairwise(items))
+    tight = [pair for pair in pairs if pair[1].start_mark.index - pair[0].end_mark.index == 1]
+    for left, right in tight:
+        text = f"{left.value},{right.value}" if left.tag == right.tag == _PLAIN else ""
+        if re.fullmatch(r"[-+]?\d+,\d+([eE][-+]?\d+)?", text) and (
+            len(tight) < len(pairs) or re.match(r"0\d", right.value)
+        ):
+            return text
+    return None
 
 
 def _describe(error: yaml.YAMLError, origin: Origin) -> str:
@@ -190,7 +212,7 @@ class _Dumper(yaml.SafeDumper):
         return True
 
     def represent_text(self, text: str) -> yaml.Node:
-        reads_as_text = type(read_plain(text)) is str
+        reads_as_text = type(read_plain(text)) is str and text.isprintable()
         return self.represent_scalar(f"{_STANDARD_TAG}str", text, style=None if reads_as_text else '"')
 
     def represent_items(self, items: Any) -> yaml.Node:
@@ -204,4 +226,4 @@ _Dumper.add_representer(tuple, _Dumper.represent_items)
 
 
 def to_yaml(data: Mapping[str, Any]) -> str:
-    return yaml.dump(dict(data), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    return yaml.dump(dict(data), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=math.inf)

@@ -30,18 +30,32 @@ class Policy:
         """Begins an episode."""
         self._episode_start = True
 
-    def act(self, observation: Any, action_mask: Any = None, deterministic: bool = True) -> Any:
+    def act(
+        self,
+        observation: Any,
+        action_mask: Any = None,
+        deterministic: bool = True,
+        *,
+        measurements: Any = None,
+    ) -> Any:
         """From one observation, as the environment gives it, to the action that the environment takes."""
         spaces = self._agent.spaces
         try:
             encoded = spaces.observations.encode(observation)
             masks = action_mask is not None and isinstance(spaces.actions, DiscreteActions)
-            outcome = Outcome(encoded, spaces.actions.encode_mask(action_mask) if masks else None, None)
+            mask = spaces.actions.encode_mask(action_mask) if masks else None
         except UserCodeError as error:
             raise ValueError(str(error)) from None
         if not np.isfinite(encoded).all():
             raise ValueError("the observation holds a value that is not finite")
-        situation = situation_of(outcome, episode_start=self._episode_start)
+        if measurements is not None:
+            measurements = np.array(measurements, np.float32).ravel()
+            if measurements.size != spaces.measurements_size or not np.isfinite(measurements).all():
+                raise ValueError(
+                    f"measurements must be {spaces.measurements_size} finite numbers, as in training, "
+                    f"not {measurements}"
+                )
+        situation = situation_of(Outcome(encoded, mask, measurements), episode_start=self._episode_start)
         self._episode_start = False
         action, _ = self._agent.act(situation, self._greedy if deterministic else self._sampling)
         return spaces.actions.decode(action[0])

@@ -15,12 +15,12 @@ from coachlite.tuning.load import find_run
 log = logging.getLogger(__name__)
 
 # How long `--forever` waits for a run that may have been started together with it.
-STARTING_SECONDS = 10.0
+STARTING_SECONDS = 20.0
 _POLL_SECONDS = 0.2
 
 
 def run(tuning_parameters: TuningParameters, **evaluation: Any) -> Any:
-    """Trains and returns the summary or, with `tuning_parameters.evaluate`, plays and returns the evaluation."""
+    """Returns the summary of training or, with `tuning_parameters.evaluate`, the evaluation."""
     try:
         env = create_environment(tuning_parameters)
     except PresetError:
@@ -44,6 +44,8 @@ def run_to_evaluate(source: str | None, checkpoint: str, *, wait: bool) -> Path:
             None,
         )
     deadline = time.monotonic() + STARTING_SECONDS * wait
+    if wait and _find(source) is None:
+        log.info("There is no run yet. Waiting %.0f s for one to start.", STARTING_SECONDS)
     while (folder := _find(source)) is None and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
     if folder is None:

@@ -1,11 +1,11 @@
 """A multiprocessing context whose children start fresh and then receive the parent's state."""
 
-import functools
 import multiprocessing.context
 import multiprocessing.pool
 import multiprocessing.spawn
 import pickle
 import threading
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from coachlite.system import state
@@ -20,48 +20,35 @@ class Snapshot:
         self._extra = [self._collect(saver) for saver in state.extra_savers()]
 
     @staticmethod
-    def _collect(saver: state.StateSaver) -> bytes:
-        collected = saver.collect_state()
+    def _collect(saver: state.StateSaver) -> tuple[str, bytes]:
+        name, collected = type(saver).__name__, saver.collect_state()
         try:
-            return pack((saver, collected))
+            return name, pack((saver, collected))
         except Exception as error:
             raise pickle.PicklingError(
-                f"The state saver {type(saver).__name__}, or its state, cannot be pickled: {error}"
+                f"The state saver {name}, or its state, cannot be pickled: {error}"
             ) from error
 
     def restore(self) -> None:
         # One at a time: a later parcel may name a module that an earlier saver imports.
         savers = []
-        for parcel in self._built_in + self._extra:
-            saver, collected = unpack(parcel)
-            saver.restore_state(collected)
+        for name, parcel in self._built_in + self._extra:
+            try:
+                saver, collected = unpack(parcel)
+                saver.restore_state(collected)
+            except Exception as error:
+                raise RuntimeError(f"The state saver {name} failed in a subprocess: {error!r}") from error
             savers.append(saver)
         state.enable_interactive_mode(savers[len(self._built_in) :])
-
-
-def _revive(snapshot: Snapshot, process_parcel: bytes) -> "Process":
-    snapshot.restore()
-    process_class, attributes = unpack(process_parcel)
-    process = process_class.__new__(process_class)
-    vars(process).update(attributes)
-    return process
 
 
 _starting = threading.Lock()
 
 
-class Process(multiprocessing.context.SpawnProcess):
+class _FreshProcess(multiprocessing.context.SpawnProcess):
     """Spawned, because a forked TensorFlow hangs."""
 
-    snapshot: Snapshot | None = None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        attributes = {name: value for name, value in vars(self).items() if name != "snapshot"}
-        return _revive, (self.snapshot, pack((type(self), attributes)))
-
     def start(self) -> None:
-        self.snapshot = self.snapshot or Snapshot()
-
         # All code travels by value. Importing the main module again would load whatever it loads,
         # and would run a script that has no `__main__` guard a second time.
         def without_main_module(name: str) -> dict[str, Any]:
@@ -80,32 +67,78 @@ class Process(multiprocessing.context.SpawnProcess):
                 multiprocessing.spawn.get_preparation_data = prepare
 
 
-def _pool_process(snapshot: Snapshot, context: Any, *args: Any, **kwargs: Any) -> Process:
-    process = Process(*args, **kwargs)
-    process.snapshot = snapshot
+class Process(_FreshProcess):
+    def start(self) -> None:
+        self._snapshot = Snapshot()
+        try:
+            super().start()
+        finally:
+            del self._snapshot
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        attributes = dict(vars(self))
+        return _revive, (attributes.pop("_snapshot"), pack((type(self), attributes)))
+
+
+def _revive(snapshot: Snapshot, process_parcel: bytes) -> Process:
+    snapshot.restore()
+    process_class, attributes = unpack(process_parcel)
+    process = process_class.__new__(process_class)
+    vars(process).update(attributes)
     return process
+
+
+# A pool replaces a worker that dies, for ever, and nobody hears why. So one that could not
+# be set up stays alive, and answers every task with the reason.
+_set_up_failure: Exception | None = None
+
+
+def _set_up_worker(snapshot: Snapshot, parcel: bytes) -> None:
+    global _set_up_failure
+    try:
+        snapshot.restore()
+        initializer, arguments = unpack(parcel)
+        if initializer is not None:
+            initializer(*arguments)
+    except Exception as error:
+        _set_up_failure = error
+
+
+def _run_task(parcel: bytes) -> Any:
+    if _set_up_failure is not None:
+        raise RuntimeError(f"The pool's worker could not be set up: {_set_up_failure}") from _set_up_failure
+    function, args, kwargs = unpack(parcel)
+    return function(*args, **kwargs)
 
 
 class Pool(multiprocessing.pool.Pool):
     _quick_put: Any
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        self._state = "INIT"  # the finaliser reads it, even if a saver fails below
-        # Workers that replace others later start from the same state as the first.
-        self.Process = functools.partial(_pool_process, Snapshot())  # type: ignore[method-assign]
-        super().__init__(*args, **kwargs)
+    @staticmethod
+    def Process(context: Any, *args: Any, **kwargs: Any) -> Any:
+        return _FreshProcess(*args, **kwargs)
 
     def _setup_queues(self) -> None:
         super()._setup_queues()  # type: ignore[misc]
         send = self._quick_put  # every method's tasks pass through here
-        self._quick_put = lambda task: send(Parcel(task))
+        self._quick_put = lambda task: send(task and (*task[:2], _run_task, (pack(task[2:]),), {}))
 
 
 class Context(multiprocessing.context.SpawnContext):
     Process = Process
 
-    def Pool(self, *args: Any, **kwargs: Any) -> Pool:
-        return Pool(*args, context=self, **kwargs)
+    def Pool(
+        self,
+        processes: int | None = None,
+        initializer: Callable[..., object] | None = None,
+        initargs: Iterable[Any] = (),
+        maxtasksperchild: int | None = None,
+    ) -> Pool:
+        if initializer is not None and not callable(initializer):
+            raise TypeError("initializer must be a callable")
+        # Workers that replace others later start from the same state as the first.
+        set_up = Snapshot(), Parcel((initializer, tuple(initargs)))
+        return Pool(processes, _set_up_worker, set_up, maxtasksperchild, context=self)
 
 
 def get_context() -> Context:

@@ -1,5 +1,7 @@
 """NumPy functions as TensorFlow operations."""
 
+import contextlib
+import enum
 import functools
 import inspect
 from collections.abc import Callable, Hashable
@@ -17,6 +19,8 @@ def np_function(func: Callable[..., Any] | None = None, output_dtypes: Any = Non
     """
     if func is None:
         return functools.partial(np_function, output_dtypes=output_dtypes)
+    if not callable(func):
+        raise TypeError(f"np_function takes a function, not {func!r}; give dtypes as output_dtypes=...")
     inferred: dict[Hashable, Any] = {}
 
     @functools.wraps(func)
@@ -36,7 +40,12 @@ def np_function(func: Callable[..., Any] | None = None, output_dtypes: Any = Non
             )
         return tf.nest.pack_sequence_as(dtypes, tf.nest.flatten(outputs))
 
-    return tf.autograph.experimental.do_not_convert(on_tensors)
+    wrapper = tf.autograph.experimental.do_not_convert(on_tensors)
+    # `tf.function` replaces an argument that has `__wrapped__` by the bare function.
+    del wrapper.__wrapped__
+    with contextlib.suppress(ValueError):  # a built-in that declares none
+        wrapper.__signature__ = inspect.signature(func)
+    return wrapper
 
 
 class _Call:
@@ -60,9 +69,7 @@ class _Call:
         """What the output's dtypes may depend on: structure, dtypes and constants."""
         structure = repr(tf.nest.map_structure(lambda _: None, self.arguments))
         leaves = tf.nest.flatten(self._with(tensor.dtype for tensor in self.tensors))
-        return structure, *(
-            (type(leaf), leaf if isinstance(leaf, Hashable) else repr(leaf)) for leaf in leaves
-        )
+        return structure, *((type(leaf), _hashable(leaf)) for leaf in leaves)
 
     def on_arrays(self, *arrays: Any) -> Any:
         # Copies, because TensorFlow may lend its own buffers and `func` may write to them.
@@ -71,19 +78,21 @@ class _Call:
 
     def declared_dtypes(self, declared: Any) -> Any:
         if callable(declared) and not isinstance(declared, type):
-            args, kwargs = self.arguments
-            dtype_args, dtype_kwargs = self._with(tensor.dtype for tensor in self.tensors)
-            inputs = [
-                dtypes
-                for value, dtypes in zip(
-                    [*args, *kwargs.values()], [*dtype_args, *dtype_kwargs.values()], strict=True
-                )
-                if any(map(_is_numeric, tf.nest.flatten(value)))
-            ]
             parameters = inspect.signature(declared).parameters.values()
-            takes_all = any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters)
-            declared = declared(*(inputs if takes_all else inputs[: len(parameters)]))
+            if any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters):
+                declared = declared(*_input_dtypes(*self.arguments))
+            else:
+                declared = declared(*_input_dtypes(*self._with_defaults())[: len(parameters)])
         return tf.nest.map_structure(tf.as_dtype, declared)
+
+    def _with_defaults(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        args, kwargs = self.arguments
+        try:
+            bound = inspect.signature(self.func).bind(*args, **kwargs)
+        except ValueError:  # a built-in that declares no signature
+            return args, kwargs
+        bound.apply_defaults()
+        return bound.args, bound.kwargs
 
     def probe(self) -> Any:
         """Calls the function on stand-ins, since a graph's tensors have no values yet."""
@@ -118,9 +127,28 @@ def _canonical(
 
 
 def _is_numeric(value: object) -> bool:
-    if isinstance(value, bool | str | bytes):
+    if isinstance(value, bool | str | bytes | enum.Enum):
         return False
     return tf.is_tensor(value) or isinstance(value, np.ndarray | np.generic | int | float | complex)
+
+
+def _input_dtypes(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+    """A dtype, or a nest of them, for each argument that holds numbers."""
+    return [
+        tf.nest.map_structure(
+            lambda leaf: tf.convert_to_tensor(leaf).dtype if _is_numeric(leaf) else leaf, value
+        )
+        for value in (*args, *kwargs.values())
+        if any(map(_is_numeric, tf.nest.flatten(value)))
+    ]
+
+
+def _hashable(constant: Any) -> Hashable:
+    try:
+        hash(constant)
+    except TypeError:
+        return repr(constant)
+    return constant
 
 
 def _stand_in(tensor: tf.Tensor) -> Any:
@@ -131,14 +159,18 @@ def _stand_in(tensor: tf.Tensor) -> Any:
 
 
 def _dtypes_of(result: Any) -> Any:
+    if any(value is None for value in tf.nest.flatten(result)):
+        raise ValueError("The function returned None, which no tensor can hold")
     return tf.nest.map_structure(lambda value: tf.as_dtype(np.asarray(value).dtype), result)
 
 
 def _cast(result: Any, dtypes: Any) -> list[np.ndarray]:
     """The result as a flat list of arrays, in the order and with the types of `dtypes`."""
     if not tf.nest.is_nested(dtypes):
-        return [np.asarray(result, dtypes.as_numpy_dtype)]
-    if isinstance(dtypes, dict):
+        if not isinstance(result, dict | tuple | None):
+            # A copy, because TensorFlow may keep the buffer and `func` may use it again.
+            return [np.array(result, dtypes.as_numpy_dtype)]
+    elif isinstance(dtypes, dict):
         if isinstance(result, dict) and set(result) == set(dtypes):
             return [array for key in sorted(dtypes) for array in _cast(result[key], dtypes[key])]
     elif isinstance(result, list | tuple) and len(result) == len(dtypes):

@@ -3,11 +3,20 @@
 import io
 import pickle
 import sys
+import types
+import weakref
 from collections import ChainMap
+from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import cloudpickle
+
+_unpacked_classes: weakref.WeakSet[type] = weakref.WeakSet()
+
+
+def _script_globals() -> dict[str, Any]:
+    return vars(sys.modules["__main__"])
 
 
 class _Packer(cloudpickle.Pickler):
@@ -19,39 +28,66 @@ class _Packer(cloudpickle.Pickler):
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
+        self.script_definitions: dict[str, Any] = {}
         # Alone, cloudpickle gives each parcel a private copy of the script's globals. A global that
         # a saver or a pool's initializer sets would then be invisible to the task that follows.
-        self._script_globals = self.globals_ref[id(vars(sys.modules["__main__"]))] = {"__name__": "__main__"}
+        self._stand_in = self.globals_ref[id(_script_globals())] = {"__name__": "__main__"}
 
     def persistent_id(self, value: object) -> str | None:
-        return "script globals" if value is self._script_globals else None
+        return "script globals" if value is self._stand_in else None
+
+    def reducer_override(self, value: Any) -> Any:
+        is_definition = isinstance(value, type | types.FunctionType) and value.__module__ == "__main__"
+        if is_definition and _script_globals().get(value.__name__) is value:
+            self.script_definitions[value.__name__] = value
+        return super().reducer_override(value)
 
 
 class _Unpacker(pickle.Unpickler):
     def persistent_load(self, name: str) -> dict[str, Any]:
-        return vars(sys.modules["__main__"])
+        return _script_globals()
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        return _first_time_only(found) if name == "_class_setstate" else found
+
+
+def _first_time_only(set_attributes: Callable[[type, Any], Any]) -> Callable[[type, Any], None]:
+    """Each parcel that names a class would reset its attributes, and undo what a saver set there."""
+
+    def set_once(cls: type, state: Any) -> None:
+        if cls not in _unpacked_classes:
+            _unpacked_classes.add(cls)
+            set_attributes(cls, state)
+
+    return set_once
 
 
 def pack(value: object) -> bytes:
     buffer = io.BytesIO()
-    _Packer(buffer).dump(value)
+    packer = _Packer(buffer)
+    # The definitions are gathered while the value is pickled. The child gives them their names,
+    # so that results which it sends back by plain pickle can refer to them.
+    packer.dump((value, packer.script_definitions))
     return buffer.getvalue()
 
 
 def unpack(parcel: bytes) -> Any:
     """Script globals that this process already has keep their values."""
-    script_globals = vars(sys.modules["__main__"])
-    present = dict(script_globals)
-    value = _Unpacker(io.BytesIO(parcel)).load()
-    script_globals.update(present)
+    present = dict(_script_globals())
+    try:
+        value, definitions = _Unpacker(io.BytesIO(parcel)).load()
+        _script_globals().update(definitions)
+    finally:
+        _script_globals().update(present)
     return value
 
 
 class Parcel:
-    """Wraps a value so that plain pickle carries it by cloudpickle. It arrives unwrapped."""
+    """Arrives as the packed value. It is packed as late as possible: a queue travels only during a start."""
 
     def __init__(self, value: object) -> None:
         self.value = value
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return unpack, (pack(self.value),)
+        return bytes, (pack(self.value),)

@@ -30,8 +30,9 @@ def prepare_for_libraries(*, verbose: bool) -> None:
     """Must come before NumPy and TensorFlow are imported. Children inherit the variables."""
     if not verbose:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-        # Unless this is set one way or the other, TensorFlow announces it before it reads its log level.
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+    # Unless this is set one way or the other, TensorFlow announces it before it reads its log level.
+    # It changes how sums round, so it must not depend on `verbose`.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     # Acting multiplies small matrices, and idle BLAS threads would spin on TensorFlow's cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -1,5 +1,6 @@
 """The settings models, described for people and editors: a starter preset, and the JSON Schema."""
 
+import inspect
 import textwrap
 from collections.abc import Iterator
 from typing import Any
@@ -16,7 +17,14 @@ from coachlite.config.sections import (
 )
 from coachlite.config.settings import Settings
 from coachlite.config.yaml_files import to_yaml
-from coachlite.tuning.resolve import REGISTRIES
+from coachlite.tuning.registries import REGISTRIES, usable_classes
+
+# Editors take `100_000`, and some take `1e-4`, for text.
+_NUMBER_AS_TEXT = r"^[-+]?[0-9][0-9_]*\.?[0-9_]*([eE][-+]?[0-9]+)?$"
+
+
+def summary(cls: type) -> str:
+    return (inspect.getdoc(cls) or "").partition("\n")[0]
 
 
 def description(model: type[Settings], key: str) -> str:
@@ -31,6 +39,8 @@ def inline(value: Any) -> str:
             + ", ".join(f"{inline(key)}: {inline(item)}" for key, item in value.items() if item is not None)
             + "}"
         )
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(inline, value))}]"
     return to_yaml({"value": value}).removeprefix("value:").strip()
 
 
@@ -59,16 +69,13 @@ def _starter_lines(settings: Settings) -> Iterator[str]:
 
 
 def preset_schema() -> dict[str, Any]:
-    classes = {
-        section: {name: registry.find(name)[1] for name in registry.names()}
-        for section, registry in REGISTRIES.items()
-    }
+    classes = {section: usable_classes(section) for section in REGISTRIES}
     general = {"schedule": ScheduleSettings, "compute": ComputeSettings, "expect": ExpectSettings}
     networks = list(dict.fromkeys(agent.NetworkSettings for agent in classes["agent"].values()))
     typed = [cls.Settings for by_name in classes.values() for cls in by_name.values()]
     models = dict.fromkeys([GeneralSettings, *general.values(), *networks, *typed])
     references, schema = models_json_schema([(model, "validation") for model in models])
-    definitions = schema["$defs"]
+    definitions = _with_numbers_as_text(schema["$defs"])
 
     def reference(model: type[Settings]) -> dict[str, Any]:
         return references[model, "validation"]
@@ -94,6 +101,13 @@ def preset_schema() -> dict[str, Any]:
                 {"if": _has_type(spellings[name], by_default=name == "Gym"), "then": reference(cls.Settings)}
                 for name, cls in by_name.items()
             ],
+            # Where the type is inherited or the agent's default, a key must at least belong to some type.
+            "if": {"required": ["type"]},
+            "else": {
+                "propertyNames": {
+                    "enum": sorted({key for cls in by_name.values() for key in cls.Settings.model_fields})
+                }
+            },
         }
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
@@ -104,6 +118,16 @@ def preset_schema() -> dict[str, Any]:
         "additionalProperties": False,
         "$defs": definitions,
     }
+
+
+def _with_numbers_as_text(schema: Any) -> Any:
+    if isinstance(schema, list):
+        return [_with_numbers_as_text(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    if schema.get("type") in ("integer", "number"):
+        return schema | {"type": [schema["type"], "string"], "pattern": _NUMBER_AS_TEXT}
+    return {key: _with_numbers_as_text(value) for key, value in schema.items()}
 
 
 def _has_type(spellings: list[str], *, by_default: bool) -> dict[str, Any]:

@@ -14,7 +14,8 @@ from coachlite.errors import PresetError
 from coachlite.runs.checkpoints import NoCheckpointError
 from coachlite.runs.folder import RunFolder
 from coachlite.tuning import resuming
-from coachlite.tuning.resolve import Resolver, same_type
+from coachlite.tuning.registries import same_type
+from coachlite.tuning.resolve import Resolver
 
 Source = str | Path | Mapping[str, Any] | None
 
@@ -45,9 +46,10 @@ def load_preset(
     if run and is_stored and (evaluate or source is None):
         source = run.path
 
-    document = layered(
-        _read(source), with_bases(document_from(overrides or {}, "--set"), same_type), same_type
-    )
+    changes = document_from(overrides or {}, "--set")
+    if "extends" in changes.data:
+        raise PresetError("--set: extends: only a preset can extend another; write this in its file.")
+    document = layered(_read(source), with_bases(changes, same_type), same_type)
     invocation = {
         "name": _name(source),
         "run_dir": run and run.path,

@@ -1,13 +1,9 @@
 """From a merged document to tuning parameters: the environment first, then what depends on its spaces."""
 
 import contextlib
-import itertools
-import os
 import secrets
 from collections.abc import Iterator
 from typing import Any
-
-import gymnasium
 
 from coachlite.agents.callbacks import callback_class
 from coachlite.agents.registry import AGENTS
@@ -24,37 +20,16 @@ from coachlite.config.sections import (
     TuningParameters,
 )
 from coachlite.config.settings import unknown_key, validate
-from coachlite.environments.actions import Actions
-from coachlite.environments.observations import Observations
 from coachlite.environments.spaces import Spaces
-from coachlite.environments.types import ENV_TYPES, EnvTypes, create_copy
+from coachlite.environments.types import create_copy
 from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import PresetError, UserCodeError, one_line
-from coachlite.exploration.registry import EXPLORATIONS
-from coachlite.memories.registry import MEMORIES
 from coachlite.system.seeds import derive_seed, globals_seeded
+from coachlite.tuning.fit import action_misfits, can_act, example_spaces, exploration_misfits
+from coachlite.tuning.registries import REGISTRIES, class_named, same_type
+from coachlite.tuning.threads import with_threads
 
-REGISTRIES: dict[str, Registry] = {
-    "env": ENV_TYPES,
-    "agent": AGENTS,
-    "exploration": EXPLORATIONS,
-    "memory": MEMORIES,
-}
 TOP_LEVEL_KEYS = ["extends", *GeneralSettings.model_fields, *SECTIONS]
-# Multiplications in one network's forward pass over a minibatch, from which more threads pay.
-_WORK_FOR_THREADS = 12_000_000
-
-
-def same_type(section: str, inherited: Any, given: Any) -> bool:
-    inherited = inherited or {"env": "Gym"}.get(section)
-    return inherited is None or section not in REGISTRIES or REGISTRIES[section].same(inherited, given)
-
-
-def example_spaces(agent_class: Any) -> Spaces:
-    """Spaces that suit the agent, for when there is no environment to ask."""
-    box = gymnasium.spaces.Box(-1, 1, (1,))
-    actions = gymnasium.spaces.Discrete(2) if "discrete" in agent_class.action_kinds else box
-    return Spaces(Observations.of(box), Actions.of(actions))
 
 
 class Resolver:
@@ -84,12 +59,8 @@ class Resolver:
         if sections["env"] and not spaces:
             spaces = self._read_spaces(draft)
 
-        agent_class = self._class_of("agent")
-        if agent_class:
-            fits = spaces and self._check_actions(agent_class, spaces)
-            sections |= self._agent_sections(
-                agent_class, spaces if spaces and fits else example_spaces(agent_class)
-            )
+        if agent_class := self._class_of("agent"):
+            sections |= self._agent_sections(agent_class, spaces)
         checked = validate(ScheduleSettings, self._section("schedule"), ("schedule",), self.problems)
         if self.problems or not checked:
             raise self.document.error(self.problems)
@@ -101,7 +72,7 @@ class Resolver:
                 self.problems += self._class_of(name).objections(parameters)
         if self.problems:
             raise self.document.error(self.problems)
-        return parameters.replace(compute=_with_threads(parameters))
+        return with_threads(parameters)
 
     @contextlib.contextmanager
     def _blaming(self, *path: Any) -> Iterator[None]:
@@ -142,7 +113,11 @@ class Resolver:
     def _class_of(self, name: str) -> Any:
         section, registry = self._section(name), REGISTRIES[name]
         if not isinstance(section, dict):
-            example = "{level: CartPole-v1}" if name == "env" else f"{{type: {registry.names()[0]}}}"
+            example = (
+                "{level: CartPole-v1}"
+                if name == "env"
+                else f"{{type: {registry.canonical(section) or registry.names()[0]}}}"
+            )
             self.problems.append(
                 Problem((name,), f"expected keys and values, such as {example}, not {section!r}")
             )
@@ -151,7 +126,7 @@ class Resolver:
             self.problems.append(Problem(path, message))
         else:
             with self._blaming(name, "type"):
-                return (EnvTypes().verify if name == "env" else registry.find)(section["type"])[1]
+                return class_named(name, section["type"])
         return None
 
     def _typed(self, name: str) -> tuple[Any, Any]:
@@ -180,23 +155,12 @@ class Resolver:
                 self.problems.append(Problem(path, f"making the environment failed with {reason}"))
         return None
 
-    def _check_actions(self, agent_class: Any, spaces: Spaces) -> bool:
-        if _can_act(agent_class, spaces):
-            return True
-        able = []
-        for name in AGENTS.names():
-            with contextlib.suppress(PresetError):  # another package's agent may fail to load
-                if _can_act(AGENTS.find(name)[1], spaces):
-                    able.append(name)
-        name, actions = AGENTS.canonical(self._section("agent")["type"]), spaces.actions
-        if actions.kind in agent_class.action_kinds:
-            fault = f"{name} needs finite bounds, but the actions are {actions}. Give the action space the bounds that the simulator really has"
-        else:
-            fault = f"{name} cannot take this environment's {actions.kind} actions"
-        self.problems.append(Problem(("agent", "type"), f"{fault}. Agents that can: {', '.join(able)}."))
-        return False
-
-    def _agent_sections(self, agent_class: Any, spaces: Spaces) -> dict[str, Any]:
+    def _agent_sections(self, agent_class: Any, spaces: Spaces | None) -> dict[str, Any]:
+        name = AGENTS.find(self._section("agent")["type"])[0]
+        if spaces:
+            self.problems += action_misfits(name, agent_class, spaces)
+        if not (spaces and can_act(agent_class, spaces)):
+            spaces = example_spaces(agent_class)
         self.defaults |= agent_class.defaults(spaces)
         sections = {
             "agent": self._typed("agent")[1],
@@ -204,22 +168,14 @@ class Resolver:
                 agent_class.NetworkSettings, self._section("network"), ("network",), self.problems
             ),
         }
-        name = AGENTS.canonical(self._section("agent")["type"])
         if sections["agent"] and sections["agent"].batch_transform and not self.invocation["evaluate"]:
             with self._blaming("agent", "batch_transform"):
                 if not callable(imports.resolve(sections["agent"].batch_transform)):
                     raise PresetError("expected a function f(batch, rng)")
 
-        output = agent_class.output_kind(spaces)
         exploration_class, sections["exploration"] = self._typed("exploration")
-        if exploration_class and not issubclass(output, exploration_class.accepts):
-            fitting = [
-                known
-                for known in EXPLORATIONS.names()
-                if issubclass(output, EXPLORATIONS.find(known)[1].accepts)
-            ]
-            message = f"{name} gives {output.meaning}, which this cannot explore with. Those that can: {', '.join(fitting)}."
-            self.problems.append(Problem(("exploration", "type"), message))
+        if exploration_class:
+            self.problems += exploration_misfits(name, agent_class.output_kind(spaces), exploration_class)
 
         if issubclass(agent_class.Settings, ReplayAgentSettings):
             self.defaults["memory"] = {"type": "Uniform"} | self.defaults.get("memory", {})
@@ -237,20 +193,3 @@ def _missing_type(name: str, section: dict[Any, Any], registry: Registry) -> tup
         if "did you mean" in (message := unknown_key(key, ["type"])) or "lower case" in message:
             return (name, key), message.partition(" The keys")[0]
     return (name, "type"), f"this key is required. The choices are {', '.join(registry.names())}."
-
-
-def _can_act(agent_class: Any, spaces: Spaces) -> bool:
-    if spaces.actions.kind not in agent_class.action_kinds:
-        return False
-    return not agent_class.needs_bounded_actions or getattr(spaces.actions, "is_bounded", True)
-
-
-def _with_threads(parameters: TuningParameters) -> ComputeSettings:
-    if parameters.compute.threads:
-        return parameters.compute
-    widths = [*parameters.spaces.observations.shape, *parameters.network.hidden]
-    work = (parameters.agent.batch_size or 1) * sum(a * b for a, b in itertools.pairwise(widths))
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return parameters.compute.model_copy(
-        update={"threads": min(cores, 4) if work >= _WORK_FOR_THREADS else 1}
-    )

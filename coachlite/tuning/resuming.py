@@ -59,7 +59,10 @@ def announce_changes(stored: TuningParameters, given: TuningParameters) -> None:
             for name, schedule in schedules_in(getattr(given, section) or ()).items()
             if schedule.steps is None
         ]
-        effect = f"These schedules now stretch over all of them, so they step back towards their start: {', '.join(stretched)}."
+        effect = (
+            "These schedules now stretch over all of them, so they step back towards their start: "
+            f"{', '.join(stretched)}."
+        )
         log.info(
             "Extending the run to %s steps. %s", f"{total:,}", effect if stretched else "No schedule changes."
         )

@@ -1,0 +1,51 @@
+"""Whether an agent fits an environment's actions, and an exploration policy fits the agent."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium
+
+from coachlite.config.document import Problem
+from coachlite.environments.actions import Actions
+from coachlite.environments.observations import Observations
+from coachlite.environments.spaces import Spaces
+from coachlite.tuning.registries import usable_classes
+
+
+def example_spaces(agent_class: Any) -> Spaces:
+    """Spaces that suit the agent, for when there is no environment to ask."""
+    box = gymnasium.spaces.Box(-1, 1, (1,))
+    actions = gymnasium.spaces.Discrete(2) if "discrete" in agent_class.action_kinds else box
+    return Spaces(Observations.of(box), Actions.of(actions))
+
+
+def can_act(agent_class: Any, spaces: Spaces) -> bool:
+    if spaces.actions.kind not in agent_class.action_kinds:
+        return False
+    return not agent_class.needs_bounded_actions or getattr(spaces.actions, "is_bounded", True)
+
+
+def action_misfits(name: str, agent_class: Any, spaces: Spaces) -> Iterator[Problem]:
+    if can_act(agent_class, spaces):
+        return
+    if spaces.actions.kind in agent_class.action_kinds:
+        fault = (
+            f"{name} needs finite bounds, but the actions are {spaces.actions}. "
+            "Give the action space the bounds that the simulator really has"
+        )
+    else:
+        fault = f"{name} cannot take this environment's {spaces.actions.kind} actions"
+    able = [known for known, cls in usable_classes("agent").items() if can_act(cls, spaces)]
+    yield Problem.at("agent.type", f"{fault}. Agents that can: {', '.join(able)}.")
+
+
+def exploration_misfits(name: str, output: Any, exploration_class: Any) -> Iterator[Problem]:
+    if not issubclass(output, exploration_class.accepts):
+        able = [
+            known for known, cls in usable_classes("exploration").items() if issubclass(output, cls.accepts)
+        ]
+        yield Problem.at(
+            "exploration.type",
+            f"{name} gives {output.meaning}, which this cannot explore with. "
+            f"Those that can: {', '.join(able)}.",
+        )
