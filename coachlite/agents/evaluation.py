@@ -1,19 +1,21 @@
 """Playing whole episodes without learning."""
 
+import contextlib
 import logging
 import math
 import sys
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from coachlite.environments.batch import open_copy
+from coachlite.environments.batch import close_or_warn, open_copy
 from coachlite.environments.runner import Outcome, Runner
 from coachlite.environments.spaces import Situation
 from coachlite.environments.types import evaluation_index
 from coachlite.environments.wrapper import RunPhase
+from coachlite.errors import UserCodeError
 from coachlite.exploration.policies import Exploration, Greedy, Sampling
 from coachlite.runs.results import Episode, Evaluation
 from coachlite.system.seeds import derive_seed, globals_seeded, stream
@@ -72,13 +74,14 @@ class Evaluator:
         self._abandon = abandon
         self._runner: Runner | None = None
         self._has_warned = False
+        self.carried: dict[str, Any] | None = None  # what its environment kept from the last evaluation
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         if self._runner and self._runner.env is not self.agent.env:
-            self._runner.env.close()
+            close_or_warn(self._runner.env.close)
 
     def _open(self) -> Runner:
         agent, parameters = self.agent, self.agent.tuning_parameters
@@ -86,9 +89,26 @@ class Evaluator:
         suits = parameters.evaluate or not (self._beside_training or parameters.env.evaluation_kwargs)
         if env is None or not suits:
             if (index := evaluation_index(parameters)) == 0:
-                agent.close_env()
+                close_or_warn(agent.close_env)
             env = open_copy(parameters, index, RunPhase.TEST)
-        return Runner(env, agent.spaces, "The evaluation's environment")
+        runner = self._runner = Runner(env, agent.spaces, "The evaluation's environment")
+        if self._beside_training and self.carried and self.carried["kwargs"] == self._kwargs():
+            try:
+                runner.call("reset", parameters.seed)
+                runner.call("set_state", self.carried["simulator"])
+            except UserCodeError as error:
+                log.warning("Evaluating in a new environment, since its state could not be set. %s", error)
+        return runner
+
+    def remember_environment(self) -> None:
+        """Called between evaluations, so that a resumed run's evaluations are those of an unbroken one."""
+        if self._runner and self._beside_training and self.agent.tuning_parameters.env.resume == "auto":
+            with contextlib.suppress(UserCodeError):  # saving the training environments warns of it
+                simulator = self._runner.call("get_state")
+                self.carried = simulator and {"simulator": simulator, "kwargs": self._kwargs()}
+
+    def _kwargs(self) -> str:
+        return repr(self.agent.tuning_parameters.env.evaluation_kwargs)
 
     def play(
         self,
@@ -107,7 +127,7 @@ class Evaluator:
         phase, agent.phase = agent.phase, RunPhase.TEST
         try:
             with globals_seeded(seed):
-                runner = self._runner = self._runner or self._open()
+                runner = self._runner or self._open()
             runner.env.phase = RunPhase.TEST
             with globals_seeded(seed):
                 for number in range(num_episodes):

@@ -1,20 +1,23 @@
 """Several environments that are called together."""
 
-from collections.abc import Iterable, Mapping
+import logging
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
 
 from coachlite.config.sections import TuningParameters
 from coachlite.environments.runner import Runner, failure
 from coachlite.environments.types import create_copy
 from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
-from coachlite.errors import PresetError
+from coachlite.errors import PresetError, one_line
+
+log = logging.getLogger(__name__)
 
 Calls = Mapping[int, tuple[Any, ...]]
 
 
 class EnvironmentBatch(Protocol):
     def call(self, method: str, calls: Calls) -> list[Any]:
-        """Calls a `Runner` method of the environments with these indices, in order, each with its arguments."""
+        """Calls a `Runner` method of the environments with these indices, each with its arguments."""
 
     def close(self) -> None: ...
 
@@ -26,6 +29,14 @@ def open_copy(tuning_parameters: TuningParameters, index: int, phase: RunPhase) 
         raise
     except Exception as error:
         raise failure(f"Making copy {index} of the environment", error) from error
+
+
+def close_or_warn(close: Callable[[], None]) -> None:
+    """A simulator that fails to shut down is no reason to lose what was learned in it."""
+    try:
+        close()
+    except Exception as error:
+        log.warning("Closing an environment failed with %s", one_line(error))
 
 
 class LocalBatch:
@@ -55,4 +66,4 @@ class LocalBatch:
 
     def close(self) -> None:
         while self._owned:
-            self._owned.pop().close()
+            close_or_warn(self._owned.pop().close)

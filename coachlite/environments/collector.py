@@ -1,6 +1,5 @@
 """Stepping the training environments, and turning what they answer into transitions."""
 
-import copy
 import logging
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +12,7 @@ from coachlite.environments.history import MAX_REPLAYED_STEPS, History
 from coachlite.environments.runner import Outcome
 from coachlite.environments.spaces import Situation
 from coachlite.errors import UserCodeError
+from coachlite.runs.archive import savable_copy
 from coachlite.runs.results import Episode
 from coachlite.system.seeds import derive_seed
 
@@ -41,18 +41,21 @@ class Collector:
         self._to_reset = list(self._indices)
         self._chosen: Choice | None = None  # kept while the environments step
         self._batch_is_sound = True
-        self._released: dict[int, Any] | None = None  # the simulators' states when they were let go
+        self._released: dict[str, Any] | None = None  # the environments' states when they were closed
+        self._unsent: dict[str, Any] = {}  # attributes that were set after that
 
     def set_attribute(self, name: str, value: Any) -> None:
-        if self._released is None:
-            self.batch.call("set_attribute", dict.fromkeys(self._indices, (name, value)))
+        value = savable_copy(value, name)
+        if self._released:
+            self._unsent[name] = value
+            return
+        self.batch.call("set_attribute", dict.fromkeys(self._indices, (name, value)))
         self.attributes[name] = value
         for history in self._histories:
-            if history.in_episode:
-                history.logs[-1].changes.append((history.logs[-1].length, name, value))
+            history.note_change(name, value)
 
     def step(self, choose: Callable[[Situation], Choice]) -> tuple[Columns, list[Episode]]:
-        """Steps every environment once. Returns a row of transitions for each, and the episodes that ended."""
+        """Steps every environment once. Returns a transition for each, and the episodes that ended."""
         if self._to_reset:
             self._begin_episodes()
         logs = [history.logs[-1] for history in self._histories]
@@ -116,66 +119,81 @@ class Collector:
 
     def release(self) -> None:
         """Closes the environments, so that evaluation may have their ports. The run can still be saved."""
-        self._released = copy.deepcopy(self._simulator_states())
+        self._released = self._inner_states()
         self.batch.close()
 
-    def _simulator_states(self) -> dict[int, Any]:
-        simulators = dict.fromkeys(self._indices)
+    def _ask_begun(self, method: str) -> list[Any]:
+        """None stands for an environment that has not been reset yet."""
+        begun = {index: () for index in self._indices if self._histories[index].logs}
+        answers = dict(zip(begun, self.batch.call(method, begun), strict=True))
+        return [answers.get(index) for index in self._indices]
+
+    def _inner_states(self) -> dict[str, list[Any]]:
+        """What only the environments and their workers know."""
+        states: dict[str, list[Any]] = {"simulators": [None for _ in self._indices], "worker_random": []}
         if self._batch_is_sound and self.settings.resume == "auto":
-            begun = {index: () for index in self._indices if self._histories[index].logs}
             try:
-                simulators.update(zip(begun, self.batch.call("get_state", begun), strict=True))
+                if self.settings.num_workers:
+                    states["worker_random"] = self._ask_begun("get_global_random")
+                states["simulators"] = self._ask_begun("get_state")
             except UserCodeError as error:
                 log.warning("Saving without the environments' own state. %s", error)
-        return simulators
+        return states
 
     def get_state(self) -> dict[str, Any]:
-        simulators = self._released or self._simulator_states()
-        return {
+        return (self._released or self._inner_states()) | {
             "steps": self.steps,
             "attributes": self.attributes,
+            "unsent": self._unsent,
             "chosen": self._chosen,
-            "environments": [
-                {
-                    "history": self._histories[index].get_state(),
-                    "latest": self._latest[index] and self._latest[index]._asdict(),
-                    "simulator": simulators[index],
-                }
-                for index in self._indices
-            ],
+            "histories": [history.get_state() for history in self._histories],
+            "latest": [outcome and outcome._asdict() for outcome in self._latest],
         }
 
     def set_state(self, state: dict[str, Any]) -> str | None:
         """Returns why episodes had to begin anew, or None if every environment is back where it was."""
         self.steps, self.attributes, self._chosen = state["steps"], state["attributes"], state["chosen"]
+        self._latest = [outcome and Outcome(**outcome) for outcome in state["latest"]]
         reason = None
-        for index, saved in enumerate(state["environments"]):
-            history = self._histories[index]
-            history.set_state(saved["history"])
-            self._latest[index] = saved["latest"] and Outcome(**saved["latest"])
-            if history.logs and (obstacle := self._restore(index, saved["simulator"])):
+        for index, history in enumerate(self._histories):
+            history.set_state(state["histories"][index])
+            if history.logs and (obstacle := self._restore(index, state["simulators"][index])):
                 reason, self._chosen = obstacle, None
                 history.logs.clear()
-        for name, value in self.attributes.items():
-            self.batch.call("set_attribute", dict.fromkeys(self._indices, (name, value)))
+            if not history.logs:
+                self._send_attributes(index)
         self._to_reset = [index for index in self._indices if not self._histories[index].in_episode]
+        if self.settings.num_workers:
+            calls = {index: (random,) for index, random in enumerate(state["worker_random"]) if random}
+            self.batch.call("set_global_random", calls)
+        for name, value in state["unsent"].items():
+            self.set_attribute(name, value)
         return reason
+
+    def _send_attributes(self, index: int) -> None:
+        for name, value in self.attributes.items():
+            self.batch.call("set_attribute", {index: (name, value)})
 
     def _restore(self, index: int, simulator: Any) -> str | None:
         history = self._histories[index]
         if self.settings.resume == "restart":
             return "env.resume is restart"
         if simulator is not None:
-            self.batch.call("reset", {index: (history.logs[-1].seed,)})
-            if self.batch.call("set_state", {index: (simulator,)})[0]:
-                return None
+            try:
+                self._send_attributes(index)  # first, since the environment may have changed them since
+                self.batch.call("reset", {index: (history.logs[-1].seed,)})
+                if self.batch.call("set_state", {index: (simulator,)})[0]:
+                    return None
+            except UserCodeError as error:
+                log.warning("Replaying the episode, since its state could not be set. %s", error)
         if history.logs[-1].length > MAX_REPLAYED_STEPS:
             return f"the episode is longer than the {MAX_REPLAYED_STEPS:,} steps that are kept for replaying"
         try:
             if history.replays_in(self.batch, index):
                 return None
-        except UserCodeError as error:
-            log.debug(
-                "Replaying failed. %s", error
-            )  # an action may be illegal in an episode that went otherwise
-        return "the environment answers the same seed and actions differently, and has no get_state and set_state"
+        except UserCodeError as error:  # an action may be illegal in an episode that went otherwise
+            log.debug("Replaying failed. %s", error)
+        return (
+            "the environment answers the same seed and actions differently, "
+            "and the checkpoint has no usable state from its get_state"
+        )

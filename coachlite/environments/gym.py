@@ -20,7 +20,7 @@ from coachlite.system.state import StateSaver, register_saver
 # Ids whose simulator is a package of its own, and what to install for it.
 _INSTALL = {
     r"LunarLander|BipedalWalker|CarRacing": 'the box2d extra: pip install ".[box2d]" in coachlite\'s folder',
-    r"ALE/|.*NoFrameskip": 'Gymnasium\'s atari extra: pip install "gymnasium[atari]", with `imports: [ale_py]`',
+    r"ALE/|.*NoFrameskip": 'the atari extra: pip install "gymnasium[atari]", with `imports: [ale_py]`',
 }
 
 
@@ -56,8 +56,8 @@ class GymEnvironmentWrapper(EnvironmentWrapper):
         ):
             raise PresetError(
                 f"the reset of {settings.level} takes no seed, like the old Gym's. Define "
-                "`reset(self, *, seed=None, options=None)`, which returns (observation, info), and a step that "
-                "returns (observation, reward, terminated, truncated, info)."
+                "`reset(self, *, seed=None, options=None)`, which returns (observation, info), and a step "
+                "that returns (observation, reward, terminated, truncated, info)."
             )
         return env
 

@@ -49,10 +49,6 @@ class EpisodeLog:
             self.changes.clear()
 
     def replays_in(self, batch: EnvironmentBatch, index: int) -> bool:
-        if self.length > MAX_REPLAYED_STEPS:
-            return False
-        for name, value in self.attributes.items():
-            batch.call("set_attribute", {index: (name, value)})
         (outcome,) = batch.call("reset", {index: (self.seed,)})
         checksum, changes = fingerprint(outcome), deque(self.changes)
         for position, action in enumerate(self.actions):
@@ -62,6 +58,8 @@ class EpisodeLog:
                 batch.call("set_attribute", {index: changes.popleft()[1:]})
             (outcome,) = batch.call("step", {index: (action,)})
             checksum = fingerprint(outcome, checksum)
+        for change in changes:
+            batch.call("set_attribute", {index: change[1:]})
         return checksum == self.checksum
 
 
@@ -84,11 +82,17 @@ class History:
             self.logs.clear()
         self.logs.append(EpisodeLog(seed, fingerprint(outcome), dict(attributes)))
 
+    def note_change(self, name: str, value: Any) -> None:
+        if self.logs:
+            self.logs[-1].changes.append((self.logs[-1].length, name, value))
+
     @property
     def in_episode(self) -> bool:
         return bool(self.logs) and not self.logs[-1].over
 
     def replays_in(self, batch: EnvironmentBatch, index: int) -> bool:
+        for name, value in self.logs[0].attributes.items():
+            batch.call("set_attribute", {index: (name, value)})
         return all(log.replays_in(batch, index) for log in self.logs)
 
     def get_state(self) -> dict[str, Any]:

@@ -1,15 +1,21 @@
 """One environment, seen from the agent's side of the edge."""
 
+import contextlib
+import copy
 import math
 import traceback
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from coachlite.environments.actions import DiscreteActions
+from coachlite.environments.global_random import get_global_random, set_global_random
+from coachlite.environments.goals import Goals
 from coachlite.environments.spaces import Spaces, declared_spaces
 from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
 from coachlite.errors import PresetError, UserCodeError
+from coachlite.runs.archive import UnsavableError, savable_copy
 
 
 class Outcome(NamedTuple):
@@ -38,9 +44,9 @@ class Runner:
             return getattr(self, method)(*args)
         except PresetError:
             raise
-        except UserCodeError as error:
+        except (UserCodeError, UnsavableError) as error:
             raise UserCodeError(f"{self.name}: {error}") from None
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise failure(self.name, error) from error
 
     def reset(self, seed: int) -> Outcome:
@@ -84,26 +90,40 @@ class Runner:
         if name == "phase":
             self.env.phase = RunPhase(value)
         else:
-            self.env.set_attribute(name, value)
+            self.env.set_attribute(name, copy.deepcopy(value))  # the history keeps the value as it was given
 
     def get_state(self) -> dict[str, Any] | None:
         """None unless the environment offers its state."""
         env: Any = self.env
         if not (hasattr(env, "get_state") and hasattr(env, "set_state")):
             return None
-        return {
-            "own": env.get_state(),
+        state = {
+            "own": savable_copy(env.get_state(), "get_state()"),
             "steps_taken": env.episode_steps_taken,
             "measurements": np.array(env.measurements),
         }
+        with contextlib.suppress(UnsavableError):
+            state["observation"] = savable_copy(env.observation, "observation")
+        return state
 
     def set_state(self, state: dict[str, Any]) -> bool:
         env: Any = self.env
         if not hasattr(env, "set_state"):
             return False
         env.episode_steps_taken, env.measurements = state["steps_taken"], state["measurements"]
+        env.observation = state.get("observation", env.observation)
         env.set_state(state["own"])
         return True
+
+    get_global_random = staticmethod(get_global_random)
+    set_global_random = staticmethod(set_global_random)
+
+    def judge_goals(self, achieved: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self._goals.judge(achieved, desired)
+
+    @cached_property
+    def _goals(self) -> Goals:
+        return Goals(self.env, self.spaces.observations)
 
 
 def _finite(name: str, values: np.ndarray) -> np.ndarray:
@@ -113,7 +133,7 @@ def _finite(name: str, values: np.ndarray) -> np.ndarray:
     return values
 
 
-def failure(source: str, error: Exception) -> UserCodeError:
+def failure(source: str, error: BaseException) -> UserCodeError:
     """An error that shows the traceback from the first frame of the user's code onwards."""
     frames = error.__traceback__
     while (

@@ -1,5 +1,6 @@
 """The registry of environment types, and making an environment from a preset."""
 
+import copy
 from collections.abc import Callable
 
 from coachlite.config.registry import Class, Registry
@@ -8,6 +9,7 @@ from coachlite.environments.gym import GymEnvironmentWrapper, find_level
 from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
 from coachlite.errors import PresetError
 from coachlite.runs.folder import RunFolder
+from coachlite.system.seeds import derive_seed, globals_seeded
 
 ENV_TYPES = Registry(
     "environment type",
@@ -70,9 +72,9 @@ def create_copy(tuning_parameters: TuningParameters, index: int, phase: RunPhase
         level := find_level(settings.level or "")
     ):
         wrapper_class = level
-    env = wrapper_class(
-        for_environments(tuning_parameters).replace(env=settings.model_copy(update={"kwargs": kwargs}))
-    )
+    own_settings = settings.model_copy(update={"kwargs": copy.deepcopy(kwargs)})  # a copy may change its own
+    with globals_seeded(derive_seed(tuning_parameters.seed, "environment", index)):
+        env = wrapper_class(for_environments(tuning_parameters).replace(env=own_settings))
     if "step" not in vars(env):
         raise PresetError(f"{wrapper_class.__name__}.__init__ must call super().__init__(tuning_parameters)")
     env.phase = phase

@@ -11,7 +11,7 @@ import numpy as np
 
 from coachlite.config.sections import EnvSettings, TuningParameters
 from coachlite.environments.actions import Actions
-from coachlite.errors import PresetError
+from coachlite.errors import PresetError, UserCodeError
 
 StepResult = tuple[Any, float, bool, bool, dict[str, Any]]
 
@@ -82,7 +82,7 @@ class EnvironmentWrapper(ABC):
             if not (isinstance(result, tuple | list) and len(result) == 5 and isinstance(result[4], dict)):
                 raise wrong_step_result(result)
             observation, reward, terminated, truncated, info = result
-            total_reward += reward.item() if isinstance(reward, np.ndarray) else float(reward)
+            total_reward += _one_number(reward)
             if terminated or truncated:
                 break
         self.episode_steps_taken += 1
@@ -171,6 +171,13 @@ class EnvironmentWrapper(ABC):
             (ord(digit),): action
             for digit, action in zip("0123456789", self.actions_description, strict=False)
         }
+
+
+def _one_number(reward: Any) -> float:
+    try:
+        return float(reward.item() if isinstance(reward, np.ndarray) else reward)
+    except (TypeError, ValueError):
+        raise UserCodeError(f"the reward must be one number, not {reward!r:.60}") from None
 
 
 def wrong_step_result(result: Any) -> PresetError:

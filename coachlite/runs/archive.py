@@ -4,6 +4,7 @@ The file is a zip that `numpy.load` opens. `state.json` holds the tree, with a t
 value that JSON lacks belongs. Each array is a member named by its path in the tree.
 """
 
+import copy
 import io
 import json
 import zipfile
@@ -24,8 +25,14 @@ class DamagedError(RunError):
     """A file of a checkpoint is missing, cut short or altered."""
 
 
-def write_archive(path: Path, state: Any, encode_other: Callable[[Any, str], Any] | None = None) -> None:
-    """`encode_other` gives plain data to stand for a value of any other type, or None if it cannot."""
+class UnsavableError(RunError):
+    """A state holds something that is neither an array nor plain data."""
+
+
+def _encoded(
+    state: Any, root: str, encode_other: Callable[[Any, str], Any] | None
+) -> tuple[Any, dict[str, np.ndarray]]:
+    """The tree for JSON, and the arrays that it names."""
     arrays: dict[str, np.ndarray] = {}
 
     def encode(value: Any, name: str) -> Any:
@@ -46,12 +53,24 @@ def write_archive(path: Path, state: Any, encode_other: Callable[[Any, str], Any
             return {_TAG: "bytes", "value": encode(np.frombuffer(value, np.uint8), name)}
         if encode_other and (stand_in := encode_other(value, name)) is not None:
             return {_TAG: "other", "value": stand_in}
-        raise RunError(
-            f"Cannot save {name}, a {type(value).__name__}: get_state may return only arrays, numbers, "
-            "text, bytes, lists, tuples and dicts."
+        raise UnsavableError(
+            f"{name} is a {type(value).__name__}, but a checkpoint holds only arrays, numbers, text, bytes, "
+            "lists, tuples and dicts."
         )
 
-    tree = json.dumps({"format": FORMAT, "state": encode(state, "")})
+    return encode(state, root), arrays
+
+
+def savable_copy(value: Any, name: str) -> Any:
+    """For what the user's code hands over, so that a fault shows where it arises and cannot fail a save."""
+    _encoded(value, name, None)
+    return copy.deepcopy(value)
+
+
+def write_archive(path: Path, state: Any, encode_other: Callable[[Any, str], Any] | None = None) -> None:
+    """`encode_other` gives plain data to stand for a value of any other type, or None if it cannot."""
+    encoded, arrays = _encoded(state, "", encode_other)
+    tree = json.dumps({"format": FORMAT, "state": encoded})
     with atomically(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(_TREE, tree)
         for name, array in arrays.items():
@@ -85,7 +104,9 @@ def read_archive(path: Path, decode_other: Callable[[Any], Any] = lambda stand_i
                     "Upgrade coachlite to open it."
                 )
             return decode(tree["state"])
-    except (PresetError, PermissionError, DamagedError):
+    except PermissionError as error:
+        raise PresetError(f"Cannot read {path}: {error.strerror}.") from None
+    except (PresetError, DamagedError, MemoryError):
         raise
-    except (OSError, EOFError, zipfile.BadZipFile, KeyError, ValueError, RuntimeError) as error:
+    except Exception as error:  # a changed byte can send zipfile into any of its decoders
         raise DamagedError(f"{path} is damaged or missing ({error})") from error

@@ -24,6 +24,10 @@ class NoCheckpointError(PresetError):
     pass
 
 
+class UnreadableError(PresetError):
+    pass
+
+
 class Checkpoints:
     def __init__(self, run_dir: Path) -> None:
         self.folder = run_dir / "checkpoints"
@@ -82,9 +86,8 @@ class Checkpoints:
                 log.warning("%s; using %s instead.", problem, path.name)
             return path, loaded
         if damaged:
-            raise PresetError(
-                "\n".join([f"No checkpoint in {self.folder} can be read:", *map(str, damaged.values())])
-            )
+            problems = dict.fromkeys(map(str, damaged.values()))
+            raise UnreadableError("\n".join([f"No checkpoint in {self.folder} can be read:", *problems]))
         raise NoCheckpointError(f"{self.folder.parent} has no checkpoint yet.")
 
     def version(self, which: str) -> object:
@@ -121,9 +124,10 @@ class Checkpoints:
 
     def load_weights(self) -> tuple[State, State]:
         """Both parts of the newest checkpoint, without reading replay or changing the folder."""
-        return self._newest_whole(lambda path: (read_archive(path / POLICY), read_archive(path / TRAINING)))[
-            1
-        ]
+        _, parts = self._newest_whole(
+            lambda path: (read_archive(path / POLICY), read_archive(path / TRAINING))
+        )
+        return parts
 
     def load_to_resume(self) -> tuple[State, State]:
         """Both parts of the newest whole checkpoint. Damaged ones after it are set aside, not deleted."""
@@ -139,7 +143,13 @@ class Checkpoints:
             self._chunks.continue_from(tables)
             return parts
 
-        used, parts = self._newest_whole(load)
+        try:
+            used, parts = self._newest_whole(load)
+        except UnreadableError as error:
+            self.load_weights()
+            raise UnreadableError(
+                f"{error}\nThe weights are whole, so --init-from can start a new run from them."
+            ) from None
         paths = self.newest_first()
         for path in paths[: paths.index(used)]:
             path.rename(path.with_name(f"damaged-{path.name}-{uuid.uuid4().hex[:8]}"))

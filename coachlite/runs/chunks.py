@@ -1,5 +1,6 @@
 """Tables that only grow, such as replay, saved as immutable chunks so that a save writes only new rows."""
 
+import itertools
 import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -54,6 +55,8 @@ class ChunkStore:
         if not isinstance(table, GrowingTable):
             return None
         chunks = [chunk for chunk in self._written.get(name, []) if chunk["stop"] > table.first]
+        # A chunk that someone has deleted is written again, or no later checkpoint could be resumed.
+        chunks = list(itertools.takewhile(lambda chunk: (self.folder / chunk["file"]).exists(), chunks))
         rows_per_chunk = max(1, CHUNK_BYTES // max(1, table.row_bytes))
         for start in range(chunks[-1]["stop"] if chunks else table.first, table.stop, rows_per_chunk):
             stop = min(start + rows_per_chunk, table.stop)
@@ -75,6 +78,6 @@ class ChunkStore:
         return [chunk["file"] for chunks in self._written.values() for chunk in chunks]
 
     def keep_only(self, files: set[str]) -> None:
-        for path in self.folder.glob("*"):
+        for path in self.folder.glob("*.npz*"):
             if path.name not in files:
                 path.unlink()

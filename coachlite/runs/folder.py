@@ -15,7 +15,7 @@ from typing import IO, Any
 from coachlite.config.imports import source_files
 from coachlite.config.sections import TuningParameters
 from coachlite.config.yaml_files import to_yaml
-from coachlite.errors import PresetError
+from coachlite.errors import PresetError, RunError
 from coachlite.runs.checkpoints import Checkpoints
 from coachlite.runs.files import write_bytes
 from coachlite.runs.results import Summary
@@ -88,12 +88,28 @@ class RunFolder:
             lock = self._lock.open("a")
         with lock:
             deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS  # a reader may be testing the lock
-            while not _try_lock(lock, fcntl.LOCK_EX):
-                if time.monotonic() > deadline:
-                    raise PresetError(f"Another trainer is using {self.path}.")
-                time.sleep(0.02)
+            with _writable(self.path):  # some network file systems have no locks
+                while not _try_lock(lock, fcntl.LOCK_EX):
+                    if time.monotonic() > deadline:
+                        raise PresetError(f"Another trainer is using {self.path}.")
+                    time.sleep(0.02)
             _locks.add(lock)
+            self._held = os.fstat(lock.fileno())
             yield
+
+    def is_held(self) -> bool:
+        """Whether the folder that was locked is still at its path."""
+        with contextlib.suppress(OSError):
+            return os.path.samestat(self._held, self._lock.stat())
+        return False
+
+    def require_held(self) -> None:
+        """Writing on would make half a run at the old path, or spoil another that has begun there."""
+        if not self.is_held():
+            raise RunError(
+                f"{self.path}, or its .lock, was moved or deleted during training. "
+                "--resume continues from its last checkpoint, wherever it is now."
+            )
 
     def remove(self) -> None:
         """Takes back what a run that never began has written, and the folders that this leaves empty."""
@@ -127,7 +143,7 @@ class RunFolder:
         """None if it is missing or unreadable: the checkpoints can rebuild it."""
         try:
             return Summary.from_json(self.path, json.loads(self._summary.read_bytes()))
-        except (OSError, ValueError):
+        except (OSError, ValueError, TypeError, AttributeError):
             return None
 
 

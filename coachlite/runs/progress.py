@@ -1,5 +1,6 @@
 """How far a run has come: a live bar on a terminal, and plain lines anywhere else."""
 
+import contextlib
 import datetime
 import logging
 import statistics
@@ -30,9 +31,10 @@ class Progress:
         now = time.monotonic()
         self._marks.append((now, step))
         if self._bar:
-            self._bar.update(
-                self._bar.task_ids[0], completed=step, description=self._describe(), refresh=True
-            )
+            with contextlib.suppress(OSError):  # a closed terminal must not end a run
+                self._bar.update(
+                    self._bar.task_ids[0], completed=step, description=self._describe(), refresh=True
+                )
         elif now - self._last_line >= LINE_SECONDS:
             self._last_line = now
             log.info("%s", self._describe())
@@ -49,7 +51,8 @@ class Progress:
 
     def close(self) -> None:
         if self._bar:
-            self._bar.stop()
+            with contextlib.suppress(OSError):
+                self._bar.stop()
 
 
 def _live_bar(step: int, total_steps: int) -> Any:

@@ -3,13 +3,16 @@
 import contextlib
 import csv
 import hashlib
+import itertools
 import logging
 import os
+import shutil
 import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from coachlite.runs.files import atomically
 from coachlite.runs.results import Episode
 
 log = logging.getLogger(__name__)
@@ -18,39 +21,72 @@ _ENDING_BYTES = 256
 
 
 class _Log:
-    """A CSV file that can be cut back to where a checkpoint left it."""
+    """A CSV file that can be cut back to where a checkpoint left it, and that others may have touched."""
 
-    def __init__(self, path: Path, header: list[str], state: dict[str, Any] | None) -> None:
+    def __init__(self, path: Path, header: list[str], mark: dict[str, Any] | None) -> None:
         self.path = path
-        if path.exists() and state and not self._continues(state):
-            edited = path.with_stem(f"{path.stem}-edited-{time.strftime('%Y%m%d-%H%M%S')}")
-            log.warning(
-                "%s was changed by another program. It is now %s, and a new one begins.", path, edited.name
-            )
-            path.rename(edited)
-        length = state["length"] if state and path.exists() else 0
-        self._file = path.open("a", encoding="utf-8", newline="")
-        self._file.truncate(length)
+        self._header = header
+        if mark and not path.exists():
+            log.warning("%s is gone, and a new one begins.", path)
+            mark = None
+        self._open()
+        if mark and self._mark_at(mark["length"]) == mark:
+            self._file.truncate(mark["length"])
+            self._mark = mark
+        else:
+            self._begin(is_edited=bool(mark))
+
+    def _open(self) -> None:
+        self._file = self.path.open("a+", encoding="utf-8", newline="")
         self.write = csv.writer(self._file, lineterminator="\n").writerow
-        if not length:
-            self.write(header)
 
-    def _ending(self, length: int) -> str:
-        with self.path.open("rb") as file:
-            file.seek(max(0, length - _ENDING_BYTES))
-            return hashlib.sha256(file.read(min(length, _ENDING_BYTES))).hexdigest()[:16]
+    def _begin(self, *, is_edited: bool) -> None:
+        if is_edited:
+            self._file.close()
+            self._set_aside("a new one begins")
+            self._open()
+        self._file.truncate(0)
+        self.write(self._header)
+        self._mark = self._mark_at_end()
 
-    def _continues(self, state: dict[str, Any]) -> bool:
-        return self._ending(state["length"]) == state["ending"]
+    def _set_aside(self, sequel: str) -> None:
+        names = (self.path.with_stem(f"{self.path.stem}-edited-{number}") for number in itertools.count(1))
+        edited = self.path.rename(next(name for name in names if not name.exists()))
+        log.warning(
+            "%s was changed by another program. It is now %s, and %s.", self.path, edited.name, sequel
+        )
+
+    def _mark_at(self, length: int) -> dict[str, Any]:
+        count = min(length, _ENDING_BYTES)
+        ending = os.pread(self._file.fileno(), count, length - count)
+        return {"length": length, "ending": hashlib.sha256(ending).hexdigest()[:16]}
+
+    def _mark_at_end(self) -> dict[str, Any]:
+        self._file.flush()
+        return self._mark_at(os.fstat(self._file.fileno()).st_size)
+
+    def _take_back_name(self) -> None:
+        """Editors save by replacing a file. The one that is still open here has every row."""
+        if self.path.exists():
+            if os.path.samestat(self.path.stat(), os.fstat(self._file.fileno())):
+                return
+            self._set_aside("the run's own is back")
+        self._file.seek(0)
+        with atomically(self.path) as file:
+            shutil.copyfileobj(self._file.buffer, file)
+        self._file.close()
+        self._open()
 
     def flush(self) -> None:
         self._file.flush()
 
     def get_state(self) -> dict[str, Any]:
-        self._file.flush()
+        self._take_back_name()
+        if self._mark_at(self._mark["length"]) != self._mark:
+            self._begin(is_edited=True)
+        self._mark = self._mark_at_end()
         os.fsync(self._file.fileno())
-        length = os.fstat(self._file.fileno()).st_size
-        return {"length": length, "ending": self._ending(length)}
+        return self._mark
 
     def close(self) -> None:
         with contextlib.suppress(OSError):  # on a full disk; rows after the last checkpoint are cut anyway

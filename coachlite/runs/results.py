@@ -53,6 +53,9 @@ class Summary:
     threads: int | None = None
     versions: dict[str, str] = field(default_factory=dict)
 
+    def last_reaches(self, score: float | None) -> bool:
+        return self.last_evaluation is not None and self.last_evaluation.reaches(score)
+
     def to_json(self) -> dict[str, Any]:
         """Without `run_dir`, since the folder may be moved."""
         return {name: value for name, value in dataclasses.asdict(self).items() if name != "run_dir"}

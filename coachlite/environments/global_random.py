@@ -1,0 +1,20 @@
+"""The state of `random` and `numpy.random`, from which many simulators and callbacks draw."""
+
+import random
+from typing import Any
+
+import numpy as np
+
+
+def get_global_random() -> dict[str, Any]:
+    version, words, spare_normal = random.getstate()
+    return {
+        "python": (version, np.array(words, np.uint32), spare_normal),
+        "numpy": np.random.get_state(legacy=False),
+    }
+
+
+def set_global_random(state: dict[str, Any]) -> None:
+    version, words, spare_normal = state["python"]
+    random.setstate((version, tuple(words.tolist()), spare_normal))
+    np.random.set_state(state["numpy"])
