@@ -1,6 +1,7 @@
 """Distributions over actions, inside the training graph."""
 
 import math
+from typing import Self
 
 import tensorflow as tf
 
@@ -24,6 +25,11 @@ class Categorical:
     def entropy(self) -> tf.Tensor:
         return -tf.add_n([tf.reduce_sum(tf.exp(part) * part, -1) for part in self.log_probabilities])
 
+    def kl(self, other: Self) -> tf.Tensor:
+        """KL(self || other)"""
+        pairs = zip(self.log_probabilities, other.log_probabilities, strict=True)
+        return tf.add_n([tf.reduce_sum(tf.exp(own) * (own - others), -1) for own, others in pairs])
+
 
 class DiagonalGaussian:
     def __init__(self, mean: tf.Tensor, log_std: tf.Tensor) -> None:
@@ -35,6 +41,15 @@ class DiagonalGaussian:
 
     def entropy(self) -> tf.Tensor:
         return tf.reduce_sum(self.log_std + 0.5 + _HALF_LOG_TWO_PI, -1)
+
+    def kl(self, other: Self) -> tf.Tensor:
+        """KL(self || other)"""
+        log_ratio = self.log_std - other.log_std
+        shift = (self.mean - other.mean) * tf.exp(-other.log_std)
+        return tf.reduce_sum(0.5 * (tf.exp(2 * log_ratio) + tf.square(shift) - 1) - log_ratio, -1)
+
+
+Distribution = Categorical | DiagonalGaussian
 
 
 def squashed_sample(*, mean: tf.Tensor, log_std: tf.Tensor, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -2,6 +2,8 @@
 
 import tensorflow as tf
 
+from coachlite.objectives.returns import sum_backwards
+
 
 def standardized(advantage: tf.Tensor) -> tf.Tensor:
     mean, variance = tf.nn.moments(advantage, axes=[0])
@@ -12,3 +14,37 @@ def clipped_surrogate(*, ratio: tf.Tensor, advantage: tf.Tensor, clip_range: tf.
     """Equation 7 of Schulman et al. (2017), "Proximal policy optimization algorithms". To be maximised."""
     advantage = tf.stop_gradient(advantage)
     return tf.minimum(ratio * advantage, tf.clip_by_value(ratio, 1 - clip_range, 1 + clip_range) * advantage)
+
+
+def likelihood_surrogate(*, log_probability: tf.Tensor, advantage: tf.Tensor) -> tf.Tensor:
+    """Its gradient is the policy gradient (Williams, 1992). To be maximised."""
+    return log_probability * tf.stop_gradient(advantage)
+
+
+def penalized_surrogate(
+    *, ratio: tf.Tensor, advantage: tf.Tensor, kl: tf.Tensor, penalty: tf.Tensor
+) -> tf.Tensor:
+    """Equation 8 of Schulman et al. (2017). To be maximised."""
+    return ratio * tf.stop_gradient(advantage) - penalty * kl
+
+
+def adapted_penalty(*, penalty: tf.Tensor, kl: tf.Tensor, target_kl: tf.Tensor) -> tf.Tensor:
+    """Section 4 of Schulman et al. (2017), bounded so that a long run of misses is soon undone."""
+    factor = tf.where(kl > 1.5 * target_kl, 2.0, tf.where(kl < target_kl / 1.5, 0.5, 1.0))
+    return tf.clip_by_value(factor * penalty, 2.0**-10, 2.0**20)
+
+
+def baselined_returns(
+    *, reward: tf.Tensor, discount: tf.Tensor, continues: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Each step's discounted return, and their mean. The tensors are a rollout's, as in `returns`.
+
+    Where a time limit or the rollout's end cuts an episode, that same mean stands for the unseen rest.
+    """
+    decay = discount * continues
+    seen = sum_backwards(terms=reward, decay=decay)
+    # The share of each return's horizon that was seen: 1 if the episode terminated.
+    share = sum_backwards(terms=1 - discount, decay=decay)
+    # This solves baseline = mean(seen + (1 - share) * baseline).
+    baseline = tf.math.divide_no_nan(tf.reduce_sum(seen), tf.reduce_sum(share))
+    return seen + (1 - share) * baseline, baseline

@@ -2,5 +2,10 @@
 
 AGENTS = {
     "SAC": "sac:SACAgent",
+    "TQC": "tqc:TQCAgent",
+    "CrossQ": "crossq:CrossQAgent",
+    "DDPG": "ddpg:DDPGAgent",
+    "TD3": "td3:TD3Agent",
+    "NAF": "naf:NAFAgent",
 }
 ALIASES = {"SoftActorCritic": "SAC"}

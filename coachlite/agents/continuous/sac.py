@@ -1,18 +1,24 @@
-"""Haarnoja et al. (2018), "Soft actor-critic algorithms and applications"."""
+"""Haarnoja et al. (2018), "Soft actor-critic algorithms and applications".
+
+DroQ (Hiraoka et al., 2022) is a choice of its settings: see the preset `pendulum_droq`.
+"""
 
 import math
-from typing import Any
+from typing import Annotated, Any, ClassVar, Literal
 
+import keras
 import tensorflow as tf
 
+from coachlite.agents.continuous.family import DelaySettings, TargetSettings, delayed, regression
 from coachlite.agents.policy.family import PolicyOptimizationAgent
-from coachlite.agents.settings import ReplayAgentSettings
+from coachlite.agents.settings import AgentSettings
 from coachlite.config.document import merge
-from coachlite.config.settings import Fraction, Number, Positive
+from coachlite.config.settings import AnyCase, Number, Positive
 from coachlite.environments.spaces import Spaces
 from coachlite.exploration.outputs import Output, SquashedGaussianAction
+from coachlite.networks import dense
 from coachlite.networks.batch import Batch, Now
-from coachlite.networks.dense import SideBySide, mlp
+from coachlite.networks.critics import CriticNetworkSettings, action_values, critics_and_targets
 from coachlite.networks.distributions import squashed_sample
 from coachlite.networks.layers import BoundLogStd
 from coachlite.networks.network import Network, Parameters
@@ -20,21 +26,26 @@ from coachlite.networks.optimizer import Adam, Signals
 from coachlite.objectives.temporal_difference import td_target
 
 
-class SACSettings(ReplayAgentSettings):
-    target_update_rate: Fraction = 0.005
-    """How far the target critics move towards the critics after each update."""
+class SoftActorSettings(DelaySettings):
     initial_temperature: Positive = 1.0
     """The weight of entropy at the start. It is learned from there."""
     target_entropy_per_dimension: Number = -1.0
     """The entropy that the temperature steers towards, for each dimension of the action."""
 
 
+class SACSettings(SoftActorSettings, TargetSettings):
+    policy_value: Annotated[Literal["min", "mean"], AnyCase] = "min"
+    """What the actor maximises of the two critics' values. DroQ takes the mean."""
+
+
 class SACAgent(PolicyOptimizationAgent):
     """Soft actor-critic, with twin critics and a learned temperature."""
 
-    Settings = SACSettings
+    Settings: ClassVar[type[AgentSettings]] = SACSettings
+    NetworkSettings: ClassVar[type[dense.NetworkSettings]] = CriticNetworkSettings
     action_kinds = ("continuous",)
     needs_bounded_actions = True
+    adam_betas: ClassVar[tuple[float, float]] = 0.9, 0.999
 
     @classmethod
     def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
@@ -45,52 +56,66 @@ class SACAgent(PolicyOptimizationAgent):
         return SquashedGaussianAction
 
     def build(self) -> None:
-        network, size = self.network_settings, self.spaces.actions.size
-        critic_input = (self.observation_shape[0] + size,)
-        self.policy = Network(mlp("actor", network, self.observation_shape, 2 * size, BoundLogStd()))
-        self.critics = Network(SideBySide(*(mlp(f"critic_{n}", network, critic_input, 1) for n in (1, 2))))
-        self.target_critics = self.critics.target()
+        size, limit = self.spaces.actions.size, self.settings.max_gradient_norm
+        self.policy = Network(self.soft_actor_model(outputs=2 * size))
+        self.build_critics(inputs=self.observation_shape[0] + size)
         self.temperature = Parameters(log=math.log(self.settings.initial_temperature))
-        self.policy_optimizer = Adam(self.policy, max_gradient_norm=self.settings.max_gradient_norm)
-        self.critic_optimizer = Adam(self.critics, max_gradient_norm=self.settings.max_gradient_norm)
+        self.policy_optimizer = Adam(self.policy, max_gradient_norm=limit, betas=self.adam_betas)
+        self.critic_optimizer = Adam(self.critics, max_gradient_norm=limit, betas=self.adam_betas)
         self.temperature_optimizer = Adam(self.temperature)
 
-    def sample(self, observation: tf.Tensor, now: Now) -> tuple[tf.Tensor, tf.Tensor]:
-        mean, log_std = tf.split(self.policy(observation), 2, axis=-1)
+    def soft_actor_model(self, outputs: int) -> keras.Model:
+        return dense.mlp("actor", self.network_settings, self.observation_shape, outputs, BoundLogStd())
+
+    def build_critics(self, inputs: int) -> None:
+        self.critics, self.target_critics = critics_and_targets(self.network_settings, inputs=inputs, count=2)
+
+    def sample(
+        self, observation: tf.Tensor, now: Now, *, training: bool = False
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        mean, log_std = tf.split(self.policy(observation, training=training), 2, axis=-1)
         return squashed_sample(mean=mean, log_std=log_std, noise=now.normal(tf.shape(mean)))
 
-    @staticmethod
-    def values(critics: Network, observation: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
-        """[batch, critic]"""
-        return tf.concat(critics(tf.concat([observation, action], -1)), -1)
-
     def update(self, batch: Batch, now: Now) -> Signals:
-        learning_rate, temperature = now.rate("learning_rate"), tf.exp(self.temperature["log"])
+        temperature = tf.exp(self.temperature["log"])
         next_action, next_log_density = self.sample(batch.next_observation, now)
-        next_q = tf.reduce_min(self.values(self.target_critics, batch.next_observation, next_action), -1)
-        soft_value = next_q - temperature * next_log_density
-        target = td_target(reward=batch.reward, discount=batch.discount, next_value=soft_value)
+        signals = self.update_critics(batch, now, next_action, next_bonus=-temperature * next_log_density)
+        signals |= delayed(
+            lambda: self.update_policy(batch, now, temperature),
+            now,
+            every=self.settings.updates_per_policy_update,
+            signals=("policy_loss", "entropy"),
+        )
+        return signals | {"temperature": temperature}
 
-        def critic_loss() -> tuple[tf.Tensor, Signals]:
-            q = self.values(self.critics, batch.observation, batch.action)
-            error = target[:, None] - q
-            value = tf.reduce_mean(batch.weight * 0.5 * tf.reduce_sum(tf.square(error), -1))
-            return value, {"critic_loss": value, "q": q, "td_error": tf.reduce_mean(tf.abs(error), -1)}
+    def update_critics(
+        self, batch: Batch, now: Now, next_action: tf.Tensor, next_bonus: tf.Tensor
+    ) -> Signals:
+        """`next_bonus` is what the entropy of `next_action` adds to its value."""
+        next_q = tf.reduce_min(action_values(self.target_critics, batch.next_observation, next_action), -1)
+        target = td_target(reward=batch.reward, discount=batch.discount, next_value=next_q + next_bonus)
 
+        def loss() -> tuple[tf.Tensor, Signals]:
+            return regression(action_values(self.critics, batch.observation, batch.action), target, batch)
+
+        signals = self.critic_optimizer.minimize(loss, now.rate("learning_rate"))
+        self.target_critics.track(self.critics, self.settings.target_update_rate)
+        return signals
+
+    def policy_value(self, observation: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+        combine = tf.reduce_min if self.settings.policy_value == "min" else tf.reduce_mean
+        return combine(action_values(self.critics, observation, action), -1)
+
+    def update_policy(self, batch: Batch, now: Now, temperature: tf.Tensor) -> Signals:
         def policy_loss() -> tuple[tf.Tensor, Signals]:
-            action, log_density = self.sample(batch.observation, now)
-            q = tf.reduce_min(self.values(self.critics, batch.observation, action), -1)
-            value = tf.reduce_mean(temperature * log_density - q)
-            return value, {"policy_loss": value, "entropy": -tf.reduce_mean(log_density)}
+            action, log_density = self.sample(batch.observation, now, training=True)
+            loss = tf.reduce_mean(temperature * log_density - self.policy_value(batch.observation, action))
+            return loss, {"policy_loss": loss, "entropy": -tf.reduce_mean(log_density)}
 
         def temperature_loss() -> tuple[tf.Tensor, Signals]:
             target_entropy = self.settings.target_entropy_per_dimension * self.spaces.actions.size
-            return self.temperature["log"] * (signals["entropy"] - target_entropy), {
-                "temperature": temperature
-            }
+            return self.temperature["log"] * (signals["entropy"] - target_entropy), {}
 
-        signals = self.critic_optimizer.minimize(critic_loss, learning_rate)
-        signals |= self.policy_optimizer.minimize(policy_loss, learning_rate)
-        signals |= self.temperature_optimizer.minimize(temperature_loss, learning_rate)
-        self.target_critics.track(self.critics, self.settings.target_update_rate)
+        signals = self.policy_optimizer.minimize(policy_loss, now.rate("learning_rate"))
+        self.temperature_optimizer.minimize(temperature_loss, now.rate("learning_rate"))
         return signals

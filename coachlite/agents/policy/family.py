@@ -1,7 +1,7 @@
 """Agents whose network gives a distribution over actions."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import keras
 import tensorflow as tf
@@ -10,7 +10,7 @@ from coachlite.agents.agent import Agent
 from coachlite.environments.spaces import Situation, Spaces
 from coachlite.exploration.outputs import ActionLogits, GaussianAction, Output
 from coachlite.networks.dense import Dense, hidden_layers, stack
-from coachlite.networks.distributions import Categorical, DiagonalGaussian
+from coachlite.networks.distributions import Categorical, DiagonalGaussian, Distribution
 from coachlite.networks.layers import SharedLogStd
 from coachlite.networks.network import Network
 
@@ -18,7 +18,7 @@ from coachlite.networks.network import Network
 class PolicyOptimizationAgent(Agent):
     """Acts on `self.policy`, which gives logits, or means beside log deviations."""
 
-    action_kinds = ("discrete", "multi-discrete", "continuous")
+    action_kinds: ClassVar[tuple[str, ...]] = ("discrete", "multi-discrete", "continuous")
     acts_with = ("policy",)
     policy: Network
 
@@ -45,7 +45,7 @@ class PolicyOptimizationAgent(Agent):
             name, self.observation_shape, [*hidden_layers(self.network_settings, gain=math.sqrt(2)), *head]
         )
 
-    def distribution(self, outputs: tf.Tensor, mask: tf.Tensor | None) -> Categorical | DiagonalGaussian:
+    def distribution(self, outputs: tf.Tensor, mask: tf.Tensor | None) -> Distribution:
         """The actor's outputs, for learning."""
         if self.spaces.actions.kind == "continuous":
             return DiagonalGaussian(*tf.split(outputs, 2, axis=-1))

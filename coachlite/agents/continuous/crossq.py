@@ -1,0 +1,96 @@
+"""Bhatt et al. (2024), "CrossQ: batch normalization in deep reinforcement learning for greater sample
+efficiency and simplicity"."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from coachlite.agents.continuous.family import regression
+from coachlite.agents.continuous.sac import SACAgent, SoftActorSettings
+from coachlite.config.document import Problem, merge
+from coachlite.config.sections import TuningParameters
+from coachlite.config.settings import Count, PositiveCount
+from coachlite.environments.spaces import Spaces
+from coachlite.networks.batch import Batch, Now
+from coachlite.networks.batch_renorm import BatchRenorm
+from coachlite.networks.critics import action_values
+from coachlite.networks.dense import Dense, NetworkSettings, SideBySide, stack
+from coachlite.networks.layers import BoundLogStd
+from coachlite.networks.network import Network
+from coachlite.networks.optimizer import Signals
+from coachlite.objectives.temporal_difference import td_target
+
+
+class CrossQSettings(SoftActorSettings):
+    renorm_warmup_updates: Count = 100_000
+    """A network's updates with plain batch normalisation, before renormalisation begins."""
+
+
+class CrossQNetworkSettings(NetworkSettings):
+    """The shape of the actor and of each critic."""
+
+    critic_hidden: tuple[PositiveCount, ...] | None = None
+    """The critics' widths, if not those of `hidden`. The paper's are [2048, 2048]."""
+
+
+class CrossQAgent(SACAgent):
+    """SAC with batch renormalisation in place of target networks."""
+
+    Settings = CrossQSettings
+    NetworkSettings = CrossQNetworkSettings
+    adam_betas = 0.5, 0.999
+
+    @classmethod
+    def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
+        own = {"learning_rate": 1e-3, "batch_size": 128, "updates_per_policy_update": 3}
+        return merge(super().defaults(spaces), {"agent": own})
+
+    @classmethod
+    def objections(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
+        yield from super().objections(tuning_parameters)
+        if tuning_parameters.network.layer_norm:
+            yield Problem.at(
+                "network.layer_norm", "CrossQ normalises each layer over the batch already; set this to false"
+            )
+        if tuning_parameters.agent.batch_size == 1:
+            yield Problem.at(
+                "agent.batch_size", "CrossQ normalises over the batch, which turns a batch of one into zeros"
+            )
+
+    def renormalized_layers(self, hidden: tuple[int, ...], outputs: int) -> list[keras.Layer]:
+        warmup, activation = self.settings.renorm_warmup_updates, self.network_settings.activation
+        layers: list[keras.Layer] = [BatchRenorm(warmup, name="input_norm")]
+        for depth, width in enumerate(hidden, 1):
+            layers.append(Dense(width, activation=activation, name=f"hidden_{depth}"))
+            layers.append(BatchRenorm(warmup, name=f"norm_{depth}"))
+        return [*layers, Dense(outputs, name="output")]
+
+    def soft_actor_model(self, outputs: int) -> keras.Model:
+        layers = self.renormalized_layers(self.network_settings.hidden, outputs)
+        return stack("actor", self.observation_shape, [*layers, BoundLogStd()])
+
+    def build_critics(self, inputs: int) -> None:
+        network = self.network_settings
+        hidden = network.hidden if network.critic_hidden is None else network.critic_hidden
+        members = (stack(f"critic_{n}", (inputs,), self.renormalized_layers(hidden, 1)) for n in (1, 2))
+        self.critics = Network(SideBySide(*members))
+
+    def update_critics(
+        self, batch: Batch, now: Now, next_action: tf.Tensor, next_bonus: tf.Tensor
+    ) -> Signals:
+        # One pass over both halves, so that the statistics are those of their mixture.
+        observations = tf.concat([batch.observation, batch.next_observation], 0)
+        actions = tf.concat([batch.action, next_action], 0)
+
+        def loss() -> tuple[tf.Tensor, Signals]:
+            q, next_q = tf.split(action_values(self.critics, observations, actions), 2)
+            next_value = tf.reduce_min(next_q, -1) + next_bonus
+            target = td_target(reward=batch.reward, discount=batch.discount, next_value=next_value)
+            return regression(q, target, batch)
+
+        return self.critic_optimizer.minimize(loss, now.rate("learning_rate"))
+
+    def policy_value(self, observation: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_min(action_values(self.critics, observation, action, training=False), -1)

@@ -1,0 +1,74 @@
+"""Lillicrap et al. (2016), "Continuous control with deep reinforcement learning".
+
+The action enters the critic beside the observation, with no batch normalisation or weight decay and one
+learning rate: the form that Fujimoto et al. (2018) compare against.
+"""
+
+from typing import ClassVar
+
+import tensorflow as tf
+
+from coachlite.agents.continuous.family import DeterministicAgent, TargetSettings, regression
+from coachlite.agents.settings import AgentSettings
+from coachlite.environments.spaces import Situation
+from coachlite.exploration.outputs import Output, PointAction
+from coachlite.networks.batch import Batch, Now
+from coachlite.networks.critics import CriticNetworkSettings, action_values, critics_and_targets
+from coachlite.networks.dense import Dense, hidden_layers, stack
+from coachlite.networks.network import Network
+from coachlite.networks.optimizer import Adam, Signals
+from coachlite.objectives.temporal_difference import td_target
+
+
+class DDPGAgent(DeterministicAgent):
+    """Deep deterministic policy gradient: an actor that climbs its critic."""
+
+    Settings: ClassVar[type[AgentSettings]] = TargetSettings
+    NetworkSettings = CriticNetworkSettings
+    acts_with = ("policy",)
+    critic_count: ClassVar[int] = 1
+
+    def build(self) -> None:
+        network, size = self.network_settings, self.spaces.actions.size
+        # A small last layer starts the actions where tanh still has a slope.
+        head = Dense(size, gain=0.01, activation="tanh", name="output")
+        self.policy = Network(stack("actor", self.observation_shape, [*hidden_layers(network), head]))
+        self.target_policy = self.policy.target()
+        self.critics, self.target_critics = critics_and_targets(
+            network, inputs=self.observation_shape[0] + size, count=self.critic_count
+        )
+        self.policy_optimizer = Adam(self.policy, max_gradient_norm=self.settings.max_gradient_norm)
+        self.critic_optimizer = Adam(self.critics, max_gradient_norm=self.settings.max_gradient_norm)
+
+    def predict(self, situation: Situation) -> Output:
+        return PointAction(self.policy.predict(situation.observation))
+
+    def update(self, batch: Batch, now: Now) -> Signals:
+        return self.update_critics(batch, now) | self.update_policy_and_targets(batch, now)
+
+    def next_value(self, batch: Batch, now: Now) -> tf.Tensor:
+        next_action = self.target_policy(batch.next_observation)
+        return action_values(self.target_critics, batch.next_observation, next_action)[:, 0]
+
+    def update_critics(self, batch: Batch, now: Now) -> Signals:
+        target = td_target(
+            reward=batch.reward, discount=batch.discount, next_value=self.next_value(batch, now)
+        )
+
+        def loss() -> tuple[tf.Tensor, Signals]:
+            return regression(action_values(self.critics, batch.observation, batch.action), target, batch)
+
+        return self.critic_optimizer.minimize(loss, now.rate("learning_rate"))
+
+    def update_policy_and_targets(self, batch: Batch, now: Now) -> Signals:
+        def loss() -> tuple[tf.Tensor, Signals]:
+            action = self.policy(batch.observation, training=True)
+            # Not a slice of `action_values`, so that compiling can drop a second critic's work.
+            first_critic, *_ = self.critics(tf.concat([batch.observation, action], -1), training=True)
+            value = -tf.reduce_mean(first_critic)
+            return value, {"policy_loss": value}
+
+        signals = self.policy_optimizer.minimize(loss, now.rate("learning_rate"))
+        self.target_policy.track(self.policy, self.settings.target_update_rate)
+        self.target_critics.track(self.critics, self.settings.target_update_rate)
+        return signals

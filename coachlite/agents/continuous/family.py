@@ -1,0 +1,60 @@
+"""What the off-policy agents for continuous control have in common."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from coachlite.agents.agent import Agent
+from coachlite.agents.settings import ReplayAgentSettings
+from coachlite.config.settings import Fraction, PositiveCount
+from coachlite.environments.spaces import Spaces
+from coachlite.exploration.outputs import Output, PointAction
+from coachlite.networks.batch import Batch, Now
+from coachlite.networks.optimizer import Signals
+from coachlite.objectives.continuous_control import squared_error_loss
+
+
+class TargetSettings(ReplayAgentSettings):
+    target_update_rate: Fraction = 0.005
+    """How far the target networks move towards the learning ones each time they follow."""
+
+
+class DelaySettings(ReplayAgentSettings):
+    updates_per_policy_update: PositiveCount = 1
+    """Updates of the critics for each one of the actor."""
+
+
+class DeterministicAgent(Agent):
+    """Gives one action in each state, and explores by adding noise to it."""
+
+    action_kinds = ("continuous",)
+    needs_bounded_actions = True
+
+    @classmethod
+    def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
+        return {
+            "exploration": {"type": "OUProcess"},
+            "schedule": {"total_steps": 30_000, "heatup_steps": 1000},
+        }
+
+    @classmethod
+    def output_kind(cls, spaces: Spaces) -> type[Output]:
+        return PointAction
+
+
+def regression(q: tf.Tensor, target: tf.Tensor, batch: Batch) -> tuple[tf.Tensor, Signals]:
+    """The loss and signals of critics whose values `q` [batch, critic] should be `target`."""
+    loss, td_error = squared_error_loss(target=target, values=q, weight=batch.weight)
+    return loss, {"critic_loss": loss, "q": q, "td_error": td_error}
+
+
+def delayed(step: Callable[[], Signals], now: Now, *, every: int, signals: tuple[str, ...]) -> Signals:
+    """Takes `step` at one update in `every`. Its scalar `signals` count for the updates between as well."""
+    if every == 1:
+        return step()
+    return tf.cond(
+        now.every(every),
+        lambda: {name: every * value for name, value in step().items()},
+        lambda: dict.fromkeys(signals, tf.zeros(())),
+    )

@@ -1,0 +1,55 @@
+"""Section 4 of Schulman et al. (2017), "Proximal policy optimization algorithms"."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from coachlite.agents.policy.advantage import AdvantageAgent, AdvantageSettings
+from coachlite.config.document import merge
+from coachlite.config.schedules import Rate
+from coachlite.config.settings import Positive
+from coachlite.environments.spaces import Spaces
+from coachlite.networks.batch import Batch, Now
+from coachlite.networks.optimizer import Signals
+from coachlite.objectives.policy_gradient import adapted_penalty, penalized_surrogate
+
+
+class KLPenaltyPPOSettings(AdvantageSettings):
+    target_kl: Rate = 0.01
+    """How far the policy should move with each rollout, as a KL divergence."""
+    initial_kl_penalty: Positive = 1.0
+    """The divergence's weight at the start. It doubles or halves after a rollout that misses `target_kl`."""
+
+
+class KLPenaltyPPOAgent(AdvantageAgent):
+    """Proximal policy optimisation with an adaptive penalty on the KL divergence."""
+
+    Settings = KLPenaltyPPOSettings
+    reuses_rollouts = True
+
+    @classmethod
+    def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
+        return merge(super().defaults(spaces), {"agent": {"epochs": 10, "batch_size": 64}})
+
+    def build(self) -> None:
+        super().build()
+        self.kl_penalty = tf.Variable(self.settings.initial_kl_penalty, dtype=tf.float32, trainable=False)
+
+    def old_policy(self, outputs: tf.Tensor, steps: Batch) -> dict[str, tf.Tensor]:
+        return {"old_outputs": outputs}
+
+    def surrogate(
+        self, policy: Any, advantage: tf.Tensor, batch: Batch, now: Now
+    ) -> tuple[tf.Tensor, Signals]:
+        old = self.distribution(batch.old_outputs, batch.action_mask)
+        ratio = tf.exp(policy.log_probability(batch.action) - old.log_probability(batch.action))
+        kl = old.kl(policy)
+        return penalized_surrogate(ratio=ratio, advantage=advantage, kl=kl, penalty=self.kl_penalty), {}
+
+    def conclude(self, rollout: Batch, now: Now) -> Signals:
+        outputs, _ = self.policy(rollout.observation)
+        policy: Any = self.distribution(outputs, rollout.action_mask)
+        kl = tf.reduce_mean(self.distribution(rollout.old_outputs, rollout.action_mask).kl(policy))
+        penalty = adapted_penalty(penalty=self.kl_penalty, kl=kl, target_kl=now.rate("target_kl"))
+        self.kl_penalty.assign(penalty)
+        return {"kl": kl, "kl_penalty": penalty}

@@ -1,0 +1,50 @@
+"""Williams (1992), "Simple statistical gradient-following algorithms for connectionist reinforcement
+learning".
+
+There is no critic. The baseline is the rollout's mean return, which also completes the return of an episode
+that a time limit or the rollout's end has cut, so that a cut never looks like a termination.
+"""
+
+from typing import Any
+
+import tensorflow as tf
+
+from coachlite.agents.policy.on_policy import OnPolicyAgent
+from coachlite.config.document import merge
+from coachlite.environments.spaces import Spaces
+from coachlite.networks.batch import Batch, Now
+from coachlite.networks.network import Network
+from coachlite.networks.optimizer import Adam, Signals
+from coachlite.objectives.policy_gradient import baselined_returns, likelihood_surrogate
+
+
+class PolicyGradientAgent(OnPolicyAgent):
+    """REINFORCE: the policy gradient from Monte Carlo returns, with no critic."""
+
+    @classmethod
+    def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
+        own = {"learning_rate": 3e-3, "rollout_steps_per_env": 256}
+        return merge(super().defaults(spaces), {"agent": own})
+
+    def build(self) -> None:
+        self.policy = Network(self.actor_model(self.settings.initial_log_std))
+        self.optimizer = Adam(self.policy, max_gradient_norm=self.settings.max_gradient_norm, epsilon=1e-5)
+
+    def prepare(self, rollout: Batch, now: Now) -> Batch:
+        returns, baseline = baselined_returns(
+            reward=rollout.reward, discount=rollout.discount, continues=rollout.continues
+        )
+        return rollout.decisions(advantage=returns - baseline, discounted_return=returns)
+
+    def update(self, batch: Batch, now: Now) -> Signals:
+        advantage = self.advantage(batch)
+
+        def loss() -> tuple[tf.Tensor, Signals]:
+            policy = self.distribution(self.policy(batch.observation, training=True), batch.action_mask)
+            log_probability, entropy = policy.log_probability(batch.action), policy.entropy()
+            surrogate = likelihood_surrogate(log_probability=log_probability, advantage=advantage)
+            total = -surrogate - now.rate("entropy_weight") * entropy
+            signals = {"policy_loss": -surrogate, "entropy": entropy, "baseline": batch.discounted_return}
+            return tf.reduce_mean(batch.weight * total), signals
+
+        return self.optimizer.minimize(loss, now.rate("learning_rate"))

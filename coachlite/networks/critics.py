@@ -1,0 +1,55 @@
+"""Networks that value a continuous action in a state."""
+
+from typing import Annotated
+
+import keras
+import numpy as np
+import tensorflow as tf
+from pydantic import Field
+
+from coachlite.config.settings import NonNegative
+from coachlite.networks.dense import Dense, NetworkSettings, SideBySide, hidden_layers, stack
+from coachlite.networks.network import Network
+
+
+class CriticNetworkSettings(NetworkSettings):
+    """The shape of the actor and of each critic."""
+
+    critic_layer_norm: bool = False
+    """`layer_norm` for the critics alone."""
+    critic_dropout: Annotated[NonNegative, Field(lt=1)] = 0.0
+    """The share of the critics' hidden units that each pass drops. DroQ uses about 0.01."""
+
+
+def critics_and_targets(
+    settings: CriticNetworkSettings, *, inputs: int, count: int, outputs: int = 1
+) -> tuple[Network, Network]:
+    def network() -> Network:
+        members = (_critic(f"critic_{n + 1}", settings, inputs, outputs) for n in range(count))
+        return Network(SideBySide(*members))
+
+    critics = network()
+    if not settings.critic_dropout:
+        return critics, critics.target()
+    targets = network()  # `target()` would share the seeds, and so drop the same units
+    targets.flat.assign(critics.flat)
+    return critics, targets
+
+
+def _critic(name: str, settings: CriticNetworkSettings, inputs: int, outputs: int) -> keras.Model:
+    if settings.critic_layer_norm:
+        settings = settings.model_copy(update={"layer_norm": True})
+    layers = []
+    for layer in hidden_layers(settings):
+        layers.append(layer)
+        # Before the normalisation, as in Hiraoka et al. (2022).
+        if settings.critic_dropout and isinstance(layer, Dense):
+            layers.append(keras.layers.Dropout(settings.critic_dropout, seed=np.random.randint(2**30)))
+    return stack(name, (inputs,), [*layers, Dense(outputs, name="output")])
+
+
+def action_values(
+    critics: Network, observation: tf.Tensor, action: tf.Tensor, *, training: bool = True
+) -> tf.Tensor:
+    """The critics' outputs side by side: [batch, critic] if each has one. Dropout applies to targets too."""
+    return tf.concat(critics(tf.concat([observation, action], -1), training=training), -1)
