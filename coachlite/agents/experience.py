@@ -7,11 +7,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from coachlite.agents.settings import ReplayAgentSettings
+from coachlite.environments.batch import EnvironmentBatch
 from coachlite.environments.normalization import RewardScaler
-from coachlite.memories.lesson import Columns, Lesson
+from coachlite.memories.hindsight import HindsightReplay
+from coachlite.memories.lesson import INTRINSIC_REWARD, Columns, Lesson
 from coachlite.memories.recent import RecentSteps
 from coachlite.memories.registry import MEMORIES
 from coachlite.memories.rollout import rollout_lesson
+from coachlite.networks.distillation import Distillation
 from coachlite.system.seeds import stream
 
 if TYPE_CHECKING:
@@ -33,12 +36,16 @@ class Experience(ABC):
         self.reward_scaler = (
             RewardScaler(env.num_envs, self.settings.discount) if env.normalize_reward else None
         )
+        distils = getattr(tuning_parameters.exploration, "distillation", None)
+        self.distillation = Distillation(tuning_parameters) if distils else None
         self.recent = RecentSteps()
         self.rng = stream(tuning_parameters.seed, "sampling")
 
     @staticmethod
-    def suiting(agent: "Agent") -> "Experience":
-        return Replayed(agent) if isinstance(agent.settings, ReplayAgentSettings) else OnPolicy(agent)
+    def suiting(agent: "Agent", environments: EnvironmentBatch) -> "Experience":
+        if isinstance(agent.settings, ReplayAgentSettings):
+            return Replayed(agent, environments)
+        return OnPolicy(agent)
 
     def end_period(self) -> None:
         if steps := self.recent.take():
@@ -46,7 +53,15 @@ class Experience(ABC):
                 self.normalizer.update(steps["observation"].reshape(-1, *steps["observation"].shape[2:]))
             if self.reward_scaler:
                 self.reward_scaler.update(steps["reward"], steps["episode_start"])
+            if self.distillation:
+                bonus = self.distillation.bonus(steps["next_observation"], self.agent.step)
+                if INTRINSIC_REWARD in steps:
+                    bonus = bonus + steps[INTRINSIC_REWARD].reshape(bonus.shape).astype(np.float32)
+                steps[INTRINSIC_REWARD] = bonus
             self.keep(steps)
+
+    def signals(self) -> dict[str, float]:
+        return {"distillation_bonus": self.distillation.mean_bonus} if self.distillation else {}
 
     def learned_rewards(self, rewards: np.ndarray, intrinsic: np.ndarray | None) -> np.ndarray:
         if self.reward_scaler:
@@ -64,6 +79,7 @@ class Experience(ABC):
             "recent": self.recent.get_state(),
             "random": self.rng.bit_generator.state,
             "reward_scaler": self.reward_scaler and self.reward_scaler.get_state(),
+            "distillation": self.distillation and self.distillation.get_state(),
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
@@ -71,15 +87,18 @@ class Experience(ABC):
         self.rng.bit_generator.state = state["random"]
         if self.reward_scaler:
             self.reward_scaler.set_state(state["reward_scaler"])
+        if self.distillation:
+            self.distillation.set_state(state["distillation"])
 
 
 class Replayed(Experience):
-    def __init__(self, agent: "Agent") -> None:
+    def __init__(self, agent: "Agent", environments: EnvironmentBatch) -> None:
         super().__init__(agent)
         tuning_parameters = agent.tuning_parameters
         self.period = self.settings.train_every
         self.heatup_steps = tuning_parameters.schedule.heatup_steps
-        self.memory = MEMORIES.find(tuning_parameters.memory.type)[1](
+        memory_class: Any = MEMORIES.find(tuning_parameters.memory.type)[1]
+        self.memory = memory_class(
             tuning_parameters.memory,
             spaces=tuning_parameters.spaces,
             num_envs=tuning_parameters.env.num_envs,
@@ -87,10 +106,14 @@ class Replayed(Experience):
             n_step=self.settings.n_step,
             total_steps=tuning_parameters.schedule.total_steps,
             rewards=self.learned_rewards,
+            **({"environments": environments} if issubclass(memory_class, HindsightReplay) else {}),
         )
 
     def keep(self, steps: Columns) -> None:
+        table = self.memory.table
+        start = table.stop
         self.memory.add(steps)
+        self.agent.digest(self.memory, np.arange(max(start, table.first), table.stop))
 
     def lesson(self) -> Lesson:
         lesson = self.memory.sample((self.settings.updates_per_train, self.settings.batch_size), self.rng)

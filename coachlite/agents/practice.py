@@ -25,8 +25,6 @@ def open_environments(agent: "Agent") -> EnvironmentBatch:
     parameters = agent.tuning_parameters
     if not parameters.env.num_workers:
         return LocalBatch(parameters, range(parameters.env.num_envs), agent.env)
-    if parameters.env.index_kwarg:
-        agent.close_env()  # a worker's copy takes its index
     return WorkerBatch(parameters)
 
 
@@ -36,7 +34,7 @@ class Practice:
         self.agent = agent
         self.total_steps = parameters.schedule.total_steps
         self.collector = Collector(environments, parameters.env, parameters.seed)
-        self.experience = Experience.suiting(agent)
+        self.experience = Experience.suiting(agent, environments)
         self.heatup = UniformlyRandom(None, actions, stream(parameters.seed, "heatup"))
         self.exploration: Exploration = EXPLORATIONS.find(parameters.exploration.type)[1](
             parameters.exploration, actions, stream(parameters.seed, "exploration")
@@ -75,6 +73,7 @@ class Practice:
             self._signal_sums.update(
                 self.learner.learn(self.experience.lesson(), self.agent.step, self.total_steps)
             )
+            self._signal_sums.update(self.experience.signals())
             self._lessons += 1
 
     def take_signals(self) -> dict[str, float]:

@@ -9,9 +9,10 @@ from coachlite.config.settings import Fraction, TypedSettings
 from coachlite.environments.spaces import Situation
 from coachlite.exploration.outputs import Output, PointAction, SquashedGaussianAction
 from coachlite.exploration.policies import Exploration
+from coachlite.exploration.settings import ExplorationSettings
 
 
-class AdditiveNoiseSettings(TypedSettings):
+class AdditiveNoiseSettings(ExplorationSettings):
     std: Rate = 0.1
     """The noise's deviation, where [-1, 1] spans the action's bounds."""
 
@@ -31,7 +32,7 @@ class AdditiveNoise(Exploration):
         return self.rates["std"] * self.rng.standard_normal(shape, np.float32)
 
 
-class OUProcessSettings(TypedSettings):
+class OUProcessSettings(ExplorationSettings):
     std: Rate = 0.2
     """The deviation of each step's push (sigma), where [-1, 1] spans the action's bounds."""
     reversion: Fraction = 0.15

@@ -41,6 +41,22 @@ class ActionValues(Scores):
     meaning = "action values"
 
 
+class EnsembleValues(ActionValues):
+    """The values of several heads, as [environment, head, action]. The scores are their mean."""
+
+    meaning = "an ensemble of action values"
+
+    def __init__(self, heads: np.ndarray, actions: DiscreteActions, mask: np.ndarray | None) -> None:
+        super().__init__(heads.sum(1) / heads.shape[1], actions, mask)
+        self.heads = heads
+
+    def greedy(self) -> np.ndarray:
+        """The action that most heads vote for. The mean value settles a tie."""
+        choices = self.actions.best(self.heads, None if self.mask is None else self.mask[:, None])
+        votes = (choices[..., None] == np.arange(self.actions.size)).sum(1)
+        return self.actions.best(self.scores, votes == votes.max(-1, keepdims=True))
+
+
 class ActionLogits(Scores):
     meaning = "probabilities of discrete actions"
 

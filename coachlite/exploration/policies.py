@@ -12,12 +12,13 @@ from coachlite.config.sections import TuningParameters
 from coachlite.config.settings import TypedSettings
 from coachlite.environments.spaces import Situation
 from coachlite.exploration.outputs import ActionLogits, ActionValues, GaussianAction, Output
+from coachlite.exploration.settings import ExplorationSettings
 
 
 class Exploration(ABC):
     """Owns its random stream, so that evaluating never disturbs training."""
 
-    Settings: ClassVar[type[TypedSettings]] = TypedSettings
+    Settings: ClassVar[type[TypedSettings]] = ExplorationSettings
     accepts: ClassVar[tuple[type[Output], ...]] = (Output,)
 
     def __init__(self, settings: Any, actions: Any, rng: np.random.Generator) -> None:
@@ -75,7 +76,7 @@ class UniformlyRandom(Exploration):
         return self.actions.random(self.rng, len(situation.observation), situation.action_mask)
 
 
-class EGreedySettings(TypedSettings):
+class EGreedySettings(ExplorationSettings):
     epsilon: UnitRate = schedule(1, 0.05, steps=10_000)
     """The chance of a random action."""
 
@@ -83,11 +84,15 @@ class EGreedySettings(TypedSettings):
 class EGreedy(Exploration):
     """The best action or, with chance epsilon, a random one."""
 
-    Settings = EGreedySettings
-    accepts = (ActionValues,)
+    Settings: ClassVar[type[TypedSettings]] = EGreedySettings
+    accepts: ClassVar[tuple[type[Output], ...]] = (ActionValues,)
+
+    def preferred(self, output: Any, situation: Situation) -> np.ndarray:
+        """What is done when no random action is due."""
+        return output.greedy()
 
     def choose(self, output: ActionValues, situation: Situation) -> np.ndarray:
-        action = output.greedy()
+        action = self.preferred(output, situation)
         explores = self.rng.random(len(action)) < self.rates["epsilon"]
         if explores.any():
             action = np.where(
@@ -96,7 +101,7 @@ class EGreedy(Exploration):
         return action
 
 
-class BoltzmannSettings(TypedSettings):
+class BoltzmannSettings(ExplorationSettings):
     temperature: Rate = schedule(1, 0.05, steps=10_000)
     """In the units of the values: actions this far apart are chosen e times more and less often."""
 

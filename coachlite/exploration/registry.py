@@ -12,5 +12,7 @@ EXPLORATIONS = Registry(
         "Gaussian": "coachlite.exploration.policies:Gaussian",
         "AdditiveNoise": "coachlite.exploration.noise:AdditiveNoise",
         "OUProcess": "coachlite.exploration.noise:OUProcess",
+        "Bootstrapped": "coachlite.exploration.ensembles:Bootstrapped",
+        "UCB": "coachlite.exploration.ensembles:UCB",
     },
 )

@@ -7,6 +7,11 @@ MEMORIES = Registry(
     {
         "Uniform": "coachlite.memories.replay:UniformReplay",
         "Prioritized": "coachlite.memories.prioritized:PrioritizedReplay",
+        "Hindsight": "coachlite.memories.hindsight:HindsightReplay",
     },
-    aliases={"ExperienceReplay": "Uniform", "PrioritizedExperienceReplay": "Prioritized"},
+    aliases={
+        "ExperienceReplay": "Uniform",
+        "PrioritizedExperienceReplay": "Prioritized",
+        "HindsightExperienceReplay": "Hindsight",
+    },
 )

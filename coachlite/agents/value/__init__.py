@@ -10,6 +10,9 @@ AGENTS = {
     "MMC": "mmc:MMCAgent",
     "NStepQ": "nstep_q:NStepQAgent",
     "PQN": "pqn:PQNAgent",
+    "BootstrappedDQN": "bootstrapped:BootstrappedDQNAgent",
+    "NEC": "nec:NECAgent",
+    "DFP": "dfp:DFPAgent",
 }
 ALIASES = {
     "DoubleDQN": "DDQN",

@@ -1,0 +1,100 @@
+"""Osband et al. (2016), "Deep exploration via bootstrapped DQN".
+
+The priors are those of Osband, Aslanides and Cassirer (2018), "Randomized prior functions for deep
+reinforcement learning".
+"""
+
+import math
+from typing import Annotated, Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from pydantic import Field
+
+from coachlite.agents.value.dqn import DQNAgent, DQNSettings
+from coachlite.config.settings import Fraction, NonNegative, PositiveCount
+from coachlite.environments.spaces import Situation, Spaces
+from coachlite.exploration.outputs import EnsembleValues, Output
+from coachlite.exploration.policies import Exploration
+from coachlite.networks.batch import Batch
+from coachlite.networks.dense import Dense, stack
+from coachlite.networks.network import Network
+from coachlite.networks.optimizer import Signals
+from coachlite.objectives.temporal_difference import greedy_action, huber, td_target, value_of
+
+_PRIOR_WIDTH = 64
+
+
+class BootstrappedDQNSettings(DQNSettings):
+    heads: PositiveCount = 10
+    """Value functions on the shared hidden layers."""
+    mask_probability: Annotated[Fraction, Field(gt=0)] = 0.5
+    """The chance, drawn once for each transition and head, that the head learns from the transition."""
+    prior_scale: NonNegative = 0.0
+    """Adds a fixed random function to each head, of about this size for an observation of length 1."""
+
+
+class BootstrappedDQNAgent(DQNAgent):
+    """Bootstrapped DQN: an ensemble whose heads disagree where little is known, and so explore there."""
+
+    Settings = BootstrappedDQNSettings
+    acts_with = ("q", "prior")
+
+    @classmethod
+    def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
+        return super().defaults(spaces) | {"exploration": {"type": "Bootstrapped"}}
+
+    @classmethod
+    def output_kind(cls, spaces: Spaces) -> type[Output]:
+        return EnsembleValues
+
+    def build(self) -> None:
+        super().build()
+        self.prior = Network(self.prior_model()) if self.settings.prior_scale else None
+
+    def q_network(self) -> Network:
+        return Network(self.q_model(per_action=self.settings.heads))
+
+    def prior_model(self) -> keras.Model:
+        shape = self.spaces.actions.size, self.settings.heads
+        # An orthogonal matrix times this gain has entries whose deviation is `prior_scale`.
+        gain = self.settings.prior_scale * math.sqrt(max(_PRIOR_WIDTH, math.prod(shape)))
+        layers = [
+            Dense(_PRIOR_WIDTH, gain=math.sqrt(2), activation="relu", name="hidden_1"),
+            Dense(math.prod(shape), gain=gain, name="output"),
+            keras.layers.Reshape(shape),
+        ]
+        return stack("prior", self.observation_shape, layers)
+
+    def predict(self, situation: Situation) -> Output:
+        values = self.q.predict(situation.observation)
+        if self.prior:
+            values = values + self.prior.predict(situation.observation)
+        return EnsembleValues(values.swapaxes(1, 2), self.spaces.actions, situation.action_mask)
+
+    def choose_action(
+        self, situation: Situation, exploration: Exploration
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        action, action_info = super().choose_action(situation, exploration)
+        mask = exploration.rng.random((len(action), self.settings.heads)) < self.settings.mask_probability
+        return action, action_info | {"bootstrap_mask": mask}
+
+    def head_values(self, network: Network, observation: tf.Tensor, *, training: bool = False) -> tf.Tensor:
+        """As [head, batch, action], so that a batch's columns broadcast over the heads."""
+        values = network(observation, training=training)
+        return tf.transpose(values + self.prior(observation) if self.prior else values, [2, 0, 1])
+
+    def target(self, batch: Batch) -> tf.Tensor:
+        """Equation 2, Double DQN's target, for each head from its own target head."""
+        action = greedy_action(self.head_values(self.q, batch.next_observation), batch.next_action_mask)
+        next_value = value_of(self.head_values(self.target_q, batch.next_observation), action)
+        return td_target(reward=batch.reward, discount=batch.discount, next_value=next_value)
+
+    def losses(self, batch: Batch, target: tf.Tensor) -> tuple[tf.Tensor, Signals]:
+        q = value_of(self.head_values(self.q, batch.observation, training=True), batch.action)
+        mask = tf.cast(tf.transpose(batch.bootstrap_mask), tf.float32)
+        # A mean over the heads scales the shared layers' gradient by 1 / K, as the paper does.
+        losses = tf.reduce_mean(mask * huber(target - q), axis=0)
+        error = tf.reduce_sum(mask * tf.abs(target - q), axis=0) / tf.maximum(tf.reduce_sum(mask, axis=0), 1)
+        return losses, {"q": q, "disagreement": tf.math.reduce_std(q, axis=0), "td_error": error}

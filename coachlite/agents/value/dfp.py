@@ -1,0 +1,176 @@
+"""Dosovitskiy and Koltun (2017), "Learning to act by predicting the future"."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Self
+
+import numpy as np
+import tensorflow as tf
+from pydantic import Field, model_validator
+
+from coachlite.agents.settings import ReplayAgentSettings
+from coachlite.agents.value.family import ValueOptimizationAgent
+from coachlite.config.document import Problem, merge
+from coachlite.config.sections import TuningParameters
+from coachlite.config.settings import Fraction, NonNegative, Number, PositiveCount
+from coachlite.environments.normalization import RunningMoments
+from coachlite.environments.spaces import Situation, Spaces
+from coachlite.exploration.outputs import ActionValues, Output
+from coachlite.memories.futures import future_of
+from coachlite.memories.lesson import Columns
+from coachlite.memories.replay import UniformReplay
+from coachlite.networks import dense
+from coachlite.networks.action_values import ValueNetworkSettings, action_value_model
+from coachlite.networks.batch import Batch, Now
+from coachlite.networks.network import Network
+from coachlite.networks.optimizer import Adam, Signals
+from coachlite.objectives.distributional import distribution_of
+from coachlite.objectives.future_prediction import future_target
+from coachlite.objectives.temporal_difference import greedy_action
+
+
+class DFPSettings(ReplayAgentSettings):
+    discount: Fraction = 0.99
+    """Only for scaling rewards and bonuses. DFP weighs the future by `offset_weights`."""
+    offsets: Annotated[tuple[PositiveCount, ...], Field(min_length=1)] = (1, 2, 4, 8, 16, 32)
+    """How many steps ahead the predictions look, in rising order."""
+    offset_weights: tuple[NonNegative, ...] | None = None
+    """How much each offset counts in acting. By default, equally; the paper has [0, 0, 0, 0.5, 0.5, 1]."""
+    goal: tuple[Number, ...] | None = None
+    """What a unit of each measurement is worth; negative for one to keep low. By default, 1 each."""
+
+    @model_validator(mode="after")
+    def _offsets_make_sense(self) -> Self:
+        if list(self.offsets) != sorted(set(self.offsets)):
+            raise ValueError(f"offsets must rise, but they are {list(self.offsets)}")
+        weights = self.offset_weights
+        if weights is not None and (len(weights) != len(self.offsets) or not any(weights)):
+            raise ValueError(
+                f"offset_weights needs {len(self.offsets)} numbers, one for each offset, not all 0"
+            )
+        return self
+
+
+class DFPAgent(ValueOptimizationAgent):
+    """Direct future prediction: takes the action whose predicted measurements, or rewards, best suit a goal.
+
+    The goal is fixed during a run, so it is no input of the network. It only weighs the predictions.
+    """
+
+    Settings = DFPSettings
+    NetworkSettings = dense.NetworkSettings
+    acts_with = ("predictor", "moments")
+
+    @classmethod
+    def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
+        own = {
+            "agent": {"learning_rate": 1e-3, "batch_size": 64, "train_every": 64, "updates_per_train": 16},
+            "network": {"hidden": [128, 64]},
+            # Targets are what past policies brought about, so the paper keeps few of them.
+            "memory": {"capacity": 20_000},
+            "schedule": {"heatup_steps": 1000},
+        }
+        return merge(super().defaults(spaces), own)
+
+    @classmethod
+    def objections(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
+        yield from super().objections(tuning_parameters)
+        settings, measured = tuning_parameters.agent, tuning_parameters.spaces.measurements_size
+        if settings.goal is not None and len(settings.goal) != (measured or 1):
+            wanted = (
+                f"{measured} numbers, one for each measurement" if measured else "one number, for the reward"
+            )
+            yield Problem.at("agent.goal", f"this environment needs {wanted}")
+        if settings.n_step > 1:
+            yield Problem.at("agent.n_step", "DFP looks ahead by agent.offsets, so this must be 1")
+        if not tuning_parameters.network.hidden:
+            yield Problem.at(
+                "network.hidden", "DFP's two streams each need a hidden layer, so list at least one"
+            )
+        if tuning_parameters.memory.type == "Hindsight":
+            yield Problem.at(
+                "memory.type",
+                "DFP predicts what really followed, which a goal chosen in hindsight would change; "
+                "use Uniform or Prioritized, or the agent DDQN",
+            )
+        if measured and getattr(tuning_parameters.exploration, "distillation", None):
+            yield Problem.at(
+                "exploration.distillation",
+                "DFP learns this environment's measurements and no reward, so a bonus would do nothing",
+            )
+
+    def build(self) -> None:
+        settings, measured = self.settings, self.spaces.measurements_size
+        self.moments = RunningMoments((measured,)) if measured else None
+        self.goal = np.array(settings.goal or [1] * (measured or 1), np.float32)
+        weights = np.array(settings.offset_weights or [1] * len(settings.offsets), np.float32)
+        self.offset_weights = weights / weights.sum()
+        # The expectation stream plus the action stream, less its mean over the actions, is a dueling head.
+        model = action_value_model(
+            ValueNetworkSettings(**dict(self.network_settings), dueling=True),
+            (self.observation_shape[0] + measured,),
+            actions=self.spaces.actions.size,
+            per_action=len(weights) * len(self.goal),
+            noise=self.noise,
+        )
+        self.predictor = Network(model)
+        self.optimizer = Adam(self.predictor, max_gradient_norm=settings.max_gradient_norm)
+
+    def worth(self) -> np.ndarray:
+        """The paper's g, for a flat prediction. Predictions are in each measurement's standard deviations."""
+        goal = self.goal / self.moments.scale if self.moments else self.goal
+        return (self.offset_weights[:, None] * goal).ravel()
+
+    def predict(self, situation: Situation) -> Output:
+        inputs = situation.observation
+        if self.moments:
+            if situation.measurements is None:
+                raise ValueError(
+                    "This DFP agent acts on the environment's measurements: pass `measurements`."
+                )
+            inputs = np.concatenate([inputs, self.moments.standardize(situation.measurements)], -1)
+        values = self.predictor.predict(inputs) @ self.worth()
+        return ActionValues(values, self.spaces.actions, situation.action_mask)
+
+    def digest(self, memory: UniformReplay, rows: np.ndarray) -> None:
+        if self.moments:
+            # Both ends of each step, or a change that comes only as episodes end would have no deviation.
+            for name in ("measurements", "next_measurements"):
+                self.moments.update(memory.table.read(name, rows))
+
+    def extra_columns(self, memory: UniformReplay, rows: np.ndarray) -> Columns:
+        """Each transition is stretched to the furthest offset, or as far as its episode is stored."""
+        table, future = memory.table, future_of(memory, rows, np.array(self.settings.offsets))
+        columns = {name: table.read(name, future.last) for name in table.columns if name.startswith("next_")}
+        columns["change"] = future.change
+        columns["steps_missing"] = future.steps_missing.astype(np.float32)
+        columns["worth"] = np.tile(self.worth(), (*rows.shape, 1))
+        if self.moments:
+            columns["change"] = future.change * self.moments.scale
+            columns["measurements"] = self.moments.standardize(table.read("measurements", rows))
+            columns["next_measurements"] = self.moments.standardize(columns["next_measurements"])
+        return columns
+
+    def predictions(self, batch: Batch, prefix: str = "", *, training: bool = False) -> tf.Tensor:
+        names = ("observation", "measurements") if self.moments else ("observation",)
+        return self.predictor(tf.concat([batch[prefix + name] for name in names], -1), training=training)
+
+    def update(self, batch: Batch, now: Now) -> Signals:
+        shape = -1, *batch.change.shape[1:]
+        # The paper's future is always on record. Past a time limit, the best action's prediction stands in.
+        later = self.predictions(batch, "next_")
+        best = greedy_action(tf.reduce_sum(later * batch.worth[:, None], -1), batch.next_action_mask)
+        target = future_target(
+            change=batch.change,
+            steps_missing=batch.steps_missing,
+            next_prediction=tf.reshape(distribution_of(later, best), shape),
+            offsets=self.settings.offsets,
+        )
+
+        def loss() -> tuple[tf.Tensor, Signals]:
+            prediction = distribution_of(self.predictions(batch, training=True), batch.action)
+            error = target - tf.reshape(prediction, shape)
+            value = tf.reduce_mean(batch.weight * tf.reduce_sum(tf.square(error), [1, 2]))
+            q = tf.reduce_sum(prediction * batch.worth, -1)
+            return value, {"loss": value, "q": q, "td_error": tf.reduce_mean(tf.abs(error), [1, 2])}
+
+        return self.optimizer.minimize(loss, now.rate("learning_rate"))

@@ -1,0 +1,131 @@
+"""Pritzel et al. (2017), "Neural episodic control"."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from coachlite.agents.settings import ReplayAgentSettings
+from coachlite.agents.value.family import ValueOptimizationAgent
+from coachlite.config.document import Problem, merge
+from coachlite.config.sections import TuningParameters
+from coachlite.config.settings import Fraction, PositiveCount
+from coachlite.environments.spaces import Situation, Spaces
+from coachlite.environments.wrapper import RunPhase
+from coachlite.exploration.outputs import ActionValues, Output
+from coachlite.memories.replay import UniformReplay
+from coachlite.networks import dense
+from coachlite.networks.batch import Batch, Now
+from coachlite.networks.dictionary import NeuralDictionaries
+from coachlite.networks.network import Network
+from coachlite.networks.optimizer import Adam, Signals
+from coachlite.objectives.temporal_difference import best_value, td_target, value_of
+
+
+class NECSettings(ReplayAgentSettings):
+    entries_per_action: PositiveCount = 2000
+    """The size of each action's dictionary. Every lookup searches all of it."""
+    key_size: PositiveCount = 16
+    """The length of an observation's embedding."""
+    neighbors: PositiveCount = 50
+    """The nearest entries whose values a lookup averages (the paper's p)."""
+    write_rate: Fraction = 0.1
+    """How far a new return moves the value of an observation that is already stored (the paper's alpha)."""
+
+
+class NECAgent(ValueOptimizationAgent):
+    """Neural episodic control: values an action by the returns that it had in the most similar states."""
+
+    Settings = NECSettings
+    NetworkSettings = dense.NetworkSettings
+    acts_with = ("embedding", "dictionaries")
+
+    @classmethod
+    def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
+        own = {
+            "agent": {
+                "learning_rate": 3e-4,
+                "n_step": 50,
+                "batch_size": 32,
+                "train_every": 64,
+                "updates_per_train": 2,
+                "max_gradient_norm": 10,
+            },
+            "network": {"hidden": [64]},
+            "memory": {"capacity": 20_000},
+            "schedule": {"heatup_steps": 1000},
+        }
+        return merge(super().defaults(spaces), own)
+
+    @classmethod
+    def objections(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
+        yield from super().objections(tuning_parameters)
+        if tuning_parameters.memory.type == "Hindsight":
+            yield Problem.at(
+                "memory.type",
+                "NEC stores the returns that episodes really had, which do not hold for a goal chosen in "
+                "hindsight; use Uniform or Prioritized, or the agent DDQN",
+            )
+
+    def build(self) -> None:
+        settings = self.settings
+        self.embedding = Network(
+            dense.mlp("embedding", self.network_settings, self.observation_shape, settings.key_size)
+        )
+        self.dictionaries = NeuralDictionaries(
+            actions=self.spaces.actions.size,
+            capacity=settings.entries_per_action,
+            key_size=settings.key_size,
+            neighbors=settings.neighbors,
+        )
+        self.optimizers = {
+            name: Adam(getattr(self, name), max_gradient_norm=settings.max_gradient_norm)
+            for name in self.acts_with
+        }
+
+    def predict(self, situation: Situation) -> Output:
+        key = self.embedding.predict(situation.observation)
+        values = self.dictionaries.lookup(key, counts_as_use=self.phase is not RunPhase.TEST)
+        return ActionValues(values, self.spaces.actions, situation.action_mask)
+
+    def digest(self, memory: UniformReplay, rows: np.ndarray) -> None:
+        """Writes the steps whose N-step return (equation 3) has just become complete."""
+        rows = rows - min((memory.n_step - 1) * memory.num_envs, memory.table.capacity // 2)
+        rows = rows[rows >= memory.table.first]
+        if not len(rows):
+            return
+        steps = memory.gather(rows)
+        next_values = self.dictionaries.lookup(self.keys_of(steps["next_observation"]))
+        next_value = next_values.max(-1, where=steps.get("next_action_mask", True), initial=-np.inf)
+        self.dictionaries.write(
+            action=steps["action"],
+            identity=identities(steps["observation"]),
+            key=self.keys_of(steps["observation"]),
+            value=steps["reward"] + steps["discount"] * next_value,
+            rate=self.settings.write_rate,
+        )
+
+    def keys_of(self, raw: np.ndarray) -> np.ndarray:
+        return self.embedding.predict(self.normalizer.standardize(raw) if self.normalizer else raw)
+
+    def update(self, batch: Batch, now: Now) -> Signals:
+        """The paper replays each return as it was written. Here its bootstrap is looked up afresh."""
+        next_values = self.dictionaries(self.embedding(batch.next_observation))
+        next_value = best_value(next_values, batch.next_action_mask)
+        target = td_target(reward=batch.reward, discount=batch.discount, next_value=next_value)
+        with tf.GradientTape() as tape:
+            q = value_of(self.dictionaries(self.embedding(batch.observation, training=True)), batch.action)
+            loss = tf.reduce_mean(batch.weight * tf.square(target - q))
+        optimizers = self.optimizers.values()
+        gradients = tape.gradient(loss, [optimizer.parameters.flat for optimizer in optimizers])
+        for optimizer, gradient in zip(optimizers, gradients, strict=True):
+            optimizer.apply(gradient, now.rate("learning_rate"))
+        return {"loss": loss, "q": q, "td_error": tf.abs(target - q)}
+
+
+def identities(observations: np.ndarray) -> np.ndarray:
+    """An observation's key drifts as the embedding learns, so it is known again by a hash."""
+    digests = (hashlib.blake2b(row.tobytes(), digest_size=8).digest() for row in observations)
+    return np.frombuffer(b"".join(digests), "<u8")

@@ -1,0 +1,94 @@
+"""Goal-conditioned environments: where the goals lie in an observation, and what other goals would earn."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from coachlite.environments.observations import Observations
+from coachlite.environments.wrapper import EnvironmentWrapper
+from coachlite.errors import PresetError, UserCodeError
+
+GOAL_KEYS = ("achieved_goal", "desired_goal")
+
+
+def goal_slices(observations: Observations) -> tuple[slice, slice]:
+    """Where the achieved and the desired goal lie in the flat observation."""
+    slices, forms, start = {}, {}, 0
+    for part in observations.parts:
+        stop = start + Observations([part]).shape[0]
+        if len(part["path"]) == 1:
+            slices[part["path"][0]], forms[part["path"][0]] = slice(start, stop), part | {"path": None}
+        start = stop
+    achieved, desired = GOAL_KEYS
+    if achieved not in slices or desired not in slices:
+        raise PresetError(
+            f"the observation must be a Dict with an array each under {achieved} and {desired}, "
+            f"but it is {observations}"
+        )
+    if forms[achieved] != forms[desired]:
+        raise PresetError(f"{achieved} and {desired} must have one shape, but there are {observations}")
+    return slices[achieved], slices[desired]
+
+
+class Goals:
+    """Asks the environment's `compute_reward` and `compute_terminated` about goals as agents see them."""
+
+    def __init__(self, env: EnvironmentWrapper, observations: Observations) -> None:
+        goal_slices(observations)
+        self._part = next(part for part in observations.parts if part["path"] == [GOAL_KEYS[0]])
+        space: Any = env.observation_space
+        self._dtype = space[GOAL_KEYS[0]].dtype
+        self._methods = {name: _method(env, name) for name in ("compute_reward", "compute_terminated")}
+        if self._methods["compute_reward"] is None:
+            raise PresetError("the environment has no compute_reward(achieved_goal, desired_goal, info)")
+        self._takes_batches: dict[str, bool] = {}
+
+    def judge(self, achieved: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each row, the reward, and whether that goal would have ended the episode."""
+        achieved, desired = self._decode(achieved), self._decode(desired)
+        reward = self._ask("compute_reward", achieved, desired).astype(np.float32)
+        if not np.isfinite(reward).all():
+            raise UserCodeError(f"compute_reward gave {reward[~np.isfinite(reward)][0]}")
+        if self._methods["compute_terminated"] is None:
+            return reward, np.zeros(len(reward), bool)
+        return reward, self._ask("compute_terminated", achieved, desired).astype(bool)
+
+    def _decode(self, goals: np.ndarray) -> np.ndarray:
+        part = self._part
+        if part["kind"] == "image":
+            goals = np.rint(goals * 255)
+        elif part["kind"] == "choices":
+            one_hots = np.split(goals, np.cumsum(part["sizes"])[:-1], -1)
+            goals = np.stack([one_hot.argmax(-1) for one_hot in one_hots], -1) + part["starts"]
+        return goals.astype(self._dtype).reshape(len(goals), *part["shape"])
+
+    def _ask(self, name: str, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
+        method = self._methods[name]
+        if name not in self._takes_batches:
+            self._takes_batches[name] = _takes_batches(method, achieved[0], desired[0])
+        if self._takes_batches[name]:
+            answers = method(achieved, desired, np.full(len(achieved), {}))
+        else:
+            answers = [method(*pair, {}) for pair in zip(achieved, desired, strict=True)]
+        if np.size(answers) != len(achieved):
+            raise UserCodeError(f"{name} must give one value for a pair of goals")
+        return np.ravel(answers)
+
+
+def _method(env: EnvironmentWrapper, name: str) -> Any:
+    """From the outermost of the wrappers that has it."""
+    layer: Any = env
+    while layer is not None and not hasattr(layer, name):
+        layer = getattr(layer, "env", None)
+    return getattr(layer, name, None)
+
+
+def _takes_batches(method: Callable[..., Any], achieved: np.ndarray, desired: np.ndarray) -> bool:
+    """No interface says so, and Gymnasium-Robotics has methods of both kinds."""
+    count = achieved.size + 1  # the length of no axis of a goal
+    try:
+        answers = method(np.stack([achieved] * count), np.stack([desired] * count), np.full(count, {}))
+    except Exception:  # a fault that has nothing to do with batches comes again for a single pair
+        return False
+    return np.shape(answers) == (count,)

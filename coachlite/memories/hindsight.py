@@ -1,0 +1,125 @@
+"""Andrychowicz et al. (2017), "Hindsight experience replay"."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+import numpy as np
+
+from coachlite.config.document import Problem
+from coachlite.config.sections import TuningParameters
+from coachlite.config.settings import AnyCase, Fraction
+from coachlite.environments.batch import EnvironmentBatch, LocalBatch
+from coachlite.environments.goals import goal_slices
+from coachlite.errors import PresetError, UserCodeError
+from coachlite.memories.lesson import INTRINSIC_REWARD, Columns, Lesson
+from coachlite.memories.replay import ReplaySettings, UniformReplay
+from coachlite.system.seeds import derive_seed, globals_seeded
+
+_UNDER_WAY = -1
+
+
+class HindsightSettings(ReplaySettings):
+    relabel_probability: Fraction = 0.8
+    """The chance that a sampled transition gets another goal. The paper's k = 4 is 0.8."""
+    strategy: Annotated[Literal["future", "final"], AnyCase] = "future"
+    """The new goal is what the episode achieved at a random step from this one on, or at its last."""
+
+
+class HindsightReplay(UniformReplay):
+    """Replays a transition as if a goal that its episode went on to achieve had been the aim.
+
+    Goals are replaced in the sample, and the table keeps what really happened.
+    """
+
+    Settings = HindsightSettings
+
+    def __init__(
+        self, settings: HindsightSettings, *, environments: EnvironmentBatch, **context: Any
+    ) -> None:
+        super().__init__(settings, **context)
+        self.environments = environments
+        self.achieved, self.desired = goal_slices(self.spaces.observations)
+        # Both follow from the table, so neither is saved.
+        self._last_rows = np.full(settings.capacity, _UNDER_WAY)  # of each slot's episode
+        self._first_rows = [0] * self.num_envs  # of each environment's episode under way
+
+    @classmethod
+    def objections(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
+        yield from super().objections(tuning_parameters)
+        for key, value in {
+            "agent.n_step": tuning_parameters.agent.n_step,
+            "env.frame_skip": tuning_parameters.env.frame_skip,
+        }.items():
+            if value > 1:
+                yield Problem.at(key, "Hindsight computes a single step's reward anew, so this must be 1")
+        if not tuning_parameters.evaluate:
+            try:
+                _try_relabelling(tuning_parameters)
+            except (PresetError, UserCodeError) as error:
+                yield Problem.at(
+                    "memory.type",
+                    "Hindsight needs a goal-conditioned environment, whose reward follows from the two goals "
+                    f"alone: {error}",
+                )
+
+    def add(self, steps: Columns) -> None:
+        start = self.table.stop
+        super().add(steps)
+        self._note_episodes(max(start, self.table.first))
+
+    def _note_episodes(self, start: int) -> None:
+        table, stride = self.table, self.num_envs
+        rows = np.arange(start, table.stop)
+        self._last_rows[rows % table.capacity] = _UNDER_WAY
+        for row in rows[table.read("episode_start", rows)].tolist():
+            first = max(self._first_rows[row % stride], table.first)
+            self._last_rows[np.arange(row - stride, first - 1, -stride) % table.capacity] = row - stride
+            self._first_rows[row % stride] = row
+
+    def _steps_ahead(self, rows: np.ndarray) -> np.ndarray:
+        """How many later steps of each row's episode are stored."""
+        last = self._last_rows[rows % self.table.capacity]
+        return (np.where(last == _UNDER_WAY, self.table.stop - 1, last) - rows) // self.num_envs
+
+    def sample(self, shape: tuple[int, int], rng: np.random.Generator) -> Lesson:
+        lesson = super().sample(shape, rng)
+        assert lesson.rows is not None
+        chosen = rng.random(shape) < self.settings.relabel_probability
+        if chosen.any():
+            rows = lesson.rows[chosen]
+            ahead = self._steps_ahead(rows)
+            if self.settings.strategy == "future":
+                ahead = rng.integers(ahead + 1)
+            goal = self.table.read("next_observation", rows + ahead * self.num_envs)[:, self.achieved]
+            self._relabel(lesson.columns, chosen, rows, goal)
+        return lesson
+
+    def _relabel(self, batch: Columns, chosen: np.ndarray, rows: np.ndarray, goal: np.ndarray) -> None:
+        table, outcome = self.table, batch["next_observation"][chosen]
+        reward, terminated = self._judge(outcome[:, self.achieved], goal)
+        if (ended := table.read("terminated", rows)).any():
+            # An ending that the real goal does not explain, such as a fall, holds for every goal.
+            _, explained = self._judge(outcome[ended, self.achieved], outcome[ended, self.desired])
+            terminated[ended] |= ~explained
+        intrinsic = table.read(INTRINSIC_REWARD, rows) if INTRINSIC_REWARD in table.columns else None
+        batch["reward"][chosen] = self.rewards(reward, intrinsic)
+        batch["discount"][chosen] = self.discount * ~terminated
+        batch["observation"][chosen, self.desired] = batch["next_observation"][chosen, self.desired] = goal
+
+    def _judge(self, achieved: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.environments.call("judge_goals", {0: (achieved, desired)})[0]
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        super().set_state(state)
+        self._first_rows = [0] * self.num_envs
+        if self.table.stop:
+            self._note_episodes(self.table.first)
+
+
+def _try_relabelling(tuning_parameters: TuningParameters) -> None:
+    achieved, desired = goal_slices(tuning_parameters.spaces.observations)
+    seed = derive_seed(tuning_parameters.seed, "goals")
+    with globals_seeded(seed), contextlib.closing(LocalBatch(tuning_parameters, [0])) as environment:
+        observation = environment.call("reset", {0: (seed,)})[0].observation[None]
+        environment.call("judge_goals", {0: (observation[:, achieved], observation[:, desired])})

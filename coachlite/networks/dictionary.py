@@ -1,0 +1,103 @@
+"""The differentiable neural dictionary of Pritzel et al. (2017), "Neural episodic control"."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from coachlite.networks.network import Parameters
+
+DELTA = 1e-3  # of the kernel, equation 5
+_FAR = np.float32(1e30)
+
+
+class NeuralDictionaries(Parameters):
+    """For each action, keys and values. A lookup is the kernel-weighted mean of the nearest keys' values.
+
+    Updates read it in TensorFlow, where gradients reach the keys and values. Acting and writing use a copy
+    in NumPy. The search is exhaustive, which suits some thousands of entries.
+    """
+
+    def __init__(self, *, actions: int, capacity: int, key_size: int, neighbors: int) -> None:
+        super().__init__(keys=np.zeros((actions, capacity, key_size)), values=np.zeros((actions, capacity)))
+        self.capacity = capacity
+        self.neighbors = min(neighbors, capacity)
+        self.identities = np.zeros((actions, capacity), np.uint64)  # of the observations behind the keys
+        self.last_used = np.zeros((actions, capacity), np.int64)  # 0 for a free slot
+        self.clock = 0
+        self._counts = np.zeros(actions, np.int32)
+        self._counts_in_graph = tf.Variable(self._counts)
+        self._each_action = np.arange(actions)[:, None]
+        self._copy: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
+
+    def __call__(self, key: tf.Tensor) -> tf.Tensor:
+        """Equations 1 and 2, as [batch, action]. An empty dictionary gives 0."""
+        keys, values = self.tensors()
+        filled = tf.range(self.capacity) < self._counts_in_graph[:, None]
+        # Minus the squared distance, but for a term that is the same for every entry.
+        nearness = 2 * tf.einsum("bk,ack->bac", key, keys) - tf.reduce_sum(tf.square(keys), -1)
+        nearness = tf.stop_gradient(tf.where(filled, nearness, -_FAR))
+        slots = tf.math.top_k(tf.reshape(nearness, [-1, self.capacity]), self.neighbors).indices
+        slots = tf.reshape(slots, [-1, len(self._counts), self.neighbors])
+        entries = slots + self.capacity * self._each_action
+        near_keys = tf.gather(tf.reshape(keys, [-1, keys.shape[-1]]), entries)
+        kernel = 1 / (tf.reduce_sum(tf.square(key[:, None, None] - near_keys), -1) + DELTA)
+        kernel = tf.where(slots < self._counts_in_graph[:, None], kernel, 0)
+        total = tf.reduce_sum(kernel * tf.gather(tf.reshape(values, [-1]), entries), -1)
+        return tf.math.divide_no_nan(total, tf.reduce_sum(kernel, -1))
+
+    def lookup(self, key: np.ndarray, *, counts_as_use: bool = False) -> np.ndarray:
+        """The same in NumPy."""
+        if self._copy is None:
+            keys, values = self.split(self.flat.numpy()).values()
+            width = max(self._counts.max(), self.neighbors)
+            keys = keys[:, :width]
+            free = np.arange(width) >= self._counts[:, None]
+            self._copy = keys, values, np.where(free, _FAR, np.einsum("ack,ack->ac", keys, keys))
+        keys, values, squares = self._copy
+        farness = squares - 2 * (keys @ key.T).transpose(2, 0, 1)
+        slots = farness.argpartition(self.neighbors - 1)[..., : self.neighbors]
+        entries, filled = (self._each_action, slots), slots < self._counts[:, None]
+        if counts_as_use:
+            self.clock += 1
+            self.last_used[entries] = self.clock * filled
+        offsets = key[:, None, None] - keys[entries]
+        kernel = filled / (np.einsum("bank,bank->ban", offsets, offsets) + np.float32(DELTA))
+        return (kernel * values[entries]).sum(-1) / np.maximum(kernel.sum(-1), 1 / _FAR)
+
+    def write(
+        self, *, action: np.ndarray, identity: np.ndarray, key: np.ndarray, value: np.ndarray, rate: float
+    ) -> None:
+        """Equation 4 for an observation that is there. Any other takes the least recently used slot."""
+        flat = self.flat.numpy()
+        keys, values = self.split(flat).values()
+        for row, own in enumerate(action.tolist()):
+            same = np.flatnonzero(self.identities[own, : self._counts[own]] == identity[row])
+            if len(same):
+                slot = same[0]
+                values[own, slot] += rate * (value[row] - values[own, slot])
+            else:
+                slot = self.last_used[own].argmin()
+                values[own, slot], self.identities[own, slot] = value[row], identity[row]
+                self._counts[own] = max(self._counts[own], slot + 1)
+            self.clock += 1
+            keys[own, slot], self.last_used[own, slot] = key[row], self.clock
+        self.flat.assign(flat)
+        self._counts_in_graph.assign(self._counts.copy())
+        self.forget_copy()
+
+    def forget_copy(self) -> None:
+        self._copy = None
+
+    def get_state(self) -> dict[str, Any]:
+        return super().get_state() | {
+            "identities": self.identities.copy(),
+            "last_used": self.last_used.copy(),
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        super().set_state(state)
+        self.identities, self.last_used = state["identities"].copy(), state["last_used"].copy()
+        self.clock = int(self.last_used.max())
+        self._counts = (self.last_used > 0).sum(-1, np.int32)
+        self._counts_in_graph.assign(self._counts.copy())
