@@ -53,6 +53,9 @@ def test_line_ends_and_byte_order_marks_change_nothing(content):
         (CLEAN.replace("  level", "\tlevel"), "line 3: a tab"),
         (CLEAN.encode("cp1252"), "save the file as UTF-8"),
         (CLEAN.replace("0.9", "0,9"), "line 4: agent.discount: 0,9 holds a comma"),
+        (CLEAN.replace("level: ", "level:\xa0"), "line 3: .*no-break space"),
+        ("mode: \u201coff\u201d", "line 1: .*quotation mark"),
+        ("\nkwargs: {gravity: \u22129.8}", "line 2: .*minus sign"),
         ("hidden: [1,024]", "line 1: hidden: 1,024 is ambiguous"),
         ("gains: [0,5, 1,5]", "line 1: gains: 0,5 is ambiguous"),
         ("agent:\n  discount: 1\n  epochs: 2\n  discount: 0", "line 4: agent.discount: given twice.* line 2"),
@@ -118,7 +121,23 @@ print(json.dumps([errors, "tensorflow" in sys.modules]))
     assert not Path("ran").exists()
 
 
-TRICKY = ["no", "On", "1e3", "0,5", "1_0", "100.000", "", "~", "<<", "=", "a: b", "#", ".inf", "0o7", "\x85"]
+TRICKY = [
+    "no",
+    "On",
+    "1e3",
+    "0,5",
+    "1_0",
+    "100.000",
+    "",
+    "~",
+    "<<",
+    "=",
+    "a: b",
+    "#",
+    ".inf",
+    "\u22121",
+    "\x85",
+]
 words = st.sampled_from(TRICKY) | st.text()
 plain_data = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | words,

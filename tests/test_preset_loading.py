@@ -189,6 +189,11 @@ def test_all_errors_come_at_once_each_from_its_own_file():
         (PPO + "seed: -1", "line 3: seed: expected greater than or equal to 0"),
         (with_kwargs("{gravity: 9 81}"), "env.kwargs.gravity: 9 81 is ambiguous"),
         (PPO.replace("v1", "v1, kwargs: {g: 1}"), "line 1: env.kwargs: making the environment failed"),
+        (PPO.replace("v1", "v1, evaluation_kwargs: {g: 1}"), "env.evaluation_kwargs: making the environment"),
+        (
+            "env: {level: FrozenLake-v1, evaluation_kwargs: {map_name: 8x8}}\nagent: {type: PPO}",
+            "line 1: env.evaluation_kwargs: The spaces differ",
+        ),
     ],
 )
 def test_an_error_names_its_cause(text, message):

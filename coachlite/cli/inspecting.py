@@ -18,7 +18,7 @@ _KINDS = ("presets", *_SECTION_OF)
 @set_option
 @json_option
 def check(out: TextIO, preset: str, assignments: tuple[str, ...], as_json: bool) -> None:
-    """Validate a preset against its environment, and print it with every default filled in."""
+    """Validate a preset, and print it with every default filled in."""
     from coachlite.config.yaml_files import to_yaml
     from coachlite.tuning.load import load_preset
 
@@ -70,13 +70,16 @@ def _descriptions(kind: str) -> dict[str, str]:
 
 @command("init", "coachlite init --agent SAC --level Pendulum-v1 -o preset.yaml")
 @click.option("--agent", default="PPO", show_default=True, help="A name from `coachlite list agents`.")
-@click.option("--level", default="CartPole-v1", show_default=True, help="A Gymnasium id, or module:Class.")
+@click.option("--level", help="A Gymnasium id, or module:Class. By default, one that suits the agent.")
 @click.option("-o", "--output", type=click.Path(path_type=Path), help="Write to this new file.")
-def init(out: TextIO, agent: str, level: str, output: Path | None) -> None:
+def init(out: TextIO, agent: str, level: str | None, output: Path | None) -> None:
     """Print a commented starter preset."""
     from coachlite.tuning.describe import starter_preset
     from coachlite.tuning.load import load_preset
+    from coachlite.tuning.registries import class_named
 
+    if level is None:
+        level = "CartPole-v1" if "discrete" in class_named("agent", agent).action_kinds else "Pendulum-v1"
     parameters = load_preset({"env": {"level": level}, "agent": {"type": agent}})
     text = starter_preset(
         parameters, [os.path.relpath(file, output and output.parent) for file in parameters.imports]

@@ -35,7 +35,7 @@ for command in (
     cli.add_command(command)
 
 
-def _exit_status() -> int:
+def exit_status() -> int:
     try:
         return cli.main(prog_name="coachlite", standalone_mode=False) or 0
     except click.ClickException as error:
@@ -59,6 +59,6 @@ def _exit_status() -> int:
 
 
 def main() -> None:
-    status = handle_main(_exit_status)
+    status = handle_main(exit_status)
     gc.freeze()  # spares the interpreter a last search for garbage among TensorFlow's objects
     sys.exit(status)

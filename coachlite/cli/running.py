@@ -18,7 +18,7 @@ from coachlite.system.signals import interrupt_once
 )
 @click.argument("preset", required=False)
 @set_option
-@click.option("--seed", type=click.IntRange(min=0), help="The run's seed.")
+@click.option("--seed", type=click.IntRange(min=0), metavar="N", help="The run's seed.")
 @click.option("--run-dir", metavar="DIR", help="The run folder. By default, experiments/<preset>/<time>.")
 @click.option(
     "--resume", is_flag=True, help="Continue the run in DIR if there is one, and start it otherwise."
@@ -61,13 +61,18 @@ def train(
 )
 @click.argument("run", required=False)
 @click.option(
-    "--episodes", type=click.IntRange(1, sys.maxsize), help="How many episodes to play.  [default: 10]"
+    "--episodes", type=click.IntRange(min=1), metavar="N", help="How many episodes to play.  [default: 10]"
 )
 @click.option("--forever", is_flag=True, help="Play until Ctrl-C, taking up each newer checkpoint.")
 @click.option(
     "--checkpoint", default="last", show_default=True, metavar="last|best|PATH", help="Which weights."
 )
-@click.option("--seed", type=click.IntRange(min=0), help="Decides the episodes. By default, the run's seed.")
+@click.option(
+    "--seed",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="Decides the episodes. By default, the run's seed.",
+)
 @click.option("--stochastic", is_flag=True, help="Sample actions instead of taking the best.")
 @set_option
 @json_option
@@ -106,7 +111,7 @@ def evaluate(
         run_dir = experiment.run_to_evaluate(run, checkpoint, wait=forever)
         evaluation = experiment.run(
             load_preset(None, overrides=overrides, run_dir=run_dir, evaluate=True, checkpoint=checkpoint),
-            num_episodes=sys.maxsize if forever else episodes or 10,
+            num_episodes=sys.maxsize if forever else min(episodes or 10, sys.maxsize),
             keep_networks_synced=forever,
             deterministic=not stochastic,
             on_episode=show if forever else None,

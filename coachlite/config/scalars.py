@@ -5,6 +5,7 @@ they do in Python, and a word that could mean two things is marked, for its key'
 """
 
 import re
+import unicodedata
 from typing import Any
 
 _DIGITS = r"[0-9]+(?:_[0-9]+)*"
@@ -14,6 +15,10 @@ _FLOAT = re.compile(rf"[-+]?(?:{_DIGITS}\.?(?:{_DIGITS})?|\.{_DIGITS})(?:[eE][-+
 _NOT_FINITE = re.compile(r"[-+]?\.(?:inf|nan)", re.IGNORECASE)
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}\.000")
 _SEPARATED = re.compile(r"[-+]?[0-9]+(?:[.,'\s][0-9]+)+(?:[eE][-+]?[0-9]+)?")
+# What web pages and word processors put in place of spaces, quotes and minus signs.
+_LOOKALIKE = re.compile(
+    r"[\xa0\u2000-\u200b\u202f\u2060\u3000\ufeff]|^[\u2018\u2019\u201c-\u201e]|^[\u2013\u2212](?=\.?[0-9])"
+)
 _CONSTANTS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _MAX_DIGITS = 100
 
@@ -30,6 +35,12 @@ class SeparatedNumber(str):
 
 class PointGrouped(float):
     """Such as `100.000`: as a count, it may be a hundred or a hundred thousand."""
+
+
+def lookalike_in(text: str) -> str | None:
+    """The name of a character that passes for part of YAML's syntax, but is not."""
+    found = _LOOKALIKE.search(text)
+    return unicodedata.name(found[0]).lower() if found else None
 
 
 def read_plain(text: str) -> Any:

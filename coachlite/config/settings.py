@@ -123,15 +123,15 @@ def unknown_key(key: object, valid: list[str]) -> str:
     return f"unknown key{suggest(key, valid)} The keys here are {', '.join(valid)}."
 
 
-def _models_in(annotation: Any) -> Iterator[type[Settings]]:
+def models_in(annotation: Any) -> Iterator[type[Settings]]:
     if isinstance(annotation, type) and issubclass(annotation, Settings):
         yield annotation
     for argument in typing.get_args(annotation):
-        yield from _models_in(argument)
+        yield from models_in(argument)
 
 
 def _keys_at(model: type[Settings], path: KeyPath) -> list[str]:
     for key in path:
         if key in model.model_fields:
-            model = next(_models_in(model.model_fields[key].annotation))
+            model = next(models_in(model.model_fields[key].annotation))
     return [field.alias or name for name, field in model.model_fields.items()]

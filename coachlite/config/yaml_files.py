@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from coachlite.config.document import Document, KeyPath, Origin, dotted
-from coachlite.config.scalars import SEPARATOR_ADVICE, read_plain
+from coachlite.config.scalars import SEPARATOR_ADVICE, lookalike_in, read_plain
 from coachlite.errors import PresetError
 
 MAX_BYTES = 100_000
@@ -28,6 +28,13 @@ class _Composer(yaml.SafeLoader):
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
         return _PLAIN if kind is yaml.ScalarNode and implicit[0] else super().resolve(kind, value, implicit)
+
+    def scan_plain(self) -> Any:
+        token = super().scan_plain()
+        if name := lookalike_in(token.value):
+            advice = "type it again in plain characters, or put text in straight quotes"
+            raise _fault(token, f"{token.value[:40]!r} holds a special character ({name}); {advice}")
+        return token
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         self.depth += 1
@@ -212,7 +219,7 @@ class _Dumper(yaml.SafeDumper):
         return True
 
     def represent_text(self, text: str) -> yaml.Node:
-        reads_as_text = type(read_plain(text)) is str and text.isprintable()
+        reads_as_text = type(read_plain(text)) is str and text.isprintable() and not lookalike_in(text)
         return self.represent_scalar(f"{_STANDARD_TAG}str", text, style=None if reads_as_text else '"')
 
     def represent_items(self, items: Any) -> yaml.Node:

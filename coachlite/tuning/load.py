@@ -124,6 +124,7 @@ def _starting_point(init_from: str | Path | None, resumed: RunFolder | None) -> 
         init_from = summary.init_from
     if init_from is None:
         return None
-    if run := find_run(init_from):
-        return run.path
+    with contextlib.suppress(PresetError):  # neither a folder nor a preset
+        if run := find_run(init_from):
+            return run.path
     raise PresetError(f"--init-from: {init_from} has no run.")

@@ -20,7 +20,7 @@ from coachlite.config.sections import (
     TuningParameters,
 )
 from coachlite.config.settings import unknown_key, validate
-from coachlite.environments.spaces import Spaces
+from coachlite.environments.spaces import Spaces, declared_spaces
 from coachlite.environments.types import create_copy
 from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import PresetError, UserCodeError, one_line
@@ -58,6 +58,8 @@ class Resolver:
         draft = TuningParameters(**general, **sections, schedule=schedule.completed(), **self.invocation)
         if sections["env"] and not spaces:
             spaces = self._read_spaces(draft)
+            if spaces and draft.env.evaluation_kwargs and not draft.evaluate:
+                self._try_evaluation_copy(draft, spaces)
 
         if agent_class := self._class_of("agent"):
             sections |= self._agent_sections(agent_class, spaces)
@@ -150,10 +152,20 @@ class Resolver:
                 raise PresetError(f"at the first reset, {error}") from error
             except Exception as error:
                 about_kwargs = isinstance(error, TypeError) and "argument" in str(error) and draft.env.kwargs
-                reason = one_line(error).partition(" was raised from the environment creator")[0]
                 path = ("env", "kwargs" if about_kwargs else "level")
-                self.problems.append(Problem(path, f"making the environment failed with {reason}"))
+                self.problems.append(Problem(path, _not_made(error)))
         return None
+
+    def _try_evaluation_copy(self, draft: TuningParameters, spaces: Spaces) -> None:
+        """So that a fault shows now, and not at the first evaluation."""
+        with self._blaming("env", "evaluation_kwargs"), globals_seeded(derive_seed(draft.seed, "spaces")):
+            try:
+                with contextlib.closing(create_copy(draft, 0, RunPhase.TEST)) as env:
+                    spaces.require_same(*declared_spaces(env), "the evaluation's environment")
+            except PresetError:
+                raise
+            except Exception as error:
+                raise PresetError(_not_made(error)) from error
 
     def _agent_sections(self, agent_class: Any, spaces: Spaces | None) -> dict[str, Any]:
         name = AGENTS.find(self._section("agent")["type"])[0]
@@ -186,6 +198,11 @@ class Resolver:
             )
             self.problems.append(Problem(("memory",), message))
         return sections
+
+
+def _not_made(error: Exception) -> str:
+    reason = one_line(error).partition(" was raised from the environment creator")[0]
+    return f"making the environment failed with {reason}"
 
 
 def _missing_type(name: str, section: dict[Any, Any], registry: Registry) -> tuple[KeyPath, str]:

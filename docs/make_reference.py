@@ -1,0 +1,190 @@
+"""Writes docs/reference.md from the settings models: python docs/make_reference.py"""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from coachlite.agents.settings import ReplayAgentSettings
+from coachlite.config import sections
+from coachlite.config.schedules import Schedule
+from coachlite.config.settings import Settings, models_in
+from coachlite.system.process import prepare_for_libraries
+from coachlite.tuning.describe import description, inline, summary
+from coachlite.tuning.fit import example_spaces
+from coachlite.tuning.registries import REGISTRIES, class_named
+
+PAGE = Path(__file__).with_name("reference.md")
+HEAD = """\
+# Preset reference
+
+Every key and its default. [Writing a preset](presets.md) gives the rules, and `coachlite check PRESET` prints
+the values that one preset ends up with. `python docs/make_reference.py` generates this page from the code.
+"""
+Models = dict[str, type[Settings]]
+
+
+def shown(value: Any) -> str:
+    if isinstance(value, BaseModel):
+        value = value.model_dump(exclude_defaults=isinstance(value, Schedule))
+    return inline(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def default_of(model: type[Settings], key: str) -> str:
+    field = model.model_fields[key]
+    return "required" if field.is_required() else shown(field.default)
+
+
+def table(rows: list[tuple[str, str, str]]) -> Iterator[str]:
+    if rows:
+        yield "\n| Key | Default | Meaning |\n|---|---|---|"
+    for key, default, meaning in rows:
+        yield f"| `{key}` | {default if default == 'required' else f'`{default}`'} | {meaning} |"
+
+
+def rows_of(model: type[Settings], key: str, default: str | None = None) -> list[tuple[str, str, str]]:
+    """The key's row, and those of any keys inside it."""
+    field = model.model_fields[key]
+    rows = [(field.alias or key, default or default_of(model, key), description(model, key))]
+    for inner in set(models_in(field.annotation)) - {Schedule}:
+        rows += [(f"{key}.{name}", *rest) for name, *rest in all_rows(inner)]
+    return rows
+
+
+def all_rows(model: type[Settings]) -> list[tuple[str, str, str]]:
+    return [row for key in model.model_fields for row in rows_of(model, key)]
+
+
+def built_in(section: str) -> dict[str, Any]:
+    return {name: class_named(section, name) for name in REGISTRIES[section].built_in}
+
+
+def plain_section(title: str, model: type[Settings]) -> Iterator[str]:
+    yield f"\n## {title}\n\n{summary(model)}"
+    yield from table(all_rows(model))
+
+
+def shared_keys(models: Models, at_least: int) -> dict[tuple[str, str], type[Settings]]:
+    """The keys that so many types have, with one meaning. For each, a model that has it."""
+    holders: dict[tuple[str, str], list[type[Settings]]] = {}
+    for model in models.values():
+        for key in model.model_fields:
+            if key != "type":
+                holders.setdefault((key, description(model, key)), []).append(model)
+    return {meaning: holding[0] for meaning, holding in holders.items() if len(holding) >= at_least}
+
+
+def typed_section(section: str, introduction: str) -> Iterator[str]:
+    classes = built_in(section)
+    shared = shared_keys({name: cls.Settings for name, cls in classes.items()}, len(classes))
+    yield f"\n## {section}\n\n{introduction}"
+    yield from table([row for (key, _), model in shared.items() for row in rows_of(model, key)])
+    for name, cls in classes.items():
+        model = cls.Settings
+        own = [
+            key
+            for key in model.model_fields
+            if key != "type"
+            and default_of(model, key) != _default_in(shared.get((key, description(model, key))), key)
+        ]
+        yield f"\n### {name}\n\n{summary(cls)}"
+        yield from table([row for key in own for row in rows_of(model, key)])
+
+
+def _default_in(model: type[Settings] | None, key: str) -> str | None:
+    return default_of(model, key) if model else None
+
+
+def agent_keys(cls: Any) -> dict[tuple[str, str], tuple[type[Settings], str]]:
+    """By dotted key and meaning: the model that has the key, and this agent's default."""
+    defaults = cls.defaults(example_spaces(cls))
+    keys = {}
+    for section, model in (("agent", cls.Settings), ("network", cls.NetworkSettings)):
+        for key in model.model_fields:
+            given = defaults.get(section, {})
+            if key != "type":
+                default = shown(given[key]) if key in given else default_of(model, key)
+                keys[f"{section}.{key}", description(model, key)] = model, default
+    return keys
+
+
+def agent_rows(key: str, model: type[Settings], default: str) -> list[tuple[str, str, str]]:
+    section, _, name = key.partition(".")
+    return [(f"{section}.{inner}", *rest) for inner, *rest in rows_of(model, name, default)]
+
+
+def agents_section() -> Iterator[str]:
+    classes = built_in("agent")
+    keys = {name: agent_keys(cls) for name, cls in classes.items()}
+    replay = [name for name, cls in classes.items() if issubclass(cls.Settings, ReplayAgentSettings)]
+    groups = {
+        "Every agent": list(classes),
+        "Agents that learn from replay": replay,
+        "Agents that learn from rollouts": [name for name in classes if name not in replay],
+    }
+    yield (
+        "\n## agent and network\n\nAn agent has the keys of every agent, those of its group, and its own. "
+        "Where it takes several kinds of\nactions, the defaults here are those for discrete ones."
+    )
+    usual: dict[str, dict[tuple[str, str], str]] = {name: {} for name in classes}
+    for title, members in groups.items():
+        rows = []
+        for meaning, (model, _) in keys[members[0]].items():
+            alike = [name for name in members if meaning in keys[name]]  # a few may describe the key anew
+            all_have_it = all(any(key == meaning[0] for key, _ in keys[name]) for name in members)
+            if all_have_it and len(alike) > 0.8 * len(members) and meaning not in usual[members[0]]:
+                ((commonest, _),) = Counter(keys[name][meaning][1] for name in alike).most_common(1)
+                rows += agent_rows(meaning[0], model, commonest)
+                for name in alike:
+                    usual[name][meaning] = commonest
+        yield f"\n### {title}"
+        yield from table(rows)
+    first_with: dict[tuple[str, str], str] = {}
+    for name, cls in classes.items():
+        aliases = [alias for alias, known in REGISTRIES["agent"].aliases.items() if known == name]
+        also = f" Also named {', '.join(aliases)}." if aliases else ""
+        source = "replay" if name in replay else "rollouts"
+        yield f"\n### {name}\n\n{summary(cls)}{also}"
+        yield f"Learns from {source}. Actions: {', '.join(cls.action_kinds)}.\n"
+        rows, by_label = [], {"Defaults": []}
+        for meaning, (model, default) in keys[name].items():
+            key = meaning[0]
+            if meaning in usual[name]:
+                by_label["Defaults"] += [f"`{key}: {default}`"] * (default != usual[name][meaning])
+            elif (first := first_with.setdefault(meaning, name)) != name:
+                label = f"Keys as in [{first}](#{first.lower()})"
+                by_label.setdefault(label, []).append(f"`{key}: {default}`")
+            else:
+                rows += agent_rows(key, model, default)
+        for section, values in cls.defaults(example_spaces(cls)).items():
+            if section not in ("agent", "network"):
+                by_label["Defaults"] += [
+                    f"`{section}.{key}: {shown(value)}`" for key, value in values.items()
+                ]
+        yield from (f"- {label}: {', '.join(items)}" for label, items in by_label.items() if items)
+        yield from table(rows)
+
+
+def reference() -> str:
+    extends = ("extends", "null", "Another preset, by bundled name or by path from this file.")
+    lines = [
+        HEAD,
+        "## Top level",
+        *table([extends, *all_rows(sections.GeneralSettings)]),
+        *typed_section("env", "`type` defaults to Gym."),
+        *plain_section("schedule", sections.ScheduleSettings),
+        *plain_section("compute", sections.ComputeSettings),
+        *plain_section("expect", sections.ExpectSettings),
+        *plain_section("Schedules of rates", Schedule),
+        *agents_section(),
+        *typed_section("exploration", "The agent chooses the default `type`."),
+        *typed_section("memory", "For agents that learn from replay. `type` defaults to Uniform."),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    prepare_for_libraries(verbose=False)
+    PAGE.write_text(reference(), "utf-8")
