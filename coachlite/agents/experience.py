@@ -42,7 +42,8 @@ class Experience(ABC):
         self.rng = stream(tuning_parameters.seed, "sampling")
 
     @staticmethod
-    def suiting(agent: "Agent", environments: EnvironmentBatch) -> "Experience":
+    def suiting(agent: "Agent", environments: EnvironmentBatch | None = None) -> "Experience":
+        """Only hindsight needs the environments, which it asks for rewards."""
         if isinstance(agent.settings, ReplayAgentSettings):
             return Replayed(agent, environments)
         return OnPolicy(agent)
@@ -92,7 +93,7 @@ class Experience(ABC):
 
 
 class Replayed(Experience):
-    def __init__(self, agent: "Agent", environments: EnvironmentBatch) -> None:
+    def __init__(self, agent: "Agent", environments: EnvironmentBatch | None) -> None:
         super().__init__(agent)
         tuning_parameters = agent.tuning_parameters
         self.period = self.settings.train_every

@@ -1,0 +1,102 @@
+"""Bonuses, from distillation and from an agent's own `choose_action`."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from stopping import assert_same_run, brief, resume, train_until
+from support import rows, same_weights, tiny, train
+
+import coachlite
+from coachlite.agents.registry import AGENTS
+from coachlite.networks.distillation import Distillation
+from coachlite.networks.learner import Learner
+
+CHAIN = "coachlite.environments.chain:Chain"
+STATES = np.eye(20, dtype=np.float32)
+
+
+def distillation(compile="eager", **settings):
+    preset = tiny("DQN", CHAIN, exploration__distillation=settings, compute__compile=compile)
+    return Distillation(coachlite.load_preset(preset))
+
+
+def test_rare_observations_earn_more_until_they_are_familiar():
+    novelty, rng = distillation("graph"), np.random.default_rng(0)
+    target = novelty.target.flat.numpy()
+    for _ in range(30):
+        novelty.bonus(STATES[rng.integers(5, size=(64, 1))], 0)
+    bonus = novelty.bonus(STATES[:10, None], 0)[:, 0]
+    assert bonus[5:].min() > 10 * bonus[:5].max() > 0
+    for _ in range(30):
+        novelty.bonus(STATES[rng.integers(10, size=(64, 1))], 0)
+    assert novelty.bonus(STATES[5:10, None], 0).max() < bonus[5:].min() / 10
+    assert_array_equal(novelty.target.flat.numpy(), target)
+    assert novelty.learner.traces == 1
+
+
+def test_the_bonus_is_the_weighted_error_over_the_deviation_of_its_return(monkeypatch):
+    novelty = distillation(weight={"from": 4, "to": 0, "steps": 100})
+    monkeypatch.setattr(novelty.target, "predict", lambda x: np.tile([1.0, 2], (len(x), 1)))
+    monkeypatch.setattr(novelty.predictor, "predict", lambda x: np.tile([2.0, -1], (len(x), 1)))
+    returns = 5 * np.cumsum(0.99 ** np.arange(64))  # the error is (1² + 3²) / 2
+    assert_allclose(novelty.bonus(STATES[np.zeros((64, 1), int)], step=25), 3 * 5 / returns.std(), rtol=1e-5)
+
+
+def test_single_steps_earn_nothing_at_first_and_share_one_call_into_tensorflow(monkeypatch):
+    novelty, calls = distillation(), []
+    monkeypatch.setattr(novelty.learner, "learn", lambda *arguments: calls.append(arguments))
+    bonuses = np.ravel([novelty.bonus(STATES[None, [step % 20]], step) for step in range(200)])
+    assert not bonuses[:126].any() and bonuses[126:].all()
+    assert len(calls) == 3
+    assert novelty.predictor._numpy_steps and novelty.target._numpy_steps
+
+
+@pytest.mark.parametrize("agent", ["DQN", "PPO"])
+def test_bonuses_are_added_after_scaling_and_never_reported(agent, monkeypatch):
+    base = AGENTS.find(agent)[1]
+
+    def choose_action(self, situation, exploration, choose=base.choose_action):
+        action, action_info = choose(self, situation, exploration)
+        return action, action_info | {"action_intrinsic_reward": np.full(len(action), 100.0)}
+
+    learned = []
+    monkeypatch.setattr(base, "choose_action", choose_action)
+    monkeypatch.setattr(
+        Distillation, "bonus", lambda self, seen, step: np.full(seen.shape[:2], 20, "float32")
+    )
+    monkeypatch.setattr(
+        Learner, "learn", lambda self, lesson, *_: learned.append(lesson.columns["reward"]) or {}
+    )
+    preset = brief(agent, "probes:Constant", env__num_envs=2)
+    train(preset, "plain")
+    assert_array_equal(learned, 101)
+    learned.clear()
+    # Every step terminates, so returns do not vary, and scaling takes the reward to its limit of 10.
+    scaled = {
+        "env.kwargs.terminates": True,
+        "env.normalize_reward": True,
+        "exploration.distillation.weight": 1,
+    }
+    train(preset | scaled, "scaled")
+    assert learned
+    assert_array_equal(learned, 130)
+    assert {float(row["episode_return"]) for row in rows("plain")} == {5}
+    assert {float(row["episode_return"]) for row in rows("scaled")} == {1}
+
+
+@pytest.mark.parametrize("agent", ["DQN", "PPO"])
+def test_distillation_resumes_exactly_and_with_no_weight_changes_nothing(agent):
+    preset = brief(agent, "CartPole-v1", env__num_envs=2, schedule__total_steps=192)
+    distilled = preset | {"exploration.distillation.weight": 1}
+    train(distilled, "whole")
+    train_until(110, distilled, "cut")
+    resume("cut")
+    assert_same_run("whole", "cut")
+    bonuses = [
+        float(row["value"]) for row in rows("whole", "signals.csv") if row["name"] == "distillation_bonus"
+    ]
+    assert bonuses[-1] > 0
+    train(preset, "without")
+    train(preset | {"exploration.distillation.weight": 0}, "weightless")
+    assert same_weights("without", "weightless")
+    assert not same_weights("without", "whole")
