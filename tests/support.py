@@ -21,13 +21,14 @@ def tiny(agent="DQN", level="CartPole-v1", **overrides):
     """A preset that trains in a moment. In `overrides`, a double underscore stands for a dot."""
     from coachlite.agents.registry import AGENTS
 
-    fields = AGENTS.find(agent)[1].Settings.model_fields
+    agent_class = AGENTS.find(agent)[1]
+    fields = agent_class.Settings.model_fields
     small = {
         "batch_size": 16,
         "train_every": 8,
         "updates_per_train": 2,
         "rollout_steps_per_env": 32,
-        "epochs": 2,
+        "epochs": 2 if getattr(agent_class, "reuses_rollouts", True) else 1,
     }
     return {
         "seed": 0,

@@ -9,8 +9,9 @@ from support import make_agent, rows, same_weights, tiny, train
 import coachlite
 from coachlite.agents.registry import AGENTS
 from coachlite.environments.spaces import Situation
-from coachlite.exploration.outputs import ActionValues
+from coachlite.exploration.outputs import ActionValues, PointAction
 from coachlite.networks.learner import Learner
+from coachlite.tuning.fit import example_spaces
 
 
 def cases():
@@ -82,6 +83,9 @@ def test_time_limits_bootstrap_and_terminations_do_not(name, continuous):
         "train_every": 32,
     }
     preset["agent"] |= {key: value for key, value in quick_targets.items() if has_setting(name, key)}
+    if AGENTS.find(name)[1].output_kind(example_spaces(AGENTS.find(name)[1])) is PointAction:
+        # Quitting looks better at first. A fast actor saturates there, and then never tries staying.
+        preset |= {"exploration.std": 1, "agent.learning_rate": 3e-3}
     agent = make_agent(preset, run_dir="run")
     agent.improve()
     observation = np.ones(1, np.float32)

@@ -59,6 +59,7 @@ class Agent(ABC):
         self._trains_here = False
         with globals_seeded(derive_seed(tuning_parameters.seed, "weights")):
             self.build()
+        self.weights.require_all_saved()
 
     @property
     def observation_shape(self) -> tuple[int, ...]:
@@ -136,7 +137,7 @@ class Agent(ABC):
         deterministic: bool = True,
         on_episode: Callable[[Episode], None] | None = None,
     ) -> Evaluation:
-        """Plays without learning or storing. With `sys.maxsize` episodes, Ctrl-C ends it and returns the result."""
+        """Plays without learning or storing. With `sys.maxsize` episodes, Ctrl-C returns the result."""
         follows = keep_networks_synced and self.tuning_parameters.run_dir and not self._trains_here
         with Evaluator(self, beside_training=False) as evaluator:
             return evaluator.play(

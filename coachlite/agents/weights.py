@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from coachlite.environments.spaces import Spaces
 from coachlite.errors import PresetError
-from coachlite.networks.network import Parameters
+from coachlite.networks.network import Network, Parameters
 
 if TYPE_CHECKING:
     from coachlite.agents.agent import Agent
@@ -28,6 +28,17 @@ class Weights:
 
     def networks(self) -> dict[str, Parameters]:
         return {name: part for name, part in self.parts().items() if isinstance(part, Parameters)}
+
+    def require_all_saved(self) -> None:
+        """Keras's own models and optimisers have no state that a checkpoint would gather."""
+        models = [network.model for network in self.networks().values() if isinstance(network, Network)]
+        saved = {id(variable) for model in models for variable in model.variables}
+        for name, value in vars(self.agent).items():
+            if any(id(variable) not in saved for variable in getattr(value, "variables", ())):
+                raise PresetError(
+                    f"{type(self.agent).__name__}.{name} would not be saved with the run. "
+                    "Wrap Keras models in coachlite.Network, and train them with coachlite.Adam."
+                )
 
     def _acts(self, name: str) -> bool:
         return name.partition("/")[0] in self.agent.acts_with

@@ -1,0 +1,55 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from support import make_agent, same_weights, tiny, train
+
+import coachlite
+from coachlite.config import registry
+
+
+@pytest.fixture(autouse=True)
+def forget_registered_agents():
+    before = dict(registry._added.get("agent", {}))
+    yield
+    for name in set(registry._added["agent"]) - set(before):
+        del registry._added["agent"][name]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda: keras.optimizers.SGD(), lambda: keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])],
+)
+def test_keras_state_that_would_be_lost_is_refused(make):
+    @coachlite.register_agent("Forgetful")
+    class Forgetful(coachlite.DQNAgent):
+        def build(self):
+            super().build()
+            self.helper = make()
+
+    with pytest.raises(coachlite.PresetError, match=r"Forgetful\.helper would not be saved"):
+        make_agent(tiny("Forgetful"))
+
+
+def test_variables_and_action_info_are_part_of_the_run():
+    @coachlite.register_agent("Counting")
+    class Counting(coachlite.DQNAgent):
+        def build(self):
+            super().build()
+            self.tallies = {"ones": tf.Variable(0.0)}
+
+        def choose_action(self, situation, exploration):
+            action, _ = super().choose_action(situation, exploration)
+            return action, {"echo": action.astype(np.float32)}
+
+        def update(self, batch, now):
+            self.tallies["ones"].assign_add(
+                tf.reduce_sum(tf.cast(batch.echo == tf.cast(batch.action, "float32"), "float32"))
+            )
+            return super().update(batch, now)
+
+    train(tiny("Counting"), "whole")
+    train(tiny("Counting", schedule__total_steps=128), "parts")
+    agent = make_agent(tiny("Counting"), run_dir="parts", resume=True)
+    assert agent.improve().updates * 16 == agent.tallies["ones"]
+    assert same_weights("whole", "parts")
