@@ -13,7 +13,7 @@ _STEPS_AT_ONCE = 64
 def rest_of_episode(memory: UniformReplay, rows: np.ndarray) -> Columns:
     """The steps from each row on, as one transition: its `reward`, its `discount`, and where it arrives.
 
-    `discount` is 0 only if the episode terminated: not if it was cut, is unfinished, or runs past `MAX_STEPS`.
+    `discount` is 0 only if the episode terminated: not if it was cut, is unfinished or exceeds `MAX_STEPS`.
     """
     offsets = np.arange(_STEPS_AT_ONCE)
     discounts = (memory.discount**offsets).astype(np.float32)

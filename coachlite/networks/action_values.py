@@ -17,7 +17,7 @@ class ValueNetworkSettings(NetworkSettings):
     dueling: bool = False
     """Learn the state's value and the actions' advantages apart, each with a last hidden layer of its own."""
     noisy: bool = False
-    """Explore by learned noise on the weights, as a rule with `exploration: {type: Greedy}`. Evaluation has none."""
+    """Explore by learned noise on the weights, usually with `Greedy` exploration. Evaluation has no noise."""
 
     @model_validator(mode="after")
     def _dueling_has_a_layer_to_split(self) -> Self:

@@ -14,19 +14,33 @@ _INITIAL_SIGMA = 0.5
 
 
 class Noise:
-    """Where a network's noisy layers get their noise. Outside `drawn_by` they have none."""
+    """Where one model's noisy layers get their noise. Outside `drawn_by` they have none."""
 
     def __init__(self) -> None:
-        self.draw: Callable[[int], Any] | None = None
+        self.size = 0
+        self.draw: Callable[[], Any] | None = None
+        self._factors: Any = None
+
+    def reserve(self, count: int) -> slice:
+        """A layer's part of each draw. Layers reserve in the order in which they run."""
+        self.size += count
+        return slice(self.size - count, self.size)
 
     @contextlib.contextmanager
     def drawn_by(self, normal: Callable[[tuple[int, int]], Any], rows: int = 1) -> Iterator[None]:
-        """Each forward pass inside draws anew: for each of its `rows` or, with 1, once for the whole batch."""
-        self.draw = lambda size: normal((rows, size))
+        """Each forward pass inside draws anew: for each of its `rows` or, with 1, once for the batch."""
+        self.draw = lambda: normal((rows, self.size))
         try:
             yield
         finally:
-            self.draw = None
+            self.draw = self._factors = None
+
+    def factors(self, xp: Any, part: slice) -> Any:
+        # The first layer draws for all, since each draw is slow to compile.
+        if self.draw and part.start == 0:
+            normal = self.draw()
+            self._factors = xp.sign(normal) * xp.sqrt(xp.abs(normal))
+        return self._factors[:, part]
 
 
 class Linear(FormulaLayer):
@@ -47,6 +61,7 @@ class Linear(FormulaLayer):
                 initializer=lambda shape, dtype=None: np.random.uniform(-bound, bound, shape),
             )
         if self.noise:
+            self.part = self.noise.reserve(input_shape[-1] + self.units)
             sigma = keras.initializers.Constant(_INITIAL_SIGMA * bound)
             for name, shape in shapes.items():
                 self.add_weight(name=f"{name}_sigma", shape=shape, initializer=sigma)
@@ -55,8 +70,6 @@ class Linear(FormulaLayer):
         mean = x @ weights[0] + weights[1]
         if not (self.noise and self.noise.draw):
             return mean
-        inputs = x.shape[-1]
-        normal = self.noise.draw(inputs + self.units)
-        factors = xp.sign(normal) * xp.sqrt(xp.abs(normal))
+        inputs, factors = x.shape[-1], self.noise.factors(xp, self.part)
         # Equations 10 and 11, without forming the outer product of the two factors.
         return mean + ((x * factors[:, :inputs]) @ weights[2] + weights[3]) * factors[:, inputs:]

@@ -20,19 +20,20 @@ def projected(*, atoms: tf.Tensor, probabilities: tf.Tensor, support: tf.Tensor)
 
     Each atom's probability is split between its two neighbours. Beyond either end, it all goes to that end.
     """
-    clipped = tf.clip_by_value(atoms, support[0], support[-1])
-    distance = tf.abs(clipped[:, None, :] - support[None, :, None]) / (support[1] - support[0])
-    return tf.stop_gradient(tf.reduce_sum(tf.nn.relu(1 - distance) * probabilities[:, None, :], axis=-1))
+    count = support.shape[0]
+    position = tf.clip_by_value((atoms - support[0]) / (support[-1] - support[0]), 0, 1) * (count - 1)
+    share = tf.nn.relu(1 - tf.abs(position[:, :, None] - tf.range(count, dtype=tf.float32)))
+    return tf.stop_gradient(tf.reduce_sum(share * probabilities[:, :, None], axis=1))
 
 
 def kl_divergence(*, target: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-    """The cross-entropy less the target's own entropy: the same gradient, but 0 when nothing is left to learn."""
+    """The cross-entropy less the target's entropy: the same gradient, but 0 once nothing is left to learn."""
     target = tf.stop_gradient(target)
     return tf.reduce_sum(tf.math.xlogy(target, target) - target * tf.nn.log_softmax(logits), axis=-1)
 
 
 def quantile_huber(*, target: tf.Tensor, quantiles: tf.Tensor) -> tf.Tensor:
-    """Equation 10 of Dabney et al. (2018) with kappa 1: a mean over the target's atoms, summed over quantiles."""
+    """The loss of Dabney et al. (2018) with kappa 1: a mean over the target's atoms, summed over quantiles."""
     count = quantiles.shape[-1]
     midpoints = (tf.range(count, dtype=tf.float32) + 0.5) / count
     error = tf.stop_gradient(target)[:, :, None] - quantiles[:, None, :]

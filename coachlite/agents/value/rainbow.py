@@ -20,7 +20,7 @@ class RainbowAgent(C51Agent):
     def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
         own = {
             "agent": {"n_step": 3},
-            "network": {"dueling": True, "noisy": True},
+            "network": {"hidden": [128, 128], "dueling": True, "noisy": True},
             "exploration": {"type": "Greedy"},
             "memory": {"type": "Prioritized", "priority_exponent": 0.5},
         }
