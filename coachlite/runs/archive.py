@@ -37,7 +37,9 @@ def _encoded(
 
     def encode(value: Any, name: str) -> Any:
         if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
-            member = name if name not in arrays else f"{name}~{len(arrays)}"
+            member = name.replace("\0", "")  # zipfile would cut the name there
+            while member in arrays:
+                member += "~"
             arrays[member] = np.asarray(value)
             return {_TAG: "array" if isinstance(value, np.ndarray) else "scalar", "value": member}
         if value is None or isinstance(value, bool | int | float | str):

@@ -59,10 +59,12 @@ def _live_bar(step: int, total_steps: int) -> Any:
     import rich.console
     import rich.progress
 
+    console = rich.console.Console(stderr=True)
+    console.width -= 3  # or the terminal's ^C wraps, and a stale bar stays behind
     bar = rich.progress.Progress(
         rich.progress.BarColumn(bar_width=None),
         rich.progress.TextColumn("{task.description}"),
-        console=rich.console.Console(stderr=True),
+        console=console,
         auto_refresh=False,
         transient=True,
         expand=True,
