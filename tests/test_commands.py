@@ -22,6 +22,7 @@ from coachlite.agents.registry import AGENTS
 from coachlite.cli import common, main
 from coachlite.config.presets import bundled_presets
 from coachlite.config.yaml_files import read_document, to_yaml
+from coachlite.experiments.seeds import SeedRun
 from coachlite.runs import progress
 
 # Prints in every way that a simulator does. With `gates`, training waits at each of those steps for a file.
@@ -341,6 +342,23 @@ def test_benchmark_holds_the_result_against_expect(cli, expected, status, verdic
     result = cli("benchmark", write_preset(), "--seeds", 4, *changes, status=status)
     assert re.search(rf"\| tiny \| 3.00 \| 3.00 \| {expected:.2f} \| 48 \| \d+ \| {verdict} \|", result.out)
     assert len(list(Path("experiments/tiny").glob("*/seed-4/summary.json"))) == 1
+
+
+@pytest.mark.parametrize(
+    ("returns", "median", "status"), [([0, 6, 5], 5, 0), ([4, 4, 100], 4, 1), ([9, None, 9], 9, 1)]
+)
+def test_benchmark_takes_the_median_and_fails_with_any_seed(cli, monkeypatch, returns, median, status):
+    def train_seeds(preset, overrides, seeds, folder, jobs):
+        for seed in reversed(seeds):
+            evaluation = SimpleNamespace(mean_return=returns[seed], step=48)
+            yield SeedRun(
+                seed, None if returns[seed] is None else SimpleNamespace(last_evaluation=evaluation), 1.0
+            )
+
+    monkeypatch.setattr("coachlite.experiments.benchmark.train_seeds", train_seeds)
+    output = cli("benchmark", write_preset(), "--set", "expect.min_return=5", "--json", status=status).out
+    (result,) = json.loads(output)
+    assert (result["returns"], result["median_return"]) == (returns, median)
 
 
 def test_ctrl_c_stops_a_benchmark_after_saving(start):

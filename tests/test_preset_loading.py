@@ -169,6 +169,7 @@ def test_all_errors_come_at_once_each_from_its_own_file():
     ("text", "message"),
     [
         (ENV, "agent.type: this key is required"),
+        (ENV + "agent:\n  type:", "line 3: agent.type: this key is required"),
         ("agent: {type: PPO}", "env.level: this key is required"),
         (ENV + "agent: ppo", "line 2: agent: expected keys and values, such as {type: PPO}"),
         (ENV + "agent: {type: PPPO}", "line 2: agent.type: unknown agent 'PPPO'; did you mean 'PPO'?"),

@@ -160,7 +160,7 @@ def benchmark(
     def number(value: float | None, otherwise: str) -> str:
         return otherwise if value is None else f"{value:.{1 if abs(value) >= 10 else 2}f}"
 
-    results = []
+    results: list[Any] = []
     for result in results_of(presets, overrides_from(assignments), seeds, jobs):
         if not as_json:
             if not results:

@@ -16,7 +16,7 @@ from coachlite.errors import PresetError, RunError, TrainingInterrupted
 from coachlite.experiments.run import run
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.results import Summary
-from coachlite.system.context import get_context
+from coachlite.system.context import Process, get_context
 from coachlite.system.signals import StopRequest, after_parent_dies, signals_held
 from coachlite.tuning.load import load_preset
 
@@ -44,7 +44,8 @@ def train_seeds(
     preset: str, overrides: Mapping[str, Any], seeds: Sequence[int], folder: Path, jobs: int
 ) -> Iterator[SeedRun]:
     """Each seed trains in a process of its own, in `folder/seed-N`. They are yielded as they end."""
-    waiting, running, request = list(seeds), {}, StopRequest()
+    waiting, request = list(seeds), StopRequest()
+    running: dict[Any, tuple[Process, int, float]] = {}  # by sentinel, with the seed and the start time
     with request.listening():
         try:
             while (waiting or running) and not request.signal_number:

@@ -115,8 +115,8 @@ class Pool(multiprocessing.pool.Pool):
     _quick_put: Any
 
     @staticmethod
-    def Process(context: Any, *args: Any, **kwargs: Any) -> Any:
-        return _FreshProcess(*args, **kwargs)
+    def Process(ctx: Any, *args: Any, **kwds: Any) -> Any:
+        return _FreshProcess(*args, **kwds)
 
     def _setup_queues(self) -> None:
         super()._setup_queues()  # type: ignore[misc]

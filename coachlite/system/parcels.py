@@ -38,8 +38,8 @@ class _Packer(cloudpickle.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         is_definition = isinstance(value, type | types.FunctionType) and value.__module__ == "__main__"
-        if is_definition and _script_globals().get(value.__name__) is value:
-            self.script_definitions[value.__name__] = value
+        if is_definition and _script_globals().get(name := value.__name__) is value:
+            self.script_definitions[name] = value
         return super().reducer_override(value)
 
 

@@ -70,10 +70,16 @@ def _starter_lines(settings: Settings) -> Iterator[str]:
 
 def preset_schema() -> dict[str, Any]:
     classes = {section: usable_classes(section) for section in REGISTRIES}
-    general = {"schedule": ScheduleSettings, "compute": ComputeSettings, "expect": ExpectSettings}
+    general: dict[str, type[Settings]] = {
+        "schedule": ScheduleSettings,
+        "compute": ComputeSettings,
+        "expect": ExpectSettings,
+    }
     networks = list(dict.fromkeys(agent.NetworkSettings for agent in classes["agent"].values()))
     typed = [cls.Settings for by_name in classes.values() for cls in by_name.values()]
-    models = dict.fromkeys([GeneralSettings, *general.values(), *networks, *typed])
+    models: dict[type[Settings], None] = dict.fromkeys(
+        [GeneralSettings, *general.values(), *networks, *typed]
+    )
     references, schema = models_json_schema([(model, "validation") for model in models])
     definitions = _with_numbers_as_text(schema["$defs"])
 

@@ -123,7 +123,7 @@ class Resolver:
             self.problems.append(
                 Problem((name,), f"expected keys and values, such as {example}, not {section!r}")
             )
-        elif "type" not in section:
+        elif section.get("type") is None:
             path, message = _missing_type(name, section, registry)
             self.problems.append(Problem(path, message))
         else:
@@ -151,7 +151,7 @@ class Resolver:
             except UserCodeError as error:
                 raise PresetError(f"at the first reset, {error}") from error
             except Exception as error:
-                about_kwargs = isinstance(error, TypeError) and "argument" in str(error) and draft.env.kwargs
+                about_kwargs = isinstance(error, TypeError) and draft.env.kwargs
                 path = ("env", "kwargs" if about_kwargs else "level")
                 self.problems.append(Problem(path, _not_made(error)))
         return None
@@ -206,7 +206,7 @@ def _not_made(error: Exception) -> str:
 
 
 def _missing_type(name: str, section: dict[Any, Any], registry: Registry) -> tuple[KeyPath, str]:
-    for key in section:
+    for key in (key for key in section if key != "type"):
         if "did you mean" in (message := unknown_key(key, ["type"])) or "lower case" in message:
             return (name, key), message.partition(" The keys")[0]
     return (name, "type"), f"this key is required. The choices are {', '.join(registry.names())}."
