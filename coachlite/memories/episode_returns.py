@@ -18,7 +18,7 @@ def rest_of_episode(memory: UniformReplay, rows: np.ndarray) -> Columns:
     offsets = np.arange(_STEPS_AT_ONCE)
     discounts = (memory.discount**offsets).astype(np.float32)
     reward, steps = np.zeros(rows.size), np.zeros(rows.size, np.int64)
-    unfinished = np.arange(rows.size)
+    unfinished: np.ndarray = np.arange(rows.size)
     for taken in range(0, MAX_STEPS, _STEPS_AT_ONCE):
         window = rows.ravel()[unfinished, None] + (taken + offsets) * memory.num_envs
         goes_on = memory.successors(window)[1]

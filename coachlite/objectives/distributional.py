@@ -27,13 +27,13 @@ def projected(*, atoms: tf.Tensor, probabilities: tf.Tensor, support: tf.Tensor)
 
 
 def kl_divergence(*, target: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-    """The cross-entropy less the target's entropy: the same gradient, but 0 once nothing is left to learn."""
+    """The cross-entropy less the target's entropy: the same gradient, but 0 for a perfect match."""
     target = tf.stop_gradient(target)
     return tf.reduce_sum(tf.math.xlogy(target, target) - target * tf.nn.log_softmax(logits), axis=-1)
 
 
 def quantile_huber(*, target: tf.Tensor, quantiles: tf.Tensor) -> tf.Tensor:
-    """The loss of Dabney et al. (2018) with kappa 1: a mean over the target's atoms, summed over quantiles."""
+    """The loss of Dabney et al. (2018) with kappa 1: a mean over target atoms, summed over quantiles."""
     count = quantiles.shape[-1]
     midpoints = (tf.range(count, dtype=tf.float32) + 0.5) / count
     error = tf.stop_gradient(target)[:, :, None] - quantiles[:, None, :]

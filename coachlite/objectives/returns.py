@@ -33,7 +33,7 @@ def lambda_return(
 ) -> tf.Tensor:
     """Peng and Williams (1996), "Incremental multi-step Q-learning".
 
-    With `q_lambda` 0 it is the one-step target, and with 1 the longest n-step return in the rollout.
+    With `q_lambda` 0 it is the one-step target, and with 1 the longest return in the rollout.
     """
     carried = q_lambda * continues
     terms = reward + discount * (1 - carried) * next_value
