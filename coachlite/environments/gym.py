@@ -100,7 +100,7 @@ class GymEnvironmentWrapper(EnvironmentWrapper):
         return None
 
     def _get_state(self) -> dict[str, Any]:
-        generator = getattr(self.env, "np_random", None)
+        generator: Any = getattr(self.env, "np_random", None)
         return {
             "simulator": self._state_holder().get_state(),
             "random": generator.bit_generator.state if hasattr(generator, "bit_generator") else None,

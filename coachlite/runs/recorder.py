@@ -6,13 +6,12 @@ import hashlib
 import itertools
 import logging
 import os
-import shutil
 import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from coachlite.runs.files import atomically
+from coachlite.runs.files import write_bytes
 from coachlite.runs.results import Episode
 
 log = logging.getLogger(__name__)
@@ -72,8 +71,7 @@ class _Log:
                 return
             self._set_aside("the run's own is back")
         self._file.seek(0)
-        with atomically(self.path) as file:
-            shutil.copyfileobj(self._file.buffer, file)
+        write_bytes(self.path, self._file.buffer.read())
         self._file.close()
         self._open()
 
