@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from coachlite.errors import PresetError
+from coachlite.experiments.run import run
 from coachlite.experiments.seeds import train_seeds
 from coachlite.runs.folder import RunFolder
+from coachlite.runs.results import Evaluation, Summary
 from coachlite.tuning.load import load_preset
 
 log = logging.getLogger(__name__)
@@ -27,6 +29,14 @@ class Result:
     run_dir: str
 
 
+def _score(summary: Summary) -> Evaluation | None:
+    if summary.stop_reason != "stop_at_return":
+        return summary.last_evaluation
+    # That evaluation is the last because it was high, so it flatters the policy.
+    parameters = load_preset(None, run_dir=summary.run_dir, evaluate=True)
+    return run(parameters, num_episodes=parameters.schedule.evaluation_episodes)
+
+
 def benchmark(
     presets: Sequence[str], overrides: Mapping[str, Any], seeds: Sequence[int], jobs: int
 ) -> Iterator[Result]:
@@ -42,7 +52,7 @@ def benchmark(
     for preset, parameters in checked:
         folder, returns, steps, seconds = RunFolder.new(parameters.name).path, dict.fromkeys(seeds), [], []
         for outcome in train_seeds(preset, overrides, seeds, folder, jobs):
-            evaluation = outcome.summary and outcome.summary.last_evaluation
+            evaluation = outcome.summary and _score(outcome.summary)
             log.info("%s, seed %d: %s", parameters.name, outcome.seed, evaluation or "failed")
             if evaluation:
                 returns[outcome.seed] = evaluation.mean_return
