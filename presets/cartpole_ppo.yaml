@@ -9,5 +9,5 @@ agent:
   rollout_steps_per_env: 32
   batch_size: 256
   epochs: 20
-schedule: {total_steps: 100_000, evaluate_every: 25_000}
+schedule: {total_steps: 50_000, evaluate_every: 25_000}
 expect: {min_return: 475}

@@ -23,7 +23,8 @@ class PolicyGradientAgent(OnPolicyAgent):
 
     @classmethod
     def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
-        own = {"learning_rate": 3e-3, "rollout_steps_per_env": 256}
+        # Its few updates would take long to narrow a wide Gaussian.
+        own = {"learning_rate": 3e-3, "rollout_steps_per_env": 128, "initial_log_std": -0.7}
         return merge(super().defaults(spaces), {"agent": own})
 
     def build(self) -> None:
