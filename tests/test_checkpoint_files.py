@@ -5,6 +5,7 @@ import errno
 import json
 import shutil
 import sys
+import weakref
 import zipfile
 from pathlib import Path
 
@@ -89,6 +90,14 @@ def test_arrays_keep_their_types_and_their_names():
     write_archive(Path("state.npz"), state)
     assert repr(read_archive(Path("state.npz"))) == repr(state)
     assert np.load("state.npz")["a/b"].dtype == np.float16
+
+
+def test_a_save_lets_go_of_its_arrays_without_the_garbage_collector():
+    rows = np.zeros(3)
+    watched = weakref.ref(rows)
+    write_archive(Path("state.npz"), {"rows": rows})
+    del rows
+    assert watched() is None
 
 
 def test_an_object_is_refused_by_its_path():

@@ -1,8 +1,8 @@
 """Environments with Gymnasium's interface, by id or by class."""
 
-import importlib
 import inspect
 import re
+import sys
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -135,8 +135,9 @@ def find_level(level: str) -> Any:
     """A registered id's spec, or the attribute that `module:Name` stands for."""
     module_name, colon, name = level.rpartition(":")
     if colon:
-        imports.import_entry(module_name)
-        module = importlib.import_module(module_name)
+        if module_name not in sys.modules:
+            imports.import_entry(module_name)
+        module = sys.modules[module_name]
         if callable(getattr(module, name, None)):
             return getattr(module, name)
         if not _current_id(name):

@@ -29,53 +29,55 @@ class UnsavableError(RunError):
     """A state holds something that is neither an array nor plain data."""
 
 
-def _encoded(
-    state: Any, root: str, encode_other: Callable[[Any, str], Any] | None
-) -> tuple[Any, dict[str, np.ndarray]]:
-    """The tree for JSON, and the arrays that it names."""
-    arrays: dict[str, np.ndarray] = {}
+class _Encoder:
+    """Makes the tree for JSON, and gathers the arrays that it names.
 
-    def encode(value: Any, name: str) -> Any:
+    A recursive closure would be a cycle, and keep each save's arrays until the next garbage collection.
+    """
+
+    def __init__(self, encode_other: Callable[[Any, str], Any] | None = None) -> None:
+        self.arrays: dict[str, np.ndarray] = {}
+        self._encode_other = encode_other
+
+    def encode(self, value: Any, name: str) -> Any:
         if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
             member = name.replace("\0", "")  # zipfile would cut the name there
-            while member in arrays:
+            while member in self.arrays:
                 member += "~"
-            arrays[member] = np.asarray(value)
+            self.arrays[member] = np.asarray(value)
             return {_TAG: "array" if isinstance(value, np.ndarray) else "scalar", "value": member}
         if value is None or isinstance(value, bool | int | float | str):
             return value
         if isinstance(value, list | tuple):
-            items = [encode(item, f"{name}/{index}") for index, item in enumerate(value)]
+            items = [self.encode(item, f"{name}/{index}") for index, item in enumerate(value)]
             return items if isinstance(value, list) else {_TAG: "tuple", "value": items}
         if isinstance(value, dict):
             if all(isinstance(key, str) and key != _TAG for key in value):
-                return {key: encode(item, f"{name}/{key}".lstrip("/")) for key, item in value.items()}
-            return {_TAG: "pairs", "value": encode([list(pair) for pair in value.items()], name)}
+                return {key: self.encode(item, f"{name}/{key}".lstrip("/")) for key, item in value.items()}
+            return {_TAG: "pairs", "value": self.encode([list(pair) for pair in value.items()], name)}
         if isinstance(value, bytes):
-            return {_TAG: "bytes", "value": encode(np.frombuffer(value, np.uint8), name)}
-        if encode_other and (stand_in := encode_other(value, name)) is not None:
+            return {_TAG: "bytes", "value": self.encode(np.frombuffer(value, np.uint8), name)}
+        if self._encode_other and (stand_in := self._encode_other(value, name)) is not None:
             return {_TAG: "other", "value": stand_in}
         raise UnsavableError(
             f"{name} is a {type(value).__name__}, but a checkpoint holds only arrays, numbers, text, bytes, "
             "lists, tuples and dicts."
         )
 
-    return encode(state, root), arrays
-
 
 def savable_copy(value: Any, name: str) -> Any:
     """For what the user's code hands over, so that a fault shows where it arises and cannot fail a save."""
-    _encoded(value, name, None)
+    _Encoder().encode(value, name)
     return copy.deepcopy(value)
 
 
 def write_archive(path: Path, state: Any, encode_other: Callable[[Any, str], Any] | None = None) -> None:
     """`encode_other` gives plain data to stand for a value of any other type, or None if it cannot."""
-    encoded, arrays = _encoded(state, "", encode_other)
-    tree = json.dumps({"format": FORMAT, "state": encoded})
+    encoder = _Encoder(encode_other)
+    tree = json.dumps({"format": FORMAT, "state": encoder.encode(state, "")})
     with atomically(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(_TREE, tree)
-        for name, array in arrays.items():
+        for name, array in encoder.arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
