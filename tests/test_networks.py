@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import keras
 import numpy as np
 import pytest
@@ -10,6 +12,8 @@ from coachlite.networks.dense import NetworkSettings, mlp
 from coachlite.networks.network import Network, Parameters
 from coachlite.networks.numpy_forward import numpy_steps
 from coachlite.networks.optimizer import Adam
+from coachlite.networks.transform import errors_by_position
+from coachlite.runs.checkpoints import Checkpoints
 
 INPUTS = 3 * np.random.default_rng(0).standard_normal((5, 3), np.float32)
 
@@ -143,6 +147,14 @@ def jitter(batch, rng):
     return batch | {"observation": batch["observation"] + rng.normal(size=batch["observation"].shape)}
 
 
+def reverse(batch, rng):
+    return {name: column[::-1] for name, column in batch.items()}
+
+
+def unchanged(batch, rng):
+    return batch
+
+
 def drop_reward(batch, rng):
     return {name: column for name, column in batch.items() if name != "reward"}
 
@@ -177,6 +189,28 @@ def test_batch_transform_may_add_rows(agent, more):
     train(tiny(agent, agent__batch_transform="test_networks:mirror", **more), "mirrored")
     train(tiny(agent, compute__compile="graph", **more), "plain")
     assert not same_weights("mirrored", "plain")
+
+
+def test_errors_return_to_their_transitions_whatever_a_transform_did_to_the_rows():
+    errors = errors_by_position(tf.constant([9.0, 1.0, 2.0]), tf.constant([2, 0, 0]), batch_size=3)
+    assert errors.numpy().tolist() == [2, 4, 9]
+
+
+def test_reordering_rows_changes_no_priority():
+    for name in ("reverse", "unchanged"):
+        train(
+            tiny(
+                memory__type="Prioritized",
+                agent__batch_transform=f"test_networks:{name}",
+                schedule__total_steps=40,
+            ),
+            name,
+        )
+    reordered, plain = (
+        Checkpoints(Path(name)).load_weights()[1]["practice"]["experience"]["memory"]["priorities"]
+        for name in ("reverse", "unchanged")
+    )
+    assert reordered == pytest.approx(plain, rel=1e-4)
 
 
 def test_batch_transform_resumes_exactly():

@@ -53,3 +53,11 @@ def test_variables_and_action_info_are_part_of_the_run():
     agent = make_agent(tiny("Counting"), run_dir="parts", resume=True)
     assert agent.improve().updates * 16 == agent.tallies["ones"]
     assert same_weights("whole", "parts")
+
+
+@pytest.mark.parametrize("other", [{"agent.v_max": 5}, {"agent": {"type": "QRDQN", "quantiles": 51}}])
+def test_weights_of_the_same_shape_and_another_meaning_are_refused(other):
+    train(tiny("C51", schedule__total_steps=8), "source")
+    assert make_agent(tiny("C51", agent__discount=0.5), init_from="source").step == 0
+    with pytest.raises(coachlite.PresetError, match="mean something else"):
+        make_agent(tiny("C51") | other, init_from="source")

@@ -41,6 +41,8 @@ class Agent(ABC):
     action_kinds: ClassVar[tuple[str, ...]]  # of discrete, multi-discrete and continuous
     needs_bounded_actions: ClassVar[bool] = False
     acts_with: ClassVar[tuple[str, ...]]  # the attributes that a trained policy needs
+    weights_depend_on: ClassVar[tuple[str, ...]] = ()  # its own settings that change what the weights mean
+    learns_from_real_returns: ClassVar[bool] = False  # which a goal chosen in hindsight would falsify
 
     def __init__(self, env: EnvironmentWrapper | None, tuning_parameters: TuningParameters) -> None:
         self.env = env

@@ -48,12 +48,16 @@ class Weights:
         network = {f"network.{key}": value for key, value in self.agent.network_settings.model_dump().items()}
         return network | {"env.normalize_observation": self.agent.normalizer is not None}
 
+    def _own_meaning(self) -> State:
+        return self.agent.settings.model_dump(include=set(self.agent.weights_depend_on))
+
     def policy_state(self) -> State:
         agent = self.agent
         return {
             "step": agent.step,
             "spaces": agent.spaces.get_state(),
             "settings": self._meaning(),
+            "agent_settings": self._own_meaning(),
             "normalizer": agent.normalizer and agent.normalizer.get_state(),
             "parts": {name: part.get_state() for name, part in self.parts().items() if self._acts(name)},
         }
@@ -69,6 +73,11 @@ class Weights:
                 raise PresetError(
                     f"{key} is {value}, but the checkpoint was trained with {policy['settings'][key]}."
                 )
+        if (stored := policy.get("agent_settings", {})) != self._own_meaning():
+            raise PresetError(
+                "The checkpoint's weights mean something else: they were trained by an agent with "
+                f"{stored or 'no such settings'}, and this one has {self._own_meaning() or 'none'}."
+            )
         _load({name: part for name, part in self.parts().items() if self._acts(name)}, policy["parts"])
         if agent.normalizer:
             agent.normalizer.set_state(policy["normalizer"])

@@ -18,7 +18,7 @@ from coachlite.networks.batch import Batch, Now
 from coachlite.networks.compiling import Compiled
 from coachlite.networks.network import Parameters
 from coachlite.networks.optimizer import Signals
-from coachlite.networks.transform import BatchTransform
+from coachlite.networks.transform import BatchTransform, errors_by_position
 from coachlite.system.process import keep_freed_memory
 from coachlite.system.seeds import derive_seed
 
@@ -128,7 +128,7 @@ class Learner:
         if minibatches is not None:
             prepared = self.algorithm.prepare(_standardized(columns, statistics), moment(0, "prepare"))
             # Minibatches begin raw again, since `batch_transform` comes before normalisation.
-            prepared.update({name: columns[name] for name in _OBSERVATIONS if name in prepared})
+            prepared.update({name: columns[name] for name in _observations(columns) if name in prepared})
             columns = prepared.flattened()
 
         def update(index: Any) -> Signals:
@@ -136,8 +136,13 @@ class Learner:
             batch = Batch({name: tf.gather(column, rows) for name, column in columns.items()})
             now = moment(index, "update")
             if self.transform:
+                if self._wants_errors:
+                    batch["position"] = tf.range(batch_size)
                 batch = self.transform(batch, now.update)
-            return self.algorithm.update(_standardized(batch, statistics), now)
+            signals = self.algorithm.update(_standardized(batch, statistics), now)
+            if self.transform and self._wants_errors and "td_error" in signals:
+                signals["td_error"] = errors_by_position(signals["td_error"], batch.position, batch_size)
+            return signals
 
         count, batch_size = (columns.reward if minibatches is None else minibatches).shape
         signals, errors = self._repeat(update, count, batch_size)
@@ -160,7 +165,7 @@ class Learner:
             if self._wants_errors:
                 if "td_error" not in signals:
                     raise PresetError("Prioritised replay needs the agent's update to return td_error.")
-                errors = errors.write(index, signals["td_error"][:batch_size])  # a transform may add rows
+                errors = errors.write(index, signals["td_error"])
             means = [*map(_mean, signals.values()), *[0.0] * (MAX_SIGNALS - len(names))]
             return index + 1, sums + tf.stack(means), errors
 
@@ -182,14 +187,14 @@ def _mean(signal: tf.Tensor) -> tf.Tensor:
     return tf.reduce_mean(tf.cast(signal, tf.float32))
 
 
-_OBSERVATIONS = ("observation", "next_observation")
+def _observations(batch: Batch) -> list[str]:
+    return [name for name in batch if name.endswith("observation")]
 
 
 def _standardized(batch: Batch, statistics: tf.Tensor | None) -> Batch:
     """`RunningMoments.standardize`, in the graph."""
     batch = Batch(batch)
     if statistics is not None:
-        for name in _OBSERVATIONS:
-            if name in batch:
-                batch[name] = tf.clip_by_value((batch[name] - statistics[0]) * statistics[1], -CLIP, CLIP)
+        for name in _observations(batch):
+            batch[name] = tf.clip_by_value((batch[name] - statistics[0]) * statistics[1], -CLIP, CLIP)
     return batch

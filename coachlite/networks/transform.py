@@ -49,3 +49,9 @@ def _check(changed: Any, batch: dict[str, np.ndarray]) -> None:
             raise ValueError(
                 f"it returned {name} of shape {np.shape(changed[name])}, not {(rows, *column.shape[1:])}"
             )
+
+
+def errors_by_position(errors: tf.Tensor, position: tf.Tensor, batch_size: int) -> tf.Tensor:
+    """From the rows that a transform returned to those that were sampled. One it dropped gets the mean."""
+    highest = tf.math.unsorted_segment_max(errors, position, batch_size)
+    return tf.where(highest >= 0, highest, tf.reduce_mean(errors))
