@@ -41,6 +41,23 @@ class CountingToAnEnd(Counting):
         return bool(np.linalg.norm(achieved_goal - desired_goal) == 0)  # for one pair only
 
 
+class ScaledInStep(Counting):
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, 100 * reward, *rest
+
+
+class EndsUnannounced(Counting):
+    """Reaches its goal at the third step, which ends the episode."""
+
+    def look(self):
+        return super().look() | {"desired_goal": [self.index, self.episode, 3]}
+
+    def step(self, action):
+        observation, *_ = super().step(action)
+        return observation, (self.steps == 3) - 1.0, self.steps == 3, False, {}
+
+
 class NoReward(Counting):
     compute_reward = None
 

@@ -7,7 +7,7 @@ from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
 from numpy.testing import assert_allclose, assert_array_equal
 from stopping import assert_same_run, brief, environment_only, resume, train_until
-from support import tiny, train
+from support import make_agent, tiny, train
 
 import coachlite
 from coachlite.environments.batch import LocalBatch
@@ -146,13 +146,44 @@ def test_the_environment_is_asked_in_its_own_terms(space, takes_batches):
         ("DQN", "goal_tasks:NotANumber", {}, "compute_reward gave nan"),
         ("DQN", BIT_FLIP, {"agent__n_step": 3}, "agent.n_step: .*must be 1"),
         ("DQN", BIT_FLIP, {"env__frame_skip": 2}, "env.frame_skip: .*must be 1"),
-        ("NEC", BIT_FLIP, {"agent__n_step": 1}, "NEC stores the returns"),
-        ("DFP", BIT_FLIP, {}, "DFP predicts what really followed"),
+        ("NEC", BIT_FLIP, {"agent__n_step": 1}, "NEC learns from the returns"),
+        ("DFP", BIT_FLIP, {}, "DFP learns from the returns"),
     ],
 )
 def test_refusals(agent, level, overrides, reason):
     with pytest.raises(coachlite.PresetError, match=reason):
         coachlite.load_preset(tiny(agent, level, memory__type="Hindsight", **overrides))
+
+
+def test_a_reward_that_compute_reward_does_not_give_stops_the_run():
+    with pytest.raises(
+        coachlite.PresetError, match="Step 1 gave the reward -100, but compute_reward gives -1 "
+    ):
+        filled("goal_tasks:ScaledInStep")
+
+
+@pytest.mark.parametrize(
+    ("level", "kwargs", "warnings"),
+    [
+        ("goal_tasks:EndsUnannounced", {}, 1),
+        ("goal_tasks:Counting", {"falls": True}, 0),
+        (BIT_FLIP, {"bits": 2}, 0),
+    ],
+)
+def test_success_that_ends_episodes_unannounced_draws_one_warning(level, kwargs, warnings, caplog):
+    filled(level, kwargs)
+    assert caplog.text.count("no compute_terminated") == warnings
+
+
+def test_normalisation_covers_the_goals_of_hindsight():
+    preset = brief("DQN", "goal_tasks:Counting", memory__type="Hindsight", env__normalize_observation=True)
+    agent = make_agent(preset | {"schedule.total_steps": 24}, run_dir="run")
+    agent.improve()
+    # The last entry of the real goal is always -1, and that of an achieved one 1, 2 or 3.
+    last = goal_slices(agent.spaces.observations)[1].stop - 1
+    assert_allclose(
+        [agent.normalizer.mean[last], agent.normalizer.variance[last]], [0.5, np.var([-1, -1, -1, 1, 2, 3])]
+    )
 
 
 def test_resumes_exactly_and_a_worker_changes_nothing():

@@ -10,6 +10,7 @@ import coachlite
 from coachlite.agents.registry import AGENTS
 from coachlite.networks.distillation import Distillation
 from coachlite.networks.learner import Learner
+from coachlite.tuning.resuming import announce_changes
 
 CHAIN = "coachlite.environments.chain:Chain"
 STATES = np.eye(20, dtype=np.float32)
@@ -100,3 +101,19 @@ def test_distillation_resumes_exactly_and_with_no_weight_changes_nothing(agent):
     train(preset | {"exploration.distillation.weight": 0}, "weightless")
     assert same_weights("without", "weightless")
     assert not same_weights("without", "whole")
+
+
+def test_extending_a_run_names_the_weights_schedule(caplog):
+    preset = tiny("DQN", exploration__distillation={"weight": {"from": 1, "to": 0}})
+    with caplog.at_level("INFO", "coachlite"):
+        announce_changes(*(coachlite.load_preset(preset | {"schedule.total_steps": n}) for n in (500, 900)))
+    assert "their start: exploration.distillation.weight." in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("overrides", "warns"),
+    [({}, True), ({"network__noisy": True}, False), ({"exploration__distillation": {"weight": 1}}, False)],
+)
+def test_greedy_with_nothing_that_explores_draws_a_warning(overrides, warns, caplog):
+    coachlite.load_preset(tiny("DQN", exploration__type="Greedy", **overrides))
+    assert ("explores only during heat-up" in caplog.text) == warns

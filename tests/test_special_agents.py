@@ -133,6 +133,8 @@ def test_ensembles_resume_exactly_and_load_with_their_priors(overrides):
     loaded = make_agent(None, run_dir="cut", evaluate=True, overrides={"seed": 5})
     states = situation(np.eye(20, dtype=np.float32))
     assert_array_equal(loaded.predict(states).heads, agent.predict(states).heads)
+    with pytest.raises(coachlite.PresetError, match="prior_scale"):
+        make_agent(preset | {"agent.prior_scale": 30}, run_dir="next", init_from="whole")
 
 
 # NEC
@@ -303,6 +305,17 @@ def test_dfp_pursues_its_goal_in_the_measurements_own_units_and_takes_a_new_one_
         policy.act(observation)
     other = make_agent(None, run_dir="run", evaluate=True, overrides={"agent.goal": [1, 0.05]})
     assert other.predict(situation(np.float32([[0]]), np.float32([[101, 10]]))).greedy() == [0]
+    with pytest.raises(coachlite.PresetError, match="offsets"):
+        make_agent(None, run_dir="run", evaluate=True, overrides={"agent.offsets": [1, 9]})
+
+
+@pytest.mark.parametrize(
+    ("level", "subject"), [("goal_tasks:Shop", "environment's measurements"), (CHAIN, "reward")]
+)
+def test_dfp_says_what_it_predicts(level, subject, caplog):
+    with caplog.at_level("INFO", "coachlite"):
+        make_agent(tiny("DFP", level))
+    assert f"DFP predicts the {subject}" in caplog.text
 
 
 def test_dfp_resumes_exactly_with_measurements():
@@ -325,6 +338,8 @@ def test_dfp_resumes_exactly_with_measurements():
         ),
         ("NEC", {"network__dueling": True}, "network.dueling: unknown key"),
         ("DFP", {"network__noisy": True}, "network.noisy: unknown key"),
+        ("NEC", {"agent__batch_transform": "copy:copy"}, "agent.batch_transform: NEC writes"),
+        ("DFP", {"agent__batch_transform": "copy:copy"}, "agent.batch_transform: DFP's targets"),
         ("DFP", {"network__hidden": []}, "two streams"),
         ("DFP", {"agent__n_step": 2}, "looks ahead by agent.offsets"),
         ("DFP", {"agent__goal": [1]}, "needs 2 numbers, one for each measurement"),

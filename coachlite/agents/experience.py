@@ -51,7 +51,8 @@ class Experience(ABC):
     def end_period(self) -> None:
         if steps := self.recent.take():
             if self.normalizer:
-                self.normalizer.update(steps["observation"].reshape(-1, *steps["observation"].shape[2:]))
+                observations = self.observations_to_learn(steps)
+                self.normalizer.update(observations.reshape(-1, *observations.shape[2:]))
             if self.reward_scaler:
                 self.reward_scaler.update(steps["reward"], steps["episode_start"])
             if self.distillation:
@@ -60,6 +61,10 @@ class Experience(ABC):
                     bonus = bonus + steps[INTRINSIC_REWARD].reshape(bonus.shape).astype(np.float32)
                 steps[INTRINSIC_REWARD] = bonus
             self.keep(steps)
+
+    def observations_to_learn(self, steps: Columns) -> np.ndarray:
+        """What the networks will see of these steps, as [time, environment, ...]."""
+        return steps["observation"]
 
     def signals(self) -> dict[str, float]:
         return {"distillation_bonus": self.distillation.mean_bonus} if self.distillation else {}
@@ -109,6 +114,11 @@ class Replayed(Experience):
             rewards=self.learned_rewards,
             **({"environments": environments} if issubclass(memory_class, HindsightReplay) else {}),
         )
+
+    def observations_to_learn(self, steps: Columns) -> np.ndarray:
+        if isinstance(self.memory, HindsightReplay):
+            return self.memory.with_both_goals(steps)
+        return super().observations_to_learn(steps)
 
     def keep(self, steps: Columns) -> None:
         table = self.memory.table

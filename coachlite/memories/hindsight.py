@@ -1,6 +1,7 @@
 """Andrychowicz et al. (2017), "Hindsight experience replay"."""
 
 import contextlib
+import logging
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
@@ -16,7 +17,10 @@ from coachlite.memories.lesson import INTRINSIC_REWARD, Columns, Lesson
 from coachlite.memories.replay import ReplaySettings, UniformReplay
 from coachlite.system.seeds import derive_seed, globals_seeded
 
+log = logging.getLogger(__name__)
+
 _UNDER_WAY = -1
+CHECKED_STEPS = 500
 
 
 class HindsightSettings(ReplaySettings):
@@ -43,6 +47,7 @@ class HindsightReplay(UniformReplay):
         # Both follow from the table, so neither is saved.
         self._last_rows = np.full(settings.capacity, _UNDER_WAY)  # of each slot's episode
         self._first_rows = [0] * self.num_envs  # of each environment's episode under way
+        self._has_warned = False
 
     @classmethod
     def objections(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
@@ -66,7 +71,39 @@ class HindsightReplay(UniformReplay):
     def add(self, steps: Columns) -> None:
         start = self.table.stop
         super().add(steps)
-        self._note_episodes(max(start, self.table.first))
+        start = max(start, self.table.first)
+        self._note_episodes(start)
+        rows = np.arange(start, self.table.stop)
+        if start < CHECKED_STEPS:
+            self._check_rewards(rows[rows < CHECKED_STEPS])
+        if not self._has_warned and len(ended := rows[self.table.read("terminated", rows)]):
+            self._check_endings(ended)
+
+    def with_both_goals(self, steps: Columns) -> np.ndarray:
+        """Each observation as it was, and with an achieved goal as its aim. Statistics must cover both."""
+        relabelled = steps["observation"].copy()
+        relabelled[..., self.desired] = steps["next_observation"][..., self.achieved]
+        return np.concatenate([steps["observation"], relabelled])
+
+    def _check_rewards(self, rows: np.ndarray) -> None:
+        outcome, given = self.table.read("next_observation", rows), self.table.read("reward", rows)
+        computed, _ = self._judge(outcome[:, self.achieved], outcome[:, self.desired])
+        if len(wrong := np.flatnonzero(~np.isclose(computed, given, rtol=1e-3, atol=1e-3))):
+            raise PresetError(
+                f"Step {rows[wrong[0]] + 1} gave the reward {given[wrong[0]]:g}, but compute_reward gives "
+                f"{computed[wrong[0]]:g} for its goals. Hindsight mixes the two, so they must agree: "
+                "whatever scales or shapes one must do the same to the other."
+            )
+
+    def _check_endings(self, rows: np.ndarray) -> None:
+        goal = self.table.read("next_observation", rows)[:, self.desired]
+        reward_for_success, success_ends = self._judge(goal, goal)
+        if (np.isclose(self.table.read("reward", rows), reward_for_success) & ~success_ends).any():
+            self._has_warned = True
+            log.warning(
+                "An episode ended on reaching its goal, but no compute_terminated(achieved_goal, "
+                "desired_goal, info) says that goals end episodes. Goals reached in hindsight will not."
+            )
 
     def _note_episodes(self, start: int) -> None:
         table, stride = self.table, self.num_envs

@@ -1,15 +1,20 @@
-"""Whether an agent fits an environment's actions, and an exploration policy fits the agent."""
+"""Whether an agent fits an environment's actions, and an exploration policy and a memory fit the agent."""
 
+import logging
 from collections.abc import Iterator
 from typing import Any
 
 import gymnasium
 
 from coachlite.config.document import Problem
+from coachlite.config.sections import TuningParameters
 from coachlite.environments.actions import Actions
 from coachlite.environments.observations import Observations
 from coachlite.environments.spaces import Spaces
+from coachlite.memories.hindsight import HindsightSettings
 from coachlite.tuning.registries import usable_classes
+
+log = logging.getLogger(__name__)
 
 
 def example_spaces(agent_class: Any) -> Spaces:
@@ -48,4 +53,23 @@ def exploration_misfits(name: str, output: Any, exploration_class: Any) -> Itera
             "exploration.type",
             f"{name} gives {output.meaning}, which this cannot explore with. "
             f"Those that can: {', '.join(able)}.",
+        )
+
+
+def memory_misfits(agent_class: Any, parameters: TuningParameters) -> Iterator[Problem]:
+    if agent_class.learns_from_real_returns and isinstance(parameters.memory, HindsightSettings):
+        yield Problem.at(
+            "memory.type",
+            f"{parameters.agent.type} learns from the returns that episodes really had, which do not hold "
+            "for a goal chosen in hindsight; use Uniform or Prioritized, or the agent DDQN",
+        )
+
+
+def warn_if_nothing_explores(parameters: TuningParameters) -> None:
+    exploration = parameters.exploration
+    is_noisy = getattr(parameters.network, "noisy", False)
+    if exploration.type == "Greedy" and not (is_noisy or exploration.distillation):
+        log.warning(
+            "With exploration.type Greedy and no noisy layers, %s explores only during heat-up.",
+            parameters.agent.type,
         )

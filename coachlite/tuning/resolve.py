@@ -25,7 +25,14 @@ from coachlite.environments.types import create_copy
 from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import PresetError, UserCodeError, one_line
 from coachlite.system.seeds import derive_seed, globals_seeded
-from coachlite.tuning.fit import action_misfits, can_act, example_spaces, exploration_misfits
+from coachlite.tuning.fit import (
+    action_misfits,
+    can_act,
+    example_spaces,
+    exploration_misfits,
+    memory_misfits,
+    warn_if_nothing_explores,
+)
 from coachlite.tuning.registries import REGISTRIES, class_named, same_type
 from coachlite.tuning.threads import with_threads
 
@@ -44,6 +51,7 @@ class Resolver:
     def resolve(self, spaces: Spaces | None = None) -> TuningParameters:
         """Builds the environment and reads its spaces, unless they are given."""
         data = self.document.data
+        is_to_train = not (spaces or self.invocation["evaluate"])
         self.problems += [
             Problem((key,), unknown_key(key, TOP_LEVEL_KEYS)) for key in data if key not in TOP_LEVEL_KEYS
         ]
@@ -69,11 +77,14 @@ class Resolver:
 
         parameters = draft.replace(**sections, schedule=checked.completed(), spaces=spaces)
         self.problems += agent_class.objections(parameters)
+        self.problems += memory_misfits(agent_class, parameters)
         for name in ("exploration", "memory"):
             if sections.get(name):
                 self.problems += self._class_of(name).objections(parameters)
         if self.problems:
             raise self.document.error(self.problems)
+        if is_to_train:
+            warn_if_nothing_explores(parameters)
         return with_threads(parameters)
 
     @contextlib.contextmanager

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from coachlite.config.document import KeyPath, Problem, dotted
-from coachlite.config.schedules import schedules_in
+from coachlite.config.schedules import Schedule
 from coachlite.config.sections import TuningParameters
+from coachlite.config.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -54,10 +55,9 @@ def announce_changes(stored: TuningParameters, given: TuningParameters) -> None:
     total = given.schedule.total_steps
     if total > stored.schedule.total_steps:
         stretched = [
-            f"{section}.{name}"
+            name
             for section in ("agent", "exploration", "memory")
-            for name, schedule in schedules_in(getattr(given, section) or ()).items()
-            if schedule.steps is None
+            for name in _whole_run_schedules(section, getattr(given, section))
         ]
         effect = (
             "These schedules now stretch over all of them, so they step back towards their start: "
@@ -66,6 +66,15 @@ def announce_changes(stored: TuningParameters, given: TuningParameters) -> None:
         log.info(
             "Extending the run to %s steps. %s", f"{total:,}", effect if stretched else "No schedule changes."
         )
+
+
+def _whole_run_schedules(name: str, value: Any) -> Iterator[str]:
+    if isinstance(value, Schedule):
+        if value.steps is None:
+            yield name
+    elif isinstance(value, Settings):
+        for key, inner in value:
+            yield from _whole_run_schedules(f"{name}.{key}", inner)
 
 
 def _differences(stored: Any, given: Any, path: KeyPath) -> Iterator[tuple[KeyPath, Any, Any]]:

@@ -40,6 +40,7 @@ class BootstrappedDQNAgent(DQNAgent):
 
     Settings = BootstrappedDQNSettings
     acts_with = ("q", "prior")
+    weights_depend_on = ("heads", "prior_scale")
 
     @classmethod
     def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:

@@ -1,5 +1,6 @@
 """Dosovitskiy and Koltun (2017), "Learning to act by predicting the future"."""
 
+import logging
 from collections.abc import Iterator
 from typing import Annotated, Any, Self
 
@@ -26,6 +27,8 @@ from coachlite.networks.optimizer import Adam, Signals
 from coachlite.objectives.distributional import distribution_of
 from coachlite.objectives.future_prediction import future_target
 from coachlite.objectives.temporal_difference import greedy_action
+
+log = logging.getLogger(__name__)
 
 
 class DFPSettings(ReplayAgentSettings):
@@ -59,6 +62,8 @@ class DFPAgent(ValueOptimizationAgent):
     Settings = DFPSettings
     NetworkSettings = dense.NetworkSettings
     acts_with = ("predictor", "moments")
+    weights_depend_on = ("offsets",)
+    learns_from_real_returns = True
 
     @classmethod
     def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
@@ -86,11 +91,10 @@ class DFPAgent(ValueOptimizationAgent):
             yield Problem.at(
                 "network.hidden", "DFP's two streams each need a hidden layer, so list at least one"
             )
-        if tuning_parameters.memory.type == "Hindsight":
+        if settings.batch_transform:
             yield Problem.at(
-                "memory.type",
-                "DFP predicts what really followed, which a goal chosen in hindsight would change; "
-                "use Uniform or Prioritized, or the agent DDQN",
+                "agent.batch_transform",
+                "DFP's targets come from later steps, which this cannot change, so it must be null",
             )
         if measured and getattr(tuning_parameters.exploration, "distillation", None):
             yield Problem.at(
@@ -100,6 +104,10 @@ class DFPAgent(ValueOptimizationAgent):
 
     def build(self) -> None:
         settings, measured = self.settings, self.spaces.measurements_size
+        if measured:
+            log.info("DFP predicts the environment's measurements (%d), and not its reward.", measured)
+        else:
+            log.info("DFP predicts the reward, since the environment's reset gave no measurements.")
         self.moments = RunningMoments((measured,)) if measured else None
         self.goal = np.array(settings.goal or [1] * (measured or 1), np.float32)
         weights = np.array(settings.offset_weights or [1] * len(settings.offsets), np.float32)

@@ -41,6 +41,7 @@ class NECAgent(ValueOptimizationAgent):
     Settings = NECSettings
     NetworkSettings = dense.NetworkSettings
     acts_with = ("embedding", "dictionaries")
+    learns_from_real_returns = True
 
     @classmethod
     def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
@@ -62,11 +63,9 @@ class NECAgent(ValueOptimizationAgent):
     @classmethod
     def objections(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
         yield from super().objections(tuning_parameters)
-        if tuning_parameters.memory.type == "Hindsight":
+        if tuning_parameters.agent.batch_transform:
             yield Problem.at(
-                "memory.type",
-                "NEC stores the returns that episodes really had, which do not hold for a goal chosen in "
-                "hindsight; use Uniform or Prioritized, or the agent DDQN",
+                "agent.batch_transform", "NEC writes its dictionaries past this, so it must be null"
             )
 
     def build(self) -> None:
