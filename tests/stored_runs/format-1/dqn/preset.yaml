@@ -1,0 +1,61 @@
+seed: 0
+imports: []
+env:
+  type: Gym
+  level: CartPole-v1
+  kwargs: {}
+  evaluation_kwargs: {}
+  index_kwarg: null
+  resume: auto
+  num_envs: 1
+  num_workers: 0
+  frame_skip: 1
+  max_episode_steps: null
+  normalize_observation: false
+  normalize_reward: false
+  info_keys: []
+agent:
+  type: DQN
+  learning_rate: 0.003
+  discount: 0.99
+  max_gradient_norm: 10.0
+  batch_transform: null
+  batch_size: 32
+  train_every: 16
+  updates_per_train: 8
+  n_step: 1
+  updates_per_target_copy: 128
+network:
+  hidden: [16]
+  activation: relu
+  layer_norm: false
+  dueling: false
+  noisy: false
+exploration:
+  type: EGreedy
+  distillation: null
+  epsilon:
+    from: 1.0
+    to: 0.05
+    steps: 10000
+    shape: linear
+memory:
+  type: Uniform
+  capacity: 300
+schedule:
+  total_steps: 3200
+  heatup_steps: 200
+  evaluate_every: 1000
+  evaluation_episodes: 1
+  evaluation_step_limit: 10000
+  checkpoint_every: 0
+  keep_checkpoints: 1
+  log_every: 1000
+  stop_at_return: null
+  max_seconds: null
+compute:
+  compile: xla
+  threads: 1
+expect:
+  min_return: null
+callbacks: []
