@@ -10,7 +10,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import make_agent, tiny
 
 import coachlite
-from coachlite.agents.experience import Experience
 from coachlite.agents.registry import AGENTS
 from coachlite.environments.spaces import Situation
 from coachlite.networks.batch import Batch, Now
@@ -138,15 +137,25 @@ def test_mmc_mixes_in_a_return_that_bootstraps_unless_it_terminated(weight, expe
     assert_allclose(run(agent.target, TRANSITIONS | remainders), expected)
 
 
-def test_mmc_bootstraps_from_a_normalised_observation():
-    agent = make_agent(preset("MMC", env__normalize_observation=True))
-    memory, no = Experience.suiting(agent).memory, np.zeros((2, 1), bool)
-    observations = np.float32([[[998] * 3], [[1002] * 3]])
-    agent.normalizer.update(observations[:, 0])
-    steps = {"episode_start": no, "terminated": no, "reward": np.ones((2, 1), np.float32)}
-    memory.add(steps | {"next_observation": observations})
-    columns = agent.extra_columns(memory, np.array([[0]]))
-    assert_allclose(columns["episode_next_observation"], [[[1, 1, 1]]], rtol=0.3)
+def test_mmc_normalises_the_observation_that_it_bootstraps_from_once(monkeypatch):
+    # With episodes of one step, the remainder is the transition itself.
+    settings = {"env__max_episode_steps": 1, "env__normalize_observation": True, "compute__compile": "eager"}
+    agent = make_agent(tiny("MMC", schedule__total_steps=40, **settings), run_dir="run")
+    seen, target = [], agent.target
+    monkeypatch.setattr(agent, "target", lambda rows: seen.append(rows) or target(rows))
+    agent.improve()
+    for name in ("next_observation", "reward", "discount"):
+        assert_array_equal(seen[0][f"episode_{name}"], seen[0][name])
+
+
+@pytest.mark.parametrize(
+    ("name", "overrides"), [("C51", {"agent__v_max": 10}), ("QRDQN", {"agent__quantiles": 51})]
+)
+def test_weights_of_the_same_shape_but_another_meaning_are_refused(name, overrides):
+    policy = make_agent(preset("C51")).weights.policy_state()
+    make_agent(preset("Rainbow", **PLAIN)).weights.load_policy(policy)
+    with pytest.raises(coachlite.PresetError, match=r"v_max|quantiles"):
+        make_agent(preset(name, **overrides)).weights.load_policy(policy)
 
 
 def test_dqn_loss_is_the_weighted_huber_error(run):
@@ -267,3 +276,9 @@ def test_coach_spelling(alias, name):
 def test_refused_with_the_reason(name, overrides, reason):
     with pytest.raises(coachlite.PresetError, match=reason):
         coachlite.load_preset(preset(name, **overrides))
+
+
+def test_mmc_refuses_hindsight():
+    flipping = tiny("MMC", "coachlite.environments.bit_flip:BitFlip", memory__type="Hindsight")
+    with pytest.raises(coachlite.PresetError, match=r"memory.type: .*return"):
+        coachlite.load_preset(flipping)

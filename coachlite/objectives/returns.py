@@ -23,7 +23,10 @@ def generalized_advantage(
     next_value: tf.Tensor,
     gae_lambda: float,
 ) -> tf.Tensor:
-    """Schulman et al. (2016), "High-dimensional continuous control using generalized advantage estimation"."""
+    """Schulman et al. (2016), "High-dimensional continuous control using generalized advantage estimation".
+
+    With `gae_lambda` 0 it is the one-step error, and with 1 the return less the value.
+    """
     td_error = reward + discount * next_value - value
     return tf.stop_gradient(sum_backwards(terms=td_error, decay=gae_lambda * discount * continues))
 

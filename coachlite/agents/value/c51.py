@@ -36,6 +36,7 @@ class C51Agent(DQNAgent):
     """Categorical DQN: learns the probability of each of a fixed set of returns."""
 
     Settings = C51Settings
+    weights_depend_on = ("atoms", "v_min", "v_max")
 
     def q_network(self) -> Network:
         settings = self.settings

@@ -2,15 +2,11 @@
 motivation", as Ostrovski et al. (2017), "Count-based exploration with neural density models", study it.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 import tensorflow as tf
 
 from coachlite.agents.value.ddqn import DDQNAgent
 from coachlite.agents.value.dqn import DQNSettings
-from coachlite.config.document import Problem
-from coachlite.config.sections import TuningParameters
 from coachlite.config.settings import Fraction
 from coachlite.memories.episode_returns import rest_of_episode
 from coachlite.memories.lesson import Columns
@@ -27,22 +23,10 @@ class MMCAgent(DDQNAgent):
     """Mixed Monte Carlo: Double DQN with a share of the episode's actual return in its target."""
 
     Settings = MMCSettings
-
-    @classmethod
-    def objections(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
-        yield from super().objections(tuning_parameters)
-        if tuning_parameters.memory.type == "Hindsight":
-            yield Problem.at(
-                "memory.type",
-                "MMC learns from the returns that episodes really had, which do not hold for a goal "
-                "chosen in hindsight; use Uniform or Prioritized, or the agent DDQN",
-            )
+    learns_from_real_returns = True
 
     def extra_columns(self, memory: UniformReplay, rows: np.ndarray) -> Columns:
-        rest = rest_of_episode(memory, rows)
-        if self.normalizer:
-            rest["next_observation"] = self.normalizer.standardize(rest["next_observation"])
-        return {f"episode_{name}": column for name, column in rest.items()}
+        return {f"episode_{name}": column for name, column in rest_of_episode(memory, rows).items()}
 
     def target(self, batch: Batch) -> tf.Tensor:
         # The remainder is one long transition, so it bootstraps wherever the episode did not terminate.

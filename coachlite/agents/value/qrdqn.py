@@ -22,6 +22,7 @@ class QRDQNAgent(DQNAgent):
     """Quantile regression DQN: learns the distribution of returns, whatever their range."""
 
     Settings = QRDQNSettings
+    weights_depend_on = ("quantiles",)
 
     def q_network(self) -> Network:
         quantiles = self.q_model(per_action=self.settings.quantiles)
