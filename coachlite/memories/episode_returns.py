@@ -18,7 +18,7 @@ def rest_of_episode(memory: UniformReplay, rows: np.ndarray) -> Columns:
     offsets = np.arange(_STEPS_AT_ONCE)
     discounts = (memory.discount**offsets).astype(np.float32)
     reward, steps = np.zeros(rows.size), np.zeros(rows.size, np.int64)
-    unfinished: np.ndarray = np.arange(rows.size)
+    unfinished = np.arange(rows.size)
     for taken in range(0, MAX_STEPS, _STEPS_AT_ONCE):
         window = rows.ravel()[unfinished, None] + (taken + offsets) * memory.num_envs
         goes_on = memory.successors(window)[1]
@@ -30,10 +30,10 @@ def rest_of_episode(memory: UniformReplay, rows: np.ndarray) -> Columns:
         unfinished = unfinished[outlasts]
         if not unfinished.size:
             break
-    steps = steps.reshape(rows.shape)
-    table, last = memory.table, rows + (steps - 1) * memory.num_envs
+    lengths = steps.reshape(rows.shape)
+    table, last = memory.table, rows + (lengths - 1) * memory.num_envs
     return {
         "reward": reward.reshape(rows.shape).astype(np.float32),
-        "discount": (memory.discount**steps * ~table.read("terminated", last)).astype(np.float32),
+        "discount": (memory.discount**lengths * ~table.read("terminated", last)).astype(np.float32),
         **{name: table.read(name, last) for name in table.columns if name.startswith("next_")},
     }
