@@ -91,4 +91,4 @@ both_ways = pytest.mark.parametrize("run", [runner("eager"), runner("xla")], ids
 
 
 def close(actual, expected):
-    np.testing.assert_allclose(np.asarray(actual), expected, rtol=1e-4, atol=1e-5)
+    np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-5)

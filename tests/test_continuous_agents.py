@@ -271,8 +271,17 @@ def test_nafs_action_is_the_argmax_of_its_values():
     ).greedy()
     other = best + rng.normal(0, 0.2, best.shape).astype(np.float32)
     assert np.abs(best).max() <= 1
-    close(agent.action_value(observation, best), agent.q(observation)[:, 3])
-    assert np.all(agent.action_value(observation, other) < agent.action_value(observation, best))
+    outputs = agent.q(observation)
+    close(agent.action_value(outputs, best), outputs[:, 3])
+    assert np.all(agent.action_value(outputs, other) < agent.action_value(outputs, best))
+
+
+@pytest.mark.parametrize("sign", [-1, 1])
+def test_a_gradient_brings_nafs_action_back_from_where_tanh_is_flat(sign):
+    agent = linear_agent("NAF")
+    set_weights(agent.q, line("", [0, 0, 0], [20 * sign, 0, 0]))
+    learn(agent)
+    close(gradient(agent.optimizer, "output/bias")[0], 2 * (20 - 3) * sign)
 
 
 @pytest.mark.parametrize("kind", ["SAC", "CrossQ", "DDPG", "NAF"])

@@ -37,3 +37,8 @@ def quadratic_advantage(*, action: tf.Tensor, best_action: tf.Tensor, triangle: 
     identity = np.eye(size, dtype=np.float32)
     projected = (entries * ((action - best_action) @ identity[:, rows])) @ identity[columns]
     return -0.5 * tf.reduce_sum(tf.square(projected), -1)
+
+
+def saturation_penalty(unsquashed: tf.Tensor) -> tf.Tensor:
+    """Zero until tanh has passed 0.995, and quadratic from there."""
+    return tf.reduce_mean(tf.reduce_sum(tf.square(tf.nn.relu(tf.abs(unsquashed) - 3)), -1))
