@@ -170,6 +170,12 @@ def test_another_seed_gives_other_weights():
     assert rows("0") != rows("1")
 
 
+def bytes_in_use():
+    gc.collect()
+    sys._clear_type_cache()  # it is bounded, but fills slowly with attribute names
+    return tracemalloc.get_traced_memory()[0]
+
+
 def test_changing_schedules_trace_once_and_memory_is_flat_once_replay_is_full():
     preset = tiny(
         level="simulators:Walk", compute__compile="graph", memory__capacity=200, agent__train_every=40
@@ -184,8 +190,7 @@ def test_changing_schedules_trace_once_and_memory_is_flat_once_replay_is_full():
         if work.step == 500:
             tracemalloc.start()
         if work.step in (1500, 3500):
-            gc.collect()
-            memory.append(tracemalloc.get_traced_memory()[0])
+            memory.append(bytes_in_use())
 
     try:
         with mock.patch.object(RunWork, "save", save_and_measure):
@@ -193,7 +198,7 @@ def test_changing_schedules_trace_once_and_memory_is_flat_once_replay_is_full():
     finally:
         tracemalloc.stop()
     assert traces == {1}
-    assert memory[1] - memory[0] < 40_000  # keeping one small array a step would take 200,000
+    assert memory[1] - memory[0] < 40_000  # keeping one small array a step would take 85,000
 
 
 def test_reloading_checkpoints_leaves_nothing_behind():
@@ -203,8 +208,7 @@ def test_reloading_checkpoints_leaves_nothing_behind():
 
     def measure(episode):
         if next(numbers) in (20, 120):
-            gc.collect()
-            memory.append(tracemalloc.get_traced_memory()[0])
+            memory.append(bytes_in_use())
 
     tracemalloc.start()
     try:
@@ -212,4 +216,4 @@ def test_reloading_checkpoints_leaves_nothing_behind():
             agent.evaluate(120, keep_networks_synced=True, on_episode=measure)
     finally:
         tracemalloc.stop()
-    assert memory[1] - memory[0] < 30_000  # keeping each policy would take 300,000
+    assert memory[1] - memory[0] < 30_000  # keeping each policy would take 500,000
