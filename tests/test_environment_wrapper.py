@@ -103,6 +103,21 @@ def test_the_old_reset_gets_the_remedy(reset, monkeypatch):
         make("simulators:Walk")
 
 
+@pytest.mark.parametrize(
+    ("space", "action", "mask", "repeats"),
+    [
+        (spaces.Discrete(3, start=-1), -1, [0, 1, 1], 1),
+        (spaces.Discrete(3, start=-1), 0, [0, 1, 0], 3),
+        (spaces.MultiDiscrete([2, 3]), [1, 2], ([0, 1], [1, 1, 0]), 1),
+        (spaces.MultiDiscrete([2, 3]), [1, 2], ([0, 1], [0, 0, 1]), 3),
+    ],
+)
+def test_frame_skip_never_repeats_an_action_that_the_mask_forbids(space, action, mask, repeats, monkeypatch):
+    monkeypatch.setattr(simulators.Walk, "action_space", space)
+    monkeypatch.setattr(simulators.Walk, "step", lambda *_: ([0, 0], 1, False, False, {"action_mask": mask}))
+    assert make("simulators:Walk", frame_skip=3).step(action)[1] == repeats
+
+
 def test_a_subclass_that_skips_the_base_class_is_told(monkeypatch):
     monkeypatch.setattr(simulators.WornTank, "__init__", lambda *_: None)
     with pytest.raises(coachlite.PresetError, match=r"must call super\(\).__init__"):

@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 
 from coachlite.config.sections import EnvSettings, TuningParameters
-from coachlite.environments.actions import Actions
+from coachlite.environments.actions import Actions, DiscreteActions
 from coachlite.errors import PresetError, UserCodeError
 
 StepResult = tuple[Any, float, bool, bool, dict[str, Any]]
@@ -77,18 +77,28 @@ class EnvironmentWrapper(ABC):
 
     def __step(self, action: Any) -> StepResult:
         total_reward = 0.0
-        for _ in range(self.__frame_skip):
+        for repeats_left in reversed(range(self.__frame_skip)):
             result = self.__own_step(action)
             if not (isinstance(result, tuple | list) and len(result) == 5 and isinstance(result[4], dict)):
                 raise wrong_step_result(result)
             observation, reward, terminated, truncated, info = result
             total_reward += _one_number(reward)
-            if terminated or truncated:
+            if terminated or truncated or (repeats_left and self.__forbids(info.get("action_mask"), action)):
                 break
         self.episode_steps_taken += 1
         self.__notice(observation, info)
         truncated = bool(truncated) or self.episode_steps_taken >= self.__step_limit
         return observation, total_reward, bool(terminated), truncated, info
+
+    def __forbids(self, mask: Any, action: Any) -> bool:
+        if mask is None or not isinstance(actions := self.__actions, DiscreteActions):
+            return False
+        chosen = np.cumsum([0, *actions.sizes[:-1]]) + np.ravel(action) - np.ravel(actions.low)
+        return not actions.encode_mask(mask)[chosen.astype(int)].all()
+
+    @cached_property
+    def __actions(self) -> Actions:
+        return Actions.of(self.action_space)
 
     def __notice(self, observation: Any, info: dict[str, Any]) -> None:
         self.observation = observation
