@@ -1,5 +1,6 @@
 """The updates of the agents for continuous control, worked out by hand on linear networks."""
 
+import shutil
 from math import atanh, log, pi, sqrt
 
 import numpy as np
@@ -17,6 +18,7 @@ from linear_agents import (
     set_weights,
     weights_of,
 )
+from support import same_weights, tiny, train
 
 import coachlite
 from coachlite.environments.spaces import Situation
@@ -310,3 +312,21 @@ def test_numpy_acts_as_keras_does(kind):
 def test_senseless_continuous_settings_are_refused(kind, settings, reason):
     with pytest.raises(coachlite.PresetError, match=reason):
         coachlite.load_preset(preset(kind, **settings))
+
+
+def test_droq_with_priorities_and_n_step_returns_resumes_exactly():
+    droq = tiny(
+        "SAC",
+        "Pendulum-v1",
+        agent__updates_per_policy_update=3,
+        agent__n_step=3,
+        network__critic_dropout=0.1,
+        network__critic_layer_norm=True,
+        memory__type="Prioritized",
+        schedule__checkpoint_every=150,
+    )
+    train(droq, "whole")
+    shutil.copytree("whole", "cut")
+    shutil.rmtree("cut/checkpoints/step-000000256")
+    assert train(droq, "cut", resume=True).exact_resume
+    assert same_weights("whole", "cut")
