@@ -4,10 +4,11 @@ import shutil
 
 import numpy as np
 import pytest
-from support import make_agent, rows, same_weights, tiny, train
+from support import TESTS, make_agent, rows, same_weights, tiny, train
 
 import coachlite
 from coachlite.agents.registry import AGENTS
+from coachlite.config.presets import bundled_presets
 from coachlite.environments.spaces import Situation
 from coachlite.exploration.outputs import ActionValues, PointAction
 from coachlite.networks.learner import Learner
@@ -120,3 +121,11 @@ def test_a_space_it_cannot_use_is_refused_naming_those_that_can(name):
         else:
             with pytest.raises(coachlite.PresetError, match=r"agent.type: .* Agents that can: .*PPO"):
                 coachlite.load_preset(preset)
+
+
+def test_each_agent_and_alias_is_on_the_page_for_choosing_one_with_a_preset_of_its_own():
+    page = (TESTS.parent / "docs/agents.md").read_text()
+    assert [name for name in (*AGENTS.names(), *AGENTS.aliases) if f"`{name}`" not in page] == []
+    presets = [coachlite.load_preset(name) for name in bundled_presets() if f"`{name}`" in page]
+    assert {preset.agent.type for preset in presets} == set(AGENTS.names())
+    assert None not in [preset.expect.min_return for preset in presets]

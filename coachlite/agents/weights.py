@@ -20,7 +20,7 @@ class Weights:
         self._not_parts = set(vars(agent))
 
     def parts(self) -> dict[str, Any]:
-        found = {}
+        found: dict[str, Any] = {}
         for name, value in vars(self.agent).items():
             if name not in self._not_parts:
                 found |= _parts_in(name, value)

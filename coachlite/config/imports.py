@@ -30,7 +30,8 @@ def import_entry(entry: str) -> None:
         raise
     except Exception as error:
         raise PresetError(f"importing {entry} failed with {one_line(error)}") from error
-    _imported[name] = entry
+    if is_file(entry) or name not in _imported:  # a file's bare name must not hide where it came from
+        _imported[name] = entry
 
 
 def _import_file(name: str, path: Path) -> None:

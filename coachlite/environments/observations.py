@@ -53,8 +53,8 @@ def _parts(space: Any, path: list[Any]) -> Iterator[dict[str, Any]]:
     elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         yield {"path": path, "kind": "choices", "shape": list(space.shape or ()), **choices(space)}
     elif isinstance(space, spaces.Box | spaces.MultiBinary):
-        is_image = isinstance(space, spaces.Box) and space.dtype == np.uint8 and len(space.shape) > 1
-        kind = "image" if is_image and np.all(space.high == 255) else "numbers"
+        is_bytes = isinstance(space, spaces.Box) and space.dtype == np.uint8 and np.all(space.high == 255)
+        kind = "image" if is_bytes and len(space.shape) > 1 else "numbers"
         yield {"path": path, "kind": kind, "shape": list(space.shape)}
     else:
         raise PresetError(
@@ -71,7 +71,7 @@ def _encode(part: dict[str, Any], observation: Any) -> np.ndarray:
     try:
         for key in part["path"]:
             observation = observation[key]
-        values = np.array(observation, np.float64 if "sizes" in part else np.float32)
+        values: Any = np.array(observation, np.float64 if "sizes" in part else np.float32)
     except (KeyError, IndexError, TypeError, ValueError) as error:
         raise UserCodeError(f"{_name(part)} does not fit the observation space: {error!r}") from None
     # Axes of length one may come and go; any other change of shape would scramble the values.

@@ -56,7 +56,8 @@ class Spaces:
             )
         if actions.description != self.actions.description:
             raise PresetError(
-                f"The spaces differ: this agent's actions are {self.actions}, but those of {other} are {actions}."
+                f"The spaces differ: this agent's actions are {self.actions}, "
+                f"but those of {other} are {actions}."
             )
 
 

@@ -27,7 +27,7 @@ def rollout_lesson(
 
 
 def shuffled_minibatches(rows: int, batch_size: int, epochs: int, rng: np.random.Generator) -> np.ndarray:
-    """Minibatches of one size that cover each epoch. 65 rows at 64 make two of 33, with one row used twice."""
+    """Equal minibatches that cover each epoch. 65 rows at 64 make two of 33, with one row used twice."""
     count = math.ceil(rows / batch_size)
     shape = count, math.ceil(rows / count)
     return np.concatenate([np.resize(rng.permutation(rows), shape) for _ in range(epochs)]).astype(np.int32)

@@ -15,7 +15,7 @@ _ACTIVATIONS: dict[Any, Step] = {
     keras.activations.linear: lambda x: x,
     keras.activations.relu: lambda x: np.maximum(x, 0),
     keras.activations.tanh: np.tanh,
-    keras.activations.elu: lambda x: np.where(x > 0, x, np.expm1(np.minimum(x, 0))),
+    keras.activations.elu: lambda x: np.maximum(x, 0) + np.expm1(np.minimum(x, 0)),
     keras.activations.silu: lambda x: 0.5 * x * (1 + np.tanh(0.5 * x)),
 }
 
