@@ -102,6 +102,7 @@ def test_undiscounted_returns_stay_finite_when_no_episode_ends():
 def test_standardizing(run):
     close(run(standardized, floats([1, 1, 5, 5])), [-1, -1, 1, 1])
     close(run(standardized, floats([3, 3])), [0, 0])
+    close(run(standardized, floats([1, 1, 5, 5]), floats(8)), [-0.25, -0.25, 0.25, 0.25])
 
 
 @both_ways

@@ -19,7 +19,7 @@ from coachlite.networks.compiling import Compiled
 from coachlite.networks.network import Parameters
 from coachlite.networks.optimizer import Signals
 from coachlite.networks.transform import BatchTransform, errors_by_position
-from coachlite.system.process import keep_freed_memory
+from coachlite.system.process import keep_freed_memory, return_freed_memory
 from coachlite.system.seeds import derive_seed
 
 log = logging.getLogger(__name__)
@@ -109,9 +109,12 @@ class Learner:
 
     def _call(self, inputs: dict[str, Any]) -> tuple[tf.Tensor, Any]:
         names = frozenset(inputs)  # `action_info` may bring a new column late in a run
-        if names not in self._compiled:
-            self._compiled[names] = Compiled(self._run, inputs, self.mode)
-        return self._compiled[names](inputs)
+        if names in self._compiled:
+            return self._compiled[names](inputs)
+        self._compiled[names] = Compiled(self._run, inputs, self.mode)
+        outputs = self._compiled[names](inputs)
+        return_freed_memory()  # the compiler is done with about 100 MB
+        return outputs
 
     def _run(self, inputs: dict[str, tf.Tensor]) -> tuple[tf.Tensor, Any]:
         """The mean signals followed by the sum of all weights, and the errors if they are wanted."""

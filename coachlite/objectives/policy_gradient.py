@@ -5,9 +5,9 @@ import tensorflow as tf
 from coachlite.objectives.returns import sum_backwards
 
 
-def standardized(advantage: tf.Tensor) -> tf.Tensor:
+def standardized(advantage: tf.Tensor, least_deviation: tf.Tensor | float = 0.0) -> tf.Tensor:
     mean, variance = tf.nn.moments(advantage, axes=[0])
-    return (advantage - mean) / (tf.sqrt(variance) + 1e-8)
+    return (advantage - mean) / (tf.maximum(tf.sqrt(variance), least_deviation) + 1e-8)
 
 
 def clipped_surrogate(*, ratio: tf.Tensor, advantage: tf.Tensor, clip_range: tf.Tensor) -> tf.Tensor:

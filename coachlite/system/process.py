@@ -17,6 +17,11 @@ def keep_freed_memory() -> None:
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
 
 
+def return_freed_memory() -> None:
+    if malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        malloc_trim(0)
+
+
 def reserve_stdout() -> TextIO:
     """Returns the real standard output. All other prints, from C and children too, go to standard error."""
     sys.stdout.flush()

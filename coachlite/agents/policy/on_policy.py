@@ -15,12 +15,14 @@ from coachlite.environments.spaces import Spaces
 from coachlite.networks.batch import Batch
 from coachlite.objectives.policy_gradient import standardized
 
+_CRITIC_RESOLUTION = 0.01
+
 
 class OnPolicySettings(RolloutAgentSettings):
     entropy_weight: Rate = 0.0
     """The bonus for a policy that stays undecided."""
     normalize_advantage: bool = True
-    """Standardise the advantages of each minibatch."""
+    """Standardise the advantages of each minibatch. A spread below 1% of the values is divided by that 1%."""
     initial_log_std: Number = 0.0
     """The log deviation that continuous actions start with, where [-1, 1] spans their bounds."""
 
@@ -60,4 +62,9 @@ class OnPolicyAgent(PolicyOptimizationAgent):
             )
 
     def advantage(self, batch: Batch) -> tf.Tensor:
-        return standardized(batch.advantage) if self.settings.normalize_advantage else batch.advantage
+        if not self.settings.normalize_advantage:
+            return batch.advantage
+        # Once every action does equally well, advantages are only the critic's error. Scaled up to
+        # unit size, that noise can walk a solved policy off its solution.
+        values = tf.reduce_mean(tf.abs(batch.get("value_target", 0.0)))
+        return standardized(batch.advantage, least_deviation=_CRITIC_RESOLUTION * values)
