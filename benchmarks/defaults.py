@@ -56,6 +56,7 @@ def steps_to_learn(name, continuous, limit, seed):
         "seed": seed,
         "env": {"level": "__main__:DelayedCue", "kwargs": {"continuous": continuous}},
         "agent": {"type": name},
+        "compute": {"threads": 1},  # so that results do not depend on the number of cores
         "schedule": {
             "total_steps": limit,
             "evaluate_every": 500,
