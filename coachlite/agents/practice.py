@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Any
 from coachlite.agents.experience import Experience
 from coachlite.config import imports
 from coachlite.config.schedules import rate_at, schedules_in
-from coachlite.environments.batch import EnvironmentBatch, LocalBatch
+from coachlite.environments.batch import EnvironmentBatch
 from coachlite.environments.collector import Choice, Collector
 from coachlite.environments.spaces import Situation
-from coachlite.environments.workers import WorkerBatch
 from coachlite.environments.wrapper import RunPhase
 from coachlite.exploration.policies import Exploration, UniformlyRandom
 from coachlite.exploration.registry import EXPLORATIONS
@@ -19,13 +18,6 @@ from coachlite.system.seeds import stream
 
 if TYPE_CHECKING:
     from coachlite.agents.agent import Agent
-
-
-def open_environments(agent: "Agent") -> EnvironmentBatch:
-    parameters = agent.tuning_parameters
-    if not parameters.env.num_workers:
-        return LocalBatch(parameters, range(parameters.env.num_envs), agent.env)
-    return WorkerBatch(parameters)
 
 
 class Practice:

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 from coachlite.agents.callbacks import Callbacks, Run
 from coachlite.agents.evaluation import Evaluator
 from coachlite.agents.loop import Loop
-from coachlite.agents.practice import Practice, open_environments
+from coachlite.agents.practice import Practice
 from coachlite.environments.batch import close_or_warn
 from coachlite.environments.global_random import get_global_random, set_global_random
+from coachlite.environments.workers import open_environments
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.progress import Progress
 from coachlite.runs.recorder import Recorder
@@ -55,7 +56,8 @@ class RunWork:
         cleanup.enter_context(globals_seeded(derive_seed(parameters.seed, "training")))
         if parameters.env.num_workers:
             close_or_warn(agent.close_env)  # a worker's copy may need its port or licence
-        self.practice = Practice(agent, cleanup.enter_context(contextlib.closing(open_environments(agent))))
+        environments = cleanup.enter_context(contextlib.closing(open_environments(parameters, agent.env)))
+        self.practice = Practice(agent, environments)
         experience = self.practice.experience
         self.loop = Loop(self, schedule, period=experience.period, heatup_steps=experience.heatup_steps)
         self.evaluator = cleanup.enter_context(

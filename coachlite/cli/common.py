@@ -19,6 +19,11 @@ set_option = click.option(
     metavar="KEY=VALUE",
     help="Override a key of the preset. Repeatable.",
 )
+device_option = click.option(
+    "--device",
+    type=click.Choice(["auto", "cpu", "gpu"], case_sensitive=False),
+    help="Where networks run. Short for --set compute.device=...",
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
@@ -64,14 +69,17 @@ def command(name: str, example: str) -> Callable[[Callable[..., Any]], click.Com
     return decorate
 
 
-def overrides_from(assignments: tuple[str, ...], seed: int | None = None) -> dict[str, Any]:
+def overrides_from(
+    assignments: tuple[str, ...], seed: int | None = None, device: str | None = None
+) -> dict[str, Any]:
     from coachlite.config.yaml_files import parse_assignment
 
     overrides: dict[str, Any] = {}
     for key, value in map(parse_assignment, assignments):
         overrides.pop(key, None)  # so that it takes its place after those that it overrides
         overrides[key] = value
-    return overrides if seed is None else overrides | {"seed": seed}
+    options = {"seed": seed, "compute.device": device}
+    return overrides | {key: value for key, value in options.items() if value is not None}
 
 
 def print_json(out: TextIO, data: Any, indent: int | None = None) -> None:

@@ -1,15 +1,16 @@
 """The `coachlite` command. A subcommand imports what it needs when it runs, so `--help` is instant."""
 
 import gc
+import importlib
 import logging
+import pkgutil
 import shlex
 import sys
 import traceback
 
 import click
 
-import coachlite
-from coachlite.cli import inspecting, running
+import coachlite.cli
 from coachlite.errors import PresetError, RunError, TrainingInterrupted
 from coachlite.system.state import handle_main
 
@@ -23,16 +24,11 @@ def cli() -> None:
     """Train reinforcement-learning agents from short YAML presets."""
 
 
-for command in (
-    running.train,
-    running.evaluate,
-    running.benchmark,
-    inspecting.check,
-    inspecting.list_,
-    inspecting.init,
-    inspecting.schema,
-):
-    cli.add_command(command)
+for module in pkgutil.iter_modules(coachlite.cli.__path__):
+    if module.name != "main":
+        for command in vars(importlib.import_module(f"coachlite.cli.{module.name}")).values():
+            if isinstance(command, click.Command):
+                cli.add_command(command)
 
 
 def exit_status() -> int:

@@ -7,6 +7,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import model_validator
 
+from coachlite.config.env import EnvSettings
+from coachlite.config.search import Dimension
 from coachlite.config.settings import (
     AnyCase,
     Count,
@@ -16,48 +18,8 @@ from coachlite.config.settings import (
     PositiveCount,
     Reference,
     Settings,
-    TypedSettings,
 )
-
-
-class EnvSettings(TypedSettings):
-    """The environment, and how many copies of it run where."""
-
-    type: str = "Gym"
-    """A name from `coachlite list envs`, in any letter case."""
-    level: str | None = None
-    """A Gymnasium id, or `module:Name` for a class or function that makes the environment."""
-    kwargs: Keywords = {}
-    """Arguments for the environment."""
-    evaluation_kwargs: Keywords = {}
-    """Overrides of `kwargs` for the copy that evaluates."""
-    index_kwarg: str | None = None
-    """The argument that gets each copy's index, for ports and licences."""
-    resume: Annotated[Literal["auto", "restart"], AnyCase] = "auto"
-    """`auto` resumes inside an episode where it can. `restart` never replays actions, for real hardware."""
-    num_envs: PositiveCount = 1
-    """Copies that step side by side."""
-    num_workers: Count = 0
-    """Processes that share the copies. With 0 they run in the trainer's process."""
-    frame_skip: PositiveCount = 1
-    """How many times each action is repeated. The repeats count as one step, and their rewards are summed."""
-    max_episode_steps: PositiveCount | None = None
-    """A time limit in steps, which replaces the one that a Gymnasium id was registered with."""
-    normalize_observation: bool = False
-    """Standardise observations by their running mean and deviation, and clip them to 10."""
-    normalize_reward: bool = False
-    """For learning, divide rewards by the running deviation of the return, and clip them to 10."""
-    info_keys: tuple[str, ...] = ()
-    """Numbers in `info` to log at the end of each episode. `is_success` is always logged."""
-
-    @model_validator(mode="after")
-    def _every_worker_has_a_copy(self) -> Self:
-        if self.num_workers > self.num_envs:
-            raise ValueError(
-                f"num_workers is {self.num_workers} but num_envs is {self.num_envs}; "
-                "each worker needs an environment, so raise num_envs"
-            )
-        return self
+from coachlite.config.visualization import VisualizationSettings
 
 
 class ScheduleSettings(Settings):
@@ -106,7 +68,10 @@ class ComputeSettings(Settings):
     """How updates are run."""
 
     compile: Annotated[Literal["xla", "graph", "eager"], AnyCase] = "xla"
-    """`xla` is fastest. `graph` allows operations that XLA lacks, and `eager` allows a debugger."""
+    """`xla` is fastest for dense layers, and `graph` for convolutions, whose default it is. `graph` also
+    allows operations that XLA lacks, and `eager` allows a debugger."""
+    device: Annotated[Literal["auto", "cpu", "gpu"], AnyCase] = "auto"
+    """`auto` takes a GPU for large networks, if TensorFlow sees one."""
     threads: PositiveCount | None = None
     """TensorFlow's threads. By default one, or up to four for large updates."""
 
@@ -141,6 +106,8 @@ class GeneralSettings(Settings):
     """Modules, or `.py` files relative to the preset, that register environments and agents."""
     callbacks: tuple[CallbackSettings, ...] = ()
     """Objects with `on_episode_end` or `on_evaluation`."""
+    search: dict[str, Dimension] = {}
+    """Dotted keys, each with the values that `coachlite tune` may try."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,6 +126,8 @@ class TuningParameters:
     compute: ComputeSettings
     callbacks: tuple[CallbackSettings, ...] = ()
     expect: ExpectSettings
+    visualization: VisualizationSettings = dataclasses.field(default_factory=VisualizationSettings)
+    search: dict[str, Dimension] = dataclasses.field(default_factory=dict)
 
     name: str = "preset"
     spaces: Any = None
@@ -167,6 +136,7 @@ class TuningParameters:
     evaluate: bool = False
     checkpoint: str = "last"
     init_from: Path | None = None
+    cluster: str | None = None  # the Ray address at which environment workers run
 
     def replace(self, **changes: Any) -> "TuningParameters":
         return dataclasses.replace(self, **changes)
@@ -174,12 +144,21 @@ class TuningParameters:
     def to_preset(self) -> dict[str, Any]:
         """The resolved preset as plain data, without what belongs to the invocation."""
         sections = {name: getattr(self, name) for name in SECTIONS}
+        search = {key: values.model_dump(exclude_defaults=True) for key, values in self.search.items()}
         return {
             "seed": self.seed,
             "imports": list(self.imports),
             **{name: section.model_dump() for name, section in sections.items() if section is not None},
             "callbacks": [callback.model_dump() for callback in self.callbacks],
+            **({"search": search} if search else {}),
         }
 
 
-SECTIONS = ("env", "agent", "network", "exploration", "memory", "schedule", "compute", "expect")
+# The sections whose model depends on no type.
+PLAIN_SECTIONS: dict[str, type[Settings]] = {
+    "schedule": ScheduleSettings,
+    "compute": ComputeSettings,
+    "visualization": VisualizationSettings,
+    "expect": ExpectSettings,
+}
+SECTIONS = ("env", "agent", "network", "exploration", "memory", *PLAIN_SECTIONS)

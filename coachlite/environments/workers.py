@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from coachlite.config.sections import TuningParameters
-from coachlite.environments.batch import Calls, LocalBatch
+from coachlite.environments.batch import Calls, EnvironmentBatch, LocalBatch
 from coachlite.environments.types import for_environments
+from coachlite.environments.wrapper import EnvironmentWrapper
 from coachlite.errors import PresetError, UserCodeError
 from coachlite.system.context import get_context
 from coachlite.system.seeds import derive_seed, seed_globals
@@ -71,6 +72,14 @@ class _Worker:
         return UserCodeError(
             f"The worker of environment {copies} died with exit code {self.process.exitcode}"
         )
+
+
+def open_environments(
+    tuning_parameters: TuningParameters, borrowed: EnvironmentWrapper | None
+) -> EnvironmentBatch:
+    if not tuning_parameters.env.num_workers:
+        return LocalBatch(tuning_parameters, range(tuning_parameters.env.num_envs), borrowed)
+    return WorkerBatch(tuning_parameters)
 
 
 class WorkerBatch:

@@ -8,11 +8,9 @@ from typing import Any
 from pydantic.json_schema import models_json_schema
 
 from coachlite.config.sections import (
+    PLAIN_SECTIONS,
     SECTIONS,
-    ComputeSettings,
-    ExpectSettings,
     GeneralSettings,
-    ScheduleSettings,
     TuningParameters,
 )
 from coachlite.config.settings import Settings
@@ -70,15 +68,10 @@ def _starter_lines(settings: Settings) -> Iterator[str]:
 
 def preset_schema() -> dict[str, Any]:
     classes = {section: usable_classes(section) for section in REGISTRIES}
-    general: dict[str, type[Settings]] = {
-        "schedule": ScheduleSettings,
-        "compute": ComputeSettings,
-        "expect": ExpectSettings,
-    }
     networks = list(dict.fromkeys(agent.NetworkSettings for agent in classes["agent"].values()))
     typed = [cls.Settings for by_name in classes.values() for cls in by_name.values()]
     models: dict[type[Settings], None] = dict.fromkeys(
-        [GeneralSettings, *general.values(), *networks, *typed]
+        [GeneralSettings, *PLAIN_SECTIONS.values(), *networks, *typed]
     )
     references, schema = models_json_schema([(model, "validation") for model in models])
     definitions = _with_numbers_as_text(schema["$defs"])
@@ -92,7 +85,7 @@ def preset_schema() -> dict[str, Any]:
     properties["extends"] = {"type": "string", "description": "Another preset, by path or bundled name."}
     properties["imports"] = {"anyOf": [properties["imports"], {"type": "string"}]}
     properties["callbacks"]["items"] = {"anyOf": [{"type": "string"}, properties["callbacks"]["items"]]}
-    sections = {name: reference(model) for name, model in general.items()}
+    sections = {name: reference(model) for name, model in PLAIN_SECTIONS.items()}
     sections["network"] = {"anyOf": [reference(model) for model in networks]}
     for section, by_name in classes.items():
         spellings = {

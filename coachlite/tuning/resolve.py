@@ -12,9 +12,8 @@ from coachlite.config import imports
 from coachlite.config.document import Document, KeyPath, Problem
 from coachlite.config.registry import Registry
 from coachlite.config.sections import (
+    PLAIN_SECTIONS,
     SECTIONS,
-    ComputeSettings,
-    ExpectSettings,
     GeneralSettings,
     ScheduleSettings,
     TuningParameters,
@@ -57,10 +56,11 @@ class Resolver:
         ]
         general = self._general()
         sections: dict[str, Any] = {
-            "compute": validate(ComputeSettings, data.get("compute"), ("compute",), self.problems),
-            "expect": validate(ExpectSettings, data.get("expect"), ("expect",), self.problems),
-            "env": self._typed("env")[1],
+            name: validate(model, data.get(name), (name,), self.problems) or model()
+            for name, model in PLAIN_SECTIONS.items()
+            if name != "schedule"
         }
+        sections["env"] = self._typed("env")[1]
         # An environment may read the schedule, which is settled only once the agent's defaults are known.
         schedule = validate(ScheduleSettings, data.get("schedule"), (), []) or ScheduleSettings()
         draft = TuningParameters(**general, **sections, schedule=schedule.completed(), **self.invocation)

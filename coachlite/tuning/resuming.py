@@ -16,6 +16,8 @@ MAY_CHANGE = (
     "imports",
     "callbacks",
     "expect",
+    "search",
+    "visualization",
     "compute",
     "env.num_workers",
     "env.resume",

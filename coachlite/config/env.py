@@ -1,0 +1,55 @@
+"""The `env` section."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import model_validator
+
+from coachlite.config.settings import (
+    AnyCase,
+    Count,
+    Keywords,
+    PositiveCount,
+    TypedSettings,
+)
+
+
+class EnvSettings(TypedSettings):
+    """The environment, and how many copies of it run where."""
+
+    type: str = "Gym"
+    """A name from `coachlite list envs`, in any letter case."""
+    level: str | None = None
+    """A Gymnasium id, or `module:Name` for a class or function that makes the environment."""
+    kwargs: Keywords = {}
+    """Arguments for the environment."""
+    evaluation_kwargs: Keywords = {}
+    """Overrides of `kwargs` for the copy that evaluates."""
+    index_kwarg: str | None = None
+    """The argument that gets each copy's index, for ports and licences."""
+    resume: Annotated[Literal["auto", "restart"], AnyCase] = "auto"
+    """`auto` resumes inside an episode where it can. `restart` never replays actions, for real hardware."""
+    num_envs: PositiveCount = 1
+    """Copies that step side by side."""
+    num_workers: Count = 0
+    """Processes that share the copies. With 0 they run in the trainer's process."""
+    frame_skip: PositiveCount = 1
+    """How many times each action is repeated. The repeats count as one step, and their rewards are summed."""
+    max_episode_steps: PositiveCount | None = None
+    """A time limit in steps, which replaces the one that a Gymnasium id was registered with."""
+    human_control: bool = False
+    """Play with the keyboard in place of the agent, as `coachlite play` does."""
+    normalize_observation: bool = False
+    """Standardise observations by their running mean and deviation, and clip them to 10."""
+    normalize_reward: bool = False
+    """For learning, divide rewards by the running deviation of the return, and clip them to 10."""
+    info_keys: tuple[str, ...] = ()
+    """Numbers in `info` to log at the end of each episode. `is_success` is always logged."""
+
+    @model_validator(mode="after")
+    def _every_worker_has_a_copy(self) -> Self:
+        if self.num_workers > self.num_envs:
+            raise ValueError(
+                f"num_workers is {self.num_workers} but num_envs is {self.num_envs}; "
+                "each worker needs an environment, so raise num_envs"
+            )
+        return self
