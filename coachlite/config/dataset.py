@@ -1,0 +1,69 @@
+"""The `dataset` section."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from coachlite.config.settings import AnyCase, Fraction, Number, Settings
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Names = Annotated[tuple[str, ...], Field(min_length=1), BeforeValidator(_listed)]
+Bounds = Annotated[tuple[Number, ...], Field(min_length=1), BeforeValidator(_listed)]
+
+
+class ColumnSettings(Settings):
+    """What a CSV file calls its columns, where that is not the usual name."""
+
+    episode: str | None = None
+    """The episode's id, a number or text. Usually `episode` or `episode_id`."""
+    step: str | None = None
+    """Optional: the step's number, to check the rows' order. Usually `step` or `transition_number`."""
+    observation: Names | None = None
+    """The observation's columns, in order. Usually `obs_0`, `obs_1`, ... or `state_feature_0`, ..."""
+    action: Names | None = None
+    """The action's column or columns. Usually `action`, or `action_0`, `action_1`, ..."""
+    reward: str | None = None
+    """The reward for the row's action. Usually `reward`."""
+    terminated: str | None = None
+    """Whether the row's action ended the task. Usually `terminated`."""
+    truncated: str | None = None
+    """Optional: whether the episode was cut off after the row's action. Usually `truncated`."""
+    action_probability: str | None = None
+    """Optional: the probability, or density, that the action had. Usually `action_probability`."""
+    action_mask: Names | None = None
+    """Optional: for each choice, whether it was allowed. Usually `action_mask_0`, `action_mask_1`, ..."""
+    measurements: Names | None = None
+    """Optional: the environment's measurements. Usually `measurement_0`, `measurement_1`, ..."""
+
+
+class DatasetSettings(Settings):
+    """Recorded episodes to learn from."""
+
+    path: Annotated[str, Field(min_length=1)]
+    """A CSV file, the folder of a Minari dataset, or the id of one in the local Minari folder."""
+    held_out: Annotated[Fraction, Field(lt=1)] = 0.1
+    """The share of the episodes that is kept out of training, to judge it by."""
+    actions: Annotated[Literal["discrete", "continuous"], AnyCase] | None = None
+    """Without `env`: the kind of the actions. By default, whole numbers in a small range are discrete."""
+    action_low: Bounds | None = None
+    """Without `env`: the lowest action, or one for each dimension. By default, the lowest in the data."""
+    action_high: Bounds | None = None
+    """Without `env`: the highest action, or one for each dimension. By default, the highest in the data."""
+    columns: ColumnSettings = ColumnSettings()
+    """The names of a CSV file's columns."""
+    decimal: Annotated[Literal["point", "comma"], AnyCase] | None = None
+    """A CSV file's decimal mark. Needed only where its numbers leave that open, as 1,234 does."""
+    ending: Annotated[Literal["terminated", "truncated"], AnyCase] | None = None
+    """How episodes end in a CSV file with no `terminated` column. For Coach's layout, `terminated`."""
+    reused_ids: bool | None = None
+    """Whether an id that comes again in a CSV file begins a new episode. Needed only where that is open."""
+
+    @model_validator(mode="after")
+    def _bounds_come_together(self) -> Self:
+        if (self.action_low is None) != (self.action_high is None):
+            raise ValueError("give both action_low and action_high, or neither")
+        return self

@@ -1,0 +1,1 @@
+"""Recorded episodes, from a CSV file or a Minari dataset."""

@@ -1,0 +1,64 @@
+"""Recorded episodes, as agents see them."""
+
+import dataclasses
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from coachlite.environments.spaces import Spaces
+from coachlite.memories.lesson import Columns
+from coachlite.system.seeds import stream
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """`steps` has the collector's columns, episode after episode, and may have `action_probability`.
+
+    Where the log does not hold a step's next observation, the step's own stands in. That is harmless after a
+    termination. Any other such step is `unfinished`: it counts in returns, but is no transition.
+    """
+
+    name: str
+    checksum: str
+    spaces: Spaces
+    steps: Columns
+    unfinished: np.ndarray
+
+    @cached_property
+    def episode(self) -> np.ndarray:
+        """For each step, its episode's index."""
+        return np.cumsum(self.steps["episode_start"]) - 1
+
+    @cached_property
+    def time(self) -> np.ndarray:
+        """For each step, how many came before it in its episode."""
+        return np.arange(len(self.episode)) - np.flatnonzero(self.steps["episode_start"])[self.episode]
+
+    @property
+    def num_episodes(self) -> int:
+        return int(self.steps["episode_start"].sum())
+
+    def returns(self, discount: float = 1.0) -> np.ndarray:
+        return np.bincount(self.episode, self.steps["reward"] * float(discount) ** self.time)
+
+    def transitions(self) -> Columns:
+        """A copy of the steps that can be learned from, with exactly the collector's columns."""
+        kept = ~self.unfinished
+        columns = {name: values[kept] for name, values in self.steps.items() if name != "action_probability"}
+        columns["truncated"] |= np.roll(self.unfinished & ~self.steps["episode_start"], -1)[kept]
+        return columns
+
+    def split(self, held_out: float) -> tuple["Dataset", "Dataset"]:
+        """Episodes to train on, and the others. No seed moves this, so runs are judged on the same ones.
+
+        A share above 0 holds out at least one episode, unless there is only one.
+        """
+        count = self.num_episodes
+        held = min(max(round(held_out * count), held_out > 0), count - 1)
+        is_held = (stream(0, "held out").permutation(count) < held)[self.episode]
+        return self._only(~is_held), self._only(is_held)
+
+    def _only(self, rows: np.ndarray) -> "Dataset":
+        steps = {name: values[rows] for name, values in self.steps.items()}
+        return dataclasses.replace(self, steps=steps, unfinished=self.unfinished[rows])

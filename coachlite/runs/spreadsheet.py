@@ -1,0 +1,171 @@
+"""A CSV file as programs and spreadsheets save it, with rows numbered as a spreadsheet shows them."""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from coachlite.errors import PresetError
+from coachlite.system.extras import import_extra
+
+HEADER_WITHIN_ROWS = 50
+SEPARATORS = ",;\t|"
+# Spreadsheets write truth values in their own language.
+TRUTH_VALUES = dict.fromkeys(
+    ["true", "yes", "wahr", "vrai", "verdadero", "vero", "waar"], "1"
+) | dict.fromkeys(["false", "no", "falsch", "faux", "falso", "onwaar"], "0")
+# For each decimal mark: itself, and what may then stand between thousands.
+MARKS = {"point": (".", r"[,'\s]"), "comma": (",", r"[.'\s]")}
+
+
+def plain_name(name: str) -> str:
+    """A column's name without its letter case and spacing: `Obs 0 ` is `obs_0`."""
+    return re.sub(r"[\s_]+", "_", name.strip().strip('"').casefold())
+
+
+def _number_pattern(decimal: str) -> str:
+    mark, grouping = MARKS[decimal]
+    return rf"^[+-]?([0-9]*|[1-9][0-9]{{0,2}}({grouping}[0-9]{{3}})+)([{mark}][0-9]*)?([eE][+-]?[0-9]+)?$"
+
+
+class Spreadsheet:
+    """The header is the row near the top with the most plain names for which `is_known` holds.
+
+    Columns are asked for by position. Each comes with an entry for every row that is not empty.
+    """
+
+    def __init__(self, path: Path, is_known: Callable[[str], bool]) -> None:
+        self.path = path
+        self._polars = polars = import_extra("polars", extra="offline", purpose="Reading a CSV file")
+        try:
+            with path.open(encoding="utf-8-sig", errors="replace") as file:
+                top = file.read(1 << 20)
+                line_end = "\r" if file.newlines == "\r" else "\n"
+            self._separator, self.header_row, lines, self.header = _find_header(top, is_known)
+        except (OSError, csv.Error) as error:
+            raise PresetError(f"{path} cannot be read as a CSV file: {error}") from None
+        if not top.strip():
+            raise PresetError(f"{path} is empty.")
+        if "\0" in top:
+            raise PresetError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.")
+        self.names = [plain_name(name) for name in self.header]
+        surplus = len(self.header)  # one more column, to notice a row that is too long
+        self._cells = (
+            polars.scan_csv(
+                path.absolute(),
+                glob=False,
+                has_header=False,
+                skip_lines=lines,
+                separator=self._separator,
+                eol_char=line_end,
+                encoding="utf8-lossy",
+                schema={str(column): polars.String for column in range(surplus + 1)},
+                missing_columns="insert",
+                extra_columns="ignore",
+                truncate_ragged_lines=True,
+                raise_if_empty=False,
+            )
+            .select(polars.all().str.strip_chars().fill_null(""))
+            .with_row_index("row", offset=self.header_row + 1)
+            .filter(polars.any_horizontal(polars.exclude("row") != ""))
+        )
+        rows = self._select(["row", self._cell(surplus) != ""])
+        self.rows: np.ndarray = rows["row"].to_numpy()
+        if len(too_long := rows[str(surplus)].arg_true()):
+            raise PresetError(
+                f"{self.place(too_long[0])}: there are more cells than the header's {surplus}. "
+                f"A cell that holds {self._separator!r} must be in quotes."
+            )
+
+    def place(self, index: int, column: int | None = None) -> str:
+        where = f"{self.path}, row {self.rows[index]}"
+        return where if column is None else f"{where}, column {self.header[column].strip()}"
+
+    def texts(self, column: int) -> Any:
+        """A Polars series."""
+        return self._select([self._cell(column)]).to_series()
+
+    def numbers(self, columns: Sequence[int], decimal: str | None, advice: str) -> dict[int, np.ndarray]:
+        """NaN stands for a cell that holds no number; `refusal` explains it. Truth values are 1 and 0.
+
+        `advice` tells the user how to give `decimal`, if the numbers themselves leave it open.
+        """
+        decimal, number = decimal or self._decimal_mark(columns, advice), self._polars.Float64
+        values: dict[int, Any] = {}
+        if decimal == "point":  # most columns need no more than this, which is several times as fast
+            plain = self._select([self._cell(column).cast(number, strict=False) for column in columns])
+            values = {int(series.name): series for series in plain if not series.has_nulls()}
+        if others := [column for column in columns if column not in values]:
+            read = self._select(
+                [self._respelt(column, decimal).cast(number, strict=False) for column in others]
+            )
+            values |= {int(series.name): series for series in read}
+        return {column: values.pop(column).to_numpy() for column in columns}
+
+    def refusal(self, index: int, column: int, expected: str) -> PresetError:
+        text = self.texts(column)[int(index)]
+        found = f"not {text[:40]!r}" if text else "but the cell is empty"
+        return PresetError(f"{self.place(index, column)}: expected {expected}, {found}.")
+
+    def _cell(self, column: int) -> Any:
+        return self._polars.col(str(column))
+
+    def _select(self, expressions: list[Any], rows: int | None = None) -> Any:
+        cells = self._cells if rows is None else self._cells.head(rows)
+        try:
+            return cells.select(expressions).collect(engine="streaming")
+        except self._polars.exceptions.PolarsError as error:
+            raise PresetError(
+                f"{self.path} cannot be read as a CSV file. Is a quotation mark left open? "
+                f"{str(error).splitlines()[0][:200]}"
+            ) from None
+
+    def _respelt(self, column: int, decimal: str) -> Any:
+        """The cell as a program would write it."""
+        mark, grouping = MARKS[decimal]
+        cell = self._cell(column).str.replace("\N{MINUS SIGN}", "-", literal=True)
+        return (
+            self._polars.when(cell.str.contains(_number_pattern(decimal)))
+            .then(cell.str.replace_all(grouping, "").str.replace(mark, ".", literal=True))
+            .otherwise(cell.str.to_lowercase().replace_strict(TRUTH_VALUES, default=None))
+        )
+
+    def _decimal_mark(self, columns: Sequence[int], advice: str) -> str:
+        """The mark under which more cells are numbers, at the top of the file or else in all of it."""
+        for rows in (1000, None):
+            readable = {
+                decimal: self._polars.sum_horizontal(
+                    self._cell(column).str.contains(_number_pattern(decimal)).sum() for column in columns
+                )
+                for decimal in MARKS
+            }
+            point, comma = self._select([count.alias(name) for name, count in readable.items()], rows).row(0)
+            if point != comma:
+                return "point" if point > comma else "comma"
+        # Between commas, a point is taken for the decimal mark that it nearly always is.
+        either = rf"^[+-]?[1-9][0-9]{{0,2}}[{',' if self._separator == ',' else '.,'}][0-9]{{3}}$"
+        for series in self._select([self._cell(column).str.contains(either) for column in columns]):
+            if series.any():
+                index, column = series.arg_true()[0], int(series.name)
+                raise PresetError(
+                    f"{self.place(index, column)}: {self.texts(column)[index]} is ambiguous, since no number "
+                    f"in the file shows whether that mark stands before decimals or between "
+                    f"thousands. {advice}"
+                )
+        return "point"
+
+
+def _find_header(top: str, is_known: Callable[[str], bool]) -> tuple[str, int, int, list[str]]:
+    """The separator, the header's row, the lines up to its end, and its cells."""
+    candidates = []
+    for separator in SEPARATORS:
+        reader = csv.reader(io.StringIO(top), delimiter=separator, skipinitialspace=True)
+        for row, cells in enumerate(itertools.islice(reader, HEADER_WITHIN_ROWS), 1):
+            known = sum(is_known(name) for name in set(map(plain_name, cells)))
+            candidates.append(((known, len(cells), -row), (separator, row, reader.line_num, cells)))
+    return max(candidates, key=lambda candidate: candidate[0], default=((), (",", 0, 0, [])))[1]
