@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import model_validator
 
+from coachlite.config.filters import FilterSettings, WrapperSettings
 from coachlite.config.settings import (
     AnyCase,
     Count,
@@ -36,6 +37,10 @@ class EnvSettings(TypedSettings):
     """How many times each action is repeated. The repeats count as one step, and their rewards are summed."""
     max_episode_steps: PositiveCount | None = None
     """A time limit in steps, which replaces the one that a Gymnasium id was registered with."""
+    wrappers: tuple[WrapperSettings, ...] = ()
+    """Gymnasium wrappers, the innermost first: `module:Class`, or `{type: module:Class, kwargs: {...}}`."""
+    filters: FilterSettings = FilterSettings()
+    """What is done to observations after the wrappers, and to rewards for learning."""
     human_control: bool = False
     """Play with the keyboard in place of the agent, as `coachlite play` does."""
     normalize_observation: bool = False

@@ -1,27 +1,20 @@
 """Environments with Gymnasium's interface, by id or by class."""
 
 import inspect
-import re
-import sys
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 import gymnasium
-from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
-from coachlite.config import imports
 from coachlite.config.sections import EnvSettings, TuningParameters
+from coachlite.environments.levels import find_level, simulator_of
 from coachlite.environments.wrapper import EnvironmentWrapper, StepResult, wrong_step_result
-from coachlite.errors import PresetError, suggest
+from coachlite.errors import PresetError
+from coachlite.system.extras import install_advice
 from coachlite.system.state import StateSaver, register_saver
-
-# Ids whose simulator is a package of its own, and what to install for it.
-_INSTALL = {
-    r"LunarLander|BipedalWalker|CarRacing": 'the box2d extra: pip install ".[box2d]" in coachlite\'s folder',
-    r"ALE/|.*NoFrameskip": 'the atari extra: pip install "gymnasium[atari]", with `imports: [ale_py]`',
-}
 
 
 class GymSettings(EnvSettings):
@@ -46,7 +39,7 @@ class GymEnvironmentWrapper(EnvironmentWrapper):
     def make(self, settings: EnvSettings) -> gymnasium.Env[Any, Any]:
         assert settings.level is not None
         source = find_level(settings.level)
-        env = _make_registered(source, settings) if isinstance(source, EnvSpec) else source(**settings.kwargs)
+        env = make_registered(source, settings) if isinstance(source, EnvSpec) else source(**settings.kwargs)
         if not all(hasattr(env, name) for name in ("observation_space", "action_space", "reset", "step")):
             raise PresetError(f"{settings.level} must have observation_space, action_space, reset and step")
         reset_parameters = inspect.signature(getattr(env, "unwrapped", env).reset).parameters.values()
@@ -90,12 +83,20 @@ class GymEnvironmentWrapper(EnvironmentWrapper):
             layer = layer.env
         yield layer
 
+    def _layers_of(self, kind: type) -> list[Any]:
+        return [layer for layer in self._layers() if isinstance(layer, kind)]
+
+    def _is_saved(self, layer: Any) -> bool:
+        """Whether `_get_state` covers all that this wrapper holds."""
+        only_transforms = type(layer).__module__.startswith("gymnasium.wrappers.transform_")
+        return only_transforms or type(layer) in (TimeLimit, OrderEnforcing, PassiveEnvChecker)
+
     def _state_holder(self) -> Any:
         """The layer with `get_state` and `set_state`, unless a wrapper around it may hold state too."""
         for layer in self._layers():
             if hasattr(layer, "get_state") and hasattr(layer, "set_state"):
                 return layer
-            if type(layer) not in (TimeLimit, OrderEnforcing, PassiveEnvChecker):
+            if not self._is_saved(layer):
                 break
         return None
 
@@ -104,15 +105,14 @@ class GymEnvironmentWrapper(EnvironmentWrapper):
         return {
             "simulator": self._state_holder().get_state(),
             "random": generator.bit_generator.state if hasattr(generator, "bit_generator") else None,
-            "elapsed": [layer._elapsed_steps for layer in self._layers() if isinstance(layer, TimeLimit)],
+            "elapsed": [layer._elapsed_steps for layer in self._layers_of(TimeLimit)],
         }
 
     def _set_state(self, state: dict[str, Any]) -> None:
         self._state_holder().set_state(state["simulator"])
         if state["random"]:
             self.env.np_random.bit_generator.state = state["random"]
-        limits = [layer for layer in self._layers() if isinstance(layer, TimeLimit)]
-        for limit, elapsed in zip(limits, state["elapsed"], strict=True):
+        for limit, elapsed in zip(self._layers_of(TimeLimit), state["elapsed"], strict=True):
             limit._elapsed_steps = elapsed
 
     def _ask(self, method: str) -> Any:
@@ -120,7 +120,7 @@ class GymEnvironmentWrapper(EnvironmentWrapper):
 
     @cached_property
     def has_time_limit(self) -> bool:
-        return super().has_time_limit or any(isinstance(layer, TimeLimit) for layer in self._layers())
+        return super().has_time_limit or bool(self._layers_of(TimeLimit))
 
     @cached_property
     def actions_description(self) -> dict[int, str]:
@@ -131,54 +131,18 @@ class GymEnvironmentWrapper(EnvironmentWrapper):
         return self._ask("get_keys_to_action") or super().key_to_action
 
 
-def find_level(level: str) -> Any:
-    """A registered id's spec, or the attribute that `module:Name` stands for."""
-    module_name, colon, name = level.rpartition(":")
-    if colon:
-        if module_name not in sys.modules:
-            imports.import_entry(module_name)
-        module = sys.modules[module_name]
-        if callable(getattr(module, name, None)):
-            return getattr(module, name)
-        if not _current_id(name):
-            raise PresetError(
-                f"{module_name} has no {name!r}{suggest(name, [*dir(module), *gymnasium.registry])}"
-            )
-    if name in gymnasium.registry:
-        return gymnasium.registry[name]
-    current = _current_id(name)
-    if current and not re.search(r"-v\d+$", name):
-        return gymnasium.registry[current]
-    if current:
-        raise PresetError(f"{name} is not available; the current version is {current}")
-    if remedy := _remedy(name):
-        raise PresetError(f"{name} needs {remedy}")
-    raise PresetError(f"Gymnasium knows no environment {name!r}{suggest(name, gymnasium.registry)}")
-
-
-def _current_id(env_id: str) -> str | None:
-    try:
-        namespace, name, _ = parse_env_id(env_id)
-    except gymnasium.error.Error:
-        return None
-    current = get_env_id(namespace, name, find_highest_version(namespace, name))
-    return current if current in gymnasium.registry else None
-
-
-def _remedy(env_id: str) -> str | None:
-    return next((remedy for pattern, remedy in _INSTALL.items() if re.match(pattern, env_id)), None)
-
-
-def _make_registered(spec: EnvSpec, settings: EnvSettings) -> gymnasium.Env[Any, Any]:
+def make_registered(spec: EnvSpec, settings: EnvSettings, **overrides: Any) -> gymnasium.Env[Any, Any]:
     # The checker warns of harmless things, such as float64, and the spaces are checked at every step anyway.
     options: dict[str, Any] = {"disable_env_checker": True}
     if settings.max_episode_steps:
         options["max_episode_steps"] = -1  # the base class keeps the preset's limit
     try:
-        return gymnasium.make(spec, **options | settings.kwargs)
+        return gymnasium.make(spec, **options | settings.kwargs | overrides)
     except gymnasium.error.DependencyNotInstalled as error:
-        remedy = _remedy(spec.id)
-        raise PresetError(f"{spec.id} needs {remedy}" if remedy else str(error)) from None
+        simulator = simulator_of(spec.id)
+        raise PresetError(
+            f"{spec.id} needs {install_advice(simulator.extra)}." if simulator else str(error)
+        ) from None
 
 
 class GymRegistrySaver(StateSaver):

@@ -5,7 +5,9 @@ from collections.abc import Callable
 
 from coachlite.config.registry import Class, Registry
 from coachlite.config.sections import TuningParameters
-from coachlite.environments.gym import GymEnvironmentWrapper, find_level
+from coachlite.environments.filtered import filtered
+from coachlite.environments.gym import GymEnvironmentWrapper
+from coachlite.environments.levels import find_level
 from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
 from coachlite.errors import PresetError
 from coachlite.runs.folder import RunFolder
@@ -13,7 +15,10 @@ from coachlite.system.seeds import derive_seed, globals_seeded
 
 ENV_TYPES = Registry(
     "environment type",
-    {"Gym": "coachlite.environments.gym:GymEnvironmentWrapper"},
+    {
+        "Gym": "coachlite.environments.gym:GymEnvironmentWrapper",
+        "Atari": "coachlite.environments.atari:AtariEnvironmentWrapper",
+    },
     entry_points="coachlite.envs",
 )
 
@@ -75,7 +80,10 @@ def create_copy(tuning_parameters: TuningParameters, index: int, phase: RunPhase
     own_settings = settings.model_copy(update={"kwargs": copy.deepcopy(kwargs)})  # a copy may change its own
     with globals_seeded(derive_seed(tuning_parameters.seed, "environment", index)):
         env = wrapper_class(for_environments(tuning_parameters).replace(env=own_settings))
-    if "step" not in vars(env):
-        raise PresetError(f"{wrapper_class.__name__}.__init__ must call super().__init__(tuning_parameters)")
+        if "step" not in vars(env):
+            raise PresetError(
+                f"{wrapper_class.__name__}.__init__ must call super().__init__(tuning_parameters)"
+            )
+        env = filtered(env)
     env.phase = phase
     return env

@@ -11,9 +11,11 @@ import numpy as np
 
 from coachlite.config.sections import EnvSettings, TuningParameters
 from coachlite.environments.actions import Actions, DiscreteActions
+from coachlite.environments.levels import Simulator
 from coachlite.errors import PresetError, UserCodeError
 
 StepResult = tuple[Any, float, bool, bool, dict[str, Any]]
+LIFE_LOST = "coachlite.life_lost"  # in `info`, with `filters.terminal_on_life_loss`
 
 
 class RunPhase(enum.StrEnum):
@@ -31,6 +33,8 @@ class EnvironmentWrapper(ABC):
     """
 
     Settings: ClassVar[type[EnvSettings]] = EnvSettings
+    _simulator: ClassVar[Simulator | None] = None  # the package that a built-in type needs
+    _skips_frames: ClassVar[bool] = False  # whether `step` itself honours `frame_skip`
     observation_space: gymnasium.Space[Any]
     action_space: gymnasium.Space[Any]
 
@@ -40,7 +44,7 @@ class EnvironmentWrapper(ABC):
         self.observation: Any = None
         self.measurements: Any = np.zeros(0, np.float32)
         self.episode_steps_taken = 0
-        self.__frame_skip = tuning_parameters.env.frame_skip
+        self.__frame_skip = 1 if self._skips_frames else tuning_parameters.env.frame_skip
         self.__step_limit = tuning_parameters.env.max_episode_steps or math.inf
         # Callers get the subclass's two methods with frame skipping and the time limit around them.
         # Shadowing them on the instance leaves `super().step()` within subclasses as it is.

@@ -1,0 +1,113 @@
+"""Finding what a `level` stands for, and the simulator that it needs."""
+
+import importlib.util
+import re
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
+
+from coachlite.config import imports
+from coachlite.errors import PresetError, suggest
+from coachlite.system.extras import import_extra
+
+
+@dataclass(frozen=True)
+class Simulator:
+    """A package that an extra installs."""
+
+    name: str
+    extra: str
+    modules: tuple[str, ...]  # importing these registers its ids
+    ids: str  # a pattern for them, whose groups are a short name
+
+    @property
+    def is_installed(self) -> bool:
+        return all(importlib.util.find_spec(module.partition(".")[0]) for module in self.modules)
+
+    def load(self, purpose: str) -> Any:
+        """Returns the first of its modules."""
+        modules = [import_extra(module, extra=self.extra, purpose=purpose) for module in self.modules]
+        return modules[0]
+
+    def find(self, level: str) -> EnvSpec:
+        """By a short name, in any letter case and with or without underscores, or by an id."""
+        self.load(level)
+        short_names = {
+            ":".join(re.sub("(?<=[a-z])(?=[A-Z])", "_", word).lower() for word in match.groups()): spec
+            for spec in gymnasium.registry.values()
+            if (match := re.fullmatch(self.ids, spec.id)) and all(match.groups())
+        }
+        for name, spec in short_names.items():
+            if name.replace("_", "") == level.lower().replace("_", ""):
+                return spec
+        if not (re.search(r"-v\d+$", level) or _current_id(level)):
+            raise PresetError(f"{self.name} has no level {level!r}{suggest(level, short_names)}")
+        spec = find_level(level)
+        if not (isinstance(spec, EnvSpec) and self._makes(spec)):
+            raise PresetError(f"{level} is no level of {self.name}; use `type: Gym` for it")
+        return spec
+
+    def _makes(self, spec: EnvSpec) -> bool:
+        source = getattr(spec.entry_point, "__module__", None) or str(spec.entry_point)
+        return bool(re.fullmatch(self.ids, spec.id)) or source.startswith(self.modules[0].partition(".")[0])
+
+
+ATARI = Simulator("Atari", "atari", ("ale_py",), r"ALE/(\w+)-v5|ALE/.*|\w+NoFrameskip.*")
+DOOM = Simulator("Doom", "doom", ("vizdoom.gymnasium_wrapper",), r"Vizdoom([A-Za-z]+)-v1|Vizdoom.*")
+CONTROL_SUITE = Simulator(
+    "ControlSuite", "control", ("shimmy", "dm_control"), r"dm_control/(\w+)-(\w+)-v0|dm_control/.*"
+)
+_SIMULATORS = (
+    ATARI,
+    DOOM,
+    CONTROL_SUITE,
+    Simulator("MiniGrid", "minigrid", ("minigrid",), r"(MiniGrid|BabyAI)-.*"),
+    Simulator("Box2D", "box2d", ("Box2D",), r"(LunarLander|BipedalWalker|CarRacing).*"),
+    Simulator(
+        "MuJoCo",
+        "mujoco",
+        ("mujoco",),
+        r"(Ant|HalfCheetah|Hopper|Humanoid\w*|Inverted\w*Pendulum|Pusher|Reacher|Swimmer|Walker2d)(-v\d+)?",
+    ),
+)
+
+
+def simulator_of(env_id: str) -> Simulator | None:
+    return next((simulator for simulator in _SIMULATORS if re.fullmatch(simulator.ids, env_id)), None)
+
+
+def find_level(level: str) -> Any:
+    """A registered id's spec, or the attribute that `module:Name` stands for."""
+    module_name, colon, name = level.rpartition(":")
+    if colon:
+        if module_name not in sys.modules:
+            imports.import_entry(module_name)
+        module = sys.modules[module_name]
+        if callable(getattr(module, name, None)):
+            return getattr(module, name)
+        if not _current_id(name):
+            raise PresetError(
+                f"{module_name} has no {name!r}{suggest(name, [*dir(module), *gymnasium.registry])}"
+            )
+    if not _current_id(name) and (simulator := simulator_of(name)):
+        simulator.load(name)
+    if name in gymnasium.registry:
+        return gymnasium.registry[name]
+    current = _current_id(name)
+    if current and not re.search(r"-v\d+$", name):
+        return gymnasium.registry[current]
+    if current:
+        raise PresetError(f"{name} is not available; the current version is {current}")
+    raise PresetError(f"Gymnasium knows no environment {name!r}{suggest(name, gymnasium.registry)}")
+
+
+def _current_id(env_id: str) -> str | None:
+    try:
+        namespace, name, _ = parse_env_id(env_id)
+    except gymnasium.error.Error:
+        return None
+    current = get_env_id(namespace, name, find_highest_version(namespace, name))
+    return current if current in gymnasium.registry else None
