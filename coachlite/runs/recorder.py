@@ -1,4 +1,4 @@
-"""`metrics.csv` and `signals.csv`."""
+"""`metrics.csv` and `signals.csv`, and their copy for TensorBoard."""
 
 import contextlib
 import csv
@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from coachlite.runs.events import EventFiles
 from coachlite.runs.files import write_bytes
 from coachlite.runs.results import Episode
 
@@ -92,7 +93,9 @@ class _Log:
 
 
 class Recorder:
-    def __init__(self, run_dir: Path, state: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self, run_dir: Path, state: dict[str, Any] | None = None, *, tensorboard: bool = False
+    ) -> None:
         state = state or {}
         self._origin = time.monotonic() - state.get("wall_time", 0.0)
         self._metrics = _Log(
@@ -103,6 +106,8 @@ class Recorder:
         self._signals = _Log(
             run_dir / "signals.csv", ["step", "wall_time", "name", "value"], state.get("signals")
         )
+        self._events_state = state.get("tensorboard")  # kept while it is off, for when it is on again
+        self._events = EventFiles(run_dir / "tensorboard", self._events_state) if tensorboard else None
 
     @property
     def wall_time(self) -> float:
@@ -119,25 +124,38 @@ class Recorder:
                 episode.episode_length,
             ]
         )
+        prefix = "test/" if episode.phase == "test" else ""
+        if self._events:
+            totals = {
+                f"{prefix}episode_return": episode.episode_return,
+                f"{prefix}episode_length": episode.episode_length,
+            }
+            self._events.add(episode.step, totals)
         if episode.info:
-            prefix = "test/info" if episode.phase == "test" else "info"
-            self.signals(episode.step, {f"{prefix}/{key}": value for key, value in episode.info.items()})
+            self.signals(episode.step, {f"{prefix}info/{key}": value for key, value in episode.info.items()})
 
     def signals(self, step: int, values: Mapping[str, float]) -> None:
         for name, value in values.items():
             self._signals.write([step, self.wall_time, name, f"{value:.7g}"])
+        if self._events:
+            self._events.add(step, values)
 
     def flush(self) -> None:
         self._metrics.flush()
         self._signals.flush()
+        if self._events:
+            self._events.flush()
 
     def get_state(self) -> dict[str, Any]:
         return {
             "wall_time": self.wall_time,
             "metrics": self._metrics.get_state(),
             "signals": self._signals.get_state(),
+            "tensorboard": self._events.get_state() if self._events else self._events_state,
         }
 
     def close(self) -> None:
         self._metrics.close()
         self._signals.close()
+        if self._events:
+            self._events.close()

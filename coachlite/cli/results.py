@@ -1,0 +1,144 @@
+"""The `compare`, `plot` and `dashboard` commands."""
+
+import contextlib
+import dataclasses
+import logging
+import math
+from pathlib import Path
+from typing import TextIO
+
+import click
+
+from coachlite.cli.common import command, json_option, print_json
+from coachlite.errors import PresetError
+
+log = logging.getLogger(__name__)
+
+_runs_argument = click.argument("runs", metavar="RUN...", nargs=-1, required=True)
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+def _finite(context: click.Context, parameter: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not math.isfinite(value):
+        raise click.BadParameter("expected a finite number")
+    return value
+
+
+def _kind_of(path: Path, *kinds: str) -> str:
+    """Holding a file to its ending also keeps a slip from overwriting a log or a preset."""
+    if (kind := path.suffix[1:].lower()) not in kinds:
+        raise PresetError(f"{path}: the name must end in {' or '.join(f'.{kind}' for kind in kinds)}.")
+    return kind
+
+
+def _write(path: Path, content: bytes, out: TextIO) -> None:
+    from coachlite.runs.files import write_bytes
+
+    try:
+        write_bytes(path, content)
+    except OSError as error:
+        raise PresetError(f"Cannot write {path}: {error.strerror}.") from None
+    click.echo(click.format_filename(path), file=out)
+
+
+@command("compare", "coachlite compare runs/ppo runs/dqn --score 475")
+@_runs_argument
+@click.option(
+    "--score",
+    type=float,
+    callback=_finite,
+    metavar="RETURN",
+    help="Report the steps and time to reach this. By default, the presets' expect.min_return.",
+)
+@json_option
+def compare(out: TextIO, runs: tuple[str, ...], score: float | None, as_json: bool) -> None:
+    """Compare runs, or groups of seeds: returns, speed and settings.
+
+    RUN is a run folder, a folder of seeds, a folder of such folders, or a preset for its newest run.
+    """
+    from coachlite.experiments.results.compare import compare as comparison_of
+    from coachlite.experiments.results.groups import find_groups
+    from coachlite.experiments.results.tables import print_comparison
+
+    comparison = comparison_of(find_groups(runs), score)
+    if as_json:
+        print_json(out, dataclasses.asdict(comparison))
+    else:
+        print_comparison(comparison, out)
+
+
+@command(
+    "plot",
+    "coachlite plot runs/ppo runs/dqn -o returns.png\n"
+    "coachlite plot cartpole_ppo --signal test/episode_return --signal entropy --by time -o ppo.svg",
+)
+@_runs_argument
+@click.option("--out", "-o", "path", type=_FILE, required=True, help="The image: a .png or .svg file.")
+@click.option(
+    "--signal",
+    "signals",
+    multiple=True,
+    metavar="NAME",
+    help="What to draw; a panel each if repeated.  [default: episode_return]",
+)
+@click.option(
+    "--by", type=click.Choice(["step", "time"]), default="step", show_default=True, help="The x axis."
+)
+@click.option(
+    "--smooth",
+    type=click.FloatRange(0, 1),
+    callback=_finite,
+    default=0.05,
+    show_default=True,
+    metavar="SHARE",
+    help="The moving average's window, as a share of the run; 0 for none.",
+)
+def plot(
+    out: TextIO, runs: tuple[str, ...], path: Path, signals: tuple[str, ...], by: str, smooth: float
+) -> None:
+    """Draw learning curves, with a band for each group of seeds.
+
+    RUN is a run folder, a folder of seeds, a folder of such folders, or a preset for its newest run.
+    """
+    kind = _kind_of(path, "png", "svg")
+    from coachlite.experiments.results.groups import find_groups
+    from coachlite.experiments.results.plot import plot as image_of
+
+    _write(path, image_of(find_groups(runs), signals, by, smooth, kind), out)
+
+
+@command("dashboard", "coachlite dashboard experiments\ncoachlite dashboard runs --out page.html")
+@click.argument(
+    "folder",
+    metavar="[DIR]",
+    default="experiments",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+)
+@click.option("--out", "-o", "path", type=_FILE, help="Write one .html page that needs no network, and exit.")
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=5006, show_default=True, help="0 takes a free one."
+)
+def dashboard(out: TextIO, folder: Path, path: Path | None, host: str, port: int) -> None:
+    """Explore the runs under DIR in a browser, and follow them as they train.
+
+    DIR is ./experiments by default. Ctrl-C stops the server.
+    """
+    import asyncio
+
+    from coachlite.experiments.results.dashboard import Runs, page, serve
+
+    def announce(address: str, is_private: bool) -> None:
+        if not is_private:
+            log.warning("The dashboard has no password. Whoever can reach this address can see the runs.")
+        print(address, file=out)
+
+    runs = Runs(folder)
+    if path:
+        _kind_of(path, "html", "htm")
+        if not runs.now():
+            raise PresetError(f"There is no run under {folder}.")
+        _write(path, page(runs, is_live=False).encode(), out)
+    else:
+        with contextlib.suppress(KeyboardInterrupt):
+            asyncio.run(serve(runs, host, port, announce))

@@ -1,0 +1,143 @@
+"""Groups side by side: final scores, the cost of reaching a score, and the settings that differ."""
+
+import math
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from coachlite.experiments.results.estimates import interquartile_mean
+from coachlite.experiments.results.groups import Group, Run
+from coachlite.experiments.results.logs import TEST_RETURN, read_episodes
+
+
+@dataclass(frozen=True)
+class RunResult:
+    name: str
+    status: str
+    stop_reason: str | None
+    steps: int
+    seconds: float
+    mean_return: float | None  # of its last evaluation
+    steps_to_score: int | None
+    seconds_to_score: float | None
+
+
+@dataclass(frozen=True)
+class GroupResult:
+    name: str
+    path: str
+    seeds: int
+    scored: int  # the seeds in `iqm`: those that finished, with an evaluation
+    iqm: float | None
+    low: float | None
+    high: float | None
+    reached: int | None
+    steps_to_score: float | None  # this and the time are medians over all seeds
+    seconds_to_score: float | None
+    settings: dict[str, Any]  # those that differ between the groups
+    notes: list[str]
+    runs: list[RunResult]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    score: float | None
+    groups: list[GroupResult]
+
+
+def compare(groups: Sequence[Group], score: float | None) -> Comparison:
+    """Without `score`, the one to reach is the `expect.min_return` that the presets agree on, if any."""
+    settings = [[run.settings() for run in group.runs] for group in groups]
+    everyones = [each for of_group in settings for each in of_group]
+    if score is None:
+        expected = [each.get("expect.min_return") for each in everyones]
+        numbers = {value for value in expected if isinstance(value, int | float)}
+        score = numbers.pop() if len(numbers) == 1 else None
+    differing = _differing(everyones)
+    return Comparison(
+        score, [_of_group(*pair, differing, score) for pair in zip(groups, settings, strict=True)]
+    )
+
+
+def _differing(settings: list[dict[str, Any]]) -> list[str]:
+    """A key that a run lacks belongs to another agent or is newer than the run, and is no difference."""
+    keys = dict.fromkeys(key for each in settings for key in each)
+    values = {key: [each[key] for each in settings if key in each] for key in keys}
+    return [key for key, (first, *others) in values.items() if any(other != first for other in others)]
+
+
+def _of_run(run: Run, score: float | None) -> RunResult:
+    summary, steps, seconds = run.summary, None, None
+    evaluations = score is not None and read_episodes(run).get(TEST_RETURN)
+    if evaluations and len(hits := np.flatnonzero(evaluations.value >= score)):
+        steps, seconds = int(evaluations.step[hits[0]]), float(evaluations.time[hits[0]])
+    last = summary.last_evaluation and summary.last_evaluation.mean_return
+    mean_return = last if last is not None and math.isfinite(last) else None
+    return RunResult(
+        run.name,
+        summary.status,
+        summary.stop_reason,
+        summary.steps,
+        summary.wall_time,
+        mean_return,
+        steps,
+        seconds,
+    )
+
+
+def _of_group(
+    group: Group, settings: list[dict[str, Any]], differing: list[str], score: float | None
+) -> GroupResult:
+    runs = [_of_run(run, score) for run in group.runs]
+    returns = [run.mean_return for run in runs if run.status == "finished" and run.mean_return is not None]
+    estimate = interquartile_mean(np.array(returns)) if returns else (None, None, None)
+    iqm, low, high = (None if value is None else float(value) for value in estimate)
+    mixed = _differing(settings)
+    shared = {key: value for each in settings for key, value in each.items()}
+    shared |= {key: [each.get(key) for each in settings] for key in mixed}
+
+    notes = [note for run in runs if (note := _why_unscored(run))]
+    if len(returns) == 1:
+        notes.append(f"{group.name}: one seed gives no interval.")
+    if mixed:
+        notes.append(f"{group.name}: its seeds differ in {', '.join(mixed)}.")
+    if any(run.stop_reason == "stop_at_return" for run in runs):
+        notes.append(
+            f"{group.name}: stop_at_return ends a run on a high evaluation, which flatters its return."
+        )
+    return GroupResult(
+        name=group.name,
+        path=str(group.path),
+        seeds=len(runs),
+        scored=len(returns),
+        iqm=iqm,
+        low=low,
+        high=high,
+        reached=None if score is None else sum(run.steps_to_score is not None for run in runs),
+        steps_to_score=_median_cost(run.steps_to_score for run in runs),
+        seconds_to_score=_median_cost(run.seconds_to_score for run in runs),
+        settings={key: shared[key] for key in differing if key in shared},
+        notes=notes,
+        runs=runs,
+    )
+
+
+def _median_cost(costs: Iterable[float | None]) -> float | None:
+    """A seed that never got there counts as slower than all that did, so over half must have."""
+    median = statistics.median(math.inf if cost is None else cost for cost in costs)
+    return median if math.isfinite(median) else None
+
+
+def _why_unscored(run: RunResult) -> str | None:
+    if run.status == "finished":
+        return (
+            f"{run.name}: finished without an evaluation, so it has no return."
+            if run.mean_return is None
+            else None
+        )
+    reason = f" ({run.stop_reason})" if run.stop_reason else ""
+    latest = "" if run.mean_return is None else f", last evaluation {run.mean_return:.5g}"
+    return f"{run.name}: {run.status}{reason}, saved at step {run.steps:,}{latest}; left out of the return."

@@ -1,0 +1,135 @@
+"""Which runs an argument means, which of them are seeds of one group, and what they are called."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from coachlite.config.yaml_files import read_document
+from coachlite.errors import PresetError
+from coachlite.runs.folder import RunFolder
+from coachlite.runs.results import Summary
+
+_SEED_FOLDER = re.compile(r"seed-\d+")
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    path: Path
+    summary: Summary
+
+    @classmethod
+    def at(cls, path: Path, name: str) -> "Run":
+        folder = RunFolder(path)
+        is_training = folder.is_training()  # first, or a run that ends just now would look killed
+        summary = folder.read_summary() or Summary(path)
+        if summary.status == "running" and not is_training:
+            summary.status = "unfinished"
+        return cls(name, path, summary)
+
+    def settings(self) -> dict[str, Any]:
+        """By dotted key, without the seed."""
+        preset = RunFolder(self.path).preset
+        flat = {}
+        for key, value in (read_document(preset).data if preset.exists() else {}).items():
+            if isinstance(value, dict):
+                flat |= {f"{key}.{inner}": item for inner, item in value.items()}
+            elif key != "seed":
+                flat[key] = value
+        return json.loads(json.dumps(flat), parse_constant=str)  # strict JSON has no infinity
+
+
+@dataclass(frozen=True)
+class Group:
+    """The seeds in one folder, or a run on its own."""
+
+    name: str
+    path: Path
+    runs: list[Run]
+
+
+def find_groups(sources: Sequence[str]) -> list[Group]:
+    """A source is a run, a folder with runs at any depth, or a preset for its newest run."""
+    members: dict[Path, list[Path]] = {}
+    presets: dict[Path, str] = {}
+    for source in sources:
+        path = Path(os.path.normpath(Path(source).absolute()))
+        if path.name == "preset.yaml" and _is_run(path.parent):
+            path = path.parent
+        if not (found := dict(_walk(path))):
+            found = dict(_walk(newest := _newest_of_preset(source)))
+            presets[newest] = path.stem
+        members |= found
+    # Names leave out the folders that all of them share.
+    shared = Path(os.path.commonpath([path.parent for path in members if path not in presets] or ["/"]))
+    return [
+        _group(path, runs, presets.get(path) or path.relative_to(shared)) for path, runs in members.items()
+    ]
+
+
+def groups_under(folder: Path) -> list[Group]:
+    """Named from `folder`, so that no name changes when another run begins. There may be none."""
+    folder = folder.resolve()
+    return [
+        _group(path, runs, folder.name if path == folder else path.relative_to(folder))
+        for path, runs in _walk(folder)
+    ]
+
+
+def printable(text: object) -> str:
+    """Without what a terminal would obey, or an image file cannot hold."""
+    return "".join(character if character.isprintable() else "?" for character in str(text))
+
+
+def _group(path: Path, runs: list[Path], name: Path | str) -> Group:
+    return Group(
+        printable(name), path, [Run.at(run, printable(name / run.relative_to(path))) for run in runs]
+    )
+
+
+def _is_run(path: Path) -> bool:
+    """One that failed as it began has no logs, and one that was handed on may have nothing else."""
+    files = set(_listing(path)[1])
+    return bool(files & {"metrics.csv", "signals.csv"}) or files >= {"summary.json", "preset.yaml"}
+
+
+def _listing(folder: Path) -> tuple[list[str], list[str]]:
+    """Its folders and its files; none if it has gone or cannot be read."""
+    return next(os.walk(folder), ("", [], []))[1:]
+
+
+def _walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[tuple[Path, list[Path]]]:
+    """Each group's folder with its runs. Links are followed, but not in circles."""
+    if _is_run(folder):
+        yield folder, [folder]
+    elif (real := folder.resolve()) not in above:
+        names = [name for name in _listing(folder)[0] if not name.startswith(".")]
+        children = [folder / name for name in sorted(names, key=_in_natural_order)]
+        seeds = [child for child in children if _SEED_FOLDER.fullmatch(child.name)]
+        if any(map(_is_run, seeds)):
+            yield folder, seeds
+            children = [child for child in children if child not in seeds]
+        for child in children:
+            yield from _walk(child, above | {real})
+
+
+def _in_natural_order(name: str) -> list[Any]:
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", name))]
+
+
+def _newest_of_preset(source: str) -> Path:
+    """The folder of its newest run or, if that is one of several seeds, of them all."""
+    from coachlite.tuning.load import find_run
+
+    advice = f"There is no run at {source}, nor of such a preset under ./experiments"
+    try:
+        run = find_run(source)
+    except PresetError as error:
+        raise PresetError(f"{advice}: {error}") from None
+    if run is None or not _is_run(run.path):
+        raise PresetError(f"{advice}.")
+    return run.path.parent if _SEED_FOLDER.fullmatch(run.path.name) else run.path

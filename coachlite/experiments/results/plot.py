@@ -1,0 +1,142 @@
+"""Learning curves as an image."""
+
+import io
+import itertools
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter
+
+from coachlite.errors import PresetError, suggest
+from coachlite.experiments.results.curves import Line, across_seeds, beyond, smoothed, thinned
+from coachlite.experiments.results.estimates import CONFIDENCE
+from coachlite.experiments.results.groups import Group
+from coachlite.experiments.results.logs import RETURN, TEST_RETURN, Series, read_episodes, read_signals
+
+log = logging.getLogger(__name__)
+
+_STYLE: Any = {
+    "text.parse_math": False,  # names stay text, whatever the user's matplotlibrc says
+    "text.usetex": False,
+    "axes.formatter.use_mathtext": False,
+    "svg.fonttype": "none",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.alpha": 0.25,
+    "axes.xmargin": 0.02,
+    "font.size": 9,
+}
+_DOTS_UP_TO = 30  # points on a line
+
+
+def plot(groups: Sequence[Group], signals: Sequence[str], by: str, smoothing: float, kind: str) -> bytes:
+    """The image, as `png` or `svg`."""
+    image = io.BytesIO()
+    with matplotlib.rc_context(_STYLE):
+        draw(groups, signals, by, smoothing).savefig(image, format=kind, dpi=130, bbox_inches="tight")
+    return image.getvalue()
+
+
+def draw(groups: Sequence[Group], signals: Sequence[str], by: str, smoothing: float) -> Figure:
+    """A panel for each signal. With none given, the returns or else the first signal that was logged."""
+    logged = {run.path: read_episodes(run) for group in groups for run in group.runs}
+    if not (names := _names(logged)) or not set(signals) <= set(names):
+        for run in (run for group in groups for run in group.runs):
+            logged[run.path] |= read_signals(run)
+    signals = _chosen(signals, _names(logged))
+
+    figure = Figure(figsize=(6.4, 1.2 + 2.2 * len(signals)), layout="constrained")
+    panels = figure.subplots(len(signals), sharex=True, squeeze=False)[:, 0]
+    styles = itertools.cycle(itertools.product(["-", "--", ":"], range(10)))
+    handles = []
+    for group, (dashes, number) in zip(groups, styles, strict=False):
+        style: dict[str, Any] = {"color": f"C{number}", "linestyle": dashes}
+        counts = []
+        for panel, signal in zip(panels, signals, strict=True):
+            lines = []
+            for run in group.runs:
+                if series := logged[run.path].get(signal):
+                    series = thinned(series)
+                    lines.append(Line(getattr(series, by), series.value))
+                else:
+                    log.warning("%s has no %s.", run.name, signal)
+            if lines and _draw_seeds(panel, smoothed(lines, smoothing), style):
+                log.info(
+                    "%s, %s: thin lines are single seeds, where others have no data.", group.name, signal
+                )
+            counts.append(len(lines))
+        if len(group.runs) == 1:
+            log.info("%s: one seed gives no interval.", group.name)
+        handles.append(Line2D([], [], label=_label(group, counts), **style))
+
+    for panel, signal in zip(panels, signals, strict=True):
+        panel.set_ylabel(signal)
+    panels[-1].set_xlim(left=0)
+    panels[-1].set_xlabel("steps" if by == "step" else "seconds")
+    if by == "step":
+        panels[-1].xaxis.set_major_formatter(EngFormatter(sep=""))
+    if any(len(group.runs) > 1 for group in groups):
+        caption = f"Interquartile mean over seeds, with a {CONFIDENCE:.0%} bootstrap interval"
+        panels[0].set_title(caption, loc="left", fontsize="medium", color="0.35")
+    _add_legend(figure, handles)
+    return figure
+
+
+def _names(logged: dict[Any, dict[str, Series]]) -> list[str]:
+    return list(dict.fromkeys(name for series in logged.values() for name in series))
+
+
+def _chosen(signals: Sequence[str], names: list[str]) -> list[str]:
+    if not names:
+        raise PresetError("These runs have logged nothing yet.")
+    for signal in signals:
+        if signal not in names:
+            raise PresetError(
+                f"No run has logged {signal!r}{suggest(signal, names)} They have: {', '.join(names)}."
+            )
+    return list(dict.fromkeys(signals)) or [
+        next((name for name in (RETURN, TEST_RETURN) if name in names), names[0])
+    ]
+
+
+def _draw_seeds(panel: Axes, lines: list[Line], style: dict[str, Any]) -> bool:
+    """Returns whether a seed goes well beyond the group's curve. That part of it is drawn thin."""
+    rests = lines
+    if curve := across_seeds(lines):
+        x, (value, low, high) = curve
+        panel.plot(x, value, marker="." if len(x) <= _DOTS_UP_TO else "", markersize=7, **style)
+        if low is not None and high is not None:
+            band = {"color": style["color"], "alpha": 0.2}
+            if len(x) > 1:
+                panel.fill_between(x, low, high, linewidth=0, **band)
+            else:
+                panel.vlines(x, low, high, linewidth=6, **band)
+        rests = [rest for line in lines for rest in beyond(line, x[0], x[-1])]
+    for rest in rests:
+        panel.plot(*rest, marker="." if len(rest.x) == 1 else "", linewidth=0.6, alpha=0.7, **style)
+    return bool(rests)
+
+
+def _label(group: Group, counts: list[int]) -> str:
+    fewest, most = min(counts), max(counts)
+    if fewest != most:
+        seeds = f"{fewest} to {most} seeds"
+    else:
+        seeds = {0: "no data", 1: "1 seed, no interval"}.get(most, f"{most} seeds")
+    statuses = Counter(run.summary.status for run in group.runs if run.summary.status != "finished")
+    remarks = [status if len(group.runs) == 1 else f"{count} {status}" for status, count in statuses.items()]
+    return f"{group.name} ({', '.join([seeds, *remarks])})"
+
+
+def _add_legend(figure: Figure, handles: list[Line2D]) -> None:
+    """Below the panels, where it hides nothing and the image grows to hold it."""
+    labels = [str(handle.get_label()) for handle in handles]
+    columns = max(1, 90 // (max(map(len, labels)) + 8))
+    figure.legend(handles, labels, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=columns, frameon=False)
