@@ -12,6 +12,19 @@ from coachlite.system.state import StateSaver, register_saver
 
 # Module name to what was imported under it: a file's path, or the name itself.
 _imported: dict[str, str] = {}
+# On another machine, the folder under which copies of the user's files have their original paths.
+_root: Path | None = None
+
+
+def relocate(root: Path | None) -> None:
+    global _root
+    _root = root
+
+
+def located(path: Path) -> Path:
+    """Where the file that a preset names is on this machine. The preset itself keeps the original path."""
+    copy = _root / path.relative_to(path.anchor) if _root else path
+    return copy if copy.exists() else path
 
 
 def is_file(entry: str) -> bool:
@@ -23,7 +36,7 @@ def import_entry(entry: str) -> None:
     name = Path(entry).stem if is_file(entry) else entry
     try:
         if is_file(entry):
-            _import_file(name, Path(entry))
+            _import_file(name, located(Path(entry)))
         else:
             importlib.import_module(name)
     except PresetError:
@@ -60,7 +73,7 @@ def _python_files(folder: Path) -> list[str]:
 
 def source_files(entries: tuple[str, ...]) -> dict[Path, Path]:
     """The imported files and the modules that they took from their folders, by relative path."""
-    files = {Path(Path(entry).name): Path(entry) for entry in entries if is_file(entry)}
+    files = {Path(Path(entry).name): located(Path(entry)) for entry in entries if is_file(entry)}
     folders = {path.parent for path in files.values()}
     for name, module in list(sys.modules.items()):
         file = getattr(module, "__dict__", {}).get("__file__")
@@ -70,6 +83,10 @@ def source_files(entries: tuple[str, ...]) -> dict[Path, Path]:
             if file.endswith(relative) and Path(file.removesuffix(relative)) in folders:
                 files.setdefault(Path(relative), Path(file))
     return files
+
+
+def imported_entries() -> list[str]:
+    return [entry for entry in _imported.values() if not is_file(entry) or located(Path(entry)).is_file()]
 
 
 def resolve(reference: str) -> Any:
@@ -86,11 +103,13 @@ def resolve(reference: str) -> Any:
 
 
 class ImportsSaver(StateSaver):
-    def collect_state(self) -> list[str]:
-        return [entry for entry in _imported.values() if not is_file(entry) or Path(entry).is_file()]
+    def collect_state(self) -> tuple[Path | None, list[str]]:
+        return _root, imported_entries()
 
-    def restore_state(self, state: list[str]) -> None:
-        for entry in state:
+    def restore_state(self, state: tuple[Path | None, list[str]]) -> None:
+        root, entries = state
+        relocate(_root or root)
+        for entry in entries:
             import_entry(entry)
 
 

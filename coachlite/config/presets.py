@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from coachlite.config.document import Document, KeyPath, Problem, SameType
-from coachlite.config.imports import is_file
+from coachlite.config.imports import is_file, located
+from coachlite.config.search import join_nested_keys
 from coachlite.config.yaml_files import read_document
 from coachlite.errors import PresetError, suggest
 
@@ -39,6 +40,16 @@ def find_preset(source: str | Path, folder: Path = Path()) -> Path:
     )
 
 
+def preset_name(source: object) -> str:
+    """Names the folder of a preset's runs."""
+    if not isinstance(source, str | Path):
+        return "preset"
+    path = Path(source)
+    if path.is_dir() and (path / "preset.yaml").is_file():
+        return path.resolve().name
+    return find_preset(source).stem
+
+
 def read_preset(path: Path, same_type: SameType) -> Document:
     return with_bases(read_document(path), same_type, (path.resolve(),))
 
@@ -46,6 +57,7 @@ def read_preset(path: Path, same_type: SameType) -> Document:
 def with_bases(document: Document, same_type: SameType, chain: tuple[Path, ...] = ()) -> Document:
     """The document over all that it extends."""
     _anchor_imports(document)
+    join_nested_keys(document)
     base_name = document.data.pop("extends", None)
     if base_name is None:
         return document
@@ -99,7 +111,7 @@ def _anchor(entry: str, folder: Path) -> str:
     path = (folder / Path(entry).expanduser()).resolve()
     copy = folder / "code" / path.name  # a run folder's
     if Path(entry).is_absolute() and copy.is_file() and copy.resolve() != path:
-        if not path.is_file():
+        if not located(path).is_file():
             log.warning("%s is gone; using the run's copy of it.", path)
             return str(copy.resolve())
         _notice_changes(path.parent, copy.parent)

@@ -1,18 +1,156 @@
 """The `search` section."""
 
-from typing import Any
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Self, get_args
 
-from coachlite.config.settings import Number, Settings
+from pydantic import WrapValidator, model_validator
+
+from coachlite.config.document import Document, KeyPath, Problem, dotted
+from coachlite.config.settings import Keywords, Number, Settings
+from coachlite.errors import suggest
+
+# The other sections say how a trial is run and judged, not what it is.
+SEARCHABLE = ("env", "agent", "network", "exploration", "memory", "schedule", "dataset")
+
+
+def _as_written(value: Any, validate: Any) -> Any:
+    checked = validate(value)
+    return value if type(value) is int else checked
+
+
+Bound = Annotated[Number, WrapValidator(_as_written)]
+PlainData: Any = get_args(Keywords)[1]
 
 
 class Dimension(Settings):
     """The values that `coachlite tune` may give one key."""
 
-    low: Number | None = None
+    low: Bound | None = None
     """The least value."""
-    high: Number | None = None
+    high: Bound | None = None
     """The greatest value."""
     log: bool = False
     """Draw evenly on a logarithmic scale."""
-    choices: tuple[Any, ...] | None = None
+    choices: tuple[PlainData, ...] | None = None
     """The values themselves, in place of a range."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_mapping(cls, value: Any) -> Any:
+        if not isinstance(value, dict | cls):
+            raise ValueError(f"expected {{low: ..., high: ...}} or {{choices: [...]}}, not {value!r:.60}")
+        return value
+
+    @model_validator(mode="after")
+    def _is_range_or_choices(self) -> Self:
+        if self.choices is not None:
+            if self.log or (self.low, self.high) != (None, None):
+                raise ValueError("give choices, or low and high, but not both")
+            if not self.choices:
+                raise ValueError("choices is empty")
+        elif self.low is None or self.high is None:
+            raise ValueError("give both low and high, or else choices")
+        elif self.low >= self.high:
+            raise ValueError(f"low ({self.low:g}) must be below high ({self.high:g})")
+        elif self.log and self.low <= 0:
+            raise ValueError(f"with log, low must be above 0, not {self.low:g}")
+        return self
+
+
+def join_nested_keys(document: Document) -> None:
+    """`agent: {discount: {...}}` becomes `agent.discount: {...}`. That is how `--set` writes it."""
+
+    def dimensions(path: KeyPath, value: Any) -> Iterator[tuple[KeyPath, Any]]:
+        if isinstance(value, dict) and value and all(isinstance(inner, dict) for inner in value.values()):
+            for key, inner in value.items():
+                yield from dimensions((*path, key), inner)
+        else:
+            yield path, value
+
+    if not isinstance(section := document.data.get("search"), dict):
+        return
+    joined = document.data["search"] = {}
+    for path, value in (found for key in section for found in dimensions((key,), section[key])):
+        if dotted(path) in joined:
+            raise document.error([Problem(("search", *path), "given twice")])
+        joined[dotted(path)] = value
+        for place, origin in list(document.origins.items()):
+            if place[: len(path) + 1] == ("search", *path):
+                document.origins["search", dotted(path), *place[len(path) + 1 :]] = origin
+
+
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    """What a dotted key names in a resolved preset."""
+
+    value: Any
+    types: frozenset[Any]  # empty where none is declared, as in `env.kwargs`
+
+    def takes_whole_numbers(self, dimension: Dimension) -> bool:
+        if self.types:
+            return float not in self.types
+        return type(dimension.low) is type(dimension.high) is int and not isinstance(self.value, float)
+
+
+def settings_by_key(parameters: Any) -> dict[str, Setting]:
+    def walk(key: str, value: Any, annotation: Any) -> Iterator[tuple[str, Setting]]:
+        plain = value.model_dump() if isinstance(value, Settings) else value
+        yield key, Setting(plain, frozenset(_types_in(annotation)))
+        if isinstance(value, Settings):
+            for name, field in type(value).model_fields.items():
+                yield from walk(f"{key}.{field.alias or name}", getattr(value, name), field.annotation)
+        elif isinstance(value, dict):
+            for name, inner in value.items():
+                yield from walk(f"{key}.{name}", inner, Any)
+
+    sections = {name: getattr(parameters, name, None) for name in SEARCHABLE}
+    return {
+        key: setting
+        for name, section in sections.items()
+        for key, setting in walk(name, section, Any)
+        if key != name
+    }
+
+
+def _types_in(annotation: Any) -> Iterator[Any]:
+    """The types that a value may have, as against those of its items."""
+    origin = getattr(annotation, "__origin__", None)
+    if isinstance(annotation, type) and annotation is not Any:
+        yield annotation
+    elif isinstance(origin, type):
+        yield from _types_in(origin)
+    else:
+        for argument in get_args(annotation):
+            yield from [str] if isinstance(argument, str) else _types_in(argument)
+
+
+def setting_at(key: str, settings: Mapping[str, Setting]) -> Setting | None:
+    """Keyword arguments may be searched though the preset does not give them."""
+    owner = settings.get(key.rpartition(".")[0])
+    return settings.get(key) or (Setting(None, frozenset()) if owner and dict in owner.types else None)
+
+
+def search_misfits(parameters: Any) -> Iterator[Problem]:
+    """Keys of the search that the rest of the preset does not have, or not with such values."""
+    settings = settings_by_key(parameters) if parameters.search else {}
+    for key, dimension in parameters.search.items():
+        if fault := _fault(key, dimension, settings, parameters.search):
+            yield Problem(("search", key), fault)
+
+
+def _fault(key: str, dimension: Dimension, settings: dict[str, Setting], search: Any) -> str | None:
+    if (setting := setting_at(key, settings)) is None:
+        same_ending = [known for known in settings if known.endswith(f".{key}")]
+        advice = f"; did you mean {same_ending[0]!r}?" if same_ending else suggest(key, settings)
+        return f"this preset has no such key to search{advice}"
+    if outer := [other for other in search if key.startswith(f"{other}.")]:
+        return f"{outer[0]} is searched as a whole, so a part of it cannot be"
+    if dimension.low is None or dimension.high is None:
+        return None
+    if setting.types and not setting.types & {int, float}:
+        return "this key takes no number, so give its values as {choices: [...]}"
+    if setting.takes_whole_numbers(dimension) and math.ceil(dimension.low) > dimension.high:
+        return f"this key takes whole numbers, and none lies from {dimension.low:g} to {dimension.high:g}"
+    return None

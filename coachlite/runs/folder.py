@@ -5,6 +5,7 @@ import fcntl
 import itertools
 import json
 import os
+import re
 import shutil
 import time
 import weakref
@@ -18,9 +19,11 @@ from coachlite.config.yaml_files import to_yaml
 from coachlite.errors import PresetError, RunError
 from coachlite.runs.checkpoints import Checkpoints
 from coachlite.runs.files import write_bytes
+from coachlite.runs.progress import announce
 from coachlite.runs.results import Summary
 
 EXPERIMENTS = Path("experiments")
+SEEDS_FILE, STUDY_FILE = "seeds.json", "study.json"
 _CONTENTS = ("preset.yaml", "metrics.csv", "signals.csv", "code", "checkpoints")
 _LOCK_PATIENCE_SECONDS = 0.5
 
@@ -67,7 +70,28 @@ class RunFolder:
         # A preset.yaml alone may be the user's own.
         return self._summary.exists() or bool(self.checkpoints.newest_first())
 
+    def seed(self, seed: int) -> "RunFolder":
+        return RunFolder(self.path / f"seed-{seed}")
+
+    def begun_seeds(self) -> list[int]:
+        names = (re.fullmatch(r"seed-([0-9]+)", path.name) for path in self.path.glob("seed-*"))
+        return sorted({int(name[1]) for name in names if name and self.seed(int(name[1])).holds_run()})
+
+    def holds_seeds(self) -> bool:
+        return not self.holds_run() and ((self.path / SEEDS_FILE).exists() or bool(self.begun_seeds()))
+
+    def holds_study(self) -> bool:
+        return (self.path / STUDY_FILE).exists()
+
     def require_vacant(self) -> None:
+        if self.holds_seeds():
+            raise PresetError(
+                f"{self.path} already holds seeds. `train --resume` finishes them, or choose another folder."
+            )
+        if self.holds_study():
+            raise PresetError(
+                f"{self.path} already holds a study. `tune --resume` continues it, or choose another folder."
+            )
         if self.holds_run():
             raise PresetError(
                 f"{self.path} already holds a run. Add --resume to continue it, or choose another folder."
@@ -130,14 +154,18 @@ class RunFolder:
             return not _try_lock(lock, fcntl.LOCK_SH)
         return False
 
-    def write_preset(self, tuning_parameters: TuningParameters) -> None:
-        for relative, source in source_files(tuning_parameters.imports).items():
+    def copy_code(self, imports: tuple[str, ...]) -> None:
+        for relative, source in source_files(imports).items():
             if not (copy := self.path / "code" / relative).exists():
                 write_bytes(copy, source.read_bytes())
+
+    def write_preset(self, tuning_parameters: TuningParameters) -> None:
+        self.copy_code(tuning_parameters.imports)
         write_bytes(self.preset, to_yaml(tuning_parameters.to_preset()).encode())
 
     def write_summary(self, summary: Summary) -> None:
         write_bytes(self._summary, f"{json.dumps(summary.to_json(), indent=2)}\n".encode())
+        announce(summary)
 
     def read_summary(self) -> Summary | None:
         """None if it is missing or unreadable: the checkpoints can rebuild it."""

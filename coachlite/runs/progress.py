@@ -1,13 +1,17 @@
-"""How far a run has come: a live bar on a terminal, and plain lines anywhere else."""
+"""How far runs have come: live bars on a terminal, and plain lines anywhere else."""
 
 import contextlib
 import datetime
+import itertools
 import logging
 import statistics
 import sys
 import time
 from collections import deque
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from coachlite.runs.results import Evaluation, Summary
 
 log = logging.getLogger(__name__)
 
@@ -15,29 +19,77 @@ LINE_SECONDS = 5.0
 _SPEED_WINDOW = 40  # refreshes
 
 
-class Progress:
+class Standing(NamedTuple):
+    done: int
+    total: int
+    description: str
+
+
+News = Standing | Evaluation | Summary
+_listeners: list[Callable[[News], None]] = []
+
+
+def listen(listener: Callable[[News], None]) -> None:
+    """For a process that trains on another's behalf: it hears each standing, evaluation and save."""
+    _listeners.append(listener)
+
+
+def announce(news: News) -> None:
+    for listener in _listeners:
+        listener(news)
+
+
+class Display:
     """Shows nothing unless the `coachlite` logger is at INFO, as it is under the command line."""
+
+    def __init__(self) -> None:
+        self._last_line = time.monotonic()
+        self._bars = _live_bars() if sys.stderr.isatty() and log.isEnabledFor(logging.INFO) else None
+
+    def show(self, standings: list[Standing]) -> None:
+        if self._bars:
+            with contextlib.suppress(OSError):  # a closed terminal must not end a run
+                self._draw(self._bars, standings)
+        elif (now := time.monotonic()) - self._last_line >= LINE_SECONDS:
+            self._last_line = now
+            log.info("%s", "\n".join(standing.description for standing in standings))
+
+    @staticmethod
+    def _draw(bars: Any, standings: list[Standing]) -> None:
+        for task, standing in itertools.zip_longest(bars.task_ids, standings):
+            if standing is None:
+                bars.remove_task(task)
+            else:
+                task = bars.add_task("") if task is None else task
+                bars.update(
+                    task, completed=standing.done, total=standing.total, description=standing.description
+                )
+        bars.refresh()
+
+    def close(self) -> None:
+        if self._bars:
+            with contextlib.suppress(OSError):
+                self._bars.stop()
+
+
+class Progress:
+    """Of one run."""
 
     def __init__(self, step: int, total_steps: int) -> None:
         self.total_steps = total_steps
         self.recent_returns: deque[float] = deque(maxlen=20)
-        self._last_line = time.monotonic()
-        self._marks = deque([(self._last_line, step)], maxlen=_SPEED_WINDOW)
-        self._bar = (
-            _live_bar(step, total_steps) if sys.stderr.isatty() and log.isEnabledFor(logging.INFO) else None
-        )
+        self._marks = deque([(time.monotonic(), step)], maxlen=_SPEED_WINDOW)
+        self._display = Display()
 
     def refresh(self, step: int) -> None:
-        now = time.monotonic()
-        self._marks.append((now, step))
-        if self._bar:
-            with contextlib.suppress(OSError):  # a closed terminal must not end a run
-                self._bar.update(
-                    self._bar.task_ids[0], completed=step, description=self._describe(), refresh=True
-                )
-        elif now - self._last_line >= LINE_SECONDS:
-            self._last_line = now
-            log.info("%s", self._describe())
+        self._marks.append((time.monotonic(), step))
+        standing = Standing(step, self.total_steps, self._describe())
+        self._display.show([standing])
+        announce(standing)
+
+    def evaluated(self, evaluation: Evaluation) -> None:
+        log.info("Evaluation: %s", evaluation)
+        announce(evaluation)
 
     def _describe(self) -> str:
         (then, earlier_step), (now, step) = self._marks[0], self._marks[-1]
@@ -50,18 +102,16 @@ class Progress:
         return ", ".join(parts)
 
     def close(self) -> None:
-        if self._bar:
-            with contextlib.suppress(OSError):
-                self._bar.stop()
+        self._display.close()
 
 
-def _live_bar(step: int, total_steps: int) -> Any:
+def _live_bars() -> Any:
     import rich.console
     import rich.progress
 
     console = rich.console.Console(stderr=True)
     console.width -= 3  # or the terminal's ^C wraps, and a stale bar stays behind
-    bar = rich.progress.Progress(
+    bars = rich.progress.Progress(
         rich.progress.BarColumn(bar_width=None),
         rich.progress.TextColumn("{task.description}"),
         console=console,
@@ -70,6 +120,5 @@ def _live_bar(step: int, total_steps: int) -> Any:
         expand=True,
         redirect_stdout=sys.stdout is sys.stderr,
     )
-    bar.add_task("starting", completed=step, total=total_steps)
-    bar.start()
-    return bar
+    bars.start()
+    return bars
