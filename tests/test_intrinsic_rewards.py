@@ -10,6 +10,7 @@ import coachlite
 from coachlite.agents.registry import AGENTS
 from coachlite.networks.distillation import Distillation
 from coachlite.networks.learner import Learner
+from coachlite.networks.numpy_forward import numpy_steps
 from coachlite.tuning.resuming import announce_changes
 
 CHAIN = "coachlite.environments.chain:Chain"
@@ -49,7 +50,7 @@ def test_single_steps_earn_nothing_at_first_and_share_one_call_into_tensorflow(m
     bonuses = np.ravel([novelty.bonus(STATES[None, [step % 20]], step) for step in range(200)])
     assert not bonuses[:126].any() and bonuses[126:].all()
     assert len(calls) == 3
-    assert novelty.predictor._numpy_steps and novelty.target._numpy_steps
+    assert not numpy_steps(novelty.predictor.model)[0] and not numpy_steps(novelty.target.model)[0]
 
 
 @pytest.mark.parametrize("agent", ["DQN", "PPO"])

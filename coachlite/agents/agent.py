@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar
 
+import keras
 import numpy as np
 
 from coachlite.agents.evaluation import Evaluator
@@ -14,6 +15,7 @@ from coachlite.agents.weights import Weights
 from coachlite.config.document import Problem
 from coachlite.config.sections import TuningParameters
 from coachlite.environments.normalization import RunningMoments
+from coachlite.environments.observations import scaled
 from coachlite.environments.spaces import Situation, Spaces
 from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
 from coachlite.exploration.outputs import Output
@@ -22,8 +24,9 @@ from coachlite.memories.lesson import Columns
 from coachlite.memories.replay import UniformReplay
 from coachlite.networks.batch import Batch, Now
 from coachlite.networks.dense import NetworkSettings
-from coachlite.networks.learner import start_tensorflow
+from coachlite.networks.devices import start_tensorflow
 from coachlite.networks.optimizer import Signals
+from coachlite.networks.torsos import torso_layers
 from coachlite.runs.checkpoints import Checkpoints
 from coachlite.runs.results import Episode, Evaluation, Summary
 from coachlite.system.seeds import derive_seed, globals_seeded
@@ -52,7 +55,7 @@ class Agent(ABC):
         self.spaces: Spaces = tuning_parameters.spaces
         self.phase = RunPhase.TEST
         self.step = 0
-        self.threads = start_tensorflow(tuning_parameters.compute.threads)
+        self.threads = start_tensorflow(tuning_parameters)
         self.normalizer = (
             RunningMoments(self.observation_shape) if tuning_parameters.env.normalize_observation else None
         )
@@ -66,6 +69,10 @@ class Agent(ABC):
     @property
     def observation_shape(self) -> tuple[int, ...]:
         return self.spaces.observations.shape
+
+    def torso_layers(self) -> list[keras.Layer]:
+        """The layers that `network.torso` puts before the hidden ones, with weights of their own."""
+        return torso_layers(self.network_settings.torso, self.spaces.observations)
 
     # What an algorithm defines.
 
@@ -104,6 +111,11 @@ class Agent(ABC):
         """Further columns for the transitions that were sampled from replay, such as their later rewards."""
         return {}
 
+    @property
+    def sequence_steps(self) -> int:
+        """Consecutive steps that a rollout's minibatches keep together."""
+        return 1
+
     def prepare(self, rollout: Batch, now: Now) -> Batch:
         """From a rollout's columns of [time, environment, ...] to those that its minibatches need."""
         return rollout
@@ -122,9 +134,13 @@ class Agent(ABC):
     # What every agent does.
 
     def act(self, situation: Situation, exploration: Exploration) -> tuple[np.ndarray, dict[str, Any]]:
-        if self.normalizer:
-            situation = situation._replace(observation=self.normalizer.standardize(situation.observation))
+        if (observation := self.standardized(situation.observation)) is not situation.observation:
+            situation = situation._replace(observation=observation)
         return self.choose_action(situation, exploration)
+
+    def standardized(self, encoded: np.ndarray) -> np.ndarray:
+        """Observations as the networks take them."""
+        return self.normalizer.standardize(scaled(encoded)) if self.normalizer else scaled(encoded)
 
     def improve(self) -> Summary:
         """Heats up, then acts and learns in turn, evaluating and saving on schedule and at the end."""

@@ -9,6 +9,7 @@ import numpy as np
 from coachlite.agents.settings import ReplayAgentSettings
 from coachlite.environments.batch import EnvironmentBatch
 from coachlite.environments.normalization import RewardScaler
+from coachlite.environments.observations import scaled
 from coachlite.memories.hindsight import HindsightReplay
 from coachlite.memories.lesson import INTRINSIC_REWARD, Columns, Lesson
 from coachlite.memories.recent import RecentSteps
@@ -51,12 +52,12 @@ class Experience(ABC):
     def end_period(self) -> None:
         if steps := self.recent.take():
             if self.normalizer:
-                observations = self.observations_to_learn(steps)
+                observations = scaled(self.observations_to_learn(steps))
                 self.normalizer.update(observations.reshape(-1, *observations.shape[2:]))
             if self.reward_scaler:
                 self.reward_scaler.update(steps["reward"], steps["episode_start"])
             if self.distillation:
-                bonus = self.distillation.bonus(steps["next_observation"], self.agent.step)
+                bonus = self.distillation.bonus(scaled(steps["next_observation"]), self.agent.step)
                 if INTRINSIC_REWARD in steps:
                     bonus = bonus + steps[INTRINSIC_REWARD].reshape(bonus.shape).astype(np.float32)
                 steps[INTRINSIC_REWARD] = bonus
@@ -159,4 +160,5 @@ class OnPolicy(Experience):
             epochs=self.settings.epochs,
             batch_size=self.settings.batch_size,
             rng=self.rng,
+            sequence_steps=self.agent.sequence_steps,
         )

@@ -83,6 +83,7 @@ class Practice:
             "experience": self.experience.get_state(),
             "heatup": self.heatup.get_state(),
             "exploration": self.exploration.get_state(),
+            "recurrent_states": [self.heatup.recurrent_state, self.exploration.recurrent_state],
             "updates": self.learner.updates,
             "signals": {"sums": dict(self._signal_sums), "lessons": self._lessons},
         }
@@ -92,6 +93,9 @@ class Practice:
         self.experience.set_state(state["experience"])
         self.heatup.set_state(state["heatup"])
         self.exploration.set_state(state["exploration"])
+        self.heatup.recurrent_state, self.exploration.recurrent_state = state.get(
+            "recurrent_states", [None] * 2
+        )
         self.learner.updates = state["updates"]
         self._signal_sums, self._lessons = Counter(state["signals"]["sums"]), state["signals"]["lessons"]
         return self.collector.set_state(state["collector"])

@@ -1,5 +1,6 @@
 """Any observation of fixed size, as the one flat array that agents see."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -13,14 +14,21 @@ from coachlite.errors import PresetError, UserCodeError
 class Observations:
     """Numbers are flattened, choices are one-hot, and bytes of images are scaled to [0, 1].
 
-    `parts` is plain data, so that a checkpoint can rebuild this without the environment.
+    `parts` is plain data, so that a checkpoint can rebuild this without the environment. Replay stores the
+    pictures of a `framed` observation frame by frame. One that holds nothing else is encoded as bytes, and
+    `scaled` only just before a network sees it.
     """
 
-    def __init__(self, parts: list[dict[str, Any]]) -> None:
+    def __init__(self, parts: list[dict[str, Any]], *, framed: bool = False) -> None:
         self.parts = parts
-        self.shape = (
-            sum(sum(part["sizes"]) if "sizes" in part else math.prod(part["shape"]) for part in parts),
-        )
+        self.framed = framed
+        sizes = (sum(part["sizes"]) if "sizes" in part else math.prod(part["shape"]) for part in parts)
+        edges = [0, *itertools.accumulate(sizes)]
+        self.shape = (edges[-1],)
+        # Each part, with where it stands in the flat array.
+        self.spans = list(zip(parts, itertools.starmap(slice, itertools.pairwise(edges)), strict=True))
+        is_bytes = framed and all(part["kind"] == "image" for part in parts)
+        self.dtype: Any = np.uint8 if is_bytes else np.float32
 
     @classmethod
     def of(cls, space: spaces.Space[Any]) -> "Observations":
@@ -32,13 +40,34 @@ class Observations:
     def encode(self, observation: Any) -> np.ndarray:
         """Always a copy, since an environment may reuse its array."""
         if len(self.parts) == 1:
-            return _encode(self.parts[0], observation)
-        return np.concatenate([_encode(part, observation) for part in self.parts])
+            return self._encode(self.parts[0], observation)
+        return np.concatenate([self._encode(part, observation) for part in self.parts])
+
+    def _encode(self, part: dict[str, Any], observation: Any) -> np.ndarray:
+        if part["kind"] == "numbers":
+            return _values(part, observation, np.float32)
+        if part["kind"] == "choices":
+            return _one_hot(part, _values(part, observation, np.float64))
+        if not self.framed:
+            return _values(part, observation, np.float32) / 255
+        values = _values(part, observation, None)
+        if values.dtype != np.uint8:
+            if not np.isin(values, np.arange(256)).all():
+                raise UserCodeError(
+                    f"{_name(part)} holds values that are not bytes, but its space says uint8"
+                )
+            values = values.astype(np.uint8)
+        return values if self.dtype is np.uint8 else scaled(values)
 
     def __str__(self) -> str:
         return ", ".join(
             f"{_name(part)} {part['kind']} {part.get('sizes', part['shape'])}" for part in self.parts
         )
+
+
+def scaled(encoded: np.ndarray) -> np.ndarray:
+    """Encoded observations as the numbers that networks take."""
+    return np.divide(encoded, 255, dtype=np.float32) if encoded.dtype == np.uint8 else encoded
 
 
 def choices(space: spaces.Discrete[Any] | spaces.MultiDiscrete) -> dict[str, Any]:
@@ -67,11 +96,11 @@ def _name(part: dict[str, Any]) -> str:
     return "observation" + "".join(f"[{key!r}]" for key in part["path"])
 
 
-def _encode(part: dict[str, Any], observation: Any) -> np.ndarray:
+def _values(part: dict[str, Any], observation: Any, dtype: Any) -> np.ndarray:
     try:
         for key in part["path"]:
             observation = observation[key]
-        values: Any = np.array(observation, np.float64 if "sizes" in part else np.float32)
+        values: Any = np.array(observation, dtype)
     except (KeyError, IndexError, TypeError, ValueError) as error:
         raise UserCodeError(f"{_name(part)} does not fit the observation space: {error!r}") from None
     # Axes of length one may come and go; any other change of shape would scramble the values.
@@ -81,12 +110,12 @@ def _encode(part: dict[str, Any], observation: Any) -> np.ndarray:
         raise UserCodeError(
             f"{_name(part)} has shape {values.shape}, but its space says {tuple(part['shape'])}"
         )
-    if part["kind"] == "numbers":
-        return values.ravel()
-    if part["kind"] == "image":
-        return values.ravel() / 255
+    return values.ravel()
+
+
+def _one_hot(part: dict[str, Any], values: np.ndarray) -> np.ndarray:
     one_hot, offset = np.zeros(sum(part["sizes"]), np.float32), 0
-    for value, start, size in zip(values.ravel().tolist(), part["starts"], part["sizes"], strict=True):
+    for value, start, size in zip(values.tolist(), part["starts"], part["sizes"], strict=True):
         if not (start <= value < start + size and value.is_integer()):
             raise UserCodeError(
                 f"{_name(part)} holds {value:g}, but its space says {start} to {start + size - 1}"

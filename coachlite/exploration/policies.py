@@ -20,6 +20,8 @@ class Exploration(ABC):
 
     Settings: ClassVar[type[TypedSettings]] = ExplorationSettings
     accepts: ClassVar[tuple[type[Output], ...]] = (Output,)
+    # What a recurrent policy remembers of the episodes that this explores, a row for each environment.
+    recurrent_state: np.ndarray | None = None
 
     def __init__(self, settings: Any, actions: Any, rng: np.random.Generator) -> None:
         self.settings = settings

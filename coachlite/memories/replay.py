@@ -1,6 +1,5 @@
 """Experience replay (Lin, 1992), with n-step returns."""
 
-import os
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
@@ -10,8 +9,12 @@ from coachlite.config.document import Problem
 from coachlite.config.sections import TuningParameters
 from coachlite.config.settings import PositiveCount, TypedSettings
 from coachlite.environments.spaces import Spaces
+from coachlite.memories.frames import FrameTable
 from coachlite.memories.lesson import FOLDED, INTRINSIC_REWARD, Columns, Lesson, RewardRule
 from coachlite.memories.table import RingTable
+from coachlite.system.process import usable_memory
+
+_TRAINER_BYTES = 1_000_000_000  # what a run takes without its replay
 
 
 class ReplaySettings(TypedSettings):
@@ -21,7 +24,11 @@ class ReplaySettings(TypedSettings):
 
 def row_bytes(spaces: Spaces) -> int:
     """About how much memory a stored transition takes."""
-    return 8 * (spaces.observations.shape[0] + spaces.measurements_size + 2) + 4 * spaces.actions.size
+    observations = spaces.observations
+    both = (
+        FrameTable(1, observations, 1).observation_bytes if observations.framed else 8 * observations.shape[0]
+    )
+    return both + 8 * (spaces.measurements_size + 2) + 4 * spaces.actions.size
 
 
 class UniformReplay:
@@ -50,17 +57,21 @@ class UniformReplay:
         self.n_step = n_step
         self.total_steps = total_steps
         self.rewards = rewards
-        self.table = RingTable(settings.capacity)
+        self.table = (
+            FrameTable(settings.capacity, spaces.observations, num_envs)
+            if spaces.observations.framed
+            else RingTable(settings.capacity)
+        )
 
     @classmethod
     def objections(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
         capacity, size = tuning_parameters.memory.capacity, row_bytes(tuning_parameters.spaces)
-        available = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        available = max(usable_memory() - _TRAINER_BYTES, _TRAINER_BYTES // 2)
         if capacity * size > available and not tuning_parameters.evaluate:
             yield Problem.at(
                 "memory.capacity",
                 f"{capacity:,} transitions need {capacity * size / 1e9:,.1f} GB, and this machine has "
-                f"{available / 1e9:.1f} GB; try {available // size // 2:,} or fewer",
+                f"{available / 1e9:.1f} GB to spare; try {available // size // 2:,} or fewer",
             )
 
     def add(self, steps: Columns) -> None:
@@ -79,7 +90,10 @@ class UniformReplay:
         return np.where(goes_on, following, rows), goes_on
 
     def gather(self, rows: np.ndarray) -> Columns:
-        """Transitions of up to `n_step` steps. One is shorter where its episode, or the table, ends."""
+        """Transitions of up to `n_step` steps. One is shorter where its episode, or the table, ends.
+
+        Observations that are only pictures come as bytes.
+        """
         table, last = self.table, rows
         reward = self.learned_reward(rows)
         discount = np.full(rows.shape, self.discount, np.float32)
@@ -88,7 +102,7 @@ class UniformReplay:
             reward = reward + goes_on * discount * self.learned_reward(last)
             discount = np.where(goes_on, discount * self.discount, discount)
         batch = {
-            name: table.read(name, last if name.startswith("next_") else rows)
+            name: table.read_compact(name, last if name.startswith("next_") else rows)
             for name in table.columns
             if name not in FOLDED
         }

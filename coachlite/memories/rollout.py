@@ -15,6 +15,7 @@ def rollout_lesson(
     epochs: int,
     batch_size: int | None,
     rng: np.random.Generator,
+    sequence_steps: int = 1,
 ) -> Lesson:
     """Adds `continues`: 1 where the next row carries on the same episode, and otherwise 0."""
     starts = steps["episode_start"]
@@ -23,7 +24,16 @@ def rollout_lesson(
     columns["discount"] = np.where(steps["terminated"], 0, discount).astype(np.float32)
     columns["continues"] = np.concatenate([~starts[1:], np.zeros_like(starts[:1])]).astype(np.float32)
     columns["weight"] = np.ones(starts.shape, np.float32)
-    return Lesson(columns, shuffled_minibatches(starts.size, batch_size or starts.size, epochs, rng))
+    sequences, per_batch = starts.size // sequence_steps, (batch_size or starts.size) // sequence_steps
+    chosen = shuffled_minibatches(sequences, per_batch, epochs, rng)
+    return Lesson(columns, rows_of_sequences(chosen, sequence_steps, num_envs=starts.shape[1]))
+
+
+def rows_of_sequences(sequences: np.ndarray, steps: int, *, num_envs: int) -> np.ndarray:
+    """From [update, sequence] to [update, time and sequence], as positions in the flattened rollout."""
+    stretch, environment = np.divmod(sequences[:, None], num_envs)
+    time = stretch * steps + np.arange(steps, dtype=np.int32)[:, None]
+    return (time * num_envs + environment).reshape(len(sequences), -1)
 
 
 def shuffled_minibatches(rows: int, batch_size: int, epochs: int, rng: np.random.Generator) -> np.ndarray:

@@ -19,6 +19,9 @@ class RingTable:
         return max(0, self.stop - self.capacity)
 
     def append(self, rows: Columns) -> None:
+        self._store(rows)
+
+    def _store(self, rows: Columns) -> None:
         count = len(next(iter(rows.values())))
         kept = min(count, self.capacity)
         slots = np.arange(self.stop + count - kept, self.stop + count) % self.capacity
@@ -29,11 +32,14 @@ class RingTable:
             column[slots] = rows[name][-kept:] if name in rows else 0
         self.stop += count
 
-    def read(self, name: str, rows: np.ndarray) -> np.ndarray:
+    def stored(self, name: str, rows: np.ndarray) -> np.ndarray:
         return self.columns[name].take(rows % self.capacity, axis=0)
 
+    # A table of frames tells these apart: observations as networks take them, and as they were added.
+    read = read_compact = stored
+
     def _read_range(self, start: int, stop: int) -> Columns:
-        return {name: self.read(name, np.arange(start, stop)) for name in self.columns}
+        return {name: self.stored(name, np.arange(start, stop)) for name in self.columns}
 
     def get_state(self) -> GrowingTable:
         row_bytes = sum(column[0].nbytes for column in self.columns.values())
@@ -42,4 +48,4 @@ class RingTable:
     def set_state(self, state: StoredTable) -> None:
         self.stop = state.first
         for rows in state:
-            self.append(rows)
+            self._store(rows)

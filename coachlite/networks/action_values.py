@@ -1,5 +1,6 @@
 """Networks with an output for each discrete action: plain, dueling or noisy."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import keras
@@ -78,6 +79,7 @@ def action_value_model(
     actions: int,
     per_action: int | None,
     noise: Noise,
+    torso: Sequence[keras.Layer] = (),
 ) -> keras.Sequential:
     """Gives [batch, actions] or, with `per_action`, [batch, actions, per_action]."""
 
@@ -90,7 +92,7 @@ def action_value_model(
         head = DuelingHead(actions, per_action or 1, noise if settings.noisy else None, name="output")
     else:
         head = linear(actions * (per_action or 1), "output")
-    layers = [*hidden_layers(settings, linear=linear), head]
+    layers = [*torso, *hidden_layers(settings, linear=linear), head]
     if per_action:
         layers.append(keras.layers.Reshape((actions, per_action)))
     return stack("q", input_shape, layers)

@@ -26,6 +26,9 @@ class Batch(dict[str, tf.Tensor]):
     def unflatten(self, rows: tf.Tensor) -> tf.Tensor:
         return tf.reshape(rows, [*self.observation.shape[:2], *rows.shape[1:]])
 
+    def rows(self, positions: tf.Tensor) -> "Batch":
+        return Batch({name: tf.gather(column, positions) for name, column in self.items()})
+
     def decisions(self, **targets: tf.Tensor) -> "Batch":
         """What was seen and done, with `targets` in place of what came of it."""
         spent = ("reward", "discount", "continues")

@@ -1,5 +1,6 @@
 """Networks that value a continuous action in a state."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 import keras
@@ -22,10 +23,15 @@ class CriticNetworkSettings(NetworkSettings):
 
 
 def critics_and_targets(
-    settings: CriticNetworkSettings, *, inputs: int, count: int, outputs: int = 1
+    settings: CriticNetworkSettings,
+    *,
+    inputs: int,
+    count: int,
+    outputs: int = 1,
+    torso: Callable[[], list[keras.Layer]] = list,
 ) -> tuple[Network, Network]:
     def network() -> Network:
-        members = (_critic(f"critic_{n + 1}", settings, inputs, outputs) for n in range(count))
+        members = (_critic(f"critic_{n + 1}", settings, inputs, outputs, torso()) for n in range(count))
         return Network(SideBySide(*members))
 
     critics = network()
@@ -36,10 +42,12 @@ def critics_and_targets(
     return critics, targets
 
 
-def _critic(name: str, settings: CriticNetworkSettings, inputs: int, outputs: int) -> keras.Model:
+def _critic(
+    name: str, settings: CriticNetworkSettings, inputs: int, outputs: int, torso: list[keras.Layer]
+) -> keras.Model:
     if settings.critic_layer_norm:
         settings = settings.model_copy(update={"layer_norm": True})
-    layers = []
+    layers = [*torso]
     for layer in hidden_layers(settings):
         layers.append(layer)
         # Before the normalisation, as in Hiraoka et al. (2022).

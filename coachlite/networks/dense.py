@@ -1,18 +1,30 @@
 """The `network` section, and the stacks of dense layers that it describes."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal
 
 import keras
 import numpy as np
+from pydantic import AfterValidator
 
 from coachlite.config.settings import AnyCase, PositiveCount, Settings
+from coachlite.errors import suggest
+
+
+def _torso(value: str) -> str:
+    known = ["auto", "dense", "nature", "impala"]
+    if ":" not in value and value.lower() not in known:
+        raise ValueError(f"expected {', '.join(known)} or module:name, not {value!r}{suggest(value, known)}")
+    return value if ":" in value else value.lower()
 
 
 class NetworkSettings(Settings):
     """The shape of each of the agent's networks."""
 
+    torso: Annotated[str, AfterValidator(_torso)] = "auto"
+    """Before the hidden layers: `dense` (nothing), the CNNs `nature` and `impala`, or `module:name`
+    for your own Keras layer. `auto` is `nature` for pictures of at least 36 by 36, and otherwise `dense`."""
     hidden: tuple[PositiveCount, ...] = (256, 256)
     """The widths of the hidden layers."""
     activation: Annotated[Literal["relu", "tanh", "elu", "silu"], AnyCase] = "relu"
@@ -25,13 +37,18 @@ class NetworkSettings(Settings):
 # `Agent` seeds the global stream around `build`.
 
 
-def _orthogonal(gain: float) -> Any:
-    def draw(shape: tuple[int, int], dtype: Any = None) -> np.ndarray:
-        q, r = np.linalg.qr(np.random.standard_normal((max(shape), min(shape))))
+def orthogonal(gain: float) -> Any:
+    def draw(shape: tuple[int, ...], dtype: Any = None) -> np.ndarray:
+        inputs, outputs = math.prod(shape[:-1]), shape[-1]
+        q, r = np.linalg.qr(np.random.standard_normal((max(inputs, outputs), min(inputs, outputs))))
         q *= np.sign(np.diag(r))
-        return gain * (q if shape[0] >= shape[1] else q.T)
+        return gain * (q if inputs >= outputs else q.T).reshape(shape)
 
     return draw
+
+
+def uniform(shape: tuple[int, ...], dtype: Any = None) -> np.ndarray:
+    return np.random.uniform(-1, 1, shape) / math.sqrt(math.prod(shape[:-1]))
 
 
 class Dense(keras.layers.Dense):
@@ -48,7 +65,7 @@ class Dense(keras.layers.Dense):
                 -bound, bound, shape
             )
         else:
-            self.kernel_initializer = _orthogonal(self.gain)
+            self.kernel_initializer = orthogonal(self.gain)
         super().build(input_shape)
 
 
@@ -74,10 +91,15 @@ def stack(name: str, input_shape: tuple[int, ...], layers: list[keras.Layer]) ->
 
 
 def mlp(
-    name: str, settings: NetworkSettings, input_shape: tuple[int, ...], outputs: int, *head: keras.Layer
+    name: str,
+    settings: NetworkSettings,
+    input_shape: tuple[int, ...],
+    outputs: int,
+    *head: keras.Layer,
+    torso: Sequence[keras.Layer] = (),
 ) -> keras.Sequential:
-    """The hidden layers, a linear layer of `outputs` units, and then any `head`."""
-    return stack(name, input_shape, [*hidden_layers(settings), Dense(outputs, name="output"), *head])
+    """Any `torso`, the hidden layers, a linear layer of `outputs` units, and then any `head`."""
+    return stack(name, input_shape, [*torso, *hidden_layers(settings), Dense(outputs, name="output"), *head])
 
 
 class SideBySide(keras.Model):

@@ -1,6 +1,5 @@
 """The one place that compiles: all of a lesson's updates run in a single call."""
 
-import contextlib
 import logging
 import math
 from collections.abc import Callable
@@ -19,7 +18,7 @@ from coachlite.networks.compiling import Compiled
 from coachlite.networks.network import Parameters
 from coachlite.networks.optimizer import Signals
 from coachlite.networks.transform import BatchTransform, errors_by_position
-from coachlite.system.process import keep_freed_memory, return_freed_memory
+from coachlite.system.process import return_freed_memory
 from coachlite.system.seeds import derive_seed
 
 log = logging.getLogger(__name__)
@@ -36,17 +35,6 @@ class Algorithm(Protocol):
     def update(self, batch: Batch, now: Now) -> Signals: ...
 
     def conclude(self, rollout: Batch, now: Now) -> Signals: ...
-
-
-def start_tensorflow(threads: int | None) -> int:
-    """Sets the thread count, unless TensorFlow is running already. Returns it, or 0 if unset."""
-    keep_freed_memory()
-    with contextlib.suppress(RuntimeError):
-        tf.config.threading.set_intra_op_parallelism_threads(threads or 1)
-        tf.config.threading.set_inter_op_parallelism_threads(1)
-        # Networks of dense layers are too small to gain from a GPU, whose sums do not repeat exactly.
-        tf.config.set_visible_devices([], "GPU")
-    return tf.config.threading.get_intra_op_parallelism_threads()
 
 
 class Learner:
@@ -136,7 +124,7 @@ class Learner:
 
         def update(index: Any) -> Signals:
             rows = index if minibatches is None else minibatches[index]
-            batch = Batch({name: tf.gather(column, rows) for name, column in columns.items()})
+            batch = _scaled(columns.rows(rows))
             now = moment(index, "update")
             if self.transform:
                 if self._wants_errors:
@@ -194,9 +182,15 @@ def _observations(batch: Batch) -> list[str]:
     return [name for name in batch if name.endswith("observation")]
 
 
+def _scaled(batch: Batch) -> Batch:
+    """Pictures cross into TensorFlow as bytes."""
+    pictures = [name for name in _observations(batch) if batch[name].dtype == tf.uint8]
+    return Batch(batch | {name: tf.cast(batch[name], tf.float32) / 255 for name in pictures})
+
+
 def _standardized(batch: Batch, statistics: tf.Tensor | None) -> Batch:
     """`RunningMoments.standardize`, in the graph."""
-    batch = Batch(batch)
+    batch = _scaled(batch)
     if statistics is not None:
         for name in _observations(batch):
             batch[name] = tf.clip_by_value((batch[name] - statistics[0]) * statistics[1], -CLIP, CLIP)

@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from coachlite.errors import PresetError
-from coachlite.networks.numpy_forward import numpy_steps
+from coachlite.networks.numpy_forward import Step, numpy_steps
 
 
 class Parameters:
@@ -33,9 +33,10 @@ class Parameters:
     def __getitem__(self, name: str) -> tf.Tensor:
         return self.tensors()[list(self.shapes).index(name)]
 
-    def split(self, flat: np.ndarray) -> dict[str, np.ndarray]:
+    def split(self, flat: Any) -> dict[str, Any]:
+        reshape: Any = np.reshape if isinstance(flat, np.ndarray) else tf.reshape
         return {
-            name: flat[end - size : end].reshape(shape)
+            name: reshape(flat[end - size : end], shape)
             for (name, shape), size, end in zip(self.shapes.items(), self._sizes, self._ends, strict=True)
         }
 
@@ -60,11 +61,24 @@ class Parameters:
         self.forget_copy()
 
 
+class _ForwardPass:
+    def __init__(self, concrete: Any, steps: list[tuple[Step, list[keras.Variable]]]) -> None:
+        self.concrete = concrete
+        self.steps = steps
+        self.copy: Any = None
+        self.bound: list[tuple[Step, list[np.ndarray]]] = []
+
+    def bind(self, copy: Any) -> None:
+        """Gives each step its weights from `copy`, which holds them by their variables' ids."""
+        self.copy = copy
+        self.bound = [(step, [copy[id(weight)] for weight in weights]) for step, weights in self.steps]
+
+
 class Network(Parameters):
     def __init__(self, model: keras.Model, *, acting: keras.Model | None = None) -> None:
         """`model` must be built. `acting` is the part of it that `predict` runs; by default, all of it."""
         self.model = model
-        self._acting = acting or model
+        self.acting = acting or model
         self._names = {id(variable): name for name, variable in _named_variables(model)}
         super().__init__(
             **{self._names[id(variable)]: variable.numpy() for variable in model.trainable_variables}
@@ -74,18 +88,12 @@ class Network(Parameters):
             self._names[id(variable)]: tf.Variable(variable.numpy(), trainable=False)
             for variable in model.non_trainable_variables
         }
-        self._numpy_steps = numpy_steps(self._acting)
-        self._copy: list[tuple[Any, list[np.ndarray]]] | None = None
-        self._concrete: Any = None
+        self._passes: dict[int, _ForwardPass] = {}
+        self._copy: dict[int, np.ndarray] | None = None
 
     def __call__(self, inputs: Any, *, training: bool = False) -> Any:
-        return self._run(self.model, inputs, training)
-
-    def _run(self, model: keras.Model, inputs: Any, training: bool) -> Any:
-        values = [*self.tensors(), *self.statistics.values()]
-        variables = [*self.model.trainable_variables, *self.model.non_trainable_variables]
-        with keras.StatelessScope(list(zip(variables, values, strict=True))) as scope:
-            outputs = model(inputs, training=training)
+        with self._holding(self.tensors()) as scope:
+            outputs = self.model(inputs, training=training)
         if training:
             for variable, kept in zip(
                 self.model.non_trainable_variables, self.statistics.values(), strict=True
@@ -93,32 +101,50 @@ class Network(Parameters):
                 kept.assign(scope.get_current_value(variable))
         return outputs
 
-    def predict(self, inputs: np.ndarray) -> np.ndarray:
-        """The forward pass for acting: in NumPy where the layers allow, or else a concrete function."""
-        if self._numpy_steps is None:
-            if self._concrete is None:
-                signature = tf.TensorSpec((None, *inputs.shape[1:]), inputs.dtype)
-                self._concrete = tf.function(
-                    lambda x: self._run(self._acting, x, False)
-                ).get_concrete_function(signature)
-            return self._concrete(tf.constant(inputs)).numpy()
-        if self._copy is None:
+    def _holding(self, weights: list[tf.Tensor]) -> keras.StatelessScope:
+        values = [*weights, *self.statistics.values()]
+        variables = [*self.model.trainable_variables, *self.model.non_trainable_variables]
+        return keras.StatelessScope(list(zip(variables, values, strict=True)))
+
+    def run_layers(self, layers: list[keras.Layer], x: tf.Tensor) -> tf.Tensor:
+        """Some of the model's layers in turn, for acting. Slices spare copying the others' weights."""
+        with self._holding(list(self.split(self.flat).values())):
+            for layer in layers:
+                x = layer(x, training=False)
+        return x
+
+    def predict(self, inputs: np.ndarray, part: keras.Layer | None = None) -> np.ndarray:
+        """The forward pass for acting: in NumPy, after a concrete function for any layers that need one."""
+        part = self.acting if part is None else part
+        if (forward := self._passes.get(id(part))) is None:
+            forward = self._passes[id(part)] = self._forward_pass(part, inputs)
+        if forward.concrete:
+            inputs = forward.concrete(tf.constant(inputs)).numpy()
+        if self._copy is None and forward.steps:
             arrays = self.split(self.flat.numpy()) | {
                 name: kept.numpy() for name, kept in self.statistics.items()
             }
-            self._copy = [
-                (step, [arrays[self._names[id(w)]] for w in weights]) for step, weights in self._numpy_steps
-            ]
-        for step, weights in self._copy:
+            self._copy = {key: arrays[name] for key, name in self._names.items()}
+        if forward.copy is not self._copy:
+            forward.bind(self._copy)
+        for step, weights in forward.bound:
             inputs = step(inputs, *weights)
         return inputs
+
+    def _forward_pass(self, part: keras.Layer, example: np.ndarray) -> "_ForwardPass":
+        layers, steps = numpy_steps(part)
+        if not layers:
+            return _ForwardPass(None, steps)
+        function = tf.function(lambda x: self.run_layers(layers, x))
+        signature = tf.TensorSpec((None, *example.shape[1:]), example.dtype)
+        return _ForwardPass(function.get_concrete_function(signature), steps)
 
     def forget_copy(self) -> None:
         self._copy = None
 
     def target(self) -> "Network":
         """A network of the same layers and weights, which changes only through `track` and `copy`."""
-        target = Network(self.model, acting=self._acting)
+        target = Network(self.model, acting=self.acting)
         target.set_state(self.get_state())
         return target
 

@@ -20,17 +20,18 @@ _ACTIVATIONS: dict[Any, Step] = {
 }
 
 
-def numpy_steps(layer: keras.Layer) -> list[tuple[Step, list[keras.Variable]]] | None:
-    """The steps of a forward pass, each with its weights, or None if NumPy cannot follow some layer."""
+def numpy_steps(model: keras.Layer) -> tuple[list[keras.Layer], list[tuple[Step, list[keras.Variable]]]]:
+    """The layers up to the last that NumPy cannot follow, and the steps after them, each with its weights."""
+    layers, steps = _in_order(model), []
+    while layers and (step := _step(layers[-1])):
+        steps.append((step, layers.pop().weights))
+    return layers, steps[::-1]
+
+
+def _in_order(layer: keras.Layer) -> list[keras.Layer]:
     if type(layer) is not keras.Sequential:
-        step = _step(layer)
-        return [(step, layer.weights)] if step else None
-    steps = []
-    for inner in layer.layers:
-        if (inner_steps := numpy_steps(inner)) is None:
-            return None
-        steps += inner_steps
-    return steps
+        return [layer]
+    return [leaf for inner in layer.layers for leaf in _in_order(inner)]
 
 
 def _step(layer: keras.Layer) -> Step | None:

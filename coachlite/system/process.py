@@ -1,12 +1,21 @@
 """Settings for a process that coachlite owns: what it prints, and how it allocates."""
 
+import contextlib
 import ctypes
 import gc
+import importlib
+import logging
 import os
+import platform
 import sys
+from collections.abc import Iterator
+from pathlib import Path
 from typing import TextIO
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
+_ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
+# Keras imports these wherever they are installed, for features that a trainer does not use.
+_UNUSED_BY_TRAINING = "matplotlib", "scipy"
 
 
 def keep_freed_memory() -> None:
@@ -20,6 +29,15 @@ def keep_freed_memory() -> None:
 def return_freed_memory() -> None:
     if malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         malloc_trim(0)
+
+
+def usable_memory() -> int:
+    """In bytes: the machine's, or a container's limit if that is lower."""
+    sizes = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for limit in ("memory.max", "memory/memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
+            sizes.append(int(Path("/sys/fs/cgroup", limit).read_text("ascii")))
+    return min(sizes)
 
 
 def reserve_stdout() -> TextIO:
@@ -37,9 +55,41 @@ def prepare_for_libraries(*, verbose: bool) -> None:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # Unless this is set one way or the other, TensorFlow announces it before it reads its log level.
     # It changes how sums round, so it must not depend on `verbose`.
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+    os.environ.setdefault(_ONEDNN, "0")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     # Acting multiplies small matrices, and idle BLAS threads would spin on TensorFlow's cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Importing TensorFlow makes a million lasting objects. Looking for garbage among them is wasted time.
     gc.set_threshold(100_000)
+
+
+def load_tensorflow(*, for_convolutions: bool) -> None:
+    """Imports TensorFlow and Keras, unless the user's code has, without what training never uses."""
+    if "tensorflow" in sys.modules:
+        return
+    with contextlib.ExitStack() as undo:
+        if for_convolutions and platform.machine() == "x86_64":
+            # oneDNN's convolutions take little more than half the time. It announces itself at any log level.
+            if _ONEDNN in os.environ:
+                undo.callback(os.environ.update, {_ONEDNN: os.environ[_ONEDNN]})
+            else:
+                undo.callback(os.environ.pop, _ONEDNN)
+            os.environ[_ONEDNN] = "1"
+            if not logging.getLogger("coachlite").isEnabledFor(logging.DEBUG):
+                undo.enter_context(_stderr_hidden())
+        for name in _UNUSED_BY_TRAINING:
+            if name not in sys.modules:
+                sys.modules[name] = None  # type: ignore[assignment]  # makes importing it fail
+                undo.callback(sys.modules.pop, name)
+        importlib.import_module("tensorflow")
+        importlib.import_module("keras")
+
+
+@contextlib.contextmanager
+def _stderr_hidden() -> Iterator[None]:
+    with os.fdopen(os.dup(2), "w") as real, Path(os.devnull).open("w") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(real.fileno(), 2)

@@ -8,7 +8,7 @@ from typing import Any
 from coachlite.config.document import Document
 from coachlite.config.presets import find_preset, layered, read_preset, with_bases
 from coachlite.config.sections import TuningParameters
-from coachlite.config.yaml_files import document_from
+from coachlite.config.yaml_files import document_from, read_document
 from coachlite.environments.spaces import Spaces
 from coachlite.errors import PresetError
 from coachlite.runs.checkpoints import NoCheckpointError
@@ -16,6 +16,7 @@ from coachlite.runs.folder import RunFolder
 from coachlite.tuning import resuming
 from coachlite.tuning.registries import same_type
 from coachlite.tuning.resolve import Resolver
+from coachlite.tuning.torso import keep_torso
 
 Source = str | Path | Mapping[str, Any] | None
 
@@ -49,7 +50,10 @@ def load_preset(
     changes = document_from(overrides or {}, "--set")
     if "extends" in changes.data:
         raise PresetError("--set: extends: only a preset can extend another; write this in its file.")
-    document = layered(_read(source), with_bases(changes, same_type), same_type)
+    base = _read(source)
+    if run and is_stored and evaluate and isinstance(base.data.get("compute"), dict):
+        base.data["compute"].pop("device", None)  # a policy that was trained on a GPU plays anywhere
+    document = layered(base, with_bases(changes, same_type), same_type)
     invocation = {
         "name": _name(source),
         "run_dir": run and run.path,
@@ -58,6 +62,8 @@ def load_preset(
         "checkpoint": str(checkpoint),
         "init_from": _starting_point(init_from, run if resume else None),
     }
+    for origin in _runs_behind(source, run if is_stored else None, invocation["init_from"]):
+        keep_torso(document, read_document(origin.preset))
     if not (run and is_stored):
         return Resolver(document, invocation).resolve()
     if evaluate:
@@ -71,11 +77,20 @@ def load_preset(
     given = Resolver(document, invocation).resolve()
     # Validated too, so that keys newer than the run have their defaults on both sides.
     stored_document.data.update(imports=[], callbacks=[])
+    keep_torso(stored_document, stored_document)
     stored = Resolver(stored_document, invocation).resolve(given.spaces)
     if problems := list(resuming.objections(stored, given)):
         raise document.error(problems)
     resuming.announce_changes(stored, given)
     return given
+
+
+def _runs_behind(source: Source, stored: RunFolder | None, init_from: Any) -> list[RunFolder]:
+    """The runs that this one goes on from, or repeats."""
+    paths = [stored and stored.path, init_from]
+    if isinstance(source, str | Path):
+        paths.append(Path(source).parent if Path(source).name == "preset.yaml" else Path(source))
+    return [run for path in paths if path and (run := RunFolder(path)).preset.is_file() and run.holds_run()]
 
 
 def find_run(source: Source) -> RunFolder | None:

@@ -23,7 +23,9 @@ from coachlite.environments.spaces import Spaces, declared_spaces
 from coachlite.environments.types import create_copy
 from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import PresetError, UserCodeError, one_line
+from coachlite.system.process import load_tensorflow
 from coachlite.system.seeds import derive_seed, globals_seeded
+from coachlite.tuning.compute import with_compute_defaults
 from coachlite.tuning.fit import (
     action_misfits,
     can_act,
@@ -33,7 +35,12 @@ from coachlite.tuning.fit import (
     warn_if_nothing_explores,
 )
 from coachlite.tuning.registries import REGISTRIES, class_named, same_type
-from coachlite.tuning.threads import with_threads
+from coachlite.tuning.torso import (
+    chosen_torso,
+    torso_defaults,
+    torso_misfits,
+    with_frames,
+)
 
 TOP_LEVEL_KEYS = ["extends", *GeneralSettings.model_fields, *SECTIONS]
 
@@ -69,8 +76,12 @@ class Resolver:
             if spaces and draft.env.evaluation_kwargs and not draft.evaluate:
                 self._try_evaluation_copy(draft, spaces)
 
+        torso = chosen_torso(data.get("network"), spaces)
+        spaces = spaces and with_frames(spaces, torso, data.get("memory"))
+        if data.get("agent"):
+            load_tensorflow(for_convolutions=torso in ("nature", "impala"))
         if agent_class := self._class_of("agent"):
-            sections |= self._agent_sections(agent_class, spaces)
+            sections |= self._agent_sections(agent_class, spaces, torso)
         checked = validate(ScheduleSettings, self._section("schedule"), ("schedule",), self.problems)
         if self.problems or not checked:
             raise self.document.error(self.problems)
@@ -85,7 +96,7 @@ class Resolver:
             raise self.document.error(self.problems)
         if is_to_train:
             warn_if_nothing_explores(parameters)
-        return with_threads(parameters)
+        return with_compute_defaults(parameters)
 
     @contextlib.contextmanager
     def _blaming(self, *path: Any) -> Iterator[None]:
@@ -178,18 +189,20 @@ class Resolver:
             except Exception as error:
                 raise PresetError(_not_made(error)) from error
 
-    def _agent_sections(self, agent_class: Any, spaces: Spaces | None) -> dict[str, Any]:
+    def _agent_sections(self, agent_class: Any, spaces: Spaces | None, torso: str) -> dict[str, Any]:
         name = AGENTS.find(self._section("agent")["type"])[0]
         if spaces:
             self.problems += action_misfits(name, agent_class, spaces)
+            self.problems += torso_misfits(torso, spaces.observations)
         if not (spaces and can_act(agent_class, spaces)):
             spaces = example_spaces(agent_class)
         self.defaults |= agent_class.defaults(spaces)
+        self.defaults["network"] = self.defaults.get("network", {}) | torso_defaults(torso, agent_class)
+        if isinstance(network := self._section("network"), dict):
+            network = network | {"torso": torso}
         sections = {
             "agent": self._typed("agent")[1],
-            "network": validate(
-                agent_class.NetworkSettings, self._section("network"), ("network",), self.problems
-            ),
+            "network": validate(agent_class.NetworkSettings, network, ("network",), self.problems),
         }
         if sections["agent"] and sections["agent"].batch_transform and not self.invocation["evaluate"]:
             with self._blaming("agent", "batch_transform"):

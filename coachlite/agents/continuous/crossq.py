@@ -61,7 +61,7 @@ class CrossQAgent(SACAgent):
 
     def renormalized_layers(self, hidden: tuple[int, ...], outputs: int) -> list[keras.Layer]:
         warmup, activation = self.settings.renorm_warmup_updates, self.network_settings.activation
-        layers: list[keras.Layer] = [BatchRenorm(warmup, name="input_norm")]
+        layers: list[keras.Layer] = [*self.torso_layers(), BatchRenorm(warmup, name="input_norm")]
         for depth, width in enumerate(hidden, 1):
             layers.append(Dense(width, activation=activation, name=f"hidden_{depth}"))
             layers.append(BatchRenorm(warmup, name=f"norm_{depth}"))

@@ -32,10 +32,12 @@ class DDPGAgent(DeterministicAgent):
         network, size = self.network_settings, self.spaces.actions.size
         # A small last layer starts the actions where tanh still has a slope.
         head = Dense(size, gain=0.01, activation="tanh", name="output")
-        self.policy = Network(stack("actor", self.observation_shape, [*hidden_layers(network), head]))
+        self.policy = Network(
+            stack("actor", self.observation_shape, [*self.torso_layers(), *hidden_layers(network), head])
+        )
         self.target_policy = self.policy.target()
         self.critics, self.target_critics = critics_and_targets(
-            network, inputs=self.observation_shape[0] + size, count=self.critic_count
+            network, inputs=self.observation_shape[0] + size, count=self.critic_count, torso=self.torso_layers
         )
         self.policy_optimizer = Adam(self.policy, max_gradient_norm=self.settings.max_gradient_norm)
         self.critic_optimizer = Adam(self.critics, max_gradient_norm=self.settings.max_gradient_norm)

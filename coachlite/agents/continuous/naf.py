@@ -31,7 +31,15 @@ class NAFAgent(DeterministicAgent):
         size = self.spaces.actions.size
         # The best action before tanh, its value, and the lower triangle that shapes the parabola around it.
         self.widths = size, 1, size * (size + 1) // 2
-        self.q = Network(mlp("q", self.network_settings, self.observation_shape, sum(self.widths)))
+        self.q = Network(
+            mlp(
+                "q",
+                self.network_settings,
+                self.observation_shape,
+                sum(self.widths),
+                torso=self.torso_layers(),
+            )
+        )
         self.target_q = self.q.target()
         self.optimizer = Adam(self.q, max_gradient_norm=self.settings.max_gradient_norm)
 

@@ -65,10 +65,19 @@ class SACAgent(PolicyOptimizationAgent):
         self.temperature_optimizer = Adam(self.temperature)
 
     def soft_actor_model(self, outputs: int) -> keras.Model:
-        return dense.mlp("actor", self.network_settings, self.observation_shape, outputs, BoundLogStd())
+        return dense.mlp(
+            "actor",
+            self.network_settings,
+            self.observation_shape,
+            outputs,
+            BoundLogStd(),
+            torso=self.torso_layers(),
+        )
 
     def build_critics(self, inputs: int) -> None:
-        self.critics, self.target_critics = critics_and_targets(self.network_settings, inputs=inputs, count=2)
+        self.critics, self.target_critics = critics_and_targets(
+            self.network_settings, inputs=inputs, count=2, torso=self.torso_layers
+        )
 
     def sample(
         self, observation: tf.Tensor, now: Now, *, training: bool = False

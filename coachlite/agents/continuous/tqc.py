@@ -51,7 +51,11 @@ class TQCAgent(SACAgent):
 
     def build_critics(self, inputs: int) -> None:
         self.critics, self.target_critics = critics_and_targets(
-            self.network_settings, inputs=inputs, count=self.settings.critics, outputs=self.settings.quantiles
+            self.network_settings,
+            inputs=inputs,
+            count=self.settings.critics,
+            outputs=self.settings.quantiles,
+            torso=self.torso_layers,
         )
 
     def update_critics(

@@ -1,17 +1,33 @@
 """An actor that learns from a critic's advantages. Subclasses give the actor's objective."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from coachlite.agents.policy.on_policy import OnPolicyAgent, OnPolicySettings
+from coachlite.agents.policy.wiring import (
+    FeedForward,
+    Recurrent,
+    actor_and_critic,
+    recurrence_objections,
+    wiring_of,
+)
+from coachlite.config.document import Problem
+from coachlite.config.sections import TuningParameters
 from coachlite.config.settings import Fraction, NonNegative
+from coachlite.environments.spaces import Situation
+from coachlite.exploration.policies import Exploration
 from coachlite.networks.batch import Batch, Now
-from coachlite.networks.dense import SideBySide
 from coachlite.networks.distributions import Distribution
-from coachlite.networks.network import Network
 from coachlite.networks.optimizer import Adam, Signals
+from coachlite.networks.shared_body import RecurrentNetworkSettings
 from coachlite.objectives.returns import generalized_advantage
+
+_CRITIC_RESOLUTION = 0.01
 
 
 class AdvantageSettings(OnPolicySettings):
@@ -22,10 +38,32 @@ class AdvantageSettings(OnPolicySettings):
 
 
 class AdvantageAgent(OnPolicyAgent):
+    NetworkSettings = RecurrentNetworkSettings
+
+    @classmethod
+    def objections(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
+        yield from super().objections(tuning_parameters)
+        yield from recurrence_objections(tuning_parameters)
+
     def build(self) -> None:
-        actor = self.actor_model(self.settings.initial_log_std)
-        self.policy = Network(SideBySide(actor, self.critic_model()), acting=actor)
+        self.policy = actor_and_critic(self)
         self.optimizer = Adam(self.policy, max_gradient_norm=self.settings.max_gradient_norm, epsilon=1e-5)
+
+    @cached_property
+    def wiring(self) -> FeedForward:
+        return wiring_of(self.policy, self.tuning_parameters)
+
+    @property
+    def sequence_steps(self) -> int:
+        return self.wiring.sequence_steps
+
+    def choose_action(
+        self, situation: Situation, exploration: Exploration
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        if not isinstance(self.wiring, Recurrent):
+            return super().choose_action(situation, exploration)
+        outputs, action_info = self.wiring.act(situation, exploration)
+        return exploration.choose(self.output_of(outputs, situation), situation), action_info
 
     def old_policy(self, outputs: tf.Tensor, steps: Batch) -> dict[str, tf.Tensor]:
         """Columns for `surrogate`, from the actor's outputs before it learns from these steps."""
@@ -39,25 +77,28 @@ class AdvantageAgent(OnPolicyAgent):
 
     def prepare(self, rollout: Batch, now: Now) -> Batch:
         steps = rollout.flattened()
-        outputs, value = self.policy(steps.observation)
-        _, next_value = self.policy(steps.next_observation)
-        value = rollout.unflatten(value[:, 0])
+        outputs, value, next_value = self.wiring.over_rollout(rollout)
         advantage = generalized_advantage(
             reward=rollout.reward,
             discount=rollout.discount,
             continues=rollout.continues,
             value=value,
-            next_value=rollout.unflatten(next_value[:, 0]),
+            next_value=next_value,
             gae_lambda=self.settings.gae_lambda,
         )
         old = {name: rollout.unflatten(column) for name, column in self.old_policy(outputs, steps).items()}
         return rollout.decisions(advantage=advantage, value_target=advantage + value, **old)
 
+    def least_deviation(self, batch: Batch) -> tf.Tensor:
+        # Once every action does equally well, advantages are only the critic's error. Scaled up to
+        # unit size, that noise can walk a solved policy off its solution.
+        return _CRITIC_RESOLUTION * tf.reduce_mean(tf.abs(batch.value_target))
+
     def update(self, batch: Batch, now: Now) -> Signals:
         advantage = self.advantage(batch)
 
         def loss() -> tuple[tf.Tensor, Signals]:
-            outputs, value = self.policy(batch.observation, training=True)
+            outputs, value = self.wiring(batch, training=True)
             policy = self.distribution(outputs, batch.action_mask)
             surrogate, own_signals = self.surrogate(policy, advantage, batch, now)
             value_loss = tf.square(batch.value_target - value[:, 0])

@@ -4,6 +4,7 @@ import math
 from typing import Any, ClassVar
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from coachlite.agents.agent import Agent
@@ -31,19 +32,25 @@ class PolicyOptimizationAgent(Agent):
         return GaussianAction if spaces.actions.kind == "continuous" else ActionLogits
 
     def actor_model(self, initial_log_std: float = 0.0) -> keras.Model:
+        return self.body_model("actor", *self.actor_head(initial_log_std))
+
+    def actor_head(self, initial_log_std: float) -> list[keras.Layer]:
         # A small last layer starts the policy near uniform (Andrychowicz et al., 2021).
         head: list[keras.Layer] = [Dense(self.spaces.actions.size, gain=0.01, name="output")]
         if self.spaces.actions.kind == "continuous":
             head.append(SharedLogStd(initial_log_std, name="log_std"))
-        return self._on_hidden_layers("actor", head)
+        return head
 
     def critic_model(self) -> keras.Model:
-        return self._on_hidden_layers("critic", [Dense(1, gain=1.0, name="output")])
+        return self.body_model("critic", *self.critic_head())
 
-    def _on_hidden_layers(self, name: str, head: list[keras.Layer]) -> keras.Model:
-        return stack(
-            name, self.observation_shape, [*hidden_layers(self.network_settings, gain=math.sqrt(2)), *head]
-        )
+    def critic_head(self) -> list[keras.Layer]:
+        return [Dense(1, gain=1.0, name="output")]
+
+    def body_model(self, name: str, *head: keras.Layer) -> keras.Model:
+        """The torso and the hidden layers, and then any `head`."""
+        layers = [*self.torso_layers(), *hidden_layers(self.network_settings, gain=math.sqrt(2)), *head]
+        return stack(name, self.observation_shape, layers or [keras.layers.Activation("linear")])
 
     def distribution(self, outputs: tf.Tensor, mask: tf.Tensor | None) -> Distribution:
         """The actor's outputs, for learning."""
@@ -52,7 +59,11 @@ class PolicyOptimizationAgent(Agent):
         return Categorical(outputs, self.spaces.actions.sizes, mask)
 
     def predict(self, situation: Situation) -> Output:
-        outputs, actions = self.policy.predict(situation.observation), self.spaces.actions
+        return self.output_of(self.policy.predict(situation.observation), situation)
+
+    def output_of(self, outputs: np.ndarray, situation: Situation) -> Output:
+        """The actor's outputs, for acting."""
+        actions = self.spaces.actions
         if actions.kind == "continuous":
             gaussian: Any = self.output_kind(self.spaces)
             return gaussian(outputs[:, : actions.size], outputs[:, actions.size :])

@@ -47,7 +47,7 @@ class KLPenaltyPPOAgent(AdvantageAgent):
         return penalized_surrogate(ratio=ratio, advantage=advantage, kl=kl, penalty=self.kl_penalty), {}
 
     def conclude(self, rollout: Batch, now: Now) -> Signals:
-        outputs, _ = self.policy(rollout.observation)
+        outputs, _ = self.wiring(rollout, steps=self.settings.rollout_steps_per_env)
         policy: Any = self.distribution(outputs, rollout.action_mask)
         kl = tf.reduce_mean(self.distribution(rollout.old_outputs, rollout.action_mask).kl(policy))
         penalty = adapted_penalty(penalty=self.kl_penalty, kl=kl, target_kl=now.rate("target_kl"))

@@ -15,8 +15,6 @@ from coachlite.environments.spaces import Spaces
 from coachlite.networks.batch import Batch
 from coachlite.objectives.policy_gradient import standardized
 
-_CRITIC_RESOLUTION = 0.01
-
 
 class OnPolicySettings(RolloutAgentSettings):
     entropy_weight: Rate = 0.0
@@ -61,10 +59,11 @@ class OnPolicyAgent(PolicyOptimizationAgent):
                 f"use {cls.defaults(tuning_parameters.spaces)['exploration']['type']}",
             )
 
+    def least_deviation(self, batch: Batch) -> tf.Tensor:
+        """Advantages that spread less than this are not scaled up any further."""
+        return tf.zeros(())
+
     def advantage(self, batch: Batch) -> tf.Tensor:
         if not self.settings.normalize_advantage:
             return batch.advantage
-        # Once every action does equally well, advantages are only the critic's error. Scaled up to
-        # unit size, that noise can walk a solved policy off its solution.
-        values = tf.reduce_mean(tf.abs(batch.get("value_target", 0.0)))
-        return standardized(batch.advantage, least_deviation=_CRITIC_RESOLUTION * values)
+        return standardized(batch.advantage, least_deviation=self.least_deviation(batch))

@@ -27,7 +27,12 @@ class PPOAgent(AdvantageAgent):
 
     @classmethod
     def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
-        return merge(super().defaults(spaces), {"agent": {"epochs": 10, "batch_size": 64}})
+        own = (
+            {"epochs": 4, "batch_size": 256}
+            if spaces.observations.framed
+            else {"epochs": 10, "batch_size": 64}
+        )
+        return merge(super().defaults(spaces), {"agent": own})
 
     def old_policy(self, outputs: tf.Tensor, steps: Batch) -> dict[str, tf.Tensor]:
         policy = self.distribution(outputs, steps.action_mask)

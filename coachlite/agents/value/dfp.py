@@ -119,6 +119,7 @@ class DFPAgent(ValueOptimizationAgent):
             actions=self.spaces.actions.size,
             per_action=len(weights) * len(self.goal),
             noise=self.noise,
+            torso=self.torso_layers(),
         )
         self.predictor = Network(model)
         self.optimizer = Adam(self.predictor, max_gradient_norm=settings.max_gradient_norm)

@@ -26,7 +26,7 @@ class DQNAgent(ValueOptimizationAgent):
 
     @classmethod
     def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
-        own = {
+        own: dict[str, dict[str, Any]] = {
             "agent": {
                 "learning_rate": 5e-4,
                 "batch_size": 64,
@@ -37,6 +37,13 @@ class DQNAgent(ValueOptimizationAgent):
             "memory": {"capacity": 100_000},
             "schedule": {"heatup_steps": 1000},
         }
+        if spaces.observations.framed:
+            own["agent"] |= {
+                "learning_rate": 1e-4,
+                "batch_size": 32,
+                "train_every": 16,
+                "updates_per_train": 4,
+            }
         return merge(super().defaults(spaces), own)
 
     def build(self) -> None:

@@ -48,6 +48,7 @@ class ValueOptimizationAgent(Agent):
             actions=self.spaces.actions.size,
             per_action=per_action,
             noise=self.noise,
+            torso=self.torso_layers(),
         )
 
     def q_network(self) -> Network:

@@ -71,7 +71,13 @@ class NECAgent(ValueOptimizationAgent):
     def build(self) -> None:
         settings = self.settings
         self.embedding = Network(
-            dense.mlp("embedding", self.network_settings, self.observation_shape, settings.key_size)
+            dense.mlp(
+                "embedding",
+                self.network_settings,
+                self.observation_shape,
+                settings.key_size,
+                torso=self.torso_layers(),
+            )
         )
         self.dictionaries = NeuralDictionaries(
             actions=self.spaces.actions.size,
@@ -107,7 +113,7 @@ class NECAgent(ValueOptimizationAgent):
         )
 
     def keys_of(self, raw: np.ndarray) -> np.ndarray:
-        return self.embedding.predict(self.normalizer.standardize(raw) if self.normalizer else raw)
+        return self.embedding.predict(self.standardized(raw))
 
     def update(self, batch: Batch, now: Now) -> Signals:
         """The paper replays each return as it was written. Here its bootstrap is looked up afresh."""

@@ -1,0 +1,157 @@
+"""A replay table that stores each frame of a picture once, as bytes."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from coachlite.environments.observations import Observations, scaled
+from coachlite.environments.pictures import Layout
+from coachlite.memories.lesson import Columns
+from coachlite.memories.table import RingTable
+from coachlite.runs.chunks import GrowingTable, StoredTable
+
+_OBSERVATIONS = "observation", "next_observation"
+_FRAME_OVERHEAD = 150  # bytes that Python spends on keeping one
+
+
+class Frames:
+    """The frames of one picture in the observation, numbered from `first` to `stop`."""
+
+    def __init__(self, shape: list[int], span: slice) -> None:
+        self.span = span
+        self.per_stack = Layout.of(shape).frames
+        self.frame_bytes = math.prod(shape) // self.per_stack
+        # Three planes are more likely colours, all new at each step, than a stack.
+        self.new_per_step = 3 if len(shape) == 3 and self.per_stack == 3 else 1
+        self.first = self.stop = 0
+        self._frames: dict[int, bytes] = {}
+
+    def add(self, stack: np.ndarray, likely: list[int]) -> list[int]:
+        """The numbers of the stack's frames. One that equals its `likely` frame is not stored again.
+
+        Frames are compared, never assumed equal, so any wrapper may have made the stack.
+        """
+        numbers: list[int] = []
+        new_from = self.stop
+        for position, frame in enumerate(row.tobytes() for row in stack.reshape(self.per_stack, -1)):
+            if position < len(likely) and self._frames.get(likely[position]) == frame:
+                numbers.append(likely[position])
+            elif self.stop > new_from and self._frames[self.stop - 1] == frame:  # an episode's padding
+                numbers.append(self.stop - 1)
+            else:
+                numbers.append(self.stop)
+                self._append(frame)
+        return numbers
+
+    def _append(self, frame: bytes) -> None:
+        self._frames[self.stop] = frame
+        self.stop += 1
+
+    def read(self, numbers: np.ndarray) -> np.ndarray:
+        """From [..., frame] to the flat bytes of each stack."""
+        joined = bytearray().join(map(self._frames.__getitem__, numbers.ravel().tolist()))
+        return np.frombuffer(joined, np.uint8).reshape(
+            *numbers.shape[:-1], numbers.shape[-1] * self.frame_bytes
+        )
+
+    def drop_before(self, number: int) -> None:
+        while self.first < number:
+            del self._frames[self.first]
+            self.first += 1
+
+    def get_state(self) -> GrowingTable:
+        def read(start: int, stop: int) -> Columns:
+            return {"frame": self.read(np.arange(start, stop)[:, None])}
+
+        return GrowingTable(self.first, self.stop, self.frame_bytes, read)
+
+    def set_state(self, state: StoredTable) -> None:
+        self.first = self.stop = state.first
+        self._frames = {}
+        for rows in state:
+            for frame in rows["frame"]:
+                self._append(frame.tobytes())
+
+
+class FrameTable(RingTable):
+    """In place of an observation, a row holds its frames' numbers and whatever in it is no picture."""
+
+    def __init__(self, capacity: int, observations: Observations, num_envs: int) -> None:
+        super().__init__(capacity)
+        self.observations = observations
+        self.num_envs = num_envs
+        self.pictures = {
+            f"picture_{position}": Frames(part["shape"], span)
+            for position, (part, span) in enumerate(observations.spans)
+            if part["kind"] == "image"
+        }
+        is_rest = np.ones(observations.shape, bool)
+        for frames in self.pictures.values():
+            is_rest[frames.span] = False
+        self._rest = np.flatnonzero(is_rest)
+        self._record = np.dtype(
+            [(name, np.int64, (frames.per_stack,)) for name, frames in self.pictures.items()]
+            + [("rest", np.float32, (len(self._rest),))] * bool(len(self._rest))
+        )
+
+    @property
+    def observation_bytes(self) -> int:
+        """About how much memory the two observations of a row take."""
+        return 2 * self._record.itemsize + sum(
+            frames.new_per_step * (frames.frame_bytes + _FRAME_OVERHEAD) for frames in self.pictures.values()
+        )
+
+    def append(self, rows: Columns) -> None:
+        count = len(rows["observation"])
+        before, after = np.zeros((2, count), self._record)
+        if len(self._rest):
+            before["rest"], after["rest"] = (rows[name][:, self._rest] for name in _OBSERVATIONS)
+        for name, frames in self.pictures.items():
+            stacks, next_stacks = (_as_bytes(rows[column][:, frames.span]) for column in _OBSERVATIONS)
+            for row in range(count):
+                earlier = row - self.num_envs
+                latest = after[name][earlier].tolist() if earlier >= 0 else self._arrival(name, earlier)
+                before[name][row] = numbers = frames.add(stacks[row], latest)
+                after[name][row] = frames.add(next_stacks[row], numbers[1:])
+        super().append(rows | {"observation": before, "next_observation": after})
+        # An environment's later rows never go back to older frames.
+        oldest = self.stored("observation", np.arange(self.first, min(self.first + self.num_envs, self.stop)))
+        for name, frames in self.pictures.items():
+            frames.drop_before(int(oldest[name].min()))
+
+    def _arrival(self, name: str, offset: int) -> list[int]:
+        """The frames that a stored row, counted back from the end, arrived at."""
+        row = self.stop + offset
+        return self.stored("next_observation", np.array(row))[name].tolist() if row >= self.first else []
+
+    def read_compact(self, name: str, rows: np.ndarray) -> np.ndarray:
+        stored = self.stored(name, rows)
+        if name not in _OBSERVATIONS:
+            return stored
+        pictures = [frames.read(stored[key]) for key, frames in self.pictures.items()]
+        if not len(self._rest):
+            return pictures[0] if len(pictures) == 1 else np.concatenate(pictures, -1)
+        mixed = np.empty((*rows.shape, *self.observations.shape), np.float32)
+        mixed[..., self._rest] = stored["rest"]
+        for frames, picture in zip(self.pictures.values(), pictures, strict=True):
+            mixed[..., frames.span] = scaled(picture)
+        return mixed
+
+    def read(self, name: str, rows: np.ndarray) -> np.ndarray:
+        values = self.read_compact(name, rows)
+        return scaled(values) if name in _OBSERVATIONS else values
+
+    def get_state(self) -> Any:
+        return {"rows": super().get_state()} | {
+            name: each.get_state() for name, each in self.pictures.items()
+        }
+
+    def set_state(self, state: Any) -> None:
+        super().set_state(state["rows"])
+        for name, frames in self.pictures.items():
+            frames.set_state(state[name])
+
+
+def _as_bytes(pictures: np.ndarray) -> np.ndarray:
+    return pictures if pictures.dtype == np.uint8 else np.rint(pictures * 255).astype(np.uint8)

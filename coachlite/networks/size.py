@@ -1,0 +1,18 @@
+"""How large an update is, which decides its threads and its device."""
+
+import itertools
+
+from coachlite.config.sections import TuningParameters
+
+# Multiplications for each value of a picture: the Nature CNN has about 9 million for 84 x 84 x 4.
+_CONVOLUTION_WORK = 300
+
+
+def work_of(parameters: TuningParameters) -> int:
+    """About the multiplications in one network's forward pass over a minibatch."""
+    (inputs,) = parameters.spaces.observations.shape
+    widths = [inputs, *parameters.network.hidden]
+    work = sum(inputs * outputs for inputs, outputs in itertools.pairwise(widths))
+    if parameters.network.torso != "dense":
+        work = max(work, _CONVOLUTION_WORK * inputs)
+    return work * (getattr(parameters.agent, "batch_size", None) or 1)

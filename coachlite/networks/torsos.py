@@ -1,0 +1,155 @@
+"""What stands between an observation and the hidden layers: convolutions, or the user's own Keras layer."""
+
+import math
+from typing import Any
+
+import keras
+from keras import layers, ops
+
+from coachlite.config import imports
+from coachlite.environments.observations import Observations
+from coachlite.environments.pictures import LEAST_SIDE, Layout, is_picture
+from coachlite.errors import PresetError, one_line
+from coachlite.networks.dense import orthogonal, stack, uniform
+
+
+def nature_cnn() -> list[keras.Layer]:
+    """Mnih et al. (2015), up to the dense layer, which is `network.hidden`."""
+    start = orthogonal(math.sqrt(2))
+    return [
+        layers.Conv2D(32, 8, strides=4, activation="relu", kernel_initializer=start, name="convolution_1"),
+        layers.Conv2D(64, 4, strides=2, activation="relu", kernel_initializer=start, name="convolution_2"),
+        layers.Conv2D(64, 3, strides=1, activation="relu", kernel_initializer=start, name="convolution_3"),
+    ]
+
+
+def impala_cnn() -> list[keras.Layer]:
+    """The large network in figure 3 of Espeholt et al. (2018), up to its dense layer."""
+    sequence = []
+    for stage, channels in enumerate((16, 32, 32), 1):
+        sequence += [
+            _three_by_three(channels, f"convolution_{stage}"),
+            layers.MaxPooling2D(3, strides=2, padding="same"),
+            Residual(channels, name=f"residual_{stage}a"),
+            Residual(channels, name=f"residual_{stage}b"),
+        ]
+    return [*sequence, layers.ReLU()]
+
+
+def _three_by_three(channels: int, name: str) -> keras.Layer:
+    return layers.Conv2D(channels, 3, padding="same", kernel_initializer=uniform, name=name)
+
+
+class Residual(keras.layers.Layer):
+    def __init__(self, channels: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.layers = [_three_by_three(channels, name) for name in ("first", "second")]
+
+    def build(self, input_shape: tuple[int, ...]) -> None:
+        for layer in self.layers:
+            layer.build(input_shape)
+
+    def call(self, x: Any) -> Any:
+        first, second = self.layers
+        return x + second(ops.relu(first(ops.relu(x))))
+
+
+_CNNS = {"nature": nature_cnn, "impala": impala_cnn}
+
+
+def _shape(part: dict[str, Any], span: slice) -> tuple[int, ...]:
+    if not is_picture(part):
+        return (
+            tuple(part["shape"]) if part["kind"] == "numbers" and part["shape"] else (span.stop - span.start,)
+        )
+    planes, height, width, channels, _ = Layout.of(part["shape"])
+    return height, width, planes * channels
+
+
+def _shaped(x: Any, part: dict[str, Any], span: slice) -> Any:
+    """One part of flat observations. A picture is [batch, height, width, channels], frames and all."""
+    x = x[:, span]
+    if is_picture(part) and (layout := Layout.of(part["shape"])).planes > 1:
+        x = ops.transpose(
+            ops.reshape(x, (-1, layout.planes, layout.height * layout.width, layout.channels)), (0, 2, 1, 3)
+        )
+    return ops.reshape(x, (-1, *_shape(part, span)))
+
+
+class Torso(keras.layers.Layer):
+    """From flat observations to features. Whatever follows the observation, such as an action, is kept."""
+
+    def __init__(self, observations: Observations, inner: list[keras.Layer], features: int) -> None:
+        super().__init__(name="torso")
+        self.observations = observations
+        self.layers = inner
+        self.features = features
+        self.built = True
+
+    def features_of(self, x: Any, training: bool) -> list[Any]:
+        raise NotImplementedError
+
+    def call(self, x: Any, training: bool = False) -> Any:
+        (size,) = self.observations.shape
+        return ops.concatenate([*self.features_of(x, training), *[x[:, size:]] * (x.shape[-1] > size)], -1)
+
+    def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
+        return input_shape[0], self.features + input_shape[1] - self.observations.shape[0]
+
+
+class Convolutions(Torso):
+    """A network for each picture. The other parts of the observation pass by them."""
+
+    def __init__(self, kind: str, observations: Observations) -> None:
+        spans = observations.spans
+        pictures = [(part, span) for part, span in spans if is_picture(part, LEAST_SIDE[kind])]
+        others = [span for part, span in spans if not is_picture(part, LEAST_SIDE[kind])]
+        networks = [
+            stack(f"picture_{number}", _shape(*picture), [*_CNNS[kind](), layers.Flatten()])
+            for number, picture in enumerate(pictures, 1)
+        ]
+        features = sum(each.output_shape[-1] for each in networks) + sum(s.stop - s.start for s in others)
+        super().__init__(observations, networks, features)
+        self.pictures, self.others = pictures, others
+
+    def features_of(self, x: Any, training: bool) -> list[Any]:
+        seen = [cnn(_shaped(x, *picture)) for cnn, picture in zip(self.layers, self.pictures, strict=True)]
+        return seen + [x[:, span] for span in self.others]
+
+
+class OwnTorso(Torso):
+    """The user's layer gets the observation in its own shape, or a dict of its parts by their paths."""
+
+    def __init__(self, reference: str, observations: Observations) -> None:
+        examples = _by_path(observations, [keras.Input(_shape(*each)) for each in observations.spans])
+        try:
+            layer = imports.resolve(reference)()
+            if not isinstance(layer, keras.Layer):
+                raise TypeError(f"it must return a Keras layer or model, not {type(layer).__name__}")
+            features = math.prod(layer(examples).shape[1:])
+        except Exception as error:
+            shapes = keras.tree.map_structure(lambda example: str(example.shape), examples)
+            raise PresetError(
+                f"network.torso: {reference} fails on inputs of shape {shapes}. {one_line(error)}"
+            ) from error
+        layer.name = "own"  # its weights are stored under this name
+        super().__init__(observations, [layer], features)
+
+    def features_of(self, x: Any, training: bool) -> list[Any]:
+        inputs = _by_path(self.observations, [_shaped(x, *each) for each in self.observations.spans])
+        return [ops.reshape(self.layers[0](inputs, training=training), (-1, self.features))]
+
+
+def _by_path(observations: Observations, values: list[Any]) -> Any:
+    named = {
+        "/".join(map(str, part["path"])): value
+        for part, value in zip(observations.parts, values, strict=True)
+    }
+    return named.get("", named)
+
+
+def torso_layers(torso: str, observations: Observations) -> list[keras.Layer]:
+    """A new torso with weights of its own, or nothing for `dense`."""
+    if torso == "dense":
+        return []
+    return [Convolutions(torso, observations) if torso in _CNNS else OwnTorso(torso, observations)]

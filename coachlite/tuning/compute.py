@@ -1,0 +1,23 @@
+"""The defaults of the `compute` section."""
+
+import os
+from typing import Any
+
+from coachlite.config.sections import TuningParameters
+from coachlite.networks.size import work_of
+
+# Multiplications in one network's forward pass over a minibatch, from which more threads pay.
+_WORK_FOR_THREADS = 12_000_000
+_MOST_THREADS = 4
+
+
+def with_compute_defaults(parameters: TuningParameters) -> TuningParameters:
+    compute = parameters.compute
+    defaults: dict[str, Any] = {}
+    if not compute.threads:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        defaults["threads"] = min(cores, _MOST_THREADS) if work_of(parameters) >= _WORK_FOR_THREADS else 1
+    has_pictures = any(len(part["shape"]) > 1 for part in parameters.spaces.observations.parts)
+    if parameters.network.torso != "dense" and has_pictures and "compile" not in compute.model_fields_set:
+        defaults["compile"] = "graph"  # on a CPU, XLA's convolutions take twice as long
+    return parameters.replace(compute=compute.model_copy(update=defaults))
