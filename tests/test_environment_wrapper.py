@@ -84,7 +84,7 @@ def test_loose_types_are_taken_for_what_they_mean(result, monkeypatch):
     parameters = environment_only("simulators:Walk")
     outcome = Runner(coachlite.create_environment(parameters), parameters.spaces, "It").step(np.array(0))
     assert (outcome.observation.dtype, outcome.observation.tolist()) == (np.float32, [0.5, 2])
-    assert repr(outcome[3:]) == "(3.0, True, False, {'is_success': 1.0})"
+    assert repr(outcome[3:7]) == "(3.0, True, False, {'is_success': 1.0})"
 
 
 @pytest.mark.parametrize("level", ["simulators:Worn", "simulators/LimitedWorn-v0"])

@@ -60,7 +60,7 @@ class Tally:
 def situation_of(outcome: Outcome, *, episode_start: bool) -> Situation:
     observation, mask, measurements = (None if part is None else part[None] for part in outcome[:3])
     assert observation is not None
-    return Situation(observation, mask, measurements, np.array([episode_start]))
+    return Situation(observation, mask, measurements, np.array([episode_start or outcome.life_lost]))
 
 
 class Evaluator:

@@ -34,6 +34,7 @@ class Experience(ABC):
         self.settings = agent.settings
         self.normalizer = agent.normalizer
         env = tuning_parameters.env
+        self.filter_rewards = env.filters.learned_rewards
         self.reward_scaler = (
             RewardScaler(env.num_envs, self.settings.discount) if env.normalize_reward else None
         )
@@ -55,7 +56,7 @@ class Experience(ABC):
                 observations = scaled(self.observations_to_learn(steps))
                 self.normalizer.update(observations.reshape(-1, *observations.shape[2:]))
             if self.reward_scaler:
-                self.reward_scaler.update(steps["reward"], steps["episode_start"])
+                self.reward_scaler.update(self.filter_rewards(steps["reward"]), steps["episode_start"])
             if self.distillation:
                 bonus = self.distillation.bonus(scaled(steps["next_observation"]), self.agent.step)
                 if INTRINSIC_REWARD in steps:
@@ -71,6 +72,7 @@ class Experience(ABC):
         return {"distillation_bonus": self.distillation.mean_bonus} if self.distillation else {}
 
     def learned_rewards(self, rewards: np.ndarray, intrinsic: np.ndarray | None) -> np.ndarray:
+        rewards = self.filter_rewards(rewards)
         if self.reward_scaler:
             rewards = self.reward_scaler(rewards)
         return rewards if intrinsic is None else rewards + intrinsic.astype(np.float32).reshape(rewards.shape)

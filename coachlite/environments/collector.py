@@ -60,7 +60,7 @@ class Collector:
             self._begin_episodes()
         logs = [history.logs[-1] for history in self._histories]
         observations, masks, measurements, *_ = zip(*self._latest, strict=True)
-        starts = np.array([log.length == 0 for log in logs])
+        starts = np.array([log.length == 0 for log in logs]) | [outcome.life_lost for outcome in self._latest]
         situation = Situation(np.array(observations), stack(masks), stack(measurements), starts)
         action, action_info = self._chosen = self._chosen or choose(situation)
         actions = list(action)
@@ -80,14 +80,14 @@ class Collector:
                     )
                 )
 
-        observations, masks, measurements, rewards, terminated, truncated, _ = zip(*self._latest, strict=True)
+        observations, masks, measurements, rewards, _, truncated, *_ = zip(*self._latest, strict=True)
         transitions = {
             **action_info,
             "observation": situation.observation,
             "episode_start": starts,
             "action": action,
             "reward": rewards,
-            "terminated": terminated,
+            "terminated": [outcome.terminated or outcome.life_lost for outcome in self._latest],
             "truncated": truncated,
             "next_observation": observations,  # the true one: a reset waits for the next step
         }

@@ -13,7 +13,7 @@ from coachlite.environments.actions import DiscreteActions
 from coachlite.environments.global_random import get_global_random, set_global_random
 from coachlite.environments.goals import Goals
 from coachlite.environments.spaces import Spaces, declared_spaces
-from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
+from coachlite.environments.wrapper import LIFE_LOST, EnvironmentWrapper, RunPhase
 from coachlite.errors import PresetError, UserCodeError
 from coachlite.runs.archive import UnsavableError, savable_copy
 
@@ -28,6 +28,7 @@ class Outcome(NamedTuple):
     terminated: bool = False
     truncated: bool = False
     info: dict[str, float] | None = None  # what is logged, once the episode is over
+    life_lost: bool = False  # ends the episode for the learner alone
 
 
 class Runner:
@@ -61,7 +62,8 @@ class Runner:
         logged = (
             {key: self._number(key, info[key]) for key in self._info_keys if key in info} if over else None
         )
-        return Outcome(*self._view(observation, info, over), reward, terminated, truncated, logged)
+        life_lost = info.get(LIFE_LOST, False)
+        return Outcome(*self._view(observation, info, over), reward, terminated, truncated, logged, life_lost)
 
     def _view(
         self, observation: Any, info: dict[str, Any], episode_over: bool
