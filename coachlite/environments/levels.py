@@ -3,6 +3,7 @@
 import importlib.util
 import re
 import sys
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,7 +30,9 @@ class Simulator:
 
     def load(self, purpose: str) -> Any:
         """Returns the first of its modules."""
-        modules = [import_extra(module, extra=self.extra, purpose=purpose) for module in self.modules]
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="glfw")  # that there is no display, which none needs
+            modules = [import_extra(module, extra=self.extra, purpose=purpose) for module in self.modules]
         return modules[0]
 
     def find(self, level: str) -> EnvSpec:

@@ -18,6 +18,8 @@ ENV_TYPES = Registry(
     {
         "Gym": "coachlite.environments.gym:GymEnvironmentWrapper",
         "Atari": "coachlite.environments.atari:AtariEnvironmentWrapper",
+        "Doom": "coachlite.environments.doom:DoomEnvironmentWrapper",
+        "ControlSuite": "coachlite.environments.control_suite:ControlSuiteEnvironmentWrapper",
     },
     entry_points="coachlite.envs",
 )

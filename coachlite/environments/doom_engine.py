@@ -1,0 +1,15 @@
+"""Run as a script in place of Doom's engine, which it then becomes: `doom_engine.py FOLDER ENGINE ARGUMENT...`"""
+
+import ctypes
+import os
+import signal
+import sys
+
+_PR_SET_PDEATHSIG = 1
+
+if __name__ == "__main__":
+    os.setsid()  # Ctrl-C must reach the trainer alone, which finishes its step and saves
+    if sys.platform == "linux":  # left alone by a trainer that was killed, the engine would wait for ever
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    os.chdir(sys.argv[1])  # it writes files wherever it starts
+    os.execv(sys.argv[2], sys.argv[2:])
