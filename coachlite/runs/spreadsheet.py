@@ -6,12 +6,11 @@ import itertools
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import polars as pl
 
 from coachlite.errors import PresetError
-from coachlite.system.extras import import_extra
 
 HEADER_WITHIN_ROWS = 50
 SEPARATORS = ",;\t|"
@@ -39,11 +38,12 @@ class Spreadsheet:
     Columns are asked for by position. Each comes with an entry for every row that is not empty.
     """
 
-    def __init__(self, path: Path, is_known: Callable[[str], bool]) -> None:
+    def __init__(self, path: Path, is_known: Callable[[str], bool], content: bytes | None = None) -> None:
+        """`content` stands for a file that may change while it is read."""
         self.path = path
-        self._polars = polars = import_extra("polars", extra="offline", purpose="Reading a CSV file")
         try:
-            with path.open(encoding="utf-8-sig", errors="replace") as file:
+            binary = path.open("rb") if content is None else io.BytesIO(content)
+            with io.TextIOWrapper(binary, encoding="utf-8-sig", errors="replace") as file:
                 top = file.read(1 << 20)
                 line_end = "\r" if file.newlines == "\r" else "\n"
             self._separator, self.header_row, lines, self.header = _find_header(top, is_known)
@@ -56,25 +56,25 @@ class Spreadsheet:
         self.names = [plain_name(name) for name in self.header]
         surplus = len(self.header)  # one more column, to notice a row that is too long
         self._cells = (
-            polars.scan_csv(
-                path.absolute(),
+            pl.scan_csv(
+                path.absolute() if content is None else content,
                 glob=False,
                 has_header=False,
                 skip_lines=lines,
                 separator=self._separator,
                 eol_char=line_end,
                 encoding="utf8-lossy",
-                schema={str(column): polars.String for column in range(surplus + 1)},
+                schema={str(column): pl.String for column in range(surplus + 1)},
                 missing_columns="insert",
                 extra_columns="ignore",
                 truncate_ragged_lines=True,
                 raise_if_empty=False,
             )
-            .select(polars.all().str.strip_chars().fill_null(""))
+            .select(pl.all().str.strip_chars().fill_null(""))
             .with_row_index("row", offset=self.header_row + 1)
-            .filter(polars.any_horizontal(polars.exclude("row") != ""))
+            .filter(pl.any_horizontal(pl.exclude("row") != ""))
         )
-        rows = self._select(["row", self._cell(surplus) != ""])
+        rows = self._select([pl.col("row"), self._cell(surplus) != ""])
         self.rows: np.ndarray = rows["row"].to_numpy()
         if len(too_long := rows[str(surplus)].arg_true()):
             raise PresetError(
@@ -86,8 +86,7 @@ class Spreadsheet:
         where = f"{self.path}, row {self.rows[index]}"
         return where if column is None else f"{where}, column {self.header[column].strip()}"
 
-    def texts(self, column: int) -> Any:
-        """A Polars series."""
+    def texts(self, column: int) -> pl.Series:
         return self._select([self._cell(column)]).to_series()
 
     def numbers(self, columns: Sequence[int], decimal: str | None, advice: str) -> dict[int, np.ndarray]:
@@ -95,14 +94,14 @@ class Spreadsheet:
 
         `advice` tells the user how to give `decimal`, if the numbers themselves leave it open.
         """
-        decimal, number = decimal or self._decimal_mark(columns, advice), self._polars.Float64
-        values: dict[int, Any] = {}
+        decimal = decimal or self._decimal_mark(columns, advice)
+        values: dict[int, pl.Series] = {}
         if decimal == "point":  # most columns need no more than this, which is several times as fast
-            plain = self._select([self._cell(column).cast(number, strict=False) for column in columns])
+            plain = self._select([self._cell(column).cast(float, strict=False) for column in columns])
             values = {int(series.name): series for series in plain if not series.has_nulls()}
         if others := [column for column in columns if column not in values]:
             read = self._select(
-                [self._respelt(column, decimal).cast(number, strict=False) for column in others]
+                [self._respelt(column, decimal).cast(float, strict=False) for column in others]
             )
             values |= {int(series.name): series for series in read}
         return {column: values.pop(column).to_numpy() for column in columns}
@@ -112,25 +111,25 @@ class Spreadsheet:
         found = f"not {text[:40]!r}" if text else "but the cell is empty"
         return PresetError(f"{self.place(index, column)}: expected {expected}, {found}.")
 
-    def _cell(self, column: int) -> Any:
-        return self._polars.col(str(column))
+    def _cell(self, column: int) -> pl.Expr:
+        return pl.col(str(column))
 
-    def _select(self, expressions: list[Any], rows: int | None = None) -> Any:
+    def _select(self, expressions: list[pl.Expr], rows: int | None = None) -> pl.DataFrame:
         cells = self._cells if rows is None else self._cells.head(rows)
         try:
             return cells.select(expressions).collect(engine="streaming")
-        except self._polars.exceptions.PolarsError as error:
+        except pl.exceptions.PolarsError as error:
             raise PresetError(
                 f"{self.path} cannot be read as a CSV file. Is a quotation mark left open? "
                 f"{str(error).splitlines()[0][:200]}"
             ) from None
 
-    def _respelt(self, column: int, decimal: str) -> Any:
+    def _respelt(self, column: int, decimal: str) -> pl.Expr:
         """The cell as a program would write it."""
         mark, grouping = MARKS[decimal]
         cell = self._cell(column).str.replace("\N{MINUS SIGN}", "-", literal=True)
         return (
-            self._polars.when(cell.str.contains(_number_pattern(decimal)))
+            pl.when(cell.str.contains(_number_pattern(decimal)))
             .then(cell.str.replace_all(grouping, "").str.replace(mark, ".", literal=True))
             .otherwise(cell.str.to_lowercase().replace_strict(TRUTH_VALUES, default=None))
         )
@@ -139,7 +138,7 @@ class Spreadsheet:
         """The mark under which more cells are numbers, at the top of the file or else in all of it."""
         for rows in (1000, None):
             readable = {
-                decimal: self._polars.sum_horizontal(
+                decimal: pl.sum_horizontal(
                     self._cell(column).str.contains(_number_pattern(decimal)).sum() for column in columns
                 )
                 for decimal in MARKS
