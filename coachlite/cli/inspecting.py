@@ -2,12 +2,13 @@
 
 import os
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import click
 
 from coachlite.cli.common import command, json_option, overrides_from, print_json, set_option
 from coachlite.errors import PresetError
+from coachlite.system.extras import install_advice
 
 _SECTION_OF = {"agents": "agent", "envs": "env", "exploration": "exploration", "memories": "memory"}
 _KINDS = ("presets", *_SECTION_OF)
@@ -34,38 +35,48 @@ def check(out: TextIO, preset: str, assignments: tuple[str, ...], as_json: bool)
 @json_option
 def list_(out: TextIO, kind: str | None, as_json: bool) -> None:
     """Show what is available."""
-    listed = {name: _descriptions(name) for name in ([kind] if kind else _KINDS)}
+    listed = {name: _entries(name) for name in ([kind] if kind else _KINDS)}
     if as_json:
         print_json(
-            out,
-            [
-                {"name": name, "kind": of, "description": text}
-                for of in listed
-                for name, text in listed[of].items()
-            ],
+            out, [{"name": name, "kind": of, **listed[of][name]} for of in listed for name in listed[of]]
         )
         return
-    for of, descriptions in listed.items():
-        width = max(map(len, descriptions), default=0)
+    for of, entries in listed.items():
+        width = max(map(len, entries), default=0)
         if not kind:
             print(f"{of}:", file=out)
-        for name, text in descriptions.items():
-            print(f"{'' if kind else '  '}{name:<{width}}  {text}", file=out)
+        for name, entry in entries.items():
+            print(f"{'' if kind else '  '}{name:<{width}}  {entry['description']}{_status(entry)}", file=out)
 
 
-def _descriptions(kind: str) -> dict[str, str]:
+def _entries(kind: str) -> dict[str, dict[str, Any]]:
     if kind == "presets":
         from coachlite.config.presets import bundled_presets
 
         # A bundled preset opens with a comment that describes it.
         return {
-            name: path.read_text("utf-8").partition("\n")[0].lstrip("# ")
+            name: {"description": path.read_text("utf-8").partition("\n")[0].lstrip("# ")}
             for name, path in bundled_presets().items()
         }
     from coachlite.tuning.describe import summary
     from coachlite.tuning.registries import usable_classes
 
-    return {name: summary(cls) for name, cls in usable_classes(_SECTION_OF[kind]).items()}
+    return {
+        name: {"description": summary(cls), **(_installation(cls._needed_package) if kind == "envs" else {})}
+        for name, cls in usable_classes(_SECTION_OF[kind]).items()
+    }
+
+
+def _installation(simulator: Any) -> dict[str, Any]:
+    return {"installed": simulator is None or simulator.is_installed, "extra": simulator and simulator.extra}
+
+
+def _status(entry: dict[str, Any]) -> str:
+    if not entry.get("extra"):
+        return ""
+    return (
+        " Installed." if entry["installed"] else f" Not installed: it needs {install_advice(entry['extra'])}."
+    )
 
 
 @command("init", "coachlite init --agent SAC --level Pendulum-v1 -o preset.yaml")

@@ -64,21 +64,21 @@ class AtariEnvironmentWrapper(GymEnvironmentWrapper):
     """Atari 2600 games from ale-py, with the standard preprocessing."""
 
     Settings = AtariSettings
-    _simulator = ATARI
+    _needed_package = ATARI
     _skips_frames = True
 
     def make(self, settings: Any) -> gymnasium.Env[Any, Any]:
         spec, ale_py = ATARI.find(settings.level), ATARI.load(settings.level)
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)  # hides its banner
-        self.has_time_limit = bool(
-            settings.max_episode_steps or (spec.kwargs | settings.kwargs).get("max_num_frames_per_episode")
-        )
         return _Console(make_registered(spec, settings, **_EMULATOR).unwrapped, settings)
 
     @cached_property
     def key_to_action(self) -> dict[tuple[Any, ...], Any]:
         buttons = [re.findall("UP|DOWN|LEFT|RIGHT|FIRE", name) for name in self.actions_description.values()]
-        return key_map(buttons, ARROWS | {"FIRE": SPACE}, LETTERS | {"FIRE": SPACE})
+        layouts = [ARROWS, LETTERS]
+        if ["UP"] not in buttons:  # Pong's paddle goes up for RIGHT
+            layouts += [{"RIGHT": keys["UP"], "LEFT": keys["DOWN"]} for keys in layouts]
+        return key_map(buttons, *(keys | {"FIRE": SPACE} for keys in layouts))
 
 
 class _Console(gymnasium.Wrapper[Any, Any, Any, Any]):

@@ -13,14 +13,14 @@ class ControlSuiteSettings(EnvSettings):
     """A task of the DeepMind Control Suite."""
 
     level: str
-    """`domain:task` such as `cartpole:swingup`, or a Gymnasium id such as `dm_control/cartpole-swingup-v0`."""
+    """`domain:task` such as `cartpole:swingup`, or an id such as `dm_control/cartpole-swingup-v0`."""
 
 
 class ControlSuiteEnvironmentWrapper(GymEnvironmentWrapper):
     """Tasks of the DeepMind Control Suite, as domain:task."""
 
     Settings = ControlSuiteSettings
-    _simulator = CONTROL_SUITE
+    _needed_package = CONTROL_SUITE
 
     def make(self, settings: Any) -> gymnasium.Env[Any, Any]:
         env: Any = make_registered(CONTROL_SUITE.find(settings.level), settings)

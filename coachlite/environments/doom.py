@@ -3,6 +3,7 @@
 import shlex
 import sys
 import tempfile
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -46,7 +47,7 @@ class DoomEnvironmentWrapper(GymEnvironmentWrapper):
     """Doom scenarios from ViZDoom: the screen as the observation, the game's variables as measurements."""
 
     Settings = DoomSettings
-    _simulator = DOOM
+    _needed_package = DOOM
     _skips_frames = True
 
     def make(self, settings: Any) -> gymnasium.Env[Any, Any]:
@@ -74,10 +75,10 @@ class DoomEnvironmentWrapper(GymEnvironmentWrapper):
         return key_map(self._game.buttons, common, *(common | arrows | keys for keys in forwards))
 
 
-def split_observation(observation: dict[str, Any]) -> tuple[Any, Any]:
+def split_observation(observation: Mapping[str, Any]) -> tuple[Any, Any]:
     """What the agent sees of ViZDoom's observation, and the game's variables. It works on the space too."""
     seen = {key: part for key, part in observation.items() if key not in ("gamevariables", "notifications")}
-    return seen if len(seen) > 1 else seen["screen"], observation.get("gamevariables")
+    return seen["screen"] if list(seen) == ["screen"] else seen, observation.get("gamevariables")
 
 
 class _Game(gymnasium.Wrapper[Any, Any, Any, Any]):

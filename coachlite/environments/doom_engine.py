@@ -1,4 +1,4 @@
-"""Run as a script in place of Doom's engine, which it then becomes: `doom_engine.py FOLDER ENGINE ARGUMENT...`"""
+"""A script that ViZDoom starts in place of its engine: `doom_engine.py FOLDER ENGINE ARGUMENT...`"""
 
 import ctypes
 import os

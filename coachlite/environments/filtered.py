@@ -11,17 +11,18 @@ from gymnasium.wrappers import FrameStackObservation
 from coachlite.config import imports
 from coachlite.config.filters import WrapperSettings
 from coachlite.config.sections import EnvSettings
-from coachlite.environments.filters import Env, with_filters
+from coachlite.environments.filters import Env, steps_before_the_network, with_filters
 from coachlite.environments.gym import GymEnvironmentWrapper
-from coachlite.environments.wrapper import LIFE_LOST, EnvironmentWrapper, RunPhase, StepResult
+from coachlite.environments.minigrid import has_mission, without_mission
+from coachlite.environments.wrapper import LIFE_LOST, EnvironmentWrapper, RunPhase, StepResult, require_spaces
 from coachlite.errors import PresetError, one_line
 
 
 def filtered(simulator: EnvironmentWrapper) -> EnvironmentWrapper:
     """The simulator itself, if nothing is to stand in front of it."""
     settings = simulator.tuning_parameters.env
-    filters = settings.filters
-    if not (settings.wrappers or filters.changes_observations or filters.terminal_on_life_loss):
+    is_asked_for = steps_before_the_network(settings) or settings.filters.terminal_on_life_loss
+    if not (is_asked_for or has_mission(getattr(simulator, "observation_space", None))):
         return simulator
     with contextlib.ExitStack() as on_failure:
         on_failure.callback(simulator.close)
@@ -46,6 +47,9 @@ class FilteredEnvironment(GymEnvironmentWrapper):
         env: Env = _AsGymnasium(self.simulator)
         for wrapper in settings.wrappers:
             env = _wrapped(env, wrapper)
+        self.hides_mission = has_mission(env.observation_space)
+        if self.hides_mission:
+            env = without_mission(env)
         self.unfiltered_space = env.observation_space
         env = with_filters(env, settings.filters)
         return _MarkLostLives(env) if settings.filters.terminal_on_life_loss else env
@@ -103,9 +107,9 @@ class FilteredEnvironment(GymEnvironmentWrapper):
 def _wrapped(env: Env, wrapper: WrapperSettings) -> Env:
     wrap = imports.resolve(wrapper.type)
     # Gymnasium's wrappers want shapes as tuples, which YAML cannot write.
-    is_own = not getattr(wrap, "__module__", "").startswith("gymnasium.")
+    wants_tuples = getattr(wrap, "__module__", "").startswith("gymnasium.")
     kwargs = {
-        key: value if is_own or not isinstance(value, list) else tuple(value)
+        key: tuple(value) if wants_tuples and isinstance(value, list) else value
         for key, value in wrapper.model_dump()["kwargs"].items()
     }
     try:
@@ -121,6 +125,7 @@ class _AsGymnasium(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Steps through the simulator's type, while wrappers can still reach what lies beneath it."""
 
     def __init__(self, simulator: Any) -> None:
+        require_spaces(simulator)
         beneath = getattr(simulator, "env", None)
         super().__init__(beneath if isinstance(beneath, gymnasium.Env) else _Unwrapped(simulator))
         self.simulator = simulator

@@ -1,5 +1,7 @@
 """The observation filters, as Gymnasium wrappers."""
 
+import itertools
+import json
 from collections.abc import Callable
 from typing import Any
 
@@ -9,11 +11,23 @@ from gymnasium import spaces
 from gymnasium.wrappers import FrameStackObservation, TransformObservation
 
 from coachlite.config.filters import CropSettings, FilterSettings
+from coachlite.config.sections import EnvSettings
+from coachlite.environments.observations import Observations
 from coachlite.errors import PresetError, UserCodeError
 from coachlite.system.extras import import_extra
 
 Env = gymnasium.Env[Any, Any]
 Transform = Callable[[Any], Any]
+
+
+def steps_before_the_network(settings: EnvSettings) -> list[str]:
+    """The wrappers and observation filters between the simulator and the network, in their order."""
+    changed = settings.filters.model_dump(mode="json", include={"crop", "grey", "resize", "frame_stack"})
+    idle = FilterSettings()
+    return [
+        *(f"wrapper {wrapper}" for wrapper in settings.wrappers),
+        *(f"{name}: {json.dumps(value)}" for name, value in changed.items() if value != getattr(idle, name)),
+    ]
 
 
 def with_filters(env: Env, settings: FilterSettings) -> Env:
@@ -24,6 +38,7 @@ def with_filters(env: Env, settings: FilterSettings) -> Env:
             "filters.crop, grey and resize need a picture: a Box of uint8 up to 255, shaped (height, width) "
             f"or (height, width, 1 to 4 channels). The observation is {env.observation_space!r:.200}."
         )
+    Observations.of(env.observation_space)  # refuses the spaces that have no fixed size
     env = TransformObservation(env, *_transform(env.observation_space, settings))
     return FrameStackObservation(env, settings.frame_stack) if settings.frame_stack > 1 else env
 
@@ -36,7 +51,7 @@ def _holds_picture(space: Any) -> bool:
 
 
 def _transform(space: Any, settings: FilterSettings) -> tuple[Transform, spaces.Space[Any]]:
-    """A function and the space of its results. It copies, since a simulator may reuse its arrays."""
+    """A function and the space of its results."""
     if isinstance(space, spaces.Dict):
         named = {key: _transform(inner, settings) for key, inner in space.items()}
         return (
@@ -51,8 +66,20 @@ def _transform(space: Any, settings: FilterSettings) -> tuple[Transform, spaces.
         )
     if settings.changes_pictures and _holds_picture(space):
         function = _picture_transform(space.shape, settings)
-        return function, spaces.Box(0, 255, function(space.low).shape, np.uint8)
-    return lambda value: np.array(value).reshape(space.shape), space
+        filtered_space = spaces.Box(0, 255, function(space.low).shape, np.uint8)
+        return lambda value: function(_copy_in(space, value)), filtered_space
+    return lambda value: _copy_in(space, value), space
+
+
+def _copy_in(space: Any, value: Any) -> np.ndarray:
+    """A copy, since a simulator may reuse its array, with the shape and dtype of its space."""
+    value = np.asarray(value)
+    if value.squeeze().shape != tuple(length for length in space.shape if length != 1):
+        raise UserCodeError(f"the observation has shape {value.shape}, but its space says {space.shape}")
+    copy = value.astype(space.dtype)
+    if copy.dtype != value.dtype and copy.dtype.kind in "iu" and not np.array_equal(copy, value):
+        raise UserCodeError(f"the observation holds values that are not {space.dtype}, as its space says")
+    return copy.reshape(space.shape)
 
 
 def _picture_transform(shape: tuple[int, ...], settings: FilterSettings) -> Transform:
@@ -64,16 +91,48 @@ def _picture_transform(shape: tuple[int, ...], settings: FilterSettings) -> Tran
     if turns_grey or settings.resize:
         cv2 = import_extra("cv2", extra="video", purpose="Resizing a picture or turning it grey")
 
-    def transform(picture: Any) -> np.ndarray:
-        picture = np.asarray(picture, np.uint8)
-        if picture.shape != shape:
-            raise UserCodeError(f"a picture has shape {picture.shape}, but its space says {shape}")
+    def transform(picture: np.ndarray) -> np.ndarray:
         picture = picture[crop.top : height - crop.bottom, crop.left : width - crop.right]
         if turns_grey:
             picture = cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)
         if settings.resize:
             resized = cv2.resize(picture, settings.resize[::-1], interpolation=cv2.INTER_AREA)
             picture = resized.reshape(settings.resize + picture.shape[2:])
-        return picture.copy()
+        return picture
 
     return transform
+
+
+class DetachedFilters:
+    """The filters without their environment, for observations that a program hands in one by one."""
+
+    def __init__(self, unfiltered: list[dict[str, Any]], settings: FilterSettings) -> None:
+        self._source = _HandedIn(_space_of(unfiltered))
+        self._env = with_filters(self._source, settings)
+
+    def __call__(self, observation: Any, *, episode_start: bool) -> Any:
+        self._source.observation = observation
+        return (self._env.reset() if episode_start else self._env.step(None))[0]
+
+
+class _HandedIn(gymnasium.Env[Any, Any]):
+    observation: Any
+
+    def __init__(self, space: spaces.Space[Any]) -> None:
+        self.observation_space = space
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        return self.observation, {}
+
+    def step(self, action: Any) -> Any:
+        return self.observation, 0.0, False, False, {}
+
+
+def _space_of(parts: list[dict[str, Any]], depth: int = 0) -> spaces.Space[Any]:
+    """As much of the space as the filters need. A Tuple becomes a Dict of its positions."""
+    if len(parts[0]["path"]) > depth:
+        groups = itertools.groupby(parts, lambda part: part["path"][depth])
+        return spaces.Dict([(key, _space_of(list(group), depth + 1)) for key, group in groups])
+    if parts[0]["kind"] == "image":
+        return spaces.Box(0, 255, parts[0]["shape"], np.uint8)
+    return spaces.Box(-np.inf, np.inf, parts[0]["shape"], np.float64)

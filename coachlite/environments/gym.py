@@ -120,7 +120,9 @@ class GymEnvironmentWrapper(EnvironmentWrapper):
 
     @cached_property
     def has_time_limit(self) -> bool:
-        return super().has_time_limit or bool(self._layers_of(TimeLimit))
+        spec = getattr(getattr(self.env, "unwrapped", None), "spec", None)
+        emulator_limit = isinstance(spec, EnvSpec) and spec.kwargs.get("max_num_frames_per_episode")
+        return bool(super().has_time_limit or self._layers_of(TimeLimit) or emulator_limit)
 
     @cached_property
     def actions_description(self) -> dict[int, str]:

@@ -67,13 +67,13 @@ _SIMULATORS = (
     ATARI,
     DOOM,
     CONTROL_SUITE,
-    Simulator("MiniGrid", "minigrid", ("minigrid",), r"(MiniGrid|BabyAI)-.*"),
-    Simulator("Box2D", "box2d", ("Box2D",), r"(LunarLander|BipedalWalker|CarRacing).*"),
+    Simulator("MiniGrid", "minigrid", ("minigrid",), r"(?:MiniGrid|BabyAI)-.*"),
+    Simulator("Box2D", "box2d", ("Box2D",), r"(?:LunarLander|BipedalWalker|CarRacing).*"),
     Simulator(
         "MuJoCo",
         "mujoco",
         ("mujoco",),
-        r"(Ant|HalfCheetah|Hopper|Humanoid\w*|Inverted\w*Pendulum|Pusher|Reacher|Swimmer|Walker2d)(-v\d+)?",
+        r"(?:Ant|HalfCheetah|Hopper|Humanoid\w*|Inverted\w*Pendulum|Pusher|Reacher|Swimmer|Walker2d)-v\d+",
     ),
 )
 

@@ -1,14 +1,19 @@
 """All that an agent knows of its environment."""
 
+import logging
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from coachlite.environments.actions import Actions, DiscreteActions
+from coachlite.environments.filtered import FilteredEnvironment
+from coachlite.environments.minigrid import MISSION_NOTICE
 from coachlite.environments.observations import Observations
-from coachlite.environments.wrapper import EnvironmentWrapper
+from coachlite.environments.wrapper import EnvironmentWrapper, require_spaces
 from coachlite.errors import PresetError
+
+log = logging.getLogger(__name__)
 
 
 class Situation(NamedTuple):
@@ -26,6 +31,7 @@ class Spaces:
     actions: Any  # DiscreteActions or ContinuousActions
     masked: bool = False
     measurements_size: int = 0
+    unfiltered: list[dict[str, Any]] | None = None  # the observation's parts before `env.filters` change them
 
     @classmethod
     def of(cls, env: EnvironmentWrapper, seed: int) -> "Spaces":
@@ -34,7 +40,13 @@ class Spaces:
         observation, info = env.reset(seed=seed)
         observations.encode(observation)
         masked = isinstance(actions, DiscreteActions) and info.get("action_mask") is not None
-        return cls(observations, actions, masked, int(np.size(env.measurements)))
+        unfiltered = None
+        if isinstance(env, FilteredEnvironment):
+            if env.hides_mission:
+                log.warning(MISSION_NOTICE)
+            if env.tuning_parameters.env.filters.changes_observations:
+                unfiltered = Observations.of(env.unfiltered_space).parts
+        return cls(observations, actions, masked, int(np.size(env.measurements)), unfiltered)
 
     def get_state(self) -> dict[str, Any]:
         return {
@@ -42,12 +54,15 @@ class Spaces:
             "actions": self.actions.description,
             "masked": self.masked,
             "measurements_size": self.measurements_size,
+            "unfiltered": self.unfiltered,
         }
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Spaces":
         observations, actions = Observations(state["observations"]), Actions.described(state["actions"])
-        return cls(observations, actions, state["masked"], state["measurements_size"])
+        return cls(
+            observations, actions, state["masked"], state["measurements_size"], state.get("unfiltered")
+        )
 
     def require_same(self, observations: Observations, actions: Actions, other: str) -> None:
         if observations.parts != self.observations.parts:
@@ -62,7 +77,5 @@ class Spaces:
 
 
 def declared_spaces(env: EnvironmentWrapper) -> tuple[Observations, Actions]:
-    for name in ("observation_space", "action_space"):
-        if not hasattr(env, name):
-            raise PresetError(f"{type(env).__name__} must set {name}")
+    require_spaces(env)
     return Observations.of(env.observation_space), Actions.of(env.action_space)

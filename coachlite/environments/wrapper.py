@@ -33,7 +33,7 @@ class EnvironmentWrapper(ABC):
     """
 
     Settings: ClassVar[type[EnvSettings]] = EnvSettings
-    _simulator: ClassVar[Simulator | None] = None  # the package that a built-in type needs
+    _needed_package: ClassVar[Simulator | None] = None
     _skips_frames: ClassVar[bool] = False  # whether `step` itself honours `frame_skip`
     observation_space: gymnasium.Space[Any]
     action_space: gymnasium.Space[Any]
@@ -185,6 +185,12 @@ class EnvironmentWrapper(ABC):
             (ord(digit),): action
             for digit, action in zip("0123456789", self.actions_description, strict=False)
         }
+
+
+def require_spaces(env: EnvironmentWrapper) -> None:
+    for name in ("observation_space", "action_space"):
+        if not hasattr(env, name):
+            raise PresetError(f"{type(env).__name__} must set {name}")
 
 
 def _one_number(reward: Any) -> float:

@@ -1,0 +1,18 @@
+# PPO swings up the Control Suite's cart-pole. Needs the control extra.
+env:
+  type: ControlSuite
+  level: cartpole:swingup
+  frame_skip: 8
+  num_envs: 4
+  normalize_observation: true
+  normalize_reward: true
+agent:
+  type: PPO
+  learning_rate: {from: 2e-3, to: 0}
+  discount: 0.97
+  gae_lambda: 0.9
+  rollout_steps_per_env: 125
+  batch_size: 125
+  epochs: 10
+  initial_log_std: -0.3
+schedule: {total_steps: 20_000, evaluate_every: 0, evaluation_episodes: 10}

@@ -1,0 +1,11 @@
+# PPO makes MuJoCo's Hopper hop. Needs the mujoco extra.
+env: {type: Gym, level: Hopper-v5, num_envs: 8, normalize_observation: true, normalize_reward: true}
+agent:
+  type: PPO
+  learning_rate: {from: 5e-4, to: 0}
+  discount: 0.99  # with 0.995 it may settle for standing still, which is worth 1,000
+  rollout_steps_per_env: 256
+  batch_size: 128
+  epochs: 10
+  initial_log_std: -0.5
+schedule: {total_steps: 1_000_000, evaluate_every: 25_000, evaluation_episodes: 5, stop_at_return: 2500}
