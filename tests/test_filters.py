@@ -4,11 +4,9 @@ import re
 from pathlib import Path
 
 import arcade
-import gymnasium
 import numpy as np
 import pytest
 from arcade import assert_resumes_exactly, opened, parameters_of
-from gymnasium.wrappers import GrayscaleObservation, ResizeObservation, TransformObservation
 from stopping import brief
 from support import make_agent, rows, train
 
@@ -22,15 +20,14 @@ PICTURES = {"crop": {"top": 2, "right": 4}, "grey": True, "resize": [3, 4], "fra
 LIVES = {"reward_clip": 1, "terminal_on_life_loss": True}
 
 
-def test_pictures_are_filtered_as_by_gymnasiums_wrappers_and_vectors_are_only_stacked():
+def test_pictures_are_filtered_and_vectors_are_only_stacked():
     with opened("arcade:Camera", filters=PICTURES) as env, opened("arcade:Camera") as bare:
         env.reset(seed=0), bare.reset(seed=0)
         observation, picture = env.step(0)[0], bare.step(0)[0]["picture"]
     assert observation in env.observation_space
     assert observation["speed"][:, 0].tolist() == [0, 0, 1]  # though the simulator reuses its arrays
-    cropped = TransformObservation(gymnasium.Env(), None, gymnasium.spaces.Box(0, 255, (6, 8, 3), np.uint8))
-    grey = GrayscaleObservation(cropped)
-    expected = ResizeObservation(grey, (3, 4)).observation(grey.observation(picture[2:, :-4]))
+    grey = picture[2:, :-4] @ [0.299, 0.587, 0.114]
+    expected = grey.reshape(3, 2, 4, 2).mean((1, 3))
     assert observation["picture"].shape == (3, 3, 4)
     np.testing.assert_allclose(observation["picture"][-1], expected, atol=1)
 

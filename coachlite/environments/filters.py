@@ -83,7 +83,7 @@ def _copy_in(space: Any, value: Any) -> np.ndarray:
 
 
 def _picture_transform(shape: tuple[int, ...], settings: FilterSettings) -> Transform:
-    """Gymnasium's own take no Dict, and its grey costs as much as a step of an Atari game."""
+    """Gymnasium's own take no Dict, and its grey is slow. This grey is that of Atari's emulator (BT.601)."""
     crop, (height, width, *channels) = settings.crop or CropSettings(), shape
     if crop.top + crop.bottom >= height or crop.left + crop.right >= width:
         raise PresetError(f"filters.crop leaves nothing of a picture {height} high and {width} wide")
