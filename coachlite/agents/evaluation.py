@@ -5,13 +5,13 @@ import logging
 import math
 import sys
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from coachlite.environments.batch import close_or_warn, open_copy
-from coachlite.environments.runner import Outcome, Runner
+from coachlite.environments.runner import Outcome, Runner, Spectator
 from coachlite.environments.spaces import Situation
 from coachlite.environments.types import evaluation_index
 from coachlite.environments.wrapper import RunPhase
@@ -67,9 +67,15 @@ class Evaluator:
     """One environment plays the episodes one after another, so short ones are not over-counted."""
 
     def __init__(
-        self, agent: "Agent", *, beside_training: bool, abandon: Callable[[], object] = bool
+        self,
+        agent: "Agent",
+        *,
+        beside_training: bool,
+        abandon: Callable[[], object] = bool,
+        spectators: Sequence[Spectator] = (),
     ) -> None:
         self.agent = agent
+        self._spectators = spectators
         self._beside_training = beside_training
         self._abandon = abandon
         self._runner: Runner | None = None
@@ -92,6 +98,7 @@ class Evaluator:
                 close_or_warn(agent.close_env)
             env = open_copy(parameters, index, RunPhase.TEST)
         runner = self._runner = Runner(env, agent.spaces, "The evaluation's environment")
+        runner.spectators += self._spectators
         if self._beside_training and self.carried and self.carried["kwargs"] == self._kwargs():
             try:
                 runner.call("reset", parameters.seed)
@@ -116,11 +123,12 @@ class Evaluator:
         seed: int,
         *,
         deterministic: bool = True,
+        exploration: Exploration | None = None,
         before_episode: Callable[[], None] | None = None,
         on_episode: Callable[[Episode], None] | None = None,
     ) -> Evaluation:
         agent = self.agent
-        exploration = (Greedy if deterministic else Sampling)(
+        exploration = exploration or (Greedy if deterministic else Sampling)(
             None, agent.spaces.actions, stream(seed, "actions")
         )
         tally = Tally(RETURNS_KEPT_FOREVER if num_episodes == FOREVER else num_episodes)

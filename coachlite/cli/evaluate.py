@@ -10,6 +10,19 @@ import click
 from coachlite.cli.common import command, device_option, json_option, overrides_from, print_json, set_option
 from coachlite.system.signals import interrupt_once
 
+checkpoint_option = click.option(
+    "--checkpoint", default="last", show_default=True, metavar="last|best|PATH", help="Which weights."
+)
+seed_option = click.option(
+    "--seed",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="Decides the episodes. By default, the run's seed.",
+)
+stochastic_option = click.option(
+    "--stochastic", is_flag=True, help="Sample actions instead of taking the best."
+)
+
 
 @command(
     "evaluate",
@@ -20,16 +33,9 @@ from coachlite.system.signals import interrupt_once
     "--episodes", type=click.IntRange(min=1), metavar="N", help="How many episodes to play.  [default: 10]"
 )
 @click.option("--forever", is_flag=True, help="Play until Ctrl-C, taking up each newer checkpoint.")
-@click.option(
-    "--checkpoint", default="last", show_default=True, metavar="last|best|PATH", help="Which weights."
-)
-@click.option(
-    "--seed",
-    type=click.IntRange(min=0),
-    metavar="N",
-    help="Decides the episodes. By default, the run's seed.",
-)
-@click.option("--stochastic", is_flag=True, help="Sample actions instead of taking the best.")
+@checkpoint_option
+@seed_option
+@stochastic_option
 @set_option
 @device_option
 @json_option

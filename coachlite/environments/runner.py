@@ -5,7 +5,7 @@ import copy
 import math
 import traceback
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -31,12 +31,20 @@ class Outcome(NamedTuple):
     life_lost: bool = False  # ends the episode for the learner alone
 
 
+class Spectator(Protocol):
+    """A window, a video or a dataset."""
+
+    def see(self, env: EnvironmentWrapper, action: Any, outcome: Outcome) -> None:
+        """After each step, with the environment's own action, and after each reset, with None."""
+
+
 class Runner:
     def __init__(self, env: EnvironmentWrapper, spaces: Spaces, name: str) -> None:
         spaces.require_same(*declared_spaces(env), name.lower())
         self.env = env
         self.spaces = spaces
         self.name = name
+        self.spectators: list[Spectator] = []
         self._info_keys = ("is_success", *env.tuning_parameters.env.info_keys)
 
     def call(self, method: str, *args: Any) -> Any:
@@ -52,10 +60,15 @@ class Runner:
 
     def reset(self, seed: int) -> Outcome:
         observation, info = self.env.reset(seed=seed)
-        return Outcome(*self._view(observation, info, episode_over=False))
+        return self._shown(None, Outcome(*self._view(observation, info, episode_over=False)))
 
     def step(self, action: np.ndarray) -> Outcome:
-        observation, reward, terminated, truncated, info = self.env.step(self.spaces.actions.decode(action))
+        return self.take(self.spaces.actions.decode(action))
+
+    def take(self, action: Any) -> Outcome:
+        """A step with an action in the environment's own terms."""
+        taken = copy.copy(action) if self.spectators else action  # an environment may change it in place
+        observation, reward, terminated, truncated, info = self.env.step(action)
         if not abs(reward) < 3e38:  # NaN fails this too
             raise UserCodeError(f"the reward is {reward}")
         over = terminated or truncated
@@ -63,7 +76,13 @@ class Runner:
             {key: self._number(key, info[key]) for key in self._info_keys if key in info} if over else None
         )
         life_lost = info.get(LIFE_LOST, False)
-        return Outcome(*self._view(observation, info, over), reward, terminated, truncated, logged, life_lost)
+        view = self._view(observation, info, over)
+        return self._shown(taken, Outcome(*view, reward, terminated, truncated, logged, life_lost))
+
+    def _shown(self, action: Any, outcome: Outcome) -> Outcome:
+        for spectator in self.spectators:
+            spectator.see(self.env, action, outcome)
+        return outcome
 
     def _view(
         self, observation: Any, info: dict[str, Any], episode_over: bool

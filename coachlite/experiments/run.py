@@ -1,16 +1,22 @@
 """The one dispatch that `train` and `evaluate` both reach."""
 
+import contextlib
 import logging
 import time
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from coachlite.agents.registry import create_agent
 from coachlite.config.sections import TuningParameters
 from coachlite.environments.types import create_environment
+from coachlite.environments.wrapper import EnvironmentWrapper
 from coachlite.errors import PresetError, one_line
 from coachlite.runs.folder import RunFolder
 from coachlite.tuning.load import find_run
+
+if TYPE_CHECKING:
+    from coachlite.agents.agent import Agent
 
 log = logging.getLogger(__name__)
 
@@ -21,16 +27,26 @@ _POLL_SECONDS = 0.2
 
 def run(tuning_parameters: TuningParameters, **evaluation: Any) -> Any:
     """Returns the summary of training or, with `tuning_parameters.evaluate`, the evaluation."""
+    with opened_agent(tuning_parameters) as agent:
+        return agent.evaluate(**evaluation) if tuning_parameters.evaluate else agent.improve()
+
+
+def open_environment(tuning_parameters: TuningParameters) -> EnvironmentWrapper:
     try:
-        env = create_environment(tuning_parameters)
+        return create_environment(tuning_parameters)
     except PresetError:
         raise
     except Exception as error:
         raise PresetError(f"Making the environment failed with {one_line(error)}") from error
-    agent = None
+
+
+@contextlib.contextmanager
+def opened_agent(tuning_parameters: TuningParameters) -> Iterator["Agent"]:
+    """The agent in its environment, which is closed afterwards."""
+    env, agent = open_environment(tuning_parameters), None
     try:
         agent = create_agent(env, tuning_parameters)
-        return agent.evaluate(**evaluation) if tuning_parameters.evaluate else agent.improve()
+        yield agent
     finally:
         if agent is None or agent.env is env:
             env.close()

@@ -1,0 +1,141 @@
+"""Writing episodes as a Minari dataset."""
+
+import copy
+import re
+import shutil
+import signal
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from gymnasium import spaces
+
+from coachlite.environments.runner import Outcome
+from coachlite.environments.wrapper import EnvironmentWrapper
+from coachlite.errors import PresetError, RunError
+from coachlite.exploration.behaviour import Behaviour
+from coachlite.system.extras import import_extra
+from coachlite.system.signals import StopRequest
+
+
+class _Moment(NamedTuple):
+    """A reset or a step. The last three are Minari's `infos`."""
+
+    observation: Any
+    action: Any
+    reward: float
+    terminated: bool
+    truncated: bool
+    action_probability: float
+    action_mask: np.ndarray | None
+    measurements: np.ndarray | None
+
+
+class DatasetWriter:
+    """A spectator that makes the folder at once, and removes it at the end if it holds no episode."""
+
+    def __init__(self, path: Path) -> None:
+        self._minari = import_extra("minari", extra="offline", purpose="Recording a dataset")
+        import_extra("h5py", extra="offline", purpose="Recording a dataset")
+        self.path = path
+        self.algorithm = "human"
+        self.behaviour: Behaviour | None = None  # which knows how likely each action was
+        self.episodes = self.steps = 0
+        self.has_probabilities = False
+        self._storage: Any = None
+        self._moments: list[_Moment] = []
+
+    def __enter__(self) -> Self:
+        try:
+            self.path.mkdir(parents=True)
+        except FileExistsError as error:
+            raise PresetError(f"{error.filename} already exists. Give the dataset a new folder.") from None
+        except OSError as error:
+            raise PresetError(f"Cannot make {self.path}: {error.strerror}.") from None
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if not self.episodes:
+            shutil.rmtree(self.path, ignore_errors=True)
+
+    def __str__(self) -> str:
+        if not self.episodes:
+            return "No episode finished, so no dataset was written."
+        episodes = f"{self.episodes:,} episode{'s' * (self.episodes != 1)}"
+        return f"Wrote {episodes}, {self.steps:,} steps in all, to {self.path}"
+
+    def see(self, env: EnvironmentWrapper, action: Any, outcome: Outcome) -> None:
+        if action is None:
+            self._moments = []
+            self._spaces = env.observation_space, env.action_space
+        self._moments.append(
+            _Moment(
+                copy.deepcopy(env.observation),  # the environment may reuse its array
+                action,
+                outcome.reward,
+                outcome.terminated,
+                outcome.truncated,
+                self.behaviour.probability if self.behaviour and action is not None else np.nan,
+                None if outcome.action_mask is None else outcome.action_mask.astype(np.int8),
+                outcome.measurements,
+            )
+        )
+
+    def end_episode(self) -> None:
+        """Writes what was seen since the reset. A signal waits, since half an episode spoils the file."""
+        request = StopRequest()
+        try:
+            with request.listening():
+                self._write(dict(zip(_Moment._fields, zip(*self._moments, strict=True), strict=True)))
+        except OSError as error:
+            raise RunError(f"Cannot write to {self.path}: {error}") from error
+        if request.signal_number:
+            signal.raise_signal(request.signal_number)
+
+    def _write(self, columns: dict[str, Any]) -> None:
+        observation_space, action_space = self._spaces
+        terminations, truncations = np.array(columns["terminated"][1:]), np.array(columns["truncated"][1:])
+        truncations[-1] |= not terminations[-1]  # it was cut off
+        infos = {
+            name: np.array(columns[name])
+            for name in ("action_mask", "measurements")
+            if columns[name][0] is not None
+        }
+        self.has_probabilities = not np.isnan(columns["action_probability"][1:]).any()
+        if self.has_probabilities:
+            infos["action_probability"] = np.array(columns["action_probability"])
+        episode = self._minari.data_collector.EpisodeBuffer(
+            observations=_stacked(observation_space, columns["observation"]),
+            actions=_stacked(action_space, columns["action"][1:]),
+            rewards=np.array(columns["reward"][1:]),
+            terminations=terminations,
+            truncations=truncations,
+            infos=infos,
+        )
+        self._storage = self._storage or self._new_storage()
+        self._storage.update_episodes([episode])
+        self.episodes += 1
+        self.steps += len(episode)
+
+    def _new_storage(self) -> Any:
+        storage = self._minari.dataset.minari_storage.MinariStorage.new(
+            (self.path / "data").absolute(), *self._spaces, jpeg_encoding=False
+        )
+        name = re.sub(r"[^-\w]", "_", self.path.name)
+        storage.update_metadata(
+            {
+                "dataset_id": name if re.search(r".-v\d+$", name) else f"{name}-v0",
+                "minari_version": self._minari.__version__,
+                "algorithm_name": self.algorithm,
+            }
+        )
+        return storage
+
+
+def _stacked(space: Any, values: Any) -> Any:
+    """An array for each leaf of the space, with a row for each value."""
+    if isinstance(space, spaces.Dict):
+        return {key: _stacked(inner, [value[key] for value in values]) for key, inner in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_stacked(inner, [value[index] for value in values]) for index, inner in enumerate(space))
+    return np.array([np.reshape(value, space.shape) for value in values], space.dtype)
