@@ -132,6 +132,15 @@ class ContinuousActions(Actions):
             scaled = np.rint(scaled)
         return np.minimum(np.maximum(scaled, self._low), self._high).astype(self._dtype).reshape(self._shape)
 
+    def encode(self, actions: np.ndarray) -> np.ndarray:
+        """Rows of the environment's actions, as agents write them."""
+        return ((actions - self._centre) / np.where(self._half_range, self._half_range, 1)).astype(np.float32)
+
+    @property
+    def unit_volume(self) -> float:
+        """What a unit cube of an agent's actions covers of the environment's."""
+        return float(self._half_range.prod())
+
     def random(self, rng: np.random.Generator, count: int, mask: np.ndarray | None) -> np.ndarray:
         return rng.uniform(-1, 1, (count, self.size)).astype(np.float32)
 
