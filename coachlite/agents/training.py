@@ -13,6 +13,7 @@ from coachlite.agents.evaluation import Abandoned
 from coachlite.agents.work import RunWork
 from coachlite.errors import PresetError, RunError, TrainingInterrupted, UserCodeError
 from coachlite.runs.checkpoints import Checkpoints, NoCheckpointError
+from coachlite.runs.events import require_tensorboard
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.results import Evaluation, Summary
 from coachlite.system.signals import StopRequest
@@ -38,6 +39,8 @@ class Training:
             raise PresetError(
                 "These tuning parameters are for evaluating. Load the preset with resume=True to train on."
             )
+        if parameters.visualization.tensorboard:
+            require_tensorboard()
         self.folder = RunFolder(parameters.run_dir) if parameters.run_dir else RunFolder.new(parameters.name)
         with contextlib.ExitStack() as cleanup:
             cleanup.enter_context(self.request.listening())

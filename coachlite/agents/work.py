@@ -67,7 +67,9 @@ class RunWork:
         )
         if saved:
             self._resume(saved)
-        self.recorder = Recorder(folder.path, saved and saved["recorder"])
+        self.recorder = Recorder(
+            folder.path, saved and saved["recorder"], tensorboard=parameters.visualization.tensorboard
+        )
         cleanup.callback(self.recorder.close)
         self.progress = Progress(self.step, self.loop.total_steps)
         cleanup.callback(self.progress.close)
