@@ -142,7 +142,7 @@ class RunWork:
         self.evaluator.remember_environment()
         for episode in episodes:
             self.recorder.episode(episode)
-        log.info("Evaluation: %s", evaluation)
+        self.progress.evaluated(evaluation)
         best = self.summary.best_evaluation
         if best is None or evaluation.reaches(best.mean_return):
             self.folder.require_held()

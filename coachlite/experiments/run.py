@@ -71,7 +71,11 @@ def run_to_evaluate(source: str | None, checkpoint: str, *, wait: bool) -> Path:
             else f"at {source}, nor of such a preset under ./experiments"
         )
         raise PresetError(f"There is no run {where}. Train one first.")
-    if source is None or Path(source).absolute() != folder.path:
+    if source and RunFolder(Path(source)).holds_seeds():
+        log.warning(
+            "Of the seeds in %s, this plays only %s. `compare` sums up all.", source, folder.path.name
+        )
+    elif source is None or Path(source).absolute() != folder.path:
         log.info("Evaluating %s", folder.path)
     if wait and checkpoint in ("last", "best") and not folder.checkpoints.version(checkpoint):
         log.info("Waiting for the run's first checkpoint.")

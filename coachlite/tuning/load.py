@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from coachlite.config.document import Document
-from coachlite.config.presets import find_preset, layered, read_preset, with_bases
+from coachlite.config.presets import find_preset, layered, preset_name, read_preset, with_bases
 from coachlite.config.sections import TuningParameters
 from coachlite.config.yaml_files import document_from, read_document
 from coachlite.environments.spaces import Spaces
@@ -55,7 +55,7 @@ def load_preset(
         base.data["compute"].pop("device", None)  # a policy that was trained on a GPU plays anywhere
     document = layered(base, with_bases(changes, same_type), same_type)
     invocation = {
-        "name": _name(source),
+        "name": preset_name(source),
         "run_dir": run and run.path,
         "resume": resume,
         "evaluate": evaluate,
@@ -105,16 +105,7 @@ def find_run(source: Source) -> RunFolder | None:
             return run
         if not path.exists() and len(path.parts) == 1 and (run := RunFolder.newest(path.stem)):
             return run  # by the name of a preset that stands elsewhere
-    return RunFolder.newest(None if source is None else _name(source))
-
-
-def _name(source: Source) -> str:
-    if not isinstance(source, str | Path):
-        return "preset"
-    path = Path(source)
-    if path.is_dir() and (path / "preset.yaml").is_file():
-        return path.resolve().name
-    return find_preset(source).stem
+    return RunFolder.newest(None if source is None else preset_name(source))
 
 
 def _read(source: Source) -> Document:

@@ -11,6 +11,7 @@ from coachlite.agents.settings import ReplayAgentSettings
 from coachlite.config import imports
 from coachlite.config.document import Document, KeyPath, Problem
 from coachlite.config.registry import Registry
+from coachlite.config.search import search_misfits
 from coachlite.config.sections import (
     PLAIN_SECTIONS,
     SECTIONS,
@@ -89,6 +90,8 @@ class Resolver:
         parameters = draft.replace(**sections, schedule=checked.completed(), spaces=spaces)
         self.problems += agent_class.objections(parameters)
         self.problems += memory_misfits(agent_class, parameters)
+        if is_to_train:
+            self.problems += search_misfits(parameters)
         for name in ("exploration", "memory"):
             if sections.get(name):
                 self.problems += self._class_of(name).objections(parameters)
