@@ -1,3 +1,4 @@
+import gymnasium
 import numpy as np
 import pytest
 from hypothesis import given
@@ -5,6 +6,8 @@ from hypothesis import strategies as st
 from support import tiny, train, weights
 
 import coachlite
+from coachlite.environments.observations import Observations
+from coachlite.environments.spaces import Spaces
 from coachlite.memories.prioritized import PrioritizedReplay
 from coachlite.memories.recent import RecentSteps
 from coachlite.memories.replay import UniformReplay
@@ -12,13 +15,15 @@ from coachlite.memories.rollout import rollout_lesson, shuffled_minibatches
 from coachlite.memories.sum_tree import SumTree
 from coachlite.runs.checkpoints import Checkpoints
 
+PLAIN = Spaces(Observations.of(gymnasium.spaces.Box(0, 1, (1,))), None)
+
 
 def unscaled(rewards, intrinsic):
     return rewards
 
 
 def make(kind=UniformReplay, *, num_envs=1, n_step=1, **settings):
-    context = {"spaces": None, "discount": 0.5, "total_steps": 1000, "rewards": unscaled}
+    context = {"spaces": PLAIN, "discount": 0.5, "total_steps": 1000, "rewards": unscaled}
     return kind(kind.Settings(type="any", **settings), num_envs=num_envs, n_step=n_step, **context)
 
 

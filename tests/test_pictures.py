@@ -146,7 +146,16 @@ def test_noisy_layers_after_a_cnn_draw_anew_for_each_action():
     "preset",
     [
         lamp(env__num_envs=2, env__filters={"frame_stack": 3}, agent__n_step=3, memory__type="Prioritized"),
-        lamp("PPO", {"mixed": True}, env__normalize_observation=True, network__recurrent=True),
+        lamp(
+            "PPO",
+            {"mixed": True},
+            env__normalize_observation=True,
+            network__recurrent=True,
+            network__sequence_steps=2,
+            network__torso="pictures:Fused",
+            compute__compile="eager",
+            agent__epochs=1,
+        ),
     ],
     ids=["stacked frames in replay", "a recurrent policy on a Dict"],
 )

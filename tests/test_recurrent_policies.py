@@ -1,0 +1,97 @@
+"""Policies that remember their episode."""
+
+import numpy as np
+import pictures
+import pytest
+import tensorflow as tf
+from stopping import assert_same_run, brief, resume, train_until
+from support import make_agent, tiny, train
+
+import coachlite
+from coachlite.environments.spaces import Situation
+from coachlite.exploration.policies import Greedy
+from coachlite.memories.rollout import rollout_lesson
+from coachlite.networks.batch import Batch
+from coachlite.networks.shared_body import LSTMStep
+
+RECURRENT = {"network__recurrent": True, "network__recurrent_size": 16, "network__sequence_steps": 8}
+
+
+def test_the_step_is_an_lstms():
+    step, reference = LSTMStep(3, 2), pictures.keras.layers.LSTMCell(2)
+    reference.build((None, 3))
+    rng = np.random.default_rng(0)
+    kernel, bias, x = (rng.standard_normal(shape, np.float32) for shape in [(5, 8), (8,), (4, 7)])
+    their_order = [0, 1, 2, 3, 6, 7, 4, 5]
+    reference.set_weights([kernel[:3, their_order], kernel[3:, their_order], bias[their_order]])
+    _, expected = reference(x[:, :3], [x[:, 3:5], x[:, 5:]])
+    assert step.formula(np, x, kernel, bias) == pytest.approx(np.concatenate(expected, -1), abs=1e-5)
+
+
+def test_minibatches_are_whole_sequences_of_one_environment():
+    steps = {name: np.zeros((6, 2), bool) for name in ("episode_start", "terminated", "reward")}
+    rng = np.random.default_rng(0)
+    rows = rollout_lesson(
+        steps, discount=1, rewards=lambda r, _: r, epochs=1, batch_size=6, rng=rng, sequence_steps=3
+    ).minibatches
+    sequences = rows.reshape(2, 3, 2).swapaxes(1, 2).reshape(4, 3)
+    assert sorted(sequences.tolist()) == [[0, 2, 4], [1, 3, 5], [6, 8, 10], [7, 9, 11]]
+
+
+def test_learning_sees_what_acting_saw_and_an_episode_begins_with_no_memory():
+    agent = make_agent(tiny("PPO", "pictures:Recall", **RECURRENT))
+    seen = np.random.default_rng(0).standard_normal((9, 2, 2), np.float32)
+    seen[5, 1] = seen[0, 1]
+    starts = np.zeros((8, 2), bool)
+    starts[0] = starts[5, 1] = True
+    exploration = Greedy(None, agent.spaces.actions, None)
+    acted = [agent.wiring.act(Situation(seen[t], None, None, starts[t]), exploration) for t in range(8)]
+    outputs = np.array([output for output, _ in acted])
+    assert (outputs[5, 1] == outputs[0, 1]).all()
+
+    columns = {name: np.array([info[name] for _, info in acted]) for name in acted[0][1]}
+    columns |= {"observation": seen[:-1], "next_observation": seen[1:], "reward": np.zeros((8, 2))}
+    rollout = Batch({name: tf.constant(column) for name, column in columns.items()})
+    learned, value, next_value = (each.numpy() for each in agent.wiring.over_rollout(rollout))
+    assert learned.reshape(outputs.shape) == pytest.approx(outputs, abs=1e-6)
+    later_half = Batch({name: column[4:] for name, column in rollout.items()}).flattened()
+    assert agent.wiring(later_half, steps=4)[1].numpy().reshape(4, 2) == pytest.approx(value[4:], abs=1e-6)
+    # At a time limit, the value of what came next is that of an agent that still remembers.
+    assert (np.isclose(next_value[:-1], value[1:], atol=1e-6) == ~starts[1:]).all()
+
+
+@pytest.mark.parametrize("agent", ["PPO", "ActorCritic"])
+def test_a_cue_is_remembered_in_evaluation_and_by_a_loaded_policy(agent):
+    settings = {"env__num_envs": 8, "agent__learning_rate": 1e-2, "agent__batch_size": 128}
+    preset = tiny(agent, "pictures:Recall", agent__rollout_steps_per_env=16, **settings, **RECURRENT)
+    summary = train(preset | {"schedule.total_steps": 8000, "schedule.evaluation_episodes": 30})
+    assert summary.last_evaluation.mean_return == 1
+    policy, env = coachlite.load_policy("run"), pictures.Recall()
+    for seed in range(10):
+        policy.reset()
+        observation, is_over = env.reset(seed=seed)[0], False
+        while not is_over:
+            observation, reward, is_over, *_ = env.step(policy.act(observation))
+        assert reward == 1
+
+
+def test_evaluating_and_resuming_inside_an_episode_leave_the_memory_alone():
+    preset = brief("PPO", env__num_envs=2, schedule__total_steps=64, agent__type="KLPenaltyPPO", **RECURRENT)
+    preset |= {"schedule.evaluate_every": 22}
+    train(preset, "unbroken")
+    train_until(38, preset)
+    assert resume().exact_resume
+    assert_same_run("run", "unbroken")
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"network.sequence_steps": 5}, "5 must divide agent.rollout_steps_per_env"),
+        ({"agent.batch_size": 4}, "at least 8"),
+        ({"agent.batch_transform": "pictures:pooled"}, "steps in order"),
+    ],
+)
+def test_settings_that_would_break_sequences_are_refused(changes, message):
+    with pytest.raises(coachlite.PresetError, match=message):
+        coachlite.load_preset(tiny("PPO", **RECURRENT) | changes)
