@@ -1,25 +1,38 @@
 """The `train` command."""
 
-from typing import Any, TextIO
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
 from coachlite.cli.common import command, device_option, json_option, overrides_from, print_json, set_option
+from coachlite.cli.jobs import job_slots, jobs_option, ray_option, seed_list
+from coachlite.errors import PresetError
+
+if TYPE_CHECKING:
+    from coachlite.experiments.seeds import SeedRun
+    from coachlite.runs.results import Summary
 
 
 @command(
     "train",
     "coachlite train cartpole_ppo --seed 1 --set schedule.total_steps=2e5\n"
-    "coachlite train preset.yaml --run-dir runs/first --resume",
+    "coachlite train preset.yaml --run-dir runs/first --resume\n"
+    "coachlite train preset.yaml --run-dir runs/five --seeds 0,1,2,3,4 --jobs 2",
 )
 @click.argument("preset", required=False)
 @set_option
 @click.option("--seed", type=click.IntRange(min=0), metavar="N", help="The run's seed.")
+@click.option("--seeds", callback=seed_list, metavar="0,1,2", help="Train once for each, in DIR/seed-N.")
 @click.option("--run-dir", metavar="DIR", help="The run folder. By default, experiments/<preset>/<time>.")
 @click.option(
-    "--resume", is_flag=True, help="Continue the run in DIR if there is one, and start it otherwise."
+    "--resume",
+    is_flag=True,
+    help="Continue the run or the seeds in DIR if there are any, and start otherwise.",
 )
 @click.option("--init-from", metavar="RUN", help="Start from another run's weights and normalisation.")
+@jobs_option
+@ray_option
 @device_option
 @json_option
 def train(
@@ -27,20 +40,56 @@ def train(
     preset: str | None,
     assignments: tuple[str, ...],
     seed: int | None,
+    seeds: list[int],
+    run_dir: str | None,
+    jobs: int | None,
+    address: str | None,
     device: str | None,
     as_json: bool,
     **invocation: Any,
-) -> None:
-    """Train an agent.
+) -> int:
+    """Train an agent, or one for each of several seeds.
 
     PRESET is a YAML file or a bundled preset's name.
     """
     if preset is None and not invocation["resume"]:
         raise click.UsageError("Missing argument 'PRESET'. `coachlite list presets` shows the bundled ones.")
+    from coachlite.config.presets import preset_name
+    from coachlite.experiments.seeds import seeds_to_resume, train_seeds
+    from coachlite.runs.folder import RunFolder
+
+    overrides = overrides_from(assignments, seed, device)
+    resumed = seeds_to_resume(preset, run_dir) if invocation["resume"] else None
+    if not (seeds or resumed):
+        if jobs and jobs > 1:
+            raise click.UsageError("--jobs is for --seeds. To share out one run, set env.num_workers.")
+        summary = _train_one(preset, address, overrides=overrides, run_dir=run_dir, **invocation)
+        _print_run(out, summary, as_json)
+        return 0
+    if "seed" in overrides:
+        raise click.UsageError("One seed cannot be set for a folder of seeds. Name them with --seeds.")
+    with job_slots(jobs, address, resumed_by="train") as slots:
+        folder = resumed or (Path(run_dir) if run_dir else RunFolder.new(preset_name(preset)).path)
+        outcomes = list(train_seeds(preset, overrides, seeds, folder, slots, **invocation))
+    _print_seeds(out, folder.absolute(), sorted(outcomes, key=lambda outcome: outcome.seed), as_json)
+    return 0 if all(outcome.summary for outcome in outcomes) else 1
+
+
+def _train_one(preset: str | None, address: str | None, **invocation: Any) -> "Summary":
     from coachlite.experiments.run import run
+    from coachlite.system.cluster import connected
     from coachlite.tuning.load import load_preset
 
-    summary = run(load_preset(preset, overrides=overrides_from(assignments, seed, device), **invocation))
+    parameters = load_preset(preset, **invocation)
+    if address is None:
+        return run(parameters)
+    if not (parameters.env and parameters.env.num_workers):
+        raise PresetError("--ray: nothing would run on Ray. Give --seeds, or set env.num_workers above 0.")
+    with connected(address):
+        return run(parameters.replace(cluster=address))
+
+
+def _print_run(out: TextIO, summary: "Summary", as_json: bool) -> None:
     if as_json:
         print_json(out, {"run_dir": str(summary.run_dir), **summary.to_json()})
         return
@@ -51,3 +100,18 @@ def train(
     if summary.last_evaluation:
         print(f"Last evaluation: {summary.last_evaluation}", file=out)
     print(f"Run folder: {summary.run_dir}", file=out)
+
+
+def _print_seeds(out: TextIO, folder: Path, outcomes: list["SeedRun"], as_json: bool) -> None:
+    if as_json:
+        seeds = [
+            {"seed": each.seed, "run_dir": str(folder / f"seed-{each.seed}")}
+            | (each.summary.to_json() if each.summary else {"status": "failed", "stop_reason": each.error})
+            for each in outcomes
+        ]
+        print_json(out, {"run_dir": str(folder), "seeds": seeds})
+        return
+    for each in outcomes:
+        result = each.summary and (each.summary.last_evaluation or f"finished at step {each.summary.steps:,}")
+        print(f"seed-{each.seed}: {result or 'failed'}", file=out)
+    print(f"Folder of seeds: {folder}", file=out)

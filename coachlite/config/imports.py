@@ -21,9 +21,13 @@ def relocate(root: Path | None) -> None:
     _root = root
 
 
+def under(root: Path, path: Path) -> Path:
+    return root / path.relative_to(path.anchor)
+
+
 def located(path: Path) -> Path:
     """Where the file that a preset names is on this machine. The preset itself keeps the original path."""
-    copy = _root / path.relative_to(path.anchor) if _root else path
+    copy = under(_root, path) if _root else path
     return copy if copy.exists() else path
 
 

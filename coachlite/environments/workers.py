@@ -1,4 +1,4 @@
-"""Environments in worker processes."""
+"""Environments in workers: processes on this machine, or actors on a Ray cluster."""
 
 import contextlib
 import os
@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from coachlite.config.sections import TuningParameters
+from coachlite.environments.actors import ActorWorker
 from coachlite.environments.batch import Calls, EnvironmentBatch, LocalBatch
+from coachlite.environments.host import Host
 from coachlite.environments.types import for_environments
 from coachlite.environments.wrapper import EnvironmentWrapper
-from coachlite.errors import PresetError, UserCodeError
+from coachlite.errors import UserCodeError
 from coachlite.system.context import get_context
-from coachlite.system.seeds import derive_seed, seed_globals
 from coachlite.system.signals import STOP_SIGNALS, after_parent_dies, signals_held
 
 CLOSING_SECONDS = 5.0
@@ -27,18 +28,12 @@ def _serve(connection: Any, tuning_parameters: TuningParameters, indices: list[i
         signal.signal(number, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     after_parent_dies(_exit_soon)
-    seed_globals(derive_seed(tuning_parameters.seed, "worker", indices[0]))
-    with contextlib.ExitStack() as stack, contextlib.suppress(EOFError, ConnectionError):
-        batch = None
+    with (
+        contextlib.closing(Host(tuning_parameters, indices)) as host,
+        contextlib.suppress(EOFError, ConnectionError),
+    ):
         while True:
-            method, calls = connection.recv()
-            try:
-                batch = batch or stack.enter_context(
-                    contextlib.closing(LocalBatch(tuning_parameters, indices))
-                )
-                connection.send(batch.call(method, calls))
-            except (PresetError, UserCodeError) as error:
-                connection.send(error)
+            connection.send(host.answer(*connection.recv()))
 
 
 def _exit_soon() -> None:
@@ -73,6 +68,14 @@ class _Worker:
             f"The worker of environment {copies} died with exit code {self.process.exitcode}"
         )
 
+    def hang_up(self) -> None:
+        self.connection.close()
+
+    def end(self, patience: float) -> None:
+        self.process.join(patience)
+        self.process.kill()
+        self.process.join()
+
 
 def open_environments(
     tuning_parameters: TuningParameters, borrowed: EnvironmentWrapper | None
@@ -85,10 +88,11 @@ def open_environments(
 class WorkerBatch:
     def __init__(self, tuning_parameters: TuningParameters) -> None:
         settings = tuning_parameters.env
-        self._workers: list[_Worker] = []
+        worker_class = ActorWorker if tuning_parameters.cluster else _Worker
+        self._workers: list[_Worker | ActorWorker] = []
         try:
             for share in np.array_split(np.arange(settings.num_envs), settings.num_workers):
-                self._workers.append(_Worker(for_environments(tuning_parameters), share.tolist()))
+                self._workers.append(worker_class(for_environments(tuning_parameters), share.tolist()))
         except BaseException:
             self.close()
             raise
@@ -108,10 +112,7 @@ class WorkerBatch:
 
     def close(self) -> None:
         for worker in self._workers:
-            worker.connection.close()
+            worker.hang_up()
         deadline = time.monotonic() + CLOSING_SECONDS
         while self._workers:
-            process = self._workers.pop().process
-            process.join(max(0, deadline - time.monotonic()))
-            process.kill()
-            process.join()
+            self._workers.pop().end(max(0, deadline - time.monotonic()))

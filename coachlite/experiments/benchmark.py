@@ -1,19 +1,15 @@
 """Holding a preset's results over several seeds against its `expect`."""
 
-import logging
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from coachlite.errors import PresetError
-from coachlite.experiments.run import run
+from coachlite.experiments.pool import Slots
+from coachlite.experiments.scores import final_evaluation, require_return
 from coachlite.experiments.seeds import train_seeds
 from coachlite.runs.folder import RunFolder
-from coachlite.runs.results import Evaluation, Summary
 from coachlite.tuning.load import load_preset
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -29,32 +25,17 @@ class Result:
     run_dir: str
 
 
-def _score(summary: Summary) -> Evaluation | None:
-    if summary.stop_reason != "stop_at_return":
-        return summary.last_evaluation
-    # That evaluation is the last because it was high, so it flatters the policy.
-    parameters = load_preset(None, run_dir=summary.run_dir, evaluate=True)
-    return run(parameters, num_episodes=parameters.schedule.evaluation_episodes)
-
-
 def benchmark(
-    presets: Sequence[str], overrides: Mapping[str, Any], seeds: Sequence[int], jobs: int
+    presets: Sequence[str], overrides: Mapping[str, Any], seeds: Sequence[int], slots: Slots
 ) -> Iterator[Result]:
-    if jobs > 1:
-        overrides = {"compute.threads": 1, **overrides}
     # All are validated before the first one trains.
     checked = [(preset, load_preset(preset, overrides=overrides)) for preset in presets]
     for preset, parameters in checked:
-        if not parameters.schedule.evaluation_episodes:
-            raise PresetError(
-                f"{preset}: schedule.evaluation_episodes is 0, so there would be no return to report."
-            )
-    for preset, parameters in checked:
+        require_return(preset, parameters)
+    for _, parameters in checked:
         folder, returns, steps, seconds = RunFolder.new(parameters.name).path, dict.fromkeys(seeds), [], []
-        for outcome in train_seeds(preset, overrides, seeds, folder, jobs):
-            evaluation = outcome.summary and _score(outcome.summary)
-            log.info("%s, seed %d: %s", parameters.name, outcome.seed, evaluation or "failed")
-            if evaluation:
+        for outcome in list(train_seeds(parameters.to_preset(), {}, seeds, folder, slots)):
+            if evaluation := outcome.summary and final_evaluation(outcome.summary):
                 returns[outcome.seed] = evaluation.mean_return
                 steps.append(evaluation.step)
                 seconds.append(outcome.seconds)

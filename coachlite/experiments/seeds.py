@@ -1,24 +1,26 @@
-"""Training a preset once for each of several seeds."""
+"""Training a preset once for each of several seeds, in `seed-N` folders under one folder."""
 
 import contextlib
 import logging
-import os
-import signal
-import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
 
-from coachlite.errors import PresetError, RunError, TrainingInterrupted
-from coachlite.experiments.run import run
-from coachlite.runs.folder import RunFolder
+from coachlite.config.yaml_files import to_yaml
+from coachlite.errors import PresetError, RunError
+from coachlite.experiments.jobs import Checked, Ended, Event, Job
+from coachlite.experiments.pool import Pool, Slots
+from coachlite.runs.folder import SEEDS_FILE, RunFolder
+from coachlite.runs.progress import Standing
+from coachlite.runs.records import read_record, write_record
 from coachlite.runs.results import Summary
-from coachlite.system.context import Process, get_context
-from coachlite.system.signals import StopRequest, after_parent_dies, signals_held
-from coachlite.tuning.load import load_preset
+from coachlite.tuning.load import Source, find_run
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -26,47 +28,151 @@ class SeedRun:
     seed: int
     summary: Summary | None  # None unless it finished
     seconds: float  # of the whole process
-
-
-def _train(preset: str, overrides: Mapping[str, Any], run_dir: Path) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # until training begins, there is nothing to save
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    after_parent_dies(lambda: os.kill(os.getpid(), signal.SIGTERM))
-    logging.getLogger("coachlite").setLevel(logging.WARNING)
-    try:
-        with contextlib.suppress(TrainingInterrupted):
-            run(load_preset(preset, overrides=overrides, run_dir=run_dir))
-    except (PresetError, RunError) as error:
-        sys.exit(f"{run_dir}: {error}")
+    error: str | None = None
 
 
 def train_seeds(
-    preset: str, overrides: Mapping[str, Any], seeds: Sequence[int], folder: Path, jobs: int
+    preset: Source,
+    overrides: Mapping[str, Any],
+    seeds: Sequence[int],
+    folder: Path,
+    slots: Slots,
+    *,
+    resume: bool = False,
+    init_from: str | None = None,
 ) -> Iterator[SeedRun]:
-    """Each seed trains in a process of its own, in `folder/seed-N`. They are yielded as they end."""
-    waiting, request = list(seeds), StopRequest()
-    running: dict[Any, tuple[Process, int, float]] = {}  # by sentinel, with the seed and the start time
-    with request.listening():
+    """Yields each seed as it ends. With `resume`, the folder's earlier seeds are among them."""
+    group = RunFolder(folder)
+    if group.holds_run():
+        raise PresetError(f"{group.path} holds a single run, not seeds. Choose another folder.")
+    if not (resume and group.holds_seeds()):
+        group.require_vacant()
+    was_empty = not group.holds_seeds()
+    with group.locked():
         try:
-            while (waiting or running) and not request.signal_number:
-                while waiting and len(running) < jobs:
-                    seed = waiting.pop(0)
-                    arguments = preset, {**overrides, "seed": seed}, folder / f"seed-{seed}"
-                    process = get_context().Process(target=_train, args=arguments)
-                    with signals_held():
-                        process.start()
-                    running[process.sentinel] = process, seed, time.monotonic()
-                for sentinel in wait(list(running), timeout=0.2):
-                    process, seed, started = running.pop(sentinel)
-                    process.join()
-                    summary = RunFolder(folder / f"seed-{seed}").read_summary()
-                    finished = summary if summary and summary.status == "finished" else None
-                    if not request.signal_number:
-                        yield SeedRun(seed, finished, time.monotonic() - started)
-        finally:
-            for process, *_ in running.values():
-                process.terminate()  # it saves first
-            for process, *_ in running.values():
-                process.join()
-    if request.signal_number:
-        raise TrainingInterrupted(request.signal_number, None)
+            yield from _Seeds(group, preset, overrides, seeds, init_from).train(slots)
+        except BaseException:
+            if was_empty and not group.begun_seeds():
+                (group.path / SEEDS_FILE).unlink(missing_ok=True)
+                group.remove()
+            raise
+
+
+def seeds_to_resume(preset: str | None, run_dir: str | None) -> Path | None:
+    """The folder that `train --resume` means, if it is one of seeds."""
+    if run_dir is None:
+        newest = find_run(preset)
+        if newest is None or (preset and newest.path == Path(preset).absolute()):
+            return None
+        return newest.path.parent if (newest.path.parent / SEEDS_FILE).exists() else None
+    return Path(run_dir) if RunFolder(Path(run_dir)).holds_seeds() else None
+
+
+class _Seeds:
+    """Validating a preset loads TensorFlow, which takes seconds. So the first job does that for all.
+
+    Those that start beside it are held until it has. Later ones get the preset as it resolved it,
+    and so never see an edit to the file.
+    """
+
+    def __init__(
+        self,
+        group: RunFolder,
+        preset: Source,
+        overrides: Mapping[str, Any],
+        seeds: Sequence[int],
+        init_from: str | None,
+    ) -> None:
+        self.group, self.overrides = group, overrides
+        path = group.path / SEEDS_FILE
+        record = read_record(path, FORMAT, "seeds") if path.exists() else {}
+        begun = group.begun_seeds()
+        self.seeds = list(dict.fromkeys([*record.get("seeds", ()), *begun, *seeds]))
+        self.init_from = record.get("init_from") or init_from
+        stored = {seed: group.seed(seed).preset for seed in begun if group.seed(seed).preset.exists()}
+        if preset is None and not stored:
+            raise PresetError(f"{group.path} holds no run, so a preset is needed.")
+        self.preset = preset or max(stored.values(), key=lambda file: file.stat().st_mtime).parent
+        self.resolved: dict[str, Any] | None = None
+        order = sorted(self.seeds, key=self._is_complete)
+        # One that has begun goes first, since it can object to a change of settings.
+        first = [seed for seed in order if seed in stored][:1]
+        self.waiting = list(dict.fromkeys(first + order))
+        self.was_begun, self.is_input_good = bool(stored), False
+        self.unchanged: list[int] = []
+        self.started: dict[Job, tuple[int, float]] = {}
+
+    def train(self, slots: Slots) -> Iterator[SeedRun]:
+        if slots.on_ray:  # only this machine has the preset's files
+            self._accept(self._job(self.waiting[0]).load().to_preset())
+        ended: list[SeedRun] = []
+        with Pool(slots, self.group.path, noun="seeds", total=len(self.seeds)) as pool:
+            for job, event in pool.events(self._jobs(pool)):
+                if not self.is_input_good and job is next(iter(self.started)):
+                    self._judge_input(event, pool)
+                if isinstance(event, Ended):
+                    ended.append(self._outcome(job, event))
+                while ended and self.is_input_good:
+                    yield _told(ended.pop(0))
+        for seed in self.unchanged:
+            yield SeedRun(seed, self.group.seed(seed).read_summary(), 0.0)
+
+    def _judge_input(self, event: Event, pool: Pool) -> None:
+        """By the first job's events. Some faults of a new preset show only as training begins."""
+        if isinstance(event, Ended) and event.status == "refused":
+            raise PresetError(event.reason)
+        if self.resolved is None and isinstance(event, Ended):
+            raise RunError(f"Checking the preset failed: {event.reason}")
+        if self.resolved is None and isinstance(event, Checked):
+            self._accept(event.preset)
+            for handle in pool.running.values():
+                handle.go_on()
+        self.is_input_good = isinstance(event, Standing | Ended) or (
+            self.was_begun and isinstance(event, Checked)
+        )
+
+    def _accept(self, resolved: dict[str, Any]) -> None:
+        self.resolved = resolved
+        if self.init_from and (start := find_run(self.init_from)):
+            self.init_from = str(start.path)
+        record = {"format": FORMAT, "seeds": self.seeds, "init_from": self.init_from}
+        write_record(self.group.path / SEEDS_FILE, record)
+        log.info("Training seeds %s in %s", ", ".join(map(str, self.seeds)), self.group.path)
+
+    def _job(self, seed: int) -> Job:
+        run_dir, start = self.group.seed(seed).path, Path(self.init_from) if self.init_from else None
+        if self.resolved is None:
+            return Job(run_dir, self.preset, {**self.overrides, "seed": seed}, start, is_held=True)
+        return Job(run_dir, self.resolved, {"seed": seed}, start)
+
+    def _jobs(self, pool: Pool) -> Iterator[Job]:
+        for seed in self.waiting:
+            if self._is_complete(seed) and self._has_resolved_preset(seed):
+                self.unchanged.append(seed)
+                pool.done += 1
+            else:
+                self.started[job := self._job(seed)] = seed, time.monotonic()
+                yield job
+
+    def _is_complete(self, seed: int) -> bool:
+        summary = self.group.seed(seed).read_summary()
+        return summary is not None and summary.stop_reason in ("total_steps", "stop_at_return")
+
+    def _has_resolved_preset(self, seed: int) -> bool:
+        with contextlib.suppress(OSError):
+            stored = self.group.seed(seed).preset.read_bytes()
+            return self.resolved is not None and stored == to_yaml(self.resolved | {"seed": seed}).encode()
+        return False
+
+    def _outcome(self, job: Job, event: Ended) -> SeedRun:
+        seed, started = self.started[job]
+        summary = RunFolder(job.run_dir).read_summary() if event.status == "finished" else None
+        return SeedRun(seed, summary, time.monotonic() - started, event.reason or None)
+
+
+def _told(outcome: SeedRun) -> SeedRun:
+    if outcome.summary:
+        log.info("seed-%d finished: %s", outcome.seed, outcome.summary.last_evaluation or "no evaluation")
+    else:
+        log.warning("seed-%d failed: %s", outcome.seed, outcome.error)
+    return outcome

@@ -83,7 +83,7 @@ class RunFolder:
     def holds_study(self) -> bool:
         return (self.path / STUDY_FILE).exists()
 
-    def require_vacant(self) -> None:
+    def require_vacant(self, *also: str) -> None:
         if self.holds_seeds():
             raise PresetError(
                 f"{self.path} already holds seeds. `train --resume` finishes them, or choose another folder."
@@ -98,7 +98,7 @@ class RunFolder:
             )
         if self.path.exists() and not self.path.is_dir():
             raise PresetError(f"{self.path} is a file, not a folder.")
-        for name in _CONTENTS:
+        for name in (*_CONTENTS, *also):
             if (self.path / name).exists():
                 raise PresetError(
                     f"{self.path} has a {name} that a run would overwrite. Choose another folder."

@@ -1,0 +1,172 @@
+"""A job trains one run folder in a process of its own, and reports to the process that started it."""
+
+import contextlib
+import gc
+import logging
+import os
+import signal
+import traceback
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from coachlite.config.luggage import Luggage
+from coachlite.config.sections import TuningParameters
+from coachlite.errors import PresetError, RunError, TrainingInterrupted
+from coachlite.experiments.run import run
+from coachlite.runs import progress
+from coachlite.runs.results import Evaluation, Summary
+from coachlite.system.context import get_context
+from coachlite.system.process import prepare_for_libraries
+from coachlite.system.signals import after_parent_dies, signals_held
+from coachlite.tuning.load import Source, load_preset
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """It continues the run in `run_dir` if there is one, and starts it otherwise."""
+
+    run_dir: Path
+    preset: Source
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    init_from: Path | None = None
+    is_held: bool = False  # once checked, it writes nothing until it is told to go on
+
+    @property
+    def name(self) -> str:
+        return self.run_dir.name
+
+    def load(self) -> TuningParameters:
+        return load_preset(
+            self.preset, overrides=self.overrides, run_dir=self.run_dir, resume=True, init_from=self.init_from
+        )
+
+
+class Checked(NamedTuple):
+    preset: dict[str, Any]
+
+
+class Message(NamedTuple):
+    level: int
+    text: str
+
+
+class Saved(NamedTuple):
+    """Only on a node of a cluster. The folder stands still until the job is told to go on."""
+
+
+class Ended(NamedTuple):
+    status: Literal["finished", "interrupted", "failed", "refused"]  # the last is for bad input
+    reason: str = ""
+
+
+Event = Checked | progress.Standing | Evaluation | Message | Saved | Ended
+
+
+class JobProcess:
+    def __init__(self, job: Job, luggage: tuple[Luggage, Path] | None = None) -> None:
+        """`luggage` comes with the folder in which it is to be unpacked."""
+        context = get_context()
+        self._connection, far_end = context.Pipe()
+        self._process = context.Process(target=_serve, args=(far_end, job, luggage))
+        self._ended: Ended | None = None
+        with far_end, signals_held():
+            self._process.start()
+
+    def poll(self) -> list[Event]:
+        """What has happened since the last call. `Ended` comes last, once the process is gone."""
+        is_gone, events = not self._process.is_alive(), []
+        with contextlib.suppress(EOFError, ConnectionError):
+            while self._connection.poll():
+                if isinstance(event := self._connection.recv(), Ended):
+                    self._ended = event
+                else:
+                    events.append(event)
+        if is_gone:
+            self._connection.close()
+            events.append(self._ended or _death(self._process.exitcode))
+        return events
+
+    def go_on(self) -> None:
+        with contextlib.suppress(OSError):  # `poll` reports its death
+            self._connection.send(None)
+
+    def stop(self) -> None:
+        """It saves first."""
+        self._process.terminate()
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.join()
+
+
+def _death(exit_code: int | None) -> Ended:
+    if exit_code in (-signal.SIGINT, -signal.SIGTERM):
+        return Ended("interrupted", "it was stopped before it began")
+    return Ended("failed", f"its process died with exit code {exit_code}")
+
+
+def _serve(connection: Any, job: Job, luggage: tuple[Luggage, Path] | None) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # until training begins, there is nothing to save
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    after_parent_dies(lambda: os.kill(os.getpid(), signal.SIGTERM))
+    reporter = _Reporter(connection, reports_saves=luggage is not None)
+    if luggage:
+        try:
+            luggage[0].unpack(luggage[1])
+        except PresetError as error:
+            reporter.send(Ended("refused", str(error)))
+            return
+    logger = logging.getLogger("coachlite")
+    prepare_for_libraries(verbose=logger.isEnabledFor(logging.DEBUG))
+    logger.handlers, logger.propagate = [reporter], False
+    logger.setLevel(logging.WARNING)
+    progress.listen(reporter.hear)
+    reporter.send(work(job, reporter.checked))
+    gc.freeze()  # spares the interpreter a last search for garbage among TensorFlow's objects
+
+
+def work(job: Job, on_checked: Callable[[Checked, bool], None]) -> Ended:
+    try:
+        parameters = job.load()
+        on_checked(Checked(parameters.to_preset()), job.is_held)
+        run(parameters)
+    except TrainingInterrupted as interruption:
+        return Ended("interrupted", f"it was stopped by {signal.Signals(interruption.signal_number).name}")
+    except PresetError as error:
+        return Ended("refused", str(error))
+    except RunError as error:
+        return Ended("failed", str(error))
+    except Exception:
+        return Ended("failed", traceback.format_exc().rstrip())
+    return Ended("finished")
+
+
+class _Reporter(logging.Handler):
+    """The job's end of the pipe. A parent that has died must not keep the run from being saved."""
+
+    def __init__(self, connection: Any, *, reports_saves: bool) -> None:
+        super().__init__()
+        self._connection, self._reports_saves = connection, reports_saves
+
+    def send(self, event: Event, *, wait: bool = False) -> bool:
+        with contextlib.suppress(EOFError, ConnectionError):
+            self._connection.send(event)
+            if wait:
+                self._connection.recv()
+            return True
+        return False
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.send(Message(record.levelno, record.getMessage()))
+
+    def checked(self, event: Checked, is_held: bool) -> None:
+        if not self.send(event, wait=is_held):
+            raise SystemExit
+
+    def hear(self, news: progress.News) -> None:
+        if not isinstance(news, Summary):
+            self.send(news)
+        elif self._reports_saves and news.steps:
+            self.send(Saved(), wait=True)

@@ -1,0 +1,166 @@
+"""A job as a Ray task. Its run folder travels out with it, and comes back at each checkpoint."""
+
+import contextlib
+import dataclasses
+import logging
+import os
+import tempfile
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from coachlite.config.imports import under
+from coachlite.config.luggage import Luggage
+from coachlite.errors import PresetError, RunError
+from coachlite.experiments.jobs import Ended, Event, Job, JobProcess, Message, Saved
+from coachlite.runs import mirror
+from coachlite.runs.folder import RunFolder
+from coachlite.system.cluster import import_ray
+
+MOST_LOSSES = 3  # of its node, with no new checkpoint in between
+_POLL_SECONDS = 0.1
+_ITEMS_IN_FLIGHT = 16
+
+
+def _flags() -> Any:
+    """The cluster's key-value store. A task is stopped through it, since a cancelled one sends no more."""
+    from ray.experimental import internal_kv
+
+    return internal_kv
+
+
+class RayJob:
+    """The job's preset is resolved, since the node has none of the files that it was read from."""
+
+    def __init__(self, job: Job) -> None:
+        self._ray, self._job, self._folder = import_ray(), job, RunFolder(job.run_dir)
+        self._stop_flag, self._is_stopping, self._losses = f"coachlite-stop-{uuid.uuid4()}", False, 0
+        start = RunFolder(job.init_from).checkpoints.newest_first() if job.init_from else []
+        weights = [file for checkpoint in start for file in checkpoint.iterdir()]
+        self._luggage = Luggage([job.preset, job.overrides], weights)
+        self._lock = contextlib.ExitStack()
+        self._lock.enter_context(self._folder.locked())
+        self._submit()
+
+    def _submit(self) -> None:
+        ray, path = self._ray, self._folder.path
+        self._receiver, self._has_started = mirror.Receiver(self._folder), False
+        files = {name: ray.put((path / name).read_bytes()) for name in mirror.versions(path)}
+        task = ray.remote(
+            num_cpus=min(_cpus_wanted(self._job.preset), _most_cpus(ray)),
+            max_retries=0,  # Ray would begin again from the folder as it was when the task was made
+            _generator_backpressure_num_objects=_ITEMS_IN_FLIGHT,
+        )(_on_node)
+        self._stream = task.remote(self._job, self._luggage, files, self._stop_flag)
+
+    def poll(self) -> list[Event]:
+        events: list[Event] = []
+        while not (events and isinstance(events[-1], Ended)):
+            if not self._ray.wait([self._stream], timeout=0)[0]:
+                return events
+            try:
+                item = self._ray.get(next(self._stream))
+                self._has_started = True
+                events += self._take(item)
+            except self._ray.exceptions.RayTaskError as error:
+                events.append(Ended("failed", str(error)))
+            except (self._ray.exceptions.RayError, StopIteration) as error:
+                events.append(self._after_loss(type(error).__name__))
+            except (OSError, RunError) as error:
+                events.append(Ended("failed", f"Cannot write to {self._folder.path}: {error}"))
+        self.kill()
+        return events
+
+    def _take(self, item: Any) -> list[Event]:
+        if isinstance(item, mirror.File | mirror.Listing):
+            self._receiver.take(item)
+            self._losses *= isinstance(item, mirror.File)
+            return []
+        if isinstance(item, Ended) and item.status == "interrupted":  # its node may be shutting down
+            return [self._after_loss(item.reason)]
+        return [item]
+
+    def _after_loss(self, cause: str) -> Event:
+        self._losses += 1
+        if self._is_stopping:
+            return Ended("interrupted", cause)
+        if self._losses >= MOST_LOSSES:
+            return Ended("failed", f"its node was lost {MOST_LOSSES} times in a row ({cause})")
+        self._submit()
+        step = summary.steps if (summary := self._folder.read_summary()) else 0
+        return Message(logging.WARNING, f"Its node was lost ({cause}). Going on from step {step:,}.")
+
+    def go_on(self) -> None:
+        """No job on a cluster is held."""
+
+    def stop(self) -> None:
+        self._is_stopping = True
+        _flags()._internal_kv_put(self._stop_flag, b"1")
+        if not self._has_started:  # it may wait for a free CPU
+            self._ray.cancel(self._stream)
+
+    def kill(self) -> None:
+        self._ray.cancel(self._stream)
+        if self._is_stopping:
+            _flags()._internal_kv_del(self._stop_flag)
+        self._receiver.discard()
+        if not self._folder.holds_run():
+            with contextlib.suppress(PresetError):
+                self._folder.require_vacant()
+                self._folder.remove()
+        self._lock.close()
+
+
+def _cpus_wanted(preset: Any) -> int:
+    return preset["compute"]["threads"] + (preset.get("env") or {}).get("num_workers", 0)
+
+
+def _most_cpus(ray: Any) -> int:
+    """A task that asks for more than any node has would wait for ever."""
+    return max(1, *(int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]))
+
+
+def _on_node(job: Job, luggage: Luggage, files: Mapping[str, Any], stop_flag: str) -> Iterator[Any]:
+    """Trains in a fresh process, as a local job does. Ray's own worker is used again by other tasks."""
+    yield Message(
+        logging.DEBUG, f"{job.name} runs on the node {import_ray().get_runtime_context().get_node_id()}"
+    )
+    os.environ.update(luggage.variables)
+    with tempfile.TemporaryDirectory(prefix="coachlite-") as scratch:
+        root = Path(scratch).resolve()
+        run_dir = under(root, job.run_dir)
+        for name, content in files.items():
+            (run_dir / name).parent.mkdir(parents=True, exist_ok=True)
+            (run_dir / name).write_bytes(import_ray().get(content))
+        sender = mirror.Sender(run_dir)
+        init_from = job.init_from and under(root, job.init_from)
+        process = JobProcess(dataclasses.replace(job, run_dir=run_dir, init_from=init_from), (luggage, root))
+        try:
+            for event in _events(process, stop_flag):
+                if isinstance(event, Saved | Ended):
+                    yield from sender.changes()
+                    process.go_on()
+                if not isinstance(event, Saved):
+                    yield _with_home_paths(event, root)
+        finally:
+            process.kill()
+
+
+def _events(process: JobProcess, stop_flag: str) -> Iterator[Event]:
+    is_stopping = False
+    while True:
+        for event in process.poll():
+            yield event
+            if isinstance(event, Ended):
+                return
+        if not is_stopping and (is_stopping := _flags()._internal_kv_exists(stop_flag)):
+            process.stop()
+        time.sleep(_POLL_SECONDS)
+
+
+def _with_home_paths(event: Event, root: Path) -> Event:
+    if isinstance(event, Ended):
+        return event._replace(reason=event.reason.replace(str(root), ""))
+    return event._replace(text=event.text.replace(str(root), "")) if isinstance(event, Message) else event

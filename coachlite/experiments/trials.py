@@ -1,0 +1,101 @@
+"""Running a study's trials: each is a job, which its evaluations may get pruned."""
+
+import json
+import logging
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from coachlite.errors import PresetError
+from coachlite.experiments.jobs import Ended, Job
+from coachlite.experiments.pool import Pool, Slots
+from coachlite.experiments.search_space import as_stored, draw
+from coachlite.experiments.study import Study, import_optuna
+from coachlite.runs.folder import RunFolder
+from coachlite.runs.results import Evaluation
+from coachlite.system.seeds import derive_seed
+
+log = logging.getLogger(__name__)
+
+TRIALS_BEFORE_PRUNING = 5
+SHARE_BEFORE_PRUNING = 0.3  # of a trial's steps, since a slow start says little
+
+
+class Trials:
+    """All have the preset's seed, so that they differ by their values alone."""
+
+    def __init__(self, study: Study, record: Any) -> None:
+        """`record` is Optuna's study."""
+        self.study, self.record, self.optuna = study, record, import_optuna()
+        self.states = self.optuna.trial.TrialState
+        self.schedule = study.parameters.schedule
+        self.open: dict[Job, Any] = {}
+        record.pruner = self.optuna.pruners.MedianPruner(n_startup_trials=TRIALS_BEFORE_PRUNING)
+
+    def run(self, slots: Slots) -> None:
+        if not self.record.trials and self.study.own_values.keys() == self.study.space.keys():
+            self.record.enqueue_trial(as_stored(self.study.space, self.study.own_values))
+        unfinished = self.record.get_trials(states=[self.states.RUNNING])
+        for trial in unfinished:
+            if (folder := self.study.trial_folder(trial.number)).is_training():
+                raise PresetError(f"Another trainer is using {folder.path}.")
+        done = sum(trial.state.is_finished() for trial in self.record.trials)
+        total = max(self.study.trials, done + len(unfinished))
+        with Pool(slots, self.study.folder.path, noun="trials", total=total, done=done) as pool:
+            for job, event in pool.events(self._jobs(unfinished, total - done - len(unfinished))):
+                if job not in self.open:  # it was pruned, and is saving
+                    continue
+                if isinstance(event, Ended):
+                    self._conclude(job, event)
+                elif isinstance(event, Evaluation) and self._lags(self.open[job], event):
+                    self._tell(
+                        job, self.states.PRUNED, f"at step {event.step:,}, with {event.mean_return:.2f}"
+                    )
+                    if job in pool.running:
+                        pool.running[job].stop()
+
+    def _jobs(self, unfinished: list[Any], new: int) -> Iterator[Job]:
+        for earlier in [*unfinished, *[None] * new]:
+            trial = self.optuna.Trial(self.record, earlier._trial_id) if earlier else self.record.ask()
+            # Seeded by the trial, so that a resumed study neither repeats nor changes its draws.
+            seed = derive_seed(self.study.parameters.seed, "trial", trial.number)
+            self.record.sampler = self.optuna.samplers.TPESampler(seed=seed)
+            values = draw(trial, self.study.space)
+            job = Job(self.study.trial_folder(trial.number).path, self.study.base, values)
+            self.open[job] = trial
+            log.info("%s: %s", job.name, describe(values))
+            yield job
+
+    def _lags(self, trial: Any, evaluation: Evaluation) -> bool:
+        if evaluation.mean_return is None or not self.schedule.evaluate_every:
+            return False
+        # By ordinal, since the steps themselves depend on the number of environments.
+        ordinal = evaluation.step // self.schedule.evaluate_every
+        if ordinal not in self.record.trials[trial.number].intermediate_values:  # a resume may repeat one
+            trial.report(evaluation.mean_return, ordinal)
+        is_midway = SHARE_BEFORE_PRUNING <= evaluation.step / self.schedule.total_steps < 1
+        return is_midway and not evaluation.reaches(self.schedule.stop_at_return) and trial.should_prune()
+
+    def _conclude(self, job: Job, ended: Ended) -> None:
+        summary = RunFolder(job.run_dir).read_summary() if ended.status == "finished" else None
+        score = summary.last_evaluation.mean_return if summary and summary.last_evaluation else None
+        if summary and score is not None and math.isfinite(score):
+            self.open[job].set_user_attr("steps", summary.steps)
+            self._tell(job, self.states.COMPLETE, f"with {score:.2f}", score)
+        else:
+            # The values came as overrides, but the user wrote no such option.
+            reason = ended.reason.replace("--set: ", "") or "it ended with no return"
+            self.open[job].set_user_attr("error", reason)
+            self._tell(job, self.states.FAIL, reason)
+
+    def _tell(self, job: Job, state: Any, detail: str, score: float | None = None) -> None:
+        self.record.tell(self.open.pop(job), score, state)
+        if state == self.states.FAIL:
+            log.warning("%s failed: %s", job.name, detail)
+        else:
+            log.info("%s %s %s", job.name, "finished" if score is not None else "was pruned", detail)
+
+
+def describe(values: dict[str, Any]) -> str:
+    texts = (f"{value:.3g}" if isinstance(value, float) else json.dumps(value) for value in values.values())
+    return ", ".join(f"{key} {text}" for key, text in zip(values, texts, strict=True))

@@ -1,0 +1,96 @@
+"""Searching for a preset's best values, and confirming their score on seeds that took no part."""
+
+import logging
+import statistics
+from dataclasses import dataclass
+from typing import Any
+
+from coachlite.config.yaml_files import to_yaml
+from coachlite.errors import RunError
+from coachlite.experiments.pool import JobsInterrupted, Slots
+from coachlite.experiments.scores import final_evaluation
+from coachlite.experiments.search_space import from_stored
+from coachlite.experiments.seeds import train_seeds
+from coachlite.experiments.study import Study
+from coachlite.experiments.trials import Trials
+from coachlite.runs.files import write_bytes
+from coachlite.tuning.load import load_preset
+
+log = logging.getLogger(__name__)
+
+_STATUSES = {"COMPLETE": "finished", "PRUNED": "pruned", "FAIL": "failed"}
+
+
+@dataclass(frozen=True)
+class Trial:
+    number: int
+    status: str
+    values: dict[str, Any]
+    score: float | None  # None unless it finished
+    steps: int | None
+    error: str | None
+
+
+@dataclass(frozen=True)
+class Result:
+    run_dir: str
+    best_preset: str
+    best_trial: int
+    best_values: dict[str, Any]
+    search_return: float | None  # the highest of many, so it flatters
+    confirmed_return: float | None  # the mean over fresh seeds; None if any of them failed
+    confirmation_seeds: list[int]
+    confirmation_returns: list[float | None]
+    trials: list[Trial]
+
+
+def tune(study: Study, slots: Slots) -> Result:
+    with study.opened() as record:
+        log.info("Searching %s in %s", ", ".join(study.space), study.folder.path)
+        Trials(study, record).run(slots)
+        trials = [_trial(study, trial) for trial in record.trials if trial.state.is_finished()]
+        finished = [trial for trial in trials if trial.score is not None]
+        if not finished:
+            raise RunError(
+                f"None of the {len(trials)} trials finished. The last failed with: {trials[-1].error}"
+            )
+        # Where a task has a ceiling many reach it, and the quickest is the best.
+        best = max(finished, key=lambda trial: (trial.score, -(trial.steps or 0)))
+        preset = load_preset(study.base, overrides=best.values).to_preset()
+        seeds = [preset["seed"] + offset for offset in range(1, study.confirmations + 1)]
+        del preset["seed"]
+        _write_best(study, preset, best, "Its score is not confirmed yet.")
+        returns = _confirm(study, preset, best, seeds, slots)
+        scores = [score for score in returns if score is not None]
+        confirmed = statistics.fmean(scores) if len(scores) == len(seeds) else None
+        outcome = "a seed failed" if confirmed is None else f"the mean return was {confirmed:.2f}"
+        _write_best(study, preset, best, f"On the fresh seeds {', '.join(map(str, seeds))}, {outcome}.")
+    paths = str(study.folder.path), str(study.best_preset)
+    return Result(*paths, best.number, best.values, best.score, confirmed, seeds, returns, trials)
+
+
+def _trial(study: Study, stored: Any) -> Trial:
+    status, notes = _STATUSES[stored.state.name], stored.user_attrs
+    score = stored.value if status == "finished" else None
+    values = from_stored(study.space, stored.params)
+    return Trial(stored.number, status, values, score, notes.get("steps"), notes.get("error"))
+
+
+def _write_best(study: Study, preset: dict[str, Any], best: Trial, verdict: str) -> None:
+    heading = f"# Trial {best.number}, the best of its study. {verdict}\n"
+    write_bytes(study.best_preset, (heading + to_yaml(preset)).encode())
+
+
+def _confirm(
+    study: Study, preset: dict[str, Any], best: Trial, seeds: list[int], slots: Slots
+) -> list[float | None]:
+    log.info("Confirming trial-%d on fresh seeds.", best.number)
+    folder = study.confirmation_folder(best.number).path
+    try:
+        summaries = {
+            each.seed: each.summary for each in train_seeds(preset, {}, seeds, folder, slots, resume=True)
+        }
+    except JobsInterrupted as interruption:
+        raise JobsInterrupted(interruption.signal_number, study.folder.path) from None
+    evaluations = (summary and final_evaluation(summary) for summary in map(summaries.get, seeds))
+    return [evaluation.mean_return if evaluation else None for evaluation in evaluations]

@@ -1,0 +1,83 @@
+"""Keeping a run folder equal to one on another machine, so that it can be resumed at any moment."""
+
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from coachlite.runs.files import UNFINISHED, rename, write_bytes
+from coachlite.runs.folder import RunFolder
+from coachlite.runs.results import Summary
+
+
+class File(NamedTuple):
+    name: str  # relative to the run folder
+    content: bytes
+
+
+class Listing(NamedTuple):
+    """Closes a delivery: all that the folder now holds."""
+
+    names: frozenset[str]
+
+
+def versions(folder: Path) -> dict[str, tuple[int, ...]]:
+    """For each file, a value that changes when it does. Locks and drafts are hidden, and left out."""
+    names = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    statuses = {str(name): (folder / name).stat() for name in names if "/." not in f"/{name}"}
+    return {name: (status.st_ino, status.st_size, status.st_mtime_ns) for name, status in statuses.items()}
+
+
+class Sender:
+    """What the folder holds at first, the other side has already."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._sent = folder, versions(folder)
+
+    def changes(self) -> Iterator[File | Listing]:
+        present = versions(self._folder)
+        if present != self._sent:
+            for name in present:
+                if present[name] != self._sent.get(name):
+                    yield File(name, (self._folder / name).read_bytes())
+            self._sent = present
+            yield Listing(frozenset(present))
+
+
+class Receiver:
+    """Files wait in a hidden folder until their delivery is whole."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder, self._hall = folder, folder.path / f".arriving{UNFINISHED}"
+        self.discard()
+
+    def discard(self) -> None:
+        shutil.rmtree(self._hall, ignore_errors=True)
+
+    def take(self, item: File | Listing) -> None:
+        self._folder.require_held()
+        if isinstance(item, File):
+            write_bytes(self._hall / item.name, item.content)
+            return
+        if not self._folder.holds_run():
+            self._folder.write_summary(Summary(self._folder.path))  # it is what marks the folder as a run's
+        # As in a save: what a checkpoint refers to, then the checkpoint by one rename, then the summary.
+        checkpoints = RunFolder(self._hall).checkpoints.newest_first()[::-1]
+        files = [self._hall / name for name in versions(self._hall)]
+        summary = [file for file in files if file == self._hall / "summary.json"]
+        others = [file for file in files if file.parent not in checkpoints and file not in summary]
+        for source in (*others, *checkpoints, *summary):
+            target = self._folder.path / source.relative_to(self._hall)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.rmtree(target, ignore_errors=True)  # a damaged checkpoint, which the node set aside
+            rename(source, target)
+        self.discard()
+        self._remove_checkpoints_but(item.names)
+
+    def _remove_checkpoints_but(self, names: frozenset[str]) -> None:
+        checkpoints, kept = self._folder.checkpoints, {self._folder.path / name for name in names}
+        for path in checkpoints.newest_first():
+            if not any(file.parent == path for file in kept):
+                shutil.rmtree(path)
+        for path in set(checkpoints.folder.glob("replay/*.npz")) - kept:
+            path.unlink()

@@ -1,0 +1,105 @@
+"""Joining a Ray cluster, or starting a private one that talks to loopback alone."""
+
+import contextlib
+import logging
+import os
+import secrets
+import signal
+import socket
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import urlsplit
+
+from coachlite.errors import PresetError
+from coachlite.system.extras import import_extra
+from coachlite.system.signals import signals_held
+
+CONNECT_SECONDS = 5.0
+# Ray reads these when it is imported, and its own processes inherit them.
+_NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0"}
+# Despite its name, this holds on Linux too. Without it Ray replaces 127.0.0.1 by the machine's outside
+# address, which it finds by connecting a socket to a public name server.
+_ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+# Under `uv run`, Ray would install the project anew for its workers.
+_NO_INSTALLS = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
+# A node that finds a TPU asks the cloud's metadata service about it. With a count given, it does not look.
+PRIVATE_NODE = {"include_dashboard": False, "resources": {"TPU": 0}}
+
+
+def import_ray() -> Any:
+    return import_extra("ray", extra="ray", purpose="--ray")
+
+
+def _variables(values: dict[str, str]) -> Any:
+    from unittest.mock import patch  # only now, since it is slow to import
+
+    return patch.dict(os.environ, values)
+
+
+@contextlib.contextmanager
+def loopback_only() -> Iterator[Any]:
+    """Yields Ray. Nodes that are started inside, with `PRIVATE_NODE`, try no address but loopback."""
+    from unittest.mock import patch
+
+    with _variables(_NO_REPORTS | _ON_LOOPBACK | _NO_INSTALLS):
+        ray = import_ray()
+        # Each patch raises if a later Ray has no such name, and then nothing starts.
+        with (
+            patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),  # if Ray was imported before
+            # With the dashboard and the statistics both off, Ray still starts this server, whose first
+            # act is to ask the metadata services of three clouds where it is. It has no switch.
+            patch("ray._private.node.Node.start_api_server"),
+            patch("ray._private.node.Node.start_monitor"),  # the autoscaler, which has nothing to do
+        ):
+            yield ray
+
+
+@contextlib.contextmanager
+def connected(address: str) -> Iterator[int]:
+    """Yields the number of the cluster's CPUs."""
+    handler = signal.getsignal(signal.SIGTERM)
+    with contextlib.ExitStack() as stack:
+        ray = _start_private(stack) if address == "local" else _join(address, stack)
+        stack.callback(ray.shutdown)
+        signal.signal(signal.SIGTERM, handler)  # Ray's own exits without saving
+        yield max(1, int(ray.cluster_resources().get("CPU", 0)))
+
+
+def _start_private(stack: contextlib.ExitStack) -> Any:
+    # Other users of this machine can reach loopback too.
+    token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    stack.enter_context(_variables(token))
+    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="ray-", ignore_cleanup_errors=True))
+    with signals_held():  # so that a signal to the whole group leaves Ray alive to bring the saves home
+        ray = stack.enter_context(loopback_only())
+        ray.init("local", logging_level=logging.ERROR, _temp_dir=folder, **PRIVATE_NODE)
+    return ray
+
+
+def _join(address: str, stack: contextlib.ExitStack) -> Any:
+    is_here = address != "auto" and _reach(address).startswith(("127.", "::1"))
+    stack.enter_context(_variables(_NO_REPORTS | (_ON_LOOPBACK if is_here else {})))
+    ray = import_ray()
+    try:
+        ray.init(address, logging_level=logging.ERROR)
+    except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
+        raise PresetError(
+            f"--ray {address}: {str(error).rstrip('.')}. This machine must be one of the cluster's nodes."
+        ) from None
+    return ray
+
+
+def _reach(address: str) -> str:
+    """The IP address that answers. Ray itself would keep trying for minutes."""
+    try:
+        parts = urlsplit(f"//{address}")
+        if not (parts.hostname and parts.port) or parts.path:
+            raise ValueError
+    except ValueError:
+        raise PresetError(f"--ray {address}: expected local, auto, or the head node's HOST:PORT.") from None
+    try:
+        with socket.create_connection((parts.hostname, parts.port), CONNECT_SECONDS) as connection:
+            return connection.getpeername()[0]
+    except (OSError, UnicodeError) as error:
+        raise PresetError(f"--ray {address}: no cluster answers there ({error}).") from None
