@@ -1,5 +1,6 @@
 """Groups side by side: final scores, the cost of reaching a score, and the settings that differ."""
 
+import logging
 import math
 import statistics
 from collections.abc import Iterable, Sequence
@@ -11,6 +12,8 @@ import numpy as np
 from coachlite.experiments.results.estimates import interquartile_mean
 from coachlite.experiments.results.groups import Group, Run
 from coachlite.experiments.results.logs import TEST_RETURN, read_episodes
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,9 @@ def _of_run(run: Run, score: float | None) -> RunResult:
     evaluations = score is not None and read_episodes(run).get(TEST_RETURN)
     if evaluations and len(hits := np.flatnonzero(evaluations.value >= score)):
         steps, seconds = int(evaluations.step[hits[0]]), float(evaluations.time[hits[0]])
-    last = summary.last_evaluation and summary.last_evaluation.mean_return
+    elif summary.last_reaches(score):
+        log.warning("%s reached the score but is not counted: metrics.csv lacks that evaluation.", run.name)
+    last = summary.last_evaluation.mean_return if summary.last_evaluation else None
     mean_return = last if last is not None and math.isfinite(last) else None
     return RunResult(
         run.name,
@@ -104,6 +109,12 @@ def _of_group(
         notes.append(f"{group.name}: one seed gives no interval.")
     if mixed:
         notes.append(f"{group.name}: its seeds differ in {', '.join(mixed)}.")
+    if (
+        score is not None
+        and shared.get("schedule.evaluate_every") == 0
+        and any(run.steps_to_score for run in runs)
+    ):
+        notes.append(f"{group.name}: evaluated only at the end, so it may have reached {score:g} sooner.")
     if any(run.stop_reason == "stop_at_return" for run in runs):
         notes.append(
             f"{group.name}: stop_at_return ends a run on a high evaluation, which flatters its return."
@@ -140,4 +151,5 @@ def _why_unscored(run: RunResult) -> str | None:
         )
     reason = f" ({run.stop_reason})" if run.stop_reason else ""
     latest = "" if run.mean_return is None else f", last evaluation {run.mean_return:.5g}"
-    return f"{run.name}: {run.status}{reason}, saved at step {run.steps:,}{latest}; left out of the return."
+    saved = f"saved at step {run.steps:,}" if run.steps else "nothing saved"
+    return f"{run.name}: {run.status}{reason}, {saved}{latest}; left out of the return."

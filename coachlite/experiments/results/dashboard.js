@@ -1,6 +1,7 @@
 // Names reach the page only as text nodes and as data, never as markup.
 const POLL_MILLISECONDS = 2000;
 const DOTS_UP_TO = 30;
+const MAX_POINTS = 400;
 const PALETTE = ["#1f77b4", "#ff7f0e", "#2ca02c", "#d62728", "#9467bd",
                  "#8c564b", "#e377c2", "#7f7f7f", "#bcbd22", "#17becf"];
 
@@ -13,6 +14,7 @@ const charts = new Map();
 
 // Curves. `smoothed` and `acrossSeeds` follow curves.py.
 
+const ascending = (a, b) => a - b;
 const mean = (values) => values.reduce((sum, value) => sum + value, 0) / values.length;
 
 function smoothed(lines, share) {
@@ -36,10 +38,12 @@ function interpolate({ x, y }, at) {
 function acrossSeeds(lines) {
   const first = Math.max(...lines.map(({ x }) => x[0]));
   const last = Math.min(...lines.map(({ x }) => x.at(-1)));
-  const x = [...new Set(lines.flatMap((line) => line.x))]
-    .filter((at) => first <= at && at <= last)
-    .sort((a, b) => a - b);
-  const sorted = x.map((at) => lines.map((line) => interpolate(line, at)).sort((a, b) => a - b));
+  let x = [...new Set(lines.flatMap((line) => line.x))].filter((at) => first <= at && at <= last).sort(ascending);
+  if (x.length > MAX_POINTS) {
+    const stride = (last - first) / (MAX_POINTS - 1);
+    x = Array.from({ length: MAX_POINTS }, (_, index) => Math.min(first + index * stride, last));
+  }
+  const sorted = x.map((at) => lines.map((line) => interpolate(line, at)).sort(ascending));
   const quarter = Math.floor(lines.length / 4);
   return {
     x,
@@ -99,10 +103,12 @@ function newChart(signal) {
 }
 
 async function draw(signal, { embedded }) {
-  const models = (await embedded).roots[0].model.document;
-  models.get_model_by_name("x axis").axis_label = byId("by").selectedOptions[0].text;
+  const chart = (await embedded).roots[0].model;
+  const [axis, unit] = [chart.document.get_model_by_name("x axis"), byId("by").selectedOptions[0].text];
+  if (axis.axis_label !== unit) chart.reset.emit(); // a zoom in steps means nothing in seconds
+  axis.axis_label = unit;
   for (const [name, rows] of Object.entries(shapesOf(signal))) {
-    const source = models.get_model_by_name(name);
+    const source = chart.document.get_model_by_name(name);
     source.data = Object.fromEntries(source.columns().map((key) => [key, rows.map((row) => row[key])]));
   }
 }

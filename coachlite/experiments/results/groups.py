@@ -1,5 +1,6 @@
 """Which runs an argument means, which of them are seeds of one group, and what they are called."""
 
+import contextlib
 import json
 import os
 import re
@@ -10,7 +11,7 @@ from typing import Any
 
 from coachlite.config.yaml_files import read_document
 from coachlite.errors import PresetError
-from coachlite.runs.folder import RunFolder
+from coachlite.runs.folder import SEEDS_FILE, RunFolder
 from coachlite.runs.results import Summary
 
 _SEED_FOLDER = re.compile(r"seed-\d+")
@@ -34,7 +35,7 @@ class Run:
     def settings(self) -> dict[str, Any]:
         """By dotted key, without the seed."""
         preset = RunFolder(self.path).preset
-        flat = {}
+        flat: dict[str, Any] = {}
         for key, value in (read_document(preset).data if preset.exists() else {}).items():
             if isinstance(value, dict):
                 flat |= {f"{key}.{inner}": item for inner, item in value.items()}
@@ -65,7 +66,7 @@ def find_groups(sources: Sequence[str]) -> list[Group]:
             presets[newest] = path.stem
         members |= found
     # Names leave out the folders that all of them share.
-    shared = Path(os.path.commonpath([path.parent for path in members if path not in presets] or ["/"]))
+    shared = Path(os.path.commonpath([path.parent for path in members if path not in presets] or [Path("/")]))
     return [
         _group(path, runs, presets.get(path) or path.relative_to(shared)) for path, runs in members.items()
     ]
@@ -107,7 +108,7 @@ def _walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[tuple[
     if _is_run(folder):
         yield folder, [folder]
     elif (real := folder.resolve()) not in above:
-        names = [name for name in _listing(folder)[0] if not name.startswith(".")]
+        names = {name for name in _listing(folder)[0] if not name.startswith(".")} | _planned_seeds(folder)
         children = [folder / name for name in sorted(names, key=_in_natural_order)]
         seeds = [child for child in children if _SEED_FOLDER.fullmatch(child.name)]
         if any(map(_is_run, seeds)):
@@ -115,6 +116,13 @@ def _walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[tuple[
             children = [child for child in children if child not in seeds]
         for child in children:
             yield from _walk(child, above | {real})
+
+
+def _planned_seeds(folder: Path) -> set[str]:
+    """Those that have not begun have no folder yet, and count all the same."""
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+        return {f"seed-{seed:d}" for seed in json.loads((folder / SEEDS_FILE).read_bytes())["seeds"]}
+    return set()
 
 
 def _in_natural_order(name: str) -> list[Any]:

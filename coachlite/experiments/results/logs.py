@@ -1,19 +1,24 @@
 """A run's two logs as named series. They may be growing, cut back, or saved by another program."""
 
+import contextlib
 import logging
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from coachlite.errors import PresetError
 from coachlite.experiments.results.groups import Run, printable
+from coachlite.runs.spreadsheet import Spreadsheet
 
 log = logging.getLogger(__name__)
 
 RETURN, TEST_RETURN = "episode_return", "test/episode_return"
-_PHASES = ("heatup", "train", "test")
+_PHASES = ["heatup", "train", "test"]
+_WHEN = {"step": pl.UInt64, "wall_time": pl.Float64}
+_METRICS = _WHEN | {"phase": pl.Enum(_PHASES), RETURN: pl.Float64, "episode_length": pl.Float64}
+_SIGNALS = _WHEN | {"name": pl.String, "value": pl.Float64}
 
 
 class Series(NamedTuple):
@@ -25,37 +30,34 @@ class Series(NamedTuple):
 
 
 def read_episodes(run: Run) -> dict[str, Series]:
-    columns = [RETURN, "episode_length"]
-    rows = _read(run, "metrics.csv", "phase", columns)
-    if unknown := [phase for phase in rows["phase"].unique().sort() if phase not in _PHASES]:
-        raise PresetError(f"{run.path / 'metrics.csv'}: a phase is {unknown[0]!r}, not {', '.join(_PHASES)}.")
-    is_test = pl.col("phase") == "test"
+    rows, is_test = _read(run, "metrics.csv", _METRICS), pl.col("phase") == "test"
     return {
         prefix + column: series
         for prefix, part in (("", rows.filter(~is_test)), ("test/", rows.filter(is_test)))
-        for column in columns
+        for column in (RETURN, "episode_length")
         if (series := _series(part, column))
     }
 
 
 def read_signals(run: Run) -> dict[str, Series]:
-    parts = _read(run, "signals.csv", "name", ["value"]).partition_by("name", as_dict=True)
+    rows = _read(run, "signals.csv", _SIGNALS).with_columns(pl.col("name").str.strip_chars())
+    parts = rows.partition_by("name", as_dict=True)
     return {printable(name): series for (name,), part in parts.items() if (series := _series(part, "value"))}
 
 
 def _series(rows: pl.DataFrame, column: str) -> Series | None:
     points = (
-        rows.filter(pl.col(column).is_finite())
+        rows.select("step", "wall_time", column)
+        .filter(pl.col(column).is_finite())
         .sort("step", maintain_order=True)
         .group_by("step", maintain_order=True)
         .agg(pl.col("wall_time").max(), pl.col(column).mean())
     )
-    return Series(*(column.to_numpy() for column in points)) if len(points) else None
+    return Series(*(column.to_numpy() for column in points.cast(pl.Float64))) if len(points) else None
 
 
-def _read(run: Run, name: str, label: str, values: list[str]) -> pl.DataFrame:
+def _read(run: Run, name: str, schema: dict[str, Any]) -> pl.DataFrame:
     path = run.path / name
-    schema = {"step": pl.Int64, "wall_time": pl.Float64, label: pl.String} | dict.fromkeys(values, pl.Float64)
     if edited := sorted(run.path.glob(f"{path.stem}-edited-*.csv")):
         log.warning("%s was set aside, so %s may lack earlier rows.", edited[-1], name)
     try:
@@ -65,16 +67,44 @@ def _read(run: Run, name: str, label: str, values: list[str]) -> pl.DataFrame:
     except OSError as error:
         raise PresetError(f"{path}: {error.strerror}.") from None
     if run.summary.status not in ("finished", "interrupted"):  # its last line may be half written
-        content = content[: content.rfind(b"\n") + 1]
-    return _parse(content, path, schema) if content else pl.DataFrame(schema=schema)
+        content = content[: max(content.rfind(b"\n"), content.rfind(b"\r")) + 1]
+    if not content:
+        return pl.DataFrame(schema=schema)
+    if content.startswith(
+        f"{','.join(schema)}\n".encode()
+    ):  # as it was recorded, it reads many times as fast
+        with contextlib.suppress(pl.exceptions.PolarsError):
+            rows = pl.read_csv(content, schema=schema)
+            if not any(rows.null_count().row(0)) and rows["wall_time"].is_finite().all():
+                return rows
+    return _as_saved(path, content, schema)
 
 
-def _parse(content: bytes, path: Path, schema: dict) -> pl.DataFrame:
-    try:
-        rows = pl.read_csv(content, columns=list(schema), schema_overrides=schema)
-    except pl.exceptions.PolarsError as error:
-        raise PresetError(f"{path}: {str(error).splitlines()[0]}") from None
-    rows = rows.filter(pl.any_horizontal(pl.all().is_not_null()))
-    if any(rows.null_count().row(0)):
-        raise PresetError(f"{path} has an empty cell.")
-    return rows
+def _as_saved(path: Path, content: bytes, schema: dict[str, Any]) -> pl.DataFrame:
+    sheet = Spreadsheet(path, schema.__contains__, content)
+    for name in schema:
+        if (count := sheet.names.count(name)) != 1:
+            raise PresetError(f"{path}: expected one column named {name}, but found {count}.")
+
+    def require(name: str, is_right: Any, expected: str) -> None:
+        if len(wrong := np.flatnonzero(~np.asarray(is_right))):
+            raise sheet.refusal(wrong[0], sheet.names.index(name), expected)
+
+    positions = {name: sheet.names.index(name) for name, kind in schema.items() if kind.is_numeric()}
+    advice = "Save it with commas between cells and points before decimals."
+    numbers = sheet.numbers(list(positions.values()), None, advice)
+    columns: dict[str, Any] = {name: numbers[position] for name, position in positions.items()}
+    step = columns["step"]
+    require("step", (step >= 0) & (step < 2**63) & (step == step.round()), "a whole number")
+    require("wall_time", np.isfinite(columns["wall_time"]), "seconds")
+    for name, position in positions.items():
+        if (unread := np.isnan(columns[name])).any():
+            has_diverged = sheet.texts(position).str.contains("(?i)^[+-]?(nan|inf)$").to_numpy()
+            require(name, has_diverged | ~unread, "a number")
+    if "phase" in schema:
+        columns["phase"] = sheet.texts(sheet.names.index("phase")).str.to_lowercase()
+        require("phase", columns["phase"].is_in(_PHASES), "heatup, train or test")
+    else:
+        columns["name"] = sheet.texts(sheet.names.index("name"))
+        require("name", columns["name"] != "", "a name")
+    return pl.DataFrame(columns)

@@ -5,6 +5,7 @@ import itertools
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -20,6 +21,8 @@ from coachlite.experiments.results.groups import Group
 from coachlite.experiments.results.logs import RETURN, TEST_RETURN, Series, read_episodes, read_signals
 
 log = logging.getLogger(__name__)
+
+Logged = dict[Path, dict[str, Series]]  # by run, then by signal
 
 _STYLE: Any = {
     "text.parse_math": False,  # names stay text, whatever the user's matplotlibrc says
@@ -52,7 +55,9 @@ def draw(groups: Sequence[Group], signals: Sequence[str], by: str, smoothing: fl
             logged[run.path] |= read_signals(run)
     signals = _chosen(signals, _names(logged))
 
-    figure = Figure(figsize=(6.4, 1.2 + 2.2 * len(signals)), layout="constrained")
+    height = 1 + 2.2 * len(signals)
+    figure = Figure(figsize=(5.8, height))
+    figure.subplots_adjust(left=0, right=1, top=1, bottom=0.5 / height, hspace=0.1)  # saving adds the margins
     panels = figure.subplots(len(signals), sharex=True, squeeze=False)[:, 0]
     styles = itertools.cycle(itertools.product(["-", "--", ":"], range(10)))
     handles = []
@@ -60,18 +65,10 @@ def draw(groups: Sequence[Group], signals: Sequence[str], by: str, smoothing: fl
         style: dict[str, Any] = {"color": f"C{number}", "linestyle": dashes}
         counts = []
         for panel, signal in zip(panels, signals, strict=True):
-            lines = []
-            for run in group.runs:
-                if series := logged[run.path].get(signal):
-                    series = thinned(series)
-                    lines.append(Line(getattr(series, by), series.value))
-                else:
-                    log.warning("%s has no %s.", run.name, signal)
-            if lines and _draw_seeds(panel, smoothed(lines, smoothing), style):
-                log.info(
-                    "%s, %s: thin lines are single seeds, where others have no data.", group.name, signal
-                )
-            counts.append(len(lines))
+            if lines := _lines(group, logged, signal, by):
+                counts.append(len(lines))
+                if _draw_seeds(panel, smoothed(lines, smoothing), style):
+                    log.info("%s, %s: thin lines are seeds that go beyond the rest.", group.name, signal)
         if len(group.runs) == 1:
             log.info("%s: one seed gives no interval.", group.name)
         handles.append(Line2D([], [], label=_label(group, counts), **style))
@@ -89,7 +86,7 @@ def draw(groups: Sequence[Group], signals: Sequence[str], by: str, smoothing: fl
     return figure
 
 
-def _names(logged: dict[Any, dict[str, Series]]) -> list[str]:
+def _names(logged: Logged) -> list[str]:
     return list(dict.fromkeys(name for series in logged.values() for name in series))
 
 
@@ -104,6 +101,13 @@ def _chosen(signals: Sequence[str], names: list[str]) -> list[str]:
     return list(dict.fromkeys(signals)) or [
         next((name for name in (RETURN, TEST_RETURN) if name in names), names[0])
     ]
+
+
+def _lines(group: Group, logged: Logged, signal: str, by: str) -> list[Line]:
+    having = [thinned(logged[run.path][signal]) for run in group.runs if signal in logged[run.path]]
+    if lacking := [run.name for run in group.runs if signal not in logged[run.path]]:
+        log.warning("There is no %s in %s.", signal, ", ".join(lacking) if having else group.name)
+    return [Line(getattr(series, by), series.value) for series in having]
 
 
 def _draw_seeds(panel: Axes, lines: list[Line], style: dict[str, Any]) -> bool:
@@ -125,7 +129,7 @@ def _draw_seeds(panel: Axes, lines: list[Line], style: dict[str, Any]) -> bool:
 
 
 def _label(group: Group, counts: list[int]) -> str:
-    fewest, most = min(counts), max(counts)
+    fewest, most = min(counts, default=0), max(counts, default=0)
     if fewest != most:
         seeds = f"{fewest} to {most} seeds"
     else:

@@ -1,9 +1,10 @@
 """A comparison as tables for the terminal."""
 
-import json
+import math
 from collections.abc import Sequence
 from typing import Any, TextIO
 
+import yaml
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
@@ -58,7 +59,12 @@ def _number(value: float | None) -> str:
 
 def _setting(group: GroupResult, key: str) -> str:
     value = group.settings.get(key, _NOTHING)
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if isinstance(value, str):
+        return value
+    as_list = yaml.safe_dump(
+        [value], default_flow_style=True, sort_keys=False, allow_unicode=True, width=math.inf
+    )
+    return as_list.strip()[1:-1]
 
 
 def _table(rows: Sequence[Sequence[str]], justify: Any = "left") -> Table:
