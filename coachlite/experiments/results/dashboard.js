@@ -76,7 +76,7 @@ function shapesOf(signal) {
     const seeds = smoothed(raw, byId("smoothing").valueAsNumber);
     if (isGrouped() && seeds.length > 1) {
       const { x, y, low, high } = acrossSeeds(seeds);
-      lines.push(...seeds.map((seed) => ({ ...seed, width: 1, alpha: 0.3 })));
+      lines.push(...seeds.map((seed) => ({ ...seed, width: 1, alpha: 0.45 })));
       lines.push({ ...seeds[0], name: `${group} (${seeds.length} seeds)`, width: 2.5, x, y });
       bands.push({ color: seeds[0].color, x: [...x, ...x.toReversed()], y: [...low, ...high.toReversed()] });
     } else {
