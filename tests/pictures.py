@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 
 class Lamp(gymnasium.Env):
-    """A lamp is lit on the left or the right, and choosing its side pays. With `mixed`, a switch may swap them."""
+    """A lamp is lit on the left or the right, and its side pays. With `mixed`, a switch may swap them."""
 
     def __init__(self, shape=(36, 36), continuous=False, mixed=False):
         self.shape, self.continuous, self.mixed = tuple(shape), continuous, mixed

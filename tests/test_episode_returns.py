@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from test_memories import PLAIN
 
 from coachlite.memories.episode_returns import MAX_STEPS, rest_of_episode
 from coachlite.memories.replay import ReplaySettings, UniformReplay
@@ -13,7 +14,7 @@ def filled(*, reward, terminated, truncated, discount, capacity=10_000):
     """Columns are [time, environment]. Each next observation is its row's number."""
     memory = UniformReplay(
         ReplaySettings(type="Uniform", capacity=capacity),
-        spaces=None,
+        spaces=PLAIN,
         num_envs=reward.shape[1],
         discount=discount,
         n_step=1,

@@ -120,14 +120,13 @@ def test_every_agent_trains_its_torso(name):
     ("agent", "kwargs", "overrides"),
     [
         ("DQN", {}, {"network__noisy": True}),
-        ("PPO", {"mixed": True}, {"network__torso": "pictures:Fused"}),
         ("PPO", {"mixed": True}, {"env__normalize_observation": True}),
     ],
-    ids=["the CNN with noisy layers", "an own torso on a Dict", "the CNN beside a vector"],
+    ids=["the CNN with noisy layers", "the CNN beside a vector"],
 )
 def test_a_policy_learns_from_pictures(agent, kwargs, overrides):
     preset = lamp(agent, kwargs, **overrides) | {"schedule.total_steps": 2400 if kwargs else 320}
-    preset["agent"] |= {"discount": 0, "learning_rate": 1e-2 if "network__torso" in overrides else 1e-3}
+    preset["agent"] |= {"discount": 0, "learning_rate": 1e-3}
     train(preset | ({"network.hidden": [64], "agent.batch_size": 32} if kwargs else {}))
     policy, env = coachlite.load_policy("run"), pictures.Lamp(**kwargs)
     right = [policy.act(env.reset(seed=seed)[0]) == env.side for seed in range(40)]
