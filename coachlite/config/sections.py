@@ -135,6 +135,7 @@ class TuningParameters:
     resume: bool = False
     evaluate: bool = False
     checkpoint: str = "last"
+    video: Path | None = None  # the file in which an evaluation is filmed
     init_from: Path | None = None
     cluster: str | None = None  # the Ray address at which environment workers run
 
