@@ -54,6 +54,10 @@ def test_an_atari_step_is_four_frames_and_sticky_actions_are_recorded(level, sti
     assert env.tuning_parameters.to_preset()["env"]["sticky_actions"] == sticky
 
 
+def test_atari_with_one_frame_a_step_resumes_exactly_by_replaying():
+    assert_resumes_exactly("pong", "Atari", before=130, max_episode_steps=20, frame_skip=1)
+
+
 def test_each_of_ataris_defaults_can_be_changed_alone():
     env = parameters_of("pong", "Atari", filters={"resize": [42, 42]}, sticky_actions=0).to_preset()["env"]
     assert (env["frame_skip"], env["max_noops"], env["max_pool"], env["sticky_actions"]) == (4, 30, True, 0)
@@ -170,8 +174,11 @@ def test_dooms_engine_ends_with_a_killed_trainer(tmp_path):
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, **options) as trainer:
         wait_until(lambda: engines_of(trainer) or trainer.poll() is not None)
         (engine,) = engines_of(trainer)
+        instance = re.search(r"viz_instance_id\0(\w+)", Path(f"/proc/{engine}/cmdline").read_text())[1]
         trainer.kill()
     wait_until(lambda: not is_alive(engine))
+    for queue in Path("/dev/shm").glob(f"ViZDoom*{instance}"):  # which a killed engine cannot remove
+        queue.unlink()
 
 
 def test_minigrids_mission_is_left_out_with_a_warning_or_numbered_by_a_wrapper(caplog):

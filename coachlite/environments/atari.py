@@ -35,7 +35,7 @@ class AtariSettings(EnvSettings):
         with_defaults(grey=True, resize=(84, 84), frame_stack=4, reward_clip=1, terminal_on_life_loss=True),
     ] = Field(default={})  # type: ignore[assignment]
     """By default 84 by 84 and grey, four stacked, rewards clipped to 1, and terminal on a lost life."""
-    max_noops: Annotated[Count, Field(le=10_000)] = 30
+    max_noops: Annotated[Count, Field(le=1000)] = 30
     """A game begins with between one and this many frames in which nothing is pressed."""
     max_pool: bool = True
     """Show the brighter of a step's last two frames, since games draw some things on every other one."""
@@ -94,17 +94,20 @@ class _Console(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._stickiness = settings.kwargs.get(_STICKY, settings.sticky_actions)  # from `evaluation_kwargs`
         self._ale = env.ale
         self._switched_on = env.ale.cloneState(include_rng=True)
-        self._fires = settings.press_fire and env.get_action_meanings()[_FIRE] == "FIRE"
+        meanings = env.get_action_meanings()
+        self._max_noops = settings.max_noops if meanings[_NOOP] == "NOOP" else 0
+        self._fires = settings.press_fire and meanings[_FIRE] == "FIRE"
         self._held, self._fire_is_due = _NOOP, False
         self.observation_space = gymnasium.spaces.Box(0, 255, (*env.ale.getScreenDims(), 3), np.uint8)
         self.metadata = env.metadata | {"render_fps": 60 / settings.frame_skip}
+        if settings.frame_skip > 1:  # a snapshot lacks the screen, which a step of one frame would pool with
+            self.get_state, self.set_state = self._get_state, self._set_state
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         gymnasium.Env.reset(self.env, seed=seed)  # seeds `np_random` alone
         self._ale.restoreState(self._switched_on)
         _, info = self.env.reset()
-        most = self._settings.max_noops
-        for _ in range(self.np_random.integers(1, most + 1) if most else 0):
+        for _ in range(self.np_random.integers(1, self._max_noops + 1) if self._max_noops else 0):
             *_, info = self.env.step(_NOOP)
         self._held, self._fire_is_due = _NOOP, self._fires
         if self._fires:
@@ -131,3 +134,11 @@ class _Console(gymnasium.Wrapper[Any, Any, Any, Any]):
         if earlier_screen is not None:
             np.maximum(screen, earlier_screen, out=screen)
         return screen, total_reward, terminated, truncated, info
+
+    def _get_state(self) -> dict[str, Any]:
+        snapshot = self._ale.cloneState(include_rng=True).serialize()
+        return {"snapshot": snapshot, "held": self._held, "fire_is_due": self._fire_is_due}
+
+    def _set_state(self, state: dict[str, Any]) -> None:
+        self._ale.restoreState(type(self._switched_on)(state["snapshot"]))
+        self._held, self._fire_is_due = state["held"], state["fire_is_due"]
