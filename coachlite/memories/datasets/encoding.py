@@ -73,7 +73,7 @@ def _observations(log: Log, observations: Observations) -> np.ndarray:
     if checked.any():
         _require_whole(log, "observation", low, high, checked)
 
-    dtype = getattr(observations, "dtype", np.float32)
+    dtype = observations.dtype
     encoded = []
     for part, span in spans:
         if part["kind"] == "choices":
@@ -100,17 +100,15 @@ def _choices(log: Log, actions: DiscreteActions) -> np.ndarray:
 
 def _quantities(log: Log, actions: ContinuousActions, bounded: bool) -> np.ndarray:
     values, low, high = _of_width(log, "action", actions.size), actions.low.ravel(), actions.high.ravel()
-    if bounded:
-        inside = np.clip(values, low, high)
-        log.require(
-            "action",
-            np.abs(values - inside) <= ROUNDING * actions._half_range,
-            lambda index: f"an action from {low[index]:g} to {high[index]:g}",
-        )
-        values = inside
-    return ((values - actions._centre) / np.where(actions._half_range, actions._half_range, 1)).astype(
-        np.float32
+    encoded, inside = actions.encode(values), actions.encode(np.clip(values, low, high))
+    if not bounded:
+        return encoded
+    log.require(
+        "action",
+        np.abs(encoded - inside) <= ROUNDING,
+        lambda index: f"an action from {low[index]:g} to {high[index]:g}",
     )
+    return inside
 
 
 def _masks(log: Log, actions: DiscreteActions, taken: np.ndarray) -> np.ndarray:
