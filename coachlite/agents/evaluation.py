@@ -11,9 +11,12 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from coachlite.environments.batch import close_or_warn, open_copy
+from coachlite.environments.camera import is_watched
 from coachlite.environments.runner import Outcome, Runner, Spectator
 from coachlite.environments.spaces import Situation
 from coachlite.environments.types import evaluation_index
+from coachlite.environments.watching import EvaluationViewing
+from coachlite.environments.window import WindowClosed
 from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import UserCodeError
 from coachlite.exploration.policies import Exploration, Greedy, Sampling
@@ -79,15 +82,15 @@ class Evaluator:
         self._beside_training = beside_training
         self._abandon = abandon
         self._runner: Runner | None = None
+        self._cleanup = contextlib.ExitStack()
         self._has_warned = False
         self.carried: dict[str, Any] | None = None  # what its environment kept from the last evaluation
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        if self._runner and self._runner.env is not self.agent.env:
-            close_or_warn(self._runner.env.close)
+    def __exit__(self, *exception: Any) -> None:
+        self._cleanup.__exit__(*exception)
 
     def _open(self) -> Runner:
         agent, parameters = self.agent, self.agent.tuning_parameters
@@ -97,8 +100,11 @@ class Evaluator:
             if (index := evaluation_index(parameters)) == 0:
                 close_or_warn(agent.close_env)
             env = open_copy(parameters, index, RunPhase.TEST)
+            self._cleanup.callback(close_or_warn, env.close)
         runner = self._runner = Runner(env, agent.spaces, "The evaluation's environment")
         runner.spectators += self._spectators
+        if is_watched(parameters, 0, RunPhase.TEST):
+            runner.spectators.append(self._cleanup.enter_context(EvaluationViewing(env, parameters)))
         if self._beside_training and self.carried and self.carried["kwargs"] == self._kwargs():
             try:
                 runner.call("reset", parameters.seed)
@@ -145,8 +151,8 @@ class Evaluator:
                     tally.add(episode)
                     if on_episode:
                         on_episode(episode)
-        except KeyboardInterrupt:
-            if num_episodes != FOREVER:
+        except KeyboardInterrupt as interrupt:
+            if num_episodes != FOREVER and not isinstance(interrupt, WindowClosed):
                 raise
         finally:
             agent.phase = phase

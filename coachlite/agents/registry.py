@@ -31,6 +31,8 @@ def register_agent(name: str) -> Callable[[Class], Class]:
 def create_agent(env: EnvironmentWrapper | None, tuning_parameters: TuningParameters) -> "Agent":
     """The preset's agent. With `evaluate` it holds the checkpoint's weights, or this raises."""
     if env is not None:
+        if tuning_parameters.env.human_control:
+            raise PresetError("env.human_control is on, so no agent acts. Use `coachlite play`.")
         tuning_parameters.spaces.require_same(*declared_spaces(env), "the environment")
     agent: Agent = AGENTS.find(tuning_parameters.agent.type)[1](env, tuning_parameters)
     run_dir = tuning_parameters.run_dir

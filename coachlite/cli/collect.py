@@ -1,6 +1,5 @@
 """The `collect` command."""
 
-import math
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -8,14 +7,8 @@ import click
 
 from coachlite.cli.common import command, device_option, overrides_from, set_option
 from coachlite.cli.evaluate import checkpoint_option, seed_option, stochastic_option
+from coachlite.cli.play import finite
 from coachlite.system.signals import interrupt_once
-
-
-def finite(context: click.Context, option: click.Parameter, value: float | None) -> float | None:
-    """click's ranges let NaN through."""
-    if value is not None and not math.isfinite(value):
-        raise click.BadParameter(f"{value} is not a finite number.")
-    return value
 
 
 @command(

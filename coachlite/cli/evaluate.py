@@ -2,12 +2,15 @@
 
 import dataclasses
 import itertools
+import signal
 import sys
+from pathlib import Path
 from typing import Any, TextIO
 
 import click
 
 from coachlite.cli.common import command, device_option, json_option, overrides_from, print_json, set_option
+from coachlite.cli.play import play_preset
 from coachlite.system.signals import interrupt_once
 
 checkpoint_option = click.option(
@@ -36,6 +39,13 @@ stochastic_option = click.option(
 @checkpoint_option
 @seed_option
 @stochastic_option
+@click.option("--render", is_flag=True, help="Show the episodes in a window. Closing it ends them.")
+@click.option(
+    "--video",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Film the episodes as .mp4, or the start of them as a small .gif.",
+)
 @set_option
 @device_option
 @json_option
@@ -47,6 +57,8 @@ def evaluate(
     checkpoint: str,
     seed: int | None,
     stochastic: bool,
+    render: bool,
+    video: Path | None,
     assignments: tuple[str, ...],
     device: str | None,
     as_json: bool,
@@ -57,7 +69,11 @@ def evaluate(
     """
     if forever and episodes:
         raise click.UsageError("Give --episodes or --forever, not both.")
+    if video and video.suffix.lower() not in (".mp4", ".gif"):
+        raise click.BadParameter(f"{video} must end in .mp4 or .gif.", param_hint="--video")
     interrupt_once()
+    if video:
+        signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGINT))  # so that the file is finished
     numbers = itertools.count(1)
 
     def show(episode: Any) -> None:
@@ -68,13 +84,26 @@ def evaluate(
         print(line, file=sys.stderr if as_json else out)
 
     try:
+        from coachlite.environments.window import connect_to_display
         from coachlite.experiments import run as experiment
-        from coachlite.tuning.load import load_preset
+        from coachlite.tuning.load import find_run, load_preset
+        from coachlite.tuning.playing import asks_for_keyboard
 
         overrides = overrides_from(assignments, seed, device)
+        source = run or ((newest := find_run(None)) and newest.path)
+        if source and asks_for_keyboard(source, overrides):
+            if video:
+                raise click.UsageError("--video films an agent, but env.human_control is on.")
+            return play_preset(out, source, overrides, episodes=episodes, as_json=as_json)
+        if render:
+            connect_to_display()
+            overrides["visualization.render"] = True
         run_dir = experiment.run_to_evaluate(run, checkpoint, wait=forever)
+        parameters = load_preset(
+            None, overrides=overrides, run_dir=run_dir, evaluate=True, checkpoint=checkpoint
+        )
         evaluation = experiment.run(
-            load_preset(None, overrides=overrides, run_dir=run_dir, evaluate=True, checkpoint=checkpoint),
+            parameters.replace(video=video),
             num_episodes=sys.maxsize if forever else min(episodes or 10, sys.maxsize),
             keep_networks_synced=forever,
             deterministic=not stochastic,

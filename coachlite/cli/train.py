@@ -7,6 +7,7 @@ import click
 
 from coachlite.cli.common import command, device_option, json_option, overrides_from, print_json, set_option
 from coachlite.cli.jobs import job_slots, jobs_option, ray_option, seed_list
+from coachlite.cli.play import play_preset
 from coachlite.errors import PresetError
 
 if TYPE_CHECKING:
@@ -57,8 +58,12 @@ def train(
     from coachlite.config.presets import preset_name
     from coachlite.experiments.seeds import seeds_to_resume, train_seeds
     from coachlite.runs.folder import RunFolder
+    from coachlite.tuning.playing import asks_for_keyboard
 
     overrides = overrides_from(assignments, seed, device)
+    if (source := preset or run_dir) and asks_for_keyboard(source, overrides):
+        play_preset(out, source, overrides, as_json=as_json)
+        return 0
     resumed = seeds_to_resume(preset, run_dir) if invocation["resume"] else None
     if not (seeds or resumed):
         if jobs and jobs > 1:

@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
 
 from coachlite.config.sections import TuningParameters
+from coachlite.environments.camera import is_watched
 from coachlite.environments.runner import Runner, failure
 from coachlite.environments.types import create_copy
+from coachlite.environments.watching import TrainingViewing
 from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
 from coachlite.errors import PresetError, one_line
 
@@ -50,6 +52,7 @@ class LocalBatch:
     ) -> None:
         self._owned: list[EnvironmentWrapper] = []
         self._runners: dict[int, Runner] = {}
+        self._viewing = TrainingViewing(tuning_parameters)
         try:
             for index in indices:
                 env = borrowed
@@ -57,6 +60,8 @@ class LocalBatch:
                     env = open_copy(tuning_parameters, index, RunPhase.TRAIN)
                     self._owned.append(env)
                 self._runners[index] = Runner(env, tuning_parameters.spaces, f"Environment {index}")
+                if is_watched(tuning_parameters, index, RunPhase.TRAIN):
+                    self._runners[index].spectators.append(self._viewing)
         except BaseException:
             self.close()
             raise
@@ -65,5 +70,6 @@ class LocalBatch:
         return [self._runners[index].call(method, *arguments) for index, arguments in calls.items()]
 
     def close(self) -> None:
+        self._viewing.close()
         while self._owned:
             close_or_warn(self._owned.pop().close)

@@ -108,11 +108,12 @@ class Collector:
 
     def _begin_episodes(self) -> None:
         # Each episode has a seed of its own, so it can be replayed without those before it.
+        numbers = {index: self._histories[index].episodes_begun for index in self._to_reset}
         seeds = {
-            index: (derive_seed(self.seed, "episode", index, self._histories[index].episodes_begun),)
-            for index in self._to_reset
+            index: (derive_seed(self.seed, "episode", index, number), number)
+            for index, number in numbers.items()
         }
-        for (index, (seed,)), outcome in zip(seeds.items(), self._call("reset", seeds), strict=True):
+        for (index, (seed, _)), outcome in zip(seeds.items(), self._call("reset", seeds), strict=True):
             self._histories[index].begin(seed, outcome, self.attributes)
             self._latest[index] = outcome
         self._to_reset = []

@@ -14,7 +14,7 @@ from coachlite.environments.global_random import get_global_random, set_global_r
 from coachlite.environments.goals import Goals
 from coachlite.environments.spaces import Spaces, declared_spaces
 from coachlite.environments.wrapper import LIFE_LOST, EnvironmentWrapper, RunPhase
-from coachlite.errors import PresetError, UserCodeError
+from coachlite.errors import PresetError, RunError, UserCodeError
 from coachlite.runs.archive import UnsavableError, savable_copy
 
 
@@ -34,7 +34,7 @@ class Outcome(NamedTuple):
 class Spectator(Protocol):
     """A window, a video or a dataset."""
 
-    def see(self, env: EnvironmentWrapper, action: Any, outcome: Outcome) -> None:
+    def see(self, runner: "Runner", action: Any, outcome: Outcome) -> None:
         """After each step, with the environment's own action, and after each reset, with None."""
 
 
@@ -45,6 +45,7 @@ class Runner:
         self.spaces = spaces
         self.name = name
         self.spectators: list[Spectator] = []
+        self.episode_number: int | None = None
         self._info_keys = ("is_success", *env.tuning_parameters.env.info_keys)
 
     def call(self, method: str, *args: Any) -> Any:
@@ -53,12 +54,14 @@ class Runner:
             return getattr(self, method)(*args)
         except PresetError:
             raise
-        except (UserCodeError, UnsavableError) as error:
+        except (RunError, UnsavableError) as error:
             raise UserCodeError(f"{self.name}: {error}") from None
         except (Exception, SystemExit) as error:
             raise failure(self.name, error) from error
 
-    def reset(self, seed: int) -> Outcome:
+    def reset(self, seed: int, episode_number: int | None = None) -> Outcome:
+        """Training numbers each episode, but not when it replays one in order to resume."""
+        self.episode_number = episode_number
         observation, info = self.env.reset(seed=seed)
         return self._shown(None, Outcome(*self._view(observation, info, episode_over=False)))
 
@@ -81,7 +84,7 @@ class Runner:
 
     def _shown(self, action: Any, outcome: Outcome) -> Outcome:
         for spectator in self.spectators:
-            spectator.see(self.env, action, outcome)
+            spectator.see(self, action, outcome)
         return outcome
 
     def _view(

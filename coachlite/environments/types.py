@@ -1,10 +1,13 @@
 """The registry of environment types, and making an environment from a preset."""
 
 import copy
+import logging
 from collections.abc import Callable
+from typing import Any
 
 from coachlite.config.registry import Class, Registry
 from coachlite.config.sections import TuningParameters
+from coachlite.environments.camera import drawing, is_watched
 from coachlite.environments.filtered import filtered
 from coachlite.environments.gym import GymEnvironmentWrapper
 from coachlite.environments.levels import find_level
@@ -12,6 +15,8 @@ from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
 from coachlite.errors import PresetError
 from coachlite.runs.folder import RunFolder
 from coachlite.system.seeds import derive_seed, globals_seeded
+
+log = logging.getLogger(__name__)
 
 ENV_TYPES = Registry(
     "environment type",
@@ -74,6 +79,18 @@ def create_copy(tuning_parameters: TuningParameters, index: int, phase: RunPhase
     kwargs = settings.kwargs | (settings.evaluation_kwargs if phase is RunPhase.TEST else {})
     if settings.index_kwarg:
         kwargs |= {settings.index_kwarg: index}
+    if is_watched(tuning_parameters, index, phase):
+        try:
+            return _create(tuning_parameters, index, phase, drawing(kwargs))
+        except Exception as error:  # it may draw without being told to, and it can train without drawing
+            log.debug("Making the environment without a render_mode, after %r", error)
+    return _create(tuning_parameters, index, phase, kwargs)
+
+
+def _create(
+    tuning_parameters: TuningParameters, index: int, phase: RunPhase, kwargs: dict[str, Any]
+) -> EnvironmentWrapper:
+    settings = tuning_parameters.env
     _, wrapper_class = EnvTypes().verify(settings.type)
     if wrapper_class is GymEnvironmentWrapper and _is_wrapper_class(
         level := find_level(settings.level or "")

@@ -10,8 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from gymnasium import spaces
 
-from coachlite.environments.runner import Outcome
-from coachlite.environments.wrapper import EnvironmentWrapper
+from coachlite.environments.runner import Outcome, Runner
 from coachlite.errors import PresetError, RunError
 from coachlite.exploration.behaviour import Behaviour
 from coachlite.system.extras import import_extra
@@ -64,7 +63,8 @@ class DatasetWriter:
         episodes = f"{self.episodes:,} episode{'s' * (self.episodes != 1)}"
         return f"Wrote {episodes}, {self.steps:,} steps in all, to {self.path}"
 
-    def see(self, env: EnvironmentWrapper, action: Any, outcome: Outcome) -> None:
+    def see(self, runner: Runner, action: Any, outcome: Outcome) -> None:
+        env = runner.env
         if action is None:
             self._moments = []
             self._spaces = env.observation_space, env.action_space
