@@ -121,25 +121,25 @@ class ContinuousActions(Actions):
         self.is_bounded = bool(bounded.all())
         low, high = np.where(bounded, self._low, -1.0), np.where(bounded, self._high, 1.0)
         self._whole = self._dtype.kind != "f"
-        self._half_range = (high - low + self._whole) / 2  # whole numbers get equal shares of the range
+        self.half_range = (high - low + self._whole) / 2  # whole numbers get equal shares of the range
         # With one bound only, begin a unit inside it.
         near_zero = np.clip(0.0, self._low + 1, np.maximum(self._low + 1, self._high - 1))
-        self._centre = np.where(bounded, (low + high) / 2, near_zero)
+        self.centre = np.where(bounded, (low + high) / 2, near_zero)
 
     def decode(self, action: np.ndarray) -> Any:
-        scaled = self._centre + self._half_range * action
+        scaled = self.centre + self.half_range * action
         if self._whole:
             scaled = np.rint(scaled)
         return np.minimum(np.maximum(scaled, self._low), self._high).astype(self._dtype).reshape(self._shape)
 
     def encode(self, actions: np.ndarray) -> np.ndarray:
         """Rows of the environment's actions, as agents write them."""
-        return ((actions - self._centre) / np.where(self._half_range, self._half_range, 1)).astype(np.float32)
+        return ((actions - self.centre) / np.where(self.half_range, self.half_range, 1)).astype(np.float32)
 
     @property
     def unit_volume(self) -> float:
         """What a unit cube of an agent's actions covers of the environment's."""
-        return float(self._half_range.prod())
+        return float(self.half_range.prod())
 
     def random(self, rng: np.random.Generator, count: int, mask: np.ndarray | None) -> np.ndarray:
         return rng.uniform(-1, 1, (count, self.size)).astype(np.float32)

@@ -1,0 +1,71 @@
+"""The `export` command."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TextIO
+
+import click
+
+from coachlite.cli.common import command, json_option, print_json
+
+
+@command(
+    "export",
+    "coachlite export runs/first -o policy.onnx\n"
+    "coachlite export runs/first --checkpoint best --format savedmodel -o policy",
+)
+@click.argument("run")
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=click.Path(path_type=Path),
+    help="The ONNX file, or the SavedModel's folder.",
+)
+@click.option(
+    "--format",
+    "format_name",
+    type=click.Choice(["onnx", "savedmodel"], case_sensitive=False),
+    help="May be left out for a path that ends in .onnx.",
+)
+@click.option(
+    "--checkpoint", default="last", show_default=True, metavar="last|best|PATH", help="Which weights."
+)
+@json_option
+def export(
+    out: TextIO, run: str, output: Path, format_name: str | None, checkpoint: str, as_json: bool
+) -> None:
+    """Write a policy that runs without coachlite.
+
+    RUN is a run folder, or a preset for its newest run. The file takes raw observations and gives the
+    environment's actions. It is checked against the live policy before it is put in place.
+    """
+    if output.suffix.lower() == ".onnx":
+        if format_name == "savedmodel":
+            raise click.UsageError("A SavedModel is a folder, so its name should not end in .onnx.")
+        format_name = "onnx"
+    if format_name is None:
+        raise click.UsageError("Give --format onnx or --format savedmodel, or a path that ends in .onnx.")
+    from coachlite.experiments.export.write import export_run
+
+    result = export_run(run, output.expanduser(), format_name, checkpoint)
+    if as_json:
+        print_json(out, result)
+    else:
+        print("\n".join(_report(result)), file=out)
+
+
+def _report(result: dict[str, Any]) -> Iterator[str]:
+    yield f"Exported {result['agent']} at step {result['step']:,} of {result['run_dir']}"
+    yield f"Path: {result['path']}"
+    width = max(len(port["name"]) for port in result["inputs"] + result["outputs"])
+    for side in ("inputs", "outputs"):
+        yield f"{side.capitalize()}:"
+        for port in result[side]:
+            shape = ", ".join(map(str, ["batch", *port["shape"]]))
+            yield f"  {port['name']:<{width}}  {port['dtype']} [{shape}]: {port['meaning']}"
+    yield from result["notes"]
+    yield (
+        "Checked against the live policy on {observations} observations. "
+        "The largest relative difference was {largest_difference:.1e}."
+    ).format(**result["check"])

@@ -1,0 +1,164 @@
+"""Holding a written file against the live policy.
+
+Actions alone would tell little: a tie may fall either way, and a policy that always pushes left hides any
+fault. So the file's prediction must be near the live one, and its action the one that this prediction gives.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from coachlite.agents.agent import Agent
+from coachlite.environments.actions import DiscreteActions
+from coachlite.environments.spaces import Situation
+from coachlite.errors import PresetError, one_line
+from coachlite.experiments.export.examples import EPISODES, STEPS, made_up_step, observation_of
+from coachlite.experiments.export.formats import Arrays, Runner
+from coachlite.experiments.export.interface import PREDICTION, Interface
+from coachlite.experiments.policy import Policy
+from coachlite.exploration.outputs import EnsembleValues, Output, Scores
+from coachlite.exploration.policies import Greedy
+
+TOLERANCE = 1e-5  # of the actions' range, or of the largest score
+# Large inputs make float32 itself coarser than that. This multiplies what the weights' last bits change.
+_ROUNDING_ALLOWANCE = 10
+_SPREADS = 0.1, 1, 3, 30
+
+
+class Agreement(NamedTuple):
+    observations: int
+    largest_difference: float  # in the units of `TOLERANCE`
+
+
+class _Noting(Greedy):
+    prediction: Any = None
+
+    def choose(self, output: Output, situation: Situation) -> np.ndarray:
+        if isinstance(output, Scores):
+            (self.prediction,) = output.heads if isinstance(output, EnsembleValues) else output.scores
+        else:
+            (self.prediction,) = output.greedy()
+        return super().choose(output, situation)
+
+
+class _WatchedPolicy(Policy):
+    """What `load_policy` gives, with a look at each prediction."""
+
+    def __init__(self, agent: Agent) -> None:
+        super().__init__(agent)
+        self._greedy = self.watch = _Noting(None, self._greedy.actions, self._greedy.rng)
+
+
+def check(agent: Agent, interface: Interface, run: Runner) -> Agreement:
+    rng, largest = np.random.default_rng(0), 0.0
+    for spread in _SPREADS:
+        steps = [made_up_step(agent, interface, spread, rng) for _ in range(STEPS)]
+        live = _play_live(agent, interface, steps)
+        if not np.isfinite(live[PREDICTION]).all():
+            raise _refusal(agent, "its network gives values that are not finite")
+        if not _follows(agent, live, steps):
+            raise _refusal(agent, "it does not always take the action that its network prefers")
+        with _last_bits_changed(agent, rng):
+            rounding = np.abs(_play_live(agent, interface, steps)[PREDICTION] - live[PREDICTION]).max()
+
+        exported = _play_exported(run, interface, steps)
+        scale = _scale(agent, live[PREDICTION])
+        difference = np.abs(exported[PREDICTION] - live[PREDICTION]).max()
+        if not difference <= TOLERANCE * scale + _ROUNDING_ALLOWANCE * rounding:
+            raise _refusal(
+                agent,
+                f"the file's network differs from the live policy's by {difference:.2g}, "
+                f"on a scale of {scale:.2g}",
+            )
+        if not _follows(agent, exported, steps):
+            raise _refusal(agent, "the file does not take the action that its network prefers")
+        largest = max(largest, float(difference / scale))
+    return Agreement(len(_SPREADS) * STEPS * EPISODES, largest)
+
+
+def _play_live(agent: Agent, interface: Interface, steps: list[Arrays]) -> Arrays:
+    """Actions and predictions, with the rows of one step after those of another."""
+    policies = [_WatchedPolicy(agent) for _ in range(EPISODES)]
+    actions, predictions = [], []
+    for inputs in steps:
+        for row, policy in enumerate(policies):
+            named: Any = {
+                name: inputs[name][row] for name in ("action_mask", "measurements") if name in inputs
+            }
+            policy.watch.prediction = None
+            try:
+                actions.append(policy.act(observation_of(inputs, interface, row), **named))
+            except Exception as error:
+                raise _refusal(agent, f"given only the file's inputs, it raises {one_line(error)}") from error
+            if policy.watch.prediction is None:
+                raise _refusal(agent, "it chooses some actions without its network")
+            predictions.append(policy.watch.prediction)
+    return {"action": np.array(actions), PREDICTION: np.array(predictions)}
+
+
+def _play_exported(run: Runner, interface: Interface, steps: list[Arrays]) -> Arrays:
+    state = {
+        port.name: np.zeros((EPISODES, *port.shape), port.dtype)
+        for port in interface.inputs
+        if port.name == "state"
+    }
+    results = []
+    for inputs in steps:
+        batches = slice(1), slice(1, None)  # of two sizes
+        outputs = _joined(
+            [run({name: each[rows] for name, each in (inputs | state).items()}) for rows in batches]
+        )
+        state = state and {"state": outputs.pop("next_state")}
+        results.append(outputs)
+    return _joined(results)
+
+
+def _joined(batches: list[Arrays]) -> Arrays:
+    return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+
+
+def _follows(agent: Agent, played: Arrays, steps: list[Arrays]) -> bool:
+    """Whether each action is the one that the live policy makes of such a prediction."""
+    actions, chosen, slack = agent.spaces.actions, played[PREDICTION], 0
+    if isinstance(actions, DiscreteActions):
+        kind = EnsembleValues if chosen.ndim == 3 else Scores
+        chosen = kind(chosen, actions, _joined(steps).get("action_mask")).greedy()
+    expected = np.array([actions.decode(row) for row in chosen])
+    if expected.dtype.kind == "f":
+        magnitude = np.abs(expected) + (np.abs(actions.centre) + actions.half_range).reshape(
+            actions.low.shape
+        )
+        slack = 2 * np.finfo(expected.dtype).eps * magnitude
+    return bool((np.abs(played["action"] - expected) <= slack).all())
+
+
+def _scale(agent: Agent, predictions: np.ndarray) -> float:
+    largest = float(np.abs(predictions).max())
+    if isinstance(agent.spaces.actions, DiscreteActions):
+        return largest or 1.0
+    return 2.0 if agent.spaces.actions.is_bounded else max(largest, 2.0)
+
+
+@contextlib.contextmanager
+def _last_bits_changed(agent: Agent, rng: np.random.Generator) -> Iterator[None]:
+    with contextlib.ExitStack() as undo:
+        for network in agent.weights.networks().values():
+            state, flat = network.get_state(), network.flat.numpy()
+            undo.callback(network.set_state, state)
+            nudged = np.nextafter(flat, rng.integers(2, size=flat.shape, dtype=bool) * (2 * flat))
+            network.set_state(state | {"weights": network.split(nudged)})
+        yield
+
+
+def own_acting_code(agent: Agent) -> list[str]:
+    """The user's methods that take part in acting, and that no file holds."""
+    methods = (getattr(agent, name, None) for name in ("act", "standardized", "choose_action", "output_of"))
+    return [each.__qualname__ for each in methods if each and not each.__module__.startswith("coachlite.")]
+
+
+def _refusal(agent: Agent, reason: str) -> PresetError:
+    own = own_acting_code(agent)
+    cause = f" An export cannot hold what {' and '.join(own)} does in Python." if own else ""
+    return PresetError(f"{agent.settings.type} cannot be exported: {reason}.{cause} Nothing was written.")

@@ -1,0 +1,135 @@
+"""All that `Policy.act` does, as one TensorFlow function: from raw observations to the environment's action."""
+
+import math
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from coachlite.agents.agent import Agent
+from coachlite.environments.actions import ContinuousActions, DiscreteActions
+from coachlite.errors import PresetError
+from coachlite.experiments.export import predictions
+from coachlite.experiments.export.interface import PREDICTION, Interface, Part, is_filtered_picture
+from coachlite.experiments.export.pictures import filtered_picture
+
+_CALLS_TO_PYTHON = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
+
+
+class PolicyGraph:
+    def __init__(self, agent: Agent) -> None:
+        self.agent = agent
+        self._predict = predictions.prediction_of(agent)
+        self._memory_size = predictions.memory_size(agent)
+        self.interface = Interface(
+            agent, measurements=predictions.measurement_moments(agent), memory_size=self._memory_size
+        )
+        self.signature = [
+            tf.TensorSpec([None, *port.shape], port.dtype, port.name) for port in self.interface.inputs
+        ]
+        self.function = tf.function(self._act, input_signature=self.signature, autograph=False)
+        traced = self.function.get_concrete_function()
+        self.variables = list(traced.variables)
+        _require_no_python(traced.graph.as_graph_def())
+
+    def _act(self, *tensors: tf.Tensor) -> dict[str, tf.Tensor]:
+        agent, interface, actions = self.agent, self.interface, self.agent.spaces.actions
+        inputs = {port.name: tensor for port, tensor in zip(interface.inputs, tensors, strict=True)}
+        values, state = self._filtered(inputs), []
+        if interface.stack_size:
+            values, stack = _stacked(values, inputs["state"][:, : interface.stack_size])
+            state.append(stack)
+        x = tf.concat(list(map(_encoded, agent.spaces.observations.parts, values)), -1)
+        if agent.normalizer:
+            x = predictions.standardized(x, agent.normalizer)
+        if interface.measurements:
+            x = tf.concat([x, predictions.standardized(inputs["measurements"], interface.measurements)], -1)
+
+        if self._memory_size:
+            memory = inputs["state"][:, interface.stack_size :]
+            prediction, memory = predictions.recurrent_prediction(agent, x, memory)
+            state.append(memory)
+        else:
+            prediction = self._predict(agent, x)
+
+        if isinstance(actions, DiscreteActions):
+            action = _best(actions, prediction, inputs.get("action_mask"))
+        else:
+            action = _scaled(actions, prediction)
+        port = interface.outputs[0]
+        outputs = {
+            "action": tf.reshape(tf.cast(action, port.dtype), [-1, *port.shape]),
+            PREDICTION: prediction,
+        }
+        return outputs | ({"next_state": tf.concat(state, -1)} if state else {})
+
+    def _filtered(self, inputs: dict[str, tf.Tensor]) -> list[tf.Tensor]:
+        """The flat values of each part, in the order in which the network takes them."""
+        interface, by_path = self.interface, {}
+        for part, port in zip(interface.parts, interface.observations, strict=True):
+            values = tf.cast(inputs[port.name], tf.float32)
+            if interface.filters and is_filtered_picture(part):
+                values = filtered_picture(values, interface.filters)
+            by_path[tuple(part["path"])] = tf.reshape(values, [-1, math.prod(values.shape[1:])])
+        return [by_path[tuple(part["path"])] for part in self.agent.spaces.observations.parts]
+
+
+def _stacked(newest: list[tf.Tensor], state: tf.Tensor) -> tuple[list[tf.Tensor], tf.Tensor]:
+    """Each part's stack, and the next state. An episode's first observation fills the whole stack."""
+    widths, has_begun = [part.shape[1] for part in newest], state[:, -1:]
+    count = (state.shape[1] - 1) // sum(widths)
+    earlier = tf.split(state[:, :-1], [count * width for width in widths], -1)
+    stacks = [
+        tf.concat([tf.where(has_begun > 0, frames, tf.tile(part, [1, count])), part], -1)
+        for frames, part in zip(earlier, newest, strict=True)
+    ]
+    kept = [stack[:, width:] for stack, width in zip(stacks, widths, strict=True)]
+    return stacks, tf.concat([*kept, tf.ones_like(has_begun)], -1)
+
+
+def _encoded(part: Part, values: tf.Tensor) -> tf.Tensor:
+    if part["kind"] != "choices":
+        return values / 255 if part["kind"] == "image" else values
+    sizes = part["sizes"]
+    choices = np.concatenate([start + np.arange(n) for start, n in zip(part["starts"], sizes, strict=True)])
+    repeated = tf.gather(values, np.repeat(np.arange(len(sizes)), sizes), axis=1)
+    return tf.cast(tf.equal(repeated, choices.astype(np.float32)), tf.float32)
+
+
+def _best(actions: DiscreteActions, scores: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
+    if scores.shape.rank == 3:
+        scores, mask = _vote(scores, mask)
+    parts = tf.split(_allowed(scores, mask), actions.sizes, -1)
+    return tf.stack([tf.argmax(part, -1) for part in parts], -1) + actions.description["starts"]
+
+
+def _vote(heads: tf.Tensor, mask: tf.Tensor | None) -> tuple[tf.Tensor, tf.Tensor]:
+    """The heads' mean values, and a mask of the actions that most of them choose."""
+    choices = tf.argmax(_allowed(heads, None if mask is None else mask[:, None]), -1)
+    votes = tf.reduce_sum(tf.cast(tf.equal(choices[..., None], np.arange(heads.shape[2])), tf.float32), 1)
+    return tf.reduce_mean(heads, 1), tf.equal(votes, tf.reduce_max(votes, -1, keepdims=True))
+
+
+def _allowed(scores: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
+    return scores if mask is None else tf.where(mask, scores, tf.float32.min)
+
+
+def _scaled(actions: ContinuousActions, action: tf.Tensor) -> tf.Tensor:
+    # Some runtimes have no float64, so only the actions that need it get it.
+    dtype = np.float32 if actions.low.dtype == np.float32 else np.float64
+    centre, half_range, low, high = (
+        np.ravel(each).astype(dtype)
+        for each in (actions.centre, actions.half_range, actions.low, actions.high)
+    )
+    scaled = tf.cast(action, dtype) * half_range + centre
+    return tf.minimum(tf.maximum(scaled if actions.low.dtype.kind == "f" else tf.round(scaled), low), high)
+
+
+def _require_no_python(graph: Any) -> None:
+    """Such a graph would pass the check, since the function that it calls lives in this process."""
+    nodes = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
+    if any(node.op in _CALLS_TO_PYTHON for node in nodes):
+        raise PresetError(
+            "The policy cannot be exported: one of its layers calls Python, through np_function, "
+            "tf.numpy_function or tf.py_function. Write that layer with keras.ops."
+        )

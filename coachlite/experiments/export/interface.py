@@ -1,0 +1,112 @@
+"""What a program hands an exported policy, and what it gets back."""
+
+import math
+import re
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from coachlite.config.env import EnvSettings
+from coachlite.config.filters import CropSettings, FilterSettings
+from coachlite.environments.filters import steps_before_the_network
+from coachlite.environments.normalization import RunningMoments
+
+if TYPE_CHECKING:
+    from coachlite.agents.agent import Agent
+
+Part = dict[str, Any]
+
+# What the action is chosen from. Only the check reads it, so it is none of a file's outputs.
+PREDICTION = "prediction"
+
+_DTYPES = {"numbers": "float32", "choices": "int64", "image": "uint8"}
+
+
+class Port(NamedTuple):
+    name: str
+    dtype: str
+    shape: list[int]  # after the batch's axis
+    meaning: str
+
+
+class Interface:
+    def __init__(self, agent: "Agent", *, measurements: RunningMoments | None, memory_size: int) -> None:
+        spaces, settings = agent.spaces, agent.tuning_parameters.env or EnvSettings()
+        self.filters: FilterSettings | None = None  # those that the graph applies
+        self.parts: list[Part] = spaces.observations.parts
+        if spaces.unfiltered and not any(_enlarges(settings.filters, part) for part in spaces.unfiltered):
+            self.filters, self.parts = settings.filters, spaces.unfiltered
+        outside = settings.model_copy(update={"filters": FilterSettings()}) if self.filters else settings
+        self.applied_by_caller = steps_before_the_network(outside)
+        self.notes = _notes(settings, self.applied_by_caller)
+
+        self.observations = _observation_ports(self.parts)
+        self.inputs = list(self.observations)
+        actions = spaces.actions
+        self.outputs = [
+            Port("action", actions.description["dtype"], actions.description["shape"], str(actions))
+        ]
+        if spaces.masked:
+            self.inputs.append(Port("action_mask", "bool", [actions.size], "true for each allowed choice"))
+        self.measurements = measurements  # their statistics, if the agent takes them
+        if measurements:
+            self.inputs.append(Port("measurements", "float32", [spaces.measurements_size], "unscaled"))
+
+        # The state is the earlier frames, a 1 once there are any, and then the LSTM's memory.
+        frames = self.filters.frame_stack if self.filters else 1
+        stacked = sum(math.prod(part["shape"]) for part in spaces.observations.parts)
+        self.stack_size = stacked // frames * (frames - 1) + 1 if frames > 1 else 0
+        if size := self.stack_size + memory_size:
+            meaning = "zeros as an episode begins, and then the last next_state"
+            self.inputs.append(Port("state", "float32", [size], meaning))
+            self.outputs.append(Port("next_state", "float32", [size], "the next step's state"))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "inputs": [port._asdict() for port in self.inputs],
+            "outputs": [port._asdict() for port in self.outputs],
+            "applied_by_caller": self.applied_by_caller,
+            "notes": self.notes,
+        }
+
+
+def is_filtered_picture(part: Part) -> bool:
+    shape = part["shape"]
+    return part["kind"] == "image" and (len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4))
+
+
+def _enlarges(filters: FilterSettings, part: Part) -> bool:
+    """OpenCV then interpolates in another way, which the graph does not follow."""
+    if not (filters.resize and is_filtered_picture(part)):
+        return False
+    crop, (height, width, *_) = filters.crop or CropSettings(), part["shape"]
+    return (
+        filters.resize[0] > height - crop.top - crop.bottom
+        or filters.resize[1] > width - crop.left - crop.right
+    )
+
+
+def _observation_ports(parts: list[Part]) -> list[Port]:
+    ports: dict[str, Port] = {}
+    for part in parts:
+        # TensorFlow would change any other character in a name.
+        name = re.sub("[^a-z0-9]", "_", "_".join(["observation", *map(str, part["path"])]).lower())
+        while name in ports:
+            name += "_"
+        meaning = "the environment's observation" + "".join(f"[{key!r}]" for key in part["path"])
+        ports[name] = Port(name, _DTYPES[part["kind"]], part["shape"], meaning)
+    return list(ports.values())
+
+
+def _notes(settings: EnvSettings, applied_by_caller: list[str]) -> list[str]:
+    notes = []
+    if applied_by_caller:
+        notes.append(
+            "The policy was trained behind steps that are not in this file. Its observation is what these "
+            f"give, and its action is what they take: {'; '.join(applied_by_caller)}."
+        )
+    if settings.frame_skip > 1:
+        notes.append(f"In training, each action was held for {settings.frame_skip} frames.")
+    if getattr(settings, "max_pool", False):
+        notes.append("In training, each observation was the maximum of its step's last two screens.")
+    if getattr(settings, "press_fire", False):
+        notes.append("In training, FIRE was pressed for the policy as each life began, if the game has it.")
+    return notes

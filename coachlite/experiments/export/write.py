@@ -1,0 +1,76 @@
+"""Exporting a run: write a draft, check it, and only then put it in place."""
+
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import coachlite
+from coachlite.agents.registry import create_agent
+from coachlite.errors import PresetError
+from coachlite.experiments.export.formats import FORMATS, Format
+from coachlite.experiments.run import run_to_evaluate
+from coachlite.runs.files import UNFINISHED, rename
+from coachlite.tuning.load import load_preset
+
+
+def export_run(run: str, path: Path, format_name: str, checkpoint: str = "last") -> dict[str, Any]:
+    """Returns the file's metadata, with its path and what the check found."""
+    file_format = FORMATS[format_name]()
+    run_dir = run_to_evaluate(run, checkpoint, wait=False)
+    path = Path(os.path.realpath(path))
+    _require_replaceable(path, file_format)
+    parameters = load_preset(
+        None, overrides={"compute.device": "cpu"}, run_dir=run_dir, evaluate=True, checkpoint=checkpoint
+    )
+    agent = create_agent(None, parameters)
+    try:
+        written = write(agent, path, file_format)
+    except OSError as error:
+        raise PresetError(f"Cannot write {path}: {error.strerror}.") from error
+    return {"run_dir": str(run_dir), "path": str(path), "format": format_name} | written
+
+
+def write(agent: Any, path: Path, file_format: Format) -> dict[str, Any]:
+    # Not at the top, since the preset decides how TensorFlow is loaded.
+    from coachlite.experiments.export.check import check, own_acting_code
+    from coachlite.experiments.export.graph import PolicyGraph
+
+    graph = PolicyGraph(agent)
+    graph.interface.notes += [
+        f"{method} is not in this file. It changed no action in the check, which cannot try every observation."
+        for method in own_acting_code(agent)
+    ]
+    metadata = {
+        "coachlite": coachlite.__version__,
+        "agent": agent.settings.type,
+        "step": agent.step,
+        **graph.interface.to_json(),
+    }
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(UNFINISHED, ".export-", path.parent) as folder:
+        draft = Path(folder, "draft")
+        file_format.write(graph, metadata, draft)
+        agreement = check(agent, graph.interface, file_format.load(draft))
+        _require_replaceable(path, file_format)
+        _put_in_place(draft, path)
+    return metadata | {"check": agreement._asdict()}
+
+
+def _require_replaceable(path: Path, file_format: Format) -> None:
+    if os.path.exists(path) and not file_format.may_replace(path):
+        raise PresetError(
+            f"{path} holds something other than an earlier export to {file_format.title}, so it is left "
+            "as it is. Give another path, or remove it."
+        )
+
+
+def _put_in_place(draft: Path, path: Path) -> None:
+    earlier = draft.with_name("earlier")
+    try:
+        if path.is_dir():  # which a rename cannot replace
+            path.rename(earlier)
+        rename(draft, path)
+    finally:
+        if earlier.exists() and not path.exists():
+            earlier.rename(path)

@@ -1,0 +1,395 @@
+"""Exported policies, run as their users run them, beside the live policy in the real environment."""
+
+# ruff: noqa: F811
+
+import json
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+from unittest import mock
+
+import exported
+import numpy as np
+import pictures
+import probes
+import pytest
+import tensorflow as tf
+from support import make_agent, tiny, train
+from test_commands import cli  # noqa: F401
+
+import coachlite
+from coachlite.agents.registry import AGENTS
+from coachlite.config.filters import FilterSettings
+from coachlite.environments.filters import DetachedFilters
+from coachlite.environments.observations import scaled
+from coachlite.experiments.export import graph, predictions
+from coachlite.experiments.export.formats import ONNX, SavedModel
+from coachlite.experiments.export.pictures import filtered_picture
+from coachlite.experiments.export.write import write
+from coachlite.experiments.policy import Policy
+
+FILE = Path("policy.onnx")
+
+
+def scrambled(name="DQN", level="probes:Wander", **overrides):
+    """An agent with weights and statistics as arbitrary as trained ones, which spares the training."""
+    agent, rng = make_agent(tiny(name, level, **overrides)), np.random.default_rng(0)
+    for network in agent.weights.networks().values():
+        spread = 0.2 if network.flat.shape[0] < 20_000 else 0.01
+        network.flat.assign_add(rng.normal(0, spread, network.flat.shape).astype(np.float32))
+        for statistic in getattr(network, "statistics", {}).values():
+            if statistic.dtype.is_floating:
+                statistic.assign_add(rng.uniform(0, 0.5, statistic.shape).astype(np.float32))
+        network.forget_copy()
+    if agent.normalizer:
+        seen = [agent.spaces.observations.encode(agent.env.reset(seed=seed)[0]) for seed in range(20)]
+        agent.normalizer.update(scaled(np.array(seen)))
+    return agent
+
+
+def onnx_session(path=FILE):
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    return onnxruntime.InferenceSession(path)
+
+
+def leaves(observation, name="observation"):
+    if not isinstance(observation, dict | tuple):
+        return {name: observation}
+    items = observation.items() if isinstance(observation, dict) else enumerate(observation)
+    return {path: leaf for key, item in items for path, leaf in leaves(item, f"{name}_{key}").items()}
+
+
+def assert_plays_alike(agent, env=None, *, episodes=3):
+    """Exports the agent and lets the file play. Returns its metadata and its actions."""
+    metadata = write(agent, FILE, ONNX())
+    session, policy, env, actions = onnx_session(), Policy(agent), env or agent.env, []
+    ports = {port["name"]: port for port in metadata["inputs"]}
+    for seed in range(episodes):
+        (observation, info), is_over = env.reset(seed=seed), False
+        state = np.zeros(ports["state"]["shape"]) if "state" in ports else None
+        policy.reset()
+        while not is_over:
+            extras = {name: info[name] for name in ("action_mask", "measurements") if name in ports}
+            given = leaves(observation) | extras | {"state": state}
+            inputs = {name: np.array([given[name]], port["dtype"]) for name, port in ports.items()}
+            action, *state = (batch[0] for batch in session.run(None, inputs))
+            state = state[0] if state else None
+            np.testing.assert_allclose(action, policy.act(observation, **extras), rtol=1e-5, atol=1e-5)
+            action = np.asarray(action)
+            assert env.action_space.contains(action)
+            actions.append(action)
+            observation, _, terminated, truncated, info = env.step(
+                action if action.dtype.kind == "f" else action[()]
+            )
+            is_over = terminated or truncated
+    return metadata, np.array(actions)
+
+
+def names(ports):
+    return [port["name"] for port in ports]
+
+
+def every_way_of_acting():
+    for name in AGENTS.names():
+        for kind in ("discrete", "continuous"):
+            if kind in AGENTS.find(name)[1].action_kinds and name != "NEC":
+                yield pytest.param(name, kind == "continuous", id=f"{name}-{kind}")
+
+
+@pytest.mark.parametrize(("name", "continuous"), list(every_way_of_acting()))
+def test_every_agent_exports_with_its_normalisation_and_its_masks_or_bounds(name, continuous):
+    agent = scrambled(name, env__kwargs={"continuous": continuous}, env__normalize_observation=True)
+    metadata, actions = assert_plays_alike(agent)
+    assert names(metadata["inputs"]) == ["observation"] + ["action_mask"] * (not continuous)
+    assert names(metadata["outputs"]) == ["action"]
+    assert len(np.unique(actions, axis=0)) > 2
+
+
+def test_nec_is_refused_with_the_reason():
+    with pytest.raises(coachlite.PresetError, match=r"NEC cannot be exported: .* nearest .*load_policy"):
+        write(scrambled("NEC"), FILE, ONNX())
+
+
+@pytest.mark.parametrize(
+    ("observations", "actions"),
+    [
+        ("matrix", "scalar"),
+        ("scalar", "matrix"),
+        ("discrete", "whole"),
+        ("multi-discrete", "multi-binary"),
+        ("image", "multi-discrete"),
+        ("whole", "half-bounded"),
+        ("multi-binary", "float32-max"),
+    ],
+)
+def test_every_kind_of_space(observations, actions):
+    kwargs = {"observations": observations, "actions": actions}
+    assert_plays_alike(scrambled("PPO", "probes:Spaced", env__kwargs=kwargs))
+
+
+def test_discrete_actions_keep_their_start():
+    _, actions = assert_plays_alike(scrambled("PPO", "probes:Spaced"), episodes=10)
+    assert set(actions) == {-1, 0, 1}
+
+
+def test_each_part_of_a_nested_observation_is_an_input():
+    kwargs = {"observations": "nested", "actions": "box"}
+    agent = scrambled("SAC", "probes:Spaced", env__kwargs=kwargs, env__normalize_observation=True)
+    assert_plays_alike(agent)
+    assert {each.name: (each.type, each.shape) for each in onnx_session().get_inputs()} == {
+        "observation_inner_choices": ("tensor(int64)", ["batch", 2]),
+        "observation_inner_picture": ("tensor(uint8)", ["batch", 4, 4, 3]),
+        "observation_pair_0": ("tensor(int64)", ["batch"]),
+        "observation_pair_1": ("tensor(float)", ["batch", 2]),
+    }
+
+
+@pytest.mark.parametrize("file_format", [ONNX, SavedModel])
+def test_keys_that_are_no_names_still_get_an_input_each(file_format):
+    metadata = write(scrambled(level="exported:OddKeys"), Path("policy"), file_format())
+    assert {port["name"]: port["meaning"].partition("[")[2] for port in metadata["inputs"]} == {
+        "observation_arm_angle": "'Arm angle']",
+        "observation_arm_angle_": "'arm/angle']",
+        "observation_h_he": "'höhe']",
+    }
+
+
+def test_measurements_are_an_input():
+    agent = scrambled("DFP", "goal_tasks:Shop", agent__goal=[1, 0.2])
+    agent.moments.update(np.array([[0, 5], [3, -1]]))
+    metadata, _ = assert_plays_alike(agent)
+    assert names(metadata["inputs"]) == ["observation", "measurements"]
+
+
+def test_noisy_dueling_layers_act_without_their_noise():
+    assert_plays_alike(scrambled(network__noisy=True, network__dueling=True, env__normalize_observation=True))
+
+
+@pytest.mark.parametrize("frames", [1, 3])
+def test_memory_and_earlier_frames_travel_in_the_state(frames):
+    agent = scrambled(
+        "PPO",
+        env__kwargs={"continuous": True},
+        env__normalize_observation=True,
+        env__filters={"frame_stack": frames},
+        network__recurrent=True,
+        network__recurrent_size=8,
+    )
+    metadata, _ = assert_plays_alike(agent, probes.Wander(continuous=True))
+    assert names(metadata["inputs"]) == ["observation", "state"]
+    assert names(metadata["outputs"]) == ["action", "next_state"]
+    assert write(agent, Path("saved"), SavedModel())["inputs"] == metadata["inputs"]
+
+
+@pytest.mark.parametrize(
+    ("torso", "kwargs", "filters"),
+    [
+        (
+            "nature",
+            {"shape": [60, 50, 3]},
+            {"crop": {"top": 3}, "grey": True, "resize": [36, 40], "frame_stack": 2},
+        ),
+        ("impala", {"shape": [24, 36, 3], "mixed": True}, {"resize": [12, 12], "frame_stack": 2}),
+        ("pictures:Fused", {"mixed": True}, {}),
+    ],
+)
+def test_pictures_go_in_as_the_camera_gives_them(torso, kwargs, filters):
+    kwargs = kwargs | {"continuous": True}
+    agent = scrambled("PPO", "pictures:Lamp", env__kwargs=kwargs, env__filters=filters, network__torso=torso)
+    metadata, actions = assert_plays_alike(agent, pictures.Lamp(**kwargs), episodes=2)
+    assert metadata["applied_by_caller"] == []
+    assert np.ptp(actions) > 1e-3
+
+
+@pytest.mark.parametrize("channels", [(), (1,), (2,), (3,), (4,)])
+@pytest.mark.parametrize("grey", [False, True])
+def test_filters_give_the_same_bytes_as_in_training(channels, grey):
+    rng = np.random.default_rng(0)
+    for shape, resize in [
+        ((210, 160), (84, 84)),
+        ((240, 320), (60, 80)),
+        ((40, 40), (20, 20)),
+        ((30, 40), (10, 20)),
+        ((36, 50), (36, 21)),
+        ((20, 20), (20, 20)),
+    ]:
+        settings = FilterSettings(grey=grey, resize=resize)
+        picture = rng.integers(0, 256, shape + channels, np.uint8)
+        live = DetachedFilters([{"path": [], "kind": "image", "shape": picture.shape}], settings)
+        in_graph = filtered_picture(tf.constant(picture[None], tf.float32), settings).numpy()
+        np.testing.assert_array_equal(in_graph.ravel(), live(picture, episode_start=True).ravel())
+
+
+def test_what_the_file_lacks_is_named():
+    agent = scrambled(
+        level="pictures:Lamp",
+        env__wrappers=["gymnasium.wrappers:RecordEpisodeStatistics"],
+        env__filters={"resize": [40, 40]},
+        env__frame_skip=2,
+        network__torso="dense",
+    )
+    metadata, _ = assert_plays_alike(agent)
+    assert metadata["inputs"][0]["shape"] == [40, 40]
+    assert metadata["applied_by_caller"] == [
+        "wrapper gymnasium.wrappers:RecordEpisodeStatistics",
+        "resize: [40, 40]",
+    ]
+    assert "held for 2 frames" in metadata["notes"][-1]
+
+
+# The check
+
+
+@pytest.mark.parametrize(
+    ("continuous", "module", "function", "fault"),
+    [
+        (False, predictions, "standardized", lambda right, x, moments: right(x, moments) * 1.001),
+        (True, predictions, "_likeliest", lambda right, *given: right(*given) + 1e-4),
+        (False, graph, "_best", lambda right, actions, scores, mask: right(actions, scores, None)),
+        (False, graph, "_best", lambda right, *given: right(*given) + 1),
+        (True, graph, "_scaled", lambda right, *given: right(*given) + 1e-4),
+        (
+            True,
+            predictions,
+            "recurrent_prediction",
+            lambda right, agent, x, state: right(agent, x, 0 * state),
+        ),
+    ],
+    ids=["normalisation", "network", "mask", "start", "scaling", "memory"],
+)
+def test_the_check_catches_a_fault(continuous, module, function, fault, monkeypatch):
+    agent = scrambled(
+        "PPO",
+        env__kwargs={"continuous": continuous},
+        env__normalize_observation=True,
+        network__recurrent=function == "recurrent_prediction",
+    )
+    right = getattr(module, function)
+    monkeypatch.setattr(module, function, lambda *given: fault(right, *given))
+    with pytest.raises(coachlite.PresetError, match=r"the file.*Nothing was written"):
+        write(agent, FILE, ONNX())
+    assert os.listdir() == []
+
+
+@pytest.mark.parametrize("file_format", [ONNX, SavedModel])
+def test_a_failed_check_keeps_the_earlier_export(file_format, monkeypatch):
+    def contents():
+        return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+    agent = scrambled(env__normalize_observation=True)
+    write(agent, Path("policy"), file_format())
+    earlier = contents()
+    monkeypatch.setattr(predictions, "standardized", lambda values, moments: values)
+    with pytest.raises(coachlite.PresetError, match="network differs from the live policy's"):
+        write(agent, Path("policy"), file_format())
+    assert contents() == earlier
+
+
+def test_weights_that_are_not_finite_are_refused():
+    agent = scrambled()
+    agent.q.flat.assign(agent.q.flat * np.nan)
+    with pytest.raises(coachlite.PresetError, match="not finite"):
+        write(agent, FILE, ONNX())
+
+
+def test_python_that_changes_the_action_is_refused_and_any_other_is_noted():
+    parameters = scrambled(level="CartPole-v1").tuning_parameters
+    with pytest.raises(coachlite.PresetError, match=r"cannot hold what Contrary\.choose_action does"):
+        write(exported.Contrary(None, parameters), FILE, ONNX())
+    with pytest.raises(coachlite.PresetError, match=r"acts through OwnPrediction\.predict"):
+        write(exported.OwnPrediction(None, parameters), FILE, ONNX())
+    (note,) = write(exported.Curious(None, parameters), FILE, ONNX())["notes"]
+    assert note.startswith("Curious.choose_action is not in this file")
+
+
+def test_a_layer_that_calls_python_is_refused():
+    with pytest.raises(coachlite.PresetError, match="one of its layers calls Python"):
+        write(scrambled(network__torso="exported:CallsNumPy"), Path("policy"), SavedModel())
+
+
+def test_an_operation_that_onnx_lacks_is_named_and_a_savedmodel_holds_it():
+    agent = scrambled(network__torso="exported:BeyondONNX", env__normalize_observation=True)
+    with pytest.raises(coachlite.PresetError, match=r"try --format savedmodel.*BesselI0e"):
+        write(agent, FILE, ONNX())
+    write(agent, Path("policy"), SavedModel())
+    assert os.listdir() == ["policy"]
+
+
+# The command
+
+WITHOUT_COACHLITE = """
+import json, os, sys
+sys.modules["coachlite"] = None
+import numpy as np
+observation = np.load("observations.npy")
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+import onnxruntime
+(from_onnx,) = onnxruntime.InferenceSession("policy.onnx").run(["action"], {"observation": observation})
+
+import tensorflow as tf
+model = tf.saved_model.load("saved")
+from_savedmodel = model.signatures["serving_default"](observation=observation)["action"].numpy()
+print(json.dumps([from_onnx.tolist(), from_savedmodel.tolist()]))
+"""
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained") / "run"
+    changes = {"env__kwargs": {"continuous": True}, "env__normalize_observation": True}
+    train(tiny("PPO", "probes:Wander", agent__learning_rate=1e-2, **changes), folder)
+    return folder
+
+
+def test_both_formats_give_the_same_actions_without_coachlite_or_unpickling(run, cli, monkeypatch):
+    with monkeypatch.context() as patch:
+        for name in ("load", "loads", "Unpickler"):
+            patch.setattr(pickle, name, mock.Mock(side_effect=AssertionError("unpickled")))
+        report = cli("export", run, "-o", "policy.onnx").out
+        result = json.loads(cli("export", run, "--format=savedmodel", "-o", "saved", "--json").out)
+    assert "observation  float32 [batch, 3]" in report
+    assert (result["agent"], result["step"], result["check"]["observations"]) == ("PPO", 256, 288)
+    stored = json.loads(onnx_session().get_modelmeta().custom_metadata_map["coachlite"])
+    assert stored == json.loads(Path("saved/assets.extra/coachlite.json").read_text())
+    assert stored.items() < result.items()
+
+    observations = np.random.default_rng(0).normal(1000, 5, (200, 3)).astype(np.float32)
+    np.save("observations.npy", observations)
+    live = list(map(coachlite.load_policy(run).act, observations))
+    assert np.ptp(live, axis=0).min() > 0.01
+    printed = subprocess.check_output([sys.executable, "-I", "-c", WITHOUT_COACHLITE], timeout=300)
+    for actions in json.loads(printed):
+        np.testing.assert_allclose(actions, live, rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize(("name", "path"), [("onnx", "new/policy.onnx"), ("savedmodel", "new/policy")])
+def test_only_an_earlier_export_is_replaced(name, path, run, cli):
+    for checkpoint in ("last", "best"):
+        cli("export", run, "--format", name, "-o", path, "--checkpoint", checkpoint)
+    assert os.listdir("new") == [Path(path).name]
+    own = Path(path) if name == "onnx" else Path(path, "notes.txt")
+    own.write_text("mine")
+    for taken in (path, own, run, run / "preset.yaml"):
+        if not str(taken).endswith(".onnx") or name == "onnx":
+            assert "left as it is" in cli("export", run, "--format", name, "-o", taken, status=2).err
+    assert own.read_text() == "mine"
+
+
+def test_bad_input_gets_one_message(run, cli, monkeypatch):
+    Path("file").touch()
+    for arguments, message in [
+        (("nowhere", "-o", FILE), "There is no run at nowhere"),
+        ((run, "-o", "policy"), "Give --format"),
+        ((run, "-o", FILE, "--format", "savedmodel"), "should not end in .onnx"),
+        ((run, "-o", "file/policy.onnx"), "Cannot write"),
+        ((run, "-o", FILE, "--checkpoint", "nothing"), "nothing"),
+    ]:
+        assert message in cli("export", *arguments, status=2).err
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    assert "[onnx]" in cli("export", run, "-o", FILE, status=2).err
+    assert os.listdir() == ["file"]
