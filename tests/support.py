@@ -1,9 +1,12 @@
 """Running coachlite from tests: in this process through the Python API, or as a user's command."""
 
+import contextlib
 import csv
 import os
 import subprocess
 import sys
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +21,10 @@ ENVIRON = {"PYTHONPATH": os.pathsep.join(filter(None, [str(TESTS), os.environ.ge
 
 
 def tiny(agent="DQN", level="CartPole-v1", **overrides):
-    """A preset that trains in a moment. In `overrides`, a double underscore stands for a dot."""
+    """A preset that trains in a moment. In `overrides`, a double underscore stands for a dot.
+
+    An agent that learns from a dataset is given one of random play.
+    """
     from coachlite.agents.registry import AGENTS
 
     agent_class = AGENTS.find(agent)[1]
@@ -30,7 +36,7 @@ def tiny(agent="DQN", level="CartPole-v1", **overrides):
         "rollout_steps_per_env": 32,
         "epochs": 2 if getattr(agent_class, "reuses_rollouts", True) else 1,
     }
-    return {
+    preset = {
         "seed": 0,
         "env": {"level": level},
         "agent": {"type": agent, **{key: value for key, value in small.items() if key in fields}},
@@ -43,6 +49,49 @@ def tiny(agent="DQN", level="CartPole-v1", **overrides):
         },
         **{key.replace("__", "."): value for key, value in overrides.items()},
     }
+    if agent_class.learns_offline:
+        preset["dataset"] = {"path": random_log(preset)}
+    return preset
+
+
+def random_log(preset, steps=200):
+    """Writes a CSV file of random play in the preset's environment, and returns its path."""
+    simulator = {key: value for key, value in preset.items() if key.partition(".")[0] in ("env", "imports")}
+    parameters = coachlite.load_preset(simulator | {"seed": 0, "agent": {"type": "PPO"}})
+    spaces, rng, lines = parameters.spaces, np.random.default_rng(0), []
+
+    def numbered(name, values):
+        return {f"{name}_{index}": float(value) for index, value in enumerate(np.ravel(values))}
+
+    def seen(observation, info):
+        leaves = (reduce(getitem, part["path"], observation) for part in spaces.observations.parts)
+        flat = np.concatenate([np.ravel(leaf) for leaf in leaves])
+        return (
+            {"episode": episode}
+            | numbered("obs", flat)
+            | numbered("action_mask", info.get("action_mask", []))
+        )
+
+    with contextlib.closing(coachlite.create_environment(parameters)) as env:
+        episode = 0
+        observation, info = env.reset(seed=episode)
+        for _ in range(steps):
+            mask = np.array(info["action_mask"], bool)[None] if spaces.masked else None
+            action = spaces.actions.decode(spaces.actions.random(rng, 1, mask)[0])
+            line = seen(observation, info) | numbered("action", action)
+            observation, reward, terminated, truncated, info = env.step(action)
+            lines.append(line | {"reward": float(reward), "terminated": int(terminated)})
+            if truncated and not terminated:
+                lines.append(seen(observation, info))
+            if terminated or truncated:
+                episode += 1
+                observation, info = env.reset(seed=episode)
+    path = Path(f"log-{len(list(Path().glob('log-*.csv')))}.csv").absolute()
+    with path.open("w", newline="") as file:
+        writer = csv.DictWriter(file, lines[0])
+        writer.writeheader()
+        writer.writerows(lines)
+    return str(path)
 
 
 def make_agent(preset, **invocation):

@@ -15,7 +15,7 @@ from types import SimpleNamespace
 
 import jsonschema
 import pytest
-from support import COMMAND, command, tiny, train
+from support import COMMAND, command, random_log, tiny, train
 
 import coachlite
 from coachlite.agents.registry import AGENTS
@@ -301,6 +301,8 @@ def uncommented(text):
 @pytest.mark.parametrize("agent", AGENTS.built_in)
 def test_a_starter_presets_comments_show_the_real_defaults(cli, agent):
     cli("init", "--agent", agent, "-o", "starter.yaml")
+    if "dataset" in (starter := read_document(Path("starter.yaml")).data):
+        Path(random_log(starter)).rename(starter["dataset"]["path"])
     Path("all.yaml").write_text(uncommented(Path("starter.yaml").read_text()))
     resolved = coachlite.load_preset("starter.yaml", overrides={"seed": 0}).to_preset()
     assert coachlite.load_preset("all.yaml").to_preset() == resolved

@@ -15,11 +15,12 @@ from coachlite.networks.learner import Learner
 from coachlite.tuning.fit import example_spaces
 
 
-def cases():
+def cases(offline=True):
     """Each agent, with each kind of action that it takes."""
     for name in AGENTS.names():
         for kind in ("discrete", "continuous"):
-            if kind in AGENTS.find(name)[1].action_kinds:
+            agent_class = AGENTS.find(name)[1]
+            if kind in agent_class.action_kinds and (offline or not agent_class.learns_offline):
                 yield pytest.param(name, kind == "continuous", id=f"{name}-{kind}")
 
 
@@ -67,8 +68,9 @@ def test_resumes_exactly_and_loads_the_same_policy(name, continuous, tmp_path, m
     assert loaded.evaluate(2, deterministic=False) == agent.evaluate(2, deterministic=False)
 
 
-@pytest.mark.parametrize(("name", "continuous"), list(cases()))
+@pytest.mark.parametrize(("name", "continuous"), list(cases(offline=False)))
 def test_time_limits_bootstrap_and_terminations_do_not(name, continuous):
+    """test_offline_agents.py checks the same for the agents that learn from a log."""
     preset = tiny(
         name,
         "probes:StayOrQuit",
@@ -119,7 +121,8 @@ def test_a_space_it_cannot_use_is_refused_naming_those_that_can(name):
         if is_usable:
             assert coachlite.load_preset(preset).agent.type == name
         else:
-            with pytest.raises(coachlite.PresetError, match=r"agent.type: .* Agents that can: .*PPO"):
+            able = "BC" if agent_class.learns_offline else "PPO"
+            with pytest.raises(coachlite.PresetError, match=rf"agent.type: .* Agents that can: .*{able}"):
                 coachlite.load_preset(preset)
 
 
@@ -127,5 +130,7 @@ def test_each_agent_and_alias_is_on_the_page_for_choosing_one_with_a_preset_of_i
     page = (TESTS.parent / "docs/agents.md").read_text()
     assert [name for name in (*AGENTS.names(), *AGENTS.aliases) if f"`{name}`" not in page] == []
     presets = [coachlite.load_preset(name) for name in bundled_presets() if f"`{name}`" in page]
-    assert {preset.agent.type for preset in presets} == set(AGENTS.names())
+    # No dataset is bundled. benchmarks/offline.py makes some, and holds the other agents' settings.
+    online = {name for name in AGENTS.names() if not AGENTS.find(name)[1].learns_offline}
+    assert {preset.agent.type for preset in presets} == online
     assert None not in [preset.expect.min_return for preset in presets]

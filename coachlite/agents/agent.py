@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import keras
 import numpy as np
@@ -46,6 +46,7 @@ class Agent(ABC):
     acts_with: ClassVar[tuple[str, ...]]  # the attributes that a trained policy needs
     weights_depend_on: ClassVar[tuple[str, ...]] = ()  # its own settings that change what the weights mean
     learns_from_real_returns: ClassVar[bool] = False  # which a goal chosen in hindsight would falsify
+    learns_offline: ClassVar[bool] = False  # from `dataset` alone; see `OfflineAgent`
 
     def __init__(self, env: EnvironmentWrapper | None, tuning_parameters: TuningParameters) -> None:
         self.env = env
@@ -56,9 +57,7 @@ class Agent(ABC):
         self.phase = RunPhase.TEST
         self.step = 0
         self.threads = start_tensorflow(tuning_parameters)
-        self.normalizer = (
-            RunningMoments(self.observation_shape) if tuning_parameters.env.normalize_observation else None
-        )
+        self.normalizer = RunningMoments(self.observation_shape) if self.normalizes("observation") else None
         self.weights = Weights(self)
         self._loaded_version: object = None
         self._trains_here = False
@@ -69,6 +68,11 @@ class Agent(ABC):
     @property
     def observation_shape(self) -> tuple[int, ...]:
         return self.spaces.observations.shape
+
+    def normalizes(self, what: Literal["observation", "reward"]) -> bool:
+        """Since there may be no `env`, an offline agent's own section can ask for it too."""
+        sections = self.tuning_parameters.env, self.settings if self.learns_offline else None
+        return any(getattr(section, f"normalize_{what}", False) for section in sections)
 
     def torso_layers(self) -> list[keras.Layer]:
         """The layers that `network.torso` puts before the hidden ones, with weights of their own."""
@@ -103,6 +107,10 @@ class Agent(ABC):
     ) -> tuple[np.ndarray, dict[str, Any]]:
         """The actions, and `action_info`: arrays with a row for each environment, stored as batch columns."""
         return exploration.choose(self.predict(situation), situation), {}
+
+    def drawn_columns(self, count: int, rng: np.random.Generator) -> Columns:
+        """What of `action_info` is pure chance, so that a dataset's transitions can be given it too."""
+        return {}
 
     def digest(self, memory: UniformReplay, rows: np.ndarray) -> None:  # noqa: B027 (optional)
         """After these rows were added to replay, at the end of a collection period and before its updates."""

@@ -11,6 +11,7 @@ from coachlite.environments.batch import EnvironmentBatch
 from coachlite.environments.normalization import RewardScaler
 from coachlite.environments.observations import scaled
 from coachlite.memories.hindsight import HindsightReplay
+from coachlite.memories.lanes import in_lanes
 from coachlite.memories.lesson import INTRINSIC_REWARD, Columns, Lesson
 from coachlite.memories.recent import RecentSteps
 from coachlite.memories.registry import MEMORIES
@@ -52,17 +53,20 @@ class Experience(ABC):
 
     def end_period(self) -> None:
         if steps := self.recent.take():
-            if self.normalizer:
-                observations = scaled(self.observations_to_learn(steps))
-                self.normalizer.update(observations.reshape(-1, *observations.shape[2:]))
-            if self.reward_scaler:
-                self.reward_scaler.update(self.filter_rewards(steps["reward"]), steps["episode_start"])
+            self.update_statistics(steps)
             if self.distillation:
                 bonus = self.distillation.bonus(scaled(steps["next_observation"]), self.agent.step)
                 if INTRINSIC_REWARD in steps:
                     bonus = bonus + steps[INTRINSIC_REWARD].reshape(bonus.shape).astype(np.float32)
                 steps[INTRINSIC_REWARD] = bonus
             self.keep(steps)
+
+    def update_statistics(self, steps: Columns) -> None:
+        if self.normalizer:
+            observations = scaled(self.observations_to_learn(steps))
+            self.normalizer.update(observations.reshape(-1, *observations.shape[2:]))
+        if self.reward_scaler:
+            self.reward_scaler.update(self.filter_rewards(steps["reward"]), steps["episode_start"])
 
     def observations_to_learn(self, steps: Columns) -> np.ndarray:
         """What the networks will see of these steps, as [time, environment, ...]."""
@@ -118,6 +122,14 @@ class Replayed(Experience):
             **({"environments": environments} if issubclass(memory_class, HindsightReplay) else {}),
         )
 
+    def fill(self, transitions: Columns) -> None:
+        """Takes a dataset's transitions, as if the environments had just made them."""
+        drawn = self.agent.drawn_columns(len(transitions["reward"]), self.rng)
+        for steps in in_lanes(transitions | drawn, self.memory.num_envs):
+            self.update_statistics(steps)
+            self.keep(steps)
+        self.memory.recorded_rows = self.memory.table.stop
+
     def observations_to_learn(self, steps: Columns) -> np.ndarray:
         if isinstance(self.memory, HindsightReplay):
             return self.memory.with_both_goals(steps)
@@ -135,11 +147,15 @@ class Replayed(Experience):
         return lesson
 
     def get_state(self) -> dict[str, Any]:
-        return super().get_state() | {"memory": self.memory.get_state()}
+        return super().get_state() | {
+            "memory": self.memory.get_state(),
+            "recorded_rows": self.memory.recorded_rows,
+        }
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
         self.memory.set_state(state["memory"])
+        self.memory.recorded_rows = state.get("recorded_rows", 0)
 
 
 class OnPolicy(Experience):

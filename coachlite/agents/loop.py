@@ -73,6 +73,11 @@ class Loop:
                 work.save()
             work.collect(heating_up=step < self.heatup_steps)
 
+    @property
+    def next_due(self) -> int:
+        """The step that `collect` must not pass, if it is free to take several."""
+        return int(min(self.total_steps, *(every.next for every in self._cadences().values())))
+
     def _cadences(self) -> dict[str, Every]:
         return {"logged_at": self.logs, "evaluated_at": self.evaluations, "saved_at": self.saves}
 

@@ -1,10 +1,9 @@
 """Acting and learning: the part of a run that decides its weights."""
 
-from collections import Counter
 from typing import TYPE_CHECKING, Any
 
-from coachlite.agents.experience import Experience
-from coachlite.config import imports
+from coachlite.agents.experience import Experience, Replayed
+from coachlite.agents.learning import Learning
 from coachlite.config.schedules import rate_at, schedules_in
 from coachlite.environments.batch import EnvironmentBatch
 from coachlite.environments.collector import Choice, Collector
@@ -12,7 +11,7 @@ from coachlite.environments.spaces import Situation
 from coachlite.environments.wrapper import RunPhase
 from coachlite.exploration.policies import Exploration, UniformlyRandom
 from coachlite.exploration.registry import EXPLORATIONS
-from coachlite.networks.learner import Learner
+from coachlite.runs.checkpoints import Checkpoints
 from coachlite.runs.results import Episode
 from coachlite.system.seeds import stream
 
@@ -20,28 +19,29 @@ if TYPE_CHECKING:
     from coachlite.agents.agent import Agent
 
 
-class Practice:
+class Practice(Learning):
     def __init__(self, agent: "Agent", environments: EnvironmentBatch) -> None:
+        super().__init__(agent)
         parameters, actions = agent.tuning_parameters, agent.spaces.actions
-        self.agent = agent
-        self.total_steps = parameters.schedule.total_steps
         self.collector = Collector(environments, parameters.env, parameters.seed)
+        self.set_attribute = self.collector.set_attribute
         self.experience = Experience.suiting(agent, environments)
+        self.period, self.heatup_steps = self.experience.period, self.experience.heatup_steps
         self.heatup = UniformlyRandom(None, actions, stream(parameters.seed, "heatup"))
         self.exploration: Exploration = EXPLORATIONS.find(parameters.exploration.type)[1](
             parameters.exploration, actions, stream(parameters.seed, "exploration")
         )
         self._exploration_schedules = schedules_in(parameters.exploration)
-        self.learner = Learner(
-            agent,
-            list(agent.weights.networks().values()),
-            compute=parameters.compute,
-            seed=parameters.seed,
-            normalizer=agent.normalizer,
-            transform=agent.settings.batch_transform and imports.resolve(agent.settings.batch_transform),
-        )
-        self._signal_sums: Counter[str] = Counter()
-        self._lessons = 0
+
+    def begin(self) -> None:
+        parameters = self.agent.tuning_parameters
+        if parameters.init_from and (scaler := self.experience.reward_scaler):
+            # The values that were learned are of rewards on that run's scale.
+            _, training = Checkpoints(parameters.init_from).load_weights()
+            if theirs := training["practice"].get("experience", {}).get("reward_scaler"):
+                scaler.moments.set_state(theirs["moments"])
+        if parameters.dataset and isinstance(self.experience, Replayed):
+            self.experience.fill(parameters.data.split(parameters.dataset.held_out)[0].transitions())
 
     def collect(self, *, heating_up: bool) -> list[Episode]:
         """Steps every environment once, and returns the episodes that ended."""
@@ -62,40 +62,31 @@ class Practice:
     def end_period(self, *, learn: bool) -> None:
         self.experience.end_period()
         if learn:
-            self._signal_sums.update(
-                self.learner.learn(self.experience.lesson(), self.agent.step, self.total_steps)
-            )
-            self._signal_sums.update(self.experience.signals())
-            self._lessons += 1
+            signals = self.learner.learn(self.experience.lesson(), self.agent.step, self.total_steps)
+            self.add_signals(signals | self.experience.signals())
 
     def take_signals(self) -> dict[str, float]:
         """The means since they were last taken, and the exploration's schedules now."""
-        signals = {name: total / self._lessons for name, total in self._signal_sums.items()}
-        self._signal_sums, self._lessons = Counter(), 0
         step = self.agent.step
-        return signals | {
+        return super().take_signals() | {
             name: rate_at(rate, step, self.total_steps) for name, rate in self._exploration_schedules.items()
         }
 
     def get_state(self) -> dict[str, Any]:
-        return {
+        return super().get_state() | {
             "collector": self.collector.get_state(),
             "experience": self.experience.get_state(),
             "heatup": self.heatup.get_state(),
             "exploration": self.exploration.get_state(),
             "recurrent_states": [self.heatup.recurrent_state, self.exploration.recurrent_state],
-            "updates": self.learner.updates,
-            "signals": {"sums": dict(self._signal_sums), "lessons": self._lessons},
         }
 
     def set_state(self, state: dict[str, Any]) -> str | None:
-        """Returns why episodes had to begin anew, if they had to."""
+        super().set_state(state)
         self.experience.set_state(state["experience"])
         self.heatup.set_state(state["heatup"])
         self.exploration.set_state(state["exploration"])
         self.heatup.recurrent_state, self.exploration.recurrent_state = state.get(
             "recurrent_states", [None] * 2
         )
-        self.learner.updates = state["updates"]
-        self._signal_sums, self._lessons = Counter(state["signals"]["sums"]), state["signals"]["lessons"]
         return self.collector.set_state(state["collector"])

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from coachlite.agents import continuous, policy, value
+from coachlite.agents import continuous, offline, policy, value
 from coachlite.config.registry import Class, Registry
 from coachlite.config.sections import TuningParameters
 from coachlite.environments.spaces import declared_spaces
@@ -14,7 +14,7 @@ from coachlite.runs.checkpoints import Checkpoints
 if TYPE_CHECKING:
     from coachlite.agents.agent import Agent
 
-_FAMILIES = value, policy, continuous
+_FAMILIES = value, policy, continuous, offline
 AGENTS = Registry(
     "agent",
     {name: f"{family.__name__}.{where}" for family in _FAMILIES for name, where in family.AGENTS.items()},

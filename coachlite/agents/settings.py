@@ -1,4 +1,4 @@
-"""Settings that many agents share. An agent's own model extends one of the last two."""
+"""Settings that many agents share. An agent's own model extends one of the others."""
 
 from coachlite.config.schedules import Rate
 from coachlite.config.settings import Fraction, NonNegative, PositiveCount, Reference, TypedSettings
@@ -37,3 +37,21 @@ class RolloutAgentSettings(AgentSettings):
     """Passes over each rollout."""
     batch_size: PositiveCount | None = None
     """The most transitions in an update. `null` for the whole rollout."""
+
+
+class OfflineAgentSettings(AgentSettings):
+    """For agents that learn from a dataset alone."""
+
+    batch_size: PositiveCount = 256
+    """Transitions in an update."""
+    normalize_observation: bool = True
+    """Standardise observations by the dataset's mean and deviation, and clip them to 10. Off for pictures."""
+
+
+class OfflineValueSettings(OfflineAgentSettings):
+    """For those that learn values from it."""
+
+    normalize_reward: bool = True
+    """Divide rewards by their root mean square in the dataset, so that their unit does not matter."""
+    target_update_rate: Fraction = 0.005
+    """How far the target networks move towards the learning ones each time they follow."""

@@ -5,17 +5,17 @@ import importlib.metadata
 import logging
 import platform
 import signal
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from coachlite.agents.callbacks import Callbacks
 from coachlite.agents.evaluation import Abandoned
+from coachlite.agents.offline.work import OfflineWork
 from coachlite.agents.work import RunWork
 from coachlite.errors import PresetError, RunError, TrainingInterrupted, UserCodeError
-from coachlite.runs.checkpoints import Checkpoints, NoCheckpointError
+from coachlite.runs.checkpoints import NoCheckpointError
 from coachlite.runs.events import require_tensorboard
 from coachlite.runs.folder import RunFolder
-from coachlite.runs.results import Evaluation, Summary
+from coachlite.runs.results import Evaluation, HeldOut, Summary
 from coachlite.system.signals import StopRequest
 
 if TYPE_CHECKING:
@@ -91,17 +91,18 @@ class Training:
                     "Make a new agent."
                 ) from None
             return None
-        self.agent.weights.load_everything(policy, saved)
         self.summary = Summary.from_json(self.folder.path, saved["summary"])
+        self.summary.require_same_data(self.parameters.data)
+        self.agent.weights.load_everything(policy, saved)
         # The best checkpoint may be newer than the one that the run goes on from.
         try:
-            self.summary.best_evaluation = Evaluation(
-                **self.folder.checkpoints.load_policy("best")["evaluation"]
-            )
+            best = self.folder.checkpoints.load_policy("best")
         except PresetError:
-            if self.summary.best_evaluation:
+            best = {}
+            if self.summary.best_evaluation or self.summary.best_held_out:
                 log.warning("The best checkpoint is damaged or gone. The next evaluation takes its place.")
-            self.summary.best_evaluation = None
+        self.summary.best_evaluation = Evaluation(**best["evaluation"]) if "evaluation" in best else None
+        self.summary.best_held_out = HeldOut(**best["held_out"]) if "held_out" in best else None
         return saved
 
     def _needed_to_go_on(self, saved: dict[str, Any]) -> str | None:
@@ -122,16 +123,15 @@ class Training:
         summary.versions = _versions_since(summary.versions)
         if init_from:
             summary.init_from = str(init_from)
+        summary.dataset_checksum = self.parameters.data and self.parameters.data.checksum
         folder.write_summary(summary)  # first, since it is what marks the folder as a run's
         folder.write_preset(self.parameters)
         log.info("%s %s", f"Resuming at step {agent.step:,} in" if saved else "Training in", folder.path)
-        work = RunWork(
+        work = (OfflineWork if agent.learns_offline else RunWork)(
             agent, folder, summary, saved, callbacks=self.callbacks, request=self.request, cleanup=cleanup
         )
         if work.loop.heatup_steps >= work.loop.total_steps:
             log.warning("schedule.heatup_steps fills the whole run, so nothing will be learned.")
-        if init_from:
-            _take_reward_statistics(work, init_from)
         return work
 
     def _finish(self, work: RunWork) -> str:
@@ -182,14 +182,6 @@ def _versions_since(earlier: dict[str, str]) -> dict[str, str]:
     if changed := [f"{name} {was}" for name, was in earlier.items() if versions.get(name) != was]:
         log.warning("This run last used %s. Other versions may round differently.", ", ".join(changed))
     return versions
-
-
-def _take_reward_statistics(work: RunWork, source: Path) -> None:
-    """The values that were learned are of rewards on that run's scale."""
-    if scaler := work.practice.experience.reward_scaler:
-        _, training = Checkpoints(source).load_weights()
-        if theirs := training["practice"]["experience"]["reward_scaler"]:
-            scaler.moments.set_state(theirs["moments"])
 
 
 def _headline(error: BaseException) -> str:

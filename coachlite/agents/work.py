@@ -51,30 +51,35 @@ class RunWork:
         self.is_amid_learning = False  # a state that must never be saved
         self._stopped_by_callback = False
         self._next_refresh = 0.0
-        self._unseen_info_keys = set(parameters.env.info_keys) if not saved else set()
+        self._unseen_info_keys = set(parameters.env.info_keys if parameters.env and not saved else ())
 
         cleanup.enter_context(globals_seeded(derive_seed(parameters.seed, "training")))
-        if parameters.env.num_workers:
-            close_or_warn(agent.close_env)  # a worker's copy may need its port or licence
-        environments = cleanup.enter_context(contextlib.closing(open_environments(parameters, agent.env)))
-        self.practice = Practice(agent, environments)
-        experience = self.practice.experience
-        self.loop = Loop(self, schedule, period=experience.period, heatup_steps=experience.heatup_steps)
-        self.evaluator = cleanup.enter_context(
-            Evaluator(
-                agent, beside_training=schedule.evaluate_every != 0, abandon=lambda: request.signal_number
-            )
-        )
+        self.practice = practice = self.open_practice(cleanup)
+        self.loop = Loop(self, schedule, period=practice.period, heatup_steps=practice.heatup_steps)
+        self.evaluator = cleanup.enter_context(self.open_evaluator())
         if saved:
             self._resume(saved)
+        else:
+            practice.begin()
         self.recorder = Recorder(
             folder.path, saved and saved["recorder"], tensorboard=parameters.visualization.tensorboard
         )
         cleanup.callback(self.recorder.close)
         self.progress = Progress(self.step, self.loop.total_steps)
         cleanup.callback(self.progress.close)
-        self.handle = Run(folder.path, self._stop, self._log_value, self.practice.collector.set_attribute)
+        self.handle = Run(folder.path, self._stop, self._log_value, practice.set_attribute)
         self._deadline = time.monotonic() + (schedule.max_seconds or math.inf)
+
+    def open_practice(self, cleanup: contextlib.ExitStack) -> Any:
+        agent, parameters = self.agent, self.parameters
+        if parameters.env.num_workers:
+            close_or_warn(agent.close_env)  # a worker's copy may need its port or licence
+        environments = cleanup.enter_context(contextlib.closing(open_environments(parameters, agent.env)))
+        return Practice(agent, environments)
+
+    def open_evaluator(self) -> Evaluator:
+        is_beside = self.schedule.evaluate_every != 0
+        return Evaluator(self.agent, beside_training=is_beside, abandon=lambda: self.request.signal_number)
 
     def _resume(self, saved: dict[str, Any]) -> None:
         self.loop.set_state(saved["loop"])
@@ -103,8 +108,12 @@ class RunWork:
         if self._unseen_info_keys and self.summary.episodes:
             names = ", ".join(sorted(self._unseen_info_keys))
             log.warning("env.info_keys has %s, which no training episode's last info held.", names)
+        if self.schedule.evaluation_episodes:
+            self.evaluate_last()
+
+    def evaluate_last(self) -> None:
         last = self.summary.last_evaluation
-        if self.schedule.evaluation_episodes and (last is None or last.step != self.step):
+        if last is None or last.step != self.step:
             collector = self.practice.collector
             collector.release()
             if self.schedule.evaluate_every == 0 and collector.attributes.keys() - {"phase"}:
@@ -145,15 +154,16 @@ class RunWork:
         self.progress.evaluated(evaluation)
         best = self.summary.best_evaluation
         if best is None or evaluation.reaches(best.mean_return):
-            self.folder.require_held()
-            self.folder.checkpoints.save_best(
-                self.agent.weights.policy_state() | {"evaluation": dataclasses.asdict(evaluation)}
-            )
+            self.save_best({"evaluation": dataclasses.asdict(evaluation)})
             self.summary.best_evaluation = evaluation
         self.summary.last_evaluation = evaluation
         self.loop.evaluations.done_at(self.step)  # before a callback can fail
         self.callbacks.post("on_evaluation", evaluation)
         self.callbacks.deliver(self.handle)
+
+    def save_best(self, grounds: dict[str, Any]) -> None:
+        self.folder.require_held()
+        self.folder.checkpoints.save_best(self.agent.weights.policy_state() | grounds)
 
     def save(self) -> None:
         self.folder.require_held()

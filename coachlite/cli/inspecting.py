@@ -86,12 +86,9 @@ def _status(entry: dict[str, Any]) -> str:
 def init(out: TextIO, agent: str, level: str | None, output: Path | None) -> None:
     """Print a commented starter preset."""
     from coachlite.tuning.describe import starter_preset
-    from coachlite.tuning.load import load_preset
-    from coachlite.tuning.registries import class_named
+    from coachlite.tuning.load import load_starter
 
-    if level is None:
-        level = "CartPole-v1" if "discrete" in class_named("agent", agent).action_kinds else "Pendulum-v1"
-    parameters = load_preset({"env": {"level": level}, "agent": {"type": agent}})
+    parameters = load_starter(agent, level)
     text = starter_preset(
         parameters, [os.path.relpath(file, output and output.parent) for file in parameters.imports]
     )

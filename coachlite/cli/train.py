@@ -104,6 +104,8 @@ def _print_run(out: TextIO, summary: "Summary", as_json: bool) -> None:
     )
     if summary.last_evaluation:
         print(f"Last evaluation: {summary.last_evaluation}", file=out)
+    if summary.last_held_out:
+        print(f"Held-out episodes: {summary.last_held_out}", file=out)
     print(f"Run folder: {summary.run_dir}", file=out)
 
 

@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import model_validator
 
-from coachlite.config.env import EnvSettings
+from coachlite.config.dataset import DatasetSettings
+from coachlite.config.env import EnvSettings as EnvSettings
 from coachlite.config.search import Dimension
 from coachlite.config.settings import (
     AnyCase,
@@ -26,7 +27,8 @@ class ScheduleSettings(Settings):
     """How long the run is, and when it evaluates and saves."""
 
     total_steps: PositiveCount = 100_000
-    """Environment steps over all copies, heat-up included. Rounded up to a whole collection period."""
+    """Environment steps over all copies, heat-up included. Rounded up to a whole collection period.
+    For an agent that learns from a dataset alone, a step is an update, here and in the keys below."""
     heatup_steps: Count = 0
     """Steps of random actions before learning begins."""
     evaluate_every: Count | None = None
@@ -116,7 +118,8 @@ class TuningParameters:
 
     seed: int
     imports: tuple[str, ...] = ()
-    env: EnvSettings
+    env: Any = None  # the `EnvSettings` of its type, or None where there is only a dataset
+    dataset: DatasetSettings | None = None
     # Each of these four has the model of its chosen type. An environment is given none of them.
     agent: Any = None
     network: Any = None
@@ -131,6 +134,7 @@ class TuningParameters:
 
     name: str = "preset"
     spaces: Any = None
+    data: Any = dataclasses.field(default=None, repr=False, compare=False)  # a `Dataset`, read for training
     run_dir: Path | None = None
     resume: bool = False
     evaluate: bool = False
@@ -162,4 +166,4 @@ PLAIN_SECTIONS: dict[str, type[Settings]] = {
     "visualization": VisualizationSettings,
     "expect": ExpectSettings,
 }
-SECTIONS = ("env", "agent", "network", "exploration", "memory", *PLAIN_SECTIONS)
+SECTIONS = ("env", "dataset", "agent", "network", "exploration", "memory", *PLAIN_SECTIONS)

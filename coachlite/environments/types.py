@@ -49,8 +49,13 @@ def _is_wrapper_class(candidate: object) -> bool:
     return isinstance(candidate, type) and issubclass(candidate, EnvironmentWrapper)
 
 
-def create_environment(tuning_parameters: TuningParameters) -> EnvironmentWrapper:
-    """The preset's environment: the first copy for training or, with `evaluate`, the one for evaluation."""
+def create_environment(tuning_parameters: TuningParameters) -> Any:
+    """The preset's `EnvironmentWrapper`: the first copy for training or, with `evaluate`, the one for that.
+
+    It is None for a preset that trains on a dataset alone.
+    """
+    if tuning_parameters.env is None and not tuning_parameters.evaluate:
+        return None
     if tuning_parameters.evaluate:
         return create_copy(tuning_parameters, evaluation_index(tuning_parameters), RunPhase.TEST)
     return create_copy(tuning_parameters, 0, RunPhase.TRAIN)
@@ -58,6 +63,11 @@ def create_environment(tuning_parameters: TuningParameters) -> EnvironmentWrappe
 
 def evaluation_index(tuning_parameters: TuningParameters) -> int:
     """An index that no live copy has. A run that evaluates only at its end needs no extra one."""
+    if tuning_parameters.env is None:
+        raise PresetError(
+            "There is no simulator to play in: the run has a dataset and no env. `coachlite estimate` judges "
+            "its policy by recorded episodes. If you do have a simulator, name it with --set env.level=..."
+        )
     beside_training = tuning_parameters.schedule.evaluate_every != 0
     if tuning_parameters.evaluate and tuning_parameters.run_dir:
         return tuning_parameters.env.num_envs + beside_training if _is_training(tuning_parameters) else 0
@@ -70,8 +80,8 @@ def _is_training(tuning_parameters: TuningParameters) -> bool:
 
 
 def for_environments(tuning_parameters: TuningParameters) -> TuningParameters:
-    """Without the agent's sections, whose models would bring TensorFlow into a worker."""
-    return tuning_parameters.replace(agent=None, network=None, exploration=None, memory=None)
+    """Without the agent's sections, whose models would bring TensorFlow into a worker, or the data."""
+    return tuning_parameters.replace(agent=None, network=None, exploration=None, memory=None, data=None)
 
 
 def create_copy(tuning_parameters: TuningParameters, index: int, phase: RunPhase) -> EnvironmentWrapper:

@@ -33,7 +33,7 @@ class Policy:
         self._agent = agent
         actions, rng = agent.spaces.actions, stream(agent.tuning_parameters.seed, "policy")
         self._greedy, self._sampling = Greedy(None, actions, rng), Sampling(None, actions, rng)
-        self._settings, unfiltered = agent.tuning_parameters.env, agent.spaces.unfiltered
+        self._settings, unfiltered = agent.tuning_parameters.env or EnvSettings(), agent.spaces.unfiltered
         self._unfiltered = Observations(unfiltered, framed=True) if unfiltered else None
         self._filters = DetachedFilters(unfiltered, self._settings.filters) if unfiltered else None
         self.reset()
@@ -104,6 +104,6 @@ def load_policy(run: str | Path, checkpoint: str | Path = "last") -> Policy:
     """The policy of a run folder, or of a preset's newest run. It makes no environment."""
     run_dir = run_to_evaluate(str(run), str(checkpoint), wait=False)
     parameters = load_preset(None, run_dir=run_dir, evaluate=True, checkpoint=checkpoint)
-    if parameters.env.wrappers:
+    if parameters.env and parameters.env.wrappers:
         log.warning(_wrapper_advice(parameters.env))
     return Policy(create_agent(None, parameters))

@@ -48,7 +48,7 @@ def opened_agent(tuning_parameters: TuningParameters) -> Iterator["Agent"]:
         agent = create_agent(env, tuning_parameters)
         yield agent
     finally:
-        if agent is None or agent.env is env:
+        if env is not None and (agent is None or agent.env is env):
             env.close()
 
 

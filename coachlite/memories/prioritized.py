@@ -43,7 +43,7 @@ class PrioritizedReplay(UniformReplay):
         rows = table.first + (slots - table.first) % table.capacity
         columns = self.gather(rows)
         weight = self.tree.leaves[slots] ** -rate_at(
-            self.settings.importance_exponent, table.stop, self.total_steps
+            self.settings.importance_exponent, table.stop - self.recorded_rows, self.total_steps
         )
         columns["weight"] = (weight / weight.max(1, keepdims=True)).astype(np.float32)
         return Lesson(columns, rows=rows, on_errors=functools.partial(self._reprioritize, slots))

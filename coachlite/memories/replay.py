@@ -57,6 +57,7 @@ class UniformReplay:
         self.n_step = n_step
         self.total_steps = total_steps
         self.rewards = rewards
+        self.recorded_rows = 0  # from a dataset, before the run's first step
         self.table = (
             FrameTable(settings.capacity, spaces.observations, num_envs)
             if spaces.observations.framed

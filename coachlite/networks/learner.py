@@ -74,11 +74,14 @@ class Learner:
             inputs["_rates"] = np.array(list(rates.values()), np.float32)
         if lesson.minibatches is not None:
             inputs["_minibatches"] = lesson.minibatches
+        if lesson.count is not None:
+            inputs["_count"] = np.int32(lesson.count)
         if self.normalizer:
             inputs["_statistics"] = np.stack([self.normalizer.centre, self.normalizer.scale])
         self._wants_errors = lesson.on_errors is not None
         packed, errors = self._call(inputs)
-        self.updates += len(lesson.columns["reward"] if lesson.minibatches is None else lesson.minibatches)
+        updates = lesson.columns["reward"] if lesson.minibatches is None else lesson.minibatches
+        self.updates += lesson.count or len(updates)
         for parameters in self.parameters:
             parameters.forget_copy()
         if self.transform and self.transform.error:
@@ -136,7 +139,7 @@ class Learner:
             return signals
 
         count, batch_size = (columns.reward if minibatches is None else minibatches).shape
-        signals, errors = self._repeat(update, count, batch_size)
+        signals, errors = self._repeat(update, inputs.get("_count", count), batch_size)
         if minibatches is not None:
             signals |= self.algorithm.conclude(
                 _standardized(columns, statistics), moment(count - 1, "conclude")
@@ -145,7 +148,7 @@ class Learner:
         weights_sum = tf.add_n([tf.reduce_sum(parameters.flat) for parameters in self.parameters])
         return tf.stack([*map(_mean, signals.values()), weights_sum]), errors
 
-    def _repeat(self, update: Callable[[Any], Signals], count: int, batch_size: int) -> tuple[Signals, Any]:
+    def _repeat(self, update: Callable[[Any], Signals], count: Any, batch_size: int) -> tuple[Signals, Any]:
         names: list[str] = []
 
         def once(index: Any, sums: tf.Tensor, errors: tf.TensorArray) -> tuple[Any, ...]:
@@ -164,13 +167,13 @@ class Learner:
             tf.TensorArray(tf.float32, count, element_shape=[batch_size]) if self._wants_errors else ()
         )
         start = 0, tf.zeros(MAX_SIGNALS), no_errors
-        if count == 1:
+        if isinstance(count, int) and count == 1:
             _, sums, errors = once(*start)
         else:
             _, sums, errors = tf.while_loop(
                 lambda index, *_: index < count, once, start, parallel_iterations=1
             )
-        means = dict(zip(names, tf.unstack(sums / count), strict=False))
+        means = dict(zip(names, tf.unstack(sums / tf.cast(count, tf.float32)), strict=False))
         return means, errors.stack() if self._wants_errors else None
 
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from coachlite.errors import PresetError
+
 
 @dataclass(frozen=True)
 class Episode:
@@ -37,6 +39,19 @@ class Evaluation:
         )
 
 
+@dataclass(frozen=True)
+class HeldOut:
+    """How a policy fares on recorded episodes that it has not learned from."""
+
+    episodes: int
+    signals: dict[str, float]
+    step: int
+
+    def __str__(self) -> str:
+        figures = ", ".join(f"{name} {value:.4g}" for name, value in self.signals.items())
+        return f"{figures} over {self.episodes:,} episode{'s' * (self.episodes != 1)}, at step {self.step:,}"
+
+
 @dataclass
 class Summary:
     run_dir: Path
@@ -49,12 +64,24 @@ class Summary:
     exact_resume: bool = True
     last_evaluation: Evaluation | None = None
     best_evaluation: Evaluation | None = None
+    last_held_out: HeldOut | None = None
+    best_held_out: HeldOut | None = None
+    dataset_checksum: str | None = None
     init_from: str | None = None
     threads: int | None = None
     versions: dict[str, str] = field(default_factory=dict)
 
     def last_reaches(self, score: float | None) -> bool:
         return self.last_evaluation is not None and self.last_evaluation.reaches(score)
+
+    def require_same_data(self, data: Any) -> None:
+        """`data` is the `Dataset` that the run would go on with, if any."""
+        if data and self.dataset_checksum not in (None, data.checksum):
+            raise PresetError(
+                f"The data has changed: {data.name} is not what {self.run_dir} began with. To resume, name "
+                "the original with --set dataset.path=...; to go on from the run's weights with this data, "
+                "start a new run with --init-from."
+            )
 
     def to_json(self) -> dict[str, Any]:
         """Without `run_dir`, since the folder may be moved."""
@@ -66,4 +93,6 @@ class Summary:
         values = {name: value for name, value in data.items() if name in known}
         for name in ("last_evaluation", "best_evaluation"):
             values[name] = values.get(name) and Evaluation(**values[name])
+        for name in ("last_held_out", "best_held_out"):
+            values[name] = values.get(name) and HeldOut(**values[name])
         return cls(run_dir, **values)

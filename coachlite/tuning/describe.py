@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic.json_schema import models_json_schema
 
+from coachlite.config.dataset import DatasetSettings
 from coachlite.config.sections import (
     PLAIN_SECTIONS,
     SECTIONS,
@@ -59,7 +60,7 @@ def starter_preset(parameters: TuningParameters, imports: list[str]) -> str:
 
 def _starter_lines(settings: Settings) -> Iterator[str]:
     for key, value in settings.model_dump().items():
-        is_live = key in ("type", "level", "total_steps") and value is not None
+        is_live = key in ("type", "level", "path", "total_steps") and value is not None
         line = f"  {'' if is_live else '# '}{key}: {inline(value)}"
         first, *rest = textwrap.wrap(description(type(settings), key), 72) or [""]
         yield f"{line:<36}  # {first}".removesuffix("# ").rstrip()
@@ -71,7 +72,7 @@ def preset_schema() -> dict[str, Any]:
     networks = list(dict.fromkeys(agent.NetworkSettings for agent in classes["agent"].values()))
     typed = [cls.Settings for by_name in classes.values() for cls in by_name.values()]
     models: dict[type[Settings], None] = dict.fromkeys(
-        [GeneralSettings, *PLAIN_SECTIONS.values(), *networks, *typed]
+        [GeneralSettings, DatasetSettings, *PLAIN_SECTIONS.values(), *networks, *typed]
     )
     references, schema = models_json_schema([(model, "validation") for model in models])
     definitions = _with_numbers_as_text(schema["$defs"])
@@ -79,13 +80,14 @@ def preset_schema() -> dict[str, Any]:
     def reference(model: type[Settings]) -> dict[str, Any]:
         return references[model, "validation"]
 
-    for model in typed:  # `extends` and the agent's defaults may supply any key
+    for model in (*typed, DatasetSettings):  # `extends` and the agent's defaults may supply any key
         definitions[reference(model)["$ref"].rpartition("/")[2]].pop("required", None)
     properties = definitions.pop("GeneralSettings")["properties"]
     properties["extends"] = {"type": "string", "description": "Another preset, by path or bundled name."}
     properties["imports"] = {"anyOf": [properties["imports"], {"type": "string"}]}
     properties["callbacks"]["items"] = {"anyOf": [{"type": "string"}, properties["callbacks"]["items"]]}
     sections = {name: reference(model) for name, model in PLAIN_SECTIONS.items()}
+    sections["dataset"] = reference(DatasetSettings)
     sections["network"] = {"anyOf": [reference(model) for model in networks]}
     for section, by_name in classes.items():
         spellings = {

@@ -30,7 +30,7 @@ def can_act(agent_class: Any, spaces: Spaces) -> bool:
     return not agent_class.needs_bounded_actions or getattr(spaces.actions, "is_bounded", True)
 
 
-def action_misfits(name: str, agent_class: Any, spaces: Spaces) -> Iterator[Problem]:
+def action_misfits(name: str, agent_class: Any, spaces: Spaces, whose: str) -> Iterator[Problem]:
     if can_act(agent_class, spaces):
         return
     if spaces.actions.kind in agent_class.action_kinds:
@@ -39,8 +39,12 @@ def action_misfits(name: str, agent_class: Any, spaces: Spaces) -> Iterator[Prob
             "Give the action space the bounds that the simulator really has"
         )
     else:
-        fault = f"{name} cannot take this environment's {spaces.actions.kind} actions"
-    able = [known for known, cls in usable_classes("agent").items() if can_act(cls, spaces)]
+        fault = f"{name} cannot take {whose} {spaces.actions.kind} actions"
+    able = [
+        known
+        for known, cls in usable_classes("agent").items()
+        if can_act(cls, spaces) and cls.learns_offline == agent_class.learns_offline
+    ]
     yield Problem.at("agent.type", f"{fault}. Agents that can: {', '.join(able)}.")
 
 
@@ -68,7 +72,7 @@ def memory_misfits(agent_class: Any, parameters: TuningParameters) -> Iterator[P
 def warn_if_nothing_explores(parameters: TuningParameters) -> None:
     exploration = parameters.exploration
     is_noisy = getattr(parameters.network, "noisy", False)
-    if exploration.type == "Greedy" and not (is_noisy or exploration.distillation):
+    if exploration and exploration.type == "Greedy" and not (is_noisy or exploration.distillation):
         log.warning(
             "With exploration.type Greedy and no noisy layers, %s explores only during heat-up.",
             parameters.agent.type,

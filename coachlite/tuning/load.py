@@ -14,7 +14,7 @@ from coachlite.errors import PresetError
 from coachlite.runs.checkpoints import NoCheckpointError
 from coachlite.runs.folder import RunFolder
 from coachlite.tuning import resuming
-from coachlite.tuning.registries import same_type
+from coachlite.tuning.registries import class_named, same_type
 from coachlite.tuning.resolve import Resolver
 from coachlite.tuning.torso import keep_torso
 
@@ -75,6 +75,8 @@ def load_preset(
     if run.is_training():  # before the environment is made, since the trainer may hold its port
         raise PresetError(f"Another trainer is using {run.path}.")
     given = Resolver(document, invocation).resolve()
+    if summary := run.read_summary():
+        summary.require_same_data(given.data)
     # Validated too, so that keys newer than the run have their defaults on both sides.
     stored_document.data.update(imports=[], callbacks=[])
     keep_torso(stored_document, stored_document)
@@ -83,6 +85,15 @@ def load_preset(
         raise document.error(problems)
     resuming.announce_changes(stored, given)
     return given
+
+
+def load_starter(agent: str, level: str | None) -> TuningParameters:
+    """The defaults for a preset that is yet to be written, and whose dataset is yet to be named."""
+    agent_class = class_named("agent", agent)
+    level = level or ("CartPole-v1" if "discrete" in agent_class.action_kinds else "Pendulum-v1")
+    dataset = {"dataset": {"path": "log.csv"}} if agent_class.learns_offline else {}
+    document = _read({"env": {"level": level}, **dataset, "agent": {"type": agent}})
+    return Resolver(document, {"evaluate": False}, reads_data=False).resolve()
 
 
 def _runs_behind(source: Source, stored: RunFolder | None, init_from: Any) -> list[RunFolder]:

@@ -9,6 +9,7 @@ from coachlite.agents.callbacks import callback_class
 from coachlite.agents.registry import AGENTS
 from coachlite.agents.settings import ReplayAgentSettings
 from coachlite.config import imports
+from coachlite.config.dataset import DatasetSettings
 from coachlite.config.document import Document, KeyPath, Problem
 from coachlite.config.registry import Registry
 from coachlite.config.search import search_misfits
@@ -27,6 +28,7 @@ from coachlite.errors import PresetError, UserCodeError, one_line
 from coachlite.system.process import load_tensorflow
 from coachlite.system.seeds import derive_seed, globals_seeded
 from coachlite.tuning.compute import with_compute_defaults
+from coachlite.tuning.data import data_misfits, read_data, source_misfits
 from coachlite.tuning.fit import (
     action_misfits,
     can_act,
@@ -49,14 +51,15 @@ TOP_LEVEL_KEYS = ["extends", *GeneralSettings.model_fields, *SECTIONS]
 class Resolver:
     """Goes on after a fault wherever it can, so that all of a file's errors come at once."""
 
-    def __init__(self, document: Document, invocation: dict[str, Any]) -> None:
+    def __init__(self, document: Document, invocation: dict[str, Any], *, reads_data: bool = True) -> None:
+        self.reads_data = reads_data
         self.document = document
         self.invocation = invocation
         self.problems: list[Problem] = []
         self.defaults: dict[str, dict[str, Any]] = {"env": {"type": "Gym"}}
 
     def resolve(self, spaces: Spaces | None = None) -> TuningParameters:
-        """Builds the environment and reads its spaces, unless they are given."""
+        """Builds the environment and reads its spaces, and the dataset, unless the spaces are given."""
         data = self.document.data
         is_to_train = not (spaces or self.invocation["evaluate"])
         self.problems += [
@@ -68,7 +71,8 @@ class Resolver:
             for name, model in PLAIN_SECTIONS.items()
             if name != "schedule"
         }
-        sections["env"] = self._typed("env")[1]
+        has_env = data.get("env") is not None or data.get("dataset") is None
+        sections["env"] = self._typed("env")[1] if has_env else None
         # An environment may read the schedule, which is settled only once the agent's defaults are known.
         schedule = validate(ScheduleSettings, data.get("schedule"), (), []) or ScheduleSettings()
         draft = TuningParameters(**general, **sections, schedule=schedule.completed(), **self.invocation)
@@ -77,8 +81,19 @@ class Resolver:
             if spaces and draft.env.evaluation_kwargs and not draft.evaluate:
                 self._try_evaluation_copy(draft, spaces)
 
+        spaces = spaces and self._framed(spaces)
+        recorded = None
+        if data.get("dataset") is not None:
+            dataset = validate(DatasetSettings, data["dataset"], ("dataset",), self.problems)
+            is_needed = (is_to_train and spaces) or not (
+                spaces or has_env
+            )  # to learn from, or for its spaces
+            if dataset and is_needed and self.reads_data:
+                with self._blaming("dataset", "path"):
+                    dataset, recorded = read_data(dataset, self.document, spaces, self._framed)
+                    spaces = recorded.spaces
+            sections["dataset"] = dataset
         torso = chosen_torso(data.get("network"), spaces)
-        spaces = spaces and with_frames(spaces, torso, data.get("memory"))
         if data.get("agent"):
             load_tensorflow(for_convolutions=torso in ("nature", "impala"))
         if agent_class := self._class_of("agent"):
@@ -87,9 +102,10 @@ class Resolver:
         if self.problems or not checked:
             raise self.document.error(self.problems)
 
-        parameters = draft.replace(**sections, schedule=checked.completed(), spaces=spaces)
+        parameters = draft.replace(**sections, schedule=checked.completed(), spaces=spaces, data=recorded)
         self.problems += agent_class.objections(parameters)
         self.problems += memory_misfits(agent_class, parameters)
+        self.problems += data_misfits(agent_class, parameters)
         if is_to_train:
             self.problems += search_misfits(parameters)
         for name in ("exploration", "memory"):
@@ -107,6 +123,10 @@ class Resolver:
             yield
         except PresetError as error:
             self.problems.append(Problem(path, str(error)))
+
+    def _framed(self, spaces: Spaces) -> Spaces:
+        data = self.document.data
+        return with_frames(spaces, chosen_torso(data.get("network"), spaces), data.get("memory"))
 
     def _general(self) -> dict[str, Any]:
         values: dict[str, Any] = {}
@@ -195,7 +215,8 @@ class Resolver:
     def _agent_sections(self, agent_class: Any, spaces: Spaces | None, torso: str) -> dict[str, Any]:
         name = AGENTS.find(self._section("agent")["type"])[0]
         if spaces:
-            self.problems += action_misfits(name, agent_class, spaces)
+            whose = "this environment's" if self.document.data.get("env") else "this dataset's"
+            self.problems += action_misfits(name, agent_class, spaces, whose)
             self.problems += torso_misfits(torso, spaces.observations)
         if not (spaces and can_act(agent_class, spaces)):
             spaces = example_spaces(agent_class)
@@ -211,6 +232,14 @@ class Resolver:
             with self._blaming("agent", "batch_transform"):
                 if not callable(imports.resolve(sections["agent"].batch_transform)):
                     raise PresetError("expected a function f(batch, rng)")
+
+        self.problems += source_misfits(name, agent_class, self.document.data)
+        if agent_class.learns_offline:
+            if self.document.data.get("env") is None:  # it lacks the dataset, and needs no env
+                self.problems = [problem for problem in self.problems if problem.path[:1] != ("env",)]
+            return sections
+        if self.document.data.get("dataset") is not None:  # it stands in for the heat-up
+            self.defaults["schedule"] = self.defaults.get("schedule", {}) | {"heatup_steps": 0}
 
         exploration_class, sections["exploration"] = self._typed("exploration")
         if exploration_class:

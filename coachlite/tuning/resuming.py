@@ -19,6 +19,10 @@ MAY_CHANGE = (
     "search",
     "visualization",
     "compute",
+    # The checksum tells whether these still give the same data.
+    "dataset.path",
+    "dataset.columns",
+    "dataset.decimal",
     "env.num_workers",
     "env.resume",
     "env.info_keys",

@@ -62,12 +62,15 @@ class DDPGAgent(DeterministicAgent):
 
         return self.critic_optimizer.minimize(loss, now.rate("learning_rate"))
 
+    def policy_loss(self, batch: Batch, action: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
+        return -tf.reduce_mean(value)
+
     def update_policy_and_targets(self, batch: Batch, now: Now) -> Signals:
         def loss() -> tuple[tf.Tensor, Signals]:
             action = self.policy(batch.observation, training=True)
             # Not a slice of `action_values`, so that compiling can drop a second critic's work.
             first_critic, *_ = self.critics(tf.concat([batch.observation, action], -1), training=True)
-            value = -tf.reduce_mean(first_critic)
+            value = self.policy_loss(batch, action, first_critic)
             return value, {"policy_loss": value}
 
         signals = self.policy_optimizer.minimize(loss, now.rate("learning_rate"))

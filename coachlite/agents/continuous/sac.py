@@ -43,7 +43,7 @@ class SACAgent(PolicyOptimizationAgent):
 
     Settings: ClassVar[type[AgentSettings]] = SACSettings
     NetworkSettings: ClassVar[type[dense.NetworkSettings]] = CriticNetworkSettings
-    action_kinds = ("continuous",)
+    action_kinds: ClassVar[tuple[str, ...]] = ("continuous",)
     needs_bounded_actions = True
     adam_betas: ClassVar[tuple[float, float]] = 0.9, 0.999
 

@@ -1,11 +1,12 @@
 """Fujimoto et al. (2018), "Addressing function approximation error in actor-critic methods"."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import tensorflow as tf
 
 from coachlite.agents.continuous.ddpg import DDPGAgent
 from coachlite.agents.continuous.family import DelaySettings, TargetSettings, delayed
+from coachlite.agents.settings import AgentSettings
 from coachlite.config.document import merge
 from coachlite.config.schedules import Rate
 from coachlite.config.settings import NonNegative
@@ -26,7 +27,7 @@ class TD3Settings(DelaySettings, TargetSettings):
 class TD3Agent(DDPGAgent):
     """Twin delayed DDPG: the lower of two critics, a smoothed target and a slower actor."""
 
-    Settings = TD3Settings
+    Settings: ClassVar[type[AgentSettings]] = TD3Settings
     critic_count = 2
 
     @classmethod

@@ -78,8 +78,10 @@ class BootstrappedDQNAgent(DQNAgent):
         self, situation: Situation, exploration: Exploration
     ) -> tuple[np.ndarray, dict[str, Any]]:
         action, action_info = super().choose_action(situation, exploration)
-        mask = exploration.rng.random((len(action), self.settings.heads)) < self.settings.mask_probability
-        return action, action_info | {"bootstrap_mask": mask}
+        return action, action_info | self.drawn_columns(len(action), exploration.rng)
+
+    def drawn_columns(self, count: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        return {"bootstrap_mask": rng.random((count, self.settings.heads)) < self.settings.mask_probability}
 
     def head_values(self, network: Network, observation: tf.Tensor, *, training: bool = False) -> tf.Tensor:
         """As [head, batch, action], so that a batch's columns broadcast over the heads."""

@@ -50,14 +50,23 @@ class Dataset:
         return columns
 
     def split(self, held_out: float) -> tuple["Dataset", "Dataset"]:
-        """Episodes to train on, and the others. No seed moves this, so runs are judged on the same ones.
+        """Episodes to train on, and the others."""
+        is_held = self._is_held(held_out)
+        return self._only(~is_held), self._only(is_held)
+
+    def transition_rows(self, held_out: float) -> tuple[np.ndarray, np.ndarray]:
+        """Where in `steps` the transitions of each side of `split` stand."""
+        is_held = self._is_held(held_out)
+        return np.flatnonzero(~is_held & ~self.unfinished), np.flatnonzero(is_held & ~self.unfinished)
+
+    def _is_held(self, held_out: float) -> np.ndarray:
+        """No seed moves this, so runs are judged on the same episodes.
 
         A share above 0 holds out at least one episode, unless there is only one.
         """
         count = self.num_episodes
         held = min(max(round(held_out * count), held_out > 0), count - 1)
-        is_held = (stream(0, "held out").permutation(count) < held)[self.episode]
-        return self._only(~is_held), self._only(is_held)
+        return (stream(0, "held out").permutation(count) < held)[self.episode]
 
     def _only(self, rows: np.ndarray) -> "Dataset":
         steps = {name: values[rows] for name, values in self.steps.items()}

@@ -1,5 +1,6 @@
 """From the `dataset` section to a `Dataset`."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -27,8 +28,14 @@ def locate(path: str, base: Path = Path()) -> Path:
     )
 
 
-def load_dataset(settings: DatasetSettings, spaces: Spaces | None = None, *, bounded: bool = True) -> Dataset:
-    """Refuses data that does not fit `spaces`. Without them, they come from the data.
+def load_dataset(
+    settings: DatasetSettings,
+    spaces: Spaces | None = None,
+    *,
+    bounded: bool = True,
+    adapt: Callable[[Spaces], Spaces] = lambda spaces: spaces,
+) -> Dataset:
+    """Refuses data that does not fit `spaces`. Without them, they come from the data, through `adapt`.
 
     `bounded=False` is for spaces that came from other data, whose continuous actions these may exceed.
     """
@@ -44,7 +51,7 @@ def load_dataset(settings: DatasetSettings, spaces: Spaces | None = None, *, bou
         if values.dtype.kind == "f":
             log.require(field, np.isfinite(values), lambda _: "a number")
     if spaces is None:
-        spaces = spaces_of(log, settings)
+        spaces = adapt(spaces_of(log, settings))
     else:
         _require_declared(log, spaces, bounded)
 

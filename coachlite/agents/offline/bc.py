@@ -1,0 +1,45 @@
+"""Pomerleau (1991), "Efficient training of artificial neural networks for autonomous navigation".
+
+A continuous policy is a Gaussian with one learned deviation for each dimension, so its mean is fitted by
+least squares.
+"""
+
+from typing import Any
+
+import tensorflow as tf
+
+from coachlite.agents.offline.family import OfflineAgent
+from coachlite.agents.policy.family import PolicyOptimizationAgent
+from coachlite.agents.settings import OfflineAgentSettings
+from coachlite.config.document import merge
+from coachlite.environments.spaces import Spaces
+from coachlite.networks.batch import Batch, Now
+from coachlite.networks.layers import BoundLogStd
+from coachlite.networks.network import Network
+from coachlite.networks.optimizer import Adam, Signals
+
+
+class BCAgent(OfflineAgent, PolicyOptimizationAgent):
+    """Behavioural cloning: makes the dataset's actions likely, and ignores its rewards."""
+
+    Settings = OfflineAgentSettings
+    imitates = True
+
+    @classmethod
+    def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
+        own: dict[str, Any] = {"agent": {"learning_rate": 1e-3}, "schedule": {"total_steps": 10_000}}
+        return merge(super().defaults(spaces), own)
+
+    def build(self) -> None:
+        # An action that never varies would drive its deviation to nothing.
+        bound = [BoundLogStd()] if self.spaces.actions.kind == "continuous" else []
+        self.policy = Network(self.body_model("actor", *self.actor_head(initial_log_std=0.0), *bound))
+        self.optimizer = Adam(self.policy, max_gradient_norm=self.settings.max_gradient_norm)
+
+    def update(self, batch: Batch, now: Now) -> Signals:
+        def loss() -> tuple[tf.Tensor, Signals]:
+            policy = self.distribution(self.policy(batch.observation, training=True), batch.action_mask)
+            value = -tf.reduce_mean(batch.weight * policy.log_probability(batch.action))
+            return value, {"loss": value, "entropy": policy.entropy()}
+
+        return self.optimizer.minimize(loss, now.rate("learning_rate"))

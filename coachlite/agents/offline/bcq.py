@@ -1,0 +1,78 @@
+"""Fujimoto et al. (2019), "Benchmarking batch deep reinforcement learning algorithms".
+
+The values and the imitation of the log share all layers but the last, where the paper's share only the
+convolutions.
+"""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from coachlite.agents.offline.family import OfflineAgent
+from coachlite.agents.settings import OfflineValueSettings
+from coachlite.agents.value.family import ValueOptimizationAgent
+from coachlite.config.settings import Fraction
+from coachlite.networks import dense
+from coachlite.networks.batch import Batch, Now
+from coachlite.networks.layers import FormulaLayer
+from coachlite.networks.network import Network
+from coachlite.networks.optimizer import Adam, Signals
+from coachlite.objectives.offline import constrained_values
+from coachlite.objectives.temporal_difference import greedy_action, huber, td_target, value_of
+
+_LOGIT_PENALTY = 0.01
+
+
+class BCQSettings(OfflineValueSettings):
+    threshold: Fraction = 0.3
+    """How likely in the log an action must be, relative to the likeliest. 0 is Q-learning; 1 is cloning."""
+
+
+class Constraint(FormulaLayer):
+    """From values beside logits to the scores that the agent acts on."""
+
+    def __init__(self, threshold: float, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.threshold = threshold
+
+    def formula(self, xp: Any, x: Any, *weights: Any) -> Any:
+        half = x.shape[-1] // 2
+        return constrained_values(xp, values=x[:, :half], logits=x[:, half:], threshold=self.threshold)
+
+
+class BCQAgent(OfflineAgent, ValueOptimizationAgent):
+    """Batch-constrained Q-learning: Double DQN among the actions that the log makes likely."""
+
+    Settings = BCQSettings
+    NetworkSettings = dense.NetworkSettings
+
+    def build(self) -> None:
+        shape, outputs = self.observation_shape, 2 * self.spaces.actions.size
+        model = dense.mlp("q", self.network_settings, shape, outputs, torso=self.torso_layers())
+        self.constraint = Constraint(self.settings.threshold)
+        self.q = Network(model, acting=dense.stack("acting", shape, [model, self.constraint]))
+        self.target_q = self.q.target()
+        self.optimizer = Adam(self.q, max_gradient_norm=self.settings.max_gradient_norm)
+
+    def action_value(self, observation: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+        return value_of(tf.split(self.q(observation), 2, -1)[0], action)
+
+    def update(self, batch: Batch, now: Now) -> Signals:
+        scores = self.constraint.formula(keras.ops, self.q(batch.next_observation))
+        next_values, _ = tf.split(self.target_q(batch.next_observation), 2, -1)
+        next_value = value_of(next_values, greedy_action(scores, batch.next_action_mask))
+        target = td_target(reward=batch.reward, discount=batch.discount, next_value=next_value)
+
+        def loss() -> tuple[tf.Tensor, Signals]:
+            values, logits = tf.split(self.q(batch.observation, training=True), 2, -1)
+            q = value_of(values, batch.action)
+            # Without the mask, so that an action which is never allowed becomes unlikely.
+            imitation = -value_of(tf.nn.log_softmax(logits), batch.action)
+            penalty = _LOGIT_PENALTY * tf.reduce_mean(tf.square(logits), -1)
+            value = tf.reduce_mean(batch.weight * (huber(target - q) + imitation + penalty))
+            return value, {"loss": value, "imitation_loss": imitation, "q": q, "td_error": tf.abs(target - q)}
+
+        signals = self.optimizer.minimize(loss, now.rate("learning_rate"))
+        self.target_q.track(self.q, self.settings.target_update_rate)
+        return signals

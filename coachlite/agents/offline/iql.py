@@ -1,0 +1,79 @@
+"""Kostrikov, Nair and Levine (2022), "Offline reinforcement learning with implicit Q-learning".
+
+All networks share one learning rate, and the policy's mean is not squashed.
+"""
+
+from typing import Annotated
+
+import tensorflow as tf
+from pydantic import Field
+
+from coachlite.agents.continuous.family import regression
+from coachlite.agents.offline.family import OfflineAgent
+from coachlite.agents.policy.family import PolicyOptimizationAgent
+from coachlite.agents.settings import OfflineValueSettings
+from coachlite.config.settings import Fraction, NonNegative
+from coachlite.networks.batch import Batch, Now
+from coachlite.networks.critics import CriticNetworkSettings, action_values, critics_and_targets
+from coachlite.networks.dense import mlp
+from coachlite.networks.layers import BoundLogStd
+from coachlite.networks.network import Network
+from coachlite.networks.optimizer import Adam, Signals
+from coachlite.objectives.offline import advantage_weight, expectile_loss
+from coachlite.objectives.temporal_difference import td_target
+
+
+class IQLSettings(OfflineValueSettings):
+    expectile: Annotated[Fraction, Field(gt=0, lt=1)] = 0.7
+    """A state is worth the mean of its logged actions at 0.5, and the best of them towards 1."""
+    inverse_temperature: NonNegative = 3.0
+    """How strongly the policy prefers the better logged actions. 0 is cloning."""
+
+
+class IQLAgent(OfflineAgent, PolicyOptimizationAgent):
+    """Implicit Q-learning: values only the logged actions, and clones the better ones."""
+
+    Settings = IQLSettings
+    NetworkSettings = CriticNetworkSettings
+    action_kinds = ("continuous",)
+
+    def build(self) -> None:
+        network, shape, limit = self.network_settings, self.observation_shape, self.settings.max_gradient_norm
+        self.policy = Network(self.body_model("actor", *self.actor_head(initial_log_std=0.0), BoundLogStd()))
+        self.state_value = Network(mlp("value", network, shape, 1, torso=self.torso_layers()))
+        self.critics, self.target_critics = critics_and_targets(
+            network, inputs=shape[0] + self.spaces.actions.size, count=2, torso=self.torso_layers
+        )
+        self.policy_optimizer = Adam(self.policy, max_gradient_norm=limit)
+        self.value_optimizer = Adam(self.state_value, max_gradient_norm=limit)
+        self.critic_optimizer = Adam(self.critics, max_gradient_norm=limit)
+
+    def action_value(self, observation: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_min(action_values(self.critics, observation, action, training=False), -1)
+
+    def update(self, batch: Batch, now: Now) -> Signals:
+        q = tf.reduce_min(action_values(self.target_critics, batch.observation, batch.action), -1)
+
+        def value_loss() -> tuple[tf.Tensor, Signals]:
+            error = q - self.state_value(batch.observation, training=True)[:, 0]
+            loss = tf.reduce_mean(batch.weight * expectile_loss(error, self.settings.expectile))
+            return loss, {"value_loss": loss}
+
+        def policy_loss() -> tuple[tf.Tensor, Signals]:
+            advantage = q - self.state_value(batch.observation)[:, 0]
+            weight = batch.weight * advantage_weight(advantage, self.settings.inverse_temperature)
+            policy = self.distribution(self.policy(batch.observation, training=True), None)
+            loss = -tf.reduce_mean(weight * policy.log_probability(batch.action))
+            return loss, {"policy_loss": loss, "advantage": advantage}
+
+        def critic_loss() -> tuple[tf.Tensor, Signals]:
+            next_value = self.state_value(batch.next_observation)[:, 0]
+            target = td_target(reward=batch.reward, discount=batch.discount, next_value=next_value)
+            return regression(action_values(self.critics, batch.observation, batch.action), target, batch)
+
+        rate = now.rate("learning_rate")
+        signals = self.value_optimizer.minimize(value_loss, rate)
+        signals |= self.policy_optimizer.minimize(policy_loss, rate)
+        signals |= self.critic_optimizer.minimize(critic_loss, rate)
+        self.target_critics.track(self.critics, self.settings.target_update_rate)
+        return signals

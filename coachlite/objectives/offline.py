@@ -1,0 +1,53 @@
+"""Losses and constraints that keep a policy near the data that it learns from."""
+
+import math
+from typing import Any
+
+import tensorflow as tf
+
+from coachlite.objectives.temporal_difference import masked, value_of
+
+_RULED_OUT = 20.0  # so far below the other scores that sampling from their softmax does not pick it
+MOST_WEIGHT = 100.0
+
+
+def constrained_values(xp: Any, *, values: Any, logits: Any, threshold: float) -> Any:
+    """The values of the actions that are at least `threshold` times as likely as the likeliest.
+
+    The others come after them, the likelier first, for when a mask allows nothing else.
+    `xp` is `numpy` or `keras.ops`.
+    """
+    log_ratio = logits - xp.max(logits, axis=-1, keepdims=True)
+    below_all = xp.min(values, axis=-1, keepdims=True) - _RULED_OUT + log_ratio
+    return xp.where(xp.exp(log_ratio) >= threshold, values, below_all)
+
+
+def discrete_conservative_gap(*, values: tf.Tensor, action: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
+    """How far the soft maximum of the values is above the logged action's (Kumar et al., 2020, eq. 4)."""
+    return tf.reduce_logsumexp(masked(values, mask), -1) - value_of(values, action)
+
+
+def sampled_conservative_gap(*, sampled: tf.Tensor, log_density: tf.Tensor, logged: tf.Tensor) -> tf.Tensor:
+    """The same, with the integral over actions estimated by importance sampling (their appendix F).
+
+    `sampled` is [sample, batch, critic], `log_density` is [sample, batch], and `logged` is [batch, critic].
+    """
+    return tf.reduce_logsumexp(sampled - log_density[..., None], 0) - math.log(sampled.shape[0]) - logged
+
+
+def cloning_regularized_loss(
+    *, value: tf.Tensor, action: tf.Tensor, logged_action: tf.Tensor, value_weight: float
+) -> tf.Tensor:
+    """The actor's loss of Fujimoto and Gu (2021), in which the values' scale cancels."""
+    scale = tf.stop_gradient(tf.reduce_mean(tf.abs(value))) + 1e-8
+    return tf.reduce_mean(tf.square(action - logged_action)) - value_weight * tf.reduce_mean(value) / scale
+
+
+def expectile_loss(error: tf.Tensor, expectile: float) -> tf.Tensor:
+    """The squared error, weighted by `expectile` where the estimate is too low, and by the rest elsewhere."""
+    return tf.where(error < 0, 1 - expectile, expectile) * tf.square(error)
+
+
+def advantage_weight(advantage: tf.Tensor, inverse_temperature: float) -> tf.Tensor:
+    """Equation 7 of Kostrikov et al. (2022), with their limit."""
+    return tf.stop_gradient(tf.exp(tf.minimum(inverse_temperature * advantage, math.log(MOST_WEIGHT))))
