@@ -35,7 +35,7 @@ class Luggage:
         if sum(sizes.values()) > MAX_BYTES:
             raise PresetError(
                 f"--ray: the preset's files come to more than {MAX_BYTES // 10**6} MB, and the largest is "
-                f"{max(sizes, key=sizes.__getitem__)}. Put it on every node, outside the working folder."
+                f"{max(sizes, key=sizes.__getitem__)}. Put it on every node, and name it by its absolute path."
             )
         self.files = {path: path.read_bytes() for path in paths}
 
@@ -95,10 +95,10 @@ def _texts(value: Any) -> Iterator[str]:
 
 
 def _files_named(names: Iterable[str], folders: list[Path]) -> Iterator[Path]:
-    """Only from inside these folders."""
+    """Only from inside these folders. An absolute path would not lead to the copy."""
     for name in set(names):
         for folder in folders:
             with contextlib.suppress(OSError, ValueError):  # most strings are no paths
                 path = Path(os.path.normpath(folder / name))
-                if path.is_relative_to(folder) and path.is_file():
+                if not Path(name).is_absolute() and path.is_relative_to(folder) and path.is_file():
                     yield path

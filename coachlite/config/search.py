@@ -72,13 +72,19 @@ def join_nested_keys(document: Document) -> None:
     if not isinstance(section := document.data.get("search"), dict):
         return
     joined = document.data["search"] = {}
+    origins = {
+        place: origin
+        for place, origin in document.origins.items()
+        if place[:1] != ("search",) or not place[1:]
+    }
     for path, value in (found for key in section for found in dimensions((key,), section[key])):
         if dotted(path) in joined:
             raise document.error([Problem(("search", *path), "given twice")])
         joined[dotted(path)] = value
-        for place, origin in list(document.origins.items()):
+        for place, origin in document.origins.items():
             if place[: len(path) + 1] == ("search", *path):
-                document.origins["search", dotted(path), *place[len(path) + 1 :]] = origin
+                origins["search", dotted(path), *place[len(path) + 1 :]] = origin
+    document.origins = origins
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,12 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from coachlite.config.imports import under
-from coachlite.config.luggage import Luggage
+from coachlite.config.luggage import MAX_BYTES, Luggage
 from coachlite.errors import PresetError, RunError
 from coachlite.experiments.jobs import Ended, Event, Job, JobProcess, Message, Saved
 from coachlite.runs import mirror
 from coachlite.runs.folder import RunFolder
 from coachlite.system.cluster import import_ray
+
+log = logging.getLogger(__name__)
 
 MOST_LOSSES = 3  # of its node, with no new checkpoint in between
 _POLL_SECONDS = 0.1
@@ -37,9 +39,7 @@ class RayJob:
     def __init__(self, job: Job) -> None:
         self._ray, self._job, self._folder = import_ray(), job, RunFolder(job.run_dir)
         self._stop_flag, self._is_stopping, self._losses = f"coachlite-stop-{uuid.uuid4()}", False, 0
-        start = RunFolder(job.init_from).checkpoints.newest_first() if job.init_from else []
-        weights = [file for checkpoint in start for file in checkpoint.iterdir()]
-        self._luggage = Luggage([job.preset, job.overrides], weights)
+        self._luggage = self._ray.put(luggage_for(job))  # Ray's store spills to disk, unlike this process
         self._lock = contextlib.ExitStack()
         self._lock.enter_context(self._folder.locked())
         self._submit()
@@ -113,6 +113,25 @@ class RayJob:
         self._lock.close()
 
 
+def luggage_for(job: Job) -> Luggage:
+    start = RunFolder(job.init_from).checkpoints.newest_first() if job.init_from else []
+    weights = [file for checkpoint in start for file in checkpoint.iterdir()]
+    return Luggage([job.preset, job.overrides], [*weights, *_dataset_files(job.preset)])
+
+
+def _dataset_files(preset: Any) -> list[Path]:
+    if not preset.get("dataset"):
+        return []
+    path = Path(preset["dataset"]["path"])
+    files = [file for file in (path, *path.rglob("*")) if file.is_file()]
+    if sum(file.stat().st_size for file in files) > MAX_BYTES:
+        log.warning(
+            "%s is over %d MB, so it is not sent. Each node needs it at that path.", path, MAX_BYTES // 10**6
+        )
+        return []
+    return files
+
+
 def _cpus_wanted(preset: Any) -> int:
     return preset["compute"]["threads"] + (preset.get("env") or {}).get("num_workers", 0)
 
@@ -140,7 +159,7 @@ def _on_node(job: Job, luggage: Luggage, files: Mapping[str, Any], stop_flag: st
         try:
             for event in _events(process, stop_flag):
                 if isinstance(event, Saved | Ended):
-                    yield from sender.changes()
+                    yield from (_with_home_paths(item, root) for item in sender.changes())
                     process.go_on()
                 if not isinstance(event, Saved):
                     yield _with_home_paths(event, root)
@@ -160,7 +179,9 @@ def _events(process: JobProcess, stop_flag: str) -> Iterator[Event]:
         time.sleep(_POLL_SECONDS)
 
 
-def _with_home_paths(event: Event, root: Path) -> Event:
-    if isinstance(event, Ended):
-        return event._replace(reason=event.reason.replace(str(root), ""))
-    return event._replace(text=event.text.replace(str(root), "")) if isinstance(event, Message) else event
+def _with_home_paths(item: Any, root: Path) -> Any:
+    if isinstance(item, mirror.File) and item.name == "summary.json":
+        return item._replace(content=item.content.replace(bytes(root), b""))
+    if isinstance(item, Ended):
+        return item._replace(reason=item.reason.replace(str(root), ""))
+    return item._replace(text=item.text.replace(str(root), "")) if isinstance(item, Message) else item

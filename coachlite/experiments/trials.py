@@ -44,8 +44,9 @@ class Trials:
         with Pool(slots, self.study.folder.path, noun="trials", total=total, done=done) as pool:
             for job, event in pool.events(self._jobs(unfinished, total - done - len(unfinished))):
                 if job not in self.open:  # it was pruned, and is saving
-                    continue
-                if isinstance(event, Ended):
+                    if isinstance(event, Ended):
+                        _mark_pruned(RunFolder(job.run_dir))
+                elif isinstance(event, Ended):
                     self._conclude(job, event)
                 elif isinstance(event, Evaluation) and self._lags(self.open[job], event):
                     self._tell(
@@ -94,6 +95,13 @@ class Trials:
             log.warning("%s failed: %s", job.name, detail)
         else:
             log.info("%s %s %s", job.name, "finished" if score is not None else "was pruned", detail)
+
+
+def _mark_pruned(folder: RunFolder) -> None:
+    """The run itself knows only of a signal."""
+    if (summary := folder.read_summary()) and summary.status == "interrupted":
+        summary.stop_reason = "pruned"
+        folder.write_summary(summary)
 
 
 def describe(values: dict[str, Any]) -> str:

@@ -83,10 +83,10 @@ def _join(address: str, stack: contextlib.ExitStack) -> Any:
     ray = import_ray()
     try:
         ray.init(address, logging_level=logging.ERROR)
-    except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
-        raise PresetError(
-            f"--ray {address}: {str(error).rstrip('.')}. This machine must be one of the cluster's nodes."
-        ) from None
+    except ConnectionError as error:
+        raise PresetError(f"--ray {address}: {error}\nThis machine must be a node of the cluster.") from None
+    except (RuntimeError, ray.exceptions.RayError) as error:  # another version, or a wrong token
+        raise PresetError(f"--ray {address}: {error}") from None
     return ray
 
 

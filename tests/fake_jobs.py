@@ -1,0 +1,77 @@
+"""Jobs that run in the test's own process, which has TensorFlow already."""
+
+import contextlib
+from pathlib import Path
+from unittest import mock
+
+from coachlite.config.yaml_files import document_from, to_yaml
+from coachlite.experiments.jobs import Checked, Ended, work
+from coachlite.experiments.pool import Slots
+from coachlite.runs import progress
+from coachlite.runs.folder import RunFolder
+from coachlite.runs.results import Evaluation, Summary
+
+
+class Played:
+    """A handle whose events come from a generator, one for each poll."""
+
+    def __init__(self, events):
+        self.events, self.is_stopped = events, False
+
+    def poll(self):
+        return [Ended("interrupted") if self.is_stopped else next(self.events)]
+
+    def go_on(self):
+        pass
+
+    def stop(self):
+        self.is_stopped = True
+
+    kill = stop
+
+
+def trained(job):
+    """Really trains, and then tells what happened."""
+    events = []
+    with mock.patch.object(progress, "_listeners", [events.append]):
+        events.append(work(job, lambda checked, is_held: events.append(checked)))
+    yield from (event for event in events if not isinstance(event, Summary))
+
+
+def scripted(curve):
+    """Trains nothing. `curve(parameters)` gives the return at each evaluation."""
+
+    def events(job):
+        parameters = job.load()
+        yield Checked(parameters.to_preset())
+        folder, summary = RunFolder(job.run_dir), Summary(job.run_dir)
+        folder.write_summary(summary)
+        folder.write_preset(parameters)
+        for ordinal, score in enumerate(curve(parameters), 1):
+            summary.steps = ordinal * parameters.schedule.evaluate_every
+            summary.last_evaluation = Evaluation(1, score, 0.0, 1.0, [score], summary.steps)
+            yield summary.last_evaluation
+        summary.status, summary.stop_reason = "finished", "total_steps"
+        folder.write_summary(summary)
+        yield Ended("finished")
+
+    return events
+
+
+@contextlib.contextmanager
+def jobs_by(events):
+    """Yields the list of the jobs that were started."""
+    started = []
+
+    def start(slots, job):
+        started.append(job)
+        return Played(events(job))
+
+    with mock.patch.object(Slots, "start", start):
+        yield started
+
+
+def save(preset, name="preset.yaml"):
+    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).write_text(to_yaml(document_from(preset, "").data))
+    return name
