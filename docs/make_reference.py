@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from coachlite.agents.settings import ReplayAgentSettings
 from coachlite.config import sections
+from coachlite.config.dataset import DatasetSettings
 from coachlite.config.schedules import Schedule
 from coachlite.config.settings import Settings, models_in
 from coachlite.system.process import prepare_for_libraries
@@ -119,10 +120,12 @@ def agents_section() -> Iterator[str]:
     classes = built_in("agent")
     keys = {name: agent_keys(cls) for name, cls in classes.items()}
     replay = [name for name, cls in classes.items() if issubclass(cls.Settings, ReplayAgentSettings)]
+    offline = [name for name, cls in classes.items() if cls.learns_offline]
     groups = {
         "Every agent": list(classes),
         "Agents that learn from replay": replay,
-        "Agents that learn from rollouts": [name for name in classes if name not in replay],
+        "Agents that learn from rollouts": [name for name in classes if name not in replay + offline],
+        "Agents that learn from a dataset": offline,
     }
     yield (
         "\n## agent and network\n\nAn agent has the keys of every agent, those of its group, and its own. "
@@ -145,7 +148,7 @@ def agents_section() -> Iterator[str]:
     for name, cls in classes.items():
         aliases = [alias for alias, known in REGISTRIES["agent"].aliases.items() if known == name]
         also = f" Also named {', '.join(aliases)}." if aliases else ""
-        source = "replay" if name in replay else "rollouts"
+        source = "replay" if name in replay else "a dataset" if name in offline else "rollouts"
         yield f"\n### {name}\n\n{summary(cls)}{also}"
         yield f"Learns from {source}. Actions: {', '.join(cls.action_kinds)}.\n"
         rows, by_label = [], {"Defaults": []}
@@ -174,6 +177,7 @@ def reference() -> str:
         "## Top level",
         *table([extends, *all_rows(sections.GeneralSettings)]),
         *typed_section("env", "`type` defaults to Gym."),
+        *plain_section("dataset", DatasetSettings),
         *(line for name, model in sections.PLAIN_SECTIONS.items() for line in plain_section(name, model)),
         *plain_section("Schedules of rates", Schedule),
         *agents_section(),
