@@ -89,6 +89,10 @@ def assert_plays_alike(agent, env=None, *, episodes=3):
     return metadata, np.array(actions)
 
 
+def files_in(folder="."):
+    return [path.name for path in Path(folder).iterdir()]
+
+
 def names(ports):
     return [port["name"] for port in ports]
 
@@ -272,7 +276,7 @@ def test_the_check_catches_a_fault(continuous, module, function, fault, monkeypa
     monkeypatch.setattr(module, function, lambda *given: fault(right, *given))
     with pytest.raises(coachlite.PresetError, match=r"the file.*Nothing was written"):
         write(agent, FILE, ONNX())
-    assert os.listdir() == []
+    assert files_in() == []
 
 
 @pytest.mark.parametrize("file_format", [ONNX, SavedModel])
@@ -316,7 +320,7 @@ def test_an_operation_that_onnx_lacks_is_named_and_a_savedmodel_holds_it():
     with pytest.raises(coachlite.PresetError, match=r"try --format savedmodel.*BesselI0e"):
         write(agent, FILE, ONNX())
     write(agent, Path("policy"), SavedModel())
-    assert os.listdir() == ["policy"]
+    assert files_in() == ["policy"]
 
 
 # The command
@@ -371,7 +375,7 @@ def test_both_formats_give_the_same_actions_without_coachlite_or_unpickling(run,
 def test_only_an_earlier_export_is_replaced(name, path, run, cli):
     for checkpoint in ("last", "best"):
         cli("export", run, "--format", name, "-o", path, "--checkpoint", checkpoint)
-    assert os.listdir("new") == [Path(path).name]
+    assert files_in("new") == [Path(path).name]
     own = Path(path) if name == "onnx" else Path(path, "notes.txt")
     own.write_text("mine")
     for taken in (path, own, run, run / "preset.yaml"):
@@ -387,9 +391,10 @@ def test_bad_input_gets_one_message(run, cli, monkeypatch):
         ((run, "-o", "policy"), "Give --format"),
         ((run, "-o", FILE, "--format", "savedmodel"), "should not end in .onnx"),
         ((run, "-o", "file/policy.onnx"), "Cannot write"),
+        ((run, "-o", "x" * 300 + ".onnx"), "name too long"),
         ((run, "-o", FILE, "--checkpoint", "nothing"), "nothing"),
     ]:
         assert message in cli("export", *arguments, status=2).err
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     assert "[onnx]" in cli("export", run, "-o", FILE, status=2).err
-    assert os.listdir() == ["file"]
+    assert files_in() == ["file"]

@@ -1,4 +1,4 @@
-"""All that `Policy.act` does, as one TensorFlow function: from raw observations to the environment's action."""
+"""All that `Policy.act` does, from raw observations to the environment's action, as one graph."""
 
 import math
 from typing import Any

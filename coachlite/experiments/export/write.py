@@ -1,7 +1,9 @@
 """Exporting a run: write a draft, check it, and only then put it in place."""
 
+import contextlib
 import os
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,15 +21,14 @@ def export_run(run: str, path: Path, format_name: str, checkpoint: str = "last")
     file_format = FORMATS[format_name]()
     run_dir = run_to_evaluate(run, checkpoint, wait=False)
     path = Path(os.path.realpath(path))
-    _require_replaceable(path, file_format)
+    with _naming_failures(path):
+        _require_replaceable(path, file_format)
     parameters = load_preset(
         None, overrides={"compute.device": "cpu"}, run_dir=run_dir, evaluate=True, checkpoint=checkpoint
     )
     agent = create_agent(None, parameters)
-    try:
+    with _naming_failures(path):
         written = write(agent, path, file_format)
-    except OSError as error:
-        raise PresetError(f"Cannot write {path}: {error.strerror}.") from error
     return {"run_dir": str(run_dir), "path": str(path), "format": format_name} | written
 
 
@@ -38,7 +39,7 @@ def write(agent: Any, path: Path, file_format: Format) -> dict[str, Any]:
 
     graph = PolicyGraph(agent)
     graph.interface.notes += [
-        f"{method} is not in this file. It changed no action in the check, which cannot try every observation."
+        f"{method} is not in this file. It changed no action in the check, but may on other observations."
         for method in own_acting_code(agent)
     ]
     metadata = {
@@ -57,8 +58,16 @@ def write(agent: Any, path: Path, file_format: Format) -> dict[str, Any]:
     return metadata | {"check": agreement._asdict()}
 
 
+@contextlib.contextmanager
+def _naming_failures(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise PresetError(f"Cannot write {path}: {error.strerror}.") from error
+
+
 def _require_replaceable(path: Path, file_format: Format) -> None:
-    if os.path.exists(path) and not file_format.may_replace(path):
+    if path.exists() and not file_format.may_replace(path):
         raise PresetError(
             f"{path} holds something other than an earlier export to {file_format.title}, so it is left "
             "as it is. Give another path, or remove it."
