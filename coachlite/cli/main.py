@@ -1,6 +1,5 @@
 """The `coachlite` command. A subcommand imports what it needs when it runs, so `--help` is instant."""
 
-import gc
 import importlib
 import logging
 import pkgutil
@@ -55,6 +54,4 @@ def exit_status() -> int:
 
 
 def main() -> None:
-    status = handle_main(exit_status)
-    gc.freeze()  # spares the interpreter a last search for garbage among TensorFlow's objects
-    sys.exit(status)
+    sys.exit(handle_main(exit_status))

@@ -38,6 +38,7 @@ class Collector:
         self._indices = range(settings.num_envs)
         self._histories = [History() for _ in self._indices]
         self._latest: list[Any] = [None] * settings.num_envs  # outcomes
+        self._situation: Situation | None = None  # of the latest outcomes, unless an episode ended
         self._to_reset = list(self._indices)
         self._chosen: Choice | None = None  # kept while the environments step
         self._batch_is_sound = True
@@ -58,44 +59,50 @@ class Collector:
         """Steps every environment once. Returns a transition for each, and the episodes that ended."""
         if self._to_reset:
             self._begin_episodes()
-        logs = [history.logs[-1] for history in self._histories]
-        observations, masks, measurements, *_ = zip(*self._latest, strict=True)
-        starts = np.array([log.length == 0 for log in logs]) | [outcome.life_lost for outcome in self._latest]
-        situation = Situation(np.array(observations), stack(masks), stack(measurements), starts)
-        action, action_info = self._chosen = self._chosen or choose(situation)
-        actions = list(action)
-        self._latest = self._call("step", {index: (actions[index],) for index in self._indices})
+        before = self._situation or self._situation_after_resets()
+        action, action_info = self._chosen = self._chosen or choose(before)
+        calls = {index: (action[index],) for index in self._indices}
+        outcomes = self._latest = self._call("step", calls)
         self._chosen = None
-        self.steps += len(logs)
+        self.steps += len(outcomes)
 
         episodes = []
-        for index, episode_log, outcome in zip(self._indices, logs, self._latest, strict=True):
-            episode_log.add(actions[index], outcome)
+        for index, outcome in enumerate(outcomes):
+            episode_log = self._histories[index].logs[-1]
+            episode_log.add(calls[index][0], outcome)
             if episode_log.over:
                 self._to_reset.append(index)
-                phase = self.attributes["phase"]
-                episodes.append(
-                    Episode(
-                        self.steps, phase, episode_log.total_reward, episode_log.length, outcome.info, index
-                    )
-                )
+                totals = episode_log.total_reward, episode_log.length
+                episodes.append(Episode(self.steps, self.attributes["phase"], *totals, outcome.info, index))
 
-        observations, masks, measurements, rewards, _, truncated, *_ = zip(*self._latest, strict=True)
+        observations, masks, measurements, rewards, terminated, truncated, _, lives_lost = zip(
+            *outcomes, strict=True
+        )
+        after = Situation(np.array(observations), stack(masks), stack(measurements), np.array(lives_lost))
+        self._situation = None if episodes else after
         transitions = {
             **action_info,
-            "observation": situation.observation,
-            "episode_start": starts,
+            "observation": before.observation,
+            "episode_start": before.episode_start,
             "action": action,
             "reward": rewards,
-            "terminated": [outcome.terminated or outcome.life_lost for outcome in self._latest],
+            "terminated": after.episode_start | terminated if any(lives_lost) else terminated,
             "truncated": truncated,
-            "next_observation": observations,  # the true one: a reset waits for the next step
+            "next_observation": after.observation,  # the true one: a reset waits for the next step
         }
-        if situation.action_mask is not None:
-            transitions.update(action_mask=situation.action_mask, next_action_mask=masks)
-        if situation.measurements is not None:
-            transitions.update(measurements=situation.measurements, next_measurements=measurements)
+        if before.action_mask is not None:
+            transitions.update(action_mask=before.action_mask, next_action_mask=after.action_mask)
+        if before.measurements is not None:
+            transitions.update(measurements=before.measurements, next_measurements=after.measurements)
         return transitions, episodes
+
+    def _situation_after_resets(self) -> Situation:
+        observations, masks, measurements, *_ = zip(*self._latest, strict=True)
+        starts = [
+            history.logs[-1].length == 0 or outcome.life_lost
+            for history, outcome in zip(self._histories, self._latest, strict=True)
+        ]
+        return Situation(np.array(observations), stack(masks), stack(measurements), np.array(starts))
 
     def _call(self, method: str, calls: dict[int, tuple[Any, ...]]) -> list[Any]:
         self._batch_is_sound = False  # if this fails, some environments are a step ahead of their logs
@@ -155,7 +162,7 @@ class Collector:
         """Returns why episodes had to begin anew, or None if every environment is back where it was."""
         self.steps, self.attributes, self._chosen = state["steps"], state["attributes"], state["chosen"]
         self._latest = [outcome and Outcome(**outcome) for outcome in state["latest"]]
-        reason = None
+        self._situation = reason = None
         for index, history in enumerate(self._histories):
             history.set_state(state["histories"][index])
             if history.logs and (obstacle := self._restore(index, state["simulators"][index])):

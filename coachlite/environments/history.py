@@ -20,7 +20,7 @@ _SCALARS = struct.Struct("d??")
 
 
 def fingerprint(outcome: Outcome, so_far: int = 0) -> int:
-    so_far = zlib.crc32(outcome.observation.data, so_far)
+    so_far = zlib.crc32(outcome.observation.tobytes(), so_far)
     return zlib.crc32(_SCALARS.pack(outcome.reward, outcome.terminated, outcome.truncated), so_far)
 
 

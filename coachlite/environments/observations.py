@@ -67,7 +67,7 @@ class Observations:
 
 def scaled(encoded: np.ndarray) -> np.ndarray:
     """Encoded observations as the numbers that networks take."""
-    return np.divide(encoded, 255, dtype=np.float32) if encoded.dtype == np.uint8 else encoded
+    return np.divide(encoded, 255, dtype=np.float32) if encoded.dtype.char == "B" else encoded
 
 
 def choices(space: spaces.Discrete[Any] | spaces.MultiDiscrete) -> dict[str, Any]:
@@ -103,10 +103,10 @@ def _values(part: dict[str, Any], observation: Any, dtype: Any) -> np.ndarray:
         values: Any = np.array(observation, dtype)
     except (KeyError, IndexError, TypeError, ValueError) as error:
         raise UserCodeError(f"{_name(part)} does not fit the observation space: {error!r}") from None
+    if list(values.shape) == part["shape"]:
+        return values if values.ndim == 1 else values.ravel()
     # Axes of length one may come and go; any other change of shape would scramble the values.
-    if list(values.shape) != part["shape"] and list(values.squeeze().shape) != [
-        n for n in part["shape"] if n != 1
-    ]:
+    if list(values.squeeze().shape) != [n for n in part["shape"] if n != 1]:
         raise UserCodeError(
             f"{_name(part)} has shape {values.shape}, but its space says {tuple(part['shape'])}"
         )

@@ -75,12 +75,15 @@ class Runner:
         if not abs(reward) < 3e38:  # NaN fails this too
             raise UserCodeError(f"the reward is {reward}")
         over = terminated or truncated
-        logged = (
-            {key: self._number(key, info[key]) for key in self._info_keys if key in info} if over else None
+        logged = self._logged(info) if over else None
+        encoded, mask, measurements = self._view(observation, info, over)
+        outcome = Outcome(
+            encoded, mask, measurements, reward, terminated, truncated, logged, bool(info.get(LIFE_LOST))
         )
-        life_lost = info.get(LIFE_LOST, False)
-        view = self._view(observation, info, over)
-        return self._shown(taken, Outcome(*view, reward, terminated, truncated, logged, life_lost))
+        return self._shown(taken, outcome) if self.spectators else outcome
+
+    def _logged(self, info: dict[str, Any]) -> dict[str, float]:
+        return {key: self._number(key, info[key]) for key in self._info_keys if key in info}
 
     def _shown(self, action: Any, outcome: Outcome) -> Outcome:
         for spectator in self.spectators:
@@ -151,7 +154,10 @@ class Runner:
 
 
 def _finite(name: str, values: np.ndarray) -> np.ndarray:
-    if not np.isfinite(values).all():
+    # For a few values, Python's sum is several times quicker than two calls into NumPy.
+    if values.size < 64 and math.isfinite(sum(values.tolist())):
+        return values
+    if values.dtype != np.uint8 and not np.isfinite(values).all():
         position = int(np.flatnonzero(~np.isfinite(values))[0])
         raise UserCodeError(f"the {name} holds {values.flat[position]} at position {position}")
     return values

@@ -80,14 +80,15 @@ class EnvironmentWrapper(ABC):
         return result
 
     def __step(self, action: Any) -> StepResult:
-        total_reward = 0.0
-        for repeats_left in reversed(range(self.__frame_skip)):
+        total_reward, repeats = 0.0, self.__frame_skip
+        while repeats:
+            repeats -= 1
             result = self.__own_step(action)
-            if not (isinstance(result, tuple | list) and len(result) == 5 and isinstance(result[4], dict)):
+            if not (isinstance(result, (tuple, list)) and len(result) == 5 and isinstance(result[4], dict)):
                 raise wrong_step_result(result)
             observation, reward, terminated, truncated, info = result
-            total_reward += _one_number(reward)
-            if terminated or truncated or (repeats_left and self.__forbids(info.get("action_mask"), action)):
+            total_reward += reward if type(reward) is float else _one_number(reward)
+            if terminated or truncated or (repeats and self.__forbids(info.get("action_mask"), action)):
                 break
         self.episode_steps_taken += 1
         self.__notice(observation, info)

@@ -96,7 +96,7 @@ class EGreedy(Exploration):
     def choose(self, output: ActionValues, situation: Situation) -> np.ndarray:
         action = self.preferred(output, situation)
         explores = self.rng.random(len(action)) < self.rates["epsilon"]
-        if explores.any():
+        if np.count_nonzero(explores):  # quicker than `any`
             action = np.where(
                 explores, self.actions.random(self.rng, len(action), situation.action_mask), action
             )

@@ -39,5 +39,6 @@ def rows_of_sequences(sequences: np.ndarray, steps: int, *, num_envs: int) -> np
 def shuffled_minibatches(rows: int, batch_size: int, epochs: int, rng: np.random.Generator) -> np.ndarray:
     """Equal minibatches that cover each epoch. 65 rows at 64 make two of 33, with one row used twice."""
     count = math.ceil(rows / batch_size)
-    shape = count, math.ceil(rows / count)
-    return np.concatenate([np.resize(rng.permutation(rows), shape) for _ in range(epochs)]).astype(np.int32)
+    size = math.ceil(rows / count)
+    orders = np.array([rng.permutation(rows) for _ in range(epochs)], np.int32)
+    return orders.take(np.arange(count * size), axis=1, mode="wrap").reshape(-1, size)

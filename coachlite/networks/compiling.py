@@ -7,6 +7,11 @@ import numpy as np
 import tensorflow as tf
 
 
+def direct_call(concrete: Any) -> Callable[..., Any]:
+    """The public call matches its arguments against the signature each time, in Python."""
+    return lambda *tensors: concrete._call_flat(list(tensors), concrete.captured_inputs)
+
+
 class Compiled:
     """Traced once, for arrays like `examples`.
 
@@ -34,9 +39,7 @@ class Compiled:
         self._call = on_buffers
         if mode != "eager":
             traced = tf.function(on_buffers, jit_compile=mode == "xla", autograph=False)
-            concrete = traced.get_concrete_function(*self._buffers(examples))
-            # The public call matches its arguments against the signature each time, in Python.
-            self._call = lambda *buffers: concrete._call_flat(list(buffers), concrete.captured_inputs)
+            self._call = direct_call(traced.get_concrete_function(*self._buffers(examples)))
 
     def _buffers(self, arrays: dict[str, np.ndarray]) -> list[tf.Tensor]:
         return [

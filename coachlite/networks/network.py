@@ -7,13 +7,14 @@ however many layers there are.
 import math
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from coachlite.errors import PresetError
+from coachlite.networks.compiling import direct_call
 from coachlite.networks.numpy_forward import Step, numpy_steps
 
 
@@ -61,17 +62,9 @@ class Parameters:
         self.forget_copy()
 
 
-class _ForwardPass:
-    def __init__(self, concrete: Any, steps: list[tuple[Step, list[keras.Variable]]]) -> None:
-        self.concrete = concrete
-        self.steps = steps
-        self.copy: Any = None
-        self.bound: list[tuple[Step, list[np.ndarray]]] = []
-
-    def bind(self, copy: Any) -> None:
-        """Gives each step its weights from `copy`, which holds them by their variables' ids."""
-        self.copy = copy
-        self.bound = [(step, [copy[id(weight)] for weight in weights]) for step, weights in self.steps]
+class _ForwardPass(NamedTuple):
+    concrete: Any  # for the layers that NumPy cannot follow
+    steps: list[Step]
 
 
 class Network(Parameters):
@@ -89,7 +82,8 @@ class Network(Parameters):
             for variable in model.non_trainable_variables
         }
         self._passes: dict[int, _ForwardPass] = {}
-        self._copy: dict[int, np.ndarray] | None = None
+        self._copy: dict[str, np.ndarray] = {}  # what the NumPy steps read, refreshed in place
+        self._copy_is_stale = True
 
     def __call__(self, inputs: Any, *, training: bool = False) -> Any:
         with self._holding(self.tensors()) as scope:
@@ -119,28 +113,35 @@ class Network(Parameters):
         if (forward := self._passes.get(id(part))) is None:
             forward = self._passes[id(part)] = self._forward_pass(part, inputs)
         if forward.concrete:
-            inputs = forward.concrete(tf.constant(inputs)).numpy()
-        if self._copy is None and forward.steps:
-            arrays = self.split(self.flat.numpy()) | {
-                name: kept.numpy() for name, kept in self.statistics.items()
-            }
-            self._copy = {key: arrays[name] for key, name in self._names.items()}
-        if forward.copy is not self._copy:
-            forward.bind(self._copy)
-        for step, weights in forward.bound:
-            inputs = step(inputs, *weights)
+            inputs = forward.concrete(inputs).numpy()
+        if self._copy_is_stale and forward.steps:
+            self._refresh_copy()
+        for step in forward.steps:
+            inputs = step(inputs)
         return inputs
 
-    def _forward_pass(self, part: keras.Layer, example: np.ndarray) -> "_ForwardPass":
-        layers, steps = numpy_steps(part)
+    def _refresh_copy(self) -> None:
+        if not self._copy:
+            self._flat_copy = np.empty(self.flat.shape, np.float32)
+            self._copy = self.split(self._flat_copy)
+            self._copy |= {name: np.array(kept.numpy()) for name, kept in self.statistics.items()}
+        self._flat_copy[:] = memoryview(self.flat.value())
+        for name, kept in self.statistics.items():
+            self._copy[name][...] = kept.numpy()
+        self._copy_is_stale = False
+
+    def _forward_pass(self, part: keras.Layer, example: np.ndarray) -> _ForwardPass:
+        self._refresh_copy()
+        layers, steps = numpy_steps(part, lambda variable: self._copy[self._names[id(variable)]])
         if not layers:
             return _ForwardPass(None, steps)
-        function = tf.function(lambda x: self.run_layers(layers, x))
         signature = tf.TensorSpec((None, *example.shape[1:]), example.dtype)
-        return _ForwardPass(function.get_concrete_function(signature), steps)
+        function = tf.function(lambda x: self.run_layers(layers, x))
+        call = direct_call(function.get_concrete_function(signature))
+        return _ForwardPass(lambda x: call(tf.constant(x)), steps)
 
     def forget_copy(self) -> None:
-        self._copy = None
+        self._copy_is_stale = True
 
     def target(self) -> "Network":
         """A network of the same layers and weights, which changes only through `track` and `copy`."""

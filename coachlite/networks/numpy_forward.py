@@ -9,22 +9,29 @@ import numpy as np
 from coachlite.networks.dense import Dense
 from coachlite.networks.layers import FormulaLayer
 
-Step = Callable[..., np.ndarray]  # of the input and the layer's weights
+Step = Callable[[np.ndarray], np.ndarray]
 
+_ZERO = np.zeros((), np.float32)  # NumPy would convert a Python number at every call
 _ACTIVATIONS: dict[Any, Step] = {
     keras.activations.linear: lambda x: x,
-    keras.activations.relu: lambda x: np.maximum(x, 0),
+    keras.activations.relu: lambda x: np.maximum(x, _ZERO),
     keras.activations.tanh: np.tanh,
-    keras.activations.elu: lambda x: np.maximum(x, 0) + np.expm1(np.minimum(x, 0)),
+    keras.activations.elu: lambda x: np.maximum(x, _ZERO) + np.expm1(np.minimum(x, _ZERO)),
     keras.activations.silu: lambda x: 0.5 * x * (1 + np.tanh(0.5 * x)),
 }
 
 
-def numpy_steps(model: keras.Layer) -> tuple[list[keras.Layer], list[tuple[Step, list[keras.Variable]]]]:
-    """The layers up to the last that NumPy cannot follow, and the steps after them, each with its weights."""
+def numpy_steps(
+    model: keras.Layer, array_of: Callable[[keras.Variable], np.ndarray]
+) -> tuple[list[keras.Layer], list[Step]]:
+    """The layers up to the last that NumPy cannot follow, and the steps after them.
+
+    The steps keep the arrays that `array_of` gives, so they see whatever is later written into them.
+    """
     layers, steps = _in_order(model), []
-    while layers and (step := _step(layers[-1])):
-        steps.append((step, layers.pop().weights))
+    while layers and (step := _step(layers[-1], [array_of(weight) for weight in layers[-1].weights])):
+        layers.pop()
+        steps.append(step)
     return layers, steps[::-1]
 
 
@@ -34,22 +41,34 @@ def _in_order(layer: keras.Layer) -> list[keras.Layer]:
     return [leaf for inner in layer.layers for leaf in _in_order(inner)]
 
 
-def _step(layer: keras.Layer) -> Step | None:
+def _step(layer: keras.Layer, weights: list[np.ndarray]) -> Step | None:
     # Exact types, since a subclass may compute anything.
     kind, activation = type(layer), _ACTIVATIONS.get(getattr(layer, "activation", None))
     if isinstance(layer, FormulaLayer):
-        return lambda x, *weights: layer.formula(np, x, *weights)
-    if kind in (Dense, keras.layers.Dense) and activation and len(layer.weights) == 2 and layer.use_bias:
-        return lambda x, kernel, bias: activation(x @ kernel + bias)
+        return lambda x: layer.formula(np, x, *weights)
+    if kind in (Dense, keras.layers.Dense) and activation and len(weights) == 2 and layer.use_bias:
+        affine = _affine(*weights)
+        return affine if layer.activation is keras.activations.linear else lambda x: activation(affine(x))
     if kind is keras.layers.Activation:
         return activation
     if kind is keras.layers.Dropout:
         return lambda x: x
     if kind is keras.layers.Reshape:
         return lambda x: x.reshape(len(x), *layer.target_shape)
-    if kind is keras.layers.LayerNormalization and len(layer.weights) == 2 and _on_last_axis(layer):
-        return lambda x, gamma, beta: _layer_norm(x, layer.epsilon) * gamma + beta
+    if kind is keras.layers.LayerNormalization and len(weights) == 2 and _on_last_axis(layer):
+        return lambda x: _layer_norm(x, layer.epsilon) * weights[0] + weights[1]
     return None
+
+
+def _affine(kernel: np.ndarray, bias: np.ndarray) -> Step:
+    row = bias[None]  # spares broadcasting for one environment
+
+    def step(x: np.ndarray) -> np.ndarray:
+        y = x.dot(kernel)
+        y += row
+        return y
+
+    return step
 
 
 def _on_last_axis(layer: keras.Layer) -> bool:

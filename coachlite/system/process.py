@@ -1,5 +1,6 @@
 """Settings for a process that coachlite owns: what it prints, and how it allocates."""
 
+import atexit
 import contextlib
 import ctypes
 import gc
@@ -8,14 +9,18 @@ import logging
 import os
 import platform
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
+STARTED = time.monotonic()  # a command imports this before anything heavy
+
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 _ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
 # Keras imports these wherever they are installed, for features that a trainer does not use.
-_UNUSED_BY_TRAINING = "matplotlib", "scipy"
+_UNUSED_BY_TRAINING = "matplotlib", "scipy", "cv2", "pandas"
+_YOUNG_OBJECTS = 100_000
 
 
 def keep_freed_memory() -> None:
@@ -53,14 +58,15 @@ def prepare_for_libraries(*, verbose: bool) -> None:
     """Must come before NumPy and TensorFlow are imported. Children inherit the variables."""
     if not verbose:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        # After all other handlers. Extensions such as ale-py take frozen objects for leaks, and list them.
+        atexit.register(_hide_stderr)
     # Unless this is set one way or the other, TensorFlow announces it before it reads its log level.
     # It changes how sums round, so it must not depend on `verbose`.
     os.environ.setdefault(_ONEDNN, "0")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     # Acting multiplies small matrices, and idle BLAS threads would spin on TensorFlow's cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Importing TensorFlow makes a million lasting objects. Looking for garbage among them is wasted time.
-    gc.set_threshold(100_000)
+    gc.set_threshold(_YOUNG_OBJECTS)
 
 
 def load_tensorflow(*, for_convolutions: bool) -> None:
@@ -81,14 +87,24 @@ def load_tensorflow(*, for_convolutions: bool) -> None:
             if name not in sys.modules:
                 sys.modules[name] = None  # type: ignore[assignment]  # makes importing it fail
                 undo.callback(sys.modules.pop, name)
+        if gc.get_threshold()[0] == _YOUNG_OBJECTS:  # the process is coachlite's own
+            # The import makes a million lasting objects. Looking for garbage among them is wasted time.
+            gc.disable()
+            undo.callback(gc.enable)
+            undo.callback(gc.freeze)
         importlib.import_module("tensorflow")
         importlib.import_module("keras")
 
 
+def _hide_stderr() -> None:
+    with Path(os.devnull).open("w") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+
+
 @contextlib.contextmanager
 def _stderr_hidden() -> Iterator[None]:
-    with os.fdopen(os.dup(2), "w") as real, Path(os.devnull).open("w") as nowhere:
-        os.dup2(nowhere.fileno(), 2)
+    with os.fdopen(os.dup(2), "w") as real:
+        _hide_stderr()
         try:
             yield
         finally:

@@ -58,7 +58,7 @@ class ValueOptimizationAgent(Agent):
         return ActionValues(self.q.predict(situation.observation), self.spaces.actions, situation.action_mask)
 
     def act(self, situation: Situation, exploration: Exploration) -> tuple[np.ndarray, dict[str, Any]]:
-        if self.phase is not RunPhase.TRAIN:
+        if not self.noise.size or self.phase is not RunPhase.TRAIN:
             return super().act(situation, exploration)
         with self.noise.drawn_by(
             lambda shape: exploration.rng.standard_normal(shape, np.float32), len(situation.observation)
