@@ -21,7 +21,7 @@ class Blind(gymnasium.Env):
         return self.observe(), {}
 
     def observe(self):
-        self.array[:] = self.np_random.random(), np.random.random()
+        self.array[:] = self.np_random.random(2)
         return self.array
 
     def step(self, action):

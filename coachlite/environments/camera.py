@@ -12,6 +12,7 @@ import gymnasium
 import numpy as np
 
 from coachlite.config.sections import TuningParameters
+from coachlite.environments.filtered import FilteredEnvironment
 from coachlite.environments.global_random import get_global_random, set_global_random
 from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
 from coachlite.errors import PresetError
@@ -65,10 +66,11 @@ def take_picture(env: EnvironmentWrapper) -> np.ndarray:
     if hasattr(renderer, "render"):
         with _randomness_kept(renderer), contextlib.suppress(NotImplementedError):
             drawn = renderer.render()
-    observation = env.observation
-    for candidate in (drawn, *(observation.values() if isinstance(observation, dict) else [observation])):
-        if (picture := _as_picture(candidate)) is not None:
-            return picture
+    unfiltered = env.simulator.observation if isinstance(env, FilteredEnvironment) else None
+    for source in (drawn, unfiltered, env.observation):
+        for candidate in source.values() if isinstance(source, dict) else [source]:
+            if (picture := _as_picture(candidate)) is not None:
+                return picture
     raise PresetError(
         "The environment gives no picture. Give it a render() that returns bytes (uint8) "
         "as [height, width, 3]; Gymnasium calls that render_mode rgb_array."

@@ -19,8 +19,17 @@ from coachlite.environments.gym import GymEnvironmentWrapper, make_registered
 from coachlite.environments.keys import ARROWS, LETTERS, SPACE, key_map
 from coachlite.environments.levels import DOOM
 from coachlite.environments.wrapper import StepResult
+from coachlite.errors import PresetError
 
 _TICS_A_SECOND = 35
+_NOT_CONFIGURATION = {
+    "config_file",
+    "max_episode_steps",
+    "render_mode",
+    "scenario_config_file",
+    "treat_episode_timeout_as_truncation",
+    "use_multi_binary_action_space",
+}
 
 
 class DoomSettings(EnvSettings):
@@ -52,7 +61,11 @@ class DoomEnvironmentWrapper(GymEnvironmentWrapper):
 
     def make(self, settings: Any) -> gymnasium.Env[Any, Any]:
         options = {"frame_skip": settings.frame_skip, "max_buttons_pressed": settings.max_buttons_pressed}
-        self._game = _Game(make_registered(DOOM.find(settings.level), settings, **options).unwrapped)
+        spec, trial = DOOM.find(settings.level), sys.modules["vizdoom"].DoomGame()
+        for key, value in settings.kwargs.items():  # ViZDoom would go on without one that it cannot read
+            if key not in _NOT_CONFIGURATION and not trial.set_config({key: value}):
+                raise PresetError(f"kwargs has `{key}: {value}`, which is no setting that ViZDoom knows")
+        self._game = _Game(make_registered(spec, settings, **options).unwrapped)
         self.has_time_limit = bool(settings.max_episode_steps or self._game.game.get_episode_timeout())
         return self._game
 
@@ -92,6 +105,7 @@ class _Game(gymnasium.Wrapper[Any, Any, Any, Any]):
         seen, _ = split_observation(env.observation_space.spaces)
         self.observation_space = gymnasium.spaces.Dict(seen) if isinstance(seen, dict) else seen
         self.metadata = env.metadata | {"render_fps": _TICS_A_SECOND / env.frame_skip}
+        self._picture: Any = None
         self._folder = tempfile.TemporaryDirectory(prefix="coachlite-doom-")
         self._start_engine(Path(self._folder.name))
 
@@ -116,6 +130,11 @@ class _Game(gymnasium.Wrapper[Any, Any, Any, Any]):
             self._seen, _ = split_observation(observation)
         terminated = finished and (self.game.is_player_dead() or not timed_out)
         return self._seen, float(reward), terminated, timed_out, self._info()
+
+    def render(self) -> Any:
+        if not self.game.is_episode_finished():  # else it is black, and a video would flash
+            self._picture = self.env.render()
+        return self._picture
 
     def _info(self) -> dict[str, Any]:
         variables = self.game.get_available_game_variables()  # the last observation has zeros for them

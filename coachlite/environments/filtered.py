@@ -166,12 +166,13 @@ class _Unwrapped(gymnasium.Env[Any, Any]):
     def __init__(self, simulator: Any) -> None:
         self._source = simulator.env if isinstance(simulator, GymEnvironmentWrapper) else simulator
         self.render_mode = getattr(self._source, "render_mode", None)
+        self.metadata = getattr(self._source, "metadata", self.metadata)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(vars(self).get("_source"), name)
 
     def render(self) -> Any:
-        return self._source.render()
+        return self._source.render() if hasattr(self._source, "render") else super().render()
 
 
 class _MarkLostLives(gymnasium.Wrapper[Any, Any, Any, Any]):

@@ -35,19 +35,25 @@ class Simulator:
             modules = [import_extra(module, extra=self.extra, purpose=purpose) for module in self.modules]
         return modules[0]
 
-    def find(self, level: str) -> EnvSpec:
-        """By a short name, in any letter case and with or without underscores, or by an id."""
-        self.load(level)
-        short_names = {
+    def _short_names(self) -> dict[str, EnvSpec]:
+        return {
             ":".join(re.sub("(?<=[a-z])(?=[A-Z])", "_", word).lower() for word in match.groups()): spec
             for spec in gymnasium.registry.values()
             if (match := re.fullmatch(self.ids, spec.id)) and all(match.groups())
         }
-        for name, spec in short_names.items():
-            if name.replace("_", "") == level.lower().replace("_", ""):
-                return spec
+
+    def by_short_name(self, level: str) -> EnvSpec | None:
+        """In any letter case, and with or without underscores."""
+        self.load(level)
+        plain = {name.replace("_", ""): spec for name, spec in self._short_names().items()}
+        return plain.get(level.lower().replace("_", ""))
+
+    def find(self, level: str) -> EnvSpec:
+        """By a short name or an id."""
+        if named := self.by_short_name(level):
+            return named
         if not (re.search(r"-v\d+$", level) or _current_id(level)):
-            raise PresetError(f"{self.name} has no level {level!r}{suggest(level, short_names)}")
+            raise PresetError(f"{self.name} has no level {level!r}{suggest(level, self._short_names())}")
         spec = find_level(level)
         if not (isinstance(spec, EnvSpec) and self._makes(spec)):
             raise PresetError(f"{level} is no level of {self.name}; use `type: Gym` for it")
@@ -87,7 +93,11 @@ def find_level(level: str) -> Any:
     module_name, colon, name = level.rpartition(":")
     if colon:
         if module_name not in sys.modules:
-            imports.import_entry(module_name)
+            try:
+                imports.import_entry(module_name)
+            except PresetError:
+                _refuse_short_name(level, CONTROL_SUITE)
+                raise
         module = sys.modules[module_name]
         if callable(getattr(module, name, None)):
             return getattr(module, name)
@@ -97,6 +107,8 @@ def find_level(level: str) -> Any:
             )
     if not _current_id(name) and (simulator := simulator_of(name)):
         simulator.load(name)
+    if name not in gymnasium.registry and re.search(r"-v[04]$", name) and ATARI.is_installed:
+        ATARI.load(name)  # nothing marks its older ids, such as Pong-v4
     if name in gymnasium.registry:
         return gymnasium.registry[name]
     current = _current_id(name)
@@ -104,7 +116,14 @@ def find_level(level: str) -> Any:
         return gymnasium.registry[current]
     if current:
         raise PresetError(f"{name} is not available; the current version is {current}")
+    _refuse_short_name(level, ATARI, DOOM)
     raise PresetError(f"Gymnasium knows no environment {name!r}{suggest(name, gymnasium.registry)}")
+
+
+def _refuse_short_name(level: str, *simulators: Simulator) -> None:
+    for simulator in simulators:
+        if re.fullmatch(r"[\w:]+", level) and simulator.is_installed and simulator.by_short_name(level):
+            raise PresetError(f"{level} is a level of {simulator.name}; add `type: {simulator.name}` for it")
 
 
 def _current_id(env_id: str) -> str | None:

@@ -1,6 +1,7 @@
 """Video files. Each is written under a hidden name, and takes its own only once it can be played."""
 
 import contextlib
+import io
 import logging
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -86,31 +87,42 @@ class Gif(Video):
     """Small and short, for a web page. Its frames wait in memory."""
 
     max_fps = 25
-    SECONDS, LONGEST_SIDE, COLOURS = 15, 320, 64
+    SECONDS, BYTES, LONGEST_SIDE, COLOURS = 15, 3_000_000, 320, 64
 
     def __init__(self, path: Path, steps_per_second: float) -> None:
         self._pillow = import_extra("PIL.Image", extra="video", purpose="A .gif video")
         super().__init__(path, steps_per_second)
         self._images: list[Any] = []
 
+    @property
+    def _is_full(self) -> bool:
+        return self.frames >= self.SECONDS * self.fps
+
     def wants_step(self) -> bool:
-        return self.frames < self.SECONDS * self.fps and super().wants_step()
+        return not self._is_full and super().wants_step()
 
     def _add(self, picture: np.ndarray) -> None:
         image = self._pillow.fromarray(picture)
         image.thumbnail((self.LONGEST_SIDE, self.LONGEST_SIDE), self._pillow.Resampling.BOX)
         self._images.append(image.resize(self._images[0].size) if self._images else image)
-        if len(self._images) >= self.SECONDS * self.fps:
-            log.info("A GIF ends after %d s of play. An .mp4 holds all of it.", self.SECONDS)
 
     def _finish(self) -> None:
         pillow = self._pillow
         # With one palette and no dithering, what stands still is stored once.
         samples = self._images[:: max(len(self._images) // 16, 1)]
         palette = pillow.fromarray(np.vstack(samples)).quantize(self.COLOURS, pillow.Quantize.FASTOCTREE)
-        first, *rest = (image.quantize(palette=palette, dither=pillow.Dither.NONE) for image in self._images)
+        images = [image.quantize(palette=palette, dither=pillow.Dither.NONE) for image in self._images]
+        while len(encoded := self._encode(images)) > self.BYTES:  # a moving camera changes every pixel
+            images = images[: int(0.95 * len(images) * self.BYTES / len(encoded))]
+        self._file.write(encoded)
+        if len(images) < self.frames or self._is_full:
+            log.info("The GIF holds the first %.0f s of play. An .mp4 holds all.", len(images) / self.fps)
+
+    def _encode(self, images: list[Any]) -> bytes:
         milliseconds = round(100 / self.fps) * 10  # the format counts hundredths
-        first.save(self._file, "GIF", save_all=True, append_images=rest, duration=milliseconds, loop=0)
+        file = io.BytesIO()
+        images[0].save(file, "GIF", save_all=True, append_images=images[1:], duration=milliseconds, loop=0)
+        return file.getvalue()
 
 
 VIDEO_TYPES: dict[str, type[Video]] = {".mp4": Mp4, ".gif": Gif}
