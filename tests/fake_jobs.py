@@ -9,6 +9,7 @@ from coachlite.experiments.jobs import Checked, Ended, work
 from coachlite.experiments.pool import Slots
 from coachlite.runs import progress
 from coachlite.runs.folder import RunFolder
+from coachlite.runs.recorder import Recorder
 from coachlite.runs.results import Evaluation, Summary
 
 
@@ -44,9 +45,10 @@ def scripted(curve):
     def events(job):
         parameters = job.load()
         yield Checked(parameters.to_preset())
-        folder, summary = RunFolder(job.run_dir), Summary(job.run_dir)
+        folder, summary = RunFolder(job.run_dir), Summary(job.run_dir, status="interrupted")  # until it ends
         folder.write_summary(summary)
         folder.write_preset(parameters)
+        Recorder(folder.path, None).close()
         for ordinal, score in enumerate(curve(parameters), 1):
             summary.steps = ordinal * parameters.schedule.evaluate_every
             summary.last_evaluation = Evaluation(1, score, 0.0, 1.0, [score], summary.steps)
@@ -75,3 +77,20 @@ def save(preset, name="preset.yaml"):
     Path(name).parent.mkdir(exist_ok=True)
     Path(name).write_text(to_yaml(document_from(preset, "").data))
     return name
+
+
+def cloning(folder=".", **sections):
+    """Saves a preset that learns from a log of CartPole's shape, and the log beside it."""
+    rows = (f"{step // 4},{step % 3},0,0,0,{step % 2},1,{int(step % 4 == 3)}\n" for step in range(80))
+    Path(folder).mkdir(exist_ok=True)
+    Path(folder, "log.csv").write_text(
+        "episode,obs_0,obs_1,obs_2,obs_3,action,reward,terminated\n" + "".join(rows)
+    )
+    preset = {
+        "dataset": {"path": "log.csv"},
+        "agent": {"type": "BC", "batch_size": 8},
+        "network": {"hidden": [8]},
+        "compute": {"compile": "eager"},
+        "schedule": {"total_steps": 2, "evaluation_episodes": 1},
+    }
+    return save(preset | sections, f"{folder}/cloning.yaml")

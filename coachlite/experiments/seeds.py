@@ -171,8 +171,9 @@ class _Seeds:
 
 
 def _told(outcome: SeedRun) -> SeedRun:
-    if outcome.summary:
-        log.info("seed-%d finished: %s", outcome.seed, outcome.summary.last_evaluation or "no evaluation")
+    if summary := outcome.summary:
+        result = summary.last_evaluation or summary.last_held_out or "no evaluation"
+        log.info("seed-%d finished: %s", outcome.seed, result)
     else:
         log.warning("seed-%d failed: %s", outcome.seed, outcome.error)
     return outcome

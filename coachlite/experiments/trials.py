@@ -84,8 +84,9 @@ class Trials:
             self.open[job].set_user_attr("steps", summary.steps)
             self._tell(job, self.states.COMPLETE, f"with {score:.2f}", score)
         else:
-            # The values came as overrides, but the user wrote no such option.
-            reason = ended.reason.replace("--set: ", "") or "it ended with no return"
+            # The user wrote no --set, and a failed trial is never resumed.
+            reason = ended.reason.replace("--set: ", "").partition("\nThe run is saved")[0]
+            reason = reason or "it ended with no return"
             self.open[job].set_user_attr("error", reason)
             self._tell(job, self.states.FAIL, reason)
 

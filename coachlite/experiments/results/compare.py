@@ -15,6 +15,8 @@ from coachlite.experiments.results.logs import TEST_RETURN, read_episodes
 
 log = logging.getLogger(__name__)
 
+ONE_SEED = "one seed gives no interval."
+
 
 @dataclass(frozen=True)
 class RunResult:
@@ -106,7 +108,7 @@ def _of_group(
 
     notes = [note for run in runs if (note := _why_unscored(run))]
     if len(returns) == 1:
-        notes.append(f"{group.name}: one seed gives no interval.")
+        notes.append(f"{group.name}: {ONE_SEED}")
     if mixed:
         notes.append(f"{group.name}: its seeds differ in {', '.join(mixed)}.")
     if (

@@ -30,6 +30,8 @@ class Run:
         summary = folder.read_summary() or Summary(path)
         if summary.status == "running" and not is_training:
             summary.status = "unfinished"
+        if summary.stop_reason == "pruned":
+            summary.status, summary.stop_reason = "pruned", None
         return cls(name, path, summary)
 
     def settings(self) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from coachlite.experiments.results.compare import Comparison, GroupResult
+from coachlite.experiments.results.compare import ONE_SEED, Comparison, GroupResult
 from coachlite.experiments.results.estimates import CONFIDENCE
 from coachlite.experiments.results.groups import printable
 
@@ -35,9 +35,17 @@ def print_comparison(comparison: Comparison, out: TextIO) -> None:
         console.line()
         console.print(_table(grid if len(groups) > max(len(keys), 4) else list(zip(*grid, strict=True))))
 
-    if notes := [note for group in groups for note in group.notes]:
+    if notes := _notes(groups):
         console.line()
         console.print(*map(printable, notes), sep="\n", soft_wrap=True)
+
+
+def _notes(groups: Sequence[GroupResult]) -> list[str]:
+    """Among a study's trials, a line for each single seed would bury the failures."""
+    notes = [note for group in groups for note in group.notes]
+    others = [note for note in notes if not note.endswith(ONE_SEED)]
+    singles = len(notes) - len(others)
+    return notes if singles <= 3 else [*others, f"{singles} groups: {ONE_SEED}"]
 
 
 def _scores(group: GroupResult) -> list[str]:

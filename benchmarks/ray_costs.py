@@ -1,0 +1,78 @@
+"""What a step costs in this process, in workers and in Ray actors, and from which step time each pays.
+
+Usage: python benchmarks/ray_costs.py. Run it on a quiet machine.
+"""
+
+import contextlib
+import statistics
+import time
+
+import gymnasium
+import numpy as np
+from loopback import enter_namespace
+
+import coachlite
+from coachlite.config.sections import ComputeSettings, ExpectSettings, ScheduleSettings, TuningParameters
+from coachlite.environments.gym import GymSettings
+from coachlite.environments.spaces import Spaces
+from coachlite.environments.workers import open_environments
+from coachlite.system.cluster import connected
+
+SHAPES = {"8 numbers": (8,), "28,224 numbers": (84 * 84 * 4,)}
+COPIES, STEPS = 2, 500
+
+
+class Instant(gymnasium.Env):
+    """Its step takes no time, so all that is measured is overhead."""
+
+    def __init__(self, shape):
+        self.observation_space = gymnasium.spaces.Box(0, 1, tuple(shape))
+        self.action_space = gymnasium.spaces.Discrete(2)
+        self.observation = np.zeros(shape, np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        return self.observation, {}
+
+    def step(self, action):
+        return self.observation, 0.0, False, False, {}
+
+
+def milliseconds(shape, workers, cluster=None):
+    """The median for one step of all copies."""
+    env = GymSettings(level="Instant-v0", kwargs={"shape": shape}, num_envs=COPIES, num_workers=workers)
+    sections = {
+        "schedule": ScheduleSettings().completed(),
+        "compute": ComputeSettings(),
+        "expect": ExpectSettings(),
+    }
+    parameters = TuningParameters(seed=0, env=env, cluster=cluster, **sections)
+    parameters = parameters.replace(spaces=Spaces.of(coachlite.create_environment(parameters), 0))
+    times = []
+    with contextlib.closing(open_environments(parameters, None)) as batch:
+        batch.call("reset", dict.fromkeys(range(COPIES), (0,)))
+        for _ in range(STEPS):
+            started = time.perf_counter()
+            batch.call("step", dict.fromkeys(range(COPIES), (np.array(0),)))
+            times.append(time.perf_counter() - started)
+    return 1000 * statistics.median(times)
+
+
+def main():
+    enter_namespace()
+    gymnasium.register("Instant-v0", Instant, disable_env_checker=True)
+    local = {name: (milliseconds(shape, 0), milliseconds(shape, COPIES)) for name, shape in SHAPES.items()}
+    started = time.monotonic()
+    with connected("local"):
+        print(f"Starting a private cluster took {time.monotonic() - started:.1f} s.\n")
+        print(
+            "| Observation | In process, ms | Workers, ms | Ray actors, ms | Actors pay from a step of, ms |"
+        )
+        print("|---|---|---|---|---|")
+        for name, shape in SHAPES.items():
+            (here, workers), actors = local[name], milliseconds(shape, COPIES, "local")
+            pays_from = (actors - here) / (COPIES - 1)
+            print(f"| {name} | {here:.2f} | {workers:.2f} | {actors:.2f} | {pays_from:.1f} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,90 @@
+seed: 0
+imports: []
+env:
+  type: Gym
+  level: CartPole-v1
+  kwargs: {}
+  evaluation_kwargs: {}
+  index_kwarg: null
+  resume: auto
+  num_envs: 1
+  num_workers: 0
+  frame_skip: 1
+  max_episode_steps: null
+  wrappers: []
+  filters:
+    crop: null
+    grey: false
+    resize: null
+    frame_stack: 1
+    reward_scale: 1.0
+    reward_clip: null
+    terminal_on_life_loss: false
+  human_control: false
+  normalize_observation: false
+  normalize_reward: false
+  info_keys: []
+agent:
+  type: DQN
+  learning_rate: 0.0003
+  discount: 0.99
+  max_gradient_norm: 10.0
+  batch_transform: null
+  batch_size: 16
+  train_every: 24
+  updates_per_train: 1
+  n_step: 1
+  updates_per_target_copy: 128
+network:
+  torso: dense
+  hidden: [16]
+  activation: relu
+  layer_norm: false
+  dueling: false
+  noisy: false
+exploration:
+  type: EGreedy
+  distillation: null
+  epsilon:
+    from: 1.0
+    to: 0.05
+    steps: 10000
+    shape: linear
+memory:
+  type: Uniform
+  capacity: 100000
+schedule:
+  total_steps: 96
+  heatup_steps: 20
+  evaluate_every: 24
+  evaluation_episodes: 1
+  evaluation_step_limit: 10000
+  checkpoint_every: 1000
+  keep_checkpoints: 3
+  log_every: 1000
+  stop_at_return: null
+  max_seconds: null
+compute:
+  compile: eager
+  device: auto
+  threads: 1
+visualization:
+  render: false
+  record_video_every: 0
+  video_path: videos
+  tensorboard: false
+expect:
+  min_return: null
+callbacks: []
+search:
+  agent.learning_rate:
+    low: 1.0e-05
+    high: 0.1
+    log: true
+  agent.batch_size:
+    low: 8
+    high: 32
+  network.hidden:
+    choices:
+    - [16]
+    - [8, 8]
