@@ -1,93 +1,109 @@
-"""Times coachlite beside Stable-Baselines3: whole process, same settings, same number of updates.
+"""Times coachlite beside Stable-Baselines3, SBX and RL Zoo. Exits 1 if a target is missed.
 
-Usage: python benchmarks/speed.py [WORKLOAD ...] [--pairs N]. Run it on a quiet machine.
-Exits 1 if coachlite is less than twice as fast, or needs more than 1 GB, on any workload.
+Usage: python benchmarks/speed.py [NAME ...] [--pairs N]. Run it on a quiet Linux machine.
 """
 
 import argparse
 import json
-import os
 import statistics
 import subprocess
 import sys
-import tempfile
-import time
 from pathlib import Path
 
-HERE = Path(__file__).parent
-COACHLITE = [sys.executable, "-m", "coachlite"]
-PEER_PACKAGES = ["torch==2.13.0", "stable-baselines3==2.9.2"]
-MIN_RATIO, MAX_MEGABYTES = 2, 1000
-TRIAL_SHARE = 20  # the peer's thread count is chosen on this fraction of the steps
+import race
+from whole_process import COACHLITE, PEERS, measure, peer_python, train
+
+HERE = Path(__file__).absolute().parent
+# How many times faster than each peer coachlite is to be.
+TARGETS = {
+    "ppo_cartpole": {"sb3": 3, "sbx": 3},
+    "dqn_cartpole": {"sb3": 3.5, "sbx": 2},
+    "ppo_halfcheetah": {"sb3": 6, "sbx": 6},
+    "sac_pendulum": {"sb3": 3, "sbx": 2},
+    "ppo_pong": {"sb3": 1.5},
+}
+TRIAL_SHARE = 40  # a peer's thread count is chosen on this fraction of the steps
+HEADER = ["Workload", "Trainer", "Whole", "Each", "After start-up", "Memory", "Returns", "Ratio", "Target"]
 
 
-def peer_python(folder):
-    python = folder / "bin" / "python"
-    if not python.exists():
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-    subprocess.run([python, "-m", "pip", "install", "--quiet", *PEER_PACKAGES], check=True, stdout=sys.stderr)
-    return python
+def median(runs, key):
+    return statistics.median(run[key] for run in runs)
 
 
-def measure(command):
-    """The JSON that the command prints, with its seconds and peak megabytes."""
-    started = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    seconds = time.perf_counter() - started
-    if status:
-        sys.exit(f"{command[:4]} failed")
-    megabytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
-    return json.loads(output) | {"seconds": seconds, "megabytes": megabytes}
+def cells(runs):
+    return [
+        f"{median(runs, 'seconds'):.1f} s",
+        ", ".join(f"{run['seconds']:.1f}" for run in runs),
+        f"{median(runs, 'wall_time'):.1f} s",
+        f"{max(run['megabytes'] for run in runs):,.0f} MB",
+        ", ".join(f"{run['mean_return']:.0f}" for run in runs),
+    ]
 
 
-def compare(workload, python, pairs):
+def compare(name, python, pairs):
+    """The table's rows, and whether the targets hold."""
+    workload = HERE / "workloads" / f"{name}.yaml"
     preset = json.loads(subprocess.check_output([*COACHLITE, "check", workload, "--json"]))
 
-    def peer(threads, share=1):
-        schedule = preset["schedule"] | {"total_steps": preset["schedule"]["total_steps"] // share}
+    def run_peer(peer, threads, *mode, **changes):
         return measure(
-            [python, HERE / "sb3_train.py", json.dumps(preset | {"schedule": schedule}), str(threads)]
+            [python, PEERS / "same_work.py", peer, str(threads), json.dumps(preset | changes), *mode]
         )
 
-    threads = min((1, 2), key=lambda count: peer(count, TRIAL_SHARE)["learning_seconds"])
-    ours, theirs = [], []
-    for _ in range(pairs):
-        with tempfile.TemporaryDirectory() as run_dir:
-            ours.append(measure([*COACHLITE, "train", workload, "--run-dir", run_dir, "--json", "--quiet"]))
-        theirs.append(peer(threads))
-        for count in ("steps", "updates"):
-            if ours[-1][count] != theirs[-1][count]:
-                sys.exit(f"{workload.stem}: {ours[-1][count]} {count} against the peer's {theirs[-1][count]}")
+    def better_threads(peer):
+        short = preset["schedule"] | {"total_steps": preset["schedule"]["total_steps"] // TRIAL_SHARE}
+        return min((1, 2), key=lambda count: run_peer(peer, count, "trial", schedule=short)["wall_time"])
 
-    our_seconds, their_seconds = (
-        statistics.median(run["seconds"] for run in runs) for runs in (ours, theirs)
-    )
-    ratio, megabytes = their_seconds / our_seconds, max(run["megabytes"] for run in ours)
-    returns = f"{ours[0]['last_evaluation']['mean_return']:.0f}, {theirs[0]['mean_return']:.0f}"
-    print(
-        f"| `{workload.stem}` | {ours[0]['updates']:,} | {our_seconds:.1f} s "
-        f"| {their_seconds:.1f} s ({threads}) | {ratio:.1f} | {megabytes:.0f} MB | {returns} |",
-        flush=True,
-    )
-    return ratio >= MIN_RATIO and megabytes <= MAX_MEGABYTES
+    threads = {peer: better_threads(peer) for peer in TARGETS[name]}
+    ours, theirs = [], {peer: [] for peer in threads}
+    for seed in range(pairs):
+        run = train(workload, seed)
+        ours.append(run | {"mean_return": run["last_evaluation"]["mean_return"]})
+        for peer, runs in theirs.items():
+            runs.append(run_peer(peer, threads[peer], seed=seed))
+            for count in ("steps", "updates"):
+                if run[count] != runs[-1][count]:
+                    sys.exit(f"{name}: {run[count]} {count} against {peer}'s {runs[-1][count]}")
+
+    rows, holds = [[f"`{name}`", f"coachlite ({run['threads']})", *cells(ours), "", ""]], True
+    for peer, target in TARGETS[name].items():
+        ratio = median(theirs[peer], "seconds") / median(ours, "seconds")
+        holds &= ratio >= target
+        rows.append(["", f"{peer.upper()} ({threads[peer]})", *cells(theirs[peer]), f"{ratio:.2f}", target])
+    floor = measure([sys.executable, HERE / "floor.py", json.dumps(preset), str(run["updates"])])
+    parts = floor["environment"], floor["products"]
+    rows.append(["", "floor", f"{sum(parts):.1f} s", "{:.1f} + {:.1f}".format(*parts), *[""] * 5])
+    return rows, holds
+
+
+def print_rows(*rows):
+    print(*(f"| {' | '.join(map(str, row))} |" for row in rows), sep="\n", flush=True)
 
 
 def main():
-    workloads = {path.stem: path for path in sorted((HERE / "workloads").glob("*.yaml"))}
+    known = [*TARGETS, *race.RACES]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(workloads))
-    parser.add_argument("--pairs", type=int, default=3, help="alternating runs of each side")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(known))
+    parser.add_argument("--pairs", type=int, default=3, help="alternating runs of each side of a workload")
     parser.add_argument("--peer-venv", type=Path, default=HERE.parent / ".venv-peers")
     arguments = parser.parse_args()
-    if unknown := set(arguments.workloads) - set(workloads):
-        parser.error(f"unknown workload {unknown.pop()}")
-    python = peer_python(arguments.peer_venv)
-    print("| Workload | Updates | coachlite | SB3 (threads) | Times faster | Peak memory | Returns |")
-    print("|---|---|---|---|---|---|---|")
-    passed = [compare(workloads[name], python, arguments.pairs) for name in arguments.workloads or workloads]
-    sys.exit(not all(passed))
+    if unknown := set(arguments.names) - set(known):
+        parser.error(f"unknown name {unknown.pop()}")
+    names, python, all_hold = arguments.names or known, peer_python(arguments.peer_venv.absolute()), True
+    if workloads := [name for name in names if name in TARGETS]:
+        print_rows(HEADER, ["---"] * len(HEADER))
+    for name in workloads:
+        rows, holds = compare(name, python, arguments.pairs)
+        print_rows(*rows)
+        all_hold &= holds
+    if races := [name for name in names if name in race.RACES]:
+        print()
+        print_rows(race.HEADER, ["---"] * len(race.HEADER))
+    for name in races:
+        row, holds = race.run_race(name, python)
+        print_rows(row)
+        all_hold &= holds
+    sys.exit(not all_hold)
 
 
 if __name__ == "__main__":

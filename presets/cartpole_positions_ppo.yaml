@@ -9,10 +9,10 @@ agent:
   type: PPO
   learning_rate: {from: 2e-3, to: 0}
   discount: 0.98
-  gae_lambda: 0.9
-  rollout_steps_per_env: 64
-  batch_size: 128
-  epochs: 8
-network: {hidden: [32], recurrent: true, recurrent_size: 32}
+  gae_lambda: 0.8
+  rollout_steps_per_env: 32
+  batch_size: 256
+  epochs: 15
+network: {hidden: [32], activation: relu, recurrent: true}
 schedule: {total_steps: 100_000, evaluate_every: 0}
 expect: {min_return: 400}

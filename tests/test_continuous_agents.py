@@ -293,7 +293,7 @@ def test_numpy_acts_as_keras_does(kind):
     observation = rng.normal(3, 2, (16, 1)).astype(np.float32)
     set_weights(network, {name: rng.normal(0, 0.5, shape) for name, shape in network.shapes.items()})
     network(observation, training=True)  # moves any statistics off their start
-    assert not numpy_steps(network.model)[0]
+    assert not numpy_steps(network.model, np.array)[0]
     close(network.predict(observation), network(observation))
 
 

@@ -50,7 +50,10 @@ def test_single_steps_earn_nothing_at_first_and_share_one_call_into_tensorflow(m
     bonuses = np.ravel([novelty.bonus(STATES[None, [step % 20]], step) for step in range(200)])
     assert not bonuses[:126].any() and bonuses[126:].all()
     assert len(calls) == 3
-    assert not numpy_steps(novelty.predictor.model)[0] and not numpy_steps(novelty.target.model)[0]
+    assert (
+        not numpy_steps(novelty.predictor.model, np.array)[0]
+        and not numpy_steps(novelty.target.model, np.array)[0]
+    )
 
 
 @pytest.mark.parametrize("agent", ["DQN", "PPO"])

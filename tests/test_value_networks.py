@@ -77,7 +77,7 @@ def test_plain_network_keeps_its_weight_names_and_a_noisy_one_starts_as_in_the_p
 )
 def test_numpy_and_keras_agree(name, dueling, noisy):
     agent = make_agent(tiny(name, network__dueling=dueling, network__noisy=noisy, network__hidden=[8, 6]))
-    assert not numpy_steps(agent.q.model)[0]
+    assert not numpy_steps(agent.q.model, np.array)[0]
     with agent.noise.drawn_by(seeded_normal()):
         fast = agent.q.predict(OBSERVATIONS)
     with agent.noise.drawn_by(seeded_normal()):

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from coachlite.config import imports
 from coachlite.networks.learner import Learner
+from coachlite.runs.stopwatch import Stopwatch
 
 if TYPE_CHECKING:
     from coachlite.agents.agent import Agent
@@ -31,6 +32,10 @@ class Learning:
 
     def begin(self) -> None:
         """Once in a run's life, before its first step."""
+
+    def time_with(self, stopwatch: Stopwatch) -> None:
+        stopwatch.watch("updates", self.learner, "learn")
+        stopwatch.watch("compiling", self.learner, "compile_and_call")
 
     def end_period(self, *, learn: bool) -> None:
         """After the steps of each collection period."""

@@ -13,6 +13,7 @@ from coachlite.exploration.policies import Exploration, UniformlyRandom
 from coachlite.exploration.registry import EXPLORATIONS
 from coachlite.runs.checkpoints import Checkpoints
 from coachlite.runs.results import Episode
+from coachlite.runs.stopwatch import Stopwatch
 from coachlite.system.seeds import stream
 
 if TYPE_CHECKING:
@@ -42,6 +43,12 @@ class Practice(Learning):
                 scaler.moments.set_state(theirs["moments"])
         if parameters.dataset and isinstance(self.experience, Replayed):
             self.experience.fill(parameters.data.split(parameters.dataset.held_out)[0].transitions())
+
+    def time_with(self, stopwatch: Stopwatch) -> None:
+        super().time_with(stopwatch)
+        stopwatch.watch("environment", self.collector.batch, "call")
+        stopwatch.watch("acting", self, "_choose")
+        stopwatch.watch("sampling", self, "end_period")
 
     def collect(self, *, heating_up: bool) -> list[Episode]:
         """Steps every environment once, and returns the episodes that ended."""

@@ -98,6 +98,11 @@ class RunWork:
 
     def run(self) -> str:
         """Runs up to the closing evaluation and save, and returns why it stopped."""
+        if stopwatch := self.parameters.stopwatch:
+            self.practice.time_with(stopwatch)
+            stopwatch.watch("evaluating", self, "evaluate")
+            stopwatch.watch("saving", self, "save")
+            stopwatch.switch("other")
         self.callbacks.deliver(self.handle)
         return self.loop.run()
 

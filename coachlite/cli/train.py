@@ -1,5 +1,7 @@
 """The `train` command."""
 
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
@@ -8,7 +10,9 @@ import click
 from coachlite.cli.common import command, device_option, json_option, overrides_from, print_json, set_option
 from coachlite.cli.jobs import job_slots, jobs_option, ray_option, seed_list
 from coachlite.cli.play import play_preset
-from coachlite.errors import PresetError
+from coachlite.errors import PresetError, TrainingInterrupted
+from coachlite.runs.stopwatch import Stopwatch
+from coachlite.system.process import STARTED
 
 if TYPE_CHECKING:
     from coachlite.experiments.seeds import SeedRun
@@ -32,6 +36,7 @@ if TYPE_CHECKING:
     help="Continue the run or the seeds in DIR if there are any, and start otherwise.",
 )
 @click.option("--init-from", metavar="RUN", help="Start from another run's weights and normalisation.")
+@click.option("--profile", is_flag=True, help="Say where the time went, also after Ctrl-C.")
 @jobs_option
 @ray_option
 @device_option
@@ -43,6 +48,7 @@ def train(
     seed: int | None,
     seeds: list[int],
     run_dir: str | None,
+    profile: bool,
     jobs: int | None,
     address: str | None,
     device: str | None,
@@ -68,9 +74,14 @@ def train(
     if not (seeds or resumed):
         if jobs and jobs > 1:
             raise click.UsageError("--jobs is for --seeds. To share out one run, set env.num_workers.")
-        summary = _train_one(preset, address, overrides=overrides, run_dir=run_dir, **invocation)
-        _print_run(out, summary, as_json)
+        with _profiling() if profile else contextlib.nullcontext() as stopwatch:
+            summary = _train_one(
+                preset, address, stopwatch, overrides=overrides, run_dir=run_dir, **invocation
+            )
+        _print_run(out, summary, stopwatch, as_json)
         return 0
+    if profile:
+        raise click.UsageError("--profile times one run. Give --seed in place of --seeds.")
     if "seed" in overrides:
         raise click.UsageError("One seed cannot be set for a folder of seeds. Name them with --seeds.")
     with job_slots(jobs, address, resumed_by="train") as slots:
@@ -80,12 +91,26 @@ def train(
     return 0 if all(outcome.summary for outcome in outcomes) else 1
 
 
-def _train_one(preset: str | None, address: str | None, **invocation: Any) -> "Summary":
+@contextlib.contextmanager
+def _profiling() -> Iterator[Stopwatch]:
+    stopwatch = Stopwatch(STARTED)
+    try:
+        yield stopwatch
+    except TrainingInterrupted:
+        stopwatch.switch("other")
+        click.echo(stopwatch, err=True)
+        raise
+    stopwatch.switch("other")
+
+
+def _train_one(
+    preset: str | None, address: str | None, stopwatch: Stopwatch | None, **invocation: Any
+) -> "Summary":
     from coachlite.experiments.run import run
     from coachlite.system.cluster import connected
     from coachlite.tuning.load import load_preset
 
-    parameters = load_preset(preset, **invocation)
+    parameters = load_preset(preset, **invocation).replace(stopwatch=stopwatch)
     if address is None:
         return run(parameters)
     if not (parameters.env and parameters.env.num_workers):
@@ -94,10 +119,13 @@ def _train_one(preset: str | None, address: str | None, **invocation: Any) -> "S
         return run(parameters.replace(cluster=address))
 
 
-def _print_run(out: TextIO, summary: "Summary", as_json: bool) -> None:
+def _print_run(out: TextIO, summary: "Summary", stopwatch: Stopwatch | None, as_json: bool) -> None:
     if as_json:
-        print_json(out, {"run_dir": str(summary.run_dir), **summary.to_json()})
+        profile = {"profile": stopwatch.seconds} if stopwatch else {}
+        print_json(out, {"run_dir": str(summary.run_dir), **summary.to_json(), **profile})
         return
+    if stopwatch:
+        print(stopwatch, file=out)
     print(
         f"Finished after {summary.steps:,} steps and {summary.wall_time:.1f} s ({summary.stop_reason}).",
         file=out,
@@ -119,6 +147,9 @@ def _print_seeds(out: TextIO, folder: Path, outcomes: list["SeedRun"], as_json: 
         print_json(out, {"run_dir": str(folder), "seeds": seeds})
         return
     for each in outcomes:
-        result = each.summary and (each.summary.last_evaluation or f"finished at step {each.summary.steps:,}")
+        summary = each.summary
+        result = summary and (
+            summary.last_evaluation or summary.last_held_out or f"finished at step {summary.steps:,}"
+        )
         print(f"seed-{each.seed}: {result or 'failed'}", file=out)
     print(f"Folder of seeds: {folder}", file=out)

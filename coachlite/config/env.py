@@ -32,7 +32,8 @@ class EnvSettings(TypedSettings):
     num_envs: PositiveCount = 1
     """Copies that step side by side."""
     num_workers: Count = 0
-    """Processes that share the copies. With 0 they run in the trainer's process."""
+    """Processes that share the copies. With 0 they run in the trainer's process. By default 0 but for
+    four or more Atari games without `wrappers`, which get as many as `compute.threads`."""
     frame_skip: PositiveCount = 1
     """How many times each action is repeated. The repeats count as one step, and their rewards are summed."""
     max_episode_steps: PositiveCount | None = None

@@ -142,6 +142,7 @@ class TuningParameters:
     video: Path | None = None  # the file in which an evaluation is filmed
     init_from: Path | None = None
     cluster: str | None = None  # the Ray address at which environment workers run
+    stopwatch: Any = None  # for `train --profile`
 
     def replace(self, **changes: Any) -> "TuningParameters":
         return dataclasses.replace(self, **changes)

@@ -81,7 +81,8 @@ def _is_training(tuning_parameters: TuningParameters) -> bool:
 
 def for_environments(tuning_parameters: TuningParameters) -> TuningParameters:
     """Without the agent's sections, whose models would bring TensorFlow into a worker, or the data."""
-    return tuning_parameters.replace(agent=None, network=None, exploration=None, memory=None, data=None)
+    unneeded = "agent", "network", "exploration", "memory", "data", "stopwatch"
+    return tuning_parameters.replace(**dict.fromkeys(unneeded))
 
 
 def create_copy(tuning_parameters: TuningParameters, index: int, phase: RunPhase) -> EnvironmentWrapper:

@@ -100,10 +100,12 @@ class Learner:
 
     def _call(self, inputs: dict[str, Any]) -> tuple[tf.Tensor, Any]:
         names = frozenset(inputs)  # `action_info` may bring a new column late in a run
-        if names in self._compiled:
-            return self._compiled[names](inputs)
-        self._compiled[names] = Compiled(self._run, inputs, self.mode)
-        outputs = self._compiled[names](inputs)
+        return (self._compiled.get(names) or self.compile_and_call)(inputs)
+
+    def compile_and_call(self, inputs: dict[str, Any]) -> tuple[tf.Tensor, Any]:
+        """One step, since XLA compiles only at the first call."""
+        compiled = self._compiled[frozenset(inputs)] = Compiled(self._run, inputs, self.mode)
+        outputs = compiled(inputs)
         return_freed_memory()  # the compiler is done with about 100 MB
         return outputs
 

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 
 from coachlite.networks.dense import Dense
-from coachlite.networks.layers import FormulaLayer
+from coachlite.networks.layers import FormulaLayer, SharedLogStd
 
 Step = Callable[[np.ndarray], np.ndarray]
 
@@ -44,6 +44,9 @@ def _in_order(layer: keras.Layer) -> list[keras.Layer]:
 def _step(layer: keras.Layer, weights: list[np.ndarray]) -> Step | None:
     # Exact types, since a subclass may compute anything.
     kind, activation = type(layer), _ACTIVATIONS.get(getattr(layer, "activation", None))
+    if kind is SharedLogStd:  # on every step of most continuous policies, and twice as quick as its formula
+        row = weights[0][None]
+        return lambda x: np.concatenate((x, row if len(x) == 1 else row.repeat(len(x), 0)), 1)
     if isinstance(layer, FormulaLayer):
         return lambda x: layer.formula(np, x, *weights)
     if kind in (Dense, keras.layers.Dense) and activation and len(weights) == 2 and layer.use_bias:

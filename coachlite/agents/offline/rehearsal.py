@@ -13,6 +13,7 @@ from coachlite.errors import PresetError
 from coachlite.memories.datasets.dataset import Dataset
 from coachlite.memories.lesson import FOLDED, Columns, Lesson
 from coachlite.runs.checkpoints import Checkpoints
+from coachlite.runs.stopwatch import Stopwatch
 from coachlite.system.seeds import stream
 
 if TYPE_CHECKING:
@@ -50,6 +51,10 @@ class Rehearsal(Learning):
             theirs = source and Checkpoints(source).load_weights()[1]["practice"].get("reward_unit")
             own = math.sqrt(np.square(self._rewards[self.rows], dtype=np.float64).mean())
             self.reward_unit = theirs or own or 1.0
+
+    def time_with(self, stopwatch: Stopwatch) -> None:
+        super().time_with(stopwatch)
+        stopwatch.watch("sampling", self, "learn")
 
     def pieces(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         """Parts that are small enough to go through a network at once."""

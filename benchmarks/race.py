@@ -1,0 +1,76 @@
+"""Time to a score: a bundled preset against RL Zoo's tuned settings for its quickest agent."""
+
+import json
+import math
+import statistics
+import sys
+from typing import NamedTuple
+
+from whole_process import PEERS, measure, train
+
+SEEDS = 501, 502, 503, 504, 505  # none was used in tuning
+TRIAL_SEED = 500
+EPISODES = 20
+GIVE_UP_SECONDS = 300
+TARGET = 5
+HEADER = ["Race", "coachlite", "Each seed", "RL Zoo", "Each seed", "Its agent (threads)", "Times sooner"]
+
+
+class Race(NamedTuple):
+    preset: str
+    level: str
+    score: float
+    every: int
+    zoo_agents: str  # all that it has settings for, the likeliest first, since each caps the later trials
+
+
+RACES = {
+    "lunarlander": Race("lunarlander_ppo", "LunarLander-v3", 200, 10_000, "trpo ppo a2c dqn qrdqn ars"),
+    "pendulum": Race("pendulum_sac", "Pendulum-v1", -200, 1000, "trpo ppo sac crossq tqc a2c td3 ddpg ars"),
+}
+
+
+def our_seconds(race, seed):
+    test = {"stop_at_return": race.score, "evaluate_every": race.every, "evaluation_episodes": EPISODES}
+    run = train(race.preset, seed, "--profile", *(f"--set=schedule.{key}={test[key]}" for key in test))
+    passed = run["last_evaluation"]["mean_return"] >= race.score
+    return run["seconds"] - run["profile"]["evaluating"] if passed else math.inf
+
+
+def zoo_seconds(python, race, agent, threads, seed, give_up_after=GIVE_UP_SECONDS):
+    test = {"score": race.score, "every": race.every, "episodes": EPISODES, "give_up_after": give_up_after}
+    settings = {"agent": agent, "level": race.level, "seed": seed, "threads": threads} | test
+    run = measure([python, PEERS / "zoo_to_score.py", json.dumps(settings)])
+    seconds = run["seconds"] - run["testing"] if run["passed"] else math.inf
+    print(f"{race.level}, {agent} ({threads}), seed {seed}: {seconds:.1f} s", file=sys.stderr)
+    return seconds
+
+
+def quickest_in_zoo(python, race):
+    """The agent and its threads, from one run of each. A run gives up once it cannot win."""
+    trials = {}
+
+    def trial(agent, threads):
+        patience = min([GIVE_UP_SECONDS, *trials.values()])
+        trials[agent, threads] = zoo_seconds(python, race, agent, threads, TRIAL_SEED, patience)
+
+    for agent in race.zoo_agents.split():
+        trial(agent, 1)
+    trial(min(trials, key=trials.get)[0], 2)
+    return min(trials, key=trials.get)
+
+
+def run_race(name, python):
+    """The table's row, and whether the target holds."""
+    race = RACES[name]
+    agent, threads = quickest_in_zoo(python, race)
+    pairs = [(our_seconds(race, seed), zoo_seconds(python, race, agent, threads, seed)) for seed in SEEDS]
+    row, medians = [f"`{race.preset}` to {race.score}"], []
+    for side in zip(*pairs, strict=True):
+        medians.append(statistics.median(side))
+        row += [
+            f"{medians[-1]:.1f} s",
+            ", ".join(f"{seconds:.1f}" for seconds in side).replace("inf", "never"),
+        ]
+    ratio = medians[1] / medians[0]
+    return [*row, f"{agent.upper()} ({threads})", f"{ratio:.1f}"], ratio >= TARGET

@@ -1,0 +1,51 @@
+"""Where a run's time goes."""
+
+import time
+from typing import Any
+
+PARTS = {
+    "start-up": "importing, checking the preset, building and restoring",
+    "compiling": "with the first bout of updates",
+    "environment": "steps and resets, with their filters and checks",
+    "acting": "the forward pass and exploration",
+    "sampling": "storing transitions and drawing minibatches",
+    "updates": "gradient steps",
+    "evaluating": "whole evaluations",
+    "saving": "checkpoints",
+    "other": "the loop, the logs and callbacks",
+}
+
+
+class Stopwatch:
+    """Each moment counts towards one part: that of the innermost watched call under way."""
+
+    def __init__(self, started: float) -> None:
+        self.seconds = dict.fromkeys(PARTS, 0.0)
+        self._part, self._since = "start-up", started
+
+    def switch(self, part: str) -> str:
+        """Returns the part that was running."""
+        now, previous = time.monotonic(), self._part
+        self.seconds[previous] += now - self._since
+        self._part, self._since = part, now
+        return previous
+
+    def watch(self, part: str, owner: Any, method: str) -> None:
+        """Shadows the method on this one object, so that a run without a stopwatch pays nothing."""
+        inner = getattr(owner, method)
+
+        def timed(*args: Any, **kwargs: Any) -> Any:
+            outer = self.switch(part)
+            try:
+                return inner(*args, **kwargs)
+            finally:
+                self.switch(outer)
+
+        setattr(owner, method, timed)
+
+    def __str__(self) -> str:
+        total = sum(self.seconds.values())
+        return "\n".join(
+            f"{part:<12}{seconds:8.2f} s {seconds / total:5.0%}  {PARTS[part]}"
+            for part, seconds in self.seconds.items()
+        )
