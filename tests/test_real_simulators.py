@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from arcade import assert_resumes_exactly, collecting, opened, parameters_of
 from stopping import brief, stored_summary
-from support import COMMAND, ENVIRON, TESTS, train
+from support import COMMAND, ENVIRON, TESTS, command, train
 from test_trainer_processes import as_yaml, is_alive, wait_until
 
 import coachlite
@@ -202,6 +202,11 @@ def test_minigrids_mission_is_left_out_with_a_warning_or_numbered_by_a_wrapper(c
         ({"type": "Doom", "level": "helth_gathering"}, "did you mean 'health_gathering'"),
         ({"type": "Doom", "level": "basic", "kwargs": {"frame_skip": 2}}, "beside level"),
         ({"type": "ControlSuite", "level": "cartpole:swing_upp"}, "did you mean 'cartpole:swingup'"),
+        ({"type": "Doom", "level": "basic", "kwargs": {"screen_resolution": "big"}}, "resolution: big"),
+        ({"type": "Doom", "level": "basic", "kwargs": {"episode_timout": 9}}, "episode_timout"),
+        ({"level": "pong"}, "add `type: Atari`"),
+        ({"level": "basic"}, "add `type: Doom`"),
+        ({"level": "cartpole:swingup"}, "add `type: ControlSuite`"),
         ({"level": "LunarLander-v2"}, "the current version is LunarLander-v3"),
     ],
 )
@@ -211,10 +216,15 @@ def test_a_mistake_gets_one_line_with_the_remedy(env, message):
     assert len(str(raised.value).splitlines()) == 1
 
 
+def test_atari_adds_nothing_to_what_a_command_prints_as_it_ends():
+    result = command("play", "pong_ppo", env=os.environ | ENVIRON | {"SDL_VIDEODRIVER": "offscreen"})
+    assert result.stderr.startswith("Error: There is no display") and len(result.stderr.splitlines()) == 1
+
+
 def test_ids_need_no_imports_in_a_new_process():
     script = """
 import sys, arcade
-for level in "ALE/Pong-v5", "MiniGrid-Empty-5x5-v0", "dm_control/cartpole-swingup-v0":
+for level in "Pong-v4", "ALE/Pong-v5", "MiniGrid-Empty-5x5-v0", "dm_control/cartpole-swingup-v0":
     with arcade.opened(level) as env:
         env.reset(seed=0), env.step(env.default_action)
         assert env.has_time_limit or "ALE" not in level

@@ -118,6 +118,7 @@ def test_real_simulators_are_filmed_beside_tensorflow(env, unwatched, caplog):
     ("env", "settings", "cause"),
     [
         ({"level": "watched:WithMode", "kwargs": {"fails_at": 2}}, {}, "the lamp blew"),
+        ({"level": "watched:WithMode", "kwargs": {"fails_at": 0, "failure": "no OpenGL"}}, {}, "libosmesa6"),
         ({"level": "watched:Blind"}, {}, "gives no picture"),
         ({"level": "watched:WithMode"}, {"video_path": "file/videos"}, "Cannot write"),
         ({"level": "watched:WithMode"}, {"render": True, "record_video_every": 0}, "no display"),

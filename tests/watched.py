@@ -40,13 +40,13 @@ class NoMode(Blind):
 class WithMode(NoMode):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 20}
 
-    def __init__(self, render_mode=None, fails_at=None):
+    def __init__(self, render_mode=None, fails_at=None, failure="the lamp blew"):
         super().__init__()
-        self.render_mode, self.fails_at = render_mode, fails_at
+        self.render_mode, self.fails_at, self.failure = render_mode, fails_at, failure
 
     def render(self):
         if self.steps == self.fails_at:
-            raise RuntimeError("the lamp blew")
+            raise RuntimeError(self.failure)
         return super().render() if self.render_mode == "rgb_array" else None
 
 

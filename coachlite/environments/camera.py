@@ -3,6 +3,7 @@
 import contextlib
 import ctypes.util
 import os
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,7 +16,7 @@ from coachlite.config.sections import TuningParameters
 from coachlite.environments.filtered import FilteredEnvironment
 from coachlite.environments.global_random import get_global_random, set_global_random
 from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
-from coachlite.errors import PresetError
+from coachlite.errors import PresetError, one_line
 
 DEFAULT_FPS = 30.0
 
@@ -64,7 +65,7 @@ def take_picture(env: EnvironmentWrapper) -> np.ndarray:
     """RGB bytes: what `render()` returns or, failing that, an observation that is a picture."""
     renderer, drawn = _renderer(env), None
     if hasattr(renderer, "render"):
-        with _randomness_kept(renderer), contextlib.suppress(NotImplementedError):
+        with _opengl_explained(), _randomness_kept(renderer), contextlib.suppress(NotImplementedError):
             drawn = renderer.render()
     unfiltered = env.simulator.observation if isinstance(env, FilteredEnvironment) else None
     for source in (drawn, unfiltered, env.observation):
@@ -80,6 +81,19 @@ def take_picture(env: EnvironmentWrapper) -> np.ndarray:
 def _renderer(env: Any) -> Any:
     """The environment itself if it has `render`, and otherwise the Gymnasium environment that it holds."""
     return env if hasattr(type(env), "render") else getattr(env, "env", env)
+
+
+@contextlib.contextmanager
+def _opengl_explained() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if not re.search("OpenGL|EGL|OSMesa|gladLoadGL", repr(error)):
+            raise
+        raise PresetError(
+            "The simulator cannot draw. With no display it needs OSMesa (apt install libosmesa6) or EGL, "
+            f"and MUJOCO_GL unset or naming that one. It failed with {one_line(error)}"
+        ) from error
 
 
 @contextlib.contextmanager
