@@ -5,6 +5,7 @@
 import json
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -16,7 +17,7 @@ import pictures
 import probes
 import pytest
 import tensorflow as tf
-from support import make_agent, tiny, train
+from support import TESTS, make_agent, tiny, train
 from test_commands import cli  # noqa: F401
 
 import coachlite
@@ -197,7 +198,7 @@ def test_memory_and_earlier_frames_travel_in_the_state(frames):
             {"shape": [60, 50, 3]},
             {"crop": {"top": 3}, "grey": True, "resize": [36, 40], "frame_stack": 2},
         ),
-        ("impala", {"shape": [24, 36, 3], "mixed": True}, {"resize": [12, 12], "frame_stack": 2}),
+        ("impala", {"shape": [24, 36, 3], "mixed": True}, {"resize": [8, 9], "frame_stack": 2}),
         ("pictures:Fused", {"mixed": True}, {}),
     ],
 )
@@ -346,7 +347,8 @@ print(json.dumps([from_onnx.tolist(), from_savedmodel.tolist()]))
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained") / "run"
     changes = {"env__kwargs": {"continuous": True}, "env__normalize_observation": True}
-    train(tiny("PPO", "probes:Wander", agent__learning_rate=1e-2, **changes), folder)
+    changes |= {"agent__learning_rate": 1e-2, "schedule__total_steps": 64, "compute__compile": "eager"}
+    train(tiny("PPO", "probes:Wander", **changes), folder)
     return folder
 
 
@@ -357,7 +359,7 @@ def test_both_formats_give_the_same_actions_without_coachlite_or_unpickling(run,
         report = cli("export", run, "-o", "policy.onnx").out
         result = json.loads(cli("export", run, "--format=savedmodel", "-o", "saved", "--json").out)
     assert "observation  float32 [batch, 3]" in report
-    assert (result["agent"], result["step"], result["check"]["observations"]) == ("PPO", 256, 288)
+    assert (result["agent"], result["step"], result["check"]["observations"]) == ("PPO", 64, 288)
     stored = json.loads(onnx_session().get_modelmeta().custom_metadata_map["coachlite"])
     assert stored == json.loads(Path("saved/assets.extra/coachlite.json").read_text())
     assert stored.items() < result.items()
@@ -369,6 +371,27 @@ def test_both_formats_give_the_same_actions_without_coachlite_or_unpickling(run,
     printed = subprocess.check_output([sys.executable, "-I", "-c", WITHOUT_COACHLITE], timeout=300)
     for actions in json.loads(printed):
         np.testing.assert_allclose(actions, live, rtol=0, atol=1e-5)
+
+
+def test_a_run_that_has_no_environment_exports_after_its_dataset_is_gone(cli):
+    preset = tiny("BC", "probes:Wander", env__kwargs={"continuous": True}, compute__compile="eager")
+    del preset["env"], preset["env.kwargs"], preset["schedule"]
+    train(preset | {"schedule.total_steps": 8})
+    Path(preset["dataset"]["path"]).unlink()
+    cli("export", "run", "-o", FILE)
+    observations = np.random.default_rng(0).normal(1000, 5, (20, 3)).astype(np.float32)
+    (actions,) = onnx_session().run(["action"], {"observation": observations})
+    live = list(map(coachlite.load_policy("run").act, observations))
+    np.testing.assert_allclose(actions, live, rtol=0, atol=1e-5)
+    assert np.ptp(live, axis=0).min() > 0.01
+
+
+def test_a_stored_run_exports_the_actions_that_it_took(cli):
+    stored = TESTS / "stored_runs/format-1/sac"
+    known = json.loads(stored.with_suffix(".json").read_text())
+    cli("export", shutil.copytree(stored, "run"), "-o", FILE)
+    (actions,) = onnx_session().run(["action"], {"observation": np.float32(known["observations"])})
+    np.testing.assert_allclose(actions, known["actions"], atol=1e-4)
 
 
 @pytest.mark.parametrize(("name", "path"), [("onnx", "new/policy.onnx"), ("savedmodel", "new/policy")])
