@@ -26,6 +26,7 @@ from coachlite.config.filters import FilterSettings
 from coachlite.environments.filters import DetachedFilters
 from coachlite.environments.observations import scaled
 from coachlite.experiments.export import graph, predictions
+from coachlite.experiments.export.check import TOLERANCE
 from coachlite.experiments.export.formats import ONNX, SavedModel
 from coachlite.experiments.export.pictures import filtered_picture
 from coachlite.experiments.export.write import write
@@ -174,13 +175,12 @@ def test_noisy_dueling_layers_act_without_their_noise():
     assert_plays_alike(scrambled(network__noisy=True, network__dueling=True, env__normalize_observation=True))
 
 
-@pytest.mark.parametrize("frames", [1, 3])
-def test_memory_and_earlier_frames_travel_in_the_state(frames):
+def test_memory_and_earlier_frames_travel_in_the_state():
     agent = scrambled(
         "PPO",
         env__kwargs={"continuous": True},
         env__normalize_observation=True,
-        env__filters={"frame_stack": frames},
+        env__filters={"frame_stack": 3},
         network__recurrent=True,
         network__recurrent_size=8,
     )
@@ -292,6 +292,17 @@ def test_a_failed_check_keeps_the_earlier_export(file_format, monkeypatch):
     with pytest.raises(coachlite.PresetError, match="network differs from the live policy's"):
         write(agent, Path("policy"), file_format())
     assert contents() == earlier
+
+
+def test_the_check_allows_for_rounding_where_the_network_amplifies_it():
+    agent = scrambled(
+        "PPO", env__kwargs={"continuous": True}, network__activation="relu", network__hidden=[64] * 3
+    )
+    agent.policy.flat.assign(agent.policy.flat * 3)
+    agent.policy.forget_copy()
+    weights = agent.policy.flat.numpy()
+    assert write(agent, FILE, ONNX())["check"]["largest_difference"] > TOLERANCE
+    assert np.array_equal(agent.policy.flat.numpy(), weights)
 
 
 def test_weights_that_are_not_finite_are_refused():

@@ -60,13 +60,16 @@ def check(agent: Agent, interface: Interface, run: Runner) -> Agreement:
             raise _refusal(agent, "its network gives values that are not finite")
         if not _follows(agent, live, steps):
             raise _refusal(agent, "it does not always take the action that its network prefers")
-        with _last_bits_changed(agent, rng):
-            rounding = np.abs(_play_live(agent, interface, steps)[PREDICTION] - live[PREDICTION]).max()
 
         exported = _play_exported(run, interface, steps)
         scale = _scale(agent, live[PREDICTION])
         difference = np.abs(exported[PREDICTION] - live[PREDICTION]).max()
-        if not difference <= TOLERANCE * scale + _ROUNDING_ALLOWANCE * rounding:
+        limit = TOLERANCE * scale
+        if difference > limit:
+            with _last_bits_changed(agent, rng):
+                nudged = _play_live(agent, interface, steps)[PREDICTION]
+            limit += _ROUNDING_ALLOWANCE * np.abs(nudged - live[PREDICTION]).max()
+        if not difference <= limit:
             raise _refusal(
                 agent,
                 f"the file's network differs from the live policy's by {difference:.2g}, "
