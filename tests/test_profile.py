@@ -39,7 +39,8 @@ def test_a_moment_counts_towards_the_innermost_call_even_one_that_fails(monkeypa
 
 def test_profiling_finds_the_environment_and_changes_no_weight(cli):  # noqa: F811
     arguments = talkative()
-    seconds = json.loads(cli("train", *arguments, "--run-dir=timed", "--profile", "--json").out)["profile"]
+    printed = cli("train", *arguments, "--run-dir=timed", "--profile", "--json").out
+    seconds = json.loads(printed.splitlines()[-1])["profile"]
     assert list(seconds) == list(stopwatch.PARTS) and all(seconds.values())
     assert seconds["environment"] >= 48 * 0.002  # the simulator sleeps so long
     assert "start-up" not in cli("train", *arguments, "--run-dir=plain").out

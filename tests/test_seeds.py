@@ -161,7 +161,7 @@ def test_a_seed_with_damaged_checkpoints_does_not_hold_up_the_others(cli):
         for file in Path("runs").rglob("training.npz"):
             file.write_bytes(b"")
         assert "seed-1: mean" in cli("train", "--resume", "--run-dir", "runs", "--seeds", "1", status=1).out
-    assert "this plays only seed-1" in cli("evaluate", "runs", "--episodes", "1").err
+    assert "this takes only seed-1" in cli("evaluate", "runs", "--episodes", "1").err
 
 
 def test_seeds_learn_from_a_dataset_with_no_env(cli):

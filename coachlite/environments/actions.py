@@ -125,8 +125,15 @@ class ContinuousActions(Actions):
         # With one bound only, begin a unit inside it.
         near_zero = np.clip(0.0, self._low + 1, np.maximum(self._low + 1, self._high - 1))
         self.centre = np.where(bounded, (low + high) / 2, near_zero)
+        self._is_plain = (
+            (self._dtype, self._shape) == (np.float32, (self.size,))
+            and (self.half_range == 1).all()
+            and not self.centre.any()
+        )
 
     def decode(self, action: np.ndarray) -> Any:
+        if self._is_plain:  # the usual space, in which there is nothing to scale
+            return np.minimum(np.maximum(action, self.low), self.high, dtype=np.float32)
         scaled = self.centre + self.half_range * action
         if self._whole:
             scaled = np.rint(scaled)

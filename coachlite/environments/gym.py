@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
@@ -26,7 +26,7 @@ class GymSettings(EnvSettings):
 class GymEnvironmentWrapper(EnvironmentWrapper):
     """Any Gymnasium environment: a registered id, or your own class as module:Name."""
 
-    Settings = GymSettings
+    Settings: ClassVar[type[EnvSettings]] = GymSettings
 
     def __init__(self, tuning_parameters: TuningParameters) -> None:
         super().__init__(tuning_parameters)

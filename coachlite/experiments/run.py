@@ -73,10 +73,10 @@ def run_to_evaluate(source: str | None, checkpoint: str, *, wait: bool) -> Path:
         raise PresetError(f"There is no run {where}. Train one first.")
     if source and RunFolder(Path(source)).holds_seeds():
         log.warning(
-            "Of the seeds in %s, this plays only %s. `compare` sums up all.", source, folder.path.name
+            "Of the seeds in %s, this takes only %s. `compare` sums up all.", source, folder.path.name
         )
     elif source is None or Path(source).absolute() != folder.path:
-        log.info("Evaluating %s", folder.path)
+        log.info("Using the run %s", folder.path)
     if wait and checkpoint in ("last", "best") and not folder.checkpoints.version(checkpoint):
         log.info("Waiting for the run's first checkpoint.")
         while folder.is_training() and not folder.checkpoints.version(checkpoint):
