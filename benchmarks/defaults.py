@@ -1,11 +1,13 @@
 """Checks that every agent, from its defaults alone, learns an easy task that it was not tuned on.
 
 Usage: python benchmarks/defaults.py [AGENT ...] [--seeds 0,1,2]. Exits 1 if any run does not learn in time.
+An agent that learns from a dataset gets a log in which half of the answers are random; `BC` gets a good one.
 """
 
 import argparse
 import sys
 import tempfile
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -15,6 +17,7 @@ from coachlite.agents.registry import AGENTS
 from coachlite.agents.settings import ReplayAgentSettings
 
 GOAL = 0.9
+VALUES, CHOICES = (0.6, -0.6, 0.1), (2, 0, 1)  # the right answers, by cue
 STEPS, OFF_POLICY_CONTINUOUS_STEPS = 40_000, 6_000
 
 
@@ -42,12 +45,29 @@ class DelayedCue(gymnasium.Env):
 
     def step(self, action):
         if self.time == 0 and self.continuous:
-            self.earned = max(0.0, 1 - abs(float(action[0]) - (0.6, -0.6, 0.1)[self.cue]))
+            self.earned = max(0.0, 1 - abs(float(action[0]) - VALUES[self.cue]))
         elif self.time == 0:
-            self.earned = float(action == (2, 0, 1)[self.cue])
+            self.earned = float(action == CHOICES[self.cue])
         self.time += 1
         over = self.time == 4
         return self._observation(), self.earned * over, over, False, {}
+
+
+def write_log(continuous, skill, path):
+    """A share `skill` of the answers is right, or nearly so. The others are random."""
+    env, rng = DelayedCue(continuous), np.random.default_rng(0)
+    env.action_space.seed(0)
+    with path.open("w") as file:
+        print("episode", *(f"obs_{n}" for n in range(8)), "action,reward,terminated", sep=",", file=file)
+        for episode in range(1000):
+            (observation, _), over = env.reset(seed=episode), False
+            while not over:
+                action = env.action_space.sample()
+                if env.time == 0 and rng.random() < skill:
+                    action = [VALUES[env.cue] + rng.normal(0, 0.05)] if continuous else CHOICES[env.cue]
+                following, reward, over, *_ = env.step(action)
+                print(episode, *observation, *np.ravel(action), reward, over, sep=",", file=file)
+                observation = following
 
 
 def steps_to_learn(name, continuous, limit, seed):
@@ -64,8 +84,13 @@ def steps_to_learn(name, continuous, limit, seed):
             "stop_at_return": GOAL,
         },
     }
-    with tempfile.TemporaryDirectory() as run_dir:
-        parameters = coachlite.load_preset(preset, run_dir=run_dir)
+    agent_class = AGENTS.find(name)[1]
+    with tempfile.TemporaryDirectory() as folder:
+        if agent_class.learns_offline:
+            log = Path(folder, "log.csv")
+            write_log(continuous, 1.0 if agent_class.imitates else 0.5, log)
+            preset["dataset"] = {"path": str(log)}
+        parameters = coachlite.load_preset(preset, run_dir=Path(folder, "run"))
         summary = coachlite.create_agent(coachlite.create_environment(parameters), parameters).improve()
     learned = summary.last_evaluation.reaches(GOAL) and summary.steps <= limit
     return f"{summary.steps:,}" if learned else f"no ({summary.best_evaluation.mean_return:.2f})"
@@ -83,7 +108,7 @@ def main():
         for kind in sorted({"discrete", "continuous"} & set(agent_class.action_kinds), reverse=True):
             continuous, off_policy = (
                 kind == "continuous",
-                issubclass(agent_class.Settings, ReplayAgentSettings),
+                issubclass(agent_class.Settings, ReplayAgentSettings) or agent_class.learns_offline,
             )
             limit = OFF_POLICY_CONTINUOUS_STEPS if continuous and off_policy else STEPS
             found = [

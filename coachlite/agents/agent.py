@@ -17,6 +17,7 @@ from coachlite.config.sections import TuningParameters
 from coachlite.environments.normalization import RunningMoments
 from coachlite.environments.observations import scaled
 from coachlite.environments.spaces import Situation, Spaces
+from coachlite.environments.types import require_simulator
 from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
 from coachlite.exploration.outputs import Output
 from coachlite.exploration.policies import Exploration
@@ -164,6 +165,7 @@ class Agent(ABC):
         on_episode: Callable[[Episode], None] | None = None,
     ) -> Evaluation:
         """Plays without learning or storing. With `sys.maxsize` episodes, Ctrl-C returns the result."""
+        require_simulator(self.tuning_parameters)
         follows = keep_networks_synced and self.tuning_parameters.run_dir and not self._trains_here
         with Evaluator(self, beside_training=False) as evaluator:
             return evaluator.play(

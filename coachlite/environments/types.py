@@ -61,13 +61,17 @@ def create_environment(tuning_parameters: TuningParameters) -> Any:
     return create_copy(tuning_parameters, 0, RunPhase.TRAIN)
 
 
-def evaluation_index(tuning_parameters: TuningParameters) -> int:
-    """An index that no live copy has. A run that evaluates only at its end needs no extra one."""
+def require_simulator(tuning_parameters: TuningParameters) -> None:
     if tuning_parameters.env is None:
         raise PresetError(
             "There is no simulator to play in: the run has a dataset and no env. `coachlite estimate` judges "
             "its policy by recorded episodes. If you do have a simulator, name it with --set env.level=..."
         )
+
+
+def evaluation_index(tuning_parameters: TuningParameters) -> int:
+    """An index that no live copy has. A run that evaluates only at its end needs no extra one."""
+    require_simulator(tuning_parameters)
     beside_training = tuning_parameters.schedule.evaluate_every != 0
     if tuning_parameters.evaluate and tuning_parameters.run_dir:
         return tuning_parameters.env.num_envs + beside_training if _is_training(tuning_parameters) else 0
