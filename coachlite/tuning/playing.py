@@ -40,7 +40,7 @@ class _PlayingResolver(Resolver):
         self.problems += [Problem((key,), unknown_key(key, TOP_LEVEL_KEYS)) for key in unknown]
         general, env = self._general(), self._typed("env")[1]
         if not self.problems:
-            shown = {"schedule": {"evaluate_every": 0}, "visualization": {"render": True}}
+            shown: dict[str, Any] = {"schedule": {"evaluate_every": 0}, "visualization": {"render": True}}
             sections: dict[str, Any] = {
                 name: model(**shown.get(name, {})) for name, model in PLAIN_SECTIONS.items()
             }
