@@ -55,28 +55,26 @@ class Spreadsheet:
             raise PresetError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.")
         self.names = [plain_name(name) for name in self.header]
         surplus = len(self.header)  # one more column, to notice a row that is too long
-        self._cells = (
-            pl.scan_csv(
-                path.absolute() if content is None else content,
-                glob=False,
-                has_header=False,
-                skip_lines=lines,
-                separator=self._separator,
-                eol_char=line_end,
-                encoding="utf8-lossy",
-                schema={str(column): pl.String for column in range(surplus + 1)},
-                missing_columns="insert",
-                extra_columns="ignore",
-                truncate_ragged_lines=True,
-                raise_if_empty=False,
-            )
-            .select(pl.all().str.strip_chars().fill_null(""))
-            .with_row_index("row", offset=self.header_row + 1)
-            .filter(pl.any_horizontal(pl.exclude("row") != ""))
+        self._cells = pl.scan_csv(
+            path.absolute() if content is None else content,
+            glob=False,
+            has_header=False,
+            skip_lines=lines,
+            separator=self._separator,
+            eol_char=line_end,
+            encoding="utf8-lossy",
+            schema={str(column): pl.String for column in range(surplus + 1)},
+            missing_columns="insert",
+            extra_columns="ignore",
+            truncate_ragged_lines=True,
+            raise_if_empty=False,
         )
-        rows = self._select([pl.col("row"), self._cell(surplus) != ""])
-        self.rows: np.ndarray = rows["row"].to_numpy()
-        if len(too_long := rows[str(surplus)].arg_true()):
+        filled = [self._cell(column) != "" for column in range(surplus + 1)]
+        self._filled, is_too_long = self._collect(
+            self._cells.select(filled=pl.any_horizontal(filled), too_long=filled[-1])
+        )
+        self.rows: np.ndarray = np.flatnonzero(self._filled.to_numpy()) + self.header_row + 1
+        if len(too_long := is_too_long.filter(self._filled).arg_true()):
             raise PresetError(
                 f"{self.place(too_long[0])}: there are more cells than the header's {surplus}. "
                 f"A cell that holds {self._separator!r} must be in quotes."
@@ -95,10 +93,12 @@ class Spreadsheet:
         `advice` tells the user how to give `decimal`, if the numbers themselves leave it open.
         """
         decimal = decimal or self._decimal_mark(columns, advice)
-        values: dict[int, pl.Series] = {}
-        if decimal == "point":  # most columns need no more than this, which is several times as fast
-            plain = self._select([self._cell(column).cast(float, strict=False) for column in columns])
-            values = {int(series.name): series for series in plain if not series.has_nulls()}
+        # Most columns need no more than this, which is several times as fast.
+        cells = [self._cell(column) for column in columns]
+        if decimal == "comma":
+            cells = [cell.str.replace_many([",", "."], [".", ","]) for cell in cells]
+        read = self._select([cell.cast(float, strict=False) for cell in cells])
+        values = {int(series.name): series for series in read if not series.has_nulls()}
         if others := [column for column in columns if column not in values]:
             read = self._select(
                 [self._respelt(column, decimal).cast(float, strict=False) for column in others]
@@ -112,22 +112,30 @@ class Spreadsheet:
         return PresetError(f"{self.place(index, column)}: expected {expected}, {found}.")
 
     def _cell(self, column: int) -> pl.Expr:
-        return pl.col(str(column))
+        return pl.col(str(column)).str.strip_chars().fill_null("")
 
-    def _select(self, expressions: list[pl.Expr], rows: int | None = None) -> pl.DataFrame:
-        cells = self._cells if rows is None else self._cells.head(rows)
+    def _select(self, expressions: list[pl.Expr]) -> pl.DataFrame:
+        """Empty rows are dropped afterwards, so that only the columns asked for are parsed."""
+        return self._collect(self._cells.select(expressions)).filter(self._filled)
+
+    def _collect(self, query: pl.LazyFrame) -> pl.DataFrame:
         try:
-            return cells.select(expressions).collect(engine="streaming")
+            return query.collect(engine="streaming")
         except pl.exceptions.PolarsError as error:
             raise PresetError(
                 f"{self.path} cannot be read as a CSV file. Is a quotation mark left open? "
                 f"{str(error).splitlines()[0][:200]}"
             ) from None
 
+    def _unformatted(self, column: int) -> pl.Expr:
+        """The cell with a plain minus sign, and an exponent for a per cent sign."""
+        cell = self._cell(column).str.replace("\N{MINUS SIGN}", "-", literal=True)
+        return cell.str.replace(r"\s?%$", "e-2")
+
     def _respelt(self, column: int, decimal: str) -> pl.Expr:
         """The cell as a program would write it."""
         mark, grouping = MARKS[decimal]
-        cell = self._cell(column).str.replace("\N{MINUS SIGN}", "-", literal=True)
+        cell = self._unformatted(column)
         return (
             pl.when(cell.str.contains(_number_pattern(decimal)))
             .then(cell.str.replace_all(grouping, "").str.replace(mark, ".", literal=True))
@@ -136,19 +144,20 @@ class Spreadsheet:
 
     def _decimal_mark(self, columns: Sequence[int], advice: str) -> str:
         """The mark under which more cells are numbers, at the top of the file or else in all of it."""
-        for rows in (1000, None):
+        for cells in (self._cells.head(1000), self._cells):
             readable = {
                 decimal: pl.sum_horizontal(
-                    self._cell(column).str.contains(_number_pattern(decimal)).sum() for column in columns
+                    self._unformatted(column).str.contains(_number_pattern(decimal)).sum()
+                    for column in columns
                 )
                 for decimal in MARKS
             }
-            point, comma = self._select([count.alias(name) for name, count in readable.items()], rows).row(0)
+            point, comma = self._collect(cells.select(**readable)).row(0)
             if point != comma:
                 return "point" if point > comma else "comma"
         # Between commas, a point is taken for the decimal mark that it nearly always is.
-        either = rf"^[+-]?[1-9][0-9]{{0,2}}[{',' if self._separator == ',' else '.,'}][0-9]{{3}}$"
-        for series in self._select([self._cell(column).str.contains(either) for column in columns]):
+        either = rf"^[+-]?[1-9][0-9]{{0,2}}[{',' if self._separator == ',' else '.,'}][0-9]{{3}}(e-2)?$"
+        for series in self._select([self._unformatted(column).str.contains(either) for column in columns]):
             if series.any():
                 index, column = series.arg_true()[0], int(series.name)
                 raise PresetError(

@@ -48,8 +48,11 @@ class ColumnNames:
 
 def no_column(sheet: Spreadsheet, field: str, name: str, otherwise: str = "") -> PresetError:
     header = [cell.strip() for cell in sheet.header]
+    problem = f"has no column {name}{suggest(name, header)}"
+    if plain_name(name) in sheet.names:
+        problem = f"has no column for the {field}, since dataset.columns gives {name} another use."
     return PresetError(
-        f"{sheet.path} has no column {name}{suggest(name, header)} Its header, in row {sheet.header_row}, "
+        f"{sheet.path} {problem} Its header, in row {sheet.header_row}, "
         f"is: {', '.join(header):.300}. Name the column in dataset.columns.{field}{otherwise}."
     )
 

@@ -83,8 +83,9 @@ def _read_fields(
     if not is_step.all():
         for position in columns["action"] + columns["reward"]:
             is_step |= ~sheet.texts(position).str.to_lowercase().is_in(["", "nan"]).to_numpy()
-    if "action_probability" in numeric and (sheet.texts(numeric["action_probability"][0]) == "").all():
-        del numeric["action_probability"]
+    for position in numeric.get("action_probability", []):
+        if np.isnan(numbers[position]).all() and (sheet.texts(position) == "").all():
+            del numeric["action_probability"]
     step_numbers = numbers[numeric.pop("step")[0]] if "step" in numeric else None
 
     fields = {}

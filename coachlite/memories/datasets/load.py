@@ -40,7 +40,8 @@ def load_dataset(
     `bounded=False` is for spaces that came from other data, whose continuous actions these may exceed.
     """
     path = locate(settings.path)
-    log = read_minari_log(path) if path.is_dir() else read_csv_log(path, settings)
+    wanted = spaces.observations if spaces else None
+    log = read_minari_log(path, wanted) if path.is_dir() else read_csv_log(path, settings)
     is_last = np.roll(log.episode_start, -1)
     if not (log.is_step & (~is_last | log.fields["terminated"])).any():
         raise PresetError(

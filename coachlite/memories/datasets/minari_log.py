@@ -21,7 +21,8 @@ def minari_folder() -> Path:
     return Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser()
 
 
-def read_minari_log(folder: Path) -> Log:
+def read_minari_log(folder: Path, wanted: Observations | None) -> Log:
+    """Minari sorts the keys of a Dict space, so `wanted` decides their order where it has the same ones."""
     storage = import_extra(
         "minari.dataset.minari_storage", extra="offline", purpose="Reading a Minari dataset"
     )
@@ -34,6 +35,8 @@ def read_minari_log(folder: Path) -> Log:
             raise PresetError("its metadata.json does not give observation_space and action_space")
         source = storage.MinariStorage.read(data)
         observations, actions = Observations.of(source.observation_space), Actions.of(source.action_space)
+        if wanted and sorted(wanted.parts, key=_path) == sorted(observations.parts, key=_path):
+            observations = wanted
         episodes = [
             _rows(episode, observations) for episode in source.get_episodes(range(source.total_episodes))
         ]
@@ -59,6 +62,10 @@ def read_minari_log(folder: Path) -> Log:
         return f"{folder}, episode {episode}, step {row - firsts[episode]}, {field}{index}"
 
     return Log(str(folder), fields, starts, ~np.roll(starts, -1), place, observations, actions)
+
+
+def _path(part: dict[str, Any]) -> str:
+    return str(part["path"])
 
 
 def _rows(episode: dict[str, Any], observations: Observations) -> Columns:

@@ -1,0 +1,1 @@
+"""Off-policy evaluation: what a trained policy would earn, judged from recorded episodes."""

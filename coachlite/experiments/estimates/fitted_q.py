@@ -1,0 +1,189 @@
+"""Fitted Q evaluation (Le, Voloshin and Yue, 2019), by several networks that each see half of the episodes.
+
+Such halves scatter around the whole as the whole does around the truth, which gives the interval. They also
+give each episode values from networks that never saw it, as the doubly robust estimator needs.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from coachlite.config.schedules import Rate, schedule
+from coachlite.config.sections import ComputeSettings
+from coachlite.config.settings import Settings
+from coachlite.experiments.estimates.features import Features
+from coachlite.experiments.estimates.quantity import Estimate, Quantity, margin
+from coachlite.memories.datasets.dataset import Dataset
+from coachlite.memories.lesson import Columns, Lesson
+from coachlite.networks.batch import Batch, Now
+from coachlite.networks.learner import Learner
+from coachlite.networks.network import Parameters
+from coachlite.networks.optimizer import Adam, Signals
+from coachlite.objectives.temporal_difference import td_target
+
+MEMBERS = 8
+WIDTH = 64
+BATCH_SIZE = 64  # for each member
+UPDATES_PER_CALL = 100
+# Each step of the horizon takes some updates to reach the first state's value.
+UPDATES_PER_STEP, MIN_UPDATES, MAX_UPDATES = 100, 2000, 30_000
+TARGET_RATE = 0.1
+ROWS_AT_ONCE = 512  # when predicting, so that all members' layers fit the processor's cache
+
+
+class FitSettings(Settings):
+    learning_rate: Rate = schedule(3e-3, 0)
+
+
+class Ensemble:
+    """Networks of two hidden layers, run as one. Inputs are [member, row, feature]."""
+
+    settings = FitSettings()
+
+    def __init__(self, inputs: int, rng: np.random.Generator) -> None:
+        initial = {}
+        for layer, (rows, columns) in enumerate([(inputs, WIDTH), (WIDTH, WIDTH), (WIDTH, 1)]):
+            initial[f"kernel_{layer}"] = rng.uniform(-1, 1, (MEMBERS, rows, columns)) / np.sqrt(rows)
+            initial[f"bias_{layer}"] = rng.uniform(-1, 1, (MEMBERS, 1, columns)) / np.sqrt(rows)
+        self.q, self.target_q = Parameters(**initial), Parameters(**initial)
+        self.optimizer = Adam(self.q)
+
+    @staticmethod
+    def values(parameters: Parameters, inputs: Any) -> tf.Tensor:
+        *hidden, kernel, bias = parameters.tensors()
+        for hidden_kernel, hidden_bias in zip(hidden[::2], hidden[1::2], strict=True):
+            inputs = inputs @ hidden_kernel + hidden_bias
+            # Normalised layers keep values bounded where the log has no data (Gallici et al., 2025).
+            inputs = tf.nn.relu(inputs * tf.math.rsqrt(tf.reduce_mean(inputs**2, -1, keepdims=True) + 1e-6))
+        return (inputs @ kernel + bias)[..., 0]
+
+    def update(self, batch: Batch, now: Now) -> Signals:
+        batch = Batch(
+            {name: tf.reshape(column, [MEMBERS, -1, *column.shape[1:]]) for name, column in batch.items()}
+        )
+        next_value = self.values(self.target_q, batch.next_inputs)
+        target = td_target(reward=batch.reward, discount=batch.discount, next_value=next_value)
+
+        def loss() -> tuple[tf.Tensor, Signals]:
+            value = tf.reduce_mean(tf.square(target - self.values(self.q, batch.inputs)))
+            return value, {"loss": value}
+
+        signals = self.optimizer.minimize(loss, now.rate("learning_rate"))
+        self.target_q.flat.assign_add(TARGET_RATE * (self.q.flat - self.target_q.flat))
+        return signals
+
+    def prepare(self, rollout: Batch, now: Now) -> Batch:
+        return rollout
+
+    def conclude(self, rollout: Batch, now: Now) -> Signals:
+        return {}
+
+
+class Fit(NamedTuple):
+    estimate: Estimate
+    earlier_value: float  # when two thirds of the updates were done
+    start_values: np.ndarray  # for each episode, and
+    errors: np.ndarray  # for each step, by the members that did not see it
+
+
+class FittedQ:
+    def __init__(
+        self, dataset: Dataset, features: Features, quantity: Quantity, rng: np.random.Generator
+    ) -> None:
+        self.dataset, self.features, self.quantity, self.rng = dataset, features, quantity, rng
+        self.starts = np.flatnonzero(dataset.steps["episode_start"])
+        # Episodes are paired at random, and each member sees one of each pair.
+        pairs, side = np.divmod(rng.permutation(len(self.starts)), 2)
+        sides = rng.permuted(np.tile(np.arange(MEMBERS) % 2, (pairs.max() + 1, 1)), axis=1)
+        self.sees = side == sides[pairs].T  # [member, episode]
+        # The networks learn returns in this unit.
+        self.unit = float(np.sqrt(np.mean(dataset.returns(quantity.discount) ** 2))) or 1.0
+        self.ensemble = Ensemble(self._inputs(self.starts[:1], np.ones(1)).shape[-1], rng)
+
+    def fit(self) -> Fit:
+        longest = int(self.dataset.time.max()) + 1
+        steps = float(self.quantity.discounted_steps(self.quantity.horizon or 3 * longest))
+        calls = int(np.clip(UPDATES_PER_STEP * steps, MIN_UPDATES, MAX_UPDATES)) // UPDATES_PER_CALL
+        learner = Learner(
+            self.ensemble,
+            [self.ensemble.q],
+            compute=ComputeSettings(),
+            seed=0,
+            normalizer=None,
+            transform=None,
+        )
+        usable = ~self.dataset.unfinished | bool(self.quantity.horizon)
+        pools = [np.flatnonzero(sees[self.dataset.episode] & usable) for sees in self.sees]
+        pools = [pool if len(pool) else np.flatnonzero(usable) for pool in pools]
+        for call in range(calls):
+            if call == 2 * calls // 3:
+                earlier_value = self._start_values().mean(where=self.sees)
+            rows = np.concatenate(
+                [self.rng.choice(pool, (UPDATES_PER_CALL, BATCH_SIZE)) for pool in pools], 1
+            )
+            learner.learn(Lesson(self._batches(rows)), call, calls)
+
+        start_values = self._start_values()
+        members = start_values.mean(1, where=self.sees)
+        estimate = Estimate.around(members.mean(), margin(members.std(), min(MEMBERS, len(self.starts)) - 1))
+        return Fit(estimate, earlier_value, start_values.mean(0, where=~self.sees), self._errors())
+
+    def _batches(self, rows: np.ndarray) -> Columns:
+        # What an action leads to does not depend on the time, so each step teaches of any time.
+        left = self.rng.integers(self.quantity.horizon or 1, size=rows.shape) + 1
+        left[self.dataset.unfinished[rows]] = 1  # with no next observation, only of the last
+        draw = self.rng.integers(self.features.draws)
+        return {
+            "inputs": self._inputs(rows, left),
+            "next_inputs": self._timed(self.features.following(rows, draw), left - 1),
+            "reward": self.dataset.steps["reward"][rows] / np.float32(self.unit),
+            "discount": self._discounts(rows, left),
+        }
+
+    def _discounts(self, rows: np.ndarray, left: np.ndarray) -> np.ndarray:
+        ends = self.dataset.steps["terminated"][rows] | ((left == 1) & bool(self.quantity.horizon))
+        return np.float32(self.quantity.discount) * ~ends
+
+    def _inputs(self, rows: np.ndarray, left: np.ndarray) -> np.ndarray:
+        return self._timed(self.features.logged(rows), left)
+
+    def _timed(self, features: np.ndarray, left: np.ndarray) -> np.ndarray:
+        """Under a horizon, a value depends on how many steps are left."""
+        if not self.quantity.horizon:
+            return features
+        share = self.quantity.discounted_steps(left) / self.quantity.discounted_steps(self.quantity.horizon)
+        return np.concatenate([features, 4 * share[..., None] - 2], -1, dtype=np.float32)
+
+    def _predict(self, rows: np.ndarray, inputs: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """[member, row]"""
+        parts = np.array_split(rows, len(rows) // ROWS_AT_ONCE + 1)
+        return self.unit * np.concatenate(
+            [self.ensemble.values(self.ensemble.q, inputs(part)[None]) for part in parts], 1
+        )
+
+    def _policy_values(
+        self, rows: np.ndarray, features: Callable[..., np.ndarray], left: np.ndarray
+    ) -> np.ndarray:
+        total = 0
+        for draw in range(self.features.draws):
+            total += self._predict(
+                rows, lambda part, draw=draw: self._timed(features(part, draw), left[part])
+            )
+        return total / self.features.draws
+
+    def _left(self) -> np.ndarray:
+        return np.maximum((self.quantity.horizon or 0) - self.dataset.time, 1)
+
+    def _start_values(self) -> np.ndarray:
+        return self._policy_values(self.starts, self.features.chosen, self._left())
+
+    def _errors(self) -> np.ndarray:
+        dataset, left, rows = self.dataset, self._left(), np.arange(len(self.dataset.time))
+        discounts = self._discounts(rows, left)
+        following = self._policy_values(rows, self.features.following, left - 1)
+        values = self._predict(rows, lambda part: self._inputs(part, left[part]))
+        errors = dataset.steps["reward"] + discounts * following - values
+        known = ~dataset.unfinished | (discounts == 0)
+        return known * errors.mean(0, where=~self.sees[:, dataset.episode])

@@ -1,0 +1,76 @@
+"""From a run folder and a dataset's path to the estimates."""
+
+import logging
+from typing import Any
+
+from coachlite.agents.registry import create_agent
+from coachlite.config.dataset import DatasetSettings
+from coachlite.config.document import Problem, merge
+from coachlite.config.settings import validate
+from coachlite.config.yaml_files import document_from
+from coachlite.errors import PresetError
+from coachlite.experiments.estimates.quantity import Quantity
+from coachlite.experiments.estimates.report import Report, estimate_policy
+from coachlite.experiments.run import run_to_evaluate
+from coachlite.memories.datasets.load import load_dataset
+from coachlite.runs.folder import RunFolder
+from coachlite.tuning.load import load_preset
+
+log = logging.getLogger(__name__)
+
+
+def estimate_run(
+    run: str,
+    path: str,
+    *,
+    checkpoint: str = "last",
+    overrides: dict[str, Any] | None = None,
+    discount: float | None = None,
+    horizon: int | None = None,
+    stochastic: bool = False,
+    held_out: bool = False,
+) -> Report:
+    # Keys of `dataset` say how to read this data, whether or not the run has that section.
+    others = dict(overrides or {})
+    reading = {key: others.pop(key) for key in list(others) if key.partition(".")[0] == "dataset"}
+    run_dir = run_to_evaluate(run, checkpoint, wait=False)
+    parameters = load_preset(None, overrides=others, run_dir=run_dir, evaluate=True, checkpoint=checkpoint)
+    if getattr(parameters.network, "recurrent", False):
+        raise PresetError(
+            "A recurrent policy cannot be estimated: its action depends on the episode so far, "
+            "and fitted Q evaluation values single observations."
+        )
+    settings = _settings(parameters.dataset, reading | {"dataset.path": path})
+    dataset = load_dataset(settings, parameters.spaces, bounded=parameters.env is not None)
+    summary = RunFolder(run_dir).read_summary()
+    learned_from = parameters.dataset if summary and summary.dataset_checksum == dataset.checksum else None
+    if held_out:
+        if not learned_from:
+            raise PresetError(
+                f"The run did not learn from {dataset.name}, so all of it is held out. Leave out --held-out."
+            )
+        dataset = dataset.split(learned_from.held_out)[1]
+    if dataset.num_episodes < 2:
+        source = "the run held out" if held_out else f"{dataset.name} has"
+        raise PresetError(f"An estimate needs at least 2 episodes, but {source} {dataset.num_episodes}.")
+    quantity = Quantity.of(dataset, parameters.agent.discount if discount is None else discount, horizon)
+    log.info(
+        "Estimating from %s steps in %s episodes.", f"{len(dataset.time):,}", f"{dataset.num_episodes:,}"
+    )
+    agent = create_agent(None, parameters)
+    report = estimate_policy(agent, dataset, quantity, stochastic=stochastic, seed=parameters.seed)
+    if learned_from and not held_out:
+        report.warnings.append(
+            "The policy learned from these episodes, so the estimates may flatter it. "
+            "Use --held-out, or another log."
+        )
+    return report
+
+
+def _settings(trained_with: DatasetSettings | None, overrides: dict[str, Any]) -> DatasetSettings:
+    changes = document_from(overrides, "--set")
+    problems: list[Problem] = []
+    data = merge(trained_with and trained_with.model_dump(), changes.data["dataset"])
+    if (settings := validate(DatasetSettings, data, ("dataset",), problems)) is None:
+        raise changes.error(problems)
+    return settings

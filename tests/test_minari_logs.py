@@ -1,0 +1,165 @@
+"""Datasets that Minari's own collector writes."""
+
+import json
+import sys
+import warnings
+from pathlib import Path
+from types import SimpleNamespace
+
+import gymnasium
+import minari
+import numpy as np
+import optree
+import pytest
+from gymnasium import spaces
+
+from coachlite.config.dataset import DatasetSettings
+from coachlite.environments.actions import Actions
+from coachlite.environments.observations import Observations
+from coachlite.environments.spaces import Spaces
+from coachlite.errors import PresetError
+from coachlite.memories.datasets.load import load_dataset
+
+ID = "tests/random-v0"
+
+
+class Sampled(gymnasium.Env):
+    def __init__(self, observation_space, action_space):
+        self.observation_space, self.action_space = observation_space, action_space
+
+    def reset(self, *, seed=None, options=None):
+        self.observation_space.seed(seed)
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        return self.observation_space.sample(), 1.0, False, False, {}
+
+
+def collect(env, **options):
+    """Three episodes of random actions. Returns their steps, as the environment gave them."""
+    steps = []
+    env.action_space.seed(0)
+    with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings(action="ignore"):
+        # The collector wants JAX for `tree_map` alone, and Keras brings a library with the same function.
+        patch.setitem(sys.modules, "jax", SimpleNamespace(tree_util=optree))
+        patch.setitem(sys.modules, "jax.tree_util", optree)
+        collector = minari.DataCollector(env, **options)
+        for seed in range(3):
+            (observation, _), is_over = collector.reset(seed=seed), False
+            while not is_over:
+                action = env.action_space.sample()
+                following, reward, terminated, truncated, info = collector.step(action)
+                steps.append((observation, action, reward, following, terminated, truncated, info))
+                observation, is_over = following, terminated or truncated
+        collector.create_dataset(ID)
+    collector.close()
+    return steps
+
+
+def load(path=ID, given=None):
+    return load_dataset(DatasetSettings(path=str(path)), given)
+
+
+def sampled(observation_space, action_space):
+    return gymnasium.wrappers.TimeLimit(Sampled(observation_space, action_space), 3)
+
+
+@pytest.fixture(autouse=True)
+def store(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "store"))
+    return tmp_path / "store"
+
+
+ENVS = {
+    "CartPole": lambda: gymnasium.make("CartPole-v1", max_episode_steps=20),
+    "Pendulum": lambda: gymnasium.make("Pendulum-v1", max_episode_steps=4),
+    "a tuple": lambda: gymnasium.make("Blackjack-v1"),
+    "nested, with unsorted keys": lambda: sampled(
+        spaces.Dict(z=spaces.Box(-1, 1, (2, 2)), a=spaces.Dict(b=spaces.Discrete(3, start=-1))),
+        spaces.MultiDiscrete([2, 5]),
+    ),
+    "pictures": lambda: sampled(spaces.Box(0, 255, (36, 36, 3), np.uint8), spaces.Discrete(3, start=-1)),
+}
+
+
+@pytest.mark.parametrize("name", ENVS)
+def test_agents_see_a_dataset_as_they_would_have_seen_the_environment(name):
+    env = ENVS[name]()
+    before, actions, rewards, after, terminated, truncated, _ = zip(
+        *collect(env, jpeg_encoding=False), strict=True
+    )
+    observations = Observations.of(env.observation_space)
+    dataset = load(given=Spaces(observations, Actions.of(env.action_space)))
+    steps = dataset.transitions()
+    assert dataset.num_episodes == 3
+    assert np.array_equal(steps["observation"], [observations.encode(each) for each in before])
+    assert np.array_equal(steps["next_observation"], [observations.encode(each) for each in after])
+    assert np.allclose([dataset.spaces.actions.decode(each) for each in steps["action"]], actions)
+    assert np.allclose(steps["reward"], rewards)
+    assert steps["terminated"].tolist() == list(terminated)
+    assert steps["truncated"].tolist() == (np.array(truncated) & ~np.array(terminated)).tolist()
+
+
+def test_pictures_stored_as_jpeg_are_read_as_minari_reads_them():
+    collect(sampled(spaces.Box(0, 255, (36, 36, 3), np.uint8), spaces.Discrete(2)))
+    dataset = load()
+    expected = dataset.spaces.observations.encode(minari.load_dataset(ID)[0].observations[1])
+    assert np.array_equal(dataset.steps["next_observation"][0], expected)
+
+
+def test_masks_come_from_the_infos():
+    steps = collect(gymnasium.make("Taxi-v4", max_episode_steps=1), record_infos=True)
+    masks = [step[-1]["action_mask"] for step in steps]
+    assert np.array_equal(load().steps["next_action_mask"], masks)
+
+
+def test_a_dataset_is_found_by_id_or_by_folder(store):
+    collect(ENVS["CartPole"]())
+    by_id = load().checksum
+    moved = (store / ID).rename("moved")
+    assert load(moved).checksum == load(moved / "data").checksum == by_id
+
+
+@pytest.mark.parametrize(
+    ("observations", "actions", "message"),
+    [
+        (spaces.Box(-9, 9, (4,)), spaces.Box(-2, 2, (1,)), "does not fit the spaces: it has"),
+        (spaces.Box(-9, 9, (3,)), spaces.Box(-3, 3, (1,)), r"its actions are continuous from \[-2\.\]"),
+        (spaces.Box(-9, 9, (3,)), spaces.Discrete(2), "not discrete from 0 to 1"),
+    ],
+)
+def test_other_spaces_are_refused(observations, actions, message):
+    collect(ENVS["Pendulum"]())
+    with pytest.raises(PresetError, match=message):
+        load(given=Spaces(Observations.of(observations), Actions.of(actions)))
+
+
+def test_a_value_that_is_no_number_is_named_with_its_place():
+    collect(gymnasium.wrappers.TransformReward(ENVS["Pendulum"](), lambda _: np.nan))
+    with pytest.raises(PresetError, match="episode 0, step 0, reward: expected a number, not nan"):
+        load()
+
+
+def test_a_damaged_dataset_is_refused(store):
+    collect(ENVS["Pendulum"]())
+    (store / ID / "data/main_data.hdf5").write_text("half a file")
+    with pytest.raises(PresetError, match="cannot be read"):
+        load()
+    with pytest.raises(PresetError, match="no Minari dataset"):
+        load(store)
+
+
+def test_reading_never_imports_the_environment_that_a_dataset_names(store, monkeypatch):
+    collect(ENVS["Pendulum"]())
+    Path("named.py").write_text("open('imported', 'w').close()")
+    monkeypatch.syspath_prepend(Path.cwd())
+    file = store / ID / "data/metadata.json"
+    metadata = json.loads(file.read_text())
+    metadata["env_spec"] = json.dumps(json.loads(metadata["env_spec"]) | {"entry_point": "named:Env"})
+    file.write_text(json.dumps(metadata))
+    assert load().num_episodes == 3
+    del metadata["action_space"]
+    file.write_text(json.dumps(metadata))
+    with pytest.raises(PresetError, match="does not give observation_space and action_space"):
+        load()
+    assert not Path("imported").exists()
