@@ -10,6 +10,7 @@ import coachlite
 from coachlite.environments.actions import Actions
 from coachlite.environments.observations import Observations, scaled
 from coachlite.environments.spaces import Spaces
+from coachlite.memories import frames as frames_module
 from coachlite.memories import replay
 from coachlite.memories.replay import UniformReplay, row_bytes
 from coachlite.runs.checkpoints import Checkpoints
@@ -127,6 +128,15 @@ def test_a_checkpoint_writes_only_new_frames_and_brings_all_back(tmp_path):
         memory.add(step)
         restored.add(step)
     assert everything(restored) == everything(memory)
+
+
+@pytest.mark.parametrize("is_stack", [True, False])
+def test_planes_that_are_no_stack_bring_one_early_warning_if_they_cannot_fit(is_stack, monkeypatch, caplog):
+    memory = make(STACK, num_envs=2, capacity=10_000)
+    monkeypatch.setattr(frames_module, "usable_memory", lambda: 10_000 * row_bytes(memory.spaces))
+    for steps in steps_of(memory, [50, 50], 110, shuffles=not is_stack):
+        memory.add(steps)
+    assert caplog.text.count("run out of memory") == (0 if is_stack else 1)
 
 
 def test_a_million_atari_transitions_take_about_seven_gigabytes():

@@ -1,5 +1,6 @@
 """A replay table that stores each frame of a picture once, as bytes."""
 
+import logging
 import math
 from typing import Any
 
@@ -10,9 +11,13 @@ from coachlite.environments.pictures import Layout
 from coachlite.memories.lesson import Columns
 from coachlite.memories.table import RingTable
 from coachlite.runs.chunks import GrowingTable, StoredTable
+from coachlite.system.process import usable_memory
+
+log = logging.getLogger(__name__)
 
 _OBSERVATIONS = "observation", "next_observation"
 _FRAME_OVERHEAD = 150  # bytes that Python spends on keeping one
+_STEPS_TO_MEASURE = 100  # of each environment, so that its first whole stack hardly counts
 
 
 class Frames:
@@ -94,6 +99,7 @@ class FrameTable(RingTable):
             [(name, np.int64, (frames.per_stack,)) for name, frames in self.pictures.items()]
             + [("rest", np.float32, (len(self._rest),))] * bool(len(self._rest))
         )
+        self._is_measured = False
 
     @property
     def observation_bytes(self) -> int:
@@ -119,6 +125,24 @@ class FrameTable(RingTable):
         oldest = self.stored("observation", np.arange(self.first, min(self.first + self.num_envs, self.stop)))
         for name, frames in self.pictures.items():
             frames.drop_before(int(oldest[name].min()))
+        if not self._is_measured and self.stop - self.first >= _STEPS_TO_MEASURE * self.num_envs:
+            self._is_measured = True
+            self._warn_if_it_will_not_fit()
+
+    def _warn_if_it_will_not_fit(self) -> None:
+        """The check before training has only shapes to go by, and takes leading planes for a stack."""
+        held = sum(
+            (frames.stop - frames.first) * (frames.frame_bytes + _FRAME_OVERHEAD)
+            for frames in self.pictures.values()
+        )
+        each, available = held // (self.stop - self.first), usable_memory()
+        if each * self.capacity > available:
+            log.warning(
+                "Replay will run out of memory before it is full. Its frames repeat less than a stack's do, "
+                f"so {self.capacity:,} transitions need {each * self.capacity / 1e9:,.1f} GB, and this "
+                f"machine has {available / 1e9:.1f} GB. Start again with a memory.capacity of "
+                f"{available // each // 2:,} or fewer."
+            )
 
     def _arrival(self, name: str, offset: int) -> list[int]:
         """The frames that a stored row, counted back from the end, arrived at."""
