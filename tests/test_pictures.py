@@ -219,6 +219,13 @@ def test_a_gpu_is_for_large_networks_unless_chosen(device, is_large, is_taken):
         assert chosen_gpu(parameters) == ("first" if is_taken else None)
 
 
+def test_a_rollout_that_is_one_minibatch_counts_whole_towards_a_gpu():
+    env = {"level": "pictures:Lamp", "kwargs": {"shape": [84, 84, 3]}, "num_envs": 8}
+    parameters = coachlite.load_preset({"env": env, "agent": {"type": "ActorCritic"}})
+    with mock.patch.object(tf.config, "list_physical_devices", return_value=["first"]):
+        assert chosen_gpu(parameters) == "first"
+
+
 def test_without_a_gpu_asking_for_one_is_refused_and_its_runs_still_play():
     train(lamp(network__torso="dense", compute__compile="eager"))
     stored = Path("run/preset.yaml")

@@ -1,11 +1,13 @@
 """Policies that remember their episode."""
 
+from pathlib import Path
+
 import numpy as np
 import pictures
 import pytest
 import tensorflow as tf
 from stopping import assert_same_run, brief, resume, train_until
-from support import make_agent, tiny, train
+from support import make_agent, tiny, train, weights
 
 import coachlite
 from coachlite.environments.spaces import Situation
@@ -71,7 +73,9 @@ def test_a_cue_is_remembered_in_evaluation_and_by_a_loaded_policy(agent):
         policy.reset()
         observation, is_over = env.reset(seed=seed)[0], False
         while not is_over:
-            observation, reward, is_over, *_ = env.step(policy.act(observation))
+            # The cue is seen while sampling, and asked for while choosing greedily.
+            action = policy.act(observation, deterministic=bool(seed % 2 or env.steps))
+            observation, reward, is_over, *_ = env.step(action)
         assert reward == 1
 
 
@@ -82,6 +86,11 @@ def test_evaluating_and_resuming_inside_an_episode_leave_the_memory_alone():
     train_until(38, preset)
     assert resume().exact_resume
     assert_same_run("run", "unbroken")
+    other = make_agent(preset | {"network.sequence_steps": 4})
+    other.start_from(Path("run"))
+    assert (
+        other.policy.get_state()["weights"]["lstm/kernel"] == weights("run")["/policy/weights/lstm/kernel"]
+    ).all()
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,8 @@ class Weights:
 
     def _meaning(self) -> State:
         """Settings that change what the weights mean, but not their shapes."""
-        network = {f"network.{key}": value for key, value in self.agent.network_settings.model_dump().items()}
+        settings = self.agent.network_settings.model_dump(exclude={"sequence_steps"})  # only learning has it
+        network = {f"network.{key}": value for key, value in settings.items()}
         return network | {"env.normalize_observation": self.agent.normalizer is not None}
 
     def _own_meaning(self) -> State:

@@ -39,7 +39,7 @@ class Policy:
         self.reset()
 
     def reset(self) -> None:
-        """Begins an episode, with an empty stack of frames."""
+        """Begins an episode, with an empty memory and stack of frames."""
         self._episode_start = True
 
     def act(
@@ -70,7 +70,10 @@ class Policy:
         encoded = self._encode(observation)  # last, so that a refused call leaves the stack as it was
         situation = situation_of(Outcome(encoded, mask, measurements), episode_start=self._episode_start)
         self._episode_start = False
-        action, _ = self._agent.act(situation, self._greedy if deterministic else self._sampling)
+        exploration = self._greedy if deterministic else self._sampling
+        action, _ = self._agent.act(situation, exploration)
+        # An episode has one memory, however each of its actions is chosen.
+        self._greedy.recurrent_state = self._sampling.recurrent_state = exploration.recurrent_state
         return spaces.actions.decode(action[0])
 
     def _encode(self, observation: Any) -> np.ndarray:

@@ -13,6 +13,9 @@ def work_of(parameters: TuningParameters) -> int:
     (inputs,) = parameters.spaces.observations.shape
     widths = [inputs, *parameters.network.hidden]
     work = sum(inputs * outputs for inputs, outputs in itertools.pairwise(widths))
+    rows = getattr(parameters.agent, "batch_size", None)
     if parameters.network.torso != "dense":
         work = max(work, _CONVOLUTION_WORK * inputs)
-    return work * (getattr(parameters.agent, "batch_size", None) or 1)
+        if not rows and hasattr(parameters.agent, "rollout_steps_per_env"):  # the rollout is one minibatch
+            rows = parameters.agent.rollout_steps_per_env * parameters.env.num_envs
+    return work * (rows or 1)
