@@ -19,7 +19,7 @@ STARTED = time.monotonic()  # a command imports this before anything heavy
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 _ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
 # Keras imports these wherever they are installed, for features that a trainer does not use.
-_UNUSED_BY_TRAINING = "matplotlib", "scipy", "cv2", "pandas"
+_UNUSED_BY_TRAINING = {"matplotlib", "scipy", "cv2", "pandas"}
 _YOUNG_OBJECTS = 100_000
 
 
@@ -83,11 +83,10 @@ def load_tensorflow(*, for_convolutions: bool) -> None:
             os.environ[_ONEDNN] = "1"
             if not logging.getLogger("coachlite").isEnabledFor(logging.DEBUG):
                 undo.enter_context(_stderr_hidden())
-        for name in _UNUSED_BY_TRAINING:
-            if name not in sys.modules:
+        if gc.get_threshold()[0] == _YOUNG_OBJECTS:  # the process is coachlite's own
+            for name in _UNUSED_BY_TRAINING - sys.modules.keys():
                 sys.modules[name] = None  # type: ignore[assignment]  # makes importing it fail
                 undo.callback(sys.modules.pop, name)
-        if gc.get_threshold()[0] == _YOUNG_OBJECTS:  # the process is coachlite's own
             # The import makes a million lasting objects. Looking for garbage among them is wasted time.
             gc.disable()
             undo.callback(gc.enable)
