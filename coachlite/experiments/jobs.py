@@ -1,7 +1,6 @@
 """A job trains one run folder in a process of its own, and reports to the process that started it."""
 
 import contextlib
-import gc
 import logging
 import os
 import signal
@@ -124,7 +123,6 @@ def _serve(connection: Any, job: Job, luggage: tuple[Luggage, Path] | None) -> N
     logger.setLevel(logging.WARNING)
     progress.listen(reporter.hear)
     reporter.send(work(job, reporter.checked))
-    gc.freeze()  # spares the interpreter a last search for garbage among TensorFlow's objects
 
 
 def work(job: Job, on_checked: Callable[[Checked, bool], None]) -> Ended:
