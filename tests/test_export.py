@@ -405,11 +405,11 @@ def test_a_stored_run_exports_the_actions_that_it_took(cli):
     np.testing.assert_allclose(actions, known["actions"], atol=1e-4)
 
 
-@pytest.mark.parametrize(("name", "path"), [("onnx", "new/policy.onnx"), ("savedmodel", "new/policy")])
+@pytest.mark.parametrize(("name", "path"), [("onnx", "~[new]/policy.onnx"), ("savedmodel", "~[new]/policy")])
 def test_only_an_earlier_export_is_replaced(name, path, run, cli):
     for checkpoint in ("last", "best"):
         cli("export", run, "--format", name, "-o", path, "--checkpoint", checkpoint)
-    assert files_in("new") == [Path(path).name]
+    assert files_in("~[new]") == [Path(path).name]
     own = Path(path) if name == "onnx" else Path(path, "notes.txt")
     own.write_text("mine")
     for taken in (path, own, run, run / "preset.yaml"):

@@ -1,5 +1,6 @@
 """The `export` command."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO
@@ -48,7 +49,8 @@ def export(
         raise click.UsageError("Give --format onnx or --format savedmodel, or a path that ends in .onnx.")
     from coachlite.experiments.export.write import export_run
 
-    result = export_run(run, output.expanduser(), format_name, checkpoint)
+    path = Path(os.path.expanduser(output))  # noqa: PTH111 (Path's own raises on an unknown ~name)
+    result = export_run(run, path, format_name, checkpoint)
     if as_json:
         print_json(out, result)
     else:

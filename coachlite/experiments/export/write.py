@@ -49,12 +49,16 @@ def write(agent: Any, path: Path, file_format: Format) -> dict[str, Any]:
         **graph.interface.to_json(),
     }
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(UNFINISHED, ".export-", path.parent) as folder:
-        draft = Path(folder, "draft")
-        file_format.write(graph, metadata, draft)
-        agreement = check(agent, graph.interface, file_format.load(draft))
+    with (
+        tempfile.TemporaryDirectory(UNFINISHED, ".export-", path.parent) as folder,
+        tempfile.TemporaryDirectory() as scratch,
+    ):
+        # By a plain name, since TensorFlow takes the brackets in a path for a pattern.
+        (link := Path(scratch, "link")).symlink_to(Path(folder).absolute())
+        file_format.write(graph, metadata, link / "draft")
+        agreement = check(agent, graph.interface, file_format.load(link / "draft"))
         _require_replaceable(path, file_format)
-        _put_in_place(draft, path)
+        _put_in_place(Path(folder, "draft"), path)
     return metadata | {"check": agreement._asdict()}
 
 
@@ -63,7 +67,7 @@ def _naming_failures(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise PresetError(f"Cannot write {path}: {error.strerror}.") from error
+        raise PresetError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
 def _require_replaceable(path: Path, file_format: Format) -> None:
