@@ -97,6 +97,33 @@ def test_a_job_whose_process_dies_is_a_failure():
     assert events == [Ended("failed", "its process died with exit code 7")]
 
 
+def test_a_job_flushes_the_files_that_the_users_code_left_open():
+    Path("noting.py").write_text(
+        "file = open('notes.txt', 'w')\nfile.write('kept')\ndef note(text): file.write(text)"
+    )
+    process, events = JobProcess(Job(Path("run").absolute(), {"imports": ["noting.py"]})), []
+    while not events:
+        events = process.poll()
+    assert Path("notes.txt").read_text() == "kept"
+
+
+def test_a_folder_of_seeds_stands_for_its_preset(cli):
+    with jobs_by(steady):
+        cli("train", save(brief()), "--seeds", "0", "--run-dir", "runs")
+        cli("train", "runs", "--resume", "--seeds", "1")
+    assert statuses("runs") == {"seed-0": "finished", "seed-1": "finished"}
+    for seeds in ("5", '[0, "1"]', "[-1]"):
+        Path("runs/seeds.json").write_text(f'{{"format": 1, "seeds": {seeds}}}')
+        assert "seeds.json: seeds must be" in cli("train", "runs", "--resume", status=2).err
+
+
+def test_a_benchmark_keeps_a_name_as_text_and_refuses_one_seed(cli):
+    preset = save(brief(), "_a_b|<script>$x$[bold].yaml")
+    with jobs_by(steady):
+        assert r"| \_a_b\|\<script\>\$x\$\[bold\] | 1.00 |" in cli("benchmark", preset, "--seeds", 0).out
+        assert "with --seeds" in cli("benchmark", preset, "--set", "seed=3", status=2).err
+
+
 def test_a_failed_seed_gives_status_1_after_the_others(cli):
     def events(job):
         for event in steady(job):

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import test_commands
 from fake_jobs import cloning, jobs_by, save, scripted, trained
-from stopping import assert_same_run, brief
+from stopping import assert_same_run, brief, stored_summary
 from support import TESTS, train
 
 import coachlite
@@ -52,6 +52,7 @@ def load_search(text, **overrides):
         ("agent.discount: {low: 1, high: 0.9}", "must be below high"),
         ("agent.discount: {low: 0, high: 1, log: true}", "low must be above 0"),
         ("agent.discount: {low: 0, high: 1, choices: [1]}", "not both"),
+        ("agent.discount: {low: -1e308, high: 1e308}", "too far apart"),
         ("agent.discount: {choices: []}", "choices is empty"),
         ("agent.discount: [0.9, 0.99]", r"expected \{low"),
         ("agent.discount: {low: 0,9, high: 1}", "holds a comma"),
@@ -166,6 +167,33 @@ def test_a_stopped_study_resumes_to_the_same_trials(cli, how, number):
         resumed = tune(cli, "--resume", folder="stopped")
         assert [job.name for job in started[:3]] == [f"trial-{number}", f"trial-{number + 1}", "seed-1"]
         assert resumed["trials"] == tune(cli, "preset.yaml", "--trials", number + 2)["trials"]
+
+
+def test_a_finished_study_trains_no_further_when_it_is_resumed(cli):
+    with jobs_by(trained) as started:
+        first = tune(cli, searching(RATES, schedule__max_seconds=1e-9), "--trials", 1, "--confirm", 1)
+        assert stored_summary("study/confirmation/trial-0/seed-1")["stop_reason"] == "max_seconds"
+        assert tune(cli, "--resume") == first
+        tune(cli, "--resume", "--confirm", 2)
+    assert [job.name for job in started] == ["trial-0", "seed-1", "seed-2"]
+
+
+def test_a_setting_that_may_change_holds_for_all_later_trials(cli):
+    with jobs_by(hill) as started:
+        tune(cli, searching(RATES), "--trials", 1, "--confirm", 1)
+        tune(cli, "--resume", "--trials", 2, "--set", "compute.device=cpu")
+        tune(cli, "--resume", "--trials", 3)
+    devices = [job.preset["compute"]["device"] for job in started if job.name.startswith("trial")]
+    assert devices == ["auto", "cpu", "cpu"]
+
+
+def test_a_trial_is_pruned_by_its_own_length(cli, monkeypatch):
+    monkeypatch.setattr("coachlite.experiments.trials.TRIALS_BEFORE_PRUNING", 1)
+    scores = iter([1.0, 0.0, 1.0])
+    with jobs_by(scripted(lambda run: [next(scores)] * 10)):
+        preset = searching({"schedule.total_steps": {"choices": [240]}})
+        said = cli("tune", preset, "--trials", 2, "--confirm", 1, "--run-dir", "study").err
+    assert "trial-1 was pruned at step 72," in said  # 30% of 240, and not of the preset's 96
 
 
 def test_an_agent_that_learns_from_a_dataset_is_tuned_only_with_an_env(cli):

@@ -1,6 +1,7 @@
 """The `benchmark` command."""
 
 import dataclasses
+import re
 from typing import Any, TextIO
 
 import click
@@ -11,6 +12,7 @@ from coachlite.cli.jobs import job_slots, jobs_option, number, ray_option, seed_
 _HEADING = """\
 | Preset | Median return | Each seed | Expected | Steps | Seconds | Result |
 |---|---|---|---|---|---|---|"""
+_MARKUP = re.compile(r"[\\|<>\[\]*`$~&]|\b_|_\b")  # in Markdown; an underscore inside a word is none
 
 
 @command("benchmark", "coachlite benchmark cartpole_ppo cartpole_dqn --seeds 0,1,2 --jobs 2")
@@ -48,7 +50,7 @@ def benchmark(
 
 def _row(result: Any) -> str:
     cells = [
-        result.preset,
+        _MARKUP.sub(r"\\\g<0>", result.preset),
         number(result.median_return, "none"),
         ", ".join(number(score, "failed") for score in result.returns),
         number(result.min_return, "none"),

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Self, get_args
 
@@ -54,6 +55,8 @@ class Dimension(Settings):
             raise ValueError("give both low and high, or else choices")
         elif self.low >= self.high:
             raise ValueError(f"low ({self.low:g}) must be below high ({self.high:g})")
+        elif self.high - self.low > sys.float_info.max:
+            raise ValueError("low and high are too far apart to draw between")
         elif self.log and self.low <= 0:
             raise ValueError(f"with log, low must be above 0, not {self.low:g}")
         return self

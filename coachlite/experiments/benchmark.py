@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from coachlite.errors import PresetError
 from coachlite.experiments.pool import Slots
 from coachlite.experiments.scores import final_evaluation, require_return
 from coachlite.experiments.seeds import train_seeds
@@ -28,6 +29,8 @@ class Result:
 def benchmark(
     presets: Sequence[str], overrides: Mapping[str, Any], seeds: Sequence[int], slots: Slots
 ) -> Iterator[Result]:
+    if "seed" in overrides:
+        raise PresetError("--set: one seed cannot be set for a benchmark. Name them with --seeds.")
     # All are validated before the first one trains.
     checked = [(preset, load_preset(preset, overrides=overrides)) for preset in presets]
     for preset, parameters in checked:

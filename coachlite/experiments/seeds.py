@@ -40,9 +40,15 @@ def train_seeds(
     *,
     resume: bool = False,
     init_from: str | None = None,
+    extend: bool = True,
 ) -> Iterator[SeedRun]:
-    """Yields each seed as it ends. With `resume`, the folder's earlier seeds are among them."""
+    """Yields each seed as it ends. With `resume`, the folder's earlier seeds are among them.
+
+    Those that `max_seconds` or a callback has ended then train on, unless `extend` is false.
+    """
     group = RunFolder(folder)
+    if isinstance(preset, str) and Path(preset).absolute() == group.path and group.holds_seeds():
+        preset = None  # as with a single run, the folder stands for its preset
     if group.holds_run():
         raise PresetError(f"{group.path} holds a single run, not seeds. Choose another folder.")
     if not (resume and group.holds_seeds()):
@@ -50,7 +56,7 @@ def train_seeds(
     was_empty = not group.holds_seeds()
     with group.locked():
         try:
-            yield from _Seeds(group, preset, overrides, seeds, init_from).train(slots)
+            yield from _Seeds(group, preset, overrides, seeds, init_from, extend).train(slots)
         except BaseException:
             if was_empty and not group.begun_seeds():
                 (group.path / SEEDS_FILE).unlink(missing_ok=True)
@@ -82,31 +88,35 @@ class _Seeds:
         overrides: Mapping[str, Any],
         seeds: Sequence[int],
         init_from: str | None,
+        extend: bool,
     ) -> None:
         self.group, self.overrides = group, overrides
         path = group.path / SEEDS_FILE
         record = read_record(path, FORMAT, "seeds") if path.exists() else {}
-        begun = group.begun_seeds()
-        self.seeds = list(dict.fromkeys([*record.get("seeds", ()), *begun, *seeds]))
+        planned, begun = record.get("seeds", []), group.begun_seeds()
+        if not (isinstance(planned, list) and all(type(seed) is int and seed >= 0 for seed in planned)):
+            raise PresetError(f"{path}: seeds must be a list of whole numbers, such as [0, 1, 2].")
+        self.seeds = list(dict.fromkeys([*planned, *begun, *seeds]))
         self.init_from = record.get("init_from") or init_from
         stored = {seed: group.seed(seed).preset for seed in begun if group.seed(seed).preset.exists()}
         if preset is None and not stored:
             raise PresetError(f"{group.path} holds no run, so a preset is needed.")
         self.preset = preset or max(stored.values(), key=lambda file: file.stat().st_mtime).parent
         self.resolved: dict[str, Any] | None = None
-        order = sorted(self.seeds, key=self._is_complete)
+        self.unchanged = [] if extend else list(filter(self._has_finished, self.seeds))
+        order = sorted((seed for seed in self.seeds if seed not in self.unchanged), key=self._is_complete)
         # One that has begun goes first, since it can object to a change of settings.
         first = [seed for seed in order if seed in stored][:1]
         self.waiting = list(dict.fromkeys(first + order))
         self.was_begun, self.is_input_good = bool(stored), False
-        self.unchanged: list[int] = []
         self.started: dict[Job, tuple[int, float]] = {}
 
     def train(self, slots: Slots) -> Iterator[SeedRun]:
-        if slots.on_ray:  # only this machine has the preset's files
+        if slots.on_ray and self.waiting:  # only this machine has the preset's files
             self._accept(self._job(self.waiting[0]).load().to_preset())
         ended: list[SeedRun] = []
-        with Pool(slots, self.group.path, noun="seeds", total=len(self.seeds)) as pool:
+        total, done = len(self.seeds), len(self.unchanged)
+        with Pool(slots, self.group.path, noun="seeds", total=total, done=done) as pool:
             for job, event in pool.events(self._jobs(pool)):
                 if not self.is_input_good and job is next(iter(self.started)):
                     self._judge_input(event, pool)
@@ -153,6 +163,10 @@ class _Seeds:
             else:
                 self.started[job := self._job(seed)] = seed, time.monotonic()
                 yield job
+
+    def _has_finished(self, seed: int) -> bool:
+        summary = self.group.seed(seed).read_summary()
+        return summary is not None and summary.status == "finished"
 
     def _is_complete(self, seed: int) -> bool:
         summary = self.group.seed(seed).read_summary()

@@ -43,7 +43,7 @@ class Study:
     ) -> None:
         """`wishes` are the numbers of `trials` and `confirmations`, with None for as before."""
         self.folder, self.best_preset = folder, folder.path / _BEST
-        self._is_new = not (resume and folder.holds_study())
+        self._is_new = self._has_new_base = not (resume and folder.holds_study())
         record = self._begin(preset, overrides, wishes) if self._is_new else self._reopen(preset, overrides)
         record.update((name, count) for name, count in wishes.items() if count is not None)
         self._record = record
@@ -88,6 +88,7 @@ class Study:
                     f"{key}: the study has {was.get(key)!r}, which cannot change to {now.get(key)!r}. "
                     "Leave out PRESET and --set to go on as it was, or choose another folder."
                 )
+            self.parameters, self._has_new_base = given, given.to_preset() != stored.to_preset()
         return record
 
     def trial_folder(self, number: int) -> RunFolder:
@@ -103,10 +104,11 @@ class Study:
         with self.folder.locked():
             if self._is_new:
                 self._require_vacant()
-                self.folder.copy_code(self.parameters.imports)
-                write_bytes(path / _BASE, to_yaml(self.parameters.to_preset()).encode())
             elif (path / "trials").exists() and not (path / _DATABASE).exists():
                 raise PresetError(f"{path} has trials, but its {_DATABASE} is gone.")
+            if self._has_new_base:
+                self.folder.copy_code(self.parameters.imports)
+                write_bytes(path / _BASE, to_yaml(self.parameters.to_preset()).encode())
             write_record(path / STUDY_FILE, self._record)
             try:
                 # Not by a URL, in which a `?` or `%` of the folder's name would mean something.

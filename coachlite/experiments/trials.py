@@ -6,8 +6,9 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from coachlite.config.sections import ScheduleSettings
 from coachlite.errors import PresetError
-from coachlite.experiments.jobs import Ended, Job
+from coachlite.experiments.jobs import Checked, Ended, Job
 from coachlite.experiments.pool import Pool, Slots
 from coachlite.experiments.search_space import as_stored, draw
 from coachlite.experiments.study import Study, import_optuna
@@ -28,7 +29,7 @@ class Trials:
         """`record` is Optuna's study."""
         self.study, self.record, self.optuna = study, record, import_optuna()
         self.states = self.optuna.trial.TrialState
-        self.schedule = study.parameters.schedule
+        self.schedules: dict[Job, ScheduleSettings] = {}  # each trial's own, since it may be searched
         self.open: dict[Job, Any] = {}
         record.pruner = self.optuna.pruners.MedianPruner(n_startup_trials=TRIALS_BEFORE_PRUNING)
 
@@ -46,9 +47,11 @@ class Trials:
                 if job not in self.open:  # it was pruned, and is saving
                     if isinstance(event, Ended):
                         _mark_pruned(RunFolder(job.run_dir))
+                elif isinstance(event, Checked):
+                    self.schedules[job] = ScheduleSettings(**event.preset["schedule"])
                 elif isinstance(event, Ended):
                     self._conclude(job, event)
-                elif isinstance(event, Evaluation) and self._lags(self.open[job], event):
+                elif isinstance(event, Evaluation) and self._lags(job, event):
                     self._tell(
                         job, self.states.PRUNED, f"at step {event.step:,}, with {event.mean_return:.2f}"
                     )
@@ -67,15 +70,17 @@ class Trials:
             log.info("%s: %s", job.name, describe(values))
             yield job
 
-    def _lags(self, trial: Any, evaluation: Evaluation) -> bool:
-        if evaluation.mean_return is None or not self.schedule.evaluate_every:
+    def _lags(self, job: Job, evaluation: Evaluation) -> bool:
+        trial, schedule = self.open[job], self.schedules[job]
+        if evaluation.mean_return is None or not schedule.evaluate_every:
             return False
         # By ordinal, since the steps themselves depend on the number of environments.
-        ordinal = evaluation.step // self.schedule.evaluate_every
+        period = self.study.parameters.schedule.evaluate_every or schedule.evaluate_every
+        ordinal = evaluation.step // period
         if ordinal not in self.record.trials[trial.number].intermediate_values:  # a resume may repeat one
             trial.report(evaluation.mean_return, ordinal)
-        is_midway = SHARE_BEFORE_PRUNING <= evaluation.step / self.schedule.total_steps < 1
-        return is_midway and not evaluation.reaches(self.schedule.stop_at_return) and trial.should_prune()
+        is_midway = SHARE_BEFORE_PRUNING <= evaluation.step / schedule.total_steps < 1
+        return is_midway and not evaluation.reaches(schedule.stop_at_return) and trial.should_prune()
 
     def _conclude(self, job: Job, ended: Ended) -> None:
         summary = RunFolder(job.run_dir).read_summary() if ended.status == "finished" else None

@@ -87,9 +87,9 @@ def _confirm(
     log.info("Confirming trial-%d on fresh seeds.", best.number)
     folder = study.confirmation_folder(best.number).path
     try:
-        summaries = {
-            each.seed: each.summary for each in train_seeds(preset, {}, seeds, folder, slots, resume=True)
-        }
+        # A seed that trained for longer than the preset says would not confirm it.
+        outcomes = train_seeds(preset, {}, seeds, folder, slots, resume=True, extend=False)
+        summaries = {each.seed: each.summary for each in outcomes}
     except JobsInterrupted as interruption:
         raise JobsInterrupted(interruption.signal_number, study.folder.path) from None
     evaluations = (summary and final_evaluation(summary) for summary in map(summaries.get, seeds))
