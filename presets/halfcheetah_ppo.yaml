@@ -1,5 +1,10 @@
 # PPO on MuJoCo's HalfCheetah. Needs the mujoco extra. Not measured over several seeds, so it has no expect.
-env: {type: Gym, level: HalfCheetah-v5, num_envs: 8, normalize_observation: true, normalize_reward: true}
+env:
+  level: HalfCheetah-v5
+  kwargs: {camera_name: track}  # or it leaves the picture
+  num_envs: 8
+  normalize_observation: true
+  normalize_reward: true
 agent:
   type: PPO
   learning_rate: {from: 5e-4, to: 0}

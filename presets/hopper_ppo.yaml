@@ -1,5 +1,10 @@
 # PPO makes MuJoCo's Hopper hop. Needs the mujoco extra.
-env: {type: Gym, level: Hopper-v5, num_envs: 8, normalize_observation: true, normalize_reward: true}
+env:
+  level: Hopper-v5
+  kwargs: {camera_name: track}  # or it leaves the picture
+  num_envs: 8
+  normalize_observation: true
+  normalize_reward: true
 agent:
   type: PPO
   learning_rate: {from: 5e-4, to: 0}
@@ -9,3 +14,4 @@ agent:
   epochs: 10
   initial_log_std: -0.5
 schedule: {total_steps: 1_000_000, evaluate_every: 25_000, evaluation_episodes: 5, stop_at_return: 2500}
+expect: {min_return: 2000}

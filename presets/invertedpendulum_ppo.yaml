@@ -8,3 +8,4 @@ agent:
   epochs: 10
   initial_log_std: -1
 schedule: {total_steps: 40_000, evaluate_every: 0, evaluation_episodes: 10}
+expect: {min_return: 950}

@@ -383,3 +383,8 @@ def test_ctrl_c_stops_a_benchmark_after_saving(start):
     (summary,) = Path("experiments").rglob("summary.json")
     assert json.loads(summary.read_text())["status"] == "interrupted"
     assert "Traceback" not in Path("bench.err").read_text()
+
+
+@pytest.mark.parametrize("arguments", [("compare",), ("train", "cartpole_ppo", "--seeds=0,1", "--run-dir")])
+def test_a_path_that_the_system_refuses_is_bad_input(cli, arguments):
+    assert "too long" in cli(*arguments, "x" * 300, status=2).err

@@ -1,5 +1,6 @@
 """The `coachlite` command. A subcommand imports what it needs when it runs, so `--help` is instant."""
 
+import errno
 import importlib
 import logging
 import pkgutil
@@ -36,11 +37,12 @@ def exit_status() -> int:
     except click.ClickException as error:
         error.show()
         return error.exit_code
-    except (PresetError, RunError) as error:
+    except (PresetError, RunError, OSError) as error:
         if logging.getLogger("coachlite").isEnabledFor(logging.DEBUG):
             traceback.print_exc()
         click.echo(f"Error: {error}", err=True)
-        return 2 if isinstance(error, PresetError) else 1
+        is_bad_path = isinstance(error, OSError) and error.errno == errno.ENAMETOOLONG
+        return 2 if isinstance(error, PresetError) or is_bad_path else 1
     except click.Abort as abort:  # click's name for a KeyboardInterrupt
         cause = abort.__cause__
         if isinstance(cause, EOFError):
