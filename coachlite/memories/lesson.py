@@ -24,5 +24,5 @@ class Lesson(NamedTuple):
     columns: Columns
     minibatches: np.ndarray | None = None
     rows: np.ndarray | None = None  # from replay: where each transition stands in its table
-    count: int | None = None  # how many of the updates to run, where that varies from call to call
+    updates: int | None = None  # how many of the updates to run, where that varies from call to call
     on_errors: Callable[[np.ndarray], None] | None = None  # wants each transition's `td_error`

@@ -74,14 +74,14 @@ class Learner:
             inputs["_rates"] = np.array(list(rates.values()), np.float32)
         if lesson.minibatches is not None:
             inputs["_minibatches"] = lesson.minibatches
-        if lesson.count is not None:
-            inputs["_count"] = np.int32(lesson.count)
+        if lesson.updates is not None:
+            inputs["_count"] = np.int32(lesson.updates)
         if self.normalizer:
             inputs["_statistics"] = np.stack([self.normalizer.centre, self.normalizer.scale])
         self._wants_errors = lesson.on_errors is not None
         packed, errors = self._call(inputs)
         updates = lesson.columns["reward"] if lesson.minibatches is None else lesson.minibatches
-        self.updates += lesson.count or len(updates)
+        self.updates += lesson.updates or len(updates)
         for parameters in self.parameters:
             parameters.forget_copy()
         if self.transform and self.transform.error:

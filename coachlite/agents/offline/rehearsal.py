@@ -77,7 +77,7 @@ class Rehearsal(Learning):
         count = min(self._block - done, until - agent.step)
         rng = stream(agent.tuning_parameters.seed, "sampling", number)
         rows = self.rows[rng.integers(len(self.rows), size=(self._block, agent.settings.batch_size))]
-        lesson = Lesson(self.transitions(np.roll(rows, -done, 0)), count=count)
+        lesson = Lesson(self.transitions(np.roll(rows, -done, 0)), updates=count)
         self.add_signals(self.learner.learn(lesson, agent.step - done, self.total_steps), count)
         agent.step += count
 
