@@ -220,6 +220,7 @@ def test_ids_may_be_used_again_after_an_ending_or_where_the_steps_begin_again():
         (LOG.replace("reward", "rewards"), r"no column reward.*dataset\.columns\.reward"),
         (LOG.replace("terminated", "done"), r"no column terminated.*dataset\.ending"),
         (f"{NUMBERED}a,1,0,0,1,0\na,0,0,0,1,0\n", r"row 3, column step: .* Sort the rows by step"),
+        (f"{NUMBERED}a,9:05,0,0,1,0\na,9:00,0,0,1,0\n", r"row 2, column step: .* number, not '9:05'"),
         (NUMBERED + "".join(f"a,{n},0,0,1,0\n" for n in (0, 1, 2, 4)), r"row 5, column step: .* missing"),
         (f"{SHORT}a,1,0,1,0\nb,1,0,1,0\n", r"holds no transition"),
         (f"{SHORT}a,1,0,1,0\na,1,900,1,1\n", r"from 0 to 900.*Set dataset\.actions"),

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 import pytest
 from scipy import stats
-from support import train
+from support import tiny, train
 from test_commands import cli  # noqa: F401
 
 from coachlite.config.dataset import DatasetSettings
@@ -107,11 +107,13 @@ def test_ratios_of_discrete_actions_by_hand():
     assert policy(agent, load(log, agent.spaces), True).ratios() == pytest.approx([1.9, 1.2, 9])
 
 
-def continuous_policy(output, stochastic=True):
-    """On a log of one action, 3 in a range from 0 to 4, which had a density of 0.25."""
-    dataset = load(
-        f"{HEADER},action_probability\na,0,3,0,1,0.25\n", actions="continuous", action_low=0, action_high=4
+def continuous_policy(output, stochastic=True, bounds=(0, 4)):
+    """On a log of one action, 3, which had a density of 0.25."""
+    Path("log.csv").write_text(f"{HEADER},action_probability\na,0,3,0,1,0.25\n")
+    settings = DatasetSettings(
+        path="log.csv", actions="continuous", action_low=bounds[0], action_high=bounds[1]
     )
+    dataset = load_dataset(settings, bounded=False)
     agent = SimpleNamespace(spaces=dataset.spaces, act=lambda seen, how: (how.choose(output, seen), {}))
     return policy(agent, dataset, stochastic)
 
@@ -137,6 +139,16 @@ def test_ratios_of_continuous_actions_are_of_densities_in_the_environments_units
 def test_a_policy_without_a_density_has_no_ratios(output, stochastic, reason):
     with pytest.raises(NoRatios, match=reason):
         continuous_policy(output, stochastic).ratios()
+
+
+def test_a_logged_action_beyond_the_policys_bounds_has_no_weight():
+    output = SquashedGaussianAction(np.zeros((1, 1)), np.log([[2.0]]))
+    assert continuous_policy(output, bounds=(0, 2)).ratios().tolist() == [0]
+
+
+def test_an_action_that_cannot_vary_has_no_ratios():
+    with pytest.raises(NoRatios, match="only one value"):
+        continuous_policy(SquashedGaussianAction(*np.zeros((2, 1, 1))), bounds=(3, 3)).ratios()
 
 
 @pytest.fixture
@@ -310,6 +322,28 @@ def test_without_probabilities_there_is_fqe_even_where_actions_exceed_those_trai
     assert (float(logged[-1]), float(fqe[4])) == pytest.approx((1.9, 1.9), abs=0.05)
     assert wis[-1] == dr[-1] == size[-1] == "none"
     assert "There is no wis or dr: they need each logged action's probability" in result.err
+
+
+def barely_trained(agent, **overrides):
+    settings = {"env__normalize_observation": True, "schedule__total_steps": 32, "compute__compile": "eager"}
+    train(tiny(agent, "probes:Wander", **settings, **overrides))
+
+
+@pytest.mark.usefixtures("diverging")
+@pytest.mark.parametrize(("agent", "continuous"), [("DQN", False), ("SAC", True)])
+def test_on_a_policys_own_episodes_all_weights_are_equal(cli, agent, continuous):  # noqa: F811
+    """So `collect` and `estimate` agree on masks, normalisation and the units of densities."""
+    barely_trained(agent, env__kwargs={"continuous": continuous})
+    cli("collect", "run", "--episodes=6", "--stochastic", "-o", "own")
+    report = json.loads(cli("estimate", "run", "--dataset=own", "--stochastic", "--json").out)
+    assert report["effective_sample_size"] == pytest.approx(6, rel=1e-4)
+    assert report["estimates"]["wis"]["value"] == pytest.approx(report["logged_return"], rel=1e-3)
+    assert "ratios average" not in str(report["warnings"])
+
+
+def test_a_recurrent_policy_is_refused(cli, clone):  # noqa: F811
+    barely_trained("PPO", network__recurrent=True, agent__rollout_steps_per_env=16, agent__epochs=1)
+    assert "A recurrent policy cannot" in cli("estimate", "run", "--dataset", clone.log, status=2).err
 
 
 @pytest.mark.parametrize(

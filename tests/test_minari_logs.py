@@ -163,3 +163,16 @@ def test_reading_never_imports_the_environment_that_a_dataset_names(store, monke
     with pytest.raises(PresetError, match="does not give observation_space and action_space"):
         load()
     assert not Path("imported").exists()
+
+
+@pytest.mark.parametrize("density", [1e-60, 1e60])
+def test_the_density_of_an_action_of_many_dimensions_keeps_its_size(density):
+    class Stating(Sampled):
+        def reset(self, **options):
+            return super().reset(**options)[0], {"action_probability": np.nan}
+
+        def step(self, action):
+            return *super().step(action)[:3], True, {"action_probability": density}
+
+    collect(Stating(spaces.Box(0, 1), spaces.Box(-1, 1, (30,))), record_infos=True)
+    assert load().steps["action_probability"].tolist() == [density] * 3

@@ -12,6 +12,7 @@ from coachlite.environments.spaces import Situation
 from coachlite.exploration.outputs import GaussianAction, Output, PointAction, Scores, SquashedGaussianAction
 from coachlite.exploration.policies import Exploration
 from coachlite.memories.datasets.dataset import Dataset
+from coachlite.memories.datasets.encoding import ROUNDING
 
 DRAWS = 8  # of a stochastic policy's action, in each state
 ROWS_AT_ONCE = 256
@@ -49,10 +50,7 @@ class TargetPolicy:
                 for _ in range(DRAWS if self.stochastic else 1)
             ]
         )
-        if isinstance(self.actions, DiscreteActions):
-            return draws
-        bounds = self.actions.encode(np.reshape([self.actions.low, self.actions.high], (2, -1)))
-        return np.clip(draws, *bounds)
+        return draws if isinstance(self.actions, DiscreteActions) else self._clip(draws)
 
     def ratios(self) -> np.ndarray:
         """For each step, the chance of its action under this policy, over that under the logged one."""
@@ -74,7 +72,11 @@ class TargetPolicy:
             elif isinstance(output, Scores):
                 chances.append(_probability(output, logged))
             elif isinstance(output, GaussianAction):
-                chances.append(_density(output, logged) / self.actions.unit_volume)
+                if not self.actions.unit_volume:
+                    raise NoRatios("a dimension of the action has only one value, and so no density")
+                # Another log may go beyond the bounds that the policy has from its own.
+                is_possible = (np.abs(logged - self._clip(logged)) <= ROUNDING).all(1)
+                chances.append(is_possible * _density(output, logged) / self.actions.unit_volume)
                 clipped += self._clipped(output).sum() / len(steps["action"])
             else:
                 raise NoRatios("this agent does not say how likely its actions are")
@@ -94,6 +96,10 @@ class TargetPolicy:
             ]
             situation = Situation(*seen, episode_start=steps["episode_start"][rows] & (not prefix))
             yield rows, self.agent.act(situation, self._exploration)[0]
+
+    def _clip(self, action: np.ndarray) -> np.ndarray:
+        bounds = self.actions.encode(np.reshape([self.actions.low, self.actions.high], (2, -1)))
+        return np.clip(action, *bounds)
 
     def _clipped(self, output: GaussianAction) -> np.ndarray:
         if isinstance(output, SquashedGaussianAction):

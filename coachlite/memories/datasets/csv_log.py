@@ -86,7 +86,11 @@ def _read_fields(
     for position in numeric.get("action_probability", []):
         if np.isnan(numbers[position]).all() and (sheet.texts(position) == "").all():
             del numeric["action_probability"]
-    step_numbers = numbers[numeric.pop("step")[0]] if "step" in numeric else None
+    step_numbers = None
+    for position in numeric.pop("step", []):
+        step_numbers = numbers[position]
+        if len(faults := np.flatnonzero(~np.isfinite(step_numbers) & is_step)):
+            raise sheet.refusal(faults[0], position, "the step's number")
 
     fields = {}
     for field, positions in numeric.items():
@@ -109,8 +113,9 @@ def _read_listed_probabilities(
     Coach demands the column, so files fill it with anything where the probabilities are not known.
     """
     cells = sheet.texts(column).filter(is_step).str.extract_all(r"[^\s,;\[\]()]+")
-    count, action = cells.list.len().max() or 0, fields["action"][is_step, 0]
-    valid = (cells.list.len() == count).to_numpy() & np.isin(action, np.arange(count))
+    lengths, action = cells.list.len().to_numpy(), fields["action"][is_step, 0]
+    count = int(lengths.max(initial=0))
+    valid = (lengths == count) & np.isin(action, np.arange(count))
     if valid.all() and count:
         listed = cells.explode().cast(float, strict=False).to_numpy().reshape(-1, count)
         taken = listed[np.arange(len(action)), action.astype(int)]

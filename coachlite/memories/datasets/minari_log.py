@@ -102,5 +102,6 @@ def _rows(episode: dict[str, Any], observations: Observations) -> Columns:
             rows[name] = table(name, values, steps + 1, dtype)
     # A step's info comes after the reset's, which some tools leave out.
     if "action_probability" in infos and not np.isnan(chances := infos["action_probability"][-steps:]).all():
-        rows["action_probability"] = table("action probabilities", chances, steps)[:, 0]
+        # A density over many dimensions can be beyond the range of 32-bit numbers.
+        rows["action_probability"] = table("action probabilities", chances, steps, np.float64)[:, 0]
     return rows
