@@ -324,6 +324,16 @@ def test_without_probabilities_there_is_fqe_even_where_actions_exceed_those_trai
     assert "There is no wis or dr: they need each logged action's probability" in result.err
 
 
+@pytest.mark.usefixtures("diverging")
+def test_a_log_that_has_grown_is_not_taken_for_unseen_episodes(cli, tmp_path):  # noqa: F811
+    run = cloned(recorded(10), tmp_path).run
+    recorded(20).write_csv("log.csv")
+    assert "may flatter it" in cli("estimate", run, "--dataset=log.csv").err
+    assert "has since changed" in cli("estimate", run, "--dataset=log.csv", "--held-out", status=2).err
+    recorded(20).write_csv("other.csv")
+    assert "flatter" not in cli("estimate", run, "--dataset=other.csv").err
+
+
 def barely_trained(agent, **overrides):
     settings = {"env__normalize_observation": True, "schedule__total_steps": 32, "compute__compile": "eager"}
     train(tiny(agent, "probes:Wander", **settings, **overrides))

@@ -1,6 +1,7 @@
 """From a run folder and a dataset's path to the estimates."""
 
 import logging
+from pathlib import Path
 from typing import Any
 
 from coachlite.agents.registry import create_agent
@@ -12,7 +13,7 @@ from coachlite.errors import PresetError
 from coachlite.experiments.estimates.quantity import Quantity
 from coachlite.experiments.estimates.report import Report, estimate_policy
 from coachlite.experiments.run import run_to_evaluate
-from coachlite.memories.datasets.load import load_dataset
+from coachlite.memories.datasets.load import load_dataset, locate
 from coachlite.runs.folder import RunFolder
 from coachlite.tuning.load import load_preset
 
@@ -44,10 +45,18 @@ def estimate_run(
     dataset = load_dataset(settings, parameters.spaces, bounded=parameters.env is not None)
     summary = RunFolder(run_dir).read_summary()
     learned_from = parameters.dataset if summary and summary.dataset_checksum == dataset.checksum else None
+    # A log that has grown, or is read with other columns, still holds episodes that the run has seen.
+    has_changed = (
+        not learned_from and parameters.dataset and Path(parameters.dataset.path) == locate(path).resolve()
+    )
+    changed = f"The run learned from {dataset.name}, which has since changed or is now read differently"
     if held_out:
+        if has_changed:
+            raise PresetError(f"{changed}, so its held-out episodes are not known. Give it as it was then.")
         if not learned_from:
             raise PresetError(
-                f"The run did not learn from {dataset.name}, so all of it is held out. Leave out --held-out."
+                f"The run did not learn from the data in {dataset.name}, so it held none of it out. "
+                "If these episodes are all new to the run, leave out --held-out."
             )
         dataset = dataset.split(learned_from.held_out)[1]
     if dataset.num_episodes < 2:
@@ -64,6 +73,8 @@ def estimate_run(
             "The policy learned from these episodes, so the estimates may flatter it. "
             "Use --held-out, or another log."
         )
+    if has_changed:
+        report.warnings.append(f"{changed}. Episodes that it has seen may flatter it.")
     return report
 
 
