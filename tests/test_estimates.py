@@ -361,6 +361,7 @@ def test_a_recurrent_policy_is_refused(cli, clone):  # noqa: F811
     [
         (["--dataset=nowhere.csv"], "There is no dataset nowhere.csv"),
         (["--dataset=other.csv", "--held-out"], "The run did not learn from"),
+        (["--dataset=other.csv", "--set=dataset.held_out=0.2"], "the run decides what is held out"),
         (["--dataset=one.csv"], "needs at least 2 episodes"),
         (["--dataset=other.csv", "--horizon=11"], "cut off after 10"),
         (["--dataset=other.csv", "--discount=nan"], "--discount"),

@@ -37,7 +37,8 @@ class Report:
         return dataclasses.asdict(self) | {"estimates": estimates}
 
     def __str__(self) -> str:
-        span = f"the first {self.horizon:,} steps" if self.horizon else "a whole episode"
+        steps = "step" if self.horizon == 1 else f"{self.horizon or 0:,} steps"
+        span = f"the first {steps}" if self.horizon else "a whole episode"
         rows = {"logged policy": f"{self.logged_return:.5g}"}
         for name, estimate in self.estimates.items():
             rows[f"{TITLES[name]} ({name})"] = (

@@ -41,7 +41,7 @@ def estimate_run(
             "A recurrent policy cannot be estimated: its action depends on the episode so far, "
             "and fitted Q evaluation values single observations."
         )
-    settings = _settings(parameters.dataset, reading | {"dataset.path": path})
+    settings = _settings(parameters.dataset, reading, path)
     dataset = load_dataset(settings, parameters.spaces, bounded=parameters.env is not None)
     summary = RunFolder(run_dir).read_summary()
     learned_from = parameters.dataset if summary and summary.dataset_checksum == dataset.checksum else None
@@ -78,10 +78,13 @@ def estimate_run(
     return report
 
 
-def _settings(trained_with: DatasetSettings | None, overrides: dict[str, Any]) -> DatasetSettings:
+def _settings(trained_with: DatasetSettings | None, overrides: dict[str, Any], path: str) -> DatasetSettings:
     changes = document_from(overrides, "--set")
+    given = changes.data.get("dataset", {})
+    if not isinstance(given, dict) or given.keys() & {"path", "held_out"}:
+        raise PresetError("--set: here --dataset names the data, and the run decides what is held out.")
     problems: list[Problem] = []
-    data = merge(trained_with and trained_with.model_dump(), changes.data["dataset"])
+    data = merge(trained_with and trained_with.model_dump(), given | {"path": path})
     if (settings := validate(DatasetSettings, data, ("dataset",), problems)) is None:
         raise changes.error(problems)
     return settings
