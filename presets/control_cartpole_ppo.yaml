@@ -16,3 +16,4 @@ agent:
   epochs: 10
   initial_log_std: -0.3
 schedule: {total_steps: 20_000, evaluate_every: 0, evaluation_episodes: 10}
+expect: {min_return: 700}

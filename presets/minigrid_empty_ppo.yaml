@@ -9,3 +9,4 @@ agent:
   batch_size: 128
   epochs: 4
 schedule: {total_steps: 15_000, evaluate_every: 0, evaluation_episodes: 30}
+expect: {min_return: 0.9}

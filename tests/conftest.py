@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -6,6 +7,7 @@ from hypothesis import settings
 from coachlite.system.process import prepare_for_libraries
 
 prepare_for_libraries(verbose=False)
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
 # Tests spend their time compiling, not computing. Subprocesses inherit this, so their results match.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 

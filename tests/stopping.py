@@ -80,4 +80,5 @@ def assert_same_run(first, second):
     assert same_weights(first, second)
     for name in ("metrics.csv", "signals.csv"):
         assert rows(first, name) == rows(second, name)
-    assert stored_summary(first) | {"wall_time": 0} == stored_summary(second) | {"wall_time": 0}
+    ignored = {"wall_time": 0, "threads": 0}  # the tests' own process keeps the threads of its first run
+    assert stored_summary(first) | ignored == stored_summary(second) | ignored

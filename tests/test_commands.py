@@ -251,7 +251,7 @@ def test_forever_waits_for_a_checkpoint_follows_the_run_and_ends_on_ctrl_c(start
     assert json.loads(Path("train.out").read_text())["steps"] == 48
     said = (Path("train.err").read_text() + Path("watch.err").read_text()).splitlines()
     assert {"imported", "from C"} <= set(said)
-    ours = "imported", "from C", "at gate", "Training in", "step ", "Evaluati", "Waiting"
+    ours = "imported", "from C", "at gate", "Training in", "step ", "Evaluation", "Using the run", "Waiting"
     assert [line for line in said if not line.startswith(ours)] == []
 
 

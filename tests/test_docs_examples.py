@@ -11,7 +11,6 @@ import types
 from pathlib import Path
 from unittest import mock
 
-import gymnasium
 import pytest
 from support import TESTS
 
@@ -46,7 +45,7 @@ def script(monkeypatch, request):
     monkeypatch.setattr(ScheduleSettings, "completed", shortened)
     monkeypatch.syspath_prepend(Path.cwd())
     monkeypatch.setitem(sys.modules, "__main__", types.ModuleType("__main__"))
-    for entries in (gymnasium.registry, imports._imported, *(each._added for each in REGISTRIES.values())):
+    for entries in (imports._imported, *(each._added for each in REGISTRIES.values())):
         patch = mock.patch.dict(entries)
         patch.start()
         request.addfinalizer(patch.stop)

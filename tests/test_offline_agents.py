@@ -52,7 +52,8 @@ def learned(name, continuous, **settings):
         ("CQL", False, {"conservative_weight": 0.1}, (750, 1250)),
         # A lower bound, since its samples stray from the logged actions.
         ("CQL", True, {"conservative_weight": 0.1, "action_samples": 2}, (300, 1000)),
-        ("TD3BC", True, {"target_noise_std": 0.02, "value_weight": 5}, (600, 1500)),
+        # It stops short of the logged action. Beyond it, the critic's extrapolation would feed on itself.
+        ("TD3BC", True, {"target_noise_std": 0.02, "value_weight": 0.5}, (350, 1000)),
         ("IQL", True, {"expectile": 0.98}, (750, 1250)),
     ],
 )
