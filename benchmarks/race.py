@@ -6,7 +6,7 @@ import statistics
 import sys
 from typing import NamedTuple
 
-from whole_process import PEERS, measure, train
+from whole_process import PEERS, measure, resolved, train
 
 SEEDS = 501, 502, 503, 504, 505  # none was used in tuning
 TRIAL_SEED = 500
@@ -20,18 +20,19 @@ class Race(NamedTuple):
     preset: str
     level: str
     score: float
-    every: int
+    every: int  # steps of the simulator between tests
     zoo_agents: str  # all that it has settings for, the likeliest first, since each caps the later trials
 
 
 RACES = {
-    "lunarlander": Race("lunarlander_ppo", "LunarLander-v3", 200, 10_000, "trpo ppo a2c dqn qrdqn ars"),
+    "lunarlander": Race("lunarlander_skip_ppo", "LunarLander-v3", 200, 10_000, "trpo ppo a2c dqn qrdqn ars"),
     "pendulum": Race("pendulum_sac", "Pendulum-v1", -200, 1000, "trpo ppo sac crossq tqc a2c td3 ddpg ars"),
 }
 
 
 def our_seconds(race, seed):
-    test = {"stop_at_return": race.score, "evaluate_every": race.every, "evaluation_episodes": EPISODES}
+    every = race.every // resolved(race.preset)["env"]["frame_skip"]
+    test = {"stop_at_return": race.score, "evaluate_every": every, "evaluation_episodes": EPISODES}
     run = train(race.preset, seed, "--profile", *(f"--set=schedule.{key}={test[key]}" for key in test))
     passed = run["last_evaluation"]["mean_return"] >= race.score
     return run["seconds"] - run["profile"]["evaluating"] if passed else math.inf

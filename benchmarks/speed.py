@@ -6,12 +6,11 @@ Usage: python benchmarks/speed.py [NAME ...] [--pairs N]. Run it on a quiet Linu
 import argparse
 import json
 import statistics
-import subprocess
 import sys
 from pathlib import Path
 
 import race
-from whole_process import COACHLITE, PEERS, measure, peer_python, train
+from whole_process import PEERS, measure, peer_python, resolved, train
 
 HERE = Path(__file__).absolute().parent
 # How many times faster than each peer coachlite is to be.
@@ -43,7 +42,7 @@ def cells(runs):
 def compare(name, python, pairs):
     """The table's rows, and whether the targets hold."""
     workload = HERE / "workloads" / f"{name}.yaml"
-    preset = json.loads(subprocess.check_output([*COACHLITE, "check", workload, "--json"]))
+    preset = resolved(workload)
 
     def run_peer(peer, threads, *mode, **changes):
         return measure(

@@ -1,6 +1,7 @@
 """Timing a command from start to exit, and the environment in which the peers run."""
 
 import contextlib
+import functools
 import json
 import os
 import subprocess
@@ -54,6 +55,11 @@ def measure(command):
         output.seek(0)
         megabytes = (1024 * usage.ru_maxrss + sum(peaks.values())) / 1e6
         return json.load(output) | {"seconds": finished - started, "megabytes": megabytes}
+
+
+@functools.cache
+def resolved(preset):
+    return json.loads(subprocess.check_output([*COACHLITE, "check", preset, "--json"]))
 
 
 def train(preset, seed, *options):

@@ -9,10 +9,10 @@ agent:
   type: PPO
   learning_rate: {from: 2e-3, to: 0}
   discount: 0.99
-  gae_lambda: 0.9
-  entropy_weight: 0.005
-  rollout_steps_per_env: 64
+  gae_lambda: 0.8
+  entropy_weight: 0.01
+  rollout_steps_per_env: 32
   batch_size: 128
-  epochs: 8
-schedule: {total_steps: 60_000, evaluate_every: 0, evaluation_episodes: 50}
+  epochs: 16
+schedule: {total_steps: 40_000, evaluate_every: 0, evaluation_episodes: 50}
 expect: {min_return: 200}
