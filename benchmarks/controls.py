@@ -17,7 +17,6 @@ from coachlite.system.process import prepare_for_libraries
 
 # The part, its preset, its control, and the changes to the preset that make the control.
 COMPARISONS = [
-    ("Recurrent PPO", "cartpole_positions_ppo", "Plain PPO", {"network.recurrent": False}),
     ("Hindsight", "bitflip_dqn_hindsight", "Uniform replay", {"memory.type": "Uniform"}),
     (
         "Bootstrapped DQN",

@@ -1,6 +1,6 @@
 """Times two CartPole seeds with --jobs 2 against one run alone, and compares their weights.
 
-Usage: python benchmarks/parallel_seeds.py [--pairs 2]. Run it on a quiet machine.
+Usage: python benchmarks/parallel_seeds.py [--pairs 6]. Run it on a quiet machine.
 Exits 1 above 1.3 times as long, or on any difference.
 """
 
@@ -31,7 +31,7 @@ def seconds(*arguments):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pairs", type=int, default=2)
+    parser.add_argument("--pairs", type=int, default=6)
     alone, together, faults = [], [], []
     with tempfile.TemporaryDirectory() as scratch:
         for pair in range(parser.parse_args().pairs):

@@ -221,6 +221,13 @@ def test_atari_adds_nothing_to_what_a_command_prints_as_it_ends():
     assert result.stderr.startswith("Error: There is no display") and len(result.stderr.splitlines()) == 1
 
 
+def test_atari_workers_print_nothing():
+    env = {"type": "Atari", "level": "pong", "num_envs": 2, "num_workers": 2, "filters": {"resize": [6, 8]}}
+    Path("pong.yaml").write_text(as_yaml(brief("PPO", env=env, schedule__evaluation_episodes=0)))
+    result = command("train", "pong.yaml", "--quiet")
+    assert (result.returncode, result.stderr) == (0, "")
+
+
 def test_ids_need_no_imports_in_a_new_process():
     script = """
 import sys, arcade

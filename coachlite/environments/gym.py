@@ -1,6 +1,7 @@
 """Environments with Gymnasium's interface, by id or by class."""
 
 import inspect
+import warnings
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, ClassVar
@@ -153,6 +154,8 @@ class GymRegistrySaver(StateSaver):
 
     def restore_state(self, state: dict[str, EnvSpec]) -> None:
         gymnasium.registry.update(state)
+        # A simulator's package is imported here later, and then registers the same ids once more.
+        warnings.filterwarnings("ignore", message=".*Overriding environment .* already in registry")
 
 
 register_saver("Gymnasium's registry", GymRegistrySaver())
