@@ -35,7 +35,7 @@ class Luggage:
         if sum(sizes.values()) > MAX_BYTES:
             raise PresetError(
                 f"--ray: the preset's files come to more than {MAX_BYTES // 10**6} MB, and the largest is "
-                f"{max(sizes, key=sizes.__getitem__)}. Put it on every node, and name it by its absolute path."
+                f"{max(sizes, key=sizes.__getitem__)}. Put it on every node, and give its absolute path."
             )
         self.files = {path: path.read_bytes() for path in paths}
 
