@@ -134,7 +134,7 @@ class FittedQ:
         # What an action leads to does not depend on the time, so each step teaches of any time.
         left = self.rng.integers(self.quantity.horizon or 1, size=rows.shape) + 1
         left[self.dataset.unfinished[rows]] = 1  # with no next observation, only of the last
-        draw = self.rng.integers(self.features.draws)
+        draw = int(self.rng.integers(self.features.draws))
         return {
             "inputs": self._inputs(rows, left),
             "next_inputs": self._timed(self.features.following(rows, draw), left - 1),
@@ -166,12 +166,10 @@ class FittedQ:
     def _policy_values(
         self, rows: np.ndarray, features: Callable[..., np.ndarray], left: np.ndarray
     ) -> np.ndarray:
-        total = 0
-        for draw in range(self.features.draws):
-            total += self._predict(
-                rows, lambda part, draw=draw: self._timed(features(part, draw), left[part])
-            )
-        return total / self.features.draws
+        def values(draw: int) -> np.ndarray:
+            return self._predict(rows, lambda part: self._timed(features(part, draw), left[part]))
+
+        return np.asarray(sum(map(values, range(self.features.draws)))) / self.features.draws
 
     def _left(self) -> np.ndarray:
         return np.maximum((self.quantity.horizon or 0) - self.dataset.time, 1)

@@ -52,7 +52,7 @@ class Quantity:
             )
         return cls(discount, horizon)
 
-    def discounted_steps(self, steps: np.ndarray | int) -> np.ndarray:
+    def discounted_steps(self, steps: np.ndarray | float) -> np.ndarray:
         """The return of so many rewards of 1."""
         if self.discount == 1:
             return np.asarray(steps, float)

@@ -63,14 +63,14 @@ def estimate_policy(
     warnings += doubts.about_the_actions(dataset, features.observations, chosen[0], rng)
 
     estimates: dict[str, Estimate | None] = dict.fromkeys(TITLES)
+    fit = None
     try:
         fit = FittedQ(dataset, features, quantity, rng).fit()
     except RunError:
-        fit = None
         warnings.append(
             "There is no fqe or dr: the fit diverged. A lower --discount or a --horizon may help."
         )
-    else:
+    if fit:
         estimates["fqe"] = fit.estimate
         warnings += doubts.about_the_fit(fit, dataset, quantity)
 

@@ -90,11 +90,14 @@ class TargetPolicy:
         steps = self.dataset.steps
         for start in range(0, len(steps["action"]), ROWS_AT_ONCE):
             rows = slice(start, start + ROWS_AT_ONCE)
-            seen: list[Any] = [
+            observation, mask, measurements = [
                 steps[prefix + name][rows] if name in steps else None
                 for name in ("observation", "action_mask", "measurements")
             ]
-            situation = Situation(*seen, episode_start=steps["episode_start"][rows] & (not prefix))
+            assert observation is not None
+            situation = Situation(
+                observation, mask, measurements, steps["episode_start"][rows] & (not prefix)
+            )
             yield rows, self.agent.act(situation, self._exploration)[0]
 
     def _clip(self, action: np.ndarray) -> np.ndarray:

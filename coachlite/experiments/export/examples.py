@@ -56,7 +56,8 @@ def observation_of(inputs: dict[str, Any], interface: Interface, row: int) -> An
     """One row, nested as the environment gives it. A Tuple is a dict of its positions."""
     root: dict[Any, Any] = {}
     for part, port in zip(interface.parts, interface.observations, strict=True):
-        *parents, last = [None, *part["path"]]
+        path: list[Any] = [None, *part["path"]]
+        *parents, last = path
         inner = root
         for key in parents:
             inner = inner.setdefault(key, {})
