@@ -1,7 +1,6 @@
 """What a trained policy would do at each step of a log, and how likely it is to do what the log did."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from scipy.special import log_softmax, ndtr
