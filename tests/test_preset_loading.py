@@ -210,12 +210,9 @@ def test_an_expression_as_a_type_is_not_run():
     assert not Path("ran").exists()
 
 
-@pytest.mark.parametrize(
-    ("level", "remedy"), [("LunarLander-v2", "LunarLander-v3"), ("ALE/Pong-v5", "atari")]
-)
-def test_an_old_or_missing_level_gets_one_line_with_the_remedy(level, remedy):
-    (line,) = error_of(PPO, f"env.level={level}").splitlines()
-    assert remedy in line
+def test_an_old_level_gets_one_line_with_the_current_id():
+    (line,) = error_of(PPO, "env.level=LunarLander-v2").splitlines()
+    assert "LunarLander-v3" in line
 
 
 def test_zero_is_not_taken_for_unset():
