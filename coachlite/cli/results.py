@@ -32,12 +32,10 @@ def _kind_of(path: Path, *kinds: str) -> str:
 
 
 def _write(path: Path, content: bytes, out: TextIO) -> None:
-    from coachlite.runs.files import write_bytes
+    from coachlite.runs.files import write_bytes, writing_to
 
-    try:
+    with writing_to(path):
         write_bytes(path, content)
-    except OSError as error:
-        raise PresetError(f"Cannot write {path}: {error.strerror}.") from None
     click.echo(click.format_filename(path), file=out)
 
 

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from coachlite.environments.screens import Screen, enlarged
-from coachlite.errors import PresetError, RunError
-from coachlite.runs.files import atomically
+from coachlite.errors import RunError
+from coachlite.runs.files import atomically, writing_to
 from coachlite.system.extras import import_extra
 
 log = logging.getLogger(__name__)
@@ -29,10 +29,8 @@ class Video(Screen):
         self.path = path
         self.frames = 0
         self._draft = contextlib.ExitStack()
-        try:
+        with writing_to(path):
             self._file = self._draft.enter_context(atomically(path.absolute()))
-        except OSError as error:
-            raise PresetError(f"Cannot write {path}: {error.strerror}.") from None
 
     @abstractmethod
     def _add(self, picture: np.ndarray) -> None: ...

@@ -6,7 +6,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from coachlite.errors import PresetError
+
 UNFINISHED = ".unfinished"
+
+
+@contextlib.contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    """For a path that the user chose, where a failure is bad input."""
+    try:
+        yield
+    except OSError as error:
+        raise PresetError(f"Cannot write to {path}: {error.strerror or error}.") from error
 
 
 @contextlib.contextmanager

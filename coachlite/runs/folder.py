@@ -18,7 +18,7 @@ from coachlite.config.sections import TuningParameters
 from coachlite.config.yaml_files import to_yaml
 from coachlite.errors import PresetError, RunError
 from coachlite.runs.checkpoints import Checkpoints
-from coachlite.runs.files import write_bytes
+from coachlite.runs.files import write_bytes, writing_to
 from coachlite.runs.progress import announce
 from coachlite.runs.results import Summary
 
@@ -53,7 +53,7 @@ class RunFolder:
         for attempt in itertools.count(1):
             path = EXPERIMENTS / preset_name / (stamp if attempt == 1 else f"{stamp}_{attempt}")
             if not path.exists():
-                with _writable(path), contextlib.suppress(FileExistsError):
+                with writing_to(path), contextlib.suppress(FileExistsError):
                     path.mkdir(parents=True)
                     break
         return cls(path)
@@ -107,12 +107,12 @@ class RunFolder:
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """One trainer to a folder. The kernel holds the lock, so none outlives its process."""
-        with _writable(self.path):
+        with writing_to(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             lock = self._lock.open("a")
         with lock:
             deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS  # a reader may be testing the lock
-            with _writable(self.path):  # some network file systems have no locks
+            with writing_to(self.path):  # some network file systems have no locks
                 while not _try_lock(lock, fcntl.LOCK_EX):
                     if time.monotonic() > deadline:
                         raise PresetError(f"Another trainer is using {self.path}.")
@@ -181,11 +181,3 @@ def _try_lock(file: IO[Any], kind: int) -> bool:
     except BlockingIOError:
         return False
     return True
-
-
-@contextlib.contextmanager
-def _writable(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise PresetError(f"Cannot write to {path}: {error.strerror}.") from None

@@ -1,9 +1,7 @@
 """Exporting a run: write a draft, check it, and only then put it in place."""
 
-import contextlib
 import os
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +10,7 @@ from coachlite.agents.registry import create_agent
 from coachlite.errors import PresetError
 from coachlite.experiments.export.formats import FORMATS, Format
 from coachlite.experiments.run import run_to_evaluate
-from coachlite.runs.files import UNFINISHED, rename
+from coachlite.runs.files import UNFINISHED, rename, writing_to
 from coachlite.tuning.load import load_preset
 
 
@@ -21,13 +19,13 @@ def export_run(run: str, path: Path, format_name: str, checkpoint: str = "last")
     file_format = FORMATS[format_name]()
     run_dir = run_to_evaluate(run, checkpoint, wait=False)
     path = Path(os.path.realpath(path))
-    with _naming_failures(path):
+    with writing_to(path):
         _require_replaceable(path, file_format)
     parameters = load_preset(
         None, overrides={"compute.device": "cpu"}, run_dir=run_dir, evaluate=True, checkpoint=checkpoint
     )
     agent = create_agent(None, parameters)
-    with _naming_failures(path):
+    with writing_to(path):
         written = write(agent, path, file_format)
     return {"run_dir": str(run_dir), "path": str(path), "format": format_name} | written
 
@@ -60,14 +58,6 @@ def write(agent: Any, path: Path, file_format: Format) -> dict[str, Any]:
         _require_replaceable(path, file_format)
         _put_in_place(Path(folder, "draft"), path)
     return metadata | {"check": agreement._asdict()}
-
-
-@contextlib.contextmanager
-def _naming_failures(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise PresetError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
 def _require_replaceable(path: Path, file_format: Format) -> None:
