@@ -21,6 +21,7 @@ from coachlite.environments.pictures import Layout
 from coachlite.errors import UserCodeError
 from coachlite.networks.batch import Batch
 from coachlite.networks.devices import chosen_gpu
+from coachlite.networks.numpy_forward import numpy_steps
 from coachlite.networks.torsos import torso_layers
 
 
@@ -131,6 +132,20 @@ def test_a_policy_learns_from_pictures(agent, kwargs, overrides):
     policy, env = coachlite.load_policy("run"), pictures.Lamp(**kwargs)
     right = [policy.act(env.reset(seed=seed)[0]) == env.side for seed in range(40)]
     assert np.mean(right) >= 0.9
+
+
+@pytest.mark.parametrize(
+    ("noisy", "width", "in_tensorflow"),
+    [(False, 64, ["torso"]), (False, 8000, ["torso", "hidden_1"]), (True, 8000, ["torso"])],
+)
+def test_a_large_plain_layer_acts_with_its_torso(noisy, width, in_tensorflow):
+    q = make_agent(lamp(network__hidden=[width], network__noisy=noisy)).q
+    assert [layer.name for layer in numpy_steps(q.model, np.array)[0]] == in_tensorflow
+    observation = np.random.default_rng(0).random((2, 36 * 36), np.float32)
+    before = q.predict(observation)
+    q.set_state(q.get_state() | {"weights": q.split(2 * q.flat.numpy())})
+    assert q.predict(observation) == pytest.approx(q(observation).numpy(), rel=1e-4, abs=1e-4)
+    assert not np.allclose(q.predict(observation), before)
 
 
 def test_noisy_layers_after_a_cnn_draw_anew_for_each_action():

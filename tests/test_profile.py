@@ -1,6 +1,8 @@
 """`train --profile`, and the defaults that spend cores."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -54,6 +56,11 @@ def test_a_run_without_an_environment_has_a_profile_too(cli):  # noqa: F811
         line.split()[0]: line.split()[1] for line in cli("train", "bc.yaml", "--profile").out.splitlines()
     }
     assert table["environment"] == table["acting"] == "0.00" != table["compiling"]
+
+
+def test_a_run_without_data_never_imports_the_csv_reader():
+    script = "import coachlite, sys; coachlite.load_preset('cartpole_ppo'); print('polars' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
 
 
 def test_seeds_cannot_be_profiled(cli):  # noqa: F811

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pickle
 import signal
 import time
 from typing import Any
@@ -16,6 +17,7 @@ from coachlite.environments.types import for_environments
 from coachlite.environments.wrapper import EnvironmentWrapper
 from coachlite.errors import UserCodeError
 from coachlite.system.context import get_context
+from coachlite.system.process import keep_freed_memory, wake_without_preempting
 from coachlite.system.signals import STOP_SIGNALS, after_parent_dies, signals_held
 
 CLOSING_SECONDS = 5.0
@@ -28,12 +30,15 @@ def _serve(connection: Any, tuning_parameters: TuningParameters, indices: list[i
         signal.signal(number, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     after_parent_dies(_exit_soon)
+    keep_freed_memory()
+    wake_without_preempting()
     with (
         contextlib.closing(Host(tuning_parameters, indices)) as host,
         contextlib.suppress(EOFError, ConnectionError),
     ):
         while True:
-            connection.send(host.answer(*connection.recv()))
+            # `send` would use an older protocol, which copies each array twice more.
+            connection.send_bytes(pickle.dumps(host.answer(*connection.recv()), protocol=5))
 
 
 def _exit_soon() -> None:

@@ -20,7 +20,9 @@ class RecentSteps:
         return columns
 
     def get_state(self) -> Columns:
-        examples = {name: value for step in self._steps for name, value in step.items()}
+        examples: dict[str, Any] = {}
+        for step in self._steps:
+            examples |= step
         columns = {}
         for name, example in examples.items():
             # `action_info` may hold a key at some steps only.

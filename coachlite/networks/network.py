@@ -82,7 +82,7 @@ class Network(Parameters):
             for variable in model.non_trainable_variables
         }
         self._passes: dict[int, _ForwardPass] = {}
-        self._copy: dict[str, np.ndarray] = {}  # what the NumPy steps read, refreshed in place
+        self._copy: dict[str, np.ndarray] = {}  # only what the NumPy steps read, refreshed in place
         self._copy_is_stale = True
 
     def __call__(self, inputs: Any, *, training: bool = False) -> Any:
@@ -120,19 +120,18 @@ class Network(Parameters):
             inputs = step(inputs)
         return inputs
 
+    def _copy_of(self, variable: keras.Variable) -> np.ndarray:
+        self._copy_is_stale = True
+        return self._copy.setdefault(self._names[id(variable)], np.empty(variable.shape, variable.dtype))
+
     def _refresh_copy(self) -> None:
-        if not self._copy:
-            self._flat_copy = np.empty(self.flat.shape, np.float32)
-            self._copy = self.split(self._flat_copy)
-            self._copy |= {name: np.array(kept.numpy()) for name, kept in self.statistics.items()}
-        self._flat_copy[:] = memoryview(self.flat.value())
-        for name, kept in self.statistics.items():
-            self._copy[name][...] = kept.numpy()
+        weights = self.split(np.asarray(memoryview(self.flat.value())))  # `numpy()` would copy them all
+        for name, copy in self._copy.items():
+            copy[...] = weights[name] if name in weights else self.statistics[name].numpy()
         self._copy_is_stale = False
 
     def _forward_pass(self, part: keras.Layer, example: np.ndarray) -> _ForwardPass:
-        self._refresh_copy()
-        layers, steps = numpy_steps(part, lambda variable: self._copy[self._names[id(variable)]])
+        layers, steps = numpy_steps(part, self._copy_of)
         if not layers:
             return _ForwardPass(None, steps)
         signature = tf.TensorSpec((None, *example.shape[1:]), example.dtype)

@@ -8,9 +8,11 @@ import numpy as np
 
 from coachlite.networks.dense import Dense
 from coachlite.networks.layers import FormulaLayer, SharedLogStd
+from coachlite.networks.torsos import Torso
 
 Step = Callable[[np.ndarray], np.ndarray]
 
+_WEIGHTS_FOR_TENSORFLOW = 500_000
 _ZERO = np.zeros((), np.float32)  # NumPy would convert a Python number at every call
 _ACTIVATIONS: dict[Any, Step] = {
     keras.activations.linear: lambda x: x,
@@ -24,15 +26,24 @@ _ACTIVATIONS: dict[Any, Step] = {
 def numpy_steps(
     model: keras.Layer, array_of: Callable[[keras.Variable], np.ndarray]
 ) -> tuple[list[keras.Layer], list[Step]]:
-    """The layers up to the last that NumPy cannot follow, and the steps after them.
+    """The first layers, which are left to TensorFlow, and the steps after them.
 
     The steps keep the arrays that `array_of` gives, so they see whatever is later written into them.
     """
     layers, steps = _in_order(model), []
-    while layers and (step := _step(layers[-1], [array_of(weight) for weight in layers[-1].weights])):
+    while layers and not _stays_with_torso(layers):
+        if not (step := _step(layers[-1], [array_of(weight) for weight in layers[-1].weights])):
+            break
         layers.pop()
         steps.append(step)
     return layers, steps[::-1]
+
+
+def _stays_with_torso(layers: list[keras.Layer]) -> bool:
+    """A torso calls TensorFlow anyway, where a large last layer has more threads and needs no copy."""
+    *earlier, last = layers
+    is_large = type(last) is Dense and last.count_params() >= _WEIGHTS_FOR_TENSORFLOW
+    return is_large and any(isinstance(layer, Torso) for layer in earlier[-1:])
 
 
 def _in_order(layer: keras.Layer) -> list[keras.Layer]:

@@ -37,15 +37,23 @@ class Adam:
 
     def apply(self, gradient: tf.Tensor, learning_rate: tf.Tensor) -> None:
         if self.max_gradient_norm is not None:
-            gradient *= tf.minimum(1.0, self.max_gradient_norm / (tf.norm(gradient) + 1e-6))
+            norm = tf.sqrt(2 * tf.nn.l2_loss(gradient))  # one pass, to `tf.norm`'s two
+            gradient *= tf.minimum(1.0, self.max_gradient_norm / (norm + 1e-6))
         beta_1, beta_2 = self.betas
         steps = tf.cast(self.steps.assign_add(1), tf.float32)
-        mean = self.mean.assign(beta_1 * self.mean + (1 - beta_1) * gradient)
-        square = self.square.assign(beta_2 * self.square + (1 - beta_2) * tf.square(gradient))
-        # The bias corrections are folded into two scalars, which spares two divisions of the whole buffer.
-        correction = tf.sqrt(1 - beta_2**steps)
-        step_size = learning_rate * correction / (1 - beta_1**steps)
-        self.parameters.flat.assign_sub(step_size * mean / (tf.sqrt(square) + self.epsilon * correction))
+        # One pass over the buffers, where the formula written out would make ten in a plain graph.
+        tf.raw_ops.ResourceApplyAdam(
+            var=self.parameters.flat.handle,
+            m=self.mean.handle,
+            v=self.square.handle,
+            beta1_power=beta_1**steps,
+            beta2_power=beta_2**steps,
+            lr=tf.reshape(learning_rate, []),
+            beta1=beta_1,
+            beta2=beta_2,
+            epsilon=self.epsilon * tf.sqrt(1 - beta_2**steps),  # it is added to the uncorrected root
+            grad=gradient,
+        )
 
     def get_state(self) -> dict[str, Any]:
         split = self.parameters.split

@@ -21,6 +21,7 @@ _ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
 # Keras imports these wherever they are installed, for features that a trainer does not use.
 _UNUSED_BY_TRAINING = {"matplotlib", "scipy", "cv2", "pandas"}
 _YOUNG_OBJECTS = 100_000
+_is_own_process = False  # rather than a program of the user's
 
 
 def keep_freed_memory() -> None:
@@ -34,6 +35,13 @@ def keep_freed_memory() -> None:
 def return_freed_memory() -> None:
     if malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         malloc_trim(0)
+
+
+def wake_without_preempting() -> None:
+    """For a worker, which would take the trainer's core before the other workers had their actions."""
+    with contextlib.suppress(AttributeError, OSError):  # only Linux has this, and a sandbox may refuse it
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def usable_memory() -> int:
@@ -56,6 +64,8 @@ def reserve_stdout() -> TextIO:
 
 def prepare_for_libraries(*, verbose: bool) -> None:
     """Must come before NumPy and TensorFlow are imported. Children inherit the variables."""
+    global _is_own_process
+    _is_own_process = True
     if not verbose:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
         # After all other handlers. Extensions such as ale-py take frozen objects for leaks, and list them.
@@ -83,7 +93,7 @@ def load_tensorflow(*, for_convolutions: bool) -> None:
             os.environ[_ONEDNN] = "1"
             if not logging.getLogger("coachlite").isEnabledFor(logging.DEBUG):
                 undo.enter_context(_stderr_hidden())
-        if gc.get_threshold()[0] == _YOUNG_OBJECTS:  # the process is coachlite's own
+        if _is_own_process:
             for name in _UNUSED_BY_TRAINING - sys.modules.keys():
                 sys.modules[name] = None  # type: ignore[assignment]  # makes importing it fail
                 undo.callback(sys.modules.pop, name)

@@ -8,7 +8,6 @@ import numpy as np
 from coachlite.config.dataset import DatasetSettings
 from coachlite.environments.spaces import Spaces
 from coachlite.errors import PresetError
-from coachlite.memories.datasets.csv_log import read_csv_log
 from coachlite.memories.datasets.dataset import Dataset
 from coachlite.memories.datasets.encoding import encode
 from coachlite.memories.datasets.log import Log
@@ -39,6 +38,9 @@ def load_dataset(
 
     `bounded=False` is for spaces that came from other data, whose continuous actions these may exceed.
     """
+    # Here, so that runs without data are spared the import of Polars.
+    from coachlite.memories.datasets.csv_log import read_csv_log
+
     path = locate(settings.path)
     wanted = spaces.observations if spaces else None
     log = read_minari_log(path, wanted) if path.is_dir() else read_csv_log(path, settings)
