@@ -25,9 +25,13 @@ class Race(NamedTuple):
 
 
 RACES = {
-    "lunarlander": Race("lunarlander_skip_ppo", "LunarLander-v3", 200, 10_000, "trpo ppo a2c dqn qrdqn ars"),
-    "pendulum": Race("pendulum_sac", "Pendulum-v1", -200, 1000, "trpo ppo sac crossq tqc a2c td3 ddpg ars"),
+    "lunarlander": Race("lunarlander_skip_ppo", "LunarLander-v3", 200, 10_000, "dqn ppo trpo a2c qrdqn ars"),
+    "pendulum": Race("pendulum_ddpg", "Pendulum-v1", -200, 1000, "trpo ppo sac crossq tqc a2c td3 ddpg ars"),
 }
+
+
+def log(who, seed, seconds, run):
+    print(f"{who}, seed {seed}: {seconds:.1f} s, {run['steps']:,} steps", file=sys.stderr)
 
 
 def our_seconds(race, seed):
@@ -35,7 +39,9 @@ def our_seconds(race, seed):
     test = {"stop_at_return": race.score, "evaluate_every": every, "evaluation_episodes": EPISODES}
     run = train(race.preset, seed, "--profile", *(f"--set=schedule.{key}={test[key]}" for key in test))
     passed = run["last_evaluation"]["mean_return"] >= race.score
-    return run["seconds"] - run["profile"]["evaluating"] if passed else math.inf
+    seconds = run["seconds"] - run["profile"]["evaluating"] if passed else math.inf
+    log(race.preset, seed, seconds, run)
+    return seconds
 
 
 def zoo_seconds(python, race, agent, threads, seed, give_up_after=GIVE_UP_SECONDS):
@@ -43,7 +49,7 @@ def zoo_seconds(python, race, agent, threads, seed, give_up_after=GIVE_UP_SECOND
     settings = {"agent": agent, "level": race.level, "seed": seed, "threads": threads} | test
     run = measure([python, PEERS / "zoo_to_score.py", json.dumps(settings)])
     seconds = run["seconds"] - run["testing"] if run["passed"] else math.inf
-    print(f"{race.level}, {agent} ({threads}), seed {seed}: {seconds:.1f} s", file=sys.stderr)
+    log(f"{race.level}, {agent} ({threads})", seed, seconds, run)
     return seconds
 
 
