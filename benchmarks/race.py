@@ -67,10 +67,10 @@ def quickest_in_zoo(python, race):
     return min(trials, key=trials.get)
 
 
-def run_race(name, python):
-    """The table's row, and whether the target holds."""
+def run_race(name, python, rival=None):
+    """The table's row, and whether the target holds. `rival` is an earlier trial's agent and threads."""
     race = RACES[name]
-    agent, threads = quickest_in_zoo(python, race)
+    agent, threads = rival or quickest_in_zoo(python, race)
     pairs = [(our_seconds(race, seed), zoo_seconds(python, race, agent, threads, seed)) for seed in SEEDS]
     row, medians = [f"`{race.preset}` to {race.score}"], []
     for side in zip(*pairs, strict=True):

@@ -63,6 +63,8 @@ def compare(name, python, pairs):
             for count in ("steps", "updates"):
                 if run[count] != runs[-1][count]:
                     sys.exit(f"{name}: {run[count]} {count} against {peer}'s {runs[-1][count]}")
+        for who, runs in {"coachlite": ours, **theirs}.items():
+            print(f"{name}, seed {seed}, {who}:", *cells(runs[-1:]), sep="  ", file=sys.stderr)
 
     rows, holds = [[f"`{name}`", f"coachlite ({run['threads']})", *cells(ours), "", ""]], True
     for peer, target in TARGETS[name].items():
@@ -79,11 +81,17 @@ def print_rows(*rows):
     print(*(f"| {' | '.join(map(str, row))} |" for row in rows), sep="\n", flush=True)
 
 
+def rival(text):
+    agent, threads = text.split(":")
+    return agent, int(threads)
+
+
 def main():
     known = [*TARGETS, *race.RACES]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(known))
     parser.add_argument("--pairs", type=int, default=3, help="alternating runs of each side of a workload")
+    parser.add_argument("--rival", type=rival, metavar="AGENT:THREADS", help="spares a race its trials")
     parser.add_argument("--peer-venv", type=Path, default=HERE.parent / ".venv-peers")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(known):
@@ -99,7 +107,7 @@ def main():
         print()
         print_rows(race.HEADER, ["---"] * len(race.HEADER))
     for name in races:
-        row, holds = race.run_race(name, python)
+        row, holds = race.run_race(name, python, arguments.rival)
         print_rows(row)
         all_hold &= holds
     sys.exit(not all_hold)
