@@ -30,17 +30,18 @@ RACES = {
 }
 
 
-def log(who, seed, seconds, run):
-    print(f"{who}, seed {seed}: {seconds:.1f} s, {run['steps']:,} steps", file=sys.stderr)
+def log(who, seed, seconds, frames):
+    print(f"{who}, seed {seed}: {seconds:.1f} s, {frames:,} frames", file=sys.stderr)
 
 
 def our_seconds(race, seed):
-    every = race.every // resolved(race.preset)["env"]["frame_skip"]
+    frame_skip = resolved(race.preset)["env"]["frame_skip"]
+    every = race.every // frame_skip
     test = {"stop_at_return": race.score, "evaluate_every": every, "evaluation_episodes": EPISODES}
     run = train(race.preset, seed, "--profile", *(f"--set=schedule.{key}={test[key]}" for key in test))
     passed = run["last_evaluation"]["mean_return"] >= race.score
     seconds = run["seconds"] - run["profile"]["evaluating"] if passed else math.inf
-    log(race.preset, seed, seconds, run)
+    log(race.preset, seed, seconds, run["steps"] * frame_skip)
     return seconds
 
 
@@ -49,7 +50,7 @@ def zoo_seconds(python, race, agent, threads, seed, give_up_after=GIVE_UP_SECOND
     settings = {"agent": agent, "level": race.level, "seed": seed, "threads": threads} | test
     run = measure([python, PEERS / "zoo_to_score.py", json.dumps(settings)])
     seconds = run["seconds"] - run["testing"] if run["passed"] else math.inf
-    log(f"{race.level}, {agent} ({threads})", seed, seconds, run)
+    log(f"{race.level}, {agent} ({threads})", seed, seconds, run["steps"])
     return seconds
 
 
@@ -80,4 +81,5 @@ def run_race(name, python, rival=None):
             ", ".join(f"{seconds:.1f}" for seconds in side).replace("inf", "never"),
         ]
     ratio = medians[1] / medians[0]
-    return [*row, f"{agent.upper()} ({threads})", f"{ratio:.1f}"], ratio >= TARGET
+    # A rival that mostly fails was not the quickest, so beating it shows nothing.
+    return [*row, f"{agent.upper()} ({threads})", f"{ratio:.1f}"], TARGET <= ratio < math.inf

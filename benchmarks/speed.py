@@ -96,6 +96,8 @@ def main():
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(known):
         parser.error(f"unknown name {unknown.pop()}")
+    if arguments.rival and len(set(arguments.names) & set(race.RACES)) != 1:
+        parser.error("--rival needs the name of one race")
     names, python, all_hold = arguments.names or known, peer_python(arguments.peer_venv.absolute()), True
     if workloads := [name for name in names if name in TARGETS]:
         print_rows(HEADER, ["---"] * len(HEADER))

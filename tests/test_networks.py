@@ -79,6 +79,13 @@ def test_adam_follows_the_paper():
     assert parameters["x"].numpy() == pytest.approx(0.92 + 0.1 * 2 / ((4.75 * 16 / 7) ** 0.5 + 0.5))
 
 
+@pytest.mark.parametrize("rate", [1, 1.0, np.float64(1), [1.0]])
+def test_a_learning_rate_may_be_any_one_number(rate):
+    adam = Adam(Parameters(x=[3.0]))
+    adam.apply(tf.constant([2.0]), rate)
+    assert adam.parameters["x"].numpy() == pytest.approx(2, rel=1e-4)
+
+
 @pytest.mark.parametrize(("limit", "clipped"), [(None, [3, 4]), (10, [3, 4]), (1, [0.6, 0.8]), (0, [0, 0])])
 def test_gradients_are_clipped_by_their_length(limit, clipped):
     adam = Adam(Parameters(x=0.0, y=0.0), max_gradient_norm=limit, betas=(0, 0))

@@ -102,6 +102,7 @@ class RunWork:
             self.practice.time_with(stopwatch)
             stopwatch.watch("evaluating", self, "evaluate")
             stopwatch.watch("saving", self, "save")
+            stopwatch.watch("saving", self, "save_best")
             stopwatch.switch("other")
         self.callbacks.deliver(self.handle)
         return self.loop.run()

@@ -40,10 +40,10 @@ def numpy_steps(
 
 
 def _stays_with_torso(layers: list[keras.Layer]) -> bool:
-    """A torso calls TensorFlow anyway, where a large last layer has more threads and needs no copy."""
+    """A torso calls TensorFlow anyway, where a large layer after it has more threads and needs no copy."""
     *earlier, last = layers
     is_large = type(last) is Dense and last.count_params() >= _WEIGHTS_FOR_TENSORFLOW
-    return is_large and any(isinstance(layer, Torso) for layer in earlier[-1:])
+    return isinstance(earlier[-1] if is_large and earlier else last, Torso)
 
 
 def _in_order(layer: keras.Layer) -> list[keras.Layer]:

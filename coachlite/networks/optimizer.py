@@ -48,7 +48,7 @@ class Adam:
             v=self.square.handle,
             beta1_power=beta_1**steps,
             beta2_power=beta_2**steps,
-            lr=tf.reshape(learning_rate, []),
+            lr=tf.reshape(tf.cast(learning_rate, tf.float32), []),
             beta1=beta_1,
             beta2=beta_2,
             epsilon=self.epsilon * tf.sqrt(1 - beta_2**steps),  # it is added to the uncorrected root
