@@ -74,6 +74,8 @@ class ComputeSettings(Settings):
     allows operations that XLA lacks, and `eager` allows a debugger."""
     device: Annotated[Literal["auto", "cpu", "gpu"], AnyCase] = "auto"
     """`auto` takes a GPU for large networks, if TensorFlow sees one."""
+    precision: Annotated[Literal["float32", "bfloat16"], AnyCase] = "float32"
+    """Of the large products in an update. `bfloat16` is faster only where the processor supports it."""
     threads: PositiveCount | None = None
     """TensorFlow's threads. By default one, or up to four for large updates."""
 

@@ -10,6 +10,9 @@ from pydantic import AfterValidator
 
 from coachlite.config.settings import AnyCase, PositiveCount, Settings
 from coachlite.errors import suggest
+from coachlite.networks.precision import in_bfloat16, is_reduced
+
+_LEAST_WIDTH_TO_REDUCE = 128  # below it, rounding costs more time than it saves
 
 
 def _torso(value: str) -> str:
@@ -67,6 +70,11 @@ class Dense(keras.layers.Dense):
         else:
             self.kernel_initializer = orthogonal(self.gain)
         super().build(input_shape)
+
+    def call(self, inputs: Any) -> Any:
+        if not is_reduced() or min(self.kernel.shape) < _LEAST_WIDTH_TO_REDUCE:
+            return super().call(inputs)
+        return self.activation(in_bfloat16(keras.ops.matmul, inputs, self.kernel) + self.bias)
 
 
 def hidden_layers(

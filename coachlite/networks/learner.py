@@ -17,6 +17,7 @@ from coachlite.networks.batch import Batch, Now
 from coachlite.networks.compiling import Compiled
 from coachlite.networks.network import Parameters
 from coachlite.networks.optimizer import Signals
+from coachlite.networks.precision import products_in
 from coachlite.networks.transform import BatchTransform, errors_by_position
 from coachlite.system.process import return_freed_memory
 from coachlite.system.seeds import derive_seed
@@ -53,6 +54,7 @@ class Learner:
         self.seed = seed
         self.normalizer = normalizer
         self.transform = BatchTransform(transform, seed) if transform else None
+        self.precision = compute.precision
         self.mode = compute.compile
         if transform and self.mode == "xla":
             log.info(
@@ -104,7 +106,8 @@ class Learner:
 
     def compile_and_call(self, inputs: dict[str, Any]) -> tuple[tf.Tensor, Any]:
         """One step, since XLA compiles only at the first call."""
-        compiled = self._compiled[frozenset(inputs)] = Compiled(self._run, inputs, self.mode)
+        run = products_in(self.precision)(self._run)
+        compiled = self._compiled[frozenset(inputs)] = Compiled(run, inputs, self.mode)
         outputs = compiled(inputs)
         return_freed_memory()  # the compiler is done with about 100 MB
         return outputs

@@ -11,15 +11,22 @@ from coachlite.environments.observations import Observations
 from coachlite.environments.pictures import LEAST_SIDE, Layout, is_picture
 from coachlite.errors import PresetError, one_line
 from coachlite.networks.dense import orthogonal, stack, uniform
+from coachlite.networks.precision import in_bfloat16, is_reduced
+
+
+class Conv2D(layers.Conv2D):
+    def convolution_op(self, inputs: Any, kernel: Any) -> Any:
+        convolve = super().convolution_op
+        return in_bfloat16(convolve, inputs, kernel) if is_reduced() else convolve(inputs, kernel)
 
 
 def nature_cnn() -> list[keras.Layer]:
     """Mnih et al. (2015), up to the dense layer, which is `network.hidden`."""
     start = orthogonal(math.sqrt(2))
     return [
-        layers.Conv2D(32, 8, strides=4, activation="relu", kernel_initializer=start, name="convolution_1"),
-        layers.Conv2D(64, 4, strides=2, activation="relu", kernel_initializer=start, name="convolution_2"),
-        layers.Conv2D(64, 3, strides=1, activation="relu", kernel_initializer=start, name="convolution_3"),
+        Conv2D(32, 8, strides=4, activation="relu", kernel_initializer=start, name="convolution_1"),
+        Conv2D(64, 4, strides=2, activation="relu", kernel_initializer=start, name="convolution_2"),
+        Conv2D(64, 3, strides=1, activation="relu", kernel_initializer=start, name="convolution_3"),
     ]
 
 
@@ -37,7 +44,7 @@ def impala_cnn() -> list[keras.Layer]:
 
 
 def _three_by_three(channels: int, name: str) -> keras.Layer:
-    return layers.Conv2D(channels, 3, padding="same", kernel_initializer=uniform, name=name)
+    return Conv2D(channels, 3, padding="same", kernel_initializer=uniform, name=name)
 
 
 class Residual(keras.layers.Layer):
