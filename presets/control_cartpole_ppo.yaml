@@ -15,5 +15,6 @@ agent:
   batch_size: 125
   epochs: 10
   initial_log_std: -0.3
-schedule: {total_steps: 20_000, evaluate_every: 0, evaluation_episodes: 10}
+# With half as many steps, two seeds in five fall short.
+schedule: {total_steps: 40_000, evaluate_every: 0, evaluation_episodes: 10}
 expect: {min_return: 700}
