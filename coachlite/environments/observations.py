@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,9 +19,13 @@ class Observations:
     `scaled` only just before a network sees it.
     """
 
-    def __init__(self, parts: list[dict[str, Any]], *, framed: bool = False) -> None:
+    def __init__(
+        self, parts: list[dict[str, Any]], *, framed: bool = False, flags: Sequence[list[Any]] = ()
+    ) -> None:
+        """`flags` are the paths of the parts that are declared to hold only 0 and 1."""
         self.parts = parts
         self.framed = framed
+        self.flags = flags
         sizes = (sum(part["sizes"]) if "sizes" in part else math.prod(part["shape"]) for part in parts)
         edges = [0, *itertools.accumulate(sizes)]
         self.shape = (edges[-1],)
@@ -32,7 +36,9 @@ class Observations:
 
     @classmethod
     def of(cls, space: spaces.Space[Any]) -> "Observations":
-        observations = cls(list(_parts(space, [])))
+        leaves = list(_leaves(space, []))
+        flags = [path for path, leaf in leaves if _holds_flags(leaf) or path == ["action_mask"]]
+        observations = cls([_part(leaf, path) for path, leaf in leaves], flags=flags)
         if not observations.shape[0]:
             raise PresetError(f"the observation space {space} is empty")
         return observations
@@ -75,21 +81,35 @@ def choices(space: spaces.Discrete[Any] | spaces.MultiDiscrete) -> dict[str, Any
     return {"sizes": np.ravel(sizes).tolist(), "starts": np.ravel(space.start).tolist()}
 
 
-def _parts(space: Any, path: list[Any]) -> Iterator[dict[str, Any]]:
+def _leaves(space: Any, path: list[Any]) -> Iterator[tuple[list[Any], Any]]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for key, inner in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            yield from _parts(inner, [*path, key])
-    elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        yield {"path": path, "kind": "choices", "shape": list(space.shape or ()), **choices(space)}
-    elif isinstance(space, spaces.Box | spaces.MultiBinary):
+            yield from _leaves(inner, [*path, key])
+    else:
+        yield path, space
+
+
+def _part(space: Any, path: list[Any]) -> dict[str, Any]:
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return {"path": path, "kind": "choices", "shape": list(space.shape or ()), **choices(space)}
+    if isinstance(space, spaces.Box | spaces.MultiBinary):
         is_bytes = isinstance(space, spaces.Box) and space.dtype == np.uint8 and np.all(space.high == 255)
         kind = "image" if is_bytes and len(space.shape) > 1 else "numbers"
-        yield {"path": path, "kind": kind, "shape": list(space.shape)}
-    else:
-        raise PresetError(
-            f"observations of the space {space!r:.80} are not supported. Use Gymnasium's Box, Discrete, "
-            "MultiDiscrete or MultiBinary, or a Tuple or Dict of them, which all have a fixed size."
+        return {"path": path, "kind": kind, "shape": list(space.shape)}
+    raise PresetError(
+        f"observations of the space {space!r:.80} are not supported. Use Gymnasium's Box, Discrete, "
+        "MultiDiscrete or MultiBinary, or a Tuple or Dict of them, which all have a fixed size."
+    )
+
+
+def _holds_flags(space: Any) -> bool:
+    if isinstance(space, spaces.Box):
+        return (
+            not np.issubdtype(space.dtype, np.floating)
+            and space.low.min(initial=0) == 0
+            and space.high.max(initial=0) == 1
         )
+    return isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary)
 
 
 def _name(part: dict[str, Any]) -> str:

@@ -58,7 +58,8 @@ def with_frames(spaces: Spaces, torso: str, memory: Any) -> Spaces:
     kinds = {part["kind"] for part in spaces.observations.parts}
     relabels = isinstance(memory, dict) and "hindsight" in str(memory.get("type")).lower()
     framed = torso != "dense" and "image" in kinds and not (relabels and len(kinds) == 1)
-    return dataclasses.replace(spaces, observations=Observations(spaces.observations.parts, framed=framed))
+    observations = Observations(spaces.observations.parts, framed=framed, flags=spaces.observations.flags)
+    return dataclasses.replace(spaces, observations=observations)
 
 
 def keep_torso(document: Document, stored: Document) -> None:
