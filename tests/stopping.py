@@ -42,16 +42,22 @@ def environment_only(level, **env):
 @contextlib.contextmanager
 def at_step(step, action):
     """Calls `action` once, when training has just taken that step."""
+    from coachlite.agents.offline.work import OfflineWork
     from coachlite.agents.work import RunWork
 
-    collect, waiting = RunWork.collect, [action]
+    waiting = [action]
 
-    def collect_then_act(work, **arguments):
-        collect(work, **arguments)
-        if work.step >= step and waiting:
-            waiting.pop()()
+    def patched(work_class):
+        collect = work_class.collect
 
-    with mock.patch.object(RunWork, "collect", collect_then_act):
+        def collect_then_act(work, **arguments):
+            collect(work, **arguments)
+            if work.step >= step and waiting:
+                waiting.pop()()
+
+        return mock.patch.object(work_class, "collect", collect_then_act)
+
+    with patched(RunWork), patched(OfflineWork):
         yield
 
 

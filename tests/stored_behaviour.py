@@ -1,0 +1,23 @@
+"""What is recorded beside a stored run, and later compared."""
+
+import contextlib
+
+import numpy as np
+from support import make_agent, weights
+
+
+def behaviour_of(run):
+    """Sampled actions show a change in the policy's probabilities that greedy ones would hide."""
+    agent = make_agent(None, run_dir=run, evaluate=True)
+    with contextlib.closing(agent.env):
+        return {
+            "returns": agent.evaluate(3).returns,
+            "stochastic_returns": agent.evaluate(3, deterministic=False).returns,
+        }
+
+
+def some_weights(run):
+    named = sorted(weights(run).items())
+    kernels = [array.ravel() for name, array in named if "kernel" in name and "optimizer" not in name]
+    flat = np.concatenate(kernels)
+    return flat[:: len(flat) // 100]

@@ -1,0 +1,2 @@
+env: {level: CartPole-v1}
+agent: {type: PPO}
