@@ -7,7 +7,9 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
-from stopping import resume, stored_summary
+import yaml
+from stopping import resume, stored_summary, train_until
+from stored_behaviour import behaviour_of, some_weights
 from support import TESTS, make_agent, rows, weights
 
 import coachlite
@@ -55,3 +57,39 @@ def test_a_stored_run_resumes(stored):
     kernels = [name for name in earlier if "kernel" in name and "optimizer" not in name]
     was, has_become = (np.concatenate([side[name].ravel() for name in kernels]) for side in (earlier, now))
     assert 0 < np.linalg.norm(has_become - was) < 0.2 * np.linalg.norm(was)
+
+
+SHORT = TESTS / "stored_runs/format-1-short"
+
+
+@pytest.fixture(params=sorted(path.stem for path in SHORT.glob("*.yaml")))
+def short(request):
+    """The preset, which leaves most keys to the defaults of its release, and what its run did then."""
+    shutil.copytree(SHORT / request.param, "run")
+    return SHORT / f"{request.param}.yaml", json.loads((SHORT / f"{request.param}.json").read_text())
+
+
+def test_a_run_of_a_short_preset_evaluates_as_it_did(short):
+    for name, returns in behaviour_of("run").items():
+        assert returns == pytest.approx(short[1][name], rel=1e-3, abs=0)
+
+
+def test_a_run_resumes_by_its_short_preset_under_the_rules_that_it_began_with(short):
+    preset, known = short
+    before, stored = some_weights("run"), yaml.safe_load(Path("run/preset.yaml").read_text())
+    assert train_until(known["later_step"], preset, overrides={"compute.compile": "graph"}).exact_resume
+    now = yaml.safe_load(Path("run/preset.yaml").read_text())
+    for section in ("env", "agent", "network", "exploration", "memory", "schedule"):
+        assert stored.get(section, {}).items() <= now.get(section, {}).items()
+    error, change = (np.linalg.norm(known["later_weights"] - each) for each in (some_weights("run"), before))
+    assert error < 0.02 * change
+
+
+def test_a_run_of_a_short_preset_serves_as_a_start(short):
+    preset, known = short
+    overrides = {"seed": 0, "schedule.total_steps": 8, "compute.compile": "eager", "agent.batch_size": 64}
+    agent = make_agent(preset, init_from="run", overrides=overrides)
+    assert agent.evaluate(3, deterministic=False).returns == pytest.approx(
+        known["stochastic_returns"], rel=1e-3, abs=0
+    )
+    assert agent.improve().status == "finished"

@@ -14,7 +14,7 @@ from coachlite.agents.training import Training
 from coachlite.agents.weights import Weights
 from coachlite.config.document import Problem
 from coachlite.config.sections import TuningParameters
-from coachlite.environments.normalization import RunningMoments
+from coachlite.environments.normalization import observation_moments
 from coachlite.environments.observations import scaled
 from coachlite.environments.spaces import Situation, Spaces
 from coachlite.environments.types import require_simulator
@@ -58,7 +58,11 @@ class Agent(ABC):
         self.phase = RunPhase.TEST
         self.step = 0
         self.threads = start_tensorflow(tuning_parameters)
-        self.normalizer = RunningMoments(self.observation_shape) if self.normalizes("observation") else None
+        self.normalizer = (
+            observation_moments(tuning_parameters.normalization, self.spaces.observations)
+            if self.normalizes("observation")
+            else None
+        )
         self.weights = Weights(self)
         self._loaded_version: object = None
         self._trains_here = False
@@ -84,6 +88,11 @@ class Agent(ABC):
     @classmethod
     def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
         """Settings by section, for whatever the preset leaves out."""
+        return {}
+
+    @classmethod
+    def normalized_defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
+        """Those that replace `defaults` where rewards are scaled, so that values are near 1."""
         return {}
 
     @classmethod

@@ -1,14 +1,13 @@
 """Where an agent's lessons come from: replay, or the latest rollout."""
 
-import math
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from coachlite.agents.settings import ReplayAgentSettings
+from coachlite.agents.settings import ReplayAgentSettings, collection_period, heatup_steps
 from coachlite.environments.batch import EnvironmentBatch
-from coachlite.environments.normalization import RewardScaler
+from coachlite.environments.normalization import AbsoluteRewardScaler, RewardScaler
 from coachlite.environments.observations import scaled
 from coachlite.memories.hindsight import HindsightReplay
 from coachlite.memories.lanes import in_lanes
@@ -26,8 +25,8 @@ if TYPE_CHECKING:
 class Experience(ABC):
     """Gathers transitions for a collection period, and digests them together at its end."""
 
-    period: int
-    heatup_steps: int
+    observation_recency = 0.0
+    reward_recency = 0.0
 
     def __init__(self, agent: "Agent") -> None:
         tuning_parameters = agent.tuning_parameters
@@ -36,9 +35,10 @@ class Experience(ABC):
         self.normalizer = agent.normalizer
         env = tuning_parameters.env
         self.filter_rewards = env.filters.learned_rewards
-        self.reward_scaler = (
-            RewardScaler(env.num_envs, self.settings.discount) if env.normalize_reward else None
-        )
+        self.period = collection_period(self.settings, env.num_envs)
+        self.heatup_steps = heatup_steps(self.settings, env.num_envs, tuning_parameters.schedule.heatup_steps)
+        scaler = AbsoluteRewardScaler if tuning_parameters.normalization == "absolute" else RewardScaler
+        self.reward_scaler = scaler(env.num_envs, self.settings.discount) if env.normalize_reward else None
         distils = getattr(tuning_parameters.exploration, "distillation", None)
         self.distillation = Distillation(tuning_parameters) if distils else None
         self.recent = RecentSteps()
@@ -64,9 +64,11 @@ class Experience(ABC):
     def update_statistics(self, steps: Columns) -> None:
         if self.normalizer:
             observations = scaled(self.observations_to_learn(steps))
-            self.normalizer.update(observations.reshape(-1, *observations.shape[2:]))
+            self.normalizer.update(
+                observations.reshape(-1, *observations.shape[2:]), self.observation_recency
+            )
         if self.reward_scaler:
-            self.reward_scaler.update(self.filter_rewards(steps["reward"]), steps["episode_start"])
+            self.reward_scaler.update(self.filter_rewards(steps["reward"]), steps, self.reward_recency)
 
     def observations_to_learn(self, steps: Columns) -> np.ndarray:
         """What the networks will see of these steps, as [time, environment, ...]."""
@@ -108,8 +110,6 @@ class Replayed(Experience):
     def __init__(self, agent: "Agent", environments: EnvironmentBatch | None) -> None:
         super().__init__(agent)
         tuning_parameters = agent.tuning_parameters
-        self.period = self.settings.train_every
-        self.heatup_steps = tuning_parameters.schedule.heatup_steps
         memory_class: Any = MEMORIES.find(tuning_parameters.memory.type)[1]
         self.memory = memory_class(
             tuning_parameters.memory,
@@ -161,10 +161,6 @@ class Replayed(Experience):
 class OnPolicy(Experience):
     def __init__(self, agent: "Agent") -> None:
         super().__init__(agent)
-        tuning_parameters = agent.tuning_parameters
-        self.period = self.settings.rollout_steps_per_env * tuning_parameters.env.num_envs
-        # Whole rollouts, so that none that is learned from holds a random action.
-        self.heatup_steps = math.ceil(tuning_parameters.schedule.heatup_steps / self.period) * self.period
         self._rollout: Columns = {}
 
     def keep(self, steps: Columns) -> None:

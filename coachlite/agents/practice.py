@@ -40,7 +40,7 @@ class Practice(Learning):
             # The values that were learned are of rewards on that run's scale.
             _, training = Checkpoints(parameters.init_from).load_weights()
             if theirs := training["practice"].get("experience", {}).get("reward_scaler"):
-                scaler.moments.set_state(theirs["moments"])
+                scaler.take_scale(theirs)
         if parameters.dataset and isinstance(self.experience, Replayed):
             self.experience.fill(parameters.data.split(parameters.dataset.held_out)[0].transitions())
 

@@ -1,5 +1,8 @@
 """Settings that many agents share. An agent's own model extends one of the others."""
 
+import math
+from typing import Any
+
 from coachlite.config.schedules import Rate
 from coachlite.config.settings import Fraction, NonNegative, PositiveCount, Reference, TypedSettings
 
@@ -45,7 +48,7 @@ class OfflineAgentSettings(AgentSettings):
     batch_size: PositiveCount = 256
     """Transitions in an update."""
     normalize_observation: bool = True
-    """Standardise observations by the dataset's mean and deviation, and clip them to 10. Off for pictures."""
+    """Standardise observations by the dataset's mean and deviation, and clip them to 10. Off for images."""
 
 
 class OfflineValueSettings(OfflineAgentSettings):
@@ -55,3 +58,16 @@ class OfflineValueSettings(OfflineAgentSettings):
     """Divide rewards by their root mean square in the dataset, so that their unit does not matter."""
     target_update_rate: Fraction = 0.005
     """How far the target networks move towards the learning ones each time they follow."""
+
+
+def collection_period(settings: Any, num_envs: int) -> int:
+    """The steps from one round of updates to the next."""
+    if isinstance(settings, ReplayAgentSettings):
+        return settings.train_every
+    return settings.rollout_steps_per_env * num_envs
+
+
+def heatup_steps(settings: Any, num_envs: int, asked_for: int) -> int:
+    """Without replay, whole rollouts, so that none that is learned from holds a random action."""
+    period = 1 if isinstance(settings, ReplayAgentSettings) else collection_period(settings, num_envs)
+    return math.ceil(asked_for / period) * period

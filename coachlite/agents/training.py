@@ -127,12 +127,9 @@ class Training:
         folder.write_summary(summary)  # first, since it is what marks the folder as a run's
         folder.write_preset(self.parameters)
         log.info("%s %s", f"Resuming at step {agent.step:,} in" if saved else "Training in", folder.path)
-        work = (OfflineWork if agent.learns_offline else RunWork)(
+        return (OfflineWork if agent.learns_offline else RunWork)(
             agent, folder, summary, saved, callbacks=self.callbacks, request=self.request, cleanup=cleanup
         )
-        if work.loop.heatup_steps >= work.loop.total_steps:
-            log.warning("schedule.heatup_steps fills the whole run, so nothing will be learned.")
-        return work
 
     def _finish(self, work: RunWork) -> str:
         """Trains to the end, evaluates and saves. Returns why it stopped."""

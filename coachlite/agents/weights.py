@@ -47,7 +47,8 @@ class Weights:
         """Settings that change what the weights mean, but not their shapes."""
         settings = self.agent.network_settings.model_dump(exclude={"sequence_steps"})  # only learning has it
         network = {f"network.{key}": value for key, value in settings.items()}
-        return network | {"env.normalize_observation": self.agent.normalizer is not None}
+        rules = {"normalization": self.agent.tuning_parameters.normalization} if self.agent.normalizer else {}
+        return network | {"env.normalize_observation": self.agent.normalizer is not None} | rules
 
     def _own_meaning(self) -> State:
         return self.agent.settings.model_dump(include=set(self.agent.weights_depend_on))
@@ -69,11 +70,10 @@ class Weights:
     def load_policy(self, policy: State) -> None:
         agent, spaces = self.agent, Spaces.from_state(policy["spaces"])
         agent.spaces.require_same(spaces.observations, spaces.actions, "the checkpoint")
+        trained = {"normalization": "absolute"} | policy["settings"]
         for key, value in self._meaning().items():
-            if policy["settings"].get(key, value) != value:
-                raise PresetError(
-                    f"{key} is {value}, but the checkpoint was trained with {policy['settings'][key]}."
-                )
+            if trained.get(key, value) != value:
+                raise PresetError(f"{key} is {value}, but the checkpoint was trained with {trained[key]}.")
         if (stored := policy.get("agent_settings", {})) != self._own_meaning():
             raise PresetError(
                 "The checkpoint's weights mean something else: they were trained by an agent with "

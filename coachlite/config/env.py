@@ -44,10 +44,11 @@ class EnvSettings(TypedSettings):
     """What is done to observations after the wrappers, and to rewards for learning."""
     human_control: bool = False
     """Play with the keyboard in place of the agent, as `coachlite play` does."""
-    normalize_observation: bool = False
-    """Standardise observations by their running mean and deviation, and clip them to 10."""
-    normalize_reward: bool = False
-    """For learning, divide rewards by the running deviation of the return, and clip them to 10."""
+    normalize_observation: bool | None = None
+    """Standardise observations by their running mean and deviation, and clip them to 10. Flags stay 0 and 1.
+    By default on, but for images that go through a CNN, and presets that work in raw units."""
+    normalize_reward: bool | None = None
+    """For learning, scale rewards so that returns are near 1. By default on, but for presets in raw units."""
     info_keys: tuple[str, ...] = ()
     """Numbers in `info` to log at the end of each episode. `is_success` is always logged."""
 

@@ -110,6 +110,9 @@ class GeneralSettings(Settings):
     """Modules, or `.py` files relative to the preset, that register environments and agents."""
     callbacks: tuple[CallbackSettings, ...] = ()
     """Objects with `on_episode_end` or `on_evaluation`."""
+    normalization: Annotated[Literal["relative", "absolute"], AnyCase] = "relative"
+    """`relative` does not depend on units. `absolute` adds 1e-8 to variances, standardises flags too, and
+    clips scaled rewards to 10. A stored run that names neither has `absolute`."""
     search: dict[str, Dimension] = {}
     """Dotted keys, each with the values that `coachlite tune` may try."""
 
@@ -120,6 +123,7 @@ class TuningParameters:
 
     seed: int
     imports: tuple[str, ...] = ()
+    normalization: str = "relative"
     env: Any = None  # the `EnvSettings` of its type, or None where there is only a dataset
     dataset: DatasetSettings | None = None
     # Each of these four has the model of its chosen type. An environment is given none of them.
@@ -156,6 +160,7 @@ class TuningParameters:
         return {
             "seed": self.seed,
             "imports": list(self.imports),
+            "normalization": self.normalization,
             **{name: section.model_dump() for name, section in sections.items() if section is not None},
             "callbacks": [callback.model_dump() for callback in self.callbacks],
             **({"search": search} if search else {}),

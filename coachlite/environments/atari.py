@@ -35,6 +35,10 @@ class AtariSettings(EnvSettings):
         with_defaults(grey=True, resize=(84, 84), frame_stack=4, reward_clip=1, terminal_on_life_loss=True),
     ] = Field(default={})  # type: ignore[assignment]
     """By default 84 by 84 and grey, four stacked, rewards clipped to 1, and terminal on a lost life."""
+    normalize_observation: bool | None = False
+    """As for any environment, but off by default, as in the papers."""
+    normalize_reward: bool | None = False
+    """Likewise."""
     max_noops: Annotated[Count, Field(le=1000)] = 30
     """A game begins with between one and this many frames in which nothing is pressed."""
     max_pool: bool = True

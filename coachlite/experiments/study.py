@@ -16,7 +16,7 @@ from coachlite.runs.files import write_bytes
 from coachlite.runs.folder import STUDY_FILE, RunFolder
 from coachlite.runs.records import read_record, write_record
 from coachlite.system.extras import import_extra
-from coachlite.tuning.load import load_preset
+from coachlite.tuning.load import load_continuing, load_preset
 
 FORMAT = 1
 DEFAULT_CONFIRMATIONS = 3
@@ -79,9 +79,8 @@ class Study:
         )
         self.parameters = stored = load_preset(self.folder.path / _BASE)
         if preset or overrides:
-            given = load_preset(
-                preset or self.folder.path / _BASE, overrides={"seed": stored.seed, **overrides}
-            )
+            base = self.folder.path / _BASE
+            given = load_continuing(preset or base, {"seed": stored.seed, **overrides}, base)
             was, now = _what_trials_depend_on(stored), _what_trials_depend_on(given)
             if key := next((key for key in was | now if was.get(key) != now.get(key)), None):
                 raise PresetError(
@@ -133,4 +132,6 @@ def _what_trials_depend_on(parameters: TuningParameters) -> dict[str, Any]:
     values = {key: setting.value for key, setting in settings_by_key(parameters).items()}
     values |= {f"search.{key}": dimension for key, dimension in preset.get("search", {}).items()}
     # Inner keys come first, so that a difference is named as closely as it can be.
-    return dict(reversed(values.items())) | {key: preset[key] for key in ("seed", "callbacks")}
+    return dict(reversed(values.items())) | {
+        key: preset[key] for key in ("seed", "normalization", "callbacks")
+    }

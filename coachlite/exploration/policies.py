@@ -105,7 +105,10 @@ class EGreedy(Exploration):
 
 class BoltzmannSettings(ExplorationSettings):
     temperature: Rate = schedule(1, 0.05, steps=10_000)
-    """In the units of the values: actions this far apart are chosen e times more and less often."""
+    """In the units of the values: actions this far apart are chosen e times more and less often.
+    Where rewards are scaled, the default is a tenth of this."""
+
+    for_scaled_rewards: ClassVar[dict[str, Any]] = {"temperature": schedule(0.1, 0.005, steps=10_000)}
 
 
 class Boltzmann(Exploration):

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from coachlite.config.schedules import rate_at
 from coachlite.config.sections import TuningParameters
-from coachlite.environments.normalization import RewardScaler, RunningMoments
+from coachlite.environments.normalization import AbsoluteRewardScaler, running_moments
 from coachlite.memories.lesson import Lesson
 from coachlite.networks.batch import Batch, Now
 from coachlite.networks.dense import Dense, stack
@@ -36,8 +36,9 @@ class Distillation:
         with globals_seeded(self.seed):
             self.target, self.predictor = _network("target", shape, 1), _network("predictor", shape, 2)
         self.optimizer = Adam(self.predictor)
-        self.moments = RunningMoments(shape)
-        self.scaler = RewardScaler(tuning_parameters.env.num_envs, tuning_parameters.agent.discount)
+        self.moments = running_moments(tuning_parameters.normalization, shape)
+        # Errors on whitened observations have no units.
+        self.scaler = AbsoluteRewardScaler(tuning_parameters.env.num_envs, tuning_parameters.agent.discount)
         self.learner = Learner(
             self,
             [self.predictor],
@@ -57,7 +58,7 @@ class Distillation:
         if self.moments.count >= BATCH_SIZE:  # statistics of fewer would make up large bonuses
             error = self.error(observations).reshape(bonus.shape)
             # As in the paper, the bonuses' return runs on from one episode to the next.
-            self.scaler.update(error, np.zeros(bonus.shape, bool))
+            self.scaler.update(error, {"episode_start": np.zeros(bonus.shape, bool)})
             if self.scaler.moments.count >= BATCH_SIZE:
                 bonus = rate_at(self.settings.weight, step, self.total_steps) * self.scaler(error)
         self.mean_bonus = float(bonus.mean())

@@ -1,11 +1,13 @@
 """Whether an agent fits an environment's actions, and an exploration policy and a memory fit the agent."""
 
 import logging
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import gymnasium
 
+from coachlite.agents.settings import collection_period, heatup_steps
 from coachlite.config.document import Problem
 from coachlite.config.sections import TuningParameters
 from coachlite.environments.actions import Actions
@@ -76,4 +78,26 @@ def warn_if_nothing_explores(parameters: TuningParameters) -> None:
         log.warning(
             "With exploration.type Greedy and no noisy layers, %s explores only during heat-up.",
             parameters.agent.type,
+        )
+
+
+def warn_of_length(parameters: TuningParameters) -> None:
+    if parameters.exploration is None:  # it learns from a dataset, and every step is an update
+        return
+    schedule, num_envs = parameters.schedule, parameters.env.num_envs
+    period = collection_period(parameters.agent, num_envs)
+    periods = math.ceil(schedule.total_steps / period)
+    steps = math.ceil(periods * period / num_envs) * num_envs
+    if steps > 1.1 * schedule.total_steps:
+        key = "train_every" if hasattr(parameters.agent, "train_every") else "rollout_steps_per_env"
+        log.warning(
+            "This run takes %s steps, though schedule.total_steps is %s, since it ends only after a whole "
+            "collection period. For fewer, lower agent.%s or env.num_envs.",
+            f"{steps:,}",
+            f"{schedule.total_steps:,}",
+            key,
+        )
+    if heatup_steps(parameters.agent, num_envs, schedule.heatup_steps) >= periods * period:
+        log.warning(
+            "schedule.heatup_steps fills the whole run, so it ends with no update: nothing will be learned."
         )

@@ -8,7 +8,7 @@ from typing import Any
 from coachlite.config.document import Document
 from coachlite.config.presets import find_preset, layered, preset_name, read_preset, with_bases
 from coachlite.config.sections import TuningParameters
-from coachlite.config.yaml_files import document_from, read_document
+from coachlite.config.yaml_files import document_from
 from coachlite.environments.spaces import Spaces
 from coachlite.errors import PresetError
 from coachlite.runs.checkpoints import NoCheckpointError
@@ -16,7 +16,7 @@ from coachlite.runs.folder import RunFolder
 from coachlite.tuning import resuming
 from coachlite.tuning.registries import class_named, same_type
 from coachlite.tuning.resolve import Resolver
-from coachlite.tuning.torso import keep_torso
+from coachlite.tuning.stored import add_newer_keys, is_stored_preset, over_stored
 
 Source = str | Path | Mapping[str, Any] | None
 
@@ -47,13 +47,10 @@ def load_preset(
     if run and is_stored and (evaluate or source is None):
         source = run.path
 
-    changes = document_from(overrides or {}, "--set")
-    if "extends" in changes.data:
-        raise PresetError("--set: extends: only a preset can extend another; write this in its file.")
     base = _read(source)
     if run and is_stored and evaluate and isinstance(base.data.get("compute"), dict):
         base.data["compute"].pop("device", None)  # a policy that was trained on a GPU plays anywhere
-    document = layered(base, with_bases(changes, same_type), same_type)
+    document = _overridden(base, overrides or {})
     invocation = {
         "name": preset_name(source),
         "run_dir": run and run.path,
@@ -62,16 +59,13 @@ def load_preset(
         "checkpoint": str(checkpoint),
         "init_from": _starting_point(init_from, run if resume else None),
     }
-    for origin in _runs_behind(source, run if is_stored else None, invocation["init_from"]):
-        keep_torso(document, read_document(origin.preset))
     if not (run and is_stored):
         return Resolver(document, invocation).resolve()
     if evaluate:
         return Resolver(document, invocation).resolve(_stored_spaces(run, str(checkpoint)))
 
     stored_document = _read(run.path)
-    if document.data.get("seed") is None:
-        document.data["seed"] = stored_document.data.get("seed")
+    document = over_stored(document, stored_document)
     if run.is_training():  # before the environment is made, since the trainer may hold its port
         raise PresetError(f"Another trainer is using {run.path}.")
     given = Resolver(document, invocation).resolve()
@@ -79,7 +73,6 @@ def load_preset(
         summary.require_same_data(given.data)
     # Validated too, so that keys newer than the run have their defaults on both sides.
     stored_document.data.update(imports=[], callbacks=[])
-    keep_torso(stored_document, stored_document)
     stored = Resolver(stored_document, invocation).resolve(given.spaces)
     if problems := list(resuming.objections(stored, given)):
         raise document.error(problems)
@@ -96,12 +89,17 @@ def load_starter(agent: str, level: str | None) -> TuningParameters:
     return Resolver(document, {"evaluate": False}, reads_data=False).resolve()
 
 
-def _runs_behind(source: Source, stored: RunFolder | None, init_from: Any) -> list[RunFolder]:
-    """The runs that this one goes on from, or repeats."""
-    paths = [stored and stored.path, init_from]
-    if isinstance(source, str | Path):
-        paths.append(Path(source).parent if Path(source).name == "preset.yaml" else Path(source))
-    return [run for path in paths if path and (run := RunFolder(path)).preset.is_file() and run.holds_run()]
+def load_continuing(source: Source, overrides: Mapping[str, Any], stored: Path) -> TuningParameters:
+    """A preset that goes on from a study's, and takes that one's values for what it leaves out."""
+    document = over_stored(_overridden(_read(source), overrides), _read(stored))
+    return Resolver(document, {"name": preset_name(source), "evaluate": False}).resolve()
+
+
+def _overridden(base: Document, overrides: Mapping[str, Any]) -> Document:
+    changes = document_from(overrides, "--set")
+    if "extends" in changes.data:
+        raise PresetError("--set: extends: only a preset can extend another; write this in its file.")
+    return layered(base, with_bases(changes, same_type), same_type)
 
 
 def find_run(source: Source) -> RunFolder | None:
@@ -124,7 +122,9 @@ def _read(source: Source) -> Document:
         return with_bases(document_from(source, "preset"), same_type)
     assert source is not None
     inside = Path(source) / "preset.yaml"
-    return read_preset(inside if inside.is_file() else find_preset(source), same_type)
+    path = inside if inside.is_file() else find_preset(source)
+    document = read_preset(path, same_type)
+    return add_newer_keys(document) if is_stored_preset(path) else document
 
 
 def _stored_spaces(run: RunFolder, checkpoint: str) -> Spaces | None:

@@ -1,6 +1,7 @@
 """From a merged document to tuning parameters: the environment first, then what depends on its spaces."""
 
 import contextlib
+import logging
 import secrets
 from collections.abc import Iterator
 from typing import Any
@@ -29,6 +30,7 @@ from coachlite.system.process import load_tensorflow
 from coachlite.system.seeds import derive_seed, globals_seeded
 from coachlite.tuning.compute import with_compute_defaults
 from coachlite.tuning.data import data_misfits, read_data, source_misfits
+from coachlite.tuning.defaults import Defaults
 from coachlite.tuning.fit import (
     action_misfits,
     can_act,
@@ -36,14 +38,17 @@ from coachlite.tuning.fit import (
     exploration_misfits,
     memory_misfits,
     warn_if_nothing_explores,
+    warn_of_length,
 )
 from coachlite.tuning.registries import REGISTRIES, class_named, same_type
+from coachlite.tuning.stored import StartingPoint
 from coachlite.tuning.torso import (
     chosen_torso,
-    torso_defaults,
     torso_misfits,
     with_frames,
 )
+
+log = logging.getLogger(__name__)
 
 TOP_LEVEL_KEYS = ["extends", *GeneralSettings.model_fields, *SECTIONS]
 
@@ -57,6 +62,8 @@ class Resolver:
         self.invocation = invocation
         self.problems: list[Problem] = []
         self.defaults: dict[str, dict[str, Any]] = {"env": {"type": "Gym"}}
+        self.start = StartingPoint(run) if (run := invocation.get("init_from")) else None
+        self.notice: str | None = None
 
     def resolve(self, spaces: Spaces | None = None) -> TuningParameters:
         """Builds the environment and reads its spaces, and the dataset, unless the spaces are given."""
@@ -93,11 +100,11 @@ class Resolver:
                     dataset, recorded = read_data(dataset, self.document, spaces, self._framed)
                     spaces = recorded.spaces
             sections["dataset"] = dataset
-        torso = chosen_torso(data.get("network"), spaces)
+        torso = self._torso(spaces)
         if data.get("agent"):
             load_tensorflow(for_convolutions=torso in ("nature", "impala"))
         if agent_class := self._class_of("agent"):
-            sections |= self._agent_sections(agent_class, spaces, torso)
+            sections |= self._agent_sections(agent_class, draft, spaces, torso)
         checked = validate(ScheduleSettings, self._section("schedule"), ("schedule",), self.problems)
         if self.problems or not checked:
             raise self.document.error(self.problems)
@@ -114,7 +121,10 @@ class Resolver:
         if self.problems:
             raise self.document.error(self.problems)
         if is_to_train:
+            if self.notice:
+                log.info(self.notice)
             warn_if_nothing_explores(parameters)
+            warn_of_length(parameters)
         return with_compute_defaults(parameters)
 
     @contextlib.contextmanager
@@ -125,13 +135,17 @@ class Resolver:
             self.problems.append(Problem(path, str(error)))
 
     def _framed(self, spaces: Spaces) -> Spaces:
-        data = self.document.data
-        return with_frames(spaces, chosen_torso(data.get("network"), spaces), data.get("memory"))
+        return with_frames(spaces, self._torso(spaces), self.document.data.get("memory"))
+
+    def _torso(self, spaces: Spaces | None) -> str:
+        return chosen_torso(self.document.data.get("network"), spaces, self.start and self.start.torso)
 
     def _general(self) -> dict[str, Any]:
         values: dict[str, Any] = {}
         for key in GeneralSettings.model_fields:
             given = self.document.data.get(key)
+            if given is None and key == "normalization" and self.start:
+                given = self.start.normalization
             checked = validate(GeneralSettings, {} if given is None else {key: given}, (), self.problems)
             values[key] = getattr(checked or GeneralSettings(), key)
         known = len(self.problems)
@@ -212,7 +226,9 @@ class Resolver:
             except Exception as error:
                 raise PresetError(_not_made(error)) from error
 
-    def _agent_sections(self, agent_class: Any, spaces: Spaces | None, torso: str) -> dict[str, Any]:
+    def _agent_sections(
+        self, agent_class: Any, draft: TuningParameters, spaces: Spaces | None, torso: str
+    ) -> dict[str, Any]:
         name = AGENTS.find(self._section("agent")["type"])[0]
         if spaces:
             whose = "this environment's" if self.document.data.get("env") else "this dataset's"
@@ -220,11 +236,13 @@ class Resolver:
             self.problems += torso_misfits(torso, spaces.observations)
         if not (spaces and can_act(agent_class, spaces)):
             spaces = example_spaces(agent_class)
-        self.defaults |= agent_class.defaults(spaces)
-        self.defaults["network"] = self.defaults.get("network", {}) | torso_defaults(torso, agent_class)
+        defaults = Defaults(self.document, agent_class, draft, spaces=spaces, torso=torso, start=self.start)
+        self.defaults |= defaults.sections
+        self.notice = defaults.notice
         if isinstance(network := self._section("network"), dict):
             network = network | {"torso": torso}
         sections = {
+            "env": defaults.env,
             "agent": self._typed("agent")[1],
             "network": validate(agent_class.NetworkSettings, network, ("network",), self.problems),
         }
@@ -241,7 +259,8 @@ class Resolver:
         if self.document.data.get("dataset") is not None:  # it stands in for the heat-up
             self.defaults["schedule"] = self.defaults.get("schedule", {}) | {"heatup_steps": 0}
 
-        exploration_class, sections["exploration"] = self._typed("exploration")
+        exploration_class, exploration = self._typed("exploration")
+        sections["exploration"] = exploration and defaults.fitted_exploration(exploration)
         if exploration_class:
             self.problems += exploration_misfits(name, agent_class.output_kind(spaces), exploration_class)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from coachlite.config import imports
-from coachlite.config.document import Document, Problem
+from coachlite.config.document import Problem
 from coachlite.environments.observations import Observations
 from coachlite.environments.pictures import LEAST_SIDE, is_picture
 from coachlite.environments.spaces import Spaces
@@ -20,9 +20,9 @@ def _has_large_pictures(spaces: Spaces | None) -> bool:
     return any(part["kind"] == "image" and is_picture(part, LEAST_SIDE["nature"]) for part in parts)
 
 
-def chosen_torso(network: Any, spaces: Spaces | None) -> str:
+def chosen_torso(network: Any, spaces: Spaces | None, default: str | None = None) -> str:
     """What the `network` section asks for, before it is validated."""
-    torso = str(network.get("torso") or "auto") if isinstance(network, dict) else "auto"
+    torso = str((isinstance(network, dict) and network.get("torso")) or default or "auto")
     torso = torso if ":" in torso else torso.lower()
     if torso == "auto":
         return "nature" if _has_large_pictures(spaces) else "dense"
@@ -60,11 +60,3 @@ def with_frames(spaces: Spaces, torso: str, memory: Any) -> Spaces:
     framed = torso != "dense" and "image" in kinds and not (relabels and len(kinds) == 1)
     observations = Observations(spaces.observations.parts, framed=framed, flags=spaces.observations.flags)
     return dataclasses.replace(spaces, observations=observations)
-
-
-def keep_torso(document: Document, stored: Document) -> None:
-    """A stored run that names no torso flattened its pictures, and so does whatever goes on from it."""
-    network = document.data["network"] = document.data.get("network") or {}
-    theirs = stored.data.get("network")
-    if isinstance(network, dict) and isinstance(theirs, dict) and "torso" not in theirs:
-        network.setdefault("torso", "dense")

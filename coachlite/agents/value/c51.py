@@ -1,13 +1,16 @@
 """Bellemare, Dabney and Munos (2017), "A distributional perspective on reinforcement learning"."""
 
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 import tensorflow as tf
 from pydantic import Field, model_validator
 
 from coachlite.agents.value.dqn import DQNAgent, DQNSettings
+from coachlite.config.document import merge
 from coachlite.config.settings import Number, PositiveCount
+from coachlite.environments.normalization import LARGEST_RETURN
+from coachlite.environments.spaces import Spaces
 from coachlite.networks.action_values import MeanOfAtoms
 from coachlite.networks.batch import Batch
 from coachlite.networks.dense import stack
@@ -37,6 +40,11 @@ class C51Agent(DQNAgent):
 
     Settings = C51Settings
     weights_depend_on = ("atoms", "v_min", "v_max")
+
+    @classmethod
+    def normalized_defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
+        support = {"v_min": -LARGEST_RETURN, "v_max": LARGEST_RETURN}
+        return merge(super().normalized_defaults(spaces), {"agent": support})
 
     def q_network(self) -> Network:
         settings = self.settings

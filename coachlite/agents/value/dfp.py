@@ -13,7 +13,7 @@ from coachlite.agents.value.family import ValueOptimizationAgent
 from coachlite.config.document import Problem, merge
 from coachlite.config.sections import TuningParameters
 from coachlite.config.settings import Fraction, NonNegative, Number, PositiveCount
-from coachlite.environments.normalization import RunningMoments
+from coachlite.environments.normalization import running_moments
 from coachlite.environments.spaces import Situation, Spaces
 from coachlite.exploration.outputs import ActionValues, Output
 from coachlite.memories.futures import future_of
@@ -108,7 +108,9 @@ class DFPAgent(ValueOptimizationAgent):
             log.info("DFP predicts the environment's measurements (%d), and not its reward.", measured)
         else:
             log.info("DFP predicts the reward, since the environment's reset gave no measurements.")
-        self.moments = RunningMoments((measured,)) if measured else None
+        self.moments = (
+            running_moments(self.tuning_parameters.normalization, (measured,)) if measured else None
+        )
         self.goal = np.array(settings.goal or [1] * (measured or 1), np.float32)
         weights = np.array(settings.offset_weights or [1] * len(settings.offsets), np.float32)
         self.offset_weights = weights / weights.sum()
@@ -126,7 +128,7 @@ class DFPAgent(ValueOptimizationAgent):
 
     def worth(self) -> np.ndarray:
         """The paper's g, for a flat prediction. Predictions are in each measurement's standard deviations."""
-        goal = self.goal / self.moments.scale if self.moments else self.goal
+        goal = self.goal * self.moments.deviation.astype(np.float32) if self.moments else self.goal
         return (self.offset_weights[:, None] * goal).ravel()
 
     def predict(self, situation: Situation) -> Output:
