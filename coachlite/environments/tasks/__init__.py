@@ -1,0 +1,17 @@
+"""Small problems of the kinds that users bring, each in its natural units.
+
+They are plain Gymnasium environments. Each also has `reference_action()`: what an optimal policy, or a strong
+known rule, does now. Chance is drawn alike whatever the actions, so that two policies meet the same cases.
+"""
+
+from coachlite.environments.tasks.energy import Battery, Reservoir
+from coachlite.environments.tasks.inventory import Inventory, Pharmacy
+from coachlite.environments.tasks.maintenance import Bearing, Gearbox
+from coachlite.environments.tasks.pricing import Tickets
+from coachlite.environments.tasks.process_control import Fermenter, Reactor
+from coachlite.environments.tasks.queueing import Autoscaler, Dispatch
+from coachlite.environments.tasks.routing import Courier
+
+# Defaults are chosen on the first half, and the second shows how they carry over.
+TUNING = Inventory, Battery, Reactor, Tickets, Bearing, Courier
+HELD_OUT = Pharmacy, Reservoir, Fermenter, Autoscaler, Dispatch, Gearbox

@@ -1,0 +1,86 @@
+"""Ordering stock against uncertain demand."""
+
+import functools
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from coachlite.environments.wrapper import StepResult
+
+
+class Inventory(gymnasium.Env[Any, Any]):
+    """Order up to 4,000 parts a day, which arrive on the third. Stock and backlog both cost euros."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (3,))  # parts in stock less backlog, and two open orders
+    action_space = spaces.Box(0, 4000, (1,))
+    DAYS, MEAN_DEMAND, DEMAND_DEVIATION = 100, 1000, 300
+    HOLDING_COST, BACKLOG_COST = 0.8, 7.2  # for a part and a day
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.day, self.stock, self.orders = 0, self.np_random.uniform(0, 1500), [1000.0, 1000.0]
+        return np.array([self.stock, *self.orders], np.float32), {}
+
+    def step(self, action: np.ndarray) -> StepResult:
+        self.orders.append(float(action[0]))
+        demand = max(0, self.np_random.normal(self.MEAN_DEMAND, self.DEMAND_DEVIATION))
+        self.stock += self.orders.pop(0) - demand
+        cost = max(self.HOLDING_COST * self.stock, -self.BACKLOG_COST * self.stock)
+        self.day += 1
+        return np.array([self.stock, *self.orders], np.float32), -cost, False, self.day == self.DAYS, {}
+
+    def reference_action(self) -> np.ndarray:
+        """The base-stock policy, which is optimal: cover three days' demand nine times in ten."""
+        level = 3 * self.MEAN_DEMAND + 1.2816 * self.DEMAND_DEVIATION * 3**0.5
+        return np.array([min(max(level - self.stock - sum(self.orders), 0), 4000)], np.float32)
+
+
+class Pharmacy(gymnasium.Env[Any, Any]):
+    """Order cartons of three drugs each morning. Each line ordered has a fee, and unmet demand is lost."""
+
+    observation_space = spaces.Box(0, np.inf, (3,))  # packs on the shelf
+    action_space = spaces.MultiDiscrete([4, 4, 4])
+    DAYS, SHELF_CARTONS = 60, 6
+    CARTON, MEAN_DEMAND = np.array([12, 40, 100]), np.array([8, 20, 90])  # packs
+    LINE_FEE = 14.0  # euros, as are these, for a pack
+    HOLDING_COST, LOST_MARGIN = np.array([0.45, 0.09, 0.04]), np.array([9.0, 2.5, 0.6])
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.day, self.stock = 0, self.np_random.integers(3 * self.CARTON)
+        return self.stock.astype(np.float32), {}
+
+    def step(self, action: np.ndarray) -> StepResult:
+        available = np.minimum(self.stock + action * self.CARTON, self.SHELF_CARTONS * self.CARTON)
+        demand = self.np_random.negative_binomial(3, 3 / (3 + self.MEAN_DEMAND))
+        self.stock = np.maximum(available - demand, 0)
+        lost = np.maximum(demand - available, 0)
+        cost = (
+            self.LINE_FEE * np.count_nonzero(action)
+            + self.HOLDING_COST @ self.stock
+            + self.LOST_MARGIN @ lost
+        )
+        self.day += 1
+        return self.stock.astype(np.float32), -float(cost), False, self.day == self.DAYS, {}
+
+    def reference_action(self) -> np.ndarray:
+        """Optimal in the long run, by value iteration for each drug."""
+        return np.array([self._best_orders(drug)[stock] for drug, stock in enumerate(self.stock)])
+
+    @classmethod
+    @functools.cache
+    def _best_orders(cls, drug: int) -> np.ndarray:
+        from scipy.stats import nbinom
+
+        carton, mean = cls.CARTON[drug], cls.MEAN_DEMAND[drug]
+        stock, demand = np.arange(cls.SHELF_CARTONS * carton + 1)[:, None], np.arange(10 * mean)
+        chance, left = nbinom.pmf(demand, 3, 3 / (3 + mean)), np.maximum(stock - demand, 0)
+        cost = cls.HOLDING_COST[drug] * left + cls.LOST_MARGIN[drug] * np.maximum(demand - stock, 0)
+        cartons, to_go = np.arange(4), np.zeros(len(stock))
+        available = np.minimum(stock + cartons * carton, stock[-1])
+        for _ in range(cls.DAYS):
+            costs = cls.LINE_FEE * (cartons > 0) + ((cost + to_go[left]) @ chance)[available]
+            to_go = costs.min(1)
+        return costs.argmin(1)
