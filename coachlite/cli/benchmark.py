@@ -2,6 +2,8 @@
 
 import dataclasses
 import re
+import statistics
+from collections.abc import Iterable
 from typing import Any, TextIO
 
 import click
@@ -12,11 +14,20 @@ from coachlite.cli.jobs import job_slots, jobs_option, number, ray_option, seed_
 _HEADING = """\
 | Preset | Median return | Each seed | Expected | Steps | Seconds | Result |
 |---|---|---|---|---|---|---|"""
+_SUITE_HEADING = """\
+| Task | Half | Median score | Each seed | Steps | Seconds |
+|---|---|---|---|---|---|"""
 _MARKUP = re.compile(r"[\\|<>\[\]*`$~&]|\b_|_\b")  # in Markdown; an underscore inside a word is none
 
 
 @command("benchmark", "coachlite benchmark cartpole_ppo cartpole_dqn --seeds 0,1,2 --jobs 2")
-@click.argument("presets", metavar="PRESET...", nargs=-1, required=True)
+@click.argument("presets", metavar="PRESET...", nargs=-1)
+@click.option(
+    "--suite",
+    "agent",
+    metavar="AGENT",
+    help="Score this agent on the practice tasks. Name some in place of presets, or none for all.",
+)
 @click.option("--seeds", default="0,1,2", show_default=True, callback=seed_list, help="The seeds to train.")
 @jobs_option
 @ray_option
@@ -25,27 +36,67 @@ _MARKUP = re.compile(r"[\\|<>\[\]*`$~&]|\b_|_\b")  # in Markdown; an underscore 
 def benchmark(
     out: TextIO,
     presets: tuple[str, ...],
+    agent: str | None,
     seeds: list[int],
     jobs: int | None,
     address: str | None,
     assignments: tuple[str, ...],
     as_json: bool,
 ) -> int:
-    """Hold presets against their `expect`, over several seeds.
+    """Hold presets against their `expect`, or score an agent on the practice tasks.
 
     Exits 1 if the median of a preset's final evaluations falls short, or if a seed fails.
     """
-    from coachlite.experiments.benchmark import benchmark as results_of
-
-    results: list[Any] = []
+    if not (presets or agent):
+        raise click.UsageError("Missing argument 'PRESET...', or --suite AGENT.")
+    overrides = overrides_from(assignments)
     with job_slots(jobs, address, resumed_by="train") as slots:
-        for result in results_of(presets, overrides_from(assignments), seeds, slots):
+        if agent:
+            from coachlite.experiments.suite import run_suite
+
+            tasks = run_suite(agent, presets, overrides, seeds, slots)
+            results = _report(out, tasks, _SUITE_HEADING, _task_row, as_json)
             if not as_json:
-                print(_row(result) if results else f"{_HEADING}\n{_row(result)}", file=out)
-            results.append(result)
+                print(f"\n{_medians(results)}", file=out)
+            return 1 if any(None in result.scores for result in results) else 0
+        from coachlite.experiments.benchmark import benchmark as results_of
+
+        results = _report(out, results_of(presets, overrides, seeds, slots), _HEADING, _row, as_json)
+        return 0 if all(result.passed for result in results) else 1
+
+
+def _report(out: TextIO, coming: Iterable[Any], heading: str, row: Any, as_json: bool) -> list[Any]:
+    results: list[Any] = []
+    for result in coming:
+        if not as_json:
+            print(row(result) if results else f"{heading}\n{row(result)}", file=out)
+        results.append(result)
     if as_json:
         print_json(out, [dataclasses.asdict(result) for result in results])
-    return 0 if all(result.passed for result in results) else 1
+    return results
+
+
+def _task_row(result: Any) -> str:
+    cells = [
+        result.task,
+        "held out" if result.held_out else "tuning",
+        number(result.median_score, "none"),
+        ", ".join(number(score, "failed") for score in result.scores),
+        f"{result.steps:,}",
+        f"{result.seconds:.0f}",
+    ]
+    return f"| {' | '.join(cells)} |"
+
+
+def _medians(results: list[Any]) -> str:
+    groups = {"all tasks": (False, True), "tuning": (False,), "held out": (True,)}
+    scored = [result for result in results if result.median_score is not None]
+    medians = [
+        f"{name} {statistics.median(scores):.2f}"
+        for name, halves in groups.items()
+        if (scores := [result.median_score for result in scored if result.held_out in halves])
+    ]
+    return f"Median score: {', '.join(medians) or 'none'}"
 
 
 def _row(result: Any) -> str:

@@ -15,18 +15,23 @@ Act = Callable[[Any, Any], Any]
 _POINTS, _REFINEMENTS = 9, 3  # of the grid over a continuous action
 
 
-def mean_return(env: Any, act: Act, seeds: Iterable[int], begin: Callable[[], object] = bool) -> float:
+def play(env: Any, act: Act, seed: int) -> list[float]:
+    """The rewards of one episode."""
+    (observation, info), rewards, is_over = env.reset(seed=seed), [], False
+    while not is_over:
+        observation, reward, terminated, truncated, info = env.step(act(observation, info.get("action_mask")))
+        rewards.append(float(reward))
+        is_over = terminated or truncated
+    return rewards
+
+
+def mean_return(env: Any, act: Act, seeds: Iterable[int], begin: Callable[[], object] | None = None) -> float:
     """`begin` is called before each episode."""
     returns = []
     for seed in seeds:
-        begin()
-        (observation, info), total, is_over = env.reset(seed=seed), 0.0, False
-        while not is_over:
-            observation, reward, terminated, truncated, info = env.step(
-                act(observation, info.get("action_mask"))
-            )
-            total, is_over = total + reward, terminated or truncated
-        returns.append(total)
+        if begin:
+            begin()
+        returns.append(sum(play(env, act, seed)))
     return statistics.fmean(returns)
 
 
