@@ -9,6 +9,7 @@ from typing import Annotated, Any, Self, get_args
 from pydantic import WrapValidator, model_validator
 
 from coachlite.config.document import Document, KeyPath, Problem, dotted
+from coachlite.config.sb3_names import sb3_hint
 from coachlite.config.settings import Keywords, Number, Settings
 from coachlite.errors import suggest
 
@@ -153,6 +154,8 @@ def _fault(key: str, dimension: Dimension, settings: dict[str, Setting], search:
     if (setting := setting_at(key, settings)) is None:
         same_ending = [known for known in settings if known.endswith(f".{key}")]
         advice = f"; did you mean {same_ending[0]!r}?" if same_ending else suggest(key, settings)
+        if not same_ending and (hint := sb3_hint(tuple(key.split(".")))):
+            advice = f"; {hint}"
         return f"this preset has no such key to search{advice}"
     if outer := [other for other in search if key.startswith(f"{other}.")]:
         return f"{outer[0]} is searched as a whole, so a part of it cannot be"

@@ -10,6 +10,7 @@ import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from coachlite.config.document import KeyPath, Problem
+from coachlite.config.sb3_names import sb3_hint, sb3_keys_within
 from coachlite.config.scalars import SEPARATOR_ADVICE, PointGrouped, SeparatedNumber, YesOrNo
 from coachlite.errors import suggest
 
@@ -94,20 +95,23 @@ def validate(model: type[Model], data: Any, path: KeyPath, problems: list[Proble
         for fault in error.errors():
             # A union's branches, named in angle brackets, are no keys of the preset.
             keys = tuple(key for key in fault["loc"] if not str(key).startswith(("<", "[key]")))
-            problems.append(Problem((*path, *keys), _explain(fault, model, keys)))
+            if fault["type"] in ("extra_forbidden", "invalid_key"):
+                problems += unknown_key_problems((*path, *keys), fault["input"], _keys_at(model, keys[:-1]))
+            else:
+                problems.append(Problem((*path, *keys), _explain(fault)))
         return None
 
 
-def _explain(fault: Any, model: type[Settings], keys: KeyPath) -> str:
+def _explain(fault: Any) -> str:
     kind, value = fault["type"], fault["input"]
-    if kind in ("extra_forbidden", "invalid_key"):
-        return unknown_key(keys[-1], _keys_at(model, keys[:-1]))
     if kind == "missing":
         return "this key is required"
     if kind == "value_error":
         return str(fault["ctx"]["error"])
     if isinstance(value, SeparatedNumber) and kind.endswith("_parsing"):
         return f"expected a number, not {value}; {SEPARATOR_ADVICE}"
+    if kind == "float_parsing" and "<number>" in fault["loc"] and str(value).startswith("lin_"):
+        return f"RL Zoo's {value} is the schedule {{from: {value.removeprefix('lin_')}, to: 0}}"
     expected = {
         "model_type": "keys and values",
         "dict_type": "keys and values",
@@ -115,6 +119,14 @@ def _explain(fault: Any, model: type[Settings], keys: KeyPath) -> str:
     }.get(kind, fault["msg"].removeprefix("Input should be ").partition(", unable")[0].partition(", got")[0])
     advice = suggest(value, re.findall(r"'(.*?)'", expected)) if kind == "literal_error" else ""
     return f"expected {expected}, not {'nothing' if value is None else repr(value)[:60]}{advice}"
+
+
+def unknown_key_problems(path: KeyPath, value: Any, valid: list[str]) -> list[Problem]:
+    """A key of Stable-Baselines3 gets its translation, since the nearest spelling means something else."""
+    hint = sb3_hint(path, valid)
+    message = f"unknown key; {hint}" if hint else unknown_key(path[-1], valid)
+    is_misspelt = not hint and suggest(path[-1], valid) != "."  # then the keys within may well be ours
+    return [Problem(path, message), *([] if is_misspelt else sb3_keys_within(path, value))]
 
 
 def unknown_key(key: object, valid: list[str]) -> str:

@@ -3,16 +3,16 @@
 from collections.abc import Mapping
 from typing import Any
 
-from coachlite.config.document import Document, Problem
+from coachlite.config.document import Document
 from coachlite.config.env import EnvSettings
 from coachlite.config.presets import layered, with_bases
 from coachlite.config.sections import PLAIN_SECTIONS, TuningParameters
-from coachlite.config.settings import unknown_key, validate
+from coachlite.config.settings import validate
 from coachlite.config.yaml_files import document_from
 from coachlite.errors import PresetError
 from coachlite.tuning.load import Source, _read
 from coachlite.tuning.registries import same_type
-from coachlite.tuning.resolve import TOP_LEVEL_KEYS, Resolver
+from coachlite.tuning.resolve import Resolver
 
 
 def _document(source: Source, overrides: Mapping[str, Any]) -> Document:
@@ -36,8 +36,7 @@ def load_for_playing(source: Source, overrides: Mapping[str, Any]) -> TuningPara
 
 class _PlayingResolver(Resolver):
     def resolve_environment(self) -> TuningParameters:
-        unknown = [key for key in self.document.data if key not in TOP_LEVEL_KEYS]
-        self.problems += [Problem((key,), unknown_key(key, TOP_LEVEL_KEYS)) for key in unknown]
+        self._refuse_unknown_keys()
         general, env = self._general(), self._typed("env")[1]
         if not self.problems:
             shown: dict[str, Any] = {"schedule": {"evaluate_every": 0}, "visualization": {"render": True}}

@@ -13,6 +13,7 @@ from coachlite.config import imports
 from coachlite.config.dataset import DatasetSettings
 from coachlite.config.document import Document, KeyPath, Problem
 from coachlite.config.registry import Registry
+from coachlite.config.sb3_names import sb3_keys_within
 from coachlite.config.search import search_misfits
 from coachlite.config.sections import (
     PLAIN_SECTIONS,
@@ -21,7 +22,7 @@ from coachlite.config.sections import (
     ScheduleSettings,
     TuningParameters,
 )
-from coachlite.config.settings import unknown_key, validate
+from coachlite.config.settings import unknown_key, unknown_key_problems, validate
 from coachlite.environments.spaces import Spaces, declared_spaces
 from coachlite.environments.types import create_copy
 from coachlite.environments.wrapper import RunPhase
@@ -69,9 +70,7 @@ class Resolver:
         """Builds the environment and reads its spaces, and the dataset, unless the spaces are given."""
         data = self.document.data
         is_to_train = not (spaces or self.invocation["evaluate"])
-        self.problems += [
-            Problem((key,), unknown_key(key, TOP_LEVEL_KEYS)) for key in data if key not in TOP_LEVEL_KEYS
-        ]
+        self._refuse_unknown_keys()
         general = self._general()
         sections: dict[str, Any] = {
             name: validate(model, data.get(name), (name,), self.problems) or model()
@@ -105,6 +104,8 @@ class Resolver:
             load_tensorflow(for_convolutions=torso in ("nature", "impala"))
         if agent_class := self._class_of("agent"):
             sections |= self._agent_sections(agent_class, draft, spaces, torso)
+            for name in {"exploration", "memory"} - sections.keys():  # refused whole, if it is given
+                self.problems += sb3_keys_within((name,), data.get(name))
         checked = validate(ScheduleSettings, self._section("schedule"), ("schedule",), self.problems)
         if self.problems or not checked:
             raise self.document.error(self.problems)
@@ -133,6 +134,11 @@ class Resolver:
             yield
         except PresetError as error:
             self.problems.append(Problem(path, str(error)))
+
+    def _refuse_unknown_keys(self) -> None:
+        for key, value in self.document.data.items():
+            if key not in TOP_LEVEL_KEYS:
+                self.problems += unknown_key_problems((key,), value, TOP_LEVEL_KEYS)
 
     def _framed(self, spaces: Spaces) -> Spaces:
         return with_frames(spaces, self._torso(spaces), self.document.data.get("memory"))
