@@ -30,6 +30,7 @@ from coachlite.networks.optimizer import Signals
 from coachlite.networks.torsos import torso_layers
 from coachlite.runs.checkpoints import Checkpoints
 from coachlite.runs.results import Episode, Evaluation, Summary
+from coachlite.runs.working_dir import explaining_missing_files
 from coachlite.system.seeds import derive_seed, globals_seeded
 
 
@@ -176,7 +177,10 @@ class Agent(ABC):
         """Plays without learning or storing. With `sys.maxsize` episodes, Ctrl-C returns the result."""
         require_simulator(self.tuning_parameters)
         follows = keep_networks_synced and self.tuning_parameters.run_dir and not self._trains_here
-        with Evaluator(self, beside_training=False) as evaluator:
+        with (
+            explaining_missing_files(self.tuning_parameters.run_dir),
+            Evaluator(self, beside_training=False) as evaluator,
+        ):
             return evaluator.play(
                 num_episodes,
                 derive_seed(self.tuning_parameters.seed, "evaluate"),

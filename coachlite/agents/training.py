@@ -11,11 +11,13 @@ from coachlite.agents.callbacks import Callbacks
 from coachlite.agents.evaluation import Abandoned
 from coachlite.agents.offline.work import OfflineWork
 from coachlite.agents.work import RunWork
+from coachlite.config.imports import working_folder
 from coachlite.errors import PresetError, RunError, TrainingInterrupted, UserCodeError
 from coachlite.runs.checkpoints import NoCheckpointError
 from coachlite.runs.events import require_tensorboard
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.results import Evaluation, HeldOut, Summary
+from coachlite.runs.working_dir import explaining_missing_files
 from coachlite.system.signals import StopRequest
 
 if TYPE_CHECKING:
@@ -49,6 +51,7 @@ class Training:
                 self.folder.require_vacant()
             # A second call of `improve()` continues this run.
             self.agent.tuning_parameters = parameters.replace(run_dir=self.folder.path, resume=True)
+            cleanup.enter_context(explaining_missing_files(self.folder.path))
             try:
                 return self._train(cleanup)
             except OSError as error:
@@ -123,6 +126,8 @@ class Training:
         summary.versions = _versions_since(summary.versions)
         if init_from:
             summary.init_from = str(init_from)
+        if not saved:
+            summary.working_dir = str(working_folder())
         summary.dataset_checksum = self.parameters.data and self.parameters.data.checksum
         folder.write_summary(summary)  # first, since it is what marks the folder as a run's
         folder.write_preset(self.parameters)

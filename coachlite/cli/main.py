@@ -32,8 +32,10 @@ for module in pkgutil.iter_modules(coachlite.cli.__path__):
 
 
 def exit_status() -> int:
+    # The user's code may parse the command line too, here or in a worker, and must not meet ours.
+    arguments, sys.argv = sys.argv[1:], sys.argv[:1]
     try:
-        return cli.main(prog_name="coachlite", standalone_mode=False) or 0
+        return cli.main(arguments, prog_name="coachlite", standalone_mode=False) or 0
     except click.ClickException as error:
         error.show()
         return error.exit_code

@@ -2,16 +2,26 @@
 
 import functools
 import importlib
+import importlib.machinery
 import importlib.util
+import logging
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
+from coachlite.config.clashes import own_modules, require_no_clash
+from coachlite.config.sources import module_file, with_imported
 from coachlite.errors import PresetError, one_line, suggest
 from coachlite.system.state import StateSaver, register_saver
 
-# Module name to what was imported under it: a file's path, or the name itself.
+log = logging.getLogger(__name__)
+
+_BAD_ARGUMENTS = 2  # the status with which argparse and click exit
+# Module name to what was imported under it: a path, or the name itself.
 _imported: dict[str, str] = {}
+_added_folders: set[str] = set()  # to `sys.path`
 # On another machine, the folder under which copies of the user's files have their original paths.
 _root: Path | None = None
 
@@ -31,44 +41,123 @@ def located(path: Path) -> Path:
     return copy if copy.exists() else path
 
 
-def is_file(entry: str) -> bool:
-    return entry.endswith(".py")
+def working_folder() -> Path:
+    """On another machine, the sender's."""
+    here = Path.cwd()
+    return here.anchor / here.relative_to(_root) if _root and here.is_relative_to(_root) else here
 
 
-def import_entry(entry: str) -> None:
-    """Imports a module, or a `.py` file as the module that its name spells."""
-    name = Path(entry).stem if is_file(entry) else entry
+def is_path(entry: str) -> bool:
+    """Whether it is a `.py` file or a package's folder, rather than a module's name."""
+    return entry.endswith(".py") or "/" in entry
+
+
+def module_name(entry: str) -> str:
+    return Path(entry).name.removesuffix(".py") if is_path(entry) else entry
+
+
+def import_entry(entry: str) -> ModuleType:
+    """Imports a module by its name, or a file or a folder as the module that its name spells."""
+    name = module_name(entry)
+    if is_path(entry):
+        module = _imported_by(lambda: _import_path(name, located(Path(entry))), entry)
+    else:
+        module = _imported_by(lambda: _import_name(name), entry)
+    if is_path(entry) or name not in _imported:  # a file's bare name must not hide where it came from
+        _imported[name] = entry
+    return module
+
+
+def _imported_by(load: Callable[[], ModuleType], entry: str) -> ModuleType:
     try:
-        if is_file(entry):
-            _import_file(name, located(Path(entry)))
-        else:
-            importlib.import_module(name)
+        try:
+            return load()
+        except SystemExit as stop:
+            if stop.code != _BAD_ARGUMENTS or not sys.argv[1:]:
+                raise
+        # A script may share its arguments with the module. A notebook's are of no use to it.
+        log.warning("%s refused this program's arguments, and is imported again without them.", entry)
+        arguments, sys.argv = sys.argv, sys.argv[:1]
+        try:
+            return load()
+        finally:
+            sys.argv = arguments
     except PresetError:
         raise
+    except SystemExit as stop:
+        raise PresetError(
+            f"{entry} exits as it is imported, with {one_line(stop)}. It gets no command-line arguments; "
+            'put what belongs to a script under `if __name__ == "__main__":`'
+        ) from stop
     except Exception as error:
         raise PresetError(f"importing {entry} failed with {one_line(error)}") from error
-    if is_file(entry) or name not in _imported:  # a file's bare name must not hide where it came from
-        _imported[name] = entry
 
 
-def _import_file(name: str, path: Path) -> None:
-    if not path.is_file():
+def _import_name(name: str) -> ModuleType:
+    package = _imported.get(name.partition(".")[0], "")
+    if is_path(package) and name not in sys.modules:
+        home = located(Path(package)).parent
+        _make_way(module_file(home, name), home)
+    return importlib.import_module(name)
+
+
+def _import_path(name: str, path: Path) -> ModuleType:
+    if not (path.is_file() if path.suffix == ".py" else path.is_dir()):
         raise PresetError(f"there is no file {path}{suggest(path.name, _python_files(path.parent))}")
-    present = getattr(sys.modules.get(name), "__file__", None)
-    if present and Path(present).resolve() == path.resolve():
-        return
-    if name in sys.stdlib_module_names or (name in sys.modules and not is_file(_imported.get(name, ""))):
-        raise PresetError(f"{path} would hide the module {name!r}, which is in use; rename the file")
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))  # for the files beside it that it imports
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec and spec.loader
+    if path.resolve() in (place.resolve() for place in _places_of(name)):
+        return sys.modules[name]
+    if name in sys.stdlib_module_names or (name in sys.modules and not _is_users(name)):
+        raise PresetError(f"{path} would hide the module {name!r}, which is in use; rename it")
+    _forget(name)
+    file = path / "__init__.py" if path.is_dir() else path
+    _make_way(file, path.parent)
+    if file.is_file():
+        spec = importlib.util.spec_from_file_location(name, file)
+    else:
+        spec = importlib.machinery.ModuleSpec(name, None, is_package=True)
+        spec.submodule_search_locations = [str(path)]
+    assert spec
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    assert spec.loader
     try:
         spec.loader.exec_module(module)
     except BaseException:
-        del sys.modules[name]
+        _forget(name)
         raise
+    return module
+
+
+def _make_way(file: Path | None, home: Path) -> None:
+    """Sees to it that the file gets the modules in `home` when it imports their names."""
+    if str(home) not in sys.path or str(home) in _added_folders:
+        # After all that is installed, but before the folders of other presets.
+        _added_folders.add(str(home))
+        sys.path[:] = [folder for folder in sys.path if folder != str(home)]
+        others = (index for index, folder in enumerate(sys.path) if folder in _added_folders)
+        sys.path.insert(next(others, len(sys.path)), str(home))
+    importlib.invalidate_caches()
+    for importer, name, own in own_modules(with_imported([file] if file else [], home), home):
+        if _is_users(name) and home not in (place.parent for place in _places_of(name)):
+            _forget(name)
+        require_no_clash(importer, name, own)
+
+
+def _places_of(name: str) -> list[Path]:
+    """The file of an imported module, or the folders of a package."""
+    attributes = getattr(sys.modules.get(name), "__dict__", {})
+    return [Path(place) for place in (attributes.get("__file__"), *attributes.get("__path__", ())) if place]
+
+
+def _is_users(name: str) -> bool:
+    """Whether a preset brought the module in, so that another preset's may take its place."""
+    is_beside = any(str(place.parent) in _added_folders for place in _places_of(name))
+    return is_beside or is_path(_imported.get(name, ""))
+
+
+def _forget(name: str) -> None:
+    for modules in (sys.modules, _imported):
+        for known in [known for known in modules if known.partition(".")[0] == name]:
+            del modules[known]
 
 
 def _python_files(folder: Path) -> list[str]:
@@ -76,42 +165,46 @@ def _python_files(folder: Path) -> list[str]:
 
 
 def source_files(entries: tuple[str, ...]) -> dict[Path, Path]:
-    """The imported files and the modules that they took from their folders, by relative path."""
-    files = {Path(Path(entry).name): located(Path(entry)) for entry in entries if is_file(entry)}
-    folders = {path.parent for path in files.values()}
+    """The imported files and the modules that they take from their folders, by relative path."""
+    paths = [located(Path(entry)) for entry in entries if is_path(entry)]
+    by_home = {path.parent: [each for each in paths if each.parent == path.parent] for path in paths}
     for name, module in list(sys.modules.items()):
         file = getattr(module, "__dict__", {}).get("__file__")
-        if isinstance(file, str) and is_file(file) and name.partition(".")[0] != "coachlite":
+        if isinstance(file, str) and name.partition(".")[0] != "coachlite":
             stem = name.replace(".", "/")
             relative = f"{stem}/__init__.py" if file.endswith("__init__.py") else f"{stem}.py"
-            if file.endswith(relative) and Path(file.removesuffix(relative)) in folders:
-                files.setdefault(Path(relative), Path(file))
+            if file.endswith(relative) and (home := Path(file.removesuffix(relative))) in by_home:
+                by_home[home].append(Path(file))
+    files = {Path(path.name): path for path in paths if path.is_file()}
+    for home, found in by_home.items():
+        for source in sorted(with_imported(filter(Path.is_file, found), home)):
+            files.setdefault(source.relative_to(home), source)
     return files
 
 
 def imported_entries() -> list[str]:
-    return [entry for entry in _imported.values() if not is_file(entry) or located(Path(entry)).is_file()]
+    """Without those whose files are gone."""
+    gone = {name for name, entry in _imported.items() if is_path(entry) and not located(Path(entry)).exists()}
+    return [entry for name, entry in _imported.items() if name.partition(".")[0] not in gone]
 
 
 def resolve(reference: str) -> Any:
     """The object that `module:name` stands for."""
-    module_name, _, attribute = reference.partition(":")
-    try:
-        module = importlib.import_module(module_name)
-    except Exception as error:
-        raise PresetError(f"importing {module_name} failed with {one_line(error)}") from error
+    name, _, attribute = reference.partition(":")
+    module = _imported_by(lambda: _import_name(name), name)
     try:
         return functools.reduce(getattr, attribute.split("."), module)
     except AttributeError:
-        raise PresetError(f"{module_name} has no {attribute!r}{suggest(attribute, dir(module))}") from None
+        raise PresetError(f"{name} has no {attribute!r}{suggest(attribute, dir(module))}") from None
 
 
 class ImportsSaver(StateSaver):
-    def collect_state(self) -> tuple[Path | None, list[str]]:
-        return _root, imported_entries()
+    def collect_state(self) -> tuple[Path | None, list[str], set[str]]:
+        return _root, imported_entries(), _added_folders
 
-    def restore_state(self, state: tuple[Path | None, list[str]]) -> None:
-        root, entries = state
+    def restore_state(self, state: tuple[Path | None, list[str], set[str]]) -> None:
+        root, entries, folders = state
+        _added_folders.update(folders)
         relocate(_root or root)
         for entry in entries:
             import_entry(entry)

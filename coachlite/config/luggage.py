@@ -25,7 +25,7 @@ class Luggage:
         self.variables = {name: os.environ[name] for name in _VARIABLES if name in os.environ}
         self.snapshot = Snapshot()
         entries = tuple(imports.imported_entries())
-        self.homes = [Path(entry).parent for entry in entries if imports.is_file(entry)]
+        self.homes = [Path(entry).parent for entry in entries if imports.is_path(entry)]
         paths = {
             *_code_and_its_data(entries, self.homes),
             *_files_named(_texts(preset), [self.working_folder]),

@@ -1,18 +1,12 @@
 """Finding a preset's file, and following its `extends` chain."""
 
-import filecmp
-import logging
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from coachlite.config.document import Document, KeyPath, Problem, SameType
-from coachlite.config.imports import is_file, located
+from coachlite.config.document import Document, Problem, SameType
+from coachlite.config.references import anchor_imports
 from coachlite.config.search import join_nested_keys
 from coachlite.config.yaml_files import read_document
 from coachlite.errors import PresetError, suggest
-
-log = logging.getLogger(__name__)
 
 MAX_EXTENDS = 20
 _PACKAGE = Path(__file__).parent.parent
@@ -56,7 +50,7 @@ def read_preset(path: Path, same_type: SameType) -> Document:
 
 def with_bases(document: Document, same_type: SameType, chain: tuple[Path, ...] = ()) -> Document:
     """The document over all that it extends."""
-    _anchor_imports(document)
+    anchor_imports(document)
     join_nested_keys(document)
     base_name = document.data.pop("extends", None)
     if base_name is None:
@@ -86,51 +80,3 @@ def layered(lower: Document, upper: Document, same_type: SameType) -> Document:
         for position, (document, index) in enumerate(sources):
             merged.origins["imports", position] = document.origin(("imports", index))
     return merged
-
-
-def _anchor_imports(document: Document) -> None:
-    """Makes file imports absolute, and adds the files beside the preset that its references name."""
-    folder = document.origin(()).folder
-    entries = document.data.get("imports") or []
-    entries = [entries] if isinstance(entries, str) else entries
-    if not (isinstance(entries, list | tuple) and all(isinstance(entry, str) for entry in entries)):
-        return  # validation will say what is wrong
-    anchored = [_anchor(entry, folder) for entry in entries]
-    for path, module in _referenced_modules(document.data, ()):
-        file = _anchor(module, folder)
-        if is_file(file) and Path(file).stem not in (Path(entry).stem for entry in anchored):
-            document.origins["imports", len(anchored)] = document.origin(path)
-            anchored.append(file)
-    document.data["imports"] = anchored
-
-
-def _anchor(entry: str, folder: Path) -> str:
-    if not is_file(entry):
-        beside = folder / f"{entry}.py"
-        return str(beside.resolve()) if beside.is_file() else entry
-    path = (folder / Path(entry).expanduser()).resolve()
-    copy = folder / "code" / path.name  # a run folder's
-    if Path(entry).is_absolute() and copy.is_file() and copy.resolve() != path:
-        if not located(path).is_file():
-            log.warning("%s is gone; using the run's copy of it.", path)
-            return str(copy.resolve())
-        _notice_changes(path.parent, copy.parent)
-    return str(path)
-
-
-def _notice_changes(originals: Path, copies: Path) -> None:
-    for copy in sorted(copies.rglob("*.py")):
-        original = originals / copy.relative_to(copies)
-        if original.is_file() and not filecmp.cmp(original, copy, shallow=False):
-            log.warning("%s has changed since the run began; its first version is %s.", original, copy)
-
-
-def _referenced_modules(value: Any, path: KeyPath) -> Iterator[tuple[KeyPath, str]]:
-    if isinstance(value, str):
-        module, colon, _ = value.partition(":")
-        if colon and module.isidentifier():
-            yield path, module
-    elif isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            if not str(key).endswith("kwargs"):
-                yield from _referenced_modules(item, (*path, key))

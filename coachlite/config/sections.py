@@ -107,7 +107,7 @@ class GeneralSettings(Settings):
     seed: Count | None = None
     """Decides every random choice. When absent, one is drawn and recorded."""
     imports: tuple[str, ...] = ()
-    """Modules, or `.py` files relative to the preset, that register environments and agents."""
+    """Modules, or `.py` files and packages relative to the preset, that register environments and agents."""
     callbacks: tuple[CallbackSettings, ...] = ()
     """Objects with `on_episode_end` or `on_evaluation`."""
     normalization: Annotated[Literal["relative", "absolute"], AnyCase] = "relative"

@@ -91,14 +91,15 @@ def simulator_of(env_id: str) -> Simulator | None:
 def find_level(level: str) -> Any:
     """A registered id's spec, or the attribute that `module:Name` stands for."""
     module_name, colon, name = level.rpartition(":")
+    if level.endswith(".py") or "/" in module_name:
+        file = (module_name or level).removesuffix(".py")
+        raise PresetError(f"name the file and the class in it, as in {file}.py:{name if colon else 'MyEnv'}")
     if colon:
-        if module_name not in sys.modules:
-            try:
-                imports.import_entry(module_name)
-            except PresetError:
-                _refuse_short_name(level, CONTROL_SUITE)
-                raise
-        module = sys.modules[module_name]
+        try:
+            module = sys.modules.get(module_name) or imports.import_entry(module_name)
+        except PresetError:
+            _refuse_short_name(level, CONTROL_SUITE)
+            raise
         if callable(getattr(module, name, None)):
             return getattr(module, name)
         if not _current_id(name):

@@ -14,6 +14,7 @@ from coachlite.environments.levels import find_level
 from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
 from coachlite.errors import PresetError
 from coachlite.runs.folder import RunFolder
+from coachlite.runs.working_dir import explaining_missing_files
 from coachlite.system.seeds import derive_seed, globals_seeded
 
 log = logging.getLogger(__name__)
@@ -56,9 +57,10 @@ def create_environment(tuning_parameters: TuningParameters) -> Any:
     """
     if tuning_parameters.env is None and not tuning_parameters.evaluate:
         return None
-    if tuning_parameters.evaluate:
-        return create_copy(tuning_parameters, evaluation_index(tuning_parameters), RunPhase.TEST)
-    return create_copy(tuning_parameters, 0, RunPhase.TRAIN)
+    with explaining_missing_files(tuning_parameters.run_dir):
+        if tuning_parameters.evaluate:
+            return create_copy(tuning_parameters, evaluation_index(tuning_parameters), RunPhase.TEST)
+        return create_copy(tuning_parameters, 0, RunPhase.TRAIN)
 
 
 def require_simulator(tuning_parameters: TuningParameters) -> None:

@@ -13,6 +13,7 @@ from coachlite.environments.spaces import Spaces
 from coachlite.errors import PresetError
 from coachlite.runs.checkpoints import NoCheckpointError
 from coachlite.runs.folder import RunFolder
+from coachlite.runs.working_dir import explaining_missing_files
 from coachlite.tuning import resuming
 from coachlite.tuning.registries import class_named, same_type
 from coachlite.tuning.resolve import Resolver
@@ -61,9 +62,13 @@ def load_preset(
     }
     if not (run and is_stored):
         return Resolver(document, invocation).resolve()
-    if evaluate:
-        return Resolver(document, invocation).resolve(_stored_spaces(run, str(checkpoint)))
+    with explaining_missing_files(run.path):
+        if evaluate:
+            return Resolver(document, invocation).resolve(_stored_spaces(run, str(checkpoint)))
+        return _resumed(run, document, invocation)
 
+
+def _resumed(run: RunFolder, document: Document, invocation: dict[str, Any]) -> TuningParameters:
     stored_document = _read(run.path)
     document = over_stored(document, stored_document)
     if run.is_training():  # before the environment is made, since the trainer may hold its port

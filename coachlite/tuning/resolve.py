@@ -215,7 +215,7 @@ class Resolver:
                 raise
             except UserCodeError as error:
                 raise PresetError(f"at the first reset, {error}") from error
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 about_kwargs = isinstance(error, TypeError) and draft.env.kwargs
                 path = ("env", "kwargs" if about_kwargs else "level")
                 self.problems.append(Problem(path, _not_made(error)))
@@ -281,7 +281,7 @@ class Resolver:
         return sections
 
 
-def _not_made(error: Exception) -> str:
+def _not_made(error: BaseException) -> str:
     reason = one_line(error).partition(" was raised from the environment creator")[0]
     return f"making the environment failed with {reason}"
 

@@ -1,0 +1,149 @@
+"""Finding the files behind a preset's `imports` and `module:name` references."""
+
+import filecmp
+import logging
+import re
+from pathlib import Path
+from typing import Any
+
+from coachlite.config.document import Document, KeyPath, Problem
+from coachlite.config.imports import is_path, located, module_name
+from coachlite.config.sources import enclosing_package, imports_in, module_file
+
+log = logging.getLogger(__name__)
+
+
+def anchor_imports(document: Document) -> None:
+    """Makes the paths in `imports` absolute, and adds the files and packages that references name.
+
+    A reference by path, such as `envs/shop.py:Shop`, becomes one by module.
+    """
+    entries = document.data.get("imports") or []
+    entries = [entries] if isinstance(entries, str) else entries
+    if not (isinstance(entries, list | tuple) and all(isinstance(entry, str) for entry in entries)):
+        return  # validation will say what is wrong
+    anchored = _AnchoredImports(document)
+    for index, entry in enumerate(entries):
+        anchored.add_entry(entry, ("imports", index))
+    for key, value in document.data.items():
+        document.data[key] = anchored.with_references(value, (key,))
+    document.data["imports"] = list(anchored.origins)
+    for index, origin in enumerate(anchored.origins.values()):
+        document.origins["imports", index] = origin
+
+
+class _AnchoredImports:
+    def __init__(self, document: Document) -> None:
+        self.document = document
+        self.folder = document.origin(()).folder
+        self.origins: dict[str, Any] = {}  # of each entry, in order
+        self._full_names: dict[str, str] = {}  # of files that import only as part of their package
+
+    def _add(self, entry: str | Path, key: KeyPath) -> None:
+        self.origins.setdefault(str(entry), self.document.origin(key))
+
+    def _paths_by_name(self) -> dict[str, str]:
+        return {module_name(entry): entry for entry in self.origins if is_path(entry)}
+
+    def add_entry(self, entry: str, key: KeyPath) -> None:
+        if is_path(entry):
+            self._add_path(self._original_or_copy(entry), key)
+        elif not self._add_beside(entry, key) or "." in entry:
+            self._add(entry, key)
+
+    def _add_path(self, path: Path, key: KeyPath) -> None:
+        is_relative = any(statement.level and statement.is_unconditional for statement in imports_in(path))
+        if path.name == "__init__.py":
+            self._add(path.parent if is_relative or _names_its_folder(path) else path, key)
+            return
+        package = enclosing_package(path)
+        if package and is_relative:
+            self._full_names[path.stem] = _name_in(package, path)
+            self._add(package, key)
+            self._add(self._full_names[path.stem], key)
+            return
+        if package and any(statement.top == package.name for statement in imports_in(path)):
+            self._add(package, key)
+        self._add(path, key)
+
+    def _add_beside(self, module: str, key: KeyPath) -> bool:
+        """Whether the module is a file beside the preset, or in a package there."""
+        top = module.partition(".")[0]
+        if top == "coachlite" or top in self._paths_by_name() or top in self._full_names:
+            return False
+        if module == top and (file := self.folder / f"{top}.py").is_file():
+            self._add_path(file.resolve(), key)
+        elif module_file(self.folder, module) or (self.folder / top / "__init__.py").is_file():
+            self._add(self.folder.resolve() / top, key)
+        else:
+            return False
+        return True
+
+    def with_references(self, value: Any, key: KeyPath) -> Any:
+        if str(key[-1]).endswith("kwargs"):
+            return value
+        if isinstance(value, dict):
+            return {name: self.with_references(item, (*key, name)) for name, item in value.items()}
+        if isinstance(value, list):
+            return [self.with_references(item, (*key, index)) for index, item in enumerate(value)]
+        if not (isinstance(value, str) and ":" in value):
+            return value
+        module, _, name = value.partition(":")
+        if module.endswith(".py") and not module_file(self.folder, module):
+            return f"{self._add_referenced_file(module, key)}:{name}"
+        if all(part.isidentifier() for part in module.split(".")):
+            self._add_beside(module, key)
+        return f"{self._full_names[module]}:{name}" if module in self._full_names else value
+
+    def _add_referenced_file(self, written: str, key: KeyPath) -> str:
+        """Returns the name of its module."""
+        file = (self.folder / Path(written).expanduser()).resolve()
+        package = enclosing_package(file) if file.is_file() and str(file) not in self.origins else None
+        entry = str(package or file)
+        name = module_name(entry)
+        if (other := self._paths_by_name().get(name, entry)) != entry:
+            message = f"{entry} and {other} would both be the module {name!r}; rename one"
+            raise self.document.error([Problem(key, message)])
+        if "." in name:
+            raise self.document.error(
+                [Problem(key, f"Python cannot import {entry}; rename it without the dot")]
+            )
+        self._add(entry, key)
+        return _name_in(package, file) if package else name
+
+    def _original_or_copy(self, entry: str) -> Path:
+        path = self.folder / Path(entry).expanduser()
+        # A link to a package keeps its name, which is what references use.
+        path = path.parent.resolve() / path.name if path.is_dir() and path.is_symlink() else path.resolve()
+        copy = self.folder / "code" / path.name  # a run folder's
+        if Path(entry).is_absolute() and copy.exists() and copy.resolve() != path:
+            if _is_gone(path):
+                log.warning("%s is gone; using the run's copy of it.", path)
+                return copy.resolve()
+            _notice_changes(path.parent, copy.parent)
+        return path
+
+
+def _name_in(package: Path, file: Path) -> str:
+    return ".".join(file.relative_to(package.parent).with_suffix("").parts).removesuffix(".__init__")
+
+
+def _names_its_folder(file: Path) -> bool:
+    """In an import, or in the entry point of an id that it registers."""
+    name = re.escape(file.parent.name)
+    return file.is_file() and bool(
+        re.search(rf"""(from |import |["']){name}[.: ]""".encode(), file.read_bytes())
+    )
+
+
+def _is_gone(path: Path) -> bool:
+    """Moving a package's files can leave its folder behind, for the sake of `__pycache__`."""
+    here = located(path)
+    return not (here.is_file() or any(here.rglob("*.py")))
+
+
+def _notice_changes(originals: Path, copies: Path) -> None:
+    for copy in sorted(copies.rglob("*.py")):
+        original = originals / copy.relative_to(copies)
+        if original.is_file() and not filecmp.cmp(original, copy, shallow=False):
+            log.warning("%s has changed since the run began; its first version is %s.", original, copy)
