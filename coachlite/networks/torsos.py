@@ -11,6 +11,7 @@ from coachlite.environments.observations import Observations
 from coachlite.environments.pictures import LEAST_SIDE, Layout, is_picture
 from coachlite.errors import PresetError, one_line
 from coachlite.networks.dense import orthogonal, stack, uniform
+from coachlite.networks.onednn import on_two_rows_or_more
 from coachlite.networks.precision import in_bfloat16, is_reduced
 
 
@@ -98,7 +99,14 @@ class Torso(keras.layers.Layer):
 
     def call(self, x: Any, training: bool = False) -> Any:
         (size,) = self.observations.shape
-        return ops.concatenate([*self.features_of(x, training), *[x[:, size:]] * (x.shape[-1] > size)], -1)
+
+        def run(x: Any) -> Any:
+            return ops.concatenate(
+                [*self.features_of(x, training), *[x[:, size:]] * (x.shape[-1] > size)], -1
+            )
+
+        convolves = any(len(weight.shape) > 2 for weight in self.weights)
+        return on_two_rows_or_more(run, x) if convolves else run(x)
 
     def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
         return input_shape[0], self.features + input_shape[1] - self.observations.shape[0]

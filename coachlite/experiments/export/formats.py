@@ -27,6 +27,7 @@ _MAKER = "coachlite"
 
 class Format(ABC):
     title: str
+    runs_in_tensorflow = False
 
     @abstractmethod
     def may_replace(self, path: Path) -> bool:
@@ -98,6 +99,7 @@ def _onnx_extra(module: str) -> Any:
 
 class SavedModel(Format):
     title = "SavedModel"
+    runs_in_tensorflow = True
     _METADATA = Path("assets.extra", f"{_MAKER}.json")
     _FILES = {
         _METADATA,

@@ -34,8 +34,10 @@ def write(agent: Any, path: Path, file_format: Format) -> dict[str, Any]:
     # Not at the top, since the preset decides how TensorFlow is loaded.
     from coachlite.experiments.export.check import check, own_acting_code
     from coachlite.experiments.export.graph import PolicyGraph
+    from coachlite.networks.onednn import padding
 
-    graph = PolicyGraph(agent)
+    with padding(file_format.runs_in_tensorflow):
+        graph = PolicyGraph(agent)
     graph.interface.notes += [
         f"{method} is not in this file. It changed no action in the check, but may on other observations."
         for method in own_acting_code(agent)
