@@ -7,6 +7,7 @@ __version__ = "0.1.0"
 
 # Resolved on first use, so that `import coachlite` and `coachlite --help` load nothing heavy.
 _MODULE_OF = {
+    "train": "experiments.training",
     "load_preset": "tuning.load",
     "load_policy": "experiments.policy",
     "create_environment": "environments.types",

@@ -1,15 +1,21 @@
 """The preset's `callbacks`: curricula, outside loggers, and stopping the run."""
 
 import dataclasses
+import difflib
+import inspect
 import logging
+import re
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 from coachlite.config import imports
+from coachlite.config.objects import PythonObject, as_arguments, is_missing
 from coachlite.config.sections import CallbackSettings
+from coachlite.environments.given import ask_again
 from coachlite.environments.runner import failure
 from coachlite.errors import PresetError, one_line
 from coachlite.runs.archive import savable_copy
@@ -18,6 +24,7 @@ from coachlite.runs.results import Episode, Evaluation
 log = logging.getLogger(__name__)
 
 EVENTS = {"on_episode_end": Episode, "on_evaluation": Evaluation}
+_LEAST_LIKENESS = 0.65  # of a method's name to an event's, for it to count as a misspelling
 
 
 @dataclass(frozen=True)
@@ -30,13 +37,60 @@ class Run:
     set_attribute: Callable[[str, Any], None]
 
 
-def callback_class(reference: str) -> type:
-    found = imports.resolve(reference)
-    if not (isinstance(found, type) and any(hasattr(found, event) for event in EVENTS)):
-        raise PresetError(f"{reference} must be a class with {' or '.join(EVENTS)}")
+def check_callback(entry: CallbackSettings) -> None:
+    if is_missing(entry.type):
+        raise PresetError(ask_again(entry.type, "callbacks=[module:Name], or callbacks=[] for none"))
+    found, name = imports.resolve(entry.type), _name_of(entry)
+    _check_method_names(found, name)
+    is_object = isinstance(entry.type, PythonObject) and not isinstance(found, type)
+    if not ((is_object or isinstance(found, type)) and any(hasattr(found, event) for event in EVENTS)):
+        raise PresetError(
+            f"{name} must be a class with {' or '.join(EVENTS)}, or from Python an instance of one"
+        )
+    if is_object and entry.kwargs:
+        raise PresetError(f"{name} is already made, so it takes no kwargs")
     if hasattr(found, "get_state") != hasattr(found, "set_state"):
-        raise PresetError(f"{reference} must have both get_state and set_state, or neither")
-    return found
+        raise PresetError(f"{name} must have both get_state and set_state, or neither")
+
+
+def _name_of(entry: CallbackSettings) -> str:
+    """Its state is saved under this name, which is the same for a class, an instance and a reference."""
+    if not isinstance(entry.type, PythonObject):
+        return entry.type
+    named = entry.type.value if hasattr(entry.type.value, "__qualname__") else type(entry.type.value)
+    return f"{named.__module__}:{named.__qualname__}"
+
+
+def _check_method_names(callback: Any, name: str) -> None:
+    """A method that is named like an event, and that the callback does not use itself, is never called."""
+    events = {_letters(event): event for event in EVENTS}
+    members = {member: inspect.getattr_static(callback, member, None) for member in dir(callback)}
+    used = {each for member in members.values() for each in _names_in(getattr(member, "__code__", None))}
+    for method in sorted(members.keys() - used - EVENTS.keys()):
+        if not (callable(members[method]) or isinstance(members[method], classmethod)):
+            continue
+        letters = _letters(method)
+        looks_like_event = re.match(r"_?[oO]n[_A-Z]", method)
+        if looks_like_event or letters in events:
+            nearest = difflib.get_close_matches(letters, events, n=1, cutoff=_LEAST_LIKENESS)
+        else:  # such as `episode_end`, which may well have another use if the event is there too
+            nearest = [key for key in events if key == f"on{letters}" and events[key] not in members]
+        if nearest:
+            raise PresetError(f"{name}.{method} would never be called; did you mean {events[nearest[0]]!r}?")
+        if looks_like_event:
+            log.warning("%s.%s is never called. The events are %s.", name, method, " and ".join(EVENTS))
+
+
+def _letters(name: str) -> str:
+    return name.replace("_", "").lower()
+
+
+def _names_in(code: Any) -> Iterator[str]:
+    """The attributes and the texts in a function, and in those that it defines."""
+    if isinstance(code, CodeType):
+        yield from code.co_names
+        for constant in code.co_consts:
+            yield from [constant] if isinstance(constant, str) else _names_in(constant)
 
 
 class Callbacks:
@@ -46,11 +100,13 @@ class Callbacks:
         self._named: dict[str, Any] = {}
         self._queue: deque[tuple[str, str, Any]] = deque()
         for entry in settings:
-            name = entry.type if entry.type not in self._named else f"{entry.type} {len(self._named) + 1}"
+            name = _name_of(entry)
+            name = name if name not in self._named else f"{name} {len(self._named) + 1}"
             try:
-                self._named[name] = callback_class(entry.type)(**entry.model_copy(deep=True).kwargs)
+                found = imports.resolve(entry.type)
+                self._named[name] = found(**as_arguments(entry.kwargs)) if isinstance(found, type) else found
             except Exception as error:
-                raise PresetError(f"callbacks: making {entry.type} failed with {one_line(error)}") from error
+                raise PresetError(f"callbacks: making {name} failed with {one_line(error)}") from error
 
     def post(self, event: str, subject: Episode | Evaluation) -> None:
         self._queue.extend((name, event, subject) for name in self._named)

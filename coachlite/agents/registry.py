@@ -1,12 +1,13 @@
 """The values that `agent.type` may have, and making an agent from a preset."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from coachlite.agents import continuous, offline, policy, value
 from coachlite.config.registry import Class, Registry
 from coachlite.config.sections import TuningParameters
 from coachlite.environments.spaces import declared_spaces
+from coachlite.environments.types import wrap_instance
 from coachlite.environments.wrapper import EnvironmentWrapper
 from coachlite.errors import PresetError
 from coachlite.runs.checkpoints import Checkpoints
@@ -28,9 +29,14 @@ def register_agent(name: str) -> Callable[[Class], Class]:
     return AGENTS.register(name)
 
 
-def create_agent(env: EnvironmentWrapper | None, tuning_parameters: TuningParameters) -> "Agent":
-    """The preset's agent. With `evaluate` it holds the checkpoint's weights, or this raises."""
+def create_agent(env: Any, tuning_parameters: TuningParameters) -> "Agent":
+    """The preset's agent. With `evaluate` it holds the checkpoint's weights, or this raises.
+
+    `env` is what `create_environment` gave, or a Gymnasium environment that takes that copy's place.
+    """
     if env is not None:
+        if not isinstance(env, EnvironmentWrapper):
+            env = wrap_instance(env, tuning_parameters)
         if tuning_parameters.env.human_control:
             raise PresetError("env.human_control is on, so no agent acts. Use `coachlite play`.")
         tuning_parameters.spaces.require_same(*declared_spaces(env), "the environment")

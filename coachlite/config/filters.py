@@ -11,7 +11,7 @@ from coachlite.config.settings import (
     NonNegative,
     Number,
     PositiveCount,
-    Reference,
+    ReferenceOrObject,
     Settings,
 )
 
@@ -70,7 +70,7 @@ def with_defaults(**defaults: Any) -> BeforeValidator:
 class WrapperSettings(Settings):
     """A Gymnasium wrapper. `module:Class` alone stands for `{type: module:Class}`."""
 
-    type: Reference
+    type: ReferenceOrObject
     """`module:Class`, which is called with the environment."""
     kwargs: Keywords = {}
     """Its further arguments."""

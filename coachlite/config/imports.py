@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from coachlite.config.clashes import own_modules, require_no_clash
+from coachlite.config.objects import PythonObject
 from coachlite.config.sources import module_file, with_imported
 from coachlite.errors import PresetError, one_line, suggest
 from coachlite.system.state import StateSaver, register_saver
@@ -190,6 +191,8 @@ def imported_entries() -> list[str]:
 
 def resolve(reference: str) -> Any:
     """The object that `module:name` stands for."""
+    if isinstance(reference, PythonObject):
+        return reference.value
     name, _, attribute = reference.partition(":")
     module = _imported_by(lambda: _import_name(name), name)
     try:

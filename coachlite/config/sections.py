@@ -17,7 +17,7 @@ from coachlite.config.settings import (
     Number,
     Positive,
     PositiveCount,
-    Reference,
+    ReferenceOrObject,
     Settings,
 )
 from coachlite.config.visualization import VisualizationSettings
@@ -83,7 +83,7 @@ class ComputeSettings(Settings):
 class CallbackSettings(Settings):
     """An object that is told of episodes and evaluations. `module:Class` alone is short for it."""
 
-    type: Reference
+    type: ReferenceOrObject
     """The class, as `module:Class`."""
     kwargs: Keywords = {}
     """Its arguments."""

@@ -7,9 +7,10 @@ from typing import Annotated, Any, TypeVar
 
 import numpy as np
 import pydantic
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, WrapValidator
 
 from coachlite.config.document import KeyPath, Problem
+from coachlite.config.objects import PythonObject, is_missing, is_scalar, recorded
 from coachlite.config.sb3_names import sb3_hint, sb3_keys_within
 from coachlite.config.scalars import SEPARATOR_ADVICE, PointGrouped, SeparatedNumber, YesOrNo
 from coachlite.errors import suggest
@@ -54,6 +55,10 @@ def _reference(value: str) -> str:
     return value
 
 
+def _unless_object(value: Any, validate: Any) -> Any:
+    return value if isinstance(value, PythonObject) or is_missing(value) else validate(value)
+
+
 def _plain_data(value: Any) -> Any:
     """Where no type is known, nothing can settle an ambiguous word."""
     if isinstance(value, YesOrNo):
@@ -69,7 +74,7 @@ def _plain_data(value: Any) -> Any:
         return value.item()
     if isinstance(value, PointGrouped):
         return float(value)
-    if value is None or type(value) in (bool, int, float, str):
+    if is_scalar(value) or isinstance(value, PythonObject):
         return value
     raise ValueError(f"a preset holds only numbers, text, lists and mappings, not {type(value).__name__}")
 
@@ -81,7 +86,9 @@ Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(_number)]
 Count = Annotated[int, Field(ge=0), BeforeValidator(_whole_number)]
 PositiveCount = Annotated[int, Field(ge=1), BeforeValidator(_whole_number)]
 Reference = Annotated[str, AfterValidator(_reference)]
-Keywords = dict[str, Annotated[Any, AfterValidator(_plain_data)]]
+Level = Annotated[str, WrapValidator(_unless_object), PlainSerializer(recorded)]
+ReferenceOrObject = Annotated[Reference, WrapValidator(_unless_object), PlainSerializer(recorded)]
+Keywords = dict[str, Annotated[Any, AfterValidator(_plain_data), PlainSerializer(recorded)]]
 AnyCase = BeforeValidator(_lower_case)
 
 Model = TypeVar("Model", bound=Settings)

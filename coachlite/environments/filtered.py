@@ -10,6 +10,7 @@ from gymnasium.wrappers import FrameStackObservation
 
 from coachlite.config import imports
 from coachlite.config.filters import WrapperSettings
+from coachlite.config.objects import as_arguments
 from coachlite.config.sections import EnvSettings
 from coachlite.environments.filters import Env, steps_before_the_network, with_filters
 from coachlite.environments.gym import GymEnvironmentWrapper
@@ -110,7 +111,7 @@ def _wrapped(env: Env, wrapper: WrapperSettings) -> Env:
     wants_tuples = getattr(wrap, "__module__", "").startswith("gymnasium.")
     kwargs = {
         key: tuple(value) if wants_tuples and isinstance(value, list) else value
-        for key, value in wrapper.model_dump()["kwargs"].items()
+        for key, value in as_arguments(wrapper.kwargs).items()
     }
     try:
         wrapped = wrap(env, **kwargs)

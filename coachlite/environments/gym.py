@@ -11,6 +11,8 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from coachlite.config.sections import EnvSettings, TuningParameters
+from coachlite.config.settings import Level
+from coachlite.environments.given import given_instance
 from coachlite.environments.levels import find_level, simulator_of
 from coachlite.environments.wrapper import EnvironmentWrapper, StepResult, wrong_step_result
 from coachlite.errors import PresetError
@@ -20,7 +22,7 @@ from coachlite.system.state import StateSaver, register_saver
 
 class GymSettings(EnvSettings):
     __doc__ = EnvSettings.__doc__
-    level: str
+    level: Level
     """A Gymnasium id, or `module:Name` for a class or function that makes the environment."""
 
 
@@ -67,7 +69,7 @@ class GymEnvironmentWrapper(EnvironmentWrapper):
             raise
 
     def close(self) -> None:
-        if hasattr(self.env, "close"):
+        if hasattr(self.env, "close") and self.env is not given_instance(self.tuning_parameters.env.level):
             self.env.close()
 
     def set_attribute(self, name: str, value: Any) -> None:

@@ -1,5 +1,6 @@
 """Finding what a `level` stands for, and the simulator that it needs."""
 
+import functools
 import importlib.util
 import re
 import sys
@@ -11,6 +12,8 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
 from coachlite.config import imports
+from coachlite.config.objects import PythonObject
+from coachlite.environments.given import maker_of
 from coachlite.errors import PresetError, suggest
 from coachlite.system.extras import import_extra
 
@@ -90,6 +93,8 @@ def simulator_of(env_id: str) -> Simulator | None:
 
 def find_level(level: str) -> Any:
     """A registered id's spec, or the attribute that `module:Name` stands for."""
+    if isinstance(level, PythonObject):
+        return maker_of(level.value)
     module_name, colon, name = level.rpartition(":")
     if level.endswith(".py") or "/" in module_name:
         file = (module_name or level).removesuffix(".py")
@@ -100,8 +105,9 @@ def find_level(level: str) -> Any:
         except PresetError:
             _refuse_short_name(level, CONTROL_SUITE)
             raise
-        if callable(getattr(module, name, None)):
-            return getattr(module, name)
+        found: Any = functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
+        if callable(found):
+            return found
         if not _current_id(name):
             raise PresetError(
                 f"{module_name} has no {name!r}{suggest(name, [*dir(module), *gymnasium.registry])}"

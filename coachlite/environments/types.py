@@ -1,14 +1,16 @@
 """The registry of environment types, and making an environment from a preset."""
 
-import copy
 import logging
 from collections.abc import Callable
 from typing import Any
 
+from coachlite.config.document import dotted
+from coachlite.config.objects import PythonObject, as_arguments
 from coachlite.config.registry import Class, Registry
 from coachlite.config.sections import TuningParameters
 from coachlite.environments.camera import drawing, is_watched
 from coachlite.environments.filtered import filtered
+from coachlite.environments.given import is_environment, missing_objects
 from coachlite.environments.gym import GymEnvironmentWrapper
 from coachlite.environments.levels import find_level
 from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
@@ -63,6 +65,21 @@ def create_environment(tuning_parameters: TuningParameters) -> Any:
         return create_copy(tuning_parameters, 0, RunPhase.TRAIN)
 
 
+def wrap_instance(env: Any, tuning_parameters: TuningParameters) -> EnvironmentWrapper:
+    """As `create_environment`, with a Gymnasium environment that is already made in place of `level`."""
+    if not is_environment(env):
+        raise PresetError(
+            f"Expected a Gymnasium environment or what create_environment returns, not {env!r:.60}. "
+            "coachlite.train takes ids, classes and functions too."
+        )
+    require_simulator(tuning_parameters)
+    settings = tuning_parameters.env
+    if settings.type != "Gym":
+        raise PresetError(f"env.type {settings.type} makes its own environment. Use create_environment.")
+    settings = settings.model_copy(update={"level": PythonObject(env)})
+    return create_environment(tuning_parameters.replace(env=settings))
+
+
 def require_simulator(tuning_parameters: TuningParameters) -> None:
     if tuning_parameters.env is None:
         raise PresetError(
@@ -88,11 +105,14 @@ def _is_training(tuning_parameters: TuningParameters) -> bool:
 def for_environments(tuning_parameters: TuningParameters) -> TuningParameters:
     """Without the agent's sections, whose models would bring TensorFlow into a worker, or the data."""
     unneeded = "agent", "network", "exploration", "memory", "data", "stopwatch"
-    return tuning_parameters.replace(**dict.fromkeys(unneeded))
+    # A callback object may hold what cannot be pickled, such as an open file.
+    return tuning_parameters.replace(callbacks=(), **dict.fromkeys(unneeded))
 
 
 def create_copy(tuning_parameters: TuningParameters, index: int, phase: RunPhase) -> EnvironmentWrapper:
     settings = tuning_parameters.env
+    if problems := list(missing_objects(settings, for_evaluation=phase is RunPhase.TEST)):
+        raise PresetError("\n".join(f"{dotted(path)}: {message}" for path, message in problems))
     kwargs = settings.kwargs | (settings.evaluation_kwargs if phase is RunPhase.TEST else {})
     if settings.index_kwarg:
         kwargs |= {settings.index_kwarg: index}
@@ -113,7 +133,7 @@ def _create(
         level := find_level(settings.level or "")
     ):
         wrapper_class = level
-    own_settings = settings.model_copy(update={"kwargs": copy.deepcopy(kwargs)})  # a copy may change its own
+    own_settings = settings.model_copy(update={"kwargs": as_arguments(kwargs)})
     with globals_seeded(derive_seed(tuning_parameters.seed, "environment", index)):
         env = wrapper_class(for_environments(tuning_parameters).replace(env=own_settings))
         if "step" not in vars(env):

@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from coachlite.config.sections import TuningParameters
+from coachlite.config.sections import EnvSettings, TuningParameters
 from coachlite.environments.actors import ActorWorker
 from coachlite.environments.batch import Calls, EnvironmentBatch, LocalBatch
 from coachlite.environments.host import Host
 from coachlite.environments.types import for_environments
 from coachlite.environments.wrapper import EnvironmentWrapper
-from coachlite.errors import UserCodeError
+from coachlite.errors import PresetError, UserCodeError, one_line
 from coachlite.system.context import get_context
+from coachlite.system.parcels import pack
 from coachlite.system.process import keep_freed_memory, wake_without_preempting
 from coachlite.system.signals import STOP_SIGNALS, after_parent_dies, signals_held
 
@@ -47,14 +48,33 @@ def _exit_soon() -> None:
     os._exit(1)
 
 
+def _require_picklable(settings: EnvSettings) -> None:
+    values: dict[str, Any] = {"level": settings.level, "wrappers": settings.wrappers}
+    for section in ("kwargs", "evaluation_kwargs"):
+        values |= {f"{section}.{name}": value for name, value in getattr(settings, section).items()}
+    for key, value in values.items():
+        try:
+            pack(value)
+        except Exception as error:
+            raise PresetError(
+                f"env.{key} cannot be sent to a worker, since pickling it or something that it refers to "
+                f"failed with {one_line(error)}. Make that inside the environment, or use no workers."
+            ) from error
+
+
 class _Worker:
     def __init__(self, tuning_parameters: TuningParameters, indices: list[int]) -> None:
         self.indices = indices
         context = get_context()
         self.connection, far_end = context.Pipe()
         self.process = context.Process(target=_serve, args=(far_end, tuning_parameters, indices))
-        with far_end, signals_held():
-            self.process.start()
+        try:
+            with far_end, signals_held():
+                self.process.start()
+        except Exception:
+            self.connection.close()
+            _require_picklable(tuning_parameters.env)
+            raise
 
     def send(self, method: str, calls: Calls) -> None:
         with contextlib.suppress(ConnectionError):  # `receive` reports it

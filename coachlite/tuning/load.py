@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from coachlite.config.document import Document
+from coachlite.config.naming import name_objects
 from coachlite.config.presets import find_preset, layered, preset_name, read_preset, with_bases
 from coachlite.config.sections import TuningParameters
 from coachlite.config.yaml_files import document_from
@@ -101,7 +102,7 @@ def load_continuing(source: Source, overrides: Mapping[str, Any], stored: Path) 
 
 
 def _overridden(base: Document, overrides: Mapping[str, Any]) -> Document:
-    changes = document_from(overrides, "--set")
+    changes = name_objects(document_from(overrides, "--set"))
     if "extends" in changes.data:
         raise PresetError("--set: extends: only a preset can extend another; write this in its file.")
     return layered(base, with_bases(changes, same_type), same_type)
@@ -124,7 +125,7 @@ def find_run(source: Source) -> RunFolder | None:
 
 def _read(source: Source) -> Document:
     if isinstance(source, Mapping):
-        return with_bases(document_from(source, "preset"), same_type)
+        return with_bases(name_objects(document_from(source, "preset")), same_type)
     assert source is not None
     inside = Path(source) / "preset.yaml"
     path = inside if inside.is_file() else find_preset(source)

@@ -6,12 +6,13 @@ import secrets
 from collections.abc import Iterator
 from typing import Any
 
-from coachlite.agents.callbacks import callback_class
+from coachlite.agents.callbacks import check_callback
 from coachlite.agents.registry import AGENTS
 from coachlite.agents.settings import ReplayAgentSettings
 from coachlite.config import imports
 from coachlite.config.dataset import DatasetSettings
 from coachlite.config.document import Document, KeyPath, Problem
+from coachlite.config.objects import PythonObject
 from coachlite.config.registry import Registry
 from coachlite.config.sb3_names import sb3_keys_within
 from coachlite.config.search import search_misfits
@@ -23,6 +24,7 @@ from coachlite.config.sections import (
     TuningParameters,
 )
 from coachlite.config.settings import unknown_key, unknown_key_problems, validate
+from coachlite.environments.given import given_instance, instance_misfits, missing_objects
 from coachlite.environments.spaces import Spaces, declared_spaces
 from coachlite.environments.types import create_copy
 from coachlite.environments.wrapper import RunPhase
@@ -79,10 +81,11 @@ class Resolver:
         }
         has_env = data.get("env") is not None or data.get("dataset") is None
         sections["env"] = self._typed("env")[1] if has_env else None
+        can_be_made = sections["env"] and not spaces and self._objects_fit(sections["env"])
         # An environment may read the schedule, which is settled only once the agent's defaults are known.
         schedule = validate(ScheduleSettings, data.get("schedule"), (), []) or ScheduleSettings()
         draft = TuningParameters(**general, **sections, schedule=schedule.completed(), **self.invocation)
-        if sections["env"] and not spaces:
+        if can_be_made:
             spaces = self._read_spaces(draft)
             if spaces and draft.env.evaluation_kwargs and not draft.evaluate:
                 self._try_evaluation_copy(draft, spaces)
@@ -162,7 +165,7 @@ class Resolver:
             raise self.document.error(self.problems)
         for index, callback in enumerate(() if self.invocation["evaluate"] else values["callbacks"]):
             with self._blaming("callbacks", index):
-                callback_class(callback.type)
+                check_callback(callback)
         seed = secrets.randbelow(1_000_000) if values["seed"] is None else values["seed"]
         return values | {"seed": seed, "imports": tuple(dict.fromkeys(values["imports"]))}
 
@@ -203,6 +206,20 @@ class Resolver:
         section = self._section(name)
         section = section | {"type": REGISTRIES[name].canonical(section["type"])}
         return cls, validate(cls.Settings, section, (name,), self.problems)
+
+    def _objects_fit(self, env: Any) -> bool:
+        """Whether the environment can be made of what was given from Python, now or to a stored run."""
+        data = self.document.data
+        problems = [*missing_objects(env, for_evaluation=False), *missing_objects(env, for_evaluation=True)]
+        if isinstance(self._section("env").get("level"), PythonObject) and type(env.level) is str:
+            problems = [Problem.at("env.level", f"env.type {env.type} takes a name here, not an object")]
+        schedule = data.get("schedule") or {}
+        if given_instance(env.level) is not None and isinstance(schedule, dict):
+            problems += instance_misfits(env, schedule)
+            if not problems:
+                data["schedule"] = schedule | {"evaluate_every": 0}
+        self.problems += problems
+        return not problems
 
     def _read_spaces(self, draft: TuningParameters) -> Spaces | None:
         phase = RunPhase.TEST if draft.evaluate else RunPhase.TRAIN

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from coachlite.config.document import KeyPath, Problem, dotted
+from coachlite.config.objects import may_be_same
 from coachlite.config.schedules import Schedule
 from coachlite.config.sections import TuningParameters
 from coachlite.config.settings import Settings
@@ -90,5 +91,5 @@ def _differences(stored: Any, given: Any, path: KeyPath) -> Iterator[tuple[KeyPa
             return
         for key in stored | given:
             yield from _differences(stored.get(key), given.get(key), (*path, key))
-    elif stored != given:
+    elif not may_be_same(stored, given):
         yield path, stored, given

@@ -1,0 +1,86 @@
+"""An environment, or the means to make one, that was given from Python rather than by name."""
+
+import weakref
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import gymnasium
+
+from coachlite.config.document import KeyPath, Problem, dotted
+from coachlite.config.objects import PythonObject, missing_in
+from coachlite.config.sections import EnvSettings
+from coachlite.errors import PresetError
+
+_made: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+
+def is_environment(value: Any) -> bool:
+    return not isinstance(value, type) and hasattr(value, "reset") and hasattr(value, "step")
+
+
+def given_instance(level: str | None) -> Any:
+    """The environment, if `level` is one that is already made. Otherwise None."""
+    return level.value if isinstance(level, PythonObject) and is_environment(level.value) else None
+
+
+def maker_of(given: Any) -> Any:
+    """What `find_level` gives for an object."""
+    if isinstance(given, gymnasium.vector.VectorEnv):
+        raise PresetError("this is a vector environment; give a function that makes one copy, and num_envs")
+    if is_environment(given):
+        return lambda **_: given
+    if isinstance(given, type | gymnasium.envs.registration.EnvSpec):
+        return given
+    if not callable(given):
+        raise PresetError(
+            f"expected an id, module:Name, a class, a function or an environment, not {given!r:.60}"
+        )
+    return partial(_make_new, given)
+
+
+def _make_new(make: Callable[..., Any], /, **kwargs: Any) -> Any:
+    """With `lambda: env`, evaluating would reset the episode that training is in."""
+    env = make(**kwargs)
+    simulator = getattr(env, "unwrapped", env)
+    if _made.get(id(simulator)) is simulator and simulator is not None:
+        raise PresetError(
+            "the function gives the same environment at every call. Have it make a new one, "
+            "or give that environment itself in place of the function"
+        )
+    if hasattr(simulator, "__weakref__"):
+        _made[id(simulator)] = simulator
+    return env
+
+
+def missing_objects(settings: EnvSettings, *, for_evaluation: bool) -> Iterator[Problem]:
+    """What a stored run was given from Python, and is needed to make its environment."""
+    needed: dict[KeyPath, Any] = {("level",): settings.level}
+    if given_instance(settings.level) is None:
+        replacing = settings.evaluation_kwargs if for_evaluation else {}
+        needed[("kwargs",)] = {key: value for key, value in settings.kwargs.items() if key not in replacing}
+        needed[("evaluation_kwargs",)] = replacing
+    needed[("wrappers",)] = [dict(wrapper) for wrapper in settings.wrappers]
+    for section, value in needed.items():
+        for path, record in missing_in(value, ("env", *section)):
+            # `--set` replaces a list as a whole.
+            key = dotted(path[: next((i for i, part in enumerate(path) if isinstance(part, int)), None)])
+            yield Problem(path, ask_again(record, f"{key}={'module:Name' if key == 'env.level' else '...'}"))
+
+
+def ask_again(record: str, assignment: str) -> str:
+    return (
+        f"{record} was given from Python, and a run does not keep objects. Give it again, to coachlite.train "
+        f"or in the overrides of load_preset, or use --set {assignment}"
+    )
+
+
+def instance_misfits(settings: EnvSettings, schedule: dict[str, Any]) -> Iterator[Problem]:
+    """Settings that need more than the one environment that was given."""
+    remedy = "Give its class, or a function that makes it"
+    for key in ("num_envs", "num_workers", "kwargs", "evaluation_kwargs", "index_kwarg"):
+        if getattr(settings, key) != EnvSettings.model_fields[key].default:
+            yield Problem(("env", key), f"an instance is one copy, already made in this process. {remedy}")
+    for key, idle in (("evaluate_every", (None, 0)), ("stop_at_return", (None,))):
+        if schedule.get(key) not in idle:
+            yield Problem(("schedule", key), f"an instance is evaluated only at the end. {remedy}")
