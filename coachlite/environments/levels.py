@@ -1,7 +1,8 @@
 """Finding what a `level` stands for, and the simulator that it needs."""
 
-import functools
+import contextlib
 import importlib.util
+import operator
 import re
 import sys
 import warnings
@@ -105,9 +106,9 @@ def find_level(level: str) -> Any:
         except PresetError:
             _refuse_short_name(level, CONTROL_SUITE)
             raise
-        found: Any = functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
-        if callable(found):
-            return found
+        with contextlib.suppress(AttributeError):
+            if callable(found := operator.attrgetter(name)(module)):
+                return found
         if not _current_id(name):
             raise PresetError(
                 f"{module_name} has no {name!r}{suggest(name, [*dir(module), *gymnasium.registry])}"

@@ -147,7 +147,9 @@ class Resolver:
         return with_frames(spaces, self._torso(spaces), self.document.data.get("memory"))
 
     def _torso(self, spaces: Spaces | None) -> str:
-        return chosen_torso(self.document.data.get("network"), spaces, self.start and self.start.torso)
+        return chosen_torso(
+            self.document.data.get("network"), spaces, self.start.torso if self.start else None
+        )
 
     def _general(self) -> dict[str, Any]:
         values: dict[str, Any] = {}
