@@ -10,7 +10,7 @@ from unittest import mock
 
 import gymnasium
 import pytest
-from stopping import brief, resume, stored_summary
+from stopping import brief, resume
 from support import command, make_agent, train
 
 from coachlite import PresetError, RunError, create_environment, load_preset
@@ -187,7 +187,10 @@ def test_a_data_file_that_is_missing_elsewhere_names_the_folder_that_the_run_beg
         with pytest.raises((PresetError, RunError), match=r"data/prices\.csv") as raised:
             attempt()
         assert str(raised.value).count(f"The run began in {home},") == 1
-    assert stored_summary(run_dir)["working_dir"] == str(home)
+    (run_dir / "working_dir.txt").unlink()
+    as_in_a_new_process()
+    with pytest.raises((PresetError, RunError), match="Is that the folder in which the run began"):
+        make_agent(run_dir, evaluate=True).evaluate(1)
 
 
 PARSER = """

@@ -11,7 +11,6 @@ from coachlite.agents.callbacks import Callbacks
 from coachlite.agents.evaluation import Abandoned
 from coachlite.agents.offline.work import OfflineWork
 from coachlite.agents.work import RunWork
-from coachlite.config.imports import working_folder
 from coachlite.errors import PresetError, RunError, TrainingInterrupted, UserCodeError
 from coachlite.runs.checkpoints import NoCheckpointError
 from coachlite.runs.events import require_tensorboard
@@ -126,11 +125,11 @@ class Training:
         summary.versions = _versions_since(summary.versions)
         if init_from:
             summary.init_from = str(init_from)
-        if not saved:
-            summary.working_dir = str(working_folder())
         summary.dataset_checksum = self.parameters.data and self.parameters.data.checksum
         folder.write_summary(summary)  # first, since it is what marks the folder as a run's
         folder.write_preset(self.parameters)
+        if not saved:
+            folder.write_working_dir()
         log.info("%s %s", f"Resuming at step {agent.step:,} in" if saved else "Training in", folder.path)
         return (OfflineWork if agent.learns_offline else RunWork)(
             agent, folder, summary, saved, callbacks=self.callbacks, request=self.request, cleanup=cleanup

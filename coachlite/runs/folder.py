@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from coachlite.config.imports import source_files
+from coachlite.config.imports import source_files, working_folder
 from coachlite.config.sections import TuningParameters
 from coachlite.config.yaml_files import to_yaml
 from coachlite.errors import PresetError, RunError
@@ -24,7 +24,7 @@ from coachlite.runs.results import Summary
 
 EXPERIMENTS = Path("experiments")
 SEEDS_FILE, STUDY_FILE = "seeds.json", "study.json"
-_CONTENTS = ("preset.yaml", "metrics.csv", "signals.csv", "code", "checkpoints")
+_CONTENTS = ("preset.yaml", "metrics.csv", "signals.csv", "code", "checkpoints", "working_dir.txt")
 _LOCK_PATIENCE_SECONDS = 0.5
 
 _locks: weakref.WeakSet[IO[Any]] = weakref.WeakSet()
@@ -45,6 +45,7 @@ class RunFolder:
         self.preset = self.path / "preset.yaml"
         self.checkpoints = Checkpoints(self.path)
         self._summary = self.path / "summary.json"
+        self._working_dir = self.path / "working_dir.txt"
         self._lock = self.path / ".lock"
 
     @classmethod
@@ -162,6 +163,15 @@ class RunFolder:
     def write_preset(self, tuning_parameters: TuningParameters) -> None:
         self.copy_code(tuning_parameters.imports)
         write_bytes(self.preset, to_yaml(tuning_parameters.to_preset()).encode())
+
+    def write_working_dir(self) -> None:
+        write_bytes(self._working_dir, os.fsencode(working_folder()) + b"\n")
+
+    def read_working_dir(self) -> Path | None:
+        """Where the run began. Runs of the first release do not say."""
+        with contextlib.suppress(OSError):
+            return Path(os.fsdecode(self._working_dir.read_bytes().removesuffix(b"\n")))
+        return None
 
     def write_summary(self, summary: Summary) -> None:
         write_bytes(self._summary, f"{json.dumps(summary.to_json(), indent=2)}\n".encode())

@@ -68,7 +68,6 @@ class Summary:
     best_held_out: HeldOut | None = None
     dataset_checksum: str | None = None
     init_from: str | None = None
-    working_dir: str | None = None
     threads: int | None = None
     versions: dict[str, str] = field(default_factory=dict)
 

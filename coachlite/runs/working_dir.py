@@ -32,14 +32,14 @@ def explaining_missing_files(run_dir: Path | None) -> Iterator[None]:
 
 
 def _advice(run_dir: Path, error: str) -> str | None:
-    summary, here = RunFolder(run_dir).read_summary(), working_folder()
-    if summary is None or summary.working_dir == str(here):
+    folder, here = RunFolder(run_dir), working_folder()
+    if not folder.holds_run() or (first := folder.read_working_dir()) == here:
         return None
-    if summary.working_dir and _ABOUT_A_FILE.search(error):
+    if first and _ABOUT_A_FILE.search(error):
         return (
-            f"The run began in {summary.working_dir}, but relative paths now start from {here}. "
+            f"The run began in {first}, but relative paths now start from {here}. "
             "Run this from there, or have your code open its files by absolute paths."
         )
-    if "FileNotFoundError" in error:  # an earlier release did not record the folder
+    if "FileNotFoundError" in error:
         return f"Relative paths start from {here}. Is that the folder in which the run began?"
     return None
