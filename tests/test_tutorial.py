@@ -53,6 +53,6 @@ def test_the_tutorial_ends_in_a_file_that_acts_alike_without_coachlite(cli):
 
     assert list(printed) == ["init", "train", "compare", "tune", "export", "python"]
     assert re.search(r"runs/default +2 of 2.*\nstudy/confirmation\S* +1 of 1", printed["compare"])
-    (kilowatts,) = coachlite.load_policy("study/confirmation/trial-0/seed-101").act([21, 5])
-    assert float(printed["python"]) == pytest.approx(kilowatts, abs=1e-5)
-    assert abs(kilowatts - 1.5) > 1e-4, "the middle of the range would say nothing of the network"
+    (watts,) = coachlite.load_policy("study/confirmation/trial-0/seed-101").act([21, 5])
+    assert float(printed["python"]) == pytest.approx(watts, abs=1e-2)
+    assert abs(watts - 1500) > 0.1, "the middle of the range would say nothing of the network"
