@@ -124,6 +124,12 @@ def test_a_module_that_trains_as_it_is_imported_is_never_imported_again():
     assert (stored()["env"]["level"], stored()["imports"]) == ("<missing: class Own>", [])
 
 
+def test_a_name_in_the_main_module_stands_for_its_object(monkeypatch):
+    monkeypatch.setattr(sys.modules["__main__"], "Own", local_class(), raising=False)
+    assert fit("__main__:Own").last_evaluation.mean_return == 7
+    assert stored()["env"]["level"] == "<missing: class Local>"
+
+
 def test_an_environment_wrapper_class_needs_no_name():
     class Constant(coachlite.EnvironmentWrapper):
         observation_space = action_space = gymnasium.spaces.Discrete(2)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from coachlite.config.objects import PythonObject, is_stored_exactly
+from coachlite.environments.levels import find_level
 from coachlite.errors import PresetError
 from coachlite.experiments.run import run
 from coachlite.runs.folder import RunFolder
@@ -47,9 +48,11 @@ def train(
 
 def _env_section(env: Any) -> dict[str, Any] | None:
     """A preset would turn tuples into lists and any mapping into a dict, so such arguments are held whole."""
-    if not isinstance(env, Mapping):
-        return None if env is None else {"level": env}
-    section = dict(env)
+    if env is None:
+        return None
+    section = dict(env) if isinstance(env, Mapping) else {"level": env}
+    if isinstance(level := section.get("level"), str) and level.startswith("__main__:"):
+        section["level"] = find_level(level)  # no other process can import it
     for key in ("kwargs", "evaluation_kwargs"):
         if isinstance(section.get(key), Mapping):
             section[key] = {
