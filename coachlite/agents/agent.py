@@ -82,7 +82,9 @@ class Agent(ABC):
 
     def torso_layers(self) -> list[keras.Layer]:
         """The layers that `network.torso` puts before the hidden ones, with weights of their own."""
-        return torso_layers(self.network_settings.torso, self.spaces.observations)
+        env = self.tuning_parameters.env
+        frame_stack = env.filters.frame_stack if env else 1
+        return torso_layers(self.network_settings.torso, self.spaces.observations, frame_stack)
 
     # What an algorithm defines.
 

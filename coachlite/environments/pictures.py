@@ -1,10 +1,10 @@
-"""How to read the axes of an observation that is a picture."""
+"""How to read the axes of an observation that is a picture or a grid."""
 
 import math
 from typing import Any, NamedTuple
 
 # The shortest side of a picture that each convolutional torso can take.
-LEAST_SIDE = {"nature": 36, "impala": 1}
+LEAST_SIDE = {"nature": 36, "impala": 1, "small": 1}
 
 
 class Layout(NamedTuple):
@@ -27,6 +27,11 @@ class Layout(NamedTuple):
         return cls(math.prod(leading), height, width, channels, leading[0] if leading else 1)
 
     @property
+    def channels_last(self) -> tuple[int, int, int]:
+        """The shape that a convolution takes, in which planes are channels too."""
+        return self.height, self.width, self.planes * self.channels
+
+    @property
     def shorter_side(self) -> int:
         return min(self.height, self.width)
 
@@ -35,3 +40,24 @@ def is_picture(part: dict[str, Any], least_side: int = 1) -> bool:
     """Bytes, or numbers with three or four axes."""
     ranks = {"image": (2, 3, 4), "numbers": (3, 4)}.get(part["kind"], ())
     return len(part["shape"]) in ranks and Layout.of(part["shape"]).shorter_side >= least_side
+
+
+def layout_for(torso: str, part: dict[str, Any], frame_stack: int = 1) -> Layout | None:
+    """How a bundled torso convolves this part of the observation, or None where it lets it pass by."""
+    if torso == "small":
+        return _grid_layout(part, frame_stack)
+    return Layout.of(part["shape"]) if is_picture(part, LEAST_SIDE[torso]) else None
+
+
+def _grid_layout(part: dict[str, Any], frame_stack: int) -> Layout | None:
+    """A stack may be as long as a grid's sides, so its axis is set aside before the others are read."""
+    shape = part["shape"][1:] if frame_stack > 1 else part["shape"]
+    if len(shape) not in (2, 3, 4):
+        return None
+    if part["kind"] != "choices":
+        layout = Layout.of(shape)
+        return layout._replace(planes=frame_stack * layout.planes)
+    height, width, *per_cell = shape
+    cell = part["sizes"][: math.prod(per_cell)]
+    is_uniform = part["sizes"] == cell * (frame_stack * height * width)
+    return Layout(frame_stack, height, width, sum(cell), frame_stack) if is_uniform else None

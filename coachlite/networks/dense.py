@@ -16,7 +16,7 @@ _LEAST_WIDTH_TO_REDUCE = 128  # below it, rounding costs more time than it saves
 
 
 def _torso(value: str) -> str:
-    known = ["auto", "dense", "nature", "impala"]
+    known = ["auto", "dense", "small", "nature", "impala"]
     if ":" not in value and value.lower() not in known:
         raise ValueError(f"expected {', '.join(known)} or module:name, not {value!r}{suggest(value, known)}")
     return value if ":" in value else value.lower()
@@ -26,8 +26,9 @@ class NetworkSettings(Settings):
     """The shape of each of the agent's networks."""
 
     torso: Annotated[str, AfterValidator(_torso)] = "auto"
-    """Before the hidden layers: `dense` (nothing), the CNNs `nature` and `impala`, or `module:name`
-    for your own Keras layer. `auto` is `nature` for pictures of at least 36 by 36, and otherwise `dense`."""
+    """Before the hidden layers: `dense` (nothing), the CNNs `small` (for grids), `nature` and `impala`, or
+    `module:name` for your own Keras layer. `auto` is `nature` for pictures of at least 36 by 36, and
+    otherwise `dense`."""
     hidden: tuple[PositiveCount, ...] = (256, 256)
     """The widths of the hidden layers."""
     activation: Annotated[Literal["relu", "tanh", "elu", "silu"], AnyCase] = "relu"

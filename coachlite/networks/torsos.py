@@ -1,6 +1,7 @@
 """What stands between an observation and the hidden layers: convolutions, or the user's own Keras layer."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -8,11 +9,13 @@ from keras import layers, ops
 
 from coachlite.config import imports
 from coachlite.environments.observations import Observations
-from coachlite.environments.pictures import LEAST_SIDE, Layout, is_picture
+from coachlite.environments.pictures import Layout, is_picture, layout_for
 from coachlite.errors import PresetError, one_line
 from coachlite.networks.dense import orthogonal, stack, uniform
 from coachlite.networks.onednn import on_two_rows_or_more
 from coachlite.networks.precision import in_bfloat16, is_reduced
+
+_LONGEST_SMALL_SIDE = 16  # beyond it, the dense layer after `small` would no longer be small
 
 
 class Conv2D(layers.Conv2D):
@@ -44,6 +47,26 @@ def impala_cnn() -> list[keras.Layer]:
     return [*sequence, layers.ReLU()]
 
 
+def small_cnn(layout: Layout) -> list[keras.Layer]:
+    """The one convolution of MinAtar (Young and Tian, 2019), padded so that a grid of any size fits.
+
+    Further ones halve a large grid.
+    """
+    halvings = max(math.ceil(math.log2(max(layout.height, layout.width) / _LONGEST_SMALL_SIDE)), 0)
+    return [
+        Conv2D(
+            16,
+            3,
+            strides=stride,
+            padding="same",
+            activation="relu",
+            kernel_initializer=orthogonal(math.sqrt(2)),
+            name=f"convolution_{depth}",
+        )
+        for depth, stride in enumerate([1] + [2] * halvings, 1)
+    ]
+
+
 def _three_by_three(channels: int, name: str) -> keras.Layer:
     return Conv2D(channels, 3, padding="same", kernel_initializer=uniform, name=name)
 
@@ -62,26 +85,32 @@ class Residual(keras.layers.Layer):
         return x + second(ops.relu(first(ops.relu(x))))
 
 
-_CNNS = {"nature": nature_cnn, "impala": impala_cnn}
+_CNNS: dict[str, Callable[[Layout], list[keras.Layer]]] = {
+    "nature": lambda _: nature_cnn(),
+    "impala": lambda _: impala_cnn(),
+    "small": small_cnn,
+}
+
+
+def _channels_last(x: Any, layout: Layout) -> Any:
+    """From flat pictures to [batch, height, width, channels], frames and all."""
+    planes, height, width, channels, _ = layout
+    if planes > 1:
+        x = ops.transpose(ops.reshape(x, (-1, planes, height * width, channels)), (0, 2, 1, 3))
+    return ops.reshape(x, (-1, *layout.channels_last))
 
 
 def _shape(part: dict[str, Any], span: slice) -> tuple[int, ...]:
-    if not is_picture(part):
-        return (
-            tuple(part["shape"]) if part["kind"] == "numbers" and part["shape"] else (span.stop - span.start,)
-        )
-    planes, height, width, channels, _ = Layout.of(part["shape"])
-    return height, width, planes * channels
+    if is_picture(part):
+        return Layout.of(part["shape"]).channels_last
+    return tuple(part["shape"]) if part["kind"] == "numbers" and part["shape"] else (span.stop - span.start,)
 
 
 def _shaped(x: Any, part: dict[str, Any], span: slice) -> Any:
-    """One part of flat observations. A picture is [batch, height, width, channels], frames and all."""
-    x = x[:, span]
-    if is_picture(part) and (layout := Layout.of(part["shape"])).planes > 1:
-        x = ops.transpose(
-            ops.reshape(x, (-1, layout.planes, layout.height * layout.width, layout.channels)), (0, 2, 1, 3)
-        )
-    return ops.reshape(x, (-1, *_shape(part, span)))
+    """One part of flat observations."""
+    if is_picture(part):
+        return _channels_last(x[:, span], Layout.of(part["shape"]))
+    return ops.reshape(x[:, span], (-1, *_shape(part, span)))
 
 
 class Torso(keras.layers.Layer):
@@ -115,20 +144,23 @@ class Torso(keras.layers.Layer):
 class Convolutions(Torso):
     """A network for each picture. The other parts of the observation pass by them."""
 
-    def __init__(self, kind: str, observations: Observations) -> None:
-        spans = observations.spans
-        pictures = [(part, span) for part, span in spans if is_picture(part, LEAST_SIDE[kind])]
-        others = [span for part, span in spans if not is_picture(part, LEAST_SIDE[kind])]
+    def __init__(self, kind: str, observations: Observations, frame_stack: int) -> None:
+        layouts = [(layout_for(kind, part, frame_stack), span) for part, span in observations.spans]
+        pictures = [(layout, span) for layout, span in layouts if layout]
+        others = [span for layout, span in layouts if not layout]
         networks = [
-            stack(f"picture_{number}", _shape(*picture), [*_CNNS[kind](), layers.Flatten()])
-            for number, picture in enumerate(pictures, 1)
+            stack(f"picture_{number}", layout.channels_last, [*_CNNS[kind](layout), layers.Flatten()])
+            for number, (layout, _) in enumerate(pictures, 1)
         ]
         features = sum(each.output_shape[-1] for each in networks) + sum(s.stop - s.start for s in others)
         super().__init__(observations, networks, features)
         self.pictures, self.others = pictures, others
 
     def features_of(self, x: Any, training: bool) -> list[Any]:
-        seen = [cnn(_shaped(x, *picture)) for cnn, picture in zip(self.layers, self.pictures, strict=True)]
+        seen = [
+            cnn(_channels_last(x[:, span], layout))
+            for cnn, (layout, span) in zip(self.layers, self.pictures, strict=True)
+        ]
         return seen + [x[:, span] for span in self.others]
 
 
@@ -163,8 +195,10 @@ def _by_path(observations: Observations, values: list[Any]) -> Any:
     return named.get("", named)
 
 
-def torso_layers(torso: str, observations: Observations) -> list[keras.Layer]:
+def torso_layers(torso: str, observations: Observations, frame_stack: int = 1) -> list[keras.Layer]:
     """A new torso with weights of its own, or nothing for `dense`."""
     if torso == "dense":
         return []
-    return [Convolutions(torso, observations) if torso in _CNNS else OwnTorso(torso, observations)]
+    return [
+        Convolutions(torso, observations, frame_stack) if torso in _CNNS else OwnTorso(torso, observations)
+    ]

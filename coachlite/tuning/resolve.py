@@ -258,7 +258,7 @@ class Resolver:
         if spaces:
             whose = "this environment's" if self.document.data.get("env") else "this dataset's"
             self.problems += action_misfits(name, agent_class, spaces, whose)
-            self.problems += torso_misfits(torso, spaces.observations)
+            self.problems += torso_misfits(torso, spaces.observations, draft.env)
         if not (spaces and can_act(agent_class, spaces)):
             spaces = example_spaces(agent_class)
         defaults = Defaults(self.document, agent_class, draft, spaces=spaces, torso=torso, start=self.start)

@@ -7,12 +7,17 @@ from typing import Any
 from coachlite.config import imports
 from coachlite.config.document import Problem
 from coachlite.environments.observations import Observations
-from coachlite.environments.pictures import LEAST_SIDE, is_picture
+from coachlite.environments.pictures import LEAST_SIDE, is_picture, layout_for
 from coachlite.environments.spaces import Spaces
 from coachlite.errors import PresetError
 
 # The dense layer that follows the convolutions in each one's paper.
-_HIDDEN = {"nature": 512, "impala": 256}
+_HIDDEN = {"nature": 512, "impala": 256, "small": 128}
+_NEEDS = {
+    "nature": "a picture of at least {0} by {0}".format(LEAST_SIDE["nature"]),
+    "impala": "a picture",
+    "small": "a grid, such as a Box of two or three axes",
+}
 
 
 def _has_large_pictures(spaces: Spaces | None) -> bool:
@@ -38,25 +43,35 @@ def torso_defaults(torso: str, agent_class: Any) -> dict[str, Any]:
     )
 
 
-def torso_misfits(torso: str, observations: Observations) -> Iterator[Problem]:
+def torso_misfits(torso: str, observations: Observations, env: Any) -> Iterator[Problem]:
     if ":" in torso:
         try:
             imports.resolve(torso)
         except PresetError as error:
             yield Problem.at("network.torso", str(error))
-    elif torso in LEAST_SIDE and not any(is_picture(part, LEAST_SIDE[torso]) for part in observations.parts):
-        size = f" of at least {LEAST_SIDE[torso]} by {LEAST_SIDE[torso]}" if LEAST_SIDE[torso] > 1 else ""
-        smaller = "impala takes smaller ones, and " if size else ""
-        yield Problem.at(
-            "network.torso",
-            f"{torso} needs a picture{size}, but there is {observations}; {smaller}dense takes anything",
-        )
+    elif torso in LEAST_SIDE:
+        frame_stack = env.filters.frame_stack if env else 1
+        fitting = [
+            name
+            for name in LEAST_SIDE
+            if any(layout_for(name, part, frame_stack) for part in observations.parts)
+        ]
+        if torso not in fitting:
+            stacked = ", whose first axis is the stack of frames" if frame_stack > 1 else ""
+            others = f"{' or '.join(fitting)} takes that, and " if fitting else ""
+            yield Problem.at(
+                "network.torso",
+                f"{torso} needs {_NEEDS[torso]}, but there is {observations}{stacked}; "
+                f"{others}dense takes anything",
+            )
 
 
 def with_frames(spaces: Spaces, torso: str, memory: Any) -> Spaces:
     """With a torso, pictures are kept as bytes. Hindsight needs its goals as numbers."""
     kinds = {part["kind"] for part in spaces.observations.parts}
     relabels = isinstance(memory, dict) and "hindsight" in str(memory.get("type")).lower()
-    framed = torso != "dense" and "image" in kinds and not (relabels and len(kinds) == 1)
+    # Small grids of bytes are often counts or codes, far below 255, which need normalising as numbers do.
+    has_pictures = _has_large_pictures(spaces) if torso == "small" else torso != "dense" and "image" in kinds
+    framed = has_pictures and not (relabels and len(kinds) == 1)
     observations = Observations(spaces.observations.parts, framed=framed, flags=spaces.observations.flags)
     return dataclasses.replace(spaces, observations=observations)
