@@ -47,6 +47,21 @@ class ScaledInStep(Counting):
         return observation, 100 * reward, *rest
 
 
+class InOtherUnits(Counting):
+    """`step` gives `excess` times the reward that `compute_reward` does."""
+
+    def __init__(self, unit, excess, index=0):
+        super().__init__(index)
+        self.unit, self.excess = unit, excess
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, self.excess * self.unit * reward, *rest
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return self.unit * super().compute_reward(achieved_goal, desired_goal, info)
+
+
 class EndsUnannounced(Counting):
     """Reaches its goal at the third step, which ends the episode."""
 

@@ -162,6 +162,17 @@ def test_a_reward_that_compute_reward_does_not_give_stops_the_run():
         filled("goal_tasks:ScaledInStep")
 
 
+@pytest.mark.parametrize("unit", [1e-6, 1, 1e6])
+def test_the_check_of_rewards_is_free_of_units(unit):
+    assert filled("goal_tasks:InOtherUnits", {"unit": unit, "excess": 1.0001}).table.stop == 42
+    with pytest.raises(coachlite.PresetError, match=r"memory\.check_rewards"):
+        filled("goal_tasks:InOtherUnits", {"unit": unit, "excess": 1.01})
+
+
+def test_the_check_of_rewards_can_be_turned_off():
+    assert filled("goal_tasks:ScaledInStep", check_rewards=False).table.stop == 42
+
+
 @pytest.mark.parametrize(
     ("level", "kwargs", "warnings"),
     [

@@ -19,11 +19,14 @@ _KINDS = ("presets", *_SECTION_OF)
 @set_option
 @json_option
 def check(out: TextIO, preset: str, assignments: tuple[str, ...], as_json: bool) -> None:
-    """Validate a preset, and print it with every default filled in."""
+    """Validate a preset, play a few random steps, and print it with every default filled in."""
     from coachlite.config.yaml_files import to_yaml
+    from coachlite.environments.dry_run import dry_run
     from coachlite.tuning.load import load_preset
 
-    resolved = load_preset(preset, overrides=overrides_from(assignments)).to_preset()
+    parameters = load_preset(preset, overrides=overrides_from(assignments))
+    dry_run(parameters)
+    resolved = parameters.to_preset()
     if as_json:
         print_json(out, resolved)
     else:

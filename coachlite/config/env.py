@@ -29,6 +29,11 @@ class EnvSettings(TypedSettings):
     """The argument that gets each copy's index, for ports and licences."""
     resume: Annotated[Literal["auto", "restart"], AnyCase] = "auto"
     """`auto` resumes inside an episode where it can. `restart` never replays actions, for real hardware."""
+    action_mask: Annotated[Literal["auto", "info"], AnyCase] = "auto"
+    """`auto` takes masks from `info["action_mask"]`, or else a method `action_masks()`, or else the key
+    `action_mask` of a Dict observation. `info` takes only the first."""
+    check_spaces: bool = True
+    """Stop if the action space changes, or if an image or a flag is on another scale than its space says."""
     num_envs: PositiveCount = 1
     """Copies that step side by side."""
     num_workers: Count = 0

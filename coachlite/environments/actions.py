@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from coachlite.environments.observations import choices
+from coachlite.environments.observations import choices, refuse_old_gym
 from coachlite.errors import PresetError, UserCodeError
 
 # A bound this large is a way of writing "none".
@@ -34,6 +34,7 @@ class Actions(ABC):
         elif isinstance(space, spaces.MultiBinary):
             details = {"sizes": [2] * math.prod(space.shape), "starts": [0] * math.prod(space.shape)}
         else:
+            refuse_old_gym(space)
             raise PresetError(
                 f"no agent can act in the space {space!r:.80}. Wrap the environment so that its actions are "
                 "Gymnasium's Box, Discrete, MultiDiscrete or MultiBinary."

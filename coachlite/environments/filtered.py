@@ -14,6 +14,7 @@ from coachlite.config.objects import as_arguments
 from coachlite.config.sections import EnvSettings
 from coachlite.environments.filters import Env, steps_before_the_network, with_filters
 from coachlite.environments.gym import GymEnvironmentWrapper
+from coachlite.environments.methods import offers_state
 from coachlite.environments.minigrid import has_mission, without_mission
 from coachlite.environments.wrapper import LIFE_LOST, EnvironmentWrapper, RunPhase, StepResult, require_spaces
 from coachlite.errors import PresetError, one_line
@@ -39,6 +40,7 @@ class FilteredEnvironment(GymEnvironmentWrapper):
 
     def __init__(self, simulator: EnvironmentWrapper) -> None:
         self.simulator = simulator
+        simulator._is_behind_filters = True
         super().__init__(simulator.tuning_parameters)
         if self.action_space == simulator.action_space:
             for name in ("actions_description", "key_to_action", "default_action"):
@@ -46,13 +48,14 @@ class FilteredEnvironment(GymEnvironmentWrapper):
 
     def make(self, settings: EnvSettings) -> Env:
         env: Env = _AsGymnasium(self.simulator)
+        self._simulator_actions = env.action_space
         for wrapper in settings.wrappers:
             env = _wrapped(env, wrapper)
         self.hides_mission = has_mission(env.observation_space)
         if self.hides_mission:
             env = without_mission(env)
         self.unfiltered_space = env.observation_space
-        env = with_filters(env, settings.filters)
+        env = with_filters(env, settings.filters, check_spaces=settings.check_spaces)
         return _MarkLostLives(env) if settings.filters.terminal_on_life_loss else env
 
     def __getattr__(self, name: str) -> Any:
@@ -83,6 +86,21 @@ class FilteredEnvironment(GymEnvironmentWrapper):
             self.simulator.set_attribute(name, value)
         except AttributeError:
             super().set_attribute(name, value)
+
+    def _find_attribute(self, name: str) -> Any:
+        for layer in self._layers():
+            if isinstance(layer, _AsGymnasium):
+                break
+            if hasattr(layer, name):
+                return getattr(layer, name)
+        return self.simulator._find_attribute(name)
+
+    def _current_action_space(self) -> Any:
+        space = self.env.action_space
+        return self.simulator._current_action_space() if space is self._simulator_actions else space
+
+    def _stacked_frames(self) -> int:
+        return self.tuning_parameters.env.filters.frame_stack
 
     @cached_property
     def has_time_limit(self) -> bool:
@@ -131,7 +149,7 @@ class _AsGymnasium(gymnasium.Wrapper[Any, Any, Any, Any]):
         super().__init__(beneath if isinstance(beneath, gymnasium.Env) else _Unwrapped(simulator))
         self.simulator = simulator
         self.observation_space, self.action_space = simulator.observation_space, simulator.action_space
-        if hasattr(simulator, "get_state") and hasattr(simulator, "set_state"):
+        if offers_state(simulator):
             self.get_state, self.set_state = self._get_state, self._set_state
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:

@@ -13,6 +13,7 @@ from gymnasium.wrappers import FrameStackObservation, TransformObservation
 from coachlite.config.filters import CropSettings, FilterSettings
 from coachlite.config.sections import EnvSettings
 from coachlite.environments.observations import Observations
+from coachlite.environments.space_checks import ObservationCheck
 from coachlite.errors import PresetError, UserCodeError
 from coachlite.system.extras import import_extra
 
@@ -30,7 +31,7 @@ def steps_before_the_network(settings: EnvSettings) -> list[str]:
     ]
 
 
-def with_filters(env: Env, settings: FilterSettings) -> Env:
+def with_filters(env: Env, settings: FilterSettings, *, check_spaces: bool = False) -> Env:
     if not settings.changes_observations:
         return env
     if settings.changes_pictures and not _holds_picture(env.observation_space):
@@ -38,8 +39,10 @@ def with_filters(env: Env, settings: FilterSettings) -> Env:
             "filters.crop, grey and resize need a picture: a Box of uint8 up to 255, shaped (height, width) "
             f"or (height, width, 1 to 4 channels). The observation is {env.observation_space!r:.200}."
         )
-    Observations.of(env.observation_space)  # refuses the spaces that have no fixed size
-    env = TransformObservation(env, *_transform(env.observation_space, settings))
+    observations = Observations.of(env.observation_space)  # refuses the spaces that have no fixed size
+    if check_spaces:  # before the filters' casts hide a fault
+        env = TransformObservation(env, ObservationCheck(observations), env.observation_space)
+    env = TransformObservation(env, *_transform(env.observation_space, settings, check_spaces))
     return FrameStackObservation(env, settings.frame_stack) if settings.frame_stack > 1 else env
 
 
@@ -50,16 +53,18 @@ def _holds_picture(space: Any) -> bool:
     return bool(is_bytes and (len(space.shape) == 2 or (len(space.shape) == 3 and space.shape[2] <= 4)))
 
 
-def _transform(space: Any, settings: FilterSettings) -> tuple[Transform, spaces.Space[Any]]:
+def _transform(
+    space: Any, settings: FilterSettings, check_flags: bool
+) -> tuple[Transform, spaces.Space[Any]]:
     """A function and the space of its results."""
     if isinstance(space, spaces.Dict):
-        named = {key: _transform(inner, settings) for key, inner in space.items()}
+        named = {key: _transform(inner, settings, check_flags) for key, inner in space.items()}
         return (
             lambda value: {key: function(value[key]) for key, (function, _) in named.items()},
             spaces.Dict([(key, inner) for key, (_, inner) in named.items()]),
         )
     if isinstance(space, spaces.Tuple):
-        functions, inners = zip(*(_transform(inner, settings) for inner in space), strict=True)
+        functions, inners = zip(*(_transform(inner, settings, check_flags) for inner in space), strict=True)
         return (
             lambda value: tuple(function(item) for function, item in zip(functions, value, strict=True)),
             spaces.Tuple(inners),
@@ -68,17 +73,20 @@ def _transform(space: Any, settings: FilterSettings) -> tuple[Transform, spaces.
         function = _picture_transform(space.shape, settings)
         filtered_space = spaces.Box(0, 255, function(space.low).shape, np.uint8)
         return lambda value: function(_copy_in(space, value)), filtered_space
-    return lambda value: _copy_in(space, value), space
+    return lambda value: _copy_in(space, value, check_flags), space
 
 
-def _copy_in(space: Any, value: Any) -> np.ndarray:
+def _copy_in(space: Any, value: Any, check_flags: bool = False) -> np.ndarray:
     """A copy, since a simulator may reuse its array, with the shape and dtype of its space."""
     value = np.asarray(value)
     if value.squeeze().shape != tuple(length for length in space.shape if length != 1):
         raise UserCodeError(f"the observation has shape {value.shape}, but its space says {space.shape}")
     copy = value.astype(space.dtype)
-    if copy.dtype != value.dtype and copy.dtype.kind in "iu" and not np.array_equal(copy, value):
-        raise UserCodeError(f"the observation holds values that are not {space.dtype}, as its space says")
+    exact_kinds = "iub" if check_flags else "iu"
+    if copy.dtype != value.dtype and copy.dtype.kind in exact_kinds and not np.array_equal(copy, value):
+        raise UserCodeError(
+            f"the observations do not fit their declared space: they hold values that are not {space.dtype}"
+        )
     return copy.reshape(space.shape)
 
 
@@ -113,6 +121,16 @@ class DetachedFilters:
     def __call__(self, observation: Any, *, episode_start: bool) -> Any:
         self._source.observation = observation
         return (self._env.reset() if episode_start else self._env.step(None))[0]
+
+    @property
+    def frames(self) -> tuple[Any, ...]:
+        """The stack, so that one set of filters can serve several episodes in turn."""
+        return tuple(self._env.obs_queue) if isinstance(self._env, FrameStackObservation) else ()
+
+    @frames.setter
+    def frames(self, frames: tuple[Any, ...]) -> None:
+        if isinstance(self._env, FrameStackObservation):
+            self._env.obs_queue.extend(frames)
 
 
 class _HandedIn(gymnasium.Env[Any, Any]):

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from coachlite.environments.methods import outermost
 from coachlite.environments.observations import Observations
 from coachlite.environments.wrapper import EnvironmentWrapper
 from coachlite.errors import PresetError, UserCodeError
@@ -39,7 +40,7 @@ class Goals:
         self._part = next(part for part in observations.parts if part["path"] == [GOAL_KEYS[0]])
         space: Any = env.observation_space
         self._dtype = space[GOAL_KEYS[0]].dtype
-        self._methods = {name: _method(env, name) for name in ("compute_reward", "compute_terminated")}
+        self._methods = {name: outermost(env, name) for name in ("compute_reward", "compute_terminated")}
         if self._methods["compute_reward"] is None:
             raise PresetError("the environment has no compute_reward(achieved_goal, desired_goal, info)")
         self._takes_batches: dict[str, bool] = {}
@@ -74,14 +75,6 @@ class Goals:
         if np.size(answers) != len(achieved):
             raise UserCodeError(f"{name} must give one value for a pair of goals")
         return np.ravel(answers)
-
-
-def _method(env: EnvironmentWrapper, name: str) -> Any:
-    """From the outermost of the wrappers that has it."""
-    layer: Any = env
-    while layer is not None and not hasattr(layer, name):
-        layer = getattr(layer, "env", None)
-    return getattr(layer, name, None)
 
 
 def _takes_batches(method: Callable[..., Any], achieved: np.ndarray, desired: np.ndarray) -> bool:

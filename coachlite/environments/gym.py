@@ -2,8 +2,8 @@
 
 import inspect
 import warnings
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import gymnasium
@@ -14,6 +14,8 @@ from coachlite.config.sections import EnvSettings, TuningParameters
 from coachlite.config.settings import Level
 from coachlite.environments.given import given_instance
 from coachlite.environments.levels import find_level, simulator_of
+from coachlite.environments.methods import accepts, offers_state
+from coachlite.environments.observations import refuse_old_gym
 from coachlite.environments.wrapper import EnvironmentWrapper, StepResult, wrong_step_result
 from coachlite.errors import PresetError
 from coachlite.system.extras import install_advice
@@ -34,8 +36,12 @@ class GymEnvironmentWrapper(EnvironmentWrapper):
     def __init__(self, tuning_parameters: TuningParameters) -> None:
         super().__init__(tuning_parameters)
         self.env = self.make(tuning_parameters.env)
+        for layer in list(self._layers())[1:]:
+            # Gymnasium's wrappers always pass `options` on, and making an id adds such wrappers.
+            if accepts(layer.reset, seed=None) and not accepts(layer.reset, seed=None, options=None):
+                layer.reset = partial(_reset_without_options, layer.reset)
         self.observation_space = self.env.observation_space
-        self.action_space = self.env.action_space
+        self.action_space = self._first_action_space = self.env.action_space
         if self._state_holder():
             self.get_state, self.set_state = self._get_state, self._set_state
 
@@ -50,6 +56,7 @@ class GymEnvironmentWrapper(EnvironmentWrapper):
             parameter.name == "seed" or parameter.kind is parameter.VAR_KEYWORD
             for parameter in reset_parameters
         ):
+            refuse_old_gym(env.action_space)
             raise PresetError(
                 f"the reset of {settings.level} takes no seed, like the old Gym's. Define "
                 "`reset(self, *, seed=None, options=None)`, which returns (observation, info), and a step "
@@ -78,6 +85,10 @@ class GymEnvironmentWrapper(EnvironmentWrapper):
             raise AttributeError(f"{self.tuning_parameters.env.level} has no attribute {name!r}")
         setattr(holder, name, value)
 
+    def _current_action_space(self) -> Any:
+        # A subclass that declares actions of its own translates them for the environment.
+        return self.env.action_space if self.action_space is self._first_action_space else self.action_space
+
     def _layers(self) -> Iterator[Any]:
         """From the outermost wrapper to the simulator."""
         layer: Any = self.env
@@ -97,7 +108,7 @@ class GymEnvironmentWrapper(EnvironmentWrapper):
     def _state_holder(self) -> Any:
         """The layer with `get_state` and `set_state`, unless a wrapper around it may hold state too."""
         for layer in self._layers():
-            if hasattr(layer, "get_state") and hasattr(layer, "set_state"):
+            if offers_state(layer):
                 return layer
             if not self._is_saved(layer):
                 break
@@ -136,6 +147,12 @@ class GymEnvironmentWrapper(EnvironmentWrapper):
         return self._ask("get_keys_to_action") or super().key_to_action
 
 
+def _reset_without_options(reset: Callable[..., Any], *args: Any, options: Any = None, **kwargs: Any) -> Any:
+    if options:
+        raise PresetError(f"the environment's reset takes no options, but was given {options!r:.60}")
+    return reset(*args, **kwargs)
+
+
 def make_registered(spec: EnvSpec, settings: EnvSettings, **overrides: Any) -> gymnasium.Env[Any, Any]:
     # The checker warns of harmless things, such as float64, and the spaces are checked at every step anyway.
     options: dict[str, Any] = {"disable_env_checker": True}
@@ -147,6 +164,13 @@ def make_registered(spec: EnvSpec, settings: EnvSettings, **overrides: Any) -> g
         simulator = simulator_of(spec.id)
         raise PresetError(
             f"{spec.id} needs {install_advice(simulator.extra)}." if simulator else str(error)
+        ) from None
+    except TypeError as error:
+        if "Gym is incompatible with Gymnasium" not in str(error):
+            raise
+        raise PresetError(
+            f"{spec.id} is built on the old `gym` package. Inherit from gymnasium.Env, and use "
+            "gymnasium.spaces: write `import gymnasium as gym` and `from gymnasium import spaces`."
         ) from None
 
 

@@ -60,14 +60,15 @@ class Observations:
         if values.dtype != np.uint8:
             if not np.isin(values, np.arange(256)).all():
                 raise UserCodeError(
-                    f"{_name(part)} holds values that are not bytes, but its space says uint8"
+                    f"the observations do not fit their declared space: {part_name(part)} holds values "
+                    "that are not bytes, but its space says uint8"
                 )
             values = values.astype(np.uint8)
         return values if self.dtype is np.uint8 else scaled(values)
 
     def __str__(self) -> str:
         return ", ".join(
-            f"{_name(part)} {part['kind']} {part.get('sizes', part['shape'])}" for part in self.parts
+            f"{part_name(part)} {part['kind']} {part.get('sizes', part['shape'])}" for part in self.parts
         )
 
 
@@ -96,10 +97,20 @@ def _part(space: Any, path: list[Any]) -> dict[str, Any]:
         is_bytes = isinstance(space, spaces.Box) and space.dtype == np.uint8 and np.all(space.high == 255)
         kind = "image" if is_bytes and len(space.shape) > 1 else "numbers"
         return {"path": path, "kind": kind, "shape": list(space.shape)}
+    refuse_old_gym(space)
     raise PresetError(
         f"observations of the space {space!r:.80} are not supported. Use Gymnasium's Box, Discrete, "
         "MultiDiscrete or MultiBinary, or a Tuple or Dict of them, which all have a fixed size."
     )
+
+
+def refuse_old_gym(space: Any) -> None:
+    """Its spaces print just as Gymnasium's do, so any other refusal would be a riddle."""
+    if any(kind.__module__.partition(".")[0] == "gym" for kind in type(space).__mro__):
+        raise PresetError(
+            f"the space {space!r:.80} comes from the old `gym` package. Use gymnasium.spaces, which has the "
+            "same classes: write `import gymnasium as gym` and `from gymnasium import spaces`."
+        )
 
 
 def _holds_flags(space: Any) -> bool:
@@ -112,23 +123,28 @@ def _holds_flags(space: Any) -> bool:
     return isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary)
 
 
-def _name(part: dict[str, Any]) -> str:
+def part_name(part: dict[str, Any]) -> str:
     return "observation" + "".join(f"[{key!r}]" for key in part["path"])
 
 
-def _values(part: dict[str, Any], observation: Any, dtype: Any) -> np.ndarray:
+def part_of(observation: Any, part: dict[str, Any], dtype: Any = None, convert: Any = np.asarray) -> Any:
+    """The part's array, in the shape that it was given."""
     try:
         for key in part["path"]:
             observation = observation[key]
-        values: Any = np.array(observation, dtype)
+        return convert(observation, dtype)
     except (KeyError, IndexError, TypeError, ValueError) as error:
-        raise UserCodeError(f"{_name(part)} does not fit the observation space: {error!r}") from None
+        raise UserCodeError(f"{part_name(part)} does not fit the observation space: {error!r}") from None
+
+
+def _values(part: dict[str, Any], observation: Any, dtype: Any) -> np.ndarray:
+    values = part_of(observation, part, dtype, np.array)
     if list(values.shape) == part["shape"]:
         return values if values.ndim == 1 else values.ravel()
     # Axes of length one may come and go; any other change of shape would scramble the values.
     if list(values.squeeze().shape) != [n for n in part["shape"] if n != 1]:
         raise UserCodeError(
-            f"{_name(part)} has shape {values.shape}, but its space says {tuple(part['shape'])}"
+            f"{part_name(part)} has shape {values.shape}, but its space says {tuple(part['shape'])}"
         )
     return values.ravel()
 
@@ -138,7 +154,7 @@ def _one_hot(part: dict[str, Any], values: np.ndarray) -> np.ndarray:
     for value, start, size in zip(values.tolist(), part["starts"], part["sizes"], strict=True):
         if not (start <= value < start + size and value.is_integer()):
             raise UserCodeError(
-                f"{_name(part)} holds {value:g}, but its space says {start} to {start + size - 1}"
+                f"{part_name(part)} holds {value:g}, but its space says {start} to {start + size - 1}"
             )
         one_hot[offset + int(value) - start] = 1
         offset += size

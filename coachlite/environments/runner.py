@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import logging
 import math
 import traceback
 from functools import cached_property
@@ -12,10 +13,14 @@ import numpy as np
 from coachlite.environments.actions import DiscreteActions
 from coachlite.environments.global_random import get_global_random, set_global_random
 from coachlite.environments.goals import Goals
+from coachlite.environments.methods import offers_state
+from coachlite.environments.space_checks import ActionSpaceCheck, ObservationCheck, require_observation
 from coachlite.environments.spaces import Spaces, declared_spaces
 from coachlite.environments.wrapper import LIFE_LOST, EnvironmentWrapper, RunPhase
 from coachlite.errors import PresetError, RunError, UserCodeError
 from coachlite.runs.archive import UnsavableError, savable_copy
+
+log = logging.getLogger(__name__)
 
 
 class Outcome(NamedTuple):
@@ -40,7 +45,13 @@ class Spectator(Protocol):
 
 class Runner:
     def __init__(self, env: EnvironmentWrapper, spaces: Spaces, name: str) -> None:
-        spaces.require_same(*declared_spaces(env), name.lower())
+        observations, actions = declared_spaces(env)
+        spaces.require_same(observations, actions, name.lower())
+        checks = env.tuning_parameters.env.check_spaces
+        self._check_observation = ObservationCheck(observations) if checks else None
+        # Masks already say which actions are allowed, whatever becomes of the space.
+        self._check_actions = ActionSpaceCheck(env.action_space) if checks and not spaces.masked else None
+        self._ignores_masks = False
         self.env = env
         self.spaces = spaces
         self.name = name
@@ -94,17 +105,28 @@ class Runner:
         self, observation: Any, info: dict[str, Any], episode_over: bool
     ) -> tuple[np.ndarray, Any, Any]:
         spaces, mask, measurements = self.spaces, None, None
-        encoded = _finite("observation", spaces.observations.encode(observation))
+        encoded = _finite("observation", spaces.observations.encode(require_observation(observation)))
+        if self._check_observation:
+            self._check_observation(observation)
+        if self._check_actions and not episode_over:
+            self._check_actions(self.env._current_action_space())
         if spaces.masked:
             mask = spaces.actions.encode_mask(info.get("action_mask"), episode_over=episode_over)
         elif info.get("action_mask") is not None and isinstance(spaces.actions, DiscreteActions):
+            self._meet_unexpected_mask()
+        if spaces.measurements_size:
+            measurements = _finite("measurements", np.array(self.env.measurements, np.float32).ravel())
+        return encoded, mask, measurements
+
+    def _meet_unexpected_mask(self) -> None:
+        if self.env._mask_source() in (None, "info"):
             raise PresetError(
                 "The environment gives info['action_mask'] now, but did not at the first reset of training. "
                 "Give it from every reset."
             )
-        if spaces.measurements_size:
-            measurements = _finite("measurements", np.array(self.env.measurements, np.float32).ravel())
-        return encoded, mask, measurements
+        if not self._ignores_masks:  # as for a policy that learned from a dataset which has none
+            self._ignores_masks = True
+            log.warning("The policy was trained without action masks, so the environment's are ignored.")
 
     @staticmethod
     def _number(key: str, value: Any) -> float:
@@ -122,7 +144,7 @@ class Runner:
     def get_state(self) -> dict[str, Any] | None:
         """None unless the environment offers its state."""
         env: Any = self.env
-        if not (hasattr(env, "get_state") and hasattr(env, "set_state")):
+        if not offers_state(env):
             return None
         state = {
             "own": savable_copy(env.get_state(), "get_state()"),
@@ -135,7 +157,7 @@ class Runner:
 
     def set_state(self, state: dict[str, Any]) -> bool:
         env: Any = self.env
-        if not hasattr(env, "set_state"):
+        if not offers_state(env):
             return False
         env.episode_steps_taken, env.measurements = state["steps_taken"], state["measurements"]
         env.observation = state.get("observation", env.observation)

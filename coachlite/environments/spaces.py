@@ -8,8 +8,10 @@ import numpy as np
 
 from coachlite.environments.actions import Actions, DiscreteActions
 from coachlite.environments.filtered import FilteredEnvironment
+from coachlite.environments.masks import KEY, holds_mask
 from coachlite.environments.minigrid import MISSION_NOTICE
 from coachlite.environments.observations import Observations
+from coachlite.environments.space_checks import ObservationCheck, require_observation
 from coachlite.environments.wrapper import EnvironmentWrapper, require_spaces
 from coachlite.errors import PresetError
 
@@ -32,21 +34,28 @@ class Spaces:
     masked: bool = False
     measurements_size: int = 0
     unfiltered: list[dict[str, Any]] | None = None  # the observation's parts before `env.filters` change them
+    mask_in_observation: bool = False  # so that a policy needs no other input for it
 
     @classmethod
     def of(cls, env: EnvironmentWrapper, seed: int) -> "Spaces":
-        """Resets the environment, since only its `info` tells of masks and measurements."""
+        """Resets the environment, since only that tells of masks and measurements."""
         observations, actions = declared_spaces(env)
         observation, info = env.reset(seed=seed)
-        observations.encode(observation)
-        masked = isinstance(actions, DiscreteActions) and info.get("action_mask") is not None
+        observations.encode(require_observation(observation))
+        if env.tuning_parameters.env.check_spaces:
+            ObservationCheck(observations)(observation)
+        for warning in env._mask_reader.warnings if env._mask_reader else ():
+            log.warning(warning)
+        source = env._mask_source()
+        masked = isinstance(actions, DiscreteActions) and (bool(source) or info.get(KEY) is not None)
+        is_observed = source == "observation" and any(map(holds_mask, observations.parts))
         unfiltered = None
         if isinstance(env, FilteredEnvironment):
             if env.hides_mission:
                 log.warning(MISSION_NOTICE)
             if env.tuning_parameters.env.filters.changes_observations:
                 unfiltered = Observations.of(env.unfiltered_space).parts
-        return cls(observations, actions, masked, int(np.size(env.measurements)), unfiltered)
+        return cls(observations, actions, masked, int(np.size(env.measurements)), unfiltered, is_observed)
 
     def get_state(self) -> dict[str, Any]:
         return {
@@ -55,13 +64,19 @@ class Spaces:
             "masked": self.masked,
             "measurements_size": self.measurements_size,
             "unfiltered": self.unfiltered,
+            "mask_in_observation": self.mask_in_observation,
         }
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Spaces":
         observations, actions = Observations(state["observations"]), Actions.described(state["actions"])
         return cls(
-            observations, actions, state["masked"], state["measurements_size"], state.get("unfiltered")
+            observations,
+            actions,
+            state["masked"],
+            state["measurements_size"],
+            state.get("unfiltered"),
+            state.get("mask_in_observation", False),
         )
 
     def require_same(self, observations: Observations, actions: Actions, other: str) -> None:

@@ -12,6 +12,8 @@ import numpy as np
 from coachlite.config.sections import EnvSettings, TuningParameters
 from coachlite.environments.actions import Actions, DiscreteActions
 from coachlite.environments.levels import Simulator
+from coachlite.environments.masks import METHOD, MaskReader
+from coachlite.environments.methods import accepts, outermost
 from coachlite.errors import PresetError, UserCodeError
 
 StepResult = tuple[Any, float, bool, bool, dict[str, Any]]
@@ -35,6 +37,8 @@ class EnvironmentWrapper(ABC):
     Settings: ClassVar[type[EnvSettings]] = EnvSettings
     _needed_package: ClassVar[Simulator | None] = None
     _skips_frames: ClassVar[bool] = False  # whether `step` itself honours `frame_skip`
+    _is_behind_filters = False  # whose wrappers may change the actions, and so the masks
+    _mask_reader: MaskReader | None = None  # from the first reset on, with `action_mask: auto`
     observation_space: gymnasium.Space[Any]
     action_space: gymnasium.Space[Any]
 
@@ -45,6 +49,7 @@ class EnvironmentWrapper(ABC):
         self.measurements: Any = np.zeros(0, np.float32)
         self.episode_steps_taken = 0
         self.__frame_skip = 1 if self._skips_frames else tuning_parameters.env.frame_skip
+        self.__finds_masks = tuning_parameters.env.action_mask == "auto"
         self.__step_limit = tuning_parameters.env.max_episode_steps or math.inf
         # Callers get the subclass's two methods with frame skipping and the time limit around them.
         # Shadowing them on the instance leaves `super().step()` within subclasses as it is.
@@ -68,6 +73,18 @@ class EnvironmentWrapper(ABC):
             raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
         setattr(self, name, value)
 
+    def _find_attribute(self, name: str) -> Any:
+        return outermost(self, name)
+
+    def _current_action_space(self) -> Any:
+        return self.action_space
+
+    def _mask_source(self) -> str | None:
+        return self._mask_reader.source if self._mask_reader else None
+
+    def _stacked_frames(self) -> int:
+        return 1
+
     def __reset(self, seed: int | None = None, **options: Any) -> tuple[Any, dict[str, Any]]:
         result = self.__own_reset(seed=seed, **options)
         if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], dict)):
@@ -76,8 +93,18 @@ class EnvironmentWrapper(ABC):
                 "write `return observation, {}`."
             )
         self.episode_steps_taken = 0
-        self.__notice(*result)
-        return result
+        observation, info = result
+        self.__notice(observation, info)
+        if self.__finds_masks and self._mask_reader is None:
+            method = self._find_attribute(METHOD)
+            self._mask_reader = MaskReader(
+                self.action_space,
+                method if accepts(method) else None,
+                observation,
+                info,
+                frames=self._stacked_frames(),
+            )
+        return observation, self.__with_mask(info, episode_over=False)
 
     def __step(self, action: Any) -> StepResult:
         total_reward, repeats = 0.0, self.__frame_skip
@@ -88,14 +115,23 @@ class EnvironmentWrapper(ABC):
                 raise wrong_step_result(result)
             observation, reward, terminated, truncated, info = result
             total_reward += reward if type(reward) is float else _one_number(reward)
-            if terminated or truncated or (repeats and self.__forbids(info.get("action_mask"), action)):
+            if terminated or truncated or (repeats and self.__forbids(observation, info, action)):
                 break
+        if observation is None and terminated:  # nothing is learned from it, so the one before will do
+            observation = self.observation
         self.episode_steps_taken += 1
         self.__notice(observation, info)
         truncated = bool(truncated) or self.episode_steps_taken >= self.__step_limit
+        info = self.__with_mask(info, episode_over=bool(terminated) or truncated)
         return observation, total_reward, bool(terminated), truncated, info
 
-    def __forbids(self, mask: Any, action: Any) -> bool:
+    def __with_mask(self, info: dict[str, Any], episode_over: bool) -> dict[str, Any]:
+        if self._mask_reader is None or self._is_behind_filters:
+            return info
+        return self._mask_reader.added_to(info, self.observation, episode_over=episode_over)
+
+    def __forbids(self, observation: Any, info: dict[str, Any], action: Any) -> bool:
+        mask = self._mask_reader.read(observation, info) if self._mask_reader else info.get("action_mask")
         if mask is None or not isinstance(actions := self.__actions, DiscreteActions):
             return False
         chosen = np.cumsum([0, *actions.sizes[:-1]]) + np.ravel(action) - np.ravel(actions.low)

@@ -4,21 +4,24 @@ import contextlib
 import logging
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from coachlite.agents.evaluation import situation_of
 from coachlite.agents.registry import create_agent
 from coachlite.config.sections import EnvSettings
 from coachlite.environments.actions import DiscreteActions
+from coachlite.environments.collector import stack
 from coachlite.environments.doom import DoomSettings, split_observation
 from coachlite.environments.filters import DetachedFilters
+from coachlite.environments.masks import mask_entries, mask_in
 from coachlite.environments.observations import Observations
-from coachlite.environments.runner import Outcome
+from coachlite.environments.spaces import Situation
+from coachlite.environments.unbatching import split_observations, split_rows
 from coachlite.errors import UserCodeError
 from coachlite.experiments.run import run_to_evaluate
-from coachlite.exploration.policies import Greedy, Sampling
+from coachlite.exploration.outputs import ActionValues
+from coachlite.exploration.policies import EGreedy, Exploration, Greedy, Sampling
 from coachlite.system.seeds import stream
 from coachlite.tuning.load import load_preset
 
@@ -27,20 +30,34 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_EPSILON = 0.05  # of `predict`: where Stable-Baselines3's DQN ends by default
+
+
+class PolicyState(NamedTuple):
+    """What `predict` remembers of the episodes under way. Each field has an entry for each environment."""
+
+    recurrent: np.ndarray | None
+    frames: list[tuple[Any, ...]]
+
 
 class Policy:
     def __init__(self, agent: "Agent") -> None:
         self._agent = agent
         actions, rng = agent.spaces.actions, stream(agent.tuning_parameters.seed, "policy")
         self._greedy, self._sampling = Greedy(None, actions, rng), Sampling(None, actions, rng)
-        self._settings, unfiltered = agent.tuning_parameters.env or EnvSettings(), agent.spaces.unfiltered
+        # A softmax over action values that lie close together would be near random play.
+        has_values = issubclass(agent.output_kind(agent.spaces), ActionValues)
+        self._predicting = EGreedy({"epsilon": _EPSILON}, actions, rng) if has_values else self._sampling
+        env, unfiltered = agent.tuning_parameters.env, agent.spaces.unfiltered
+        self._settings = env or EnvSettings()
+        self._reads_masks = bool(env and env.action_mask == "auto" and agent.spaces.masked)
         self._unfiltered = Observations(unfiltered, framed=True) if unfiltered else None
         self._filters = DetachedFilters(unfiltered, self._settings.filters) if unfiltered else None
         self.reset()
 
     def reset(self) -> None:
-        """Begins an episode, with an empty memory and stack of frames."""
-        self._episode_start = True
+        """Begins an episode of `act`, with an empty memory and stack of frames."""
+        self._state: PolicyState | None = None
 
     def act(
         self,
@@ -51,43 +68,118 @@ class Policy:
         measurements: Any = None,
     ) -> Any:
         """From one observation, as the environment gives it, to the action that the environment takes."""
-        spaces = self._agent.spaces
+        observation, measurements = self._without_variables(observation, measurements)
+        rows = [(observation, self._mask(observation, action_mask), measurements)]
+        exploration = self._greedy if deterministic else self._sampling
+        (action,), self._state = self._choose(rows, self._state, np.array([False]), exploration)
+        return action
+
+    def predict(
+        self,
+        observation: Any,
+        state: PolicyState | None = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+        action_masks: Any = None,
+        *,
+        measurements: Any = None,
+    ) -> tuple[Any, PolicyState | None]:
+        """Stable-Baselines3's convention: for one observation or a batch, the actions and the next state.
+
+        The state is None unless the policy is recurrent or stacks frames. Without one, every episode begins.
+        """
+        observation, measurements = self._without_variables(observation, measurements)
+        layouts = filter(None, [self._unfiltered, self._agent.spaces.observations])
+        if (observations := split_observations(observation, layouts)) is None:
+            rows = [(observation, self._mask(observation, action_masks), measurements)]
+        else:
+            count = len(observations)
+            # A vector environment that resets at its next step asks for an action at an episode's end too.
+            rows = [
+                (each, self._mask(each, mask, may_be_over=True), measured)
+                for each, mask, measured in zip(
+                    observations,
+                    split_rows(action_masks, count, "action_masks"),
+                    split_rows(measurements, count, "measurements"),
+                    strict=True,
+                )
+            ]
+        starts = np.ravel(False if episode_start is None else episode_start).astype(bool)
+        if len(starts) not in (1, len(rows)):
+            raise ValueError(f"episode_start has {len(starts)} entries for {len(rows)} observations")
+        if state is not None and not (isinstance(state, PolicyState) and len(state.frames) == len(rows)):
+            raise ValueError(f"state must be None, or what predict gave for {len(rows)} observations")
+        exploration = self._greedy if deterministic else self._predicting
+        actions, state = self._choose(rows, state, np.resize(starts, len(rows)), exploration)
+        remembers = state.recurrent is not None or any(state.frames)
+        batch = np.array(actions)
+        return batch[0] if observations is None else batch, state if remembers else None
+
+    def _choose(
+        self,
+        rows: list[tuple[Any, Any, Any]],
+        state: PolicyState | None,
+        starts: Any,
+        exploration: Exploration,
+    ) -> tuple[list[Any], PolicyState]:
+        """Each row is an observation, its mask and its measurements."""
+        if state is None:
+            state, starts = PolicyState(None, [()] * len(rows)), np.ones(len(rows), bool)
+        observations, masks, measurements = zip(*rows, strict=True)
+        encoded, frames = zip(*map(self._encode, observations, state.frames, starts), strict=True)
+        situation = Situation(
+            np.array(encoded), stack(masks), stack(tuple(map(self._measured, measurements))), starts
+        )
+        exploration.recurrent_state = state.recurrent
+        actions, _ = self._agent.act(situation, exploration)
+        decoded = [self._agent.spaces.actions.decode(action) for action in actions]
+        return decoded, PolicyState(exploration.recurrent_state, list(frames))
+
+    def _without_variables(self, observation: Any, measurements: Any) -> tuple[Any, Any]:
+        """ViZDoom's observation holds the measurements."""
         if isinstance(self._settings, DoomSettings) and isinstance(observation, Mapping):
             observation, variables = split_observation(observation)
-            measurements = variables if measurements is None else measurements
+            return observation, variables if measurements is None else measurements
+        return observation, measurements
+
+    def _mask(self, observation: Any, given: Any, *, may_be_over: bool = False) -> np.ndarray | None:
+        spaces = self._agent.spaces
+        if given is None and self._reads_masks:
+            # Where training took its masks from elsewhere, this one may be meant for other actions.
+            fits = spaces.mask_in_observation or mask_entries(observation) == spaces.actions.size
+            given = mask_in(observation, spaces.actions.size) if fits else None
+        if given is None or not isinstance(spaces.actions, DiscreteActions):
+            return None
         try:
-            masks = action_mask is not None and isinstance(spaces.actions, DiscreteActions)
-            mask = spaces.actions.encode_mask(action_mask) if masks else None
+            return spaces.actions.encode_mask(given, episode_over=may_be_over)
         except UserCodeError as error:
             raise ValueError(str(error)) from None
-        if measurements is not None:
-            measurements = np.array(measurements, np.float32).ravel()
-            if measurements.size != spaces.measurements_size or not np.isfinite(measurements).all():
-                raise ValueError(
-                    f"measurements must be {spaces.measurements_size} finite numbers, as in training, "
-                    f"not {measurements}"
-                )
-        encoded = self._encode(observation)  # last, so that a refused call leaves the stack as it was
-        situation = situation_of(Outcome(encoded, mask, measurements), episode_start=self._episode_start)
-        self._episode_start = False
-        exploration = self._greedy if deterministic else self._sampling
-        action, _ = self._agent.act(situation, exploration)
-        # An episode has one memory, however each of its actions is chosen.
-        self._greedy.recurrent_state = self._sampling.recurrent_state = exploration.recurrent_state
-        return spaces.actions.decode(action[0])
 
-    def _encode(self, observation: Any) -> np.ndarray:
+    def _measured(self, measurements: Any) -> np.ndarray | None:
+        if measurements is None:
+            return None
+        values, size = np.array(measurements, np.float32).ravel(), self._agent.spaces.measurements_size
+        if values.size != size or not np.isfinite(values).all():
+            raise ValueError(f"measurements must be {size} finite numbers, as in training, not {values}")
+        return values
+
+    def _encode(
+        self, observation: Any, frames: tuple[Any, ...], episode_start: bool
+    ) -> tuple[np.ndarray, tuple[Any, ...]]:
+        """The observation as the agent takes it, and the stack of frames with it."""
         filtered = self._agent.spaces.observations
         try:
             encoded = _finite((self._unfiltered or filtered).encode(observation))
         except UserCodeError as error:
             with contextlib.suppress(UserCodeError):  # `create_environment` gives filtered ones
-                return _finite(filtered.encode(observation))
+                return _finite(filtered.encode(observation)), frames
             advice = f". {_wrapper_advice(self._settings)}" if self._settings.wrappers else ""
             raise ValueError(f"{error}{advice}") from None
-        if self._filters:
-            return filtered.encode(self._filters(observation, episode_start=self._episode_start))
-        return encoded
+        if not self._filters:
+            return encoded, frames
+        self._filters.frames = frames
+        stacked = self._filters(observation, episode_start=episode_start or not frames)
+        return filtered.encode(stacked), self._filters.frames
 
 
 def _finite(encoded: np.ndarray) -> np.ndarray:

@@ -138,4 +138,13 @@ def _stacked(space: Any, values: Any) -> Any:
         return {key: _stacked(inner, [value[key] for value in values]) for key, inner in space.items()}
     if isinstance(space, spaces.Tuple):
         return tuple(_stacked(inner, [value[index] for value in values]) for index, inner in enumerate(space))
-    return np.array([np.reshape(value, space.shape) for value in values], space.dtype)
+    given = np.array([np.reshape(value, space.shape) for value in values])
+    stored = given.astype(space.dtype)
+    # Losing an image's fractions does no harm: one on another scale was refused as it was played.
+    is_image = space.dtype == np.uint8 and len(space.shape) > 1
+    if stored.dtype.kind != "f" and not np.array_equal(stored, np.floor(given) if is_image else given):
+        raise PresetError(
+            f"The environment gives values that its space {space!r:.80} cannot hold, so the dataset would "
+            "have others. Declare a Box of float32."
+        )
+    return stored

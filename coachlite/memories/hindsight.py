@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 _UNDER_WAY = -1
 CHECKED_STEPS = 500
+_TOLERANCE = 2e-3  # of the largest reward
 
 
 class HindsightSettings(ReplaySettings):
@@ -28,6 +29,9 @@ class HindsightSettings(ReplaySettings):
     """The chance that a sampled transition gets another goal. The paper's k = 4 is 0.8."""
     strategy: Annotated[Literal["future", "final"], AnyCase] = "future"
     """The new goal is what the episode achieved at a random step from this one on, or at its last."""
+    check_rewards: bool = True
+    """Stop if `compute_reward` disagrees with one of the first 500 rewards. Turn it off where `step` adds a
+    term that no goal explains, such as a penalty for a crash. Relabelled transitions lack that term."""
 
 
 class HindsightReplay(UniformReplay):
@@ -74,7 +78,7 @@ class HindsightReplay(UniformReplay):
         start = max(start, self.table.first)
         self._note_episodes(start)
         rows = np.arange(start, self.table.stop)
-        if start < CHECKED_STEPS:
+        if self.settings.check_rewards and start < CHECKED_STEPS:
             self._check_rewards(rows[rows < CHECKED_STEPS])
         if not self._has_warned and len(ended := rows[self.table.read("terminated", rows)]):
             self._check_endings(ended)
@@ -88,17 +92,21 @@ class HindsightReplay(UniformReplay):
     def _check_rewards(self, rows: np.ndarray) -> None:
         outcome, given = self.table.read("next_observation", rows), self.table.read("reward", rows)
         computed, _ = self._judge(outcome[:, self.achieved], outcome[:, self.desired])
-        if len(wrong := np.flatnonzero(~np.isclose(computed, given, rtol=1e-3, atol=1e-3))):
+        # Goals are rounded to float32, so a reward near zero is judged by the size of the others.
+        largest = np.abs(self.table.read("reward", np.arange(self.table.first, self.table.stop))).max()
+        if len(wrong := np.flatnonzero(np.abs(computed - given) > _TOLERANCE * largest)):
             raise PresetError(
                 f"Step {rows[wrong[0]] + 1} gave the reward {given[wrong[0]]:g}, but compute_reward gives "
                 f"{computed[wrong[0]]:g} for its goals. Hindsight mixes the two, so they must agree: "
-                "whatever scales or shapes one must do the same to the other."
+                "whatever scales or shapes one must do the same to the other. If step adds a term "
+                "that no goal explains, such as a penalty for a crash, set memory.check_rewards to false."
             )
 
     def _check_endings(self, rows: np.ndarray) -> None:
         goal = self.table.read("next_observation", rows)[:, self.desired]
         reward_for_success, success_ends = self._judge(goal, goal)
-        if (np.isclose(self.table.read("reward", rows), reward_for_success) & ~success_ends).any():
+        succeeded = np.isclose(self.table.read("reward", rows), reward_for_success, atol=0)
+        if (succeeded & ~success_ends).any():
             self._has_warned = True
             log.warning(
                 "An episode ended on reaching its goal, but no compute_terminated(achieved_goal, "

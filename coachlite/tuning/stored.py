@@ -12,6 +12,8 @@ from coachlite.tuning.resuming import MAY_CHANGE
 
 Sections = dict[str, dict[str, Any]]
 
+_KEPT_UNLESS_GIVEN = ("schedule.total_steps", "env.check_spaces", "memory.check_rewards")
+
 
 def is_stored_preset(path: Path) -> bool:
     folder = RunFolder(path.parent)
@@ -30,6 +32,9 @@ def add_newer_keys(stored: Document) -> Document:
     stored.data.setdefault("normalization", "absolute")
     if isinstance(network := stored.data.get("network"), dict):
         network.setdefault("torso", "dense")
+    if isinstance(env := stored.data.get("env"), dict):
+        env.setdefault("action_mask", "info")
+        env.setdefault("check_spaces", False)
     return stored
 
 
@@ -42,7 +47,7 @@ def over_stored(document: Document, stored: Document) -> Document:
             return document
 
     def is_kept(*path: Any) -> bool:
-        return dotted(path) not in MAY_CHANGE or path == ("schedule", "total_steps")
+        return dotted(path) not in MAY_CHANGE or dotted(path) in _KEPT_UNLESS_GIVEN
 
     kept = {
         name: {key: item for key, item in value.items() if is_kept(name, key)}

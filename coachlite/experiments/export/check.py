@@ -84,12 +84,11 @@ def check(agent: Agent, interface: Interface, run: Runner) -> Agreement:
 def _play_live(agent: Agent, interface: Interface, steps: list[Arrays]) -> Arrays:
     """Actions and predictions, with the rows of one step after those of another."""
     policies = [_WatchedPolicy(agent) for _ in range(EPISODES)]
+    beside_observation = {"action_mask", "measurements"} & {port.name for port in interface.inputs}
     actions, predictions = [], []
     for inputs in steps:
         for row, policy in enumerate(policies):
-            named: Any = {
-                name: inputs[name][row] for name in ("action_mask", "measurements") if name in inputs
-            }
+            named: Any = {name: inputs[name][row] for name in beside_observation}
             policy.watch.prediction = None
             try:
                 actions.append(policy.act(observation_of(inputs, interface, row), **named))
@@ -111,7 +110,10 @@ def _play_exported(run: Runner, interface: Interface, steps: list[Arrays]) -> Ar
     for inputs in steps:
         batches = slice(1), slice(1, None)  # of two sizes
         outputs = _joined(
-            [run({name: each[rows] for name, each in (inputs | state).items()}) for rows in batches]
+            [
+                run({port.name: (inputs | state)[port.name][rows] for port in interface.inputs})
+                for rows in batches
+            ]
         )
         state = state and {"state": outputs.pop("next_state")}
         results.append(outputs)

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from coachlite.environments.masks import holds_mask
 from coachlite.environments.normalization import RunningMoments
 from coachlite.experiments.export.interface import Interface, Part
 
@@ -16,7 +17,7 @@ EPISODES, STEPS = 12, 6
 def made_up_step(
     agent: "Agent", interface: Interface, spread: float, rng: np.random.Generator
 ) -> dict[str, Any]:
-    """Each input but the state, with a row for each episode.
+    """Each input but the state, and any mask, with a row for each episode.
 
     Numbers lie `spread` deviations around their mean in training or, where that was not kept, around 0.
     """
@@ -28,9 +29,25 @@ def made_up_step(
         draws = [rng.random((EPISODES, size)) for size in sizes]
         allowed = [(draw > 0.4) | (draw == draw.max(-1, keepdims=True)) for draw in draws]
         inputs["action_mask"] = np.concatenate(allowed, -1)
+        if agent.spaces.mask_in_observation:
+            inputs |= _observed_mask(interface, inputs["action_mask"])
     if moments := interface.measurements:
         inputs["measurements"] = _around(moments, spread, rng).astype(np.float32)
     return inputs
+
+
+def _observed_mask(interface: Interface, mask: np.ndarray) -> dict[str, np.ndarray]:
+    """The mask as the inputs that hold it. Earlier frames, if the caller stacks them, get its opposite."""
+    ports = [
+        port for part, port in zip(interface.parts, interface.observations, strict=True) if holds_mask(part)
+    ]
+    sizes = np.array([np.prod(port.shape, dtype=int) for port in ports])
+    frames = sizes.sum() // mask.shape[1]
+    newest = np.split(mask, np.cumsum(sizes // frames)[:-1], -1)
+    return {
+        port.name: np.hstack([*[~flags] * (frames - 1), flags]).reshape(-1, *port.shape).astype(port.dtype)
+        for port, flags in zip(ports, newest, strict=True)
+    }
 
 
 def _values(agent: "Agent", part: Part, spread: float, rng: np.random.Generator) -> np.ndarray:

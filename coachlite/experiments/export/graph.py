@@ -8,6 +8,8 @@ import tensorflow as tf
 
 from coachlite.agents.agent import Agent
 from coachlite.environments.actions import ContinuousActions, DiscreteActions
+from coachlite.environments.masks import holds_mask
+from coachlite.environments.spaces import Spaces
 from coachlite.errors import PresetError
 from coachlite.experiments.export import predictions
 from coachlite.experiments.export.interface import PREDICTION, Interface, Part, is_filtered_picture
@@ -36,6 +38,9 @@ class PolicyGraph:
         agent, interface, actions = self.agent, self.interface, self.agent.spaces.actions
         inputs = {port.name: tensor for port, tensor in zip(interface.inputs, tensors, strict=True)}
         values, state = self._filtered(inputs), []
+        mask = (
+            _mask_in(agent.spaces, values) if agent.spaces.mask_in_observation else inputs.get("action_mask")
+        )
         if interface.stack_size:
             values, stack = _stacked(values, inputs["state"][:, : interface.stack_size])
             state.append(stack)
@@ -53,7 +58,7 @@ class PolicyGraph:
             prediction = self._predict(agent, x)
 
         if isinstance(actions, DiscreteActions):
-            action = _best(actions, prediction, inputs.get("action_mask"))
+            action = _best(actions, prediction, mask)
         else:
             action = _scaled(actions, prediction)
         port = interface.outputs[0]
@@ -85,6 +90,13 @@ def _stacked(newest: list[tf.Tensor], state: tf.Tensor) -> tuple[list[tf.Tensor]
     ]
     kept = [stack[:, width:] for stack, width in zip(stacks, widths, strict=True)]
     return stacks, tf.concat([*kept, tf.ones_like(has_begun)], -1)
+
+
+def _mask_in(spaces: Spaces, values: list[tf.Tensor]) -> tf.Tensor:
+    """From the parts' flat values. Of frames that the caller stacked, the newest counts."""
+    flags = [each for part, each in zip(spaces.observations.parts, values, strict=True) if holds_mask(part)]
+    frames = sum(each.shape[1] for each in flags) // spaces.actions.size
+    return tf.not_equal(tf.concat([each[:, -each.shape[1] // frames :] for each in flags], -1), 0)
 
 
 def _encoded(part: Part, values: tf.Tensor) -> tf.Tensor:

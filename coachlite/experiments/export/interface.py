@@ -44,7 +44,7 @@ class Interface:
         self.outputs = [
             Port("action", actions.description["dtype"], actions.description["shape"], str(actions))
         ]
-        if spaces.masked:
+        if spaces.masked and not spaces.mask_in_observation:
             self.inputs.append(Port("action_mask", "bool", [actions.size], "true for each allowed choice"))
         self.measurements = measurements  # their statistics, if the agent takes them
         if measurements:

@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from coachlite.environments.actions import ContinuousActions, DiscreteActions
+from coachlite.environments.masks import holds_mask
 from coachlite.environments.observations import Observations
 from coachlite.environments.spaces import Spaces
 from coachlite.errors import PresetError
@@ -28,7 +29,7 @@ def encode(log: Log, spaces: Spaces, *, bounded: bool) -> Columns:
     else:
         columns["action"] = _quantities(log, spaces.actions, bounded)
     if spaces.masked:
-        columns["action_mask"] = _masks(log, spaces.actions, columns["action"])
+        columns["action_mask"] = _masks(log, spaces, columns["action"])
     if spaces.measurements_size:
         columns["measurements"] = _of_width(log, "measurements", spaces.measurements_size)
     if (chances := fields.get("action_probability")) is not None:
@@ -111,11 +112,25 @@ def _quantities(log: Log, actions: ContinuousActions, bounded: bool) -> np.ndarr
     return inside
 
 
-def _masks(log: Log, actions: DiscreteActions, taken: np.ndarray) -> np.ndarray:
-    if "action_mask" not in log.fields:
+def _observed_masks(log: Log, spaces: Spaces) -> np.ndarray:
+    """Of stacked frames, the newest."""
+    parts = spaces.observations.parts
+    edges = np.cumsum([math.prod(part["shape"]) for part in parts])[:-1]
+    values = np.split(log.fields["observation"], edges, 1)
+    flags = [each for part, each in zip(parts, values, strict=True) if holds_mask(part)]
+    frames = sum(each.shape[1] for each in flags) // spaces.actions.size
+    return np.hstack([each[:, -each.shape[1] // frames :] for each in flags]) != 0
+
+
+def _masks(log: Log, spaces: Spaces, taken: np.ndarray) -> np.ndarray:
+    actions = spaces.actions
+    if "action_mask" in log.fields:
+        masks = _of_width(log, "action_mask", actions.size)
+    elif spaces.mask_in_observation:
+        masks = _observed_masks(log, spaces)
+    else:
         logger.warning("%s has no action masks, so every action counts as allowed in it.", log.name)
         return np.ones((len(taken), actions.size), bool)
-    masks = _of_width(log, "action_mask", actions.size)
     forbidden = _one_hot(taken, actions.sizes) & ~masks & log.is_step[:, None]
     if len(rows := np.flatnonzero(forbidden.any(1))):
         logger.warning(

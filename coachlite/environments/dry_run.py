@@ -1,0 +1,110 @@
+"""A few random steps for `coachlite check`, so that an environment's faults show before training."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Iterator, Mapping
+from functools import reduce
+from operator import getitem
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from coachlite.config.sections import TuningParameters
+from coachlite.config.visualization import VisualizationSettings
+from coachlite.environments.batch import close_or_warn, open_copy
+from coachlite.environments.observations import part_name, part_of
+from coachlite.environments.runner import Outcome, Runner
+from coachlite.environments.wrapper import RunPhase
+from coachlite.errors import PresetError, UserCodeError
+from coachlite.system.seeds import derive_seed, globals_seeded, stream
+
+log = logging.getLogger(__name__)
+
+STEPS, SECONDS = 300, 3  # whichever comes first
+_LEAST_LEVELS = 8  # of float32, that an entry's largest change should span
+_FLOAT64_NOISE = 1e-13  # a relative change this small is a constant's rounding error
+# Below this, a value that comes as float32 and barely moves is taken for a constant, such as a sum of shares.
+_FAR = 1000
+
+
+def dry_run(parameters: TuningParameters) -> None:
+    """Raises `PresetError` for what would stop training, and warns of what would only harm it."""
+    if parameters.env is None or parameters.env.resume == "restart":  # it may be real hardware
+        return
+    seed = derive_seed(parameters.seed, "dry run")
+    unwatched = parameters.replace(visualization=VisualizationSettings())
+    record = _Record(parameters.spaces.observations.parts)
+    with contextlib.ExitStack() as cleanup:
+        cleanup.enter_context(globals_seeded(seed))
+        try:
+            env = open_copy(unwatched, 0, RunPhase.TRAIN)
+            cleanup.callback(close_or_warn, env.close)
+            runner = Runner(env, parameters.spaces, "The environment")
+            runner.spectators.append(record)
+            _play(runner, seed)
+        except UserCodeError as error:
+            raise PresetError(f"After {record.steps:,} steps of random play: {error}") from error
+    for warning in record.warnings(env.observation_space):
+        log.warning(warning)
+
+
+def _play(runner: Runner, seed: int) -> None:
+    rng, deadline = stream(seed, "actions"), time.monotonic() + SECONDS
+    outcome = None
+    for step in range(STEPS):
+        if outcome is None or outcome.terminated or outcome.truncated:
+            outcome = runner.call("reset", derive_seed(seed, step))
+        mask = None if outcome.action_mask is None else outcome.action_mask[None]
+        outcome = runner.call("step", runner.spaces.actions.random(rng, 1, mask)[0])
+        if time.monotonic() > deadline:
+            break
+
+
+class _Record:
+    """A spectator that keeps the observations' numbers as the environment gave them."""
+
+    def __init__(self, parts: list[dict[str, Any]]) -> None:
+        self.steps = 0
+        self._parts = [(part, list[np.ndarray]()) for part in parts if part["kind"] == "numbers"]
+        self._follows_step: list[bool] = []
+        self._keys: set[Any] = set()
+
+    def see(self, runner: Runner, action: Any, outcome: Outcome) -> None:
+        observation = runner.env.observation
+        self.steps += action is not None
+        self._follows_step.append(action is not None)
+        self._keys.update(observation if isinstance(observation, Mapping) else ())
+        for part, rows in self._parts:
+            rows.append(part_of(observation, part).flatten())
+
+    def warnings(self, space: Any) -> Iterator[str]:
+        if isinstance(space, gymnasium.spaces.Dict) and (extra := self._keys - set(space.keys())):
+            names = ", ".join(sorted(map(repr, extra)))
+            yield f"The observation has keys that its space lacks, and the agent does not see them: {names}."
+        for part, rows in self._parts:
+            values, name = np.array(rows, np.float64), part_name(part)
+            dtype = reduce(getitem, part["path"], space).dtype
+            if dtype.kind != "f" and (values != np.rint(values)).any():
+                yield (
+                    f"{name} holds fractions, but its space says {dtype}. Training takes them as they are, "
+                    "but filters and `collect` refuse them. Declare a Box of float32."
+                )
+            is_cast = rows[-1].dtype == np.float32
+            if len(lost := _unresolved(values, np.array(self._follows_step), is_cast)):
+                yield (
+                    f"Entry {lost[0]} of {name} is near {values[0, lost[0]]:.3g}, and changes too little "
+                    "for float32, in which the agent sees it. Subtract a fixed offset in the environment, "
+                    "such as the time at which the episode began."
+                    + (f" The same holds for {len(lost) - 1} more entries." if len(lost) > 1 else "")
+                )
+
+
+def _unresolved(values: np.ndarray, follows_step: np.ndarray, is_cast: bool) -> np.ndarray:
+    """The columns whose changes are lost in float32: those within episodes, or else those between them."""
+    within = np.abs(np.diff(values, axis=0))[follows_step[1:]].max(0)
+    change, size = np.where(within > 0, within, np.ptp(values, axis=0)), np.abs(values).max(0)
+    is_rounded = size > _FAR if is_cast else (values.astype(np.float32) != values).any(0)
+    is_small = change < _LEAST_LEVELS * np.spacing(size.astype(np.float32))
+    return np.flatnonzero(is_rounded & is_small & (change > _FLOAT64_NOISE * size))
