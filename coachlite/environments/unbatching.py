@@ -38,10 +38,10 @@ def split_observations(observation: Any, layouts: Iterable[Observations]) -> lis
 def _row(pairs: list[tuple[dict[str, Any], np.ndarray]], index: int) -> Any:
     root: dict[Any, Any] = {}
     for part, array in pairs:
-        node, (*outer, last) = root, [None, *part["path"]]
-        for key in outer:
+        node, path = root, [None, *part["path"]]
+        for key in path[:-1]:
             node = node.setdefault(key, {})
-        node[last] = array[index]
+        node[path[-1]] = array[index]
     return root[None]
 
 
