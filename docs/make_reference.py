@@ -98,9 +98,26 @@ def _default_in(model: type[Settings] | None, key: str) -> str | None:
     return default_of(model, key) if model else None
 
 
+def defaults_of(cls: Any) -> dict[str, dict[str, Any]]:
+    spaces = example_spaces(cls)
+    own, scaled = cls.defaults(spaces), {} if cls.learns_offline else cls.normalized_defaults(spaces)
+    return {section: own.get(section, {}) | scaled.get(section, {}) for section in own | scaled}
+
+
+def raw_defaults(cls: Any) -> Iterator[str]:
+    """Those that differ in a preset that works in raw units."""
+    raw = cls.defaults(example_spaces(cls))
+    models = {"agent": cls.Settings, "network": cls.NetworkSettings, "schedule": sections.ScheduleSettings}
+    for section, model in models.items():
+        own = raw.get(section, {})
+        for key, value in defaults_of(cls).get(section, {}).items():
+            if (default := shown(own[key]) if key in own else default_of(model, key)) != shown(value):
+                yield f"`{section}.{key}: {default}`"
+
+
 def agent_keys(cls: Any) -> dict[tuple[str, str], tuple[type[Settings], str]]:
     """By dotted key and meaning: the model that has the key, and this agent's default."""
-    defaults = cls.defaults(example_spaces(cls))
+    defaults = defaults_of(cls)
     keys = {}
     for section, model in (("agent", cls.Settings), ("network", cls.NetworkSettings)):
         for key in model.model_fields:
@@ -129,7 +146,9 @@ def agents_section() -> Iterator[str]:
     }
     yield (
         "\n## agent and network\n\nAn agent has the keys of every agent, those of its group, and its own. "
-        "Where it takes several kinds of\nactions, the defaults here are those for discrete ones."
+        "Where it takes several kinds of\nactions, the defaults here are those for discrete ones. "
+        "Observations that go to a CNN keep the\nsizes and rates that are listed for "
+        "[raw units](units.md#presets-in-raw-units)."
     )
     usual: dict[str, dict[tuple[str, str], str]] = {name: {} for name in classes}
     for title, members in groups.items():
@@ -161,11 +180,12 @@ def agents_section() -> Iterator[str]:
                 by_label.setdefault(label, []).append(f"`{key}: {default}`")
             else:
                 rows += agent_rows(key, model, default)
-        for section, values in cls.defaults(example_spaces(cls)).items():
+        for section, values in defaults_of(cls).items():
             if section not in ("agent", "network"):
                 by_label["Defaults"] += [
                     f"`{section}.{key}: {shown(value)}`" for key, value in values.items()
                 ]
+        by_label["In raw units"] = list(raw_defaults(cls))
         yield from (f"- {label}: {', '.join(items)}" for label, items in by_label.items() if items)
         yield from table(rows)
 

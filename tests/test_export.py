@@ -313,7 +313,7 @@ def test_weights_that_are_not_finite_are_refused():
 
 
 def test_python_that_changes_the_action_is_refused_and_any_other_is_noted():
-    parameters = scrambled(level="CartPole-v1").tuning_parameters
+    parameters = scrambled(level="CartPole-v1", env__normalize_observation=False).tuning_parameters
     with pytest.raises(coachlite.PresetError, match=r"cannot hold what Contrary\.choose_action does"):
         write(exported.Contrary(None, parameters), FILE, ONNX())
     with pytest.raises(coachlite.PresetError, match=r"acts through OwnPrediction\.predict"):

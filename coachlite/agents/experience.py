@@ -25,9 +25,6 @@ if TYPE_CHECKING:
 class Experience(ABC):
     """Gathers transitions for a collection period, and digests them together at its end."""
 
-    observation_recency = 0.0
-    reward_recency = 0.0
-
     def __init__(self, agent: "Agent") -> None:
         tuning_parameters = agent.tuning_parameters
         self.agent = agent
@@ -64,11 +61,9 @@ class Experience(ABC):
     def update_statistics(self, steps: Columns) -> None:
         if self.normalizer:
             observations = scaled(self.observations_to_learn(steps))
-            self.normalizer.update(
-                observations.reshape(-1, *observations.shape[2:]), self.observation_recency
-            )
+            self.normalizer.update(observations.reshape(-1, *observations.shape[2:]))
         if self.reward_scaler:
-            self.reward_scaler.update(self.filter_rewards(steps["reward"]), steps, self.reward_recency)
+            self.reward_scaler.update(self.filter_rewards(steps["reward"]), steps)
 
     def observations_to_learn(self, steps: Columns) -> np.ndarray:
         """What the networks will see of these steps, as [time, environment, ...]."""

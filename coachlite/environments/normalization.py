@@ -15,6 +15,9 @@ CLIP = 10.0  # deviations
 LARGEST_RETURN = 5.0  # once it is scaled
 _LONGEST_DISCOUNT = 0.999  # a return that runs on past time limits must stay finite
 _EPSILON = 1e-8
+# Early random play can lose a hundred times what a good policy does, and its scale would hide what is left
+# to gain. Observations get no such weighting: a policy would chase their moving mean.
+_REWARD_RECENCY = 3
 
 
 class RunningMoments:
@@ -63,9 +66,6 @@ class AbsoluteMoments(RunningMoments):
         super().__init__(shape)
         self.set_state({"count": 0, "mean": np.zeros(shape), "variance": np.ones(shape)})
 
-    def update(self, rows: np.ndarray, recency: float = 0.0) -> None:
-        super().update(rows)
-
     @property
     def deviation(self) -> np.ndarray:
         return np.sqrt(self.variance + _EPSILON)
@@ -91,6 +91,7 @@ class RewardScaler:
 
     Where rewards are rare, that would make them huge. So the divisor is also at least the largest reward,
     which keeps its error within Huber's threshold, and a fifth of the largest return (Lee et al., 2025).
+    Later steps weigh more in all three.
     """
 
     def __init__(self, num_envs: int, discount: float) -> None:
@@ -99,7 +100,7 @@ class RewardScaler:
         self._returns = np.zeros(num_envs)
         self._least_unit = 0.0
 
-    def update(self, rewards: np.ndarray, steps: dict[str, np.ndarray], recency: float = 0.0) -> None:
+    def update(self, rewards: np.ndarray, steps: dict[str, np.ndarray]) -> None:
         """`rewards` and the columns of `steps` are [time, environment]."""
         returns = np.empty(rewards.shape)
         carried = self.discount * ~steps["terminated"]  # values run on past a time limit too
@@ -107,8 +108,8 @@ class RewardScaler:
             returns[t] = self._returns + rewards[t]
             self._returns = carried[t] * returns[t]
         before = self.moments.count
-        self.moments.update(returns.ravel(), recency)
-        faded = self._least_unit * (before / self.moments.count) ** (recency / 2)
+        self.moments.update(returns.ravel(), _REWARD_RECENCY)
+        faded = self._least_unit * (before / self.moments.count) ** (_REWARD_RECENCY / 2)
         self._least_unit = max(
             faded, float(np.abs(rewards).max()), float(np.abs(returns).max()) / LARGEST_RETURN
         )
@@ -143,7 +144,7 @@ class AbsoluteRewardScaler(RewardScaler):
         self.discount = discount
         self.moments = AbsoluteMoments(())
 
-    def update(self, rewards: np.ndarray, steps: dict[str, np.ndarray], recency: float = 0.0) -> None:
+    def update(self, rewards: np.ndarray, steps: dict[str, np.ndarray]) -> None:
         returns = np.empty(rewards.shape)
         carried = self.discount * ~steps["episode_start"]
         for t in range(len(rewards)):

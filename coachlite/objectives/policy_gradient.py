@@ -16,6 +16,11 @@ def clipped_surrogate(*, ratio: tf.Tensor, advantage: tf.Tensor, clip_range: tf.
     return tf.minimum(ratio * advantage, tf.clip_by_value(ratio, 1 - clip_range, 1 + clip_range) * advantage)
 
 
+def bound_loss(mean: tf.Tensor) -> tf.Tensor:
+    """Zero while a Gaussian's mean is within [-1, 1], and quadratic beyond (Peng et al., 2018)."""
+    return tf.reduce_sum(tf.square(tf.nn.relu(tf.abs(mean) - 1)), -1)
+
+
 def likelihood_surrogate(*, log_probability: tf.Tensor, advantage: tf.Tensor) -> tf.Tensor:
     """Its gradient is the policy gradient (Williams, 1992). To be maximised."""
     return log_probability * tf.stop_gradient(advantage)

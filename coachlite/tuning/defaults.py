@@ -51,6 +51,9 @@ class Defaults:
             )
         if self.scales_rewards:
             self._add(agent_class.normalized_defaults(spaces))
+            network = document.data.get("network")
+            if isinstance(network, dict) and network.get("hidden") in ([], ()):
+                self.sections.get("network", {}).pop("dueling", None)  # there is no layer to split
         self._add({"network": torso_defaults(torso, agent_class)})
         if start:
             self._add(start.defaults(agent_class))

@@ -25,6 +25,8 @@ from coachlite.networks.network import Network, Parameters
 from coachlite.networks.optimizer import Adam, Signals
 from coachlite.objectives.temporal_difference import td_target
 
+SCALED_TEMPERATURE = 0.01  # about one step's reward, where values are near 1
+
 
 class SoftActorSettings(DelaySettings):
     initial_temperature: Positive = 1.0
@@ -50,6 +52,20 @@ class SACAgent(PolicyOptimizationAgent):
     @classmethod
     def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
         return merge(super().defaults(spaces), {"schedule": {"total_steps": 30_000, "heatup_steps": 100}})
+
+    @classmethod
+    def normalized_defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
+        if spaces.observations.framed:
+            return {"agent": {"initial_temperature": SCALED_TEMPERATURE}}
+        return {
+            "agent": {
+                "learning_rate": {"from": 1e-3, "to": 0},
+                "batch_size": 128,
+                "initial_temperature": SCALED_TEMPERATURE,
+            },
+            "network": {"hidden": [128, 128]},
+            "schedule": {"heatup_steps": 1000},
+        }
 
     @classmethod
     def output_kind(cls, spaces: Spaces) -> type[Output]:

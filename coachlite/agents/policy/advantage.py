@@ -19,12 +19,13 @@ from coachlite.agents.policy.wiring import (
 from coachlite.config.document import Problem
 from coachlite.config.sections import TuningParameters
 from coachlite.config.settings import Fraction, NonNegative
-from coachlite.environments.spaces import Situation
+from coachlite.environments.spaces import Situation, Spaces
 from coachlite.exploration.policies import Exploration
 from coachlite.networks.batch import Batch, Now
 from coachlite.networks.distributions import Distribution
 from coachlite.networks.optimizer import Adam, Signals
 from coachlite.networks.shared_body import RecurrentNetworkSettings
+from coachlite.objectives.policy_gradient import bound_loss
 from coachlite.objectives.returns import generalized_advantage
 
 _CRITIC_RESOLUTION = 0.01
@@ -35,10 +36,28 @@ class AdvantageSettings(OnPolicySettings):
     """From one-step advantages (0) to whole returns (1)."""
     value_weight: NonNegative = 0.5
     """The weight of the critic's loss."""
+    bound_weight: NonNegative = 0.0
+    """The weight of a penalty on mean actions beyond their bounds, where all draws are clipped alike and
+    no gradient would bring them back. Only for continuous actions that are all bounded."""
 
 
 class AdvantageAgent(OnPolicyAgent):
     NetworkSettings = RecurrentNetworkSettings
+
+    @classmethod
+    def normalized_defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
+        if spaces.observations.framed:
+            return {}
+        own: dict[str, Any] = {
+            "learning_rate": {"from": 1e-3, "to": 0},
+            "rollout_steps_per_env": 1024,
+            "batch_size": 128,
+        }
+        if spaces.actions.kind != "continuous":
+            own["entropy_weight"] = 0.01
+        elif getattr(spaces.actions, "is_bounded", False):
+            own |= {"initial_log_std": -0.7, "bound_weight": 0.1}
+        return {"agent": own, "network": {"activation": "relu"}, "schedule": {"total_steps": 200_000}}
 
     @classmethod
     def objections(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
@@ -106,6 +125,8 @@ class AdvantageAgent(OnPolicyAgent):
             total = (
                 -surrogate + self.settings.value_weight * value_loss - now.rate("entropy_weight") * entropy
             )
+            if self.settings.bound_weight and getattr(self.spaces.actions, "is_bounded", False):
+                total += self.settings.bound_weight * bound_loss(policy.mean)
             signals = {"policy_loss": -surrogate, "value_loss": value_loss, "entropy": entropy}
             return tf.reduce_mean(batch.weight * total), signals | own_signals
 

@@ -46,6 +46,19 @@ class DQNAgent(ValueOptimizationAgent):
             }
         return merge(super().defaults(spaces), own)
 
+    @classmethod
+    def normalized_defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
+        if spaces.observations.framed:
+            return {}
+        return {
+            "agent": {
+                "learning_rate": {"from": 1e-3, "to": 0},
+                "batch_size": 128,
+                "updates_per_target_copy": 32,
+            },
+            "network": {"hidden": [128, 64], "dueling": True},
+        }
+
     def build(self) -> None:
         self.q = self.q_network()
         self.target_q = self.q.target()
