@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
-from support import TESTS, make_agent, rows, same_weights, tiny, train
+from support import RAW_UNITS, TESTS, make_agent, rows, same_weights, tiny, train
 
 import coachlite
 from coachlite.agents.registry import AGENTS
@@ -89,7 +89,7 @@ def test_time_limits_bootstrap_and_terminations_do_not(name, continuous):
     if AGENTS.find(name)[1].output_kind(example_spaces(AGENTS.find(name)[1])) is PointAction:
         # Quitting looks better at first. A fast actor saturates there, and then never tries staying.
         preset |= {"exploration.std": 1, "agent.learning_rate": 3e-3}
-    agent = make_agent(preset, run_dir="run")
+    agent = make_agent(preset | RAW_UNITS, run_dir="run")
     agent.improve()
     observation = np.ones(1, np.float32)
     action = coachlite.load_policy("run").act(observation)

@@ -28,7 +28,9 @@ from coachlite.runs.folder import RunFolder
 
 NORMALIZED = {"env__normalize_observation": True, "env__normalize_reward": True}
 OFTEN = {"schedule__evaluate_every": 30, "schedule__checkpoint_every": 25, "schedule__log_every": 40}
-USUAL = brief(exploration__epsilon={"from": 1, "to": 0.1, "steps": 80}, **NORMALIZED, **OFTEN)
+USUAL = brief(
+    agent__learning_rate=1e-3, exploration__epsilon={"from": 1, "to": 0.1, "steps": 80}, **NORMALIZED, **OFTEN
+)
 
 
 @pytest.fixture(scope="module")

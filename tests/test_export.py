@@ -138,7 +138,9 @@ def test_every_kind_of_space(observations, actions):
 
 
 def test_discrete_actions_keep_their_start():
-    _, actions = assert_plays_alike(scrambled("PPO", "probes:Spaced"), episodes=10)
+    _, actions = assert_plays_alike(
+        scrambled("PPO", "probes:Spaced", network__activation="tanh"), episodes=10
+    )
     assert set(actions) == {-1, 0, 1}
 
 

@@ -36,3 +36,12 @@ def test_going_a_tenth_past_the_length_is_said_first(caplog):
 def test_ending_with_no_update_is_said_first(caplog):
     resolved("DQN", schedule__total_steps=640, schedule__heatup_steps=1000)
     assert "ends with no update" in caplog.text
+
+
+def test_a_default_gives_way_where_the_preset_rules_it_out():
+    assert (resolved("DQN").network.dueling, resolved("DQN", network__hidden=[]).network.dueling) == (
+        True,
+        False,
+    )
+    searched = resolved(search={"agent.learning_rate": {"low": 1e-4, "high": 1e-2}})
+    assert searched.agent.learning_rate == resolved().agent.learning_rate.start

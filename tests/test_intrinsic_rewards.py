@@ -73,18 +73,19 @@ def test_bonuses_are_added_after_scaling_and_never_reported(agent, monkeypatch):
         Learner, "learn", lambda self, lesson, *_: learned.append(lesson.columns["reward"]) or {}
     )
     preset = brief(agent, "probes:Constant", env__num_envs=2)
-    train(preset, "plain")
+    train(preset | {"env.normalize_reward": False}, "plain")
     assert_array_equal(learned, 101)
     learned.clear()
-    # Every step terminates, so returns do not vary, and scaling takes the reward to its limit of 10.
+    # Every step terminates, so every return is one reward, which scaling takes from 8 to 1.
     scaled = {
         "env.kwargs.terminates": True,
+        "env.filters.reward_scale": 8,
         "env.normalize_reward": True,
         "exploration.distillation.weight": 1,
     }
     train(preset | scaled, "scaled")
     assert learned
-    assert_array_equal(learned, 130)
+    assert_array_equal(learned, 121)
     assert {float(row["episode_return"]) for row in rows("plain")} == {5}
     assert {float(row["episode_return"]) for row in rows("scaled")} == {1}
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import make_agent, tiny
+from support import RAW_UNITS, make_agent, tiny
 
 ONE = tf.ones((1, 1))
 VALUE_OF = {
@@ -29,6 +29,6 @@ def test_value_of_a_constant_reward(name, ending, value):
     preset = tiny(name, "probes:Constant", env__kwargs={"continuous": name == "SAC", **ending})
     preset["agent"] |= {"discount": 0.9, "learning_rate": {"from": 3e-2, "to": 0}, **SETTINGS[name]}
     preset["schedule"]["total_steps"] = 2000
-    agent = make_agent(preset, run_dir="run")
+    agent = make_agent(preset | RAW_UNITS, run_dir="run")
     agent.improve()
     assert np.ravel(VALUE_OF[name](agent)) == pytest.approx(value, rel=0.05)

@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import make_agent, rows, same_weights, tiny, train, weights
+from support import FIXED_RATES, make_agent, rows, same_weights, tiny, train, weights
 
 import coachlite
 from coachlite.networks.batch import Batch, Now
@@ -221,7 +221,7 @@ def test_reordering_rows_changes_no_priority():
 
 
 def test_batch_transform_resumes_exactly():
-    preset = tiny(agent__batch_transform="test_networks:jitter")
+    preset = tiny(agent__batch_transform="test_networks:jitter") | FIXED_RATES
     train(preset, "whole")
     train(preset | {"schedule.total_steps": 128}, "parts")
     train(preset, "parts", resume=True)

@@ -2,7 +2,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import make_agent, same_weights, tiny, train
+from support import FIXED_RATES, make_agent, same_weights, tiny, train
 
 import coachlite
 from coachlite.config import registry
@@ -48,14 +48,14 @@ def test_variables_and_action_info_are_part_of_the_run():
             )
             return super().update(batch, now)
 
-    train(tiny("Counting"), "whole")
-    train(tiny("Counting", schedule__total_steps=128), "parts")
+    train(tiny("Counting", **FIXED_RATES), "whole")
+    train(tiny("Counting", schedule__total_steps=128, **FIXED_RATES), "parts")
     agent = make_agent(tiny("Counting"), run_dir="parts", resume=True)
     assert agent.improve().updates * 16 == agent.tallies["ones"]
     assert same_weights("whole", "parts")
 
 
-@pytest.mark.parametrize("other", [{"agent.v_max": 5}, {"agent": {"type": "QRDQN", "quantiles": 51}}])
+@pytest.mark.parametrize("other", [{"agent.v_max": 7}, {"agent": {"type": "QRDQN", "quantiles": 51}}])
 def test_weights_of_the_same_shape_and_another_meaning_are_refused(other):
     train(tiny("C51", schedule__total_steps=8), "source")
     assert make_agent(tiny("C51", agent__discount=0.5), init_from="source").step == 0

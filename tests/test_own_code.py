@@ -148,7 +148,7 @@ def test_a_wrong_path_is_explained(level, told):
 )
 def test_an_own_module_with_the_name_of_an_installed_one_is_refused(name, code, monkeypatch):
     write("site/installed.py")
-    monkeypatch.setattr(sys, "path", [*sys.path, str(Path("site").absolute())])
+    monkeypatch.setattr(sys, "path", [sys.path[0], str(Path("site").absolute()), *sys.path[1:]])
     write(f"project/{name}.py", "def price():\n    return 7.0\n")
     write("project/helper.py", f"from {name} import price")
     write("project/shop.py", code.format(name) + SHOP)

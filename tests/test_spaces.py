@@ -13,7 +13,7 @@ from support import ENVIRON, make_agent, tiny, train
 
 import coachlite
 from coachlite.environments.actions import Actions
-from coachlite.environments.normalization import RewardScaler, RunningMoments
+from coachlite.environments.normalization import AbsoluteRewardScaler, RunningMoments
 from coachlite.environments.observations import Observations
 from coachlite.errors import UserCodeError
 from coachlite.runs.checkpoints import Checkpoints
@@ -153,10 +153,10 @@ def test_moments_do_not_depend_on_the_batches(sizes):
     assert moments.variance == pytest.approx(values.var(0, np.float64))
 
 
-def test_rewards_are_scaled_by_the_deviation_of_returns_within_episodes():
-    scaler = RewardScaler(num_envs=1, discount=0.5)
-    scaler.update(np.float32([[4], [4]]), np.array([[True], [False]]))
-    scaler.update(np.float32([[5], [2]]), np.array([[False], [True]]))
+def test_older_runs_scale_rewards_by_the_deviation_of_returns_within_episodes():
+    scaler = AbsoluteRewardScaler(num_envs=1, discount=0.5)
+    scaler.update(np.float32([[4], [4]]), {"episode_start": np.array([[True], [False]])})
+    scaler.update(np.float32([[5], [2]]), {"episode_start": np.array([[False], [True]])})
     assert scaler(np.float32([1, 1000])) == pytest.approx([1 / np.std([4, 6, 8, 2]), 10])
 
 

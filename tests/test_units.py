@@ -2,12 +2,14 @@
 
 import logging
 
+import numpy as np
 import pytest
 from support import make_agent, tiny, train
 from test_every_agent import cases
 from units import InUnits
 
 import coachlite
+from coachlite.objectives.policy_gradient import bound_loss
 
 
 def actions_of(name, run_dir, kwargs, **overrides):
@@ -71,11 +73,11 @@ def test_without_normalisation_they_do_not():
     ],
 )
 def test_a_two_line_preset_learns_in_any_units(kwargs):
-    """Standing still scores -13, random play -15, and the best policy -2.5."""
+    """Standing still scores about -13. Steps of 0.5 cannot hit the target, so the best is near -3."""
     env = {"level": "units:InUnits", "kwargs": kwargs}
     schedule = {"total_steps": 5000, "evaluate_every": 0, "evaluation_episodes": 100}
     summary = train({"seed": 0, "env": env, "agent": {"type": "PPO"}, "schedule": schedule})
-    assert summary.last_evaluation.mean_return / kwargs["reward_factor"] > -4.5
+    assert summary.last_evaluation.mean_return / kwargs["reward_factor"] > -5
 
 
 def normalizes(preset):
@@ -107,3 +109,17 @@ def test_a_preset_in_raw_units_keeps_its_meaning_and_is_told_why(agent, key, val
 def test_defaults_in_the_rewards_units_follow_its_scaling():
     scaled, raw = (coachlite.load_preset(tiny("C51", env__normalize_reward=on)).agent for on in (True, False))
     assert (scaled.v_min, scaled.v_max, raw.v_min, raw.v_max) == (-5, 5, -100, 100)
+
+
+def test_the_hidden_layers_learn_from_an_observation_that_never_varies():
+    agent = make_agent(tiny("PPO", "probes:StayOrQuit", compute__compile="eager"), run_dir="run")
+    before = agent.policy.get_state()["weights"]
+    agent.improve()
+    moved = [
+        name for name, after in agent.policy.get_state()["weights"].items() if (after != before[name]).any()
+    ]
+    assert {"actor/hidden_1/bias", "actor/output/kernel"} <= set(moved)
+
+
+def test_a_mean_beyond_the_bounds_is_penalised():
+    assert bound_loss(np.float32([[0.9, -1], [1.5, -3]])).numpy().tolist() == [0, 4.25]

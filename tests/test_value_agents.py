@@ -149,13 +149,14 @@ def test_mmc_normalises_the_observation_that_it_bootstraps_from_once(monkeypatch
 
 
 @pytest.mark.parametrize(
-    ("name", "overrides"), [("C51", {"agent__v_max": 10}), ("QRDQN", {"agent__quantiles": 51})]
+    ("name", "overrides"),
+    [("C51", {"agent__v_max": 10, "env__normalize_observation": True}), ("QRDQN", {"agent__quantiles": 51})],
 )
 def test_weights_of_the_same_shape_but_another_meaning_are_refused(name, overrides):
-    policy = make_agent(preset("C51")).weights.policy_state()
+    policy = make_agent(preset("C51", **PLAIN)).weights.policy_state()
     make_agent(preset("Rainbow", **PLAIN)).weights.load_policy(policy)
     with pytest.raises(coachlite.PresetError, match=r"v_max|quantiles"):
-        make_agent(preset(name, **overrides)).weights.load_policy(policy)
+        make_agent(preset(name, **PLAIN, **overrides)).weights.load_policy(policy)
 
 
 def test_dqn_loss_is_the_weighted_huber_error(run):

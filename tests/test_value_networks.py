@@ -60,7 +60,10 @@ def test_noisy_layer_by_hand():
 
 
 def test_plain_network_keeps_its_weight_names_and_a_noisy_one_starts_as_in_the_paper():
-    plain, noisy = (make_agent(tiny(network__noisy=flag)).q.get_state()["weights"] for flag in (False, True))
+    plain, noisy = (
+        make_agent(tiny(network__noisy=flag, network__dueling=False)).q.get_state()["weights"]
+        for flag in (False, True)
+    )
     assert list(plain) == ["hidden_1/kernel", "hidden_1/bias", "output/kernel", "output/bias"]
     assert_allclose(noisy["output/kernel_sigma"], np.full((16, 2), 0.5 / 4))
 

@@ -12,7 +12,7 @@ import av
 import numpy as np
 import pytest
 from PIL import Image
-from support import COMMAND, TESTS, command, rows, same_weights, tiny, train
+from support import COMMAND, FIXED_RATES, TESTS, command, rows, same_weights, tiny, train
 
 import coachlite
 from coachlite.environments.batch import LocalBatch
@@ -64,7 +64,7 @@ def act_out(env, episodes=1, **visualization):
 
 def preset(**overrides):
     changes = {"schedule__total_steps": 64, "schedule__heatup_steps": 16, "compute__compile": "eager"}
-    return tiny("DQN", "watched:WithMode", **changes | overrides)
+    return tiny("DQN", "watched:WithMode", **changes | FIXED_RATES | overrides)
 
 
 @pytest.fixture(scope="module")

@@ -86,9 +86,13 @@ def hidden_layers(
 ) -> list[keras.Layer]:
     """`linear` makes a layer to stand in for each `Dense`, from its width and name."""
     layers: list[keras.Layer] = []
+    # An observation that never varies is standardised to 0, where a ReLU without a bias has no gradient.
+    bias = keras.initializers.Constant(0.01 if settings.activation == "relu" else 0.0)
     for depth, width in enumerate(settings.hidden, 1):
         name = f"hidden_{depth}"
-        layers.append(linear(width, name) if linear else Dense(width, gain=gain, name=name))
+        layers.append(
+            linear(width, name) if linear else Dense(width, gain=gain, bias_initializer=bias, name=name)
+        )
         if settings.layer_norm:
             layers.append(keras.layers.LayerNormalization(epsilon=1e-5, name=f"norm_{depth}"))
         layers.append(keras.layers.Activation(settings.activation))

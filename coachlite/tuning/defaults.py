@@ -50,10 +50,7 @@ class Defaults:
                 self.env.normalize_reward and not reasons and draft.normalization == "relative"
             )
         if self.scales_rewards:
-            self._add(agent_class.normalized_defaults(spaces))
-            network = document.data.get("network")
-            if isinstance(network, dict) and network.get("hidden") in ([], ()):
-                self.sections.get("network", {}).pop("dueling", None)  # there is no layer to split
+            self._add(_suiting(document, agent_class.normalized_defaults(spaces)))
         self._add({"network": torso_defaults(torso, agent_class)})
         if start:
             self._add(start.defaults(agent_class))
@@ -89,6 +86,17 @@ class Defaults:
             values[key] = schedule.model_copy(update={"steps": schedule.steps and min(schedule.steps, half)})
         left_out = values.keys() - exploration.model_fields_set
         return exploration.model_copy(update={key: values[key] for key in left_out})
+
+
+def _suiting(document: Document, defaults: Sections) -> Sections:
+    """Without what the preset's own keys rule out."""
+    network, search = (document.data.get(name) for name in ("network", "search"))
+    if isinstance(network, dict) and network.get("hidden") in ([], ()):
+        defaults.get("network", {}).pop("dueling", None)  # there is no layer to split
+    rate = defaults.get("agent", {}).get("learning_rate")
+    if isinstance(search, dict) and "agent.learning_rate" in search and isinstance(rate, dict):
+        defaults["agent"]["learning_rate"] = rate["from"]  # a number, so that the first trial can have it
+    return defaults
 
 
 def _rollout_steps(usual: int, num_envs: int, total_steps: int) -> int:

@@ -15,7 +15,7 @@ _IN_RAW_UNITS: dict[str, tuple[Any, ...]] = {
     "agent.initial_temperature": (),
     "agent.prior_scale": (0,),
     "exploration.temperature": (),
-    "exploration.distillation.weight": (1,),  # that is how it is turned on
+    "exploration.distillation.weight": (0, 1),  # off, and how it is turned on
 }
 
 
