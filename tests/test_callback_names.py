@@ -42,9 +42,10 @@ def test_the_nearest_event_is_named(names, meant):
         load(*names)
 
 
-def test_an_event_that_coachlite_lacks_gets_a_warning(caplog):
-    load("on_episode_end", "on_step")
-    assert "Hook.on_step is never called. The events are on_episode_end and on_evaluation." in caplog.text
+@pytest.mark.parametrize("name", ["on_step", "on_episode_start", "on_episode_step", "on_evaluation_start"])
+def test_an_event_that_coachlite_lacks_gets_a_warning(name, caplog):
+    load("on_episode_end", "on_evaluation", name)
+    assert f"Hook.{name} is never called. The events are on_episode_end and on_evaluation." in caplog.text
 
 
 def test_a_callbacks_own_helpers_and_data_may_have_any_name(caplog):

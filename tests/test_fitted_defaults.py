@@ -45,3 +45,18 @@ def test_a_default_gives_way_where_the_preset_rules_it_out():
     )
     searched = resolved(search={"agent.learning_rate": {"low": 1e-4, "high": 1e-2}})
     assert searched.agent.learning_rate == resolved().agent.learning_rate.start
+    linear = resolved("DQN", search={"network.hidden": {"choices": [[], [64]]}})
+    assert not linear.network.dueling
+
+
+@pytest.mark.parametrize(
+    ("agent", "keys", "steps"),
+    [
+        ("PolicyGradient", {}, 128),
+        ("PPO", {"network__recurrent": True, "network__sequence_steps": 64}, 64),
+        ("PPO", {"agent__batch_size": 4096}, 64),
+    ],
+)
+def test_many_copies_leave_the_rollout_as_long_as_it_has_to_be(agent, keys, steps):
+    parameters = resolved(agent, env__num_envs=64, schedule__total_steps=10**7, **keys)
+    assert parameters.agent.rollout_steps_per_env == steps

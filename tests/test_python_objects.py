@@ -377,3 +377,12 @@ def test_a_notebook_trains_in_workers_and_its_run_serves_without_it(cli):  # noq
     )
     again = "--set", "env.level=market.py:make", "--set", "env.kwargs.prices=[1, 2]"
     assert json.loads(cli("evaluate", "run", *again, "--json").out)["mean_return"] == 103
+
+
+def test_a_lambdas_run_is_not_guessed():
+    sections = {
+        key: value for key, value in brief("PPO", "CartPole-v1").items() if key not in ("env", "imports")
+    }
+    coachlite.train(lambda: gymnasium.make("CartPole-v1"), **sections)
+    with pytest.raises(coachlite.PresetError, match="resume=True needs run_dir"):
+        coachlite.train(lambda: gymnasium.make("CartPole-v0"), resume=True, **sections)

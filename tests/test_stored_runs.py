@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import gymnasium
 import numpy as np
@@ -13,6 +14,8 @@ from stored_behaviour import behaviour_of, some_weights
 from support import TESTS, make_agent, rows, weights
 
 import coachlite
+from coachlite.experiments.pool import Slots
+from coachlite.experiments.seeds import train_seeds
 from coachlite.runs.archive import FORMAT
 
 STORED = [f"format-{number}/{name}" for number in range(1, FORMAT + 1) for name in ("dqn", "ppo", "sac")]
@@ -93,3 +96,30 @@ def test_a_run_of_a_short_preset_serves_as_a_start(short):
         known["stochastic_returns"], rel=1e-3, abs=0
     )
     assert agent.improve().status == "finished"
+
+
+def test_a_preset_that_extends_a_stored_one_keeps_its_rules():
+    shutil.copytree(SHORT / "normalized", "run")
+    stored = coachlite.load_preset("run/preset.yaml", overrides={"seed": 1})
+    extending = coachlite.load_preset({"extends": "run/preset.yaml", "seed": 1})
+    assert extending.normalization == "absolute"
+    assert extending.to_preset() == stored.to_preset()
+
+
+def test_an_older_studys_best_preset_keeps_its_rules():
+    shutil.copytree(next((TESTS / "stored_studies").glob("*/study.json")).parent, "study")
+    shutil.copy("study/base.yaml", "study/best.yaml")
+    assert coachlite.load_preset("study/best.yaml").normalization == "absolute"
+
+
+def test_seeds_that_join_an_older_run_side_by_side_get_its_rules():
+    shutil.copytree(SHORT / "defaults", "seeds/seed-0")
+    Path("seeds/seeds.json").write_text('{"format": 1, "seeds": [0], "init_from": null}')
+    with mock.patch("coachlite.experiments.seeds.Pool") as pool:
+        jobs = []
+        pool().__enter__().events = lambda coming: jobs.extend(coming) or []
+        preset = str(SHORT / "defaults.yaml")
+        list(train_seeds(preset, {}, [0, 1], Path("seeds"), Slots(jobs=2), resume=True))
+    stored = coachlite.load_preset("seeds/seed-0/preset.yaml", overrides={"seed": 1})
+    assert jobs[-1].run_dir.name == "seed-1"
+    assert (jobs[-1].load().normalization, jobs[-1].load().network) == ("absolute", stored.network)

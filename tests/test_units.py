@@ -123,3 +123,15 @@ def test_the_hidden_layers_learn_from_an_observation_that_never_varies():
 
 def test_a_mean_beyond_the_bounds_is_penalised():
     assert bound_loss(np.float32([[0.9, -1], [1.5, -3]])).numpy().tolist() == [0, 4.25]
+
+
+def test_a_preset_in_raw_units_that_asks_for_scaling_gets_defaults_that_suit_it():
+    preset = tiny("C51", env__filters={"reward_clip": 1}, env__normalize_reward=True)
+    assert coachlite.load_preset(preset).agent.v_max == 5
+
+
+def test_an_agent_of_ones_own_gets_only_those_in_the_rewards_units(monkeypatch):
+    monkeypatch.setattr(coachlite.SACAgent, "__module__", "my_agent")
+    assert normalizes(tiny("SAC", "Pendulum-v1")) == (False, False)
+    agent = coachlite.load_preset(tiny("SAC", "Pendulum-v1", env__normalize_reward=True)).agent
+    assert (agent.initial_temperature, agent.learning_rate) == (0.01, 3e-4)

@@ -48,6 +48,7 @@ class Agent(ABC):
     acts_with: ClassVar[tuple[str, ...]]  # the attributes that a trained policy needs
     weights_depend_on: ClassVar[tuple[str, ...]] = ()  # its own settings that change what the weights mean
     learns_from_real_returns: ClassVar[bool] = False  # which a goal chosen in hindsight would falsify
+    least_rollout_steps: ClassVar[int] = 8  # of each copy; in fewer, a return is mostly the critic's guess
     learns_offline: ClassVar[bool] = False  # from `dataset` alone; see `OfflineAgent`
 
     def __init__(self, env: EnvironmentWrapper | None, tuning_parameters: TuningParameters) -> None:

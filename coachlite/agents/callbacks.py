@@ -24,6 +24,7 @@ from coachlite.runs.results import Episode, Evaluation
 log = logging.getLogger(__name__)
 
 EVENTS = {"on_episode_end": Episode, "on_evaluation": Evaluation}
+_LIKENESS_OF_A_SLIP = 0.85
 _LEAST_LIKENESS = 0.65  # of a method's name to an event's, for it to count as a misspelling
 
 
@@ -72,7 +73,10 @@ def _check_method_names(callback: Any, name: str) -> None:
         letters = _letters(method)
         looks_like_event = re.match(r"_?[oO]n[_A-Z]", method)
         if looks_like_event or letters in events:
-            nearest = difflib.get_close_matches(letters, events, n=1, cutoff=_LEAST_LIKENESS)
+            # Beside the event itself, only a slip of a letter or two can have been meant for it.
+            absent = [key for key, event in events.items() if event not in members]
+            nearest = difflib.get_close_matches(letters, events, n=1, cutoff=_LIKENESS_OF_A_SLIP)
+            nearest = nearest or difflib.get_close_matches(letters, absent, n=1, cutoff=_LEAST_LIKENESS)
         else:  # such as `episode_end`, which may well have another use if the event is there too
             nearest = [key for key in events if key == f"on{letters}" and events[key] not in members]
         if nearest:

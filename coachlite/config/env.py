@@ -51,7 +51,7 @@ class EnvSettings(TypedSettings):
     """Play with the keyboard in place of the agent, as `coachlite play` does."""
     normalize_observation: bool | None = None
     """Standardise observations by their running mean and deviation, and clip them to 10. Flags stay 0 and 1.
-    By default on, but for images that go through a CNN, and presets that work in raw units."""
+    By default on, but for images of bytes that go to a CNN, and presets that work in raw units."""
     normalize_reward: bool | None = None
     """For learning, scale rewards so that returns are near 1. By default on, but for presets in raw units."""
     info_keys: tuple[str, ...] = ()

@@ -1,5 +1,6 @@
 """Finding a preset's file, and following its `extends` chain."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from coachlite.config.document import Document, Problem, SameType
@@ -44,11 +45,21 @@ def preset_name(source: object) -> str:
     return find_preset(source).stem
 
 
-def read_preset(path: Path, same_type: SameType) -> Document:
-    return with_bases(read_document(path), same_type, (path.resolve(),))
+def read_preset(
+    path: Path,
+    same_type: SameType,
+    read: Callable[[Path], Document] = read_document,
+    chain: tuple[Path, ...] = (),
+) -> Document:
+    return with_bases(read(path), same_type, read, (*chain, path.resolve()))
 
 
-def with_bases(document: Document, same_type: SameType, chain: tuple[Path, ...] = ()) -> Document:
+def with_bases(
+    document: Document,
+    same_type: SameType,
+    read: Callable[[Path], Document] = read_document,
+    chain: tuple[Path, ...] = (),
+) -> Document:
     """The document over all that it extends."""
     anchor_imports(document)
     join_nested_keys(document)
@@ -65,7 +76,7 @@ def with_bases(document: Document, same_type: SameType, chain: tuple[Path, ...] 
             raise PresetError(f"a chain may be at most {MAX_EXTENDS} presets long")
     except PresetError as error:
         raise document.error([Problem(("extends",), str(error))]) from None
-    return layered(with_bases(read_document(path), same_type, (*chain, path.resolve())), document, same_type)
+    return layered(read_preset(path, same_type, read, chain), document, same_type)
 
 
 def layered(lower: Document, upper: Document, same_type: SameType) -> Document:

@@ -1,6 +1,7 @@
 """The base class of every environment type."""
 
 import enum
+import logging
 import math
 from abc import ABC, abstractmethod
 from functools import cached_property
@@ -15,6 +16,8 @@ from coachlite.environments.levels import Simulator
 from coachlite.environments.masks import METHOD, MaskReader
 from coachlite.environments.methods import accepts, outermost
 from coachlite.errors import PresetError, UserCodeError
+
+log = logging.getLogger(__name__)
 
 StepResult = tuple[Any, float, bool, bool, dict[str, Any]]
 LIFE_LOST = "coachlite.life_lost"  # in `info`, with `filters.terminal_on_life_loss`
@@ -97,6 +100,10 @@ class EnvironmentWrapper(ABC):
         self.__notice(observation, info)
         if self.__finds_masks and self._mask_reader is None:
             method = self._find_attribute(METHOD)
+            if method is not None and not accepts(method):
+                log.warning(
+                    "The environment's %s is ignored, since it is no method without arguments.", METHOD
+                )
             self._mask_reader = MaskReader(
                 self.action_space,
                 method if accepts(method) else None,

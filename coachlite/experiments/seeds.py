@@ -112,7 +112,11 @@ class _Seeds:
         self.started: dict[Job, tuple[int, float]] = {}
 
     def train(self, slots: Slots) -> Iterator[SeedRun]:
-        if slots.on_ray and self.waiting:  # only this machine has the preset's files
+        # Only this machine has the preset's files, and only a seed that has begun has the group's settings.
+        adds_seeds = (
+            self.was_begun and slots.jobs > 1 and not set(self.waiting) <= set(self.group.begun_seeds())
+        )
+        if (slots.on_ray or adds_seeds) and self.waiting:
             self._accept(self._job(self.waiting[0]).load().to_preset())
         ended: list[SeedRun] = []
         total, done = len(self.seeds), len(self.unchanged)

@@ -41,6 +41,11 @@ def train(
         preset["callbacks"] = callbacks
     name = _run_name(env_section or {}, agent_section)
     if resume and run_dir is None and (newest := RunFolder.newest(name)):
+        if getattr((env_section or {}).get("level"), "__name__", None) == "<lambda>":
+            raise PresetError(
+                "A lambda has no name to find its run by, so resume=True needs run_dir. "
+                f"The newest run of any lambda is {newest.path}."
+            )
         run_dir = newest.path
     parameters = load_preset(preset, run_dir=run_dir, resume=resume and bool(run_dir), init_from=init_from)
     return run(parameters.replace(name=name))

@@ -1,22 +1,22 @@
 """The defaults that depend on the rest of the preset: its units, its copies and its length."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from coachlite.agents.settings import RolloutAgentSettings
-from coachlite.config.document import Document
+from coachlite.config.document import Document, merge
 from coachlite.config.schedules import schedules_in
 from coachlite.config.sections import ScheduleSettings, TuningParameters
 from coachlite.config.settings import validate
 from coachlite.environments.spaces import Spaces
 from coachlite.tuning.stored import Sections, StartingPoint
 from coachlite.tuning.torso import torso_defaults
-from coachlite.tuning.units import reasons_for_raw_units
+from coachlite.tuning.units import given_value, is_bundled, only_in_reward_units, reasons_for_raw_units
 
 _LEAST_ROLLOUTS = 10  # so that whole rollouts end within a tenth of `total_steps`
 _ROLLOUT_STEPS = 1024  # over all copies, unless the agent wants more of a single one
-_LEAST_STEPS_PER_ENV = 8  # in fewer, a return is little more than the critic's guess
 
 
 class Defaults:
@@ -35,22 +35,25 @@ class Defaults:
         env = self.env = draft.env
         self.notice: str | None = None
         self.sections: Sections = agent_class.defaults(spaces)
-        self.scales_rewards = False  # and the preset has nothing in raw units, so defaults may rely on it
+        self.scales_rewards = False  # so that values are near 1
+        is_bytes = spaces.observations.dtype is np.uint8
         if agent_class.learns_offline:  # its own section normalises
             self._normalize(normalize_observation=False, normalize_reward=False)
+            if is_bundled(agent_class) and ":" not in torso:
+                self._add({"agent": {"normalize_observation": not is_bytes}})
         elif env:
-            self._normalize(**(start.normalizes() if start else {}))
+            self._normalize(**(start.normalizes_in_env() if start else {}))
             reasons = list(reasons_for_raw_units(document, agent_class, self.sections, torso))
-            is_bytes = spaces.observations.dtype is np.uint8
             on_by_default = {"normalize_observation": not is_bytes, "normalize_reward": True}
             if reasons and (off := [key for key, on in on_by_default.items() if on and self._is_open(key)]):
                 self.notice = _raw_units_notice(off, reasons)
             self._normalize(**{key: on and not reasons for key, on in on_by_default.items()})
-            self.scales_rewards = (
-                self.env.normalize_reward and not reasons and draft.normalization == "relative"
-            )
+            self.scales_rewards = self.env.normalize_reward and draft.normalization == "relative"
         if self.scales_rewards:
-            self._add(_suiting(document, agent_class.normalized_defaults(spaces)))
+            scaled = _suiting(document, agent_class.normalized_defaults(spaces))
+            if not is_bundled(agent_class):  # what its author chose stands
+                scaled = merge(only_in_reward_units(scaled), self.sections)
+            self._add(scaled)
         self._add({"network": torso_defaults(torso, agent_class)})
         if start:
             self._add(start.defaults(agent_class))
@@ -64,7 +67,8 @@ class Defaults:
             key = "rollout_steps_per_env"
             usual = self.sections.get("agent", {}).get(key, agent_class.Settings.model_fields[key].default)
             if isinstance(usual, int):
-                self._add({"agent": {key: _rollout_steps(usual, env.num_envs, self.total_steps)}})
+                least = max(agent_class.least_rollout_steps, _steps_needed(document, env.num_envs))
+                self._add({"agent": {key: _rollout_steps(usual, least, env.num_envs, self.total_steps)}})
 
     def _add(self, sections: Sections) -> None:
         self.sections |= {name: self.sections.get(name, {}) | values for name, values in sections.items()}
@@ -91,7 +95,10 @@ class Defaults:
 def _suiting(document: Document, defaults: Sections) -> Sections:
     """Without what the preset's own keys rule out."""
     network, search = (document.data.get(name) for name in ("network", "search"))
-    if isinstance(network, dict) and network.get("hidden") in ([], ()):
+    widths = [network.get("hidden")] if isinstance(network, dict) else []
+    if isinstance(search, dict) and isinstance(searched := search.get("network.hidden"), dict):
+        widths += choices if isinstance(choices := searched.get("choices"), list) else []
+    if [] in widths or () in widths:
         defaults.get("network", {}).pop("dueling", None)  # there is no layer to split
     rate = defaults.get("agent", {}).get("learning_rate")
     if isinstance(search, dict) and "agent.learning_rate" in search and isinstance(rate, dict):
@@ -99,9 +106,17 @@ def _suiting(document: Document, defaults: Sections) -> Sections:
     return defaults
 
 
-def _rollout_steps(usual: int, num_envs: int, total_steps: int) -> int:
+def _steps_needed(document: Document, num_envs: int) -> int:
+    """Of each copy, for the sequences and the minibatches that the preset asks for."""
+    sequence, batch = (given_value(document, key) for key in ("network.sequence_steps", "agent.batch_size"))
+    return max(
+        sequence if type(sequence) is int else 0, math.ceil(batch / num_envs) if type(batch) is int else 0
+    )
+
+
+def _rollout_steps(usual: int, least: int, num_envs: int, total_steps: int) -> int:
     """A shortened rollout is a power of two, which a recurrent policy's sequences divide."""
-    for_copies = max(max(usual, _ROLLOUT_STEPS) // num_envs, _LEAST_STEPS_PER_ENV)
+    for_copies = max(max(usual, _ROLLOUT_STEPS) // num_envs, 2 ** (least - 1).bit_length())
     most = min(for_copies, total_steps // (_LEAST_ROLLOUTS * num_envs))
     return usual if usual <= most else max(2 ** max(most.bit_length() - 1, 0), 2 // num_envs)
 

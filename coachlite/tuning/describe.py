@@ -48,6 +48,7 @@ def starter_preset(parameters: TuningParameters, imports: list[str]) -> str:
     lines = [
         f"# {parameters.agent.type} on {parameters.env.level or parameters.env.type}.",
         "# Remove the # before a setting to change it from its default.",
+        "# With one in the reward's units, such as v_min or a temperature, remove it before normalize_* too.",
         "",
         "# seed: 0",
         *([f"imports: {inline(imports)}"] if imports else []),

@@ -18,7 +18,7 @@ from coachlite.runs.working_dir import explaining_missing_files
 from coachlite.tuning import resuming
 from coachlite.tuning.registries import class_named, same_type
 from coachlite.tuning.resolve import Resolver
-from coachlite.tuning.stored import add_newer_keys, is_stored_preset, over_stored
+from coachlite.tuning.stored import over_stored, read_with_newer_keys
 
 Source = str | Path | Mapping[str, Any] | None
 
@@ -105,7 +105,7 @@ def _overridden(base: Document, overrides: Mapping[str, Any]) -> Document:
     changes = name_objects(document_from(overrides, "--set"))
     if "extends" in changes.data:
         raise PresetError("--set: extends: only a preset can extend another; write this in its file.")
-    return layered(base, with_bases(changes, same_type), same_type)
+    return layered(base, with_bases(changes, same_type, read_with_newer_keys), same_type)
 
 
 def find_run(source: Source) -> RunFolder | None:
@@ -125,12 +125,11 @@ def find_run(source: Source) -> RunFolder | None:
 
 def _read(source: Source) -> Document:
     if isinstance(source, Mapping):
-        return with_bases(name_objects(document_from(source, "preset")), same_type)
+        return with_bases(name_objects(document_from(source, "preset")), same_type, read_with_newer_keys)
     assert source is not None
     inside = Path(source) / "preset.yaml"
     path = inside if inside.is_file() else find_preset(source)
-    document = read_preset(path, same_type)
-    return add_newer_keys(document) if is_stored_preset(path) else document
+    return read_preset(path, same_type, read_with_newer_keys)
 
 
 def _stored_spaces(run: RunFolder, checkpoint: str) -> Spaces | None:

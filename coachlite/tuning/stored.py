@@ -15,13 +15,13 @@ Sections = dict[str, dict[str, Any]]
 _KEPT_UNLESS_GIVEN = ("schedule.total_steps", "env.check_spaces", "memory.check_rewards")
 
 
-def is_stored_preset(path: Path) -> bool:
-    folder = RunFolder(path.parent)
-    return (
-        folder.holds_run()
-        if path.name == "preset.yaml"
-        else path.name == "base.yaml" and folder.holds_study()
+def read_with_newer_keys(path: Path) -> Document:
+    """Any preset's file. One that a run or a study wrote keeps the rules of its release."""
+    folder, document = RunFolder(path.parent), read_document(path)
+    is_stored = (path.name == "preset.yaml" and folder.holds_run()) or (
+        path.name in ("base.yaml", "best.yaml") and folder.holds_study()
     )
+    return add_newer_keys(document) if is_stored and "extends" not in document.data else document
 
 
 def add_newer_keys(stored: Document) -> Document:
@@ -83,6 +83,12 @@ class StartingPoint:
             key for key in ("normalize_observation", "normalize_reward") if any(key in s for s in sections)
         ]
         return {key: any(section.get(key) for section in sections) for key in keys}
+
+    def normalizes_in_env(self) -> dict[str, bool]:
+        """An older offline run never passed its scaling of rewards on to an online one."""
+        if self.normalization != "absolute":
+            return self.normalizes()
+        return self.normalizes() | {"normalize_reward": bool(self._section("env").get("normalize_reward"))}
 
     def defaults(self, agent_class: Any) -> Sections:
         network, agent = self._section("network"), self._section("agent")

@@ -19,27 +19,38 @@ _IN_RAW_UNITS: dict[str, tuple[Any, ...]] = {
 }
 
 
+def is_bundled(agent_class: type) -> bool:
+    return agent_class.__module__.startswith("coachlite.")
+
+
+def only_in_reward_units(defaults: Sections) -> Sections:
+    return {
+        name: {key: value for key, value in section.items() if f"{name}.{key}" in _IN_RAW_UNITS}
+        for name, section in defaults.items()
+    }
+
+
 def reasons_for_raw_units(
     document: Document, agent_class: type, defaults: Sections, torso: str
 ) -> Iterator[str]:
-    if not agent_class.__module__.startswith("coachlite."):
+    if not is_bundled(agent_class):
         yield "the agent is your own"
     if ":" in torso:
         yield "network.torso is your own"
-    if _given(document, "agent.batch_transform") is not None:
+    if given_value(document, "agent.batch_transform") is not None:
         yield "agent.batch_transform works on raw values"
     keys = _IN_RAW_UNITS
-    standardizes = _given(document, "agent.normalize_advantage")
+    standardizes = given_value(document, "agent.normalize_advantage")
     if not (
         defaults.get("agent", {}).get("normalize_advantage", True) if standardizes is None else standardizes
     ):
         keys = keys | {"agent.entropy_weight": (0,)}  # it is weighed against the advantages
     for key, neutral in keys.items():
-        if _given(document, key) not in (None, *neutral) or _is_searched(document, key):
+        if given_value(document, key) not in (None, *neutral) or _is_searched(document, key):
             yield f"{key} is in the reward's units"
 
 
-def _given(document: Document, key: str) -> Any:
+def given_value(document: Document, key: str) -> Any:
     value: Any = document.data
     for name in key.split("."):
         value = value.get(name) if isinstance(value, dict) else None

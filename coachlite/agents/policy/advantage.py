@@ -22,7 +22,7 @@ from coachlite.config.settings import Fraction, NonNegative
 from coachlite.environments.spaces import Situation, Spaces
 from coachlite.exploration.policies import Exploration
 from coachlite.networks.batch import Batch, Now
-from coachlite.networks.distributions import Distribution
+from coachlite.networks.distributions import DiagonalGaussian, Distribution
 from coachlite.networks.optimizer import Adam, Signals
 from coachlite.networks.shared_body import RecurrentNetworkSettings
 from coachlite.objectives.policy_gradient import bound_loss
@@ -125,7 +125,11 @@ class AdvantageAgent(OnPolicyAgent):
             total = (
                 -surrogate + self.settings.value_weight * value_loss - now.rate("entropy_weight") * entropy
             )
-            if self.settings.bound_weight and getattr(self.spaces.actions, "is_bounded", False):
+            if (
+                isinstance(policy, DiagonalGaussian)
+                and self.settings.bound_weight
+                and self.spaces.actions.is_bounded
+            ):
                 total += self.settings.bound_weight * bound_loss(policy.mean)
             signals = {"policy_loss": -surrogate, "value_loss": value_loss, "entropy": entropy}
             return tf.reduce_mean(batch.weight * total), signals | own_signals

@@ -21,6 +21,8 @@ from coachlite.objectives.policy_gradient import baselined_returns, likelihood_s
 class PolicyGradientAgent(OnPolicyAgent):
     """REINFORCE: the policy gradient from Monte Carlo returns, with no critic."""
 
+    least_rollout_steps = 128  # with no critic, a reward beyond the rollout gets no credit
+
     @classmethod
     def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
         # Its few updates would take long to narrow a wide Gaussian.
