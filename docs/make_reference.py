@@ -148,7 +148,8 @@ def agents_section() -> Iterator[str]:
         "\n## agent and network\n\nAn agent has the keys of every agent, those of its group, and its own. "
         "Where it takes several kinds of\nactions, the defaults here are those for discrete ones. "
         "Observations that go to a CNN keep the\nsizes and rates that are listed for "
-        "[raw units](units.md#presets-in-raw-units)."
+        "[raw units](units.md#presets-in-raw-units). SAC, TQC and CrossQ keep that `network.hidden` where\n"
+        "the observation and the action hold more than 16 numbers together."
     )
     usual: dict[str, dict[tuple[str, str], str]] = {name: {} for name in classes}
     for title, members in groups.items():

@@ -60,3 +60,16 @@ def test_a_default_gives_way_where_the_preset_rules_it_out():
 def test_many_copies_leave_the_rollout_as_long_as_it_has_to_be(agent, keys, steps):
     parameters = resolved(agent, env__num_envs=64, schedule__total_steps=10**7, **keys)
     assert parameters.agent.rollout_steps_per_env == steps
+
+
+@pytest.mark.parametrize(
+    ("keys", "ratio"), [({}, 1), ({"agent__updates_per_train": 4}, 4), ({"agent__train_every": 2}, 0.5)]
+)
+def test_one_key_of_the_update_ratio_keeps_its_meaning(keys, ratio):
+    agent = resolved("SAC", env__level="Pendulum-v1", **keys).agent
+    assert agent.updates_per_train / agent.train_every == ratio
+
+
+@pytest.mark.parametrize(("level", "width"), [("Pendulum-v1", 64), ("BipedalWalker-v3", 256)])
+def test_sacs_networks_are_wide_only_for_many_inputs(level, width):
+    assert resolved("SAC", env__level=level).network.hidden == (width, width)

@@ -13,7 +13,13 @@ from coachlite.config.settings import validate
 from coachlite.environments.spaces import Spaces
 from coachlite.tuning.stored import Sections, StartingPoint
 from coachlite.tuning.torso import torso_defaults
-from coachlite.tuning.units import given_value, is_bundled, only_in_reward_units, reasons_for_raw_units
+from coachlite.tuning.units import (
+    given_value,
+    is_bundled,
+    is_chosen,
+    only_in_reward_units,
+    reasons_for_raw_units,
+)
 
 _LEAST_ROLLOUTS = 10  # so that whole rollouts end within a tenth of `total_steps`
 _ROLLOUT_STEPS = 1024  # over all copies, unless the agent wants more of a single one
@@ -100,6 +106,11 @@ def _suiting(document: Document, defaults: Sections) -> Sections:
         widths += choices if isinstance(choices := searched.get("choices"), list) else []
     if [] in widths or () in widths:
         defaults.get("network", {}).pop("dueling", None)  # there is no layer to split
+    ratio = "train_every", "updates_per_train"  # one of them alone is meant against the other's plain default
+    if any(is_chosen(document, f"agent.{key}") for key in ratio):
+        defaults["agent"] = {
+            key: value for key, value in defaults.get("agent", {}).items() if key not in ratio
+        }
     rate = defaults.get("agent", {}).get("learning_rate")
     if isinstance(search, dict) and "agent.learning_rate" in search and isinstance(rate, dict):
         defaults["agent"]["learning_rate"] = rate["from"]  # a number, so that the first trial can have it

@@ -57,6 +57,10 @@ def given_value(document: Document, key: str) -> Any:
     return value
 
 
+def is_chosen(document: Document, key: str) -> bool:
+    return given_value(document, key) is not None or _is_searched(document, key)
+
+
 def _is_searched(document: Document, key: str) -> bool:
     search = document.data.get("search")
     return isinstance(search, dict) and any(f"{name}.".startswith(f"{key}.") for name in search)

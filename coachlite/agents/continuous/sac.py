@@ -26,6 +26,7 @@ from coachlite.networks.optimizer import Adam, Signals
 from coachlite.objectives.temporal_difference import td_target
 
 SCALED_TEMPERATURE = 0.01  # about one step's reward, where values are near 1
+_FEW_INPUTS = 16  # for which narrow critics learn as well, several times sooner
 
 
 class SoftActorSettings(DelaySettings):
@@ -57,14 +58,17 @@ class SACAgent(PolicyOptimizationAgent):
     def normalized_defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
         if spaces.observations.framed:
             return {"agent": {"initial_temperature": SCALED_TEMPERATURE}}
+        inputs = spaces.observations.shape[0] + spaces.actions.size
         return {
             "agent": {
                 "learning_rate": {"from": 1e-3, "to": 0},
                 "batch_size": 128,
+                "train_every": 8,  # an update a step, in fewer calls
+                "updates_per_train": 8,
                 "initial_temperature": SCALED_TEMPERATURE,
             },
-            "network": {"hidden": [128, 128]},
-            "schedule": {"heatup_steps": 1000},
+            "network": {"hidden": [64, 64]} if inputs <= _FEW_INPUTS else {},
+            "schedule": {"total_steps": 50_000, "heatup_steps": 1000},
         }
 
     @classmethod
