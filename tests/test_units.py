@@ -9,6 +9,7 @@ from test_every_agent import cases
 from units import InUnits
 
 import coachlite
+from coachlite.experiments.policy import Policy
 from coachlite.objectives.policy_gradient import bound_loss
 
 
@@ -135,3 +136,17 @@ def test_an_agent_of_ones_own_gets_only_those_in_the_rewards_units(monkeypatch):
     assert normalizes(tiny("SAC", "Pendulum-v1")) == (False, False)
     agent = coachlite.load_preset(tiny("SAC", "Pendulum-v1", env__normalize_reward=True)).agent
     assert (agent.initial_temperature, agent.learning_rate) == (0.01, 3e-4)
+
+
+@pytest.mark.parametrize("recurrent", [False, True])
+def test_new_statistics_leave_ppos_policy_as_it_was(recurrent):
+    agent = make_agent(
+        tiny("PPO", "units:InUnits", env__kwargs={"continuous": True}, network__recurrent=recurrent)
+    )
+    rng = np.random.default_rng(0)
+    agent.update_normalizer(rng.normal(50, 10, (100, 3)))
+    observation, scale = np.float32([45, 60, 52]), agent.normalizer.scale
+    before = Policy(agent).act(observation)
+    agent.update_normalizer(rng.normal([52, 40, 50], [1, 1, 15], (300, 3)))
+    assert not np.allclose(agent.normalizer.scale, scale, rtol=0.1)
+    assert Policy(agent).act(observation) == pytest.approx(before, rel=1e-3)

@@ -164,6 +164,10 @@ class Agent(ABC):
         """Observations as the networks take them."""
         return self.normalizer.standardize(scaled(encoded)) if self.normalizer else scaled(encoded)
 
+    def update_normalizer(self, observations: np.ndarray) -> None:
+        assert self.normalizer
+        self.normalizer.update(observations)
+
     def improve(self) -> Summary:
         """Heats up, then acts and learns in turn, evaluating and saving on schedule and at the end."""
         self._trains_here = True

@@ -61,7 +61,7 @@ class Experience(ABC):
     def update_statistics(self, steps: Columns) -> None:
         if self.normalizer:
             observations = scaled(self.observations_to_learn(steps))
-            self.normalizer.update(observations.reshape(-1, *observations.shape[2:]))
+            self.agent.update_normalizer(observations.reshape(-1, *observations.shape[2:]))
         if self.reward_scaler:
             self.reward_scaler.update(self.filter_rewards(steps["reward"]), steps)
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
+import numpy as np
 import tensorflow as tf
 
 from coachlite.agents.policy.family import PolicyOptimizationAgent
@@ -13,6 +14,7 @@ from coachlite.config.sections import TuningParameters
 from coachlite.config.settings import Number
 from coachlite.environments.spaces import Spaces
 from coachlite.networks.batch import Batch
+from coachlite.networks.rescaling import preserve_outputs
 from coachlite.objectives.policy_gradient import standardized
 
 
@@ -58,6 +60,16 @@ class OnPolicyAgent(PolicyOptimizationAgent):
                 f"{agent.type} learns from actions that are drawn from its policy, and Greedy draws none; "
                 f"use {cls.defaults(tuning_parameters.spaces)['exploration']['type']}",
             )
+
+    def update_normalizer(self, observations: np.ndarray) -> None:
+        """A policy that may move only a little with each rollout could not keep up with the statistics."""
+        assert self.normalizer
+        centre, scale = self.normalizer.centre, self.normalizer.scale
+        super().update_normalizer(observations)
+        is_relative = self.tuning_parameters.normalization == "relative"
+        if self.reuses_rollouts and is_relative and self.network_settings.torso == "dense":
+            shift = self.normalizer.centre - centre
+            preserve_outputs(self.policy, old_scale=scale, scale=self.normalizer.scale, centre_shift=shift)
 
     def least_deviation(self, batch: Batch) -> tf.Tensor:
         """Advantages that spread less than this are not scaled up any further."""
