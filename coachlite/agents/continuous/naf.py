@@ -27,6 +27,11 @@ class NAFAgent(DeterministicAgent):
     def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
         return merge(super().defaults(spaces), {"agent": {"learning_rate": 1e-3}})
 
+    @classmethod
+    def normalized_defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
+        # The untrained network's values are large beside scaled rewards, and a slow target holds on to them.
+        return {"agent": {"target_update_rate": 0.02}}
+
     def build(self) -> None:
         size = self.spaces.actions.size
         # The best action before tanh, its value, and the lower triangle that shapes the parabola around it.

@@ -33,11 +33,6 @@ class ActorCriticAgent(AdvantageAgent):
         }
         return merge(super().defaults(spaces), {"agent": own})
 
-    @classmethod
-    def normalized_defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
-        # The bonus is weighed against the advantages, which are smaller now.
-        return {} if spaces.actions.kind == "continuous" else {"agent": {"entropy_weight": 1e-3}}
-
     def surrogate(
         self, policy: Distribution, advantage: tf.Tensor, batch: Batch, now: Now
     ) -> tuple[tf.Tensor, Signals]:

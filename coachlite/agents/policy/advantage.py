@@ -46,7 +46,8 @@ class AdvantageAgent(OnPolicyAgent):
 
     @classmethod
     def normalized_defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
-        if spaces.observations.framed:
+        """For PPO in both its forms."""
+        if spaces.observations.framed or not cls.reuses_rollouts:
             return {}
         own: dict[str, Any] = {
             "learning_rate": {"from": 1e-3, "to": 0},
