@@ -129,6 +129,7 @@ def test_every_way_of_compiling_learns_the_same(agent):
 
 def test_schedules_reach_the_update_without_retracing():
     preset = tiny("PPO", agent__learning_rate={"from": 1e-2, "to": 0, "steps": 96}, schedule__log_every=32)
+    preset["env.normalize_observation"] = False  # or the first layer follows the statistics
     train(preset | {"schedule.total_steps": 64}, "short")
     train(preset, "long")
     short, long = weights("short"), weights("long")

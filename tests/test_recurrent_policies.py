@@ -65,6 +65,7 @@ def test_learning_sees_what_acting_saw_and_an_episode_begins_with_no_memory():
 @pytest.mark.parametrize("agent", ["PPO", "ActorCritic"])
 def test_a_cue_is_remembered_in_evaluation_and_by_a_loaded_policy(agent):
     settings = {"env__num_envs": 8, "agent__learning_rate": 1e-2, "agent__batch_size": 128}
+    settings["network__activation"] = "tanh"  # at this rate, sixteen ReLUs can all die
     preset = tiny(agent, "pictures:Recall", agent__rollout_steps_per_env=16, **settings, **RECURRENT)
     summary = train(preset | {"schedule.total_steps": 8000, "schedule.evaluation_episodes": 30})
     assert summary.last_evaluation.mean_return == 1
