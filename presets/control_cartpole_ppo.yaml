@@ -1,4 +1,5 @@
 # PPO swings up the Control Suite's cart-pole. Needs the control extra.
+normalization: absolute  # the rules under which its score was measured
 env:
   type: ControlSuite
   level: cartpole:swingup

@@ -1,4 +1,5 @@
 # PPO on Doom's basic level: step sideways until the monster is ahead, and shoot it.
+normalization: absolute  # the rules under which its score was measured
 env:
   type: Doom
   level: basic
