@@ -1,4 +1,5 @@
 # PPO makes MuJoCo's Hopper hop. Needs the mujoco extra.
+normalization: absolute  # Hopper learns far better under these rules and their defaults
 env:
   level: Hopper-v5
   kwargs: {camera_name: track}  # or it leaves the picture

@@ -1,4 +1,5 @@
 # PPO on MuJoCo's Walker2d. Needs the mujoco extra. Not measured over several seeds, so it has no expect.
+normalization: absolute  # Hopper learns far better under these rules and their defaults
 env:
   level: Walker2d-v5
   kwargs: {camera_name: track}  # or it leaves the picture
