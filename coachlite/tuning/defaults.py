@@ -100,8 +100,7 @@ class Defaults:
 
 def _suiting(document: Document, defaults: Sections) -> Sections:
     """Without what the preset's own keys rule out."""
-    network, search = (document.data.get(name) for name in ("network", "search"))
-    widths = [network.get("hidden")] if isinstance(network, dict) else []
+    widths, search = [given_value(document, "network.hidden")], document.data.get("search")
     if isinstance(search, dict) and isinstance(searched := search.get("network.hidden"), dict):
         widths += choices if isinstance(choices := searched.get("choices"), list) else []
     if [] in widths or () in widths:
