@@ -29,7 +29,7 @@ COMPARISONS = [
             "agent.prior_scale": 0,
         },
     ),
-    ("Distillation", "chain_ppo_distillation", "No bonus", {"exploration.distillation": None}),
+    ("RND", "chain_ppo_distillation", "No bonus", {"exploration.distillation": None}),
 ]
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 import coachlite
 from coachlite.agents.registry import AGENTS
-from coachlite.agents.settings import ReplayAgentSettings
+from coachlite.config.agent import ReplayAgentSettings
 
 GOAL = 0.9
 VALUES, CHOICES = (0.6, -0.6, 0.1), (2, 0, 1)  # the right answers, by cue

@@ -31,9 +31,9 @@ def main() -> None:
     import tensorflow as tf
 
     from coachlite.config.dataset import DatasetSettings
+    from coachlite.datasets.load import load_dataset
     from coachlite.experiments.estimates.quantity import Quantity
     from coachlite.experiments.estimates.report import estimate_policy
-    from coachlite.memories.datasets.load import load_dataset
 
     tf.config.threading.set_intra_op_parallelism_threads(1)
     agent = maintenance.Mechanic()

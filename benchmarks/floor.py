@@ -15,7 +15,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 SAMPLED_STEPS = 5000
-# The Nature CNN on 84 x 84 x 4, each layer as one product: rows for a picture, inputs, outputs.
+# The Nature CNN on 84 x 84 x 4, each layer as one product: rows for an image, inputs, outputs.
 NATURE = [(20 * 20, 8 * 8 * 4, 32), (9 * 9, 4 * 4 * 32, 64), (7 * 7, 3 * 3 * 64, 64)]
 
 

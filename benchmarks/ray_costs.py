@@ -14,8 +14,8 @@ from loopback import enter_namespace
 import coachlite
 from coachlite.config.sections import ComputeSettings, ExpectSettings, ScheduleSettings, TuningParameters
 from coachlite.environments.gym import GymSettings
-from coachlite.environments.spaces import Spaces
-from coachlite.environments.workers import open_environments
+from coachlite.environments.probing import read_spaces
+from coachlite.environments.vector.workers import open_environments
 from coachlite.system.cluster import connected
 
 SHAPES = {"8 numbers": (8,), "28,224 numbers": (84 * 84 * 4,)}
@@ -46,7 +46,7 @@ def milliseconds(shape, workers, cluster=None):
         "expect": ExpectSettings(),
     }
     parameters = TuningParameters(seed=0, env=env, cluster=cluster, **sections)
-    parameters = parameters.replace(spaces=Spaces.of(coachlite.create_environment(parameters), 0))
+    parameters = parameters.replace(spaces=read_spaces(coachlite.create_environment(parameters), 0))
     times = []
     with contextlib.closing(open_environments(parameters, None)) as batch:
         batch.call("reset", dict.fromkeys(range(COPIES), (0,)))

@@ -33,11 +33,11 @@ SCHEDULE = {
 VARIANTS = {
     "workers": ("PPO", "Pendulum-v1", {"env__num_envs": 3, "env__num_workers": 2}),
     "recurrence": ("PPO", "CartPole-v1", {"env__num_envs": 2, "network__recurrent": True}),
-    "images": ("DQN", "pictures:Lamp", {"env__num_envs": 2, "env__filters__frame_stack": 2}),
+    "images": ("DQN", "images:Lamp", {"env__num_envs": 2, "env__filters__frame_stack": 2}),
     "priorities": ("DQN", "CartPole-v1", {"env__num_envs": 3, "memory__type": "Prioritized"}),
     "masks": ("DQN", "Taxi-v4", {"env__num_envs": 2, "agent__n_step": 3}),
     "rnd": ("PPO", "CartPole-v1", {"exploration__distillation": {"weight": 1}}),
-    "hindsight": ("DQN", "coachlite.environments.bit_flip:BitFlip", {"memory__type": "Hindsight"}),
+    "hindsight": ("DQN", "coachlite.environments.tasks:BitFlip", {"memory__type": "Hindsight"}),
     "curriculum": ("PPO", "simulators:Walk", {"env__num_envs": 2, "callbacks": ["simulators:Curriculum"]}),
     "raw_units": ("PPO", "CartPole-v1", {"normalization": "absolute", "env__normalize_reward": True}),
     "dataset_in_replay": ("DQN", "CartPole-v1", {"env__num_envs": 3}),

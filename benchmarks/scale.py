@@ -41,7 +41,7 @@ def train(run_dir: Path, steps: int, capacity: int, **schedule: int) -> None:
 
 def watching(method: str, times: list[tuple[float, float, float]]) -> Any:
     """Notes when each call of a method of the run's work began and ended, and the memory after it."""
-    from coachlite.agents.work import RunWork
+    from coachlite.training.trainer import RunWork
 
     original = getattr(RunWork, method)
 

@@ -8,7 +8,7 @@ __version__ = "0.1.0"
 # Resolved on first use, so that `import coachlite` and `coachlite --help` load nothing heavy.
 _MODULE_OF = {
     "train": "experiments.training",
-    "load_preset": "tuning.load",
+    "load_preset": "loading.load",
     "load_policy": "experiments.policy",
     "create_environment": "environments.types",
     "EnvTypes": "environments.types",
@@ -23,10 +23,10 @@ _MODULE_OF = {
     "DQNAgent": "agents.value.dqn",
     "PPOAgent": "agents.policy.ppo",
     "SACAgent": "agents.continuous.sac",
-    "ReplayAgentSettings": "agents.settings",
-    "RolloutAgentSettings": "agents.settings",
+    "ReplayAgentSettings": "config.agent",
+    "RolloutAgentSettings": "config.agent",
     "Network": "networks.network",
-    "Adam": "networks.optimizer",
+    "Adam": "learning.optimizer",
     "handle_main": "system.state",
     "handle_test_main": "system.state",
     "enable_interactive_mode": "system.state",
@@ -44,7 +44,7 @@ def __getattr__(name: str) -> Any:
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'coachlite' has no attribute {name!r}")
     # This brings in every layer that registers a state saver, and no TensorFlow.
-    importlib.import_module("coachlite.tuning.load")
+    importlib.import_module("coachlite.loading.load")
     return getattr(importlib.import_module(f"coachlite.{_MODULE_OF[name]}"), name)
 
 

@@ -7,15 +7,15 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from coachlite.agents.settings import ReplayAgentSettings
 from coachlite.config import sections
+from coachlite.config.agent import ReplayAgentSettings
 from coachlite.config.dataset import DatasetSettings
 from coachlite.config.schedules import Schedule
 from coachlite.config.settings import Settings, models_in
+from coachlite.loading.describe import description, inline, summary
+from coachlite.loading.fit import example_spaces
+from coachlite.loading.registries import REGISTRIES, class_named
 from coachlite.system.process import prepare_for_libraries
-from coachlite.tuning.describe import description, inline, summary
-from coachlite.tuning.fit import example_spaces
-from coachlite.tuning.registries import REGISTRIES, class_named
 
 PAGE = Path(__file__).with_name("reference.md")
 HEAD = """\

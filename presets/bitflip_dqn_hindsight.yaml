@@ -1,6 +1,6 @@
 # DQN with hindsight replay matches 15 bits to a goal. The best mean return is -6.5, and failure is -15.
 env:
-  level: coachlite.environments.bit_flip:BitFlip
+  level: coachlite.environments.tasks:BitFlip
   kwargs: {bits: 15}
 agent:
   type: DQN

@@ -1,7 +1,7 @@
 # Recurrent PPO on CartPole with the velocities hidden, which only a policy with memory can balance.
 env:
   level: CartPole-v1
-  wrappers: [{type: "coachlite.environments.hiding:KeepEntries", kwargs: {indices: [0, 2]}}]
+  wrappers: [{type: "coachlite.environments.wrappers.keep_entries:KeepEntries", kwargs: {indices: [0, 2]}}]
   num_envs: 8
   normalize_observation: true
   normalize_reward: true

@@ -1,6 +1,6 @@
 # Bootstrapped DQN with random priors finds the far end of a chain of 20. The best return is 10.
 env:
-  level: coachlite.environments.chain:Chain
+  level: coachlite.environments.tasks:Chain
   kwargs: {length: 20}
 agent:
   type: BootstrappedDQN

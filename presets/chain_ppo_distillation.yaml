@@ -1,6 +1,6 @@
 # PPO with random network distillation finds the only reward, at the end of a chain of 30. The best return is 10.
 env:
-  level: coachlite.environments.chain:Chain
+  level: coachlite.environments.tasks:Chain
   kwargs: {length: 30, lure: 0}
   num_envs: 4
 agent:

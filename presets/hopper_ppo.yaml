@@ -2,7 +2,7 @@
 normalization: absolute  # Hopper learns far better under these rules and their defaults
 env:
   level: Hopper-v5
-  kwargs: {camera_name: track}  # or it leaves the picture
+  kwargs: {camera_name: track}  # or it leaves the image
   num_envs: 8
   normalize_observation: true
   normalize_reward: true

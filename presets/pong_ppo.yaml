@@ -1,4 +1,4 @@
-# PPO on Pong, from a small picture of the playing field. Too long to confirm on two cores, so it has no expect.
+# PPO on Pong, from a small image of the playing field. Too long to confirm on two cores, so it has no expect.
 env:
   type: Atari
   level: pong

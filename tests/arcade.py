@@ -1,4 +1,4 @@
-"""Small games with pictures and lives, and collecting from an environment of any type."""
+"""Small games with images and lives, and collecting from an environment of any type."""
 
 import contextlib
 
@@ -9,9 +9,9 @@ from test_collector import play, through_a_file
 
 import coachlite
 from coachlite.config.sections import ComputeSettings, ExpectSettings, ScheduleSettings, TuningParameters
-from coachlite.environments.batch import LocalBatch
-from coachlite.environments.collector import Collector
-from coachlite.environments.spaces import Spaces
+from coachlite.environments.probing import read_spaces
+from coachlite.environments.vector.collector import Collector
+from coachlite.environments.vector.copies import LocalBatch
 
 
 class ThreeLives(gymnasium.Env):
@@ -30,19 +30,19 @@ class ThreeLives(gymnasium.Env):
 
 
 class Camera(coachlite.EnvironmentWrapper):
-    """A picture beside a vector, in arrays that it reuses. No episode can be replayed, since it ages."""
+    """An image beside a vector, in arrays that it reuses. No episode can be replayed, since it ages."""
 
     def __init__(self, tuning_parameters):
         super().__init__(tuning_parameters)
-        picture, speed = spaces.Box(0, 255, (8, 12, 3), np.uint8), spaces.Box(-1e6, 1e6, (2,))
-        self.observation_space = spaces.Dict(picture=picture, speed=speed)
+        image, speed = spaces.Box(0, 255, (8, 12, 3), np.uint8), spaces.Box(-1e6, 1e6, (2,))
+        self.observation_space = spaces.Dict(image=image, speed=speed)
         self.action_space = spaces.Discrete(5)
         self.arrays = {key: space.low.copy() for key, space in self.observation_space.items()}
         self.age = 0
 
     def observe(self):
-        shape = self.observation_space["picture"].shape  # its own, whatever the filters make of it
-        self.arrays["picture"][:] = np.random.default_rng(self.age).integers(256, size=shape)
+        shape = self.observation_space["image"].shape  # its own, whatever the filters make of it
+        self.arrays["image"][:] = np.random.default_rng(self.age).integers(256, size=shape)
         self.arrays["speed"][:] = self.age, self.phase == "test"
         self.measurements = [self.age]
         return self.arrays
@@ -85,7 +85,7 @@ def opened(level, type="Gym", **env):
 @contextlib.contextmanager
 def collecting(level, type="Gym", **env):
     with opened(level, type, **env) as environment:
-        parameters = environment.tuning_parameters.replace(spaces=Spaces.of(environment, 0))
+        parameters = environment.tuning_parameters.replace(spaces=read_spaces(environment, 0))
         collector = Collector(LocalBatch(parameters, [0], environment), parameters.env, parameters.seed)
         collector.actions = parameters.spaces.actions
         collector.set_attribute("phase", "train")

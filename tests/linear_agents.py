@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 from support import make_agent
 
-from coachlite.networks.batch import Batch, Now
+from coachlite.learning.batch import Batch, Now
 
 
 class Line(gymnasium.Env):

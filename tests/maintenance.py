@@ -8,10 +8,10 @@ import numpy as np
 import polars as pl
 from gymnasium import spaces
 
-from coachlite.environments.actions import Actions
-from coachlite.environments.observations import Observations
-from coachlite.environments.spaces import Spaces
-from coachlite.exploration.outputs import ActionLogits
+from coachlite.environments.spaces.actions import Actions
+from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.observations import Observations
+from coachlite.policy.exploration.outputs import ActionLogits
 
 LEVELS, LIMIT, DISCOUNT = 5, 10, 0.95
 WEARS, BREAKS = 0.6, 0.5

@@ -88,7 +88,7 @@ SPACES = {
     "nested": lambda: spaces.Dict(
         {
             "pair": spaces.Tuple([spaces.Discrete(3, start=2), spaces.MultiBinary(2)]),
-            "inner": spaces.Dict({"picture": SPACES["image"](), "choices": SPACES["multi-discrete"]()}),
+            "inner": spaces.Dict({"image": SPACES["image"](), "choices": SPACES["multi-discrete"]()}),
         }
     ),
     "text": lambda: spaces.Text(5),

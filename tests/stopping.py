@@ -12,7 +12,7 @@ from support import rows, same_weights, tiny, train
 import coachlite
 from coachlite.config.sections import ComputeSettings, ExpectSettings, ScheduleSettings, TuningParameters
 from coachlite.environments.gym import GymSettings
-from coachlite.environments.spaces import Spaces
+from coachlite.environments.probing import read_spaces
 
 
 def brief(agent="DQN", level="simulators:Walk", **overrides):
@@ -36,14 +36,14 @@ def environment_only(level, **env):
         expect=ExpectSettings(),
     )
     with contextlib.closing(coachlite.create_environment(parameters)) as environment:
-        return parameters.replace(spaces=Spaces.of(environment, 0))
+        return parameters.replace(spaces=read_spaces(environment, 0))
 
 
 @contextlib.contextmanager
 def at_step(step, action):
     """Calls `action` once, when training has just taken that step."""
     from coachlite.agents.offline.work import OfflineWork
-    from coachlite.agents.work import RunWork
+    from coachlite.training.trainer import RunWork
 
     waiting = [action]
 

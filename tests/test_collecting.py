@@ -14,14 +14,19 @@ from gymnasium import spaces
 from support import TESTS, command, tiny, train
 
 import coachlite
-from coachlite.environments.actions import Actions
 from coachlite.environments.runner import Outcome
-from coachlite.environments.spaces import Situation
+from coachlite.environments.spaces.actions import Actions
+from coachlite.environments.spaces.description import Situation
 from coachlite.errors import PresetError
 from coachlite.experiments.collect import collect
 from coachlite.experiments.recording import DatasetWriter
-from coachlite.exploration.behaviour import Behaviour
-from coachlite.exploration.outputs import ActionLogits, GaussianAction, PointAction, SquashedGaussianAction
+from coachlite.policy.exploration.behaviour import Behaviour
+from coachlite.policy.exploration.outputs import (
+    ActionLogits,
+    GaussianAction,
+    PointAction,
+    SquashedGaussianAction,
+)
 
 BOUNDED, UNBOUNDED = spaces.Box(0, 10, (1,)), spaces.Box(-np.inf, np.inf, (1,))
 MEAN, LOG_STD = np.float32([[0.8]]), np.float32([[-0.7]])
@@ -160,9 +165,9 @@ def test_a_failed_attempt_leaves_nothing_and_an_existing_folder_is_refused(maske
     assert Path("data").exists()
 
 
-def test_nested_observations_and_pictures_are_kept_exactly():
-    picture = spaces.Box(0, 255, (40, 40, 3), np.uint8)
-    space = spaces.Dict(picture=picture, pair=spaces.Tuple([spaces.Discrete(3, start=5), BOUNDED]), seed=0)
+def test_nested_observations_and_images_are_kept_exactly():
+    image = spaces.Box(0, 255, (40, 40, 3), np.uint8)
+    space = spaces.Dict(image=image, pair=spaces.Tuple([spaces.Discrete(3, start=5), BOUNDED]), seed=0)
     seen = [space.sample(), space.sample()]
     with DatasetWriter(Path("data")) as dataset:
         for observation, action in zip(seen, [None, np.float32([7])], strict=True):
@@ -170,7 +175,7 @@ def test_nested_observations_and_pictures_are_kept_exactly():
             dataset.see(SimpleNamespace(env=env), action, Outcome(None, None, None))
         dataset.end_episode()
     stored = minari.MinariDataset(Path("data/data"))[0].observations
-    assert np.array_equal(stored["picture"], [each["picture"] for each in seen])
+    assert np.array_equal(stored["image"], [each["image"] for each in seen])
     assert stored["pair"][0].tolist() == [each["pair"][0] for each in seen]
 
 

@@ -10,10 +10,10 @@ import simulators
 from stopping import environment_only
 
 from coachlite.environments import collector as collector_module
-from coachlite.environments import history
-from coachlite.environments.batch import LocalBatch
-from coachlite.environments.collector import Collector
-from coachlite.environments.workers import WorkerBatch
+from coachlite.environments.vector import history
+from coachlite.environments.vector.collector import Collector
+from coachlite.environments.vector.copies import LocalBatch
+from coachlite.environments.vector.workers import WorkerBatch
 from coachlite.errors import UserCodeError
 from coachlite.runs.archive import read_archive, write_archive
 from coachlite.system.seeds import stream
@@ -197,7 +197,7 @@ def test_a_failing_worker_is_reported_and_its_step_is_taken_again(fault, told):
 
 
 def test_a_worker_that_hangs_while_closing_is_ended(monkeypatch):
-    monkeypatch.setattr("coachlite.environments.workers.CLOSING_SECONDS", 0.1)
+    monkeypatch.setattr("coachlite.environments.vector.workers.CLOSING_SECONDS", 0.1)
     monkeypatch.syspath_prepend(Path.cwd())
     Path("slow_to_close.py").write_text(
         "import time, simulators\nclass Slow(simulators.Walk):\n    def close(self): time.sleep(600)"

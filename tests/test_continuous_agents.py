@@ -21,7 +21,7 @@ from linear_agents import (
 from support import same_weights, tiny, train
 
 import coachlite
-from coachlite.environments.spaces import Situation
+from coachlite.environments.spaces.description import Situation
 from coachlite.networks.batch_renorm import BatchRenorm
 from coachlite.networks.critics import action_values
 from coachlite.networks.dense import stack

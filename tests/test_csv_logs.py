@@ -7,11 +7,11 @@ import pytest
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 from coachlite.config.dataset import DatasetSettings
-from coachlite.environments.actions import Actions
-from coachlite.environments.observations import Observations
-from coachlite.environments.spaces import Spaces
+from coachlite.datasets.load import load_dataset
+from coachlite.environments.spaces.actions import Actions
+from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.observations import Observations
 from coachlite.errors import PresetError
-from coachlite.memories.datasets.load import load_dataset
 
 LOG = """\
 episode,obs_0,obs_1,action,reward,terminated,truncated,action_probability

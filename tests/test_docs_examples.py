@@ -18,7 +18,7 @@ import coachlite
 from coachlite.config import imports
 from coachlite.config.sections import ScheduleSettings
 from coachlite.config.yaml_files import read_document
-from coachlite.tuning.registries import REGISTRIES
+from coachlite.loading.registries import REGISTRIES
 
 ROOT = TESTS.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

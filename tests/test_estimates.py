@@ -15,16 +15,16 @@ from test_commands import cli  # noqa: F401
 
 from coachlite.config.dataset import DatasetSettings
 from coachlite.config.sections import ComputeSettings
+from coachlite.datasets.load import load_dataset
 from coachlite.errors import PresetError, RunError
-from coachlite.experiments.estimates import doubts, fitted_q
+from coachlite.experiments.estimates import caveats, fitted_q
 from coachlite.experiments.estimates.features import Features
 from coachlite.experiments.estimates.fitted_q import Fit, FittedQ
 from coachlite.experiments.estimates.importance import ImportanceWeights
 from coachlite.experiments.estimates.quantity import Estimate, Quantity
 from coachlite.experiments.estimates.report import estimate_policy
 from coachlite.experiments.estimates.target_policy import NoRatios, TargetPolicy
-from coachlite.exploration.outputs import GaussianAction, PointAction, SquashedGaussianAction
-from coachlite.memories.datasets.load import load_dataset
+from coachlite.policy.exploration.outputs import GaussianAction, PointAction, SquashedGaussianAction
 
 HEADER = "episode,obs,action,reward,terminated"
 # Two episodes that terminate, and one that meets the time limit.
@@ -83,7 +83,7 @@ def test_an_episode_that_is_cut_off_early_is_taken_to_go_on_as_the_others_did():
     assert ImportanceWeights(dataset, np.ones(4), HALVING).sampling().value == pytest.approx(
         np.mean([1 + 0.5 * 2, 3, 5 + 0.5 * 2])
     )
-    assert "1 of the 3 episodes were cut off early" in str(list(doubts.about_the_log(dataset, HALVING)))
+    assert "1 of the 3 episodes were cut off early" in str(list(caveats.about_the_log(dataset, HALVING)))
 
 
 @pytest.mark.parametrize("ratio", [1e-3, 1e3])
@@ -255,7 +255,7 @@ def test_a_log_that_cannot_support_an_estimate_draws_warnings(make_log, expected
 )
 def test_a_fit_is_doubted_if_it_still_moves_or_no_rewards_could_give_it(value, earlier, expected):
     fit = Fit(Estimate.around(value, 0), earlier, np.zeros(3), np.zeros(5))
-    assert [doubt.partition(":")[0] for doubt in doubts.about_the_fit(fit, load(THREE), HALVING)] == expected
+    assert [doubt.partition(":")[0] for doubt in caveats.about_the_fit(fit, load(THREE), HALVING)] == expected
 
 
 def cloned(log, folder, **dataset):

@@ -9,10 +9,10 @@ from support import RAW_UNITS, TESTS, make_agent, rows, same_weights, tiny, trai
 import coachlite
 from coachlite.agents.registry import AGENTS
 from coachlite.config.presets import bundled_presets
-from coachlite.environments.spaces import Situation
-from coachlite.exploration.outputs import ActionValues, PointAction
-from coachlite.networks.learner import Learner
-from coachlite.tuning.fit import example_spaces
+from coachlite.environments.spaces.description import Situation
+from coachlite.learning.learner import Learner
+from coachlite.loading.fit import example_spaces
+from coachlite.policy.exploration.outputs import ActionValues, PointAction
 
 
 def cases(offline=True):

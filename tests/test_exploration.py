@@ -5,11 +5,11 @@ import pytest
 from gymnasium import spaces
 from numpy.testing import assert_allclose, assert_array_equal
 
-from coachlite.environments.actions import Actions
-from coachlite.environments.spaces import Situation
-from coachlite.exploration import outputs
-from coachlite.exploration.policies import UniformlyRandom
-from coachlite.exploration.registry import EXPLORATIONS
+from coachlite.environments.spaces.actions import Actions
+from coachlite.environments.spaces.description import Situation
+from coachlite.policy.exploration import outputs
+from coachlite.policy.exploration.policies import UniformlyRandom
+from coachlite.policy.exploration.registry import EXPLORATIONS
 from coachlite.runs.archive import read_archive, write_archive
 
 THREE, PLANE = Actions.of(spaces.Discrete(3)), Actions.of(spaces.Box(-1, 1, (2,)))

@@ -12,8 +12,8 @@ from pathlib import Path
 from unittest import mock
 
 import exported
+import images
 import numpy as np
-import pictures
 import probes
 import pytest
 import tensorflow as tf
@@ -23,12 +23,12 @@ from test_commands import cli  # noqa: F401
 import coachlite
 from coachlite.agents.registry import AGENTS
 from coachlite.config.filters import FilterSettings
-from coachlite.environments.filters import DetachedFilters
-from coachlite.environments.observations import scaled
+from coachlite.environments.spaces.observations import scaled
+from coachlite.environments.wrappers.filters import DetachedFilters
 from coachlite.experiments.export import graph, predictions
 from coachlite.experiments.export.check import TOLERANCE
 from coachlite.experiments.export.formats import ONNX, SavedModel
-from coachlite.experiments.export.pictures import filtered_picture
+from coachlite.experiments.export.images import filtered_image
 from coachlite.experiments.export.write import write
 from coachlite.experiments.policy import Policy
 
@@ -150,7 +150,7 @@ def test_each_part_of_a_nested_observation_is_an_input():
     assert_plays_alike(agent)
     assert {each.name: (each.type, each.shape) for each in onnx_session().get_inputs()} == {
         "observation_inner_choices": ("tensor(int64)", ["batch", 2]),
-        "observation_inner_picture": ("tensor(uint8)", ["batch", 4, 4, 3]),
+        "observation_inner_image": ("tensor(uint8)", ["batch", 4, 4, 3]),
         "observation_pair_0": ("tensor(int64)", ["batch"]),
         "observation_pair_1": ("tensor(float)", ["batch", 2]),
     }
@@ -201,13 +201,13 @@ def test_memory_and_earlier_frames_travel_in_the_state():
             {"crop": {"top": 3}, "grey": True, "resize": [36, 40], "frame_stack": 2},
         ),
         ("impala", {"shape": [24, 36, 3], "mixed": True}, {"resize": [8, 9], "frame_stack": 2}),
-        ("pictures:Fused", {"mixed": True}, {}),
+        ("images:Fused", {"mixed": True}, {}),
     ],
 )
-def test_pictures_go_in_as_the_camera_gives_them(torso, kwargs, filters):
+def test_images_go_in_as_the_camera_gives_them(torso, kwargs, filters):
     kwargs = kwargs | {"continuous": True}
-    agent = scrambled("PPO", "pictures:Lamp", env__kwargs=kwargs, env__filters=filters, network__torso=torso)
-    metadata, actions = assert_plays_alike(agent, pictures.Lamp(**kwargs), episodes=2)
+    agent = scrambled("PPO", "images:Lamp", env__kwargs=kwargs, env__filters=filters, network__torso=torso)
+    metadata, actions = assert_plays_alike(agent, images.Lamp(**kwargs), episodes=2)
     assert metadata["applied_by_caller"] == []
     assert np.ptp(actions) > 1e-3
 
@@ -225,15 +225,15 @@ def test_filters_give_the_same_bytes_as_in_training(channels, grey):
         ((20, 20), (20, 20)),
     ]:
         settings = FilterSettings(grey=grey, resize=resize)
-        picture = rng.integers(0, 256, shape + channels, np.uint8)
-        live = DetachedFilters([{"path": [], "kind": "image", "shape": picture.shape}], settings)
-        in_graph = filtered_picture(tf.constant(picture[None], tf.float32), settings).numpy()
-        np.testing.assert_array_equal(in_graph.ravel(), live(picture, episode_start=True).ravel())
+        image = rng.integers(0, 256, shape + channels, np.uint8)
+        live = DetachedFilters([{"path": [], "kind": "image", "shape": image.shape}], settings)
+        in_graph = filtered_image(tf.constant(image[None], tf.float32), settings).numpy()
+        np.testing.assert_array_equal(in_graph.ravel(), live(image, episode_start=True).ravel())
 
 
 def test_what_the_file_lacks_is_named():
     agent = scrambled(
-        level="pictures:Lamp",
+        level="images:Lamp",
         env__wrappers=["gymnasium.wrappers:RecordEpisodeStatistics"],
         env__filters={"resize": [40, 40]},
         env__frame_skip=2,

@@ -11,25 +11,25 @@ from stopping import brief
 from support import make_agent, rows, train
 
 import coachlite
-from coachlite.agents.experience import Experience
 from coachlite.config.filters import FilterSettings
-from coachlite.environments.filters import steps_before_the_network
+from coachlite.environments.wrappers.filters import steps_before_the_network
 from coachlite.errors import PresetError
+from coachlite.training.sources import Experience
 
 PICTURES = {"crop": {"top": 2, "right": 4}, "grey": True, "resize": [3, 4], "frame_stack": 3}
 LIVES = {"reward_clip": 1, "terminal_on_life_loss": True}
 
 
-def test_pictures_are_filtered_and_vectors_are_only_stacked():
+def test_images_are_filtered_and_vectors_are_only_stacked():
     with opened("arcade:Camera", filters=PICTURES) as env, opened("arcade:Camera") as bare:
         env.reset(seed=0), bare.reset(seed=0)
-        observation, picture = env.step(0)[0], bare.step(0)[0]["picture"]
+        observation, image = env.step(0)[0], bare.step(0)[0]["image"]
     assert observation in env.observation_space
     assert observation["speed"][:, 0].tolist() == [0, 0, 1]  # though the simulator reuses its arrays
-    grey = picture[2:, :-4] @ [0.299, 0.587, 0.114]
+    grey = image[2:, :-4] @ [0.299, 0.587, 0.114]
     expected = grey.reshape(3, 2, 4, 2).mean((1, 3))
-    assert observation["picture"].shape == (3, 3, 4)
-    np.testing.assert_allclose(observation["picture"][-1], expected, atol=1)
+    assert observation["image"].shape == (3, 3, 4)
+    np.testing.assert_allclose(observation["image"][-1], expected, atol=1)
 
 
 def test_a_stack_holds_steps_and_not_skipped_frames():
@@ -87,11 +87,11 @@ def test_filters_and_wrappers_keep_resuming_exact(level, env, before):
 @pytest.mark.parametrize(
     ("level", "env", "message"),
     [
-        ("CartPole-v1", {"filters": {"grey": True}}, "need a picture"),
+        ("CartPole-v1", {"filters": {"grey": True}}, "need an image"),
         (
             "arcade:Camera",
             {"filters": {"crop": {"top": 4, "bottom": 4}}},
-            "leaves nothing of a picture 8 high",
+            "leaves nothing of an image 8 high",
         ),
         ("CartPole-v1", {"filters": {"terminal_on_life_loss": True}}, "needs info['lives']"),
         ("CartPole-v1", {"filters": {"gray": True}}, "did you mean 'grey'"),
@@ -165,9 +165,9 @@ def test_a_policy_filters_what_the_simulator_gives(monkeypatch):
                 assert policy.act(expected) == action  # as `create_environment` gives it
                 expected, raw = filtered.step(action)[0], bare.step(action)[0]
     with pytest.raises(ValueError, match=re.escape("has shape (4, 12, 3), but its space says (8, 12, 3)")):
-        policy.act(raw | {"picture": raw["picture"][:4]})
+        policy.act(raw | {"image": raw["image"][:4]})
     with pytest.raises(ValueError, match="not bytes"):
-        policy.act(raw | {"picture": raw["picture"] / 255})
+        policy.act(raw | {"image": raw["image"] / 255})
 
 
 def test_a_policy_names_the_wrappers_that_it_needs(caplog):

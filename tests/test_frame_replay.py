@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import coachlite
-from coachlite.environments.actions import Actions
-from coachlite.environments.observations import Observations, scaled
-from coachlite.environments.spaces import Spaces
+from coachlite.environments.spaces.actions import Actions
+from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.observations import Observations, scaled
 from coachlite.memories import frames as frames_module
 from coachlite.memories import replay
 from coachlite.memories.replay import UniformReplay, row_bytes
@@ -102,7 +102,7 @@ def test_after_wrapping_around_no_sample_mixes_episodes_or_environments():
 
 def test_a_frame_is_stored_once_and_dropped_with_its_rows():
     memory = make(STACK, num_envs=2, capacity=40)
-    (frames,) = memory.table.pictures.values()
+    (frames,) = memory.table.images.values()
     for step, steps in enumerate(steps_of(memory, [10, 10], 100), 1):
         memory.add(steps)
         assert frames.stop == 2 * (step + (step + 9) // 10), "one for each step, and one for each reset"
@@ -146,7 +146,7 @@ def test_a_million_atari_transitions_take_about_seven_gigabytes():
 @pytest.mark.parametrize(("capacity", "fits"), [(900_000, True), (1_000_000, False)])
 def test_a_capacity_that_cannot_fit_is_refused_before_training(capacity, fits, monkeypatch):
     monkeypatch.setattr(replay, "usable_memory", lambda: 8_000_000_000)
-    env = {"level": "pictures:Lamp", "kwargs": {"shape": [84, 84]}, "filters": {"frame_stack": 4}}
+    env = {"level": "images:Lamp", "kwargs": {"shape": [84, 84]}, "filters": {"frame_stack": 4}}
     preset = {"env": env, "agent": {"type": "DQN"}, "memory": {"capacity": capacity}}
     if fits:
         assert coachlite.load_preset(preset).memory.capacity == capacity

@@ -9,8 +9,8 @@ from support import make_agent, tiny, train
 from test_export import assert_plays_alike, scrambled
 
 import coachlite
-from coachlite.environments.observations import Observations
-from coachlite.environments.pictures import layout_for
+from coachlite.environments.spaces.images import layout_for
+from coachlite.environments.spaces.observations import Observations
 from coachlite.networks.torsos import torso_layers
 
 FORMS = ["flags", "planes", "codes", "bytes", "choices"]
@@ -75,7 +75,7 @@ def test_it_is_chosen_only_by_name_and_its_grid_is_normalised(form):
     [
         ({"network__torso": "small"}, r"small needs a grid.* \[4\]; dense takes anything"),
         ({"network__torso": "small", "env__filters": {"frame_stack": 3}}, "first axis is the stack"),
-        (forage("codes") | {"network__torso": "impala"}, "impala needs a picture.*small takes that"),
+        (forage("codes") | {"network__torso": "impala"}, "impala needs an image.*small takes that"),
     ],
 )
 def test_an_observation_that_does_not_fit_is_refused(preset, message):

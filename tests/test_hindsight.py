@@ -10,16 +10,16 @@ from stopping import assert_same_run, brief, environment_only, resume, train_unt
 from support import make_agent, tiny, train
 
 import coachlite
-from coachlite.environments.batch import LocalBatch
-from coachlite.environments.bit_flip import BitFlip
-from coachlite.environments.chain import Chain
-from coachlite.environments.collector import Collector
 from coachlite.environments.goals import Goals, goal_slices
-from coachlite.environments.observations import Observations
+from coachlite.environments.spaces.observations import Observations
+from coachlite.environments.tasks.bit_flip import BitFlip
+from coachlite.environments.tasks.chain import Chain
+from coachlite.environments.vector.collector import Collector
+from coachlite.environments.vector.copies import LocalBatch
 from coachlite.memories.hindsight import HindsightReplay, HindsightSettings
 from coachlite.memories.recent import RecentSteps
 
-BIT_FLIP = "coachlite.environments.bit_flip:BitFlip"
+BIT_FLIP = "coachlite.environments.tasks:BitFlip"
 
 
 def filled(level="goal_tasks:Counting", kwargs=None, *, periods=(7, 1, 9, 4), capacity=23, **settings):

@@ -8,18 +8,18 @@ from support import rows, same_weights, tiny, train
 
 import coachlite
 from coachlite.agents.registry import AGENTS
-from coachlite.networks.distillation import Distillation
-from coachlite.networks.learner import Learner
+from coachlite.learning.learner import Learner
+from coachlite.learning.rnd import RND
+from coachlite.loading.resuming import announce_changes
 from coachlite.networks.numpy_forward import numpy_steps
-from coachlite.tuning.resuming import announce_changes
 
-CHAIN = "coachlite.environments.chain:Chain"
+CHAIN = "coachlite.environments.tasks:Chain"
 STATES = np.eye(20, dtype=np.float32)
 
 
 def distillation(compile="eager", **settings):
     preset = tiny("DQN", CHAIN, exploration__distillation=settings, compute__compile=compile)
-    return Distillation(coachlite.load_preset(preset))
+    return RND(coachlite.load_preset(preset))
 
 
 def test_rare_observations_earn_more_until_they_are_familiar():
@@ -66,9 +66,7 @@ def test_bonuses_are_added_after_scaling_and_never_reported(agent, monkeypatch):
 
     learned = []
     monkeypatch.setattr(base, "choose_action", choose_action)
-    monkeypatch.setattr(
-        Distillation, "bonus", lambda self, seen, step: np.full(seen.shape[:2], 20, "float32")
-    )
+    monkeypatch.setattr(RND, "bonus", lambda self, seen, step: np.full(seen.shape[:2], 20, "float32"))
     monkeypatch.setattr(
         Learner, "learn", lambda self, lesson, *_: learned.append(lesson.columns["reward"]) or {}
     )

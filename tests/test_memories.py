@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 from support import tiny, train, weights
 
 import coachlite
-from coachlite.environments.observations import Observations
-from coachlite.environments.spaces import Spaces
+from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.observations import Observations
 from coachlite.memories.prioritized import PrioritizedReplay
 from coachlite.memories.recent import RecentSteps
 from coachlite.memories.replay import UniformReplay
-from coachlite.memories.rollout import rollout_lesson, shuffled_minibatches
+from coachlite.memories.rollout import rollout_minibatches, shuffled_minibatches
 from coachlite.memories.sum_tree import SumTree
 from coachlite.runs.checkpoints import Checkpoints
 
@@ -133,7 +133,7 @@ def test_training_feeds_errors_back_as_priorities(tmp_path):
 
 
 def test_a_rollout_marks_where_sums_stop():
-    columns = rollout_lesson(
+    columns = rollout_minibatches(
         steps([2], 5), discount=0.5, rewards=unscaled, epochs=1, batch_size=None, rng=np.random.default_rng(0)
     ).columns
     assert columns["discount"].ravel().tolist() == [0.5, 0, 0.5, 0.5, 0.5]

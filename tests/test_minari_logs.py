@@ -14,11 +14,11 @@ import pytest
 from gymnasium import spaces
 
 from coachlite.config.dataset import DatasetSettings
-from coachlite.environments.actions import Actions
-from coachlite.environments.observations import Observations
-from coachlite.environments.spaces import Spaces
+from coachlite.datasets.load import load_dataset
+from coachlite.environments.spaces.actions import Actions
+from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.observations import Observations
 from coachlite.errors import PresetError
-from coachlite.memories.datasets.load import load_dataset
 
 ID = "tests/random-v0"
 
@@ -78,7 +78,7 @@ ENVS = {
         spaces.Dict(z=spaces.Box(-1, 1, (2, 2)), a=spaces.Dict(b=spaces.Discrete(3, start=-1))),
         spaces.MultiDiscrete([2, 5]),
     ),
-    "pictures": lambda: sampled(spaces.Box(0, 255, (36, 36, 3), np.uint8), spaces.Discrete(3, start=-1)),
+    "images": lambda: sampled(spaces.Box(0, 255, (36, 36, 3), np.uint8), spaces.Discrete(3, start=-1)),
 }
 
 
@@ -100,7 +100,7 @@ def test_agents_see_a_dataset_as_they_would_have_seen_the_environment(name):
     assert steps["truncated"].tolist() == (np.array(truncated) & ~np.array(terminated)).tolist()
 
 
-def test_pictures_stored_as_jpeg_are_read_as_minari_reads_them():
+def test_images_stored_as_jpeg_are_read_as_minari_reads_them():
     collect(sampled(spaces.Box(0, 255, (36, 36, 3), np.uint8), spaces.Discrete(2)))
     dataset = load()
     expected = dataset.spaces.observations.encode(minari.load_dataset(ID)[0].observations[1])

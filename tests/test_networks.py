@@ -7,12 +7,12 @@ import tensorflow as tf
 from support import FIXED_RATES, make_agent, rows, same_weights, tiny, train, weights
 
 import coachlite
-from coachlite.networks.batch import Batch, Now
+from coachlite.learning.batch import Batch, Now
+from coachlite.learning.optimizer import Adam
+from coachlite.learning.transform import errors_by_position
 from coachlite.networks.dense import NetworkSettings, mlp
 from coachlite.networks.network import Network, Parameters
 from coachlite.networks.numpy_forward import numpy_steps
-from coachlite.networks.optimizer import Adam
-from coachlite.networks.transform import errors_by_position
 from coachlite.runs.checkpoints import Checkpoints
 
 INPUTS = 3 * np.random.default_rng(0).standard_normal((5, 3), np.float32)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from coachlite.environments.normalization import CLIP, RewardScaler, RunningMoments, observation_moments
-from coachlite.environments.observations import Observations
+from coachlite.environments.spaces.observations import Observations
+from coachlite.policy.normalization import CLIP, RewardScaler, RunningMoments, observation_moments
 
 
 def test_flags_stay_0_and_1_however_rare():

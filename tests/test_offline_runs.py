@@ -16,11 +16,11 @@ from test_commands import cli  # noqa: F401 (a fixture)
 
 import coachlite
 from coachlite.agents.offline import work
-from coachlite.agents.offline.rehearsal import Rehearsal
 from coachlite.agents.practice import Practice
 from coachlite.config.yaml_files import to_yaml
 from coachlite.runs.checkpoints import Checkpoints
 from coachlite.runs.results import HeldOut
+from coachlite.training.dataset_source import Rehearsal
 
 
 def without_env(agent="BC", level="CartPole-v1", **overrides):
@@ -153,7 +153,7 @@ def test_refusals(changes, message):
         coachlite.load_preset(tiny("BC"), overrides=changes)
 
 
-def test_pictures_are_learned_from_as_bytes():
+def test_images_are_learned_from_as_bytes():
     preset = tiny("BC", "probes:Spaced", env__kwargs={"observations": "image"}, network__torso="impala")
     agent = make_agent(preset | {"schedule.total_steps": 2}, run_dir="run")
     assert agent.tuning_parameters.data.steps["observation"].dtype == np.uint8

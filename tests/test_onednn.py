@@ -12,7 +12,7 @@ import pytest
 import tensorflow as tf
 from support import ENVIRON, make_agent, tiny
 
-from coachlite.environments.observations import Observations
+from coachlite.environments.spaces.observations import Observations
 from coachlite.experiments.export.formats import ONNX
 from coachlite.experiments.export.write import write
 from coachlite.networks import onednn
@@ -21,21 +21,21 @@ from coachlite.networks.torsos import torso_layers
 # One environment, and one episode to a rollout, so that acting and valuing its end both have one row.
 SCRIPT = """
 from pathlib import Path
-import coachlite, pictures
+import coachlite, images
 from coachlite.experiments.export.formats import SavedModel
 from coachlite.experiments.export.write import write
 from support import make_agent, train
 
 preset = {
-    "env": {"level": "pictures:Lamp"},
+    "env": {"level": "images:Lamp"},
     "agent": {"type": "ActorCritic", "rollout_steps_per_env": 10},
     "network": {"hidden": [4]},
     "schedule": {"total_steps": 10, "evaluation_episodes": 1},
 }
 train(preset)
-picture = pictures.Lamp().reset(seed=0)[0]
-coachlite.load_policy("run").act(picture)
-make_agent(preset | {"network.torso": "pictures:pooled"}).evaluate(1)
+image = images.Lamp().reset(seed=0)[0]
+coachlite.load_policy("run").act(image)
+make_agent(preset | {"network.torso": "images:pooled"}).evaluate(1)
 write(make_agent(None, run_dir="run", evaluate=True), Path("saved"), SavedModel())
 """
 
@@ -76,7 +76,7 @@ def test_an_onnx_file_is_never_padded(monkeypatch):
     import onnx
 
     monkeypatch.setattr(onednn, "is_slow_on_one_row", lambda: True)
-    write(make_agent(tiny("PPO", "pictures:Lamp")), Path("policy.onnx"), ONNX())
+    write(make_agent(tiny("PPO", "images:Lamp")), Path("policy.onnx"), ONNX())
     operations = {node.op_type for node in onnx.load("policy.onnx").graph.node}
     assert "Conv" in operations and "Tile" not in operations
 

@@ -117,8 +117,8 @@ def test_escape_ends_a_rendered_evaluation(screen):
 
 TRAINING = """
 import numpy as np
-from coachlite.environments.batch import LocalBatch
-from coachlite.tuning.playing import load_for_playing
+from coachlite.environments.vector.copies import LocalBatch
+from coachlite.loading.playing import load_for_playing
 batch = LocalBatch(load_for_playing({"env": {"level": "watched:WithMode"}}, {}).replace(evaluate=False), [0])
 for number in range(2000):  # ten minutes at the window's pace
     batch.call("reset", {0: (0, number)})
@@ -137,7 +137,7 @@ def test_training_goes_on_at_full_speed_once_its_window_is_closed(screen):
     [
         ("CartPole-v1", False, "no display"),
         ("Pendulum-v1", True, "No keys are known"),
-        ("watched:Blind", True, "gives no picture"),
+        ("watched:Blind", True, "gives no image"),
     ],
 )
 def test_what_cannot_be_played_is_refused(screen, level, has_screen, cause):

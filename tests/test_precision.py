@@ -44,7 +44,7 @@ def test_only_large_products_are_rounded(shape, layer, expected):
     "preset",
     [
         tiny("DQN", network__hidden=[128, 128], schedule__total_steps=64),
-        tiny("PPO", "pictures:Lamp", schedule__total_steps=64),
+        tiny("PPO", "images:Lamp", schedule__total_steps=64),
     ],
     ids=["dense under XLA", "convolutions in a graph"],
 )

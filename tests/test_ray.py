@@ -12,7 +12,7 @@ from fake_jobs import save
 from stopping import assert_same_run, brief
 from support import TESTS, train
 
-from coachlite.config import imports, luggage
+from coachlite.config import bundle, imports
 from coachlite.errors import PresetError
 from coachlite.experiments import ray_jobs
 from coachlite.experiments.jobs import Job
@@ -118,11 +118,11 @@ def test_only_the_files_that_are_named_travel(project, monkeypatch):
     preset = {
         "kwargs": {"maps": ["map.txt", "../outside.txt", str(Path("absolute.txt").absolute()), "x" * 5000]}
     }
-    names = {path.name for path in luggage.Luggage(preset).files}
+    names = {path.name for path in bundle.Bundle(preset).files}
     assert names == {"corridor.py", "corridor_rules.py", "length.txt", "map.txt"}
-    monkeypatch.setattr(luggage, "MAX_BYTES", 100)
+    monkeypatch.setattr(bundle, "MAX_BYTES", 100)
     with pytest.raises(PresetError, match=r"the largest is .*corridor\.py"):
-        luggage.Luggage(preset)
+        bundle.Bundle(preset)
 
 
 def test_a_dataset_travels_unless_it_is_too_large(monkeypatch, caplog):
@@ -130,9 +130,9 @@ def test_a_dataset_travels_unless_it_is_too_large(monkeypatch, caplog):
     (file := Path("minari/data/main_data.hdf5").absolute()).write_bytes(bytes(101))
     monkeypatch.setattr(imports, "_imported", {})
     job = Job(Path("run"), {"dataset": {"path": str(file.parents[1])}})
-    assert list(ray_jobs.luggage_for(job).files) == [file]
+    assert list(ray_jobs.bundle_for(job).files) == [file]
     monkeypatch.setattr(ray_jobs, "MAX_BYTES", 100)
-    assert not ray_jobs.luggage_for(job).files and "Each node needs it at that path" in caplog.text
+    assert not ray_jobs.bundle_for(job).files and "Each node needs it at that path" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -17,8 +17,8 @@ from support import COMMAND, ENVIRON, TESTS, command, train
 from test_trainer_processes import as_yaml, is_alive, wait_until
 
 import coachlite
-from coachlite.environments.keys import ARROWS, SPACE
-from coachlite.environments.spaces import Spaces
+from coachlite.environments.probing import read_spaces
+from coachlite.environments.simulators.keys import ARROWS, SPACE
 from coachlite.errors import PresetError
 
 RGB = {"render_mode": "rgb_array"}
@@ -184,10 +184,10 @@ def test_dooms_engine_ends_with_a_killed_trainer(tmp_path):
 def test_minigrids_mission_is_left_out_with_a_warning_or_numbered_by_a_wrapper(caplog):
     wrapper = "minigrid.wrappers:DictObservationSpaceWrapper"
     with opened("MiniGrid-Fetch-5x5-N2-v0", wrappers=[wrapper]) as env:
-        assert ["mission"] in [part["path"] for part in Spaces.of(env, 0).observations.parts]
+        assert ["mission"] in [part["path"] for part in read_spaces(env, 0).observations.parts]
     assert not caplog.text
     with opened("MiniGrid-Empty-5x5-v0") as env:
-        parts = {part["path"][0]: part["kind"] for part in Spaces.of(env, 0).observations.parts}
+        parts = {part["path"][0]: part["kind"] for part in read_spaces(env, 0).observations.parts}
     assert parts == {"image": "choices", "direction": "choices"} and wrapper in caplog.text
 
 
@@ -285,7 +285,7 @@ main()
 
 
 def test_an_atari_policy_and_the_schema_need_no_simulator(monkeypatch):
-    from coachlite.tuning.describe import preset_schema
+    from coachlite.loading.describe import preset_schema
 
     env = {"type": "Atari", "level": "pong", "filters": {"resize": [8, 8]}, "max_episode_steps": 8}
     train(brief("PPO", env=env, schedule__total_steps=16))

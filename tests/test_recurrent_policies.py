@@ -2,25 +2,25 @@
 
 from pathlib import Path
 
+import images
 import numpy as np
-import pictures
 import pytest
 import tensorflow as tf
 from stopping import assert_same_run, brief, resume, train_until
 from support import make_agent, tiny, train, weights
 
 import coachlite
-from coachlite.environments.spaces import Situation
-from coachlite.exploration.policies import Greedy
-from coachlite.memories.rollout import rollout_lesson
-from coachlite.networks.batch import Batch
+from coachlite.environments.spaces.description import Situation
+from coachlite.learning.batch import Batch
+from coachlite.memories.rollout import rollout_minibatches
 from coachlite.networks.shared_body import LSTMStep
+from coachlite.policy.exploration.policies import Greedy
 
 RECURRENT = {"network__recurrent": True, "network__recurrent_size": 16, "network__sequence_steps": 8}
 
 
 def test_the_step_is_an_lstms():
-    step, reference = LSTMStep(3, 2), pictures.keras.layers.LSTMCell(2)
+    step, reference = LSTMStep(3, 2), images.keras.layers.LSTMCell(2)
     reference.build((None, 3))
     rng = np.random.default_rng(0)
     kernel, bias, x = (rng.standard_normal(shape, np.float32) for shape in [(5, 8), (8,), (4, 7)])
@@ -33,7 +33,7 @@ def test_the_step_is_an_lstms():
 def test_minibatches_are_whole_sequences_of_one_environment():
     steps = {name: np.zeros((6, 2), bool) for name in ("episode_start", "terminated", "reward")}
     rng = np.random.default_rng(0)
-    rows = rollout_lesson(
+    rows = rollout_minibatches(
         steps, discount=1, rewards=lambda r, _: r, epochs=1, batch_size=6, rng=rng, sequence_steps=3
     ).minibatches
     sequences = rows.reshape(2, 3, 2).swapaxes(1, 2).reshape(4, 3)
@@ -41,7 +41,7 @@ def test_minibatches_are_whole_sequences_of_one_environment():
 
 
 def test_learning_sees_what_acting_saw_and_an_episode_begins_with_no_memory():
-    agent = make_agent(tiny("PPO", "pictures:Recall", **RECURRENT))
+    agent = make_agent(tiny("PPO", "images:Recall", **RECURRENT))
     seen = np.random.default_rng(0).standard_normal((9, 2, 2), np.float32)
     seen[5, 1] = seen[0, 1]
     starts = np.zeros((8, 2), bool)
@@ -66,10 +66,10 @@ def test_learning_sees_what_acting_saw_and_an_episode_begins_with_no_memory():
 def test_a_cue_is_remembered_in_evaluation_and_by_a_loaded_policy(agent):
     settings = {"env__num_envs": 8, "agent__learning_rate": 1e-2, "agent__batch_size": 128}
     settings["network__activation"] = "tanh"  # at this rate, sixteen ReLUs can all die
-    preset = tiny(agent, "pictures:Recall", agent__rollout_steps_per_env=16, **settings, **RECURRENT)
+    preset = tiny(agent, "images:Recall", agent__rollout_steps_per_env=16, **settings, **RECURRENT)
     summary = train(preset | {"schedule.total_steps": 8000, "schedule.evaluation_episodes": 30})
     assert summary.last_evaluation.mean_return == 1
-    policy, env = coachlite.load_policy("run"), pictures.Recall()
+    policy, env = coachlite.load_policy("run"), images.Recall()
     for seed in range(10):
         policy.reset()
         observation, is_over = env.reset(seed=seed)[0], False
@@ -99,7 +99,7 @@ def test_evaluating_and_resuming_inside_an_episode_leave_the_memory_alone():
     [
         ({"network.sequence_steps": 5}, "5 must divide agent.rollout_steps_per_env"),
         ({"agent.batch_size": 4}, "at least 8"),
-        ({"agent.batch_transform": "pictures:pooled"}, "steps in order"),
+        ({"agent.batch_transform": "images:pooled"}, "steps in order"),
     ],
 )
 def test_settings_that_would_break_sequences_are_refused(changes, message):

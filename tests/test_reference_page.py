@@ -3,8 +3,8 @@ import runpy
 import pytest
 from support import TESTS
 
-from coachlite.tuning.describe import description
-from coachlite.tuning.registries import REGISTRIES, class_named
+from coachlite.loading.describe import description
+from coachlite.loading.registries import REGISTRIES, class_named
 
 DOCS = TESTS.parent / "docs"
 

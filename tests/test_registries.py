@@ -7,7 +7,7 @@ from coachlite import EnvTypes, GymEnvironmentWrapper, PresetError, load_preset,
 from coachlite.agents.registry import AGENTS
 from coachlite.agents.value.dqn import DQNAgent
 from coachlite.environments.types import ENV_TYPES
-from coachlite.tuning.registries import usable_classes
+from coachlite.loading.registries import usable_classes
 
 PLUGIN = """
 from coachlite import GymEnvironmentWrapper, register_agent

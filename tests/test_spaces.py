@@ -12,10 +12,10 @@ from probes import SPACES, Wander
 from support import ENVIRON, make_agent, tiny, train
 
 import coachlite
-from coachlite.environments.actions import Actions
-from coachlite.environments.normalization import AbsoluteRewardScaler, RunningMoments
-from coachlite.environments.observations import Observations
+from coachlite.environments.spaces.actions import Actions
+from coachlite.environments.spaces.observations import Observations
 from coachlite.errors import UserCodeError
+from coachlite.policy.normalization import AbsoluteRewardScaler, RunningMoments
 from coachlite.runs.checkpoints import Checkpoints
 
 shapes = st.lists(st.integers(1, 3), max_size=3).map(tuple)

@@ -8,16 +8,16 @@ from stopping import assert_same_run, brief, resume, train_until
 from support import make_agent, tiny, train
 
 import coachlite
-from coachlite.environments.spaces import Situation
+from coachlite.environments.spaces.description import Situation
 from coachlite.environments.wrapper import RunPhase
-from coachlite.exploration.policies import Greedy
+from coachlite.learning.batch import Batch, Now
 from coachlite.memories.futures import future_of
 from coachlite.memories.replay import ReplaySettings, UniformReplay
-from coachlite.networks.batch import Batch, Now
 from coachlite.networks.dictionary import NeuralDictionaries
 from coachlite.objectives.future_prediction import future_target
+from coachlite.policy.exploration.policies import Greedy
 
-CHAIN = "coachlite.environments.chain:Chain"
+CHAIN = "coachlite.environments.tasks:Chain"
 STATES = np.eye(3, dtype=np.float32)
 
 

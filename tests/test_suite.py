@@ -9,7 +9,7 @@ import gymnasium.utils.env_checker
 import pytest
 from test_commands import cli  # noqa: F401
 
-from coachlite.environments.actions import Actions
+from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.tasks import HELD_OUT, TUNING, Inventory, Tickets
 from coachlite.experiments.baselines import best_constant_policy, mean_return, play
 from coachlite.experiments.suite import Scale

@@ -15,8 +15,8 @@ from stopping import at_step, brief, resume, train_until, training_rows
 from support import make_agent, rows, same_weights, tiny, train
 
 import coachlite
-from coachlite.agents.work import RunWork
 from coachlite.runs.checkpoints import Checkpoints
+from coachlite.training.trainer import RunWork
 
 
 def signal_values(name):

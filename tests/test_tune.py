@@ -18,8 +18,8 @@ import coachlite
 from coachlite.agents.registry import AGENTS
 from coachlite.config.yaml_files import document_from
 from coachlite.experiments.search_space import search_space
-from coachlite.tuning.load import load_starter
-from coachlite.tuning.resolve import Resolver
+from coachlite.loading.load import load_starter
+from coachlite.loading.resolve import Resolver
 
 cli = test_commands.cli
 

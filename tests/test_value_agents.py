@@ -11,8 +11,8 @@ from support import make_agent, tiny
 
 import coachlite
 from coachlite.agents.registry import AGENTS
-from coachlite.environments.spaces import Situation
-from coachlite.networks.batch import Batch, Now
+from coachlite.environments.spaces.description import Situation
+from coachlite.learning.batch import Batch, Now
 
 STATES = np.eye(3, dtype=np.float32)
 ONLINE = [[1, 2, 0], [5, 1, 3], [9, 4, 0]]
@@ -280,6 +280,6 @@ def test_refused_with_the_reason(name, overrides, reason):
 
 
 def test_mmc_refuses_hindsight():
-    flipping = tiny("MMC", "coachlite.environments.bit_flip:BitFlip", memory__type="Hindsight")
+    flipping = tiny("MMC", "coachlite.environments.tasks:BitFlip", memory__type="Hindsight")
     with pytest.raises(coachlite.PresetError, match=r"memory.type: .*return"):
         coachlite.load_preset(flipping)

@@ -7,14 +7,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import make_agent, tiny
 
 from coachlite import RunPhase
-from coachlite.environments.spaces import Situation
-from coachlite.exploration.policies import Greedy
+from coachlite.environments.spaces.description import Situation
+from coachlite.learning.batch import Batch, Now
 from coachlite.networks.action_values import DuelingHead
-from coachlite.networks.batch import Batch, Now
 from coachlite.networks.dense import stack
 from coachlite.networks.network import Network
 from coachlite.networks.noisy import Linear, Noise
 from coachlite.networks.numpy_forward import numpy_steps
+from coachlite.policy.exploration.policies import Greedy
 
 OBSERVATIONS = np.random.default_rng(0).standard_normal((5, 4), np.float32)
 

@@ -15,12 +15,12 @@ from PIL import Image
 from support import COMMAND, FIXED_RATES, TESTS, command, rows, same_weights, tiny, train
 
 import coachlite
-from coachlite.environments.batch import LocalBatch
-from coachlite.environments.camera import take_picture
-from coachlite.environments.video import Gif, Mp4
+from coachlite.environments.rendering.camera import render_frame
+from coachlite.environments.rendering.video import Gif, Mp4
+from coachlite.environments.vector.copies import LocalBatch
 from coachlite.errors import PresetError, RunError
 from coachlite.experiments.run import run
-from coachlite.tuning.playing import load_for_playing
+from coachlite.loading.playing import load_for_playing
 
 RAMP = pytest.approx([0, 40, 80, 120, 160, 200], abs=3)
 
@@ -93,7 +93,7 @@ def test_drawing_uses_up_no_random_numbers():
         return *env.step(0)[0], np.random.random()
 
     env = coachlite.create_environment(load_for_playing({"env": {"level": "watched:NoMode"}}, {}))
-    assert next_numbers(take_picture) == next_numbers(id) != next_numbers(lambda env: env.env.render())
+    assert next_numbers(render_frame) == next_numbers(id) != next_numbers(lambda env: env.env.render())
 
 
 @pytest.mark.parametrize(
@@ -107,7 +107,7 @@ def test_drawing_uses_up_no_random_numbers():
     ],
     ids=lambda env: env["level"],
 )
-def test_real_simulators_are_filmed_beside_tensorflow(env, unwatched, caplog):
+def test_real_simulators_are_recorded_beside_tensorflow(env, unwatched, caplog):
     (video,) = act_out(env | {"max_episode_steps": 2})
     first, *rest = frames(video)
     assert rest and first.std() > 5 and np.ptp(first, axis=-1).max() > 30  # in colour, whatever the filters
@@ -119,7 +119,7 @@ def test_real_simulators_are_filmed_beside_tensorflow(env, unwatched, caplog):
     [
         ({"level": "watched:WithMode", "kwargs": {"fails_at": 2}}, {}, "the lamp blew"),
         ({"level": "watched:WithMode", "kwargs": {"fails_at": 0, "failure": "no OpenGL"}}, {}, "libosmesa6"),
-        ({"level": "watched:Blind"}, {}, "gives no picture"),
+        ({"level": "watched:Blind"}, {}, "gives no image"),
         ({"level": "watched:WithMode"}, {"video_path": "file/videos"}, "Cannot write"),
         ({"level": "watched:WithMode"}, {"render": True, "record_video_every": 0}, "no display"),
     ],
@@ -132,11 +132,11 @@ def test_a_failure_is_one_warning_and_the_episodes_go_on(env, settings, cause, c
     assert [len(frames(video)) for video in videos] == ([2] if "lamp" in cause else [])
 
 
-def test_filming_changes_neither_learning_nor_resuming(unwatched):
-    filmed = {"visualization__record_video_every": 3}
-    train(preset(**filmed, schedule__total_steps=32, schedule__evaluation_episodes=0))
+def test_recording_video_changes_neither_learning_nor_resuming(unwatched):
+    recorded = {"visualization__record_video_every": 3}
+    train(preset(**recorded, schedule__total_steps=32, schedule__evaluation_episodes=0))
     before = {video: video.stat().st_mtime_ns for video in Path("run/videos").iterdir()}
-    summary = train(preset(**filmed), resume=True)
+    summary = train(preset(**recorded), resume=True)
 
     assert summary.exact_resume and same_weights("run", unwatched) and rows("run") == rows(unwatched)
     assert len(before) == 3 and before == {video: video.stat().st_mtime_ns for video in before}
@@ -153,7 +153,7 @@ def test_an_episode_that_is_played_again_keeps_its_video():
     assert video.read_bytes() == b"the first"
 
 
-def test_a_worker_films_the_first_environment():
+def test_a_worker_records_the_first_environment():
     train(preset(env__num_envs=2, env__num_workers=1, visualization__record_video_every=4))
     assert [brightness(video) for video in Path("run/videos").iterdir()] == [RAMP, RAMP]
 
@@ -163,7 +163,7 @@ def evaluate(run_dir, video, **overrides):
     return run(parameters.replace(video=video and Path(video)), num_episodes=2)
 
 
-def test_a_filmed_evaluation_has_the_same_result(unwatched):
+def test_a_recorded_evaluation_has_the_same_result(unwatched):
     assert evaluate(unwatched, "new/a.mp4") == evaluate(unwatched, None)
     assert brightness("new/a.mp4")[6:] == RAMP
     evaluate(unwatched, "a.GIF")
@@ -176,7 +176,7 @@ def test_a_filmed_evaluation_has_the_same_result(unwatched):
     ("overrides", "error", "cause"),
     [
         ({"env.kwargs.fails_at": 3}, RunError, "the lamp blew"),
-        ({"env.level": "watched:Blind"}, PresetError, "gives no picture"),
+        ({"env.level": "watched:Blind"}, PresetError, "gives no image"),
     ],
 )
 def test_a_failed_video_leaves_the_earlier_file(unwatched, name, overrides, error, cause):

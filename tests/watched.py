@@ -30,7 +30,7 @@ class Blind(gymnasium.Env):
 
 
 class NoMode(Blind):
-    """Its picture gets brighter by 40 at each step, and has odd sides. Drawing uses up random numbers."""
+    """Its image gets brighter by 40 at each step, and has odd sides. Drawing uses up random numbers."""
 
     def render(self):
         self.np_random.random(), np.random.random()

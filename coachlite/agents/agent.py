@@ -8,30 +8,30 @@ from typing import Any, ClassVar, Literal
 import keras
 import numpy as np
 
-from coachlite.agents.evaluation import Evaluator
-from coachlite.agents.settings import AgentSettings
-from coachlite.agents.training import Training
-from coachlite.agents.weights import Weights
+from coachlite.config.agent import AgentSettings
 from coachlite.config.document import Problem
 from coachlite.config.sections import TuningParameters
-from coachlite.environments.normalization import observation_moments
-from coachlite.environments.observations import scaled
-from coachlite.environments.spaces import Situation, Spaces
+from coachlite.environments.spaces.description import Situation, Spaces
+from coachlite.environments.spaces.observations import scaled
 from coachlite.environments.types import require_simulator
 from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
-from coachlite.exploration.outputs import Output
-from coachlite.exploration.policies import Exploration
-from coachlite.memories.lesson import Columns
+from coachlite.learning.batch import Batch, Now
+from coachlite.learning.optimizer import Signals
+from coachlite.memories.minibatches import Columns
 from coachlite.memories.replay import UniformReplay
-from coachlite.networks.batch import Batch, Now
 from coachlite.networks.dense import NetworkSettings
 from coachlite.networks.devices import start_tensorflow
-from coachlite.networks.optimizer import Signals
 from coachlite.networks.torsos import torso_layers
+from coachlite.policy.exploration.outputs import Output
+from coachlite.policy.exploration.policies import Exploration
+from coachlite.policy.normalization import observation_moments
 from coachlite.runs.checkpoints import Checkpoints
 from coachlite.runs.results import Episode, Evaluation, Summary
 from coachlite.runs.working_dir import explaining_missing_files
 from coachlite.system.seeds import derive_seed, globals_seeded
+from coachlite.training.evaluator import Evaluator
+from coachlite.training.lifecycle import Training
+from coachlite.training.weights import Weights
 
 
 class Agent(ABC):

@@ -4,7 +4,7 @@ from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 from coachlite.config import imports
-from coachlite.networks.learner import Learner
+from coachlite.learning.learner import Learner
 from coachlite.runs.stopwatch import Stopwatch
 
 if TYPE_CHECKING:

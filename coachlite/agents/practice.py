@@ -2,19 +2,19 @@
 
 from typing import TYPE_CHECKING, Any
 
-from coachlite.agents.experience import Experience, Replayed
 from coachlite.agents.learning import Learning
 from coachlite.config.schedules import rate_at, schedules_in
-from coachlite.environments.batch import EnvironmentBatch
-from coachlite.environments.collector import Choice, Collector
-from coachlite.environments.spaces import Situation
+from coachlite.environments.spaces.description import Situation
+from coachlite.environments.vector.collector import Choice, Collector
+from coachlite.environments.vector.copies import EnvironmentBatch
 from coachlite.environments.wrapper import RunPhase
-from coachlite.exploration.policies import Exploration, UniformlyRandom
-from coachlite.exploration.registry import EXPLORATIONS
+from coachlite.policy.exploration.policies import Exploration, UniformlyRandom
+from coachlite.policy.exploration.registry import EXPLORATIONS
 from coachlite.runs.checkpoints import Checkpoints
 from coachlite.runs.results import Episode
 from coachlite.runs.stopwatch import Stopwatch
 from coachlite.system.seeds import stream
+from coachlite.training.sources import Experience, Replayed
 
 if TYPE_CHECKING:
     from coachlite.agents.agent import Agent

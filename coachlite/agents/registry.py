@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from coachlite.agents import continuous, offline, policy, value
 from coachlite.config.registry import Class, Registry
 from coachlite.config.sections import TuningParameters
-from coachlite.environments.spaces import declared_spaces
+from coachlite.environments.probing import declared_spaces
 from coachlite.environments.types import wrap_instance
 from coachlite.environments.wrapper import EnvironmentWrapper
 from coachlite.errors import PresetError

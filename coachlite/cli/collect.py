@@ -60,7 +60,7 @@ def collect(
     from coachlite.experiments import collect as experiment
     from coachlite.experiments.recording import DatasetWriter
     from coachlite.experiments.run import run_to_evaluate
-    from coachlite.tuning.load import load_preset
+    from coachlite.loading.load import load_preset
 
     interrupt_once()
     overrides = {"visualization.render": False} | overrides_from(assignments, seed, device)

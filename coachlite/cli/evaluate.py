@@ -44,7 +44,7 @@ stochastic_option = click.option(
     "--video",
     type=click.Path(dir_okay=False, path_type=Path),
     metavar="FILE",
-    help="Film the episodes as .mp4, or the start of them as a small .gif.",
+    help="Record the episodes as .mp4, or the start of them as a small .gif.",
 )
 @set_option
 @device_option
@@ -84,16 +84,16 @@ def evaluate(
         print(line, file=sys.stderr if as_json else out)
 
     try:
-        from coachlite.environments.window import connect_to_display
+        from coachlite.environments.rendering.window import connect_to_display
         from coachlite.experiments import run as experiment
-        from coachlite.tuning.load import find_run, load_preset
-        from coachlite.tuning.playing import asks_for_keyboard
+        from coachlite.loading.load import find_run, load_preset
+        from coachlite.loading.playing import asks_for_keyboard
 
         overrides = overrides_from(assignments, seed, device)
         source = run or ((newest := find_run(None)) and newest.path)
         if source and asks_for_keyboard(source, overrides):
             if video:
-                raise click.UsageError("--video films an agent, but env.human_control is on.")
+                raise click.UsageError("--video records an agent, but env.human_control is on.")
             return play_preset(out, source, overrides, episodes=episodes, as_json=as_json)
         if render:
             connect_to_display()

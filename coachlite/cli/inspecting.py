@@ -22,7 +22,7 @@ def check(out: TextIO, preset: str, assignments: tuple[str, ...], as_json: bool)
     """Validate a preset, play a few random steps, and print it with every default filled in."""
     from coachlite.config.yaml_files import to_yaml
     from coachlite.environments.dry_run import dry_run
-    from coachlite.tuning.load import load_preset
+    from coachlite.loading.load import load_preset
 
     parameters = load_preset(preset, overrides=overrides_from(assignments))
     dry_run(parameters)
@@ -61,8 +61,8 @@ def _entries(kind: str) -> dict[str, dict[str, Any]]:
             name: {"description": path.read_text("utf-8").partition("\n")[0].lstrip("# ")}
             for name, path in bundled_presets().items()
         }
-    from coachlite.tuning.describe import summary
-    from coachlite.tuning.registries import usable_classes
+    from coachlite.loading.describe import summary
+    from coachlite.loading.registries import usable_classes
 
     return {
         name: {"description": summary(cls), **(_installation(cls._needed_package) if kind == "envs" else {})}
@@ -88,8 +88,8 @@ def _status(entry: dict[str, Any]) -> str:
 @click.option("-o", "--output", type=click.Path(path_type=Path), help="Write to this new file.")
 def init(out: TextIO, agent: str, level: str | None, output: Path | None) -> None:
     """Print a commented starter preset."""
-    from coachlite.tuning.describe import starter_preset
-    from coachlite.tuning.load import load_starter
+    from coachlite.loading.describe import starter_preset
+    from coachlite.loading.load import load_starter
 
     parameters = load_starter(agent, level)
     text = starter_preset(
@@ -108,6 +108,6 @@ def init(out: TextIO, agent: str, level: str | None, output: Path | None) -> Non
 @command("schema", "coachlite schema > preset.schema.json")
 def schema(out: TextIO) -> None:
     """Print the JSON Schema of presets, for completion in an editor."""
-    from coachlite.tuning.describe import preset_schema
+    from coachlite.loading.describe import preset_schema
 
     print_json(out, preset_schema(), indent=2)

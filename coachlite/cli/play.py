@@ -55,7 +55,7 @@ def play_preset(
 ) -> None:
     from coachlite.experiments import play as experiment
     from coachlite.experiments.recording import DatasetWriter
-    from coachlite.tuning.playing import load_for_playing
+    from coachlite.loading.playing import load_for_playing
 
     interrupt_once()
     numbers, lines = itertools.count(1), sys.stderr if as_json else out

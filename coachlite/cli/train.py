@@ -63,8 +63,8 @@ def train(
         raise click.UsageError("Missing argument 'PRESET'. `coachlite list presets` shows the bundled ones.")
     from coachlite.config.presets import preset_name
     from coachlite.experiments.seeds import seeds_to_resume, train_seeds
+    from coachlite.loading.playing import asks_for_keyboard
     from coachlite.runs.folder import RunFolder
-    from coachlite.tuning.playing import asks_for_keyboard
 
     overrides = overrides_from(assignments, seed, device)
     if (source := preset or run_dir) and asks_for_keyboard(source, overrides):
@@ -107,8 +107,8 @@ def _train_one(
     preset: str | None, address: str | None, stopwatch: Stopwatch | None, **invocation: Any
 ) -> "Summary":
     from coachlite.experiments.run import run
+    from coachlite.loading.load import load_preset
     from coachlite.system.cluster import connected
-    from coachlite.tuning.load import load_preset
 
     parameters = load_preset(preset, **invocation).replace(stopwatch=stopwatch)
     if address is None:

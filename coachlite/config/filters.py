@@ -32,14 +32,14 @@ class CropSettings(Settings):
 
 
 class FilterSettings(Settings):
-    """Applied in this order. The first three change every picture in the observation."""
+    """Applied in this order. The first three change every image in the observation."""
 
     crop: CropSettings | None = None
     """Pixels to cut from the edges: `{top, bottom, left, right}`."""
     grey: bool = False
-    """Turn colour pictures grey."""
+    """Turn colour images grey."""
     resize: Annotated[tuple[Side, ...], Field(min_length=2, max_length=2)] | None = None
-    """`[height, width]` to which pictures are resized."""
+    """`[height, width]` to which images are resized."""
     frame_stack: Annotated[PositiveCount, Field(le=1024)] = 1
     """How many of the latest observations the agent sees, along a new first axis."""
     reward_scale: Number = 1
@@ -50,12 +50,12 @@ class FilterSettings(Settings):
     """For learning, end the episode when `info["lives"]` falls. The game itself goes on."""
 
     @property
-    def changes_pictures(self) -> bool:
+    def changes_images(self) -> bool:
         return bool(self.crop or self.grey or self.resize)
 
     @property
     def changes_observations(self) -> bool:
-        return self.changes_pictures or self.frame_stack > 1
+        return self.changes_images or self.frame_stack > 1
 
     def learned_rewards(self, rewards: np.ndarray) -> np.ndarray:
         scaled, bound = rewards * self.reward_scale, self.reward_clip

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from coachlite.config import imports
 from coachlite.errors import PresetError, suggest
-from coachlite.system.parcels import pack, unpack
+from coachlite.system.pickling import pack, unpack
 from coachlite.system.state import StateSaver, register_saver
 
 Class = TypeVar("Class", bound=type)
@@ -108,11 +108,11 @@ class _Packed:
     """A class on its way to a child, unpacked on first use: an agent would bring TensorFlow with it."""
 
     def __init__(self, cls: type) -> None:
-        self.reference, self._parcel = _reference(cls), pack(cls)
+        self.reference, self._payload = _reference(cls), pack(cls)
 
     @functools.cached_property
     def cls(self) -> type:
-        return unpack(self._parcel)
+        return unpack(self._payload)
 
 
 class RegistriesSaver(StateSaver):

@@ -145,7 +145,7 @@ class TuningParameters:
     resume: bool = False
     evaluate: bool = False
     checkpoint: str = "last"
-    video: Path | None = None  # the file in which an evaluation is filmed
+    video: Path | None = None  # the file in which an evaluation is recorded
     init_from: Path | None = None
     cluster: str | None = None  # the Ray address at which environment workers run
     stopwatch: Any = None  # for `train --profile`

@@ -13,9 +13,9 @@ import numpy as np
 
 from coachlite.config.sections import TuningParameters
 from coachlite.config.visualization import VisualizationSettings
-from coachlite.environments.batch import close_or_warn, open_copy
-from coachlite.environments.observations import part_name, part_of
 from coachlite.environments.runner import Outcome, Runner
+from coachlite.environments.spaces.observations import part_name, part_of
+from coachlite.environments.vector.copies import close_or_warn, open_copy
 from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import PresetError, UserCodeError
 from coachlite.system.seeds import derive_seed, globals_seeded, stream

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from coachlite.environments.methods import outermost
-from coachlite.environments.observations import Observations
+from coachlite.environments.spaces.observations import Observations
 from coachlite.environments.wrapper import EnvironmentWrapper
 from coachlite.errors import PresetError, UserCodeError
 

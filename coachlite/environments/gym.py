@@ -15,7 +15,7 @@ from coachlite.config.settings import Level
 from coachlite.environments.given import given_instance
 from coachlite.environments.levels import find_level, simulator_of
 from coachlite.environments.methods import accepts, offers_state
-from coachlite.environments.observations import refuse_old_gym
+from coachlite.environments.spaces.observations import refuse_old_gym
 from coachlite.environments.wrapper import EnvironmentWrapper, StepResult, wrong_step_result
 from coachlite.errors import PresetError
 from coachlite.system.extras import install_advice

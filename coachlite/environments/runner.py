@@ -10,12 +10,13 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from coachlite.environments.actions import DiscreteActions
 from coachlite.environments.global_random import get_global_random, set_global_random
 from coachlite.environments.goals import Goals
 from coachlite.environments.methods import offers_state
-from coachlite.environments.space_checks import ActionSpaceCheck, ObservationCheck, require_observation
-from coachlite.environments.spaces import Spaces, declared_spaces
+from coachlite.environments.probing import declared_spaces
+from coachlite.environments.spaces.actions import DiscreteActions
+from coachlite.environments.spaces.checks import ActionSpaceCheck, ObservationCheck, require_observation
+from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.wrapper import LIFE_LOST, EnvironmentWrapper, RunPhase
 from coachlite.errors import PresetError, RunError, UserCodeError
 from coachlite.runs.archive import UnsavableError, savable_copy

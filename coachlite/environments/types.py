@@ -8,12 +8,12 @@ from coachlite.config.document import dotted
 from coachlite.config.objects import PythonObject, as_arguments
 from coachlite.config.registry import Class, Registry
 from coachlite.config.sections import TuningParameters
-from coachlite.environments.camera import drawing, is_watched
-from coachlite.environments.filtered import filtered
 from coachlite.environments.given import is_environment, missing_objects
 from coachlite.environments.gym import GymEnvironmentWrapper
 from coachlite.environments.levels import find_level
+from coachlite.environments.rendering.camera import drawing, is_watched
 from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
+from coachlite.environments.wrappers.filtered import filtered
 from coachlite.errors import PresetError
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.working_dir import explaining_missing_files
@@ -25,9 +25,9 @@ ENV_TYPES = Registry(
     "environment type",
     {
         "Gym": "coachlite.environments.gym:GymEnvironmentWrapper",
-        "Atari": "coachlite.environments.atari:AtariEnvironmentWrapper",
-        "Doom": "coachlite.environments.doom:DoomEnvironmentWrapper",
-        "ControlSuite": "coachlite.environments.control_suite:ControlSuiteEnvironmentWrapper",
+        "Atari": "coachlite.environments.simulators.atari:AtariEnvironmentWrapper",
+        "Doom": "coachlite.environments.simulators.doom:DoomEnvironmentWrapper",
+        "ControlSuite": "coachlite.environments.simulators.control_suite:ControlSuiteEnvironmentWrapper",
     },
     entry_points="coachlite.envs",
 )

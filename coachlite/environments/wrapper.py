@@ -11,10 +11,10 @@ import gymnasium
 import numpy as np
 
 from coachlite.config.sections import EnvSettings, TuningParameters
-from coachlite.environments.actions import Actions, DiscreteActions
 from coachlite.environments.levels import Simulator
-from coachlite.environments.masks import METHOD, MaskReader
 from coachlite.environments.methods import accepts, outermost
+from coachlite.environments.spaces.actions import Actions, DiscreteActions
+from coachlite.environments.spaces.masks import METHOD, MaskReader
 from coachlite.errors import PresetError, UserCodeError
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from coachlite.environments.actions import Actions, DiscreteActions
+from coachlite.environments.spaces.actions import Actions, DiscreteActions
 
 # From the raw observation and the mask, if there is one, to the environment's action.
 Act = Callable[[Any, Any], Any]

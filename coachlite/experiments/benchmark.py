@@ -9,8 +9,8 @@ from coachlite.errors import PresetError
 from coachlite.experiments.pool import Slots
 from coachlite.experiments.scores import final_evaluation, require_return
 from coachlite.experiments.seeds import train_seeds
+from coachlite.loading.load import load_preset
 from coachlite.runs.folder import RunFolder
-from coachlite.tuning.load import load_preset
 
 
 @dataclass(frozen=True)

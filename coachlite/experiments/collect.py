@@ -2,14 +2,14 @@
 
 import logging
 
-from coachlite.agents.evaluation import Evaluator
 from coachlite.config.sections import TuningParameters
 from coachlite.errors import PresetError
 from coachlite.experiments.recording import DatasetWriter
 from coachlite.experiments.run import opened_agent
-from coachlite.exploration.behaviour import Behaviour
+from coachlite.policy.exploration.behaviour import Behaviour
 from coachlite.runs.results import Evaluation
 from coachlite.system.seeds import derive_seed, stream
+from coachlite.training.evaluator import Evaluator
 
 log = logging.getLogger(__name__)
 

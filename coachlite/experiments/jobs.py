@@ -10,16 +10,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from coachlite.config.luggage import Luggage
+from coachlite.config.bundle import Bundle
 from coachlite.config.sections import TuningParameters
 from coachlite.errors import PresetError, RunError, TrainingInterrupted
 from coachlite.experiments.run import run
+from coachlite.loading.load import Source, load_preset
 from coachlite.runs import progress
 from coachlite.runs.results import Evaluation, Summary
 from coachlite.system.context import get_context
 from coachlite.system.process import prepare_for_libraries
 from coachlite.system.signals import after_parent_dies, signals_held
-from coachlite.tuning.load import Source, load_preset
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,11 +64,11 @@ Event = Checked | progress.Standing | Evaluation | Message | Saved | Ended
 
 
 class JobProcess:
-    def __init__(self, job: Job, luggage: tuple[Luggage, Path] | None = None) -> None:
-        """`luggage` comes with the folder in which it is to be unpacked."""
+    def __init__(self, job: Job, bundle: tuple[Bundle, Path] | None = None) -> None:
+        """`bundle` comes with the folder in which it is to be unpacked."""
         context = get_context()
         self._connection, far_end = context.Pipe()
-        self._process = context.Process(target=_serve, args=(far_end, job, luggage))
+        self._process = context.Process(target=_serve, args=(far_end, job, bundle))
         self._ended: Ended | None = None
         with far_end, signals_held():
             self._process.start()
@@ -106,14 +106,14 @@ def _death(exit_code: int | None) -> Ended:
     return Ended("failed", f"its process died with exit code {exit_code}")
 
 
-def _serve(connection: Any, job: Job, luggage: tuple[Luggage, Path] | None) -> None:
+def _serve(connection: Any, job: Job, bundle: tuple[Bundle, Path] | None) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # until training begins, there is nothing to save
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     after_parent_dies(lambda: os.kill(os.getpid(), signal.SIGTERM))
-    reporter = _Reporter(connection, reports_saves=luggage is not None)
-    if luggage:
+    reporter = _Reporter(connection, reports_saves=bundle is not None)
+    if bundle:
         try:
-            luggage[0].unpack(luggage[1])
+            bundle[0].unpack(bundle[1])
         except PresetError as error:
             reporter.send(Ended("refused", str(error)))
             return

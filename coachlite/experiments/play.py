@@ -6,17 +6,17 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from coachlite.agents.evaluation import RETURNS_KEPT_FOREVER, Tally
 from coachlite.config.sections import TuningParameters
-from coachlite.environments.camera import take_picture
-from coachlite.environments.keyboard import Keyboard
+from coachlite.environments.rendering.camera import render_frame
+from coachlite.environments.rendering.keyboard import Keyboard
+from coachlite.environments.rendering.watching import window_on
 from coachlite.environments.runner import Outcome, Runner
-from coachlite.environments.watching import window_on
 from coachlite.environments.wrapper import RunPhase
 from coachlite.experiments.recording import DatasetWriter
 from coachlite.experiments.run import open_environment
 from coachlite.runs.results import Episode, Evaluation
 from coachlite.system.seeds import derive_seed, globals_seeded
+from coachlite.training.evaluator import RETURNS_KEPT_FOREVER, Tally
 
 SECONDS_TO_GET_READY = 0.5
 
@@ -33,7 +33,7 @@ class Player:
 
     def see(self, runner: Runner, action: Any, outcome: Outcome) -> None:
         if self.window.wants_step() or action is None:
-            self.window.show(take_picture(runner.env))
+            self.window.show(render_frame(runner.env))
 
     def episode(self, seed: int) -> Episode:
         outcome, total_reward, length = self.runner.call("reset", seed), 0.0, 0

@@ -10,20 +10,20 @@ import numpy as np
 
 from coachlite.agents.registry import create_agent
 from coachlite.config.sections import EnvSettings
-from coachlite.environments.actions import DiscreteActions
-from coachlite.environments.collector import stack
-from coachlite.environments.doom import DoomSettings, split_observation
-from coachlite.environments.filters import DetachedFilters
-from coachlite.environments.masks import mask_entries, mask_in
-from coachlite.environments.observations import Observations
-from coachlite.environments.spaces import Situation
-from coachlite.environments.unbatching import split_observations, split_rows
+from coachlite.environments.simulators.doom import DoomSettings, split_observation
+from coachlite.environments.spaces.actions import DiscreteActions
+from coachlite.environments.spaces.description import Situation
+from coachlite.environments.spaces.masks import mask_entries, mask_in
+from coachlite.environments.spaces.observations import Observations
+from coachlite.environments.spaces.unbatching import split_observations, split_rows
+from coachlite.environments.vector.collector import stack
+from coachlite.environments.wrappers.filters import DetachedFilters
 from coachlite.errors import UserCodeError
 from coachlite.experiments.run import run_to_evaluate
-from coachlite.exploration.outputs import ActionValues
-from coachlite.exploration.policies import EGreedy, Exploration, Greedy, Sampling
+from coachlite.loading.load import load_preset
+from coachlite.policy.exploration.outputs import ActionValues
+from coachlite.policy.exploration.policies import EGreedy, Exploration, Greedy, Sampling
 from coachlite.system.seeds import stream
-from coachlite.tuning.load import load_preset
 
 if TYPE_CHECKING:
     from coachlite.agents.agent import Agent

@@ -11,8 +11,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from coachlite.config.bundle import MAX_BYTES, Bundle
 from coachlite.config.imports import under
-from coachlite.config.luggage import MAX_BYTES, Luggage
 from coachlite.errors import PresetError, RunError
 from coachlite.experiments.jobs import Ended, Event, Job, JobProcess, Message, Saved
 from coachlite.runs import mirror
@@ -39,7 +39,7 @@ class RayJob:
     def __init__(self, job: Job) -> None:
         self._ray, self._job, self._folder = import_ray(), job, RunFolder(job.run_dir)
         self._stop_flag, self._is_stopping, self._losses = f"coachlite-stop-{uuid.uuid4()}", False, 0
-        self._luggage = self._ray.put(luggage_for(job))  # Ray's store spills to disk, unlike this process
+        self._bundle = self._ray.put(bundle_for(job))  # Ray's store spills to disk, unlike this process
         self._lock = contextlib.ExitStack()
         self._lock.enter_context(self._folder.locked())
         self._submit()
@@ -53,7 +53,7 @@ class RayJob:
             max_retries=0,  # Ray would begin again from the folder as it was when the task was made
             _generator_backpressure_num_objects=_ITEMS_IN_FLIGHT,
         )(_on_node)
-        self._stream = task.remote(self._job, self._luggage, files, self._stop_flag)
+        self._stream = task.remote(self._job, self._bundle, files, self._stop_flag)
 
     def poll(self) -> list[Event]:
         events: list[Event] = []
@@ -113,10 +113,10 @@ class RayJob:
         self._lock.close()
 
 
-def luggage_for(job: Job) -> Luggage:
+def bundle_for(job: Job) -> Bundle:
     start = RunFolder(job.init_from).checkpoints.newest_first() if job.init_from else []
     weights = [file for checkpoint in start for file in checkpoint.iterdir()]
-    return Luggage([job.preset, job.overrides], [*weights, *_dataset_files(job.preset)])
+    return Bundle([job.preset, job.overrides], [*weights, *_dataset_files(job.preset)])
 
 
 def _dataset_files(preset: Any) -> list[Path]:
@@ -141,12 +141,12 @@ def _most_cpus(ray: Any) -> int:
     return max(1, *(int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]))
 
 
-def _on_node(job: Job, luggage: Luggage, files: Mapping[str, Any], stop_flag: str) -> Iterator[Any]:
+def _on_node(job: Job, bundle: Bundle, files: Mapping[str, Any], stop_flag: str) -> Iterator[Any]:
     """Trains in a fresh process, as a local job does. Ray's own worker is used again by other tasks."""
     yield Message(
         logging.DEBUG, f"{job.name} runs on the node {import_ray().get_runtime_context().get_node_id()}"
     )
-    os.environ.update(luggage.variables)
+    os.environ.update(bundle.variables)
     with tempfile.TemporaryDirectory(prefix="coachlite-") as scratch:
         root = Path(scratch).resolve()
         run_dir = under(root, job.run_dir)
@@ -155,7 +155,7 @@ def _on_node(job: Job, luggage: Luggage, files: Mapping[str, Any], stop_flag: st
             (run_dir / name).write_bytes(import_ray().get(content))
         sender = mirror.Sender(run_dir)
         init_from = job.init_from and under(root, job.init_from)
-        process = JobProcess(dataclasses.replace(job, run_dir=run_dir, init_from=init_from), (luggage, root))
+        process = JobProcess(dataclasses.replace(job, run_dir=run_dir, init_from=init_from), (bundle, root))
         try:
             for event in _events(process, stop_flag):
                 if isinstance(event, Saved | Ended):

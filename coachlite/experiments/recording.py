@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 from coachlite.environments.runner import Outcome, Runner
 from coachlite.errors import PresetError, RunError
-from coachlite.exploration.behaviour import Behaviour
+from coachlite.policy.exploration.behaviour import Behaviour
 from coachlite.system.extras import import_extra
 from coachlite.system.signals import StopRequest
 

@@ -12,8 +12,8 @@ from coachlite.config.sections import TuningParameters
 from coachlite.environments.types import create_environment
 from coachlite.environments.wrapper import EnvironmentWrapper
 from coachlite.errors import PresetError, one_line
+from coachlite.loading.load import find_run
 from coachlite.runs.folder import RunFolder
-from coachlite.tuning.load import find_run
 
 if TYPE_CHECKING:
     from coachlite.agents.agent import Agent

@@ -3,8 +3,8 @@
 from coachlite.config.sections import TuningParameters
 from coachlite.errors import PresetError
 from coachlite.experiments.run import run
+from coachlite.loading.load import load_preset
 from coachlite.runs.results import Evaluation, Summary
-from coachlite.tuning.load import load_preset
 
 
 def require_return(preset: object, parameters: TuningParameters) -> None:

@@ -12,11 +12,11 @@ from coachlite.config.yaml_files import to_yaml
 from coachlite.errors import PresetError, RunError
 from coachlite.experiments.jobs import Checked, Ended, Event, Job
 from coachlite.experiments.pool import Pool, Slots
+from coachlite.loading.load import Source, find_run
 from coachlite.runs.folder import SEEDS_FILE, RunFolder
 from coachlite.runs.progress import Standing
 from coachlite.runs.records import read_record, write_record
 from coachlite.runs.results import Summary
-from coachlite.tuning.load import Source, find_run
 
 log = logging.getLogger(__name__)
 

@@ -12,11 +12,11 @@ from coachlite.config.yaml_files import to_yaml
 from coachlite.errors import PresetError
 from coachlite.experiments.scores import require_return
 from coachlite.experiments.search_space import Space, search_space
+from coachlite.loading.load import load_continuing, load_preset
 from coachlite.runs.files import write_bytes
 from coachlite.runs.folder import STUDY_FILE, RunFolder
 from coachlite.runs.records import read_record, write_record
 from coachlite.system.extras import import_extra
-from coachlite.tuning.load import load_continuing, load_preset
 
 FORMAT = 1
 DEFAULT_CONFIRMATIONS = 3

@@ -5,16 +5,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from coachlite.environments.actions import Actions
+from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.tasks import HELD_OUT, TUNING
 from coachlite.errors import PresetError, suggest
 from coachlite.experiments.baselines import best_constant_policy, mean_return, play, random_policy
 from coachlite.experiments.policy import load_policy
 from coachlite.experiments.pool import Slots
 from coachlite.experiments.seeds import train_seeds
+from coachlite.loading.load import load_preset
+from coachlite.loading.registries import class_named
 from coachlite.runs.folder import RunFolder
-from coachlite.tuning.load import load_preset
-from coachlite.tuning.registries import class_named
 
 SCORED_STEPS = 20_000  # in whole episodes
 

@@ -9,9 +9,9 @@ from coachlite.config.objects import PythonObject, is_stored_exactly
 from coachlite.environments.levels import find_level
 from coachlite.errors import PresetError
 from coachlite.experiments.run import run
+from coachlite.loading.load import load_preset
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.results import Summary
-from coachlite.tuning.load import load_preset
 
 
 def train(

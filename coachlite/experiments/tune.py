@@ -13,8 +13,8 @@ from coachlite.experiments.search_space import from_stored
 from coachlite.experiments.seeds import train_seeds
 from coachlite.experiments.study import Study
 from coachlite.experiments.trials import Trials
+from coachlite.loading.load import load_preset
 from coachlite.runs.files import write_bytes
-from coachlite.tuning.load import load_preset
 
 log = logging.getLogger(__name__)
 

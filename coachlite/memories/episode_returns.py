@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from coachlite.memories.lesson import Columns
+from coachlite.memories.minibatches import Columns
 from coachlite.memories.replay import UniformReplay
 
 # Bounds the work for an episode that never ends.

@@ -1,4 +1,4 @@
-"""A replay table that stores each frame of a picture once, as bytes."""
+"""A replay table that stores each frame of an image once, as bytes."""
 
 import logging
 import math
@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from coachlite.environments.observations import Observations, scaled
-from coachlite.environments.pictures import Layout
-from coachlite.memories.lesson import Columns
+from coachlite.environments.spaces.images import Layout
+from coachlite.environments.spaces.observations import Observations, scaled
+from coachlite.memories.minibatches import Columns
 from coachlite.memories.table import RingTable
 from coachlite.runs.chunks import GrowingTable, StoredTable
 from coachlite.system.process import usable_memory
@@ -21,7 +21,7 @@ _STEPS_TO_MEASURE = 100  # of each environment, so that its first whole stack ha
 
 
 class Frames:
-    """The frames of one picture in the observation, numbered from `first` to `stop`."""
+    """The frames of one image in the observation, numbered from `first` to `stop`."""
 
     def __init__(self, shape: list[int], span: slice) -> None:
         self.span = span
@@ -80,23 +80,23 @@ class Frames:
 
 
 class FrameTable(RingTable):
-    """In place of an observation, a row holds its frames' numbers and whatever in it is no picture."""
+    """In place of an observation, a row holds its frames' numbers and whatever in it is no image."""
 
     def __init__(self, capacity: int, observations: Observations, num_envs: int) -> None:
         super().__init__(capacity)
         self.observations = observations
         self.num_envs = num_envs
-        self.pictures = {
+        self.images = {
             f"picture_{position}": Frames(part["shape"], span)
             for position, (part, span) in enumerate(observations.spans)
             if part["kind"] == "image"
         }
         is_rest = np.ones(observations.shape, bool)
-        for frames in self.pictures.values():
+        for frames in self.images.values():
             is_rest[frames.span] = False
         self._rest = np.flatnonzero(is_rest)
         self._record = np.dtype(
-            [(name, np.int64, (frames.per_stack,)) for name, frames in self.pictures.items()]
+            [(name, np.int64, (frames.per_stack,)) for name, frames in self.images.items()]
             + [("rest", np.float32, (len(self._rest),))] * bool(len(self._rest))
         )
         self._is_measured = False
@@ -105,7 +105,7 @@ class FrameTable(RingTable):
     def observation_bytes(self) -> int:
         """About how much memory the two observations of a row take."""
         return 2 * self._record.itemsize + sum(
-            frames.new_per_step * (frames.frame_bytes + _FRAME_OVERHEAD) for frames in self.pictures.values()
+            frames.new_per_step * (frames.frame_bytes + _FRAME_OVERHEAD) for frames in self.images.values()
         )
 
     def append(self, rows: Columns) -> None:
@@ -113,7 +113,7 @@ class FrameTable(RingTable):
         before, after = np.zeros((2, count), self._record)
         if len(self._rest):
             before["rest"], after["rest"] = (rows[name][:, self._rest] for name in _OBSERVATIONS)
-        for name, frames in self.pictures.items():
+        for name, frames in self.images.items():
             stacks, next_stacks = (_as_bytes(rows[column][:, frames.span]) for column in _OBSERVATIONS)
             for row in range(count):
                 earlier = row - self.num_envs
@@ -123,7 +123,7 @@ class FrameTable(RingTable):
         super().append(rows | {"observation": before, "next_observation": after})
         # An environment's later rows never go back to older frames.
         oldest = self.stored("observation", np.arange(self.first, min(self.first + self.num_envs, self.stop)))
-        for name, frames in self.pictures.items():
+        for name, frames in self.images.items():
             frames.drop_before(int(oldest[name].min()))
         if not self._is_measured and self.stop - self.first >= _STEPS_TO_MEASURE * self.num_envs:
             self._is_measured = True
@@ -133,7 +133,7 @@ class FrameTable(RingTable):
         """The check before training has only shapes to go by, and takes leading planes for a stack."""
         held = sum(
             (frames.stop - frames.first) * (frames.frame_bytes + _FRAME_OVERHEAD)
-            for frames in self.pictures.values()
+            for frames in self.images.values()
         )
         each, available = held // (self.stop - self.first), usable_memory()
         if each * self.capacity > available:
@@ -153,13 +153,13 @@ class FrameTable(RingTable):
         stored = self.stored(name, rows)
         if name not in _OBSERVATIONS:
             return stored
-        pictures = [frames.read(stored[key]) for key, frames in self.pictures.items()]
+        images = [frames.read(stored[key]) for key, frames in self.images.items()]
         if not len(self._rest):
-            return pictures[0] if len(pictures) == 1 else np.concatenate(pictures, -1)
+            return images[0] if len(images) == 1 else np.concatenate(images, -1)
         mixed = np.empty((*rows.shape, *self.observations.shape), np.float32)
         mixed[..., self._rest] = stored["rest"]
-        for frames, picture in zip(self.pictures.values(), pictures, strict=True):
-            mixed[..., frames.span] = scaled(picture)
+        for frames, image in zip(self.images.values(), images, strict=True):
+            mixed[..., frames.span] = scaled(image)
         return mixed
 
     def read(self, name: str, rows: np.ndarray) -> np.ndarray:
@@ -167,15 +167,13 @@ class FrameTable(RingTable):
         return scaled(values) if name in _OBSERVATIONS else values
 
     def get_state(self) -> Any:
-        return {"rows": super().get_state()} | {
-            name: each.get_state() for name, each in self.pictures.items()
-        }
+        return {"rows": super().get_state()} | {name: each.get_state() for name, each in self.images.items()}
 
     def set_state(self, state: Any) -> None:
         super().set_state(state["rows"])
-        for name, frames in self.pictures.items():
+        for name, frames in self.images.items():
             frames.set_state(state[name])
 
 
-def _as_bytes(pictures: np.ndarray) -> np.ndarray:
-    return pictures if pictures.dtype == np.uint8 else np.rint(pictures * 255).astype(np.uint8)
+def _as_bytes(images: np.ndarray) -> np.ndarray:
+    return images if images.dtype == np.uint8 else np.rint(images * 255).astype(np.uint8)

@@ -10,10 +10,10 @@ import numpy as np
 from coachlite.config.document import Problem
 from coachlite.config.sections import TuningParameters
 from coachlite.config.settings import AnyCase, Fraction
-from coachlite.environments.batch import EnvironmentBatch, LocalBatch
 from coachlite.environments.goals import goal_slices
+from coachlite.environments.vector.copies import EnvironmentBatch, LocalBatch
 from coachlite.errors import PresetError, UserCodeError
-from coachlite.memories.lesson import INTRINSIC_REWARD, Columns, Lesson
+from coachlite.memories.minibatches import INTRINSIC_REWARD, Columns, Minibatches
 from coachlite.memories.replay import ReplaySettings, UniformReplay
 from coachlite.system.seeds import derive_seed, globals_seeded
 
@@ -127,7 +127,7 @@ class HindsightReplay(UniformReplay):
         last = self._last_rows[rows % self.table.capacity]
         return (np.where(last == _UNDER_WAY, self.table.stop - 1, last) - rows) // self.num_envs
 
-    def sample(self, shape: tuple[int, int], rng: np.random.Generator) -> Lesson:
+    def sample(self, shape: tuple[int, int], rng: np.random.Generator) -> Minibatches:
         lesson = super().sample(shape, rng)
         assert lesson.rows is not None
         chosen = rng.random(shape) < self.settings.relabel_probability

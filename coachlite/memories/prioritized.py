@@ -7,7 +7,7 @@ import numpy as np
 
 from coachlite.config.schedules import UnitRate, rate_at, schedule
 from coachlite.config.settings import Fraction
-from coachlite.memories.lesson import Columns, Lesson
+from coachlite.memories.minibatches import Columns, Minibatches
 from coachlite.memories.replay import ReplaySettings, UniformReplay
 from coachlite.memories.sum_tree import SumTree
 
@@ -36,7 +36,7 @@ class PrioritizedReplay(UniformReplay):
         super().add(steps)
         self.tree.set(np.arange(start, self.table.stop) % self.table.capacity, self.highest)
 
-    def sample(self, shape: tuple[int, int], rng: np.random.Generator) -> Lesson:
+    def sample(self, shape: tuple[int, int], rng: np.random.Generator) -> Minibatches:
         table = self.table
         one_from_each_stratum = (np.arange(shape[1]) + rng.random(shape)) / shape[1]
         slots = self.tree.find(one_from_each_stratum.ravel()).reshape(shape)
@@ -46,7 +46,7 @@ class PrioritizedReplay(UniformReplay):
             self.settings.importance_exponent, table.stop - self.recorded_rows, self.total_steps
         )
         columns["weight"] = (weight / weight.max(1, keepdims=True)).astype(np.float32)
-        return Lesson(columns, rows=rows, on_errors=functools.partial(self._reprioritize, slots))
+        return Minibatches(columns, rows=rows, on_errors=functools.partial(self._reprioritize, slots))
 
     def _reprioritize(self, slots: np.ndarray, errors: np.ndarray) -> None:
         priorities = (

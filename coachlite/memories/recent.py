@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from coachlite.memories.lesson import Columns
+from coachlite.memories.minibatches import Columns
 
 
 class RecentSteps:

@@ -8,9 +8,9 @@ import numpy as np
 from coachlite.config.document import Problem
 from coachlite.config.sections import TuningParameters
 from coachlite.config.settings import PositiveCount, TypedSettings
-from coachlite.environments.spaces import Spaces
+from coachlite.environments.spaces.description import Spaces
 from coachlite.memories.frames import FrameTable
-from coachlite.memories.lesson import FOLDED, INTRINSIC_REWARD, Columns, Lesson, RewardRule
+from coachlite.memories.minibatches import FOLDED, INTRINSIC_REWARD, Columns, Minibatches, RewardRule
 from coachlite.memories.table import RingTable
 from coachlite.system.process import usable_memory
 
@@ -79,10 +79,10 @@ class UniformReplay:
         """Each column is [time, environment, ...]."""
         self.table.append({name: column.reshape(-1, *column.shape[2:]) for name, column in steps.items()})
 
-    def sample(self, shape: tuple[int, int], rng: np.random.Generator) -> Lesson:
+    def sample(self, shape: tuple[int, int], rng: np.random.Generator) -> Minibatches:
         """`shape` is (updates, batch size)."""
         rows = rng.integers(self.table.first, self.table.stop, shape)
-        return Lesson(self.gather(rows), rows=rows)
+        return Minibatches(self.gather(rows), rows=rows)
 
     def successors(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each row's next one in its episode, or itself if none is stored; and whether there was one."""
@@ -93,7 +93,7 @@ class UniformReplay:
     def gather(self, rows: np.ndarray) -> Columns:
         """Transitions of up to `n_step` steps. One is shorter where its episode, or the table, ends.
 
-        Observations that are only pictures come as bytes.
+        Observations that are only images come as bytes.
         """
         table, last = self.table, rows
         reward = self.learned_reward(rows)

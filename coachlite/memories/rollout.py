@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from coachlite.memories.lesson import FOLDED, INTRINSIC_REWARD, Columns, Lesson, RewardRule
+from coachlite.memories.minibatches import FOLDED, INTRINSIC_REWARD, Columns, Minibatches, RewardRule
 
 
-def rollout_lesson(
+def rollout_minibatches(
     steps: Columns,
     *,
     discount: float,
@@ -16,7 +16,7 @@ def rollout_lesson(
     batch_size: int | None,
     rng: np.random.Generator,
     sequence_steps: int = 1,
-) -> Lesson:
+) -> Minibatches:
     """Adds `continues`: 1 where the next row carries on the same episode, and otherwise 0."""
     starts = steps["episode_start"]
     columns = {name: column for name, column in steps.items() if name not in FOLDED}
@@ -26,7 +26,7 @@ def rollout_lesson(
     columns["weight"] = np.ones(starts.shape, np.float32)
     sequences, per_batch = starts.size // sequence_steps, (batch_size or starts.size) // sequence_steps
     chosen = shuffled_minibatches(sequences, per_batch, epochs, rng)
-    return Lesson(columns, rows_of_sequences(chosen, sequence_steps, num_envs=starts.shape[1]))
+    return Minibatches(columns, rows_of_sequences(chosen, sequence_steps, num_envs=starts.shape[1]))
 
 
 def rows_of_sequences(sequences: np.ndarray, steps: int, *, num_envs: int) -> np.ndarray:

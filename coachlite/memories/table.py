@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from coachlite.memories.lesson import Columns
+from coachlite.memories.minibatches import Columns
 from coachlite.runs.chunks import GrowingTable, StoredTable
 
 

@@ -27,7 +27,7 @@ class NetworkSettings(Settings):
 
     torso: Annotated[str, AfterValidator(_torso)] = "auto"
     """Before the hidden layers: `dense` (nothing), the CNNs `small` (for grids), `nature` and `impala`, or
-    `module:name` for your own Keras layer. `auto` is `nature` for pictures of at least 36 by 36, and
+    `module:name` for your own Keras layer. `auto` is `nature` for images of at least 36 by 36, and
     otherwise `dense`."""
     hidden: tuple[PositiveCount, ...] = (256, 256)
     """The widths of the hidden layers."""

@@ -4,7 +4,7 @@ import itertools
 
 from coachlite.config.sections import TuningParameters
 
-# Multiplications for each value of a picture: the Nature CNN has about 9 million for 84 x 84 x 4.
+# Multiplications for each value of an image: the Nature CNN has about 9 million for 84 x 84 x 4.
 _CONVOLUTION_WORK = 300
 
 

@@ -8,8 +8,8 @@ import keras
 from keras import layers, ops
 
 from coachlite.config import imports
-from coachlite.environments.observations import Observations
-from coachlite.environments.pictures import Layout, is_picture, layout_for
+from coachlite.environments.spaces.images import Layout, is_image, layout_for
+from coachlite.environments.spaces.observations import Observations
 from coachlite.errors import PresetError, one_line
 from coachlite.networks.dense import orthogonal, stack, uniform
 from coachlite.networks.onednn import on_two_rows_or_more
@@ -93,7 +93,7 @@ _CNNS: dict[str, Callable[[Layout], list[keras.Layer]]] = {
 
 
 def _channels_last(x: Any, layout: Layout) -> Any:
-    """From flat pictures to [batch, height, width, channels], frames and all."""
+    """From flat images to [batch, height, width, channels], frames and all."""
     planes, height, width, channels, _ = layout
     if planes > 1:
         x = ops.transpose(ops.reshape(x, (-1, planes, height * width, channels)), (0, 2, 1, 3))
@@ -101,14 +101,14 @@ def _channels_last(x: Any, layout: Layout) -> Any:
 
 
 def _shape(part: dict[str, Any], span: slice) -> tuple[int, ...]:
-    if is_picture(part):
+    if is_image(part):
         return Layout.of(part["shape"]).channels_last
     return tuple(part["shape"]) if part["kind"] == "numbers" and part["shape"] else (span.stop - span.start,)
 
 
 def _shaped(x: Any, part: dict[str, Any], span: slice) -> Any:
     """One part of flat observations."""
-    if is_picture(part):
+    if is_image(part):
         return _channels_last(x[:, span], Layout.of(part["shape"]))
     return ops.reshape(x[:, span], (-1, *_shape(part, span)))
 
@@ -142,24 +142,24 @@ class Torso(keras.layers.Layer):
 
 
 class Convolutions(Torso):
-    """A network for each picture. The other parts of the observation pass by them."""
+    """A network for each image. The other parts of the observation pass by them."""
 
     def __init__(self, kind: str, observations: Observations, frame_stack: int) -> None:
         layouts = [(layout_for(kind, part, frame_stack), span) for part, span in observations.spans]
-        pictures = [(layout, span) for layout, span in layouts if layout]
+        images = [(layout, span) for layout, span in layouts if layout]
         others = [span for layout, span in layouts if not layout]
         networks = [
             stack(f"picture_{number}", layout.channels_last, [*_CNNS[kind](layout), layers.Flatten()])
-            for number, (layout, _) in enumerate(pictures, 1)
+            for number, (layout, _) in enumerate(images, 1)
         ]
         features = sum(each.output_shape[-1] for each in networks) + sum(s.stop - s.start for s in others)
         super().__init__(observations, networks, features)
-        self.pictures, self.others = pictures, others
+        self.images, self.others = images, others
 
     def features_of(self, x: Any, training: bool) -> list[Any]:
         seen = [
             cnn(_channels_last(x[:, span], layout))
-            for cnn, (layout, span) in zip(self.layers, self.pictures, strict=True)
+            for cnn, (layout, span) in zip(self.layers, self.images, strict=True)
         ]
         return seen + [x[:, span] for span in self.others]
 

@@ -5,7 +5,7 @@ from typing import Any
 
 PARTS = {
     "start-up": "importing, checking the preset, building and restoring",
-    "compiling": "with the first bout of updates",
+    "compiling": "with the first round of updates",
     "environment": "steps and resets, with their filters and checks",
     "acting": "the forward pass and exploration",
     "sampling": "storing transitions and drawing minibatches",

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from coachlite.system import state
-from coachlite.system.parcels import Parcel, pack, unpack
+from coachlite.system.pickling import Pickled, pack, unpack
 
 
 class Snapshot:
@@ -30,11 +30,11 @@ class Snapshot:
             ) from error
 
     def restore(self) -> None:
-        # One at a time: a later parcel may name a module that an earlier saver imports.
+        # One at a time: a later payload may name a module that an earlier saver imports.
         savers = []
-        for name, parcel in self._built_in + self._extra:
+        for name, payload in self._built_in + self._extra:
             try:
-                saver, collected = unpack(parcel)
+                saver, collected = unpack(payload)
                 saver.restore_state(collected)
             except Exception as error:
                 raise RuntimeError(f"The state saver {name} failed in a subprocess: {error!r}") from error
@@ -80,9 +80,9 @@ class Process(_FreshProcess):
         return _revive, (attributes.pop("_snapshot"), pack((type(self), attributes)))
 
 
-def _revive(snapshot: Snapshot, process_parcel: bytes) -> Process:
+def _revive(snapshot: Snapshot, process_payload: bytes) -> Process:
     snapshot.restore()
-    process_class, attributes = unpack(process_parcel)
+    process_class, attributes = unpack(process_payload)
     process = process_class.__new__(process_class)
     vars(process).update(attributes)
     return process
@@ -93,21 +93,21 @@ def _revive(snapshot: Snapshot, process_parcel: bytes) -> Process:
 _set_up_failure: Exception | None = None
 
 
-def _set_up_worker(snapshot: Snapshot, parcel: bytes) -> None:
+def _set_up_worker(snapshot: Snapshot, payload: bytes) -> None:
     global _set_up_failure
     try:
         snapshot.restore()
-        initializer, arguments = unpack(parcel)
+        initializer, arguments = unpack(payload)
         if initializer is not None:
             initializer(*arguments)
     except Exception as error:
         _set_up_failure = error
 
 
-def _run_task(parcel: bytes) -> Any:
+def _run_task(payload: bytes) -> Any:
     if _set_up_failure is not None:
         raise RuntimeError(f"The pool's worker could not be set up: {_set_up_failure}") from _set_up_failure
-    function, args, kwargs = unpack(parcel)
+    function, args, kwargs = unpack(payload)
     return function(*args, **kwargs)
 
 
@@ -137,7 +137,7 @@ class Context(multiprocessing.context.SpawnContext):
         if initializer is not None and not callable(initializer):
             raise TypeError("initializer must be a callable")
         # Workers that replace others later start from the same state as the first.
-        set_up = Snapshot(), Parcel((initializer, tuple(initargs)))
+        set_up = Snapshot(), Pickled((initializer, tuple(initargs)))
         return Pool(processes, _set_up_worker, set_up, maxtasksperchild, context=self)
 
 

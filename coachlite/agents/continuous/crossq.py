@@ -12,14 +12,14 @@ from coachlite.agents.continuous.sac import SACAgent, SoftActorSettings
 from coachlite.config.document import Problem, merge
 from coachlite.config.sections import TuningParameters
 from coachlite.config.settings import Count, PositiveCount
-from coachlite.environments.spaces import Spaces
-from coachlite.networks.batch import Batch, Now
+from coachlite.environments.spaces.description import Spaces
+from coachlite.learning.batch import Batch, Now
+from coachlite.learning.optimizer import Signals
 from coachlite.networks.batch_renorm import BatchRenorm
 from coachlite.networks.critics import action_values
 from coachlite.networks.dense import Dense, NetworkSettings, SideBySide, stack
 from coachlite.networks.layers import BoundLogStd
 from coachlite.networks.network import Network
-from coachlite.networks.optimizer import Signals
 from coachlite.objectives.temporal_difference import td_target
 
 

@@ -9,15 +9,15 @@ from typing import ClassVar
 import tensorflow as tf
 
 from coachlite.agents.continuous.family import DeterministicAgent, TargetSettings, regression
-from coachlite.agents.settings import AgentSettings
-from coachlite.environments.spaces import Situation
-from coachlite.exploration.outputs import Output, PointAction
-from coachlite.networks.batch import Batch, Now
+from coachlite.config.agent import AgentSettings
+from coachlite.environments.spaces.description import Situation
+from coachlite.learning.batch import Batch, Now
+from coachlite.learning.optimizer import Adam, Signals
 from coachlite.networks.critics import CriticNetworkSettings, action_values, critics_and_targets
 from coachlite.networks.dense import Dense, hidden_layers, stack
 from coachlite.networks.network import Network
-from coachlite.networks.optimizer import Adam, Signals
 from coachlite.objectives.temporal_difference import td_target
+from coachlite.policy.exploration.outputs import Output, PointAction
 
 
 class DDPGAgent(DeterministicAgent):

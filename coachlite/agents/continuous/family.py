@@ -6,13 +6,13 @@ from typing import Any
 import tensorflow as tf
 
 from coachlite.agents.agent import Agent
-from coachlite.agents.settings import ReplayAgentSettings
+from coachlite.config.agent import ReplayAgentSettings
 from coachlite.config.settings import Fraction, PositiveCount
-from coachlite.environments.spaces import Spaces
-from coachlite.exploration.outputs import Output, PointAction
-from coachlite.networks.batch import Batch, Now
-from coachlite.networks.optimizer import Signals
+from coachlite.environments.spaces.description import Spaces
+from coachlite.learning.batch import Batch, Now
+from coachlite.learning.optimizer import Signals
 from coachlite.objectives.continuous_control import squared_error_loss
+from coachlite.policy.exploration.outputs import Output, PointAction
 
 
 class TargetSettings(ReplayAgentSettings):

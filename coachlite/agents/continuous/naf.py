@@ -7,14 +7,14 @@ import tensorflow as tf
 
 from coachlite.agents.continuous.family import DeterministicAgent, TargetSettings, regression
 from coachlite.config.document import merge
-from coachlite.environments.spaces import Situation, Spaces
-from coachlite.exploration.outputs import Output, PointAction
-from coachlite.networks.batch import Batch, Now
+from coachlite.environments.spaces.description import Situation, Spaces
+from coachlite.learning.batch import Batch, Now
+from coachlite.learning.optimizer import Adam, Signals
 from coachlite.networks.dense import mlp
 from coachlite.networks.network import Network
-from coachlite.networks.optimizer import Adam, Signals
 from coachlite.objectives.continuous_control import quadratic_advantage, saturation_penalty
 from coachlite.objectives.temporal_difference import td_target
+from coachlite.policy.exploration.outputs import Output, PointAction
 
 
 class NAFAgent(DeterministicAgent):

@@ -11,19 +11,19 @@ import tensorflow as tf
 
 from coachlite.agents.continuous.family import DelaySettings, TargetSettings, delayed, regression
 from coachlite.agents.policy.family import PolicyOptimizationAgent
-from coachlite.agents.settings import AgentSettings
+from coachlite.config.agent import AgentSettings
 from coachlite.config.document import merge
 from coachlite.config.settings import AnyCase, Number, Positive
-from coachlite.environments.spaces import Spaces
-from coachlite.exploration.outputs import Output, SquashedGaussianAction
+from coachlite.environments.spaces.description import Spaces
+from coachlite.learning.batch import Batch, Now
+from coachlite.learning.optimizer import Adam, Signals
 from coachlite.networks import dense
-from coachlite.networks.batch import Batch, Now
 from coachlite.networks.critics import CriticNetworkSettings, action_values, critics_and_targets
 from coachlite.networks.distributions import squashed_sample
 from coachlite.networks.layers import BoundLogStd
 from coachlite.networks.network import Network, Parameters
-from coachlite.networks.optimizer import Adam, Signals
 from coachlite.objectives.temporal_difference import td_target
+from coachlite.policy.exploration.outputs import Output, SquashedGaussianAction
 
 SCALED_TEMPERATURE = 0.01  # about one step's reward, where values are near 1
 _FEW_INPUTS = 16  # for which narrow critics learn as well, several times sooner

@@ -6,14 +6,14 @@ import tensorflow as tf
 
 from coachlite.agents.continuous.ddpg import DDPGAgent
 from coachlite.agents.continuous.family import DelaySettings, TargetSettings, delayed
-from coachlite.agents.settings import AgentSettings
+from coachlite.config.agent import AgentSettings
 from coachlite.config.document import merge
 from coachlite.config.schedules import Rate
 from coachlite.config.settings import NonNegative
-from coachlite.environments.spaces import Spaces
-from coachlite.networks.batch import Batch, Now
+from coachlite.environments.spaces.description import Spaces
+from coachlite.learning.batch import Batch, Now
+from coachlite.learning.optimizer import Signals
 from coachlite.networks.critics import action_values
-from coachlite.networks.optimizer import Signals
 from coachlite.objectives.continuous_control import smoothed_action
 
 

@@ -11,10 +11,10 @@ from coachlite.agents.continuous.sac import SACAgent, SoftActorSettings
 from coachlite.config.document import Problem, merge
 from coachlite.config.sections import TuningParameters
 from coachlite.config.settings import Count, PositiveCount
-from coachlite.environments.spaces import Spaces
-from coachlite.networks.batch import Batch, Now
+from coachlite.environments.spaces.description import Spaces
+from coachlite.learning.batch import Batch, Now
+from coachlite.learning.optimizer import Signals
 from coachlite.networks.critics import action_values, critics_and_targets
-from coachlite.networks.optimizer import Signals
 from coachlite.objectives.continuous_control import truncated_mixture
 from coachlite.objectives.distributional import quantile_huber
 from coachlite.objectives.temporal_difference import td_target

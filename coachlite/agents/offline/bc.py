@@ -10,13 +10,13 @@ import tensorflow as tf
 
 from coachlite.agents.offline.family import OfflineAgent
 from coachlite.agents.policy.family import PolicyOptimizationAgent
-from coachlite.agents.settings import OfflineAgentSettings
+from coachlite.config.agent import OfflineAgentSettings
 from coachlite.config.document import merge
-from coachlite.environments.spaces import Spaces
-from coachlite.networks.batch import Batch, Now
+from coachlite.environments.spaces.description import Spaces
+from coachlite.learning.batch import Batch, Now
+from coachlite.learning.optimizer import Adam, Signals
 from coachlite.networks.layers import BoundLogStd
 from coachlite.networks.network import Network
-from coachlite.networks.optimizer import Adam, Signals
 
 
 class BCAgent(OfflineAgent, PolicyOptimizationAgent):

@@ -10,14 +10,14 @@ import keras
 import tensorflow as tf
 
 from coachlite.agents.offline.family import OfflineAgent
-from coachlite.agents.settings import OfflineValueSettings
 from coachlite.agents.value.family import ValueOptimizationAgent
+from coachlite.config.agent import OfflineValueSettings
 from coachlite.config.settings import Fraction
+from coachlite.learning.batch import Batch, Now
+from coachlite.learning.optimizer import Adam, Signals
 from coachlite.networks import dense
-from coachlite.networks.batch import Batch, Now
 from coachlite.networks.layers import FormulaLayer
 from coachlite.networks.network import Network
-from coachlite.networks.optimizer import Adam, Signals
 from coachlite.objectives.offline import constrained_values
 from coachlite.objectives.temporal_difference import greedy_action, huber, td_target, value_of
 

@@ -12,20 +12,20 @@ import tensorflow as tf
 from coachlite.agents.continuous.family import regression
 from coachlite.agents.continuous.sac import SACAgent
 from coachlite.agents.offline.family import OfflineAgent
-from coachlite.agents.settings import OfflineValueSettings
+from coachlite.config.agent import OfflineValueSettings
 from coachlite.config.document import Problem
 from coachlite.config.sections import TuningParameters
 from coachlite.config.settings import NonNegative, Number, Positive, PositiveCount
-from coachlite.environments.spaces import Spaces
-from coachlite.exploration.outputs import ActionLogits, Output, SquashedGaussianAction
-from coachlite.networks.batch import Batch, Now
+from coachlite.environments.spaces.description import Spaces
+from coachlite.learning.batch import Batch, Now
+from coachlite.learning.optimizer import Adam, Signals
 from coachlite.networks.critics import action_values
 from coachlite.networks.dense import mlp
 from coachlite.networks.distributions import squashed_sample
 from coachlite.networks.network import Network
-from coachlite.networks.optimizer import Adam, Signals
 from coachlite.objectives.offline import discrete_conservative_gap, sampled_conservative_gap
 from coachlite.objectives.temporal_difference import greedy_action, huber, td_target, value_of
+from coachlite.policy.exploration.outputs import ActionLogits, Output, SquashedGaussianAction
 
 
 class CQLSettings(OfflineValueSettings):

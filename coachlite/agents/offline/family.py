@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import tensorflow as tf
 
 from coachlite.agents.agent import Agent
-from coachlite.environments.spaces import Spaces
+from coachlite.environments.spaces.description import Spaces
 
 
 class OfflineAgent(Agent):

@@ -11,14 +11,14 @@ from pydantic import Field
 from coachlite.agents.continuous.family import regression
 from coachlite.agents.offline.family import OfflineAgent
 from coachlite.agents.policy.family import PolicyOptimizationAgent
-from coachlite.agents.settings import OfflineValueSettings
+from coachlite.config.agent import OfflineValueSettings
 from coachlite.config.settings import Fraction, NonNegative
-from coachlite.networks.batch import Batch, Now
+from coachlite.learning.batch import Batch, Now
+from coachlite.learning.optimizer import Adam, Signals
 from coachlite.networks.critics import CriticNetworkSettings, action_values, critics_and_targets
 from coachlite.networks.dense import mlp
 from coachlite.networks.layers import BoundLogStd
 from coachlite.networks.network import Network
-from coachlite.networks.optimizer import Adam, Signals
 from coachlite.objectives.offline import advantage_weight, expectile_loss
 from coachlite.objectives.temporal_difference import td_target
 

@@ -4,10 +4,10 @@ import tensorflow as tf
 
 from coachlite.agents.continuous.td3 import TD3Agent
 from coachlite.agents.offline.family import OfflineAgent
-from coachlite.agents.settings import OfflineValueSettings
+from coachlite.config.agent import OfflineValueSettings
 from coachlite.config.schedules import Rate
 from coachlite.config.settings import NonNegative, PositiveCount
-from coachlite.networks.batch import Batch
+from coachlite.learning.batch import Batch
 from coachlite.networks.critics import action_values
 from coachlite.objectives.offline import cloning_regularized_loss
 

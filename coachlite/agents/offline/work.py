@@ -5,10 +5,10 @@ import dataclasses
 import logging
 from typing import TYPE_CHECKING
 
-from coachlite.agents.evaluation import Evaluator
-from coachlite.agents.offline.held_out import judge
-from coachlite.agents.offline.rehearsal import Rehearsal
-from coachlite.agents.work import RunWork
+from coachlite.training.dataset_source import Rehearsal
+from coachlite.training.evaluator import Evaluator
+from coachlite.training.held_out import judge
+from coachlite.training.trainer import RunWork
 
 if TYPE_CHECKING:
     from coachlite.agents.offline.family import OfflineAgent

@@ -9,10 +9,10 @@ import tensorflow as tf
 
 from coachlite.agents.policy.advantage import AdvantageAgent, AdvantageSettings
 from coachlite.config.document import merge
-from coachlite.environments.spaces import Spaces
-from coachlite.networks.batch import Batch, Now
+from coachlite.environments.spaces.description import Spaces
+from coachlite.learning.batch import Batch, Now
+from coachlite.learning.optimizer import Signals
 from coachlite.networks.distributions import Distribution
-from coachlite.networks.optimizer import Signals
 from coachlite.objectives.policy_gradient import likelihood_surrogate
 
 

@@ -19,14 +19,14 @@ from coachlite.agents.policy.wiring import (
 from coachlite.config.document import Problem
 from coachlite.config.sections import TuningParameters
 from coachlite.config.settings import Fraction, NonNegative
-from coachlite.environments.spaces import Situation, Spaces
-from coachlite.exploration.policies import Exploration
-from coachlite.networks.batch import Batch, Now
+from coachlite.environments.spaces.description import Situation, Spaces
+from coachlite.learning.batch import Batch, Now
+from coachlite.learning.optimizer import Adam, Signals
 from coachlite.networks.distributions import DiagonalGaussian, Distribution
-from coachlite.networks.optimizer import Adam, Signals
 from coachlite.networks.shared_body import RecurrentNetworkSettings
 from coachlite.objectives.policy_gradient import bound_loss
 from coachlite.objectives.returns import generalized_advantage
+from coachlite.policy.exploration.policies import Exploration
 
 _CRITIC_RESOLUTION = 0.01
 

@@ -8,12 +8,12 @@ import numpy as np
 import tensorflow as tf
 
 from coachlite.agents.agent import Agent
-from coachlite.environments.spaces import Situation, Spaces
-from coachlite.exploration.outputs import ActionLogits, GaussianAction, Output
+from coachlite.environments.spaces.description import Situation, Spaces
 from coachlite.networks.dense import Dense, hidden_layers, stack
 from coachlite.networks.distributions import Categorical, DiagonalGaussian, Distribution
 from coachlite.networks.layers import SharedLogStd
 from coachlite.networks.network import Network
+from coachlite.policy.exploration.outputs import ActionLogits, GaussianAction, Output
 
 
 class PolicyOptimizationAgent(Agent):

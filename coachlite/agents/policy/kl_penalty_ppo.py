@@ -8,9 +8,9 @@ from coachlite.agents.policy.advantage import AdvantageAgent, AdvantageSettings
 from coachlite.config.document import merge
 from coachlite.config.schedules import Rate
 from coachlite.config.settings import Positive
-from coachlite.environments.spaces import Spaces
-from coachlite.networks.batch import Batch, Now
-from coachlite.networks.optimizer import Signals
+from coachlite.environments.spaces.description import Spaces
+from coachlite.learning.batch import Batch, Now
+from coachlite.learning.optimizer import Signals
 from coachlite.objectives.policy_gradient import adapted_penalty, penalized_surrogate
 
 

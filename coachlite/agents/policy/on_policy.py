@@ -7,13 +7,13 @@ import numpy as np
 import tensorflow as tf
 
 from coachlite.agents.policy.family import PolicyOptimizationAgent
-from coachlite.agents.settings import AgentSettings, RolloutAgentSettings
+from coachlite.config.agent import AgentSettings, RolloutAgentSettings
 from coachlite.config.document import Problem, merge
 from coachlite.config.schedules import Rate
 from coachlite.config.sections import TuningParameters
 from coachlite.config.settings import Number
-from coachlite.environments.spaces import Spaces
-from coachlite.networks.batch import Batch
+from coachlite.environments.spaces.description import Spaces
+from coachlite.learning.batch import Batch
 from coachlite.networks.rescaling import preserve_outputs
 from coachlite.objectives.policy_gradient import standardized
 

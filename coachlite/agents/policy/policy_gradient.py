@@ -11,10 +11,10 @@ import tensorflow as tf
 
 from coachlite.agents.policy.on_policy import OnPolicyAgent
 from coachlite.config.document import merge
-from coachlite.environments.spaces import Spaces
-from coachlite.networks.batch import Batch, Now
+from coachlite.environments.spaces.description import Spaces
+from coachlite.learning.batch import Batch, Now
+from coachlite.learning.optimizer import Adam, Signals
 from coachlite.networks.network import Network
-from coachlite.networks.optimizer import Adam, Signals
 from coachlite.objectives.policy_gradient import baselined_returns, likelihood_surrogate
 
 

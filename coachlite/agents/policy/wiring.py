@@ -9,12 +9,12 @@ import tensorflow as tf
 from coachlite.agents.policy.family import PolicyOptimizationAgent
 from coachlite.config.document import Problem
 from coachlite.config.sections import TuningParameters
-from coachlite.environments.spaces import Situation
-from coachlite.exploration.policies import Exploration
-from coachlite.networks.batch import Batch
+from coachlite.environments.spaces.description import Situation
+from coachlite.learning.batch import Batch
 from coachlite.networks.dense import SideBySide, stack
 from coachlite.networks.network import Network
 from coachlite.networks.shared_body import LSTMStep, RecurrentBody, SharedBody
+from coachlite.policy.exploration.policies import Exploration
 
 
 class FeedForward:

@@ -14,14 +14,14 @@ from pydantic import Field
 
 from coachlite.agents.value.dqn import DQNAgent, DQNSettings
 from coachlite.config.settings import Fraction, NonNegative, PositiveCount
-from coachlite.environments.spaces import Situation, Spaces
-from coachlite.exploration.outputs import EnsembleValues, Output
-from coachlite.exploration.policies import Exploration
-from coachlite.networks.batch import Batch
+from coachlite.environments.spaces.description import Situation, Spaces
+from coachlite.learning.batch import Batch
+from coachlite.learning.optimizer import Signals
 from coachlite.networks.dense import Dense, stack
 from coachlite.networks.network import Network
-from coachlite.networks.optimizer import Signals
 from coachlite.objectives.temporal_difference import greedy_action, huber, td_target, value_of
+from coachlite.policy.exploration.outputs import EnsembleValues, Output
+from coachlite.policy.exploration.policies import Exploration
 
 _PRIOR_WIDTH = 64
 

@@ -9,15 +9,15 @@ from pydantic import Field, model_validator
 from coachlite.agents.value.dqn import DQNAgent, DQNSettings
 from coachlite.config.document import merge
 from coachlite.config.settings import Number, PositiveCount
-from coachlite.environments.normalization import LARGEST_RETURN
-from coachlite.environments.spaces import Spaces
+from coachlite.environments.spaces.description import Spaces
+from coachlite.learning.batch import Batch
+from coachlite.learning.optimizer import Signals
 from coachlite.networks.action_values import MeanOfAtoms
-from coachlite.networks.batch import Batch
 from coachlite.networks.dense import stack
 from coachlite.networks.network import Network
-from coachlite.networks.optimizer import Signals
 from coachlite.objectives.distributional import distribution_of, kl_divergence, projected, shifted_atoms
 from coachlite.objectives.temporal_difference import greedy_action
+from coachlite.policy.normalization import LARGEST_RETURN
 
 
 class C51Settings(DQNSettings):

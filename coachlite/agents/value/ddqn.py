@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from coachlite.agents.value.dqn import DQNAgent
-from coachlite.networks.batch import Batch
+from coachlite.learning.batch import Batch
 from coachlite.objectives.temporal_difference import greedy_action, value_of
 
 

@@ -8,25 +8,25 @@ import numpy as np
 import tensorflow as tf
 from pydantic import Field, model_validator
 
-from coachlite.agents.settings import ReplayAgentSettings
 from coachlite.agents.value.family import ValueOptimizationAgent
+from coachlite.config.agent import ReplayAgentSettings
 from coachlite.config.document import Problem, merge
 from coachlite.config.sections import TuningParameters
 from coachlite.config.settings import Fraction, NonNegative, Number, PositiveCount
-from coachlite.environments.normalization import running_moments
-from coachlite.environments.spaces import Situation, Spaces
-from coachlite.exploration.outputs import ActionValues, Output
+from coachlite.environments.spaces.description import Situation, Spaces
+from coachlite.learning.batch import Batch, Now
+from coachlite.learning.optimizer import Adam, Signals
 from coachlite.memories.futures import future_of
-from coachlite.memories.lesson import Columns
+from coachlite.memories.minibatches import Columns
 from coachlite.memories.replay import UniformReplay
 from coachlite.networks import dense
 from coachlite.networks.action_values import ValueNetworkSettings, action_value_model
-from coachlite.networks.batch import Batch, Now
 from coachlite.networks.network import Network
-from coachlite.networks.optimizer import Adam, Signals
 from coachlite.objectives.distributional import distribution_of
 from coachlite.objectives.future_prediction import future_target
 from coachlite.objectives.temporal_difference import greedy_action
+from coachlite.policy.exploration.outputs import ActionValues, Output
+from coachlite.policy.normalization import running_moments
 
 log = logging.getLogger(__name__)
 

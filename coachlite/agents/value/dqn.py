@@ -4,13 +4,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from coachlite.agents.settings import ReplayAgentSettings
 from coachlite.agents.value.family import ValueOptimizationAgent
+from coachlite.config.agent import ReplayAgentSettings
 from coachlite.config.document import merge
 from coachlite.config.settings import PositiveCount
-from coachlite.environments.spaces import Spaces
-from coachlite.networks.batch import Batch, Now
-from coachlite.networks.optimizer import Adam, Signals
+from coachlite.environments.spaces.description import Spaces
+from coachlite.learning.batch import Batch, Now
+from coachlite.learning.optimizer import Adam, Signals
 from coachlite.objectives.temporal_difference import best_value, huber, td_target, value_of
 
 

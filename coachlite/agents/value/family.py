@@ -7,14 +7,14 @@ import numpy as np
 
 from coachlite.agents.agent import Agent
 from coachlite.config.sections import TuningParameters
-from coachlite.environments.spaces import Situation, Spaces
+from coachlite.environments.spaces.description import Situation, Spaces
 from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
-from coachlite.exploration.outputs import ActionValues, Output
-from coachlite.exploration.policies import Exploration
 from coachlite.networks import dense
 from coachlite.networks.action_values import ValueNetworkSettings, action_value_model
 from coachlite.networks.network import Network
 from coachlite.networks.noisy import Noise
+from coachlite.policy.exploration.outputs import ActionValues, Output
+from coachlite.policy.exploration.policies import Exploration
 
 
 class ValueOptimizationAgent(Agent):

@@ -8,10 +8,10 @@ import tensorflow as tf
 from coachlite.agents.value.ddqn import DDQNAgent
 from coachlite.agents.value.dqn import DQNSettings
 from coachlite.config.settings import Fraction
+from coachlite.learning.batch import Batch
 from coachlite.memories.episode_returns import rest_of_episode
-from coachlite.memories.lesson import Columns
+from coachlite.memories.minibatches import Columns
 from coachlite.memories.replay import UniformReplay
-from coachlite.networks.batch import Batch
 
 
 class MMCSettings(DQNSettings):

@@ -7,21 +7,21 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from coachlite.agents.settings import ReplayAgentSettings
 from coachlite.agents.value.family import ValueOptimizationAgent
+from coachlite.config.agent import ReplayAgentSettings
 from coachlite.config.document import Problem, merge
 from coachlite.config.sections import TuningParameters
 from coachlite.config.settings import Fraction, PositiveCount
-from coachlite.environments.spaces import Situation, Spaces
+from coachlite.environments.spaces.description import Situation, Spaces
 from coachlite.environments.wrapper import RunPhase
-from coachlite.exploration.outputs import ActionValues, Output
+from coachlite.learning.batch import Batch, Now
+from coachlite.learning.optimizer import Adam, Signals
 from coachlite.memories.replay import UniformReplay
 from coachlite.networks import dense
-from coachlite.networks.batch import Batch, Now
 from coachlite.networks.dictionary import NeuralDictionaries
 from coachlite.networks.network import Network
-from coachlite.networks.optimizer import Adam, Signals
 from coachlite.objectives.temporal_difference import best_value, td_target, value_of
+from coachlite.policy.exploration.outputs import ActionValues, Output
 
 
 class NECSettings(ReplayAgentSettings):

@@ -5,13 +5,13 @@ Environments that step side by side stand in for the paper's threads.
 
 from typing import Any
 
-from coachlite.agents.settings import RolloutAgentSettings
 from coachlite.agents.value.rollout_family import RolloutValueAgent
+from coachlite.config.agent import RolloutAgentSettings
 from coachlite.config.document import merge
 from coachlite.config.settings import PositiveCount
-from coachlite.environments.spaces import Spaces
-from coachlite.networks.batch import Batch, Now
-from coachlite.networks.optimizer import Signals
+from coachlite.environments.spaces.description import Spaces
+from coachlite.learning.batch import Batch, Now
+from coachlite.learning.optimizer import Signals
 
 
 class NStepQSettings(RolloutAgentSettings):

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from coachlite.agents.value.dqn import DQNAgent, DQNSettings
 from coachlite.config.settings import NonNegative
-from coachlite.networks.batch import Batch
+from coachlite.learning.batch import Batch
 from coachlite.objectives.temporal_difference import action_gap, best_value, td_target
 
 

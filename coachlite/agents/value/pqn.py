@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from coachlite.agents.settings import RolloutAgentSettings
 from coachlite.agents.value.rollout_family import RolloutValueAgent
+from coachlite.config.agent import RolloutAgentSettings
 from coachlite.config.document import merge
 from coachlite.config.settings import Fraction
-from coachlite.environments.spaces import Spaces
-from coachlite.networks.batch import Batch, Now
+from coachlite.environments.spaces.description import Spaces
+from coachlite.learning.batch import Batch, Now
 
 
 class PQNSettings(RolloutAgentSettings):

@@ -4,11 +4,11 @@ import tensorflow as tf
 
 from coachlite.agents.value.dqn import DQNAgent, DQNSettings
 from coachlite.config.settings import PositiveCount
+from coachlite.learning.batch import Batch
+from coachlite.learning.optimizer import Signals
 from coachlite.networks.action_values import MeanOfQuantiles
-from coachlite.networks.batch import Batch
 from coachlite.networks.dense import stack
 from coachlite.networks.network import Network
-from coachlite.networks.optimizer import Signals
 from coachlite.objectives.distributional import distribution_of, quantile_huber, shifted_atoms
 from coachlite.objectives.temporal_difference import greedy_action
 

@@ -8,8 +8,8 @@ import tensorflow as tf
 from coachlite.agents.value.c51 import C51Agent
 from coachlite.config.document import Problem, merge
 from coachlite.config.sections import TuningParameters
-from coachlite.environments.spaces import Spaces
-from coachlite.networks.batch import Batch
+from coachlite.environments.spaces.description import Spaces
+from coachlite.learning.batch import Batch
 from coachlite.objectives.temporal_difference import greedy_action
 
 

@@ -7,10 +7,10 @@ import tensorflow as tf
 
 from coachlite.agents.value.family import ValueOptimizationAgent
 from coachlite.config.document import merge
-from coachlite.environments.spaces import Spaces
-from coachlite.networks.batch import Batch, Now
+from coachlite.environments.spaces.description import Spaces
+from coachlite.learning.batch import Batch, Now
+from coachlite.learning.optimizer import Adam, Signals
 from coachlite.networks.network import Network
-from coachlite.networks.optimizer import Adam, Signals
 from coachlite.objectives.returns import lambda_return
 from coachlite.objectives.temporal_difference import best_value, value_of
 

@@ -1,9 +1,12 @@
 """Small problems of the kinds that users bring, each in its natural units.
 
-They are plain Gymnasium environments. Each also has `reference_action()`: what an optimal policy, or a strong
-known rule, does now. Chance is drawn alike whatever the actions, so that two policies meet the same cases.
+They are plain Gymnasium environments. Those of the suite also have `reference_action()`: what an optimal
+policy, or a strong known rule, does now. Chance is drawn alike whatever the actions, so that two policies
+meet the same cases.
 """
 
+from coachlite.environments.tasks.bit_flip import BitFlip as BitFlip
+from coachlite.environments.tasks.chain import Chain as Chain
 from coachlite.environments.tasks.energy import Battery, Reservoir
 from coachlite.environments.tasks.inventory import Inventory, Pharmacy
 from coachlite.environments.tasks.maintenance import Bearing, Gearbox

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from coachlite.environments.actions import DiscreteActions
-from coachlite.environments.normalization import CLIP
-from coachlite.memories.datasets.dataset import Dataset
+from coachlite.datasets.dataset import Dataset
+from coachlite.environments.spaces.actions import DiscreteActions
+from coachlite.policy.normalization import CLIP
 
-# Wider observations, such as pictures, are projected at random to fewer numbers.
+# Wider observations, such as images, are projected at random to fewer numbers.
 MAX_WIDTH, PROJECTED_WIDTH = 512, 128
 
 

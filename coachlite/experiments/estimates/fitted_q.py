@@ -13,14 +13,14 @@ import tensorflow as tf
 from coachlite.config.schedules import Rate, schedule
 from coachlite.config.sections import ComputeSettings
 from coachlite.config.settings import Settings
+from coachlite.datasets.dataset import Dataset
 from coachlite.experiments.estimates.features import Features
 from coachlite.experiments.estimates.quantity import Estimate, Quantity, margin
-from coachlite.memories.datasets.dataset import Dataset
-from coachlite.memories.lesson import Columns, Lesson
-from coachlite.networks.batch import Batch, Now
-from coachlite.networks.learner import Learner
+from coachlite.learning.batch import Batch, Now
+from coachlite.learning.learner import Learner
+from coachlite.learning.optimizer import Adam, Signals
+from coachlite.memories.minibatches import Columns, Minibatches
 from coachlite.networks.network import Parameters
-from coachlite.networks.optimizer import Adam, Signals
 from coachlite.objectives.temporal_difference import td_target
 
 MEMBERS = 8
@@ -123,7 +123,7 @@ class FittedQ:
             rows = np.concatenate(
                 [self.rng.choice(pool, (UPDATES_PER_CALL, BATCH_SIZE)) for pool in pools], 1
             )
-            learner.learn(Lesson(self._batches(rows)), call, calls)
+            learner.learn(Minibatches(self._batches(rows)), call, calls)
 
         start_values = self._start_values()
         members = start_values.mean(1, where=self.sees)

@@ -3,8 +3,8 @@ robust estimator (Jiang and Li, 2016) in its weighted form (Thomas and Brunskill
 
 import numpy as np
 
+from coachlite.datasets.dataset import Dataset
 from coachlite.experiments.estimates.quantity import Estimate, Quantity, margin
-from coachlite.memories.datasets.dataset import Dataset
 
 JACKKNIFE_GROUPS = 100
 # Steps that the discount leaves less than this may do without weight.

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
+from coachlite.datasets.dataset import Dataset
 from coachlite.errors import PresetError
-from coachlite.memories.datasets.dataset import Dataset
 
 CONFIDENCE = 0.95
 MAX_HORIZON = 10_000

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from coachlite.agents.agent import Agent
+from coachlite.datasets.dataset import Dataset
 from coachlite.errors import RunError
-from coachlite.experiments.estimates import doubts
+from coachlite.experiments.estimates import caveats
 from coachlite.experiments.estimates.features import Features
 from coachlite.experiments.estimates.fitted_q import FittedQ
 from coachlite.experiments.estimates.importance import ImportanceWeights
 from coachlite.experiments.estimates.quantity import CONFIDENCE, Estimate, Quantity
 from coachlite.experiments.estimates.target_policy import NoRatios, TargetPolicy
-from coachlite.memories.datasets.dataset import Dataset
 from coachlite.system.seeds import stream
 
 TITLES = {"wis": "weighted importance sampling", "fqe": "fitted Q evaluation", "dr": "doubly robust"}
@@ -56,11 +56,11 @@ class Report:
 def estimate_policy(
     agent: Agent, dataset: Dataset, quantity: Quantity, *, stochastic: bool, seed: int
 ) -> Report:
-    rng, warnings = stream(seed, "estimate"), list(doubts.about_the_log(dataset, quantity))
+    rng, warnings = stream(seed, "estimate"), list(caveats.about_the_log(dataset, quantity))
     policy = TargetPolicy(agent, dataset, stochastic=stochastic, rng=rng)
     chosen = policy.draws()
     features = Features(dataset, chosen, policy.draws("next_"), rng)
-    warnings += doubts.about_the_actions(dataset, features.observations, chosen[0], rng)
+    warnings += caveats.about_the_actions(dataset, features.observations, chosen[0], rng)
 
     estimates: dict[str, Estimate | None] = dict.fromkeys(TITLES)
     fit = None
@@ -72,7 +72,7 @@ def estimate_policy(
         )
     if fit:
         estimates["fqe"] = fit.estimate
-        warnings += doubts.about_the_fit(fit, dataset, quantity)
+        warnings += caveats.about_the_fit(fit, dataset, quantity)
 
     try:
         ratios = policy.ratios()
@@ -82,7 +82,7 @@ def estimate_policy(
     else:
         weights = ImportanceWeights(dataset, ratios, quantity)
         sample_size = weights.effective_sample_size
-        warnings += doubts.about_the_weights(ratios, sample_size, dataset.num_episodes)
+        warnings += caveats.about_the_weights(ratios, sample_size, dataset.num_episodes)
         if sample_size:
             estimates["wis"] = weights.sampling()
         else:

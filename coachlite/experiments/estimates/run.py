@@ -9,13 +9,13 @@ from coachlite.config.dataset import DatasetSettings
 from coachlite.config.document import Problem, merge
 from coachlite.config.settings import validate
 from coachlite.config.yaml_files import document_from
+from coachlite.datasets.load import load_dataset, locate
 from coachlite.errors import PresetError
 from coachlite.experiments.estimates.quantity import Quantity
 from coachlite.experiments.estimates.report import Report, estimate_policy
 from coachlite.experiments.run import run_to_evaluate
-from coachlite.memories.datasets.load import load_dataset, locate
+from coachlite.loading.load import load_preset
 from coachlite.runs.folder import RunFolder
-from coachlite.tuning.load import load_preset
 
 log = logging.getLogger(__name__)
 

@@ -6,12 +6,18 @@ import numpy as np
 from scipy.special import log_softmax, ndtr
 
 from coachlite.agents.agent import Agent
-from coachlite.environments.actions import DiscreteActions
-from coachlite.environments.spaces import Situation
-from coachlite.exploration.outputs import GaussianAction, Output, PointAction, Scores, SquashedGaussianAction
-from coachlite.exploration.policies import Exploration
-from coachlite.memories.datasets.dataset import Dataset
-from coachlite.memories.datasets.encoding import ROUNDING
+from coachlite.datasets.dataset import Dataset
+from coachlite.datasets.encoding import ROUNDING
+from coachlite.environments.spaces.actions import DiscreteActions
+from coachlite.environments.spaces.description import Situation
+from coachlite.policy.exploration.outputs import (
+    GaussianAction,
+    Output,
+    PointAction,
+    Scores,
+    SquashedGaussianAction,
+)
+from coachlite.policy.exploration.policies import Exploration
 
 DRAWS = 8  # of a stochastic policy's action, in each state
 ROWS_AT_ONCE = 256

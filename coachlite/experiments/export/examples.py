@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from coachlite.environments.masks import holds_mask
-from coachlite.environments.normalization import RunningMoments
+from coachlite.environments.spaces.masks import holds_mask
 from coachlite.experiments.export.interface import Interface, Part
+from coachlite.policy.normalization import RunningMoments
 
 if TYPE_CHECKING:
     from coachlite.agents.agent import Agent
@@ -61,7 +61,7 @@ def _values(agent: "Agent", part: Part, spread: float, rng: np.random.Generator)
         return rng.normal(0, spread, (EPISODES, size))
     own, span = next(each for each in agent.spaces.observations.spans if each[0]["path"] == part["path"])
     newest_frame = _around(agent.normalizer, spread, rng)[:, span][:, -size:]
-    # A stack of bytes counts as a picture.
+    # A stack of bytes counts as an image.
     return np.clip(np.rint(255 * newest_frame), 0, 255) if own["kind"] == "image" else newest_frame
 
 

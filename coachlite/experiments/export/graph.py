@@ -7,13 +7,13 @@ import numpy as np
 import tensorflow as tf
 
 from coachlite.agents.agent import Agent
-from coachlite.environments.actions import ContinuousActions, DiscreteActions
-from coachlite.environments.masks import holds_mask
-from coachlite.environments.spaces import Spaces
+from coachlite.environments.spaces.actions import ContinuousActions, DiscreteActions
+from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.masks import holds_mask
 from coachlite.errors import PresetError
 from coachlite.experiments.export import predictions
-from coachlite.experiments.export.interface import PREDICTION, Interface, Part, is_filtered_picture
-from coachlite.experiments.export.pictures import filtered_picture
+from coachlite.experiments.export.images import filtered_image
+from coachlite.experiments.export.interface import PREDICTION, Interface, Part, is_filtered_image
 
 _CALLS_TO_PYTHON = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 
@@ -73,8 +73,8 @@ class PolicyGraph:
         interface, by_path = self.interface, {}
         for part, port in zip(interface.parts, interface.observations, strict=True):
             values = tf.cast(inputs[port.name], tf.float32)
-            if interface.filters and is_filtered_picture(part):
-                values = filtered_picture(values, interface.filters)
+            if interface.filters and is_filtered_image(part):
+                values = filtered_image(values, interface.filters)
             by_path[tuple(part["path"])] = tf.reshape(values, [-1, math.prod(values.shape[1:])])
         return [by_path[tuple(part["path"])] for part in self.agent.spaces.observations.parts]
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from coachlite.config.env import EnvSettings
 from coachlite.config.filters import CropSettings, FilterSettings
-from coachlite.environments.filters import steps_before_the_network
-from coachlite.environments.normalization import RunningMoments
+from coachlite.environments.wrappers.filters import steps_before_the_network
+from coachlite.policy.normalization import RunningMoments
 
 if TYPE_CHECKING:
     from coachlite.agents.agent import Agent
@@ -68,14 +68,14 @@ class Interface:
         }
 
 
-def is_filtered_picture(part: Part) -> bool:
+def is_filtered_image(part: Part) -> bool:
     shape = part["shape"]
     return part["kind"] == "image" and (len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4))
 
 
 def _enlarges(filters: FilterSettings, part: Part) -> bool:
     """OpenCV then interpolates in another way, which the graph does not follow."""
-    if not (filters.resize and is_filtered_picture(part)):
+    if not (filters.resize and is_filtered_image(part)):
         return False
     crop, (height, width, *_) = filters.crop or CropSettings(), part["shape"]
     return (

@@ -14,10 +14,10 @@ from coachlite.agents.value.bootstrapped import BootstrappedDQNAgent
 from coachlite.agents.value.dfp import DFPAgent
 from coachlite.agents.value.family import ValueOptimizationAgent
 from coachlite.agents.value.nec import NECAgent
-from coachlite.environments.normalization import CLIP, RunningMoments
 from coachlite.errors import PresetError
-from coachlite.exploration.outputs import SquashedGaussianAction
 from coachlite.networks.network import Network
+from coachlite.policy.exploration.outputs import SquashedGaussianAction
+from coachlite.policy.normalization import CLIP, RunningMoments
 
 # From an agent and its inputs to scores, an ensemble's [batch, head, action], or actions in [-1, 1].
 Prediction = Callable[[Any, tf.Tensor], tf.Tensor]

@@ -10,8 +10,8 @@ from coachlite.agents.registry import create_agent
 from coachlite.errors import PresetError
 from coachlite.experiments.export.formats import FORMATS, Format
 from coachlite.experiments.run import run_to_evaluate
+from coachlite.loading.load import load_preset
 from coachlite.runs.files import UNFINISHED, rename, writing_to
-from coachlite.tuning.load import load_preset
 
 
 def export_run(run: str, path: Path, format_name: str, checkpoint: str = "last") -> dict[str, Any]:

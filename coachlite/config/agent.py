@@ -1,0 +1,73 @@
+"""Settings that many agents share. An agent's own model extends one of the others."""
+
+import math
+from typing import Any
+
+from coachlite.config.schedules import Rate
+from coachlite.config.settings import Fraction, NonNegative, PositiveCount, Reference, TypedSettings
+
+
+class AgentSettings(TypedSettings):
+    learning_rate: Rate = 3e-4
+    """Adam's step size."""
+    discount: Fraction = 0.99
+    """How much a reward one step later is worth."""
+    max_gradient_norm: NonNegative | None = None
+    """Longer gradients are scaled down to this length. `null` for no limit."""
+    batch_transform: Reference | None = None
+    """`module:function`, a NumPy function `f(batch, rng) -> batch` that is applied to each minibatch."""
+
+
+class ReplayAgentSettings(AgentSettings):
+    """For agents that learn from replay."""
+
+    batch_size: PositiveCount = 256
+    """Transitions in an update."""
+    train_every: PositiveCount = 1
+    """Steps between rounds of updates."""
+    updates_per_train: PositiveCount = 1
+    """Updates in each round."""
+    n_step: PositiveCount = 1
+    """Rewards that are summed before bootstrapping."""
+
+
+class RolloutAgentSettings(AgentSettings):
+    """For agents that learn from the latest rollout only."""
+
+    rollout_steps_per_env: PositiveCount = 2048
+    """Steps that each environment takes between rounds of updates."""
+    epochs: PositiveCount = 1
+    """Passes over each rollout."""
+    batch_size: PositiveCount | None = None
+    """The most transitions in an update. `null` for the whole rollout."""
+
+
+class OfflineAgentSettings(AgentSettings):
+    """For agents that learn from a dataset alone."""
+
+    batch_size: PositiveCount = 256
+    """Transitions in an update."""
+    normalize_observation: bool = True
+    """Standardise observations by the dataset's mean and deviation, and clip them to 10. Off for images."""
+
+
+class OfflineValueSettings(OfflineAgentSettings):
+    """For those that learn values from it."""
+
+    normalize_reward: bool = True
+    """Divide rewards by their root mean square in the dataset, so that their unit does not matter."""
+    target_update_rate: Fraction = 0.005
+    """How far the target networks move towards the learning ones each time they follow."""
+
+
+def collection_period(settings: Any, num_envs: int) -> int:
+    """The steps from one round of updates to the next."""
+    if isinstance(settings, ReplayAgentSettings):
+        return settings.train_every
+    return settings.rollout_steps_per_env * num_envs
+
+
+def heatup_steps(settings: Any, num_envs: int, asked_for: int) -> int:
+    """Without replay, whole rollouts, so that none that is learned from holds a random action."""
+    period = 1 if isinstance(settings, ReplayAgentSettings) else collection_period(settings, num_envs)
+    return math.ceil(asked_for / period) * period

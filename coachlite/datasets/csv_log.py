@@ -1,0 +1,132 @@
+"""A CSV file with a row for each step."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+
+from coachlite.config.dataset import DatasetSettings
+from coachlite.datasets.csv_columns import NUMBERED, ColumnNames, no_column
+from coachlite.datasets.csv_episodes import sort_into_episodes
+from coachlite.datasets.log import Log
+from coachlite.environments.spaces.actions import Actions, DiscreteActions
+from coachlite.errors import PresetError
+from coachlite.memories.minibatches import Columns
+from coachlite.runs.spreadsheet import Spreadsheet
+
+log = logging.getLogger(__name__)
+
+TEXTS = ("episode", "all_action_probabilities")
+FLAGS = ("terminated", "truncated", "action_mask")
+SEEN = ("observation", "action_mask", "measurements")  # what a row with no action still has
+
+
+def read_csv_log(path: Path, settings: DatasetSettings) -> Log:
+    names = ColumnNames(settings.columns)
+    sheet = Spreadsheet(path, names.is_known)
+    columns = names.find(sheet)
+    ending = _ending(sheet, columns, settings)
+    if not len(sheet.rows):
+        raise PresetError(f"{path} has no rows below its header.")
+    fields, is_step, step_numbers = _read_fields(sheet, columns, settings.decimal)
+
+    never = np.zeros(len(is_step), bool)
+    terminated, truncated = fields.pop("terminated", never), fields.pop("truncated", never)
+    order, starts = sort_into_episodes(
+        sheet,
+        columns,
+        is_step=is_step,
+        ends=terminated | truncated,
+        step_numbers=step_numbers,
+        reused_ids=settings.reused_ids,
+    )
+    choices = None
+    if "all_action_probabilities" in columns and "action_probability" not in fields:
+        choices = _read_listed_probabilities(sheet, columns["all_action_probabilities"][0], fields, is_step)
+    fields = {field: fields.pop(field)[order] for field in list(fields)}
+    is_step, terminated, truncated = is_step[order], terminated[order], truncated[order]
+    # A final observation's flags are those of the step that led to it.
+    before_final = np.append(~starts[1:] & ~is_step[1:], False)
+    if ending == "terminated":
+        terminated = np.append(starts[1:], True) & ~truncated & ~np.roll(truncated & before_final, 1)
+    fields["terminated"] = is_step & (terminated | before_final & np.roll(terminated, -1))
+
+    def place(row: int, field: str, component: int) -> str:
+        return sheet.place(order[row], columns[field][component] if field in columns else None)
+
+    return Log(str(path), fields, starts, is_step, place, actions=choices)
+
+
+def _ending(sheet: Spreadsheet, columns: dict[str, list[int]], settings: DatasetSettings) -> str | None:
+    if "terminated" in columns:
+        return None
+    if settings.ending or sheet.names[columns["observation"][0]].startswith("state_feature"):
+        return settings.ending or "terminated"
+    otherwise = ", or set dataset.ending to terminated or truncated to say how every episode ends"
+    raise no_column(sheet, "terminated", "terminated", otherwise)
+
+
+def _read_fields(
+    sheet: Spreadsheet, columns: dict[str, list[int]], decimal: str | None
+) -> tuple[Columns, np.ndarray, np.ndarray | None]:
+    """The fields that are numbers or flags, which rows have an action, and the steps' numbers."""
+    numeric = {field: positions for field, positions in columns.items() if field not in TEXTS}
+    numbers = sheet.numbers(
+        sorted({position for positions in numeric.values() for position in positions}),
+        decimal,
+        advice="Set dataset.decimal to point or comma.",
+    )
+    # A row is a final observation if it has neither action nor reward.
+    is_step = np.zeros(len(sheet.rows), bool)
+    for position in columns["action"] + columns["reward"]:
+        is_step |= ~np.isnan(numbers[position])
+    if not is_step.all():
+        for position in columns["action"] + columns["reward"]:
+            is_step |= ~sheet.texts(position).str.to_lowercase().is_in(["", "nan"]).to_numpy()
+    for position in numeric.get("action_probability", []):
+        if np.isnan(numbers[position]).all() and (sheet.texts(position) == "").all():
+            del numeric["action_probability"]
+    step_numbers = None
+    for position in numeric.pop("step", []):
+        step_numbers = numbers[position]
+        if len(faults := np.flatnonzero(~np.isfinite(step_numbers) & is_step)):
+            raise sheet.refusal(faults[0], position, "the step's number")
+
+    fields = {}
+    for field, positions in numeric.items():
+        values = np.empty((len(is_step), len(positions)), bool if field in FLAGS else np.float32)
+        for component, position in enumerate(positions):
+            column = numbers[position]
+            valid = (column == 0) | (column == 1) if field in FLAGS else np.abs(column) < 3e38
+            if len(faults := np.flatnonzero(~valid & (is_step | (field in SEEN)))):
+                raise sheet.refusal(faults[0], position, "true or false" if field in FLAGS else "a number")
+            values[:, component] = np.where(valid, column, 0)
+        fields[field] = values if field in NUMBERED else values[:, 0]
+    return fields, is_step, step_numbers
+
+
+def _read_listed_probabilities(
+    sheet: Spreadsheet, column: int, fields: Columns, is_step: np.ndarray
+) -> Actions | None:
+    """Adds `action_probability` from Coach's cells such as `[0.2, 0.8]`, and returns their choices.
+
+    Coach demands the column, so files fill it with anything where the probabilities are not known.
+    """
+    cells = sheet.texts(column).filter(is_step).str.extract_all(r"[^\s,;\[\]()]+")
+    lengths, action = cells.list.len().to_numpy(), fields["action"][is_step, 0]
+    count = int(lengths.max(initial=0))
+    valid = (lengths == count) & np.isin(action, np.arange(count))
+    if valid.all() and count:
+        listed = cells.explode().cast(float, strict=False).to_numpy().reshape(-1, count)
+        taken = listed[np.arange(len(action)), action.astype(int)]
+        valid = (np.abs(listed.sum(1) - 1) < 0.02) & (taken > 0)
+        if valid.all():
+            fields["action_probability"] = np.zeros(len(is_step), np.float32)
+            fields["action_probability"][is_step] = taken
+            return DiscreteActions({"shape": [], "dtype": "int64", "sizes": [count], "starts": [0]})
+    if not valid.all():
+        log.warning(
+            "%s: these are not probabilities that sum to 1 and allow the action, so the column is ignored.",
+            sheet.place(np.flatnonzero(is_step)[valid.argmin()], column),
+        )
+    return None

@@ -1,0 +1,144 @@
+"""From a log's values to what agents see, for all rows at once. What does not fit the spaces is refused."""
+
+import logging
+import math
+
+import numpy as np
+
+from coachlite.datasets.log import Log
+from coachlite.environments.spaces.actions import ContinuousActions, DiscreteActions
+from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.masks import holds_mask
+from coachlite.environments.spaces.observations import Observations
+from coachlite.errors import PresetError
+from coachlite.memories.minibatches import Columns
+
+logger = logging.getLogger(__name__)
+
+# How far rounding may have put a continuous action beyond its bounds, in agents' units.
+ROUNDING = 1e-3
+
+
+def encode(log: Log, spaces: Spaces, *, bounded: bool) -> Columns:
+    """The log's fields, with a row for each of its rows."""
+    fields = log.fields
+    columns = {name: fields[name] for name in ("reward", "terminated")}
+    columns["observation"] = _observations(log, spaces.observations)
+    if discrete := isinstance(spaces.actions, DiscreteActions):
+        columns["action"] = _choices(log, spaces.actions)
+    else:
+        columns["action"] = _quantities(log, spaces.actions, bounded)
+    if spaces.masked:
+        columns["action_mask"] = _masks(log, spaces, columns["action"])
+    if spaces.measurements_size:
+        columns["measurements"] = _of_width(log, "measurements", spaces.measurements_size)
+    if (chances := fields.get("action_probability")) is not None:
+        log.require(
+            "action_probability",
+            (chances > 0) & (chances <= (1 + 1e-5 if discrete else np.inf)),
+            lambda _: "a probability above 0 and at most 1" if discrete else "a density above 0",
+        )
+        columns["action_probability"] = chances
+    return columns
+
+
+def _of_width(log: Log, field: str, width: int) -> np.ndarray:
+    if (found := log.fields[field].shape[1] if field in log.fields else 0) != width:
+        raise PresetError(
+            f"{log.name} does not fit the spaces: it has {found} values for a step's {field}, "
+            f"where {width} are needed."
+        )
+    return log.fields[field]
+
+
+def _require_whole(
+    log: Log, field: str, low: np.ndarray, high: np.ndarray, checked: np.ndarray | bool
+) -> None:
+    values = log.fields[field]
+    valid = ((values >= low) & (values <= high) & (values == np.rint(values))) | np.logical_not(checked)
+    log.require(field, valid, lambda index: f"a whole number from {low[index]:g} to {high[index]:g}")
+
+
+def _observations(log: Log, observations: Observations) -> np.ndarray:
+    edges = np.cumsum([0, *(math.prod(part["shape"]) for part in observations.parts)])
+    values = _of_width(log, "observation", edges[-1])
+    spans = [
+        (part, slice(start, stop))
+        for part, start, stop in zip(observations.parts, edges, edges[1:], strict=False)
+    ]
+    low, high, checked = np.zeros(edges[-1]), np.full(edges[-1], 255), np.zeros(edges[-1], bool)
+    for part, span in spans:
+        checked[span] = part["kind"] == "choices" or (part["kind"] == "image" and log.observations is None)
+        if part["kind"] == "choices":
+            low[span], high[span] = part["starts"], np.add(part["starts"], part["sizes"]) - 1
+    if checked.any():
+        _require_whole(log, "observation", low, high, checked)
+
+    dtype = observations.dtype
+    encoded = []
+    for part, span in spans:
+        if part["kind"] == "choices":
+            encoded.append(_one_hot((values[:, span] - low[span]).astype(int), part["sizes"]).astype(dtype))
+        elif part["kind"] == "image" and dtype != np.uint8:
+            encoded.append(values[:, span].astype(dtype) / 255)
+        else:
+            encoded.append(values[:, span].astype(dtype, copy=False))
+    return encoded[0] if len(encoded) == 1 else np.concatenate(encoded, 1)
+
+
+def _one_hot(indices: np.ndarray, sizes: list[int]) -> np.ndarray:
+    flags = np.zeros((len(indices), sum(sizes)), bool)
+    np.put_along_axis(flags, indices.reshape(len(indices), -1) + np.cumsum([0, *sizes[:-1]]), True, 1)
+    return flags
+
+
+def _choices(log: Log, actions: DiscreteActions) -> np.ndarray:
+    values, low = _of_width(log, "action", len(actions.sizes)), np.ravel(actions.low)
+    _require_whole(log, "action", low, np.ravel(actions.high), True)
+    indices = np.where(log.is_step[:, None], values - low, 0).astype(np.int64)
+    return indices[:, 0] if actions.kind == "discrete" else indices
+
+
+def _quantities(log: Log, actions: ContinuousActions, bounded: bool) -> np.ndarray:
+    values, low, high = _of_width(log, "action", actions.size), actions.low.ravel(), actions.high.ravel()
+    encoded, inside = actions.encode(values), actions.encode(np.clip(values, low, high))
+    if not bounded:
+        return encoded
+    log.require(
+        "action",
+        np.abs(encoded - inside) <= ROUNDING,
+        lambda index: f"an action from {low[index]:g} to {high[index]:g}",
+    )
+    return inside
+
+
+def _observed_masks(log: Log, spaces: Spaces) -> np.ndarray:
+    """Of stacked frames, the newest."""
+    parts = spaces.observations.parts
+    edges = np.cumsum([math.prod(part["shape"]) for part in parts])[:-1]
+    values = np.split(log.fields["observation"], edges, 1)
+    flags = [each for part, each in zip(parts, values, strict=True) if holds_mask(part)]
+    frames = sum(each.shape[1] for each in flags) // spaces.actions.size
+    return np.hstack([each[:, -each.shape[1] // frames :] for each in flags]) != 0
+
+
+def _masks(log: Log, spaces: Spaces, taken: np.ndarray) -> np.ndarray:
+    actions = spaces.actions
+    if "action_mask" in log.fields:
+        masks = _of_width(log, "action_mask", actions.size)
+    elif spaces.mask_in_observation:
+        masks = _observed_masks(log, spaces)
+    else:
+        logger.warning("%s has no action masks, so every action counts as allowed in it.", log.name)
+        return np.ones((len(taken), actions.size), bool)
+    forbidden = _one_hot(taken, actions.sizes) & ~masks & log.is_step[:, None]
+    if len(rows := np.flatnonzero(forbidden.any(1))):
+        logger.warning(
+            "%s: the mask forbids this action. It counts as allowed, here and in %d more steps like it.",
+            log.place(rows[0], "action", 0),
+            len(rows) - 1,
+        )
+    masks = masks | forbidden
+    # As in training, a final observation that allows nothing allows everything.
+    masks[~np.logical_or.reduceat(masks, np.cumsum([0, *actions.sizes[:-1]]), 1).all(1)] = True
+    return masks

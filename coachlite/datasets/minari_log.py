@@ -1,0 +1,107 @@
+"""A Minari dataset on this machine."""
+
+import functools
+import operator
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from coachlite.datasets.log import Log
+from coachlite.environments.spaces.actions import Actions
+from coachlite.environments.spaces.observations import Observations
+from coachlite.errors import PresetError
+from coachlite.memories.minibatches import Columns
+from coachlite.system.extras import import_extra
+
+
+def minari_folder() -> Path:
+    """Where Minari keeps datasets by id. Its own function for this would create the folder."""
+    return Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser()
+
+
+def read_minari_log(folder: Path, wanted: Observations | None) -> Log:
+    """Minari sorts the keys of a Dict space, so `wanted` decides their order where it has the same ones."""
+    storage = import_extra(
+        "minari.dataset.minari_storage", extra="offline", purpose="Reading a Minari dataset"
+    )
+    data = folder / "data" if (folder / "data").is_dir() else folder
+    if not (data / "metadata.json").is_file():
+        raise PresetError(f"{folder} is a folder, but no Minari dataset: it has no data/metadata.json.")
+    try:
+        if not {"observation_space", "action_space"} <= storage.MinariStorage.read_raw_metadata(data).keys():
+            # Minari would find them by making the environment, which imports whatever the dataset names.
+            raise PresetError("its metadata.json does not give observation_space and action_space")
+        source = storage.MinariStorage.read(data)
+        observations, actions = Observations.of(source.observation_space), Actions.of(source.action_space)
+        if wanted and sorted(wanted.parts, key=_path) == sorted(observations.parts, key=_path):
+            observations = wanted
+        episodes = [
+            _rows(episode, observations) for episode in source.get_episodes(range(source.total_episodes))
+        ]
+    except Exception as error:  # a damaged file can raise anything from the libraries that read it
+        reason = error if isinstance(error, ValueError | ImportError) else repr(error)
+        raise PresetError(f"The Minari dataset {folder} cannot be read: {reason}") from None
+    if not episodes:
+        raise PresetError(f"The Minari dataset {folder} has no episodes.")
+
+    lengths = np.array([len(episode["reward"]) for episode in episodes])
+    firsts = np.cumsum(lengths) - lengths
+    names = [name for name in episodes[0] if all(name in episode for episode in episodes)]
+    try:
+        fields = {name: np.concatenate([episode.pop(name) for episode in episodes]) for name in names}
+    except ValueError as error:
+        raise PresetError(f"The episodes of the Minari dataset {folder} differ in shape: {error}") from None
+    starts = np.zeros(lengths.sum(), bool)
+    starts[firsts] = True
+
+    def place(row: int, field: str, component: int) -> str:
+        episode = np.searchsorted(firsts, row, "right") - 1
+        index = f"[{component}]" if fields[field][row].size > 1 else ""
+        return f"{folder}, episode {episode}, step {row - firsts[episode]}, {field}{index}"
+
+    return Log(str(folder), fields, starts, ~np.roll(starts, -1), place, observations, actions)
+
+
+def _path(part: dict[str, Any]) -> str:
+    return str(part["path"])
+
+
+def _rows(episode: dict[str, Any], observations: Observations) -> Columns:
+    """A row for each step, and one for the final observation."""
+    steps, infos = len(episode["rewards"]), episode.get("infos") or {}
+
+    def table(name: str, values: Any, rows: int, dtype: Any = np.float32) -> np.ndarray:
+        if len(values) != rows:
+            raise PresetError(f"episode {episode['id']} has {steps} rewards, but {len(values)} {name}")
+        flat = np.asarray(values, dtype).reshape(rows, -1)
+        return np.pad(flat, ((0, steps + 1 - rows), (0, 0))) if rows == steps else flat
+
+    parts = [
+        table(
+            "observations",
+            functools.reduce(operator.getitem, part["path"], episode["observations"]),
+            steps + 1,
+            np.uint8 if part["kind"] == "image" else np.float32,
+        )
+        for part in observations.parts
+    ]
+    if np.any(episode["terminations"][:-1]):
+        raise PresetError(
+            f"episode {episode['id']} goes on after it ends at step {np.argmax(episode['terminations'])}"
+        )
+    rows = {
+        "observation": np.concatenate(parts, 1),
+        "action": table("actions", episode["actions"], steps),
+        "reward": table("rewards", episode["rewards"], steps)[:, 0],
+        "terminated": table("terminations", episode["terminations"], steps, bool)[:, 0],
+    }
+    for name, dtype in (("action_mask", bool), ("measurements", np.float32)):
+        if isinstance(values := infos.get(name), np.ndarray) and len(values) == steps + 1:
+            rows[name] = table(name, values, steps + 1, dtype)
+    # A step's info comes after the reset's, which some tools leave out.
+    if "action_probability" in infos and not np.isnan(chances := infos["action_probability"][-steps:]).all():
+        # A density over many dimensions can be beyond the range of 32-bit numbers.
+        rows["action_probability"] = table("action probabilities", chances, steps, np.float64)[:, 0]
+    return rows

@@ -1,0 +1,42 @@
+"""Finding out an environment's spaces."""
+
+import logging
+
+import numpy as np
+
+from coachlite.environments.spaces.actions import Actions, DiscreteActions
+from coachlite.environments.spaces.checks import ObservationCheck, require_observation
+from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.masks import KEY, holds_mask
+from coachlite.environments.spaces.observations import Observations
+from coachlite.environments.wrapper import EnvironmentWrapper, require_spaces
+from coachlite.environments.wrappers.filtered import FilteredEnvironment
+from coachlite.environments.wrappers.minigrid import MISSION_NOTICE
+
+log = logging.getLogger(__name__)
+
+
+def read_spaces(env: EnvironmentWrapper, seed: int) -> Spaces:
+    """Resets the environment, since only that tells of masks and measurements."""
+    observations, actions = declared_spaces(env)
+    observation, info = env.reset(seed=seed)
+    observations.encode(require_observation(observation))
+    if env.tuning_parameters.env.check_spaces:
+        ObservationCheck(observations)(observation)
+    for warning in env._mask_reader.warnings if env._mask_reader else ():
+        log.warning(warning)
+    source = env._mask_source()
+    masked = isinstance(actions, DiscreteActions) and (bool(source) or info.get(KEY) is not None)
+    is_observed = source == "observation" and any(map(holds_mask, observations.parts))
+    unfiltered = None
+    if isinstance(env, FilteredEnvironment):
+        if env.hides_mission:
+            log.warning(MISSION_NOTICE)
+        if env.tuning_parameters.env.filters.changes_observations:
+            unfiltered = Observations.of(env.unfiltered_space).parts
+    return Spaces(observations, actions, masked, int(np.size(env.measurements)), unfiltered, is_observed)
+
+
+def declared_spaces(env: EnvironmentWrapper) -> tuple[Observations, Actions]:
+    require_spaces(env)
+    return Observations.of(env.observation_space), Actions.of(env.action_space)

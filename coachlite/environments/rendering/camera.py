@@ -1,0 +1,123 @@
+"""Getting images from an environment, without changing what it does."""
+
+import contextlib
+import ctypes.util
+import os
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from coachlite.config.sections import TuningParameters
+from coachlite.environments.global_random import get_global_random, set_global_random
+from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
+from coachlite.environments.wrappers.filtered import FilteredEnvironment
+from coachlite.errors import PresetError, one_line
+
+DEFAULT_FPS = 30.0
+
+
+def is_watched(tuning_parameters: TuningParameters, index: int, phase: RunPhase) -> bool:
+    """Whether a window or a video shows this copy."""
+    settings = tuning_parameters.visualization
+    if tuning_parameters.evaluate:
+        return settings.render or tuning_parameters.video is not None
+    return index == 0 and phase is not RunPhase.TEST and (settings.render or settings.record_video_every > 0)
+
+
+def drawing(kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The arguments that make an environment draw. Another mode that they name may feed observations."""
+    prepare_to_draw()
+    return kwargs | {"render_mode": "rgb_array"} if kwargs.get("render_mode") in (None, "human") else kwargs
+
+
+def prepare_to_draw() -> None:
+    """Sets what SDL and MuJoCo read from the environment as they start, unless the user has."""
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")  # or SDL swallows SIGTERM
+    if sys.platform != "linux" or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"):
+        return
+    os.environ.setdefault("SDL_VIDEODRIVER", "offscreen")
+    if "MUJOCO_GL" not in os.environ and (backend := _opengl_without_display()):
+        os.environ["MUJOCO_GL"] = backend
+
+
+def _opengl_without_display() -> str | None:
+    if (in_use := os.environ.get("PYOPENGL_PLATFORM")) in ("egl", "osmesa"):  # a process can have only one
+        return in_use
+    if not Path("/dev/nvidiactl").exists() and ctypes.util.find_library("OSMesa"):
+        return "osmesa"
+    return "egl" if ctypes.util.find_library("EGL") else None
+
+
+def steps_per_second(env: EnvironmentWrapper) -> float:
+    settings = env.tuning_parameters.env
+    fps = (getattr(_renderer(env), "metadata", None) or {}).get("render_fps") or DEFAULT_FPS
+    return fps / settings.frame_skip if settings.type == "Gym" else fps  # other types count in steps
+
+
+def render_frame(env: EnvironmentWrapper) -> np.ndarray:
+    """RGB bytes: what `render()` returns or, failing that, an observation that is an image."""
+    renderer, drawn = _renderer(env), None
+    if hasattr(renderer, "render"):
+        with _opengl_explained(), _randomness_kept(renderer), contextlib.suppress(NotImplementedError):
+            drawn = renderer.render()
+    unfiltered = env.simulator.observation if isinstance(env, FilteredEnvironment) else None
+    for source in (drawn, unfiltered, env.observation):
+        for candidate in source.values() if isinstance(source, dict) else [source]:
+            if (image := _as_image(candidate)) is not None:
+                return image
+    raise PresetError(
+        "The environment gives no image. Give it a render() that returns bytes (uint8) "
+        "as [height, width, 3]; Gymnasium calls that render_mode rgb_array."
+    )
+
+
+def _renderer(env: Any) -> Any:
+    """The environment itself if it has `render`, and otherwise the Gymnasium environment that it holds."""
+    return env if hasattr(type(env), "render") else getattr(env, "env", env)
+
+
+@contextlib.contextmanager
+def _opengl_explained() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if not re.search("OpenGL|EGL|OSMesa|gladLoadGL", repr(error)):
+            raise
+        raise PresetError(
+            "The simulator cannot draw. With no display it needs OSMesa (apt install libosmesa6) or EGL, "
+            f"and MUJOCO_GL unset or naming that one. It failed with {one_line(error)}"
+        ) from error
+
+
+@contextlib.contextmanager
+def _randomness_kept(renderer: Any) -> Iterator[None]:
+    """A renderer that draws random numbers would otherwise change the episodes."""
+    simulator = renderer.unwrapped if isinstance(renderer, gymnasium.Env) else renderer
+    generator = getattr(getattr(simulator, "np_random", None), "bit_generator", None)
+    own_state, global_state = generator and generator.state, get_global_random()
+    try:
+        yield
+    finally:
+        set_global_random(global_state)
+        if generator:
+            generator.state = own_state
+
+
+def _as_image(array: Any) -> np.ndarray | None:
+    """Grey, RGB or RGBA, with the channels last. Of frames that are stacked in front, the newest."""
+    if not (isinstance(array, np.ndarray) and array.dtype == np.uint8 and array.size):
+        return None
+    if array.ndim == 4 or (array.ndim == 3 and array.shape[-1] > 4):
+        array = array[-1]
+    if array.ndim == 2:
+        array = array[..., None]
+    if array.ndim != 3:
+        return None
+    return np.ascontiguousarray(array[..., :3] if array.shape[-1] >= 3 else array[..., [0, 0, 0]])

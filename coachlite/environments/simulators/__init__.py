@@ -1,0 +1,1 @@
+"""The environment types of the bundled simulators."""

@@ -1,0 +1,148 @@
+"""Atari 2600 games, played as in Mnih et al. (2015) and Machado et al. (2018)."""
+
+import re
+from functools import cached_property
+from typing import Annotated, Any, Self
+
+import gymnasium
+import numpy as np
+from pydantic import Field, model_validator
+
+from coachlite.config.filters import FilterSettings, with_defaults
+from coachlite.config.sections import EnvSettings
+from coachlite.config.settings import Count, Fraction, PositiveCount
+from coachlite.environments.gym import GymEnvironmentWrapper, make_registered
+from coachlite.environments.levels import ATARI
+from coachlite.environments.simulators.keys import ARROWS, LETTERS, SPACE, key_map
+from coachlite.environments.wrapper import StepResult
+from coachlite.errors import PresetError
+
+_NOOP, _FIRE = 0, 1
+_STICKY = "repeat_action_probability"
+# With these the emulator gives RAM, which costs nothing, and the screen is read only when it is needed.
+_EMULATOR = {"frameskip": 1, _STICKY: 0.0, "obs_type": "ram", "continuous": False, "sound_obs": False}
+
+
+class AtariSettings(EnvSettings):
+    """An Atari game and its preprocessing."""
+
+    level: str
+    """A game such as `pong` or `space_invaders`, or a Gymnasium id such as `ALE/Pong-v5`."""
+    frame_skip: PositiveCount = 4
+    """Emulator frames in a step, whatever the id says."""
+    filters: Annotated[
+        FilterSettings,
+        with_defaults(grey=True, resize=(84, 84), frame_stack=4, reward_clip=1, terminal_on_life_loss=True),
+    ] = Field(default={})  # type: ignore[assignment]
+    """By default 84 by 84 and grey, four stacked, rewards clipped to 1, and terminal on a lost life."""
+    normalize_observation: bool | None = False
+    """As for any environment, but off by default, as in the papers."""
+    normalize_reward: bool | None = False
+    """Likewise."""
+    max_noops: Annotated[Count, Field(le=1000)] = 30
+    """A game begins with between one and this many frames in which nothing is pressed."""
+    max_pool: bool = True
+    """Show the brighter of a step's last two frames, since games draw some things on every other one."""
+    sticky_actions: Fraction | None = None
+    """The chance that a frame repeats the last frame's action. By default the id's: 0 for v4, else 0.25."""
+    press_fire: bool = True
+    """Press FIRE at the start and for one step after a lost life, since games like Breakout wait for it."""
+
+    @model_validator(mode="after")
+    def _record_sticky_actions(self) -> Self:
+        for name in _EMULATOR.keys() - {_STICKY}:
+            if name in self.kwargs | self.evaluation_kwargs:
+                advice = "set frame_skip" if name == "frameskip" else "use `type: Gym` for the bare game"
+                raise ValueError(f"the Atari type decides {name} itself; {advice}")
+        if _STICKY in self.kwargs:
+            raise ValueError(f"write kwargs.{_STICKY} as sticky_actions")
+        if self.sticky_actions is None:
+            try:
+                vars(self)["sticky_actions"] = ATARI.find(self.level).kwargs.get(_STICKY, 0.25)
+            except PresetError:
+                return self  # making the environment reports it, at `level`
+        return self
+
+
+class AtariEnvironmentWrapper(GymEnvironmentWrapper):
+    """Atari 2600 games from ale-py, with the standard preprocessing."""
+
+    Settings = AtariSettings
+    _needed_package = ATARI
+    _skips_frames = True
+
+    def make(self, settings: Any) -> gymnasium.Env[Any, Any]:
+        spec, ale_py = ATARI.find(settings.level), ATARI.load(settings.level)
+        ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)  # hides its banner
+        return _Console(make_registered(spec, settings, **_EMULATOR).unwrapped, settings)
+
+    @cached_property
+    def key_to_action(self) -> dict[tuple[Any, ...], Any]:
+        buttons = [re.findall("UP|DOWN|LEFT|RIGHT|FIRE", name) for name in self.actions_description.values()]
+        layouts = [ARROWS, LETTERS]
+        if ["UP"] not in buttons:  # Pong's paddle goes up for RIGHT
+            layouts += [{"RIGHT": keys["UP"], "LEFT": keys["DOWN"]} for keys in layouts]
+        return key_map(buttons, *(keys | {"FIRE": SPACE} for keys in layouts))
+
+
+class _Console(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Gymnasium's `AtariPreprocessing` cannot crop, and seeds a game by loading its ROM, which is slow.
+
+    The emulator's seed decides only which actions stick. So those are drawn here, and each game starts
+    from a snapshot of the console: it then depends on nothing but its seed and its actions.
+    """
+
+    def __init__(self, env: Any, settings: AtariSettings) -> None:
+        super().__init__(env)
+        self._settings = settings
+        self._stickiness = settings.kwargs.get(_STICKY, settings.sticky_actions)  # from `evaluation_kwargs`
+        self._ale = env.ale
+        self._switched_on = env.ale.cloneState(include_rng=True)
+        meanings = env.get_action_meanings()
+        self._max_noops = settings.max_noops if meanings[_NOOP] == "NOOP" else 0
+        self._fires = settings.press_fire and meanings[_FIRE] == "FIRE"
+        self._held, self._fire_is_due = _NOOP, False
+        self.observation_space = gymnasium.spaces.Box(0, 255, (*env.ale.getScreenDims(), 3), np.uint8)
+        self.metadata = env.metadata | {"render_fps": 60 / settings.frame_skip}
+        if settings.frame_skip > 1:  # a snapshot lacks the screen, which a step of one frame would pool with
+            self.get_state, self.set_state = self._get_state, self._set_state
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        gymnasium.Env.reset(self.env, seed=seed)  # seeds `np_random` alone
+        self._ale.restoreState(self._switched_on)
+        _, info = self.env.reset()
+        for _ in range(self.np_random.integers(1, self._max_noops + 1) if self._max_noops else 0):
+            *_, info = self.env.step(_NOOP)
+        self._held, self._fire_is_due = _NOOP, self._fires
+        if self._fires:
+            screen, *_, info = self.step(_FIRE)
+            return screen, info
+        return self._ale.getScreenRGB(), info
+
+    def step(self, action: Any) -> StepResult:
+        if self._fire_is_due:
+            action = self._held = _FIRE
+        frames, lives = self._settings.frame_skip, self._ale.lives()
+        total_reward, earlier_screen = 0.0, None
+        for frame, draw in enumerate(self.np_random.random(frames), 1):
+            if frame == frames and self._settings.max_pool:
+                earlier_screen = self._ale.getScreenRGB()
+            if draw >= self._stickiness:
+                self._held = action
+            _, reward, terminated, truncated, info = self.env.step(self._held)
+            total_reward += float(reward)
+            if terminated or truncated:
+                break
+        self._fire_is_due = self._fires and info["lives"] < lives
+        screen = self._ale.getScreenRGB()
+        if earlier_screen is not None:
+            np.maximum(screen, earlier_screen, out=screen)
+        return screen, total_reward, terminated, truncated, info
+
+    def _get_state(self) -> dict[str, Any]:
+        snapshot = self._ale.cloneState(include_rng=True).serialize()
+        return {"snapshot": snapshot, "held": self._held, "fire_is_due": self._fire_is_due}
+
+    def _set_state(self, state: dict[str, Any]) -> None:
+        self._ale.restoreState(type(self._switched_on)(state["snapshot"]))
+        self._held, self._fire_is_due = state["held"], state["fire_is_due"]

@@ -1,0 +1,1 @@
+"""Observations and actions, between the environment's terms and the agent's."""

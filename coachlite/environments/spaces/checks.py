@@ -1,0 +1,113 @@
+"""Checks, at every step, for breaches of the declared spaces that would spoil learning unnoticed."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from coachlite.environments.spaces.actions import Actions, DiscreteActions
+from coachlite.environments.spaces.masks import KEY
+from coachlite.environments.spaces.observations import Observations, part_name, part_of
+from coachlite.errors import UserCodeError
+
+# An image that was divided by 255, or standardised, stays below this.
+_DARK = 16
+# Flags are not normalised, so one beyond this would outweigh every other input.
+_LARGEST_FLAG = 10
+
+_OPT_OUT = "To go on regardless, set env.check_spaces to false."
+
+
+def require_observation(observation: Any) -> Any:
+    if observation is None:
+        raise UserCodeError(
+            "the observation is None, which only a step that terminates the episode may give. "
+            "After a truncation too, the agent needs it to judge what would have followed."
+        )
+    return observation
+
+
+class ObservationCheck:
+    """Only images and flags are scaled by what their space says, so no other part costs any time."""
+
+    def __init__(self, observations: Observations) -> None:
+        self._images = [part for part in observations.parts if part["kind"] == "image"]
+        self._flags = [
+            part
+            for part in observations.parts
+            if part["kind"] == "numbers" and part["path"] in observations.flags and part["path"] != [KEY]
+        ]
+
+    def __call__(self, observation: Any) -> Any:
+        """Returns the observation."""
+        require_observation(observation)
+        for part in self._images:
+            if (image := part_of(observation, part)).dtype.kind == "f":
+                self._check_scale(part, image)
+        for part in self._flags:
+            flags = part_of(observation, part)
+            if flags.dtype.kind in "iuf" and (largest := np.abs(flags).max(initial=0)) > _LARGEST_FLAG:
+                raise _misfit(
+                    f"{part_name(part)} reaches {largest:g}, but its space holds only 0 and 1. "
+                    "Declare a Box with the bounds that it really has."
+                )
+        return observation
+
+    def _check_scale(self, part: dict[str, Any], image: np.ndarray) -> None:
+        largest = np.abs(image).max(initial=0)
+        if largest == 0:  # black on any scale
+            return
+        # Black and white, divided by 255, leaves no fractions.
+        if largest <= 1 or (largest < _DARK and (image != np.rint(image)).any()):
+            raise _misfit(
+                f"{part_name(part)} holds {image.dtype} from {image.min():.3g} to {image.max():.3g}, but its "
+                "space says uint8, up to 255. coachlite divides bytes by 255 itself: give it the bytes, or "
+                "declare a Box of float32."
+            )
+        # It is on the scale of bytes, so a dark frame later on means nothing.
+        self._images = [other for other in self._images if other is not part]
+
+
+def _misfit(fault: str) -> UserCodeError:
+    return UserCodeError(f"the observations do not fit their declared space: {fault} {_OPT_OUT}")
+
+
+class ActionSpaceCheck:
+    """The network's outputs are fixed, so the action space must neither be replaced nor changed in place."""
+
+    def __init__(self, declared: Any) -> None:
+        self._actions, self._known = Actions.of(declared), _extent(declared)
+
+    def __call__(self, space: Any) -> None:
+        if (extent := _extent(space)) == self._known:
+            return
+        if extent and _is_same(Actions.of(space), self._actions):
+            self._known = extent
+            return
+        remedy = (
+            "Declare every action once, and forbid some with a mask: info['action_mask'] or action_masks()."
+            if isinstance(self._actions, DiscreteActions)
+            else "Masks serve only discrete actions: declare the widest bounds once, and clip in step."
+        )
+        raise UserCodeError(
+            f"the action space has changed to {space!r:.80}, but the agent's actions are {self._actions}. "
+            f"{remedy} {_OPT_OUT}"
+        )
+
+
+def _extent(space: Any) -> tuple[Any, ...]:
+    """Far quicker to compare than the space."""
+    if isinstance(space, spaces.Discrete):
+        return space.n, space.start
+    if isinstance(space, spaces.Box):
+        return space.low.tobytes(), space.high.tobytes()
+    if isinstance(space, spaces.MultiDiscrete):
+        return space.nvec.tobytes(), space.start.tobytes()
+    return (space.shape,) if isinstance(space, spaces.MultiBinary) else ()
+
+
+def _is_same(first: Actions, second: Actions) -> bool:
+    """But for the dtype."""
+    return (first.kind, np.shape(first.low)) == (second.kind, np.shape(second.low)) and np.allclose(
+        [first.low, first.high], [second.low, second.high], rtol=1e-6, atol=0
+    )

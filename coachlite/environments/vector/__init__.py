@@ -1,0 +1,1 @@
+"""Several copies of an environment, stepped together."""

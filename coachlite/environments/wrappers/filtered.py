@@ -1,0 +1,211 @@
+"""An environment of any type, behind the preset's wrappers and filters."""
+
+import contextlib
+from functools import cached_property
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.wrappers import FrameStackObservation
+
+from coachlite.config import imports
+from coachlite.config.filters import WrapperSettings
+from coachlite.config.objects import as_arguments
+from coachlite.config.sections import EnvSettings
+from coachlite.environments.gym import GymEnvironmentWrapper
+from coachlite.environments.methods import offers_state
+from coachlite.environments.wrapper import LIFE_LOST, EnvironmentWrapper, RunPhase, StepResult, require_spaces
+from coachlite.environments.wrappers.filters import Env, steps_before_the_network, with_filters
+from coachlite.environments.wrappers.minigrid import has_mission, without_mission
+from coachlite.errors import PresetError, one_line
+
+
+def filtered(simulator: EnvironmentWrapper) -> EnvironmentWrapper:
+    """The simulator itself, if nothing is to stand in front of it."""
+    settings = simulator.tuning_parameters.env
+    is_asked_for = steps_before_the_network(settings) or settings.filters.terminal_on_life_loss
+    if not (is_asked_for or has_mission(getattr(simulator, "observation_space", None))):
+        return simulator
+    with contextlib.ExitStack() as on_failure:
+        on_failure.callback(simulator.close)
+        env = FilteredEnvironment(simulator)
+        on_failure.pop_all()
+    return env
+
+
+class FilteredEnvironment(GymEnvironmentWrapper):
+    """Attributes that this lacks are the simulator's."""
+
+    _skips_frames = True
+
+    def __init__(self, simulator: EnvironmentWrapper) -> None:
+        self.simulator = simulator
+        simulator._is_behind_filters = True
+        super().__init__(simulator.tuning_parameters)
+        if self.action_space == simulator.action_space:
+            for name in ("actions_description", "key_to_action", "default_action"):
+                setattr(self, name, getattr(simulator, name))
+
+    def make(self, settings: EnvSettings) -> Env:
+        env: Env = _AsGymnasium(self.simulator)
+        self._simulator_actions = env.action_space
+        for wrapper in settings.wrappers:
+            env = _wrapped(env, wrapper)
+        self.hides_mission = has_mission(env.observation_space)
+        if self.hides_mission:
+            env = without_mission(env)
+        self.unfiltered_space = env.observation_space
+        env = with_filters(env, settings.filters, check_spaces=settings.check_spaces)
+        return _MarkLostLives(env) if settings.filters.terminal_on_life_loss else env
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("simulator", "get_state", "set_state"):  # the simulator's state is not all there is
+            raise AttributeError(name)
+        return getattr(self.simulator, name)
+
+    @property
+    def phase(self) -> RunPhase:
+        return self.simulator.phase
+
+    @phase.setter
+    def phase(self, phase: RunPhase) -> None:
+        self.simulator.phase = phase
+
+    def reset(self, seed: int | None = None, **options: Any) -> tuple[Any, dict[str, Any]]:
+        result = super().reset(seed, **options)
+        self.measurements = self.simulator.measurements
+        return result
+
+    def step(self, action: Any) -> StepResult:
+        result = super().step(action)
+        self.measurements = self.simulator.measurements
+        return result
+
+    def set_attribute(self, name: str, value: Any) -> None:
+        try:
+            self.simulator.set_attribute(name, value)
+        except AttributeError:
+            super().set_attribute(name, value)
+
+    def _find_attribute(self, name: str) -> Any:
+        for layer in self._layers():
+            if isinstance(layer, _AsGymnasium):
+                break
+            if hasattr(layer, name):
+                return getattr(layer, name)
+        return self.simulator._find_attribute(name)
+
+    def _current_action_space(self) -> Any:
+        space = self.env.action_space
+        return self.simulator._current_action_space() if space is self._simulator_actions else space
+
+    def _stacked_frames(self) -> int:
+        return self.tuning_parameters.env.filters.frame_stack
+
+    @cached_property
+    def has_time_limit(self) -> bool:
+        return self.simulator.has_time_limit or super().has_time_limit
+
+    def _is_saved(self, layer: Any) -> bool:
+        return type(layer) in (FrameStackObservation, _MarkLostLives) or super()._is_saved(layer)
+
+    def _get_state(self) -> dict[str, Any]:
+        return super()._get_state() | {
+            "stacks": [list(stack.obs_queue) for stack in self._layers_of(FrameStackObservation)],
+            "lives": [marker.lives for marker in self._layers_of(_MarkLostLives)],
+        }
+
+    def _set_state(self, state: dict[str, Any]) -> None:
+        super()._set_state(state)
+        for stack, frames in zip(self._layers_of(FrameStackObservation), state["stacks"], strict=True):
+            stack.obs_queue.extend(frames)
+        for marker, lives in zip(self._layers_of(_MarkLostLives), state["lives"], strict=True):
+            marker.lives = lives
+
+
+def _wrapped(env: Env, wrapper: WrapperSettings) -> Env:
+    wrap = imports.resolve(wrapper.type)
+    # Gymnasium's wrappers want shapes as tuples, which YAML cannot write.
+    wants_tuples = getattr(wrap, "__module__", "").startswith("gymnasium.")
+    kwargs = {
+        key: tuple(value) if wants_tuples and isinstance(value, list) else value
+        for key, value in as_arguments(wrapper.kwargs).items()
+    }
+    try:
+        wrapped = wrap(env, **kwargs)
+    except Exception as error:
+        raise PresetError(f"the wrapper {wrapper} failed with {one_line(error)}") from error
+    if not isinstance(wrapped, gymnasium.Env):
+        raise PresetError(f"the wrapper {wrapper} must give a Gymnasium environment, not {wrapped!r:.60}")
+    return wrapped
+
+
+class _AsGymnasium(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Steps through the simulator's type, while wrappers can still reach what lies beneath it."""
+
+    def __init__(self, simulator: Any) -> None:
+        require_spaces(simulator)
+        beneath = getattr(simulator, "env", None)
+        super().__init__(beneath if isinstance(beneath, gymnasium.Env) else _Unwrapped(simulator))
+        self.simulator = simulator
+        self.observation_space, self.action_space = simulator.observation_space, simulator.action_space
+        if offers_state(simulator):
+            self.get_state, self.set_state = self._get_state, self._set_state
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        if isinstance(self.env, _Unwrapped):
+            self.env.reset(seed=seed)  # seeds `np_random`, from which wrappers draw
+        return self.simulator.reset(seed=seed, **({"options": options} if options else {}))
+
+    def step(self, action: Any) -> StepResult:
+        return self.simulator.step(action)
+
+    def close(self) -> None:
+        self.simulator.close()
+
+    def _get_state(self) -> dict[str, Any]:
+        simulator = self.simulator
+        return {
+            "own": simulator.get_state(),
+            "steps_taken": simulator.episode_steps_taken,
+            "measurements": np.array(simulator.measurements),
+            "observation": simulator.observation,
+        }
+
+    def _set_state(self, state: dict[str, Any]) -> None:
+        simulator = self.simulator
+        simulator.episode_steps_taken, simulator.measurements = state["steps_taken"], state["measurements"]
+        simulator.observation = state["observation"]
+        simulator.set_state(state["own"])
+
+
+class _Unwrapped(gymnasium.Env[Any, Any]):
+    """What a wrapper finds as `env.unwrapped`, where the simulator is no Gymnasium environment."""
+
+    def __init__(self, simulator: Any) -> None:
+        self._source = simulator.env if isinstance(simulator, GymEnvironmentWrapper) else simulator
+        self.render_mode = getattr(self._source, "render_mode", None)
+        self.metadata = getattr(self._source, "metadata", self.metadata)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("_source"), name)
+
+    def render(self) -> Any:
+        return self._source.render() if hasattr(self._source, "render") else super().render()
+
+
+class _MarkLostLives(gymnasium.Wrapper[Any, Any, Any, Any]):
+    lives = 0
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        if "lives" not in info:
+            raise PresetError("filters.terminal_on_life_loss needs info['lives'], from reset and from step")
+        self.lives = int(info["lives"])
+        return observation, info
+
+    def step(self, action: Any) -> Any:
+        *result, info = self.env.step(action)
+        before, self.lives = self.lives, int(info.get("lives", self.lives))
+        # Some games run on for a moment after the last life, and then terminate by themselves.
+        return *result, info | {LIFE_LOST: 0 < self.lives < before}

@@ -1,0 +1,27 @@
+"""MiniGrid's observations, which hold a sentence and a grid of codes that only looks like an image."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from gymnasium.wrappers import TransformObservation
+
+MISSION_NOTICE = (
+    "MiniGrid's mission is text, and the agent does not see it. If it differs between episodes, add "
+    "minigrid.wrappers:DictObservationSpaceWrapper to env.wrappers, which numbers its words."
+)
+
+
+def has_mission(space: Any) -> bool:
+    return isinstance(space, spaces.Dict) and type(space.get("mission")).__name__ == "MissionSpace"
+
+
+def without_mission(env: Any) -> gymnasium.Env[Any, Any]:
+    from minigrid.core.constants import COLOR_TO_IDX, OBJECT_TO_IDX, STATE_TO_IDX
+
+    kept = {key: space for key, space in env.observation_space.items() if key != "mission"}
+    if kept.get("image") is env.unwrapped.observation_space["image"]:  # no wrapper has redrawn it
+        choices = [len(OBJECT_TO_IDX), len(COLOR_TO_IDX), len(STATE_TO_IDX)]
+        kept["image"] = spaces.MultiDiscrete(np.broadcast_to(choices, kept["image"].shape), np.uint8)
+    return TransformObservation(env, lambda seen: {key: seen[key] for key in kept}, spaces.Dict(kept))

@@ -1,0 +1,1 @@
+"""The compiled learner, Adam, and the batches that updates are given."""

@@ -1,0 +1,205 @@
+"""The one place that compiles: all of a lesson's updates run in a single call."""
+
+import logging
+import math
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+import tensorflow as tf
+
+from coachlite.config.schedules import Schedule, rate_at, schedules_in
+from coachlite.config.sections import ComputeSettings
+from coachlite.errors import PresetError, RunError
+from coachlite.learning.batch import Batch, Now
+from coachlite.learning.optimizer import Signals
+from coachlite.learning.transform import BatchTransform, errors_by_position
+from coachlite.memories.minibatches import Minibatches
+from coachlite.networks.compiling import Compiled
+from coachlite.networks.network import Parameters
+from coachlite.networks.precision import products_in
+from coachlite.policy.normalization import CLIP, RunningMoments
+from coachlite.system.process import return_freed_memory
+from coachlite.system.seeds import derive_seed
+
+log = logging.getLogger(__name__)
+
+# A loop's accumulator needs its size before the loop's body has said which signals it gives.
+MAX_SIGNALS = 16
+
+
+class Algorithm(Protocol):
+    settings: Any
+
+    def prepare(self, rollout: Batch, now: Now) -> Batch: ...
+
+    def update(self, batch: Batch, now: Now) -> Signals: ...
+
+    def conclude(self, rollout: Batch, now: Now) -> Signals: ...
+
+
+class Learner:
+    def __init__(
+        self,
+        algorithm: Algorithm,
+        parameters: list[Parameters],
+        *,
+        compute: ComputeSettings,
+        seed: int,
+        normalizer: RunningMoments | None,
+        transform: Callable[..., Any] | None,
+    ) -> None:
+        self.algorithm = algorithm
+        self.parameters = parameters
+        self.seed = seed
+        self.normalizer = normalizer
+        self.transform = BatchTransform(transform, seed) if transform else None
+        self.precision = compute.precision
+        self.mode = compute.compile
+        if transform and self.mode == "xla":
+            log.info(
+                "XLA cannot compile agent.batch_transform, so this run uses a plain graph, which is slower."
+            )
+            self.mode = "graph"
+        self.updates = 0
+        self.traces = 0
+        self._schedules: dict[str, Schedule] = schedules_in(algorithm.settings)
+        self._wants_errors = False
+        self._signal_names: list[str] = []
+        self._compiled: dict[frozenset[str], Compiled] = {}
+
+    def learn(self, lesson: Minibatches, step: int, total_steps: int) -> dict[str, float]:
+        """Runs the lesson's updates, and returns their mean signals with the schedules' values."""
+        rates = {name: rate_at(schedule, step, total_steps) for name, schedule in self._schedules.items()}
+        inputs = {**lesson.columns, "_updates": np.int64(self.updates)}
+        if rates:
+            inputs["_rates"] = np.array(list(rates.values()), np.float32)
+        if lesson.positions is not None:
+            inputs["_minibatches"] = lesson.positions
+        if lesson.updates is not None:
+            inputs["_count"] = np.int32(lesson.updates)
+        if self.normalizer:
+            inputs["_statistics"] = np.stack([self.normalizer.centre, self.normalizer.scale])
+        self._wants_errors = lesson.on_errors is not None
+        packed, errors = self._call(inputs)
+        updates = lesson.columns["reward"] if lesson.positions is None else lesson.positions
+        self.updates += lesson.updates or len(updates)
+        for parameters in self.parameters:
+            parameters.forget_copy()
+        if self.transform and self.transform.error:
+            raise self.transform.error
+        *means, weights_sum = packed.numpy().tolist()
+        signals = dict(zip(self._signal_names, means, strict=True))
+        for name, value in (*signals.items(), ("the sum of the weights", weights_sum)):
+            if not math.isfinite(value):
+                raise RunError(
+                    f"Learning diverged at step {step:,}: {name} is {value}. "
+                    "A lower agent.learning_rate, or normalised observations and rewards, may help."
+                )
+        if lesson.on_errors:
+            lesson.on_errors(errors.numpy())
+        return signals | rates
+
+    def _call(self, inputs: dict[str, Any]) -> tuple[tf.Tensor, Any]:
+        names = frozenset(inputs)  # `action_info` may bring a new column late in a run
+        return (self._compiled.get(names) or self.compile_and_call)(inputs)
+
+    def compile_and_call(self, inputs: dict[str, Any]) -> tuple[tf.Tensor, Any]:
+        """One step, since XLA compiles only at the first call."""
+        run = products_in(self.precision)(self._run)
+        compiled = self._compiled[frozenset(inputs)] = Compiled(run, inputs, self.mode)
+        outputs = compiled(inputs)
+        return_freed_memory()  # the compiler is done with about 100 MB
+        return outputs
+
+    def _run(self, inputs: dict[str, tf.Tensor]) -> tuple[tf.Tensor, Any]:
+        """The mean signals followed by the sum of all weights, and the errors if they are wanted."""
+        self.traces += 1
+        columns = Batch({name: value for name, value in inputs.items() if not name.startswith("_")})
+        minibatches, statistics = inputs.get("_minibatches"), inputs.get("_statistics")
+        rates = dict(self.algorithm.settings)
+        rates |= {name: inputs["_rates"][position] for position, name in enumerate(self._schedules)}
+
+        def moment(index: Any, purpose: str) -> Now:
+            update = inputs["_updates"] + tf.cast(index, tf.int64) + 1
+            return Now(update, rates, derive_seed(self.seed, purpose))
+
+        if minibatches is not None:
+            prepared = self.algorithm.prepare(_standardized(columns, statistics), moment(0, "prepare"))
+            # Minibatches begin raw again, since `batch_transform` comes before normalisation.
+            prepared.update({name: columns[name] for name in _observations(columns) if name in prepared})
+            columns = prepared.flattened()
+
+        def update(index: Any) -> Signals:
+            rows = index if minibatches is None else minibatches[index]
+            batch = _scaled(columns.rows(rows))
+            now = moment(index, "update")
+            if self.transform:
+                if self._wants_errors:
+                    batch["position"] = tf.range(batch_size)
+                batch = self.transform(batch, now.update)
+            signals = self.algorithm.update(_standardized(batch, statistics), now)
+            if self.transform and self._wants_errors and "td_error" in signals:
+                signals["td_error"] = errors_by_position(signals["td_error"], batch.position, batch_size)
+            return signals
+
+        count, batch_size = (columns.reward if minibatches is None else minibatches).shape
+        signals, errors = self._repeat(update, inputs.get("_count", count), batch_size)
+        if minibatches is not None:
+            signals |= self.algorithm.conclude(
+                _standardized(columns, statistics), moment(count - 1, "conclude")
+            )
+        self._signal_names = list(signals)
+        weights_sum = tf.add_n([tf.reduce_sum(parameters.flat) for parameters in self.parameters])
+        return tf.stack([*map(_mean, signals.values()), weights_sum]), errors
+
+    def _repeat(self, update: Callable[[Any], Signals], count: Any, batch_size: int) -> tuple[Signals, Any]:
+        names: list[str] = []
+
+        def once(index: Any, sums: tf.Tensor, errors: tf.TensorArray) -> tuple[Any, ...]:
+            signals = update(index)
+            names[:] = signals
+            if len(names) > MAX_SIGNALS:
+                raise PresetError(f"An update may return at most {MAX_SIGNALS} signals, not {len(names)}.")
+            if self._wants_errors:
+                if "td_error" not in signals:
+                    raise PresetError("Prioritised replay needs the agent's update to return td_error.")
+                errors = errors.write(index, signals["td_error"])
+            means = [*map(_mean, signals.values()), *[0.0] * (MAX_SIGNALS - len(names))]
+            return index + 1, sums + tf.stack(means), errors
+
+        no_errors = (
+            tf.TensorArray(tf.float32, count, element_shape=[batch_size]) if self._wants_errors else ()
+        )
+        start = 0, tf.zeros(MAX_SIGNALS), no_errors
+        if isinstance(count, int) and count == 1:
+            _, sums, errors = once(*start)
+        else:
+            _, sums, errors = tf.while_loop(
+                lambda index, *_: index < count, once, start, parallel_iterations=1
+            )
+        means = dict(zip(names, tf.unstack(sums / tf.cast(count, tf.float32)), strict=False))
+        return means, errors.stack() if self._wants_errors else None
+
+
+def _mean(signal: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_mean(tf.cast(signal, tf.float32))
+
+
+def _observations(batch: Batch) -> list[str]:
+    return [name for name in batch if name.endswith("observation")]
+
+
+def _scaled(batch: Batch) -> Batch:
+    """Images cross into TensorFlow as bytes."""
+    images = [name for name in _observations(batch) if batch[name].dtype == tf.uint8]
+    return Batch(batch | {name: tf.cast(batch[name], tf.float32) / 255 for name in images})
+
+
+def _standardized(batch: Batch, statistics: tf.Tensor | None) -> Batch:
+    """`RunningMoments.standardize`, in the graph."""
+    batch = _scaled(batch)
+    if statistics is not None:
+        for name in _observations(batch):
+            batch[name] = tf.clip_by_value((batch[name] - statistics[0]) * statistics[1], -CLIP, CLIP)
+    return batch

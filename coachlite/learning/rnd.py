@@ -1,0 +1,125 @@
+"""Burda et al. (2019), "Exploration by random network distillation"."""
+
+import math
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from coachlite.config.schedules import rate_at
+from coachlite.config.sections import TuningParameters
+from coachlite.learning.batch import Batch, Now
+from coachlite.learning.learner import Learner
+from coachlite.learning.optimizer import Adam, Signals
+from coachlite.memories.minibatches import Minibatches
+from coachlite.networks.dense import Dense, stack
+from coachlite.networks.network import Network
+from coachlite.policy.normalization import AbsoluteRewardScaler, running_moments
+from coachlite.system.seeds import derive_seed, globals_seeded, stream
+
+WIDTH, FEATURES = 64, 32
+BATCH_SIZE, EPOCHS = 64, 4
+CLIP = 5.0
+
+
+class RND:
+    """A predictor learns to copy a fixed random network. Its error, large for what is new, is a reward.
+
+    Bonuses come from NumPy, and the predictor learns in one compiled call for each `BATCH_SIZE` observations.
+    """
+
+    def __init__(self, tuning_parameters: TuningParameters) -> None:
+        self.settings = tuning_parameters.exploration.distillation
+        self.seed = derive_seed(tuning_parameters.seed, "distillation")
+        self.total_steps = tuning_parameters.schedule.total_steps
+        shape = tuning_parameters.spaces.observations.shape
+        with globals_seeded(self.seed):
+            self.target, self.predictor = _network("target", shape, 1), _network("predictor", shape, 2)
+        self.optimizer = Adam(self.predictor)
+        self.moments = running_moments(tuning_parameters.normalization, shape)
+        # Errors on whitened observations have no units.
+        self.scaler = AbsoluteRewardScaler(tuning_parameters.env.num_envs, tuning_parameters.agent.discount)
+        self.learner = Learner(
+            self,
+            [self.predictor],
+            compute=tuning_parameters.compute,
+            seed=self.seed,
+            normalizer=None,
+            transform=None,
+        )
+        self.mean_bonus = 0.0  # of the latest period
+        self._waiting = np.zeros((0, *shape), np.float32)
+
+    def bonus(self, next_observation: np.ndarray, step: int) -> np.ndarray:
+        """The rewards for a period's [time, environment] of observations, which then become more familiar."""
+        observations = next_observation.reshape(-1, *next_observation.shape[2:])
+        self.moments.update(observations)
+        bonus = np.zeros(next_observation.shape[:2], np.float32)
+        if self.moments.count >= BATCH_SIZE:  # statistics of fewer would make up large bonuses
+            error = self.error(observations).reshape(bonus.shape)
+            # As in the paper, the bonuses' return runs on from one episode to the next.
+            self.scaler.update(error, {"episode_start": np.zeros(bonus.shape, bool)})
+            if self.scaler.moments.count >= BATCH_SIZE:
+                bonus = rate_at(self.settings.weight, step, self.total_steps) * self.scaler(error)
+        self.mean_bonus = float(bonus.mean())
+        self._learn(observations, step)
+        return bonus
+
+    def error(self, observations: np.ndarray) -> np.ndarray:
+        whitened = self._whiten(observations)
+        return np.square(self.predictor.predict(whitened) - self.target.predict(whitened)).mean(-1)
+
+    def _whiten(self, observations: np.ndarray) -> np.ndarray:
+        return np.clip(self.moments.standardize(observations), -CLIP, CLIP)
+
+    def _learn(self, observations: np.ndarray, step: int) -> None:
+        self._waiting = np.concatenate([self._waiting, observations])
+        if len(self._waiting) > BATCH_SIZE:
+            self._waiting = stream(self.seed, self.learner.updates).permutation(self._waiting)
+        while len(self._waiting) >= BATCH_SIZE:
+            batch, self._waiting = np.split(self._waiting, [BATCH_SIZE])
+            columns = {
+                "observation": np.stack([self._whiten(batch)] * EPOCHS),
+                "reward": np.zeros((EPOCHS, BATCH_SIZE), np.float32),  # tells the learner the lesson's shape
+            }
+            self.learner.learn(Minibatches(columns), step, self.total_steps)
+
+    # What the learner calls.
+
+    def prepare(self, rollout: Batch, now: Now) -> Batch:
+        return rollout
+
+    def update(self, batch: Batch, now: Now) -> Signals:
+        target = self.target(batch.observation)
+
+        def loss() -> tuple[tf.Tensor, Signals]:
+            value = tf.reduce_mean(tf.square(self.predictor(batch.observation) - target))
+            return value, {"distillation_loss": value}
+
+        return self.optimizer.minimize(loss, now.rate("learning_rate"))
+
+    def conclude(self, rollout: Batch, now: Now) -> Signals:
+        return {}
+
+    def _parts(self) -> dict[str, Any]:
+        return {
+            name: getattr(self, name) for name in ("target", "predictor", "optimizer", "moments", "scaler")
+        }
+
+    def get_state(self) -> dict[str, Any]:
+        own = {"updates": self.learner.updates, "mean_bonus": self.mean_bonus, "waiting": self._waiting}
+        return own | {name: part.get_state() for name, part in self._parts().items()}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.learner.updates = state["updates"]
+        self.mean_bonus, self._waiting = state["mean_bonus"], state["waiting"]
+        for name, part in self._parts().items():
+            part.set_state(state[name])
+
+
+def _network(name: str, shape: tuple[int, ...], depth: int) -> Network:
+    hidden = [
+        Dense(WIDTH, gain=math.sqrt(2), activation="relu", name=f"hidden_{level + 1}")
+        for level in range(depth)
+    ]
+    return Network(stack(name, shape, [*hidden, Dense(FEATURES, gain=1, name="output")]))

@@ -1,0 +1,33 @@
+"""The defaults that depend on the size of the work: threads, the way of compiling, and workers."""
+
+import os
+from typing import Any
+
+from coachlite.config.sections import TuningParameters
+from coachlite.environments.simulators.atari import AtariSettings
+from coachlite.networks.size import work_of
+
+# Multiplications in one network's forward pass over a minibatch, from which more threads pay.
+_WORK_FOR_THREADS = 12_000_000
+_MOST_THREADS = 4
+
+
+def with_compute_defaults(parameters: TuningParameters) -> TuningParameters:
+    compute = parameters.compute
+    defaults: dict[str, Any] = {}
+    if not compute.threads:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        defaults["threads"] = min(cores, _MOST_THREADS) if work_of(parameters) >= _WORK_FOR_THREADS else 1
+    has_images = any(len(part["shape"]) > 1 for part in parameters.spaces.observations.parts)
+    if parameters.network.torso != "dense" and has_images and "compile" not in compute.model_fields_set:
+        defaults["compile"] = "graph"  # on a CPU, XLA's convolutions take twice as long
+    return _with_workers(parameters.replace(compute=compute.model_copy(update=defaults)))
+
+
+def _with_workers(parameters: TuningParameters) -> TuningParameters:
+    """TensorFlow's cores are idle while the emulators step. A user's wrapper may need this process."""
+    env, threads = parameters.env, parameters.compute.threads or 1
+    if not isinstance(env, AtariSettings) or env.wrappers or "num_workers" in env.model_fields_set:
+        return parameters
+    workers = min(threads, env.num_envs // 2)
+    return parameters.replace(env=env.model_copy(update={"num_workers": workers if workers > 1 else 0}))

@@ -1,0 +1,141 @@
+"""The settings models, described for people and editors: a starter preset, and the JSON Schema."""
+
+import inspect
+import textwrap
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic.json_schema import models_json_schema
+
+from coachlite.config.dataset import DatasetSettings
+from coachlite.config.sections import (
+    PLAIN_SECTIONS,
+    SECTIONS,
+    GeneralSettings,
+    TuningParameters,
+)
+from coachlite.config.settings import Settings
+from coachlite.config.yaml_files import to_yaml
+from coachlite.loading.registries import REGISTRIES, usable_classes
+
+# Editors take `100_000`, and some take `1e-4`, for text.
+_NUMBER_AS_TEXT = r"^[-+]?[0-9][0-9_]*\.?[0-9_]*([eE][-+]?[0-9]+)?$"
+
+
+def summary(cls: type) -> str:
+    return (inspect.getdoc(cls) or "").partition("\n")[0]
+
+
+def description(model: type[Settings], key: str) -> str:
+    return " ".join((model.model_fields[key].description or "").split())
+
+
+def inline(value: Any) -> str:
+    """A value as it would stand on one line of a preset."""
+    if isinstance(value, dict):
+        return (
+            "{"
+            + ", ".join(f"{inline(key)}: {inline(item)}" for key, item in value.items() if item is not None)
+            + "}"
+        )
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(inline, value))}]"
+    return to_yaml({"value": value}).removeprefix("value:").strip()
+
+
+def starter_preset(parameters: TuningParameters, imports: list[str]) -> str:
+    """What must be chosen is live. Every other key stands as a comment, with its default."""
+    lines = [
+        f"# {parameters.agent.type} on {parameters.env.level or parameters.env.type}.",
+        "# Remove the # before a setting to change it from its default.",
+        "# With one in the reward's units, such as v_min or a temperature, remove it before normalize_* too.",
+        "",
+        "# seed: 0",
+        *([f"imports: {inline(imports)}"] if imports else []),
+    ]
+    for name in SECTIONS:
+        if (settings := getattr(parameters, name)) is not None:
+            lines += ["", f"{name}:", *_starter_lines(settings)]
+    return "\n".join(lines) + "\n"
+
+
+def _starter_lines(settings: Settings) -> Iterator[str]:
+    for key, value in settings.model_dump().items():
+        is_live = key in ("type", "level", "path", "total_steps") and value is not None
+        line = f"  {'' if is_live else '# '}{key}: {inline(value)}"
+        first, *rest = textwrap.wrap(description(type(settings), key), 72) or [""]
+        yield f"{line:<36}  # {first}".removesuffix("# ").rstrip()
+        yield from (f"{'':<36}  # {more}" for more in rest)
+
+
+def preset_schema() -> dict[str, Any]:
+    classes = {section: usable_classes(section) for section in REGISTRIES}
+    networks = list(dict.fromkeys(agent.NetworkSettings for agent in classes["agent"].values()))
+    typed = [cls.Settings for by_name in classes.values() for cls in by_name.values()]
+    models: dict[type[Settings], None] = dict.fromkeys(
+        [GeneralSettings, DatasetSettings, *PLAIN_SECTIONS.values(), *networks, *typed]
+    )
+    references, schema = models_json_schema([(model, "validation") for model in models])
+    definitions = _with_numbers_as_text(schema["$defs"])
+
+    def reference(model: type[Settings]) -> dict[str, Any]:
+        return references[model, "validation"]
+
+    for model in (*typed, DatasetSettings):  # `extends` and the agent's defaults may supply any key
+        definitions[reference(model)["$ref"].rpartition("/")[2]].pop("required", None)
+    properties = definitions.pop("GeneralSettings")["properties"]
+    properties["extends"] = {"type": "string", "description": "Another preset, by path or bundled name."}
+    properties["imports"] = {"anyOf": [properties["imports"], {"type": "string"}]}
+    properties["callbacks"]["items"] = {"anyOf": [{"type": "string"}, properties["callbacks"]["items"]]}
+    sections = {name: reference(model) for name, model in PLAIN_SECTIONS.items()}
+    sections["dataset"] = reference(DatasetSettings)
+    sections["network"] = {"anyOf": [reference(model) for model in networks]}
+    for section, by_name in classes.items():
+        spellings = {
+            name: [name, *(a for a, known in REGISTRIES[section].aliases.items() if known == name)]
+            for name in by_name
+        }
+        sections[section] = {
+            "type": "object",
+            # Suggested, not enforced: a preset's imports may register more.
+            "properties": {"type": {"type": "string", "examples": list(by_name)}},
+            "allOf": [
+                {"if": _has_type(spellings[name], by_default=name == "Gym"), "then": reference(cls.Settings)}
+                for name, cls in by_name.items()
+            ],
+            # Where the type is inherited or the agent's default, a key must at least belong to some type.
+            "if": {"required": ["type"]},
+            "else": {
+                "propertyNames": {
+                    "enum": sorted({key for cls in by_name.values() for key in cls.Settings.model_fields})
+                }
+            },
+        }
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "coachlite preset",
+        "type": "object",
+        "properties": properties
+        | {name: {"anyOf": [section, {"type": "null"}]} for name, section in sections.items()},
+        "additionalProperties": False,
+        "$defs": definitions,
+    }
+
+
+def _with_numbers_as_text(schema: Any) -> Any:
+    if isinstance(schema, list):
+        return [_with_numbers_as_text(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    if schema.get("type") in ("integer", "number"):
+        return schema | {"type": [schema["type"], "string"], "pattern": _NUMBER_AS_TEXT}
+    return {key: _with_numbers_as_text(value) for key, value in schema.items()}
+
+
+def _has_type(spellings: list[str], *, by_default: bool) -> dict[str, Any]:
+    any_case = [
+        "".join(f"[{c.upper()}{c.lower()}]" if c.isalpha() else c for c in word)
+        for word in (*spellings, "Agent")
+    ]
+    pattern = f"^({'|'.join(any_case[:-1])})({any_case[-1]})?$"
+    return {"properties": {"type": {"pattern": pattern}}, "required": [] if by_default else ["type"]}

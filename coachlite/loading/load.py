@@ -1,0 +1,152 @@
+"""`load_preset`: which file to read, for training, resuming or evaluating."""
+
+import contextlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from coachlite.config.document import Document
+from coachlite.config.naming import name_objects
+from coachlite.config.presets import find_preset, layered, preset_name, read_preset, with_bases
+from coachlite.config.sections import TuningParameters
+from coachlite.config.yaml_files import document_from
+from coachlite.environments.spaces.description import Spaces
+from coachlite.errors import PresetError
+from coachlite.loading import resuming
+from coachlite.loading.registries import class_named, same_type
+from coachlite.loading.resolve import Resolver
+from coachlite.loading.stored import over_stored, read_with_newer_keys
+from coachlite.runs.checkpoints import NoCheckpointError
+from coachlite.runs.folder import RunFolder
+from coachlite.runs.working_dir import explaining_missing_files
+
+Source = str | Path | Mapping[str, Any] | None
+
+
+def load_preset(
+    source: Source,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    run_dir: str | Path | None = None,
+    resume: bool = False,
+    evaluate: bool = False,
+    checkpoint: str | Path = "last",
+    init_from: str | Path | None = None,
+) -> TuningParameters:
+    """Reads and validates a preset: a file, a bundled name, a mapping, or a run folder.
+
+    `overrides` maps dotted keys to values, as `--set` does. With `evaluate` or `resume` and no
+    `run_dir`, a preset stands for its newest run. Bad input raises `PresetError`.
+    """
+    run = RunFolder(Path(run_dir)) if run_dir else find_run(source) if evaluate or resume else None
+    is_stored = run is not None and run.holds_run() and run.preset.exists()
+    if run and not (evaluate or (resume and run.holds_run())):
+        run.require_vacant()
+    if source is None and not is_stored:
+        raise PresetError(
+            f"{run.path} holds no run, so a preset is needed." if run else "A preset is needed."
+        )
+    if run and is_stored and (evaluate or source is None):
+        source = run.path
+
+    base = _read(source)
+    if run and is_stored and evaluate and isinstance(base.data.get("compute"), dict):
+        base.data["compute"].pop("device", None)  # a policy that was trained on a GPU plays anywhere
+    document = _overridden(base, overrides or {})
+    invocation = {
+        "name": preset_name(source),
+        "run_dir": run and run.path,
+        "resume": resume,
+        "evaluate": evaluate,
+        "checkpoint": str(checkpoint),
+        "init_from": _starting_point(init_from, run if resume else None),
+    }
+    if not (run and is_stored):
+        return Resolver(document, invocation).resolve()
+    with explaining_missing_files(run.path):
+        if evaluate:
+            return Resolver(document, invocation).resolve(_stored_spaces(run, str(checkpoint)))
+        return _resumed(run, document, invocation)
+
+
+def _resumed(run: RunFolder, document: Document, invocation: dict[str, Any]) -> TuningParameters:
+    stored_document = _read(run.path)
+    document = over_stored(document, stored_document)
+    if run.is_training():  # before the environment is made, since the trainer may hold its port
+        raise PresetError(f"Another trainer is using {run.path}.")
+    given = Resolver(document, invocation).resolve()
+    if summary := run.read_summary():
+        summary.require_same_data(given.data)
+    # Validated too, so that keys newer than the run have their defaults on both sides.
+    stored_document.data.update(imports=[], callbacks=[])
+    stored = Resolver(stored_document, invocation).resolve(given.spaces)
+    if problems := list(resuming.objections(stored, given)):
+        raise document.error(problems)
+    resuming.announce_changes(stored, given)
+    return given
+
+
+def load_starter(agent: str, level: str | None) -> TuningParameters:
+    """The defaults for a preset that is yet to be written, and whose dataset is yet to be named."""
+    agent_class = class_named("agent", agent)
+    level = level or ("CartPole-v1" if "discrete" in agent_class.action_kinds else "Pendulum-v1")
+    dataset = {"dataset": {"path": "log.csv"}} if agent_class.learns_offline else {}
+    document = _read({"env": {"level": level}, **dataset, "agent": {"type": agent}})
+    return Resolver(document, {"evaluate": False}, reads_data=False).resolve()
+
+
+def load_continuing(source: Source, overrides: Mapping[str, Any], stored: Path) -> TuningParameters:
+    """A preset that goes on from a study's, and takes that one's values for what it leaves out."""
+    document = over_stored(_overridden(_read(source), overrides), _read(stored))
+    return Resolver(document, {"name": preset_name(source), "evaluate": False}).resolve()
+
+
+def _overridden(base: Document, overrides: Mapping[str, Any]) -> Document:
+    changes = name_objects(document_from(overrides, "--set"))
+    if "extends" in changes.data:
+        raise PresetError("--set: extends: only a preset can extend another; write this in its file.")
+    return layered(base, with_bases(changes, same_type, read_with_newer_keys), same_type)
+
+
+def find_run(source: Source) -> RunFolder | None:
+    """The run that a folder holds, or a preset's newest; with no source, the newest of all."""
+    if isinstance(source, str | Path):
+        path = Path(source)
+        if path.name == "preset.yaml" and RunFolder(path.parent).holds_run():
+            return RunFolder(path.parent)
+        if path.is_dir() and RunFolder(path).holds_run():
+            return RunFolder(path)
+        if run := RunFolder.newest(under=path) if path.is_dir() else None:
+            return run
+        if not path.exists() and len(path.parts) == 1 and (run := RunFolder.newest(path.stem)):
+            return run  # by the name of a preset that stands elsewhere
+    return RunFolder.newest(None if source is None else preset_name(source))
+
+
+def _read(source: Source) -> Document:
+    if isinstance(source, Mapping):
+        return with_bases(name_objects(document_from(source, "preset")), same_type, read_with_newer_keys)
+    assert source is not None
+    inside = Path(source) / "preset.yaml"
+    path = inside if inside.is_file() else find_preset(source)
+    return read_preset(path, same_type, read_with_newer_keys)
+
+
+def _stored_spaces(run: RunFolder, checkpoint: str) -> Spaces | None:
+    """From the checkpoint, so that a policy opens where its simulator is not installed."""
+    with contextlib.suppress(NoCheckpointError):
+        return Spaces.from_state(run.checkpoints.load_policy(checkpoint)["spaces"])
+    return None
+
+
+def _starting_point(init_from: str | Path | None, resumed: RunFolder | None) -> Path | None:
+    if resumed and resumed.checkpoints.newest_first():
+        return None
+    if resumed and (summary := resumed.read_summary()):  # it was killed before its first checkpoint
+        init_from = summary.init_from
+    if init_from is None:
+        return None
+    with contextlib.suppress(PresetError):  # neither a folder nor a preset
+        if run := find_run(init_from):
+            return run.path
+    raise PresetError(f"--init-from: {init_from} has no run.")

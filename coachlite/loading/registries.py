@@ -1,0 +1,51 @@
+"""The sections of a preset whose `type` names a class."""
+
+import logging
+from typing import Any
+
+from coachlite.agents.registry import AGENTS
+from coachlite.config.registry import Registry
+from coachlite.environments.types import ENV_TYPES, EnvTypes
+from coachlite.errors import PresetError
+from coachlite.memories.registry import MEMORIES
+from coachlite.policy.exploration.registry import EXPLORATIONS
+
+log = logging.getLogger(__name__)
+
+REGISTRIES: dict[str, Registry] = {
+    "env": ENV_TYPES,
+    "agent": AGENTS,
+    "exploration": EXPLORATIONS,
+    "memory": MEMORIES,
+}
+
+
+def same_type(section: str, inherited: Any, given: Any) -> bool:
+    inherited = inherited or {"env": "Gym"}.get(section)
+    return inherited is None or section not in REGISTRIES or REGISTRIES[section].same(inherited, given)
+
+
+def class_named(section: str, name: Any) -> Any:
+    if section == "env":
+        return EnvTypes().verify(name)[1]
+    known, cls = REGISTRIES[section].find(name)
+    if section == "agent":
+        from coachlite.agents.agent import Agent  # only now, since it loads TensorFlow
+
+        if not (isinstance(cls, type) and issubclass(cls, Agent)):
+            raise PresetError(f"the agent {known} is not a subclass of Agent")
+        attributes = [each for each in ("Settings", "action_kinds", "acts_with") if not hasattr(cls, each)]
+        if missing := [*attributes, *sorted(cls.__abstractmethods__)]:
+            raise PresetError(f"the agent {known} must define {', '.join(missing)}")
+    return cls
+
+
+def usable_classes(section: str) -> dict[str, Any]:
+    """By name. Another package's class that fails to load is left out, with a warning."""
+    classes = {}
+    for name in REGISTRIES[section].names():
+        try:
+            classes[name] = class_named(section, name)
+        except PresetError as error:
+            log.warning("%s cannot be used: %s", name, error)
+    return classes

@@ -1,0 +1,313 @@
+"""From a merged document to tuning parameters: the environment first, then what depends on its spaces."""
+
+import contextlib
+import logging
+import secrets
+from collections.abc import Iterator
+from typing import Any
+
+from coachlite.agents.registry import AGENTS
+from coachlite.config import imports
+from coachlite.config.agent import ReplayAgentSettings
+from coachlite.config.dataset import DatasetSettings
+from coachlite.config.document import Document, KeyPath, Problem
+from coachlite.config.objects import PythonObject
+from coachlite.config.registry import Registry
+from coachlite.config.sb3_names import sb3_keys_within
+from coachlite.config.search import search_misfits
+from coachlite.config.sections import (
+    PLAIN_SECTIONS,
+    SECTIONS,
+    GeneralSettings,
+    ScheduleSettings,
+    TuningParameters,
+)
+from coachlite.config.settings import unknown_key, unknown_key_problems, validate
+from coachlite.environments.given import given_instance, instance_misfits, missing_objects
+from coachlite.environments.probing import declared_spaces, read_spaces
+from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.types import create_copy
+from coachlite.environments.wrapper import RunPhase
+from coachlite.errors import PresetError, UserCodeError, one_line
+from coachlite.loading.compute import with_compute_defaults
+from coachlite.loading.data import data_misfits, read_data, source_misfits
+from coachlite.loading.defaults import Defaults
+from coachlite.loading.fit import (
+    action_misfits,
+    can_act,
+    example_spaces,
+    exploration_misfits,
+    memory_misfits,
+    warn_if_nothing_explores,
+    warn_of_length,
+)
+from coachlite.loading.registries import REGISTRIES, class_named, same_type
+from coachlite.loading.stored import StartingPoint
+from coachlite.loading.torso import (
+    chosen_torso,
+    torso_misfits,
+    with_frames,
+)
+from coachlite.system.process import load_tensorflow
+from coachlite.system.seeds import derive_seed, globals_seeded
+from coachlite.training.callbacks import check_callback
+
+log = logging.getLogger(__name__)
+
+TOP_LEVEL_KEYS = ["extends", *GeneralSettings.model_fields, *SECTIONS]
+
+
+class Resolver:
+    """Goes on after a fault wherever it can, so that all of a file's errors come at once."""
+
+    def __init__(self, document: Document, invocation: dict[str, Any], *, reads_data: bool = True) -> None:
+        self.reads_data = reads_data
+        self.document = document
+        self.invocation = invocation
+        self.problems: list[Problem] = []
+        self.defaults: dict[str, dict[str, Any]] = {"env": {"type": "Gym"}}
+        self.start = StartingPoint(run) if (run := invocation.get("init_from")) else None
+        self.notice: str | None = None
+
+    def resolve(self, spaces: Spaces | None = None) -> TuningParameters:
+        """Builds the environment and reads its spaces, and the dataset, unless the spaces are given."""
+        data = self.document.data
+        is_to_train = not (spaces or self.invocation["evaluate"])
+        self._refuse_unknown_keys()
+        general = self._general()
+        sections: dict[str, Any] = {
+            name: validate(model, data.get(name), (name,), self.problems) or model()
+            for name, model in PLAIN_SECTIONS.items()
+            if name != "schedule"
+        }
+        has_env = data.get("env") is not None or data.get("dataset") is None
+        sections["env"] = self._typed("env")[1] if has_env else None
+        can_be_made = sections["env"] and not spaces and self._objects_fit(sections["env"])
+        # An environment may read the schedule, which is settled only once the agent's defaults are known.
+        schedule = validate(ScheduleSettings, data.get("schedule"), (), []) or ScheduleSettings()
+        draft = TuningParameters(**general, **sections, schedule=schedule.completed(), **self.invocation)
+        if can_be_made:
+            spaces = self._read_spaces(draft)
+            if spaces and draft.env.evaluation_kwargs and not draft.evaluate:
+                self._try_evaluation_copy(draft, spaces)
+
+        spaces = spaces and self._framed(spaces)
+        recorded = None
+        if data.get("dataset") is not None:
+            dataset = validate(DatasetSettings, data["dataset"], ("dataset",), self.problems)
+            is_needed = (is_to_train and spaces) or not (
+                spaces or has_env
+            )  # to learn from, or for its spaces
+            if dataset and is_needed and self.reads_data:
+                with self._blaming("dataset", "path"):
+                    dataset, recorded = read_data(dataset, self.document, spaces, self._framed)
+                    spaces = recorded.spaces
+            sections["dataset"] = dataset
+        torso = self._torso(spaces)
+        if data.get("agent"):
+            load_tensorflow(for_convolutions=torso in ("nature", "impala"))
+        if agent_class := self._class_of("agent"):
+            sections |= self._agent_sections(agent_class, draft, spaces, torso)
+            for name in {"exploration", "memory"} - sections.keys():  # refused whole, if it is given
+                self.problems += sb3_keys_within((name,), data.get(name))
+        checked = validate(ScheduleSettings, self._section("schedule"), ("schedule",), self.problems)
+        if self.problems or not checked:
+            raise self.document.error(self.problems)
+
+        parameters = draft.replace(**sections, schedule=checked.completed(), spaces=spaces, data=recorded)
+        self.problems += agent_class.objections(parameters)
+        self.problems += memory_misfits(agent_class, parameters)
+        self.problems += data_misfits(agent_class, parameters)
+        if is_to_train:
+            self.problems += search_misfits(parameters)
+        for name in ("exploration", "memory"):
+            if sections.get(name):
+                self.problems += self._class_of(name).objections(parameters)
+        if self.problems:
+            raise self.document.error(self.problems)
+        if is_to_train:
+            if self.notice:
+                log.info(self.notice)
+            warn_if_nothing_explores(parameters)
+            warn_of_length(parameters)
+        return with_compute_defaults(parameters)
+
+    @contextlib.contextmanager
+    def _blaming(self, *path: Any) -> Iterator[None]:
+        try:
+            yield
+        except PresetError as error:
+            self.problems.append(Problem(path, str(error)))
+
+    def _refuse_unknown_keys(self) -> None:
+        for key, value in self.document.data.items():
+            if key not in TOP_LEVEL_KEYS:
+                self.problems += unknown_key_problems((key,), value, TOP_LEVEL_KEYS)
+
+    def _framed(self, spaces: Spaces) -> Spaces:
+        return with_frames(spaces, self._torso(spaces), self.document.data.get("memory"))
+
+    def _torso(self, spaces: Spaces | None) -> str:
+        return chosen_torso(
+            self.document.data.get("network"), spaces, self.start.torso if self.start else None
+        )
+
+    def _general(self) -> dict[str, Any]:
+        values: dict[str, Any] = {}
+        for key in GeneralSettings.model_fields:
+            given = self.document.data.get(key)
+            if given is None and key == "normalization" and self.start:
+                given = self.start.normalization
+            checked = validate(GeneralSettings, {} if given is None else {key: given}, (), self.problems)
+            values[key] = getattr(checked or GeneralSettings(), key)
+        known = len(self.problems)
+        for index, entry in enumerate(values["imports"]):
+            with self._blaming("imports", index):
+                imports.import_entry(entry)
+        if len(self.problems) > known:  # every name that they would have registered is unknown now
+            raise self.document.error(self.problems)
+        for index, callback in enumerate(() if self.invocation["evaluate"] else values["callbacks"]):
+            with self._blaming("callbacks", index):
+                check_callback(callback)
+        seed = secrets.randbelow(1_000_000) if values["seed"] is None else values["seed"]
+        return values | {"seed": seed, "imports": tuple(dict.fromkeys(values["imports"]))}
+
+    def _section(self, name: str) -> Any:
+        """The section over its defaults. Those of another type do not apply."""
+        given, defaults = self.document.data.get(name), self.defaults.get(name, {})
+        if not isinstance(given, dict):
+            return defaults if given is None else given
+        return (
+            defaults | given
+            if "type" not in given or same_type(name, defaults.get("type"), given["type"])
+            else given
+        )
+
+    def _class_of(self, name: str) -> Any:
+        section, registry = self._section(name), REGISTRIES[name]
+        if not isinstance(section, dict):
+            example = (
+                "{level: CartPole-v1}"
+                if name == "env"
+                else f"{{type: {registry.canonical(section) or registry.names()[0]}}}"
+            )
+            self.problems.append(
+                Problem((name,), f"expected keys and values, such as {example}, not {section!r}")
+            )
+        elif section.get("type") is None:
+            path, message = _missing_type(name, section, registry)
+            self.problems.append(Problem(path, message))
+        else:
+            with self._blaming(name, "type"):
+                return class_named(name, section["type"])
+        return None
+
+    def _typed(self, name: str) -> tuple[Any, Any]:
+        """The class that a section's `type` names, and the section as that class's settings."""
+        if (cls := self._class_of(name)) is None:
+            return None, None
+        section = self._section(name)
+        section = section | {"type": REGISTRIES[name].canonical(section["type"])}
+        return cls, validate(cls.Settings, section, (name,), self.problems)
+
+    def _objects_fit(self, env: Any) -> bool:
+        """Whether the environment can be made of what was given from Python, now or to a stored run."""
+        data = self.document.data
+        problems = [*missing_objects(env, for_evaluation=False), *missing_objects(env, for_evaluation=True)]
+        if isinstance(self._section("env").get("level"), PythonObject) and type(env.level) is str:
+            problems = [Problem.at("env.level", f"env.type {env.type} takes a name here, not an object")]
+        schedule = data.get("schedule") or {}
+        if given_instance(env.level) is not None and isinstance(schedule, dict):
+            problems += instance_misfits(env, schedule)
+            if not problems:
+                data["schedule"] = schedule | {"evaluate_every": 0}
+        self.problems += problems
+        return not problems
+
+    def _read_spaces(self, draft: TuningParameters) -> Spaces | None:
+        phase = RunPhase.TEST if draft.evaluate else RunPhase.TRAIN
+        seed = derive_seed(draft.seed, "spaces")
+        with self._blaming("env", "level" if draft.env.level else "type"), globals_seeded(seed):
+            try:
+                with contextlib.closing(create_copy(draft, 0, phase)) as env:
+                    return read_spaces(env, seed)
+            except PresetError:
+                raise
+            except UserCodeError as error:
+                raise PresetError(f"at the first reset, {error}") from error
+            except (Exception, SystemExit) as error:
+                about_kwargs = isinstance(error, TypeError) and draft.env.kwargs
+                path = ("env", "kwargs" if about_kwargs else "level")
+                self.problems.append(Problem(path, _not_made(error)))
+        return None
+
+    def _try_evaluation_copy(self, draft: TuningParameters, spaces: Spaces) -> None:
+        """So that a fault shows now, and not at the first evaluation."""
+        with self._blaming("env", "evaluation_kwargs"), globals_seeded(derive_seed(draft.seed, "spaces")):
+            try:
+                with contextlib.closing(create_copy(draft, 0, RunPhase.TEST)) as env:
+                    spaces.require_same(*declared_spaces(env), "the evaluation's environment")
+            except PresetError:
+                raise
+            except Exception as error:
+                raise PresetError(_not_made(error)) from error
+
+    def _agent_sections(
+        self, agent_class: Any, draft: TuningParameters, spaces: Spaces | None, torso: str
+    ) -> dict[str, Any]:
+        name = AGENTS.find(self._section("agent")["type"])[0]
+        if spaces:
+            whose = "this environment's" if self.document.data.get("env") else "this dataset's"
+            self.problems += action_misfits(name, agent_class, spaces, whose)
+            self.problems += torso_misfits(torso, spaces.observations, draft.env)
+        if not (spaces and can_act(agent_class, spaces)):
+            spaces = example_spaces(agent_class)
+        defaults = Defaults(self.document, agent_class, draft, spaces=spaces, torso=torso, start=self.start)
+        self.defaults |= defaults.sections
+        self.notice = defaults.notice
+        if isinstance(network := self._section("network"), dict):
+            network = network | {"torso": torso}
+        sections = {
+            "env": defaults.env,
+            "agent": self._typed("agent")[1],
+            "network": validate(agent_class.NetworkSettings, network, ("network",), self.problems),
+        }
+        if sections["agent"] and sections["agent"].batch_transform and not self.invocation["evaluate"]:
+            with self._blaming("agent", "batch_transform"):
+                if not callable(imports.resolve(sections["agent"].batch_transform)):
+                    raise PresetError("expected a function f(batch, rng)")
+
+        self.problems += source_misfits(name, agent_class, self.document.data)
+        if agent_class.learns_offline:
+            if self.document.data.get("env") is None:  # it lacks the dataset, and needs no env
+                self.problems = [problem for problem in self.problems if problem.path[:1] != ("env",)]
+            return sections
+        if self.document.data.get("dataset") is not None:  # it stands in for the heat-up
+            self.defaults["schedule"] = self.defaults.get("schedule", {}) | {"heatup_steps": 0}
+
+        exploration_class, exploration = self._typed("exploration")
+        sections["exploration"] = exploration and defaults.fitted_exploration(exploration)
+        if exploration_class:
+            self.problems += exploration_misfits(name, agent_class.output_kind(spaces), exploration_class)
+
+        if issubclass(agent_class.Settings, ReplayAgentSettings):
+            self.defaults["memory"] = {"type": "Uniform"} | self.defaults.get("memory", {})
+            sections["memory"] = self._typed("memory")[1]
+        elif self.document.data.get("memory"):
+            message = (
+                f"{name} learns from its latest rollout and keeps no replay; remove this, or set it to null"
+            )
+            self.problems.append(Problem(("memory",), message))
+        return sections
+
+
+def _not_made(error: BaseException) -> str:
+    reason = one_line(error).partition(" was raised from the environment creator")[0]
+    return f"making the environment failed with {reason}"
+
+
+def _missing_type(name: str, section: dict[Any, Any], registry: Registry) -> tuple[KeyPath, str]:
+    for key in (key for key in section if key != "type"):
+        if "did you mean" in (message := unknown_key(key, ["type"])) or "lower case" in message:
+            return (name, key), message.partition(" The keys")[0]
+    return (name, "type"), f"this key is required. The choices are {', '.join(registry.names())}."

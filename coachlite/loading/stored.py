@@ -1,0 +1,101 @@
+"""What a preset takes from a stored run, so that a changed default never changes that run."""
+
+from pathlib import Path
+from typing import Any
+
+from coachlite.config.document import Document, dotted
+from coachlite.config.presets import layered
+from coachlite.config.yaml_files import read_document
+from coachlite.loading.registries import same_type
+from coachlite.loading.resuming import MAY_CHANGE
+from coachlite.runs.folder import RunFolder
+
+Sections = dict[str, dict[str, Any]]
+
+_KEPT_UNLESS_GIVEN = ("schedule.total_steps", "env.check_spaces", "memory.check_rewards")
+
+
+def read_with_newer_keys(path: Path) -> Document:
+    """Any preset's file. One that a run or a study wrote keeps the rules of its release."""
+    folder, document = RunFolder(path.parent), read_document(path)
+    is_stored = (path.name == "preset.yaml" and folder.holds_run()) or (
+        path.name in ("base.yaml", "best.yaml") and folder.holds_study()
+    )
+    return add_newer_keys(document) if is_stored and "extends" not in document.data else document
+
+
+def add_newer_keys(stored: Document) -> Document:
+    """A stored preset has every key of its release. Any other gets the value that changes nothing for it.
+
+    A new key needs a line here, unless its model's own default is that value.
+    """
+    stored.data.setdefault("normalization", "absolute")
+    if isinstance(network := stored.data.get("network"), dict):
+        network.setdefault("torso", "dense")
+    if isinstance(env := stored.data.get("env"), dict):
+        env.setdefault("action_mask", "info")
+        env.setdefault("check_spaces", False)
+    return stored
+
+
+def over_stored(document: Document, stored: Document) -> Document:
+    """`document`, with the stored values of the keys that it leaves out and that cannot change."""
+    given = {key: value for key, value in document.data.items() if value is not None}
+    for name in ("agent", "env"):  # resuming refuses this, and other sections' errors would hide why
+        own, theirs = given.get(name), stored.data.get(name)
+        if isinstance(own, dict) and isinstance(theirs, dict) and not _is_same_type(name, own, theirs):
+            return document
+
+    def is_kept(*path: Any) -> bool:
+        return dotted(path) not in MAY_CHANGE or dotted(path) in _KEPT_UNLESS_GIVEN
+
+    kept = {
+        name: {key: item for key, item in value.items() if is_kept(name, key)}
+        if isinstance(value, dict)
+        else value
+        for name, value in stored.data.items()
+        if is_kept(name) and (name in given or name not in ("env", "dataset"))
+    }
+    return layered(Document(kept, stored.origins), Document(given, document.origins), same_type)
+
+
+def _is_same_type(name: str, own: dict[str, Any], theirs: dict[str, Any]) -> bool:
+    return "type" not in own or same_type(name, theirs.get("type"), own["type"])
+
+
+class StartingPoint:
+    """The settings that the weights of the run behind `--init-from` depend on."""
+
+    def __init__(self, run_dir: Path) -> None:
+        preset = RunFolder(run_dir).preset
+        self._data = add_newer_keys(read_document(preset)).data if preset.is_file() else {}
+        self.normalization = self._data.get("normalization")
+        self.torso: Any = self._section("network").get("torso")
+
+    def _section(self, name: str) -> dict[str, Any]:
+        section = self._data.get(name)
+        return section if isinstance(section, dict) else {}
+
+    def normalizes(self) -> dict[str, bool]:
+        """An offline agent has these keys in its own section."""
+        sections = self._section("env"), self._section("agent")
+        keys = [
+            key for key in ("normalize_observation", "normalize_reward") if any(key in s for s in sections)
+        ]
+        return {key: any(section.get(key) for section in sections) for key in keys}
+
+    def normalizes_in_env(self) -> dict[str, bool]:
+        """An older offline run never passed its scaling of rewards on to an online one."""
+        if self.normalization != "absolute":
+            return self.normalizes()
+        return self.normalizes() | {"normalize_reward": bool(self._section("env").get("normalize_reward"))}
+
+    def defaults(self, agent_class: Any) -> Sections:
+        network, agent = self._section("network"), self._section("agent")
+        own = {key: agent[key] for key in agent_class.weights_depend_on if key in agent}
+        if agent_class.learns_offline:
+            own |= {
+                key: on for key, on in self.normalizes().items() if key in agent_class.Settings.model_fields
+            }
+        shape = {key: network[key] for key in agent_class.NetworkSettings.model_fields if key in network}
+        return {"agent": own, "network": shape}

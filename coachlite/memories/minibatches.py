@@ -1,0 +1,28 @@
+"""What a memory hands to the learner."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+Columns = dict[str, np.ndarray]
+# From stored rewards, and the intrinsic rewards beside them if there are any, to those that are learned from.
+RewardRule = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
+
+INTRINSIC_REWARD = "action_intrinsic_reward"
+# Stored, but folded into `reward` and `discount` before an agent sees a batch.
+FOLDED = ("reward", INTRINSIC_REWARD, "terminated", "truncated", "episode_start")
+
+
+class Minibatches(NamedTuple):
+    """The data for one compiled call.
+
+    From replay, each column is [update, batch, ...]. From a rollout each is [time, environment, ...],
+    and `minibatches` is [update, batch] of positions in the flattened rollout.
+    """
+
+    columns: Columns
+    minibatches: np.ndarray | None = None
+    rows: np.ndarray | None = None  # from replay: where each transition stands in its table
+    updates: int | None = None  # how many of the updates to run, where that varies from call to call
+    on_errors: Callable[[np.ndarray], None] | None = None  # wants each transition's `td_error`

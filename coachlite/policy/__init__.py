@@ -1,0 +1,1 @@
+"""From an observation to an action, in NumPy alone."""

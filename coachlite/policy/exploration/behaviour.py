@@ -1,0 +1,103 @@
+"""Acting for a dataset: a trained policy with noise, and how likely each of its actions was."""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtr, ndtri, softmax
+
+from coachlite.environments.spaces.actions import UNBOUNDED, DiscreteActions
+from coachlite.environments.spaces.description import Situation
+from coachlite.policy.exploration.outputs import (
+    GaussianAction,
+    Output,
+    PointAction,
+    Scores,
+    SquashedGaussianAction,
+)
+from coachlite.policy.exploration.policies import Exploration
+
+_BELOW_ONE = float(np.nextafter(np.float32(1), np.float32(0)))
+
+
+class Behaviour(Exploration):
+    """For one environment: with chance `epsilon` a random action, and otherwise the policy's plus `noise`.
+
+    `probability` is that of the latest action. For continuous actions it is a density over the
+    environment's own units, or NaN where there is none.
+    """
+
+    def __init__(
+        self, actions: Any, rng: np.random.Generator, *, stochastic: bool, epsilon: float, noise: float
+    ) -> None:
+        super().__init__(None, actions, rng)
+        self.stochastic, self.epsilon, self.noise = stochastic, epsilon, noise
+        self.probability = math.nan
+
+    def choose(self, output: Output, situation: Situation) -> np.ndarray:
+        samples = self.stochastic and not isinstance(output, PointAction)
+        intended = output.sample(self.rng) if samples else output.greedy()
+        if self.rng.random() < self.epsilon:
+            action = self.actions.random(self.rng, 1, situation.action_mask)
+        else:
+            action = self._with_noise(intended) if self.noise else intended
+        if isinstance(self.actions, DiscreteActions):
+            own = self._softmax_chance(output, action) if samples else np.array_equal(action, intended)
+            random = self._chance(np.zeros(self.actions.size), situation.action_mask, action)
+        else:
+            own = self._sample_density(output, action) if samples else self._noise_density(intended, action)
+            random = (np.abs(action) <= 1).all() / 2.0**self.actions.size
+        mixed = random if self.epsilon == 1 else self.epsilon * random + (1 - self.epsilon) * own
+        self.probability = float(mixed / _unit_volume(self.actions))
+        return action
+
+    def _softmax_chance(self, output: Output, action: np.ndarray) -> float:
+        return self._chance(output.scores, output.mask, action) if isinstance(output, Scores) else math.nan
+
+    def _chance(self, scores: np.ndarray, mask: np.ndarray | None, action: np.ndarray) -> float:
+        allowed = np.where(True if mask is None else mask, scores.astype(float), -np.inf).ravel()
+        parts = np.split(allowed, np.cumsum(self.actions.sizes[:-1], dtype=int))
+        return math.prod(softmax(part)[choice] for part, choice in zip(parts, action.ravel(), strict=True))
+
+    def _noise_range(self, intended: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The noise's centre, and the quantiles at which it meets the bounds."""
+        bound = 1.0 if self.actions.is_bounded else np.inf
+        centre = np.clip(intended.astype(float), -bound, bound)
+        return centre, ndtr((-bound - centre) / self.noise), ndtr((bound - centre) / self.noise)
+
+    def _with_noise(self, intended: np.ndarray) -> np.ndarray:
+        """Truncated at the bounds. Clipping would pile actions up there, where they have no density."""
+        centre, low, high = self._noise_range(intended)
+        return (centre + self.noise * ndtri(self.rng.uniform(low, high))).astype(np.float32)
+
+    def _noise_density(self, intended: np.ndarray, action: np.ndarray) -> float:
+        if not self.noise:
+            return math.nan
+        centre, low, high = self._noise_range(intended)
+        return np.prod(_normal(action, centre, self.noise) / (high - low))
+
+    def _sample_density(self, output: Output, action: np.ndarray) -> float:
+        if self.noise or not isinstance(output, GaussianAction):
+            return math.nan
+        deviation = np.exp(output.log_std.astype(float))
+        if isinstance(output, SquashedGaussianAction):
+            inside = np.clip(action.astype(float), -_BELOW_ONE, _BELOW_ONE)
+            return np.prod(_normal(np.arctanh(inside), output.mean, deviation) / (1 - inside**2))
+        is_clipped = self.actions.is_bounded
+        return math.nan if is_clipped else np.prod(_normal(action, output.mean, deviation))
+
+
+def _normal(value: np.ndarray, mean: np.ndarray, deviation: Any) -> np.ndarray:
+    return np.exp(-0.5 * ((value.astype(float) - mean) / deviation) ** 2) / (deviation * math.sqrt(math.tau))
+
+
+def _unit_volume(actions: Any) -> float:
+    """What a unit cube of an agent's actions covers in the environment's; NaN if those have no density."""
+    if isinstance(actions, DiscreteActions):
+        return 1.0
+    if actions.low.dtype.kind != "f":  # rounded
+        return math.nan
+    low, high = actions.low.astype(float), actions.high.astype(float)
+    if actions.is_bounded:
+        return float(np.prod((high - low) / 2)) or math.nan
+    return 1.0 if (np.abs([low, high]) >= UNBOUNDED).all() else math.nan  # some are clipped

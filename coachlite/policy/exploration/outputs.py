@@ -1,0 +1,96 @@
+"""What an agent's network says about the actions, with a row for each environment."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from coachlite.environments.spaces.actions import DiscreteActions
+
+
+class Output(ABC):
+    meaning: ClassVar[str]
+
+    @abstractmethod
+    def greedy(self) -> np.ndarray:
+        """The best, likeliest or mean action."""
+
+    @abstractmethod
+    def sample(self, rng: np.random.Generator) -> np.ndarray:
+        """An action as `evaluate --stochastic` takes it."""
+
+
+@dataclass
+class Scores(Output):
+    """A score for each discrete choice."""
+
+    scores: np.ndarray
+    actions: DiscreteActions
+    mask: np.ndarray | None
+
+    def greedy(self) -> np.ndarray:
+        return self.actions.best(self.scores, self.mask)
+
+    def sample(self, rng: np.random.Generator, temperature: float = 1.0) -> np.ndarray:
+        """A draw from the softmax, by the Gumbel-max trick."""
+        return self.actions.best(self.scores + temperature * rng.gumbel(size=self.scores.shape), self.mask)
+
+
+class ActionValues(Scores):
+    meaning = "action values"
+
+
+class EnsembleValues(ActionValues):
+    """The values of several heads, as [environment, head, action]. The scores are their mean."""
+
+    meaning = "an ensemble of action values"
+
+    def __init__(self, heads: np.ndarray, actions: DiscreteActions, mask: np.ndarray | None) -> None:
+        super().__init__(heads.sum(1) / heads.shape[1], actions, mask)
+        self.heads = heads
+
+    def greedy(self) -> np.ndarray:
+        """The action that most heads vote for. The mean value settles a tie."""
+        choices = self.actions.best(self.heads, None if self.mask is None else self.mask[:, None])
+        votes = (choices[..., None] == np.arange(self.actions.size)).sum(1)
+        return self.actions.best(self.scores, votes == votes.max(-1, keepdims=True))
+
+
+class ActionLogits(Scores):
+    meaning = "probabilities of discrete actions"
+
+
+@dataclass
+class GaussianAction(Output):
+    meaning = "a distribution of continuous actions"
+
+    mean: np.ndarray
+    log_std: np.ndarray
+
+    def greedy(self) -> np.ndarray:
+        return self.mean
+
+    def sample(self, rng: np.random.Generator) -> np.ndarray:
+        return self.mean + np.exp(self.log_std) * rng.standard_normal(self.mean.shape, np.float32)
+
+
+class SquashedGaussianAction(GaussianAction):
+    def greedy(self) -> np.ndarray:
+        return np.tanh(super().greedy())
+
+    def sample(self, rng: np.random.Generator) -> np.ndarray:
+        return np.tanh(super().sample(rng))
+
+
+@dataclass
+class PointAction(Output):
+    meaning = "one continuous action"
+
+    action: np.ndarray
+
+    def greedy(self) -> np.ndarray:
+        return self.action
+
+    def sample(self, rng: np.random.Generator) -> np.ndarray:
+        return self.action

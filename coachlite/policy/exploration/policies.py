@@ -1,0 +1,121 @@
+"""Ways to turn an agent's output into an action."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+
+from coachlite.config.document import Problem
+from coachlite.config.schedules import Rate, UnitRate, schedule
+from coachlite.config.sections import TuningParameters
+from coachlite.config.settings import TypedSettings
+from coachlite.environments.spaces.description import Situation
+from coachlite.policy.exploration.outputs import ActionLogits, ActionValues, GaussianAction, Output
+from coachlite.policy.exploration.settings import ExplorationSettings
+
+
+class Exploration(ABC):
+    """Owns its random stream, so that evaluating never disturbs training."""
+
+    Settings: ClassVar[type[TypedSettings]] = ExplorationSettings
+    accepts: ClassVar[tuple[type[Output], ...]] = (Output,)
+    # What a recurrent policy remembers of the episodes that this explores, a row for each environment.
+    recurrent_state: np.ndarray | None = None
+
+    def __init__(self, settings: Any, actions: Any, rng: np.random.Generator) -> None:
+        self.settings = settings
+        self.actions = actions
+        self.rng = rng
+        # The settings at the current step: whoever steps the environments keeps the schedules up to date.
+        self.rates: dict[str, Any] = dict(settings or {})
+
+    @classmethod
+    def objections(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
+        """Why this makes no sense with the rest of the preset, if it does not."""
+        return iter(())
+
+    @abstractmethod
+    def choose(self, output: Any, situation: Situation) -> np.ndarray: ...
+
+    def get_state(self) -> dict[str, Any]:
+        return {"random": self.rng.bit_generator.state}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.rng.bit_generator.state = state["random"]
+
+
+class Greedy(Exploration):
+    """Always the best action."""
+
+    def choose(self, output: Output, situation: Situation) -> np.ndarray:
+        return output.greedy()
+
+
+class Sampling(Exploration):
+    """A draw from whatever the agent gives."""
+
+    def choose(self, output: Output, situation: Situation) -> np.ndarray:
+        return output.sample(self.rng)
+
+
+class Categorical(Sampling):
+    """A draw from the policy's own probabilities of discrete actions."""
+
+    accepts = (ActionLogits,)
+
+
+class Gaussian(Sampling):
+    """A draw from the policy's own distribution of continuous actions."""
+
+    accepts = (GaussianAction,)
+
+
+class UniformlyRandom(Exploration):
+    """Heat-up: any allowed action, whatever the agent says."""
+
+    def choose(self, output: Output, situation: Situation) -> np.ndarray:
+        return self.actions.random(self.rng, len(situation.observation), situation.action_mask)
+
+
+class EGreedySettings(ExplorationSettings):
+    epsilon: UnitRate = schedule(1, 0.05, steps=10_000)
+    """The chance of a random action."""
+
+
+class EGreedy(Exploration):
+    """The best action or, with chance epsilon, a random one."""
+
+    Settings: ClassVar[type[TypedSettings]] = EGreedySettings
+    accepts: ClassVar[tuple[type[Output], ...]] = (ActionValues,)
+
+    def preferred(self, output: Any, situation: Situation) -> np.ndarray:
+        """What is done when no random action is due."""
+        return output.greedy()
+
+    def choose(self, output: ActionValues, situation: Situation) -> np.ndarray:
+        action = self.preferred(output, situation)
+        explores = self.rng.random(len(action)) < self.rates["epsilon"]
+        if np.count_nonzero(explores):  # quicker than `any`
+            action = np.where(
+                explores, self.actions.random(self.rng, len(action), situation.action_mask), action
+            )
+        return action
+
+
+class BoltzmannSettings(ExplorationSettings):
+    temperature: Rate = schedule(1, 0.05, steps=10_000)
+    """In the units of the values: actions this far apart are chosen e times more and less often.
+    Where rewards are scaled, the default is a tenth of this."""
+
+    for_scaled_rewards: ClassVar[dict[str, Any]] = {"temperature": schedule(0.1, 0.005, steps=10_000)}
+
+
+class Boltzmann(Exploration):
+    """A draw from the softmax of the action values."""
+
+    Settings = BoltzmannSettings
+    accepts = (ActionValues,)
+
+    def choose(self, output: ActionValues, situation: Situation) -> np.ndarray:
+        return output.sample(self.rng, self.rates["temperature"])

@@ -1,0 +1,165 @@
+"""Running statistics that standardise observations and scale rewards.
+
+No constant here is in the environment's units, so a change of units changes nothing that a network sees.
+The classes named `Absolute` are the exception: they serve runs with `normalization: absolute`.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from coachlite.environments.spaces.observations import Observations
+
+CLIP = 10.0  # deviations
+LARGEST_RETURN = 5.0  # once it is scaled
+_LONGEST_DISCOUNT = 0.999  # a return that runs on past time limits must stay finite
+_EPSILON = 1e-8
+# Early random play can lose a hundred times what a good policy does, and its scale would hide what is left
+# to gain. Observations get no such weighting: a policy would chase their moving mean.
+_REWARD_RECENCY = 3
+
+
+class RunningMoments:
+    """Mean and variance, merged a batch at a time (Chan, Golub and LeVeque, 1979).
+
+    An entry that has not varied yet is standardised to 0, and those marked `unchanged` pass as they are.
+    """
+
+    def __init__(self, shape: tuple[int, ...], unchanged: np.ndarray | None = None) -> None:
+        self.unchanged = np.zeros(shape, bool) if unchanged is None else unchanged
+        self.set_state({"count": 0, "mean": np.zeros(shape), "variance": np.zeros(shape)})
+
+    def update(self, rows: np.ndarray, recency: float = 0.0) -> None:
+        """A row's weight grows with its number to the power of `recency`."""
+        rows = rows.astype(np.float64)
+        count = self.count + len(rows)
+        share = 1 - (self.count / count) ** (1 + recency) if recency else len(rows) / count
+        shift = rows.mean(0) - self.mean
+        variance = (1 - share) * self.variance + share * rows.var(0) + share * (1 - share) * shift**2
+        self.set_state({"count": count, "mean": self.mean + share * shift, "variance": variance})
+
+    def standardize(self, values: np.ndarray) -> np.ndarray:
+        return np.minimum(np.maximum((values - self.centre) * self.scale, -CLIP), CLIP)
+
+    @property
+    def deviation(self) -> np.ndarray:
+        return np.sqrt(self.variance)
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "count": self.count,
+            "mean": self.mean,
+            "variance": self.variance,
+            "unchanged": self.unchanged,
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.count, self.mean, self.variance = state["count"], state["mean"], state["variance"]
+        self.unchanged = state.get("unchanged", self.unchanged)
+        self.centre = np.where(self.unchanged, 0, self.mean).astype(np.float32)
+        self.scale = np.where(self.unchanged, 1, _reciprocal(self.deviation)).astype(np.float32)
+
+
+class AbsoluteMoments(RunningMoments):
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__(shape)
+        self.set_state({"count": 0, "mean": np.zeros(shape), "variance": np.ones(shape)})
+
+    @property
+    def deviation(self) -> np.ndarray:
+        return np.sqrt(self.variance + _EPSILON)
+
+
+def running_moments(normalization: str, shape: tuple[int, ...]) -> RunningMoments:
+    return AbsoluteMoments(shape) if normalization == "absolute" else RunningMoments(shape)
+
+
+def observation_moments(normalization: str, observations: Observations) -> RunningMoments:
+    """Flags stay 0 and 1. So does the range of an image that a torso takes beside other parts."""
+    if normalization == "absolute":
+        return AbsoluteMoments(observations.shape)
+    keeps_images = observations.framed and observations.dtype is not np.uint8
+    unchanged = np.zeros(observations.shape, bool)
+    for part, span in observations.spans:
+        unchanged[span] = part["path"] in observations.flags or (keeps_images and part["kind"] == "image")
+    return RunningMoments(observations.shape, unchanged)
+
+
+class RewardScaler:
+    """Divides rewards by the root mean square of the discounted return, so that values are near 1.
+
+    Where rewards are rare, that would make them huge. So the divisor is also at least the largest reward,
+    which keeps its error within Huber's threshold, and a fifth of the largest return (Lee et al., 2025).
+    Later steps weigh more in all three.
+    """
+
+    def __init__(self, num_envs: int, discount: float) -> None:
+        self.discount = min(discount, _LONGEST_DISCOUNT)
+        self.moments = RunningMoments(())
+        self._returns = np.zeros(num_envs)
+        self._least_unit = 0.0
+
+    def update(self, rewards: np.ndarray, steps: dict[str, np.ndarray]) -> None:
+        """`rewards` and the columns of `steps` are [time, environment]."""
+        returns = np.empty(rewards.shape)
+        carried = self.discount * ~steps["terminated"]  # values run on past a time limit too
+        for t in range(len(rewards)):
+            returns[t] = self._returns + rewards[t]
+            self._returns = carried[t] * returns[t]
+        before = self.moments.count
+        self.moments.update(returns.ravel(), _REWARD_RECENCY)
+        faded = self._least_unit * (before / self.moments.count) ** (_REWARD_RECENCY / 2)
+        self._least_unit = max(
+            faded, float(np.abs(rewards).max()), float(np.abs(returns).max()) / LARGEST_RETURN
+        )
+
+    @property
+    def unit(self) -> float:
+        """The reward that is learned as 1, or 0 while there has been none."""
+        return max(math.sqrt(self.moments.variance + self.moments.mean**2), self._least_unit)
+
+    def __call__(self, rewards: np.ndarray) -> np.ndarray:
+        unit = self.unit or float(np.abs(rewards).max())  # hindsight finds rewards before any is earned
+        return rewards * np.float32(_reciprocal(unit))
+
+    def get_state(self) -> dict[str, Any]:
+        return {"moments": self.moments.get_state(), "returns": self._returns, "least_unit": self._least_unit}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.take_scale(state)
+        self._returns = state["returns"]
+
+    def take_scale(self, state: dict[str, Any]) -> None:
+        """From another run, whose episodes are not this one's."""
+        self.moments.set_state(state["moments"])
+        self._least_unit = state.get("least_unit", 0.0)
+
+
+class AbsoluteRewardScaler(RewardScaler):
+    """Divides rewards by the deviation of the discounted return, and clips them (Engstrom et al., 2020)."""
+
+    def __init__(self, num_envs: int, discount: float) -> None:
+        super().__init__(num_envs, discount)
+        self.discount = discount
+        self.moments = AbsoluteMoments(())
+
+    def update(self, rewards: np.ndarray, steps: dict[str, np.ndarray]) -> None:
+        returns = np.empty(rewards.shape)
+        carried = self.discount * ~steps["episode_start"]
+        for t in range(len(rewards)):
+            returns[t] = self._returns = carried[t] * self._returns + rewards[t]
+        self.moments.update(returns.ravel())
+
+    @property
+    def unit(self) -> float:
+        return float(self.moments.deviation)
+
+    def __call__(self, rewards: np.ndarray) -> np.ndarray:
+        return np.clip(rewards * self.moments.scale, -CLIP, CLIP)
+
+
+def _reciprocal(spread: Any) -> np.ndarray:
+    """0 where there is no spread that float32 could hold."""
+    is_held = spread >= np.finfo(np.float32).tiny
+    return is_held / np.where(is_held, spread, 1)

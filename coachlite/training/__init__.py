@@ -1,0 +1,1 @@
+"""The trainer: its loop, its data sources, evaluation and callbacks."""

@@ -1,0 +1,59 @@
+"""Judging a policy by recorded episodes that it has not learned from."""
+
+from collections import Counter
+from typing import TYPE_CHECKING
+
+import numpy as np
+import tensorflow as tf
+
+from coachlite.environments.spaces.actions import DiscreteActions
+from coachlite.environments.spaces.description import Situation
+from coachlite.memories.minibatches import Columns
+from coachlite.policy.exploration.policies import Greedy
+from coachlite.runs.results import HeldOut
+from coachlite.training.dataset_source import Rehearsal
+
+if TYPE_CHECKING:
+    from coachlite.agents.offline.family import OfflineAgent
+
+
+def judge(agent: "OfflineAgent", rehearsal: Rehearsal) -> HeldOut | None:
+    """None if nothing is held out. Values are in the units of the log's rewards."""
+    data, rows = rehearsal.data, rehearsal.held_out_rows
+    sums: Counter[str] = Counter()
+    counts: Counter[str] = Counter()
+    for piece in rehearsal.pieces(rows):
+        figures = _figures(agent, rehearsal.transitions(piece), data.steps["episode_start"][piece])
+        for name, values in figures.items():
+            unit = 1.0 if name == "action_error" else rehearsal.reward_unit
+            sums.update({name: unit * float(values.sum(dtype=np.float64))})
+            counts[name] += len(values)
+    means = {name: total / counts[name] for name, total in sums.items()}
+    return HeldOut(len(np.unique(data.episode[rows])), means, agent.step) if means else None
+
+
+def _figures(agent: "OfflineAgent", batch: Columns, is_first: np.ndarray) -> Columns:
+    def greedy(prefix: str = "") -> np.ndarray:
+        situation = Situation(
+            batch[f"{prefix}observation"],
+            batch.get(f"{prefix}action_mask"),
+            batch.get(f"{prefix}measurements"),
+            is_first & (not prefix),
+        )
+        action = agent.act(situation, Greedy(None, actions, np.random.default_rng(0)))[0]
+        return np.clip(action, -1, 1) if getattr(actions, "is_bounded", False) else action
+
+    def value(action: np.ndarray, prefix: str = "") -> tf.Tensor | None:
+        observation = agent.standardized(batch[f"{prefix}observation"])
+        return agent.action_value(tf.constant(observation), tf.constant(action))
+
+    actions = agent.spaces.actions
+    chosen = greedy()
+    distance = (chosen - batch["action"]).reshape(len(chosen), -1)
+    is_discrete = isinstance(actions, DiscreteActions)
+    figures = {"action_error": distance.any(1) if is_discrete else np.square(distance).mean(1)}
+    if (logged := value(batch["action"])) is not None:
+        target = batch["reward"] + batch["discount"] * np.asarray(value(greedy("next_"), "next_"))
+        figures["td_error"] = np.abs(target - np.asarray(logged))
+        figures["start_value"] = np.asarray(value(chosen))[is_first]
+    return figures

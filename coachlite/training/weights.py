@@ -1,0 +1,118 @@
+"""An agent's parts, as the two halves of a checkpoint."""
+
+from typing import TYPE_CHECKING, Any
+
+from coachlite.environments.spaces.description import Spaces
+from coachlite.errors import PresetError
+from coachlite.networks.network import Network, Parameters
+
+if TYPE_CHECKING:
+    from coachlite.agents.agent import Agent
+
+State = dict[str, Any]
+
+
+class Weights:
+    """Finds the parts by looking, so that an algorithm cannot forget to save one."""
+
+    def __init__(self, agent: "Agent") -> None:
+        self.agent = agent
+        self._not_parts = set(vars(agent))
+
+    def parts(self) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for name, value in vars(self.agent).items():
+            if name not in self._not_parts:
+                found |= _parts_in(name, value)
+        return found
+
+    def networks(self) -> dict[str, Parameters]:
+        return {name: part for name, part in self.parts().items() if isinstance(part, Parameters)}
+
+    def require_all_saved(self) -> None:
+        """Keras's own models and optimisers have no state that a checkpoint would gather."""
+        models = [network.model for network in self.networks().values() if isinstance(network, Network)]
+        saved = {id(variable) for model in models for variable in model.variables}
+        for name, value in vars(self.agent).items():
+            if any(id(variable) not in saved for variable in getattr(value, "variables", ())):
+                raise PresetError(
+                    f"{type(self.agent).__name__}.{name} would not be saved with the run. "
+                    "Wrap Keras models in coachlite.Network, and train them with coachlite.Adam."
+                )
+
+    def _acts(self, name: str) -> bool:
+        return name.partition("/")[0] in self.agent.acts_with
+
+    def _meaning(self) -> State:
+        """Settings that change what the weights mean, but not their shapes."""
+        settings = self.agent.network_settings.model_dump(exclude={"sequence_steps"})  # only learning has it
+        network = {f"network.{key}": value for key, value in settings.items()}
+        rules = {"normalization": self.agent.tuning_parameters.normalization} if self.agent.normalizer else {}
+        return network | {"env.normalize_observation": self.agent.normalizer is not None} | rules
+
+    def _own_meaning(self) -> State:
+        return self.agent.settings.model_dump(include=set(self.agent.weights_depend_on))
+
+    def policy_state(self) -> State:
+        agent = self.agent
+        return {
+            "step": agent.step,
+            "spaces": agent.spaces.get_state(),
+            "settings": self._meaning(),
+            "agent_settings": self._own_meaning(),
+            "normalizer": agent.normalizer and agent.normalizer.get_state(),
+            "parts": {name: part.get_state() for name, part in self.parts().items() if self._acts(name)},
+        }
+
+    def training_state(self) -> State:
+        return {name: part.get_state() for name, part in self.parts().items() if not self._acts(name)}
+
+    def load_policy(self, policy: State) -> None:
+        agent, spaces = self.agent, Spaces.from_state(policy["spaces"])
+        agent.spaces.require_same(spaces.observations, spaces.actions, "the checkpoint")
+        trained = {"normalization": "absolute"} | policy["settings"]
+        for key, value in self._meaning().items():
+            if trained.get(key, value) != value:
+                raise PresetError(f"{key} is {value}, but the checkpoint was trained with {trained[key]}.")
+        if (stored := policy.get("agent_settings", {})) != self._own_meaning():
+            raise PresetError(
+                "The checkpoint's weights mean something else: they were trained by an agent with "
+                f"{stored or 'no such settings'}, and this one has {self._own_meaning() or 'none'}."
+            )
+        _load({name: part for name, part in self.parts().items() if self._acts(name)}, policy["parts"])
+        if agent.normalizer:
+            agent.normalizer.set_state(policy["normalizer"])
+        agent.step = policy["step"]
+
+    def load_networks(self, policy: State, training: State) -> None:
+        self.load_policy(policy)
+        _load(self.networks(), policy["parts"] | training["parts"])
+
+    def load_everything(self, policy: State, training: State) -> None:
+        self.load_policy(policy)
+        _load(self.parts(), policy["parts"] | training["parts"])
+
+
+def _parts_in(name: str, value: Any) -> dict[str, Any]:
+    if isinstance(value, list | tuple | dict):
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        return {path: part for key, item in items for path, part in _parts_in(f"{name}/{key}", item).items()}
+    if hasattr(value, "get_state") and hasattr(value, "set_state"):
+        return {name: value}
+    if hasattr(value, "assign") and hasattr(value, "numpy"):
+        return {name: _Variable(value)}
+    return {}
+
+
+class _Variable:
+    def __init__(self, variable: Any) -> None:
+        self.get_state, self.set_state = variable.numpy, variable.assign
+
+
+def _load(parts: dict[str, Any], states: State) -> None:
+    for name, part in parts.items():
+        if name not in states:
+            raise PresetError(
+                f"The checkpoint is of another kind of agent: it has {', '.join(states)}, but no {name}."
+            )
+        part.set_state(states[name])
