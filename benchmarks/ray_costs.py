@@ -15,7 +15,8 @@ import coachlite
 from coachlite.config.sections import ComputeSettings, ExpectSettings, ScheduleSettings, TuningParameters
 from coachlite.environments.gym import GymSettings
 from coachlite.environments.probing import read_spaces
-from coachlite.environments.vector.workers import open_environments
+from coachlite.environments.vector.copies import LocalCopies
+from coachlite.environments.vector.workers import WorkerCopies
 from coachlite.system.cluster import connected
 
 SHAPES = {"8 numbers": (8,), "28,224 numbers": (84 * 84 * 4,)}
@@ -48,11 +49,13 @@ def milliseconds(shape, workers, cluster=None):
     parameters = TuningParameters(seed=0, env=env, cluster=cluster, **sections)
     parameters = parameters.replace(spaces=read_spaces(coachlite.create_environment(parameters), 0))
     times = []
-    with contextlib.closing(open_environments(parameters, None)) as batch:
-        batch.call("reset", dict.fromkeys(range(COPIES), (0,)))
+    copies, zeros = np.arange(COPIES), np.zeros(COPIES, int)
+    batch = WorkerCopies(parameters, COPIES, workers) if workers else LocalCopies(parameters, range(COPIES))
+    with contextlib.closing(batch):
+        batch.reset(copies, zeros)
         for _ in range(STEPS):
             started = time.perf_counter()
-            batch.call("step", dict.fromkeys(range(COPIES), (np.array(0),)))
+            batch.step(copies, zeros)
             times.append(time.perf_counter() - started)
     return 1000 * statistics.median(times)
 

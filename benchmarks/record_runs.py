@@ -28,6 +28,7 @@ SCHEDULE = {
     "schedule__evaluate_every": 100,
     "schedule__log_every": 50,
     "schedule__evaluation_episodes": 2,
+    "schedule__evaluation_envs": 1,
     "env__max_episode_steps": 30,
 }
 VARIANTS = {

@@ -40,19 +40,19 @@ def train(run_dir: Path, steps: int, capacity: int, **schedule: int) -> None:
 
 
 def watching(method: str, times: list[tuple[float, float, float]]) -> Any:
-    """Notes when each call of a method of the run's work began and ended, and the memory after it."""
-    from coachlite.training.trainer import RunWork
+    """Notes when each call of a method of the trainer began and ended, and the memory after it."""
+    from coachlite.training.trainer import Trainer
 
-    original = getattr(RunWork, method)
+    original = getattr(Trainer, method)
 
-    def watched(work: RunWork) -> Any:
+    def watched(trainer: Trainer) -> Any:
         began = time.perf_counter()
-        result = original(work)
+        result = original(trainer)
         resident_pages = int(Path("/proc/self/statm").read_text().split()[1])
         times.append((began, time.perf_counter(), resident_pages * os.sysconf("SC_PAGE_SIZE") / 1e6))
         return result
 
-    return mock.patch.object(RunWork, method, watched)
+    return mock.patch.object(Trainer, method, watched)
 
 
 def report(what: str, value: float, limit: float, unit: str) -> bool:
@@ -84,7 +84,7 @@ def saves_and_resumes(folder: Path, steps: int) -> list[bool]:
     with watching("save", saves):
         train(folder, steps, steps, checkpoint_every=0, heatup_steps=steps - 200)
     megabytes = sum(path.stat().st_size for path in folder.glob("checkpoints/**/*.npz")) / 1e6
-    with watching("run", loops):
+    with watching("train", loops):
         began = time.perf_counter()
         train(folder, steps + 200, steps, checkpoint_every=0, heatup_steps=steps - 200)
     ((save_began, save_ended, _),), ((loop_began, _, _),) = saves, loops

@@ -11,7 +11,8 @@ import coachlite
 from coachlite.config.sections import ComputeSettings, ExpectSettings, ScheduleSettings, TuningParameters
 from coachlite.environments.probing import read_spaces
 from coachlite.environments.vector.collector import Collector
-from coachlite.environments.vector.copies import LocalBatch
+from coachlite.environments.vector.copies import LocalCopies
+from coachlite.environments.vector.seeded import SeededCopies
 
 
 class ThreeLives(gymnasium.Env):
@@ -86,7 +87,9 @@ def opened(level, type="Gym", **env):
 def collecting(level, type="Gym", **env):
     with opened(level, type, **env) as environment:
         parameters = environment.tuning_parameters.replace(spaces=read_spaces(environment, 0))
-        collector = Collector(LocalBatch(parameters, [0], environment), parameters.env, parameters.seed)
+        collector = Collector(
+            SeededCopies(LocalCopies(parameters, [0], environment), parameters.env, parameters.seed)
+        )
         collector.actions = parameters.spaces.actions
         collector.set_attribute("phase", "train")
         yield collector

@@ -42,22 +42,16 @@ def environment_only(level, **env):
 @contextlib.contextmanager
 def at_step(step, action):
     """Calls `action` once, when training has just taken that step."""
-    from coachlite.agents.offline.work import OfflineWork
-    from coachlite.training.trainer import RunWork
+    from coachlite.training.trainer import Trainer
 
-    waiting = [action]
+    waiting, collect = [action], Trainer.collect
 
-    def patched(work_class):
-        collect = work_class.collect
+    def collect_then_act(trainer):
+        collect(trainer)
+        if trainer.agent.step >= step and waiting:
+            waiting.pop()()
 
-        def collect_then_act(work, **arguments):
-            collect(work, **arguments)
-            if work.step >= step and waiting:
-                waiting.pop()()
-
-        return mock.patch.object(work_class, "collect", collect_then_act)
-
-    with patched(RunWork), patched(OfflineWork):
+    with mock.patch.object(Trainer, "collect", collect_then_act):
         yield
 
 

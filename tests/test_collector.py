@@ -9,11 +9,11 @@ import pytest
 import simulators
 from stopping import environment_only
 
-from coachlite.environments import collector as collector_module
 from coachlite.environments.vector import history
 from coachlite.environments.vector.collector import Collector
-from coachlite.environments.vector.copies import LocalBatch
-from coachlite.environments.vector.workers import WorkerBatch
+from coachlite.environments.vector.copies import LocalCopies
+from coachlite.environments.vector.seeded import SeededCopies
+from coachlite.environments.vector.workers import WorkerCopies
 from coachlite.errors import UserCodeError
 from coachlite.runs.archive import read_archive, write_archive
 from coachlite.system.seeds import stream
@@ -24,10 +24,12 @@ def collecting(level, **env):
     parameters = environment_only(level if "-v" in level else f"simulators:{level}", **env)
     settings = parameters.env
     batch = (
-        WorkerBatch(parameters) if settings.num_workers else LocalBatch(parameters, range(settings.num_envs))
+        WorkerCopies(parameters, settings.num_envs, settings.num_workers)
+        if settings.num_workers
+        else LocalCopies(parameters, range(settings.num_envs))
     )
     with contextlib.closing(batch):
-        collector = Collector(batch, settings, parameters.seed)
+        collector = Collector(SeededCopies(batch, settings, parameters.seed))
         collector.actions = parameters.spaces.actions
         collector.set_attribute("phase", "train")
         yield collector
@@ -42,7 +44,7 @@ def play(collector, count):
 
     steps = [collector.step(choose) for _ in range(count)]
     columns = {name: np.array([row[name] for row, _ in steps]) for name in steps[0][0]}
-    return columns, [episode for _, episodes in steps for episode in episodes]
+    return columns, [episode for _, episodes in steps for episode in episodes or ()]
 
 
 def through_a_file(state):
@@ -157,8 +159,7 @@ def test_restart_sends_no_action_to_the_hardware(monkeypatch):
 
 
 def test_an_episode_past_the_cap_is_not_kept(monkeypatch):
-    for module in (history, collector_module):
-        monkeypatch.setattr(module, "MAX_REPLAYED_STEPS", 10)
+    monkeypatch.setattr(history, "MAX_REPLAYED_STEPS", 10)
     assert_exact("Walk", 10)
     assert "longer than the 10 steps" in restored("Walk", 11)[0]
     assert_exact("WornWithState", 11)
@@ -203,8 +204,8 @@ def test_a_worker_that_hangs_while_closing_is_ended(monkeypatch):
         "import time, simulators\nclass Slow(simulators.Walk):\n    def close(self): time.sleep(600)"
     )
     parameters = environment_only("simulators:Walk", num_workers=1)
-    batch = WorkerBatch(
-        parameters.replace(env=parameters.env.model_copy(update={"level": "slow_to_close:Slow"}))
+    batch = WorkerCopies(
+        parameters.replace(env=parameters.env.model_copy(update={"level": "slow_to_close:Slow"})), 1, 1
     )
     batch.call("reset", {0: (0,)})
     batch.close()

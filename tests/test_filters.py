@@ -14,14 +14,14 @@ import coachlite
 from coachlite.config.filters import FilterSettings
 from coachlite.environments.wrappers.filters import steps_before_the_network
 from coachlite.errors import PresetError
-from coachlite.training.sources import Experience
+from coachlite.training.sources import online_source
 
-PICTURES = {"crop": {"top": 2, "right": 4}, "grey": True, "resize": [3, 4], "frame_stack": 3}
+IMAGES = {"crop": {"top": 2, "right": 4}, "grey": True, "resize": [3, 4], "frame_stack": 3}
 LIVES = {"reward_clip": 1, "terminal_on_life_loss": True}
 
 
 def test_images_are_filtered_and_vectors_are_only_stacked():
-    with opened("arcade:Camera", filters=PICTURES) as env, opened("arcade:Camera") as bare:
+    with opened("arcade:Camera", filters=IMAGES) as env, opened("arcade:Camera") as bare:
         env.reset(seed=0), bare.reset(seed=0)
         observation, image = env.step(0)[0], bare.step(0)[0]["image"]
     assert observation in env.observation_space
@@ -65,7 +65,7 @@ def test_a_wrapper_reaches_the_gymnasium_environment_and_gets_shapes_as_tuples()
 @pytest.mark.parametrize(
     ("level", "env"),
     [
-        ("arcade:Camera", {"filters": PICTURES | LIVES, "max_episode_steps": 9}),
+        ("arcade:Camera", {"filters": IMAGES | LIVES, "max_episode_steps": 9}),
         ("arcade:Camera", {"wrappers": ["gymnasium.wrappers:FlattenObservation"], "frame_skip": 2}),
         ("simulators:WornWithState", {"filters": {"frame_stack": 4}}),
         ("CartPole-v1", {"wrappers": ["gymnasium.wrappers:TimeAwareObservation"]}),
@@ -114,27 +114,27 @@ def test_rewards_are_scaled_and_then_clipped(filters, expected):
     assert FilterSettings(**filters).learned_rewards(np.array([-7, 0.5])).tolist() == expected
 
 
-def experience_of_one_game(agent, **overrides):
+def source_of_one_game(agent, **overrides):
     agent = make_agent(
         brief(agent, "arcade:ThreeLives", env__filters=LIVES, agent__discount=0.5, **overrides)
     )
-    experience = Experience.suiting(agent)
+    source = online_source(agent, None)
     with arcade.collecting("arcade:ThreeLives", filters=LIVES) as collector:
         steps, (episode,) = arcade.play(collector, 6)
     assert (episode.episode_return, episode.episode_length) == (21, 6)
     assert steps["observation"].ravel().tolist() == [0, 1, 2, 3, 4, 5]  # the game never began anew
-    experience.keep(steps | {"action_intrinsic_reward": np.array([[0], [0], [0], [0], [0], [10]])})
-    return experience
+    source.keep(steps | {"action_intrinsic_reward": np.array([[0], [0], [0], [0], [0], [10]])})
+    return source
 
 
 def test_a_lost_life_cuts_n_step_returns_and_intrinsic_rewards_are_not_clipped():
-    batch = experience_of_one_game("DQN", agent__n_step=3).memory.gather(np.arange(6))
+    batch = source_of_one_game("DQN", agent__n_step=3).memory.gather(np.arange(6))
     assert batch["reward"].tolist() == [0.5, 1, 0.5, 1, 5.5, 11]
     assert not batch["discount"].any()
 
 
 def test_a_lost_life_cuts_a_rollout():
-    columns = experience_of_one_game("PPO").lesson().columns
+    columns = source_of_one_game("PPO").minibatches().columns
     assert columns["reward"].ravel().tolist() == [0, 1, 0, 1, 0, 11]
     assert columns["discount"].ravel().tolist() == [0.5, 0] * 3
     assert columns["continues"].ravel().tolist() == [1, 0] * 3
@@ -147,7 +147,7 @@ def test_reported_returns_are_those_of_the_whole_game():
 
 
 def test_a_policy_filters_what_the_simulator_gives(monkeypatch):
-    env = {"level": "arcade:Camera", "filters": PICTURES, "max_episode_steps": 5}
+    env = {"level": "arcade:Camera", "filters": IMAGES, "max_episode_steps": 5}
     train(brief("PPO", env=env, schedule__total_steps=16))
     with opened(**env) as filtered, opened("arcade:Camera") as bare:
         monkeypatch.setattr(arcade.Camera, "__init__", None)

@@ -15,7 +15,8 @@ from coachlite.environments.spaces.observations import Observations
 from coachlite.environments.tasks.bit_flip import BitFlip
 from coachlite.environments.tasks.chain import Chain
 from coachlite.environments.vector.collector import Collector
-from coachlite.environments.vector.copies import LocalBatch
+from coachlite.environments.vector.copies import LocalCopies
+from coachlite.environments.vector.seeded import SeededCopies
 from coachlite.memories.hindsight import HindsightReplay, HindsightSettings
 from coachlite.memories.recent import RecentSteps
 
@@ -27,7 +28,7 @@ def filled(level="goal_tasks:Counting", kwargs=None, *, periods=(7, 1, 9, 4), ca
     parameters = environment_only(
         level, kwargs=kwargs or {}, num_envs=2, index_kwarg=None if level == BIT_FLIP else "index"
     )
-    environments = LocalBatch(parameters, range(2))
+    environments = LocalCopies(parameters, range(2))
     memory = HindsightReplay(
         HindsightSettings(type="Hindsight", capacity=capacity, **settings),
         environments=environments,
@@ -39,7 +40,7 @@ def filled(level="goal_tasks:Counting", kwargs=None, *, periods=(7, 1, 9, 4), ca
         rewards=lambda reward, intrinsic: 2 * reward + intrinsic,
     )
     collector, recent, rng = (
-        Collector(environments, parameters.env, 0),
+        Collector(SeededCopies(environments, parameters.env, 0)),
         RecentSteps(),
         np.random.default_rng(0),
     )

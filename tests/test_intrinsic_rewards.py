@@ -68,7 +68,7 @@ def test_bonuses_are_added_after_scaling_and_never_reported(agent, monkeypatch):
     monkeypatch.setattr(base, "choose_action", choose_action)
     monkeypatch.setattr(RND, "bonus", lambda self, seen, step: np.full(seen.shape[:2], 20, "float32"))
     monkeypatch.setattr(
-        Learner, "learn", lambda self, lesson, *_: learned.append(lesson.columns["reward"]) or {}
+        Learner, "learn", lambda self, sample, *_: learned.append(sample.columns["reward"]) or {}
     )
     preset = brief(agent, "probes:Constant", env__num_envs=2)
     train(preset | {"env.normalize_reward": False}, "plain")

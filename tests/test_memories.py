@@ -115,12 +115,12 @@ def test_priorities_decide_chances_and_weights(exponent, chances):
     memory = make(PrioritizedReplay, capacity=8, priority_exponent=exponent, importance_exponent=0.5)
     rng = np.random.default_rng(0)
     memory.add(steps([9], 3))
-    lesson = memory.sample((1, 3), rng)
-    lesson.on_errors(np.float32([1, 4, 9])[lesson.rows])
+    sample = memory.sample((1, 3), rng)
+    sample.on_errors(np.float32([1, 4, 9])[sample.rows])
     memory.add(steps([9], 1, start=3))  # it enters with the highest priority so far
-    lesson = memory.sample((1, 900), rng)
-    assert np.bincount(lesson.rows[0]) / 900 == pytest.approx(np.array(chances) / sum(chances), abs=0.003)
-    assert lesson.columns["weight"] == pytest.approx(np.array(chances)[lesson.rows] ** -0.5, rel=1e-5)
+    sample = memory.sample((1, 900), rng)
+    assert np.bincount(sample.rows[0]) / 900 == pytest.approx(np.array(chances) / sum(chances), abs=0.003)
+    assert sample.columns["weight"] == pytest.approx(np.array(chances)[sample.rows] ** -0.5, rel=1e-5)
 
 
 def test_training_feeds_errors_back_as_priorities(tmp_path):

@@ -1,4 +1,4 @@
-"""What each agent makes of a log whose lesson is known. No simulator takes part."""
+"""What each agent makes of a log whose sample is known. No simulator takes part."""
 
 from pathlib import Path
 

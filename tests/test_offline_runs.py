@@ -16,11 +16,11 @@ from test_commands import cli  # noqa: F401 (a fixture)
 
 import coachlite
 from coachlite.agents.offline import work
-from coachlite.agents.practice import Practice
 from coachlite.config.yaml_files import to_yaml
 from coachlite.runs.checkpoints import Checkpoints
 from coachlite.runs.results import HeldOut
-from coachlite.training.dataset_source import Rehearsal
+from coachlite.training.sources import ReplaySource
+from coachlite.training.trainer import Trainer
 
 
 def without_env(agent="BC", level="CartPole-v1", **overrides):
@@ -29,13 +29,13 @@ def without_env(agent="BC", level="CartPole-v1", **overrides):
 
 
 def after_each_call(action):
-    learn = Rehearsal.learn
+    learn = Trainer.learn
 
-    def learn_then_act(rehearsal, until):
-        learn(rehearsal, until)
-        action(rehearsal.agent.step)
+    def learn_then_act(trainer):
+        learn(trainer)
+        action(trainer.agent.step)
 
-    return mock.patch.object(Rehearsal, "learn", learn_then_act)
+    return mock.patch.object(Trainer, "learn", learn_then_act)
 
 
 def test_weights_do_not_depend_on_when_it_logs_judges_saves_or_stops():
@@ -172,11 +172,11 @@ def test_a_dataset_fills_replay_once_and_stands_in_for_the_heat_up(monkeypatch):
     )
     del preset["schedule"]["heatup_steps"]
     preset["dataset"] = {"path": random_log(preset), "held_out": 0}
-    filled, begin = [], Practice.begin
+    filled, begin = [], ReplaySource.begin
 
-    def begin_and_look(practice):
-        begin(practice)
-        memory = practice.experience.memory
+    def begin_and_look(source):
+        begin(source)
+        memory = source.memory
         stored = np.arange(memory.table.stop)
         following, goes_on = memory.successors(stored)
         arrived, left = (
@@ -186,7 +186,7 @@ def test_a_dataset_fills_replay_once_and_stands_in_for_the_heat_up(monkeypatch):
         assert goes_on.any() and np.array_equal(arrived[goes_on], left[goes_on])
         filled.append(set(memory.table.read("reward", stored)))
 
-    monkeypatch.setattr(Practice, "begin", begin_and_look)
+    monkeypatch.setattr(ReplaySource, "begin", begin_and_look)
     assert train(preset, "whole").updates == 256 // 8 * 2
     shutil.copytree("whole", "cut")
     shutil.rmtree(max(Path("cut/checkpoints").glob("step-*")))

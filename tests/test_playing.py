@@ -117,9 +117,9 @@ def test_escape_ends_a_rendered_evaluation(screen):
 
 TRAINING = """
 import numpy as np
-from coachlite.environments.vector.copies import LocalBatch
+from coachlite.environments.vector.copies import LocalCopies
 from coachlite.loading.playing import load_for_playing
-batch = LocalBatch(load_for_playing({"env": {"level": "watched:WithMode"}}, {}).replace(evaluate=False), [0])
+batch = LocalCopies(load_for_playing({"env": {"level": "watched:WithMode"}}, {}).replace(evaluate=False), [0])
 for number in range(2000):  # ten minutes at the window's pace
     batch.call("reset", {0: (0, number)})
     for _ in range(5):

@@ -35,7 +35,7 @@ def test_minibatches_are_whole_sequences_of_one_environment():
     rng = np.random.default_rng(0)
     rows = rollout_minibatches(
         steps, discount=1, rewards=lambda r, _: r, epochs=1, batch_size=6, rng=rng, sequence_steps=3
-    ).minibatches
+    ).positions
     sequences = rows.reshape(2, 3, 2).swapaxes(1, 2).reshape(4, 3)
     assert sorted(sequences.tolist()) == [[0, 2, 4], [1, 3, 5], [6, 8, 10], [7, 9, 11]]
 

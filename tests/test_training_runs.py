@@ -16,7 +16,7 @@ from support import make_agent, rows, same_weights, tiny, train
 
 import coachlite
 from coachlite.runs.checkpoints import Checkpoints
-from coachlite.training.trainer import RunWork
+from coachlite.training.trainer import Trainer
 
 
 def signal_values(name):
@@ -182,18 +182,18 @@ def test_changing_schedules_trace_once_and_memory_is_flat_once_replay_is_full():
     )
     preset |= {"agent.learning_rate": {"from": 1e-3, "to": 0}, "schedule.total_steps": 4000}
     preset |= {"schedule.checkpoint_every": 500, "schedule.evaluate_every": 500}
-    save, traces, memory = RunWork.save, set(), []
+    save, traces, memory = Trainer.save, set(), []
 
-    def save_and_measure(work):
-        save(work)
-        traces.add(work.practice.learner.traces)
-        if work.step == 500:
+    def save_and_measure(trainer):
+        save(trainer)
+        traces.add(trainer.learner.traces)
+        if trainer.agent.step == 500:
             tracemalloc.start()
-        if work.step in (1500, 3500):
+        if trainer.agent.step in (1500, 3500):
             memory.append(bytes_in_use())
 
     try:
-        with mock.patch.object(RunWork, "save", save_and_measure):
+        with mock.patch.object(Trainer, "save", save_and_measure):
             train(preset)
     finally:
         tracemalloc.stop()

@@ -30,7 +30,7 @@ from coachlite.runs.results import Episode, Evaluation, Summary
 from coachlite.runs.working_dir import explaining_missing_files
 from coachlite.system.seeds import derive_seed, globals_seeded
 from coachlite.training.evaluator import Evaluator
-from coachlite.training.lifecycle import Training
+from coachlite.training.lifecycle import run_trainer
 from coachlite.training.weights import Weights
 
 
@@ -171,7 +171,7 @@ class Agent(ABC):
     def improve(self) -> Summary:
         """Heats up, then acts and learns in turn, evaluating and saving on schedule and at the end."""
         self._trains_here = True
-        return Training(self).run()
+        return run_trainer(self)
 
     def evaluate(
         self,

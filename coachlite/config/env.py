@@ -1,6 +1,6 @@
 """The `env` section."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import model_validator
 
@@ -36,6 +36,9 @@ class EnvSettings(TypedSettings):
     """Stop if the action space changes, or if an image or a flag is on another scale than its space says."""
     num_envs: PositiveCount = 1
     """Copies that step side by side."""
+    batched: bool = False
+    """`level` takes `num_envs` and gives a Gymnasium `VectorEnv`, which steps all the copies at once.
+    An id is made through its vector entry point. For a `VectorEnv` class this is implied."""
     num_workers: Count = 0
     """Processes that share the copies. With 0 they run in the trainer's process. By default 0 but for
     four or more Atari games without `wrappers`, which get as many as `compute.threads`."""
@@ -56,6 +59,30 @@ class EnvSettings(TypedSettings):
     """For learning, scale rewards so that returns are near 1. By default on, but for presets in raw units."""
     info_keys: tuple[str, ...] = ()
     """Numbers in `info` to log at the end of each episode. `is_success` is always logged."""
+
+    # Whether a step takes so long, and copies are so independent, that workers pay without being asked for.
+    gains_from_workers: ClassVar[bool] = False
+
+    def useful_workers(self, num_envs: int, threads: int | None) -> int:
+        """TensorFlow's cores are idle while the copies step. A user's wrapper may need this process."""
+        workers = min(threads or 1, num_envs // 2)
+        return workers if self.gains_from_workers and not self.wrappers and workers > 1 else 0
+
+    @model_validator(mode="after")
+    def _batched_steps_as_one(self) -> Self:
+        filters = self.filters
+        for_single_copies = {
+            "type": self.type != "Gym",
+            "num_workers": self.num_workers,
+            "frame_skip": self.frame_skip > 1,
+            "filters": filters.changes_observations or filters.terminal_on_life_loss,
+        }
+        if self.batched and (keys := [key for key, is_set in for_single_copies.items() if is_set]):
+            raise ValueError(
+                f"a batched environment steps its own copies, so it cannot have this {' or '.join(keys)}; "
+                "do that work inside it, or in a vector wrapper"
+            )
+        return self
 
     @model_validator(mode="after")
     def _every_worker_has_a_copy(self) -> Self:

@@ -35,10 +35,17 @@ class ScheduleSettings(Settings):
     """Steps between evaluations; 0 for only at the end. By default, a tenth of the run and at least 1,000."""
     evaluation_episodes: Count = 10
     """Episodes in an evaluation; 0 for no evaluations."""
+    evaluation_envs: PositiveCount | None = None
+    """The most episodes of an evaluation that play side by side, each in a copy of its own. By default 10
+    for the bundled simulators, 1,000 in a batched environment, and 1 for your own, which may hold a port."""
+    evaluation_share: Positive | None = None
+    """The steps that evaluations during training may take, as a share of the steps trained. One that is due
+    is skipped if none are to spare. By default 0.2, unless `evaluate_every` or `stop_at_return` is set."""
     evaluation_step_limit: PositiveCount = 10_000
     """Where an evaluation episode is cut off, if the environment declares no time limit."""
     checkpoint_every: Count | None = None
-    """Steps between saves; 0 for only at the end. By default, a tenth of the run, from 1,000 to 100,000."""
+    """Steps between saves; 0 for only at the end. By default, a tenth of the run, from 1,000 to 100,000
+    or, if that is more, to 1,000 of each copy."""
     keep_checkpoints: PositiveCount = 3
     """How many of the newest checkpoints are kept, beside the best."""
     log_every: PositiveCount = 1000
@@ -57,10 +64,16 @@ class ScheduleSettings(Settings):
             )
         return self
 
-    def completed(self) -> Self:
+    def completed(self, num_envs: int = 1) -> Self:
         """With the defaults that follow from the run's length."""
         tenth = max(self.total_steps // 10, 1000)
-        defaults = {"evaluate_every": tenth, "checkpoint_every": min(tenth, 100_000)}
+        defaults: dict[str, Any] = {
+            "evaluate_every": tenth,
+            "checkpoint_every": min(tenth, max(100_000, 1000 * num_envs)),
+        }
+        is_free = self.evaluate_every is None and self.stop_at_return is None
+        if is_free and "evaluation_share" not in self.model_fields_set:
+            defaults["evaluation_share"] = 0.2
         return self.model_copy(
             update={key: value for key, value in defaults.items() if getattr(self, key) is None}
         )

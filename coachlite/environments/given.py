@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 import gymnasium
@@ -26,8 +26,6 @@ def given_instance(level: str | None) -> Any:
 
 def maker_of(given: Any) -> Any:
     """What `find_level` gives for an object."""
-    if isinstance(given, gymnasium.vector.VectorEnv):
-        raise PresetError("this is a vector environment; give a function that makes one copy, and num_envs")
     if is_environment(given):
         return lambda **_: given
     if isinstance(given, type | gymnasium.envs.registration.EnvSpec):
@@ -36,7 +34,7 @@ def maker_of(given: Any) -> Any:
         raise PresetError(
             f"expected an id, module:Name, a class, a function or an environment, not {given!r:.60}"
         )
-    return partial(_make_new, given)
+    return wraps(given, updated=())(partial(_make_new, given))  # with its signature
 
 
 def _make_new(make: Callable[..., Any], /, **kwargs: Any) -> Any:
@@ -78,7 +76,14 @@ def ask_again(record: str, assignment: str) -> str:
 def instance_misfits(settings: EnvSettings, schedule: dict[str, Any]) -> Iterator[Problem]:
     """Settings that need more than the one environment that was given."""
     remedy = "Give its class, or a function that makes it"
-    for key in ("num_envs", "num_workers", "kwargs", "evaluation_kwargs", "index_kwarg"):
+    instance = given_instance(settings.level)
+    copies = instance.num_envs if isinstance(instance, gymnasium.vector.VectorEnv) else 1
+    if settings.num_envs != copies:
+        count = "is one copy" if copies == 1 else f"has {copies} copies"
+        yield Problem(("env", "num_envs"), f"an instance {count}, already made in this process. {remedy}")
+    if schedule.get("evaluation_envs") not in (None, 1):
+        yield Problem(("schedule", "evaluation_envs"), f"an instance is evaluated in itself. {remedy}")
+    for key in ("num_workers", "kwargs", "evaluation_kwargs", "index_kwarg"):
         if getattr(settings, key) != EnvSettings.model_fields[key].default:
             yield Problem(("env", key), f"an instance is one copy, already made in this process. {remedy}")
     for key, idle in (("evaluate_every", (None, 0)), ("stop_at_return", (None,))):

@@ -12,6 +12,7 @@ from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from coachlite.config.sections import EnvSettings, TuningParameters
 from coachlite.config.settings import Level
+from coachlite.environments.batched import FirstCopy
 from coachlite.environments.given import given_instance
 from coachlite.environments.levels import find_level, simulator_of
 from coachlite.environments.methods import accepts, offers_state
@@ -47,8 +48,17 @@ class GymEnvironmentWrapper(EnvironmentWrapper):
 
     def make(self, settings: EnvSettings) -> gymnasium.Env[Any, Any]:
         assert settings.level is not None
+        if settings.batched:
+            return FirstCopy(settings)
         source = find_level(settings.level)
+        if isinstance(source, EnvSpec) and source.entry_point is None:
+            raise PresetError(f"{source.id} is a vector environment; set env.batched to true")
         env = make_registered(source, settings) if isinstance(source, EnvSpec) else source(**settings.kwargs)
+        if isinstance(env, gymnasium.vector.VectorEnv):
+            raise PresetError(
+                f"{settings.level} gives a vector environment. Set env.batched to true, "
+                "and have it take the argument num_envs."
+            )
         if not all(hasattr(env, name) for name in ("observation_space", "action_space", "reset", "step")):
             raise PresetError(f"{settings.level} must have observation_space, action_space, reset and step")
         reset_parameters = inspect.signature(getattr(env, "unwrapped", env).reset).parameters.values()

@@ -14,6 +14,7 @@ from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_i
 
 from coachlite.config import imports
 from coachlite.config.objects import PythonObject
+from coachlite.config.sections import EnvSettings
 from coachlite.environments.given import maker_of
 from coachlite.errors import PresetError, suggest
 from coachlite.system.extras import import_extra
@@ -88,8 +89,29 @@ _SIMULATORS = (
 )
 
 
+_KNOWN_MODULES = (
+    *("gymnasium.envs.", "gymnasium.wrappers", "ale_py.", "vizdoom.", "shimmy.", "minigrid."),
+    *("coachlite.environments.tasks", "coachlite.environments.wrappers"),
+)
+
+
 def simulator_of(env_id: str) -> Simulator | None:
     return next((simulator for simulator in _SIMULATORS if re.fullmatch(simulator.ids, env_id)), None)
+
+
+def is_bundled(settings: EnvSettings) -> bool:
+    """Whether it is all code that is known to hold no port or licence, so that copies are free."""
+    if settings.index_kwarg or not all(_is_known(wrapper.type) for wrapper in settings.wrappers):
+        return False
+    if settings.type != "Gym":
+        return settings.type in (ATARI.name, DOOM.name, CONTROL_SUITE.name)
+    source = find_level(settings.level or "")
+    return _is_known(source.entry_point if isinstance(source, EnvSpec) else source)
+
+
+def _is_known(source: Any) -> bool:
+    module = source if type(source) is str else getattr(source, "__module__", None) or ""
+    return module.startswith(_KNOWN_MODULES)
 
 
 def find_level(level: str) -> Any:

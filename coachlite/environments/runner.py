@@ -5,8 +5,9 @@ import copy
 import logging
 import math
 import traceback
+from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from coachlite.environments.probing import declared_spaces
 from coachlite.environments.spaces.actions import DiscreteActions
 from coachlite.environments.spaces.checks import ActionSpaceCheck, ObservationCheck, require_observation
 from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.masks import LATE_MASK
 from coachlite.environments.wrapper import LIFE_LOST, EnvironmentWrapper, RunPhase
 from coachlite.errors import PresetError, RunError, UserCodeError
 from coachlite.runs.archive import UnsavableError, savable_copy
@@ -49,7 +51,8 @@ class Runner:
         observations, actions = declared_spaces(env)
         spaces.require_same(observations, actions, name.lower())
         checks = env.tuning_parameters.env.check_spaces
-        self._check_observation = ObservationCheck(observations) if checks else None
+        check = ObservationCheck(observations)
+        self._check_observation = check if checks and check.has_work else None
         # Masks already say which actions are allowed, whatever becomes of the space.
         self._check_actions = ActionSpaceCheck(env.action_space) if checks and not spaces.masked else None
         self._ignores_masks = False
@@ -61,15 +64,10 @@ class Runner:
         self._info_keys = ("is_success", *env.tuning_parameters.env.info_keys)
 
     def call(self, method: str, *args: Any) -> Any:
-        """Whatever the environment raises becomes an error that can leave a worker, traceback and all."""
         try:
             return getattr(self, method)(*args)
-        except PresetError:
-            raise
-        except (RunError, UnsavableError) as error:
-            raise UserCodeError(f"{self.name}: {error}") from None
         except (Exception, SystemExit) as error:
-            raise failure(self.name, error) from error
+            raise_as_users(self.name, error)
 
     def reset(self, seed: int, episode_number: int | None = None) -> Outcome:
         """Training numbers each episode, but not when it replays one in order to resume."""
@@ -87,15 +85,12 @@ class Runner:
         if not abs(reward) < 3e38:  # NaN fails this too
             raise UserCodeError(f"the reward is {reward}")
         over = terminated or truncated
-        logged = self._logged(info) if over else None
+        logged = logged_numbers(info, self._info_keys) if over else None
         encoded, mask, measurements = self._view(observation, info, over)
         outcome = Outcome(
             encoded, mask, measurements, reward, terminated, truncated, logged, bool(info.get(LIFE_LOST))
         )
         return self._shown(taken, outcome) if self.spectators else outcome
-
-    def _logged(self, info: dict[str, Any]) -> dict[str, float]:
-        return {key: self._number(key, info[key]) for key in self._info_keys if key in info}
 
     def _shown(self, action: Any, outcome: Outcome) -> Outcome:
         for spectator in self.spectators:
@@ -121,20 +116,13 @@ class Runner:
 
     def _meet_unexpected_mask(self) -> None:
         if self.env._mask_source() in (None, "info"):
-            raise PresetError(
-                "The environment gives info['action_mask'] now, but did not at the first reset of training. "
-                "Give it from every reset."
-            )
+            raise PresetError(LATE_MASK)
         if not self._ignores_masks:  # as for a policy that learned from a dataset which has none
             self._ignores_masks = True
             log.warning("The policy was trained without action masks, so the environment's are ignored.")
 
-    @staticmethod
-    def _number(key: str, value: Any) -> float:
-        try:
-            return math.nan if value is None else float(np.asarray(value).item())
-        except (TypeError, ValueError):
-            raise UserCodeError(f"info[{key!r}] is {value!r:.60}, but only a number can be logged") from None
+    def has_time_limit(self) -> bool:
+        return self.env.has_time_limit
 
     def set_attribute(self, name: str, value: Any) -> None:
         if name == "phase":
@@ -186,13 +174,43 @@ def _finite(name: str, values: np.ndarray) -> np.ndarray:
     return values
 
 
+def logged_numbers(info: dict[str, Any], keys: tuple[str, ...]) -> dict[str, float]:
+    return {key: _number(key, info[key]) for key in keys if key in info}
+
+
+def _number(key: str, value: Any) -> float:
+    try:
+        return math.nan if value is None else float(np.asarray(value).item())
+    except (TypeError, ValueError):
+        raise UserCodeError(f"info[{key!r}] is {value!r:.60}, but only a number can be logged") from None
+
+
+def raise_as_users(source: str, error: BaseException) -> NoReturn:
+    """Whatever an environment raises becomes an error that can leave a worker, traceback and all."""
+    if isinstance(error, PresetError):
+        raise error
+    if isinstance(error, RunError | UnsavableError):
+        raise UserCodeError(f"{source}: {error}") from None
+    raise failure(source, error) from error
+
+
+@contextlib.contextmanager
+def blamed_on(source: str) -> Iterator[None]:
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        raise_as_users(source, error)
+
+
 def failure(source: str, error: BaseException) -> UserCodeError:
     """An error that shows the traceback from the first frame of the user's code onwards."""
     frames = error.__traceback__
     while (
         frames
         and frames.tb_next
-        and frames.tb_frame.f_globals.get("__name__", "").startswith(("coachlite.", "gymnasium."))
+        and frames.tb_frame.f_globals.get("__name__", "").startswith(
+            ("coachlite.", "gymnasium.", "contextlib")
+        )
     ):
         frames = frames.tb_next
     return UserCodeError(

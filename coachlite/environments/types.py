@@ -4,10 +4,12 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
+from gymnasium.vector import VectorEnv
+
 from coachlite.config.document import dotted
 from coachlite.config.objects import PythonObject, as_arguments
 from coachlite.config.registry import Class, Registry
-from coachlite.config.sections import TuningParameters
+from coachlite.config.sections import EnvSettings, TuningParameters
 from coachlite.environments.given import is_environment, missing_objects
 from coachlite.environments.gym import GymEnvironmentWrapper
 from coachlite.environments.levels import find_level
@@ -74,6 +76,8 @@ def wrap_instance(env: Any, tuning_parameters: TuningParameters) -> EnvironmentW
         )
     require_simulator(tuning_parameters)
     settings = tuning_parameters.env
+    if settings.batched or isinstance(env, VectorEnv):
+        raise PresetError("Give a vector environment as env.level, to coachlite.train or in a preset.")
     if settings.type != "Gym":
         raise PresetError(f"env.type {settings.type} makes its own environment. Use create_environment.")
     settings = settings.model_copy(update={"level": PythonObject(env)})
@@ -91,9 +95,11 @@ def require_simulator(tuning_parameters: TuningParameters) -> None:
 def evaluation_index(tuning_parameters: TuningParameters) -> int:
     """An index that no live copy has. A run that evaluates only at its end needs no extra one."""
     require_simulator(tuning_parameters)
-    beside_training = tuning_parameters.schedule.evaluate_every != 0
+    schedule = tuning_parameters.schedule
+    beside_training = schedule.evaluate_every != 0
     if tuning_parameters.evaluate and tuning_parameters.run_dir:
-        return tuning_parameters.env.num_envs + beside_training if _is_training(tuning_parameters) else 0
+        in_use = tuning_parameters.env.num_envs + beside_training * (schedule.evaluation_envs or 1)
+        return in_use if _is_training(tuning_parameters) else 0
     return tuning_parameters.env.num_envs if beside_training else 0
 
 
@@ -109,13 +115,19 @@ def for_environments(tuning_parameters: TuningParameters) -> TuningParameters:
     return tuning_parameters.replace(callbacks=(), **dict.fromkeys(unneeded))
 
 
-def create_copy(tuning_parameters: TuningParameters, index: int, phase: RunPhase) -> EnvironmentWrapper:
-    settings = tuning_parameters.env
+def _kwargs_of_copy(settings: EnvSettings, index: int, phase: RunPhase) -> dict[str, Any]:
     if problems := list(missing_objects(settings, for_evaluation=phase is RunPhase.TEST)):
         raise PresetError("\n".join(f"{dotted(path)}: {message}" for path, message in problems))
     kwargs = settings.kwargs | (settings.evaluation_kwargs if phase is RunPhase.TEST else {})
-    if settings.index_kwarg:
-        kwargs |= {settings.index_kwarg: index}
+    return kwargs | {settings.index_kwarg: index} if settings.index_kwarg else kwargs
+
+
+def settings_of_copy(settings: EnvSettings, index: int, phase: RunPhase) -> EnvSettings:
+    return settings.model_copy(update={"kwargs": as_arguments(_kwargs_of_copy(settings, index, phase))})
+
+
+def create_copy(tuning_parameters: TuningParameters, index: int, phase: RunPhase) -> EnvironmentWrapper:
+    kwargs = _kwargs_of_copy(tuning_parameters.env, index, phase)
     if is_watched(tuning_parameters, index, phase):
         try:
             return _create(tuning_parameters, index, phase, drawing(kwargs))

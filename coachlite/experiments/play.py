@@ -15,8 +15,8 @@ from coachlite.environments.wrapper import RunPhase
 from coachlite.experiments.recording import DatasetWriter
 from coachlite.experiments.run import open_environment
 from coachlite.runs.results import Episode, Evaluation
+from coachlite.runs.tally import RETURNS_KEPT_FOREVER, Tally
 from coachlite.system.seeds import derive_seed, globals_seeded
-from coachlite.training.evaluator import RETURNS_KEPT_FOREVER, Tally
 
 SECONDS_TO_GET_READY = 0.5
 

@@ -16,7 +16,7 @@ from coachlite.environments.spaces.description import Situation
 from coachlite.environments.spaces.masks import mask_entries, mask_in
 from coachlite.environments.spaces.observations import Observations
 from coachlite.environments.spaces.unbatching import split_observations, split_rows
-from coachlite.environments.vector.collector import stack
+from coachlite.environments.vector.time_step import stack
 from coachlite.environments.wrappers.filters import DetachedFilters
 from coachlite.errors import UserCodeError
 from coachlite.experiments.run import run_to_evaluate

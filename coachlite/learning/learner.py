@@ -1,4 +1,4 @@
-"""The one place that compiles: all of a lesson's updates run in a single call."""
+"""The one place that compiles: all of a period's updates run in a single call."""
 
 import logging
 import math
@@ -68,22 +68,22 @@ class Learner:
         self._signal_names: list[str] = []
         self._compiled: dict[frozenset[str], Compiled] = {}
 
-    def learn(self, lesson: Minibatches, step: int, total_steps: int) -> dict[str, float]:
-        """Runs the lesson's updates, and returns their mean signals with the schedules' values."""
+    def learn(self, minibatches: Minibatches, step: int, total_steps: int) -> dict[str, float]:
+        """Runs the minibatches' updates, and returns their mean signals with the schedules' values."""
         rates = {name: rate_at(schedule, step, total_steps) for name, schedule in self._schedules.items()}
-        inputs = {**lesson.columns, "_updates": np.int64(self.updates)}
+        inputs = {**minibatches.columns, "_updates": np.int64(self.updates)}
         if rates:
             inputs["_rates"] = np.array(list(rates.values()), np.float32)
-        if lesson.positions is not None:
-            inputs["_minibatches"] = lesson.positions
-        if lesson.updates is not None:
-            inputs["_count"] = np.int32(lesson.updates)
+        if minibatches.positions is not None:
+            inputs["_positions"] = minibatches.positions
+        if minibatches.updates is not None:
+            inputs["_count"] = np.int32(minibatches.updates)
         if self.normalizer:
             inputs["_statistics"] = np.stack([self.normalizer.centre, self.normalizer.scale])
-        self._wants_errors = lesson.on_errors is not None
+        self._wants_errors = minibatches.on_errors is not None
         packed, errors = self._call(inputs)
-        updates = lesson.columns["reward"] if lesson.positions is None else lesson.positions
-        self.updates += lesson.updates or len(updates)
+        updates = minibatches.columns["reward"] if minibatches.positions is None else minibatches.positions
+        self.updates += minibatches.updates or len(updates)
         for parameters in self.parameters:
             parameters.forget_copy()
         if self.transform and self.transform.error:
@@ -96,8 +96,8 @@ class Learner:
                     f"Learning diverged at step {step:,}: {name} is {value}. "
                     "A lower agent.learning_rate, or normalised observations and rewards, may help."
                 )
-        if lesson.on_errors:
-            lesson.on_errors(errors.numpy())
+        if minibatches.on_errors:
+            minibatches.on_errors(errors.numpy())
         return signals | rates
 
     def _call(self, inputs: dict[str, Any]) -> tuple[tf.Tensor, Any]:
@@ -116,7 +116,7 @@ class Learner:
         """The mean signals followed by the sum of all weights, and the errors if they are wanted."""
         self.traces += 1
         columns = Batch({name: value for name, value in inputs.items() if not name.startswith("_")})
-        minibatches, statistics = inputs.get("_minibatches"), inputs.get("_statistics")
+        positions, statistics = inputs.get("_positions"), inputs.get("_statistics")
         rates = dict(self.algorithm.settings)
         rates |= {name: inputs["_rates"][position] for position, name in enumerate(self._schedules)}
 
@@ -124,14 +124,14 @@ class Learner:
             update = inputs["_updates"] + tf.cast(index, tf.int64) + 1
             return Now(update, rates, derive_seed(self.seed, purpose))
 
-        if minibatches is not None:
+        if positions is not None:
             prepared = self.algorithm.prepare(_standardized(columns, statistics), moment(0, "prepare"))
             # Minibatches begin raw again, since `batch_transform` comes before normalisation.
             prepared.update({name: columns[name] for name in _observations(columns) if name in prepared})
             columns = prepared.flattened()
 
         def update(index: Any) -> Signals:
-            rows = index if minibatches is None else minibatches[index]
+            rows = index if positions is None else positions[index]
             batch = _scaled(columns.rows(rows))
             now = moment(index, "update")
             if self.transform:
@@ -143,9 +143,9 @@ class Learner:
                 signals["td_error"] = errors_by_position(signals["td_error"], batch.position, batch_size)
             return signals
 
-        count, batch_size = (columns.reward if minibatches is None else minibatches).shape
+        count, batch_size = (columns.reward if positions is None else positions).shape
         signals, errors = self._repeat(update, inputs.get("_count", count), batch_size)
-        if minibatches is not None:
+        if positions is not None:
             signals |= self.algorithm.conclude(
                 _standardized(columns, statistics), moment(count - 1, "conclude")
             )

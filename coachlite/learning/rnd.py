@@ -80,7 +80,9 @@ class RND:
             batch, self._waiting = np.split(self._waiting, [BATCH_SIZE])
             columns = {
                 "observation": np.stack([self._whiten(batch)] * EPOCHS),
-                "reward": np.zeros((EPOCHS, BATCH_SIZE), np.float32),  # tells the learner the lesson's shape
+                "reward": np.zeros(
+                    (EPOCHS, BATCH_SIZE), np.float32
+                ),  # tells the learner the minibatches' shape
             }
             self.learner.learn(Minibatches(columns), step, self.total_steps)
 

@@ -4,7 +4,6 @@ import os
 from typing import Any
 
 from coachlite.config.sections import TuningParameters
-from coachlite.environments.simulators.atari import AtariSettings
 from coachlite.networks.size import work_of
 
 # Multiplications in one network's forward pass over a minibatch, from which more threads pay.
@@ -25,9 +24,8 @@ def with_compute_defaults(parameters: TuningParameters) -> TuningParameters:
 
 
 def _with_workers(parameters: TuningParameters) -> TuningParameters:
-    """TensorFlow's cores are idle while the emulators step. A user's wrapper may need this process."""
-    env, threads = parameters.env, parameters.compute.threads or 1
-    if not isinstance(env, AtariSettings) or env.wrappers or "num_workers" in env.model_fields_set:
+    env = parameters.env
+    if env is None or "num_workers" in env.model_fields_set:
         return parameters
-    workers = min(threads, env.num_envs // 2)
-    return parameters.replace(env=env.model_copy(update={"num_workers": workers if workers > 1 else 0}))
+    workers = env.useful_workers(env.num_envs, parameters.compute.threads)
+    return parameters.replace(env=env.model_copy(update={"num_workers": workers}))

@@ -23,6 +23,7 @@ from coachlite.config.sections import (
     TuningParameters,
 )
 from coachlite.config.settings import unknown_key, unknown_key_problems, validate
+from coachlite.environments.batched import implied_by
 from coachlite.environments.given import given_instance, instance_misfits, missing_objects
 from coachlite.environments.probing import declared_spaces, read_spaces
 from coachlite.environments.spaces.description import Spaces
@@ -81,6 +82,8 @@ class Resolver:
             if name != "schedule"
         }
         has_env = data.get("env") is not None or data.get("dataset") is None
+        if not spaces and isinstance(data.get("env"), dict):
+            self.defaults["env"] |= self._implied_by_level(data["env"])
         sections["env"] = self._typed("env")[1] if has_env else None
         can_be_made = sections["env"] and not spaces and self._objects_fit(sections["env"])
         # An environment may read the schedule, which is settled only once the agent's defaults are known.
@@ -114,7 +117,12 @@ class Resolver:
         if self.problems or not checked:
             raise self.document.error(self.problems)
 
-        parameters = draft.replace(**sections, schedule=checked.completed(), spaces=spaces, data=recorded)
+        parameters = draft.replace(
+            **sections,
+            schedule=checked.completed(sections["env"].num_envs if sections["env"] else 1),
+            spaces=spaces,
+            data=recorded,
+        )
         self.problems += agent_class.objections(parameters)
         self.problems += memory_misfits(agent_class, parameters)
         self.problems += data_misfits(agent_class, parameters)
@@ -143,6 +151,9 @@ class Resolver:
         for key, value in self.document.data.items():
             if key not in TOP_LEVEL_KEYS:
                 self.problems += unknown_key_problems((key,), value, TOP_LEVEL_KEYS)
+
+    def _implied_by_level(self, env: dict[str, Any]) -> dict[str, Any]:
+        return implied_by(env.get("level")) if same_type("env", "Gym", env.get("type", "Gym")) else {}
 
     def _framed(self, spaces: Spaces) -> Spaces:
         return with_frames(spaces, self._torso(spaces), self.document.data.get("memory"))

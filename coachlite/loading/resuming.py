@@ -33,6 +33,8 @@ MAY_CHANGE = (
     "schedule.total_steps",
     "schedule.evaluate_every",
     "schedule.evaluation_episodes",
+    "schedule.evaluation_envs",
+    "schedule.evaluation_share",
     "schedule.evaluation_step_limit",
     "schedule.checkpoint_every",
     "schedule.keep_checkpoints",

@@ -12,7 +12,13 @@ from coachlite.runs.folder import RunFolder
 
 Sections = dict[str, dict[str, Any]]
 
-_KEPT_UNLESS_GIVEN = ("schedule.total_steps", "env.check_spaces", "memory.check_rewards")
+_KEPT_UNLESS_GIVEN = (
+    "schedule.total_steps",
+    "schedule.evaluation_envs",
+    "schedule.evaluation_share",
+    "env.check_spaces",
+    "memory.check_rewards",
+)
 
 
 def read_with_newer_keys(path: Path) -> Document:
@@ -35,6 +41,9 @@ def add_newer_keys(stored: Document) -> Document:
     if isinstance(env := stored.data.get("env"), dict):
         env.setdefault("action_mask", "info")
         env.setdefault("check_spaces", False)
+    if isinstance(schedule := stored.data.get("schedule"), dict):
+        schedule.setdefault("evaluation_envs", 1)
+        schedule.setdefault("evaluation_share", None)
     return stored
 
 

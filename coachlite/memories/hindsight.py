@@ -11,7 +11,7 @@ from coachlite.config.document import Problem
 from coachlite.config.sections import TuningParameters
 from coachlite.config.settings import AnyCase, Fraction
 from coachlite.environments.goals import goal_slices
-from coachlite.environments.vector.copies import EnvironmentBatch, LocalBatch
+from coachlite.environments.vector.copies import Copies, LocalCopies
 from coachlite.errors import PresetError, UserCodeError
 from coachlite.memories.minibatches import INTRINSIC_REWARD, Columns, Minibatches
 from coachlite.memories.replay import ReplaySettings, UniformReplay
@@ -42,9 +42,7 @@ class HindsightReplay(UniformReplay):
 
     Settings = HindsightSettings
 
-    def __init__(
-        self, settings: HindsightSettings, *, environments: EnvironmentBatch, **context: Any
-    ) -> None:
+    def __init__(self, settings: HindsightSettings, *, environments: Copies, **context: Any) -> None:
         super().__init__(settings, **context)
         self.environments = environments
         self.achieved, self.desired = goal_slices(self.spaces.observations)
@@ -62,7 +60,11 @@ class HindsightReplay(UniformReplay):
         }.items():
             if value > 1:
                 yield Problem.at(key, "Hindsight computes a single step's reward anew, so this must be 1")
-        if not tuning_parameters.evaluate:
+        if tuning_parameters.env.batched:
+            yield Problem.at(
+                "env.batched", "Hindsight asks a single environment for rewards; make this false"
+            )
+        elif not tuning_parameters.evaluate:
             try:
                 _try_relabelling(tuning_parameters)
             except (PresetError, UserCodeError) as error:
@@ -128,17 +130,17 @@ class HindsightReplay(UniformReplay):
         return (np.where(last == _UNDER_WAY, self.table.stop - 1, last) - rows) // self.num_envs
 
     def sample(self, shape: tuple[int, int], rng: np.random.Generator) -> Minibatches:
-        lesson = super().sample(shape, rng)
-        assert lesson.rows is not None
+        minibatches = super().sample(shape, rng)
+        assert minibatches.rows is not None
         chosen = rng.random(shape) < self.settings.relabel_probability
         if chosen.any():
-            rows = lesson.rows[chosen]
+            rows = minibatches.rows[chosen]
             ahead = self._steps_ahead(rows)
             if self.settings.strategy == "future":
                 ahead = rng.integers(ahead + 1)
             goal = self.table.read("next_observation", rows + ahead * self.num_envs)[:, self.achieved]
-            self._relabel(lesson.columns, chosen, rows, goal)
-        return lesson
+            self._relabel(minibatches.columns, chosen, rows, goal)
+        return minibatches
 
     def _relabel(self, batch: Columns, chosen: np.ndarray, rows: np.ndarray, goal: np.ndarray) -> None:
         table, outcome = self.table, batch["next_observation"][chosen]
@@ -165,6 +167,6 @@ class HindsightReplay(UniformReplay):
 def _try_relabelling(tuning_parameters: TuningParameters) -> None:
     achieved, desired = goal_slices(tuning_parameters.spaces.observations)
     seed = derive_seed(tuning_parameters.seed, "goals")
-    with globals_seeded(seed), contextlib.closing(LocalBatch(tuning_parameters, [0])) as environment:
+    with globals_seeded(seed), contextlib.closing(LocalCopies(tuning_parameters, [0])) as environment:
         observation = environment.call("reset", {0: (seed,)})[0].observation[None]
         environment.call("judge_goals", {0: (observation[:, achieved], observation[:, desired])})

@@ -10,19 +10,26 @@ Columns = dict[str, np.ndarray]
 RewardRule = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
 
 INTRINSIC_REWARD = "action_intrinsic_reward"
+# True where a batched environment's copy only reset. Such a row keeps its place, but is no transition.
+AUTORESET = "autoreset"
 # Stored, but folded into `reward` and `discount` before an agent sees a batch.
-FOLDED = ("reward", INTRINSIC_REWARD, "terminated", "truncated", "episode_start")
+FOLDED = ("reward", INTRINSIC_REWARD, "terminated", "truncated", "episode_start", AUTORESET)
 
 
 class Minibatches(NamedTuple):
     """The data for one compiled call.
 
     From replay, each column is [update, batch, ...]. From a rollout each is [time, environment, ...],
-    and `minibatches` is [update, batch] of positions in the flattened rollout.
+    and `positions` is [update, batch] of rows in the flattened rollout.
     """
 
     columns: Columns
-    minibatches: np.ndarray | None = None
+    positions: np.ndarray | None = None
     rows: np.ndarray | None = None  # from replay: where each transition stands in its table
     updates: int | None = None  # how many of the updates to run, where that varies from call to call
     on_errors: Callable[[np.ndarray], None] | None = None  # wants each transition's `td_error`
+
+
+def transitions_of(column: np.ndarray, steps: Columns) -> np.ndarray:
+    """From [time, environment, ...] to a row for each transition."""
+    return column[~steps[AUTORESET]] if AUTORESET in steps else column.reshape(-1, *column.shape[2:])

@@ -34,7 +34,8 @@ class PrioritizedReplay(UniformReplay):
     def add(self, steps: Columns) -> None:
         start = self.table.stop
         super().add(steps)
-        self.tree.set(np.arange(start, self.table.stop) % self.table.capacity, self.highest)
+        rows = np.arange(max(start, self.table.first), self.table.stop)
+        self.tree.set(rows % self.table.capacity, self.highest * self.is_transition(rows))
 
     def sample(self, shape: tuple[int, int], rng: np.random.Generator) -> Minibatches:
         table = self.table

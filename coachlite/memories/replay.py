@@ -10,7 +10,14 @@ from coachlite.config.sections import TuningParameters
 from coachlite.config.settings import PositiveCount, TypedSettings
 from coachlite.environments.spaces.description import Spaces
 from coachlite.memories.frames import FrameTable
-from coachlite.memories.minibatches import FOLDED, INTRINSIC_REWARD, Columns, Minibatches, RewardRule
+from coachlite.memories.minibatches import (
+    AUTORESET,
+    FOLDED,
+    INTRINSIC_REWARD,
+    Columns,
+    Minibatches,
+    RewardRule,
+)
 from coachlite.memories.table import RingTable
 from coachlite.system.process import usable_memory
 
@@ -67,6 +74,11 @@ class UniformReplay:
     @classmethod
     def objections(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
         capacity, size = tuning_parameters.memory.capacity, row_bytes(tuning_parameters.spaces)
+        env = tuning_parameters.env
+        if env and env.batched and capacity < 2 * env.num_envs:  # or it might hold only resets
+            yield Problem.at(
+                "memory.capacity", f"this must hold two steps of each of {env.num_envs:,} copies"
+            )
         available = max(usable_memory() - _TRAINER_BYTES, _TRAINER_BYTES // 2)
         if capacity * size > available and not tuning_parameters.evaluate:
             yield Problem.at(
@@ -82,7 +94,13 @@ class UniformReplay:
     def sample(self, shape: tuple[int, int], rng: np.random.Generator) -> Minibatches:
         """`shape` is (updates, batch size)."""
         rows = rng.integers(self.table.first, self.table.stop, shape)
+        while AUTORESET in self.table.columns and (again := ~self.is_transition(rows)).any():
+            rows[again] = rng.integers(self.table.first, self.table.stop, np.count_nonzero(again))
         return Minibatches(self.gather(rows), rows=rows)
+
+    def is_transition(self, rows: np.ndarray) -> np.ndarray:
+        has_resets = AUTORESET in self.table.columns
+        return ~self.table.read(AUTORESET, rows) if has_resets else np.ones(rows.shape, bool)
 
     def successors(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each row's next one in its episode, or itself if none is stored; and whether there was one."""

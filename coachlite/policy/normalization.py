@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from coachlite.environments.spaces.observations import Observations
+from coachlite.memories.minibatches import AUTORESET, transitions_of
 
 CLIP = 10.0  # deviations
 LARGEST_RETURN = 5.0  # once it is scaled
@@ -104,11 +105,15 @@ class RewardScaler:
         """`rewards` and the columns of `steps` are [time, environment]."""
         returns = np.empty(rewards.shape)
         carried = self.discount * ~steps["terminated"]  # values run on past a time limit too
+        if (resets := steps.get(AUTORESET)) is not None:
+            carried[resets] = 1
         for t in range(len(rewards)):
             returns[t] = self._returns + rewards[t]
             self._returns = carried[t] * returns[t]
+        if not len(returns := transitions_of(returns, steps)):
+            return
         before = self.moments.count
-        self.moments.update(returns.ravel(), _REWARD_RECENCY)
+        self.moments.update(returns, _REWARD_RECENCY)
         faded = self._least_unit * (before / self.moments.count) ** (_REWARD_RECENCY / 2)
         self._least_unit = max(
             faded, float(np.abs(rewards).max()), float(np.abs(returns).max()) / LARGEST_RETURN
@@ -149,7 +154,8 @@ class AbsoluteRewardScaler(RewardScaler):
         carried = self.discount * ~steps["episode_start"]
         for t in range(len(rewards)):
             returns[t] = self._returns = carried[t] * self._returns + rewards[t]
-        self.moments.update(returns.ravel())
+        if len(returns := transitions_of(returns, steps)):
+            self.moments.update(returns)
 
     @property
     def unit(self) -> float:

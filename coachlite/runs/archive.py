@@ -17,7 +17,7 @@ import numpy as np
 from coachlite.errors import PresetError, RunError
 from coachlite.runs.files import atomically
 
-FORMAT = 1
+FORMAT = 2
 _TREE, _TAG = "state.json", "$"
 
 

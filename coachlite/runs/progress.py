@@ -81,9 +81,15 @@ class Progress:
         self._marks = deque([(time.monotonic(), step)], maxlen=_SPEED_WINDOW)
         self._display = Display()
 
-    def refresh(self, step: int) -> None:
+    def refresh(self, step: int, evaluation_steps: int | None = None) -> None:
+        """`evaluation_steps` are those of an evaluation that is under way."""
         self._marks.append((time.monotonic(), step))
-        standing = Standing(step, self.total_steps, self._describe())
+        description = (
+            self._describe()
+            if evaluation_steps is None
+            else f"step {step:,} of {self.total_steps:,}, evaluating: {evaluation_steps:,} steps played"
+        )
+        standing = Standing(step, self.total_steps, description)
         self._display.show([standing])
         announce(standing)
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from coachlite.runs.events import EventFiles
 from coachlite.runs.files import write_bytes
-from coachlite.runs.results import Episode
+from coachlite.runs.results import Episodes
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,8 @@ class _Log:
 
     def _open(self) -> None:
         self._file = self.path.open("a+", encoding="utf-8", newline="")
-        self.write = csv.writer(self._file, lineterminator="\n").writerow
+        writer = csv.writer(self._file, lineterminator="\n")
+        self.write, self.write_rows = writer.writerow, writer.writerows
 
     def _begin(self, *, is_edited: bool) -> None:
         if is_edited:
@@ -114,25 +115,18 @@ class Recorder:
         """Seconds, summed across resumes."""
         return round(time.monotonic() - self._origin, 3)
 
-    def episode(self, episode: Episode) -> None:
-        self._metrics.write(
-            [
-                episode.step,
-                self.wall_time,
-                episode.phase,
-                f"{episode.episode_return:.10g}",
-                episode.episode_length,
-            ]
-        )
-        prefix = "test/" if episode.phase == "test" else ""
+    def episodes(self, episodes: Episodes) -> None:
+        step, phase = episodes.step, episodes.phase
+        returns, lengths = episodes.returns.tolist(), episodes.lengths.tolist()
+        shared = map(itertools.repeat, (step, self.wall_time, phase))
+        self._metrics.write_rows(zip(*shared, map("{:.10g}".format, returns), lengths, strict=False))
+        prefix = "test/" if phase == "test" else ""
         if self._events:
-            totals = {
-                f"{prefix}episode_return": episode.episode_return,
-                f"{prefix}episode_length": episode.episode_length,
-            }
-            self._events.add(episode.step, totals)
-        if episode.info:
-            self.signals(episode.step, {f"{prefix}info/{key}": value for key, value in episode.info.items()})
+            names = f"{prefix}episode_return", f"{prefix}episode_length"
+            for totals in zip(returns, lengths, strict=True):
+                self._events.add(step, dict(zip(names, totals, strict=True)))
+        for info in episodes.info.values():
+            self.signals(step, {f"{prefix}info/{key}": value for key, value in info.items()})
 
     def signals(self, step: int, values: Mapping[str, float]) -> None:
         for name, value in values.items():

@@ -1,6 +1,7 @@
 """What episodes, evaluations and runs come to. The fields match the JSON that the commands print."""
 
 import dataclasses
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,26 @@ class Episode:
     episode_length: int
     info: dict[str, float] = field(default_factory=dict)
     env_index: int = 0
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """Those that ended at one step, with a row for each."""
+
+    step: int
+    phase: str
+    returns: Any
+    lengths: Any
+    copies: Any
+    info: dict[int, dict[str, float]]  # by copy, for those that have any
+
+    def __len__(self) -> int:
+        return len(self.returns)
+
+    def __iter__(self) -> Iterator[Episode]:
+        rows = zip(self.returns.tolist(), self.lengths.tolist(), self.copies.tolist(), strict=True)
+        for episode_return, length, copy in rows:
+            yield Episode(self.step, self.phase, episode_return, length, self.info.get(copy, {}), copy)
 
 
 @dataclass(frozen=True)

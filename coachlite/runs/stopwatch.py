@@ -30,10 +30,12 @@ class Stopwatch:
         self._part, self._since = part, now
         return previous
 
-    def watch(self, part: str, owner: Any, method: str) -> None:
-        """Shadows the method on this one object, so that a run without a stopwatch pays nothing."""
-        inner = getattr(owner, method)
+    def watch(self, part: str, owner: Any, *methods: str) -> None:
+        """Shadows the methods on this one object, so that a run without a stopwatch pays nothing."""
+        for method in methods:
+            setattr(owner, method, self._timed(part, getattr(owner, method)))
 
+    def _timed(self, part: str, inner: Any) -> Any:
         def timed(*args: Any, **kwargs: Any) -> Any:
             outer = self.switch(part)
             try:
@@ -41,7 +43,7 @@ class Stopwatch:
             finally:
                 self.switch(outer)
 
-        setattr(owner, method, timed)
+        return timed
 
     def __str__(self) -> str:
         total = sum(self.seconds.values())

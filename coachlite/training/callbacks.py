@@ -6,7 +6,7 @@ import inspect
 import logging
 import re
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType
@@ -112,8 +112,9 @@ class Callbacks:
             except Exception as error:
                 raise PresetError(f"callbacks: making {name} failed with {one_line(error)}") from error
 
-    def post(self, event: str, subject: Episode | Evaluation) -> None:
-        self._queue.extend((name, event, subject) for name in self._named)
+    def post(self, event: str, subjects: Iterable[Episode] | Iterable[Evaluation]) -> None:
+        if self._named:
+            self._queue.extend((name, event, subject) for subject in subjects for name in self._named)
 
     def deliver(self, run: Run) -> None:
         while self._queue:

@@ -1,60 +1,56 @@
-"""Learning without acting: what `Practice` is to an agent that has only a dataset."""
+"""Where an offline agent's minibatches come from: its dataset."""
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from coachlite.agents.learning import Learning
 from coachlite.config.filters import FilterSettings
 from coachlite.datasets.dataset import Dataset
 from coachlite.environments.spaces.observations import scaled
 from coachlite.errors import PresetError
 from coachlite.memories.minibatches import FOLDED, Columns, Minibatches
 from coachlite.runs.checkpoints import Checkpoints
-from coachlite.runs.stopwatch import Stopwatch
 from coachlite.system.seeds import stream
-
-if TYPE_CHECKING:
-    from coachlite.agents.agent import Agent
+from coachlite.training.algorithm import Algorithm
+from coachlite.training.rewards import RewardShaping
 
 UPDATES_IN_A_BLOCK = 100
 _BYTES_AT_ONCE = 8_000_000
 
 
-class Rehearsal(Learning):
+class DatasetSource:
     """A step is an update.
 
     Updates come in blocks that count from step 0. A block's minibatches and rates follow from its number,
     so the weights do not depend on where logging, saving or stopping cuts it.
     """
 
-    def __init__(self, agent: "Agent") -> None:
-        super().__init__(agent)
+    period = 1
+
+    def __init__(self, agent: Algorithm) -> None:
         parameters = agent.tuning_parameters
         assert parameters.dataset
+        self.agent = agent
+        self.period_start = self.schedule_step = 0
         self.data: Dataset = parameters.data
         self.rows, self.held_out_rows = self.data.transition_rows(parameters.dataset.held_out)
         self._rows_at_once = math.ceil(_BYTES_AT_ONCE / self.data.steps["observation"][0].nbytes)
         self._block = min(UPDATES_IN_A_BLOCK, math.ceil(self._rows_at_once / agent.settings.batch_size))
-        filters = parameters.env.filters if parameters.env else FilterSettings()
-        self._rewards = filters.learned_rewards(self.data.steps["reward"])
         self.reward_unit = 1.0  # the reward that is learned as 1
+        filters = parameters.env.filters if parameters.env else FilterSettings()
+        self.rewards = RewardShaping(filters, lambda rewards: (rewards / self.reward_unit).astype(np.float32))
 
     def begin(self) -> None:
-        agent, source = self.agent, self.agent.tuning_parameters.init_from
+        agent, steps, source = self.agent, self.data.steps, self.agent.tuning_parameters.init_from
         if agent.normalizer and not agent.normalizer.count:  # or it came with another run's weights
             for rows in self.pieces(self.rows):
-                agent.normalizer.update(scaled(self.data.steps["observation"][rows]))
+                agent.normalizer.update(scaled(steps["observation"][rows]))
         if agent.normalizes("reward"):
             theirs = source and Checkpoints(source).load_weights()[1]["practice"].get("reward_unit")
-            own = math.sqrt(np.square(self._rewards[self.rows], dtype=np.float64).mean())
-            self.reward_unit = theirs or own or 1.0
-
-    def time_with(self, stopwatch: Stopwatch) -> None:
-        super().time_with(stopwatch)
-        stopwatch.watch("sampling", self, "learn")
+            own = np.square(self.rewards.filtered(steps["reward"][self.rows]), dtype=np.float64).mean()
+            self.reward_unit = theirs or math.sqrt(own) or 1.0
 
     def pieces(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         """Parts that are small enough to go through a network at once."""
@@ -65,29 +61,33 @@ class Rehearsal(Learning):
         """With the columns that replay gives."""
         steps, unlearned = self.data.steps, (*FOLDED, "action_probability")
         return {name: column.take(rows, 0) for name, column in steps.items() if name not in unlearned} | {
-            "reward": (self._rewards[rows] / self.reward_unit).astype(np.float32),
+            "reward": self.rewards(steps["reward"][rows]),
             "discount": np.float32(self.agent.settings.discount) * ~steps["terminated"][rows],
             "weight": np.ones(rows.shape, np.float32),
         }
 
-    def learn(self, until: int) -> None:
-        """One compiled call, which goes up to step `until` or the end of the block."""
+    def advance(self, until: int) -> int:
+        """The step that one compiled call can reach."""
+        return min(until, (self.period_start // self._block + 1) * self._block)
+
+    def end_period(self) -> Minibatches:
+        """Those from the period's start to the agent's step."""
         agent = self.agent
-        number, done = divmod(agent.step, self._block)
-        count = min(self._block - done, until - agent.step)
+        number, done = divmod(self.period_start, self._block)
+        count, self.period_start = agent.step - self.period_start, agent.step
+        self.schedule_step = number * self._block
         rng = stream(agent.tuning_parameters.seed, "sampling", number)
         rows = self.rows[rng.integers(len(self.rows), size=(self._block, agent.settings.batch_size))]
-        lesson = Minibatches(self.transitions(np.roll(rows, -done, 0)), updates=count)
-        self.add_signals(self.learner.learn(lesson, agent.step - done, self.total_steps), count)
-        agent.step += count
+        return Minibatches(self.transitions(np.roll(rows, -done, 0)), updates=count)
+
+    def signals(self) -> dict[str, float]:
+        return {}
 
     def set_attribute(self, name: str, value: Any) -> None:
         raise PresetError(f"{self.agent.settings.type} trains in no environment, so it cannot set {name}")
 
     def get_state(self) -> dict[str, Any]:
-        normalizes = self.agent.normalizes("reward")
-        return super().get_state() | {"reward_unit": self.reward_unit if normalizes else None}
+        return {"reward_unit": self.reward_unit if self.agent.normalizes("reward") else None}
 
-    def set_state(self, state: dict[str, Any]) -> str | None:
+    def set_state(self, state: dict[str, Any]) -> None:
         self.reward_unit = state["reward_unit"] or 1.0
-        return super().set_state(state)

@@ -4,124 +4,51 @@ import contextlib
 import logging
 import math
 import sys
-from collections import deque
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
+from coachlite.environments.levels import is_bundled
 from coachlite.environments.rendering.camera import is_watched
-from coachlite.environments.rendering.watching import EvaluationViewing
 from coachlite.environments.rendering.window import WindowClosed
-from coachlite.environments.runner import Outcome, Runner, Spectator
-from coachlite.environments.spaces.description import Situation
-from coachlite.environments.types import evaluation_index
-from coachlite.environments.vector.copies import close_or_warn, open_copy
+from coachlite.environments.runner import Spectator
+from coachlite.environments.types import evaluation_index, for_environments
+from coachlite.environments.vector.copies import close_or_warn
+from coachlite.environments.vector.first_episodes import BatchedEpisodes, SingleEpisodes
 from coachlite.environments.wrapper import RunPhase
-from coachlite.errors import UserCodeError
 from coachlite.policy.exploration.policies import Exploration, Greedy, Sampling
 from coachlite.runs.results import Episode, Evaluation
+from coachlite.runs.tally import RETURNS_KEPT_FOREVER, Tally
 from coachlite.system.seeds import derive_seed, globals_seeded, stream
-
-if TYPE_CHECKING:
-    from coachlite.agents.agent import Agent
+from coachlite.training.algorithm import Player
 
 log = logging.getLogger(__name__)
 
 FOREVER = sys.maxsize
-RETURNS_KEPT_FOREVER = 10_000
-
-
-class Abandoned(Exception):
-    """A signal arrived during an evaluation, which a resumed run will do again."""
-
-
-class Tally:
-    """The mean and deviation of any number of episodes, in constant memory (Welford, 1962)."""
-
-    def __init__(self, returns_kept: int) -> None:
-        self.returns: deque[float] = deque(maxlen=returns_kept)
-        self.count, self.steps, self.mean, self.squares = 0, 0, 0.0, 0.0
-
-    def add(self, episode: Episode) -> None:
-        self.returns.append(episode.episode_return)
-        self.count += 1
-        self.steps += episode.episode_length
-        surprise = episode.episode_return - self.mean
-        self.mean += surprise / self.count
-        self.squares += surprise * (episode.episode_return - self.mean)
-
-    def result(self, step: int) -> Evaluation:
-        if not self.count:
-            return Evaluation(0, None, None, None, [], step)
-        # An exact sum where there is one, so that rounding never decides whether a score was reached.
-        mean = math.fsum(self.returns) / self.count if self.count == len(self.returns) else self.mean
-        deviation = math.sqrt(self.squares / self.count)
-        return Evaluation(self.count, mean, deviation, self.steps / self.count, list(self.returns), step)
-
-
-def situation_of(outcome: Outcome, *, episode_start: bool) -> Situation:
-    observation, mask, measurements = (None if part is None else part[None] for part in outcome[:3])
-    assert observation is not None
-    return Situation(observation, mask, measurements, np.array([episode_start or outcome.life_lost]))
+_BUNDLED_COPIES, _BATCHED_COPIES = 10, 1000
 
 
 class Evaluator:
-    """One environment plays the episodes one after another, so short ones are not over-counted."""
+    """Episodes play in rounds, each copy one to its end, so that short ones are not over-counted."""
 
     def __init__(
-        self,
-        agent: "Agent",
-        *,
-        beside_training: bool,
-        abandon: Callable[[], object] = bool,
-        spectators: Sequence[Spectator] = (),
+        self, player: Player, *, beside_training: bool, spectators: Sequence[Spectator] = ()
     ) -> None:
-        self.agent = agent
+        self.player = player
         self._spectators = spectators
         self._beside_training = beside_training
-        self._abandon = abandon
-        self._runner: Runner | None = None
+        self._environments: SingleEpisodes | BatchedEpisodes | None = None
         self._cleanup = contextlib.ExitStack()
         self._has_warned = False
-        self.carried: dict[str, Any] | None = None  # what its environment kept from the last evaluation
+        self._steps = 0  # of the evaluation under way
+        self.carried: dict[str, Any] | None = None  # what its environments kept from the last evaluation
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: Any) -> None:
         self._cleanup.__exit__(*exception)
-
-    def _open(self) -> Runner:
-        agent, parameters = self.agent, self.agent.tuning_parameters
-        env = agent.env
-        suits = parameters.evaluate or not (self._beside_training or parameters.env.evaluation_kwargs)
-        if env is None or not suits:
-            if (index := evaluation_index(parameters)) == 0:
-                close_or_warn(agent.close_env)
-            env = open_copy(parameters, index, RunPhase.TEST)
-            self._cleanup.callback(close_or_warn, env.close)
-        runner = self._runner = Runner(env, agent.spaces, "The evaluation's environment")
-        runner.spectators += self._spectators
-        if is_watched(parameters, 0, RunPhase.TEST):
-            runner.spectators.append(self._cleanup.enter_context(EvaluationViewing(env, parameters)))
-        if self._beside_training and self.carried and self.carried["kwargs"] == self._kwargs():
-            try:
-                runner.call("reset", parameters.seed)
-                runner.call("set_state", self.carried["simulator"])
-            except UserCodeError as error:
-                log.warning("Evaluating in a new environment, since its state could not be set. %s", error)
-        return runner
-
-    def remember_environment(self) -> None:
-        """Called between evaluations, so that a resumed run's evaluations are those of an unbroken one."""
-        if self._runner and self._beside_training and self.agent.tuning_parameters.env.resume == "auto":
-            with contextlib.suppress(UserCodeError):  # saving the training environments warns of it
-                simulator = self._runner.call("get_state")
-                self.carried = simulator and {"simulator": simulator, "kwargs": self._kwargs()}
-
-    def _kwargs(self) -> str:
-        return repr(self.agent.tuning_parameters.env.evaluation_kwargs)
 
     def play(
         self,
@@ -131,50 +58,99 @@ class Evaluator:
         deterministic: bool = True,
         exploration: Exploration | None = None,
         before_episode: Callable[[], None] | None = None,
+        before_step: Callable[[int], None] | None = None,
         on_episode: Callable[[Episode], None] | None = None,
     ) -> Evaluation:
-        agent = self.agent
+        """`before_step` is given the steps played so far."""
+        player, self._steps = self.player, 0
+        in_turn = bool(num_episodes == FOREVER or exploration or before_episode or self._spectators)
         exploration = exploration or (Greedy if deterministic else Sampling)(
-            None, agent.spaces.actions, stream(seed, "actions")
+            None, player.spaces.actions, stream(seed, "actions")
         )
         tally = Tally(RETURNS_KEPT_FOREVER if num_episodes == FOREVER else num_episodes)
-        phase, agent.phase = agent.phase, RunPhase.TEST
+        phase, player.phase = player.phase, RunPhase.TEST
         try:
             with globals_seeded(seed):
-                runner = self._runner or self._open()
-            runner.env.phase = RunPhase.TEST
+                environments = self._environments = self._environments or self._open(num_episodes, in_turn)
             with globals_seeded(seed):
-                for number in range(num_episodes):
+                for first in range(0, num_episodes, environments.num_envs):
                     if before_episode:
                         before_episode()
-                    episode = self._episode(runner, derive_seed(seed, number), exploration)
-                    tally.add(episode)
-                    if on_episode:
-                        on_episode(episode)
+                    numbers = range(first, min(first + environments.num_envs, num_episodes))
+                    seeds = np.array([derive_seed(seed, number) for number in numbers])
+                    for episode in self._round(environments, seeds, exploration, before_step):
+                        tally.add(episode)
+                        if on_episode:
+                            on_episode(episode)
         except KeyboardInterrupt as interrupt:
             if num_episodes != FOREVER and not isinstance(interrupt, WindowClosed):
                 raise
         finally:
-            agent.phase = phase
-        return tally.result(agent.step)
+            player.phase = phase
+        return tally.result(player.step)
 
-    def _episode(self, runner: Runner, seed: int, exploration: Exploration) -> Episode:
-        agent = self.agent
-        limit = (
-            math.inf if runner.env.has_time_limit else agent.tuning_parameters.schedule.evaluation_step_limit
-        )
-        outcome, total_reward, length = runner.call("reset", seed), 0.0, 0
-        while not (outcome.terminated or outcome.truncated):
-            if self._abandon():
-                raise Abandoned
-            if length >= limit:
+    def _round(
+        self,
+        environments: SingleEpisodes | BatchedEpisodes,
+        seeds: np.ndarray,
+        exploration: Exploration,
+        before_step: Callable[[int], None] | None,
+    ) -> list[Episode]:
+        """An episode for each seed, side by side."""
+        player, schedule = self.player, self.player.tuning_parameters.schedule
+        limit = math.inf if environments.has_time_limit else schedule.evaluation_step_limit
+        situation, playing = environments.reset(seeds), np.arange(len(seeds))
+        exploration.recurrent_state = None
+        returns, length, episodes = np.zeros(len(seeds)), 0, {}
+        while len(playing):
+            if before_step:
+                before_step(self._steps)
+            step = environments.step(playing, player.act(situation, exploration)[0])
+            situation, ended = step.situation(step.life_lost), step.ended
+            returns += step.reward
+            length, self._steps = length + 1, self._steps + len(playing)
+            if length >= limit and len(ended) < len(playing):
                 self._warn_of_cut(length)
-                break
-            action, _ = agent.act(situation_of(outcome, episode_start=length == 0), exploration)
-            outcome = runner.call("step", action[0])
-            total_reward += outcome.reward
-            length += 1
-        return Episode(agent.step, RunPhase.TEST.value, total_reward, length, outcome.info or {})
+                ended = np.arange(len(playing))
+            if len(ended):
+                for row in ended.tolist():
+                    totals = float(returns[row]), length, step.info.get(row, {})
+                    episodes[playing[row]] = Episode(player.step, RunPhase.TEST.value, *totals)
+                rest = np.delete(np.arange(len(playing)), ended)
+                playing, returns, situation = playing[rest], returns[rest], situation.rows(rest)
+                if exploration.recurrent_state is not None:
+                    exploration.recurrent_state = exploration.recurrent_state[rest]
+        return [episodes[number] for number in range(len(seeds))]
+
+    def _open(self, num_episodes: int, in_turn: bool) -> SingleEpisodes | BatchedEpisodes:
+        player, parameters = self.player, self.player.tuning_parameters
+        in_turn = in_turn or is_watched(parameters, 0, RunPhase.TEST)
+        # The copy at hand may have been given from Python in place of the preset's.
+        settings = player.env.tuning_parameters.env if player.env else parameters.env
+        usual = _BATCHED_COPIES if settings.batched else _BUNDLED_COPIES if is_bundled(settings) else 1
+        count = 1 if in_turn else min(parameters.schedule.evaluation_envs or usual, max(num_episodes, 1))
+        is_batched = settings.batched and not in_turn
+        suits = parameters.evaluate or not (self._beside_training or parameters.env.evaluation_kwargs)
+        if is_batched or (not suits and evaluation_index(parameters) == 0):
+            close_or_warn(player.close_env)  # its port may be needed
+        if is_batched:
+            return self._cleanup.enter_context(contextlib.closing(BatchedEpisodes(parameters, count)))
+        environments = SingleEpisodes(for_environments(parameters), count, player.env if suits else None)
+        self._cleanup.enter_context(environments)
+        environments.show_to(self._spectators)
+        if self._beside_training and self.carried and self.carried["kwargs"] == self._kwargs():
+            environments.set_states(self.carried["simulators"])
+        return environments
+
+    def remember_environments(self) -> None:
+        """Called between evaluations, so that a resumed run's evaluations are those of an unbroken one."""
+        may_save = self._beside_training and self.player.tuning_parameters.env.resume == "auto"
+        if may_save and isinstance(self._environments, SingleEpisodes):
+            states = self._environments.get_states()
+            self.carried = {"simulators": states, "kwargs": self._kwargs()} if any(states) else None
+
+    def _kwargs(self) -> str:
+        return repr(self.player.tuning_parameters.env.evaluation_kwargs)
 
     def _warn_of_cut(self, length: int) -> None:
         if not self._has_warned:

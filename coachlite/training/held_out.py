@@ -1,7 +1,7 @@
 """Judging a policy by recorded episodes that it has not learned from."""
 
 from collections import Counter
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -11,28 +11,25 @@ from coachlite.environments.spaces.description import Situation
 from coachlite.memories.minibatches import Columns
 from coachlite.policy.exploration.policies import Greedy
 from coachlite.runs.results import HeldOut
-from coachlite.training.dataset_source import Rehearsal
-
-if TYPE_CHECKING:
-    from coachlite.agents.offline.family import OfflineAgent
+from coachlite.training.dataset_source import DatasetSource
 
 
-def judge(agent: "OfflineAgent", rehearsal: Rehearsal) -> HeldOut | None:
+def judge(agent: Any, source: DatasetSource) -> HeldOut | None:
     """None if nothing is held out. Values are in the units of the log's rewards."""
-    data, rows = rehearsal.data, rehearsal.held_out_rows
+    data, rows = source.data, source.held_out_rows
     sums: Counter[str] = Counter()
     counts: Counter[str] = Counter()
-    for piece in rehearsal.pieces(rows):
-        figures = _figures(agent, rehearsal.transitions(piece), data.steps["episode_start"][piece])
+    for piece in source.pieces(rows):
+        figures = _figures(agent, source.transitions(piece), data.steps["episode_start"][piece])
         for name, values in figures.items():
-            unit = 1.0 if name == "action_error" else rehearsal.reward_unit
+            unit = 1.0 if name == "action_error" else source.reward_unit
             sums.update({name: unit * float(values.sum(dtype=np.float64))})
             counts[name] += len(values)
     means = {name: total / counts[name] for name, total in sums.items()}
     return HeldOut(len(np.unique(data.episode[rows])), means, agent.step) if means else None
 
 
-def _figures(agent: "OfflineAgent", batch: Columns, is_first: np.ndarray) -> Columns:
+def _figures(agent: Any, batch: Columns, is_first: np.ndarray) -> Columns:
     def greedy(prefix: str = "") -> np.ndarray:
         situation = Situation(
             batch[f"{prefix}observation"],

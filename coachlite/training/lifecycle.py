@@ -1,188 +1,123 @@
-"""One call of `improve()`: taking the run folder, beginning or resuming the run, and ending it safely."""
+"""One call of `improve()`: taking the run folder, training in it, and ending safely whatever happens."""
 
 import contextlib
-import importlib.metadata
 import logging
-import platform
 import signal
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from coachlite.agents.offline.work import OfflineWork
 from coachlite.errors import PresetError, RunError, TrainingInterrupted, UserCodeError
-from coachlite.runs.checkpoints import NoCheckpointError
 from coachlite.runs.events import require_tensorboard
 from coachlite.runs.folder import RunFolder
-from coachlite.runs.results import Evaluation, HeldOut, Summary
+from coachlite.runs.results import Summary
 from coachlite.runs.working_dir import explaining_missing_files
 from coachlite.system.signals import StopRequest
+from coachlite.training.algorithm import Algorithm
 from coachlite.training.callbacks import Callbacks
-from coachlite.training.evaluator import Abandoned
-from coachlite.training.trainer import RunWork
-
-if TYPE_CHECKING:
-    from coachlite.agents.agent import Agent
+from coachlite.training.evaluations import Abandoned
+from coachlite.training.reporter import Reporter
+from coachlite.training.restoring import needed_to_go_on, restore, versions_since
+from coachlite.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
-_PACKAGES = ("coachlite", "tensorflow", "keras", "gymnasium", "numpy")
 
-
-class Training:
-    def __init__(self, agent: "Agent") -> None:
-        self.agent = agent
-        self.parameters = agent.tuning_parameters
-        self.callbacks = Callbacks(self.parameters.callbacks)
-        self.request = StopRequest()
-
-    def run(self) -> Summary:
-        parameters = self.parameters
-        if parameters.evaluate:
-            raise PresetError(
-                "These tuning parameters are for evaluating. Load the preset with resume=True to train on."
-            )
-        if parameters.visualization.tensorboard:
-            require_tensorboard()
-        self.folder = RunFolder(parameters.run_dir) if parameters.run_dir else RunFolder.new(parameters.name)
-        with contextlib.ExitStack() as cleanup:
-            cleanup.enter_context(self.request.listening())
-            cleanup.enter_context(self.folder.locked())
-            if not (parameters.resume and self.folder.holds_run()):
-                self.folder.require_vacant()
-            # A second call of `improve()` continues this run.
-            self.agent.tuning_parameters = parameters.replace(run_dir=self.folder.path, resume=True)
-            cleanup.enter_context(explaining_missing_files(self.folder.path))
-            try:
-                return self._train(cleanup)
-            except OSError as error:
-                raise RunError(self._cannot_write(error)) from error
-
-    def _cannot_write(self, error: OSError) -> str:
-        return f"Cannot write to {self.folder.path}: {error}. Earlier checkpoints are intact."
-
-    def _train(self, cleanup: contextlib.ExitStack) -> Summary:
-        self._is_new = not self.folder.holds_run()
-        self.summary = Summary(self.folder.path)
-        saved = self._load()
-        if saved and (remedy := self._needed_to_go_on(saved)):
-            log.info("%s is finished, at step %s. %s", self.folder.path, f"{self.agent.step:,}", remedy)
-            self.folder.write_summary(self.summary)
-            return self.summary
-        self.work: RunWork | None = None
-        try:
-            self.work = self._open(saved, cleanup)
-            reason = self._finish(self.work)
-        except BaseException as error:
-            self._record_failure(error)
-            raise
-        if reason.startswith("SIG"):
-            raise TrainingInterrupted(getattr(signal, reason), self.summary)
-        return self.summary
-
-    def _load(self) -> dict[str, Any] | None:
-        """Restores the agent and the summary, and returns the rest of the newest checkpoint."""
-        try:
-            policy, saved = self.folder.checkpoints.load_to_resume()
-        except NoCheckpointError:
-            if (earlier := self.folder.read_summary()) and earlier.steps:
-                raise PresetError(
-                    f"{self.folder.path} reached step {earlier.steps:,}, but its checkpoints are gone."
-                ) from None
-            if self.agent.step:
-                raise PresetError(
-                    f"This agent has trained, but {self.folder.path} has no checkpoint to go on from. "
-                    "Make a new agent."
-                ) from None
-            return None
-        self.summary = Summary.from_json(self.folder.path, saved["summary"])
-        self.summary.require_same_data(self.parameters.data)
-        self.agent.weights.load_everything(policy, saved)
-        # The best checkpoint may be newer than the one that the run goes on from.
-        try:
-            best = self.folder.checkpoints.load_policy("best")
-        except PresetError:
-            best = {}
-            if self.summary.best_evaluation or self.summary.best_held_out:
-                log.warning("The best checkpoint is damaged or gone. The next evaluation takes its place.")
-        self.summary.best_evaluation = Evaluation(**best["evaluation"]) if "evaluation" in best else None
-        self.summary.best_held_out = HeldOut(**best["held_out"]) if "held_out" in best else None
-        return saved
-
-    def _needed_to_go_on(self, saved: dict[str, Any]) -> str | None:
-        """None unless the run is complete."""
-        schedule = self.parameters.schedule
-        if self.summary.status != "finished":
-            return None
-        if self.summary.last_reaches(schedule.stop_at_return):
-            return "To go on, raise or remove schedule.stop_at_return."
-        if saved["loop"]["period_start"] >= schedule.total_steps:
-            return "To go on, raise schedule.total_steps."
-        return None
-
-    def _open(self, saved: dict[str, Any] | None, cleanup: contextlib.ExitStack) -> RunWork:
-        agent, summary, folder = self.agent, self.summary, self.folder
-        init_from = None if saved else self.parameters.init_from
-        summary.status, summary.stop_reason, summary.threads = "running", None, agent.threads
-        summary.versions = _versions_since(summary.versions)
-        if init_from:
-            summary.init_from = str(init_from)
-        summary.dataset_checksum = self.parameters.data and self.parameters.data.checksum
-        folder.write_summary(summary)  # first, since it is what marks the folder as a run's
-        folder.write_preset(self.parameters)
-        if not saved:
-            folder.write_working_dir()
-        log.info("%s %s", f"Resuming at step {agent.step:,} in" if saved else "Training in", folder.path)
-        return (OfflineWork if agent.learns_offline else RunWork)(
-            agent, folder, summary, saved, callbacks=self.callbacks, request=self.request, cleanup=cleanup
+def run_trainer(agent: Algorithm) -> Summary:
+    parameters = agent.tuning_parameters
+    callbacks, request = Callbacks(parameters.callbacks), StopRequest()
+    if parameters.evaluate:
+        raise PresetError(
+            "These tuning parameters are for evaluating. Load the preset with resume=True to train on."
         )
-
-    def _finish(self, work: RunWork) -> str:
-        """Trains to the end, evaluates and saves. Returns why it stopped."""
+    if parameters.visualization.tensorboard:
+        require_tensorboard()
+    folder = RunFolder(parameters.run_dir) if parameters.run_dir else RunFolder.new(parameters.name)
+    with request.listening(), folder.locked(), explaining_missing_files(folder.path):
+        if not (parameters.resume and folder.holds_run()):
+            folder.require_vacant()
+        # A second call of `improve()` continues this run.
+        agent.tuning_parameters = parameters.replace(run_dir=folder.path, resume=True)
         try:
-            reason = work.run()
-            if not reason.startswith("SIG"):
-                work.evaluate_at_end()
-        except Abandoned:
-            reason = work.stop_reason() or ""
-        except (UserCodeError, PresetError) as error:
-            if work.is_amid_learning or self._never_began(error):
-                raise
-            self.summary.status, self.summary.stop_reason = "failed", _headline(error)
-            try:
-                work.save()
-                sequel = f"The run is saved at step {work.step:,}; --resume continues it."
-            except OSError as cause:
-                sequel = self._cannot_write(cause)
-            raise UserCodeError(f"{error}\n{sequel}") from error
-        self.summary.status = "interrupted" if reason.startswith("SIG") else "finished"
-        self.summary.stop_reason = reason
-        work.save()
-        return reason
+            summary, saved = restore(agent, folder)
+            if saved and (remedy := needed_to_go_on(summary, saved, parameters.schedule)):
+                log.info("%s is finished, at step %s. %s", folder.path, f"{agent.step:,}", remedy)
+                folder.write_summary(summary)
+            else:
+                _train(agent, Reporter(agent, folder, summary, callbacks), request, saved)
+        except OSError as error:
+            raise RunError(_cannot_write(folder, error)) from error
+    return summary
 
-    def _never_began(self, error: BaseException) -> bool:
+
+def _train(agent: Algorithm, reporter: Reporter, request: StopRequest, saved: dict[str, Any] | None) -> None:
+    folder, summary, trainer = reporter.folder, reporter.summary, None
+    is_new = not folder.holds_run()
+
+    def never_began(error: BaseException) -> bool:
         """Bad input that only stepping could reveal, in a run that has nothing to lose."""
-        has_learned = self.work and self.work.practice.learner.updates
-        is_empty = self._is_new and not has_learned and not self.folder.checkpoints.newest_first()
-        return isinstance(error, PresetError) and is_empty
+        has_learned = (trainer and trainer.learner.updates) or folder.checkpoints.newest_first()
+        return isinstance(error, PresetError) and is_new and not has_learned
 
-    def _record_failure(self, error: BaseException) -> None:
-        if not self.folder.is_held():
-            return
-        if self._never_began(error):
-            self.folder.remove()
-            return
-        if self.summary.status != "failed":
-            self.summary.status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
-            self.summary.stop_reason = _headline(error)
-        with contextlib.suppress(OSError):
-            self.folder.write_summary(self.summary)
+    with contextlib.ExitStack() as cleanup:
+        try:
+            _mark_as_running(agent, folder, summary, is_resumed=bool(saved))
+            trainer = Trainer(agent, reporter, request, saved, cleanup)
+            try:
+                reporter.deliver_events()  # any that a failure held up
+                if not (reason := trainer.train()).startswith("SIG"):
+                    trainer.finish()
+            except Abandoned:
+                reason = trainer.stop_reason() or ""
+            except (UserCodeError, PresetError) as error:
+                if trainer.is_amid_learning or never_began(error):
+                    raise
+                summary.status, summary.stop_reason = "failed", _headline(error)
+                raise UserCodeError(f"{error}\n{_save_failed(trainer)}") from error
+            summary.status = "interrupted" if reason.startswith("SIG") else "finished"
+            summary.stop_reason = reason
+            trainer.save()
+        except BaseException as error:
+            if folder.is_held() and never_began(error):
+                folder.remove()
+            elif folder.is_held():
+                _record_failure(folder, summary, error)
+            raise
+    if reason.startswith("SIG"):
+        raise TrainingInterrupted(getattr(signal, reason), summary)
 
 
-def _versions_since(earlier: dict[str, str]) -> dict[str, str]:
-    versions = {"python": platform.python_version()}
-    versions |= {name: importlib.metadata.version(name) for name in _PACKAGES}
-    if changed := [f"{name} {was}" for name, was in earlier.items() if versions.get(name) != was]:
-        log.warning("This run last used %s. Other versions may round differently.", ", ".join(changed))
-    return versions
+def _mark_as_running(agent: Algorithm, folder: RunFolder, summary: Summary, *, is_resumed: bool) -> None:
+    parameters = agent.tuning_parameters
+    summary.status, summary.stop_reason, summary.threads = "running", None, agent.threads
+    summary.versions = versions_since(summary.versions)
+    if parameters.init_from and not is_resumed:
+        summary.init_from = str(parameters.init_from)
+    summary.dataset_checksum = parameters.data and parameters.data.checksum
+    folder.write_summary(summary)  # first, since it is what marks the folder as a run's
+    folder.write_preset(parameters)
+    if not is_resumed:
+        folder.write_working_dir()
+    log.info("%s %s", f"Resuming at step {agent.step:,} in" if is_resumed else "Training in", folder.path)
+
+
+def _save_failed(trainer: Trainer) -> str:
+    """Returns what became of the run."""
+    try:
+        trainer.save()
+    except OSError as error:
+        return _cannot_write(trainer.reporter.folder, error)
+    return f"The run is saved at step {trainer.agent.step:,}; --resume continues it."
+
+
+def _record_failure(folder: RunFolder, summary: Summary, error: BaseException) -> None:
+    if summary.status != "failed":
+        summary.status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
+        summary.stop_reason = _headline(error)
+    with contextlib.suppress(OSError):
+        folder.write_summary(summary)
+
+
+def _cannot_write(folder: RunFolder, error: OSError) -> str:
+    return f"Cannot write to {folder.path}: {error}. Earlier checkpoints are intact."
 
 
 def _headline(error: BaseException) -> str:

@@ -1,133 +1,151 @@
-"""Where an agent's lessons come from: replay, or the latest rollout."""
+"""Where an online agent's minibatches come from: its latest rollout, or replay."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from coachlite.config.agent import ReplayAgentSettings, collection_period, heatup_steps
 from coachlite.environments.spaces.observations import scaled
-from coachlite.environments.vector.copies import EnvironmentBatch
 from coachlite.learning.rnd import RND
 from coachlite.memories.hindsight import HindsightReplay
 from coachlite.memories.interleaving import interleaved
-from coachlite.memories.minibatches import INTRINSIC_REWARD, Columns, Minibatches
+from coachlite.memories.minibatches import INTRINSIC_REWARD, Columns, Minibatches, transitions_of
 from coachlite.memories.recent import RecentSteps
 from coachlite.memories.registry import MEMORIES
 from coachlite.memories.rollout import rollout_minibatches
 from coachlite.policy.normalization import AbsoluteRewardScaler, RewardScaler
+from coachlite.runs.checkpoints import Checkpoints
 from coachlite.system.seeds import stream
+from coachlite.training.algorithm import Algorithm
+from coachlite.training.rewards import RewardShaping
 
-if TYPE_CHECKING:
-    from coachlite.agents.agent import Agent
+
+def online_source(agent: Algorithm, environments: Any) -> "OnlineSource":
+    has_replay = isinstance(agent.settings, ReplayAgentSettings)
+    return ReplaySource(agent, environments) if has_replay else RolloutSource(agent)
 
 
-class Experience(ABC):
-    """Gathers transitions for a collection period, and digests them together at its end."""
+class OnlineSource(ABC):
+    """Gathers transitions for a collection period. Only at its end do the statistics move."""
 
-    def __init__(self, agent: "Agent") -> None:
-        tuning_parameters = agent.tuning_parameters
-        self.agent = agent
-        self.settings = agent.settings
-        self.normalizer = agent.normalizer
-        env = tuning_parameters.env
-        self.filter_rewards = env.filters.learned_rewards
-        self.period = collection_period(self.settings, env.num_envs)
-        self.heatup_steps = heatup_steps(self.settings, env.num_envs, tuning_parameters.schedule.heatup_steps)
-        scaler = AbsoluteRewardScaler if tuning_parameters.normalization == "absolute" else RewardScaler
-        self.reward_scaler = scaler(env.num_envs, self.settings.discount) if env.normalize_reward else None
-        distils = getattr(tuning_parameters.exploration, "distillation", None)
-        self.distillation = RND(tuning_parameters) if distils else None
+    def __init__(self, agent: Algorithm) -> None:
+        parameters, env = agent.tuning_parameters, agent.tuning_parameters.env
+        self.agent, self.settings = agent, agent.settings
+        self.period, self.period_start = collection_period(self.settings, env.num_envs), 0
+        self.heatup_steps = heatup_steps(self.settings, env.num_envs, parameters.schedule.heatup_steps)
+        scaler_class = AbsoluteRewardScaler if parameters.normalization == "absolute" else RewardScaler
+        scaler = scaler_class(env.num_envs, self.settings.discount) if env.normalize_reward else None
+        self.rewards = RewardShaping(env.filters, scaler)
+        self.rnd = RND(parameters) if getattr(parameters.exploration, "distillation", None) else None
         self.recent = RecentSteps()
-        self.rng = stream(tuning_parameters.seed, "sampling")
+        self.add = self.recent.add
+        self.rng = stream(parameters.seed, "sampling")
 
-    @staticmethod
-    def suiting(agent: "Agent", environments: EnvironmentBatch | None = None) -> "Experience":
-        """Only hindsight needs the environments, which it asks for rewards."""
-        if isinstance(agent.settings, ReplayAgentSettings):
-            return Replayed(agent, environments)
-        return OnPolicy(agent)
+    @property
+    def schedule_step(self) -> int:
+        return self.agent.step
 
-    def end_period(self) -> None:
+    def begin(self) -> None:
+        """Once in a run's life. Values that another run learned are of rewards on that run's scale."""
+        if (run := self.agent.tuning_parameters.init_from) and self.rewards.scaler:
+            theirs = Checkpoints(run).load_weights()[1]["practice"].get("experience", {})
+            if theirs.get("reward_scaler"):
+                self.rewards.scaler.take_scale(theirs["reward_scaler"])
+
+    def end_period(self) -> Minibatches | None:
+        """None during heat-up."""
+        self.period_start += self.period
         if steps := self.recent.take():
             self.update_statistics(steps)
-            if self.distillation:
-                bonus = self.distillation.bonus(scaled(steps["next_observation"]), self.agent.step)
+            if self.rnd:
+                bonus = self.rnd.bonus(scaled(steps["next_observation"]), self.agent.step)
                 if INTRINSIC_REWARD in steps:
                     bonus = bonus + steps[INTRINSIC_REWARD].reshape(bonus.shape).astype(np.float32)
                 steps[INTRINSIC_REWARD] = bonus
             self.keep(steps)
+        return self.minibatches() if self.period_start > self.heatup_steps else None
 
     def update_statistics(self, steps: Columns) -> None:
-        if self.normalizer:
-            observations = scaled(self.observations_to_learn(steps))
-            self.agent.update_normalizer(observations.reshape(-1, *observations.shape[2:]))
-        if self.reward_scaler:
-            self.reward_scaler.update(self.filter_rewards(steps["reward"]), steps)
+        if self.agent.normalizer and len(observations := self.observations_to_learn(steps)):
+            self.agent.update_normalizer(scaled(observations))
+        if self.rewards.scaler:
+            self.rewards.scaler.update(self.rewards.filtered(steps["reward"]), steps)
 
     def observations_to_learn(self, steps: Columns) -> np.ndarray:
-        """What the networks will see of these steps, as [time, environment, ...]."""
-        return steps["observation"]
+        return transitions_of(steps["observation"], steps)
 
     def signals(self) -> dict[str, float]:
-        return {"distillation_bonus": self.distillation.mean_bonus} if self.distillation else {}
-
-    def learned_rewards(self, rewards: np.ndarray, intrinsic: np.ndarray | None) -> np.ndarray:
-        rewards = self.filter_rewards(rewards)
-        if self.reward_scaler:
-            rewards = self.reward_scaler(rewards)
-        return rewards if intrinsic is None else rewards + intrinsic.astype(np.float32).reshape(rewards.shape)
+        return {"distillation_bonus": self.rnd.mean_bonus} if self.rnd else {}
 
     @abstractmethod
-    def keep(self, steps: Columns) -> None: ...
+    def keep(self, steps: Columns) -> None:
+        """Each column is [time, environment, ...]."""
 
     @abstractmethod
-    def lesson(self) -> Minibatches: ...
+    def minibatches(self) -> Minibatches: ...
+
+    def _parts(self) -> dict[str, Any]:
+        return {"recent": self.recent, "reward_scaler": self.rewards.scaler, "distillation": self.rnd}
 
     def get_state(self) -> dict[str, Any]:
-        return {
-            "recent": self.recent.get_state(),
-            "random": self.rng.bit_generator.state,
-            "reward_scaler": self.reward_scaler and self.reward_scaler.get_state(),
-            "distillation": self.distillation and self.distillation.get_state(),
-        }
+        parts = {name: part and part.get_state() for name, part in self._parts().items()}
+        return {"experience": parts | {"random": self.rng.bit_generator.state}}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self.recent.set_state(state["recent"])
-        self.rng.bit_generator.state = state["random"]
-        if self.reward_scaler:
-            self.reward_scaler.set_state(state["reward_scaler"])
-        if self.distillation:
-            self.distillation.set_state(state["distillation"])
+        self.rng.bit_generator.state = state["experience"]["random"]
+        for name, part in self._parts().items():
+            if part:
+                part.set_state(state["experience"][name])
 
 
-class Replayed(Experience):
-    def __init__(self, agent: "Agent", environments: EnvironmentBatch | None) -> None:
-        super().__init__(agent)
-        tuning_parameters = agent.tuning_parameters
-        memory_class: Any = MEMORIES.find(tuning_parameters.memory.type)[1]
-        self.memory = memory_class(
-            tuning_parameters.memory,
-            spaces=tuning_parameters.spaces,
-            num_envs=tuning_parameters.env.num_envs,
+class RolloutSource(OnlineSource):
+    def keep(self, steps: Columns) -> None:
+        self._rollout = steps
+
+    def minibatches(self) -> Minibatches:
+        return rollout_minibatches(
+            self._rollout,
             discount=self.settings.discount,
-            n_step=self.settings.n_step,
-            total_steps=tuning_parameters.schedule.total_steps,
-            rewards=self.learned_rewards,
-            **({"environments": environments} if issubclass(memory_class, HindsightReplay) else {}),
+            rewards=self.rewards,
+            epochs=self.settings.epochs,
+            batch_size=self.settings.batch_size,
+            rng=self.rng,
+            sequence_steps=self.agent.sequence_steps,
         )
 
-    def fill(self, transitions: Columns) -> None:
-        """Takes a dataset's transitions, as if the environments had just made them."""
-        drawn = self.agent.drawn_columns(len(transitions["reward"]), self.rng)
-        for steps in interleaved(transitions | drawn, self.memory.num_envs):
-            self.update_statistics(steps)
-            self.keep(steps)
-        self.memory.recorded_rows = self.memory.table.stop
+
+class ReplaySource(OnlineSource):
+    def __init__(self, agent: Algorithm, environments: Any) -> None:
+        """Only hindsight needs the environments, which it asks for rewards."""
+        super().__init__(agent)
+        parameters = agent.tuning_parameters
+        memory_class: Any = MEMORIES.find(parameters.memory.type)[1]
+        self.memory = memory_class(
+            parameters.memory,
+            spaces=parameters.spaces,
+            num_envs=parameters.env.num_envs,
+            discount=self.settings.discount,
+            n_step=self.settings.n_step,
+            total_steps=parameters.schedule.total_steps,
+            rewards=self.rewards,
+            **({"environments": environments.copies} if issubclass(memory_class, HindsightReplay) else {}),
+        )
+
+    def begin(self) -> None:
+        """Takes in any dataset, as if the environments had just made it."""
+        super().begin()
+        if dataset := self.agent.tuning_parameters.dataset:
+            transitions = self.agent.tuning_parameters.data.split(dataset.held_out)[0].transitions()
+            drawn = self.agent.drawn_columns(len(transitions["reward"]), self.rng)
+            for steps in interleaved(transitions | drawn, self.memory.num_envs):
+                self.update_statistics(steps)
+                self.keep(steps)
+            self.memory.recorded_rows = self.memory.table.stop
 
     def observations_to_learn(self, steps: Columns) -> np.ndarray:
         if isinstance(self.memory, HindsightReplay):
-            return self.memory.with_both_goals(steps)
+            return transitions_of(self.memory.with_both_goals(steps), steps)
         return super().observations_to_learn(steps)
 
     def keep(self, steps: Columns) -> None:
@@ -136,38 +154,19 @@ class Replayed(Experience):
         self.memory.add(steps)
         self.agent.digest(self.memory, np.arange(max(start, table.first), table.stop))
 
-    def lesson(self) -> Minibatches:
-        lesson = self.memory.sample((self.settings.updates_per_train, self.settings.batch_size), self.rng)
-        lesson.columns.update(self.agent.extra_columns(self.memory, lesson.rows))
-        return lesson
+    def minibatches(self) -> Minibatches:
+        sample = self.memory.sample((self.settings.updates_per_train, self.settings.batch_size), self.rng)
+        sample.columns.update(self.agent.extra_columns(self.memory, sample.rows))
+        return sample
+
+    def _parts(self) -> dict[str, Any]:
+        return super()._parts() | {"memory": self.memory}
 
     def get_state(self) -> dict[str, Any]:
-        return super().get_state() | {
-            "memory": self.memory.get_state(),
-            "recorded_rows": self.memory.recorded_rows,
+        return {
+            "experience": super().get_state()["experience"] | {"recorded_rows": self.memory.recorded_rows}
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
-        self.memory.set_state(state["memory"])
-        self.memory.recorded_rows = state.get("recorded_rows", 0)
-
-
-class OnPolicy(Experience):
-    def __init__(self, agent: "Agent") -> None:
-        super().__init__(agent)
-        self._rollout: Columns = {}
-
-    def keep(self, steps: Columns) -> None:
-        self._rollout = steps
-
-    def lesson(self) -> Minibatches:
-        return rollout_minibatches(
-            self._rollout,
-            discount=self.settings.discount,
-            rewards=self.learned_rewards,
-            epochs=self.settings.epochs,
-            batch_size=self.settings.batch_size,
-            rng=self.rng,
-            sequence_steps=self.agent.sequence_steps,
-        )
+        self.memory.recorded_rows = state["experience"].get("recorded_rows", 0)

@@ -1,220 +1,161 @@
-"""What the loop has done for it in a real run: practising, recording, evaluating and saving."""
+"""The training loop: collect, learn, log, evaluate and save. It knows no algorithm."""
 
 import contextlib
-import dataclasses
-import logging
 import math
 import signal
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from coachlite.agents.loop import Loop
-from coachlite.agents.practice import Practice
-from coachlite.environments.global_random import get_global_random, set_global_random
-from coachlite.environments.vector.copies import close_or_warn
-from coachlite.environments.vector.workers import open_environments
-from coachlite.runs.folder import RunFolder
-from coachlite.runs.progress import Progress
-from coachlite.runs.recorder import Recorder
-from coachlite.runs.results import Episode, Summary
+from coachlite.config import imports
+from coachlite.environments.global_random import set_global_random
+from coachlite.learning.learner import Learner
+from coachlite.runs.stopwatch import Stopwatch
 from coachlite.system.seeds import derive_seed, globals_seeded
 from coachlite.system.signals import StopRequest
-from coachlite.training.callbacks import Callbacks, Run
-from coachlite.training.evaluator import Evaluator
-
-if TYPE_CHECKING:
-    from coachlite.agents.agent import Agent
-
-log = logging.getLogger(__name__)
-
-REFRESH_SECONDS = 0.25
+from coachlite.training.actor import Actor
+from coachlite.training.algorithm import Algorithm
+from coachlite.training.cadence import Every
+from coachlite.training.dataset_source import DatasetSource
+from coachlite.training.evaluations import Evaluations
+from coachlite.training.reporter import Reporter
+from coachlite.training.sources import online_source
 
 
-class RunWork:
-    """Holds all of a run's state but the agent's weights. `saved` is the training part of a checkpoint."""
+class Trainer:
+    """`saved` is the training part of the checkpoint to go on from, if there is one."""
 
     def __init__(
         self,
-        agent: "Agent",
-        folder: RunFolder,
-        summary: Summary,
-        saved: dict[str, Any] | None,
-        *,
-        callbacks: Callbacks,
+        agent: Algorithm,
+        reporter: Reporter,
         request: StopRequest,
+        saved: dict[str, Any] | None,
         cleanup: contextlib.ExitStack,
     ) -> None:
-        self.agent, self.folder, self.summary = agent, folder, summary
-        self.callbacks, self.request = callbacks, request
-        self.parameters = parameters = agent.tuning_parameters
+        parameters, transform = agent.tuning_parameters, agent.settings.batch_transform
+        self.agent, self.reporter, self.request = agent, reporter, request
         self.schedule = schedule = parameters.schedule
-        self.is_amid_learning = False  # a state that must never be saved
-        self._stopped_by_callback = False
-        self._next_refresh = 0.0
-        self._unseen_info_keys = set(parameters.env.info_keys if parameters.env and not saved else ())
-
         cleanup.enter_context(globals_seeded(derive_seed(parameters.seed, "training")))
-        self.practice = practice = self.open_practice(cleanup)
-        self.loop = Loop(self, schedule, period=practice.period, heatup_steps=practice.heatup_steps)
-        self.evaluator = cleanup.enter_context(self.open_evaluator())
+        self.source: Any
+        self.actor = None if agent.learns_offline else cleanup.enter_context(contextlib.closing(Actor(agent)))
+        self.source = online_source(agent, self.actor.environments) if self.actor else DatasetSource(agent)
+        self.learner = Learner(
+            agent,
+            list(agent.weights.networks().values()),
+            compute=parameters.compute,
+            seed=parameters.seed,
+            normalizer=agent.normalizer,
+            transform=transform and imports.resolve(transform),
+        )
+        self.total_steps = math.ceil(schedule.total_steps / self.source.period) * self.source.period
+        self.logs, self.saves = Every(schedule.log_every), Every(schedule.checkpoint_every)
+        self.evaluations = Evaluations(agent, reporter, request, self.source, cleanup)
+        self.is_amid_learning = False  # a state that must never be saved
         if saved:
             self._resume(saved)
         else:
-            practice.begin()
-        self.recorder = Recorder(
-            folder.path, saved and saved["recorder"], tensorboard=parameters.visualization.tensorboard
-        )
-        cleanup.callback(self.recorder.close)
-        self.progress = Progress(self.step, self.loop.total_steps)
-        cleanup.callback(self.progress.close)
-        self.handle = Run(folder.path, self._stop, self._log_value, practice.set_attribute)
+            self.source.begin()
+        set_attribute = self.actor.collector.set_attribute if self.actor else self.source.set_attribute
+        cleanup.enter_context(reporter.opened(self.total_steps, set_attribute, saved))
+        if parameters.stopwatch:
+            self._time_with(parameters.stopwatch)
         self._deadline = time.monotonic() + (schedule.max_seconds or math.inf)
 
-    def open_practice(self, cleanup: contextlib.ExitStack) -> Any:
-        agent, parameters = self.agent, self.parameters
-        if parameters.env.num_workers:
-            close_or_warn(agent.close_env)  # a worker's copy may need its port or licence
-        environments = cleanup.enter_context(contextlib.closing(open_environments(parameters, agent.env)))
-        return Practice(agent, environments)
+    def train(self) -> str:
+        """Runs up to the closing evaluation and save, and returns why it stopped.
 
-    def open_evaluator(self) -> Evaluator:
-        is_beside = self.schedule.evaluate_every != 0
-        return Evaluator(self.agent, beside_training=is_beside, abandon=lambda: self.request.signal_number)
+        What is due follows from the counters alone, so a resumed run takes up whatever was left undone.
+        """
+        while True:
+            step = self.agent.step
+            # Several environments may step past several periods at once, or past the run's end.
+            while self.source.period_start + self.source.period <= min(step, self.total_steps):
+                self.learn()
+            if step >= self.total_steps:
+                return "total_steps"
+            if step >= self.logs.next:
+                self.log()
+            if step >= self.evaluations.cadence.next:
+                self.evaluations.if_affordable()
+            if reason := self.stop_reason():
+                return reason
+            if step >= self.saves.next:
+                self.save()
+            self.collect()
 
-    def _resume(self, saved: dict[str, Any]) -> None:
-        self.loop.set_state(saved["loop"])
-        self.evaluator.carried = saved["evaluator"]
-        self._stopped_by_callback = saved["stop_pending"]
-        for name in self.callbacks.set_state(saved["callbacks"]):
-            self._admit_inexact(f"the state of {name} could not be saved. It begins anew")
-        if obstacle := self.practice.set_state(saved["practice"]):
-            self._admit_inexact(f"{obstacle}. A new episode begins")
-        set_global_random(saved["global_random"])  # last, since restoring the environments draws from it
+    def collect(self) -> None:
+        agent = self.agent
+        if self.actor is None:  # a step is an update, and many go at once
+            due = min(self.total_steps, self.logs.next, self.saves.next, self.evaluations.cadence.next)
+            agent.step = self.source.advance(until=int(due))
+            return
+        transitions, episodes = self.actor.step(heating_up=agent.step < self.source.heatup_steps)
+        self.source.add(transitions)
+        if episodes:
+            self.reporter.episodes(episodes)
 
-    def _admit_inexact(self, why: str) -> None:
-        log.warning("This resume is not exact: %s; all else goes on as it was.", why)
-        self.summary.exact_resume = False
-        self.folder.write_summary(self.summary)
-
-    def run(self) -> str:
-        """Runs up to the closing evaluation and save, and returns why it stopped."""
-        if stopwatch := self.parameters.stopwatch:
-            self.practice.time_with(stopwatch)
-            stopwatch.watch("evaluating", self, "evaluate")
-            stopwatch.watch("saving", self, "save")
-            stopwatch.watch("saving", self, "save_best")
-            stopwatch.switch("other")
-        self.callbacks.deliver(self.handle)
-        return self.loop.run()
-
-    def evaluate_at_end(self) -> None:
-        if self.loop.logs.last != self.step:
-            self.log()
-            self.loop.logs.done_at(self.step)
-        if self._unseen_info_keys and self.summary.episodes:
-            names = ", ".join(sorted(self._unseen_info_keys))
-            log.warning("env.info_keys has %s, which no training episode's last info held.", names)
-        if self.schedule.evaluation_episodes:
-            self.evaluate_last()
-
-    def evaluate_last(self) -> None:
-        last = self.summary.last_evaluation
-        if last is None or last.step != self.step:
-            collector = self.practice.collector
-            collector.release()
-            if self.schedule.evaluate_every == 0 and collector.attributes.keys() - {"phase"}:
-                close_or_warn(self.agent.close_env)  # a score is of the preset's task, not of a curriculum's
-            self.evaluate()
-
-    # What the loop calls.
-
-    @property
-    def step(self) -> int:
-        return self.agent.step
-
-    def collect(self, *, heating_up: bool) -> None:
-        if episodes := self.practice.collect(heating_up=heating_up):
-            for episode in episodes:
-                self.summary.episodes += 1
-                self.recorder.episode(episode)
-                self.progress.recent_returns.append(episode.episode_return)
-                self._unseen_info_keys.difference_update(episode.info)
-                self.callbacks.post("on_episode_end", episode)
-            self.callbacks.deliver(self.handle)
-
-    def end_period(self, *, learn: bool) -> None:
+    def learn(self) -> None:
         self.is_amid_learning = True
-        self.practice.end_period(learn=learn)
+        if minibatches := self.source.end_period():
+            means = self.learner.learn(minibatches, self.source.schedule_step, self.schedule.total_steps)
+            self.reporter.add_signals(means | self.source.signals(), weight=minibatches.updates or 1)
         self.is_amid_learning = False
 
     def log(self) -> None:
-        self.recorder.signals(self.step, self.practice.take_signals())
-
-    def evaluate(self) -> None:
-        episodes: list[Episode] = []  # recorded only once all are played, in case the evaluation is abandoned
-        seed = derive_seed(self.parameters.seed, "evaluation", self.step)
-        evaluation = self.evaluator.play(self.schedule.evaluation_episodes, seed, on_episode=episodes.append)
-        self.evaluator.remember_environment()
-        for episode in episodes:
-            self.recorder.episode(episode)
-        self.progress.evaluated(evaluation)
-        best = self.summary.best_evaluation
-        if best is None or evaluation.reaches(best.mean_return):
-            self.save_best({"evaluation": dataclasses.asdict(evaluation)})
-            self.summary.best_evaluation = evaluation
-        self.summary.last_evaluation = evaluation
-        self.loop.evaluations.done_at(self.step)  # before a callback can fail
-        self.callbacks.post("on_evaluation", evaluation)
-        self.callbacks.deliver(self.handle)
-
-    def save_best(self, grounds: dict[str, Any]) -> None:
-        self.folder.require_held()
-        self.folder.checkpoints.save_best(self.agent.weights.policy_state() | grounds)
-
-    def save(self) -> None:
-        self.folder.require_held()
-        self.loop.saves.done_at(self.step)
-        recorder = self.recorder.get_state()
-        counts = {
-            "steps": self.step,
-            "updates": self.practice.learner.updates,
-            "wall_time": recorder["wall_time"],
-        }
-        training = {
-            "parts": self.agent.weights.training_state(),
-            "practice": self.practice.get_state(),
-            "loop": self.loop.get_state(),
-            "evaluator": self.evaluator.carried,
-            "callbacks": self.callbacks.get_state(),
-            "stop_pending": self._stopped_by_callback and self.summary.status != "finished",
-            "global_random": get_global_random(),
-            "recorder": recorder,
-            "summary": self.summary.to_json() | counts,
-        }
-        self.folder.checkpoints.save(
-            self.step, self.agent.weights.policy_state(), training, self.schedule.keep_checkpoints
-        )
-        vars(self.summary).update(counts)  # only now, so that they are always those of a checkpoint
-        self.folder.write_summary(self.summary)
+        self.reporter.log_signals(self.actor.rates() if self.actor else {})
+        self.logs.done_at(self.agent.step)
 
     def stop_reason(self) -> str | None:
         now = time.monotonic()
-        if now >= self._next_refresh:
-            self._next_refresh = now + REFRESH_SECONDS
-            self.progress.refresh(self.step)
-            self.recorder.flush()
+        self.reporter.refresh(now)
         if self.request.signal_number:
             return signal.Signals(self.request.signal_number).name
-        if self._stopped_by_callback:
-            return "callback"
-        if self.summary.last_reaches(self.schedule.stop_at_return):
-            return "stop_at_return"
-        return "max_seconds" if now >= self._deadline else None
+        return self.reporter.stop_reason() or ("max_seconds" if now >= self._deadline else None)
 
-    # What callbacks call.
+    def finish(self) -> None:
+        """The closing signals and evaluation."""
+        if self.logs.last != self.agent.step:
+            self.log()
+        self.reporter.warn_of_unseen_info()
+        self.evaluations.at_end(make_way=self.actor.release if self.actor else None)
 
-    def _stop(self) -> None:
-        self._stopped_by_callback = True
+    def save(self) -> None:
+        """A checkpoint's names are those of its first format."""
+        self.saves.done_at(self.agent.step)
+        learning = {"updates": self.learner.updates, "signals": self.reporter.signals_state()}
+        training = {
+            "practice": learning | self.source.get_state() | (self.actor.get_state() if self.actor else {}),
+            "loop": {
+                "period_start": self.source.period_start,
+                "logged_at": self.logs.last,
+                "evaluated_at": self.evaluations.cadence.last,
+                "saved_at": self.saves.last,
+            },
+            **self.evaluations.get_state(),
+        }
+        self.reporter.save(training, updates=self.learner.updates)
 
-    def _log_value(self, name: str, value: float) -> None:
-        self.recorder.signals(self.step, {f"callback/{name}": float(value)})
+    def _resume(self, saved: dict[str, Any]) -> None:
+        loop, learning = saved["loop"], saved["practice"]
+        self.source.period_start, self.learner.updates = loop["period_start"], learning["updates"]
+        self.logs.done_at(loop["logged_at"])
+        self.saves.done_at(loop["saved_at"])
+        self.evaluations.cadence.done_at(loop["evaluated_at"])
+        self.evaluations.set_state(saved)
+        self.reporter.set_state(saved)
+        self.source.set_state(learning)
+        if self.actor and (obstacle := self.actor.set_state(learning)):
+            self.reporter.admit_inexact(f"{obstacle}. A new episode begins")
+        set_global_random(saved["global_random"])  # last, since restoring the environments draws from it
+
+    def _time_with(self, stopwatch: Stopwatch) -> None:
+        if self.actor:
+            stopwatch.watch("environment", self.actor.environments, "observe", "step")
+            stopwatch.watch("acting", self.actor, "choose")
+        stopwatch.watch("sampling", self.source, "end_period")
+        stopwatch.watch("updates", self.learner, "learn")
+        stopwatch.watch("compiling", self.learner, "compile_and_call")
+        stopwatch.watch("evaluating", self.evaluations, "evaluate")
+        stopwatch.watch("saving", self, "save")
+        stopwatch.watch("saving", self.reporter, "save_best")
+        stopwatch.switch("other")

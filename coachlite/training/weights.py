@@ -1,13 +1,10 @@
 """An agent's parts, as the two halves of a checkpoint."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from coachlite.environments.spaces.description import Spaces
 from coachlite.errors import PresetError
 from coachlite.networks.network import Network, Parameters
-
-if TYPE_CHECKING:
-    from coachlite.agents.agent import Agent
 
 State = dict[str, Any]
 
@@ -15,7 +12,7 @@ State = dict[str, Any]
 class Weights:
     """Finds the parts by looking, so that an algorithm cannot forget to save one."""
 
-    def __init__(self, agent: "Agent") -> None:
+    def __init__(self, agent: Any) -> None:
         self.agent = agent
         self._not_parts = set(vars(agent))
 

@@ -98,7 +98,7 @@ class NECAgent(ValueOptimizationAgent):
     def digest(self, memory: UniformReplay, rows: np.ndarray) -> None:
         """Writes the steps whose N-step return (equation 3) has just become complete."""
         rows = rows - min((memory.n_step - 1) * memory.num_envs, memory.table.capacity // 2)
-        rows = rows[rows >= memory.table.first]
+        rows = rows[(rows >= memory.table.first) & memory.is_transition(rows)]
         if not len(rows):
             return
         steps = memory.gather(rows)

@@ -4,7 +4,7 @@ import contextlib
 import logging
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from coachlite.config.sections import TuningParameters
 from coachlite.environments.rendering.camera import render_frame, steps_per_second
@@ -69,6 +69,12 @@ class Viewing:
         for name in list(self.screens):
             self._close(name)
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.close()
+
 
 class TrainingViewing(Viewing):
     """Nothing is shown until an episode comes with its number, which one that a resume replays does not."""
@@ -115,9 +121,6 @@ class EvaluationViewing(Viewing):
         if "video" in names:
             raise error
         super()._give_up(names, error)
-
-    def __enter__(self) -> "EvaluationViewing":
-        return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, Exception) and isinstance(video := self.screens.pop("video", None), Video):

@@ -2,7 +2,7 @@
 
 import re
 from functools import cached_property
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import gymnasium
 import numpy as np
@@ -26,6 +26,7 @@ _EMULATOR = {"frameskip": 1, _STICKY: 0.0, "obs_type": "ram", "continuous": Fals
 class AtariSettings(EnvSettings):
     """An Atari game and its preprocessing."""
 
+    gains_from_workers: ClassVar[bool] = True
     level: str
     """A game such as `pong` or `space_invaders`, or a Gymnasium id such as `ALE/Pong-v5`."""
     frame_skip: PositiveCount = 4

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,14 @@ class Actions(ABC):
         """One action as the environment takes it."""
 
     @abstractmethod
+    def decode_batch(self, actions: np.ndarray) -> np.ndarray:
+        """A row of actions for each copy, as a vector environment takes them."""
+
+    def decode_each(self, actions: np.ndarray) -> Iterable[Any]:
+        """The same, as single environments take them."""
+        return map(self.decode, actions)
+
+    @abstractmethod
     def random(self, rng: np.random.Generator, count: int, mask: np.ndarray | None) -> np.ndarray:
         """Uniformly random actions, as agents write them."""
 
@@ -71,6 +80,13 @@ class DiscreteActions(Actions):
         if not self._shape:
             return int(action) + self.description["starts"][0]
         return (action + self._starts).astype(self._dtype).reshape(self._shape)
+
+    def decode_batch(self, actions: np.ndarray) -> np.ndarray:
+        return (actions + self._starts).astype(self._dtype).reshape(len(actions), *self._shape)
+
+    def decode_each(self, actions: np.ndarray) -> Iterable[Any]:
+        is_plain = not self._shape and not self.low and actions.dtype.kind == "i"
+        return actions.tolist() if is_plain else super().decode_each(actions)
 
     def best(self, scores: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
         """The allowed choices with the highest scores, from a row of `size` scores for each environment."""
@@ -95,6 +111,21 @@ class DiscreteActions(Actions):
         if not episode_over:
             raise UserCodeError("action_mask allows no action, yet the episode goes on")
         return np.ones(self.size, bool)
+
+    def encode_masks(self, masks: Any, *, may_be_empty: np.ndarray) -> np.ndarray:
+        """The same for a vector environment, each of whose arrays has a first axis for the copies."""
+        count, parts = len(may_be_empty), masks if isinstance(masks, tuple) else [masks]
+        if sum(map(np.size, parts)) != count * self.size or any(np.shape(p)[:1] != (count,) for p in parts):
+            shapes = " and ".join(str(np.shape(part)) for part in parts)
+            raise UserCodeError(
+                f"action_mask has shape {shapes}, for {count} copies with {self.size} choices"
+            )
+        allowed = np.concatenate([np.reshape(part, (count, -1)) for part in parts], 1).astype(bool)
+        is_empty = ~np.logical_or.reduceat(allowed, self._offsets, 1).all(1)
+        if len(stuck := np.flatnonzero(is_empty & ~may_be_empty)):
+            raise UserCodeError(f"action_mask allows copy {stuck[0]} no action, yet its episode goes on")
+        allowed[is_empty] = True
+        return allowed
 
     def __str__(self) -> str:
         return f"{self.kind} from {self.low} to {self.high}"
@@ -135,10 +166,14 @@ class ContinuousActions(Actions):
     def decode(self, action: np.ndarray) -> Any:
         if self._is_plain:  # the usual space, in which there is nothing to scale
             return np.minimum(np.maximum(action, self.low), self.high, dtype=np.float32)
-        scaled = self.centre + self.half_range * action
+        return self.decode_batch(np.asarray(action)[None])[0, ...]
+
+    def decode_batch(self, actions: np.ndarray) -> np.ndarray:
+        scaled = self.centre + self.half_range * actions
         if self._whole:
             scaled = np.rint(scaled)
-        return np.minimum(np.maximum(scaled, self._low), self._high).astype(self._dtype).reshape(self._shape)
+        bounded = np.minimum(np.maximum(scaled, self._low), self._high)
+        return bounded.astype(self._dtype).reshape(len(actions), *self._shape)
 
     def encode(self, actions: np.ndarray) -> np.ndarray:
         """Rows of the environment's actions, as agents write them."""

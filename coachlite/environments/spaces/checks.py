@@ -38,6 +38,10 @@ class ObservationCheck:
             if part["kind"] == "numbers" and part["path"] in observations.flags and part["path"] != [KEY]
         ]
 
+    @property
+    def has_work(self) -> bool:
+        return bool(self._images or self._flags)
+
     def __call__(self, observation: Any) -> Any:
         """Returns the observation."""
         require_observation(observation)

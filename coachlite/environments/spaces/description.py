@@ -18,6 +18,17 @@ class Situation(NamedTuple):
     measurements: np.ndarray | None
     episode_start: np.ndarray
 
+    def rows(self, which: np.ndarray) -> "Situation":
+        return Situation._make(None if column is None else column[which] for column in self)
+
+    def with_rows(self, which: np.ndarray, others: "Situation") -> "Situation":
+        """A copy, since a rollout may hold these arrays."""
+        columns: Any = [None if column is None else column.copy() for column in self]
+        for column, rows in zip(columns, others, strict=True):
+            if column is not None:
+                column[which] = rows
+        return Situation._make(columns)
+
 
 @dataclass(frozen=True)
 class Spaces:

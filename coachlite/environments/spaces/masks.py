@@ -11,6 +11,10 @@ from coachlite.environments.spaces.actions import Actions
 
 KEY = "action_mask"  # in `info`, and in a Dict observation
 METHOD = "action_masks"  # sb3-contrib's name
+LATE_MASK = (
+    "The environment gives info['action_mask'] now, but did not at the first reset of training. "
+    "Give it from every reset."
+)
 
 
 class MaskReader:

@@ -10,6 +10,8 @@ from gymnasium import spaces
 
 from coachlite.errors import PresetError, UserCodeError
 
+_DTYPES = {"numbers": np.float32, "choices": np.float64, "image": None}
+
 
 class Observations:
     """Numbers are flattened, choices are one-hot, and bytes of images are scaled to [0, 1].
@@ -33,6 +35,8 @@ class Observations:
         self.spans = list(zip(parts, itertools.starmap(slice, itertools.pairwise(edges)), strict=True))
         is_bytes = framed and all(part["kind"] == "image" for part in parts)
         self.dtype: Any = np.uint8 if is_bytes else np.float32
+        is_plain = parts == [{"path": [], "kind": "numbers", "shape": [edges[-1]]}]
+        self._plain_shape = self.shape if is_plain else None  # the usual space, which needs only a copy
 
     @classmethod
     def of(cls, space: spaces.Space[Any]) -> "Observations":
@@ -45,18 +49,32 @@ class Observations:
 
     def encode(self, observation: Any) -> np.ndarray:
         """Always a copy, since an environment may reuse its array."""
+        if (
+            type(observation) is np.ndarray
+            and observation.shape == self._plain_shape
+            and observation.dtype.kind == "f"
+        ):
+            return observation.astype(np.float32)
         if len(self.parts) == 1:
-            return self._encode(self.parts[0], observation)
-        return np.concatenate([self._encode(part, observation) for part in self.parts])
+            return self._encode(self.parts[0], _values(self.parts[0], observation))
+        return np.concatenate([self._encode(part, _values(part, observation)) for part in self.parts])
 
-    def _encode(self, part: dict[str, Any], observation: Any) -> np.ndarray:
+    def encode_batch(self, observations: Any, count: int, rows: np.ndarray | None = None) -> np.ndarray:
+        """A vector environment's, in which each part has a first axis for the copies: all, or some `rows`."""
+        encoded = []
+        for part in self.parts:
+            values = _values(part | {"shape": [count, *part["shape"]]}, observations).reshape(count, -1)
+            encoded.append(self._encode(part, values if rows is None else values[rows]))
+        return encoded[0] if len(encoded) == 1 else np.concatenate(encoded, 1)
+
+    def _encode(self, part: dict[str, Any], values: np.ndarray) -> np.ndarray:
+        """The part's values lie along the last axis."""
         if part["kind"] == "numbers":
-            return _values(part, observation, np.float32)
+            return values
         if part["kind"] == "choices":
-            return _one_hot(part, _values(part, observation, np.float64))
+            return _one_hot(part, values) if values.ndim == 1 else _one_hot_rows(part, values)
         if not self.framed:
-            return _values(part, observation, np.float32) / 255
-        values = _values(part, observation, None)
+            return values.astype(np.float32) / 255
         if values.dtype != np.uint8:
             if not np.isin(values, np.arange(256)).all():
                 raise UserCodeError(
@@ -137,8 +155,8 @@ def part_of(observation: Any, part: dict[str, Any], dtype: Any = None, convert: 
         raise UserCodeError(f"{part_name(part)} does not fit the observation space: {error!r}") from None
 
 
-def _values(part: dict[str, Any], observation: Any, dtype: Any) -> np.ndarray:
-    values = part_of(observation, part, dtype, np.array)
+def _values(part: dict[str, Any], observation: Any) -> np.ndarray:
+    values = part_of(observation, part, _DTYPES[part["kind"]], np.array)
     if list(values.shape) == part["shape"]:
         return values if values.ndim == 1 else values.ravel()
     # Axes of length one may come and go; any other change of shape would scramble the values.
@@ -158,4 +176,14 @@ def _one_hot(part: dict[str, Any], values: np.ndarray) -> np.ndarray:
             )
         one_hot[offset + int(value) - start] = 1
         offset += size
+    return one_hot
+
+
+def _one_hot_rows(part: dict[str, Any], values: np.ndarray) -> np.ndarray:
+    positions, sizes = values - part["starts"], part["sizes"]
+    fits = ((positions >= 0) & (positions < sizes) & (positions == np.rint(positions))).all(1)
+    if not fits.all():
+        _one_hot(part, values[fits.argmin()])  # which says what is wrong
+    one_hot = np.zeros((len(values), sum(sizes)), np.float32)
+    np.put_along_axis(one_hot, positions.astype(int) + np.cumsum([0, *sizes[:-1]]), 1, axis=1)
     return one_hot

@@ -8,16 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from coachlite.config.bundle import Bundle
-from coachlite.config.sections import TuningParameters
-from coachlite.environments.vector.copies import Calls
-from coachlite.environments.vector.host import Host
+from coachlite.environments.vector.host import Host, Share
 from coachlite.errors import PresetError, UserCodeError
 from coachlite.system.cluster import import_ray
 from coachlite.system.pickling import pack, unpack
 
 
 class _Actor:
-    """All goes in pickles: the user's classes need the bundle first, and Ray's own arrays are read-only."""
+    """All travels pickled: the user's classes need the bundle first, and Ray's own arrays are read-only."""
 
     def __init__(self, bundle: Bundle, payload: bytes) -> None:
         self._scratch = tempfile.TemporaryDirectory(prefix="coachlite-")
@@ -25,7 +23,7 @@ class _Actor:
         os.environ.update(bundle.variables)
         try:
             bundle.unpack(Path(self._scratch.name).resolve())
-            self._host = Host(*unpack(payload))
+            self._host = Host(unpack(payload))
         except PresetError as error:
             self._refusal = error
 
@@ -39,19 +37,19 @@ class _Actor:
 
 
 class ActorWorker:
-    def __init__(self, tuning_parameters: TuningParameters, indices: list[int]) -> None:
-        self.indices = indices
+    def __init__(self, share: Share) -> None:
+        self.indices, settings = share.indices, share.parameters.env
         self._ray = ray = import_ray()
         # A CPU each or, where there are too few, equal shares of one. Otherwise some would never start.
-        sharing = math.ceil(tuning_parameters.env.num_workers / max(1, ray.cluster_resources().get("CPU", 0)))
+        sharing = math.ceil(settings.num_workers / max(1, ray.cluster_resources().get("CPU", 0)))
         actor_class = ray.remote(num_cpus=(1000 // sharing) / 1000, scheduling_strategy="SPREAD")(_Actor)
-        bundle = Bundle(tuning_parameters.env.model_dump())
-        self._actor = actor_class.remote(bundle, pack((tuning_parameters, indices)))
+        bundle = Bundle(settings.model_dump())
+        self._actor = actor_class.remote(bundle, pack(share))
 
-    def send(self, method: str, calls: Calls) -> None:
-        self._reply = self._actor.answer.remote(pack((method, calls)))
+    def send(self, method: str, arguments: tuple[Any, ...]) -> None:
+        self._reply = self._actor.answer.remote(pack((method, arguments)))
 
-    def receive(self) -> list[Any] | Exception:
+    def receive(self) -> Any:
         try:
             return unpack(self._ray.get(self._reply))
         except self._ray.exceptions.RayError as error:

@@ -1,105 +1,162 @@
-"""Bringing an environment back to where a checkpoint left it, without pickling it."""
+"""Bringing copies back to where a checkpoint left them, by playing their latest episodes again.
+
+Time counts steps of all the copies at once, so their actions make one array of [time, copy, ...].
+"""
 
 import struct
 import zlib
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from coachlite.environments.runner import Outcome
-from coachlite.environments.vector.copies import EnvironmentBatch
+from coachlite.environments.vector.copies import Copies
+from coachlite.environments.vector.time_step import TimeStep
 
 MAX_REPLAYED_STEPS = 100_000
 # One episode can replay well by luck in a simulator that carries state across resets, so a few
 # earlier ones must replay too before a resume counts as exact.
 EARLIER_EPISODES, EARLIER_STEPS = 4, 10_000
+UNDER_WAY = -1
 
-_SCALARS = struct.Struct("d??")
-
-
-def fingerprint(outcome: Outcome, so_far: int = 0) -> int:
-    so_far = zlib.crc32(outcome.observation.tobytes(), so_far)
-    return zlib.crc32(_SCALARS.pack(outcome.reward, outcome.terminated, outcome.truncated), so_far)
+_STEPS_AT_ONCE, _BYTES_AT_ONCE = 256, 2_000_000  # of what waits to be checksummed
+_SCALARS = struct.Struct("d??")  # a reward and the two endings
 
 
-@dataclass
+@dataclass(slots=True)
 class EpisodeLog:
-    """All that was done to an environment in one episode, and a checksum of all that it answered."""
-
+    copy: int
     seed: int
-    checksum: int
-    attributes: dict[str, Any]  # as set when the episode began
-    changes: list[tuple[int, str, Any]] = field(default_factory=list)  # before which action, and what
-    actions: list[np.ndarray] = field(default_factory=list)
-    length: int = 0
-    total_reward: float = 0.0
-    over: bool = False
+    start: int
+    stop: int
+    checksum: int  # of all that the environment answered
 
-    def add(self, action: np.ndarray, outcome: Outcome) -> None:
-        self.length += 1
-        self.total_reward += outcome.reward
-        self.over = outcome.terminated or outcome.truncated
-        if self.length <= MAX_REPLAYED_STEPS:
-            self.actions.append(action)
-            self.checksum = fingerprint(outcome, self.checksum)
-        else:
-            self.actions.clear()
-            self.changes.clear()
 
-    def replays_in(self, batch: EnvironmentBatch, index: int) -> bool:
-        (outcome,) = batch.call("reset", {index: (self.seed,)})
-        checksum, changes = fingerprint(outcome), deque(self.changes)
-        for position, action in enumerate(self.actions):
-            if outcome.terminated or outcome.truncated or not _allows(outcome.action_mask, action):
+def _checksum(observation: np.ndarray, scalars: tuple[Any, ...] = (0, False, False), so_far: int = 0) -> int:
+    return zlib.crc32(observation.tobytes() + _SCALARS.pack(*scalars), so_far)
+
+
+class History:
+    """Each copy's current episode, and the few before it."""
+
+    def __init__(self, num_envs: int) -> None:
+        self.time = 0
+        self.logs = [deque[EpisodeLog](maxlen=EARLIER_EPISODES + 1) for _ in range(num_envs)]
+        self.changes: list[tuple[int, str, Any]] = []  # of attributes: before which step, and to what
+        self._actions: deque[np.ndarray] = deque()  # in blocks, up to the steps that wait
+        self._waiting: list[tuple[np.ndarray, TimeStep]] = []
+        self._unsummed: list[EpisodeLog] = []  # those that have steps among them, or may get some
+
+    def begin(self, copies: np.ndarray, seeds: np.ndarray, observations: np.ndarray) -> None:
+        for copy, seed, observation in zip(copies.tolist(), seeds.tolist(), observations, strict=True):
+            logs = self.logs[copy]
+            while len(logs) > 1 and self.time - logs[0].start > EARLIER_STEPS:
+                logs.popleft()
+            if self.is_too_long(copy):
+                logs.clear()
+            logs.append(EpisodeLog(copy, seed, self.time, UNDER_WAY, _checksum(observation)))
+            self._unsummed.append(logs[-1])
+
+    def add(self, actions: np.ndarray, step: TimeStep) -> None:
+        self.time += 1
+        for copy in step.ended.tolist():
+            self.logs[copy][-1].stop = self.time
+        self._waiting.append((actions, step))
+        count = len(self._waiting)
+        if count >= _STEPS_AT_ONCE or count * step.observation.nbytes >= _BYTES_AT_ONCE:
+            self._sum_up()
+
+    def is_too_long(self, copy: int) -> bool:
+        return bool(self.logs[copy]) and self.time - self.logs[copy][-1].start > MAX_REPLAYED_STEPS
+
+    def forget(self, copy: int) -> None:
+        for log in self.logs[copy]:
+            log.stop = log.start
+        self.logs[copy].clear()
+
+    def _sum_up(self) -> None:
+        """Adds the waiting steps to their episodes' checksums, and drops what no replay needs."""
+        if not self._waiting:
+            return
+        actions, steps = zip(*self._waiting, strict=True)
+        first, answers = self.time - len(steps), _packed(steps)
+        for log in self._unsummed:
+            stop = self.time if log.stop == UNDER_WAY else log.stop
+            span = slice(max(log.start - first, 0), max(stop - first, 0))
+            log.checksum = zlib.crc32(answers[log.copy, span].view(np.uint8).data, log.checksum)
+        self._unsummed = [log for log in self._unsummed if log.stop == UNDER_WAY]
+        self._waiting = []
+        self._actions.append(_narrowed(np.array(actions)))
+        starts = [logs[0].start for copy, logs in enumerate(self.logs) if logs and not self.is_too_long(copy)]
+        oldest = min(starts, default=self.time)
+        spare = sum(map(len, self._actions)) - (self.time - oldest)
+        while self._actions and len(self._actions[0]) <= spare:
+            spare -= len(self._actions.popleft())
+        settled = {name: (oldest, name, value) for time, name, value in self.changes if time <= oldest}
+        self.changes = [*settled.values(), *(change for change in self.changes if change[0] > oldest)]
+
+    def replays(self, copies: Copies, copy: int) -> bool:
+        """Whether the copy answers as it did. This follows `set_state`, which leaves one block of actions."""
+        logs, changes = self.logs[copy], deque(self.changes)
+
+        def change_attributes(time: int) -> None:
+            due = {}
+            while changes and changes[0][0] <= time:
+                _, name, due[name] = changes.popleft()
+            for attribute in due.items():
+                copies.call("set_attribute", {copy: attribute})
+
+        for log in logs:
+            change_attributes(log.start)
+            outcome: Outcome = copies.call("reset", {copy: (log.seed,)})[0]
+            checksum = _checksum(outcome.observation)
+            for time in range(log.start, self.time if log.stop == UNDER_WAY else log.stop):
+                action = self._actions[0][time - self.time, copy]
+                if outcome.terminated or outcome.truncated or not _allows(outcome.action_mask, action):
+                    return False
+                change_attributes(time)
+                (outcome,) = copies.call("step", {copy: (action,)})
+                scalars = outcome.reward, outcome.terminated, outcome.truncated
+                checksum = _checksum(outcome.observation, scalars, checksum)
+            if checksum != log.checksum:
                 return False
-            while changes and changes[0][0] == position:
-                batch.call("set_attribute", {index: changes.popleft()[1:]})
-            (outcome,) = batch.call("step", {index: (action,)})
-            checksum = fingerprint(outcome, checksum)
-        for change in changes:
-            batch.call("set_attribute", {index: change[1:]})
-        return checksum == self.checksum
+        change_attributes(self.time)
+        return True
+
+    def get_state(self) -> dict[str, Any]:
+        self._sum_up()
+        episodes = [(e.copy, e.seed, e.start, e.stop, e.checksum) for logs in self.logs for e in logs]
+        return {
+            "time": self.time,
+            "episodes": np.array(episodes, np.int64),
+            "actions": np.concatenate(self._actions) if self._actions else None,
+            "changes": list(self.changes),
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.time, self.changes = state["time"], state["changes"]
+        self._actions = deque([] if state["actions"] is None else [state["actions"]])
+        self._unsummed = [EpisodeLog(*fields) for fields in state["episodes"].tolist()]
+        for log in self._unsummed:
+            self.logs[log.copy].append(log)
+
+
+def _packed(steps: tuple[TimeStep, ...]) -> np.ndarray:
+    """[copy, time] of the bytes that `_checksum` takes, so that one call sums a stretch of an episode."""
+    observation = steps[0].observation
+    layout = [("observation", observation.dtype, observation.shape[1:]), ("reward", "d")]
+    answers = np.empty((len(observation), len(steps)), [*layout, ("terminated", "?"), ("truncated", "?")])
+    for name in answers.dtype.names or ():
+        answers[name] = np.array([getattr(step, name) for step in steps]).swapaxes(0, 1)
+    return answers
+
+
+def _narrowed(actions: np.ndarray) -> np.ndarray:
+    is_small = actions.dtype.kind == "i" and np.abs(actions).max() <= np.iinfo(np.int8).max
+    return actions.astype(np.int8) if is_small else actions
 
 
 def _allows(mask: np.ndarray | None, action: np.ndarray) -> bool:
     return mask is None or action.ndim > 0 or bool(mask[action])
-
-
-class History:
-    """One environment's current episode, and the few before it."""
-
-    def __init__(self) -> None:
-        self.episodes_begun = 0
-        self.logs: deque[EpisodeLog] = deque(maxlen=EARLIER_EPISODES + 1)
-
-    def begin(self, seed: int, outcome: Outcome, attributes: dict[str, Any]) -> None:
-        self.episodes_begun += 1
-        while len(self.logs) > 1 and sum(log.length for log in self.logs) > EARLIER_STEPS:
-            self.logs.popleft()
-        if self.logs and self.logs[-1].length > MAX_REPLAYED_STEPS:
-            self.logs.clear()
-        self.logs.append(EpisodeLog(seed, fingerprint(outcome), dict(attributes)))
-
-    def note_change(self, name: str, value: Any) -> None:
-        if self.logs:
-            self.logs[-1].changes.append((self.logs[-1].length, name, value))
-
-    @property
-    def in_episode(self) -> bool:
-        return bool(self.logs) and not self.logs[-1].over
-
-    def replays_in(self, batch: EnvironmentBatch, index: int) -> bool:
-        for name, value in self.logs[0].attributes.items():
-            batch.call("set_attribute", {index: (name, value)})
-        return all(log.replays_in(batch, index) for log in self.logs)
-
-    def get_state(self) -> dict[str, Any]:
-        logs = [vars(log) | {"actions": np.array(log.actions)} for log in self.logs]
-        return {"episodes_begun": self.episodes_begun, "logs": logs}
-
-    def set_state(self, state: dict[str, Any]) -> None:
-        self.episodes_begun = state["episodes_begun"]
-        self.logs.clear()
-        self.logs.extend(EpisodeLog(**log | {"actions": list(log["actions"])}) for log in state["logs"])

@@ -1,6 +1,7 @@
 """Environments in workers: processes on this machine, or actors on a Ray cluster."""
 
 import contextlib
+import itertools
 import os
 import pickle
 import signal
@@ -12,9 +13,10 @@ import numpy as np
 from coachlite.config.sections import EnvSettings, TuningParameters
 from coachlite.environments.types import for_environments
 from coachlite.environments.vector.actors import ActorWorker
-from coachlite.environments.vector.copies import Calls, EnvironmentBatch, LocalBatch
-from coachlite.environments.vector.host import Host
-from coachlite.environments.wrapper import EnvironmentWrapper
+from coachlite.environments.vector.copies import Calls
+from coachlite.environments.vector.host import Host, Share
+from coachlite.environments.vector.time_step import TimeStep
+from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import PresetError, UserCodeError, one_line
 from coachlite.system.context import get_context
 from coachlite.system.pickling import pack
@@ -24,7 +26,7 @@ from coachlite.system.signals import STOP_SIGNALS, after_parent_dies, signals_he
 CLOSING_SECONDS = 5.0
 
 
-def _serve(connection: Any, tuning_parameters: TuningParameters, indices: list[int]) -> None:
+def _serve(connection: Any, share: Share) -> None:
     # A signal to the whole group is for the trainer, which needs its workers in order to save.
     # Unlike SIG_IGN, an empty handler is not inherited by a simulator's own processes.
     for number in STOP_SIGNALS:
@@ -34,7 +36,7 @@ def _serve(connection: Any, tuning_parameters: TuningParameters, indices: list[i
     keep_freed_memory()
     wake_without_preempting()
     with (
-        contextlib.closing(Host(tuning_parameters, indices)) as host,
+        contextlib.closing(Host(share)) as host,
         contextlib.suppress(EOFError, ConnectionError),
     ):
         while True:
@@ -63,24 +65,24 @@ def _require_picklable(settings: EnvSettings) -> None:
 
 
 class _Worker:
-    def __init__(self, tuning_parameters: TuningParameters, indices: list[int]) -> None:
-        self.indices = indices
+    def __init__(self, share: Share) -> None:
+        self.indices = share.indices
         context = get_context()
         self.connection, far_end = context.Pipe()
-        self.process = context.Process(target=_serve, args=(far_end, tuning_parameters, indices))
+        self.process = context.Process(target=_serve, args=(far_end, share))
         try:
             with far_end, signals_held():
                 self.process.start()
         except Exception:
             self.connection.close()
-            _require_picklable(tuning_parameters.env)
+            _require_picklable(share.parameters.env)
             raise
 
-    def send(self, method: str, calls: Calls) -> None:
+    def send(self, method: str, arguments: tuple[Any, ...]) -> None:
         with contextlib.suppress(ConnectionError):  # `receive` reports it
-            self.connection.send((method, calls))
+            self.connection.send_bytes(pickle.dumps((method, arguments), protocol=5))
 
-    def receive(self) -> list[Any] | Exception:
+    def receive(self) -> Any:
         with contextlib.suppress(EOFError, ConnectionError):
             # A dead worker's pipe stays open if its simulator forked.
             while not self.connection.poll(1.0):
@@ -102,38 +104,48 @@ class _Worker:
         self.process.join()
 
 
-def open_environments(
-    tuning_parameters: TuningParameters, borrowed: EnvironmentWrapper | None
-) -> EnvironmentBatch:
-    if not tuning_parameters.env.num_workers:
-        return LocalBatch(tuning_parameters, range(tuning_parameters.env.num_envs), borrowed)
-    return WorkerBatch(tuning_parameters)
-
-
-class WorkerBatch:
-    def __init__(self, tuning_parameters: TuningParameters) -> None:
-        settings = tuning_parameters.env
-        worker_class = ActorWorker if tuning_parameters.cluster else _Worker
+class WorkerCopies:
+    def __init__(
+        self, parameters: TuningParameters, num_envs: int, num_workers: int, phase: RunPhase = RunPhase.TRAIN
+    ) -> None:
+        worker_class = ActorWorker if parameters.cluster else _Worker
         self._workers: list[_Worker | ActorWorker] = []
         try:
-            for share in np.array_split(np.arange(settings.num_envs), settings.num_workers):
-                self._workers.append(worker_class(for_environments(tuning_parameters), share.tolist()))
+            for indices in np.array_split(np.arange(num_envs), num_workers):
+                self._workers.append(
+                    worker_class(Share(for_environments(parameters), indices.tolist(), phase))
+                )
         except BaseException:
             self.close()
             raise
 
+    def reset(self, copies: np.ndarray, seeds: np.ndarray, numbers: np.ndarray | None = None) -> TimeStep:
+        return self._spread("reset", copies, seeds, *([] if numbers is None else [numbers]))
+
+    def step(self, copies: np.ndarray, actions: np.ndarray) -> TimeStep:
+        return self._spread("step", copies, actions)
+
+    def _spread(self, method: str, copies: np.ndarray, *columns: np.ndarray) -> TimeStep:
+        edges = [0, *copies.searchsorted([worker.indices[-1] for worker in self._workers], "right").tolist()]
+        shares = [slice(*ends) for ends in itertools.pairwise(edges)]
+        requests = [len(copies[share]) and tuple(c[share] for c in (copies, *columns)) for share in shares]
+        return TimeStep.joined(self._ask(method, requests))
+
     def call(self, method: str, calls: Calls) -> list[Any]:
-        busy = []
-        for worker in self._workers:
-            if share := {index: calls[index] for index in worker.indices if index in calls}:
-                worker.send(method, share)
-                busy.append(worker)
-        results = []
-        for reply in [worker.receive() for worker in busy]:  # all are read, so that none is left in a pipe
+        shares = [{index: calls[index] for index in w.indices if index in calls} for w in self._workers]
+        replies = self._ask("call", [share and (method, share) for share in shares])
+        return [result for reply in replies for result in reply]
+
+    def _ask(self, method: str, requests: list[Any]) -> list[Any]:
+        """Each worker that has a request gets it as the arguments of `LocalCopies`' method."""
+        busy = [pair for pair in zip(self._workers, requests, strict=True) if pair[1]]
+        for worker, arguments in busy:
+            worker.send(method, arguments)
+        replies = [worker.receive() for worker, _ in busy]  # all are read, so that none is left in a pipe
+        for reply in replies:
             if isinstance(reply, Exception):
                 raise reply
-            results += reply
-        return results
+        return replies
 
     def close(self) -> None:
         for worker in self._workers:

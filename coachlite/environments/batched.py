@@ -1,0 +1,238 @@
+"""Making the Gymnasium `VectorEnv` that `env.batched` asks for, and reading what it answers."""
+
+import contextlib
+import inspect
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space, iterate
+
+from coachlite.config import imports
+from coachlite.config.objects import PythonObject, as_arguments
+from coachlite.config.sections import EnvSettings
+from coachlite.environments.given import given_instance
+from coachlite.environments.levels import find_level
+from coachlite.environments.methods import outermost
+from coachlite.environments.spaces.masks import METHOD
+from coachlite.errors import PresetError, UserCodeError, one_line
+
+log = logging.getLogger(__name__)
+
+
+def implied_by(level: Any) -> dict[str, Any]:
+    """The keys of `env` that go without saying for a `VectorEnv` class, or for one that is already made."""
+    if isinstance(instance := given_instance(level), VectorEnv):
+        return {"batched": True, "num_envs": instance.num_envs}
+    if isinstance(level, PythonObject) or (isinstance(level, str) and ":" in level):
+        with contextlib.suppress(PresetError):  # making the environment reports it
+            if isinstance(source := find_level(level), type) and issubclass(source, VectorEnv):
+                return {"batched": True}
+    return {}
+
+
+def make_batched(settings: EnvSettings, num_envs: int) -> VectorEnv[Any, Any, Any]:
+    """One that was given from Python has the copies that it has."""
+    assert settings.level is not None
+    source, kwargs = find_level(settings.level), dict(settings.kwargs)
+    if isinstance(source, EnvSpec):
+        if source.vector_entry_point is None:
+            raise PresetError(f"{source.id} has no vector entry point. Without env.batched, it is copied.")
+        if settings.max_episode_steps:
+            kwargs["max_episode_steps"] = settings.max_episode_steps
+        env = gymnasium.make_vec(source, num_envs, "vector_entry_point", **kwargs)
+    else:
+        _require_num_envs(source, settings.level)
+        env = source(num_envs=num_envs, **kwargs)
+    with contextlib.ExitStack() as on_failure:
+        if not isinstance(env, VectorEnv):
+            raise PresetError(
+                f"env.batched needs a gymnasium.vector.VectorEnv, but {settings.level} gives {env!r:.60}"
+            )
+        on_failure.callback(close_batched, env, settings)
+        for wrapper in settings.wrappers:
+            env = _wrapped(env, wrapper)
+        _check(env, settings, num_envs, limits_time=isinstance(source, EnvSpec))
+        on_failure.pop_all()
+    return env
+
+
+def close_batched(env: VectorEnv[Any, Any, Any], settings: EnvSettings) -> None:
+    if given_instance(settings.level) is None:
+        env.close()
+
+
+def _require_num_envs(source: Any, level: str) -> None:
+    with contextlib.suppress(ValueError):  # compiled code need not tell its arguments
+        try:
+            inspect.signature(source).bind_partial(num_envs=1)
+        except TypeError:
+            raise PresetError(f"with env.batched, {level} must take the argument num_envs") from None
+
+
+def _wrapped(env: VectorEnv[Any, Any, Any], wrapper: Any) -> VectorEnv[Any, Any, Any]:
+    try:
+        wrapped = imports.resolve(wrapper.type)(env, **as_arguments(wrapper.kwargs))
+        if not isinstance(wrapped, VectorEnv):
+            raise TypeError(f"it gave {wrapped!r:.60}")
+    except Exception as error:
+        raise PresetError(
+            f"the wrapper {wrapper} failed with {one_line(error)}. A batched environment takes vector "
+            "wrappers, such as those of gymnasium.wrappers.vector."
+        ) from error
+    return wrapped
+
+
+def _check(env: VectorEnv[Any, Any, Any], settings: EnvSettings, num_envs: int, *, limits_time: bool) -> None:
+    for name in ("num_envs", "single_observation_space", "single_action_space"):
+        if not hasattr(env, name):
+            raise PresetError(f"the vector environment {settings.level} must set {name}")
+    if env.num_envs != num_envs and given_instance(settings.level) is None:
+        raise PresetError(
+            f"{settings.level} was given num_envs={num_envs}, but has {env.num_envs} copies. "
+            "Checking and evaluating need other numbers of copies than training does."
+        )
+    if settings.max_episode_steps and not limits_time and autoreset_mode(env) is not AutoresetMode.DISABLED:
+        raise PresetError(
+            "env.max_episode_steps cannot end the episodes of a vector environment that resets its own "
+            "copies. Have its step return truncated."
+        )
+
+
+def autoreset_mode(env: VectorEnv[Any, Any, Any]) -> AutoresetMode:
+    """Gymnasium's own wrappers take the same default."""
+    mode = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+    try:
+        return AutoresetMode(mode)
+    except ValueError:
+        raise PresetError(
+            f"metadata['autoreset_mode'] is {mode!r}; use a member of gymnasium.vector.AutoresetMode"
+        ) from None
+
+
+def checked_reset(result: Any) -> tuple[Any, dict[str, Any]]:
+    if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], dict)):
+        raise PresetError("A vector environment's reset must return (observations, info), with info a dict.")
+    return result[0], result[1]
+
+
+def checked_step(result: Any, env: VectorEnv[Any, Any, Any], mode: AutoresetMode) -> tuple[Any, ...]:
+    """With the rewards and the endings as arrays of their own."""
+    if not (isinstance(result, tuple | list) and len(result) == 5 and isinstance(result[4], dict)):
+        raise PresetError(
+            "A vector environment's step must return (observations, rewards, terminated, truncated, info), "
+            f"with one dict of arrays as info, not {result!r:.80}."
+        )
+    observation, *columns, info = result
+    if "final_obs" in info and mode is not AutoresetMode.SAME_STEP:
+        raise PresetError(
+            f"The vector environment gives info['final_obs'], but its autoreset mode is {mode.name}. "
+            "Declare `metadata = {'autoreset_mode': gymnasium.vector.AutoresetMode.SAME_STEP}`."
+        )
+    arrays = [np.array(column, dtype) for column, dtype in zip(columns, (float, bool, bool), strict=True)]
+    for name, array in zip(("rewards", "terminated", "truncated"), arrays, strict=True):
+        if array.shape not in ((env.num_envs,), (env.num_envs, 1)):
+            raise UserCodeError(f"{name} has shape {array.shape}, but there are {env.num_envs} copies")
+    return observation, *(array.ravel() for array in arrays), info
+
+
+def final_info(info: dict[str, Any]) -> Any:
+    """Of the episodes that ended at a step which also reset them."""
+    return info.get("final_info", info)
+
+
+def row_of(info: Any, row: int) -> dict[str, Any]:
+    """One copy's `info`. Gymnasium marks under `_key` which copies have `key`."""
+    if not isinstance(info, Mapping):  # a dict for each copy
+        return info[row] or {}
+    return {
+        key: row_of(column, row)
+        if isinstance(column, Mapping)
+        else column[row]
+        if _has_rows(column)
+        else column
+        for key, column in info.items()
+        if not str(key).startswith("_") and (f"_{key}" not in info or info[f"_{key}"][row])
+    }
+
+
+def _has_rows(column: Any) -> bool:
+    return isinstance(column, list | tuple) or getattr(column, "ndim", 0) > 0
+
+
+def mask_method(env: VectorEnv[Any, Any, Any]) -> Any:
+    """`action_masks()` for all the copies: its own, or that of each environment in Gymnasium's vectors."""
+    if method := outermost(env, METHOD):
+        return method
+    vector: Any = env.unwrapped
+    if isinstance(vector, gymnasium.vector.SyncVectorEnv | gymnasium.vector.AsyncVectorEnv) and all(
+        vector.call("has_wrapper_attr", METHOD)
+    ):
+        return lambda: list(vector.call(METHOD))
+    return None
+
+
+class FirstCopy(gymnasium.Env[Any, Any]):
+    """A vector environment as a single one, for all that checks, shows or records one episode at a time."""
+
+    def __init__(self, settings: EnvSettings) -> None:
+        self.settings, self.vector = settings, make_batched(settings, 1)
+        vector = self.vector
+        self.observation_space, self.action_space = (
+            vector.single_observation_space,
+            vector.single_action_space,
+        )
+        self.metadata, self.render_mode = vector.metadata, vector.render_mode
+        self._batch_space = batch_space(self.observation_space, vector.num_envs)
+        self._mode = autoreset_mode(vector)
+        if "autoreset_mode" not in vector.metadata:
+            log.warning(
+                "%s declares no metadata['autoreset_mode'], so it is taken to reset a copy at the step after "
+                "its episode ends. If it resets sooner, declare that, or learning will be wrong.",
+                settings.level,
+            )
+        if method := mask_method(vector):
+            self.action_masks = lambda: method()[0]
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        observations, info = checked_reset(self.vector.reset(seed=seed, options=options))
+        return self._first(observations), row_of(info, 0)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        actions = np.array([action] * self.vector.num_envs, self.action_space.dtype)
+        result = checked_step(self.vector.step(actions), self.vector, self._mode)
+        observations, rewards, terminated, truncated, info = result
+        if self._mode is AutoresetMode.SAME_STEP and (terminated[0] or truncated[0]):
+            observations, info = final_observations(info, truncated & ~terminated), final_info(info)
+        return self._first(observations), float(rewards[0]), terminated[0], truncated[0], row_of(info, 0)
+
+    def _first(self, observations: Any) -> Any:
+        if observations is None or is_list_of_rows(observations):
+            return observations if observations is None else observations[0]
+        return next(iterate(self._batch_space, observations))
+
+    def render(self) -> Any:
+        frames = self.vector.render()
+        return frames if frames is None else frames[0]
+
+    def close(self) -> None:
+        close_batched(self.vector, self.settings)
+
+
+def final_observations(info: dict[str, Any], is_needed: np.ndarray) -> Any:
+    """What a vector environment that resets in the same step keeps of the episodes that ended."""
+    if "final_obs" not in info and is_needed.any():
+        raise PresetError(
+            "The vector environment resets a truncated copy in the same step, but gives no "
+            "info['final_obs']. The agent needs it to judge what would have followed."
+        )
+    return info.get("final_obs")
+
+
+def is_list_of_rows(values: Any) -> bool:
+    """As opposed to arrays with a first axis for the copies."""
+    return isinstance(values, list) or (isinstance(values, np.ndarray) and values.dtype == object)

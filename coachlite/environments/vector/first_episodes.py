@@ -1,0 +1,91 @@
+"""Environments for evaluating, in which each copy plays one episode and then waits for the others."""
+
+import contextlib
+import logging
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from coachlite.config.sections import TuningParameters
+from coachlite.environments.runner import Spectator
+from coachlite.environments.spaces.description import Situation
+from coachlite.environments.types import evaluation_index
+from coachlite.environments.vector.copies import LocalCopies
+from coachlite.environments.vector.gym_vector import GymVector
+from coachlite.environments.vector.time_step import TimeStep
+from coachlite.environments.vector.workers import WorkerCopies
+from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
+from coachlite.errors import UserCodeError
+
+log = logging.getLogger(__name__)
+
+
+class SingleEpisodes:
+    """Single environments, each reset with its episode's own seed."""
+
+    def __init__(
+        self, parameters: TuningParameters, num_envs: int, borrowed: EnvironmentWrapper | None
+    ) -> None:
+        self.num_envs, self._seed = num_envs, parameters.seed
+        workers = (
+            0 if parameters.cluster else parameters.env.useful_workers(num_envs, parameters.compute.threads)
+        )
+        self._copies = (
+            WorkerCopies(parameters, num_envs, workers, RunPhase.TEST)
+            if workers
+            else LocalCopies(parameters, range(num_envs), borrowed, RunPhase.TEST)
+        )
+        self.step = self._copies.step
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        if isinstance(self._copies, LocalCopies):
+            self._copies.cleanup.__exit__(*exception)  # a video that failed is discarded
+        self._copies.close()
+
+    @property
+    def has_time_limit(self) -> bool:
+        return bool(self._copies.call("has_time_limit", {0: ()})[0])
+
+    def show_to(self, spectators: Sequence[Spectator]) -> None:
+        if isinstance(self._copies, LocalCopies):
+            self._copies.runners[0].spectators[:0] = spectators
+
+    def reset(self, seeds: np.ndarray) -> Situation:
+        self._copies.call("set_attribute", {0: ("phase", RunPhase.TEST)})  # it may have trained since
+        return self._copies.reset(np.arange(len(seeds)), seeds).situation(np.ones(len(seeds), bool))
+
+    def get_states(self) -> list[Any]:
+        with contextlib.suppress(UserCodeError):  # saving the training environments warns of it
+            return self._copies.call("get_state", dict.fromkeys(range(self.num_envs), ()))
+        return []
+
+    def set_states(self, states: list[Any]) -> None:
+        calls = {copy: (state,) for copy, state in enumerate(states[: self.num_envs]) if state}
+        try:
+            self._copies.call("reset", dict.fromkeys(calls, (self._seed,)))
+            self._copies.call("set_state", calls)
+        except UserCodeError as error:
+            log.warning("Evaluating in a new environment, since its state could not be set. %s", error)
+
+
+class BatchedEpisodes:
+    """A vector environment, seeded once for each round. A copy whose episode is over steps on unseen."""
+
+    def __init__(self, parameters: TuningParameters, num_envs: int) -> None:
+        self._vector = GymVector(parameters, num_envs, RunPhase.TEST, evaluation_index(parameters))
+        self._actions, self._rng = parameters.spaces.actions, np.random.default_rng(0)
+        self.num_envs, self.has_time_limit = self._vector.num_envs, self._vector.has_time_limit
+        self.close = self._vector.close
+
+    def reset(self, seeds: np.ndarray) -> Situation:
+        self._rng = np.random.default_rng(seeds[0])
+        return self._vector.reset(int(seeds[0])).rows(np.arange(len(seeds)))
+
+    def step(self, copies: np.ndarray, actions: np.ndarray) -> TimeStep:
+        everyones = self._actions.random(self._rng, self.num_envs, self._vector.observe().action_mask)
+        everyones[copies] = actions
+        return self._vector.step(everyones).rows(copies)

@@ -1,0 +1,212 @@
+"""A Gymnasium `VectorEnv`, in any of its three autoreset modes, as the trainer's vector environment."""
+
+import copy
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorWrapper
+
+from coachlite.config.sections import TuningParameters
+from coachlite.environments import batched
+from coachlite.environments.methods import offers_state
+from coachlite.environments.runner import blamed_on, logged_numbers
+from coachlite.environments.spaces.actions import Actions
+from coachlite.environments.spaces.description import Situation, Spaces
+from coachlite.environments.spaces.observations import Observations
+from coachlite.environments.types import settings_of_copy
+from coachlite.environments.vector.copies import close_or_warn
+from coachlite.environments.vector.reader import BatchReader
+from coachlite.environments.vector.time_step import TimeStep
+from coachlite.environments.wrapper import RunPhase
+from coachlite.errors import UserCodeError
+from coachlite.runs.archive import savable_copy
+from coachlite.system.seeds import derive_seed, globals_seeded
+
+log = logging.getLogger(__name__)
+
+# These hold nothing that an agent sees, beyond what the environment under them does.
+_STATELESS = tuple(
+    f"gymnasium.wrappers.vector.{module}" for module in ("vectorize_", "common", "array_conversion")
+)
+
+
+class GymVector:
+    """It is seeded once, and from there on draws its own episodes."""
+
+    def __init__(
+        self, parameters: TuningParameters, num_envs: int, phase: RunPhase = RunPhase.TRAIN, index: int = 0
+    ) -> None:
+        self.settings, self.seed = parameters.env, parameters.seed
+        self.spaces: Spaces = parameters.spaces
+        self._name = "The evaluation's environment" if phase is RunPhase.TEST else "The environment"
+        with blamed_on(self._name), globals_seeded(derive_seed(self.seed, "environment", index)):
+            self.env: Any = batched.make_batched(settings_of_copy(self.settings, index, phase), num_envs)
+        env = self.env
+        declared = Observations.of(env.single_observation_space), Actions.of(env.single_action_space)
+        self.spaces.require_same(*declared, self._name.lower())
+        self.num_envs: int = env.num_envs
+        self._mode = batched.autoreset_mode(env)
+        self._read = BatchReader(env, self.spaces, self.settings)
+        self._none = np.zeros(self.num_envs, bool)
+        self._info_keys = ("is_success", *self.settings.info_keys)
+        self._situation: Any = None
+        self._ended = self._none  # the copies that are yet to be reset
+        self._lengths = np.zeros(self.num_envs, np.int64)
+        self._attributes: dict[str, Any] = {}
+        self._steps = 0
+        self._is_sound, self._is_open = True, True
+
+    @property
+    def has_time_limit(self) -> bool:
+        return bool(self.settings.max_episode_steps or getattr(self.env.spec, "max_episode_steps", None))
+
+    def reset(self, seed: int) -> Situation:
+        """Begins a new episode in every copy."""
+        with blamed_on(self._name):
+            observation, info = batched.checked_reset(self.env.reset(seed=seed))
+            self._situation = self._read(observation, info, starts=~self._none, over=self._none)
+        self._ended, self._lengths[:] = self._none, 0
+        return self._situation
+
+    def observe(self) -> Situation:
+        if self._situation is None:
+            return self.reset(derive_seed(self.seed, "episode", self._steps))
+        if self._mode is AutoresetMode.DISABLED and self._ended.any():
+            self._is_sound = False
+            with blamed_on(self._name):
+                result = batched.checked_reset(self.env.reset(options={"reset_mask": self._ended.copy()}))
+                begun = self._read(*result, starts=self._ended, over=self._none, only=self._ended)
+            self._situation = self._situation.with_rows(self._ended, begun)
+            self._ended, self._is_sound = self._none, True
+        return self._situation
+
+    def step(self, actions: np.ndarray) -> TimeStep:
+        self._is_sound = False
+        with blamed_on(self._name):
+            step = self._step(actions)
+        self._is_sound, self._steps = True, self._steps + 1
+        return step
+
+    def _step(self, actions: np.ndarray) -> TimeStep:
+        result = self.env.step(self.spaces.actions.decode_batch(actions))
+        observation, reward, terminated, truncated, info = batched.checked_step(result, self.env, self._mode)
+        autoreset = self._ended if self._mode is AutoresetMode.NEXT_STEP else None
+        if autoreset is not None:
+            reward[autoreset] = terminated[autoreset] = truncated[autoreset] = 0
+        if not np.abs(reward).max() < 3e38:  # NaN fails this too
+            culprit = int(np.argmin(np.abs(reward) < 3e38))
+            raise UserCodeError(f"the reward of copy {culprit} is {reward[culprit]}")
+        if self._mode is AutoresetMode.DISABLED and self.settings.max_episode_steps:
+            lengths = self._lengths + 1
+            truncated |= lengths >= self.settings.max_episode_steps
+            self._lengths = lengths * ~(terminated | truncated)
+        over = terminated | truncated
+        ended = np.flatnonzero(over)
+
+        if self._mode is AutoresetMode.SAME_STEP:
+            reached = latest = self._read(observation, info, starts=over, over=self._none)
+            if len(ended):
+                final = self._read.finals(info, self._situation, ended, is_needed=truncated & ~terminated)
+                reached, info = latest.with_rows(ended, final), batched.final_info(info)
+        else:
+            # A step that only resets is an episode of its own, so that no return runs through it.
+            starts = self._none if autoreset is None else autoreset | over
+            reached = latest = self._read(observation, info, starts=starts, over=over)
+            self._ended = over
+        logged = self._logged(info, ended)
+        self._situation = latest
+        return TimeStep(*reached[:3], reward, terminated, truncated, self._none, ended, logged, autoreset)
+
+    def _logged(self, info: Any, ended: np.ndarray) -> dict[int, dict[str, float]]:
+        keys = self._info_keys
+        if isinstance(info, Mapping):
+            info = {name: info[name] for key in keys for name in (key, f"_{key}") if name in info}
+        rows = ended.tolist() if len(info) else []
+        return {row: found for row in rows if (found := logged_numbers(batched.row_of(info, row), keys))}
+
+    def _layers(self) -> list[Any]:
+        """From the outermost wrapper to the simulator."""
+        layers = [self.env]
+        while isinstance(layers[-1], VectorWrapper):
+            layers.append(layers[-1].env)
+        return layers
+
+    def set_attribute(self, name: str, value: Any) -> None:
+        if name == "phase":  # only an `EnvironmentWrapper` has one
+            return
+        with blamed_on(self._name):
+            if holders := [layer for layer in self._layers() if hasattr(layer, name)]:
+                setattr(holders[-1], name, copy.deepcopy(value))
+            elif hasattr(vector := self.env.unwrapped, "set_attr") and vector.get_attr(name):
+                vector.set_attr(name, [copy.deepcopy(value) for _ in range(self.num_envs)])
+            else:
+                raise AttributeError(f"{self.settings.level} has no attribute {name!r}")
+        self._attributes[name] = value
+
+    def close(self) -> None:
+        if self._is_open:
+            self._is_open = False
+            close_or_warn(lambda: batched.close_batched(self.env, self.settings))
+
+    def _state_holder(self) -> Any:
+        """The layer with `get_state` and `set_state`, unless a wrapper around it may hold state too."""
+        for layer in self._layers():
+            if offers_state(layer):
+                return layer
+            if not type(layer).__module__.startswith(_STATELESS):
+                break
+        return None
+
+    def get_state(self) -> dict[str, Any]:
+        simulator, holder = None, self._state_holder()
+        if holder and self._situation and self._is_sound and self.settings.resume == "auto":
+            try:
+                with blamed_on(self._name):
+                    generator = getattr(holder, "_np_random", None)  # the property would make one
+                    simulator = {
+                        "own": savable_copy(holder.get_state(), "get_state()"),
+                        "random": generator and generator.bit_generator.state,
+                    }
+            except UserCodeError as error:
+                log.warning("Saving without the environment's own state. %s", error)
+        return {
+            "simulator": simulator,
+            "situation": self._situation and self._situation._asdict(),
+            "ended": self._ended,
+            "lengths": self._lengths.copy(),
+            "attributes": self._attributes,
+            "steps": self._steps,
+        }
+
+    def set_state(self, state: dict[str, Any]) -> dict[int, str]:
+        self._steps = state["steps"]
+        for attribute in state["attributes"].items():
+            self.set_attribute(*attribute)
+        obstacle = state["situation"] and self._restore(state["simulator"])
+        self._situation = None
+        if state["situation"] and not obstacle:
+            self._situation = Situation(**state["situation"])
+            self._ended, self._lengths = state["ended"], state["lengths"]
+        return dict.fromkeys(range(self.num_envs), obstacle) if obstacle else {}
+
+    def _restore(self, simulator: Any) -> str | None:
+        """Returns why the copies could not be brought back, if they could not."""
+        if self.settings.resume == "restart":
+            return "env.resume is restart"
+        if (holder := self._state_holder()) is None:
+            inner = any(map(offers_state, self._layers()))
+            return f"{'a wrapper of ' * inner}the batched environment has no get_state and set_state"
+        if simulator is None:
+            return "the checkpoint has no state from the batched environment's get_state"
+        try:
+            self.reset(derive_seed(self.seed, "episode", 0))
+            with blamed_on(self._name):
+                holder.set_state(simulator["own"])
+                if simulator["random"]:
+                    holder.np_random.bit_generator.state = simulator["random"]
+        except UserCodeError as error:
+            log.warning("%s", error)
+            return "the batched environment's set_state failed"
+        return None

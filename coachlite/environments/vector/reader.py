@@ -1,0 +1,113 @@
+"""From a Gymnasium `VectorEnv`'s observations and `info` to the arrays that an agent acts on."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from coachlite.config.sections import EnvSettings
+from coachlite.environments import batched
+from coachlite.environments.spaces.actions import DiscreteActions
+from coachlite.environments.spaces.checks import ActionSpaceCheck, ObservationCheck
+from coachlite.environments.spaces.description import Situation, Spaces
+from coachlite.environments.spaces.masks import KEY, LATE_MASK, mask_in
+from coachlite.errors import PresetError, UserCodeError
+
+
+class BatchReader:
+    """Encodes and checks for all the copies at once, as `Runner` does for one."""
+
+    def __init__(self, env: Any, spaces: Spaces, settings: EnvSettings) -> None:
+        self.env, self.spaces = env, spaces
+        checks = settings.check_spaces
+        self._check_observation = ObservationCheck(spaces.observations) if checks else None
+        self._check_actions = ActionSpaceCheck(env.single_action_space) if checks else None
+        finds_masks = spaces.masked and settings.action_mask == "auto"
+        self._mask_method = batched.mask_method(env) if finds_masks else None
+        self._reads_observation = finds_masks
+        self._gave_masks: bool | None = None  # in `info`, at the first reset
+
+    def __call__(
+        self,
+        observation: Any,
+        info: dict[str, Any],
+        *,
+        starts: np.ndarray,
+        over: np.ndarray,
+        only: np.ndarray | None = None,
+    ) -> Situation:
+        """`over` marks the copies whose episode has ended. With `only`, the result has just those rows."""
+        spaces, count = self.spaces, self.env.num_envs
+        if self._check_observation:
+            self._check_observation(observation)
+        if self._check_actions and not spaces.masked:
+            self._check_actions(self.env.single_action_space)
+        mask = self._masks(observation, info, over if only is None else ~only)
+        measurements = None
+        if spaces.measurements_size:
+            measurements = np.array(info["measurements"], np.float32).reshape(count, -1)
+        situation = Situation(
+            spaces.observations.encode_batch(observation, count), mask, measurements, starts
+        )
+        return _finite(situation if only is None else situation.rows(only))
+
+    def _masks(self, observation: Any, info: dict[str, Any], is_idle: np.ndarray) -> np.ndarray | None:
+        actions, given = self.spaces.actions, info.get(KEY)
+        if self._gave_masks is None:
+            self._gave_masks = given is not None
+        if not self.spaces.masked:
+            if given is not None and not self._gave_masks and isinstance(actions, DiscreteActions):
+                raise PresetError(LATE_MASK)
+            return None
+        if not self._gave_masks and self._mask_method and not self.spaces.mask_in_observation:
+            given = self._mask_method()
+        elif not self._gave_masks and self._reads_observation and isinstance(observation, Mapping):
+            given = observation.get(KEY)
+        if given is None:
+            return np.ones((len(is_idle), actions.size), bool)
+        if batched.is_list_of_rows(given):
+            rows = zip(given, is_idle, strict=True)
+            return np.array([actions.encode_mask(row, episode_over=idle) for row, idle in rows])
+        return actions.encode_masks(given, may_be_empty=is_idle | ~np.asarray(info.get(f"_{KEY}", True)))
+
+    def finals(
+        self, info: dict[str, Any], before: Situation, ended: np.ndarray, *, is_needed: np.ndarray
+    ) -> Situation:
+        """The true last rows of the episodes that ended, from a step that also reset them.
+
+        Nothing is learned from what follows a termination, so if that is not given, `before` will do.
+        """
+        spaces, last = self.spaces, before.rows(ended)
+        observations, infos = batched.final_observations(info, is_needed), info.get("final_info")
+        if batched.is_list_of_rows(observations):
+            for position, row in enumerate(ended.tolist()):
+                if observations[row] is not None or is_needed[row]:
+                    last.observation[position] = spaces.observations.encode(observations[row])
+        elif observations is not None:
+            last.observation[:] = spaces.observations.encode_batch(observations, self.env.num_envs, ended)
+        if last.action_mask is not None or last.measurements is not None:
+            for position, row in enumerate(ended.tolist()):
+                own = {} if infos is None else batched.row_of(infos, row)
+                if last.action_mask is not None:
+                    mask = own.get(KEY, self._final_mask(observations, row))
+                    last.action_mask[position] = spaces.actions.encode_mask(mask, episode_over=True)
+                if last.measurements is not None and "measurements" in own:
+                    last.measurements[position] = np.ravel(own["measurements"])
+        return _finite(last)
+
+    def _final_mask(self, observations: Any, row: int) -> np.ndarray | None:
+        if observations is None or not self.spaces.mask_in_observation:
+            return None
+        is_rows = batched.is_list_of_rows(observations)
+        return mask_in(
+            observations[row] if is_rows else batched.row_of(observations, row), self.spaces.actions.size
+        )
+
+
+def _finite(situation: Situation) -> Situation:
+    for name in ("observation", "measurements"):
+        values = getattr(situation, name)
+        if values is not None and values.dtype != np.uint8 and not np.isfinite(values).all():
+            row, position = np.argwhere(~np.isfinite(values))[0]
+            raise UserCodeError(f"the {name} of a copy holds {values[row, position]} at position {position}")
+    return situation

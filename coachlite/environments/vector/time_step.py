@@ -1,0 +1,90 @@
+"""The seam between environments and the trainer: arrays with a row for each copy."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from coachlite.environments.runner import Outcome
+from coachlite.environments.spaces.description import Situation
+
+
+class TimeStep(NamedTuple):
+    """What a step led to. Where an episode ended, the observation is its true last one."""
+
+    observation: np.ndarray
+    action_mask: np.ndarray | None
+    measurements: np.ndarray | None
+    reward: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    life_lost: np.ndarray  # ends the episode for the learner alone
+    ended: np.ndarray  # the numbers of the rows whose episode is over
+    info: dict[int, dict[str, float]]  # what is logged, for those of them that have any
+    autoreset: np.ndarray | None = None  # True where a copy ignored its action, and only reset
+
+    @classmethod
+    def of(cls, outcomes: Sequence[Outcome]) -> "TimeStep":
+        observations, masks, measurements, rewards, terminated, truncated, infos, lives_lost = zip(
+            *outcomes, strict=True
+        )
+        ended = [row for row, info in enumerate(infos) if info is not None]
+        return cls(
+            np.array(observations),
+            stack(masks),
+            stack(measurements),
+            np.array(rewards),
+            np.array(terminated),
+            np.array(truncated),
+            np.array(lives_lost),
+            np.array(ended, np.intp),
+            {row: infos[row] for row in ended if infos[row]},
+        )
+
+    @classmethod
+    def joined(cls, parts: Sequence["TimeStep"]) -> "TimeStep":
+        """One part's rows after another's."""
+        offsets = np.cumsum([0, *(len(part.reward) for part in parts[:-1])]).tolist()
+        placed = list(zip(offsets, parts, strict=True))
+        columns: Any = zip(*(part[: cls._fields.index("ended")] for part in parts), strict=True)
+        arrays: Any = [None if pieces[0] is None else np.concatenate(pieces) for pieces in columns]
+        arrays.append(np.concatenate([offset + part.ended for offset, part in placed]))
+        arrays.append({offset + row: info for offset, part in placed for row, info in part.info.items()})
+        return cls(*arrays)
+
+    def rows(self, which: np.ndarray) -> "TimeStep":
+        """`which` is in rising order."""
+        columns: Any = self[: self._fields.index("ended")]
+        arrays: Any = [None if column is None else column[which] for column in columns]
+        ended = np.flatnonzero(np.isin(which, self.ended))
+        info = {row: self.info[which[row]] for row in ended.tolist() if which[row] in self.info}
+        return TimeStep._make([*arrays, ended, info, None])
+
+    def situation(self, episode_start: np.ndarray) -> Situation:
+        return Situation(self.observation, self.action_mask, self.measurements, episode_start)
+
+
+def stack(rows: tuple[np.ndarray | None, ...]) -> Any:
+    return None if rows[0] is None else np.array(rows)
+
+
+class VectorEnvironment(Protocol):
+    """Copies that step together, and begin a new episode whenever one has ended.
+
+    That reset waits for `observe`, so that a callback can change the task between two episodes.
+    """
+
+    num_envs: int
+
+    def observe(self) -> Situation: ...
+
+    def step(self, actions: np.ndarray) -> TimeStep: ...
+
+    def set_attribute(self, name: str, value: Any) -> None: ...
+
+    def get_state(self) -> dict[str, Any]: ...
+
+    def set_state(self, state: dict[str, Any]) -> dict[int, str]:
+        """Returns the copies whose episode has to begin anew, each with the reason."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,89 @@
+"""Acting in the training environments."""
+
+import logging
+from typing import Any
+
+from coachlite.config.schedules import rate_at, schedules_in
+from coachlite.environments.spaces.description import Situation
+from coachlite.environments.vector.collector import Choice, Collector, Columns
+from coachlite.environments.vector.copies import LocalCopies, close_or_warn
+from coachlite.environments.vector.gym_vector import GymVector
+from coachlite.environments.vector.seeded import SeededCopies
+from coachlite.environments.vector.time_step import VectorEnvironment
+from coachlite.environments.vector.workers import WorkerCopies
+from coachlite.environments.wrapper import RunPhase
+from coachlite.policy.exploration.policies import Exploration, UniformlyRandom
+from coachlite.policy.exploration.registry import EXPLORATIONS
+from coachlite.runs.results import Episodes
+from coachlite.system.seeds import stream
+from coachlite.training.algorithm import Player
+
+log = logging.getLogger(__name__)
+
+
+def open_environments(agent: Player) -> VectorEnvironment:
+    parameters, env = agent.tuning_parameters, agent.tuning_parameters.env
+    if not (env.batched or env.num_workers):
+        return SeededCopies(LocalCopies(parameters, range(env.num_envs), agent.env), env, parameters.seed)
+    close_or_warn(agent.close_env)  # the others may need its port or licence
+    if env.num_workers:
+        return SeededCopies(WorkerCopies(parameters, env.num_envs, env.num_workers), env, parameters.seed)
+    if parameters.visualization.render or parameters.visualization.record_video_every:
+        log.warning("A batched environment is not shown while it trains. Use evaluate --render or --video.")
+    return GymVector(parameters, env.num_envs)
+
+
+class Actor:
+    def __init__(self, agent: Player) -> None:
+        parameters, actions = agent.tuning_parameters, agent.spaces.actions
+        self.agent = agent
+        self.heatup = UniformlyRandom(None, actions, stream(parameters.seed, "heatup"))
+        self.exploration: Exploration = EXPLORATIONS.find(parameters.exploration.type)[1](
+            parameters.exploration, actions, stream(parameters.seed, "exploration")
+        )
+        self._schedules = schedules_in(parameters.exploration)
+        self.environments = open_environments(agent)
+        self.collector = Collector(self.environments)
+        self.close = self.environments.close
+
+    def step(self, *, heating_up: bool) -> tuple[Columns, Episodes | None]:
+        """Steps every copy once."""
+        phase = self.agent.phase = RunPhase.HEATUP if heating_up else RunPhase.TRAIN
+        if self.collector.attributes.get("phase") != phase:
+            self.collector.set_attribute("phase", phase.value)
+        if self._schedules:
+            self.exploration.rates.update(self.rates())
+        result = self.collector.step(self.choose)
+        self.agent.step = self.collector.steps
+        return result
+
+    def choose(self, situation: Situation) -> Choice:
+        agent = self.agent
+        return agent.act(situation, self.heatup if agent.phase is RunPhase.HEATUP else self.exploration)
+
+    def rates(self) -> dict[str, float]:
+        """The exploration's schedules, now."""
+        step, total_steps = self.agent.step, self.agent.tuning_parameters.schedule.total_steps
+        return {name: rate_at(schedule, step, total_steps) for name, schedule in self._schedules.items()}
+
+    def release(self) -> None:
+        """Makes way for the closing evaluation, which is of the preset's task and not a curriculum's."""
+        self.collector.release()
+        is_lent = self.agent.tuning_parameters.schedule.evaluate_every == 0
+        if is_lent and self.collector.attributes.keys() - {"phase"}:
+            close_or_warn(self.agent.close_env)
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "collector": self.collector.get_state(),
+            "heatup": self.heatup.get_state(),
+            "exploration": self.exploration.get_state(),
+            "recurrent_states": [self.heatup.recurrent_state, self.exploration.recurrent_state],
+        }
+
+    def set_state(self, state: dict[str, Any]) -> str | None:
+        """Returns why episodes had to begin anew, if they had to."""
+        self.heatup.set_state(state["heatup"])
+        self.exploration.set_state(state["exploration"])
+        self.heatup.recurrent_state, self.exploration.recurrent_state = state["recurrent_states"]
+        return self.collector.set_state(state["collector"])

@@ -1,0 +1,54 @@
+"""What the trainer and the evaluator ask of an agent. `Agent` says what each of these does."""
+
+from typing import Any, ClassVar, Literal, Protocol
+
+import numpy as np
+
+from coachlite.config.sections import TuningParameters
+from coachlite.environments.spaces.description import Situation, Spaces
+from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
+from coachlite.memories.minibatches import Columns
+from coachlite.memories.replay import UniformReplay
+from coachlite.policy.exploration.policies import Exploration
+from coachlite.policy.normalization import RunningMoments
+
+
+class Player(Protocol):
+    """All that evaluating needs."""
+
+    tuning_parameters: TuningParameters
+    env: EnvironmentWrapper | None  # a copy that is already made
+    spaces: Spaces
+    phase: RunPhase
+    step: int
+
+    def act(self, situation: Situation, exploration: Exploration) -> tuple[np.ndarray, Columns]: ...
+
+    def close_env(self) -> None: ...
+
+
+class Algorithm(Player, Protocol):
+    learns_offline: ClassVar[bool]
+    settings: Any
+    normalizer: RunningMoments | None
+    weights: Any
+    threads: int
+
+    @property
+    def sequence_steps(self) -> int: ...
+
+    def normalizes(self, what: Literal["observation", "reward"]) -> bool: ...
+
+    def update_normalizer(self, observations: np.ndarray) -> None: ...
+
+    def drawn_columns(self, count: int, rng: np.random.Generator) -> Columns: ...
+
+    def digest(self, memory: UniformReplay, rows: np.ndarray) -> None: ...
+
+    def extra_columns(self, memory: UniformReplay, rows: np.ndarray) -> Columns: ...
+
+    def prepare(self, rollout: Any, now: Any) -> Any: ...
+
+    def update(self, batch: Any, now: Any) -> Any: ...
+
+    def conclude(self, rollout: Any, now: Any) -> Any: ...

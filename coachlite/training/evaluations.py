@@ -1,0 +1,127 @@
+"""A run's evaluations: which of those that are due are played, and which checkpoint is the best."""
+
+import contextlib
+import dataclasses
+import logging
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+from coachlite.runs.results import Episode
+from coachlite.system.seeds import derive_seed
+from coachlite.system.signals import StopRequest
+from coachlite.training.algorithm import Algorithm
+from coachlite.training.cadence import Every
+from coachlite.training.evaluator import Evaluator
+from coachlite.training.held_out import judge
+from coachlite.training.reporter import Reporter
+
+log = logging.getLogger(__name__)
+
+
+class Abandoned(Exception):
+    """A signal arrived during an evaluation, which a resumed run will do again."""
+
+
+class _TooLong(Exception):
+    pass
+
+
+class Evaluations:
+    """An offline agent's also judge the held-out episodes, and play only if there is an `env`."""
+
+    def __init__(
+        self,
+        agent: Algorithm,
+        reporter: Reporter,
+        request: StopRequest,
+        source: Any,
+        cleanup: contextlib.ExitStack,
+    ) -> None:
+        self.agent, self.reporter, self.request, self.source = agent, reporter, request, source
+        self.summary, self.schedule = reporter.summary, agent.tuning_parameters.schedule
+        self.cadence = Every(self.schedule.evaluate_every if self.schedule.evaluation_episodes else 0)
+        self.steps_played = 0  # during training
+        is_beside = self.schedule.evaluate_every != 0 and not agent.learns_offline
+        self.evaluator = cleanup.enter_context(Evaluator(agent, beside_training=is_beside))
+
+    def if_affordable(self) -> None:
+        """The rule counts steps and not seconds, so that a run repeats."""
+        # An offline run has no steps in the environment to take a share of.
+        share = math.inf if self.agent.learns_offline else self.schedule.evaluation_share or math.inf
+        step, left = self.agent.step, share * self.schedule.total_steps - self.steps_played
+        if self.steps_played < share * step:
+            try:
+                self.evaluate(most_steps=left)
+            except _TooLong:
+                self.steps_played += math.ceil(left)
+                self.evaluator.remember_environments()
+                log.info(
+                    "This evaluation is given up, since evaluating has taken %s steps. The next is at the "
+                    "end of the run. To have more, set schedule.evaluate_every.",
+                    f"{self.steps_played:,}",
+                )
+        self.cadence.done_at(step)
+
+    def at_end(self, make_way: Callable[[], None] | None) -> None:
+        last, step = self.summary.last_evaluation, self.agent.step
+        is_done = self.cadence.last == step if self.agent.learns_offline else last and last.step == step
+        if self.schedule.evaluation_episodes and not is_done:
+            if make_way:
+                make_way()
+            self.evaluate()
+
+    def evaluate(self, most_steps: float | None = None) -> None:
+        agent, last = self.agent, self.summary.last_held_out
+        if agent.learns_offline and not (last and last.step == agent.step):  # or only playing was interrupted
+            self._judge_held_out()
+        if agent.tuning_parameters.env:
+            self._play(most_steps)
+        self.cadence.done_at(agent.step)  # before a callback can fail
+        self.reporter.deliver_events()
+
+    def _play(self, most_steps: float | None) -> None:
+        def before_step(steps: int) -> None:
+            self.reporter.refresh(time.monotonic(), steps)
+            if self.request.signal_number:
+                raise Abandoned
+            if most_steps is not None and steps > most_steps:
+                raise _TooLong
+
+        episodes: list[Episode] = []  # recorded only once all are played, in case the evaluation is abandoned
+        seed = derive_seed(self.agent.tuning_parameters.seed, "evaluation", self.agent.step)
+        evaluation = self.evaluator.play(
+            self.schedule.evaluation_episodes, seed, before_step=before_step, on_episode=episodes.append
+        )
+        self.evaluator.remember_environments()
+        if most_steps is not None:
+            self.steps_played += sum(episode.episode_length for episode in episodes)
+        best = self.summary.best_evaluation
+        if best is None or evaluation.reaches(best.mean_return):
+            self.reporter.save_best({"evaluation": dataclasses.asdict(evaluation)})
+            self.summary.best_evaluation = evaluation
+        self.reporter.evaluation(evaluation, episodes)
+
+    def _judge_held_out(self) -> None:
+        held_out = self.summary.last_held_out = judge(self.agent, self.source)
+        if held_out:
+            log.info("Held out: %s", held_out)
+            named = {f"held_out/{name}": value for name, value in held_out.signals.items()}
+            self.reporter.recorder.signals(self.agent.step, named)
+        if not self.agent.tuning_parameters.env and self._is_best_yet():
+            self.reporter.save_best({"held_out": dataclasses.asdict(held_out)} if held_out else {})
+            self.summary.best_held_out = held_out
+
+    def _is_best_yet(self) -> bool:
+        """No figure here ranks policies that are meant to outdo the log, so of those the newest is best."""
+        last, best = self.summary.last_held_out, self.summary.best_held_out
+        if not (getattr(self.agent, "imitates", False) and last and best):
+            return True
+        return last.signals["action_error"] <= best.signals["action_error"]
+
+    def get_state(self) -> dict[str, Any]:
+        return {"evaluator": self.evaluator.carried, "evaluation_steps": self.steps_played}
+
+    def set_state(self, saved: dict[str, Any]) -> None:
+        self.evaluator.carried, self.steps_played = saved["evaluator"], saved["evaluation_steps"]

@@ -1,0 +1,143 @@
+"""All that a run tells the outside: its logs, progress, callbacks, summary and checkpoints."""
+
+import contextlib
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from coachlite.environments.global_random import get_global_random
+from coachlite.runs.folder import RunFolder
+from coachlite.runs.progress import Progress
+from coachlite.runs.recorder import Recorder
+from coachlite.runs.results import Episode, Episodes, Evaluation, Summary
+from coachlite.training.algorithm import Algorithm
+from coachlite.training.callbacks import Callbacks, Run
+
+log = logging.getLogger(__name__)
+
+REFRESH_SECONDS = 0.25
+
+
+class Reporter:
+    recorder: Recorder  # these three, once it is opened
+    progress: Progress
+    _handle: Run
+
+    def __init__(self, agent: Algorithm, folder: RunFolder, summary: Summary, callbacks: Callbacks) -> None:
+        self.agent, self.folder, self.summary, self.callbacks = agent, folder, summary, callbacks
+        self.parameters = parameters = agent.tuning_parameters
+        self._signal_sums: Counter[str] = Counter()
+        self._signal_count = 0
+        self._unseen_info_keys = set(parameters.env.info_keys if parameters.env else ())
+        self._stopped_by_callback = False
+        self._next_refresh = 0.0
+
+    @contextlib.contextmanager
+    def opened(
+        self, total_steps: int, set_attribute: Callable[[str, Any], None], saved: dict[str, Any] | None
+    ) -> Iterator[None]:
+        """This cuts the logs back to the checkpoint, so it comes once all else is restored."""
+        path, tensorboard = self.folder.path, self.parameters.visualization.tensorboard
+        self._handle = Run(path, self._stop, self._log_value, set_attribute)
+        self.recorder = Recorder(path, saved and saved["recorder"], tensorboard=tensorboard)
+        with contextlib.closing(self.recorder):
+            self.progress = Progress(self.agent.step, total_steps)
+            with contextlib.closing(self.progress):
+                yield
+
+    def deliver_events(self) -> None:
+        self.callbacks.deliver(self._handle)
+
+    def episodes(self, episodes: Episodes) -> None:
+        self.summary.episodes += len(episodes)
+        self.recorder.episodes(episodes)
+        self.progress.recent_returns.extend(episodes.returns.tolist())
+        self._unseen_info_keys.difference_update(*episodes.info.values())
+        self.callbacks.post("on_episode_end", episodes)
+        self.deliver_events()
+
+    def evaluation(self, evaluation: Evaluation, episodes: list[Episode]) -> None:
+        for episode in episodes:
+            totals = np.array([episode.episode_return]), np.array([episode.episode_length])
+            self.recorder.episodes(Episodes(episode.step, episode.phase, *totals, None, {0: episode.info}))
+        self.progress.evaluated(evaluation)
+        self.summary.last_evaluation = evaluation
+        self.callbacks.post("on_evaluation", [evaluation])
+
+    def add_signals(self, means: dict[str, float], weight: int) -> None:
+        self._signal_sums.update({name: weight * mean for name, mean in means.items()})
+        self._signal_count += weight
+
+    def log_signals(self, others: dict[str, float]) -> None:
+        """The means since they were last logged."""
+        means = {name: total / self._signal_count for name, total in self._signal_sums.items()}
+        self._signal_sums, self._signal_count = Counter(), 0
+        self.recorder.signals(self.agent.step, means | others)
+
+    def refresh(self, now: float, evaluation_steps: int | None = None) -> None:
+        if now >= self._next_refresh:
+            self._next_refresh = now + REFRESH_SECONDS
+            self.progress.refresh(self.agent.step, evaluation_steps)
+            self.recorder.flush()
+
+    def stop_reason(self) -> str | None:
+        if self._stopped_by_callback:
+            return "callback"
+        return (
+            "stop_at_return" if self.summary.last_reaches(self.parameters.schedule.stop_at_return) else None
+        )
+
+    def warn_of_unseen_info(self) -> None:
+        if self._unseen_info_keys and self.summary.episodes:
+            names = ", ".join(sorted(self._unseen_info_keys))
+            log.warning("env.info_keys has %s, which no training episode's last info held.", names)
+
+    def admit_inexact(self, why: str) -> None:
+        log.warning("This resume is not exact: %s; all else goes on as it was.", why)
+        self.summary.exact_resume = False
+        self.folder.write_summary(self.summary)
+
+    def save_best(self, grounds: dict[str, Any]) -> None:
+        self.folder.require_held()
+        self.folder.checkpoints.save_best(self.agent.weights.policy_state() | grounds)
+
+    def save(self, training: dict[str, Any], *, updates: int) -> None:
+        """Writes a checkpoint, of the agent's weights, the trainer's state and its own."""
+        self.folder.require_held()
+        step, weights, recorder = self.agent.step, self.agent.weights, self.recorder.get_state()
+        counts = {"steps": step, "updates": updates, "wall_time": recorder["wall_time"]}
+        training |= {
+            "parts": weights.training_state(),
+            "callbacks": self.callbacks.get_state(),
+            "stop_pending": self._stopped_by_callback and self.summary.status != "finished",
+            "global_random": get_global_random(),
+            "recorder": recorder,
+            "summary": self.summary.to_json() | counts,
+        }
+        self.folder.checkpoints.save(
+            step, weights.policy_state(), training, self.parameters.schedule.keep_checkpoints
+        )
+        vars(self.summary).update(counts)  # only now, so that they are always those of a checkpoint
+        self.folder.write_summary(self.summary)
+
+    def signals_state(self) -> dict[str, Any]:
+        return {"sums": dict(self._signal_sums), "lessons": self._signal_count}
+
+    def set_state(self, saved: dict[str, Any]) -> None:
+        signals = saved["practice"]["signals"]
+        self._signal_sums, self._signal_count = Counter(signals["sums"]), signals["lessons"]
+        self._stopped_by_callback = saved["stop_pending"]
+        self._unseen_info_keys.clear()  # an earlier episode may have held them
+        for name in self.callbacks.set_state(saved["callbacks"]):
+            self.admit_inexact(f"the state of {name} could not be saved. It begins anew")
+
+    # What callbacks call.
+
+    def _stop(self) -> None:
+        self._stopped_by_callback = True
+
+    def _log_value(self, name: str, value: float) -> None:
+        self.recorder.signals(self.agent.step, {f"callback/{name}": float(value)})

@@ -1,0 +1,67 @@
+"""Taking up a run from its newest checkpoint."""
+
+import importlib.metadata
+import logging
+import platform
+from typing import Any
+
+from coachlite.config.sections import ScheduleSettings
+from coachlite.errors import PresetError
+from coachlite.runs.checkpoints import NoCheckpointError
+from coachlite.runs.folder import RunFolder
+from coachlite.runs.results import Evaluation, HeldOut, Summary
+from coachlite.training.algorithm import Algorithm
+from coachlite.training.migration import upgraded
+
+log = logging.getLogger(__name__)
+
+_PACKAGES = ("coachlite", "tensorflow", "keras", "gymnasium", "numpy")
+
+
+def restore(agent: Algorithm, folder: RunFolder) -> tuple[Summary, dict[str, Any] | None]:
+    """Loads the agent. Returns the summary, and the rest of the checkpoint if there is one."""
+    try:
+        policy, saved = folder.checkpoints.load_to_resume()
+    except NoCheckpointError:
+        if (earlier := folder.read_summary()) and earlier.steps:
+            raise PresetError(
+                f"{folder.path} reached step {earlier.steps:,}, but its checkpoints are gone."
+            ) from None
+        if agent.step:
+            raise PresetError(
+                f"This agent has trained, but {folder.path} has no checkpoint to go on from. "
+                "Make a new agent."
+            ) from None
+        return Summary(folder.path), None
+    summary = Summary.from_json(folder.path, saved["summary"])
+    summary.require_same_data(agent.tuning_parameters.data)
+    agent.weights.load_everything(policy, saved)
+    # The best checkpoint may be newer than the one that the run goes on from.
+    try:
+        best = folder.checkpoints.load_policy("best")
+    except PresetError:
+        best = {}
+        if summary.best_evaluation or summary.best_held_out:
+            log.warning("The best checkpoint is damaged or gone. The next evaluation takes its place.")
+    summary.best_evaluation = Evaluation(**best["evaluation"]) if "evaluation" in best else None
+    summary.best_held_out = HeldOut(**best["held_out"]) if "held_out" in best else None
+    return summary, upgraded(saved)
+
+
+def needed_to_go_on(summary: Summary, saved: dict[str, Any], schedule: ScheduleSettings) -> str | None:
+    """None unless the run is complete."""
+    if summary.status != "finished":
+        return None
+    if summary.last_reaches(schedule.stop_at_return):
+        return "To go on, raise or remove schedule.stop_at_return."
+    if saved["loop"]["period_start"] >= schedule.total_steps:
+        return "To go on, raise schedule.total_steps."
+    return None
+
+
+def versions_since(earlier: dict[str, str]) -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    versions |= {name: importlib.metadata.version(name) for name in _PACKAGES}
+    if changed := [f"{name} {was}" for name, was in earlier.items() if versions.get(name) != was]:
+        log.warning("This run last used %s. Other versions may round differently.", ", ".join(changed))
+    return versions
