@@ -8,6 +8,7 @@ meet the same cases.
 from coachlite.environments.tasks.bit_flip import BitFlip as BitFlip
 from coachlite.environments.tasks.chain import Chain as Chain
 from coachlite.environments.tasks.energy import Battery, Reservoir
+from coachlite.environments.tasks.inventory import BatchedInventory as BatchedInventory
 from coachlite.environments.tasks.inventory import Inventory, Pharmacy
 from coachlite.environments.tasks.maintenance import Bearing, Gearbox
 from coachlite.environments.tasks.pricing import Tickets

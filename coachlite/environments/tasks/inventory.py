@@ -6,6 +6,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
 
 from coachlite.environments.wrapper import StepResult
 
@@ -35,6 +37,45 @@ class Inventory(gymnasium.Env[Any, Any]):
         """The base-stock policy, which is optimal: cover three days' demand nine times in ten."""
         level = 3 * self.MEAN_DEMAND + 1.2816 * self.DEMAND_DEVIATION * 3**0.5
         return np.array([min(max(level - self.stock - sum(self.orders), 0), 4000)], np.float32)
+
+
+class BatchedInventory(VectorEnv[Any, Any, Any]):
+    """`Inventory` for many warehouses at once. They all begin anew in the step of their last day."""
+
+    metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
+    single_observation_space, single_action_space = Inventory.observation_space, Inventory.action_space
+
+    def __init__(self, num_envs: int) -> None:
+        self.num_envs = num_envs
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.action_space = batch_space(self.single_action_space, num_envs)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.day, self.stock = 0, self.np_random.uniform(0, 1500, self.num_envs)
+        self.orders = np.full((self.num_envs, 2), 1000.0)
+        return self._observe(), {}
+
+    def step(self, actions: np.ndarray) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        demand = self.np_random.normal(Inventory.MEAN_DEMAND, Inventory.DEMAND_DEVIATION, self.num_envs)
+        self.stock += self.orders[:, 0] - np.maximum(demand, 0)
+        self.orders = np.column_stack([self.orders[:, 1], actions])
+        costs = np.maximum(Inventory.HOLDING_COST * self.stock, -Inventory.BACKLOG_COST * self.stock)
+        self.day += 1
+        truncated = np.full(self.num_envs, self.day == Inventory.DAYS)
+        observations, info = self._observe(), {}
+        if truncated.all():
+            info["final_obs"], (observations, _) = observations, self.reset()
+        return observations, -costs, np.zeros(self.num_envs, bool), truncated, info
+
+    def _observe(self) -> np.ndarray:
+        return np.column_stack([self.stock, self.orders]).astype(np.float32)
+
+    def get_state(self) -> dict[str, Any]:
+        return {"day": self.day, "stock": self.stock, "orders": self.orders}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.day, self.stock, self.orders = state["day"], state["stock"], state["orders"]
 
 
 class Pharmacy(gymnasium.Env[Any, Any]):
