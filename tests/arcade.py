@@ -4,8 +4,8 @@ import contextlib
 
 import gymnasium
 import numpy as np
+from collecting import play, through_a_file
 from gymnasium import spaces
-from test_collector import play, through_a_file
 
 import coachlite
 from coachlite.config.sections import ComputeSettings, ExpectSettings, ScheduleSettings, TuningParameters

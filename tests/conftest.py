@@ -1,6 +1,11 @@
+import contextlib
+import logging
 import os
 import signal
+import subprocess
 import sys
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
@@ -31,3 +36,50 @@ def own_modules_are_forgotten(tmp_path, monkeypatch):
     for name, own in attributes.items():
         if str(tmp_path) in f"{own.get('__file__')} {own.get('__path__')}":
             del sys.modules[name]
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Runs a command in this process, checks its exit status, and returns what it printed."""
+    from coachlite.cli import common, main
+
+    logger = logging.getLogger("coachlite")
+    level = logger.level
+    monkeypatch.setattr(logger, "propagate", True)
+    monkeypatch.setattr(common, "reserve_stdout", lambda: contextlib.nullcontext(sys.stdout))
+
+    def run(*arguments, status=0):
+        monkeypatch.setattr(sys, "argv", ["coachlite", *map(str, arguments)])
+        monkeypatch.setattr(logger, "handlers", [])
+        capsys.readouterr()
+        actual = main.exit_status()
+        out, err = capsys.readouterr()
+        assert actual == status, err
+        return SimpleNamespace(out=out, err=err)
+
+    yield run
+    logger.setLevel(level)
+
+
+@pytest.fixture
+def start():
+    """Starts a command as a process group, writing to NAME.out and NAME.err."""
+    from support import COMMAND
+
+    processes = []
+
+    def start(name, *arguments, stderr=None):
+        with Path(f"{name}.out").open("w") as out, Path(f"{name}.err").open("w") as err:
+            options = {
+                "stdout": out,
+                "stderr": stderr or err,
+                "env": os.environ | {"TERM": "xterm", "COLUMNS": "100"},
+            }
+            processes.append(subprocess.Popen([*COMMAND, *arguments], start_new_session=True, **options))
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        if process.poll() is None:
+            os.killpg(process.pid, signal.SIGKILL)
+            process.wait()

@@ -2,6 +2,7 @@
 
 import contextlib
 
+import gymnasium
 import numpy as np
 from support import make_agent, weights
 
@@ -21,3 +22,16 @@ def some_weights(run):
     kernels = [array.ravel() for name, array in named if "kernel" in name and "optimizer" not in name]
     flat = np.concatenate(kernels)
     return flat[:: len(flat) // 100]
+
+
+def returns_of(policy, level):
+    env, returns = gymnasium.make(level), []
+    for seed in range(3):
+        observation, _ = env.reset(seed=seed)
+        policy.reset()
+        total, over = 0.0, False
+        while not over:
+            observation, reward, terminated, truncated, _ = env.step(policy.act(observation))
+            total, over = total + float(reward), terminated or truncated
+        returns.append(total)
+    return returns

@@ -6,7 +6,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 from stopping import train_until
-from test_stored_runs import returns_of
+from stored_behaviour import returns_of
 
 import coachlite
 from coachlite.runs.archive import FORMAT

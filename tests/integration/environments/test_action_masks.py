@@ -1,0 +1,132 @@
+"""Masks from a method or from the observation count as those in `info` do."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from as_written import Masked
+from exporting import assert_plays_alike, scrambled
+from stopping import assert_same_run, brief, environment_only, resume, train_until
+from support import make_agent, random_log, same_weights, train
+
+import coachlite
+from coachlite.environments.dry_run import dry_run
+from coachlite.experiments.policy import Policy
+
+LEVEL = "as_written:Masked"
+OBSERVED = {"via": ["observation"]}
+
+
+@pytest.fixture(autouse=True)
+def nothing_forbidden_yet():
+    Masked.forbidden_taken = 0
+
+
+@pytest.mark.parametrize(
+    ("level", "kwargs", "env"),
+    [
+        (LEVEL, {}, {}),
+        (LEVEL, {"dimensions": 2}, {}),
+        (LEVEL, {}, {"frame_skip": 3}),
+        ("AsWrittenMasked-v0", {}, {"wrappers": [{"type": "gymnasium.wrappers:RecordEpisodeStatistics"}]}),
+        (LEVEL, {"via": []}, {"wrappers": [{"type": "as_written:Masker"}]}),
+        (LEVEL, OBSERVED, {}),
+        (LEVEL, OBSERVED | {"declared": None}, {}),
+        (LEVEL, OBSERVED, {"frame_skip": 3, "filters": {"frame_stack": 2}}),
+        (LEVEL, OBSERVED | {"dimensions": 2, "declared": "tuple"}, {"filters": {"frame_stack": 3}}),
+    ],
+)
+def test_random_play_takes_no_forbidden_action(level, kwargs, env):
+    dry_run(environment_only(level, kwargs=kwargs, **env))
+    assert Masked.forbidden_taken == 0
+    dry_run(environment_only(level, kwargs=kwargs, action_mask="info", **env))
+    assert Masked.forbidden_taken > 20
+
+
+@pytest.mark.parametrize("agent", ["DQN", "PPO"])
+def test_a_method_trains_just_as_info_does(agent):
+    train(brief(agent, LEVEL), "method")
+    train(brief(agent, "as_written:MaskedByInfo"), "info")
+    assert same_weights("method", "info")
+    assert Masked.forbidden_taken == 0
+
+
+def test_a_mask_for_other_actions_is_passed_over_with_a_warning(caplog):
+    assert not environment_only(LEVEL, wrappers=[{"type": "as_written:FirstTwoActions"}]).spaces.masked
+    assert "action_masks() has 3 entries for 2 choices" in caplog.text
+
+
+def play(policy, env, episodes=10):
+    for seed in range(episodes):
+        (observation, _), over = env.reset(seed=seed), False
+        policy.reset()
+        while not over:
+            observation, _, over, _, _ = env.step(policy.act(observation))
+
+
+@pytest.mark.parametrize("via", [["observation"], ["observation", "method"]])
+def test_a_run_resumes_and_its_policy_reads_the_mask_in_the_observation(via):
+    preset = brief("DQN", LEVEL, env__kwargs={"via": via})
+    train(preset, "whole")
+    train_until(37, preset)
+    resume()
+    assert_same_run("run", "whole")
+    play(coachlite.load_policy("run"), Masked(via))
+    assert Masked.forbidden_taken == 0
+
+
+@pytest.mark.parametrize(
+    ("kwargs", "frames", "has_input"),
+    [
+        ({}, 1, True),
+        (OBSERVED | {"declared": None}, 1, True),
+        (OBSERVED | {"declared": "float"}, 1, False),
+        (OBSERVED | {"declared": "choices"}, 1, False),
+        (OBSERVED | {"declared": "tuple", "dimensions": 2}, 2, False),
+    ],
+)
+def test_an_export_takes_no_forbidden_action(kwargs, frames, has_input):
+    agent = scrambled("PPO", LEVEL, env__kwargs=kwargs, env__filters={"frame_stack": frames})
+    metadata, _ = assert_plays_alike(agent, Masked(**kwargs) if frames > 1 else None, episodes=6)
+    assert ("action_mask" in [port["name"] for port in metadata["inputs"]]) == has_input
+    assert Masked.forbidden_taken == 0
+
+
+def test_a_policy_takes_the_newest_mask_of_stacked_frames():
+    agent = scrambled("DQN", LEVEL, env__kwargs=OBSERVED, env__filters={"frame_stack": 3})
+    play(Policy(agent), agent.env)
+    assert Masked.forbidden_taken == 0
+
+
+@pytest.mark.parametrize("via", ["method", "observation"])
+def test_a_run_from_before_these_masks_goes_on_ignoring_them(via):
+    preset = brief("DQN", LEVEL, env__kwargs={"via": [via]})
+    train(preset, "whole", overrides={"env.action_mask": "info"})
+    train_until(37, preset, overrides={"env.action_mask": "info"})
+    stored = Path("run/preset.yaml")
+    stored.write_text(stored.read_text().replace("  action_mask: info\n", ""))
+    assert "action_mask" not in stored.read_text()
+    train(preset, resume=True)
+    assert_same_run("run", "whole")
+    Masked.forbidden_taken = 0
+    play(coachlite.load_policy("run"), Masked([via]))
+    assert Masked.forbidden_taken
+
+
+def test_a_dataset_gives_the_masks_in_its_observations():
+    preset = brief("DQN", LEVEL, env__kwargs=OBSERVED)
+    log = Path(random_log(preset))
+    lines = [line.split(",") for line in log.read_text().splitlines()]
+    kept = [index for index, name in enumerate(lines[0]) if not name.startswith("action_mask")]
+    log.write_text("\n".join(",".join(line[index] for index in kept) for line in lines))
+    columns = coachlite.load_preset(preset | {"dataset": {"path": str(log)}}).data.steps
+    assert np.array_equal(columns["action_mask"], columns["observation"][:, 2:])
+
+
+def test_a_policy_from_a_dataset_without_masks_plays_where_a_method_gives_them(caplog):
+    log = random_log(brief("DQN", LEVEL, env__action_mask="info"))
+    small = {"schedule": {"total_steps": 2}, "compute": {"compile": "eager"}, "network": {"hidden": [4]}}
+    train({"dataset": {"path": log}, "agent": {"type": "BC"}} | small)
+    agent = make_agent(None, run_dir="run", evaluate=True, overrides={"env.level": LEVEL})
+    assert agent.evaluate(2).episodes == 2
+    assert caplog.text.count("trained without action masks") == 1
