@@ -30,7 +30,7 @@ def implied_by(level: Any) -> dict[str, Any]:
         return {"batched": True, "num_envs": instance.num_envs}
     if isinstance(level, PythonObject) or (isinstance(level, str) and ":" in level):
         with contextlib.suppress(PresetError):  # making the environment reports it
-            if isinstance(source := find_level(level), type) and issubclass(source, VectorEnv):
+            if is_vector_class(find_level(level)):
                 return {"batched": True}
     return {}
 
@@ -66,7 +66,13 @@ def close_batched(env: VectorEnv[Any, Any, Any], settings: EnvSettings) -> None:
         env.close()
 
 
+def is_vector_class(source: Any) -> bool:
+    return isinstance(source, type) and issubclass(source, VectorEnv)
+
+
 def _require_num_envs(source: Any, level: str) -> None:
+    if isinstance(source, type) and issubclass(source, gymnasium.Env):
+        raise PresetError(f"{level} is a single environment. Without env.batched, it is copied.")
     with contextlib.suppress(ValueError):  # compiled code need not tell its arguments
         try:
             inspect.signature(source).bind_partial(num_envs=1)

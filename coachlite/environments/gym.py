@@ -12,7 +12,7 @@ from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from coachlite.config.sections import EnvSettings, TuningParameters
 from coachlite.config.settings import Level
-from coachlite.environments.batched import FirstCopy
+from coachlite.environments.batched import FirstCopy, is_vector_class
 from coachlite.environments.given import given_instance
 from coachlite.environments.levels import find_level, simulator_of
 from coachlite.environments.methods import accepts, offers_state
@@ -51,8 +51,8 @@ class GymEnvironmentWrapper(EnvironmentWrapper):
         if settings.batched:
             return FirstCopy(settings)
         source = find_level(settings.level)
-        if isinstance(source, EnvSpec) and source.entry_point is None:
-            raise PresetError(f"{source.id} is a vector environment; set env.batched to true")
+        if is_vector_class(source) or (isinstance(source, EnvSpec) and source.entry_point is None):
+            raise PresetError(f"{settings.level} is a vector environment; set env.batched to true")
         env = make_registered(source, settings) if isinstance(source, EnvSpec) else source(**settings.kwargs)
         if isinstance(env, gymnasium.vector.VectorEnv):
             raise PresetError(

@@ -1,0 +1,89 @@
+"""Episodes side by side, and how much of a run evaluating may take."""
+
+import logging
+
+import numpy as np
+import pytest
+from stopping import assert_same_run, brief, resume, train_until
+from support import make_agent, rows, train
+from vectors import Endless
+
+from coachlite.environments.vector.copies import LocalCopies
+
+
+@pytest.fixture(autouse=True)
+def nothing_counted(monkeypatch):
+    for name in ("made", "evaluated"):
+        monkeypatch.setattr(Endless, name, [])
+
+
+def long_run(length, **overrides):
+    """Ten evaluations of two episodes would be due."""
+    preset = brief(
+        level="vectors:Endless",
+        env__num_envs=50,
+        env__kwargs={"length": length},
+        env__evaluation_kwargs={"evaluates": True},
+        agent__train_every=5000,
+        schedule__total_steps=10_000,
+        schedule__evaluation_episodes=2,
+        schedule__checkpoint_every=0,
+        **overrides,
+    )
+    del preset["schedule"]["evaluate_every"]
+    return preset
+
+
+def evaluated_at(run_dir="run"):
+    return sorted({int(row["step"]) for row in rows(run_dir) if row["phase"] == "test"})
+
+
+@pytest.mark.parametrize("recurrent", [False, True])
+def test_side_by_side_gives_each_episode_as_it_would_be_alone(recurrent):
+    def returns(**overrides):
+        preset = brief("PPO", "CartPole-v1", network__recurrent=recurrent, **overrides)
+        return make_agent(preset).evaluate(7).returns
+
+    alone = returns(schedule__evaluation_envs=1)
+    assert len(set(alone)) > 1 and alone == returns(schedule__evaluation_envs=3) == returns()
+
+
+@pytest.mark.parametrize(
+    ("level", "overrides", "copies"),
+    [
+        ("CartPole-v1", {}, 4),
+        ("coachlite.environments.tasks:Bearing", {}, 4),
+        ("CartPole-v1", {"env__wrappers": ["gymnasium:Wrapper"]}, 1),
+        ("simulators:Walk", {}, 1),
+        ("simulators:Walk", {"schedule__evaluation_envs": 3}, 3),
+    ],
+)
+def test_only_bundled_simulators_are_copied_unasked(level, overrides, copies, monkeypatch):
+    step, widths = LocalCopies.step, []
+    monkeypatch.setattr(LocalCopies, "step", lambda *given: widths.append(len(given[1])) or step(*given))
+    make_agent(brief(level=level, **overrides)).evaluate(4)
+    assert max(widths) == copies
+
+
+def test_by_default_evaluations_wait_until_training_has_paid_for_them():
+    train(long_run(240), "whole")
+    assert evaluated_at("whole") == [1000, 3000, 5000, 8000, 10_000]
+    train_until(4000, long_run(240))
+    resume()
+    assert_same_run("whole", "run")
+
+
+def test_one_that_would_take_more_than_the_runs_share_is_given_up(caplog, monkeypatch):
+    monkeypatch.setattr("coachlite.runs.progress.LINE_SECONDS", 0)
+    monkeypatch.setattr("coachlite.training.reporter.REFRESH_SECONDS", 0.001)
+    with caplog.at_level(logging.INFO, "coachlite"):
+        last = train(long_run(1500)).last_evaluation
+    assert evaluated_at() == [10_000]
+    assert np.isclose(len(Endless.evaluated) - 2 * last.mean_length, 2000, atol=2)
+    assert caplog.text.count("is given up") == 1 and "step 1,000 of 10,000, evaluating" in caplog.text
+
+
+@pytest.mark.parametrize("asked", [{"schedule__evaluate_every": 1000}, {"schedule__stop_at_return": 1e9}])
+def test_evaluations_that_were_asked_for_are_all_played(asked):
+    train(long_run(240, **asked))
+    assert evaluated_at() == list(range(1000, 10_001, 1000))
