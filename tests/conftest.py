@@ -8,6 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import system_packages
 from hypothesis import settings
 
 from coachlite.system.process import prepare_for_libraries
@@ -19,6 +20,45 @@ os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 settings.register_profile("quick", derandomize=True, max_examples=50, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--all",
+        action="store_true",
+        help="run the slow tests too, and fail where a system package is missing",
+    )
+
+
+def needs_of(item):
+    return [name for mark in item.iter_markers("system") for name in mark.args]
+
+
+def pytest_collection_modifyitems(config, items):
+    """Leaves out the slow tests, unless `--all`, `-m` or a node id asks for them."""
+    if config.getoption("all") or config.getoption("markexpr"):
+        return
+    node_ids = (argument.partition("::") for argument in config.args)
+    named = {((config.invocation_params.dir / path).resolve(), name) for path, _, name in node_ids if name}
+
+    def is_wanted(item):
+        return not item.get_closest_marker("slow") or any(
+            (item.path.resolve(), name) in named for name in (item.name, item.originalname)
+        )
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
+
+
+@pytest.hookimpl(tryfirst=True)  # before any fixture starts the program
+def pytest_runtest_setup(item):
+    if unknown := set(needs_of(item)) - system_packages.NAMES:
+        pytest.fail(f"system_packages.py does not know {sorted(unknown)}", pytrace=False)
+    if missing := [*filter(None, map(system_packages.why_missing, needs_of(item)))]:
+        reason = f"needs {', '.join(missing)}"
+        if item.config.getoption("all"):
+            pytest.fail(f"{reason}, and --all skips nothing", pytrace=False)
+        pytest.skip(reason)
 
 
 @pytest.fixture(autouse=True)

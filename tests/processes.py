@@ -1,9 +1,10 @@
 """Giving a preset to another process, and waiting for that process."""
 
 import json
-import subprocess
 import time
 from pathlib import Path
+
+import psutil
 
 
 def as_yaml(preset):
@@ -23,8 +24,10 @@ def wait_until(condition):
 
 
 def is_alive(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout
-    return state.strip()[:1] not in ("", "Z")
+    try:
+        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 def wait_for(text, file, process):

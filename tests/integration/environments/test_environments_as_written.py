@@ -126,7 +126,6 @@ def test_spaces_of_the_old_gym_are_told_to_use_gymnasiums(level, which):
 
 @pytest.mark.parametrize("overrides", [{}, {"env__filters": {"frame_stack": 2}}])
 def test_mujocos_set_state_is_not_taken_for_the_resume_hook(overrides, caplog):
-    pytest.importorskip("mujoco")
     preset = brief("PPO", "jointed:Pendulum", **overrides)
     train(preset, "whole")
     train_until(37, preset)

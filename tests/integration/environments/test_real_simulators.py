@@ -10,6 +10,7 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
+import psutil
 import pytest
 from arcade import assert_resumes_exactly, collecting, opened, parameters_of
 from processes import as_yaml, is_alive, wait_until
@@ -135,10 +136,8 @@ def test_doom_tells_a_timeout_from_a_death_and_leaves_no_files():
 
 
 def engines_of(process):
-    listed = subprocess.run(
-        ["ps", "-o", "pid=,comm=", "--ppid", str(process.pid)], capture_output=True, text=True
-    )
-    return [int(pid) for pid in re.findall(r"(\d+) vizdoom", listed.stdout)]
+    listed = psutil.process_iter(["ppid", "name"])
+    return [each.pid for each in listed if each.info == {"ppid": process.pid, "name": "vizdoom"}]
 
 
 def test_ctrl_c_saves_a_doom_run_whose_policy_takes_vizdooms_own_observation():

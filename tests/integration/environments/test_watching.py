@@ -23,6 +23,7 @@ from coachlite.experiments.run import run
 from coachlite.loading.playing import load_for_playing
 
 RAMP = pytest.approx([0, 40, 80, 120, 160, 200], abs=3)
+NEEDS_OPENGL = pytest.mark.system("libosmesa6")
 
 
 @pytest.fixture(autouse=True)
@@ -100,8 +101,10 @@ def test_drawing_uses_up_no_random_numbers():
     "env",
     [
         {"level": "CartPole-v1"},
-        {"level": "InvertedPendulum-v5", "kwargs": {"width": 64, "height": 64}},
-        {"type": "ControlSuite", "level": "cartpole:swingup"},
+        pytest.param(
+            {"level": "InvertedPendulum-v5", "kwargs": {"width": 64, "height": 64}}, marks=NEEDS_OPENGL
+        ),
+        pytest.param({"type": "ControlSuite", "level": "cartpole:swingup"}, marks=NEEDS_OPENGL),
         {"type": "Atari", "level": "pong"},
         {"type": "Doom", "level": "health_gathering"},
     ],

@@ -16,6 +16,8 @@ from support import COMMAND
 from coachlite.experiments.results.groups import find_groups
 from coachlite.experiments.results.plot import draw
 
+pytestmark = pytest.mark.system("chromium")
+
 FLAGS = [
     "--disable-gpu",
     "--disable-quic",
@@ -41,9 +43,7 @@ expect.set_options(timeout=30_000)
 @pytest.fixture(scope="module")
 def browser():
     with sync_playwright() as playwright:
-        chromium = shutil.which("chromium")
-        assert chromium, "these tests need chromium on PATH"
-        yield playwright.chromium.launch(executable_path=chromium, args=FLAGS)
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
 
 
 @pytest.fixture

@@ -60,6 +60,7 @@ def read_until(process, start):
     return lines
 
 
+@pytest.mark.system("xvfb", "xdotool")
 def test_keys_become_a_dataset_of_the_finished_episodes(screen):
     arguments = ["play", write_preset("watched:Masked"), "--fps", "0", "-o", "mine"]
     with window_of(screen, *COMMAND, *arguments) as process:
@@ -75,6 +76,7 @@ def test_keys_become_a_dataset_of_the_finished_episodes(screen):
     assert episode.infos.keys() == {"action_mask", "measurements"}
 
 
+@pytest.mark.system("xvfb", "xdotool")
 def test_human_control_hands_training_to_the_keys_that_are_held(screen):
     preset = write_preset("watched:Keyed", human_control="yes")
     with window_of(screen, *COMMAND, "train", preset, "--run-dir", "run") as process:
@@ -88,6 +90,7 @@ def test_human_control_hands_training_to_the_keys_that_are_held(screen):
     assert [path.name for path in Path().iterdir()] == [preset]
 
 
+@pytest.mark.system("xvfb")
 def test_evaluate_hands_over_too_and_loads_no_tensorflow(screen):
     script = "import sys, coachlite.cli.main as m; sys.exit(m.exit_status() or 'tensorflow' in sys.modules)"
     arguments = [
@@ -105,6 +108,7 @@ def test_evaluate_hands_over_too_and_loads_no_tensorflow(screen):
     assert b"left action 0 right action 2" in b" ".join(result.stderr.split())
 
 
+@pytest.mark.system("xvfb", "xdotool")
 def test_escape_ends_a_rendered_evaluation(screen):
     shutil.copytree(TESTS / "stored_runs/format-1/dqn", "run")
     with window_of(screen, *COMMAND, "evaluate", "run", "--render", "--episodes", "1000") as process:
@@ -127,6 +131,7 @@ for number in range(2000):  # ten minutes at the window's pace
 """
 
 
+@pytest.mark.system("xvfb", "xdotool")
 def test_training_goes_on_at_full_speed_once_its_window_is_closed(screen):
     with window_of(screen, sys.executable, "-c", TRAINING):
         xdotool(screen, "key", "Escape")
@@ -136,12 +141,12 @@ def test_training_goes_on_at_full_speed_once_its_window_is_closed(screen):
     ("level", "has_screen", "cause"),
     [
         ("CartPole-v1", False, "no display"),
-        ("Pendulum-v1", True, "No keys are known"),
-        ("watched:Blind", True, "gives no image"),
+        pytest.param("Pendulum-v1", True, "No keys are known", marks=pytest.mark.system("xvfb")),
+        pytest.param("watched:Blind", True, "gives no image", marks=pytest.mark.system("xvfb")),
     ],
 )
-def test_what_cannot_be_played_is_refused(screen, level, has_screen, cause):
-    env = screen if has_screen else ENV | {"SDL_VIDEODRIVER": ""}
+def test_what_cannot_be_played_is_refused(request, level, has_screen, cause):
+    env = request.getfixturevalue("screen") if has_screen else ENV | {"SDL_VIDEODRIVER": ""}
     result = command("play", write_preset(level), "-o", "mine", env=env)
     assert result.returncode == 2 and cause in result.stderr and not Path("mine").exists()
 

@@ -83,6 +83,7 @@ def project(monkeypatch):
         sys.modules.pop(name, None)
 
 
+@pytest.mark.system("namespaces", "iproute2", "strace")
 def test_actors_on_a_private_cluster_train_the_same_run_and_try_no_address_but_loopback(project, monkeypatch):
     Path("script.py").write_text(SCRIPT)
     (notes := Path("notes").absolute()).mkdir()
@@ -101,6 +102,7 @@ def test_actors_on_a_private_cluster_train_the_same_run_and_try_no_address_but_l
     assert_same_run("ray", train(preset, "here").run_dir)
 
 
+@pytest.mark.system("namespaces", "iproute2")
 def test_seeds_on_two_nodes_outlive_one_and_equal_those_without_ray():
     said = without_network(sys.executable, BENCHMARKS / "ray_nodes.py", "--seeds", 2, "--steps", 200)
     # Which checkpoint came home last depends on how soon the node's processes die.
@@ -149,6 +151,7 @@ def test_bad_input_is_refused_before_anything_connects(cli, monkeypatch, options
     assert not list(Path().iterdir())
 
 
+@pytest.mark.system("namespaces", "iproute2")
 def test_an_address_where_nothing_listens_is_refused():
     command = '"$0" -m coachlite train cartpole_ppo --seeds 0 --ray 127.0.0.1:6379; test $? = 2'
     assert "no cluster answers there" in without_network("sh", "-c", command, sys.executable)
