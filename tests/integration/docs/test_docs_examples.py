@@ -39,8 +39,9 @@ def script(monkeypatch, request):
     """The globals of a new main module. What it registers is forgotten, and its runs are short."""
     completed = ScheduleSettings.completed
 
-    def shortened(self):
-        return completed(self.model_copy(update={key: min(getattr(self, key), SHORT[key]) for key in SHORT}))
+    def shortened(self, *arguments):
+        short = {key: min(getattr(self, key), SHORT[key]) for key in SHORT}
+        return completed(self.model_copy(update=short), *arguments)
 
     monkeypatch.setattr(ScheduleSettings, "completed", shortened)
     monkeypatch.syspath_prepend(Path.cwd())
