@@ -18,7 +18,7 @@ from coachlite.memories.minibatches import Minibatches
 from coachlite.networks.compiling import Compiled
 from coachlite.networks.network import Parameters
 from coachlite.networks.precision import products_in
-from coachlite.policy.normalization import CLIP, RunningMoments
+from coachlite.policy.normalization import RunningMoments, standardized
 from coachlite.system.process import return_freed_memory
 from coachlite.system.seeds import derive_seed
 
@@ -197,9 +197,8 @@ def _scaled(batch: Batch) -> Batch:
 
 
 def _standardized(batch: Batch, statistics: tf.Tensor | None) -> Batch:
-    """`RunningMoments.standardize`, in the graph."""
     batch = _scaled(batch)
     if statistics is not None:
         for name in _observations(batch):
-            batch[name] = tf.clip_by_value((batch[name] - statistics[0]) * statistics[1], -CLIP, CLIP)
+            batch[name] = standardized(tf, batch[name], statistics[0], statistics[1])
     return batch

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import keras
-import numpy as np
 from pydantic import model_validator
 
 from coachlite.networks.dense import Dense, NetworkSettings, hidden_layers, stack
 from coachlite.networks.layers import FormulaLayer
 from coachlite.networks.noisy import Linear, Noise
+from coachlite.policy.formulas import dueling
 
 
 class ValueNetworkSettings(NetworkSettings):
@@ -28,15 +28,10 @@ class ValueNetworkSettings(NetworkSettings):
 
 
 class DuelingHead(FormulaLayer):
-    """Equation 9 of Wang et al. (2016), "Dueling network architectures for deep reinforcement learning".
+    """The first half of the input is the value's stream, and the second half the advantages'."""
 
-    The first half of the input is the value's stream, and the second half the advantages'.
-    """
-
-    def __init__(self, actions: int, per_action: int, noise: Noise | None, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.actions = actions
-        self.per_action = per_action
+    def __init__(self, actions: int, per_action: int, noise: Noise | None, *, name: str) -> None:
+        super().__init__(dueling, name=name, actions=actions, per_action=per_action)
         self.layers = [
             Linear(per_action, noise, name="value"),
             Linear(actions * per_action, noise, name="advantage"),
@@ -47,29 +42,8 @@ class DuelingHead(FormulaLayer):
             layer.build((None, input_shape[-1] // 2))
 
     def formula(self, xp: Any, x: Any, *weights: Any) -> Any:
-        half, each = x.shape[-1] // 2, len(weights) // 2
-        value = self.layers[0].formula(xp, x[:, :half], *weights[:each])
-        advantage = self.layers[1].formula(xp, x[:, half:], *weights[each:])
-        advantage = xp.reshape(advantage, (-1, self.actions, self.per_action))
-        centred = advantage - xp.sum(advantage, axis=1, keepdims=True) / self.actions
-        return xp.reshape(value[:, None] + centred, (-1, self.actions * self.per_action))
-
-
-class MeanOfAtoms(FormulaLayer):
-    """From logits over `support`, along the last axis, to the distribution's mean."""
-
-    def __init__(self, support: np.ndarray, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.support = support
-
-    def formula(self, xp: Any, x: Any, *weights: Any) -> Any:
-        odds = xp.exp(x - xp.max(x, axis=-1, keepdims=True))
-        return xp.sum(odds * self.support, axis=-1) / xp.sum(odds, axis=-1)
-
-
-class MeanOfQuantiles(FormulaLayer):
-    def formula(self, xp: Any, x: Any, *weights: Any) -> Any:
-        return xp.sum(x, axis=-1) / x.shape[-1]
+        value, advantage = self.layers
+        return self.function(xp, x, *weights, streams=(value.formula, advantage.formula))
 
 
 def action_value_model(

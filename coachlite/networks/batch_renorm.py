@@ -6,9 +6,9 @@ import keras
 import tensorflow as tf
 
 from coachlite.networks.layers import FormulaLayer
+from coachlite.policy.formulas import RENORM_EPSILON, batch_renorm
 
 MOMENTUM = 0.99
-EPSILON = 1e-3
 MAX_SCALE, MAX_SHIFT = 3.0, 5.0  # the paper's limits on r and d
 
 
@@ -18,8 +18,8 @@ class BatchRenorm(FormulaLayer):
     For its first `warmup_batches` it is plain batch normalisation, while the running statistics settle.
     """
 
-    def __init__(self, warmup_batches: int, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+    def __init__(self, warmup_batches: int, *, name: str) -> None:
+        super().__init__(batch_renorm, name=name)
         self.warmup_batches = warmup_batches
 
     def build(self, input_shape: tuple[int, ...]) -> None:
@@ -35,16 +35,12 @@ class BatchRenorm(FormulaLayer):
     def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
         return input_shape
 
-    def formula(self, xp: Any, x: Any, *weights: Any) -> Any:
-        gamma, beta, mean, variance, _ = weights
-        return (x - mean) * (gamma / xp.sqrt(variance + EPSILON)) + beta
-
     def call(self, x: Any, training: bool = False) -> Any:
         if not training:
             return super().call(x)
         gamma, beta, running_mean, running_variance, batches = map(keras.ops.convert_to_tensor, self.weights)
         mean, variance = tf.nn.moments(x, axes=[0])
-        std, running_std = tf.sqrt(variance + EPSILON), tf.sqrt(running_variance + EPSILON)
+        std, running_std = tf.sqrt(variance + RENORM_EPSILON), tf.sqrt(running_variance + RENORM_EPSILON)
         scale = tf.clip_by_value(std / running_std, 1 / MAX_SCALE, MAX_SCALE)
         shift = tf.clip_by_value((mean - running_mean) / running_std, -MAX_SHIFT, MAX_SHIFT)
         warm = batches >= self.warmup_batches

@@ -1,5 +1,6 @@
 """Compiling a function of named arrays, so that calling it costs as little as it can."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -8,8 +9,14 @@ import tensorflow as tf
 
 
 def direct_call(concrete: Any) -> Callable[..., Any]:
-    """The public call matches its arguments against the signature each time, in Python."""
-    return lambda *tensors: concrete._call_flat(list(tensors), concrete.captured_inputs)
+    """The public call matches its arguments against the signature each time, in Python.
+
+    It serves only where TensorFlow no longer has the private one, in the form that is known here.
+    """
+    flat = getattr(concrete, "_call_flat", None)
+    if flat is None or list(inspect.signature(flat).parameters) != ["tensor_inputs", "captured_inputs"]:
+        return concrete
+    return lambda *tensors: flat(list(tensors), concrete.captured_inputs)
 
 
 class Compiled:

@@ -6,9 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from coachlite.networks.network import Parameters
-
-DELTA = 1e-3  # of the kernel, equation 5
-_FAR = np.float32(1e30)
+from coachlite.policy.dictionaries import DELTA, FAR, Dictionaries
 
 
 class NeuralDictionaries(Parameters):
@@ -28,7 +26,7 @@ class NeuralDictionaries(Parameters):
         self._counts = np.zeros(actions, np.int32)
         self._counts_in_graph = tf.Variable(self._counts)
         self._each_action = np.arange(actions)[:, None]
-        self._copy: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
+        self._copy: Dictionaries | None = None
 
     def __call__(self, key: tf.Tensor) -> tf.Tensor:
         """Equations 1 and 2, as [batch, action]. An empty dictionary gives 0."""
@@ -36,7 +34,7 @@ class NeuralDictionaries(Parameters):
         filled = tf.range(self.capacity) < self._counts_in_graph[:, None]
         # Minus the squared distance, but for a term that is the same for every entry.
         nearness = 2 * tf.einsum("bk,ack->bac", key, keys) - tf.reduce_sum(tf.square(keys), -1)
-        nearness = tf.stop_gradient(tf.where(filled, nearness, -_FAR))
+        nearness = tf.stop_gradient(tf.where(filled, nearness, -FAR))
         slots = tf.math.top_k(tf.reshape(nearness, [-1, self.capacity]), self.neighbors).indices
         slots = tf.reshape(slots, [-1, len(self._counts), self.neighbors])
         entries = slots + self.capacity * self._each_action
@@ -49,21 +47,14 @@ class NeuralDictionaries(Parameters):
     def lookup(self, key: np.ndarray, *, counts_as_use: bool = False) -> np.ndarray:
         """The same in NumPy."""
         if self._copy is None:
-            keys, values = self.split(self.flat.numpy()).values()
-            width = max(self._counts.max(), self.neighbors)
-            keys = keys[:, :width]
-            free = np.arange(width) >= self._counts[:, None]
-            self._copy = keys, values, np.where(free, _FAR, np.einsum("ack,ack->ac", keys, keys))
-        keys, values, squares = self._copy
-        farness = squares - 2 * (keys @ key.T).transpose(2, 0, 1)
-        slots = farness.argpartition(self.neighbors - 1)[..., : self.neighbors]
-        entries, filled = (self._each_action, slots), slots < self._counts[:, None]
+            self._copy = Dictionaries(
+                **self.split(self.flat.numpy()), counts=self._counts, neighbors=self.neighbors
+            )
+        slots = self._copy.nearest(key)
         if counts_as_use:
             self.clock += 1
-            self.last_used[entries] = self.clock * filled
-        offsets = key[:, None, None] - keys[entries]
-        kernel = filled / (np.einsum("bank,bank->ban", offsets, offsets) + np.float32(DELTA))
-        return (kernel * values[entries]).sum(-1) / np.maximum(kernel.sum(-1), 1 / _FAR)
+            self.last_used[self._each_action, slots] = self.clock * (slots < self._counts[:, None])
+        return self._copy.mean_value(key, slots)
 
     def write(
         self, *, action: np.ndarray, identity: np.ndarray, key: np.ndarray, value: np.ndarray, rate: float

@@ -15,7 +15,8 @@ import tensorflow as tf
 
 from coachlite.errors import PresetError
 from coachlite.networks.compiling import direct_call
-from coachlite.networks.numpy_forward import Step, numpy_steps
+from coachlite.networks.numpy_forward import described_layers, numpy_steps
+from coachlite.policy.forward import Layer, Step
 
 
 class Parameters:
@@ -81,7 +82,7 @@ class Network(Parameters):
             self._names[id(variable)]: tf.Variable(variable.numpy(), trainable=False)
             for variable in model.non_trainable_variables
         }
-        self._passes: dict[int, _ForwardPass] = {}
+        self._passes: dict[str, _ForwardPass] = {}
         self._copy: dict[str, np.ndarray] = {}  # only what the NumPy steps read, refreshed in place
         self._copy_is_stale = True
 
@@ -107,11 +108,24 @@ class Network(Parameters):
                 x = layer(x, training=False)
         return x
 
-    def predict(self, inputs: np.ndarray, part: keras.Layer | None = None) -> np.ndarray:
+    def part(self, name: str) -> keras.Layer:
+        """`acting`, or an attribute of the model."""
+        return self.acting if name == "acting" else getattr(self.model, name)
+
+    def describe(self, part: str) -> list[Layer] | None:
+        """The part in plain data, unless some of it needs TensorFlow."""
+        left, described = described_layers(self.part(part))
+        if left:
+            return None
+        return [
+            description | {"weights": [self._names[id(weight)] for weight in layer.weights]}
+            for layer, description in described
+        ]
+
+    def predict(self, inputs: np.ndarray, part: str = "acting") -> np.ndarray:
         """The forward pass for acting: in NumPy, after a concrete function for any layers that need one."""
-        part = self.acting if part is None else part
-        if (forward := self._passes.get(id(part))) is None:
-            forward = self._passes[id(part)] = self._forward_pass(part, inputs)
+        if (forward := self._passes.get(part)) is None:
+            forward = self._passes[part] = self._forward_pass(self.part(part), inputs)
         if forward.concrete:
             inputs = forward.concrete(inputs).numpy()
         if self._copy_is_stale and forward.steps:

@@ -9,6 +9,7 @@ import keras
 import numpy as np
 
 from coachlite.networks.layers import FormulaLayer
+from coachlite.policy.formulas import linear
 
 _INITIAL_SIGMA = 0.5
 
@@ -46,8 +47,8 @@ class Noise:
 class Linear(FormulaLayer):
     """A linear layer. Given `noise`, each weight has a learned deviation beside its mean."""
 
-    def __init__(self, units: int, noise: Noise | None, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+    def __init__(self, units: int, noise: Noise | None, *, name: str) -> None:
+        super().__init__(linear, name=name)
         self.units = units
         self.noise = noise
 
@@ -67,7 +68,7 @@ class Linear(FormulaLayer):
                 self.add_weight(name=f"{name}_sigma", shape=shape, initializer=sigma)
 
     def formula(self, xp: Any, x: Any, *weights: Any) -> Any:
-        mean = x @ weights[0] + weights[1]
+        mean = linear(xp, x, *weights)
         if not (self.noise and self.noise.draw):
             return mean
         inputs, factors = x.shape[-1], self.noise.factors(xp, self.part)

@@ -1,25 +1,12 @@
 """Losses and constraints that keep a policy near the data that it learns from."""
 
 import math
-from typing import Any
 
 import tensorflow as tf
 
 from coachlite.objectives.temporal_difference import masked, value_of
 
-_RULED_OUT = 20.0  # so far below the other scores that sampling from their softmax does not pick it
 MOST_WEIGHT = 100.0
-
-
-def constrained_values(xp: Any, *, values: Any, logits: Any, threshold: float) -> Any:
-    """The values of the actions that are at least `threshold` times as likely as the likeliest.
-
-    The others come after them, the likelier first, for when a mask allows nothing else.
-    `xp` is `numpy` or `keras.ops`.
-    """
-    log_ratio = logits - xp.max(logits, axis=-1, keepdims=True)
-    below_all = xp.min(values, axis=-1, keepdims=True) - _RULED_OUT + log_ratio
-    return xp.where(xp.exp(log_ratio) >= threshold, values, below_all)
 
 
 def discrete_conservative_gap(*, values: tf.Tensor, action: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:

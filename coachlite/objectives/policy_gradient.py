@@ -5,8 +5,21 @@ import tensorflow as tf
 from coachlite.objectives.returns import sum_backwards
 
 
-def standardized(advantage: tf.Tensor, least_deviation: tf.Tensor | float = 0.0) -> tf.Tensor:
-    mean, variance = tf.nn.moments(advantage, axes=[0])
+def weighted_mean(values: tf.Tensor, weight: tf.Tensor | None) -> tf.Tensor:
+    """0 if no row has any weight."""
+    if weight is None:
+        return tf.reduce_mean(values)
+    return tf.math.divide_no_nan(tf.reduce_sum(weight * values), tf.reduce_sum(weight))
+
+
+def standardized(
+    advantage: tf.Tensor, least_deviation: tf.Tensor | float = 0.0, weight: tf.Tensor | None = None
+) -> tf.Tensor:
+    if weight is None:
+        mean, variance = tf.nn.moments(advantage, axes=[0])
+    else:
+        mean = weighted_mean(advantage, weight)
+        variance = weighted_mean(tf.square(advantage - mean), weight)
     return (advantage - mean) / (tf.maximum(tf.sqrt(variance), least_deviation) + 1e-8)
 
 

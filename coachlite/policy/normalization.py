@@ -21,6 +21,11 @@ _EPSILON = 1e-8
 _REWARD_RECENCY = 3
 
 
+def standardized(xp: Any, values: Any, centre: Any, scale: Any) -> Any:
+    """`xp` is `numpy` for acting, and `tensorflow` in a graph."""
+    return xp.minimum(xp.maximum((values - centre) * scale, -CLIP), CLIP)
+
+
 class RunningMoments:
     """Mean and variance, merged a batch at a time (Chan, Golub and LeVeque, 1979).
 
@@ -40,8 +45,8 @@ class RunningMoments:
         variance = (1 - share) * self.variance + share * rows.var(0) + share * (1 - share) * shift**2
         self.set_state({"count": count, "mean": self.mean + share * shift, "variance": variance})
 
-    def standardize(self, values: np.ndarray) -> np.ndarray:
-        return np.minimum(np.maximum((values - self.centre) * self.scale, -CLIP), CLIP)
+    def standardize(self, values: Any, xp: Any = np) -> Any:
+        return standardized(xp, values, self.centre, self.scale)
 
     @property
     def deviation(self) -> np.ndarray:

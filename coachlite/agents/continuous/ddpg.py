@@ -10,14 +10,12 @@ import tensorflow as tf
 
 from coachlite.agents.continuous.family import DeterministicAgent, TargetSettings, regression
 from coachlite.config.agent import AgentSettings
-from coachlite.environments.spaces.description import Situation
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Adam, Signals
 from coachlite.networks.critics import CriticNetworkSettings, action_values, critics_and_targets
 from coachlite.networks.dense import Dense, hidden_layers, stack
 from coachlite.networks.network import Network
 from coachlite.objectives.temporal_difference import td_target
-from coachlite.policy.exploration.outputs import Output, PointAction
 
 
 class DDPGAgent(DeterministicAgent):
@@ -41,9 +39,6 @@ class DDPGAgent(DeterministicAgent):
         )
         self.policy_optimizer = Adam(self.policy, max_gradient_norm=self.settings.max_gradient_norm)
         self.critic_optimizer = Adam(self.critics, max_gradient_norm=self.settings.max_gradient_norm)
-
-    def predict(self, situation: Situation) -> Output:
-        return PointAction(self.policy.predict(situation.observation))
 
     def update(self, batch: Batch, now: Now) -> Signals:
         return self.update_critics(batch, now) | self.update_policy_and_targets(batch, now)

@@ -1,6 +1,7 @@
 """What the off-policy agents for continuous control have in common."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import tensorflow as tf
@@ -8,11 +9,12 @@ import tensorflow as tf
 from coachlite.agents.agent import Agent
 from coachlite.config.agent import ReplayAgentSettings
 from coachlite.config.settings import Fraction, PositiveCount
-from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.description import Situation, Spaces
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
 from coachlite.objectives.continuous_control import squared_error_loss
 from coachlite.policy.exploration.outputs import Output, PointAction
+from coachlite.policy.predictions import DeterministicActor, Prediction
 
 
 class TargetSettings(ReplayAgentSettings):
@@ -41,6 +43,13 @@ class DeterministicAgent(Agent):
     @classmethod
     def output_kind(cls, spaces: Spaces) -> type[Output]:
         return PointAction
+
+    @cached_property
+    def prediction(self) -> Prediction:
+        return DeterministicActor()
+
+    def predict(self, situation: Situation) -> Output:
+        return self.prediction.predict(self, situation)
 
 
 def regression(q: tf.Tensor, target: tf.Tensor, batch: Batch) -> tuple[tf.Tensor, Signals]:

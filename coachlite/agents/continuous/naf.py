@@ -1,20 +1,20 @@
 """Gu et al. (2016), "Continuous deep Q-learning with model-based acceleration": its model-free algorithm."""
 
+from functools import cached_property
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from coachlite.agents.continuous.family import DeterministicAgent, TargetSettings, regression
 from coachlite.config.document import merge
-from coachlite.environments.spaces.description import Situation, Spaces
+from coachlite.environments.spaces.description import Spaces
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Adam, Signals
 from coachlite.networks.dense import mlp
 from coachlite.networks.network import Network
 from coachlite.objectives.continuous_control import quadratic_advantage, saturation_penalty
 from coachlite.objectives.temporal_difference import td_target
-from coachlite.policy.exploration.outputs import Output, PointAction
+from coachlite.policy.predictions import Prediction, QuadraticPeak
 
 
 class NAFAgent(DeterministicAgent):
@@ -48,8 +48,9 @@ class NAFAgent(DeterministicAgent):
         self.target_q = self.q.target()
         self.optimizer = Adam(self.q, max_gradient_norm=self.settings.max_gradient_norm)
 
-    def predict(self, situation: Situation) -> Output:
-        return PointAction(np.tanh(self.q.predict(situation.observation)[:, : self.spaces.actions.size]))
+    @cached_property
+    def prediction(self) -> Prediction:
+        return QuadraticPeak(self.spaces.actions.size)
 
     def action_value(self, outputs: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
         unsquashed, value, triangle = tf.split(outputs, self.widths, -1)

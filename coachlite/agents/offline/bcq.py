@@ -4,8 +4,6 @@ The values and the imitation of the log share all layers but the last, where the
 convolutions.
 """
 
-from typing import Any
-
 import keras
 import tensorflow as tf
 
@@ -18,8 +16,8 @@ from coachlite.learning.optimizer import Adam, Signals
 from coachlite.networks import dense
 from coachlite.networks.layers import FormulaLayer
 from coachlite.networks.network import Network
-from coachlite.objectives.offline import constrained_values
 from coachlite.objectives.temporal_difference import greedy_action, huber, td_target, value_of
+from coachlite.policy.formulas import constrained_values
 
 _LOGIT_PENALTY = 0.01
 
@@ -27,18 +25,6 @@ _LOGIT_PENALTY = 0.01
 class BCQSettings(OfflineValueSettings):
     threshold: Fraction = 0.3
     """How likely in the log an action must be, relative to the likeliest. 0 is Q-learning; 1 is cloning."""
-
-
-class Constraint(FormulaLayer):
-    """From values beside logits to the scores that the agent acts on."""
-
-    def __init__(self, threshold: float, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.threshold = threshold
-
-    def formula(self, xp: Any, x: Any, *weights: Any) -> Any:
-        half = x.shape[-1] // 2
-        return constrained_values(xp, values=x[:, :half], logits=x[:, half:], threshold=self.threshold)
 
 
 class BCQAgent(OfflineAgent, ValueOptimizationAgent):
@@ -50,7 +36,7 @@ class BCQAgent(OfflineAgent, ValueOptimizationAgent):
     def build(self) -> None:
         shape, outputs = self.observation_shape, 2 * self.spaces.actions.size
         model = dense.mlp("q", self.network_settings, shape, outputs, torso=self.torso_layers())
-        self.constraint = Constraint(self.settings.threshold)
+        self.constraint = FormulaLayer(constrained_values, threshold=self.settings.threshold)
         self.q = Network(model, acting=dense.stack("acting", shape, [model, self.constraint]))
         self.target_q = self.q.target()
         self.optimizer = Adam(self.q, max_gradient_norm=self.settings.max_gradient_norm)

@@ -7,13 +7,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from coachlite.agents.policy.advantage import AdvantageAgent, AdvantageSettings
+from coachlite.agents.policy.family import AdvantageAgent, AdvantageSettings
 from coachlite.config.document import merge
 from coachlite.environments.spaces.description import Spaces
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
-from coachlite.networks.distributions import Distribution
 from coachlite.objectives.policy_gradient import likelihood_surrogate
+from coachlite.objectives.returns import generalized_advantage
 
 
 class ActorCriticAgent(AdvantageAgent):
@@ -33,8 +33,35 @@ class ActorCriticAgent(AdvantageAgent):
         }
         return merge(super().defaults(spaces), {"agent": own})
 
-    def surrogate(
-        self, policy: Distribution, advantage: tf.Tensor, batch: Batch, now: Now
-    ) -> tuple[tf.Tensor, Signals]:
-        log_probability = policy.log_probability(batch.action)
-        return likelihood_surrogate(log_probability=log_probability, advantage=advantage), {}
+    def prepare(self, rollout: Batch, now: Now) -> Batch:
+        _, value, next_value = self.actor_critic.over_rollout(rollout)
+        advantage = generalized_advantage(
+            reward=rollout.reward,
+            discount=rollout.discount,
+            continues=rollout.continues,
+            value=value,
+            next_value=next_value,
+            gae_lambda=self.settings.gae_lambda,
+        )
+        return rollout.decisions(advantage=advantage, value_target=advantage + value)
+
+    def update(self, batch: Batch, now: Now) -> Signals:
+        advantage = self.advantage(batch)
+
+        def loss() -> tuple[tf.Tensor, Signals]:
+            outputs, value = self.actor_critic(batch, training=True)
+            policy = self.distribution(outputs, batch.action_mask)
+            log_probability = policy.log_probability(batch.action)
+            surrogate = likelihood_surrogate(log_probability=log_probability, advantage=advantage)
+            value_loss = tf.square(batch.value_target - value[:, 0])
+            entropy = policy.entropy()
+            total = (
+                -surrogate
+                + self.settings.value_weight * value_loss
+                - now.rate("entropy_weight") * entropy
+                + self.bound_penalty(policy)
+            )
+            signals = {"policy_loss": -surrogate, "value_loss": value_loss, "entropy": entropy}
+            return tf.reduce_mean(batch.weight * total), signals
+
+        return self.optimizer.minimize(loss, now.rate("learning_rate"))

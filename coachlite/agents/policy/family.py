@@ -1,6 +1,8 @@
-"""Agents whose network gives a distribution over actions."""
+"""Agents whose network gives a distribution over actions, and what those that learn from rollouts share."""
 
 import math
+from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, ClassVar
 
 import keras
@@ -8,12 +10,25 @@ import numpy as np
 import tensorflow as tf
 
 from coachlite.agents.agent import Agent
+from coachlite.config.agent import AgentSettings, RolloutAgentSettings
+from coachlite.config.document import Problem, merge
+from coachlite.config.schedules import Rate
+from coachlite.config.sections import TuningParameters
+from coachlite.config.settings import Fraction, NonNegative, Number
 from coachlite.environments.spaces.description import Situation, Spaces
+from coachlite.learning.batch import Batch
+from coachlite.learning.optimizer import Adam
+from coachlite.networks import actor_critic
 from coachlite.networks.dense import Dense, hidden_layers, stack
 from coachlite.networks.distributions import Categorical, DiagonalGaussian, Distribution
 from coachlite.networks.layers import SharedLogStd
 from coachlite.networks.network import Network
-from coachlite.policy.exploration.outputs import ActionLogits, GaussianAction, Output
+from coachlite.objectives.policy_gradient import bound_loss, standardized, weighted_mean
+from coachlite.policy.exploration.outputs import ActionLogits, GaussianAction, Output, SquashedGaussianAction
+from coachlite.policy.exploration.policies import Exploration
+from coachlite.policy.predictions import Actor, Prediction, RecurrentActor
+
+_CRITIC_RESOLUTION = 0.01
 
 
 class PolicyOptimizationAgent(Agent):
@@ -58,13 +73,122 @@ class PolicyOptimizationAgent(Agent):
             return DiagonalGaussian(*tf.split(outputs, 2, axis=-1))
         return Categorical(outputs, self.spaces.actions.sizes, mask)
 
-    def predict(self, situation: Situation) -> Output:
-        return self.output_of(self.policy.predict(situation.observation), situation)
-
-    def output_of(self, outputs: np.ndarray, situation: Situation) -> Output:
-        """The actor's outputs, for acting."""
+    @cached_property
+    def prediction(self) -> Prediction:
         actions = self.spaces.actions
-        if actions.kind == "continuous":
-            gaussian: Any = self.output_kind(self.spaces)
-            return gaussian(outputs[:, : actions.size], outputs[:, actions.size :])
-        return ActionLogits(outputs, actions, situation.action_mask)
+        is_squashed = issubclass(self.output_kind(self.spaces), SquashedGaussianAction)
+        distribution = "squashed" if is_squashed else "gaussian" if actions.kind == "continuous" else "logits"
+        if isinstance(model := getattr(self.policy, "model", None), actor_critic.RecurrentBody):
+            return RecurrentActor(actions.size, distribution, model.lstm.units)
+        return Actor(actions.size, distribution)
+
+    def predict(self, situation: Situation) -> Output:
+        return self.prediction.predict(self, situation)
+
+
+class OnPolicySettings(RolloutAgentSettings):
+    entropy_weight: Rate = 0.0
+    """The bonus for a policy that stays undecided."""
+    normalize_advantage: bool = True
+    """Standardise the advantages of each minibatch. A spread below 1% of the values is divided by that 1%."""
+    initial_log_std: Number = 0.0
+    """The log deviation that continuous actions start with, where [-1, 1] spans their bounds."""
+
+
+class OnPolicyAgent(PolicyOptimizationAgent):
+    """Follows a policy gradient over fresh rollouts."""
+
+    Settings: ClassVar[type[AgentSettings]] = OnPolicySettings
+    # Whether the objective allows for the policy having moved since it collected the rollout.
+    reuses_rollouts: ClassVar[bool] = False
+
+    @classmethod
+    def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
+        own = {"agent": {"max_gradient_norm": 0.5}, "network": {"hidden": [64, 64], "activation": "tanh"}}
+        return merge(super().defaults(spaces), own)
+
+    @classmethod
+    def objections(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
+        yield from super().objections(tuning_parameters)
+        agent = tuning_parameters.agent
+        if agent.epochs > 1 and not cls.reuses_rollouts:
+            yield Problem.at(
+                "agent.epochs",
+                f"{agent.type}'s gradient holds only for the policy that collected the rollout, "
+                "so it makes one pass; set this to 1, or use PPO, which can make several",
+            )
+        rollout_steps = agent.rollout_steps_per_env * tuning_parameters.env.num_envs
+        if agent.normalize_advantage and 1 in (agent.batch_size, rollout_steps):
+            yield Problem.at(
+                "agent.normalize_advantage",
+                "a minibatch of one transition standardises to 0, so the policy would learn nothing; "
+                "set this to false, or use larger minibatches",
+            )
+        if tuning_parameters.exploration.type == "Greedy" and not tuning_parameters.evaluate:
+            yield Problem.at(
+                "exploration.type",
+                f"{agent.type} learns from actions that are drawn from its policy, and Greedy draws none; "
+                f"use {cls.defaults(tuning_parameters.spaces)['exploration']['type']}",
+            )
+        yield from actor_critic.recurrence_objections(tuning_parameters)
+
+    def row_weights(self, batch: Batch) -> tf.Tensor | None:
+        """Only a batched environment has rows that do not count: those on which a copy only resets."""
+        return batch.weight if self.tuning_parameters.env.batched else None
+
+    def least_deviation(self, batch: Batch) -> tf.Tensor:
+        """Advantages that spread less than this are not scaled up any further."""
+        return tf.zeros(())
+
+    def advantage(self, batch: Batch) -> tf.Tensor:
+        if not self.settings.normalize_advantage:
+            return batch.advantage
+        return standardized(batch.advantage, self.least_deviation(batch), self.row_weights(batch))
+
+
+class AdvantageSettings(OnPolicySettings):
+    gae_lambda: Fraction = 0.95
+    """From one-step advantages (0) to whole returns (1)."""
+    value_weight: NonNegative = 0.5
+    """The weight of the critic's loss."""
+    bound_weight: NonNegative = 0.0
+    """The weight of a penalty on mean actions beyond their bounds, where all draws are clipped alike and
+    no gradient would bring them back. Only for continuous actions that are all bounded."""
+
+
+class AdvantageAgent(OnPolicyAgent):
+    """An actor and a critic in one network, with one optimiser."""
+
+    NetworkSettings = actor_critic.RecurrentNetworkSettings
+
+    def build(self) -> None:
+        actor_head, critic_head = self.actor_head(self.settings.initial_log_std), self.critic_head()
+        self.policy = actor_critic.network_of(self.network_settings, self.body_model, actor_head, critic_head)
+        self.optimizer = Adam(self.policy, max_gradient_norm=self.settings.max_gradient_norm, epsilon=1e-5)
+
+    @cached_property
+    def actor_critic(self) -> actor_critic.FeedForward:
+        """Runs `self.policy` on a minibatch, or over a whole rollout."""
+        return actor_critic.passes_of(self.policy, self.tuning_parameters)
+
+    @property
+    def sequence_steps(self) -> int:
+        return self.actor_critic.sequence_steps
+
+    def choose_action(
+        self, situation: Situation, exploration: Exploration
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        if isinstance(self.prediction, RecurrentActor):
+            return self.prediction.choose(self, situation, exploration)
+        return super().choose_action(situation, exploration)
+
+    def least_deviation(self, batch: Batch) -> tf.Tensor:
+        # Once every action does equally well, advantages are only the critic's error. Scaled up to
+        # unit size, that noise can walk a solved policy off its solution.
+        return _CRITIC_RESOLUTION * weighted_mean(tf.abs(batch.value_target), self.row_weights(batch))
+
+    def bound_penalty(self, policy: Distribution) -> tf.Tensor | float:
+        weight = self.settings.bound_weight
+        if isinstance(policy, DiagonalGaussian) and weight and self.spaces.actions.is_bounded:
+            return weight * bound_loss(policy.mean)
+        return 0.0

@@ -4,14 +4,15 @@ from typing import Any
 
 import tensorflow as tf
 
-from coachlite.agents.policy.advantage import AdvantageAgent, AdvantageSettings
+from coachlite.agents.policy.family import AdvantageSettings
+from coachlite.agents.policy.ppo import PPOAgent
 from coachlite.config.document import merge
 from coachlite.config.schedules import Rate
 from coachlite.config.settings import Positive
 from coachlite.environments.spaces.description import Spaces
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
-from coachlite.objectives.policy_gradient import adapted_penalty, penalized_surrogate
+from coachlite.objectives.policy_gradient import adapted_penalty, penalized_surrogate, weighted_mean
 
 
 class KLPenaltyPPOSettings(AdvantageSettings):
@@ -21,11 +22,10 @@ class KLPenaltyPPOSettings(AdvantageSettings):
     """The divergence's weight at the start. It doubles or halves after a rollout that misses `target_kl`."""
 
 
-class KLPenaltyPPOAgent(AdvantageAgent):
+class KLPenaltyPPOAgent(PPOAgent):
     """Proximal policy optimisation with an adaptive penalty on the KL divergence."""
 
     Settings = KLPenaltyPPOSettings
-    reuses_rollouts = True
 
     @classmethod
     def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
@@ -47,9 +47,10 @@ class KLPenaltyPPOAgent(AdvantageAgent):
         return penalized_surrogate(ratio=ratio, advantage=advantage, kl=kl, penalty=self.kl_penalty), {}
 
     def conclude(self, rollout: Batch, now: Now) -> Signals:
-        outputs, _ = self.wiring(rollout, steps=self.settings.rollout_steps_per_env)
+        outputs, _ = self.actor_critic(rollout, steps=self.settings.rollout_steps_per_env)
         policy: Any = self.distribution(outputs, rollout.action_mask)
-        kl = tf.reduce_mean(self.distribution(rollout.old_outputs, rollout.action_mask).kl(policy))
+        old = self.distribution(rollout.old_outputs, rollout.action_mask)
+        kl = weighted_mean(old.kl(policy), self.row_weights(rollout))
         penalty = adapted_penalty(penalty=self.kl_penalty, kl=kl, target_kl=now.rate("target_kl"))
         self.kl_penalty.assign(penalty)
         return {"kl": kl, "kl_penalty": penalty}

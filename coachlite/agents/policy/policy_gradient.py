@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from coachlite.agents.policy.on_policy import OnPolicyAgent
+from coachlite.agents.policy.family import OnPolicyAgent
 from coachlite.config.document import merge
 from coachlite.environments.spaces.description import Spaces
 from coachlite.learning.batch import Batch, Now

@@ -1,17 +1,21 @@
 """Schulman et al. (2017), "Proximal policy optimization algorithms"."""
 
-from typing import Any
+from typing import Any, ClassVar
 
+import numpy as np
 import tensorflow as tf
 
-from coachlite.agents.policy.advantage import AdvantageAgent, AdvantageSettings
+from coachlite.agents.policy.family import AdvantageAgent, AdvantageSettings
+from coachlite.config.agent import AgentSettings
 from coachlite.config.document import merge
 from coachlite.config.schedules import Rate
 from coachlite.environments.spaces.description import Spaces
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
 from coachlite.networks.distributions import Distribution
+from coachlite.networks.rescaling import preserve_outputs
 from coachlite.objectives.policy_gradient import clipped_surrogate
+from coachlite.objectives.returns import generalized_advantage
 
 
 class PPOSettings(AdvantageSettings):
@@ -22,7 +26,7 @@ class PPOSettings(AdvantageSettings):
 class PPOAgent(AdvantageAgent):
     """Proximal policy optimisation with the clipped objective."""
 
-    Settings = PPOSettings
+    Settings: ClassVar[type[AgentSettings]] = PPOSettings
     reuses_rollouts = True
 
     @classmethod
@@ -34,6 +38,36 @@ class PPOAgent(AdvantageAgent):
         )
         return merge(super().defaults(spaces), {"agent": own})
 
+    @classmethod
+    def normalized_defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
+        if spaces.observations.framed:
+            return {}
+        own: dict[str, Any] = {
+            "learning_rate": {"from": 1e-3, "to": 0},
+            "rollout_steps_per_env": 1024,
+            "batch_size": 128,
+        }
+        if spaces.actions.kind != "continuous":
+            own["entropy_weight"] = 0.01
+        elif getattr(spaces.actions, "is_bounded", False):
+            own |= {"initial_log_std": -0.7, "bound_weight": 0.1}
+        return {"agent": own, "network": {"activation": "relu"}, "schedule": {"total_steps": 200_000}}
+
+    def prepare(self, rollout: Batch, now: Now) -> Batch:
+        """Once for each rollout: the advantages of equation 11, and the policy that collected it."""
+        steps = rollout.flattened()
+        outputs, value, next_value = self.actor_critic.over_rollout(rollout)
+        advantage = generalized_advantage(
+            reward=rollout.reward,
+            discount=rollout.discount,
+            continues=rollout.continues,
+            value=value,
+            next_value=next_value,
+            gae_lambda=self.settings.gae_lambda,
+        )
+        old = {name: rollout.unflatten(column) for name, column in self.old_policy(outputs, steps).items()}
+        return rollout.decisions(advantage=advantage, value_target=advantage + value, **old)
+
     def old_policy(self, outputs: tf.Tensor, steps: Batch) -> dict[str, tf.Tensor]:
         policy = self.distribution(outputs, steps.action_mask)
         return {"old_log_probability": policy.log_probability(steps.action)}
@@ -41,7 +75,38 @@ class PPOAgent(AdvantageAgent):
     def surrogate(
         self, policy: Distribution, advantage: tf.Tensor, batch: Batch, now: Now
     ) -> tuple[tf.Tensor, Signals]:
+        """Equation 7, for each transition, and any signals."""
         log_ratio = policy.log_probability(batch.action) - batch.old_log_probability
         ratio = tf.exp(log_ratio)
         surrogate = clipped_surrogate(ratio=ratio, advantage=advantage, clip_range=now.rate("clip_range"))
         return surrogate, {"kl": ratio - 1 - log_ratio}
+
+    def update(self, batch: Batch, now: Now) -> Signals:
+        """One step on equation 9."""
+        advantage = self.advantage(batch)
+
+        def loss() -> tuple[tf.Tensor, Signals]:
+            outputs, value = self.actor_critic(batch, training=True)
+            policy = self.distribution(outputs, batch.action_mask)
+            surrogate, own_signals = self.surrogate(policy, advantage, batch, now)
+            value_loss = tf.square(batch.value_target - value[:, 0])
+            entropy = policy.entropy()
+            total = (
+                -surrogate
+                + self.settings.value_weight * value_loss
+                - now.rate("entropy_weight") * entropy
+                + self.bound_penalty(policy)
+            )
+            signals = {"policy_loss": -surrogate, "value_loss": value_loss, "entropy": entropy}
+            return tf.reduce_mean(batch.weight * total), signals | own_signals
+
+        return self.optimizer.minimize(loss, now.rate("learning_rate"))
+
+    def update_normalizer(self, observations: np.ndarray) -> None:
+        """Not in the paper. A policy that moves a little at a time could not keep up with the statistics."""
+        assert self.normalizer
+        centre, scale = self.normalizer.centre, self.normalizer.scale
+        super().update_normalizer(observations)
+        if self.tuning_parameters.normalization == "relative" and self.network_settings.torso == "dense":
+            shift = self.normalizer.centre - centre
+            preserve_outputs(self.policy, old_scale=scale, scale=self.normalizer.scale, centre_shift=shift)

@@ -5,6 +5,7 @@ reinforcement learning".
 """
 
 import math
+from functools import cached_property
 from typing import Annotated, Any
 
 import keras
@@ -22,6 +23,7 @@ from coachlite.networks.network import Network
 from coachlite.objectives.temporal_difference import greedy_action, huber, td_target, value_of
 from coachlite.policy.exploration.outputs import EnsembleValues, Output
 from coachlite.policy.exploration.policies import Exploration
+from coachlite.policy.predictions import Ensemble, Prediction
 
 _PRIOR_WIDTH = 64
 
@@ -68,11 +70,9 @@ class BootstrappedDQNAgent(DQNAgent):
         ]
         return stack("prior", self.observation_shape, layers)
 
-    def predict(self, situation: Situation) -> Output:
-        values = self.q.predict(situation.observation)
-        if self.prior:
-            values = values + self.prior.predict(situation.observation)
-        return EnsembleValues(values.swapaxes(1, 2), self.spaces.actions, situation.action_mask)
+    @cached_property
+    def prediction(self) -> Prediction:
+        return Ensemble(self.settings.heads, has_prior=self.prior is not None)
 
     def choose_action(
         self, situation: Situation, exploration: Exploration

@@ -12,11 +12,12 @@ from coachlite.config.settings import Number, PositiveCount
 from coachlite.environments.spaces.description import Spaces
 from coachlite.learning.batch import Batch
 from coachlite.learning.optimizer import Signals
-from coachlite.networks.action_values import MeanOfAtoms
 from coachlite.networks.dense import stack
+from coachlite.networks.layers import FormulaLayer
 from coachlite.networks.network import Network
 from coachlite.objectives.distributional import distribution_of, kl_divergence, projected, shifted_atoms
 from coachlite.objectives.temporal_difference import greedy_action
+from coachlite.policy.formulas import mean_of_atoms
 from coachlite.policy.normalization import LARGEST_RETURN
 
 
@@ -49,7 +50,7 @@ class C51Agent(DQNAgent):
     def q_network(self) -> Network:
         settings = self.settings
         self.support = np.linspace(settings.v_min, settings.v_max, settings.atoms, dtype=np.float32)
-        self.mean = MeanOfAtoms(self.support)
+        self.mean = FormulaLayer(mean_of_atoms, support=self.support)
         logits = self.q_model(per_action=settings.atoms)
         return Network(logits, acting=stack("values", self.observation_shape, [logits, self.mean]))
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from coachlite.config.agent import ReplayAgentSettings
 from coachlite.config.document import Problem, merge
 from coachlite.config.sections import TuningParameters
 from coachlite.config.settings import Fraction, NonNegative, Number, PositiveCount
-from coachlite.environments.spaces.description import Situation, Spaces
+from coachlite.environments.spaces.description import Spaces
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Adam, Signals
 from coachlite.memories.futures import future_of
@@ -25,8 +26,8 @@ from coachlite.networks.network import Network
 from coachlite.objectives.distributional import distribution_of
 from coachlite.objectives.future_prediction import future_target
 from coachlite.objectives.temporal_difference import greedy_action
-from coachlite.policy.exploration.outputs import ActionValues, Output
 from coachlite.policy.normalization import running_moments
+from coachlite.policy.predictions import FutureMeasurements
 
 log = logging.getLogger(__name__)
 
@@ -111,36 +112,25 @@ class DFPAgent(ValueOptimizationAgent):
         self.moments = (
             running_moments(self.tuning_parameters.normalization, (measured,)) if measured else None
         )
-        self.goal = np.array(settings.goal or [1] * (measured or 1), np.float32)
-        weights = np.array(settings.offset_weights or [1] * len(settings.offsets), np.float32)
-        self.offset_weights = weights / weights.sum()
         # The expectation stream plus the action stream, less its mean over the actions, is a dueling head.
         model = action_value_model(
             ValueNetworkSettings(**dict(self.network_settings), dueling=True),
             (self.observation_shape[0] + measured,),
             actions=self.spaces.actions.size,
-            per_action=len(weights) * len(self.goal),
+            per_action=len(settings.offsets) * (measured or 1),
             noise=self.noise,
             torso=self.torso_layers(),
         )
         self.predictor = Network(model)
         self.optimizer = Adam(self.predictor, max_gradient_norm=settings.max_gradient_norm)
 
-    def worth(self) -> np.ndarray:
-        """The paper's g, for a flat prediction. Predictions are in each measurement's standard deviations."""
-        goal = self.goal * self.moments.deviation.astype(np.float32) if self.moments else self.goal
-        return (self.offset_weights[:, None] * goal).ravel()
-
-    def predict(self, situation: Situation) -> Output:
-        inputs = situation.observation
-        if self.moments:
-            if situation.measurements is None:
-                raise ValueError(
-                    "This DFP agent acts on the environment's measurements: pass `measurements`."
-                )
-            inputs = np.concatenate([inputs, self.moments.standardize(situation.measurements)], -1)
-        values = self.predictor.predict(inputs) @ self.worth()
-        return ActionValues(values, self.spaces.actions, situation.action_mask)
+    @cached_property
+    def prediction(self) -> FutureMeasurements:
+        settings = self.settings
+        return FutureMeasurements(
+            goal=list(settings.goal or [1] * (self.spaces.measurements_size or 1)),
+            offset_weights=list(settings.offset_weights or [1] * len(settings.offsets)),
+        )
 
     def digest(self, memory: UniformReplay, rows: np.ndarray) -> None:
         if self.moments:
@@ -154,7 +144,7 @@ class DFPAgent(ValueOptimizationAgent):
         columns = {name: table.read(name, future.last) for name in table.columns if name.startswith("next_")}
         columns["change"] = future.change
         columns["steps_missing"] = future.steps_missing.astype(np.float32)
-        columns["worth"] = np.tile(self.worth(), (*rows.shape, 1))
+        columns["worth"] = np.tile(self.prediction.worth(self.moments), (*rows.shape, 1))
         if self.moments:
             columns["change"] = future.change * self.moments.scale
             columns["measurements"] = self.moments.standardize(table.read("measurements", rows))

@@ -1,5 +1,6 @@
 """Agents whose network gives a value for each discrete action."""
 
+from functools import cached_property
 from typing import Any, ClassVar
 
 import keras
@@ -15,6 +16,7 @@ from coachlite.networks.network import Network
 from coachlite.networks.noisy import Noise
 from coachlite.policy.exploration.outputs import ActionValues, Output
 from coachlite.policy.exploration.policies import Exploration
+from coachlite.policy.predictions import Prediction, Values
 
 
 class ValueOptimizationAgent(Agent):
@@ -54,8 +56,12 @@ class ValueOptimizationAgent(Agent):
     def q_network(self) -> Network:
         return Network(self.q_model())
 
+    @cached_property
+    def prediction(self) -> Prediction:
+        return Values()
+
     def predict(self, situation: Situation) -> Output:
-        return ActionValues(self.q.predict(situation.observation), self.spaces.actions, situation.action_mask)
+        return self.prediction.predict(self, situation)
 
     def act(self, situation: Situation, exploration: Exploration) -> tuple[np.ndarray, dict[str, Any]]:
         if not self.noise.size or self.phase is not RunPhase.TRAIN:

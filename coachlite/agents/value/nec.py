@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,7 @@ from coachlite.config.agent import ReplayAgentSettings
 from coachlite.config.document import Problem, merge
 from coachlite.config.sections import TuningParameters
 from coachlite.config.settings import Fraction, PositiveCount
-from coachlite.environments.spaces.description import Situation, Spaces
-from coachlite.environments.wrapper import RunPhase
+from coachlite.environments.spaces.description import Spaces
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Adam, Signals
 from coachlite.memories.replay import UniformReplay
@@ -21,7 +21,7 @@ from coachlite.networks import dense
 from coachlite.networks.dictionary import NeuralDictionaries
 from coachlite.networks.network import Network
 from coachlite.objectives.temporal_difference import best_value, td_target, value_of
-from coachlite.policy.exploration.outputs import ActionValues, Output
+from coachlite.policy.predictions import EpisodicValues, Prediction
 
 
 class NECSettings(ReplayAgentSettings):
@@ -90,10 +90,9 @@ class NECAgent(ValueOptimizationAgent):
             for name in self.acts_with
         }
 
-    def predict(self, situation: Situation) -> Output:
-        key = self.embedding.predict(situation.observation)
-        values = self.dictionaries.lookup(key, counts_as_use=self.phase is not RunPhase.TEST)
-        return ActionValues(values, self.spaces.actions, situation.action_mask)
+    @cached_property
+    def prediction(self) -> Prediction:
+        return EpisodicValues(self.dictionaries.neighbors)
 
     def digest(self, memory: UniformReplay, rows: np.ndarray) -> None:
         """Writes the steps whose N-step return (equation 3) has just become complete."""

@@ -6,11 +6,12 @@ from coachlite.agents.value.dqn import DQNAgent, DQNSettings
 from coachlite.config.settings import PositiveCount
 from coachlite.learning.batch import Batch
 from coachlite.learning.optimizer import Signals
-from coachlite.networks.action_values import MeanOfQuantiles
 from coachlite.networks.dense import stack
+from coachlite.networks.layers import FormulaLayer
 from coachlite.networks.network import Network
 from coachlite.objectives.distributional import distribution_of, quantile_huber, shifted_atoms
 from coachlite.objectives.temporal_difference import greedy_action
+from coachlite.policy.formulas import mean_of_quantiles
 
 
 class QRDQNSettings(DQNSettings):
@@ -26,7 +27,7 @@ class QRDQNAgent(DQNAgent):
 
     def q_network(self) -> Network:
         quantiles = self.q_model(per_action=self.settings.quantiles)
-        acting = stack("values", self.observation_shape, [quantiles, MeanOfQuantiles()])
+        acting = stack("values", self.observation_shape, [quantiles, FormulaLayer(mean_of_quantiles)])
         return Network(quantiles, acting=acting)
 
     def target(self, batch: Batch) -> tf.Tensor:

@@ -159,7 +159,7 @@ def _last_bits_changed(agent: Agent, rng: np.random.Generator) -> Iterator[None]
 
 def own_acting_code(agent: Agent) -> list[str]:
     """The user's methods that take part in acting, and that no file holds."""
-    methods = (getattr(agent, name, None) for name in ("act", "standardized", "choose_action", "output_of"))
+    methods = (getattr(agent, name, None) for name in ("act", "standardized", "choose_action"))
     return [each.__qualname__ for each in methods if each and not each.__module__.startswith("coachlite.")]
 
 

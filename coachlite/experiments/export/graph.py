@@ -1,8 +1,10 @@
 """All that `Policy.act` does, from raw observations to the environment's action, as one graph."""
 
 import math
+from types import SimpleNamespace
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -11,9 +13,10 @@ from coachlite.environments.spaces.actions import ContinuousActions, DiscreteAct
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.masks import holds_mask
 from coachlite.errors import PresetError
-from coachlite.experiments.export import predictions
 from coachlite.experiments.export.images import filtered_image
 from coachlite.experiments.export.interface import PREDICTION, Interface, Part, is_filtered_image
+from coachlite.networks.network import Network
+from coachlite.policy.predictions import EpisodicValues, FutureMeasurements, Prediction, RecurrentActor
 
 _CALLS_TO_PYTHON = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 
@@ -21,10 +24,12 @@ _CALLS_TO_PYTHON = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 class PolicyGraph:
     def __init__(self, agent: Agent) -> None:
         self.agent = agent
-        self._predict = predictions.prediction_of(agent)
-        self._memory_size = predictions.memory_size(agent)
+        prediction = self._prediction = _prediction_of(agent)
+        self._parts = SimpleNamespace(**{name: _in_graph(part) for name, part in vars(agent).items()})
         self.interface = Interface(
-            agent, measurements=predictions.measurement_moments(agent), memory_size=self._memory_size
+            agent,
+            measurements=self._parts.moments if isinstance(prediction, FutureMeasurements) else None,
+            memory_size=2 * prediction.units if isinstance(prediction, RecurrentActor) else 0,
         )
         self.signature = [
             tf.TensorSpec([None, *port.shape], port.dtype, port.name) for port in self.interface.inputs
@@ -46,16 +51,17 @@ class PolicyGraph:
             state.append(stack)
         x = tf.concat(list(map(_encoded, agent.spaces.observations.parts, values)), -1)
         if agent.normalizer:
-            x = predictions.standardized(x, agent.normalizer)
+            x = agent.normalizer.standardize(x, tf)
         if interface.measurements:
-            x = tf.concat([x, predictions.standardized(inputs["measurements"], interface.measurements)], -1)
+            x = tf.concat([x, interface.measurements.standardize(inputs["measurements"], tf)], -1)
 
-        if self._memory_size:
+        if isinstance(self._prediction, RecurrentActor):
             memory = inputs["state"][:, interface.stack_size :]
-            prediction, memory = predictions.recurrent_prediction(agent, x, memory)
+            x, memory = self._prediction.step(keras.ops, self._parts, x, memory)
             state.append(memory)
         else:
-            prediction = self._predict(agent, x)
+            x = self._prediction.formula(keras.ops, self._parts, x)
+        prediction = self._prediction.preferred(keras.ops, x)
 
         if isinstance(actions, DiscreteActions):
             action = _best(actions, prediction, mask)
@@ -77,6 +83,29 @@ class PolicyGraph:
                 values = filtered_image(values, interface.filters)
             by_path[tuple(part["path"])] = tf.reshape(values, [-1, math.prod(values.shape[1:])])
         return [by_path[tuple(part["path"])] for part in self.agent.spaces.observations.parts]
+
+
+def _prediction_of(agent: Any) -> Prediction:
+    predict = type(agent).predict
+    if not predict.__module__.startswith("coachlite."):
+        reason = f"it acts through {predict.__qualname__}, which is Python that the exporter does not know"
+    elif isinstance(agent.prediction, EpisodicValues):
+        reason = (
+            "it averages the nearest entries of its dictionaries, and which are nearest turns on "
+            "rounding, so another runtime would not give the same values"
+        )
+    else:
+        return agent.prediction
+    raise PresetError(
+        f"{agent.settings.type} cannot be exported: {reason}. coachlite.load_policy can run it."
+    )
+
+
+def _in_graph(attribute: Any) -> Any:
+    """A network, as one whose `predict` takes tensors."""
+    if not isinstance(attribute, Network):
+        return attribute
+    return SimpleNamespace(predict=lambda x, part="acting": attribute.run_layers([attribute.part(part)], x))
 
 
 def _stacked(newest: list[tf.Tensor], state: tf.Tensor) -> tuple[list[tf.Tensor], tf.Tensor]:

@@ -130,6 +130,24 @@ def test_the_kl_penalty_adapts_after_the_rollout_and_is_saved(target_kl, penalty
     close(agent.weights.training_state()["kl_penalty"], penalty)
 
 
+def test_rows_on_which_a_batched_copy_only_resets_count_for_nothing():
+    agent = chooser("KLPenaltyPPO", normalize_advantage=True)
+    env = agent.tuning_parameters.env.model_copy(update={"batched": True})
+    agent.tuning_parameters = agent.tuning_parameters.replace(env=env)
+    reset = {"advantage": [50.0], "value_target": [1e4], "weight": [0.0], "old_outputs": [[9.0, 0.0, 0.0]]}
+    steps = prepared(agent)
+    batch = batch_of(
+        **{
+            name: [*rows.numpy().tolist(), *reset.get(name, rows[:1].numpy().tolist())]
+            for name, rows in steps.items()
+        }
+    )
+    make_even(agent)
+    close(agent.least_deviation(batch), 0.035)
+    close(agent.advantage(batch)[:2], [1, -1])
+    close(agent.conclude(batch, moment(agent))["kl"], KL_TO_EVEN)
+
+
 @both_ways
 def test_reinforce_has_no_critic_and_completes_a_cut_episode_with_the_mean_return(run):
     agent = chooser("PolicyGradient")

@@ -13,7 +13,7 @@ import coachlite
 from coachlite.environments.spaces.description import Situation
 from coachlite.learning.batch import Batch
 from coachlite.memories.rollout import rollout_minibatches
-from coachlite.networks.shared_body import LSTMStep
+from coachlite.networks.actor_critic import LSTMStep
 from coachlite.policy.exploration.policies import Greedy
 
 RECURRENT = {"network__recurrent": True, "network__recurrent_size": 16, "network__sequence_steps": 8}
@@ -47,17 +47,20 @@ def test_learning_sees_what_acting_saw_and_an_episode_begins_with_no_memory():
     starts = np.zeros((8, 2), bool)
     starts[0] = starts[5, 1] = True
     exploration = Greedy(None, agent.spaces.actions, None)
-    acted = [agent.wiring.act(Situation(seen[t], None, None, starts[t]), exploration) for t in range(8)]
+    exploration.choose = lambda output, situation: output.scores
+    acted = [agent.choose_action(Situation(seen[t], None, None, starts[t]), exploration) for t in range(8)]
     outputs = np.array([output for output, _ in acted])
     assert (outputs[5, 1] == outputs[0, 1]).all()
 
     columns = {name: np.array([info[name] for _, info in acted]) for name in acted[0][1]}
     columns |= {"observation": seen[:-1], "next_observation": seen[1:], "reward": np.zeros((8, 2))}
     rollout = Batch({name: tf.constant(column) for name, column in columns.items()})
-    learned, value, next_value = (each.numpy() for each in agent.wiring.over_rollout(rollout))
+    learned, value, next_value = (each.numpy() for each in agent.actor_critic.over_rollout(rollout))
     assert learned.reshape(outputs.shape) == pytest.approx(outputs, abs=1e-6)
     later_half = Batch({name: column[4:] for name, column in rollout.items()}).flattened()
-    assert agent.wiring(later_half, steps=4)[1].numpy().reshape(4, 2) == pytest.approx(value[4:], abs=1e-6)
+    assert agent.actor_critic(later_half, steps=4)[1].numpy().reshape(4, 2) == pytest.approx(
+        value[4:], abs=1e-6
+    )
     # At a time limit, the value of what came next is that of an agent that still remembers.
     assert (np.isclose(next_value[:-1], value[1:], atol=1e-6) == ~starts[1:]).all()
 

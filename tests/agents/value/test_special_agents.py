@@ -288,7 +288,7 @@ def test_dfp_adds_its_two_streams_and_regresses_the_action_that_was_taken():
         change=[[[0.0], [5]], [[2], [2]]],
         steps_missing=[[0.0, 0], [0, 1]],
         next_observation=STATES[1:],
-        worth=[agent.worth()] * 2,
+        worth=[agent.prediction.worth(agent.moments)] * 2,
         weight=[1.0, 2],
     )
     signals = update(agent, batch)  # the targets are (0, 5) and (2, 3)

@@ -21,11 +21,13 @@ import coachlite
 from coachlite.agents.registry import AGENTS
 from coachlite.config.filters import FilterSettings
 from coachlite.environments.wrappers.filters import DetachedFilters
-from coachlite.experiments.export import graph, predictions
+from coachlite.experiments.export import graph
 from coachlite.experiments.export.check import TOLERANCE
 from coachlite.experiments.export.formats import ONNX, SavedModel
 from coachlite.experiments.export.images import filtered_image
 from coachlite.experiments.export.write import write
+from coachlite.policy.normalization import RunningMoments
+from coachlite.policy.predictions import Actor, RecurrentActor
 
 
 def files_in(folder="."):
@@ -188,20 +190,23 @@ def test_what_the_file_lacks_is_named():
 # The check
 
 
+def skewed_in_the_graph(right, moments, x, xp=np):
+    return right(moments, x, xp) * (1 if xp is np else 1.001)
+
+
+def forgetful_in_the_graph(right, prediction, xp, parts, x, state):
+    return right(prediction, xp, parts, x, state if xp is np else 0 * state)
+
+
 @pytest.mark.parametrize(
     ("continuous", "module", "function", "fault"),
     [
-        (False, predictions, "standardized", lambda right, x, moments: right(x, moments) * 1.001),
-        (True, predictions, "_likeliest", lambda right, *given: right(*given) + 1e-4),
+        (False, RunningMoments, "standardize", skewed_in_the_graph),
+        (True, Actor, "preferred", lambda right, *given: right(*given) + 1e-4),
         (False, graph, "_best", lambda right, actions, scores, mask: right(actions, scores, None)),
         (False, graph, "_best", lambda right, *given: right(*given) + 1),
         (True, graph, "_scaled", lambda right, *given: right(*given) + 1e-4),
-        (
-            True,
-            predictions,
-            "recurrent_prediction",
-            lambda right, agent, x, state: right(agent, x, 0 * state),
-        ),
+        (True, RecurrentActor, "step", forgetful_in_the_graph),
     ],
     ids=["normalisation", "network", "mask", "start", "scaling", "memory"],
 )
@@ -227,7 +232,7 @@ def test_a_failed_check_keeps_the_earlier_export(file_format, monkeypatch):
     agent = scrambled(env__normalize_observation=True)
     write(agent, Path("policy"), file_format())
     earlier = contents()
-    monkeypatch.setattr(predictions, "standardized", lambda values, moments: values)
+    monkeypatch.setattr(graph, "_encoded", lambda part, values: -values)
     with pytest.raises(coachlite.PresetError, match="network differs from the live policy's"):
         write(agent, Path("policy"), file_format())
     assert contents() == earlier

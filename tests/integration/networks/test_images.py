@@ -14,12 +14,12 @@ from stopping import assert_same_run, resume, train_until
 from support import make_agent, tiny, train, weights
 
 import coachlite
-from coachlite.agents.policy.wiring import FeedForward
 from coachlite.agents.registry import AGENTS
 from coachlite.environments.spaces.images import Layout
 from coachlite.environments.spaces.observations import Observations
 from coachlite.errors import UserCodeError
 from coachlite.learning.batch import Batch
+from coachlite.networks.actor_critic import FeedForward
 from coachlite.networks.devices import chosen_gpu
 from coachlite.networks.numpy_forward import numpy_steps
 from coachlite.networks.torsos import torso_layers
@@ -191,9 +191,9 @@ def test_sparing_next_values_changes_none():
         next_observation=tf.constant(arrivals),
         continues=tf.constant(continues),
     )
-    assert agent.wiring.sparing
+    assert agent.actor_critic.sparing
     *_, every = FeedForward(agent.policy, sparing=False).over_rollout(rollout)
-    assert agent.wiring.over_rollout(rollout)[2].numpy() == pytest.approx(every.numpy(), abs=1e-6)
+    assert agent.actor_critic.over_rollout(rollout)[2].numpy() == pytest.approx(every.numpy(), abs=1e-6)
 
 
 def test_a_batch_transform_sees_images_as_numbers_up_to_one(monkeypatch):

@@ -8,6 +8,7 @@ import pytest
 import tensorflow as tf
 
 from coachlite.objectives import offline
+from coachlite.policy.formulas import constrained_values
 
 LN2 = math.log(2)
 
@@ -18,7 +19,7 @@ LN2 = math.log(2)
 )
 def test_actions_below_the_threshold_come_last_and_the_likelier_first(xp, threshold, ranking):
     values, chances = np.float32([[900, 5, -4]]), np.float32([[0.04, 0.2, 0.76]])  # ratios 0.05, 0.26, 1
-    scores = offline.constrained_values(xp, values=values, logits=np.log(chances) + 7, threshold=threshold)
+    scores = constrained_values(xp, np.hstack([values, np.log(chances) + 7]), threshold=threshold)
     assert np.argsort(-np.asarray(scores)[0]).tolist() == ranking
     assert scores[0, 2] == -4
 

@@ -103,6 +103,8 @@ def test_standardizing(run):
     close(run(standardized, floats([1, 1, 5, 5])), [-1, -1, 1, 1])
     close(run(standardized, floats([3, 3])), [0, 0])
     close(run(standardized, floats([1, 1, 5, 5]), floats(8)), [-0.25, -0.25, 0.25, 0.25])
+    close(run(standardized, floats([1, 5, 99]), floats(0), floats([1, 1, 0])), [-1, 1, 48])
+    close(run(standardized, floats([0, 0]), floats(0), floats([0, 0])), [0, 0])
 
 
 @both_ways

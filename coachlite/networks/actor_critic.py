@@ -1,0 +1,202 @@
+"""An actor and a critic: apart, on one body, or on one body with a memory."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from coachlite.config.document import Problem
+from coachlite.config.sections import TuningParameters
+from coachlite.config.settings import PositiveCount
+from coachlite.networks.dense import NetworkSettings, SideBySide, orthogonal, stack
+from coachlite.networks.layers import FormulaLayer
+from coachlite.networks.network import Network
+from coachlite.policy.formulas import lstm_step
+
+
+class RecurrentNetworkSettings(NetworkSettings):
+    """The shape of the actor and the critic. With a torso or a memory, they share all but their outputs."""
+
+    recurrent: bool = False
+    """Put an LSTM after the hidden layers, so that the policy remembers its episode."""
+    recurrent_size: PositiveCount = 64
+    """The LSTM's units."""
+    sequence_steps: PositiveCount = 16
+    """Steps through which the LSTM's gradient flows back. The memory itself lasts the whole episode."""
+
+
+class SharedBody(keras.Model):
+    def __init__(self, body: keras.Model, actor: keras.Model, critic: keras.Model) -> None:
+        super().__init__()
+        self.body, self.actor, self.critic = body, actor, critic
+        self.built = True
+
+    def call(self, x: Any, training: bool = False) -> list[Any]:
+        features = self.body(x, training=training)
+        return [self.actor(features), self.critic(features)]
+
+
+class LSTMStep(FormulaLayer):
+    """Its forget gate starts open."""
+
+    def __init__(self, features: int, units: int) -> None:
+        super().__init__(lstm_step, name="lstm")
+        self.units = units
+        self.add_weight(name="kernel", shape=(features + units, 4 * units), initializer=orthogonal(1.0))
+        self.add_weight(
+            name="bias",
+            shape=(4 * units,),
+            initializer=lambda shape, dtype=None: np.repeat([0.0, 1.0, 0.0, 0.0], units),
+        )
+        self.built = True
+
+
+class RecurrentBody(keras.Model):
+    def __init__(self, body: keras.Model, lstm: LSTMStep, actor: keras.Model, critic: keras.Model) -> None:
+        super().__init__()
+        self.body, self.lstm, self.actor, self.critic = body, lstm, actor, critic
+        self.built = True
+
+    def call(self, inputs: tuple[Any, Any, Any], training: bool = False) -> list[Any]:
+        """The actor's outputs, the value, and the state after each step.
+
+        `remembers` is [time, sequence], with 0 where an episode begins. `observation` and the results have
+        those two axes flattened, and `state` has a row for each sequence.
+        """
+        observation, state, remembers = inputs
+        features = self.body(observation, training=training)
+        features = tf.reshape(features, [remembers.shape[0], -1, features.shape[-1]])
+
+        def step(state: tf.Tensor, now: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
+            return tf.reshape(self.lstm(tf.concat([now[0], state * now[1][:, None]], -1)), tf.shape(state))
+
+        if remembers.shape[0] == 1:
+            states = step(state, (features[0], remembers[0]))
+        else:
+            states = tf.reshape(tf.scan(step, (features, remembers), state), [-1, 2 * self.lstm.units])
+        output = states[:, : self.lstm.units]
+        return [self.actor(output), self.critic(output), states]
+
+
+def network_of(
+    settings: NetworkSettings,
+    body_model: Callable[..., keras.Model],
+    actor_head: list[keras.Layer],
+    critic_head: list[keras.Layer],
+) -> Network:
+    """`body_model(name, *head)` makes a torso and hidden layers, which end in any `head`."""
+    recurrent = settings if isinstance(settings, RecurrentNetworkSettings) and settings.recurrent else None
+    if settings.torso == "dense" and not recurrent:
+        actor = body_model("actor", *actor_head)
+        return Network(SideBySide(actor, body_model("critic", *critic_head)), acting=actor)
+    body = body_model("body")
+    features = body.output_shape[-1]
+    width = recurrent.recurrent_size if recurrent else features
+    actor, critic = stack("actor", (width,), actor_head), stack("critic", (width,), critic_head)
+    if recurrent:
+        return Network(RecurrentBody(body, LSTMStep(features, width), actor, critic))
+    acting = stack("acting", body.input_shape[1:], [body, actor])
+    return Network(SharedBody(body, actor, critic), acting=acting)
+
+
+Columns = dict[str, tf.Tensor]
+
+
+class FeedForward:
+    """The passes that learning makes through an actor and a critic."""
+
+    sequence_steps = 1
+
+    def __init__(self, network: Network, *, sparing: bool) -> None:
+        """`sparing` values only those next observations that no later row holds, which XLA cannot count."""
+        self.network = network
+        self.sparing = sparing
+
+    def __call__(
+        self, batch: Columns, *, steps: int | None = None, training: bool = False
+    ) -> list[tf.Tensor]:
+        """The actor's outputs and the critic's. `batch` holds sequences of `steps`, time first."""
+        return self.network(batch["observation"], training=training)
+
+    def over_rollout(self, rollout: Any) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """From a rollout's `Batch`: the actor's flat outputs, and the values before and after each step."""
+        outputs, value, arrivals = self.follow(rollout)
+        value = rollout.unflatten(value[:, 0])
+        if not self.sparing:
+            return outputs, value, rollout.unflatten(self.value_on_arrival(arrivals))
+        ends = tf.where(tf.reshape(rollout.continues, [-1]) == 0)
+        following = tf.reshape(tf.roll(value, -1, axis=0), [-1])
+        at_ends = self.value_on_arrival(
+            {name: tf.gather(rows, ends[:, 0]) for name, rows in arrivals.items()}
+        )
+        return outputs, value, rollout.unflatten(tf.tensor_scatter_nd_update(following, ends, at_ends))
+
+    def follow(self, rollout: Any) -> tuple[tf.Tensor, tf.Tensor, Columns]:
+        steps = rollout.flattened()
+        outputs, value = self(steps)
+        return outputs, value, {"observation": steps.next_observation}
+
+    def value_on_arrival(self, arrivals: Columns) -> tf.Tensor:
+        return self(arrivals, steps=1)[1][:, 0]
+
+
+class Recurrent(FeedForward):
+    """Each sequence starts from the state that acting had there, and forgets where an episode begins."""
+
+    def __init__(self, network: Network, *, sparing: bool, sequence_steps: int) -> None:
+        super().__init__(network, sparing=sparing)
+        self.sequence_steps = sequence_steps
+        self.state_size = 2 * network.model.lstm.units
+
+    def unroll(self, batch: Columns, steps: int, training: bool = False) -> list[tf.Tensor]:
+        remembers = tf.reshape(batch["remembers"], [steps, -1])
+        first_state = tf.reshape(batch["recurrent_state"], [steps, -1, self.state_size])[0]
+        return self.network((batch["observation"], first_state, remembers), training=training)
+
+    def __call__(
+        self, batch: Columns, *, steps: int | None = None, training: bool = False
+    ) -> list[tf.Tensor]:
+        return self.unroll(batch, steps or self.sequence_steps, training)[:2]
+
+    def follow(self, rollout: Any) -> tuple[tf.Tensor, tf.Tensor, Columns]:
+        steps = rollout.flattened()
+        outputs, value, after = self.unroll(steps, rollout.reward.shape[0])
+        # The observations' statistics have moved since acting, so the stored states are brought up to date.
+        rollout["recurrent_state"] = tf.concat(
+            [rollout.recurrent_state[:1], rollout.unflatten(after)[:-1]], 0
+        )
+        remembers = tf.ones_like(steps.remembers)
+        arrivals = {"observation": steps.next_observation, "recurrent_state": after, "remembers": remembers}
+        return outputs, value, arrivals
+
+
+def passes_of(network: Network, tuning_parameters: TuningParameters) -> FeedForward:
+    sparing = tuning_parameters.network.torso != "dense" and tuning_parameters.compute.compile != "xla"
+    if isinstance(network.model, RecurrentBody):
+        return Recurrent(network, sparing=sparing, sequence_steps=_sequence_steps(tuning_parameters))
+    return FeedForward(network, sparing=sparing)
+
+
+def _sequence_steps(tuning_parameters: TuningParameters) -> int:
+    return min(tuning_parameters.network.sequence_steps, tuning_parameters.agent.rollout_steps_per_env)
+
+
+def recurrence_objections(tuning_parameters: TuningParameters) -> Iterator[Problem]:
+    if not getattr(tuning_parameters.network, "recurrent", False):
+        return
+    agent, steps = tuning_parameters.agent, _sequence_steps(tuning_parameters)
+    if agent.rollout_steps_per_env % steps:
+        yield Problem.at(
+            "network.sequence_steps",
+            f"{steps} must divide agent.rollout_steps_per_env, which is {agent.rollout_steps_per_env}",
+        )
+    if agent.batch_size is not None and agent.batch_size < steps:
+        yield Problem.at(
+            "agent.batch_size", f"a minibatch holds whole sequences, so this must be at least {steps}"
+        )
+    if agent.batch_transform:
+        yield Problem.at(
+            "agent.batch_transform", "a recurrent policy needs its steps in order, so this must be null"
+        )

@@ -1,0 +1,102 @@
+"""Layers as formulas, which training, acting and an exported graph all run.
+
+`xp` is `numpy` or `keras.ops`, so a formula uses only operators and what both of those have. Its positional
+arguments are the input and then the layer's weights. A checkpoint names the formula and its keywords.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+LOG_STD_BOUNDS = -20.0, 2.0
+RENORM_EPSILON = 1e-3
+_RULED_OUT = 20.0  # so far below the other scores that sampling from their softmax does not pick it
+
+
+def linear(xp: Any, x: Any, kernel: Any, bias: Any, *deviations: Any) -> Any:
+    """A noisy layer's deviations matter only in training."""
+    return x @ kernel + bias
+
+
+def batch_renorm(xp: Any, x: Any, gamma: Any, beta: Any, mean: Any, variance: Any, batches: Any) -> Any:
+    return (x - mean) * (gamma / xp.sqrt(variance + RENORM_EPSILON)) + beta
+
+
+def shared_log_std(xp: Any, x: Any, log_std: Any) -> Any:
+    """From means to means beside log deviations, which are the same in every state."""
+    return xp.concatenate([x, xp.zeros_like(x) + log_std], axis=-1)
+
+
+def bound_log_std(xp: Any, x: Any) -> Any:
+    """Keeps the second half of its input, the log deviations, where their exponentials are safe."""
+    half = x.shape[-1] // 2
+    return xp.concatenate([x[:, :half], xp.clip(x[:, half:], *LOG_STD_BOUNDS)], axis=-1)
+
+
+def dueling(
+    xp: Any,
+    x: Any,
+    *weights: Any,
+    actions: int,
+    per_action: int,
+    streams: Sequence[Callable[..., Any]] = (linear, linear),
+) -> Any:
+    """Equation 9 of Wang et al. (2016), "Dueling network architectures for deep reinforcement learning".
+
+    The first half of the input and of the weights is the value's stream, and the second the advantages'.
+    """
+    half, each = x.shape[-1] // 2, len(weights) // 2
+    value = streams[0](xp, x[:, :half], *weights[:each])
+    advantage = xp.reshape(streams[1](xp, x[:, half:], *weights[each:]), (-1, actions, per_action))
+    centred = advantage - xp.sum(advantage, axis=1, keepdims=True) / actions
+    return xp.reshape(value[:, None] + centred, (-1, actions * per_action))
+
+
+def mean_of_atoms(xp: Any, x: Any, *, support: Any) -> Any:
+    """From logits over `support`, along the last axis, to the distribution's mean."""
+    odds = xp.exp(x - xp.max(x, axis=-1, keepdims=True))
+    return xp.sum(odds * support, axis=-1) / xp.sum(odds, axis=-1)
+
+
+def mean_of_quantiles(xp: Any, x: Any) -> Any:
+    return xp.sum(x, axis=-1) / x.shape[-1]
+
+
+def constrained_values(xp: Any, x: Any, *, threshold: float) -> Any:
+    """From values beside logits to the values of the actions at least `threshold` as likely as the likeliest.
+
+    The others come after them, the likelier first, for when a mask allows nothing else.
+    """
+    half = x.shape[-1] // 2
+    values, logits = x[:, :half], x[:, half:]
+    log_ratio = logits - xp.max(logits, axis=-1, keepdims=True)
+    below_all = xp.min(values, axis=-1, keepdims=True) - _RULED_OUT + log_ratio
+    return xp.where(xp.exp(log_ratio) >= threshold, values, below_all)
+
+
+def lstm_step(xp: Any, x: Any, kernel: Any, bias: Any) -> Any:
+    """From features beside the state to the next state, which is the output beside the cell.
+
+    Hochreiter and Schmidhuber (1997), with the forget gate of Gers et al. (2000).
+    """
+    n = bias.shape[0] // 4
+    sums, cell = x[:, :-n] @ kernel + bias, x[:, -n:]
+    gates = 0.5 + 0.5 * xp.tanh(0.5 * sums[:, : 3 * n])  # the sigmoid
+    write, forget, read = gates[:, :n], gates[:, n : 2 * n], gates[:, 2 * n :]
+    cell = forget * cell + write * xp.tanh(sums[:, 3 * n :])
+    return xp.concatenate([read * xp.tanh(cell), cell], axis=-1)
+
+
+FORMULAS: dict[str, Callable[..., Any]] = {
+    formula.__name__: formula
+    for formula in (
+        linear,
+        batch_renorm,
+        shared_log_std,
+        bound_log_std,
+        dueling,
+        mean_of_atoms,
+        mean_of_quantiles,
+        constrained_values,
+        lstm_step,
+    )
+}

@@ -1,0 +1,198 @@
+"""From standardised observations, through an agent's networks, to what it says about the actions.
+
+These are the only definitions of that. `parts` has the networks under the names in the agent's `acts_with`,
+each with a `predict`: it is the agent in training, a checkpoint's arrays in a stored policy, and the graph's
+layers in an export. `xp` is `numpy`, or `keras.ops` for an export.
+"""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from coachlite.environments.spaces.description import Situation
+from coachlite.policy.exploration.outputs import (
+    ActionLogits,
+    ActionValues,
+    EnsembleValues,
+    GaussianAction,
+    Output,
+    PointAction,
+    SquashedGaussianAction,
+)
+from coachlite.policy.exploration.policies import Exploration
+
+
+@dataclass
+class Prediction:
+    """Its fields are plain data, which a checkpoint stores with the name of its class."""
+
+    network_parts: ClassVar[tuple[str, ...]] = ("acting",)  # what it runs of each network
+
+    def formula(self, xp: Any, parts: Any, x: Any) -> Any:
+        raise NotImplementedError
+
+    def preferred(self, xp: Any, outputs: Any) -> Any:
+        """From what `formula` gave to scores, an ensemble's [batch, head, action], or the best action."""
+        return outputs
+
+    def output(self, outputs: np.ndarray, actions: Any, mask: np.ndarray | None) -> Output:
+        return ActionValues(outputs, actions, mask)
+
+    def predict(self, parts: Any, situation: Situation) -> Output:
+        outputs = self.formula(np, parts, situation.observation)
+        return self.output(outputs, parts.spaces.actions, situation.action_mask)
+
+    def choose(
+        self, parts: Any, situation: Situation, exploration: Exploration
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        """The actions, and any columns that learning needs."""
+        return exploration.choose(self.predict(parts, situation), situation), {}
+
+
+class Values(Prediction):
+    def formula(self, xp: Any, parts: Any, x: Any) -> Any:
+        return parts.q.predict(x)
+
+
+@dataclass
+class Ensemble(Prediction):
+    """Bootstrapped DQN's heads."""
+
+    heads: int
+    has_prior: bool
+
+    def formula(self, xp: Any, parts: Any, x: Any) -> Any:
+        values = parts.q.predict(x)
+        return xp.swapaxes(values + parts.prior.predict(x) if self.has_prior else values, 1, 2)
+
+    def output(self, outputs: np.ndarray, actions: Any, mask: np.ndarray | None) -> Output:
+        return EnsembleValues(outputs, actions, mask)
+
+    def choose(
+        self, parts: Any, situation: Situation, exploration: Exploration
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        action, action_info = super().choose(parts, situation, exploration)
+        exploration.rng.random((len(action), self.heads))  # the agent draws masks here, and both play alike
+        return action, action_info
+
+
+@dataclass
+class FutureMeasurements(Prediction):
+    """DFP's: how well the predicted measurements suit the goal. `x` ends in the present ones, if any."""
+
+    goal: list[float]
+    offset_weights: list[float]
+
+    def __post_init__(self) -> None:
+        weights = np.array(self.offset_weights, np.float32)
+        self._goal, self._weights = np.array(self.goal, np.float32), weights / weights.sum()
+
+    def worth(self, moments: Any) -> np.ndarray:
+        """The paper's g, for a flat prediction. Predictions are in each measurement's standard deviations."""
+        goal = self._goal * moments.deviation.astype(np.float32) if moments else self._goal
+        return (self._weights[:, None] * goal).ravel()
+
+    def formula(self, xp: Any, parts: Any, x: Any) -> Any:
+        return xp.matmul(parts.predictor.predict(x), self.worth(parts.moments))
+
+    def predict(self, parts: Any, situation: Situation) -> Output:
+        if parts.moments:
+            if situation.measurements is None:
+                raise ValueError(
+                    "This DFP agent acts on the environment's measurements: pass `measurements`."
+                )
+            both = [situation.observation, parts.moments.standardize(situation.measurements)]
+            situation = situation._replace(observation=np.concatenate(both, -1))
+        return super().predict(parts, situation)
+
+
+@dataclass
+class EpisodicValues(Prediction):
+    """NEC's, in NumPy only."""
+
+    neighbors: int
+
+    def formula(self, xp: Any, parts: Any, x: Any) -> Any:
+        return parts.dictionaries.lookup(parts.embedding.predict(x), counts_as_use=parts.phase != "test")
+
+
+class DeterministicActor(Prediction):
+    def formula(self, xp: Any, parts: Any, x: Any) -> Any:
+        return parts.policy.predict(x)
+
+    def output(self, outputs: np.ndarray, actions: Any, mask: np.ndarray | None) -> Output:
+        return PointAction(outputs)
+
+
+@dataclass
+class QuadraticPeak(DeterministicActor):
+    """NAF's best action, which comes first among its network's outputs."""
+
+    size: int
+
+    def formula(self, xp: Any, parts: Any, x: Any) -> Any:
+        return xp.tanh(parts.q.predict(x)[:, : self.size])
+
+
+@dataclass
+class Actor(Prediction):
+    """`size` logits, or as many means followed by their log deviations."""
+
+    size: int
+    distribution: str  # logits, gaussian or squashed
+
+    def formula(self, xp: Any, parts: Any, x: Any) -> Any:
+        return parts.policy.predict(x)
+
+    def preferred(self, xp: Any, outputs: Any) -> Any:
+        logits_or_mean = outputs[:, : self.size]
+        return xp.tanh(logits_or_mean) if self.distribution == "squashed" else logits_or_mean
+
+    def output(self, outputs: np.ndarray, actions: Any, mask: np.ndarray | None) -> Output:
+        if self.distribution == "logits":
+            return ActionLogits(outputs, actions, mask)
+        gaussian = SquashedGaussianAction if self.distribution == "squashed" else GaussianAction
+        return gaussian(outputs[:, : self.size], outputs[:, self.size :])
+
+
+@dataclass
+class RecurrentActor(Actor):
+    """Its state is the LSTM's output beside its cell, and is kept by the exploration."""
+
+    units: int
+
+    network_parts = ("body", "lstm", "actor")
+
+    def step(self, xp: Any, parts: Any, x: Any, state: Any) -> tuple[Any, Any]:
+        """The actor's outputs, and the state after them."""
+        predict = parts.policy.predict
+        state = predict(xp.concatenate([predict(x, "body"), state], axis=-1), "lstm")
+        return predict(state[:, : self.units], "actor"), state
+
+    def choose(
+        self, parts: Any, situation: Situation, exploration: Exploration
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        remembers = (~situation.episode_start).astype(np.float32)
+        if (state := exploration.recurrent_state) is None:
+            state = np.zeros((len(remembers), 2 * self.units), np.float32)
+        outputs, exploration.recurrent_state = self.step(
+            np, parts, situation.observation, state * remembers[:, None]
+        )
+        output = self.output(outputs, parts.spaces.actions, situation.action_mask)
+        return exploration.choose(output, situation), {"recurrent_state": state, "remembers": remembers}
+
+
+PREDICTIONS: dict[str, type[Prediction]] = {
+    kind.__name__: kind
+    for kind in (
+        Values,
+        Ensemble,
+        FutureMeasurements,
+        EpisodicValues,
+        DeterministicActor,
+        QuadraticPeak,
+        Actor,
+        RecurrentActor,
+    )
+}
