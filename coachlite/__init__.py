@@ -43,8 +43,9 @@ __all__ = list(_MODULE_OF)
 def __getattr__(name: str) -> Any:
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'coachlite' has no attribute {name!r}")
-    # This brings in every layer that registers a state saver, and no TensorFlow.
-    importlib.import_module("coachlite.loading.load")
+    if name != "load_policy":  # which starts no subprocess, and must be quick
+        # This brings in every layer that registers a state saver, and no TensorFlow.
+        importlib.import_module("coachlite.loading.load")
     return getattr(importlib.import_module(f"coachlite.{_MODULE_OF[name]}"), name)
 
 

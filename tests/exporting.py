@@ -9,7 +9,7 @@ from support import make_agent, tiny
 from coachlite.environments.spaces.observations import scaled
 from coachlite.experiments.export.formats import ONNX
 from coachlite.experiments.export.write import write
-from coachlite.experiments.policy import Policy
+from coachlite.policy.policy import Policy
 
 FILE = Path("policy.onnx")
 

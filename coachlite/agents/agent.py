@@ -1,7 +1,7 @@
 """The base class of every agent."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from abc import abstractmethod
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -13,8 +13,7 @@ from coachlite.config.document import Problem
 from coachlite.config.sections import TuningParameters
 from coachlite.environments.spaces.description import Situation, Spaces
 from coachlite.environments.spaces.observations import scaled
-from coachlite.environments.types import require_simulator
-from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
+from coachlite.environments.wrapper import EnvironmentWrapper
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
 from coachlite.memories.minibatches import Columns
@@ -26,15 +25,14 @@ from coachlite.policy.exploration.outputs import Output
 from coachlite.policy.exploration.policies import Exploration
 from coachlite.policy.normalization import observation_moments
 from coachlite.runs.checkpoints import Checkpoints
-from coachlite.runs.results import Episode, Evaluation, Summary
-from coachlite.runs.working_dir import explaining_missing_files
+from coachlite.runs.results import Summary
 from coachlite.system.seeds import derive_seed, globals_seeded
-from coachlite.training.evaluator import Evaluator
 from coachlite.training.lifecycle import run_trainer
+from coachlite.training.player import BasePlayer
 from coachlite.training.weights import Weights
 
 
-class Agent(ABC):
+class Agent(BasePlayer):
     """An algorithm: its networks, its update, and how its outputs become actions.
 
     Each attribute that a subclass adds and that has `get_state` and `set_state`, as networks and
@@ -52,13 +50,9 @@ class Agent(ABC):
     learns_offline: ClassVar[bool] = False  # from `dataset` alone; see `OfflineAgent`
 
     def __init__(self, env: EnvironmentWrapper | None, tuning_parameters: TuningParameters) -> None:
-        self.env = env
-        self.tuning_parameters = tuning_parameters
+        super().__init__(env, tuning_parameters)
         self.settings: Any = tuning_parameters.agent
         self.network_settings: Any = tuning_parameters.network
-        self.spaces: Spaces = tuning_parameters.spaces
-        self.phase = RunPhase.TEST
-        self.step = 0
         self.threads = start_tensorflow(tuning_parameters)
         self.normalizer = (
             observation_moments(tuning_parameters.normalization, self.spaces.observations)
@@ -66,8 +60,6 @@ class Agent(ABC):
             else None
         )
         self.weights = Weights(self)
-        self._loaded_version: object = None
-        self._trains_here = False
         with globals_seeded(derive_seed(tuning_parameters.seed, "weights")):
             self.build()
         self.weights.require_all_saved()
@@ -126,7 +118,7 @@ class Agent(ABC):
         """What of `action_info` is pure chance, so that a dataset's transitions can be given it too."""
         return {}
 
-    def digest(self, memory: UniformReplay, rows: np.ndarray) -> None:  # noqa: B027 (optional)
+    def digest(self, memory: UniformReplay, rows: np.ndarray) -> None:
         """After these rows were added to replay, at the end of a collection period and before its updates."""
 
     def extra_columns(self, memory: UniformReplay, rows: np.ndarray) -> Columns:
@@ -173,45 +165,10 @@ class Agent(ABC):
         self._trains_here = True
         return run_trainer(self)
 
-    def evaluate(
-        self,
-        num_episodes: int,
-        keep_networks_synced: bool = False,
-        *,
-        deterministic: bool = True,
-        on_episode: Callable[[Episode], None] | None = None,
-    ) -> Evaluation:
-        """Plays without learning or storing. With `sys.maxsize` episodes, Ctrl-C returns the result."""
-        require_simulator(self.tuning_parameters)
-        follows = keep_networks_synced and self.tuning_parameters.run_dir and not self._trains_here
-        with (
-            explaining_missing_files(self.tuning_parameters.run_dir),
-            Evaluator(self, beside_training=False) as evaluator,
-        ):
-            return evaluator.play(
-                num_episodes,
-                derive_seed(self.tuning_parameters.seed, "evaluate"),
-                deterministic=deterministic,
-                before_episode=self.load_checkpoint if follows else None,
-                on_episode=on_episode,
-            )
-
-    def load_checkpoint(self) -> None:
-        """Takes the policy from the run folder, unless it holds that very one already."""
-        assert self.tuning_parameters.run_dir
-        checkpoints, which = Checkpoints(self.tuning_parameters.run_dir), self.tuning_parameters.checkpoint
-        version = checkpoints.version(which)
-        if self._loaded_version is None or version not in (None, self._loaded_version):
-            self.weights.load_policy(checkpoints.load_policy(which))
-            self._loaded_version = version
+    def _load_policy(self, policy: dict[str, Any]) -> None:
+        self.weights.load_policy(policy)
 
     def start_from(self, run_dir: Path) -> None:
         """Takes another run's weights and observation statistics, and nothing of its progress."""
         self.weights.load_networks(*Checkpoints(run_dir).load_weights())
         self.step = 0
-
-    def close_env(self) -> None:
-        """Frees the port or licence of the environment that the agent was given."""
-        if self.env is not None:
-            env, self.env = self.env, None
-            env.close()

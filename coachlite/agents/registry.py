@@ -29,6 +29,12 @@ def register_agent(name: str) -> Callable[[Class], Class]:
     return AGENTS.register(name)
 
 
+def require_playable(env: EnvironmentWrapper, tuning_parameters: TuningParameters) -> None:
+    if tuning_parameters.env.human_control:
+        raise PresetError("env.human_control is on, so no agent acts. Use `coachlite play`.")
+    tuning_parameters.spaces.require_same(*declared_spaces(env), "the environment")
+
+
 def create_agent(env: Any, tuning_parameters: TuningParameters) -> "Agent":
     """The preset's agent. With `evaluate` it holds the checkpoint's weights, or this raises.
 
@@ -37,9 +43,7 @@ def create_agent(env: Any, tuning_parameters: TuningParameters) -> "Agent":
     if env is not None:
         if not isinstance(env, EnvironmentWrapper):
             env = wrap_instance(env, tuning_parameters)
-        if tuning_parameters.env.human_control:
-            raise PresetError("env.human_control is on, so no agent acts. Use `coachlite play`.")
-        tuning_parameters.spaces.require_same(*declared_spaces(env), "the environment")
+        require_playable(env, tuning_parameters)
     agent: Agent = AGENTS.find(tuning_parameters.agent.type)[1](env, tuning_parameters)
     run_dir = tuning_parameters.run_dir
     if tuning_parameters.evaluate:

@@ -86,8 +86,8 @@ def evaluate(
     try:
         from coachlite.environments.rendering.window import connect_to_display
         from coachlite.experiments import run as experiment
-        from coachlite.loading.load import find_run, load_preset
-        from coachlite.loading.playing import asks_for_keyboard
+        from coachlite.loading.load import find_run
+        from coachlite.loading.playing import asks_for_keyboard, load_for_evaluating
 
         overrides = overrides_from(assignments, seed, device)
         source = run or ((newest := find_run(None)) and newest.path)
@@ -99,9 +99,7 @@ def evaluate(
             connect_to_display()
             overrides["visualization.render"] = True
         run_dir = experiment.run_to_evaluate(run, checkpoint, wait=forever)
-        parameters = load_preset(
-            None, overrides=overrides, run_dir=run_dir, evaluate=True, checkpoint=checkpoint
-        )
+        parameters = load_for_evaluating(run_dir, overrides, checkpoint)
         evaluation = experiment.run(
             parameters.replace(video=video),
             num_episodes=sys.maxsize if forever else min(episodes or 10, sys.maxsize),

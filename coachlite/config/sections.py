@@ -161,6 +161,7 @@ class TuningParameters:
     video: Path | None = None  # the file in which an evaluation is recorded
     init_from: Path | None = None
     cluster: str | None = None  # the Ray address at which environment workers run
+    configures_tensorflow: bool = True  # by `compute`; in `load_policy`, threads and devices are the host's
     stopwatch: Any = None  # for `train --profile`
 
     def replace(self, **changes: Any) -> "TuningParameters":

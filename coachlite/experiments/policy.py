@@ -1,204 +1,45 @@
-"""A trained policy, for use in another program."""
+"""`load_policy`: a trained policy, for use in another program.
 
-import contextlib
+A described policy needs nothing but its checkpoint, so all else is imported only where it is needed.
+"""
+
 import logging
-from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
+import gymnasium
 
-from coachlite.agents.registry import create_agent
-from coachlite.config.sections import EnvSettings
-from coachlite.environments.simulators.doom import DoomSettings, split_observation
-from coachlite.environments.spaces.actions import DiscreteActions
-from coachlite.environments.spaces.description import Situation
-from coachlite.environments.spaces.masks import mask_entries, mask_in
-from coachlite.environments.spaces.observations import Observations
-from coachlite.environments.spaces.unbatching import split_observations, split_rows
-from coachlite.environments.vector.time_step import stack
-from coachlite.environments.wrappers.filters import DetachedFilters
-from coachlite.errors import UserCodeError
-from coachlite.experiments.run import run_to_evaluate
-from coachlite.loading.load import load_preset
-from coachlite.policy.exploration.outputs import ActionValues
-from coachlite.policy.exploration.policies import EGreedy, Exploration, Greedy, Sampling
-from coachlite.system.seeds import stream
-
-if TYPE_CHECKING:
-    from coachlite.agents.agent import Agent
+from coachlite.policy.policy import Policy, wrapper_advice
+from coachlite.policy.stored import StoredPolicy
+from coachlite.runs.checkpoints import Checkpoints
 
 log = logging.getLogger(__name__)
-
-_EPSILON = 0.05  # of `predict`: where Stable-Baselines3's DQN ends by default
-
-
-class PolicyState(NamedTuple):
-    """What `predict` remembers of the episodes under way. Each field has an entry for each environment."""
-
-    recurrent: np.ndarray | None
-    frames: list[tuple[Any, ...]]
-
-
-class Policy:
-    def __init__(self, agent: "Agent") -> None:
-        self._agent = agent
-        actions, rng = agent.spaces.actions, stream(agent.tuning_parameters.seed, "policy")
-        self._greedy, self._sampling = Greedy(None, actions, rng), Sampling(None, actions, rng)
-        # A softmax over action values that lie close together would be near random play.
-        has_values = issubclass(agent.output_kind(agent.spaces), ActionValues)
-        self._predicting = EGreedy({"epsilon": _EPSILON}, actions, rng) if has_values else self._sampling
-        env, unfiltered = agent.tuning_parameters.env, agent.spaces.unfiltered
-        self._settings = env or EnvSettings()
-        self._reads_masks = bool(env and env.action_mask == "auto" and agent.spaces.masked)
-        self._unfiltered = Observations(unfiltered, framed=True) if unfiltered else None
-        self._filters = DetachedFilters(unfiltered, self._settings.filters) if unfiltered else None
-        self.reset()
-
-    def reset(self) -> None:
-        """Begins an episode of `act`, with an empty memory and stack of frames."""
-        self._state: PolicyState | None = None
-
-    def act(
-        self,
-        observation: Any,
-        action_mask: Any = None,
-        deterministic: bool = True,
-        *,
-        measurements: Any = None,
-    ) -> Any:
-        """From one observation, as the environment gives it, to the action that the environment takes."""
-        observation, measurements = self._without_variables(observation, measurements)
-        rows = [(observation, self._mask(observation, action_mask), measurements)]
-        exploration = self._greedy if deterministic else self._sampling
-        (action,), self._state = self._choose(rows, self._state, np.array([False]), exploration)
-        return action
-
-    def predict(
-        self,
-        observation: Any,
-        state: PolicyState | None = None,
-        episode_start: Any = None,
-        deterministic: bool = False,
-        action_masks: Any = None,
-        *,
-        measurements: Any = None,
-    ) -> tuple[Any, PolicyState | None]:
-        """Stable-Baselines3's convention: for one observation or a batch, the actions and the next state.
-
-        The state is None unless the policy is recurrent or stacks frames. Without one, every episode begins.
-        """
-        observation, measurements = self._without_variables(observation, measurements)
-        layouts = filter(None, [self._unfiltered, self._agent.spaces.observations])
-        if (observations := split_observations(observation, layouts)) is None:
-            rows = [(observation, self._mask(observation, action_masks), measurements)]
-        else:
-            count = len(observations)
-            # A vector environment that resets at its next step asks for an action at an episode's end too.
-            rows = [
-                (each, self._mask(each, mask, may_be_over=True), measured)
-                for each, mask, measured in zip(
-                    observations,
-                    split_rows(action_masks, count, "action_masks"),
-                    split_rows(measurements, count, "measurements"),
-                    strict=True,
-                )
-            ]
-        starts = np.ravel(False if episode_start is None else episode_start).astype(bool)
-        if len(starts) not in (1, len(rows)):
-            raise ValueError(f"episode_start has {len(starts)} entries for {len(rows)} observations")
-        if state is not None and not (isinstance(state, PolicyState) and len(state.frames) == len(rows)):
-            raise ValueError(f"state must be None, or what predict gave for {len(rows)} observations")
-        exploration = self._greedy if deterministic else self._predicting
-        actions, state = self._choose(rows, state, np.resize(starts, len(rows)), exploration)
-        remembers = state.recurrent is not None or any(state.frames)
-        batch = np.array(actions)
-        return batch[0] if observations is None else batch, state if remembers else None
-
-    def _choose(
-        self,
-        rows: list[tuple[Any, Any, Any]],
-        state: PolicyState | None,
-        starts: Any,
-        exploration: Exploration,
-    ) -> tuple[list[Any], PolicyState]:
-        """Each row is an observation, its mask and its measurements."""
-        if state is None:
-            state, starts = PolicyState(None, [()] * len(rows)), np.ones(len(rows), bool)
-        observations, masks, measurements = zip(*rows, strict=True)
-        encoded, frames = zip(*map(self._encode, observations, state.frames, starts), strict=True)
-        situation = Situation(
-            np.array(encoded), stack(masks), stack(tuple(map(self._measured, measurements))), starts
-        )
-        exploration.recurrent_state = state.recurrent
-        actions, _ = self._agent.act(situation, exploration)
-        decoded = [self._agent.spaces.actions.decode(action) for action in actions]
-        return decoded, PolicyState(exploration.recurrent_state, list(frames))
-
-    def _without_variables(self, observation: Any, measurements: Any) -> tuple[Any, Any]:
-        """ViZDoom's observation holds the measurements."""
-        if isinstance(self._settings, DoomSettings) and isinstance(observation, Mapping):
-            observation, variables = split_observation(observation)
-            return observation, variables if measurements is None else measurements
-        return observation, measurements
-
-    def _mask(self, observation: Any, given: Any, *, may_be_over: bool = False) -> np.ndarray | None:
-        spaces = self._agent.spaces
-        if given is None and self._reads_masks:
-            # Where training took its masks from elsewhere, this one may be meant for other actions.
-            fits = spaces.mask_in_observation or mask_entries(observation) == spaces.actions.size
-            given = mask_in(observation, spaces.actions.size) if fits else None
-        if given is None or not isinstance(spaces.actions, DiscreteActions):
-            return None
-        try:
-            return spaces.actions.encode_mask(given, episode_over=may_be_over)
-        except UserCodeError as error:
-            raise ValueError(str(error)) from None
-
-    def _measured(self, measurements: Any) -> np.ndarray | None:
-        if measurements is None:
-            return None
-        values, size = np.array(measurements, np.float32).ravel(), self._agent.spaces.measurements_size
-        if values.size != size or not np.isfinite(values).all():
-            raise ValueError(f"measurements must be {size} finite numbers, as in training, not {values}")
-        return values
-
-    def _encode(
-        self, observation: Any, frames: tuple[Any, ...], episode_start: bool
-    ) -> tuple[np.ndarray, tuple[Any, ...]]:
-        """The observation as the agent takes it, and the stack of frames with it."""
-        filtered = self._agent.spaces.observations
-        try:
-            encoded = _finite((self._unfiltered or filtered).encode(observation))
-        except UserCodeError as error:
-            with contextlib.suppress(UserCodeError):  # `create_environment` gives filtered ones
-                return _finite(filtered.encode(observation)), frames
-            advice = f". {_wrapper_advice(self._settings)}" if self._settings.wrappers else ""
-            raise ValueError(f"{error}{advice}") from None
-        if not self._filters:
-            return encoded, frames
-        self._filters.frames = frames
-        stacked = self._filters(observation, episode_start=episode_start or not frames)
-        return filtered.encode(stacked), self._filters.frames
-
-
-def _finite(encoded: np.ndarray) -> np.ndarray:
-    if not np.isfinite(encoded).all():
-        raise ValueError("the observation holds a value that is not finite")
-    return encoded
-
-
-def _wrapper_advice(settings: EnvSettings) -> str:
-    return (
-        "This policy was trained behind wrappers, which it does not apply itself. Put these around the "
-        f"environment, the innermost first: {', '.join(map(str, settings.wrappers))}."
-    )
 
 
 def load_policy(run: str | Path, checkpoint: str | Path = "last") -> Policy:
     """The policy of a run folder, or of a preset's newest run. It makes no environment."""
-    run_dir = run_to_evaluate(str(run), str(checkpoint), wait=False)
-    parameters = load_preset(None, run_dir=run_dir, evaluate=True, checkpoint=checkpoint)
-    if parameters.env and parameters.env.wrappers:
-        log.warning(_wrapper_advice(parameters.env))
-    return Policy(create_agent(None, parameters))
+    run_dir, which = Path(run).absolute(), str(checkpoint)
+    if not Checkpoints(run_dir).newest_first():
+        from coachlite.experiments.run import run_to_evaluate
+
+        run_dir = run_to_evaluate(str(run), which, wait=False)
+    state = Checkpoints(run_dir).load_policy(which)
+    if "description" not in state:
+        from coachlite.loading.earlier_policies import with_description
+
+        state = with_description(state, run_dir)
+    if state["description"]:
+        stored = StoredPolicy(state)
+        policy = Policy(stored, stored.settings)
+    else:
+        from coachlite.agents.registry import create_agent
+        from coachlite.loading.playing import load_for_acting
+
+        policy = Policy(create_agent(None, load_for_acting(run_dir, which)))
+    # A program may count on this call to register the id that it goes on to make.
+    if policy.settings.gymnasium_id and policy.settings.gymnasium_id not in gymnasium.registry:
+        from coachlite.loading.playing import try_imports
+
+        try_imports(run_dir)
+    if policy.settings.wrappers:
+        log.warning(wrapper_advice(policy.settings.wrappers))
+    return policy

@@ -5,24 +5,49 @@ import logging
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from coachlite.agents.registry import create_agent
+import numpy as np
+
+from coachlite.agents.registry import create_agent, require_playable
 from coachlite.config.sections import TuningParameters
+from coachlite.environments.spaces.description import Situation
 from coachlite.environments.types import create_environment
 from coachlite.environments.wrapper import EnvironmentWrapper
 from coachlite.errors import PresetError, one_line
+from coachlite.loading.earlier_policies import with_description
 from coachlite.loading.load import find_run
+from coachlite.policy.exploration.policies import Exploration
+from coachlite.policy.stored import StoredPolicy
 from coachlite.runs.folder import RunFolder
-
-if TYPE_CHECKING:
-    from coachlite.agents.agent import Agent
+from coachlite.training.player import BasePlayer
 
 log = logging.getLogger(__name__)
 
 # How long `--forever` waits for a run that may have been started together with it.
 STARTING_SECONDS = 20.0
 _POLL_SECONDS = 0.2
+
+
+class StoredPlayer(BasePlayer):
+    """Evaluates a described policy, with no agent and no TensorFlow."""
+
+    def __init__(self, env: EnvironmentWrapper, tuning_parameters: TuningParameters) -> None:
+        require_playable(env, tuning_parameters)
+        super().__init__(env, tuning_parameters)
+        self.load_checkpoint()
+
+    def _load_policy(self, policy: dict[str, Any]) -> None:
+        assert self.tuning_parameters.run_dir
+        policy = with_description(policy, self.tuning_parameters.run_dir)
+        if not policy["description"]:
+            raise PresetError("The run's newest checkpoint is of another kind of agent. Evaluate it anew.")
+        stored = StoredPolicy(policy)
+        self.spaces.require_same(stored.spaces.observations, stored.spaces.actions, "the checkpoint")
+        self._policy, self.step = stored, policy["step"]
+
+    def act(self, situation: Situation, exploration: Exploration) -> tuple[np.ndarray, dict[str, Any]]:
+        return self._policy.act(situation, exploration)
 
 
 def run(tuning_parameters: TuningParameters, **evaluation: Any) -> Any:
@@ -41,11 +66,11 @@ def open_environment(tuning_parameters: TuningParameters) -> EnvironmentWrapper:
 
 
 @contextlib.contextmanager
-def opened_agent(tuning_parameters: TuningParameters) -> Iterator["Agent"]:
-    """The agent in its environment, which is closed afterwards."""
+def opened_agent(tuning_parameters: TuningParameters) -> Iterator[Any]:
+    """The agent in its environment, which is closed afterwards. With no `agent`, the stored policy."""
     env, agent = open_environment(tuning_parameters), None
     try:
-        agent = create_agent(env, tuning_parameters)
+        agent = (create_agent if tuning_parameters.agent else StoredPlayer)(env, tuning_parameters)
         yield agent
     finally:
         if env is not None and (agent is None or agent.env is env):

@@ -1,18 +1,33 @@
-"""Presets for a person to play, of which only the environment matters."""
+"""Presets that are only played, by a person or by a trained policy, and so need less than training does."""
 
+import copy
+import logging
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
+from coachlite.agents.registry import AGENTS
+from coachlite.config import imports
 from coachlite.config.document import Document
 from coachlite.config.env import EnvSettings
 from coachlite.config.presets import layered, with_bases
 from coachlite.config.sections import PLAIN_SECTIONS, TuningParameters
 from coachlite.config.settings import validate
 from coachlite.config.yaml_files import document_from
+from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.types import ENV_TYPES
 from coachlite.errors import PresetError
-from coachlite.loading.load import Source, _read
+from coachlite.loading.earlier_policies import with_description
+from coachlite.loading.load import Source, _overridden, _read, load_preset
 from coachlite.loading.registries import same_type
 from coachlite.loading.resolve import Resolver
+from coachlite.runs.folder import RunFolder
+from coachlite.runs.working_dir import explaining_missing_files
+
+log = logging.getLogger(__name__)
+
+# An override of one of these may change how the policy acts, or be one that only the agent can refuse.
+_AGENTS_SECTIONS = ("agent", "network", "exploration", "memory", "dataset", "normalization", "search")
 
 
 def _document(source: Source, overrides: Mapping[str, Any]) -> Document:
@@ -34,7 +49,82 @@ def load_for_playing(source: Source, overrides: Mapping[str, Any]) -> TuningPara
     return _PlayingResolver(_document(source, overrides), {"evaluate": True}).resolve_environment()
 
 
+def load_for_evaluating(run_dir: Path, overrides: Mapping[str, Any], checkpoint: str) -> TuningParameters:
+    """Without the agent's sections, and so without TensorFlow, if the checkpoint can play by itself."""
+    run = RunFolder(run_dir)
+    state = with_description(run.checkpoints.load_policy(checkpoint), run_dir)
+    if state["description"] and run.preset.is_file():
+        stored = _stored(run_dir)
+        as_trained = copy.deepcopy(_for_the_agent(stored))
+        document = _overridden(stored, overrides)
+        if _for_the_agent(document) == as_trained:
+            with explaining_missing_files(run_dir):
+                resolver = _PlayingResolver(document, _invocation(run_dir, checkpoint))
+                return resolver.resolve_without_agent(Spaces.from_state(state["spaces"]))
+    return load_preset(None, overrides=overrides, run_dir=run_dir, evaluate=True, checkpoint=checkpoint)
+
+
+def _for_the_agent(document: Document) -> list[Any]:
+    def value(section: str, key: str) -> Any:
+        return keys.get(key) if isinstance(keys := document.data.get(section), dict) else None
+
+    return [
+        *map(document.data.get, _AGENTS_SECTIONS),
+        value("env", "normalize_observation"),
+        str(value("compute", "device")).lower() == "gpu",
+    ]
+
+
+def load_for_acting(run_dir: Path, checkpoint: str) -> TuningParameters:
+    """For `load_policy`, where it has to build the agent. The `imports` run only if that may need them."""
+    document = _stored(run_dir)
+    agent, env, network = (document.data.get(name) or {} for name in ("agent", "env", "network"))
+    is_bundled = agent.get("type") in AGENTS.built_in and env.get("type", "Gym") in ENV_TYPES.built_in
+    entries = tuple(document.data.get("imports") or ())
+    if is_bundled and ":" not in str(network.get("torso")):
+        document.data["imports"] = []
+    spaces = Spaces.from_state(RunFolder(run_dir).checkpoints.load_policy(checkpoint)["spaces"])
+    with explaining_missing_files(run_dir):
+        parameters = Resolver(document, _invocation(run_dir, checkpoint)).resolve(spaces)
+    return parameters.replace(imports=entries, configures_tensorflow=False)
+
+
+def try_imports(run_dir: Path) -> None:
+    """A policy acts without them, so a simulator that is absent is no error."""
+    try:
+        for entry in _read(run_dir).data.get("imports") or ():
+            imports.import_entry(entry)
+    except PresetError as error:
+        log.info("The policy does without the preset's imports: %s", error)
+
+
+def _stored(run_dir: Path) -> Document:
+    if not RunFolder(run_dir).preset.is_file():
+        raise PresetError(f"{run_dir} has no preset.yaml.")
+    document = _read(run_dir)
+    if isinstance(compute := document.data.get("compute"), dict):
+        compute.pop("device", None)  # a policy that was trained on a GPU plays anywhere
+    return document
+
+
+def _invocation(run_dir: Path, checkpoint: str) -> dict[str, Any]:
+    return {"name": run_dir.resolve().name, "run_dir": run_dir, "evaluate": True, "checkpoint": checkpoint}
+
+
 class _PlayingResolver(Resolver):
+    def resolve_without_agent(self, spaces: Spaces) -> TuningParameters:
+        self._refuse_unknown_keys()
+        general, data = self._general(), self.document.data
+        env = self._typed("env")[1] if data.get("env") is not None or data.get("dataset") is None else None
+        sections: dict[str, Any] = {
+            name: validate(model, data.get(name), (name,), self.problems)
+            for name, model in PLAIN_SECTIONS.items()
+        }
+        if self.problems:
+            raise self.document.error(self.problems)
+        sections["schedule"] = sections["schedule"].completed(env.num_envs if env else 1)
+        return TuningParameters(**general, **sections, env=env, spaces=spaces, **self.invocation)
+
     def resolve_environment(self) -> TuningParameters:
         self._refuse_unknown_keys()
         general, env = self._general(), self._typed("env")[1]

@@ -8,7 +8,6 @@ import tensorflow as tf
 from coachlite.config.sections import TuningParameters
 from coachlite.errors import PresetError
 from coachlite.networks.size import work_of
-from coachlite.system.process import keep_freed_memory
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +17,8 @@ _WORK_FOR_A_GPU = 100_000_000
 
 def start_tensorflow(parameters: TuningParameters) -> int:
     """Sets the threads and the device, unless TensorFlow is running already. Returns the threads, or 0."""
-    keep_freed_memory()
+    if not parameters.configures_tensorflow:
+        return 0
     gpu = chosen_gpu(parameters)
     with contextlib.suppress(RuntimeError):
         tf.config.threading.set_intra_op_parallelism_threads(parameters.compute.threads or 1)

@@ -5,6 +5,7 @@ import contextlib
 import ctypes
 import gc
 import importlib
+import json
 import logging
 import os
 import platform
@@ -13,6 +14,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
+
+from coachlite.errors import PresetError
 
 STARTED = time.monotonic()  # a command imports this before anything heavy
 
@@ -77,32 +80,68 @@ def prepare_for_libraries(*, verbose: bool) -> None:
     # Acting multiplies small matrices, and idle BLAS threads would spin on TensorFlow's cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(_YOUNG_OBJECTS)
+    keep_freed_memory()
 
 
 def load_tensorflow(*, for_convolutions: bool) -> None:
-    """Imports TensorFlow and Keras, unless the user's code has, without what training never uses."""
-    if "tensorflow" in sys.modules:
-        return
+    """Imports TensorFlow and Keras. In a program of the user's, it imports them as that program would."""
+    if "keras" not in sys.modules:
+        _require_tensorflow_backend(os.environ.get("KERAS_BACKEND") or _configured_backend())
+    is_first = _is_own_process and "tensorflow" not in sys.modules
+    with _lean_import(for_convolutions) if is_first else _host_kept():
+        importlib.import_module("tensorflow")
+        keras = importlib.import_module("keras")
+    _require_tensorflow_backend(keras.backend.backend())
+
+
+def _configured_backend() -> str:
+    """Read before Keras is imported, which would fail obscurely on a backend that is not installed."""
+    with contextlib.suppress(OSError, ValueError, KeyError):
+        file = Path(os.environ.get("KERAS_HOME", "~/.keras"), "keras.json").expanduser()
+        return json.loads(file.read_bytes())["backend"]
+    return "tensorflow"
+
+
+def _require_tensorflow_backend(backend: str) -> None:
+    if backend != "tensorflow":
+        raise PresetError(
+            f"Keras's backend is {backend}, but coachlite's agents need tensorflow. "
+            "Set KERAS_BACKEND=tensorflow before Keras is imported, or use the command line."
+        )
+
+
+@contextlib.contextmanager
+def _host_kept() -> Iterator[None]:
+    """The import sets variables, which the host's children would inherit, and draws random numbers."""
+    from coachlite.system.seeds import globals_kept  # not at the top, which comes before NumPy
+
+    before = dict(os.environ)
+    try:
+        with globals_kept():
+            yield
+    finally:
+        for name in os.environ.keys() - before:
+            del os.environ[name]
+        os.environ.update(before.items() - os.environ.items())
+
+
+@contextlib.contextmanager
+def _lean_import(for_convolutions: bool) -> Iterator[None]:
     with contextlib.ExitStack() as undo:
         if for_convolutions and platform.machine() == "x86_64":
             # oneDNN's convolutions take little more than half the time. It announces itself at any log level.
-            if _ONEDNN in os.environ:
-                undo.callback(os.environ.update, {_ONEDNN: os.environ[_ONEDNN]})
-            else:
-                undo.callback(os.environ.pop, _ONEDNN)
+            undo.callback(os.environ.update, {_ONEDNN: os.environ.get(_ONEDNN, "0")})
             os.environ[_ONEDNN] = "1"
             if not logging.getLogger("coachlite").isEnabledFor(logging.DEBUG):
                 undo.enter_context(_stderr_hidden())
-        if _is_own_process:
-            for name in _UNUSED_BY_TRAINING - sys.modules.keys():
-                sys.modules[name] = None  # type: ignore[assignment]  # makes importing it fail
-                undo.callback(sys.modules.pop, name)
-            # The import makes a million lasting objects. Looking for garbage among them is wasted time.
-            gc.disable()
-            undo.callback(gc.enable)
-            undo.callback(gc.freeze)
-        importlib.import_module("tensorflow")
-        importlib.import_module("keras")
+        for name in _UNUSED_BY_TRAINING - sys.modules.keys():
+            sys.modules[name] = None  # type: ignore[assignment]  # makes importing it fail
+            undo.callback(sys.modules.pop, name)
+        # The import makes a million lasting objects. Looking for garbage among them is wasted time.
+        gc.disable()
+        undo.callback(gc.enable)
+        undo.callback(gc.freeze)
+        yield
 
 
 def _hide_stderr() -> None:

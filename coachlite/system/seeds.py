@@ -25,12 +25,19 @@ def seed_globals(seed: int) -> None:
 
 
 @contextlib.contextmanager
-def globals_seeded(seed: int) -> Iterator[None]:
-    """`seed_globals` for a block. What was drawn inside leaves no mark outside."""
+def globals_kept() -> Iterator[None]:
+    """What is drawn inside from `random` and `numpy.random` leaves no mark outside."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
-    seed_globals(seed)
     try:
         yield
     finally:
         random.setstate(python_state)
         np.random.set_state(numpy_state)
+
+
+@contextlib.contextmanager
+def globals_seeded(seed: int) -> Iterator[None]:
+    """`seed_globals` for a block."""
+    with globals_kept():
+        seed_globals(seed)
+        yield

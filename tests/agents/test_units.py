@@ -9,8 +9,8 @@ from support import make_agent, tiny, train
 from units import InUnits
 
 import coachlite
-from coachlite.experiments.policy import Policy
 from coachlite.objectives.policy_gradient import bound_loss
+from coachlite.policy.policy import Policy
 
 
 def actions_of(name, run_dir, kwargs, **overrides):

@@ -17,9 +17,9 @@ from coachlite.errors import PresetError, one_line
 from coachlite.experiments.export.examples import EPISODES, STEPS, made_up_step, observation_of
 from coachlite.experiments.export.formats import Arrays, Runner
 from coachlite.experiments.export.interface import PREDICTION, Interface
-from coachlite.experiments.policy import Policy
 from coachlite.policy.exploration.outputs import EnsembleValues, Output, Scores
 from coachlite.policy.exploration.policies import Greedy
+from coachlite.policy.policy import Policy
 
 TOLERANCE = 1e-5  # of the actions' range, or of the largest score
 # Large inputs make float32 itself coarser than that. This multiplies what the weights' last bits change.

@@ -7,7 +7,8 @@ import numpy as np
 from coachlite.config.schedules import Rate, UnitRate
 from coachlite.environments.spaces.description import Situation
 from coachlite.policy.exploration.outputs import EnsembleValues
-from coachlite.policy.exploration.policies import EGreedy, EGreedySettings
+from coachlite.policy.exploration.policies import EGreedy
+from coachlite.policy.exploration.settings import EGreedySettings
 
 
 class BootstrappedSettings(EGreedySettings):

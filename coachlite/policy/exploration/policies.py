@@ -2,23 +2,33 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from coachlite.config.document import Problem
-from coachlite.config.schedules import Rate, UnitRate, schedule
-from coachlite.config.sections import TuningParameters
-from coachlite.config.settings import TypedSettings
 from coachlite.environments.spaces.description import Situation
 from coachlite.policy.exploration.outputs import ActionLogits, ActionValues, GaussianAction, Output
-from coachlite.policy.exploration.settings import ExplorationSettings
+
+if TYPE_CHECKING:
+    from coachlite.config.document import Problem
+    from coachlite.config.sections import TuningParameters
+
+
+class _SettingsModel:
+    """Imported on first use. A stored policy needs none, and pydantic is slow to import."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __get__(self, instance: Any, owner: type) -> Any:
+        return getattr(import_module("coachlite.policy.exploration.settings"), self.name)
 
 
 class Exploration(ABC):
     """Owns its random stream, so that evaluating never disturbs training."""
 
-    Settings: ClassVar[type[TypedSettings]] = ExplorationSettings
+    Settings: ClassVar[Any] = _SettingsModel("ExplorationSettings")
     accepts: ClassVar[tuple[type[Output], ...]] = (Output,)
     # What a recurrent policy remembers of the episodes that this explores, a row for each environment.
     recurrent_state: np.ndarray | None = None
@@ -31,7 +41,7 @@ class Exploration(ABC):
         self.rates: dict[str, Any] = dict(settings or {})
 
     @classmethod
-    def objections(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
+    def objections(cls, tuning_parameters: "TuningParameters") -> Iterator["Problem"]:
         """Why this makes no sense with the rest of the preset, if it does not."""
         return iter(())
 
@@ -78,15 +88,10 @@ class UniformlyRandom(Exploration):
         return self.actions.random(self.rng, len(situation.observation), situation.action_mask)
 
 
-class EGreedySettings(ExplorationSettings):
-    epsilon: UnitRate = schedule(1, 0.05, steps=10_000)
-    """The chance of a random action."""
-
-
 class EGreedy(Exploration):
     """The best action or, with chance epsilon, a random one."""
 
-    Settings: ClassVar[type[TypedSettings]] = EGreedySettings
+    Settings: ClassVar[Any] = _SettingsModel("EGreedySettings")
     accepts: ClassVar[tuple[type[Output], ...]] = (ActionValues,)
 
     def preferred(self, output: Any, situation: Situation) -> np.ndarray:
@@ -103,18 +108,10 @@ class EGreedy(Exploration):
         return action
 
 
-class BoltzmannSettings(ExplorationSettings):
-    temperature: Rate = schedule(1, 0.05, steps=10_000)
-    """In the units of the values: actions this far apart are chosen e times more and less often.
-    Where rewards are scaled, the default is a tenth of this."""
-
-    for_scaled_rewards: ClassVar[dict[str, Any]] = {"temperature": schedule(0.1, 0.005, steps=10_000)}
-
-
 class Boltzmann(Exploration):
     """A draw from the softmax of the action values."""
 
-    Settings = BoltzmannSettings
+    Settings: ClassVar[Any] = _SettingsModel("BoltzmannSettings")
     accepts = (ActionValues,)
 
     def choose(self, output: ActionValues, situation: Situation) -> np.ndarray:

@@ -1,6 +1,8 @@
-"""Settings that every exploration policy has."""
+"""Settings that every exploration policy has, and those of the simplest ones."""
 
-from coachlite.config.schedules import Rate
+from typing import Any, ClassVar
+
+from coachlite.config.schedules import Rate, UnitRate, schedule
 from coachlite.config.settings import Settings, TypedSettings
 
 
@@ -16,3 +18,16 @@ class RNDSettings(Settings):
 class ExplorationSettings(TypedSettings):
     distillation: RNDSettings | None = None
     """Rewards novel observations, by random network distillation. `{weight: 1}` turns it on."""
+
+
+class EGreedySettings(ExplorationSettings):
+    epsilon: UnitRate = schedule(1, 0.05, steps=10_000)
+    """The chance of a random action."""
+
+
+class BoltzmannSettings(ExplorationSettings):
+    temperature: Rate = schedule(1, 0.05, steps=10_000)
+    """In the units of the values: actions this far apart are chosen e times more and less often.
+    Where rewards are scaled, the default is a tenth of this."""
+
+    for_scaled_rewards: ClassVar[dict[str, Any]] = {"temperature": schedule(0.1, 0.005, steps=10_000)}

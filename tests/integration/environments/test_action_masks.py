@@ -11,7 +11,7 @@ from support import make_agent, random_log, same_weights, train
 
 import coachlite
 from coachlite.environments.dry_run import dry_run
-from coachlite.experiments.policy import Policy
+from coachlite.policy.policy import Policy
 
 LEVEL = "as_written:Masked"
 OBSERVED = {"via": ["observation"]}

@@ -215,7 +215,7 @@ def test_the_check_catches_a_fault(continuous, module, function, fault, monkeypa
         "PPO",
         env__kwargs={"continuous": continuous},
         env__normalize_observation=True,
-        network__recurrent=function == "recurrent_prediction",
+        network__recurrent=function == "step",
     )
     right = getattr(module, function)
     monkeypatch.setattr(module, function, lambda *given: fault(right, *given))

@@ -7,7 +7,7 @@ from as_written import Masked
 from exporting import scrambled
 from gymnasium.vector.utils import concatenate, create_empty_array
 
-from coachlite.experiments.policy import Policy
+from coachlite.policy.policy import Policy
 
 
 def batch_of(space, observations):

@@ -10,6 +10,7 @@ import coachlite
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Adam
 from coachlite.learning.transform import errors_by_position
+from coachlite.networks.compiling import direct_call
 from coachlite.networks.dense import NetworkSettings, mlp
 from coachlite.networks.network import Network, Parameters
 from coachlite.networks.numpy_forward import numpy_steps
@@ -236,3 +237,15 @@ def test_batch_transform_resumes_exactly():
 def test_a_faulty_batch_transform_is_reported(function, message):
     with pytest.raises(coachlite.RunError, match=f"(?s)agent.batch_transform failed.*{message}"):
         train(tiny(agent__batch_transform=f"test_networks:{function}"))
+
+
+@pytest.mark.parametrize("private", [None, lambda args, inputs, manager: 1 / 0])
+def test_a_compiled_call_does_without_tensorflows_private_one(private):
+    concrete = tf.function(lambda x: 2 * x).get_concrete_function(tf.TensorSpec([]))
+    assert direct_call(concrete) is not concrete
+
+    def public(x):
+        return concrete(x)
+
+    public._call_flat = private
+    assert direct_call(public)(tf.constant(3.0)) == 6

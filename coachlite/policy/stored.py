@@ -1,0 +1,73 @@
+"""A policy that acts from a checkpoint's `policy.npz` alone.
+
+The checkpoint's `description` is plain data: the `prediction` with its fields, the layers of the `networks`
+that it runs, the rules of `normalization`, and the `settings` of a `Policy`. It is None for a policy that
+needs TensorFlow, or code of the user's.
+"""
+
+import dataclasses
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from coachlite.environments.spaces.description import Situation, Spaces
+from coachlite.environments.spaces.observations import scaled
+from coachlite.policy.dictionaries import Dictionaries
+from coachlite.policy.exploration.policies import Exploration
+from coachlite.policy.forward import StoredNetwork
+from coachlite.policy.normalization import RunningMoments, running_moments
+from coachlite.policy.policy import PolicySettings
+from coachlite.policy.predictions import PREDICTIONS, EpisodicValues, Prediction
+
+State = dict[str, Any]
+
+
+def description_of(
+    prediction: Prediction, networks: State, normalization: str, settings: PolicySettings
+) -> State:
+    return {
+        "prediction": {"kind": type(prediction).__name__, **dataclasses.asdict(prediction)},
+        "networks": networks,
+        "normalization": normalization,
+        "settings": settings._asdict(),
+    }
+
+
+class StoredPolicy:
+    """Acts as the agent did in evaluation, number for number."""
+
+    def __init__(self, checkpoint: State) -> None:
+        description, states = checkpoint["description"], checkpoint["parts"]
+        self.spaces = Spaces.from_state(checkpoint["spaces"])
+        self.settings = PolicySettings(**description["settings"])
+        fields = dict(description["prediction"])
+        self._prediction = PREDICTIONS[fields.pop("kind")](**fields)
+        self._normalizer = _moments(description, checkpoint["normalizer"])
+        self._parts = SimpleNamespace(
+            spaces=self.spaces,
+            phase="test",
+            moments=_moments(description, states.get("moments")),
+            **{name: StoredNetwork(parts, states[name]) for name, parts in description["networks"].items()},
+        )
+        if isinstance(self._prediction, EpisodicValues):
+            stored = states["dictionaries"]
+            self._parts.dictionaries = Dictionaries(
+                **stored["weights"],
+                counts=np.count_nonzero(stored["last_used"], -1),
+                neighbors=self._prediction.neighbors,
+            )
+
+    def act(self, situation: Situation, exploration: Exploration) -> tuple[np.ndarray, dict[str, Any]]:
+        observation = scaled(situation.observation)
+        if self._normalizer:
+            observation = self._normalizer.standardize(observation)
+        return self._prediction.choose(self._parts, situation._replace(observation=observation), exploration)
+
+
+def _moments(description: State, state: State | None) -> RunningMoments | None:
+    if not state:
+        return None
+    moments = running_moments(description["normalization"], state["mean"].shape)
+    moments.set_state(state)
+    return moments

@@ -1,0 +1,98 @@
+"""A checkpoint's policy acts as its agent does, without it."""
+
+from pathlib import Path
+
+import exported
+import numpy as np
+import pytest
+from exporting import scrambled
+from support import make_agent, tiny
+
+import coachlite
+from coachlite.agents.registry import AGENTS
+from coachlite.environments.spaces.description import Situation
+from coachlite.loading.earlier_policies import with_description
+from coachlite.policy.exploration.policies import Greedy, Sampling
+from coachlite.policy.stored import StoredPolicy
+from coachlite.runs.checkpoints import Checkpoints
+from coachlite.runs.folder import RunFolder
+
+KINDS = {"discrete": "CartPole-v1", "continuous": "Pendulum-v1"}
+CASES = [
+    (name, level, {})
+    for name in AGENTS.built_in
+    for kind, level in KINDS.items()
+    if kind in AGENTS.find(name)[1].action_kinds
+] + [
+    ("DQN", "Taxi-v4", {"network__dueling": False, "network__noisy": True, "network__layer_norm": True}),
+    ("DQN", "CartPole-v1", {"normalization": "absolute", "env__normalize_observation": True}),
+    ("QRDQN", "CartPole-v1", {"network__dueling": False, "network__activation": "silu"}),
+    ("BootstrappedDQN", "CartPole-v1", {"agent__prior_scale": 1}),
+    ("PPO", "CartPole-v1", {"network__recurrent": True}),
+    ("PPO", "Pendulum-v1", {"network__recurrent": True, "network__hidden": []}),
+    ("SAC", "Pendulum-v1", {"network__hidden": [8, 8], "network__activation": "elu"}),
+]
+ONLY_IN_THIS_FORMAT = ("BootstrappedDQN", "NEC", "DFP", "CrossQ", "BCQ")
+
+
+def saved(agent):
+    run = RunFolder(Path("run"))
+    run.checkpoints.save(0, agent.weights.policy_state(), {}, keep=1)
+    run.write_preset(agent.tuning_parameters)
+    return run.checkpoints.load_policy()
+
+
+def actions_of(player, choose):
+    spaces, rng = player.spaces, np.random.default_rng(0)
+    exploration, actions = choose(None, spaces.actions, np.random.default_rng(1)), []
+    for step in range(6):
+        observation = rng.normal(0, 2, (20, *spaces.observations.shape)).astype(np.float32)
+        mask = rng.random((20, spaces.actions.size)) < 0.7 if spaces.masked else None
+        measurements = rng.normal(size=(20, spaces.measurements_size)).astype(np.float32)
+        situation = Situation(observation, mask, measurements, rng.random(20) < (0.3 if step else 1))
+        actions.append(player.act(situation, exploration)[0])
+    return actions
+
+
+def assert_acts_alike(agent, checkpoint):
+    for choose in (Greedy, Sampling):
+        np.testing.assert_array_equal(actions_of(StoredPolicy(checkpoint), choose), actions_of(agent, choose))
+
+
+@pytest.mark.parametrize(("name", "level", "settings"), CASES)
+def test_the_stored_policy_takes_the_agents_actions(name, level, settings):
+    agent = scrambled(name, level, **settings)
+    if name == "NEC":
+        rng = np.random.default_rng(0)
+        keys, values = rng.normal(size=(150, 16)), rng.normal(size=150)
+        agent.dictionaries.write(
+            action=rng.integers(2, size=150), identity=np.arange(150), key=keys, value=values, rate=1
+        )
+    checkpoint = saved(agent)
+    assert_acts_alike(agent, checkpoint)
+
+    description = checkpoint.pop("description")  # as in format 1
+    derived = with_description(checkpoint, Path("run"))["description"]
+    assert derived == (None if name in ONLY_IN_THIS_FORMAT else description)
+
+
+def test_dfp_keeps_its_goal_and_the_statistics_of_its_measurements():
+    agent = scrambled("DFP", "goal_tasks:Shop", agent__goal=[1, -2])
+    agent.moments.update(np.random.default_rng(0).normal(3, [1, 5], (50, 2)))
+    assert_acts_alike(agent, saved(agent))
+
+
+@pytest.mark.parametrize(("level", "torso"), [("images:Lamp", "nature"), ("images:Lamp", "images:pooled")])
+def test_a_torso_falls_back_to_the_agent(level, torso):
+    agent = make_agent(tiny("PPO", level, network__torso=torso))
+    assert saved(agent)["description"] is None
+    observation, _ = agent.env.reset(seed=0)
+    assert coachlite.load_policy("run").act(observation) in agent.env.action_space
+
+
+def test_a_subclass_of_a_bundled_agent_acts_through_its_own_code(monkeypatch):
+    monkeypatch.setitem(AGENTS._added, "Contrary", exported.Contrary)
+    agent = make_agent(tiny("Contrary"))
+    saved(agent)
+    assert Checkpoints(Path("run")).load_policy()["description"] is None
+    assert type(coachlite.load_policy("run")._agent) is exported.Contrary
