@@ -1,10 +1,14 @@
-"""What must hold for every agent. A new one is covered by being registered."""
+"""What must hold for every agent. A new one is covered by being registered.
+
+The sweeps that train are slow for all but a few agents, so try yours with `--all -k NAME`.
+"""
 
 import shutil
 
 import numpy as np
 import pytest
 from agent_cases import cases
+from marks import slow_except
 from support import RAW_UNITS, TESTS, make_agent, rows, same_weights, tiny, train
 
 import coachlite
@@ -20,7 +24,12 @@ def has_setting(name, key):
     return key in AGENTS.find(name)[1].Settings.model_fields
 
 
-@pytest.mark.parametrize(("name", "continuous"), list(cases()))
+@pytest.mark.parametrize(
+    ("name", "continuous"),
+    slow_except(
+        cases(), "DQN-discrete", "PQN-discrete", "PPO-continuous", "SAC-continuous", "IQL-continuous"
+    ),
+)
 def test_resumes_exactly_and_loads_the_same_policy(name, continuous, tmp_path, monkeypatch):
     """`Wander` also raises if heat-up, exploration or evaluation leaves its bounds or its mask."""
     preset = tiny(
@@ -60,7 +69,16 @@ def test_resumes_exactly_and_loads_the_same_policy(name, continuous, tmp_path, m
     assert loaded.evaluate(2, deterministic=False) == agent.evaluate(2, deterministic=False)
 
 
-@pytest.mark.parametrize(("name", "continuous"), list(cases(offline=False)))
+@pytest.mark.parametrize(
+    ("name", "continuous"),
+    slow_except(
+        cases(offline=False),
+        "DQN-discrete",
+        "C51-discrete",
+        "PQN-discrete",
+        "PPO-discrete",
+    ),
+)
 def test_time_limits_bootstrap_and_terminations_do_not(name, continuous):
     """test_offline_agents.py checks the same for the agents that learn from a log."""
     preset = tiny(

@@ -88,6 +88,7 @@ def test_bonuses_are_added_after_scaling_and_never_reported(agent, monkeypatch):
     assert {float(row["episode_return"]) for row in rows("scaled")} == {1}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", ["DQN", "PPO"])
 def test_distillation_resumes_exactly_and_with_no_weight_changes_nothing(agent):
     preset = brief(agent, "CartPole-v1", env__num_envs=2, schedule__total_steps=192)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from marks import slow
 from support import RAW_UNITS, make_agent, tiny
 
 ONE = tf.ones((1, 1))
@@ -22,7 +23,7 @@ SETTINGS = {
 @pytest.mark.parametrize("name", VALUE_OF)
 @pytest.mark.parametrize(
     ("ending", "value"),
-    [({}, 10), ({"terminates": True, "truncates_after": 1}, 1)],
+    [({}, 10), slow({"terminates": True, "truncates_after": 1}, 1)],
     ids=["truncated", "terminated-and-truncated"],
 )
 def test_value_of_a_constant_reward(name, ending, value):

@@ -5,6 +5,7 @@ import logging
 import numpy as np
 import pytest
 from agent_cases import cases
+from marks import slow
 from support import make_agent, tiny, train
 from units import InUnits
 
@@ -51,7 +52,7 @@ def test_powers_of_two_leave_every_action_the_same(name, continuous):
         ("DQN", {"exploration__type": "Boltzmann"}),
         ("DQN", {"agent__n_step": 3, "env__filters": {"frame_stack": 2}}),
         ("PPO", {"exploration__distillation": {"weight": 1}}),
-        ("PPO", {"network__recurrent": True}),
+        slow("PPO", {"network__recurrent": True}),
     ],
 )
 def test_so_they_do_with_each_optional_part(name, part):
@@ -66,6 +67,7 @@ def test_without_normalisation_they_do_not():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "kwargs",
     [

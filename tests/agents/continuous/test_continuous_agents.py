@@ -202,6 +202,7 @@ def test_crossq_normalizes_both_states_together_and_holds_its_target_still(run):
     close(agent.critics.statistics["critic_1/input_norm/mean"], [0.01 * 0.5, 0.01 * -0.125])
 
 
+@pytest.mark.slow
 @both_ways
 def test_crossqs_statistics_move_only_in_a_networks_own_update(run):
     agent = soft("CrossQ")
@@ -314,6 +315,7 @@ def test_senseless_continuous_settings_are_refused(kind, settings, reason):
         coachlite.load_preset(preset(kind, **settings))
 
 
+@pytest.mark.slow
 def test_droq_with_priorities_and_n_step_returns_resumes_exactly():
     droq = tiny(
         "SAC",

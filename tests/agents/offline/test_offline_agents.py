@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from marks import slow
 from support import train
 
 import coachlite
@@ -51,9 +52,9 @@ def learned(name, continuous, **settings):
         ("BCQ", False, {}, (750, 1250)),
         ("CQL", False, {"conservative_weight": 0.1}, (750, 1250)),
         # A lower bound, since its samples stray from the logged actions.
-        ("CQL", True, {"conservative_weight": 0.1, "action_samples": 2}, (300, 1000)),
+        slow("CQL", True, {"conservative_weight": 0.1, "action_samples": 2}, (300, 1000)),
         # It stops short of the logged action. Beyond it, the critic's extrapolation would feed on itself.
-        ("TD3BC", True, {"target_noise_std": 0.02, "value_weight": 0.5}, (350, 1000)),
+        slow("TD3BC", True, {"target_noise_std": 0.02, "value_weight": 0.5}, (350, 1000)),
         ("IQL", True, {"expectile": 0.98}, (750, 1250)),
     ],
 )
@@ -63,6 +64,7 @@ def test_outdoes_the_log_and_bootstraps_only_at_time_limits(name, continuous, se
     assert worth[0] < figures["start_value"] < worth[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "settings"), [("BCQ", {"threshold": 0.9}), ("CQL", {"conservative_weight": 100})]
 )

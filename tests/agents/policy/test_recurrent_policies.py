@@ -6,6 +6,7 @@ import images
 import numpy as np
 import pytest
 import tensorflow as tf
+from marks import slow
 from stopping import assert_same_run, brief, resume, train_until
 from support import make_agent, tiny, train, weights
 
@@ -65,7 +66,7 @@ def test_learning_sees_what_acting_saw_and_an_episode_begins_with_no_memory():
     assert (np.isclose(next_value[:-1], value[1:], atol=1e-6) == ~starts[1:]).all()
 
 
-@pytest.mark.parametrize("agent", ["PPO", "ActorCritic"])
+@pytest.mark.parametrize("agent", ["PPO", slow("ActorCritic")])
 def test_a_cue_is_remembered_in_evaluation_and_by_a_loaded_policy(agent):
     settings = {"env__num_envs": 8, "agent__learning_rate": 1e-2, "agent__batch_size": 128}
     settings["network__activation"] = "tanh"  # at this rate, sixteen ReLUs can all die

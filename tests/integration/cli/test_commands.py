@@ -14,6 +14,7 @@ from types import SimpleNamespace
 import jsonschema
 import pytest
 from command_inputs import talkative, write_preset
+from marks import slow
 from processes import wait_for
 from support import command, random_log, tiny, train
 
@@ -140,6 +141,7 @@ def test_evaluate_options(cli, trained):
     assert "no checkpoint at bset" in cli("evaluate", trained, "--checkpoint", "bset", status=2).err
 
 
+@pytest.mark.slow
 def test_forever_waits_for_a_checkpoint_follows_the_run_and_ends_on_ctrl_c(start):
     trainer = start("train", "train", *talkative([8, 44], checkpoint_every=40), "--json")
     wait_for("at gate 8", "train.err", trainer)
@@ -163,6 +165,7 @@ def test_forever_waits_for_a_checkpoint_follows_the_run_and_ends_on_ctrl_c(start
     assert [line for line in said if not line.startswith(ours)] == []
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_live_bar(start):
     near, far = pty.openpty()
     trainer = start("train", "train", write_preset(), stderr=far)
@@ -206,6 +209,7 @@ def uncommented(text):
     return re.sub(r"^( {0,2})# (\w+:)", r"\1\2", text, flags=re.MULTILINE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", AGENTS.built_in)
 def test_a_starter_presets_comments_show_the_real_defaults(cli, agent):
     cli("init", "--agent", agent, "-o", "starter.yaml")
@@ -217,7 +221,7 @@ def test_a_starter_presets_comments_show_the_real_defaults(cli, agent):
     assert read_document(Path("all.yaml")).data["agent"].keys() == resolved["agent"].keys()
 
 
-@pytest.mark.parametrize("edit", [str, uncommented])
+@pytest.mark.parametrize("edit", [str, slow(uncommented)])
 def test_a_starter_preset_trains(cli, edit):
     Path("starter.yaml").write_text(edit(cli("init", "--agent", "dqn", "--level", "Acrobot-v1").out))
     short = "total_steps=64", "heatup_steps=32", "evaluation_episodes=0"
@@ -246,6 +250,7 @@ def test_the_schema_accepts_presets_and_rejects_mistakes(cli):
         assert not validator.is_valid(mistake), mistake
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("expected", "status", "verdict"), [(3, 0, "met"), (3.5, 1, "short")])
 def test_benchmark_holds_the_result_against_expect(cli, expected, status, verdict):
     changes = "--set=env.max_episode_steps=3", f"--set=expect.min_return={expected}"
@@ -282,6 +287,7 @@ def test_benchmark_scores_a_run_that_stopped_at_its_return_on_fresh_episodes(cli
     assert json.loads(output)[0]["returns"] == [3]
 
 
+@pytest.mark.slow
 def test_ctrl_c_stops_a_benchmark_after_saving(start):
     benchmark = start("bench", "benchmark", *talkative([8], total_steps=10**6))
     wait_for("at gate 8", "bench.err", benchmark)

@@ -58,6 +58,7 @@ def test_a_run_without_an_environment_has_a_profile_too(cli):
     assert table["environment"] == table["acting"] == "0.00" != table["compiling"]
 
 
+@pytest.mark.slow
 def test_a_run_without_data_never_imports_the_csv_reader():
     script = "import coachlite, sys; coachlite.load_preset('cartpole_ppo'); print('polars' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"

@@ -29,6 +29,7 @@ def expanded(word):
     return [str(path) for path in Path().glob(word)] if "*" in word else [word]
 
 
+@pytest.mark.slow
 def test_the_tutorial_ends_in_a_file_that_acts_alike_without_coachlite(cli):
     page = (TESTS.parent / "docs/tutorial.md").read_text("utf-8")
     for written, smaller in SMALLER.items():

@@ -43,6 +43,7 @@ def test_random_play_takes_no_forbidden_action(level, kwargs, env):
     assert Masked.forbidden_taken > 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", ["DQN", "PPO"])
 def test_a_method_trains_just_as_info_does(agent):
     train(brief(agent, LEVEL), "method")
@@ -75,6 +76,7 @@ def test_a_run_resumes_and_its_policy_reads_the_mask_in_the_observation(via):
     assert Masked.forbidden_taken == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kwargs", "frames", "has_input"),
     [
@@ -98,6 +100,7 @@ def test_a_policy_takes_the_newest_mask_of_stacked_frames():
     assert Masked.forbidden_taken == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("via", ["method", "observation"])
 def test_a_run_from_before_these_masks_goes_on_ignoring_them(via):
     preset = brief("DQN", LEVEL, env__kwargs={"via": [via]})

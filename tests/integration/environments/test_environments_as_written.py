@@ -124,6 +124,7 @@ def test_spaces_of_the_old_gym_are_told_to_use_gymnasiums(level, which):
         coachlite.load_preset(brief(level=level, env__kwargs={"which": which}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("overrides", [{}, {"env__filters": {"frame_stack": 2}}])
 def test_mujocos_set_state_is_not_taken_for_the_resume_hook(overrides, caplog):
     preset = brief("PPO", "jointed:Pendulum", **overrides)

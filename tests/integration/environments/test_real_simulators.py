@@ -140,6 +140,7 @@ def engines_of(process):
     return [each.pid for each in listed if each.info == {"ppid": process.pid, "name": "vizdoom"}]
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_a_doom_run_whose_policy_takes_vizdooms_own_observation():
     env = {"type": "Doom", "level": "basic", "filters": {"resize": [6, 8]}}
     Path("doom.yaml").write_text(as_yaml(brief("PPO", env=env, schedule__total_steps=1_000_000)))
@@ -215,11 +216,13 @@ def test_a_mistake_gets_one_line_with_the_remedy(env, message):
     assert len(str(raised.value).splitlines()) == 1
 
 
+@pytest.mark.slow
 def test_atari_adds_nothing_to_what_a_command_prints_as_it_ends():
     result = command("play", "pong_ppo", env=os.environ | ENVIRON | {"SDL_VIDEODRIVER": "offscreen"})
     assert result.stderr.startswith("Error: There is no display") and len(result.stderr.splitlines()) == 1
 
 
+@pytest.mark.slow
 def test_atari_workers_print_nothing():
     env = {"type": "Atari", "level": "pong", "num_envs": 2, "num_workers": 2, "filters": {"resize": [6, 8]}}
     Path("pong.yaml").write_text(as_yaml(brief("PPO", env=env, schedule__evaluation_episodes=0)))
@@ -227,6 +230,7 @@ def test_atari_workers_print_nothing():
     assert (result.returncode, result.stderr) == (0, "")
 
 
+@pytest.mark.slow
 def test_ids_need_no_imports_in_a_new_process():
     script = """
 import sys, arcade

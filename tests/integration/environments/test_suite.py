@@ -56,6 +56,7 @@ def test_no_fixed_fare_beats_the_baseline():
     assert scale.baseline_return == max(fixed)
 
 
+@pytest.mark.slow
 def test_benchmark_scores_an_agent_on_the_suite(cli):
     sets = ["--set", "schedule={total_steps: 3000, evaluation_episodes: 0}", "--set", "compute.compile=graph"]
     (result,) = json.loads(cli("benchmark", "--suite", "PPO", "courier", "--seeds", "4", "--json", *sets).out)

@@ -156,6 +156,7 @@ def test_an_episode_that_is_played_again_keeps_its_video():
     assert video.read_bytes() == b"the first"
 
 
+@pytest.mark.slow
 def test_a_worker_records_the_first_environment():
     train(preset(env__num_envs=2, env__num_workers=1, visualization__record_video_every=4))
     assert [brightness(video) for video in Path("run/videos").iterdir()] == [RAMP, RAMP]
@@ -214,6 +215,7 @@ def test_the_end_of_a_doom_episode_is_not_black():
     assert len(brightness(video)) > 2 and min(brightness(video)) > 20
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_a_playable_video():
     shutil.copytree(TESTS / "stored_runs/format-1/dqn", "run")
     arguments = ["evaluate", "run", "--forever", "--video", "a.mp4", "--set", "env.max_episode_steps=5"]

@@ -69,6 +69,7 @@ def test_the_chances_of_several_choices_multiply():
     assert stated == pytest.approx(0.3 / 6 + 0.7 * own)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("space", "output", "options", "low", "high"),
     [
@@ -179,6 +180,7 @@ def test_nested_observations_and_images_are_kept_exactly():
     assert stored["pair"][0].tolist() == [each["pair"][0] for each in seen]
 
 
+@pytest.mark.slow
 def test_the_command_writes_actions_that_repeat_the_rewards():
     shutil.copytree(TESTS / "stored_runs/format-1/sac", "run")
     result = command("collect", "run", "--episodes", 1, "--noise", 0.5, "-o", "data")

@@ -94,6 +94,7 @@ def test_a_saved_page_chooses_groups_and_smooths_as_plot_does(cli, page):
     expect(page.locator("section:visible h2")).to_have_text(["loss"])
 
 
+@pytest.mark.slow
 def test_names_stay_text_in_lists_titles_and_tooltips(cli, page):
     names, signal_name = [*AWKWARD_NAMES, "__proto__"], "</script><!--$$x$$"
     for height, name in enumerate(names):
@@ -120,6 +121,7 @@ def server():
             process.kill()
 
 
+@pytest.mark.slow
 def test_the_server_follows_new_runs_new_rows_and_logs_cut_back(server, page):
     assert server.address.startswith("http://127.0.0.1:")
     page.goto(server.address)

@@ -173,6 +173,7 @@ def test_fitted_q_by_hand_joins_steps_that_no_episode_took_together():
     assert fit.errors == pytest.approx(np.zeros(80), abs=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("plain_graph")
 @pytest.mark.parametrize(("stochastic", "episodes"), [(False, 4000), (True, 2000)])
 def test_on_a_large_log_each_estimator_is_near_the_known_value(stochastic, episodes):
@@ -187,6 +188,7 @@ def test_on_a_large_log_each_estimator_is_near_the_known_value(stochastic, episo
     assert report.warnings == []
 
 
+@pytest.mark.slow
 def test_the_interval_of_importance_sampling_covers_the_known_value():
     agent, truth = maintenance.Mechanic(), maintenance.true_value(maintenance.CAREFUL.round())
     logs, covered = load(recorded(100 * 400), agent.spaces), 0
@@ -300,6 +302,7 @@ def test_options_choose_the_episodes_and_the_quantity(cli, clone):
     assert "learned from" not in str(report["warnings"])
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("plain_graph", "short_fit")
 def test_without_probabilities_there_is_fqe_even_where_actions_exceed_those_trained_on(cli, tmp_path):
     """Every episode is two rewards of 1, whatever the actions."""
@@ -338,6 +341,7 @@ def barely_trained(agent, **overrides):
     train(tiny(agent, "probes:Wander", **settings, **overrides))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("diverging")
 @pytest.mark.parametrize(("agent", "continuous"), [("DQN", False), ("SAC", True)])
 def test_on_a_policys_own_episodes_all_weights_are_equal(cli, agent, continuous):
@@ -350,6 +354,7 @@ def test_on_a_policys_own_episodes_all_weights_are_equal(cli, agent, continuous)
     assert "ratios average" not in str(report["warnings"])
 
 
+@pytest.mark.slow
 def test_a_recurrent_policy_is_refused(cli, clone):
     barely_trained("PPO", network__recurrent=True, agent__rollout_steps_per_env=16, agent__epochs=1)
     assert "A recurrent policy cannot" in cli("estimate", "run", "--dataset", clone.log, status=2).err

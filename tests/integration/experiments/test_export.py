@@ -15,6 +15,7 @@ import probes
 import pytest
 import tensorflow as tf
 from exporting import FILE, assert_plays_alike, onnx_session, scrambled
+from marks import slow, slow_except
 from support import TESTS, tiny, train
 
 import coachlite
@@ -38,6 +39,12 @@ def names(ports):
     return [port["name"] for port in ports]
 
 
+ONE_OF_EACH_OUTPUT = [
+    *(f"{name}-discrete" for name in ("DQN", "C51", "QRDQN", "BootstrappedDQN", "DFP", "PPO", "BCQ")),
+    *(f"{name}-continuous" for name in ("PPO", "SAC", "TD3", "NAF")),
+]
+
+
 def every_way_of_acting():
     for name in AGENTS.names():
         for kind in ("discrete", "continuous"):
@@ -45,7 +52,7 @@ def every_way_of_acting():
                 yield pytest.param(name, kind == "continuous", id=f"{name}-{kind}")
 
 
-@pytest.mark.parametrize(("name", "continuous"), list(every_way_of_acting()))
+@pytest.mark.parametrize(("name", "continuous"), slow_except(every_way_of_acting(), *ONE_OF_EACH_OUTPUT))
 def test_every_agent_exports_with_its_normalisation_and_its_masks_or_bounds(name, continuous):
     agent = scrambled(name, env__kwargs={"continuous": continuous}, env__normalize_observation=True)
     metadata, actions = assert_plays_alike(agent)
@@ -63,12 +70,12 @@ def test_nec_is_refused_with_the_reason():
     ("observations", "actions"),
     [
         ("matrix", "scalar"),
-        ("scalar", "matrix"),
+        slow("scalar", "matrix"),
         ("discrete", "whole"),
-        ("multi-discrete", "multi-binary"),
+        slow("multi-discrete", "multi-binary"),
         ("image", "multi-discrete"),
-        ("whole", "half-bounded"),
-        ("multi-binary", "float32-max"),
+        slow("whole", "half-bounded"),
+        slow("multi-binary", "float32-max"),
     ],
 )
 def test_every_kind_of_space(observations, actions):
@@ -95,6 +102,7 @@ def test_each_part_of_a_nested_observation_is_an_input():
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file_format", [ONNX, SavedModel])
 def test_keys_that_are_no_names_still_get_an_input_each(file_format):
     metadata = write(scrambled(level="exported:OddKeys"), Path("policy"), file_format())
@@ -139,8 +147,8 @@ def test_memory_and_earlier_frames_travel_in_the_state():
             {"shape": [60, 50, 3]},
             {"crop": {"top": 3}, "grey": True, "resize": [36, 40], "frame_stack": 2},
         ),
-        ("impala", {"shape": [24, 36, 3], "mixed": True}, {"resize": [8, 9], "frame_stack": 2}),
-        ("images:Fused", {"mixed": True}, {}),
+        slow("impala", {"shape": [24, 36, 3], "mixed": True}, {"resize": [8, 9], "frame_stack": 2}),
+        slow("images:Fused", {"mixed": True}, {}),
     ],
 )
 def test_images_go_in_as_the_camera_gives_them(torso, kwargs, filters):
@@ -198,6 +206,7 @@ def forgetful_in_the_graph(right, prediction, xp, parts, x, state):
     return right(prediction, xp, parts, x, state if xp is np else 0 * state)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("continuous", "module", "function", "fault"),
     [
@@ -224,6 +233,7 @@ def test_the_check_catches_a_fault(continuous, module, function, fault, monkeypa
     assert files_in() == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file_format", [ONNX, SavedModel])
 def test_a_failed_check_keeps_the_earlier_export(file_format, monkeypatch):
     def contents():
@@ -271,6 +281,7 @@ def test_a_layer_that_calls_python_is_refused():
         write(scrambled(network__torso="exported:CallsNumPy"), Path("policy"), SavedModel())
 
 
+@pytest.mark.slow
 def test_an_operation_that_onnx_lacks_is_named_and_a_savedmodel_holds_it():
     agent = scrambled(network__torso="exported:BeyondONNX", env__normalize_observation=True)
     with pytest.raises(coachlite.PresetError, match=r"try --format savedmodel.*BesselI0e"):
@@ -307,6 +318,7 @@ def run(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_both_formats_give_the_same_actions_without_coachlite_or_unpickling(run, cli, monkeypatch):
     with monkeypatch.context() as patch:
         for name in ("load", "loads", "Unpickler"):

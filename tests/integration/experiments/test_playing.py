@@ -76,6 +76,7 @@ def test_keys_become_a_dataset_of_the_finished_episodes(screen):
     assert episode.infos.keys() == {"action_mask", "measurements"}
 
 
+@pytest.mark.slow
 @pytest.mark.system("xvfb", "xdotool")
 def test_human_control_hands_training_to_the_keys_that_are_held(screen):
     preset = write_preset("watched:Keyed", human_control="yes")
@@ -90,6 +91,7 @@ def test_human_control_hands_training_to_the_keys_that_are_held(screen):
     assert [path.name for path in Path().iterdir()] == [preset]
 
 
+@pytest.mark.slow
 @pytest.mark.system("xvfb")
 def test_evaluate_hands_over_too_and_loads_no_tensorflow(screen):
     script = "import sys, coachlite.cli.main as m; sys.exit(m.exit_status() or 'tensorflow' in sys.modules)"
@@ -108,6 +110,7 @@ def test_evaluate_hands_over_too_and_loads_no_tensorflow(screen):
     assert b"left action 0 right action 2" in b" ".join(result.stderr.split())
 
 
+@pytest.mark.slow
 @pytest.mark.system("xvfb", "xdotool")
 def test_escape_ends_a_rendered_evaluation(screen):
     shutil.copytree(TESTS / "stored_runs/format-1/dqn", "run")
@@ -131,12 +134,14 @@ for number in range(2000):  # ten minutes at the window's pace
 """
 
 
+@pytest.mark.slow
 @pytest.mark.system("xvfb", "xdotool")
 def test_training_goes_on_at_full_speed_once_its_window_is_closed(screen):
     with window_of(screen, sys.executable, "-c", TRAINING):
         xdotool(screen, "key", "Escape")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("level", "has_screen", "cause"),
     [

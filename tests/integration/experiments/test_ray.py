@@ -83,6 +83,7 @@ def project(monkeypatch):
         sys.modules.pop(name, None)
 
 
+@pytest.mark.slow
 @pytest.mark.system("namespaces", "iproute2", "strace")
 def test_actors_on_a_private_cluster_train_the_same_run_and_try_no_address_but_loopback(project, monkeypatch):
     Path("script.py").write_text(SCRIPT)
@@ -102,6 +103,7 @@ def test_actors_on_a_private_cluster_train_the_same_run_and_try_no_address_but_l
     assert_same_run("ray", train(preset, "here").run_dir)
 
 
+@pytest.mark.slow
 @pytest.mark.system("namespaces", "iproute2")
 def test_seeds_on_two_nodes_outlive_one_and_equal_those_without_ray():
     said = without_network(sys.executable, BENCHMARKS / "ray_nodes.py", "--seeds", 2, "--steps", 200)

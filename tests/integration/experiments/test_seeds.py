@@ -53,6 +53,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_seeds_survive_a_failure_and_a_signal_and_equal_the_runs_alone(cli, start):
     Path("gated.py").write_text(SIMULATOR)
     Path("break-1").touch()

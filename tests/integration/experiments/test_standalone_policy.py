@@ -89,6 +89,7 @@ def test_a_policy_without_filters_needs_only_its_checkpoint():
     assert not {"pydantic", "yaml", "polars", "scipy"} & loaded()["packages"]
 
 
+@pytest.mark.slow
 def test_an_id_that_the_imports_register_can_still_be_made(own_modules_are_forgotten, monkeypatch):
     Path("own.py").write_text(
         "import gymnasium\ngymnasium.register('Own-v0', 'gymnasium.envs.classic_control:CartPoleEnv')\n"
@@ -107,6 +108,7 @@ def test_a_run_of_an_earlier_release_loads_without_tensorflow():
     assert "tensorflow" not in loaded()["packages"]
 
 
+@pytest.mark.slow
 def test_falling_back_to_tensorflow_leaves_the_host_alone():
     untrained(tiny("PPO", "images:Lamp"))
     report = loaded((36, 36), "uint8")
@@ -160,6 +162,7 @@ def test_a_stored_policy_takes_up_newer_checkpoints():
     assert steps == [32, 33, 34]
 
 
+@pytest.mark.slow
 def test_training_from_python_honours_compute_and_leaves_the_rest_alone():
     Path("preset.yaml").write_text(yaml.safe_dump(tiny("PPO", compute={"threads": 2})))
     script = (

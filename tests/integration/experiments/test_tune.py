@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from fake_jobs import cloning, jobs_by, save, scripted, trained
+from marks import slow
 from stopping import assert_same_run, brief, stored_summary
 from support import TESTS, train
 
@@ -119,6 +120,7 @@ def test_the_best_trial_is_confirmed_on_other_seeds_and_poor_ones_are_pruned(cli
     assert "flatters" in report and f"Confirmed return: {result['confirmed_return']:.1f}" in report
 
 
+@pytest.mark.slow
 def test_real_trials_that_diverge_or_are_invalid_fail_and_best_yaml_works_from_anywhere(cli, monkeypatch):
     Path("project").mkdir()
     Path("project/own_task.py").write_text("from gymnasium.envs.classic_control import CartPoleEnv as Task")
@@ -145,6 +147,7 @@ def test_real_trials_that_diverge_or_are_invalid_fail_and_best_yaml_works_from_a
 
 
 # From trial 10, draws depend on the earlier results.
+@pytest.mark.slow
 @pytest.mark.parametrize(("how", "number"), [("signal", 10), ("crash", 1)])
 def test_a_stopped_study_resumes_to_the_same_trials(cli, how, number):
     def stopping(job):
@@ -166,6 +169,7 @@ def test_a_stopped_study_resumes_to_the_same_trials(cli, how, number):
         assert resumed["trials"] == tune(cli, "preset.yaml", "--trials", number + 2)["trials"]
 
 
+@pytest.mark.slow
 def test_a_finished_study_trains_no_further_when_it_is_resumed(cli):
     with jobs_by(trained) as started:
         first = tune(cli, searching(RATES, schedule__max_seconds=1e-9), "--trials", 1, "--confirm", 1)
@@ -175,6 +179,7 @@ def test_a_finished_study_trains_no_further_when_it_is_resumed(cli):
     assert [job.name for job in started] == ["trial-0", "seed-1", "seed-2"]
 
 
+@pytest.mark.slow
 def test_a_setting_that_may_change_holds_for_all_later_trials(cli):
     with jobs_by(hill) as started:
         tune(cli, searching(RATES), "--trials", 1, "--confirm", 1)
@@ -212,17 +217,17 @@ def test_a_study_with_no_finished_trial_fails(cli):
     ("arguments", "message"),
     [
         ("tune preset.yaml --trials 1 --run-dir study", "already holds a study"),
-        ("train preset.yaml --run-dir study --resume", "already holds a study"),
+        slow("train preset.yaml --run-dir study --resume", "already holds a study"),
         (
             "tune preset.yaml --run-dir study --resume --set agent.discount=0.5",
             "agent.discount: the study has",
         ),
-        ("tune --run-dir study --resume --set search.agent.learning_rate.high=1", "the study has"),
-        ("tune preset.yaml --trials 1 --run-dir study/trials/trial-0", "holds a single run"),
-        ("tune preset.yaml --trials 1 --run-dir mine", "has a best.yaml"),
+        slow("tune --run-dir study --resume --set search.agent.learning_rate.high=1", "the study has"),
+        slow("tune preset.yaml --trials 1 --run-dir study/trials/trial-0", "holds a single run"),
+        slow("tune preset.yaml --trials 1 --run-dir mine", "has a best.yaml"),
         ("tune preset.yaml --run-dir new", "--trials are needed"),
-        ("tune preset.yaml --trials 1 --run-dir new --set schedule.evaluation_episodes=0", "no return"),
-        ("tune --resume --run-dir newer", "needs a newer coachlite"),
+        slow("tune preset.yaml --trials 1 --run-dir new --set schedule.evaluation_episodes=0", "no return"),
+        slow("tune --resume --run-dir newer", "needs a newer coachlite"),
     ],
 )
 def test_bad_input_changes_nothing(cli, arguments, message):

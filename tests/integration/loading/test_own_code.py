@@ -202,6 +202,7 @@ price = lambda: arguments.price + arguments.seed
 """
 
 
+@pytest.mark.slow
 def test_a_module_that_parses_arguments_sees_none_of_the_commands():
     code = f"{PARSER.format(required=False)}arguments = parser.parse_args()"
     write("project/shop.py", code + SHOP + "    def __init__(self):\n        parser.parse_args()")

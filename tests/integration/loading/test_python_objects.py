@@ -101,6 +101,7 @@ def test_every_kind_of_level_trains_and_is_recorded(make, level):
     assert load_policy("run").act([0.5]) in (0, 1)
 
 
+@pytest.mark.slow
 def test_a_class_with_a_name_brings_its_file_unless_it_is_installed():
     fit(simulators.Walk)
     assert stored()["imports"] == [simulators.__file__] and Path("run/code/simulators.py").is_file()
@@ -182,6 +183,7 @@ def test_each_copy_may_change_its_small_array_and_a_large_one_is_shared():
     assert stock.sum() == 3 and all(total == 3 and shared is history for total, shared in seen)
 
 
+@pytest.mark.slow
 def test_wrappers_take_objects_too():
     doubled = {"type": gymnasium.wrappers.TransformReward, "kwargs": {"func": lambda reward: 2 * reward}}
     wrappers = [doubled, lambda env: gymnasium.wrappers.TimeLimit(env, 2)]
@@ -192,6 +194,7 @@ def test_wrappers_take_objects_too():
     assert fit({"level": Market, "wrappers": wrappers}, steps=48, resume=True).steps == 48
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("filters", [{}, {"frame_stack": 2}])
 def test_an_instance_is_evaluated_only_at_the_end_and_left_open(filters):
     env = Market()
@@ -280,6 +283,7 @@ def test_a_run_with_objects_resumes_exactly(make):
     assert same_weights("whole", "broken") and rows("whole") == rows("broken")
 
 
+@pytest.mark.slow
 def test_resuming_keeps_the_stored_settings_and_refuses_others():
     env = {"level": local_class(), "kwargs": {"prices": PRICES}}
     fit(env | {"normalize_observation": False}, agent=PPO | {"discount": 0.5})
@@ -300,6 +304,7 @@ def test_init_from_takes_what_the_weights_depend_on():
     assert (stored()["network"]["hidden"], stored()["env"]["normalize_observation"]) == ([16], False)
 
 
+@pytest.mark.slow
 def test_without_a_run_dir_a_run_is_named_after_its_level_and_agent():
     first = fit(local_class(), None, resume=True)
     assert first.run_dir.parent == Path("experiments/Local_PPO").absolute()
@@ -359,6 +364,7 @@ assert notes.returns == {106}
 """
 
 
+@pytest.mark.slow
 def test_a_notebook_trains_in_workers_and_its_run_serves_without_it(cli):
     options = {"input": NOTEBOOK, "text": True, "capture_output": True, "timeout": 300}
     result = subprocess.run([sys.executable, "-", "-f", "kernel.json"], env=os.environ | ENVIRON, **options)

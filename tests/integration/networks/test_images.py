@@ -99,6 +99,7 @@ def test_an_image_that_is_not_bytes_is_refused():
         observations.encode(np.full((36, 36), 0.5))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", [name for name in AGENTS.names() if not getattr(AGENTS.find(name)[1], "learns_offline", False)]
 )
@@ -117,6 +118,7 @@ def test_every_agent_trains_its_torso(name):
     assert before and all((after[f"/{acting}/weights/{key}"] != before[key]).any() for key in before)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "kwargs", "overrides"),
     [

@@ -194,6 +194,7 @@ def test_a_dataset_fills_replay_once_and_stands_in_for_the_heat_up(monkeypatch):
     assert filled == [set(coachlite.load_preset(preset).data.transitions()["reward"])]
 
 
+@pytest.mark.slow
 def test_the_page_goes_from_a_csv_file_to_an_estimated_and_exported_policy(cli):
     page = (TESTS.parent / "docs/offline.md").read_text("utf-8")
     walk = page.partition("## From a CSV file to a policy")[2].partition("\n## ")[0]

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from marks import slow
 from processes import as_yaml, is_alive, wait_until
 from stopping import assert_same_run, brief, resume, stored_summary
 from support import COMMAND, ENVIRON, TESTS, command, rows, train
@@ -57,7 +58,7 @@ def held_trainer():
             Path("hold").unlink(missing_ok=True)
 
 
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), slow(signal.SIGTERM, 143)])
 def test_a_signal_to_the_process_group_saves_first_and_leaves_no_process(number, status):
     with held_trainer() as (trainer, workers):
         os.killpg(trainer.pid, number)
@@ -73,6 +74,7 @@ def test_a_signal_to_the_process_group_saves_first_and_leaves_no_process(number,
     assert_same_run("run", "unbroken")
 
 
+@pytest.mark.slow
 def test_a_killed_trainer_leaves_no_worker_and_no_lock_though_its_simulators_hang():
     with held_trainer() as (trainer, workers):
         assert RunFolder(Path("run")).is_training()
@@ -96,6 +98,7 @@ gymnasium.register("Talkative-v0", Talkative)
 """
 
 
+@pytest.mark.slow
 def test_a_talkative_environment_beside_the_preset_trains_in_workers_and_evaluates_from_elsewhere():
     for folder in ("project", "elsewhere"):
         Path(folder).mkdir()
@@ -112,6 +115,7 @@ def test_a_talkative_environment_beside_the_preset_trains_in_workers_and_evaluat
     assert json.loads(evaluated.stdout)["mean_length"] == 13, evaluated.stderr
 
 
+@pytest.mark.slow
 def test_a_users_file_that_imports_tensorflow_works_in_a_worker(monkeypatch):
     monkeypatch.setattr("coachlite.config.imports._imported", {})  # later workers need not import it
     Path("heavy.py").write_text("import tensorflow\nfrom simulators import Spy")
@@ -119,6 +123,7 @@ def test_a_users_file_that_imports_tensorflow_works_in_a_worker(monkeypatch):
     assert {row["value"] for row in rows("run", "signals.csv") if row["name"] == "info/is_success"} == {"1"}
 
 
+@pytest.mark.slow
 def test_killed_runs_equal_unbroken_ones():
     arguments = [sys.executable, TESTS.parent / "benchmarks/kill_and_resume.py", "--kills", "2"]
     result = subprocess.run(arguments, capture_output=True, text=True, timeout=900)

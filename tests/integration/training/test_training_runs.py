@@ -125,6 +125,7 @@ def test_a_curriculum_changes_training_and_not_the_task_that_is_scored(evaluate_
 EVALUATING = {"env.evaluation_kwargs": {"mode": "test"}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "uses"),
     [
@@ -154,6 +155,7 @@ def test_evaluating_beside_a_trainer_takes_a_port_of_its_own():
     assert Path("seats.log").read_text().splitlines() == ["0 train", "1 train"]
 
 
+@pytest.mark.slow
 def test_workers_start_again_and_again_after_tensorflow_has_run_and_do_not_load_it():
     train(brief(level="simulators:Spy", env__num_workers=1, schedule__total_steps=24))
     for total_steps in (48, 72):
@@ -176,6 +178,7 @@ def bytes_in_use():
     return tracemalloc.get_traced_memory()[0]
 
 
+@pytest.mark.slow
 def test_changing_schedules_trace_once_and_memory_is_flat_once_replay_is_full():
     preset = tiny(
         level="simulators:Walk", compute__compile="graph", memory__capacity=200, agent__train_every=40
@@ -201,6 +204,7 @@ def test_changing_schedules_trace_once_and_memory_is_flat_once_replay_is_full():
     assert memory[1] - memory[0] < 40_000  # keeping one small array a step would take 85,000
 
 
+@pytest.mark.slow
 def test_reloading_checkpoints_leaves_nothing_behind():
     train(brief())
     agent, memory = make_agent(None, run_dir="run", evaluate=True), []

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import simulators
 from collecting import play, through_a_file
+from marks import slow
 from stopping import environment_only
 
 from coachlite.environments.vector import history
@@ -83,13 +84,13 @@ def test_episodes_and_copies_begin_differently():
         ("Walk", 100, {}),
         ("Walk", 26, {}),  # between two episodes
         ("Walk", 20, {"num_envs": 3, "frame_skip": 2, "max_episode_steps": 6}),
-        ("Walk", 20, {"num_envs": 3, "num_workers": 2}),
+        slow("Walk", 20, {"num_envs": 3, "num_workers": 2}),
         ("Taxi-v4", 250, {}),
         ("LunarLander-v3", 250, {}),
         ("WornWithState", 100, {"num_envs": 2, "max_episode_steps": 9}),
         ("simulators/LimitedWorn-v0", 100, {}),
         ("WornTank", 100, {"max_episode_steps": 9}),
-        ("GloballyRandom", 100, {"num_envs": 3, "num_workers": 2}),
+        slow("GloballyRandom", 100, {"num_envs": 3, "num_workers": 2}),
     ],
 )
 def test_environments_come_back_to_where_they_were(level, before, env):
@@ -157,6 +158,7 @@ def test_a_state_that_cannot_be_set_is_named_and_the_episode_is_replayed(caplog)
     assert "an older layout" in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "told"),
     [
@@ -179,6 +181,7 @@ def test_a_failing_worker_is_reported_and_its_step_is_taken_again(fault, told):
         np.testing.assert_equal(play(resumed, 20)[0], play(unbroken, 20)[0])
 
 
+@pytest.mark.slow
 def test_a_worker_that_hangs_while_closing_is_ended(monkeypatch):
     monkeypatch.setattr("coachlite.environments.vector.workers.CLOSING_SECONDS", 0.1)
     monkeypatch.syspath_prepend(Path.cwd())

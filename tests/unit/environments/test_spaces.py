@@ -8,6 +8,7 @@ import pytest
 from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
+from marks import slow
 from probes import SPACES, Wander
 from support import ENVIRON, make_agent, tiny, train
 
@@ -114,11 +115,11 @@ def test_masks_hold_for_each_dimension():
     ("agent", "observations", "actions"),
     [
         ("PPO", "nested", "multi-discrete"),
-        ("PPO", "discrete", "multi-binary"),
-        ("PPO", "scalar", "half-bounded"),
+        slow("PPO", "discrete", "multi-binary"),
+        slow("PPO", "scalar", "half-bounded"),
         ("DQN", "nested", "discrete"),
-        ("SAC", "multi-binary", "matrix"),
-        ("SAC", "image", "whole"),
+        slow("SAC", "multi-binary", "matrix"),
+        slow("SAC", "image", "whole"),
     ],
 )
 def test_trains_with_valid_actions(agent, observations, actions):
@@ -160,6 +161,7 @@ def test_older_runs_scale_rewards_by_the_deviation_of_returns_within_episodes():
     assert scaler(np.float32([1, 1000])) == pytest.approx([1 / np.std([4, 6, 8, 2]), 10])
 
 
+@pytest.mark.slow
 def test_normalisation_travels_with_the_policy_and_replay_stays_raw(tmp_path):
     preset = tiny("SAC", "probes:Wander", env__kwargs={"continuous": True}, env__normalize_observation=True)
     agent = make_agent(preset, run_dir="run")

@@ -102,6 +102,7 @@ def test_the_dashboard_names_bad_input(cli, monkeypatch):
     assert "the dashboard extra" in cli("dashboard", ".", status=2).err
 
 
+@pytest.mark.slow
 def test_a_real_run_is_read_without_tensorflow_or_its_imports():
     run = Path(shutil.copytree(TESTS / "stored_runs/format-1/ppo", "experiments/cartpole_ppo/run"))
     Path("trap.py").write_text("raise SystemExit('imported')")
@@ -299,6 +300,7 @@ def test_any_signal_by_time_and_runs_without_episodes():
     assert labels == ["offline (no data)", "online (1 seed, no interval, failed)"]
 
 
+@pytest.mark.slow
 def test_names_stay_text_in_tables_and_legends(cli):
     for index, name in enumerate([*AWKWARD_NAMES, "a\x1b[2J"]):
         make_run(f"runs/{name}", evaluations=[1], signals={"$y$": [1]}, env={"level": name, "number": index})

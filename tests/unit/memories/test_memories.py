@@ -145,6 +145,7 @@ def test_minibatches_cover_each_epoch(rows, batch_size):
         assert set(epoch.ravel()) == set(range(rows))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rollout", "batch_size", "updates"), [(65, 64, 4), (3, 2, 4)])
 def test_an_awkward_rollout_leaves_finite_weights(rollout, batch_size, updates):
     sizes = {"agent__rollout_steps_per_env": rollout, "agent__batch_size": batch_size}

@@ -116,6 +116,7 @@ def test_a_missing_column_is_named():
         _ = Batch(reward=1).rewards
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", ["DQN", "PPO"])
 def test_every_way_of_compiling_learns_the_same(agent):
     for mode in ("xla", "graph", "eager"):
@@ -128,6 +129,7 @@ def test_every_way_of_compiling_learns_the_same(agent):
             assert weights(mode)[name] == pytest.approx(value, abs=1e-4), name
 
 
+@pytest.mark.slow
 def test_schedules_reach_the_update_without_retracing():
     preset = tiny("PPO", agent__learning_rate={"from": 1e-2, "to": 0, "steps": 96}, schedule__log_every=32)
     preset["env.normalize_observation"] = False  # or the first layer follows the statistics
@@ -193,6 +195,7 @@ def test_batch_transform_gets_each_raw_minibatch_and_is_learned_from(caplog):
     assert agent.q(tf.zeros((1, 1))).numpy() == pytest.approx(5, rel=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("agent", "more"), [("PPO", {}), ("DQN", {"memory__type": "Prioritized"})])
 def test_batch_transform_may_add_rows(agent, more):
     train(tiny(agent, agent__batch_transform="test_networks:mirror", **more), "mirrored")
@@ -205,6 +208,7 @@ def test_errors_return_to_their_transitions_whatever_a_transform_did_to_the_rows
     assert errors.numpy().tolist() == [2, 4, 9]
 
 
+@pytest.mark.slow
 def test_reordering_rows_changes_no_priority():
     for name in ("reverse", "unchanged"):
         train(
@@ -222,6 +226,7 @@ def test_reordering_rows_changes_no_priority():
     assert reordered == pytest.approx(plain, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_batch_transform_resumes_exactly():
     preset = tiny(agent__batch_transform="test_networks:jitter") | FIXED_RATES
     train(preset, "whole")

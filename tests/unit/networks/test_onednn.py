@@ -40,6 +40,7 @@ write(make_agent(None, run_dir="run", evaluate=True), Path("saved"), SavedModel(
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="oneDNN is used on x86-64")
 def test_no_convolution_takes_the_reference_kernel_without_avx512():
     variables = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ONEDNN_VERBOSE": "1", "TF_ENABLE_ONEDNN_OPTS": "1"}
@@ -72,6 +73,7 @@ def test_padding_changes_neither_features_nor_gradients(rows, declared_rows):
         np.testing.assert_allclose(padded, plain, rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_an_onnx_file_is_never_padded(monkeypatch):
     import onnx
 

@@ -40,6 +40,7 @@ def test_only_large_products_are_rounded(shape, layer, expected):
     assert set(network(inputs).numpy().flat) == {inputs.sum() + 1}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "preset",
     [

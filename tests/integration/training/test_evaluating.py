@@ -83,6 +83,7 @@ def test_one_that_would_take_more_than_the_runs_share_is_given_up(caplog, monkey
     assert caplog.text.count("is given up") == 1 and "step 1,000 of 10,000, evaluating" in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("asked", [{"schedule__evaluate_every": 1000}, {"schedule__stop_at_return": 1e9}])
 def test_evaluations_that_were_asked_for_are_all_played(asked):
     train(long_run(240, **asked))
