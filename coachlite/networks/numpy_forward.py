@@ -8,7 +8,7 @@ import numpy as np
 from coachlite.networks.dense import Dense
 from coachlite.networks.layers import FormulaLayer
 from coachlite.networks.torsos import Torso
-from coachlite.policy.forward import ACTIVATIONS, Layer, Step, step_of
+from coachlite.policy.forward import ACTIVATIONS, NUMPY, Layer, Step, step_of
 
 _WEIGHTS_FOR_TENSORFLOW = 500_000
 _ACTIVATION_NAMES = {keras.activations.get(name): name for name in ACTIVATIONS}
@@ -32,7 +32,7 @@ def numpy_steps(
 
 def _step(layer: keras.Layer, description: Layer, weights: list[np.ndarray]) -> Step:
     if isinstance(layer, FormulaLayer) and type(layer).formula is not FormulaLayer.formula:
-        return lambda x: layer.formula(np, x, *weights)
+        return lambda x: layer.formula(NUMPY, x, *weights)
     return step_of(description, weights)
 
 

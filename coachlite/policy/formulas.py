@@ -1,7 +1,8 @@
 """Layers as formulas, which training, acting and an exported graph all run.
 
-`xp` is `numpy` or `keras.ops`, so a formula uses only operators and what both of those have. Its positional
-arguments are the input and then the layer's weights. A checkpoint names the formula and its keywords.
+`xp` is `numpy` or `keras.ops`, so a formula uses only operators and what both of those have, and names
+the axis of each reduction. Its positional arguments are the input and then the layer's weights. A checkpoint
+stores the formula's name and its keywords, so these must not change.
 """
 
 from collections.abc import Callable, Sequence

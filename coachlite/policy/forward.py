@@ -4,6 +4,7 @@ A layer is described in plain data: its `kind`, the names of its `weights`, and 
 """
 
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,10 @@ Layer = dict[str, Any]
 Step = Callable[[np.ndarray], np.ndarray]
 
 _ZERO = np.zeros((), np.float32)  # NumPy would convert a Python number at every call
+# `xp` for formulas. NumPy's own functions of these names spend longer in Python than on a row of numbers.
+NUMPY = SimpleNamespace(**vars(np))
+NUMPY.sum, NUMPY.max, NUMPY.min = np.add.reduce, np.maximum.reduce, np.minimum.reduce
+NUMPY.reshape = np.ndarray.reshape
 ACTIVATIONS: dict[str, Step] = {
     "linear": lambda x: x,
     "relu": lambda x: np.maximum(x, _ZERO),
@@ -43,7 +48,7 @@ def step_of(layer: Layer, weights: list[np.ndarray]) -> Step:
         for name, value in layer.items()
         if name not in ("kind", "weights")
     }
-    return lambda x: formula(np, x, *weights, **options)
+    return lambda x: formula(NUMPY, x, *weights, **options)
 
 
 def _dense(kernel: np.ndarray, bias: np.ndarray, activation: str) -> Step:
