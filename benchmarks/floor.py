@@ -20,6 +20,8 @@ NATURE = [(20 * 20, 8 * 8 * 4, 32), (9 * 9, 4 * 4 * 32, 64), (7 * 7, 3 * 3 * 64,
 
 
 def make_env(settings):
+    if settings["batched"]:
+        return gymnasium.make_vec(settings["level"], settings["num_envs"], "vector_entry_point")
     if settings["type"] == "Atari":
         return gymnasium.make(f"ale_py:{settings['level']}", frameskip=settings["frame_skip"], obs_type="ram")
     return gymnasium.make(settings["level"], disable_env_checker=True)
@@ -27,12 +29,14 @@ def make_env(settings):
 
 def step_seconds(env):
     env.reset(seed=0)
+    copies = getattr(env, "num_envs", 0)  # a vector environment resets its own
     actions = [env.action_space.sample() for _ in range(SAMPLED_STEPS)]
     started = time.perf_counter()
     for action in actions:
-        if any(env.step(action)[2:4]):
+        endings = env.step(action)[2:4]
+        if not copies and any(endings):
             env.reset()
-    return (time.perf_counter() - started) / SAMPLED_STEPS
+    return (time.perf_counter() - started) / SAMPLED_STEPS / (copies or 1)
 
 
 def product_seconds(rows, inner, columns):
@@ -60,8 +64,11 @@ def backward(layers, batch, *, to_weights=True):
 
 def products(preset, env, updates):
     agent, network, copies = preset["agent"], preset["network"], preset["env"]["num_envs"]
-    batch, actions = agent["batch_size"], gymnasium.spaces.flatdim(env.action_space)
-    seen = gymnasium.spaces.flatdim(env.observation_space)
+    batch, actions = (
+        agent["batch_size"],
+        gymnasium.spaces.flatdim(getattr(env, "single_action_space", env.action_space)),
+    )
+    seen = gymnasium.spaces.flatdim(getattr(env, "single_observation_space", env.observation_space))
 
     def dense(inputs, outputs):
         return [(1, *pair) for pair in itertools.pairwise([inputs, *network["hidden"], outputs])]

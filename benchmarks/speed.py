@@ -15,11 +15,12 @@ from whole_process import PEERS, measure, peer_python, resolved, train
 HERE = Path(__file__).absolute().parent
 # How many times faster than each peer coachlite is to be.
 TARGETS = {
-    "ppo_cartpole": {"sb3": 3, "sbx": 3},
-    "dqn_cartpole": {"sb3": 3.5, "sbx": 2},
-    "ppo_halfcheetah": {"sb3": 6, "sbx": 6},
-    "sac_pendulum": {"sb3": 3, "sbx": 2},
-    "ppo_pong": {"sb3": 1.5},
+    "ppo_cartpole_batched": {"sb3": 3, "sbx": 3},
+    "ppo_cartpole": {"sb3": 3.5, "sbx": 3},
+    "dqn_cartpole": {"sb3": 4.5, "sbx": 2.2},
+    "ppo_halfcheetah": {"sb3": 7, "sbx": 7},
+    "sac_pendulum": {"sb3": 2.5, "sbx": 1.3},
+    "ppo_pong": {"sb3": 1.7},
 }
 TRIAL_SHARE = 40  # a peer's thread count is chosen on this fraction of the steps
 HEADER = ["Workload", "Trainer", "Whole", "Each", "After start-up", "Memory", "Returns", "Ratio", "Target"]

@@ -10,6 +10,9 @@ import os
 import sys
 import time
 
+import gymnasium
+import numpy as np
+
 PEER, THREADS = sys.argv[1], int(sys.argv[2])
 if PEER == "sbx":  # JAX takes a thread for each core that it may use
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:THREADS])
@@ -26,7 +29,7 @@ else:
 
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env  # noqa: E402
 from stable_baselines3.common.evaluation import evaluate_policy  # noqa: E402
-from stable_baselines3.common.vec_env import VecFrameStack  # noqa: E402
+from stable_baselines3.common.vec_env import VecEnv, VecFrameStack  # noqa: E402
 
 
 def rate(value):
@@ -35,8 +38,40 @@ def rate(value):
     return lambda remaining: value["to"] + max(remaining, 0) * (value["from"] - value["to"])
 
 
+class Batched(VecEnv):
+    """The thinnest adapter: a step that only resets is learned from, which costs the peer no time."""
+
+    def __init__(self, level, copies, seed):
+        self.env, self.first_seed = gymnasium.make_vec(level, copies, "vector_entry_point"), seed
+        super().__init__(copies, self.env.single_observation_space, self.env.single_action_space)
+        self.infos = [{} for _ in range(copies)]
+
+    def reset(self):
+        return self.env.reset(seed=self.first_seed)[0]
+
+    def step_async(self, actions):
+        self.actions = np.asarray(actions)
+
+    def step_wait(self):
+        observations, rewards, terminated, truncated, _ = self.env.step(self.actions)
+        return observations, rewards, terminated | truncated, self.infos
+
+    def get_attr(self, name, indices=None):
+        return [getattr(self.env, name)] * self.num_envs
+
+    def env_is_wrapped(self, wrapper_class, indices=None):
+        return [False] * self.num_envs
+
+    def close(self):
+        self.env.close()
+
+    set_attr = env_method = None
+
+
 def make_env(preset, copies):
     env = preset["env"]
+    if env["batched"] and copies > 1:
+        return Batched(env["level"], copies, preset["seed"])
     if env["type"] != "Atari":
         return make_vec_env(env["level"], copies, seed=preset["seed"])
     # The wrapper skips the frames, so the emulator must not.
