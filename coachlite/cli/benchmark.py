@@ -26,7 +26,7 @@ _MARKUP = re.compile(r"[\\|<>\[\]*`$~&]|\b_|_\b")  # in Markdown; an underscore 
     "--suite",
     "agent",
     metavar="AGENT",
-    help="Score this agent on the practice tasks. Name some in place of presets, or none for all.",
+    help="Score this agent on the task suite. Name tasks in place of presets, or none for all.",
 )
 @click.option("--seeds", default="0,1,2", show_default=True, callback=seed_list, help="The seeds to train.")
 @jobs_option
@@ -43,7 +43,7 @@ def benchmark(
     assignments: tuple[str, ...],
     as_json: bool,
 ) -> int:
-    """Hold presets against their `expect`, or score an agent on the practice tasks.
+    """Hold presets against their `expect`, or score an agent on the task suite.
 
     Exits 1 if the median of a preset's final evaluations falls short, or if a seed fails.
     """

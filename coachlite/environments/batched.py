@@ -73,11 +73,12 @@ def is_vector_class(source: Any) -> bool:
 def _require_num_envs(source: Any, level: str) -> None:
     if isinstance(source, type) and issubclass(source, gymnasium.Env):
         raise PresetError(f"{level} is a single environment. Without env.batched, it is copied.")
-    with contextlib.suppress(ValueError):  # compiled code need not tell its arguments
-        try:
-            inspect.signature(source).bind_partial(num_envs=1)
-        except TypeError:
-            raise PresetError(f"with env.batched, {level} must take the argument num_envs") from None
+    try:
+        inspect.signature(source).bind_partial(num_envs=1)
+    except TypeError:
+        raise PresetError(f"with env.batched, {level} must take the argument num_envs") from None
+    except ValueError:  # compiled code need not tell its arguments
+        pass
 
 
 def _wrapped(env: VectorEnv[Any, Any, Any], wrapper: Any) -> VectorEnv[Any, Any, Any]:

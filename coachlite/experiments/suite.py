@@ -1,4 +1,4 @@
-"""Scoring an agent's defaults on the practice tasks."""
+"""Scoring an agent's defaults on the task suite."""
 
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
@@ -66,7 +66,7 @@ def run_suite(
         raise PresetError(f"--set: the suite sets {fixed[0]} itself, from --seeds, --suite and the tasks.")
     agent_class = class_named("agent", agent)
     if agent_class.learns_offline:
-        raise PresetError(f"--suite: {agent} learns from a dataset, and the practice tasks have none.")
+        raise PresetError(f"--suite: {agent} learns from a dataset, and the suite's tasks have none.")
     tasks = [_task_named(name) for name in names] or [
         task
         for task in (*TUNING, *HELD_OUT)

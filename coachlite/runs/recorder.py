@@ -7,13 +7,13 @@ import itertools
 import logging
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from coachlite.runs.events import EventFiles
 from coachlite.runs.files import write_bytes
-from coachlite.runs.results import Episodes
+from coachlite.runs.results import Episode, Episodes
 
 log = logging.getLogger(__name__)
 
@@ -115,9 +115,20 @@ class Recorder:
         """Seconds, summed across resumes."""
         return round(time.monotonic() - self._origin, 3)
 
-    def episodes(self, episodes: Episodes) -> None:
-        step, phase = episodes.step, episodes.phase
-        returns, lengths = episodes.returns.tolist(), episodes.lengths.tolist()
+    def episode(self, one: Episode) -> None:
+        self._write(one.step, one.phase, [one.episode_return], [one.episode_length], [one.info])
+
+    def episodes(self, many: Episodes) -> None:
+        self._write(many.step, many.phase, many.returns.tolist(), many.lengths.tolist(), many.info.values())
+
+    def _write(
+        self,
+        step: int,
+        phase: str,
+        returns: list[float],
+        lengths: list[int],
+        infos: Iterable[dict[str, float]],
+    ) -> None:
         shared = map(itertools.repeat, (step, self.wall_time, phase))
         self._metrics.write_rows(zip(*shared, map("{:.10g}".format, returns), lengths, strict=False))
         prefix = "test/" if phase == "test" else ""
@@ -125,7 +136,7 @@ class Recorder:
             names = f"{prefix}episode_return", f"{prefix}episode_length"
             for totals in zip(returns, lengths, strict=True):
                 self._events.add(step, dict(zip(names, totals, strict=True)))
-        for info in episodes.info.values():
+        for info in infos:
             self.signals(step, {f"{prefix}info/{key}": value for key, value in info.items()})
 
     def signals(self, step: int, values: Mapping[str, float]) -> None:

@@ -71,7 +71,9 @@ class Evaluator:
         phase, player.phase = player.phase, RunPhase.TEST
         try:
             with globals_seeded(seed):
-                environments = self._environments = self._environments or self._open(num_episodes, in_turn)
+                environments = self._environments = self._environments or self._open(
+                    num_episodes, in_turn, deterministic
+                )
             with globals_seeded(seed):
                 for first in range(0, num_episodes, environments.num_envs):
                     if before_episode:
@@ -122,12 +124,16 @@ class Evaluator:
                     exploration.recurrent_state = exploration.recurrent_state[rest]
         return [episodes[number] for number in range(len(seeds))]
 
-    def _open(self, num_episodes: int, in_turn: bool) -> SingleEpisodes | BatchedEpisodes:
+    def _open(
+        self, num_episodes: int, in_turn: bool, deterministic: bool
+    ) -> SingleEpisodes | BatchedEpisodes:
         player, parameters = self.player, self.player.tuning_parameters
         in_turn = in_turn or is_watched(parameters, 0, RunPhase.TEST)
         # The copy at hand may have been given from Python in place of the preset's.
         settings = player.env.tuning_parameters.env if player.env else parameters.env
-        usual = _BATCHED_COPIES if settings.batched else _BUNDLED_COPIES if is_bundled(settings) else 1
+        # Sampled actions come from one stream, so side by side the episodes would be other ones.
+        is_free = deterministic and not settings.batched and is_bundled(settings)
+        usual = _BATCHED_COPIES if settings.batched else _BUNDLED_COPIES if is_free else 1
         count = 1 if in_turn else min(parameters.schedule.evaluation_envs or usual, max(num_episodes, 1))
         is_batched = settings.batched and not in_turn
         suits = parameters.evaluate or not (self._beside_training or parameters.env.evaluation_kwargs)

@@ -6,8 +6,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
-
 from coachlite.environments.global_random import get_global_random
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.progress import Progress
@@ -61,8 +59,7 @@ class Reporter:
 
     def evaluation(self, evaluation: Evaluation, episodes: list[Episode]) -> None:
         for episode in episodes:
-            totals = np.array([episode.episode_return]), np.array([episode.episode_length])
-            self.recorder.episodes(Episodes(episode.step, episode.phase, *totals, None, {0: episode.info}))
+            self.recorder.episode(episode)
         self.progress.evaluated(evaluation)
         self.summary.last_evaluation = evaluation
         self.callbacks.post("on_evaluation", [evaluation])

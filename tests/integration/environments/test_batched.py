@@ -168,7 +168,7 @@ def test_an_id_is_made_through_its_vector_entry_point_and_an_instance_is_left_op
         ({"num_workers": 2}, "cannot have this num_workers"),
         ({"batched": False}, "set env.batched to true"),
         ({"level": "vectors:Shelf", "batched": True, "kwargs": {}}, "is a single environment"),
-        ({"level": lambda mode: None, "batched": True}, "must take the argument num_envs"),
+        ({"level": lambda mode=None: None, "batched": True}, "must take the argument num_envs"),
         ({"level": "Pendulum-v1", "batched": True, "kwargs": {}}, "has no vector entry point"),
         (
             {"level": "vectors:shelves", "kwargs": {"num_envs": 2, "mode": "NextStep"}},

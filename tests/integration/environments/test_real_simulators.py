@@ -99,7 +99,7 @@ def test_actions_stick_as_often_as_the_preset_says(monkeypatch):
 def test_breakout_goes_on_after_a_lost_life_for_an_agent_that_never_fires():
     with collecting("breakout", "Atari") as collector:
         steps = [collector.step(lambda _: (np.array([0]), {})) for _ in range(200)]
-    end, episode = next((index, ended[0]) for index, (_, ended) in enumerate(steps) if ended)
+    end, episode = next((index, next(iter(ended))) for index, (_, ended) in enumerate(steps) if ended)
     assert episode.episode_length == end + 1
     assert sum(row["terminated"][0] for row, _ in steps[: end + 1]) == 5
 

@@ -235,7 +235,7 @@ SHARED = Market()
         ({"env": lambda: None}, "must have observation_space"),
         ({"env": lambda prices: Market(prices)}, "missing 1 required positional argument: 'prices'"),
         ({"env": PRICES}, "expected an id, module:Name, a class, a function or an environment"),
-        ({"env": gymnasium.make_vec("CartPole-v1", 2)}, "this is a vector environment"),
+        ({"env": lambda: gymnasium.make_vec("CartPole-v1", 2)}, "gives a vector environment"),
         ({"env": {"type": "Doom", "level": local_class()}}, "env.type Doom takes a name"),
         (
             {"env": {"level": Market, "kwargs": {"lock": threading.Lock()}, "num_workers": 1}},

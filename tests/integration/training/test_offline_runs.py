@@ -14,10 +14,10 @@ from stopping import assert_same_run, resume
 from support import TESTS, make_agent, random_log, rows, same_weights, tiny, train
 
 import coachlite
-from coachlite.agents.offline import work
 from coachlite.config.yaml_files import to_yaml
 from coachlite.runs.checkpoints import Checkpoints
 from coachlite.runs.results import HeldOut
+from coachlite.training import evaluations
 from coachlite.training.sources import ReplaySource
 from coachlite.training.trainer import Trainer
 
@@ -83,11 +83,11 @@ def test_held_out_episodes_are_judged_and_not_learned_from():
 
 @pytest.mark.parametrize(("agent", "best"), [("BC", 128), ("BCQ", 256)])
 def test_the_best_clone_is_nearest_to_held_out_actions_and_any_other_agent_the_newest(agent, best):
-    def judge(agent, rehearsal):
+    def judge(agent, source):
         return HeldOut(1, {"action_error": {64: 0.5, 128: 0.1, 192: 0.3, 256: 0.2}[agent.step]}, agent.step)
 
     preset = without_env(agent, schedule__evaluate_every=64, schedule__total_steps=192)
-    with mock.patch.object(work, "judge", judge):
+    with mock.patch.object(evaluations, "judge", judge):
         train(preset)
         assert resume(schedule__total_steps=256).best_held_out.step == best
     assert Checkpoints(Path("run")).load_policy("best")["step"] == best
