@@ -85,11 +85,10 @@ class Runner:
         if not abs(reward) < 3e38:  # NaN fails this too
             raise UserCodeError(f"the reward is {reward}")
         over = terminated or truncated
-        logged = logged_numbers(info, self._info_keys) if over else None
         encoded, mask, measurements = self._view(observation, info, over)
-        outcome = Outcome(
-            encoded, mask, measurements, reward, terminated, truncated, logged, bool(info.get(LIFE_LOST))
-        )
+        logged = logged_numbers(info, self._info_keys) if over else None
+        fields = encoded, mask, measurements, reward, terminated, truncated, logged, bool(info.get(LIFE_LOST))
+        outcome = tuple.__new__(Outcome, fields)  # a third of the time that its own constructor takes
         return self._shown(taken, outcome) if self.spectators else outcome
 
     def _shown(self, action: Any, outcome: Outcome) -> Outcome:
@@ -101,14 +100,19 @@ class Runner:
         self, observation: Any, info: dict[str, Any], episode_over: bool
     ) -> tuple[np.ndarray, Any, Any]:
         spaces, mask, measurements = self.spaces, None, None
-        encoded = _finite("observation", spaces.observations.encode(require_observation(observation)))
+        if observation is None:
+            require_observation(observation)
+        encoded = spaces.observations.encode(observation)
+        # For a few values, Python's sum is several times quicker than two calls into NumPy.
+        if not (len(encoded) < 64 and math.isfinite(sum(encoded.tolist()))):
+            _finite("observation", encoded)
         if self._check_observation:
             self._check_observation(observation)
         if self._check_actions and not episode_over:
             self._check_actions(self.env._current_action_space())
         if spaces.masked:
             mask = spaces.actions.encode_mask(info.get("action_mask"), episode_over=episode_over)
-        elif info.get("action_mask") is not None and isinstance(spaces.actions, DiscreteActions):
+        elif info and info.get("action_mask") is not None and isinstance(spaces.actions, DiscreteActions):
             self._meet_unexpected_mask()
         if spaces.measurements_size:
             measurements = _finite("measurements", np.array(self.env.measurements, np.float32).ravel())
@@ -165,9 +169,6 @@ class Runner:
 
 
 def _finite(name: str, values: np.ndarray) -> np.ndarray:
-    # For a few values, Python's sum is several times quicker than two calls into NumPy.
-    if values.size < 64 and math.isfinite(sum(values.tolist())):
-        return values
     if values.dtype != np.uint8 and not np.isfinite(values).all():
         position = int(np.flatnonzero(~np.isfinite(values))[0])
         raise UserCodeError(f"the {name} holds {values.flat[position]} at position {position}")

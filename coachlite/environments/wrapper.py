@@ -14,7 +14,7 @@ from coachlite.config.sections import EnvSettings, TuningParameters
 from coachlite.environments.levels import Simulator
 from coachlite.environments.methods import accepts, outermost
 from coachlite.environments.spaces.actions import Actions, DiscreteActions
-from coachlite.environments.spaces.masks import METHOD, MaskReader
+from coachlite.environments.spaces.masks import KEY, METHOD, MaskReader
 from coachlite.errors import PresetError, UserCodeError
 
 log = logging.getLogger(__name__)
@@ -53,6 +53,7 @@ class EnvironmentWrapper(ABC):
         self.episode_steps_taken = 0
         self.__frame_skip = 1 if self._skips_frames else tuning_parameters.env.frame_skip
         self.__finds_masks = tuning_parameters.env.action_mask == "auto"
+        self.__adds_masks = False  # to `info`, from wherever else the environment has them
         self.__step_limit = tuning_parameters.env.max_episode_steps or math.inf
         # Callers get the subclass's two methods with frame skipping and the time limit around them.
         # Shadowing them on the instance leaves `super().step()` within subclasses as it is.
@@ -97,7 +98,8 @@ class EnvironmentWrapper(ABC):
             )
         self.episode_steps_taken = 0
         observation, info = result
-        self.__notice(observation, info)
+        self.observation = observation
+        self.measurements = info.get("measurements", self.measurements)
         if self.__finds_masks and self._mask_reader is None:
             method = self._find_attribute(METHOD)
             if method is not None and not accepts(method):
@@ -111,7 +113,8 @@ class EnvironmentWrapper(ABC):
                 info,
                 frames=self._stacked_frames(),
             )
-        return observation, self.__with_mask(info, episode_over=False)
+            self.__adds_masks = self._mask_reader.source not in (None, "info") and not self._is_behind_filters
+        return observation, self.__with_mask(info, episode_over=False) if self.__adds_masks else info
 
     def __step(self, action: Any) -> StepResult:
         total_reward, repeats = 0.0, self.__frame_skip
@@ -126,16 +129,21 @@ class EnvironmentWrapper(ABC):
                 break
         if observation is None and terminated:  # nothing is learned from it, so the one before will do
             observation = self.observation
+        # Every step of every copy comes through here, so the usual case makes no further call.
         self.episode_steps_taken += 1
-        self.__notice(observation, info)
-        truncated = bool(truncated) or self.episode_steps_taken >= self.__step_limit
-        info = self.__with_mask(info, episode_over=bool(terminated) or truncated)
-        return observation, total_reward, bool(terminated), truncated, info
+        self.observation = observation
+        if info and "measurements" in info:
+            self.measurements = info["measurements"]
+        if terminated is not False or truncated is not False:
+            terminated, truncated = bool(terminated), bool(truncated)
+        truncated = truncated or self.episode_steps_taken >= self.__step_limit
+        if self.__adds_masks:
+            info = self.__with_mask(info, episode_over=terminated or truncated)
+        return observation, total_reward, terminated, truncated, info
 
     def __with_mask(self, info: dict[str, Any], episode_over: bool) -> dict[str, Any]:
-        if self._mask_reader is None or self._is_behind_filters:
-            return info
-        return self._mask_reader.added_to(info, self.observation, episode_over=episode_over)
+        assert self._mask_reader
+        return info | {KEY: self._mask_reader.read(self.observation, info, episode_over=episode_over)}
 
     def __forbids(self, observation: Any, info: dict[str, Any], action: Any) -> bool:
         mask = self._mask_reader.read(observation, info) if self._mask_reader else info.get("action_mask")
@@ -147,11 +155,6 @@ class EnvironmentWrapper(ABC):
     @cached_property
     def __actions(self) -> Actions:
         return Actions.of(self.action_space)
-
-    def __notice(self, observation: Any, info: dict[str, Any]) -> None:
-        self.observation = observation
-        if "measurements" in info:
-            self.measurements = info["measurements"]
 
     # Descriptions, derived from the spaces. A subclass may assign its own.
 

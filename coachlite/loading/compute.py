@@ -7,7 +7,7 @@ from coachlite.config.sections import TuningParameters
 from coachlite.networks.size import work_of
 
 # Multiplications in one network's forward pass over a minibatch, from which more threads pay.
-_WORK_FOR_THREADS = 12_000_000
+_WORK_FOR_THREADS = 8_000_000
 _MOST_THREADS = 4
 
 

@@ -54,9 +54,9 @@ class Actions(ABC):
     def decode_batch(self, actions: np.ndarray) -> np.ndarray:
         """A row of actions for each copy, as a vector environment takes them."""
 
+    @abstractmethod
     def decode_each(self, actions: np.ndarray) -> Iterable[Any]:
         """The same, as single environments take them."""
-        return map(self.decode, actions)
 
     @abstractmethod
     def random(self, rng: np.random.Generator, count: int, mask: np.ndarray | None) -> np.ndarray:
@@ -86,7 +86,7 @@ class DiscreteActions(Actions):
 
     def decode_each(self, actions: np.ndarray) -> Iterable[Any]:
         is_plain = not self._shape and not self.low and actions.dtype.kind == "i"
-        return actions.tolist() if is_plain else super().decode_each(actions)
+        return actions.tolist() if is_plain else map(self.decode, actions)
 
     def best(self, scores: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
         """The allowed choices with the highest scores, from a row of `size` scores for each environment."""
@@ -167,6 +167,10 @@ class ContinuousActions(Actions):
         if self._is_plain:  # the usual space, in which there is nothing to scale
             return np.minimum(np.maximum(action, self.low), self.high, dtype=np.float32)
         return self.decode_batch(np.asarray(action)[None])[0, ...]
+
+    def decode_each(self, actions: np.ndarray) -> Iterable[Any]:
+        decoded = self.decode(actions) if self._is_plain else self.decode_batch(actions)
+        return [decoded[row, ...] for row in range(len(decoded))]
 
     def decode_batch(self, actions: np.ndarray) -> np.ndarray:
         scaled = self.centre + self.half_range * actions

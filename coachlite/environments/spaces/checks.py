@@ -83,6 +83,8 @@ class ActionSpaceCheck:
         self._actions, self._known = Actions.of(declared), _extent(declared)
 
     def __call__(self, space: Any) -> None:
+        if type(space) is spaces.Discrete and (space.n, space.start) == self._known:
+            return
         if (extent := _extent(space)) == self._known:
             return
         if extent and _is_same(Actions.of(space), self._actions):
@@ -101,10 +103,10 @@ class ActionSpaceCheck:
 
 def _extent(space: Any) -> tuple[Any, ...]:
     """Far quicker to compare than the space."""
-    if isinstance(space, spaces.Discrete):
-        return space.n, space.start
     if isinstance(space, spaces.Box):
         return space.low.tobytes(), space.high.tobytes()
+    if isinstance(space, spaces.Discrete):
+        return space.n, space.start
     if isinstance(space, spaces.MultiDiscrete):
         return space.nvec.tobytes(), space.start.tobytes()
     return (space.shape,) if isinstance(space, spaces.MultiBinary) else ()

@@ -72,11 +72,6 @@ class MaskReader:
             return self._method()
         return None
 
-    def added_to(self, info: dict[str, Any], observation: Any, *, episode_over: bool) -> dict[str, Any]:
-        if self.source in (None, "info"):
-            return info
-        return info | {KEY: self.read(observation, info, episode_over=episode_over)}
-
 
 def holds_mask(part: dict[str, Any]) -> bool:
     """Whether this part of an observation space lies under the mask's key."""

@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from coachlite.errors import PresetError, UserCodeError
 
+_FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _DTYPES = {"numbers": np.float32, "choices": np.float64, "image": None}
 
 
@@ -49,12 +50,11 @@ class Observations:
 
     def encode(self, observation: Any) -> np.ndarray:
         """Always a copy, since an environment may reuse its array."""
-        if (
-            type(observation) is np.ndarray
-            and observation.shape == self._plain_shape
-            and observation.dtype.kind == "f"
-        ):
-            return observation.astype(np.float32)
+        if type(observation) is np.ndarray and observation.shape == self._plain_shape:
+            if observation.dtype is _FLOAT32:
+                return observation.copy()
+            if observation.dtype is _FLOAT64:
+                return observation.astype(_FLOAT32)
         if len(self.parts) == 1:
             return self._encode(self.parts[0], _values(self.parts[0], observation))
         return np.concatenate([self._encode(part, _values(part, observation)) for part in self.parts])

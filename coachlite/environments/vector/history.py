@@ -7,6 +7,7 @@ import struct
 import zlib
 from collections import deque
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -149,7 +150,7 @@ def _packed(steps: tuple[TimeStep, ...]) -> np.ndarray:
     layout = [("observation", observation.dtype, observation.shape[1:]), ("reward", "d")]
     answers = np.empty((len(observation), len(steps)), [*layout, ("terminated", "?"), ("truncated", "?")])
     for name in answers.dtype.names or ():
-        answers[name] = np.array([getattr(step, name) for step in steps]).swapaxes(0, 1)
+        answers[name] = np.array(list(map(attrgetter(name), steps))).swapaxes(0, 1)
     return answers
 
 

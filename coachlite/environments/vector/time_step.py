@@ -1,5 +1,6 @@
 """The seam between environments and the trainer: arrays with a row for each copy."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -7,6 +8,8 @@ import numpy as np
 
 from coachlite.environments.runner import Outcome
 from coachlite.environments.spaces.description import Situation
+
+_NO_ROWS = np.zeros(0, np.intp)
 
 
 class TimeStep(NamedTuple):
@@ -28,18 +31,18 @@ class TimeStep(NamedTuple):
         observations, masks, measurements, rewards, terminated, truncated, infos, lives_lost = zip(
             *outcomes, strict=True
         )
-        ended = [row for row, info in enumerate(infos) if info is not None]
-        return cls(
-            np.array(observations),
+        seen = (
+            observations[0][None] if len(infos) == 1 else np.array(observations),
             stack(masks),
             stack(measurements),
-            np.array(rewards),
-            np.array(terminated),
-            np.array(truncated),
-            np.array(lives_lost),
-            np.array(ended, np.intp),
-            {row: infos[row] for row in ended if infos[row]},
         )
+        if infos.count(None) == len(infos) and True not in lives_lost:  # as at most steps of a few copies
+            none = _all_false(len(infos))
+            return cls._make((*seen, np.array(rewards), none, none, none, _NO_ROWS, {}, None))
+        ended = [row for row, info in enumerate(infos) if info is not None]
+        arrays = map(np.array, (rewards, terminated, truncated, lives_lost))
+        logged = {row: infos[row] for row in ended if infos[row]}
+        return cls._make((*seen, *arrays, np.array(ended, np.intp), logged, None))
 
     @classmethod
     def joined(cls, parts: Sequence["TimeStep"]) -> "TimeStep":
@@ -62,6 +65,13 @@ class TimeStep(NamedTuple):
 
     def situation(self, episode_start: np.ndarray) -> Situation:
         return Situation(self.observation, self.action_mask, self.measurements, episode_start)
+
+
+@functools.cache
+def _all_false(count: int) -> np.ndarray:
+    flags = np.zeros(count, bool)
+    flags.flags.writeable = False  # many time steps share it
+    return flags
 
 
 def stack(rows: tuple[np.ndarray | None, ...]) -> Any:
