@@ -66,6 +66,15 @@ def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def signal_handlers_are_restored():
+    """A command that ran in this process leaves its own."""
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    yield
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
+
+
 @pytest.fixture
 def own_modules_are_forgotten(tmp_path, monkeypatch):
     """For tests that write Python files, so that neither later tests nor their workers import them."""

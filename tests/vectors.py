@@ -1,9 +1,11 @@
 """Vector environments, and the single ones that some are made of."""
 
+from functools import partial
+
 import gymnasium
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 POISON = 1e6
 MODES = [mode.value for mode in AutoresetMode]
@@ -40,7 +42,7 @@ class Countdown(VectorEnv):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        if options:
+        if options and self.fault != "resets all":
             self._begin(options["reset_mask"])
         else:
             self.steps, self.episodes = np.zeros((2, self.num_envs), int)
@@ -61,7 +63,7 @@ class Countdown(VectorEnv):
             self._begin(over)
             final = {"final_obs": observations, "final_info": info} if self.fault != "no final" else {}
             observations, info = self._observe()
-            info |= final
+            info |= final | ({"final_obs": observations} if self.fault == "overwrites" else {})
         if self.fault == "undeclared":
             info["final_obs"] = observations
         rewards = {"nan": rewards * np.nan, "one reward": 1.0}.get(self.fault, rewards)
@@ -108,6 +110,10 @@ class Shelf(gymnasium.Env):
 
 def shelves(num_envs, mode):
     return SyncVectorEnv([Shelf] * num_envs, autoreset_mode=mode)
+
+
+def in_processes(num_envs):
+    return AsyncVectorEnv([partial(gymnasium.make, "CartPole-v1")] * num_envs, context="spawn")
 
 
 class Endless(gymnasium.Env):

@@ -22,6 +22,8 @@ from coachlite.config.settings import (
 )
 from coachlite.config.visualization import VisualizationSettings
 
+EVALUATION_SHARE = 0.2
+
 
 class ScheduleSettings(Settings):
     """How long the run is, and when it evaluates and saves."""
@@ -37,7 +39,8 @@ class ScheduleSettings(Settings):
     """Episodes in an evaluation; 0 for no evaluations."""
     evaluation_envs: PositiveCount | None = None
     """The most episodes of an evaluation that play side by side, each in a copy of its own. By default 10
-    for the bundled simulators, 1,000 in a batched environment, and 1 for your own, which may hold a port."""
+    for greedy play in the bundled simulators, and 100 or `num_envs` in a batched environment. It is 1 for
+    your own, which may hold a port, and for one that was given to `create_agent`."""
     evaluation_share: Positive | None = None
     """The steps that evaluations during training may take, as a share of the steps trained. One that is due
     is skipped if none are to spare. By default 0.2, unless `evaluate_every` or `stop_at_return` is set."""
@@ -71,9 +74,9 @@ class ScheduleSettings(Settings):
             "evaluate_every": tenth,
             "checkpoint_every": min(tenth, max(100_000, 1000 * num_envs)),
         }
-        is_free = self.evaluate_every is None and self.stop_at_return is None
-        if is_free and "evaluation_share" not in self.model_fields_set:
-            defaults["evaluation_share"] = 0.2
+        is_unasked = self.evaluate_every is None and self.stop_at_return is None
+        if is_unasked and "evaluation_share" not in self.model_fields_set:
+            defaults["evaluation_share"] = EVALUATION_SHARE
         return self.model_copy(
             update={key: value for key, value in defaults.items() if getattr(self, key) is None}
         )

@@ -41,6 +41,7 @@ class EnvironmentWrapper(ABC):
     _needed_package: ClassVar[Simulator | None] = None
     _skips_frames: ClassVar[bool] = False  # whether `step` itself honours `frame_skip`
     _is_behind_filters = False  # whose wrappers may change the actions, and so the masks
+    _is_as_preset = False  # known only where no program of the user's has held it
     _mask_reader: MaskReader | None = None  # from the first reset on, with `action_mask: auto`
     observation_space: gymnasium.Space[Any]
     action_space: gymnasium.Space[Any]

@@ -58,11 +58,14 @@ def run(tuning_parameters: TuningParameters, **evaluation: Any) -> Any:
 
 def open_environment(tuning_parameters: TuningParameters) -> EnvironmentWrapper:
     try:
-        return create_environment(tuning_parameters)
+        env = create_environment(tuning_parameters)
     except PresetError:
         raise
     except Exception as error:
         raise PresetError(f"Making the environment failed with {one_line(error)}") from error
+    if env is not None:
+        env._is_as_preset = True
+    return env
 
 
 @contextlib.contextmanager

@@ -52,6 +52,7 @@ class Study:
         self.trials: int = self._record["trials"]
         self.confirmations: int = self._record["confirmations"]
         self.base = self.parameters.replace(search={}).to_preset()
+        self.base["schedule"]["evaluation_share"] = None  # pruning compares trials at the same steps
 
     def _begin(self, preset: str | None, overrides: Mapping[str, Any], wishes: Any) -> dict[str, Any]:
         self._require_vacant()

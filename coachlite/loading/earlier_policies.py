@@ -15,11 +15,11 @@ from coachlite.loading.stored import read_with_newer_keys
 from coachlite.policy.forward import Layer
 from coachlite.policy.policy import PolicySettings
 from coachlite.policy.predictions import (
-    Actor,
     DeterministicActor,
     Prediction,
     QuadraticPeak,
-    RecurrentActor,
+    RecurrentPolicy,
+    StochasticPolicy,
     Values,
 )
 from coachlite.policy.stored import State, description_of
@@ -105,7 +105,7 @@ def _network(agent: str, checkpoint: State, weights: State, actions: Any) -> tup
         head += [] if agent in _SQUASHED else [layer("shared_log_std", f"{actor}log_std")]
         head += [] if agent in _ON_POLICY else [stateless("bound_log_std")]
     if "lstm/kernel" not in weights:
-        return Actor(size, distribution), {"acting": hidden + head}
+        return StochasticPolicy(size, distribution), {"acting": hidden + head}
     hidden = hidden or [stateless("activation", activation="linear")]
     parts = {"body": hidden, "lstm": [layer("lstm_step", "lstm")], "actor": head}
-    return RecurrentActor(size, distribution, trained["network.recurrent_size"]), parts
+    return RecurrentPolicy(size, distribution, trained["network.recurrent_size"]), parts

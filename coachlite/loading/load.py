@@ -15,7 +15,7 @@ from coachlite.errors import PresetError
 from coachlite.loading import resuming
 from coachlite.loading.registries import class_named, same_type
 from coachlite.loading.resolve import Resolver
-from coachlite.loading.stored import over_stored, read_with_newer_keys
+from coachlite.loading.stored import lift_default_share, over_stored, read_with_newer_keys
 from coachlite.runs.checkpoints import NoCheckpointError
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.working_dir import explaining_missing_files
@@ -52,6 +52,8 @@ def load_preset(
     base = _read(source)
     if run and is_stored and evaluate and isinstance(base.data.get("compute"), dict):
         base.data["compute"].pop("device", None)  # a policy that was trained on a GPU plays anywhere
+    if run and source == run.path:
+        lift_default_share(base, document_from(overrides or {}, "--set"))
     document = _overridden(base, overrides or {})
     invocation = {
         "name": preset_name(source),

@@ -5,6 +5,7 @@ from typing import Any
 
 from coachlite.config.document import Document, dotted
 from coachlite.config.presets import layered
+from coachlite.config.sections import EVALUATION_SHARE
 from coachlite.config.yaml_files import read_document
 from coachlite.loading.registries import same_type
 from coachlite.loading.resuming import MAY_CHANGE
@@ -47,6 +48,15 @@ def add_newer_keys(stored: Document) -> Document:
     return stored
 
 
+def lift_default_share(stored: Document, changes: Document) -> None:
+    """A run stores the default `evaluation_share`, which asking for evaluations lifts, then as at first."""
+    schedule, given = stored.data.get("schedule"), changes.data.get("schedule")
+    if isinstance(schedule, dict) and isinstance(given, dict) and "evaluation_share" not in given:
+        asks = any(given.get(key) is not None for key in ("evaluate_every", "stop_at_return"))
+        if asks and schedule.get("evaluation_share") == EVALUATION_SHARE:
+            schedule["evaluation_share"] = None
+
+
 def over_stored(document: Document, stored: Document) -> Document:
     """`document`, with the stored values of the keys that it leaves out and that cannot change."""
     given = {key: value for key, value in document.data.items() if value is not None}
@@ -54,6 +64,8 @@ def over_stored(document: Document, stored: Document) -> Document:
         own, theirs = given.get(name), stored.data.get(name)
         if isinstance(own, dict) and isinstance(theirs, dict) and not _is_same_type(name, own, theirs):
             return document
+
+    lift_default_share(stored, document)
 
     def is_kept(*path: Any) -> bool:
         return dotted(path) not in MAY_CHANGE or dotted(path) in _KEPT_UNLESS_GIVEN

@@ -136,7 +136,7 @@ class QuadraticPeak(DeterministicActor):
 
 
 @dataclass
-class Actor(Prediction):
+class StochasticPolicy(Prediction):
     """`size` logits, or as many means followed by their log deviations."""
 
     size: int
@@ -157,7 +157,7 @@ class Actor(Prediction):
 
 
 @dataclass
-class RecurrentActor(Actor):
+class RecurrentPolicy(StochasticPolicy):
     """Its state is the LSTM's output beside its cell, and is kept by the exploration."""
 
     units: int
@@ -192,7 +192,7 @@ PREDICTIONS: dict[str, type[Prediction]] = {
         EpisodicValues,
         DeterministicActor,
         QuadraticPeak,
-        Actor,
-        RecurrentActor,
+        StochasticPolicy,
+        RecurrentPolicy,
     )
 }

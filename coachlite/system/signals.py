@@ -50,10 +50,10 @@ def interrupt_once() -> None:
 
 
 @contextlib.contextmanager
-def signals_held() -> Iterator[None]:
+def signals_held(numbers: tuple[int, ...] = STOP_SIGNALS) -> Iterator[None]:
     """A child that is started inside inherits the hold, and lifts it once its own handlers stand."""
     multiprocessing.resource_tracker.ensure_running()  # on starting, that would lift the hold
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
     try:
         yield
     finally:

@@ -26,7 +26,7 @@ from coachlite.training.algorithm import Player
 log = logging.getLogger(__name__)
 
 FOREVER = sys.maxsize
-_BUNDLED_COPIES, _BATCHED_COPIES = 10, 1000
+_BUNDLED_COPIES, _BATCHED_COPIES = 10, 100
 
 
 class Evaluator:
@@ -129,14 +129,16 @@ class Evaluator:
     ) -> SingleEpisodes | BatchedEpisodes:
         player, parameters = self.player, self.player.tuning_parameters
         in_turn = in_turn or is_watched(parameters, 0, RunPhase.TEST)
-        # The copy at hand may have been given from Python in place of the preset's.
-        settings = player.env.tuning_parameters.env if player.env else parameters.env
-        # Sampled actions come from one stream, so side by side the episodes would be other ones.
-        is_free = deterministic and not settings.batched and is_bundled(settings)
-        usual = _BATCHED_COPIES if settings.batched else _BUNDLED_COPIES if is_free else 1
+        settings = parameters.env
+        suits = parameters.evaluate or not (self._beside_training or settings.evaluation_kwargs)
+        # A caller may have changed its environment. And sampled actions come from one stream, in turn.
+        is_callers = suits and player.env is not None and not player.env._is_as_preset
+        if settings.batched:
+            usual = max(settings.num_envs, _BATCHED_COPIES)
+        else:
+            usual = _BUNDLED_COPIES if deterministic and not is_callers and is_bundled(settings) else 1
         count = 1 if in_turn else min(parameters.schedule.evaluation_envs or usual, max(num_episodes, 1))
         is_batched = settings.batched and not in_turn
-        suits = parameters.evaluate or not (self._beside_training or parameters.env.evaluation_kwargs)
         if is_batched or (not suits and evaluation_index(parameters) == 0):
             close_or_warn(player.close_env)  # its port may be needed
         if is_batched:

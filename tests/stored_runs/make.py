@@ -33,7 +33,8 @@ for name, sections in RUNS.items():
         "schedule": {"total_steps": 3200, "heatup_steps": 0 if name == "ppo" else 200, **SCHEDULE},
     }
     train_until(3110, preset, folder / name)
-    (folder / name / ".lock").unlink()
+    for of_this_machine in (".lock", "working_dir.txt"):
+        (folder / name / of_this_machine).unlink()
     policy, level = coachlite.load_policy(folder / name), sections["env"]["level"]
     shape = (24, *gymnasium.make(level).observation_space.shape)
     observations = np.random.default_rng(0).normal(0, 0.3, shape).round(2).tolist()

@@ -26,7 +26,7 @@ from coachlite.networks.network import Network
 from coachlite.objectives.policy_gradient import bound_loss, standardized, weighted_mean
 from coachlite.policy.exploration.outputs import ActionLogits, GaussianAction, Output, SquashedGaussianAction
 from coachlite.policy.exploration.policies import Exploration
-from coachlite.policy.predictions import Actor, Prediction, RecurrentActor
+from coachlite.policy.predictions import Prediction, RecurrentPolicy, StochasticPolicy
 
 _CRITIC_RESOLUTION = 0.01
 
@@ -79,8 +79,8 @@ class PolicyOptimizationAgent(Agent):
         is_squashed = issubclass(self.output_kind(self.spaces), SquashedGaussianAction)
         distribution = "squashed" if is_squashed else "gaussian" if actions.kind == "continuous" else "logits"
         if isinstance(model := getattr(self.policy, "model", None), actor_critic.RecurrentBody):
-            return RecurrentActor(actions.size, distribution, model.lstm.units)
-        return Actor(actions.size, distribution)
+            return RecurrentPolicy(actions.size, distribution, model.lstm.units)
+        return StochasticPolicy(actions.size, distribution)
 
     def predict(self, situation: Situation) -> Output:
         return self.prediction.predict(self, situation)
@@ -178,7 +178,7 @@ class AdvantageAgent(OnPolicyAgent):
     def choose_action(
         self, situation: Situation, exploration: Exploration
     ) -> tuple[np.ndarray, dict[str, Any]]:
-        if isinstance(self.prediction, RecurrentActor):
+        if isinstance(self.prediction, RecurrentPolicy):
             return self.prediction.choose(self, situation, exploration)
         return super().choose_action(situation, exploration)
 

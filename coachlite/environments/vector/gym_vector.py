@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import signal
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,9 +21,10 @@ from coachlite.environments.vector.copies import close_or_warn
 from coachlite.environments.vector.reader import BatchReader
 from coachlite.environments.vector.time_step import TimeStep
 from coachlite.environments.wrapper import RunPhase
-from coachlite.errors import UserCodeError
+from coachlite.errors import PresetError, UserCodeError
 from coachlite.runs.archive import savable_copy
 from coachlite.system.seeds import derive_seed, globals_seeded
+from coachlite.system.signals import signals_held
 
 log = logging.getLogger(__name__)
 
@@ -41,11 +43,17 @@ class GymVector:
         self.settings, self.seed = parameters.env, parameters.seed
         self.spaces: Spaces = parameters.spaces
         self._name = "The evaluation's environment" if phase is RunPhase.TEST else "The environment"
-        with blamed_on(self._name), globals_seeded(derive_seed(self.seed, "environment", index)):
-            self.env: Any = batched.make_batched(settings_of_copy(self.settings, index, phase), num_envs)
-        env = self.env
-        declared = Observations.of(env.single_observation_space), Actions.of(env.single_action_space)
-        self.spaces.require_same(*declared, self._name.lower())
+        seed = derive_seed(self.seed, "environment", index)
+        # Its own processes must not hear Ctrl-C, or their step would fail before the run is saved.
+        with blamed_on(self._name), globals_seeded(seed), signals_held((signal.SIGINT,)):
+            env: Any = batched.make_batched(settings_of_copy(self.settings, index, phase), num_envs)
+        self.env, self._is_open = env, True
+        try:
+            declared = Observations.of(env.single_observation_space), Actions.of(env.single_action_space)
+            self.spaces.require_same(*declared, self._name.lower())
+        except PresetError:
+            self.close()
+            raise
         self.num_envs: int = env.num_envs
         self._mode = batched.autoreset_mode(env)
         self._read = BatchReader(env, self.spaces, self.settings)
@@ -56,7 +64,7 @@ class GymVector:
         self._lengths = np.zeros(self.num_envs, np.int64)
         self._attributes: dict[str, Any] = {}
         self._steps = 0
-        self._is_sound, self._is_open = True, True
+        self._is_sound = True
 
     @property
     def has_time_limit(self) -> bool:
@@ -77,7 +85,7 @@ class GymVector:
             self._is_sound = False
             with blamed_on(self._name):
                 result = batched.checked_reset(self.env.reset(options={"reset_mask": self._ended.copy()}))
-                begun = self._read(*result, starts=self._ended, over=self._none, only=self._ended)
+                begun = self._read.after_masked_reset(*result, self._situation, self._ended)
             self._situation = self._situation.with_rows(self._ended, begun)
             self._ended, self._is_sound = self._none, True
         return self._situation
@@ -108,8 +116,12 @@ class GymVector:
         if self._mode is AutoresetMode.SAME_STEP:
             reached = latest = self._read(observation, info, starts=over, over=self._none)
             if len(ended):
-                final = self._read.finals(info, self._situation, ended, is_needed=truncated & ~terminated)
+                cut = truncated & ~terminated
+                final = self._read.finals(info, self._situation, ended, is_needed=cut)
                 reached, info = latest.with_rows(ended, final), batched.final_info(info)
+                self._read.check_finals(
+                    *(each.observation[cut] for each in (self._situation, reached, latest))
+                )
         else:
             # A step that only resets is an episode of its own, so that no return runs through it.
             starts = self._none if autoreset is None else autoreset | over
@@ -139,7 +151,8 @@ class GymVector:
         with blamed_on(self._name):
             if holders := [layer for layer in self._layers() if hasattr(layer, name)]:
                 setattr(holders[-1], name, copy.deepcopy(value))
-            elif hasattr(vector := self.env.unwrapped, "set_attr") and vector.get_attr(name):
+            elif hasattr(vector := self.env.unwrapped, "set_attr"):
+                vector.get_attr(name)  # raises if the copies lack it, where `set_attr` would add it
                 vector.set_attr(name, [copy.deepcopy(value) for _ in range(self.num_envs)])
             else:
                 raise AttributeError(f"{self.settings.level} has no attribute {name!r}")

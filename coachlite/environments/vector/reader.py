@@ -1,5 +1,6 @@
 """From a Gymnasium `VectorEnv`'s observations and `info` to the arrays that an agent acts on."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,10 @@ from coachlite.environments.spaces.description import Situation, Spaces
 from coachlite.environments.spaces.masks import KEY, LATE_MASK, mask_in
 from coachlite.errors import PresetError, UserCodeError
 
+log = logging.getLogger(__name__)
+
+_SUSPICIOUS_FINALS = 4
+
 
 class BatchReader:
     """Encodes and checks for all the copies at once, as `Runner` does for one."""
@@ -25,6 +30,8 @@ class BatchReader:
         finds_masks = spaces.masked and settings.action_mask == "auto"
         self._mask_method = batched.mask_method(env) if finds_masks else None
         self._reads_observation = finds_masks
+        self._warnings: set[str] = set()
+        self._finals_like_resets: int | None = 0  # until one has been unlike
         self._gave_masks: bool | None = None  # in `info`, at the first reset
 
     def __call__(
@@ -34,22 +41,38 @@ class BatchReader:
         *,
         starts: np.ndarray,
         over: np.ndarray,
-        only: np.ndarray | None = None,
     ) -> Situation:
-        """`over` marks the copies whose episode has ended. With `only`, the result has just those rows."""
+        """`over` marks the copies whose episode has ended."""
         spaces, count = self.spaces, self.env.num_envs
         if self._check_observation:
             self._check_observation(observation)
         if self._check_actions and not spaces.masked:
             self._check_actions(self.env.single_action_space)
-        mask = self._masks(observation, info, over if only is None else ~only)
+        mask = self._masks(observation, info, over)
         measurements = None
         if spaces.measurements_size:
             measurements = np.array(info["measurements"], np.float32).reshape(count, -1)
         situation = Situation(
             spaces.observations.encode_batch(observation, count), mask, measurements, starts
         )
-        return _finite(situation if only is None else situation.rows(only))
+        return _finite(situation)
+
+    def after_masked_reset(
+        self, observation: Any, info: dict[str, Any], before: Situation, ended: np.ndarray
+    ) -> Situation:
+        """The rows of the copies that were reset."""
+        now = self(observation, info, starts=ended, over=~ended)
+        if not np.array_equal(now.observation[~ended], before.observation[~ended]):
+            self._warn(
+                "The vector environment's reset changed the observations of copies that are not in "
+                "options['reset_mask']. If it resets those too, learning will be wrong."
+            )
+        return now.rows(ended)
+
+    def _warn(self, message: str) -> None:
+        if message not in self._warnings:
+            self._warnings.add(message)
+            log.warning(message)
 
     def _masks(self, observation: Any, info: dict[str, Any], is_idle: np.ndarray) -> np.ndarray | None:
         actions, given = self.spaces.actions, info.get(KEY)
@@ -90,10 +113,27 @@ class BatchReader:
                 own = {} if infos is None else batched.row_of(infos, row)
                 if last.action_mask is not None:
                     mask = own.get(KEY, self._final_mask(observations, row))
+                    if mask is None and is_needed[row]:
+                        self._warn(
+                            "A truncated episode's last mask is unknown, so every action counts as allowed "
+                            "there. Give it in info['final_info']['action_mask']."
+                        )
                     last.action_mask[position] = spaces.actions.encode_mask(mask, episode_over=True)
                 if last.measurements is not None and "measurements" in own:
                     last.measurements[position] = np.ravel(own["measurements"])
         return _finite(last)
+
+    def check_finals(self, before: np.ndarray, final: np.ndarray, first: np.ndarray) -> None:
+        """The observations around the last step of truncated episodes, and the first of the next ones."""
+        if self._finals_like_resets is None or not np.array_equal(final, first):
+            self._finals_like_resets = None
+            return
+        self._finals_like_resets += int((before != final).any(1).sum())
+        if self._finals_like_resets >= _SUSPICIOUS_FINALS:
+            self._warn(
+                "info['final_obs'] has so far always been the next episode's first observation. If the reset "
+                "overwrites that array, copy it first, or learning will be wrong."
+            )
 
     def _final_mask(self, observations: Any, row: int) -> np.ndarray | None:
         if observations is None or not self.spaces.mask_in_observation:

@@ -16,7 +16,7 @@ from coachlite.errors import PresetError
 from coachlite.experiments.export.images import filtered_image
 from coachlite.experiments.export.interface import PREDICTION, Interface, Part, is_filtered_image
 from coachlite.networks.network import Network
-from coachlite.policy.predictions import EpisodicValues, FutureMeasurements, Prediction, RecurrentActor
+from coachlite.policy.predictions import EpisodicValues, FutureMeasurements, Prediction, RecurrentPolicy
 
 _CALLS_TO_PYTHON = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 
@@ -29,7 +29,7 @@ class PolicyGraph:
         self.interface = Interface(
             agent,
             measurements=self._parts.moments if isinstance(prediction, FutureMeasurements) else None,
-            memory_size=2 * prediction.units if isinstance(prediction, RecurrentActor) else 0,
+            memory_size=2 * prediction.units if isinstance(prediction, RecurrentPolicy) else 0,
         )
         self.signature = [
             tf.TensorSpec([None, *port.shape], port.dtype, port.name) for port in self.interface.inputs
@@ -55,7 +55,7 @@ class PolicyGraph:
         if interface.measurements:
             x = tf.concat([x, interface.measurements.standardize(inputs["measurements"], tf)], -1)
 
-        if isinstance(self._prediction, RecurrentActor):
+        if isinstance(self._prediction, RecurrentPolicy):
             memory = inputs["state"][:, interface.stack_size :]
             x, memory = self._prediction.step(keras.ops, self._parts, x, memory)
             state.append(memory)

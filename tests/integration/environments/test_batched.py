@@ -1,7 +1,9 @@
 """Gymnasium's vector environments, in each of their autoreset modes."""
 
 import contextlib
+import os
 import re
+import signal
 from unittest import mock
 
 import gymnasium
@@ -180,6 +182,28 @@ def test_an_id_is_made_through_its_vector_entry_point_and_an_instance_is_left_op
 def test_what_would_spoil_learning_is_named(env, message):
     with pytest.raises((coachlite.PresetError, coachlite.RunError), match=re.escape(message)):
         train(batched() | {f"env.{key}": value for key, value in env.items()})
+
+
+@pytest.mark.parametrize(
+    ("kwargs", "warning"),
+    [
+        ({"mode": "SameStep", "fault": "overwrites"}, "always been the next episode's first"),
+        ({"mode": "SameStep", "masks": "method"}, "last mask is unknown"),
+        ({"mode": "Disabled", "fault": "resets all"}, "not in options['reset_mask']"),
+        *(({"mode": mode, "masks": "info"}, None) for mode in MODES),
+    ],
+)
+def test_what_may_spoil_learning_is_warned_of_once(kwargs, warning, caplog):
+    collected("Countdown", 20, kwargs=kwargs)
+    assert [warning in message for message in caplog.messages] == ([True] if warning else [])
+
+
+def test_its_own_processes_do_not_hear_ctrl_c():
+    parameters = environment_only("vectors:in_processes", batched=True)
+    with contextlib.closing(GymVector(parameters, 1)) as environments:
+        environments.observe()
+        os.kill(environments.env.processes[0].pid, signal.SIGINT)
+        assert [environments.step(np.array([0])).reward[0] for _ in range(3)] == [1, 1, 1]
 
 
 def test_both_forms_of_the_inventory_task_are_the_same_task():

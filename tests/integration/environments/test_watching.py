@@ -1,5 +1,6 @@
 """Videos of training and of evaluation, with no display."""
 
+import json
 import logging
 import os
 import shutil
@@ -104,7 +105,6 @@ def test_drawing_uses_up_no_random_numbers():
         pytest.param(
             {"level": "InvertedPendulum-v5", "kwargs": {"width": 64, "height": 64}}, marks=NEEDS_OPENGL
         ),
-        pytest.param({"type": "ControlSuite", "level": "cartpole:swingup"}, marks=NEEDS_OPENGL),
         {"type": "Atari", "level": "pong"},
         {"type": "Doom", "level": "health_gathering"},
     ],
@@ -115,6 +115,19 @@ def test_real_simulators_are_recorded_beside_tensorflow(env, unwatched, caplog):
     first, *rest = frames(video)
     assert rest and first.std() > 5 and np.ptp(first, axis=-1).max() > 30  # in colour, whatever the filters
     assert warnings_in(caplog) == []
+
+
+@NEEDS_OPENGL
+@pytest.mark.slow
+def test_the_control_suite_is_recorded_beside_tensorflow():
+    """In a new process, since dm_control chooses how to draw when it is first imported."""
+    settings = {"env__type": "ControlSuite", "env__max_episode_steps": 2, "schedule__total_steps": 32}
+    settings |= {"visualization__record_video_every": 100, "compute__compile": "eager"}
+    Path("preset.yaml").write_text(json.dumps(tiny("PPO", "cartpole:swingup", **settings)))
+    result = command("train", "preset.yaml", "--run-dir", "run")
+    assert result.returncode == 0 and "Warning" not in result.stderr, result.stderr
+    first, *rest = frames(next(Path("run/videos").glob("*")))
+    assert rest and first.std() > 5 and np.ptp(first, axis=-1).max() > 30
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ from coachlite.experiments.export.formats import ONNX, SavedModel
 from coachlite.experiments.export.images import filtered_image
 from coachlite.experiments.export.write import write
 from coachlite.policy.normalization import RunningMoments
-from coachlite.policy.predictions import Actor, RecurrentActor
+from coachlite.policy.predictions import RecurrentPolicy, StochasticPolicy
 
 
 def files_in(folder="."):
@@ -211,11 +211,11 @@ def forgetful_in_the_graph(right, prediction, xp, parts, x, state):
     ("continuous", "module", "function", "fault"),
     [
         (False, RunningMoments, "standardize", skewed_in_the_graph),
-        (True, Actor, "preferred", lambda right, *given: right(*given) + 1e-4),
+        (True, StochasticPolicy, "preferred", lambda right, *given: right(*given) + 1e-4),
         (False, graph, "_best", lambda right, actions, scores, mask: right(actions, scores, None)),
         (False, graph, "_best", lambda right, *given: right(*given) + 1),
         (True, graph, "_scaled", lambda right, *given: right(*given) + 1e-4),
-        (True, RecurrentActor, "step", forgetful_in_the_graph),
+        (True, RecurrentPolicy, "step", forgetful_in_the_graph),
     ],
     ids=["normalisation", "network", "mask", "start", "scaling", "memory"],
 )

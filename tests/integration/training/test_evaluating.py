@@ -8,7 +8,9 @@ from stopping import assert_same_run, brief, resume, train_until
 from support import make_agent, rows, train
 from vectors import Endless
 
+import coachlite
 from coachlite.environments.vector.copies import LocalCopies
+from coachlite.experiments.run import opened_agent
 
 
 @pytest.fixture(autouse=True)
@@ -34,6 +36,11 @@ def long_run(length, **overrides):
     return preset
 
 
+def run_evaluation(preset, episodes):
+    with opened_agent(coachlite.load_preset(preset)) as agent:
+        return agent.evaluate(episodes)
+
+
 def evaluated_at(run_dir="run"):
     return sorted({int(row["step"]) for row in rows(run_dir) if row["phase"] == "test"})
 
@@ -42,7 +49,7 @@ def evaluated_at(run_dir="run"):
 def test_side_by_side_gives_each_episode_as_it_would_be_alone(recurrent):
     def returns(**overrides):
         preset = brief("PPO", "CartPole-v1", network__recurrent=recurrent, **overrides)
-        return make_agent(preset).evaluate(7).returns
+        return run_evaluation(preset, 7).returns
 
     alone = returns(schedule__evaluation_envs=1)
     assert len(set(alone)) > 1 and alone == returns(schedule__evaluation_envs=3) == returns()
@@ -61,8 +68,14 @@ def test_side_by_side_gives_each_episode_as_it_would_be_alone(recurrent):
 def test_only_bundled_simulators_are_copied_unasked(level, overrides, copies, monkeypatch):
     step, widths = LocalCopies.step, []
     monkeypatch.setattr(LocalCopies, "step", lambda *given: widths.append(len(given[1])) or step(*given))
-    make_agent(brief(level=level, **overrides)).evaluate(4)
+    run_evaluation(brief(level=level, **overrides), 4)
     assert max(widths) == copies
+
+
+def test_an_environment_that_the_caller_holds_plays_every_episode():
+    agent = make_agent(brief(level="CartPole-v1"))
+    agent.env.env.unwrapped.x_threshold = -1
+    assert agent.evaluate(3).returns == [1, 1, 1]
 
 
 def test_by_default_evaluations_wait_until_training_has_paid_for_them():
@@ -88,3 +101,11 @@ def test_one_that_would_take_more_than_the_runs_share_is_given_up(caplog, monkey
 def test_evaluations_that_were_asked_for_are_all_played(asked):
     train(long_run(240, **asked))
     assert evaluated_at() == list(range(1000, 10_001, 1000))
+
+
+@pytest.mark.parametrize("by_preset", [False, True])
+def test_asking_for_them_on_resuming_lifts_the_default_share(by_preset):
+    train_until(6000, long_run(240))
+    source = long_run(240) if by_preset else None
+    train(source, resume=True, overrides={"schedule.evaluate_every": 1000})
+    assert evaluated_at()[-4:] == [7000, 8000, 9000, 10_000]
