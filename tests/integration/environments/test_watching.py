@@ -121,9 +121,12 @@ def test_real_simulators_are_recorded_beside_tensorflow(env, unwatched, caplog):
 @pytest.mark.slow
 def test_the_control_suite_is_recorded_beside_tensorflow():
     """In a new process, since dm_control chooses how to draw when it is first imported."""
-    settings = {"env__type": "ControlSuite", "env__max_episode_steps": 2, "schedule__total_steps": 32}
-    settings |= {"visualization__record_video_every": 100, "compute__compile": "eager"}
-    Path("preset.yaml").write_text(json.dumps(tiny("PPO", "cartpole:swingup", **settings)))
+    settings = tiny("PPO") | {
+        "env": {"type": "ControlSuite", "level": "cartpole:swingup", "max_episode_steps": 2},
+        "visualization": {"record_video_every": 1000},
+        "compute": {"compile": "eager"},
+    }
+    Path("preset.yaml").write_text(json.dumps(settings))
     result = command("train", "preset.yaml", "--run-dir", "run")
     assert result.returncode == 0 and "Warning" not in result.stderr, result.stderr
     first, *rest = frames(next(Path("run/videos").glob("*")))
