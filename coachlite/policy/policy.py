@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from coachlite.environments.spaces.actions import DiscreteActions
-from coachlite.environments.spaces.description import Situation, Spaces
+from coachlite.environments.spaces.description import Situation, Spaces, stack
 from coachlite.environments.spaces.masks import mask_entries, mask_in
 from coachlite.environments.spaces.observations import Observations
 from coachlite.environments.spaces.unbatching import split_observations, split_rows
@@ -165,7 +165,7 @@ class Policy:
         observations, masks, measurements = zip(*rows, strict=True)
         encoded, frames = zip(*map(self._encode, observations, state.frames, starts), strict=True)
         situation = Situation(
-            np.array(encoded), _stacked(masks), _stacked(tuple(map(self._measured, measurements))), starts
+            np.array(encoded), stack(masks), stack(tuple(map(self._measured, measurements))), starts
         )
         exploration.recurrent_state = state.recurrent
         actions, _ = self._agent.act(situation, exploration)
@@ -219,10 +219,6 @@ class Policy:
         self._filters.frames = frames
         stacked = self._filters(observation, episode_start=episode_start or not frames)
         return filtered.encode(stacked), self._filters.frames
-
-
-def _stacked(rows: tuple[np.ndarray | None, ...]) -> np.ndarray | None:
-    return None if rows[0] is None else np.array(rows)
 
 
 def _finite(encoded: np.ndarray) -> np.ndarray:

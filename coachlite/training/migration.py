@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from coachlite.environments.spaces.description import stack
 from coachlite.environments.vector.history import UNDER_WAY
-from coachlite.environments.vector.time_step import stack
 
 State = dict[str, Any]
 

@@ -30,6 +30,11 @@ class Situation(NamedTuple):
         return Situation._make(columns)
 
 
+def stack(rows: tuple[np.ndarray | None, ...]) -> Any:
+    """A column of a `Situation` from its rows, or None for one that the environment lacks."""
+    return None if rows[0] is None else np.array(rows)
+
+
 @dataclass(frozen=True)
 class Spaces:
     observations: Observations

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from coachlite.environments.runner import Outcome
-from coachlite.environments.spaces.description import Situation
+from coachlite.environments.spaces.description import Situation, stack
 
 _NO_ROWS = np.zeros(0, np.intp)
 
@@ -72,10 +72,6 @@ def _all_false(count: int) -> np.ndarray:
     flags = np.zeros(count, bool)
     flags.flags.writeable = False  # many time steps share it
     return flags
-
-
-def stack(rows: tuple[np.ndarray | None, ...]) -> Any:
-    return None if rows[0] is None else np.array(rows)
 
 
 class VectorEnvironment(Protocol):
