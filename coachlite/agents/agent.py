@@ -15,11 +15,12 @@ from coachlite.environments.spaces.description import Situation, Spaces
 from coachlite.environments.spaces.observations import scaled
 from coachlite.environments.wrapper import EnvironmentWrapper
 from coachlite.learning.batch import Batch, Now
-from coachlite.learning.optimizer import Signals
+from coachlite.learning.optimizer import Adam, Signals
 from coachlite.memories.minibatches import Columns
 from coachlite.memories.replay import UniformReplay
 from coachlite.networks.dense import NetworkSettings
 from coachlite.networks.devices import start_tensorflow
+from coachlite.networks.network import Network, Parameters
 from coachlite.networks.torsos import torso_layers
 from coachlite.policy.exploration.outputs import Output
 from coachlite.policy.exploration.policies import Exploration
@@ -78,6 +79,16 @@ class Agent(BasePlayer):
         env = self.tuning_parameters.env
         frame_stack = env.filters.frame_stack if env else 1
         return torso_layers(self.network_settings.torso, self.spaces.observations, frame_stack)
+
+    def make_optimizer(self, network: Parameters, betas: tuple[float, float] = (0.9, 0.999)) -> Adam:
+        """Adam, as the preset's `agent` section sets it."""
+        return Adam(
+            network,
+            max_gradient_norm=self.settings.max_gradient_norm,
+            epsilon=self.settings.adam_epsilon,
+            betas=betas,
+            weight_decay=self.settings.weight_decay if isinstance(network, Network) else 0.0,
+        )
 
     # What an algorithm defines.
 

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from coachlite.config.schedules import Rate
-from coachlite.config.settings import Fraction, NonNegative, PositiveCount, Reference, TypedSettings
+from coachlite.config.settings import Fraction, NonNegative, Positive, PositiveCount, Reference, TypedSettings
 
 
 class AgentSettings(TypedSettings):
@@ -14,8 +14,19 @@ class AgentSettings(TypedSettings):
     """How much a reward one step later is worth."""
     max_gradient_norm: NonNegative | None = None
     """Longer gradients are scaled down to this length. `null` for no limit."""
+    adam_epsilon: Positive = 1e-8
+    """Added to the root of the squared gradients, so that far smaller gradients take smaller steps."""
+    weight_decay: NonNegative = 0.0
+    """As in AdamW: each update shrinks the kernels by this times the learning rate. Biases are left alone."""
     batch_transform: Reference | None = None
     """`module:function`, a NumPy function `f(batch, rng) -> batch` that is applied to each minibatch."""
+
+
+class ActorCriticSettings(AgentSettings):
+    """For agents that learn an actor and a critic."""
+
+    critic_learning_rate: Rate | None = None
+    """The critics' step size, if not `learning_rate`. Layers that they share with the actor keep that."""
 
 
 class ReplayAgentSettings(AgentSettings):

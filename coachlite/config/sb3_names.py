@@ -8,6 +8,7 @@ from coachlite.config.document import KeyPath, Problem, dotted
 
 _OVER_ALL_COPIES = "which counts steps over all copies"
 _EPSILON = "a schedule such as {from: 1, to: 0.05, steps: 10_000}"
+_IN_PLACE_OF_GSDE = "which makes noise persist as gSDE does, but not depend on the state"
 _NOISE = "exploration.type", "AdditiveNoise for normal noise, or OUProcess"
 
 # For each name, our key with a note on it. Where there are several, the agent decides which applies.
@@ -48,6 +49,10 @@ EQUIVALENTS: dict[str, list[tuple[str, str]]] = {
     "num_threads": [("compute.threads", "")],
     # Every algorithm.
     "learning_rate": [("agent.learning_rate", "")],
+    "qf_learning_rate": [("agent.critic_learning_rate", "")],
+    "optimizer_kwargs": [("agent.adam_epsilon", "for eps, beside agent.weight_decay")],
+    "eps": [("agent.adam_epsilon", "")],
+    "weight_decay": [("agent.weight_decay", "which is AdamW's, and spares biases")],
     "batch_size": [("agent.batch_size", "")],
     "gamma": [("agent.discount", "")],
     "max_grad_norm": [("agent.max_gradient_norm", "")],
@@ -57,14 +62,17 @@ EQUIVALENTS: dict[str, list[tuple[str, str]]] = {
     ],
     "ent_coef": [
         ("agent.entropy_weight", "a fixed bonus, as in PPO"),
-        ("agent.initial_temperature", "from which SAC's is always learned: auto_0.1 is 0.1"),
+        ("agent.initial_temperature", "0.1 for auto_0.1; a plain number needs agent.learn_temperature false"),
     ],
     # On-policy.
     "n_epochs": [("agent.epochs", "")],
     "gae_lambda": [("agent.gae_lambda", "")],
     "clip_range": [("agent.clip_range", "")],
     "normalize_advantage": [("agent.normalize_advantage", "")],
+    "target_kl": [("agent.target_kl", "")],
     "vf_coef": [("agent.value_weight", "")],
+    "use_sde": [("exploration.correlation", f"{_IN_PLACE_OF_GSDE}: try 0.9")],
+    "sde_sample_freq": [("exploration.correlation", f"{_IN_PLACE_OF_GSDE}: 1 - 1/n lasts about n steps")],
     "log_std_init": [("agent.initial_log_std", "where [-1, 1] spans the action's bounds")],
     # Off-policy.
     "buffer_size": [("memory.capacity", "")],
@@ -114,25 +122,23 @@ EQUIVALENTS: dict[str, list[tuple[str, str]]] = {
     # The policy.
     "policy": [("network.torso", "which by default follows the observation; an LSTM is network.recurrent")],
     "policy_kwargs": [("network", "a section with keys of its own")],
-    "net_arch": [("network.hidden", "one list of widths for the actor and the critic alike")],
+    "net_arch": [("network.hidden", "a list of widths, with network.critic_hidden if the critic's differ")],
+    "pi": [("network.hidden", "")],
+    "vf": [("network.critic_hidden", "")],
+    "qf": [("network.critic_hidden", "")],
     "activation_fn": [("network.activation", "by name, such as relu or tanh")],
     "features_extractor_class": [("network.torso", "a CNN's name, or module:name for a Keras layer")],
     "lstm_hidden_size": [("network.recurrent_size", "with network.recurrent set to true")],
 }
 
-_NO_GSDE = "there is no state-dependent exploration (gSDE)"
 _ADAM = "the optimiser is always Adam"
 # For each name, why there is no such key.
 WITHOUT_EQUIVALENT = {
-    "use_sde": _NO_GSDE,
-    "sde_sample_freq": _NO_GSDE,
-    "use_sde_at_warmup": _NO_GSDE,
+    "use_sde_at_warmup": "heat-up's actions are always uniform",
     "use_rms_prop": _ADAM,
     "rms_prop_eps": _ADAM,
     "optimizer_class": _ADAM,
-    "optimizer_kwargs": _ADAM,
     "clip_range_vf": "values are never clipped",
-    "target_kl": "PPO never stops its epochs early, though KLPenaltyPPO steers towards an agent.target_kl",
     "ortho_init": "each agent has its own initial weights",
     "share_features_extractor": "PPO's actor and critic share their torso, and SAC's do not",
     "normalize_images": "images of bytes are always scaled to [0, 1]",

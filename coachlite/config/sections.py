@@ -13,6 +13,7 @@ from coachlite.config.search import Dimension
 from coachlite.config.settings import (
     AnyCase,
     Count,
+    Fraction,
     Keywords,
     Number,
     Positive,
@@ -37,6 +38,9 @@ class ScheduleSettings(Settings):
     """Steps between evaluations; 0 for only at the end. By default, a tenth of the run and at least 1,000."""
     evaluation_episodes: Count = 10
     """Episodes in an evaluation; 0 for no evaluations."""
+    evaluation_epsilon: Fraction = 0.0
+    """The chance of a random action in evaluations, which frees a policy that is stuck in a loop. DQN's
+    paper has 0.05. A loaded or exported policy takes no such actions."""
     evaluation_envs: PositiveCount | None = None
     """The most episodes of an evaluation that play side by side, each in a copy of its own. By default 10
     for greedy play in the bundled simulators, and 100 or `num_envs` in a batched environment. It is 1 for

@@ -52,6 +52,10 @@ class Now:
         """The present value of an agent's setting that may be a schedule."""
         return tf.convert_to_tensor(self._rates[name], tf.float32)
 
+    def critic_rate(self) -> tf.Tensor:
+        is_own = self._rates.get("critic_learning_rate") is not None
+        return self.rate("critic_learning_rate" if is_own else "learning_rate")
+
     def every(self, updates: int) -> tf.Tensor:
         return tf.equal(self.update % updates, 0)
 

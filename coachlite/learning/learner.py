@@ -12,7 +12,7 @@ from coachlite.config.schedules import Schedule, rate_at, schedules_in
 from coachlite.config.sections import ComputeSettings
 from coachlite.errors import PresetError, RunError
 from coachlite.learning.batch import Batch, Now
-from coachlite.learning.optimizer import Signals
+from coachlite.learning.optimizer import STOP, Signals
 from coachlite.learning.transform import BatchTransform, errors_by_position
 from coachlite.memories.minibatches import Minibatches
 from coachlite.networks.compiling import Compiled
@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 
 # A loop's accumulator needs its size before the loop's body has said which signals it gives.
 MAX_SIGNALS = 16
+UPDATES_TAKEN = "updates_taken"  # the signal of a period whose updates may stop early
+_TRIED = "_tried"
 
 
 class Algorithm(Protocol):
@@ -82,14 +84,14 @@ class Learner:
             inputs["_statistics"] = np.stack([self.normalizer.centre, self.normalizer.scale])
         self._wants_errors = minibatches.on_errors is not None
         packed, errors = self._call(inputs)
+        *means, weights_sum = packed.numpy().tolist()
+        signals = dict(zip(self._signal_names, means, strict=True))
         updates = minibatches.columns["reward"] if minibatches.positions is None else minibatches.positions
-        self.updates += minibatches.updates or len(updates)
+        self.updates += int(signals.get(UPDATES_TAKEN, minibatches.updates or len(updates)))
         for parameters in self.parameters:
             parameters.forget_copy()
         if self.transform and self.transform.error:
             raise self.transform.error
-        *means, weights_sum = packed.numpy().tolist()
-        signals = dict(zip(self._signal_names, means, strict=True))
         for name, value in (*signals.items(), ("the sum of the weights", weights_sum)):
             if not math.isfinite(value):
                 raise RunError(
@@ -158,6 +160,10 @@ class Learner:
 
         def once(index: Any, sums: tf.Tensor, errors: tf.TensorArray) -> tuple[Any, ...]:
             signals = update(index)
+            following = index + 1
+            if (stops := signals.pop(STOP, None)) is not None:
+                following = tf.where(stops, count, following)
+                signals |= {_TRIED: tf.ones(()), UPDATES_TAKEN: ~stops}
             names[:] = signals
             if len(names) > MAX_SIGNALS:
                 raise PresetError(f"An update may return at most {MAX_SIGNALS} signals, not {len(names)}.")
@@ -166,7 +172,7 @@ class Learner:
                     raise PresetError("Prioritised replay needs the agent's update to return td_error.")
                 errors = errors.write(index, signals["td_error"])
             means = [*map(_mean, signals.values()), *[0.0] * (MAX_SIGNALS - len(names))]
-            return index + 1, sums + tf.stack(means), errors
+            return following, sums + tf.stack(means), errors
 
         no_errors = (
             tf.TensorArray(tf.float32, count, element_shape=[batch_size]) if self._wants_errors else ()
@@ -178,7 +184,10 @@ class Learner:
             _, sums, errors = tf.while_loop(
                 lambda index, *_: index < count, once, start, parallel_iterations=1
             )
-        means = dict(zip(names, tf.unstack(sums / tf.cast(count, tf.float32)), strict=False))
+        tried = sums[names.index(_TRIED)] if _TRIED in names else tf.cast(count, tf.float32)
+        means = dict(zip(names, tf.unstack(sums / tried), strict=False))
+        if means.pop(_TRIED, None) is not None:
+            means[UPDATES_TAKEN] = sums[names.index(UPDATES_TAKEN)]
         return means, errors.stack() if self._wants_errors else None
 
 

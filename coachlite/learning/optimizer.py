@@ -1,4 +1,4 @@
-"""Adam (Kingma and Ba, 2015) on one flat variable."""
+"""Adam (Kingma and Ba, 2015) on one flat variable, with decoupled decay (Loshchilov and Hutter, 2019)."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +10,9 @@ from coachlite.networks.network import Parameters
 
 Signals = dict[str, tf.Tensor]
 
+# Where a loss gives this signal and it is true, no step is taken, nor any of the period's later ones.
+STOP = "stop"
+
 
 class Adam:
     def __init__(
@@ -19,11 +22,13 @@ class Adam:
         max_gradient_norm: float | None = None,
         epsilon: float = 1e-8,
         betas: tuple[float, float] = (0.9, 0.999),
+        weight_decay: float = 0.0,
     ) -> None:
         self.parameters = parameters
         self.max_gradient_norm = max_gradient_norm
         self.epsilon = epsilon
         self.betas = betas
+        self.weight_decay = weight_decay
         self.steps = tf.Variable(np.int64(0))
         self.mean, self.square = (tf.Variable(np.zeros(parameters.flat.shape, np.float32)) for _ in range(2))
 
@@ -32,23 +37,37 @@ class Adam:
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(self.parameters.flat)
             value, signals = loss()
-        self.apply(tape.gradient(value, self.parameters.flat), learning_rate)
+        gradient = tape.gradient(value, self.parameters.flat)
+        if STOP in signals:
+            tf.cond(signals[STOP], lambda: None, lambda: self.apply(gradient, learning_rate))
+        else:
+            self.apply(gradient, learning_rate)
         return signals
 
     def apply(self, gradient: tf.Tensor, learning_rate: tf.Tensor) -> None:
+        """`learning_rate` is one number, or one for each weight."""
+        flat, learning_rate = self.parameters.flat, tf.cast(learning_rate, tf.float32)
+        if self.weight_decay:
+            is_kernel = self.parameters.mask(lambda name, shape: len(shape) > 1)
+            flat.assign_sub(learning_rate * (self.weight_decay * is_kernel) * flat)
         if self.max_gradient_norm is not None:
             norm = tf.sqrt(2 * tf.nn.l2_loss(gradient))  # one pass, to `tf.norm`'s two
             gradient *= tf.minimum(1.0, self.max_gradient_norm / (norm + 1e-6))
         beta_1, beta_2 = self.betas
         steps = tf.cast(self.steps.assign_add(1), tf.float32)
-        # One pass over the buffers, where the formula written out would make ten in a plain graph.
+        if learning_rate.shape.num_elements() != 1:
+            mean = self.mean.assign(beta_1 * self.mean + (1 - beta_1) * gradient) / (1 - beta_1**steps)
+            square = self.square.assign(beta_2 * self.square + (1 - beta_2) * tf.square(gradient))
+            flat.assign_sub(learning_rate * mean / (tf.sqrt(square / (1 - beta_2**steps)) + self.epsilon))
+            return
+        # One pass over the buffers, where the formula above would make ten in a plain graph.
         tf.raw_ops.ResourceApplyAdam(
-            var=self.parameters.flat.handle,
+            var=flat.handle,
             m=self.mean.handle,
             v=self.square.handle,
             beta1_power=beta_1**steps,
             beta2_power=beta_2**steps,
-            lr=tf.reshape(tf.cast(learning_rate, tf.float32), []),
+            lr=tf.reshape(learning_rate, []),
             beta1=beta_1,
             beta2=beta_2,
             epsilon=self.epsilon * tf.sqrt(1 - beta_2**steps),  # it is added to the uncorrected root

@@ -33,6 +33,7 @@ MAY_CHANGE = (
     "schedule.total_steps",
     "schedule.evaluate_every",
     "schedule.evaluation_episodes",
+    "schedule.evaluation_epsilon",
     "schedule.evaluation_envs",
     "schedule.evaluation_share",
     "schedule.evaluation_step_limit",

@@ -15,6 +15,7 @@ Sections = dict[str, dict[str, Any]]
 
 _KEPT_UNLESS_GIVEN = (
     "schedule.total_steps",
+    "schedule.evaluation_epsilon",
     "schedule.evaluation_envs",
     "schedule.evaluation_share",
     "env.check_spaces",

@@ -10,13 +10,19 @@ import tensorflow as tf
 from coachlite.config.document import Problem
 from coachlite.config.sections import TuningParameters
 from coachlite.config.settings import PositiveCount
-from coachlite.networks.dense import NetworkSettings, SideBySide, orthogonal, stack
+from coachlite.networks.dense import (
+    ActorCriticNetworkSettings,
+    NetworkSettings,
+    SideBySide,
+    orthogonal,
+    stack,
+)
 from coachlite.networks.layers import FormulaLayer
 from coachlite.networks.network import Network
 from coachlite.policy.formulas import lstm_step
 
 
-class RecurrentNetworkSettings(NetworkSettings):
+class RecurrentNetworkSettings(ActorCriticNetworkSettings):
     """The shape of the actor and the critic. With a torso or a memory, they share all but their outputs."""
 
     recurrent: bool = False
@@ -181,6 +187,16 @@ def passes_of(network: Network, tuning_parameters: TuningParameters) -> FeedForw
 
 def _sequence_steps(tuning_parameters: TuningParameters) -> int:
     return min(tuning_parameters.network.sequence_steps, tuning_parameters.agent.rollout_steps_per_env)
+
+
+def sharing_objections(tuning_parameters: TuningParameters) -> Iterator[Problem]:
+    network = tuning_parameters.network
+    is_shared = network.torso != "dense" or getattr(network, "recurrent", False)
+    if is_shared and getattr(network, "critic_hidden", None) is not None:
+        yield Problem.at(
+            "network.critic_hidden",
+            "with a torso or a memory, the critic shares the actor's hidden layers; set this to null",
+        )
 
 
 def recurrence_objections(tuning_parameters: TuningParameters) -> Iterator[Problem]:

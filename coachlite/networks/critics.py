@@ -9,11 +9,18 @@ import tensorflow as tf
 from pydantic import Field
 
 from coachlite.config.settings import NonNegative
-from coachlite.networks.dense import Dense, NetworkSettings, SideBySide, hidden_layers, stack
+from coachlite.networks.dense import (
+    ActorCriticNetworkSettings,
+    Dense,
+    SideBySide,
+    hidden_layers,
+    of_critic,
+    stack,
+)
 from coachlite.networks.network import Network
 
 
-class CriticNetworkSettings(NetworkSettings):
+class CriticNetworkSettings(ActorCriticNetworkSettings):
     """The shape of the actor and of each critic."""
 
     critic_layer_norm: bool = False
@@ -48,7 +55,7 @@ def _critic(
     if settings.critic_layer_norm:
         settings = settings.model_copy(update={"layer_norm": True})
     layers = [*torso]
-    for layer in hidden_layers(settings):
+    for layer in hidden_layers(of_critic(settings)):
         layers.append(layer)
         # Before the normalisation, as in Hiraoka et al. (2022).
         if settings.critic_dropout and isinstance(layer, Dense):

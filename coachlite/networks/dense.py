@@ -37,6 +37,18 @@ class NetworkSettings(Settings):
     """Normalise each hidden layer before its activation."""
 
 
+class ActorCriticNetworkSettings(NetworkSettings):
+    """The shape of the actor and of each critic."""
+
+    critic_hidden: tuple[PositiveCount, ...] | None = None
+    """The critics' widths, if not those of `hidden`."""
+
+
+def of_critic(settings: NetworkSettings) -> NetworkSettings:
+    hidden = getattr(settings, "critic_hidden", None)
+    return settings if hidden is None else settings.model_copy(update={"hidden": hidden})
+
+
 # Initial weights are drawn in NumPy, which is quicker than a first call into TensorFlow.
 # `Agent` seeds the global stream around `build`.
 

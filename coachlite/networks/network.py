@@ -6,7 +6,7 @@ however many layers there are.
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import keras
@@ -51,6 +51,10 @@ class Parameters:
                     f"and {self.shapes.get(name)} here."
                 )
         return np.concatenate([np.ravel(arrays[name]) for name in self.shapes], dtype=np.float32)
+
+    def mask(self, chosen: Callable[[str, tuple[int, ...]], bool]) -> np.ndarray:
+        """Laid out as `flat`: 1 in the arrays that are chosen by name and shape, and 0 in the others."""
+        return self.join({name: np.full(shape, chosen(name, shape)) for name, shape in self.shapes.items()})
 
     def forget_copy(self) -> None:
         """Called whenever the weights have changed."""

@@ -1,6 +1,7 @@
 """How large an update is, which decides its threads and its device."""
 
 import itertools
+import math
 
 from coachlite.config.sections import TuningParameters
 
@@ -9,10 +10,10 @@ _CONVOLUTION_WORK = 300
 
 
 def work_of(parameters: TuningParameters) -> int:
-    """About the multiplications in one network's forward pass over a minibatch."""
+    """About the multiplications in the largest network's forward pass over a minibatch."""
     (inputs,) = parameters.spaces.observations.shape
-    widths = [inputs, *parameters.network.hidden]
-    work = sum(inputs * outputs for inputs, outputs in itertools.pairwise(widths))
+    shapes = parameters.network.hidden, getattr(parameters.network, "critic_hidden", None) or ()
+    work = max(sum(map(math.prod, itertools.pairwise([inputs, *hidden]))) for hidden in shapes)
     rows = getattr(parameters.agent, "batch_size", None)
     if parameters.network.torso != "dense":
         work = max(work, _CONVOLUTION_WORK * inputs)

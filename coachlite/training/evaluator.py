@@ -17,7 +17,7 @@ from coachlite.environments.types import evaluation_index, for_environments
 from coachlite.environments.vector.copies import close_or_warn
 from coachlite.environments.vector.first_episodes import BatchedEpisodes, SingleEpisodes
 from coachlite.environments.wrapper import RunPhase
-from coachlite.policy.exploration.policies import Exploration, Greedy, Sampling
+from coachlite.policy.exploration.policies import Evaluating, Exploration
 from coachlite.runs.results import Episode, Evaluation
 from coachlite.runs.tally import RETURNS_KEPT_FOREVER, Tally
 from coachlite.system.seeds import derive_seed, globals_seeded, stream
@@ -64,8 +64,11 @@ class Evaluator:
         """`before_step` is given the steps played so far."""
         player, self._steps = self.player, 0
         in_turn = bool(num_episodes == FOREVER or exploration or before_episode or self._spectators)
-        exploration = exploration or (Greedy if deterministic else Sampling)(
-            None, player.spaces.actions, stream(seed, "actions")
+        exploration = exploration or Evaluating(
+            player.spaces.actions,
+            stream(seed, "actions"),
+            stochastic=not deterministic,
+            epsilon=player.tuning_parameters.schedule.evaluation_epsilon,
         )
         tally = Tally(RETURNS_KEPT_FOREVER if num_episodes == FOREVER else num_episodes)
         phase, player.phase = player.phase, RunPhase.TEST

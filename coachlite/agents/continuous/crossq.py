@@ -1,5 +1,8 @@
 """Bhatt et al. (2024), "CrossQ: batch normalization in deep reinforcement learning for greater sample
-efficiency and simplicity"."""
+efficiency and simplicity".
+
+The paper's `network.critic_hidden` is [2048, 2048].
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,13 +14,13 @@ from coachlite.agents.continuous.family import regression
 from coachlite.agents.continuous.sac import SACAgent, SoftActorSettings
 from coachlite.config.document import Problem, merge
 from coachlite.config.sections import TuningParameters
-from coachlite.config.settings import Count, PositiveCount
+from coachlite.config.settings import Count
 from coachlite.environments.spaces.description import Spaces
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
 from coachlite.networks.batch_renorm import BatchRenorm
 from coachlite.networks.critics import action_values
-from coachlite.networks.dense import Dense, NetworkSettings, SideBySide, stack
+from coachlite.networks.dense import ActorCriticNetworkSettings, Dense, SideBySide, of_critic, stack
 from coachlite.networks.layers import BoundLogStd
 from coachlite.networks.network import Network
 from coachlite.objectives.temporal_difference import td_target
@@ -28,18 +31,11 @@ class CrossQSettings(SoftActorSettings):
     """A network's updates with plain batch normalisation, before renormalisation begins."""
 
 
-class CrossQNetworkSettings(NetworkSettings):
-    """The shape of the actor and of each critic."""
-
-    critic_hidden: tuple[PositiveCount, ...] | None = None
-    """The critics' widths, if not those of `hidden`. The paper's are [2048, 2048]."""
-
-
 class CrossQAgent(SACAgent):
     """SAC with batch renormalisation in place of target networks."""
 
     Settings = CrossQSettings
-    NetworkSettings = CrossQNetworkSettings
+    NetworkSettings = ActorCriticNetworkSettings
     adam_betas = 0.5, 0.999
 
     @classmethod
@@ -72,8 +68,7 @@ class CrossQAgent(SACAgent):
         return stack("actor", self.observation_shape, [*layers, BoundLogStd()])
 
     def build_critics(self, inputs: int) -> None:
-        network = self.network_settings
-        hidden = network.hidden if network.critic_hidden is None else network.critic_hidden
+        hidden = of_critic(self.network_settings).hidden
         members = (stack(f"critic_{n}", (inputs,), self.renormalized_layers(hidden, 1)) for n in (1, 2))
         self.critics = Network(SideBySide(*members))
 
@@ -90,7 +85,7 @@ class CrossQAgent(SACAgent):
             target = td_target(reward=batch.reward, discount=batch.discount, next_value=next_value)
             return regression(q, target, batch)
 
-        return self.critic_optimizer.minimize(loss, now.rate("learning_rate"))
+        return self.critic_optimizer.minimize(loss, now.critic_rate())
 
     def policy_value(self, observation: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
         return tf.reduce_min(action_values(self.critics, observation, action, training=False), -1)

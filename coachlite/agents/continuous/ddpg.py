@@ -1,7 +1,7 @@
 """Lillicrap et al. (2016), "Continuous control with deep reinforcement learning".
 
-The action enters the critic beside the observation, with no batch normalisation or weight decay and one
-learning rate: the form that Fujimoto et al. (2018) compare against.
+The action enters the critic beside the observation, with no batch normalisation and by default no weight
+decay and one learning rate: the form that Fujimoto et al. (2018) compare against.
 """
 
 from typing import ClassVar
@@ -9,19 +9,23 @@ from typing import ClassVar
 import tensorflow as tf
 
 from coachlite.agents.continuous.family import DeterministicAgent, TargetSettings, regression
-from coachlite.config.agent import AgentSettings
+from coachlite.config.agent import ActorCriticSettings, AgentSettings
 from coachlite.learning.batch import Batch, Now
-from coachlite.learning.optimizer import Adam, Signals
+from coachlite.learning.optimizer import Signals
 from coachlite.networks.critics import CriticNetworkSettings, action_values, critics_and_targets
 from coachlite.networks.dense import Dense, hidden_layers, stack
 from coachlite.networks.network import Network
 from coachlite.objectives.temporal_difference import td_target
 
 
+class DDPGSettings(ActorCriticSettings, TargetSettings):
+    pass
+
+
 class DDPGAgent(DeterministicAgent):
     """Deep deterministic policy gradient: an actor that climbs its critic."""
 
-    Settings: ClassVar[type[AgentSettings]] = TargetSettings
+    Settings: ClassVar[type[AgentSettings]] = DDPGSettings
     NetworkSettings = CriticNetworkSettings
     acts_with = ("policy",)
     critic_count: ClassVar[int] = 1
@@ -37,8 +41,8 @@ class DDPGAgent(DeterministicAgent):
         self.critics, self.target_critics = critics_and_targets(
             network, inputs=self.observation_shape[0] + size, count=self.critic_count, torso=self.torso_layers
         )
-        self.policy_optimizer = Adam(self.policy, max_gradient_norm=self.settings.max_gradient_norm)
-        self.critic_optimizer = Adam(self.critics, max_gradient_norm=self.settings.max_gradient_norm)
+        self.policy_optimizer = self.make_optimizer(self.policy)
+        self.critic_optimizer = self.make_optimizer(self.critics)
 
     def update(self, batch: Batch, now: Now) -> Signals:
         return self.update_critics(batch, now) | self.update_policy_and_targets(batch, now)
@@ -55,7 +59,7 @@ class DDPGAgent(DeterministicAgent):
         def loss() -> tuple[tf.Tensor, Signals]:
             return regression(action_values(self.critics, batch.observation, batch.action), target, batch)
 
-        return self.critic_optimizer.minimize(loss, now.rate("learning_rate"))
+        return self.critic_optimizer.minimize(loss, now.critic_rate())
 
     def policy_loss(self, batch: Batch, action: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
         return -tf.reduce_mean(value)

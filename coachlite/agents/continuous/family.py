@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from coachlite.agents.agent import Agent
-from coachlite.config.agent import ReplayAgentSettings
+from coachlite.config.agent import ActorCriticSettings, ReplayAgentSettings
 from coachlite.config.settings import Fraction, PositiveCount
 from coachlite.environments.spaces.description import Situation, Spaces
 from coachlite.learning.batch import Batch, Now
@@ -22,7 +22,7 @@ class TargetSettings(ReplayAgentSettings):
     """How far the target networks move towards the learning ones each time they follow."""
 
 
-class DelaySettings(ReplayAgentSettings):
+class DelaySettings(ActorCriticSettings, ReplayAgentSettings):
     updates_per_policy_update: PositiveCount = 1
     """Updates of the critics for each one of the actor."""
 

@@ -9,7 +9,7 @@ from coachlite.agents.continuous.family import DeterministicAgent, TargetSetting
 from coachlite.config.document import merge
 from coachlite.environments.spaces.description import Spaces
 from coachlite.learning.batch import Batch, Now
-from coachlite.learning.optimizer import Adam, Signals
+from coachlite.learning.optimizer import Signals
 from coachlite.networks.dense import mlp
 from coachlite.networks.network import Network
 from coachlite.objectives.continuous_control import quadratic_advantage, saturation_penalty
@@ -46,7 +46,7 @@ class NAFAgent(DeterministicAgent):
             )
         )
         self.target_q = self.q.target()
-        self.optimizer = Adam(self.q, max_gradient_norm=self.settings.max_gradient_norm)
+        self.optimizer = self.make_optimizer(self.q)
 
     @cached_property
     def prediction(self) -> Prediction:

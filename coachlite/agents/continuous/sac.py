@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from coachlite.agents.continuous.family import DelaySettings, TargetSettings, delayed, regression
 from coachlite.agents.policy.family import PolicyOptimizationAgent
-from coachlite.config.agent import AgentSettings
+from coachlite.config.agent import ActorCriticSettings, AgentSettings
 from coachlite.config.document import merge
 from coachlite.config.settings import AnyCase, Number, Positive
 from coachlite.environments.spaces.description import Spaces
@@ -29,11 +29,17 @@ SCALED_TEMPERATURE = 0.01  # about one step's reward, where values are near 1
 _FEW_INPUTS = 16  # for which narrow critics learn as well, several times sooner
 
 
-class SoftActorSettings(DelaySettings):
+class TemperatureSettings(ActorCriticSettings):
     initial_temperature: Positive = 1.0
-    """The weight of entropy at the start. It is learned from there."""
+    """The weight of entropy at the start."""
+    learn_temperature: bool = True
+    """Steer the temperature by the entropy. Otherwise it stays at `initial_temperature`."""
     target_entropy_per_dimension: Number = -1.0
     """The entropy that the temperature steers towards, for each dimension of the action."""
+
+
+class SoftActorSettings(TemperatureSettings, DelaySettings):
+    pass
 
 
 class SACSettings(SoftActorSettings, TargetSettings):
@@ -76,12 +82,12 @@ class SACAgent(PolicyOptimizationAgent):
         return SquashedGaussianAction
 
     def build(self) -> None:
-        size, limit = self.spaces.actions.size, self.settings.max_gradient_norm
+        size = self.spaces.actions.size
         self.policy = Network(self.soft_actor_model(outputs=2 * size))
         self.build_critics(inputs=self.observation_shape[0] + size)
         self.temperature = Parameters(log=math.log(self.settings.initial_temperature))
-        self.policy_optimizer = Adam(self.policy, max_gradient_norm=limit, betas=self.adam_betas)
-        self.critic_optimizer = Adam(self.critics, max_gradient_norm=limit, betas=self.adam_betas)
+        self.policy_optimizer = self.make_optimizer(self.policy, betas=self.adam_betas)
+        self.critic_optimizer = self.make_optimizer(self.critics, betas=self.adam_betas)
         self.temperature_optimizer = Adam(self.temperature)
 
     def soft_actor_model(self, outputs: int) -> keras.Model:
@@ -105,8 +111,13 @@ class SACAgent(PolicyOptimizationAgent):
         mean, log_std = tf.split(self.policy(observation, training=training), 2, axis=-1)
         return squashed_sample(mean=mean, log_std=log_std, noise=now.normal(tf.shape(mean)))
 
+    def entropy_weight(self) -> tf.Tensor:
+        if self.settings.learn_temperature:
+            return tf.exp(self.temperature["log"])
+        return tf.constant(self.settings.initial_temperature)  # whatever a run behind --init-from learned
+
     def update(self, batch: Batch, now: Now) -> Signals:
-        temperature = tf.exp(self.temperature["log"])
+        temperature = self.entropy_weight()
         next_action, next_log_density = self.sample(batch.next_observation, now)
         signals = self.update_critics(batch, now, next_action, next_bonus=-temperature * next_log_density)
         signals |= delayed(
@@ -127,7 +138,7 @@ class SACAgent(PolicyOptimizationAgent):
         def loss() -> tuple[tf.Tensor, Signals]:
             return regression(action_values(self.critics, batch.observation, batch.action), target, batch)
 
-        signals = self.critic_optimizer.minimize(loss, now.rate("learning_rate"))
+        signals = self.critic_optimizer.minimize(loss, now.critic_rate())
         self.target_critics.track(self.critics, self.settings.target_update_rate)
         return signals
 
@@ -146,5 +157,6 @@ class SACAgent(PolicyOptimizationAgent):
             return self.temperature["log"] * (signals["entropy"] - target_entropy), {}
 
         signals = self.policy_optimizer.minimize(policy_loss, now.rate("learning_rate"))
-        self.temperature_optimizer.minimize(temperature_loss, now.rate("learning_rate"))
+        if self.settings.learn_temperature:
+            self.temperature_optimizer.minimize(temperature_loss, now.rate("learning_rate"))
         return signals

@@ -14,7 +14,7 @@ from coachlite.config.agent import OfflineAgentSettings
 from coachlite.config.document import merge
 from coachlite.environments.spaces.description import Spaces
 from coachlite.learning.batch import Batch, Now
-from coachlite.learning.optimizer import Adam, Signals
+from coachlite.learning.optimizer import Signals
 from coachlite.networks.layers import BoundLogStd
 from coachlite.networks.network import Network
 
@@ -34,7 +34,7 @@ class BCAgent(OfflineAgent, PolicyOptimizationAgent):
         # An action that never varies would drive its deviation to nothing.
         bound = [BoundLogStd()] if self.spaces.actions.kind == "continuous" else []
         self.policy = Network(self.body_model("actor", *self.actor_head(initial_log_std=0.0), *bound))
-        self.optimizer = Adam(self.policy, max_gradient_norm=self.settings.max_gradient_norm)
+        self.optimizer = self.make_optimizer(self.policy)
 
     def update(self, batch: Batch, now: Now) -> Signals:
         def loss() -> tuple[tf.Tensor, Signals]:

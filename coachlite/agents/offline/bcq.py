@@ -12,7 +12,7 @@ from coachlite.agents.value.family import ValueOptimizationAgent
 from coachlite.config.agent import OfflineValueSettings
 from coachlite.config.settings import Fraction
 from coachlite.learning.batch import Batch, Now
-from coachlite.learning.optimizer import Adam, Signals
+from coachlite.learning.optimizer import Signals
 from coachlite.networks import dense
 from coachlite.networks.layers import FormulaLayer
 from coachlite.networks.network import Network
@@ -39,7 +39,7 @@ class BCQAgent(OfflineAgent, ValueOptimizationAgent):
         self.constraint = FormulaLayer(constrained_values, threshold=self.settings.threshold)
         self.q = Network(model, acting=dense.stack("acting", shape, [model, self.constraint]))
         self.target_q = self.q.target()
-        self.optimizer = Adam(self.q, max_gradient_norm=self.settings.max_gradient_norm)
+        self.optimizer = self.make_optimizer(self.q)
 
     def action_value(self, observation: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
         return value_of(tf.split(self.q(observation), 2, -1)[0], action)

@@ -1,7 +1,7 @@
 """Kumar et al. (2020), "Conservative Q-learning for offline reinforcement learning".
 
 This is CQL(H) with a fixed weight. For discrete actions it builds on Double DQN, where the paper has QR-DQN.
-For continuous ones it builds on SAC, with one learning rate and no entropy in the critics' target.
+For continuous ones it builds on SAC, with no entropy in the critics' target and by default one learning rate.
 """
 
 import math
@@ -10,15 +10,15 @@ from collections.abc import Iterator
 import tensorflow as tf
 
 from coachlite.agents.continuous.family import regression
-from coachlite.agents.continuous.sac import SACAgent
+from coachlite.agents.continuous.sac import SACAgent, TemperatureSettings
 from coachlite.agents.offline.family import OfflineAgent
 from coachlite.config.agent import OfflineValueSettings
 from coachlite.config.document import Problem
 from coachlite.config.sections import TuningParameters
-from coachlite.config.settings import NonNegative, Number, Positive, PositiveCount
+from coachlite.config.settings import NonNegative, PositiveCount
 from coachlite.environments.spaces.description import Spaces
 from coachlite.learning.batch import Batch, Now
-from coachlite.learning.optimizer import Adam, Signals
+from coachlite.learning.optimizer import Signals
 from coachlite.networks.critics import action_values
 from coachlite.networks.dense import mlp
 from coachlite.networks.distributions import squashed_sample
@@ -28,15 +28,11 @@ from coachlite.objectives.temporal_difference import greedy_action, huber, td_ta
 from coachlite.policy.exploration.outputs import ActionLogits, Output, SquashedGaussianAction
 
 
-class CQLSettings(OfflineValueSettings):
+class CQLSettings(TemperatureSettings, OfflineValueSettings):
     conservative_weight: NonNegative = 1.0
     """The paper's alpha: how hard the values of actions that the log did not take are pushed down."""
     action_samples: PositiveCount = 10
     """For continuous actions: how many of those are drawn uniformly, and as many again from the policy."""
-    initial_temperature: Positive = 1.0
-    """The weight of entropy at the start. It is learned from there."""
-    target_entropy_per_dimension: Number = -1.0
-    """The entropy that the temperature steers towards, for each dimension of the action."""
 
 
 class CQLAgent(OfflineAgent, SACAgent):
@@ -51,11 +47,19 @@ class CQLAgent(OfflineAgent, SACAgent):
 
     @classmethod
     def objections(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
-        for key in ("critic_layer_norm", "critic_dropout"):
-            if tuning_parameters.spaces.actions.kind == "discrete" and getattr(
-                tuning_parameters.network, key
-            ):
-                yield Problem.at(f"network.{key}", "for discrete actions, CQL has no separate critics")
+        if tuning_parameters.spaces.actions.kind != "discrete":
+            return
+        agent, network = tuning_parameters.agent, tuning_parameters.network
+        is_given = {
+            "network.critic_layer_norm": network.critic_layer_norm,
+            "network.critic_dropout": network.critic_dropout > 0,
+            "network.critic_hidden": network.critic_hidden is not None,
+            "agent.critic_learning_rate": agent.critic_learning_rate is not None,
+        }
+        for key in filter(is_given.get, is_given):
+            yield Problem.at(key, "for discrete actions, CQL has no separate critics")
+        if not agent.learn_temperature:
+            yield Problem.at("agent.learn_temperature", "for discrete actions, CQL has no temperature")
 
     @property
     def is_discrete(self) -> bool:
@@ -69,7 +73,7 @@ class CQLAgent(OfflineAgent, SACAgent):
         shape, size = self.observation_shape, self.spaces.actions.size
         self.policy = Network(mlp("q", self.network_settings, shape, size, torso=self.torso_layers()))
         self.target_policy = self.policy.target()
-        self.policy_optimizer = Adam(self.policy, max_gradient_norm=self.settings.max_gradient_norm)
+        self.policy_optimizer = self.make_optimizer(self.policy)
 
     def action_value(self, observation: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
         if self.is_discrete:
@@ -79,7 +83,7 @@ class CQLAgent(OfflineAgent, SACAgent):
     def update(self, batch: Batch, now: Now) -> Signals:
         if self.is_discrete:
             return self.update_values(batch, now)
-        temperature = tf.exp(self.temperature["log"])
+        temperature = self.entropy_weight()
         signals = self.update_conservative_critics(batch, now) | self.update_policy(batch, now, temperature)
         return signals | {"temperature": temperature}
 
@@ -130,7 +134,7 @@ class CQLAgent(OfflineAgent, SACAgent):
             penalty = tf.reduce_mean(batch.weight * tf.reduce_sum(gap, -1))
             return error + self.settings.conservative_weight * penalty, signals | {"conservative_gap": gap}
 
-        signals = self.critic_optimizer.minimize(loss, now.rate("learning_rate"))
+        signals = self.critic_optimizer.minimize(loss, now.critic_rate())
         self.target_critics.track(self.critics, self.settings.target_update_rate)
         return signals
 

@@ -1,6 +1,6 @@
 """Kostrikov, Nair and Levine (2022), "Offline reinforcement learning with implicit Q-learning".
 
-All networks share one learning rate, and the policy's mean is not squashed.
+The value network counts as a critic. The policy's mean is not squashed.
 """
 
 from typing import Annotated
@@ -11,19 +11,19 @@ from pydantic import Field
 from coachlite.agents.continuous.family import regression
 from coachlite.agents.offline.family import OfflineAgent
 from coachlite.agents.policy.family import PolicyOptimizationAgent
-from coachlite.config.agent import OfflineValueSettings
+from coachlite.config.agent import ActorCriticSettings, OfflineValueSettings
 from coachlite.config.settings import Fraction, NonNegative
 from coachlite.learning.batch import Batch, Now
-from coachlite.learning.optimizer import Adam, Signals
+from coachlite.learning.optimizer import Signals
 from coachlite.networks.critics import CriticNetworkSettings, action_values, critics_and_targets
-from coachlite.networks.dense import mlp
+from coachlite.networks.dense import mlp, of_critic
 from coachlite.networks.layers import BoundLogStd
 from coachlite.networks.network import Network
 from coachlite.objectives.offline import advantage_weight, expectile_loss
 from coachlite.objectives.temporal_difference import td_target
 
 
-class IQLSettings(OfflineValueSettings):
+class IQLSettings(ActorCriticSettings, OfflineValueSettings):
     expectile: Annotated[Fraction, Field(gt=0, lt=1)] = 0.7
     """A state is worth the mean of its logged actions at 0.5, and the best of them towards 1."""
     inverse_temperature: NonNegative = 3.0
@@ -38,15 +38,15 @@ class IQLAgent(OfflineAgent, PolicyOptimizationAgent):
     action_kinds = ("continuous",)
 
     def build(self) -> None:
-        network, shape, limit = self.network_settings, self.observation_shape, self.settings.max_gradient_norm
+        network, shape = self.network_settings, self.observation_shape
         self.policy = Network(self.body_model("actor", *self.actor_head(initial_log_std=0.0), BoundLogStd()))
-        self.state_value = Network(mlp("value", network, shape, 1, torso=self.torso_layers()))
+        self.state_value = Network(mlp("value", of_critic(network), shape, 1, torso=self.torso_layers()))
         self.critics, self.target_critics = critics_and_targets(
             network, inputs=shape[0] + self.spaces.actions.size, count=2, torso=self.torso_layers
         )
-        self.policy_optimizer = Adam(self.policy, max_gradient_norm=limit)
-        self.value_optimizer = Adam(self.state_value, max_gradient_norm=limit)
-        self.critic_optimizer = Adam(self.critics, max_gradient_norm=limit)
+        self.policy_optimizer = self.make_optimizer(self.policy)
+        self.value_optimizer = self.make_optimizer(self.state_value)
+        self.critic_optimizer = self.make_optimizer(self.critics)
 
     def action_value(self, observation: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
         return tf.reduce_min(action_values(self.critics, observation, action, training=False), -1)
@@ -71,9 +71,8 @@ class IQLAgent(OfflineAgent, PolicyOptimizationAgent):
             target = td_target(reward=batch.reward, discount=batch.discount, next_value=next_value)
             return regression(action_values(self.critics, batch.observation, batch.action), target, batch)
 
-        rate = now.rate("learning_rate")
-        signals = self.value_optimizer.minimize(value_loss, rate)
-        signals |= self.policy_optimizer.minimize(policy_loss, rate)
-        signals |= self.critic_optimizer.minimize(critic_loss, rate)
+        signals = self.value_optimizer.minimize(value_loss, now.critic_rate())
+        signals |= self.policy_optimizer.minimize(policy_loss, now.rate("learning_rate"))
+        signals |= self.critic_optimizer.minimize(critic_loss, now.critic_rate())
         self.target_critics.track(self.critics, self.settings.target_update_rate)
         return signals

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from coachlite.agents.continuous.td3 import TD3Agent
 from coachlite.agents.offline.family import OfflineAgent
-from coachlite.config.agent import OfflineValueSettings
+from coachlite.config.agent import ActorCriticSettings, OfflineValueSettings
 from coachlite.config.schedules import Rate
 from coachlite.config.settings import NonNegative, PositiveCount
 from coachlite.learning.batch import Batch
@@ -12,7 +12,7 @@ from coachlite.networks.critics import action_values
 from coachlite.objectives.offline import cloning_regularized_loss
 
 
-class TD3BCSettings(OfflineValueSettings):
+class TD3BCSettings(ActorCriticSettings, OfflineValueSettings):
     value_weight: NonNegative = 2.5
     """The paper's alpha: how much the actor follows its critic, beside the log. 0 is cloning."""
     updates_per_policy_update: PositiveCount = 2

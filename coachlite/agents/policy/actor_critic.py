@@ -64,4 +64,4 @@ class ActorCriticAgent(AdvantageAgent):
             signals = {"policy_loss": -surrogate, "value_loss": value_loss, "entropy": entropy}
             return tf.reduce_mean(batch.weight * total), signals
 
-        return self.optimizer.minimize(loss, now.rate("learning_rate"))
+        return self.optimizer.minimize(loss, self.learning_rates(now))

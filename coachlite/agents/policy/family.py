@@ -10,16 +10,15 @@ import numpy as np
 import tensorflow as tf
 
 from coachlite.agents.agent import Agent
-from coachlite.config.agent import AgentSettings, RolloutAgentSettings
+from coachlite.config.agent import ActorCriticSettings, AgentSettings, RolloutAgentSettings
 from coachlite.config.document import Problem, merge
 from coachlite.config.schedules import Rate
 from coachlite.config.sections import TuningParameters
-from coachlite.config.settings import Fraction, NonNegative, Number
+from coachlite.config.settings import Fraction, NonNegative, Number, Positive
 from coachlite.environments.spaces.description import Situation, Spaces
-from coachlite.learning.batch import Batch
-from coachlite.learning.optimizer import Adam
+from coachlite.learning.batch import Batch, Now
 from coachlite.networks import actor_critic
-from coachlite.networks.dense import Dense, hidden_layers, stack
+from coachlite.networks.dense import Dense, hidden_layers, of_critic, stack
 from coachlite.networks.distributions import Categorical, DiagonalGaussian, Distribution
 from coachlite.networks.layers import SharedLogStd
 from coachlite.networks.network import Network
@@ -64,7 +63,8 @@ class PolicyOptimizationAgent(Agent):
 
     def body_model(self, name: str, *head: keras.Layer) -> keras.Model:
         """The torso and the hidden layers, and then any `head`."""
-        layers = [*self.torso_layers(), *hidden_layers(self.network_settings, gain=math.sqrt(2)), *head]
+        settings = of_critic(self.network_settings) if name == "critic" else self.network_settings
+        layers = [*self.torso_layers(), *hidden_layers(settings, gain=math.sqrt(2)), *head]
         return stack(name, self.observation_shape, layers or [keras.layers.Activation("linear")])
 
     def distribution(self, outputs: tf.Tensor, mask: tf.Tensor | None) -> Distribution:
@@ -87,6 +87,8 @@ class PolicyOptimizationAgent(Agent):
 
 
 class OnPolicySettings(RolloutAgentSettings):
+    adam_epsilon: Positive = 1e-5
+    """Added to the root of the squared gradients, so that far smaller gradients take smaller steps."""
     entropy_weight: Rate = 0.0
     """The bonus for a policy that stays undecided."""
     normalize_advantage: bool = True
@@ -130,6 +132,7 @@ class OnPolicyAgent(PolicyOptimizationAgent):
                 f"{agent.type} learns from actions that are drawn from its policy, and Greedy draws none; "
                 f"use {cls.defaults(tuning_parameters.spaces)['exploration']['type']}",
             )
+        yield from actor_critic.sharing_objections(tuning_parameters)
         yield from actor_critic.recurrence_objections(tuning_parameters)
 
     def row_weights(self, batch: Batch) -> tf.Tensor | None:
@@ -146,7 +149,7 @@ class OnPolicyAgent(PolicyOptimizationAgent):
         return standardized(batch.advantage, self.least_deviation(batch), self.row_weights(batch))
 
 
-class AdvantageSettings(OnPolicySettings):
+class AdvantageSettings(OnPolicySettings, ActorCriticSettings):
     gae_lambda: Fraction = 0.95
     """From one-step advantages (0) to whole returns (1)."""
     value_weight: NonNegative = 0.5
@@ -164,7 +167,14 @@ class AdvantageAgent(OnPolicyAgent):
     def build(self) -> None:
         actor_head, critic_head = self.actor_head(self.settings.initial_log_std), self.critic_head()
         self.policy = actor_critic.network_of(self.network_settings, self.body_model, actor_head, critic_head)
-        self.optimizer = Adam(self.policy, max_gradient_norm=self.settings.max_gradient_norm, epsilon=1e-5)
+        self.optimizer = self.make_optimizer(self.policy)
+
+    def learning_rates(self, now: Now) -> tf.Tensor:
+        """One for each weight, if the critic has its own."""
+        if self.settings.critic_learning_rate is None:
+            return now.rate("learning_rate")
+        is_critic = self.policy.mask(lambda name, shape: name.startswith("critic/"))
+        return is_critic * now.critic_rate() + (1 - is_critic) * now.rate("learning_rate")
 
     @cached_property
     def actor_critic(self) -> actor_critic.FeedForward:

@@ -13,7 +13,7 @@ from coachlite.agents.policy.family import OnPolicyAgent
 from coachlite.config.document import merge
 from coachlite.environments.spaces.description import Spaces
 from coachlite.learning.batch import Batch, Now
-from coachlite.learning.optimizer import Adam, Signals
+from coachlite.learning.optimizer import Signals
 from coachlite.networks.network import Network
 from coachlite.objectives.policy_gradient import baselined_returns, likelihood_surrogate
 
@@ -31,7 +31,7 @@ class PolicyGradientAgent(OnPolicyAgent):
 
     def build(self) -> None:
         self.policy = Network(self.actor_model(self.settings.initial_log_std))
-        self.optimizer = Adam(self.policy, max_gradient_norm=self.settings.max_gradient_norm, epsilon=1e-5)
+        self.optimizer = self.make_optimizer(self.policy)
 
     def prepare(self, rollout: Batch, now: Now) -> Batch:
         returns, baseline = baselined_returns(

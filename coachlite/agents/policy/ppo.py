@@ -11,16 +11,21 @@ from coachlite.config.document import merge
 from coachlite.config.schedules import Rate
 from coachlite.environments.spaces.description import Spaces
 from coachlite.learning.batch import Batch, Now
-from coachlite.learning.optimizer import Signals
+from coachlite.learning.optimizer import STOP, Signals
 from coachlite.networks.distributions import Distribution
 from coachlite.networks.rescaling import preserve_outputs
-from coachlite.objectives.policy_gradient import clipped_surrogate
+from coachlite.objectives.policy_gradient import clipped_surrogate, weighted_mean
 from coachlite.objectives.returns import generalized_advantage
+
+_KL_TOLERANCE = 1.5  # as in Stable-Baselines3, so that `target_kl` carries over
 
 
 class PPOSettings(AdvantageSettings):
     clip_range: Rate = 0.2
     """How far an action's probability ratio may move from 1 and still be rewarded."""
+    target_kl: Rate | None = None
+    """Ends a rollout's updates at the first minibatch on which the policy has moved 1.5 times this far, as
+    a KL divergence. The signal `updates_taken` counts those before it."""
 
 
 class PPOAgent(AdvantageAgent):
@@ -79,7 +84,11 @@ class PPOAgent(AdvantageAgent):
         log_ratio = policy.log_probability(batch.action) - batch.old_log_probability
         ratio = tf.exp(log_ratio)
         surrogate = clipped_surrogate(ratio=ratio, advantage=advantage, clip_range=now.rate("clip_range"))
-        return surrogate, {"kl": ratio - 1 - log_ratio}
+        signals = {"kl": ratio - 1 - log_ratio}
+        if self.settings.target_kl is not None:
+            moved = weighted_mean(signals["kl"], self.row_weights(batch))
+            signals[STOP] = moved > _KL_TOLERANCE * now.rate("target_kl")
+        return surrogate, signals
 
     def update(self, batch: Batch, now: Now) -> Signals:
         """One step on equation 9."""
@@ -100,7 +109,7 @@ class PPOAgent(AdvantageAgent):
             signals = {"policy_loss": -surrogate, "value_loss": value_loss, "entropy": entropy}
             return tf.reduce_mean(batch.weight * total), signals | own_signals
 
-        return self.optimizer.minimize(loss, now.rate("learning_rate"))
+        return self.optimizer.minimize(loss, self.learning_rates(now))
 
     def update_normalizer(self, observations: np.ndarray) -> None:
         """Not in the paper. A policy that moves a little at a time could not keep up with the statistics."""

@@ -16,7 +16,7 @@ from coachlite.config.sections import TuningParameters
 from coachlite.config.settings import Fraction, NonNegative, Number, PositiveCount
 from coachlite.environments.spaces.description import Spaces
 from coachlite.learning.batch import Batch, Now
-from coachlite.learning.optimizer import Adam, Signals
+from coachlite.learning.optimizer import Signals
 from coachlite.memories.futures import future_of
 from coachlite.memories.minibatches import Columns
 from coachlite.memories.replay import UniformReplay
@@ -122,7 +122,7 @@ class DFPAgent(ValueOptimizationAgent):
             torso=self.torso_layers(),
         )
         self.predictor = Network(model)
-        self.optimizer = Adam(self.predictor, max_gradient_norm=settings.max_gradient_norm)
+        self.optimizer = self.make_optimizer(self.predictor)
 
     @cached_property
     def prediction(self) -> FutureMeasurements:

@@ -10,7 +10,7 @@ from coachlite.config.document import merge
 from coachlite.config.settings import PositiveCount
 from coachlite.environments.spaces.description import Spaces
 from coachlite.learning.batch import Batch, Now
-from coachlite.learning.optimizer import Adam, Signals
+from coachlite.learning.optimizer import Signals
 from coachlite.objectives.temporal_difference import best_value, huber, td_target, value_of
 
 
@@ -62,7 +62,7 @@ class DQNAgent(ValueOptimizationAgent):
     def build(self) -> None:
         self.q = self.q_network()
         self.target_q = self.q.target()
-        self.optimizer = Adam(self.q, max_gradient_norm=self.settings.max_gradient_norm)
+        self.optimizer = self.make_optimizer(self.q)
 
     def next_value(self, batch: Batch) -> tf.Tensor:
         return best_value(self.target_q(batch.next_observation), batch.next_action_mask)

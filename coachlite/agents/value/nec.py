@@ -15,7 +15,7 @@ from coachlite.config.sections import TuningParameters
 from coachlite.config.settings import Fraction, PositiveCount
 from coachlite.environments.spaces.description import Spaces
 from coachlite.learning.batch import Batch, Now
-from coachlite.learning.optimizer import Adam, Signals
+from coachlite.learning.optimizer import Signals
 from coachlite.memories.replay import UniformReplay
 from coachlite.networks import dense
 from coachlite.networks.dictionary import NeuralDictionaries
@@ -85,10 +85,7 @@ class NECAgent(ValueOptimizationAgent):
             key_size=settings.key_size,
             neighbors=settings.neighbors,
         )
-        self.optimizers = {
-            name: Adam(getattr(self, name), max_gradient_norm=settings.max_gradient_norm)
-            for name in self.acts_with
-        }
+        self.optimizers = {name: self.make_optimizer(getattr(self, name)) for name in self.acts_with}
 
     @cached_property
     def prediction(self) -> Prediction:

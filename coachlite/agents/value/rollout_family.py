@@ -9,7 +9,7 @@ from coachlite.agents.value.family import ValueOptimizationAgent
 from coachlite.config.document import merge
 from coachlite.environments.spaces.description import Spaces
 from coachlite.learning.batch import Batch, Now
-from coachlite.learning.optimizer import Adam, Signals
+from coachlite.learning.optimizer import Signals
 from coachlite.networks.network import Network
 from coachlite.objectives.returns import lambda_return
 from coachlite.objectives.temporal_difference import best_value, value_of
@@ -25,7 +25,7 @@ class RolloutValueAgent(ValueOptimizationAgent):
 
     def build(self) -> None:
         self.q = self.q_network()
-        self.optimizer = Adam(self.q, max_gradient_norm=self.settings.max_gradient_norm)
+        self.optimizer = self.make_optimizer(self.q)
 
     @abstractmethod
     def prepare(self, rollout: Batch, now: Now) -> Batch: ...

@@ -72,15 +72,19 @@ class GaussianAction(Output):
         return self.mean
 
     def sample(self, rng: np.random.Generator) -> np.ndarray:
-        return self.mean + np.exp(self.log_std) * rng.standard_normal(self.mean.shape, np.float32)
+        return self.with_noise(rng.standard_normal(self.mean.shape, np.float32))
+
+    def with_noise(self, noise: np.ndarray) -> np.ndarray:
+        """The action for this draw from the standard normal."""
+        return self.mean + np.exp(self.log_std) * noise
 
 
 class SquashedGaussianAction(GaussianAction):
     def greedy(self) -> np.ndarray:
         return np.tanh(super().greedy())
 
-    def sample(self, rng: np.random.Generator) -> np.ndarray:
-        return np.tanh(super().sample(rng))
+    def with_noise(self, noise: np.ndarray) -> np.ndarray:
+        return np.tanh(super().with_noise(noise))
 
 
 @dataclass

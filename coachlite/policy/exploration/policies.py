@@ -1,5 +1,6 @@
 """Ways to turn an agent's output into an action."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from importlib import import_module
@@ -78,7 +79,28 @@ class Categorical(Sampling):
 class Gaussian(Sampling):
     """A draw from the policy's own distribution of continuous actions."""
 
+    Settings: ClassVar[Any] = _SettingsModel("GaussianSettings")
     accepts = (GaussianAction,)
+    _noise: np.ndarray | None = None  # the latest of each environment, if it is correlated
+
+    def choose(self, output: Output, situation: Situation) -> np.ndarray:
+        if not (correlation := self.rates.get("correlation")):
+            return output.sample(self.rng)
+        assert isinstance(output, GaussianAction)
+        noise = self.rng.standard_normal(output.mean.shape, np.float32)
+        if self._noise is not None:
+            # Still standard normal, so that each action alone is a draw from the policy.
+            carried = correlation * self._noise + math.sqrt(1 - correlation**2) * noise
+            noise = np.where(situation.episode_start[:, None], noise, carried)
+        self._noise = noise
+        return output.with_noise(noise)
+
+    def get_state(self) -> dict[str, Any]:
+        return super().get_state() | ({} if self._noise is None else {"noise": self._noise})
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        super().set_state(state)
+        self._noise = state.get("noise")
 
 
 class UniformlyRandom(Exploration):
@@ -86,6 +108,22 @@ class UniformlyRandom(Exploration):
 
     def choose(self, output: Output, situation: Situation) -> np.ndarray:
         return self.actions.random(self.rng, len(situation.observation), situation.action_mask)
+
+
+class Evaluating(Exploration):
+    """The best action or a draw, and with chance `epsilon` a random one, of any kind."""
+
+    def __init__(self, actions: Any, rng: np.random.Generator, *, stochastic: bool, epsilon: float) -> None:
+        super().__init__(None, actions, rng)
+        self.stochastic, self.epsilon = stochastic, epsilon
+
+    def choose(self, output: Output, situation: Situation) -> np.ndarray:
+        action = output.sample(self.rng) if self.stochastic else output.greedy()
+        if not self.epsilon:
+            return action
+        explores = self.rng.random(len(action)) < self.epsilon
+        random = self.actions.random(self.rng, len(action), situation.action_mask)
+        return np.where(explores, random.T, action.T).T
 
 
 class EGreedy(Exploration):

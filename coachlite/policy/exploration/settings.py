@@ -20,6 +20,12 @@ class ExplorationSettings(TypedSettings):
     """Rewards novel observations, by random network distillation. `{weight: 1}` turns it on."""
 
 
+class GaussianSettings(ExplorationSettings):
+    correlation: UnitRate = 0.0
+    """Of the noise from one step to the next. At 0.9 it lasts about ten steps, which moves a system with
+    inertia further than fresh noise does."""
+
+
 class EGreedySettings(ExplorationSettings):
     epsilon: UnitRate = schedule(1, 0.05, steps=10_000)
     """The chance of a random action."""

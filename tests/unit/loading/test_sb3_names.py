@@ -70,7 +70,11 @@ def test_a_key_is_translated_in_any_section(section):
         (DQN, "target_update_interval", "multiply by agent.updates_per_train / agent.train_every", "SAC"),
         (DQN, "train_freq", "multiply by env.num_envs", "not with"),
         (DQN, "n_epochs", "is agent.epochs, but not with this agent.type. The keys here are", "did you"),
-        (PPO, "use_sde", "has no equivalent", "did you"),
+        (PPO, "use_rms_prop", "has no equivalent", "did you"),
+        (PPO, "use_sde", "is exploration.correlation", "no equivalent"),
+        (SAC, "ent_coef", "agent.learn_temperature false", "entropy_weight"),
+        (SAC, "qf_learning_rate", "is agent.critic_learning_rate.", "not with"),
+        (SAC, "target_kl", "is agent.target_kl, but not with this agent.type", "did you"),
     ],
 )
 def test_the_hint_suits_the_agent_and_gives_any_change_of_unit(preset, name, expected, other):
@@ -88,6 +92,7 @@ def test_a_file_of_rl_zoo_is_translated_line_by_line():
     assert "line 2: CartPole-v1.n_envs: Stable-Baselines3's n_envs is env.num_envs." in message
     assert "line 3: CartPole-v1.batch_size: Stable-Baselines3's batch_size is agent.batch_size." in message
     assert re.search(r"line 4: .*net_arch is network.hidden", message)
+    assert re.search(r"line 4: .*vf is network.critic_hidden", message)
     assert re.search(r"line 4: .*log_std_init is agent.initial_log_std", message)
 
 
