@@ -5,9 +5,10 @@ from typing import Any, TextIO
 
 import click
 
-from coachlite.cli.common import command, device_option, overrides_from, set_option
+from coachlite.cli.common import Count, command, device_option, overrides_from, set_option
 from coachlite.cli.evaluate import checkpoint_option, seed_option, stochastic_option
 from coachlite.cli.play import finite
+from coachlite.config.limits import MAX_EPISODES
 from coachlite.system.signals import interrupt_once
 
 
@@ -18,7 +19,7 @@ from coachlite.system.signals import interrupt_once
 )
 @click.argument("run")
 @click.option(
-    "--episodes", type=click.IntRange(min=1), required=True, metavar="N", help="How many episodes to record."
+    "--episodes", type=Count(MAX_EPISODES), required=True, metavar="N", help="How many episodes to record."
 )
 @click.option("--output", "-o", type=Path, required=True, metavar="DATASET", help="A new folder for them.")
 @checkpoint_option

@@ -10,7 +10,9 @@ from typing import Any, TextIO
 
 import click
 
-from coachlite.system.process import prepare_for_libraries, reserve_stdout
+from coachlite.cli.streams import reserve_stdout
+from coachlite.config.scalars import read_plain
+from coachlite.system.process import prepare_for_libraries
 
 set_option = click.option(
     "--set",
@@ -25,6 +27,23 @@ device_option = click.option(
     help="Where networks run. Short for --set compute.device=...",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+
+
+class Count(click.IntRange):
+    """From 1, and written as in a preset: `1e6` is a million."""
+
+    name = "count"
+
+    def __init__(self, limit: int | None = None) -> None:
+        super().__init__(1, limit)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        count = read_plain(str(value).strip())
+        if not (type(count) is int or (type(count) is float and count.is_integer())) or count < 1:
+            self.fail(f"expected a whole number from 1, not {value}.", param, ctx)
+        if self.max and count > self.max:
+            self.fail(f"{value} is past the limit of {self.max:,}.", param, ctx)
+        return int(count)
 
 
 class _Messages(logging.Handler):

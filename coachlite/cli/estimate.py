@@ -6,7 +6,7 @@ from typing import TextIO
 
 import click
 
-from coachlite.cli.common import command, json_option, overrides_from, print_json, set_option
+from coachlite.cli.common import Count, command, json_option, overrides_from, print_json, set_option
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 @click.option("--discount", type=click.FloatRange(0, 1), metavar="X", help="By default, the agent's.")
 @click.option(
     "--horizon",
-    type=click.IntRange(1, 10_000),
+    type=Count(10_000),
     metavar="N",
     help="Count each episode's first N steps. By default, the log's time limit.",
 )

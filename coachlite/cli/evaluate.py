@@ -9,8 +9,18 @@ from typing import Any, TextIO
 
 import click
 
-from coachlite.cli.common import command, device_option, json_option, overrides_from, print_json, set_option
+from coachlite.cli.common import (
+    Count,
+    command,
+    device_option,
+    json_option,
+    overrides_from,
+    print_json,
+    set_option,
+)
 from coachlite.cli.play import play_preset
+from coachlite.cli.streams import has_lost_reader
+from coachlite.config.limits import MAX_EPISODES
 from coachlite.system.signals import interrupt_once
 
 checkpoint_option = click.option(
@@ -33,7 +43,7 @@ stochastic_option = click.option(
 )
 @click.argument("run", required=False)
 @click.option(
-    "--episodes", type=click.IntRange(min=1), metavar="N", help="How many episodes to play.  [default: 10]"
+    "--episodes", type=Count(MAX_EPISODES), metavar="N", help="How many episodes to play.  [default: 10]"
 )
 @click.option("--forever", is_flag=True, help="Play until Ctrl-C, taking up each newer checkpoint.")
 @checkpoint_option
@@ -81,7 +91,9 @@ def evaluate(
             f"episode {next(numbers)}: return {episode.episode_return:.2f}, "
             f"length {episode.episode_length}, step {episode.step}"
         )
-        print(line, file=sys.stderr if as_json else out)
+        print(line, file=(stream := sys.stderr if as_json else out))
+        if has_lost_reader(stream):
+            raise KeyboardInterrupt  # which is how `--forever` ends
 
     try:
         from coachlite.environments.rendering.window import connect_to_display
@@ -102,7 +114,7 @@ def evaluate(
         parameters = load_for_evaluating(run_dir, overrides, checkpoint)
         evaluation = experiment.run(
             parameters.replace(video=video),
-            num_episodes=sys.maxsize if forever else min(episodes or 10, sys.maxsize),
+            num_episodes=sys.maxsize if forever else episodes or 10,
             keep_networks_synced=forever,
             deterministic=not stochastic,
             on_episode=show if forever else None,

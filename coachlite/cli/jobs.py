@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING
 
 import click
 
+from coachlite.cli.common import Count
+
 if TYPE_CHECKING:
     from coachlite.experiments.pool import Slots
 
 jobs_option = click.option(
     "--jobs",
-    type=click.IntRange(min=1),
+    type=Count(),
     metavar="N",
     help="Runs that train at once.  [default: 1, or with --ray one for each CPU]",
 )

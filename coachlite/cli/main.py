@@ -11,6 +11,7 @@ import traceback
 import click
 
 import coachlite.cli
+from coachlite.cli.streams import outlast_readers
 from coachlite.errors import PresetError, RunError, TrainingInterrupted
 from coachlite.system.state import handle_main
 
@@ -45,6 +46,9 @@ def exit_status() -> int:
         click.echo(f"Error: {error}", err=True)
         is_bad_path = isinstance(error, OSError) and error.errno == errno.ENAMETOOLONG
         return 2 if isinstance(error, PresetError) or is_bad_path else 1
+    except MemoryError as error:
+        click.echo(f"Error: out of memory. {error}", err=True)
+        return 1
     except click.Abort as abort:  # click's name for a KeyboardInterrupt
         cause = abort.__cause__
         if isinstance(cause, EOFError):
@@ -58,4 +62,5 @@ def exit_status() -> int:
 
 
 def main() -> None:
+    outlast_readers()
     sys.exit(handle_main(exit_status))

@@ -10,7 +10,7 @@ from typing import Any, TextIO
 
 import click
 
-from coachlite.cli.common import command, json_option, overrides_from, print_json, set_option
+from coachlite.cli.common import Count, command, json_option, overrides_from, print_json, set_option
 from coachlite.system.signals import interrupt_once
 
 
@@ -23,7 +23,7 @@ def finite(context: click.Context, option: click.Parameter, value: float | None)
 
 @command("play", "coachlite play cartpole_ppo --fps 10\ncoachlite play preset.yaml --episodes 5 -o mine")
 @click.argument("preset")
-@click.option("--episodes", type=click.IntRange(min=1), metavar="N", help="Stop after this many episodes.")
+@click.option("--episodes", type=Count(), metavar="N", help="Stop after this many episodes.")
 @click.option(
     "--fps",
     type=click.FloatRange(0, 100_000),

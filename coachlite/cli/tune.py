@@ -7,7 +7,7 @@ from typing import Any, TextIO
 
 import click
 
-from coachlite.cli.common import command, json_option, overrides_from, print_json, set_option
+from coachlite.cli.common import Count, command, json_option, overrides_from, print_json, set_option
 from coachlite.cli.jobs import job_slots, jobs_option, number, ray_option
 
 
@@ -17,16 +17,14 @@ from coachlite.cli.jobs import job_slots, jobs_option, number, ray_option
     "coachlite tune --run-dir studies/first --resume --trials 60",
 )
 @click.argument("preset", required=False)
-@click.option(
-    "--trials", type=click.IntRange(1, 1_000_000), metavar="N", help="How many the study is to have."
-)
+@click.option("--trials", type=Count(1_000_000), metavar="N", help="How many the study is to have.")
 @click.option("--run-dir", required=True, metavar="DIR", help="The study's folder.")
 @click.option(
     "--resume", is_flag=True, help="Continue the study in DIR if there is one, and start it otherwise."
 )
 @click.option(
     "--confirm",
-    type=click.IntRange(1, 1000),
+    type=Count(1000),
     metavar="N",
     help="Fresh seeds on which the best values are trained.  [default: 3]",
 )

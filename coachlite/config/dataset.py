@@ -22,6 +22,8 @@ class ColumnSettings(Settings):
     """The episode's id, a number or text. Usually `episode` or `episode_id`."""
     step: str | None = None
     """Optional: the step's number, to check the rows' order. Usually `step` or `transition_number`."""
+    time: Names | None = None
+    """Optional, in place of `step`: a time, or a date and a time. Usually `time`, `timestamp` or `date`."""
     observation: Names | None = None
     """The observation's columns, in order. Usually `obs_0`, `obs_1`, ... or `state_feature_0`, ..."""
     action: Names | None = None
@@ -61,6 +63,11 @@ class DatasetSettings(Settings):
     """How episodes end in a CSV file with no `terminated` column. For Coach's layout, `terminated`."""
     reused_ids: bool | None = None
     """Whether an id that comes again in a CSV file begins a new episode. Needed only where that is open."""
+    check_order: bool = True
+    """Refuse a CSV file whose times go backwards within its episodes."""
+    literal: bool = False
+    """Take no CSV column whose name has a unit, and trust every quotation mark. A stored run that does not
+    name this key has it on, and `check_order` off."""
 
     @model_validator(mode="after")
     def _bounds_come_together(self) -> Self:

@@ -38,6 +38,13 @@ class Document:
     data: dict[Any, Any] = field(default_factory=dict)
     origins: dict[KeyPath, Origin] = field(default_factory=dict)
 
+    def value(self, dotted_key: str) -> Any:
+        """As it was written, or None."""
+        value: Any = self.data
+        for name in dotted_key.split("."):
+            value = value.get(name) if isinstance(value, dict) else None
+        return value
+
     def origin(self, path: KeyPath) -> Origin:
         """Where the key stands or, for one that is absent, its nearest parent."""
         while path and path not in self.origins:

@@ -42,6 +42,8 @@ def _number(value: Any) -> Any:
 def _whole_number(value: Any) -> Any:
     if isinstance(value, PointGrouped):
         raise ValueError(f"{value:.3f} is ambiguous; write {value:.0f} or {value:.0f}_000")
+    if isinstance(value, float) and abs(value) >= 2**63:
+        raise ValueError(f"{value:g} is too large for a count; write at most 1e18")
     return _number(value)
 
 

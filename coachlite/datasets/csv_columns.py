@@ -1,10 +1,14 @@
 """Which columns of a CSV file hold what."""
 
+import functools
+import logging
 import re
 
-from coachlite.config.dataset import ColumnSettings
+from coachlite.config.dataset import DatasetSettings
 from coachlite.errors import PresetError, suggest
 from coachlite.runs.spreadsheet import Spreadsheet, plain_name
+
+log = logging.getLogger(__name__)
 
 USUAL_NAMES = {
     "episode": ("episode", "episode_id"),
@@ -21,29 +25,100 @@ USUAL_NAMES = {
 }
 NUMBERED = ("observation", "action", "action_mask", "measurements")
 REQUIRED = ("episode", "observation", "action", "reward")
+# Only to check the order. The first that the file has is taken.
+TIME_NAMES = (
+    *((name,) for name in ("timestep", "time_step", "timestamp", "time_stamp", "datetime", "date_time")),
+    ("date", "time"),
+    *((name,) for name in ("time", "date", "t")),
+)
+_OF_OBSERVATION = re.compile(rf"({'|'.join(USUAL_NAMES['observation'])})s?[\W_\d].*", re.DOTALL)
 
 
 class ColumnNames:
-    def __init__(self, settings: ColumnSettings) -> None:
+    def __init__(self, settings: DatasetSettings) -> None:
         self._given = {
-            field: [names] if isinstance(names, str) else list(names) for field, names in settings if names
+            field: [names] if isinstance(names, str) else list(names)
+            for field, names in settings.columns
+            if names
         }
         self._taken = {plain_name(name) for names in self._given.values() for name in names}
+        self._literal, self._checks_order = settings.literal, settings.check_order
 
     def is_known(self, name: str) -> bool:
-        return name in self._taken or any(_usual(field, name) for field in USUAL_NAMES)
+        bare = name if self._literal else _bare(name)
+        return name in self._taken or any(_usual(field, bare) for field in USUAL_NAMES)
 
     def find(self, sheet: Spreadsheet) -> dict[str, list[int]]:
         """For each field that the file has, the positions of its columns."""
-        found = {}
+        header, found = _Header(sheet), {}
+        free = [name for name in header.positions if name not in self._taken]
+        # A name with a unit stands in only for one that the file lacks.
+        bare = {
+            name: name if self._literal or _bare(name) in header.positions else _bare(name) for name in free
+        }
+        named = [name for name in free if _OF_OBSERVATION.fullmatch(name)]
         for field in USUAL_NAMES:
+            usual = {name: match.groups() for name in free if (match := _usual(field, bare[name]))}
+            exact = {name: parts for name, parts in usual.items() if name == bare[name]}
+            # Beside plain names, one with a unit may continue their series, but does not rival it.
+            kinds = {(stem, bool(number)) for stem, number in exact.values()}
+            usual = exact | {n: p for n, p in usual.items() if not exact or (p[1] and (p[0], True) in kinds)}
             if field in self._given:
-                found[field] = [_position(sheet, field, name) for name in self._given[field]]
-            elif usual := [name for name in sheet.names if name not in self._taken and _usual(field, name)]:
-                found[field] = [_position(sheet, field, name) for name in _in_order(sheet, field, usual)]
+                names = self._given[field]
+            elif usual:
+                names = _in_order(sheet, field, usual)
+            elif field == "observation" and named and not self._literal:
+                names = named
             elif field in REQUIRED:
                 raise no_column(sheet, field, USUAL_NAMES[field][0] + "_0" * (field == "observation"))
+            else:
+                continue
+            found[field] = [header.position(field, name) for name in names]
+        if self._checks_order and "step" not in found:
+            if "time" in self._given:
+                found["time"] = [header.position("time", name) for name in self._given["time"]]
+            else:
+                places = {bare[name]: header.positions[name][0] for name in free}
+                if times := next((names for names in TIME_NAMES if places.keys() >= set(names)), None):
+                    found["time"] = [places[name] for name in times]
+        read = set(found["observation"])
+        unread = [position for name in named if (position := header.positions[name][0]) not in read]
+        if unread and "observation" not in self._given:
+            log.warning(
+                "%s: the observation is %s, without %s. To choose, list its columns in "
+                "dataset.columns.observation.",
+                sheet.path,
+                listed(sheet, found["observation"]),
+                listed(sheet, unread),
+            )
         return found
+
+
+class _Header:
+    def __init__(self, sheet: Spreadsheet) -> None:
+        self.sheet = sheet
+        self.positions: dict[str, list[int]] = {}
+        for position, name in enumerate(sheet.names):
+            self.positions.setdefault(name, []).append(position)
+
+    def position(self, field: str, name: str) -> int:
+        sheet, positions = self.sheet, self.positions.get(plain_name(name))
+        if not positions:
+            raise no_column(sheet, field, name)
+        if len(positions) > 1:
+            raise PresetError(
+                f"{sheet.path}, row {sheet.header_row}: columns {positions[0] + 1} and {positions[1] + 1} "
+                f"are both called {name}. Rename one."
+            )
+        return positions[0]
+
+
+def listed(sheet: Spreadsheet, positions: list[int]) -> str:
+    """The columns' names, with the middle of a long list left out."""
+    names = [sheet.header[position].strip() or f"column {position + 1}" for position in positions]
+    if len(names) > 20:
+        names[10:-2] = [f"{len(names) - 12:,} more"]
+    return ", ".join(names)
 
 
 def no_column(sheet: Spreadsheet, field: str, name: str, otherwise: str = "") -> PresetError:
@@ -57,26 +132,24 @@ def no_column(sheet: Spreadsheet, field: str, name: str, otherwise: str = "") ->
     )
 
 
+def _bare(name: str) -> str:
+    """Without a unit in brackets, and with an index as usual: `obs[1]_(k)` is `obs_1`."""
+    name = re.sub(r"^([a-z_]+?)_?(?:[.-]([0-9]+)|\[([0-9]+)\]|\(([0-9]+)\))", r"\1_\2\3\4", name)
+    return re.sub(r"_?(\(.*\)|\[.*\])$", "", name)
+
+
 def _usual(field: str, name: str) -> re.Match[str] | None:
+    return _pattern(field).fullmatch(name)
+
+
+@functools.cache
+def _pattern(field: str) -> re.Pattern[str]:
     number = "_?([0-9]{0,9})" if field in NUMBERED else "()"
-    return re.fullmatch(f"({'|'.join(USUAL_NAMES[field])}){number}", name)
+    return re.compile(f"({'|'.join(USUAL_NAMES[field])}){number}")
 
 
-def _position(sheet: Spreadsheet, field: str, name: str) -> int:
-    positions = [position for position, other in enumerate(sheet.names) if other == plain_name(name)]
-    if not positions:
-        raise no_column(sheet, field, name)
-    if len(positions) > 1:
-        raise PresetError(
-            f"{sheet.path}, row {sheet.header_row}: columns {positions[0] + 1} and {positions[1] + 1} "
-            f"are both called {name}. Rename one."
-        )
-    return positions[0]
-
-
-def _in_order(sheet: Spreadsheet, field: str, names: list[str]) -> list[str]:
+def _in_order(sheet: Spreadsheet, field: str, parts: dict[str, tuple[str, ...]]) -> list[str]:
     """One name, or one series of them that is numbered from 0 or 1 with no gap."""
-    parts = {name: match.groups() for name in names if (match := _usual(field, name))}
     ordered = sorted(parts, key=lambda name: int(parts[name][1] or -1))
     where, advice = f"{sheet.path}, row {sheet.header_row}", f"Say which to read in dataset.columns.{field}."
     stem, first = parts[ordered[0]]

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from coachlite.config.dataset import DatasetSettings
+from coachlite.datasets.csv_order import check_order
 from coachlite.errors import PresetError
 from coachlite.runs.spreadsheet import Spreadsheet
 
@@ -15,10 +17,10 @@ def sort_into_episodes(
     is_step: np.ndarray,
     ends: np.ndarray,
     step_numbers: np.ndarray | None,
-    reused_ids: bool | None,
+    settings: DatasetSettings,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The rows, episode after episode as these begin in the file; and which of those begin an episode."""
-    (id_column,) = columns["episode"]
+    (id_column,), reused_ids = columns["episode"], settings.reused_ids
     texts = sheet.texts(id_column)
     if len(missing := (texts == "").arg_true()):
         raise sheet.refusal(missing[0], id_column, "the episode's id")
@@ -26,6 +28,9 @@ def sort_into_episodes(
     # The arrays from here on have an entry for each pair of neighbours in that order.
     earlier, later = order[:-1], order[1:]
     goes_on = ids[earlier] == ids[later]
+    if settings.check_order:
+        pairs = earlier[goes_on], later[goes_on]
+        check_order(sheet, columns, pairs, ids=ids, step_numbers=step_numbers, reused_ids=reused_ids)
 
     def separate(pairs: np.ndarray, column: int, problem: str) -> None:
         """Begins a new episode between these pairs, if the user has said that ids are used again."""
@@ -37,11 +42,13 @@ def sort_into_episodes(
             )
         goes_on[pairs] = False
 
-    separate(ends[earlier] & is_step[later], id_column, "has ended, in row {row}. " + NEW_EPISODE)
+    problem = "has ended, in row {row}. If the rows are not in order, sort them, the oldest first. "
+    separate(ends[earlier] & is_step[later], id_column, problem + NEW_EPISODE)
     if reused_ids:
         goes_on &= is_step[earlier]
     if len(early := earlier[goes_on & ~is_step[earlier]]):
-        raise sheet.refusal(early.min(), columns["action"][0], "an action, since the episode goes on")
+        expected = "an action, since the episode goes on if the rows are in order"
+        raise sheet.refusal(early.min(), columns["action"][0], expected)
 
     if step_numbers is not None:
         (step_column,) = columns["step"]

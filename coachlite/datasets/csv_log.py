@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from coachlite.config.dataset import DatasetSettings
-from coachlite.datasets.csv_columns import NUMBERED, ColumnNames, no_column
+from coachlite.datasets.csv_columns import NUMBERED, ColumnNames, listed, no_column
 from coachlite.datasets.csv_episodes import sort_into_episodes
 from coachlite.datasets.log import Log
 from coachlite.environments.spaces.actions import Actions, DiscreteActions
@@ -16,14 +16,14 @@ from coachlite.runs.spreadsheet import Spreadsheet
 
 log = logging.getLogger(__name__)
 
-TEXTS = ("episode", "all_action_probabilities")
+TEXTS = ("episode", "all_action_probabilities", "time")
 FLAGS = ("terminated", "truncated", "action_mask")
 SEEN = ("observation", "action_mask", "measurements")  # what a row with no action still has
 
 
 def read_csv_log(path: Path, settings: DatasetSettings) -> Log:
-    names = ColumnNames(settings.columns)
-    sheet = Spreadsheet(path, names.is_known)
+    names = ColumnNames(settings)
+    sheet = Spreadsheet(path, names.is_known, literal=settings.literal)
     columns = names.find(sheet)
     ending = _ending(sheet, columns, settings)
     if not len(sheet.rows):
@@ -38,7 +38,7 @@ def read_csv_log(path: Path, settings: DatasetSettings) -> Log:
         is_step=is_step,
         ends=terminated | truncated,
         step_numbers=step_numbers,
-        reused_ids=settings.reused_ids,
+        settings=settings,
     )
     choices = None
     if "all_action_probabilities" in columns and "action_probability" not in fields:
@@ -54,11 +54,25 @@ def read_csv_log(path: Path, settings: DatasetSettings) -> Log:
     def place(row: int, field: str, component: int) -> str:
         return sheet.place(order[row], columns[field][component] if field in columns else None)
 
-    return Log(str(path), fields, starts, is_step, place, actions=choices)
+    return Log(str(path), fields, starts, is_step, place, actions=choices, layout=_layout(sheet, columns))
+
+
+def _layout(sheet: Spreadsheet, columns: dict[str, list[int]]) -> str:
+    read = {position for positions in columns.values() for position in positions}
+    others = [position for position, name in enumerate(sheet.names) if name and position not in read]
+    uses = [
+        names if (names := listed(sheet, positions)) == field else f"{names} as the {field}"
+        for field, positions in columns.items()
+    ]
+    return f"The header is row {sheet.header_row}. Columns read: {'; '.join(uses)}." + (
+        f" Not read: {listed(sheet, others)}." if others else ""
+    )
 
 
 def _ending(sheet: Spreadsheet, columns: dict[str, list[int]], settings: DatasetSettings) -> str | None:
     if "terminated" in columns:
+        if settings.ending:
+            log.warning("dataset.ending has no effect, since %s has a column terminated.", sheet.path)
         return None
     if settings.ending or sheet.names[columns["observation"][0]].startswith("state_feature"):
         return settings.ending or "terminated"
@@ -117,9 +131,9 @@ def _read_listed_probabilities(
     count = int(lengths.max(initial=0))
     valid = (lengths == count) & np.isin(action, np.arange(count))
     if valid.all() and count:
-        listed = cells.explode().cast(float, strict=False).to_numpy().reshape(-1, count)
-        taken = listed[np.arange(len(action)), action.astype(int)]
-        valid = (np.abs(listed.sum(1) - 1) < 0.02) & (taken > 0)
+        chances = cells.explode().cast(float, strict=False).to_numpy().reshape(-1, count)
+        taken = chances[np.arange(len(action)), action.astype(int)]
+        valid = (np.abs(chances.sum(1) - 1) < 0.02) & (taken > 0)
         if valid.all():
             fields["action_probability"] = np.zeros(len(is_step), np.float32)
             fields["action_probability"][is_step] = taken

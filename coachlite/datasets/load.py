@@ -1,5 +1,6 @@
 """From the `dataset` section to a `Dataset`."""
 
+import logging
 from collections.abc import Callable
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from coachlite.datasets.minari_log import minari_folder, read_minari_log
 from coachlite.datasets.spaces import spaces_of
 from coachlite.environments.spaces.description import Spaces
 from coachlite.errors import PresetError
+
+logger = logging.getLogger(__name__)
 
 
 def locate(path: str, base: Path = Path()) -> Path:
@@ -67,7 +70,22 @@ def load_dataset(
             steps[f"next_{name}"] = columns[name][next_rows]
     steps["episode_start"] = log.episode_start[rows]
     steps["truncated"] = np.roll(steps["episode_start"], -1) & ~steps["terminated"]
-    return Dataset(log.name, log.checksum(), spaces, steps, is_last[rows] & ~steps["terminated"])
+    dataset = Dataset(log.name, log.checksum(), spaces, steps, is_last[rows] & ~steps["terminated"])
+    logger.info(_what_was_read(log, dataset))
+    return dataset
+
+
+def _what_was_read(log: Log, dataset: Dataset) -> str:
+    """Accounts for every row."""
+    rows, steps, unfinished = len(log.is_step), len(dataset.unfinished), int(dataset.unfinished.sum())
+    uses = {
+        "transitions": steps - unfinished,
+        "final observations": rows - steps,
+        "last steps with no next observation": unfinished,
+    }
+    counts = "; ".join(f"{use}: {count:,}" for use, count in uses.items() if count).capitalize()
+    read = f"Read {rows:,} rows in {dataset.num_episodes:,} episodes from {log.name}. {counts}."
+    return f"{read} {log.layout}".strip()
 
 
 def _require_declared(log: Log, spaces: Spaces, bounded: bool) -> None:

@@ -1,6 +1,7 @@
 """Episodes as their source holds them, in the environment's own terms."""
 
 import hashlib
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -10,6 +11,15 @@ from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.spaces.observations import Observations
 from coachlite.errors import PresetError
 from coachlite.memories.minibatches import Columns
+from coachlite.system.resources import shortage, spare_memory
+
+
+def require_room(steps: int, observations: Observations) -> None:
+    """Before reading. Each observation is held as it was read, as its step's, and as the last step's next."""
+    values = sum(math.prod(part["shape"]) for part in observations.parts)
+    needed = 3 * steps * values * observations.dtype().itemsize
+    if needed > (spare := spare_memory()):
+        raise PresetError(f"its {steps:,} steps need {shortage(needed, spare)}")
 
 
 @dataclass(frozen=True)
@@ -27,6 +37,7 @@ class Log:
     place: Callable[[int, str, int], str]  # where a row's field, and a component of it, stand in the source
     observations: Observations | None = None  # the spaces, where the source declares them
     actions: Actions | None = None
+    layout: str = ""  # for the user: what was read from where
 
     def require(self, field: str, valid: np.ndarray, expected: Callable[[int], str]) -> None:
         """Refuses the first value of the field that is not valid. `expected` is given its component."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from coachlite.datasets.log import Log
+from coachlite.datasets.log import Log, require_room
 from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.spaces.observations import Observations
 from coachlite.errors import PresetError
@@ -37,6 +37,7 @@ def read_minari_log(folder: Path, wanted: Observations | None) -> Log:
         observations, actions = Observations.of(source.observation_space), Actions.of(source.action_space)
         if wanted and sorted(wanted.parts, key=_path) == sorted(observations.parts, key=_path):
             observations = wanted
+        require_room(source.total_steps, observations)
         episodes = [
             _rows(episode, observations) for episode in source.get_episodes(range(source.total_episodes))
         ]

@@ -16,6 +16,7 @@ from coachlite.environments.types import create_environment
 from coachlite.environments.wrapper import EnvironmentWrapper
 from coachlite.errors import PresetError, one_line
 from coachlite.loading.earlier_policies import with_description
+from coachlite.loading.footprint import require_room_for_workers
 from coachlite.loading.load import find_run
 from coachlite.policy.exploration.policies import Exploration
 from coachlite.policy.stored import StoredPolicy
@@ -52,6 +53,8 @@ class StoredPlayer(BasePlayer):
 
 def run(tuning_parameters: TuningParameters, **evaluation: Any) -> Any:
     """Returns the summary of training or, with `tuning_parameters.evaluate`, the evaluation."""
+    if not tuning_parameters.evaluate:
+        require_room_for_workers(tuning_parameters)
     with opened_agent(tuning_parameters) as agent:
         return agent.evaluate(**evaluation) if tuning_parameters.evaluate else agent.improve()
 

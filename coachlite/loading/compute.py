@@ -1,10 +1,10 @@
 """The defaults that depend on the size of the work: threads, the way of compiling, and workers."""
 
-import os
 from typing import Any
 
 from coachlite.config.sections import TuningParameters
 from coachlite.networks.size import work_of
+from coachlite.system.resources import usable_cores
 
 # Multiplications in one network's forward pass over a minibatch, from which more threads pay.
 _WORK_FOR_THREADS = 8_000_000
@@ -15,8 +15,8 @@ def with_compute_defaults(parameters: TuningParameters) -> TuningParameters:
     compute = parameters.compute
     defaults: dict[str, Any] = {}
     if not compute.threads:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        defaults["threads"] = min(cores, _MOST_THREADS) if work_of(parameters) >= _WORK_FOR_THREADS else 1
+        is_large = work_of(parameters) >= _WORK_FOR_THREADS
+        defaults["threads"] = min(usable_cores(), _MOST_THREADS) if is_large else 1
     has_images = any(len(part["shape"]) > 1 for part in parameters.spaces.observations.parts)
     if parameters.network.torso != "dense" and has_images and "compile" not in compute.model_fields_set:
         defaults["compile"] = "graph"  # on a CPU, XLA's convolutions take twice as long

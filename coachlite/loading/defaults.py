@@ -14,7 +14,6 @@ from coachlite.environments.spaces.description import Spaces
 from coachlite.loading.stored import Sections, StartingPoint
 from coachlite.loading.torso import torso_defaults
 from coachlite.loading.units import (
-    given_value,
     is_bundled,
     is_chosen,
     only_in_reward_units,
@@ -100,7 +99,7 @@ class Defaults:
 
 def _suiting(document: Document, defaults: Sections) -> Sections:
     """Without what the preset's own keys rule out."""
-    widths, search = [given_value(document, "network.hidden")], document.data.get("search")
+    widths, search = [document.value("network.hidden")], document.data.get("search")
     if isinstance(search, dict) and isinstance(searched := search.get("network.hidden"), dict):
         widths += choices if isinstance(choices := searched.get("choices"), list) else []
     if [] in widths or () in widths:
@@ -118,7 +117,7 @@ def _suiting(document: Document, defaults: Sections) -> Sections:
 
 def _steps_needed(document: Document, num_envs: int) -> int:
     """Of each copy, for the sequences and the minibatches that the preset asks for."""
-    sequence, batch = (given_value(document, key) for key in ("network.sequence_steps", "agent.batch_size"))
+    sequence, batch = (document.value(key) for key in ("network.sequence_steps", "agent.batch_size"))
     return max(
         sequence if type(sequence) is int else 0, math.ceil(batch / num_envs) if type(batch) is int else 0
     )

@@ -1,7 +1,6 @@
 """Whether an agent fits an environment's actions, and an exploration policy and a memory fit the agent."""
 
 import logging
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -86,8 +85,8 @@ def warn_of_length(parameters: TuningParameters) -> None:
         return
     schedule, num_envs = parameters.schedule, parameters.env.num_envs
     period = collection_period(parameters.agent, num_envs)
-    periods = math.ceil(schedule.total_steps / period)
-    steps = math.ceil(periods * period / num_envs) * num_envs
+    periods = -(-schedule.total_steps // period)  # in whole numbers, which stay exact
+    steps = -(-periods * period // num_envs) * num_envs
     if steps > 1.1 * schedule.total_steps:
         key = "train_every" if hasattr(parameters.agent, "train_every") else "rollout_steps_per_env"
         log.warning(
@@ -97,6 +96,8 @@ def warn_of_length(parameters: TuningParameters) -> None:
             f"{schedule.total_steps:,}",
             key,
         )
+    elif steps > schedule.total_steps:
+        log.info("schedule.total_steps is rounded up to %s, to end a collection period.", f"{steps:,}")
     if heatup_steps(parameters.agent, num_envs, schedule.heatup_steps) >= periods * period:
         log.warning(
             "schedule.heatup_steps fills the whole run, so it ends with no update: nothing will be learned."

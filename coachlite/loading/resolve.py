@@ -4,6 +4,7 @@ import contextlib
 import logging
 import secrets
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from coachlite.agents.registry import AGENTS
@@ -11,6 +12,7 @@ from coachlite.config import imports
 from coachlite.config.agent import ReplayAgentSettings
 from coachlite.config.dataset import DatasetSettings
 from coachlite.config.document import Document, KeyPath, Problem
+from coachlite.config.limits import past_limits
 from coachlite.config.objects import PythonObject
 from coachlite.config.registry import Registry
 from coachlite.config.sb3_names import sb3_keys_within
@@ -42,6 +44,7 @@ from coachlite.loading.fit import (
     warn_if_nothing_explores,
     warn_of_length,
 )
+from coachlite.loading.footprint import footprint_misfits
 from coachlite.loading.registries import REGISTRIES, class_named, same_type
 from coachlite.loading.stored import StartingPoint
 from coachlite.loading.torso import (
@@ -49,6 +52,8 @@ from coachlite.loading.torso import (
     torso_misfits,
     with_frames,
 )
+from coachlite.loading.unused import warn_of_unused_keys
+from coachlite.runs.folder import RunFolder
 from coachlite.system.process import load_tensorflow
 from coachlite.system.seeds import derive_seed, globals_seeded
 from coachlite.training.callbacks import check_callback
@@ -69,6 +74,7 @@ class Resolver:
         self.defaults: dict[str, dict[str, Any]] = {"env": {"type": "Gym"}}
         self.start = StartingPoint(run) if (run := invocation.get("init_from")) else None
         self.notice: str | None = None
+        self._refuse_huge_sizes()
 
     def resolve(self, spaces: Spaces | None = None) -> TuningParameters:
         """Builds the environment and reads its spaces, and the dataset, unless the spaces are given."""
@@ -128,6 +134,7 @@ class Resolver:
         self.problems += data_misfits(agent_class, parameters)
         if is_to_train:
             self.problems += search_misfits(parameters)
+            self.problems += footprint_misfits(parameters, self.document)
         for name in ("exploration", "memory"):
             if sections.get(name):
                 self.problems += self._class_of(name).objections(parameters)
@@ -138,6 +145,7 @@ class Resolver:
                 log.info(self.notice)
             warn_if_nothing_explores(parameters)
             warn_of_length(parameters)
+            warn_of_unused_keys(agent_class, parameters, self.document, self.defaults)
         return with_compute_defaults(parameters)
 
     @contextlib.contextmanager
@@ -146,6 +154,18 @@ class Resolver:
             yield
         except PresetError as error:
             self.problems.append(Problem(path, str(error)))
+
+    def _refuse_huge_sizes(self) -> None:
+        """At once, since making the environment may be what never ends. A stored run keeps its sizes."""
+        run = self.invocation.get("run_dir")
+        stored = run and RunFolder(run).holds_run() and RunFolder(run).preset.resolve()
+        problems = [
+            problem
+            for problem in past_limits(self.document)
+            if not stored or Path(self.document.origin(problem.path).source).resolve() != stored
+        ]
+        if problems:
+            raise self.document.error(problems)
 
     def _refuse_unknown_keys(self) -> None:
         for key, value in self.document.data.items():

@@ -43,6 +43,9 @@ def add_newer_keys(stored: Document) -> Document:
     if isinstance(env := stored.data.get("env"), dict):
         env.setdefault("action_mask", "info")
         env.setdefault("check_spaces", False)
+    if isinstance(dataset := stored.data.get("dataset"), dict):
+        dataset.setdefault("check_order", False)
+        dataset.setdefault("literal", True)
     if isinstance(schedule := stored.data.get("schedule"), dict):
         schedule.setdefault("evaluation_envs", 1)
         schedule.setdefault("evaluation_share", None)

@@ -37,28 +37,21 @@ def reasons_for_raw_units(
         yield "the agent is your own"
     if ":" in torso:
         yield "network.torso is your own"
-    if given_value(document, "agent.batch_transform") is not None:
+    if document.value("agent.batch_transform") is not None:
         yield "agent.batch_transform works on raw values"
     keys = _IN_RAW_UNITS
-    standardizes = given_value(document, "agent.normalize_advantage")
+    standardizes = document.value("agent.normalize_advantage")
     if not (
         defaults.get("agent", {}).get("normalize_advantage", True) if standardizes is None else standardizes
     ):
         keys = keys | {"agent.entropy_weight": (0,)}  # it is weighed against the advantages
     for key, neutral in keys.items():
-        if given_value(document, key) not in (None, *neutral) or _is_searched(document, key):
+        if document.value(key) not in (None, *neutral) or _is_searched(document, key):
             yield f"{key} is in the reward's units"
 
 
-def given_value(document: Document, key: str) -> Any:
-    value: Any = document.data
-    for name in key.split("."):
-        value = value.get(name) if isinstance(value, dict) else None
-    return value
-
-
 def is_chosen(document: Document, key: str) -> bool:
-    return given_value(document, key) is not None or _is_searched(document, key)
+    return document.value(key) is not None or _is_searched(document, key)
 
 
 def _is_searched(document: Document, key: str) -> bool:

@@ -11,7 +11,7 @@ from coachlite.environments.spaces.observations import Observations, scaled
 from coachlite.memories.minibatches import Columns
 from coachlite.memories.table import RingTable
 from coachlite.runs.chunks import GrowingTable, StoredTable
-from coachlite.system.process import usable_memory
+from coachlite.system.resources import usable_memory
 
 log = logging.getLogger(__name__)
 

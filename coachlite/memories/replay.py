@@ -19,9 +19,8 @@ from coachlite.memories.minibatches import (
     RewardRule,
 )
 from coachlite.memories.table import RingTable
-from coachlite.system.process import usable_memory
-
-_TRAINER_BYTES = 1_000_000_000  # what a run takes without its replay
+from coachlite.runs.folder import RunFolder
+from coachlite.system.resources import spare_memory
 
 
 class ReplaySettings(TypedSettings):
@@ -79,11 +78,13 @@ class UniformReplay:
             yield Problem.at(
                 "memory.capacity", f"this must hold two steps of each of {env.num_envs:,} copies"
             )
-        available = max(usable_memory() - _TRAINER_BYTES, _TRAINER_BYTES // 2)
+        run, data, available = tuning_parameters.run_dir, tuning_parameters.data, spare_memory()
+        if run and RunFolder(run).holds_run():  # its capacity cannot change, and only what it fills counts
+            capacity = min(capacity, tuning_parameters.schedule.total_steps + (len(data.time) if data else 0))
         if capacity * size > available and not tuning_parameters.evaluate:
             yield Problem.at(
                 "memory.capacity",
-                f"{capacity:,} transitions need {capacity * size / 1e9:,.1f} GB, and this machine has "
+                f"{capacity:,} transitions need {capacity * size / 1e9:,.1f} GB, and this run has "
                 f"{available / 1e9:.1f} GB to spare; try {available // size // 2:,} or fewer",
             )
 

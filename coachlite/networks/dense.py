@@ -12,7 +12,7 @@ from coachlite.config.settings import AnyCase, PositiveCount, Settings
 from coachlite.errors import suggest
 from coachlite.networks.precision import in_bfloat16, is_reduced
 
-_LEAST_WIDTH_TO_REDUCE = 128  # below it, rounding costs more time than it saves
+LEAST_WIDTH_TO_REDUCE = 128  # below it, rounding costs more time than it saves
 
 
 def _torso(value: str) -> str:
@@ -85,7 +85,7 @@ class Dense(keras.layers.Dense):
         super().build(input_shape)
 
     def call(self, inputs: Any) -> Any:
-        if not is_reduced() or min(self.kernel.shape) < _LEAST_WIDTH_TO_REDUCE:
+        if not is_reduced() or min(self.kernel.shape) < LEAST_WIDTH_TO_REDUCE:
             return super().call(inputs)
         return self.activation(in_bfloat16(keras.ops.matmul, inputs, self.kernel) + self.bias)
 

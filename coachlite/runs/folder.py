@@ -113,11 +113,17 @@ class RunFolder:
             lock = self._lock.open("a")
         with lock:
             deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS  # a reader may be testing the lock
-            with writing_to(self.path):  # some network file systems have no locks
+            try:
                 while not _try_lock(lock, fcntl.LOCK_EX):
                     if time.monotonic() > deadline:
                         raise PresetError(f"Another trainer is using {self.path}.")
                     time.sleep(0.02)
+            except OSError as error:
+                raise PresetError(
+                    f"The file system of {self.path} cannot lock files (flock: {error.strerror}), so nothing "
+                    "would keep a second trainer from spoiling the run. Choose a --run-dir on another one, "
+                    "or have it mounted with locks: `flock` for Lustre, and a running lock service for NFS."
+                ) from error
             _locks.add(lock)
             self._held = os.fstat(lock.fileno())
             yield

@@ -1,18 +1,25 @@
 """A CSV file as programs and spreadsheets save it, with rows numbered as a spreadsheet shows them."""
 
+import contextlib
 import csv
 import io
 import itertools
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from coachlite.errors import PresetError
+from coachlite.runs.quotes import Dialect, OpenQuoteError
+from coachlite.system.resources import shortage, spare_memory
 
 HEADER_WITHIN_ROWS = 50
+MAX_COLUMNS = 50_000
+_TOP = 1 << 21  # characters, which hold a header of that many
+_CELL_BYTES = 12  # the least for a number, as it is parsed and as it is kept
 SEPARATORS = ",;\t|"
 # Spreadsheets write truth values in their own language.
 TRUTH_VALUES = dict.fromkeys(
@@ -38,37 +45,34 @@ class Spreadsheet:
     Columns are asked for by position. Each comes with an entry for every row that is not empty.
     """
 
-    def __init__(self, path: Path, is_known: Callable[[str], bool], content: bytes | None = None) -> None:
-        """`content` stands for a file that may change while it is read."""
+    def __init__(
+        self,
+        path: Path,
+        is_known: Callable[[str], bool],
+        content: bytes | None = None,
+        *,
+        literal: bool = False,
+    ) -> None:
+        """`content` stands for a file that may change while it is read. `literal` trusts its quotes."""
         self.path = path
         try:
-            binary = path.open("rb") if content is None else io.BytesIO(content)
-            with io.TextIOWrapper(binary, encoding="utf-8-sig", errors="replace") as file:
-                top = file.read(1 << 20)
+            with _as_text(path, content) as file:
+                top = file.read(_TOP)
                 line_end = "\r" if file.newlines == "\r" else "\n"
-            self._separator, self.header_row, lines, self.header = _find_header(top, is_known)
-        except (OSError, csv.Error) as error:
+        except OSError as error:
             raise PresetError(f"{path} cannot be read as a CSV file: {error}") from None
         if not top.strip():
             raise PresetError(f"{path} is empty.")
         if "\0" in top:
             raise PresetError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.")
+        self._separator, self.header_row, lines, self.header = _find_header(top, is_known)
         self.names = [plain_name(name) for name in self.header]
+        self._require_room(top, path.stat().st_size if content is None else len(content), is_known)
         surplus = len(self.header)  # one more column, to notice a row that is too long
-        self._cells = pl.scan_csv(
-            path.absolute() if content is None else content,
-            glob=False,
-            has_header=False,
-            skip_lines=lines,
-            separator=self._separator,
-            eol_char=line_end,
-            encoding="utf8-lossy",
-            schema={str(column): pl.String for column in range(surplus + 1)},
-            missing_columns="insert",
-            extra_columns="ignore",
-            truncate_ragged_lines=True,
-            raise_if_empty=False,
-        )
+        source = path.absolute() if content is None else content
+        if not literal and not self._has_regular_quotes(source, lines, line_end):
+            source, lines, line_end = self._requoted(content, lines), 0, "\n"
+        self._cells = _scan(source, lines, line_end, surplus + 1, separator=self._separator)
         filled = [self._cell(column) != "" for column in range(surplus + 1)]
         self._filled, is_too_long = self._collect(
             self._cells.select(filled=pl.any_horizontal(filled), too_long=filled[-1])
@@ -110,6 +114,38 @@ class Spreadsheet:
         text = self.texts(column)[int(index)]
         found = f"not {text[:40]!r}" if text else "but the cell is empty"
         return PresetError(f"{self.place(index, column)}: expected {expected}, {found}.")
+
+    def _require_room(self, top: str, size: int, is_known: Callable[[str], bool]) -> None:
+        if not self.header:
+            raise PresetError(f"{self.path} has no header. Is a quotation mark in its first row left open?")
+        if len(self.header) > MAX_COLUMNS:
+            raise PresetError(f"{self.path} has more columns than the limit of {MAX_COLUMNS:,}.")
+        rows = top.count("\n") * size // len(top.encode())
+        needed = rows * sum(map(is_known, self.names)) * _CELL_BYTES
+        if needed > (spare := spare_memory()):
+            raise PresetError(
+                f"{self.path} has about {rows:,} rows, which need {shortage(needed, spare)}. Use fewer."
+            )
+
+    def _has_regular_quotes(self, source: Path | bytes, skipped: int, line_end: str) -> bool:
+        lines, line = _scan(source, skipped, line_end, 1, separator="\0", quote_char=None), pl.col("0")
+        is_regular = line.str.contains(Dialect(self._separator, len(self.header)).regular_line())
+        quoted = lines.filter(line.str.contains('"', literal=True))
+        return self._collect(quoted.select(is_regular.all())).item()
+
+    def _requoted(self, content: bytes | None, skipped: int) -> bytes:
+        try:
+            with _as_text(self.path, content) as file:
+                return Dialect(self._separator, len(self.header)).requoted(
+                    itertools.islice(file, skipped, None)
+                )
+        except OpenQuoteError as error:
+            is_named = error.column is not None and error.column < len(self.header)
+            column = f", column {self.header[error.column or 0].strip()}" if is_named else ""
+            raise PresetError(
+                f"{self.path}, row {self.header_row + 1 + error.row}{column}: a quotation mark is left open, "
+                "and would make the rows after it part of this cell. Close it, or remove it."
+            ) from None
 
     def _cell(self, column: int) -> pl.Expr:
         return pl.col(str(column)).str.strip_chars().fill_null("")
@@ -168,12 +204,35 @@ class Spreadsheet:
         return "point"
 
 
+def _as_text(path: Path, content: bytes | None) -> io.TextIOWrapper:
+    binary = path.open("rb") if content is None else io.BytesIO(content)
+    return io.TextIOWrapper(binary, encoding="utf-8-sig", errors="replace")
+
+
+def _scan(source: Path | bytes, skipped: int, line_end: str, columns: int, **dialect: Any) -> pl.LazyFrame:
+    return pl.scan_csv(
+        source,
+        glob=False,
+        has_header=False,
+        skip_lines=skipped,
+        eol_char=line_end,
+        encoding="utf8-lossy",
+        schema={str(column): pl.String for column in range(columns)},
+        missing_columns="insert",
+        extra_columns="ignore",
+        truncate_ragged_lines=True,
+        raise_if_empty=False,
+        **dialect,
+    )
+
+
 def _find_header(top: str, is_known: Callable[[str], bool]) -> tuple[str, int, int, list[str]]:
     """The separator, the header's row, the lines up to its end, and its cells."""
     candidates = []
     for separator in SEPARATORS:
         reader = csv.reader(io.StringIO(top), delimiter=separator, skipinitialspace=True)
-        for row, cells in enumerate(itertools.islice(reader, HEADER_WITHIN_ROWS), 1):
-            known = sum(is_known(name) for name in set(map(plain_name, cells)))
-            candidates.append(((known, len(cells), -row), (separator, row, reader.line_num, cells)))
+        with contextlib.suppress(csv.Error):  # an open quotation mark further down, which is found later
+            for row, cells in enumerate(itertools.islice(reader, HEADER_WITHIN_ROWS), 1):
+                known = sum(is_known(name) for name in set(map(plain_name, cells)))
+                candidates.append(((known, len(cells), -row), (separator, row, reader.line_num, cells)))
     return max(candidates, key=lambda candidate: candidate[0], default=((), (",", 0, 0, [])))[1]

@@ -47,15 +47,6 @@ def wake_without_preempting() -> None:
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
-def usable_memory() -> int:
-    """In bytes: the machine's, or a container's limit if that is lower."""
-    sizes = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    for limit in ("memory.max", "memory/memory.limit_in_bytes"):
-        with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
-            sizes.append(int(Path("/sys/fs/cgroup", limit).read_text("ascii")))
-    return min(sizes)
-
-
 def reserve_stdout() -> TextIO:
     """Returns the real standard output. All other prints, from C and children too, go to standard error."""
     sys.stdout.flush()

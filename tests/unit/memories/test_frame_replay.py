@@ -145,7 +145,7 @@ def test_a_million_atari_transitions_take_about_seven_gigabytes():
 
 @pytest.mark.parametrize(("capacity", "fits"), [(900_000, True), (1_000_000, False)])
 def test_a_capacity_that_cannot_fit_is_refused_before_training(capacity, fits, monkeypatch):
-    monkeypatch.setattr(replay, "usable_memory", lambda: 8_000_000_000)
+    monkeypatch.setattr(replay, "spare_memory", lambda: 7_000_000_000)
     env = {"level": "images:Lamp", "kwargs": {"shape": [84, 84]}, "filters": {"frame_stack": 4}}
     preset = {"env": env, "agent": {"type": "DQN"}, "memory": {"capacity": capacity}}
     if fits:

@@ -1,0 +1,48 @@
+"""Standard streams that outlast their reader, as `coachlite train ... | head` needs."""
+
+import contextlib
+import io
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TextIO
+
+from coachlite.system import process
+
+
+class _Outlet(io.FileIO):
+    """Drops what nobody reads. Only here: a broken pipe to a simulator is still a failure."""
+
+    is_unread = False
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except BrokenPipeError:
+            self.is_unread = True
+            return len(data)
+
+
+def _outlasting(stream: TextIO) -> TextIO:
+    """Another stream to the same file, which `stream` goes on owning."""
+    outlet = io.BufferedWriter(_Outlet(stream.fileno(), "w", closefd=False))
+    return io.TextIOWrapper(outlet, stream.encoding, stream.errors, line_buffering=True)
+
+
+@contextlib.contextmanager
+def reserve_stdout() -> Iterator[TextIO]:
+    with process.reserve_stdout() as reserved, _outlasting(reserved) as out:
+        yield out
+
+
+def has_lost_reader(stream: Any) -> bool:
+    return getattr(getattr(getattr(stream, "buffer", None), "raw", None), "is_unread", False)
+
+
+def outlast_readers() -> None:
+    """A stream that the shell closed, with `>&-`, is None. The next file to be opened takes its number."""
+    sys.stdout, sys.stderr = (
+        _outlasting(stream) if stream else Path(os.devnull).open("w")  # noqa: SIM115
+        for stream in (sys.stdout, sys.stderr)
+    )

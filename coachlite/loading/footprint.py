@@ -1,0 +1,124 @@
+"""Whether a run can fit into memory, since sizes that are each within their limit multiply.
+
+Every figure is the least that the run could take, so that nothing which would fit is refused.
+"""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from coachlite.config.agent import ReplayAgentSettings, RolloutAgentSettings, collection_period
+from coachlite.config.document import Document, Problem
+from coachlite.config.limits import MAX_SINGLE_COPIES
+from coachlite.config.sections import TuningParameters
+from coachlite.errors import PresetError
+from coachlite.system.resources import shortage, spare_memory, usable_memory
+
+_FLOAT = 4
+_WEIGHT = 6 * _FLOAT  # itself and Adam's two moments, and a checkpoint's copy of all three
+_COPY = 2000  # of the smallest environment, with its wrappers and random streams
+_WORKER = 20_000_000  # Python, NumPy and Gymnasium
+
+
+class _Need(NamedTuple):
+    what: str
+    size: float
+    keys: tuple[str, ...]  # that it grows with
+
+
+def footprint_misfits(parameters: TuningParameters, document: Document) -> Iterator[Problem]:
+    if parameters.env and not parameters.env.batched and parameters.env.num_envs > MAX_SINGLE_COPIES:
+        message = (
+            f"{parameters.env.num_envs:,} is past the limit of {MAX_SINGLE_COPIES:,} without env.batched"
+        )
+        yield Problem.at("env.num_envs", message)
+        return
+    needs = [*_networks(parameters), *_data(parameters)]
+    total, spare = sum(need.size for need in needs), spare_memory()
+    if total > spare:
+        largest = max(needs, key=lambda need: need.size)
+        keys = [key for key in largest.keys if document.value(key) is not None] or [largest.keys[0]]
+        message = f"mostly for {largest.what}, this needs {shortage(total, spare)}; lower {' or '.join(keys)}"
+        yield Problem.at(keys[0], message)
+
+
+def require_room_for_workers(parameters: TuningParameters) -> None:
+    """Apart from the rest, since a preset does not say whether they run here or on a cluster."""
+    workers = parameters.env.num_workers if parameters.env and not parameters.cluster else 0
+    if workers * _WORKER > usable_memory():
+        raise PresetError(
+            f"env.num_workers: {workers:,} processes need {shortage(workers * _WORKER, usable_memory())}. "
+            "Each can step many copies, so there is no use in more workers than cores."
+        )
+
+
+def _count(settings: Any, key: str, otherwise: int = 1) -> int:
+    """A user's own agent may mean something else by the key."""
+    return value if type(value := getattr(settings, key, None)) is int else otherwise
+
+
+def _batch_rows(parameters: TuningParameters) -> int:
+    agent = parameters.agent
+    if isinstance(agent, RolloutAgentSettings) and parameters.env:
+        rollout = collection_period(agent, parameters.env.num_envs)
+        return rollout // -(-rollout // _count(agent, "batch_size", rollout))  # minibatches are made equal
+    return _count(agent, "batch_size")
+
+
+def _networks(parameters: TuningParameters) -> Iterator[_Need]:
+    agent, network, actions = parameters.agent, parameters.network, parameters.spaces.actions
+    is_continuous, rows = actions.kind == "continuous", _batch_rows(parameters)
+    inputs = parameters.spaces.observations.shape[0] if network.torso == "dense" else 1
+    per_action = _count(agent, "atoms") * _count(agent, "quantiles") * _count(agent, "heads")
+    outputs = _count(agent, "key_size", per_action * (1 if is_continuous else actions.size))
+    memory = _count(network, "recurrent_size") if getattr(network, "recurrent", False) else 0
+    names_critics = hasattr(network, "critic_dropout") or hasattr(network, "critic_hidden")
+    has_critic = is_continuous if names_critics else hasattr(agent, "gae_lambda")
+    critics = _count(agent, "critics", int(has_critic and not memory))
+    critic_hidden = getattr(network, "critic_hidden", None) or network.hidden
+
+    def weights(hidden: tuple[int, ...], outputs: int) -> int:
+        return sum(a * b for a, b in itertools.pairwise([inputs, *hidden, memory or outputs])) + 4 * memory**2
+
+    sizes = ("agent.atoms", "agent.quantiles", "agent.heads", "agent.critics", "agent.key_size")
+    widths = ("network.hidden", "network.critic_hidden", "network.recurrent_size", *sizes)
+    own, each_critic = (1, outputs) if critics else (outputs, 1)
+    count = weights(network.hidden, own) + critics * weights(critic_hidden, each_critic)
+    yield _Need(f"{count:,} weights", count * _WEIGHT, widths)
+
+    # The gradient needs each layer's output for each row.
+    passes = max(critics, 1) * (_count(agent, "action_samples") if is_continuous else 1)
+    values = rows * passes * (sum(critic_hidden) + 4 * memory + outputs)
+    batch = ("agent.batch_size", "agent.rollout_steps_per_env", "agent.action_samples")
+    yield _Need(f"an update on {rows:,} transitions", values * _FLOAT, batch + widths)
+
+    if entries := _count(agent, "entries_per_action", 0) * actions.size:
+        size = entries * (outputs + rows) * _FLOAT  # the keys, and each one's distance from each row
+        keys = ("agent.entries_per_action", "agent.key_size", "agent.batch_size")
+        yield _Need(f"searching {entries:,} entries", size, keys)
+
+
+def _data(parameters: TuningParameters) -> Iterator[_Need]:
+    agent, env, observations = parameters.agent, parameters.env, parameters.spaces.observations
+    observation = observations.shape[0] * observations.dtype().itemsize
+    transition = 2 * observation + 4 * _FLOAT
+    if not (env and isinstance(agent, ReplayAgentSettings | RolloutAgentSettings)):
+        rows = _batch_rows(parameters)
+        yield _Need(f"a minibatch of {rows:,} transitions", rows * transition, ("agent.batch_size",))
+        return
+    each_copy = observation + (0 if env.batched else _COPY)
+    yield _Need(f"{env.num_envs:,} copies", env.num_envs * each_copy, ("env.num_envs",))
+    steps = collection_period(agent, env.num_envs)
+    if isinstance(agent, RolloutAgentSettings):
+        keys = ("agent.rollout_steps_per_env", "env.num_envs")
+        yield _Need(f"a rollout of {steps:,} steps", steps * transition, keys)
+        orders = steps * agent.epochs
+        yield _Need(f"{agent.epochs:,} orders of the rollout", 2 * orders * _FLOAT, ("agent.epochs", *keys))
+    else:
+        yield _Need(f"the {steps:,} steps between updates", steps * transition, ("agent.train_every",))
+        rows = agent.updates_per_train * agent.batch_size
+        keys = ("agent.batch_size", "agent.updates_per_train")
+        yield _Need(f"the {rows:,} transitions of a round of updates", rows * transition, keys)
+        if isinstance(offsets := getattr(agent, "offsets", None), tuple) and offsets:
+            ahead = rows * offsets[-1]
+            yield _Need(f"looking at {ahead:,} later steps", ahead * 4 * _FLOAT, ("agent.offsets", *keys))

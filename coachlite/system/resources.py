@@ -1,0 +1,72 @@
+"""The memory and the cores that this process may use, under a container, a scheduler or `ulimit`."""
+
+import contextlib
+import math
+import os
+import resource
+from collections.abc import Iterator
+from pathlib import Path
+
+PROC = Path("/proc/self")
+_TRAINER_BYTES = 1_000_000_000  # what a run takes without its data
+# Each of `ulimit -v` and `-d`, with the entry of `statm` that counts against it.
+_MAPPING_LIMITS = {resource.RLIMIT_AS: 0, resource.RLIMIT_DATA: 5}
+
+
+def usable_memory() -> int:
+    """In bytes: the machine's, or the lowest limit of the cgroups that hold this process."""
+    sizes = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for group in _cgroups("memory"):
+        sizes += _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")
+    return min(sizes)
+
+
+def spare_memory() -> int:
+    """The bytes that are left for a run's data."""
+    sizes, pages = [max(usable_memory() - _TRAINER_BYTES, _TRAINER_BYTES // 2)], _numbers(PROC / "statm")
+    for kind, entry in _MAPPING_LIMITS.items():
+        if pages and (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            sizes.append(max(limit - pages[entry] * os.sysconf("SC_PAGE_SIZE"), 0))
+    return min(sizes)
+
+
+def shortage(needed: float, spare: int) -> str:
+    """The tail of a refusal."""
+    return f"at least {needed / 1e9:,.1f} GB of memory, and this run has {spare / 1e9:,.1f} GB to spare"
+
+
+def usable_cores() -> int:
+    """Those that it may run on, or fewer if a cgroup rations its time."""
+    counts = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    for group in _cgroups("cpu"):
+        first_version = _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
+        match _numbers(group / "cpu.max") or first_version:
+            case [quota, period] if quota > 0:
+                counts.append(math.ceil(quota / period))
+    return min(counts)
+
+
+def _cgroups(controller: str) -> Iterator[Path]:
+    """The folders of this process's cgroup and of those above it, in both versions of the interface."""
+    memberships = [line.split(":", 2) for line in _text(PROC / "cgroup").splitlines()]
+    for mount in _text(PROC / "mountinfo").splitlines():
+        _, _, _, root, folder, *_, kind, _, options = mount.split(" ")
+        if kind == "cgroup2" or (kind == "cgroup" and controller in options.split(",")):
+            for _, controllers, group in memberships:
+                if controller in controllers.split(",") if kind == "cgroup" else not controllers:
+                    # A container may be shown only its own part of the tree.
+                    own = Path(group).relative_to(root) if Path(group).is_relative_to(root) else Path()
+                    yield from (folder / each for each in (own, *own.parents))
+
+
+def _text(file: Path) -> str:
+    with contextlib.suppress(OSError):
+        return os.fsdecode(file.read_bytes())
+    return ""
+
+
+def _numbers(file: Path) -> list[int]:
+    """None for a file that is absent, or says `max`."""
+    with contextlib.suppress(ValueError):
+        return [int(word) for word in _text(file).split()]
+    return []

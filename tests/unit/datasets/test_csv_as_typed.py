@@ -1,0 +1,172 @@
+"""CSV logs whose order, headers or quotation marks would lose or spoil data without a word."""
+
+import logging
+from pathlib import Path
+
+import pytest
+from support import tiny
+
+import coachlite
+from coachlite.config.dataset import DatasetSettings
+from coachlite.config.yaml_files import to_yaml
+from coachlite.datasets.load import load_dataset
+from coachlite.errors import PresetError
+from coachlite.runs import spreadsheet
+
+
+def load(text, **settings):
+    Path("log.csv").write_bytes(text.encode())
+    return load_dataset(DatasetSettings(path="log.csv", **settings))
+
+
+def observed(text, **settings):
+    return load(text, **settings).steps["observation"].tolist()
+
+
+def log_with(name, cells, order=None, *, ends=True, first=False):
+    """One episode, whose observation counts its rows, with a further column."""
+    rows = [f"a,{n},{n % 2},1,{int(ends and n == len(cells) - 1)}" for n in range(len(cells))]
+    lines = [("episode,obs,action,reward,terminated", name)]
+    lines += [(rows[n], cells[n]) for n in order or range(len(cells))]
+    return "".join(",".join(line[::-1] if first else line) + "\n" for line in lines)
+
+
+FOUR = [[0], [1], [2], [3]]
+CLOCKS = [
+    ("step", ["0", "1", "2", "3"]),
+    ("Time (s)", ["8.5", "9", "10", "10.25"]),
+    (
+        "timestamp",
+        ["2026-01-31T23:59:58.5Z", "2026-01-31T23:59:59Z", "2026-02-01T00:00:00Z", "2026-02-01T01:00:00Z"],
+    ),
+    (
+        "datetime",
+        [f"2026-10-25 {time}" for time in ("01:30+02:00", "02:30+02:00", "02:10+01:00", "03:00+01:00")],
+    ),
+    ("date", ["30.01.2026", "31.01.2026", "01.02.2026", "02.02.2026"]),
+    ("time", ["1/31/2026 9:00 AM", "1/31/2026 11:30 AM", "1/31/2026 1:00 PM", "2/1/2026 12:10 AM"]),
+    ("time", ["22:00", "23:30", "0:15", "9:05"]),
+]
+
+
+@pytest.mark.parametrize(("name", "cells"), CLOCKS, ids=lambda value: f"{value!s:.16}")
+@pytest.mark.parametrize("reused_ids", [None, True])
+@pytest.mark.parametrize("ends", [True, False])
+def test_rows_that_go_back_in_time_are_refused_for_their_order(name, cells, reused_ids, ends, caplog):
+    assert observed(log_with(name, cells, ends=ends), reused_ids=reused_ids) == FOUR
+    assert not caplog.text
+    for order, message in (([3, 2, 1, 0], "in reverse order"), ([1, 3, 0, 2], "out of order")):
+        with pytest.raises(PresetError, match=f"comes after .* {message}.* Sort the rows by") as refusal:
+            load(log_with(name, cells, order, ends=ends), reused_ids=reused_ids)
+        assert "reused_ids" not in str(refusal.value)
+
+
+def test_a_date_and_a_time_are_read_together_under_any_names():
+    cells = ["2026-03-01,9:00", "2026-03-02,8:00", "2026-03-03,7:00", "2026-03-04,6:00"]
+    assert observed(log_with("date,time", cells)) == FOUR
+    with pytest.raises(PresetError, match="column Uhr: 7:00 comes after 6:00"):
+        load(log_with("Tag,Uhr", cells, [3, 2, 1, 0]), columns={"time": ["Tag", "Uhr"]})
+
+
+def test_a_clock_that_is_set_back_once_brings_a_warning(caplog):
+    assert len(observed(log_with("time", ["1:30", "2:00", "2:30", "2:00", "2:30", "3:00"]))) == 6
+    assert "row 5, column time: 2:00 comes after 2:30 in row 4" in caplog.text
+
+
+def test_a_time_that_counts_down_on_purpose_can_be_kept():
+    assert observed(log_with("time", ["3", "2", "1", "0"]), check_order=False) == FOUR
+
+
+def test_times_that_cannot_be_read_are_said_to_be_unchecked(caplog):
+    assert observed(log_with("time", ["early", "noon", "late", "night"])) == FOUR
+    assert "the order is not checked" in caplog.text
+
+
+def test_time_may_begin_anew_with_an_id_that_is_used_again():
+    text = "episode,time,obs,action,reward,terminated\n" + "a,0,0,0,1,0\na,1,1,1,1,1\n" * 3
+    assert load(text, reused_ids=True).num_episodes == 3
+
+
+def with_header(names):
+    return f"episode,{names},action,reward (EUR),terminated\na,1,2,3,0,1,1\n"
+
+
+@pytest.mark.parametrize(
+    ("names", "values", "unread"),
+    [
+        ("obs_0,obs_2 [m/s],obs_1 (K)", [1, 3, 2], None),
+        ("obs[1],obs[0] (K),obs.2", [2, 1, 3], None),
+        ("obs_temp,obs_flow (l/s),obstacle", [1, 2], None),
+        ("obs_0,obs_1 (K),obs_temp", [1, 2], "obs_temp"),
+        ("obs_0,obs_1 (F),obs_1", [1, 3], "obs_1 (F)"),
+    ],
+)
+def test_every_observation_column_is_read_or_named(names, values, unread, caplog):
+    assert observed(with_header(names)) == [values]
+    assert f"without {unread}. To choose" in caplog.text if unread else not caplog.text
+
+
+@pytest.mark.parametrize("first", [True, False])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    "notes",
+    [
+        ['12" pipe', "", "", ""],
+        ['12" pipe', "", '3" valve', '"a, b"'],
+        ['"big" pipe', "", "", 'the "big" one'],
+        ['"cold, wet, dark, loud, late, slow\nand 1, 2, more"', "", '"12"" pipe"', ""],
+        ['"[1, 2, 3, 4, 5, 6, 7,\n 1, 2, 3, 4, 5, 6, 7,\n 8]"', "", "", ""],
+    ],
+    ids=lambda notes: notes[0][:8],
+)
+def test_a_quotation_mark_inside_a_cell_is_part_of_it(notes, line_end, first):
+    assert observed(log_with("note", notes, first=first).replace("\n", line_end)) == FOUR
+
+
+@pytest.mark.parametrize("first", [True, False])
+@pytest.mark.parametrize("later", [["", ""], ['x"', ""], ["", 'x"'], ["", '"x"']])
+def test_a_stray_quotation_mark_swallows_no_rows(later, first):
+    with pytest.raises(PresetError, match="row 3, column note: a quotation mark is left open"):
+        load(log_with("note", ["", '"pipe', *later], first=first))
+
+
+def test_a_stray_quotation_mark_is_found_in_a_long_file():
+    with pytest.raises(PresetError, match=r"row 3.*: a quotation mark is left open"):
+        load(log_with("note", ["", '"pipe', *[""] * 20_000]))
+
+
+def test_every_row_and_column_is_accounted_for(caplog):
+    caplog.set_level(logging.INFO, "coachlite")
+    rows = "a,0,1,0,1,0,x\na,0,1,,,,\nb,0,1,1,1,1,\nc,0,1,1,1,0,\nc,0,1,1,1,0,\n"
+    dataset = load(f"Pump 3\nepisode,obs_0,obs_1 (K),action,reward,terminated,note\n{rows}")
+    assert caplog.messages == [
+        f"Read 5 rows in 3 episodes from {dataset.name}. Transitions: 3; final observations: 1; last steps "
+        "with no next observation: 1. The header is row 2. Columns read: episode; obs_0, obs_1 (K) as the "
+        "observation; action; reward; terminated. Not read: note."
+    ]
+
+
+def test_a_log_that_is_too_large_is_refused_before_it_is_read(monkeypatch):
+    with pytest.raises(PresetError, match="more columns than the limit of 50,000"):
+        load("episode,obs,action,reward" + ",x" * 49_997 + "\n")
+    monkeypatch.setattr(spreadsheet, "spare_memory", lambda: 50_000)
+    with pytest.raises(PresetError, match="has about 1,001 rows, which need at least"):
+        load(log_with("note", [""] * 1000))
+
+
+@pytest.mark.slow
+def test_a_stored_run_reads_its_log_as_it_did():
+    rows = ['a,3,0,5,0,1,0,"x', "a,2,1,5,1,1,0,", 'a,1,2,5,0,1,0,y"', "a,0,3,5,1,1,1,"]
+    Path("log.csv").write_text(
+        "\n".join(["episode,time,obs_0,obs_1 (K),action,reward,terminated,note", *rows])
+    )
+    preset = {key: tiny()[key] for key in ("seed", "network")}
+    preset |= {"agent": {"type": "BC"}, "dataset": {"path": str(Path("log.csv").absolute())}}
+    with pytest.raises(PresetError, match="quotation mark"):
+        coachlite.load_preset(preset)
+    Path("run").mkdir()
+    Path("run/preset.yaml").write_text(to_yaml(preset))
+    Path("run/summary.json").write_text("{}")
+    for source in (None, preset):
+        data = coachlite.load_preset(source, run_dir="run", resume=True).data
+        assert data.steps["observation"].tolist() == [[0], [3]]
