@@ -18,3 +18,8 @@ def slow_except(cases, *quick):
         else pytest.param(*case.values, id=case.id, marks=[*case.marks, pytest.mark.slow])
         for case in cases
     ]
+
+
+def needing(name, *values):
+    """One case of `parametrize`, which needs what `system_packages.py` calls `name`."""
+    return pytest.param(*values, marks=pytest.mark.system(name))

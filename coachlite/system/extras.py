@@ -1,13 +1,17 @@
 """Libraries that an extra installs."""
 
 import importlib
+import sys
 from typing import Any
 
 from coachlite.errors import PresetError
 
 
 def install_advice(extra: str) -> str:
-    return f'the {extra} extra: pip install ".[{extra}]" in coachlite\'s folder'
+    advice = f'the {extra} extra: pip install ".[{extra}]" in coachlite\'s folder'
+    if extra == "control" and sys.version_info >= (3, 13):  # where it installs nothing
+        return f"{advice}, with Python 3.11 or 3.12"
+    return advice
 
 
 def import_extra(module: str, *, extra: str, purpose: str) -> Any:

@@ -119,6 +119,7 @@ def test_real_simulators_are_recorded_beside_tensorflow(env, unwatched, caplog):
 
 @NEEDS_OPENGL
 @pytest.mark.slow
+@pytest.mark.system("control")
 def test_the_control_suite_is_recorded_beside_tensorflow():
     """In a new process, since dm_control chooses how to draw when it is first imported."""
     settings = tiny("PPO") | {

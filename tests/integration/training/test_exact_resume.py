@@ -159,6 +159,7 @@ def test_a_run_killed_before_its_first_checkpoint_begins_again(unbroken):
 
 
 @pytest.mark.slow
+@pytest.mark.system("box2d")
 def test_bipedal_walker_says_once_that_it_is_inexact_and_goes_on(caplog):
     preset = brief("PPO", "BipedalWalker-v3", env__max_episode_steps=20, env__num_envs=2)
     preset |= {"schedule.total_steps": 384, "agent.rollout_steps_per_env": 64}

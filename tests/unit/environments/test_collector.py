@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import simulators
 from collecting import play, through_a_file
-from marks import slow
+from marks import needing, slow
 from stopping import environment_only
 
 from coachlite.environments.vector import history
@@ -86,7 +86,7 @@ def test_episodes_and_copies_begin_differently():
         ("Walk", 20, {"num_envs": 3, "frame_skip": 2, "max_episode_steps": 6}),
         slow("Walk", 20, {"num_envs": 3, "num_workers": 2}),
         ("Taxi-v4", 250, {}),
-        ("LunarLander-v3", 250, {}),
+        needing("box2d", "LunarLander-v3", 250, {}),
         ("WornWithState", 100, {"num_envs": 2, "max_episode_steps": 9}),
         ("simulators/LimitedWorn-v0", 100, {}),
         ("WornTank", 100, {"max_episode_steps": 9}),

@@ -1,6 +1,7 @@
 """Defaults follow the number of copies and the run's length."""
 
 import pytest
+from marks import needing
 
 import coachlite
 
@@ -70,6 +71,6 @@ def test_one_key_of_the_update_ratio_keeps_its_meaning(keys, ratio):
     assert agent.updates_per_train / agent.train_every == ratio
 
 
-@pytest.mark.parametrize(("level", "width"), [("Pendulum-v1", 64), ("BipedalWalker-v3", 256)])
+@pytest.mark.parametrize(("level", "width"), [("Pendulum-v1", 64), needing("box2d", "BipedalWalker-v3", 256)])
 def test_sacs_networks_are_wide_only_for_many_inputs(level, width):
     assert resolved("SAC", env__level=level).network.hidden == (width, width)
