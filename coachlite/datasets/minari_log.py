@@ -1,19 +1,24 @@
 """A Minari dataset on this machine."""
 
 import functools
+import logging
 import operator
 import os
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 from coachlite.datasets.log import Log, require_room
 from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.spaces.observations import Observations
+from coachlite.environments.wrappers import minigrid
 from coachlite.errors import PresetError
 from coachlite.memories.minibatches import Columns
 from coachlite.system.extras import import_extra
+
+logger = logging.getLogger(__name__)
 
 
 def minari_folder() -> Path:
@@ -34,18 +39,26 @@ def read_minari_log(folder: Path, wanted: Observations | None) -> Log:
             # Minari would find them by making the environment, which imports whatever the dataset names.
             raise PresetError("its metadata.json does not give observation_space and action_space")
         source = storage.MinariStorage.read(data)
-        observations, actions = Observations.of(source.observation_space), Actions.of(source.action_space)
+        space = source.observation_space
+        if is_minigrid := _is_minigrid(space):
+            space = _without_mission(space, wanted)
+        observations, actions = Observations.of(space), Actions.of(source.action_space)
         if wanted and sorted(wanted.parts, key=_path) == sorted(observations.parts, key=_path):
             observations = wanted
         require_room(source.total_steps, observations)
-        episodes = [
-            _rows(episode, observations) for episode in source.get_episodes(range(source.total_episodes))
-        ]
+        episodes, missions = [], set[str]()
+        for episode in source.get_episodes(range(source.total_episodes)):
+            episodes.append(_rows(episode, observations))
+            missions.update(episode["observations"]["mission"] if is_minigrid else ())
     except Exception as error:  # a damaged file can raise anything from the libraries that read it
         reason = error if isinstance(error, ValueError | ImportError) else repr(error)
         raise PresetError(f"The Minari dataset {folder} cannot be read: {reason}") from None
     if not episodes:
         raise PresetError(f"The Minari dataset {folder} has no episodes.")
+    if len(missions) > 1:
+        logger.warning(
+            "%s has %d different missions. They are text, so the agent sees none.", folder, len(missions)
+        )
 
     lengths = np.array([len(episode["reward"]) for episode in episodes])
     firsts = np.cumsum(lengths) - lengths
@@ -63,6 +76,27 @@ def read_minari_log(folder: Path, wanted: Observations | None) -> Log:
         return f"{folder}, episode {episode}, step {row - firsts[episode]}, {field}{index}"
 
     return Log(str(folder), fields, starts, ~np.roll(starts, -1), place, observations, actions)
+
+
+def _is_minigrid(space: Any) -> bool:
+    """Minari cannot store MiniGrid's own space for a mission, so its datasets declare `Text`."""
+    return (
+        isinstance(space, spaces.Dict)
+        and isinstance(space.get("mission"), spaces.Text)
+        and "image" in space.spaces
+    )
+
+
+def _without_mission(space: spaces.Dict, wanted: Observations | None) -> spaces.Dict:
+    """As the environment is shown to agents. Only that can tell for sure whether `image` holds codes."""
+    kept: dict[str, Any] = {key: part for key, part in space.items() if key != "mission"}
+    shape = kept["image"].shape
+    if wanted is None and shape == minigrid.VIEW:
+        kept["image"] = minigrid.grid_of_codes(shape, minigrid.CHOICES)
+    for part in wanted.parts if wanted else ():
+        if part["path"] == ["image"] and part["kind"] == "choices":
+            kept["image"] = minigrid.grid_of_codes(shape, part["sizes"][: shape[-1]])
+    return spaces.Dict(kept)
 
 
 def _path(part: dict[str, Any]) -> str:

@@ -1,5 +1,6 @@
 """MiniGrid's observations, which hold a sentence and a grid of codes that only looks like an image."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium
@@ -11,10 +12,16 @@ MISSION_NOTICE = (
     "MiniGrid's mission is text, and the agent does not see it. If it differs between episodes, add "
     "minigrid.wrappers:DictObservationSpaceWrapper to env.wrappers, which numbers its words."
 )
+# MiniGrid's own view, and its numbers of objects, colours and states, for data that comes without MiniGrid.
+VIEW, CHOICES = (7, 7, 3), (11, 6, 3)
 
 
 def has_mission(space: Any) -> bool:
     return isinstance(space, spaces.Dict) and type(space.get("mission")).__name__ == "MissionSpace"
+
+
+def grid_of_codes(shape: tuple[int, ...], choices: Sequence[int]) -> Any:
+    return spaces.MultiDiscrete(np.broadcast_to(choices, shape), np.uint8)
 
 
 def without_mission(env: Any) -> gymnasium.Env[Any, Any]:
@@ -23,5 +30,5 @@ def without_mission(env: Any) -> gymnasium.Env[Any, Any]:
     kept = {key: space for key, space in env.observation_space.items() if key != "mission"}
     if kept.get("image") is env.unwrapped.observation_space["image"]:  # no wrapper has redrawn it
         choices = [len(OBJECT_TO_IDX), len(COLOR_TO_IDX), len(STATE_TO_IDX)]
-        kept["image"] = spaces.MultiDiscrete(np.broadcast_to(choices, kept["image"].shape), np.uint8)
+        kept["image"] = grid_of_codes(kept["image"].shape, choices)
     return TransformObservation(env, lambda seen: {key: seen[key] for key in kept}, spaces.Dict(kept))

@@ -1,6 +1,7 @@
 """Datasets that Minari's own collector writes."""
 
 import json
+import string
 import sys
 import warnings
 from pathlib import Path
@@ -8,13 +9,16 @@ from types import SimpleNamespace
 
 import gymnasium
 import minari
+import minigrid
 import numpy as np
 import optree
 import pytest
+from arcade import opened
 from gymnasium import spaces
 
 from coachlite.config.dataset import DatasetSettings
 from coachlite.datasets.load import load_dataset
+from coachlite.environments.probing import read_spaces
 from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.observations import Observations
@@ -98,6 +102,31 @@ def test_agents_see_a_dataset_as_they_would_have_seen_the_environment(name):
     assert np.allclose(steps["reward"], rewards)
     assert steps["terminated"].tolist() == list(terminated)
     assert steps["truncated"].tolist() == (np.array(truncated) & ~np.array(terminated)).tolist()
+
+
+def collect_minigrid(level, wrapper=gymnasium.Wrapper):
+    """As Minari's own are stored: the mission as text, and the grid as MiniGrid declares it."""
+    env = wrapper(gymnasium.make(level, max_steps=5))
+    mission = spaces.Text(99, charset=string.ascii_lowercase + " ")
+    return collect(env, observation_space=spaces.Dict(env.observation_space.spaces | {"mission": mission}))
+
+
+@pytest.mark.parametrize("wrapper", [None, "FullyObsWrapper"])
+def test_a_minigrid_dataset_is_seen_as_minigrid_is(wrapper, caplog):
+    level = "MiniGrid-DoorKey-5x5-v0"
+    steps = collect_minigrid(level, getattr(minigrid.wrappers, wrapper) if wrapper else gymnasium.Wrapper)
+    with opened(level, wrappers=[f"minigrid.wrappers:{wrapper}"] * bool(wrapper)) as env:
+        given = read_spaces(env, 0)
+    expected = [given.observations.encode(step[0]) for step in steps]
+    for dataset in load(given=given), load():
+        assert dataset.spaces.observations.parts == given.observations.parts
+        assert np.array_equal(dataset.transitions()["observation"], expected)
+    assert "different missions" not in caplog.text
+
+
+def test_missions_that_differ_are_warned_of(caplog):
+    missions = {step[0]["mission"] for step in collect_minigrid("MiniGrid-Fetch-5x5-N2-v0")}
+    assert load().num_episodes == 3 and f"has {len(missions)} different missions" in caplog.text
 
 
 def test_images_stored_as_jpeg_are_read_as_minari_reads_them():
