@@ -18,6 +18,25 @@ from coachlite.config.sections import EnvSettings
 from coachlite.environments.given import maker_of
 from coachlite.errors import PresetError, suggest
 from coachlite.system.extras import import_extra
+from coachlite.system.state import StateSaver, register_saver
+
+
+def _ignore_missing_display() -> None:
+    """GLFW warns of it when the Control Suite is imported, though only a window needs one."""
+    warnings.filterwarnings("ignore", module="glfw")
+
+
+class DisplayWarningSaver(StateSaver):
+    """A subprocess imports the simulators as it receives Gymnasium's registry, whose saver comes later."""
+
+    def collect_state(self) -> None:
+        return None
+
+    def restore_state(self, state: None) -> None:
+        _ignore_missing_display()
+
+
+register_saver("display warning", DisplayWarningSaver())
 
 
 @dataclass(frozen=True)
@@ -36,7 +55,7 @@ class Simulator:
     def load(self, purpose: str) -> Any:
         """Returns the first of its modules."""
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="glfw")  # that there is no display, which none needs
+            _ignore_missing_display()
             modules = [import_extra(module, extra=self.extra, purpose=purpose) for module in self.modules]
         return modules[0]
 

@@ -91,6 +91,9 @@ class _Console(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     The emulator's seed decides only which actions stick. So those are drawn here, and each game starts
     from a snapshot of the console: it then depends on nothing but its seed and its actions.
+
+    A run resumes by replaying those, since a snapshot in mid-game is incomplete: after one, TicTacToe3D
+    can show another screen, and Qbert and Tetris can take another course.
     """
 
     def __init__(self, env: Any, settings: AtariSettings) -> None:
@@ -105,8 +108,6 @@ class _Console(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._held, self._fire_is_due = _NOOP, False
         self.observation_space = gymnasium.spaces.Box(0, 255, (*env.ale.getScreenDims(), 3), np.uint8)
         self.metadata = env.metadata | {"render_fps": 60 / settings.frame_skip}
-        if settings.frame_skip > 1:  # a snapshot lacks the screen, which a step of one frame would pool with
-            self.get_state, self.set_state = self._get_state, self._set_state
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         gymnasium.Env.reset(self.env, seed=seed)  # seeds `np_random` alone
@@ -139,11 +140,3 @@ class _Console(gymnasium.Wrapper[Any, Any, Any, Any]):
         if earlier_screen is not None:
             np.maximum(screen, earlier_screen, out=screen)
         return screen, total_reward, terminated, truncated, info
-
-    def _get_state(self) -> dict[str, Any]:
-        snapshot = self._ale.cloneState(include_rng=True).serialize()
-        return {"snapshot": snapshot, "held": self._held, "fire_is_due": self._fire_is_due}
-
-    def _set_state(self, state: dict[str, Any]) -> None:
-        self._ale.restoreState(type(self._switched_on)(state["snapshot"]))
-        self._held, self._fire_is_due = state["held"], state["fire_is_due"]

@@ -3,6 +3,7 @@
 from typing import Any
 
 import gymnasium
+import numpy as np
 
 from coachlite.config.sections import EnvSettings
 from coachlite.environments.gym import GymEnvironmentWrapper, make_registered
@@ -23,6 +24,27 @@ class ControlSuiteEnvironmentWrapper(GymEnvironmentWrapper):
     _needed_package = CONTROL_SUITE
 
     def make(self, settings: Any) -> gymnasium.Env[Any, Any]:
-        env: Any = make_registered(CONTROL_SUITE.find(settings.level), settings)
-        env.metadata = env.metadata | {"render_fps": 1 / (env.unwrapped.dt * settings.frame_skip)}
+        spec, overrides = CONTROL_SUITE.find(settings.level), {}
+        if is_lqr := spec.name.startswith("lqr-"):
+            # Its springs are drawn as it is made, so each copy and each resume would have others.
+            overrides["task_kwargs"] = {"random": 0} | (settings.kwargs.get("task_kwargs") or {})
+        env: Any = make_registered(spec, settings, **overrides)
+        simulator = env.unwrapped
+        if is_lqr:  # its bounds of 1e10 are MuJoCo's way of writing "none"
+            shape = simulator.action_space.shape
+            simulator.action_space = gymnasium.spaces.Box(-np.inf, np.inf, shape, np.float64)
+        if spec.name == "quadruped-escape":
+            initialize = simulator.task.initialize_episode
+            simulator.task.initialize_episode = lambda physics: initialize(_WithoutNewContexts(physics))
+        env.metadata = env.metadata | {"render_fps": 1 / (simulator.dt * settings.frame_skip)}
         return env
+
+
+class _WithoutNewContexts:
+    """A task sends new terrain to OpenGL if the physics has `contexts`, but asking for them makes them."""
+
+    def __init__(self, physics: Any) -> None:
+        self._physics, self.contexts = physics, physics._contexts
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._physics, name)

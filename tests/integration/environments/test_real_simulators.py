@@ -13,6 +13,7 @@ import numpy as np
 import psutil
 import pytest
 from arcade import assert_resumes_exactly, collecting, opened, parameters_of
+from marks import needing, slow
 from processes import as_yaml, is_alive, wait_until
 from stopping import brief, stored_summary
 from support import COMMAND, ENVIRON, TESTS, command, train
@@ -34,7 +35,8 @@ def load(**env):
     [
         ("Atari", "space_invaders"),
         ("Doom", "health_gathering"),
-        ("ControlSuite", "cartpole:swingup"),
+        needing("control", "ControlSuite", "cartpole:swingup"),
+        needing("control", "ControlSuite", "lqr:lqr_2_1"),
         ("Gym", "HalfCheetah-v5"),
         ("Gym", "MiniGrid-DoorKey-5x5-v0"),
     ],
@@ -55,8 +57,37 @@ def test_an_atari_step_is_four_frames_and_sticky_actions_are_recorded(level, sti
     assert env.tuning_parameters.to_preset()["env"]["sticky_actions"] == sticky
 
 
-def test_atari_with_one_frame_a_step_resumes_exactly_by_replaying():
-    assert_resumes_exactly("pong", "Atari", before=130, max_episode_steps=20, frame_skip=1)
+@pytest.mark.parametrize(
+    ("level", "settings"),
+    [
+        ("pong", {"frame_skip": 1}),
+        ("tic_tac_toe_3d", {}),
+        slow("tetris", {"max_noops": 0, "press_fire": False}),
+    ],
+)
+def test_atari_resumes_exactly_where_a_snapshot_of_the_emulator_would_not(level, settings):
+    assert_resumes_exactly(level, "Atari", before=10, **settings)
+
+
+@pytest.mark.system("control")
+def test_lqr_has_no_bounds_and_the_same_springs_unless_others_are_asked_for():
+    def springs(**env):
+        with opened("lqr:lqr_2_1", "ControlSuite", **env) as environment:
+            assert not read_spaces(environment, 0).actions.is_bounded
+            return environment.env.unwrapped.physics.model.jnt_stiffness.tolist()
+
+    assert springs() == springs() != springs(kwargs={"task_kwargs": {"random": 1}})
+
+
+@pytest.mark.slow
+@pytest.mark.system("control")
+def test_the_control_suite_needs_no_opengl_and_its_workers_print_nothing():
+    env = {"type": "ControlSuite", "level": "quadruped:escape", "num_workers": 1, "max_episode_steps": 8}
+    Path("escape.yaml").write_text(as_yaml(brief("PPO", env=env, schedule__total_steps=16)))
+    hidden = "DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL", "PYOPENGL_PLATFORM"
+    environ = {key: value for key, value in (os.environ | ENVIRON).items() if key not in hidden}
+    result = command("train", "escape.yaml", "--quiet", env=environ)
+    assert (result.returncode, result.stderr) == (0, "")
 
 
 def test_each_of_ataris_defaults_can_be_changed_alone():
@@ -201,12 +232,16 @@ def test_minigrids_mission_is_left_out_with_a_warning_or_numbered_by_a_wrapper(c
         ({"type": "Atari", "level": "pong", "kwargs": {"repeat_action_probability": 0}}, "sticky_actions"),
         ({"type": "Doom", "level": "helth_gathering"}, "did you mean 'health_gathering'"),
         ({"type": "Doom", "level": "basic", "kwargs": {"frame_skip": 2}}, "beside level"),
-        ({"type": "ControlSuite", "level": "cartpole:swing_upp"}, "did you mean 'cartpole:swingup'"),
+        needing(
+            "control",
+            {"type": "ControlSuite", "level": "cartpole:swing_upp"},
+            "did you mean 'cartpole:swingup'",
+        ),
         ({"type": "Doom", "level": "basic", "kwargs": {"screen_resolution": "big"}}, "resolution: big"),
         ({"type": "Doom", "level": "basic", "kwargs": {"episode_timout": 9}}, "episode_timout"),
         ({"level": "pong"}, "add `type: Atari`"),
         ({"level": "basic"}, "add `type: Doom`"),
-        ({"level": "cartpole:swingup"}, "add `type: ControlSuite`"),
+        needing("control", {"level": "cartpole:swingup"}, "add `type: ControlSuite`"),
         ({"level": "LunarLander-v2"}, "the current version is LunarLander-v3"),
     ],
 )
@@ -231,6 +266,7 @@ def test_atari_workers_print_nothing():
 
 
 @pytest.mark.slow
+@pytest.mark.system("control")
 def test_ids_need_no_imports_in_a_new_process():
     script = """
 import sys, arcade
