@@ -16,6 +16,8 @@ from coachlite.system.extras import import_extra
 from coachlite.system.signals import signals_held
 
 CONNECT_SECONDS = 5.0
+# A socket's path may have 103 bytes on macOS, of which our folder's name and Ray's names in it take 77.
+_LONGEST_TMPDIR = 26
 # Ray reads these when it is imported, and its own processes inherit them.
 _NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0"}
 # Despite its name, this holds on Linux too. Without it Ray replaces 127.0.0.1 by the machine's outside
@@ -70,7 +72,9 @@ def _start_private(stack: contextlib.ExitStack) -> Any:
     # Other users of this machine can reach loopback too.
     token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
     stack.enter_context(_variables(token))
-    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="ray-", ignore_cleanup_errors=True))
+    parent = None if len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TMPDIR else "/tmp"
+    scratch = tempfile.TemporaryDirectory(prefix="ray-", dir=parent, ignore_cleanup_errors=True)
+    folder = stack.enter_context(scratch)
     with signals_held():  # so that a signal to the whole group leaves Ray alive to bring the saves home
         ray = stack.enter_context(loopback_only())
         ray.init("local", logging_level=logging.ERROR, _temp_dir=folder, **PRIVATE_NODE)

@@ -91,7 +91,17 @@ def test_actors_on_a_private_cluster_train_the_same_run_and_try_no_address_but_l
     settings = {"env__num_envs": 3, "env__kwargs": {"notes": str(notes)}, "imports": []}
     preset = save(brief("DQN", "corridor:Corridor", **settings))
     options = "--set", "env.num_workers=2", "--ray", "local", "--run-dir", "ray"
-    without_network(*TRACE, sys.executable, "script.py", "train", preset, *options)
+    (too_long_for_a_socket := Path("t" * 60).absolute()).mkdir()
+    without_network(
+        "env",
+        f"TMPDIR={too_long_for_a_socket}",
+        *TRACE,
+        sys.executable,
+        "script.py",
+        "train",
+        preset,
+        *options,
+    )
 
     addresses = set(re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]*)"', Path("trace").read_text()))
     assert addresses and addresses <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
