@@ -46,6 +46,8 @@ def __getattr__(name: str) -> Any:
     if name != "load_policy":  # which starts no subprocess, and must be quick
         # This brings in every layer that registers a state saver, and no TensorFlow.
         importlib.import_module("coachlite.loading.load")
+    if name.endswith("Agent") or name in ("Network", "Adam"):  # these import Keras
+        importlib.import_module("coachlite.system.process").refuse_other_backend()
     return getattr(importlib.import_module(f"coachlite.{_MODULE_OF[name]}"), name)
 
 

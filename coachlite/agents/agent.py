@@ -20,6 +20,7 @@ from coachlite.memories.minibatches import Columns
 from coachlite.memories.replay import UniformReplay
 from coachlite.networks.dense import NetworkSettings
 from coachlite.networks.devices import start_tensorflow
+from coachlite.networks.keras_settings import keras_defaults
 from coachlite.networks.network import Network, Parameters
 from coachlite.networks.torsos import torso_layers
 from coachlite.policy.exploration.outputs import Output
@@ -61,7 +62,7 @@ class Agent(BasePlayer):
             else None
         )
         self.weights = Weights(self)
-        with globals_seeded(derive_seed(tuning_parameters.seed, "weights")):
+        with globals_seeded(derive_seed(tuning_parameters.seed, "weights")), keras_defaults():
             self.build()
         self.weights.require_all_saved()
 

@@ -168,6 +168,7 @@ class TuningParameters:
     video: Path | None = None  # the file in which an evaluation is recorded
     init_from: Path | None = None
     cluster: str | None = None  # the Ray address at which environment workers run
+    slot: int = 0  # among the jobs that run at once, which take the GPUs in turn
     configures_tensorflow: bool = True  # by `compute`; in `load_policy`, threads and devices are the host's
     stopwatch: Any = None  # for `train --profile`
 

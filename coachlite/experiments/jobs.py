@@ -31,6 +31,7 @@ class Job:
     overrides: Mapping[str, Any] = field(default_factory=dict)
     init_from: Path | None = None
     is_held: bool = False  # once checked, it writes nothing until it is told to go on
+    slot: int = 0  # no two jobs that run at once have the same
 
     @property
     def name(self) -> str:
@@ -39,7 +40,7 @@ class Job:
     def load(self) -> TuningParameters:
         return load_preset(
             self.preset, overrides=self.overrides, run_dir=self.run_dir, resume=True, init_from=self.init_from
-        )
+        ).replace(slot=self.slot)
 
 
 class Checked(NamedTuple):

@@ -1,6 +1,8 @@
 """Several jobs at once, here or on a Ray cluster, under one progress display."""
 
 import contextlib
+import dataclasses
+import itertools
 import logging
 import time
 from collections.abc import Iterable, Iterator
@@ -53,6 +55,7 @@ class Pool:
         self.noun, self.total, self.done = noun, total, done
         self.running: dict[Job, Handle] = {}
         self._standings: dict[Job, Standing] = {}
+        self._slot_of: dict[Job, int] = {}
         self._request = StopRequest()
         self._next_refresh = 0.0
 
@@ -79,12 +82,17 @@ class Pool:
         while True:
             self._raise_if_signalled()
             while len(self.running) < self.slots.jobs and (job := next(waiting, None)):
-                self.running[job] = self.slots.start(job)
+                self._start(job)
             if not self.running:
                 return
             for job, event in self._poll():
                 self._raise_if_signalled()  # a signal to the whole group ends jobs, but fails none
                 yield job, event
+
+    def _start(self, job: Job) -> None:
+        taken = {self._slot_of[other] for other in self.running}
+        slot = self._slot_of[job] = next(slot for slot in itertools.count() if slot not in taken)
+        self.running[job] = self.slots.start(dataclasses.replace(job, slot=slot))
 
     def _raise_if_signalled(self) -> None:
         if self._request.signal_number:

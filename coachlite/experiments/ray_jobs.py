@@ -15,6 +15,7 @@ from coachlite.config.bundle import MAX_BYTES, Bundle
 from coachlite.config.imports import under
 from coachlite.errors import PresetError, RunError
 from coachlite.experiments.jobs import Ended, Event, Job, JobProcess, Message, Saved
+from coachlite.networks.size import wants_gpu
 from coachlite.runs import mirror
 from coachlite.runs.folder import RunFolder
 from coachlite.system.cluster import import_ray
@@ -49,7 +50,7 @@ class RayJob:
         self._receiver, self._has_started = mirror.Receiver(self._folder), False
         files = {name: ray.put((path / name).read_bytes()) for name in mirror.versions(path)}
         task = ray.remote(
-            num_cpus=min(_cpus_wanted(self._job.preset), _most_cpus(ray)),
+            **resources_for(self._job, ray.nodes()),
             max_retries=0,  # Ray would begin again from the folder as it was when the task was made
             _generator_backpressure_num_objects=_ITEMS_IN_FLIGHT,
         )(_on_node)
@@ -132,13 +133,24 @@ def _dataset_files(preset: Any) -> list[Path]:
     return files
 
 
+def resources_for(job: Job, nodes: list[dict[str, Any]]) -> dict[str, int]:
+    """No more than some node has, since the task would wait for ever. Ray shows a task only its own GPU."""
+    offers = [node["Resources"] for node in nodes if node["Alive"]]
+    with_gpu = [offer for offer in offers if offer.get("GPU", 0) >= 1]
+    takes_gpu = bool(with_gpu) and _wants_gpu(job)
+    most_cpus = max(1, *(int(offer.get("CPU", 0)) for offer in (with_gpu if takes_gpu else offers)))
+    return {"num_cpus": min(_cpus_wanted(job.preset), most_cpus), "num_gpus": int(takes_gpu)}
+
+
 def _cpus_wanted(preset: Any) -> int:
     return preset["compute"]["threads"] + (preset.get("env") or {}).get("num_workers", 0)
 
 
-def _most_cpus(ray: Any) -> int:
-    """A task that asks for more than any node has would wait for ever."""
-    return max(1, *(int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]))
+def _wants_gpu(job: Job) -> bool:
+    try:
+        return wants_gpu(job.load())  # a trial's values may change the size of its networks
+    except PresetError:
+        return False  # the job itself reports it
 
 
 def _on_node(job: Job, bundle: Bundle, files: Mapping[str, Any], stop_flag: str) -> Iterator[Any]:

@@ -13,6 +13,7 @@ from coachlite.learning.learner import Learner
 from coachlite.learning.optimizer import Adam, Signals
 from coachlite.memories.minibatches import Minibatches
 from coachlite.networks.dense import Dense, stack
+from coachlite.networks.keras_settings import keras_defaults
 from coachlite.networks.network import Network
 from coachlite.policy.normalization import AbsoluteRewardScaler, running_moments
 from coachlite.system.seeds import derive_seed, globals_seeded, stream
@@ -119,6 +120,7 @@ class RND:
             part.set_state(state[name])
 
 
+@keras_defaults()
 def _network(name: str, shape: tuple[int, ...], depth: int) -> Network:
     hidden = [
         Dense(WIDTH, gain=math.sqrt(2), activation="relu", name=f"hidden_{level + 1}")

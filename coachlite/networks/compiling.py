@@ -1,11 +1,17 @@
 """Compiling a function of named arrays, so that calling it costs as little as it can."""
 
 import inspect
+import logging
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+
+from coachlite.networks.determinism import deterministic, xla_refuses
+from coachlite.networks.keras_settings import keras_defaults
+
+log = logging.getLogger(__name__)
 
 
 def direct_call(concrete: Any) -> Callable[..., Any]:
@@ -17,6 +23,15 @@ def direct_call(concrete: Any) -> Callable[..., Any]:
     if flat is None or list(inspect.signature(flat).parameters) != ["tensor_inputs", "captured_inputs"]:
         return concrete
     return lambda *tensors: flat(list(tensors), concrete.captured_inputs)
+
+
+def _traced(function: Callable[..., Any], examples: list[tf.Tensor], by_xla: bool) -> Callable[..., Any]:
+    trace = tf.function(function, jit_compile=by_xla, autograph=False).get_concrete_function
+    concrete = deterministic(trace)(*examples)
+    if by_xla and xla_refuses(concrete.graph):
+        log.info("On a GPU, XLA cannot train max pooling deterministically, so this run uses a plain graph.")
+        return _traced(function, examples, by_xla=False)
+    return direct_call(concrete)
 
 
 class Compiled:
@@ -36,6 +51,7 @@ class Compiled:
         shapes = {name: array.shape for name, array in examples.items()}
         sizes = [[examples[name].size for name in names] for names in self._groups]
 
+        @keras_defaults()
         def on_buffers(*buffers: tf.Tensor) -> Any:
             tensors = {}
             for names, buffer, group_sizes in zip(self._groups, buffers, sizes, strict=True):
@@ -43,10 +59,8 @@ class Compiled:
                     tensors[name] = tf.reshape(part, shapes[name])
             return function(tensors)
 
-        self._call = on_buffers
-        if mode != "eager":
-            traced = tf.function(on_buffers, jit_compile=mode == "xla", autograph=False)
-            self._call = direct_call(traced.get_concrete_function(*self._buffers(examples)))
+        call = on_buffers if mode == "eager" else _traced(on_buffers, self._buffers(examples), mode == "xla")
+        self._call = deterministic(call)
 
     def _buffers(self, arrays: dict[str, np.ndarray]) -> list[tf.Tensor]:
         return [

@@ -7,12 +7,9 @@ import tensorflow as tf
 
 from coachlite.config.sections import TuningParameters
 from coachlite.errors import PresetError
-from coachlite.networks.size import work_of
+from coachlite.networks.size import wants_gpu
 
 log = logging.getLogger(__name__)
-
-# Multiplications in a forward pass. Below this, launching kernels is likely to cost more than a GPU saves.
-_WORK_FOR_A_GPU = 100_000_000
 
 
 def start_tensorflow(parameters: TuningParameters) -> int:
@@ -30,20 +27,22 @@ def start_tensorflow(parameters: TuningParameters) -> int:
     except RuntimeError:
         if bool(gpu) != bool(tf.config.get_visible_devices("GPU")):
             log.warning("TensorFlow is running already, so compute.device cannot change its device.")
-    if gpu and tf.config.get_visible_devices("GPU"):
-        tf.config.experimental.enable_op_determinism()  # or sums would not repeat on resume
-        log.info("Using %s", gpu.name)
     return tf.config.threading.get_intra_op_parallelism_threads()
 
 
 def chosen_gpu(parameters: TuningParameters) -> tf.config.PhysicalDevice | None:
-    device = parameters.compute.device
-    if device == "cpu" or (device == "auto" and work_of(parameters) < _WORK_FOR_A_GPU):
+    if not wants_gpu(parameters):
         return None
     gpus = tf.config.list_physical_devices("GPU")
-    if device == "gpu" and not gpus:
+    if parameters.compute.device == "gpu" and not gpus:
         raise PresetError(
             "The device is gpu, but TensorFlow sees none. It needs NVIDIA's driver and "
             '`pip install "tensorflow[and-cuda]"`. To run on the CPU, use --device cpu.'
         )
-    return gpus[0] if gpus else None
+    return gpus[parameters.slot % len(gpus)] if gpus else None
+
+
+def device_in_use() -> str:
+    """`CPU`, or such as `GPU:1`."""
+    gpus = tf.config.get_visible_devices("GPU")
+    return gpus[0].name.removeprefix("/physical_device:") if gpus else "CPU"

@@ -24,14 +24,16 @@ class NeuralDictionaries(Parameters):
         self.last_used = np.zeros((actions, capacity), np.int64)  # 0 for a free slot
         self.clock = 0
         self._counts = np.zeros(actions, np.int32)
-        self._counts_in_graph = tf.Variable(self._counts)
+        # TensorFlow keeps an int32 variable on the host, where XLA on a GPU cannot reach it.
+        self._counts_in_graph = tf.Variable(self._counts.astype(np.int64))
         self._each_action = np.arange(actions)[:, None]
         self._copy: Dictionaries | None = None
 
     def __call__(self, key: tf.Tensor) -> tf.Tensor:
         """Equations 1 and 2, as [batch, action]. An empty dictionary gives 0."""
         keys, values = self.tensors()
-        filled = tf.range(self.capacity) < self._counts_in_graph[:, None]
+        counts = tf.cast(self._counts_in_graph, tf.int32)[:, None]
+        filled = tf.range(self.capacity) < counts
         # Minus the squared distance, but for a term that is the same for every entry.
         nearness = 2 * tf.einsum("bk,ack->bac", key, keys) - tf.reduce_sum(tf.square(keys), -1)
         nearness = tf.stop_gradient(tf.where(filled, nearness, -FAR))
@@ -40,7 +42,7 @@ class NeuralDictionaries(Parameters):
         entries = slots + self.capacity * self._each_action
         near_keys = tf.gather(tf.reshape(keys, [-1, keys.shape[-1]]), entries)
         kernel = 1 / (tf.reduce_sum(tf.square(key[:, None, None] - near_keys), -1) + DELTA)
-        kernel = tf.where(slots < self._counts_in_graph[:, None], kernel, 0)
+        kernel = tf.where(slots < counts, kernel, 0)
         total = tf.reduce_sum(kernel * tf.gather(tf.reshape(values, [-1]), entries), -1)
         return tf.math.divide_no_nan(total, tf.reduce_sum(kernel, -1))
 
@@ -74,7 +76,7 @@ class NeuralDictionaries(Parameters):
             self.clock += 1
             keys[own, slot], self.last_used[own, slot] = key[row], self.clock
         self.flat.assign(flat)
-        self._counts_in_graph.assign(self._counts.copy())
+        self._counts_in_graph.assign(self._counts.astype(np.int64))
         self.forget_copy()
 
     def forget_copy(self) -> None:
@@ -91,4 +93,4 @@ class NeuralDictionaries(Parameters):
         self.identities, self.last_used = state["identities"].copy(), state["last_used"].copy()
         self.clock = int(self.last_used.max())
         self._counts = (self.last_used > 0).sum(-1, np.int32)
-        self._counts_in_graph.assign(self._counts.copy())
+        self._counts_in_graph.assign(self._counts.astype(np.int64))

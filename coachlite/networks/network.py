@@ -4,6 +4,7 @@ One buffer makes an optimiser step, a target update and the copy out to NumPy on
 however many layers there are.
 """
 
+import contextlib
 import math
 import re
 from collections.abc import Callable, Iterator
@@ -15,6 +16,8 @@ import tensorflow as tf
 
 from coachlite.errors import PresetError
 from coachlite.networks.compiling import direct_call
+from coachlite.networks.determinism import deterministic
+from coachlite.networks.keras_settings import keras_defaults
 from coachlite.networks.numpy_forward import described_layers, numpy_steps
 from coachlite.policy.forward import Layer, Step
 
@@ -100,10 +103,12 @@ class Network(Parameters):
                 kept.assign(scope.get_current_value(variable))
         return outputs
 
-    def _holding(self, weights: list[tf.Tensor]) -> keras.StatelessScope:
+    @contextlib.contextmanager
+    def _holding(self, weights: list[tf.Tensor]) -> Iterator[keras.StatelessScope]:
         values = [*weights, *self.statistics.values()]
         variables = [*self.model.trainable_variables, *self.model.non_trainable_variables]
-        return keras.StatelessScope(list(zip(variables, values, strict=True)))
+        with keras_defaults(), keras.StatelessScope(list(zip(variables, values, strict=True))) as scope:
+            yield scope
 
     def run_layers(self, layers: list[keras.Layer], x: tf.Tensor) -> tf.Tensor:
         """Some of the model's layers in turn, for acting. Slices spare copying the others' weights."""
@@ -154,7 +159,7 @@ class Network(Parameters):
             return _ForwardPass(None, steps)
         signature = tf.TensorSpec((None, *example.shape[1:]), example.dtype)
         function = tf.function(lambda x: self.run_layers(layers, x))
-        call = direct_call(function.get_concrete_function(signature))
+        call = deterministic(direct_call(deterministic(function.get_concrete_function)(signature)))
         return _ForwardPass(lambda x: call(tf.constant(x)), steps)
 
     def forget_copy(self) -> None:

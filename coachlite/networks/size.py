@@ -7,6 +7,8 @@ from coachlite.config.sections import TuningParameters
 
 # Multiplications for each value of an image: the Nature CNN has about 9 million for 84 x 84 x 4.
 _CONVOLUTION_WORK = 300
+# Below this, launching kernels is likely to cost more than a GPU saves.
+_WORK_FOR_A_GPU = 100_000_000
 
 
 def work_of(parameters: TuningParameters) -> int:
@@ -20,3 +22,8 @@ def work_of(parameters: TuningParameters) -> int:
         if not rows and hasattr(parameters.agent, "rollout_steps_per_env"):  # the rollout is one minibatch
             rows = parameters.agent.rollout_steps_per_env * parameters.env.num_envs
     return work * (rows or 1)
+
+
+def wants_gpu(parameters: TuningParameters) -> bool:
+    device = parameters.compute.device
+    return device == "gpu" or (device == "auto" and work_of(parameters) >= _WORK_FOR_A_GPU)

@@ -90,6 +90,7 @@ class Summary:
     dataset_checksum: str | None = None
     init_from: str | None = None
     threads: int | None = None
+    device: str | None = None
     versions: dict[str, str] = field(default_factory=dict)
 
     def last_reaches(self, score: float | None) -> bool:

@@ -76,13 +76,17 @@ def prepare_for_libraries(*, verbose: bool) -> None:
 
 def load_tensorflow(*, for_convolutions: bool) -> None:
     """Imports TensorFlow and Keras. In a program of the user's, it imports them as that program would."""
-    if "keras" not in sys.modules:
-        _require_tensorflow_backend(os.environ.get("KERAS_BACKEND") or _configured_backend())
+    refuse_other_backend()
     is_first = _is_own_process and "tensorflow" not in sys.modules
     with _lean_import(for_convolutions) if is_first else _host_kept():
         importlib.import_module("tensorflow")
         keras = importlib.import_module("keras")
     _require_tensorflow_backend(keras.backend.backend())
+
+
+def refuse_other_backend() -> None:
+    if "keras" not in sys.modules:
+        _require_tensorflow_backend(os.environ.get("KERAS_BACKEND") or _configured_backend())
 
 
 def _configured_backend() -> str:

@@ -15,7 +15,7 @@ from coachlite.training.algorithm import Algorithm
 from coachlite.training.callbacks import Callbacks
 from coachlite.training.evaluations import Abandoned
 from coachlite.training.reporter import Reporter
-from coachlite.training.restoring import needed_to_go_on, restore, versions_since
+from coachlite.training.restoring import device_since, needed_to_go_on, restore, versions_since
 from coachlite.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -88,7 +88,7 @@ def _train(agent: Algorithm, reporter: Reporter, request: StopRequest, saved: di
 def _mark_as_running(agent: Algorithm, folder: RunFolder, summary: Summary, *, is_resumed: bool) -> None:
     parameters = agent.tuning_parameters
     summary.status, summary.stop_reason, summary.threads = "running", None, agent.threads
-    summary.versions = versions_since(summary.versions)
+    summary.versions, summary.device = versions_since(summary.versions), device_since(summary.device)
     if parameters.init_from and not is_resumed:
         summary.init_from = str(parameters.init_from)
     summary.dataset_checksum = parameters.data and parameters.data.checksum
@@ -96,7 +96,8 @@ def _mark_as_running(agent: Algorithm, folder: RunFolder, summary: Summary, *, i
     folder.write_preset(parameters)
     if not is_resumed:
         folder.write_working_dir()
-    log.info("%s %s", f"Resuming at step {agent.step:,} in" if is_resumed else "Training in", folder.path)
+    doing = f"Resuming at step {agent.step:,}" if is_resumed else "Training"
+    log.info("%s in %s (on %s)", doing, folder.path, summary.device)
 
 
 def _save_failed(trainer: Trainer) -> str:

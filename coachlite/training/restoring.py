@@ -7,6 +7,7 @@ from typing import Any
 
 from coachlite.config.sections import ScheduleSettings
 from coachlite.errors import PresetError
+from coachlite.networks.devices import device_in_use
 from coachlite.runs.checkpoints import NoCheckpointError
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.results import Evaluation, HeldOut, Summary
@@ -65,3 +66,10 @@ def versions_since(earlier: dict[str, str]) -> dict[str, str]:
     if changed := [f"{name} {was}" for name, was in earlier.items() if versions.get(name) != was]:
         log.warning("This run last used %s. Other versions may round differently.", ", ".join(changed))
     return versions
+
+
+def device_since(earlier: str | None) -> str:
+    device = device_in_use()
+    if earlier and (earlier == "CPU") != (device == "CPU"):
+        log.warning("This run last used %s and now uses %s, which rounds differently.", earlier, device)
+    return device

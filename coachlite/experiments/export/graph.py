@@ -15,6 +15,7 @@ from coachlite.environments.spaces.masks import holds_mask
 from coachlite.errors import PresetError
 from coachlite.experiments.export.images import filtered_image
 from coachlite.experiments.export.interface import PREDICTION, Interface, Part, is_filtered_image
+from coachlite.networks.keras_settings import keras_defaults
 from coachlite.networks.network import Network
 from coachlite.policy.predictions import EpisodicValues, FutureMeasurements, Prediction, RecurrentPolicy
 
@@ -39,6 +40,7 @@ class PolicyGraph:
         self.variables = list(traced.variables)
         _require_no_python(traced.graph.as_graph_def())
 
+    @keras_defaults()
     def _act(self, *tensors: tf.Tensor) -> dict[str, tf.Tensor]:
         agent, interface, actions = self.agent, self.interface, self.agent.spaces.actions
         inputs = {port.name: tensor for port, tensor in zip(interface.inputs, tensors, strict=True)}
