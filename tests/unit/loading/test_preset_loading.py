@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from marks import needing
 from preset_texts import DQN, ENV, PPO, error_of, load, write
 from support import make_agent, tiny
 
@@ -246,7 +247,12 @@ def test_a_resolved_preset_reads_back_the_same(overrides):
     assert_round_trip(load_preset({"env": {"level": LEVEL}}, overrides=overrides))
 
 
-@pytest.mark.parametrize("name", bundled_presets())
+def with_its_extra(name):
+    extra = {"control": "control", "lunarlander": "box2d"}.get(name.partition("_")[0])
+    return needing(extra, name) if extra else name
+
+
+@pytest.mark.parametrize("name", [with_its_extra(name) for name in bundled_presets()])
 def test_a_bundled_preset_loads_and_reads_back_the_same(name):
     assert bundled_presets()[name].read_text("utf-8").startswith("# ")
     assert_round_trip(load_preset(name))
