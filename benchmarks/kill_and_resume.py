@@ -26,6 +26,7 @@ from typing import Any
 import numpy as np
 
 from coachlite.runs.checkpoints import Checkpoints
+from coachlite.runs.folder import RunFolder
 from coachlite.system.process import prepare_for_libraries
 
 CHECKPOINT_EVERY = 250  # no multiple of a collection period, so checkpoints fall inside them
@@ -99,14 +100,9 @@ def drafts(run: Path) -> set[Path]:
     return set(run.glob("checkpoints/.*.unfinished"))
 
 
-def begun_at(run: Path) -> int:
-    """Each launch writes the preset once it has loaded the weights, and then restores the rest."""
-    return max((path.stat().st_mtime_ns for path in run.glob("preset.yaml")), default=0)
-
-
 def kill_once(preset: Path, run: Path, aim: str, after_step: int, rng: random.Random) -> str:
     """Returns where the kill fell, as the folder shows it afterwards."""
-    step_before, begun_before, drafts_before = saved_step(run), begun_at(run), drafts(run)
+    step_before, drafts_before = saved_step(run), drafts(run)
     process = launch(preset, run)
 
     def wait_until(condition: Callable[[], object]) -> None:
@@ -114,13 +110,13 @@ def kill_once(preset: Path, run: Path, aim: str, after_step: int, rng: random.Ra
             time.sleep(0.002)
 
     try:
-        wait_until(lambda: begun_at(run) != begun_before)
+        wait_until(RunFolder(run).is_training)
         if aim != "resuming":
             wait_until(lambda: saved_step(run) > max(step_before, after_step))
             wait_until(lambda: not drafts(run))
         if aim == "saving":
             wait_until(lambda: drafts(run))
-        time.sleep(rng.uniform(0, {"saving": 0.004, "training": 0.04, "resuming": 0.02}[aim]))
+        time.sleep(rng.uniform(0, {"saving": 0.004, "training": 0.04, "resuming": 0.05}[aim]))
     finally:
         process.kill()
         process.join()

@@ -13,6 +13,7 @@ import click
 import coachlite.cli
 from coachlite.cli.streams import outlast_readers
 from coachlite.errors import PresetError, RunError, TrainingInterrupted
+from coachlite.system.signals import allow_ending_process
 from coachlite.system.state import handle_main
 
 
@@ -63,4 +64,5 @@ def exit_status() -> int:
 
 def main() -> None:
     outlast_readers()
+    allow_ending_process()
     sys.exit(handle_main(exit_status))

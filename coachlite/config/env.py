@@ -2,7 +2,7 @@
 
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from coachlite.config.filters import FilterSettings, WrapperSettings
 from coachlite.config.settings import (
@@ -42,6 +42,10 @@ class EnvSettings(TypedSettings):
     num_workers: Count = 0
     """Processes that share the copies. With 0 they run in the trainer's process. By default 0 but for
     four or more Atari games without `wrappers`, which get as many as `compute.threads`."""
+    max_restarts: Count = 0
+    """How often, in one command, a copy that raises, dies or times out is made anew before the run fails."""
+    step_timeout: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    """Seconds after which a step or a reset counts as hung. It needs workers."""
     frame_skip: PositiveCount = 1
     """How many times each action is repeated. The repeats count as one step, and their rewards are summed."""
     max_episode_steps: PositiveCount | None = None
@@ -82,6 +86,13 @@ class EnvSettings(TypedSettings):
                 f"a batched environment steps its own copies, so it cannot have this {' or '.join(keys)}; "
                 "do that work inside it, or in a vector wrapper"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _timeout_has_workers(self) -> Self:
+        if self.step_timeout and not self.num_workers:
+            remedy = "a batched environment has none" if self.batched else "set num_workers to 1 or more"
+            raise ValueError(f"step_timeout needs workers, since only a process can be ended; {remedy}")
         return self
 
     @model_validator(mode="after")

@@ -148,4 +148,4 @@ def _notice_changes(originals: Path, copies: Path) -> None:
     for copy in sorted(copies.rglob("*.py")):
         original = originals / copy.relative_to(copies)
         if original.is_file() and not filecmp.cmp(original, copy, shallow=False):
-            log.warning("%s has changed since the run began; its first version is %s.", original, copy)
+            log.warning("%s has changed since the run last trained, with %s.", original, copy)

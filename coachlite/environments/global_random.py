@@ -1,6 +1,7 @@
 """The state of `random` and `numpy.random`, from which many simulators and callbacks draw."""
 
 import random
+from pickle import dumps
 from typing import Any
 
 import numpy as np
@@ -18,3 +19,8 @@ def set_global_random(state: dict[str, Any]) -> None:
     version, words, spare_normal = state["python"]
     random.setstate((version, tuple(words.tolist()), spare_normal))
     np.random.set_state(state["numpy"])
+
+
+def changed_streams(before: dict[str, Any]) -> dict[str, Any]:
+    """Those of `get_global_random` that have been drawn from, or seeded, since."""
+    return {name: now for name, now in get_global_random().items() if dumps(now) != dumps(before[name])}

@@ -1,6 +1,7 @@
 """Environments with Gymnasium's interface, by id or by class."""
 
 import inspect
+import itertools
 import warnings
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
@@ -8,7 +9,7 @@ from typing import Any, ClassVar
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
-from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
+from gymnasium.wrappers import TimeLimit
 
 from coachlite.config.sections import EnvSettings, TuningParameters
 from coachlite.config.settings import Level
@@ -21,6 +22,18 @@ from coachlite.environments.wrapper import EnvironmentWrapper, StepResult, wrong
 from coachlite.errors import PresetError
 from coachlite.system.extras import install_advice
 from coachlite.system.state import StateSaver, register_saver
+
+# What these hold never reaches an agent, but for the time limit's count, which is saved.
+_SAVED_WRAPPERS = (
+    *(f"gymnasium.wrappers.{module}" for module in ("transform_", "rendering", "array_conversion")),
+    *(
+        f"gymnasium.wrappers.common.{name}"
+        for name in ("TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics")
+    ),
+    "stable_baselines3.common.monitor.Monitor",
+    "sb3_contrib.common.wrappers.action_masker.ActionMasker",
+)
+_WRAPPER_ATTRIBUTES = {*vars(gymnasium.Wrapper(gymnasium.Env())), "_saved_kwargs"}
 
 
 class GymSettings(EnvSettings):
@@ -112,8 +125,17 @@ class GymEnvironmentWrapper(EnvironmentWrapper):
 
     def _is_saved(self, layer: Any) -> bool:
         """Whether `_get_state` covers all that this wrapper holds."""
-        only_transforms = type(layer).__module__.startswith("gymnasium.wrappers.transform_")
-        return only_transforms or type(layer) in (TimeLimit, OrderEnforcing, PassiveEnvChecker)
+        name = f"{type(layer).__module__}.{type(layer).__name__}"
+        holds_nothing = isinstance(layer, gymnasium.Wrapper) and vars(layer).keys() <= _WRAPPER_ATTRIBUTES
+        return holds_nothing or name.startswith(_SAVED_WRAPPERS)
+
+    def _unsaved_wrapper(self) -> str | None:
+        layers = list(self._layers())
+        is_subclasses = offers_state(self) and "get_state" not in vars(self)
+        if is_subclasses or not any(map(offers_state, layers)):
+            return None
+        around = itertools.takewhile(lambda layer: not offers_state(layer), layers)
+        return next((type(layer).__name__ for layer in around if not self._is_saved(layer)), None)
 
     def _state_holder(self) -> Any:
         """The layer with `get_state` and `set_state`, unless a wrapper around it may hold state too."""

@@ -22,6 +22,7 @@ from coachlite.environments.spaces.masks import LATE_MASK
 from coachlite.environments.wrapper import LIFE_LOST, EnvironmentWrapper, RunPhase
 from coachlite.errors import PresetError, RunError, UserCodeError
 from coachlite.runs.archive import UnsavableError, savable_copy
+from coachlite.system.watchdog import watched
 
 log = logging.getLogger(__name__)
 
@@ -63,6 +64,7 @@ class Runner:
         self.episode_number: int | None = None
         self._info_keys = ("is_success", *env.tuning_parameters.env.info_keys)
 
+    @watched
     def call(self, method: str, *args: Any) -> Any:
         try:
             return getattr(self, method)(*args)
@@ -78,6 +80,7 @@ class Runner:
     def step(self, action: np.ndarray) -> Outcome:
         return self.take(self.spaces.actions.decode(action))
 
+    @watched
     def take(self, action: Any) -> Outcome:
         """A step with an action in the environment's own terms."""
         taken = copy.copy(action) if self.spectators else action  # an environment may change it in place
@@ -134,10 +137,16 @@ class Runner:
         else:
             self.env.set_attribute(name, copy.deepcopy(value))  # the history keeps the value as it was given
 
+    def offers_state(self) -> bool:
+        return offers_state(self.env) and not self.unsaved_wrapper()
+
+    def unsaved_wrapper(self) -> str | None:
+        return self.env._unsaved_wrapper()
+
     def get_state(self) -> dict[str, Any] | None:
         """None unless the environment offers its state."""
         env: Any = self.env
-        if not offers_state(env):
+        if not self.offers_state():
             return None
         state = {
             "own": savable_copy(env.get_state(), "get_state()"),
@@ -150,7 +159,7 @@ class Runner:
 
     def set_state(self, state: dict[str, Any]) -> bool:
         env: Any = self.env
-        if not offers_state(env):
+        if not self.offers_state():
             return False
         env.episode_steps_taken, env.measurements = state["steps_taken"], state["measurements"]
         env.observation = state.get("observation", env.observation)

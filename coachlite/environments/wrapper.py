@@ -87,6 +87,10 @@ class EnvironmentWrapper(ABC):
     def _mask_source(self) -> str | None:
         return self._mask_reader.source if self._mask_reader else None
 
+    def _unsaved_wrapper(self) -> str | None:
+        """The name of a wrapper that may hold state, around a simulator that offers its own."""
+        return None
+
     def _stacked_frames(self) -> int:
         return 1
 

@@ -19,7 +19,7 @@ from coachlite.runs import progress
 from coachlite.runs.results import Evaluation, Summary
 from coachlite.system.context import get_context
 from coachlite.system.process import prepare_for_libraries
-from coachlite.system.signals import after_parent_dies, signals_held
+from coachlite.system.signals import STOP_SIGNALS, after_parent_dies, allow_ending_process, signals_held
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +102,7 @@ class JobProcess:
 
 
 def _death(exit_code: int | None) -> Ended:
-    if exit_code in (-signal.SIGINT, -signal.SIGTERM):
+    if exit_code and -exit_code in STOP_SIGNALS:
         return Ended("interrupted", "it was stopped before it began")
     return Ended("failed", f"its process died with exit code {exit_code}")
 
@@ -110,6 +110,7 @@ def _death(exit_code: int | None) -> Ended:
 def _serve(connection: Any, job: Job, bundle: tuple[Bundle, Path] | None) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # until training begins, there is nothing to save
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    allow_ending_process()
     after_parent_dies(lambda: os.kill(os.getpid(), signal.SIGTERM))
     reporter = _Reporter(connection, reports_saves=bundle is not None)
     if bundle:

@@ -26,6 +26,8 @@ MAY_CHANGE = (
     "dataset.decimal",
     "env.num_workers",
     "env.resume",
+    "env.max_restarts",
+    "env.step_timeout",
     "env.check_spaces",
     "env.info_keys",
     "env.evaluation_kwargs",

@@ -13,7 +13,7 @@ from coachlite.config.settings import AnyCase, Fraction
 from coachlite.environments.goals import goal_slices
 from coachlite.environments.vector.copies import Copies, LocalCopies
 from coachlite.errors import PresetError, UserCodeError
-from coachlite.memories.minibatches import INTRINSIC_REWARD, Columns, Minibatches
+from coachlite.memories.minibatches import INTRINSIC_REWARD, Columns, Minibatches, transitions_of
 from coachlite.memories.replay import ReplaySettings, UniformReplay
 from coachlite.system.seeds import derive_seed, globals_seeded
 
@@ -81,7 +81,7 @@ class HindsightReplay(UniformReplay):
         self._note_episodes(start)
         rows = np.arange(start, self.table.stop)
         if self.settings.check_rewards and start < CHECKED_STEPS:
-            self._check_rewards(rows[rows < CHECKED_STEPS])
+            self._check_rewards(rows[(rows < CHECKED_STEPS) & self.is_transition(rows)])
         if not self._has_warned and len(ended := rows[self.table.read("terminated", rows)]):
             self._check_endings(ended)
 
@@ -89,9 +89,11 @@ class HindsightReplay(UniformReplay):
         """Each observation as it was, and with an achieved goal as its aim. Statistics must cover both."""
         relabelled = steps["observation"].copy()
         relabelled[..., self.desired] = steps["next_observation"][..., self.achieved]
-        return np.concatenate([steps["observation"], relabelled])
+        return np.concatenate([transitions_of(each, steps) for each in (steps["observation"], relabelled)])
 
     def _check_rewards(self, rows: np.ndarray) -> None:
+        if not len(rows):
+            return
         outcome, given = self.table.read("next_observation", rows), self.table.read("reward", rows)
         computed, _ = self._judge(outcome[:, self.achieved], outcome[:, self.desired])
         # Goals are rounded to float32, so a reward near zero is judged by the size of the others.

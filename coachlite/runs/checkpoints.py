@@ -33,6 +33,7 @@ class Checkpoints:
         self.folder = run_dir / "checkpoints"
         self.best = self.folder / "best"
         self._chunks = ChunkStore(self.folder / "replay")
+        self._passed_over: Path | None = None  # it stays until the next save takes its place
 
     def newest_first(self) -> list[Path]:
         # A step is saved twice when, say, an interrupted run evaluates there after resuming.
@@ -42,10 +43,17 @@ class Checkpoints:
         ordered = sorted((int(match[1]), int(match[2] or 1), path) for match, path in named if match)
         return [path for *_, path in reversed(ordered)]
 
+    @property
+    def has_gone_back(self) -> bool:
+        return self._passed_over is not None
+
+    def _in_use(self) -> list[Path]:
+        return [path for path in self.newest_first() if path != self._passed_over]
+
     def save(self, step: int, policy: State, training: State, keep: int) -> None:
         """The checkpoint appears whole, by one rename. Only then are older ones removed."""
         name = f"step-{step:09d}"
-        same_step = [path.name for path in self.newest_first() if path.name.startswith(name)]
+        same_step = [path.name for path in self._in_use() if path.name.startswith(name)]
         if same_step:
             name += f"-{int(same_step[0][len(name) + 1 :] or 1) + 1}"
         draft = self.folder / f".{uuid.uuid4().hex}{UNFINISHED}"
@@ -53,6 +61,9 @@ class Checkpoints:
             write_archive(draft / POLICY, policy)
             write_archive(draft / TRAINING, training, self._chunks.write)
             write_archive(draft / CHUNK_LIST, self._chunks.files())
+            if self._passed_over:
+                _discard(self._passed_over)
+                self._passed_over = None
             rename(draft, self.folder / name)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
@@ -63,7 +74,7 @@ class Checkpoints:
 
     def _prune(self, keep: int) -> None:
         for path in self.newest_first()[keep:]:
-            path.rename(path.with_name(f".{path.name}{UNFINISHED}"))  # readers see it whole or not at all
+            _discard(path)
         for path in self.folder.glob(f".*{UNFINISHED}"):
             shutil.rmtree(path, ignore_errors=True)
         try:
@@ -131,20 +142,8 @@ class Checkpoints:
 
     def load_to_resume(self) -> tuple[State, State]:
         """Both parts of the newest whole checkpoint. Damaged ones after it are set aside, not deleted."""
-
-        def load(path: Path) -> tuple[State, State]:
-            tables: list[StoredTable] = []
-
-            def open_table(manifest: dict[str, Any]) -> StoredTable:
-                tables.append(StoredTable(self._chunks.folder, **manifest))
-                return tables[-1]
-
-            parts = read_archive(path / POLICY), read_archive(path / TRAINING, open_table)
-            self._chunks.continue_from(tables)
-            return parts
-
         try:
-            used, parts = self._newest_whole(load)
+            used, parts = self._newest_whole(self._load_whole)
         except UnreadableError as error:
             self.load_weights()
             raise UnreadableError(
@@ -154,3 +153,40 @@ class Checkpoints:
         for path in paths[: paths.index(used)]:
             path.rename(path.with_name(f"damaged-{path.name}-{uuid.uuid4().hex[:8]}"))
         return parts
+
+    def go_back(self, step: int | None, is_usable: Callable[[State], bool]) -> tuple[State, State] | None:
+        """Passes over the newest checkpoint for that at `step`, or with None for the run's start.
+
+        Returns None if there is no such checkpoint or its training part is not usable, and empty parts for
+        the start.
+        """
+        newest, *older = self.newest_first()
+        parts: tuple[State, State] = {}, {}
+        if step is None:
+            self._chunks.continue_from([])
+        else:
+            try:
+                is_there = older and read_archive(older[0] / POLICY)["step"] == step
+                if not (is_there and is_usable(read_archive(older[0] / TRAINING))):
+                    return None
+                parts = self._load_whole(older[0])
+            except DamagedError:
+                return None
+        self._passed_over = newest
+        return parts
+
+    def _load_whole(self, path: Path) -> tuple[State, State]:
+        tables: list[StoredTable] = []
+
+        def open_table(manifest: dict[str, Any]) -> StoredTable:
+            tables.append(StoredTable(self._chunks.folder, **manifest))
+            return tables[-1]
+
+        parts = read_archive(path / POLICY), read_archive(path / TRAINING, open_table)
+        self._chunks.continue_from(tables)
+        return parts
+
+
+def _discard(path: Path) -> None:
+    """Readers see it whole or not at all. Pruning removes it."""
+    path.rename(path.with_name(f".{uuid.uuid4().hex}{UNFINISHED}"))

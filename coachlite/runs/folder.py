@@ -162,9 +162,16 @@ class RunFolder:
         return False
 
     def copy_code(self, imports: tuple[str, ...]) -> None:
+        """The copies are of the code that was used last. Those that it replaces move to `earlier-N`."""
+        folders = (self.path / "code" / f"earlier-{number}" for number in itertools.count(1))
+        earlier = next(folder for folder in folders if not folder.exists())
         for relative, source in source_files(imports).items():
-            if not (copy := self.path / "code" / relative).exists():
-                write_bytes(copy, source.read_bytes())
+            copy, content = self.path / "code" / relative, source.read_bytes()
+            if copy.exists():
+                if (replaced := copy.read_bytes()) == content:
+                    continue
+                write_bytes(earlier / relative, replaced)
+            write_bytes(copy, content)
 
     def write_preset(self, tuning_parameters: TuningParameters) -> None:
         self.copy_code(tuning_parameters.imports)

@@ -30,11 +30,17 @@ class _Log:
             log.warning("%s is gone, and a new one begins.", path)
             mark = None
         self._open()
+        self._mark = self._mark_at(0)
         if mark and self._mark_at(mark["length"]) == mark:
-            self._file.truncate(mark["length"])
             self._mark = mark
+        elif mark:
+            self._begin(is_edited=True)
+
+    def cut_back(self) -> None:
+        if self._mark["length"]:
+            self._file.truncate(self._mark["length"])
         else:
-            self._begin(is_edited=bool(mark))
+            self._begin(is_edited=False)
 
     def _open(self) -> None:
         self._file = self.path.open("a+", encoding="utf-8", newline="")
@@ -95,7 +101,12 @@ class _Log:
 
 class Recorder:
     def __init__(
-        self, run_dir: Path, state: dict[str, Any] | None = None, *, tensorboard: bool = False
+        self,
+        run_dir: Path,
+        state: dict[str, Any] | None = None,
+        *,
+        tensorboard: bool = False,
+        keeps_rows: bool = False,
     ) -> None:
         state = state or {}
         self._origin = time.monotonic() - state.get("wall_time", 0.0)
@@ -109,6 +120,16 @@ class Recorder:
         )
         self._events_state = state.get("tensorboard")  # kept while it is off, for when it is on again
         self._events = EventFiles(run_dir / "tensorboard", self._events_state) if tensorboard else None
+        # A try that gets nowhere leaves the rows of a newer checkpoint, which the run has gone back from.
+        self._is_cut_back = False
+        if not keeps_rows:
+            self._cut_back()
+
+    def _cut_back(self) -> None:
+        if not self._is_cut_back:
+            self._is_cut_back = True
+            self._metrics.cut_back()
+            self._signals.cut_back()
 
     @property
     def wall_time(self) -> float:
@@ -129,6 +150,7 @@ class Recorder:
         lengths: list[int],
         infos: Iterable[dict[str, float]],
     ) -> None:
+        self._cut_back()
         shared = map(itertools.repeat, (step, self.wall_time, phase))
         self._metrics.write_rows(zip(*shared, map("{:.10g}".format, returns), lengths, strict=False))
         prefix = "test/" if phase == "test" else ""
@@ -140,6 +162,7 @@ class Recorder:
             self.signals(step, {f"{prefix}info/{key}": value for key, value in info.items()})
 
     def signals(self, step: int, values: Mapping[str, float]) -> None:
+        self._cut_back()
         for name, value in values.items():
             self._signals.write([step, self.wall_time, name, f"{value:.7g}"])
         if self._events:
@@ -152,6 +175,7 @@ class Recorder:
             self._events.flush()
 
     def get_state(self) -> dict[str, Any]:
+        self._cut_back()
         return {
             "wall_time": self.wall_time,
             "metrics": self._metrics.get_state(),

@@ -83,6 +83,7 @@ class Summary:
     episodes: int = 0
     wall_time: float = 0.0
     exact_resume: bool = True
+    restarts: int = 0
     last_evaluation: Evaluation | None = None
     best_evaluation: Evaluation | None = None
     last_held_out: HeldOut | None = None

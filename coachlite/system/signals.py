@@ -1,39 +1,140 @@
-"""Turning SIGINT and SIGTERM into a request that the training loop honours between steps."""
+"""Turning signals into a request that the training loop honours between steps."""
 
 import contextlib
 import math
 import multiprocessing
 import multiprocessing.resource_tracker
+import os
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
+from types import FrameType
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+from coachlite.system.guardian import guarded
+from coachlite.system.watchdog import Watchdog, name_in, watched_call
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # Launchers often deliver one signal twice: to the process, and to its group.
 REPEAT_SECONDS = 3.0
+# After a signal: for the user's code to return, and then for saving and closing. Slurm waits 30 s in all.
+RETURNING_SECONDS, ENDING_SECONDS = 10.0, 15.0
+_LOOK_SECONDS = 0.5
+
+_may_end_process = False
+
+
+def allow_ending_process() -> None:
+    """For a process that is coachlite's own, and no program of the user's."""
+    global _may_end_process
+    _may_end_process = True
+
+
+class Stuck(KeyboardInterrupt):
+    """Raised inside the user's code when it is time to stop and that code does not return."""
 
 
 class StopRequest:
     def __init__(self) -> None:
         self.signal_number: int | None = None
+        self.deadline = math.inf  # by `time.monotonic`
         self._received_at = 0.0
+        self._overdue: FrameType | None = None  # the call that the next signal is to interrupt
+        self._interrupts = False
+        self._last_resort: threading.Timer | None = None
 
-    def _receive(self, signal_number: int, frame: object) -> None:
-        if self.signal_number is None:
+    def _receive(self, signal_number: int, frame: FrameType | None) -> None:
+        if signal_number == signal.SIGHUP:
+            discard_output_to_closed_terminal()
+        if overdue := self._overdue:
+            self._overdue = None
+            if watched_call(frame) is overdue:
+                raise Stuck(f"{name_in(overdue)} did not answer")
+        elif self.signal_number is None:
             self.signal_number, self._received_at = signal_number, time.monotonic()
+            if self._interrupts:
+                raise Stuck("It was told to stop")
         elif signal_number == signal.SIGINT and time.monotonic() - self._received_at > REPEAT_SECONDS:
-            raise KeyboardInterrupt  # the way out of an environment that hangs
+            raise KeyboardInterrupt
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
         in_main_thread = threading.current_thread() is threading.main_thread()
-        previous = {number: signal.signal(number, self._receive) for number in STOP_SIGNALS if in_main_thread}
+        with contextlib.ExitStack() as undo:
+            for number in heeded_signals() if in_main_thread else ():
+                undo.callback(signal.signal, number, signal.signal(number, self._receive))
+            yield
+
+    @contextlib.contextmanager
+    def interrupting(self) -> Iterator[None]:
+        """Inside, a signal raises `Stuck` at once."""
+        self._interrupts = True
         try:
             yield
         finally:
-            for number, handler in previous.items():
-                signal.signal(number, handler)
+            self._interrupts = False
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """Warns of user code that does not return, and interrupts it once it is time to stop."""
+        in_main_thread = threading.current_thread() is threading.main_thread()
+        with contextlib.ExitStack() as undo:
+            heartbeat = undo.enter_context(guarded()) if in_main_thread and _may_end_process else None
+            undo.callback(self._spare_host)
+            is_over, watchdog = threading.Event(), Watchdog()
+
+            def watch() -> None:
+                while not is_over.wait(_LOOK_SECONDS):
+                    watchdog.look()
+                    if heartbeat:
+                        heartbeat()
+                    if in_main_thread and not self._last_resort and self._is_overdue(watchdog):
+                        self._interrupt(watchdog)
+
+            thread = threading.Thread(target=watch, daemon=True)
+            thread.start()
+            undo.callback(thread.join)
+            undo.callback(is_over.set)
+            yield
+
+    def _is_overdue(self, watchdog: Watchdog) -> bool:
+        if watchdog.call is None:
+            return False
+        now, began = time.monotonic(), watchdog.call.seen_at
+        if self.signal_number:
+            return now - max(began, self._received_at) > RETURNING_SECONDS
+        return began < self.deadline + _LOOK_SECONDS < now and now - began > watchdog.patience
+
+    def _interrupt(self, watchdog: Watchdog) -> None:
+        assert watchdog.call
+        watchdog.warn()
+        # The code may swallow the exception, never get it, or hang again as it is closed.
+        status = 128 + self.signal_number if self.signal_number else 1
+        self._last_resort = threading.Timer(ENDING_SECONDS, os._exit, [status])
+        self._last_resort.daemon = True
+        if _may_end_process or self.signal_number in (signal.SIGTERM, signal.SIGHUP):
+            self._last_resort.start()
+        self._overdue = watchdog.call.frame
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+
+    def _spare_host(self) -> None:
+        if self._last_resort and not _may_end_process:
+            self._last_resort.cancel()
+
+
+def heeded_signals() -> list[signal.Signals]:
+    """`nohup` has SIGHUP ignored."""
+    is_under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
+    return [number for number in STOP_SIGNALS if not (is_under_nohup and number == signal.SIGHUP)]
+
+
+def discard_output_to_closed_terminal() -> None:
+    """Or the next print, the environment's own too, would fail."""
+    for descriptor in (1, 2):
+        try:
+            os.write(descriptor, b"")
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
 
 
 def interrupt_once() -> None:

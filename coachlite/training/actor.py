@@ -8,6 +8,7 @@ from coachlite.environments.spaces.description import Situation
 from coachlite.environments.vector.collector import Choice, Collector, Columns
 from coachlite.environments.vector.copies import LocalCopies, close_or_warn
 from coachlite.environments.vector.gym_vector import GymVector
+from coachlite.environments.vector.restarts import Restarts
 from coachlite.environments.vector.seeded import SeededCopies
 from coachlite.environments.vector.time_step import VectorEnvironment
 from coachlite.environments.vector.workers import WorkerCopies
@@ -21,20 +22,22 @@ from coachlite.training.algorithm import Player
 log = logging.getLogger(__name__)
 
 
-def open_environments(agent: Player) -> VectorEnvironment:
+def open_environments(agent: Player, restarts: Restarts) -> VectorEnvironment:
     parameters, env = agent.tuning_parameters, agent.tuning_parameters.env
     if not (env.batched or env.num_workers):
-        return SeededCopies(LocalCopies(parameters, range(env.num_envs), agent.env), env, parameters.seed)
+        copies = LocalCopies(parameters, range(env.num_envs), agent.env, close_borrowed=agent.close_env)
+        return SeededCopies(copies, env, parameters.seed, restarts)
     close_or_warn(agent.close_env)  # the others may need its port or licence
     if env.num_workers:
-        return SeededCopies(WorkerCopies(parameters, env.num_envs, env.num_workers), env, parameters.seed)
+        workers = WorkerCopies(parameters, env.num_envs, env.num_workers)
+        return SeededCopies(workers, env, parameters.seed, restarts)
     if parameters.visualization.render or parameters.visualization.record_video_every:
         log.warning("A batched environment is not shown while it trains. Use evaluate --render or --video.")
-    return GymVector(parameters, env.num_envs)
+    return GymVector(parameters, env.num_envs, restarts=restarts)
 
 
 class Actor:
-    def __init__(self, agent: Player) -> None:
+    def __init__(self, agent: Player, restarts: Restarts) -> None:
         parameters, actions = agent.tuning_parameters, agent.spaces.actions
         self.agent = agent
         self.heatup = UniformlyRandom(None, actions, stream(parameters.seed, "heatup"))
@@ -42,7 +45,7 @@ class Actor:
             parameters.exploration, actions, stream(parameters.seed, "exploration")
         )
         self._schedules = schedules_in(parameters.exploration)
-        self.environments = open_environments(agent)
+        self.environments = open_environments(agent, restarts)
         self.collector = Collector(self.environments)
         self.close = self.environments.close
 
@@ -82,7 +85,7 @@ class Actor:
         }
 
     def set_state(self, state: dict[str, Any]) -> str | None:
-        """Returns why episodes had to begin anew, if they had to."""
+        """Returns why the run may now go otherwise, if it may."""
         self.heatup.set_state(state["heatup"])
         self.exploration.set_state(state["exploration"])
         self.heatup.recurrent_state, self.exploration.recurrent_state = state["recurrent_states"]

@@ -4,6 +4,7 @@ import dataclasses
 import difflib
 import inspect
 import logging
+import random
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -11,6 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType
 from typing import Any
+
+import numpy as np
 
 from coachlite.config import imports
 from coachlite.config.objects import PythonObject, as_arguments, is_missing
@@ -20,6 +23,7 @@ from coachlite.environments.runner import failure
 from coachlite.errors import PresetError, one_line
 from coachlite.runs.archive import savable_copy
 from coachlite.runs.results import Episode, Evaluation
+from coachlite.system.watchdog import watched
 
 log = logging.getLogger(__name__)
 
@@ -103,6 +107,8 @@ class Callbacks:
     def __init__(self, settings: tuple[CallbackSettings, ...]) -> None:
         self._named: dict[str, Any] = {}
         self._queue: deque[tuple[str, str, Any]] = deque()
+        # Whether the call under way may have changed something, which getting its event again would repeat.
+        self.has_acted = False
         for entry in settings:
             name = _name_of(entry)
             name = name if name not in self._named else f"{name} {len(self._named) + 1}"
@@ -120,11 +126,23 @@ class Callbacks:
         while self._queue:
             name, event, subject = self._queue[0]
             if method := getattr(self._named.get(name), event, None):
-                try:
-                    method(run, subject)
-                except (Exception, SystemExit) as error:
-                    raise failure(f"{name}.{event}", error) from error
+                self.has_acted = hasattr(self._named[name], "get_state")
+                self._call(name, event, method, run, subject)
             self._queue.popleft()
+        self.has_acted = False
+
+    @watched
+    def _call(self, name: str, event: str, method: Callable[..., None], *arguments: Any) -> None:
+        drawn_so_far = random.getstate(), np.random.get_state()
+        try:
+            method(*arguments)
+        except BaseException as error:
+            # It will get the event again, and must then draw the same.
+            random.setstate(drawn_so_far[0])
+            np.random.set_state(drawn_so_far[1])
+            if isinstance(error, KeyboardInterrupt):
+                raise
+            raise failure(f"{name}.{event}", error) from error
 
     def get_state(self) -> dict[str, Any]:
         own, lost = {}, []

@@ -44,7 +44,9 @@ class Evaluations:
         self.cadence = Every(self.schedule.evaluate_every if self.schedule.evaluation_episodes else 0)
         self.steps_played = 0  # during training
         is_beside = self.schedule.evaluate_every != 0 and not agent.learns_offline
-        self.evaluator = cleanup.enter_context(Evaluator(agent, beside_training=is_beside))
+        self.evaluator = cleanup.enter_context(
+            Evaluator(agent, beside_training=is_beside, restarts=reporter.restarts)
+        )
 
     def if_affordable(self) -> None:
         """The rule counts steps and not seconds, so that a run repeats."""
@@ -56,7 +58,7 @@ class Evaluations:
                 self.evaluate(most_steps=left)
             except _TooLong:
                 self.steps_played += math.ceil(left)
-                self.evaluator.remember_environments()
+                self._remember_environments()
                 log.info(
                     "This evaluation is given up, since evaluating has taken %s steps. The next is at the "
                     "end of the run. To have more, set schedule.evaluate_every.",
@@ -94,7 +96,7 @@ class Evaluations:
         evaluation = self.evaluator.play(
             self.schedule.evaluation_episodes, seed, before_step=before_step, on_episode=episodes.append
         )
-        self.evaluator.remember_environments()
+        self._remember_environments()
         if most_steps is not None:
             self.steps_played += sum(episode.episode_length for episode in episodes)
         best = self.summary.best_evaluation
@@ -102,6 +104,12 @@ class Evaluations:
             self.reporter.save_best({"evaluation": dataclasses.asdict(evaluation)})
             self.summary.best_evaluation = evaluation
         self.reporter.evaluation(evaluation, episodes)
+
+    def _remember_environments(self) -> None:
+        if self.evaluator.could_not_set_state:
+            self.evaluator.could_not_set_state = False
+            self.reporter.admit_inexact("the state of the evaluation's environment could not be set")
+        self.evaluator.remember_environments()
 
     def _judge_held_out(self) -> None:
         held_out = self.summary.last_held_out = judge(self.agent, self.source)

@@ -4,7 +4,8 @@ import contextlib
 import logging
 import math
 import sys
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -14,9 +15,13 @@ from coachlite.environments.rendering.camera import is_watched
 from coachlite.environments.rendering.window import WindowClosed
 from coachlite.environments.runner import Spectator
 from coachlite.environments.types import evaluation_index, for_environments
-from coachlite.environments.vector.copies import close_or_warn
+from coachlite.environments.vector.copies import LocalCopies, close_or_warn
 from coachlite.environments.vector.first_episodes import BatchedEpisodes, SingleEpisodes
+from coachlite.environments.vector.restarts import Restarts
+from coachlite.environments.vector.time_step import EpisodesCut
+from coachlite.environments.vector.workers import WorkerCopies
 from coachlite.environments.wrapper import RunPhase
+from coachlite.errors import UserCodeError
 from coachlite.policy.exploration.policies import Evaluating, Exploration
 from coachlite.runs.results import Episode, Evaluation
 from coachlite.runs.tally import RETURNS_KEPT_FOREVER, Tally
@@ -27,15 +32,24 @@ log = logging.getLogger(__name__)
 
 FOREVER = sys.maxsize
 _BUNDLED_COPIES, _BATCHED_COPIES = 10, 100
+_MOST_TRIES = 3  # at an episode in which the simulator fails
 
 
 class Evaluator:
     """Episodes play in rounds, each copy one to its end, so that short ones are not over-counted."""
 
     def __init__(
-        self, player: Player, *, beside_training: bool, spectators: Sequence[Spectator] = ()
+        self,
+        player: Player,
+        *,
+        beside_training: bool,
+        spectators: Sequence[Spectator] = (),
+        restarts: Restarts | None = None,
     ) -> None:
         self.player = player
+        env = player.tuning_parameters.env
+        # A recording would hold the episodes that were given up.
+        self._restarts = restarts or Restarts(env.max_restarts if env and not spectators else 0)
         self._spectators = spectators
         self._beside_training = beside_training
         self._environments: SingleEpisodes | BatchedEpisodes | None = None
@@ -43,6 +57,7 @@ class Evaluator:
         self._has_warned = False
         self._steps = 0  # of the evaluation under way
         self.carried: dict[str, Any] | None = None  # what its environments kept from the last evaluation
+        self.could_not_get_state = self.could_not_set_state = False
 
     def __enter__(self) -> Self:
         return self
@@ -101,31 +116,63 @@ class Evaluator:
         exploration: Exploration,
         before_step: Callable[[int], None] | None,
     ) -> list[Episode]:
-        """An episode for each seed, side by side."""
-        player, schedule = self.player, self.player.tuning_parameters.schedule
-        limit = math.inf if environments.has_time_limit else schedule.evaluation_step_limit
-        situation, playing = environments.reset(seeds), np.arange(len(seeds))
-        exploration.recurrent_state = None
-        returns, length, episodes = np.zeros(len(seeds)), 0, {}
-        while len(playing):
-            if before_step:
-                before_step(self._steps)
-            step = environments.step(playing, player.act(situation, exploration)[0])
-            situation, ended = step.situation(step.life_lost), step.ended
-            returns += step.reward
-            length, self._steps = length + 1, self._steps + len(playing)
-            if length >= limit and len(ended) < len(playing):
-                self._warn_of_cut(length)
-                ended = np.arange(len(playing))
-            if len(ended):
-                for row in ended.tolist():
-                    totals = float(returns[row]), length, step.info.get(row, {})
-                    episodes[playing[row]] = Episode(player.step, RunPhase.TEST.value, *totals)
-                rest = np.delete(np.arange(len(playing)), ended)
-                playing, returns, situation = playing[rest], returns[rest], situation.rows(rest)
-                if exploration.recurrent_state is not None:
-                    exploration.recurrent_state = exploration.recurrent_state[rest]
+        """An episode for each seed. One that a restart cut short would misstate the score, and is redone."""
+        episodes: dict[int, Episode] = {}
+        cuts: Counter[int] = Counter()
+        while numbers := [number for number in range(len(seeds)) if number not in episodes]:
+            for row, episode, is_cut in self._side_by_side(
+                environments, seeds[numbers], exploration, before_step
+            ):
+                number = numbers[row]
+                cuts[number] += is_cut
+                if not is_cut or cuts[number] == _MOST_TRIES:
+                    episodes[number] = episode
+                if cuts[number] == _MOST_TRIES:
+                    log.warning(
+                        "An evaluation episode failed %d times, and counts as far as it came.", cuts[number]
+                    )
         return [episodes[number] for number in range(len(seeds))]
+
+    def _side_by_side(
+        self,
+        environments: SingleEpisodes | BatchedEpisodes,
+        seeds: np.ndarray,
+        exploration: Exploration,
+        before_step: Callable[[int], None] | None,
+    ) -> Iterator[tuple[int, Episode, bool]]:
+        """Each copy with its episode, and whether it failed. When one does, the others' are given up."""
+        player, schedule = self.player, self.player.tuning_parameters.schedule
+        playing, returns, length = np.arange(len(seeds)), np.zeros(len(seeds)), 0
+        exploration.recurrent_state = None
+
+        def episode_in(row: int, info: dict[str, float]) -> Episode:
+            return Episode(player.step, RunPhase.TEST.value, float(returns[row]), length, info)
+
+        try:
+            situation = environments.reset(seeds)
+            limit = math.inf if environments.has_time_limit else schedule.evaluation_step_limit
+            while len(playing):
+                if before_step:
+                    before_step(self._steps)
+                step = environments.step(playing, player.act(situation, exploration)[0])
+                situation, ended = step.situation(step.life_lost), step.ended
+                returns += step.reward
+                length, self._steps = length + 1, self._steps + len(playing)
+                if length >= limit and len(ended) < len(playing):
+                    self._warn_of_cut(length)
+                    ended = np.arange(len(playing))
+                if len(ended):
+                    for row in ended.tolist():
+                        yield playing[row], episode_in(row, step.info.get(row, {})), False
+                    rest = np.delete(np.arange(len(playing)), ended)
+                    playing, returns, situation = playing[rest], returns[rest], situation.rows(rest)
+                    if exploration.recurrent_state is not None:
+                        exploration.recurrent_state = exploration.recurrent_state[rest]
+        except EpisodesCut as cut:
+            if before_step:  # a signal must be heard while the simulator is down
+                before_step(self._steps)
+            for row in np.flatnonzero(np.isin(playing, cut.copies)).tolist() if length else ():
+                yield playing[row], episode_in(row, {}), True
 
     def _open(
         self, num_episodes: int, in_turn: bool, deterministic: bool
@@ -142,22 +189,42 @@ class Evaluator:
             usual = _BUNDLED_COPIES if deterministic and not is_callers and is_bundled(settings) else 1
         count = 1 if in_turn else min(parameters.schedule.evaluation_envs or usual, max(num_episodes, 1))
         is_batched = settings.batched and not in_turn
-        if is_batched or (not suits and evaluation_index(parameters) == 0):
+        # Only in a worker can a copy die or be timed.
+        is_shown = self._spectators or is_watched(parameters, 0, RunPhase.TEST)
+        may_fail = settings.max_restarts or settings.step_timeout
+        is_isolated = bool(settings.num_workers and may_fail and not (is_shown or is_callers))
+        if is_batched or (suits and is_isolated) or (not suits and evaluation_index(parameters) == 0):
             close_or_warn(player.close_env)  # its port may be needed
         if is_batched:
-            return self._cleanup.enter_context(contextlib.closing(BatchedEpisodes(parameters, count)))
-        environments = SingleEpisodes(for_environments(parameters), count, player.env if suits else None)
-        self._cleanup.enter_context(environments)
+            vector = BatchedEpisodes(parameters, count, self._restarts)
+            return self._cleanup.enter_context(contextlib.closing(vector))
+        workers = 0 if parameters.cluster else settings.useful_workers(count, parameters.compute.threads)
+        here = for_environments(parameters).replace(cluster=None)
+        copies = (
+            WorkerCopies(here, count, workers or 1, RunPhase.TEST)
+            if workers or is_isolated
+            else LocalCopies(
+                here, range(count), player.env if suits else None, RunPhase.TEST, player.close_env
+            )
+        )
+        environments = self._cleanup.enter_context(SingleEpisodes(copies, count, self._restarts))
         environments.show_to(self._spectators)
         if self._beside_training and self.carried and self.carried["kwargs"] == self._kwargs():
-            environments.set_states(self.carried["simulators"])
+            self.could_not_set_state = not environments.set_states(
+                self.carried["simulators"], parameters.seed
+            )
         return environments
 
     def remember_environments(self) -> None:
         """Called between evaluations, so that a resumed run's evaluations are those of an unbroken one."""
         may_save = self._beside_training and self.player.tuning_parameters.env.resume == "auto"
         if may_save and isinstance(self._environments, SingleEpisodes):
-            states = self._environments.get_states()
+            self.could_not_get_state = False
+            try:
+                states = self._environments.get_states()
+            except UserCodeError as error:
+                log.warning("Saving without the state of the evaluation's environment. %s", error)
+                self.could_not_get_state, states = True, []
             self.carried = {"simulators": states, "kwargs": self._kwargs()} if any(states) else None
 
     def _kwargs(self) -> str:

@@ -1,21 +1,23 @@
 """One call of `improve()`: taking the run folder, training in it, and ending safely whatever happens."""
 
 import contextlib
+import copy
 import logging
+import math
 import signal
-from typing import Any
 
+from coachlite.environments.vector.copies import close_or_warn
 from coachlite.errors import PresetError, RunError, TrainingInterrupted, UserCodeError
 from coachlite.runs.events import require_tensorboard
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.results import Summary
 from coachlite.runs.working_dir import explaining_missing_files
-from coachlite.system.signals import StopRequest
+from coachlite.system.signals import StopRequest, Stuck
 from coachlite.training.algorithm import Algorithm
 from coachlite.training.callbacks import Callbacks
 from coachlite.training.evaluations import Abandoned
 from coachlite.training.reporter import Reporter
-from coachlite.training.restoring import device_since, needed_to_go_on, restore, versions_since
+from coachlite.training.restoring import StartingState, device_since, needed_to_go_on, restore, versions_since
 from coachlite.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -31,90 +33,146 @@ def run_trainer(agent: Algorithm) -> Summary:
     if parameters.visualization.tensorboard:
         require_tensorboard()
     folder = RunFolder(parameters.run_dir) if parameters.run_dir else RunFolder.new(parameters.name)
-    with request.listening(), folder.locked(), explaining_missing_files(folder.path):
+    with request.listening(), request.watching(), folder.locked(), explaining_missing_files(folder.path):
         if not (parameters.resume and folder.holds_run()):
             folder.require_vacant()
         # A second call of `improve()` continues this run.
         agent.tuning_parameters = parameters.replace(run_dir=folder.path, resume=True)
         try:
-            summary, saved = restore(agent, folder)
+            summary, saved, _ = start = restore(agent, folder)
             if saved and (remedy := needed_to_go_on(summary, saved, parameters.schedule)):
                 log.info("%s is finished, at step %s. %s", folder.path, f"{agent.step:,}", remedy)
                 folder.write_summary(summary)
-            else:
-                _train(agent, Reporter(agent, folder, summary, callbacks), request, saved)
+                return summary
+            return _Attempt(Reporter(agent, folder, summary, callbacks), request, start).run()
         except OSError as error:
             raise RunError(_cannot_write(folder, error)) from error
-    return summary
 
 
-def _train(agent: Algorithm, reporter: Reporter, request: StopRequest, saved: dict[str, Any] | None) -> None:
-    folder, summary, trainer = reporter.folder, reporter.summary, None
-    is_new = not folder.holds_run()
+class _Attempt:
+    """If it resumes and then takes no step, it leaves the checkpoints as they were."""
 
-    def never_began(error: BaseException) -> bool:
-        """Bad input that only stepping could reveal, in a run that has nothing to lose."""
-        has_learned = (trainer and trainer.learner.updates) or folder.checkpoints.newest_first()
-        return isinstance(error, PresetError) and is_new and not has_learned
+    def __init__(self, reporter: Reporter, request: StopRequest, start: StartingState) -> None:
+        self.reporter, self.request, self.start = reporter, request, start
+        self.agent, self.folder, self.summary = reporter.agent, reporter.folder, reporter.summary
+        self.is_new = not self.folder.holds_run()
+        self.is_resumed = bool(self.folder.checkpoints.newest_first())
+        self.first_step = self.agent.step
+        self.earlier_summary = self.folder.read_summary() or copy.copy(self.summary)
+        self.trainer: Trainer | None = None
 
-    with contextlib.ExitStack() as cleanup:
+    def run(self) -> Summary:
+        self._describe_machine()
+        doing = f"Resuming at step {self.agent.step:,}" if self.is_resumed else "Training"
+        log.info("%s in %s (on %s)", doing, self.folder.path, self.summary.device)
         try:
-            _mark_as_running(agent, folder, summary, is_resumed=bool(saved))
-            trainer = Trainer(agent, reporter, request, saved, cleanup)
-            try:
-                reporter.deliver_events()  # any that a failure held up
-                if not (reason := trainer.train()).startswith("SIG"):
-                    trainer.finish()
-            except Abandoned:
-                reason = trainer.stop_reason() or ""
-            except (UserCodeError, PresetError) as error:
-                if trainer.is_amid_learning or never_began(error):
-                    raise
-                summary.status, summary.stop_reason = "failed", _headline(error)
-                raise UserCodeError(f"{error}\n{_save_failed(trainer)}") from error
-            summary.status = "interrupted" if reason.startswith("SIG") else "finished"
-            summary.stop_reason = reason
-            trainer.save()
+            with contextlib.ExitStack() as cleanup:
+                if self.is_resumed:  # until it is back where it was, nothing is written
+                    self.trainer = self._resume(cleanup)
+                self._train(cleanup)
+        except Stuck as stuck:
+            close_or_warn(self.agent.close_env)  # here, where hanging again is noticed
+            if not self.request.signal_number:
+                raise RunError(f"{stuck}, and schedule.max_seconds is over. --resume goes on.") from None
+            raise TrainingInterrupted(self.request.signal_number, self._stored_summary()) from None
+        if self.summary.status == "interrupted":
+            raise TrainingInterrupted(self.request.signal_number or signal.SIGINT, self.summary)
+        return self.summary
+
+    def _resume(self, cleanup: contextlib.ExitStack) -> Trainer:
+        _, saved, gone_back_from = self.start
+        again_at = math.inf if gone_back_from is None else max(gone_back_from, self.agent.step + 1)
+        try:
+            with self.request.interrupting():  # a replay may be long, and there is nothing to save
+                return Trainer(self.agent, self.reporter, self.request, saved, cleanup, again_at)
+        except UserCodeError as error:
+            raise UserCodeError(
+                f"While resuming: {error}\nThe run is unchanged. Try again, or begin a new episode with "
+                "--set env.resume=restart."
+            ) from error
+
+    def _train(self, cleanup: contextlib.ExitStack) -> None:
+        try:
+            self._mark_as_running()
+            self.trainer = self.trainer or Trainer(self.agent, self.reporter, self.request, None, cleanup)
+            self._train_and_save(self.trainer)
         except BaseException as error:
-            if folder.is_held() and never_began(error):
-                folder.remove()
-            elif folder.is_held():
-                _record_failure(folder, summary, error)
+            if self.folder.is_held() and self._never_began(error):
+                self.folder.remove()
+            elif self.folder.is_held():
+                if self.summary.status != "failed":
+                    self.summary.status, self.summary.stop_reason = self._ending_by(error)
+                with contextlib.suppress(OSError):
+                    self.folder.write_summary(self.summary)
             raise
-    if reason.startswith("SIG"):
-        raise TrainingInterrupted(getattr(signal, reason), summary)
 
+    def _train_and_save(self, trainer: Trainer) -> None:
+        try:
+            self.reporter.deliver_events()  # any that a failure held up
+            if not (reason := trainer.train()).startswith("SIG"):
+                trainer.finish()
+        except Abandoned:
+            reason = trainer.stop_reason() or ""
+        except (UserCodeError, PresetError, Stuck) as error:
+            if trainer.is_amid_learning or self._never_began(error):
+                raise
+            try:
+                self._end_early(trainer, *self._ending_by(error))
+                sequel = f"The run is saved at step {self.summary.steps:,}; --resume continues it."
+            except OSError as failure:
+                sequel = _cannot_write(self.folder, failure)
+            if isinstance(error, Stuck):
+                raise
+            raise UserCodeError(f"{error}\n{sequel}") from error
+        if reason.startswith("SIG"):
+            self._end_early(trainer, "interrupted", reason)
+        else:
+            self.summary.status, self.summary.stop_reason = "finished", reason
+            trainer.save()
 
-def _mark_as_running(agent: Algorithm, folder: RunFolder, summary: Summary, *, is_resumed: bool) -> None:
-    parameters = agent.tuning_parameters
-    summary.status, summary.stop_reason, summary.threads = "running", None, agent.threads
-    summary.versions, summary.device = versions_since(summary.versions), device_since(summary.device)
-    if parameters.init_from and not is_resumed:
-        summary.init_from = str(parameters.init_from)
-    summary.dataset_checksum = parameters.data and parameters.data.checksum
-    folder.write_summary(summary)  # first, since it is what marks the folder as a run's
-    folder.write_preset(parameters)
-    if not is_resumed:
-        folder.write_working_dir()
-    doing = f"Resuming at step {agent.step:,}" if is_resumed else "Training"
-    log.info("%s in %s (on %s)", doing, folder.path, summary.device)
+    def _end_early(self, trainer: Trainer, status: str, reason: str) -> None:
+        """Saving a step again would only push out older checkpoints."""
+        is_void = self.is_resumed and self.agent.step == self.first_step
+        if is_void:
+            self.summary = self.earlier_summary
+        self.summary.status, self.summary.stop_reason = status, reason
+        if is_void or self.agent.step == trainer.saved_step:
+            self.folder.write_summary(self.summary)
+        else:
+            trainer.save()
 
+    def _never_began(self, error: BaseException) -> bool:
+        """Bad input that only stepping could reveal, in a run that has nothing to lose."""
+        has_learned = (
+            self.trainer and self.trainer.learner.updates
+        ) or self.folder.checkpoints.newest_first()
+        return isinstance(error, PresetError) and self.is_new and not has_learned
 
-def _save_failed(trainer: Trainer) -> str:
-    """Returns what became of the run."""
-    try:
-        trainer.save()
-    except OSError as error:
-        return _cannot_write(trainer.reporter.folder, error)
-    return f"The run is saved at step {trainer.agent.step:,}; --resume continues it."
+    def _ending_by(self, error: BaseException) -> tuple[str, str]:
+        """The run's status, and the reason."""
+        if isinstance(error, Stuck):
+            number = self.request.signal_number
+            return ("interrupted", signal.Signals(number).name) if number else ("failed", str(error))
+        return "interrupted" if isinstance(error, KeyboardInterrupt) else "failed", _headline(error)
 
+    def _stored_summary(self) -> Summary:
+        return self.folder.read_summary() or self.summary
 
-def _record_failure(folder: RunFolder, summary: Summary, error: BaseException) -> None:
-    if summary.status != "failed":
-        summary.status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
-        summary.stop_reason = _headline(error)
-    with contextlib.suppress(OSError):
-        folder.write_summary(summary)
+    def _describe_machine(self) -> None:
+        summary = self.summary
+        summary.threads, summary.versions = self.agent.threads, versions_since(summary.versions)
+        summary.versions, summary.device = versions_since(summary.versions), device_since(summary.device)
+
+    def _mark_as_running(self) -> None:
+        parameters, summary = self.agent.tuning_parameters, self.summary
+        summary.status, summary.stop_reason = "running", None
+        if parameters.init_from and not self.is_resumed:
+            summary.init_from = str(parameters.init_from)
+        summary.dataset_checksum = parameters.data and parameters.data.checksum
+        self.folder.write_summary(summary)  # first, since it is what marks the folder as a run's
+        self.folder.write_preset(parameters)
+        if not self.is_resumed:
+            self.folder.write_working_dir()
 
 
 def _cannot_write(folder: RunFolder, error: OSError) -> str:

@@ -15,6 +15,7 @@ from coachlite.runs.checkpoints import Checkpoints
 from coachlite.runs.results import Episode, Evaluation
 from coachlite.runs.working_dir import explaining_missing_files
 from coachlite.system.seeds import derive_seed
+from coachlite.system.signals import StopRequest
 from coachlite.training.evaluator import Evaluator
 
 
@@ -47,6 +48,7 @@ class BasePlayer(ABC):
         follows = keep_networks_synced and self.tuning_parameters.run_dir and not self._trains_here
         with (
             explaining_missing_files(self.tuning_parameters.run_dir),
+            StopRequest().watching(),
             Evaluator(self, beside_training=False) as evaluator,
         ):
             return evaluator.play(

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from coachlite.environments.global_random import get_global_random
+from coachlite.environments.vector.restarts import Restarts
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.progress import Progress
 from coachlite.runs.recorder import Recorder
@@ -32,6 +33,7 @@ class Reporter:
         self._unseen_info_keys = set(parameters.env.info_keys if parameters.env else ())
         self._stopped_by_callback = False
         self._next_refresh = 0.0
+        self.restarts = Restarts(parameters.env.max_restarts if parameters.env else 0, self._count_restart)
 
     @contextlib.contextmanager
     def opened(
@@ -39,8 +41,14 @@ class Reporter:
     ) -> Iterator[None]:
         """This cuts the logs back to the checkpoint, so it comes once all else is restored."""
         path, tensorboard = self.folder.path, self.parameters.visualization.tensorboard
-        self._handle = Run(path, self._stop, self._log_value, set_attribute)
-        self.recorder = Recorder(path, saved and saved["recorder"], tensorboard=tensorboard)
+        noting = self._noting_use
+        self._handle = Run(path, noting(self._stop), noting(self._log_value), noting(set_attribute))
+        self.recorder = Recorder(
+            path,
+            saved and saved["recorder"],
+            tensorboard=tensorboard,
+            keeps_rows=self.folder.checkpoints.has_gone_back,
+        )
         with contextlib.closing(self.recorder):
             self.progress = Progress(self.agent.step, total_steps)
             with contextlib.closing(self.progress):
@@ -97,26 +105,42 @@ class Reporter:
         self.summary.exact_resume = False
         self.folder.write_summary(self.summary)
 
+    def _count_restart(self) -> None:
+        self.summary.restarts += 1
+        self.summary.exact_resume = False  # no other run would fail just there
+
     def save_best(self, grounds: dict[str, Any]) -> None:
         self.folder.require_held()
         self.folder.checkpoints.save_best(self.agent.weights.policy_state() | grounds)
 
-    def save(self, training: dict[str, Any], *, updates: int) -> None:
-        """Writes a checkpoint, of the agent's weights, the trainer's state and its own."""
+    def save(
+        self, training: dict[str, Any], *, updates: int, lacking: str | None, follows: int | None
+    ) -> None:
+        """Writes a checkpoint, of the agent's weights, the trainer's state and its own.
+
+        `lacking` is what the trainer's state lacks, if anything. `follows` is the last checkpoint's step.
+        """
         self.folder.require_held()
         step, weights, recorder = self.agent.step, self.agent.weights, self.recorder.get_state()
         counts = {"steps": step, "updates": updates, "wall_time": recorder["wall_time"]}
+        callbacks = self.callbacks.get_state()
+        if self.callbacks.has_acted:
+            lacking = "the state from before a callback failed"
+        elif callbacks["lost"]:
+            lacking = f"the state of {callbacks['lost'][0]}"
         training |= {
+            "lacking": lacking,
+            "follows": follows,
+            "amid_callback": self.callbacks.has_acted,
             "parts": weights.training_state(),
-            "callbacks": self.callbacks.get_state(),
+            "callbacks": callbacks,
             "stop_pending": self._stopped_by_callback and self.summary.status != "finished",
             "global_random": get_global_random(),
             "recorder": recorder,
             "summary": self.summary.to_json() | counts,
         }
-        self.folder.checkpoints.save(
-            step, weights.policy_state(), training, self.parameters.schedule.keep_checkpoints
-        )
+        keep = max(self.parameters.schedule.keep_checkpoints, 2 if lacking else 1)  # to go back to
+        self.folder.checkpoints.save(step, weights.policy_state(), training, keep)
         vars(self.summary).update(counts)  # only now, so that they are always those of a checkpoint
         self.folder.write_summary(self.summary)
 
@@ -130,8 +154,17 @@ class Reporter:
         self._unseen_info_keys.clear()  # an earlier episode may have held them
         for name in self.callbacks.set_state(saved["callbacks"]):
             self.admit_inexact(f"the state of {name} could not be saved. It begins anew")
+        if saved.get("lacking") and self.summary.exact_resume:
+            self.admit_inexact(f"the checkpoint lacks {saved['lacking']}")
 
     # What callbacks call.
+
+    def _noting_use(self, function: Callable[..., None]) -> Callable[..., None]:
+        def noted(*arguments: Any, **keywords: Any) -> None:
+            self.callbacks.has_acted = True
+            function(*arguments, **keywords)
+
+        return noted
 
     def _stop(self) -> None:
         self._stopped_by_callback = True

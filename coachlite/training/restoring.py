@@ -3,7 +3,7 @@
 import importlib.metadata
 import logging
 import platform
-from typing import Any
+from typing import Any, NamedTuple
 
 from coachlite.config.sections import ScheduleSettings
 from coachlite.errors import PresetError
@@ -19,8 +19,14 @@ log = logging.getLogger(__name__)
 _PACKAGES = ("coachlite", "tensorflow", "keras", "gymnasium", "numpy")
 
 
-def restore(agent: Algorithm, folder: RunFolder) -> tuple[Summary, dict[str, Any] | None]:
-    """Loads the agent. Returns the summary, and the rest of the checkpoint if there is one."""
+class StartingState(NamedTuple):
+    summary: Summary
+    saved: dict[str, Any] | None = None  # the rest of the checkpoint, if there is one
+    gone_back_from: int | None = None  # the step of a newer one, which lacks something
+
+
+def restore(agent: Algorithm, folder: RunFolder) -> StartingState:
+    """Loads the agent."""
     try:
         policy, saved = folder.checkpoints.load_to_resume()
     except NoCheckpointError:
@@ -33,7 +39,36 @@ def restore(agent: Algorithm, folder: RunFolder) -> tuple[Summary, dict[str, Any
                 f"This agent has trained, but {folder.path} has no checkpoint to go on from. "
                 "Make a new agent."
             ) from None
-        return Summary(folder.path), None
+        return StartingState(Summary(folder.path))
+    if _is_worth_going_back(agent, saved) and (
+        before := folder.checkpoints.go_back(saved["follows"], lambda older: not older.get("lacking"))
+    ):
+        log.warning(
+            "The checkpoint at step %s lacks %s. To stay exact, the run goes back to step %s. "
+            "--set env.resume=restart would keep those steps, and begin a new episode.",
+            f"{policy['step']:,}",
+            saved["lacking"],
+            f"{saved['follows'] or 0:,}",
+        )
+        if before[0]:
+            return _load(agent, folder, *before)._replace(gone_back_from=policy["step"])
+        agent.weights.reinitialize()
+        return StartingState(Summary(folder.path), gone_back_from=policy["step"])
+    return _load(agent, folder, policy, saved)
+
+
+def _is_worth_going_back(agent: Algorithm, saved: dict[str, Any]) -> bool:
+    summary, env = saved["summary"], agent.tuning_parameters.env
+    if not (saved.get("lacking") and summary["exact_resume"] and summary["status"] != "finished"):
+        return False
+    # A `get_state` that has never worked would fail again, however often the run began anew.
+    may_begin_anew = (saved["amid_step"] or saved["amid_callback"]) and not summary["init_from"]
+    return (env is None or env.resume == "auto") and (saved["follows"] is not None or may_begin_anew)
+
+
+def _load(
+    agent: Algorithm, folder: RunFolder, policy: dict[str, Any], saved: dict[str, Any]
+) -> StartingState:
     summary = Summary.from_json(folder.path, saved["summary"])
     summary.require_same_data(agent.tuning_parameters.data)
     agent.weights.load_everything(policy, saved)
@@ -46,7 +81,7 @@ def restore(agent: Algorithm, folder: RunFolder) -> tuple[Summary, dict[str, Any
             log.warning("The best checkpoint is damaged or gone. The next evaluation takes its place.")
     summary.best_evaluation = Evaluation(**best["evaluation"]) if "evaluation" in best else None
     summary.best_held_out = HeldOut(**best["held_out"]) if "held_out" in best else None
-    return summary, upgraded(saved)
+    return StartingState(summary, upgraded(saved))
 
 
 def needed_to_go_on(summary: Summary, saved: dict[str, Any], schedule: ScheduleSettings) -> str | None:

@@ -129,7 +129,7 @@ class ReplaySource(OnlineSource):
             n_step=self.settings.n_step,
             total_steps=parameters.schedule.total_steps,
             rewards=self.rewards,
-            **({"environments": environments.copies} if issubclass(memory_class, HindsightReplay) else {}),
+            **({"environments": environments} if issubclass(memory_class, HindsightReplay) else {}),
         )
 
     def begin(self) -> None:
@@ -145,7 +145,7 @@ class ReplaySource(OnlineSource):
 
     def observations_to_learn(self, steps: Columns) -> np.ndarray:
         if isinstance(self.memory, HindsightReplay):
-            return transitions_of(self.memory.with_both_goals(steps), steps)
+            return self.memory.with_both_goals(steps)
         return super().observations_to_learn(steps)
 
     def keep(self, steps: Columns) -> None:

@@ -7,7 +7,7 @@ import time
 from typing import Any
 
 from coachlite.config import imports
-from coachlite.environments.global_random import set_global_random
+from coachlite.environments.global_random import changed_streams, get_global_random, set_global_random
 from coachlite.learning.learner import Learner
 from coachlite.runs.stopwatch import Stopwatch
 from coachlite.system.seeds import derive_seed, globals_seeded
@@ -22,7 +22,10 @@ from coachlite.training.sources import online_source
 
 
 class Trainer:
-    """`saved` is the training part of the checkpoint to go on from, if there is one."""
+    """`saved` is the training part of the checkpoint to go on from, if there is one.
+
+    A run that has gone back is saved again where it had been, so that it gains ground however often it fails.
+    """
 
     def __init__(
         self,
@@ -31,13 +34,16 @@ class Trainer:
         request: StopRequest,
         saved: dict[str, Any] | None,
         cleanup: contextlib.ExitStack,
+        save_again_at: float = math.inf,
     ) -> None:
         parameters, transform = agent.tuning_parameters, agent.settings.batch_transform
         self.agent, self.reporter, self.request = agent, reporter, request
         self.schedule = schedule = parameters.schedule
         cleanup.enter_context(globals_seeded(derive_seed(parameters.seed, "training")))
         self.source: Any
-        self.actor = None if agent.learns_offline else cleanup.enter_context(contextlib.closing(Actor(agent)))
+        self.actor = None if agent.learns_offline else Actor(agent, reporter.restarts)
+        if self.actor:
+            cleanup.callback(self.actor.close)
         self.source = online_source(agent, self.actor.environments) if self.actor else DatasetSource(agent)
         self.learner = Learner(
             agent,
@@ -51,15 +57,17 @@ class Trainer:
         self.logs, self.saves = Every(schedule.log_every), Every(schedule.checkpoint_every)
         self.evaluations = Evaluations(agent, reporter, request, self.source, cleanup)
         self.is_amid_learning = False  # a state that must never be saved
+        self.saved_step = agent.step if saved else None  # of the checkpoint that this state follows from
         if saved:
             self._resume(saved)
         else:
             self.source.begin()
+        self.saves.next = min(self.saves.next, save_again_at)
         set_attribute = self.actor.collector.set_attribute if self.actor else self.source.set_attribute
         cleanup.enter_context(reporter.opened(self.total_steps, set_attribute, saved))
         if parameters.stopwatch:
             self._time_with(parameters.stopwatch)
-        self._deadline = time.monotonic() + (schedule.max_seconds or math.inf)
+        request.deadline = time.monotonic() + (schedule.max_seconds or math.inf)
 
     def train(self) -> str:
         """Runs up to the closing evaluation and save, and returns why it stopped.
@@ -90,7 +98,8 @@ class Trainer:
             agent.step = self.source.advance(until=int(due))
             return
         transitions, episodes = self.actor.step(heating_up=agent.step < self.source.heatup_steps)
-        self.source.add(transitions)
+        if transitions:
+            self.source.add(transitions)
         if episodes:
             self.reporter.episodes(episodes)
 
@@ -110,7 +119,7 @@ class Trainer:
         self.reporter.refresh(now)
         if self.request.signal_number:
             return signal.Signals(self.request.signal_number).name
-        return self.reporter.stop_reason() or ("max_seconds" if now >= self._deadline else None)
+        return self.reporter.stop_reason() or ("max_seconds" if now >= self.request.deadline else None)
 
     def finish(self) -> None:
         """The closing signals and evaluation."""
@@ -131,9 +140,16 @@ class Trainer:
                 "evaluated_at": self.evaluations.cadence.last,
                 "saved_at": self.saves.last,
             },
+            "amid_step": bool(self.actor and self.actor.environments.is_amid_step),
             **self.evaluations.get_state(),
         }
-        self.reporter.save(training, updates=self.learner.updates)
+        lacking = None
+        if self.actor and self.actor.environments.lacks_own_state:
+            lacking = "the environment's own state"
+        elif self.evaluations.evaluator.could_not_get_state:
+            lacking = "the state of the evaluation's environment"
+        self.reporter.save(training, updates=self.learner.updates, lacking=lacking, follows=self.saved_step)
+        self.saved_step = self.agent.step
 
     def _resume(self, saved: dict[str, Any]) -> None:
         loop, learning = saved["loop"], saved["practice"]
@@ -142,11 +158,14 @@ class Trainer:
         self.saves.done_at(loop["saved_at"])
         self.evaluations.cadence.done_at(loop["evaluated_at"])
         self.evaluations.set_state(saved)
-        self.reporter.set_state(saved)
         self.source.set_state(learning)
-        if self.actor and (obstacle := self.actor.set_state(learning)):
-            self.reporter.admit_inexact(f"{obstacle}. A new episode begins")
-        set_global_random(saved["global_random"])  # last, since restoring the environments draws from it
+        streams = get_global_random()
+        if self.actor and (why := self.actor.set_state(learning)):
+            self.reporter.admit_inexact(why)
+        # A step that failed may have drawn. If the environment draws at all, replaying left the right state.
+        replayed = changed_streams(streams) if saved.get("amid_step") else {}
+        self.reporter.set_state(saved)
+        set_global_random(saved["global_random"] | replayed)  # last, since restoring draws from them
 
     def _time_with(self, stopwatch: Stopwatch) -> None:
         if self.actor:

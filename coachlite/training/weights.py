@@ -103,6 +103,11 @@ class Weights:
         self.load_policy(policy)
         _load(self.networks(), policy["parts"] | training["parts"])
 
+    def reinitialize(self) -> None:
+        """Makes the agent as it was before it trained or loaded anything."""
+        untrained = type(self.agent)(self.agent.env, self.agent.tuning_parameters).weights
+        self.load_everything(untrained.policy_state(), {"parts": untrained.training_state()})
+
     def load_everything(self, policy: State, training: State) -> None:
         self.load_policy(policy)
         _load(self.parts(), policy["parts"] | training["parts"])

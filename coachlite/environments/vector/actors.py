@@ -4,14 +4,16 @@ import contextlib
 import math
 import os
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
 from coachlite.config.bundle import Bundle
-from coachlite.environments.vector.host import Host, Share
-from coachlite.errors import PresetError, UserCodeError
+from coachlite.environments.vector.host import Host, Share, WorkerLost
+from coachlite.errors import PresetError
 from coachlite.system.cluster import import_ray
 from coachlite.system.pickling import pack, unpack
+from coachlite.system.watchdog import watched
 
 
 class _Actor:
@@ -38,7 +40,8 @@ class _Actor:
 
 class ActorWorker:
     def __init__(self, share: Share) -> None:
-        self.indices, settings = share.indices, share.parameters.env
+        self.share, settings = share, share.parameters.env
+        self.name = f"The Ray actor of {share.name}"
         self._ray = ray = import_ray()
         # A CPU each or, where there are too few, equal shares of one. Otherwise some would never start.
         sharing = math.ceil(settings.num_workers / max(1, ray.cluster_resources().get("CPU", 0)))
@@ -49,12 +52,19 @@ class ActorWorker:
     def send(self, method: str, arguments: tuple[Any, ...]) -> None:
         self._reply = self._actor.answer.remote(pack((method, arguments)))
 
-    def receive(self) -> Any:
+    @watched
+    def receive(self, deadline: float) -> Any:
+        """Raises `TimeoutError` at the deadline."""
+        while not self._ray.wait([self._reply], timeout=min(max(deadline - time.monotonic(), 0), 1))[0]:
+            if time.monotonic() >= deadline:
+                raise TimeoutError
         try:
             return unpack(self._ray.get(self._reply))
         except self._ray.exceptions.RayError as error:
-            copies = ", ".join(map(str, self.indices))
-            return UserCodeError(f"The Ray actor of environment {copies} was lost:\n{error}")
+            return WorkerLost(f"{self.name} was lost:\n{error}")
+
+    def whereabouts(self) -> tuple[str, str]:
+        return self.name, "  a place that `ray stack` shows, on its node"
 
     def hang_up(self) -> None:
         self._reply = self._actor.close.remote()

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from coachlite.environments.spaces.description import Situation
-from coachlite.environments.vector.time_step import TimeStep, VectorEnvironment
+from coachlite.environments.vector.time_step import EpisodesCut, VectorEnvironment
 from coachlite.errors import UserCodeError
 from coachlite.runs.archive import savable_copy
 from coachlite.runs.results import Episodes
@@ -29,11 +29,14 @@ class Collector:
         self._unsent: dict[str, Any] = {}  # attributes that were set after that
 
     def step(self, choose: Callable[[Situation], Choice]) -> tuple[Columns, Episodes | None]:
-        """Steps every copy once. Returns a transition for each, and any episodes that ended."""
+        """Steps every copy once. Returns a transition for each, or for none, and any episodes that ended."""
         try:
             before = self.environments.observe()
             action, action_info = self._chosen = self._chosen or choose(before)
             after = self.environments.step(action)
+        except EpisodesCut as cut:
+            self._chosen = None
+            return {}, self._end_episodes(cut.copies, {})
         except UserCodeError as error:
             raise UserCodeError(f"At step {self.steps + len(self._returns):,}: {error}") from error
         self._chosen = None
@@ -54,16 +57,17 @@ class Collector:
         if before.measurements is not None:
             transitions.update(measurements=before.measurements, next_measurements=after.measurements)
         if after.autoreset is not None:
-            transitions["autoreset"] = after.autoreset
-            self._starts[after.autoreset] = self.steps
-        return transitions, self._end_episodes(after) if len(after.ended) else None
+            # Such a row is an episode of its own, so that no return runs into it, and it adds to no length.
+            transitions.update(
+                autoreset=after.autoreset, episode_start=before.episode_start | after.autoreset
+            )
+            self._starts[after.autoreset] += len(action)
+        return transitions, self._end_episodes(after.ended, after.info) if len(after.ended) else None
 
-    def _end_episodes(self, step: TimeStep) -> Episodes:
-        copies = step.ended
+    def _end_episodes(self, copies: np.ndarray, info: dict[int, dict[str, float]]) -> Episodes:
+        copies = copies[self._starts[copies] < self.steps]  # one may fail before its first step
         lengths = (self.steps - self._starts[copies]) // len(self._starts)
-        ended = Episodes(
-            self.steps, self.attributes["phase"], self._returns[copies], lengths, copies, step.info
-        )
+        ended = Episodes(self.steps, self.attributes["phase"], self._returns[copies], lengths, copies, info)
         self._returns[copies], self._starts[copies] = 0, self.steps
         return ended
 
@@ -92,12 +96,12 @@ class Collector:
         }
 
     def set_state(self, state: dict[str, Any]) -> str | None:
-        """Returns why episodes had to begin anew, or None if every copy is back where it was."""
+        """Returns why the run may now go otherwise, or None if every copy is back where it was."""
         self.steps, self._returns, self._starts = state["steps"], state["returns"], state["starts"]
         self.attributes = state["attributes"]
-        obstacles = self.environments.set_state(state["environments"])
-        self._returns[list(obstacles)], self._starts[list(obstacles)] = 0, self.steps
-        self._chosen = None if obstacles else state["chosen"]
+        why, anew = self.environments.set_state(state["environments"])
+        self._returns[list(anew)], self._starts[list(anew)] = 0, self.steps
+        self._chosen = None if anew else state["chosen"]
         for name, value in state["unsent"].items():
             self.set_attribute(name, value)
-        return next(iter(obstacles.values()), None)
+        return why and why + ". A new episode begins" * bool(anew)

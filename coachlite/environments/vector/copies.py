@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,11 +10,13 @@ import numpy as np
 from coachlite.config.sections import TuningParameters
 from coachlite.environments.rendering.camera import is_watched
 from coachlite.environments.rendering.watching import EvaluationViewing, TrainingViewing
-from coachlite.environments.runner import Runner, failure, raise_as_users
+from coachlite.environments.runner import Runner, Spectator, failure, raise_as_users
 from coachlite.environments.types import create_copy, evaluation_index
+from coachlite.environments.vector.restarts import CopiesFailed
 from coachlite.environments.vector.time_step import TimeStep
 from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
-from coachlite.errors import PresetError, one_line
+from coachlite.errors import PresetError, UserCodeError, one_line
+from coachlite.system.watchdog import watched
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +24,10 @@ Calls = Mapping[int, tuple[Any, ...]]
 
 
 class Copies(Protocol):
-    """In this process or in workers. Results have a row for each of `copies`, which are in rising order."""
+    """In this process or in workers. Results have a row for each of `copies`, which are in rising order.
+
+    With `env.max_restarts`, a failed step or reset, and any call that loses a worker, raise `CopiesFailed`.
+    """
 
     def reset(self, copies: np.ndarray, seeds: np.ndarray, numbers: np.ndarray | None = None) -> TimeStep:
         """`numbers` count a training copy's episodes, for its videos."""
@@ -35,6 +40,7 @@ class Copies(Protocol):
     def close(self) -> None: ...
 
 
+@watched
 def open_copy(tuning_parameters: TuningParameters, index: int, phase: RunPhase) -> EnvironmentWrapper:
     try:
         return create_copy(tuning_parameters, index, phase)
@@ -44,6 +50,7 @@ def open_copy(tuning_parameters: TuningParameters, index: int, phase: RunPhase) 
         raise failure(f"Making copy {index} of the environment", error) from error
 
 
+@watched
 def close_or_warn(close: Callable[[], None]) -> None:
     """A simulator that fails to shut down is no reason to lose what was learned in it."""
     try:
@@ -53,7 +60,7 @@ def close_or_warn(close: Callable[[], None]) -> None:
 
 
 class LocalCopies:
-    """Those in this process. One that is `borrowed` serves as the first, and is left open."""
+    """Those in this process. One that is `borrowed` serves as the first, and is closed only if it fails."""
 
     def __init__(
         self,
@@ -61,43 +68,90 @@ class LocalCopies:
         indices: Sequence[int],
         borrowed: EnvironmentWrapper | None = None,
         phase: RunPhase = RunPhase.TRAIN,
+        close_borrowed: Callable[[], None] | None = None,
     ) -> None:
         self.runners: dict[int, Runner] = {}
+        self._parameters, self._phase = parameters, phase
         self._actions = parameters.spaces.actions
-        evaluates = phase is RunPhase.TEST
-        first = evaluation_index(parameters) if evaluates else 0
-        with contextlib.ExitStack() as cleanup:
-            for index in indices:
-                env = borrowed
-                if env is None or index != 0:
-                    env = open_copy(parameters, first + index, phase)
-                    cleanup.callback(close_or_warn, env.close)
-                name = "The evaluation's environment" if evaluates else f"Environment {index}"
-                runner = self.runners[index] = Runner(env, parameters.spaces, name)
-                if is_watched(parameters, index, phase):
-                    viewing: Any = (
-                        EvaluationViewing(env, parameters) if evaluates else TrainingViewing(parameters)
-                    )
-                    runner.spectators.append(cleanup.enter_context(viewing))
-            self.cleanup = cleanup.pop_all()
+        self._borrowed, self._close_borrowed = borrowed, close_borrowed
+        self._spectators: dict[int, list[Spectator]] = {}  # they outlast a copy that fails
+        with contextlib.ExitStack() as self.cleanup:
+            self.cleanup.callback(self._close_own)
+            self.make(indices)
+            self.cleanup = self.cleanup.pop_all()
+
+    def make(self, indices: Iterable[int]) -> None:
+        """Those of them that are yet to be made, or have failed."""
+        for index in indices:
+            if index not in self.runners:
+                try:
+                    self.runners[index] = self._open(index)
+                except UserCodeError as error:
+                    if index not in self._spectators:  # it has never worked
+                        raise
+                    raise CopiesFailed([str(error)], [index]) from error
+
+    def _open(self, index: int) -> Runner:
+        parameters, evaluates = self._parameters, self._phase is RunPhase.TEST
+        with contextlib.ExitStack() as on_failure:
+            env = self._borrowed
+            if env is None or index != 0:
+                env = open_copy(parameters, index + (evaluates and evaluation_index(parameters)), self._phase)
+                on_failure.callback(close_or_warn, env.close)
+            name = "The evaluation's environment" if evaluates else f"Environment {index}"
+            runner = Runner(env, parameters.spaces, name)
+            if index not in self._spectators and is_watched(parameters, index, self._phase):
+                viewing: Any = (
+                    EvaluationViewing(env, parameters) if evaluates else TrainingViewing(parameters)
+                )
+                runner.spectators.append(self.cleanup.enter_context(viewing))
+            runner.spectators = self._spectators.setdefault(index, runner.spectators)
+            on_failure.pop_all()
+        return runner
 
     def reset(self, copies: np.ndarray, seeds: np.ndarray, numbers: np.ndarray | None = None) -> TimeStep:
-        counts = [None] * len(copies) if numbers is None else numbers.tolist()
-        calls = zip(copies.tolist(), seeds.tolist(), counts, strict=True)
-        return TimeStep.of([self.runners[index].call("reset", *arguments) for index, *arguments in calls])
+        self.make(copies.tolist())
+        outcomes, counts = [], [None] * len(copies) if numbers is None else numbers.tolist()
+        for index, *arguments in zip(copies.tolist(), seeds.tolist(), counts, strict=True):
+            try:
+                outcomes.append(self.runners[index].call("reset", *arguments))
+            except UserCodeError as error:
+                raise CopiesFailed([self._give_up(index, error)], [index]) from error
+        return TimeStep.of(outcomes)
 
     def step(self, copies: np.ndarray, actions: np.ndarray) -> TimeStep:
-        outcomes = []
+        outcomes, reasons = [], {}
         for index, action in zip(copies.tolist(), self._actions.decode_each(actions), strict=True):
             runner = self.runners[index]
             try:
-                outcomes.append(runner.take(action))
-            except (Exception, SystemExit) as error:
-                raise_as_users(runner.name, error)
+                try:
+                    outcomes.append(runner.take(action))
+                except (Exception, SystemExit) as error:
+                    raise_as_users(runner.name, error)
+            except UserCodeError as error:
+                reasons[index] = self._give_up(index, error)
+        if reasons:
+            raise CopiesFailed([*reasons.values()], [*reasons], TimeStep.of(outcomes) if outcomes else None)
         return TimeStep.of(outcomes)
 
     def call(self, method: str, calls: Calls) -> list[Any]:
+        self.make(calls)
         return [self.runners[index].call(method, *arguments) for index, arguments in calls.items()]
+
+    def _give_up(self, index: int, error: UserCodeError) -> str:
+        """Closes the copy and returns the reason, unless the error is to end the run."""
+        if not self._parameters.env.max_restarts:
+            raise error
+        env = self.runners.pop(index).env
+        close_or_warn(self._close_borrowed if env is self._borrowed and self._close_borrowed else env.close)
+        if env is self._borrowed:
+            self._borrowed = None
+        return str(error)
+
+    def _close_own(self) -> None:
+        while self.runners:
+            if (env := self.runners.popitem()[1].env) is not self._borrowed:
+                close_or_warn(env.close)
 
     def close(self) -> None:
         self.cleanup.close()

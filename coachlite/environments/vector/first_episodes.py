@@ -3,7 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -13,9 +13,10 @@ from coachlite.environments.spaces.description import Situation
 from coachlite.environments.types import evaluation_index
 from coachlite.environments.vector.copies import LocalCopies
 from coachlite.environments.vector.gym_vector import GymVector
-from coachlite.environments.vector.time_step import TimeStep
+from coachlite.environments.vector.restarts import CopiesFailed, Restarts
+from coachlite.environments.vector.time_step import EpisodesCut, TimeStep
 from coachlite.environments.vector.workers import WorkerCopies
-from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
+from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import UserCodeError
 
 log = logging.getLogger(__name__)
@@ -24,19 +25,11 @@ log = logging.getLogger(__name__)
 class SingleEpisodes:
     """Single environments, each reset with its episode's own seed."""
 
-    def __init__(
-        self, parameters: TuningParameters, num_envs: int, borrowed: EnvironmentWrapper | None
-    ) -> None:
-        self.num_envs, self._seed = num_envs, parameters.seed
-        workers = (
-            0 if parameters.cluster else parameters.env.useful_workers(num_envs, parameters.compute.threads)
-        )
-        self._copies = (
-            WorkerCopies(parameters, num_envs, workers, RunPhase.TEST)
-            if workers
-            else LocalCopies(parameters, range(num_envs), borrowed, RunPhase.TEST)
-        )
-        self.step = self._copies.step
+    has_time_limit: bool  # from the first reset on
+
+    def __init__(self, copies: LocalCopies | WorkerCopies, num_envs: int, restarts: Restarts) -> None:
+        self.num_envs, self._copies, self._restarts = num_envs, copies, restarts
+        self._failures_in_a_row = 0
 
     def __enter__(self) -> Self:
         return self
@@ -46,37 +39,51 @@ class SingleEpisodes:
             self._copies.cleanup.__exit__(*exception)  # a video that failed is discarded
         self._copies.close()
 
-    @property
-    def has_time_limit(self) -> bool:
-        return bool(self._copies.call("has_time_limit", {0: ()})[0])
-
     def show_to(self, spectators: Sequence[Spectator]) -> None:
         if isinstance(self._copies, LocalCopies):
             self._copies.runners[0].spectators[:0] = spectators
 
     def reset(self, seeds: np.ndarray) -> Situation:
-        self._copies.call("set_attribute", {0: ("phase", RunPhase.TEST)})  # it may have trained since
-        return self._copies.reset(np.arange(len(seeds)), seeds).situation(np.ones(len(seeds), bool))
+        try:
+            self._copies.call("set_attribute", {0: ("phase", RunPhase.TEST)})  # it may have trained since
+            self.has_time_limit = bool(self._copies.call("has_time_limit", {0: ()})[0])
+            return self._copies.reset(np.arange(len(seeds)), seeds).situation(np.ones(len(seeds), bool))
+        except CopiesFailed as failure:
+            self._restart(failure)
+
+    def step(self, copies: np.ndarray, actions: np.ndarray) -> TimeStep:
+        try:
+            step = self._copies.step(copies, actions)
+        except CopiesFailed as failure:
+            self._restart(failure)
+        self._failures_in_a_row = 0
+        return step
+
+    def _restart(self, failure: CopiesFailed) -> NoReturn:
+        self._failures_in_a_row += 1
+        self._restarts.allow(failure.reasons, failures_in_a_row=self._failures_in_a_row)
+        raise EpisodesCut(failure.copies)
 
     def get_states(self) -> list[Any]:
-        with contextlib.suppress(UserCodeError):  # saving the training environments warns of it
-            return self._copies.call("get_state", dict.fromkeys(range(self.num_envs), ()))
-        return []
+        return self._copies.call("get_state", dict.fromkeys(range(self.num_envs), ()))
 
-    def set_states(self, states: list[Any]) -> None:
+    def set_states(self, states: list[Any], seed: int) -> bool:
+        """Returns whether they could be set."""
         calls = {copy: (state,) for copy, state in enumerate(states[: self.num_envs]) if state}
-        try:
-            self._copies.call("reset", dict.fromkeys(calls, (self._seed,)))
-            self._copies.call("set_state", calls)
-        except UserCodeError as error:
-            log.warning("Evaluating in a new environment, since its state could not be set. %s", error)
+        with contextlib.suppress(EpisodesCut):
+            self.reset(np.full(self.num_envs, seed))
+            try:
+                return all(self._copies.call("set_state", calls))
+            except UserCodeError as error:
+                log.warning("%s", error)
+        return False
 
 
 class BatchedEpisodes:
     """A vector environment, seeded once for each round. A copy whose episode is over steps on unseen."""
 
-    def __init__(self, parameters: TuningParameters, num_envs: int) -> None:
-        self._vector = GymVector(parameters, num_envs, RunPhase.TEST, evaluation_index(parameters))
+    def __init__(self, parameters: TuningParameters, num_envs: int, restarts: Restarts) -> None:
+        self._vector = GymVector(parameters, num_envs, RunPhase.TEST, evaluation_index(parameters), restarts)
         self._actions, self._rng = parameters.spaces.actions, np.random.default_rng(0)
         self.num_envs, self.has_time_limit = self._vector.num_envs, self._vector.has_time_limit
         self.close = self._vector.close

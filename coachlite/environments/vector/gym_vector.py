@@ -4,7 +4,7 @@ import copy
 import logging
 import signal
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorWrapper
@@ -19,12 +19,14 @@ from coachlite.environments.spaces.observations import Observations
 from coachlite.environments.types import settings_of_copy
 from coachlite.environments.vector.copies import close_or_warn
 from coachlite.environments.vector.reader import BatchReader
-from coachlite.environments.vector.time_step import TimeStep
+from coachlite.environments.vector.restarts import Restarts
+from coachlite.environments.vector.time_step import EpisodesCut, Restored, TimeStep
 from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import PresetError, UserCodeError
 from coachlite.runs.archive import savable_copy
 from coachlite.system.seeds import derive_seed, globals_seeded
 from coachlite.system.signals import signals_held
+from coachlite.system.watchdog import watched
 
 log = logging.getLogger(__name__)
 
@@ -34,67 +36,110 @@ _STATELESS = tuple(
 )
 
 
+def _is_stateless(layer: Any) -> bool:
+    return type(layer).__module__.startswith(_STATELESS)
+
+
 class GymVector:
     """It is seeded once, and from there on draws its own episodes."""
 
     def __init__(
-        self, parameters: TuningParameters, num_envs: int, phase: RunPhase = RunPhase.TRAIN, index: int = 0
+        self,
+        parameters: TuningParameters,
+        num_envs: int,
+        phase: RunPhase = RunPhase.TRAIN,
+        index: int = 0,
+        restarts: Restarts | None = None,
     ) -> None:
         self.settings, self.seed = parameters.env, parameters.seed
         self.spaces: Spaces = parameters.spaces
-        self._name = "The evaluation's environment" if phase is RunPhase.TEST else "The environment"
-        seed = derive_seed(self.seed, "environment", index)
-        # Its own processes must not hear Ctrl-C, or their step would fail before the run is saved.
-        with blamed_on(self._name), globals_seeded(seed), signals_held((signal.SIGINT,)):
-            env: Any = batched.make_batched(settings_of_copy(self.settings, index, phase), num_envs)
-        self.env, self._is_open = env, True
-        try:
-            declared = Observations.of(env.single_observation_space), Actions.of(env.single_action_space)
-            self.spaces.require_same(*declared, self._name.lower())
-        except PresetError:
-            self.close()
-            raise
-        self.num_envs: int = env.num_envs
-        self._mode = batched.autoreset_mode(env)
-        self._read = BatchReader(env, self.spaces, self.settings)
+        self.name = "The evaluation's environment" if phase is RunPhase.TEST else "The environment"
+        self.num_envs, self._phase, self._index = num_envs, phase, index
+        self.is_amid_step = self.lacks_own_state = False
+        self._restarts, self._failures_in_a_row = restarts or Restarts(self.settings.max_restarts), 0
+        self._attributes: dict[str, Any] = {}
+        self._open()
         self._none = np.zeros(self.num_envs, bool)
         self._info_keys = ("is_success", *self.settings.info_keys)
         self._situation: Any = None
         self._ended = self._none  # the copies that are yet to be reset
         self._lengths = np.zeros(self.num_envs, np.int64)
-        self._attributes: dict[str, Any] = {}
         self._steps = 0
-        self._is_sound = True
+
+    @watched
+    def _open(self) -> None:
+        seed = derive_seed(self.seed, "environment", self._index)
+        settings = settings_of_copy(self.settings, self._index, self._phase)
+        # Its own processes must not hear the terminal, or their step would fail before the run is saved.
+        with blamed_on(self.name), globals_seeded(seed), signals_held((signal.SIGINT, signal.SIGHUP)):
+            env: Any = batched.make_batched(settings, self.num_envs)
+        self.env, self._is_open = env, True
+        try:
+            declared = Observations.of(env.single_observation_space), Actions.of(env.single_action_space)
+            self.spaces.require_same(*declared, self.name.lower())
+        except PresetError:
+            self.close()
+            raise
+        self.num_envs = env.num_envs
+        self._mode = batched.autoreset_mode(env)
+        self._read = BatchReader(env, self.spaces, self.settings)
+        for attribute in list(self._attributes.items()):
+            self.set_attribute(*attribute)
+
+    def _restart(self, error: UserCodeError) -> NoReturn:
+        """All the copies go together. They are made anew at the next reset."""
+        if not self.settings.max_restarts:
+            raise error
+        self._failures_in_a_row += 1
+        self._restarts.allow([str(error)], failures_in_a_row=self._failures_in_a_row)
+        self.close()
+        self._situation, self.is_amid_step = None, False
+        raise EpisodesCut(range(self.num_envs))
 
     @property
     def has_time_limit(self) -> bool:
         return bool(self.settings.max_episode_steps or getattr(self.env.spec, "max_episode_steps", None))
 
+    @watched
     def reset(self, seed: int) -> Situation:
         """Begins a new episode in every copy."""
-        with blamed_on(self._name):
-            observation, info = batched.checked_reset(self.env.reset(seed=seed))
-            self._situation = self._read(observation, info, starts=~self._none, over=self._none)
+        try:
+            if not self._is_open:
+                self._open()
+            with blamed_on(self.name):
+                observation, info = batched.checked_reset(self.env.reset(seed=seed))
+                self._situation = self._read(observation, info, starts=~self._none, over=self._none)
+        except UserCodeError as error:
+            self._restart(error)
         self._ended, self._lengths[:] = self._none, 0
         return self._situation
 
+    @watched
     def observe(self) -> Situation:
         if self._situation is None:
-            return self.reset(derive_seed(self.seed, "episode", self._steps))
+            tries = [self._failures_in_a_row] if self._failures_in_a_row else []  # the seed may be the cause
+            return self.reset(derive_seed(self.seed, "episode", self._steps, *tries))
         if self._mode is AutoresetMode.DISABLED and self._ended.any():
-            self._is_sound = False
-            with blamed_on(self._name):
-                result = batched.checked_reset(self.env.reset(options={"reset_mask": self._ended.copy()}))
-                begun = self._read.after_masked_reset(*result, self._situation, self._ended)
+            self.is_amid_step = True
+            try:
+                with blamed_on(self.name):
+                    result = batched.checked_reset(self.env.reset(options={"reset_mask": self._ended.copy()}))
+                    begun = self._read.after_masked_reset(*result, self._situation, self._ended)
+            except UserCodeError as error:
+                self._restart(error)
             self._situation = self._situation.with_rows(self._ended, begun)
-            self._ended, self._is_sound = self._none, True
+            self._ended, self.is_amid_step = self._none, False
         return self._situation
 
+    @watched
     def step(self, actions: np.ndarray) -> TimeStep:
-        self._is_sound = False
-        with blamed_on(self._name):
-            step = self._step(actions)
-        self._is_sound, self._steps = True, self._steps + 1
+        self.is_amid_step = True
+        try:
+            with blamed_on(self.name):
+                step = self._step(actions)
+        except UserCodeError as error:
+            self._restart(error)
+        self.is_amid_step, self._steps, self._failures_in_a_row = False, self._steps + 1, 0
         return step
 
     def _step(self, actions: np.ndarray) -> TimeStep:
@@ -148,8 +193,10 @@ class GymVector:
     def set_attribute(self, name: str, value: Any) -> None:
         if name == "phase":  # only an `EnvironmentWrapper` has one
             return
-        with blamed_on(self._name):
-            if holders := [layer for layer in self._layers() if hasattr(layer, name)]:
+        with blamed_on(self.name):
+            if not self._is_open:
+                pass  # it gets all of them when it is made anew
+            elif holders := [layer for layer in self._layers() if hasattr(layer, name)]:
                 setattr(holders[-1], name, copy.deepcopy(value))
             elif hasattr(vector := self.env.unwrapped, "set_attr"):
                 vector.get_attr(name)  # raises if the copies lack it, where `set_attr` would add it
@@ -168,15 +215,17 @@ class GymVector:
         for layer in self._layers():
             if offers_state(layer):
                 return layer
-            if not type(layer).__module__.startswith(_STATELESS):
+            if not _is_stateless(layer):
                 break
         return None
 
+    @watched
     def get_state(self) -> dict[str, Any]:
         simulator, holder = None, self._state_holder()
-        if holder and self._situation and self._is_sound and self.settings.resume == "auto":
+        is_wanted = bool(holder and self._situation and self.settings.resume == "auto")
+        if is_wanted and not self.is_amid_step:
             try:
-                with blamed_on(self._name):
+                with blamed_on(self.name):
                     generator = getattr(holder, "_np_random", None)  # the property would make one
                     simulator = {
                         "own": savable_copy(holder.get_state(), "get_state()"),
@@ -184,6 +233,7 @@ class GymVector:
                     }
             except UserCodeError as error:
                 log.warning("Saving without the environment's own state. %s", error)
+        self.lacks_own_state = is_wanted and simulator is None
         return {
             "simulator": simulator,
             "situation": self._situation and self._situation._asdict(),
@@ -193,7 +243,7 @@ class GymVector:
             "steps": self._steps,
         }
 
-    def set_state(self, state: dict[str, Any]) -> dict[int, str]:
+    def set_state(self, state: dict[str, Any]) -> Restored:
         self._steps = state["steps"]
         for attribute in state["attributes"].items():
             self.set_attribute(*attribute)
@@ -202,20 +252,26 @@ class GymVector:
         if state["situation"] and not obstacle:
             self._situation = Situation(**state["situation"])
             self._ended, self._lengths = state["ended"], state["lengths"]
-        return dict.fromkeys(range(self.num_envs), obstacle) if obstacle else {}
+        return Restored(obstacle, range(self.num_envs)) if obstacle else Restored()
 
+    @watched
     def _restore(self, simulator: Any) -> str | None:
         """Returns why the copies could not be brought back, if they could not."""
         if self.settings.resume == "restart":
             return "env.resume is restart"
         if (holder := self._state_holder()) is None:
-            inner = any(map(offers_state, self._layers()))
-            return f"{'a wrapper of ' * inner}the batched environment has no get_state and set_state"
+            stateful = next(each for each in self._layers() if not _is_stateless(each))
+            is_wrapper = any(map(offers_state, self._layers()))
+            wrapper = f"{type(stateful).__name__}, a wrapper of " * is_wrapper
+            return f"{wrapper}the batched environment{',' * is_wrapper} has no get_state and set_state"
         if simulator is None:
             return "the checkpoint has no state from the batched environment's get_state"
         try:
             self.reset(derive_seed(self.seed, "episode", 0))
-            with blamed_on(self._name):
+        except EpisodesCut:
+            return "the batched environment failed as it was brought back"
+        try:
+            with blamed_on(self.name):
                 holder.set_state(simulator["own"])
                 if simulator["random"]:
                     holder.np_random.bit_generator.state = simulator["random"]

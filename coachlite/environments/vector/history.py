@@ -3,11 +3,13 @@
 Time counts steps of all the copies at once, so their actions make one array of [time, copy, ...].
 """
 
+import contextlib
 import struct
 import zlib
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
-from operator import attrgetter
+from operator import attrgetter, ne
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ import numpy as np
 from coachlite.environments.runner import Outcome
 from coachlite.environments.vector.copies import Copies
 from coachlite.environments.vector.time_step import TimeStep
+from coachlite.errors import UserCodeError
 
 MAX_REPLAYED_STEPS = 100_000
 # One episode can replay well by luck in a simulator that carries state across resets, so a few
@@ -63,7 +66,8 @@ class History:
     def add(self, actions: np.ndarray, step: TimeStep) -> None:
         self.time += 1
         for copy in step.ended.tolist():
-            self.logs[copy][-1].stop = self.time
+            if self.logs[copy]:  # or it failed, and is forgotten
+                self.logs[copy][-1].stop = self.time
         self._waiting.append((actions, step))
         count = len(self._waiting)
         if count >= _STEPS_AT_ONCE or count * step.observation.nbytes >= _BYTES_AT_ONCE:
@@ -109,19 +113,33 @@ class History:
             for attribute in due.items():
                 copies.call("set_attribute", {copy: attribute})
 
-        for log in logs:
+        def checksums(log: EpisodeLog) -> Iterator[int | None]:
+            """After each answer, and None where the episode cannot go on as it did."""
             change_attributes(log.start)
             outcome: Outcome = copies.call("reset", {copy: (log.seed,)})[0]
-            checksum = _checksum(outcome.observation)
+            yield (checksum := _checksum(outcome.observation))
             for time in range(log.start, self.time if log.stop == UNDER_WAY else log.stop):
                 action = self._actions[0][time - self.time, copy]
                 if outcome.terminated or outcome.truncated or not _allows(outcome.action_mask, action):
-                    return False
+                    yield None
+                    return
                 change_attributes(time)
                 (outcome,) = copies.call("step", {copy: (action,)})
                 scalars = outcome.reward, outcome.terminated, outcome.truncated
-                checksum = _checksum(outcome.observation, scalars, checksum)
-            if checksum != log.checksum:
+                yield (checksum := _checksum(outcome.observation, scalars, checksum))
+
+        for log in logs:
+            answers: list[int | None] = []
+            is_unchanged = all(time <= log.start for time, *_ in changes)  # or a second try would differ
+            try:
+                answers.extend(checksums(log))
+            except UserCodeError:
+                # An action may be illegal in an episode that went otherwise. Then so does a second try.
+                with contextlib.suppress(UserCodeError):
+                    if is_unchanged and any(map(ne, answers, checksums(log))):
+                        return False
+                raise
+            if answers[-1] != log.checksum:
                 return False
         change_attributes(self.time)
         return True

@@ -1,15 +1,17 @@
 """Single environments as one vector environment, which can be saved without pickling any."""
 
 import logging
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NoReturn
 
 import numpy as np
 
 from coachlite.config.sections import EnvSettings
 from coachlite.environments.spaces.description import Situation
 from coachlite.environments.vector import history
-from coachlite.environments.vector.copies import Copies
-from coachlite.environments.vector.time_step import TimeStep
+from coachlite.environments.vector.copies import Calls, Copies
+from coachlite.environments.vector.restarts import CopiesFailed, Restarts
+from coachlite.environments.vector.time_step import EpisodesCut, Restored, TimeStep
 from coachlite.errors import UserCodeError
 from coachlite.system.seeds import derive_seed
 
@@ -22,58 +24,151 @@ class SeededCopies:
     The state changes only once a call has succeeded, so a run can be saved when an environment fails.
     """
 
-    def __init__(self, copies: Copies, settings: EnvSettings, seed: int) -> None:
+    def __init__(
+        self, copies: Copies, settings: EnvSettings, seed: int, restarts: Restarts | None = None
+    ) -> None:
         self.copies, self.settings, self.seed = copies, settings, seed
         self.num_envs = settings.num_envs
+        self.is_amid_step = False  # so that some copies are a step ahead of their history
+        self.lacks_own_state = False
         self._all = self._to_reset = np.arange(self.num_envs)
         self._episodes_begun = np.zeros(self.num_envs, np.int64)
         self._history = history.History(self.num_envs)
         self._situation: Any = None
-        self._is_sound = True  # or some copies are a step ahead of their history
+        self._offers_state: bool | None = None  # asked while the copies work, for the day that they do not
+        self._has_warned = False
+        self._restarts = restarts or Restarts(settings.max_restarts)
+        self._reasons: list[str] = []  # of failures that are yet to be counted
+        self._failed_at: list[int] = []  # the time of the latest failure, once for each that came then
+        self._new: set[int] = set()  # restarted, and yet to get their attributes
+        self._cut: set[int] = set()  # restarted, and the caller is yet to hear
 
     def observe(self) -> Situation:
-        if len(copies := self._to_reset):
-            numbers = self._episodes_begun[copies]
-            names = zip(copies.tolist(), numbers.tolist(), strict=True)
-            seeds = np.array([derive_seed(self.seed, "episode", *name) for name in names])
-            self._is_sound = False
-            first = self.copies.reset(copies, seeds, numbers)
-            self._is_sound, self._to_reset = True, copies[:0]
-            self._episodes_begun[copies] += 1
-            self._history.begin(copies, seeds, first.observation)
-            begun = first.situation(np.ones(len(copies), bool))
-            is_whole = len(copies) == self.num_envs
-            self._situation = begun if is_whole else self._situation.with_rows(copies, begun)
+        if len(self._to_reset):
+            if not self._cut:
+                self._reset()
+            if self._cut:
+                self._raise_cut()
         return self._situation
 
+    def _reset(self) -> None:
+        copies, numbers = self._to_reset, self._episodes_begun[self._to_reset]
+        names = zip(copies.tolist(), numbers.tolist(), strict=True)
+        seeds = np.array([derive_seed(self.seed, "episode", *name) for name in names])
+        self.is_amid_step = True
+        try:
+            self._prepare_new(copies.tolist())
+            if self._offers_state is None:
+                self._offers_state = self.copies.call("offers_state", {0: ()})[0]
+            first = self.copies.reset(copies, seeds, numbers)
+        except CopiesFailed as failure:
+            self._restart(failure)
+            self._episodes_begun[np.intersect1d(copies, failure.copies)] += 1  # the seed may be the cause
+            return
+        self.is_amid_step, self._to_reset = False, copies[:0]
+        self._episodes_begun[copies] += 1
+        self._history.begin(copies, seeds, first.observation)
+        begun = first.situation(np.ones(len(copies), bool))
+        is_whole = len(copies) == self.num_envs
+        self._situation = begun if is_whole else self._situation.with_rows(copies, begun)
+
     def step(self, actions: np.ndarray) -> TimeStep:
-        self._is_sound = False
-        step = self.copies.step(self._all, actions)
-        self._is_sound, self._to_reset = True, step.ended
-        self._history.add(actions, step)
-        self._situation = step.situation(step.life_lost)
+        self.is_amid_step = True
+        try:
+            step = self.copies.step(self._all, actions)
+        except CopiesFailed as failure:
+            return self._step_of_others(actions, failure)
+        self._take(actions, step)
         return step
 
+    def _take(self, actions: np.ndarray, step: TimeStep) -> None:
+        self.is_amid_step, self._to_reset = False, step.ended
+        self._history.add(actions, step)
+        self._situation = step.situation(step.life_lost)
+
+    def _step_of_others(self, actions: np.ndarray, failure: CopiesFailed) -> TimeStep:
+        self._restart(failure)
+        if failure.others is None:
+            self._raise_cut()
+        self._cut.clear()
+        others = np.setdiff1d(self._all, failure.copies)
+        step = TimeStep.cut_at(self._situation).with_rows(others, failure.others)
+        self._take(actions, step)
+        return step
+
+    def _restart(self, failure: CopiesFailed) -> None:
+        self._give_up(failure)
+        self._count_restarts()
+
+    def _give_up(self, failure: CopiesFailed) -> None:
+        for copy in failure.copies:
+            self._history.forget(copy)
+        self._reasons += failure.reasons
+        self._new.update(failure.copies)
+        self._cut.update(failure.copies)
+        self._to_reset = np.union1d(self._to_reset, failure.copies)
+
+    def _count_restarts(self) -> None:
+        if self._reasons:
+            reasons, self._reasons, now = self._reasons, [], self._history.time
+            self._failed_at = [time for time in self._failed_at if time == now] + [now]
+            self._restarts.allow(reasons, failures_in_a_row=len(self._failed_at))
+
+    def _raise_cut(self) -> NoReturn:
+        self._count_restarts()
+        cut, self._cut, self.is_amid_step = self._cut, set(), False
+        raise EpisodesCut(cut)
+
+    def _prepare_new(self, copies: Iterable[int]) -> None:
+        for copy in sorted(self._new.intersection(copies)):
+            self._send_attributes(copy)
+            self._new.remove(copy)
+
+    def call(self, method: str, calls: Calls) -> list[Any]:
+        """As `Copies.call`, but made again if it lost a worker."""
+        while True:
+            try:
+                self._prepare_new(calls)
+                return self.copies.call(method, calls)
+            except CopiesFailed as failure:
+                self._restart(failure)
+
     def set_attribute(self, name: str, value: Any) -> None:
-        self.copies.call("set_attribute", dict.fromkeys(range(self.num_envs), (name, value)))
+        try:
+            self.copies.call(
+                "set_attribute", dict.fromkeys(set(range(self.num_envs)) - self._new, (name, value))
+            )
+        except CopiesFailed as failure:
+            self._give_up(failure)
         self._history.changes.append((self._history.time, name, value))
+
+    def _send_attributes(self, copy: int) -> None:
+        for attribute in {name: value for _, name, value in self._history.changes}.items():
+            self.copies.call("set_attribute", {copy: attribute})
 
     def close(self) -> None:
         self.copies.close()
 
     def get_state(self) -> dict[str, Any]:
         state = {"simulators": [None] * self.num_envs, "worker_random": []}
-        if self._is_sound and self.settings.resume == "auto":
+        is_wanted = self.settings.resume == "auto" and any(self._history.logs)
+        self.lacks_own_state = is_wanted and bool(self._offers_state)
+        if is_wanted and not self.is_amid_step:
             try:
                 if self.settings.num_workers:
                     state["worker_random"] = self._ask_begun("get_global_random")
                 state["simulators"] = self._ask_begun("get_state")
+                self.lacks_own_state = False
+                self._warn_of_wrapper()
             except UserCodeError as error:
                 log.warning("Saving without the environments' own state. %s", error)
+                if isinstance(error, CopiesFailed):
+                    self._give_up(error)
         return state | {
             "episodes_begun": self._episodes_begun.copy(),
             "history": self._history.get_state(),
             "situation": self._situation and self._situation._asdict(),
+            "cut": sorted(self._cut),
         }
 
     def _ask_begun(self, method: str) -> list[Any]:
@@ -82,48 +177,75 @@ class SeededCopies:
         answers = dict(zip(begun, self.copies.call(method, begun), strict=True))
         return [answers.get(copy) for copy in range(self.num_envs)]
 
-    def set_state(self, state: dict[str, Any]) -> dict[int, str]:
-        self._episodes_begun = state["episodes_begun"]
+    def _warn_of_wrapper(self) -> None:
+        if not self._has_warned and (why := self._why_state_is_unsaved()):
+            self._has_warned = True
+            log.warning("A resume will not be exact: %s.", why)
+
+    def _why_state_is_unsaved(self) -> str | None:
+        wrapper = self.copies.call("unsaved_wrapper", {0: ()})[0]
+        return wrapper and (
+            f"the environment's get_state is not used, since the wrapper {wrapper} has no get_state and "
+            "set_state of its own"
+        )
+
+    def set_state(self, state: dict[str, Any]) -> Restored:
+        self._episodes_begun, self._cut = state["episodes_begun"], set(state.get("cut", ()))
         self._situation = state["situation"] and Situation(**state["situation"])
         self._history.set_state(state["history"])
-        obstacles = {}
-        for copy, logs in enumerate(self._history.logs):
-            if logs and (obstacle := self._restore(copy, state["simulators"][copy])):
-                obstacles[copy] = obstacle
+        try:
+            restored = self._restore_all(state)
+        except UserCodeError as error:
+            if not self.settings.max_restarts:
+                raise
+            # A simulator that dies every so often might never live through a replay.
+            log.warning("%s", error)
+            restored = Restored("the environment failed as it was brought back", self._all.tolist())
+            self._new.update(restored.begun_anew)
+            for copy in restored.begun_anew:
                 self._history.forget(copy)
-            if not logs:
-                self._send_attributes(copy)
         goes_on = [bool(logs) and logs[-1].stop == history.UNDER_WAY for logs in self._history.logs]
         self._to_reset = np.flatnonzero(np.logical_not(goes_on))
+        return restored
+
+    def _restore_all(self, state: dict[str, Any]) -> Restored:
+        self._offers_state = self.copies.call("offers_state", {0: ()})[0]
+        obstacles, is_replayed = {}, False
+        for copy, logs in enumerate(self._history.logs):
+            if logs and not self._takes_state(copy, state["simulators"][copy]):
+                is_replayed = True
+                if obstacle := self._replay(copy):
+                    obstacles[copy] = obstacle
+                    self._history.forget(copy)
+            if not logs:
+                self._send_attributes(copy)
         if self.settings.num_workers:
             calls = {copy: (random,) for copy, random in enumerate(state["worker_random"]) if random}
             self.copies.call("set_global_random", calls)
-        return obstacles
+        why = next(iter(obstacles.values()), None)
+        if is_replayed and self.settings.resume == "auto":
+            # An environment that offers its state has some, which a replay may match and yet not bring back.
+            unused = "the checkpoint has no usable state from the environment's get_state"
+            why = self._why_state_is_unsaved() or (unused if self._offers_state else why)
+        return Restored(why, list(obstacles))
 
-    def _send_attributes(self, copy: int) -> None:
-        for attribute in {name: value for _, name, value in self._history.changes}.items():
-            self.copies.call("set_attribute", {copy: attribute})
+    def _takes_state(self, copy: int, simulator: Any) -> bool:
+        if simulator is None or self.settings.resume == "restart":
+            return False
+        self._send_attributes(copy)  # first, since the environment may have changed them since
+        self.copies.call("reset", {copy: (self._history.logs[copy][-1].seed,)})
+        try:
+            return self.copies.call("set_state", {copy: (simulator,)})[0]
+        except UserCodeError as error:
+            log.warning("Replaying the episode, since its state could not be set. %s", error)
+            return False
 
-    def _restore(self, copy: int, simulator: Any) -> str | None:
+    def _replay(self, copy: int) -> str | None:
         """Returns why the copy could not be brought back, if it could not."""
         if self.settings.resume == "restart":
             return "env.resume is restart"
-        if simulator is not None:
-            try:
-                self._send_attributes(copy)  # first, since the environment may have changed them since
-                self.copies.call("reset", {copy: (self._history.logs[copy][-1].seed,)})
-                if self.copies.call("set_state", {copy: (simulator,)})[0]:
-                    return None
-            except UserCodeError as error:
-                log.warning("Replaying the episode, since its state could not be set. %s", error)
         if self._history.is_too_long(copy):
             return f"the episode is longer than the {history.MAX_REPLAYED_STEPS:,} steps that can be replayed"
-        try:
-            if self._history.replays(self.copies, copy):
-                return None
-        except UserCodeError as error:  # an action may be illegal in an episode that went otherwise
-            log.debug("Replaying failed. %s", error)
-        return (
-            "the environment answers the same seed and actions differently, "
-            "and the checkpoint has no usable state from its get_state"
-        )
+        if not self._history.replays(self.copies, copy):
+            return "the environment answers the same seed and actions differently, and has no get_state"
+        return None

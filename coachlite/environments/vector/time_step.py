@@ -1,7 +1,7 @@
 """The seam between environments and the trainer: arrays with a row for each copy."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -24,7 +24,7 @@ class TimeStep(NamedTuple):
     life_lost: np.ndarray  # ends the episode for the learner alone
     ended: np.ndarray  # the numbers of the rows whose episode is over
     info: dict[int, dict[str, float]]  # what is logged, for those of them that have any
-    autoreset: np.ndarray | None = None  # True where a copy ignored its action, and only reset
+    autoreset: np.ndarray | None = None  # True where a copy took no step, since it only reset or it failed
 
     @classmethod
     def of(cls, outcomes: Sequence[Outcome]) -> "TimeStep":
@@ -63,6 +63,24 @@ class TimeStep(NamedTuple):
         info = {row: self.info[which[row]] for row in ended.tolist() if which[row] in self.info}
         return TimeStep._make([*arrays, ended, info, None])
 
+    @classmethod
+    def cut_at(cls, situation: Situation) -> "TimeStep":
+        """For copies that took no step, and whose episodes end where they stand."""
+        count = len(situation.observation)
+        none, every = _all_false(count), np.ones(count, bool)
+        return cls._make((*situation[:3], np.zeros(count), none, every, none, np.arange(count), {}, every))
+
+    def with_rows(self, which: np.ndarray, others: "TimeStep") -> "TimeStep":
+        """`which` is in rising order, and its copies all took their step."""
+        columns: Any = self[: self._fields.index("ended")]
+        arrays: Any = [None if column is None else column.copy() for column in columns]
+        for column, rows in zip(arrays, others, strict=False):
+            if column is not None:
+                column[which] = rows
+        ended = np.union1d(np.setdiff1d(self.ended, which), which[others.ended])
+        info = {int(which[row]): logged for row, logged in others.info.items()}
+        return TimeStep._make([*arrays, ended, info, ~np.isin(np.arange(len(self.reward)), which)])
+
     def situation(self, episode_start: np.ndarray) -> Situation:
         return Situation(self.observation, self.action_mask, self.measurements, episode_start)
 
@@ -74,6 +92,18 @@ def _all_false(count: int) -> np.ndarray:
     return flags
 
 
+class EpisodesCut(Exception):
+    """No copy took a step. These are made anew, so their episodes are over."""
+
+    def __init__(self, copies: Iterable[int]) -> None:
+        self.copies = np.array(sorted(copies), np.intp)
+
+
+class Restored(NamedTuple):
+    why_inexact: str | None = None
+    begun_anew: Sequence[int] = ()  # the copies whose episode could not go on
+
+
 class VectorEnvironment(Protocol):
     """Copies that step together, and begin a new episode whenever one has ended.
 
@@ -81,8 +111,11 @@ class VectorEnvironment(Protocol):
     """
 
     num_envs: int
+    is_amid_step: bool  # a step or a reset did not return
+    lacks_own_state: bool  # the last `get_state` had to leave out what the environment offers
 
-    def observe(self) -> Situation: ...
+    def observe(self) -> Situation:
+        """This and `step` may raise `EpisodesCut`."""
 
     def step(self, actions: np.ndarray) -> TimeStep: ...
 
@@ -90,7 +123,6 @@ class VectorEnvironment(Protocol):
 
     def get_state(self) -> dict[str, Any]: ...
 
-    def set_state(self, state: dict[str, Any]) -> dict[int, str]:
-        """Returns the copies whose episode has to begin anew, each with the reason."""
+    def set_state(self, state: dict[str, Any]) -> Restored: ...
 
     def close(self) -> None: ...

@@ -1,6 +1,7 @@
 """An environment of any type, behind the preset's wrappers and filters."""
 
 import contextlib
+import itertools
 from functools import cached_property
 from typing import Any
 
@@ -110,6 +111,13 @@ class FilteredEnvironment(GymEnvironmentWrapper):
 
     def _is_saved(self, layer: Any) -> bool:
         return type(layer) in (FrameStackObservation, _MarkLostLives) or super()._is_saved(layer)
+
+    def _unsaved_wrapper(self) -> str | None:
+        own = itertools.takewhile(lambda layer: not isinstance(layer, _AsGymnasium), self._layers())
+        if any(map(offers_state, own)):
+            return super()._unsaved_wrapper()
+        outer = super()._unsaved_wrapper() if offers_state(self.simulator) else None
+        return outer or self.simulator._unsaved_wrapper()
 
     def _get_state(self) -> dict[str, Any]:
         return super()._get_state() | {

@@ -129,3 +129,11 @@ def test_killed_runs_equal_unbroken_ones():
     result = subprocess.run(arguments, capture_output=True, text=True, timeout=900)
     assert result.returncode == 0, result.stdout + result.stderr
     assert result.stdout.count("identical") == 3
+
+
+@pytest.mark.slow
+def test_runs_with_drawn_faults_are_exact_or_say_why_not():
+    arguments = [sys.executable, TESTS.parent / "benchmarks/faults.py", "--cases", "8"]
+    result = subprocess.run(arguments, capture_output=True, text=True, timeout=900)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "identical, after going back" in result.stdout

@@ -148,14 +148,15 @@ def test_an_episode_past_the_cap_is_not_kept(monkeypatch):
     assert_exact("WornWithState", 11)
 
 
-def test_a_state_that_cannot_be_saved_is_named_and_the_episode_is_replayed(caplog):
-    assert_exact("Unsavable", 20)
-    assert "lock is a lock, but a checkpoint holds only" in caplog.text
-
-
-def test_a_state_that_cannot_be_set_is_named_and_the_episode_is_replayed(caplog):
-    assert_exact("Unsettable", 20)
-    assert "an older layout" in caplog.text
+@pytest.mark.parametrize(
+    ("level", "told"),
+    [("Unsavable", "lock is a lock, but a checkpoint holds only"), ("Unsettable", "an older layout")],
+)
+def test_without_its_state_an_episode_is_replayed_but_does_not_count_as_exact(level, told, caplog):
+    why, (columns, _), (expected, _) = restored(level, 20)
+    np.testing.assert_equal(columns, expected)
+    assert why == "the checkpoint has no usable state from the environment's get_state"
+    assert told in caplog.text
 
 
 @pytest.mark.slow

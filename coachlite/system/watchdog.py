@@ -1,0 +1,81 @@
+"""Noticing that a call into the user's code does not return, at no cost to the calls that do."""
+
+import logging
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from types import CodeType, FrameType
+from typing import Any, NamedTuple, TypeVar
+
+log = logging.getLogger(__name__)
+
+WARNING_SECONDS = 20.0
+_SHOWN_FRAMES = 4
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+_watched: set[CodeType] = set()
+
+
+def watched(function: Function) -> Function:
+    """Marks a function that calls the user's code. Its local `name`, or else `self.name`, says whose.
+
+    If that code runs in another process, `self.whereabouts()` gives the name and the stack there.
+    """
+    _watched.add(function.__code__)
+    return function
+
+
+def watched_call(frame: FrameType | None) -> FrameType | None:
+    """The innermost of them that is under way."""
+    while frame and frame.f_code not in _watched:
+        frame = frame.f_back
+    return frame
+
+
+def name_in(call: FrameType) -> str:
+    return call.f_locals.get("name") or getattr(call.f_locals.get("self"), "name", "An environment")
+
+
+class Call(NamedTuple):
+    frame: FrameType
+    seen_at: float
+
+
+class Watchdog:
+    """Looks at the stack of the thread that made it. A frame that is still there is a call that lasts."""
+
+    def __init__(self) -> None:
+        self.call: Call | None = None
+        self._thread = threading.get_ident()
+        self._longest = 0.0  # of the calls that returned
+        self._has_warned = False
+
+    @property
+    def patience(self) -> float:
+        """A simulator that has been slow before is not taken to hang."""
+        return max(WARNING_SECONDS, 3 * self._longest)
+
+    def look(self) -> None:
+        now, frame = time.monotonic(), watched_call(self._top())
+        if self.call is None or frame is not self.call.frame:
+            self._longest = max(self._longest, now - self.call.seen_at if self.call else 0)
+            self.call, self._has_warned = Call(frame, now) if frame else None, False
+        elif now - self.call.seen_at > self.patience:
+            self.warn()
+
+    def warn(self) -> None:
+        if self.call and not self._has_warned:
+            self._has_warned = True
+            name, stack = self._whereabouts(self.call.frame)
+            waited = time.monotonic() - self.call.seen_at
+            log.warning("%s has not answered for %.0f s. It is at:\n%s", name, waited, stack.rstrip())
+
+    def _whereabouts(self, call: FrameType) -> tuple[str, str]:
+        if elsewhere := getattr(call.f_locals.get("self"), "whereabouts", None):
+            return elsewhere()
+        return name_in(call), "".join(traceback.format_stack(self._top(), _SHOWN_FRAMES))
+
+    def _top(self) -> FrameType | None:
+        return sys._current_frames().get(self._thread)
