@@ -14,6 +14,7 @@ from coachlite.config.sections import TuningParameters
 from coachlite.environments.spaces.description import Situation, Spaces
 from coachlite.environments.spaces.observations import scaled
 from coachlite.environments.wrapper import EnvironmentWrapper
+from coachlite.errors import PresetError
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Adam, Signals
 from coachlite.memories.minibatches import Columns
@@ -21,7 +22,7 @@ from coachlite.memories.replay import UniformReplay
 from coachlite.networks.dense import NetworkSettings
 from coachlite.networks.devices import start_tensorflow
 from coachlite.networks.keras_settings import keras_defaults
-from coachlite.networks.network import Network, Parameters
+from coachlite.networks.network import Network, OtherNetworksError, Parameters
 from coachlite.networks.torsos import torso_layers
 from coachlite.policy.exploration.outputs import Output
 from coachlite.policy.exploration.policies import Exploration
@@ -29,6 +30,7 @@ from coachlite.policy.normalization import observation_moments
 from coachlite.runs.checkpoints import Checkpoints
 from coachlite.runs.results import Summary
 from coachlite.system.seeds import derive_seed, globals_seeded
+from coachlite.training.fine_tuning import WHAT_FITS, OfflinePolicy
 from coachlite.training.lifecycle import run_trainer
 from coachlite.training.player import BasePlayer
 from coachlite.training.weights import Weights
@@ -182,5 +184,14 @@ class Agent(BasePlayer):
 
     def start_from(self, run_dir: Path) -> None:
         """Takes another run's weights and observation statistics, and nothing of its progress."""
-        self.weights.load_networks(*Checkpoints(run_dir).load_weights())
+        policy, training = Checkpoints(run_dir).load_weights()
+        if offline_policy := OfflinePolicy.for_agent(self.settings.type, policy, training):
+            offline_policy.give_to(self)
+        else:
+            try:
+                self.weights.load_networks(policy, training)
+            except OtherNetworksError as error:
+                raise PresetError(
+                    f"{self.settings.type} cannot start from {run_dir}. {error}\n{WHAT_FITS}"
+                ) from None
         self.step = 0

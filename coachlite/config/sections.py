@@ -34,6 +34,9 @@ class ScheduleSettings(Settings):
     For an agent that learns from a dataset alone, a step is an update, here and in the keys below."""
     heatup_steps: Count = 0
     """Steps of random actions before learning begins."""
+    critic_warmup_steps: Count = 0
+    """Steps in which only the critic learns. Over as many again, the policy's updates grow to their full
+    size. By default a tenth of a run that starts from an offline agent's policy."""
     evaluate_every: Count | None = None
     """Steps between evaluations; 0 for only at the end. By default, a tenth of the run and at least 1,000."""
     evaluation_episodes: Count = 10

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from coachlite.agents.registry import AGENTS
 from coachlite.config.agent import RolloutAgentSettings
 from coachlite.config.document import Document, merge
 from coachlite.config.schedules import schedules_in
@@ -41,13 +42,18 @@ class Defaults:
         self.notice: str | None = None
         self.sections: Sections = agent_class.defaults(spaces)
         self.scales_rewards = False  # so that values are near 1
+        name = AGENTS.find(document.data["agent"]["type"])[0]
+        offline_policy = start and start.offline_policy(name)
         is_bytes = spaces.observations.dtype is np.uint8
         if agent_class.learns_offline:  # its own section normalises
             self._normalize(normalize_observation=False, normalize_reward=False)
             if is_bundled(agent_class) and ":" not in torso:
                 self._add({"agent": {"normalize_observation": not is_bytes}})
         elif env:
-            self._normalize(**(start.normalizes_in_env() if start else {}))
+            inherited = start.normalizes_in_env() if start else {}
+            if offline_policy:  # the critics begin anew
+                inherited.pop("normalize_reward", None)
+            self._normalize(**inherited)
             reasons = list(reasons_for_raw_units(document, agent_class, self.sections, torso))
             on_by_default = {"normalize_observation": not is_bytes, "normalize_reward": True}
             if reasons and (off := [key for key, on in on_by_default.items() if on and self._is_open(key)]):
@@ -60,6 +66,9 @@ class Defaults:
                 scaled = merge(only_in_reward_units(scaled), self.sections)
             self._add(scaled)
         self._add({"network": torso_defaults(torso, agent_class)})
+        usual_hidden = document.value("network.hidden") or self.sections["network"].get(
+            "hidden", agent_class.NetworkSettings.model_fields["hidden"].default
+        )
         if start:
             self._add(start.defaults(agent_class))
 
@@ -68,6 +77,10 @@ class Defaults:
         checked = validate(ScheduleSettings, schedule, (), []) or ScheduleSettings()
         self.total_steps = checked.total_steps
         self._add({"schedule": {"heatup_steps": min(checked.heatup_steps, self.total_steps // 4)}})
+        if offline_policy:
+            # A critic with layers of its own has no need of the offline policy's sizes.
+            is_apart = torso == "dense" and not document.value("network.recurrent")
+            self._add(offline_policy.defaults(name, self.total_steps, usual_hidden if is_apart else None))
         if env and issubclass(agent_class.Settings, RolloutAgentSettings):
             key = "rollout_steps_per_env"
             usual = self.sections.get("agent", {}).get(key, agent_class.Settings.model_fields[key].default)

@@ -10,6 +10,7 @@ from coachlite.config.yaml_files import read_document
 from coachlite.loading.registries import same_type
 from coachlite.loading.resuming import MAY_CHANGE
 from coachlite.runs.folder import RunFolder
+from coachlite.training.fine_tuning import OfflinePolicy
 
 Sections = dict[str, dict[str, Any]]
 
@@ -94,12 +95,19 @@ class StartingPoint:
     def __init__(self, run_dir: Path) -> None:
         preset = RunFolder(run_dir).preset
         self._data = add_newer_keys(read_document(preset)).data if preset.is_file() else {}
+        self._run_dir = run_dir
         self.normalization = self._data.get("normalization")
         self.torso: Any = self._section("network").get("torso")
 
     def _section(self, name: str) -> dict[str, Any]:
         section = self._data.get(name)
         return section if isinstance(section, dict) else {}
+
+    def offline_policy(self, agent_name: str) -> OfflinePolicy | None:
+        """The run's, if it learned from a dataset alone and the agent so named can go on from there."""
+        if "normalize_observation" not in self._section("agent"):
+            return None
+        return OfflinePolicy.for_agent(agent_name, *RunFolder(self._run_dir).checkpoints.load_weights())
 
     def normalizes(self) -> dict[str, bool]:
         """An offline agent has these keys in its own section."""

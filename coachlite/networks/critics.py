@@ -12,12 +12,15 @@ from coachlite.config.settings import NonNegative
 from coachlite.networks.dense import (
     ActorCriticNetworkSettings,
     Dense,
+    NetworkSettings,
     SideBySide,
     hidden_layers,
     of_critic,
     stack,
 )
+from coachlite.networks.layers import FormulaLayer
 from coachlite.networks.network import Network
+from coachlite.policy.formulas import inverse_tanh
 
 
 class CriticNetworkSettings(ActorCriticNetworkSettings):
@@ -27,6 +30,17 @@ class CriticNetworkSettings(ActorCriticNetworkSettings):
     """`layer_norm` for the critics alone."""
     critic_dropout: Annotated[NonNegative, Field(lt=1)] = 0.0
     """The share of the critics' hidden units that each pass drops. DroQ uses about 0.01."""
+
+
+class SquashingNetworkSettings(CriticNetworkSettings):
+    """The shape of the actor and of each critic."""
+
+    squash_mean: bool = True
+    """The actor's last layer goes through tanh. With false it gives the action itself, as in `BC`."""
+
+
+def before_tanh(settings: NetworkSettings, actions: int) -> list[keras.Layer]:
+    return [] if getattr(settings, "squash_mean", True) else [FormulaLayer(inverse_tanh, actions=actions)]
 
 
 def critics_and_targets(

@@ -22,6 +22,10 @@ from coachlite.networks.numpy_forward import described_layers, numpy_steps
 from coachlite.policy.forward import Layer, Step
 
 
+class OtherNetworksError(PresetError):
+    """Stored weights are those of other networks than an agent's."""
+
+
 class Parameters:
     """Named arrays of trainable numbers, in one flat variable."""
 
@@ -49,7 +53,7 @@ class Parameters:
         for name in sorted({*arrays, *self.shapes}):
             stored = np.shape(arrays[name]) if name in arrays else None
             if stored != self.shapes.get(name):
-                raise PresetError(
+                raise OtherNetworksError(
                     f"The stored weights do not fit this network: {name} has shape {stored} there, "
                     f"and {self.shapes.get(name)} here."
                 )

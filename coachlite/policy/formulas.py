@@ -10,6 +10,7 @@ from typing import Any
 
 LOG_STD_BOUNDS = -20.0, 2.0
 RENORM_EPSILON = 1e-3
+_NEARLY_ONE = 0.999
 _RULED_OUT = 20.0  # so far below the other scores that sampling from their softmax does not pick it
 
 
@@ -31,6 +32,14 @@ def bound_log_std(xp: Any, x: Any) -> Any:
     """Keeps the second half of its input, the log deviations, where their exponentials are safe."""
     half = x.shape[-1] // 2
     return xp.concatenate([x[:, :half], xp.clip(x[:, half:], *LOG_STD_BOUNDS)], axis=-1)
+
+
+def inverse_tanh(xp: Any, x: Any, *, actions: int) -> Any:
+    """Of the first `actions` entries, so that tanh gives them back. Beyond its range, this has slope 1."""
+    mean = x[:, :actions]
+    within = xp.clip(mean, -_NEARLY_ONE, _NEARLY_ONE)
+    inverse = 0.5 * xp.log((1 + within) / (1 - within)) + mean - within
+    return inverse if x.shape[-1] == actions else xp.concatenate([inverse, x[:, actions:]], axis=-1)
 
 
 def dueling(
@@ -94,6 +103,7 @@ FORMULAS: dict[str, Callable[..., Any]] = {
         batch_renorm,
         shared_log_std,
         bound_log_std,
+        inverse_tanh,
         dueling,
         mean_of_atoms,
         mean_of_quantiles,

@@ -43,7 +43,14 @@ class RunningMoments:
         share = 1 - (self.count / count) ** (1 + recency) if recency else len(rows) / count
         shift = rows.mean(0) - self.mean
         variance = (1 - share) * self.variance + share * rows.var(0) + share * (1 - share) * shift**2
-        self.set_state({"count": count, "mean": self.mean + share * shift, "variance": variance})
+        mean = self.mean + share * shift
+        if self.frozen is not None:
+            mean, variance = np.where(self.frozen, (self.mean, self.variance), (mean, variance))
+        self.set_state({"count": count, "mean": mean, "variance": variance, "frozen": self.frozen})
+
+    def freeze(self) -> None:
+        """The entries that have varied keep their statistics from now on, for a policy that needs them."""
+        self.frozen: Any = self.variance > 0
 
     def standardize(self, values: Any, xp: Any = np) -> Any:
         return standardized(xp, values, self.centre, self.scale)
@@ -58,11 +65,12 @@ class RunningMoments:
             "mean": self.mean,
             "variance": self.variance,
             "unchanged": self.unchanged,
-        }
+        } | ({} if self.frozen is None else {"frozen": self.frozen})
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.count, self.mean, self.variance = state["count"], state["mean"], state["variance"]
         self.unchanged = state.get("unchanged", self.unchanged)
+        self.frozen = state.get("frozen")
         self.centre = np.where(self.unchanged, 0, self.mean).astype(np.float32)
         self.scale = np.where(self.unchanged, 1, _reciprocal(self.deviation)).astype(np.float32)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from coachlite.config import imports
 from coachlite.environments.global_random import changed_streams, get_global_random, set_global_random
+from coachlite.learning.critic_warmup import CriticWarmup
 from coachlite.learning.learner import Learner
 from coachlite.runs.stopwatch import Stopwatch
 from coachlite.system.seeds import derive_seed, globals_seeded
@@ -45,8 +46,9 @@ class Trainer:
         if self.actor:
             cleanup.callback(self.actor.close)
         self.source = online_source(agent, self.actor.environments) if self.actor else DatasetSource(agent)
+        self.warmup = CriticWarmup(agent, steps) if (steps := schedule.critic_warmup_steps) else None
         self.learner = Learner(
-            agent,
+            self.warmup or agent,
             list(agent.weights.networks().values()),
             compute=parameters.compute,
             seed=parameters.seed,
@@ -106,6 +108,8 @@ class Trainer:
     def learn(self) -> None:
         self.is_amid_learning = True
         if minibatches := self.source.end_period():
+            if self.warmup:
+                self.warmup.move_to(self.source.schedule_step)
             means = self.learner.learn(minibatches, self.source.schedule_step, self.schedule.total_steps)
             self.reporter.add_signals(means | self.source.signals(), weight=minibatches.updates or 1)
         self.is_amid_learning = False

@@ -4,7 +4,7 @@ from typing import Any
 
 from coachlite.environments.spaces.description import Spaces
 from coachlite.errors import PresetError
-from coachlite.networks.network import Network, Parameters
+from coachlite.networks.network import Network, OtherNetworksError, Parameters
 from coachlite.policy.policy import PolicySettings
 from coachlite.policy.stored import description_of
 
@@ -82,15 +82,19 @@ class Weights:
     def training_state(self) -> State:
         return {name: part.get_state() for name, part in self.parts().items() if not self._acts(name)}
 
+    def require_same_meaning(self, policy: State, network_keys: tuple[str, ...] = ("network.",)) -> None:
+        trained = {"normalization": "absolute", "network.squash_mean": True} | policy["settings"]
+        for key, value in self._meaning().items():
+            matters = key.startswith(network_keys) or not key.startswith("network.")
+            if matters and trained.get(key, value) != value:
+                raise PresetError(f"{key} is {value}, but the checkpoint was trained with {trained[key]}.")
+
     def load_policy(self, policy: State) -> None:
         agent, spaces = self.agent, Spaces.from_state(policy["spaces"])
         agent.spaces.require_same(spaces.observations, spaces.actions, "the checkpoint")
-        trained = {"normalization": "absolute"} | policy["settings"]
-        for key, value in self._meaning().items():
-            if trained.get(key, value) != value:
-                raise PresetError(f"{key} is {value}, but the checkpoint was trained with {trained[key]}.")
+        self.require_same_meaning(policy)
         if (stored := policy.get("agent_settings", {})) != self._own_meaning():
-            raise PresetError(
+            raise OtherNetworksError(
                 "The checkpoint's weights mean something else: they were trained by an agent with "
                 f"{stored or 'no such settings'}, and this one has {self._own_meaning() or 'none'}."
             )
@@ -132,7 +136,7 @@ class _Variable:
 def _load(parts: dict[str, Any], states: State) -> None:
     for name, part in parts.items():
         if name not in states:
-            raise PresetError(
+            raise OtherNetworksError(
                 f"The checkpoint is of another kind of agent: it has {', '.join(states)}, but no {name}."
             )
         part.set_state(states[name])

@@ -6,13 +6,19 @@ decay and one learning rate: the form that Fujimoto et al. (2018) compare agains
 
 from typing import ClassVar
 
+import keras
 import tensorflow as tf
 
 from coachlite.agents.continuous.family import DeterministicAgent, TargetSettings, regression
 from coachlite.config.agent import ActorCriticSettings, AgentSettings
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
-from coachlite.networks.critics import CriticNetworkSettings, action_values, critics_and_targets
+from coachlite.networks.critics import (
+    SquashingNetworkSettings,
+    action_values,
+    before_tanh,
+    critics_and_targets,
+)
 from coachlite.networks.dense import Dense, hidden_layers, stack
 from coachlite.networks.network import Network
 from coachlite.objectives.temporal_difference import td_target
@@ -26,16 +32,18 @@ class DDPGAgent(DeterministicAgent):
     """Deep deterministic policy gradient: an actor that climbs its critic."""
 
     Settings: ClassVar[type[AgentSettings]] = DDPGSettings
-    NetworkSettings = CriticNetworkSettings
+    NetworkSettings = SquashingNetworkSettings
     acts_with = ("policy",)
     critic_count: ClassVar[int] = 1
 
     def build(self) -> None:
         network, size = self.network_settings, self.spaces.actions.size
         # A small last layer starts the actions where tanh still has a slope.
-        head = Dense(size, gain=0.01, activation="tanh", name="output")
+        head = [Dense(size, gain=0.01, activation="tanh", name="output")]
+        if inverse := before_tanh(network, size):
+            head = [Dense(size, gain=0.01, name="output"), *inverse, keras.layers.Activation("tanh")]
         self.policy = Network(
-            stack("actor", self.observation_shape, [*self.torso_layers(), *hidden_layers(network), head])
+            stack("actor", self.observation_shape, [*self.torso_layers(), *hidden_layers(network), *head])
         )
         self.target_policy = self.policy.target()
         self.critics, self.target_critics = critics_and_targets(

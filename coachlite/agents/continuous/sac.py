@@ -18,7 +18,12 @@ from coachlite.environments.spaces.description import Spaces
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Adam, Signals
 from coachlite.networks import dense
-from coachlite.networks.critics import CriticNetworkSettings, action_values, critics_and_targets
+from coachlite.networks.critics import (
+    SquashingNetworkSettings,
+    action_values,
+    before_tanh,
+    critics_and_targets,
+)
 from coachlite.networks.distributions import squashed_sample
 from coachlite.networks.layers import BoundLogStd
 from coachlite.networks.network import Network, Parameters
@@ -51,7 +56,7 @@ class SACAgent(PolicyOptimizationAgent):
     """Soft actor-critic, with twin critics and a learned temperature."""
 
     Settings: ClassVar[type[AgentSettings]] = SACSettings
-    NetworkSettings: ClassVar[type[dense.NetworkSettings]] = CriticNetworkSettings
+    NetworkSettings: ClassVar[type[dense.NetworkSettings]] = SquashingNetworkSettings
     action_kinds: ClassVar[tuple[str, ...]] = ("continuous",)
     needs_bounded_actions = True
     adam_betas: ClassVar[tuple[float, float]] = 0.9, 0.999
@@ -96,6 +101,7 @@ class SACAgent(PolicyOptimizationAgent):
             self.network_settings,
             self.observation_shape,
             outputs,
+            *before_tanh(self.network_settings, self.spaces.actions.size),
             BoundLogStd(),
             torso=self.torso_layers(),
         )

@@ -60,6 +60,8 @@ class CQLAgent(OfflineAgent, SACAgent):
             yield Problem.at(key, "for discrete actions, CQL has no separate critics")
         if not agent.learn_temperature:
             yield Problem.at("agent.learn_temperature", "for discrete actions, CQL has no temperature")
+        if not network.squash_mean:
+            yield Problem.at("network.squash_mean", "for discrete actions, CQL has no mean")
 
     @property
     def is_discrete(self) -> bool:

@@ -1,0 +1,178 @@
+"""Starting an online agent from the policy of an offline one, so that it acts alike at first.
+
+The critics begin anew, since an offline agent's values are of rewards on another scale, if it has any.
+"""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+
+from coachlite.environments.spaces.description import Spaces
+from coachlite.errors import PresetError
+from coachlite.system.seeds import stream
+
+State = dict[str, Any]
+
+_UNSQUASHED = ("PPO", "KLPenaltyPPO", "ActorCritic", "PolicyGradient")
+_SQUASHED = ("SAC", "TQC", "TD3", "DDPG")
+WHAT_FITS = (
+    f"A run of BC or IQL, or of CQL with discrete actions, can start {', '.join(_UNSQUASHED)}. "
+    f"One of BC, IQL, CQL or TD3BC with continuous actions can start {', '.join(_SQUASHED)}. "
+    "Otherwise, a run starts agents with the same networks as its own."
+)
+
+# The clone of a rule is certain of itself, and would never try anything else.
+_LOG_STD = math.log(0.1)
+_OTHER_CHOICES = 0.1  # how often a choice is not the likeliest one
+_UNSEEN_LOGIT_GAP = 5.0
+
+# The critic has all to learn, and the actor much to lose.
+_OFF_POLICY_RATES = {"learning_rate": 1e-4, "critic_learning_rate": 1e-3, "target_update_rate": 0.02}
+
+_ACTOR_SETTINGS = ("network.torso", "network.hidden", "network.activation", "network.layer_norm")
+
+
+class OfflinePolicy:
+    def __init__(self, policy: State) -> None:
+        self.policy, self.actor = policy, policy["parts"]["policy"]
+        self.spaces = Spaces.from_state(policy["spaces"])
+        self.has_tanh = (
+            self.spaces.actions.kind == "continuous" and "log_std/value" not in self.actor["weights"]
+        )
+        self.squashes_mean = self.has_tanh and policy["settings"].get("network.squash_mean", True)
+
+    @classmethod
+    def for_agent(cls, name: str, policy: State, training: State) -> Self | None:
+        """From a checkpoint, if that is an offline agent's and the agent so named can take its policy."""
+        if not (
+            is_offline(training) and "output/kernel" in policy["parts"].get("policy", {}).get("weights", ())
+        ):
+            return None
+        found = cls(policy)
+        return found if name in _SQUASHED or (name in _UNSQUASHED and not found.squashes_mean) else None
+
+    def defaults(self, name: str, total_steps: int, critic_hidden: Any) -> dict[str, State]:
+        agent: State = {}
+        network: State = {"squash_mean": self.squashes_mean} if name in _SQUASHED else {}
+        has_critic = name != "PolicyGradient"
+        if name in _SQUASHED:
+            agent = _OFF_POLICY_RATES
+        elif self.spaces.actions.kind == "continuous":  # a narrow Gaussian bears only small steps
+            agent = {"initial_log_std": _LOG_STD, "learning_rate": {"from": 3e-4, "to": 0}}
+        if has_critic:
+            network["critic_hidden"] = critic_hidden
+        schedule = {"heatup_steps": 0, "critic_warmup_steps": total_steps // 10 if has_critic else 0}
+        return {"agent": agent, "network": network, "schedule": schedule}
+
+    def give_to(self, agent: Any) -> None:
+        self._require_fit(agent)
+        theirs = self.actor["weights"] | self._head(agent)
+        if agent.normalizer:
+            agent.normalizer.set_state(self.policy["normalizer"])
+            agent.normalizer.freeze()
+            # An entry that never varied in the log was always 0, so its weights are still random.
+            is_known, first = (
+                agent.normalizer.scale != 0,
+                "hidden_1" if agent.network_settings.hidden else "output",
+            )
+            if agent.network_settings.torso == "dense":
+                theirs[f"{first}/kernel"] = theirs[f"{first}/kernel"] * is_known[:, None]
+        self._load(agent, theirs)
+        if agent.spaces.actions.kind != "continuous":
+            factor = _softening(agent)
+            self._load(agent, {name: factor * theirs[name] for name in ("output/kernel", "output/bias")})
+
+    def _require_fit(self, agent: Any) -> None:
+        network, spaces = agent.network_settings, agent.spaces
+        if getattr(network, "recurrent", False):
+            raise PresetError("network.recurrent is true, but the policy to start from has no memory.")
+        if getattr(network, "squash_mean", self.squashes_mean) != self.squashes_mean:
+            raise PresetError(f"network.squash_mean must be {self.squashes_mean} to start from this policy.")
+        agent.weights.require_same_meaning(self.policy, network_keys=_ACTOR_SETTINGS)
+        # A log with no environment has flat observations, and only as wide a range as its actions span.
+        observations, actions = self.spaces.observations, self.spaces.actions
+        kinds = {part["kind"] for part in (*observations.parts, *spaces.observations.parts)}
+        if (
+            kinds == {"numbers"}
+            and observations.shape == spaces.observations.shape
+            and not observations.parts[0]["path"]
+        ):
+            observations = spaces.observations
+        if not self.squashes_mean and _can_convert(actions, spaces.actions):
+            actions = spaces.actions
+        try:
+            spaces.require_same(observations, actions, "the checkpoint")
+        except PresetError as error:
+            raise PresetError(f"{error} Train that run with this one's env section.") from None
+
+    def _head(self, agent: Any) -> State:
+        """The last layer, for the agent's actions and with its deviation."""
+        theirs, own = self.spaces.actions, agent.spaces.actions
+        kernel, bias = (
+            self.actor["weights"][f"output/{name}"][..., : theirs.size] for name in ("kernel", "bias")
+        )
+        if own.kind != "continuous":
+            return _with_choices(kernel, bias, theirs, own)
+        ratio = theirs.half_range / np.where(own.half_range, own.half_range, 1)
+        kernel, bias = kernel * ratio, bias * ratio + own.encode(theirs.centre)
+        log_std = np.full(own.size, getattr(agent.settings, "initial_log_std", _LOG_STD))
+        if agent.policy.shapes.get("output/bias") == (2 * own.size,):  # a deviation for each state
+            kernel, bias = np.hstack([kernel, np.zeros_like(kernel)]), np.hstack([bias, log_std])
+        return {"output/kernel": kernel, "output/bias": bias, "log_std/value": log_std}
+
+    def _load(self, agent: Any, weights: State) -> None:
+        state = agent.policy.get_state()
+        for kind, theirs in (("weights", weights), ("statistics", self.actor["statistics"])):
+            for path, own in state[kind].items():
+                state[kind][path] = theirs.get(path.removeprefix("actor/").removeprefix("body/"), own)
+        agent.policy.set_state(state)
+        if hasattr(agent, "target_policy"):
+            agent.target_policy.set_state(state)
+
+
+def is_offline(training: State) -> bool:
+    return "reward_unit" in training["practice"]
+
+
+def _choices(actions: Any) -> list[tuple[int, int]]:
+    """What each output stands for: a dimension of the action, and its value there."""
+    ranges = zip(actions.description["starts"], actions.sizes, strict=True)
+    return [
+        (dimension, start + step) for dimension, (start, size) in enumerate(ranges) for step in range(size)
+    ]
+
+
+def _can_convert(theirs: Any, own: Any) -> bool:
+    if "continuous" in (theirs.kind, own.kind):
+        return (theirs.kind, theirs.size) == (own.kind, own.size)
+    return len(theirs.sizes) == len(own.sizes) and set(_choices(theirs)) <= set(_choices(own))
+
+
+def _with_choices(kernel: np.ndarray, bias: np.ndarray, theirs: Any, own: Any) -> State:
+    """A choice that the log never had is a less likely twin of the nearest one that it had."""
+    known = {choice: position for position, choice in enumerate(_choices(theirs))}
+    low, high, wanted = np.ravel(theirs.low).astype(int), np.ravel(theirs.high).astype(int), _choices(own)
+    nearest = [
+        known[dimension, np.clip(value, low[dimension], high[dimension])] for dimension, value in wanted
+    ]
+    gaps = [0 if choice in known else _UNSEEN_LOGIT_GAP for choice in wanted]
+    return {"output/kernel": kernel[:, nearest], "output/bias": bias[nearest] - gaps}
+
+
+def _softening(agent: Any) -> float:
+    """A factor on the logits, which leaves the likeliest choice as it is.
+
+    The log may be gone, so this is judged on inputs that are drawn to have its statistics.
+    """
+    rng, shape = stream(agent.tuning_parameters.seed, "softening"), (256, *agent.observation_shape)
+    inputs = rng.random(shape)
+    if normalizer := agent.normalizer:
+        inputs = np.where(normalizer.unchanged, inputs < normalizer.mean, rng.standard_normal(shape))
+    logits = agent.policy.predict(inputs.astype(np.float32))
+    parts = np.split(logits, np.cumsum(agent.spaces.actions.sizes)[:-1], -1)
+    gaps = [part - part.max(-1, keepdims=True) for part in parts]
+    for factor in 0.9 ** np.arange(100):
+        if np.mean([1 - 1 / np.exp(factor * gap).sum(-1) for gap in gaps]) >= _OTHER_CHOICES:
+            return factor
+    return 1.0  # there is only one choice
