@@ -136,8 +136,9 @@ class OnPolicyAgent(PolicyOptimizationAgent):
         yield from actor_critic.recurrence_objections(tuning_parameters)
 
     def row_weights(self, batch: Batch) -> tf.Tensor | None:
-        """Only a batched environment has rows that do not count: those on which a copy only resets."""
-        return batch.weight if self.tuning_parameters.env.batched else None
+        """Rows on which a copy only reset do not count. A restarted copy's stay only within a sequence."""
+        env = self.tuning_parameters.env
+        return batch.weight if env.batched or (env.max_restarts and self.sequence_steps > 1) else None
 
     def least_deviation(self, batch: Batch) -> tf.Tensor:
         """Advantages that spread less than this are not scaled up any further."""
