@@ -66,8 +66,8 @@ class DatasetSettings(Settings):
     check_order: bool = True
     """Refuse a CSV file whose times go backwards within its episodes."""
     literal: bool = False
-    """Take no CSV column whose name has a unit, and trust every quotation mark. A stored run that does not
-    name this key has it on, and `check_order` off."""
+    """Take no CSV column whose name has a unit, and trust every id and quotation mark. A stored run that
+    does not name this key has it on, and `check_order` off."""
 
     @model_validator(mode="after")
     def _bounds_come_together(self) -> Self:

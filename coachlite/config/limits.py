@@ -16,6 +16,7 @@ MAX_ENTRIES = 1024  # of a list of sizes
 MAX_PIXELS = 100_000_000  # of a resized and stacked image
 MAX_SINGLE_COPIES = 131_072
 _WIDTH = 131_072
+_INT64 = 2**63 - 1  # for counts that TensorFlow holds
 
 LIMITS = {
     "env.num_envs": 1_048_576,
@@ -39,6 +40,9 @@ LIMITS = {
     "agent.quantiles": 10_000,
     "agent.heads": 10_000,
     "agent.critics": 1000,
+    "agent.updates_per_target_copy": _INT64,
+    "agent.updates_per_policy_update": _INT64,
+    "agent.renorm_warmup_updates": _INT64,
     "schedule.evaluation_episodes": MAX_EPISODES,
     "compute.threads": 1024,
 }
@@ -65,7 +69,7 @@ def _sizes(value: Any) -> list[float]:
     sizes = []
     for entry in value if isinstance(value, list | tuple) else [value]:
         with contextlib.suppress(TypeError, ValueError, OverflowError):
-            sizes.append(float(entry))
+            sizes.append(entry if type(entry) is int and entry < 1e30 else float(entry))
     return sizes
 
 

@@ -1,6 +1,7 @@
 """Which rows of a CSV file make up each episode."""
 
 import numpy as np
+import polars as pl
 
 from coachlite.config.dataset import DatasetSettings
 from coachlite.datasets.csv_order import check_order
@@ -24,6 +25,9 @@ def sort_into_episodes(
     texts = sheet.texts(id_column)
     if len(missing := (texts == "").arg_true()):
         raise sheet.refusal(missing[0], id_column, "the episode's id")
+    if not settings.literal:
+        texts = texts.str.normalize("NFC")  # an accent is saved in two ways
+        _refuse_mistyped_ids(sheet, id_column, texts, ends | ~is_step)
     order = np.argsort(ids := texts.rank("dense").to_numpy(), kind="stable")
     # The arrays from here on have an entry for each pair of neighbours in that order.
     earlier, later = order[:-1], order[1:]
@@ -71,3 +75,28 @@ def sort_into_episodes(
     first_rows = order[starts][np.cumsum(starts) - 1]
     by_beginning = np.argsort(first_rows, kind="stable")
     return order[by_beginning], starts[by_beginning]
+
+
+def _refuse_mistyped_ids(sheet: Spreadsheet, column: int, texts: pl.Series, ends: np.ndarray) -> None:
+    """One row's `Mon` or `mon.` beside `mon`. Ids such as `aB` and `Ab` that each have an ending are two."""
+    ids = (
+        pl.DataFrame({"id": texts, "ends": ends})
+        .with_row_index()
+        .group_by("id")
+        .agg(pl.col("ends").any(), rows=pl.len(), first=pl.col("index").min(), last=pl.col("index").max())
+        .with_columns(plain=pl.col("id").str.normalize("NFKC").str.to_lowercase().str.strip_chars_end("."))
+        .filter(pl.col("plain").is_duplicated())
+    )
+    pairs = ids.filter(pl.col("rows") == 1).join(ids, on="plain", suffix="_other")
+    is_beside = (
+        pl.col("first").cast(int).is_between(pl.col("first_other").cast(int) - 1, pl.col("last_other") + 1)
+    )
+    strays = pairs.filter(
+        is_beside, pl.col("id") != pl.col("id_other"), ~(pl.col("ends") & pl.col("ends_other"))
+    )
+    if len(strays):
+        row, spelling, other = strays.sort("first").select("first", "id", "id_other").row(0)
+        raise PresetError(
+            f"{sheet.place(row, column)}: only this row has the id {spelling!r}, and those beside it have "
+            f"{other!r}. Spell them alike if they are one episode, and further apart if not."
+        )

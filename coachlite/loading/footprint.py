@@ -4,6 +4,7 @@ Every figure is the least that the run could take, so that nothing which would f
 """
 
 import itertools
+import logging
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -14,9 +15,12 @@ from coachlite.config.sections import TuningParameters
 from coachlite.errors import PresetError
 from coachlite.system.resources import shortage, spare_memory, usable_memory
 
+log = logging.getLogger(__name__)
+
+_UP_TO_TIMES = 5  # with targets, gradients and the compiler's buffers
 _FLOAT = 4
 _WEIGHT = 6 * _FLOAT  # itself and Adam's two moments, and a checkpoint's copy of all three
-_COPY = 2000  # of the smallest environment, with its wrappers and random streams
+_COPY = 4000  # of the smallest environment, with its wrappers and random streams
 _WORKER = 20_000_000  # Python, NumPy and Gymnasium
 
 
@@ -35,11 +39,13 @@ def footprint_misfits(parameters: TuningParameters, document: Document) -> Itera
         return
     needs = [*_networks(parameters), *_data(parameters)]
     total, spare = sum(need.size for need in needs), spare_memory()
+    largest = max(needs, key=lambda need: need.size)
+    keys = [key for key in largest.keys if document.value(key) is not None] or [largest.keys[0]]
+    needing = f"mostly for {largest.what}, this needs {shortage(total, spare)}"
     if total > spare:
-        largest = max(needs, key=lambda need: need.size)
-        keys = [key for key in largest.keys if document.value(key) is not None] or [largest.keys[0]]
-        message = f"mostly for {largest.what}, this needs {shortage(total, spare)}; lower {' or '.join(keys)}"
-        yield Problem.at(keys[0], message)
+        yield Problem.at(keys[0], f"{needing}; lower {' or '.join(keys)}")
+    elif total * _UP_TO_TIMES > spare:
+        log.warning("Memory may run out: %s. If it does, lower %s.", needing, " or ".join(keys))
 
 
 def require_room_for_workers(parameters: TuningParameters) -> None:
@@ -108,6 +114,8 @@ def _data(parameters: TuningParameters) -> Iterator[_Need]:
         return
     each_copy = observation + (0 if env.batched else _COPY)
     yield _Need(f"{env.num_envs:,} copies", env.num_envs * each_copy, ("env.num_envs",))
+    evaluating = min(parameters.schedule.evaluation_envs or 1, parameters.schedule.evaluation_episodes)
+    yield _Need(f"{evaluating:,} copies that evaluate", evaluating * each_copy, ("schedule.evaluation_envs",))
     steps = collection_period(agent, env.num_envs)
     if isinstance(agent, RolloutAgentSettings):
         keys = ("agent.rollout_steps_per_env", "env.num_envs")

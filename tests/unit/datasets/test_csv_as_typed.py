@@ -87,6 +87,22 @@ def test_time_may_begin_anew_with_an_id_that_is_used_again():
     assert load(text, reused_ids=True).num_episodes == 3
 
 
+@pytest.mark.parametrize("spelling", ["Mon", "mon.", "\N{FULLWIDTH LATIN SMALL LETTER M}on"])
+@pytest.mark.parametrize("row", range(3))
+def test_an_id_that_is_mistyped_in_one_row_is_refused(spelling, row):
+    rows = [f"{spelling if n == row else 'mon'},{n},0,1,{int(n == 2)}" for n in range(3)]
+    with pytest.raises(PresetError, match=f"row {row + 2}, column episode: only this row has the id"):
+        load("\n".join(["episode,obs,action,reward,terminated", *rows]))
+
+
+def test_an_accent_may_be_saved_either_way():
+    assert load("episode,obs,action,reward,terminated\n\xe9,0,0,1,0\ne\u0301,0,1,1,1\n").num_episodes == 1
+
+
+def test_ids_that_differ_in_case_may_be_two_episodes():
+    assert load("episode,obs,action,reward,terminated\naB,0,0,1,1\nAb,0,1,1,1\n").num_episodes == 2
+
+
 def with_header(names):
     return f"episode,{names},action,reward (EUR),terminated\na,1,2,3,0,1,1\n"
 

@@ -205,3 +205,10 @@ def test_the_density_of_an_action_of_many_dimensions_keeps_its_size(density):
 
     collect(Stating(spaces.Box(0, 1), spaces.Box(-1, 1, (30,))), record_infos=True)
     assert load().steps["action_probability"].tolist() == [density] * 3
+
+
+def test_a_dataset_that_cannot_fit_into_memory_is_refused(monkeypatch):
+    collect(ENVS["images"]())
+    monkeypatch.setattr("coachlite.datasets.log.spare_memory", lambda: 100_000)
+    with pytest.raises(PresetError, match="its 9 steps need at least"):
+        load()

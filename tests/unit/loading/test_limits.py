@@ -101,6 +101,14 @@ def test_sizes_that_together_exceed_the_memory_are_refused(agent, level, overrid
     assert load(agent, level, **overrides).agent.type == agent
 
 
+def test_a_run_that_may_not_fit_is_warned_of(monkeypatch, caplog):
+    monkeypatch.setattr(footprint, "spare_memory", lambda: 2 * 10**9)
+    load(network__hidden=[3000, 3000])
+    assert not caplog.text
+    load(network__hidden=[6000, 6000])
+    assert re.search(r"Memory may run out: .* lower network\.hidden", caplog.text)
+
+
 def test_more_workers_than_fit_are_refused_before_any_starts(monkeypatch):
     monkeypatch.setattr(footprint, "usable_memory", lambda: 30_000_000)
     with pytest.raises(PresetError, match=r"env.num_workers: 2 processes need at least"):
