@@ -87,11 +87,13 @@ def check_order(
 
 def _times(sheet: Spreadsheet, positions: list[int]) -> Iterator[tuple[np.ndarray, float | None]]:
     """The times under each spelling that reads most of them, and after how long they begin again."""
-    for decimal in ("point", "comma"):
+    cells = pl.select(pl.concat_str(map(sheet.texts, positions), separator=" ")).to_series()
+    is_clock = cells.head(100).str.contains(":", literal=True).all()
+    for decimal in () if is_clock else ("point", "comma"):
         numbers = sheet.numbers(positions[-1:], decimal, advice="")[positions[-1]]
         if np.isfinite(numbers).mean() > 0.5:
             yield numbers, None
-    cells = pl.select(pl.concat_str(map(sheet.texts, positions), separator=" ")).to_series()
+            return
     cells = (
         cells.str.replace(r"^(\d{1,4})[./ ](\d{1,2}|[A-Za-z]{3})[./ ](\d{1,4})", "$1-$2-$3")
         .str.replace(r"(\d)(T|,? +)(\d+:)", "$1 $3")

@@ -20,6 +20,7 @@ HEADER_WITHIN_ROWS = 50
 MAX_COLUMNS = 50_000
 _TOP = 1 << 21  # characters, which hold a header of that many
 _CELL_BYTES = 12  # the least for a number, as it is parsed and as it is kept
+_COLUMN_BYTES = 50_000  # that Polars takes for a column of any length
 SEPARATORS = ",;\t|"
 # Spreadsheets write truth values in their own language.
 TRUTH_VALUES = dict.fromkeys(
@@ -121,7 +122,7 @@ class Spreadsheet:
         if len(self.header) > MAX_COLUMNS:
             raise PresetError(f"{self.path} has more columns than the limit of {MAX_COLUMNS:,}.")
         rows = top.count("\n") * size // len(top.encode())
-        needed = rows * sum(map(is_known, self.names)) * _CELL_BYTES
+        needed = sum(map(is_known, self.names)) * (rows * _CELL_BYTES + _COLUMN_BYTES)
         if needed > (spare := spare_memory()):
             raise PresetError(
                 f"{self.path} has about {rows:,} rows, which need {shortage(needed, spare)}. Use fewer."

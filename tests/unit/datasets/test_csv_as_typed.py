@@ -165,7 +165,7 @@ def test_every_row_and_column_is_accounted_for(caplog):
 def test_a_log_that_is_too_large_is_refused_before_it_is_read(monkeypatch):
     with pytest.raises(PresetError, match="more columns than the limit of 50,000"):
         load("episode,obs,action,reward" + ",x" * 49_997 + "\n")
-    monkeypatch.setattr(spreadsheet, "spare_memory", lambda: 50_000)
+    monkeypatch.setattr(spreadsheet, "spare_memory", lambda: 300_000)
     with pytest.raises(PresetError, match="has about 1,001 rows, which need at least"):
         load(log_with("note", [""] * 1000))
 
