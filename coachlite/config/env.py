@@ -66,6 +66,8 @@ class EnvSettings(TypedSettings):
 
     # Whether a step takes so long, and copies are so independent, that workers pay without being asked for.
     gains_from_workers: ClassVar[bool] = False
+    # Whether its episodes are known not to depend on those before them, which then need no replay.
+    has_independent_episodes: ClassVar[bool] = False
 
     def useful_workers(self, num_envs: int, threads: int | None) -> int:
         """TensorFlow's cores are idle while the copies step. A user's wrapper may need this process."""

@@ -44,6 +44,8 @@ def add_newer_keys(stored: Document) -> Document:
     if isinstance(env := stored.data.get("env"), dict):
         env.setdefault("action_mask", "info")
         env.setdefault("check_spaces", False)
+        if env.get("type") == "ControlSuite":
+            env.setdefault("infinite_bounds", False)
     if isinstance(dataset := stored.data.get("dataset"), dict):
         dataset.setdefault("check_order", False)
         dataset.setdefault("literal", True)

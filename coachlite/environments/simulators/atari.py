@@ -27,6 +27,7 @@ class AtariSettings(EnvSettings):
     """An Atari game and its preprocessing."""
 
     gains_from_workers: ClassVar[bool] = True
+    has_independent_episodes: ClassVar[bool] = True
     level: str
     """A game such as `pong` or `space_invaders`, or a Gymnasium id such as `ALE/Pong-v5`."""
     frame_skip: PositiveCount = 4

@@ -15,6 +15,8 @@ class ControlSuiteSettings(EnvSettings):
 
     level: str
     """`domain:task` such as `cartpole:swingup`, or an id such as `dm_control/cartpole-swingup-v0`."""
+    infinite_bounds: bool = True
+    """Take `lqr`'s action bounds of 1e10 for what they mean: none."""
 
 
 class ControlSuiteEnvironmentWrapper(GymEnvironmentWrapper):
@@ -30,7 +32,7 @@ class ControlSuiteEnvironmentWrapper(GymEnvironmentWrapper):
             overrides["task_kwargs"] = {"random": 0} | (settings.kwargs.get("task_kwargs") or {})
         env: Any = make_registered(spec, settings, **overrides)
         simulator = env.unwrapped
-        if is_lqr:  # its bounds of 1e10 are MuJoCo's way of writing "none"
+        if is_lqr and settings.infinite_bounds:
             shape = simulator.action_space.shape
             simulator.action_space = gymnasium.spaces.Box(-np.inf, np.inf, shape, np.float64)
         if spec.name == "quadruped-escape":

@@ -102,7 +102,7 @@ class History:
         settled = {name: (oldest, name, value) for time, name, value in self.changes if time <= oldest}
         self.changes = [*settled.values(), *(change for change in self.changes if change[0] > oldest)]
 
-    def replays(self, copies: Copies, copy: int) -> bool:
+    def replays(self, copies: Copies, copy: int, *, latest_only: bool) -> bool:
         """Whether the copy answers as it did. This follows `set_state`, which leaves one block of actions."""
         logs, changes = self.logs[copy], deque(self.changes)
 
@@ -128,7 +128,7 @@ class History:
                 scalars = outcome.reward, outcome.terminated, outcome.truncated
                 yield (checksum := _checksum(outcome.observation, scalars, checksum))
 
-        for log in logs:
+        for log in [logs[-1]] if latest_only else logs:
             answers: list[int | None] = []
             is_unchanged = all(time <= log.start for time, *_ in changes)  # or a second try would differ
             try:

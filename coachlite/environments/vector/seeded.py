@@ -246,6 +246,7 @@ class SeededCopies:
             return "env.resume is restart"
         if self._history.is_too_long(copy):
             return f"the episode is longer than the {history.MAX_REPLAYED_STEPS:,} steps that can be replayed"
-        if not self._history.replays(self.copies, copy):
+        latest_only = self.settings.has_independent_episodes and not self.settings.wrappers
+        if not self._history.replays(self.copies, copy, latest_only=latest_only):
             return "the environment answers the same seed and actions differently, and has no get_state"
         return None

@@ -19,9 +19,11 @@ from stopping import brief, stored_summary
 from support import COMMAND, ENVIRON, TESTS, command, train
 
 import coachlite
+from coachlite.config.document import Document
 from coachlite.environments.probing import read_spaces
 from coachlite.environments.simulators.keys import ARROWS, SPACE
 from coachlite.errors import PresetError
+from coachlite.loading.stored import add_newer_keys
 
 RGB = {"render_mode": "rgb_array"}
 
@@ -67,6 +69,14 @@ def test_an_atari_step_is_four_frames_and_sticky_actions_are_recorded(level, sti
 )
 def test_atari_resumes_exactly_where_a_snapshot_of_the_emulator_would_not(level, settings):
     assert_resumes_exactly(level, "Atari", before=10, **settings)
+
+
+@pytest.mark.system("control")
+def test_lqr_keeps_its_bounds_in_a_run_that_was_stored_with_them():
+    stored = add_newer_keys(Document({"env": {"type": "ControlSuite", "level": "lqr:lqr_2_1"}}))
+    keeps = stored.data["env"]["infinite_bounds"]
+    with opened("lqr:lqr_2_1", "ControlSuite", infinite_bounds=keeps) as environment:
+        assert environment.action_space.high == 1e10
 
 
 @pytest.mark.system("control")
