@@ -10,9 +10,9 @@ from typing import Any, TextIO
 
 import click
 
-from coachlite.cli.streams import reserve_stdout
 from coachlite.config.scalars import read_plain
 from coachlite.system.process import prepare_for_libraries
+from coachlite.system.streams import reserve_stdout
 
 set_option = click.option(
     "--set",

@@ -19,9 +19,9 @@ from coachlite.cli.common import (
     set_option,
 )
 from coachlite.cli.play import play_preset
-from coachlite.cli.streams import has_lost_reader
 from coachlite.config.limits import MAX_EPISODES
 from coachlite.system.signals import interrupt_once
+from coachlite.system.streams import has_lost_reader
 
 checkpoint_option = click.option(
     "--checkpoint", default="last", show_default=True, metavar="last|best|PATH", help="Which weights."

@@ -11,10 +11,10 @@ import traceback
 import click
 
 import coachlite.cli
-from coachlite.cli.streams import outlast_readers
 from coachlite.errors import PresetError, RunError, TrainingInterrupted
 from coachlite.system.signals import allow_ending_process
 from coachlite.system.state import handle_main
+from coachlite.system.streams import outlast_readers
 
 
 @click.group(

@@ -20,6 +20,7 @@ from coachlite.runs.results import Evaluation, Summary
 from coachlite.system.context import get_context
 from coachlite.system.process import prepare_for_libraries
 from coachlite.system.signals import STOP_SIGNALS, after_parent_dies, allow_ending_process, signals_held
+from coachlite.system.streams import outlast_readers
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,6 +112,7 @@ def _serve(connection: Any, job: Job, bundle: tuple[Bundle, Path] | None) -> Non
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # until training begins, there is nothing to save
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     allow_ending_process()
+    outlast_readers()
     after_parent_dies(lambda: os.kill(os.getpid(), signal.SIGTERM))
     reporter = _Reporter(connection, reports_saves=bundle is not None)
     if bundle:

@@ -53,7 +53,7 @@ class NeuralDictionaries(Parameters):
                 **self.split(self.flat.numpy()), counts=self._counts, neighbors=self.neighbors
             )
         slots = self._copy.nearest(key)
-        if counts_as_use:
+        if counts_as_use and self._counts.any():  # so that the clock follows from `last_used`
             self.clock += 1
             self.last_used[self._each_action, slots] = self.clock * (slots < self._counts[:, None])
         return self._copy.mean_value(key, slots)

@@ -44,8 +44,6 @@ class StopRequest:
         self._last_resort: threading.Timer | None = None
 
     def _receive(self, signal_number: int, frame: FrameType | None) -> None:
-        if signal_number == signal.SIGHUP:
-            discard_output_to_closed_terminal()
         if overdue := self._overdue:
             self._overdue = None
             if watched_call(frame) is overdue:
@@ -126,15 +124,6 @@ def heeded_signals() -> list[signal.Signals]:
     """`nohup` has SIGHUP ignored."""
     is_under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
     return [number for number in STOP_SIGNALS if not (is_under_nohup and number == signal.SIGHUP)]
-
-
-def discard_output_to_closed_terminal() -> None:
-    """Or the next print, the environment's own too, would fail."""
-    for descriptor in (1, 2):
-        try:
-            os.write(descriptor, b"")
-        except OSError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
 
 
 def interrupt_once() -> None:

@@ -19,6 +19,7 @@ from coachlite.system.context import get_context
 from coachlite.system.pickling import pack
 from coachlite.system.process import keep_freed_memory, wake_without_preempting
 from coachlite.system.signals import STOP_SIGNALS, heeded_signals, signals_held
+from coachlite.system.streams import outlast_readers
 from coachlite.system.watchdog import name_in, watched, watched_call
 
 _WHERE = signal.SIGUSR1  # asks a worker for its stack
@@ -35,6 +36,7 @@ def _serve(connection: Any, stack_pipe: Any, share: Share) -> None:
         signal.signal(number, lambda *_: None)
     _answer_where(stack_pipe.fileno())
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
+    outlast_readers()
     keep_freed_memory()
     wake_without_preempting()
     with (

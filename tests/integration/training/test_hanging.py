@@ -75,17 +75,19 @@ def test_a_job_that_hangs_does_not_outlive_its_parent(hung):
     assert not RunFolder(Path("run/seed-0")).is_training()
 
 
-def talking(launcher, **options):
-    Path("preset.yaml").write_text(as_yaml(brief(level="crashing:Talking", schedule__total_steps=240)))
+def talking(launcher, workers=0, **options):
+    preset = brief(level="crashing:Talking", schedule__total_steps=240, env__num_workers=workers)
+    Path("preset.yaml").write_text(as_yaml(preset))
     arguments = [*launcher, *COMMAND, "train", "preset.yaml", "--run-dir", "run"]
     trainer = subprocess.Popen(arguments, env=os.environ | ENVIRON, start_new_session=True, **options)
     wait_until(lambda: Path("reached").exists() or trainer.poll() is not None)
     return trainer
 
 
-def test_closing_the_terminal_saves_the_run():
+@pytest.mark.parametrize("workers", [0, 1])
+def test_closing_the_terminal_saves_the_run(workers):
     window, terminal = pty.openpty()
-    trainer = talking([], stdin=terminal, stdout=terminal, stderr=terminal)
+    trainer = talking([], workers, stdin=terminal, stdout=terminal, stderr=terminal)
     os.close(terminal)
     trainer.send_signal(signal.SIGHUP)  # as the shell does
     os.close(window)

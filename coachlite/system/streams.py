@@ -1,4 +1,4 @@
-"""Standard streams that outlast their reader, as `coachlite train ... | head` needs."""
+"""Standard streams that outlast their reader: a closed terminal, or `head` in a pipe."""
 
 import contextlib
 import io
@@ -14,19 +14,23 @@ from coachlite.system import process
 class _Outlet(io.FileIO):
     """Drops what nobody reads. Only here: a broken pipe to a simulator is still a failure."""
 
-    is_unread = False
+    def __init__(self, descriptor: int) -> None:
+        super().__init__(descriptor, "w", closefd=False)
+        self.is_unread, self._is_terminal = False, self.isatty()
 
     def write(self, data: Any) -> int:
         try:
             return super().write(data)
-        except BrokenPipeError:
+        except OSError as error:
+            if not (isinstance(error, BrokenPipeError) or self._is_terminal):
+                raise
             self.is_unread = True
             return len(data)
 
 
 def _outlasting(stream: TextIO) -> TextIO:
     """Another stream to the same file, which `stream` goes on owning."""
-    outlet = io.BufferedWriter(_Outlet(stream.fileno(), "w", closefd=False))
+    outlet = io.BufferedWriter(_Outlet(stream.fileno()))
     return io.TextIOWrapper(outlet, stream.encoding, stream.errors, line_buffering=True)
 
 
