@@ -12,6 +12,8 @@ import gymnasium
 import numpy as np
 from simulators import Counter, Walk
 
+from coachlite.environments.tasks import BitFlip
+
 
 class Late(Walk):
     """From its 70th step on it drifts, which no replay shows. It raises wherever a file `down-<place>` says.
@@ -33,6 +35,12 @@ class Late(Walk):
         self.steps += 1
         self.position += self.steps >= 70
         self.check("step")
+        return super().step(action)
+
+
+class Unlucky(Late):
+    def step(self, action):
+        self.position += np.random.rand() < 1e-6
         return super().step(action)
 
 
@@ -126,6 +134,37 @@ class Crashing(Counter):
         if self.engine:
             self.engine.kill()
             self.engine.wait()
+
+
+class BadSeed(Counter):
+    def reset(self, *, seed=None, options=None):
+        if not (bad := Path("bad-seed")).exists():
+            bad.write_text(str(seed))
+        if bad.read_text() == str(seed):
+            raise ValueError("no such scenario")
+        return super().reset(seed=seed)
+
+
+def bad_seed_if(evaluates=False):
+    return BadSeed() if evaluates else Counter()
+
+
+class CrashingGoals(BitFlip):
+    """It can judge goals only once it has been reset."""
+
+    steps = 0
+
+    def reset(self, **arguments):
+        self.is_reset = True
+        return super().reset(**arguments)
+
+    def step(self, action):
+        self.steps += 1
+        assert self.steps < 12
+        return super().step(action)
+
+    def compute_reward(self, *arguments):
+        return self.is_reset * super().compute_reward(*arguments)
 
 
 class Talking(Walk):

@@ -176,7 +176,6 @@ class Agent(BasePlayer):
 
     def improve(self) -> Summary:
         """Heats up, then acts and learns in turn, evaluating and saving on schedule and at the end."""
-        self._trains_here = True
         return run_trainer(self)
 
     def _load_policy(self, policy: dict[str, Any]) -> None:

@@ -29,7 +29,8 @@ REQUIRED = ("episode", "observation", "action", "reward")
 TIME_NAMES = (
     *((name,) for name in ("timestep", "time_step", "timestamp", "time_stamp", "datetime", "date_time")),
     ("date", "time"),
-    *((name,) for name in ("time", "date", "t")),
+    *((name,) for name in ("time", "time_s", "time_sec", "time_ms", "date", "t")),
+    *((f"step{ending}",) for ending in ("s", "_#", "_no", "_no.", "_number", "_index")),
 )
 _OF_OBSERVATION = re.compile(rf"({'|'.join(USUAL_NAMES['observation'])})s?[\W_\d].*", re.DOTALL)
 
@@ -79,6 +80,8 @@ class ColumnNames:
                 found["time"] = [header.position("time", name) for name in self._given["time"]]
             else:
                 places = {bare[name]: header.positions[name][0] for name in free}
+                if "t" in places and "t" not in sheet.header[places["t"]].strip(' "')[0]:
+                    del places["t"]  # T is a temperature
                 if times := next((names for names in TIME_NAMES if places.keys() >= set(names)), None):
                     found["time"] = [places[name] for name in times]
         read = set(found["observation"])

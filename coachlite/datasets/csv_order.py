@@ -48,7 +48,7 @@ def check_order(
         if cycle:
             rise = (rise + cycle / 2) % cycle - cycle / 2
         back = rise < 0
-        if back.any():  # an id that is used again begins anew, with numbers that it has had
+        if back.any() and (rise > 0).any():  # an id that is used again begins anew, with numbers it has had
             rows = pl.DataFrame({"id": ids, "time": times}, nan_to_null=True)
             time = pl.col("time")
             restarts = rows.select(((time == time.min()) & time.is_duplicated().any()).over("id"))

@@ -21,6 +21,6 @@ def set_global_random(state: dict[str, Any]) -> None:
     np.random.set_state(state["numpy"])
 
 
-def changed_streams(before: dict[str, Any]) -> dict[str, Any]:
-    """Those of `get_global_random` that have been drawn from, or seeded, since."""
-    return {name: now for name, now in get_global_random().items() if dumps(now) != dumps(before[name])}
+def changed_streams(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
+    """Those that were drawn from, or seeded, between two calls of `get_global_random`."""
+    return {name: after[name] for name in before if dumps(after[name]) != dumps(before[name])}

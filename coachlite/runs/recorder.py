@@ -3,13 +3,14 @@
 import contextlib
 import csv
 import hashlib
+import io
 import itertools
 import logging
 import os
 import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from coachlite.runs.events import EventFiles
 from coachlite.runs.files import write_bytes
@@ -25,7 +26,7 @@ class _Log:
 
     def __init__(self, path: Path, header: list[str], mark: dict[str, Any] | None) -> None:
         self.path = path
-        self._header = header
+        self._header, self._held = header, io.StringIO()
         if mark and not path.exists():
             log.warning("%s is gone, and a new one begins.", path)
             mark = None
@@ -36,15 +37,25 @@ class _Log:
         elif mark:
             self._begin(is_edited=True)
 
+    def hold_back(self) -> None:
+        """Leaves the file as it is until `cut_back`."""
+        self._write_to(self._held)
+
     def cut_back(self) -> None:
         if self._mark["length"]:
             self._file.truncate(self._mark["length"])
-        else:
+        self._write_to(self._file)
+        if not self._mark["length"]:
             self._begin(is_edited=False)
+        self._file.write(self._held.getvalue())
+        self._held = io.StringIO()
 
     def _open(self) -> None:
         self._file = self.path.open("a+", encoding="utf-8", newline="")
-        writer = csv.writer(self._file, lineterminator="\n")
+        self._write_to(self._file)
+
+    def _write_to(self, file: TextIO) -> None:
+        writer = csv.writer(file, lineterminator="\n")
         self.write, self.write_rows = writer.writerow, writer.writerows
 
     def _begin(self, *, is_edited: bool) -> None:
@@ -108,6 +119,7 @@ class Recorder:
         tensorboard: bool = False,
         keeps_rows: bool = False,
     ) -> None:
+        """With `keeps_rows`, those of a newer checkpoint stay until the next one is saved."""
         state = state or {}
         self._origin = time.monotonic() - state.get("wall_time", 0.0)
         self._metrics = _Log(
@@ -120,16 +132,9 @@ class Recorder:
         )
         self._events_state = state.get("tensorboard")  # kept while it is off, for when it is on again
         self._events = EventFiles(run_dir / "tensorboard", self._events_state) if tensorboard else None
-        # A try that gets nowhere leaves the rows of a newer checkpoint, which the run has gone back from.
-        self._is_cut_back = False
-        if not keeps_rows:
-            self._cut_back()
-
-    def _cut_back(self) -> None:
-        if not self._is_cut_back:
-            self._is_cut_back = True
-            self._metrics.cut_back()
-            self._signals.cut_back()
+        self._keeps_rows = keeps_rows
+        for each in (self._metrics, self._signals):
+            each.hold_back() if keeps_rows else each.cut_back()
 
     @property
     def wall_time(self) -> float:
@@ -150,7 +155,6 @@ class Recorder:
         lengths: list[int],
         infos: Iterable[dict[str, float]],
     ) -> None:
-        self._cut_back()
         shared = map(itertools.repeat, (step, self.wall_time, phase))
         self._metrics.write_rows(zip(*shared, map("{:.10g}".format, returns), lengths, strict=False))
         prefix = "test/" if phase == "test" else ""
@@ -162,7 +166,6 @@ class Recorder:
             self.signals(step, {f"{prefix}info/{key}": value for key, value in info.items()})
 
     def signals(self, step: int, values: Mapping[str, float]) -> None:
-        self._cut_back()
         for name, value in values.items():
             self._signals.write([step, self.wall_time, name, f"{value:.7g}"])
         if self._events:
@@ -175,7 +178,10 @@ class Recorder:
             self._events.flush()
 
     def get_state(self) -> dict[str, Any]:
-        self._cut_back()
+        if self._keeps_rows:
+            self._keeps_rows = False
+            self._metrics.cut_back()
+            self._signals.cut_back()
         return {
             "wall_time": self.wall_time,
             "metrics": self._metrics.get_state(),

@@ -78,6 +78,7 @@ class Summary:
     run_dir: Path
     status: str = "running"  # or finished, interrupted, failed
     stop_reason: str | None = None
+    failed_at: int | None = None  # the step, which is before `steps` if the run had gone back
     steps: int = 0
     updates: int = 0
     episodes: int = 0

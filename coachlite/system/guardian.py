@@ -16,7 +16,7 @@ import sys
 from collections.abc import Callable, Iterator
 
 SILENT_SECONDS = 20
-_STOPS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
+_STOPS = {signal.SIGTERM, signal.SIGHUP}
 _HEARTBEAT = b"\0"
 
 
@@ -31,38 +31,46 @@ def guarded() -> Iterator[Callable[[], None]]:
         pipe = guardian.stdin.fileno()
         os.set_blocking(pipe, False)
         previous = signal.set_wakeup_fd(pipe, warn_on_full_buffer=False)
-        faulthandler.register(signal.SIGPROF, 2, all_threads=False)
 
         def heartbeat() -> None:
             with contextlib.suppress(OSError):
                 os.write(pipe, _HEARTBEAT)
+            # A signal would do, but it can make a healthy simulator's system call fail.
+            faulthandler.dump_traceback_later(SILENT_SECONDS - 1, file=pipe)
 
         try:
             yield heartbeat
         finally:
             signal.set_wakeup_fd(previous)
+            faulthandler.cancel_dump_traceback_later()
             guardian.kill()
-            faulthandler.unregister(signal.SIGPROF)
+
+
+def main_stack(dump: bytes) -> str:
+    """From what `faulthandler` wrote, which has the main thread last and its innermost frame first."""
+    _, *frames = dump.decode(errors="replace").rpartition("Thread 0x")[2].splitlines() or [""]
+    return "\n".join(reversed(frames[:4]))
 
 
 def _guard(trainer: int, patience: int, *sentinels: int) -> None:
-    silent, is_told_to_stop, has_warned, sources = 0, False, False, [0, *sentinels]
+    silent, dump, interrupts, is_told_to_stop, has_warned = 0, b"", 0, False, False
+    sources = [0, *sentinels]
     while os.getppid() == trainer:
         ready = select.select(sources, [], [], 1)[0]
-        silent += not ready
+        silent = 0 if _is_suspended(trainer) else silent + (not ready)
         if set(ready) - {0}:  # the trainer's own parent has died
             is_told_to_stop, sources = True, [0]
         if 0 in ready:
-            if not (received := os.read(0, 4096)):
+            if not (received := os.read(0, 65536)):
                 return
-            is_told_to_stop |= bool(_STOPS & set(received))
-            silent *= _HEARTBEAT not in received
-        if silent >= patience and not has_warned and not _is_suspended(trainer):
+            interrupts += received.count(signal.SIGINT)
+            is_told_to_stop |= bool(_STOPS & set(received)) or interrupts > 1
+            silent, dump = (0, b"") if _HEARTBEAT in received else (silent, dump + received)
+        if silent >= patience and not has_warned:
             has_warned = True
             with contextlib.suppress(OSError):
-                os.write(2, _WARNING % silent)
-            os.kill(trainer, signal.SIGPROF)
-        elif silent >= patience and is_told_to_stop and not _is_suspended(trainer):
+                os.write(2, _WARNING.format(silent, main_stack(dump)).encode())
+        elif silent >= patience and is_told_to_stop:
             os.kill(trainer, signal.SIGKILL)
 
 
@@ -74,8 +82,8 @@ def _is_suspended(process: int) -> bool:
 
 
 _WARNING = (
-    b"Warning: Compiled code, most likely an environment's, has not returned for %d s. A signal to stop "
-    b"will end the run without saving. With env.num_workers, the trainer stays free. It is at:\n"
+    "Warning: Compiled code, most likely an environment's, has not returned for {} s. SIGTERM or a second "
+    "Ctrl-C will end the run without saving. With env.num_workers, the trainer stays free. It is at:\n{}\n"
 )
 
 if __name__ == "__main__":

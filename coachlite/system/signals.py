@@ -12,14 +12,13 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 
 from coachlite.system.guardian import guarded
-from coachlite.system.watchdog import Watchdog, name_in, watched_call
+from coachlite.system.watchdog import LOOK_SECONDS, Watchdog, name_in, watched_call
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # Launchers often deliver one signal twice: to the process, and to its group.
 REPEAT_SECONDS = 3.0
 # After a signal: for the user's code to return, and then for saving and closing. Slurm waits 30 s in all.
-RETURNING_SECONDS, ENDING_SECONDS = 10.0, 15.0
-_LOOK_SECONDS = 0.5
+RETURNING_SECONDS, ENDING_SECONDS = 18.0, 10.0
 
 _may_end_process = False
 
@@ -39,6 +38,7 @@ class StopRequest:
         self.signal_number: int | None = None
         self.deadline = math.inf  # by `time.monotonic`
         self._received_at = 0.0
+        self._terminated_at: float | None = None
         self._overdue: FrameType | None = None  # the call that the next signal is to interrupt
         self._interrupts = False
         self._last_resort: threading.Timer | None = None
@@ -48,12 +48,15 @@ class StopRequest:
             self._overdue = None
             if watched_call(frame) is overdue:
                 raise Stuck(f"{name_in(overdue)} did not answer")
-        elif self.signal_number is None:
+            return
+        if signal_number != signal.SIGINT:
+            self._terminated_at = self._terminated_at or time.monotonic()
+        if self.signal_number is None:
             self.signal_number, self._received_at = signal_number, time.monotonic()
             if self._interrupts:
                 raise Stuck("It was told to stop")
         elif signal_number == signal.SIGINT and time.monotonic() - self._received_at > REPEAT_SECONDS:
-            raise KeyboardInterrupt
+            raise KeyboardInterrupt  # the first Ctrl-C waits for a simulator, however slow
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
@@ -82,7 +85,7 @@ class StopRequest:
             is_over, watchdog = threading.Event(), Watchdog()
 
             def watch() -> None:
-                while not is_over.wait(_LOOK_SECONDS):
+                while not is_over.wait(LOOK_SECONDS):
                     watchdog.look()
                     if heartbeat:
                         heartbeat()
@@ -99,9 +102,9 @@ class StopRequest:
         if watchdog.call is None:
             return False
         now, began = time.monotonic(), watchdog.call.seen_at
-        if self.signal_number:
-            return now - max(began, self._received_at) > RETURNING_SECONDS
-        return began < self.deadline + _LOOK_SECONDS < now and now - began > watchdog.patience
+        if self._terminated_at is not None:
+            return now - max(began, self._terminated_at) > RETURNING_SECONDS
+        return now > self.deadline and watchdog.lasted > 3 * watchdog.patience
 
     def _interrupt(self, watchdog: Watchdog) -> None:
         assert watchdog.call
@@ -110,7 +113,7 @@ class StopRequest:
         status = 128 + self.signal_number if self.signal_number else 1
         self._last_resort = threading.Timer(ENDING_SECONDS, os._exit, [status])
         self._last_resort.daemon = True
-        if _may_end_process or self.signal_number in (signal.SIGTERM, signal.SIGHUP):
+        if _may_end_process or self._terminated_at:
             self._last_resort.start()
         self._overdue = watchdog.call.frame
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)

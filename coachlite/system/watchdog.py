@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 log = logging.getLogger(__name__)
 
 WARNING_SECONDS = 20.0
+LOOK_SECONDS = 0.5
 _SHOWN_FRAMES = 4
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -38,6 +39,13 @@ def name_in(call: FrameType) -> str:
     return call.f_locals.get("name") or getattr(call.f_locals.get("self"), "name", "An environment")
 
 
+def whereabouts(thread: int) -> tuple[str, str]:
+    """Whose code the thread is in, and the end of its stack."""
+    top = sys._current_frames().get(thread)
+    call = watched_call(top)
+    return name_in(call) if call else "An environment", "".join(traceback.format_stack(top, _SHOWN_FRAMES))
+
+
 class Call(NamedTuple):
     frame: FrameType
     seen_at: float
@@ -48,6 +56,7 @@ class Watchdog:
 
     def __init__(self) -> None:
         self.call: Call | None = None
+        self.lasted = 0.0  # counted in looks, since the process may have been suspended between two
         self._thread = threading.get_ident()
         self._longest = 0.0  # of the calls that returned
         self._has_warned = False
@@ -58,24 +67,21 @@ class Watchdog:
         return max(WARNING_SECONDS, 3 * self._longest)
 
     def look(self) -> None:
-        now, frame = time.monotonic(), watched_call(self._top())
+        frame = watched_call(sys._current_frames().get(self._thread))
+        self.lasted += LOOK_SECONDS
         if self.call is None or frame is not self.call.frame:
-            self._longest = max(self._longest, now - self.call.seen_at if self.call else 0)
-            self.call, self._has_warned = Call(frame, now) if frame else None, False
-        elif now - self.call.seen_at > self.patience:
+            self._longest, self.lasted = max(self._longest, self.lasted), 0.0
+            self.call, self._has_warned = Call(frame, time.monotonic()) if frame else None, False
+        elif self.lasted > self.patience:
             self.warn()
 
     def warn(self) -> None:
         if self.call and not self._has_warned:
             self._has_warned = True
             name, stack = self._whereabouts(self.call.frame)
-            waited = time.monotonic() - self.call.seen_at
-            log.warning("%s has not answered for %.0f s. It is at:\n%s", name, waited, stack.rstrip())
+            log.warning("%s has not answered for %.0f s. It is at:\n%s", name, self.lasted, stack.rstrip())
 
     def _whereabouts(self, call: FrameType) -> tuple[str, str]:
         if elsewhere := getattr(call.f_locals.get("self"), "whereabouts", None):
             return elsewhere()
-        return name_in(call), "".join(traceback.format_stack(self._top(), _SHOWN_FRAMES))
-
-    def _top(self) -> FrameType | None:
-        return sys._current_frames().get(self._thread)
+        return whereabouts(self._thread)

@@ -33,6 +33,7 @@ class Algorithm(Player, Protocol):
     normalizer: RunningMoments | None
     weights: Any
     threads: int
+    _trains_here: bool
 
     @property
     def sequence_steps(self) -> int: ...

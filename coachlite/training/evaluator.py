@@ -124,6 +124,9 @@ class Evaluator:
                 environments, seeds[numbers], exploration, before_step
             ):
                 number = numbers[row]
+                if not episode.episode_length:  # its seed may be the cause
+                    seeds[number] = derive_seed(seeds[number], "again")
+                    continue
                 cuts[number] += is_cut
                 if not is_cut or cuts[number] == _MOST_TRIES:
                     episodes[number] = episode
@@ -171,7 +174,7 @@ class Evaluator:
         except EpisodesCut as cut:
             if before_step:  # a signal must be heard while the simulator is down
                 before_step(self._steps)
-            for row in np.flatnonzero(np.isin(playing, cut.copies)).tolist() if length else ():
+            for row in np.flatnonzero(np.isin(playing, cut.copies)).tolist():
                 yield playing[row], episode_in(row, {}), True
 
     def _open(

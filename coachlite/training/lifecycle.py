@@ -40,6 +40,7 @@ def run_trainer(agent: Algorithm) -> Summary:
         agent.tuning_parameters = parameters.replace(run_dir=folder.path, resume=True)
         try:
             summary, saved, _ = start = restore(agent, folder)
+            agent._trains_here = True
             if saved and (remedy := needed_to_go_on(summary, saved, parameters.schedule)):
                 log.info("%s is finished, at step %s. %s", folder.path, f"{agent.step:,}", remedy)
                 folder.write_summary(summary)
@@ -50,7 +51,7 @@ def run_trainer(agent: Algorithm) -> Summary:
 
 
 class _Attempt:
-    """If it resumes and then takes no step, it leaves the checkpoints as they were."""
+    """If it resumes and then gains no ground, it leaves the checkpoints as they were."""
 
     def __init__(self, reporter: Reporter, request: StopRequest, start: StartingState) -> None:
         self.reporter, self.request, self.start = reporter, request, start
@@ -58,7 +59,7 @@ class _Attempt:
         self.is_new = not self.folder.holds_run()
         self.is_resumed = bool(self.folder.checkpoints.newest_first())
         self.first_step = self.agent.step
-        self.earlier_summary = self.folder.read_summary() or copy.copy(self.summary)
+        self.last_try = self.folder.read_summary() or copy.copy(self.summary)
         self.trainer: Trainer | None = None
 
     def run(self) -> Summary:
@@ -80,16 +81,25 @@ class _Attempt:
         return self.summary
 
     def _resume(self, cleanup: contextlib.ExitStack) -> Trainer:
-        _, saved, gone_back_from = self.start
-        again_at = math.inf if gone_back_from is None else max(gone_back_from, self.agent.step + 1)
         try:
             with self.request.interrupting():  # a replay may be long, and there is nothing to save
-                return Trainer(self.agent, self.reporter, self.request, saved, cleanup, again_at)
+                return Trainer(
+                    self.agent, self.reporter, self.request, self.start.saved, cleanup, self._save_again_at()
+                )
         except UserCodeError as error:
             raise UserCodeError(
                 f"While resuming: {error}\nThe run is unchanged. Try again, or begin a new episode with "
                 "--set env.resume=restart."
             ) from error
+
+    def _save_again_at(self) -> float:
+        """Where a run that has gone back failed last, so that it gains ground however often it fails."""
+        if (newer := self.start.gone_back_from) is None:
+            return math.inf
+        worth_the_newer = self.first_step + math.ceil((newer.steps - self.first_step) / 4)
+        return max(
+            min(self.last_try.failed_at or newer.steps, newer.steps), worth_the_newer, self.first_step + 1
+        )
 
     def _train(self, cleanup: contextlib.ExitStack) -> None:
         try:
@@ -132,10 +142,12 @@ class _Attempt:
 
     def _end_early(self, trainer: Trainer, status: str, reason: str) -> None:
         """Saving a step again would only push out older checkpoints."""
-        is_void = self.is_resumed and self.agent.step == self.first_step
+        is_behind = self.folder.checkpoints.has_gone_back
+        is_void = is_behind or (self.is_resumed and self.agent.step == self.first_step)
         if is_void:
-            self.summary = self.earlier_summary
+            self.summary = self.start.gone_back_from or self.last_try
         self.summary.status, self.summary.stop_reason = status, reason
+        self.summary.failed_at = self.agent.step if status == "failed" else None
         if is_void or self.agent.step == trainer.saved_step:
             self.folder.write_summary(self.summary)
         else:
@@ -155,17 +167,17 @@ class _Attempt:
             return ("interrupted", signal.Signals(number).name) if number else ("failed", str(error))
         return "interrupted" if isinstance(error, KeyboardInterrupt) else "failed", _headline(error)
 
-    def _stored_summary(self) -> Summary:
-        return self.folder.read_summary() or self.summary
+    def _stored_summary(self) -> Summary | None:
+        return self.folder.read_summary() if self.folder.checkpoints.newest_first() else None
 
     def _describe_machine(self) -> None:
         summary = self.summary
-        summary.threads, summary.versions = self.agent.threads, versions_since(summary.versions)
+        summary.threads = self.agent.threads
         summary.versions, summary.device = versions_since(summary.versions), device_since(summary.device)
 
     def _mark_as_running(self) -> None:
         parameters, summary = self.agent.tuning_parameters, self.summary
-        summary.status, summary.stop_reason = "running", None
+        summary.status, summary.stop_reason, summary.failed_at = "running", None, None
         if parameters.init_from and not self.is_resumed:
             summary.init_from = str(parameters.init_from)
         summary.dataset_checksum = parameters.data and parameters.data.checksum

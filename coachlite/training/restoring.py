@@ -5,7 +5,9 @@ import logging
 import platform
 from typing import Any, NamedTuple
 
+from coachlite.config import imports
 from coachlite.config.sections import ScheduleSettings
+from coachlite.environments.given import given_instance
 from coachlite.errors import PresetError
 from coachlite.networks.devices import device_in_use
 from coachlite.runs.checkpoints import NoCheckpointError
@@ -22,7 +24,7 @@ _PACKAGES = ("coachlite", "tensorflow", "keras", "gymnasium", "numpy")
 class StartingState(NamedTuple):
     summary: Summary
     saved: dict[str, Any] | None = None  # the rest of the checkpoint, if there is one
-    gone_back_from: int | None = None  # the step of a newer one, which lacks something
+    gone_back_from: Summary | None = None  # that of a newer checkpoint, which lacks something
 
 
 def restore(agent: Algorithm, folder: RunFolder) -> StartingState:
@@ -50,10 +52,12 @@ def restore(agent: Algorithm, folder: RunFolder) -> StartingState:
             saved["lacking"],
             f"{saved['follows'] or 0:,}",
         )
+        newer = Summary.from_json(folder.path, saved["summary"])
         if before[0]:
-            return _load(agent, folder, *before)._replace(gone_back_from=policy["step"])
+            return _load(agent, folder, *before)._replace(gone_back_from=newer)
+        newer.require_same_data(agent.tuning_parameters.data)
         agent.weights.reinitialize()
-        return StartingState(Summary(folder.path), gone_back_from=policy["step"])
+        return StartingState(_with_best(Summary(folder.path), folder), gone_back_from=newer)
     return _load(agent, folder, policy, saved)
 
 
@@ -62,8 +66,17 @@ def _is_worth_going_back(agent: Algorithm, saved: dict[str, Any]) -> bool:
     if not (saved.get("lacking") and summary["exact_resume"] and summary["status"] != "finished"):
         return False
     # A `get_state` that has never worked would fail again, however often the run began anew.
-    may_begin_anew = (saved["amid_step"] or saved["amid_callback"]) and not summary["init_from"]
+    may_begin_anew = (saved["amid_step"] or saved["amid_callback"]) and _is_as_at_start(agent, summary)
     return (env is None or env.resume == "auto") and (saved["follows"] is not None or may_begin_anew)
+
+
+def _is_as_at_start(agent: Algorithm, summary: dict[str, Any]) -> bool:
+    """Nothing can be known of objects that were given, or that an earlier `improve()` used."""
+    parameters = agent.tuning_parameters
+    callbacks = [imports.resolve(entry.type) for entry in parameters.callbacks]
+    is_instance = parameters.env and given_instance(parameters.env.level) is not None
+    has_objects = is_instance or not all(isinstance(callback, type) for callback in callbacks)
+    return not (has_objects or agent._trains_here or summary["init_from"])
 
 
 def _load(
@@ -72,7 +85,11 @@ def _load(
     summary = Summary.from_json(folder.path, saved["summary"])
     summary.require_same_data(agent.tuning_parameters.data)
     agent.weights.load_everything(policy, saved)
-    # The best checkpoint may be newer than the one that the run goes on from.
+    return StartingState(_with_best(summary, folder), upgraded(saved))
+
+
+def _with_best(summary: Summary, folder: RunFolder) -> Summary:
+    """The best checkpoint may be newer than the one that the run goes on from."""
     try:
         best = folder.checkpoints.load_policy("best")
     except PresetError:
@@ -81,7 +98,7 @@ def _load(
             log.warning("The best checkpoint is damaged or gone. The next evaluation takes its place.")
     summary.best_evaluation = Evaluation(**best["evaluation"]) if "evaluation" in best else None
     summary.best_held_out = HeldOut(**best["held_out"]) if "held_out" in best else None
-    return StartingState(summary, upgraded(saved))
+    return summary
 
 
 def needed_to_go_on(summary: Summary, saved: dict[str, Any], schedule: ScheduleSettings) -> str | None:

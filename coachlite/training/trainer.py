@@ -23,10 +23,7 @@ from coachlite.training.sources import online_source
 
 
 class Trainer:
-    """`saved` is the training part of the checkpoint to go on from, if there is one.
-
-    A run that has gone back is saved again where it had been, so that it gains ground however often it fails.
-    """
+    """`saved` is the training part of the checkpoint to go on from, if there is one."""
 
     def __init__(
         self,
@@ -123,7 +120,9 @@ class Trainer:
         self.reporter.refresh(now)
         if self.request.signal_number:
             return signal.Signals(self.request.signal_number).name
-        return self.reporter.stop_reason() or ("max_seconds" if now >= self.request.deadline else None)
+        # A run that has gone back would end with less than it had.
+        is_late = now >= self.request.deadline and not self.reporter.folder.checkpoints.has_gone_back
+        return self.reporter.stop_reason() or ("max_seconds" if is_late else None)
 
     def finish(self) -> None:
         """The closing signals and evaluation."""
@@ -166,8 +165,8 @@ class Trainer:
         streams = get_global_random()
         if self.actor and (why := self.actor.set_state(learning)):
             self.reporter.admit_inexact(why)
-        # A step that failed may have drawn. If the environment draws at all, replaying left the right state.
-        replayed = changed_streams(streams) if saved.get("amid_step") else {}
+        # A step that failed may have drawn. If the environment seeds a stream, replaying left it right.
+        replayed = changed_streams(streams, get_global_random()) if saved.get("amid_step") else {}
         self.reporter.set_state(saved)
         set_global_random(saved["global_random"] | replayed)  # last, since restoring draws from them
 

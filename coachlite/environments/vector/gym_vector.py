@@ -25,7 +25,7 @@ from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import PresetError, UserCodeError
 from coachlite.runs.archive import savable_copy
 from coachlite.system.seeds import derive_seed, globals_seeded
-from coachlite.system.signals import signals_held
+from coachlite.system.signals import Stuck, signals_held
 from coachlite.system.watchdog import watched
 
 log = logging.getLogger(__name__)
@@ -231,7 +231,7 @@ class GymVector:
                         "own": savable_copy(holder.get_state(), "get_state()"),
                         "random": generator and generator.bit_generator.state,
                     }
-            except UserCodeError as error:
+            except (UserCodeError, Stuck) as error:
                 log.warning("Saving without the environment's own state. %s", error)
         self.lacks_own_state = is_wanted and simulator is None
         return {

@@ -7,35 +7,35 @@ import os
 import pickle
 import signal
 import subprocess
+import threading
 import time
 from collections.abc import Iterator
-from types import FrameType
 from typing import Any
 
 from coachlite.config.sections import EnvSettings
 from coachlite.environments.vector.host import Host, Share, WorkerLost
 from coachlite.errors import PresetError, one_line
+from coachlite.system import watchdog
 from coachlite.system.context import get_context
+from coachlite.system.guardian import main_stack
 from coachlite.system.pickling import pack
 from coachlite.system.process import keep_freed_memory, wake_without_preempting
 from coachlite.system.signals import STOP_SIGNALS, heeded_signals, signals_held
 from coachlite.system.streams import outlast_readers
-from coachlite.system.watchdog import name_in, watched, watched_call
-
-_WHERE = signal.SIGUSR1  # asks a worker for its stack
-_SIGNALS = (*STOP_SIGNALS, _WHERE)
-_SHOWN_FRAMES = 4
+from coachlite.system.watchdog import watched
 
 
-def _serve(connection: Any, stack_pipe: Any, share: Share) -> None:
+def _serve(connection: Any, asking: Any, dumps: Any, share: Share) -> None:
     # A group of its own, so that the simulator's processes hear no Ctrl-C, and can be ended with it.
     os.setsid()
     # A scheduler signals every process. That is for the trainer, which needs its workers in order to save.
     # Unlike SIG_IGN, an empty handler is not inherited by a simulator's own processes.
     for number in heeded_signals():
         signal.signal(number, lambda *_: None)
-    _answer_where(stack_pipe.fileno())
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
+    threading.Thread(
+        target=_tell_whereabouts, args=(asking, dumps, threading.get_ident()), daemon=True
+    ).start()
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     outlast_readers()
     keep_freed_memory()
     wake_without_preempting()
@@ -49,17 +49,16 @@ def _serve(connection: Any, stack_pipe: Any, share: Share) -> None:
             connection.send_bytes(pickle.dumps(host.answer(*connection.recv()), protocol=5))
 
 
-def _answer_where(pipe: int) -> None:
-    """The stack is written even from inside compiled code. The copy's name follows only from Python."""
-
-    def name_copy(number: int, frame: FrameType | None) -> None:
-        if call := watched_call(frame):
-            with contextlib.suppress(OSError):
-                os.write(pipe, f"{name_in(call)}\n".encode())
-
-    os.set_blocking(pipe, False)
-    signal.signal(_WHERE, name_copy)
-    faulthandler.register(_WHERE, pipe, all_threads=False, chain=True)
+def _tell_whereabouts(asking: Any, dumps: Any, main_thread: int) -> None:
+    """In a thread. If compiled code stops that too, the interpreter writes the stack by itself."""
+    os.set_blocking(dumps.fileno(), False)
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            faulthandler.dump_traceback_later(watchdog.WARNING_SECONDS * 0.9, file=dumps.fileno())
+            if asking.poll(1):
+                asking.recv()
+                asking.send(watchdog.whereabouts(main_thread))
+    faulthandler.cancel_dump_traceback_later()
 
 
 @contextlib.contextmanager
@@ -96,10 +95,11 @@ class ProcessWorker:
         self._is_ended = False
         context = get_context()
         self.connection, far_end = context.Pipe()
-        self._stack_pipe, far_stack_pipe = context.Pipe(duplex=False)
-        self.process = context.Process(target=_serve, args=(far_end, far_stack_pipe, share))
+        self._asking, asked = context.Pipe()
+        self._dumps, dumping = context.Pipe(duplex=False)
+        self.process = context.Process(target=_serve, args=(far_end, asked, dumping, share))
         try:
-            with far_end, far_stack_pipe, signals_held(_SIGNALS):
+            with far_end, asked, dumping, signals_held():
                 self.process.start()
         except Exception:
             self.hang_up()
@@ -126,14 +126,14 @@ class ProcessWorker:
         return WorkerLost(f"{self.name} died with exit code {self.process.exitcode}")
 
     def whereabouts(self) -> tuple[str, str]:
-        answer = b""
-        with contextlib.suppress(OSError):
-            os.kill(self._id, _WHERE)
-            while self._stack_pipe.poll(0.25) and (more := os.read(self._stack_pipe.fileno(), 4096)):
-                answer += more
-        _, *lines = answer.decode().splitlines() or [""]
-        name = lines.pop() if lines and not lines[-1].startswith(" ") else self.name
-        return name, "\n".join(reversed(lines[:_SHOWN_FRAMES])) or "  its start"
+        with contextlib.suppress(EOFError, OSError):
+            while self._asking.poll():  # an answer that came too late
+                self._asking.recv()
+            self._asking.send(None)
+            if self._asking.poll(1):
+                return self._asking.recv()
+        dump = os.read(self._dumps.fileno(), 65536) if self._dumps.poll() else b""
+        return self.name, main_stack(dump) or "  its start, or compiled code"
 
     def hang_up(self) -> None:
         self.connection.close()
@@ -147,4 +147,5 @@ class ProcessWorker:
             os.killpg(self._id, signal.SIGKILL)
         self.process.kill()  # it may not have had a group yet
         self.process.join()
-        self._stack_pipe.close()
+        self._asking.close()
+        self._dumps.close()

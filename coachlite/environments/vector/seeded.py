@@ -7,13 +7,15 @@ from typing import Any, NoReturn
 import numpy as np
 
 from coachlite.config.sections import EnvSettings
+from coachlite.environments.global_random import changed_streams, get_global_random
 from coachlite.environments.spaces.description import Situation
 from coachlite.environments.vector import history
 from coachlite.environments.vector.copies import Calls, Copies
 from coachlite.environments.vector.restarts import CopiesFailed, Restarts
 from coachlite.environments.vector.time_step import EpisodesCut, Restored, TimeStep
 from coachlite.errors import UserCodeError
-from coachlite.system.seeds import derive_seed
+from coachlite.system.seeds import derive_seed, globals_seeded
+from coachlite.system.signals import Stuck
 
 log = logging.getLogger(__name__)
 
@@ -128,7 +130,9 @@ class SeededCopies:
         """As `Copies.call`, but made again if it lost a worker."""
         while True:
             try:
-                self._prepare_new(calls)
+                if new := sorted(self._new.intersection(calls)):
+                    self._prepare_new(new)
+                    self.copies.reset(np.array(new), np.full(len(new), self.seed))  # it may not answer before
                 return self.copies.call(method, calls)
             except CopiesFailed as failure:
                 self._restart(failure)
@@ -160,7 +164,7 @@ class SeededCopies:
                 state["simulators"] = self._ask_begun("get_state")
                 self.lacks_own_state = False
                 self._warn_of_wrapper()
-            except UserCodeError as error:
+            except (UserCodeError, Stuck) as error:
                 log.warning("Saving without the environments' own state. %s", error)
                 if isinstance(error, CopiesFailed):
                     self._give_up(error)
@@ -169,6 +173,7 @@ class SeededCopies:
             "history": self._history.get_state(),
             "situation": self._situation and self._situation._asdict(),
             "cut": sorted(self._cut),
+            "amid_step": self.is_amid_step,
         }
 
     def _ask_begun(self, method: str) -> list[Any]:
@@ -214,7 +219,7 @@ class SeededCopies:
         for copy, logs in enumerate(self._history.logs):
             if logs and not self._takes_state(copy, state["simulators"][copy]):
                 is_replayed = True
-                if obstacle := self._replay(copy):
+                if obstacle := self._replay(copy, state.get("amid_step", False)):
                     obstacles[copy] = obstacle
                     self._history.forget(copy)
             if not logs:
@@ -240,13 +245,25 @@ class SeededCopies:
             log.warning("Replaying the episode, since its state could not be set. %s", error)
             return False
 
-    def _replay(self, copy: int) -> str | None:
+    def _replay(self, copy: int, after_failure: bool) -> str | None:
         """Returns why the copy could not be brought back, if it could not."""
         if self.settings.resume == "restart":
             return "env.resume is restart"
         if self._history.is_too_long(copy):
             return f"the episode is longer than the {history.MAX_REPLAYED_STEPS:,} steps that can be replayed"
         latest_only = self.settings.has_independent_episodes and not self.settings.wrappers
+        before = self._streams(copy)
         if not self._history.replays(self.copies, copy, latest_only=latest_only):
             return "the environment answers the same seed and actions differently, and has no get_state"
+        # A failed step may have drawn from these. A replay brings them back only if `reset` seeds them.
+        if after_failure and (drawn := changed_streams(before, self._streams(copy))):
+            with globals_seeded(0):
+                others = get_global_random()
+            self.copies.call("set_global_random", {copy: (before | {name: others[name] for name in drawn},)})
+            replays = self._history.replays(self.copies, copy, latest_only=latest_only)
+            if not replays or changed_streams(drawn, self._streams(copy)):
+                return "the environment draws from random or numpy.random, and has no get_state"
         return None
+
+    def _streams(self, copy: int) -> dict[str, Any]:
+        return self.copies.call("get_global_random", {copy: ()})[0]

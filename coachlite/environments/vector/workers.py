@@ -136,6 +136,6 @@ class WorkerCopies:
     def close(self) -> None:
         for worker in self._workers:
             worker.hang_up()
-        deadline = time.monotonic() + CLOSING_SECONDS
+        deadline = time.monotonic() + CLOSING_SECONDS / (5 if self._lost else 1)  # time is short after a hang
         while self._workers:
             self._workers.pop().end(max(0, deadline - time.monotonic()))

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.slow
 
 IMPATIENT = """
 from coachlite.system import guardian, signals, watchdog
-watchdog.WARNING_SECONDS = signals.RETURNING_SECONDS = 2
+watchdog.WARNING_SECONDS = signals.RETURNING_SECONDS = 1
 guardian.SILENT_SECONDS = 4
 """
 
@@ -62,7 +62,7 @@ def test_a_hang_is_located_and_a_signal_ends_every_process(hung, how, workers, t
 
 
 def test_max_seconds_ends_a_hang_and_saves(hung):
-    trainer, _ = hung("hangs", schedule__max_seconds=8, schedule__heatup_steps=48)
+    trainer, _ = hung("hangs", schedule__max_seconds=5, schedule__heatup_steps=48)
     assert trainer.wait(120) == 1
     assert "Environment 0 did not answer, and schedule.max_seconds is over" in Path("train.err").read_text()
     assert (stored_summary()["status"], stored_summary()["steps"]) == ("failed", 29)

@@ -136,6 +136,18 @@ def test_an_evaluation_episode_that_always_fails_counts_as_far_as_it_came(caplog
     assert "failed 3 times" in caplog.text
 
 
+def test_an_evaluation_whose_reset_fails_takes_another_seed():
+    summary = train(crashing(level="crashing:bad_seed_if", env__evaluation_kwargs={"evaluates": True}))
+    assert summary.last_evaluation.returns == [3] and summary.restarts == 1
+
+
+@pytest.mark.slow
+def test_hindsight_learns_on_while_its_copy_is_made_anew():
+    overrides = TWO | {"env__kwargs": {}, "env__index_kwarg": None, "memory__type": "Hindsight"}
+    summary = train(crashing(level="crashing:CrashingGoals", agent__train_every=22, **overrides))
+    assert summary.status == "finished" and summary.restarts >= 6
+
+
 def test_one_failure_too_many_fails_the_run_and_saves_it():
     with pytest.raises(
         coachlite.RunError, match=r"(?s)crashed.*All 2 of env\.max_restarts.*saved at step 21"

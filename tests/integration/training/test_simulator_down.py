@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from marks import slow
 from stopping import assert_same_run, brief, resume, stored_summary, train_until
-from support import rows, train
+from support import make_agent, rows, train
 
 import coachlite
 
@@ -36,8 +36,8 @@ def files(pattern="**/*"):
 def test_tries_that_get_nowhere_change_no_checkpoint_and_no_log(level):
     fail(late(level))
     before = files("checkpoints/**/*"), files("*.csv")
-    for _ in range(3):
-        fail(late(level), at=0)
+    for at in (0, 0, 43 * (level == "LateWithState"), 0):  # that one goes back to step 40
+        fail(late(level), at=at)
     assert (files("checkpoints/**/*"), files("*.csv")) == before
     assert (stored_summary()["steps"], stored_summary()["exact_resume"]) == (49, True)
 
@@ -74,6 +74,22 @@ def test_a_simulator_that_dies_more_often_than_the_run_saves_still_gets_there():
             train(preset, resume=True)
     resume()
     assert_same_run("run", "unbroken")
+
+
+def test_an_agent_that_has_used_its_environment_does_not_go_back_to_the_start(caplog):
+    agent = make_agent(late(), run_dir="run")
+    Path("down-step").write_text("10")
+    with pytest.raises(coachlite.RunError):
+        agent.improve()
+    Path("down-step").unlink()
+    assert not agent.improve().exact_resume and "goes back" not in caplog.text
+
+
+@pytest.mark.parametrize("workers", [0, slow(1)])
+def test_a_replay_that_matches_by_luck_is_not_exact_after_a_failure(workers, caplog):
+    fail(late("Unlucky", env__num_workers=workers))
+    assert not resume().exact_resume
+    assert "draws from random or numpy.random" in caplog.text
 
 
 def test_restart_keeps_the_steps_that_going_back_would_redo(caplog):

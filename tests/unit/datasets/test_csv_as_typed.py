@@ -34,6 +34,8 @@ def log_with(name, cells, order=None, *, ends=True, first=False):
 FOUR = [[0], [1], [2], [3]]
 CLOCKS = [
     ("step", ["0", "1", "2", "3"]),
+    ("Step #", ["0", "1", "2", "3"]),
+    ("time_s", ["0.0", "0.1", "0.2", "0.3"]),
     ("Time (s)", ["8.5", "9", "10", "10.25"]),
     (
         "timestamp",
@@ -59,6 +61,15 @@ def test_rows_that_go_back_in_time_are_refused_for_their_order(name, cells, reus
         with pytest.raises(PresetError, match=f"comes after .* {message}.* Sort the rows by") as refusal:
             load(log_with(name, cells, order, ends=ends), reused_ids=reused_ids)
         assert "reused_ids" not in str(refusal.value)
+
+
+def test_a_temperature_is_not_taken_for_a_time():
+    assert observed(log_with("T", ["21", "20", "19", "18"])) == FOUR
+
+
+def test_a_log_of_two_days_is_refused_in_reverse():
+    with pytest.raises(PresetError, match="in reverse order"):
+        load(log_with("date", ["2026-03-01"] * 2 + ["2026-03-02"] * 2, [3, 2, 1, 0], ends=False))
 
 
 def test_a_date_and_a_time_are_read_together_under_any_names():
