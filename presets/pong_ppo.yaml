@@ -11,5 +11,6 @@ agent:
   rollout_steps_per_env: 128
   batch_size: 128
   epochs: 4
-  entropy_weight: 0.01
+  clip_range: 0.2
+  value_weight: 0.5
 schedule: {total_steps: 2e6, evaluation_episodes: 3}

@@ -81,7 +81,8 @@ class Agent(BasePlayer):
         """The layers that `network.torso` puts before the hidden ones, with weights of their own."""
         env = self.tuning_parameters.env
         frame_stack = env.filters.frame_stack if env else 1
-        return torso_layers(self.network_settings.torso, self.spaces.observations, frame_stack)
+        network, observations = self.network_settings, self.spaces.observations
+        return torso_layers(network.torso, observations, frame_stack, layer_norm=network.torso_layer_norm)
 
     def make_optimizer(self, network: Parameters, betas: tuple[float, float] = (0.9, 0.999)) -> Adam:
         """Adam, as the preset's `agent` section sets it."""

@@ -93,8 +93,12 @@ DOOM = Simulator("Doom", "doom", ("vizdoom.gymnasium_wrapper",), r"Vizdoom([A-Za
 CONTROL_SUITE = Simulator(
     "ControlSuite", "control", ("shimmy", "dm_control"), r"dm_control/(\w+)-(\w+)-v0|dm_control/.*"
 )
+MINATAR = Simulator(
+    "MinAtar", "minatar", ("minatar", "coachlite.environments.simulators.minatar"), r"MinAtar/.*"
+)
 _SIMULATORS = (
     ATARI,
+    MINATAR,
     DOOM,
     CONTROL_SUITE,
     Simulator("MiniGrid", "minigrid", ("minigrid",), r"(?:MiniGrid|BabyAI)-.*"),
@@ -111,6 +115,7 @@ _SIMULATORS = (
 _KNOWN_MODULES = (
     *("gymnasium.envs.", "gymnasium.wrappers", "ale_py.", "vizdoom.", "shimmy.", "minigrid."),
     *("coachlite.environments.tasks", "coachlite.environments.wrappers"),
+    "coachlite.environments.simulators.minatar",
 )
 
 

@@ -15,6 +15,7 @@ from coachlite.memories.minibatches import Minibatches
 from coachlite.networks.dense import Dense, stack
 from coachlite.networks.keras_settings import keras_defaults
 from coachlite.networks.network import Network
+from coachlite.networks.torsos import torso_layers
 from coachlite.policy.normalization import AbsoluteRewardScaler, running_moments
 from coachlite.system.seeds import derive_seed, globals_seeded, stream
 
@@ -26,7 +27,7 @@ CLIP = 5.0
 class RND:
     """A predictor learns to copy a fixed random network. Its error, large for what is new, is a reward.
 
-    Bonuses come from NumPy, and the predictor learns in one compiled call for each `BATCH_SIZE` observations.
+    The predictor learns in one compiled call for each `BATCH_SIZE` observations.
     """
 
     def __init__(self, tuning_parameters: TuningParameters) -> None:
@@ -35,7 +36,9 @@ class RND:
         self.total_steps = tuning_parameters.schedule.total_steps
         shape = tuning_parameters.spaces.observations.shape
         with globals_seeded(self.seed):
-            self.target, self.predictor = _network("target", shape, 1), _network("predictor", shape, 2)
+            self.target, self.predictor = (
+                _network(name, tuning_parameters, depth) for name, depth in (("target", 1), ("predictor", 2))
+            )
         self.optimizer = Adam(self.predictor)
         self.moments = running_moments(tuning_parameters.normalization, shape)
         # Errors on whitened observations have no units.
@@ -121,9 +124,12 @@ class RND:
 
 
 @keras_defaults()
-def _network(name: str, shape: tuple[int, ...], depth: int) -> Network:
+def _network(name: str, parameters: TuningParameters, depth: int) -> Network:
+    torso, observations = parameters.network.torso, parameters.spaces.observations
+    convolves = parameters.exploration.distillation.convolutional and ":" not in torso
+    cnn = torso_layers(torso, observations, parameters.env.filters.frame_stack) if convolves else []
     hidden = [
         Dense(WIDTH, gain=math.sqrt(2), activation="relu", name=f"hidden_{level + 1}")
         for level in range(depth)
     ]
-    return Network(stack(name, shape, [*hidden, Dense(FEATURES, gain=1, name="output")]))
+    return Network(stack(name, observations.shape, [*cnn, *hidden, Dense(FEATURES, gain=1, name="output")]))

@@ -11,7 +11,9 @@ from coachlite.config.document import Document, merge
 from coachlite.config.schedules import schedules_in
 from coachlite.config.sections import ScheduleSettings, TuningParameters
 from coachlite.config.settings import validate
+from coachlite.environments.levels import ATARI
 from coachlite.environments.spaces.description import Spaces
+from coachlite.loading.atari import atari_defaults
 from coachlite.loading.stored import Sections, StartingPoint
 from coachlite.loading.torso import torso_defaults
 from coachlite.loading.units import (
@@ -60,6 +62,8 @@ class Defaults:
                 self.notice = _raw_units_notice(off, reasons)
             self._normalize(**{key: on and not reasons for key, on in on_by_default.items()})
             self.scales_rewards = self.env.normalize_reward and draft.normalization == "relative"
+        if env and env.type == ATARI.name:
+            self._add_atari(atari_defaults(name, self._checked_schedule(document).total_steps))
         if self.scales_rewards:
             scaled = _suiting(document, agent_class.normalized_defaults(spaces))
             if not is_bundled(agent_class):  # what its author chose stands
@@ -72,21 +76,33 @@ class Defaults:
         if start:
             self._add(start.defaults(agent_class))
 
-        given = document.data.get("schedule")
-        schedule = self.sections.get("schedule", {}) | (given if isinstance(given, dict) else {})
-        checked = validate(ScheduleSettings, schedule, (), []) or ScheduleSettings()
+        checked = self._checked_schedule(document)
         self.total_steps = checked.total_steps
         self._add({"schedule": {"heatup_steps": min(checked.heatup_steps, self.total_steps // 4)}})
         if offline_policy:
             # A critic with layers of its own has no need of the offline policy's sizes.
             is_apart = torso == "dense" and not document.value("network.recurrent")
             self._add(offline_policy.defaults(name, self.total_steps, usual_hidden if is_apart else None))
-        if env and issubclass(agent_class.Settings, RolloutAgentSettings):
+        if (env := self.env) and issubclass(agent_class.Settings, RolloutAgentSettings):
             key = "rollout_steps_per_env"
             usual = self.sections.get("agent", {}).get(key, agent_class.Settings.model_fields[key].default)
             if isinstance(usual, int):
                 least = max(agent_class.least_rollout_steps, _steps_needed(document, env.num_envs))
                 self._add({"agent": {key: _rollout_steps(usual, least, env.num_envs, self.total_steps)}})
+
+    def _checked_schedule(self, document: Document) -> ScheduleSettings:
+        given = document.data.get("schedule")
+        schedule = self.sections.get("schedule", {}) | (given if isinstance(given, dict) else {})
+        return validate(ScheduleSettings, schedule, (), []) or ScheduleSettings()
+
+    def _add_atari(self, sections: Sections) -> None:
+        left_out = {
+            key: value
+            for key, value in sections.pop("env", {}).items()
+            if key not in self.env.model_fields_set
+        }
+        self.env = self.env.model_copy(update=left_out)
+        self._add(sections)
 
     def _add(self, sections: Sections) -> None:
         self.sections |= {name: self.sections.get(name, {}) | values for name, values in sections.items()}

@@ -179,9 +179,8 @@ class Resolver:
         return with_frames(spaces, self._torso(spaces), self.document.data.get("memory"))
 
     def _torso(self, spaces: Spaces | None) -> str:
-        return chosen_torso(
-            self.document.data.get("network"), spaces, self.start.torso if self.start else None
-        )
+        network, inherited = self.document.data.get("network"), self.start.torso if self.start else None
+        return chosen_torso(network, spaces, inherited, self.document.value("env.level"))
 
     def _general(self) -> dict[str, Any]:
         values: dict[str, Any] = {}

@@ -41,6 +41,9 @@ def add_newer_keys(stored: Document) -> Document:
     stored.data.setdefault("normalization", "absolute")
     if isinstance(network := stored.data.get("network"), dict):
         network.setdefault("torso", "dense")
+        network.setdefault("torso_layer_norm", False)
+    if isinstance(rnd := stored.value("exploration.distillation"), dict):
+        rnd.setdefault("convolutional", False)
     if isinstance(env := stored.data.get("env"), dict):
         env.setdefault("action_mask", "info")
         env.setdefault("check_spaces", False)

@@ -6,6 +6,7 @@ from typing import Any
 
 from coachlite.config import imports
 from coachlite.config.document import Problem
+from coachlite.environments.levels import MINATAR, simulator_of
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.images import LEAST_SIDE, is_image, layout_for
 from coachlite.environments.spaces.observations import Observations
@@ -25,11 +26,17 @@ def _has_large_images(spaces: Spaces | None) -> bool:
     return any(part["kind"] == "image" and is_image(part, LEAST_SIDE["nature"]) for part in parts)
 
 
-def chosen_torso(network: Any, spaces: Spaces | None, default: str | None = None) -> str:
+def _has_grid(spaces: Spaces) -> bool:
+    return any(layout_for("small", part) for part in spaces.observations.parts)
+
+
+def chosen_torso(network: Any, spaces: Spaces | None, default: str | None = None, level: Any = None) -> str:
     """What the `network` section asks for, before it is validated."""
     torso = str((isinstance(network, dict) and network.get("torso")) or default or "auto")
     torso = torso if ":" in torso else torso.lower()
     if torso == "auto":
+        if spaces and isinstance(level, str) and simulator_of(level) is MINATAR and _has_grid(spaces):
+            return "small"
         return "nature" if _has_large_images(spaces) else "dense"
     return torso
 

@@ -27,14 +27,16 @@ class NetworkSettings(Settings):
 
     torso: Annotated[str, AfterValidator(_torso)] = "auto"
     """Before the hidden layers: `dense` (nothing), the CNNs `small` (for grids), `nature` and `impala`, or
-    `module:name` for your own Keras layer. `auto` is `nature` for images of at least 36 by 36, and
-    otherwise `dense`."""
+    `module:name` for your own Keras layer. `auto` is `nature` for images of at least 36 by 36, `small`
+    for MinAtar, and otherwise `dense`."""
     hidden: tuple[PositiveCount, ...] = (256, 256)
     """The widths of the hidden layers."""
     activation: Annotated[Literal["relu", "tanh", "elu", "silu"], AnyCase] = "relu"
     """The function after each hidden layer."""
     layer_norm: bool = False
     """Normalise each hidden layer before its activation."""
+    torso_layer_norm: bool = False
+    """Likewise for the channels of each convolution in a bundled CNN, outside its residual blocks."""
 
 
 class ActorCriticNetworkSettings(NetworkSettings):

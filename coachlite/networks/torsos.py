@@ -1,7 +1,7 @@
 """What stands between an observation and the hidden layers: convolutions, or the user's own Keras layer."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import keras
@@ -65,6 +65,16 @@ def small_cnn(layout: Layout) -> list[keras.Layer]:
         )
         for depth, stride in enumerate([1] + [2] * halvings, 1)
     ]
+
+
+def _with_layer_norm(cnn: list[keras.Layer]) -> Iterator[keras.Layer]:
+    """Between each convolution and its activation, as in Gallici et al. (2025)."""
+    for layer in cnn:
+        yield layer
+        if isinstance(layer, Conv2D):
+            yield layers.LayerNormalization(epsilon=1e-5, name=f"{layer.name}_norm")
+            yield layers.Activation(layer.activation)
+            layer.activation = keras.activations.linear
 
 
 def _three_by_three(channels: int, name: str) -> keras.Layer:
@@ -144,12 +154,16 @@ class Torso(keras.layers.Layer):
 class Convolutions(Torso):
     """A network for each image. The other parts of the observation pass by them."""
 
-    def __init__(self, kind: str, observations: Observations, frame_stack: int) -> None:
+    def __init__(self, kind: str, observations: Observations, frame_stack: int, layer_norm: bool) -> None:
         layouts = [(layout_for(kind, part, frame_stack), span) for part, span in observations.spans]
         images = [(layout, span) for layout, span in layouts if layout]
         others = [span for layout, span in layouts if not layout]
+
+        def cnn(layout: Layout) -> Iterable[keras.Layer]:
+            return _with_layer_norm(_CNNS[kind](layout)) if layer_norm else _CNNS[kind](layout)
+
         networks = [
-            stack(f"picture_{number}", layout.channels_last, [*_CNNS[kind](layout), layers.Flatten()])
+            stack(f"picture_{number}", layout.channels_last, [*cnn(layout), layers.Flatten()])
             for number, (layout, _) in enumerate(images, 1)
         ]
         features = sum(each.output_shape[-1] for each in networks) + sum(s.stop - s.start for s in others)
@@ -195,10 +209,14 @@ def _by_path(observations: Observations, values: list[Any]) -> Any:
     return named.get("", named)
 
 
-def torso_layers(torso: str, observations: Observations, frame_stack: int = 1) -> list[keras.Layer]:
+def torso_layers(
+    torso: str, observations: Observations, frame_stack: int = 1, *, layer_norm: bool = False
+) -> list[keras.Layer]:
     """A new torso with weights of its own, or nothing for `dense`."""
     if torso == "dense":
         return []
     return [
-        Convolutions(torso, observations, frame_stack) if torso in _CNNS else OwnTorso(torso, observations)
+        Convolutions(torso, observations, frame_stack, layer_norm)
+        if torso in _CNNS
+        else OwnTorso(torso, observations)
     ]

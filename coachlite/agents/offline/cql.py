@@ -30,7 +30,8 @@ from coachlite.policy.exploration.outputs import ActionLogits, Output, SquashedG
 
 class CQLSettings(TemperatureSettings, OfflineValueSettings):
     conservative_weight: NonNegative = 1.0
-    """The paper's alpha: how hard the values of actions that the log did not take are pushed down."""
+    """How hard the values of actions that the log did not take are pushed down. It is the paper's alpha, but
+    against scaled rewards, and half the `min_q_weight` of its code, whose squared error is not halved."""
     action_samples: PositiveCount = 10
     """For continuous actions: how many of those are drawn uniformly, and as many again from the policy."""
 

@@ -27,8 +27,6 @@ from coachlite.policy.exploration.outputs import ActionLogits, GaussianAction, O
 from coachlite.policy.exploration.policies import Exploration
 from coachlite.policy.predictions import Prediction, RecurrentPolicy, StochasticPolicy
 
-_CRITIC_RESOLUTION = 0.01
-
 
 class PolicyOptimizationAgent(Agent):
     """Acts on `self.policy`, which gives logits, or means beside log deviations."""
@@ -92,7 +90,7 @@ class OnPolicySettings(RolloutAgentSettings):
     entropy_weight: Rate = 0.0
     """The bonus for a policy that stays undecided."""
     normalize_advantage: bool = True
-    """Standardise the advantages of each minibatch. A spread below 1% of the values is divided by that 1%."""
+    """Standardise the advantages of each minibatch."""
     initial_log_std: Number = 0.0
     """The log deviation that continuous actions start with, where [-1, 1] spans their bounds."""
 
@@ -153,6 +151,8 @@ class OnPolicyAgent(PolicyOptimizationAgent):
 class AdvantageSettings(OnPolicySettings, ActorCriticSettings):
     gae_lambda: Fraction = 0.95
     """From one-step advantages (0) to whole returns (1)."""
+    advantage_spread_floor: NonNegative = 0.01
+    """Standardising divides advantages by at least this share of the values. 0 is as in the papers."""
     value_weight: NonNegative = 0.5
     """The weight of the critic's loss."""
     bound_weight: NonNegative = 0.0
@@ -196,7 +196,8 @@ class AdvantageAgent(OnPolicyAgent):
     def least_deviation(self, batch: Batch) -> tf.Tensor:
         # Once every action does equally well, advantages are only the critic's error. Scaled up to
         # unit size, that noise can walk a solved policy off its solution.
-        return _CRITIC_RESOLUTION * weighted_mean(tf.abs(batch.value_target), self.row_weights(batch))
+        value = weighted_mean(tf.abs(batch.value_target), self.row_weights(batch))
+        return self.settings.advantage_spread_floor * value
 
     def bound_penalty(self, policy: Distribution) -> tf.Tensor | float:
         weight = self.settings.bound_weight

@@ -26,7 +26,7 @@ from coachlite.policy.predictions import EpisodicValues, Prediction
 
 class NECSettings(ReplayAgentSettings):
     entries_per_action: PositiveCount = 2000
-    """The size of each action's dictionary. Every lookup searches all of it."""
+    """The size of each action's dictionary. Every lookup searches all of it. The paper has 500,000."""
     key_size: PositiveCount = 16
     """The length of an observation's embedding."""
     neighbors: PositiveCount = 50

@@ -24,7 +24,7 @@ class PQNAgent(RolloutValueAgent):
     def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
         own = {
             "agent": {"rollout_steps_per_env": 128, "epochs": 4, "batch_size": 32},
-            "network": {"layer_norm": True},
+            "network": {"layer_norm": True, "torso_layer_norm": True},
         }
         return merge(super().defaults(spaces), own)
 

@@ -13,6 +13,8 @@ class RNDSettings(Settings):
     """In units of the reward that is learned from: the deviation that the bonuses' return is scaled to."""
     learning_rate: Rate = 1e-3
     """Adam's step size for the predictor. The higher it is, the sooner an observation is familiar."""
+    convolutional: bool = True
+    """Where `network.torso` is a bundled CNN, the target and the predictor each begin with one too."""
 
 
 class ExplorationSettings(TypedSettings):

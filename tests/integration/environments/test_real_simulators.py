@@ -1,4 +1,4 @@
-"""Atari, Doom, the Control Suite, MuJoCo and MiniGrid, each on its real simulator."""
+"""Atari, Doom, the Control Suite, MuJoCo, MiniGrid and MinAtar, each on its real simulator."""
 
 import json
 import os
@@ -69,6 +69,21 @@ def test_an_atari_step_is_four_frames_and_sticky_actions_are_recorded(level, sti
 )
 def test_atari_resumes_exactly_where_a_snapshot_of_the_emulator_would_not(level, settings):
     assert_resumes_exactly(level, "Atari", before=10, **settings)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("game", ["Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders"])
+def test_a_game_of_minatar_follows_from_its_seed_and_draws(game):
+    always_sticky = {"sticky_action_prob": 1, **RGB}  # so that an action left from before would show
+    with opened(f"MinAtar/{game}-v0", kwargs=always_sticky) as env:
+        grids = []
+        for left_over in (0, 1, 2):
+            env.env.unwrapped.game.last_action = left_over
+            env.reset(seed=3)
+            grids.append([env.step(0)[0] for _ in range(5)])
+        assert np.array_equal(grids[0], grids[1]) and np.array_equal(grids[0], grids[2])
+        image = env.env.render()
+    assert (image.shape, image.dtype) == ((240, 240, 3), np.uint8) and image.max() > 1
 
 
 @pytest.mark.system("control")
@@ -294,6 +309,7 @@ assert "tensorflow" not in sys.modules
 WITHOUT_SIMULATORS = """
 import sys
 sys.modules.update(dict.fromkeys(["ale_py", "vizdoom", "dm_control", "shimmy", "minigrid", "mujoco", "cv2"]))
+sys.modules["minatar"] = None
 """
 
 
@@ -304,6 +320,7 @@ def test_a_missing_simulator_is_one_line_that_names_its_extra():
         ("basic", "Doom"): "doom",
         ("cartpole:swingup", "ControlSuite"): "control",
         ("MiniGrid-Empty-5x5-v0", "Gym"): "minigrid",
+        ("MinAtar/Breakout-v1", "Gym"): "minatar",
         ("Hopper-v5", "Gym"): "mujoco",
     }
     script = f"""{WITHOUT_SIMULATORS}
