@@ -132,9 +132,17 @@ class Recorder:
         )
         self._events_state = state.get("tensorboard")  # kept while it is off, for when it is on again
         self._events = EventFiles(run_dir / "tensorboard", self._events_state) if tensorboard else None
-        self._keeps_rows = keeps_rows
+        self._keeps_rows = True
         for each in (self._metrics, self._signals):
-            each.hold_back() if keeps_rows else each.cut_back()
+            each.hold_back()
+        if not keeps_rows:
+            self._cut_back()
+
+    def _cut_back(self) -> None:
+        if self._keeps_rows:
+            self._keeps_rows = False
+            self._metrics.cut_back()
+            self._signals.cut_back()
 
     @property
     def wall_time(self) -> float:
@@ -178,10 +186,7 @@ class Recorder:
             self._events.flush()
 
     def get_state(self) -> dict[str, Any]:
-        if self._keeps_rows:
-            self._keeps_rows = False
-            self._metrics.cut_back()
-            self._signals.cut_back()
+        self._cut_back()
         return {
             "wall_time": self.wall_time,
             "metrics": self._metrics.get_state(),

@@ -102,6 +102,11 @@ class History:
         settled = {name: (oldest, name, value) for time, name, value in self.changes if time <= oldest}
         self.changes = [*settled.values(), *(change for change in self.changes if change[0] > oldest)]
 
+    def send_attributes(self, copies: Copies, copy: int) -> None:
+        """As they are now."""
+        for attribute in {name: value for _, name, value in self.changes}.items():
+            copies.call("set_attribute", {copy: attribute})
+
     def replays(self, copies: Copies, copy: int, *, latest_only: bool) -> bool:
         """Whether the copy answers as it did. This follows `set_state`, which leaves one block of actions."""
         logs, changes = self.logs[copy], deque(self.changes)

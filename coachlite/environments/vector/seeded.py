@@ -7,14 +7,14 @@ from typing import Any, NoReturn
 import numpy as np
 
 from coachlite.config.sections import EnvSettings
-from coachlite.environments.global_random import changed_streams, get_global_random
 from coachlite.environments.spaces.description import Situation
 from coachlite.environments.vector import history
 from coachlite.environments.vector.copies import Calls, Copies
 from coachlite.environments.vector.restarts import CopiesFailed, Restarts
+from coachlite.environments.vector.restoration import Restoration, why_state_is_unsaved
 from coachlite.environments.vector.time_step import EpisodesCut, Restored, TimeStep
 from coachlite.errors import UserCodeError
-from coachlite.system.seeds import derive_seed, globals_seeded
+from coachlite.system.seeds import derive_seed
 from coachlite.system.signals import Stuck
 
 log = logging.getLogger(__name__)
@@ -123,7 +123,7 @@ class SeededCopies:
 
     def _prepare_new(self, copies: Iterable[int]) -> None:
         for copy in sorted(self._new.intersection(copies)):
-            self._send_attributes(copy)
+            self._history.send_attributes(self.copies, copy)
             self._new.remove(copy)
 
     def call(self, method: str, calls: Calls) -> list[Any]:
@@ -145,10 +145,6 @@ class SeededCopies:
         except CopiesFailed as failure:
             self._give_up(failure)
         self._history.changes.append((self._history.time, name, value))
-
-    def _send_attributes(self, copy: int) -> None:
-        for attribute in {name: value for _, name, value in self._history.changes}.items():
-            self.copies.call("set_attribute", {copy: attribute})
 
     def close(self) -> None:
         self.copies.close()
@@ -183,23 +179,19 @@ class SeededCopies:
         return [answers.get(copy) for copy in range(self.num_envs)]
 
     def _warn_of_wrapper(self) -> None:
-        if not self._has_warned and (why := self._why_state_is_unsaved()):
+        if not self._has_warned and (why := why_state_is_unsaved(self.copies)):
             self._has_warned = True
             log.warning("A resume will not be exact: %s.", why)
-
-    def _why_state_is_unsaved(self) -> str | None:
-        wrapper = self.copies.call("unsaved_wrapper", {0: ()})[0]
-        return wrapper and (
-            f"the environment's get_state is not used, since the wrapper {wrapper} has no get_state and "
-            "set_state of its own"
-        )
 
     def set_state(self, state: dict[str, Any]) -> Restored:
         self._episodes_begun, self._cut = state["episodes_begun"], set(state.get("cut", ()))
         self._situation = state["situation"] and Situation(**state["situation"])
         self._history.set_state(state["history"])
         try:
-            restored = self._restore_all(state)
+            self._offers_state = bool(self.copies.call("offers_state", {0: ()})[0])
+            restored = Restoration(self.copies, self._history, self.settings).run(
+                state, offers_state=self._offers_state
+            )
         except UserCodeError as error:
             if not self.settings.max_restarts:
                 raise
@@ -212,58 +204,3 @@ class SeededCopies:
         goes_on = [bool(logs) and logs[-1].stop == history.UNDER_WAY for logs in self._history.logs]
         self._to_reset = np.flatnonzero(np.logical_not(goes_on))
         return restored
-
-    def _restore_all(self, state: dict[str, Any]) -> Restored:
-        self._offers_state = self.copies.call("offers_state", {0: ()})[0]
-        obstacles, is_replayed = {}, False
-        for copy, logs in enumerate(self._history.logs):
-            if logs and not self._takes_state(copy, state["simulators"][copy]):
-                is_replayed = True
-                if obstacle := self._replay(copy, state.get("amid_step", False)):
-                    obstacles[copy] = obstacle
-                    self._history.forget(copy)
-            if not logs:
-                self._send_attributes(copy)
-        if self.settings.num_workers:
-            calls = {copy: (random,) for copy, random in enumerate(state["worker_random"]) if random}
-            self.copies.call("set_global_random", calls)
-        why = next(iter(obstacles.values()), None)
-        if is_replayed and self.settings.resume == "auto":
-            # An environment that offers its state has some, which a replay may match and yet not bring back.
-            unused = "the checkpoint has no usable state from the environment's get_state"
-            why = self._why_state_is_unsaved() or (unused if self._offers_state else why)
-        return Restored(why, list(obstacles))
-
-    def _takes_state(self, copy: int, simulator: Any) -> bool:
-        if simulator is None or self.settings.resume == "restart":
-            return False
-        self._send_attributes(copy)  # first, since the environment may have changed them since
-        self.copies.call("reset", {copy: (self._history.logs[copy][-1].seed,)})
-        try:
-            return self.copies.call("set_state", {copy: (simulator,)})[0]
-        except UserCodeError as error:
-            log.warning("Replaying the episode, since its state could not be set. %s", error)
-            return False
-
-    def _replay(self, copy: int, after_failure: bool) -> str | None:
-        """Returns why the copy could not be brought back, if it could not."""
-        if self.settings.resume == "restart":
-            return "env.resume is restart"
-        if self._history.is_too_long(copy):
-            return f"the episode is longer than the {history.MAX_REPLAYED_STEPS:,} steps that can be replayed"
-        latest_only = self.settings.has_independent_episodes and not self.settings.wrappers
-        before = self._streams(copy)
-        if not self._history.replays(self.copies, copy, latest_only=latest_only):
-            return "the environment answers the same seed and actions differently, and has no get_state"
-        # A failed step may have drawn from these. A replay brings them back only if `reset` seeds them.
-        if after_failure and (drawn := changed_streams(before, self._streams(copy))):
-            with globals_seeded(0):
-                others = get_global_random()
-            self.copies.call("set_global_random", {copy: (before | {name: others[name] for name in drawn},)})
-            replays = self._history.replays(self.copies, copy, latest_only=latest_only)
-            if not replays or changed_streams(drawn, self._streams(copy)):
-                return "the environment draws from random or numpy.random, and has no get_state"
-        return None
-
-    def _streams(self, copy: int) -> dict[str, Any]:
-        return self.copies.call("get_global_random", {copy: ()})[0]
