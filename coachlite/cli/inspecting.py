@@ -61,10 +61,11 @@ def _entries(kind: str) -> dict[str, dict[str, Any]]:
             name: {"description": path.read_text("utf-8").partition("\n")[0].lstrip("# ")}
             for name, path in bundled_presets().items()
         }
+    from coachlite.loading.auto.planning import AUTO, SUMMARY
     from coachlite.loading.describe import summary
     from coachlite.loading.registries import usable_classes
 
-    return {
+    return ({AUTO: {"description": SUMMARY}} if kind == "agents" else {}) | {
         name: {"description": summary(cls), **(_installation(cls._needed_package) if kind == "envs" else {})}
         for name, cls in usable_classes(_SECTION_OF[kind]).items()
     }
@@ -83,16 +84,17 @@ def _status(entry: dict[str, Any]) -> str:
 
 
 @command("init", "coachlite init --agent SAC --level Pendulum-v1 -o preset.yaml")
-@click.option("--agent", default="PPO", show_default=True, help="A name from `coachlite list agents`.")
+@click.option("--agent", default="Auto", show_default=True, help="A name from `coachlite list agents`.")
 @click.option("--level", help="A Gymnasium id, or module:Class. By default, one that suits the agent.")
 @click.option("-o", "--output", type=click.Path(path_type=Path), help="Write to this new file.")
 def init(out: TextIO, agent: str, level: str | None, output: Path | None) -> None:
     """Print a commented starter preset."""
-    from coachlite.loading.describe import starter_preset
+    from coachlite.loading.auto.planning import is_auto_name
+    from coachlite.loading.describe import auto_starter_preset, starter_preset
     from coachlite.loading.load import load_starter
 
     parameters = load_starter(agent, level)
-    text = starter_preset(
+    text = (auto_starter_preset if is_auto_name(agent) else starter_preset)(
         parameters, [os.path.relpath(file, output and output.parent) for file in parameters.imports]
     )
     if output is None:

@@ -1,6 +1,7 @@
 """The `train` command."""
 
 import contextlib
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
@@ -21,12 +22,19 @@ if TYPE_CHECKING:
 
 @command(
     "train",
+    "coachlite train my_env:MyEnv --seconds 60\n"
     "coachlite train cartpole_ppo --seed 1 --set schedule.total_steps=2e5\n"
     "coachlite train preset.yaml --run-dir runs/first --resume\n"
     "coachlite train preset.yaml --run-dir runs/five --seeds 0,1,2,3,4 --jobs 2",
 )
 @click.argument("preset", required=False)
 @set_option
+@click.option(
+    "--seconds",
+    type=click.FloatRange(min=0, min_open=True),
+    metavar="N",
+    help="The time for the whole command. Sets schedule.budget_seconds, and is shared among --seeds.",
+)
 @click.option("--seed", type=click.IntRange(min=0), metavar="N", help="The run's seed.")
 @click.option("--seeds", callback=seed_list, metavar="0,1,2", help="Train once for each, in DIR/seed-N.")
 @click.option("--run-dir", metavar="DIR", help="The run folder. By default, experiments/<preset>/<time>.")
@@ -45,6 +53,7 @@ def train(
     out: TextIO,
     preset: str | None,
     assignments: tuple[str, ...],
+    seconds: float | None,
     seed: int | None,
     seeds: list[int],
     run_dir: str | None,
@@ -57,7 +66,7 @@ def train(
 ) -> int:
     """Train an agent, or one for each of several seeds.
 
-    PRESET is a YAML file or a bundled preset's name.
+    PRESET is a YAML file, a bundled preset's name, or a level: a Gymnasium id or module:Class.
     """
     if preset is None and not invocation["resume"]:
         raise click.UsageError("Missing argument 'PRESET'. `coachlite list presets` shows the bundled ones.")
@@ -67,6 +76,8 @@ def train(
     from coachlite.runs.folder import RunFolder
 
     overrides = overrides_from(assignments, seed, device)
+    if seconds is not None:
+        overrides["schedule.budget_seconds"] = seconds
     if (source := preset or run_dir) and asks_for_keyboard(source, overrides):
         play_preset(out, source, overrides, as_json=as_json)
         return 0
@@ -85,6 +96,8 @@ def train(
     if "seed" in overrides:
         raise click.UsageError("One seed cannot be set for a folder of seeds. Name them with --seeds.")
     with job_slots(jobs, address, resumed_by="train") as slots:
+        if seconds is not None and seeds:
+            overrides["schedule.budget_seconds"] = seconds / math.ceil(len(seeds) / slots.jobs)
         folder = resumed or (Path(run_dir) if run_dir else RunFolder.new(preset_name(preset)).path)
         outcomes = list(train_seeds(preset, overrides, seeds, folder, slots, **invocation))
     _print_seeds(out, folder.absolute(), sorted(outcomes, key=lambda outcome: outcome.seed), as_json)
@@ -110,7 +123,7 @@ def _train_one(
     from coachlite.loading.load import load_preset
     from coachlite.system.cluster import connected
 
-    parameters = load_preset(preset, **invocation).replace(stopwatch=stopwatch)
+    parameters = load_preset(preset, **invocation, _started_at=STARTED).replace(stopwatch=stopwatch)
     if address is None:
         return run(parameters)
     if not (parameters.env and parameters.env.num_workers):

@@ -1,5 +1,6 @@
 """Finding a preset's file, and following its `extends` chain."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -35,10 +36,21 @@ def find_preset(source: str | Path, folder: Path = Path()) -> Path:
     )
 
 
+def is_level(source: object) -> bool:
+    """Such as `LunarLander-v3` or `my_env:MyEnv`, in place of a preset. A file of that name wins."""
+    return (
+        isinstance(source, str)
+        and bool(re.search(r":[\w./-]+$|-v\d+$", source))
+        and not Path(source).exists()
+    )
+
+
 def preset_name(source: object) -> str:
     """Names the folder of a preset's runs."""
     if not isinstance(source, str | Path):
         return "preset"
+    if is_level(source):
+        return re.split("[:/]", str(source))[-1]
     path = Path(source)
     if path.is_dir() and (path / "preset.yaml").is_file():
         return path.resolve().name

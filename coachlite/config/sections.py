@@ -1,6 +1,7 @@
 """The sections of a preset that are the same for every agent, and the whole of a validated preset."""
 
 import dataclasses
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -64,6 +65,16 @@ class ScheduleSettings(Settings):
     """Finish once an evaluation's mean return reaches this."""
     max_seconds: Positive | None = None
     """Evaluate, save and stop after this long. Each `--resume` gets the time anew."""
+    budget_seconds: Positive | None = None
+    """The time for the whole command, from start-up to the closing evaluation, which `Auto` plans for.
+    A resumed run gets what is left. `train --seconds` sets it."""
+    stop_at_step: PositiveCount | None = None
+    """Finish here, whatever the time, with the schedules of `total_steps`. A run that `budget_seconds` ends
+    records it, so that its `preset.yaml` repeats it."""
+
+    @property
+    def last_step(self) -> int:
+        return min(self.stop_at_step or self.total_steps, self.total_steps)
 
     @model_validator(mode="after")
     def _stopping_needs_evaluations(self) -> Self:
@@ -162,6 +173,7 @@ class TuningParameters:
     search: dict[str, Dimension] = dataclasses.field(default_factory=dict)
 
     name: str = "preset"
+    started_at: float = dataclasses.field(default_factory=time.monotonic, repr=False, compare=False)
     spaces: Any = None
     data: Any = dataclasses.field(default=None, repr=False, compare=False)  # a `Dataset`, read for training
     run_dir: Path | None = None

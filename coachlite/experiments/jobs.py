@@ -18,7 +18,7 @@ from coachlite.loading.load import Source, load_preset
 from coachlite.runs import progress
 from coachlite.runs.results import Evaluation, Summary
 from coachlite.system.context import get_context
-from coachlite.system.process import prepare_for_libraries
+from coachlite.system.process import STARTED, prepare_for_libraries
 from coachlite.system.signals import STOP_SIGNALS, after_parent_dies, allow_ending_process, signals_held
 from coachlite.system.streams import outlast_readers
 
@@ -32,6 +32,7 @@ class Job:
     overrides: Mapping[str, Any] = field(default_factory=dict)
     init_from: Path | None = None
     is_held: bool = False  # once checked, it writes nothing until it is told to go on
+    started_at: float | None = None  # of the command, if the time of the job counts from there
     slot: int = 0  # no two jobs that run at once have the same
 
     @property
@@ -40,7 +41,12 @@ class Job:
 
     def load(self) -> TuningParameters:
         return load_preset(
-            self.preset, overrides=self.overrides, run_dir=self.run_dir, resume=True, init_from=self.init_from
+            self.preset,
+            overrides=self.overrides,
+            run_dir=self.run_dir,
+            resume=True,
+            init_from=self.init_from,
+            _started_at=self.started_at or STARTED,
         ).replace(slot=self.slot)
 
 

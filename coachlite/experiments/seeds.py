@@ -1,6 +1,7 @@
 """Training a preset once for each of several seeds, in `seed-N` folders under one folder."""
 
 import contextlib
+import dataclasses
 import logging
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,11 +13,12 @@ from coachlite.config.yaml_files import to_yaml
 from coachlite.errors import PresetError, RunError
 from coachlite.experiments.jobs import Checked, Ended, Event, Job
 from coachlite.experiments.pool import Pool, Slots
-from coachlite.loading.load import Source, find_run
+from coachlite.loading.load import Source, find_run, is_auto
 from coachlite.runs.folder import SEEDS_FILE, RunFolder
 from coachlite.runs.progress import Standing
 from coachlite.runs.records import read_record, write_record
 from coachlite.runs.results import Summary
+from coachlite.system.process import STARTED
 
 log = logging.getLogger(__name__)
 
@@ -116,7 +118,8 @@ class _Seeds:
         adds_seeds = (
             self.was_begun and slots.jobs > 1 and not set(self.waiting) <= set(self.group.begun_seeds())
         )
-        if (slots.on_ray or adds_seeds) and self.waiting:
+        is_planned = is_auto(self.preset, self.overrides)  # once, for all the seeds
+        if (slots.on_ray or adds_seeds or is_planned) and self.waiting:
             self._accept(self._job(self.waiting[0]).load().to_preset())
         ended: list[SeedRun] = []
         total, done = len(self.seeds), len(self.unchanged)
@@ -165,7 +168,10 @@ class _Seeds:
                 self.unchanged.append(seed)
                 pool.done += 1
             else:
-                self.started[job := self._job(seed)] = seed, time.monotonic()
+                job = self._job(seed)
+                if "schedule.budget_seconds" in self.overrides and not (pool.done or pool.slots.on_ray):
+                    job = dataclasses.replace(job, started_at=STARTED)
+                self.started[job] = seed, time.monotonic()
                 yield job
 
     def _has_finished(self, seed: int) -> bool:

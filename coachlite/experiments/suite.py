@@ -12,6 +12,8 @@ from coachlite.experiments.baselines import best_constant_policy, mean_return, p
 from coachlite.experiments.policy import load_policy
 from coachlite.experiments.pool import Slots
 from coachlite.experiments.seeds import train_seeds
+from coachlite.loading.auto.planning import is_auto_name
+from coachlite.loading.auto.rules import ON_POLICY
 from coachlite.loading.load import load_preset
 from coachlite.loading.registries import class_named
 from coachlite.runs.folder import RunFolder
@@ -54,8 +56,10 @@ class Scale:
         self.baseline_return = max(mean_return(env, act, self.seeds) for act in baselines)
 
     def score(self, policy: Any) -> float:
-        gain = mean_return(self.env, policy.act, self.seeds, policy.reset) - self.baseline_return
-        return gain / (self.reference_return - self.baseline_return)
+        return self.of_return(mean_return(self.env, policy.act, self.seeds, policy.reset))
+
+    def of_return(self, mean: float) -> float:
+        return (mean - self.baseline_return) / (self.reference_return - self.baseline_return)
 
 
 def run_suite(
@@ -64,7 +68,7 @@ def run_suite(
     """Trains a two-line preset on the tasks named, or on all that the agent can act in."""
     if fixed := [key for key in ("seed", "env.level", "agent.type") if key in overrides]:
         raise PresetError(f"--set: the suite sets {fixed[0]} itself, from --seeds, --suite and the tasks.")
-    agent_class = class_named("agent", agent)
+    agent_class = class_named("agent", ON_POLICY if is_auto_name(agent) else agent)  # which takes any actions
     if agent_class.learns_offline:
         raise PresetError(f"--suite: {agent} learns from a dataset, and the suite's tasks have none.")
     tasks = [_task_named(name) for name in names] or [

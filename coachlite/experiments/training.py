@@ -16,7 +16,7 @@ from coachlite.runs.results import Summary
 
 def train(
     env: Any,
-    agent: str | Mapping[str, Any],
+    agent: str | Mapping[str, Any] = "Auto",
     *,
     run_dir: str | Path | None = None,
     resume: bool = False,

@@ -16,6 +16,7 @@ from coachlite.config.sections import (
 )
 from coachlite.config.settings import Settings
 from coachlite.config.yaml_files import to_yaml
+from coachlite.loading.auto.rules import DEFAULT_SECONDS
 from coachlite.loading.registries import REGISTRIES, usable_classes
 
 # Editors take `100_000`, and some take `1e-4`, for text.
@@ -56,6 +57,19 @@ def starter_preset(parameters: TuningParameters, imports: list[str]) -> str:
     for name in SECTIONS:
         if (settings := getattr(parameters, name)) is not None:
             lines += ["", f"{name}:", *_starter_lines(settings)]
+    return "\n".join(lines) + "\n"
+
+
+def auto_starter_preset(parameters: TuningParameters, imports: list[str]) -> str:
+    """Without the other keys, whose values are not known until it plans."""
+    lines = [
+        "# Auto chooses the agent and its settings. Any key that you add wins.",
+        "# `coachlite check` on this file shows its choices, and every key.",
+        *([f"imports: {inline(imports)}"] if imports else []),
+        f"env: {inline({'level': parameters.env.level})}",
+        "agent: {type: Auto}",
+        f"schedule: {inline({'budget_seconds': round(DEFAULT_SECONDS)})}",
+    ]
     return "\n".join(lines) + "\n"
 
 

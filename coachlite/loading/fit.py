@@ -96,7 +96,7 @@ def warn_of_length(parameters: TuningParameters) -> None:
             f"{schedule.total_steps:,}",
             key,
         )
-    elif steps > schedule.total_steps:
+    elif steps > schedule.total_steps and not schedule.budget_seconds:
         log.info("schedule.total_steps is rounded up to %s, to end a collection period.", f"{steps:,}")
     if heatup_steps(parameters.agent, num_envs, schedule.heatup_steps) >= periods * period:
         log.warning(

@@ -1,18 +1,23 @@
 """`load_preset`: which file to read, for training, resuming or evaluating."""
 
 import contextlib
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from coachlite.config.document import Document
 from coachlite.config.naming import name_objects
-from coachlite.config.presets import find_preset, layered, preset_name, read_preset, with_bases
+from coachlite.config.presets import find_preset, is_level, layered, preset_name, read_preset, with_bases
 from coachlite.config.sections import TuningParameters
 from coachlite.config.yaml_files import document_from
+from coachlite.environments.levels import simulator_of
 from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.types import ENV_TYPES
 from coachlite.errors import PresetError
 from coachlite.loading import resuming
+from coachlite.loading.auto.planning import asks_for_auto, is_auto_name, without_auto
+from coachlite.loading.auto.rules import ON_POLICY
 from coachlite.loading.registries import class_named, same_type
 from coachlite.loading.resolve import Resolver
 from coachlite.loading.stored import lift_default_share, over_stored, read_with_newer_keys
@@ -32,12 +37,14 @@ def load_preset(
     evaluate: bool = False,
     checkpoint: str | Path = "last",
     init_from: str | Path | None = None,
+    _started_at: float | None = None,
 ) -> TuningParameters:
-    """Reads and validates a preset: a file, a bundled name, a mapping, or a run folder.
+    """Reads and validates a preset: a file, a bundled name, a mapping, a run folder, or a level.
 
     `overrides` maps dotted keys to values, as `--set` does. With `evaluate` or `resume` and no
     `run_dir`, a preset stands for its newest run. Bad input raises `PresetError`.
     """
+    started_at = time.monotonic() if _started_at is None else _started_at
     run = RunFolder(Path(run_dir)) if run_dir else find_run(source) if evaluate or resume else None
     is_stored = run is not None and run.holds_run() and run.preset.exists()
     if run and not (evaluate or (resume and run.holds_run())):
@@ -57,6 +64,7 @@ def load_preset(
     document = _overridden(base, overrides or {})
     invocation = {
         "name": preset_name(source),
+        "started_at": started_at,
         "run_dir": run and run.path,
         "resume": resume,
         "evaluate": evaluate,
@@ -73,7 +81,9 @@ def load_preset(
 
 def _resumed(run: RunFolder, document: Document, invocation: dict[str, Any]) -> TuningParameters:
     stored_document = _read(run.path)
-    document = over_stored(document, stored_document)
+    document = _going_on_from(stored_document, document)
+    if (ended := run.read_summary()) and ended.stop_reason == "budget_seconds":
+        document.data["schedule"]["stop_at_step"] = None  # that is for repeating the run
     if run.is_training():  # before the environment is made, since the trainer may hold its port
         raise PresetError(f"Another trainer is using {run.path}.")
     given = Resolver(document, invocation).resolve()
@@ -88,8 +98,20 @@ def _resumed(run: RunFolder, document: Document, invocation: dict[str, Any]) -> 
     return given
 
 
+def _going_on_from(stored: Document, document: Document) -> Document:
+    """`Auto` would plan otherwise each time, so all that it chose stands."""
+    if asks_for_auto(document):
+        return layered(stored, without_auto(document), same_type)
+    return over_stored(document, stored)
+
+
+def is_auto(source: Source, overrides: Mapping[str, Any]) -> bool:
+    return asks_for_auto(_overridden(_read(source), overrides))
+
+
 def load_starter(agent: str, level: str | None) -> TuningParameters:
     """The defaults for a preset that is yet to be written, and whose dataset is yet to be named."""
+    agent = ON_POLICY if is_auto_name(agent) else agent  # only its environment is used
     agent_class = class_named("agent", agent)
     level = level or ("CartPole-v1" if "discrete" in agent_class.action_kinds else "Pendulum-v1")
     dataset = {"dataset": {"path": "log.csv"}} if agent_class.learns_offline else {}
@@ -99,7 +121,7 @@ def load_starter(agent: str, level: str | None) -> TuningParameters:
 
 def load_continuing(source: Source, overrides: Mapping[str, Any], stored: Path) -> TuningParameters:
     """A preset that goes on from a study's, and takes that one's values for what it leaves out."""
-    document = over_stored(_overridden(_read(source), overrides), _read(stored))
+    document = _going_on_from(_read(stored), _overridden(_read(source), overrides))
     return Resolver(document, {"name": preset_name(source), "evaluate": False}).resolve()
 
 
@@ -129,6 +151,10 @@ def _read(source: Source) -> Document:
     if isinstance(source, Mapping):
         return with_bases(name_objects(document_from(source, "preset")), same_type, read_with_newer_keys)
     assert source is not None
+    if is_level(source):
+        simulator = simulator_of(str(source))
+        own_type = {"type": simulator.name} if simulator and ENV_TYPES.canonical(simulator.name) else {}
+        return with_bases(document_from({"env": own_type | {"level": source}}, str(source)), same_type)
     inside = Path(source) / "preset.yaml"
     path = inside if inside.is_file() else find_preset(source)
     return read_preset(path, same_type, read_with_newer_keys)

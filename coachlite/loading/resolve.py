@@ -32,6 +32,7 @@ from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.types import create_copy
 from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import PresetError, UserCodeError, one_line
+from coachlite.loading.auto.planning import asks_for_auto, planned
 from coachlite.loading.compute import with_compute_defaults
 from coachlite.loading.data import data_misfits, read_data, source_misfits
 from coachlite.loading.defaults import Defaults
@@ -112,9 +113,14 @@ class Resolver:
                     dataset, recorded = read_data(dataset, self.document, spaces, self._framed)
                     spaces = recorded.spaces
             sections["dataset"] = dataset
-        torso = self._torso(spaces)
-        if data.get("agent"):
+        torso, is_auto = self._torso(spaces), asks_for_auto(self.document)
+        if data.get("agent") or is_auto:
             load_tensorflow(for_convolutions=torso in ("nature", "impala"))
+        if is_auto:
+            if self.problems or not spaces:
+                raise self.document.error(self.problems)
+            self.document = planned(self.document, draft, spaces, torso, self.start)
+            data, draft = self.document.data, draft.replace(env=self._typed("env")[1] or draft.env)
         if agent_class := self._class_of("agent"):
             sections |= self._agent_sections(agent_class, draft, spaces, torso)
             for name in {"exploration", "memory"} - sections.keys():  # refused whole, if it is given

@@ -44,6 +44,8 @@ MAY_CHANGE = (
     "schedule.log_every",
     "schedule.stop_at_return",
     "schedule.max_seconds",
+    "schedule.budget_seconds",
+    "schedule.stop_at_step",
 )
 
 

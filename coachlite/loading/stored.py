@@ -16,6 +16,7 @@ Sections = dict[str, dict[str, Any]]
 
 _KEPT_UNLESS_GIVEN = (
     "schedule.total_steps",
+    "schedule.budget_seconds",
     "schedule.evaluation_epsilon",
     "schedule.evaluation_envs",
     "schedule.evaluation_share",
@@ -102,6 +103,7 @@ class StartingPoint:
         self._data = add_newer_keys(read_document(preset)).data if preset.is_file() else {}
         self._run_dir = run_dir
         self.normalization = self._data.get("normalization")
+        self.agent_type = self._section("agent").get("type")
         self.torso: Any = self._section("network").get("torso")
 
     def _section(self, name: str) -> dict[str, Any]:

@@ -75,8 +75,9 @@ class Display:
 class Progress:
     """Of one run."""
 
-    def __init__(self, step: int, total_steps: int) -> None:
-        self.total_steps = total_steps
+    def __init__(self, step: int, total_steps: int, deadline: float | None = None) -> None:
+        """With a `deadline`, it may be the time that ends the run."""
+        self.total_steps, self.deadline = total_steps, deadline
         self.recent_returns: deque[float] = deque(maxlen=20)
         self._marks = deque([(time.monotonic(), step)], maxlen=_SPEED_WINDOW)
         self._display = Display()
@@ -84,12 +85,16 @@ class Progress:
     def refresh(self, step: int, evaluation_steps: int | None = None) -> None:
         """`evaluation_steps` are those of an evaluation that is under way."""
         self._marks.append((time.monotonic(), step))
-        description = (
-            self._describe()
+        speed, total = self._speed(), self.total_steps
+        if self.deadline is not None and speed:
+            total = min(total, step + round(speed * max(self.deadline - time.monotonic(), 0)))
+        about = "about " * (total < self.total_steps)
+        doing = (
+            self._describe(speed, total - step)
             if evaluation_steps is None
-            else f"step {step:,} of {self.total_steps:,}, evaluating: {evaluation_steps:,} steps played"
+            else f"evaluating: {evaluation_steps:,} steps played"
         )
-        standing = Standing(step, self.total_steps, description)
+        standing = Standing(step, total, f"step {step:,} of {about}{total:,}, {doing}")
         self._display.show([standing])
         announce(standing)
 
@@ -97,12 +102,14 @@ class Progress:
         log.info("Evaluation: %s", evaluation)
         announce(evaluation)
 
-    def _describe(self) -> str:
+    def _speed(self) -> float:
         (then, earlier_step), (now, step) = self._marks[0], self._marks[-1]
-        speed = (step - earlier_step) / max(now - then, 1e-9)
-        parts = [f"step {step:,} of {self.total_steps:,}", f"{speed:,.0f} steps/s"]
+        return (step - earlier_step) / max(now - then, 1e-9)
+
+    def _describe(self, speed: float, steps_left: int) -> str:
+        parts = [f"{speed:,.0f} steps/s"]
         if speed:
-            parts.append(f"{datetime.timedelta(seconds=round(max(0, self.total_steps - step) / speed))} left")
+            parts.append(f"{datetime.timedelta(seconds=round(max(0, steps_left) / speed))} left")
         if self.recent_returns:
             parts.append(f"recent return {statistics.fmean(self.recent_returns):.2f}")
         return ", ".join(parts)

@@ -12,6 +12,7 @@ from coachlite.runs.results import Episode
 from coachlite.system.seeds import derive_seed
 from coachlite.system.signals import StopRequest
 from coachlite.training.algorithm import Algorithm
+from coachlite.training.budget import Budget
 from coachlite.training.cadence import Every
 from coachlite.training.evaluator import Evaluator
 from coachlite.training.held_out import judge
@@ -38,7 +39,9 @@ class Evaluations:
         request: StopRequest,
         source: Any,
         cleanup: contextlib.ExitStack,
+        budget: Budget | None,
     ) -> None:
+        self.budget = budget
         self.agent, self.reporter, self.request, self.source = agent, reporter, request, source
         self.summary, self.schedule = reporter.summary, agent.tuning_parameters.schedule
         self.cadence = Every(self.schedule.evaluate_every if self.schedule.evaluation_episodes else 0)
@@ -93,9 +96,12 @@ class Evaluations:
 
         episodes: list[Episode] = []  # recorded only once all are played, in case the evaluation is abandoned
         seed = derive_seed(self.agent.tuning_parameters.seed, "evaluation", self.agent.step)
+        began = time.monotonic()
         evaluation = self.evaluator.play(
             self.schedule.evaluation_episodes, seed, before_step=before_step, on_episode=episodes.append
         )
+        if self.budget:
+            self.budget.note_evaluation(time.monotonic() - began, [each.episode_length for each in episodes])
         self._remember_environments()
         if most_steps is not None:
             self.steps_played += sum(episode.episode_length for episode in episodes)

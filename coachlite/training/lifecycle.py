@@ -139,6 +139,10 @@ class _Attempt:
         else:
             self.summary.status, self.summary.stop_reason = "finished", reason
             trainer.save()
+        if reason == "budget_seconds":
+            parameters = self.agent.tuning_parameters
+            schedule = parameters.schedule.model_copy(update={"stop_at_step": trainer.source.period_start})
+            self.folder.write_preset(parameters.replace(schedule=schedule))
 
     def _end_early(self, trainer: Trainer, status: str, reason: str) -> None:
         """Saving a step again would only push out older checkpoints."""

@@ -37,7 +37,11 @@ class Reporter:
 
     @contextlib.contextmanager
     def opened(
-        self, total_steps: int, set_attribute: Callable[[str, Any], None], saved: dict[str, Any] | None
+        self,
+        total_steps: int,
+        set_attribute: Callable[[str, Any], None],
+        saved: dict[str, Any] | None,
+        deadline: float | None,
     ) -> Iterator[None]:
         """This cuts the logs back to the checkpoint, so it comes once all else is restored."""
         path, tensorboard = self.folder.path, self.parameters.visualization.tensorboard
@@ -50,7 +54,7 @@ class Reporter:
             keeps_rows=self.folder.checkpoints.has_gone_back,
         )
         with contextlib.closing(self.recorder):
-            self.progress = Progress(self.agent.step, total_steps)
+            self.progress = Progress(self.agent.step, total_steps, deadline)
             with contextlib.closing(self.progress):
                 yield
 

@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import logging
+import math
 import platform
 from typing import Any, NamedTuple
 
@@ -107,8 +108,14 @@ def needed_to_go_on(summary: Summary, saved: dict[str, Any], schedule: ScheduleS
         return None
     if summary.last_reaches(schedule.stop_at_return):
         return "To go on, raise or remove schedule.stop_at_return."
-    if saved["loop"]["period_start"] >= schedule.total_steps:
-        return "To go on, raise schedule.total_steps."
+    if saved["loop"]["period_start"] >= schedule.last_step:
+        key = "total_steps" if schedule.last_step == schedule.total_steps else "stop_at_step"
+        return f"To go on, raise schedule.{key}."
+    if (
+        summary.stop_reason == "budget_seconds"
+        and (schedule.budget_seconds or math.inf) <= saved["budget_seconds"]
+    ):
+        return "To go on, raise --seconds."
     return None
 
 

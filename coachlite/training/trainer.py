@@ -15,6 +15,7 @@ from coachlite.system.seeds import derive_seed, globals_seeded
 from coachlite.system.signals import StopRequest
 from coachlite.training.actor import Actor
 from coachlite.training.algorithm import Algorithm
+from coachlite.training.budget import budget_of
 from coachlite.training.cadence import Every
 from coachlite.training.dataset_source import DatasetSource
 from coachlite.training.evaluations import Evaluations
@@ -52,9 +53,10 @@ class Trainer:
             normalizer=agent.normalizer,
             transform=transform and imports.resolve(transform),
         )
-        self.total_steps = math.ceil(schedule.total_steps / self.source.period) * self.source.period
+        self.total_steps = math.ceil(schedule.last_step / self.source.period) * self.source.period
         self.logs, self.saves = Every(schedule.log_every), Every(schedule.checkpoint_every)
-        self.evaluations = Evaluations(agent, reporter, request, self.source, cleanup)
+        self.budget = budget_of(parameters, reporter.summary.wall_time, self.source.period)
+        self.evaluations = Evaluations(agent, reporter, request, self.source, cleanup, self.budget)
         self.is_amid_learning = False  # a state that must never be saved
         self.saved_step = agent.step if saved else None  # of the checkpoint that this state follows from
         if saved:
@@ -62,8 +64,9 @@ class Trainer:
         else:
             self.source.begin()
         self.saves.next = min(self.saves.next, save_again_at)
+        deadline = self.budget.deadline if self.budget else None
         set_attribute = self.actor.collector.set_attribute if self.actor else self.source.set_attribute
-        cleanup.enter_context(reporter.opened(self.total_steps, set_attribute, saved))
+        cleanup.enter_context(reporter.opened(self.total_steps, set_attribute, saved, deadline))
         if parameters.stopwatch:
             self._time_with(parameters.stopwatch)
         request.deadline = time.monotonic() + (schedule.max_seconds or math.inf)
@@ -78,6 +81,8 @@ class Trainer:
             # Several environments may step past several periods at once, or past the run's end.
             while self.source.period_start + self.source.period <= min(step, self.total_steps):
                 self.learn()
+                if self.budget and self.budget.is_spent() and self.source.period_start < self.total_steps:
+                    return "budget_seconds"
             if step >= self.total_steps:
                 return "total_steps"
             if step >= self.logs.next:
@@ -100,9 +105,13 @@ class Trainer:
         if transitions:
             self.source.add(transitions)
         if episodes:
+            if self.budget:
+                self.budget.note_episodes(episodes)
             self.reporter.episodes(episodes)
 
     def learn(self) -> None:
+        if self.budget:
+            self.budget.note_collected()
         self.is_amid_learning = True
         if minibatches := self.source.end_period():
             if self.warmup:
@@ -143,6 +152,7 @@ class Trainer:
                 "evaluated_at": self.evaluations.cadence.last,
                 "saved_at": self.saves.last,
             },
+            "budget_seconds": self.schedule.budget_seconds,
             "amid_step": bool(self.actor and self.actor.environments.is_amid_step),
             **self.evaluations.get_state(),
         }

@@ -152,7 +152,7 @@ def test_all_errors_come_at_once_each_from_its_own_file():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (ENV, "agent.type: this key is required"),
+        ("dataset: {path: log.csv}\n", "agent.type: this key is required"),
         (ENV + "agent:\n  type:", "line 3: agent.type: this key is required"),
         ("agent: {type: PPO}", "env.level: this key is required"),
         (ENV + "agent: ppo", "line 2: agent: expected keys and values, such as {type: PPO}"),

@@ -1,0 +1,85 @@
+"""Playing briefly, to learn what a step costs and how long episodes are."""
+
+import contextlib
+import statistics
+import time
+from typing import NamedTuple
+
+import numpy as np
+
+from coachlite.config.sections import TuningParameters
+from coachlite.config.visualization import VisualizationSettings
+from coachlite.environments.given import given_instance
+from coachlite.environments.runner import Runner
+from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.vector.copies import close_or_warn, open_copy
+from coachlite.environments.wrapper import RunPhase
+from coachlite.errors import PresetError, UserCodeError
+from coachlite.system.seeds import derive_seed, globals_seeded, stream
+
+MOST_STEPS = 3000
+HARDWARE_STEP_SECONDS = 0.1  # a guess, since hardware is not moved just to time it
+
+
+class Survey(NamedTuple):
+    step_seconds: float  # with its share of the resets
+    episode_length: float | None  # the mean under random play, if any episode ended
+    can_terminate: bool  # so that a better policy's episodes may be of another length
+    can_be_copied: bool
+    multiplication_seconds: float  # on this machine, within a product of matrices
+
+
+def survey(draft: TuningParameters, spaces: Spaces, seconds: float) -> Survey:
+    if draft.env.resume == "restart":
+        return Survey(HARDWARE_STEP_SECONDS, None, True, False, _multiplication_seconds())
+    draft = draft.replace(visualization=VisualizationSettings())
+    seed = derive_seed(draft.seed, "survey")
+    with globals_seeded(seed), contextlib.ExitStack() as cleanup:
+        try:
+            env = open_copy(draft, 0, RunPhase.TRAIN)
+        except UserCodeError as error:
+            raise PresetError(str(error)) from error
+        cleanup.callback(close_or_warn, env.close)
+        played = _play(Runner(env, spaces, "The environment"), seed, time.monotonic() + seconds)
+        return Survey(*played, _can_be_copied(draft), _multiplication_seconds())
+
+
+def _play(runner: Runner, seed: int, deadline: float) -> tuple[float, float | None, bool]:
+    rng, actions = stream(seed, "actions"), runner.spaces.actions
+    lengths, can_terminate, steps, spent = [0], False, 0, 0.0
+    # Training meets such a failure again, and then reports it or rides it out.
+    with contextlib.suppress(UserCodeError):
+        outcome = runner.call("reset", seed)
+        while steps < MOST_STEPS and (not steps or time.monotonic() < deadline):
+            mask = None if outcome.action_mask is None else outcome.action_mask[None]
+            action, before = actions.random(rng, 1, mask)[0], time.perf_counter()
+            outcome = runner.call("step", action)
+            lengths[-1] += 1
+            if outcome.terminated or outcome.truncated:
+                can_terminate |= outcome.terminated
+                lengths.append(0)
+                outcome = runner.call("reset", derive_seed(seed, steps))
+            steps, spent = steps + 1, spent + time.perf_counter() - before
+    mean_length = statistics.fmean(lengths[:-1]) if lengths[:-1] else None
+    return spent / steps if steps else HARDWARE_STEP_SECONDS, mean_length, can_terminate
+
+
+def _can_be_copied(draft: TuningParameters) -> bool:
+    """Beside one that is open, which may hold the only port or licence."""
+    if given_instance(draft.env.level) is not None:
+        return False
+    try:
+        with contextlib.closing(open_copy(draft, 1, RunPhase.TRAIN)) as second:
+            second.reset(seed=0)
+    except Exception:
+        return False
+    return True
+
+
+def _multiplication_seconds(size: int = 128) -> float:
+    matrix, timings = np.ones((size, size), np.float32), []
+    for _ in range(20):
+        before = time.perf_counter()
+        matrix @ matrix
+        timings.append(time.perf_counter() - before)
+    return statistics.median(timings) / size**3
