@@ -53,9 +53,7 @@ class Restoration:
     def _takes_state(self, copy: int, simulator: Any) -> bool:
         if simulator is None or self.settings.resume == "restart":
             return False
-        self.history.send_attributes(
-            self.copies, copy
-        )  # first, since the environment may have changed them since
+        self.history.send_attributes(self.copies, copy)  # first, since it may have changed them since
         self.copies.call("reset", {copy: (self.history.logs[copy][-1].seed,)})
         try:
             return self.copies.call("set_state", {copy: (simulator,)})[0]
