@@ -7,7 +7,7 @@ import contextlib
 import struct
 import zlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from operator import attrgetter, ne
 from typing import Any
@@ -107,7 +107,9 @@ class History:
         for attribute in {name: value for _, name, value in self.changes}.items():
             copies.call("set_attribute", {copy: attribute})
 
-    def replays(self, copies: Copies, copy: int, *, latest_only: bool) -> bool:
+    def replays(
+        self, copies: Copies, copy: int, *, latest_only: bool, after_reset: Callable[[], None] | None
+    ) -> bool:
         """Whether the copy answers as it did. This follows `set_state`, which leaves one block of actions."""
         logs, changes = self.logs[copy], deque(self.changes)
 
@@ -122,6 +124,8 @@ class History:
             """After each answer, and None where the episode cannot go on as it did."""
             change_attributes(log.start)
             outcome: Outcome = copies.call("reset", {copy: (log.seed,)})[0]
+            if after_reset:
+                after_reset()
             yield (checksum := _checksum(outcome.observation))
             for time in range(log.start, self.time if log.stop == UNDER_WAY else log.stop):
                 action = self._actions[0][time - self.time, copy]

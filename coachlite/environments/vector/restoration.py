@@ -1,19 +1,21 @@
 """Bringing single environments back to where a checkpoint left them: by their own state, or by replaying."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from coachlite.config.sections import EnvSettings
-from coachlite.environments.global_random import changed_streams, get_global_random
+from coachlite.environments.global_random import changed_streams, marked_streams, reseeded_streams
 from coachlite.environments.vector import history
 from coachlite.environments.vector.copies import Copies
 from coachlite.environments.vector.history import History
 from coachlite.environments.vector.time_step import Restored
 from coachlite.errors import UserCodeError
-from coachlite.system.seeds import globals_seeded
 
 log = logging.getLogger(__name__)
+
+_DIFFERS = "the environment answers the same seed and actions differently, and has no get_state"
 
 
 def why_state_is_unsaved(copies: Copies) -> str | None:
@@ -67,19 +69,25 @@ class Restoration:
             return "env.resume is restart"
         if self.history.is_too_long(copy):
             return f"the episode is longer than the {history.MAX_REPLAYED_STEPS:,} steps that can be replayed"
-        latest_only = self.settings.has_independent_episodes and not self.settings.wrappers
-        before = self._streams(copy)
-        if not self.history.replays(self.copies, copy, latest_only=latest_only):
-            return "the environment answers the same seed and actions differently, and has no get_state"
-        # A failed step may have drawn from these. A replay brings them back only if `reset` seeds them.
-        if after_failure and (drawn := changed_streams(before, self._streams(copy))):
-            with globals_seeded(0):
-                others = get_global_random()
-            self.copies.call("set_global_random", {copy: (before | {name: others[name] for name in drawn},)})
-            replays = self.history.replays(self.copies, copy, latest_only=latest_only)
-            if not replays or changed_streams(drawn, self._streams(copy)):
-                return "the environment draws from random or numpy.random, and has no get_state"
-        return None
+        if after_failure:
+            return self._replay_with_streams(copy)
+        return None if self._replays(copy) else _DIFFERS
 
-    def _streams(self, copy: int) -> dict[str, Any]:
-        return self.copies.call("get_global_random", {copy: ()})[0]
+    def _replays(self, copy: int, after_reset: Callable[[], None] | None = None) -> bool:
+        latest_only = self.settings.has_independent_episodes and not self.settings.wrappers
+        return self.history.replays(self.copies, copy, latest_only=latest_only, after_reset=after_reset)
+
+    def _replay_with_streams(self, copy: int) -> str | None:
+        """A failed step may have drawn from the global streams. A replay mends those that `reset` seeds."""
+
+        def streams() -> dict[str, Any]:
+            return self.copies.call("get_global_random", {copy: ()})[0]
+
+        before, marked, after_resets = streams(), marked_streams(), []
+        self.copies.call("set_global_random", {copy: (marked,)})
+        matches = self._replays(copy, lambda: after_resets.append(streams()))
+        drawn = changed_streams(marked, streams())
+        self.copies.call("set_global_random", {copy: (before | drawn,)})
+        if drawn.keys() - reseeded_streams(marked, after_resets[0]):
+            return "the environment draws from random or numpy.random, and has no get_state"
+        return None if matches else _DIFFERS

@@ -81,7 +81,7 @@ def planned(document: Document, draft: TuningParameters, spaces: Spaces, torso: 
     workers = merged.value("env.num_workers")
     log.info(
         "Auto: a step takes %s, and %s. It plans for %s.\n"
-        "It chose %s, since %s: %s side by side%s, batches of %s and a discount of %s.",
+        "It chose %s, since %s: %s side by side%s, and batches of %s.",
         f"{seen.step_seconds * 1e6:,.0f} µs",
         episodes,
         how_long,
@@ -90,7 +90,6 @@ def planned(document: Document, draft: TuningParameters, spaces: Spaces, torso: 
         f"{merged.value('env.num_envs')} of the environment",
         f" in {workers} workers" if workers else "",
         merged.value("agent.batch_size"),
-        merged.value("agent.discount"),
     )
     return merged
 

@@ -58,11 +58,7 @@ def plan(request: Request) -> Plan:
         chosen = _with_replay(request, replay, "there is time for many updates, and it ends higher than PPO")
     else:
         chosen = on_policy
-    shared = {
-        "agent": {"discount": _discount(request, chosen.steps)},
-        "schedule": _schedule(request, chosen.steps),
-    }
-    return chosen._replace(sections=merge(shared, chosen.sections))
+    return chosen._replace(sections=merge({"schedule": _schedule(request, chosen.steps)}, chosen.sections))
 
 
 def _ppo(request: Request) -> Plan:
@@ -140,10 +136,6 @@ def _steps(request: Request, env: dict[str, int], work_for_a_step: float) -> int
 def _falling(rate: float, steps: int, request: Request) -> dict[str, float]:
     """It names its length, so that it does not depend on when the run ends, and leaves room to go on."""
     return {"from": rate, "to": 0 if request.seconds is None else rate / 20, "steps": steps}
-
-
-def _discount(request: Request, steps: int) -> float:
-    return 0.99
 
 
 def _schedule(request: Request, steps: int) -> dict[str, Any]:
