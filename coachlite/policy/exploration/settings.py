@@ -25,7 +25,7 @@ class ExplorationSettings(TypedSettings):
 class GaussianSettings(ExplorationSettings):
     correlation: UnitRate = 0.0
     """Of the noise from one step to the next. At 0.9 it lasts about ten steps, which moves a system with
-    inertia further than fresh noise does."""
+    inertia further than fresh noise does. Rollout agents learn as if it were fresh."""
 
 
 class EGreedySettings(ExplorationSettings):
