@@ -1,4 +1,4 @@
-"""All that `Auto` decides. docs/benchmarks.md has the measurement behind each rule."""
+"""All that `Auto` decides. docs/benchmarks.md says what has been measured, and benchmarks/auto.py how."""
 
 import itertools
 import math
@@ -10,7 +10,7 @@ from coachlite.environments.spaces.description import Spaces
 from coachlite.loading.auto.survey import Survey
 
 DEFAULT_SECONDS = 60.0
-ON_POLICY, DISCRETE_REPLAY, CONTINUOUS_REPLAY = "PPO", "DDQN", "SAC"
+ON_POLICY, DISCRETE_REPLAY, CONTINUOUS_REPLAY = "PPO", "DQN", "SAC"
 
 _STEPS_FOR_PPO = 100_000  # with fewer, learning from each step many times does better
 _SECONDS_FOR_SAC = 100  # from then on, it overtakes PPO on continuous actions
@@ -46,16 +46,16 @@ class Plan(NamedTuple):
 
 def plan(request: Request) -> Plan:
     is_continuous = request.spaces.actions.kind == "continuous"
-    replay = CONTINUOUS_REPLAY if is_continuous else DISCRETE_REPLAY
+    replay, with_replay = (CONTINUOUS_REPLAY, _sac) if is_continuous else (DISCRETE_REPLAY, _dqn)
     on_policy = _ppo(request)
     if replay not in request.agents:
         chosen = on_policy._replace(reason="no agent with replay fits these actions and settings")
     elif ON_POLICY not in request.agents:
-        chosen = _with_replay(request, replay, "it fits the settings that you gave")
+        chosen = with_replay(request, "it fits the settings that you gave")
     elif on_policy.steps < _STEPS_FOR_PPO:
-        chosen = _with_replay(request, replay, "steps are few, and replay gets most out of each")
+        chosen = with_replay(request, "steps are few, and replay gets most out of each")
     elif is_continuous and (request.seconds or 0) >= _SECONDS_FOR_SAC:
-        chosen = _with_replay(request, replay, "there is time for many updates, and it ends higher than PPO")
+        chosen = with_replay(request, "there is time for many updates, and it ends higher than PPO")
     else:
         chosen = on_policy
     return chosen._replace(sections=merge({"schedule": _schedule(request, chosen.steps)}, chosen.sections))
@@ -78,32 +78,50 @@ def _ppo(request: Request) -> Plan:
     return Plan({"env": env, "agent": agent}, steps, "steps are cheap, and it takes the most in a second")
 
 
-def _with_replay(request: Request, name: str, reason: str) -> Plan:
-    env = _copies(request, 4 if request.steps is None or request.steps > 20_000 else 1)
-    inputs = request.spaces.observations.shape[0] + request.spaces.actions.size
-    hidden, batch_size = [64, 64] if name == CONTINUOUS_REPLAY and inputs <= 16 else [128, 128], 128
-    work = _update_work(request, hidden, batch_size, passes=12 if name == CONTINUOUS_REPLAY else 5)
+def _dqn(request: Request, reason: str) -> Plan:
+    """Its own defaults did better than more updates and longer returns."""
+    env = _copies(request, 1 if request.seconds is None else 4)
+    steps = _steps(request, env, _update_work(request, [128, 64], 128, passes=4) / 4)
+    sections: Sections = {
+        "env": env,
+        "agent": {
+            "type": DISCRETE_REPLAY,
+            "learning_rate": _falling(1e-4 if request.spaces.observations.framed else 1e-3, steps, request),
+        },
+        "exploration": {"epsilon": {"from": 1, "to": 0.05, "steps": min(max(steps // 2, 1), 10_000)}},
+        "schedule": {"heatup_steps": min(steps // 4, 1000)},
+    }
+    return Plan(sections, steps, reason)
+
+
+def _sac(request: Request, reason: str) -> Plan:
+    """Small and plain: in equal time, no normalisation or categorical critic did better."""
+    survey, hidden, batch_size = request.survey, [64, 64], 128
+    env = _copies(request, 8 if request.steps is None or request.steps > 20_000 else 1)
+    work = _update_work(request, hidden, batch_size, passes=12)
     # About as much time for updates as for steps, and more of them where steps are counted.
-    affordable = request.survey.step_seconds / (work * request.survey.multiplication_seconds)
-    ratio = 2.0 if request.seconds is None else _power_of_two(min(max(affordable, 0.5), 4) * 4) / 4
+    affordable = survey.step_seconds / (work * survey.multiplication_seconds)
+    ratio = 2.0 if request.seconds is None else _power_of_two(min(max(affordable, 0.5), 4) * 2) / 2
     steps = _steps(request, env, ratio * work)
     period = max(_power_of_two(min(32 / ratio, steps / 100)), math.ceil(1 / ratio))
     sections: Sections = {
         "env": env,
         "agent": {
-            "type": name,
-            "learning_rate": _falling(1e-4 if request.spaces.observations.framed else 1e-3, steps, request),
-            "batch_size": 32 if request.spaces.observations.framed else batch_size,
+            "type": CONTINUOUS_REPLAY,
+            "learning_rate": _falling(1e-4 if request.spaces.observations.framed else 2e-3, steps, request),
+            "batch_size": batch_size,
             "train_every": period,
             "updates_per_train": round(period * ratio),
-            "n_step": 3,
+            "updates_per_policy_update": 2,
+            "target_update_rate": 0.01,
+            "target_entropy_per_dimension": -0.5,
+            # Longer returns carry a fall, or scarce news, back sooner. Otherwise their bias costs more.
+            "n_step": 3 if survey.can_terminate or steps < _STEPS_FOR_PPO else 1,
         },
         "network": {} if request.has_torso else {"hidden": hidden},
         "memory": {"capacity": min(max(2 * steps, 1000), 100_000 if request.has_torso else 1_000_000)},
-        "schedule": {"heatup_steps": min(steps // 10, 2000)},
+        "schedule": {"heatup_steps": min(steps // 10, 5000)},
     }
-    if name == DISCRETE_REPLAY:
-        sections["exploration"] = {"epsilon": {"from": 1, "to": 0.03, "steps": max(steps // 4, 1)}}
     return Plan(sections, steps, reason)
 
 

@@ -25,7 +25,7 @@ from coachlite.training import budget
 BOX = gymnasium.spaces.Box(-1, 1, (3,))
 DISCRETE = Spaces(Observations.of(BOX), Actions.of(gymnasium.spaces.Discrete(2)))
 CHEAP = Survey(2e-5, 100, True, True, multiplication_seconds=3e-11)
-REQUEST = rules.Request(DISCRETE, CHEAP, 60, None, ["PPO", "DDQN"], None, False, False, cores=2)
+REQUEST = rules.Request(DISCRETE, CHEAP, 60, None, ["PPO", "DQN"], None, False, False, cores=2)
 CONTINUOUS = {"spaces": Spaces(Observations.of(BOX), Actions.of(BOX)), "agents": ["PPO", "SAC"]}
 
 
@@ -38,7 +38,7 @@ def planned(**changes):
     [
         ({}, "PPO"),
         (CONTINUOUS, "PPO"),
-        ({"seconds": None, "steps": 10_000}, "DDQN"),
+        ({"seconds": None, "steps": 10_000}, "DQN"),
         (CONTINUOUS | {"survey": CHEAP._replace(step_seconds=0.01)}, "SAC"),
         (CONTINUOUS | {"seconds": 300}, "SAC"),
         ({"steps": 10_000, "agents": ["PPO"]}, "PPO"),
@@ -57,7 +57,7 @@ def test_slow_steps_get_workers_unless_there_can_be_only_one_copy():
 
 @given(st.floats(1e-6, 100), st.floats(0.1, 1e6), st.none() | st.integers(1, 10**9), st.booleans())
 def test_any_plan_learns_before_it_ends_and_names_the_length_of_its_schedules(cost, seconds, steps, replays):
-    survey, agents = CHEAP._replace(step_seconds=cost), ["PPO", "DDQN"][: 1 + replays]
+    survey, agents = CHEAP._replace(step_seconds=cost), ["PPO", "DQN"][: 1 + replays]
     plan = planned(survey=survey, seconds=seconds, steps=steps, agents=agents)
     agent, schedule = plan.sections["agent"], plan.sections["schedule"]
     assert schedule.get("heatup_steps", 0) < plan.steps == agent["learning_rate"]["steps"]
@@ -82,8 +82,8 @@ def test_it_says_what_it_chose_and_takes_a_minute_unless_told(caplog):
     [
         ("agent.clip_range", 0.1, "PPO"),
         ("network.recurrent", True, "PPO"),
-        ("memory.capacity", 777, "DDQN"),
-        ("agent.n_step", 5, "DDQN"),
+        ("memory.capacity", 777, "DQN"),
+        ("agent.n_step", 5, "DQN"),
     ],
 )
 def test_what_the_user_sets_wins_and_decides_the_agent(key, value, agent):
