@@ -152,7 +152,8 @@ class _Attempt:
             self.summary = self.start.gone_back_from or self.last_try
         self.summary.status, self.summary.stop_reason = status, reason
         self.summary.failed_at = self.agent.step if status == "failed" else None
-        if is_void or self.agent.step == trainer.saved_step:
+        # A first reset that failed has left its mark on the random streams, and nothing else.
+        if is_void or self.agent.step == trainer.saved_step or self.summary.failed_at == 0:
             self.folder.write_summary(self.summary)
         else:
             trainer.save()

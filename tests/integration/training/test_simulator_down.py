@@ -76,6 +76,13 @@ def test_a_simulator_that_dies_more_often_than_the_run_saves_still_gets_there():
     assert_same_run("run", "unbroken")
 
 
+def test_a_failure_before_the_first_step_saves_nothing(unbroken):
+    fail(late(), at=0)
+    assert not files("checkpoints/**/*")
+    resume()
+    assert_same_run("run", unbroken)
+
+
 def test_an_agent_that_has_used_its_environment_does_not_go_back_to_the_start(caplog):
     agent = make_agent(late(), run_dir="run")
     Path("down-step").write_text("10")
