@@ -15,6 +15,7 @@ from coachlite.system.process import prepare_for_libraries
 
 prepare_for_libraries(verbose=False)
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
+signal.signal(signal.SIGHUP, signal.SIG_DFL)  # as nohup does this
 # Tests spend their time compiling, not computing. Subprocesses inherit this, so their results match.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 

@@ -39,6 +39,7 @@ def guarded() -> Iterator[Callable[[], None]]:
             faulthandler.dump_traceback_later(SILENT_SECONDS - 1, file=pipe)
 
         try:
+            heartbeat()
             yield heartbeat
         finally:
             signal.set_wakeup_fd(previous)
