@@ -108,7 +108,8 @@ def test_lqr_has_no_bounds_and_the_same_springs_unless_others_are_asked_for():
 @pytest.mark.system("control")
 def test_the_control_suite_needs_no_opengl_and_its_workers_print_nothing():
     env = {"type": "ControlSuite", "level": "quadruped:escape", "num_workers": 1, "max_episode_steps": 8}
-    Path("escape.yaml").write_text(as_yaml(brief("PPO", env=env, schedule__total_steps=16)))
+    preset = brief("PPO", env=env, schedule__total_steps=16, agent__batch_size=16)
+    Path("escape.yaml").write_text(as_yaml(preset))
     hidden = "DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL", "PYOPENGL_PLATFORM"
     environ = {key: value for key, value in (os.environ | ENVIRON).items() if key not in hidden}
     result = command("train", "escape.yaml", "--quiet", env=environ)
@@ -285,7 +286,8 @@ def test_atari_adds_nothing_to_what_a_command_prints_as_it_ends():
 @pytest.mark.slow
 def test_atari_workers_print_nothing():
     env = {"type": "Atari", "level": "pong", "num_envs": 2, "num_workers": 2, "filters": {"resize": [6, 8]}}
-    Path("pong.yaml").write_text(as_yaml(brief("PPO", env=env, schedule__evaluation_episodes=0)))
+    preset = brief("PPO", env=env, schedule__evaluation_episodes=0, agent__batch_size=32)
+    Path("pong.yaml").write_text(as_yaml(preset))
     result = command("train", "pong.yaml", "--quiet")
     assert (result.returncode, result.stderr) == (0, "")
 
