@@ -82,11 +82,14 @@ def _dqn(request: Request, reason: str) -> Plan:
     """Its own defaults did better than more updates and longer returns."""
     env = _copies(request, 1 if request.seconds is None else 4)
     steps = _steps(request, env, _update_work(request, [128, 64], 128, passes=4) / 4)
+    period = _power_of_two(min(max(steps / 100, 4), 64))
     sections: Sections = {
         "env": env,
         "agent": {
             "type": DISCRETE_REPLAY,
             "learning_rate": _falling(1e-4 if request.spaces.observations.framed else 1e-3, steps, request),
+            "train_every": period,
+            "updates_per_train": period // 4,
         },
         "exploration": {"epsilon": {"from": 1, "to": 0.05, "steps": min(max(steps // 2, 1), 10_000)}},
         "schedule": {"heatup_steps": min(steps // 4, 1000)},
