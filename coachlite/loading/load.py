@@ -82,12 +82,13 @@ def load_preset(
 def _resumed(run: RunFolder, document: Document, invocation: dict[str, Any]) -> TuningParameters:
     stored_document = _read(run.path)
     document = _going_on_from(stored_document, document)
-    if (ended := run.read_summary()) and ended.stop_reason == "budget_seconds":
+    summary = run.read_summary()
+    if summary and summary.stop_reason == "budget_seconds":
         document.data["schedule"]["stop_at_step"] = None  # that is for repeating the run
     if run.is_training():  # before the environment is made, since the trainer may hold its port
         raise PresetError(f"Another trainer is using {run.path}.")
     given = Resolver(document, invocation).resolve()
-    if summary := run.read_summary():
+    if summary:
         summary.require_same_data(given.data)
     # Validated too, so that keys newer than the run have their defaults on both sides.
     stored_document.data.update(imports=[], callbacks=[])

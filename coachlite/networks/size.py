@@ -6,7 +6,7 @@ import math
 from coachlite.config.sections import TuningParameters
 
 # Multiplications for each value of an image: the Nature CNN has about 9 million for 84 x 84 x 4.
-_CONVOLUTION_WORK = 300
+CONVOLUTION_WORK = 300
 # Below this, launching kernels is likely to cost more than a GPU saves.
 _WORK_FOR_A_GPU = 100_000_000
 
@@ -18,7 +18,7 @@ def work_of(parameters: TuningParameters) -> int:
     work = max(sum(map(math.prod, itertools.pairwise([inputs, *hidden]))) for hidden in shapes)
     rows = getattr(parameters.agent, "batch_size", None)
     if parameters.network.torso != "dense":
-        work = max(work, _CONVOLUTION_WORK * inputs)
+        work = max(work, CONVOLUTION_WORK * inputs)
         if not rows and hasattr(parameters.agent, "rollout_steps_per_env"):  # the rollout is one minibatch
             rows = parameters.agent.rollout_steps_per_env * parameters.env.num_envs
     return work * (rows or 1)

@@ -14,6 +14,7 @@ from coachlite.loading.auto import rules
 from coachlite.loading.auto.survey import survey
 from coachlite.loading.fit import can_act
 from coachlite.loading.registries import class_named, same_type
+from coachlite.loading.stored import Sections
 from coachlite.system.resources import usable_cores
 
 log = logging.getLogger(__name__)
@@ -99,7 +100,7 @@ def _keeps_plan(section: str, planned_type: Any, given_type: Any) -> bool:
     return section != "exploration" or same_type(section, "EGreedy", given_type)
 
 
-def _give_way(sections: rules.Sections, document: Document, draft: TuningParameters) -> None:
+def _give_way(sections: Sections, document: Document, draft: TuningParameters) -> None:
     """Drops what the user's own keys rule out."""
     if "hindsight" in str(document.value("memory.type")).lower():
         sections["agent"].pop("n_step", None)

@@ -8,21 +8,20 @@ from typing import Any, NamedTuple
 from coachlite.config.document import merge
 from coachlite.environments.spaces.description import Spaces
 from coachlite.loading.auto.survey import Survey
+from coachlite.loading.stored import Sections
+from coachlite.networks.size import CONVOLUTION_WORK
 
 DEFAULT_SECONDS = 60.0
 ON_POLICY, DISCRETE_REPLAY, CONTINUOUS_REPLAY = "PPO", "DQN", "SAC"
 
 _STEPS_FOR_PPO = 100_000  # with fewer, learning from each step many times does better
-_SECONDS_FOR_SAC = 100  # from then on, it overtakes PPO on continuous actions
+_SECONDS_FOR_SAC = 100  # an estimate of when it overtakes PPO on continuous actions
 _SLOW_STEP = 5e-4  # seconds, from which workers pay
 _SPARE_STEPS = 4  # `total_steps` is this many times the estimate, so that it is the time that ends the run
 _EVALUATION_SHARE = 0.05
 
 # What the trainer itself takes, in units of a multiplication's time.
 _FOR_ACTING, _FOR_A_COPY, _FOR_AN_UPDATE = 2e6, 2e5, 3e6
-_CONVOLUTION_WORK = 300  # for each value of an image
-
-Sections = dict[str, dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -140,7 +139,7 @@ def _update_work(request: Request, hidden: list[int], batch_size: int, *, passes
     """`passes` counts forward passes through a network, and a backward one as two."""
     inputs = request.spaces.observations.shape[0]
     dense = sum(map(math.prod, itertools.pairwise([inputs, *hidden])))
-    return _FOR_AN_UPDATE + passes * batch_size * (_CONVOLUTION_WORK * inputs if request.has_torso else dense)
+    return _FOR_AN_UPDATE + passes * batch_size * (CONVOLUTION_WORK * inputs if request.has_torso else dense)
 
 
 def _steps(request: Request, env: dict[str, int], work_for_a_step: float) -> int:
