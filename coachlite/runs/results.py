@@ -78,13 +78,11 @@ class Summary:
     run_dir: Path
     status: str = "running"  # or finished, interrupted, failed
     stop_reason: str | None = None
-    failed_at: int | None = None  # the step, which is before `steps` if the run had gone back
     steps: int = 0
     updates: int = 0
     episodes: int = 0
     wall_time: float = 0.0
     exact_resume: bool = True
-    restarts: int = 0
     last_evaluation: Evaluation | None = None
     best_evaluation: Evaluation | None = None
     last_held_out: HeldOut | None = None
@@ -92,8 +90,10 @@ class Summary:
     dataset_checksum: str | None = None
     init_from: str | None = None
     threads: int | None = None
-    device: str | None = None
     versions: dict[str, str] = field(default_factory=dict)
+    failed_at: int | None = None  # the step, which is before `steps` if the run had gone back
+    restarts: int = 0
+    device: str | None = None
 
     def last_reaches(self, score: float | None) -> bool:
         return self.last_evaluation is not None and self.last_evaluation.reaches(score)
