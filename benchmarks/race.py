@@ -38,6 +38,7 @@ def our_seconds(race, seed):
     frame_skip = resolved(race.preset)["env"]["frame_skip"]
     every = race.every // frame_skip
     test = {"stop_at_return": race.score, "evaluate_every": every, "evaluation_episodes": EPISODES}
+    test["evaluation_seeds"] = "fresh"  # as the other side's are
     run = train(race.preset, seed, "--profile", *(f"--set=schedule.{key}={test[key]}" for key in test))
     passed = run["last_evaluation"]["mean_return"] >= race.score
     seconds = run["seconds"] - run["profile"]["evaluating"] if passed else math.inf

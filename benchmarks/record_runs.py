@@ -29,6 +29,7 @@ SCHEDULE = {
     "schedule__log_every": 50,
     "schedule__evaluation_episodes": 2,
     "schedule__evaluation_envs": 1,
+    "schedule__evaluation_seeds": "fresh",
     "env__max_episode_steps": 30,
 }
 VARIANTS = {

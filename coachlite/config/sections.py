@@ -42,6 +42,9 @@ class ScheduleSettings(Settings):
     """Steps between evaluations; 0 for only at the end. By default, a tenth of the run and at least 1,000."""
     evaluation_episodes: Count = 10
     """Episodes in an evaluation; 0 for no evaluations."""
+    evaluation_seeds: Annotated[Literal["fixed", "fresh"], AnyCase] = "fixed"
+    """With `fixed`, all of a run's evaluations play the same episodes, so that `best` is not the easiest
+    draw. With `fresh`, each draws its own. `coachlite evaluate` plays others in either case."""
     evaluation_epsilon: Fraction = 0.0
     """The chance of a random action in evaluations, which frees a policy that is stuck in a loop. DQN's
     paper has 0.05. A loaded or exported policy takes no such actions."""

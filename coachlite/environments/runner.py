@@ -22,6 +22,7 @@ from coachlite.environments.spaces.masks import LATE_MASK
 from coachlite.environments.wrapper import LIFE_LOST, EnvironmentWrapper, RunPhase
 from coachlite.errors import PresetError, RunError, UserCodeError
 from coachlite.runs.archive import UnsavableError, savable_copy
+from coachlite.system.seeds import seed_globals
 from coachlite.system.watchdog import watched
 
 log = logging.getLogger(__name__)
@@ -168,6 +169,7 @@ class Runner:
 
     get_global_random = staticmethod(get_global_random)
     set_global_random = staticmethod(set_global_random)
+    seed_globals = staticmethod(seed_globals)
 
     def judge_goals(self, achieved: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self._goals.judge(achieved, desired)

@@ -56,6 +56,7 @@ def add_newer_keys(stored: Document) -> Document:
     if isinstance(schedule := stored.data.get("schedule"), dict):
         schedule.setdefault("evaluation_envs", 1)
         schedule.setdefault("evaluation_share", None)
+        schedule.setdefault("evaluation_seeds", "fresh")
     return stored
 
 

@@ -95,7 +95,8 @@ class Evaluations:
                 raise _TooLong
 
         episodes: list[Episode] = []  # recorded only once all are played, in case the evaluation is abandoned
-        seed = derive_seed(self.agent.tuning_parameters.seed, "evaluation", self.agent.step)
+        draw = (self.agent.step,) if self.schedule.evaluation_seeds == "fresh" else ()
+        seed = derive_seed(self.agent.tuning_parameters.seed, "evaluation", *draw)
         began = time.monotonic()
         evaluation = self.evaluator.play(
             self.schedule.evaluation_episodes, seed, before_step=before_step, on_episode=episodes.append

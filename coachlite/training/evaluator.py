@@ -120,6 +120,8 @@ class Evaluator:
         episodes: dict[int, Episode] = {}
         cuts: Counter[int] = Counter()
         while numbers := [number for number in range(len(seeds)) if number not in episodes]:
+            if isinstance(environments, BatchedEpisodes):  # its one seed gives these episodes only together
+                numbers = list(range(len(seeds)))
             for row, episode, is_cut in self._side_by_side(
                 environments, seeds[numbers], exploration, before_step
             ):
@@ -152,7 +154,7 @@ class Evaluator:
             return Episode(player.step, RunPhase.TEST.value, float(returns[row]), length, info)
 
         try:
-            situation = environments.reset(seeds)
+            situation = environments.reset(seeds, with_globals=schedule.evaluation_seeds == "fixed")
             limit = math.inf if environments.has_time_limit else schedule.evaluation_step_limit
             while len(playing):
                 if before_step:

@@ -18,6 +18,7 @@ from coachlite.environments.vector.time_step import EpisodesCut, TimeStep
 from coachlite.environments.vector.workers import WorkerCopies
 from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import UserCodeError
+from coachlite.system.seeds import derive_seed, seed_globals
 
 log = logging.getLogger(__name__)
 
@@ -43,10 +44,14 @@ class SingleEpisodes:
         if isinstance(self._copies, LocalCopies):
             self._copies.runners[0].spectators[:0] = spectators
 
-    def reset(self, seeds: np.ndarray) -> Situation:
+    def reset(self, seeds: np.ndarray, *, with_globals: bool = False) -> Situation:
+        """`with_globals` seeds `random` and `numpy.random` too, so that no earlier episode shifts these."""
         try:
             self._copies.call("set_attribute", {0: ("phase", RunPhase.TEST)})  # it may have trained since
             self.has_time_limit = bool(self._copies.call("has_time_limit", {0: ()})[0])
+            if with_globals:
+                calls = {copy: (derive_seed(seed, "globals"),) for copy, seed in enumerate(seeds)}
+                self._copies.call("seed_globals", calls)
             return self._copies.reset(np.arange(len(seeds)), seeds).situation(np.ones(len(seeds), bool))
         except CopiesFailed as failure:
             self._restart(failure)
@@ -88,7 +93,9 @@ class BatchedEpisodes:
         self.num_envs, self.has_time_limit = self._vector.num_envs, self._vector.has_time_limit
         self.close = self._vector.close
 
-    def reset(self, seeds: np.ndarray) -> Situation:
+    def reset(self, seeds: np.ndarray, *, with_globals: bool = False) -> Situation:
+        if with_globals:
+            seed_globals(derive_seed(seeds[0], "globals"))
         self._rng = np.random.default_rng(seeds[0])
         return self._vector.reset(int(seeds[0])).rows(np.arange(len(seeds)))
 
