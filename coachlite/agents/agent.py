@@ -52,6 +52,7 @@ class Agent(BasePlayer):
     learns_from_real_returns: ClassVar[bool] = False  # which a goal chosen in hindsight would falsify
     least_rollout_steps: ClassVar[int] = 8  # of each copy; in fewer, a return is mostly the critic's guess
     learns_offline: ClassVar[bool] = False  # from `dataset` alone; see `OfflineAgent`
+    predicts_returns: ClassVar[bool] = True  # its signal `q` or `value`, if any, is a discounted return
 
     def __init__(self, env: EnvironmentWrapper | None, tuning_parameters: TuningParameters) -> None:
         super().__init__(env, tuning_parameters)

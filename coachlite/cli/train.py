@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 import click
 
 from coachlite.cli.common import command, device_option, json_option, overrides_from, print_json, set_option
+from coachlite.cli.diagnosis import log_gravest_finding
 from coachlite.cli.jobs import job_slots, jobs_option, ray_option, seed_list
 from coachlite.cli.play import play_preset
 from coachlite.errors import PresetError, TrainingInterrupted
@@ -90,6 +91,7 @@ def train(
                 preset, address, stopwatch, overrides=overrides, run_dir=run_dir, **invocation
             )
         _print_run(out, summary, stopwatch, as_json)
+        log_gravest_finding(out, summary.run_dir)
         return 0
     if profile:
         raise click.UsageError("--profile times one run. Give --seed in place of --seeds.")
@@ -101,6 +103,7 @@ def train(
         folder = resumed or (Path(run_dir) if run_dir else RunFolder.new(preset_name(preset)).path)
         outcomes = list(train_seeds(preset, overrides, seeds, folder, slots, **invocation))
     _print_seeds(out, folder.absolute(), sorted(outcomes, key=lambda outcome: outcome.seed), as_json)
+    log_gravest_finding(out, folder.absolute())
     return 0 if all(outcome.summary for outcome in outcomes) else 1
 
 

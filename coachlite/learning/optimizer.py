@@ -32,8 +32,17 @@ class Adam:
         self.steps = tf.Variable(np.int64(0))
         self.mean, self.square = (tf.Variable(np.zeros(parameters.flat.shape, np.float32)) for _ in range(2))
 
-    def minimize(self, loss: Callable[[], tuple[tf.Tensor, Signals]], learning_rate: tf.Tensor) -> Signals:
-        """One step down `loss`, a function that returns the loss and any signals. Returns the signals."""
+    def minimize(
+        self,
+        loss: Callable[[], tuple[tf.Tensor, Signals]],
+        learning_rate: tf.Tensor,
+        *,
+        log_norm: bool = False,
+    ) -> Signals:
+        """One step down `loss`, a function that returns the loss and any signals. Returns the signals.
+
+        `log_norm` adds `gradient_norm` to them, as it is before clipping.
+        """
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(self.parameters.flat)
             value, signals = loss()
@@ -42,7 +51,7 @@ class Adam:
             tf.cond(signals[STOP], lambda: None, lambda: self.apply(gradient, learning_rate))
         else:
             self.apply(gradient, learning_rate)
-        return signals
+        return signals | {"gradient_norm": _norm(gradient)} if log_norm else signals
 
     def apply(self, gradient: tf.Tensor, learning_rate: tf.Tensor) -> None:
         """`learning_rate` is one number, or one for each weight."""
@@ -51,8 +60,7 @@ class Adam:
             is_kernel = self.parameters.mask(lambda name, shape: len(shape) > 1)
             flat.assign_sub(learning_rate * (self.weight_decay * is_kernel) * flat)
         if self.max_gradient_norm is not None:
-            norm = tf.sqrt(2 * tf.nn.l2_loss(gradient))  # one pass, to `tf.norm`'s two
-            gradient *= tf.minimum(1.0, self.max_gradient_norm / (norm + 1e-6))
+            gradient *= tf.minimum(1.0, self.max_gradient_norm / (_norm(gradient) + 1e-6))
         beta_1, beta_2 = self.betas
         steps = tf.cast(self.steps.assign_add(1), tf.float32)
         if learning_rate.shape.num_elements() != 1:
@@ -86,3 +94,7 @@ class Adam:
         self.steps.assign(state["steps"])
         self.mean.assign(self.parameters.join(state["mean"]))
         self.square.assign(self.parameters.join(state["square"]))
+
+
+def _norm(gradient: tf.Tensor) -> tf.Tensor:
+    return tf.sqrt(2 * tf.nn.l2_loss(gradient))  # one pass, to `tf.norm`'s two

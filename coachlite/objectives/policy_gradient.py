@@ -23,6 +23,14 @@ def standardized(
     return (advantage - mean) / (tf.maximum(tf.sqrt(variance), least_deviation) + 1e-8)
 
 
+def explained_variance(*, target: tf.Tensor, error: tf.Tensor, weight: tf.Tensor | None = None) -> tf.Tensor:
+    """1 for a perfect prediction, 0 for a constant one or a constant target, and -1 at the least."""
+    of_target, of_error = (
+        weighted_mean(tf.square(values - weighted_mean(values, weight)), weight) for values in (target, error)
+    )
+    return tf.maximum(tf.math.divide_no_nan(of_target - of_error, of_target), -1.0)
+
+
 def clipped_surrogate(*, ratio: tf.Tensor, advantage: tf.Tensor, clip_range: tf.Tensor) -> tf.Tensor:
     """Equation 7 of Schulman et al. (2017), "Proximal policy optimization algorithms". To be maximised."""
     advantage = tf.stop_gradient(advantage)

@@ -29,6 +29,7 @@ class Player(Protocol):
 
 class Algorithm(Player, Protocol):
     learns_offline: ClassVar[bool]
+    predicts_returns: ClassVar[bool]
     settings: Any
     normalizer: RunningMoments | None
     weights: Any

@@ -80,7 +80,7 @@ class DatasetSource:
         rows = self.rows[rng.integers(len(self.rows), size=(self._block, agent.settings.batch_size))]
         return Minibatches(self.transitions(np.roll(rows, -done, 0)), updates=count)
 
-    def signals(self) -> dict[str, float]:
+    def signals(self, learned: dict[str, float]) -> dict[str, float]:
         return {}
 
     def set_attribute(self, name: str, value: Any) -> None:

@@ -27,6 +27,7 @@ from coachlite.runs.results import Episode, Evaluation
 from coachlite.runs.tally import RETURNS_KEPT_FOREVER, Tally
 from coachlite.system.seeds import derive_seed, globals_seeded, stream
 from coachlite.training.algorithm import Player
+from coachlite.training.seed_check import SeedCheck
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +56,7 @@ class Evaluator:
         self._environments: SingleEpisodes | BatchedEpisodes | None = None
         self._cleanup = contextlib.ExitStack()
         self._has_warned = False
+        self.seed_check = SeedCheck()
         self._steps = 0  # of the evaluation under way
         self.carried: dict[str, Any] | None = None  # what its environments kept from the last evaluation
         self.could_not_get_state = self.could_not_set_state = False
@@ -155,6 +157,7 @@ class Evaluator:
 
         try:
             situation = environments.reset(seeds, with_globals=schedule.evaluation_seeds == "fixed")
+            self.seed_check.note(seeds, self._kwargs(), situation.observation)
             limit = math.inf if environments.has_time_limit else schedule.evaluation_step_limit
             while len(playing):
                 if before_step:

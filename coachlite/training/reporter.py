@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -28,7 +27,7 @@ class Reporter:
     def __init__(self, agent: Algorithm, folder: RunFolder, summary: Summary, callbacks: Callbacks) -> None:
         self.agent, self.folder, self.summary, self.callbacks = agent, folder, summary, callbacks
         self.parameters = parameters = agent.tuning_parameters
-        self._signal_sums: Counter[str] = Counter()
+        self._signal_sums: dict[str, float] = {}
         self._signal_count = 0
         self._unseen_info_keys = set(parameters.env.info_keys if parameters.env else ())
         self._stopped_by_callback = False
@@ -77,13 +76,15 @@ class Reporter:
         self.callbacks.post("on_evaluation", [evaluation])
 
     def add_signals(self, means: dict[str, float], weight: int) -> None:
-        self._signal_sums.update({name: weight * mean for name, mean in means.items()})
+        for name, mean in means.items():
+            # One that is new, as when a later release resumes a run, stands for the earlier updates too.
+            self._signal_sums[name] = self._signal_sums.get(name, self._signal_count * mean) + weight * mean
         self._signal_count += weight
 
     def log_signals(self, others: dict[str, float]) -> None:
         """The means since they were last logged."""
         means = {name: total / self._signal_count for name, total in self._signal_sums.items()}
-        self._signal_sums, self._signal_count = Counter(), 0
+        self._signal_sums, self._signal_count = {}, 0
         self.recorder.signals(self.agent.step, means | others)
 
     def refresh(self, now: float, evaluation_steps: int | None = None) -> None:
@@ -153,7 +154,7 @@ class Reporter:
 
     def set_state(self, saved: dict[str, Any]) -> None:
         signals = saved["practice"]["signals"]
-        self._signal_sums, self._signal_count = Counter(signals["sums"]), signals["lessons"]
+        self._signal_sums, self._signal_count = dict(signals["sums"]), signals["lessons"]
         self._stopped_by_callback = saved["stop_pending"]
         self._unseen_info_keys.clear()  # an earlier episode may have held them
         for name in self.callbacks.set_state(saved["callbacks"]):

@@ -18,6 +18,7 @@ from coachlite.policy.normalization import AbsoluteRewardScaler, RewardScaler
 from coachlite.runs.checkpoints import Checkpoints
 from coachlite.system.seeds import stream
 from coachlite.training.algorithm import Algorithm
+from coachlite.training.evidence import Evidence
 from coachlite.training.rewards import RewardShaping
 
 
@@ -40,6 +41,7 @@ class OnlineSource(ABC):
         self.rnd = RND(parameters) if getattr(parameters.exploration, "distillation", None) else None
         self.recent = RecentSteps()
         self.add = self.recent.add
+        self.evidence = Evidence(parameters)
         self.rng = stream(parameters.seed, "sampling")
 
     @property
@@ -57,6 +59,7 @@ class OnlineSource(ABC):
         """None during heat-up."""
         self.period_start += self.period
         if steps := self.recent.take():
+            self.evidence.add(steps)
             self.update_statistics(steps)
             if self.rnd:
                 bonus = self.rnd.bonus(scaled(steps["next_observation"]), self.agent.step)
@@ -75,8 +78,13 @@ class OnlineSource(ABC):
     def observations_to_learn(self, steps: Columns) -> np.ndarray:
         return transitions_of(steps["observation"], steps)
 
-    def signals(self) -> dict[str, float]:
-        return {"distillation_bonus": self.rnd.mean_bonus} if self.rnd else {}
+    def signals(self, learned: dict[str, float]) -> dict[str, float]:
+        """Those of the period, beside the ones that its updates gave."""
+        signals = {"distillation_bonus": self.rnd.mean_bonus} if self.rnd else {}
+        value = learned.get("value", learned.get("q"))
+        if value is not None and self.agent.predicts_returns:
+            signals["predicted_value"] = value * (self.rewards.scaler.unit if self.rewards.scaler else 1)
+        return signals
 
     @abstractmethod
     def keep(self, steps: Columns) -> None:
@@ -90,10 +98,13 @@ class OnlineSource(ABC):
 
     def get_state(self) -> dict[str, Any]:
         parts = {name: part and part.get_state() for name, part in self._parts().items()}
-        return {"experience": parts | {"random": self.rng.bit_generator.state}}
+        experience = parts | {"random": self.rng.bit_generator.state}
+        return {"experience": experience, "evidence": self.evidence.get_state()}
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.rng.bit_generator.state = state["experience"]["random"]
+        if "evidence" in state:  # an older run's begins here
+            self.evidence.set_state(state["evidence"])
         for name, part in self._parts().items():
             if part:
                 part.set_state(state["experience"][name])
@@ -163,9 +174,9 @@ class ReplaySource(OnlineSource):
         return super()._parts() | {"memory": self.memory}
 
     def get_state(self) -> dict[str, Any]:
-        return {
-            "experience": super().get_state()["experience"] | {"recorded_rows": self.memory.recorded_rows}
-        }
+        state = super().get_state()
+        state["experience"]["recorded_rows"] = self.memory.recorded_rows
+        return state
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)

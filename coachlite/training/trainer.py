@@ -117,11 +117,11 @@ class Trainer:
             if self.warmup:
                 self.warmup.move_to(self.source.schedule_step)
             means = self.learner.learn(minibatches, self.source.schedule_step, self.schedule.total_steps)
-            self.reporter.add_signals(means | self.source.signals(), weight=minibatches.updates or 1)
+            self.reporter.add_signals(means | self.source.signals(means), weight=minibatches.updates or 1)
         self.is_amid_learning = False
 
     def log(self) -> None:
-        self.reporter.log_signals(self.actor.rates() if self.actor else {})
+        self.reporter.log_signals(self.actor.rates() | self.source.evidence.signals() if self.actor else {})
         self.logs.done_at(self.agent.step)
 
     def stop_reason(self) -> str | None:
@@ -154,6 +154,7 @@ class Trainer:
             },
             "budget_seconds": self.schedule.budget_seconds,
             "amid_step": bool(self.actor and self.actor.environments.is_amid_step),
+            "seed_check": self.evaluations.evaluator.seed_check.get_state(),
             **self.evaluations.get_state(),
         }
         lacking = None
@@ -171,6 +172,8 @@ class Trainer:
         self.saves.done_at(loop["saved_at"])
         self.evaluations.cadence.done_at(loop["evaluated_at"])
         self.evaluations.set_state(saved)
+        if "seed_check" in saved:
+            self.evaluations.evaluator.seed_check.set_state(saved["seed_check"])
         self.source.set_state(learning)
         streams = get_global_random()
         if self.actor and (why := self.actor.set_state(learning)):

@@ -85,7 +85,7 @@ class CrossQAgent(SACAgent):
             target = td_target(reward=batch.reward, discount=batch.discount, next_value=next_value)
             return regression(q, target, batch)
 
-        return self.critic_optimizer.minimize(loss, now.critic_rate())
+        return self.critic_optimizer.minimize(loss, now.critic_rate(), log_norm=True)
 
     def policy_value(self, observation: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
         return tf.reduce_min(action_values(self.critics, observation, action, training=False), -1)

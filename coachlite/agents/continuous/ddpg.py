@@ -67,7 +67,7 @@ class DDPGAgent(DeterministicAgent):
         def loss() -> tuple[tf.Tensor, Signals]:
             return regression(action_values(self.critics, batch.observation, batch.action), target, batch)
 
-        return self.critic_optimizer.minimize(loss, now.critic_rate())
+        return self.critic_optimizer.minimize(loss, now.critic_rate(), log_norm=True)
 
     def policy_loss(self, batch: Batch, action: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
         return -tf.reduce_mean(value)

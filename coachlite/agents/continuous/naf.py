@@ -68,6 +68,6 @@ class NAFAgent(DeterministicAgent):
             # action away from those taken, and deep in tanh's flat ends no gradient would bring it back.
             return value + saturation_penalty(outputs[:, : self.spaces.actions.size]), signals
 
-        signals = self.optimizer.minimize(loss, now.rate("learning_rate"))
+        signals = self.optimizer.minimize(loss, now.rate("learning_rate"), log_norm=True)
         self.target_q.track(self.q, self.settings.target_update_rate)
         return signals

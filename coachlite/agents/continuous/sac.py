@@ -144,7 +144,7 @@ class SACAgent(PolicyOptimizationAgent):
         def loss() -> tuple[tf.Tensor, Signals]:
             return regression(action_values(self.critics, batch.observation, batch.action), target, batch)
 
-        signals = self.critic_optimizer.minimize(loss, now.critic_rate())
+        signals = self.critic_optimizer.minimize(loss, now.critic_rate(), log_norm=True)
         self.target_critics.track(self.critics, self.settings.target_update_rate)
         return signals
 

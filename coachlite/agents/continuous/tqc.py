@@ -79,7 +79,7 @@ class TQCAgent(SACAgent):
             q = tf.reduce_mean(atoms, -1)
             return value, {"critic_loss": value, "q": q, "td_error": tf.abs(tf.reduce_mean(target, -1) - q)}
 
-        signals = self.critic_optimizer.minimize(loss, now.critic_rate())
+        signals = self.critic_optimizer.minimize(loss, now.critic_rate(), log_norm=True)
         self.target_critics.track(self.critics, self.settings.target_update_rate)
         return signals
 

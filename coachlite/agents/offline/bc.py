@@ -42,4 +42,4 @@ class BCAgent(OfflineAgent, PolicyOptimizationAgent):
             value = -tf.reduce_mean(batch.weight * policy.log_probability(batch.action))
             return value, {"loss": value, "entropy": policy.entropy()}
 
-        return self.optimizer.minimize(loss, now.rate("learning_rate"))
+        return self.optimizer.minimize(loss, now.rate("learning_rate"), log_norm=True)

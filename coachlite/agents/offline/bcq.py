@@ -59,6 +59,6 @@ class BCQAgent(OfflineAgent, ValueOptimizationAgent):
             value = tf.reduce_mean(batch.weight * (huber(target - q) + imitation + penalty))
             return value, {"loss": value, "imitation_loss": imitation, "q": q, "td_error": tf.abs(target - q)}
 
-        signals = self.optimizer.minimize(loss, now.rate("learning_rate"))
+        signals = self.optimizer.minimize(loss, now.rate("learning_rate"), log_norm=True)
         self.target_q.track(self.q, self.settings.target_update_rate)
         return signals

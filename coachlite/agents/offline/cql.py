@@ -137,7 +137,7 @@ class CQLAgent(OfflineAgent, SACAgent):
             penalty = tf.reduce_mean(batch.weight * tf.reduce_sum(gap, -1))
             return error + self.settings.conservative_weight * penalty, signals | {"conservative_gap": gap}
 
-        signals = self.critic_optimizer.minimize(loss, now.critic_rate())
+        signals = self.critic_optimizer.minimize(loss, now.critic_rate(), log_norm=True)
         self.target_critics.track(self.critics, self.settings.target_update_rate)
         return signals
 

@@ -73,6 +73,6 @@ class IQLAgent(OfflineAgent, PolicyOptimizationAgent):
 
         signals = self.value_optimizer.minimize(value_loss, now.critic_rate())
         signals |= self.policy_optimizer.minimize(policy_loss, now.rate("learning_rate"))
-        signals |= self.critic_optimizer.minimize(critic_loss, now.critic_rate())
+        signals |= self.critic_optimizer.minimize(critic_loss, now.critic_rate(), log_norm=True)
         self.target_critics.track(self.critics, self.settings.target_update_rate)
         return signals

@@ -62,6 +62,9 @@ class ActorCriticAgent(AdvantageAgent):
                 + self.bound_penalty(policy)
             )
             signals = {"policy_loss": -surrogate, "value_loss": value_loss, "entropy": entropy}
-            return tf.reduce_mean(batch.weight * total), signals
+            return tf.reduce_mean(batch.weight * total), signals | self.deviation(policy)
 
-        return self.optimizer.minimize(loss, self.learning_rates(now))
+        return self.optimizer.minimize(loss, self.learning_rates(now), log_norm=True)
+
+    def conclude(self, rollout: Batch, now: Now) -> Signals:
+        return self.critic_signals(rollout)

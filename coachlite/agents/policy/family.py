@@ -17,12 +17,13 @@ from coachlite.config.sections import TuningParameters
 from coachlite.config.settings import Fraction, NonNegative, Number, Positive
 from coachlite.environments.spaces.description import Situation, Spaces
 from coachlite.learning.batch import Batch, Now
+from coachlite.learning.optimizer import Signals
 from coachlite.networks import actor_critic
 from coachlite.networks.dense import Dense, hidden_layers, of_critic, stack
 from coachlite.networks.distributions import Categorical, DiagonalGaussian, Distribution
 from coachlite.networks.layers import SharedLogStd
 from coachlite.networks.network import Network
-from coachlite.objectives.policy_gradient import bound_loss, standardized, weighted_mean
+from coachlite.objectives.policy_gradient import bound_loss, explained_variance, standardized, weighted_mean
 from coachlite.policy.exploration.outputs import ActionLogits, GaussianAction, Output, SquashedGaussianAction
 from coachlite.policy.exploration.policies import Exploration
 from coachlite.policy.predictions import Prediction, RecurrentPolicy, StochasticPolicy
@@ -147,6 +148,9 @@ class OnPolicyAgent(PolicyOptimizationAgent):
             return batch.advantage
         return standardized(batch.advantage, self.least_deviation(batch), self.row_weights(batch))
 
+    def deviation(self, policy: Distribution) -> Signals:
+        return {"policy_std": tf.exp(policy.log_std)} if isinstance(policy, DiagonalGaussian) else {}
+
 
 class AdvantageSettings(OnPolicySettings, ActorCriticSettings):
     gae_lambda: Fraction = 0.95
@@ -198,6 +202,16 @@ class AdvantageAgent(OnPolicyAgent):
         # unit size, that noise can walk a solved policy off its solution.
         value = weighted_mean(tf.abs(batch.value_target), self.row_weights(batch))
         return self.settings.advantage_spread_floor * value
+
+    def critic_signals(self, rollout: Batch) -> Signals:
+        """How the critic fared on a rollout before it learned from it."""
+        if not {"advantage", "value_target"} <= rollout.keys():  # a subclass prepares other columns
+            return {}
+        target, weight = rollout.value_target, self.row_weights(rollout)
+        return {
+            "value": weighted_mean(target - rollout.advantage, weight),
+            "explained_variance": explained_variance(target=target, error=rollout.advantage, weight=weight),
+        }
 
     def bound_penalty(self, policy: Distribution) -> tf.Tensor | float:
         weight = self.settings.bound_weight

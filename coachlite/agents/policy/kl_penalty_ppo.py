@@ -53,4 +53,4 @@ class KLPenaltyPPOAgent(PPOAgent):
         kl = weighted_mean(old.kl(policy), self.row_weights(rollout))
         penalty = adapted_penalty(penalty=self.kl_penalty, kl=kl, target_kl=now.rate("target_kl"))
         self.kl_penalty.assign(penalty)
-        return {"kl": kl, "kl_penalty": penalty}
+        return self.critic_signals(rollout) | {"kl": kl, "kl_penalty": penalty}

@@ -48,6 +48,6 @@ class PolicyGradientAgent(OnPolicyAgent):
             surrogate = likelihood_surrogate(log_probability=log_probability, advantage=advantage)
             total = -surrogate - now.rate("entropy_weight") * entropy
             signals = {"policy_loss": -surrogate, "entropy": entropy, "baseline": batch.discounted_return}
-            return tf.reduce_mean(batch.weight * total), signals
+            return tf.reduce_mean(batch.weight * total), signals | self.deviation(policy)
 
-        return self.optimizer.minimize(loss, now.rate("learning_rate"))
+        return self.optimizer.minimize(loss, now.rate("learning_rate"), log_norm=True)

@@ -83,8 +83,9 @@ class PPOAgent(AdvantageAgent):
         """Equation 7, for each transition, and any signals."""
         log_ratio = policy.log_probability(batch.action) - batch.old_log_probability
         ratio = tf.exp(log_ratio)
-        surrogate = clipped_surrogate(ratio=ratio, advantage=advantage, clip_range=now.rate("clip_range"))
-        signals = {"kl": ratio - 1 - log_ratio}
+        clip_range = now.rate("clip_range")
+        surrogate = clipped_surrogate(ratio=ratio, advantage=advantage, clip_range=clip_range)
+        signals = {"kl": ratio - 1 - log_ratio, "clip_fraction": tf.abs(ratio - 1) > clip_range}
         if self.settings.target_kl is not None:
             moved = weighted_mean(signals["kl"], self.row_weights(batch))
             signals[STOP] = moved > _KL_TOLERANCE * now.rate("target_kl")
@@ -107,9 +108,12 @@ class PPOAgent(AdvantageAgent):
                 + self.bound_penalty(policy)
             )
             signals = {"policy_loss": -surrogate, "value_loss": value_loss, "entropy": entropy}
-            return tf.reduce_mean(batch.weight * total), signals | own_signals
+            return tf.reduce_mean(batch.weight * total), signals | own_signals | self.deviation(policy)
 
-        return self.optimizer.minimize(loss, self.learning_rates(now))
+        return self.optimizer.minimize(loss, self.learning_rates(now), log_norm=True)
+
+    def conclude(self, rollout: Batch, now: Now) -> Signals:
+        return self.critic_signals(rollout)
 
     def update_normalizer(self, observations: np.ndarray) -> None:
         """Not in the paper. A policy that moves a little at a time could not keep up with the statistics."""

@@ -65,6 +65,7 @@ class DFPAgent(ValueOptimizationAgent):
     acts_with = ("predictor", "moments")
     weights_depend_on = ("offsets",)
     learns_from_real_returns = True
+    predicts_returns = False
 
     @classmethod
     def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
@@ -174,4 +175,4 @@ class DFPAgent(ValueOptimizationAgent):
             q = tf.reduce_sum(prediction * batch.worth, -1)
             return value, {"loss": value, "q": q, "td_error": tf.reduce_mean(tf.abs(error), [1, 2])}
 
-        return self.optimizer.minimize(loss, now.rate("learning_rate"))
+        return self.optimizer.minimize(loss, now.rate("learning_rate"), log_norm=True)

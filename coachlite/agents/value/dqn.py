@@ -84,6 +84,6 @@ class DQNAgent(ValueOptimizationAgent):
                 value = tf.reduce_mean(batch.weight * losses)
                 return value, {"loss": value, **signals}
 
-            signals = self.optimizer.minimize(loss, now.rate("learning_rate"))
+            signals = self.optimizer.minimize(loss, now.rate("learning_rate"), log_norm=True)
         self.target_q.copy(self.q, when=now.every(self.settings.updates_per_target_copy))
         return signals

@@ -51,4 +51,4 @@ class RolloutValueAgent(ValueOptimizationAgent):
             return value, {"loss": value, "q": q, "td_error": tf.abs(error)}
 
         with self.noise.drawn_by(now.normal):
-            return self.optimizer.minimize(loss, now.rate("learning_rate"))
+            return self.optimizer.minimize(loss, now.rate("learning_rate"), log_norm=True)

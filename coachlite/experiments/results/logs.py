@@ -29,8 +29,12 @@ class Series(NamedTuple):
     value: np.ndarray
 
 
+def read_episode_rows(run: Run) -> pl.DataFrame:
+    return _read(run, "metrics.csv", _METRICS)
+
+
 def read_episodes(run: Run) -> dict[str, Series]:
-    rows, is_test = _read(run, "metrics.csv", _METRICS), pl.col("phase") == "test"
+    rows, is_test = read_episode_rows(run), pl.col("phase") == "test"
     return {
         prefix + column: series
         for prefix, part in (("", rows.filter(~is_test)), ("test/", rows.filter(is_test)))

@@ -1,0 +1,122 @@
+"""Statistics of the transitions that training kept. Each excerpt is one copy's consecutive steps."""
+
+import numpy as np
+
+from coachlite.experiments.diagnosis.verdicts import CannotTell
+from coachlite.memories.minibatches import Columns
+
+_LEAST_EVENTS = 30
+_STEPS_AHEAD = 1, 4, 16, 64
+_HIDDEN, _MOST_CHOICES, _FOLDS, _BLOCK = 64, 8, 2, 128
+_RIDGES = 1e-3, 0.1, 1.0  # for each row
+
+
+def observation_gain(excerpts: list[Columns]) -> tuple[float, int]:
+    """The most that the observation adds to the share of an outcome's variance that a regression explains.
+
+    The regression is a ridge on random features, and is scored on steps that it has not seen. Also returns
+    the number of steps.
+    """
+    if "observation" not in excerpts[0]:
+        raise CannotTell("the observation varies, but has too many entries to be tested against the rewards")
+    observation, action = (
+        np.concatenate([each[name] for each in excerpts]) for name in ("observation", "action")
+    )
+    outcomes = np.concatenate([_outcomes(each) for each in excerpts])
+    reward, terminated = outcomes[:, 0], outcomes[:, len(_STEPS_AHEAD)]
+    events = np.count_nonzero((reward != np.median(reward)) | (terminated != np.median(terminated)))
+    if events < _LEAST_EVENTS or len(observation) < max(2000, 100 * observation.shape[1]):
+        raise CannotTell("too few steps, rewards and endings are on record to test the observation against")
+    seen, done, outcomes = _standardized(observation), _action_features(action), _standardized(outcomes)
+    rng = np.random.default_rng(0)
+    nothing, by_action = np.ones((len(seen), 1)), np.hstack([done, _hidden(done, rng)])
+    products = (seen[:, :, None] * done[:, None, : max(128 // seen.shape[1], 1)]).reshape(len(seen), -1)
+    linear = np.hstack([by_action, seen, products])
+    by_both = np.hstack([linear, np.abs(seen), _hidden(np.hstack([seen, done]), rng)])
+    with_it = np.minimum(_unexplained(linear, outcomes), _unexplained(by_both, outcomes))
+    without = np.minimum(_unexplained(by_action, outcomes), _unexplained(nothing, outcomes))
+    return float((without - with_it).max()), len(seen)
+
+
+def _outcomes(steps: Columns) -> np.ndarray:
+    """For each step, the sums of rewards and then of endings over each of `_STEPS_AHEAD` in its episode."""
+    time = np.arange(len(steps["reward"]))
+    stop = np.minimum(_next_of(steps["terminated"] | steps["truncated"]) + 1, len(time))
+    sums = [np.append(0, np.cumsum(steps[name], dtype=np.float64)) for name in ("reward", "terminated")]
+    columns = [each[np.minimum(time + ahead, stop)] - each[time] for each in sums for ahead in _STEPS_AHEAD]
+    columns[0] = steps["reward"]  # free of rounding
+    return np.stack(columns, 1)
+
+
+def _next_of(flags: np.ndarray) -> np.ndarray:
+    """For each step the first from there on that is flagged, or else the number of steps."""
+    return np.minimum.accumulate(np.where(flags, np.arange(len(flags)), len(flags))[::-1])[::-1]
+
+
+def _standardized(columns: np.ndarray) -> np.ndarray:
+    centred = columns - columns.mean(0, dtype=np.float64)
+    return (centred / np.where(np.ptp(columns, axis=0) > 0, centred.std(0), np.inf)).clip(-10, 10)
+
+
+def _action_features(action: np.ndarray) -> np.ndarray:
+    if action.dtype.kind != "f" and action.shape[1] == 1 and action.max() < _MOST_CHOICES:
+        return _standardized(np.eye(action.max() + 1)[action[:, 0]])
+    return _standardized(action)
+
+
+def _hidden(inputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    weights = rng.standard_normal((inputs.shape[1], _HIDDEN)) / np.sqrt(inputs.shape[1])
+    return np.maximum(inputs @ weights + rng.uniform(-1, 1, _HIDDEN), 0)
+
+
+def _unexplained(features: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
+    """Each outcome's mean squared error. Folds are made of blocks, since neighbouring steps are alike."""
+    features, folds = features - features.mean(0), np.arange(len(features)) // _BLOCK % _FOLDS
+    errors = np.zeros((len(_RIDGES), outcomes.shape[1]))
+    for fold in range(_FOLDS):
+        known, unseen = features[folds != fold], features[folds == fold]
+        gram, moments = known.T @ known, known.T @ outcomes[folds != fold]
+        for row, ridge in enumerate(_RIDGES):
+            weights = np.linalg.solve(gram + ridge * len(known) * np.eye(len(gram)), moments)
+            errors[row] += np.square(unseen @ weights - outcomes[folds == fold]).sum(0)
+    return errors.min(0) / len(features)
+
+
+def reward_delay(excerpts: list[Columns]) -> int | None:
+    """The steps from an action to the reward that it may have earned, if they can be told."""
+    delays = [delay for delay in (_wait_for_reward(excerpts), _lag_of_reward(excerpts)) if delay is not None]
+    return max(delays, default=None)
+
+
+def _wait_for_reward(excerpts: list[Columns]) -> int | None:
+    """The median wait for one of the rewards that make up most of all departures from the usual one."""
+    rewards = np.concatenate([each["reward"] for each in excerpts]).astype(np.float64)
+    usual = np.median(rewards)
+    sizes = np.sort(np.abs(rewards - usual))
+    if np.count_nonzero(sizes) < 3:
+        return None
+    least = sizes[np.searchsorted(np.cumsum(sizes), 0.2 * sizes.sum())]
+    waits = []
+    for steps in excerpts:
+        paid = _next_of(np.abs(steps["reward"] - usual) >= least)
+        waits.append(
+            (paid - np.arange(len(paid)))[paid <= _next_of(steps["terminated"] | steps["truncated"])]
+        )
+    return int(np.median(np.concatenate(waits)))
+
+
+def _lag_of_reward(excerpts: list[Columns]) -> int | None:
+    """The first lag at which rewards clearly correlate with actions, for those that come at every step."""
+    steps = [each for each in excerpts if len(each["reward"]) >= 256]
+    if not steps:
+        return None
+    lags, size = min(len(each["reward"]) for each in steps) // 2, 4096
+    spectrum, count = np.zeros((), complex), 0
+    for each in steps:
+        action, reward = _standardized(each["action"]), _standardized(each["reward"][:, None])
+        spectrum = spectrum + np.fft.rfft(action, size, 0).conj() * np.fft.rfft(reward, size, 0)
+        count += len(reward)
+    correlation = np.abs(np.fft.irfft(spectrum, size, 0)[:lags]).max(1) / count
+    if correlation.max() < max(0.1, 8 * np.median(correlation)):
+        return None
+    return int(np.argmax(correlation >= correlation.max() / 4))

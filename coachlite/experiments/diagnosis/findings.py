@@ -1,0 +1,74 @@
+"""Runs every check on a run, and puts what they find in order."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from coachlite.experiments.diagnosis import learning_checks, return_checks, task_checks
+from coachlite.experiments.diagnosis.record import Record
+from coachlite.experiments.diagnosis.verdicts import CannotTell, Fault
+from coachlite.experiments.results.groups import Group
+from coachlite.runs.folder import RunFolder
+
+# The gravest first, and causes before their symptoms. A check's name is the kind of its finding.
+CHECKS: tuple[Callable[[Record], Fault | None], ...] = (
+    task_checks.constant_reward,
+    task_checks.rare_reward,
+    task_checks.endless_episodes,
+    learning_checks.diverging,
+    task_checks.uninformative_observation,
+    task_checks.short_horizon,
+    learning_checks.actions_at_bounds,
+    learning_checks.exploration_collapsed,
+    return_checks.forgetting,
+    return_checks.evaluation_gap,
+    return_checks.no_progress,
+    task_checks.unseeded,
+    return_checks.still_improving,
+)
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    summary: str
+    evidence: str
+    remedy: str
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    findings: list[Finding]
+    unchecked: list[str]  # each names some kinds, and says why
+
+
+def diagnose(run_dir: Path) -> Diagnosis:
+    if not RunFolder(run_dir).preset.exists():
+        return Diagnosis([], ["anything: the run has not begun, or has lost its preset.yaml."])
+    return diagnosis_of(Record.read(run_dir))
+
+
+def diagnose_group(group: Group) -> dict[str, Diagnosis]:
+    """By each run's name."""
+    return {run.name: diagnose(run.path) for run in group.runs}
+
+
+def by_kind(diagnoses: dict[str, Diagnosis]) -> list[dict[str, Finding]]:
+    """For each kind that was found, the gravest first: the finding of each run that has it."""
+    found: dict[str, dict[str, Finding]] = {check.__name__: {} for check in CHECKS}
+    for name, diagnosis in diagnoses.items():
+        for finding in diagnosis.findings:
+            found[finding.kind][name] = finding
+    return [findings for findings in found.values() if findings]
+
+
+def diagnosis_of(record: Record) -> Diagnosis:
+    findings, unchecked = [], defaultdict(list)
+    for check in CHECKS:
+        try:
+            if fault := check(record):
+                findings.append(Finding(check.__name__, *fault))
+        except CannotTell as reason:
+            unchecked[str(reason)].append(check.__name__)
+    return Diagnosis(findings, [f"{', '.join(kinds)}: {reason}." for reason, kinds in unchecked.items()])

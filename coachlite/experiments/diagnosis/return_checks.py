@@ -1,0 +1,116 @@
+"""Symptoms, which show in the returns."""
+
+from coachlite.experiments.diagnosis.curve import Stretch
+from coachlite.experiments.diagnosis.record import Record
+from coachlite.experiments.diagnosis.remedies import longer_run, slower_learning, starting_rate
+from coachlite.experiments.diagnosis.verdicts import CannotTell, Fault
+
+_LOST_SHARE = 0.5  # of what had been gained
+_RECENT_SHARE = 0.05
+_OF_A_PEAK = 4.0  # standard errors, since the best of many stretches is partly luck
+
+
+def no_progress(record: Record) -> Fault | None:
+    record.require_online()
+    _require_under_way(record)
+    if (curve := record.curve).has_improved:
+        return None
+    evaluated = f" The last evaluation gave {curve.evaluations[-1]}." if curve.evaluations else ""
+    if starting_rate(record.settings["agent.learning_rate"]) < 1e-5:
+        remedy = "The learning rate is very low: try --set agent.learning_rate=0.0003."
+    else:
+        remedy = (
+            "See whether there is anything to gain, with `coachlite evaluate RUN --baseline random "
+            f"--baseline constant` and a rule of your own. If so, {longer_run(record, 4)}."
+        )
+    return Fault(
+        "The policy is no better than at the start.",
+        f"The mean return was {curve.start} at first, and {curve.end} at the end.{evaluated}",
+        remedy,
+    )
+
+
+def forgetting(record: Record) -> Fault | None:
+    curve, evaluations = record.curve, record.curve.evaluations
+    if record.is_offline and len(evaluations) < 2:
+        raise CannotTell("the run was evaluated fewer than two times")
+    best = max(evaluations, key=lambda each: each.mean, default=None)
+    start = min(evaluations, key=lambda each: each.mean) if record.is_offline else curve.start
+    if best and _has_fallen(start, best, evaluations[-1]):
+        what, peak, end = "evaluations", best, evaluations[-1]
+    elif record.is_offline or not _has_fallen(start, curve.peak, curve.end):
+        return None
+    elif evaluations and evaluations[-1].mean > (start.mean + curve.peak.mean) / 2:
+        return None  # only exploring has come to cost more
+    else:
+        what, peak, end = "training", curve.peak, curve.end
+    kept = best and best.mean > (peak.mean + end.mean) / 2
+    return Fault(
+        "The policy learned, and then lost much of it.",
+        f"The mean return in {what} was {peak} at step {peak.step:,}, and {end} at the end.",
+        ("The best policy is kept: use --checkpoint best. " if kept else "")
+        + f"For steadier learning, try {slower_learning(record)}.",
+    )
+
+
+def _has_fallen(start: Stretch, peak: Stretch, end: Stretch) -> bool:
+    gain = peak.mean - start.mean
+    return peak.is_above(start, errors=_OF_A_PEAK) and peak.is_above(end, _LOST_SHARE * gain, _OF_A_PEAK)
+
+
+def evaluation_gap(record: Record) -> Fault | None:
+    record.require_online()
+    curve, settings = record.curve, record.settings
+    if not curve.evaluations:
+        raise CannotTell("the run has not been evaluated")
+    last = curve.evaluations[-1]
+    until = min(last.step / record.training.step[-1], 1) if curve.is_long_enough else 1
+    training = curve.between(0.9 * until, until)
+    far = max(_LOST_SHARE * (training.mean - curve.start.mean), float(training.returns.std()))
+    if not training.is_above(last, far):
+        return None
+    if settings.get("env.evaluation_kwargs"):
+        remedy = (
+            "env.evaluation_kwargs makes it another task. Train on cases like those, or see what is left "
+            "of the gap with --set env.evaluation_kwargs={}."
+        )
+    elif settings.get("exploration.type") in ("Categorical", "Gaussian"):
+        remedy = (
+            "Evaluation takes the likeliest action, where training draws one. If `coachlite evaluate RUN "
+            "--stochastic` closes the gap, the policy needs its randomness, often for want of something "
+            "in the observation."
+        )
+    else:
+        remedy = (
+            "Without exploration the policy may be stuck in a loop. Try "
+            "--set schedule.evaluation_epsilon=0.05 to see, and charge for steps that lead nowhere."
+        )
+    return Fault(
+        "The policy does far worse in evaluation than in training.",
+        f"At step {last.step:,} the mean return was {training} in training, and {last} in evaluation.",
+        remedy,
+    )
+
+
+def still_improving(record: Record) -> Fault | None:
+    record.require_online()
+    if record.summary.status in ("running", "failed") or record.summary.stop_reason == "stop_at_return":
+        return None
+    curve = record.curve
+    before, last = curve.between(0.6, 0.8), curve.between(0.8, 1)
+    if not (curve.has_improved and last.is_above(before, _RECENT_SHARE * (last.mean - curve.start.mean))):
+        return None
+    return Fault(
+        "The policy was still improving at the end.",
+        f"The mean return rose from {before} to {last} in the last fifth of the run.",
+        f"For more, {longer_run(record, 2)}.",
+    )
+
+
+def _require_under_way(record: Record) -> None:
+    summary, settings = record.summary, record.settings
+    # A run that ends by time never comes near its `total_steps`.
+    seconds = settings.get("schedule.budget_seconds") or float("inf")
+    done = max(record.steps / settings["schedule.total_steps"], summary.wall_time / seconds)
+    if summary.status != "finished" and done < 0.25:
+        raise CannotTell("less than a quarter of the run is done")

@@ -1,0 +1,111 @@
+"""Causes that lie in the environment, or in how the preset meets it."""
+
+import numpy as np
+
+from coachlite.experiments.diagnosis.excerpts import observation_gain, reward_delay
+from coachlite.experiments.diagnosis.record import Record
+from coachlite.experiments.diagnosis.remedies import novelty_bonus
+from coachlite.experiments.diagnosis.verdicts import CannotTell, Fault, number
+
+_RARE_IN_EPISODES, _RARE_IN_STEPS = 0.05, 0.002
+_LEAST_GAIN = 0.01  # of a variance
+_LONG_EPISODE = 1000
+_LEAST_WORTH = 0.05  # that the discount should leave of a reward
+
+
+def _informative_steps(record: Record) -> int:
+    """Where every step pays or costs the same, an ending says as much as another reward does."""
+    counts = record.counts
+    are_alike = len(lengths := record.training.episode_length) > 1 and not np.ptp(lengths)
+    return counts.other_rewards + (counts.terminations if counts.usual_reward and not are_alike else 0)
+
+
+def constant_reward(record: Record) -> Fault | None:
+    if _informative_steps(record) or record.settings.get("memory.type") == "Hindsight":
+        return None
+    counts = record.counts
+    return Fault(
+        "The reward never varies, so there is nothing to learn from.",
+        f"It was {number(counts.usual_reward)} at each of {counts.steps:,} steps.",
+        "Check what `step` returns. If only a goal pays, it was never reached: pay for getting closer, "
+        f"start some episodes near it, or {novelty_bonus(record)}.",
+    )
+
+
+def rare_reward(record: Record) -> Fault | None:
+    counts, seen = record.counts, _informative_steps(record)
+    is_rare = 0 < seen < min(_RARE_IN_EPISODES * counts.episodes, _RARE_IN_STEPS * counts.steps)
+    if not is_rare or record.curve.has_improved:
+        return None
+    return Fault(
+        "The reward is almost never seen.",
+        f"Only {seen:,} of {counts.steps:,} steps, in {counts.episodes:,} episodes, brought anything but "
+        f"the usual reward of {number(counts.usual_reward)}.",
+        f"Pay for getting closer to the goal, start some episodes near it, or {novelty_bonus(record)}.",
+    )
+
+
+def uninformative_observation(record: Record) -> Fault | None:
+    if record.counts.only_observation is not None:
+        return Fault(
+            "The observation never varies, so the policy can learn only one fixed action.",
+            f"It was the same at each of {record.counts.steps:,} steps.",
+            "Check that `step` builds it anew from the present state, and that no cast rounds it away.",
+        )
+    gain, steps = observation_gain(record.excerpts)
+    if gain >= _LEAST_GAIN:
+        return None
+    return Fault(
+        "The observation seems to say nothing about the rewards that follow.",
+        f"Over {steps:,} steps, a regression with it explained at most {max(gain, 0):.1%} more of the "
+        "variance of rewards, returns and endings than one with the action alone.",
+        "Add what an expert would look at to decide, and check that it is of the present step.",
+    )
+
+
+def endless_episodes(record: Record) -> Fault | None:
+    record.require_online()
+    settings, training, played = record.settings, record.training, record.evaluations
+    limit, copies = settings["schedule.evaluation_step_limit"], settings["env.num_envs"]
+    last = played.episode_length[played.step == played.step.max(initial=0)]
+    cut = 0 if settings.get("env.max_episode_steps") else int(np.count_nonzero(last == limit))
+    # Training has no such limit, so an episode of just that length met one of the environment's own.
+    if 2 * cut > len(last) and limit not in training.episode_length:
+        evidence = f"{cut} of the last evaluation's {len(last)} episodes were cut off at {limit:,} steps."
+    elif len(training.step) or len(last) or settings.get("env.max_episode_steps"):
+        return None
+    elif record.steps // copies >= _LONG_EPISODE:
+        evidence = f"None has ended in {record.steps // copies:,} steps of each copy."
+    else:
+        raise CannotTell("no episode has ended yet, but none is long")
+    steps = round(min(max(10 * record.horizon, 100), _LONG_EPISODE, limit))
+    return Fault(
+        "Episodes do not end.",
+        evidence,
+        f"Return `terminated` or `truncated` from `step`, or try --set env.max_episode_steps={steps}.",
+    )
+
+
+def short_horizon(record: Record) -> Fault | None:
+    delay, discount = reward_delay(record.excerpts), record.settings["agent.discount"]
+    if delay is None or discount**delay >= _LEAST_WORTH:
+        return None
+    return Fault(
+        "The discount looks far less far ahead than the reward takes to come.",
+        f"A reward typically comes {delay:,} steps after an action, and a discount of {discount:g} leaves "
+        f"{discount**delay:.1g} of it.",
+        f"Try --set agent.discount={1 - float(f'{1 / (3 * delay):.1g}'):.6g}, or pay sooner.",
+    )
+
+
+def unseeded(record: Record) -> Fault | None:
+    if not (repeated := record.require_saved(record.seed_check)["repeated"]):
+        raise CannotTell("no two evaluations used the same seeds")
+    if all(repeated.values()):
+        return None
+    return Fault(
+        "The environment ignores its seed, so policies cannot be compared on the same episodes.",
+        "Two evaluations reset it with the same seed, and got different observations.",
+        "Call `super().reset(seed=seed)` in `reset`, draw only from `self.np_random`, and carry nothing "
+        "over from the episode before.",
+    )

@@ -1,0 +1,170 @@
+"""What training notes of its transitions, so that `diagnose` need take no step. Its size is bounded."""
+
+from typing import Any
+
+import numpy as np
+
+from coachlite.config.sections import TuningParameters
+from coachlite.memories.minibatches import AUTORESET, Columns, transitions_of
+
+EXCERPT_STEPS = 1024
+_MOST_COPIES, _MOST_EXCERPTS, _MOST_ENTRIES = 4, 12, 64
+_NEAR_BOUND = 0.99  # a squashed action never quite reaches 1
+# Short periods wait until there is this much of them, since NumPy's calls cost more than their rows.
+_ROWS_AT_ONCE, _BYTES_AT_ONCE = 1024, 500_000
+_COLUMNS = "observation", "action", "reward", "terminated", "truncated"
+
+
+class Evidence:
+    """Counts over all transitions, and excerpts of the first few copies. Columns are [time, copy, ...]."""
+
+    def __init__(self, parameters: TuningParameters) -> None:
+        env = parameters.env
+        self.counts, self.excerpts = Counts(), Excerpts()
+        self._returns = DiscountedReturns(env.num_envs, parameters.agent.discount)
+        self._filtered = env.filters.learned_rewards
+        self._has_bounds = getattr(parameters.spaces.actions, "is_bounded", False)
+        self._at_bounds = self._actions = 0  # since the last signals
+        self._waiting: list[Columns] = []
+        self._waiting_rows = 0
+
+    def add(self, steps: Columns) -> None:
+        resets = steps[AUTORESET] if AUTORESET in steps else np.zeros(steps["reward"].shape, bool)
+        self._waiting.append({name: steps[name] for name in _COLUMNS} | {AUTORESET: resets})
+        self._waiting_rows += resets.size
+        row_bytes = steps["observation"].nbytes // resets.size
+        if self._waiting_rows >= min(_ROWS_AT_ONCE, _BYTES_AT_ONCE / row_bytes):
+            self._take_in()
+
+    def signals(self) -> dict[str, float]:
+        """Of the periods since it was last asked."""
+        self._take_in()
+        signals = self._returns.signals()
+        if self._actions:
+            signals["actions_at_bounds"] = self._at_bounds / self._actions
+        self._at_bounds = self._actions = 0
+        return signals
+
+    def _take_in(self) -> None:
+        if not self._waiting:
+            return
+        steps, self._waiting, self._waiting_rows = _joined(self._waiting), [], 0
+        self.excerpts.add(steps)
+        self._returns.add(self._filtered(steps["reward"]), steps)
+        if not steps[AUTORESET].any():  # which spares copying the rest
+            steps = {name: steps[name] for name in _COLUMNS}
+        self.counts.add(steps)
+        if self._has_bounds:
+            actions = transitions_of(steps["action"], steps)
+            self._at_bounds += int(np.count_nonzero(np.abs(actions) >= _NEAR_BOUND))
+            self._actions += actions.size
+
+    def get_state(self) -> dict[str, Any]:
+        """What waits stays as it is, so that no sum depends on when the run was saved."""
+        return {name: dict(vars(part)) for name, part in self._parts().items()} | {
+            "actions_at_bounds": [self._at_bounds, self._actions],
+            "waiting": [_joined(self._waiting)] if self._waiting else [],
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        for name, part in self._parts().items():
+            vars(part).update(state[name])
+        self._at_bounds, self._actions = state["actions_at_bounds"]
+        self._waiting = state["waiting"]
+        self._waiting_rows = sum(steps["reward"].size for steps in self._waiting)
+
+    def _parts(self) -> dict[str, Any]:
+        return {"counts": self.counts, "excerpts": self.excerpts, "returns": self._returns}
+
+
+class Counts:
+    """Its attributes are stored by name, as are those of the two classes below."""
+
+    def __init__(self) -> None:
+        self.steps = self.terminations = self.episodes = 0
+        self.usual_reward = 0.0  # the median of the first ones
+        self.other_rewards = 0
+        self.largest_reward = 0.0  # in magnitude
+        self.only_observation: np.ndarray | None = None  # until there has been another
+
+    def add(self, steps: Columns) -> None:
+        if not len(rewards := transitions_of(steps["reward"], steps)):
+            return
+        if not self.steps:
+            self.usual_reward = float(np.sort(rewards)[len(rewards) // 2])
+            self.only_observation = transitions_of(steps["observation"], steps)[0].copy()
+        only = self.only_observation
+        if only is not None and (transitions_of(steps["observation"], steps) != only).any():
+            self.only_observation = None
+        self.steps += len(rewards)
+        self.other_rewards += int(np.count_nonzero(rewards != self.usual_reward))
+        self.largest_reward = max(self.largest_reward, float(np.abs(rewards).max()))
+        self.terminations += int(np.count_nonzero(steps["terminated"]))
+        self.episodes += int(np.count_nonzero(steps["terminated"] | steps["truncated"]))
+
+
+class Excerpts:
+    """Runs of consecutive steps: the latest, and earlier ones that are evenly spread over the run."""
+
+    def __init__(self) -> None:
+        self.earlier: list[Columns] = []
+        self.latest: Columns = {}  # from one to two excerpts long, once there are that many steps
+        self.passed, self.stride = 0, 1  # one is kept of every `stride` that have passed
+
+    def add(self, steps: Columns) -> None:
+        kept = {name: column[:, :_MOST_COPIES] for name, column in steps.items()}
+        time, copies = kept["reward"].shape
+        kept["action"] = kept["action"].reshape(time, copies, -1)[..., :_MOST_ENTRIES]
+        if kept["observation"].shape[2] > _MOST_ENTRIES:  # a part of it would prove nothing
+            del kept["observation"]
+        latest = _joined([self.latest, kept] if self.latest else [kept])
+        while len(latest["reward"]) >= 2 * EXCERPT_STEPS:
+            if self.passed % self.stride == 0:
+                self.earlier = [*self.earlier, _copied(latest, slice(EXCERPT_STEPS))]
+            if len(self.earlier) * copies > _MOST_EXCERPTS:
+                self.earlier, self.stride = self.earlier[::2], 2 * self.stride
+            self.passed += 1
+            latest = {name: column[EXCERPT_STEPS:] for name, column in latest.items()}
+        self.latest = latest
+
+
+class DiscountedReturns:
+    """The mean over steps of the return that followed, in the episodes that have ended.
+
+    That mean also stands for what a time limit has cut off, so that it is on the scale of a value.
+    """
+
+    def __init__(self, num_envs: int, discount: float) -> None:
+        self.discount = discount
+        self.ages = np.zeros(num_envs, np.int64)
+        # The sums of the returns, and of the shares of their horizons that were seen.
+        self.under_way, self.ended = np.zeros((2, num_envs)), np.zeros(2)
+
+    def add(self, rewards: np.ndarray, steps: Columns) -> None:
+        is_step, discount = ~steps[AUTORESET], self.discount
+        ends = steps["terminated"] | steps["truncated"]
+        taken = self.ages + np.cumsum(is_step, 0)
+        at_last_end = np.maximum.accumulate(taken * ends, 0)
+        self.ages = taken[-1] - at_last_end[-1]
+        has_ended = taken <= at_last_end[-1]
+        taken[1:] -= at_last_end[:-1]
+        # A reward counts in the return of each step of its episode so far.
+        weight = is_step * (taken if discount == 1 else (1 - discount**taken) / (1 - discount))
+        terms = weight * np.stack([rewards, 1 - discount * ~steps["terminated"]])
+        is_over, of_ended = ends.any(0), (terms * has_ended).sum(1)
+        self.ended = self.ended + (of_ended + self.under_way * is_over).sum(1)
+        self.under_way = self.under_way * ~is_over + (terms * ~has_ended).sum(1)
+
+    def signals(self) -> dict[str, float]:
+        (returns, seen), self.ended = self.ended.tolist(), np.zeros(2)
+        return {"discounted_return": returns / seen} if seen else {}
+
+
+def _joined(parts: list[Columns]) -> Columns:
+    if len(parts) == 1:
+        return parts[0]
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _copied(steps: Columns, when: slice) -> Columns:
+    return {name: column[when].copy() for name, column in steps.items()}
