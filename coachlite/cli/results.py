@@ -107,10 +107,7 @@ def plot(
 
 @command("dashboard", "coachlite dashboard experiments\ncoachlite dashboard runs --out page.html")
 @click.argument(
-    "folder",
-    metavar="[DIR]",
-    default="experiments",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    "folder", metavar="[DIR]", default="experiments", type=click.Path(file_okay=False, path_type=Path)
 )
 @click.option("--out", "-o", "path", type=_FILE, help="Write one .html page that needs no network, and exit.")
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
@@ -120,15 +117,19 @@ def plot(
 def dashboard(out: TextIO, folder: Path, path: Path | None, host: str, port: int) -> None:
     """Explore the runs under DIR in a browser, and follow them as they train.
 
-    DIR is ./experiments by default. Ctrl-C stops the server.
+    DIR is ./experiments by default, and need not exist yet. Ctrl-C stops the server.
     """
     import asyncio
 
-    from coachlite.experiments.results.dashboard import Runs, page, serve
+    from coachlite.experiments.dashboard.document import page
+    from coachlite.experiments.dashboard.runs import Runs
+    from coachlite.experiments.dashboard.server import serve
 
     def announce(address: str, is_private: bool) -> None:
         if not is_private:
             log.warning("The dashboard has no password. Whoever can reach this address can see the runs.")
+        if not folder.exists():
+            log.warning("There is no folder %s yet. Its runs will show as they begin.", folder)
         print(address, file=out)
 
     runs = Runs(folder)

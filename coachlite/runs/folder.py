@@ -112,10 +112,11 @@ class RunFolder:
             self.path.mkdir(parents=True, exist_ok=True)
             lock = self._lock.open("a")
         with lock:
-            deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS  # a reader may be testing the lock
+            deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS
             try:
                 while not _try_lock(lock, fcntl.LOCK_EX):
-                    if time.monotonic() > deadline:
+                    # A reader that tests the lock is waited for, however slow it is.
+                    if time.monotonic() > deadline and self.is_training():
                         raise PresetError(f"Another trainer is using {self.path}.")
                     time.sleep(0.02)
             except OSError as error:

@@ -26,9 +26,10 @@ class Run:
     @classmethod
     def at(cls, path: Path, name: str) -> "Run":
         folder = RunFolder(path)
-        is_training = folder.is_training()  # first, or a run that ends just now would look killed
+        # The lock is tried before and after, or a run that ends or begins just now would look killed.
+        was_training = folder.is_training()
         summary = folder.read_summary() or Summary(path)
-        if summary.status == "running" and not is_training:
+        if summary.status == "running" and not (was_training or folder.is_training()):
             summary.status = "unfinished"
         if summary.stop_reason == "pruned":
             summary.status, summary.stop_reason = "pruned", None

@@ -34,30 +34,44 @@ def read_episode_rows(run: Run) -> pl.DataFrame:
 
 
 def read_episodes(run: Run) -> dict[str, Series]:
-    rows, is_test = read_episode_rows(run), pl.col("phase") == "test"
-    return {
-        prefix + column: series
-        for prefix, part in (("", rows.filter(~is_test)), ("test/", rows.filter(is_test)))
-        for column in (RETURN, "episode_length")
-        if (series := _series(part, column))
-    }
+    return {name: as_series(points) for name, points in episode_points(run).items()}
 
 
 def read_signals(run: Run) -> dict[str, Series]:
+    return {name: as_series(points) for name, points in signal_points(run).items()}
+
+
+def as_series(points: pl.DataFrame) -> Series:
+    return Series(*(points[name].cast(pl.Float64).to_numpy() for name in Series._fields))
+
+
+def episode_points(run: Run) -> dict[str, pl.DataFrame]:
+    rows, is_test = read_episode_rows(run), pl.col("phase") == "test"
+    return {
+        prefix + column: points
+        for prefix, part in (("", rows.filter(~is_test)), ("test/", rows.filter(is_test)))
+        for column in (RETURN, "episode_length")
+        if len(points := _points(part, column))
+    }
+
+
+def signal_points(run: Run) -> dict[str, pl.DataFrame]:
     rows = _read(run, "signals.csv", _SIGNALS).with_columns(pl.col("name").str.strip_chars())
     parts = rows.partition_by("name", as_dict=True)
-    return {printable(name): series for (name,), part in parts.items() if (series := _series(part, "value"))}
+    return {
+        printable(name): points for (name,), part in parts.items() if len(points := _points(part, "value"))
+    }
 
 
-def _series(rows: pl.DataFrame, column: str) -> Series | None:
-    points = (
+def _points(rows: pl.DataFrame, column: str) -> pl.DataFrame:
+    """The columns of a `Series`, and the `count` of rows that each value is the mean of."""
+    return (
         rows.select("step", "wall_time", column)
         .filter(pl.col(column).is_finite())
         .sort("step", maintain_order=True)
         .group_by("step", maintain_order=True)
-        .agg(pl.col("wall_time").max(), pl.col(column).mean())
+        .agg(time=pl.col("wall_time").max(), value=pl.col(column).mean(), count=pl.len())
     )
-    return Series(*(column.to_numpy() for column in points.cast(pl.Float64))) if len(points) else None
 
 
 def _read(run: Run, name: str, schema: dict[str, Any]) -> pl.DataFrame:

@@ -1,0 +1,69 @@
+// The maths of curves, as in results/curves.py and estimates.py. A line is {x, y}, with x ascending.
+
+const MAX_POINTS = 400;
+const SLACK = 0.05; // seeds of one length still differ in when their first and last episodes end
+
+const ascending = (a, b) => a - b;
+const mean = (values) => values.reduce((sum, value) => sum + value, 0) / values.length;
+
+export function interquartileMean(values) {
+  const quarter = Math.floor(values.length / 4);
+  return mean(values.toSorted(ascending).slice(quarter, values.length - quarter));
+}
+
+// A centred moving average of x and y, whose window is `share` of the longest line.
+export function smoothed(lines, share) {
+  const reach = (share * Math.max(...lines.map(({ x }) => x.at(-1)))) / 2;
+  return lines.map(({ x, y }) => {
+    let [from, to] = [0, 0];
+    const windows = x.map((at, index) => {
+      while (from < index && at - x[from] > reach) from++;
+      while (to <= index || x[to] - at <= reach) to++;
+      return [from, to];
+    });
+    const average = (column) => windows.map((window) => mean(column.slice(...window)));
+    return { x: average(x), y: average(y) };
+  });
+}
+
+// Beyond the line's ends, it is their value.
+export function interpolate({ x, y }, at) {
+  const right = x.findIndex((each) => each >= at);
+  if (right <= 0 || x[right] === at) return y.at(right);
+  return y[right - 1] + ((y[right] - y[right - 1]) * (at - x[right - 1])) / (x[right] - x[right - 1]);
+}
+
+export const valuesAt = (lines, at) =>
+  lines.filter(({ x }) => x[0] <= at && at <= x.at(-1)).map((line) => interpolate(line, at));
+
+// The curve where every seed has data and, marked `isPartial`, those where only some have.
+export function acrossSeeds(lines) {
+  const [starts, ends] = [0, -1].map((end) => lines.map(({ x }) => x.at(end)).sort(ascending));
+  const [first, allBegun, firstEnd, last] = [starts[0], starts.at(-1), ends[0], ends.at(-1)];
+  if (allBegun > firstEnd) return [{ ...between(lines, first, last), isPartial: true }];
+  const partial = [
+    [first, allBegun],
+    [firstEnd, last],
+  ].filter(([from, to]) => to - from > SLACK * last);
+  return [
+    { ...between(lines, allBegun, firstEnd), isPartial: false },
+    ...partial.map((stretch) => ({ ...between(lines, ...stretch), isPartial: true })),
+  ];
+}
+
+function between(lines, from, to) {
+  let x = [...new Set(lines.flatMap((line) => line.x))]
+    .filter((at) => from <= at && at <= to)
+    .sort(ascending);
+  if (x.length > MAX_POINTS) {
+    const stride = (to - from) / (MAX_POINTS - 1);
+    x = Array.from({ length: MAX_POINTS }, (_, index) => Math.min(from + index * stride, to));
+  }
+  const points = x.map((at) => ({ at, values: valuesAt(lines, at) })).filter(({ values }) => values.length);
+  return {
+    x: points.map(({ at }) => at),
+    y: points.map(({ values }) => interquartileMean(values)),
+    low: points.map(({ values }) => Math.min(...values)),
+    high: points.map(({ values }) => Math.max(...values)),
+  };
+}

@@ -1,0 +1,81 @@
+// How each chosen run ended: its status and why, its score, and what `diagnose` finds.
+
+import { interquartileMean } from "dashboard/curves.js";
+import { byId, element, statusOf, table, updateChildren } from "dashboard/dom.js";
+import { number, seedName } from "dashboard/format.js";
+
+const NOTE =
+  "The score is the last evaluation's mean return or, for a group, the interquartile mean of finished seeds.";
+
+const numberCell = (text, tag = "td") => element(tag, { className: "number" }, text);
+const remarksCell = (remarks, tag = "td") => element(tag, { className: "remarks" }, ...remarks);
+
+export function showResults({ chosen }) {
+  const header = [
+    element("th", {}, "Run"),
+    element("th", {}, "Status"),
+    numberCell("Steps", "th"),
+    numberCell("Score", "th"),
+    remarksCell(["Reason and findings"], "th"),
+  ];
+  const rows = [...Map.groupBy(chosen, (run) => run.group)].flatMap(([group, members]) =>
+    members.length > 1
+      ? [groupRow(group, members), ...members.map((run) => runRow(run, seedName(run), "seed"))]
+      : [runRow(members[0], members[0].name, "")],
+  );
+  const parts = [
+    element("h2", {}, "Results"),
+    table(header, rows),
+    element("p", { className: "note" }, NOTE),
+  ];
+  updateChildren(byId("results"), chosen.length ? parts : []);
+}
+
+function groupRow(group, members) {
+  const finished = members.filter((run) => run.status === "finished");
+  const scores = finished.map((run) => run.score).filter((score) => score !== null);
+  const cells = [
+    element("th", {}, group),
+    element("td", {}, element("small", {}, `${finished.length} of ${members.length} finished`)),
+    numberCell(""),
+    numberCell(number(scores.length ? interquartileMean(scores) : null)),
+    remarksCell([]),
+  ];
+  return element("tr", { className: "group" }, ...cells);
+}
+
+function runRow(run, name, className) {
+  const hasFailed = ["failed", "killed"].includes(run.status);
+  const remarks = [
+    ...(run.reason ? [element("p", { className: hasFailed ? "problem" : "note" }, run.reason)] : []),
+    ...(run.details?.problems ?? []).map((problem) => element("p", { className: "problem" }, problem)),
+    ...(run.details?.diagnosis ? findingsOf(run.details.diagnosis) : []),
+  ];
+  // The summary counts only as far as the newest checkpoint.
+  const steps = Math.max(run.steps, ...(run.details?.signals ?? []).map(({ logged }) => logged.step.at(-1)));
+  const cells = [
+    element("th", {}, name),
+    statusOf(run, "td"),
+    numberCell(number(steps)),
+    numberCell(number(run.score)),
+  ];
+  return element("tr", { className }, ...cells, remarksCell(remarks));
+}
+
+function findingsOf({ findings, unchecked }) {
+  const folded = (className, summary, lines) =>
+    element(
+      "details",
+      { className },
+      element("summary", {}, summary),
+      ...lines.map((line) => element("p", {}, line)),
+    );
+  const found = findings.map(({ summary, evidence, remedy }) =>
+    folded("finding", summary, [evidence, remedy]),
+  );
+  if (unchecked.length) {
+    const remark = findings.length ? "Some checks could not be made" : "No findings, but not all was checked";
+    return [...found, folded("note", remark, unchecked)];
+  }
+  return findings.length ? found : [element("p", { className: "note" }, "No findings")];
+}

@@ -1,0 +1,38 @@
+// The settings in which the chosen runs differ, by the rule of results/compare.py.
+
+import { byId, element, table, updateChildren } from "dashboard/dom.js";
+
+const GROUPS_SIDE_BY_SIDE = 4;
+
+export function showSettings({ chosen }) {
+  const runs = chosen.filter((run) => run.details?.settings.length);
+  const parts = runs.length > 1 ? [element("h2", {}, "Settings that differ"), differences(runs)] : [];
+  updateChildren(byId("settings"), parts);
+}
+
+// For each key, its values. A key that a run lacks belongs to another agent or is newer than the run.
+function valuesByKey(runs) {
+  const pairs = Map.groupBy(
+    runs.flatMap((run) => run.details.settings),
+    ([key]) => key,
+  );
+  return new Map([...pairs].map(([key, each]) => [key, [...new Set(each.map(([, value]) => value))]]));
+}
+
+function differences(runs) {
+  const keys = [...valuesByKey(runs)].filter(([, values]) => values.length > 1).map(([key]) => key);
+  if (!keys.length) return element("p", {}, "None, apart from the seed.");
+  const groups = [...Map.groupBy(runs, (run) => run.group)].map(([group, members]) => {
+    const values = valuesByKey(members);
+    return [group, ...keys.map((key) => values.get(key)?.join(" or ") ?? "–")];
+  });
+  const grid = [["", ...keys], ...groups];
+  // The longer side runs down the page.
+  const isLong = groups.length > Math.max(keys.length, GROUPS_SIDE_BY_SIDE);
+  const [header, ...rows] = isLong ? grid : grid[0].map((_, column) => grid.map((row) => row[column]));
+  const cells = (row) => row.map((text, column) => element(column ? "td" : "th", {}, text));
+  return table(
+    header.map((text) => element("th", {}, text)),
+    rows.map((row) => element("tr", {}, ...cells(row))),
+  );
+}
