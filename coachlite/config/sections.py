@@ -118,7 +118,7 @@ class ComputeSettings(Settings):
 
 
 class CallbackSettings(Settings):
-    """An object that is told of episodes and evaluations. `module:Class` alone is short for it."""
+    """An object that is told how the run goes. `module:Class` alone is short for it."""
 
     type: ReferenceOrObject
     """The class, as `module:Class`."""
@@ -146,7 +146,7 @@ class GeneralSettings(Settings):
     imports: tuple[str, ...] = ()
     """Modules, or `.py` files and packages relative to the preset, that register environments and agents."""
     callbacks: tuple[CallbackSettings, ...] = ()
-    """Objects with `on_episode_end` or `on_evaluation`."""
+    """Objects with any of `on_start`, `on_episode_end`, `on_signals`, `on_evaluation` and `on_end`."""
     normalization: Annotated[Literal["relative", "absolute"], AnyCase] = "relative"
     """`relative` does not depend on units. `absolute` adds 1e-8 to variances, standardises flags too, and
     clips scaled rewards to 10. A stored run that names neither has `absolute`."""

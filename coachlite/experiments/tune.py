@@ -15,6 +15,7 @@ from coachlite.experiments.study import Study
 from coachlite.experiments.trials import Trials
 from coachlite.loading.load import load_preset
 from coachlite.runs.files import write_bytes
+from coachlite.training.tracking.tracker import require_trackers
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +46,7 @@ class Result:
 
 
 def tune(study: Study, slots: Slots) -> Result:
+    require_trackers(study.parameters)  # or every trial would fail
     with study.opened() as record:
         log.info("Searching %s in %s", ", ".join(study.space), study.folder.path)
         Trials(study, record).run(slots)

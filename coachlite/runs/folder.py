@@ -24,7 +24,16 @@ from coachlite.runs.results import Summary
 
 EXPERIMENTS = Path("experiments")
 SEEDS_FILE, STUDY_FILE = "seeds.json", "study.json"
-_CONTENTS = ("preset.yaml", "metrics.csv", "signals.csv", "code", "checkpoints", "working_dir.txt")
+TRACKING_FILE = "tracking.json"
+_CONTENTS = (
+    "preset.yaml",
+    "metrics.csv",
+    "signals.csv",
+    "code",
+    "checkpoints",
+    "working_dir.txt",
+    TRACKING_FILE,
+)
 _LOCK_PATIENCE_SECONDS = 0.5
 
 _locks: weakref.WeakSet[IO[Any]] = weakref.WeakSet()

@@ -8,7 +8,7 @@ import itertools
 import logging
 import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -118,9 +118,10 @@ class Recorder:
         *,
         tensorboard: bool = False,
         keeps_rows: bool = False,
+        on_signals: Callable[[int, Mapping[str, float]], None] = lambda step, values: None,
     ) -> None:
         """With `keeps_rows`, those of a newer checkpoint stay until the next one is saved."""
-        state = state or {}
+        state, self._on_signals = state or {}, on_signals
         self._origin = time.monotonic() - state.get("wall_time", 0.0)
         self._metrics = _Log(
             run_dir / "metrics.csv",
@@ -178,6 +179,7 @@ class Recorder:
             self._signals.write([step, self.wall_time, name, f"{value:.7g}"])
         if self._events:
             self._events.add(step, values)
+        self._on_signals(step, values)
 
     def flush(self) -> None:
         self._metrics.flush()

@@ -1,6 +1,6 @@
 """Libraries that an extra installs."""
 
-import importlib
+import importlib.util
 import sys
 from typing import Any
 
@@ -20,3 +20,10 @@ def import_extra(module: str, *, extra: str, purpose: str) -> Any:
         return importlib.import_module(module)
     except ModuleNotFoundError:
         raise PresetError(f"{purpose} needs {install_advice(extra)}.") from None
+
+
+def require_extra(module: str, *, extra: str, purpose: str) -> None:
+    """As `import_extra`, for a library that only another process imports."""
+    found = importlib.util.find_spec(module)
+    if not (found and found.origin):  # a mere folder of that name has none
+        raise PresetError(f"{purpose} needs {install_advice(extra)}.")

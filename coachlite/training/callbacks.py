@@ -1,16 +1,13 @@
 """The preset's `callbacks`: curricula, outside loggers, and stopping the run."""
 
+import copy
 import dataclasses
-import difflib
-import inspect
 import logging
 import random
-import re
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -20,37 +17,47 @@ from coachlite.config.objects import PythonObject, as_arguments, is_missing
 from coachlite.config.sections import CallbackSettings
 from coachlite.environments.given import ask_again
 from coachlite.environments.runner import failure
-from coachlite.errors import PresetError, one_line
+from coachlite.errors import PresetError, UserCodeError, one_line
 from coachlite.runs.archive import savable_copy
-from coachlite.runs.results import Episode, Evaluation
+from coachlite.runs.results import Episode, Evaluation, Summary
+from coachlite.system.seeds import globals_kept
+from coachlite.system.signals import Stuck
 from coachlite.system.watchdog import watched
+from coachlite.training.hooks import HOOKS, check_methods, hooks_of
 
 log = logging.getLogger(__name__)
-
-EVENTS = {"on_episode_end": Episode, "on_evaluation": Evaluation}
-_LIKENESS_OF_A_SLIP = 0.85
-_LEAST_LIKENESS = 0.65  # of a method's name to an event's, for it to count as a misspelling
 
 
 @dataclass(frozen=True)
 class Run:
-    """What a callback may do to the run."""
+    """What a callback may know of the run, and do to it."""
 
     run_dir: Path
     stop: Callable[[], None]
     log: Callable[[str, float], None]
     set_attribute: Callable[[str, Any], None]
+    preset: dict[str, Any]
+    start_step: int
+
+
+@dataclass(frozen=True)
+class _Signals:
+    step: int
+    values: dict[str, float]
+
+
+_SUBJECTS = {"on_episode_end": Episode, "on_evaluation": Evaluation, "on_signals": _Signals}
 
 
 def check_callback(entry: CallbackSettings) -> None:
     if is_missing(entry.type):
         raise PresetError(ask_again(entry.type, "callbacks=[module:Name], or callbacks=[] for none"))
     found, name = imports.resolve(entry.type), _name_of(entry)
-    _check_method_names(found, name)
+    check_methods(found, name)
     is_object = isinstance(entry.type, PythonObject) and not isinstance(found, type)
-    if not ((is_object or isinstance(found, type)) and any(hasattr(found, event) for event in EVENTS)):
+    if not ((is_object or isinstance(found, type)) and any(hasattr(found, hook) for hook in HOOKS)):
         raise PresetError(
-            f"{name} must be a class with {' or '.join(EVENTS)}, or from Python an instance of one"
+            f"{name} must be a class with {' or '.join(HOOKS)}, or from Python an instance of one"
         )
     if is_object and entry.kwargs:
         raise PresetError(f"{name} is already made, so it takes no kwargs")
@@ -66,46 +73,19 @@ def _name_of(entry: CallbackSettings) -> str:
     return f"{named.__module__}:{named.__qualname__}"
 
 
-def _check_method_names(callback: Any, name: str) -> None:
-    """A method that is named like an event, and that the callback does not use itself, is never called."""
-    events = {_letters(event): event for event in EVENTS}
-    members = {member: inspect.getattr_static(callback, member, None) for member in dir(callback)}
-    used = {each for member in members.values() for each in _names_in(getattr(member, "__code__", None))}
-    for method in sorted(members.keys() - used - EVENTS.keys()):
-        if not (callable(members[method]) or isinstance(members[method], classmethod)):
-            continue
-        letters = _letters(method)
-        looks_like_event = re.match(r"_?[oO]n[_A-Z]", method)
-        if looks_like_event or letters in events:
-            # Beside the event itself, only a slip of a letter or two can have been meant for it.
-            absent = [key for key, event in events.items() if event not in members]
-            nearest = difflib.get_close_matches(letters, events, n=1, cutoff=_LIKENESS_OF_A_SLIP)
-            nearest = nearest or difflib.get_close_matches(letters, absent, n=1, cutoff=_LEAST_LIKENESS)
-        else:  # such as `episode_end`, which may well have another use if the event is there too
-            nearest = [key for key in events if key == f"on{letters}" and events[key] not in members]
-        if nearest:
-            raise PresetError(f"{name}.{method} would never be called; did you mean {events[nearest[0]]!r}?")
-        if looks_like_event:
-            log.warning("%s.%s is never called. The events are %s.", name, method, " and ".join(EVENTS))
-
-
-def _letters(name: str) -> str:
-    return name.replace("_", "").lower()
-
-
-def _names_in(code: Any) -> Iterator[str]:
-    """The attributes and the texts in a function, and in those that it defines."""
-    if isinstance(code, CodeType):
-        yield from code.co_names
-        for constant in code.co_consts:
-            yield from [constant] if isinstance(constant, str) else _names_in(constant)
-
-
 class Callbacks:
-    """An event stays queued until its callback returns, so a resumed run delivers what a failure held up."""
+    """An event stays queued until its callback returns, so a resumed run delivers what a failure held up.
 
-    def __init__(self, settings: tuple[CallbackSettings, ...]) -> None:
+    `trackers` have every hook, and never fail, draw or act. They hear at once, and no checkpoint knows them.
+    """
+
+    _run: Run  # from `start` on
+
+    def __init__(self, settings: tuple[CallbackSettings, ...], trackers: Sequence[Any] = ()) -> None:
         self._named: dict[str, Any] = {}
+        self._trackers = trackers
+        self._started: list[str] | None = None  # those whose `on_start` was called
+        self._is_delivering_signals = False
         self._queue: deque[tuple[str, str, Any]] = deque()
         # Whether the call under way may have changed something, which getting its event again would repeat.
         self.has_acted = False
@@ -117,25 +97,69 @@ class Callbacks:
                 self._named[name] = found(**as_arguments(entry.kwargs)) if isinstance(found, type) else found
             except Exception as error:
                 raise PresetError(f"callbacks: making {name} failed with {one_line(error)}") from error
+        self._hooks = {name: hooks_of(callback) for name, callback in self._named.items()}
+
+    def start(self, run: Run) -> None:
+        self._run, self._started = run, []
+        for tracker in self._trackers:
+            tracker.on_start(run)
+        for name in self._having("on_start"):
+            self._started.append(name)
+            with globals_kept():  # an unbroken run would not draw again
+                self._call(name, "on_start")
+
+    def end(self, summary: Summary) -> None:
+        """The run is over and saved, so a failure here changes nothing."""
+        if self._started is None:
+            return
+        try:
+            for name in self._having("on_end"):
+                if name in self._started or "on_start" not in self._hooks[name]:
+                    try:
+                        self._call(name, "on_end", copy.deepcopy(summary))
+                    except (UserCodeError, Stuck) as error:
+                        log.warning("%s", error)
+        finally:
+            for tracker in self._trackers:
+                tracker.on_end(self._run, summary)
 
     def post(self, event: str, subjects: Iterable[Episode] | Iterable[Evaluation]) -> None:
-        if self._named:
-            self._queue.extend((name, event, subject) for subject in subjects for name in self._named)
+        if (names := self._having(event)) or self._trackers:
+            for subject in subjects:
+                self._queue.extend((name, event, subject) for name in names)
+                for tracker in self._trackers:
+                    getattr(tracker, event)(self._run, subject)
 
-    def deliver(self, run: Run) -> None:
+    def post_signals(self, step: int, values: Mapping[str, float]) -> None:
+        # What `on_signals` logs would call it again, without end.
+        names = [] if self._is_delivering_signals else self._having("on_signals")
+        if values and (names or self._trackers):
+            signals = _Signals(step, {name: float(value) for name, value in values.items()})
+            self._queue.extend((name, "on_signals", signals) for name in names)
+            for tracker in self._trackers:
+                tracker.on_signals(self._run, step, signals.values)
+
+    def _having(self, hook: str) -> list[str]:
+        return [name for name, hooks in self._hooks.items() if hook in hooks]
+
+    def deliver(self) -> None:
         while self._queue:
             name, event, subject = self._queue[0]
-            if method := getattr(self._named.get(name), event, None):
+            if event in self._hooks.get(name, ()):
                 self.has_acted = hasattr(self._named[name], "get_state")
-                self._call(name, event, method, run, subject)
+                self._is_delivering_signals = event == "on_signals"
+                if self._is_delivering_signals:
+                    self._call(name, event, subject.step, dict(subject.values))
+                else:
+                    self._call(name, event, subject)
             self._queue.popleft()
-        self.has_acted = False
+        self.has_acted = self._is_delivering_signals = False
 
     @watched
-    def _call(self, name: str, event: str, method: Callable[..., None], *arguments: Any) -> None:
+    def _call(self, name: str, event: str, *arguments: Any) -> None:
         drawn_so_far = random.getstate(), np.random.get_state()
         try:
-            method(*arguments)
+            self._hooks[name][event](self._run, *arguments)
         except BaseException as error:
             # It will get the event again, and must then draw the same.
             random.setstate(drawn_so_far[0])
@@ -158,7 +182,9 @@ class Callbacks:
 
     def set_state(self, state: dict[str, Any]) -> list[str]:
         """Returns the callbacks whose state could not be saved."""
-        self._queue.extend((name, event, EVENTS[event](**fields)) for name, event, fields in state["queue"])
+        self._queue.extend(
+            (name, event, _SUBJECTS[event](**fields)) for name, event, fields in state["queue"]
+        )
         for name, callback in self._named.items():
             if name in state["own"]:
                 try:

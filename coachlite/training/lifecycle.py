@@ -18,6 +18,7 @@ from coachlite.training.callbacks import Callbacks
 from coachlite.training.evaluations import Abandoned
 from coachlite.training.reporter import Reporter
 from coachlite.training.restoring import StartingState, device_since, needed_to_go_on, restore, versions_since
+from coachlite.training.tracking.tracker import require_trackers, trackers_for
 from coachlite.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -25,13 +26,16 @@ log = logging.getLogger(__name__)
 
 def run_trainer(agent: Algorithm) -> Summary:
     parameters = agent.tuning_parameters
-    callbacks, request = Callbacks(parameters.callbacks), StopRequest()
+    request = StopRequest()
+    trackers = trackers_for(parameters, request)
+    callbacks = Callbacks(parameters.callbacks, trackers)
     if parameters.evaluate:
         raise PresetError(
             "These tuning parameters are for evaluating. Load the preset with resume=True to train on."
         )
     if parameters.visualization.tensorboard:
         require_tensorboard()
+    require_trackers(parameters)
     folder = RunFolder(parameters.run_dir) if parameters.run_dir else RunFolder.new(parameters.name)
     with request.listening(), request.watching(), folder.locked(), explaining_missing_files(folder.path):
         if not (parameters.resume and folder.holds_run()):
@@ -48,6 +52,9 @@ def run_trainer(agent: Algorithm) -> Summary:
             return _Attempt(Reporter(agent, folder, summary, callbacks), request, start).run()
         except OSError as error:
             raise RunError(_cannot_write(folder, error)) from error
+        finally:
+            for tracker in trackers:
+                tracker.close()
 
 
 class _Attempt:
@@ -107,17 +114,20 @@ class _Attempt:
             self.trainer = self.trainer or Trainer(self.agent, self.reporter, self.request, None, cleanup)
             self._train_and_save(self.trainer)
         except BaseException as error:
+            if self.summary.status != "failed":
+                self.summary.status, self.summary.stop_reason = self._ending_by(error)
             if self.folder.is_held() and self._never_began(error):
                 self.folder.remove()
             elif self.folder.is_held():
-                if self.summary.status != "failed":
-                    self.summary.status, self.summary.stop_reason = self._ending_by(error)
                 with contextlib.suppress(OSError):
                     self.folder.write_summary(self.summary)
             raise
+        finally:
+            self.reporter.callbacks.end(self.summary)
 
     def _train_and_save(self, trainer: Trainer) -> None:
         try:
+            self.reporter.callbacks.start(self.reporter.handle)
             self.reporter.deliver_events()  # any that a failure held up
             if not (reason := trainer.train()).startswith("SIG"):
                 trainer.finish()

@@ -22,7 +22,7 @@ REFRESH_SECONDS = 0.25
 class Reporter:
     recorder: Recorder  # these three, once it is opened
     progress: Progress
-    _handle: Run
+    handle: Run
 
     def __init__(self, agent: Algorithm, folder: RunFolder, summary: Summary, callbacks: Callbacks) -> None:
         self.agent, self.folder, self.summary, self.callbacks = agent, folder, summary, callbacks
@@ -45,12 +45,14 @@ class Reporter:
         """This cuts the logs back to the checkpoint, so it comes once all else is restored."""
         path, tensorboard = self.folder.path, self.parameters.visualization.tensorboard
         noting = self._noting_use
-        self._handle = Run(path, noting(self._stop), noting(self._log_value), noting(set_attribute))
+        actions = noting(self._stop), noting(self._log_value), noting(set_attribute)
+        self.handle = Run(path, *actions, self.parameters.to_preset(), self.agent.step)
         self.recorder = Recorder(
             path,
             saved and saved["recorder"],
             tensorboard=tensorboard,
             keeps_rows=self.folder.checkpoints.has_gone_back,
+            on_signals=self.callbacks.post_signals,
         )
         with contextlib.closing(self.recorder):
             self.progress = Progress(self.agent.step, total_steps, deadline)
@@ -58,7 +60,7 @@ class Reporter:
                 yield
 
     def deliver_events(self) -> None:
-        self.callbacks.deliver(self._handle)
+        self.callbacks.deliver()
 
     def episodes(self, episodes: Episodes) -> None:
         self.summary.episodes += len(episodes)

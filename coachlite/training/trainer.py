@@ -122,7 +122,8 @@ class Trainer:
 
     def log(self) -> None:
         self.reporter.log_signals(self.actor.rates() | self.source.evidence.signals() if self.actor else {})
-        self.logs.done_at(self.agent.step)
+        self.logs.done_at(self.agent.step)  # before a callback can fail
+        self.reporter.deliver_events()
 
     def stop_reason(self) -> str | None:
         now = time.monotonic()

@@ -1,0 +1,110 @@
+"""The process that hands a `Tracker`'s lines to its library: the start, the points, and the summary."""
+
+import contextlib
+import importlib
+import json
+import os
+import re
+import signal
+import sys
+import threading
+import traceback
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
+from typing import Any, TextIO
+
+from coachlite.system.process import reserve_stdout
+from coachlite.system.signals import STOP_SIGNALS
+
+_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 300.0  # between deliveries. It doubles while they fail
+_POINTS_AT_ONCE = 100
+_ORPHAN_SECONDS = 20  # that it may outlive a trainer that was killed
+# As in the run folder, so that `load_policy` reads a download.
+_FILES = ("preset.yaml", "summary.json", "checkpoints/best/policy.npz")
+
+
+class Sender:
+    """What a failure holds up is sent later, so a server that comes back gets all of it."""
+
+    def __init__(self, library: str, patience: float, replies: TextIO) -> None:
+        self._library, self._patience, self._replies = library, patience, replies
+        self._start = json.loads(sys.stdin.readline())
+        self._points: deque[dict[str, Any]] = deque()
+        self._summary: dict[str, Any] = {"status": "interrupted"}  # unless the trainer lives to tell
+        self._ended, self._calls = threading.Event(), ThreadPoolExecutor(1)
+        self._run: Any = None
+        self._is_open = self._has_complained = False
+        threading.Thread(target=self._read_lines, daemon=True).start()
+
+    def _read_lines(self) -> None:
+        for message in (json.loads(line) for line in sys.stdin if line.endswith("\n")):
+            if "summary" in message:
+                self._summary = message["summary"]
+                break
+            self._points.append(message)
+        else:
+            signal.alarm(_ORPHAN_SECONDS)
+        self._ended.set()
+
+    def run(self) -> None:
+        pause, is_last = 0.0, False
+        while not is_last:
+            is_last = self._ended.wait(pause)
+            longer = min(2 * (pause or _PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
+            pause = _PAUSE_SECONDS if self._succeeds(self._catch_up) else longer
+        if self._is_open:
+            self._succeeds(self._finish)
+
+    def _catch_up(self) -> None:
+        if self._run is None:  # this is not timed, since importing and making a local store are slow
+            self._run = importlib.import_module(f"{__package__}.to_{self._library}").TrackedRun(self._start)
+        if not self._is_open:
+            self._reply("info", self._timed(self._run.open))
+            self._is_open = True
+        while count := min(len(self._points), _POINTS_AT_ONCE):
+            self._timed(self._run.log, [self._points[index] for index in range(count)])
+            for _ in range(count):
+                self._points.popleft()
+
+    def _finish(self) -> None:
+        run_dir = Path(self._start["run_dir"])
+        self._run.finish(
+            self._summary, {name: run_dir / name for name in _FILES if (run_dir / name).exists()}
+        )
+
+    def _succeeds(self, action: Callable[[], None]) -> bool:
+        try:
+            action()
+        except Exception as error:
+            traceback.print_exc()  # which --verbose shows
+            self._complain(f"failed with {type(error).__name__}: {error}")
+            return False
+        return True
+
+    def _timed(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """A call that is overdue is waited for only as long as the run lasts."""
+        call = self._calls.submit(function, *arguments)
+        if not wait([call], self._patience).done:
+            self._complain(f"has had no answer for {self._patience:.0f} s")
+            while not wait([call], 0.1).done:
+                if self._ended.is_set():
+                    os._exit(1)
+        return call.result()
+
+    def _complain(self, text: str) -> None:
+        if not self._has_complained:
+            self._has_complained = True
+            self._reply("warning", text)
+
+    def _reply(self, kind: str, text: str) -> None:
+        without_login = re.sub(r"://[^/\s]+@", "://", " ".join(text.split()))
+        with contextlib.suppress(BrokenPipeError):
+            os.write(self._replies.fileno(), f"{kind} {without_login[:500]}\n".encode(errors="replace"))
+
+
+if __name__ == "__main__":
+    for number in STOP_SIGNALS:  # a scheduler sends them to every process, and the trainer has more to say
+        signal.signal(number, signal.SIG_IGN)
+    Sender(sys.argv[1], float(sys.argv[2]), reserve_stdout()).run()

@@ -1,0 +1,68 @@
+"""A run in Weights & Biases."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import wandb
+
+# Its own step may never repeat or go back, as a resumed run's does.
+_STEP = "global_step"
+_EXIT_CODES = {"finished": 0, "failed": 1, "interrupted": 255}  # the last is its own for Ctrl-C
+_LONGEST_NAME = 128
+
+
+def accepted(name: str) -> str:
+    """Names that begin with an underscore are its own."""
+    return f"signal/{name}" if name.startswith("_") or name == _STEP else name
+
+
+class TrackedRun:
+    def __init__(self, start: dict[str, Any]) -> None:
+        self._start = start
+        os.environ.pop("WANDB_SERVICE", None)  # a program that uses W&B itself keeps its service to itself
+
+    def open(self) -> str:
+        start, chosen = self._start, self._start["settings"]
+        self._run = run = wandb.init(
+            id=start["id"],
+            resume="allow",
+            name=os.environ.get("WANDB_NAME") or start["name"][-_LONGEST_NAME:],
+            group=os.environ.get("WANDB_RUN_GROUP") or (start["group"] and start["group"][-_LONGEST_NAME:]),
+            project=chosen["project"] or os.environ.get("WANDB_PROJECT") or "coachlite",
+            entity=chosen["entity"],
+            mode=chosen["mode"],
+            config=start["preset"],
+            allow_val_change=True,
+            # All of these would describe this process, and not the trainer.
+            settings=wandb.Settings(
+                console="off",
+                save_code=False,
+                x_disable_meta=True,
+                x_disable_stats=True,
+                x_disable_machine_info=True,
+            ),
+        )
+        run.define_metric(_STEP)
+        run.define_metric("*", step_metric=_STEP)
+        if run.offline:
+            return (
+                f"Weights & Biases tracks this run offline. To upload it: wandb sync {run.settings.sync_dir}"
+            )
+        return f"Weights & Biases tracks this run at {run.url}"
+
+    def log(self, points: list[dict[str, Any]]) -> None:
+        for point in points:
+            values = {accepted(name): value for name, value in point["values"].items()}
+            self._run.log(values | {_STEP: point["step"]})
+
+    def finish(self, summary: dict[str, Any], files: dict[str, Path]) -> None:
+        try:
+            self._run.summary.update({"summary": summary})
+            if files:
+                artifact = wandb.Artifact(f"policy-{self._run.id}", type="model")
+                for name, file in files.items():
+                    artifact.add_file(str(file), name)
+                self._run.log_artifact(artifact)
+        finally:
+            self._run.finish(_EXIT_CODES[summary["status"]])

@@ -1,0 +1,190 @@
+"""The callback behind `visualization.mlflow` and `visualization.wandb`.
+
+Their libraries draw from `random`, start threads and wait for servers. So each runs in a process of its
+own, `sender.py`, and a hook only puts a line in a queue.
+"""
+
+import contextlib
+import json
+import logging
+import math
+import os
+import queue
+import re
+import subprocess
+import sys
+import threading
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import IO, Any
+
+from coachlite.config.sections import TuningParameters
+from coachlite.errors import PresetError
+from coachlite.runs.folder import EXPERIMENTS, TRACKING_FILE, RunFolder
+from coachlite.runs.records import read_record, write_record
+from coachlite.runs.results import Episode, Evaluation, Summary
+from coachlite.system.extras import require_extra
+from coachlite.system.signals import StopRequest
+from coachlite.training.callbacks import Run
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+LIBRARIES = ("mlflow", "wandb")
+PATIENCE_SECONDS = 20.0  # for an answer from the server
+# The longest wait for the last uploads. After a signal, Slurm gives 30 s in all.
+ENDING_SECONDS, ENDING_SECONDS_AFTER_SIGNAL = 60.0, 20.0
+_NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true", "WANDB_ERROR_REPORTING": "false"}
+_OF_AN_EPISODE = ("info/", "kpi/", "test/info/", "test/kpi/")
+
+
+def _chosen(parameters: TuningParameters) -> dict[str, Any]:
+    return {name: settings for name in LIBRARIES if (settings := getattr(parameters.visualization, name))}
+
+
+def require_trackers(parameters: TuningParameters) -> None:
+    for library in _chosen(parameters):
+        require_extra(library, extra=library, purpose=f"visualization.{library}")
+
+
+def trackers_for(parameters: TuningParameters, request: StopRequest) -> list["Tracker"]:
+    return [Tracker(name, settings.model_dump(), request) for name, settings in _chosen(parameters).items()]
+
+
+class Tracker:
+    """A run may have millions of episodes, so their numbers go out as means, along with the losses."""
+
+    def __init__(self, library: str, settings: dict[str, Any], request: StopRequest) -> None:
+        self._library, self._settings, self._request = library, settings, request
+        self._process: subprocess.Popen[bytes] | None = None
+        self._lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._held: defaultdict[str, list[float]] = defaultdict(list)
+        self._step = 0  # of the newest value that is held
+        self._ended_at, self._has_warned = -math.inf, False
+
+    def on_start(self, run: Run) -> None:
+        folder = RunFolder(run.run_dir)
+        try:
+            start = _identity(folder) | {
+                "settings": self._settings,
+                "preset": run.preset,
+                "start_step": run.start_step,
+                "run_dir": str(folder.path),
+                "working_dir": str(folder.read_working_dir() or ""),
+            }
+            self._process = subprocess.Popen(
+                [sys.executable, "-Pm", f"{__package__}.sender", self._library, str(PATIENCE_SECONDS)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=None if log.isEnabledFor(logging.DEBUG) else subprocess.DEVNULL,
+                env=_NO_TELEMETRY | os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+                start_new_session=True,  # with no terminal, nothing can ask for a login
+            )
+        except (OSError, PresetError) as error:
+            self._warn(f"could not start: {error}")
+            return
+        assert self._process.stdout
+        os.set_blocking(self._process.stdout.fileno(), False)
+        threading.Thread(target=self._write_lines, args=(self._process.stdin,), daemon=True).start()
+        self._send(start)
+
+    def on_episode_end(self, run: Run, episode: Episode) -> None:
+        self._step = episode.step
+        self._held["episode_return"].append(episode.episode_return)
+        self._held["episode_length"].append(episode.episode_length)
+
+    def on_signals(self, run: Run, step: int, signals: Mapping[str, float]) -> None:
+        if all(name.startswith(_OF_AN_EPISODE) for name in signals):
+            self._step = step
+            for name, value in signals.items():
+                self._held[name].append(value)
+        elif all(name.startswith("callback/") for name in signals):
+            self._send_point(step, signals)
+        else:
+            self._send_point(step, self._take_means() | dict(signals))
+
+    def on_evaluation(self, run: Run, evaluation: Evaluation) -> None:
+        means = {"test/episode_return": evaluation.mean_return, "test/episode_length": evaluation.mean_length}
+        self._send_point(evaluation.step, self._take_means() | (means if evaluation.episodes else {}))
+
+    def on_end(self, run: Run, summary: Summary) -> None:
+        self._send_point(self._step, self._take_means())
+        self._send({"summary": summary.to_json()})
+        self._ended_at = time.monotonic()
+
+    def close(self) -> None:
+        """Waits for the last uploads."""
+        if (process := self._process) is None:
+            return
+        self._lines.put(b"")
+        try:
+            while process.poll() is None:
+                limit = ENDING_SECONDS_AFTER_SIGNAL if self._request.signal_number else ENDING_SECONDS
+                if time.monotonic() > self._ended_at + limit:
+                    break
+                time.sleep(0.05)
+            self._hear()
+            if process.returncode is None:
+                self._warn("took too long over its last uploads")
+        finally:
+            process.kill()
+            process.wait()
+            assert process.stdout
+            process.stdout.close()
+
+    def _take_means(self) -> dict[str, Any]:
+        held, self._held = self._held, defaultdict(list)
+        return {name: sum(values) / len(values) for name, values in held.items()}
+
+    def _send_point(self, step: int, values: Mapping[str, Any]) -> None:
+        if values:
+            self._send({"step": step, "time": time.time(), "values": values})
+
+    def _send(self, message: dict[str, Any]) -> None:
+        if self._process and self._process.poll() is None:
+            self._lines.put(f"{json.dumps(message, default=str)}\n".encode())
+        self._hear()
+
+    def _write_lines(self, pipe: IO[bytes]) -> None:
+        """In a thread, since a pipe can be full."""
+        with contextlib.suppress(OSError), pipe:
+            while line := self._lines.get():
+                pipe.write(line)
+                pipe.flush()
+
+    def _hear(self) -> None:
+        """The process says where the run is tracked, and what went wrong."""
+        if self._process and self._process.stdout:
+            with contextlib.suppress(BlockingIOError):
+                for line in os.read(self._process.stdout.fileno(), 65536).splitlines():
+                    kind, _, text = line.decode(errors="replace").partition(" ")
+                    if kind == "warning":
+                        self._warn(text)
+                    else:
+                        log.info("%s", text)
+            if self._process.returncode:
+                self._warn(f"ended with exit code {self._process.returncode}")
+
+    def _warn(self, trouble: str) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "visualization.%s %s. Training is not affected, but the tracked run may have gaps.",
+                self._library,
+                trouble.rstrip("."),
+            )
+
+
+def _identity(folder: RunFolder) -> dict[str, Any]:
+    """The tracked run's id, name and group. They move with the folder, and are no part of its preset."""
+    file = folder.path / TRACKING_FILE
+    if not file.exists():
+        parts = [part for part in Path(os.path.relpath(folder.path)).parts if part != ".."]
+        name = "/".join(parts).removeprefix(f"{EXPERIMENTS}/") or folder.path.name
+        member = re.fullmatch(r"(.+)/(seed|trial)-[0-9]+", name)
+        identity = {"id": uuid.uuid4().hex, "name": name, "group": member and member[1]}
+        write_record(file, {"format": FORMAT, **identity})
+    return read_record(file, FORMAT, "id", "name", "group")
