@@ -165,6 +165,8 @@ def test_each_environment_has_its_own_chart_and_no_card_is_blank(cli, page):
     box(page, "episode_return").uncheck()
     expect(page.locator("#notice")).to_have_text("No signal is chosen.")
     expect(page.locator("#charts section")).to_have_count(0)
+    page.go_back()  # a chart that has been away is painted again
+    eventually(lambda: hover(card(page), 100, 2)[:1], ["c"])
 
 
 # Tables
@@ -377,7 +379,11 @@ def test_the_page_says_when_the_server_hangs_comes_back_and_is_gone(server, page
     live = "Following the runs", "running", "rgb(255, 255, 255)"
     stale = "The server does not answer. This is as of .*", "was running", "rgb(179, 38, 30)"
     with make_run("experiments/run", status="running").locked():
+        held = []
+        page.route("**/runs/*.json", lambda route: held.append(route), times=1)
         page.goto(server.address)
+        expect(page.locator("#state")).to_contain_text("slow to read a run")
+        held[0].continue_()
         expect_state(*live)
         for number, state in (signal.SIGSTOP, stale), (signal.SIGCONT, live), (signal.SIGKILL, stale):
             server.send_signal(number)

@@ -52,7 +52,8 @@ def test_diagnosing_waits_to_be_asked_and_is_seldom_repeated_in_training(monkeyp
 
 
 def test_spoiled_files_and_huge_numbers_cost_no_other_part_and_give_strict_json():
-    make_run("runs/diverged", [1e308] * 900, [math.nan])
+    preset = make_run("runs/diverged", [1e308] * 900, [math.nan]).preset
+    preset.write_text("env: {kwargs: {since: 2020-01-01, 1: .inf}}")
     make_run("runs/spoiled", [1]).preset.write_text("env: [")
     runs = Runs(Path("runs"))
     listing, read = json.loads(json.dumps([runs.now(), details_of(runs)], allow_nan=False))

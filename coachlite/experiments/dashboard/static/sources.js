@@ -25,6 +25,7 @@ export class LiveRuns {
   #details = new Map(); // by id
   #wanted = new Map(); // versions by id
   #isReading = false;
+  #isBehind = false; // the list of runs arrives, but their details do not
   #onChange;
 
   constructor(onChange) {
@@ -42,11 +43,9 @@ export class LiveRuns {
       const age = this.#heardAt ? ` This is as of ${this.#heardAt.toLocaleString()}.` : "";
       return `The server does not answer.${age}`;
     }
-    return !this.#heardAt
-      ? "Reading the runs"
-      : this.#listing === "[]"
-        ? "Waiting for a run"
-        : "Following the runs";
+    if (this.#isBehind) return "The server is slow to read a run, so the curves may be behind";
+    if (!this.#heardAt) return "Reading the runs";
+    return this.#listing === "[]" ? "Waiting for a run" : "Following the runs";
   }
 
   // Only these runs have their details read.
@@ -81,10 +80,16 @@ export class LiveRuns {
     for (const id of [...this.#wanted.keys()]) {
       const version = this.#wanted.get(id);
       if (!version || version === this.#details.get(id)?.version) continue;
+      const patience = setTimeout(() => {
+        this.#isBehind = true;
+        this.#onChange();
+      }, PATIENCE_MILLISECONDS);
       const details = await getDetails(id).catch(() => null);
+      clearTimeout(patience);
+      hasNews ||= Boolean(details) || this.#isBehind;
+      this.#isBehind = false;
       if (!details) break;
       this.#details.set(id, { ...details, version });
-      hasNews = true;
       if (performance.now() - shownAt > PROGRESS_MILLISECONDS) {
         this.#onChange();
         shownAt = performance.now();
