@@ -39,13 +39,33 @@ stochastic_option = click.option(
 
 @command(
     "evaluate",
-    "coachlite evaluate --forever\ncoachlite evaluate runs/first --checkpoint best --episodes 100 --json",
+    "coachlite evaluate --forever\ncoachlite evaluate runs/first --checkpoint best --episodes 100 --json\n"
+    "coachlite evaluate runs/first --baseline random --baseline rules:thermostat --trace steps.csv",
 )
 @click.argument("run", required=False)
 @click.option(
     "--episodes", type=Count(MAX_EPISODES), metavar="N", help="How many episodes to play.  [default: 10]"
 )
 @click.option("--forever", is_flag=True, help="Play until Ctrl-C, taking up each newer checkpoint.")
+@click.option(
+    "--baseline",
+    "baselines",
+    multiple=True,
+    metavar="B",
+    help="Let B play the same episodes: random, constant, another RUN, or module:Name. Repeatable.",
+)
+@click.option(
+    "--scenarios",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="The episodes to play: a CSV file or YAML list of name, seed, options.<key> and kwargs.<key>.",
+)
+@click.option(
+    "--trace",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Write every step to a new .csv file, which `plot` draws and dataset.path reads.",
+)
 @checkpoint_option
 @seed_option
 @stochastic_option
@@ -64,6 +84,9 @@ def evaluate(
     run: str | None,
     episodes: int | None,
     forever: bool,
+    baselines: tuple[str, ...],
+    scenarios: Path | None,
+    trace: Path | None,
     checkpoint: str,
     seed: int | None,
     stochastic: bool,
@@ -73,17 +96,22 @@ def evaluate(
     device: str | None,
     as_json: bool,
 ) -> None:
-    """Play a trained agent.
+    """Play a trained agent, and hold it against baselines.
 
     RUN is a run folder, or a preset for its newest run. By default, the newest run under ./experiments.
     """
     if forever and episodes:
         raise click.UsageError("Give --episodes or --forever, not both.")
+    if scenarios and episodes:
+        raise click.UsageError("Give --episodes or --scenarios, not both: each scenario is an episode.")
+    is_judged = baselines or scenarios or trace
+    if is_judged and forever:
+        raise click.UsageError("--forever cannot have --baseline, --scenarios or --trace.")
     if video and video.suffix.lower() not in (".mp4", ".gif"):
         raise click.BadParameter(f"{video} must end in .mp4 or .gif.", param_hint="--video")
     interrupt_once()
-    if video:
-        signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGINT))  # so that the file is finished
+    if video or trace:
+        signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGINT))  # so that no file is left half written
     numbers = itertools.count(1)
 
     def show(episode: Any) -> None:
@@ -106,6 +134,10 @@ def evaluate(
         if source and asks_for_keyboard(source, overrides):
             if video:
                 raise click.UsageError("--video records an agent, but env.human_control is on.")
+            if is_judged:
+                raise click.UsageError(
+                    "--baseline, --scenarios and --trace need an agent, but env.human_control is on."
+                )
             return play_preset(out, source, overrides, episodes=episodes, as_json=as_json)
         if render:
             connect_to_display()
@@ -114,10 +146,13 @@ def evaluate(
         parameters = load_for_evaluating(run_dir, overrides, checkpoint)
         evaluation = experiment.run(
             parameters.replace(video=video),
-            num_episodes=sys.maxsize if forever else episodes or 10,
+            num_episodes=sys.maxsize if forever else episodes,
             keep_networks_synced=forever,
             deterministic=not stochastic,
             on_episode=show if forever else None,
+            baselines=baselines,
+            scenarios=scenarios,
+            trace=trace,
         )
     except KeyboardInterrupt:
         if not forever:

@@ -68,7 +68,8 @@ def compare(out: TextIO, runs: tuple[str, ...], score: float | None, as_json: bo
 @command(
     "plot",
     "coachlite plot runs/ppo runs/dqn -o returns.png\n"
-    "coachlite plot cartpole_ppo --signal test/episode_return --signal entropy --by time -o ppo.svg",
+    "coachlite plot cartpole_ppo --signal test/episode_return --signal entropy --by time -o ppo.svg\n"
+    "coachlite plot steps.csv --episode 3 -o episode.png",
 )
 @_runs_argument
 @click.option("--out", "-o", "path", type=_FILE, required=True, help="The image: a .png or .svg file.")
@@ -91,14 +92,32 @@ def compare(out: TextIO, runs: tuple[str, ...], score: float | None, as_json: bo
     metavar="SHARE",
     help="The moving average's window, as a share of the run; 0 for none.",
 )
+@click.option(
+    "--episode", metavar="NAME", help="Of a trace: a scenario, or a number from 0.  [default: the first]"
+)
 def plot(
-    out: TextIO, runs: tuple[str, ...], path: Path, signals: tuple[str, ...], by: str, smooth: float
+    out: TextIO,
+    runs: tuple[str, ...],
+    path: Path,
+    signals: tuple[str, ...],
+    by: str,
+    smooth: float,
+    episode: str | None,
 ) -> None:
-    """Draw learning curves, with a band for each group of seeds.
+    """Draw learning curves, with a band for each group of seeds, or an episode of a trace.
 
     RUN is a run folder, a folder of seeds, a folder of such folders, or a preset for its newest run.
+    It may also be a .csv file from `evaluate --trace`, whose columns are then the signals.
     """
     kind = _kind_of(path, "png", "svg")
+    if any(run.lower().endswith(".csv") and not Path(run).is_dir() for run in runs):
+        if len(runs) > 1 or by == "time":
+            raise click.UsageError("A trace is drawn alone, and by step.")
+        from coachlite.experiments.results.trace_plot import plot_trace
+
+        return _write(path, plot_trace(Path(runs[0]), episode, signals, kind), out)
+    if episode is not None:
+        raise click.UsageError("--episode is for a trace, which `evaluate --trace` writes.")
     from coachlite.experiments.results.groups import find_groups
     from coachlite.experiments.results.plot import plot as image_of
 

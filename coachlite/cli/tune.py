@@ -31,6 +31,10 @@ from coachlite.cli.jobs import job_slots, jobs_option, number, ray_option
 @click.option(
     "--seed", type=click.IntRange(min=0), metavar="N", help="The seed of the search and its trials."
 )
+@click.option(
+    "--maximize", metavar="KPI", help="Seek the highest of this key of env.kpis, not of the return."
+)
+@click.option("--minimize", metavar="KPI", help="Seek the lowest of it.")
 @set_option
 @jobs_option
 @ray_option
@@ -43,6 +47,8 @@ def tune(
     resume: bool,
     confirm: int | None,
     seed: int | None,
+    maximize: str | None,
+    minimize: str | None,
     assignments: tuple[str, ...],
     jobs: int | None,
     address: str | None,
@@ -52,20 +58,25 @@ def tune(
 
     The preset's `search` section says what to try. Without one, a default space for its agent is used.
     """
+    if maximize and minimize:
+        raise click.UsageError("Give --maximize or --minimize, not both.")
+    from coachlite.experiments.scores import Objective
     from coachlite.experiments.study import Study, import_optuna
     from coachlite.experiments.tune import tune as result_of
     from coachlite.runs.folder import RunFolder
 
     import_optuna()
     wishes = {"trials": trials, "confirmations": confirm}
-    study = Study(RunFolder(Path(run_dir)), preset, overrides_from(assignments, seed), wishes, resume=resume)
+    objective = Objective(maximize) if maximize else Objective(minimize, "minimize") if minimize else None
+    folder, overrides = RunFolder(Path(run_dir)), overrides_from(assignments, seed)
+    study = Study(folder, preset, overrides, wishes, resume=resume, objective=objective)
     with job_slots(jobs, address, resumed_by="tune") as slots:
         result = result_of(study, slots)
     if as_json:
         print_json(out, dataclasses.asdict(result))
     else:
         print("\n".join(_report(result)), file=out)
-    return 1 if result.confirmed_return is None else 0
+    return 1 if result.confirmed_score is None else 0
 
 
 def _report(result: Any) -> list[str]:
@@ -74,12 +85,16 @@ def _report(result: Any) -> list[str]:
     counts = Counter(trial.status for trial in result.trials)
     each_seed = ", ".join(
         f"seed {seed}: {number(score, 'failed')}"
-        for seed, score in zip(result.confirmation_seeds, result.confirmation_returns, strict=True)
+        for seed, score in zip(result.confirmation_seeds, result.confirmation_scores, strict=True)
     )
+    name, best = result.objective, "highest" if result.direction == "maximize" else "lowest"
+    beside = [] if name == "return" else [f"Confirmed return: {number(result.confirmed_return, 'none')}"]
     return [
         f"Trials: {', '.join(f'{counts[status]} {status}' for status in ('finished', 'pruned', 'failed'))}",
         f"Best: trial-{result.best_trial}, with {describe(result.best_values)}",
-        f"Return in the search: {number(result.search_return, 'none')} (the highest, so it flatters)",
-        f"Confirmed return: {number(result.confirmed_return, 'none')} (the mean on fresh seeds; {each_seed})",
+        f"{name[0].upper()}{name[1:]} in the search: {number(result.search_score, 'none')} "
+        f"(the {best}, so it flatters)",
+        f"Confirmed {name}: {number(result.confirmed_score, 'none')} (the mean on fresh seeds; {each_seed})",
+        *beside,
         f"Preset: {result.best_preset}",
     ]

@@ -6,6 +6,8 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from coachlite.config.settings import AnyCase, Fraction, Number, Settings
 
+ALL_POLICIES = "*"
+
 
 def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
@@ -47,6 +49,9 @@ class DatasetSettings(Settings):
 
     path: Annotated[str, Field(min_length=1)]
     """A CSV file, the folder of a Minari dataset, or the id of one in the local Minari folder."""
+    policy: Annotated[str, Field(coerce_numbers_to_str=True)] | None = None
+    """Read only the rows that have this in a CSV file's column `policy`. A trace with several needs it.
+    `"*"` ignores the column, as a stored run does that lacks this key."""
     held_out: Annotated[Fraction, Field(lt=1)] = 0.1
     """The share of the episodes that is kept out of training, to judge it by."""
     actions: Annotated[Literal["discrete", "continuous"], AnyCase] | None = None

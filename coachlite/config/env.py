@@ -63,6 +63,9 @@ class EnvSettings(TypedSettings):
     """For learning, scale rewards so that returns are near 1. By default on, but for presets in raw units."""
     info_keys: tuple[str, ...] = ()
     """Numbers in `info` to log at the end of each episode. `is_success` is always logged."""
+    kpis: dict[str, Annotated[Literal["sum", "mean", "min", "max", "last"], AnyCase]] = {}
+    """Numbers in each step's `info` by which to judge a policy, and how an episode's values combine, as in
+    `{energy: sum, temperature: max}`."""
 
     # Whether a step takes so long, and copies are so independent, that workers pay without being asked for.
     gains_from_workers: ClassVar[bool] = False

@@ -81,7 +81,7 @@ class _AnchoredImports:
         return True
 
     def with_references(self, value: Any, key: KeyPath) -> Any:
-        if str(key[-1]).endswith("kwargs"):
+        if str(key[-1]).endswith("kwargs") or key == ("dataset", "policy"):
             return value
         if isinstance(value, dict):
             return {name: self.with_references(item, (*key, name)) for name, item in value.items()}

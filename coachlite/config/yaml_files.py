@@ -159,7 +159,7 @@ def _describe(error: yaml.YAMLError, origin: Origin) -> str:
 
 def _parse(text: bytes | str, origin: Origin, path: KeyPath = ()) -> tuple[Any, dict[KeyPath, Origin]]:
     if len(text) > MAX_BYTES:
-        raise PresetError(f"{origin.source}: larger than the {MAX_BYTES:,} bytes that a preset may have")
+        raise PresetError(f"{origin.source}: larger than the {MAX_BYTES:,} bytes that a YAML file may have")
     builder, data = _Builder(origin), None
     try:
         if node := yaml.compose(text, _Composer):
@@ -171,13 +171,22 @@ def _parse(text: bytes | str, origin: Origin, path: KeyPath = ()) -> tuple[Any, 
     return data, builder.origins
 
 
-def read_document(path: Path) -> Document:
+def read_yaml(path: Path) -> tuple[Any, dict[KeyPath, Origin]]:
+    """The data, and where each of its keys and items stands."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise PresetError(f"{path}: {error.strerror}") from None
-    data, origins = _parse(content, Origin(str(path), 1, path.absolute().parent))
+    return _parse(content, Origin(str(path), 1, path.absolute().parent))
+
+
+def parse_value(text: str, source: str) -> Any:
+    return _parse(text, Origin(source))[0]
+
+
+def read_document(path: Path) -> Document:
+    data, origins = read_yaml(path)
     if not isinstance(data, dict):
         found = "the file is empty" if data is None else f"found {str(data)[:40]!r}"
         raise PresetError(f"{path}, line 1: expected sections such as 'env:' and 'agent:', but {found}")

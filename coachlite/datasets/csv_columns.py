@@ -97,6 +97,11 @@ class ColumnNames:
         return found
 
 
+def is_reserved(name: str) -> bool:
+    """Whether a column of this plain name could be taken for a part of a step."""
+    return bool(_OF_OBSERVATION.fullmatch(name)) or any(_usual(field, _bare(name)) for field in USUAL_NAMES)
+
+
 class _Header:
     def __init__(self, sheet: Spreadsheet) -> None:
         self.sheet = sheet

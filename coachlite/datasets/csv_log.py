@@ -8,6 +8,7 @@ import numpy as np
 from coachlite.config.dataset import DatasetSettings
 from coachlite.datasets.csv_columns import NUMBERED, ColumnNames, listed, no_column
 from coachlite.datasets.csv_episodes import sort_into_episodes
+from coachlite.datasets.csv_policies import keep_policy
 from coachlite.datasets.log import Log
 from coachlite.environments.spaces.actions import Actions, DiscreteActions
 from coachlite.errors import PresetError
@@ -28,6 +29,7 @@ def read_csv_log(path: Path, settings: DatasetSettings) -> Log:
     ending = _ending(sheet, columns, settings)
     if not len(sheet.rows):
         raise PresetError(f"{path} has no rows below its header.")
+    whose = keep_policy(sheet, settings.policy)
     fields, is_step, step_numbers = _read_fields(sheet, columns, settings.decimal)
 
     never = np.zeros(len(is_step), bool)
@@ -54,7 +56,8 @@ def read_csv_log(path: Path, settings: DatasetSettings) -> Log:
     def place(row: int, field: str, component: int) -> str:
         return sheet.place(order[row], columns[field][component] if field in columns else None)
 
-    return Log(str(path), fields, starts, is_step, place, actions=choices, layout=_layout(sheet, columns))
+    layout = _layout(sheet, columns) + whose
+    return Log(str(path), fields, starts, is_step, place, actions=choices, layout=layout)
 
 
 def _layout(sheet: Spreadsheet, columns: dict[str, list[int]]) -> str:

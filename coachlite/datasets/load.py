@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from coachlite.config.dataset import DatasetSettings
+from coachlite.config.dataset import ALL_POLICIES, DatasetSettings
 from coachlite.datasets.dataset import Dataset
 from coachlite.datasets.encoding import encode
 from coachlite.datasets.log import Log
@@ -45,6 +45,8 @@ def load_dataset(
     from coachlite.datasets.csv_log import read_csv_log
 
     path = locate(settings.path)
+    if path.is_dir() and settings.policy not in (None, ALL_POLICIES):
+        raise PresetError(f"dataset.policy chooses among the rows of a CSV file, and {path} is a folder.")
     wanted = spaces.observations if spaces else None
     log = read_minari_log(path, wanted) if path.is_dir() else read_csv_log(path, settings)
     is_last = np.roll(log.episode_start, -1)

@@ -11,8 +11,10 @@ from typing import Any, NamedTuple, NoReturn, Protocol
 
 import numpy as np
 
+from coachlite.config.objects import as_arguments
 from coachlite.environments.global_random import get_global_random, set_global_random
 from coachlite.environments.goals import Goals
+from coachlite.environments.kpis import EpisodeKpis
 from coachlite.environments.methods import offers_state
 from coachlite.environments.probing import declared_spaces
 from coachlite.environments.spaces.actions import DiscreteActions
@@ -63,7 +65,10 @@ class Runner:
         self.name = name
         self.spectators: list[Spectator] = []
         self.episode_number: int | None = None
+        self._reset_arguments: dict[str, Any] = {}
         self._info_keys = ("is_success", *env.tuning_parameters.env.info_keys)
+        rules = env.tuning_parameters.env.kpis
+        self._kpis = EpisodeKpis(rules) if rules else None
 
     @watched
     def call(self, method: str, *args: Any) -> Any:
@@ -75,7 +80,10 @@ class Runner:
     def reset(self, seed: int, episode_number: int | None = None) -> Outcome:
         """Training numbers each episode, but not when it replays one in order to resume."""
         self.episode_number = episode_number
-        observation, info = self.env.reset(seed=seed)
+        if self._kpis:
+            self._kpis.begin()
+        observation, info = self.env.reset(seed=seed, **self._reset_arguments)
+        self._reset_arguments = {}
         return self._shown(None, Outcome(*self._view(observation, info, episode_over=False)))
 
     def step(self, action: np.ndarray) -> Outcome:
@@ -91,6 +99,9 @@ class Runner:
         over = terminated or truncated
         encoded, mask, measurements = self._view(observation, info, over)
         logged = logged_numbers(info, self._info_keys) if over else None
+        if self._kpis:
+            self._kpis.add(info)
+            logged = None if logged is None else logged | self._kpis.logged()
         fields = encoded, mask, measurements, reward, terminated, truncated, logged, bool(info.get(LIFE_LOST))
         outcome = tuple.__new__(Outcome, fields)  # a third of the time that its own constructor takes
         return self._shown(taken, outcome) if self.spectators else outcome
@@ -129,6 +140,20 @@ class Runner:
             self._ignores_masks = True
             log.warning("The policy was trained without action masks, so the environment's are ignored.")
 
+    def set_options(self, options: dict[str, Any]) -> None:
+        """For the next reset, which may change them."""
+        self._reset_arguments = {"options": as_arguments(options)}
+
+    def raw_observation(self) -> Any:
+        """After the wrappers, and before the filters."""
+        return self.env._unfiltered_observation()
+
+    def latest_kpis(self) -> list[float]:
+        return self._kpis.latest() if self._kpis else []
+
+    def kpis_so_far(self) -> dict[str, float]:
+        return self._kpis.logged() if self._kpis else {}
+
     def has_time_limit(self) -> bool:
         return self.env.has_time_limit
 
@@ -154,6 +179,8 @@ class Runner:
             "steps_taken": env.episode_steps_taken,
             "measurements": np.array(env.measurements),
         }
+        if self._kpis:
+            state["kpis"] = self._kpis.get_state()
         with contextlib.suppress(UnsavableError):
             state["observation"] = savable_copy(env.observation, "observation")
         return state
@@ -164,6 +191,8 @@ class Runner:
             return False
         env.episode_steps_taken, env.measurements = state["steps_taken"], state["measurements"]
         env.observation = state.get("observation", env.observation)
+        if self._kpis:
+            self._kpis.set_state(state.get("kpis"))
         env.set_state(state["own"])
         return True
 

@@ -11,6 +11,7 @@ import gymnasium
 import numpy as np
 
 from coachlite.config.sections import EnvSettings, TuningParameters
+from coachlite.environments.kpis import FRAMES, kpi_values
 from coachlite.environments.levels import Simulator
 from coachlite.environments.methods import accepts, outermost
 from coachlite.environments.spaces.actions import Actions, DiscreteActions
@@ -53,6 +54,7 @@ class EnvironmentWrapper(ABC):
         self.measurements: Any = np.zeros(0, np.float32)
         self.episode_steps_taken = 0
         self.__frame_skip = 1 if self._skips_frames else tuning_parameters.env.frame_skip
+        self.__kpis_of_frames = tuning_parameters.env.kpis if self.__frame_skip > 1 else None
         self.__finds_masks = tuning_parameters.env.action_mask == "auto"
         self.__adds_masks = False  # to `info`, from wherever else the environment has them
         self.__step_limit = tuning_parameters.env.max_episode_steps or math.inf
@@ -91,6 +93,9 @@ class EnvironmentWrapper(ABC):
         """The name of a wrapper that may hold state, around a simulator that offers its own."""
         return None
 
+    def _unfiltered_observation(self) -> Any:
+        return self.observation
+
     def _stacked_frames(self) -> int:
         return 1
 
@@ -123,6 +128,7 @@ class EnvironmentWrapper(ABC):
 
     def __step(self, action: Any) -> StepResult:
         total_reward, repeats = 0.0, self.__frame_skip
+        frames: Any = self.__kpis_of_frames and []
         while repeats:
             repeats -= 1
             result = self.__own_step(action)
@@ -130,8 +136,12 @@ class EnvironmentWrapper(ABC):
                 raise wrong_step_result(result)
             observation, reward, terminated, truncated, info = result
             total_reward += reward if type(reward) is float else _one_number(reward)
+            if self.__kpis_of_frames:
+                frames.append(kpi_values(info, self.__kpis_of_frames))
             if terminated or truncated or (repeats and self.__forbids(observation, info, action)):
                 break
+        if frames:
+            info = info | {FRAMES: frames}
         if observation is None and terminated:  # nothing is learned from it, so the one before will do
             observation = self.observation
         # Every step of every copy comes through here, so the usual case makes no further call.
@@ -154,8 +164,7 @@ class EnvironmentWrapper(ABC):
         mask = self._mask_reader.read(observation, info) if self._mask_reader else info.get("action_mask")
         if mask is None or not isinstance(actions := self.__actions, DiscreteActions):
             return False
-        chosen = np.cumsum([0, *actions.sizes[:-1]]) + np.ravel(action) - np.ravel(actions.low)
-        return not actions.encode_mask(mask)[chosen.astype(int)].all()
+        return not actions.allows(action, actions.encode_mask(mask))
 
     @cached_property
     def __actions(self) -> Actions:

@@ -1,18 +1,16 @@
 """Policies that learn nothing, against which a trained one is scored on a task of the suite."""
 
-import itertools
 import statistics
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from coachlite.environments.spaces.actions import Actions, DiscreteActions
+from coachlite.environments.spaces.actions import Actions
+from coachlite.policy.constant import best_constant, repeated
 
 # From the raw observation and the mask, if there is one, to the environment's action.
 Act = Callable[[Any, Any], Any]
-
-_POINTS, _REFINEMENTS = 9, 3  # of the grid over a continuous action
 
 
 def play(env: Any, act: Act, seed: int) -> list[float]:
@@ -41,29 +39,16 @@ def random_policy(actions: Actions) -> Act:
 
 
 def constant_policy(actions: Actions, action: np.ndarray) -> Act:
-    """Where the mask forbids `action`, it takes the next one that is allowed."""
-
     def act(_: Any, mask: Any) -> Any:
-        return actions.decode(
-            action if mask is None else (action + np.roll(mask, -action).argmax()) % len(mask)
-        )
+        return actions.decode(repeated(actions, action, 1, None if mask is None else np.array([mask]))[0])
 
     return act
 
 
 def best_constant_policy(env: Any, seeds: Sequence[int]) -> Act:
-    """Of every discrete action, or of a grid that is refined around its best point."""
     actions = Actions.of(env.action_space)
 
-    def best_of(axes: Iterable[Iterable[Any]]) -> np.ndarray:
-        shape = env.action_space.shape
-        candidates = (np.reshape(each, shape) for each in itertools.product(*axes))
-        return max(candidates, key=lambda each: mean_return(env, constant_policy(actions, each), seeds))
+    def scores(candidates: list[np.ndarray]) -> list[float]:
+        return [mean_return(env, constant_policy(actions, each), seeds) for each in candidates]
 
-    if isinstance(actions, DiscreteActions):
-        return constant_policy(actions, best_of(map(range, actions.sizes)))
-    best, reach = np.zeros(actions.size), 1.0
-    for _ in range(_REFINEMENTS):
-        best = best_of(centre + np.linspace(-reach, reach, _POINTS) for centre in best)
-        reach *= 2 / (_POINTS - 1)
-    return constant_policy(actions, best)
+    return constant_policy(actions, best_constant(actions, scores))

@@ -64,7 +64,8 @@ def play(
     on_episode: Callable[[Episode], None],
 ) -> Evaluation:
     """Until the episodes are played, the window is closed, or Ctrl-C. `on_start` gets the list of keys."""
-    tally, seed = Tally(RETURNS_KEPT_FOREVER), derive_seed(tuning_parameters.seed, "play")
+    tally = Tally(RETURNS_KEPT_FOREVER, tuning_parameters.env.kpis)
+    seed = derive_seed(tuning_parameters.seed, "play")
     with contextlib.closing(open_environment(tuning_parameters)) as env, globals_seeded(seed):
         player = Player(Runner(env, tuning_parameters.spaces, "The environment"), fps)
         if dataset:

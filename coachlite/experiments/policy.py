@@ -17,7 +17,20 @@ log = logging.getLogger(__name__)
 
 def load_policy(run: str | Path, checkpoint: str | Path = "last") -> Policy:
     """The policy of a run folder, or of a preset's newest run. It makes no environment."""
-    run_dir, which = Path(run).absolute(), str(checkpoint)
+    run_dir, policy = open_policy(run, str(checkpoint))
+    # A program may count on this call to register the id that it goes on to make.
+    if policy.settings.gymnasium_id and policy.settings.gymnasium_id not in gymnasium.registry:
+        from coachlite.loading.playing import try_imports
+
+        try_imports(run_dir)
+    if policy.settings.wrappers:
+        log.warning(wrapper_advice(policy.settings.wrappers))
+    return policy
+
+
+def open_policy(run: str | Path, which: str) -> tuple[Path, Policy]:
+    """With its run's folder."""
+    run_dir = Path(run).absolute()
     if not Checkpoints(run_dir).newest_first():
         from coachlite.experiments.run import run_to_evaluate
 
@@ -29,17 +42,8 @@ def load_policy(run: str | Path, checkpoint: str | Path = "last") -> Policy:
         state = with_description(state, run_dir)
     if state["description"]:
         stored = StoredPolicy(state)
-        policy = Policy(stored, stored.settings)
-    else:
-        from coachlite.agents.registry import create_agent
-        from coachlite.loading.playing import load_for_acting
+        return run_dir, Policy(stored, stored.settings)
+    from coachlite.agents.registry import create_agent
+    from coachlite.loading.playing import load_for_acting
 
-        policy = Policy(create_agent(None, load_for_acting(run_dir, which)))
-    # A program may count on this call to register the id that it goes on to make.
-    if policy.settings.gymnasium_id and policy.settings.gymnasium_id not in gymnasium.registry:
-        from coachlite.loading.playing import try_imports
-
-        try_imports(run_dir)
-    if policy.settings.wrappers:
-        log.warning(wrapper_advice(policy.settings.wrappers))
-    return policy
+    return run_dir, Policy(create_agent(None, load_for_acting(run_dir, which)))

@@ -1,10 +1,39 @@
-"""The return by which a finished run is judged."""
+"""The return, or the KPI, by which a finished run is judged."""
+
+from typing import NamedTuple
 
 from coachlite.config.sections import TuningParameters
-from coachlite.errors import PresetError
+from coachlite.errors import PresetError, suggest
 from coachlite.experiments.run import run
 from coachlite.loading.load import load_preset
 from coachlite.runs.results import Evaluation, Summary
+
+
+class Objective(NamedTuple):
+    """What a study ranks its trials by: the mean of a KPI or, with none, the mean return."""
+
+    kpi: str | None = None
+    direction: str = "maximize"
+
+    @property
+    def name(self) -> str:
+        return self.kpi or "return"
+
+    def of(self, evaluation: Evaluation | None) -> float | None:
+        if evaluation is None:
+            return None
+        return evaluation.kpis.get(self.kpi) if self.kpi else evaluation.mean_return
+
+    def merit(self, score: float) -> float:
+        """The higher, the better."""
+        return score if self.direction == "maximize" else -score
+
+    def require_in(self, parameters: TuningParameters) -> None:
+        if self.kpi is not None and self.kpi not in (known := parameters.env.kpis):
+            raise PresetError(
+                f"--{self.direction}: env.kpis has no {self.kpi!r}{suggest(self.kpi, known)} "
+                f"It has {', '.join(known) or 'none'}."
+            )
 
 
 def require_return(preset: object, parameters: TuningParameters) -> None:

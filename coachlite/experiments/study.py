@@ -10,7 +10,7 @@ from coachlite.config.search import settings_by_key
 from coachlite.config.sections import TuningParameters
 from coachlite.config.yaml_files import to_yaml
 from coachlite.errors import PresetError
-from coachlite.experiments.scores import require_return
+from coachlite.experiments.scores import Objective, require_return
 from coachlite.experiments.search_space import Space, search_space
 from coachlite.loading.load import load_continuing, load_preset
 from coachlite.runs.files import write_bytes
@@ -40,12 +40,22 @@ class Study:
         wishes: Mapping[str, int | None],
         *,
         resume: bool,
+        objective: Objective | None = None,
     ) -> None:
         """`wishes` are the numbers of `trials` and `confirmations`, with None for as before."""
         self.folder, self.best_preset = folder, folder.path / _BEST
         self._is_new = self._has_new_base = not (resume and folder.holds_study())
         record = self._begin(preset, overrides, wishes) if self._is_new else self._reopen(preset, overrides)
         record.update((name, count) for name, count in wishes.items() if count is not None)
+        if self._is_new and objective:
+            objective.require_in(self.parameters)
+            record["objective"] = objective._asdict()
+        self.objective = stored = Objective(**record.get("objective", {}))
+        if objective not in (None, stored):
+            raise PresetError(
+                f"The study is to {stored.direction} {stored.name}, and that cannot change. "
+                "Choose another folder."
+            )
         self._record = record
         self.space: Space = self._record["space"]
         self.own_values: dict[str, Any] = self._record["own_values"]
@@ -121,7 +131,10 @@ class Study:
                 ) from None
             try:
                 yield optuna.create_study(
-                    storage=storage, study_name="coachlite", direction="maximize", load_if_exists=True
+                    storage=storage,
+                    study_name="coachlite",
+                    direction=self.objective.direction,
+                    load_if_exists=True,
                 )
             finally:
                 storage.remove_session()

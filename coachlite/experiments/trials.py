@@ -52,9 +52,8 @@ class Trials:
                 elif isinstance(event, Ended):
                     self._conclude(job, event)
                 elif isinstance(event, Evaluation) and self._lags(job, event):
-                    self._tell(
-                        job, self.states.PRUNED, f"at step {event.step:,}, with {event.mean_return:.2f}"
-                    )
+                    score = self.study.objective.of(event)
+                    self._tell(job, self.states.PRUNED, f"at step {event.step:,}, with {score:.2f}")
                     if job in pool.running:
                         pool.running[job].stop()
 
@@ -72,26 +71,28 @@ class Trials:
 
     def _lags(self, job: Job, evaluation: Evaluation) -> bool:
         trial, schedule = self.open[job], self.schedules[job]
-        if evaluation.mean_return is None or not schedule.evaluate_every:
+        if (score := self.study.objective.of(evaluation)) is None or not schedule.evaluate_every:
             return False
         # By ordinal, since the steps themselves depend on the number of environments.
         period = self.study.parameters.schedule.evaluate_every or schedule.evaluate_every
         ordinal = evaluation.step // period
         if ordinal not in self.record.trials[trial.number].intermediate_values:  # a resume may repeat one
-            trial.report(evaluation.mean_return, ordinal)
+            trial.report(score, ordinal)
         is_midway = SHARE_BEFORE_PRUNING <= evaluation.step / schedule.total_steps < 1
         return is_midway and not evaluation.reaches(schedule.stop_at_return) and trial.should_prune()
 
     def _conclude(self, job: Job, ended: Ended) -> None:
         summary = RunFolder(job.run_dir).read_summary() if ended.status == "finished" else None
-        score = summary.last_evaluation.mean_return if summary and summary.last_evaluation else None
-        if summary and score is not None and math.isfinite(score):
+        evaluation = summary.last_evaluation if summary else None
+        score = self.study.objective.of(evaluation)
+        if summary and evaluation and score is not None and math.isfinite(score):
+            self.open[job].set_user_attr("return", evaluation.mean_return)
             self.open[job].set_user_attr("steps", summary.steps)
             self._tell(job, self.states.COMPLETE, f"with {score:.2f}", score)
         else:
             # The user wrote no --set, and a failed trial is never resumed.
             reason = ended.reason.replace("--set: ", "").partition("\nThe run is saved")[0]
-            reason = reason or "it ended with no return"
+            reason = reason or f"it ended with no {self.study.objective.name}"
             self.open[job].set_user_attr("error", reason)
             self._tell(job, self.states.FAIL, reason)
 

@@ -8,13 +8,14 @@ from typing import Any
 from coachlite.config.yaml_files import to_yaml
 from coachlite.errors import RunError
 from coachlite.experiments.pool import JobsInterrupted, Slots
-from coachlite.experiments.scores import final_evaluation
+from coachlite.experiments.scores import Objective, final_evaluation
 from coachlite.experiments.search_space import from_stored
 from coachlite.experiments.seeds import train_seeds
 from coachlite.experiments.study import Study
 from coachlite.experiments.trials import Trials
 from coachlite.loading.load import load_preset
 from coachlite.runs.files import write_bytes
+from coachlite.runs.results import Evaluation
 from coachlite.training.tracking.tracker import require_trackers
 
 log = logging.getLogger(__name__)
@@ -27,7 +28,7 @@ class Trial:
     number: int
     status: str
     values: dict[str, Any]
-    score: float | None  # None unless it finished
+    score: float | None  # in the objective; None unless it finished
     steps: int | None
     error: str | None
 
@@ -38,11 +39,16 @@ class Result:
     best_preset: str
     best_trial: int
     best_values: dict[str, Any]
-    search_return: float | None  # the highest of many, so it flatters
+    search_return: float | None  # the best trial's; as the best of many, it flatters
     confirmed_return: float | None  # the mean over fresh seeds; None if any of them failed
     confirmation_seeds: list[int]
     confirmation_returns: list[float | None]
     trials: list[Trial]
+    objective: str  # `return`, or a KPI
+    direction: str
+    search_score: float | None  # these three are the same as those above, but in the objective
+    confirmed_score: float | None
+    confirmation_scores: list[float | None]
 
 
 def tune(study: Study, slots: Slots) -> Result:
@@ -57,18 +63,39 @@ def tune(study: Study, slots: Slots) -> Result:
                 f"None of the {len(trials)} trials finished. The last failed with: {trials[-1].error}"
             )
         # Where a task has a ceiling many reach it, and the quickest is the best.
-        best = max(finished, key=lambda trial: (trial.score, -(trial.steps or 0)))
+        objective = study.objective
+        best = max(finished, key=lambda trial: (objective.merit(trial.score or 0), -(trial.steps or 0)))
+        search_return = record.trials[best.number].user_attrs.get("return", best.score)
         preset = load_preset(study.base, overrides=best.values).to_preset()
         seeds = [preset["seed"] + offset for offset in range(1, study.confirmations + 1)]
         del preset["seed"]
         _write_best(study, preset, best, "Its score is not confirmed yet.")
-        returns = _confirm(study, preset, best, seeds, slots)
-        scores = [score for score in returns if score is not None]
-        confirmed = statistics.fmean(scores) if len(scores) == len(seeds) else None
-        outcome = "a seed failed" if confirmed is None else f"the mean return was {confirmed:.2f}"
+        evaluations = _confirm(study, preset, best, seeds, slots)
+        returns, scores = (list(map(each.of, evaluations)) for each in (Objective(), objective))
+        confirmed = _mean(scores)
+        outcome = "a seed failed" if confirmed is None else f"the mean {objective.name} was {confirmed:.2f}"
         _write_best(study, preset, best, f"On the fresh seeds {', '.join(map(str, seeds))}, {outcome}.")
-    paths = str(study.folder.path), str(study.best_preset)
-    return Result(*paths, best.number, best.values, best.score, confirmed, seeds, returns, trials)
+    return Result(
+        run_dir=str(study.folder.path),
+        best_preset=str(study.best_preset),
+        best_trial=best.number,
+        best_values=best.values,
+        search_return=search_return,
+        confirmed_return=_mean(returns),
+        confirmation_seeds=seeds,
+        confirmation_returns=returns,
+        trials=trials,
+        objective=objective.name,
+        direction=objective.direction,
+        search_score=best.score,
+        confirmed_score=confirmed,
+        confirmation_scores=scores,
+    )
+
+
+def _mean(of_seeds: list[float | None]) -> float | None:
+    known = [score for score in of_seeds if score is not None]
+    return statistics.fmean(known) if len(known) == len(of_seeds) else None
 
 
 def _trial(study: Study, stored: Any) -> Trial:
@@ -85,7 +112,7 @@ def _write_best(study: Study, preset: dict[str, Any], best: Trial, verdict: str)
 
 def _confirm(
     study: Study, preset: dict[str, Any], best: Trial, seeds: list[int], slots: Slots
-) -> list[float | None]:
+) -> list[Evaluation | None]:
     log.info("Confirming trial-%d on fresh seeds.", best.number)
     folder = study.confirmation_folder(best.number).path
     try:
@@ -94,5 +121,4 @@ def _confirm(
         summaries = {each.seed: each.summary for each in outcomes}
     except JobsInterrupted as interruption:
         raise JobsInterrupted(interruption.signal_number, study.folder.path) from None
-    evaluations = (summary and final_evaluation(summary) for summary in map(summaries.get, seeds))
-    return [evaluation.mean_return if evaluation else None for evaluation in evaluations]
+    return [final_evaluation(summary) if summary else None for summary in map(summaries.get, seeds)]

@@ -30,6 +30,7 @@ MAY_CHANGE = (
     "env.step_timeout",
     "env.check_spaces",
     "env.info_keys",
+    "env.kpis",
     "env.evaluation_kwargs",
     "memory.check_rewards",
     "schedule.total_steps",

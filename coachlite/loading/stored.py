@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from coachlite.config.dataset import ALL_POLICIES
 from coachlite.config.document import Document, dotted
 from coachlite.config.presets import layered
 from coachlite.config.sections import EVALUATION_SHARE
@@ -53,6 +54,7 @@ def add_newer_keys(stored: Document) -> Document:
     if isinstance(dataset := stored.data.get("dataset"), dict):
         dataset.setdefault("check_order", False)
         dataset.setdefault("literal", True)
+        dataset.setdefault("policy", ALL_POLICIES)
     if isinstance(schedule := stored.data.get("schedule"), dict):
         schedule.setdefault("evaluation_envs", 1)
         schedule.setdefault("evaluation_share", None)

@@ -14,7 +14,7 @@ from typing import Any, TextIO
 
 from coachlite.runs.events import EventFiles
 from coachlite.runs.files import write_bytes
-from coachlite.runs.results import Episode, Episodes
+from coachlite.runs.results import KPI, Episode, Episodes
 
 log = logging.getLogger(__name__)
 
@@ -172,7 +172,8 @@ class Recorder:
             for totals in zip(returns, lengths, strict=True):
                 self._events.add(step, dict(zip(names, totals, strict=True)))
         for info in infos:
-            self.signals(step, {f"{prefix}info/{key}": value for key, value in info.items()})
+            named = {key if key.startswith(KPI) else f"info/{key}": value for key, value in info.items()}
+            self.signals(step, {prefix + name: value for name, value in named.items()})
 
     def signals(self, step: int, values: Mapping[str, float]) -> None:
         for name, value in values.items():

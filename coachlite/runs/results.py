@@ -7,6 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from coachlite.errors import PresetError
+from coachlite.runs.markdown import figure, table
+
+KPI = "kpi/"  # before a KPI's name, in an episode's `info` and in the logs
+POLICY = "policy"  # what the judged policy is called beside its baselines
+CONFIDENCE = 0.95
 
 
 @dataclass(frozen=True)
@@ -17,6 +22,10 @@ class Episode:
     episode_length: int
     info: dict[str, float] = field(default_factory=dict)
     env_index: int = 0
+
+    @property
+    def kpis(self) -> dict[str, float]:
+        return {key.removeprefix(KPI): value for key, value in self.info.items() if key.startswith(KPI)}
 
 
 @dataclass(frozen=True)
@@ -40,6 +49,41 @@ class Episodes:
 
 
 @dataclass(frozen=True)
+class Difference:
+    """The mean over episodes of the policy's value less a baseline's. One episode gives no interval."""
+
+    difference: float | None
+    low: float | None = None
+    high: float | None = None
+
+    def cells(self) -> list[str]:
+        interval = "none" if self.low is None else f"{figure(self.low, '+')} to {figure(self.high, '+')}"
+        return [figure(self.difference, "+"), interval]
+
+
+@dataclass(frozen=True)
+class BaselineResult:
+    name: str
+    mean_return: float | None
+    kpis: dict[str, float | None]
+    difference: float | None  # these three are the `Difference` in return
+    low: float | None
+    high: float | None
+    kpi_differences: dict[str, Difference]
+    returns: list[float]
+    paired: bool  # whether the environment gave it the policy's very episodes
+    action: Any = None  # of `constant`
+
+
+@dataclass(frozen=True)
+class ScenarioResult:
+    name: str
+    episode_return: float
+    episode_length: int
+    kpis: dict[str, float]
+
+
+@dataclass(frozen=True)
 class Evaluation:
     episodes: int
     mean_return: float | None
@@ -47,6 +91,9 @@ class Evaluation:
     mean_length: float | None
     returns: list[float]
     step: int
+    kpis: dict[str, float | None] = field(default_factory=dict)  # the means over episodes
+    scenarios: list[ScenarioResult] = field(default_factory=list)
+    baselines: list[BaselineResult] = field(default_factory=list)
 
     def reaches(self, score: float | None) -> bool:
         return score is not None and self.mean_return is not None and self.mean_return >= score
@@ -54,10 +101,45 @@ class Evaluation:
     def __str__(self) -> str:
         if not self.episodes:
             return "no episode finished"
-        return (
+        line = (
             f"mean return {self.mean_return:.2f} ± {self.std_return:.2f} over {self.episodes:,} "
             f"episode{'s' * (self.episodes != 1)}, mean length {self.mean_length:.1f}, at step {self.step:,}"
         )
+        if self.kpis and not self.baselines:
+            line += "; " + ", ".join(f"{name} {figure(mean)}" for name, mean in self.kpis.items())
+        parts = [line, self.scenarios and self._by_scenario(), self.baselines and self._by_baseline()]
+        return "\n\n".join(part for part in parts if part)
+
+    def _by_scenario(self) -> str:
+        rows = [["Scenario", "Return", *self.kpis, *(f"Return of {each.name}" for each in self.baselines)]]
+        for number, scenario in enumerate(self.scenarios):
+            values = [scenario.episode_return, *map(scenario.kpis.get, self.kpis)]
+            values += [each.returns[number] for each in self.baselines]
+            rows.append([scenario.name, *map(figure, values)])
+        return table(rows, text_columns=1)
+
+    def _by_baseline(self) -> str:
+        rows = [["Against", "Mean of", "Policy", "Baseline", "Difference", f"{CONFIDENCE:.0%} interval"]]
+        notes = ["The difference is the policy's less the baseline's, episode by episode."]
+        for each in self.baselines:
+            measures = [
+                (
+                    "return",
+                    self.mean_return,
+                    each.mean_return,
+                    Difference(each.difference, each.low, each.high),
+                ),
+                *((kpi, mean, each.kpis[kpi], each.kpi_differences[kpi]) for kpi, mean in self.kpis.items()),
+            ]
+            for measure, ours, theirs, difference in measures:
+                rows.append([each.name, measure, figure(ours), figure(theirs), *difference.cells()])
+            if each.action is not None:
+                notes.append(f"The best constant action found is {each.action}.")
+        if self.episodes == 1:
+            notes.append("One episode gives no interval.")
+        if not all(each.paired for each in self.baselines):
+            notes.append("The episodes are not paired, since the environment ignores its seed.")
+        return "\n".join([table(rows, text_columns=2), "", *notes])
 
 
 @dataclass(frozen=True)

@@ -28,11 +28,18 @@ TRUTH_VALUES = dict.fromkeys(
 ) | dict.fromkeys(["false", "no", "falsch", "faux", "falso", "onwaar"], "0")
 # For each decimal mark: itself, and what may then stand between thousands.
 MARKS = {"point": (".", r"[,'\s]"), "comma": (",", r"[.'\s]")}
+# A formula; or a date, time or number, but for a count, which is shown as it was written.
+_NO_TEXT = re.compile(r"[=+\-@'].*|(?!(0|[1-9]\d{0,10})$)[.,]?\d[\d\s.,:/%eE+-]*", re.DOTALL)
 
 
 def plain_name(name: str) -> str:
     """A column's name without its letter case and spacing: `Obs 0 ` is `obs_0`."""
     return re.sub(r"[\s_]+", "_", name.strip().strip('"').casefold())
+
+
+def as_text(text: str) -> str:
+    """With an apostrophe before whatever a spreadsheet would run as a formula, or turn into another value."""
+    return f"'{text}" if _NO_TEXT.fullmatch(text.strip()) or text.lower() in ("true", "false") else text
 
 
 def _number_pattern(decimal: str) -> str:
@@ -91,6 +98,16 @@ class Spreadsheet:
 
     def texts(self, column: int) -> pl.Series:
         return self._select([self._cell(column)]).to_series()
+
+    def literal_texts(self, column: int) -> list[str]:
+        """Without the apostrophe that `as_text` adds."""
+        return self.texts(column).str.strip_prefix("'").to_list()
+
+    def keep(self, is_kept: Sequence[bool]) -> None:
+        """From here on, the other rows count as empty."""
+        self.rows = self.rows[np.array(is_kept, bool)]
+        numbers = np.arange(len(self._filled)) + self.header_row + 1
+        self._filled = pl.Series(np.isin(numbers, self.rows))
 
     def numbers(self, columns: Sequence[int], decimal: str | None, advice: str) -> dict[int, np.ndarray]:
         """NaN stands for a cell that holds no number; `refusal` explains it. Truth values are 1 and 0.

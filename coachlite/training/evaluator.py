@@ -5,20 +5,22 @@ import logging
 import math
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
+from coachlite.config.sections import TuningParameters
 from coachlite.environments.levels import is_bundled
 from coachlite.environments.rendering.camera import is_watched
 from coachlite.environments.rendering.window import WindowClosed
 from coachlite.environments.runner import Spectator
+from coachlite.environments.spaces.description import Situation
 from coachlite.environments.types import evaluation_index, for_environments
 from coachlite.environments.vector.copies import LocalCopies, close_or_warn
 from coachlite.environments.vector.first_episodes import BatchedEpisodes, SingleEpisodes
 from coachlite.environments.vector.restarts import Restarts
-from coachlite.environments.vector.time_step import EpisodesCut
+from coachlite.environments.vector.time_step import EpisodesCut, TimeStep
 from coachlite.environments.vector.workers import WorkerCopies
 from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import UserCodeError
@@ -31,9 +33,18 @@ from coachlite.training.seed_check import SeedCheck
 
 log = logging.getLogger(__name__)
 
-FOREVER = sys.maxsize
+EPISODES, FOREVER = 10, sys.maxsize  # by default, and until Ctrl-C
 _BUNDLED_COPIES, _BATCHED_COPIES = 10, 100
 _MOST_TRIES = 3  # at an episode in which the simulator fails
+
+Environments = SingleEpisodes | BatchedEpisodes
+
+
+def warn_of_missing_kpis(means: Mapping[str, float | None]) -> bool:
+    """Returns whether any is missing."""
+    if missing := [name for name, mean in means.items() if mean is None]:
+        log.warning("env.kpis has %s, which no step of the evaluation held in its info.", ", ".join(missing))
+    return bool(missing)
 
 
 class Evaluator:
@@ -53,13 +64,17 @@ class Evaluator:
         self._restarts = restarts or Restarts(env.max_restarts if env and not spectators else 0)
         self._spectators = spectators
         self._beside_training = beside_training
-        self._environments: SingleEpisodes | BatchedEpisodes | None = None
+        self._environments: Environments | None = None
         self._cleanup = contextlib.ExitStack()
-        self._has_warned = False
+        self._has_warned = self._has_missed_kpis = False
         self.seed_check = SeedCheck()
         self._steps = 0  # of the evaluation under way
         self.carried: dict[str, Any] | None = None  # what its environments kept from the last evaluation
         self.could_not_get_state = self.could_not_set_state = False
+
+    @property
+    def parameters(self) -> TuningParameters:
+        return self.player.tuning_parameters
 
     def __enter__(self) -> Self:
         return self
@@ -79,15 +94,48 @@ class Evaluator:
         on_episode: Callable[[Episode], None] | None = None,
     ) -> Evaluation:
         """`before_step` is given the steps played so far."""
+        kept = RETURNS_KEPT_FOREVER if num_episodes == FOREVER else num_episodes
+        tally = Tally(kept, self.parameters.env.kpis)
+        episodes = self._episodes(
+            num_episodes,
+            seed,
+            deterministic=deterministic,
+            in_turn=bool(num_episodes == FOREVER or exploration or before_episode or self._spectators),
+            exploration=exploration,
+            before_episode=before_episode,
+            before_step=before_step,
+        )
+        try:
+            with contextlib.closing(episodes):
+                for episode in episodes:
+                    tally.add(episode)
+                    if on_episode:
+                        on_episode(episode)
+        except KeyboardInterrupt as interrupt:
+            if num_episodes != FOREVER and not isinstance(interrupt, WindowClosed):
+                raise
+        evaluation = tally.result(self.player.step)
+        self._has_missed_kpis = self._has_missed_kpis or warn_of_missing_kpis(evaluation.kpis)
+        return evaluation
+
+    def _episodes(
+        self,
+        num_episodes: int,
+        seed: int,
+        *,
+        deterministic: bool,
+        in_turn: bool,
+        exploration: Exploration | None = None,
+        before_episode: Callable[[], None] | None = None,
+        before_step: Callable[[int], None] | None = None,
+    ) -> Generator[Episode]:
         player, self._steps = self.player, 0
-        in_turn = bool(num_episodes == FOREVER or exploration or before_episode or self._spectators)
         exploration = exploration or Evaluating(
             player.spaces.actions,
             stream(seed, "actions"),
             stochastic=not deterministic,
-            epsilon=player.tuning_parameters.schedule.evaluation_epsilon,
+            epsilon=self.parameters.schedule.evaluation_epsilon,
         )
-        tally = Tally(RETURNS_KEPT_FOREVER if num_episodes == FOREVER else num_episodes)
         phase, player.phase = player.phase, RunPhase.TEST
         try:
             with globals_seeded(seed):
@@ -99,21 +147,25 @@ class Evaluator:
                     if before_episode:
                         before_episode()
                     numbers = range(first, min(first + environments.num_envs, num_episodes))
-                    seeds = np.array([derive_seed(seed, number) for number in numbers])
-                    for episode in self._round(environments, seeds, exploration, before_step):
-                        tally.add(episode)
-                        if on_episode:
-                            on_episode(episode)
-        except KeyboardInterrupt as interrupt:
-            if num_episodes != FOREVER and not isinstance(interrupt, WindowClosed):
-                raise
+                    seeds = np.array([self._seed_of(number, seed) for number in numbers])
+                    yield from self._round(environments, seeds, exploration, before_step)
         finally:
             player.phase = phase
-        return tally.result(player.step)
+
+    def _seed_of(self, number: int, seed: int) -> int:
+        return derive_seed(seed, number)
+
+    def _reset(self, environments: Environments, seeds: np.ndarray, *, with_globals: bool) -> Situation:
+        return environments.reset(seeds, with_globals=with_globals)
+
+    def _step(
+        self, environments: Environments, playing: np.ndarray, situation: Situation, exploration: Exploration
+    ) -> TimeStep:
+        return environments.step(playing, self.player.act(situation, exploration)[0])
 
     def _round(
         self,
-        environments: SingleEpisodes | BatchedEpisodes,
+        environments: Environments,
         seeds: np.ndarray,
         exploration: Exploration,
         before_step: Callable[[int], None] | None,
@@ -142,13 +194,13 @@ class Evaluator:
 
     def _side_by_side(
         self,
-        environments: SingleEpisodes | BatchedEpisodes,
+        environments: Environments,
         seeds: np.ndarray,
         exploration: Exploration,
         before_step: Callable[[int], None] | None,
     ) -> Iterator[tuple[int, Episode, bool]]:
         """Each copy with its episode, and whether it failed. When one does, the others' are given up."""
-        player, schedule = self.player, self.player.tuning_parameters.schedule
+        player, schedule = self.player, self.parameters.schedule
         playing, returns, length = np.arange(len(seeds)), np.zeros(len(seeds)), 0
         exploration.recurrent_state = None
 
@@ -156,18 +208,20 @@ class Evaluator:
             return Episode(player.step, RunPhase.TEST.value, float(returns[row]), length, info)
 
         try:
-            situation = environments.reset(seeds, with_globals=schedule.evaluation_seeds == "fixed")
+            situation = self._reset(environments, seeds, with_globals=schedule.evaluation_seeds == "fixed")
             self.seed_check.note(seeds, self._kwargs(), situation.observation)
             limit = math.inf if environments.has_time_limit else schedule.evaluation_step_limit
             while len(playing):
                 if before_step:
                     before_step(self._steps)
-                step = environments.step(playing, player.act(situation, exploration)[0])
+                step = self._step(environments, playing, situation, exploration)
                 situation, ended = step.situation(step.life_lost), step.ended
                 returns += step.reward
                 length, self._steps = length + 1, self._steps + len(playing)
                 if length >= limit and len(ended) < len(playing):
                     self._warn_of_cut(length)
+                    for row in np.delete(np.arange(len(playing)), ended).tolist():
+                        step.info[row] = environments.kpis_so_far(playing[row])
                     ended = np.arange(len(playing))
                 if len(ended):
                     for row in ended.tolist():
@@ -182,10 +236,8 @@ class Evaluator:
             for row in np.flatnonzero(np.isin(playing, cut.copies)).tolist():
                 yield playing[row], episode_in(row, {}), True
 
-    def _open(
-        self, num_episodes: int, in_turn: bool, deterministic: bool
-    ) -> SingleEpisodes | BatchedEpisodes:
-        player, parameters = self.player, self.player.tuning_parameters
+    def _open(self, num_episodes: int, in_turn: bool, deterministic: bool) -> Environments:
+        player, parameters = self.player, self.parameters
         in_turn = in_turn or is_watched(parameters, 0, RunPhase.TEST)
         settings = parameters.env
         suits = parameters.evaluate or not (self._beside_training or settings.evaluation_kwargs)
@@ -225,7 +277,7 @@ class Evaluator:
 
     def remember_environments(self) -> None:
         """Called between evaluations, so that a resumed run's evaluations are those of an unbroken one."""
-        may_save = self._beside_training and self.player.tuning_parameters.env.resume == "auto"
+        may_save = self._beside_training and self.parameters.env.resume == "auto"
         if may_save and isinstance(self._environments, SingleEpisodes):
             self.could_not_get_state = False
             try:
@@ -236,7 +288,7 @@ class Evaluator:
             self.carried = {"simulators": states, "kwargs": self._kwargs()} if any(states) else None
 
     def _kwargs(self) -> str:
-        return repr(self.player.tuning_parameters.env.evaluation_kwargs)
+        return repr(self.parameters.env.evaluation_kwargs)
 
     def _warn_of_cut(self, length: int) -> None:
         if not self._has_warned:

@@ -1,7 +1,8 @@
 """Evaluating a run's policy, which an agent and a stored policy do alike."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,14 @@ from coachlite.config.sections import TuningParameters
 from coachlite.environments.spaces.description import Situation, Spaces
 from coachlite.environments.types import require_simulator
 from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
+from coachlite.errors import PresetError
 from coachlite.policy.exploration.policies import Exploration
 from coachlite.runs.checkpoints import Checkpoints
 from coachlite.runs.results import Episode, Evaluation
 from coachlite.runs.working_dir import explaining_missing_files
 from coachlite.system.seeds import derive_seed
 from coachlite.system.signals import StopRequest
-from coachlite.training.evaluator import Evaluator
+from coachlite.training.evaluator import EPISODES, Evaluator
 
 
 class BasePlayer(ABC):
@@ -37,27 +39,48 @@ class BasePlayer(ABC):
 
     def evaluate(
         self,
-        num_episodes: int,
+        num_episodes: int | None = None,
         keep_networks_synced: bool = False,
         *,
         deterministic: bool = True,
         on_episode: Callable[[Episode], None] | None = None,
+        baselines: Any = (),
+        scenarios: str | Path | Sequence[Mapping[str, Any]] | None = None,
+        trace: str | Path | None = None,
     ) -> Evaluation:
-        """Plays without learning or storing. With `sys.maxsize` episodes, Ctrl-C returns the result."""
+        """Plays without learning or storing. With `sys.maxsize` episodes, Ctrl-C returns the result.
+
+        Each of `baselines` plays the same episodes: by default 10, or one for each of `scenarios`.
+        `trace` is a new CSV file, which gets a row for each step.
+        """
         require_simulator(self.tuning_parameters)
         follows = keep_networks_synced and self.tuning_parameters.run_dir and not self._trains_here
-        with (
-            explaining_missing_files(self.tuning_parameters.run_dir),
-            StopRequest().watching(),
-            Evaluator(self, beside_training=False) as evaluator,
-        ):
-            return evaluator.play(
-                num_episodes,
-                derive_seed(self.tuning_parameters.seed, "evaluate"),
-                deterministic=deterministic,
-                before_episode=self.load_checkpoint if follows else None,
-                on_episode=on_episode,
-            )
+        seed = derive_seed(self.tuning_parameters.seed, "evaluate")
+        if not isinstance(baselines, list | tuple):
+            baselines = [] if baselines is None else [baselines]
+        with explaining_missing_files(self.tuning_parameters.run_dir), StopRequest().watching():
+            if baselines or scenarios is not None or trace:
+                from coachlite.training.judging.judge import Judge  # which imports Polars
+
+                if follows:
+                    raise PresetError("Baselines, scenarios and a trace need a policy that stays the same.")
+                judge = Judge(
+                    self,
+                    num_episodes,
+                    seed,
+                    deterministic=deterministic,
+                    baselines=baselines,
+                    scenarios=scenarios,
+                )
+                return judge.run(Path(trace) if trace else None, on_episode)
+            with Evaluator(self, beside_training=False) as evaluator:
+                return evaluator.play(
+                    EPISODES if num_episodes is None else num_episodes,
+                    seed,
+                    deterministic=deterministic,
+                    before_episode=self.load_checkpoint if follows else None,
+                    on_episode=on_episode,
+                )
 
     def load_checkpoint(self) -> None:
         """Takes the policy from the run folder, unless it holds that very one already."""

@@ -15,6 +15,16 @@ from coachlite.errors import PresetError, UserCodeError
 UNBOUNDED = 1e15
 
 
+class Decoded(np.ndarray):
+    """Rows of actions that are in the environment's terms already, and reach it unrounded."""
+
+    def each(self) -> list[Any]:
+        """As single environments take them."""
+        rows = np.asarray(self)
+        is_plain = rows.ndim == 1 and rows.dtype.kind == "i"
+        return rows.tolist() if is_plain else [rows[row, ...] for row in range(len(rows))]
+
+
 class Actions(ABC):
     kind: str  # discrete, multi-discrete or continuous
     size: int  # outputs that a network needs: one for each choice, or each dimension
@@ -45,6 +55,22 @@ class Actions(ABC):
     @staticmethod
     def described(description: dict[str, Any]) -> "Actions":
         return ContinuousActions(description) if "low" in description else DiscreteActions(description)
+
+    def conformed(self, action: Any) -> np.ndarray | None:
+        """An action in the environment's terms, with the space's shape and dtype. None if it is outside."""
+        try:
+            given = np.asarray(action, float)
+        except (TypeError, ValueError):
+            return None
+        fits = given.squeeze().shape == tuple(length for length in self._shape if length != 1)
+        if not (fits and (np.abs(given) < 3e38).all()):
+            return None
+        is_whole = self._dtype.kind != "f"
+        given = given.reshape(self._shape).astype(float if is_whole else self._dtype)
+        is_inside = (
+            (given >= self.low) & (given <= self.high) & (given == np.rint(given) if is_whole else True)
+        )
+        return given.astype(self._dtype) if is_inside.all() else None
 
     @abstractmethod
     def decode(self, action: np.ndarray) -> Any:
@@ -98,6 +124,10 @@ class DiscreteActions(Actions):
 
     def random(self, rng: np.random.Generator, count: int, mask: np.ndarray | None) -> np.ndarray:
         return self.best(rng.random((count, self.size)), mask)
+
+    def allows(self, action: Any, mask: np.ndarray) -> bool:
+        """Whether the encoded mask allows an action that is in the environment's terms."""
+        return bool(mask[(self._offsets + np.ravel(action) - self._starts).astype(int)].all())
 
     def encode_mask(self, mask: Any, *, episode_over: bool = False) -> np.ndarray:
         """One flag for each choice, from one array or, as Gymnasium writes it, one for each dimension."""

@@ -11,6 +11,7 @@ from coachlite.config.sections import TuningParameters
 from coachlite.environments.rendering.camera import is_watched
 from coachlite.environments.rendering.watching import EvaluationViewing, TrainingViewing
 from coachlite.environments.runner import Runner, Spectator, failure, raise_as_users
+from coachlite.environments.spaces.actions import Decoded
 from coachlite.environments.types import create_copy, evaluation_index
 from coachlite.environments.vector.restarts import CopiesFailed
 from coachlite.environments.vector.time_step import TimeStep
@@ -121,7 +122,8 @@ class LocalCopies:
 
     def step(self, copies: np.ndarray, actions: np.ndarray) -> TimeStep:
         outcomes, reasons = [], {}
-        for index, action in zip(copies.tolist(), self._actions.decode_each(actions), strict=True):
+        taken = actions.each() if isinstance(actions, Decoded) else self._actions.decode_each(actions)
+        for index, action in zip(copies.tolist(), taken, strict=True):
             runner = self.runners[index]
             try:
                 try:

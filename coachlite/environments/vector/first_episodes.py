@@ -2,13 +2,14 @@
 
 import contextlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn, Self
 
 import numpy as np
 
 from coachlite.config.sections import TuningParameters
 from coachlite.environments.runner import Spectator
+from coachlite.environments.spaces.actions import Decoded
 from coachlite.environments.spaces.description import Situation
 from coachlite.environments.types import evaluation_index
 from coachlite.environments.vector.copies import LocalCopies
@@ -44,9 +45,13 @@ class SingleEpisodes:
         if isinstance(self._copies, LocalCopies):
             self._copies.runners[0].spectators[:0] = spectators
 
-    def reset(self, seeds: np.ndarray, *, with_globals: bool = False) -> Situation:
+    def reset(
+        self, seeds: np.ndarray, *, with_globals: bool = False, options: dict[str, Any] | None = None
+    ) -> Situation:
         """`with_globals` seeds `random` and `numpy.random` too, so that no earlier episode shifts these."""
         try:
+            if options:
+                self._copies.call("set_options", dict.fromkeys(range(len(seeds)), (options,)))
             self._copies.call("set_attribute", {0: ("phase", RunPhase.TEST)})  # it may have trained since
             self.has_time_limit = bool(self._copies.call("has_time_limit", {0: ()})[0])
             if with_globals:
@@ -63,6 +68,21 @@ class SingleEpisodes:
             self._restart(failure)
         self._failures_in_a_row = 0
         return step
+
+    def raw_observations(self, copies: np.ndarray) -> list[Any]:
+        return self._ask("raw_observation", copies)
+
+    def latest_kpis(self, copies: np.ndarray) -> np.ndarray:
+        return np.array(self._ask("latest_kpis", copies))
+
+    def kpis_so_far(self, copy: int) -> dict[str, float]:
+        return self._ask("kpis_so_far", [copy])[0]
+
+    def _ask(self, method: str, copies: Iterable[int]) -> list[Any]:
+        try:
+            return self._copies.call(method, dict.fromkeys(map(int, copies), ()))
+        except CopiesFailed as failure:
+            self._restart(failure)
 
     def _restart(self, failure: CopiesFailed) -> NoReturn:
         self._failures_in_a_row += 1
@@ -91,9 +111,12 @@ class BatchedEpisodes:
         self._vector = GymVector(parameters, num_envs, RunPhase.TEST, evaluation_index(parameters), restarts)
         self._actions, self._rng = parameters.spaces.actions, np.random.default_rng(0)
         self.num_envs, self.has_time_limit = self._vector.num_envs, self._vector.has_time_limit
-        self.close = self._vector.close
+        self.close, self.kpis_so_far = self._vector.close, self._vector.kpis.logged
 
-    def reset(self, seeds: np.ndarray, *, with_globals: bool = False) -> Situation:
+    def reset(
+        self, seeds: np.ndarray, *, with_globals: bool = False, options: dict[str, Any] | None = None
+    ) -> Situation:
+        assert not options, "an episode that has options plays in a copy of its own"
         if with_globals:
             seed_globals(derive_seed(seeds[0], "globals"))
         self._rng = np.random.default_rng(seeds[0])
@@ -101,5 +124,14 @@ class BatchedEpisodes:
 
     def step(self, copies: np.ndarray, actions: np.ndarray) -> TimeStep:
         everyones = self._actions.random(self._rng, self.num_envs, self._vector.observe().action_mask)
+        if isinstance(actions, Decoded):
+            everyones = self._actions.decode_batch(everyones).view(Decoded)
         everyones[copies] = actions
         return self._vector.step(everyones).rows(copies)
+
+    def raw_observations(self, copies: np.ndarray) -> list[Any]:
+        everyones = self._vector.raw_observations()
+        return [everyones[copy] for copy in copies]
+
+    def latest_kpis(self, copies: np.ndarray) -> np.ndarray:
+        return self._vector.kpis.latest[:, copies].T

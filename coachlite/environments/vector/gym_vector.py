@@ -4,16 +4,19 @@ import copy
 import logging
 import signal
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorWrapper
+from gymnasium.vector.utils import batch_space, iterate
 
 from coachlite.config.sections import TuningParameters
 from coachlite.environments import batched
+from coachlite.environments.kpis import BatchKpis
 from coachlite.environments.methods import offers_state
 from coachlite.environments.runner import blamed_on, logged_numbers
-from coachlite.environments.spaces.actions import Actions
+from coachlite.environments.spaces.actions import Actions, Decoded
 from coachlite.environments.spaces.description import Situation, Spaces
 from coachlite.environments.spaces.observations import Observations
 from coachlite.environments.types import settings_of_copy
@@ -61,6 +64,7 @@ class GymVector:
         self._open()
         self._none = np.zeros(self.num_envs, bool)
         self._info_keys = ("is_success", *self.settings.info_keys)
+        self.kpis = BatchKpis(self.settings.kpis, self.num_envs)
         self._situation: Any = None
         self._ended = self._none  # the copies that are yet to be reset
         self._lengths = np.zeros(self.num_envs, np.int64)
@@ -109,9 +113,11 @@ class GymVector:
             with blamed_on(self.name):
                 observation, info = batched.checked_reset(self.env.reset(seed=seed))
                 self._situation = self._read(observation, info, starts=~self._none, over=self._none)
+                self._raw = observation
         except UserCodeError as error:
             self._restart(error)
         self._ended, self._lengths[:] = self._none, 0
+        self.kpis.begin()
         return self._situation
 
     @watched
@@ -125,6 +131,7 @@ class GymVector:
                 with blamed_on(self.name):
                     result = batched.checked_reset(self.env.reset(options={"reset_mask": self._ended.copy()}))
                     begun = self._read.after_masked_reset(*result, self._situation, self._ended)
+                    self._raw = result[0]
             except UserCodeError as error:
                 self._restart(error)
             self._situation = self._situation.with_rows(self._ended, begun)
@@ -143,8 +150,12 @@ class GymVector:
         return step
 
     def _step(self, actions: np.ndarray) -> TimeStep:
-        result = self.env.step(self.spaces.actions.decode_batch(actions))
+        is_decoded = isinstance(actions, Decoded)
+        result = self.env.step(
+            np.asarray(actions) if is_decoded else self.spaces.actions.decode_batch(actions)
+        )
         observation, reward, terminated, truncated, info = batched.checked_step(result, self.env, self._mode)
+        self._raw = observation
         autoreset = self._ended if self._mode is AutoresetMode.NEXT_STEP else None
         if autoreset is not None:
             reward[autoreset] = terminated[autoreset] = truncated[autoreset] = 0
@@ -156,14 +167,14 @@ class GymVector:
             truncated |= lengths >= self.settings.max_episode_steps
             self._lengths = lengths * ~(terminated | truncated)
         over = terminated | truncated
-        ended = np.flatnonzero(over)
+        ended, final_info = np.flatnonzero(over), info
 
         if self._mode is AutoresetMode.SAME_STEP:
             reached = latest = self._read(observation, info, starts=over, over=self._none)
             if len(ended):
                 cut = truncated & ~terminated
                 final = self._read.finals(info, self._situation, ended, is_needed=cut)
-                reached, info = latest.with_rows(ended, final), batched.final_info(info)
+                reached, final_info = latest.with_rows(ended, final), batched.final_info(info)
                 self._read.check_finals(
                     *(each.observation[cut] for each in (self._situation, reached, latest))
                 )
@@ -172,7 +183,11 @@ class GymVector:
             starts = self._none if autoreset is None else autoreset | over
             reached = latest = self._read(observation, info, starts=starts, over=over)
             self._ended = over
-        logged = self._logged(info, ended)
+        logged = self._logged(final_info, ended)
+        if self.settings.kpis:
+            self.kpis.add(info, final_info, over, autoreset)
+            logged = {row: logged.get(row, {}) | self.kpis.logged(row) for row in ended.tolist()}
+            self.kpis.begin(ended)
         self._situation = latest
         return TimeStep(*reached[:3], reward, terminated, truncated, self._none, ended, logged, autoreset)
 
@@ -182,6 +197,14 @@ class GymVector:
             info = {name: info[name] for key in keys for name in (key, f"_{key}") if name in info}
         rows = ended.tolist() if len(info) else []
         return {row: found for row in rows if (found := logged_numbers(batched.row_of(info, row), keys))}
+
+    def raw_observations(self) -> list[Any]:
+        """The latest of each copy, as a single environment would give it."""
+        return list(iterate(self._batch_space, self._raw))
+
+    @cached_property
+    def _batch_space(self) -> Any:
+        return batch_space(self.env.single_observation_space, self.num_envs)
 
     def _layers(self) -> list[Any]:
         """From the outermost wrapper to the simulator."""
@@ -241,6 +264,7 @@ class GymVector:
             "lengths": self._lengths.copy(),
             "attributes": self._attributes,
             "steps": self._steps,
+            **({"kpis": self.kpis.get_state()} if self.settings.kpis else {}),
         }
 
     def set_state(self, state: dict[str, Any]) -> Restored:
@@ -252,6 +276,8 @@ class GymVector:
         if state["situation"] and not obstacle:
             self._situation = Situation(**state["situation"])
             self._ended, self._lengths = state["ended"], state["lengths"]
+            self.kpis.set_state(state.get("kpis"))
+            self.kpis.begin(self._ended)
         return Restored(obstacle, range(self.num_envs)) if obstacle else Restored()
 
     @watched

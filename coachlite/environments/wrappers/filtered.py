@@ -7,7 +7,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.wrappers import FrameStackObservation
+from gymnasium.wrappers import FrameStackObservation, TransformObservation
 
 from coachlite.config import imports
 from coachlite.config.filters import WrapperSettings
@@ -58,8 +58,18 @@ class FilteredEnvironment(GymEnvironmentWrapper):
         if self.hides_mission:
             env = without_mission(env)
         self.unfiltered_space = env.observation_space
+        if settings.filters.changes_observations:
+            # Gymnasium copies a wrapper's arguments, and with a bound method the whole simulator.
+            env = TransformObservation(env, lambda seen: self._note_unfiltered(seen), env.observation_space)
         env = with_filters(env, settings.filters, check_spaces=settings.check_spaces)
         return _MarkLostLives(env) if settings.filters.terminal_on_life_loss else env
+
+    def _note_unfiltered(self, observation: Any) -> Any:
+        self._unfiltered = observation
+        return observation
+
+    def _unfiltered_observation(self) -> Any:
+        return vars(self).get("_unfiltered", self.observation)
 
     def __getattr__(self, name: str) -> Any:
         if name in ("simulator", "get_state", "set_state"):  # the simulator's state is not all there is

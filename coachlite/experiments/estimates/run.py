@@ -84,6 +84,8 @@ def _settings(trained_with: DatasetSettings | None, overrides: dict[str, Any], p
     if not isinstance(given, dict) or given.keys() & {"path", "held_out"}:
         raise PresetError("--set: here --dataset names the data, and the run decides what is held out.")
     problems: list[Problem] = []
+    if trained_with and Path(trained_with.path) != locate(path).resolve():
+        given = {"policy": None} | given  # the run's choice was among another file's policies
     data = merge(trained_with and trained_with.model_dump(), given | {"path": path})
     if (settings := validate(DatasetSettings, data, ("dataset",), problems)) is None:
         raise changes.error(problems)

@@ -28,6 +28,7 @@ class RunResult:
     mean_return: float | None  # of its last evaluation
     steps_to_score: int | None
     seconds_to_score: float | None
+    kpis: dict[str, float]  # of that evaluation too
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class GroupResult:
     settings: dict[str, Any]  # those that differ between the groups
     notes: list[str]
     runs: list[RunResult]
+    kpis: dict[str, dict[str, float | None]]  # `iqm`, `low` and `high` of each, as for the return
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,7 @@ def _of_run(run: Run, score: float | None) -> RunResult:
         log.warning("%s reached the score but is not counted: metrics.csv lacks that evaluation.", run.name)
     last = summary.last_evaluation.mean_return if summary.last_evaluation else None
     mean_return = last if last is not None and math.isfinite(last) else None
+    kpis = summary.last_evaluation.kpis if summary.last_evaluation else {}
     return RunResult(
         run.name,
         summary.status,
@@ -92,7 +95,14 @@ def _of_run(run: Run, score: float | None) -> RunResult:
         mean_return,
         steps,
         seconds,
+        {name: mean for name, mean in kpis.items() if mean is not None and math.isfinite(mean)},
     )
+
+
+def _over_seeds(values: list[float]) -> dict[str, Any]:
+    estimate = interquartile_mean(np.array(values)) if values else (None, None, None)
+    figures = (None if value is None else float(value) for value in estimate)
+    return dict(zip(("iqm", "low", "high"), figures, strict=True))
 
 
 def _of_group(
@@ -100,8 +110,10 @@ def _of_group(
 ) -> GroupResult:
     runs = [_of_run(run, score) for run in group.runs]
     returns = [run.mean_return for run in runs if run.status == "finished" and run.mean_return is not None]
-    estimate = interquartile_mean(np.array(returns)) if returns else (None, None, None)
-    iqm, low, high = (None if value is None else float(value) for value in estimate)
+    kpis: dict[str, list[float]] = {}
+    for run in runs:
+        for name, mean in run.kpis.items() if run.status == "finished" else ():
+            kpis.setdefault(name, []).append(mean)
     mixed = _differing(settings)
     shared = {key: value for each in settings for key, value in each.items()}
     shared |= {key: [each.get(key) for each in settings] for key in mixed}
@@ -126,15 +138,14 @@ def _of_group(
         path=str(group.path),
         seeds=len(runs),
         scored=len(returns),
-        iqm=iqm,
-        low=low,
-        high=high,
+        **_over_seeds(returns),
         reached=None if score is None else sum(run.steps_to_score is not None for run in runs),
         steps_to_score=_median_cost(run.steps_to_score for run in runs),
         seconds_to_score=_median_cost(run.seconds_to_score for run in runs),
         settings={key: shared[key] for key in differing if key in shared},
         notes=notes,
         runs=runs,
+        kpis={name: _over_seeds(means) for name, means in kpis.items()},
     )
 
 

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-CONFIDENCE = 0.95
+from coachlite.runs.results import CONFIDENCE
+
 _RESAMPLES = 2000
 
 

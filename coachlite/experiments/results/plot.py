@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 Logged = dict[Path, dict[str, Series]]  # by run, then by signal
 
-_STYLE: Any = {
+STYLE: Any = {
     "text.parse_math": False,  # names stay text, whatever the user's matplotlibrc says
     "text.usetex": False,
     "axes.formatter.use_mathtext": False,
@@ -42,7 +42,7 @@ _DOTS_UP_TO = 30  # points on a line
 def plot(groups: Sequence[Group], signals: Sequence[str], by: str, smoothing: float, kind: str) -> bytes:
     """The image, as `png` or `svg`."""
     image = io.BytesIO()
-    with matplotlib.rc_context(_STYLE):
+    with matplotlib.rc_context(STYLE):
         draw(groups, signals, by, smoothing).savefig(image, format=kind, dpi=130, bbox_inches="tight")
     return image.getvalue()
 
@@ -82,7 +82,7 @@ def draw(groups: Sequence[Group], signals: Sequence[str], by: str, smoothing: fl
     if any(len(group.runs) > 1 for group in groups):
         caption = f"Interquartile mean over seeds, with a {CONFIDENCE:.0%} bootstrap interval"
         panels[0].set_title(caption, loc="left", fontsize="medium", color="0.35")
-    _add_legend(figure, handles)
+    add_legend(figure, handles)
     return figure
 
 
@@ -139,7 +139,7 @@ def _label(group: Group, counts: list[int]) -> str:
     return f"{group.name} ({', '.join([seeds, *remarks])})"
 
 
-def _add_legend(figure: Figure, handles: list[Line2D]) -> None:
+def add_legend(figure: Figure, handles: list[Line2D]) -> None:
     """Below the panels, where it hides nothing and the image grows to hold it."""
     labels = [str(handle.get_label()) for handle in handles]
     columns = max(1, 90 // (max(map(len, labels)) + 8))

@@ -28,6 +28,11 @@ def print_comparison(comparison: Comparison, out: TextIO) -> None:
         rows = [row + _costs(group) for row, group in zip(rows, groups, strict=True)]
     console.print(_table([header, *rows], justify="right"))
 
+    if kpis := [_kpi(group, name) for group in groups for name in group.kpis]:
+        console.line()
+        kpis.sort(key=lambda row: row[0])
+        console.print(_table([["KPI", "Group", "IQM", f"{CONFIDENCE:.0%} interval"], *kpis], justify="right"))
+
     if keys := list(dict.fromkeys(key for group in groups for key in group.settings)):
         grid = [["Setting", *keys]]
         grid += [[group.name, *(_setting(group, key) for key in keys)] for group in groups]
@@ -50,8 +55,15 @@ def _notes(groups: Sequence[GroupResult]) -> list[str]:
 
 def _scores(group: GroupResult) -> list[str]:
     finished = sum(run.status == "finished" for run in group.runs)
-    interval = "none" if group.low is None else f"{_number(group.low)} to {_number(group.high)}"
-    return [group.name, f"{finished} of {group.seeds}", _number(group.iqm), interval]
+    return [group.name, f"{finished} of {group.seeds}", *_estimate(group.iqm, group.low, group.high)]
+
+
+def _kpi(group: GroupResult, name: str) -> list[str]:
+    return [name, group.name, *_estimate(**group.kpis[name])]
+
+
+def _estimate(iqm: float | None, low: float | None, high: float | None) -> list[str]:
+    return [_number(iqm), "none" if low is None else f"{_number(low)} to {_number(high)}"]
 
 
 def _costs(group: GroupResult) -> list[str]:

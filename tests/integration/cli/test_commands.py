@@ -130,7 +130,8 @@ def test_evaluate_options(cli, trained):
         return json.loads(cli("evaluate", *options, "--json", "--episodes", 5).out)
 
     plain = evaluate(trained)
-    assert list(plain) == ["episodes", "mean_return", "std_return", "mean_length", "returns", "step"]
+    assert list(plain)[:6] == ["episodes", "mean_return", "std_return", "mean_length", "returns", "step"]
+    assert dict(list(plain.items())[6:]) == {"kpis": {}, "scenarios": [], "baselines": []}
     assert (plain["episodes"], plain["step"]) == (5, 64)
     assert plain["mean_return"] == pytest.approx(sum(plain["returns"]) / 5)
     stored = next(path for path in (trained / "checkpoints").iterdir() if "64" in path.name)

@@ -15,6 +15,7 @@ SMALLER = {
     "total_steps: 10000": "total_steps: 64\n  evaluation_episodes: 1\ncompute: {compile: eager}",
     "  type: PPO": "  type: PPO\n  rollout_steps_per_env: 64\n  epochs: 2",
     "--seeds 0,1,2": "--seeds 0,1",
+    "--episodes 100": "--episodes 2",
     "--trials 6": "--trials 1 --confirm 1",
 }
 WITHOUT_COACHLITE = """
@@ -30,7 +31,7 @@ def expanded(word):
 
 
 @pytest.mark.slow
-def test_the_tutorial_ends_in_a_file_that_acts_alike_without_coachlite(cli):
+def test_the_tutorial_gives_a_file_that_acts_alike_without_coachlite_and_ends_against_a_rule(cli):
     page = (TESTS.parent / "docs/tutorial.md").read_text("utf-8")
     for written, smaller in SMALLER.items():
         assert written in page
@@ -49,7 +50,8 @@ def test_the_tutorial_ends_in_a_file_that_acts_alike_without_coachlite(cli):
             else:
                 printed[arguments[0]] = cli(*arguments).out
 
-    assert list(printed) == ["init", "train", "compare", "tune", "export", "python"]
+    assert list(printed) == ["init", "train", "compare", "tune", "export", "python", "evaluate"]
+    assert re.search(r"rules:on_off +\| return .* to .*\n\| rules:on_off +\| watts ", printed["evaluate"])
     assert re.search(r"runs/default +2 of 2.*\nstudy/confirmation\S* +1 of 1", printed["compare"])
     (watts,) = coachlite.load_policy("study/confirmation/trial-0/seed-101").act([21, 5])
     assert float(printed["python"]) == pytest.approx(watts, abs=1e-2)

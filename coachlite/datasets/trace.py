@@ -1,0 +1,138 @@
+"""A trace: a CSV file with a row for each step that was played, which is also a dataset."""
+
+import contextlib
+import csv
+import io
+import logging
+import math
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from coachlite.datasets.csv_columns import is_reserved
+from coachlite.environments.spaces.actions import Decoded
+from coachlite.environments.spaces.description import Situation, Spaces
+from coachlite.environments.spaces.observations import Observations
+from coachlite.errors import PresetError
+from coachlite.runs.files import atomically, writing_to
+from coachlite.runs.results import POLICY
+from coachlite.runs.spreadsheet import as_text, plain_name
+
+log = logging.getLogger(__name__)
+
+SCENARIO = "scenario"
+MAX_COLUMNS = 16_384  # as a spreadsheet has
+
+
+def _require_new(path: Path) -> None:
+    if path.suffix.lower() != ".csv":
+        raise PresetError(f"{path}: the name of a trace must end in .csv.")
+    with writing_to(path):
+        if path.exists():
+            raise PresetError(f"{path} already exists. Give the trace a new name, or remove that file.")
+
+
+@contextlib.contextmanager
+def writing_trace(
+    path: Path, spaces: Spaces, kpis: Sequence[str], policies: Sequence[str], scenarios: Sequence[str]
+) -> Iterator["Trace"]:
+    """The file appears only once it is whole. `scenarios` are the episodes' names, if they have any."""
+    _require_new(path)
+    header = _header(spaces, kpis, has_scenarios=bool(scenarios))
+    if len(header) > MAX_COLUMNS:
+        raise PresetError(
+            f"A trace would have {len(header):,} columns, and the limit is {MAX_COLUMNS:,}. "
+            "`coachlite collect` records images."
+        )
+
+    def write(text: str) -> None:
+        with writing_to(path):
+            file.write(text.encode(errors="replace"))
+
+    with contextlib.ExitStack() as unfinished:
+        with writing_to(path):
+            file = unfinished.enter_context(atomically(path))
+        # Excel takes a file for UTF-8 only by this mark.
+        write("\ufeff" * (not "".join([*header, *policies, *scenarios]).isascii()) + _line(header) + "\n")
+        yield Trace(write, spaces, scenarios)
+        with writing_to(path):
+            unfinished.close()
+    log.info("Wrote the trace to %s", path)
+
+
+class Trace:
+    def __init__(self, write: Callable[[str], None], spaces: Spaces, scenarios: Sequence[str]) -> None:
+        self._write, self._spaces, self._scenarios = write, spaces, scenarios
+
+    def rows(self, seen: Situation, actions: np.ndarray, rewards: np.ndarray, kpis: np.ndarray) -> list[str]:
+        """For each copy, the cells from the observation to the measurements."""
+        taken = actions if isinstance(actions, Decoded) else self._spaces.actions.decode_batch(actions)
+        columns = [*_observed(self._spaces.observations, seen.observation), taken, rewards, kpis]
+        columns += [column for column in (seen.action_mask, seen.measurements) if column is not None]
+        cells = np.hstack([_texts(np.asarray(column).reshape(len(rewards), -1)) for column in columns])
+        return [",".join(row) for row in cells.tolist()]
+
+    def write(self, policy: str, episode: int, rows: Sequence[str], *, terminated: bool) -> None:
+        names = _line([policy, str(episode), *self._scenarios[episode : episode + 1]])
+        endings = [*["0,0"] * (len(rows) - 1), "1,0" if terminated else "0,1"]
+        for step, (row, ending) in enumerate(zip(rows, endings, strict=True)):
+            self._write(f"{names},{step},{row},{ending}\n")
+
+
+def _texts(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind != "f":
+        return values.astype(np.int64).astype(str)
+    return np.where(np.isnan(values), "", values.astype(str))
+
+
+def _observed(observations: Observations, encoded: np.ndarray) -> Iterator[np.ndarray]:
+    """Each part in the environment's terms again, as a dataset holds it."""
+    for part, span in observations.spans:
+        values = encoded[:, span]
+        if part["kind"] == "choices":
+            each = np.split(values, np.cumsum(part["sizes"])[:-1], 1)
+            values = np.stack([flags.argmax(1) for flags in each], 1) + part["starts"]
+        elif part["kind"] == "image" and values.dtype != np.uint8:
+            values = np.rint(values * 255).astype(int)
+        yield values
+
+
+def _header(spaces: Spaces, kpis: Sequence[str], *, has_scenarios: bool) -> list[str]:
+    def numbered(name: str, count: int) -> list[str]:
+        return [f"{name}_{index}" for index in range(count)]
+
+    labels = [label for part in spaces.observations.parts for label in _labels(part)]
+    size = math.prod(spaces.actions.description["shape"])
+    header = [
+        POLICY,
+        "episode",
+        *[SCENARIO] * has_scenarios,
+        "step",
+        *(f"obs_{index}{label}" for index, label in enumerate(labels)),
+        *(["action"] if size == 1 else numbered("action", size)),
+        "reward",
+    ]
+    taken = {POLICY, SCENARIO}
+    for name in kpis:
+        while is_reserved(plain_name(name)) or plain_name(name) in taken:
+            name = f"kpi_{name}"
+        taken.add(plain_name(name))
+        header.append(name)
+    header += numbered("action_mask", spaces.actions.size * spaces.masked)
+    return [*header, *numbered("measurement", spaces.measurements_size), "terminated", "truncated"]
+
+
+def _labels(part: dict[str, Any]) -> list[str]:
+    """What each value of a Dict's or a Tuple's part is, in the brackets where a log may have a unit."""
+    name, size = " ".join(" ".join(map(str, part["path"])).split()), math.prod(part["shape"])
+    if not name:
+        return [""] * size
+    return [f" ({name})"] if size == 1 else [f" ({name} {index})" for index in range(size)]
+
+
+def _line(texts: Sequence[str]) -> str:
+    line = io.StringIO()
+    csv.writer(line).writerow(map(as_text, texts))
+    return line.getvalue().removesuffix("\r\n")

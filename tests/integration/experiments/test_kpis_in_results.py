@@ -1,0 +1,60 @@
+"""KPIs in `compare`, and as the objective of `tune`."""
+
+import dataclasses
+import json
+import re
+
+import pytest
+from fake_jobs import jobs_by, save, scripted
+from made_runs import make_run
+from stopping import brief
+
+from coachlite.runs.results import Evaluation
+
+SEARCH = {"agent.learning_rate": {"low": 1e-5, "high": 1e-1, "log": True}}
+
+
+def set_kpis(folder, kpis):
+    summary = folder.read_summary()
+    summary.last_evaluation = dataclasses.replace(summary.last_evaluation, kpis=kpis)
+    folder.write_summary(summary)
+
+
+def test_compare_sums_up_the_kpis_of_finished_seeds(cli):
+    for seed, energy in enumerate([10, 20, 30, 400, None]):
+        set_kpis(make_run(f"new/seed-{seed}", evaluations=[1]), {"energy": energy})
+    set_kpis(make_run("new/seed-5", evaluations=[1], status="failed"), {"energy": 9999})
+    make_run("old", evaluations=[1])
+    new, old = json.loads(cli("compare", "new", "old", "--json").out)["groups"]
+    assert new["kpis"]["energy"]["low"] < new["kpis"]["energy"]["iqm"] == 25 and old["kpis"] == {}
+    assert re.search(r"energy +new +25.0 +\S+ to ", cli("compare", "new", "old").out)
+
+
+def thirsty(job):
+    """The return is the learning rate, and the energy a thousand times that."""
+    for event in scripted(lambda run: [run.agent.learning_rate] * 4)(job):
+        if isinstance(event, Evaluation):
+            event.kpis["energy"] = 1000 * event.mean_return
+        yield event
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("option", "best_of"), [("--minimize", min), ("--maximize", max)])
+def test_tune_ranks_by_a_kpi_and_keeps_to_it(cli, option, best_of):
+    preset = save(brief(search=SEARCH, env__kpis={"energy": "sum"}, schedule__evaluate_every=24))
+    with jobs_by(thirsty):
+        cli("tune", preset, "--trials", 1, "--confirm", 1, option, "energy", "--run-dir", "study")
+        result = json.loads(cli("tune", "--resume", "--trials", 9, "--run-dir", "study", "--json").out)
+        assert "Confirmed energy: " in cli("tune", "--resume", "--run-dir", "study").out
+    rates = [trial["values"]["agent.learning_rate"] for trial in result["trials"]]
+    assert (result["objective"], result["direction"]) == ("energy", option[2:])
+    assert result["search_return"] == result["confirmed_return"] == best_of(rates)
+    assert result["search_score"] == result["confirmed_score"] == 1000 * best_of(rates)
+    other = "--maximize" if option == "--minimize" else "--minimize"
+    assert "cannot change" in cli("tune", "--resume", other, "energy", "--run-dir", "study", status=2).err
+
+
+def test_tune_refuses_a_kpi_that_the_preset_lacks(cli):
+    preset = save(brief(env__kpis={"energy": "sum"}))
+    refusal = cli("tune", preset, "--trials", 1, "--minimize", "enrgy", "--run-dir", "study", status=2)
+    assert "env.kpis has no 'enrgy'; did you mean 'energy'?" in refusal.err

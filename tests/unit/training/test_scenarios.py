@@ -1,0 +1,96 @@
+"""Scenario files, as people write them and as spreadsheets save them."""
+
+from pathlib import Path
+
+import pytest
+
+from coachlite.errors import PresetError
+from coachlite.training.judging.scenarios import Scenario, read_scenarios
+
+CLEAN = """name,seed,options.Start,options.open,kwargs.plant.size,kwargs.city
+cold,1200,-2.5,true,3,Oslo
+Köln,,0.25,false,,NO
+,7,,,4,
+"""
+EXPECTED = [
+    Scenario("cold", 1200, {"Start": -2.5, "open": True}, {"plant": {"size": 3}, "city": "Oslo"}),
+    Scenario("Köln", None, {"Start": 0.25, "open": False}, {"city": "NO"}),
+    Scenario("3", 7, {}, {"plant": {"size": 4}}),
+]
+GERMAN_EXCEL = (
+    "\ufeffFälle für 2025;;;;;;\r\n;;;;;;\r\n"
+    " Name ;SEED;Options.Start;options.open;kwargs.plant.size;kwargs.city;Notes\r\n"
+    'cold;1.200;-2,5;WAHR;3;Oslo;"a; b"\r\n;;;;;;\r\n'
+    "Köln;;25%;FALSCH;;NO;\r\n;7;;;4;;\r\n;;;;;;\r\n"
+)
+YAML = """
+- {name: cold, seed: 1_200, options: {Start: -2.5, open: true}, kwargs: {plant: {size: 3}, city: Oslo}}
+- {name: Köln, options.Start: 0.25, options.open: false, kwargs.city: "NO"}
+- seed: 7
+  options:
+  kwargs.plant.size: 4
+"""
+
+
+def read(text, name="cases.csv"):
+    Path(name).write_bytes(text.encode())
+    return read_scenarios(name)
+
+
+@pytest.mark.parametrize(("text", "name"), [(CLEAN, "a.csv"), (GERMAN_EXCEL, "a.CSV"), (YAML, "a.yaml")])
+def test_every_spelling_gives_the_same_values_of_the_same_types(text, name):
+    assert repr(read(text, name)) == repr(EXPECTED)
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [
+        ("3.0", 3.0),
+        ("1e3", 1000.0),
+        ("12345678901234567890", 12345678901234567890),
+        ("yes", True),
+        ("'007", "007"),
+        ('"[1, 2.5]"', [1, 2.5]),
+        ("2024-01-15", "2024-01-15"),
+        ("null", None),
+    ],
+)
+def test_a_cell_is_a_number_a_truth_value_a_list_or_text(cell, value):
+    assert repr(read(f"options.x\n{cell}\n")[0].options["x"]) == repr(value)
+
+
+def test_every_column_is_optional_and_names_are_text():
+    assert read("seed\n0\n5\n") == [Scenario("1", 0), Scenario("2", 5)]
+    assert read(",name\n0,007\n1,'=a\n") == [Scenario("007"), Scenario("=a")]
+    assert read("- name: 2024\n- {}\n", "a.yml") == [Scenario("2024"), Scenario("2")]
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "message"),
+    [
+        (
+            "name,option.x\na,1\n",
+            "a.csv",
+            "row 1: 'option.x' is no column of a scenario; did you mean 'options.x'",
+        ),
+        ("name,demand\na,1\n", "a.csv", "'demand' is no column"),
+        ("name,\na,1\n", "a.csv", "column 2 is no column"),
+        ("seed,Seed\n1,2\n", "a.csv", "two columns are called seed"),
+        ("name,seed\na,1\nb,-1\n", "a.csv", "row 3: seed: expected greater than or equal to 0"),
+        ("name,seed\na,1.5\n", "a.csv", "row 2: seed: expected a valid integer"),
+        ("name,options.x\na,3\nb,12 kW\n", "a.csv", "row 3, column options.x: expected a number"),
+        ("name,options.x\na,#DIV/0!\n", "a.csv", "row 2, column options.x: expected a number"),
+        ("name;options.x\na;0,5\nb;0,25\nc;1.5\n", "a.csv", "row 4, column options.x: expected a number"),
+        ("name;options.x\na;1.200\n", "a.csv", "1.200 is ambiguous"),
+        ("name,options.x\na,off\n", "a.csv", "expected true or false"),
+        ("name,seed\n", "a.csv", "there is no scenario"),
+        ("PK", "a.xlsx", "is a workbook"),
+        ("name: a\n", "a.yaml", "expected a list"),
+        ("- name: a\n- cold\n", "a.yaml", "line 2: expected a list with an entry for each scenario"),
+        ("- name: a\n- sed: 1\n", "a.yaml", "line 2: sed: unknown key; did you mean 'seed'"),
+        ("- options: {heater: off}\n", "a.yaml", "off is ambiguous"),
+    ],
+)
+def test_a_fault_is_named_with_its_place(text, name, message):
+    with pytest.raises(PresetError, match=f"{name}.*{message}"):
+        read(text, name)
