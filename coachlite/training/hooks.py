@@ -8,8 +8,8 @@ import functools
 import inspect
 import logging
 import re
-from collections.abc import Callable, Iterator
-from types import CodeType
+from collections.abc import Callable, Container, Iterator
+from types import CodeType, FunctionType
 from typing import Any
 
 from coachlite.errors import PresetError
@@ -111,10 +111,14 @@ def _members(callback: Any) -> dict[str, Any]:
     return {member: inspect.getattr_static(callback, member, None) for member in dir(callback)}
 
 
-def _used_by(callback: Any, apart_from: Any = ()) -> set[str]:
-    """The names that its methods mention."""
-    methods = (value for member, value in _members(callback).items() if member not in apart_from)
-    return {name for method in methods for name in _names_in(getattr(method, "__code__", None))}
+def _used_by(callback: Any, apart_from: Container[str] = ()) -> set[str]:
+    """The names that its methods mention, under decorators too."""
+    members = (value for member, value in _members(callback).items() if member not in apart_from)
+    functions: list[Any] = [
+        each for each in members if isinstance(each, FunctionType | classmethod | staticmethod)
+    ]
+    functions += [inspect.unwrap(each) for each in functions]
+    return {name for each in functions for name in _names_in(getattr(each, "__code__", None))}
 
 
 def _names_in(code: Any) -> Iterator[str]:

@@ -53,8 +53,9 @@ def run_trainer(agent: Algorithm) -> Summary:
         except OSError as error:
             raise RunError(_cannot_write(folder, error)) from error
         finally:
-            for tracker in trackers:
-                tracker.close()
+            with contextlib.ExitStack() as closing:  # all of them, even after another Ctrl-C
+                for tracker in trackers:
+                    closing.callback(tracker.close)
 
 
 class _Attempt:

@@ -20,7 +20,8 @@ from coachlite.system.signals import STOP_SIGNALS
 
 _PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 300.0  # between deliveries. It doubles while they fail
 _POINTS_AT_ONCE = 100
-_ORPHAN_SECONDS = 20  # that it may outlive a trainer that was killed
+# How long it may outlive a trainer that is killed during the run, or as it waits for the last uploads.
+_ORPHAN_SECONDS, _ENDING_SECONDS = 20, 300
 # As in the run folder, so that `load_policy` reads a download.
 _FILES = ("preset.yaml", "summary.json", "checkpoints/best/policy.npz")
 
@@ -42,6 +43,7 @@ class Sender:
         for message in (json.loads(line) for line in sys.stdin if line.endswith("\n")):
             if "summary" in message:
                 self._summary = message["summary"]
+                signal.alarm(_ENDING_SECONDS)
                 break
             self._points.append(message)
         else:
@@ -99,7 +101,7 @@ class Sender:
             self._reply("warning", text)
 
     def _reply(self, kind: str, text: str) -> None:
-        without_login = re.sub(r"://[^/\s]+@", "://", " ".join(text.split()))
+        without_login = re.sub(r"(?<=://)\S+@|\?\S+", "", " ".join(text.split()))  # which an address may hold
         with contextlib.suppress(BrokenPipeError):
             os.write(self._replies.fileno(), f"{kind} {without_login[:500]}\n".encode(errors="replace"))
 

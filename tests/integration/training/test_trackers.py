@@ -165,12 +165,13 @@ def test_wandb_follows_a_resumed_run_and_a_repeat_is_another(caplog):
     preset = tracked(visualization__wandb={"project": "walks"}) | {"callbacks": [f"{__name__}:Odd"]}
     train_until(48, preset)
     summary = resume()
-    train("run/preset.yaml", "repeat", overrides={"visualization.wandb": False})
-    assert_same_run("run", "repeat")
-    assert _identity(RunFolder(Path("repeat")))["id"] != _identity(RunFolder(Path("run")))["id"]
+    train("run/preset.yaml", "repeat")
+    train("run/preset.yaml", "untracked", overrides={"visualization.wandb": False})
+    assert_same_run("run", "untracked")
 
-    first, second = offline_records()
-    assert first["run"][0].run_id == second["run"][0].run_id and not warnings(caplog)
+    first, second, repeat = offline_records()
+    assert first["run"][0].run_id == second["run"][0].run_id != repeat["run"][0].run_id
+    assert not warnings(caplog)
     assert (first["run"][0].project, first["run"][0].display_name) == ("walks", "run")
     assert as_dict(first["run"][0].config.update)["network"]["hidden"] == [16]
     assert [each["exit"][0].exit_code for each in (first, second)] == [255, 0]
@@ -188,7 +189,7 @@ def test_wandb_follows_a_resumed_run_and_a_repeat_is_another(caplog):
 @pytest.mark.slow
 @pytest.mark.parametrize(("library", "hangs"), [("mlflow", False), ("mlflow", True), ("wandb", True)])
 def test_a_server_that_is_down_costs_one_warning(library, hangs, server, monkeypatch, caplog):
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", server.url.replace("//", "//me:hunter2@"))
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", server.url.replace("//", "//me:hunter2@") + "/?token=hunter2")
     monkeypatch.setenv("WANDB_MODE", "online")
     monkeypatch.setenv("WANDB_API_KEY", "hunter2".ljust(40, "0"))
     if hangs:

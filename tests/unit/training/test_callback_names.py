@@ -1,5 +1,7 @@
 """A callback's method that would never be called."""
 
+from functools import wraps
+
 import pytest
 from stopping import brief
 
@@ -94,6 +96,7 @@ def test_a_slip_in_a_later_hook_is_refused_if_it_has_that_hooks_arguments(method
         {"on_start": lambda self: None},
         {"on_start": lambda self, trainer: None},
         {"on_end": lambda self, run: None},
+        {"on_end": method, "on_evaluation": wraps(lambda self, run, e: self.on_end(run, e))(lambda *_: None)},
         {"on_signals": staticmethod(lambda number, frame: None)},
     ],
 )
