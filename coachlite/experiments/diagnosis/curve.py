@@ -33,10 +33,10 @@ class Stretch(NamedTuple):
         """By more than `by`, and than chance explains."""
         sides = self.returns, other.returns
         variances = [float(side.var(ddof=1)) if len(side) > 1 else 0.0 for side in sides]
-        # A few episodes may agree by luck, so they are taken to vary as much as the others do.
+        # Episodes that are few or alike may agree by luck, so they are taken to vary as much as the others do.
         error = math.sqrt(
             sum(
-                (variance if len(side) >= LEAST_EPISODES else max(variances)) / len(side)
+                (variance if variance and len(side) >= LEAST_EPISODES else max(variances)) / len(side)
                 for side, variance in zip(sides, variances, strict=True)
             )
         )
@@ -64,10 +64,9 @@ class Curve:
             raise CannotTell(f"fewer than {2 * LEAST_EPISODES} training episodes have ended")
         steps = self.training.step
         start, stop = np.searchsorted(steps, [first * steps[-1], last * steps[-1]], side="right")
-        stop = max(stop, LEAST_EPISODES)
-        return Stretch(
-            self.training.episode_return[min(start, stop - LEAST_EPISODES) : stop], int(steps[stop - 1])
-        )
+        stop = np.searchsorted(steps, steps[max(stop, LEAST_EPISODES) - 1], side="right")
+        start = np.searchsorted(steps, steps[min(start, stop - LEAST_EPISODES)])  # copies may end together
+        return Stretch(self.training.episode_return[start:stop], int(steps[stop - 1]))
 
     @cached_property
     def start(self) -> Stretch:
@@ -90,7 +89,3 @@ class Curve:
         starts = self.start, self.between(0, 0.1)
         ends = self.end, self.between(0.75, 1), *self.evaluations[-1:]
         return any(end.is_above(start) for start in starts for end in ends)
-
-    @property
-    def is_flat(self) -> bool:
-        return self.is_long_enough and not self.has_improved

@@ -5,47 +5,56 @@ import numpy as np
 from coachlite.experiments.diagnosis.verdicts import CannotTell
 from coachlite.memories.minibatches import Columns
 
+LEAST_GAIN = 0.01  # of a variance
 _LEAST_EVENTS = 30
-_STEPS_AHEAD = 1, 4, 16, 64
-_HIDDEN, _MOST_CHOICES, _FOLDS, _BLOCK = 64, 8, 2, 128
+_STEPS_AHEAD = 4, 16, 64
+_HIDDEN, _MOST_PRODUCTS, _MOST_CHOICES, _FOLDS, _BLOCK = 64, 128, 8, 2, 128
 _RIDGES = 1e-3, 0.1, 1.0  # for each row
 
 
 def observation_gain(excerpts: list[Columns]) -> tuple[float, int]:
-    """The most that the observation adds to the share of an outcome's variance that a regression explains.
+    """What the observation adds to the share of variance that a regression explains, and over how many steps.
 
-    The regression is a ridge on random features, and is scored on steps that it has not seen. Also returns
-    the number of steps.
+    That is of the reward or a sum of rewards, whichever gains most, on steps that the regression has not
+    seen. It is linear at first, and given random features if that gains less than `LEAST_GAIN`.
     """
     if "observation" not in excerpts[0]:
         raise CannotTell("the observation varies, but has too many entries to be tested against the rewards")
-    observation, action = (
-        np.concatenate([each[name] for each in excerpts]) for name in ("observation", "action")
+    observation, action, reward, terminated = (
+        np.concatenate([each[name] for each in excerpts])
+        for name in ("observation", "action", "reward", "terminated")
     )
-    outcomes = np.concatenate([_outcomes(each) for each in excerpts])
-    reward, terminated = outcomes[:, 0], outcomes[:, len(_STEPS_AHEAD)]
-    events = np.count_nonzero((reward != np.median(reward)) | (terminated != np.median(terminated)))
+    usual = np.median(reward)
+    events = np.count_nonzero((reward != usual) | (terminated & (usual != 0)))
     if events < _LEAST_EVENTS or len(observation) < max(2000, 100 * observation.shape[1]):
-        raise CannotTell("too few steps, rewards and endings are on record to test the observation against")
-    seen, done, outcomes = _standardized(observation), _action_features(action), _standardized(outcomes)
+        raise CannotTell("too few steps and rewards are on record to test the observation against")
+    seen, done = _standardized(observation), _action_features(action)
+    outcomes = _standardized(np.concatenate([_outcomes(each) for each in excerpts]))
     rng = np.random.default_rng(0)
-    nothing, by_action = np.ones((len(seen), 1)), np.hstack([done, _hidden(done, rng)])
-    products = (seen[:, :, None] * done[:, None, : max(128 // seen.shape[1], 1)]).reshape(len(seen), -1)
-    linear = np.hstack([by_action, seen, products])
-    by_both = np.hstack([linear, np.abs(seen), _hidden(np.hstack([seen, done]), rng)])
-    with_it = np.minimum(_unexplained(linear, outcomes), _unexplained(by_both, outcomes))
-    without = np.minimum(_unexplained(by_action, outcomes), _unexplained(nothing, outcomes))
-    return float((without - with_it).max()), len(seen)
+    without = np.minimum(_unexplained(done, outcomes), np.square(outcomes).mean(0))
+    gain = (without - _unexplained(np.hstack([done, seen]), outcomes)).max()
+    if gain < LEAST_GAIN:
+        products = seen[:, :, None] * done[:, None, : max(_MOST_PRODUCTS // seen.shape[1], 1)]
+        by_action = np.hstack([done, _hidden(done, rng)])
+        by_both = (
+            by_action,
+            seen,
+            np.abs(seen),
+            products.reshape(len(seen), -1),
+            _hidden(np.hstack([seen, done]), rng),
+        )
+        without = np.minimum(without, _unexplained(by_action, outcomes))
+        gain = (without - _unexplained(np.hstack(by_both), outcomes)).max()
+    return float(gain), len(seen)
 
 
 def _outcomes(steps: Columns) -> np.ndarray:
-    """For each step, the sums of rewards and then of endings over each of `_STEPS_AHEAD` in its episode."""
+    """For each step its reward, and the sums over each of `_STEPS_AHEAD` within its episode."""
     time = np.arange(len(steps["reward"]))
     stop = np.minimum(_next_of(steps["terminated"] | steps["truncated"]) + 1, len(time))
-    sums = [np.append(0, np.cumsum(steps[name], dtype=np.float64)) for name in ("reward", "terminated")]
-    columns = [each[np.minimum(time + ahead, stop)] - each[time] for each in sums for ahead in _STEPS_AHEAD]
-    columns[0] = steps["reward"]  # free of rounding
-    return np.stack(columns, 1)
+    sums = np.append(0, np.cumsum(steps["reward"], dtype=np.float64))
+    later = (sums[np.minimum(time + ahead, stop)] - sums[time] for ahead in _STEPS_AHEAD)
+    return np.stack([steps["reward"], *later], 1)
 
 
 def _next_of(flags: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from pathlib import Path
 from coachlite.experiments.diagnosis import learning_checks, return_checks, task_checks
 from coachlite.experiments.diagnosis.record import Record
 from coachlite.experiments.diagnosis.verdicts import CannotTell, Fault
-from coachlite.experiments.results.groups import Group
+from coachlite.experiments.results.groups import Group, printable
 from coachlite.runs.folder import RunFolder
 
 # The gravest first, and causes before their symptoms. A check's name is the kind of its finding.
@@ -71,4 +71,9 @@ def diagnosis_of(record: Record) -> Diagnosis:
                 findings.append(Finding(check.__name__, *fault))
         except CannotTell as reason:
             unchecked[str(reason)].append(check.__name__)
-    return Diagnosis(findings, [f"{', '.join(kinds)}: {reason}." for reason, kinds in unchecked.items()])
+    lines = [f"{', '.join(kinds)}: {reason}." for reason, kinds in unchecked.items()]
+    if (status := record.summary.status) != "finished":
+        why = f" ({cause.rstrip('.')})" if (cause := record.summary.stop_reason) else ""
+        state = {"failed": "has failed", "interrupted": "was interrupted"}.get(status, f"is {status}")
+        lines.insert(0, f"anything after step {record.steps:,}: the run {state}{printable(why)}.")
+    return Diagnosis(findings, lines)

@@ -8,6 +8,7 @@ from coachlite.config.schedules import Schedule, rate_at
 from coachlite.experiments.diagnosis.record import Record
 from coachlite.experiments.diagnosis.remedies import slower_learning, starting_rate
 from coachlite.experiments.diagnosis.verdicts import CannotTell, Fault, number
+from coachlite.policy.normalization import CLIP, LARGEST_RETURN
 
 _BEYOND_REASON = 3  # times the largest value that the rewards allow
 _EARLY = 0.25  # of the run
@@ -31,13 +32,12 @@ def diverging(record: Record) -> Fault | None:
     if values is None:
         raise CannotTell("the agent logged no values")
     last, bound = values.value[-1], _largest_value(record)
-    # A network's first outputs can dwarf tiny rewards, and have not diverged for that.
-    if abs(last) <= max(_BEYOND_REASON * bound, 1):
+    if not 0 < _BEYOND_REASON * bound < abs(last):
         return None
     return Fault(
-        "The predicted values have diverged.",
-        f"Their mean is {number(last)} at step {values.step[-1]:,.0f}, where the rewards that the agent "
-        f"learns from allow about {number(bound)} at most.",
+        "The predicted values are far beyond anything that the rewards allow.",
+        f"Their mean is {number(last)} at step {values.step[-1]:,.0f}, where {number(bound)} would be a lot, "
+        "in the units that the agent learns in.",
         f"{remedy}.",
     )
 
@@ -48,21 +48,23 @@ def _scales_rewards(record: Record) -> bool:
 
 def _largest_value(record: Record) -> float:
     """In the units that are learned."""
-    settings, signals = record.settings, record.signals
+    settings, signals, steps = record.settings, record.signals, record.horizon
+    if not math.isfinite(steps):
+        if not len(lengths := record.training.episode_length):
+            raise CannotTell("with a discount of 1 and no finished episode, any value is possible")
+        steps = lengths.max()
     if not _scales_rewards(record):
-        filters = settings.get("env.filters") or {}
-        reward = record.counts.largest_reward * abs(filters.get("reward_scale", 1))
+        scale = settings.get("env.filters", {}).get("reward_scale", 1)
+        value = steps * record.counts.largest_reward * abs(scale)
+    elif settings.get("normalization") == "relative" and not record.is_offline:
+        value = 2 * LARGEST_RETURN  # replay holds returns that the scale has since forgotten
     else:
-        reward = 1 if settings.get("normalization") == "relative" and not record.is_offline else 10
+        value = steps * CLIP
     if bonus := signals.get("distillation_bonus"):
-        reward += bonus.value.max()
+        value += steps * bonus.value.max()
     if "temperature" in signals and "entropy" in signals:
-        reward += signals["temperature"].value[0] * np.abs(signals["entropy"].value).max()
-    if math.isfinite(record.horizon):
-        return reward * record.horizon
-    if not len(lengths := record.training.episode_length):
-        raise CannotTell("with a discount of 1 and no finished episode, any value is possible")
-    return reward * lengths.max()
+        value += steps * signals["temperature"].value[0] * np.abs(signals["entropy"].value).max()
+    return value
 
 
 def actions_at_bounds(record: Record) -> Fault | None:
@@ -91,7 +93,10 @@ def _off_the_bounds(record: Record) -> str:
     change = slower_learning(record)
     if record.settings.get("agent.bound_weight") == 0:
         change += " --set agent.bound_weight=0.1"
-    if not record.settings.get("env.normalize_observation"):
+    if (
+        not record.settings.get("env.normalize_observation")
+        and record.settings.get("network.torso", "dense") == "dense"
+    ):
         change += " --set env.normalize_observation=true"
     return change
 
@@ -105,12 +110,21 @@ def exploration_collapsed(record: Record) -> Fault | None:
     early, late = curve.between(0, _EARLY), curve.between(0.5, 1)
     better = int(np.count_nonzero(early.returns > late.returns.max() + 0.1 * np.ptp(early.returns)))
     if not curve.has_improved:
-        evidence += " The return is no better than at the start."
+        evidence += " The return is not clearly better than at the start."
     elif better >= 3 + 3 * len(early.returns) / len(late.returns):
         evidence += f" Yet {better:,} early episodes did better than any in the run's second half."
+    elif _takes_one_action(record):
+        evidence += " It ended by taking one action, whatever it observed."
     else:
         return None
     return Fault("Exploration ended early, before a good policy was found.", evidence, f"Try {change}.")
+
+
+def _takes_one_action(record: Record) -> bool:
+    if record.counts.only_observation is not None:
+        return False
+    actions = record.latest_actions
+    return (actions != np.median(actions, 0)).any(1).mean() < 0.001
 
 
 def _collapse(record: Record) -> tuple[str, str] | None:
@@ -120,7 +134,8 @@ def _collapse(record: Record) -> tuple[str, str] | None:
     if settings.get("network.noisy") or settings.get("exploration.distillation"):
         raise CannotTell("the agent explores by noisy layers or by RND")
     if kind == "Greedy":
-        return "exploration.type is Greedy.", "another exploration.type"
+        other = "AdditiveNoise" if record.actions and record.actions.kind == "continuous" else "EGreedy"
+        return "exploration.type is Greedy.", f"--set exploration.type={other}"
     if kind == "EGreedy":
         epsilon = _highest_from(record, "exploration.epsilon", early)
         evidence = f"The chance of a random action was at most {number(epsilon)} from step {early:,} on."
@@ -154,8 +169,10 @@ def _entropy_collapse(record: Record, early: int) -> tuple[str, str] | None:
         uniform = float(np.log(actions.sizes).sum())
         is_gone = entropy < _LEAST_ENTROPY * uniform
         measure = f"entropy stayed below {entropy:.2g}, where random play has {uniform:.2g}"
-    if "agent.entropy_weight" not in settings:
-        change = "--set agent.learn_temperature=true --set agent.target_entropy_per_dimension=0"
+    if "agent.target_entropy_per_dimension" in settings:
+        change = "--set agent.learn_temperature=true --set agent.target_entropy_per_dimension=-0.5"
+    elif not {"agent.entropy_weight", "agent.initial_log_std"} <= settings.keys():
+        change = slower_learning(record)
     elif settings["agent.initial_log_std"] < -2 and actions.kind == "continuous":
         change = "--set agent.initial_log_std=-0.7"
     else:

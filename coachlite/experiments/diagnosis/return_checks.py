@@ -5,8 +5,8 @@ from coachlite.experiments.diagnosis.record import Record
 from coachlite.experiments.diagnosis.remedies import longer_run, slower_learning, starting_rate
 from coachlite.experiments.diagnosis.verdicts import CannotTell, Fault
 
-_LOST_SHARE = 0.5  # of what had been gained
-_RECENT_SHARE = 0.05
+# Shares of what was gained since the start.
+_LOST_SHARE, _KEPT_WITHIN, _GAP_SHARE, _RECENT_SHARE = 1 / 3, 0.1, 0.5, 0.05
 _OF_A_PEAK = 4.0  # standard errors, since the best of many stretches is partly luck
 
 
@@ -24,7 +24,7 @@ def no_progress(record: Record) -> Fault | None:
             f"--baseline constant` and a rule of your own. If so, {longer_run(record, 4)}."
         )
     return Fault(
-        "The policy is no better than at the start.",
+        "The policy is not clearly better than at the start.",
         f"The mean return was {curve.start} at first, and {curve.end} at the end.{evaluated}",
         remedy,
     )
@@ -35,12 +35,12 @@ def forgetting(record: Record) -> Fault | None:
     if record.is_offline and len(evaluations) < 2:
         raise CannotTell("the run was evaluated fewer than two times")
     best = max(evaluations, key=lambda each: each.mean, default=None)
-    start = min(evaluations, key=lambda each: each.mean) if record.is_offline else curve.start
+    start = evaluations[0] if record.is_offline else curve.start
     if best and _has_fallen(start, best, evaluations[-1]):
         what, peak, end = "evaluations", best, evaluations[-1]
     elif record.is_offline or not _has_fallen(start, curve.peak, curve.end):
         return None
-    elif evaluations and evaluations[-1].mean > (start.mean + curve.peak.mean) / 2:
+    elif best and best.mean - evaluations[-1].mean < _KEPT_WITHIN * (best.mean - start.mean):
         return None  # only exploring has come to cost more
     else:
         what, peak, end = "training", curve.peak, curve.end
@@ -66,7 +66,7 @@ def evaluation_gap(record: Record) -> Fault | None:
     last = curve.evaluations[-1]
     until = min(last.step / record.training.step[-1], 1) if curve.is_long_enough else 1
     training = curve.between(0.9 * until, until)
-    far = max(_LOST_SHARE * (training.mean - curve.start.mean), float(training.returns.std()))
+    far = max(_GAP_SHARE * (training.mean - curve.start.mean), float(training.returns.std()))
     if not training.is_above(last, far):
         return None
     if settings.get("env.evaluation_kwargs"):
@@ -97,12 +97,13 @@ def still_improving(record: Record) -> Fault | None:
     if record.summary.status in ("running", "failed") or record.summary.stop_reason == "stop_at_return":
         return None
     curve = record.curve
-    before, last = curve.between(0.6, 0.8), curve.between(0.8, 1)
-    if not (curve.has_improved and last.is_above(before, _RECENT_SHARE * (last.mean - curve.start.mean))):
+    before, last = curve.between(0.5, 0.75), curve.between(0.75, 1)
+    gain = last.mean - curve.start.mean
+    if not (curve.has_improved and last.is_above(before, _RECENT_SHARE * gain, errors=2)):
         return None
     return Fault(
         "The policy was still improving at the end.",
-        f"The mean return rose from {before} to {last} in the last fifth of the run.",
+        f"The mean return was {before} in the run's third quarter, and {last} in its last.",
         f"For more, {longer_run(record, 2)}.",
     )
 

@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from coachlite.experiments.diagnosis.excerpts import observation_gain, reward_delay
+from coachlite.experiments.diagnosis.excerpts import LEAST_GAIN, observation_gain, reward_delay
 from coachlite.experiments.diagnosis.record import Record
 from coachlite.experiments.diagnosis.remedies import novelty_bonus
 from coachlite.experiments.diagnosis.verdicts import CannotTell, Fault, number
 
 _RARE_IN_EPISODES, _RARE_IN_STEPS = 0.05, 0.002
-_LEAST_GAIN = 0.01  # of a variance
 _LONG_EPISODE = 1000
 _LEAST_WORTH = 0.05  # that the discount should leave of a reward
 
@@ -27,7 +26,8 @@ def constant_reward(record: Record) -> Fault | None:
     return Fault(
         "The reward never varies, so there is nothing to learn from.",
         f"It was {number(counts.usual_reward)} at each of {counts.steps:,} steps.",
-        "Check what `step` returns. If only a goal pays, it was never reached: pay for getting closer, "
+        "Check the reward that `step` returns, and that a failure is `terminated` and not `truncated`. "
+        "If only a goal pays, it was never reached: pay for getting closer, "
         f"start some episodes near it, or {novelty_bonus(record)}.",
     )
 
@@ -53,12 +53,12 @@ def uninformative_observation(record: Record) -> Fault | None:
             "Check that `step` builds it anew from the present state, and that no cast rounds it away.",
         )
     gain, steps = observation_gain(record.excerpts)
-    if gain >= _LEAST_GAIN:
+    if gain >= LEAST_GAIN:
         return None
     return Fault(
         "The observation seems to say nothing about the rewards that follow.",
         f"Over {steps:,} steps, a regression with it explained at most {max(gain, 0):.1%} more of the "
-        "variance of rewards, returns and endings than one with the action alone.",
+        "variance of rewards and returns than one with the action alone.",
         "Add what an expert would look at to decide, and check that it is of the present step.",
     )
 
