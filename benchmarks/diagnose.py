@@ -5,7 +5,7 @@ Usage: python benchmarks/diagnose.py FOLDER planted [KIND ...] [--seeds 1,2,3,4,
 
 Runs that FOLDER already holds are not trained again, so a changed rule is judged in seconds. `healthy` with
 no names takes every bundled preset that expects a score, and every task of the suite, which is trained by
-`Auto` for 30 s and has reached its score at 0.9.
+`Auto` for 100,000 steps and has reached its score at 0.9.
 """
 
 import argparse
@@ -25,7 +25,7 @@ from coachlite.experiments.diagnosis.findings import diagnose  # noqa: E402
 from coachlite.experiments.results.groups import Run  # noqa: E402
 
 TASKS = {task.__name__: task for task in (*TUNING, *HELD_OUT)}
-TASK_SECONDS, TASK_SCORE = 30, 0.9
+TASK_STEPS, TASK_SCORE = 100_000, 0.9
 
 
 def kinds_found(run_dir, preset, overrides):
@@ -66,7 +66,7 @@ def healthy(folder, names, seeds):
         preset, overrides = name, {}
         if name in TASKS:
             preset = f"coachlite.environments.tasks:{name}"
-            overrides = {"schedule.budget_seconds": TASK_SECONDS}
+            overrides = {"schedule.total_steps": TASK_STEPS}
         for seed in seeds:
             run_dir = folder / name / f"seed-{seed}"
             kinds = kinds_found(run_dir, preset, overrides | {"seed": seed})

@@ -39,7 +39,7 @@ class Target(gymnasium.Env):
 
 
 class Cellar(gymnasium.Env):
-    """Sell a cask at the day's price, which is below 1, or pay 1 a day to keep it. On day 12 it fetches 30."""
+    """Sell a cask at the day's price, below 1, or pay 1 a day to keep it. On day 12 it fetches 30."""
 
     observation_space, action_space = spaces.Box(0, 12, (2,)), spaces.Discrete(2)
 

@@ -33,7 +33,7 @@ class Stretch(NamedTuple):
         """By more than `by`, and than chance explains."""
         sides = self.returns, other.returns
         variances = [float(side.var(ddof=1)) if len(side) > 1 else 0.0 for side in sides]
-        # Episodes that are few or alike may agree by luck, so they are taken to vary as much as the others do.
+        # Episodes that are few or alike may agree by luck, and are taken to vary as the others do.
         error = math.sqrt(
             sum(
                 (variance if variance and len(side) >= LEAST_EPISODES else max(variances)) / len(side)

@@ -6,7 +6,7 @@ from coachlite.experiments.diagnosis.verdicts import CannotTell
 from coachlite.memories.minibatches import Columns
 
 LEAST_GAIN = 0.01  # of a variance
-_LEAST_EVENTS = 30
+_LEAST_EVENTS = 100
 _STEPS_AHEAD = 4, 16, 64
 _HIDDEN, _MOST_PRODUCTS, _MOST_CHOICES, _FOLDS, _BLOCK = 64, 128, 8, 2, 128
 _RIDGES = 1e-3, 0.1, 1.0  # for each row
@@ -15,8 +15,7 @@ _RIDGES = 1e-3, 0.1, 1.0  # for each row
 def observation_gain(excerpts: list[Columns]) -> tuple[float, int]:
     """What the observation adds to the share of variance that a regression explains, and over how many steps.
 
-    That is of the reward or a sum of rewards, whichever gains most, on steps that the regression has not
-    seen. It is linear at first, and given random features if that gains less than `LEAST_GAIN`.
+    That is of the reward, a sum of rewards or an ending, whichever gains most.
     """
     if "observation" not in excerpts[0]:
         raise CannotTell("the observation varies, but has too many entries to be tested against the rewards")
@@ -25,27 +24,31 @@ def observation_gain(excerpts: list[Columns]) -> tuple[float, int]:
         for name in ("observation", "action", "reward", "terminated")
     )
     usual = np.median(reward)
-    events = np.count_nonzero((reward != usual) | (terminated & (usual != 0)))
+    is_paid, costly_ending = reward != usual, terminated & (usual != 0)
+    events = np.count_nonzero(is_paid | costly_ending)
     if events < _LEAST_EVENTS or len(observation) < max(2000, 100 * observation.shape[1]):
         raise CannotTell("too few steps and rewards are on record to test the observation against")
-    seen, done = _standardized(observation), _action_features(action)
-    outcomes = _standardized(np.concatenate([_outcomes(each) for each in excerpts]))
-    rng = np.random.default_rng(0)
+    outcomes = np.column_stack([np.concatenate([_outcomes(each) for each in excerpts]), costly_ending])
+    gain = _gain(observation, action, outcomes)
+    if (
+        gain < LEAST_GAIN and _LEAST_EVENTS <= is_paid.sum() < len(reward) / 4
+    ):  # it may say how much, not when
+        gain = max(gain, _gain(observation[is_paid], action[is_paid], reward[is_paid, None]))
+    return gain, len(observation)
+
+
+def _gain(observation: np.ndarray, action: np.ndarray, outcomes: np.ndarray) -> float:
+    """The regression is linear at first, and is given random features if that gains too little."""
+    seen, done, outcomes = _standardized(observation), _action_features(action), _standardized(outcomes)
     without = np.minimum(_unexplained(done, outcomes), np.square(outcomes).mean(0))
-    gain = (without - _unexplained(np.hstack([done, seen]), outcomes)).max()
-    if gain < LEAST_GAIN:
-        products = seen[:, :, None] * done[:, None, : max(_MOST_PRODUCTS // seen.shape[1], 1)]
-        by_action = np.hstack([done, _hidden(done, rng)])
-        by_both = (
-            by_action,
-            seen,
-            np.abs(seen),
-            products.reshape(len(seen), -1),
-            _hidden(np.hstack([seen, done]), rng),
-        )
-        without = np.minimum(without, _unexplained(by_action, outcomes))
-        gain = (without - _unexplained(np.hstack(by_both), outcomes)).max()
-    return float(gain), len(seen)
+    if (gain := (without - _unexplained(np.hstack([done, seen]), outcomes)).max()) >= LEAST_GAIN:
+        return float(gain)
+    rng = np.random.default_rng(0)
+    by_action = np.hstack([done, _hidden(done, rng)])
+    products = seen[:, :, None] * done[:, None, : max(_MOST_PRODUCTS // seen.shape[1], 1)]
+    added = seen, np.abs(seen), products.reshape(len(seen), -1), _hidden(np.hstack([seen, done]), rng)
+    without = np.minimum(without, _unexplained(by_action, outcomes))
+    return float((without - _unexplained(np.hstack([by_action, *added]), outcomes)).max())
 
 
 def _outcomes(steps: Columns) -> np.ndarray:
@@ -79,8 +82,9 @@ def _hidden(inputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def _unexplained(features: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
-    """Each outcome's mean squared error. Folds are made of blocks, since neighbouring steps are alike."""
-    features, folds = features - features.mean(0), np.arange(len(features)) // _BLOCK % _FOLDS
+    """Each outcome's mean squared error on unseen rows. Folds are of blocks, since neighbours are alike."""
+    features = features - features.mean(0)
+    folds = np.arange(len(features)) // min(_BLOCK, len(features) // 16) % _FOLDS
     errors = np.zeros((len(_RIDGES), outcomes.shape[1]))
     for fold in range(_FOLDS):
         known, unseen = features[folds != fold], features[folds == fold]
@@ -91,35 +95,43 @@ def _unexplained(features: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
     return errors.min(0) / len(features)
 
 
-def reward_delay(excerpts: list[Columns]) -> int | None:
-    """The steps from an action to the reward that it may have earned, if they can be told."""
-    delays = [delay for delay in (_wait_for_reward(excerpts), _lag_of_reward(excerpts)) if delay is not None]
-    return max(delays, default=None)
+def reward_delay(excerpts: list[Columns], *, fixed_length: bool) -> int:
+    """The steps from an action to the reward that it may have earned, or 0 if nothing shows a delay."""
+    return max(_wait_for_reward(excerpts, fixed_length), _lag_of_reward(excerpts))
 
 
-def _wait_for_reward(excerpts: list[Columns]) -> int | None:
-    """The median wait for one of the rewards that make up most of all departures from the usual one."""
+def _wait_for_reward(excerpts: list[Columns], fixed_length: bool) -> int:
+    """The median wait for a reward other than the usual one."""
     rewards = np.concatenate([each["reward"] for each in excerpts]).astype(np.float64)
+    ends = [each["terminated"] | each["truncated"] for each in excerpts]
     usual = np.median(rewards)
-    sizes = np.sort(np.abs(rewards - usual))
-    if np.count_nonzero(sizes) < 3:
-        return None
-    least = sizes[np.searchsorted(np.cumsum(sizes), 0.2 * sizes.sum())]
+    sizes = np.abs(rewards - usual)
+    # A long wait for a penalty is a success, unless it is a bill that falls due at a fixed time.
+    is_awaited = (rewards > usual) | (np.concatenate(ends) & fixed_length)
+    if np.count_nonzero(sizes) < 3 or sizes[is_awaited].sum() < sizes.sum() / 3:
+        return 0
+    sizes.sort()
+    # Where most steps pay a little, the fifth of the total that the smallest bring is passed over.
+    ignored = 0.2 * sizes.sum() if np.count_nonzero(sizes) > len(sizes) / 4 else 0
+    least = sizes[np.searchsorted(np.cumsum(sizes), ignored, side="right")]
     waits = []
-    for steps in excerpts:
-        paid = _next_of(np.abs(steps["reward"] - usual) >= least)
-        waits.append(
-            (paid - np.arange(len(paid)))[paid <= _next_of(steps["terminated"] | steps["truncated"])]
-        )
+    for steps, is_end in zip(excerpts, ends, strict=True):
+        paid = _next_of(
+            np.abs(steps["reward"] - usual) >= least
+        )  # or the excerpt's end, which understates it
+        waits.append((paid - np.arange(len(paid))) * (paid <= _next_of(is_end)))
     return int(np.median(np.concatenate(waits)))
 
 
-def _lag_of_reward(excerpts: list[Columns]) -> int | None:
+def _lag_of_reward(excerpts: list[Columns]) -> int:
     """The first lag at which rewards clearly correlate with actions, for those that come at every step."""
     steps = [each for each in excerpts if len(each["reward"]) >= 256]
     if not steps:
-        return None
-    lags, size = min(len(each["reward"]) for each in steps) // 2, 4096
+        return 0
+    lags, size = (
+        min(len(each["reward"]) for each in steps) // 2,
+        2 * max(len(each["reward"]) for each in steps),
+    )
     spectrum, count = np.zeros((), complex), 0
     for each in steps:
         action, reward = _standardized(each["action"]), _standardized(each["reward"][:, None])
@@ -127,5 +139,5 @@ def _lag_of_reward(excerpts: list[Columns]) -> int | None:
         count += len(reward)
     correlation = np.abs(np.fft.irfft(spectrum, size, 0)[:lags]).max(1) / count
     if correlation.max() < max(0.1, 8 * np.median(correlation)):
-        return None
+        return 0
     return int(np.argmax(correlation >= correlation.max() / 4))

@@ -20,7 +20,13 @@ from coachlite.runs.checkpoints import Checkpoints, NoCheckpointError, Unreadabl
 from coachlite.runs.results import Summary
 
 _LEAST_STEPS = 500
-_NEEDED_KEYS = {"agent.discount", "agent.learning_rate", "schedule.total_steps"}
+_NEEDED_KEYS = {
+    "agent.discount",
+    "agent.learning_rate",
+    "schedule.total_steps",
+    "schedule.evaluation_step_limit",
+}
+_ONLINE_KEYS = {"agent.train_every", "agent.rollout_steps_per_env"}  # a run that collects steps has one
 
 
 @dataclass
@@ -38,7 +44,8 @@ class Record:
     def read(cls, run_dir: Path) -> "Record":
         run = Run.at(run_dir, run_dir.name)
         settings = run.settings()
-        if missing := _NEEDED_KEYS - settings.keys():
+        needed = _NEEDED_KEYS | ({"env.num_envs"} if settings.keys() & _ONLINE_KEYS else set())
+        if missing := needed - settings.keys():
             raise PresetError(
                 f"{run_dir / 'preset.yaml'} is not as training wrote it: it lacks {min(missing)}."
             )
@@ -68,7 +75,7 @@ class Record:
 
     @property
     def is_offline(self) -> bool:
-        return not self.settings.keys() & {"agent.train_every", "agent.rollout_steps_per_env"}
+        return not self.settings.keys() & _ONLINE_KEYS
 
     @property
     def horizon(self) -> float:

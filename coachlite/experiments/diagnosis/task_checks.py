@@ -12,11 +12,15 @@ _LONG_EPISODE = 1000
 _LEAST_WORTH = 0.05  # that the discount should leave of a reward
 
 
+def _has_fixed_length(record: Record) -> bool:
+    return len(lengths := record.training.episode_length) > 1 and not np.ptp(lengths)
+
+
 def _informative_steps(record: Record) -> int:
     """Where every step pays or costs the same, an ending says as much as another reward does."""
     counts = record.counts
-    are_alike = len(lengths := record.training.episode_length) > 1 and not np.ptp(lengths)
-    return counts.other_rewards + (counts.terminations if counts.usual_reward and not are_alike else 0)
+    endings_count = counts.usual_reward and not _has_fixed_length(record)
+    return counts.other_rewards + (counts.terminations if endings_count else 0)
 
 
 def constant_reward(record: Record) -> Fault | None:
@@ -58,7 +62,7 @@ def uninformative_observation(record: Record) -> Fault | None:
     return Fault(
         "The observation seems to say nothing about the rewards that follow.",
         f"Over {steps:,} steps, a regression with it explained at most {max(gain, 0):.1%} more of the "
-        "variance of rewards and returns than one with the action alone.",
+        "variance of rewards, returns and endings than one with the action alone.",
         "Add what an expert would look at to decide, and check that it is of the present step.",
     )
 
@@ -87,14 +91,15 @@ def endless_episodes(record: Record) -> Fault | None:
 
 
 def short_horizon(record: Record) -> Fault | None:
-    delay, discount = reward_delay(record.excerpts), record.settings["agent.discount"]
-    if delay is None or discount**delay >= _LEAST_WORTH:
+    delay = reward_delay(record.excerpts, fixed_length=_has_fixed_length(record))
+    if (discount := record.settings["agent.discount"]) ** delay >= _LEAST_WORTH:
         return None
+    shortfall = float(f"{1 / (3 * delay):.1g}")
     return Fault(
-        "The discount looks far less far ahead than the reward takes to come.",
+        "The reward comes far later than the discount looks ahead.",
         f"A reward typically comes {delay:,} steps after an action, and a discount of {discount:g} leaves "
         f"{discount**delay:.1g} of it.",
-        f"Try --set agent.discount={1 - float(f'{1 / (3 * delay):.1g}'):.6g}, or pay sooner.",
+        f"Try --set agent.discount={1 - shortfall:g}, or pay sooner.",
     )
 
 

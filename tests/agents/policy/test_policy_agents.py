@@ -68,6 +68,7 @@ def test_actor_critic_follows_the_advantage_and_regresses_on_the_return(run):
     close(signals["policy_loss"], [-4 * log(0.25), 2 * log(0.75)])
     close(signals["value_loss"], [16, 4])
     close(signals["entropy"], ENTROPY)
+    assert float(signals["gradient_norm"]) > (2 * 1.75**2 + 0.75**2) ** 0.5  # of these weights, and others
     # -(4 * (3/4, -3/4) - 2 * (-1/4, 1/4)) / 2, and nothing for the masked action
     close(gradient(agent.optimizer, "actor/output/bias"), [-1.75, 1.75, 0])
     # 0.25 * -2 * (4 * 1 - 2 * 0.5) / 2: nothing flows through the advantage or the target
@@ -103,6 +104,7 @@ def test_ppo_stops_pushing_once_the_ratio_leaves_the_range(run):
     signals = run(agent.update, batch, moment(agent))
     close(signals["policy_loss"], [-1.5 * 4, 2 / 3 * 2])
     close(signals["kl"], [1 - log(2), -1 / 3 - log(2 / 3)])
+    assert np.asarray(signals["clip_fraction"]).tolist() == [True, False]
     close(gradient(agent.optimizer, "actor/output/bias"), [-1 / 3, 1 / 3, 0])  # from the second row alone
 
 

@@ -18,6 +18,7 @@ from coachlite.objectives.policy_gradient import (
     adapted_penalty,
     baselined_returns,
     clipped_surrogate,
+    explained_variance,
     likelihood_surrogate,
     penalized_surrogate,
     standardized,
@@ -221,3 +222,11 @@ def test_quadratic_advantage(run):
     close(value, [-(4 + 24 + 40) / 2, -(4 - 6 + 2.5) / 2, 0])
     close(gradients["best_action"], [[16, 26], [1, 1], [0, 0]])
     assert np.isfinite(gradients["triangle"]).all()
+
+
+def test_explained_variance_is_the_share_of_the_targets_variance_that_the_error_lacks():
+    target, error = tf.constant([0.0, 4.0, 99.0]), tf.constant([6.0, 8.0, -99.0])
+    weight = tf.constant([1.0, 1.0, 0.0])
+    close(explained_variance(target=target, error=error, weight=weight), 1 - 1 / 4)
+    close(explained_variance(target=target, error=1e3 * error), -1)
+    close(explained_variance(target=0 * target, error=error), 0)

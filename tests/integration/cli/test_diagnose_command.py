@@ -1,0 +1,102 @@
+"""`coachlite diagnose`, and the line that `train` ends with."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+from support import TESTS, rows, tiny, train
+
+import coachlite
+from coachlite.config.yaml_files import to_yaml
+from coachlite.runs.checkpoints import Checkpoints
+
+STORED = TESTS / "stored_runs"
+
+
+class Unpaid(gymnasium.Env):
+    """It pays nothing, and ignores its seed."""
+
+    observation_space = action_space = gymnasium.spaces.Box(0, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        return self.np_random.random(1, np.float32), {}
+
+    def step(self, action):
+        return self.np_random.random(1, np.float32), 0.0, self.np_random.random() < 0.1, False, {}
+
+
+@pytest.mark.parametrize("run", sorted(STORED.glob("*/*/summary.json")), ids=lambda path: path.parent.name)
+def test_an_older_run_lists_what_could_not_be_checked(cli, run):
+    answer = json.loads(cli("diagnose", run.parent, "--json").out)
+    assert {finding["kind"] for finding in answer["findings"]} <= {"no_progress", "still_improving"}
+    assert any("unseeded" in line and "recorded no evidence" in line for line in answer["unchecked"])
+
+
+def test_a_folder_of_seeds_says_which_of_them_have_a_fault(cli):
+    for seed, name in enumerate(["sac", "ppo"]):
+        shutil.copytree(STORED / "format-2" / name, f"seeds/seed-{seed}")
+    Path("seeds/seeds.json").write_text('{"format": 1, "seeds": [0, 1, 2]}')
+    text = cli("diagnose", "seeds").out
+    assert text.startswith("no_progress, in 1 of 3 seeds: ")
+    assert "\n  seed-0: The mean return was" in text
+    assert "has not begun, or has lost its preset.yaml. (seeds/seed-2)" in text
+    (finding,) = json.loads(cli("diagnose", "seeds", "--json").out)["findings"]
+    assert (finding["run"], finding["remedy"] in text) == ("seeds/seed-0", True)
+
+
+def test_a_run_without_its_checkpoints_is_judged_by_its_logs_and_bad_input_is_named(cli):
+    shutil.copytree(STORED / "format-2/sac", "run", ignore=shutil.ignore_patterns("checkpoints"))
+    text = cli("diagnose", "run").out
+    assert (text.startswith("no_progress: "), "no checkpoint" in text) == (True, True)
+    Path("run/preset.yaml").write_text("agent: {type: SAC}")
+    assert "lacks agent.discount" in cli("diagnose", "run", status=2).err
+    assert "There is no run at nowhere" in cli("diagnose", "nowhere", status=2).err
+
+
+@pytest.mark.slow
+def test_diagnosing_loads_no_tensorflow():
+    script = (
+        "import sys; from coachlite.cli.main import exit_status;"
+        "sys.exit(exit_status() or 'tensorflow' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script, "diagnose", STORED / "format-2/ppo"], check=True)
+
+
+@pytest.mark.slow
+def test_training_records_the_evidence_and_ends_with_the_gravest_finding(cli):
+    schedule = {"schedule__total_steps": 640, "schedule__evaluate_every": 320, "compute__compile": "graph"}
+    preset = tiny("PPO", f"{__name__}:Unpaid", **schedule)
+    Path("unpaid.yaml").write_text(to_yaml(coachlite.load_preset(preset).to_preset()))
+    last_line = cli("train", "unpaid.yaml", "--run-dir", "run").err.splitlines()[-1]
+    assert last_line.startswith("Finding: The reward never varies")
+    findings = json.loads(cli("diagnose", "run", "--json").out)["findings"]
+    assert [finding["kind"] for finding in findings] == ["constant_reward", "no_progress", "unseeded"]
+    assert findings[0]["evidence"] == "It was 0 at each of 640 steps."
+    assert {row["name"] for row in rows("run", "signals.csv")} >= {
+        *("explained_variance", "clip_fraction", "policy_std", "gradient_norm", "actions_at_bounds"),
+        *("predicted_value", "discounted_return"),
+    }
+
+
+@pytest.mark.slow
+def test_a_resumed_run_has_the_same_evidence():
+    schedule = {"total_steps": 2048, "checkpoint_every": 1300, "evaluate_every": 1000, "log_every": 900}
+    preset = tiny(
+        "PPO",
+        env__num_envs=8,
+        compute__compile="graph",
+        **{f"schedule__{key}": value for key, value in schedule.items()},
+    )
+    train(preset, "whole")
+    shutil.copytree("whole", "cut")
+    shutil.rmtree("cut/checkpoints/step-000002048")
+    train(preset, "cut", resume=True)
+    whole, cut = (Checkpoints(Path(run)).load_weights()[1] for run in ("whole", "cut"))
+    assert whole["practice"]["evidence"]["counts"]["steps"] == 2048
+    np.testing.assert_equal(cut["practice"]["evidence"], whole["practice"]["evidence"])
+    assert (cut["seed_check"], list(cut["seed_check"]["repeated"].values())) == (whole["seed_check"], [True])
