@@ -16,7 +16,9 @@ from coachlite.errors import PresetError, suggest
 from coachlite.runs.spreadsheet import TRUTH_VALUES, Spreadsheet, plain_name
 
 _SECTIONS = ("options", "kwargs")
-_REMARKS = ("note", "notes", "comment", "comments")
+_REMARKS = re.compile(r"(note|comment|remark|description)s?")
+_FOOTER = re.compile(r"(grand )?totals?:?|sum|average|```", re.IGNORECASE)
+_NO_NUMBER = re.compile(r".*\d.*|nan|n/?a|\W+", re.IGNORECASE)  # but meant for one
 _KEYED = re.compile(rf"({'|'.join(_SECTIONS)})\s*\.\s*(\S.*)", re.IGNORECASE)
 _FORMULA_ERROR = re.compile(r"#+|#[A-Z/0]+[!?]|#N/?[AV]")
 _OR_TEXT = "or text with ' before it"
@@ -86,6 +88,7 @@ def _listed(entries: Any, origins: Mapping[Any, Origin]) -> Iterator[Document]:
 def _rows(path: Path) -> Iterator[Document]:
     sheet = Spreadsheet(path, lambda name: name in ("name", "seed") or bool(_KEYED.fullmatch(name)))
     keys = _keys(sheet)
+    _refuse_stray_text(sheet, keys)
     values = [column for column, key in keys.items() if key != "name"]
     advice = "Write it without that mark, or with more or fewer than three decimals."
     numbers = sheet.numbers(values, None, advice) if values and len(sheet.rows) else {}
@@ -103,7 +106,7 @@ def _keys(sheet: Spreadsheet) -> dict[int, str]:
     keys: dict[int, str] = {}
     where = f"{sheet.path}, row {sheet.header_row}"
     for column, (title, name) in enumerate(zip(map(str.strip, sheet.header), sheet.names, strict=True)):
-        if name in _REMARKS or (not name and (column == 0 or not any(sheet.texts(column)))):
+        if _REMARKS.fullmatch(name) or (not name and (column == 0 or not any(sheet.texts(column)))):
             continue  # a first column with no name numbers the rows
         keyed = _KEYED.fullmatch(title)
         if not (keyed or name in ("name", "seed")):
@@ -119,6 +122,18 @@ def _keys(sheet: Spreadsheet) -> dict[int, str]:
             raise PresetError(f"{where}: two columns are called {key}. Remove one.")
         keys[column] = key
     return keys
+
+
+def _refuse_stray_text(sheet: Spreadsheet, keys: dict[int, str]) -> None:
+    """Any row would pass for a scenario, and any text for a value."""
+    for column, key in keys.items():
+        texts = sheet.texts(column)
+        if len(garbled := texts.str.contains("\N{REPLACEMENT CHARACTER}").arg_true()):
+            raise PresetError(f"{sheet.place(garbled[0], column)}: this is not UTF-8. Save it as CSV UTF-8.")
+        if key == "name" and len(texts) and _FOOTER.fullmatch(texts[-1]):
+            raise PresetError(
+                f"{sheet.place(-1)}: {texts[-1]!r} looks like no scenario. Remove it, or put ' before it."
+            )
 
 
 def _values(sheet: Spreadsheet, column: int, numbers: np.ndarray) -> list[Any]:
@@ -143,7 +158,7 @@ def _values(sheet: Spreadsheet, column: int, numbers: np.ndarray) -> list[Any]:
             return int(number) if is_grouped_count else number
         if words <= {"on", "off"}:
             raise sheet.refusal(row, column, f"true or false, {_OR_TEXT}")
-        is_spoiled = type(plain) not in (str, YesOrNo) or (has_numbers and re.search(r"\d", text))
+        is_spoiled = type(plain) not in (str, YesOrNo) or (has_numbers and _NO_NUMBER.fullmatch(text))
         if is_spoiled or _FORMULA_ERROR.fullmatch(text):
             raise sheet.refusal(row, column, f"a number like the file's others, {_OR_TEXT}")
         return text

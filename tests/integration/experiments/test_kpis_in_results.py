@@ -40,13 +40,14 @@ def thirsty(job):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("option", "best_of"), [("--minimize", min), ("--maximize", max)])
-def test_tune_ranks_by_a_kpi_and_keeps_to_it(cli, option, best_of):
+def test_tune_ranks_and_prunes_by_a_kpi_and_keeps_to_it(cli, option, best_of):
     preset = save(brief(search=SEARCH, env__kpis={"energy": "sum"}, schedule__evaluate_every=24))
     with jobs_by(thirsty):
         cli("tune", preset, "--trials", 1, "--confirm", 1, option, "energy", "--run-dir", "study")
         result = json.loads(cli("tune", "--resume", "--trials", 9, "--run-dir", "study", "--json").out)
         assert "Confirmed energy: " in cli("tune", "--resume", "--run-dir", "study").out
     rates = [trial["values"]["agent.learning_rate"] for trial in result["trials"]]
+    assert "pruned" in [trial["status"] for trial in result["trials"]]
     assert (result["objective"], result["direction"]) == ("energy", option[2:])
     assert result["search_return"] == result["confirmed_return"] == best_of(rates)
     assert result["search_score"] == result["confirmed_score"] == 1000 * best_of(rates)

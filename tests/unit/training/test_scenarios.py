@@ -33,7 +33,7 @@ YAML = """
 
 
 def read(text, name="cases.csv"):
-    Path(name).write_bytes(text.encode())
+    Path(name).write_bytes(text.encode(errors="surrogateescape"))
     return read_scenarios(name)
 
 
@@ -83,6 +83,9 @@ def test_every_column_is_optional_and_names_are_text():
         ("name;options.x\na;0,5\nb;0,25\nc;1.5\n", "a.csv", "row 4, column options.x: expected a number"),
         ("name;options.x\na;1.200\n", "a.csv", "1.200 is ambiguous"),
         ("name,options.x\na,off\n", "a.csv", "expected true or false"),
+        ("name,options.x\na,3\nb,n/a\n", "a.csv", "row 3, column options.x: expected a number"),
+        ("name,options.x\na,3\nTotal,3\n", "a.csv", "row 3: 'Total' looks like no scenario"),
+        ("options.city\nK\udcf6ln\n", "a.csv", "row 2, column options.city: this is not UTF-8"),
         ("name,seed\n", "a.csv", "there is no scenario"),
         ("PK", "a.xlsx", "is a workbook"),
         ("name: a\n", "a.yaml", "expected a list"),
