@@ -7,7 +7,7 @@ from collections import deque
 from coachlite.config.sections import ScheduleSettings, TuningParameters
 from coachlite.runs.results import Episodes
 
-_LEAVING_SECONDS = 1.0  # for the last save, and for the process to end
+_LEAVING_SECONDS = 1.3  # for the last save, for the diagnosis, and for the process to end
 
 
 class Budget:

@@ -29,8 +29,8 @@ def diverging(record: Record) -> Fault | None:
     if record.summary.status == "failed" and reason.startswith("Learning diverged"):
         return Fault("Learning diverged, and the run failed.", f"{reason.partition('. ')[0]}.", f"{remedy}.")
     values = record.signals.get("value") or record.signals.get("q")
-    if values is None:
-        raise CannotTell("the agent logged no values")
+    if values is None or (record.evidence and "predicted_value" not in record.signals):
+        raise CannotTell("the agent logged no predictions of the return")
     last, bound = values.value[-1], _largest_value(record)
     if not 0 < _BEYOND_REASON * bound < abs(last):
         return None
@@ -117,7 +117,7 @@ def exploration_collapsed(record: Record) -> Fault | None:
         evidence += " It ended by taking one action, whatever it observed."
     else:
         return None
-    return Fault("Exploration ended early, before a good policy was found.", evidence, f"Try {change}.")
+    return Fault("Exploration ended early, with no sign of a good policy.", evidence, f"Try {change}.")
 
 
 def _takes_one_action(record: Record) -> bool:

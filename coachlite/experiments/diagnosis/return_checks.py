@@ -67,9 +67,11 @@ def evaluation_gap(record: Record) -> Fault | None:
     until = min(last.step / record.training.step[-1], 1) if curve.is_long_enough else 1
     training = curve.between(0.9 * until, until)
     far = max(_GAP_SHARE * (training.mean - curve.start.mean), float(training.returns.std()))
-    if not training.is_above(last, far):
+    is_another_task = bool(settings.get("env.evaluation_kwargs"))
+    # An untrained policy's likeliest action is often worse than a random one.
+    if not (training.is_above(last, far) and (is_another_task or curve.has_improved)):
         return None
-    if settings.get("env.evaluation_kwargs"):
+    if is_another_task:
         remedy = (
             "env.evaluation_kwargs makes it another task. Train on cases like those, or see what is left "
             "of the gap with --set env.evaluation_kwargs={}."

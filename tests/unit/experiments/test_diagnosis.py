@@ -98,7 +98,9 @@ def record(*, unit=1.0, offset=0.0, agent=PPO, settings=(), summary=(), **change
         ),
         {
             name: Series(np.linspace(0, STEPS, len(values) + 1)[1:], np.zeros(len(values)), np.array(values))
-            for name, values in ({"value": [0.0, 1.0], "entropy": [0.5] * 8} | given["signals"]).items()
+            for name, values in (
+                {"value": [0.0, 1.0], "predicted_value": [0.0], "entropy": [0.5] * 8} | given["signals"]
+            ).items()
         },
         Actions.described(space | {"dtype": "int64" if is_discrete else "float32"}),
         {"counts": vars(counts), "excerpts": vars(excerpts)},
@@ -150,6 +152,7 @@ FAULTS = [
     ("evaluation_gap", CHOICES | {"evaluations": [1], "agent": DQN}),
     ("evaluation_gap", {"evaluations": [1], "settings": {"env.evaluation_kwargs": {"g": 20}}}),
     ("no_progress", FLAT),
+    ("no_progress", FLAT | {"evaluations": [-30]}),
     ("no_progress", {"returns": LUCK - EPISODE, "settings": {"agent.learning_rate": 1e-7}}),
     ("unseeded", {"repeated": False}),
     ("still_improving", {"returns": LUCK + EPISODE / 10}),
