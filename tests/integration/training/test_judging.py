@@ -292,3 +292,12 @@ def test_another_run_keeps_its_own_filters_and_must_fit_the_spaces(run, caplog):
     assert "was trained with another env.frame_skip" in caplog.text
     with pytest.raises(coachlite.PresetError, match=r"The spaces differ.*the baseline"):
         against(Scripted("Meter"), run)
+
+
+@pytest.mark.slow
+def test_a_video_shows_the_policy_alone_and_its_baselines_meet_the_same_episodes(cli):
+    train(brief("PPO", "CartPole-v1", schedule__total_steps=16, env__batched=True, env__max_episode_steps=4))
+    options = "evaluate", "run", "--episodes", 2, "--json", "--video"
+    cli(*options, "plain.gif")
+    (itself,) = json.loads(cli(*options, "judged.gif", "--baseline", "run").out)["baselines"]
+    assert itself["paired"] and Path("judged.gif").read_bytes() == Path("plain.gif").read_bytes()
