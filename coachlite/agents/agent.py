@@ -59,8 +59,9 @@ class Agent(BasePlayer):
         self.settings: Any = tuning_parameters.agent
         self.network_settings: Any = tuning_parameters.network
         self.threads = start_tensorflow(tuning_parameters)
+        sparse = getattr(tuning_parameters.env, "sparse_observation", False)
         self.normalizer = (
-            observation_moments(tuning_parameters.normalization, self.spaces.observations)
+            observation_moments(tuning_parameters.normalization, self.spaces.observations, sparse=sparse)
             if self.normalizes("observation")
             else None
         )

@@ -59,6 +59,9 @@ class EnvSettings(TypedSettings):
     normalize_observation: bool | None = None
     """Standardise observations by their running mean and deviation, and clip them to 10. Flags stay 0 and 1.
     By default on, but for images of bytes that go to a CNN, and presets that work in raw units."""
+    sparse_observation: bool = False
+    """Standardise an entry that is often 0, such as a contact force, by its size when it is not. Otherwise
+    its rare values come out far larger than the other entries. `Auto` turns this on."""
     normalize_reward: bool | None = None
     """For learning, scale rewards so that returns are near 1. By default on, but for presets in raw units."""
     info_keys: tuple[str, ...] = ()

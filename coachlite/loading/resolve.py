@@ -186,7 +186,8 @@ class Resolver:
 
     def _torso(self, spaces: Spaces | None) -> str:
         network, inherited = self.document.data.get("network"), self.start.torso if self.start else None
-        return chosen_torso(network, spaces, inherited, self.document.value("env.level"))
+        level = None if asks_for_auto(self.document) else self.document.value("env.level")  # it knows no name
+        return chosen_torso(network, spaces, inherited, level)
 
     def _general(self) -> dict[str, Any]:
         values: dict[str, Any] = {}

@@ -26,7 +26,7 @@ def _has_large_images(spaces: Spaces | None) -> bool:
     return any(part["kind"] == "image" and is_image(part, LEAST_SIDE["nature"]) for part in parts)
 
 
-def _has_grid(spaces: Spaces) -> bool:
+def has_grid(spaces: Spaces) -> bool:
     return any(layout_for("small", part) for part in spaces.observations.parts)
 
 
@@ -35,7 +35,7 @@ def chosen_torso(network: Any, spaces: Spaces | None, default: str | None = None
     torso = str((isinstance(network, dict) and network.get("torso")) or default or "auto")
     torso = torso if ":" in torso else torso.lower()
     if torso == "auto":
-        if spaces and isinstance(level, str) and simulator_of(level) is MINATAR and _has_grid(spaces):
+        if spaces and isinstance(level, str) and simulator_of(level) is MINATAR and has_grid(spaces):
             return "small"
         return "nature" if _has_large_images(spaces) else "dense"
     return torso

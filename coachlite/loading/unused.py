@@ -22,7 +22,7 @@ def warn_of_unused_keys(
 ) -> None:
     """Not of a key at its default, since a resolved preset names them all."""
     of_algorithm = (_of_agent, _of_precision) if is_bundled(agent_class) else ()  # another may use any key
-    for reasons in (*of_algorithm, _of_dataset, _of_schedule):
+    for reasons in (*of_algorithm, _of_normalization, _of_dataset, _of_schedule):
         for keys, reason in reasons(parameters):
             for key in keys.split():
                 if document.value(key) is not None and not _is_default(parameters, key, defaults):
@@ -84,6 +84,11 @@ def _of_precision(parameters: TuningParameters) -> Reasons:
     layers = (pair for hidden in stacks for pair in itertools.pairwise([inputs, *hidden, outputs]))
     if all(min(pair) < LEAST_WIDTH_TO_REDUCE for pair in layers):
         yield "compute.precision", f"no layer has {LEAST_WIDTH_TO_REDUCE} inputs and as many outputs"
+
+
+def _of_normalization(parameters: TuningParameters) -> Reasons:
+    if parameters.normalization == "absolute":
+        yield "env.sparse_observation", "normalization is absolute"
 
 
 def _of_dataset(parameters: TuningParameters) -> Reasons:

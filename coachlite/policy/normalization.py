@@ -30,11 +30,16 @@ class RunningMoments:
     """Mean and variance, merged a batch at a time (Chan, Golub and LeVeque, 1979).
 
     An entry that has not varied yet is standardised to 0, and those marked `unchanged` pass as they are.
+    With `sparse`, the variance is shared among only the rows in which the entry is not 0, so that a rare
+    value such as a contact force comes out near 1, as a flag does.
     """
 
-    def __init__(self, shape: tuple[int, ...], unchanged: np.ndarray | None = None) -> None:
+    def __init__(
+        self, shape: tuple[int, ...], unchanged: np.ndarray | None = None, *, sparse: bool = False
+    ) -> None:
         self.unchanged = np.zeros(shape, bool) if unchanged is None else unchanged
-        self.set_state({"count": 0, "mean": np.zeros(shape), "variance": np.zeros(shape)})
+        state = {"count": 0, "mean": np.zeros(shape), "variance": np.zeros(shape)}
+        self.set_state(state | {"zero_share": np.zeros(shape) if sparse else None})
 
     def update(self, rows: np.ndarray, recency: float = 0.0) -> None:
         """A row's weight grows with its number to the power of `recency`."""
@@ -43,10 +48,12 @@ class RunningMoments:
         share = 1 - (self.count / count) ** (1 + recency) if recency else len(rows) / count
         shift = rows.mean(0) - self.mean
         variance = (1 - share) * self.variance + share * rows.var(0) + share * (1 - share) * shift**2
-        mean = self.mean + share * shift
+        moved = {"mean": self.mean + share * shift, "variance": variance}
+        if self.zero_share is not None:
+            moved["zero_share"] = self.zero_share + share * ((rows == 0).mean(0) - self.zero_share)
         if self.frozen is not None:
-            mean, variance = np.where(self.frozen, (self.mean, self.variance), (mean, variance))
-        self.set_state({"count": count, "mean": mean, "variance": variance, "frozen": self.frozen})
+            moved = {name: np.where(self.frozen, getattr(self, name), new) for name, new in moved.items()}
+        self.set_state(moved | {"count": count, "frozen": self.frozen})
 
     def freeze(self) -> None:
         """The entries that have varied keep their statistics from now on, for a policy that needs them."""
@@ -57,20 +64,18 @@ class RunningMoments:
 
     @property
     def deviation(self) -> np.ndarray:
-        return np.sqrt(self.variance)
+        if self.zero_share is None:
+            return np.sqrt(self.variance)
+        return np.sqrt(self.variance / np.where(self.zero_share < 1, 1 - self.zero_share, 1))
 
     def get_state(self) -> dict[str, Any]:
-        return {
-            "count": self.count,
-            "mean": self.mean,
-            "variance": self.variance,
-            "unchanged": self.unchanged,
-        } | ({} if self.frozen is None else {"frozen": self.frozen})
+        names = ("count", "mean", "variance", "unchanged", "frozen", "zero_share")
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.count, self.mean, self.variance = state["count"], state["mean"], state["variance"]
         self.unchanged = state.get("unchanged", self.unchanged)
-        self.frozen = state.get("frozen")
+        self.frozen, self.zero_share = state.get("frozen"), state.get("zero_share")
         self.centre = np.where(self.unchanged, 0, self.mean).astype(np.float32)
         self.scale = np.where(self.unchanged, 1, _reciprocal(self.deviation)).astype(np.float32)
 
@@ -89,7 +94,9 @@ def running_moments(normalization: str, shape: tuple[int, ...]) -> RunningMoment
     return AbsoluteMoments(shape) if normalization == "absolute" else RunningMoments(shape)
 
 
-def observation_moments(normalization: str, observations: Observations) -> RunningMoments:
+def observation_moments(
+    normalization: str, observations: Observations, *, sparse: bool = False
+) -> RunningMoments:
     """Flags stay 0 and 1. So does the range of an image that a torso takes beside other parts."""
     if normalization == "absolute":
         return AbsoluteMoments(observations.shape)
@@ -97,7 +104,7 @@ def observation_moments(normalization: str, observations: Observations) -> Runni
     unchanged = np.zeros(observations.shape, bool)
     for part, span in observations.spans:
         unchanged[span] = part["path"] in observations.flags or (keeps_images and part["kind"] == "image")
-    return RunningMoments(observations.shape, unchanged)
+    return RunningMoments(observations.shape, unchanged, sparse=sparse)
 
 
 class RewardScaler:

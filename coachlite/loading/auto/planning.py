@@ -1,5 +1,6 @@
 """Laying `Auto`'s plan under what the user wrote."""
 
+import contextlib
 import logging
 import time
 from typing import Any
@@ -10,6 +11,7 @@ from coachlite.config.presets import layered
 from coachlite.config.sections import TuningParameters
 from coachlite.config.yaml_files import document_from
 from coachlite.environments.spaces.description import Spaces
+from coachlite.errors import PresetError
 from coachlite.loading.auto import rules
 from coachlite.loading.auto.survey import survey
 from coachlite.loading.fit import can_act
@@ -102,6 +104,8 @@ def _keeps_plan(section: str, planned_type: Any, given_type: Any) -> bool:
 
 def _give_way(sections: Sections, document: Document, draft: TuningParameters) -> None:
     """Drops what the user's own keys rule out."""
+    if draft.normalization == "absolute":
+        sections["env"].pop("sparse_observation")
     if "hindsight" in str(document.value("memory.type")).lower():
         sections["agent"].pop("n_step", None)
     if document.value("schedule.evaluate_every") is not None or draft.schedule.stop_at_return is not None:
@@ -117,6 +121,10 @@ def _fitting_agents(document: Document, spaces: Spaces, start: Any) -> list[str]
         if needs_replay and not issubclass(agent_class.Settings, ReplayAgentSettings):
             return False
         models = {"agent": agent_class.Settings, "network": agent_class.NetworkSettings}
+        if exploration := _exploration_class(document, agent_class, spaces):
+            if not issubclass(agent_class.output_kind(spaces), exploration.accepts):
+                return False
+            models["exploration"] = exploration.Settings
         given = {section: document.data.get(section) for section in models}
         return can_act(agent_class, spaces) and all(
             keys.keys() <= models[section].model_fields.keys()
@@ -124,8 +132,15 @@ def _fitting_agents(document: Document, spaces: Spaces, start: Any) -> list[str]
             if isinstance(keys, dict)
         )
 
-    names = [*filter(fits, (rules.ON_POLICY, rules.DISCRETE_REPLAY, rules.CONTINUOUS_REPLAY))]
+    names = [*filter(fits, rules.AGENTS)]
     if start:
         same = [name for name in names if name == start.agent_type]
-        return same or [name for name in names if name != rules.DISCRETE_REPLAY]  # which has no actor
+        return same or [name for name in names if name in ("PPO", "SAC")]  # which have an actor
     return names
+
+
+def _exploration_class(document: Document, agent_class: Any, spaces: Spaces) -> Any:
+    """None for a name that is unknown, which is reported later."""
+    name = document.value("exploration.type") or agent_class.defaults(spaces)["exploration"]["type"]
+    with contextlib.suppress(PresetError):
+        return class_named("exploration", name)

@@ -9,16 +9,21 @@ from coachlite.config.document import merge
 from coachlite.environments.spaces.description import Spaces
 from coachlite.loading.auto.survey import Survey
 from coachlite.loading.stored import Sections
+from coachlite.loading.torso import has_grid
 from coachlite.networks.size import CONVOLUTION_WORK
 
 DEFAULT_SECONDS = 60.0
-ON_POLICY, DISCRETE_REPLAY, CONTINUOUS_REPLAY = "PPO", "DQN", "SAC"
+ON_POLICY = "PPO"  # which takes any actions
 
 _STEPS_FOR_PPO = 100_000  # with fewer, learning from each step many times does better
-_SECONDS_FOR_SAC = 100  # an estimate of when it overtakes PPO on continuous actions
-_SLOW_STEP = 5e-4  # seconds, from which workers pay
+# SAC overtakes PPO only after this long, and after this many steps for each input of its critics.
+_SECONDS_FOR_SAC, _SAC_STEPS_FOR_AN_INPUT = 100, 5000
+_MANY_INPUTS = 64  # from which PPO makes fewer passes over a rollout
+_SECONDS_FOR_A_WORKER = 1.5e-3  # that its copies take for a step: three times the round trip
+_LONGEST_ROUND = 0.05  # seconds for a step of all copies, since slow ones tend to hold much memory too
 _SPARE_STEPS = 4  # `total_steps` is this many times the estimate, so that it is the time that ends the run
 _EVALUATION_SHARE = 0.05
+_RATE_FOR_IMAGES = 3e-4
 
 # What the trainer itself takes, in units of a multiplication's time.
 _FOR_ACTING, _FOR_A_COPY, _FOR_AN_UPDATE = 2e6, 2e5, 3e6
@@ -37,70 +42,114 @@ class Request:
     cores: int
 
 
-class Plan(NamedTuple):
+class Recipe(NamedTuple):
     sections: Sections
     steps: int  # that it expects to take
+
+
+class Plan(NamedTuple):
+    sections: Sections
+    steps: int
     reason: str
 
 
 def plan(request: Request) -> Plan:
-    is_continuous = request.spaces.actions.kind == "continuous"
-    replay, with_replay = (CONTINUOUS_REPLAY, _sac) if is_continuous else (DISCRETE_REPLAY, _dqn)
-    on_policy = _ppo(request)
-    if replay not in request.agents:
-        chosen = on_policy._replace(reason="no agent with replay fits these actions and settings")
-    elif ON_POLICY not in request.agents:
-        chosen = with_replay(request, "it fits the settings that you gave")
-    elif on_policy.steps < _STEPS_FOR_PPO:
-        chosen = with_replay(request, "steps are few, and replay gets most out of each")
-    elif is_continuous and (request.seconds or 0) >= _SECONDS_FOR_SAC:
-        chosen = with_replay(request, "there is time for many updates, and it ends higher than PPO")
-    else:
-        chosen = on_policy
-    return chosen._replace(sections=merge({"schedule": _schedule(request, chosen.steps)}, chosen.sections))
+    agent, reason = _best_agent(request)
+    if agent not in request.agents:
+        agent, reason = (*request.agents, ON_POLICY)[0], "it fits these actions and your settings"
+    sections, steps = AGENTS[agent](request)
+    shared = {
+        "env": {"sparse_observation": True},
+        "agent": {"type": agent},
+        "schedule": _schedule(request, steps),
+    }
+    return Plan(merge(shared, sections), steps, reason)
 
 
-def _ppo(request: Request) -> Plan:
-    env = _copies(request, 256 if request.is_batched else 16)
-    hidden, epochs = [64, 64], 4 if request.has_torso else 8
-    batch_size = 256
-    steps = _steps(request, env, epochs / batch_size * _update_work(request, hidden, batch_size, passes=6))
+def _best_agent(request: Request) -> tuple[str, str]:
+    spaces = request.spaces
+    if _ppo(request).steps < _STEPS_FOR_PPO and not (spaces.observations.framed and "PPO" in request.agents):
+        agent = "SAC" if spaces.actions.kind == "continuous" else "DQN"
+        return agent, "steps are few, and replay gets most out of each"
+    if spaces.actions.kind == "continuous" and (request.seconds or 0) >= _SECONDS_FOR_SAC:
+        inputs = spaces.observations.shape[0] + spaces.actions.size
+        if _sac(request).steps >= _SAC_STEPS_FOR_AN_INPUT * inputs:
+            return "SAC", "there is time for many updates, and it ends higher than PPO"
+    if spaces.actions.kind == "discrete" and _is_grid(request):
+        return "PQN", "steps are cheap, and on a grid it ends higher than PPO"
+    return "PPO", "it learns the most in a second here"
+
+
+def _is_grid(request: Request) -> bool:
+    """A small table of readings has two axes as well."""
+    is_large = request.spaces.observations.shape[0] > _MANY_INPUTS
+    return is_large and has_grid(request.spaces) and not request.has_torso
+
+
+def _ppo(request: Request) -> Recipe:
+    env, batch_size = _copies(request, 256 if request.is_batched else 16), 256
+    epochs = 4 if request.has_torso or request.spaces.observations.shape[0] > _MANY_INPUTS else 8
+    steps = _steps(request, env, epochs / batch_size * _update_work(request, [64, 64], batch_size, passes=6))
     # Many short rollouts, but enough steps of each copy that a return is more than the critic's guess.
-    rollout = _power_of_two(min(max(steps / 150, 1024), 8192, steps / 10))
-    agent = {
-        "type": ON_POLICY,
-        "learning_rate": _falling(3e-4 if request.spaces.observations.framed else 1.5e-3, steps, request),
-        "rollout_steps_per_env": max(_power_of_two(rollout / env["num_envs"]), min(16, max(rollout, 2))),
+    rollout, rate, agent = min(max(steps / 150, 1024), 8192), 1.5e-3, {}
+    if steps < _STEPS_FOR_PPO:  # so it learns from each more often, and leans on its critic
+        env, batch_size = _copies(request, 8), 64
+        rollout, rate, agent = 256, 3e-3, {} if request.has_torso else {"gae_lambda": 0.5}
+    rollout = _power_of_two(min(rollout, steps / 10))
+    agent |= {
+        "learning_rate": _falling(rate, steps, request),
+        "rollout_steps_per_env": _steps_of_each(env, rollout),
         "batch_size": min(batch_size, max(rollout, 2)),
         "epochs": epochs,
     }
-    return Plan({"env": env, "agent": agent}, steps, "steps are cheap, and it takes the most in a second")
+    return Recipe({"env": env, "agent": agent}, steps)
 
 
-def _dqn(request: Request, reason: str) -> Plan:
+def _pqn(request: Request) -> Recipe:
+    """Dense layers, which take several times the steps of convolutions in the same time."""
+    env, hidden, batch_size, epochs = _copies(request, 64), [128, 64], 256, 2
+    steps = _steps(request, env, epochs / batch_size * _update_work(request, hidden, batch_size, passes=2))
+    rollout = _power_of_two(min(2048, steps / 10))
+    sections: Sections = {
+        "env": env,
+        "agent": {
+            "learning_rate": _falling(3e-3, steps, request),
+            "rollout_steps_per_env": _steps_of_each(env, rollout),
+            "batch_size": min(batch_size, max(rollout, 2)),
+            "epochs": epochs,
+            "q_lambda": 0.85,
+        },
+        "network": {} if request.has_torso else {"hidden": hidden},
+        "exploration": {"epsilon": {"from": 1, "to": 0.01, "steps": max(steps // 10, 1)}},
+    }
+    return Recipe(sections, steps)
+
+
+def _dqn(request: Request) -> Recipe:
     """Its own defaults did better than more updates and longer returns."""
     env = _copies(request, 1 if request.seconds is None else 4)
-    steps = _steps(request, env, _update_work(request, [128, 64], 128, passes=4) / 4)
+    batch_size = 32 if request.spaces.observations.framed else 128
+    steps = _steps(request, env, _update_work(request, [128, 64], batch_size, passes=4) / 4)
     period = _power_of_two(min(max(steps / 100, 4), 64))
     sections: Sections = {
         "env": env,
         "agent": {
-            "type": DISCRETE_REPLAY,
-            "learning_rate": _falling(1e-4 if request.spaces.observations.framed else 1e-3, steps, request),
+            "learning_rate": _falling(1e-3, steps, request),
+            "batch_size": batch_size,
             "train_every": period,
             "updates_per_train": period // 4,
         },
         "exploration": {"epsilon": {"from": 1, "to": 0.05, "steps": min(max(steps // 2, 1), 10_000)}},
         "schedule": {"heatup_steps": min(steps // 4, 1000)},
     }
-    return Plan(sections, steps, reason)
+    return Recipe(sections, steps)
 
 
-def _sac(request: Request, reason: str) -> Plan:
+def _sac(request: Request) -> Recipe:
     """Small and plain: in equal time, no normalisation or categorical critic did better."""
     survey, hidden, batch_size = request.survey, [64, 64], 128
     env = _copies(request, 8 if request.steps is None or request.steps > 20_000 else 1)
-    work = _update_work(request, hidden, batch_size, passes=12)
+    work = _update_work(request, hidden, batch_size, passes=9)
     # About as much time for updates as for steps, and more of them where steps are counted.
     affordable = survey.step_seconds / (work * survey.multiplication_seconds)
     ratio = 2.0 if request.seconds is None else _power_of_two(min(max(affordable, 0.5), 4) * 2) / 2
@@ -109,34 +158,51 @@ def _sac(request: Request, reason: str) -> Plan:
     sections: Sections = {
         "env": env,
         "agent": {
-            "type": CONTINUOUS_REPLAY,
-            "learning_rate": _falling(1e-4 if request.spaces.observations.framed else 2e-3, steps, request),
+            "learning_rate": _falling(2e-3, steps, request),
             "batch_size": batch_size,
             "train_every": period,
             "updates_per_train": round(period * ratio),
             "updates_per_policy_update": 2,
             "target_update_rate": 0.01,
             "target_entropy_per_dimension": -0.5,
-            # Longer returns carry a fall, or scarce news, back sooner. Otherwise their bias costs more.
-            "n_step": 3 if survey.can_terminate or steps < _STEPS_FOR_PPO else 1,
+            "n_step": _n_step(survey, steps),
         },
         "network": {} if request.has_torso else {"hidden": hidden},
         "memory": {"capacity": min(max(2 * steps, 1000), 100_000 if request.has_torso else 1_000_000)},
         "schedule": {"heatup_steps": min(steps // 10, 5000)},
     }
-    return Plan(sections, steps, reason)
+    return Recipe(sections, steps)
+
+
+def _n_step(survey: Survey, steps: int) -> int:
+    """Longer returns carry a fall, or scarce news, back sooner. Otherwise their bias costs more.
+
+    They also count what exploring costs, so where that can be escaped, they teach ending the episode.
+    """
+    if survey.can_terminate:
+        return 1 if survey.mean_reward < 0 else 3
+    return 3 if steps < _STEPS_FOR_PPO else 1
+
+
+# In the order in which they are tried, where the best does not fit.
+AGENTS = {"PPO": _ppo, "DQN": _dqn, "SAC": _sac, "PQN": _pqn}
+
+
+def _steps_of_each(env: dict[str, int], rollout: int) -> int:
+    return max(_power_of_two(rollout / env["num_envs"]), min(16, max(rollout, 2)))
 
 
 def _copies(request: Request, wanted: int) -> dict[str, int]:
+    step = request.survey.step_seconds
+    if not request.is_batched:
+        wanted = min(wanted, max(request.cores, _power_of_two(_LONGEST_ROUND / step)))
     count = request.num_envs or (wanted if request.survey.can_be_copied else 1)
-    if request.is_batched or request.survey.step_seconds < _SLOW_STEP or min(count, request.cores) < 2:
-        return {"num_envs": count}
-    count = request.num_envs or request.cores  # more would only take more of whatever each one holds
-    return {"num_envs": count, "num_workers": min(count, request.cores)}
+    workers = min(count, request.cores, int(count * step / _SECONDS_FOR_A_WORKER))
+    return {"num_envs": count} | ({"num_workers": workers} if workers > 1 and not request.is_batched else {})
 
 
 def _update_work(request: Request, hidden: list[int], batch_size: int, *, passes: int) -> float:
-    """`passes` counts forward passes through a network, and a backward one as two."""
+    """`passes` is an update's cost in forward passes through the network, as timed."""
     inputs = request.spaces.observations.shape[0]
     dense = sum(map(math.prod, itertools.pairwise([inputs, *hidden])))
     return _FOR_AN_UPDATE + passes * batch_size * (CONVOLUTION_WORK * inputs if request.has_torso else dense)
@@ -155,6 +221,7 @@ def _steps(request: Request, env: dict[str, int], work_for_a_step: float) -> int
 
 def _falling(rate: float, steps: int, request: Request) -> dict[str, float]:
     """It names its length, so that it does not depend on when the run ends, and leaves room to go on."""
+    rate = _RATE_FOR_IMAGES if request.spaces.observations.framed else rate
     return {"from": rate, "to": 0 if request.seconds is None else rate / 20, "steps": steps}
 
 

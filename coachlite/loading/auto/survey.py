@@ -25,13 +25,14 @@ class Survey(NamedTuple):
     step_seconds: float  # with its share of the resets
     episode_length: float | None  # the mean under random play, if any episode ended
     can_terminate: bool  # so that a better policy's episodes may be of another length
+    mean_reward: float  # of a step
     can_be_copied: bool
     multiplication_seconds: float  # on this machine, within a product of matrices
 
 
 def survey(draft: TuningParameters, spaces: Spaces, seconds: float) -> Survey:
     if draft.env.resume == "restart":
-        return Survey(HARDWARE_STEP_SECONDS, None, True, False, _multiplication_seconds())
+        return Survey(HARDWARE_STEP_SECONDS, None, True, 0.0, False, _multiplication_seconds())
     draft = draft.replace(visualization=VisualizationSettings())
     seed = derive_seed(draft.seed, "survey")
     with globals_seeded(seed), contextlib.ExitStack() as cleanup:
@@ -44,9 +45,9 @@ def survey(draft: TuningParameters, spaces: Spaces, seconds: float) -> Survey:
         return Survey(*played, _can_be_copied(draft), _multiplication_seconds())
 
 
-def _play(runner: Runner, seed: int, deadline: float) -> tuple[float, float | None, bool]:
+def _play(runner: Runner, seed: int, deadline: float) -> tuple[float, float | None, bool, float]:
     rng, actions = stream(seed, "actions"), runner.spaces.actions
-    lengths, can_terminate, steps, spent = [0], False, 0, 0.0
+    lengths, can_terminate, steps, spent, earned = [0], False, 0, 0.0, 0.0
     # Training meets such a failure again, and then reports it or rides it out.
     with contextlib.suppress(UserCodeError):
         outcome = runner.call("reset", seed)
@@ -55,13 +56,15 @@ def _play(runner: Runner, seed: int, deadline: float) -> tuple[float, float | No
             action, before = actions.random(rng, 1, mask)[0], time.perf_counter()
             outcome = runner.call("step", action)
             lengths[-1] += 1
+            earned += outcome.reward
             if outcome.terminated or outcome.truncated:
                 can_terminate |= outcome.terminated
                 lengths.append(0)
                 outcome = runner.call("reset", derive_seed(seed, steps))
             steps, spent = steps + 1, spent + time.perf_counter() - before
     mean_length = statistics.fmean(lengths[:-1]) if lengths[:-1] else None
-    return spent / steps if steps else HARDWARE_STEP_SECONDS, mean_length, can_terminate
+    step_seconds = spent / steps if steps else HARDWARE_STEP_SECONDS
+    return step_seconds, mean_length, can_terminate, earned / max(steps, 1)
 
 
 def _can_be_copied(draft: TuningParameters) -> bool:
