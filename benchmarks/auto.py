@@ -2,7 +2,7 @@
 
     python benchmarks/auto.py [PART ...] [--seeds 0 1 2]
 
-Run it on a quiet machine. All the parts take about three hours.
+Run it on a quiet machine. All the parts take three to four hours.
 """
 
 import argparse
@@ -26,18 +26,20 @@ RETURNS = {
     "mujoco": {"HalfCheetah-v5": 9535, "Hopper-v5": 2326, "Walker2d-v5": 3863, "Ant-v5": 4616},
     "minatar": {"MinAtar/Breakout-v1": 28, "MinAtar/SpaceInvaders-v1": 131},
 }
-PARTS = ["suite", "few-steps", *RETURNS, "peer"]
+# These have no target, and get the default time. They show whether the rules serve other simulators.
+OTHERS = ["BipedalWalker-v3", "InvertedDoublePendulum-v5", "Pusher-v5", "Reacher-v5", "Swimmer-v5"]
+PARTS = ["suite", "few-steps", *RETURNS, "others", "peer"]
 
 
-def trained(level, seeds, options, judge):
+def trained(level, seeds, options, judge, folder):
     """Prints a row, and returns the median score and the longest time."""
-    runs, scores = [], []
+    name, runs, scores = level.rpartition(":")[2], [], []
     for seed in seeds:
-        with tempfile.TemporaryDirectory() as folder:
-            runs.append(train(level, seed, "--run-dir", f"{folder}/run", *options))
-            scores.append(judge(f"{folder}/run"))
+        run_dir = folder / f"{name.replace('/', '-')}-{seed}"
+        runs.append(train(level, seed, "--run-dir", run_dir, *options))
+        scores.append(judge(run_dir))
     steps, seconds = statistics.median(run["steps"] for run in runs), max(run["seconds"] for run in runs)
-    print_row(level.rpartition(":")[2], scores, f"{steps:,.0f} steps", f"{seconds:.1f} s")
+    print_row(name, scores, f"{steps:,.0f} steps", f"{seconds:.1f} s")
     return statistics.median(scores), seconds
 
 
@@ -46,13 +48,13 @@ def print_row(name, scores, *others):
     print("|", " | ".join([name, f"{statistics.median(scores):,.2f} ({each})", *others]), "|", flush=True)
 
 
-def suite(seeds, *options):
+def suite(seeds, folder, *options):
     """The median score of each task, and the longest time."""
     results = {}
     for task in (*TUNING, *HELD_OUT):
         scale, level = Scale(task), f"coachlite.environments.tasks:{task.__name__}"
         results[task.__name__] = trained(
-            level, seeds, options, lambda run, s=scale: s.score(coachlite.load_policy(run))
+            level, seeds, options, lambda run, s=scale: s.score(coachlite.load_policy(run)), folder
         )
     scores = {name: score for name, (score, _) in results.items()}
     print(f"Median: {statistics.median(scores.values()):.2f}")
@@ -75,14 +77,18 @@ def peer(python, seeds):
             print_row(task.__name__, [scale.of_return(run["mean_return"]) for run in runs])
 
 
-def meets_targets(part, options):
+def meets_targets(part, options, folder):
     if part == "suite":
-        scores, seconds = suite(options.seeds, "--seconds", str(SUITE_SECONDS))
+        scores, seconds = suite(options.seeds, folder, "--seconds", str(SUITE_SECONDS))
         least = min(score for name, score in scores.items() if name != HIDES_ITS_STATE)
         return statistics.median(scores.values()) >= 0.95 and least >= 0.85 and seconds <= 1.1 * SUITE_SECONDS
     if part == "few-steps":
-        scores, _ = suite(options.seeds, "--set", "schedule.total_steps=10_000")
+        scores, _ = suite(options.seeds, folder, "--set", "schedule.total_steps=10_000")
         return statistics.median(scores.values()) >= 0.85
+    if part == "others":
+        for level in OTHERS:
+            trained(level, options.seeds, [], mean_return, folder)
+        return True
     if part == "peer":
         peer(peer_python(options.peer_venv), options.seeds)
         return True
@@ -91,7 +97,7 @@ def meets_targets(part, options):
         options.long_seconds = round(clock["seconds"])
     budget = SUITE_SECONDS if part == "lander" else options.long_seconds
     results = {
-        target: trained(level, options.seeds, ["--seconds", str(budget)], mean_return)
+        target: trained(level, options.seeds, ["--seconds", str(budget)], mean_return, folder)
         for level, target in RETURNS[part].items()
     }
     return all(score >= target and seconds <= 1.1 * budget for target, (score, seconds) in results.items())
@@ -107,13 +113,16 @@ def main():
         type=int,
         help="by default, Stable-Baselines3's for 30,000 steps of SAC on HalfCheetah",
     )
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the runs there")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"there is no part {min(unknown)}")
     missed = []
     for part in options.parts or PARTS:
         print(f"\n{part}", flush=True)
-        missed += [] if meets_targets(part, options) else [part]
+        with tempfile.TemporaryDirectory() as temporary:
+            folder = Path(options.keep or temporary).absolute() / part
+            missed += [] if meets_targets(part, options, folder) else [part]
     print(f"\nMissed: {', '.join(missed) or 'nothing'}")
     return int(bool(missed))
 

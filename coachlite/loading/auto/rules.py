@@ -98,6 +98,7 @@ def _ppo(request: Request) -> Recipe:
     rollout = _power_of_two(min(rollout, steps / 10))
     agent |= {
         "learning_rate": _falling(rate, steps, request),
+        "discount": 0.999 if request.survey.pays_at_end else 0.99,
         "rollout_steps_per_env": _steps_of_each(env, rollout),
         "batch_size": min(batch_size, max(rollout, 2)),
         "epochs": epochs,
@@ -113,14 +114,13 @@ def _pqn(request: Request) -> Recipe:
     sections: Sections = {
         "env": env,
         "agent": {
-            "learning_rate": _falling(3e-3, steps, request),
+            "learning_rate": _falling(2e-3, steps, request),
             "rollout_steps_per_env": _steps_of_each(env, rollout),
             "batch_size": min(batch_size, max(rollout, 2)),
             "epochs": epochs,
-            "q_lambda": 0.85,
         },
         "network": {} if request.has_torso else {"hidden": hidden},
-        "exploration": {"epsilon": {"from": 1, "to": 0.01, "steps": max(steps // 10, 1)}},
+        "exploration": {"epsilon": {"from": 1, "to": 0.02, "steps": max(steps // 6, 1)}},
     }
     return Recipe(sections, steps)
 

@@ -1,8 +1,10 @@
 """Playing briefly, to learn what a step costs and how long episodes are."""
 
 import contextlib
+import itertools
 import statistics
 import time
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +20,7 @@ from coachlite.errors import PresetError, UserCodeError
 from coachlite.system.seeds import derive_seed, globals_seeded, stream
 
 MOST_STEPS = 3000
+_LAST_REWARD_FACTOR = 10
 HARDWARE_STEP_SECONDS = 0.1  # a guess, since hardware is not moved just to time it
 
 
@@ -26,13 +29,14 @@ class Survey(NamedTuple):
     episode_length: float | None  # the mean under random play, if any episode ended
     can_terminate: bool  # so that a better policy's episodes may be of another length
     mean_reward: float  # of a step
+    pays_at_end: bool  # an episode's last reward dwarfs the others
     can_be_copied: bool
     multiplication_seconds: float  # on this machine, within a product of matrices
 
 
 def survey(draft: TuningParameters, spaces: Spaces, seconds: float) -> Survey:
     if draft.env.resume == "restart":
-        return Survey(HARDWARE_STEP_SECONDS, None, True, 0.0, False, _multiplication_seconds())
+        return Survey(HARDWARE_STEP_SECONDS, None, True, 0.0, False, False, _multiplication_seconds())
     draft = draft.replace(visualization=VisualizationSettings())
     seed = derive_seed(draft.seed, "survey")
     with globals_seeded(seed), contextlib.ExitStack() as cleanup:
@@ -45,9 +49,10 @@ def survey(draft: TuningParameters, spaces: Spaces, seconds: float) -> Survey:
         return Survey(*played, _can_be_copied(draft), _multiplication_seconds())
 
 
-def _play(runner: Runner, seed: int, deadline: float) -> tuple[float, float | None, bool, float]:
+def _play(runner: Runner, seed: int, deadline: float) -> tuple[float, float | None, bool, float, bool]:
     rng, actions = stream(seed, "actions"), runner.spaces.actions
-    lengths, can_terminate, steps, spent, earned = [0], False, 0, 0.0, 0.0
+    episodes: list[list[float]] = [[]]  # their rewards; the last one is under way
+    can_terminate, steps, spent = False, 0, 0.0
     # Training meets such a failure again, and then reports it or rides it out.
     with contextlib.suppress(UserCodeError):
         outcome = runner.call("reset", seed)
@@ -55,16 +60,26 @@ def _play(runner: Runner, seed: int, deadline: float) -> tuple[float, float | No
             mask = None if outcome.action_mask is None else outcome.action_mask[None]
             action, before = actions.random(rng, 1, mask)[0], time.perf_counter()
             outcome = runner.call("step", action)
-            lengths[-1] += 1
-            earned += outcome.reward
+            episodes[-1].append(outcome.reward)
             if outcome.terminated or outcome.truncated:
                 can_terminate |= outcome.terminated
-                lengths.append(0)
+                episodes.append([])
                 outcome = runner.call("reset", derive_seed(seed, steps))
             steps, spent = steps + 1, spent + time.perf_counter() - before
-    mean_length = statistics.fmean(lengths[:-1]) if lengths[:-1] else None
-    step_seconds = spent / steps if steps else HARDWARE_STEP_SECONDS
-    return step_seconds, mean_length, can_terminate, earned / max(steps, 1)
+    ended = episodes[:-1]
+    last = _mean(abs(rewards[-1]) for rewards in ended)
+    earlier = _mean(abs(reward) for rewards in ended for reward in rewards[:-1])
+    return (
+        spent / steps if steps else HARDWARE_STEP_SECONDS,
+        _mean(map(len, ended)) or None,
+        can_terminate,
+        _mean(itertools.chain(*episodes)),
+        can_terminate and last > _LAST_REWARD_FACTOR * earlier,
+    )
+
+
+def _mean(values: Iterable[float]) -> float:
+    return statistics.fmean(list(values) or [0])
 
 
 def _can_be_copied(draft: TuningParameters) -> bool:

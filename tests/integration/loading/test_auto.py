@@ -24,7 +24,7 @@ from coachlite.training import budget
 
 BOX = gymnasium.spaces.Box(-1, 1, (3,))
 DISCRETE = Spaces(Observations.of(BOX), Actions.of(gymnasium.spaces.Discrete(2)))
-CHEAP = Survey(2e-5, 100, True, 1.0, True, multiplication_seconds=3e-11)
+CHEAP = Survey(2e-5, 100, True, 1.0, False, True, multiplication_seconds=3e-11)
 REQUEST = rules.Request(DISCRETE, CHEAP, 60, None, ["PPO", "DQN"], None, False, False, cores=2)
 CONTINUOUS = {"spaces": Spaces(Observations.of(BOX), Actions.of(BOX)), "agents": ["PPO", "SAC"]}
 
