@@ -1,4 +1,4 @@
-# DFP on Doom's health gathering, which it learns from its health alone. Too long to confirm on two cores, so it has no expect.
+# DFP on Doom's health gathering, which it learns from its health alone. Needs the doom extra.
 env:
   type: Doom
   level: health_gathering
@@ -12,4 +12,5 @@ agent:
   train_every: 64
   updates_per_train: 4
 exploration: {epsilon: {from: 1, to: 0.02, steps: 100_000}}
-schedule: {total_steps: 1e6}
+schedule: {total_steps: 1e6, evaluate_every: 20_000, evaluation_episodes: 5, stop_at_return: 2000}
+expect: {min_return: 1500}

@@ -17,13 +17,16 @@ ON_POLICY = "PPO"  # which takes any actions
 
 _STEPS_FOR_PPO = 100_000  # with fewer, learning from each step many times does better
 # SAC overtakes PPO only after this long, and after this many steps for each input of its critics.
-_SECONDS_FOR_SAC, _SAC_STEPS_FOR_AN_INPUT = 100, 5000
+_SECONDS_FOR_SAC, _STEPS_FOR_AN_INPUT = 100, 5000
+_SHARE_FOR_DQN = 0.6  # of PPO's steps in the same time; with under half of them, it did far worse
+_STEPS_FOR_LONG_ROLLOUTS = 30_000
 _MANY_INPUTS = 64  # from which PPO makes fewer passes over a rollout
 _SECONDS_FOR_A_WORKER = 1.5e-3  # that its copies take for a step: three times the round trip
 _LONGEST_ROUND = 0.05  # seconds for a step of all copies, since slow ones tend to hold much memory too
 _SPARE_STEPS = 4  # `total_steps` is this many times the estimate, so that it is the time that ends the run
 _EVALUATION_SHARE = 0.05
 _RATE_FOR_IMAGES = 3e-4
+_FEW_STEPS = "steps are few, and replay gets most out of each"
 
 # What the trainer itself takes, in units of a multiplication's time.
 _FOR_ACTING, _FOR_A_COPY, _FOR_AN_UPDATE = 2e6, 2e5, 3e6
@@ -67,16 +70,19 @@ def plan(request: Request) -> Plan:
 
 
 def _best_agent(request: Request) -> tuple[str, str]:
-    spaces = request.spaces
-    if _ppo(request).steps < _STEPS_FOR_PPO and not (spaces.observations.framed and "PPO" in request.agents):
-        agent = "SAC" if spaces.actions.kind == "continuous" else "DQN"
-        return agent, "steps are few, and replay gets most out of each"
-    if spaces.actions.kind == "continuous" and (request.seconds or 0) >= _SECONDS_FOR_SAC:
+    spaces, with_ppo = request.spaces, _ppo(request).steps
+    are_few = with_ppo < _STEPS_FOR_PPO and not spaces.observations.framed
+    if spaces.actions.kind == "continuous":
+        if are_few:
+            return "SAC", _FEW_STEPS
         inputs = spaces.observations.shape[0] + spaces.actions.size
-        if _sac(request).steps >= _SAC_STEPS_FOR_AN_INPUT * inputs:
+        if (request.seconds or 0) >= _SECONDS_FOR_SAC and _sac(request).steps >= _STEPS_FOR_AN_INPUT * inputs:
             return "SAC", "there is time for many updates, and it ends higher than PPO"
-    if spaces.actions.kind == "discrete" and _is_grid(request):
-        return "PQN", "steps are cheap, and on a grid it ends higher than PPO"
+    elif spaces.actions.kind == "discrete":
+        if are_few and _dqn(request).steps >= _SHARE_FOR_DQN * with_ppo:
+            return "DQN", _FEW_STEPS
+        if _is_grid(request):
+            return "PQN", "on a grid it ends higher than PPO"
     return "PPO", "it learns the most in a second here"
 
 
@@ -87,21 +93,24 @@ def _is_grid(request: Request) -> bool:
 
 
 def _ppo(request: Request) -> Recipe:
-    env, batch_size = _copies(request, 256 if request.is_batched else 16), 256
     epochs = 4 if request.has_torso or request.spaces.observations.shape[0] > _MANY_INPUTS else 8
-    steps = _steps(request, env, epochs / batch_size * _update_work(request, [64, 64], batch_size, passes=6))
+
+    def sized(copies: int, batch_size: int) -> tuple[dict[str, int], int, int]:
+        env, work = _copies(request, copies), _update_work(request, [64, 64], batch_size, passes=6)
+        return env, batch_size, _steps(request, env, epochs / batch_size * work)
+
+    env, batch_size, steps = sized(256 if request.is_batched else 16, 256)
     # Many short rollouts, but enough steps of each copy that a return is more than the critic's guess.
-    rollout, rate, agent = min(max(steps / 150, 1024), 8192), 1.5e-3, {}
-    if steps < _STEPS_FOR_PPO:  # so it learns from each more often, and leans on its critic
-        env, batch_size = _copies(request, 8), 64
-        rollout, rate, agent = 256, 3e-3, {} if request.has_torso else {"gae_lambda": 0.5}
+    rollout, rate = min(max(steps / 150, 1024), 8192), 1.5e-3
+    agent: dict[str, Any] = {"discount": 0.999 if request.survey.pays_at_end else 0.99, "epochs": epochs}
+    if steps < _STEPS_FOR_LONG_ROLLOUTS:  # so it learns more often, and leans on its critic
+        (env, batch_size, steps), rollout, rate = sized(8, 64), 256, 3e-3
+        agent |= {} if request.has_torso or request.survey.pays_at_end else {"gae_lambda": 0.5}
     rollout = _power_of_two(min(rollout, steps / 10))
     agent |= {
         "learning_rate": _falling(rate, steps, request),
-        "discount": 0.999 if request.survey.pays_at_end else 0.99,
         "rollout_steps_per_env": _steps_of_each(env, rollout),
         "batch_size": min(batch_size, max(rollout, 2)),
-        "epochs": epochs,
     }
     return Recipe({"env": env, "agent": agent}, steps)
 

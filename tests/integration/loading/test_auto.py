@@ -27,6 +27,8 @@ DISCRETE = Spaces(Observations.of(BOX), Actions.of(gymnasium.spaces.Discrete(2))
 CHEAP = Survey(2e-5, 100, True, 1.0, False, True, multiplication_seconds=3e-11)
 REQUEST = rules.Request(DISCRETE, CHEAP, 60, None, ["PPO", "DQN"], None, False, False, cores=2)
 CONTINUOUS = {"spaces": Spaces(Observations.of(BOX), Actions.of(BOX)), "agents": ["PPO", "SAC"]}
+WIDE = Spaces(Observations.of(gymnasium.spaces.Box(-1, 1, (105,))), Actions.of(BOX))
+GRID = Spaces(Observations.of(gymnasium.spaces.MultiBinary((10, 10, 4))), DISCRETE.actions)
 
 
 def planned(**changes):
@@ -41,7 +43,12 @@ def planned(**changes):
         ({"seconds": None, "steps": 10_000}, "DQN"),
         (CONTINUOUS | {"survey": CHEAP._replace(step_seconds=0.01)}, "SAC"),
         (CONTINUOUS | {"seconds": 300}, "SAC"),
+        (CONTINUOUS | {"seconds": 100, "spaces": WIDE}, "PPO"),
+        (CONTINUOUS | {"seconds": 3000, "spaces": WIDE}, "SAC"),
         ({"steps": 10_000, "agents": ["PPO"]}, "PPO"),
+        ({"seconds": 2}, "PPO"),  # few steps, but DQN would take far fewer
+        ({"survey": CHEAP._replace(step_seconds=0.01)}, "DQN"),
+        ({"spaces": GRID, "agents": ["PPO", "DQN", "PQN"]}, "PQN"),
     ],
 )
 def test_cheap_steps_get_ppo_and_few_or_costly_ones_replay(changes, agent):
@@ -50,15 +57,37 @@ def test_cheap_steps_get_ppo_and_few_or_costly_ones_replay(changes, agent):
 
 def test_slow_steps_get_workers_unless_there_can_be_only_one_copy():
     slow_steps = CHEAP._replace(step_seconds=0.01)
-    assert planned(survey=slow_steps).sections["env"] == {"num_envs": 2, "num_workers": 2}
-    alone = planned(survey=slow_steps._replace(can_be_copied=False)).sections
-    assert alone["env"] == {"num_envs": 1} and alone["schedule"]["evaluate_every"] == 0
+    assert (
+        planned(survey=slow_steps._replace(can_be_copied=False)).sections["schedule"]["evaluate_every"] == 0
+    )
+
+    def copies_and_workers(**seen):
+        env = planned(survey=CHEAP._replace(**seen), agents=["PPO"], seconds=6000).sections["env"]
+        return env["num_envs"], env.get("num_workers", 0)
+
+    assert [copies_and_workers(step_seconds=each) for each in (1e-4, 5e-4, 0.1)] == [(16, 0), (16, 2), (2, 2)]
+    assert copies_and_workers(step_seconds=0.01, can_be_copied=False) == (1, 0)
 
 
-@given(st.floats(1e-6, 100), st.floats(0.1, 1e6), st.none() | st.integers(1, 10**9), st.booleans())
-def test_any_plan_learns_before_it_ends_and_names_the_length_of_its_schedules(cost, seconds, steps, replays):
-    survey, agents = CHEAP._replace(step_seconds=cost), ["PPO", "DQN"][: 1 + replays]
-    plan = planned(survey=survey, seconds=seconds, steps=steps, agents=agents)
+@pytest.mark.parametrize(("level", "discount"), [("Fermenter", 0.999), ("Tickets", 0.99), ("Battery", 0.99)])
+def test_a_reward_that_comes_at_the_end_gets_a_longer_horizon(level, discount):
+    assert resolved(f"coachlite.environments.tasks:{level}", agent__epochs=4).agent.discount == discount
+
+
+@pytest.mark.parametrize(("mean_reward", "n_step"), [(1, 3), (-1, 1)])
+def test_returns_stay_short_where_ending_the_episode_would_escape_a_cost(mean_reward, n_step):
+    plan = planned(**CONTINUOUS, seconds=300, survey=CHEAP._replace(mean_reward=mean_reward))
+    assert plan.sections["agent"]["n_step"] == n_step
+
+
+@given(
+    st.floats(1e-6, 100),
+    st.floats(0.1, 1e6),
+    st.none() | st.integers(1, 10**9),
+    st.sampled_from([*rules.AGENTS]),
+)
+def test_any_plan_learns_before_it_ends_and_names_the_length_of_its_schedules(cost, seconds, steps, name):
+    plan = planned(survey=CHEAP._replace(step_seconds=cost), seconds=seconds, steps=steps, agents=[name])
     agent, schedule = plan.sections["agent"], plan.sections["schedule"]
     assert schedule.get("heatup_steps", 0) < plan.steps == agent["learning_rate"]["steps"]
     assert plan.steps <= schedule["total_steps"] == (steps or schedule["total_steps"])
@@ -84,6 +113,8 @@ def test_it_says_what_it_chose_and_takes_a_minute_unless_told(caplog):
         ("network.recurrent", True, "PPO"),
         ("memory.capacity", 777, "DQN"),
         ("agent.n_step", 5, "DQN"),
+        ("agent.q_lambda", 0.5, "PQN"),
+        ("exploration.epsilon", 0.2, "DQN"),
     ],
 )
 def test_what_the_user_sets_wins_and_decides_the_agent(key, value, agent):

@@ -39,6 +39,27 @@ def test_an_entry_that_never_varied_does_not_blow_up_when_it_does(value):
     assert moments.standardize(np.float32([[value + 1]])).item() == CLIP
 
 
+@pytest.mark.parametrize("unit", [1, 2**-20, 2**20])
+def test_a_sparse_entry_comes_out_near_1_and_a_dense_one_as_ever(unit):
+    rows = unit * np.float32([[(n % 100 == 0) * (-1) ** (n // 100), n + 1, 0] for n in range(1000)])
+    plain, sparse, loaded = RunningMoments((3,)), RunningMoments((3,), sparse=True), RunningMoments((3,))
+    for batch in np.split(rows, [1, 8, 500]):
+        plain.update(batch)
+        sparse.update(batch)
+    loaded.set_state(sparse.get_state())
+    assert np.abs(plain.standardize(rows)[:, 0]).max() == pytest.approx(10)
+    assert np.abs(loaded.standardize(rows)[:, 0]).max() == pytest.approx(1)
+    np.testing.assert_array_equal(loaded.standardize(rows)[:, 1:], plain.standardize(rows)[:, 1:])
+
+
+def test_statistics_that_were_stored_without_zeros_go_on_without_them():
+    stored, resumed = RunningMoments((1,)), RunningMoments((1,), sparse=True)
+    resumed.set_state(stored.get_state())
+    for moments in (stored, resumed):
+        moments.update(np.float32([[0], [0], [0], [4]]))
+    assert resumed.scale == stored.scale
+
+
 def scaler_after(rewards):
     scaler, column = RewardScaler(1, 0.99), np.float32(rewards)[:, None]
     scaler.update(column, {"terminated": np.zeros(column.shape, bool)})
