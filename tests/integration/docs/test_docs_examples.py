@@ -86,3 +86,8 @@ def test_links_lead_to_files(page):
 def test_the_api_page_names_the_whole_api():
     text = (ROOT / "docs/python-api.md").read_text("utf-8")
     assert [name for name in coachlite.__all__ if not re.search(rf"`@?{name}\b", text)] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_no_page_holds_an_unresolved_merge(page):
+    assert not re.search(r"^(<{7}|>{7}) ", page.read_text("utf-8"), re.MULTILINE)
