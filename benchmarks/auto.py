@@ -21,14 +21,19 @@ from coachlite.experiments.suite import Scale
 
 SUITE_SECONDS = 30
 HIDES_ITS_STATE = "Gearbox"
+LANDER = "LunarLander-v3"
 RETURNS = {
-    "lander": {"LunarLander-v3": 200},
-    "mujoco": {"HalfCheetah-v5": 9535, "Hopper-v5": 2326, "Walker2d-v5": 3863, "Ant-v5": 4616},
-    "minatar": {"MinAtar/Breakout-v1": 28, "MinAtar/SpaceInvaders-v1": 131},
+    LANDER: 200,
+    "HalfCheetah-v5": 9535,
+    "Hopper-v5": 2326,
+    "Walker2d-v5": 3863,
+    "Ant-v5": 4616,
+    "MinAtar/Breakout-v1": 28,
+    "MinAtar/SpaceInvaders-v1": 131,
 }
 # These have no target, and get the default time. They show whether the rules serve other simulators.
 OTHERS = ["BipedalWalker-v3", "InvertedDoublePendulum-v5", "Pusher-v5", "Reacher-v5", "Swimmer-v5"]
-PARTS = ["suite", "few-steps", *RETURNS, "others", "peer"]
+PARTS = ["suite", "few-steps", *RETURNS, *OTHERS, "peer"]
 
 
 def trained(level, seeds, options, judge, folder):
@@ -85,22 +90,18 @@ def meets_targets(part, options, folder):
     if part == "few-steps":
         scores, _ = suite(options.seeds, folder, "--set", "schedule.total_steps=10_000")
         return statistics.median(scores.values()) >= 0.85
-    if part == "others":
-        for level in OTHERS:
-            trained(level, options.seeds, [], mean_return, folder)
+    if part in OTHERS:
+        trained(part, options.seeds, [], mean_return, folder)
         return True
     if part == "peer":
         peer(peer_python(options.peer_venv), options.seeds)
         return True
-    if part != "lander" and not options.long_seconds:
+    if part != LANDER and not options.long_seconds:
         clock = measure([peer_python(options.peer_venv), PEERS / "in_time.py", "clock"])
         options.long_seconds = round(clock["seconds"])
-    budget = SUITE_SECONDS if part == "lander" else options.long_seconds
-    results = {
-        target: trained(level, options.seeds, ["--seconds", str(budget)], mean_return, folder)
-        for level, target in RETURNS[part].items()
-    }
-    return all(score >= target and seconds <= 1.1 * budget for target, (score, seconds) in results.items())
+    budget = SUITE_SECONDS if part == LANDER else options.long_seconds
+    score, seconds = trained(part, options.seeds, ["--seconds", str(budget)], mean_return, folder)
+    return score >= RETURNS[part] and seconds <= 1.1 * budget
 
 
 def main():

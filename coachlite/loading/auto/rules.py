@@ -174,7 +174,7 @@ def _sac(request: Request) -> Recipe:
             "updates_per_policy_update": 2,
             "target_update_rate": 0.01,
             "target_entropy_per_dimension": -0.5,
-            "n_step": _n_step(survey, steps),
+            **_sac_returns(survey, steps),
         },
         "network": {} if request.has_torso else {"hidden": hidden},
         "memory": {"capacity": min(max(2 * steps, 1000), 100_000 if request.has_torso else 1_000_000)},
@@ -183,14 +183,14 @@ def _sac(request: Request) -> Recipe:
     return Recipe(sections, steps)
 
 
-def _n_step(survey: Survey, steps: int) -> int:
-    """Longer returns carry a fall, or scarce news, back sooner. Otherwise their bias costs more.
-
-    They also count what exploring costs, so where that can be escaped, they teach ending the episode.
-    """
-    if survey.can_terminate:
-        return 1 if survey.mean_reward < 0 else 3
-    return 3 if steps < _STEPS_FOR_PPO else 1
+def _sac_returns(survey: Survey, steps: int) -> dict[str, Any]:
+    """Longer returns carry a fall, or scarce news, back sooner. Otherwise their bias costs more."""
+    if not survey.can_terminate:
+        return {"n_step": 3 if steps < _STEPS_FOR_PPO else 1}
+    if survey.mean_reward < 0:  # they would count what exploring costs, and so teach ending the episode
+        return {"n_step": 1}
+    # Where it pays to last, a short horizon and the lower critic both settle for a lunge and a fall.
+    return {"n_step": 3} | ({} if survey.pays_at_end else {"discount": 0.995, "policy_value": "mean"})
 
 
 # In the order in which they are tried, where the best does not fit.

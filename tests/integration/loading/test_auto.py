@@ -74,10 +74,10 @@ def test_a_reward_that_comes_at_the_end_gets_a_longer_horizon(level, discount):
     assert resolved(f"coachlite.environments.tasks:{level}", agent__epochs=4).agent.discount == discount
 
 
-@pytest.mark.parametrize(("mean_reward", "n_step"), [(1, 3), (-1, 1)])
-def test_returns_stay_short_where_ending_the_episode_would_escape_a_cost(mean_reward, n_step):
+@pytest.mark.parametrize(("mean_reward", "returns"), [(1, (3, 0.995)), (-1, (1, None))])
+def test_sac_looks_further_where_it_pays_to_last(mean_reward, returns):
     plan = planned(**CONTINUOUS, seconds=300, survey=CHEAP._replace(mean_reward=mean_reward))
-    assert plan.sections["agent"]["n_step"] == n_step
+    assert (plan.sections["agent"]["n_step"], plan.sections["agent"].get("discount")) == returns
 
 
 @given(
