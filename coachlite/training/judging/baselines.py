@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import importlib
 import inspect
 import logging
 from abc import ABC, abstractmethod
@@ -229,8 +228,8 @@ def _of_run(name: str, path: Path, parameters: TuningParameters) -> Baseline:
     which = parameters.checkpoint if parameters.checkpoint in ("last", "best") else "last"
     if (path / checkpoints.POLICY).is_file():
         path, which = path.resolve().parent.parent, str(path)
-    # A run may need its agent in order to act, so it is opened by the top layer, as from outside.
-    open_policy = importlib.import_module("coachlite.experiments.policy").open_policy
+    from coachlite.experiments.policy import open_policy  # the one upward import: a run may need its agent
+
     try:
         run_dir, policy = open_policy(path, which)
     except PresetError as error:
