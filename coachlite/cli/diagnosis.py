@@ -82,8 +82,8 @@ def log_gravest_finding(out: TextIO, folder: Path) -> None:
     out.flush()
     try:
         diagnoses = next(map(diagnose_group, groups_under(folder)), {})
-    except PresetError as error:  # a log that cannot be read is no reason for `train` to fail
-        log.warning("The run was not diagnosed. %s", error)
+    except Exception as error:  # the run is saved, so nothing here is a reason for `train` to fail
+        log.warning("The run was not diagnosed. %s", error if isinstance(error, PresetError) else repr(error))
         return
     if found := by_kind(diagnoses):
         share, summary = _share(len(found[0]), len(diagnoses)), next(iter(found[0].values())).summary

@@ -128,6 +128,7 @@ def evaluate(
         from coachlite.experiments import run as experiment
         from coachlite.loading.load import find_run
         from coachlite.loading.playing import asks_for_keyboard, load_for_evaluating
+        from coachlite.training.evaluator import EPISODES
 
         overrides = overrides_from(assignments, seed, device)
         source = run or ((newest := find_run(None)) and newest.path)
@@ -144,15 +145,15 @@ def evaluate(
             overrides["visualization.render"] = True
         run_dir = experiment.run_to_evaluate(run, checkpoint, wait=forever)
         parameters = load_for_evaluating(run_dir, overrides, checkpoint)
+        # An agent's own `evaluate` need not know of these.
+        judging = {"baselines": baselines, "scenarios": scenarios, "trace": trace} if is_judged else {}
         evaluation = experiment.run(
             parameters.replace(video=video),
-            num_episodes=sys.maxsize if forever else episodes,
+            num_episodes=sys.maxsize if forever else None if scenarios else episodes or EPISODES,
             keep_networks_synced=forever,
             deterministic=not stochastic,
             on_episode=show if forever else None,
-            baselines=baselines,
-            scenarios=scenarios,
-            trace=trace,
+            **judging,
         )
     except KeyboardInterrupt:
         if not forever:

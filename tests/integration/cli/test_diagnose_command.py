@@ -9,6 +9,8 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
+from fake_jobs import save
+from stopping import brief
 from support import TESTS, rows, tiny, train
 
 import coachlite
@@ -81,6 +83,13 @@ def test_training_records_the_evidence_and_ends_with_the_gravest_finding(cli):
         *("explained_variance", "clip_fraction", "policy_std", "gradient_norm", "actions_at_bounds"),
         *("predicted_value", "discounted_return"),
     }
+
+
+@pytest.mark.slow
+def test_a_diagnosis_that_fails_does_not_fail_training(cli, monkeypatch):
+    monkeypatch.setattr("coachlite.experiments.diagnosis.findings.diagnosis_of", lambda record: 1 / 0)
+    told = cli("train", save(brief(schedule__total_steps=8)), "--run-dir", "run")
+    assert "Finished after" in told.out and "not diagnosed. ZeroDivisionError" in told.err
 
 
 @pytest.mark.slow

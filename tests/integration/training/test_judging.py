@@ -19,6 +19,7 @@ import coachlite
 from coachlite.environments.spaces.actions import Actions
 from coachlite.policy.constant import best_constant, repeated
 from coachlite.training.judging.differences import paired_difference
+from coachlite.training.player import BasePlayer
 
 KPIS = {"energy": "sum", "alarms": "sum"}
 
@@ -301,3 +302,12 @@ def test_a_video_shows_the_policy_alone_and_its_baselines_meet_the_same_episodes
     cli(*options, "plain.gif")
     (itself,) = json.loads(cli(*options, "judged.gif", "--baseline", "run").out)["baselines"]
     assert itself["paired"] and Path("judged.gif").read_bytes() == Path("plain.gif").read_bytes()
+
+
+def test_an_evaluate_that_knows_nothing_of_judging_still_serves_the_command(cli, run, monkeypatch):
+    def evaluate(self, num_episodes, keep_networks_synced=False, *, deterministic=True, on_episode=None):
+        return inherited(self, num_episodes + 1)
+
+    inherited = BasePlayer.evaluate
+    monkeypatch.setattr(BasePlayer, "evaluate", evaluate)
+    assert "over 11 episodes" in cli("evaluate", run).out
