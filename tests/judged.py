@@ -55,6 +55,10 @@ class SavedMeters(SyncVectorEnv):
             env.time = time
 
 
+def meters(num_envs, readings):
+    return SyncVectorEnv([lambda: Meter(readings)] * num_envs, autoreset_mode="SameStep")
+
+
 class InTens(gymnasium.Wrapper):
     def step(self, action):
         *result, info = self.env.step(action)

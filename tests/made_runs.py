@@ -1,6 +1,7 @@
 """Run folders with known numbers, written by the real recorder but without training."""
 
 import contextlib
+import dataclasses
 from pathlib import Path
 
 from coachlite.config.yaml_files import to_yaml
@@ -46,6 +47,12 @@ def make_run(path, returns=(), evaluations=(), signals=None, status="finished", 
     folder.write_summary(summary)
     folder.preset.write_text(to_yaml({"seed": len(str(path)), "agent": {"type": "PPO"}} | preset), "utf-8")
     return folder
+
+
+def set_kpis(folder, kpis):
+    summary = folder.read_summary()
+    summary.last_evaluation = dataclasses.replace(summary.last_evaluation, kpis=kpis)
+    folder.write_summary(summary)
 
 
 def make_seeds(path, **lists):

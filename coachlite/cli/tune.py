@@ -81,20 +81,26 @@ def tune(
 
 def _report(result: Any) -> list[str]:
     from coachlite.experiments.trials import describe
+    from coachlite.runs.markdown import figure
+
+    name, best = result.objective, "highest" if result.direction == "maximize" else "lowest"
+    is_kpi = name != "return"
+
+    def shown(score: float | None, otherwise: str) -> str:
+        return figure(score) if is_kpi and score is not None else number(score, otherwise)
 
     counts = Counter(trial.status for trial in result.trials)
     each_seed = ", ".join(
-        f"seed {seed}: {number(score, 'failed')}"
+        f"seed {seed}: {shown(score, 'failed')}"
         for seed, score in zip(result.confirmation_seeds, result.confirmation_scores, strict=True)
     )
-    name, best = result.objective, "highest" if result.direction == "maximize" else "lowest"
-    beside = [] if name == "return" else [f"Confirmed return: {number(result.confirmed_return, 'none')}"]
+    beside = [f"Confirmed return: {number(result.confirmed_return, 'none')}"] if is_kpi else []
     return [
         f"Trials: {', '.join(f'{counts[status]} {status}' for status in ('finished', 'pruned', 'failed'))}",
         f"Best: trial-{result.best_trial}, with {describe(result.best_values)}",
-        f"{name[0].upper()}{name[1:]} in the search: {number(result.search_score, 'none')} "
+        f"{name if is_kpi else 'Return'} in the search: {shown(result.search_score, 'none')} "
         f"(the {best}, so it flatters)",
-        f"Confirmed {name}: {number(result.confirmed_score, 'none')} (the mean on fresh seeds; {each_seed})",
+        f"Confirmed {name}: {shown(result.confirmed_score, 'none')} (the mean on fresh seeds; {each_seed})",
         *beside,
         f"Preset: {result.best_preset}",
     ]

@@ -1,6 +1,7 @@
 """`env.kpis`: numbers in each step's `info`, combined over an episode.
 
-A step has no value where its `info` lacks the key, or holds None or NaN there.
+A step has no value where its `info` lacks the key, or holds None or NaN there. A sum of no values is 0 in
+training. An evaluation's is left out, so that it can tell of a key that never comes.
 """
 
 import math
@@ -50,6 +51,11 @@ def _refusal(name: str, value: Any, expected: str) -> UserCodeError:
     return UserCodeError(f"info[{name!r}] is {value!r:.60}, but env.kpis needs {expected}")
 
 
+def empty_sums(rules: Rules) -> dict[str, float]:
+    """As they are logged for an episode in which an event has not occurred."""
+    return {KPI + name: 0.0 for name, rule in rules.items() if rule == "sum"}
+
+
 def _result(rule: str, total: float, count: int) -> float:
     return total / count if rule == "mean" else total
 
@@ -57,8 +63,8 @@ def _result(rule: str, total: float, count: int) -> float:
 class EpisodeKpis:
     """Of a single environment."""
 
-    def __init__(self, rules: Rules) -> None:
-        self._rules = rules
+    def __init__(self, rules: Rules, *, trains: bool) -> None:
+        self._rules, self._trains = rules, trains
         self._latest: dict[str, float] = {}
         self.begin()
 
@@ -85,7 +91,7 @@ class EpisodeKpis:
     def logged(self) -> dict[str, float]:
         """For the episode so far."""
         totals = self._totals
-        return {
+        return (empty_sums(self._followed) if self._trains else {}) | {
             KPI + name: _result(rule, *totals[name]) for name, rule in self._rules.items() if name in totals
         }
 
@@ -104,8 +110,8 @@ class EpisodeKpis:
 class BatchKpis:
     """Of a vector environment. Each array has a row for each KPI, and a column for each copy."""
 
-    def __init__(self, rules: Rules, num_envs: int) -> None:
-        self._rules, self._num_envs = rules, num_envs
+    def __init__(self, rules: Rules, num_envs: int, *, trains: bool) -> None:
+        self._rules, self._num_envs, self._trains = rules, num_envs, trains
         self._totals = np.zeros((len(rules), num_envs))  # NaN in an episode whose start was missed
         self._counts = np.zeros(self._totals.shape, np.int64)
         self.latest = np.full(self._totals.shape, np.nan)  # the last step's
@@ -148,7 +154,7 @@ class BatchKpis:
         return {
             KPI + name: _result(rule, total, count)
             for (name, rule), total, count in rows
-            if count and not math.isnan(total)
+            if (count or (self._trains and rule == "sum")) and not math.isnan(total)
         }
 
     def get_state(self) -> dict[str, Any]:

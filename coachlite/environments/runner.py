@@ -51,7 +51,7 @@ class Spectator(Protocol):
 
 
 class Runner:
-    def __init__(self, env: EnvironmentWrapper, spaces: Spaces, name: str) -> None:
+    def __init__(self, env: EnvironmentWrapper, spaces: Spaces, name: str, *, trains: bool = False) -> None:
         observations, actions = declared_spaces(env)
         spaces.require_same(observations, actions, name.lower())
         checks = env.tuning_parameters.env.check_spaces
@@ -68,7 +68,7 @@ class Runner:
         self._reset_arguments: dict[str, Any] = {}
         self._info_keys = ("is_success", *env.tuning_parameters.env.info_keys)
         rules = env.tuning_parameters.env.kpis
-        self._kpis = EpisodeKpis(rules) if rules else None
+        self._kpis = EpisodeKpis(rules, trains=trains) if rules else None
 
     @watched
     def call(self, method: str, *args: Any) -> Any:

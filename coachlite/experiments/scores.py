@@ -6,6 +6,7 @@ from coachlite.config.sections import TuningParameters
 from coachlite.errors import PresetError, suggest
 from coachlite.experiments.run import run
 from coachlite.loading.load import load_preset
+from coachlite.runs.markdown import figure
 from coachlite.runs.results import Evaluation, Summary
 
 
@@ -23,6 +24,10 @@ class Objective(NamedTuple):
         if evaluation is None:
             return None
         return evaluation.kpis.get(self.kpi) if self.kpi else evaluation.mean_return
+
+    def text(self, score: float) -> str:
+        """A KPI is in the user's own units, so it may be of any size."""
+        return figure(score) if self.kpi else f"{score:.2f}"
 
     def merit(self, score: float) -> float:
         """The higher, the better."""

@@ -16,6 +16,7 @@ from coachlite.loading.load import load_continuing, load_preset
 from coachlite.runs.files import write_bytes
 from coachlite.runs.folder import STUDY_FILE, RunFolder
 from coachlite.runs.records import read_record, write_record
+from coachlite.runs.results import Evaluation
 from coachlite.system.extras import import_extra
 
 FORMAT = 1
@@ -100,6 +101,14 @@ class Study:
                 )
             self.parameters, self._has_new_base = given, given.to_preset() != stored.to_preset()
         return record
+
+    def score(self, evaluation: Evaluation | None) -> float | None:
+        """An event that did not occur has a sum of 0, which may well be the best."""
+        score, is_sum = (
+            self.objective.of(evaluation),
+            self.parameters.env.kpis.get(self.objective.kpi) == "sum",
+        )
+        return 0.0 if evaluation and score is None and is_sum else score
 
     def trial_folder(self, number: int) -> RunFolder:
         return RunFolder(self.folder.path / "trials" / f"trial-{number}")

@@ -52,8 +52,8 @@ class Trials:
                 elif isinstance(event, Ended):
                     self._conclude(job, event)
                 elif isinstance(event, Evaluation) and self._lags(job, event):
-                    score = self.study.objective.of(event)
-                    self._tell(job, self.states.PRUNED, f"at step {event.step:,}, with {score:.2f}")
+                    score = self.study.objective.text(self.study.score(event) or 0)
+                    self._tell(job, self.states.PRUNED, f"at step {event.step:,}, with {score}")
                     if job in pool.running:
                         pool.running[job].stop()
 
@@ -71,7 +71,7 @@ class Trials:
 
     def _lags(self, job: Job, evaluation: Evaluation) -> bool:
         trial, schedule = self.open[job], self.schedules[job]
-        if (score := self.study.objective.of(evaluation)) is None or not schedule.evaluate_every:
+        if (score := self.study.score(evaluation)) is None or not schedule.evaluate_every:
             return False
         # By ordinal, since the steps themselves depend on the number of environments.
         period = self.study.parameters.schedule.evaluate_every or schedule.evaluate_every
@@ -84,11 +84,11 @@ class Trials:
     def _conclude(self, job: Job, ended: Ended) -> None:
         summary = RunFolder(job.run_dir).read_summary() if ended.status == "finished" else None
         evaluation = summary.last_evaluation if summary else None
-        score = self.study.objective.of(evaluation)
+        score = self.study.score(evaluation)
         if summary and evaluation and score is not None and math.isfinite(score):
             self.open[job].set_user_attr("return", evaluation.mean_return)
             self.open[job].set_user_attr("steps", summary.steps)
-            self._tell(job, self.states.COMPLETE, f"with {score:.2f}", score)
+            self._tell(job, self.states.COMPLETE, f"with {self.study.objective.text(score)}", score)
         else:
             # The user wrote no --set, and a failed trial is never resumed.
             reason = ended.reason.replace("--set: ", "").partition("\nThe run is saved")[0]

@@ -62,8 +62,10 @@ def tune(study: Study, slots: Slots) -> Result:
             raise RunError(
                 f"None of the {len(trials)} trials finished. The last failed with: {trials[-1].error}"
             )
-        # Where a task has a ceiling many reach it, and the quickest is the best.
         objective = study.objective
+        if objective.kpi and not any(trial.score for trial in finished):
+            log.warning("Every trial's %s is 0, so it ranks none. Does `info` hold that key?", objective.kpi)
+        # Where a task has a ceiling many reach it, and the quickest is the best.
         best = max(finished, key=lambda trial: (objective.merit(trial.score or 0), -(trial.steps or 0)))
         search_return = record.trials[best.number].user_attrs.get("return", best.score)
         preset = load_preset(study.base, overrides=best.values).to_preset()
@@ -71,9 +73,13 @@ def tune(study: Study, slots: Slots) -> Result:
         del preset["seed"]
         _write_best(study, preset, best, "Its score is not confirmed yet.")
         evaluations = _confirm(study, preset, best, seeds, slots)
-        returns, scores = (list(map(each.of, evaluations)) for each in (Objective(), objective))
+        returns, scores = list(map(Objective().of, evaluations)), list(map(study.score, evaluations))
         confirmed = _mean(scores)
-        outcome = "a seed failed" if confirmed is None else f"the mean {objective.name} was {confirmed:.2f}"
+        outcome = (
+            "a seed failed"
+            if confirmed is None
+            else f"the mean {objective.name} was {objective.text(confirmed)}"
+        )
         _write_best(study, preset, best, f"On the fresh seeds {', '.join(map(str, seeds))}, {outcome}.")
     return Result(
         run_dir=str(study.folder.path),

@@ -1,11 +1,13 @@
 """All that a run tells the outside: its logs, progress, callbacks, summary and checkpoints."""
 
 import contextlib
+import dataclasses
 import logging
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from coachlite.environments.global_random import get_global_random
+from coachlite.environments.kpis import empty_sums
 from coachlite.environments.vector.restarts import Restarts
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.progress import Progress
@@ -31,7 +33,7 @@ class Reporter:
         self._signal_count = 0
         self._unseen_info_keys = set(parameters.env.info_keys if parameters.env else ())
         self._stopped_by_callback = False
-        self._next_refresh = 0.0
+        self._next_refresh = self._evaluating_since = 0.0
         self.restarts = Restarts(parameters.env.max_restarts if parameters.env else 0, self._count_restart)
 
     @contextlib.contextmanager
@@ -71,8 +73,9 @@ class Reporter:
         self.deliver_events()
 
     def evaluation(self, evaluation: Evaluation, episodes: list[Episode]) -> None:
+        zeros = empty_sums(self.parameters.env.kpis)
         for episode in episodes:
-            self.recorder.episode(episode)
+            self.recorder.episode(dataclasses.replace(episode, info=zeros | episode.info))
         self.progress.evaluated(evaluation)
         self.summary.last_evaluation = evaluation
         self.callbacks.post("on_evaluation", [evaluation])
@@ -90,7 +93,11 @@ class Reporter:
         self.recorder.signals(self.agent.step, means | others)
 
     def refresh(self, now: float, evaluation_steps: int | None = None) -> None:
-        if now >= self._next_refresh:
+        if evaluation_steps == 0:
+            self._evaluating_since = now
+        # An evaluation that is soon over is told of only by its result.
+        is_brief = evaluation_steps is not None and now < self._evaluating_since + 4 * REFRESH_SECONDS
+        if now >= self._next_refresh and not is_brief:
             self._next_refresh = now + REFRESH_SECONDS
             self.progress.refresh(self.agent.step, evaluation_steps)
             self.recorder.flush()

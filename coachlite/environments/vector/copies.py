@@ -100,7 +100,7 @@ class LocalCopies:
                 env = open_copy(parameters, index + (evaluates and evaluation_index(parameters)), self._phase)
                 on_failure.callback(close_or_warn, env.close)
             name = "The evaluation's environment" if evaluates else f"Environment {index}"
-            runner = Runner(env, parameters.spaces, name)
+            runner = Runner(env, parameters.spaces, name, trains=not evaluates)
             if index not in self._spectators and is_watched(parameters, index, self._phase):
                 viewing: Any = (
                     EvaluationViewing(env, parameters) if evaluates else TrainingViewing(parameters)

@@ -64,7 +64,7 @@ class GymVector:
         self._open()
         self._none = np.zeros(self.num_envs, bool)
         self._info_keys = ("is_success", *self.settings.info_keys)
-        self.kpis = BatchKpis(self.settings.kpis, self.num_envs)
+        self.kpis = BatchKpis(self.settings.kpis, self.num_envs, trains=phase is not RunPhase.TEST)
         self._situation: Any = None
         self._ended = self._none  # the copies that are yet to be reset
         self._lengths = np.zeros(self.num_envs, np.int64)

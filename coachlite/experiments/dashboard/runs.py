@@ -11,7 +11,7 @@ from typing import Any
 
 from coachlite.errors import PresetError
 from coachlite.experiments.dashboard.details import read_details, read_diagnosis
-from coachlite.experiments.results.groups import Run, groups_under
+from coachlite.experiments.results.groups import Run, groups_under, last_kpis
 from coachlite.runs.folder import RunFolder
 
 _DIAGNOSIS_SECONDS = 30  # it reads a checkpoint, and a run in training changes at every look
@@ -37,7 +37,12 @@ class Runs:
         self._arrivals: dict[str, int] = {}  # colours follow this order, so a new run changes none
 
     def now(self) -> list[dict[str, Any]]:
-        return [self._overview(run, group.name) for group in groups_under(self.folder) for run in group.runs]
+        listed = [
+            self._overview(run, group.name) for group in groups_under(self.folder) for run in group.runs
+        ]
+        runs = [self._known[each["id"]].run for each in listed]
+        kpis = last_kpis(runs)
+        return [each | {"kpis": list(kpis[run.path].items())} for each, run in zip(listed, runs, strict=True)]
 
     def details(self, run_id: str) -> dict[str, Any] | None:
         """Of a run that `now` has listed."""

@@ -5,12 +5,13 @@ import math
 import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from coachlite.experiments.results.estimates import interquartile_mean
-from coachlite.experiments.results.groups import Group, Run
+from coachlite.experiments.results.groups import Group, Run, last_kpis
 from coachlite.experiments.results.logs import TEST_RETURN, read_episodes
 
 log = logging.getLogger(__name__)
@@ -64,8 +65,9 @@ def compare(groups: Sequence[Group], score: float | None) -> Comparison:
         numbers = {value for value in expected if isinstance(value, int | float)}
         score = numbers.pop() if len(numbers) == 1 else None
     differing = _differing(everyones)
+    kpis = last_kpis([run for group in groups for run in group.runs])
     return Comparison(
-        score, [_of_group(*pair, differing, score) for pair in zip(groups, settings, strict=True)]
+        score, [_of_group(*pair, differing, score, kpis) for pair in zip(groups, settings, strict=True)]
     )
 
 
@@ -76,7 +78,7 @@ def _differing(settings: list[dict[str, Any]]) -> list[str]:
     return [key for key, (first, *others) in values.items() if any(other != first for other in others)]
 
 
-def _of_run(run: Run, score: float | None) -> RunResult:
+def _of_run(run: Run, score: float | None, kpis: dict[str, float]) -> RunResult:
     summary, steps, seconds = run.summary, None, None
     evaluations = score is not None and read_episodes(run).get(TEST_RETURN)
     if evaluations and len(hits := np.flatnonzero(evaluations.value >= score)):
@@ -85,7 +87,6 @@ def _of_run(run: Run, score: float | None) -> RunResult:
         log.warning("%s reached the score but is not counted: metrics.csv lacks that evaluation.", run.name)
     last = summary.last_evaluation.mean_return if summary.last_evaluation else None
     mean_return = last if last is not None and math.isfinite(last) else None
-    kpis = summary.last_evaluation.kpis if summary.last_evaluation else {}
     return RunResult(
         run.name,
         summary.status,
@@ -95,7 +96,7 @@ def _of_run(run: Run, score: float | None) -> RunResult:
         mean_return,
         steps,
         seconds,
-        {name: mean for name, mean in kpis.items() if mean is not None and math.isfinite(mean)},
+        kpis,
     )
 
 
@@ -106,9 +107,13 @@ def _over_seeds(values: list[float]) -> dict[str, Any]:
 
 
 def _of_group(
-    group: Group, settings: list[dict[str, Any]], differing: list[str], score: float | None
+    group: Group,
+    settings: list[dict[str, Any]],
+    differing: list[str],
+    score: float | None,
+    kpis_by_run: dict[Path, dict[str, float]],
 ) -> GroupResult:
-    runs = [_of_run(run, score) for run in group.runs]
+    runs = [_of_run(run, score, kpis_by_run[run.path]) for run in group.runs]
     returns = [run.mean_return for run in runs if run.status == "finished" and run.mean_return is not None]
     kpis: dict[str, list[float]] = {}
     for run in runs:

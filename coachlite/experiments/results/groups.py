@@ -2,10 +2,12 @@
 
 import contextlib
 import json
+import math
 import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +48,12 @@ class Run:
                 flat[key] = value
         return json.loads(json.dumps(flat), parse_constant=str)  # strict JSON has no infinity
 
+    @cached_property
+    def summed_kpis(self) -> set[str]:
+        with contextlib.suppress(PresetError):
+            return {name for name, rule in self.settings().get("env.kpis", {}).items() if rule == "sum"}
+        return set()
+
 
 @dataclass(frozen=True)
 class Group:
@@ -82,6 +90,20 @@ def groups_under(folder: Path) -> list[Group]:
         _group(path, runs, folder.name if path == folder else path.relative_to(folder))
         for path, runs in _walk(folder)
     ]
+
+
+def last_kpis(runs: Sequence[Run]) -> dict[Path, dict[str, float]]:
+    """Of each run's last evaluation. An event that only other runs have met has a sum of 0 in this one."""
+    means = [run.summary.last_evaluation.kpis if run.summary.last_evaluation else {} for run in runs]
+    seen = {name for own in means for name, mean in own.items() if mean is not None}
+    return {
+        run.path: {
+            name: mean or 0.0
+            for name, mean in own.items()
+            if (name in seen and name in run.summed_kpis if mean is None else math.isfinite(mean))
+        }
+        for run, own in zip(runs, means, strict=True)
+    }
 
 
 def printable(text: object) -> str:

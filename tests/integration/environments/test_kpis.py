@@ -94,3 +94,12 @@ def test_kpis_may_change_on_resuming_and_skip_an_episode_whose_start_they_missed
     summary = resume(env__kpis__total="sum")
     assert summary.exact_resume
     assert (logged("kpi/most"), logged("kpi/total")) == ([9] * 19, [25] * 12)
+
+
+@pytest.mark.parametrize("batched", [False, slow(True)])
+def test_an_episode_without_the_event_is_logged_with_a_sum_of_0(batched):
+    kpis, level = {"total": "sum", "most": "max"}, "judged:meters" if batched else "judged:Meter"
+    env = {"env__kpis": kpis, "env__kwargs": {"readings": ["absent"] * 6}, "env__batched": batched}
+    summary = train(brief(level=level, imports=["judged"], env__num_envs=1, **env))
+    assert (logged("kpi/total"), logged("test/kpi/total"), logged("kpi/most")) == ([0] * 16, [0], [])
+    assert summary.last_evaluation.kpis == {"total": None, "most": None}  # they may be misspelt

@@ -12,7 +12,7 @@ from urllib.parse import urlencode, urlsplit
 import numpy as np
 import pytest
 from browsing import FLAGS, PATIENCE_SECONDS, card, cells, eventually, hover, legend, lines, open_saved, save
-from made_runs import AWKWARD_NAMES, make_run, make_seeds
+from made_runs import AWKWARD_NAMES, make_run, make_seeds, set_kpis
 from matplotlib.image import imread
 from playwright.sync_api import expect, sync_playwright
 from support import COMMAND, TESTS
@@ -200,6 +200,26 @@ def test_two_groups_show_their_settings_statuses_scores_and_reasons(cli, page):
     expect(page.locator("#results tr").last.locator(".problem")).to_have_text(["the loss is nan"])
     box(page, "b").uncheck()
     expect(page.locator("#settings")).to_contain_text("None, apart from the seed.")
+
+
+@pytest.mark.slow
+def test_each_kpi_has_a_column_of_results_or_in_a_narrow_window_a_line(cli, page):
+    env = {"kpis": {"energy": "sum", "<b>": "sum"}}
+    for seed, (energy, alarms, status) in enumerate(
+        [(10, 3, "finished"), (20, None, "finished"), (99, 9, "failed")]
+    ):
+        folder = make_run(f"runs/a/seed-{seed}", evaluations=[1], status=status, env=env)
+        set_kpis(folder, {"energy": energy, "<b>": alarms})
+    make_run("runs/old", evaluations=[1])
+    open_saved(cli, page)
+    assert [row[4:6] for row in cells(page, "results")] == [
+        *(["energy", "<b>"], ["15", "1.5"], ["10", "3"], ["20", "0"], ["99", "9"]),
+        ["–", "–"],  # noqa: RUF001
+    ]
+    page.set_viewport_size({"width": 360, "height": 720})
+    label = "cell => getComputedStyle(cell, '::before').content"
+    assert "energy" in page.locator("#results td.kpi").first.evaluate(label)
+    assert page.locator("#results .scrolling").evaluate("box => box.scrollWidth <= box.clientWidth")
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-// How each chosen run ended: its status and why, its score, and what `diagnose` finds.
+// How each chosen run ended: its status and why, its score and KPIs, and what `diagnose` finds.
 
 import { interquartileMean } from "dashboard/curves.js";
 import { byId, element, statusOf, table, updateChildren } from "dashboard/dom.js";
@@ -6,45 +6,55 @@ import { number, seedName } from "dashboard/format.js";
 
 const NOTE =
   "The score is the last evaluation's mean return or, for a group, the interquartile mean of finished seeds.";
+const KPI_NOTE = " The same goes for each KPI.";
 
 const numberCell = (text, tag = "td") => element(tag, { className: "number" }, text);
+const kpiCell = (name, value) => element("td", { className: "number kpi", dataset: { name } }, number(value));
+const kpiOf = (run, name) => new Map(run.kpis).get(name) ?? null;
 const remarksCell = (remarks, tag = "td") => element(tag, { className: "remarks" }, ...remarks);
 
 export function showResults({ chosen }) {
+  const kpis = [...new Set(chosen.flatMap((run) => run.kpis.map(([name]) => name)))];
   const header = [
     element("th", {}, "Run"),
     element("th", {}, "Status"),
     numberCell("Steps", "th"),
     numberCell("Score", "th"),
+    ...kpis.map((name) => element("th", { className: "number kpi" }, name)),
     remarksCell(["Reason and findings"], "th"),
   ];
   const rows = [...Map.groupBy(chosen, (run) => run.group)].flatMap(([group, members]) =>
     members.length > 1
-      ? [groupRow(group, members), ...members.map((run) => runRow(run, seedName(run), "seed"))]
-      : [runRow(members[0], members[0].name, "")],
+      ? [groupRow(group, members, kpis), ...members.map((run) => runRow(run, seedName(run), "seed", kpis))]
+      : [runRow(members[0], members[0].name, "", kpis)],
   );
   const parts = [
     element("h2", {}, "Results"),
     table(header, rows),
-    element("p", { className: "note" }, NOTE),
+    element("p", { className: "note" }, NOTE + (kpis.length ? KPI_NOTE : "")),
   ];
   updateChildren(byId("results"), chosen.length ? parts : []);
 }
 
-function groupRow(group, members) {
+function overSeeds(values) {
+  const known = values.filter((value) => value !== null);
+  return known.length ? interquartileMean(known) : null;
+}
+
+function groupRow(group, members, kpis) {
   const finished = members.filter((run) => run.status === "finished");
-  const scores = finished.map((run) => run.score).filter((score) => score !== null);
   const cells = [
     element("th", {}, group),
     element("td", {}, element("small", {}, `${finished.length} of ${members.length} finished`)),
     numberCell(""),
-    numberCell(number(scores.length ? interquartileMean(scores) : null)),
+    numberCell(number(overSeeds(finished.map((run) => run.score)))),
+    ...kpis.map((name) => kpiCell(name, overSeeds(finished.map((run) => kpiOf(run, name))))),
     remarksCell([]),
   ];
   return element("tr", { className: "group" }, ...cells);
 }
 
-function runRow(run, name, className) {
+function runRow(run, name, className, kpis) {
   const hasFailed = ["failed", "killed"].includes(run.status);
   const remarks = [
     ...(run.reason ? [element("p", { className: hasFailed ? "problem" : "note" }, run.reason)] : []),
@@ -58,6 +68,7 @@ function runRow(run, name, className) {
     statusOf(run, "td"),
     numberCell(number(steps)),
     numberCell(number(run.score)),
+    ...kpis.map((kpi) => kpiCell(kpi, kpiOf(run, kpi))),
   ];
   return element("tr", { className }, ...cells, remarksCell(remarks));
 }
