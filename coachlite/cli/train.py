@@ -72,7 +72,7 @@ def train(
     if preset is None and not invocation["resume"]:
         raise click.UsageError("Missing argument 'PRESET'. `coachlite list presets` shows the bundled ones.")
     from coachlite.config.presets import preset_name
-    from coachlite.experiments.seeds import seeds_to_resume, train_seeds
+    from coachlite.experiments.seeds import seeds_in, seeds_to_resume, train_seeds
     from coachlite.loading.playing import asks_for_keyboard
     from coachlite.runs.folder import RunFolder
 
@@ -98,8 +98,8 @@ def train(
     if "seed" in overrides:
         raise click.UsageError("One seed cannot be set for a folder of seeds. Name them with --seeds.")
     with job_slots(jobs, address, resumed_by="train") as slots:
-        if seconds is not None and seeds:
-            overrides["schedule.budget_seconds"] = seconds / math.ceil(len(seeds) / slots.jobs)
+        if seconds is not None and (sharing := seeds or (resumed and seeds_in(RunFolder(resumed)))):
+            overrides["schedule.budget_seconds"] = seconds / math.ceil(len(sharing) / slots.jobs)
         folder = resumed or (Path(run_dir) if run_dir else RunFolder.new(preset_name(preset)).path)
         outcomes = list(train_seeds(preset, overrides, seeds, folder, slots, **invocation))
     _print_seeds(out, folder.absolute(), sorted(outcomes, key=lambda outcome: outcome.seed), as_json)

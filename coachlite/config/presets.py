@@ -94,6 +94,9 @@ def with_bases(
 def layered(lower: Document, upper: Document, same_type: SameType) -> Document:
     """Like any merge, but `imports` add up: what is inherited still needs its own."""
     merged = lower.under(upper, same_type)
+    budget, stop = "schedule.budget_seconds", "schedule.stop_at_step"
+    if upper.value(budget) not in (None, lower.value(budget)) and lower.value(stop) and not upper.value(stop):
+        merged.data["schedule"]["stop_at_step"] = None  # that is where another budget ran out
     inherited, own = lower.data.get("imports"), upper.data.get("imports")
     if isinstance(inherited, list) and isinstance(own, list):
         merged.data["imports"] = inherited + own

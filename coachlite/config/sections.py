@@ -70,7 +70,7 @@ class ScheduleSettings(Settings):
     """Evaluate, save and stop after this long. Each `--resume` gets the time anew."""
     budget_seconds: Positive | None = None
     """The time for the whole command, from start-up to the closing evaluation, which `Auto` plans for.
-    A resumed run gets what is left. `train --seconds` sets it."""
+    A resumed run gets what is left. It saves at least after each fifth. `train --seconds` sets it."""
     stop_at_step: PositiveCount | None = None
     """Finish here, whatever the time, with the schedules of `total_steps`. A run that `budget_seconds` ends
     records it, so that its `preset.yaml` repeats it."""

@@ -76,6 +76,15 @@ def seeds_to_resume(preset: str | None, run_dir: str | None) -> Path | None:
     return Path(run_dir) if RunFolder(Path(run_dir)).holds_seeds() else None
 
 
+def seeds_in(group: RunFolder) -> list[int]:
+    """Those that were asked for earlier, and those that have begun."""
+    path = group.path / SEEDS_FILE
+    planned = read_record(path, FORMAT, "seeds")["seeds"] if path.exists() else []
+    if not (isinstance(planned, list) and all(type(seed) is int and seed >= 0 for seed in planned)):
+        raise PresetError(f"{path}: seeds must be a list of whole numbers, such as [0, 1, 2].")
+    return list(dict.fromkeys([*planned, *group.begun_seeds()]))
+
+
 class _Seeds:
     """Validating a preset loads TensorFlow, which takes seconds. So the first job does that for all.
 
@@ -95,10 +104,8 @@ class _Seeds:
         self.group, self.overrides = group, overrides
         path = group.path / SEEDS_FILE
         record = read_record(path, FORMAT, "seeds") if path.exists() else {}
-        planned, begun = record.get("seeds", []), group.begun_seeds()
-        if not (isinstance(planned, list) and all(type(seed) is int and seed >= 0 for seed in planned)):
-            raise PresetError(f"{path}: seeds must be a list of whole numbers, such as [0, 1, 2].")
-        self.seeds = list(dict.fromkeys([*planned, *begun, *seeds]))
+        begun = group.begun_seeds()
+        self.seeds = list(dict.fromkeys([*seeds_in(group), *seeds]))
         self.init_from = record.get("init_from") or init_from
         stored = {seed: group.seed(seed).preset for seed in begun if group.seed(seed).preset.exists()}
         if preset is None and not stored:

@@ -87,7 +87,7 @@ class Defaults:
             key = "rollout_steps_per_env"
             usual = self.sections.get("agent", {}).get(key, agent_class.Settings.model_fields[key].default)
             if isinstance(usual, int):
-                least = max(agent_class.least_rollout_steps, _steps_needed(document, env.num_envs))
+                least = max(agent_class.least_rollout_steps, steps_needed(document, env.num_envs))
                 self._add({"agent": {key: _rollout_steps(usual, least, env.num_envs, self.total_steps)}})
 
     def _checked_schedule(self, document: Document) -> ScheduleSettings:
@@ -144,7 +144,7 @@ def _suiting(document: Document, defaults: Sections) -> Sections:
     return defaults
 
 
-def _steps_needed(document: Document, num_envs: int) -> int:
+def steps_needed(document: Document, num_envs: int) -> int:
     """Of each copy, for the sequences and the minibatches that the preset asks for."""
     sequence, batch = (document.value(key) for key in ("network.sequence_steps", "agent.batch_size"))
     return max(

@@ -143,7 +143,8 @@ def find_run(source: Source) -> RunFolder | None:
             return RunFolder(path)
         if run := RunFolder.newest(under=path) if path.is_dir() else None:
             return run
-        if not path.exists() and len(path.parts) == 1 and (run := RunFolder.newest(path.stem)):
+        is_name = not (path.exists() or is_level(source)) and len(path.parts) == 1
+        if is_name and (run := RunFolder.newest(path.stem)):
             return run  # by the name of a preset that stands elsewhere
     return RunFolder.newest(None if source is None else preset_name(source))
 

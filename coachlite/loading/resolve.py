@@ -32,7 +32,7 @@ from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.types import create_copy
 from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import PresetError, UserCodeError, one_line
-from coachlite.loading.auto.planning import asks_for_auto, planned
+from coachlite.loading.auto.planning import asks_for_auto, copies_for_workers, is_auto_name, planned
 from coachlite.loading.compute import with_compute_defaults
 from coachlite.loading.data import data_misfits, read_data, source_misfits
 from coachlite.loading.defaults import Defaults
@@ -90,7 +90,7 @@ class Resolver:
         }
         has_env = data.get("env") is not None or data.get("dataset") is None
         if not spaces and isinstance(data.get("env"), dict):
-            self.defaults["env"] |= self._implied_by_level(data["env"])
+            self.defaults["env"] |= copies_for_workers(self.document) | self._implied_by_level(data["env"])
         sections["env"] = self._typed("env")[1] if has_env else None
         can_be_made = sections["env"] and not spaces and self._objects_fit(sections["env"])
         # An environment may read the schedule, which is settled only once the agent's defaults are known.
@@ -234,6 +234,9 @@ class Resolver:
         elif section.get("type") is None:
             path, message = _missing_type(name, section, registry)
             self.problems.append(Problem(path, message))
+        elif name == "agent" and is_auto_name(section["type"]):
+            message = "Auto needs an env. To learn from a dataset alone, name an agent, such as IQL or BC."
+            self.problems.append(Problem((name, "type"), message))
         else:
             with self._blaming(name, "type"):
                 return class_named(name, section["type"])

@@ -75,6 +75,8 @@ class Evaluations:
         if self.schedule.evaluation_episodes and not is_done:
             if make_way:
                 make_way()
+            if self.budget and not (last or self.agent.learns_offline):  # scores of one run must compare
+                self.evaluator.step_limit = self.budget.closing_step_limit()
             self.evaluate()
 
     def evaluate(self, most_steps: float | None = None) -> None:

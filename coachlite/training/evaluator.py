@@ -68,6 +68,7 @@ class Evaluator:
         self._cleanup = contextlib.ExitStack()
         self._has_warned = self._has_missed_kpis = False
         self.seed_check = SeedCheck()
+        self.step_limit: int | None = None  # in place of the schedule's
         self._steps = 0  # of the evaluation under way
         self.carried: dict[str, Any] | None = None  # what its environments kept from the last evaluation
         self.could_not_get_state = self.could_not_set_state = False
@@ -210,7 +211,8 @@ class Evaluator:
         try:
             situation = self._reset(environments, seeds, with_globals=schedule.evaluation_seeds == "fixed")
             self.seed_check.note(seeds, self._kwargs(), situation.observation)
-            limit = math.inf if environments.has_time_limit else schedule.evaluation_step_limit
+            limit: float = self.step_limit or schedule.evaluation_step_limit
+            limit = math.inf if environments.has_time_limit else limit
             while len(playing):
                 if before_step:
                     before_step(self._steps)

@@ -77,12 +77,13 @@ class Trainer:
         What is due follows from the counters alone, so a resumed run takes up whatever was left undone.
         """
         while True:
-            step = self.agent.step
+            step, is_save_overdue = self.agent.step, False
             # Several environments may step past several periods at once, or past the run's end.
             while self.source.period_start + self.source.period <= min(step, self.total_steps):
                 self.learn()
                 if self.budget and self.budget.is_spent() and self.source.period_start < self.total_steps:
                     return "budget_seconds"
+                is_save_overdue = bool(self.budget and self.budget.is_save_overdue())
             if step >= self.total_steps:
                 return "total_steps"
             if step >= self.logs.next:
@@ -91,7 +92,7 @@ class Trainer:
                 self.evaluations.if_affordable()
             if reason := self.stop_reason():
                 return reason
-            if step >= self.saves.next:
+            if step >= self.saves.next or is_save_overdue:
                 self.save()
             self.collect()
 
@@ -165,6 +166,8 @@ class Trainer:
             lacking = "the state of the evaluation's environment"
         self.reporter.save(training, updates=self.learner.updates, lacking=lacking, follows=self.saved_step)
         self.saved_step = self.agent.step
+        if self.budget:
+            self.budget.note_saved()
 
     def _resume(self, saved: dict[str, Any]) -> None:
         loop, learning = saved["loop"], saved["practice"]

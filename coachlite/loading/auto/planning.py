@@ -1,6 +1,7 @@
 """Laying `Auto`'s plan under what the user wrote."""
 
 import contextlib
+import dataclasses
 import logging
 import time
 from typing import Any
@@ -10,13 +11,16 @@ from coachlite.config.document import Document
 from coachlite.config.presets import layered
 from coachlite.config.sections import TuningParameters
 from coachlite.config.yaml_files import document_from
+from coachlite.environments.given import given_instance
 from coachlite.environments.spaces.description import Spaces
 from coachlite.errors import PresetError
 from coachlite.loading.auto import rules
-from coachlite.loading.auto.survey import survey
+from coachlite.loading.auto.survey import Survey, survey
+from coachlite.loading.defaults import steps_needed
 from coachlite.loading.fit import can_act
 from coachlite.loading.registries import class_named, same_type
 from coachlite.loading.stored import Sections
+from coachlite.system.pickling import pack
 from coachlite.system.resources import usable_cores
 
 log = logging.getLogger(__name__)
@@ -25,6 +29,8 @@ AUTO = "Auto"
 SUMMARY = "Chooses the agent and its settings for the environment, and for the time or steps that there are."
 _COMPILING_SECONDS = 3.0
 _SURVEY_SHARE = 0.02  # of the time
+_SPARE_FOR_A_GUESS = 100  # hardware may be this much quicker than is assumed, and should still get its time
+_WITH_SCHEDULES = ("agent", "exploration", "memory")
 
 
 def is_auto_name(name: Any) -> bool:
@@ -40,34 +46,53 @@ def asks_for_auto(document: Document) -> bool:
 
 
 def without_auto(document: Document) -> Document:
+    """And without empty sections, which would wipe out those of the plan."""
     agent = {key: value for key, value in (document.data.get("agent") or {}).items() if key != "type"}
     origins = {path: origin for path, origin in document.origins.items() if path != ("agent", "type")}
-    return Document(document.data | {"agent": agent}, origins)
+    data = {name: section for name, section in document.data.items() if section is not None}
+    return Document(data | {"agent": agent}, origins)
+
+
+def copies_for_workers(document: Document) -> dict[str, Any]:
+    """Defaults of `env` under which the user's `num_workers` is valid until there is a plan."""
+    workers = document.value("env.num_workers")
+    if not (asks_for_auto(document) and type(workers) is int and workers > 1):
+        return {}
+    return {"type": document.value("env.type") or "Gym", "num_envs": workers}
 
 
 def planned(document: Document, draft: TuningParameters, spaces: Spaces, torso: str, start: Any) -> Document:
     """`start` is the `StartingPoint` of `--init-from`, if any."""
     document = without_auto(document)
     steps = draft.schedule.total_steps if document.value("schedule.total_steps") is not None else None
-    budget = draft.schedule.budget_seconds or (None if steps else rules.DEFAULT_SECONDS)
-    seen = survey(draft, spaces, _SURVEY_SHARE * (budget or rules.DEFAULT_SECONDS))
-    spent = time.monotonic() - draft.started_at + _COMPILING_SECONDS
-    is_counted = document.value("env.num_envs") is not None or draft.env.num_envs > 1
-    plan = rules.plan(
-        rules.Request(
-            spaces=spaces,
-            survey=seen,
-            seconds=budget and max(budget - spent, budget / 10),
-            steps=steps,
-            agents=_fitting_agents(document, spaces, start),
-            num_envs=draft.env.num_envs if is_counted else None,
-            is_batched=draft.env.batched,
-            has_torso=torso != "dense",
-            cores=usable_cores(),
-        )
+    budget = draft.schedule.budget_seconds
+    if not (budget or steps or draft.schedule.max_seconds):
+        budget = rules.DEFAULT_SECONDS
+    seconds = budget or (None if steps else draft.schedule.max_seconds)
+    seen = survey(draft, spaces, _SURVEY_SHARE * (seconds or rules.DEFAULT_SECONDS))
+    spent = (time.monotonic() - draft.started_at if budget else 0) + _COMPILING_SECONDS
+    is_counted = document.value("env.num_envs") is not None or given_instance(draft.env.level) is not None
+    hidden = document.value("network.hidden")
+    request = rules.Request(
+        spaces=spaces,
+        survey=seen,
+        seconds=seconds and max(seconds - spent, seconds / 10),
+        steps=steps,
+        agents=_fitting_agents(document, spaces, start),
+        num_envs=draft.env.num_envs if is_counted else None,
+        is_batched=draft.env.batched,
+        has_torso=torso != "dense",
+        cores=usable_cores(),
+        num_workers=None if document.value("env.num_workers") is None else draft.env.num_workers,
+        hidden=hidden if isinstance(hidden, list) and all(type(width) is int for width in hidden) else None,
     )
+    plan = rules.plan(request)
+    if "num_workers" in plan.sections["env"] and request.num_workers is None and not _can_be_sent(draft):
+        plan = rules.plan(dataclasses.replace(request, num_workers=0))
     sections = plan.sections
     sections["schedule"]["budget_seconds"] = budget
+    if draft.env.resume == "restart" and not steps:
+        sections["schedule"]["total_steps"] *= _SPARE_FOR_A_GUESS
     if start:  # its weights decide the network
         sections.pop("network", None)
         sections["schedule"].pop("heatup_steps", None)
@@ -75,18 +100,16 @@ def planned(document: Document, draft: TuningParameters, spaces: Spaces, torso: 
             sections["agent"].pop("learning_rate")
             sections["schedule"]["critic_warmup_steps"] = plan.steps // 10
     _give_way(sections, document, draft)
+    _fit_sizes(sections["agent"], sections["env"]["num_envs"], document)
     merged = layered(document_from(sections, AUTO), document, _keeps_plan)
+    if not steps:
+        _end_schedules_at(plan.steps, merged)
 
-    episodes = (
-        f"random episodes last {seen.episode_length:,.0f}" if seen.episode_length else "no episode ended"
-    )
-    how_long = f"{budget:g} s, or about {plan.steps:,} steps" if budget else f"{plan.steps:,} steps"
+    how_long = f"{seconds:g} s, or about {plan.steps:,} steps" if seconds else f"{plan.steps:,} steps"
     workers = merged.value("env.num_workers")
     log.info(
-        "Auto: a step takes %s, and %s. It plans for %s.\n"
-        "It chose %s, since %s: %s side by side%s, and batches of %s.",
-        f"{seen.step_seconds * 1e6:,.0f} µs",
-        episodes,
+        "Auto: %s. It plans for %s.\nIt chose %s, since %s: %s side by side%s, and batches of %s.",
+        _findings(seen, draft),
         how_long,
         merged.value("agent.type"),
         plan.reason,
@@ -95,6 +118,34 @@ def planned(document: Document, draft: TuningParameters, spaces: Spaces, torso: 
         merged.value("agent.batch_size"),
     )
     return merged
+
+
+def _findings(seen: Survey, draft: TuningParameters) -> str:
+    if draft.env.resume == "restart":
+        return f"it does not move hardware to time it, and assumes {seen.step_seconds:g} s for a step"
+    episodes = (
+        f"random episodes last {seen.episode_length:,.0f}" if seen.episode_length else "no episode ended"
+    )
+    return f"a step takes {seen.step_seconds * 1e6:,.0f} µs, and {episodes}"
+
+
+def _can_be_sent(draft: TuningParameters) -> bool:
+    """To a worker. What was given from Python may hold a lock or a connection."""
+    try:
+        pack(draft.env)
+    except Exception:
+        return False
+    return True
+
+
+def _end_schedules_at(steps: int, document: Document) -> None:
+    """The user's own, which would stretch over a `total_steps` that the run is never meant to reach."""
+    for name in _WITH_SCHEDULES:
+        if isinstance(section := document.data.get(name), dict):
+            document.data[name] = {
+                key: {"steps": steps} | value if isinstance(value, dict) and "to" in value else value
+                for key, value in section.items()
+            }
 
 
 def _keeps_plan(section: str, planned_type: Any, given_type: Any) -> bool:
@@ -108,16 +159,36 @@ def _give_way(sections: Sections, document: Document, draft: TuningParameters) -
         sections["env"].pop("sparse_observation")
     if "hindsight" in str(document.value("memory.type")).lower():
         sections["agent"].pop("n_step", None)
+    if document.data.get("dataset"):  # it stands in for the heat-up
+        sections["schedule"].pop("heatup_steps", None)
     if document.value("schedule.evaluate_every") is not None or draft.schedule.stop_at_return is not None:
         sections["schedule"].pop("evaluation_share")
     if draft.schedule.stop_at_return is not None and not sections["schedule"]["evaluate_every"]:
         sections["schedule"].pop("evaluate_every")
 
 
+def _fit_sizes(agent: dict[str, Any], num_envs: int, document: Document) -> None:
+    """The plan's sizes go together, so the others follow one that the user set."""
+
+    def given(key: str) -> int:
+        return value if type(value := document.value(key)) is int and value > 0 else 0
+
+    if "train_every" in agent:
+        if period := given("agent.train_every"):
+            ratio = agent["updates_per_train"] / agent["train_every"]
+            agent["updates_per_train"] = max(round(period * ratio), 1)
+        return
+    agent["batch_size"] = max(agent["batch_size"], given("network.sequence_steps"))
+    if steps := given("agent.rollout_steps_per_env"):
+        agent["batch_size"] = min(agent["batch_size"], steps * num_envs)
+    elif agent["rollout_steps_per_env"] < (needed := steps_needed(document, num_envs)):
+        agent["rollout_steps_per_env"] = 2 ** (needed - 1).bit_length()
+
+
 def _fitting_agents(document: Document, spaces: Spaces, start: Any) -> list[str]:
     def fits(name: str) -> bool:
         agent_class = class_named("agent", name)
-        needs_replay = document.data.get("memory") or document.data.get("dataset")
+        needs_replay = _named_keys(document, "memory") or any(map(document.data.get, ("memory", "dataset")))
         if needs_replay and not issubclass(agent_class.Settings, ReplayAgentSettings):
             return False
         models = {"agent": agent_class.Settings, "network": agent_class.NetworkSettings}
@@ -125,11 +196,8 @@ def _fitting_agents(document: Document, spaces: Spaces, start: Any) -> list[str]
             if not issubclass(agent_class.output_kind(spaces), exploration.accepts):
                 return False
             models["exploration"] = exploration.Settings
-        given = {section: document.data.get(section) for section in models}
         return can_act(agent_class, spaces) and all(
-            keys.keys() <= models[section].model_fields.keys()
-            for section, keys in given.items()
-            if isinstance(keys, dict)
+            _named_keys(document, section) <= model.model_fields.keys() for section, model in models.items()
         )
 
     names = [*filter(fits, rules.AGENTS)]
@@ -137,6 +205,15 @@ def _fitting_agents(document: Document, spaces: Spaces, start: Any) -> list[str]
         same = [name for name in names if name == start.agent_type]
         return same or [name for name in names if name in ("PPO", "SAC")]  # which have an actor
     return names
+
+
+def _named_keys(document: Document, section: str) -> set[Any]:
+    """Those that the user set, or wants searched."""
+    given, search = (document.data.get(name) for name in (section, "search"))
+    searched = [str(key).split(".") for key in search] if isinstance(search, dict) else []
+    return {*(given if isinstance(given, dict) else ())} | {
+        path[1] for path in searched if path[0] == section and path[1:]
+    }
 
 
 def _exploration_class(document: Document, agent_class: Any, spaces: Spaces) -> Any:

@@ -43,6 +43,8 @@ class Request:
     is_batched: bool
     has_torso: bool
     cores: int
+    num_workers: int | None = None  # if the user set it, or none can be had
+    hidden: list[int] | None = None  # if the user set it
 
 
 class Recipe(NamedTuple):
@@ -206,6 +208,9 @@ def _copies(request: Request, wanted: int) -> dict[str, int]:
     if not request.is_batched:
         wanted = min(wanted, max(request.cores, _power_of_two(_LONGEST_ROUND / step)))
     count = request.num_envs or (wanted if request.survey.can_be_copied else 1)
+    if (asked := request.num_workers) is not None:
+        count = request.num_envs or math.ceil(count / (asked or 1)) * (asked or 1)
+        return {"num_envs": count} | ({"num_workers": asked} if asked else {})
     workers = min(count, request.cores, int(count * step / _SECONDS_FOR_A_WORKER))
     return {"num_envs": count} | ({"num_workers": workers} if workers > 1 and not request.is_batched else {})
 
@@ -213,7 +218,7 @@ def _copies(request: Request, wanted: int) -> dict[str, int]:
 def _update_work(request: Request, hidden: list[int], batch_size: int, *, passes: int) -> float:
     """`passes` is an update's cost in forward passes through the network, as timed."""
     inputs = request.spaces.observations.shape[0]
-    dense = sum(map(math.prod, itertools.pairwise([inputs, *hidden])))
+    dense = sum(map(math.prod, itertools.pairwise([inputs, *(request.hidden or hidden)])))
     return _FOR_AN_UPDATE + passes * batch_size * (CONVOLUTION_WORK * inputs if request.has_torso else dense)
 
 

@@ -5,16 +5,17 @@ import itertools
 import statistics
 import time
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from coachlite.config.sections import TuningParameters
 from coachlite.config.visualization import VisualizationSettings
 from coachlite.environments.given import given_instance
-from coachlite.environments.runner import Runner
+from coachlite.environments.runner import Outcome, Runner
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.vector.copies import close_or_warn, open_copy
+from coachlite.environments.vector.workers import WorkerCopies
 from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import PresetError, UserCodeError
 from coachlite.system.seeds import derive_seed, globals_seeded, stream
@@ -41,15 +42,38 @@ def survey(draft: TuningParameters, spaces: Spaces, seconds: float) -> Survey:
     seed = derive_seed(draft.seed, "survey")
     with globals_seeded(seed), contextlib.ExitStack() as cleanup:
         try:
-            env = open_copy(draft, 0, RunPhase.TRAIN)
+            runner = _open(draft, spaces, cleanup)
         except UserCodeError as error:
             raise PresetError(str(error)) from error
-        cleanup.callback(close_or_warn, env.close)
-        played = _play(Runner(env, spaces, "The environment"), seed, time.monotonic() + seconds)
+        played = _play(runner, seed, time.monotonic() + seconds)
         return Survey(*played, _can_be_copied(draft), _multiplication_seconds())
 
 
-def _play(runner: Runner, seed: int, deadline: float) -> tuple[float, float | None, bool, float, bool]:
+class _InWorker:
+    """As much of a `Runner` as the survey needs, for a simulator that may die or hang."""
+
+    def __init__(self, copies: WorkerCopies, spaces: Spaces) -> None:
+        self.copies, self.spaces = copies, spaces
+        copies.call("has_time_limit", {0: ()})  # so that the worker's start is not timed
+
+    def call(self, method: str, argument: Any) -> Outcome:
+        step = getattr(self.copies, method)(np.zeros(1, np.intp), np.array([argument]))
+        row: Any = [None if column is None else column[0] for column in step[: Outcome._fields.index("info")]]
+        return Outcome(*row)
+
+
+def _open(draft: TuningParameters, spaces: Spaces, cleanup: contextlib.ExitStack) -> Runner | _InWorker:
+    if draft.env.num_workers and (draft.env.max_restarts or draft.env.step_timeout):
+        copies = WorkerCopies(draft.replace(spaces=spaces), 1, 1)
+        return _InWorker(cleanup.enter_context(contextlib.closing(copies)), spaces)
+    env = open_copy(draft, 0, RunPhase.TRAIN)
+    cleanup.callback(close_or_warn, env.close)
+    return Runner(env, spaces, "The environment")
+
+
+def _play(
+    runner: Runner | _InWorker, seed: int, deadline: float
+) -> tuple[float, float | None, bool, float, bool]:
     rng, actions = stream(seed, "actions"), runner.spaces.actions
     episodes: list[list[float]] = [[]]  # their rewards; the last one is under way
     can_terminate, steps, spent = False, 0, 0.0
@@ -62,7 +86,7 @@ def _play(runner: Runner, seed: int, deadline: float) -> tuple[float, float | No
             outcome = runner.call("step", action)
             episodes[-1].append(outcome.reward)
             if outcome.terminated or outcome.truncated:
-                can_terminate |= outcome.terminated
+                can_terminate |= bool(outcome.terminated)
                 episodes.append([])
                 outcome = runner.call("reset", derive_seed(seed, steps))
             steps, spent = steps + 1, spent + time.perf_counter() - before

@@ -2,7 +2,10 @@
 
 import dataclasses
 import json
+import threading
+import time
 from pathlib import Path
+from unittest import mock
 
 import gymnasium
 import pytest
@@ -18,8 +21,12 @@ from coachlite.config.yaml_files import read_document
 from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.observations import Observations
-from coachlite.loading.auto import rules
+from coachlite.experiments import seeds
+from coachlite.loading.auto import planning, rules
 from coachlite.loading.auto.survey import Survey
+from coachlite.loading.load import find_run
+from coachlite.runs.folder import SEEDS_FILE, RunFolder
+from coachlite.runs.records import write_record
 from coachlite.training import budget
 
 BOX = gymnasium.spaces.Box(-1, 1, (3,))
@@ -124,6 +131,83 @@ def test_what_the_user_sets_wins_and_decides_the_agent(key, value, agent):
     assert (preset["env"]["num_envs"], preset["agent"]["discount"]) == (3, 0.5)
 
 
+def test_a_key_that_is_searched_decides_the_agent_too():
+    assert resolved(search={"agent.q_lambda": {"choices": [0.5, 0.9]}}).agent.type == "PQN"
+
+
+@pytest.mark.parametrize(("period", "updates"), [(1, 1), (400, 100)])
+def test_another_period_keeps_the_planned_updates_for_a_step(period, updates):
+    agent = resolved(agent__train_every=period, schedule__total_steps=10_000).agent
+    assert (agent.type, agent.updates_per_train) == ("DQN", updates)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"agent.batch_size": 16_384},
+        {"agent.rollout_steps_per_env": 2},
+        {"network.recurrent": True, "network.sequence_steps": 1024},
+    ],
+)
+def test_a_rollout_holds_the_batch_and_the_sequence(keys, caplog):
+    parameters = resolved(**keys, agent__clip_range=0.1, schedule__total_steps=10**6)
+    steps = parameters.agent.rollout_steps_per_env
+    assert steps * parameters.env.num_envs >= parameters.agent.batch_size
+    assert steps >= keys.get("network.sequence_steps", 1) and "no effect" not in caplog.text
+
+
+def test_it_plans_with_the_users_workers_and_network():
+    assert resolved(env__num_workers=3).env.num_envs % 3 == 0
+    costly = {"survey": CHEAP._replace(step_seconds=1e-3), "agents": ["PPO"]}
+    assert planned(**costly, num_workers=0).steps < 0.6 * planned(**costly).steps
+    assert planned(hidden=[512, 512]).steps < planned().steps / 5
+
+
+def test_what_cannot_be_pickled_stays_out_of_workers(monkeypatch):
+    monkeypatch.setattr(planning, "usable_cores", lambda: 2)
+    monkeypatch.setattr(planning, "survey", lambda *_: CHEAP._replace(step_seconds=0.01))
+
+    def workers(held):
+        return resolved({"env": {"level": lambda: held and simulators.Walk()}}).env.num_workers
+
+    assert (workers("text"), workers(threading.Lock())) == (2, 0)
+
+
+@pytest.mark.slow
+def test_a_simulator_that_may_die_is_surveyed_in_a_worker(caplog):
+    env = {"level": "simulators:Faulty", "kwargs": {"fault": "dies"}, "num_workers": 1, "max_restarts": 3}
+    with caplog.at_level("INFO"):
+        resolved({"env": env}, schedule__budget_seconds=9000)
+    assert "random episodes last 13" in caplog.text
+
+
+def test_the_users_schedule_ends_when_the_plan_does():
+    agent = resolved(agent__critic_learning_rate={"from": 1e-3, "to": 0}).agent
+    assert agent.critic_learning_rate.steps == agent.learning_rate.steps
+
+
+def test_it_plans_for_max_seconds_if_that_is_the_only_limit(caplog):
+    with caplog.at_level("INFO"):
+        schedule = resolved(schedule__budget_seconds=None, schedule__max_seconds=7).schedule
+    assert schedule.budget_seconds is None and "It plans for 7 s" in caplog.text
+
+
+def test_an_empty_section_leaves_the_plan_whole():
+    Path("mine.yaml").write_text("env: {level: 'simulators:Walk'}\nschedule:\n")
+    assert coachlite.load_preset("mine.yaml").schedule.budget_seconds == 60
+
+
+def test_a_dataset_alone_needs_an_agent_named():
+    with pytest.raises(coachlite.PresetError, match="Auto needs an env"):
+        coachlite.train(None, dataset={"path": "log.csv"})
+
+
+def test_other_seconds_are_not_cut_short_where_an_earlier_run_ended():
+    ended = resolved(schedule__stop_at_step=64).to_preset()
+    assert resolved(ended).schedule.stop_at_step == 64
+    assert resolved(ended, schedule__budget_seconds=50).schedule.stop_at_step is None
+
+
 def test_a_misspelt_key_is_still_an_error():
     with pytest.raises(coachlite.PresetError, match="did you mean 'discount'"):
         resolved(agent__discont=0.9)
@@ -137,7 +221,9 @@ def test_an_environment_that_holds_a_port_gets_one_copy():
 
 def test_hardware_gets_one_copy_and_is_not_moved(monkeypatch):
     monkeypatch.setattr(simulators.Walk, "step", lambda *_: pytest.fail("the hardware moved"))
-    assert resolved(env__resume="restart").env.num_envs == 1
+    parameters = resolved(env__resume="restart")
+    assert parameters.env.num_envs == 1
+    assert parameters.schedule.total_steps >= 100 * parameters.agent.learning_rate.steps  # it may be quick
 
 
 @pytest.mark.slow
@@ -149,6 +235,28 @@ def test_an_instance_trains_with_no_agent_named():
 def test_a_file_wins_over_a_level_of_its_name():
     Path("CartPole-v1").write_text("env: {level: Acrobot-v1}\nagent: {type: PPO}")
     assert coachlite.load_preset("CartPole-v1").env.level == "Acrobot-v1"
+
+
+@pytest.mark.slow
+def test_steps_that_are_slower_than_planned_are_still_saved(monkeypatch):
+    line = {"schedule.budget_seconds": 9000, "schedule.total_steps": 64, "schedule.checkpoint_every": 10**6}
+    line |= {"agent.train_every": 16, "schedule.heatup_steps": 60, "compute.compile": "eager"}
+    later = mock.Mock(monotonic=lambda: time.monotonic() + 1000)
+    with at_step(20, lambda: monkeypatch.setattr(budget, "time", later)):
+        train("simulators:Walk", overrides=line)
+    assert len(find_run("run").checkpoints.newest_first()) == 2
+
+
+@pytest.mark.slow
+def test_episodes_that_never_end_are_evaluated_for_the_time_that_is_left():
+    env = {"level": "simulators:Walk", "kwargs": {"length": 10**9}}
+    summary = coachlite.train(env, schedule={"budget_seconds": 0.1}, compute={"compile": "eager"})
+    assert summary.stop_reason == "budget_seconds" and 1 <= summary.last_evaluation.mean_length < 10_000
+
+
+def test_a_level_does_not_stand_for_the_runs_of_a_preset_that_is_named_as_its_file(monkeypatch):
+    monkeypatch.setattr(RunFolder, "newest", lambda name: name)
+    assert (find_run("shop.py:Shop"), find_run("shop.yaml")) == ("Shop", "shop")
 
 
 def test_the_starter_preset_is_autos(cli):
@@ -184,3 +292,11 @@ def test_seeds_share_one_plan_and_the_time():
     first, second = (read_document(Path(f"runs/seed-{seed}/preset.yaml")).data for seed in (0, 1))
     assert first["agent"] == second["agent"] and first["schedule"]["budget_seconds"] == 1
     assert stored_summary("runs/seed-1")["stop_reason"] == "budget_seconds"
+
+
+def test_resumed_seeds_share_the_time_though_they_are_not_named_again(cli, monkeypatch):
+    Path("runs").mkdir()
+    write_record(Path("runs", SEEDS_FILE), {"format": seeds.FORMAT, "seeds": [0, 1, 2]})
+    monkeypatch.setattr(seeds, "train_seeds", spy := mock.Mock(return_value=[]))
+    cli("train", "simulators:Walk", "--seconds", "60", "--resume", "--run-dir", "runs", "--jobs", "1")
+    assert spy.call_args.args[1]["schedule.budget_seconds"] == 20
