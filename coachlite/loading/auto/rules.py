@@ -24,7 +24,7 @@ _MANY_INPUTS = 64  # from which PPO makes fewer passes over a rollout
 _SECONDS_FOR_A_WORKER = 1.5e-3  # that its copies take for a step: three times the round trip
 _LONGEST_ROUND = 0.05  # seconds for a step of all copies, since slow ones tend to hold much memory too
 _SPARE_STEPS = 4  # `total_steps` is this many times the estimate, so that it is the time that ends the run
-_EVALUATION_SHARE = 0.05
+_EVALUATION_SHARE, _OPENING_SHARE = 0.05, 0.1  # of the time
 _RATE_FOR_IMAGES = 3e-4
 _FEW_STEPS = "steps are few, and replay gets most out of each"
 
@@ -101,12 +101,12 @@ def _ppo(request: Request) -> Recipe:
         env, work = _copies(request, copies), _update_work(request, [64, 64], batch_size, passes=6)
         return env, batch_size, _steps(request, env, epochs / batch_size * work)
 
-    env, batch_size, steps = sized(256 if request.is_batched else 16, 256)
+    env, batch_size, steps = sized(256 if request.survey.steps_as_one else 16, 256)
     # Many short rollouts, but enough steps of each copy that a return is more than the critic's guess.
     rollout, rate = min(max(steps / 150, 1024), 8192), 1.5e-3
     agent: dict[str, Any] = {"discount": 0.999 if request.survey.pays_at_end else 0.99, "epochs": epochs}
     if steps < _STEPS_FOR_LONG_ROLLOUTS:  # so it learns more often, and leans on its critic
-        (env, batch_size, steps), rollout, rate = sized(8, 64), 256, 3e-3
+        (env, batch_size, steps), rollout, rate = sized(min(8, _power_of_two(steps / 160)), 64), 256, 3e-3
         agent |= {} if request.has_torso or request.survey.pays_at_end else {"gae_lambda": 0.5}
     rollout = _power_of_two(min(rollout, steps / 10))
     agent |= {
@@ -205,8 +205,10 @@ def _steps_of_each(env: dict[str, int], rollout: int) -> int:
 
 def _copies(request: Request, wanted: int) -> dict[str, int]:
     step = request.survey.step_seconds
-    if not request.is_batched:
+    if not request.survey.steps_as_one:
         wanted = min(wanted, max(request.cores, _power_of_two(_LONGEST_ROUND / step)))
+        if request.seconds and (opening := request.survey.opening_seconds):
+            wanted = min(wanted, _power_of_two(_OPENING_SHARE * request.seconds / opening))
     count = request.num_envs or (wanted if request.survey.can_be_copied else 1)
     if (asked := request.num_workers) is not None:
         count = request.num_envs or math.ceil(count / (asked or 1)) * (asked or 1)
@@ -227,8 +229,8 @@ def _steps(request: Request, env: dict[str, int], work_for_a_step: float) -> int
         assert request.steps
         return request.steps
     survey, count = request.survey, env["num_envs"]
-    side_by_side = count if request.is_batched else env.get("num_workers", 1)
-    own_work = _FOR_ACTING / count + _FOR_A_COPY / (count if request.is_batched else 1) + work_for_a_step
+    side_by_side = count if survey.steps_as_one else env.get("num_workers", 1)
+    own_work = _FOR_ACTING / count + _FOR_A_COPY / (count if survey.steps_as_one else 1) + work_for_a_step
     each = survey.step_seconds / side_by_side + own_work * survey.multiplication_seconds
     return max(min(_rounded(request.seconds / each), request.steps or math.inf), 1)  # type: ignore[return-value]
 

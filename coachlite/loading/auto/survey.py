@@ -2,12 +2,14 @@
 
 import contextlib
 import itertools
+import math
 import statistics
 import time
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium.vector import AsyncVectorEnv
 
 from coachlite.config.sections import TuningParameters
 from coachlite.config.visualization import VisualizationSettings
@@ -15,6 +17,8 @@ from coachlite.environments.given import given_instance
 from coachlite.environments.runner import Outcome, Runner
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.vector.copies import close_or_warn, open_copy
+from coachlite.environments.vector.gym_vector import GymVector
+from coachlite.environments.vector.time_step import EpisodesCut
 from coachlite.environments.vector.workers import WorkerCopies
 from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import PresetError, UserCodeError
@@ -22,6 +26,7 @@ from coachlite.system.seeds import derive_seed, globals_seeded, stream
 
 MOST_STEPS = 3000
 _LAST_REWARD_FACTOR = 10
+_COPIES_TO_TIME = 8
 HARDWARE_STEP_SECONDS = 0.1  # a guess, since hardware is not moved just to time it
 
 
@@ -33,6 +38,8 @@ class Survey(NamedTuple):
     pays_at_end: bool  # an episode's last reward dwarfs the others
     can_be_copied: bool
     multiplication_seconds: float  # on this machine, within a product of matrices
+    opening_seconds: float = 0.0  # to make and reset one more copy
+    steps_as_one: bool = False  # it is batched, and further copies cost next to nothing
 
 
 def survey(draft: TuningParameters, spaces: Spaces, seconds: float) -> Survey:
@@ -45,8 +52,12 @@ def survey(draft: TuningParameters, spaces: Spaces, seconds: float) -> Survey:
             runner = _open(draft, spaces, cleanup)
         except UserCodeError as error:
             raise PresetError(str(error)) from error
-        played = _play(runner, seed, time.monotonic() + seconds)
-        return Survey(*played, _can_be_copied(draft), _multiplication_seconds())
+        played, opening = _play(runner, seed, seconds), _opening_seconds(draft)
+        seen = Survey(*played, opening is not None, _multiplication_seconds(), opening or 0.0)
+    if not draft.env.batched:
+        return seen
+    is_one = not seen.can_be_copied or _steps_as_one(draft.replace(spaces=spaces), seen.step_seconds, seed)
+    return seen._replace(steps_as_one=is_one)
 
 
 class _InWorker:
@@ -72,15 +83,16 @@ def _open(draft: TuningParameters, spaces: Spaces, cleanup: contextlib.ExitStack
 
 
 def _play(
-    runner: Runner | _InWorker, seed: int, deadline: float
+    runner: Runner | _InWorker, seed: int, seconds: float
 ) -> tuple[float, float | None, bool, float, bool]:
     rng, actions = stream(seed, "actions"), runner.spaces.actions
     episodes: list[list[float]] = [[]]  # their rewards; the last one is under way
-    can_terminate, steps, spent = False, 0, 0.0
+    timings: list[float] = []
+    can_terminate, deadline = False, math.inf
     # Training meets such a failure again, and then reports it or rides it out.
     with contextlib.suppress(UserCodeError):
         outcome = runner.call("reset", seed)
-        while steps < MOST_STEPS and (not steps or time.monotonic() < deadline):
+        while len(timings) < MOST_STEPS and time.monotonic() < deadline:
             mask = None if outcome.action_mask is None else outcome.action_mask[None]
             action, before = actions.random(rng, 1, mask)[0], time.perf_counter()
             outcome = runner.call("step", action)
@@ -88,13 +100,15 @@ def _play(
             if outcome.terminated or outcome.truncated:
                 can_terminate |= bool(outcome.terminated)
                 episodes.append([])
-                outcome = runner.call("reset", derive_seed(seed, steps))
-            steps, spent = steps + 1, spent + time.perf_counter() - before
+                outcome = runner.call("reset", derive_seed(seed, len(timings)))
+            timings.append(time.perf_counter() - before)
+            if len(timings) == 2:  # the first step may compile the simulator, so it counts for nothing
+                deadline = time.monotonic() + seconds - timings[1]
     ended = episodes[:-1]
     last = _mean(abs(rewards[-1]) for rewards in ended)
     earlier = _mean(abs(reward) for rewards in ended for reward in rewards[:-1])
     return (
-        spent / steps if steps else HARDWARE_STEP_SECONDS,
+        _mean(timings[1:] or timings) or HARDWARE_STEP_SECONDS,
         _mean(map(len, ended)) or None,
         can_terminate,
         _mean(itertools.chain(*episodes)),
@@ -106,16 +120,35 @@ def _mean(values: Iterable[float]) -> float:
     return statistics.fmean(list(values) or [0])
 
 
-def _can_be_copied(draft: TuningParameters) -> bool:
-    """Beside one that is open, which may hold the only port or licence."""
+def _opening_seconds(draft: TuningParameters) -> float | None:
+    """None if there can be no copy beside the one that is open, which may hold the only port or licence."""
     if given_instance(draft.env.level) is not None:
-        return False
+        return None
+    before = time.perf_counter()
     try:
         with contextlib.closing(open_copy(draft, 1, RunPhase.TRAIN)) as second:
             second.reset(seed=0)
+            return time.perf_counter() - before
     except Exception:
-        return False
-    return True
+        return None
+
+
+def _steps_as_one(draft: TuningParameters, step_seconds: float, seed: int) -> bool:
+    """Some vector environments only loop over their copies, or start a process for each."""
+    rng, timings = stream(seed, "actions"), []
+    with (
+        globals_seeded(seed),
+        contextlib.suppress(UserCodeError, EpisodesCut),
+        contextlib.closing(GymVector(draft, _COPIES_TO_TIME)) as vector,
+    ):
+        if isinstance(vector.env.unwrapped, AsyncVectorEnv):
+            return False
+        for _ in range(4):
+            actions = draft.spaces.actions.random(rng, _COPIES_TO_TIME, vector.observe().action_mask)
+            before = time.perf_counter()
+            vector.step(actions)
+            timings.append(time.perf_counter() - before)
+    return min(timings, default=math.inf) < step_seconds * _COPIES_TO_TIME / 2
 
 
 def _multiplication_seconds(size: int = 128) -> float:

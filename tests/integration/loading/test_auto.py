@@ -22,7 +22,7 @@ from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.observations import Observations
 from coachlite.experiments import seeds
-from coachlite.loading.auto import planning, rules
+from coachlite.loading.auto import planning, rules, survey
 from coachlite.loading.auto.survey import Survey
 from coachlite.loading.load import find_run
 from coachlite.runs.folder import SEEDS_FILE, RunFolder
@@ -300,3 +300,51 @@ def test_resumed_seeds_share_the_time_though_they_are_not_named_again(cli, monke
     monkeypatch.setattr(seeds, "train_seeds", spy := mock.Mock(return_value=[]))
     cli("train", "simulators:Walk", "--seconds", "60", "--resume", "--run-dir", "runs", "--jobs", "1")
     assert spy.call_args.args[1]["schedule.budget_seconds"] == 20
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """The survey's time, which only the test's simulators move."""
+    now = mock.Mock(seconds=0.0)
+    monkeypatch.setattr(
+        survey, "time", mock.Mock(monotonic=lambda: now.seconds, perf_counter=lambda: now.seconds)
+    )
+    monkeypatch.setattr(survey, "_multiplication_seconds", lambda: CHEAP.multiplication_seconds)
+    return now
+
+
+def timed_walk(clock, step=1e-3, first_step=0.0, opening=0.0):
+    class Timed(simulators.Walk):
+        def __init__(self):
+            super().__init__()
+            self.delay = first_step
+            clock.seconds += opening
+
+        def step(self, action):
+            clock.seconds, self.delay = clock.seconds + step + self.delay, 0
+            return super().step(action)
+
+    return Timed
+
+
+def plan_for(**env):
+    return coachlite.load_preset({"env": env, "agent": {"clip_range": 0.2}, "schedule": {"max_seconds": 60}})
+
+
+def test_a_first_step_that_compiles_does_not_change_the_plan(clock):
+    slow_start, usual = (plan_for(level=timed_walk(clock, first_step=each), num_workers=0) for each in (5, 0))
+    assert slow_start.schedule.total_steps == pytest.approx(usual.schedule.total_steps, rel=0.05)
+
+
+def test_copies_that_are_slow_to_make_are_few(clock):
+    assert plan_for(level=timed_walk(clock, opening=2), num_workers=0).env.num_envs == 2
+
+
+@pytest.mark.parametrize(("loops", "copies"), [(True, 16), (False, 256)])
+def test_only_a_vector_environment_that_steps_as_one_gets_hundreds_of_copies(clock, loops, copies):
+    def level(num_envs):
+        return gymnasium.vector.SyncVectorEnv(
+            [timed_walk(clock, 1e-3 / (1 if loops else num_envs))] * num_envs
+        )
+
+    assert plan_for(level=level, batched=True).env.num_envs == copies
