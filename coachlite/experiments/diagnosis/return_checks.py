@@ -74,7 +74,7 @@ def evaluation_gap(record: Record) -> Fault | None:
     if is_another_task:
         remedy = (
             "env.evaluation_kwargs makes it another task. Train on cases like those, or see what is left "
-            "of the gap with --set env.evaluation_kwargs={}."
+            "of the gap by training once with that key removed from the preset."
         )
     elif settings.get("exploration.type") in ("Categorical", "Gaussian"):
         remedy = (

@@ -230,6 +230,9 @@ def test_every_remedy_sets_keys_that_the_agent_has():
         for text in re.findall(r"--set ('[^']+'|\S+)", remedy)
     }
     assert len(assignments) > 15
+    assert not [
+        each for _, each in assignments if each.endswith("={}")
+    ]  # mappings merge, so it would be idle
     for kind, assignment in assignments:
         coachlite.load_preset(presets[kind], overrides=overrides_from((assignment,)))
 
