@@ -1,4 +1,4 @@
-# PPO on MuJoCo's HalfCheetah. Needs the mujoco extra. Not measured over several seeds, so it has no expect.
+# PPO on MuJoCo's HalfCheetah. Needs the mujoco extra.
 normalization: absolute  # Hopper learns far better under these rules and their defaults
 env:
   level: HalfCheetah-v5
@@ -15,3 +15,4 @@ agent:
   epochs: 10
   initial_log_std: -1
 schedule: {total_steps: 1_000_000, evaluate_every: 100_000, evaluation_episodes: 5}
+expect: {min_return: 4000}

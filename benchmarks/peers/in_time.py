@@ -23,6 +23,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize  # noqa: 
 for package in ("coachlite", "coachlite.environments"):
     sys.modules[package] = types.ModuleType(package)
     sys.modules[package].__path__ = [str(Path(__file__).parents[2] / package.replace(".", "/"))]
+sys.modules["coachlite.environments.wrapper"] = types.SimpleNamespace(StepResult=tuple)  # an annotation
 from coachlite.environments import tasks  # noqa: E402
 
 
@@ -45,10 +46,10 @@ def made(task, normalized):
 def main(task, seed, seconds, normalized, episodes):
     torch.set_num_threads(1)  # the faster choice for networks this small
     vector = DummyVecEnv([lambda: made(task, normalized)])
-    vector = VecNormalize(vector) if normalized else vector
-    policy = (
-        "MultiInputPolicy" if isinstance(vector.observation_space, gymnasium.spaces.Dict) else "MlpPolicy"
-    )
+    has_parts = isinstance(vector.observation_space, gymnasium.spaces.Dict)
+    if normalized:  # it takes only Boxes, and the suite's parts are choices and flags
+        vector = VecNormalize(vector, norm_obs=not has_parts)
+    policy = "MultiInputPolicy" if has_parts else "MlpPolicy"
     model = PPO(policy, vector, seed=seed).learn(10**9, callback=Clock(seconds))
     env, returns = made(task, normalized), []
     for episode in range(episodes):

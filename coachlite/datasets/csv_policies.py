@@ -17,13 +17,13 @@ def keep_policy(sheet: Spreadsheet, chosen: str | None) -> str:
     names = list(dict.fromkeys(policies))
     listed = f"{', '.join(map(repr, names)):.300}"
     if chosen is None:
-        # In a log of another kind, a column of this name need not mean that.
-        if len(names) > 1 and (column == 0 or POLICY in names):
+        # A trace names the trained policy so. A log of another kind may mix policies on purpose.
+        if len(names) > 1 and POLICY in names:
             raise PresetError(
                 f"{sheet.path} holds several policies: {listed}. Choose one with dataset.policy, or give "
                 f"{ALL_POLICIES!r} there to ignore the column."
             )
-        return ""
+        return f" It mixes the policies {listed}; dataset.policy would choose one." if len(names) > 1 else ""
     if chosen not in names:
         raise PresetError(f"{sheet.path} has no policy {chosen!r}{suggest(chosen, names)} It has {listed}.")
     sheet.keep([policy == chosen for policy in policies])

@@ -125,7 +125,7 @@ def test_of_several_policies_one_must_be_chosen():
 
 
 def test_a_column_of_that_name_in_another_log_is_ignored_unless_it_is_asked_for():
-    Path("steps.csv").write_text("episode,policy,obs_0,action,reward,terminated\n0,a,1,0,1,1\n1,b,2,1,1,1\n")
+    Path("steps.csv").write_text("policy,episode,obs_0,action,reward,terminated\na,0,1,0,1,1\nb,1,2,1,1,1\n")
     assert (read().num_episodes, read(policy="b").num_episodes) == (2, 1)
     Path("steps.csv").write_text("episode,obs_0,action,reward,terminated\n0,1,0,1,1\n")
     with pytest.raises(coachlite.PresetError, match="has no column policy"):
