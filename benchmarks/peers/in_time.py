@@ -4,6 +4,7 @@ Usage: python in_time.py JSON, with the keys that `main` takes. Prints the mean 
 """
 
 import json
+import math
 import statistics
 import sys
 import time
@@ -25,6 +26,8 @@ for package in ("coachlite", "coachlite.environments"):
     sys.modules[package].__path__ = [str(Path(__file__).parents[2] / package.replace(".", "/"))]
 sys.modules["coachlite.environments.wrapper"] = types.SimpleNamespace(StepResult=tuple)  # an annotation
 from coachlite.environments import tasks  # noqa: E402
+
+LONGEST_EPISODE = 10_000
 
 
 class Clock(BaseCallback):
@@ -53,14 +56,18 @@ def main(task, seed, seconds, normalized, episodes):
     model = PPO(policy, vector, seed=seed).learn(10**9, callback=Clock(seconds))
     env, returns = made(task, normalized), []
     for episode in range(episodes):
-        (observation, _), is_over = env.reset(seed=episode), False
+        observation, _ = env.reset(seed=episode)
         returns.append(0.0)
-        while not is_over:
+        for _ in range(LONGEST_EPISODE):
             seen = vector.normalize_obs(observation) if normalized else observation
             action = model.predict(seen, deterministic=True)[0]
             observation, reward, terminated, truncated, _ = env.step(action[()])
             returns[-1] += float(reward)
-            is_over = terminated or truncated
+            if terminated or truncated:
+                break
+        else:  # it knows no masks, and can repeat a forbidden action for ever
+            returns = [math.nan]
+            break
     print(json.dumps({"mean_return": statistics.fmean(returns), "steps": model.num_timesteps}))
 
 
