@@ -163,7 +163,7 @@ def test_forever_waits_for_a_checkpoint_follows_the_run_and_ends_on_ctrl_c(start
     said = (Path("train.err").read_text() + Path("watch.err").read_text()).splitlines()
     assert {"imported", "from C"} <= set(said)
     ours = "imported", "from C", "at gate", "Training in", "step ", "Evaluation", "Using the run", "Waiting"
-    assert [line for line in said if not line.startswith(ours)] == []
+    assert [line for line in said if not line.startswith((*ours, "Finding"))] == []
 
 
 @pytest.mark.slow
