@@ -196,7 +196,9 @@ def test_changing_schedules_trace_once_and_memory_is_flat_once_replay_is_full():
             memory.append(bytes_in_use())
 
     try:
-        with mock.patch.object(Trainer, "save", save_and_measure):
+        # Short excerpts for `diagnose` are as full by then as replay is.
+        short_excerpts = mock.patch("coachlite.training.evidence.EXCERPT_STEPS", 16)
+        with mock.patch.object(Trainer, "save", save_and_measure), short_excerpts:
             train(preset)
     finally:
         tracemalloc.stop()
