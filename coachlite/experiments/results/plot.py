@@ -4,7 +4,7 @@ import io
 import itertools
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 Logged = dict[Path, dict[str, Series]]  # by run, then by signal
 
-STYLE: Any = {
+_STYLE: Any = {
     "text.parse_math": False,  # names stay text, whatever the user's matplotlibrc says
     "text.usetex": False,
     "axes.formatter.use_mathtext": False,
@@ -40,10 +40,14 @@ _DOTS_UP_TO = 30  # points on a line
 
 
 def plot(groups: Sequence[Group], signals: Sequence[str], by: str, smoothing: float, kind: str) -> bytes:
-    """The image, as `png` or `svg`."""
+    return as_image(lambda: draw(groups, signals, by, smoothing), kind)
+
+
+def as_image(make_figure: Callable[[], Figure], kind: str) -> bytes:
+    """As `png` or `svg`. The figure is made here, since the style applies as it is drawn."""
     image = io.BytesIO()
-    with matplotlib.rc_context(STYLE):
-        draw(groups, signals, by, smoothing).savefig(image, format=kind, dpi=130, bbox_inches="tight")
+    with matplotlib.rc_context(_STYLE):
+        make_figure().savefig(image, format=kind, dpi=130, bbox_inches="tight")
     return image.getvalue()
 
 

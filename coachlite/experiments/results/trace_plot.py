@@ -1,13 +1,11 @@
 """One episode of a trace as an image: a panel for each column, and a line for each policy."""
 
-import io
 import logging
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -17,7 +15,7 @@ from coachlite.datasets.csv_columns import is_reserved
 from coachlite.datasets.trace import SCENARIO
 from coachlite.errors import PresetError, suggest
 from coachlite.experiments.results.groups import printable
-from coachlite.experiments.results.plot import STYLE, add_legend
+from coachlite.experiments.results.plot import add_legend, as_image
 from coachlite.runs.results import POLICY
 from coachlite.runs.spreadsheet import Spreadsheet, plain_name
 
@@ -29,11 +27,7 @@ _MOST_OF_A_SERIES = 8  # of the numbered columns, such as the observation's, unl
 
 
 def plot_trace(path: Path, episode: str | None, columns: Sequence[str], kind: str) -> bytes:
-    """The image, as `png` or `svg`."""
-    image = io.BytesIO()
-    with matplotlib.rc_context(STYLE):
-        draw_trace(path, episode, columns).savefig(image, format=kind, dpi=130, bbox_inches="tight")
-    return image.getvalue()
+    return as_image(lambda: draw_trace(path, episode, columns), kind)
 
 
 def draw_trace(path: Path, episode: str | None, columns: Sequence[str]) -> Figure:

@@ -25,7 +25,7 @@ from coachlite.config.sections import TuningParameters
 from coachlite.errors import PresetError
 from coachlite.runs.folder import EXPERIMENTS, TRACKING_FILE, RunFolder
 from coachlite.runs.records import read_record, write_record
-from coachlite.runs.results import Episode, Evaluation, Summary
+from coachlite.runs.results import KPI, Episode, Evaluation, Summary
 from coachlite.system.extras import require_extra
 from coachlite.system.signals import StopRequest
 from coachlite.training.callbacks import Run
@@ -38,7 +38,7 @@ PATIENCE_SECONDS = 20.0  # for an answer from the server
 # The longest wait for the last uploads. After a signal, Slurm gives 30 s in all.
 ENDING_SECONDS, ENDING_SECONDS_AFTER_SIGNAL = 60.0, 20.0
 _NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true", "WANDB_ERROR_REPORTING": "false"}
-_OF_AN_EPISODE = ("info/", "kpi/", "test/info/", "test/kpi/")
+_OF_AN_EPISODE = ("info/", KPI, "test/info/", f"test/{KPI}")
 
 
 def _chosen(parameters: TuningParameters) -> dict[str, Any]:
