@@ -45,7 +45,8 @@ class Agent(BasePlayer):
 
     Settings: ClassVar[type[AgentSettings]]
     NetworkSettings: ClassVar[type[NetworkSettings]] = NetworkSettings
-    action_kinds: ClassVar[tuple[str, ...]]  # of discrete, multi-discrete and continuous
+    action_kinds: ClassVar[tuple[str, ...]]  # of discrete, multi-discrete, continuous and hybrid
+    selects_items: ClassVar[bool] = False  # it can score each item of a set, for `env.action_selects`
     needs_bounded_actions: ClassVar[bool] = False
     acts_with: ClassVar[tuple[str, ...]]  # the attributes that a trained policy needs
     weights_depend_on: ClassVar[tuple[str, ...]] = ()  # its own settings that change what the weights mean
@@ -65,6 +66,10 @@ class Agent(BasePlayer):
             if self.normalizes("observation")
             else None
         )
+        # A user's agent may count on `observation_shape` and `actions.size`.
+        self.skips_padding = bool(self.spaces.observations.sets) and type(self).__module__.startswith(
+            "coachlite."
+        )
         self.weights = Weights(self)
         with globals_seeded(derive_seed(tuning_parameters.seed, "weights")), keras_defaults():
             self.build()
@@ -79,12 +84,22 @@ class Agent(BasePlayer):
         sections = self.tuning_parameters.env, self.settings if self.learns_offline else None
         return any(getattr(section, f"normalize_{what}", False) for section in sections)
 
-    def torso_layers(self) -> list[keras.Layer]:
-        """The layers that `network.torso` puts before the hidden ones, with weights of their own."""
+    def torso_layers(self, *, for_actions: bool = False) -> list[keras.Layer]:
+        """The layers that `network.torso` puts before the hidden ones, with weights of their own.
+
+        `for_actions` is for a network with outputs for each action, which may be the items of a set.
+        """
         env = self.tuning_parameters.env
         frame_stack = env.filters.frame_stack if env else 1
         network, observations = self.network_settings, self.spaces.observations
-        return torso_layers(network.torso, observations, frame_stack, layer_norm=network.torso_layer_norm)
+        return torso_layers(
+            network.torso,
+            observations,
+            frame_stack,
+            layer_norm=network.torso_layer_norm,
+            item_hidden=network.item_hidden,
+            selects=self.spaces.actions.selects if for_actions else None,
+        )
 
     def make_optimizer(self, network: Parameters, betas: tuple[float, float] = (0.9, 0.999)) -> Adam:
         """Adam, as the preset's `agent` section sets it."""
@@ -165,6 +180,8 @@ class Agent(BasePlayer):
     # What every agent does.
 
     def act(self, situation: Situation, exploration: Exploration) -> tuple[np.ndarray, dict[str, Any]]:
+        if self.skips_padding:
+            situation = self.spaces.trimmed(situation)
         if (observation := self.standardized(situation.observation)) is not situation.observation:
             situation = situation._replace(observation=observation)
         return self.choose_action(situation, exploration)

@@ -2,7 +2,7 @@
 
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, StrictBool, model_validator
 
 from coachlite.config.filters import FilterSettings, WrapperSettings
 from coachlite.config.settings import (
@@ -12,6 +12,10 @@ from coachlite.config.settings import (
     PositiveCount,
     TypedSettings,
 )
+
+
+def _unless_false(value: object) -> object:
+    return None if value is False else value
 
 
 class EnvSettings(TypedSettings):
@@ -32,6 +36,11 @@ class EnvSettings(TypedSettings):
     action_mask: Annotated[Literal["auto", "info"], AnyCase] = "auto"
     """`auto` takes masks from `info["action_mask"]`, or else a method `action_masks()`, or else the key
     `action_mask` of a Dict observation. `info` takes only the first."""
+    action_selects: Annotated[StrictBool | Count | str | None, AfterValidator(_unless_false)] = None
+    """The Discrete action is an index into this set of the observation: its key, a path such as `plant/jobs`,
+    or `true` where there is only one set. If the set is empty, the action is the first index."""
+    max_items: PositiveCount = 64
+    """The most items that a set, which is a `Sequence` in the observation, may have in training."""
     check_spaces: bool = True
     """Stop if the action space changes, or if an image or a flag is on another scale than its space says."""
     num_envs: PositiveCount = 1
@@ -93,6 +102,14 @@ class EnvSettings(TypedSettings):
             raise ValueError(
                 f"a batched environment steps its own copies, so it cannot have this {' or '.join(keys)}; "
                 "do that work inside it, or in a vector wrapper"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _an_index_lasts_one_frame(self) -> Self:
+        if self.action_selects is not None and self.frame_skip > 1:
+            raise ValueError(
+                "frame_skip would repeat an index into a changed set; with action_selects, it must be 1"
             )
         return self
 

@@ -1,15 +1,18 @@
 """From a log's values to what agents see, for all rows at once. What does not fit the spaces is refused."""
 
+import dataclasses
 import logging
 import math
+from typing import Any
 
 import numpy as np
 
-from coachlite.datasets.log import Log
-from coachlite.environments.spaces.actions import ContinuousActions, DiscreteActions
+from coachlite.datasets.log import Log, value_count
+from coachlite.environments.spaces.actions import ContinuousActions, DiscreteActions, HybridActions
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.masks import holds_mask
 from coachlite.environments.spaces.observations import Observations
+from coachlite.environments.spaces.sets import too_many_items, widened
 from coachlite.errors import PresetError
 from coachlite.memories.minibatches import Columns
 
@@ -26,9 +29,13 @@ def encode(log: Log, spaces: Spaces, *, bounded: bool) -> Columns:
     columns["observation"] = _observations(log, spaces.observations)
     if discrete := isinstance(spaces.actions, DiscreteActions):
         columns["action"] = _choices(log, spaces.actions)
+    elif isinstance(spaces.actions, HybridActions):
+        columns["action"] = _hybrid(log, spaces.actions, bounded)
     else:
         columns["action"] = _quantities(log, spaces.actions, bounded)
-    if spaces.masked:
+    if spaces.actions.selects is not None:
+        columns["action_mask"] = _item_masks(log, spaces, columns)
+    elif spaces.masked:
         columns["action_mask"] = _masks(log, spaces, columns["action"])
     if spaces.measurements_size:
         columns["measurements"] = _of_width(log, "measurements", spaces.measurements_size)
@@ -59,12 +66,61 @@ def _require_whole(
     log.require(field, valid, lambda index: f"a whole number from {low[index]:g} to {high[index]:g}")
 
 
+def _with_columns(log: Log, field: str, columns: Any) -> Log:
+    """With a copy of only these components of the field."""
+    values = log.fields[field][:, columns]
+    return dataclasses.replace(
+        log,
+        fields=log.fields | {field: values},
+        place=lambda row, name, index: log.place(row, name, columns[index]),
+    )
+
+
 def _observations(log: Log, observations: Observations) -> np.ndarray:
-    edges = np.cumsum([0, *(math.prod(part["shape"]) for part in observations.parts)])
+    return _with_sets(log, observations) if observations.sets else _ordinary(log, observations)
+
+
+def _with_sets(log: Log, observations: Observations) -> np.ndarray:
+    """A log has any number of slots. In each, every set has a 1 or a 0, and then an item or any filling."""
+    first, places = value_count(observations), [1 + value_count(each.items) for each in observations.sets]
+    given = log.fields["observation"]
+    slots, rest = divmod(given.shape[1] - first, sum(places))
+    if rest or slots < 1:
+        raise PresetError(
+            f"{log.name} does not fit the spaces: it has {given.shape[1]} values for a step's observation, "
+            f"where {first} are needed, and then {sum(places)} for each slot: a 1 if it holds an item, and "
+            "the item."
+        )
+    encoded = np.zeros((len(given), observations.shape[0]), np.float32)
+    if first:
+        encoded[:, : observations.ordinary_size] = _ordinary(
+            _with_columns(log, "observation", range(first)), observations
+        )
+    for number, each in enumerate(observations.sets):
+        markers = first + sum(places[:number]) + sum(places) * np.arange(slots)
+        present = given[:, markers]
+        is_valid = ((present == 0) | (present == 1)) & (present <= np.minimum.accumulate(present, 1))
+        _with_columns(log, "observation", markers).require(
+            "observation", is_valid, lambda _: "a 1 for an item, or 0 once there are no more"
+        )
+        if (count := int(present.any(0).sum())) > observations.max_items:
+            raise PresetError(f"In {log.name}, {too_many_items(each.name, count, observations.max_items)}")
+        for slot, marker in enumerate(markers[:count]):
+            rows, target = present[:, slot] == 1, observations.slots(encoded)[:, slot]
+            own = _with_columns(log, "observation", range(marker + 1, marker + places[number]))
+            own.fields["observation"][~rows] = own.fields["observation"][
+                rows.argmax()
+            ]  # so that only items are checked
+            target[rows, each.marker], target[rows, each.values] = 1, _ordinary(own, each.items)[rows]
+    return encoded
+
+
+def _ordinary(log: Log, observations: Observations) -> np.ndarray:
+    edges = np.cumsum([0, *(math.prod(part["shape"]) for part in observations.ordinary)])
     values = _of_width(log, "observation", edges[-1])
     spans = [
         (part, slice(start, stop))
-        for part, start, stop in zip(observations.parts, edges, edges[1:], strict=False)
+        for part, start, stop in zip(observations.ordinary, edges, edges[1:], strict=False)
     ]
     low, high, checked = np.zeros(edges[-1]), np.full(edges[-1], 255), np.zeros(edges[-1], bool)
     for part, span in spans:
@@ -112,11 +168,35 @@ def _quantities(log: Log, actions: ContinuousActions, bounded: bool) -> np.ndarr
     return inside
 
 
+def _hybrid(log: Log, actions: HybridActions, bounded: bool) -> np.ndarray:
+    _of_width(log, "action", len(actions.is_choice))
+    choices, values = (
+        _with_columns(log, "action", np.flatnonzero(each)) for each in (actions.is_choice, ~actions.is_choice)
+    )
+    return actions.join(_choices(choices, actions.discrete), _quantities(values, actions.continuous, bounded))
+
+
+def _item_masks(log: Log, spaces: Spaces, columns: Columns) -> np.ndarray:
+    """The items that there are, less those that any mask of the log's forbids. The one taken is allowed."""
+    allowed = spaces.observations.present(columns["observation"], spaces.actions.selects)
+    allowed[:, 0] = True
+    rows, taken = np.arange(len(allowed)), columns["action"].reshape(len(allowed), -1)[:, 0].astype(int)
+    column = np.flatnonzero(getattr(spaces.actions, "is_choice", True))
+    _with_columns(log, "action", column).require(
+        "action", allowed[rows, taken], lambda _: "the index of one of this step's items"
+    )
+    if "action_mask" in log.fields:
+        own = allowed & widened(log.fields["action_mask"], allowed.shape[1])[:, : allowed.shape[1]]
+        own[rows, taken] |= log.is_step
+        allowed = np.where(own.any(1, keepdims=True), own, allowed)
+    return allowed
+
+
 def _observed_masks(log: Log, spaces: Spaces) -> np.ndarray:
     """Of stacked frames, the newest."""
-    parts = spaces.observations.parts
-    edges = np.cumsum([math.prod(part["shape"]) for part in parts])[:-1]
-    values = np.split(log.fields["observation"], edges, 1)
+    parts = spaces.observations.ordinary
+    edges = np.cumsum([math.prod(part["shape"]) for part in parts])
+    values = np.split(log.fields["observation"], edges, 1)[:-1]
     flags = [each for part, each in zip(parts, values, strict=True) if holds_mask(part)]
     frames = sum(each.shape[1] for each in flags) // spaces.actions.size
     return np.hstack([each[:, -each.shape[1] // frames :] for each in flags]) != 0
@@ -131,7 +211,11 @@ def _masks(log: Log, spaces: Spaces, taken: np.ndarray) -> np.ndarray:
     else:
         logger.warning("%s has no action masks, so every action counts as allowed in it.", log.name)
         return np.ones((len(taken), actions.size), bool)
-    forbidden = _one_hot(taken, actions.sizes) & ~masks & log.is_step[:, None]
+    forbidden = (
+        _one_hot(actions.split(taken)[0] if actions.continuous else taken, actions.sizes)
+        & ~masks
+        & log.is_step[:, None]
+    )
     if len(rows := np.flatnonzero(forbidden.any(1))):
         logger.warning(
             "%s: the mask forbids this action. It counts as allowed, here and in %d more steps like it.",

@@ -47,8 +47,7 @@ def load_dataset(
     path = locate(settings.path)
     if path.is_dir() and settings.policy not in (None, ALL_POLICIES):
         raise PresetError(f"dataset.policy chooses among the rows of a CSV file, and {path} is a folder.")
-    wanted = spaces.observations if spaces else None
-    log = read_minari_log(path, wanted) if path.is_dir() else read_csv_log(path, settings)
+    log = read_minari_log(path, spaces) if path.is_dir() else read_csv_log(path, settings)
     is_last = np.roll(log.episode_start, -1)
     if not (log.is_step & (~is_last | log.fields["terminated"])).any():
         raise PresetError(
@@ -99,6 +98,7 @@ def _require_declared(log: Log, spaces: Spaces, bounded: bool) -> None:
     theirs, ours = log.actions, spaces.actions
     if theirs and (
         theirs.kind != ours.kind
+        or theirs.selects != ours.selects
         or (bounded and theirs.size != ours.size)
         or (bounded and not np.allclose(np.ravel([theirs.low, theirs.high]), np.ravel([ours.low, ours.high])))
     ):

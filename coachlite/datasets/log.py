@@ -14,9 +14,14 @@ from coachlite.memories.minibatches import Columns
 from coachlite.system.resources import shortage, spare_memory
 
 
+def value_count(observations: Observations) -> int:
+    """How many values a log has for the ordinary parts."""
+    return sum(math.prod(part["shape"]) for part in observations.ordinary)
+
+
 def require_room(steps: int, observations: Observations) -> None:
     """Before reading. Each observation is held as it was read, as its step's, and as the last step's next."""
-    values = sum(math.prod(part["shape"]) for part in observations.parts)
+    values = value_count(observations) + observations.max_items * observations.slot_size
     needed = 3 * steps * values * observations.dtype().itemsize
     if needed > (spare := spare_memory()):
         raise PresetError(f"its {steps:,} steps need {shortage(needed, spare)}")

@@ -1,8 +1,6 @@
 """A Minari dataset on this machine."""
 
-import functools
 import logging
-import operator
 import os
 from pathlib import Path
 from typing import Any
@@ -11,8 +9,12 @@ import numpy as np
 from gymnasium import spaces
 
 from coachlite.datasets.log import Log, require_room
+from coachlite.datasets.minari_sets import SELECTS, SETS, slot_values, with_sequences
 from coachlite.environments.spaces.actions import Actions
+from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.nesting import at
 from coachlite.environments.spaces.observations import Observations
+from coachlite.environments.spaces.sets import MAX_ITEMS
 from coachlite.environments.wrappers import minigrid
 from coachlite.errors import PresetError
 from coachlite.memories.minibatches import Columns
@@ -26,8 +28,8 @@ def minari_folder() -> Path:
     return Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser()
 
 
-def read_minari_log(folder: Path, wanted: Observations | None) -> Log:
-    """Minari sorts the keys of a Dict space, so `wanted` decides their order where it has the same ones."""
+def read_minari_log(folder: Path, given: Spaces | None) -> Log:
+    """Minari sorts the keys of a Dict space, so `given` decides their order where it has the same ones."""
     storage = import_extra(
         "minari.dataset.minari_storage", extra="offline", purpose="Reading a Minari dataset"
     )
@@ -35,20 +37,27 @@ def read_minari_log(folder: Path, wanted: Observations | None) -> Log:
     if not (data / "metadata.json").is_file():
         raise PresetError(f"{folder} is a folder, but no Minari dataset: it has no data/metadata.json.")
     try:
-        if not {"observation_space", "action_space"} <= storage.MinariStorage.read_raw_metadata(data).keys():
+        metadata = storage.MinariStorage.read_raw_metadata(data)
+        if not {"observation_space", "action_space"} <= metadata.keys():
             # Minari would find them by making the environment, which imports whatever the dataset names.
             raise PresetError("its metadata.json does not give observation_space and action_space")
         source = storage.MinariStorage.read(data)
-        space = source.observation_space
+        space, slots = with_sequences(source.observation_space, metadata.get(SETS, []))
+        wanted, max_items = (
+            (given.observations, given.observations.max_items) if given else (None, slots or MAX_ITEMS)
+        )
         if is_minigrid := _is_minigrid(space):
             space = _without_mission(space, wanted)
-        observations, actions = Observations.of(space), Actions.of(source.action_space)
-        if wanted and sorted(wanted.parts, key=_path) == sorted(observations.parts, key=_path):
+        observations = Observations.of(space, max_items=max_items)
+        actions = Actions.of(source.action_space, selects=metadata.get(SELECTS), max_items=max_items)
+        if wanted and _by_path(wanted.parts) == _by_path(observations.parts):
             observations = wanted
+        if given and _leaves_by_path(given.actions) == _leaves_by_path(actions):
+            actions = given.actions
         require_room(source.total_steps, observations)
         episodes, missions = [], set[str]()
         for episode in source.get_episodes(range(source.total_episodes)):
-            episodes.append(_rows(episode, observations))
+            episodes.append(_rows(episode, observations, actions))
             missions.update(episode["observations"]["mission"] if is_minigrid else ())
     except Exception as error:  # a damaged file can raise anything from the libraries that read it
         reason = error if isinstance(error, ValueError | ImportError) else repr(error)
@@ -99,11 +108,16 @@ def _without_mission(space: spaces.Dict, wanted: Observations | None) -> spaces.
     return spaces.Dict(kept)
 
 
-def _path(part: dict[str, Any]) -> str:
-    return str(part["path"])
+def _by_path(parts: list[dict[str, Any]]) -> dict[str, Any]:
+    return {str(part["path"]): part | {"items": _by_path(part.get("items", []))} for part in parts}
 
 
-def _rows(episode: dict[str, Any], observations: Observations) -> Columns:
+def _leaves_by_path(actions: Actions) -> dict[str, Any]:
+    """Minari does not keep every dtype."""
+    return {str(path): leaf.description | {"dtype": None} for path, leaf in actions.leaves}
+
+
+def _rows(episode: dict[str, Any], observations: Observations, actions: Actions) -> Columns:
     """A row for each step, and one for the final observation."""
     steps, infos = len(episode["rewards"]), episode.get("infos") or {}
 
@@ -116,19 +130,23 @@ def _rows(episode: dict[str, Any], observations: Observations) -> Columns:
     parts = [
         table(
             "observations",
-            functools.reduce(operator.getitem, part["path"], episode["observations"]),
+            at(episode["observations"], part["path"]),
             steps + 1,
             np.uint8 if part["kind"] == "image" else np.float32,
         )
-        for part in observations.parts
+        for part in observations.ordinary
     ]
+    if observations.sets:
+        parts.append(table("observations", slot_values(observations, episode["observations"]), steps + 1))
     if np.any(episode["terminations"][:-1]):
         raise PresetError(
             f"episode {episode['id']} goes on after it ends at step {np.argmax(episode['terminations'])}"
         )
     rows = {
         "observation": np.concatenate(parts, 1),
-        "action": table("actions", episode["actions"], steps),
+        "action": np.hstack(
+            [table("actions", at(episode["actions"], path), steps) for path, _ in actions.leaves]
+        ),
         "reward": table("rewards", episode["rewards"], steps)[:, 0],
         "terminated": table("terminations", episode["terminations"], steps, bool)[:, 0],
     }

@@ -5,7 +5,7 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 from coachlite.config.dataset import DatasetSettings
 from coachlite.datasets.log import Log
-from coachlite.environments.spaces.actions import Actions, DiscreteActions
+from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.observations import Observations
 from coachlite.errors import PresetError
@@ -19,16 +19,21 @@ def spaces_of(log: Log, settings: DatasetSettings) -> Spaces:
     fields = log.fields
     observations = log.observations or Observations.of(Box(-np.inf, np.inf, fields["observation"].shape[1:]))
     actions = _actions(log, settings)
-    masked = "action_mask" in fields and isinstance(actions, DiscreteActions)
+    masked = "action_mask" in fields and bool(actions.discrete)
     return Spaces(
         observations, actions, masked, fields["measurements"].shape[1] if "measurements" in fields else 0
     )
 
 
 def _actions(log: Log, settings: DatasetSettings) -> Actions:
-    declared = log.actions and ("discrete" if isinstance(log.actions, DiscreteActions) else "continuous")
+    declared = log.actions and log.actions.kind.removeprefix("multi-")
     if log.actions and settings.action_low is None and settings.actions in (None, declared):
         return log.actions
+    if log.actions and (log.actions.has_parts or log.actions.selects is not None):
+        raise PresetError(
+            f"{log.name} declares its actions, {log.actions}. Leave out dataset.actions, action_low and "
+            "action_high."
+        )
     taken = log.fields["action"][log.is_step]
     low, high = _bounds(taken, settings)
     choices = high.astype(np.float64) - low + 1

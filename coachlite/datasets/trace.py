@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import io
+import itertools
 import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +16,7 @@ from coachlite.datasets.csv_columns import is_reserved
 from coachlite.environments.spaces.actions import Decoded
 from coachlite.environments.spaces.description import Situation, Spaces
 from coachlite.environments.spaces.observations import Observations
+from coachlite.environments.spaces.sets import too_many_items, widened
 from coachlite.errors import PresetError
 from coachlite.runs.files import atomically, writing_to
 from coachlite.runs.results import POLICY
@@ -44,7 +46,7 @@ def writing_trace(
     if len(header) > MAX_COLUMNS:
         raise PresetError(
             f"A trace would have {len(header):,} columns, and the limit is {MAX_COLUMNS:,}. "
-            "`coachlite collect` records images."
+            + ("Lower env.max_items." if spaces.observations.sets else "`coachlite collect` records images.")
         )
 
     def write(text: str) -> None:
@@ -68,9 +70,15 @@ class Trace:
 
     def rows(self, seen: Situation, actions: np.ndarray, rewards: np.ndarray, kpis: np.ndarray) -> list[str]:
         """For each copy, the cells from the observation to the measurements."""
-        taken = actions if isinstance(actions, Decoded) else self._spaces.actions.decode_batch(actions)
-        columns = [*_observed(self._spaces.observations, seen.observation), taken, rewards, kpis]
-        columns += [column for column in (seen.action_mask, seen.measurements) if column is not None]
+        spaces = self._spaces
+        taken = spaces.actions.by_leaf(
+            actions if isinstance(actions, Decoded) else spaces.actions.decode_batch(actions)
+        )
+        columns = [*_observed(spaces.observations, seen.observation), *taken, rewards, kpis]
+        if spaces.masked and seen.action_mask is not None:
+            columns.append(widened(seen.action_mask, spaces.actions.size)[:, : spaces.actions.size])
+        if seen.measurements is not None:
+            columns.append(seen.measurements)
         cells = np.hstack([_texts(np.asarray(column).reshape(len(rewards), -1)) for column in columns])
         return [",".join(row) for row in cells.tolist()]
 
@@ -82,6 +90,8 @@ class Trace:
 
 
 def _texts(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind == "U":
+        return values
     if values.dtype.kind != "f":
         return values.astype(np.int64).astype(str)
     return np.where(np.isnan(values), "", values.astype(str))
@@ -97,21 +107,52 @@ def _observed(observations: Observations, encoded: np.ndarray) -> Iterator[np.nd
         elif part["kind"] == "image" and values.dtype != np.uint8:
             values = np.rint(values * 255).astype(int)
         yield values
+    if observations.sets:
+        yield _slot_texts(observations, encoded)
+
+
+def _slot_texts(observations: Observations, encoded: np.ndarray) -> np.ndarray:
+    """As [row, slot, cell], with zeros where there is no item."""
+    places, count = [], observations.max_items
+    slots = observations.slots(widened(encoded, observations.shape[0]))
+    for each in observations.sets:
+        present = slots[..., each.marker] != 0
+        if present[:, count:].any():
+            raise PresetError(
+                f"A trace has a fixed width. {too_many_items(each.name, present.sum(1).max(), count)}"
+            )
+        items = slots[present][:, each.values]
+        texts = np.hstack([np.full((len(items), 1), "1"), *map(_texts, _observed(each.items, items))])
+        places.append(np.full((len(encoded), count, texts.shape[1]), "0", texts.dtype))
+        places[-1][present[:, :count]] = texts
+    return np.concatenate(places, -1)
 
 
 def _header(spaces: Spaces, kpis: Sequence[str], *, has_scenarios: bool) -> list[str]:
     def numbered(name: str, count: int) -> list[str]:
         return [f"{name}_{index}" for index in range(count)]
 
-    labels = [label for part in spaces.observations.parts for label in _labels(part)]
-    size = math.prod(spaces.actions.description["shape"])
+    labels = [
+        label for part in spaces.observations.ordinary for label in _labels(part["path"], part["shape"])
+    ]
+    for slot, each in itertools.product(range(spaces.observations.max_items), spaces.observations.sets):
+        path = [*(each.part["path"] or ["item"]), slot]
+        labels += _labels([*path, "present"], [])
+        labels += [
+            label for part in each.items.parts for label in _labels(path + part["path"], part["shape"])
+        ]
+    actions = [label for path, leaf in spaces.actions.leaves for label in _labels(path, np.shape(leaf.low))]
     header = [
         POLICY,
         "episode",
         *[SCENARIO] * has_scenarios,
         "step",
         *(f"obs_{index}{label}" for index, label in enumerate(labels)),
-        *(["action"] if size == 1 else numbered("action", size)),
+        *(
+            ["action"]
+            if actions == [""]
+            else (f"action_{index}{label}" for index, label in enumerate(actions))
+        ),
         "reward",
     ]
     taken = {POLICY, SCENARIO}
@@ -124,9 +165,9 @@ def _header(spaces: Spaces, kpis: Sequence[str], *, has_scenarios: bool) -> list
     return [*header, *numbered("measurement", spaces.measurements_size), "terminated", "truncated"]
 
 
-def _labels(part: dict[str, Any]) -> list[str]:
+def _labels(path: list[Any], shape: Sequence[int]) -> list[str]:
     """What each value of a Dict's or a Tuple's part is, in the brackets where a log may have a unit."""
-    name, size = " ".join(" ".join(map(str, part["path"])).split()), math.prod(part["shape"])
+    name, size = " ".join(" ".join(map(str, path)).split()), math.prod(shape)
     if not name:
         return [""] * size
     return [f" ({name})"] if size == 1 else [f" ({name} {index})" for index in range(size)]

@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv
-from gymnasium.vector.utils import batch_space, iterate
+from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
 from coachlite.config import imports
 from coachlite.config.objects import PythonObject, as_arguments
@@ -18,7 +18,7 @@ from coachlite.config.sections import EnvSettings
 from coachlite.environments.given import given_instance
 from coachlite.environments.levels import find_level
 from coachlite.environments.methods import outermost
-from coachlite.environments.spaces.masks import METHOD
+from coachlite.environments.spaces.masks import KEY, METHOD, mask_row
 from coachlite.errors import PresetError, UserCodeError, one_line
 
 log = logging.getLogger(__name__)
@@ -157,18 +157,20 @@ def row_of(info: Any, row: int) -> dict[str, Any]:
     if not isinstance(info, Mapping):  # a dict for each copy
         return info[row] or {}
     return {
-        key: row_of(column, row)
-        if isinstance(column, Mapping)
-        else column[row]
-        if _has_rows(column)
-        else column
+        key: mask_row(column, row) if key == KEY and _has_rows(column) else _entry(column, row)
         for key, column in info.items()
         if not str(key).startswith("_") and (f"_{key}" not in info or info[f"_{key}"][row])
     }
 
 
+def _entry(column: Any, row: int) -> Any:
+    if isinstance(column, Mapping):
+        return row_of(column, row)
+    return column[row] if _has_rows(column) else column
+
+
 def _has_rows(column: Any) -> bool:
-    return isinstance(column, list | tuple) or getattr(column, "ndim", 0) > 0
+    return isinstance(column, list | tuple | Mapping) or getattr(column, "ndim", 0) > 0
 
 
 def mask_method(env: VectorEnv[Any, Any, Any]) -> Any:
@@ -203,14 +205,14 @@ class FirstCopy(gymnasium.Env[Any, Any]):
                 settings.level,
             )
         if method := mask_method(vector):
-            self.action_masks = lambda: method()[0]
+            self.action_masks = lambda: mask_row(method(), 0)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         observations, info = checked_reset(self.vector.reset(seed=seed, options=options))
         return self._first(observations), row_of(info, 0)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        actions = np.array([action] * self.vector.num_envs, self.action_space.dtype)
+        actions = _batch_of(self.action_space, [action] * self.vector.num_envs)
         result = checked_step(self.vector.step(actions), self.vector, self._mode)
         observations, rewards, terminated, truncated, info = result
         if self._mode is AutoresetMode.SAME_STEP and (terminated[0] or truncated[0]):
@@ -228,6 +230,13 @@ class FirstCopy(gymnasium.Env[Any, Any]):
 
     def close(self) -> None:
         close_batched(self.vector, self.settings)
+
+
+def _batch_of(space: Any, actions: list[Any]) -> Any:
+    if not isinstance(space, gymnasium.spaces.Dict | gymnasium.spaces.Tuple):
+        return np.array(actions, space.dtype)
+    empty: Any = create_empty_array(space, len(actions))
+    return concatenate(space, actions, empty)
 
 
 def final_observations(info: dict[str, Any], is_needed: np.ndarray) -> Any:

@@ -15,12 +15,10 @@ GOAL_KEYS = ("achieved_goal", "desired_goal")
 
 def goal_slices(observations: Observations) -> tuple[slice, slice]:
     """Where the achieved and the desired goal lie in the flat observation."""
-    slices, forms, start = {}, {}, 0
-    for part in observations.parts:
-        stop = start + Observations([part]).shape[0]
+    slices, forms = {}, {}
+    for part, span in observations.spans:
         if len(part["path"]) == 1:
-            slices[part["path"][0]], forms[part["path"][0]] = slice(start, stop), part | {"path": None}
-        start = stop
+            slices[part["path"][0]], forms[part["path"][0]] = span, part | {"path": None}
     achieved, desired = GOAL_KEYS
     if achieved not in slices or desired not in slices:
         raise PresetError(

@@ -4,11 +4,12 @@ import logging
 
 import numpy as np
 
-from coachlite.environments.spaces.actions import Actions, DiscreteActions
+from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.spaces.checks import ObservationCheck, require_observation
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.masks import KEY, holds_mask
 from coachlite.environments.spaces.observations import Observations
+from coachlite.environments.spaces.selection import encodings_of
 from coachlite.environments.wrapper import EnvironmentWrapper, require_spaces
 from coachlite.environments.wrappers.filtered import FilteredEnvironment
 from coachlite.environments.wrappers.minigrid import MISSION_NOTICE
@@ -20,23 +21,27 @@ def read_spaces(env: EnvironmentWrapper, seed: int) -> Spaces:
     """Resets the environment, since only that tells of masks and measurements."""
     observations, actions = declared_spaces(env)
     observation, info = env.reset(seed=seed)
-    observations.encode(require_observation(observation))
+    observations.replace(grows=env.tuning_parameters.evaluate).encode(require_observation(observation))
     if env.tuning_parameters.env.check_spaces:
         ObservationCheck(observations)(observation)
     for warning in env._mask_reader.warnings if env._mask_reader else ():
         log.warning(warning)
     source = env._mask_source()
-    masked = isinstance(actions, DiscreteActions) and (bool(source) or info.get(KEY) is not None)
-    is_observed = source == "observation" and any(map(holds_mask, observations.parts))
+    masked = bool(actions.discrete) and (bool(source) or info.get(KEY) is not None)
+    is_observed = (
+        source == "observation" and any(map(holds_mask, observations.parts)) and not actions.has_parts
+    )
     unfiltered = None
     if isinstance(env, FilteredEnvironment):
         if env.hides_mission:
             log.warning(MISSION_NOTICE)
         if env.tuning_parameters.env.filters.changes_observations:
-            unfiltered = Observations.of(env.unfiltered_space).parts
+            unfiltered = encodings_of(env.unfiltered_space, env.action_space, env.tuning_parameters.env)[
+                0
+            ].parts
     return Spaces(observations, actions, masked, int(np.size(env.measurements)), unfiltered, is_observed)
 
 
 def declared_spaces(env: EnvironmentWrapper) -> tuple[Observations, Actions]:
     require_spaces(env)
-    return Observations.of(env.observation_space), Actions.of(env.action_space)
+    return encodings_of(env.observation_space, env.action_space, env.tuning_parameters.env)

@@ -17,10 +17,10 @@ from coachlite.environments.goals import Goals
 from coachlite.environments.kpis import EpisodeKpis
 from coachlite.environments.methods import offers_state
 from coachlite.environments.probing import declared_spaces
-from coachlite.environments.spaces.actions import DiscreteActions
 from coachlite.environments.spaces.checks import ActionSpaceCheck, ObservationCheck, require_observation
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.masks import LATE_MASK
+from coachlite.environments.spaces.selection import item_mask
 from coachlite.environments.wrapper import LIFE_LOST, EnvironmentWrapper, RunPhase
 from coachlite.errors import PresetError, RunError, UserCodeError
 from coachlite.runs.archive import UnsavableError, savable_copy
@@ -58,7 +58,9 @@ class Runner:
         check = ObservationCheck(observations)
         self._check_observation = check if checks and check.has_work else None
         # Masks already say which actions are allowed, whatever becomes of the space.
-        self._check_actions = ActionSpaceCheck(env.action_space) if checks and not spaces.masked else None
+        self._selects = actions.selects is not None
+        has_masks = spaces.masked or self._selects
+        self._check_actions = ActionSpaceCheck(env.action_space) if checks and not has_masks else None
         self._ignores_masks = False
         self.env = env
         self.spaces = spaces
@@ -92,7 +94,7 @@ class Runner:
     @watched
     def take(self, action: Any) -> Outcome:
         """A step with an action in the environment's own terms."""
-        taken = copy.copy(action) if self.spectators else action  # an environment may change it in place
+        taken = copy.deepcopy(action) if self.spectators else action  # an environment may change it in place
         observation, reward, terminated, truncated, info = self.env.step(action)
         if not abs(reward) < 3e38:  # NaN fails this too
             raise UserCodeError(f"the reward is {reward}")
@@ -125,9 +127,11 @@ class Runner:
             self._check_observation(observation)
         if self._check_actions and not episode_over:
             self._check_actions(self.env._current_action_space())
-        if spaces.masked:
+        if self._selects:
+            mask = item_mask(spaces, encoded, info.get("action_mask"), episode_over=episode_over)
+        elif spaces.masked:
             mask = spaces.actions.encode_mask(info.get("action_mask"), episode_over=episode_over)
-        elif info and info.get("action_mask") is not None and isinstance(spaces.actions, DiscreteActions):
+        elif info and info.get("action_mask") is not None and spaces.actions.discrete:
             self._meet_unexpected_mask()
         if spaces.measurements_size:
             measurements = _finite("measurements", np.array(self.env.measurements, np.float32).ravel())

@@ -14,8 +14,9 @@ from coachlite.config.sections import EnvSettings, TuningParameters
 from coachlite.environments.kpis import FRAMES, kpi_values
 from coachlite.environments.levels import Simulator
 from coachlite.environments.methods import accepts, outermost
-from coachlite.environments.spaces.actions import Actions, DiscreteActions
+from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.spaces.masks import KEY, METHOD, MaskReader
+from coachlite.environments.spaces.nesting import leaves
 from coachlite.errors import PresetError, UserCodeError
 
 log = logging.getLogger(__name__)
@@ -122,6 +123,7 @@ class EnvironmentWrapper(ABC):
                 observation,
                 info,
                 frames=self._stacked_frames(),
+                selects=self.tuning_parameters.env.action_selects is not None,
             )
             self.__adds_masks = self._mask_reader.source not in (None, "info") and not self._is_behind_filters
         return observation, self.__with_mask(info, episode_over=False) if self.__adds_masks else info
@@ -162,12 +164,12 @@ class EnvironmentWrapper(ABC):
 
     def __forbids(self, observation: Any, info: dict[str, Any], action: Any) -> bool:
         mask = self._mask_reader.read(observation, info) if self._mask_reader else info.get("action_mask")
-        if mask is None or not isinstance(actions := self.__actions, DiscreteActions):
+        if mask is None or not (actions := self.__actions).discrete:
             return False
         return not actions.allows(action, actions.encode_mask(mask))
 
     @cached_property
-    def __actions(self) -> Actions:
+    def __actions(self) -> Any:
         return Actions.of(self.action_space)
 
     # Descriptions, derived from the spaces. A subclass may assign its own.
@@ -178,14 +180,14 @@ class EnvironmentWrapper(ABC):
 
     @cached_property
     def discrete_controls(self) -> bool:
-        return not isinstance(self.action_space, gymnasium.spaces.Box)
+        return not any(isinstance(leaf, gymnasium.spaces.Box) for _, leaf in leaves(self.action_space))
 
     @cached_property
     def action_space_size(self) -> int:
         """The number of choices of a Discrete space, and otherwise the number of dimensions."""
         if isinstance(self.action_space, gymnasium.spaces.Discrete):
             return int(self.action_space.n)
-        return math.prod(self.action_space.shape or ())
+        return sum(math.prod(leaf.shape or ()) for _, leaf in leaves(self.action_space))
 
     @cached_property
     def action_space_low(self) -> Any:
@@ -202,6 +204,12 @@ class EnvironmentWrapper(ABC):
     @cached_property
     def default_action(self) -> Any:
         """The first choice, or the action nearest to zero."""
+        if isinstance(self.action_space, gymnasium.spaces.Dict | gymnasium.spaces.Tuple):
+            actions = self.__actions
+            values = [
+                leaf.low if leaf.discrete else np.clip(0, leaf.low, leaf.high) for _, leaf in actions.leaves
+            ]
+            return actions.for_each(np.concatenate(values, None)[None])[0]
         low, high = self.action_space_low, self.action_space_high
         return low if self.discrete_controls else np.clip(np.zeros_like(low), low, high)
 

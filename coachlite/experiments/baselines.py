@@ -33,22 +33,29 @@ def mean_return(env: Any, act: Act, seeds: Iterable[int], begin: Callable[[], ob
     return statistics.fmean(returns)
 
 
-def random_policy(actions: Actions) -> Act:
-    rng = np.random.default_rng(0)
-    return lambda _, mask: actions.decode(actions.random(rng, 1, mask)[0])
+def _allowed(env: Any, observation: Any, mask: Any) -> np.ndarray | None:
+    """A task that has `action_selects` has a stacked set of Dicts, and no mask of its own."""
+    if key := getattr(env, "action_selects", None):
+        return np.ones((1, len(next(iter(observation[key].values())))), bool)
+    return None if mask is None else np.array([mask])
 
 
-def constant_policy(actions: Actions, action: np.ndarray) -> Act:
-    def act(_: Any, mask: Any) -> Any:
-        return actions.decode(repeated(actions, action, 1, None if mask is None else np.array([mask]))[0])
+def random_policy(env: Any) -> Act:
+    actions, rng = Actions.of(env.action_space), np.random.default_rng(0)
+    return lambda observation, mask: actions.decode(
+        actions.random(rng, 1, _allowed(env, observation, mask))[0]
+    )
 
-    return act
+
+def constant_policy(env: Any, action: np.ndarray) -> Act:
+    actions = Actions.of(env.action_space)
+    return lambda observation, mask: actions.decode(
+        repeated(actions, action, 1, _allowed(env, observation, mask))[0]
+    )
 
 
 def best_constant_policy(env: Any, seeds: Sequence[int]) -> Act:
-    actions = Actions.of(env.action_space)
-
     def scores(candidates: list[np.ndarray]) -> list[float]:
-        return [mean_return(env, constant_policy(actions, each), seeds) for each in candidates]
+        return [mean_return(env, constant_policy(env, each), seeds) for each in candidates]
 
-    return constant_policy(actions, best_constant(actions, scores))
+    return constant_policy(env, best_constant(Actions.of(env.action_space), scores))

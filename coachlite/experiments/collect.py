@@ -38,7 +38,9 @@ def collect(
         evaluation = evaluator.play(
             num_episodes, seed, exploration=dataset.behaviour, on_episode=lambda _: dataset.end_episode()
         )
-    if not dataset.has_probabilities:
+    if actions.kind == "hybrid":
+        log.info("No probabilities are recorded for actions with discrete and continuous parts.")
+    elif not dataset.has_probabilities:
         log.info(
             "These actions have no probability density, so none was recorded. "
             "--noise without --stochastic gives real-valued actions one."

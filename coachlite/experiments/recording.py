@@ -10,7 +10,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from gymnasium import spaces
 
+from coachlite.datasets.minari_sets import SELECTS, SETS, padded_space, padded_value
 from coachlite.environments.runner import Outcome, Runner
+from coachlite.environments.spaces.masks import KEY
+from coachlite.environments.spaces.nesting import at, nested
+from coachlite.environments.spaces.observations import Observations
+from coachlite.environments.spaces.sets import widened
 from coachlite.errors import PresetError, RunError
 from coachlite.policy.exploration.behaviour import Behaviour
 from coachlite.system.extras import import_extra
@@ -64,19 +69,28 @@ class DatasetWriter:
         return f"Wrote {episodes}, {self.steps:,} steps in all, to {self.path}"
 
     def see(self, runner: Runner, action: Any, outcome: Outcome) -> None:
-        env = runner.env
+        env, observations, selects = runner.env, runner.spaces.observations, runner.spaces.actions.selects
+        slots, mask = env.tuning_parameters.env.max_items, outcome.action_mask
         if action is None:
-            self._moments = []
-            self._spaces = env.observation_space, env.action_space
+            self._moments, space = [], env.observation_space
+            if selects is not None and isinstance(space, spaces.Dict):  # any mask goes into `infos`
+                space = spaces.Dict([(key, part) for key, part in space.items() if key != KEY])
+            space, sets = padded_space(space, slots)
+            self._spaces, self._metadata = (
+                (space, env.action_space),
+                {SETS: sets, SELECTS: selects} if sets else {},
+            )
+        if mask is not None and selects is not None:
+            mask = widened(mask, slots)[:slots] if runner.spaces.masked else None
         self._moments.append(
             _Moment(
-                copy.deepcopy(env.observation),  # the environment may reuse its array
+                _as_stored(observations, env.observation, slots),
                 action,
                 outcome.reward,
                 outcome.terminated,
                 outcome.truncated,
                 self.behaviour.probability if self.behaviour and action is not None else np.nan,
-                None if outcome.action_mask is None else outcome.action_mask.astype(np.int8),
+                None if mask is None else mask.astype(np.int8),
                 outcome.measurements,
             )
         )
@@ -127,9 +141,20 @@ class DatasetWriter:
                 "dataset_id": name if re.search(r".-v\d+$", name) else f"{name}-v0",
                 "minari_version": self._minari.__version__,
                 "algorithm_name": self.algorithm,
+                **self._metadata,
             }
         )
         return storage
+
+
+def _as_stored(observations: Observations, observation: Any, slots: int) -> Any:
+    observation = copy.deepcopy(observation)  # the environment may reuse its array
+    if not observations.sets:
+        return observation
+    values = [at(observation, part["path"]) for part in observations.ordinary]
+    values += [padded_value(each, at(observation, each.part["path"]), slots) for each in observations.sets]
+    parts = [*observations.ordinary, *(each.part for each in observations.sets)]
+    return nested((part["path"] for part in parts), values)
 
 
 def _stacked(space: Any, values: Any) -> Any:

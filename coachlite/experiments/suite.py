@@ -1,12 +1,12 @@
 """Scoring an agent's defaults on the task suite."""
 
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from coachlite.environments.spaces.actions import Actions
-from coachlite.environments.tasks import HELD_OUT, TUNING
+from coachlite.environments.tasks import HELD_OUT, SUITE
 from coachlite.errors import PresetError, suggest
 from coachlite.experiments.baselines import best_constant_policy, mean_return, play, random_policy
 from coachlite.experiments.policy import load_policy
@@ -41,7 +41,7 @@ class Scale:
     Every policy plays the same episodes. The constant action is chosen on others.
     """
 
-    def __init__(self, task: type, steps: int = SCORED_STEPS) -> None:
+    def __init__(self, task: Callable[[], Any], steps: int = SCORED_STEPS) -> None:
         env = self.env = task()
         returns: list[float] = []
         played = 0
@@ -52,7 +52,7 @@ class Scale:
         count = len(returns)
         self.seeds, others = range(count), range(count, count + max(count // 10, 2))
         self.reference_return = statistics.fmean(returns)
-        baselines = random_policy(Actions.of(env.action_space)), best_constant_policy(env, others)
+        baselines = random_policy(env), best_constant_policy(env, others)
         self.baseline_return = max(mean_return(env, act, self.seeds) for act in baselines)
 
     def score(self, policy: Any) -> float:
@@ -71,11 +71,7 @@ def run_suite(
     agent_class = class_named("agent", ON_POLICY if is_auto_name(agent) else agent)  # which takes any actions
     if agent_class.learns_offline:
         raise PresetError(f"--suite: {agent} learns from a dataset, and the suite's tasks have none.")
-    tasks = [_task_named(name) for name in names] or [
-        task
-        for task in (*TUNING, *HELD_OUT)
-        if Actions.of(task.action_space).kind in agent_class.action_kinds
-    ]
+    tasks = [_task_named(name) for name in names] or [task for task in SUITE if _fits(task, agent_class)]
     # All are validated before the first one trains.
     presets = [load_preset(_two_lines(task, agent), overrides=overrides).to_preset() for task in tasks]
     folder = RunFolder.new("suite").path
@@ -97,12 +93,21 @@ def run_suite(
         )
 
 
+def _fits(task: Any, agent_class: Any) -> bool:
+    can_select = agent_class.selects_items or not hasattr(task, "action_selects")
+    return can_select and Actions.of(task.action_space).kind in agent_class.action_kinds
+
+
 def _two_lines(task: type, agent: str) -> dict[str, Any]:
-    return {"env": {"level": f"coachlite.environments.tasks:{task.__name__}"}, "agent": {"type": agent}}
+    selects = {"action_selects": task.action_selects} if hasattr(task, "action_selects") else {}
+    return {
+        "env": {"level": f"coachlite.environments.tasks:{task.__name__}", **selects},
+        "agent": {"type": agent},
+    }
 
 
 def _task_named(name: str) -> Any:
-    tasks = {task.__name__.lower(): task for task in (*TUNING, *HELD_OUT)}
+    tasks = {task.__name__.lower(): task for task in SUITE}
     if name.lower() not in tasks:
         known = [task.__name__ for task in tasks.values()]
         raise PresetError(

@@ -14,7 +14,7 @@ from coachlite.errors import PresetError, RunError
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import STOP, Signals
 from coachlite.learning.transform import BatchTransform, errors_by_position
-from coachlite.memories.minibatches import Minibatches
+from coachlite.memories.minibatches import Columns, Minibatches
 from coachlite.networks.compiling import Compiled
 from coachlite.networks.network import Parameters
 from coachlite.networks.precision import products_in
@@ -50,7 +50,10 @@ class Learner:
         seed: int,
         normalizer: RunningMoments | None,
         transform: Callable[..., Any] | None,
+        trim: Callable[[Columns], Columns] | None = None,
     ) -> None:
+        """`trim` narrows the observations, of which `transform` is always given all."""
+        self.trim = None if transform else trim
         self.algorithm = algorithm
         self.parameters = parameters
         self.seed = seed
@@ -68,12 +71,13 @@ class Learner:
         self._schedules: dict[str, Schedule] = schedules_in(algorithm.settings)
         self._wants_errors = False
         self._signal_names: list[str] = []
-        self._compiled: dict[frozenset[str], Compiled] = {}
+        self._compiled: dict[frozenset[Any], Compiled] = {}
 
     def learn(self, minibatches: Minibatches, step: int, total_steps: int) -> dict[str, float]:
         """Runs the minibatches' updates, and returns their mean signals with the schedules' values."""
         rates = {name: rate_at(schedule, step, total_steps) for name, schedule in self._schedules.items()}
-        inputs = {**minibatches.columns, "_updates": np.int64(self.updates)}
+        columns = self.trim(minibatches.columns) if self.trim else minibatches.columns
+        inputs = {**columns, "_updates": np.int64(self.updates)}
         if rates:
             inputs["_rates"] = np.array(list(rates.values()), np.float32)
         if minibatches.positions is not None:
@@ -81,7 +85,8 @@ class Learner:
         if minibatches.updates is not None:
             inputs["_count"] = np.int32(minibatches.updates)
         if self.normalizer:
-            inputs["_statistics"] = np.stack([self.normalizer.centre, self.normalizer.scale])
+            statistics = np.stack([self.normalizer.centre, self.normalizer.scale])
+            inputs["_statistics"] = statistics[:, : columns["observation"].shape[-1]]
         self._wants_errors = minibatches.on_errors is not None
         packed, errors = self._call(inputs)
         *means, weights_sum = packed.numpy().tolist()
@@ -103,13 +108,12 @@ class Learner:
         return signals | rates
 
     def _call(self, inputs: dict[str, Any]) -> tuple[tf.Tensor, Any]:
-        names = frozenset(inputs)  # `action_info` may bring a new column late in a run
-        return (self._compiled.get(names) or self.compile_and_call)(inputs)
+        return (self._compiled.get(_signature(inputs)) or self.compile_and_call)(inputs)
 
     def compile_and_call(self, inputs: dict[str, Any]) -> tuple[tf.Tensor, Any]:
         """One step, since XLA compiles only at the first call."""
         run = products_in(self.precision)(self._run)
-        compiled = self._compiled[frozenset(inputs)] = Compiled(run, inputs, self.mode)
+        compiled = self._compiled[_signature(inputs)] = Compiled(run, inputs, self.mode)
         outputs = compiled(inputs)
         return_freed_memory()  # the compiler is done with about 100 MB
         return outputs
@@ -189,6 +193,11 @@ class Learner:
         if means.pop(_TRIED, None) is not None:
             means[UPDATES_TAKEN] = sums[names.index(UPDATES_TAKEN)]
         return means, errors.stack() if self._wants_errors else None
+
+
+def _signature(inputs: dict[str, Any]) -> frozenset[Any]:
+    """`action_info` may bring a new column late in a run, and a larger set a wider observation."""
+    return frozenset([*inputs, np.shape(inputs.get("observation", ()))[-1:]])
 
 
 def _mean(signal: tf.Tensor) -> tf.Tensor:

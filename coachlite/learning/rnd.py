@@ -16,7 +16,7 @@ from coachlite.networks.dense import Dense, stack
 from coachlite.networks.keras_settings import keras_defaults
 from coachlite.networks.network import Network
 from coachlite.networks.torsos import torso_layers
-from coachlite.policy.normalization import AbsoluteRewardScaler, running_moments
+from coachlite.policy.normalization import AbsoluteRewardScaler, observation_moments, running_moments
 from coachlite.system.seeds import derive_seed, globals_seeded, stream
 
 WIDTH, FEATURES = 64, 32
@@ -34,13 +34,18 @@ class RND:
         self.settings = tuning_parameters.exploration.distillation
         self.seed = derive_seed(tuning_parameters.seed, "distillation")
         self.total_steps = tuning_parameters.schedule.total_steps
-        shape = tuning_parameters.spaces.observations.shape
+        observations, normalization = tuning_parameters.spaces.observations, tuning_parameters.normalization
+        shape = observations.shape
         with globals_seeded(self.seed):
             self.target, self.predictor = (
                 _network(name, tuning_parameters, depth) for name, depth in (("target", 1), ("predictor", 2))
             )
         self.optimizer = Adam(self.predictor)
-        self.moments = running_moments(tuning_parameters.normalization, shape)
+        self.moments = (
+            observation_moments(normalization, observations)
+            if observations.sets
+            else running_moments(normalization, shape)
+        )
         # Errors on whitened observations have no units.
         self.scaler = AbsoluteRewardScaler(tuning_parameters.env.num_envs, tuning_parameters.agent.discount)
         self.learner = Learner(
@@ -127,9 +132,10 @@ class RND:
 def _network(name: str, parameters: TuningParameters, depth: int) -> Network:
     torso, observations = parameters.network.torso, parameters.spaces.observations
     convolves = parameters.exploration.distillation.convolutional and ":" not in torso
-    cnn = torso_layers(torso, observations, parameters.env.filters.frame_stack) if convolves else []
+    frame_stack, item_hidden = parameters.env.filters.frame_stack, parameters.network.item_hidden
+    first = torso_layers(torso if convolves else "dense", observations, frame_stack, item_hidden=item_hidden)
     hidden = [
         Dense(WIDTH, gain=math.sqrt(2), activation="relu", name=f"hidden_{level + 1}")
         for level in range(depth)
     ]
-    return Network(stack(name, observations.shape, [*cnn, *hidden, Dense(FEATURES, gain=1, name="output")]))
+    return Network(stack(name, observations.shape, [*first, *hidden, Dense(FEATURES, gain=1, name="output")]))

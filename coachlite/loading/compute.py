@@ -3,6 +3,7 @@
 from typing import Any
 
 from coachlite.config.sections import TuningParameters
+from coachlite.environments.spaces.images import FLAT_TORSOS
 from coachlite.networks.size import work_of
 from coachlite.system.resources import usable_cores
 
@@ -18,7 +19,11 @@ def with_compute_defaults(parameters: TuningParameters) -> TuningParameters:
         is_large = work_of(parameters) >= _WORK_FOR_THREADS
         defaults["threads"] = min(usable_cores(), _MOST_THREADS) if is_large else 1
     has_images = any(len(part["shape"]) > 1 for part in parameters.spaces.observations.parts)
-    if parameters.network.torso != "dense" and has_images and "compile" not in compute.model_fields_set:
+    if (
+        parameters.network.torso not in FLAT_TORSOS
+        and has_images
+        and "compile" not in compute.model_fields_set
+    ):
         defaults["compile"] = "graph"  # on a CPU, XLA's convolutions take twice as long
     return _with_workers(parameters.replace(compute=compute.model_copy(update=defaults)))
 

@@ -13,6 +13,7 @@ from coachlite.config.sections import ScheduleSettings, TuningParameters
 from coachlite.config.settings import validate
 from coachlite.environments.levels import ATARI
 from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.images import FLAT_TORSOS
 from coachlite.loading.atari import atari_defaults
 from coachlite.loading.stored import Sections, StartingPoint
 from coachlite.loading.torso import torso_defaults
@@ -25,6 +26,7 @@ from coachlite.loading.units import (
 
 _LEAST_ROLLOUTS = 10  # so that whole rollouts end within a tenth of `total_steps`
 _ROLLOUT_STEPS = 1024  # over all copies, unless the agent wants more of a single one
+_CAPACITY_WITH_SETS = 100_000
 
 
 class Defaults:
@@ -70,6 +72,8 @@ class Defaults:
                 scaled = merge(only_in_reward_units(scaled), self.sections)
             self._add(scaled)
         self._add({"network": torso_defaults(torso, agent_class)})
+        if spaces.observations.sets:  # replay holds their padding too
+            self._add({"memory": {"capacity": _CAPACITY_WITH_SETS} | self.sections.get("memory", {})})
         usual_hidden = document.value("network.hidden") or self.sections["network"].get(
             "hidden", agent_class.NetworkSettings.model_fields["hidden"].default
         )
@@ -81,7 +85,7 @@ class Defaults:
         self._add({"schedule": {"heatup_steps": min(checked.heatup_steps, self.total_steps // 4)}})
         if offline_policy:
             # A critic with layers of its own has no need of the offline policy's sizes.
-            is_apart = torso == "dense" and not document.value("network.recurrent")
+            is_apart = torso in FLAT_TORSOS and not document.value("network.recurrent")
             self._add(offline_policy.defaults(name, self.total_steps, usual_hidden if is_apart else None))
         if (env := self.env) and issubclass(agent_class.Settings, RolloutAgentSettings):
             key = "rollout_steps_per_env"

@@ -12,6 +12,7 @@ from coachlite.config.sections import TuningParameters
 from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.observations import Observations
+from coachlite.environments.spaces.selection import key_of
 from coachlite.loading.registries import usable_classes
 from coachlite.memories.hindsight import HindsightSettings
 
@@ -28,19 +29,24 @@ def example_spaces(agent_class: Any) -> Spaces:
 def can_act(agent_class: Any, spaces: Spaces) -> bool:
     if spaces.actions.kind not in agent_class.action_kinds:
         return False
+    if spaces.actions.selects is not None and not agent_class.selects_items:
+        return False
     return not agent_class.needs_bounded_actions or getattr(spaces.actions, "is_bounded", True)
 
 
 def action_misfits(name: str, agent_class: Any, spaces: Spaces, whose: str) -> Iterator[Problem]:
     if can_act(agent_class, spaces):
         return
-    if spaces.actions.kind in agent_class.action_kinds:
+    if spaces.actions.kind in agent_class.action_kinds and spaces.actions.selects is not None:
+        fault = f"{name} has no network that scores each item, which env.action_selects needs"
+    elif spaces.actions.kind in agent_class.action_kinds:
         fault = (
             f"{name} needs finite bounds, but the actions are {spaces.actions}. "
             "Give the action space the bounds that the simulator really has"
         )
     else:
         fault = f"{name} cannot take {whose} {spaces.actions.kind} actions"
+        fault += ", which have discrete and continuous parts" * (spaces.actions.kind == "hybrid")
     able = [
         known
         for known, cls in usable_classes("agent").items()
@@ -77,6 +83,19 @@ def warn_if_nothing_explores(parameters: TuningParameters) -> None:
         log.warning(
             "With exploration.type Greedy and no noisy layers, %s explores only during heat-up.",
             parameters.agent.type,
+        )
+
+
+def tell_of_unselected_sets(parameters: TuningParameters) -> None:
+    """An index into a set cannot be learned without the key, and nothing would show why."""
+    observations, actions = parameters.spaces.observations, parameters.spaces.actions
+    chosen = [leaf for _, leaf in actions.leaves if leaf.kind == "discrete"]
+    if observations.sets and chosen and actions.selects is None:
+        log.info(
+            "The agent does not see the order of %s. If the action is an index into it, set "
+            "env.action_selects to %s.",
+            observations.sets[0].name,
+            key_of(observations.sets[0].part["path"]),
         )
 
 

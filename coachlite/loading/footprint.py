@@ -37,7 +37,8 @@ def footprint_misfits(parameters: TuningParameters, document: Document) -> Itera
         )
         yield Problem.at("env.num_envs", message)
         return
-    needs = [*_networks(parameters), *_data(parameters)]
+    slots = ("env.max_items",) * bool(parameters.spaces.observations.sets)
+    needs = [*_networks(parameters), *(need._replace(keys=need.keys + slots) for need in _data(parameters))]
     total, spare = sum(need.size for need in needs), spare_memory()
     largest = max(needs, key=lambda need: need.size)
     keys = [key for key in largest.keys if document.value(key) is not None] or [largest.keys[0]]
@@ -76,7 +77,8 @@ def _networks(parameters: TuningParameters) -> Iterator[_Need]:
     is_continuous, rows = actions.kind == "continuous", _batch_rows(parameters)
     inputs = parameters.spaces.observations.shape[0] if network.torso == "dense" else 1
     per_action = _count(agent, "atoms") * _count(agent, "quantiles") * _count(agent, "heads")
-    outputs = _count(agent, "key_size", per_action * (1 if is_continuous else actions.size))
+    choices = 1 if is_continuous or actions.selects is not None else actions.size
+    outputs = _count(agent, "key_size", per_action * choices)
     memory = _count(network, "recurrent_size") if getattr(network, "recurrent", False) else 0
     names_critics = hasattr(network, "critic_dropout") or hasattr(network, "critic_hidden")
     has_critic = is_continuous if names_critics else hasattr(agent, "gae_lambda")
@@ -87,9 +89,17 @@ def _networks(parameters: TuningParameters) -> Iterator[_Need]:
         return sum(a * b for a, b in itertools.pairwise([inputs, *hidden, memory or outputs])) + 4 * memory**2
 
     sizes = ("agent.atoms", "agent.quantiles", "agent.heads", "agent.critics", "agent.key_size")
-    widths = ("network.hidden", "network.critic_hidden", "network.recurrent_size", *sizes)
+    widths = (
+        "network.hidden",
+        "network.critic_hidden",
+        "network.item_hidden",
+        "network.recurrent_size",
+        *sizes,
+    )
     own, each_critic = (1, outputs) if critics else (outputs, 1)
     count = weights(network.hidden, own) + critics * weights(critic_hidden, each_critic)
+    if sets := parameters.spaces.observations.sets:
+        count += len(sets) * sum(a * b for a, b in itertools.pairwise(network.item_hidden))
     yield _Need(f"{count:,} weights", count * _WEIGHT, widths)
 
     # The gradient needs each layer's output for each row.

@@ -42,6 +42,7 @@ from coachlite.loading.fit import (
     example_spaces,
     exploration_misfits,
     memory_misfits,
+    tell_of_unselected_sets,
     warn_if_nothing_explores,
     warn_of_length,
 )
@@ -151,6 +152,7 @@ class Resolver:
                 log.info(self.notice)
             warn_if_nothing_explores(parameters)
             warn_of_length(parameters)
+            tell_of_unselected_sets(parameters)
             warn_of_unused_keys(agent_class, parameters, self.document, self.defaults)
         return with_compute_defaults(parameters)
 

@@ -8,7 +8,7 @@ from coachlite.config import imports
 from coachlite.config.document import Problem
 from coachlite.environments.levels import MINATAR, simulator_of
 from coachlite.environments.spaces.description import Spaces
-from coachlite.environments.spaces.images import LEAST_SIDE, is_image, layout_for
+from coachlite.environments.spaces.images import FLAT_TORSOS, LEAST_SIDE, is_image, layout_for
 from coachlite.environments.spaces.observations import Observations
 from coachlite.errors import PresetError
 
@@ -37,7 +37,13 @@ def chosen_torso(network: Any, spaces: Spaces | None, default: str | None = None
     if torso == "auto":
         if spaces and isinstance(level, str) and simulator_of(level) is MINATAR and has_grid(spaces):
             return "small"
-        return "nature" if _has_large_images(spaces) else "dense"
+        return (
+            "nature"
+            if _has_large_images(spaces)
+            else "set"
+            if spaces and spaces.observations.sets
+            else "dense"
+        )
     return torso
 
 
@@ -51,7 +57,14 @@ def torso_defaults(torso: str, agent_class: Any) -> dict[str, Any]:
 
 
 def torso_misfits(torso: str, observations: Observations, env: Any) -> Iterator[Problem]:
-    if ":" in torso:
+    if torso == "set" and not observations.sets:
+        yield Problem.at("network.torso", f"set needs a Sequence, but there is {observations}")
+    elif observations.sets and (torso == "dense" or (":" in torso and not observations.ordinary)):
+        yield Problem.at(
+            "network.torso",
+            f"{observations.sets[0].name} is a set, which {torso} does not take; use set, or leave this out",
+        )
+    elif ":" in torso:
         try:
             imports.resolve(torso)
         except PresetError as error:
@@ -69,7 +82,7 @@ def torso_misfits(torso: str, observations: Observations, env: Any) -> Iterator[
             yield Problem.at(
                 "network.torso",
                 f"{torso} needs {_NEEDS[torso]}, but there is {observations}{stacked}; "
-                f"{others}dense takes anything",
+                f"{others}{'set' if observations.sets else 'dense'} takes anything",
             )
 
 
@@ -78,7 +91,8 @@ def with_frames(spaces: Spaces, torso: str, memory: Any) -> Spaces:
     kinds = {part["kind"] for part in spaces.observations.parts}
     relabels = isinstance(memory, dict) and "hindsight" in str(memory.get("type")).lower()
     # Small grids of bytes are often counts or codes, far below 255, which need normalising as numbers do.
-    has_images = _has_large_images(spaces) if torso == "small" else torso != "dense" and "image" in kinds
+    has_images = (
+        _has_large_images(spaces) if torso == "small" else torso not in FLAT_TORSOS and "image" in kinds
+    )
     framed = has_images and not (relabels and len(kinds) == 1)
-    observations = Observations(spaces.observations.parts, framed=framed, flags=spaces.observations.flags)
-    return dataclasses.replace(spaces, observations=observations)
+    return dataclasses.replace(spaces, observations=spaces.observations.replace(framed=framed))

@@ -22,7 +22,7 @@ def warn_of_unused_keys(
 ) -> None:
     """Not of a key at its default, since a resolved preset names them all."""
     of_algorithm = (_of_agent, _of_precision) if is_bundled(agent_class) else ()  # another may use any key
-    for reasons in (*of_algorithm, _of_normalization, _of_dataset, _of_schedule):
+    for reasons in (*of_algorithm, _of_normalization, _of_sets, _of_dataset, _of_schedule):
         for keys, reason in reasons(parameters):
             for key in keys.split():
                 if document.value(key) is not None and not _is_default(parameters, key, defaults):
@@ -40,7 +40,7 @@ def _is_default(parameters: TuningParameters, key: str, defaults: Sections) -> b
 
 def _of_agent(parameters: TuningParameters) -> Reasons:
     agent, network, memory = parameters.agent, parameters.network, parameters.memory
-    if parameters.spaces.actions.kind != "continuous":
+    if not parameters.spaces.actions.continuous:
         keys = "initial_log_std bound_weight action_samples initial_temperature target_entropy_per_dimension"
         yield " ".join(f"agent.{key}" for key in keys.split()), "the actions are discrete"
     elif not parameters.spaces.actions.is_bounded:
@@ -89,6 +89,11 @@ def _of_precision(parameters: TuningParameters) -> Reasons:
 def _of_normalization(parameters: TuningParameters) -> Reasons:
     if parameters.normalization == "absolute":
         yield "env.sparse_observation", "normalization is absolute"
+
+
+def _of_sets(parameters: TuningParameters) -> Reasons:
+    if not parameters.spaces.observations.sets:
+        yield "env.max_items network.item_hidden", "the observation has no Sequence"
 
 
 def _of_dataset(parameters: TuningParameters) -> Reasons:

@@ -9,6 +9,7 @@ from pydantic import model_validator
 from coachlite.networks.dense import Dense, NetworkSettings, hidden_layers, stack
 from coachlite.networks.layers import FormulaLayer
 from coachlite.networks.noisy import Linear, Noise
+from coachlite.networks.sets import item_scorer, layers_for_actions, scores_items
 from coachlite.policy.formulas import dueling
 
 
@@ -60,13 +61,21 @@ def action_value_model(
     def linear(units: int, name: str) -> keras.Layer:
         return Linear(units, noise, name=name) if settings.noisy else Dense(units, name=name)
 
+    def output(units: int) -> keras.Layer:
+        return linear(units, "output")
+
+    if settings.dueling and scores_items(torso):
+        # The streams part only at the last layer, since every hidden one runs for each item.
+        scorer = [*hidden_layers(settings, linear=linear), output(2 * (per_action or 1))]
+        return stack("q", input_shape, [*torso, *item_scorer(scorer, dueling=True, flat=not per_action)])
+
+    def dueling_output(units: int) -> keras.Layer:
+        return DuelingHead(actions, units // actions, noise if settings.noisy else None, name="output")
+
     if settings.dueling:
         # One layer of twice the width holds both streams' hidden layers, for a single product.
         settings = settings.model_copy(update={"hidden": (*settings.hidden[:-1], 2 * settings.hidden[-1])})
-        head = DuelingHead(actions, per_action or 1, noise if settings.noisy else None, name="output")
-    else:
-        head = linear(actions * (per_action or 1), "output")
-    layers = [*torso, *hidden_layers(settings, linear=linear), head]
-    if per_action:
-        layers.append(keras.layers.Reshape((actions, per_action)))
-    return stack("q", input_shape, layers)
+    hidden, head = hidden_layers(settings, linear=linear), dueling_output if settings.dueling else output
+    return stack(
+        "q", input_shape, layers_for_actions(torso, hidden, head, actions=actions, per_action=per_action)
+    )

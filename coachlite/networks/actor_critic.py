@@ -10,6 +10,7 @@ import tensorflow as tf
 from coachlite.config.document import Problem
 from coachlite.config.sections import TuningParameters
 from coachlite.config.settings import PositiveCount
+from coachlite.environments.spaces.images import FLAT_TORSOS
 from coachlite.networks.dense import (
     ActorCriticNetworkSettings,
     NetworkSettings,
@@ -83,7 +84,9 @@ class RecurrentBody(keras.Model):
         else:
             states = tf.reshape(tf.scan(step, (features, remembers), state), [-1, 2 * self.lstm.units])
         output = states[:, : self.lstm.units]
-        return [self.actor(output), self.critic(output), states]
+        is_shown_items = self.actor.input_shape[-1] != self.lstm.units
+        actor_inputs = tf.concat([observation, output], -1) if is_shown_items else output
+        return [self.actor(actor_inputs), self.critic(output), states]
 
 
 def network_of(
@@ -91,16 +94,24 @@ def network_of(
     body_model: Callable[..., keras.Model],
     actor_head: list[keras.Layer],
     critic_head: list[keras.Layer],
+    *,
+    selects: bool = False,
 ) -> Network:
-    """`body_model(name, *head)` makes a torso and hidden layers, which end in any `head`."""
+    """`body_model(name, *head)` makes a torso and hidden layers, which end in any `head`.
+
+    An actor that `selects` an item needs each of them, so it has its own torso, to which any memory is added.
+    """
     recurrent = settings if isinstance(settings, RecurrentNetworkSettings) and settings.recurrent else None
-    if settings.torso == "dense" and not recurrent:
+    if (settings.torso in FLAT_TORSOS or selects) and not recurrent:
         actor = body_model("actor", *actor_head)
         return Network(SideBySide(actor, body_model("critic", *critic_head)), acting=actor)
     body = body_model("body")
     features = body.output_shape[-1]
     width = recurrent.recurrent_size if recurrent else features
-    actor, critic = stack("actor", (width,), actor_head), stack("critic", (width,), critic_head)
+    actor = (
+        body_model("actor", *actor_head, memory=width) if selects else stack("actor", (width,), actor_head)
+    )
+    critic = stack("critic", (width,), critic_head)
     if recurrent:
         return Network(RecurrentBody(body, LSTMStep(features, width), actor, critic))
     acting = stack("acting", body.input_shape[1:], [body, actor])
@@ -179,7 +190,9 @@ class Recurrent(FeedForward):
 
 
 def passes_of(network: Network, tuning_parameters: TuningParameters) -> FeedForward:
-    sparing = tuning_parameters.network.torso != "dense" and tuning_parameters.compute.compile != "xla"
+    sparing = (
+        tuning_parameters.network.torso not in FLAT_TORSOS and tuning_parameters.compute.compile != "xla"
+    )
     if isinstance(network.model, RecurrentBody):
         return Recurrent(network, sparing=sparing, sequence_steps=_sequence_steps(tuning_parameters))
     return FeedForward(network, sparing=sparing)
@@ -191,7 +204,7 @@ def _sequence_steps(tuning_parameters: TuningParameters) -> int:
 
 def sharing_objections(tuning_parameters: TuningParameters) -> Iterator[Problem]:
     network = tuning_parameters.network
-    is_shared = network.torso != "dense" or getattr(network, "recurrent", False)
+    is_shared = network.torso not in FLAT_TORSOS or getattr(network, "recurrent", False)
     if is_shared and getattr(network, "critic_hidden", None) is not None:
         yield Problem.at(
             "network.critic_hidden",

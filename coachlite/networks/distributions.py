@@ -1,10 +1,12 @@
 """Distributions over actions, inside the training graph."""
 
 import math
+from collections.abc import Callable
 from typing import Self
 
 import tensorflow as tf
 
+from coachlite.objectives.distributional import distribution_of
 from coachlite.objectives.temporal_difference import masked, value_of
 
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
@@ -49,7 +51,55 @@ class DiagonalGaussian:
         return tf.reduce_sum(0.5 * (tf.exp(2 * log_ratio) + tf.square(shift) - 1) - log_ratio, -1)
 
 
-Distribution = Categorical | DiagonalGaussian
+class Hybrid:
+    """Choices, and continuous values whose mean depends on them, laid out as for `HybridAction`.
+
+    The deviation is the same for all choices, or an entropy bonus would favour those that ignore the values.
+    """
+
+    def __init__(
+        self, outputs: tf.Tensor, sizes: list[int], values: int, mask: tf.Tensor | None = None
+    ) -> None:
+        by_choice = tf.reshape(outputs[:, :-values], [-1, sum(sizes), 1 + values])
+        self.choices = Categorical(by_choice[..., 0], sizes, mask)
+        self.means = tf.split(by_choice[..., 1:], sizes, 1)  # [batch, choice, value] for each dimension
+        self.log_std = outputs[:, -values:]
+
+    def log_probability(self, action: tf.Tensor) -> tf.Tensor:
+        count = len(self.means)
+        chosen = tf.cast(action[:, :count], tf.int32)
+        picked = [distribution_of(means, chosen[:, n]) for n, means in enumerate(self.means)]
+        gaussian = DiagonalGaussian(tf.add_n(picked) / count, self.log_std)
+        return self.choices.log_probability(chosen) + gaussian.log_probability(action[:, count:])
+
+    def entropy(self) -> tf.Tensor:
+        return self.choices.entropy() + DiagonalGaussian(None, self.log_std).entropy()
+
+    def kl(self, other: Self) -> tf.Tensor:
+        """KL(self || other). The means' expected squared distance is `shift` squared plus `variance`."""
+        shift = variance = tf.zeros_like(self.log_std)
+        for log_probability, own, others in zip(
+            self.choices.log_probabilities, self.means, other.means, strict=True
+        ):
+            chance, distance = tf.exp(log_probability)[..., None], (own - others) / len(self.means)
+            expected = tf.reduce_sum(chance * distance, 1)
+            shift += expected
+            variance += tf.reduce_sum(chance * tf.square(distance - expected[:, None]), 1)
+        gaussians = DiagonalGaussian(shift, self.log_std).kl(DiagonalGaussian(0.0, other.log_std))
+        return (
+            self.choices.kl(other.choices)
+            + gaussians
+            + 0.5 * tf.reduce_sum(variance * tf.exp(-2 * other.log_std), -1)
+        )
+
+    def over_means(self, function: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
+        """The function of each choice's means, averaged by the choices' chances, which get no gradient."""
+        pairs = zip(self.choices.log_probabilities, self.means, strict=True)
+        terms = [tf.reduce_sum(tf.stop_gradient(tf.exp(logs)) * function(means), -1) for logs, means in pairs]
+        return tf.add_n(terms) / len(terms)
+
+
+Distribution = Categorical | DiagonalGaussian | Hybrid
 
 
 def squashed_sample(*, mean: tf.Tensor, log_std: tf.Tensor, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

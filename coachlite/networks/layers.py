@@ -24,16 +24,20 @@ class FormulaLayer(keras.layers.Layer):
 
 
 class SharedLogStd(FormulaLayer):
-    def __init__(self, initial: float, *, name: str | None = None) -> None:
+    def __init__(self, initial: float, *, size: int | None = None, name: str | None = None) -> None:
+        """By default there is one for each input."""
         super().__init__(formulas.shared_log_std, name=name)
-        self.initial = initial
+        self.initial, self.size = initial, size
 
     def build(self, input_shape: tuple[int, ...]) -> None:
         self.add_weight(
-            name="value", shape=input_shape[-1:], initializer=keras.initializers.Constant(self.initial)
+            name="value",
+            shape=(self.size or input_shape[-1],),
+            initializer=keras.initializers.Constant(self.initial),
         )
 
 
 class BoundLogStd(FormulaLayer):
-    def __init__(self) -> None:
-        super().__init__(formulas.bound_log_std)
+    def __init__(self, size: int | None = None) -> None:
+        options: dict[str, Any] = {"size": size} if size else {}
+        super().__init__(formulas.bound_log_std, **options)

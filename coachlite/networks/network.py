@@ -18,7 +18,7 @@ from coachlite.errors import PresetError
 from coachlite.networks.compiling import direct_call
 from coachlite.networks.determinism import deterministic
 from coachlite.networks.keras_settings import keras_defaults
-from coachlite.networks.numpy_forward import described_layers, numpy_steps
+from coachlite.networks.numpy_forward import described_layers, numpy_steps, takes_any_width
 from coachlite.policy.forward import Layer, Step
 
 
@@ -161,7 +161,8 @@ class Network(Parameters):
         layers, steps = numpy_steps(part, self._copy_of)
         if not layers:
             return _ForwardPass(None, steps)
-        signature = tf.TensorSpec((None, *example.shape[1:]), example.dtype)
+        shape = [None] if takes_any_width(part) else example.shape[1:]
+        signature = tf.TensorSpec((None, *shape), example.dtype)
         function = tf.function(lambda x: self.run_layers(layers, x))
         call = deterministic(direct_call(deterministic(function.get_concrete_function)(signature)))
         return _ForwardPass(lambda x: call(tf.constant(x)), steps)

@@ -72,5 +72,10 @@ class Linear(FormulaLayer):
         if not (self.noise and self.noise.draw):
             return mean
         inputs, factors = x.shape[-1], self.noise.factors(xp, self.part)
+        if factors.shape[0] not in (
+            1,
+            x.shape[0],
+        ):  # each item of a set is a row, with its environment's noise
+            factors = xp.repeat(factors, x.shape[0] // factors.shape[0], axis=0)
         # Equations 10 and 11, without forming the outer product of the two factors.
         return mean + ((x * factors[:, :inputs]) @ weights[2] + weights[3]) * factors[:, inputs:]

@@ -7,8 +7,9 @@ import numpy as np
 
 from coachlite.networks.dense import Dense
 from coachlite.networks.layers import FormulaLayer
+from coachlite.networks.sets import EachItem, SetEncoder
 from coachlite.networks.torsos import Torso
-from coachlite.policy.forward import ACTIVATIONS, NUMPY, Layer, Step, step_of
+from coachlite.policy.forward import ACTIVATIONS, NUMPY, Layer, Step, on_each_item, step_of
 
 _WEIGHTS_FOR_TENSORFLOW = 500_000
 _ACTIVATION_NAMES = {keras.activations.get(name): name for name in ACTIVATIONS}
@@ -27,10 +28,18 @@ def numpy_steps(
 ) -> tuple[list[keras.Layer], list[Step]]:
     """The layers that are left to TensorFlow, and the steps after them, on the arrays of `array_of`."""
     layers, described = described_layers(model)
-    return layers, [_step(layer, each, list(map(array_of, layer.weights))) for layer, each in described]
+    return layers, [_step(layer, each, array_of) for layer, each in described]
 
 
-def _step(layer: keras.Layer, description: Layer, weights: list[np.ndarray]) -> Step:
+def takes_any_width(model: keras.Layer) -> bool:
+    return any(isinstance(layer, SetEncoder) for layer in _in_order(model))
+
+
+def _step(layer: keras.Layer, description: Layer, array_of: Callable[[keras.Variable], np.ndarray]) -> Step:
+    if isinstance(layer, EachItem):
+        inner = zip(layer.layers, description["layers"], strict=True)
+        return on_each_item([_step(each, described, array_of) for each, described in inner])
+    weights = list(map(array_of, layer.weights))
     if isinstance(layer, FormulaLayer) and type(layer).formula is not FormulaLayer.formula:
         return lambda x: layer.formula(NUMPY, x, *weights)
     return step_of(description, weights)
@@ -53,6 +62,9 @@ def _describe(layer: keras.Layer) -> Layer | None:
     if isinstance(layer, FormulaLayer):
         options = {name: np.asarray(value).tolist() for name, value in layer.function.keywords.items()}
         return {"kind": layer.function.func.__name__, **options}
+    if isinstance(layer, EachItem):
+        inner = [(each := _describe(own)) and each | {"weights": len(own.weights)} for own in layer.layers]
+        return {"kind": "each_item", "layers": inner} if all(inner) else None
     # Exact types, since a subclass may compute anything.
     kind, activation = type(layer), _ACTIVATION_NAMES.get(getattr(layer, "activation", None))
     if kind in (Dense, keras.layers.Dense) and activation and len(layer.weights) == 2 and layer.use_bias:

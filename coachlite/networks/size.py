@@ -2,22 +2,41 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 
 from coachlite.config.sections import TuningParameters
+from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.images import FLAT_TORSOS
 
 # Multiplications for each value of an image: the Nature CNN has about 9 million for 84 x 84 x 4.
 CONVOLUTION_WORK = 300
 # Below this, launching kernels is likely to cost more than a GPU saves.
 _WORK_FOR_A_GPU = 100_000_000
+ITEM_HIDDEN = 32, 32  # by default
+_USUAL_ITEMS = 16  # in a set, since padding costs nothing
+
+
+def dense_work(
+    spaces: Spaces, hidden: Sequence[int], item_hidden: Sequence[int], items: int = _USUAL_ITEMS
+) -> int:
+    """About the multiplications for one observation, whose sets have so many `items`."""
+
+    def through(*widths: int) -> int:
+        return sum(map(math.prod, itertools.pairwise(widths)))
+
+    observations = spaces.observations
+    work = through(observations.ordinary_size + 2 * item_hidden[-1] * len(observations.sets), *hidden)
+    encoders = sum(through(each.items.shape[0], *item_hidden) for each in observations.sets)
+    return items * encoders + work * (1 if spaces.actions.selects is None else items)
 
 
 def work_of(parameters: TuningParameters) -> int:
     """About the multiplications in the largest network's forward pass over a minibatch."""
-    (inputs,) = parameters.spaces.observations.shape
+    inputs = parameters.spaces.observations.ordinary_size
     shapes = parameters.network.hidden, getattr(parameters.network, "critic_hidden", None) or ()
-    work = max(sum(map(math.prod, itertools.pairwise([inputs, *hidden]))) for hidden in shapes)
+    work = max(dense_work(parameters.spaces, hidden, parameters.network.item_hidden) for hidden in shapes)
     rows = getattr(parameters.agent, "batch_size", None)
-    if parameters.network.torso != "dense":
+    if parameters.network.torso not in FLAT_TORSOS:
         work = max(work, CONVOLUTION_WORK * inputs)
         if not rows and hasattr(parameters.agent, "rollout_steps_per_env"):  # the rollout is one minibatch
             rows = parameters.agent.rollout_steps_per_env * parameters.env.num_envs

@@ -1,19 +1,20 @@
-"""What stands between an observation and the hidden layers: convolutions, or the user's own Keras layer."""
+"""What stands between an observation and the hidden layers: convolutions or the user's layer, then sets."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import keras
 from keras import layers, ops
 
 from coachlite.config import imports
-from coachlite.environments.spaces.images import Layout, is_image, layout_for
+from coachlite.environments.spaces.images import FLAT_TORSOS, Layout, is_image, layout_for
 from coachlite.environments.spaces.observations import Observations
 from coachlite.errors import PresetError, one_line
 from coachlite.networks.dense import orthogonal, stack, uniform
 from coachlite.networks.onednn import on_two_rows_or_more
 from coachlite.networks.precision import in_bfloat16, is_reduced
+from coachlite.networks.sets import SetEncoder
 
 _LONGEST_SMALL_SIDE = 16  # beyond it, the dense layer after `small` would no longer be small
 
@@ -124,7 +125,7 @@ def _shaped(x: Any, part: dict[str, Any], span: slice) -> Any:
 
 
 class Torso(keras.layers.Layer):
-    """From flat observations to features. Whatever follows the observation, such as an action, is kept."""
+    """From flat observations to features. What follows the ordinary parts, such as an action, is kept."""
 
     def __init__(self, observations: Observations, inner: list[keras.Layer], features: int) -> None:
         super().__init__(name="torso")
@@ -137,18 +138,18 @@ class Torso(keras.layers.Layer):
         raise NotImplementedError
 
     def call(self, x: Any, training: bool = False) -> Any:
-        (size,) = self.observations.shape
+        size = self.observations.ordinary_size
 
         def run(x: Any) -> Any:
             return ops.concatenate(
-                [*self.features_of(x, training), *[x[:, size:]] * (x.shape[-1] > size)], -1
+                [*self.features_of(x, training), *[x[:, size:]] * (x.shape[-1] != size)], -1
             )
 
         convolves = any(len(weight.shape) > 2 for weight in self.weights)
         return on_two_rows_or_more(run, x) if convolves else run(x)
 
     def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
-        return input_shape[0], self.features + input_shape[1] - self.observations.shape[0]
+        return input_shape[0], self.features + input_shape[1] - self.observations.ordinary_size
 
 
 class Convolutions(Torso):
@@ -204,19 +205,27 @@ class OwnTorso(Torso):
 def _by_path(observations: Observations, values: list[Any]) -> Any:
     named = {
         "/".join(map(str, part["path"])): value
-        for part, value in zip(observations.parts, values, strict=True)
+        for part, value in zip(observations.ordinary, values, strict=True)
     }
     return named.get("", named)
 
 
 def torso_layers(
-    torso: str, observations: Observations, frame_stack: int = 1, *, layer_norm: bool = False
+    torso: str,
+    observations: Observations,
+    frame_stack: int = 1,
+    *,
+    layer_norm: bool = False,
+    item_hidden: Sequence[int] = (),
+    selects: list[Any] | None = None,
 ) -> list[keras.Layer]:
-    """A new torso with weights of its own, or nothing for `dense`."""
-    if torso == "dense":
-        return []
-    return [
-        Convolutions(torso, observations, frame_stack, layer_norm)
-        if torso in _CNNS
-        else OwnTorso(torso, observations)
-    ]
+    """A new torso with weights of its own, or nothing for `dense`. Whichever it is, it encodes any sets."""
+    sequence: list[Any] = []
+    if torso in _CNNS:
+        sequence.append(Convolutions(torso, observations, frame_stack, layer_norm))
+    elif torso not in FLAT_TORSOS:
+        sequence.append(OwnTorso(torso, observations))
+    if observations.sets:
+        before = sequence[0].features if sequence else observations.ordinary_size
+        sequence.append(SetEncoder(observations, item_hidden, before=before, selects=selects))
+    return sequence

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from coachlite.environments.spaces.actions import Actions, DiscreteActions
+from coachlite.environments.spaces.actions import Actions
 
 _POINTS, _REFINEMENTS = 9, 3  # of the grid over a continuous action
 _LARGEST_GRID = 100  # of which every point is tried
@@ -16,13 +16,11 @@ _LARGEST_GRID = 100  # of which every point is tried
 Scores = Callable[[list[np.ndarray]], Sequence[float]]
 
 
-def repeated(actions: Actions, action: np.ndarray, count: int, mask: np.ndarray | None) -> np.ndarray:
+def repeated(actions: Any, action: np.ndarray, count: int, mask: np.ndarray | None) -> np.ndarray:
     """A row for each environment. Where the mask forbids a choice, it takes the next one that is allowed."""
-    if mask is None or not isinstance(actions, DiscreteActions):
+    if mask is None or not actions.discrete:
         return np.array([action] * count)
-    choices = zip(actions.sizes, np.ravel(action), strict=True)
-    distances = np.concatenate([(np.arange(size) - choice) % size for size, choice in choices])
-    return actions.best(-distances, mask)
+    return actions.nearest_allowed(action, mask)
 
 
 def best_constant(actions: Actions, scores: Scores) -> np.ndarray:
@@ -40,10 +38,13 @@ def best_constant(actions: Actions, scores: Scores) -> np.ndarray:
             best = best_of([axis if other == dimension else [held] for other, held in enumerate(best)])
         return best
 
-    if isinstance(actions, DiscreteActions):
-        return best_on_grid([range(size) for size in actions.sizes], np.array(actions.sizes) // 2)
-    best, reach = np.zeros(actions.size), 1.0
+    sizes = actions.discrete.sizes if actions.discrete else []
+    choices, best = [range(size) for size in sizes], np.array(sizes, int) // 2
+    if not actions.continuous:
+        return best_on_grid(choices, best)
+    best, reach = np.append(best, np.zeros(actions.continuous.size)), 1.0
     for _ in range(_REFINEMENTS):
-        best = best_on_grid([centre + np.linspace(-reach, reach, _POINTS) for centre in best], best)
+        grid = [centre + np.linspace(-reach, reach, _POINTS) for centre in best[len(sizes) :]]
+        best = best_on_grid([*choices, *grid], best)
         reach *= 2 / (_POINTS - 1)
     return best

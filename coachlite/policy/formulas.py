@@ -8,6 +8,8 @@ stores the formula's name and its keywords, so these must not change.
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from coachlite.policy.set_formulas import item_outputs, items_in_context, pooled_sets
+
 LOG_STD_BOUNDS = -20.0, 2.0
 RENORM_EPSILON = 1e-3
 _NEARLY_ONE = 0.999
@@ -24,14 +26,14 @@ def batch_renorm(xp: Any, x: Any, gamma: Any, beta: Any, mean: Any, variance: An
 
 
 def shared_log_std(xp: Any, x: Any, log_std: Any) -> Any:
-    """From means to means beside log deviations, which are the same in every state."""
-    return xp.concatenate([x, xp.zeros_like(x) + log_std], axis=-1)
+    """Puts log deviations, which are the same in every state, after the means and any logits."""
+    return xp.concatenate([x, xp.zeros_like(x[:, : log_std.shape[0]]) + log_std], axis=-1)
 
 
-def bound_log_std(xp: Any, x: Any) -> Any:
-    """Keeps the second half of its input, the log deviations, where their exponentials are safe."""
-    half = x.shape[-1] // 2
-    return xp.concatenate([x[:, :half], xp.clip(x[:, half:], *LOG_STD_BOUNDS)], axis=-1)
+def bound_log_std(xp: Any, x: Any, *, size: int | None = None) -> Any:
+    """Keeps the log deviations, the last `size` inputs or else half, where their exponentials are safe."""
+    first = -size if size else x.shape[-1] // 2
+    return xp.concatenate([x[:, :first], xp.clip(x[:, first:], *LOG_STD_BOUNDS)], axis=-1)
 
 
 def inverse_tanh(xp: Any, x: Any, *, actions: int) -> Any:
@@ -109,5 +111,8 @@ FORMULAS: dict[str, Callable[..., Any]] = {
         mean_of_quantiles,
         constrained_values,
         lstm_step,
+        pooled_sets,
+        items_in_context,
+        item_outputs,
     )
 }

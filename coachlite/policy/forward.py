@@ -3,6 +3,7 @@
 A layer is described in plain data: its `kind`, the names of its `weights`, and the kind's own options.
 """
 
+import itertools
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from coachlite.policy.formulas import FORMULAS
+from coachlite.policy.set_formulas import each_item
 
 Layer = dict[str, Any]
 Step = Callable[[np.ndarray], np.ndarray]
@@ -39,16 +41,31 @@ def step_of(layer: Layer, weights: list[np.ndarray]) -> Step:
             return lambda x: x.reshape(len(x), *layer["shape"])
         case "layer_norm":
             return lambda x: _layer_norm(x, layer["epsilon"]) * weights[0] + weights[1]
+        case "each_item":  # whose inner layers say only how many of its weights they have
+            unused = iter(weights)
+            inner = [
+                step_of(each, list(itertools.islice(unused, each["weights"]))) for each in layer["layers"]
+            ]
+            return on_each_item(inner)
         case "shared_log_std":  # on every step of most continuous policies, and twice as quick as its formula
             row = weights[0][None]
             return lambda x: np.concatenate((x, row if len(x) == 1 else row.repeat(len(x), 0)), 1)
     formula = FORMULAS[layer["kind"]]
     options = {
-        name: np.array(value, np.float32) if isinstance(value, list) else value
+        name: np.array(value, np.float32) if isinstance(value, list) and name != "places" else value
         for name, value in layer.items()
         if name not in ("kind", "weights")
     }
     return lambda x: formula(NUMPY, x, *weights, **options)
+
+
+def on_each_item(steps: list[Step]) -> Step:
+    def network(rows: np.ndarray) -> np.ndarray:
+        for step in steps:
+            rows = step(rows)
+        return rows
+
+    return lambda x: each_item(NUMPY, x, network=network)
 
 
 def _dense(kernel: np.ndarray, bias: np.ndarray, activation: str) -> Step:

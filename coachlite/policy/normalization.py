@@ -90,6 +90,67 @@ class AbsoluteMoments(RunningMoments):
         return np.sqrt(self.variance + _EPSILON)
 
 
+class SetMoments(RunningMoments):
+    """For observations with sets. The items of a set share their statistics, and empty slots have no say."""
+
+    def __init__(
+        self, observations: Observations, ordinary: RunningMoments, items: list[RunningMoments]
+    ) -> None:
+        self.observations, self.ordinary, self.items = observations, ordinary, items
+        self._spread()
+
+    def _spread(self) -> None:
+        """Over the slots, in which a marker passes as it is."""
+        self.count = self.ordinary.count
+        for name, of_marker in (
+            ("centre", 0),
+            ("scale", 1),
+            ("mean", 1),
+            ("variance", 0),
+            ("unchanged", True),
+        ):
+            slot = np.concatenate([np.insert(getattr(each, name), 0, of_marker) for each in self.items])
+            setattr(
+                self,
+                name,
+                np.append(getattr(self.ordinary, name), np.tile(slot, self.observations.max_items)),
+            )
+
+    def update(self, rows: np.ndarray, recency: float = 0.0) -> None:
+        self.ordinary.update(rows[:, : self.observations.ordinary_size], recency)
+        slots = self.observations.slots(rows)
+        for item_set, moments in zip(self.observations.sets, self.items, strict=True):
+            if len(real := slots[slots[..., item_set.marker] != 0][:, item_set.values]):
+                moments.update(real, recency)
+        self._spread()
+
+    def freeze(self) -> None:
+        for moments in self._parts().values():
+            moments.freeze()
+
+    def standardize(self, values: Any, xp: Any = np) -> Any:
+        """With any number of slots."""
+        width, first = values.shape[-1], self.observations.ordinary_size
+        centre, scale = (
+            each[:width]
+            if width <= len(each)
+            else np.append(each[:first], np.resize(each[first:], width - first))
+            for each in (self.centre, self.scale)
+        )
+        return standardized(xp, values, centre, scale)
+
+    def _parts(self) -> dict[str, RunningMoments]:
+        return {"ordinary": self.ordinary} | {f"set_{n}": each for n, each in enumerate(self.items, 1)}
+
+    def get_state(self) -> dict[str, Any]:
+        return {name: moments.get_state() for name, moments in self._parts().items()}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        for name, moments in self._parts().items():
+            moments.set_state(state[name])
+        self._spread()
+
+
 def running_moments(normalization: str, shape: tuple[int, ...]) -> RunningMoments:
     return AbsoluteMoments(shape) if normalization == "absolute" else RunningMoments(shape)
 
@@ -97,14 +158,21 @@ def running_moments(normalization: str, shape: tuple[int, ...]) -> RunningMoment
 def observation_moments(
     normalization: str, observations: Observations, *, sparse: bool = False
 ) -> RunningMoments:
+    ordinary = _ordinary_moments(normalization, observations, sparse)
+    items = [_ordinary_moments(normalization, each.items, sparse) for each in observations.sets]
+    return SetMoments(observations, ordinary, items) if items else ordinary
+
+
+def _ordinary_moments(normalization: str, observations: Observations, sparse: bool) -> RunningMoments:
     """Flags stay 0 and 1. So does the range of an image that a torso takes beside other parts."""
+    shape = (observations.ordinary_size,)
     if normalization == "absolute":
-        return AbsoluteMoments(observations.shape)
+        return AbsoluteMoments(shape)
     keeps_images = observations.framed and observations.dtype is not np.uint8
-    unchanged = np.zeros(observations.shape, bool)
+    unchanged = np.zeros(shape, bool)
     for part, span in observations.spans:
         unchanged[span] = part["path"] in observations.flags or (keeps_images and part["kind"] == "image")
-    return RunningMoments(observations.shape, unchanged, sparse=sparse)
+    return RunningMoments(shape, unchanged, sparse=sparse)
 
 
 class RewardScaler:

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coachlite.environments.spaces.actions import DiscreteActions
 from coachlite.environments.spaces.description import Situation, Spaces, stack
-from coachlite.environments.spaces.masks import mask_entries, mask_in
+from coachlite.environments.spaces.masks import given_mask, mask_entries, mask_in
 from coachlite.environments.spaces.observations import Observations
-from coachlite.environments.spaces.unbatching import split_observations, split_rows
+from coachlite.environments.spaces.selection import item_mask
+from coachlite.environments.spaces.unbatching import split_masks, split_observations, split_rows
 from coachlite.errors import UserCodeError
 from coachlite.policy.exploration.outputs import ActionValues
 from coachlite.policy.exploration.policies import EGreedy, Exploration, Greedy, Sampling
@@ -75,7 +75,7 @@ class PolicySettings(NamedTuple):
 class Policy:
     def __init__(self, agent: Any, settings: PolicySettings | None = None) -> None:
         """`agent` is an `Agent` or, with its `settings`, a `StoredPolicy`."""
-        self._agent = agent
+        self._agent, self._spaces = agent, agent.spaces.growing()
         self.settings = settings = settings or PolicySettings.of_agent(agent)
         actions, rng = agent.spaces.actions, stream(settings.seed, "policy")
         self._greedy, self._sampling = Greedy(None, actions, rng), Sampling(None, actions, rng)
@@ -88,7 +88,7 @@ class Policy:
             from coachlite.config.filters import FilterSettings
             from coachlite.environments.wrappers.filters import DetachedFilters
 
-            self._unfiltered = Observations(unfiltered, framed=True)
+            self._unfiltered = Observations(unfiltered, framed=True, grows=True)
             self._filters = DetachedFilters(unfiltered, FilterSettings(**settings.filters or {}))
         self.reset()
 
@@ -106,10 +106,10 @@ class Policy:
     ) -> Any:
         """From one observation, as the environment gives it, to the action that the environment takes."""
         observation, measurements = self._without_variables(observation, measurements)
-        rows = [(observation, self._mask(observation, action_mask), measurements)]
+        rows = [(observation, action_mask, measurements)]
         exploration = self._greedy if deterministic else self._sampling
         (action,), self._state = self._choose(rows, self._state, np.array([False]), exploration)
-        return action
+        return self._spaces.actions.decode(action)
 
     def predict(
         self,
@@ -126,31 +126,33 @@ class Policy:
         The state is None unless the policy is recurrent or stacks frames. Without one, every episode begins.
         """
         observation, measurements = self._without_variables(observation, measurements)
-        layouts = filter(None, [self._unfiltered, self._agent.spaces.observations])
-        if (observations := split_observations(observation, layouts)) is None:
-            rows = [(observation, self._mask(observation, action_masks), measurements)]
+        layouts, space = filter(None, [self._unfiltered, self._spaces.observations]), self._spaces.actions
+        if (observations := split_observations(observation, layouts, space)) is None:
+            rows = [(observation, action_masks, measurements)]
         else:
             count = len(observations)
-            # A vector environment that resets at its next step asks for an action at an episode's end too.
-            rows = [
-                (each, self._mask(each, mask, may_be_over=True), measured)
-                for each, mask, measured in zip(
-                    observations,
-                    split_rows(action_masks, count, "action_masks"),
-                    split_rows(measurements, count, "measurements"),
-                    strict=True,
-                )
-            ]
+            masks = split_masks(action_masks, count, "action_masks", space)
+            rows = list(
+                zip(observations, masks, split_rows(measurements, count, "measurements"), strict=True)
+            )
         starts = np.ravel(False if episode_start is None else episode_start).astype(bool)
         if len(starts) not in (1, len(rows)):
             raise ValueError(f"episode_start has {len(starts)} entries for {len(rows)} observations")
         if state is not None and not (isinstance(state, PolicyState) and len(state.frames) == len(rows)):
             raise ValueError(f"state must be None, or what predict gave for {len(rows)} observations")
         exploration = self._greedy if deterministic else self._predicting
-        actions, state = self._choose(rows, state, np.resize(starts, len(rows)), exploration)
-        remembers = state.recurrent is not None or any(state.frames)
-        batch = np.array(actions)
-        return batch[0] if observations is None else batch, state if remembers else None
+        # A vector environment that resets at its next step asks for an action at an episode's end too.
+        is_batch = observations is not None
+        actions, state = self._choose(
+            rows, state, np.resize(starts, len(rows)), exploration, may_be_over=is_batch
+        )
+        kept = state if state.recurrent is not None or any(state.frames) else None
+        if space.has_parts:
+            return space.for_vector(space.decode_batch(actions)) if is_batch else space.decode(
+                actions[0]
+            ), kept
+        batch = np.array([space.decode(action) for action in actions])
+        return batch if is_batch else batch[0], kept
 
     def _choose(
         self,
@@ -158,19 +160,21 @@ class Policy:
         state: PolicyState | None,
         starts: Any,
         exploration: Exploration,
-    ) -> tuple[list[Any], PolicyState]:
-        """Each row is an observation, its mask and its measurements."""
+        *,
+        may_be_over: bool = False,
+    ) -> tuple[np.ndarray, PolicyState]:
+        """Each row is an observation, its mask and its measurements. The actions are yet to be decoded."""
         if state is None:
             state, starts = PolicyState(None, [()] * len(rows)), np.ones(len(rows), bool)
         observations, masks, measurements = zip(*rows, strict=True)
         encoded, frames = zip(*map(self._encode, observations, state.frames, starts), strict=True)
+        allowed = [self._mask(*each, may_be_over) for each in zip(observations, encoded, masks, strict=True)]
         situation = Situation(
-            np.array(encoded), stack(masks), stack(tuple(map(self._measured, measurements))), starts
+            stack(encoded), stack(allowed), stack(tuple(map(self._measured, measurements))), starts
         )
         exploration.recurrent_state = state.recurrent
         actions, _ = self._agent.act(situation, exploration)
-        decoded = [self._agent.spaces.actions.decode(action) for action in actions]
-        return decoded, PolicyState(exploration.recurrent_state, list(frames))
+        return actions, PolicyState(exploration.recurrent_state, list(frames))
 
     def _without_variables(self, observation: Any, measurements: Any) -> tuple[Any, Any]:
         """ViZDoom's observation holds the measurements."""
@@ -181,16 +185,21 @@ class Policy:
             return observation, variables if measurements is None else measurements
         return observation, measurements
 
-    def _mask(self, observation: Any, given: Any, *, may_be_over: bool = False) -> np.ndarray | None:
-        spaces = self._agent.spaces
+    def _mask(
+        self, observation: Any, encoded: np.ndarray, given: Any, may_be_over: bool
+    ) -> np.ndarray | None:
+        spaces, actions = self._spaces, self._spaces.actions
         if given is None and self.settings.reads_masks:
+            if actions.has_parts or actions.selects is not None:
+                given = given_mask(observation)
             # Where training took its masks from elsewhere, this one may be meant for other actions.
-            fits = spaces.mask_in_observation or mask_entries(observation) == spaces.actions.size
-            given = mask_in(observation, spaces.actions.size) if fits else None
-        if given is None or not isinstance(spaces.actions, DiscreteActions):
-            return None
+            elif spaces.mask_in_observation or mask_entries(observation) == actions.size:
+                given = mask_in(observation, actions.size)
         try:
-            return spaces.actions.encode_mask(given, episode_over=may_be_over)
+            if actions.selects is not None:
+                return item_mask(spaces, encoded, given, episode_over=may_be_over)
+            is_masked = given is not None and actions.discrete
+            return actions.encode_mask(given, episode_over=may_be_over) if is_masked else None
         except UserCodeError as error:
             raise ValueError(str(error)) from None
 
@@ -206,7 +215,7 @@ class Policy:
         self, observation: Any, frames: tuple[Any, ...], episode_start: bool
     ) -> tuple[np.ndarray, tuple[Any, ...]]:
         """The observation as the agent takes it, and the stack of frames with it."""
-        filtered = self._agent.spaces.observations
+        filtered = self._spaces.observations
         try:
             encoded = _finite((self._unfiltered or filtered).encode(observation))
         except UserCodeError as error:

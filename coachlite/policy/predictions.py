@@ -16,6 +16,7 @@ from coachlite.policy.exploration.outputs import (
     ActionValues,
     EnsembleValues,
     GaussianAction,
+    HybridAction,
     Output,
     PointAction,
     SquashedGaussianAction,
@@ -137,21 +138,25 @@ class QuadraticPeak(DeterministicActor):
 
 @dataclass
 class StochasticPolicy(Prediction):
-    """`size` logits, or as many means followed by their log deviations."""
+    """Logits, or `size` means followed by as many log deviations. `HybridAction` tells of that one."""
 
     size: int
-    distribution: str  # logits, gaussian or squashed
+    distribution: str  # logits, gaussian, squashed or hybrid
 
     def formula(self, xp: Any, parts: Any, x: Any) -> Any:
         return parts.policy.predict(x)
 
     def preferred(self, xp: Any, outputs: Any) -> Any:
-        logits_or_mean = outputs[:, : self.size]
-        return xp.tanh(logits_or_mean) if self.distribution == "squashed" else logits_or_mean
+        if self.distribution == "logits":
+            return outputs
+        means = outputs[:, : -self.size]
+        return xp.tanh(means) if self.distribution == "squashed" else means
 
     def output(self, outputs: np.ndarray, actions: Any, mask: np.ndarray | None) -> Output:
         if self.distribution == "logits":
             return ActionLogits(outputs, actions, mask)
+        if self.distribution == "hybrid":
+            return HybridAction(outputs[:, : -self.size], outputs[:, -self.size :], actions, mask)
         gaussian = SquashedGaussianAction if self.distribution == "squashed" else GaussianAction
         return gaussian(outputs[:, : self.size], outputs[:, self.size :])
 
@@ -168,7 +173,10 @@ class RecurrentPolicy(StochasticPolicy):
         """The actor's outputs, and the state after them."""
         predict = parts.policy.predict
         state = predict(xp.concatenate([predict(x, "body"), state], axis=-1), "lstm")
-        return predict(state[:, : self.units], "actor"), state
+        return predict(self.actor_inputs(xp, x, state[:, : self.units]), "actor"), state
+
+    def actor_inputs(self, xp: Any, x: Any, memory: Any) -> Any:
+        return memory
 
     def choose(
         self, parts: Any, situation: Situation, exploration: Exploration
@@ -183,6 +191,13 @@ class RecurrentPolicy(StochasticPolicy):
         return exploration.choose(output, situation), {"recurrent_state": state, "remembers": remembers}
 
 
+class RecurrentSelection(RecurrentPolicy):
+    """The memory holds only a summary of the set, so the actor is shown the items too."""
+
+    def actor_inputs(self, xp: Any, x: Any, memory: Any) -> Any:
+        return xp.concatenate([x, memory], axis=-1)
+
+
 PREDICTIONS: dict[str, type[Prediction]] = {
     kind.__name__: kind
     for kind in (
@@ -194,5 +209,6 @@ PREDICTIONS: dict[str, type[Prediction]] = {
         QuadraticPeak,
         StochasticPolicy,
         RecurrentPolicy,
+        RecurrentSelection,
     )
 }

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from coachlite.environments.spaces.description import Situation, Spaces
-from coachlite.environments.spaces.observations import scaled
+from coachlite.environments.spaces.observations import Observations, scaled
 from coachlite.policy.dictionaries import Dictionaries
 from coachlite.policy.exploration.policies import Exploration
 from coachlite.policy.forward import StoredNetwork
-from coachlite.policy.normalization import RunningMoments, running_moments
+from coachlite.policy.normalization import RunningMoments, observation_moments, running_moments
 from coachlite.policy.policy import PolicySettings
 from coachlite.policy.predictions import PREDICTIONS, EpisodicValues, Prediction
 
@@ -43,7 +43,7 @@ class StoredPolicy:
         self.settings = PolicySettings(**description["settings"])
         fields = dict(description["prediction"])
         self._prediction = PREDICTIONS[fields.pop("kind")](**fields)
-        self._normalizer = _moments(description, checkpoint["normalizer"])
+        self._normalizer = _moments(description, checkpoint["normalizer"], self.spaces.observations)
         self._parts = SimpleNamespace(
             spaces=self.spaces,
             phase="test",
@@ -59,15 +59,22 @@ class StoredPolicy:
             )
 
     def act(self, situation: Situation, exploration: Exploration) -> tuple[np.ndarray, dict[str, Any]]:
+        if self.spaces.observations.sets:
+            situation = self.spaces.trimmed(situation)
         observation = scaled(situation.observation)
         if self._normalizer:
             observation = self._normalizer.standardize(observation)
         return self._prediction.choose(self._parts, situation._replace(observation=observation), exploration)
 
 
-def _moments(description: State, state: State | None) -> RunningMoments | None:
+def _moments(
+    description: State, state: State | None, observations: Observations | None = None
+) -> RunningMoments | None:
     if not state:
         return None
-    moments = running_moments(description["normalization"], state["mean"].shape)
+    if observations and observations.sets:
+        moments = observation_moments(description["normalization"], observations)
+    else:
+        moments = running_moments(description["normalization"], state["mean"].shape)
     moments.set_state(state)
     return moments

@@ -34,6 +34,7 @@ class Algorithm(Player, Protocol):
     normalizer: RunningMoments | None
     weights: Any
     threads: int
+    skips_padding: bool
     _trains_here: bool
 
     @property

@@ -24,6 +24,9 @@ class Evidence:
         self._returns = DiscountedReturns(env.num_envs, parameters.agent.discount)
         self._filtered = env.filters.learned_rewards
         self._has_bounds = getattr(parameters.spaces.actions, "is_bounded", False)
+        self._choices = len(
+            getattr(parameters.spaces.actions, "sizes", ())
+        )  # which a hybrid action begins with
         self._at_bounds = self._actions = 0  # since the last signals
         self._waiting: list[Columns] = []
         self._waiting_rows = 0
@@ -55,7 +58,7 @@ class Evidence:
             steps = {name: steps[name] for name in _COLUMNS}
         self.counts.add(steps)
         if self._has_bounds:
-            actions = transitions_of(steps["action"], steps)
+            actions = transitions_of(steps["action"], steps)[:, self._choices :]
             self._at_bounds += int(np.count_nonzero(np.abs(actions) >= _NEAR_BOUND))
             self._actions += actions.size
 

@@ -26,6 +26,7 @@ WHAT_FITS = (
 _LOG_STD = math.log(0.1)
 _OTHER_CHOICES = 0.1  # how often a choice is not the likeliest one
 _UNSEEN_LOGIT_GAP = 5.0
+_ITEMS = 4  # in the made-up sets by which a clone is softened
 
 # The critic has all to learn, and the actor much to lose.
 _OFF_POLICY_RATES = {"learning_rate": 1e-4, "critic_learning_rate": 1e-3, "target_update_rate": 0.02}
@@ -45,9 +46,8 @@ class OfflinePolicy:
     @classmethod
     def for_agent(cls, name: str, policy: State, training: State) -> Self | None:
         """From a checkpoint, if that is an offline agent's and the agent so named can take its policy."""
-        if not (
-            is_offline(training) and "output/kernel" in policy["parts"].get("policy", {}).get("weights", ())
-        ):
+        weights = policy["parts"].get("policy", {}).get("weights", ())
+        if not (is_offline(training) and {"output/kernel", "items/output/kernel"} & set(weights)):
             return None
         found = cls(policy)
         return found if name in _SQUASHED or (name in _UNSQUASHED and not found.squashes_mean) else None
@@ -58,7 +58,7 @@ class OfflinePolicy:
         has_critic = name != "PolicyGradient"
         if name in _SQUASHED:
             agent = _OFF_POLICY_RATES
-        elif self.spaces.actions.kind == "continuous":  # a narrow Gaussian bears only small steps
+        elif self.spaces.actions.continuous:  # a narrow Gaussian bears only small steps
             agent = {"initial_log_std": _LOG_STD, "learning_rate": {"from": 3e-4, "to": 0}}
         if has_critic:
             network["critic_hidden"] = critic_hidden
@@ -79,9 +79,13 @@ class OfflinePolicy:
             if agent.network_settings.torso == "dense":
                 theirs[f"{first}/kernel"] = theirs[f"{first}/kernel"] * is_known[:, None]
         self._load(agent, theirs)
-        if agent.spaces.actions.kind != "continuous":
-            factor = _softening(agent)
-            self._load(agent, {name: factor * theirs[name] for name in ("output/kernel", "output/bias")})
+        if (actions := agent.spaces.actions).discrete:
+            output = "output" if actions.selects is None else "items/output"
+            is_logit = np.arange(len(theirs[f"{output}/bias"])) % _outputs_for_a_choice(actions) == 0
+            factors = np.where(is_logit, _softening(agent), 1)
+            self._load(
+                agent, {name: factors * theirs[name] for name in (f"{output}/kernel", f"{output}/bias")}
+            )
 
     def _require_fit(self, agent: Any) -> None:
         network, spaces = agent.network_settings, agent.spaces
@@ -109,6 +113,8 @@ class OfflinePolicy:
     def _head(self, agent: Any) -> State:
         """The last layer, for the agent's actions and with its deviation."""
         theirs, own = self.spaces.actions, agent.spaces.actions
+        if _must_be_same(own):
+            return {"log_std/value": np.full(_outputs_for_a_choice(own) - 1, agent.settings.initial_log_std)}
         kernel, bias = (
             self.actor["weights"][f"output/{name}"][..., : theirs.size] for name in ("kernel", "bias")
         )
@@ -137,13 +143,24 @@ def is_offline(training: State) -> bool:
 
 def _choices(actions: Any) -> list[tuple[int, int]]:
     """What each output stands for: a dimension of the action, and its value there."""
-    ranges = zip(actions.description["starts"], actions.sizes, strict=True)
+    ranges = zip(actions.starts, actions.sizes, strict=True)
     return [
         (dimension, start + step) for dimension, (start, size) in enumerate(ranges) for step in range(size)
     ]
 
 
+def _outputs_for_a_choice(actions: Any) -> int:
+    """Its logit, and the means that go with it."""
+    return 1 + (actions.continuous.size if actions.continuous else 0)
+
+
+def _must_be_same(actions: Any) -> bool:
+    return actions.kind == "hybrid" or actions.selects is not None
+
+
 def _can_convert(theirs: Any, own: Any) -> bool:
+    if _must_be_same(theirs) or _must_be_same(own):
+        return False
     if "continuous" in (theirs.kind, own.kind):
         return (theirs.kind, theirs.size) == (own.kind, own.size)
     return len(theirs.sizes) == len(own.sizes) and set(_choices(theirs)) <= set(_choices(own))
@@ -169,8 +186,12 @@ def _softening(agent: Any) -> float:
     inputs = rng.random(shape)
     if normalizer := agent.normalizer:
         inputs = np.where(normalizer.unchanged, inputs < normalizer.mean, rng.standard_normal(shape))
-    logits = agent.policy.predict(inputs.astype(np.float32))
-    parts = np.split(logits, np.cumsum(agent.spaces.actions.sizes)[:-1], -1)
+    observations, actions = agent.spaces.observations, agent.spaces.actions
+    inputs = inputs[:, : observations.width(_ITEMS)]
+    for each in observations.sets:
+        observations.slots(inputs)[..., each.marker] = 1
+    outputs, stride = agent.policy.predict(inputs.astype(np.float32)), _outputs_for_a_choice(actions)
+    parts = np.split(outputs[:, : 1 - stride or None : stride], actions.discrete.offsets[1:], -1)
     gaps = [part - part.max(-1, keepdims=True) for part in parts]
     for factor in 0.9 ** np.arange(100):
         if np.mean([1 - 1 / np.exp(factor * gap).sum(-1) for gap in gaps]) >= _OTHER_CHOICES:

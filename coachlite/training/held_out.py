@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from coachlite.environments.spaces.actions import DiscreteActions
 from coachlite.environments.spaces.description import Situation
 from coachlite.memories.minibatches import Columns
 from coachlite.policy.exploration.policies import Greedy
@@ -38,17 +37,22 @@ def _figures(agent: Any, batch: Columns, is_first: np.ndarray) -> Columns:
             is_first & (not prefix),
         )
         action = agent.act(situation, Greedy(None, actions, np.random.default_rng(0)))[0]
-        return np.clip(action, -1, 1) if getattr(actions, "is_bounded", False) else action
+        if not getattr(actions, "is_bounded", False):
+            return action
+        return np.hstack([action[:, :choices], np.clip(action[:, choices:], -1, 1)])
 
     def value(action: np.ndarray, prefix: str = "") -> tf.Tensor | None:
         observation = agent.standardized(batch[f"{prefix}observation"])
         return agent.action_value(tf.constant(observation), tf.constant(action))
 
     actions = agent.spaces.actions
+    choices = len(actions.sizes) if actions.discrete else 0  # which come before any continuous values
     chosen = greedy()
     distance = (chosen - batch["action"]).reshape(len(chosen), -1)
-    is_discrete = isinstance(actions, DiscreteActions)
-    figures = {"action_error": distance.any(1) if is_discrete else np.square(distance).mean(1)}
+    error = distance[:, :choices].any(1)
+    figures = {
+        "action_error": error + np.square(distance[:, choices:]).mean(1) if actions.continuous else error
+    }
     if (logged := value(batch["action"])) is not None:
         target = batch["reward"] + batch["discount"] * np.asarray(value(greedy("next_"), "next_"))
         figures["td_error"] = np.abs(target - np.asarray(logged))

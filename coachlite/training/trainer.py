@@ -4,12 +4,14 @@ import contextlib
 import math
 import signal
 import time
+from functools import partial
 from typing import Any
 
 from coachlite.config import imports
 from coachlite.environments.global_random import changed_streams, get_global_random, set_global_random
 from coachlite.learning.critic_warmup import CriticWarmup
 from coachlite.learning.learner import Learner
+from coachlite.learning.padding import without_padding
 from coachlite.runs.stopwatch import Stopwatch
 from coachlite.system.seeds import derive_seed, globals_seeded
 from coachlite.system.signals import StopRequest
@@ -52,6 +54,7 @@ class Trainer:
             seed=parameters.seed,
             normalizer=agent.normalizer,
             transform=transform and imports.resolve(transform),
+            trim=partial(without_padding, agent.spaces) if agent.skips_padding else None,
         )
         self.total_steps = math.ceil(schedule.last_step / self.source.period) * self.source.period
         self.logs, self.saves = Every(schedule.log_every), Every(schedule.checkpoint_every)

@@ -15,7 +15,6 @@ from coachlite.config.document import merge
 from coachlite.environments.spaces.description import Spaces
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
-from coachlite.networks.layers import BoundLogStd
 from coachlite.networks.network import Network
 
 
@@ -23,7 +22,7 @@ class BCAgent(OfflineAgent, PolicyOptimizationAgent):
     """Behavioural cloning: makes the dataset's actions likely, and ignores its rewards."""
 
     Settings = OfflineAgentSettings
-    imitates = True
+    imitates = selects_items = True
 
     @classmethod
     def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
@@ -32,8 +31,9 @@ class BCAgent(OfflineAgent, PolicyOptimizationAgent):
 
     def build(self) -> None:
         # An action that never varies would drive its deviation to nothing.
-        bound = [BoundLogStd()] if self.spaces.actions.kind == "continuous" else []
-        self.policy = Network(self.body_model("actor", *self.actor_head(initial_log_std=0.0), *bound))
+        self.policy = Network(
+            self.body_model("actor", *self.actor_head(initial_log_std=0.0, bounds_log_std=True))
+        )
         self.optimizer = self.make_optimizer(self.policy)
 
     def update(self, batch: Batch, now: Now) -> Signals:

@@ -32,6 +32,7 @@ class BCQAgent(OfflineAgent, ValueOptimizationAgent):
 
     Settings = BCQSettings
     NetworkSettings = dense.NetworkSettings
+    selects_items = False
 
     def build(self) -> None:
         shape, outputs = self.observation_shape, 2 * self.spaces.actions.size

@@ -29,7 +29,7 @@ class ActorCriticAgent(AdvantageAgent):
             "gae_lambda": 1.0,  # the paper's n-step returns
             "normalize_advantage": False,
             # A Gaussian's entropy has no ceiling, so a bonus can widen it without end.
-            "entropy_weight": 0.0 if spaces.actions.kind == "continuous" else 0.01,
+            "entropy_weight": 0.0 if spaces.actions.continuous else 0.01,
         }
         return merge(super().defaults(spaces), {"agent": own})
 

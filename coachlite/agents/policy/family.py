@@ -20,39 +20,58 @@ from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
 from coachlite.networks import actor_critic
 from coachlite.networks.dense import Dense, hidden_layers, of_critic, stack
-from coachlite.networks.distributions import Categorical, DiagonalGaussian, Distribution
-from coachlite.networks.layers import SharedLogStd
+from coachlite.networks.distributions import Categorical, DiagonalGaussian, Distribution, Hybrid
+from coachlite.networks.layers import BoundLogStd, SharedLogStd
 from coachlite.networks.network import Network
+from coachlite.networks.sets import item_scorer, scores_items
 from coachlite.objectives.policy_gradient import bound_loss, explained_variance, standardized, weighted_mean
-from coachlite.policy.exploration.outputs import ActionLogits, GaussianAction, Output, SquashedGaussianAction
+from coachlite.policy.exploration.outputs import (
+    ActionLogits,
+    GaussianAction,
+    HybridAction,
+    Output,
+    SquashedGaussianAction,
+)
 from coachlite.policy.exploration.policies import Exploration
-from coachlite.policy.predictions import Prediction, RecurrentPolicy, StochasticPolicy
+from coachlite.policy.predictions import Prediction, RecurrentPolicy, RecurrentSelection, StochasticPolicy
+
+# For each kind of action that is not only discrete: its exploration, and what the policy gives.
+_DRAWN_BY: dict[str, tuple[str, type[Output]]] = {
+    "continuous": ("Gaussian", GaussianAction),
+    "hybrid": ("Hybrid", HybridAction),
+}
+_CATEGORICAL = "Categorical", ActionLogits
 
 
 class PolicyOptimizationAgent(Agent):
-    """Acts on `self.policy`, which gives logits, or means beside log deviations."""
+    """Acts on `self.policy`, which gives logits, or means beside log deviations, or all three."""
 
-    action_kinds: ClassVar[tuple[str, ...]] = ("discrete", "multi-discrete", "continuous")
+    action_kinds: ClassVar[tuple[str, ...]] = ("discrete", "multi-discrete", "continuous", "hybrid")
     acts_with = ("policy",)
     policy: Network
 
     @classmethod
     def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
-        return {"exploration": {"type": "Gaussian" if spaces.actions.kind == "continuous" else "Categorical"}}
+        return {"exploration": {"type": _DRAWN_BY.get(spaces.actions.kind, _CATEGORICAL)[0]}}
 
     @classmethod
     def output_kind(cls, spaces: Spaces) -> type[Output]:
-        return GaussianAction if spaces.actions.kind == "continuous" else ActionLogits
+        return _DRAWN_BY.get(spaces.actions.kind, _CATEGORICAL)[1]
 
     def actor_model(self, initial_log_std: float = 0.0) -> keras.Model:
         return self.body_model("actor", *self.actor_head(initial_log_std))
 
-    def actor_head(self, initial_log_std: float) -> list[keras.Layer]:
+    def actor_head(self, initial_log_std: float, *, bounds_log_std: bool = False) -> list[keras.Layer]:
+        actions = self.spaces.actions
+        values = actions.continuous.size if actions.continuous else 0
+        choices = actions.size if actions.selects is None else 1  # one network scores every item
         # A small last layer starts the policy near uniform (Andrychowicz et al., 2021).
-        head: list[keras.Layer] = [Dense(self.spaces.actions.size, gain=0.01, name="output")]
-        if self.spaces.actions.kind == "continuous":
-            head.append(SharedLogStd(initial_log_std, name="log_std"))
-        return head
+        head: list[keras.Layer] = [
+            Dense(choices * (1 + values) if actions.discrete else values, gain=0.01, name="output")
+        ]
+        if values:
+            head.append(SharedLogStd(initial_log_std, size=values, name="log_std"))
+        return [*head, BoundLogStd(size=values)] if values and bounds_log_std else head
 
     def critic_model(self) -> keras.Model:
         return self.body_model("critic", *self.critic_head())
@@ -60,26 +79,40 @@ class PolicyOptimizationAgent(Agent):
     def critic_head(self) -> list[keras.Layer]:
         return [Dense(1, gain=1.0, name="output")]
 
-    def body_model(self, name: str, *head: keras.Layer) -> keras.Model:
-        """The torso and the hidden layers, and then any `head`."""
+    def body_model(self, name: str, *head: keras.Layer, memory: int = 0) -> keras.Model:
+        """The torso and the hidden layers, and then any `head`. `memory` inputs follow the observation."""
         settings = of_critic(self.network_settings) if name == "critic" else self.network_settings
-        layers = [*self.torso_layers(), *hidden_layers(settings, gain=math.sqrt(2)), *head]
-        return stack(name, self.observation_shape, layers or [keras.layers.Activation("linear")])
+        torso, hidden = (
+            self.torso_layers(for_actions=name == "actor"),
+            hidden_layers(settings, gain=math.sqrt(2)),
+        )
+        if scores_items(torso):
+            layers = [*torso, *item_scorer([*hidden, head[0]]), *head[1:]]
+        else:
+            layers = [*torso, *hidden, *head]
+        return stack(
+            name, (self.observation_shape[0] + memory,), layers or [keras.layers.Activation("linear")]
+        )
 
     def distribution(self, outputs: tf.Tensor, mask: tf.Tensor | None) -> Distribution:
         """The actor's outputs, for learning."""
-        if self.spaces.actions.kind == "continuous":
+        actions = self.spaces.actions
+        if actions.kind == "continuous":
             return DiagonalGaussian(*tf.split(outputs, 2, axis=-1))
-        return Categorical(outputs, self.spaces.actions.sizes, mask)
+        values = actions.continuous.size if actions.continuous else 0
+        sizes = actions.sizes if actions.selects is None else [(outputs.shape[-1] - values) // (1 + values)]
+        return Hybrid(outputs, sizes, values, mask) if values else Categorical(outputs, sizes, mask)
 
     @cached_property
     def prediction(self) -> Prediction:
         actions = self.spaces.actions
         is_squashed = issubclass(self.output_kind(self.spaces), SquashedGaussianAction)
-        distribution = "squashed" if is_squashed else "gaussian" if actions.kind == "continuous" else "logits"
+        unsquashed = {"continuous": "gaussian", "hybrid": "hybrid"}.get(actions.kind, "logits")
+        size, distribution = (actions.continuous or actions).size, "squashed" if is_squashed else unsquashed
         if isinstance(model := getattr(self.policy, "model", None), actor_critic.RecurrentBody):
-            return RecurrentPolicy(actions.size, distribution, model.lstm.units)
-        return StochasticPolicy(actions.size, distribution)
+            kind = RecurrentPolicy if actions.selects is None else RecurrentSelection
+            return kind(size, distribution, model.lstm.units)
+        return StochasticPolicy(size, distribution)
 
     def predict(self, situation: Situation) -> Output:
         return self.prediction.predict(self, situation)
@@ -100,6 +133,7 @@ class OnPolicyAgent(PolicyOptimizationAgent):
     """Follows a policy gradient over fresh rollouts."""
 
     Settings: ClassVar[type[AgentSettings]] = OnPolicySettings
+    selects_items = True
     # Whether the objective allows for the policy having moved since it collected the rollout.
     reuses_rollouts: ClassVar[bool] = False
 
@@ -149,7 +183,7 @@ class OnPolicyAgent(PolicyOptimizationAgent):
         return standardized(batch.advantage, self.least_deviation(batch), self.row_weights(batch))
 
     def deviation(self, policy: Distribution) -> Signals:
-        return {"policy_std": tf.exp(policy.log_std)} if isinstance(policy, DiagonalGaussian) else {}
+        return {"policy_std": tf.exp(policy.log_std)} if isinstance(policy, DiagonalGaussian | Hybrid) else {}
 
 
 class AdvantageSettings(OnPolicySettings, ActorCriticSettings):
@@ -171,7 +205,13 @@ class AdvantageAgent(OnPolicyAgent):
 
     def build(self) -> None:
         actor_head, critic_head = self.actor_head(self.settings.initial_log_std), self.critic_head()
-        self.policy = actor_critic.network_of(self.network_settings, self.body_model, actor_head, critic_head)
+        self.policy = actor_critic.network_of(
+            self.network_settings,
+            self.body_model,
+            actor_head,
+            critic_head,
+            selects=self.spaces.actions.selects is not None,
+        )
         self.optimizer = self.make_optimizer(self.policy)
 
     def learning_rates(self, now: Now) -> tf.Tensor:
@@ -215,6 +255,8 @@ class AdvantageAgent(OnPolicyAgent):
 
     def bound_penalty(self, policy: Distribution) -> tf.Tensor | float:
         weight = self.settings.bound_weight
-        if isinstance(policy, DiagonalGaussian) and weight and self.spaces.actions.is_bounded:
-            return weight * bound_loss(policy.mean)
+        if isinstance(policy, DiagonalGaussian | Hybrid) and weight and self.spaces.actions.is_bounded:
+            return weight * (
+                policy.over_means(bound_loss) if isinstance(policy, Hybrid) else bound_loss(policy.mean)
+            )
         return 0.0

@@ -54,7 +54,7 @@ class PPOAgent(AdvantageAgent):
         }
         if spaces.actions.kind != "continuous":
             own["entropy_weight"] = 0.01
-        elif getattr(spaces.actions, "is_bounded", False):
+        if getattr(spaces.actions, "is_bounded", False):
             own |= {"initial_log_std": -0.7, "bound_weight": 0.1}
         return {"agent": own, "network": {"activation": "relu"}, "schedule": {"total_steps": 200_000}}
 

@@ -18,7 +18,7 @@ from coachlite.config.settings import Fraction, NonNegative, PositiveCount
 from coachlite.environments.spaces.description import Situation, Spaces
 from coachlite.learning.batch import Batch
 from coachlite.learning.optimizer import Signals
-from coachlite.networks.dense import Dense, stack
+from coachlite.networks.dense import Dense
 from coachlite.networks.network import Network
 from coachlite.objectives.temporal_difference import greedy_action, huber, td_target, value_of
 from coachlite.policy.exploration.outputs import EnsembleValues, Output
@@ -60,15 +60,14 @@ class BootstrappedDQNAgent(DQNAgent):
         return Network(self.q_model(per_action=self.settings.heads))
 
     def prior_model(self) -> keras.Model:
-        shape = self.spaces.actions.size, self.settings.heads
-        # An orthogonal matrix times this gain has entries whose deviation is `prior_scale`.
-        gain = self.settings.prior_scale * math.sqrt(max(_PRIOR_WIDTH, math.prod(shape)))
-        layers = [
-            Dense(_PRIOR_WIDTH, gain=math.sqrt(2), activation="relu", name="hidden_1"),
-            Dense(math.prod(shape), gain=gain, name="output"),
-            keras.layers.Reshape(shape),
-        ]
-        return stack("prior", self.observation_shape, layers)
+        def output(units: int) -> keras.Layer:
+            # An orthogonal matrix times this gain has entries whose deviation is `prior_scale`.
+            return Dense(
+                units, gain=self.settings.prior_scale * math.sqrt(max(_PRIOR_WIDTH, units)), name="output"
+            )
+
+        hidden = Dense(_PRIOR_WIDTH, gain=math.sqrt(2), activation="relu", name="hidden_1")
+        return self.plain_model("prior", [hidden], output, per_action=self.settings.heads)
 
     @cached_property
     def prediction(self) -> Prediction:

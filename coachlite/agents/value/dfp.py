@@ -120,7 +120,7 @@ class DFPAgent(ValueOptimizationAgent):
             actions=self.spaces.actions.size,
             per_action=len(settings.offsets) * (measured or 1),
             noise=self.noise,
-            torso=self.torso_layers(),
+            torso=self.torso_layers(for_actions=True),
         )
         self.predictor = Network(model)
         self.optimizer = self.make_optimizer(self.predictor)

@@ -1,5 +1,6 @@
 """Agents whose network gives a value for each discrete action."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -14,6 +15,8 @@ from coachlite.networks import dense
 from coachlite.networks.action_values import ValueNetworkSettings, action_value_model
 from coachlite.networks.network import Network
 from coachlite.networks.noisy import Noise
+from coachlite.networks.sets import layers_for_actions
+from coachlite.networks.torsos import torso_layers
 from coachlite.policy.exploration.outputs import ActionValues, Output
 from coachlite.policy.exploration.policies import Exploration
 from coachlite.policy.predictions import Prediction, Values
@@ -27,6 +30,7 @@ class ValueOptimizationAgent(Agent):
 
     NetworkSettings: ClassVar[type[dense.NetworkSettings]] = ValueNetworkSettings
     action_kinds = ("discrete",)
+    selects_items = True
     acts_with: ClassVar[tuple[str, ...]] = ("q",)
     q: Network
 
@@ -50,8 +54,19 @@ class ValueOptimizationAgent(Agent):
             actions=self.spaces.actions.size,
             per_action=per_action,
             noise=self.noise,
-            torso=self.torso_layers(),
+            torso=self.torso_layers(for_actions=True),
         )
+
+    def plain_model(
+        self, name: str, hidden: list[keras.Layer], output: Callable[[int], keras.Layer], per_action: int
+    ) -> keras.Model:
+        """Shaped as `q_model`, with no torso but for sets. `output` makes the last layer from its width."""
+        actions, item_hidden = self.spaces.actions, self.network_settings.item_hidden
+        torso = torso_layers(
+            "dense", self.spaces.observations, item_hidden=item_hidden, selects=actions.selects
+        )
+        layers = layers_for_actions(torso, hidden, output, actions=actions.size, per_action=per_action)
+        return dense.stack(name, self.observation_shape, layers)
 
     def q_network(self) -> Network:
         return Network(self.q_model())

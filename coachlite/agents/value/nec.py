@@ -42,6 +42,7 @@ class NECAgent(ValueOptimizationAgent):
     NetworkSettings = dense.NetworkSettings
     acts_with = ("embedding", "dictionaries")
     learns_from_real_returns = True
+    selects_items = False  # each action has a dictionary of its own
 
     @classmethod
     def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:

@@ -49,13 +49,11 @@ class Keyboard:
     def idle(self, mask: np.ndarray | None) -> Any:
         if mask is None or self._allows(mask, self._idle_action):
             return self._idle_action
-        return self._actions.decode(self._actions.best(mask, None))
+        first = np.zeros(np.size(self._actions.low), int).squeeze()
+        return self._actions.decode(self._actions.nearest_allowed(first, mask[None])[0])
 
     def _allows(self, mask: np.ndarray | None, action: Any) -> bool:
-        if mask is None:
-            return True
-        offsets = np.cumsum([0, *self._actions.sizes[:-1]])
-        return bool(mask[offsets + np.ravel(action) - np.ravel(self._actions.low)].all())
+        return mask is None or self._actions.allows(action, mask)
 
     def legend(self, *, with_idle: bool) -> str:
         keys_by_action: dict[str, list[str]] = {}
@@ -69,5 +67,9 @@ class Keyboard:
         return "\n".join(["Keys:", *(f"  {keys:{width}}  {action}" for keys, action in rows)])
 
     def _describe(self, action: Any) -> str:
-        name = self._descriptions.get(int(action)) if self._actions.kind == "discrete" else None
+        name = (
+            self._descriptions.get(int(action))
+            if self._actions.kind == "discrete" and not self._actions.has_parts
+            else None
+        )
         return f"action {action}" if name in (None, str(action)) else str(name)

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from coachlite.environments.spaces.actions import Actions, DiscreteActions
+from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.spaces.masks import KEY
+from coachlite.environments.spaces.nesting import leaves
 from coachlite.environments.spaces.observations import Observations, part_name, part_of
 from coachlite.errors import UserCodeError
 
@@ -92,7 +93,7 @@ class ActionSpaceCheck:
             return
         remedy = (
             "Declare every action once, and forbid some with a mask: info['action_mask'] or action_masks()."
-            if isinstance(self._actions, DiscreteActions)
+            if self._actions.discrete
             else "Masks serve only discrete actions: declare the widest bounds once, and clip in step."
         )
         raise UserCodeError(
@@ -109,11 +110,16 @@ def _extent(space: Any) -> tuple[Any, ...]:
         return space.n, space.start
     if isinstance(space, spaces.MultiDiscrete):
         return space.nvec.tobytes(), space.start.tobytes()
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return tuple((path, _extent(leaf)) for path, leaf in leaves(space))
     return (space.shape,) if isinstance(space, spaces.MultiBinary) else ()
 
 
 def _is_same(first: Actions, second: Actions) -> bool:
     """But for the dtype."""
-    return (first.kind, np.shape(first.low)) == (second.kind, np.shape(second.low)) and np.allclose(
+    forms = [
+        [(path, leaf.kind, np.shape(leaf.low)) for path, leaf in each.leaves] for each in (first, second)
+    ]
+    return forms[0] == forms[1] and np.allclose(
         [first.low, first.high], [second.low, second.high], rtol=1e-6, atol=0
     )

@@ -1,5 +1,6 @@
 """All that an agent knows of its environment."""
 
+import dataclasses
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.spaces.observations import Observations
+from coachlite.environments.spaces.sets import MAX_ITEMS, equally_wide, widened
 from coachlite.errors import PresetError
 
 
@@ -24,22 +26,27 @@ class Situation(NamedTuple):
     def with_rows(self, which: np.ndarray, others: "Situation") -> "Situation":
         """A copy, since a rollout may hold these arrays."""
         columns: Any = [None if column is None else column.copy() for column in self]
-        for column, rows in zip(columns, others, strict=True):
-            if column is not None:
-                column[which] = rows
+        for position, (column, rows) in enumerate(zip(columns, others, strict=True)):
+            if column is not None and rows is not None:
+                if column.shape[1:] != rows.shape[1:]:
+                    columns[position], rows = equally_wide([column, rows])
+                columns[position][which] = rows
         return Situation._make(columns)
 
 
-def stack(rows: tuple[np.ndarray | None, ...]) -> Any:
+def stack(rows: Any) -> Any:
     """A column of a `Situation` from its rows, or None for one that the environment lacks."""
-    return None if rows[0] is None else np.array(rows)
+    try:
+        return None if rows[0] is None else np.array(rows)
+    except ValueError:
+        return np.array(equally_wide(rows))
 
 
 @dataclass(frozen=True)
 class Spaces:
     observations: Observations
-    actions: Any  # DiscreteActions or ContinuousActions
-    masked: bool = False
+    actions: Any  # DiscreteActions, ContinuousActions or HybridActions
+    masked: bool = False  # by the environment. An action that selects an item has a mask in any case
     measurements_size: int = 0
     unfiltered: list[dict[str, Any]] | None = None  # the observation's parts before `env.filters` change them
     mask_in_observation: bool = False  # so that a policy needs no other input for it
@@ -52,11 +59,14 @@ class Spaces:
             "measurements_size": self.measurements_size,
             "unfiltered": self.unfiltered,
             "mask_in_observation": self.mask_in_observation,
+            **({"max_items": self.observations.max_items} if self.observations.sets else {}),
         }
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Spaces":
-        observations, actions = Observations(state["observations"]), Actions.described(state["actions"])
+        max_items = state.get("max_items", MAX_ITEMS)
+        observations = Observations(state["observations"], max_items=max_items)
+        actions = Actions.described(state["actions"], max_items)
         return cls(
             observations,
             actions,
@@ -65,6 +75,25 @@ class Spaces:
             state.get("unfiltered"),
             state.get("mask_in_observation", False),
         )
+
+    def with_max_items(self, max_items: int) -> "Spaces":
+        observations = self.observations.replace(max_items=max_items)
+        actions = Actions.described(self.actions.description, max_items)
+        return dataclasses.replace(self, observations=observations, actions=actions)
+
+    def growing(self) -> "Spaces":
+        """For playing without learning, where a set may have any size."""
+        if not self.observations.sets:
+            return self
+        return dataclasses.replace(self, observations=self.observations.replace(grows=True))
+
+    def trimmed(self, situation: Situation) -> Situation:
+        """Without the slots that are empty in every row, so that padding costs a network nothing."""
+        observation, mask = situation.observation, situation.action_mask
+        slots = max(self.observations.most_items(observation), 1)
+        if self.actions.selects is not None and mask is not None:
+            mask = widened(mask[:, :slots], slots)
+        return Situation(observation[:, : self.observations.width(slots)], mask, *situation[2:])
 
     def require_same(self, observations: Observations, actions: Actions, other: str) -> None:
         if observations.parts != self.observations.parts:

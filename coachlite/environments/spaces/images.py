@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 # The shortest side of an image that each convolutional torso can take.
 LEAST_SIDE = {"nature": 36, "impala": 1, "small": 1}
+FLAT_TORSOS = "dense", "set"  # which take the ordinary parts of an observation as flat numbers
 
 
 class Layout(NamedTuple):

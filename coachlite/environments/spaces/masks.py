@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
 from coachlite.environments.spaces.actions import Actions
+from coachlite.errors import PresetError, UserCodeError
 
 KEY = "action_mask"  # in `info`, and in a Dict observation
 METHOD = "action_masks"  # sb3-contrib's name
@@ -32,16 +32,22 @@ class MaskReader:
         info: dict[str, Any],
         *,
         frames: int,
+        selects: bool = False,
     ) -> None:
         self.source: str | None = None
         self.warnings: list[str] = []
         self._method: Any = method
+        self._selects = selects  # so that a mask may be of any length
         if info.get(KEY) is not None:
             self.source = "info"
-        elif isinstance(action_space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
-            self._size = Actions.of(action_space).size
+        elif actions := _with_choices(action_space):
+            self._actions, self._size = actions, actions.size
             if method and self._method_fits():
                 self.source = "method"
+            elif selects or actions.has_parts:
+                mask = given_mask(observation)
+                is_there = mask is not None and self._is_readable(f"observation[{KEY!r}]", mask)
+                self.source = "observation" if is_there else None
             elif found := mask_entries(observation):
                 self.source = "observation" if self._fits(f"observation[{KEY!r}]", found, frames) else None
 
@@ -50,7 +56,20 @@ class MaskReader:
             mask = self._method()
         except NotImplementedError:
             return False
+        if self._selects or self._actions.has_parts:
+            return self._is_readable(f"{METHOD}()", mask)
         return mask is None or self._fits(f"{METHOD}()", sum(map(len, _arrays(mask))))
+
+    def _is_readable(self, name: str, mask: Any) -> bool:
+        try:
+            if not self._selects:
+                self._actions.encode_mask(mask, episode_over=True)
+        except UserCodeError as error:
+            self.warnings.append(
+                f"{name} is not used as a mask: {error}. Mend it, or set env.action_mask to info."
+            )
+            return False
+        return True
 
     def _fits(self, name: str, entries: int, frames: int = 1) -> bool:
         if entries != frames * self._size:
@@ -62,7 +81,8 @@ class MaskReader:
 
     def read(self, observation: Any, info: dict[str, Any], *, episode_over: bool = False) -> Any:
         if self.source == "observation":
-            return mask_in(observation, self._size)
+            is_as_given = self._selects or self._actions.has_parts
+            return given_mask(observation) if is_as_given else mask_in(observation, self._size)
         if self.source != "method":
             return info.get(KEY)
         if not episode_over:
@@ -73,6 +93,30 @@ class MaskReader:
         return None
 
 
+def _with_choices(action_space: Any) -> Any:
+    """None for continuous actions, and for a space that only a wrapper makes usable."""
+    try:
+        actions = Actions.of(action_space)
+    except PresetError:
+        return None
+    return actions if actions.discrete else None
+
+
+def given_mask(observation: Any) -> Any:
+    """As the observation holds it, for actions that have parts or select an item."""
+    return observation.get(KEY) if isinstance(observation, Mapping) else None
+
+
+def mask_row(masks: Any, row: int) -> Any:
+    """One copy's, from arrays with a first axis for the copies, which may stand in dicts and tuples."""
+    if isinstance(masks, Mapping):
+        has_own = [key for key in masks if f"_{key}" not in masks or masks[f"_{key}"][row]]
+        return {key: mask_row(masks[key], row) for key in has_own if not str(key).startswith("_")}
+    if isinstance(masks, tuple):
+        return tuple(mask_row(part, row) for part in masks)
+    return None if masks is None else masks[row]
+
+
 def holds_mask(part: dict[str, Any]) -> bool:
     """Whether this part of an observation space lies under the mask's key."""
     return bool(part["path"][:1] == [KEY])
@@ -80,7 +124,7 @@ def holds_mask(part: dict[str, Any]) -> bool:
 
 def mask_entries(observation: Any) -> int:
     """How many values the observation has under the mask's key. Those of a Dict have no agreed order."""
-    mask = observation.get(KEY) if isinstance(observation, Mapping) else None
+    mask = given_mask(observation)
     return 0 if mask is None or isinstance(mask, Mapping) else sum(map(len, _arrays(mask)))
 
 

@@ -1,17 +1,24 @@
-"""Any observation of fixed size, as the one flat array that agents see."""
+"""Any observation, as the one flat array that agents see."""
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from coachlite.environments.spaces.nesting import leaves, subscripts
+from coachlite.environments.spaces.sets import MAX_ITEMS, ItemSet, equally_wide, too_many_items
 from coachlite.errors import PresetError, UserCodeError
 
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _DTYPES = {"numbers": np.float32, "choices": np.float64, "image": None}
+_INSTEAD = {
+    spaces.Graph: "Give its nodes, and its edges if they matter, each as a Sequence in a Dict.",
+    spaces.Text: "Give a Discrete if there are few texts, and otherwise their embedding as a Box.",
+    spaces.OneOf: "Give a Dict with a Discrete for which one it is, and a part for each, filled with zeros.",
+}
 
 
 class Observations:
@@ -19,34 +26,83 @@ class Observations:
 
     `parts` is plain data, so that a checkpoint can rebuild this without the environment. Replay stores the
     images of a `framed` observation frame by frame. One that holds nothing else is encoded as bytes, and
-    `scaled` only just before a network sees it.
+    `scaled` only just before a network sees it. Sets follow the `ordinary` parts, in `max_items` slots.
     """
 
     def __init__(
-        self, parts: list[dict[str, Any]], *, framed: bool = False, flags: Sequence[list[Any]] = ()
+        self,
+        parts: list[dict[str, Any]],
+        *,
+        framed: bool = False,
+        flags: Sequence[list[Any]] = (),
+        max_items: int = MAX_ITEMS,
+        grows: bool = False,
     ) -> None:
-        """`flags` are the paths of the parts that are declared to hold only 0 and 1."""
-        self.parts = parts
-        self.framed = framed
-        self.flags = flags
-        sizes = (sum(part["sizes"]) if "sizes" in part else math.prod(part["shape"]) for part in parts)
+        """`flags` are the paths of the parts that are declared to hold only 0 and 1.
+
+        With `grows`, a set of more than `max_items` makes a wider array, and no error.
+        """
+        self.parts, self.framed, self.flags, self.max_items, self.grows = (
+            parts,
+            framed,
+            flags,
+            max_items,
+            grows,
+        )
+        self.ordinary = [part for part in parts if part["kind"] != "set"]
+        sizes = (
+            sum(part["sizes"]) if "sizes" in part else math.prod(part["shape"]) for part in self.ordinary
+        )
         edges = [0, *itertools.accumulate(sizes)]
-        self.shape = (edges[-1],)
-        # Each part, with where it stands in the flat array.
-        self.spans = list(zip(parts, itertools.starmap(slice, itertools.pairwise(edges)), strict=True))
+        # Each ordinary part, with where it stands in the flat array.
+        self.spans = list(
+            zip(self.ordinary, itertools.starmap(slice, itertools.pairwise(edges)), strict=True)
+        )
+        self.ordinary_size, self.slot_size = edges[-1], 0
+        self.sets: list[ItemSet] = []
+        for part in (part for part in parts if part["kind"] == "set"):
+            depth = len(part["path"])
+            own_flags = [path[depth:] for path in flags if path[:depth] == part["path"]]
+            self.sets.append(ItemSet(part, Observations(part["items"], flags=own_flags), self.slot_size))
+            self.slot_size = self.sets[-1].values.stop
+        self.shape = (self.width(max_items),)
         is_bytes = framed and all(part["kind"] == "image" for part in parts)
         self.dtype: Any = np.uint8 if is_bytes else np.float32
         is_plain = parts == [{"path": [], "kind": "numbers", "shape": [edges[-1]]}]
         self._plain_shape = self.shape if is_plain else None  # the usual space, which needs only a copy
 
     @classmethod
-    def of(cls, space: spaces.Space[Any]) -> "Observations":
-        leaves = list(_leaves(space, []))
-        flags = [path for path, leaf in leaves if _holds_flags(leaf) or path == ["action_mask"]]
-        observations = cls([_part(leaf, path) for path, leaf in leaves], flags=flags)
-        if not observations.shape[0]:
+    def of(cls, space: spaces.Space[Any], *, max_items: int = MAX_ITEMS) -> "Observations":
+        parts = [_part(leaf, path) for path, leaf in leaves(space)]
+        observations = cls(parts, flags=_flag_paths(space), max_items=max_items)
+        if not (observations.shape[0] and all(each.items.shape[0] for each in observations.sets)):
             raise PresetError(f"the observation space {space} is empty")
         return observations
+
+    def replace(self, **changes: Any) -> "Observations":
+        own = {name: getattr(self, name) for name in ("parts", "framed", "flags", "max_items", "grows")}
+        return Observations(**own | changes)
+
+    def width(self, slots: int) -> int:
+        """Of the flat array, if it has so many slots."""
+        return self.ordinary_size + slots * self.slot_size
+
+    def slots(self, encoded: np.ndarray) -> np.ndarray:
+        """A view of the sets, as [..., slot, value]."""
+        count = (encoded.shape[-1] - self.ordinary_size) // self.slot_size
+        return encoded[..., self.ordinary_size :].reshape(*encoded.shape[:-1], count, self.slot_size)
+
+    def set_at(self, path: list[Any]) -> ItemSet:
+        return next(each for each in self.sets if each.part["path"] == path)
+
+    def present(self, encoded: np.ndarray, path: list[Any]) -> np.ndarray:
+        """For each slot, whether the set at `path` has an item there."""
+        return encoded[..., self.ordinary_size + self.set_at(path).marker :: self.slot_size] != 0
+
+    def most_items(self, encoded: np.ndarray) -> int:
+        """In any set of any of these observations."""
+        rows, first, step = encoded.reshape(-1, encoded.shape[-1]), self.ordinary_size, self.slot_size
+        return int(max(np.count_nonzero(rows[:, first + each.marker :: step].any(0)) for each in self.sets))
 
     def encode(self, observation: Any) -> np.ndarray:
         """Always a copy, since an environment may reuse its array."""
@@ -55,6 +111,9 @@ class Observations:
                 return observation.copy()
             if observation.dtype is _FLOAT64:
                 return observation.astype(_FLOAT32)
+        if self.sets:
+            ordinary = [self._encode(part, _values(part, observation)) for part in self.ordinary]
+            return self._with_sets(ordinary, [sequence_of(observation, each.part) for each in self.sets])
         if len(self.parts) == 1:
             return self._encode(self.parts[0], _values(self.parts[0], observation))
         return np.concatenate([self._encode(part, _values(part, observation)) for part in self.parts])
@@ -62,10 +121,30 @@ class Observations:
     def encode_batch(self, observations: Any, count: int, rows: np.ndarray | None = None) -> np.ndarray:
         """A vector environment's, in which each part has a first axis for the copies: all, or some `rows`."""
         encoded = []
-        for part in self.parts:
+        for part in self.ordinary:
             values = _values(part | {"shape": [count, *part["shape"]]}, observations).reshape(count, -1)
             encoded.append(self._encode(part, values if rows is None else values[rows]))
+        if self.sets:
+            batches = [_sequences_of(observations, each, count) for each in self.sets]
+            joined = [
+                self._with_sets([part[position] for part in encoded], [batch[row] for batch in batches])
+                for position, row in enumerate(range(count) if rows is None else rows)
+            ]
+            return np.array(equally_wide(joined) if self.grows else joined)
         return encoded[0] if len(encoded) == 1 else np.concatenate(encoded, 1)
+
+    def _with_sets(self, ordinary: list[np.ndarray], sequences: list[Any]) -> np.ndarray:
+        members = [each.encode(sequence) for each, sequence in zip(self.sets, sequences, strict=True)]
+        encoded = np.zeros(self.width(max(self.max_items, *map(len, members))), np.float32)
+        for (_, span), values in zip(self.spans, ordinary, strict=True):
+            encoded[span] = values
+        slots = self.slots(encoded)
+        for each, items in zip(self.sets, members, strict=True):
+            if len(items) > self.max_items and not self.grows:
+                raise UserCodeError(too_many_items(each.name, len(items), self.max_items))
+            slots[: len(items), each.marker] = 1
+            slots[: len(items), each.values] = items
+        return encoded
 
     def _encode(self, part: dict[str, Any], values: np.ndarray) -> np.ndarray:
         """The part's values lie along the last axis."""
@@ -85,9 +164,14 @@ class Observations:
         return values if self.dtype is np.uint8 else scaled(values)
 
     def __str__(self) -> str:
-        return ", ".join(
-            f"{part_name(part)} {part['kind']} {part.get('sizes', part['shape'])}" for part in self.parts
-        )
+        return ", ".join(part_name(part) + _summary(part) for part in self.parts)
+
+
+def _summary(part: dict[str, Any]) -> str:
+    if part["kind"] != "set":
+        return f" {part['kind']} {part.get('sizes', part['shape'])}"
+    items = ", ".join(f"item{subscripts(each['path'])}{_summary(each)}" for each in part["items"])
+    return f" {'stacked ' * part.get('stacked', False)}set of ({items})"
 
 
 def scaled(encoded: np.ndarray) -> np.ndarray:
@@ -100,14 +184,6 @@ def choices(space: spaces.Discrete[Any] | spaces.MultiDiscrete) -> dict[str, Any
     return {"sizes": np.ravel(sizes).tolist(), "starts": np.ravel(space.start).tolist()}
 
 
-def _leaves(space: Any, path: list[Any]) -> Iterator[tuple[list[Any], Any]]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, inner in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            yield from _leaves(inner, [*path, key])
-    else:
-        yield path, space
-
-
 def _part(space: Any, path: list[Any]) -> dict[str, Any]:
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return {"path": path, "kind": "choices", "shape": list(space.shape or ()), **choices(space)}
@@ -115,11 +191,22 @@ def _part(space: Any, path: list[Any]) -> dict[str, Any]:
         is_bytes = isinstance(space, spaces.Box) and space.dtype == np.uint8 and np.all(space.high == 255)
         kind = "image" if is_bytes and len(space.shape) > 1 else "numbers"
         return {"path": path, "kind": kind, "shape": list(space.shape)}
+    if isinstance(space, spaces.Sequence):
+        items = [_part(leaf, inner) for inner, leaf in leaves(space.feature_space)]
+        if any(each["kind"] == "set" for each in items):
+            raise PresetError(
+                f"the items of observation{subscripts(path)} hold a Sequence, but must have a fixed size. "
+                "Make that a set of its own, whose items say what they belong to."
+            )
+        # Only there does the value itself not show whether it is stacked.
+        stacked = {"stacked": True} if space.stack and isinstance(space.feature_space, spaces.Tuple) else {}
+        return {"path": path, "kind": "set", "shape": [], "items": items, **stacked}
     refuse_old_gym(space)
-    raise PresetError(
-        f"observations of the space {space!r:.80} are not supported. Use Gymnasium's Box, Discrete, "
-        "MultiDiscrete or MultiBinary, or a Tuple or Dict of them, which all have a fixed size."
+    usual = (
+        "Use Gymnasium's Box, Discrete, MultiDiscrete, MultiBinary or Sequence, or a Tuple or Dict of them."
     )
+    advice = next((text for kind, text in _INSTEAD.items() if isinstance(space, kind)), usual)
+    raise PresetError(f"observations of the space {space!r:.80} are not supported. {advice}")
 
 
 def refuse_old_gym(space: Any) -> None:
@@ -129,6 +216,17 @@ def refuse_old_gym(space: Any) -> None:
             f"the space {space!r:.80} comes from the old `gym` package. Use gymnasium.spaces, which has the "
             "same classes: write `import gymnasium as gym` and `from gymnasium import spaces`."
         )
+
+
+def _flag_paths(space: Any) -> list[list[Any]]:
+    """Those within a set go on from the set's own path."""
+    paths = []
+    for path, leaf in leaves(space):
+        if isinstance(leaf, spaces.Sequence):
+            paths += [path + inner for inner in _flag_paths(leaf.feature_space)]
+        elif _holds_flags(leaf) or path == ["action_mask"]:
+            paths.append(path)
+    return paths
 
 
 def _holds_flags(space: Any) -> bool:
@@ -142,7 +240,7 @@ def _holds_flags(space: Any) -> bool:
 
 
 def part_name(part: dict[str, Any]) -> str:
-    return "observation" + "".join(f"[{key!r}]" for key in part["path"])
+    return "observation" + subscripts(part["path"])
 
 
 def part_of(observation: Any, part: dict[str, Any], dtype: Any = None, convert: Any = np.asarray) -> Any:
@@ -153,6 +251,18 @@ def part_of(observation: Any, part: dict[str, Any], dtype: Any = None, convert: 
         return convert(observation, dtype)
     except (KeyError, IndexError, TypeError, ValueError) as error:
         raise UserCodeError(f"{part_name(part)} does not fit the observation space: {error!r}") from None
+
+
+def sequence_of(observation: Any, part: dict[str, Any]) -> Any:
+    """A set, as it was given."""
+    return part_of(observation, part, convert=lambda value, _: value)
+
+
+def _sequences_of(observations: Any, item_set: ItemSet, count: int) -> Any:
+    sequences = sequence_of(observations, item_set.part)
+    if not (isinstance(sequences, tuple | list | np.ndarray) and len(sequences) == count):
+        raise UserCodeError(f"{item_set.name} must be a tuple with a sequence for each of {count} copies")
+    return sequences
 
 
 def _values(part: dict[str, Any], observation: Any) -> np.ndarray:
@@ -180,6 +290,10 @@ def _one_hot(part: dict[str, Any], values: np.ndarray) -> np.ndarray:
 
 
 def _one_hot_rows(part: dict[str, Any], values: np.ndarray) -> np.ndarray:
+    if len(part["sizes"]) == 1:  # as for the items of a set at every step, and several times quicker
+        flags = values == np.arange(part["starts"][0], part["starts"][0] + part["sizes"][0])
+        if np.count_nonzero(flags) == len(values):
+            return flags.astype(np.float32)
     positions, sizes = values - part["starts"], part["sizes"]
     fits = ((positions >= 0) & (positions < sizes) & (positions == np.rint(positions))).all(1)
     if not fits.all():

@@ -15,7 +15,11 @@ from coachlite.environments.tasks.pricing import Tickets
 from coachlite.environments.tasks.process_control import Fermenter, Reactor
 from coachlite.environments.tasks.queueing import Autoscaler, Dispatch
 from coachlite.environments.tasks.routing import Courier
+from coachlite.environments.tasks.scheduling import Milling, PaintShop
 
 # Defaults are chosen on the first half, and the second shows how they carry over.
 TUNING = Inventory, Battery, Reactor, Tickets, Bearing, Courier
 HELD_OUT = Pharmacy, Reservoir, Fermenter, Autoscaler, Dispatch, Gearbox
+# An action with parts, and a set to choose from. The defaults for such spaces were chosen on these.
+STRUCTURED = Milling, PaintShop
+SUITE = *TUNING, *HELD_OUT, *STRUCTURED

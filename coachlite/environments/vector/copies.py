@@ -100,7 +100,8 @@ class LocalCopies:
                 env = open_copy(parameters, index + (evaluates and evaluation_index(parameters)), self._phase)
                 on_failure.callback(close_or_warn, env.close)
             name = "The evaluation's environment" if evaluates else f"Environment {index}"
-            runner = Runner(env, parameters.spaces, name, trains=not evaluates)
+            spaces = parameters.spaces.growing() if evaluates else parameters.spaces
+            runner = Runner(env, spaces, name, trains=not evaluates)
             if index not in self._spectators and is_watched(parameters, index, self._phase):
                 viewing: Any = (
                     EvaluationViewing(env, parameters) if evaluates else TrainingViewing(parameters)
@@ -122,7 +123,9 @@ class LocalCopies:
 
     def step(self, copies: np.ndarray, actions: np.ndarray) -> TimeStep:
         outcomes, reasons = [], {}
-        taken = actions.each() if isinstance(actions, Decoded) else self._actions.decode_each(actions)
+        taken = (self._actions.for_each if isinstance(actions, Decoded) else self._actions.decode_each)(
+            actions
+        )
         for index, action in zip(copies.tolist(), taken, strict=True):
             runner = self.runners[index]
             try:

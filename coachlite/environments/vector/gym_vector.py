@@ -16,9 +16,10 @@ from coachlite.environments import batched
 from coachlite.environments.kpis import BatchKpis
 from coachlite.environments.methods import offers_state
 from coachlite.environments.runner import blamed_on, logged_numbers
-from coachlite.environments.spaces.actions import Actions, Decoded
+from coachlite.environments.spaces.actions import Decoded
 from coachlite.environments.spaces.description import Situation, Spaces
-from coachlite.environments.spaces.observations import Observations
+from coachlite.environments.spaces.selection import encodings_of
+from coachlite.environments.spaces.sets import equally_wide
 from coachlite.environments.types import settings_of_copy
 from coachlite.environments.vector.copies import close_or_warn
 from coachlite.environments.vector.reader import BatchReader
@@ -55,7 +56,7 @@ class GymVector:
         restarts: Restarts | None = None,
     ) -> None:
         self.settings, self.seed = parameters.env, parameters.seed
-        self.spaces: Spaces = parameters.spaces
+        self.spaces: Spaces = parameters.spaces.growing() if phase is RunPhase.TEST else parameters.spaces
         self.name = "The evaluation's environment" if phase is RunPhase.TEST else "The environment"
         self.num_envs, self._phase, self._index = num_envs, phase, index
         self.is_amid_step = self.lacks_own_state = False
@@ -79,7 +80,7 @@ class GymVector:
             env: Any = batched.make_batched(settings, self.num_envs)
         self.env, self._is_open = env, True
         try:
-            declared = Observations.of(env.single_observation_space), Actions.of(env.single_action_space)
+            declared = encodings_of(env.single_observation_space, env.single_action_space, settings)
             self.spaces.require_same(*declared, self.name.lower())
         except PresetError:
             self.close()
@@ -150,10 +151,8 @@ class GymVector:
         return step
 
     def _step(self, actions: np.ndarray) -> TimeStep:
-        is_decoded = isinstance(actions, Decoded)
-        result = self.env.step(
-            np.asarray(actions) if is_decoded else self.spaces.actions.decode_batch(actions)
-        )
+        decoded = actions if isinstance(actions, Decoded) else self.spaces.actions.decode_batch(actions)
+        result = self.env.step(self.spaces.actions.for_vector(decoded))
         observation, reward, terminated, truncated, info = batched.checked_step(result, self.env, self._mode)
         self._raw = observation
         autoreset = self._ended if self._mode is AutoresetMode.NEXT_STEP else None
@@ -176,7 +175,7 @@ class GymVector:
                 final = self._read.finals(info, self._situation, ended, is_needed=cut)
                 reached, final_info = latest.with_rows(ended, final), batched.final_info(info)
                 self._read.check_finals(
-                    *(each.observation[cut] for each in (self._situation, reached, latest))
+                    *equally_wide([each.observation[cut] for each in (self._situation, reached, latest)])
                 )
         else:
             # A step that only resets is an episode of its own, so that no return runs through it.

@@ -8,10 +8,11 @@ import numpy as np
 
 from coachlite.config.sections import EnvSettings
 from coachlite.environments import batched
-from coachlite.environments.spaces.actions import DiscreteActions
 from coachlite.environments.spaces.checks import ActionSpaceCheck, ObservationCheck
-from coachlite.environments.spaces.description import Situation, Spaces
-from coachlite.environments.spaces.masks import KEY, LATE_MASK, mask_in
+from coachlite.environments.spaces.description import Situation, Spaces, stack
+from coachlite.environments.spaces.masks import KEY, LATE_MASK, given_mask, mask_in, mask_row
+from coachlite.environments.spaces.selection import item_mask
+from coachlite.environments.spaces.sets import equally_wide
 from coachlite.errors import PresetError, UserCodeError
 
 log = logging.getLogger(__name__)
@@ -24,7 +25,7 @@ class BatchReader:
 
     def __init__(self, env: Any, spaces: Spaces, settings: EnvSettings) -> None:
         self.env, self.spaces = env, spaces
-        checks = settings.check_spaces
+        checks, self._selects = settings.check_spaces, spaces.actions.selects is not None
         self._check_observation = ObservationCheck(spaces.observations) if checks else None
         self._check_actions = ActionSpaceCheck(env.single_action_space) if checks else None
         finds_masks = spaces.masked and settings.action_mask == "auto"
@@ -46,23 +47,22 @@ class BatchReader:
         spaces, count = self.spaces, self.env.num_envs
         if self._check_observation:
             self._check_observation(observation)
-        if self._check_actions and not spaces.masked:
+        if self._check_actions and not (spaces.masked or self._selects):
             self._check_actions(self.env.single_action_space)
-        mask = self._masks(observation, info, over)
+        encoded = spaces.observations.encode_batch(observation, count)
+        mask = self._masks(observation, encoded, info, over)
         measurements = None
         if spaces.measurements_size:
             measurements = np.array(info["measurements"], np.float32).reshape(count, -1)
-        situation = Situation(
-            spaces.observations.encode_batch(observation, count), mask, measurements, starts
-        )
-        return _finite(situation)
+        return _finite(Situation(encoded, mask, measurements, starts))
 
     def after_masked_reset(
         self, observation: Any, info: dict[str, Any], before: Situation, ended: np.ndarray
     ) -> Situation:
         """The rows of the copies that were reset."""
         now = self(observation, info, starts=ended, over=~ended)
-        if not np.array_equal(now.observation[~ended], before.observation[~ended]):
+        after, earlier = equally_wide([now.observation[~ended], before.observation[~ended]])
+        if not np.array_equal(after, earlier):
             self._warn(
                 "The vector environment's reset changed the observations of copies that are not in "
                 "options['reset_mask']. If it resets those too, learning will be wrong."
@@ -74,20 +74,32 @@ class BatchReader:
             self._warnings.add(message)
             log.warning(message)
 
-    def _masks(self, observation: Any, info: dict[str, Any], is_idle: np.ndarray) -> np.ndarray | None:
+    def _masks(
+        self, observation: Any, encoded: np.ndarray, info: dict[str, Any], is_idle: np.ndarray
+    ) -> np.ndarray | None:
         actions, given = self.spaces.actions, info.get(KEY)
         if self._gave_masks is None:
             self._gave_masks = given is not None
-        if not self.spaces.masked:
-            if given is not None and not self._gave_masks and isinstance(actions, DiscreteActions):
+        if not (self.spaces.masked or self._selects):
+            if given is not None and not self._gave_masks and actions.discrete:
                 raise PresetError(LATE_MASK)
             return None
         if not self._gave_masks and self._mask_method and not self.spaces.mask_in_observation:
             given = self._mask_method()
         elif not self._gave_masks and self._reads_observation and isinstance(observation, Mapping):
             given = observation.get(KEY)
+            if self._selects and isinstance(given, tuple) and not actions.has_parts:  # a batch of Sequences
+                given = list(given)
+        if self._selects:
+            is_given = np.broadcast_to(info.get(f"_{KEY}", True), len(encoded))
+            owns = (mask_row(given, row) if is_given[row] else None for row in range(len(encoded)))
+            rows: Any = zip(encoded, owns, is_idle, strict=True)
+            return np.array([item_mask(self.spaces, row, own, episode_over=idle) for row, own, idle in rows])
         if given is None:
             return np.ones((len(is_idle), actions.size), bool)
+        if isinstance(given, Mapping) and not _has_plain_arrays(given):
+            is_given = np.broadcast_to(info.get(f"_{KEY}", True), len(encoded))
+            given = [mask_row(given, row) if is_given[row] else None for row in range(len(encoded))]
         if batched.is_list_of_rows(given):
             rows = zip(given, is_idle, strict=True)
             return np.array([actions.encode_mask(row, episode_over=idle) for row, idle in rows])
@@ -103,25 +115,36 @@ class BatchReader:
         spaces, last = self.spaces, before.rows(ended)
         observations, infos = batched.final_observations(info, is_needed), info.get("final_info")
         if batched.is_list_of_rows(observations):
-            for position, row in enumerate(ended.tolist()):
-                if observations[row] is not None or is_needed[row]:
-                    last.observation[position] = spaces.observations.encode(observations[row])
+            encoded = [
+                spaces.observations.encode(observations[row])
+                if observations[row] is not None or is_needed[row]
+                else earlier
+                for earlier, row in zip(last.observation, ended.tolist(), strict=True)
+            ]
+            last = last._replace(observation=stack(encoded))
         elif observations is not None:
-            last.observation[:] = spaces.observations.encode_batch(observations, self.env.num_envs, ended)
+            last = last._replace(
+                observation=spaces.observations.encode_batch(observations, self.env.num_envs, ended)
+            )
+        masks = []
         if last.action_mask is not None or last.measurements is not None:
             for position, row in enumerate(ended.tolist()):
                 own = {} if infos is None else batched.row_of(infos, row)
                 if last.action_mask is not None:
                     mask = own.get(KEY, self._final_mask(observations, row))
-                    if mask is None and is_needed[row]:
+                    if mask is None and is_needed[row] and spaces.masked:
                         self._warn(
                             "A truncated episode's last mask is unknown, so every action counts as allowed "
                             "there. Give it in info['final_info']['action_mask']."
                         )
-                    last.action_mask[position] = spaces.actions.encode_mask(mask, episode_over=True)
+                    masks.append(
+                        item_mask(spaces, last.observation[position], mask, episode_over=True)
+                        if self._selects
+                        else spaces.actions.encode_mask(mask, episode_over=True)
+                    )
                 if last.measurements is not None and "measurements" in own:
                     last.measurements[position] = np.ravel(own["measurements"])
-        return _finite(last)
+        return _finite(last._replace(action_mask=np.array(masks)) if masks else last)
 
     def check_finals(self, before: np.ndarray, final: np.ndarray, first: np.ndarray) -> None:
         """The observations around the last step of truncated episodes, and the first of the next ones."""
@@ -135,13 +158,27 @@ class BatchReader:
                 "overwrites that array, copy it first, or learning will be wrong."
             )
 
-    def _final_mask(self, observations: Any, row: int) -> np.ndarray | None:
-        if observations is None or not self.spaces.mask_in_observation:
+    def _final_mask(self, observations: Any, row: int) -> Any:
+        actions = self.spaces.actions
+        is_as_given = (
+            (self._selects or actions.has_parts) and self._reads_observation and not self._gave_masks
+        )
+        if observations is None or not (self.spaces.mask_in_observation or is_as_given):
             return None
         is_rows = batched.is_list_of_rows(observations)
-        return mask_in(
-            observations[row] if is_rows else batched.row_of(observations, row), self.spaces.actions.size
+        if is_as_given:
+            return given_mask(observations[row]) if is_rows else mask_row(given_mask(observations), row)
+        return mask_in(observations[row] if is_rows else batched.row_of(observations, row), actions.size)
+
+
+def _has_plain_arrays(masks: Any) -> bool:
+    """Gymnasium's vectors keep a copy's tuple or None as an object, and mark under `_key` who has `key`."""
+    if isinstance(masks, Mapping):
+        return all(
+            np.all(part) if str(key).startswith("_") else _has_plain_arrays(part)
+            for key, part in masks.items()
         )
+    return not batched.is_list_of_rows(masks)
 
 
 def _finite(situation: Situation) -> Situation:

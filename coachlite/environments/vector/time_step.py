@@ -8,6 +8,7 @@ import numpy as np
 
 from coachlite.environments.runner import Outcome
 from coachlite.environments.spaces.description import Situation, stack
+from coachlite.environments.spaces.sets import equally_wide
 
 _NO_ROWS = np.zeros(0, np.intp)
 
@@ -32,7 +33,7 @@ class TimeStep(NamedTuple):
             *outcomes, strict=True
         )
         seen = (
-            observations[0][None] if len(infos) == 1 else np.array(observations),
+            observations[0][None] if len(infos) == 1 else stack(observations),
             stack(masks),
             stack(measurements),
         )
@@ -50,7 +51,7 @@ class TimeStep(NamedTuple):
         offsets = np.cumsum([0, *(len(part.reward) for part in parts[:-1])]).tolist()
         placed = list(zip(offsets, parts, strict=True))
         columns: Any = zip(*(part[: cls._fields.index("ended")] for part in parts), strict=True)
-        arrays: Any = [None if pieces[0] is None else np.concatenate(pieces) for pieces in columns]
+        arrays: Any = [None if pieces[0] is None else _joined(pieces) for pieces in columns]
         arrays.append(np.concatenate([offset + part.ended for offset, part in placed]))
         arrays.append({offset + row: info for offset, part in placed for row, info in part.info.items()})
         return cls(*arrays)
@@ -83,6 +84,10 @@ class TimeStep(NamedTuple):
 
     def situation(self, episode_start: np.ndarray) -> Situation:
         return Situation(self.observation, self.action_mask, self.measurements, episode_start)
+
+
+def _joined(pieces: Sequence[np.ndarray]) -> np.ndarray:
+    return np.concatenate(equally_wide(pieces) if pieces[0].ndim > 1 else pieces)
 
 
 @functools.cache

@@ -39,7 +39,12 @@ def with_filters(env: Env, settings: FilterSettings, *, check_spaces: bool = Fal
             "filters.crop, grey and resize need an image: a Box of uint8 up to 255, shaped (height, width) "
             f"or (height, width, 1 to 4 channels). The observation is {env.observation_space!r:.200}."
         )
-    observations = Observations.of(env.observation_space)  # refuses the spaces that have no fixed size
+    observations = Observations.of(env.observation_space)  # refuses the spaces that no agent takes
+    if observations.sets and settings.frame_stack > 1:
+        raise PresetError(
+            f"filters.frame_stack cannot stack {observations.sets[0].name}, since a set's items have no "
+            "fixed places. Put what has changed into the items, or use network.recurrent."
+        )
     if check_spaces:  # before the filters' casts hide a fault
         env = TransformObservation(env, ObservationCheck(observations), env.observation_space)
     env = TransformObservation(env, *_transform(env.observation_space, settings, check_spaces))
@@ -69,6 +74,8 @@ def _transform(
             lambda value: tuple(function(item) for function, item in zip(functions, value, strict=True)),
             spaces.Tuple(inners),
         )
+    if isinstance(space, spaces.Sequence):
+        return lambda value: value, space
     if settings.changes_images and _holds_image(space):
         function = _image_transform(space.shape, settings)
         filtered_space = spaces.Box(0, 255, function(space.low).shape, np.uint8)
@@ -151,6 +158,8 @@ def _space_of(parts: list[dict[str, Any]], depth: int = 0) -> spaces.Space[Any]:
     if len(parts[0]["path"]) > depth:
         groups = itertools.groupby(parts, lambda part: part["path"][depth])
         return spaces.Dict([(key, _space_of(list(group), depth + 1)) for key, group in groups])
+    if parts[0]["kind"] == "set":
+        return spaces.Sequence(_space_of(parts[0]["items"]))
     if parts[0]["kind"] == "image":
         return spaces.Box(0, 255, parts[0]["shape"], np.uint8)
     return spaces.Box(-np.inf, np.inf, parts[0]["shape"], np.float64)

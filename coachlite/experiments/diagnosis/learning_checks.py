@@ -72,6 +72,9 @@ def actions_at_bounds(record: Record) -> Fault | None:
     if record.actions and not getattr(record.actions, "is_bounded", False):
         return None
     actions, settings = record.latest_actions, record.settings
+    actions = actions[
+        :, len(getattr(record.actions, "sizes", ())) :
+    ]  # a hybrid action begins with its choices
     # Noise that is added to an action at its bound takes every second one off it.
     least = 0.45 if "exploration.std" in settings else 0.9
     for side, sign in (("upper", 1), ("lower", -1)):
@@ -79,7 +82,10 @@ def actions_at_bounds(record: Record) -> Fault | None:
         is_stuck = (shares >= least) & ((sign * actions > 0).mean(0) >= 0.95)
         if is_stuck.any():
             entry = int(np.argmax(shares * is_stuck))
-            which = f"Entry {entry} of the action" if len(shares) > 1 else "The action"
+            whole = "the action's continuous parts" if record.actions.discrete else "the action"
+            which = (
+                f"Entry {entry} of {whole}" if len(shares) > 1 or record.actions.discrete else "The action"
+            )
             return Fault(
                 "An action is stuck at its bound.",
                 f"{which} was at its {side} bound in {shares[entry]:.0%} of {len(actions):,} late steps.",
@@ -160,6 +166,10 @@ def _entropy_collapse(record: Record, early: int) -> tuple[str, str] | None:
     actions, settings, logged = record.actions, record.settings, record.signals.get("entropy")
     if not (logged and actions and logged.step[-1] >= early):
         raise CannotTell("the run has no checkpoint, or logged no entropy")
+    if actions.selects is not None:
+        raise CannotTell(
+            "the entropy of random play depends on the sizes of the sets, which are not on record"
+        )
     entropy = float(np.quantile(logged.value[logged.step >= early], 0.9))
     if actions.kind == "continuous":
         deviation = math.exp(min(entropy / actions.size, 10)) / math.sqrt(2 * math.pi * math.e)

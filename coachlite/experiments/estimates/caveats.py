@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from coachlite.datasets.dataset import Dataset
-from coachlite.environments.spaces.actions import DiscreteActions
 from coachlite.experiments.estimates.features import MAX_WIDTH
 from coachlite.experiments.estimates.fitted_q import Fit
 from coachlite.experiments.estimates.quantity import Quantity
@@ -53,12 +52,17 @@ def about_the_actions(
     """Looks for the policy's action among those of the nearest logged states, its own state included."""
     searched = rng.permutation(len(observations))[:STATES_SEARCHED]
     states, logged = observations[searched], dataset.steps["action"][searched].reshape(len(searched), -1)
-    tolerance = 0 if isinstance(dataset.spaces.actions, DiscreteActions) else NEAR_ACTION**2
+    actions = dataset.spaces.actions
+    choices = len(actions.sizes) if actions.discrete else 0  # which come before any continuous values
     squares, last, untried = (states**2).sum(1), min(NEIGHBOURS, len(states)) - 1, []
     for row in searched[:STATES_ASKED]:
         distances = squares - 2 * (states @ observations[row])
         near = distances <= np.partition(distances, last)[last]
-        untried.append(((logged[near] - chosen[row]) ** 2).mean(1).min() > tolerance)
+        differences = logged[near] - chosen[row]
+        is_like = ~differences[:, :choices].any(1)
+        if actions.continuous:
+            is_like &= (differences[:, choices:] ** 2).mean(1) <= NEAR_ACTION**2
+        untried.append(not is_like.any())
     if (share := np.mean(untried)) > MAX_UNTRIED:
         yield (
             f"In {share:.0%} of the logged states, the policy takes an action that the log never took there "

@@ -3,7 +3,6 @@
 import numpy as np
 
 from coachlite.datasets.dataset import Dataset
-from coachlite.environments.spaces.actions import DiscreteActions
 from coachlite.policy.normalization import CLIP
 
 # Wider observations, such as images, are projected at random to fewer numbers.
@@ -47,9 +46,6 @@ class Features:
 
     def _joined(self, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
         space = self._dataset.spaces.actions
-        if isinstance(space, DiscreteActions):
-            indices = actions.reshape(*observations.shape[:-1], -1)
-            actions = np.concatenate(
-                [indices[..., [n]] == np.arange(size) for n, size in enumerate(space.sizes)], -1
-            )
-        return np.concatenate([observations, actions], -1, dtype=np.float32)
+        entries, sizes = actions.reshape(*observations.shape[:-1], -1), space.sizes if space.discrete else []
+        one_hots = [entries[..., [n]] == np.arange(size) for n, size in enumerate(sizes)]
+        return np.concatenate([observations, *one_hots, entries[..., len(sizes) :]], -1, dtype=np.float32)

@@ -55,11 +55,16 @@ class TargetPolicy:
                 for _ in range(DRAWS if self.stochastic else 1)
             ]
         )
-        return draws if isinstance(self.actions, DiscreteActions) else self._clip(draws)
+        if self.actions.continuous:
+            first = -self.actions.continuous.size
+            draws[..., first:] = self._clip(draws[..., first:])
+        return draws
 
     def ratios(self) -> np.ndarray:
         """For each step, the chance of its action under this policy, over that under the logged one."""
         steps, discrete = self.dataset.steps, isinstance(self.actions, DiscreteActions)
+        if self.actions.kind == "hybrid":
+            raise NoRatios("they are not worked out for actions with discrete and continuous parts")
         if "action_probability" not in steps:
             raise NoRatios(
                 "they need each logged action's probability, and the log has no action_probability"
@@ -106,8 +111,8 @@ class TargetPolicy:
             yield rows, self.agent.act(situation, self._exploration)[0]
 
     def _clip(self, action: np.ndarray) -> np.ndarray:
-        bounds = self.actions.encode(np.reshape([self.actions.low, self.actions.high], (2, -1)))
-        return np.clip(action, *bounds)
+        values = self.actions.continuous
+        return np.clip(action, *values.encode(np.reshape([values.low, values.high], (2, -1))))
 
     def _clipped(self, output: GaussianAction) -> np.ndarray:
         if isinstance(output, SquashedGaussianAction):

@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from coachlite.agents.agent import Agent
-from coachlite.environments.spaces.actions import DiscreteActions
 from coachlite.environments.spaces.description import Situation
+from coachlite.environments.spaces.nesting import at
+from coachlite.environments.spaces.sets import widened
 from coachlite.errors import PresetError, one_line
-from coachlite.experiments.export.examples import EPISODES, STEPS, made_up_step, observation_of
+from coachlite.experiments.export.examples import ALLOWED, EPISODES, STEPS, made_up_step, observation_of
 from coachlite.experiments.export.formats import Arrays, Runner
 from coachlite.experiments.export.interface import PREDICTION, Interface
-from coachlite.policy.exploration.outputs import EnsembleValues, Output, Scores
+from coachlite.policy.exploration.outputs import EnsembleValues, HybridAction, Output, Scores
 from coachlite.policy.exploration.policies import Greedy
 from coachlite.policy.policy import Policy
 
@@ -25,6 +26,7 @@ TOLERANCE = 1e-5  # of the actions' range, or of the largest score
 # Large inputs make float32 itself coarser than that. This multiplies what the weights' last bits change.
 _ROUNDING_ALLOWANCE = 10
 _SPREADS = 0.1, 1, 3, 30
+_IS_GIVEN = "is_given"  # a prediction's entries but for those of empty slots, which the live policy skips
 
 
 class Agreement(NamedTuple):
@@ -39,7 +41,7 @@ class _Noting(Greedy):
         if isinstance(output, Scores):
             (self.prediction,) = output.heads if isinstance(output, EnsembleValues) else output.scores
         else:
-            (self.prediction,) = output.greedy()
+            (self.prediction,) = output.choices if isinstance(output, HybridAction) else output.greedy()
         return super().choose(output, situation)
 
 
@@ -58,12 +60,12 @@ def check(agent: Agent, interface: Interface, run: Runner) -> Agreement:
         live = _play_live(agent, interface, steps)
         if not np.isfinite(live[PREDICTION]).all():
             raise _refusal(agent, "its network gives values that are not finite")
-        if not _follows(agent, live, steps):
+        if not _follows(agent, interface, live, steps):
             raise _refusal(agent, "it does not always take the action that its network prefers")
 
         exported = _play_exported(run, interface, steps)
         scale = _scale(agent, live[PREDICTION])
-        difference = np.abs(exported[PREDICTION] - live[PREDICTION]).max()
+        difference = np.abs(exported[PREDICTION] - live[PREDICTION]).max(where=live[_IS_GIVEN], initial=0)
         limit = TOLERANCE * scale
         if difference > limit:
             with _last_bits_changed(agent, rng):
@@ -75,7 +77,7 @@ def check(agent: Agent, interface: Interface, run: Runner) -> Agreement:
                 f"the file's network differs from the live policy's by {difference:.2g}, "
                 f"on a scale of {scale:.2g}",
             )
-        if not _follows(agent, exported, steps):
+        if not _follows(agent, interface, exported, steps):
             raise _refusal(agent, "the file does not take the action that its network prefers")
         largest = max(largest, float(difference / scale))
     return Agreement(len(_SPREADS) * STEPS * EPISODES, largest)
@@ -91,13 +93,23 @@ def _play_live(agent: Agent, interface: Interface, steps: list[Arrays]) -> Array
             named: Any = {name: inputs[name][row] for name in beside_observation}
             policy.watch.prediction = None
             try:
-                actions.append(policy.act(observation_of(inputs, interface, row), **named))
+                actions.append(policy.act(observation_of(inputs, agent, interface, row), **named))
             except Exception as error:
                 raise _refusal(agent, f"given only the file's inputs, it raises {one_line(error)}") from error
             if policy.watch.prediction is None:
                 raise _refusal(agent, "it chooses some actions without its network")
             predictions.append(policy.watch.prediction)
-    return {"action": np.array(actions), PREDICTION: np.array(predictions)}
+    space, width = agent.spaces.actions, predictions[0].shape[-1]
+    if space.selects is not None:
+        width = steps[0][ALLOWED].shape[1] * (1 + (space.continuous.size if space.continuous else 0))
+    return {
+        **{
+            port.name: np.array([at(each, path) for each in actions])
+            for port, (path, _) in zip(interface.actions, space.leaves, strict=True)
+        },
+        PREDICTION: np.array([widened(each, width) for each in predictions]),
+        _IS_GIVEN: np.array([widened(np.ones(each.shape, bool), width) for each in predictions]),
+    }
 
 
 def _play_exported(run: Runner, interface: Interface, steps: list[Arrays]) -> Arrays:
@@ -124,24 +136,30 @@ def _joined(batches: list[Arrays]) -> Arrays:
     return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
 
 
-def _follows(agent: Agent, played: Arrays, steps: list[Arrays]) -> bool:
+def _follows(agent: Agent, interface: Interface, played: Arrays, steps: list[Arrays]) -> bool:
     """Whether each action is the one that the live policy makes of such a prediction."""
-    actions, chosen, slack = agent.spaces.actions, played[PREDICTION], 0
-    if isinstance(actions, DiscreteActions):
-        kind = EnsembleValues if chosen.ndim == 3 else Scores
-        chosen = kind(chosen, actions, _joined(steps).get("action_mask")).greedy()
-    expected = np.array([actions.decode(row) for row in chosen])
-    if expected.dtype.kind == "f":
-        magnitude = np.abs(expected) + (np.abs(actions.centre) + actions.half_range).reshape(
-            actions.low.shape
-        )
-        slack = 2 * np.finfo(expected.dtype).eps * magnitude
-    return bool((np.abs(played["action"] - expected) <= slack).all())
+    actions, chosen, mask = agent.spaces.actions, played[PREDICTION], _joined(steps).get(ALLOWED)
+    rounding = 2.0
+    if actions.kind == "hybrid":
+        rounding += len(actions.sizes) * float(np.abs(chosen).max())  # in the sum of the choices' means
+        chosen = HybridAction(chosen, np.zeros(0), actions, mask).greedy()
+    elif actions.discrete:
+        chosen = (EnsembleValues if chosen.ndim == 3 else Scores)(chosen, actions, mask).greedy()
+    by_leaf = actions.by_leaf(actions.decode_batch(chosen))
+    for port, (_, leaf), expected in zip(interface.actions, actions.leaves, by_leaf, strict=True):
+        slack = 0
+        if expected.dtype.kind == "f":
+            magnitude = np.abs(expected) + (np.abs(leaf.centre) + leaf.half_range).reshape(leaf.low.shape)
+            coarsest = max(np.finfo(expected.dtype).eps, np.finfo(np.float32).eps * bool(actions.discrete))
+            slack = rounding * coarsest * magnitude
+        if not (np.abs(played[port.name].astype(float) - expected) <= slack).all():
+            return False
+    return True
 
 
 def _scale(agent: Agent, predictions: np.ndarray) -> float:
     largest = float(np.abs(predictions).max())
-    if isinstance(agent.spaces.actions, DiscreteActions):
+    if agent.spaces.actions.discrete:
         return largest or 1.0
     return 2.0 if agent.spaces.actions.is_bounded else max(largest, 2.0)
 

@@ -1,6 +1,8 @@
 """All that `Policy.act` does, from raw observations to the environment's action, as one graph."""
 
+import functools
 import math
+from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
 
@@ -17,6 +19,7 @@ from coachlite.experiments.export.images import filtered_image
 from coachlite.experiments.export.interface import PREDICTION, Interface, Part, is_filtered_image
 from coachlite.networks.keras_settings import keras_defaults
 from coachlite.networks.network import Network
+from coachlite.policy.normalization import SetMoments
 from coachlite.policy.predictions import EpisodicValues, FutureMeasurements, Prediction, RecurrentPolicy
 
 _CALLS_TO_PYTHON = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
@@ -33,7 +36,12 @@ class PolicyGraph:
             memory_size=2 * prediction.units if isinstance(prediction, RecurrentPolicy) else 0,
         )
         self.signature = [
-            tf.TensorSpec([None, *port.shape], port.dtype, port.name) for port in self.interface.inputs
+            tf.TensorSpec(
+                [None, *(None if isinstance(axis, str) else axis for axis in port.shape)],
+                port.dtype,
+                port.name,
+            )
+            for port in self.interface.inputs
         ]
         self.function = tf.function(self._act, input_signature=self.signature, autograph=False)
         traced = self.function.get_concrete_function()
@@ -51,9 +59,16 @@ class PolicyGraph:
         if interface.stack_size:
             values, stack = _stacked(values, inputs["state"][:, : interface.stack_size])
             state.append(stack)
-        x = tf.concat(list(map(_encoded, agent.spaces.observations.parts, values)), -1)
-        if agent.normalizer:
-            x = agent.normalizer.standardize(x, tf)
+        observations, normalizer = agent.spaces.observations, agent.normalizer
+        if values:
+            x = tf.concat(list(map(_encoded, observations.ordinary, values)), -1)
+            if normalizer:
+                x = (normalizer.ordinary if isinstance(normalizer, SetMoments) else normalizer).standardize(
+                    x, tf
+                )
+        if observations.sets:
+            slots, mask = self._sets(inputs, mask)
+            x = tf.concat([x, slots], -1) if values else slots
         if interface.measurements:
             x = tf.concat([x, interface.measurements.standardize(inputs["measurements"], tf)], -1)
 
@@ -65,16 +80,36 @@ class PolicyGraph:
             x = self._prediction.formula(keras.ops, self._parts, x)
         prediction = self._prediction.preferred(keras.ops, x)
 
-        if isinstance(actions, DiscreteActions):
-            action = _best(actions, prediction, mask)
-        else:
-            action = _scaled(actions, prediction)
-        port = interface.outputs[0]
         outputs = {
-            "action": tf.reshape(tf.cast(action, port.dtype), [-1, *port.shape]),
-            PREDICTION: prediction,
+            port.name: tf.reshape(tf.cast(action, port.dtype), [-1, *port.shape])
+            for port, action in zip(interface.actions, _by_leaf(actions, prediction, mask), strict=True)
         }
-        return outputs | ({"next_state": tf.concat(state, -1)} if state else {})
+        return outputs | {PREDICTION: prediction} | ({"next_state": tf.concat(state, -1)} if state else {})
+
+    def _sets(self, inputs: dict[str, tf.Tensor], mask: Any) -> tuple[tf.Tensor, Any]:
+        """The flat, standardised slots, of which there is at least one, and the mask that goes with them."""
+        spaces, normalizer, places = self.agent.spaces, self.agent.normalizer, []
+        count = functools.reduce(
+            tf.maximum, [tf.shape(inputs[each.items[0].name])[1] for each in self.interface.sets], 1
+        )
+        for number, (each, ports) in enumerate(
+            zip(spaces.observations.sets, self.interface.sets, strict=True)
+        ):
+            columns = [
+                tf.reshape(_padded(inputs[port.name], count), [-1, math.prod(port.shape[1:])])
+                for port in ports.items
+            ]
+            items = tf.concat(list(map(_encoded, each.items.parts, columns)), -1)
+            if isinstance(normalizer, SetMoments):
+                items = normalizer.items[number].standardize(items, tf)
+            present = tf.range(count) < tf.cast(inputs[ports.length.name], tf.int32)[:, None]
+            items = tf.reshape(
+                tf.concat([tf.ones_like(items[:, :1]), items], -1), [-1, count, 1 + items.shape[1]]
+            )
+            places.append(tf.where(present[..., None], items, 0.0))
+            if each.part["path"] == spaces.actions.selects:  # where nothing is allowed, the first index wins
+                mask = present if mask is None else present & (_padded(mask[:, :count], count) > 0)
+        return tf.reshape(tf.concat(places, -1), [-1, count * spaces.observations.slot_size]), mask
 
     def _filtered(self, inputs: dict[str, tf.Tensor]) -> list[tf.Tensor]:
         """The flat values of each part, in the order in which the network takes them."""
@@ -84,7 +119,7 @@ class PolicyGraph:
             if interface.filters and is_filtered_image(part):
                 values = filtered_image(values, interface.filters)
             by_path[tuple(part["path"])] = tf.reshape(values, [-1, math.prod(values.shape[1:])])
-        return [by_path[tuple(part["path"])] for part in self.agent.spaces.observations.parts]
+        return [by_path[tuple(part["path"])] for part in self.agent.spaces.observations.ordinary]
 
 
 def _prediction_of(agent: Any) -> Prediction:
@@ -125,7 +160,9 @@ def _stacked(newest: list[tf.Tensor], state: tf.Tensor) -> tuple[list[tf.Tensor]
 
 def _mask_in(spaces: Spaces, values: list[tf.Tensor]) -> tf.Tensor:
     """From the parts' flat values. Of frames that the caller stacked, the newest counts."""
-    flags = [each for part, each in zip(spaces.observations.parts, values, strict=True) if holds_mask(part)]
+    flags = [
+        each for part, each in zip(spaces.observations.ordinary, values, strict=True) if holds_mask(part)
+    ]
     frames = sum(each.shape[1] for each in flags) // spaces.actions.size
     return tf.not_equal(tf.concat([each[:, -each.shape[1] // frames :] for each in flags], -1), 0)
 
@@ -139,17 +176,49 @@ def _encoded(part: Part, values: tf.Tensor) -> tf.Tensor:
     return tf.cast(tf.equal(repeated, choices.astype(np.float32)), tf.float32)
 
 
+def _padded(items: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+    """As float32, with zeros added along the second axis."""
+    paddings = [[0, 0], [0, count - tf.shape(items)[1]], *[[0, 0]] * (items.shape.rank - 2)]
+    return tf.pad(tf.cast(items, tf.float32), paddings)
+
+
+def _by_leaf(actions: Any, prediction: tf.Tensor, mask: tf.Tensor | None) -> Iterator[tf.Tensor]:
+    """Each leaf's flat values, in the environment's terms."""
+    scores = values = prediction
+    if actions.kind == "hybrid":
+        each = 1 + actions.continuous.size
+        by_choice = tf.reshape(prediction, [-1, tf.shape(prediction)[1] // each, each])
+        scores = by_choice[..., 0]
+    chosen: Any = _best(actions.discrete, scores, mask) if actions.discrete else None
+    if actions.kind == "hybrid":
+        picked = tf.equal((chosen + actions.discrete.offsets)[..., None], _positions(by_choice))
+        values = tf.cast(picked, tf.float32) @ by_choice[..., 1:]
+        values = tf.reduce_mean(values, 1)
+    choices_used = values_used = 0
+    for _, leaf in actions.leaves:
+        if leaf.discrete:
+            yield chosen[:, choices_used : (choices_used := choices_used + len(leaf.sizes))] + leaf.starts
+        else:
+            yield _scaled(leaf, values[:, values_used : (values_used := values_used + leaf.size)])
+
+
+def _positions(scores: tf.Tensor) -> tf.Tensor:
+    """Along the second axis."""
+    return tf.range(tf.cast(tf.shape(scores)[1], tf.int64))
+
+
 def _best(actions: DiscreteActions, scores: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
     if scores.shape.rank == 3:
         scores, mask = _vote(scores, mask)
-    parts = tf.split(_allowed(scores, mask), actions.sizes, -1)
-    return tf.stack([tf.argmax(part, -1) for part in parts], -1) + actions.description["starts"]
+    allowed = _allowed(scores, mask)
+    parts = tf.split(allowed, actions.sizes, -1) if len(actions.sizes) > 1 else [allowed]
+    return tf.stack([tf.argmax(part, -1) for part in parts], -1)
 
 
 def _vote(heads: tf.Tensor, mask: tf.Tensor | None) -> tuple[tf.Tensor, tf.Tensor]:
     """The heads' mean values, and a mask of the actions that most of them choose."""
     choices = tf.argmax(_allowed(heads, None if mask is None else mask[:, None]), -1)
-    votes = tf.reduce_sum(tf.cast(tf.equal(choices[..., None], np.arange(heads.shape[2])), tf.float32), 1)
+    votes = tf.reduce_sum(tf.cast(tf.equal(choices[..., None], _positions(heads[:, 0])), tf.float32), 1)
     return tf.reduce_mean(heads, 1), tf.equal(votes, tf.reduce_max(votes, -1, keepdims=True))
 
 

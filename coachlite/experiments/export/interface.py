@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from coachlite.config.env import EnvSettings
 from coachlite.config.filters import CropSettings, FilterSettings
+from coachlite.environments.spaces.nesting import subscripts
 from coachlite.environments.wrappers.filters import steps_before_the_network
 from coachlite.policy.normalization import RunningMoments
 
@@ -23,8 +24,13 @@ _DTYPES = {"numbers": "float32", "choices": "int64", "image": "uint8"}
 class Port(NamedTuple):
     name: str
     dtype: str
-    shape: list[int]  # after the batch's axis
+    shape: list[Any]  # after the batch's axis. An axis of any length has a name
     meaning: str
+
+
+class SetPorts(NamedTuple):
+    items: list[Port]  # one for each part of an item
+    length: Port
 
 
 class Interface:
@@ -38,26 +44,62 @@ class Interface:
         self.applied_by_caller = steps_before_the_network(outside)
         self.notes = _notes(settings, self.applied_by_caller)
 
-        self.observations = _observation_ports(self.parts)
-        self.inputs = list(self.observations)
-        actions = spaces.actions
-        self.outputs = [
-            Port("action", actions.description["dtype"], actions.description["shape"], str(actions))
+        self.parts, self._names = [part for part in self.parts if part["kind"] != "set"], set[str]()
+        self.observations = [self._observation_port(part["path"], part) for part in self.parts]
+        self.sets = [self._set_ports(each.part) for each in spaces.observations.sets]
+        self.inputs = [
+            *self.observations,
+            *(port for each in self.sets for port in (*each.items, each.length)),
         ]
+        actions = spaces.actions
+        self.actions = [
+            Port(self._name("action", path), leaf.description["dtype"], leaf.description["shape"], str(leaf))
+            for path, leaf in actions.leaves
+        ]
+        self.outputs = list(self.actions)
         if spaces.masked and not spaces.mask_in_observation:
-            self.inputs.append(Port("action_mask", "bool", [actions.size], "true for each allowed choice"))
+            choices = actions.size if actions.selects is None else "choices"
+            self.inputs.append(Port("action_mask", "bool", [choices], "true for each allowed choice"))
         self.measurements = measurements  # their statistics, if the agent takes them
         if measurements:
             self.inputs.append(Port("measurements", "float32", [spaces.measurements_size], "unscaled"))
 
         # The state is the earlier frames, a 1 once there are any, and then the LSTM's memory.
         frames = self.filters.frame_stack if self.filters else 1
-        stacked = sum(math.prod(part["shape"]) for part in spaces.observations.parts)
+        stacked = sum(math.prod(part["shape"]) for part in spaces.observations.ordinary)
         self.stack_size = stacked // frames * (frames - 1) + 1 if frames > 1 else 0
         if size := self.stack_size + memory_size:
             meaning = "zeros as an episode begins, and then the last next_state"
             self.inputs.append(Port("state", "float32", [size], meaning))
             self.outputs.append(Port("next_state", "float32", [size], "the next step's state"))
+
+    def _name(self, first: str, path: list[Any]) -> str:
+        # TensorFlow would change any other character in a name.
+        name = re.sub("[^a-z0-9]", "_", "_".join([first, *map(str, path)]).lower())
+        while name in self._names or name == "action_mask":
+            name += "_"
+        self._names.add(name)
+        return name
+
+    def _observation_port(self, path: list[Any], part: Part) -> Port:
+        meaning = f"the environment's observation{subscripts(path)}"
+        return Port(self._name("observation", path), _DTYPES[part["kind"]], part["shape"], meaning)
+
+    def _set_ports(self, part: Part) -> SetPorts:
+        path, whole = part["path"], f"observation{subscripts(part['path'])}"
+        ports = [self._observation_port(path + each["path"], each) for each in part["items"]]
+        length = Port(
+            self._name("observation", [*path, "length"]), "int64", [], f"how many items {whole} has"
+        )
+        axis = length.name.replace("_length", "_items")
+        items = [
+            port._replace(
+                shape=[axis, *port.shape],
+                meaning=f"item{subscripts(each['path'])} for each item of {whole}, and any padding",
+            )
+            for port, each in zip(ports, part["items"], strict=True)
+        ]
+        return SetPorts(items, length)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -82,18 +124,6 @@ def _enlarges(filters: FilterSettings, part: Part) -> bool:
         filters.resize[0] > height - crop.top - crop.bottom
         or filters.resize[1] > width - crop.left - crop.right
     )
-
-
-def _observation_ports(parts: list[Part]) -> list[Port]:
-    ports: dict[str, Port] = {}
-    for part in parts:
-        # TensorFlow would change any other character in a name.
-        name = re.sub("[^a-z0-9]", "_", "_".join(["observation", *map(str, part["path"])]).lower())
-        while name in ports:
-            name += "_"
-        meaning = "the environment's observation" + "".join(f"[{key!r}]" for key in part["path"])
-        ports[name] = Port(name, _DTYPES[part["kind"]], part["shape"], meaning)
-    return list(ports.values())
 
 
 def _notes(settings: EnvSettings, applied_by_caller: list[str]) -> list[str]:

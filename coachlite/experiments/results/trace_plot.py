@@ -63,7 +63,7 @@ def draw_trace(path: Path, episode: str | None, columns: Sequence[str]) -> Figur
         }
         for panel, column in zip(panels, drawn, strict=True):
             values = numbers[column][rows]
-            is_held = re.fullmatch(r"action(_\d+)?", sheet.names[column])
+            is_held = re.fullmatch(r"action(_\d+(_\(.*)?)?", sheet.names[column])
             marker = "." if len(rows) == 1 or np.isnan(values).any() else ""
             drawstyle = "steps-post" if is_held else "default"
             panel.plot(numbers[step][rows], values, drawstyle=drawstyle, marker=marker, **style)

@@ -13,6 +13,7 @@ from coachlite.config.sections import TuningParameters
 from coachlite.config.yaml_files import document_from
 from coachlite.environments.given import given_instance
 from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.images import FLAT_TORSOS
 from coachlite.errors import PresetError
 from coachlite.loading.auto import rules
 from coachlite.loading.auto.survey import Survey, survey
@@ -81,7 +82,7 @@ def planned(document: Document, draft: TuningParameters, spaces: Spaces, torso: 
         agents=_fitting_agents(document, spaces, start),
         num_envs=draft.env.num_envs if is_counted else None,
         is_batched=draft.env.batched,
-        has_torso=torso != "dense",
+        has_torso=torso not in FLAT_TORSOS,
         cores=usable_cores(),
         num_workers=None if document.value("env.num_workers") is None else draft.env.num_workers,
         hidden=hidden if isinstance(hidden, list) and all(type(width) is int for width in hidden) else None,

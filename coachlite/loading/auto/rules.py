@@ -1,6 +1,5 @@
 """All that `Auto` decides. docs/benchmarks.md says what has been measured, and benchmarks/auto.py how."""
 
-import itertools
 import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,7 +9,7 @@ from coachlite.environments.spaces.description import Spaces
 from coachlite.loading.auto.survey import Survey
 from coachlite.loading.stored import Sections
 from coachlite.loading.torso import has_grid
-from coachlite.networks.size import CONVOLUTION_WORK
+from coachlite.networks.size import CONVOLUTION_WORK, ITEM_HIDDEN, dense_work
 
 DEFAULT_SECONDS = 60.0
 ON_POLICY = "PPO"  # which takes any actions
@@ -77,7 +76,7 @@ def _best_agent(request: Request) -> tuple[str, str]:
     if spaces.actions.kind == "continuous":
         if are_few:
             return "SAC", _FEW_STEPS
-        inputs = spaces.observations.shape[0] + spaces.actions.size
+        inputs = spaces.observations.width(1) + spaces.actions.size
         if (request.seconds or 0) >= _SECONDS_FOR_SAC and _sac(request).steps >= _STEPS_FOR_AN_INPUT * inputs:
             return "SAC", "there is time for many updates, and it ends higher than PPO"
     elif spaces.actions.kind == "discrete":
@@ -90,12 +89,12 @@ def _best_agent(request: Request) -> tuple[str, str]:
 
 def _is_grid(request: Request) -> bool:
     """A small table of readings has two axes as well."""
-    is_large = request.spaces.observations.shape[0] > _MANY_INPUTS
+    is_large = request.spaces.observations.ordinary_size > _MANY_INPUTS
     return is_large and has_grid(request.spaces) and not request.has_torso
 
 
 def _ppo(request: Request) -> Recipe:
-    epochs = 4 if request.has_torso or request.spaces.observations.shape[0] > _MANY_INPUTS else 8
+    epochs = 4 if request.has_torso or request.spaces.observations.width(1) > _MANY_INPUTS else 8
 
     def sized(copies: int, batch_size: int) -> tuple[dict[str, int], int, int]:
         env, work = _copies(request, copies), _update_work(request, [64, 64], batch_size, passes=6)
@@ -179,7 +178,12 @@ def _sac(request: Request) -> Recipe:
             **_sac_returns(survey, steps),
         },
         "network": {} if request.has_torso else {"hidden": hidden},
-        "memory": {"capacity": min(max(2 * steps, 1000), 100_000 if request.has_torso else 1_000_000)},
+        "memory": {
+            "capacity": min(
+                max(2 * steps, 1000),
+                100_000 if request.has_torso or request.spaces.observations.sets else 1_000_000,
+            )
+        },
         "schedule": {"heatup_steps": min(steps // 10, 5000)},
     }
     return Recipe(sections, steps)
@@ -219,8 +223,8 @@ def _copies(request: Request, wanted: int) -> dict[str, int]:
 
 def _update_work(request: Request, hidden: list[int], batch_size: int, *, passes: int) -> float:
     """`passes` is an update's cost in forward passes through the network, as timed."""
-    inputs = request.spaces.observations.shape[0]
-    dense = sum(map(math.prod, itertools.pairwise([inputs, *(request.hidden or hidden)])))
+    inputs = request.spaces.observations.ordinary_size
+    dense = dense_work(request.spaces, request.hidden or hidden, ITEM_HIDDEN, request.survey.most_items)
     return _FOR_AN_UPDATE + passes * batch_size * (CONVOLUTION_WORK * inputs if request.has_torso else dense)
 
 

@@ -40,6 +40,7 @@ class Survey(NamedTuple):
     multiplication_seconds: float  # on this machine, within a product of matrices
     opening_seconds: float = 0.0  # to make and reset one more copy
     steps_as_one: bool = False  # it is batched, and further copies cost next to nothing
+    most_items: int = 1  # in a set
 
 
 def survey(draft: TuningParameters, spaces: Spaces, seconds: float) -> Survey:
@@ -52,8 +53,10 @@ def survey(draft: TuningParameters, spaces: Spaces, seconds: float) -> Survey:
             runner = _open(draft, spaces, cleanup)
         except UserCodeError as error:
             raise PresetError(str(error)) from error
-        played, opening = _play(runner, seed, seconds), _opening_seconds(draft)
-        seen = Survey(*played, opening is not None, _multiplication_seconds(), opening or 0.0)
+        (played, most_items), opening = _play(runner, seed, seconds), _opening_seconds(draft)
+        seen = Survey(
+            *played, opening is not None, _multiplication_seconds(), opening or 0.0, most_items=most_items
+        )
     if not draft.env.batched:
         return seen
     is_one = not seen.can_be_copied or _steps_as_one(draft.replace(spaces=spaces), seen.step_seconds, seed)
@@ -84,15 +87,17 @@ def _open(draft: TuningParameters, spaces: Spaces, cleanup: contextlib.ExitStack
 
 def _play(
     runner: Runner | _InWorker, seed: int, seconds: float
-) -> tuple[float, float | None, bool, float, bool]:
+) -> tuple[tuple[float, float | None, bool, float, bool], int]:
     rng, actions = stream(seed, "actions"), runner.spaces.actions
     episodes: list[list[float]] = [[]]  # their rewards; the last one is under way
     timings: list[float] = []
-    can_terminate, deadline = False, math.inf
+    can_terminate, deadline, most_items = False, math.inf, 1
     # Training meets such a failure again, and then reports it or rides it out.
     with contextlib.suppress(UserCodeError):
         outcome = runner.call("reset", seed)
         while len(timings) < MOST_STEPS and time.monotonic() < deadline:
+            if runner.spaces.observations.sets:
+                most_items = max(most_items, runner.spaces.observations.most_items(outcome.observation))
             mask = None if outcome.action_mask is None else outcome.action_mask[None]
             action, before = actions.random(rng, 1, mask)[0], time.perf_counter()
             outcome = runner.call("step", action)
@@ -113,7 +118,7 @@ def _play(
         can_terminate,
         _mean(itertools.chain(*episodes)),
         can_terminate and last > _LAST_REWARD_FACTOR * earlier,
-    )
+    ), most_items
 
 
 def _mean(values: Iterable[float]) -> float:

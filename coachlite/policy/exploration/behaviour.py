@@ -24,7 +24,7 @@ class Behaviour(Exploration):
     """For one environment: with chance `epsilon` a random action, and otherwise the policy's plus `noise`.
 
     `probability` is that of the latest action. For continuous actions it is a density over the
-    environment's own units, or NaN where there is none.
+    environment's own units, or NaN where there is none. Hybrid actions are given none.
     """
 
     def __init__(
@@ -35,15 +35,17 @@ class Behaviour(Exploration):
         self.probability = math.nan
 
     def choose(self, output: Output, situation: Situation) -> np.ndarray:
-        samples = self.stochastic and not isinstance(output, PointAction)
+        samples, mask = self.stochastic and not isinstance(output, PointAction), situation.action_mask
         intended = output.sample(self.rng) if samples else output.greedy()
         if self.rng.random() < self.epsilon:
-            action = self.actions.random(self.rng, 1, situation.action_mask)
+            action = self.actions.random(self.rng, 1, mask)
         else:
             action = self._with_noise(intended) if self.noise else intended
+        if self.actions.kind == "hybrid":
+            return action
         if isinstance(self.actions, DiscreteActions):
             own = self._softmax_chance(output, action) if samples else np.array_equal(action, intended)
-            random = self._chance(np.zeros(self.actions.size), situation.action_mask, action)
+            random = self._chance(np.zeros(self.actions.size if mask is None else mask.size), mask, action)
         else:
             own = self._sample_density(output, action) if samples else self._noise_density(intended, action)
             random = (np.abs(action) <= 1).all() / 2.0**self.actions.size
@@ -95,7 +97,7 @@ def _unit_volume(actions: Any) -> float:
     """What a unit cube of an agent's actions covers in the environment's; NaN if those have no density."""
     if isinstance(actions, DiscreteActions):
         return 1.0
-    if actions.low.dtype.kind != "f":  # rounded
+    if actions.is_whole:  # rounded
         return math.nan
     low, high = actions.low.astype(float), actions.high.astype(float)
     if actions.is_bounded:

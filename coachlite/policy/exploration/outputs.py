@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from coachlite.environments.spaces.actions import DiscreteActions
+from coachlite.environments.spaces.actions import DiscreteActions, HybridActions
 
 
 class Output(ABC):
@@ -53,7 +53,7 @@ class EnsembleValues(ActionValues):
     def greedy(self) -> np.ndarray:
         """The action that most heads vote for. The mean value settles a tie."""
         choices = self.actions.best(self.heads, None if self.mask is None else self.mask[:, None])
-        votes = (choices[..., None] == np.arange(self.actions.size)).sum(1)
+        votes = (choices[..., None] == np.arange(self.scores.shape[-1])).sum(1)
         return self.actions.best(self.scores, votes == votes.max(-1, keepdims=True))
 
 
@@ -85,6 +85,40 @@ class SquashedGaussianAction(GaussianAction):
 
     def with_noise(self, noise: np.ndarray) -> np.ndarray:
         return np.tanh(super().with_noise(noise))
+
+
+@dataclass
+class HybridAction(Output):
+    """`choices` has a logit and then the means for one choice after another.
+
+    The continuous values are drawn around the average of the means of the choices that were made.
+    """
+
+    meaning = "a distribution of actions with discrete and continuous parts"
+
+    choices: np.ndarray
+    log_std: np.ndarray
+    actions: HybridActions
+    mask: np.ndarray | None
+
+    def greedy(self) -> np.ndarray:
+        chosen = self._logits().greedy()
+        return self.actions.join(chosen, self._given(chosen).greedy())
+
+    def sample(self, rng: np.random.Generator) -> np.ndarray:
+        chosen = self._logits().sample(rng)
+        return self.actions.join(chosen, self._given(chosen).sample(rng))
+
+    def _logits(self) -> ActionLogits:
+        return ActionLogits(
+            self.choices[:, :: 1 + self.actions.continuous.size], self.actions.discrete, self.mask
+        )
+
+    def _given(self, chosen: np.ndarray) -> GaussianAction:
+        count = len(chosen)
+        means = self.choices.reshape(count, -1, 1 + self.actions.continuous.size)[..., 1:]
+        picked = means[np.arange(count)[:, None], chosen.reshape(count, -1) + self.actions.discrete.offsets]
+        return GaussianAction(picked.sum(1) / picked.shape[1], self.log_std)
 
 
 @dataclass

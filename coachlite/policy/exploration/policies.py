@@ -9,7 +9,13 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from coachlite.environments.spaces.description import Situation
-from coachlite.policy.exploration.outputs import ActionLogits, ActionValues, GaussianAction, Output
+from coachlite.policy.exploration.outputs import (
+    ActionLogits,
+    ActionValues,
+    GaussianAction,
+    HybridAction,
+    Output,
+)
 
 if TYPE_CHECKING:
     from coachlite.config.document import Problem
@@ -101,6 +107,12 @@ class Gaussian(Sampling):
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
         self._noise = state.get("noise")
+
+
+class Hybrid(Sampling):
+    """A draw of the discrete parts of an action from the policy, and then of the continuous ones."""
+
+    accepts = (HybridAction,)
 
 
 class UniformlyRandom(Exploration):

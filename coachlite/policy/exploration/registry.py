@@ -10,6 +10,7 @@ EXPLORATIONS = Registry(
         "Boltzmann": "coachlite.policy.exploration.policies:Boltzmann",
         "Categorical": "coachlite.policy.exploration.policies:Categorical",
         "Gaussian": "coachlite.policy.exploration.policies:Gaussian",
+        "Hybrid": "coachlite.policy.exploration.policies:Hybrid",
         "AdditiveNoise": "coachlite.policy.exploration.noise:AdditiveNoise",
         "OUProcess": "coachlite.policy.exploration.noise:OUProcess",
         "Bootstrapped": "coachlite.policy.exploration.ensembles:Bootstrapped",

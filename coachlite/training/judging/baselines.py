@@ -18,8 +18,8 @@ from coachlite.config.sections import TuningParameters
 from coachlite.config.yaml_files import read_document
 from coachlite.environments.methods import accepts
 from coachlite.environments.runner import failure
-from coachlite.environments.spaces.actions import Decoded, DiscreteActions
-from coachlite.environments.spaces.description import Situation, Spaces
+from coachlite.environments.spaces.actions import Decoded
+from coachlite.environments.spaces.description import Situation, Spaces, stack
 from coachlite.environments.spaces.observations import Observations
 from coachlite.errors import PresetError, UserCodeError, suggest
 from coachlite.policy.constant import repeated
@@ -101,7 +101,7 @@ class Trained(Baseline):
         for index, observation in zip(turn.copies, turn.raw_observations(), strict=True):
             row, self._frames[index] = self._policy._encode(observation, self._frames[index], False)
             encoded.append(row)
-        situation = turn.situation._replace(observation=np.array(encoded))
+        situation = turn.situation._replace(observation=stack(encoded))
         return self._policy._agent.act(situation, turn.exploration)[0]
 
 
@@ -151,17 +151,23 @@ class Rule(Baseline):
     def _mask_argument(self, mask: np.ndarray | None) -> dict[str, Any]:
         if not self._takes_mask:
             return {}
-        if mask is None and isinstance(actions := self.spaces.actions, DiscreteActions):
-            mask = np.ones(actions.size, bool)
-        return {"action_mask": copy.copy(mask)}
+        if not (actions := self.spaces.actions).discrete:
+            return {"action_mask": None}
+        return {"action_mask": actions.decode_mask(np.ones(actions.size, bool) if mask is None else mask)}
 
     def act(self, turn: Turn) -> np.ndarray:
         chosen, masks = [], turn.situation.action_mask
         for row, observation in enumerate(turn.raw_observations()):
-            mask = None if masks is None else masks[row]
+            mask = shown = None if masks is None else masks[row]
+            if (
+                mask is not None and (selects := self.spaces.actions.selects) is not None
+            ):  # a flag for each item
+                shown = mask[
+                    : self.spaces.observations.present(turn.situation.observation[row], selects).sum()
+                ]
             with self._blamed():
                 act = _act_of(self._actors[turn.copies[row]])
-                given = act(copy.deepcopy(observation), **self._mask_argument(mask))
+                given = act(copy.deepcopy(observation), **self._mask_argument(shown))
             chosen.append(self._checked(given, mask))
         return np.array(chosen).view(Decoded)
 
@@ -177,7 +183,7 @@ class Rule(Baseline):
                 "The baseline %s took action %s, which the mask forbids. To heed the mask, give it the "
                 "argument action_mask.",
                 self.name,
-                action,
+                given if actions.has_parts else action,
             )
         return action
 

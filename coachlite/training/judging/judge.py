@@ -81,8 +81,9 @@ class Judge:
     def run(self, trace_path: Path | None, on_episode: Callable[[Episode], None] | None) -> Evaluation:
         policies = [each.name for each in (self._judged, *self._baselines)]
         names = [each.name for each in self._scenarios] if self._has_scenarios else []
+        spaces = self._player.spaces.with_max_items(self._parameters.env.max_items)
         with (
-            writing_trace(trace_path, self._player.spaces, list(self._parameters.env.kpis), policies, names)
+            writing_trace(trace_path, spaces, list(self._parameters.env.kpis), policies, names)
             if trace_path
             else contextlib.nullcontext()
         ) as trace:
@@ -217,5 +218,9 @@ class Judge:
 
 def _plain(action: Any) -> Any:
     """By way of text, since the float32 nearest to 0.1 would print as 0.10000000149."""
+    if isinstance(action, dict):
+        return {key: _plain(part) for key, part in action.items()}
+    if isinstance(action, tuple):
+        return list(map(_plain, action))
     values = np.asarray(action)
     return (values.astype(str).astype(float) if values.dtype.kind == "f" else values).tolist()

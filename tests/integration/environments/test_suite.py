@@ -7,11 +7,11 @@ import gymnasium.utils.env_checker
 import pytest
 
 from coachlite.environments.spaces.actions import Actions
-from coachlite.environments.tasks import HELD_OUT, TUNING, Inventory, Tickets
+from coachlite.environments.tasks import SUITE, Inventory, Tickets
 from coachlite.experiments.baselines import best_constant_policy, mean_return, play
 from coachlite.experiments.suite import Scale
 
-TASKS = [*TUNING, *HELD_OUT]
+TASKS = list(SUITE)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")  # the checker advises against natural units
@@ -43,6 +43,7 @@ def test_the_tasks_have_every_kind_of_action():
         "discrete",
         "multi-discrete",
         "continuous",
+        "hybrid",
     }
 
 

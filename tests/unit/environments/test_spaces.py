@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+from drawn_spaces import leaves, nests
 from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
@@ -18,32 +19,6 @@ from coachlite.environments.spaces.observations import Observations
 from coachlite.errors import UserCodeError
 from coachlite.policy.normalization import AbsoluteRewardScaler, RunningMoments
 from coachlite.runs.checkpoints import Checkpoints
-
-shapes = st.lists(st.integers(1, 3), max_size=3).map(tuple)
-boxes = st.builds(
-    lambda low, width, shape, dtype: spaces.Box(low, low + width, shape, dtype),
-    st.integers(-100, 100),
-    st.integers(1, 20),
-    shapes,
-    st.sampled_from([np.float16, np.float32, np.float64, np.int8, np.int64]),
-)
-multi_discretes = st.lists(st.tuples(st.integers(1, 4), st.integers(-3, 3)), min_size=1, max_size=3).map(
-    lambda pairs: spaces.MultiDiscrete([size for size, _ in pairs], start=[start for _, start in pairs])
-)
-leaves = (
-    boxes
-    | multi_discretes
-    | st.builds(spaces.Discrete, st.integers(1, 5), start=st.integers(-3, 3))
-    | st.builds(spaces.MultiBinary, st.integers(1, 3))
-)
-nests = st.recursive(
-    leaves,
-    lambda inner: (
-        st.lists(inner, min_size=1, max_size=3).map(spaces.Tuple)
-        | st.dictionaries(st.sampled_from("abc"), inner, min_size=1).map(spaces.Dict)
-    ),
-    max_leaves=5,
-)
 
 
 @given(nests)
@@ -133,9 +108,9 @@ def test_trains_with_valid_actions(agent, observations, actions):
 @pytest.mark.parametrize(
     ("agent", "kwargs", "message"),
     [
-        ("PPO", {"observations": "text"}, "fixed size"),
-        ("PPO", {"observations": "sequence"}, "fixed size"),
-        ("PPO", {"actions": "nested"}, "no agent can act in the space"),
+        ("PPO", {"observations": "text"}, "their embedding as a Box"),
+        ("PPO", {"actions": "sequence"}, "no agent can act in the space.*one item at each step"),
+        ("DQN", {"actions": "nested"}, "discrete and continuous parts. Agents that can: .*PPO"),
         ("SAC", {"actions": "float32-max"}, "needs finite bounds.*Give the action space the bounds"),
     ],
 )

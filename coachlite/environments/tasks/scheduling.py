@@ -1,0 +1,101 @@
+"""Deciding which job comes next, and where and how fast it is done."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from coachlite.environments.wrapper import StepResult
+
+
+class Milling(gymnasium.Env[Any, Any]):
+    """Send each part to one of four mills, and say how fast to cut. Speed wears tools, and delay costs."""
+
+    # Minutes of work at each mill, the cubic centimetres to cut, and the euros for each minute of delay.
+    observation_space = spaces.Box(0, np.inf, (6,))
+    action_space = spaces.Dict(mill=spaces.Discrete(4), rate=spaces.Box(40, 280, ()))  # cm³ a minute
+    PARTS, MEAN_GAP = 100, 5.0  # the last in minutes
+    # Euros for a cubic centimetre: at any rate, and for wear at 100 cm³ a minute, which goes as its square.
+    HIRE, WEAR = np.array([0.002, 0.006, 0.010, 0.013]), np.array([0.016, 0.007, 0.003, 0.0015])
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.parts, self.work = 0, self.np_random.uniform(0, 10, 4)
+        return self._next_part(), {}
+
+    def _next_part(self) -> np.ndarray:
+        self.work = np.maximum(self.work - self.np_random.exponential(self.MEAN_GAP), 0)
+        self.volume, self.urgency = self.np_random.uniform((200, 0.3), (1800, 3.0))
+        return np.array([*self.work, self.volume, self.urgency], np.float32)
+
+    def _cutting_cost(self, mill: Any, rate: Any) -> Any:
+        return self.volume * (self.HIRE[mill] + self.WEAR[mill] * (rate / 100) ** 2)
+
+    def step(self, action: dict[str, Any]) -> StepResult:
+        mill, rate = action["mill"], float(action["rate"])
+        self.work[mill] += self.volume / rate
+        cost = self._cutting_cost(mill, rate) + self.urgency * self.work[mill]
+        self.parts += 1
+        return self._next_part(), -float(cost), False, self.parts == self.PARTS, {}
+
+    def reference_action(self) -> dict[str, Any]:
+        """The mill and the rate at which this part costs least. Charging for later parts gains nothing."""
+        rates = np.clip(100 * (self.urgency / (200 * self.WEAR)) ** (1 / 3), 40, 280)
+        costs = self._cutting_cost(slice(None), rates) + self.urgency * (self.work + self.volume / rates)
+        mill = int(costs.argmin())
+        return {"mill": mill, "rate": np.array(rates[mill], np.float32)}
+
+
+class PaintShop(gymnasium.Env[Any, Any]):
+    """Choose the next job for a paint booth. Lateness costs, a change of colour takes time, and jobs come in.
+
+    A day begins with `jobs` of them, and never has more waiting. It needs `env.action_selects: jobs`.
+    """
+
+    COLOURS, CLEANING, CHANCE_OF_ARRIVAL = 3, 20.0, 0.5  # the second in minutes
+    _job = spaces.Dict(
+        colour=spaces.Discrete(COLOURS),
+        minutes=spaces.Box(0, np.inf, ()),
+        due=spaces.Box(0, np.inf, ()),  # in so many minutes, or 0 once it is late
+        penalty=spaces.Box(0, np.inf, ()),  # euros for each minute that it is late
+    )
+    observation_space = spaces.Dict(colour=spaces.Discrete(COLOURS), jobs=spaces.Sequence(_job, stack=True))
+    action_space: spaces.Discrete[Any] = spaces.Discrete(10)
+    action_selects = "jobs"
+
+    def __init__(self, jobs: int = 10) -> None:
+        self.action_space = spaces.Discrete(jobs)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.colour, self.jobs = int(self.np_random.integers(self.COLOURS)), self._drawn(self.action_space.n)
+        return self._observation(), {}
+
+    def _drawn(self, count: Any) -> np.ndarray:
+        """A row for each job: its colour, minutes, due time and penalty."""
+        jobs = self.np_random.uniform((0, 5, 20, 0.5), (self.COLOURS, 60, 360, 5), (count, 4))
+        jobs[:, 0] //= 1
+        return jobs
+
+    def _observation(self) -> dict[str, Any]:
+        colour, minutes, due, penalty = self.jobs.T.astype(np.float32)
+        jobs = {"colour": colour.astype(np.int64), "minutes": minutes, "due": due, "penalty": penalty}
+        return {"colour": self.colour, "jobs": jobs}
+
+    def step(self, action: int) -> StepResult:
+        colour, minutes = self.jobs[action, :2]
+        minutes += self.CLEANING * (colour != self.colour)
+        # Every waiting job is charged for the part of this time by which it is late.
+        cost = self.jobs[:, 3] @ np.maximum(minutes - self.jobs[:, 2], 0)
+        self.colour, self.jobs = int(colour), np.delete(self.jobs, action, 0)
+        self.jobs[:, 2] = np.maximum(self.jobs[:, 2] - minutes, 0)
+        if self.np_random.random() < self.CHANCE_OF_ARRIVAL:
+            self.jobs = np.concatenate([self.jobs, self._drawn(1)])
+        return self._observation(), -float(cost), not len(self.jobs), False, {}
+
+    def reference_action(self) -> int:
+        """Apparent tardiness cost with setups (Lee, Bhaskaran and Pinedo, 1997), with tuned scales."""
+        colour, minutes, due, penalty = self.jobs.T
+        slack = np.maximum(due - minutes, 0) / (2 * minutes.mean())
+        return int((np.log(penalty / minutes) - slack - (colour != self.colour)).argmax())

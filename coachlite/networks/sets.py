@@ -1,0 +1,102 @@
+"""The torso for sets of items, and networks that score each item of a set."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+
+from coachlite.environments.spaces.observations import Observations
+from coachlite.networks.dense import orthogonal, stack
+from coachlite.networks.layers import FormulaLayer
+from coachlite.policy import set_formulas
+
+
+class SetEncoder(FormulaLayer):
+    """Pools each set. With `selects`, the path of a set, it gives features for each item of that set.
+
+    It is built for `max_items`, and then takes any number of slots.
+    """
+
+    def __init__(
+        self, observations: Observations, hidden: Sequence[int], *, before: int, selects: list[Any] | None
+    ) -> None:
+        """`before` is how many features the ordinary parts have become."""
+        self.observations, self.hidden, self.before, self.selects = (
+            observations,
+            tuple(hidden),
+            before,
+            selects,
+        )
+        if selects is None:
+            super().__init__(set_formulas.pooled_sets, name="sets")
+        else:
+            number = observations.sets.index(observations.set_at(selects))
+            super().__init__(set_formulas.items_in_context, name="sets", selects=number)
+
+    def build(self, input_shape: tuple[int, ...]) -> None:
+        sets, width = self.observations.sets, self.hidden[-1]
+        others = input_shape[-1] - self.observations.max_items * self.observations.slot_size
+        places = [1 + each.items.shape[0] for each in sets]
+        self.function.keywords.update(before=self.before, after=others - self.before, places=places)
+        for number, each in enumerate(sets, 1):
+            inputs = each.items.shape[0] + others
+            for depth, units in enumerate(self.hidden, 1):
+                self._add_linear(f"set_{number}_{depth}", inputs, units)
+                inputs = units
+        self.features = others + len(sets) * (2 * width + 1)
+        if self.selects is not None:
+            self._add_linear("context", self.features, width)
+
+    def _add_linear(self, name: str, inputs: int, units: int) -> None:
+        self.add_weight(name=f"{name}_kernel", shape=(inputs, units), initializer=orthogonal(math.sqrt(2)))
+        self.add_weight(name=f"{name}_bias", shape=(units,), initializer=keras.initializers.Constant(0.01))
+
+    def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
+        if self.selects is None:
+            return input_shape[0], self.features
+        return input_shape[0], self.observations.max_items, 1 + 2 * self.hidden[-1]
+
+
+class EachItem(keras.layers.Layer):
+    def __init__(self, layers: list[keras.Layer]) -> None:
+        super().__init__(name="items")
+        self.layers = layers
+
+    def build(self, input_shape: tuple[int, ...]) -> None:
+        self.outputs = stack("items", (input_shape[-1] - 1,), self.layers).output_shape[-1]
+
+    def call(self, x: Any) -> Any:
+        def network(rows: Any) -> Any:
+            for layer in self.layers:
+                rows = layer(rows)
+            return rows
+
+        return set_formulas.each_item(keras.ops, x, network=network)
+
+    def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
+        return *input_shape[:2], 1 + self.outputs
+
+
+def scores_items(torso: Sequence[keras.Layer]) -> bool:
+    return bool(torso) and isinstance(torso[-1], SetEncoder) and torso[-1].selects is not None
+
+
+def item_scorer(layers: list[keras.Layer], *, dueling: bool = False, flat: bool = True) -> list[keras.Layer]:
+    """What follows a torso that `scores_items`. The last of `layers` gives one item's outputs."""
+    return [EachItem(layers), FormulaLayer(set_formulas.item_outputs, dueling=dueling, flat=flat)]
+
+
+def layers_for_actions(
+    torso: Sequence[keras.Layer],
+    hidden: list[keras.Layer],
+    output: Callable[[int], keras.Layer],
+    *,
+    actions: int,
+    per_action: int | None,
+) -> list[keras.Layer]:
+    """To [batch, actions] or [batch, actions, per_action]. `output` makes the last layer from its width."""
+    if scores_items(torso):
+        return [*torso, *item_scorer([*hidden, output(per_action or 1)], flat=not per_action)]
+    layers = [*torso, *hidden, output(actions * (per_action or 1))]
+    return [*layers, keras.layers.Reshape((actions, per_action))] if per_action else layers

@@ -1,0 +1,90 @@
+"""The formulas of the set torso, after Zaheer et al. (2017), "Deep sets", and Qi et al. (2017), "PointNet".
+
+They take any number of slots, and no weight depends on that number. `formulas.py` has the rules of a formula.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+
+def pooled_sets(xp: Any, x: Any, *weights: Any, before: int, after: int, places: Sequence[int]) -> Any:
+    """The features that are no set, beside each set's summary.
+
+    The slots stand between `before` and `after` other features. `places` has each set's width in a slot.
+    """
+    return _encoded(xp, x, weights, before, after, places)[0]
+
+
+def items_in_context(
+    xp: Any, x: Any, *weights: Any, before: int, after: int, places: Sequence[int], selects: int
+) -> Any:
+    """For set number `selects`, [batch, slot, feature]: whether the slot counts, its item, and all the rest.
+
+    The first slot always counts, since it stands for the one action that an empty set allows.
+    """
+    *encoders, kernel, bias = weights
+    pooled, sets = _encoded(xp, x, encoders, before, after, places)
+    present, items = sets[selects]
+    counts = xp.concatenate([xp.ones_like(present[:, :1]), present[:, 1:]], axis=1)
+    context = xp.maximum(pooled @ kernel + bias, 0.0)[:, None] * counts
+    return xp.concatenate([counts, items, context], axis=-1)
+
+
+def each_item(xp: Any, x: Any, *, network: Callable[[Any], Any]) -> Any:
+    """One network on every slot of what `items_in_context` gave. Whether the slot counts stays first."""
+    return xp.concatenate([x[:, :, :1], _on_slots(xp, x[:, :, 1:], network)], axis=-1)
+
+
+def item_outputs(xp: Any, x: Any, *, dueling: bool, flat: bool) -> Any:
+    """From what `each_item` gave to [batch, slot, output] or, if `flat`, one slot's outputs after another's.
+
+    With `dueling`, each item's first half is its say in the state's value, and the second is its advantage.
+    """
+    counts, outputs = x[:, :, :1], x[:, :, 1:]
+    if dueling:
+        half = outputs.shape[-1] // 2
+        mean = xp.sum(outputs * counts, axis=1, keepdims=True) / xp.sum(counts, axis=1, keepdims=True)
+        outputs = mean[:, :, :half] + outputs[:, :, half:] - mean[:, :, half:]
+    return xp.reshape(outputs, (-1, xp.shape(outputs)[1] * outputs.shape[-1])) if flat else outputs
+
+
+def _encoded(
+    xp: Any, x: Any, weights: Sequence[Any], before: int, after: int, places: Sequence[int]
+) -> tuple[Any, list[tuple[Any, Any]]]:
+    """What `pooled_sets` gives, and for each set which slots are filled and what its items became."""
+    count = (xp.shape(x)[1] - before - after) // sum(places)
+    slots = xp.reshape(x[:, before : -after or None], (-1, count, sum(places)))
+    others = [x[:, span] for span, size in ((slice(before), before), (slice(-after, None), after)) if size]
+    rest = others[0] if len(others) == 1 else xp.concatenate(others, axis=-1) if others else None
+    features, sets, start, each = others, [], 0, len(weights) // len(places)
+    for number, place in enumerate(places):
+        present, items = slots[:, :, start : start + 1], slots[:, :, start + 1 : start + place]
+        items = present * _item_encoder(xp, items, rest, weights[number * each : (number + 1) * each])
+        size = xp.sum(present, axis=1)
+        # Unlike a sum, a mean and a maximum stay in their range on larger sets. After a ReLU, an empty
+        # slot's zeros cannot win the maximum.
+        features += [xp.sum(items, axis=1) / xp.maximum(size, 1.0), xp.max(items, axis=1), xp.log(1 + size)]
+        sets.append((present, items))
+        start += place
+    return xp.concatenate(features, axis=-1), sets
+
+
+def _item_encoder(xp: Any, items: Any, rest: Any, weights: Sequence[Any]) -> Any:
+    """An item is seen beside the `rest` of the input, whose share of the first layer is worked out once."""
+    (first, shift, *deeper), width = weights, items.shape[-1]
+    if rest is not None:
+        shift = (rest @ first[width:] + shift)[:, None]
+
+    def further(rows: Any) -> Any:
+        for kernel, bias in zip(deeper[::2], deeper[1::2], strict=True):
+            rows = xp.maximum(rows @ kernel + bias, 0.0)
+        return rows
+
+    sums = _on_slots(xp, items, lambda rows: rows @ first[:width]) + shift
+    return _on_slots(xp, xp.maximum(sums, 0.0), further)
+
+
+def _on_slots(xp: Any, x: Any, function: Callable[[Any], Any]) -> Any:
+    """With a row for each slot, since one large product is far quicker than a batch of small ones."""
+    rows = function(xp.reshape(x, (-1, x.shape[-1])))
+    return xp.reshape(rows, (-1, xp.shape(x)[1], rows.shape[-1]))
