@@ -137,6 +137,13 @@ def vector(num_envs, task="Machines", mode="NEXT_STEP", **kwargs):
     return SyncVectorEnv([lambda: globals()[task](**kwargs)] * num_envs, autoreset_mode=AutoresetMode[mode])
 
 
+def clock_torso():
+    import keras
+
+    clock = keras.Input((1,), name="clock")
+    return keras.Model({"clock": clock}, keras.layers.Dense(3)(clock))
+
+
 def selecting(**kwargs):
     """The overrides of a preset whose action is one of the jobs."""
     return {"env.kwargs": {"selects": True, **kwargs}, "env.action_selects": "jobs"}

@@ -67,9 +67,8 @@ class Agent(BasePlayer):
             else None
         )
         # A user's agent may count on `observation_shape` and `actions.size`.
-        self.skips_padding = bool(self.spaces.observations.sets) and type(self).__module__.startswith(
-            "coachlite."
-        )
+        is_bundled = type(self).__module__.startswith("coachlite.")
+        self.skips_padding = is_bundled and bool(self.spaces.observations.sets)
         self.weights = Weights(self)
         with globals_seeded(derive_seed(tuning_parameters.seed, "weights")), keras_defaults():
             self.build()

@@ -108,9 +108,8 @@ def _with_sets(log: Log, observations: Observations) -> np.ndarray:
         for slot, marker in enumerate(markers[:count]):
             rows, target = present[:, slot] == 1, observations.slots(encoded)[:, slot]
             own = _with_columns(log, "observation", range(marker + 1, marker + places[number]))
-            own.fields["observation"][~rows] = own.fields["observation"][
-                rows.argmax()
-            ]  # so that only items are checked
+            values = own.fields["observation"]
+            values[~rows] = values[rows.argmax()]  # so that only items are checked
             target[rows, each.marker], target[rows, each.values] = 1, _ordinary(own, each.items)[rows]
     return encoded
 
@@ -211,11 +210,8 @@ def _masks(log: Log, spaces: Spaces, taken: np.ndarray) -> np.ndarray:
     else:
         logger.warning("%s has no action masks, so every action counts as allowed in it.", log.name)
         return np.ones((len(taken), actions.size), bool)
-    forbidden = (
-        _one_hot(actions.split(taken)[0] if actions.continuous else taken, actions.sizes)
-        & ~masks
-        & log.is_step[:, None]
-    )
+    choices = actions.split(taken)[0] if actions.continuous else taken
+    forbidden = _one_hot(choices, actions.sizes) & ~masks & log.is_step[:, None]
     if len(rows := np.flatnonzero(forbidden.any(1))):
         logger.warning(
             "%s: the mask forbids this action. It counts as allowed, here and in %d more steps like it.",

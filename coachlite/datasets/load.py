@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from coachlite.datasets.encoding import encode
 from coachlite.datasets.log import Log
 from coachlite.datasets.minari_log import minari_folder, read_minari_log
 from coachlite.datasets.spaces import spaces_of
+from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.spaces.description import Spaces
 from coachlite.errors import PresetError
 
@@ -89,6 +91,10 @@ def _what_was_read(log: Log, dataset: Dataset) -> str:
     return f"{read} {log.layout}".strip()
 
 
+def _layout(actions: Actions) -> list[tuple[Any, ...]]:
+    return [(path, leaf.kind, leaf.size) for path, leaf in actions.leaves]
+
+
 def _require_declared(log: Log, spaces: Spaces, bounded: bool) -> None:
     """Values that happen to fit would mean something else in other spaces."""
     if log.observations and log.observations.parts != spaces.observations.parts:
@@ -99,6 +105,7 @@ def _require_declared(log: Log, spaces: Spaces, bounded: bool) -> None:
     if theirs and (
         theirs.kind != ours.kind
         or theirs.selects != ours.selects
+        or (theirs.has_parts and ours.has_parts and _layout(theirs) != _layout(ours))
         or (bounded and theirs.size != ours.size)
         or (bounded and not np.allclose(np.ravel([theirs.low, theirs.high]), np.ravel([ours.low, ours.high])))
     ):

@@ -43,9 +43,8 @@ def read_minari_log(folder: Path, given: Spaces | None) -> Log:
             raise PresetError("its metadata.json does not give observation_space and action_space")
         source = storage.MinariStorage.read(data)
         space, slots = with_sequences(source.observation_space, metadata.get(SETS, []))
-        wanted, max_items = (
-            (given.observations, given.observations.max_items) if given else (None, slots or MAX_ITEMS)
-        )
+        wanted = given.observations if given else None
+        max_items = wanted.max_items if wanted else slots or MAX_ITEMS
         if is_minigrid := _is_minigrid(space):
             space = _without_mission(space, wanted)
         observations = Observations.of(space, max_items=max_items)

@@ -76,10 +76,8 @@ class DatasetWriter:
             if selects is not None and isinstance(space, spaces.Dict):  # any mask goes into `infos`
                 space = spaces.Dict([(key, part) for key, part in space.items() if key != KEY])
             space, sets = padded_space(space, slots)
-            self._spaces, self._metadata = (
-                (space, env.action_space),
-                {SETS: sets, SELECTS: selects} if sets else {},
-            )
+            self._spaces = space, env.action_space
+            self._metadata = {SETS: sets, SELECTS: selects} if sets else {}
         if mask is not None and selects is not None:
             mask = widened(mask, slots)[:slots] if runner.spaces.masked else None
         self._moments.append(

@@ -37,13 +37,9 @@ def chosen_torso(network: Any, spaces: Spaces | None, default: str | None = None
     if torso == "auto":
         if spaces and isinstance(level, str) and simulator_of(level) is MINATAR and has_grid(spaces):
             return "small"
-        return (
-            "nature"
-            if _has_large_images(spaces)
-            else "set"
-            if spaces and spaces.observations.sets
-            else "dense"
-        )
+        if _has_large_images(spaces):
+            return "nature"
+        return "set" if spaces and spaces.observations.sets else "dense"
     return torso
 
 

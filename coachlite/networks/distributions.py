@@ -50,6 +50,9 @@ class DiagonalGaussian:
         shift = (self.mean - other.mean) * tf.exp(-other.log_std)
         return tf.reduce_sum(0.5 * (tf.exp(2 * log_ratio) + tf.square(shift) - 1) - log_ratio, -1)
 
+    def over_means(self, function: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
+        return function(self.mean)
+
 
 class Hybrid:
     """Choices, and continuous values whose mean depends on them, laid out as for `HybridAction`.

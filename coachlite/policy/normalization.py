@@ -102,19 +102,12 @@ class SetMoments(RunningMoments):
     def _spread(self) -> None:
         """Over the slots, in which a marker passes as it is."""
         self.count = self.ordinary.count
-        for name, of_marker in (
-            ("centre", 0),
-            ("scale", 1),
-            ("mean", 1),
-            ("variance", 0),
-            ("unchanged", True),
-        ):
-            slot = np.concatenate([np.insert(getattr(each, name), 0, of_marker) for each in self.items])
-            setattr(
-                self,
-                name,
-                np.append(getattr(self.ordinary, name), np.tile(slot, self.observations.max_items)),
-            )
+        self.centre, self.scale = self._tiled("centre", 0), self._tiled("scale", 1)
+        self.mean, self.unchanged = self._tiled("mean", 1), self._tiled("unchanged", True)
+
+    def _tiled(self, name: str, of_marker: Any) -> np.ndarray:
+        slot = np.concatenate([np.insert(getattr(each, name), 0, of_marker) for each in self.items])
+        return np.append(getattr(self.ordinary, name), np.tile(slot, self.observations.max_items))
 
     def update(self, rows: np.ndarray, recency: float = 0.0) -> None:
         self.ordinary.update(rows[:, : self.observations.ordinary_size], recency)

@@ -31,7 +31,9 @@ _ITEMS = 4  # in the made-up sets by which a clone is softened
 # The critic has all to learn, and the actor much to lose.
 _OFF_POLICY_RATES = {"learning_rate": 1e-4, "critic_learning_rate": 1e-3, "target_update_rate": 0.02}
 
-_ACTOR_SETTINGS = ("network.torso", "network.hidden", "network.activation", "network.layer_norm")
+_ACTOR_SETTINGS = tuple(
+    f"network.{key}" for key in ("torso", "item_hidden", "hidden", "activation", "layer_norm")
+)
 
 
 class OfflinePolicy:

@@ -22,7 +22,8 @@ class BCAgent(OfflineAgent, PolicyOptimizationAgent):
     """Behavioural cloning: makes the dataset's actions likely, and ignores its rewards."""
 
     Settings = OfflineAgentSettings
-    imitates = selects_items = True
+    imitates = True
+    selects_items = True
 
     @classmethod
     def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
@@ -31,9 +32,8 @@ class BCAgent(OfflineAgent, PolicyOptimizationAgent):
 
     def build(self) -> None:
         # An action that never varies would drive its deviation to nothing.
-        self.policy = Network(
-            self.body_model("actor", *self.actor_head(initial_log_std=0.0, bounds_log_std=True))
-        )
+        head = self.actor_head(initial_log_std=0.0, bounds_log_std=True)
+        self.policy = Network(self.body_model("actor", *head))
         self.optimizer = self.make_optimizer(self.policy)
 
     def update(self, batch: Batch, now: Now) -> Signals:

@@ -65,10 +65,9 @@ class PolicyOptimizationAgent(Agent):
         actions = self.spaces.actions
         values = actions.continuous.size if actions.continuous else 0
         choices = actions.size if actions.selects is None else 1  # one network scores every item
+        outputs = choices * (1 + values) if actions.discrete else values
         # A small last layer starts the policy near uniform (Andrychowicz et al., 2021).
-        head: list[keras.Layer] = [
-            Dense(choices * (1 + values) if actions.discrete else values, gain=0.01, name="output")
-        ]
+        head: list[keras.Layer] = [Dense(outputs, gain=0.01, name="output")]
         if values:
             head.append(SharedLogStd(initial_log_std, size=values, name="log_std"))
         return [*head, BoundLogStd(size=values)] if values and bounds_log_std else head
@@ -82,17 +81,14 @@ class PolicyOptimizationAgent(Agent):
     def body_model(self, name: str, *head: keras.Layer, memory: int = 0) -> keras.Model:
         """The torso and the hidden layers, and then any `head`. `memory` inputs follow the observation."""
         settings = of_critic(self.network_settings) if name == "critic" else self.network_settings
-        torso, hidden = (
-            self.torso_layers(for_actions=name == "actor"),
-            hidden_layers(settings, gain=math.sqrt(2)),
-        )
+        torso = self.torso_layers(for_actions=name == "actor")
+        hidden = hidden_layers(settings, gain=math.sqrt(2))
         if scores_items(torso):
             layers = [*torso, *item_scorer([*hidden, head[0]]), *head[1:]]
         else:
             layers = [*torso, *hidden, *head]
-        return stack(
-            name, (self.observation_shape[0] + memory,), layers or [keras.layers.Activation("linear")]
-        )
+        inputs = self.observation_shape[0] + memory
+        return stack(name, (inputs,), layers or [keras.layers.Activation("linear")])
 
     def distribution(self, outputs: tf.Tensor, mask: tf.Tensor | None) -> Distribution:
         """The actor's outputs, for learning."""
@@ -256,7 +252,5 @@ class AdvantageAgent(OnPolicyAgent):
     def bound_penalty(self, policy: Distribution) -> tf.Tensor | float:
         weight = self.settings.bound_weight
         if isinstance(policy, DiagonalGaussian | Hybrid) and weight and self.spaces.actions.is_bounded:
-            return weight * (
-                policy.over_means(bound_loss) if isinstance(policy, Hybrid) else bound_loss(policy.mean)
-            )
+            return weight * policy.over_means(bound_loss)
         return 0.0

@@ -62,9 +62,8 @@ class BootstrappedDQNAgent(DQNAgent):
     def prior_model(self) -> keras.Model:
         def output(units: int) -> keras.Layer:
             # An orthogonal matrix times this gain has entries whose deviation is `prior_scale`.
-            return Dense(
-                units, gain=self.settings.prior_scale * math.sqrt(max(_PRIOR_WIDTH, units)), name="output"
-            )
+            gain = self.settings.prior_scale * math.sqrt(max(_PRIOR_WIDTH, units))
+            return Dense(units, gain=gain, name="output")
 
         hidden = Dense(_PRIOR_WIDTH, gain=math.sqrt(2), activation="relu", name="hidden_1")
         return self.plain_model("prior", [hidden], output, per_action=self.settings.heads)

@@ -90,16 +90,14 @@ class BatchReader:
             given = observation.get(KEY)
             if self._selects and isinstance(given, tuple) and not actions.has_parts:  # a batch of Sequences
                 given = list(given)
-        if self._selects:
+        if self._selects or (isinstance(given, Mapping) and not _has_plain_arrays(given)):
             is_given = np.broadcast_to(info.get(f"_{KEY}", True), len(encoded))
-            owns = (mask_row(given, row) if is_given[row] else None for row in range(len(encoded)))
-            rows: Any = zip(encoded, owns, is_idle, strict=True)
+            given = [mask_row(given, row) if is_given[row] else None for row in range(len(encoded))]
+        if self._selects:
+            rows: Any = zip(encoded, given, is_idle, strict=True)
             return np.array([item_mask(self.spaces, row, own, episode_over=idle) for row, own, idle in rows])
         if given is None:
             return np.ones((len(is_idle), actions.size), bool)
-        if isinstance(given, Mapping) and not _has_plain_arrays(given):
-            is_given = np.broadcast_to(info.get(f"_{KEY}", True), len(encoded))
-            given = [mask_row(given, row) if is_given[row] else None for row in range(len(encoded))]
         if batched.is_list_of_rows(given):
             rows = zip(given, is_idle, strict=True)
             return np.array([actions.encode_mask(row, episode_over=idle) for row, idle in rows])

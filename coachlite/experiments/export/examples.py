@@ -25,10 +25,10 @@ def made_up_step(
     Numbers lie `spread` deviations around their mean in training or, where that was not kept, around 0.
     """
     inputs, observations, normalizer = {}, agent.spaces.observations, agent.normalizer
+    ordinary = normalizer.ordinary if isinstance(normalizer, SetMoments) else normalizer
     for part, port in zip(interface.parts, interface.observations, strict=True):
-        inputs[port.name] = (
-            _values(observations, normalizer, part, spread, rng).reshape(-1, *port.shape).astype(port.dtype)
-        )
+        values = _values(observations, ordinary, part, spread, rng)
+        inputs[port.name] = values.reshape(-1, *port.shape).astype(port.dtype)
     for number, (each, ports) in enumerate(zip(observations.sets, interface.sets, strict=True)):
         moments = normalizer.items[number] if isinstance(normalizer, SetMoments) else None
         for part, port in zip(each.items.parts, ports.items, strict=True):

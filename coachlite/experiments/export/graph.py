@@ -63,9 +63,8 @@ class PolicyGraph:
         if values:
             x = tf.concat(list(map(_encoded, observations.ordinary, values)), -1)
             if normalizer:
-                x = (normalizer.ordinary if isinstance(normalizer, SetMoments) else normalizer).standardize(
-                    x, tf
-                )
+                moments = normalizer.ordinary if isinstance(normalizer, SetMoments) else normalizer
+                x = moments.standardize(x, tf)
         if observations.sets:
             slots, mask = self._sets(inputs, mask)
             x = tf.concat([x, slots], -1) if values else slots

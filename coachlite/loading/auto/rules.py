@@ -165,6 +165,7 @@ def _sac(request: Request) -> Recipe:
     ratio = 2.0 if request.seconds is None else _power_of_two(min(max(affordable, 0.5), 4) * 2) / 2
     steps = _steps(request, env, ratio * work)
     period = max(_power_of_two(min(32 / ratio, steps / 100)), math.ceil(1 / ratio))
+    has_large_rows = request.has_torso or request.spaces.observations.sets
     sections: Sections = {
         "env": env,
         "agent": {
@@ -178,12 +179,7 @@ def _sac(request: Request) -> Recipe:
             **_sac_returns(survey, steps),
         },
         "network": {} if request.has_torso else {"hidden": hidden},
-        "memory": {
-            "capacity": min(
-                max(2 * steps, 1000),
-                100_000 if request.has_torso or request.spaces.observations.sets else 1_000_000,
-            )
-        },
+        "memory": {"capacity": min(max(2 * steps, 1000), 100_000 if has_large_rows else 1_000_000)},
         "schedule": {"heatup_steps": min(steps // 10, 5000)},
     }
     return Recipe(sections, steps)

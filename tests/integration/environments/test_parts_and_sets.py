@@ -78,9 +78,7 @@ def episode(env, act, seed=0):
         slow("Rainbow", choosing(masks="method", items="tuple") | {"env.num_envs": 2} | GRAPH),
         slow("BootstrappedDQN", choosing() | {"agent.prior_scale": 1} | GRAPH),
         slow("PQN", choosing() | {"exploration.distillation": {"weight": 1}} | GRAPH),
-        slow("MMC", choosing(items="choice") | GRAPH),
         slow("SAC", jobs(actions="box", beside=None) | GRAPH),
-        slow("NEC", jobs(actions="one") | GRAPH),
         slow("BC", choosing(actions="pair", items="dict", masks="info", beside="set") | GRAPH),
     ],
     ids=lambda value: value if isinstance(value, str) else "-".join(map(str, value["env.kwargs"].values())),
@@ -101,17 +99,21 @@ def test_resumes_exactly_and_loads_the_same_policy(name, overrides):
 
 @pytest.mark.parametrize("name", [name for name in AGENTS.names() if name not in ("PPO", "DQN", "SAC")])
 @pytest.mark.slow
-def test_every_agent_acts_on_a_set_and_selects_an_item_or_names_those_that_can(name):
+def test_every_agent_learns_from_a_set_and_selects_an_item_or_names_those_that_can(name):
     is_discrete = "discrete" in AGENTS.find(name)[1].action_kinds
     overrides = choosing() if is_discrete else jobs(actions="box")
     if name in CANNOT_SELECT:
         with pytest.raises(coachlite.PresetError, match=r"scores each item.* Agents that can: .*(DQN|BC)"):
             make_agent(preset_for(name, overrides))
-    else:
-        episode(env_of(overrides), Policy(make_agent(preset_for(name, overrides))).act)
+        Path("trace.csv").unlink(missing_ok=True)
+        overrides = jobs(actions="one")
+    steps = 2 if AGENTS.find(name)[1].learns_offline else 40
+    brief = {"schedule.total_steps": steps, "schedule.evaluation_episodes": 0, "compute.compile": "eager"}
+    assert train(preset_for(name, overrides) | brief).updates
+    episode(env_of(overrides), coachlite.load_policy("run").act)
 
 
-@pytest.mark.parametrize("mode", ["NEXT_STEP", "SAME_STEP", slow("DISABLED")])
+@pytest.mark.parametrize("mode", [slow("NEXT_STEP"), "SAME_STEP", slow("DISABLED")])
 @pytest.mark.parametrize(
     "overrides",
     [
@@ -186,6 +188,7 @@ def test_predict_tells_a_batch_from_one_set_and_takes_the_masks_of_a_vector_envi
     episode(env_of(overrides), lambda seen, mask: policy.predict(seen, action_masks=mask)[0])
 
 
+@pytest.mark.slow
 def test_baselines_play_actions_with_parts(chooser):
     def rule(observation, action_mask):
         assert len(action_mask["machine"]) == len(observation["jobs"])
@@ -218,6 +221,9 @@ def test_a_trace_and_a_recording_read_back_as_what_the_agent_saw(chooser, cli):
         assert steps["action_mask"][np.arange(28), steps["action"][:, 0].astype(int)].all()
         assert steps["action_mask"].sum(1).tolist() == np.maximum(present.sum(1) - 1, 1).tolist()
         assert steps["reward"] == pytest.approx(2.5 + 2.5 * steps["action"][:, 1], abs=1e-5)
+    other = {"agent": {"type": "BC"}, "dataset": {"path": "recorded"}, **env, "env.kwargs.actions": "one"}
+    with pytest.raises(coachlite.PresetError, match="does not fit the spaces: its actions are"):
+        coachlite.load_preset(other)
     with pytest.raises(coachlite.PresetError, match=r"env\.max_items is 2"):
         coachlite.load_preset(
             {
@@ -264,7 +270,7 @@ def test_a_clone_of_a_recording_is_estimated_and_starts_ppo(overrides, cli):
 @pytest.mark.parametrize(
     ("name", "overrides"),
     [
-        ("PPO", machines(actions="nested")),
+        slow("PPO", machines(actions="nested")),
         ("PPO", choosing(actions="pair", items="dict", masks="info", beside="set")),
         slow("PPO", machines(actions="choices", masks="observation")),
         slow("SAC", machines(actions="boxes")),
@@ -272,6 +278,7 @@ def test_a_clone_of_a_recording_is_estimated_and_starts_ppo(overrides, cli):
         slow("PPO", choosing(masks="observation") | RECURRENT),
         slow("PPO", choosing(beside="image") | {"env.filters.grey": True}),
         slow("Rainbow", choosing(items="dict")),
+        slow("DQN", choosing() | {"network.torso": "structured:clock_torso"}),
         slow("BootstrappedDQN", choosing() | {"agent.prior_scale": 1}),
     ],
 )

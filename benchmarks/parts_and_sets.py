@@ -1,6 +1,6 @@
 """Scores agents on actions with parts and sets, beside the usual ways round. Exits 1 if a target is missed.
 
-    python benchmarks/structured.py [PART ...] [--seeds 0 1 2]
+    python benchmarks/parts_and_sets.py [PART ...] [--seeds 0 1 2]
 
 All the parts take about half an hour on one core.
 """
