@@ -12,6 +12,7 @@ from coachlite.config.agent import AgentSettings
 from coachlite.config.document import Problem
 from coachlite.config.sections import TuningParameters
 from coachlite.environments.spaces.description import Situation, Spaces
+from coachlite.environments.spaces.game import STATE, without
 from coachlite.environments.spaces.observations import scaled
 from coachlite.environments.wrapper import EnvironmentWrapper
 from coachlite.errors import PresetError
@@ -22,10 +23,12 @@ from coachlite.memories.replay import UniformReplay
 from coachlite.networks.dense import NetworkSettings
 from coachlite.networks.devices import start_tensorflow
 from coachlite.networks.keras_settings import keras_defaults
+from coachlite.networks.layers import FormulaLayer
 from coachlite.networks.network import Network, OtherNetworksError, Parameters
 from coachlite.networks.torsos import torso_layers
 from coachlite.policy.exploration.outputs import Output
 from coachlite.policy.exploration.policies import Exploration
+from coachlite.policy.formulas import first_entries
 from coachlite.policy.normalization import observation_moments
 from coachlite.runs.checkpoints import Checkpoints
 from coachlite.runs.results import Summary
@@ -86,18 +89,23 @@ class Agent(BasePlayer):
     def torso_layers(self, *, for_actions: bool = False) -> list[keras.Layer]:
         """The layers that `network.torso` puts before the hidden ones, with weights of their own.
 
-        `for_actions` is for a network with outputs for each action, which may be the items of a set.
+        `for_actions` is for a network with outputs for each action. Those may be the items of a set, and
+        it never sees what the observation holds for a central critic.
         """
         env = self.tuning_parameters.env
         frame_stack = env.filters.frame_stack if env else 1
         network, observations = self.network_settings, self.spaces.observations
-        return torso_layers(
+        seen, actions = without(observations, STATE) if for_actions else observations, self.spaces.actions
+        cut = [] if seen is observations else [FormulaLayer(first_entries, count=seen.shape[0])]
+        return cut + torso_layers(
             network.torso,
-            observations,
+            seen,
             frame_stack,
             layer_norm=network.torso_layer_norm,
             item_hidden=network.item_hidden,
-            selects=self.spaces.actions.selects if for_actions else None,
+            selects=actions.selects if for_actions else None,
+            choices=actions.size if actions.kind == "discrete" else None,
+            for_actions=for_actions and self.selects_items,
         )
 
     def make_optimizer(self, network: Parameters, betas: tuple[float, float] = (0.9, 0.999)) -> Adam:
@@ -202,7 +210,7 @@ class Agent(BasePlayer):
 
     def start_from(self, run_dir: Path) -> None:
         """Takes another run's weights and observation statistics, and nothing of its progress."""
-        policy, training = Checkpoints(run_dir).load_weights()
+        policy, training = Checkpoints(run_dir).load_weights(self.tuning_parameters.team)
         if offline_policy := OfflinePolicy.for_agent(self.settings.type, policy, training):
             offline_policy.give_to(self)
         else:

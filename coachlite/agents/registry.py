@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from coachlite.agents import continuous, offline, policy, value
 from coachlite.config.registry import Class, Registry
 from coachlite.config.sections import TuningParameters
-from coachlite.environments.probing import declared_spaces
+from coachlite.environments.probing import require_fit
 from coachlite.environments.types import wrap_instance
 from coachlite.environments.wrapper import EnvironmentWrapper
 from coachlite.errors import PresetError
@@ -32,7 +32,18 @@ def register_agent(name: str) -> Callable[[Class], Class]:
 def require_playable(env: EnvironmentWrapper, tuning_parameters: TuningParameters) -> None:
     if tuning_parameters.env.human_control:
         raise PresetError("env.human_control is on, so no agent acts. Use `coachlite play`.")
-    tuning_parameters.spaces.require_same(*declared_spaces(env), "the environment")
+    require_fit(tuning_parameters.spaces, env, "the environment")
+
+
+def _one(env: EnvironmentWrapper | None, tuning_parameters: TuningParameters) -> Any:
+    return AGENTS.find(tuning_parameters.agent.type)[1](env, tuning_parameters)
+
+
+def _teams(env: EnvironmentWrapper | None, tuning_parameters: TuningParameters) -> Any:
+    from coachlite.agents.teams import Teams  # only now, since it loads TensorFlow
+
+    members = {name: _one(None, tuning_parameters.of_team(name)) for name in tuning_parameters.learners}
+    return Teams(env, tuning_parameters, members)
 
 
 def create_agent(env: Any, tuning_parameters: TuningParameters) -> "Agent":
@@ -44,7 +55,9 @@ def create_agent(env: Any, tuning_parameters: TuningParameters) -> "Agent":
         if not isinstance(env, EnvironmentWrapper):
             env = wrap_instance(env, tuning_parameters)
         require_playable(env, tuning_parameters)
-    agent: Agent = AGENTS.find(tuning_parameters.agent.type)[1](env, tuning_parameters)
+    agent: Agent = (
+        _teams(env, tuning_parameters) if tuning_parameters.learners else _one(env, tuning_parameters)
+    )
     run_dir = tuning_parameters.run_dir
     if tuning_parameters.evaluate:
         if run_dir is None:

@@ -55,6 +55,11 @@ stochastic_option = click.option(
     help="Let B play the same episodes: random, constant, another RUN, or module:Name. Repeatable.",
 )
 @click.option(
+    "--opponent",
+    metavar="B",
+    help="With several agents, play each seat in turn against B: random, another RUN, or module:Name.",
+)
+@click.option(
     "--scenarios",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     metavar="FILE",
@@ -85,6 +90,7 @@ def evaluate(
     episodes: int | None,
     forever: bool,
     baselines: tuple[str, ...],
+    opponent: str | None,
     scenarios: Path | None,
     trace: Path | None,
     checkpoint: str,
@@ -146,7 +152,9 @@ def evaluate(
         run_dir = experiment.run_to_evaluate(run, checkpoint, wait=forever)
         parameters = load_for_evaluating(run_dir, overrides, checkpoint)
         # An agent's own `evaluate` need not know of these.
-        judging = {"baselines": baselines, "scenarios": scenarios, "trace": trace} if is_judged else {}
+        judging: dict[str, Any] = {} if opponent is None else {"opponent": opponent}
+        if is_judged:
+            judging |= {"baselines": baselines, "scenarios": scenarios, "trace": trace}
         evaluation = experiment.run(
             parameters.replace(video=video),
             num_episodes=sys.maxsize if forever else None if scenarios else episodes or EPISODES,

@@ -32,9 +32,16 @@ from coachlite.cli.common import command, json_option, print_json
 @click.option(
     "--checkpoint", default="last", show_default=True, metavar="last|best|PATH", help="Which weights."
 )
+@click.option("--team", metavar="NAME", help="With several agents: the team, or the agent, to act for.")
 @json_option
 def export(
-    out: TextIO, run: str, output: Path, format_name: str | None, checkpoint: str, as_json: bool
+    out: TextIO,
+    run: str,
+    output: Path,
+    format_name: str | None,
+    checkpoint: str,
+    team: str | None,
+    as_json: bool,
 ) -> None:
     """Write a policy that runs without coachlite.
 
@@ -50,7 +57,7 @@ def export(
     from coachlite.experiments.export.write import export_run
 
     path = Path(os.path.expanduser(output))  # noqa: PTH111 (Path's own raises on an unknown ~name)
-    result = export_run(run, path, format_name, checkpoint)
+    result = export_run(run, path, format_name, checkpoint, team)
     if as_json:
         print_json(out, result)
     else:

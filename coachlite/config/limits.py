@@ -46,6 +46,7 @@ LIMITS = {
     "agent.updates_per_policy_update": _INT64,
     "agent.renorm_warmup_updates": _INT64,
     "schedule.evaluation_episodes": MAX_EPISODES,
+    "self_play.pool": 10_000,
     "compute.threads": 1024,
 }
 

@@ -22,6 +22,7 @@ from coachlite.config.settings import (
     ReferenceOrObject,
     Settings,
 )
+from coachlite.config.teams import SelfPlay, TeamName, TeamSettings
 from coachlite.config.visualization import VisualizationSettings
 
 EVALUATION_SHARE = 0.2
@@ -136,6 +137,8 @@ class ExpectSettings(Settings):
 
     min_return: Number | None = None
     """`coachlite benchmark` holds the median of the seeds' final evaluations against this."""
+    opponent: str | None = None
+    """Whom a game's evaluations are against: `random`, `module:Name` or a run. With `self_play`, `random`."""
 
 
 class GeneralSettings(Settings):
@@ -152,6 +155,10 @@ class GeneralSettings(Settings):
     clips scaled rewards to 10. A stored run that names neither has `absolute`."""
     search: dict[str, Dimension] = {}
     """Dotted keys, each with the values that `coachlite tune` may try."""
+    teams: dict[TeamName, TeamSettings] = {}
+    """With several agents, who shares a policy, by the team's name. By default, agents with equal spaces."""
+    self_play: SelfPlay = None
+    """With several agents, play against a pool of earlier policies too. `{}` takes the defaults."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -174,10 +181,14 @@ class TuningParameters:
     expect: ExpectSettings
     visualization: VisualizationSettings = dataclasses.field(default_factory=VisualizationSettings)
     search: dict[str, Dimension] = dataclasses.field(default_factory=dict)
+    teams: dict[str, TeamSettings] = dataclasses.field(default_factory=dict)
+    self_play: Any = None
 
     name: str = "preset"
     started_at: float = dataclasses.field(default_factory=time.monotonic, repr=False, compare=False)
-    spaces: Any = None
+    spaces: Any = None  # `Spaces` or, with several agents, a `Game`
+    learners: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict, repr=False)  # see `of_team`
+    team: str | None = None  # whose these are
     data: Any = dataclasses.field(default=None, repr=False, compare=False)  # a `Dataset`, read for training
     run_dir: Path | None = None
     resume: bool = False
@@ -193,10 +204,15 @@ class TuningParameters:
     def replace(self, **changes: Any) -> "TuningParameters":
         return dataclasses.replace(self, **changes)
 
+    def of_team(self, name: str) -> "TuningParameters":
+        """As a game's team has them, whose seats stand for the copies of a single agent's environment."""
+        return self.replace(**self.learners[name], team=name)
+
     def to_preset(self) -> dict[str, Any]:
         """The resolved preset as plain data, without what belongs to the invocation."""
         sections = {name: getattr(self, name) for name in SECTIONS}
         search = {key: values.model_dump(exclude_defaults=True) for key, values in self.search.items()}
+        teams = {name: team.model_dump(exclude_defaults=True) for name, team in self.teams.items()}
         return {
             "seed": self.seed,
             "imports": list(self.imports),
@@ -204,6 +220,8 @@ class TuningParameters:
             **{name: section.model_dump() for name, section in sections.items() if section is not None},
             "callbacks": [callback.model_dump() for callback in self.callbacks],
             **({"search": search} if search else {}),
+            **({"teams": teams} if teams else {}),
+            **({"self_play": self.self_play.model_dump()} if self.self_play else {}),
         }
 
 

@@ -63,6 +63,6 @@ class VisualizationSettings(Settings):
     tensorboard: bool = False
     """Also write the returns and signals for TensorBoard, in the run folder's `tensorboard/`."""
     mlflow: Annotated[MLflowSettings | None, _switched(MLflowSettings)] = None
-    """`true`, or any of these keys, [tracks the run](python-api.md#mlflow-and-weights--biases) in MLflow."""
+    """`true`, or any of these keys, [tracks the run](results.md#other-trackers) in MLflow."""
     wandb: Annotated[WandbSettings | None, _switched(WandbSettings)] = None
     """Likewise for Weights & Biases. It takes its key from `wandb login` or `WANDB_API_KEY`."""

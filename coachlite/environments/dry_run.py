@@ -13,6 +13,7 @@ import numpy as np
 
 from coachlite.config.sections import TuningParameters
 from coachlite.config.visualization import VisualizationSettings
+from coachlite.environments.game_runner import runner_for
 from coachlite.environments.runner import Outcome, Runner
 from coachlite.environments.spaces.observations import part_name, part_of
 from coachlite.environments.vector.copies import close_or_warn, open_copy
@@ -35,13 +36,13 @@ def dry_run(parameters: TuningParameters) -> None:
         return
     seed = derive_seed(parameters.seed, "dry run")
     unwatched = parameters.replace(visualization=VisualizationSettings())
-    record = _Record(parameters.spaces.observations.parts)
+    record = _Record([] if parameters.teams else parameters.spaces.observations.parts)
     with contextlib.ExitStack() as cleanup:
         cleanup.enter_context(globals_seeded(seed))
         try:
             env = open_copy(unwatched, 0, RunPhase.TRAIN)
             cleanup.callback(close_or_warn, env.close)
-            runner = Runner(env, parameters.spaces, "The environment")
+            runner = runner_for(env, parameters.spaces, "The environment")
             runner.spectators.append(record)
             _play(runner, seed)
         except UserCodeError as error:

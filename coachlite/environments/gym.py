@@ -17,6 +17,7 @@ from coachlite.environments.batched import FirstCopy, is_vector_class
 from coachlite.environments.given import given_instance
 from coachlite.environments.levels import find_level, simulator_of
 from coachlite.environments.methods import accepts, offers_state
+from coachlite.environments.pettingzoo_levels import is_game, wrong_type
 from coachlite.environments.spaces.observations import refuse_old_gym
 from coachlite.environments.wrapper import EnvironmentWrapper, StepResult, wrong_step_result
 from coachlite.errors import PresetError
@@ -67,6 +68,8 @@ class GymEnvironmentWrapper(EnvironmentWrapper):
         if is_vector_class(source) or (isinstance(source, EnvSpec) and source.entry_point is None):
             raise PresetError(f"{settings.level} is a vector environment; set env.batched to true")
         env = make_registered(source, settings) if isinstance(source, EnvSpec) else source(**settings.kwargs)
+        if is_game(env):
+            raise wrong_type(settings.level)
         if isinstance(env, gymnasium.vector.VectorEnv):
             raise PresetError(
                 f"{settings.level} gives a vector environment. Set env.batched to true, "

@@ -16,6 +16,7 @@ from coachlite.config import imports
 from coachlite.config.objects import PythonObject
 from coachlite.config.sections import EnvSettings
 from coachlite.environments.given import maker_of
+from coachlite.environments.pettingzoo_levels import find_game, is_registered, wrong_type
 from coachlite.errors import PresetError, suggest
 from coachlite.system.extras import import_extra
 from coachlite.system.state import StateSaver, register_saver
@@ -96,6 +97,7 @@ CONTROL_SUITE = Simulator(
 MINATAR = Simulator(
     "MinAtar", "minatar", ("minatar", "coachlite.environments.simulators.minatar"), r"MinAtar/.*"
 )
+PETTINGZOO = Simulator("PettingZoo", "pettingzoo", ("pettingzoo",), "")  # whose ids are not Gymnasium's
 _SIMULATORS = (
     ATARI,
     MINATAR,
@@ -114,6 +116,7 @@ _SIMULATORS = (
 
 _KNOWN_MODULES = (
     *("gymnasium.envs.", "gymnasium.wrappers", "ale_py.", "vizdoom.", "shimmy.", "minigrid."),
+    *("pettingzoo.classic.", "pettingzoo.butterfly.", "pettingzoo.sisl.", "pettingzoo.atari.", "mpe2."),
     *("coachlite.environments.tasks", "coachlite.environments.wrappers"),
     "coachlite.environments.simulators.minatar",
 )
@@ -127,6 +130,9 @@ def is_bundled(settings: EnvSettings) -> bool:
     """Whether it is all code that is known to hold no port or licence, so that copies are free."""
     if settings.index_kwarg or not all(_is_known(wrapper.type) for wrapper in settings.wrappers):
         return False
+    if settings.type == PETTINGZOO.name:
+        make = find_game(settings.level or "")
+        return _is_known(getattr(getattr(make, "__self__", None), "entry_point", make))
     if settings.type != "Gym":
         return settings.type in (ATARI.name, DOOM.name, CONTROL_SUITE.name)
     source = find_level(settings.level or "")
@@ -156,6 +162,8 @@ def find_level(level: str) -> Any:
             if callable(found := operator.attrgetter(name)(module)):
                 return found
         if not _current_id(name):
+            if is_registered(name):
+                raise wrong_type(level)
             raise PresetError(
                 f"{module_name} has no {name!r}{suggest(name, [*dir(module), *gymnasium.registry])}"
             )
@@ -171,6 +179,8 @@ def find_level(level: str) -> Any:
     if current:
         raise PresetError(f"{name} is not available; the current version is {current}")
     _refuse_short_name(level, ATARI, DOOM)
+    if is_registered(name):
+        raise wrong_type(level)
     raise PresetError(f"Gymnasium knows no environment {name!r}{suggest(name, gymnasium.registry)}")
 
 

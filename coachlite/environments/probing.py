@@ -1,24 +1,29 @@
 """Finding out an environment's spaces."""
 
 import logging
+from typing import Any
 
 import numpy as np
 
 from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.spaces.checks import ObservationCheck, require_observation
 from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.game import Game
 from coachlite.environments.spaces.masks import KEY, holds_mask
 from coachlite.environments.spaces.observations import Observations
 from coachlite.environments.spaces.selection import encodings_of
 from coachlite.environments.wrapper import EnvironmentWrapper, require_spaces
 from coachlite.environments.wrappers.filtered import FilteredEnvironment
 from coachlite.environments.wrappers.minigrid import MISSION_NOTICE
+from coachlite.errors import PresetError
 
 log = logging.getLogger(__name__)
 
 
 def read_spaces(env: EnvironmentWrapper, seed: int) -> Spaces:
-    """Resets the environment, since only that tells of masks and measurements."""
+    """Resets the environment, since only that tells of masks and measurements. A game gives its `Game`."""
+    if env._game:
+        return env._read_game(seed)  # type: ignore[attr-defined]
     observations, actions = declared_spaces(env)
     observation, info = env.reset(seed=seed)
     observations.replace(grows=env.tuning_parameters.evaluate).encode(require_observation(observation))
@@ -40,6 +45,14 @@ def read_spaces(env: EnvironmentWrapper, seed: int) -> Spaces:
                 0
             ].parts
     return Spaces(observations, actions, masked, int(np.size(env.measurements)), unfiltered, is_observed)
+
+
+def require_fit(spaces: Any, env: EnvironmentWrapper, name: str) -> None:
+    """`spaces` are a run's `Spaces` or `Game`."""
+    if isinstance(spaces, Game) != bool(env._game):
+        several, one = (name, "this run") if env._game else ("this run", name)
+        raise PresetError(f"The spaces differ: {several} has several agents, but {one} has one.")
+    spaces.require_same(*([env._game] if env._game else declared_spaces(env)), name)
 
 
 def declared_spaces(env: EnvironmentWrapper) -> tuple[Observations, Actions]:

@@ -16,7 +16,7 @@ from coachlite.environments.global_random import get_global_random, set_global_r
 from coachlite.environments.goals import Goals
 from coachlite.environments.kpis import EpisodeKpis
 from coachlite.environments.methods import offers_state
-from coachlite.environments.probing import declared_spaces
+from coachlite.environments.probing import declared_spaces, require_fit
 from coachlite.environments.spaces.checks import ActionSpaceCheck, ObservationCheck, require_observation
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.masks import LATE_MASK
@@ -52,16 +52,8 @@ class Spectator(Protocol):
 
 class Runner:
     def __init__(self, env: EnvironmentWrapper, spaces: Spaces, name: str, *, trains: bool = False) -> None:
-        observations, actions = declared_spaces(env)
-        spaces.require_same(observations, actions, name.lower())
-        checks = env.tuning_parameters.env.check_spaces
-        check = ObservationCheck(observations)
-        self._check_observation = check if checks and check.has_work else None
-        # Masks already say which actions are allowed, whatever becomes of the space.
-        self._selects = actions.selects is not None
-        has_masks = spaces.masked or self._selects
-        self._check_actions = ActionSpaceCheck(env.action_space) if checks and not has_masks else None
-        self._ignores_masks = False
+        require_fit(spaces, env, name.lower())
+        self._prepare(env, spaces)
         self.env = env
         self.spaces = spaces
         self.name = name
@@ -71,6 +63,16 @@ class Runner:
         self._info_keys = ("is_success", *env.tuning_parameters.env.info_keys)
         rules = env.tuning_parameters.env.kpis
         self._kpis = EpisodeKpis(rules, trains=trains) if rules else None
+
+    def _prepare(self, env: EnvironmentWrapper, spaces: Spaces) -> None:
+        checks = env.tuning_parameters.env.check_spaces
+        check = ObservationCheck(declared_spaces(env)[0])
+        self._check_observation = check if checks and check.has_work else None
+        # Masks already say which actions are allowed, whatever becomes of the space.
+        self._selects = spaces.actions.selects is not None
+        has_masks = spaces.masked or self._selects
+        self._check_actions = ActionSpaceCheck(env.action_space) if checks and not has_masks else None
+        self._ignores_masks = False
 
     @watched
     def call(self, method: str, *args: Any) -> Any:
@@ -122,7 +124,7 @@ class Runner:
         encoded = spaces.observations.encode(observation)
         # For a few values, Python's sum is several times quicker than two calls into NumPy.
         if not (len(encoded) < 64 and math.isfinite(sum(encoded.tolist()))):
-            _finite("observation", encoded)
+            require_finite("observation", encoded)
         if self._check_observation:
             self._check_observation(observation)
         if self._check_actions and not episode_over:
@@ -134,7 +136,7 @@ class Runner:
         elif info and info.get("action_mask") is not None and spaces.actions.discrete:
             self._meet_unexpected_mask()
         if spaces.measurements_size:
-            measurements = _finite("measurements", np.array(self.env.measurements, np.float32).ravel())
+            measurements = require_finite("measurements", np.array(self.env.measurements, np.float32).ravel())
         return encoded, mask, measurements
 
     def _meet_unexpected_mask(self) -> None:
@@ -212,7 +214,7 @@ class Runner:
         return Goals(self.env, self.spaces.observations)
 
 
-def _finite(name: str, values: np.ndarray) -> np.ndarray:
+def require_finite(name: str, values: np.ndarray) -> np.ndarray:
     if values.dtype != np.uint8 and not np.isfinite(values).all():
         position = int(np.flatnonzero(~np.isfinite(values))[0])
         raise UserCodeError(f"the {name} holds {values.flat[position]} at position {position}")

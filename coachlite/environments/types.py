@@ -29,6 +29,7 @@ ENV_TYPES = Registry(
         "Gym": "coachlite.environments.gym:GymEnvironmentWrapper",
         "Atari": "coachlite.environments.simulators.atari:AtariEnvironmentWrapper",
         "Doom": "coachlite.environments.simulators.doom:DoomEnvironmentWrapper",
+        "PettingZoo": "coachlite.environments.simulators.pettingzoo:PettingZooEnvironmentWrapper",
         "ControlSuite": "coachlite.environments.simulators.control_suite:ControlSuiteEnvironmentWrapper",
     },
     entry_points="coachlite.envs",
@@ -78,7 +79,7 @@ def wrap_instance(env: Any, tuning_parameters: TuningParameters) -> EnvironmentW
     settings = tuning_parameters.env
     if settings.batched or isinstance(env, VectorEnv):
         raise PresetError("Give a vector environment as env.level, to coachlite.train or in a preset.")
-    if settings.type != "Gym":
+    if settings.type not in ("Gym", "PettingZoo"):
         raise PresetError(f"env.type {settings.type} makes its own environment. Use create_environment.")
     settings = settings.model_copy(update={"level": PythonObject(env)})
     return create_environment(tuning_parameters.replace(env=settings))
@@ -112,7 +113,7 @@ def for_environments(tuning_parameters: TuningParameters) -> TuningParameters:
     """Without the agent's sections, whose models would bring TensorFlow into a worker, or the data."""
     unneeded = "agent", "network", "exploration", "memory", "data", "stopwatch"
     # A callback object may hold what cannot be pickled, such as an open file.
-    return tuning_parameters.replace(callbacks=(), **dict.fromkeys(unneeded))
+    return tuning_parameters.replace(callbacks=(), learners={}, **dict.fromkeys(unneeded))
 
 
 def _kwargs_of_copy(settings: EnvSettings, index: int, phase: RunPhase) -> dict[str, Any]:

@@ -42,6 +42,8 @@ class EnvironmentWrapper(ABC):
     Settings: ClassVar[type[EnvSettings]] = EnvSettings
     _needed_package: ClassVar[Simulator | None] = None
     _skips_frames: ClassVar[bool] = False  # whether `step` itself honours `frame_skip`
+    _applies_wrappers: ClassVar[bool] = False  # whether it puts `env.wrappers` on by itself
+    _game: Any = None  # with several agents, their `Game`
     _is_behind_filters = False  # whose wrappers may change the actions, and so the masks
     _is_as_preset = False  # known only where no program of the user's has held it
     _mask_reader: MaskReader | None = None  # from the first reset on, with `action_mask: auto`
@@ -137,7 +139,7 @@ class EnvironmentWrapper(ABC):
             if not (isinstance(result, (tuple, list)) and len(result) == 5 and isinstance(result[4], dict)):
                 raise wrong_step_result(result)
             observation, reward, terminated, truncated, info = result
-            total_reward += reward if type(reward) is float else _one_number(reward)
+            total_reward += reward if type(reward) is float else one_number(reward)
             if self.__kpis_of_frames:
                 frames.append(kpi_values(info, self.__kpis_of_frames))
             if terminated or truncated or (repeats and self.__forbids(observation, info, action)):
@@ -262,7 +264,7 @@ def require_spaces(env: EnvironmentWrapper) -> None:
             raise PresetError(f"{type(env).__name__} must set {name}")
 
 
-def _one_number(reward: Any) -> float:
+def one_number(reward: Any) -> float:
     try:
         return float(reward.item() if isinstance(reward, np.ndarray) else reward)
     except (TypeError, ValueError):

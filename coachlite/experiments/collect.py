@@ -23,6 +23,8 @@ def collect(
     epsilon: float = 0.0,
     noise: float = 0.0,
 ) -> Evaluation:
+    if tuning_parameters.teams:
+        raise PresetError("A dataset holds a single agent's steps, and this run has several.")
     actions = tuning_parameters.spaces.actions
     if noise and actions.kind != "continuous":
         raise PresetError(f"--noise is for continuous actions, and these are {actions.kind}. Use --epsilon.")

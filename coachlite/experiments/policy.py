@@ -3,21 +3,27 @@
 A described policy needs nothing but its checkpoint, so all else is imported only where it is needed.
 """
 
+import functools
 import logging
 from pathlib import Path
+from typing import Any
 
 import gymnasium
 
 from coachlite.policy.policy import Policy, wrapper_advice
 from coachlite.policy.stored import StoredPolicy
+from coachlite.policy.teams import acting_for, chosen_team
 from coachlite.runs.checkpoints import Checkpoints
 
 log = logging.getLogger(__name__)
 
 
-def load_policy(run: str | Path, checkpoint: str | Path = "last") -> Policy:
-    """The policy of a run folder, or of a preset's newest run. It makes no environment."""
-    run_dir, policy = open_policy(run, str(checkpoint))
+def load_policy(run: str | Path, checkpoint: str | Path = "last", *, team: str | None = None) -> Policy:
+    """The policy of a run folder, or of a preset's newest run. It makes no environment.
+
+    With several agents, `team` is the name of a team or of an agent.
+    """
+    run_dir, policy = open_policy(run, str(checkpoint), team)
     # A program may count on this call to register the id that it goes on to make.
     if policy.settings.gymnasium_id and policy.settings.gymnasium_id not in gymnasium.registry:
         from coachlite.loading.playing import try_imports
@@ -28,22 +34,52 @@ def load_policy(run: str | Path, checkpoint: str | Path = "last") -> Policy:
     return policy
 
 
-def open_policy(run: str | Path, which: str) -> tuple[Path, Policy]:
+def open_policy(run: str | Path, which: str, team: str | None = None) -> tuple[Path, Policy]:
     """With its run's folder."""
-    run_dir = Path(run).absolute()
-    if not Checkpoints(run_dir).newest_first():
-        from coachlite.experiments.run import run_to_evaluate
-
-        run_dir = run_to_evaluate(str(run), which, wait=False)
+    run_dir = find_run_dir(run, which)
     state = Checkpoints(run_dir).load_policy(which)
+    return run_dir, _policies(run_dir, which, state, [team])[0]
+
+
+def find_run_dir(run: str | Path, which: str) -> Path:
+    if Checkpoints(run_dir := Path(run).absolute()).newest_first():
+        return run_dir
+    from coachlite.experiments.run import run_to_evaluate
+
+    return run_to_evaluate(str(run), which, wait=False)
+
+
+def policies_for(run_dir: Path, which: str, agents: list[str]) -> list[Policy]:
+    """For agents of a game. A run's only policy also serves those that it never played."""
+    state = Checkpoints(run_dir).load_policy(which)
+    teams = state.get("agents", {})
+    known = {agent for members in teams.values() for agent in members}
+    return _policies(
+        run_dir, which, state, [each if each in known or len(teams) > 1 else None for each in agents]
+    )
+
+
+def _policies(run_dir: Path, which: str, state: dict[str, Any], names: list[str | None]) -> list[Policy]:
     if "description" not in state:
         from coachlite.loading.earlier_policies import with_description
 
         state = with_description(state, run_dir)
-    if state["description"]:
-        stored = StoredPolicy(state)
-        return run_dir, Policy(stored, stored.settings)
-    from coachlite.agents.registry import create_agent
-    from coachlite.loading.playing import load_for_acting
 
-    return run_dir, Policy(create_agent(None, load_for_acting(run_dir, which)))
+    @functools.cache
+    def agent() -> Any:
+        from coachlite.agents.registry import create_agent
+        from coachlite.loading.playing import load_for_acting
+
+        return create_agent(None, load_for_acting(run_dir, which))
+
+    def policy(name: str | None) -> Policy:
+        team, seat = (
+            chosen_team(state, name, "`team`") if "teams" in state or name is not None else (None, "")
+        )
+        own = state["teams"][team] if team else state
+        if own["description"]:
+            stored = StoredPolicy(own)
+            return Policy(acting_for(stored, seat), stored.settings)
+        return Policy(acting_for(agent().members[team], seat) if team else agent())
+
+    return list(map(policy, names))

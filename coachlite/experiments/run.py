@@ -12,6 +12,7 @@ import numpy as np
 from coachlite.agents.registry import create_agent, require_playable
 from coachlite.config.sections import TuningParameters
 from coachlite.environments.spaces.description import Situation
+from coachlite.environments.spaces.game import Game
 from coachlite.environments.types import create_environment
 from coachlite.environments.wrapper import EnvironmentWrapper
 from coachlite.errors import PresetError, one_line
@@ -21,7 +22,7 @@ from coachlite.loading.load import find_run
 from coachlite.policy.exploration.policies import Exploration
 from coachlite.policy.stored import StoredPolicy
 from coachlite.runs.folder import RunFolder
-from coachlite.training.player import BasePlayer
+from coachlite.training.player import BasePlayer, team_policies
 
 log = logging.getLogger(__name__)
 
@@ -43,9 +44,14 @@ class StoredPlayer(BasePlayer):
         policy = with_description(policy, self.tuning_parameters.run_dir)
         if not policy["description"]:
             raise PresetError("The run's newest checkpoint is of another kind of agent. Evaluate it anew.")
-        stored = StoredPolicy(policy)
-        self.spaces.require_same(stored.spaces.observations, stored.spaces.actions, "the checkpoint")
-        self._policy, self.step = stored, policy["step"]
+        if isinstance(self.spaces, Game):
+            self.members = {
+                name: StoredPolicy(own) for name, own in team_policies(policy, self.spaces).items()
+            }
+        else:
+            self._policy = stored = StoredPolicy(policy)
+            self.spaces.require_same(stored.spaces.observations, stored.spaces.actions, "the checkpoint")
+        self.step = policy["step"]
 
     def act(self, situation: Situation, exploration: Exploration) -> tuple[np.ndarray, dict[str, Any]]:
         return self._policy.act(situation, exploration)

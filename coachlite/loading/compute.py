@@ -20,7 +20,7 @@ def with_compute_defaults(parameters: TuningParameters) -> TuningParameters:
         defaults["threads"] = min(usable_cores(), _MOST_THREADS) if is_large else 1
     has_images = any(len(part["shape"]) > 1 for part in parameters.spaces.observations.parts)
     if (
-        parameters.network.torso not in FLAT_TORSOS
+        parameters.network.torso not in (*FLAT_TORSOS, "board")
         and has_images
         and "compile" not in compute.model_fields_set
     ):

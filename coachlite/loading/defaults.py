@@ -71,6 +71,8 @@ class Defaults:
             if not is_bundled(agent_class):  # what its author chose stands
                 scaled = merge(only_in_reward_units(scaled), self.sections)
             self._add(scaled)
+        if draft.self_play:
+            self._add(_for_self_play(agent_class, spaces))
         self._add({"network": torso_defaults(torso, agent_class)})
         if spaces.observations.sets:  # replay holds their padding too
             self._add({"memory": {"capacity": _CAPACITY_WITH_SETS} | self.sections.get("memory", {})})
@@ -128,6 +130,12 @@ class Defaults:
             values[key] = schedule.model_copy(update={"steps": schedule.steps and min(schedule.steps, half)})
         left_out = values.keys() - exploration.model_fields_set
         return exploration.model_copy(update={key: values[key] for key in left_out})
+
+
+def _for_self_play(agent_class: Any, spaces: Spaces) -> Sections:
+    """Entropy damps a policy's cycling (Rudolph et al., 2025), and one game's result says little."""
+    is_mixed = "entropy_weight" in agent_class.Settings.model_fields and spaces.actions.kind != "continuous"
+    return {"agent": {"entropy_weight": 0.1} if is_mixed else {}, "schedule": {"evaluation_episodes": 100}}
 
 
 def _suiting(document: Document, defaults: Sections) -> Sections:

@@ -62,11 +62,12 @@ def starter_preset(parameters: TuningParameters, imports: list[str]) -> str:
 
 def auto_starter_preset(parameters: TuningParameters, imports: list[str]) -> str:
     """Without the other keys, whose values are not known until it plans."""
+    own_type = {"type": parameters.env.type} if parameters.teams else {}
     lines = [
         "# Auto chooses the agent and its settings. Any key that you add wins.",
         "# `coachlite check` on this file shows its choices, and every key.",
         *([f"imports: {inline(imports)}"] if imports else []),
-        f"env: {inline({'level': parameters.env.level})}",
+        f"env: {inline(own_type | {'level': parameters.env.level})}",
         "agent: {type: Auto}",
         f"schedule: {inline({'budget_seconds': round(DEFAULT_SECONDS)})}",
     ]

@@ -32,8 +32,11 @@ class _Need(NamedTuple):
 
 def footprint_misfits(parameters: TuningParameters, document: Document) -> Iterator[Problem]:
     if parameters.env and not parameters.env.batched and parameters.env.num_envs > MAX_SINGLE_COPIES:
+        count, limit = f"{parameters.env.num_envs:,}", f"the limit of {MAX_SINGLE_COPIES:,}"
         message = (
-            f"{parameters.env.num_envs:,} is past the limit of {MAX_SINGLE_COPIES:,} without env.batched"
+            f"the team's agents in all the copies are {count}, past {limit}"
+            if parameters.team
+            else f"{count} is past {limit} without env.batched"
         )
         yield Problem.at("env.num_envs", message)
         return

@@ -11,8 +11,10 @@ from coachlite.config.naming import name_objects
 from coachlite.config.presets import find_preset, is_level, layered, preset_name, read_preset, with_bases
 from coachlite.config.sections import TuningParameters
 from coachlite.config.yaml_files import document_from
-from coachlite.environments.levels import simulator_of
+from coachlite.environments.levels import PETTINGZOO, simulator_of
+from coachlite.environments.pettingzoo_levels import names_game
 from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.game import stored_spaces
 from coachlite.environments.types import ENV_TYPES
 from coachlite.errors import PresetError
 from coachlite.loading import resuming
@@ -57,6 +59,8 @@ def load_preset(
         source = run.path
 
     base = _read(source)
+    if is_level(source) and "env.type" in (overrides or {}):  # another type would inherit no level
+        overrides = {"env.level": base.value("env.level"), **(overrides or {})}
     if run and is_stored and evaluate and isinstance(base.data.get("compute"), dict):
         base.data["compute"].pop("device", None)  # a policy that was trained on a GPU plays anywhere
     if run and source == run.path:
@@ -114,9 +118,10 @@ def load_starter(agent: str, level: str | None) -> TuningParameters:
     """The defaults for a preset that is yet to be written, and whose dataset is yet to be named."""
     agent = ON_POLICY if is_auto_name(agent) else agent  # only its environment is used
     agent_class = class_named("agent", agent)
+    own_type = {"type": PETTINGZOO.name} if level and names_game(level) else {}
     level = level or ("CartPole-v1" if "discrete" in agent_class.action_kinds else "Pendulum-v1")
     dataset = {"dataset": {"path": "log.csv"}} if agent_class.learns_offline else {}
-    document = _read({"env": {"level": level}, **dataset, "agent": {"type": agent}})
+    document = _read({"env": own_type | {"level": level}, **dataset, "agent": {"type": agent}})
     return Resolver(document, {"evaluate": False}, reads_data=False).resolve()
 
 
@@ -165,7 +170,7 @@ def _read(source: Source) -> Document:
 def _stored_spaces(run: RunFolder, checkpoint: str) -> Spaces | None:
     """From the checkpoint, so that a policy opens where its simulator is not installed."""
     with contextlib.suppress(NoCheckpointError):
-        return Spaces.from_state(run.checkpoints.load_policy(checkpoint)["spaces"])
+        return stored_spaces(run.checkpoints.load_policy(checkpoint)["spaces"])
     return None
 
 

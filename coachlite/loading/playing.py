@@ -15,12 +15,14 @@ from coachlite.config.sections import PLAIN_SECTIONS, TuningParameters
 from coachlite.config.settings import validate
 from coachlite.config.yaml_files import document_from
 from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.game import Game, stored_spaces
 from coachlite.environments.types import ENV_TYPES
 from coachlite.errors import PresetError
 from coachlite.loading.earlier_policies import with_description
 from coachlite.loading.load import Source, _overridden, _read, load_preset
 from coachlite.loading.registries import same_type
 from coachlite.loading.resolve import Resolver
+from coachlite.loading.teams import with_teams
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.working_dir import explaining_missing_files
 
@@ -60,7 +62,7 @@ def load_for_evaluating(run_dir: Path, overrides: Mapping[str, Any], checkpoint:
         if _for_the_agent(document) == as_trained:
             with explaining_missing_files(run_dir):
                 resolver = _PlayingResolver(document, _invocation(run_dir, checkpoint))
-                return resolver.resolve_without_agent(Spaces.from_state(state["spaces"]))
+                return resolver.resolve_without_agent(stored_spaces(state["spaces"]))
     return load_preset(None, overrides=overrides, run_dir=run_dir, evaluate=True, checkpoint=checkpoint)
 
 
@@ -83,7 +85,7 @@ def load_for_acting(run_dir: Path, checkpoint: str) -> TuningParameters:
     entries = tuple(document.data.get("imports") or ())
     if is_bundled and ":" not in str(network.get("torso")):
         document.data["imports"] = []
-    spaces = Spaces.from_state(RunFolder(run_dir).checkpoints.load_policy(checkpoint)["spaces"])
+    spaces = stored_spaces(RunFolder(run_dir).checkpoints.load_policy(checkpoint)["spaces"])
     with explaining_missing_files(run_dir):
         parameters = Resolver(document, _invocation(run_dir, checkpoint)).resolve(spaces)
     return parameters.replace(imports=entries, configures_tensorflow=False)
@@ -123,7 +125,8 @@ class _PlayingResolver(Resolver):
         if self.problems:
             raise self.document.error(self.problems)
         sections["schedule"] = sections["schedule"].completed(env.num_envs if env else 1)
-        return TuningParameters(**general, **sections, env=env, spaces=spaces, **self.invocation)
+        parameters = TuningParameters(**general, **sections, env=env, spaces=spaces, **self.invocation)
+        return with_teams(parameters, spaces, self.document) if isinstance(spaces, Game) else parameters
 
     def resolve_environment(self) -> TuningParameters:
         self._refuse_unknown_keys()
@@ -134,6 +137,8 @@ class _PlayingResolver(Resolver):
                 name: model(**shown.get(name, {})) for name, model in PLAIN_SECTIONS.items()
             }
             parameters = TuningParameters(**general, **sections, env=env, **self.invocation)
-            if spaces := self._read_spaces(parameters):
+            if isinstance(spaces := self._read_spaces(parameters), Game):
+                raise PresetError("`play` is for a single agent, and this environment has several.")
+            if spaces:
                 return parameters.replace(spaces=spaces)
         raise self.document.error(self.problems)

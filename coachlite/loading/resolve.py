@@ -27,8 +27,9 @@ from coachlite.config.sections import (
 from coachlite.config.settings import unknown_key, unknown_key_problems, validate
 from coachlite.environments.batched import implied_by
 from coachlite.environments.given import given_instance, instance_misfits, missing_objects
-from coachlite.environments.probing import declared_spaces, read_spaces
+from coachlite.environments.probing import read_spaces, require_fit
 from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.game import Game
 from coachlite.environments.types import create_copy
 from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import PresetError, UserCodeError, one_line
@@ -47,8 +48,10 @@ from coachlite.loading.fit import (
     warn_of_length,
 )
 from coachlite.loading.footprint import footprint_misfits
+from coachlite.loading.games import resolve_game, single_agent_misfits
 from coachlite.loading.registries import REGISTRIES, class_named, same_type
 from coachlite.loading.stored import StartingPoint
+from coachlite.loading.teams import with_teams
 from coachlite.loading.torso import (
     chosen_torso,
     torso_misfits,
@@ -74,14 +77,16 @@ class Resolver:
         self.invocation = invocation
         self.problems: list[Problem] = []
         self.defaults: dict[str, dict[str, Any]] = {"env": {"type": "Gym"}}
-        self.start = StartingPoint(run) if (run := invocation.get("init_from")) else None
+        self.start = (
+            StartingPoint(run, invocation.get("team")) if (run := invocation.get("init_from")) else None
+        )
         self.notice: str | None = None
         self._refuse_huge_sizes()
 
-    def resolve(self, spaces: Spaces | None = None) -> TuningParameters:
+    def resolve(self, spaces: Spaces | Game | None = None, *, is_to_train: bool = False) -> TuningParameters:
         """Builds the environment and reads its spaces, and the dataset, unless the spaces are given."""
         data = self.document.data
-        is_to_train = not (spaces or self.invocation["evaluate"])
+        is_to_train = is_to_train or not (spaces or self.invocation["evaluate"])
         self._refuse_unknown_keys()
         general = self._general()
         sections: dict[str, Any] = {
@@ -102,6 +107,10 @@ class Resolver:
             if spaces and draft.env.evaluation_kwargs and not draft.evaluate:
                 self._try_evaluation_copy(draft, spaces)
 
+        if isinstance(spaces, Game):
+            return self._resolve_game(draft, spaces, is_to_train)
+        if spaces and not draft.team:
+            self.problems += single_agent_misfits(self.document)
         spaces = spaces and self._framed(spaces)
         recorded = None
         if data.get("dataset") is not None:
@@ -151,10 +160,27 @@ class Resolver:
             if self.notice:
                 log.info(self.notice)
             warn_if_nothing_explores(parameters)
-            warn_of_length(parameters)
+            if not parameters.team:  # whose period is not in the environment's steps
+                warn_of_length(parameters)
             tell_of_unselected_sets(parameters)
             warn_of_unused_keys(agent_class, parameters, self.document, self.defaults)
         return with_compute_defaults(parameters)
+
+    def _resolve_game(self, draft: TuningParameters, game: Game, is_to_train: bool) -> TuningParameters:
+        def resolve_team(document: Document, team: str, spaces: Spaces) -> TuningParameters:
+            return Resolver(document, self.invocation | {"team": team}).resolve(
+                spaces, is_to_train=is_to_train
+            )
+
+        if self.problems:
+            raise self.document.error(self.problems)
+        if asks_for_auto(self.document):
+            torso = self._torso(game.spaces[0])
+            load_tensorflow(for_convolutions=torso in ("nature", "impala"))
+            seated = with_teams(draft, game, self.document)
+            plan = planned(self.document, seated, seated.spaces, torso, self.start)
+            return Resolver(plan, self.invocation).resolve(game, is_to_train=is_to_train)
+        return resolve_game(self.document, with_teams(draft, game, self.document), resolve_team, is_to_train)
 
     @contextlib.contextmanager
     def _blaming(self, *path: Any) -> Iterator[None]:
@@ -288,7 +314,7 @@ class Resolver:
         with self._blaming("env", "evaluation_kwargs"), globals_seeded(derive_seed(draft.seed, "spaces")):
             try:
                 with contextlib.closing(create_copy(draft, 0, RunPhase.TEST)) as env:
-                    spaces.require_same(*declared_spaces(env), "the evaluation's environment")
+                    require_fit(spaces, env, "the evaluation's environment")
             except PresetError:
                 raise
             except Exception as error:

@@ -7,6 +7,7 @@ from coachlite.config.dataset import ALL_POLICIES
 from coachlite.config.document import Document, dotted
 from coachlite.config.presets import layered
 from coachlite.config.sections import EVALUATION_SHARE
+from coachlite.config.teams import TEAM_ENV_KEYS
 from coachlite.config.yaml_files import read_document
 from coachlite.loading.registries import same_type
 from coachlite.loading.resuming import MAY_CHANGE
@@ -101,9 +102,14 @@ def _is_same_type(name: str, own: dict[str, Any], theirs: dict[str, Any]) -> boo
 class StartingPoint:
     """The settings that the weights of the run behind `--init-from` depend on."""
 
-    def __init__(self, run_dir: Path) -> None:
+    def __init__(self, run_dir: Path, team: str | None = None) -> None:
         preset = RunFolder(run_dir).preset
         self._data = add_newer_keys(read_document(preset)).data if preset.is_file() else {}
+        if own := self._section("teams").get(team or ""):
+            inherits = "type" not in own.get("agent", {})
+            for name in ("agent", "network"):
+                self._data[name] = (self._section(name) if inherits else {}) | own.get(name, {})
+            self._data["env"] |= {key: own[key] for key in TEAM_ENV_KEYS if key in own}
         self._run_dir = run_dir
         self.normalization = self._data.get("normalization")
         self.agent_type = self._section("agent").get("type")

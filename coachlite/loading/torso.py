@@ -13,11 +13,12 @@ from coachlite.environments.spaces.observations import Observations
 from coachlite.errors import PresetError
 
 # The dense layer that follows the convolutions in each one's paper.
-_HIDDEN = {"nature": 512, "impala": 256, "small": 128}
+_HIDDEN = {"nature": 512, "impala": 256, "small": 128, "board": 64}
 _NEEDS = {
     "nature": "an image of at least {0} by {0}".format(LEAST_SIDE["nature"]),
     "impala": "an image",
     "small": "a grid, such as a Box of two or three axes",
+    "board": "a grid, such as a Box of two or three axes",
 }
 
 
@@ -88,7 +89,9 @@ def with_frames(spaces: Spaces, torso: str, memory: Any) -> Spaces:
     relabels = isinstance(memory, dict) and "hindsight" in str(memory.get("type")).lower()
     # Small grids of bytes are often counts or codes, far below 255, which need normalising as numbers do.
     has_images = (
-        _has_large_images(spaces) if torso == "small" else torso not in FLAT_TORSOS and "image" in kinds
+        _has_large_images(spaces)
+        if torso in ("small", "board")
+        else torso not in FLAT_TORSOS and "image" in kinds
     )
     framed = has_images and not (relabels and len(kinds) == 1)
     return dataclasses.replace(spaces, observations=spaces.observations.replace(framed=framed))

@@ -1,5 +1,6 @@
 """An actor and a critic: apart, on one body, or on one body with a memory."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,11 +16,13 @@ from coachlite.networks.dense import (
     ActorCriticNetworkSettings,
     NetworkSettings,
     SideBySide,
+    hidden_layers,
     orthogonal,
     stack,
 )
 from coachlite.networks.layers import FormulaLayer
 from coachlite.networks.network import Network
+from coachlite.networks.sets import item_scorer
 from coachlite.policy.formulas import lstm_step
 
 
@@ -96,13 +99,14 @@ def network_of(
     critic_head: list[keras.Layer],
     *,
     selects: bool = False,
+    central_critic: bool = False,
 ) -> Network:
     """`body_model(name, *head)` makes a torso and hidden layers, which end in any `head`.
 
     An actor that `selects` an item needs each of them, so it has its own torso, to which any memory is added.
     """
     recurrent = settings if isinstance(settings, RecurrentNetworkSettings) and settings.recurrent else None
-    if (settings.torso in FLAT_TORSOS or selects) and not recurrent:
+    if (settings.torso in FLAT_TORSOS or selects or central_critic) and not recurrent:
         actor = body_model("actor", *actor_head)
         return Network(SideBySide(actor, body_model("critic", *critic_head)), acting=actor)
     body = body_model("body")
@@ -116,6 +120,21 @@ def network_of(
         return Network(RecurrentBody(body, LSTMStep(features, width), actor, critic))
     acting = stack("acting", body.input_shape[1:], [body, actor])
     return Network(SharedBody(body, actor, critic), acting=acting)
+
+
+def on_one_board(
+    settings: NetworkSettings,
+    input_shape: tuple[int, ...],
+    torso: list[keras.Layer],
+    actor_head: list[keras.Layer],
+    critic_head: list[keras.Layer],
+) -> Network:
+    """They share the board's features. From there, the actor's hidden layers run for each place."""
+    body = stack("body", input_shape, torso[:-1])
+    own, critics = (hidden_layers(settings, gain=math.sqrt(2)) for _ in range(2))
+    actor = stack("actor", body.output_shape[1:], [torso[-1], *item_scorer([*own, *actor_head])])
+    critic = stack("critic", body.output_shape[1:], [*critics, *critic_head])
+    return Network(SharedBody(body, actor, critic), acting=stack("acting", input_shape, [body, actor]))
 
 
 Columns = dict[str, tf.Tensor]
@@ -205,7 +224,14 @@ def _sequence_steps(tuning_parameters: TuningParameters) -> int:
 def sharing_objections(tuning_parameters: TuningParameters) -> Iterator[Problem]:
     network = tuning_parameters.network
     is_shared = network.torso not in FLAT_TORSOS or getattr(network, "recurrent", False)
-    if is_shared and getattr(network, "critic_hidden", None) is not None:
+    if getattr(tuning_parameters.agent, "central_critic", False):
+        if tuning_parameters.team is None:
+            yield Problem.at("agent.central_critic", "this is for several agents, with `type: PettingZoo`")
+        elif getattr(network, "recurrent", False):
+            yield Problem.at(
+                "agent.central_critic", "a recurrent actor shares its memory with the critic; turn one off"
+            )
+    elif is_shared and getattr(network, "critic_hidden", None) is not None:
         yield Problem.at(
             "network.critic_hidden",
             "with a torso or a memory, the critic shares the actor's hidden layers; set this to null",

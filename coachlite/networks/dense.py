@@ -17,7 +17,7 @@ LEAST_WIDTH_TO_REDUCE = 128  # below it, rounding costs more time than it saves
 
 
 def _torso(value: str) -> str:
-    known = ["auto", "dense", "set", "small", "nature", "impala"]
+    known = ["auto", "dense", "set", "small", "board", "nature", "impala"]
     if ":" not in value and value.lower() not in known:
         raise ValueError(f"expected {', '.join(known)} or module:name, not {value!r}{suggest(value, known)}")
     return value if ":" in value else value.lower()
@@ -27,9 +27,9 @@ class NetworkSettings(Settings):
     """The shape of each of the agent's networks."""
 
     torso: Annotated[str, AfterValidator(_torso)] = "auto"
-    """Before the hidden layers: `dense` (nothing), `set`, the CNNs `small` (for grids), `nature` and
-    `impala`, or `module:name` for your own Keras layer. `auto` is `nature` for images of at least 36 by 36,
-    `small` for MinAtar, `set` for a `Sequence`, and otherwise `dense`."""
+    """Before the hidden layers: `dense` (nothing), `set`, the CNNs `small` (for grids), `board` (for board
+    games), `nature` and `impala`, or `module:name` for your own Keras layer. `auto` is `nature` for images of
+    at least 36 by 36, `small` for MinAtar, `set` for a `Sequence`, and otherwise `dense`."""
     item_hidden: Annotated[tuple[PositiveCount, ...], Field(min_length=1)] = ITEM_HIDDEN
     """The widths of the layers that each item of a set goes through before they are pooled."""
     hidden: tuple[PositiveCount, ...] = (256, 256)

@@ -28,6 +28,7 @@ class SetEncoder(FormulaLayer):
             before,
             selects,
         )
+        self.scores_items = selects is not None
         if selects is None:
             super().__init__(set_formulas.pooled_sets, name="sets")
         else:
@@ -79,7 +80,8 @@ class EachItem(keras.layers.Layer):
 
 
 def scores_items(torso: Sequence[keras.Layer]) -> bool:
-    return bool(torso) and isinstance(torso[-1], SetEncoder) and torso[-1].selects is not None
+    """Whether it ends in features for each action: an item of a set, or a place on a board."""
+    return bool(torso) and getattr(torso[-1], "scores_items", False)
 
 
 def item_scorer(layers: list[keras.Layer], *, dueling: bool = False, flat: bool = True) -> list[keras.Layer]:

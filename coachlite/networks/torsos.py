@@ -11,6 +11,7 @@ from coachlite.config import imports
 from coachlite.environments.spaces.images import FLAT_TORSOS, Layout, is_image, layout_for
 from coachlite.environments.spaces.observations import Observations
 from coachlite.errors import PresetError, one_line
+from coachlite.networks.boards import BoardLines, PlacesInContext
 from coachlite.networks.dense import orthogonal, stack, uniform
 from coachlite.networks.onednn import on_two_rows_or_more
 from coachlite.networks.precision import in_bfloat16, is_reduced
@@ -218,11 +219,17 @@ def torso_layers(
     layer_norm: bool = False,
     item_hidden: Sequence[int] = (),
     selects: list[Any] | None = None,
+    choices: int | None = None,
+    for_actions: bool = False,
 ) -> list[keras.Layer]:
     """A new torso with weights of its own, or nothing for `dense`. Whichever it is, it encodes any sets."""
     sequence: list[Any] = []
     if torso in _CNNS:
         sequence.append(Convolutions(torso, observations, frame_stack, layer_norm))
+    elif torso == "board":
+        sequence.append(board := BoardLines(observations, frame_stack, choices))
+        if for_actions and board.places == choices and not observations.sets:
+            sequence.append(PlacesInContext(board.places))
     elif torso not in FLAT_TORSOS:
         sequence.append(OwnTorso(torso, observations))
     if observations.sets:

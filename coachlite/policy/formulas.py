@@ -8,6 +8,7 @@ stores the formula's name and its keywords, so these must not change.
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from coachlite.policy.board_formulas import board_lines, places_in_context
 from coachlite.policy.set_formulas import item_outputs, items_in_context, pooled_sets
 
 LOG_STD_BOUNDS = -20.0, 2.0
@@ -23,6 +24,11 @@ def linear(xp: Any, x: Any, kernel: Any, bias: Any, *deviations: Any) -> Any:
 
 def batch_renorm(xp: Any, x: Any, gamma: Any, beta: Any, mean: Any, variance: Any, batches: Any) -> Any:
     return (x - mean) * (gamma / xp.sqrt(variance + RENORM_EPSILON)) + beta
+
+
+def first_entries(xp: Any, x: Any, *, count: int) -> Any:
+    """An actor's own observation, without what only a central critic may see."""
+    return x[:, :count]
 
 
 def shared_log_std(xp: Any, x: Any, log_std: Any) -> Any:
@@ -103,6 +109,7 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     for formula in (
         linear,
         batch_renorm,
+        first_entries,
         shared_log_std,
         bound_log_std,
         inverse_tanh,
@@ -111,6 +118,8 @@ FORMULAS: dict[str, Callable[..., Any]] = {
         mean_of_quantiles,
         constrained_values,
         lstm_step,
+        board_lines,
+        places_in_context,
         pooled_sets,
         items_in_context,
         item_outputs,

@@ -22,6 +22,11 @@ from coachlite.system.seeds import stream
 _EPSILON = 0.05  # of `predict`: where Stable-Baselines3's DQN ends by default
 
 
+def drawing(has_values: bool, actions: Any, rng: np.random.Generator) -> Exploration:
+    """A trained policy's varied play. A softmax over action values that lie close would be near random."""
+    return EGreedy({"epsilon": _EPSILON}, actions, rng) if has_values else Sampling(None, actions, rng)
+
+
 class PolicyState(NamedTuple):
     """What `predict` remembers of the episodes under way. Each field has an entry for each environment."""
 
@@ -79,10 +84,7 @@ class Policy:
         self.settings = settings = settings or PolicySettings.of_agent(agent)
         actions, rng = agent.spaces.actions, stream(settings.seed, "policy")
         self._greedy, self._sampling = Greedy(None, actions, rng), Sampling(None, actions, rng)
-        # A softmax over action values that lie close together would be near random play.
-        self._predicting = (
-            EGreedy({"epsilon": _EPSILON}, actions, rng) if settings.has_values else self._sampling
-        )
+        self._predicting = drawing(settings.has_values, actions, rng)
         self._unfiltered, self._filters = None, None
         if unfiltered := agent.spaces.unfiltered:
             from coachlite.config.filters import FilterSettings

@@ -43,7 +43,7 @@ class StoredPolicy:
         self.settings = PolicySettings(**description["settings"])
         fields = dict(description["prediction"])
         self._prediction = PREDICTIONS[fields.pop("kind")](**fields)
-        self._normalizer = _moments(description, checkpoint["normalizer"], self.spaces.observations)
+        self.normalizer = _moments(description, checkpoint["normalizer"], self.spaces.observations)
         self._parts = SimpleNamespace(
             spaces=self.spaces,
             phase="test",
@@ -62,8 +62,8 @@ class StoredPolicy:
         if self.spaces.observations.sets:
             situation = self.spaces.trimmed(situation)
         observation = scaled(situation.observation)
-        if self._normalizer:
-            observation = self._normalizer.standardize(observation)
+        if self.normalizer:
+            observation = self.normalizer.standardize(observation)
         return self._prediction.choose(self._parts, situation._replace(observation=observation), exploration)
 
 

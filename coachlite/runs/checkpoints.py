@@ -133,12 +133,25 @@ class Checkpoints:
         except DamagedError as error:
             raise PresetError(str(error)) from None
 
-    def load_weights(self) -> tuple[State, State]:
-        """Both parts of the newest checkpoint, without reading replay or changing the folder."""
-        _, parts = self._newest_whole(
+    def load_weights(self, team: str | None = None) -> tuple[State, State]:
+        """Both parts of the newest checkpoint, without reading replay or changing the folder.
+
+        Of a game's teams it gives the one so named, the only one or, without a name, the first.
+        """
+        _, (policy, training) = self._newest_whole(
             lambda path: (read_archive(path / POLICY), read_archive(path / TRAINING))
         )
-        return parts
+        if "teams" not in policy:
+            return policy, training
+        if team is None or len(policy["teams"]) == 1:
+            team = next(iter(policy["teams"]))
+        elif team not in policy["teams"]:
+            raise PresetError(
+                f"{self.folder.parent} has no weights for the team {team}. Name your teams as it does: "
+                f"{', '.join(policy['teams'])}."
+            )
+        own = {"parts": training["parts"][team], "practice": training["practice"]["teams"][team]}
+        return policy["teams"][team] | {"team": team}, training | own
 
     def load_to_resume(self) -> tuple[State, State]:
         """Both parts of the newest whole checkpoint. Damaged ones after it are set aside, not deleted."""

@@ -94,6 +94,11 @@ class Evaluation:
     kpis: dict[str, float | None] = field(default_factory=dict)  # the means over episodes
     scenarios: list[ScenarioResult] = field(default_factory=list)
     baselines: list[BaselineResult] = field(default_factory=list)
+    teams: dict[str, float] = field(default_factory=dict)  # in a game with no opponent: their mean returns
+    opponent: str | None = None
+    wins: int | None = None
+    draws: int | None = None
+    losses: int | None = None
 
     def reaches(self, score: float | None) -> bool:
         return score is not None and self.mean_return is not None and self.mean_return >= score
@@ -105,6 +110,10 @@ class Evaluation:
             f"mean return {self.mean_return:.2f} ± {self.std_return:.2f} over {self.episodes:,} "
             f"episode{'s' * (self.episodes != 1)}, mean length {self.mean_length:.1f}, at step {self.step:,}"
         )
+        if self.opponent:
+            line += f"; against {self.opponent}: won {self.wins:,}, drew {self.draws:,}, lost {self.losses:,}"
+        if len(self.teams) > 1:
+            line += "; " + ", ".join(f"{name} {mean:.2f}" for name, mean in self.teams.items())
         if self.kpis and not self.baselines:
             line += "; " + ", ".join(f"{name} {figure(mean)}" for name, mean in self.kpis.items())
         parts = [line, self.scenarios and self._by_scenario(), self.baselines and self._by_baseline()]

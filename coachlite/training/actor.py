@@ -1,6 +1,7 @@
 """Acting in the training environments."""
 
 import logging
+from abc import ABC, abstractmethod
 from typing import Any
 
 from coachlite.config.schedules import rate_at, schedules_in
@@ -36,8 +37,10 @@ def open_environments(agent: Player, restarts: Restarts) -> VectorEnvironment:
     return GymVector(parameters, env.num_envs, restarts=restarts)
 
 
-class Actor:
-    def __init__(self, agent: Player, restarts: Restarts) -> None:
+class Explorer:
+    """How an agent explores: at random during heat-up, and then as `exploration` says."""
+
+    def __init__(self, agent: Player) -> None:
         parameters, actions = agent.tuning_parameters, agent.spaces.actions
         self.agent = agent
         self.heatup = UniformlyRandom(None, actions, stream(parameters.seed, "heatup"))
@@ -45,6 +48,35 @@ class Actor:
             parameters.exploration, actions, stream(parameters.seed, "exploration")
         )
         self._schedules = schedules_in(parameters.exploration)
+
+    def now(self) -> Exploration:
+        if self.agent.phase is RunPhase.HEATUP:
+            return self.heatup
+        if self._schedules:
+            self.exploration.rates.update(self.rates())
+        return self.exploration
+
+    def rates(self) -> dict[str, float]:
+        """The exploration's schedules, now."""
+        step, total_steps = self.agent.step, self.agent.tuning_parameters.schedule.total_steps
+        return {name: rate_at(schedule, step, total_steps) for name, schedule in self._schedules.items()}
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "heatup": self.heatup.get_state(),
+            "exploration": self.exploration.get_state(),
+            "recurrent_states": [self.heatup.recurrent_state, self.exploration.recurrent_state],
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.heatup.set_state(state["heatup"])
+        self.exploration.set_state(state["exploration"])
+        self.heatup.recurrent_state, self.exploration.recurrent_state = state["recurrent_states"]
+
+
+class BaseActor(ABC):
+    def __init__(self, agent: Player, restarts: Restarts) -> None:
+        self.agent = agent
         self.environments = open_environments(agent, restarts)
         self.collector = Collector(self.environments)
         self.close = self.environments.close
@@ -54,20 +86,9 @@ class Actor:
         phase = self.agent.phase = RunPhase.HEATUP if heating_up else RunPhase.TRAIN
         if self.collector.attributes.get("phase") != phase:
             self.collector.set_attribute("phase", phase.value)
-        if self._schedules:
-            self.exploration.rates.update(self.rates())
         result = self.collector.step(self.choose)
         self.agent.step = self.collector.steps
         return result
-
-    def choose(self, situation: Situation) -> Choice:
-        agent = self.agent
-        return agent.act(situation, self.heatup if agent.phase is RunPhase.HEATUP else self.exploration)
-
-    def rates(self) -> dict[str, float]:
-        """The exploration's schedules, now."""
-        step, total_steps = self.agent.step, self.agent.tuning_parameters.schedule.total_steps
-        return {name: rate_at(schedule, step, total_steps) for name, schedule in self._schedules.items()}
 
     def release(self) -> None:
         """Makes way for the closing evaluation, which is of the preset's task and not a curriculum's."""
@@ -76,17 +97,34 @@ class Actor:
         if is_lent and self.collector.attributes.keys() - {"phase"}:
             close_or_warn(self.agent.close_env)
 
-    def get_state(self) -> dict[str, Any]:
-        return {
-            "collector": self.collector.get_state(),
-            "heatup": self.heatup.get_state(),
-            "exploration": self.exploration.get_state(),
-            "recurrent_states": [self.heatup.recurrent_state, self.exploration.recurrent_state],
-        }
+    @abstractmethod
+    def choose(self, situation: Situation) -> Choice: ...
 
+    @abstractmethod
+    def signals(self) -> dict[str, float]: ...
+
+    @abstractmethod
+    def get_state(self) -> dict[str, Any]: ...
+
+    @abstractmethod
     def set_state(self, state: dict[str, Any]) -> str | None:
         """Returns why the run may now go otherwise, if it may."""
-        self.heatup.set_state(state["heatup"])
-        self.exploration.set_state(state["exploration"])
-        self.heatup.recurrent_state, self.exploration.recurrent_state = state["recurrent_states"]
+
+
+class Actor(BaseActor):
+    def __init__(self, agent: Player, restarts: Restarts) -> None:
+        self.explorer = Explorer(agent)
+        super().__init__(agent, restarts)
+
+    def choose(self, situation: Situation) -> Choice:
+        return self.agent.act(situation, self.explorer.now())
+
+    def signals(self) -> dict[str, float]:
+        return self.explorer.rates()
+
+    def get_state(self) -> dict[str, Any]:
+        return {"collector": self.collector.get_state()} | self.explorer.get_state()
+
+    def set_state(self, state: dict[str, Any]) -> str | None:
+        self.explorer.set_state(state)
         return self.collector.set_state(state["collector"])

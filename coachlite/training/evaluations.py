@@ -14,7 +14,7 @@ from coachlite.system.signals import StopRequest
 from coachlite.training.algorithm import Algorithm
 from coachlite.training.budget import Budget
 from coachlite.training.cadence import Every
-from coachlite.training.evaluator import Evaluator
+from coachlite.training.games.evaluator import evaluator_for
 from coachlite.training.held_out import judge
 from coachlite.training.reporter import Reporter
 
@@ -48,7 +48,7 @@ class Evaluations:
         self.steps_played = 0  # during training
         is_beside = self.schedule.evaluate_every != 0 and not agent.learns_offline
         self.evaluator = cleanup.enter_context(
-            Evaluator(agent, beside_training=is_beside, restarts=reporter.restarts)
+            evaluator_for(agent, beside_training=is_beside, restarts=reporter.restarts)
         )
 
     def if_affordable(self) -> None:
@@ -103,15 +103,18 @@ class Evaluations:
         evaluation = self.evaluator.play(
             self.schedule.evaluation_episodes, seed, before_step=before_step, on_episode=episodes.append
         )
+        signals = self.evaluator.signals(evaluation, seed, before_step)
         if self.budget:
             self.budget.note_evaluation(time.monotonic() - began, [each.episode_length for each in episodes])
         self._remember_environments()
         if most_steps is not None:
             self.steps_played += sum(episode.episode_length for episode in episodes)
         best = self.summary.best_evaluation
-        if best is None or evaluation.reaches(best.mean_return):
+        if best is None or best.opponent != evaluation.opponent or evaluation.reaches(best.mean_return):
             self.reporter.save_best({"evaluation": dataclasses.asdict(evaluation)})
             self.summary.best_evaluation = evaluation
+        if signals:
+            self.reporter.recorder.signals(self.agent.step, signals)
         self.reporter.evaluation(evaluation, episodes)
 
     def _remember_environments(self) -> None:

@@ -119,6 +119,12 @@ class Evaluator:
         self._has_missed_kpis = self._has_missed_kpis or warn_of_missing_kpis(evaluation.kpis)
         return evaluation
 
+    def signals(
+        self, evaluation: Evaluation, seed: int, before_step: Callable[[int], None]
+    ) -> dict[str, float]:
+        """What a run logs of this evaluation, beside its episodes."""
+        return {}
+
     def _episodes(
         self,
         num_episodes: int,

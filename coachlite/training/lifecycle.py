@@ -171,7 +171,7 @@ class _Attempt:
 
     def _never_began(self, error: BaseException) -> bool:
         """Bad input that only stepping could reveal, in a run that has nothing to lose."""
-        updates = self.trainer.learner.updates if self.trainer else 0
+        updates = self.trainer.updater.updates if self.trainer else 0
         has_learned = updates or self.folder.checkpoints.newest_first()
         return isinstance(error, PresetError) and self.is_new and not has_learned
 

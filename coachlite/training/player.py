@@ -9,6 +9,7 @@ import numpy as np
 
 from coachlite.config.sections import TuningParameters
 from coachlite.environments.spaces.description import Situation, Spaces
+from coachlite.environments.spaces.game import Game, stored_spaces
 from coachlite.environments.types import require_simulator
 from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
 from coachlite.errors import PresetError
@@ -18,7 +19,22 @@ from coachlite.runs.results import Episode, Evaluation
 from coachlite.runs.working_dir import explaining_missing_files
 from coachlite.system.seeds import derive_seed
 from coachlite.system.signals import StopRequest
-from coachlite.training.evaluator import EPISODES, Evaluator
+from coachlite.training.evaluator import EPISODES
+from coachlite.training.games.evaluator import evaluator_for
+
+
+def team_policies(checkpoint: dict[str, Any], game: Game) -> dict[str, dict[str, Any]]:
+    """The stored policy of each team that learns in the game."""
+    if "teams" not in checkpoint:
+        raise PresetError("The checkpoint is of a single agent, but this environment has several.")
+    game.require_same(stored_spaces(checkpoint["spaces"]), "the checkpoint")
+    for name, team in game.learners.items():
+        if not {game.agents[agent] for agent in team.agents} <= set(checkpoint["agents"].get(name, ())):
+            stored = "; ".join(
+                f"{each} ({', '.join(agents)})" for each, agents in checkpoint["agents"].items()
+            )
+            raise PresetError(f"The checkpoint has no policy for all of the team {name}. It has {stored}.")
+    return {name: checkpoint["teams"][name] for name in game.learners}
 
 
 class BasePlayer(ABC):
@@ -47,23 +63,45 @@ class BasePlayer(ABC):
         baselines: Any = (),
         scenarios: str | Path | Sequence[Mapping[str, Any]] | None = None,
         trace: str | Path | None = None,
+        opponent: Any = None,
     ) -> Evaluation:
         """Plays without learning or storing. With `sys.maxsize` episodes, Ctrl-C returns the result.
 
         Each of `baselines` plays the same episodes: by default 10, or one for each of `scenarios`.
-        `trace` is a new CSV file, which gets a row for each step.
+        `trace` is a new CSV file, which gets a row for each step. `opponent` takes a game's other seats.
         """
         require_simulator(self.tuning_parameters)
         follows = keep_networks_synced and self.tuning_parameters.run_dir and not self._trains_here
         seed = derive_seed(self.tuning_parameters.seed, "evaluate")
         if not isinstance(baselines, list | tuple):
             baselines = [] if baselines is None else [baselines]
+        is_game, is_scripted = bool(self.tuning_parameters.teams), scenarios is not None or bool(trace)
+        if follows and (baselines or is_scripted):
+            raise PresetError("Baselines, scenarios and a trace need a policy that stays the same.")
+        if is_game and is_scripted:
+            raise PresetError("Scenarios and traces are for a single agent, and this run has several.")
+        if opponent is not None and not is_game:
+            raise PresetError("An opponent needs a run with several agents. For this one, give a baseline.")
+        count, against = (
+            EPISODES if num_episodes is None else num_episodes,
+            {"opponent": opponent} if is_game else {},
+        )
         with explaining_missing_files(self.tuning_parameters.run_dir), StopRequest().watching():
-            if baselines or scenarios is not None or trace:
+            if baselines and is_game:
+                from coachlite.training.games.judging import judge_game  # which imports SciPy
+
+                return judge_game(
+                    self,
+                    count,
+                    seed,
+                    deterministic=deterministic,
+                    baselines=baselines,
+                    on_episode=on_episode,
+                    **against,
+                )
+            if baselines or is_scripted:
                 from coachlite.training.judging.judge import Judge  # which imports Polars
 
-                if follows:
-                    raise PresetError("Baselines, scenarios and a trace need a policy that stays the same.")
                 judge = Judge(
                     self,
                     num_episodes,
@@ -73,9 +111,9 @@ class BasePlayer(ABC):
                     scenarios=scenarios,
                 )
                 return judge.run(Path(trace) if trace else None, on_episode)
-            with Evaluator(self, beside_training=False) as evaluator:
+            with evaluator_for(self, beside_training=False, **against) as evaluator:
                 return evaluator.play(
-                    EPISODES if num_episodes is None else num_episodes,
+                    count,
                     seed,
                     deterministic=deterministic,
                     before_episode=self.load_checkpoint if follows else None,

@@ -29,8 +29,6 @@ class Reporter:
     def __init__(self, agent: Algorithm, folder: RunFolder, summary: Summary, callbacks: Callbacks) -> None:
         self.agent, self.folder, self.summary, self.callbacks = agent, folder, summary, callbacks
         self.parameters = parameters = agent.tuning_parameters
-        self._signal_sums: dict[str, float] = {}
-        self._signal_count = 0
         self._unseen_info_keys = set(parameters.env.info_keys if parameters.env else ())
         self._stopped_by_callback = False
         self._next_refresh = self._evaluating_since = 0.0
@@ -79,18 +77,6 @@ class Reporter:
         self.progress.evaluated(evaluation)
         self.summary.last_evaluation = evaluation
         self.callbacks.post("on_evaluation", [evaluation])
-
-    def add_signals(self, means: dict[str, float], weight: int) -> None:
-        for name, mean in means.items():
-            # One that is new, as when a later release resumes a run, stands for the earlier updates too.
-            self._signal_sums[name] = self._signal_sums.get(name, self._signal_count * mean) + weight * mean
-        self._signal_count += weight
-
-    def log_signals(self, others: dict[str, float]) -> None:
-        """The means since they were last logged."""
-        means = {name: total / self._signal_count for name, total in self._signal_sums.items()}
-        self._signal_sums, self._signal_count = {}, 0
-        self.recorder.signals(self.agent.step, means | others)
 
     def refresh(self, now: float, evaluation_steps: int | None = None) -> None:
         if evaluation_steps == 0:
@@ -158,12 +144,7 @@ class Reporter:
         vars(self.summary).update(counts)  # only now, so that they are always those of a checkpoint
         self.folder.write_summary(self.summary)
 
-    def signals_state(self) -> dict[str, Any]:
-        return {"sums": dict(self._signal_sums), "lessons": self._signal_count}
-
     def set_state(self, saved: dict[str, Any]) -> None:
-        signals = saved["practice"]["signals"]
-        self._signal_sums, self._signal_count = dict(signals["sums"]), signals["lessons"]
         self._stopped_by_callback = saved["stop_pending"]
         self._unseen_info_keys.clear()  # an earlier episode may have held them
         for name in self.callbacks.set_state(saved["callbacks"]):

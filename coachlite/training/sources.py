@@ -42,6 +42,7 @@ class OnlineSource(ABC):
         self.recent = RecentSteps()
         self.add = self.recent.add
         self.evidence = Evidence(parameters)
+        self.evidence_signals = self.evidence.signals
         self.rng = stream(parameters.seed, "sampling")
 
     @property
@@ -50,8 +51,9 @@ class OnlineSource(ABC):
 
     def begin(self) -> None:
         """Once in a run's life. Values that another run learned are of rewards on that run's scale."""
-        if (run := self.agent.tuning_parameters.init_from) and self.rewards.scaler:
-            theirs = Checkpoints(run).load_weights()[1]["practice"].get("experience", {})
+        parameters = self.agent.tuning_parameters
+        if (run := parameters.init_from) and self.rewards.scaler:
+            theirs = Checkpoints(run).load_weights(parameters.team)[1]["practice"].get("experience", {})
             if theirs.get("reward_scaler"):
                 self.rewards.scaler.take_scale(theirs["reward_scaler"])
 
@@ -59,15 +61,18 @@ class OnlineSource(ABC):
         """None during heat-up."""
         self.period_start += self.period
         if steps := self.recent.take():
-            self.evidence.add(steps)
-            self.update_statistics(steps)
-            if self.rnd:
-                bonus = self.rnd.bonus(scaled(steps["next_observation"]), self.agent.step)
-                if INTRINSIC_REWARD in steps:
-                    bonus = bonus + steps[INTRINSIC_REWARD].reshape(bonus.shape).astype(np.float32)
-                steps[INTRINSIC_REWARD] = bonus
-            self.keep(steps)
+            self.take_in(steps)
         return self.minibatches() if self.period_start > self.heatup_steps else None
+
+    def take_in(self, steps: Columns) -> None:
+        self.evidence.add(steps)
+        self.update_statistics(steps)
+        if self.rnd:
+            bonus = self.rnd.bonus(scaled(steps["next_observation"]), self.agent.step)
+            if INTRINSIC_REWARD in steps:
+                bonus = bonus + steps[INTRINSIC_REWARD].reshape(bonus.shape).astype(np.float32)
+            steps[INTRINSIC_REWARD] = bonus
+        self.keep(steps)
 
     def update_statistics(self, steps: Columns) -> None:
         if self.agent.normalizer and len(observations := self.observations_to_learn(steps)):

@@ -4,25 +4,29 @@ import contextlib
 import math
 import signal
 import time
-from functools import partial
 from typing import Any
 
-from coachlite.config import imports
 from coachlite.environments.global_random import changed_streams, get_global_random, set_global_random
-from coachlite.learning.critic_warmup import CriticWarmup
-from coachlite.learning.learner import Learner
-from coachlite.learning.padding import without_padding
 from coachlite.runs.stopwatch import Stopwatch
 from coachlite.system.seeds import derive_seed, globals_seeded
 from coachlite.system.signals import StopRequest
-from coachlite.training.actor import Actor
+from coachlite.training.actor import Actor, BaseActor
 from coachlite.training.algorithm import Algorithm
 from coachlite.training.budget import budget_of
 from coachlite.training.cadence import Every
 from coachlite.training.dataset_source import DatasetSource
 from coachlite.training.evaluations import Evaluations
+from coachlite.training.games.actor import GameActor
+from coachlite.training.games.updates import TeamSources, TeamUpdaters
 from coachlite.training.reporter import Reporter
 from coachlite.training.sources import online_source
+from coachlite.training.updater import Updater
+
+
+def _updater_of(agent: Algorithm, actor: BaseActor | None) -> Updater | TeamUpdaters:
+    if isinstance(actor, GameActor):
+        return TeamUpdaters(TeamSources(agent))
+    return Updater(agent, online_source(agent, actor.environments) if actor else DatasetSource(agent))
 
 
 class Trainer:
@@ -37,25 +41,16 @@ class Trainer:
         cleanup: contextlib.ExitStack,
         save_again_at: float = math.inf,
     ) -> None:
-        parameters, transform = agent.tuning_parameters, agent.settings.batch_transform
+        parameters = agent.tuning_parameters
         self.agent, self.reporter, self.request = agent, reporter, request
         self.schedule = schedule = parameters.schedule
         cleanup.enter_context(globals_seeded(derive_seed(parameters.seed, "training")))
-        self.source: Any
-        self.actor = None if agent.learns_offline else Actor(agent, reporter.restarts)
-        if self.actor:
+        self.actor: BaseActor | None = None
+        if not agent.learns_offline:
+            self.actor = (GameActor if parameters.teams else Actor)(agent, reporter.restarts)
             cleanup.callback(self.actor.close)
-        self.source = online_source(agent, self.actor.environments) if self.actor else DatasetSource(agent)
-        self.warmup = CriticWarmup(agent, steps) if (steps := schedule.critic_warmup_steps) else None
-        self.learner = Learner(
-            self.warmup or agent,
-            list(agent.weights.networks().values()),
-            compute=parameters.compute,
-            seed=parameters.seed,
-            normalizer=agent.normalizer,
-            transform=transform and imports.resolve(transform),
-            trim=partial(without_padding, agent.spaces) if agent.skips_padding else None,
-        )
+        self.updater = _updater_of(agent, self.actor)
+        self.source: Any = self.updater.source
         self.total_steps = math.ceil(schedule.last_step / self.source.period) * self.source.period
         self.logs, self.saves = Every(schedule.log_every), Every(schedule.checkpoint_every)
         self.budget = budget_of(parameters, reporter.summary.wall_time, self.source.period)
@@ -68,8 +63,8 @@ class Trainer:
             self.source.begin()
         self.saves.next = min(self.saves.next, save_again_at)
         deadline = self.budget.deadline if self.budget else None
-        set_attribute = self.actor.collector.set_attribute if self.actor else self.source.set_attribute
-        cleanup.enter_context(reporter.opened(self.total_steps, set_attribute, saved, deadline))
+        stepping: Any = self.actor.collector if self.actor else self.source
+        cleanup.enter_context(reporter.opened(self.total_steps, stepping.set_attribute, saved, deadline))
         if parameters.stopwatch:
             self._time_with(parameters.stopwatch)
         request.deadline = time.monotonic() + (schedule.max_seconds or math.inf)
@@ -117,15 +112,12 @@ class Trainer:
         if self.budget:
             self.budget.note_collected()
         self.is_amid_learning = True
-        if minibatches := self.source.end_period():
-            if self.warmup:
-                self.warmup.move_to(self.source.schedule_step)
-            means = self.learner.learn(minibatches, self.source.schedule_step, self.schedule.total_steps)
-            self.reporter.add_signals(means | self.source.signals(means), weight=minibatches.updates or 1)
+        self.updater.end_period()
         self.is_amid_learning = False
 
     def log(self) -> None:
-        self.reporter.log_signals(self.actor.rates() | self.source.evidence.signals() if self.actor else {})
+        acting = self.actor.signals() | self.source.evidence_signals() if self.actor else {}
+        self.reporter.recorder.signals(self.agent.step, self.updater.signals() | acting)
         self.logs.done_at(self.agent.step)  # before a callback can fail
         self.reporter.deliver_events()
 
@@ -143,14 +135,15 @@ class Trainer:
         if self.logs.last != self.agent.step:
             self.log()
         self.reporter.warn_of_unseen_info()
+        if isinstance(self.updater, TeamUpdaters):
+            self.updater.warn_of_idle_teams()
         self.evaluations.at_end(make_way=self.actor.release if self.actor else None)
 
     def save(self) -> None:
         """A checkpoint's names are those of its first format."""
         self.saves.done_at(self.agent.step)
-        learning = {"updates": self.learner.updates, "signals": self.reporter.signals_state()}
         training = {
-            "practice": learning | self.source.get_state() | (self.actor.get_state() if self.actor else {}),
+            "practice": self.updater.get_state() | (self.actor.get_state() if self.actor else {}),
             "loop": {
                 "period_start": self.source.period_start,
                 "logged_at": self.logs.last,
@@ -167,21 +160,21 @@ class Trainer:
             lacking = "the environment's own state"
         elif self.evaluations.evaluator.could_not_get_state:
             lacking = "the state of the evaluation's environment"
-        self.reporter.save(training, updates=self.learner.updates, lacking=lacking, follows=self.saved_step)
+        self.reporter.save(training, updates=self.updater.updates, lacking=lacking, follows=self.saved_step)
         self.saved_step = self.agent.step
         if self.budget:
             self.budget.note_saved()
 
     def _resume(self, saved: dict[str, Any]) -> None:
         loop, learning = saved["loop"], saved["practice"]
-        self.source.period_start, self.learner.updates = loop["period_start"], learning["updates"]
+        self.source.period_start = loop["period_start"]
         self.logs.done_at(loop["logged_at"])
         self.saves.done_at(loop["saved_at"])
         self.evaluations.cadence.done_at(loop["evaluated_at"])
         self.evaluations.set_state(saved)
         if "seed_check" in saved:
             self.evaluations.evaluator.seed_check.set_state(saved["seed_check"])
-        self.source.set_state(learning)
+        self.updater.set_state(learning)
         streams = get_global_random()
         if self.actor and (why := self.actor.set_state(learning)):
             self.reporter.admit_inexact(why)
@@ -194,9 +187,8 @@ class Trainer:
         if self.actor:
             stopwatch.watch("environment", self.actor.environments, "observe", "step")
             stopwatch.watch("acting", self.actor, "choose")
-        stopwatch.watch("sampling", self.source, "end_period")
-        stopwatch.watch("updates", self.learner, "learn")
-        stopwatch.watch("compiling", self.learner, "compile_and_call")
+        stopwatch.watch("sampling", self.updater, "end_period")
+        self.updater.time_with(stopwatch)
         stopwatch.watch("evaluating", self.evaluations, "evaluate")
         stopwatch.watch("saving", self, "save")
         stopwatch.watch("saving", self.reporter, "save_best")

@@ -90,6 +90,8 @@ class Weights:
                 raise PresetError(f"{key} is {value}, but the checkpoint was trained with {trained[key]}.")
 
     def load_policy(self, policy: State) -> None:
+        if "teams" in policy:
+            raise PresetError("The checkpoint is of several agents, but this environment has one.")
         agent, spaces = self.agent, Spaces.from_state(policy["spaces"])
         agent.spaces.require_same(spaces.observations, spaces.actions, "the checkpoint")
         self.require_same_meaning(policy)

@@ -64,13 +64,22 @@ class PolicyOptimizationAgent(Agent):
     def actor_head(self, initial_log_std: float, *, bounds_log_std: bool = False) -> list[keras.Layer]:
         actions = self.spaces.actions
         values = actions.continuous.size if actions.continuous else 0
-        choices = actions.size if actions.selects is None else 1  # one network scores every item
+        choices = 1 if self._scores_each_choice() else actions.size
         outputs = choices * (1 + values) if actions.discrete else values
         # A small last layer starts the policy near uniform (Andrychowicz et al., 2021).
         head: list[keras.Layer] = [Dense(outputs, gain=0.01, name="output")]
         if values:
             head.append(SharedLogStd(initial_log_std, size=values, name="log_std"))
         return [*head, BoundLogStd(size=values)] if values and bounds_log_std else head
+
+    def _scores_each_choice(self) -> bool:
+        """With one network, as the items of a set and the places on a board are."""
+        if self.spaces.actions.selects is not None:
+            return True
+        is_plain = self.network_settings.torso == "board" and not getattr(
+            self.network_settings, "recurrent", False
+        )
+        return is_plain and scores_items(self.torso_layers(for_actions=True))
 
     def critic_model(self) -> keras.Model:
         return self.body_model("critic", *self.critic_head())
@@ -192,6 +201,9 @@ class AdvantageSettings(OnPolicySettings, ActorCriticSettings):
     bound_weight: NonNegative = 0.0
     """The weight of a penalty on mean actions beyond their bounds, where all draws are clipped alike and
     no gradient would bring them back. Only for continuous actions that are all bounded."""
+    central_critic: bool = False
+    """With several agents, the critic also sees the environment's `state()`, or else all their observations.
+    With PPO, that is MAPPO (Yu et al., 2022). Acting needs only an agent's own."""
 
 
 class AdvantageAgent(OnPolicyAgent):
@@ -201,13 +213,24 @@ class AdvantageAgent(OnPolicyAgent):
 
     def build(self) -> None:
         actor_head, critic_head = self.actor_head(self.settings.initial_log_std), self.critic_head()
-        self.policy = actor_critic.network_of(
-            self.network_settings,
-            self.body_model,
-            actor_head,
-            critic_head,
-            selects=self.spaces.actions.selects is not None,
+        selects, is_central = (
+            self.spaces.actions.selects is not None,
+            getattr(self.settings, "central_critic", False),
         )
+        if self._scores_each_choice() and not (selects or is_central):
+            torso = self.torso_layers(for_actions=True)
+            self.policy = actor_critic.on_one_board(
+                self.network_settings, self.observation_shape, torso, actor_head, critic_head
+            )
+        else:
+            self.policy = actor_critic.network_of(
+                self.network_settings,
+                self.body_model,
+                actor_head,
+                critic_head,
+                selects=selects,
+                central_critic=is_central,
+            )
         self.optimizer = self.make_optimizer(self.policy)
 
     def learning_rates(self, now: Now) -> tf.Tensor:

@@ -4,7 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 # The shortest side of an image that each convolutional torso can take.
-LEAST_SIDE = {"nature": 36, "impala": 1, "small": 1}
+LEAST_SIDE = {"nature": 36, "impala": 1, "board": 1, "small": 1}
 FLAT_TORSOS = "dense", "set"  # which take the ordinary parts of an observation as flat numbers
 
 
@@ -45,7 +45,7 @@ def is_image(part: dict[str, Any], least_side: int = 1) -> bool:
 
 def layout_for(torso: str, part: dict[str, Any], frame_stack: int = 1) -> Layout | None:
     """How a bundled torso convolves this part of the observation, or None where it lets it pass by."""
-    if torso == "small":
+    if torso in ("small", "board"):
         return _grid_layout(part, frame_stack)
     return Layout.of(part["shape"]) if is_image(part, LEAST_SIDE[torso]) else None
 

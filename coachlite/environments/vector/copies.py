@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from coachlite.config.sections import TuningParameters
+from coachlite.environments.game_runner import runner_for
 from coachlite.environments.rendering.camera import is_watched
 from coachlite.environments.rendering.watching import EvaluationViewing, TrainingViewing
 from coachlite.environments.runner import Runner, Spectator, failure, raise_as_users
@@ -101,7 +102,7 @@ class LocalCopies:
                 on_failure.callback(close_or_warn, env.close)
             name = "The evaluation's environment" if evaluates else f"Environment {index}"
             spaces = parameters.spaces.growing() if evaluates else parameters.spaces
-            runner = Runner(env, spaces, name, trains=not evaluates)
+            runner = runner_for(env, spaces, name, trains=not evaluates)
             if index not in self._spectators and is_watched(parameters, index, self._phase):
                 viewing: Any = (
                     EvaluationViewing(env, parameters) if evaluates else TrainingViewing(parameters)

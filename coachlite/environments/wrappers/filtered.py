@@ -24,7 +24,7 @@ from coachlite.errors import PresetError, one_line
 def filtered(simulator: EnvironmentWrapper) -> EnvironmentWrapper:
     """The simulator itself, if nothing is to stand in front of it."""
     settings = simulator.tuning_parameters.env
-    if settings.batched:  # its wrappers are vector wrappers, and already around it
+    if settings.batched or simulator._applies_wrappers:  # they are of another kind, and already around it
         return simulator
     is_asked_for = steps_before_the_network(settings) or settings.filters.terminal_on_life_loss
     if not (is_asked_for or has_mission(getattr(simulator, "observation_space", None))):

@@ -89,3 +89,25 @@ class Curve:
         starts = self.start, self.between(0, 0.1)
         ends = self.end, self.between(0.75, 1), *self.evaluations[-1:]
         return any(end.is_above(start) for start in starts for end in ends)
+
+
+class SelfPlayCurve(Curve):
+    """Its opponents improve with it, so only the evaluations say anything."""
+
+    def __init__(self, training: Episodes, evaluations: Episodes, against_random: Stretch | None) -> None:
+        """`against_random` has the latest evaluation's results: 1, 0 or -1 for each game."""
+        super().__init__(training, evaluations)
+        self._against_random = against_random
+
+    def between(self, first: float, last: float) -> Stretch:
+        raise CannotTell("the returns of self-play say nothing of progress")
+
+    @property
+    def against_random(self) -> Stretch:
+        if self._against_random is None:
+            raise CannotTell("the run has not been evaluated")
+        return self._against_random
+
+    @cached_property
+    def has_improved(self) -> bool:
+        return self.against_random.is_above(Stretch(np.zeros(1), 0), errors=2)

@@ -11,7 +11,7 @@ import polars as pl
 
 from coachlite.environments.spaces.actions import Actions
 from coachlite.errors import PresetError
-from coachlite.experiments.diagnosis.curve import Curve, Episodes
+from coachlite.experiments.diagnosis.curve import Curve, Episodes, SelfPlayCurve, Stretch
 from coachlite.experiments.diagnosis.verdicts import CannotTell
 from coachlite.experiments.results.groups import Run
 from coachlite.experiments.results.logs import Series, read_episode_rows, read_signals
@@ -63,6 +63,8 @@ class Record:
             policy, saved = Checkpoints(run_dir).load_weights()
         except (NoCheckpointError, UnreadableError):
             return record
+        if team := policy.get("team"):  # of several that learn, whose signals have its name before theirs
+            record.signals |= {name.removeprefix(f"{team}/"): each for name, each in record.signals.items()}
         record.actions = Actions.described(policy["spaces"]["actions"])
         record.evidence, record.seed_check = saved["practice"].get("evidence"), saved.get("seed_check")
         return record
@@ -85,7 +87,14 @@ class Record:
 
     @cached_property
     def curve(self) -> Curve:
-        return Curve(self.training, self.evaluations)
+        if "self_play.pool" not in self.settings:
+            return Curve(self.training, self.evaluations)
+        results = None
+        if "against_random/wins" in self.signals:
+            shares = [self.signals[f"against_random/{name}"] for name in ("wins", "draws", "losses")]
+            games = [round(each.value[-1] * self.settings["schedule.evaluation_episodes"]) for each in shares]
+            results = Stretch(np.repeat([1.0, 0.0, -1.0], games), int(shares[0].step[-1]))
+        return SelfPlayCurve(self.training, self.evaluations, results)
 
     def require_online(self) -> None:
         if self.is_offline:
@@ -118,7 +127,7 @@ class Record:
     def latest_actions(self) -> np.ndarray:
         """Of the run's last quarter at most, with a row for each."""
         steps = self.require_evidence()["excerpts"]["latest"]
-        count = max(self.counts.steps // self.settings["env.num_envs"] // 4, 1)
+        count = max(self.counts.steps // len(self.require_evidence()["returns"]["ages"]) // 4, 1)
         return steps["action"][-count:][~steps["autoreset"][-count:]]
 
 

@@ -1,6 +1,6 @@
 """Symptoms, which show in the returns."""
 
-from coachlite.experiments.diagnosis.curve import Stretch
+from coachlite.experiments.diagnosis.curve import SelfPlayCurve, Stretch
 from coachlite.experiments.diagnosis.record import Record
 from coachlite.experiments.diagnosis.remedies import longer_run, slower_learning, starting_rate
 from coachlite.experiments.diagnosis.verdicts import CannotTell, Fault
@@ -15,6 +15,12 @@ def no_progress(record: Record) -> Fault | None:
     _require_under_way(record)
     if (curve := record.curve).has_improved:
         return None
+    if isinstance(curve, SelfPlayCurve):
+        return Fault(
+            "The policy is not clearly better than random play.",
+            f"Against it, the share of wins less that of losses was {curve.against_random}.",
+            f"If the game is one that can be won, {longer_run(record, 4)}.",
+        )
     evaluated = f" The last evaluation gave {curve.evaluations[-1]}." if curve.evaluations else ""
     if starting_rate(record.settings["agent.learning_rate"]) < 1e-5:
         remedy = "The learning rate is very low: try --set agent.learning_rate=0.0003."

@@ -36,6 +36,8 @@ def estimate_run(
     reading = {key: others.pop(key) for key in list(others) if key.partition(".")[0] == "dataset"}
     run_dir = run_to_evaluate(run, checkpoint, wait=False)
     parameters = load_preset(None, overrides=others, run_dir=run_dir, evaluate=True, checkpoint=checkpoint)
+    if parameters.teams:
+        raise PresetError("A log holds a single agent's steps, and this run has several. Use `evaluate`.")
     if getattr(parameters.network, "recurrent", False):
         raise PresetError(
             "A recurrent policy cannot be estimated: its action depends on the episode so far, "

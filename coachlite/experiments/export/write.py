@@ -11,20 +11,28 @@ from coachlite.errors import PresetError
 from coachlite.experiments.export.formats import FORMATS, Format
 from coachlite.experiments.run import run_to_evaluate
 from coachlite.loading.load import load_preset
+from coachlite.policy.teams import acting_for, chosen_team
+from coachlite.runs.checkpoints import Checkpoints
 from coachlite.runs.files import UNFINISHED, rename, writing_to
 
 
-def export_run(run: str, path: Path, format_name: str, checkpoint: str = "last") -> dict[str, Any]:
+def export_run(
+    run: str, path: Path, format_name: str, checkpoint: str = "last", team: str | None = None
+) -> dict[str, Any]:
     """Returns the file's metadata, with its path and what the check found."""
     file_format = FORMATS[format_name]()
     run_dir = run_to_evaluate(run, checkpoint, wait=False)
     path = Path(os.path.realpath(path))
     with writing_to(path):
         _require_replaceable(path, file_format)
+    state = Checkpoints(run_dir).load_policy(checkpoint)
+    seat = chosen_team(state, team, "--team") if "teams" in state or team is not None else None
     parameters = load_preset(
         None, overrides={"compute.device": "cpu"}, run_dir=run_dir, evaluate=True, checkpoint=checkpoint
     )
-    agent = create_agent(None, parameters)
+    agent: Any = create_agent(None, parameters)
+    if seat:
+        agent = acting_for(agent.members[seat[0]], seat[1])
     with writing_to(path):
         written = write(agent, path, file_format)
     return {"run_dir": str(run_dir), "path": str(path), "format": format_name} | written

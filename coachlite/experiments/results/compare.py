@@ -66,9 +66,18 @@ def compare(groups: Sequence[Group], score: float | None) -> Comparison:
         score = numbers.pop() if len(numbers) == 1 else None
     differing = _differing(everyones)
     kpis = last_kpis([run for group in groups for run in group.runs])
-    return Comparison(
-        score, [_of_group(*pair, differing, score, kpis) for pair in zip(groups, settings, strict=True)]
-    )
+    results = [_of_group(*pair, differing, score, kpis) for pair in zip(groups, settings, strict=True)]
+    opponents = [_opponent_of(group) for group in groups]
+    for result, opponent in zip(results, opponents, strict=True):
+        if len(set(opponents)) > 1:
+            result.notes.append(
+                f"{result.name}: its return is against {opponent or 'no opponent'}, unlike some others'."
+            )
+    return Comparison(score, results)
+
+
+def _opponent_of(group: Group) -> str | None:
+    return next((last.opponent for run in group.runs if (last := run.summary.last_evaluation)), None)
 
 
 def _differing(settings: list[dict[str, Any]]) -> list[str]:

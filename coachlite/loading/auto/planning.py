@@ -13,6 +13,7 @@ from coachlite.config.sections import TuningParameters
 from coachlite.config.yaml_files import document_from
 from coachlite.environments.given import given_instance
 from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.game import Game
 from coachlite.environments.spaces.images import FLAT_TORSOS
 from coachlite.errors import PresetError
 from coachlite.loading.auto import rules
@@ -62,8 +63,8 @@ def copies_for_workers(document: Document) -> dict[str, Any]:
     return {"type": document.value("env.type") or "Gym", "num_envs": workers}
 
 
-def planned(document: Document, draft: TuningParameters, spaces: Spaces, torso: str, start: Any) -> Document:
-    """`start` is the `StartingPoint` of `--init-from`, if any."""
+def planned(document: Document, draft: TuningParameters, spaces: Any, torso: str, start: Any) -> Document:
+    """`start` is the `StartingPoint` of `--init-from`, if any. A game is planned for by its first team."""
     document = without_auto(document)
     steps = draft.schedule.total_steps if document.value("schedule.total_steps") is not None else None
     budget = draft.schedule.budget_seconds
@@ -74,12 +75,17 @@ def planned(document: Document, draft: TuningParameters, spaces: Spaces, torso: 
     spent = (time.monotonic() - draft.started_at if budget else 0) + _COMPILING_SECONDS
     is_counted = document.value("env.num_envs") is not None or given_instance(draft.env.level) is not None
     hidden = document.value("network.hidden")
+    teams = list(spaces.learners.values()) if isinstance(spaces, Game) else []
+    each = [spaces.spaces[team.agents[0]] for team in teams] or [spaces]
+    fitting = [_fitting_agents(document, own, start) for own in each]
     request = rules.Request(
-        spaces=spaces,
+        spaces=each[0],
+        seats=len(teams[0].agents) if teams else None,
+        self_play=_has_self_play(document, draft, seen),
         survey=seen,
         seconds=seconds and max(seconds - spent, seconds / 10),
         steps=steps,
-        agents=_fitting_agents(document, spaces, start),
+        agents=[name for name in fitting[0] if all(name in names for names in fitting)],
         num_envs=draft.env.num_envs if is_counted else None,
         is_batched=draft.env.batched,
         has_torso=torso not in FLAT_TORSOS,
@@ -101,7 +107,7 @@ def planned(document: Document, draft: TuningParameters, spaces: Spaces, torso: 
             sections["agent"].pop("learning_rate")
             sections["schedule"]["critic_warmup_steps"] = plan.steps // 10
     _give_way(sections, document, draft)
-    _fit_sizes(sections["agent"], sections["env"]["num_envs"], document)
+    _fit_sizes(sections["agent"], sections["env"]["num_envs"] * (request.seats or 1), document)
     merged = layered(document_from(sections, AUTO), document, _keeps_plan)
     if not steps:
         _end_schedules_at(plan.steps, merged)
@@ -112,13 +118,17 @@ def planned(document: Document, draft: TuningParameters, spaces: Spaces, torso: 
         "Auto: %s. It plans for %s.\nIt chose %s, since %s: %s side by side%s, and batches of %s.",
         _findings(seen, draft),
         how_long,
-        merged.value("agent.type"),
+        merged.value("agent.type") + " with self-play" * request.self_play,
         plan.reason,
         f"{merged.value('env.num_envs')} of the environment",
         f" in {workers} workers" if workers else "",
         merged.value("agent.batch_size"),
     )
     return merged
+
+
+def _has_self_play(document: Document, draft: TuningParameters, seen: Survey) -> bool:
+    return seen.is_zero_sum if document.value("self_play") is None else bool(draft.self_play)
 
 
 def _findings(seen: Survey, draft: TuningParameters) -> str:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from coachlite.config.document import merge
 from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.images import layout_for
 from coachlite.loading.auto.survey import Survey
 from coachlite.loading.stored import Sections
 from coachlite.loading.torso import has_grid
@@ -24,11 +25,13 @@ _SECONDS_FOR_A_WORKER = 1.5e-3  # that its copies take for a step: three times t
 _LONGEST_ROUND = 0.05  # seconds for a step of all copies, since slow ones tend to hold much memory too
 _SPARE_STEPS = 4  # `total_steps` is this many times the estimate, so that it is the time that ends the run
 _EVALUATION_SHARE, _OPENING_SHARE = 0.05, 0.1  # of the time
+_LEAST_BOARD_SIDE, _LONGEST_BOARD_SIDE = 4, 19
 _RATE_FOR_IMAGES = 3e-4
 _FEW_STEPS = "steps are few, and replay gets most out of each"
 
 # What the trainer itself takes, in units of a multiplication's time.
 _FOR_ACTING, _FOR_A_COPY, _FOR_AN_UPDATE = 2e6, 2e5, 3e6
+_FOR_A_MOVE, _FOR_A_BOARD = 1e6, 2e4  # in a game; and for each value of a board, in each pass
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,8 @@ class Request:
     cores: int
     num_workers: int | None = None  # if the user set it, or none can be had
     hidden: list[int] | None = None  # if the user set it
+    seats: int | None = None  # in a game, of the first team that learns
+    self_play: bool = False
 
 
 class Recipe(NamedTuple):
@@ -61,16 +66,20 @@ def plan(request: Request) -> Plan:
     agent, reason = _best_agent(request)
     if agent not in request.agents:
         agent, reason = (*request.agents, ON_POLICY)[0], "it fits these actions and your settings"
-    sections, steps = AGENTS[agent](request)
+    sections, steps = (_ppo_in_game if request.seats and agent == ON_POLICY else AGENTS[agent])(request)
     shared = {
         "env": {"sparse_observation": True},
         "agent": {"type": agent},
         "schedule": _schedule(request, steps),
     }
+    if request.self_play:
+        shared["self_play"] = {"snapshot_every": max(_rounded(steps / 30), 1), "latest_share": 0.8}
     return Plan(merge(shared, sections), steps, reason)
 
 
 def _best_agent(request: Request) -> tuple[str, str]:
+    if request.seats:
+        return ON_POLICY, "it keeps up with other agents that learn"
     spaces, with_ppo = request.spaces, _ppo(request).steps
     are_few = with_ppo < _STEPS_FOR_PPO and not spaces.observations.framed
     if spaces.actions.kind == "continuous":
@@ -114,6 +123,37 @@ def _ppo(request: Request) -> Recipe:
         "batch_size": min(batch_size, max(rollout, 2)),
     }
     return Recipe({"env": env, "agent": agent}, steps)
+
+
+def _ppo_in_game(request: Request) -> Recipe:
+    """The other agents make returns noisy, so it has a short horizon and leans on its critic."""
+    survey, seats, hidden = request.survey, request.seats or 1, [128, 128]
+    is_board = request.self_play and not request.has_torso and _is_board(request.spaces)
+    env, batch_size, epochs = _copies(request, 64), 256, 2 if is_board else 4 if request.self_play else 8
+    work = _update_work(request, hidden, batch_size, passes=6) / batch_size
+    work += _FOR_A_BOARD * request.spaces.observations.ordinary_size * is_board
+    steps = _steps(request, env, survey.moves_per_step * (epochs * work + _FOR_A_MOVE))
+    moves = steps * survey.moves_per_step
+    rollout = _power_of_two(min(max(moves / 200, 1024), 4096, moves / 10))
+    turns = (survey.episode_length or math.inf) * survey.moves_per_step / seats  # of an agent
+    agent: dict[str, Any] = {
+        "learning_rate": _falling(5e-3 if request.self_play else 2e-3, steps, request),
+        "discount": round(min(max(1 - 2 / turns, 0.9), 0.99), 2),
+        "gae_lambda": 0.4 if request.self_play else 0.8,
+        "rollout_steps_per_env": max(_power_of_two(rollout / (env["num_envs"] * seats)), 4),
+        "batch_size": min(batch_size, max(rollout, 2)),
+        "epochs": epochs,
+    }
+    if request.self_play and request.spaces.actions.kind != "continuous":
+        agent["entropy_weight"] = 0.2
+    network = {"torso": "board"} if is_board else {} if request.has_torso else {"hidden": hidden}
+    return Recipe({"env": env, "agent": agent, "network": network}, steps)
+
+
+def _is_board(spaces: Spaces) -> bool:
+    layouts = (layout_for("board", part) for part in spaces.observations.ordinary)
+    first = next(filter(None, layouts), None)
+    return first is not None and _LEAST_BOARD_SIDE <= first.shorter_side <= _LONGEST_BOARD_SIDE
 
 
 def _pqn(request: Request) -> Recipe:
@@ -251,9 +291,9 @@ def _schedule(request: Request, steps: int) -> dict[str, Any]:
         "log_every": max(min(steps // 100, 10_000), 1),
     }
     if request.seconds:  # the closing evaluation plays one episode after another
-        length = survey.episode_length or 1000
+        length, most = survey.episode_length or 1000, 100 if request.self_play else 10
         each = length * (survey.step_seconds + _FOR_ACTING * survey.multiplication_seconds)
-        schedule["evaluation_episodes"] = min(max(int(_EVALUATION_SHARE * request.seconds / each), 1), 10)
+        schedule["evaluation_episodes"] = min(max(int(_EVALUATION_SHARE * request.seconds / each), 1), most)
     return schedule
 
 

@@ -5,19 +5,23 @@ import itertools
 import math
 import statistics
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv
+from numpy.lib.recfunctions import repack_fields
 
 from coachlite.config.sections import TuningParameters
 from coachlite.config.visualization import VisualizationSettings
+from coachlite.environments.game_runner import runner_for
 from coachlite.environments.given import given_instance
 from coachlite.environments.runner import Outcome, Runner
 from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.game import Game
 from coachlite.environments.vector.copies import close_or_warn, open_copy
 from coachlite.environments.vector.gym_vector import GymVector
+from coachlite.environments.vector.seats import cancel_out
 from coachlite.environments.vector.time_step import EpisodesCut
 from coachlite.environments.vector.workers import WorkerCopies
 from coachlite.environments.wrapper import RunPhase
@@ -41,9 +45,11 @@ class Survey(NamedTuple):
     opening_seconds: float = 0.0  # to make and reset one more copy
     steps_as_one: bool = False  # it is batched, and further copies cost next to nothing
     most_items: int = 1  # in a set
+    moves_per_step: float = 1.0  # in a game, of the agents that learn
+    is_zero_sum: bool = False  # what one of them wins, the others lose
 
 
-def survey(draft: TuningParameters, spaces: Spaces, seconds: float) -> Survey:
+def survey(draft: TuningParameters, spaces: Any, seconds: float) -> Survey:
     if draft.env.resume == "restart":
         return Survey(HARDWARE_STEP_SECONDS, None, True, 0.0, False, False, _multiplication_seconds())
     draft = draft.replace(visualization=VisualizationSettings())
@@ -53,14 +59,47 @@ def survey(draft: TuningParameters, spaces: Spaces, seconds: float) -> Survey:
             runner = _open(draft, spaces, cleanup)
         except UserCodeError as error:
             raise PresetError(str(error)) from error
-        (played, most_items), opening = _play(runner, seed, seconds), _opening_seconds(draft)
+        notes = _GameNotes(spaces) if isinstance(spaces, Game) else _SetNotes(spaces)
+        played, opening = _play(runner, seed, seconds, notes.see), _opening_seconds(draft)
         seen = Survey(
-            *played, opening is not None, _multiplication_seconds(), opening or 0.0, most_items=most_items
+            *played, opening is not None, _multiplication_seconds(), opening or 0.0, **notes.found()
         )
     if not draft.env.batched:
         return seen
     is_one = not seen.can_be_copied or _steps_as_one(draft.replace(spaces=spaces), seen.step_seconds, seed)
     return seen._replace(steps_as_one=is_one)
+
+
+class _SetNotes:
+    def __init__(self, spaces: Spaces) -> None:
+        self._observations, self._most_items = spaces.observations, 1
+
+    def see(self, outcome: Outcome) -> None:
+        if self._observations.sets:
+            self._most_items = max(self._most_items, self._observations.most_items(outcome.observation))
+
+    def found(self) -> dict[str, Any]:
+        return {"most_items": self._most_items}
+
+
+class _GameNotes:
+    def __init__(self, game: Game) -> None:
+        self._game, self._steps = game, list[tuple[np.ndarray, bool]]()
+
+    def see(self, outcome: Outcome) -> None:
+        news = self._game.records(outcome.observation[None])[["reward", "acts"]]
+        self._steps.append((repack_fields(news), outcome.terminated or outcome.truncated))
+
+    def found(self) -> dict[str, Any]:
+        if not self._steps:
+            return {}
+        learners = [agent for team in self._game.learners.values() for agent in team.agents]
+        steps, ends = np.concatenate([news for news, _ in self._steps]), [end for _, end in self._steps]
+        so_far = np.cumsum(steps["reward"][:, learners], 0)
+        returns = np.diff(so_far[ends] if any(ends) else so_far[-1:], axis=0, prepend=0)
+        is_zero_sum = returns.any() and all(cancel_out(each) for each in returns)
+        moves = max(steps["acts"][:, learners].sum(1).mean(), 1 / len(self._game.agents))
+        return {"moves_per_step": float(moves), "is_zero_sum": bool(is_zero_sum)}
 
 
 class _InWorker:
@@ -82,25 +121,24 @@ def _open(draft: TuningParameters, spaces: Spaces, cleanup: contextlib.ExitStack
         return _InWorker(cleanup.enter_context(contextlib.closing(copies)), spaces)
     env = open_copy(draft, 0, RunPhase.TRAIN)
     cleanup.callback(close_or_warn, env.close)
-    return Runner(env, spaces, "The environment")
+    return runner_for(env, spaces, "The environment")
 
 
 def _play(
-    runner: Runner | _InWorker, seed: int, seconds: float
-) -> tuple[tuple[float, float | None, bool, float, bool], int]:
+    runner: Runner | _InWorker, seed: int, seconds: float, see: Callable[[Outcome], None]
+) -> tuple[float, float | None, bool, float, bool]:
     rng, actions = stream(seed, "actions"), runner.spaces.actions
     episodes: list[list[float]] = [[]]  # their rewards; the last one is under way
     timings: list[float] = []
-    can_terminate, deadline, most_items = False, math.inf, 1
+    can_terminate, deadline = False, math.inf
     # Training meets such a failure again, and then reports it or rides it out.
     with contextlib.suppress(UserCodeError):
         outcome = runner.call("reset", seed)
         while len(timings) < MOST_STEPS and time.monotonic() < deadline:
-            if runner.spaces.observations.sets:
-                most_items = max(most_items, runner.spaces.observations.most_items(outcome.observation))
             mask = None if outcome.action_mask is None else outcome.action_mask[None]
             action, before = actions.random(rng, 1, mask)[0], time.perf_counter()
             outcome = runner.call("step", action)
+            see(outcome)
             episodes[-1].append(outcome.reward)
             if outcome.terminated or outcome.truncated:
                 can_terminate |= bool(outcome.terminated)
@@ -118,7 +156,7 @@ def _play(
         can_terminate,
         _mean(itertools.chain(*episodes)),
         can_terminate and last > _LAST_REWARD_FACTOR * earlier,
-    ), most_items
+    )
 
 
 def _mean(values: Iterable[float]) -> float:

@@ -37,6 +37,8 @@ class Exploration(ABC):
 
     Settings: ClassVar[Any] = _SettingsModel("ExplorationSettings")
     accepts: ClassVar[tuple[type[Output], ...]] = (Output,)
+    # Whether it keeps nothing for each environment, so that a game may ask it for only some of its seats.
+    treats_rows_alike: ClassVar[bool] = False
     # What a recurrent policy remembers of the episodes that this explores, a row for each environment.
     recurrent_state: np.ndarray | None = None
 
@@ -46,6 +48,9 @@ class Exploration(ABC):
         self.rng = rng
         # The settings at the current step: whoever steps the environments keeps the schedules up to date.
         self.rates: dict[str, Any] = dict(settings or {})
+
+    def __init_subclass__(cls, treats_rows_alike: bool = False) -> None:
+        cls.treats_rows_alike = treats_rows_alike  # a subclass may add what its base lacks
 
     @classmethod
     def objections(cls, tuning_parameters: "TuningParameters") -> Iterator["Problem"]:
@@ -62,21 +67,21 @@ class Exploration(ABC):
         self.rng.bit_generator.state = state["random"]
 
 
-class Greedy(Exploration):
+class Greedy(Exploration, treats_rows_alike=True):
     """Always the best action."""
 
     def choose(self, output: Output, situation: Situation) -> np.ndarray:
         return output.greedy()
 
 
-class Sampling(Exploration):
+class Sampling(Exploration, treats_rows_alike=True):
     """A draw from whatever the agent gives."""
 
     def choose(self, output: Output, situation: Situation) -> np.ndarray:
         return output.sample(self.rng)
 
 
-class Categorical(Sampling):
+class Categorical(Sampling, treats_rows_alike=True):
     """A draw from the policy's own probabilities of discrete actions."""
 
     accepts = (ActionLogits,)
@@ -109,20 +114,20 @@ class Gaussian(Sampling):
         self._noise = state.get("noise")
 
 
-class Hybrid(Sampling):
+class Hybrid(Sampling, treats_rows_alike=True):
     """A draw of the discrete parts of an action from the policy, and then of the continuous ones."""
 
     accepts = (HybridAction,)
 
 
-class UniformlyRandom(Exploration):
+class UniformlyRandom(Exploration, treats_rows_alike=True):
     """Heat-up: any allowed action, whatever the agent says."""
 
     def choose(self, output: Output, situation: Situation) -> np.ndarray:
         return self.actions.random(self.rng, len(situation.observation), situation.action_mask)
 
 
-class Evaluating(Exploration):
+class Evaluating(Exploration, treats_rows_alike=True):
     """The best action or a draw, and with chance `epsilon` a random one, of any kind."""
 
     def __init__(self, actions: Any, rng: np.random.Generator, *, stochastic: bool, epsilon: float) -> None:
@@ -138,7 +143,7 @@ class Evaluating(Exploration):
         return np.where(explores, random.T, action.T).T
 
 
-class EGreedy(Exploration):
+class EGreedy(Exploration, treats_rows_alike=True):
     """The best action or, with chance epsilon, a random one."""
 
     Settings: ClassVar[Any] = _SettingsModel("EGreedySettings")
@@ -158,7 +163,7 @@ class EGreedy(Exploration):
         return action
 
 
-class Boltzmann(Exploration):
+class Boltzmann(Exploration, treats_rows_alike=True):
     """A draw from the softmax of the action values."""
 
     Settings: ClassVar[Any] = _SettingsModel("BoltzmannSettings")

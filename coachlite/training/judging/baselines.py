@@ -1,33 +1,26 @@
 """What a policy is held against: chance, a constant, another run's policy, or a rule of the user's."""
 
-import contextlib
-import copy
-import inspect
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from coachlite.config import imports
-from coachlite.config.document import Document, Origin
-from coachlite.config.references import anchor_imports
 from coachlite.config.sections import TuningParameters
 from coachlite.config.yaml_files import read_document
-from coachlite.environments.methods import accepts
-from coachlite.environments.runner import failure
+from coachlite.environments.rules import Rule
 from coachlite.environments.spaces.actions import Decoded
 from coachlite.environments.spaces.description import Situation, Spaces, stack
 from coachlite.environments.spaces.observations import Observations
-from coachlite.errors import PresetError, UserCodeError, suggest
+from coachlite.errors import PresetError, suggest
 from coachlite.policy.constant import repeated
 from coachlite.policy.exploration.policies import Exploration
 from coachlite.policy.policy import Policy
-from coachlite.runs import checkpoints
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.results import POLICY
+from coachlite.training import other_runs
 from coachlite.training.algorithm import Player
 
 log = logging.getLogger(__name__)
@@ -109,87 +102,24 @@ def _unfiltered(spaces: Spaces) -> Observations:
     return Observations(spaces.unfiltered) if spaces.unfiltered else spaces.observations
 
 
-class Rule(Baseline):
-    """A function, or a class or an object with `act` and `reset`. Each copy has an object of its own."""
-
+class ByRule(Baseline):
     plays_in_turn = True  # even a function may remember the step before
 
     def __init__(self, name: str, spaces: Spaces, source: Any) -> None:
         super().__init__(name, spaces)
-        self._source, self._has_warned = source, False
-        if isinstance(source, type) and not accepts(source):
-            raise PresetError(f"The baseline {name} is a class, so it must need no arguments to be made.")
-        with self._blamed():
-            self._actors = [source() if isinstance(source, type) else source]
-        act, self._takes_mask = _act_of(self._actors[0]), False
-        with contextlib.suppress(TypeError, ValueError):  # compiled code need not tell its arguments
-            self._takes_mask = "action_mask" in inspect.signature(act).parameters
-        if not accepts(act, None, **self._mask_argument(None)):
-            raise PresetError(
-                f"The baseline {name} must be a function of the observation, and optionally of action_mask, "
-                "or a class with such a method `act` and with `reset`."
-            )
-
-    @contextlib.contextmanager
-    def _blamed(self) -> Iterator[None]:
-        try:
-            yield
-        except (Exception, SystemExit) as error:
-            raise failure(f"The baseline {self.name}", error) from error
+        self._rule = Rule(f"The baseline {name}", source, spaces)
 
     def begin(self, count: int) -> None:
-        is_class = isinstance(self._source, type)
-        with self._blamed():
-            if is_class and not hasattr(self._actors[0], "reset"):
-                self._actors = []  # so that no episode inherits from the last
-            while len(self._actors) < count:
-                self._actors.append(self._source() if is_class else copy.deepcopy(self._source))
-            for actor in self._actors[:count]:
-                if hasattr(actor, "reset"):
-                    actor.reset()
-
-    def _mask_argument(self, mask: np.ndarray | None) -> dict[str, Any]:
-        if not self._takes_mask:
-            return {}
-        if not (actions := self.spaces.actions).discrete:
-            return {"action_mask": None}
-        return {"action_mask": actions.decode_mask(np.ones(actions.size, bool) if mask is None else mask)}
+        self._rule.begin(count)
 
     def act(self, turn: Turn) -> np.ndarray:
-        chosen, masks = [], turn.situation.action_mask
+        chosen, (encoded, masks, *_) = [], turn.situation
         for row, observation in enumerate(turn.raw_observations()):
-            mask = shown = None if masks is None else masks[row]
-            if (
-                mask is not None and (selects := self.spaces.actions.selects) is not None
-            ):  # a flag for each item
-                shown = mask[
-                    : self.spaces.observations.present(turn.situation.observation[row], selects).sum()
-                ]
-            with self._blamed():
-                act = _act_of(self._actors[turn.copies[row]])
-                given = act(copy.deepcopy(observation), **self._mask_argument(shown))
-            chosen.append(self._checked(given, mask))
+            mask = None if masks is None else masks[row]
+            chosen.append(
+                self._rule.act(turn.copies[row], observation, encoded[row], mask, turn.exploration.rng)
+            )
         return np.array(chosen).view(Decoded)
-
-    def _checked(self, given: Any, mask: np.ndarray | None) -> np.ndarray:
-        actions = self.spaces.actions
-        if (action := actions.conformed(given)) is None:
-            raise UserCodeError(
-                f"The baseline {self.name} gave {given!r:.80}, which is outside the action space: {actions}."
-            )
-        if mask is not None and not self._has_warned and not actions.allows(action, mask):
-            self._has_warned = True
-            log.warning(
-                "The baseline %s took action %s, which the mask forbids. To heed the mask, give it the "
-                "argument action_mask.",
-                self.name,
-                given if actions.has_parts else action,
-            )
-        return action
-
-
-def _act_of(actor: Any) -> Any:
-    return getattr(actor, "act", actor)
 
 
 def make_baselines(sources: Iterable[Any], parameters: TuningParameters) -> list[Baseline]:
@@ -210,34 +140,22 @@ def _baseline(name: str, source: Any, parameters: TuningParameters) -> Baseline:
     if isinstance(source, Policy):
         return Trained(name, spaces, source)
     if not isinstance(source, str | Path):
-        return Rule(name, spaces, source)
+        return ByRule(name, spaces, source)
     if source in _BY_NAME:
         return _BY_NAME[str(source)](name, spaces)
-    if isinstance(source, str) and ":" in source and not Path(source).exists():
-        return Rule(name, spaces, _imported(source))
+    if other_runs.names_rule(source):
+        return ByRule(name, spaces, other_runs.imported_rule(str(source), "--baseline"))
     return _of_run(name, Path(source), parameters)
 
 
 _BY_NAME: dict[str, type[Random | Constant]] = {"random": Random, "constant": Constant}
 
 
-def _imported(reference: str) -> Any:
-    """As a preset in the working folder would find it."""
-    document = Document({"baseline": reference}, {(): Origin("--baseline")})
-    anchor_imports(document)
-    for entry in document.data["imports"]:
-        imports.import_entry(entry)
-    return imports.resolve(document.data["baseline"])
-
-
 def _of_run(name: str, path: Path, parameters: TuningParameters) -> Baseline:
     which = parameters.checkpoint if parameters.checkpoint in ("last", "best") else "last"
-    if (path / checkpoints.POLICY).is_file():
-        path, which = path.resolve().parent.parent, str(path)
-    from coachlite.experiments.policy import open_policy  # the one upward import: a run may need its agent
-
+    path, which = other_runs.run_and_checkpoint(path, which)
     try:
-        run_dir, policy = open_policy(path, which)
+        run_dir, policy = other_runs.policies().open_policy(path, which)
     except PresetError as error:
         if path.exists():
             raise PresetError(f"The baseline {name}: {error}") from None

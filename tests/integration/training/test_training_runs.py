@@ -189,7 +189,7 @@ def test_changing_schedules_trace_once_and_memory_is_flat_once_replay_is_full():
 
     def save_and_measure(trainer):
         save(trainer)
-        traces.add(trainer.learner.traces)
+        traces.add(trainer.updater.learner.traces)
         if trainer.agent.step == 500:
             tracemalloc.start()
         if trainer.agent.step in (1500, 3500):

@@ -1,0 +1,85 @@
+"""The agents of all the teams that learn in a game, which train, evaluate and are saved as one."""
+
+from pathlib import Path
+from typing import Any
+
+from coachlite.config.sections import TuningParameters
+from coachlite.environments.wrapper import EnvironmentWrapper
+from coachlite.errors import PresetError
+from coachlite.runs.results import Summary
+from coachlite.training.lifecycle import run_trainer
+from coachlite.training.player import BasePlayer, team_policies
+
+State = dict[str, Any]
+
+
+class Teams(BasePlayer):
+    """`members` has each one's `Agent`, by the team's name."""
+
+    learns_offline = False
+
+    def __init__(
+        self, env: EnvironmentWrapper | None, tuning_parameters: TuningParameters, members: dict[str, Any]
+    ) -> None:
+        self.members = members
+        super().__init__(env, tuning_parameters)
+        self.threads = next(iter(members.values())).threads
+        self.weights = TeamWeights(self)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in ("step", "phase"):
+            for member in self.members.values():
+                setattr(member, name, value)
+
+    def act(self, *arguments: Any) -> Any:
+        raise PresetError(
+            "Each team acts by itself: use members[name], or coachlite.load_policy(run, team=name)."
+        )
+
+    def improve(self) -> Summary:
+        return run_trainer(self)  # type: ignore[arg-type]
+
+    def _load_policy(self, policy: State) -> None:
+        self.weights.load_policy(policy)
+
+    def start_from(self, run_dir: Path) -> None:
+        """Each team takes the weights of the one with its name, or of the only one."""
+        for member in self.members.values():
+            member.start_from(run_dir)
+
+
+class TeamWeights:
+    """What `Weights` is to one agent."""
+
+    def __init__(self, teams: Teams) -> None:
+        self._teams, self._members = teams, teams.members
+
+    def policy_state(self) -> State:
+        game = self._teams.tuning_parameters.spaces
+        states = {name: member.weights.policy_state() for name, member in self._members.items()}
+        return {
+            "step": self._teams.step,
+            "spaces": game.get_state(),
+            "description": all(state["description"] for state in states.values()),
+            "agents": {name: [game.agents[agent] for agent in game.teams[name].agents] for name in states},
+            "teams": states,
+        }
+
+    def training_state(self) -> State:
+        return {name: member.weights.training_state() for name, member in self._members.items()}
+
+    def load_policy(self, policy: State) -> None:
+        for name, state in team_policies(policy, self._teams.tuning_parameters.spaces).items():
+            self._members[name].weights.load_policy(state)
+        self._teams.step = policy["step"]
+
+    def load_everything(self, policy: State, training: State) -> None:
+        self.load_policy(policy)
+        for name, member in self._members.items():
+            member.weights.load_everything(policy["teams"][name], {"parts": training["parts"][name]})
+
+    def reinitialize(self) -> None:
+        for member in self._members.values():
+            member.weights.reinitialize()
+        self._teams.step = 0

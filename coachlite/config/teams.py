@@ -1,0 +1,88 @@
+"""`teams` and `self_play`: who plays for whom in an environment with several agents."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, model_validator
+
+from coachlite.config.settings import Fraction, PositiveCount, Settings
+
+RANDOM = "random"
+# Those in which a team may differ from the rest of the preset.
+TEAM_SECTIONS = ("agent", "network", "exploration", "memory")
+TEAM_ENV_KEYS = ("normalize_observation", "normalize_reward")
+
+
+def is_rule(player: Any) -> bool:
+    """As against `random`, or the path of a run."""
+    return isinstance(player, str) and bool(re.fullmatch(r"[^\W\d][\w.-]*:[\w.]+", player))
+
+
+def stem_of(agent: str) -> str:
+    """`player`, for `player_1`."""
+    return re.sub(r"[_-]?\d+$", "", agent)
+
+
+def _names(value: Any) -> Any:
+    """PettingZoo's agents may be numbers."""
+    names = value if isinstance(value, list | tuple) else [value]
+    return [str(name) if type(name) is int else name for name in names]
+
+
+def _team_name(name: str) -> str:
+    if not re.fullmatch(r"[\w-]+", name):
+        raise ValueError(f"a team's name has only letters, digits, _ and -, not {name!r}")
+    return name
+
+
+TeamName = Annotated[str, AfterValidator(_team_name)]
+Agents = Annotated[tuple[str, ...], BeforeValidator(_names)]
+
+
+class TeamSettings(Settings):
+    """Agents that share a policy."""
+
+    agents: Agents | None = None
+    """A name or a pattern such as `adversary_*`, or a list of them. By default, the team's namesakes."""
+    policy: str | None = None
+    """For a team that does not learn: `random`, a rule as `module:Name`, or an earlier run."""
+    identify: bool = False
+    """Tell the shared policy which agent it acts for."""
+    agent: dict[str, Any] | None = None
+    """Keys in which the team differs from that section. With another `type`, it inherits from none."""
+    network: dict[str, Any] | None = None
+    """Likewise."""
+    exploration: dict[str, Any] | None = None
+    """Likewise."""
+    memory: dict[str, Any] | None = None
+    """Likewise."""
+    normalize_observation: bool | None = None
+    """In place of `env.normalize_observation`."""
+    normalize_reward: bool | None = None
+    """In place of `env.normalize_reward`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _may_be_empty(cls, value: Any) -> Any:
+        return {} if value is None else value
+
+
+class SelfPlaySettings(Settings):
+    """Playing against the latest policy, and a pool of earlier ones."""
+
+    pool: PositiveCount = 10
+    """How many of the latest snapshots are kept as opponents."""
+    latest_share: Fraction = 0.5
+    """The share of the episodes in which the latest policy takes every seat."""
+    snapshot_every: PositiveCount = 20_000
+    """Steps between snapshots."""
+    sides: tuple[Agents, ...] | None = None
+    """Who wins together, as in `[[north, south], [east, west]]`. By default, each team that learns. Within a
+    single one, those with one name such as `red_0` and `red_1` or, if all have one name, each alone."""
+
+
+def _on_or_off(value: Any) -> Any:
+    return ({} if value else None) if isinstance(value, bool) else value
+
+
+SelfPlay = Annotated[SelfPlaySettings | None, BeforeValidator(_on_or_off)]

@@ -1,0 +1,211 @@
+"""One environment with several agents, from the joint action to the record of what they see."""
+
+import copy
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from coachlite.config import imports
+from coachlite.environments.rules import Rule
+from coachlite.environments.runner import Outcome, Runner, require_finite
+from coachlite.environments.simulators.pettingzoo import ARRIVALS
+from coachlite.environments.simulators.pettingzoo_apis import Arrival
+from coachlite.environments.spaces.checks import ObservationCheck, require_observation
+from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.game import CHANCE, FIRST_RULE, GIVEN, Game, compact, has_mask
+from coachlite.environments.spaces.masks import KEY, LATE_MASK, mask_in
+from coachlite.environments.spaces.selection import item_mask
+from coachlite.environments.wrapper import EnvironmentWrapper, one_number
+from coachlite.errors import PresetError, UserCodeError
+from coachlite.system.seeds import stream
+
+_CHECK_EVERY = 16  # of an agent's observations: a wrong scale lasts, and a check takes as long as a move
+
+
+def runner_for(env: EnvironmentWrapper, spaces: Any, name: str, *, trains: bool = False) -> Runner:
+    return (GameRunner if isinstance(spaces, Game) else Runner)(env, spaces, name, trains=trains)
+
+
+class _Seat:
+    """One agent's fields of the record."""
+
+    def __init__(self, game: Game, agent: int, record: np.ndarray, *, checks: bool) -> None:
+        self.spaces = spaces = game.spaces[agent]
+        self._observations = observations = compact(spaces.observations)
+        self._check = check if checks and (check := ObservationCheck(observations)).has_work else None
+        self._until_check = 0
+        self.observation = record[f"observation_{agent}"]
+        self.mask = record[f"mask_{agent}"] if has_mask(spaces) else None
+        is_plain = all(part["kind"] == "numbers" and len(part["path"]) == 1 for part in observations.parts)
+        self._by_key = {
+            part["path"][0]: self.observation[span].reshape(part["shape"])
+            for part, span in observations.spans
+            if is_plain
+        }
+
+    def write(self, arrival: Arrival) -> None:
+        observation = arrival.observation
+        if observation is None and arrival.terminated:  # nothing is learned from it
+            return
+        if not self._copies_whole_numbers(require_observation(observation)):
+            self.observation[:] = require_finite("observation", self._observations.encode(observation))
+        if self._check and not self._until_check:
+            self._check(observation)
+        self._until_check = (self._until_check - 1) % _CHECK_EVERY
+        given, actions = arrival.info.get(KEY), self.spaces.actions
+        if self.mask is None:
+            if given is not None and actions.discrete:
+                raise PresetError(LATE_MASK)
+            return
+        has_left = arrival.terminated or arrival.truncated
+        if actions.selects is not None:
+            own = observation.get(KEY) if given is None and isinstance(observation, dict) else given
+            self.mask[:] = item_mask(self.spaces, self.observation, own, episode_over=has_left)
+            return
+        if given is None and self.spaces.mask_in_observation:
+            if len(actions.sizes) == 1 and (flags := self._by_key.get(KEY)) is not None:
+                self.mask[:] = flags.ravel()
+                if np.count_nonzero(self.mask):
+                    return
+            given = mask_in(observation, actions.size)
+        self.mask[:] = actions.encode_mask(given, episode_over=has_left)
+
+    def _copies_whole_numbers(self, observation: Any) -> bool:
+        """A board beside its mask is the usual observation of a game, and needs no more than copying."""
+        if not (self._by_key and type(observation) is dict):
+            return False
+        for key, field in self._by_key.items():
+            values = observation.get(key)
+            if (
+                type(values) is not np.ndarray
+                or values.shape != field.shape
+                or values.dtype.kind not in "biu"
+            ):
+                return False
+            field[...] = values
+        return True
+
+
+class GameRunner(Runner):
+    """Chance and rules choose here, by the episode's seed, so that replaying an episode brings them back."""
+
+    def _prepare(self, env: Any, game: Any) -> None:
+        self._game: Game = game
+        self._positions = {agent: position for position, agent in enumerate(env.agents)}
+        self._bytes = np.zeros(game.record.itemsize, np.uint8)
+        record = self._record = self._bytes.view(game.record).reshape(())
+        self._columns = [record[name] for name in ("reward", "acts", "terminated", "truncated")]
+        self._news = self._bytes[: game.record.fields["truncated"][1] + len(game.agents)]  # those four
+        checks = env.tuning_parameters.env.check_spaces
+        self._seats = [_Seat(game, agent, record, checks=checks) for agent in range(len(game.agents))]
+        self._state = compact(game.state) if game.reads_state and game.state else None
+        self._rules: dict[tuple[int, int], Rule] = {}  # by chooser and agent, from their first use on
+        self._begun: set[Rule] = set()
+        self._acting: list[int] = []
+        self._leaving: list[int] = []
+        self._seed = 0
+        self._rng: np.random.Generator | None = None
+
+    def reset(self, seed: int, episode_number: int | None = None) -> Outcome:
+        self._bytes[:] = 0
+        self._seed, self._rng, self._begun = seed, None, set()
+        return super().reset(seed, episode_number)
+
+    def take(self, action: Any) -> Outcome:
+        names: list[Any] = self.env.agents  # type: ignore[attr-defined]
+        return super().take({names[agent]: self._action_of(agent, action) for agent in self._acting})
+
+    def _action_of(self, agent: int, joint: np.ndarray) -> Any:
+        chooser, seat = int(joint[agent]), self._seats[agent]
+        actions = seat.spaces.actions
+        if chooser == GIVEN:
+            return actions.decode(self._game.actions.of_agent(joint, agent))
+        self._rng = self._rng or stream(self._seed, "stand-ins")
+        if chooser == CHANCE:
+            return actions.decode(
+                actions.random(self._rng, 1, None if seat.mask is None else seat.mask[None])[0]
+            )
+        observation = self.env.observation[self._game.agents[agent]]
+        chosen = self._rule(chooser, agent).act(0, observation, seat.observation, seat.mask, self._rng)
+        return actions.for_each(np.array([chosen]))[0]
+
+    def _rule(self, chooser: int, agent: int) -> Rule:
+        if (rule := self._rules.get((chooser, agent))) is None:
+            source = self._game.rules[chooser - FIRST_RULE]
+            rule = self._rules[chooser, agent] = rule_of(source, self._seats[agent].spaces)
+        if rule not in self._begun:
+            self._begun.add(rule)
+            rule.begin(1)
+        return rule
+
+    def _view(
+        self, observation: Any, info: dict[str, Any], episode_over: bool
+    ) -> tuple[np.ndarray, Any, Any]:
+        for gone in self._leaving:
+            self._seats[gone].observation[:] = 0
+        self._news[:] = 0
+        self._acting, self._leaving = [], []
+        rewards, acts, terminated, truncated = self._columns
+        for arrival in info[ARRIVALS]:
+            if (agent := self._positions.get(arrival.agent)) is None:
+                raise UserCodeError(f"the agent {arrival.agent!r} is not among possible_agents")
+            try:
+                self._seats[agent].write(arrival)
+                rewards[agent] = reward = one_number(arrival.reward)
+                if not abs(reward) < 3e38:  # NaN fails this too
+                    raise UserCodeError(f"the reward is {reward}")
+            except UserCodeError as error:
+                raise UserCodeError(f"for {arrival.agent}, {error}") from None
+            if arrival.terminated or arrival.truncated:
+                terminated[agent], truncated[agent] = arrival.terminated, arrival.truncated
+                self._leaving.append(agent)
+            else:
+                acts[agent] = True
+                self._acting.append(agent)
+        if self._state and (self._acting or (truncated & ~terminated).any()):
+            state = self.env.global_state()  # type: ignore[attr-defined]
+            self._record["state"] = require_finite("state", self._state.encode(state))
+        return self._bytes.copy(), None, None
+
+    def offers_state(self) -> bool:
+        """What a rule remembers comes back only by replaying."""
+        return super().offers_state() and not any(map(_remembers, self._game.rules))
+
+    def get_state(self) -> dict[str, Any] | None:
+        if (state := super().get_state()) is None:
+            return None
+        random = self._rng and self._rng.bit_generator.state
+        return state | {"record": self._bytes.copy(), "seed": self._seed, "random": random}
+
+    def set_state(self, state: dict[str, Any]) -> bool:
+        if not super().set_state(state):
+            return False
+        self._bytes[:], self._seed, self._rng = state["record"], state["seed"], None
+        if state["random"]:
+            self._rng = stream(self._seed, "stand-ins")
+            self._rng.bit_generator.state = state["random"]
+        _, acts, terminated, truncated = self._columns
+        self._acting, self._leaving = (
+            np.flatnonzero(each).tolist() for each in (acts, terminated | truncated)
+        )
+        return True
+
+
+def name_of(player: Any) -> str:
+    return (
+        str(player) if isinstance(player, str | Path) else getattr(player, "__name__", type(player).__name__)
+    )
+
+
+def rule_of(source: Any, spaces: Spaces) -> Rule:
+    """`source` is a `module:Name` or an object, of which each agent gets a copy."""
+    return Rule(f"The rule {name_of(source)}", copy.deepcopy(_resolved(source)), spaces)
+
+
+def _resolved(source: Any) -> Any:
+    return imports.resolve(source) if isinstance(source, str) else source
+
+
+def _remembers(source: Any) -> bool:
+    return hasattr(_resolved(source), "act")

@@ -1,0 +1,98 @@
+"""A rule of the user's, which acts on observations as the environment gives them."""
+
+import contextlib
+import copy
+import inspect
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from coachlite.environments.methods import accepts
+from coachlite.environments.runner import failure
+from coachlite.environments.spaces.description import Spaces
+from coachlite.errors import PresetError, UserCodeError
+
+log = logging.getLogger(__name__)
+
+
+class Rule:
+    """A function, or a class or an object with `act` and `reset`. `title` begins its error messages."""
+
+    def __init__(self, title: str, source: Any, spaces: Spaces) -> None:
+        self.title, self._source, self._spaces = title, source, spaces
+        self._has_warned = False
+        if isinstance(source, type) and not accepts(source):
+            raise PresetError(f"{title} is a class, so it must need no arguments to be made.")
+        with self._blamed():
+            self._actors = [source() if isinstance(source, type) else source]
+        act, self._wanted = _act_of(self._actors[0]), set[str]()
+        with contextlib.suppress(TypeError, ValueError):  # compiled code need not tell its arguments
+            self._wanted = inspect.signature(act).parameters.keys() & {"action_mask", "rng"}
+        if not accepts(act, None, **dict.fromkeys(self._wanted)):
+            raise PresetError(
+                f"{title} must be a function of the observation, and optionally of action_mask and rng, "
+                "or a class with such a method `act` and with `reset`."
+            )
+
+    @contextlib.contextmanager
+    def _blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            raise failure(self.title, error) from error
+
+    def begin(self, count: int) -> None:
+        """Before so many episodes side by side, each of which has an object of its own."""
+        is_class = isinstance(self._source, type)
+        with self._blamed():
+            if is_class and not hasattr(self._actors[0], "reset"):
+                self._actors = []  # so that no episode inherits from the last
+            while len(self._actors) < count:
+                self._actors.append(self._source() if is_class else copy.deepcopy(self._source))
+            for actor in self._actors[:count]:
+                if hasattr(actor, "reset"):
+                    actor.reset()
+
+    def act(
+        self,
+        episode: int,
+        observation: Any,
+        encoded: np.ndarray,
+        mask: np.ndarray | None,
+        rng: np.random.Generator,
+    ) -> Any:
+        """The action in the environment's terms, conformed to its space."""
+        actions, arguments = self._spaces.actions, dict[str, Any]()
+        if "rng" in self._wanted:
+            arguments["rng"] = rng
+        if "action_mask" in self._wanted:
+            arguments["action_mask"] = self._shown(encoded, mask)
+        with self._blamed():
+            given = _act_of(self._actors[episode])(copy.deepcopy(observation), **arguments)
+        if (action := actions.conformed(given)) is None:
+            raise UserCodeError(
+                f"{self.title} gave {given!r:.80}, which is outside the action space: {actions}."
+            )
+        if mask is not None and not self._has_warned and not actions.allows(action, mask):
+            self._has_warned = True
+            log.warning(
+                "%s took action %s, which the mask forbids. To heed the mask, give it the argument "
+                "action_mask.",
+                self.title,
+                given if actions.has_parts else action,
+            )
+        return action
+
+    def _shown(self, encoded: np.ndarray, mask: np.ndarray | None) -> Any:
+        """The mask in the environment's terms."""
+        if not (actions := self._spaces.actions).discrete:
+            return None
+        if mask is not None and actions.selects is not None:  # a flag for each item
+            mask = mask[: self._spaces.observations.present(encoded, actions.selects).sum()]
+        return actions.decode_mask(np.ones(actions.size, bool) if mask is None else mask)
+
+
+def _act_of(actor: Any) -> Any:
+    return getattr(actor, "act", actor)

@@ -1,0 +1,233 @@
+"""Environments with several agents, through either of PettingZoo's APIs."""
+
+import dataclasses
+import logging
+import math
+import statistics
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from gymnasium import spaces
+from pydantic import model_validator
+
+from coachlite.config import imports
+from coachlite.config.objects import as_arguments
+from coachlite.config.sections import EnvSettings, TuningParameters
+from coachlite.config.settings import Level
+from coachlite.environments.given import given_instance
+from coachlite.environments.kpis import kpi_values
+from coachlite.environments.levels import PETTINGZOO
+from coachlite.environments.methods import offers_state
+from coachlite.environments.pettingzoo_levels import find_game, is_game
+from coachlite.environments.simulators.pettingzoo_apis import Arrival, api_of
+from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.game import Game, has_mask
+from coachlite.environments.spaces.masks import KEY, holds_mask
+from coachlite.environments.spaces.observations import Observations
+from coachlite.environments.spaces.selection import encodings_of
+from coachlite.environments.wrapper import EnvironmentWrapper, StepResult
+from coachlite.errors import PresetError, UserCodeError, one_line
+
+log = logging.getLogger(__name__)
+
+ARRIVALS = "coachlite.arrivals"  # in `info`
+
+
+class PettingZooSettings(EnvSettings):
+    __doc__ = EnvSettings.__doc__
+    level: Level
+    """An id such as `classic/tictactoe-v3`, or `module:Name` for a class or function that makes a
+    `ParallelEnv` or an `AECEnv`. `wrappers` are then PettingZoo's or SuperSuit's, which also stand in
+    for `frame_skip` and all `filters` but those of rewards."""
+
+    @model_validator(mode="after")
+    def _has_no_filters(self) -> Self:
+        filters = self.filters
+        if self.frame_skip > 1 or filters.changes_observations or filters.terminal_on_life_loss:
+            raise ValueError(
+                "with several agents there is no frame_skip, and the only filters are those of rewards; "
+                "name SuperSuit's wrappers under `wrappers`, such as supersuit:frame_stack_v1"
+            )
+        if self.human_control:
+            raise ValueError("human_control is for a single agent")
+        return self
+
+
+class PettingZooEnvironmentWrapper(EnvironmentWrapper):
+    """Several agents, which move at once or in turns: a PettingZoo id, or your own class as module:Name.
+
+    Observations and actions are dicts, of the agents whose turn it is. Their rewards are in `info`.
+    """
+
+    Settings: ClassVar[type[EnvSettings]] = PettingZooSettings
+    _needed_package = PETTINGZOO
+    _applies_wrappers = True
+
+    def __init__(self, tuning_parameters: TuningParameters) -> None:
+        super().__init__(tuning_parameters)
+        settings = tuning_parameters.env
+        PETTINGZOO.load("env.type PettingZoo")
+        self.api = api_of(_made(settings))
+        self.env = self.api.env
+        self.agents = list(getattr(self.env, "possible_agents", ()))
+        if not self.agents:
+            raise PresetError(f"{settings.level} must list in possible_agents every agent that may take part")
+        self.observation_space, self.action_space = (
+            spaces.Dict([(str(agent), _space(self.env, kind, agent)) for agent in self.agents])
+            for kind in ("observation", "action")
+        )
+        self._logged = dict.fromkeys(("is_success", *settings.info_keys, *settings.kpis), "mean")
+        self._step_limit = settings.max_episode_steps or math.inf
+        # A wrapper passes these methods on, but not its own state.
+        if offers_state(self.env) and hasattr(type(self.env), "get_state"):
+            self.get_state, self.set_state = self._get_state, self._set_state
+
+    def reset(self, seed: int | None = None, **options: Any) -> tuple[Any, dict[str, Any]]:
+        observations, info = self._told(self.api.reset(seed=seed, **options))
+        if not self.api.present:
+            raise PresetError("After the environment's reset, no agent is to act. It must set self.agents.")
+        return observations, info
+
+    def step(self, action: Any) -> StepResult:
+        arrivals = self.api.step(action)
+        if self.episode_steps_taken + 1 >= self._step_limit:
+            arrivals = self.api.cut(arrivals)
+        observations, info = self._told(arrivals)
+        is_over = not any(not (each.terminated or each.truncated) for each in arrivals)
+        terminated = is_over and all(each.terminated for each in arrivals)
+        return observations, 0.0, terminated, is_over and not terminated, info
+
+    def _told(self, arrivals: list[Arrival]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """A number that is to be logged is the mean over the agents that give it."""
+        info: dict[str, Any] = {ARRIVALS: arrivals}
+        if numbers := [kpi_values(each.info, self._logged) for each in arrivals if each.info]:
+            for key in self._logged:
+                if values := [each[key] for each in numbers if key in each]:
+                    info[key] = statistics.fmean(values)
+        return {str(each.agent): each.observation for each in arrivals}, info
+
+    def close(self) -> None:
+        if hasattr(self.env, "close") and given_instance(self.tuning_parameters.env.level) is None:
+            self.env.close()
+
+    def set_attribute(self, name: str, value: Any) -> None:
+        if not hasattr(holder := getattr(self.env, "unwrapped", self.env), name):
+            raise AttributeError(f"{self.tuning_parameters.env.level} has no attribute {name!r}")
+        setattr(holder, name, value)
+
+    def global_state(self) -> Any:
+        try:
+            return self.env.state()
+        except Exception as error:
+            if self.api.present:
+                raise
+            raise UserCodeError(
+                f"state() failed after the episode's last step, with {one_line(error)}. A central critic "
+                "bootstraps from it at a time limit, so build it from possible_agents, and not from agents."
+            ) from error
+
+    @cached_property
+    def _game(self) -> Game:
+        """As far as the spaces tell."""
+        names = list(map(str, self.agents))
+        pairs = [(self.observation_space[name], self.action_space[name]) for name in names]  # type: ignore[index]
+        each = [self._spaces_of(name, *pair) for name, pair in zip(names, pairs, strict=True)]
+        return Game(names, each, [pairs.index(pair) for pair in pairs], None)
+
+    def _spaces_of(self, agent: str, observation_space: Any, action_space: Any) -> Spaces:
+        try:
+            observations, actions = encodings_of(observation_space, action_space, self.tuning_parameters.env)
+        except PresetError as error:
+            raise PresetError(f"{agent}: {error}") from None
+        flags = sum(span.stop - span.start for part, span in observations.spans if holds_mask(part))
+        is_sought = (
+            self.tuning_parameters.env.action_mask == "auto" and actions.discrete and not actions.has_parts
+        )
+        is_observed = bool(is_sought) and flags == actions.size
+        return Spaces(observations, actions, masked=is_observed, mask_in_observation=is_observed)
+
+    def _read_game(self, seed: int) -> Game:
+        """Resets the environment, since only that tells of masks in `info` and of `state()`.
+
+        In a game of turns, an agent may get its mask only with its turn. So one's stands for them all.
+        """
+        infos = self.api.infos(self.reset(seed=seed)[1][ARRIVALS])
+        game = self._game.replace(state=self._state_observations())
+        if all(info.get(KEY) is None for info in infos):
+            if hasattr(self.env, "action_masks") and not any(map(has_mask, game.spaces)):
+                log.warning("action_masks() is not read in a game. Put each agent's %s into its info.", KEY)
+            return game
+        return game.replace(spaces=list(_masked_by_info(game.spaces)))
+
+    def _state_observations(self) -> Observations | None:
+        method = getattr(getattr(self.env, "unwrapped", self.env), "state", None)
+        if (
+            not callable(method) or getattr(method, "__module__", "") == "pettingzoo.utils.env"
+        ):  # only inherited
+            return None
+        try:
+            state = self.env.state()
+            space = getattr(self.env, "state_space", None) or spaces.Box(-np.inf, np.inf, np.shape(state))
+            observations = Observations.of(space)
+            observations.encode(state)
+        except NotImplementedError:
+            return None
+        except Exception as error:  # only a central critic would need it
+            log.warning("The environment's state() is not used, since it fails with %s", one_line(error))
+            return None
+        return observations
+
+    def _unsaved_wrapper(self) -> str | None:
+        is_beneath = offers_state(getattr(self.env, "unwrapped", None)) and "get_state" not in vars(self)
+        return type(self.env).__name__ if is_beneath else None
+
+    def _get_state(self) -> dict[str, Any]:
+        present = [self.agents.index(agent) for agent in self.api.present]
+        return {"simulator": self.env.get_state(), "present": present}
+
+    def _set_state(self, state: dict[str, Any]) -> None:
+        self.env.set_state(state["simulator"])
+        self.api.go_on_with(self.agents[position] for position in state["present"])
+
+
+def _made(settings: EnvSettings) -> Any:
+    assert settings.level is not None
+    make = find_game(settings.level)
+    try:
+        env = make(**settings.kwargs)
+    except ModuleNotFoundError as error:
+        if not (family := getattr(getattr(make, "__self__", None), "namespace", None)):
+            raise
+        raise PresetError(
+            f'{settings.level} needs {error.name}: pip install "pettingzoo[{family}]"'
+        ) from None
+    if not is_game(env):
+        raise PresetError(
+            f"{settings.level} gives {env!r:.60}, which is no ParallelEnv or AECEnv. "
+            "For a Gymnasium environment, use `type: Gym`."
+        )
+    for wrapper in settings.wrappers:
+        try:
+            env = imports.resolve(wrapper.type)(env, **as_arguments(wrapper.kwargs))
+        except Exception as error:
+            raise PresetError(f"the wrapper {wrapper} failed with {one_line(error)}") from error
+        if not is_game(env):
+            raise PresetError(f"the wrapper {wrapper} must give a PettingZoo environment, not {env!r:.60}")
+    return env
+
+
+def _space(env: Any, kind: str, agent: Any) -> Any:
+    method = getattr(env, f"{kind}_space", None)
+    if not callable(method):
+        raise PresetError(
+            f"In PettingZoo, {kind}_space is a method that takes the agent, not {method!r:.60}."
+        )
+    return method(agent)
+
+
+def _masked_by_info(each: list[Spaces]) -> Iterator[Spaces]:
+    for own in each:
+        can_be = own.actions.discrete and not own.masked
+        yield dataclasses.replace(own, masked=True) if can_be else own

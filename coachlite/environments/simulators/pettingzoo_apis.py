@@ -1,0 +1,276 @@
+"""PettingZoo's two APIs as one: after each step, the agents that are to act and those that have left."""
+
+import contextlib
+import functools
+import logging
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from coachlite.errors import PresetError, UserCodeError
+
+log = logging.getLogger(__name__)
+
+_ENDS_ON_ILLEGAL_MOVES = "pettingzoo.utils.wrappers.terminate_illegal.TerminateIllegalWrapper"
+_CHECKERS = (
+    "pettingzoo.utils.wrappers.order_enforcing.OrderEnforcingWrapper",
+    "pettingzoo.utils.wrappers.assert_out_of_bounds.AssertOutOfBoundsWrapper",
+)
+_PAID_TOO_LATE = (
+    "An agent that has left was given a reward, which it never learns of. Pay it as it leaves, or keep it "
+    "in `agents` until the end."
+)
+_BOOKS_DIFFER = (
+    "The reward that last() gives, which is learned from, is not the sum of `rewards` since the agent's "
+    "action. In step, set `self._cumulative_rewards[agent] = 0` for the agent that acts, set every agent's "
+    "`self.rewards` for this step alone, and then call `self._accumulate_rewards()`."
+)
+
+
+class Arrival(NamedTuple):
+    """Where an agent's last action has led it. The observation may be None if it has terminated."""
+
+    agent: Any
+    observation: Any
+    reward: Any  # all since that action
+    terminated: bool
+    truncated: bool
+    info: dict[str, Any]
+
+
+class Api(ABC):
+    def __init__(self, env: Any) -> None:
+        self.env = env
+        self.present: dict[Any, None] = {}  # those that have not left, in order
+
+    @abstractmethod
+    def reset(self, **arguments: Any) -> list[Arrival]: ...
+
+    @abstractmethod
+    def step(self, actions: dict[Any, Any]) -> list[Arrival]: ...
+
+    @abstractmethod
+    def cut(self, arrivals: list[Arrival]) -> list[Arrival]:
+        """A step's arrivals, as they are if a time limit ends the episode there."""
+
+    def go_on_with(self, agents: Iterable[Any]) -> None:
+        """After the environment's `set_state`."""
+        self.present = dict.fromkeys(agents)
+
+    def infos(self, arrivals: list[Arrival]) -> list[dict[str, Any]]:
+        """Of all the agents that are present."""
+        return [arrival.info for arrival in arrivals]
+
+
+class Simultaneous(Api):
+    def reset(self, **arguments: Any) -> list[Arrival]:
+        result = self.env.reset(**arguments)
+        if not _are_dicts(result, 2):
+            raise PresetError(
+                "A ParallelEnv's reset must return two dicts by agent, (observations, infos), "
+                f"not {result!r:.80}."
+            )
+        self.present = dict.fromkeys(self.env.agents)
+        return self._arrivals(result[0], {}, {}, {}, result[1])
+
+    def step(self, actions: dict[Any, Any]) -> list[Arrival]:
+        result = self.env.step(actions)
+        if not _are_dicts(result, 5):
+            raise PresetError(
+                "A ParallelEnv's step must return five dicts by agent, (observations, rewards, terminations, "
+                f"truncations, infos), not {result!r:.80}."
+            )
+        arrivals = self._arrivals(*result)
+        self._check_keys(arrivals, *result[1:4])
+        return arrivals
+
+    def _check_keys(
+        self, arrivals: list[Arrival], rewards: Mapping[Any, Any], *endings: Mapping[Any, Any]
+    ) -> None:
+        """What stands under any other key would be lost."""
+        arrived = {each.agent for each in arrivals}
+        paid = [key for key in rewards if key not in arrived and np.any(rewards[key])]
+        ended = [key for each in endings for key in each if key not in arrived and each[key] and self.present]
+        for key in (*paid, *ended):
+            if key not in self.env.possible_agents:
+                raise UserCodeError(
+                    f"step gave a reward or an ending for {key!r}, which is not among possible_agents. "
+                    "Give each agent its own."
+                )
+        if paid:
+            _warn_once(_PAID_TOO_LATE)
+
+    def _arrivals(self, *by_agent: Mapping[Any, Any]) -> list[Arrival]:
+        """Leaving `agents` counts as terminating, and an ending counts even for one that stays in it."""
+        observations, rewards, terminations, truncations, infos = by_agent
+        listed, arrivals, before, self.present = dict.fromkeys(self.env.agents), [], self.present, {}
+        for agent in before | listed:
+            truncated = bool(truncations.get(agent))
+            terminated = bool(terminations.get(agent)) or not (truncated or agent in listed)
+            if agent not in before and (terminated or truncated or agent not in observations):
+                continue  # it left at an earlier step
+            if not (terminated or truncated):
+                self.present[agent] = None
+            observation, reward, info = observations.get(agent), rewards.get(agent, 0.0), infos.get(agent)
+            arrivals.append(Arrival(agent, observation, reward, terminated, truncated, info or {}))
+        return arrivals
+
+    def cut(self, arrivals: list[Arrival]) -> list[Arrival]:
+        self.present = {}
+        return [each._replace(truncated=True) for each in arrivals]
+
+
+class InTurns(Api):
+    """`last()` gives the reward since the agent's own action. One that has left gets a last turn for it."""
+
+    def __init__(self, env: Any) -> None:
+        # It takes as long as a move, and has nothing to do unless a rule ignores the mask.
+        self._referee = env if _name_of(env) == _ENDS_ON_ILLEGAL_MOVES else None
+        super().__init__(env.env if self._referee else env)
+        self._to_act: Arrival | None = None
+        self._owed: dict[Any, Any] | None = None  # by `rewards`, since each agent's last action
+
+    def reset(self, **arguments: Any) -> list[Arrival]:
+        self.env.reset(**arguments)
+        self.present, self._owed = {}, {}
+        return self._arrivals()
+
+    def step(self, actions: dict[Any, Any]) -> list[Arrival]:
+        (action,) = actions.values()
+        (self._referee if self._referee and not self._is_allowed(action) else self.env).step(action)
+        rewards = dict(getattr(self.env, "rewards", ()))  # before the last turns clear them
+        arrivals = self._arrivals()
+        if self._owed is not None:
+            self._check_rewards(self._owed, rewards, arrivals)
+        return arrivals
+
+    def _check_rewards(self, owed: dict[Any, Any], rewards: dict[Any, Any], arrivals: list[Arrival]) -> None:
+        """As PettingZoo's `api_test` does, since a slip in these books multiplies or erases rewards."""
+        with contextlib.suppress(TypeError, ValueError):  # the runner says what is wrong with such a reward
+            for agent, reward in rewards.items():
+                owed[agent] = owed.get(agent, 0) + reward
+            for each in arrivals:
+                due = owed.pop(each.agent, 0)
+                if due != each.reward and not np.allclose(due, each.reward, rtol=1e-3, equal_nan=True):
+                    _warn_once(_BOOKS_DIFFER)
+
+    def _is_allowed(self, action: Any) -> bool:
+        if self._to_act is None:  # after `set_state`
+            return False
+        _, observation, *_, info = self._to_act
+        return (observation if isinstance(observation, dict) else info)["action_mask"][action]
+
+    def _arrivals(self) -> list[Arrival]:
+        env, arrivals = self.env, {}
+        while listed := env.agents:
+            agent = env.agent_selection
+            observation, reward, terminated, truncated, info = env.last()
+            if not (terminated or truncated):
+                self.present[agent] = None
+                if len(self.present) != len(listed):  # the game may end before their first turn
+                    self.present |= dict.fromkeys(each for each in listed if not self._has_ended(each))
+                if agent in arrivals:
+                    raise UserCodeError(f"{agent} is to act at the step at which it left; let it join later")
+                arrivals[agent] = self._to_act = Arrival(agent, observation, reward, False, False, info or {})
+                break
+            if agent in arrivals:
+                raise UserCodeError(
+                    f"{agent} has left, but is still selected after step(None). For such an agent, begin "
+                    "step with `return self._was_dead_step(action)`."
+                )
+            arrivals[agent] = Arrival(
+                agent, observation, reward, bool(terminated), bool(truncated), info or {}
+            )
+            self.present.pop(agent, None)
+            env.step(None)
+        for agent in [agent for agent in self.present if agent not in listed]:  # with no last turn
+            truncated = bool(env.truncations.get(agent))
+            arrivals[agent] = self._out_of_turn(agent, bool(env.terminations.get(agent)) or not truncated)
+            del self.present[agent]
+        return list(arrivals.values())
+
+    def _has_ended(self, agent: Any) -> bool:
+        return self.env.terminations.get(agent) or self.env.truncations.get(agent)
+
+    def _out_of_turn(self, agent: Any, terminated: bool) -> Arrival:
+        env = self.env
+        observation = None if terminated else env.observe(agent)
+        reward, info = env._cumulative_rewards.get(agent, 0.0), env.infos.get(agent) or {}
+        return Arrival(agent, observation, reward, terminated, not terminated, info)
+
+    def go_on_with(self, agents: Iterable[Any]) -> None:
+        super().go_on_with(agents)
+        self._to_act = self._owed = None
+
+    def cut(self, arrivals: list[Arrival]) -> list[Arrival]:
+        arrived, self.present = {each.agent for each in arrivals}, {}
+        waiting = [agent for agent in self.env.agents if agent not in arrived]
+        return [each._replace(truncated=True) for each in arrivals] + [
+            self._out_of_turn(agent, bool(self.env.terminations.get(agent))) for agent in waiting
+        ]
+
+    def infos(self, arrivals: list[Arrival]) -> list[dict[str, Any]]:
+        return [info or {} for info in self.env.infos.values()]
+
+
+class _InCycles(Simultaneous):
+    """An `AECEnv` that PettingZoo has converted. Its own conversion computes each observation twice."""
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(_unchecked(env.aec_env))
+
+    def reset(self, **arguments: Any) -> list[Arrival]:
+        self.env.reset(**arguments)
+        self.present = dict.fromkeys(self.env.agents)
+        return self._after_cycle({})
+
+    def step(self, actions: dict[Any, Any]) -> list[Arrival]:
+        env, rewards = self.env, defaultdict[Any, float](float)
+        for _ in actions:
+            env.step(actions[env.agent_selection])
+            for agent, reward in env.rewards.items():
+                rewards[agent] += reward
+        return self._after_cycle(rewards)
+
+    def _after_cycle(self, rewards: Mapping[Any, float]) -> list[Arrival]:
+        env = self.env
+        observations = {agent: env.observe(agent) for agent in env.agents}
+        arrivals = self._arrivals(observations, rewards, env.terminations, env.truncations, env.infos)
+        while env.agents and env.agent_selection not in self.present:
+            env.step(None)
+        return arrivals
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    """For all the copies in a process."""
+    log.warning(message)
+
+
+def api_of(env: Any) -> Api:
+    if _name_of(env) == "pettingzoo.utils.conversions.aec_to_parallel_wrapper":
+        return _InCycles(env)
+    return InTurns(_unchecked(env)) if hasattr(env, "agent_iter") else Simultaneous(env)
+
+
+def _unchecked(env: Any) -> Any:
+    """Without the wrappers that only check what coachlite ensures, and that can take longer than the game."""
+    while _name_of(env) in _CHECKERS:
+        env = env.env
+    return env
+
+
+def _name_of(env: Any) -> str:
+    """Of its very class, since a subclass may do more."""
+    return f"{type(env).__module__}.{type(env).__name__}"
+
+
+def _are_dicts(result: Any, count: int) -> bool:
+    return (
+        isinstance(result, tuple | list)
+        and len(result) == count
+        and all(type(each) is dict or isinstance(each, Mapping) for each in result)
+    )

@@ -1,0 +1,127 @@
+"""From the transitions of a team's seats, which come at uneven times, to a data source's even columns."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from coachlite.memories.minibatches import Columns
+
+SEAT = "seat"  # the column of each transition's row among the team's seats
+_LONGEST_WAIT = 256  # transitions of an episode that replay has yet to see
+
+
+class OpenTransitions:
+    """What each seat last saw and did, until its next turn or its leaving tells what came of it."""
+
+    def __init__(self, seats: int) -> None:
+        self.is_open = np.zeros(seats, bool)
+        self.columns: Columns = {}
+
+    def open(self, rows: np.ndarray, decisions: Columns) -> None:
+        for name in decisions.keys() - self.columns.keys():
+            values = np.asarray(decisions[name])
+            dtype = np.float32 if values.dtype == np.float64 else values.dtype
+            self.columns[name] = np.zeros((len(self.is_open), *values.shape[1:]), dtype)
+        for name, column in self.columns.items():
+            column[rows] = decisions.get(name, 0)  # `action_info` may hold a key at some steps only
+        self.is_open[rows] = True
+
+    def close(self, rows: np.ndarray) -> Columns:
+        self.is_open[rows] = False
+        return {name: self.columns[name][rows] for name in sorted(self.columns)} | {SEAT: rows}
+
+
+class SeatRollouts:
+    """Gives rollouts of [time, column]. Each seat's transitions stand together, in as many rows as it has.
+
+    Where all the seats act at every step, each has one column.
+    """
+
+    def __init__(self, steps: int, columns: int) -> None:
+        self._shape, self._size = (columns, steps), steps * columns
+        self._ready: list[Columns] = []
+        self._count = 0
+
+    def add(self, transitions: Columns) -> None:
+        self._ready.append(transitions)
+        self._count += len(transitions[SEAT])
+
+    @property
+    def is_full(self) -> bool:
+        return self._count >= self._size
+
+    def _take_oldest(self) -> Columns:
+        rows, self._count = _joined(self._ready), self._count - self._size
+        self._ready = [{name: column[self._size :] for name, column in rows.items()}] if self._count else []
+        return {name: column[: self._size] for name, column in rows.items()}
+
+    def take(self) -> Columns:
+        rows = self._take_oldest()
+        order = np.argsort(rows[SEAT], kind="stable").reshape(self._shape).T
+        steps = {name: column[order] for name, column in rows.items()}
+        seats = steps.pop(SEAT)
+        changes = seats[1:] != seats[:-1]
+        steps["truncated"][:-1] |= changes & ~steps["terminated"][:-1]
+        steps["episode_start"][1:] |= changes
+        if "remembers" in steps:  # or a recurrent policy would learn from another seat's memory
+            steps["remembers"][1:][changes] = 0
+        return steps
+
+    def get_state(self) -> dict[str, Any]:
+        return {"ready": [_joined(self._ready)] if self._ready else []}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self._ready = state["ready"]
+        self._count = sum(len(rows[SEAT]) for rows in self._ready)
+
+
+class SeatEpisodes(SeatRollouts):
+    """Gives one column, of one seat's episode after another's, so that replay can follow each of them."""
+
+    def __init__(self, steps: int) -> None:
+        super().__init__(steps, 1)
+        self._under_way: dict[int, list[Columns]] = defaultdict(list)
+
+    def add(self, transitions: Columns) -> None:
+        ends = transitions["terminated"] | transitions["truncated"]
+        flags = transitions[SEAT].tolist(), transitions["episode_start"].tolist(), ends.tolist()
+        for row, (seat, starts, is_over) in enumerate(zip(*flags, strict=True)):
+            if starts:  # a restart may have cut the one before short
+                self._release(seat)
+            self._under_way[seat].append(
+                {name: column[row : row + 1] for name, column in transitions.items()}
+            )
+            if is_over or len(self._under_way[seat]) == _LONGEST_WAIT:
+                self._release(seat)
+
+    def _release(self, seat: int) -> None:
+        if rows := self._under_way.pop(seat, None):
+            episode = {name: column.copy() for name, column in _joined(rows).items()}
+            episode["episode_start"][0] = True
+            episode["truncated"][-1] |= ~episode["terminated"][-1]
+            super().add(episode)
+
+    def take(self) -> Columns:
+        return {name: column[:, None].copy() for name, column in self._take_oldest().items() if name != SEAT}
+
+    def get_state(self) -> dict[str, Any]:
+        return super().get_state() | {"under_way": [_joined(rows) for rows in self._under_way.values()]}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        super().set_state(state)
+        for episode in state["under_way"]:
+            self.add(episode)
+
+
+def _joined(parts: list[Columns]) -> Columns:
+    if len(parts) == 1:
+        return parts[0]
+    examples = max(parts, key=len)  # a column that came late is zeros before that
+
+    def column(part: Columns, name: str) -> np.ndarray:
+        if name in part:
+            return part[name]
+        return np.zeros((len(part[SEAT]), *examples[name].shape[1:]), examples[name].dtype)
+
+    return {name: np.concatenate([column(part, name) for part in parts]) for name in examples}

@@ -1,0 +1,62 @@
+"""One team's policy out of a run with several agents, acting on an agent's own observation alone."""
+
+import copy
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from coachlite.environments.spaces.game import IDENTITY, STATE, identity_of, is_identified, without
+from coachlite.environments.spaces.observations import Observations
+from coachlite.errors import PresetError, suggest
+
+
+def chosen_team(checkpoint: dict[str, Any], name: object, argument: str) -> tuple[str, str]:
+    """The team and the agent that `name` stands for. `argument` is how the caller asked for it."""
+    if "teams" not in checkpoint:
+        raise PresetError(f"{argument} is for a run with several agents, and this has one.")
+    teams: dict[str, list[str]] = checkpoint["agents"]
+    team_of = {agent: team for team, agents in teams.items() for agent in agents}
+    if name is None and len(teams) > 1:
+        raise PresetError(f"The run has several policies. Name one with {argument}: {', '.join(teams)}.")
+    name = next(iter(teams)) if name is None else str(name)
+    if name in teams:
+        if not is_identified(Observations(checkpoint["teams"][name]["spaces"]["observations"])):
+            return name, teams[name][0]
+        if name not in team_of:
+            raise PresetError(
+                f"The policy of {name} is told which agent it acts for. Name one with {argument}: "
+                f"{', '.join(teams[name])}."
+            )
+    if name not in team_of:
+        known = list(dict.fromkeys([*teams, *team_of]))
+        raise PresetError(
+            f"The run learned no policy for {name!r}{suggest(name, known)} It has {', '.join(known)}."
+        )
+    return team_of[name], name
+
+
+class _Completing:
+    """In place of a normaliser: it first adds what follows an agent's own observation in its team's."""
+
+    def __init__(self, normalizer: Any, rest: np.ndarray, size: int) -> None:
+        self._normalizer, self._rest = normalizer, rest
+        self.mean = normalizer.mean if normalizer else np.zeros(size)
+        self.variance = normalizer.variance if normalizer else np.ones(size)
+
+    def standardize(self, values: Any, xp: Any = np) -> Any:
+        whole = xp.concat([values, xp.zeros_like(values[:, :1]) + self._rest], axis=-1)
+        return self._normalizer.standardize(whole, xp) if self._normalizer else whole
+
+
+def acting_for(policy: Any, agent: str) -> Any:
+    """A team's `Agent` or `StoredPolicy`, as one whose observation is that agent's own."""
+    observations = policy.spaces.observations
+    if (own := without(observations, IDENTITY, STATE)) is observations:
+        return policy
+    seated = copy.copy(policy)
+    seated.spaces = dataclasses.replace(policy.spaces, observations=own)
+    seated.normalizer = _Completing(
+        policy.normalizer, identity_of(observations, agent), observations.shape[0]
+    )
+    return seated

@@ -1,0 +1,1 @@
+"""Training and evaluating in an environment with several agents."""

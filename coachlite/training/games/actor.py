@@ -1,0 +1,172 @@
+"""Acting in the training copies of a game, and turning its steps into each team's transitions."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from coachlite.environments.spaces.description import Situation
+from coachlite.environments.spaces.game import Game
+from coachlite.environments.vector.collector import Choice
+from coachlite.environments.vector.restarts import Restarts
+from coachlite.environments.vector.seats import Seats, Standings
+from coachlite.memories.minibatches import AUTORESET, Columns
+from coachlite.memories.seats import OpenTransitions
+from coachlite.policy.exploration.policies import Exploration
+from coachlite.policy.policy import Policy, drawing
+from coachlite.runs.results import Episodes
+from coachlite.system.seeds import stream
+from coachlite.training.actor import BaseActor, Explorer
+from coachlite.training.games.opponents import keep_other_runs, trained_teams
+from coachlite.training.games.self_play import Pool
+from coachlite.training.games.turns import Seated, Turn
+from coachlite.training.games.updates import by_team
+
+
+class _Learners:
+    """A team that learns. A seat's transition runs from its action to its own next turn, or its leaving."""
+
+    def __init__(self, agent: Any, seats: Seats, num_envs: int) -> None:
+        self.agent, self.seats, self.explorer = agent, seats, Explorer(agent)
+        self._seated = Seated(seats, num_envs)
+        self._open = OpenTransitions(num_envs * len(seats.agents))
+
+    def forget(self, copies: np.ndarray) -> None:
+        """A restart may have left their transitions open."""
+        self._open.is_open.reshape(-1, len(self.seats.agents))[copies] = False
+
+    def act(self, turn: Turn, learns: np.ndarray) -> None:
+        if decisions := self._seated.act(self.agent, self.explorer.now(), turn, learns):
+            rows, before, actions, action_info = decisions
+            columns = {"observation": before.observation, "episode_start": before.episode_start}
+            masks = {} if before.action_mask is None else {"action_mask": before.action_mask}
+            self._open.open(rows, action_info | columns | masks | {"action": actions})
+
+    def transitions(self, records: np.ndarray) -> Columns | None:
+        """Those that these records complete."""
+        seats = self.seats
+        terminated, truncated = seats.column(records["terminated"]), seats.column(records["truncated"])
+        has_arrived = seats.column(records["acts"]) | terminated | truncated
+        if not len(rows := np.flatnonzero(self._open.is_open & has_arrived)):
+            return None
+        masks = seats.masks(records)
+        return self._open.close(rows) | {
+            "reward": seats.column(records["reward"])[rows].astype(np.float32),
+            "terminated": terminated[rows],
+            "truncated": truncated[rows],
+            "next_observation": seats.observations(records)[rows],
+            **({} if masks is None else {"next_action_mask": masks[rows]}),
+        }
+
+    def get_state(self) -> dict[str, Any]:
+        own = {"open": vars(self._open), "recurrent_state": self._seated.recurrent_state}
+        return self.explorer.get_state() | own
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.explorer.set_state(state)
+        vars(self._open).update(state["open"])
+        self._seated.recurrent_state = state["recurrent_state"]
+
+
+class GameActor(BaseActor):
+    def __init__(self, agent: Any, restarts: Restarts) -> None:
+        parameters = agent.tuning_parameters
+        self._game: Game = parameters.spaces
+        game, num_envs = self._game, parameters.env.num_envs
+        seats = {
+            name: Seats(game, game.teams[name].agents, each.spaces) for name, each in agent.members.items()
+        }
+        self._teams = {name: _Learners(each, seats[name], num_envs) for name, each in agent.members.items()}
+        self._pool = Pool(agent, seats) if parameters.self_play else None
+        keep_other_runs(parameters)
+        self._trained, self._rng = trained_teams(parameters, num_envs), stream(parameters.seed, "fixed teams")
+        self._copies, self._standings = np.arange(num_envs), Standings(num_envs, len(game.agents))
+        self._members = {name: game.among(team.agents) for name, team in game.teams.items()}
+        self._learns = np.tile(np.any([self._members[name] for name in self._teams], 0), (num_envs, 1))
+        self._team_returns = np.zeros((len(game.teams), 2))  # since the last signals: their sum and count
+        super().__init__(agent, restarts)
+
+    def step(self, *, heating_up: bool) -> tuple[dict[str, Columns], Episodes | None]:
+        """Steps every copy once. Returns the transitions that this completes, by team."""
+        if self._pool:
+            self._pool.add_if_due()
+        joint, episodes = super().step(heating_up=heating_up)
+        transitions = {}
+        if joint:
+            before, after = (self._game.records(joint[name]) for name in ("observation", "next_observation"))
+            if AUTORESET in joint:  # these copies failed, and took no step
+                after = after.copy()
+                after[joint[AUTORESET]] = 0
+            self._standings.add(slice(None), before, after)
+            for name, team in self._teams.items():
+                if rows := team.transitions(after):
+                    transitions[name] = rows
+        if episodes and self._pool and joint:
+            has_failed = joint.get(AUTORESET, np.zeros(len(self._copies), bool))
+            self._pool.rate(episodes.copies[~has_failed[episodes.copies]], self._standings)
+        return transitions, self._scored(episodes) if episodes else None
+
+    def choose(self, situation: Situation) -> Choice:
+        records = self._game.records(situation.observation)
+        if len(begun := np.flatnonzero(situation.episode_start)):
+            self._standings.begin(begun, records[begun])
+            for team in self._teams.values():
+                team.forget(begun)
+            if self._pool:
+                self._learns[begun] = self._pool.begin(begun)
+        turn = Turn(self._game, self._copies, records, self._standings)
+        for team in self._teams.values():
+            team.act(turn, self._learns)
+        if self._pool:
+            self._pool.act(turn, self._learns)
+        for trained in self._trained:
+            trained.act(turn, turn.acts, self._drawing)
+        return turn.actions, {}
+
+    def _drawing(self, policy: Policy) -> Exploration:
+        """A fixed policy that never varied could be beaten by one line of play."""
+        return drawing(policy.settings.has_values, policy._agent.spaces.actions, self._rng)
+
+    def _scored(self, episodes: Episodes) -> Episodes:
+        """An episode's return is the mean over the agents that learned in it."""
+        copies, standings = episodes.copies, self._standings
+        learns = self._learns[copies]
+        for row, (name, members) in enumerate(self._members.items()):
+            returns = standings.mean_returns(copies, members & learns if name in self._teams else members)
+            self._team_returns[row] += np.nansum(returns), np.count_nonzero(~np.isnan(returns))
+        return dataclasses.replace(episodes, returns=np.nan_to_num(standings.mean_returns(copies, learns)))
+
+    def signals(self) -> dict[str, float]:
+        signals = by_team({name: team.explorer.rates() for name, team in self._teams.items()})
+        for name, (total, count) in zip(self._members, self._team_returns.tolist(), strict=True):
+            if count:
+                signals[f"{name}/episode_return"] = total / count
+        self._team_returns[:] = 0
+        return signals | ({"rating": self._pool.rating} if self._pool else {})
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "collector": self.collector.get_state(),
+            "seats": {name: team.get_state() for name, team in self._teams.items()},
+            "pool": self._pool and self._pool.get_state(),
+            "standings": vars(self._standings),
+            "learns": self._learns,
+            "team_returns": self._team_returns,
+            "fixed_random": self._rng.bit_generator.state,
+            "fixed_recurrent_states": [seated.recurrent_state for seated in self._fixed_seats()],
+        }
+
+    def set_state(self, state: dict[str, Any]) -> str | None:
+        for name, team in self._teams.items():
+            team.set_state(state["seats"][name])
+        if self._pool:
+            self._pool.set_state(state["pool"])
+        vars(self._standings).update(state["standings"])
+        self._learns, self._team_returns = state["learns"], state["team_returns"]
+        self._rng.bit_generator.state = state["fixed_random"]
+        for seated, memory in zip(self._fixed_seats(), state["fixed_recurrent_states"], strict=True):
+            seated.recurrent_state = memory
+        return self.collector.set_state(state["collector"])
+
+    def _fixed_seats(self) -> list[Seated]:
+        return [seated for trained in self._trained for seated in trained.seated.values()]

@@ -1,0 +1,100 @@
+"""Self-play against the latest policy and a pool of earlier ones, as in ML-Agents (Juliani et al., 2020)."""
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from coachlite.config.teams import SelfPlaySettings
+from coachlite.environments.vector.seats import Seats, Standings
+from coachlite.policy.policy import PolicySettings, drawing
+from coachlite.policy.stored import StoredPolicy
+from coachlite.system.seeds import stream
+from coachlite.training.games.sides import sides_of
+from coachlite.training.games.turns import Seated, Turn
+
+LATEST = -1  # in place of a snapshot
+FIRST_RATING = 1200.0
+_RATING_STEP = 4.0  # Elo's K, which is small since games are many
+
+
+class Pool:
+    """In an episode against a snapshot, one side learns and the snapshot takes the other seats."""
+
+    def __init__(self, agent: Any, seats: dict[str, Seats]) -> None:
+        parameters = agent.tuning_parameters
+        self.settings: SelfPlaySettings = parameters.self_play
+        self._agent, num_envs = agent, parameters.env.num_envs
+        self._sides, self._rng = sides_of(parameters), stream(parameters.seed, "pool")
+        self._seated = {name: Seated(own, num_envs) for name, own in seats.items()}
+        self._explorations = {
+            name: drawing(PolicySettings.of_agent(member).has_values, member.spaces.actions, self._rng)
+            for name, member in agent.members.items()
+        }
+        self.snapshots: list[dict[str, Any]] = []  # a ring: each has a `rating`, and the `teams`' weights
+        self._policies: dict[int, dict[str, Any]] = {}  # by snapshot and team
+        self.taken, self.rating = 0, FIRST_RATING
+        self.opponents, self.own_sides = np.full(num_envs, LATEST), np.zeros(num_envs, np.int64)
+
+    def add_if_due(self) -> None:
+        last = self.snapshots[(self.taken - 1) % self.settings.pool]["step"] if self.snapshots else None
+        every, step = self.settings.snapshot_every, self._agent.step
+        if last is None or step // every > last // every:
+            teams = {name: member.weights.policy_state() for name, member in self._agent.members.items()}
+            slot, self.taken = self.taken % self.settings.pool, self.taken + 1
+            self.snapshots[slot : slot + 1] = [
+                {"step": step, "rating": self.rating, "teams": copy.deepcopy(teams)}
+            ]
+            self._load(slot)
+
+    def _load(self, slot: int) -> None:
+        policies = self._policies.setdefault(slot, {})
+        for name, state in self.snapshots[slot]["teams"].items():
+            if state["description"]:
+                policies[name] = StoredPolicy(state)
+            else:
+                member = self._agent.members[name]
+                policies[name] = policies.get(name) or type(member)(None, member.tuning_parameters)
+                policies[name].weights.load_policy(state)
+
+    def begin(self, copies: np.ndarray) -> np.ndarray:
+        """Draws these copies' opponents, and returns [copy, agent] of the seats that learn."""
+        is_latest = self._rng.random(len(copies)) < self.settings.latest_share
+        drawn = self._rng.integers(len(self.snapshots), size=len(copies))
+        self.opponents[copies] = np.where(is_latest, LATEST, drawn)
+        self.own_sides[copies] = sides = self._rng.integers(len(self._sides), size=len(copies))
+        return np.where(is_latest[:, None], self._sides.any(0), self._sides[sides])
+
+    def act(self, turn: Turn, learns: np.ndarray) -> None:
+        theirs = turn.acts & ~learns & self._sides.any(0)
+        for slot in np.unique(self.opponents[theirs.any(1)]).tolist():
+            which = theirs & (self.opponents == slot)[:, None]
+            for name, policy in self._policies[slot].items():
+                self._seated[name].act(policy, self._explorations[name], turn, which)
+
+    def rate(self, copies: np.ndarray, standings: Standings) -> None:
+        """Elo (1978), after these copies' episodes. A snapshot keeps the rating that it was taken with."""
+        if not len(copies := copies[self.opponents[copies] != LATEST]):
+            return
+        results = standings.results(copies, self._sides, self.own_sides[copies])
+        for slot, result in zip(self.opponents[copies].tolist(), results.tolist(), strict=True):
+            expected = 1 / (1 + 10 ** ((self.snapshots[slot]["rating"] - self.rating) / 400))
+            self.rating += _RATING_STEP * ((result + 1) / 2 - expected)
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            **{name: getattr(self, name) for name in _STORED},
+            "random": self._rng.bit_generator.state,
+            "recurrent_states": {name: seated.recurrent_state for name, seated in self._seated.items()},
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        vars(self).update({name: state[name] for name in _STORED})
+        self._rng.bit_generator.state = state["random"]
+        for name, seated in self._seated.items():
+            seated.recurrent_state = state["recurrent_states"][name]
+        for slot in range(len(self.snapshots)):
+            self._load(slot)
+
+
+_STORED = "snapshots", "taken", "rating", "opponents", "own_sides"
