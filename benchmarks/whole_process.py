@@ -22,6 +22,8 @@ PEER_PACKAGES = [
     "rl_zoo3==2.9.2",
     "gymnasium[box2d,mujoco]",
     "ale-py",
+    "supersuit",
+    "mpe2",
     "opencv-python-headless",
     "ml-dtypes!=0.7.0",  # so that JAX is spared its slow import too
 ]
