@@ -2,7 +2,7 @@
 
     python benchmarks/parts_and_sets.py [PART ...] [--seeds 0 1 2]
 
-All the parts take about half an hour on one core.
+All the parts take about an hour on one core.
 """
 
 import argparse
@@ -99,7 +99,8 @@ def cloned(seed, folder):
     parameters = coachlite.load_preset({"env": env, "agent": {"type": "PPO"}, "seed": seed})
     untrained = coachlite.create_agent(coachlite.create_environment(parameters), parameters)
     untrained.evaluate(300, baselines=[reference_rule], trace=trace)
-    return {"env": env, "agent": "BC", "dataset": {"path": str(trace), "policy": "reference_rule"}}
+    dataset = {"path": str(trace), "policy": "reference_rule"}
+    return {"env": env, "agent": "BC", "dataset": dataset, "schedule": {"total_steps": 2000}}
 
 
 def on_paint_shop(run):
@@ -126,7 +127,7 @@ PARTS = {
         {},
     ),
     "dqn-paint": (
-        {"env": SELECTS, "agent": "DQN", "schedule": {"total_steps": 30_000}},
+        {"env": SELECTS, "agent": "DQN", "schedule": {"total_steps": 10_000}},
         on_paint_shop,
         {"10 jobs": 0.5},
     ),

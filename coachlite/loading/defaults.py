@@ -76,6 +76,8 @@ class Defaults:
         self._add({"network": torso_defaults(torso, agent_class)})
         if spaces.observations.sets:  # replay holds their padding too
             self._add({"memory": {"capacity": _CAPACITY_WITH_SETS} | self.sections.get("memory", {})})
+        if spaces.actions.selects is not None:  # the hidden layers run once for each item
+            self._add({"network": {"hidden": [64, 64]} | self.sections["network"]})
         usual_hidden = document.value("network.hidden") or self.sections["network"].get(
             "hidden", agent_class.NetworkSettings.model_fields["hidden"].default
         )

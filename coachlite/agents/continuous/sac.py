@@ -69,7 +69,7 @@ class SACAgent(PolicyOptimizationAgent):
     def normalized_defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
         if spaces.observations.framed:
             return {"agent": {"initial_temperature": SCALED_TEMPERATURE}}
-        inputs = spaces.observations.shape[0] + spaces.actions.size
+        inputs = spaces.observations.width(1) + spaces.actions.size
         return {
             "agent": {
                 "learning_rate": {"from": 1e-3, "to": 0},

@@ -13,7 +13,7 @@ from exporting import FILE, onnx_session, scrambled
 from gymnasium import spaces
 from marks import slow
 from structured import Machines, selecting
-from support import make_agent, rows, same_weights, tiny, train
+from support import RAW_UNITS, make_agent, rows, same_weights, tiny, train
 
 import coachlite
 from coachlite.agents.registry import AGENTS
@@ -358,6 +358,12 @@ def test_keys_for_sets_are_spoken_of_where_they_are_missing_or_idle(caplog):
 )
 def test_auto_plans_for_them(overrides, agent):
     assert coachlite.load_preset(overrides | {"schedule.total_steps": 5000}).agent.type == agent
+
+
+def test_default_widths_allow_for_sets():
+    """Padding is no input, and a layer that scores items runs once for each."""
+    for name, overrides in (("SAC", jobs(actions="box")), ("DQN", choosing() | RAW_UNITS)):
+        assert coachlite.load_preset(overrides | {"agent.type": name}).network.hidden == (64, 64)
 
 
 def test_wrappers_stand_before_actions_with_parts():
