@@ -41,7 +41,7 @@ def test_rock_paper_scissors_stays_near_a_third_each_over_the_pool():
         "seed": 0,
         "env": {"type": "PettingZoo", "level": "games:RockPaperScissors", "num_envs": 32},
         "agent": {"type": "PPO"},
-        "self_play": {},
+        "self_play": {"snapshot_every": 2000},
         "schedule": {"total_steps": 30_000, "evaluation_episodes": 0},
     }
     train(preset)

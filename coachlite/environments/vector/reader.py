@@ -77,7 +77,8 @@ class BatchReader:
     def _masks(
         self, observation: Any, encoded: np.ndarray, info: dict[str, Any], is_idle: np.ndarray
     ) -> np.ndarray | None:
-        actions, given = self.spaces.actions, info.get(KEY)
+        actions = self.spaces.actions
+        given: Any = info.get(KEY)
         if self._gave_masks is None:
             self._gave_masks = given is not None
         if not (self.spaces.masked or self._selects):
