@@ -19,6 +19,7 @@ from coachlite.environments.spaces.game import Game, stored_spaces
 from coachlite.environments.types import ENV_TYPES
 from coachlite.errors import PresetError
 from coachlite.loading.earlier_policies import with_description
+from coachlite.loading.environment import try_environment
 from coachlite.loading.load import Source, _overridden, _read, load_preset
 from coachlite.loading.registries import same_type
 from coachlite.loading.resolve import Resolver
@@ -137,7 +138,8 @@ class _PlayingResolver(Resolver):
                 name: model(**shown.get(name, {})) for name, model in PLAIN_SECTIONS.items()
             }
             parameters = TuningParameters(**general, **sections, env=env, **self.invocation)
-            if isinstance(spaces := self._read_spaces(parameters), Game):
+            spaces, self.problems = try_environment(parameters)
+            if isinstance(spaces, Game):
                 raise PresetError("`play` is for a single agent, and this environment has several.")
             if spaces:
                 return parameters.replace(spaces=spaces)

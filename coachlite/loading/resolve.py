@@ -27,16 +27,14 @@ from coachlite.config.sections import (
 from coachlite.config.settings import unknown_key, unknown_key_problems, validate
 from coachlite.environments.batched import implied_by
 from coachlite.environments.given import given_instance, instance_misfits, missing_objects
-from coachlite.environments.probing import read_spaces, require_fit
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.game import Game
-from coachlite.environments.types import create_copy
-from coachlite.environments.wrapper import RunPhase
-from coachlite.errors import PresetError, UserCodeError, one_line
+from coachlite.errors import PresetError
 from coachlite.loading.auto.planning import asks_for_auto, copies_for_workers, is_auto_name, planned
 from coachlite.loading.compute import with_compute_defaults
 from coachlite.loading.data import data_misfits, read_data, source_misfits
 from coachlite.loading.defaults import Defaults
+from coachlite.loading.environment import try_environment
 from coachlite.loading.fit import (
     action_misfits,
     can_act,
@@ -60,7 +58,6 @@ from coachlite.loading.torso import (
 from coachlite.loading.unused import warn_of_unused_keys
 from coachlite.runs.folder import RunFolder
 from coachlite.system.process import load_tensorflow
-from coachlite.system.seeds import derive_seed, globals_seeded
 from coachlite.training.callbacks import check_callback
 
 log = logging.getLogger(__name__)
@@ -103,9 +100,8 @@ class Resolver:
         schedule = validate(ScheduleSettings, data.get("schedule"), (), []) or ScheduleSettings()
         draft = TuningParameters(**general, **sections, schedule=schedule.completed(), **self.invocation)
         if can_be_made:
-            spaces = self._read_spaces(draft)
-            if spaces and draft.env.evaluation_kwargs and not draft.evaluate:
-                self._try_evaluation_copy(draft, spaces)
+            spaces, problems = try_environment(draft)
+            self.problems += problems
 
         if isinstance(spaces, Game):
             return self._resolve_game(draft, spaces, is_to_train)
@@ -292,34 +288,6 @@ class Resolver:
         self.problems += problems
         return not problems
 
-    def _read_spaces(self, draft: TuningParameters) -> Spaces | None:
-        phase = RunPhase.TEST if draft.evaluate else RunPhase.TRAIN
-        seed = derive_seed(draft.seed, "spaces")
-        with self._blaming("env", "level" if draft.env.level else "type"), globals_seeded(seed):
-            try:
-                with contextlib.closing(create_copy(draft, 0, phase)) as env:
-                    return read_spaces(env, seed)
-            except PresetError:
-                raise
-            except UserCodeError as error:
-                raise PresetError(f"at the first reset, {error}") from error
-            except (Exception, SystemExit) as error:
-                about_kwargs = isinstance(error, TypeError) and draft.env.kwargs
-                path = ("env", "kwargs" if about_kwargs else "level")
-                self.problems.append(Problem(path, _not_made(error)))
-        return None
-
-    def _try_evaluation_copy(self, draft: TuningParameters, spaces: Spaces) -> None:
-        """So that a fault shows now, and not at the first evaluation."""
-        with self._blaming("env", "evaluation_kwargs"), globals_seeded(derive_seed(draft.seed, "spaces")):
-            try:
-                with contextlib.closing(create_copy(draft, 0, RunPhase.TEST)) as env:
-                    require_fit(spaces, env, "the evaluation's environment")
-            except PresetError:
-                raise
-            except Exception as error:
-                raise PresetError(_not_made(error)) from error
-
     def _agent_sections(
         self, agent_class: Any, draft: TuningParameters, spaces: Spaces | None, torso: str
     ) -> dict[str, Any]:
@@ -367,11 +335,6 @@ class Resolver:
             )
             self.problems.append(Problem(("memory",), message))
         return sections
-
-
-def _not_made(error: BaseException) -> str:
-    reason = one_line(error).partition(" was raised from the environment creator")[0]
-    return f"making the environment failed with {reason}"
 
 
 def _missing_type(name: str, section: dict[Any, Any], registry: Registry) -> tuple[KeyPath, str]:

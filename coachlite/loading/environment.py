@@ -1,0 +1,49 @@
+"""Making the environment once while a preset loads, to read its spaces and to show a fault early."""
+
+import contextlib
+
+from coachlite.config.document import Problem
+from coachlite.config.sections import TuningParameters
+from coachlite.environments.probing import read_spaces, require_fit
+from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.game import Game
+from coachlite.environments.types import create_copy
+from coachlite.environments.wrapper import RunPhase
+from coachlite.errors import PresetError, UserCodeError, one_line
+from coachlite.system.seeds import derive_seed, globals_seeded
+
+
+def try_environment(draft: TuningParameters) -> tuple[Spaces | Game | None, list[Problem]]:
+    """Its spaces, if it can be made, and what is wrong with it."""
+    phase, seed = RunPhase.TEST if draft.evaluate else RunPhase.TRAIN, derive_seed(draft.seed, "spaces")
+    key = "level" if draft.env.level else "type"
+    try:
+        with globals_seeded(seed), contextlib.closing(create_copy(draft, 0, phase)) as env:
+            spaces = read_spaces(env, seed)
+    except PresetError as error:
+        message = str(error)
+    except UserCodeError as error:
+        message = f"at the first reset, {error}"
+    except (Exception, SystemExit) as error:
+        key = "kwargs" if isinstance(error, TypeError) and draft.env.kwargs else "level"
+        message = _not_made(error)
+    else:
+        has_own_evaluation = draft.env.evaluation_kwargs and not draft.evaluate
+        return spaces, _evaluation_misfits(draft, spaces, seed) if has_own_evaluation else []
+    return None, [Problem(("env", key), message)]
+
+
+def _evaluation_misfits(draft: TuningParameters, spaces: Spaces, seed: int) -> list[Problem]:
+    """So that a fault shows now, and not at the first evaluation."""
+    try:
+        with globals_seeded(seed), contextlib.closing(create_copy(draft, 0, RunPhase.TEST)) as env:
+            require_fit(spaces, env, "the evaluation's environment")
+    except Exception as error:
+        message = str(error) if isinstance(error, PresetError) else _not_made(error)
+        return [Problem(("env", "evaluation_kwargs"), message)]
+    return []
+
+
+def _not_made(error: BaseException) -> str:
+    reason = one_line(error).partition(" was raised from the environment creator")[0]
+    return f"making the environment failed with {reason}"
