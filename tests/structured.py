@@ -147,3 +147,15 @@ def clock_torso():
 def selecting(**kwargs):
     """The overrides of a preset whose action is one of the jobs."""
     return {"env.kwargs": {"selects": True, **kwargs}, "env.action_selects": "jobs"}
+
+
+class MasksInTuples(gymnasium.vector.VectorWrapper):
+    """A tuple with each copy's mask, as there is one with each copy's set."""
+
+    def reset(self, **kwargs):
+        observations, info = super().reset(**kwargs)
+        return observations, info | {"action_mask": tuple(info["action_mask"])}
+
+    def step(self, actions):
+        *others, info = super().step(actions)
+        return *others, info | {"action_mask": tuple(info["action_mask"])}

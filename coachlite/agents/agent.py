@@ -1,5 +1,6 @@
 """The base class of every agent."""
 
+import logging
 from abc import abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
@@ -25,6 +26,7 @@ from coachlite.networks.devices import start_tensorflow
 from coachlite.networks.keras_settings import keras_defaults
 from coachlite.networks.layers import FormulaLayer
 from coachlite.networks.network import Network, OtherNetworksError, Parameters
+from coachlite.networks.sets import has_set_encoder
 from coachlite.networks.torsos import torso_layers
 from coachlite.policy.exploration.outputs import Output
 from coachlite.policy.exploration.policies import Exploration
@@ -37,6 +39,8 @@ from coachlite.training.fine_tuning import WHAT_FITS, OfflinePolicy
 from coachlite.training.lifecycle import run_trainer
 from coachlite.training.player import BasePlayer
 from coachlite.training.weights import Weights
+
+log = logging.getLogger(__name__)
 
 
 class Agent(BasePlayer):
@@ -76,6 +80,17 @@ class Agent(BasePlayer):
         with globals_seeded(derive_seed(tuning_parameters.seed, "weights")), keras_defaults():
             self.build()
         self.weights.require_all_saved()
+        if self.spaces.observations.sets and not is_bundled:
+            self._warn_if_sets_are_flat()
+
+    def _warn_if_sets_are_flat(self) -> None:
+        networks = [each for each in self.weights.networks().values() if isinstance(each, Network)]
+        if not any(has_set_encoder(network.model) for network in networks):
+            log.warning(
+                "%s builds its own model, which gets a set as env.max_items padded slots. So it depends on "
+                "the items' order, and takes no larger set. Build on the preset's network instead.",
+                type(self).__name__,
+            )
 
     @property
     def observation_shape(self) -> tuple[int, ...]:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, Field, StrictBool, model_validator
+from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
 from coachlite.config.filters import FilterSettings, WrapperSettings
 from coachlite.config.settings import (
@@ -14,7 +14,9 @@ from coachlite.config.settings import (
 )
 
 
-def _unless_false(value: object) -> object:
+def _name_of_set(value: object) -> object:
+    if not isinstance(value, int | str | None):
+        raise ValueError(f"expected the name of one set, or true, not {value!r:.60}")
     return None if value is False else value
 
 
@@ -36,7 +38,7 @@ class EnvSettings(TypedSettings):
     action_mask: Annotated[Literal["auto", "info"], AnyCase] = "auto"
     """`auto` takes masks from `info["action_mask"]`, or else a method `action_masks()`, or else the key
     `action_mask` of a Dict observation. `info` takes only the first."""
-    action_selects: Annotated[StrictBool | Count | str | None, AfterValidator(_unless_false)] = None
+    action_selects: Annotated[StrictBool | Count | str | None, BeforeValidator(_name_of_set)] = None
     """The Discrete action is an index into this set of the observation: its key, a path such as `plant/jobs`,
     or `true` where there is only one set. If the set is empty, the action is the first index."""
     max_items: PositiveCount = 64

@@ -10,7 +10,9 @@ from coachlite.datasets.csv_columns import NUMBERED, ColumnNames, listed, no_col
 from coachlite.datasets.csv_episodes import sort_into_episodes
 from coachlite.datasets.csv_policies import keep_policy
 from coachlite.datasets.log import Log
+from coachlite.datasets.part_names import action_names, matched_to_parts
 from coachlite.environments.spaces.actions import Actions, DiscreteActions
+from coachlite.environments.spaces.description import Spaces
 from coachlite.errors import PresetError
 from coachlite.memories.minibatches import Columns
 from coachlite.runs.spreadsheet import Spreadsheet
@@ -22,11 +24,13 @@ FLAGS = ("terminated", "truncated", "action_mask")
 SEEN = ("observation", "action_mask", "measurements")  # what a row with no action still has
 
 
-def read_csv_log(path: Path, settings: DatasetSettings) -> Log:
+def read_csv_log(path: Path, settings: DatasetSettings, spaces: Spaces | None) -> Log:
     names = ColumnNames(settings)
     sheet = Spreadsheet(path, names.is_known, literal=settings.literal)
     columns = names.find(sheet)
     ending = _ending(sheet, columns, settings)
+    if spaces:
+        columns = matched_to_parts(columns, sheet.header, spaces)
     if not len(sheet.rows):
         raise PresetError(f"{path} has no rows below its header.")
     whose = keep_policy(sheet, settings.policy)
@@ -57,6 +61,8 @@ def read_csv_log(path: Path, settings: DatasetSettings) -> Log:
         return sheet.place(order[row], columns[field][component] if field in columns else None)
 
     layout = _layout(sheet, columns) + whose
+    if spaces and spaces.actions.has_parts:
+        layout += f" The action's values are, in that order: {', '.join(action_names(spaces.actions)):.300}."
     return Log(str(path), fields, starts, is_step, place, actions=choices, layout=layout)
 
 

@@ -49,7 +49,7 @@ def load_dataset(
     path = locate(settings.path)
     if path.is_dir() and settings.policy not in (None, ALL_POLICIES):
         raise PresetError(f"dataset.policy chooses among the rows of a CSV file, and {path} is a folder.")
-    log = read_minari_log(path, spaces) if path.is_dir() else read_csv_log(path, settings)
+    log = read_minari_log(path, spaces) if path.is_dir() else read_csv_log(path, settings, spaces)
     is_last = np.roll(log.episode_start, -1)
     if not (log.is_step & (~is_last | log.fields["terminated"])).any():
         raise PresetError(

@@ -5,14 +5,13 @@ import csv
 import io
 import itertools
 import logging
-import math
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from coachlite.datasets.csv_columns import is_reserved
+from coachlite.datasets.part_names import action_names, observation_names, value_names
 from coachlite.environments.spaces.actions import Decoded
 from coachlite.environments.spaces.description import Situation, Spaces
 from coachlite.environments.spaces.observations import Observations
@@ -132,27 +131,20 @@ def _header(spaces: Spaces, kpis: Sequence[str], *, has_scenarios: bool) -> list
     def numbered(name: str, count: int) -> list[str]:
         return [f"{name}_{index}" for index in range(count)]
 
-    labels = [
-        label for part in spaces.observations.ordinary for label in _labels(part["path"], part["shape"])
-    ]
+    seen, actions = observation_names(spaces.observations), action_names(spaces.actions)
     for slot, each in itertools.product(range(spaces.observations.max_items), spaces.observations.sets):
         path = [*(each.part["path"] or ["item"]), slot]
-        labels += _labels([*path, "present"], [])
-        labels += [
-            label for part in each.items.parts for label in _labels(path + part["path"], part["shape"])
+        seen += value_names([*path, "present"], [])
+        seen += [
+            name for part in each.items.parts for name in value_names(path + part["path"], part["shape"])
         ]
-    actions = [label for path, leaf in spaces.actions.leaves for label in _labels(path, np.shape(leaf.low))]
     header = [
         POLICY,
         "episode",
         *[SCENARIO] * has_scenarios,
         "step",
-        *(f"obs_{index}{label}" for index, label in enumerate(labels)),
-        *(
-            ["action"]
-            if actions == [""]
-            else (f"action_{index}{label}" for index, label in enumerate(actions))
-        ),
+        *_labelled("obs", seen),
+        *(["action"] if actions == [""] else _labelled("action", actions)),
         "reward",
     ]
     taken = {POLICY, SCENARIO}
@@ -165,12 +157,9 @@ def _header(spaces: Spaces, kpis: Sequence[str], *, has_scenarios: bool) -> list
     return [*header, *numbered("measurement", spaces.measurements_size), "terminated", "truncated"]
 
 
-def _labels(path: list[Any], shape: Sequence[int]) -> list[str]:
-    """What each value of a Dict's or a Tuple's part is, in the brackets where a log may have a unit."""
-    name, size = " ".join(" ".join(map(str, path)).split()), math.prod(shape)
-    if not name:
-        return [""] * size
-    return [f" ({name})"] if size == 1 else [f" ({name} {index})" for index in range(size)]
+def _labelled(stem: str, names: list[str]) -> list[str]:
+    """A value's name stands in the brackets where a log may have a unit."""
+    return [f"{stem}_{index}{f' ({name})' * bool(name)}" for index, name in enumerate(names)]
 
 
 def _line(texts: Sequence[str]) -> str:

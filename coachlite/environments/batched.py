@@ -18,7 +18,7 @@ from coachlite.config.sections import EnvSettings
 from coachlite.environments.given import given_instance
 from coachlite.environments.levels import find_level
 from coachlite.environments.methods import outermost
-from coachlite.environments.spaces.masks import KEY, METHOD, mask_row
+from coachlite.environments.spaces.masks import KEY, METHOD, mask_row, with_lists_of_rows
 from coachlite.errors import PresetError, UserCodeError, one_line
 
 log = logging.getLogger(__name__)
@@ -121,10 +121,10 @@ def autoreset_mode(env: VectorEnv[Any, Any, Any]) -> AutoresetMode:
         ) from None
 
 
-def checked_reset(result: Any) -> tuple[Any, dict[str, Any]]:
+def checked_reset(result: Any, env: VectorEnv[Any, Any, Any]) -> tuple[Any, dict[str, Any]]:
     if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], dict)):
         raise PresetError("A vector environment's reset must return (observations, info), with info a dict.")
-    return result[0], result[1]
+    return result[0], _with_mask_rows(result[1], env)
 
 
 def checked_step(result: Any, env: VectorEnv[Any, Any, Any], mode: AutoresetMode) -> tuple[Any, ...]:
@@ -144,7 +144,13 @@ def checked_step(result: Any, env: VectorEnv[Any, Any, Any], mode: AutoresetMode
     for name, array in zip(("rewards", "terminated", "truncated"), arrays, strict=True):
         if array.shape not in ((env.num_envs,), (env.num_envs, 1)):
             raise UserCodeError(f"{name} has shape {array.shape}, but there are {env.num_envs} copies")
-    return observation, *(array.ravel() for array in arrays), info
+    return observation, *(array.ravel() for array in arrays), _with_mask_rows(info, env)
+
+
+def _with_mask_rows(info: dict[str, Any], env: VectorEnv[Any, Any, Any]) -> dict[str, Any]:
+    if isinstance(final := info.get("final_info"), dict):
+        info = info | {"final_info": _with_mask_rows(final, env)}
+    return info | {KEY: with_lists_of_rows(info[KEY], env.single_action_space)} if KEY in info else info
 
 
 def final_info(info: dict[str, Any]) -> Any:
@@ -176,7 +182,7 @@ def _has_rows(column: Any) -> bool:
 def mask_method(env: VectorEnv[Any, Any, Any]) -> Any:
     """`action_masks()` for all the copies: its own, or that of each environment in Gymnasium's vectors."""
     if method := outermost(env, METHOD):
-        return method
+        return lambda: with_lists_of_rows(method(), env.single_action_space)
     vector: Any = env.unwrapped
     if isinstance(vector, gymnasium.vector.SyncVectorEnv | gymnasium.vector.AsyncVectorEnv) and all(
         vector.call("has_wrapper_attr", METHOD)
@@ -208,7 +214,7 @@ class FirstCopy(gymnasium.Env[Any, Any]):
             self.action_masks = lambda: mask_row(method(), 0)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        observations, info = checked_reset(self.vector.reset(seed=seed, options=options))
+        observations, info = checked_reset(self.vector.reset(seed=seed, options=options), self.vector)
         return self._first(observations), row_of(info, 0)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:

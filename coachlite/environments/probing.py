@@ -11,7 +11,7 @@ from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.game import Game
 from coachlite.environments.spaces.masks import KEY, holds_mask
 from coachlite.environments.spaces.observations import Observations
-from coachlite.environments.spaces.selection import encodings_of
+from coachlite.environments.spaces.selection import encodings_of, warn_of_choices_beyond_the_set
 from coachlite.environments.wrapper import EnvironmentWrapper, require_spaces
 from coachlite.environments.wrappers.filtered import FilteredEnvironment
 from coachlite.environments.wrappers.minigrid import MISSION_NOTICE
@@ -26,7 +26,11 @@ def read_spaces(env: EnvironmentWrapper, seed: int) -> Spaces:
         return env._read_game(seed)  # type: ignore[attr-defined]
     observations, actions = declared_spaces(env)
     observation, info = env.reset(seed=seed)
-    observations.replace(grows=env.tuning_parameters.evaluate).encode(require_observation(observation))
+    encoded = observations.replace(grows=env.tuning_parameters.evaluate).encode(
+        require_observation(observation)
+    )
+    if actions.selects is not None and info.get(KEY) is not None:
+        warn_of_choices_beyond_the_set(Spaces(observations, actions), encoded, info[KEY])
     if env.tuning_parameters.env.check_spaces:
         ObservationCheck(observations)(observation)
     for warning in env._mask_reader.warnings if env._mask_reader else ():

@@ -16,7 +16,9 @@ from coachlite.config.sections import (
 )
 from coachlite.config.settings import Settings
 from coachlite.config.yaml_files import to_yaml
+from coachlite.environments.spaces.selection import key_of
 from coachlite.loading.auto.rules import DEFAULT_SECONDS
+from coachlite.loading.fit import unselected_set
 from coachlite.loading.registries import REGISTRIES, usable_classes
 
 # Editors take `100_000`, and some take `1e-4`, for text.
@@ -67,11 +69,21 @@ def auto_starter_preset(parameters: TuningParameters, imports: list[str]) -> str
         "# Auto chooses the agent and its settings. Any key that you add wins.",
         "# `coachlite check` on this file shows its choices, and every key.",
         *([f"imports: {inline(imports)}"] if imports else []),
-        f"env: {inline(own_type | {'level': parameters.env.level})}",
+        *_env_lines(own_type | {"level": parameters.env.level}, parameters),
         "agent: {type: Auto}",
         f"schedule: {inline({'budget_seconds': round(DEFAULT_SECONDS)})}",
     ]
     return "\n".join(lines) + "\n"
+
+
+def _env_lines(keys: dict[str, Any], parameters: TuningParameters) -> list[str]:
+    if parameters.teams or not (unselected := unselected_set(parameters.spaces)):
+        return [f"env: {inline(keys)}"]
+    return [
+        "env:",
+        *(f"  {key}: {inline(value)}" for key, value in keys.items()),
+        f"  # action_selects: {key_of(unselected.part['path'])}  # if the action is an index into it",
+    ]
 
 
 def _starter_lines(settings: Settings) -> Iterator[str]:

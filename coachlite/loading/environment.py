@@ -22,6 +22,7 @@ def try_environment(draft: TuningParameters) -> tuple[Spaces | Game | None, list
             spaces = read_spaces(env, seed)
     except PresetError as error:
         message = str(error)
+        key = "action_selects" if message.startswith("env.action_selects") else key
     except UserCodeError as error:
         message = f"at the first reset, {error}"
     except (Exception, SystemExit) as error:

@@ -13,6 +13,7 @@ from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.observations import Observations
 from coachlite.environments.spaces.selection import key_of
+from coachlite.environments.spaces.sets import ItemSet
 from coachlite.loading.registries import usable_classes
 from coachlite.memories.hindsight import HindsightSettings
 
@@ -86,16 +87,22 @@ def warn_if_nothing_explores(parameters: TuningParameters) -> None:
         )
 
 
+def unselected_set(spaces: Spaces) -> ItemSet | None:
+    """One that the action might be an index into."""
+    has_choice = any(leaf.kind == "discrete" for _, leaf in spaces.actions.leaves)
+    return (
+        next(iter(spaces.observations.sets), None) if has_choice and spaces.actions.selects is None else None
+    )
+
+
 def tell_of_unselected_sets(parameters: TuningParameters) -> None:
     """An index into a set cannot be learned without the key, and nothing would show why."""
-    observations, actions = parameters.spaces.observations, parameters.spaces.actions
-    chosen = [leaf for _, leaf in actions.leaves if leaf.kind == "discrete"]
-    if observations.sets and chosen and actions.selects is None:
+    if unselected := unselected_set(parameters.spaces):
         log.info(
             "The agent does not see the order of %s. If the action is an index into it, set "
             "env.action_selects to %s.",
-            observations.sets[0].name,
-            key_of(observations.sets[0].part["path"]),
+            unselected.name,
+            key_of(unselected.part["path"]),
         )
 
 

@@ -79,6 +79,10 @@ class EachItem(keras.layers.Layer):
         return *input_shape[:2], 1 + self.outputs
 
 
+def has_set_encoder(layer: keras.Layer) -> bool:
+    return isinstance(layer, SetEncoder) or any(map(has_set_encoder, getattr(layer, "layers", ())))
+
+
 def scores_items(torso: Sequence[keras.Layer]) -> bool:
     """Whether it ends in features for each action: an item of a set, or a place on a board."""
     return bool(torso) and getattr(torso[-1], "scores_items", False)

@@ -150,9 +150,8 @@ class Policy:
         )
         kept = state if state.recurrent is not None or any(state.frames) else None
         if space.has_parts:
-            return space.for_vector(space.decode_batch(actions)) if is_batch else space.decode(
-                actions[0]
-            ), kept
+            chosen = space.for_vector(space.decode_batch(actions)) if is_batch else space.decode(actions[0])
+            return chosen, kept
         batch = np.array([space.decode(action) for action in actions])
         return batch if is_batch else batch[0], kept
 
@@ -171,6 +170,8 @@ class Policy:
         observations, masks, measurements = zip(*rows, strict=True)
         encoded, frames = zip(*map(self._encode, observations, state.frames, starts), strict=True)
         allowed = [self._mask(*each, may_be_over) for each in zip(observations, encoded, masks, strict=True)]
+        if any(mask is not None for mask in allowed):
+            allowed = [self._spaces.actions.encode_mask(None) if mask is None else mask for mask in allowed]
         situation = Situation(
             stack(encoded), stack(allowed), stack(tuple(map(self._measured, measurements))), starts
         )
@@ -193,7 +194,7 @@ class Policy:
         spaces, actions = self._spaces, self._spaces.actions
         if given is None and self.settings.reads_masks:
             if actions.has_parts or actions.selects is not None:
-                given = given_mask(observation)
+                given = given_mask(observation, self._frames_in(observation))
             # Where training took its masks from elsewhere, this one may be meant for other actions.
             elif spaces.mask_in_observation or mask_entries(observation) == actions.size:
                 given = mask_in(observation, actions.size)
@@ -204,6 +205,15 @@ class Policy:
             return actions.encode_mask(given, episode_over=may_be_over) if is_masked else None
         except UserCodeError as error:
             raise ValueError(str(error)) from None
+
+    def _frames_in(self, observation: Any) -> int:
+        """More than one in what `create_environment` gives, where frames are stacked."""
+        frames = (self.settings.filters or {}).get("frame_stack", 1)
+        if self._unfiltered and frames > 1:
+            with contextlib.suppress(UserCodeError):
+                self._unfiltered.encode(observation)
+                return 1
+        return frames
 
     def _measured(self, measurements: Any) -> np.ndarray | None:
         if measurements is None:

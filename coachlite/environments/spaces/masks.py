@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 from coachlite.environments.spaces.actions import Actions
 from coachlite.errors import PresetError, UserCodeError
@@ -37,6 +38,7 @@ class MaskReader:
         self.source: str | None = None
         self.warnings: list[str] = []
         self._method: Any = method
+        self._frames = frames
         self._selects = selects  # so that a mask may be of any length
         if info.get(KEY) is not None:
             self.source = "info"
@@ -45,7 +47,7 @@ class MaskReader:
             if method and self._method_fits():
                 self.source = "method"
             elif selects or actions.has_parts:
-                mask = given_mask(observation)
+                mask = given_mask(observation, frames)
                 is_there = mask is not None and self._is_readable(f"observation[{KEY!r}]", mask)
                 self.source = "observation" if is_there else None
             elif found := mask_entries(observation):
@@ -82,7 +84,7 @@ class MaskReader:
     def read(self, observation: Any, info: dict[str, Any], *, episode_over: bool = False) -> Any:
         if self.source == "observation":
             is_as_given = self._selects or self._actions.has_parts
-            return given_mask(observation) if is_as_given else mask_in(observation, self._size)
+            return given_mask(observation, self._frames) if is_as_given else mask_in(observation, self._size)
         if self.source != "method":
             return info.get(KEY)
         if not episode_over:
@@ -102,9 +104,22 @@ def _with_choices(action_space: Any) -> Any:
     return actions if actions.discrete else None
 
 
-def given_mask(observation: Any) -> Any:
-    """As the observation holds it, for actions that have parts or select an item."""
-    return observation.get(KEY) if isinstance(observation, Mapping) else None
+def given_mask(observation: Any, frames: int = 1) -> Any:
+    """As the observation's newest frame holds it, for actions that have parts or select an item."""
+    mask = observation.get(KEY) if isinstance(observation, Mapping) else None
+    return mask if frames == 1 else mask_row(mask, -1)
+
+
+def with_lists_of_rows(masks: Any, action_space: Any) -> Any:
+    """A vector's tuple has an array for each part or dimension. If the action has none, it has the rows."""
+    if isinstance(action_space, spaces.Dict) and isinstance(masks, Mapping):
+        return {key: with_lists_of_rows(each, action_space.get(key)) for key, each in masks.items()}
+    if isinstance(masks, tuple) and masks:
+        if isinstance(action_space, spaces.Tuple) and len(masks) == len(action_space):
+            return tuple(map(with_lists_of_rows, masks, action_space))
+        if isinstance(action_space, spaces.Dict | spaces.Discrete) and getattr(masks[0], "ndim", 1) < 2:
+            return list(masks)
+    return masks
 
 
 def mask_row(masks: Any, row: int) -> Any:

@@ -141,7 +141,10 @@ class Observations:
         slots = self.slots(encoded)
         for each, items in zip(self.sets, members, strict=True):
             if len(items) > self.max_items and not self.grows:
-                raise UserCodeError(too_many_items(each.name, len(items), self.max_items))
+                problem = too_many_items(each.name, len(items), self.max_items)
+                raise UserCodeError(
+                    f"{problem} That needs a new run, which --init-from can start from this one."
+                )
             slots[: len(items), each.marker] = 1
             slots[: len(items), each.values] = items
         return encoded

@@ -59,7 +59,11 @@ def _flags_of_leaf(path: nesting.Path, leaf: Any, mask: Any, copies: tuple[int, 
     else:
         values = _rows(name, mask, copies)
     if set(leaf.sizes) == {2} and leaf.kind == "multi-discrete" and values.shape[-1] == len(leaf.sizes):
-        # Gymnasium's mask of a MultiBinary: 0 or 1 is the only value allowed, and 2 allows both.
+        if values.dtype == bool:
+            raise UserCodeError(
+                f"{name} has a truth value for each switch, which is ambiguous. As for Gymnasium's sample, "
+                "give integers: 0 or 1 forces that value, and 2 allows both"
+            )
         values = np.stack([values != 1, values != 0], -1).reshape(*copies, -1)
     if values.shape[-1] != leaf.size:
         raise UserCodeError(f"{name} has {values.shape[-1]} entries for {leaf.size} choices")

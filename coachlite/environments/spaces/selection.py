@@ -1,5 +1,6 @@
 """`env.action_selects`: an action that is an index into a set."""
 
+import logging
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from coachlite.environments.spaces.masks import holds_mask
 from coachlite.environments.spaces.nesting import Path
 from coachlite.environments.spaces.observations import Observations
 from coachlite.errors import PresetError, UserCodeError, suggest
+
+log = logging.getLogger(__name__)
 
 
 def encodings_of(observation_space: Any, action_space: Any, settings: Any) -> tuple[Observations, Actions]:
@@ -67,3 +70,14 @@ def item_mask(spaces: Spaces, observation: np.ndarray, own: Any, *, episode_over
                 else f"action_mask allows none of the {count} items, yet the episode goes on"
             )
     return allowed
+
+
+def warn_of_choices_beyond_the_set(spaces: Spaces, observation: np.ndarray, own: Any) -> None:
+    count = np.count_nonzero(spaces.observations.present(observation, spaces.actions.selects))
+    flags = spaces.actions.item_flags(own)
+    if count and flags is not None and flags[count:].any():
+        log.warning(
+            "action_mask allows more choices than the set's %d items, and those are never made. If one "
+            "stands for waiting, add an item for it.",
+            count,
+        )

@@ -112,7 +112,7 @@ class GymVector:
             if not self._is_open:
                 self._open()
             with blamed_on(self.name):
-                observation, info = batched.checked_reset(self.env.reset(seed=seed))
+                observation, info = batched.checked_reset(self.env.reset(seed=seed), self.env)
                 self._situation = self._read(observation, info, starts=~self._none, over=self._none)
                 self._raw = observation
         except UserCodeError as error:
@@ -130,7 +130,8 @@ class GymVector:
             self.is_amid_step = True
             try:
                 with blamed_on(self.name):
-                    result = batched.checked_reset(self.env.reset(options={"reset_mask": self._ended.copy()}))
+                    given = self.env.reset(options={"reset_mask": self._ended.copy()})
+                    result = batched.checked_reset(given, self.env)
                     begun = self._read.after_masked_reset(*result, self._situation, self._ended)
                     self._raw = result[0]
             except UserCodeError as error:

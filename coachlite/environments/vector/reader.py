@@ -10,7 +10,14 @@ from coachlite.config.sections import EnvSettings
 from coachlite.environments import batched
 from coachlite.environments.spaces.checks import ActionSpaceCheck, ObservationCheck
 from coachlite.environments.spaces.description import Situation, Spaces, stack
-from coachlite.environments.spaces.masks import KEY, LATE_MASK, given_mask, mask_in, mask_row
+from coachlite.environments.spaces.masks import (
+    KEY,
+    LATE_MASK,
+    given_mask,
+    mask_in,
+    mask_row,
+    with_lists_of_rows,
+)
 from coachlite.environments.spaces.selection import item_mask
 from coachlite.environments.spaces.sets import equally_wide
 from coachlite.errors import PresetError, UserCodeError
@@ -88,9 +95,7 @@ class BatchReader:
         if not self._gave_masks and self._mask_method and not self.spaces.mask_in_observation:
             given = self._mask_method()
         elif not self._gave_masks and self._reads_observation and isinstance(observation, Mapping):
-            given = observation.get(KEY)
-            if self._selects and isinstance(given, tuple) and not actions.has_parts:  # a batch of Sequences
-                given = list(given)
+            given = self._observed_masks(observation)
         if self._selects or (isinstance(given, Mapping) and not _has_plain_arrays(given)):
             is_given = np.broadcast_to(info.get(f"_{KEY}", True), len(encoded))
             given = [mask_row(given, row) if is_given[row] else None for row in range(len(encoded))]
@@ -103,6 +108,9 @@ class BatchReader:
             rows = zip(given, is_idle, strict=True)
             return np.array([actions.encode_mask(row, episode_over=idle) for row, idle in rows])
         return actions.encode_masks(given, may_be_empty=is_idle | ~np.asarray(info.get(f"_{KEY}", True)))
+
+    def _observed_masks(self, observations: Any) -> Any:
+        return with_lists_of_rows(given_mask(observations), self.env.single_action_space)
 
     def finals(
         self, info: dict[str, Any], before: Situation, ended: np.ndarray, *, is_needed: np.ndarray
@@ -166,7 +174,11 @@ class BatchReader:
             return None
         is_rows = batched.is_list_of_rows(observations)
         if is_as_given:
-            return given_mask(observations[row]) if is_rows else mask_row(given_mask(observations), row)
+            return (
+                given_mask(observations[row])
+                if is_rows
+                else mask_row(self._observed_masks(observations), row)
+            )
         return mask_in(observations[row] if is_rows else batched.row_of(observations, row), actions.size)
 
 

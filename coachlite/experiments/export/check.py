@@ -102,6 +102,7 @@ def _play_live(agent: Agent, interface: Interface, steps: list[Arrays]) -> Array
     space, width = agent.spaces.actions, predictions[0].shape[-1]
     if space.selects is not None:
         width = steps[0][ALLOWED].shape[1] * (1 + (space.continuous.size if space.continuous else 0))
+        predictions = [each[..., :width] for each in predictions]  # a user's agent scores the padding too
     return {
         **{
             port.name: np.array([at(each, path) for each in actions])

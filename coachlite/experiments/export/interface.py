@@ -87,10 +87,10 @@ class Interface:
 
     def _set_ports(self, part: Part) -> SetPorts:
         path, whole = part["path"], f"observation{subscripts(part['path'])}"
-        ports = [self._observation_port(path + each["path"], each) for each in part["items"]]
         length = Port(
             self._name("observation", [*path, "length"]), "int64", [], f"how many items {whole} has"
         )
+        ports = [self._observation_port(path + each["path"], each) for each in part["items"]]
         axis = length.name.replace("_length", "_items")
         items = [
             port._replace(
