@@ -23,6 +23,8 @@ from coachlite.config.limits import MAX_EPISODES
 from coachlite.system.signals import interrupt_once
 from coachlite.system.streams import has_lost_reader
 
+_OF_GAMES = "teams", "opponent", "wins", "draws", "losses"
+
 checkpoint_option = click.option(
     "--checkpoint", default="last", show_default=True, metavar="last|best|PATH", help="Which weights."
 )
@@ -170,6 +172,8 @@ def evaluate(
 
         evaluation = Evaluation(0, None, None, None, [], 0)
     if as_json:
-        print_json(out, dataclasses.asdict(evaluation))
+        fields = dataclasses.asdict(evaluation)
+        left_out = () if evaluation.teams or evaluation.opponent else _OF_GAMES
+        print_json(out, {name: value for name, value in fields.items() if name not in left_out})
     else:
         print(evaluation, file=out)

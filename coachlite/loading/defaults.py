@@ -137,7 +137,7 @@ class Defaults:
 def _for_self_play(agent_class: Any, spaces: Spaces) -> Sections:
     """Entropy damps a policy's cycling (Rudolph et al., 2025), and one game's result says little."""
     is_mixed = "entropy_weight" in agent_class.Settings.model_fields and spaces.actions.kind != "continuous"
-    return {"agent": {"entropy_weight": 0.1} if is_mixed else {}, "schedule": {"evaluation_episodes": 100}}
+    return {"agent": {"entropy_weight": 0.2} if is_mixed else {}, "schedule": {"evaluation_episodes": 100}}
 
 
 def _suiting(document: Document, defaults: Sections) -> Sections:

@@ -70,7 +70,9 @@ class PolicyOptimizationAgent(Agent):
         head: list[keras.Layer] = [Dense(outputs, gain=0.01, name="output")]
         if values:
             head.append(SharedLogStd(initial_log_std, size=values, name="log_std"))
-        return [*head, BoundLogStd(size=values)] if values and bounds_log_std else head
+        if values and bounds_log_std:
+            head.append(BoundLogStd(size=values if actions.discrete else None))
+        return head
 
     def _scores_each_choice(self) -> bool:
         """With one network, as the items of a set and the places on a board are."""

@@ -144,8 +144,6 @@ def _ppo_in_game(request: Request) -> Recipe:
         "batch_size": min(batch_size, max(rollout, 2)),
         "epochs": epochs,
     }
-    if request.self_play and request.spaces.actions.kind != "continuous":
-        agent["entropy_weight"] = 0.2
     network = {"torso": "board"} if is_board else {} if request.has_torso else {"hidden": hidden}
     return Recipe({"env": env, "agent": agent, "network": network}, steps)
 

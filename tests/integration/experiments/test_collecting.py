@@ -14,9 +14,11 @@ from gymnasium import spaces
 from support import TESTS, command, tiny, train
 
 import coachlite
+from coachlite.config.sections import EnvSettings
 from coachlite.environments.runner import Outcome
 from coachlite.environments.spaces.actions import Actions
-from coachlite.environments.spaces.description import Situation
+from coachlite.environments.spaces.description import Situation, Spaces
+from coachlite.environments.spaces.observations import Observations
 from coachlite.errors import PresetError
 from coachlite.experiments.collect import collect
 from coachlite.experiments.recording import DatasetWriter
@@ -173,7 +175,9 @@ def test_nested_observations_and_images_are_kept_exactly():
     with DatasetWriter(Path("data")) as dataset:
         for observation, action in zip(seen, [None, np.float32([7])], strict=True):
             env = SimpleNamespace(observation=observation, observation_space=space, action_space=BOUNDED)
-            dataset.see(SimpleNamespace(env=env), action, Outcome(None, None, None))
+            env.tuning_parameters = SimpleNamespace(env=EnvSettings(type="Gym"))
+            runner = SimpleNamespace(env=env, spaces=Spaces(Observations.of(space), Actions.of(BOUNDED)))
+            dataset.see(runner, action, Outcome(None, None, None))
         dataset.end_episode()
     stored = minari.MinariDataset(Path("data/data"))[0].observations
     assert np.array_equal(stored["image"], [each["image"] for each in seen])

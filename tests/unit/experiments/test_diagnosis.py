@@ -103,7 +103,7 @@ def record(*, unit=1.0, offset=0.0, agent=PPO, settings=(), summary=(), **change
             ).items()
         },
         Actions.described(space | {"dtype": "int64" if is_discrete else "float32"}),
-        {"counts": vars(counts), "excerpts": vars(excerpts)},
+        {"counts": vars(counts), "excerpts": vars(excerpts), "returns": {"ages": [0]}},
         {"repeated": {"a": given["repeated"]}},
     )
 
