@@ -11,5 +11,5 @@ agent:
   epochs: 4
 network: {hidden: [128, 128]}
 self_play: {}
-schedule: {total_steps: 200_000, evaluate_every: 40_000, evaluation_episodes: 200}
+schedule: {total_steps: 1_000_000, evaluate_every: 200_000, evaluation_episodes: 200}
 expect: {min_return: -0.01, opponent: "coachlite.environments.tasks.board_games:perfect_tic_tac_toe"}
