@@ -26,9 +26,8 @@ def read_spaces(env: EnvironmentWrapper, seed: int) -> Spaces:
         return env._read_game(seed)  # type: ignore[attr-defined]
     observations, actions = declared_spaces(env)
     observation, info = env.reset(seed=seed)
-    encoded = observations.replace(grows=env.tuning_parameters.evaluate).encode(
-        require_observation(observation)
-    )
+    require_observation(observation)
+    encoded = observations.replace(grows=env.tuning_parameters.evaluate).encode(observation)
     if actions.selects is not None and info.get(KEY) is not None:
         warn_of_choices_beyond_the_set(Spaces(observations, actions), encoded, info[KEY])
     if env.tuning_parameters.env.check_spaces:

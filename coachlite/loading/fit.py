@@ -90,9 +90,8 @@ def warn_if_nothing_explores(parameters: TuningParameters) -> None:
 def unselected_set(spaces: Spaces) -> ItemSet | None:
     """One that the action might be an index into."""
     has_choice = any(leaf.kind == "discrete" for _, leaf in spaces.actions.leaves)
-    return (
-        next(iter(spaces.observations.sets), None) if has_choice and spaces.actions.selects is None else None
-    )
+    sets = spaces.observations.sets
+    return sets[0] if sets and has_choice and spaces.actions.selects is None else None
 
 
 def tell_of_unselected_sets(parameters: TuningParameters) -> None:

@@ -173,12 +173,10 @@ class BatchReader:
         if observations is None or not (self.spaces.mask_in_observation or is_as_given):
             return None
         is_rows = batched.is_list_of_rows(observations)
+        if is_as_given and is_rows:
+            return given_mask(observations[row])
         if is_as_given:
-            return (
-                given_mask(observations[row])
-                if is_rows
-                else mask_row(self._observed_masks(observations), row)
-            )
+            return mask_row(self._observed_masks(observations), row)
         return mask_in(observations[row] if is_rows else batched.row_of(observations, row), actions.size)
 
 

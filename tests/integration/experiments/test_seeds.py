@@ -87,6 +87,7 @@ def test_a_bad_preset_is_reported_once(cli):
     assert said.count("did you mean 'agent'") == 1 and not Path("experiments").exists()
 
 
+@pytest.mark.slow
 def test_a_job_whose_process_dies_is_a_failure():
     Path("crash.py").write_text("import os\nos._exit(7)")
     process, events = JobProcess(Job(Path("run").absolute(), {"imports": ["crash.py"]})), []
@@ -95,6 +96,7 @@ def test_a_job_whose_process_dies_is_a_failure():
     assert events == [Ended("failed", "its process died with exit code 7")]
 
 
+@pytest.mark.slow
 def test_a_job_flushes_the_files_that_the_users_code_left_open():
     Path("noting.py").write_text(
         "file = open('notes.txt', 'w')\nfile.write('kept')\ndef note(text): file.write(text)"

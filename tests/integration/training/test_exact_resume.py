@@ -74,6 +74,7 @@ def test_stopping_in_heat_up_and_inside_an_episode_changes_nothing(preset):
     assert_same_run("run", "unbroken")
 
 
+@pytest.mark.slow
 def test_the_number_of_workers_may_change_and_changes_nothing():
     preset = brief(env__num_envs=3)
     train(preset, "unbroken")

@@ -37,6 +37,7 @@ def after_each_call(action):
     return mock.patch.object(Trainer, "learn", learn_then_act)
 
 
+@pytest.mark.slow
 def test_weights_do_not_depend_on_when_it_logs_judges_saves_or_stops():
     preset = without_env(
         "TD3BC",
