@@ -58,8 +58,8 @@ def _in_order(positions: list[int], header: list[str], names: list[str]) -> list
 
 
 def _readings(column: str) -> list[str]:
-    """`Steer`, `steer (deg)`, `action_steer` and `action_0 (steer)` can all be read as `steer`."""
-    before, _, bracketed = column.partition("(")
+    """`Steer`, `steer [deg]`, `action_steer` and `action_0 (steer)` can all be read as `steer`."""
+    before, _, bracketed = column.replace("[", "(").partition("(")
     bare = _words(before)
     return [_words(column), bare, re.sub(r"^(action|obs|observation) ", "", bare), _words(bracketed)]
 

@@ -123,6 +123,7 @@ def car_log(observation, action):
     [
         (["steer", "gas"], [0.5, -0.75]),
         (["Steer (deg)", "throttle"], [0.5, -0.75]),
+        (["steer [deg]", "gas [%]"], [0.5, -0.75]),
         (["action_steer", "action_gas"], [0.5, -0.75]),
         (["action_0 (steer)", "action_1 (gas)"], [0.5, -0.75]),
         (["gas", "steer"], [-0.75, 0.5]),
