@@ -11,6 +11,7 @@ import numpy as np
 
 from coachlite.config.agent import AgentSettings
 from coachlite.config.document import Problem
+from coachlite.config.registry import is_bundled
 from coachlite.config.sections import TuningParameters
 from coachlite.environments.spaces.description import Situation, Spaces
 from coachlite.environments.spaces.game import STATE, without
@@ -74,13 +75,12 @@ class Agent(BasePlayer):
             else None
         )
         # A user's agent may count on `observation_shape` and `actions.size`.
-        is_bundled = type(self).__module__.startswith("coachlite.")
-        self.skips_padding = is_bundled and bool(self.spaces.observations.sets)
+        self.skips_padding = is_bundled(type(self)) and bool(self.spaces.observations.sets)
         self.weights = Weights(self)
         with globals_seeded(derive_seed(tuning_parameters.seed, "weights")), keras_defaults():
             self.build()
         self.weights.require_all_saved()
-        if self.spaces.observations.sets and not is_bundled:
+        if self.spaces.observations.sets and not is_bundled(type(self)):
             self._warn_if_sets_are_flat()
 
     def _warn_if_sets_are_flat(self) -> None:

@@ -17,6 +17,10 @@ Class = TypeVar("Class", bound=type)
 _added: dict[str, dict[str, Any]] = {}
 
 
+def is_bundled(agent_class: type) -> bool:
+    return agent_class.__module__.startswith("coachlite.")
+
+
 class Registry:
     """Built-in entries are `module:name` references, so that naming an agent imports nothing."""
 

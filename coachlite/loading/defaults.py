@@ -8,6 +8,7 @@ import numpy as np
 from coachlite.agents.registry import AGENTS
 from coachlite.config.agent import RolloutAgentSettings
 from coachlite.config.document import Document, merge
+from coachlite.config.registry import is_bundled
 from coachlite.config.schedules import schedules_in
 from coachlite.config.sections import ScheduleSettings, TuningParameters
 from coachlite.config.settings import validate
@@ -18,7 +19,6 @@ from coachlite.loading.atari import atari_defaults
 from coachlite.loading.stored import Sections, StartingPoint
 from coachlite.loading.torso import torso_defaults
 from coachlite.loading.units import (
-    is_bundled,
     is_chosen,
     only_in_reward_units,
     reasons_for_raw_units,

@@ -64,26 +64,25 @@ def starter_preset(parameters: TuningParameters, imports: list[str]) -> str:
 
 def auto_starter_preset(parameters: TuningParameters, imports: list[str]) -> str:
     """Without the other keys, whose values are not known until it plans."""
-    own_type = {"type": parameters.env.type} if parameters.teams else {}
     lines = [
         "# Auto chooses the agent and its settings. Any key that you add wins.",
         "# `coachlite check` on this file shows its choices, and every key.",
         *([f"imports: {inline(imports)}"] if imports else []),
-        *_env_lines(own_type | {"level": parameters.env.level}, parameters),
+        *_env_lines(parameters),
         "agent: {type: Auto}",
         f"schedule: {inline({'budget_seconds': round(DEFAULT_SECONDS)})}",
     ]
     return "\n".join(lines) + "\n"
 
 
-def _env_lines(keys: dict[str, Any], parameters: TuningParameters) -> list[str]:
-    if parameters.teams or not (unselected := unselected_set(parameters.spaces)):
-        return [f"env: {inline(keys)}"]
-    return [
-        "env:",
-        *(f"  {key}: {inline(value)}" for key, value in keys.items()),
-        f"  # action_selects: {key_of(unselected.part['path'])}  # if the action is an index into it",
-    ]
+def _env_lines(parameters: TuningParameters) -> list[str]:
+    env = parameters.env
+    if parameters.teams:
+        return [f"env: {inline({'type': env.type, 'level': env.level})}"]
+    if unselected := unselected_set(parameters.spaces):
+        offer = f"action_selects: {key_of(unselected.part['path'])}  # if the action is an index into it"
+        return ["env:", f"  level: {inline(env.level)}", f"  # {offer}"]
+    return [f"env: {inline({'level': env.level})}"]
 
 
 def _starter_lines(settings: Settings) -> Iterator[str]:

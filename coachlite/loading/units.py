@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from coachlite.config.document import Document
+from coachlite.config.registry import is_bundled
 from coachlite.loading.stored import Sections
 
 # Each key, with the values that say nothing of units.
@@ -17,10 +18,6 @@ _IN_RAW_UNITS: dict[str, tuple[Any, ...]] = {
     "exploration.temperature": (),
     "exploration.distillation.weight": (0, 1),  # off, and how it is turned on
 }
-
-
-def is_bundled(agent_class: type) -> bool:
-    return agent_class.__module__.startswith("coachlite.")
 
 
 def only_in_reward_units(defaults: Sections) -> Sections:

@@ -8,9 +8,9 @@ from typing import Any
 
 from coachlite.config.agent import RolloutAgentSettings, collection_period
 from coachlite.config.document import Document
+from coachlite.config.registry import is_bundled
 from coachlite.config.sections import TuningParameters
 from coachlite.loading.stored import Sections
-from coachlite.loading.units import is_bundled
 
 log = logging.getLogger(__name__)
 

@@ -168,8 +168,10 @@ class Policy:
         if state is None:
             state, starts = PolicyState(None, [()] * len(rows)), np.ones(len(rows), bool)
         observations, masks, measurements = zip(*rows, strict=True)
-        encoded, frames = zip(*map(self._encode, observations, state.frames, starts), strict=True)
-        allowed = [self._mask(*each, may_be_over) for each in zip(observations, encoded, masks, strict=True)]
+        encoded, frames, depths = zip(*map(self._encode, observations, state.frames, starts), strict=True)
+        allowed = [
+            self._mask(*each, may_be_over) for each in zip(observations, depths, encoded, masks, strict=True)
+        ]
         if any(mask is not None for mask in allowed):
             allowed = [self._spaces.actions.encode_mask(None) if mask is None else mask for mask in allowed]
         situation = Situation(
@@ -189,12 +191,12 @@ class Policy:
         return observation, measurements
 
     def _mask(
-        self, observation: Any, encoded: np.ndarray, given: Any, may_be_over: bool
+        self, observation: Any, depth: int, encoded: np.ndarray, given: Any, may_be_over: bool
     ) -> np.ndarray | None:
         spaces, actions = self._spaces, self._spaces.actions
         if given is None and self.settings.reads_masks:
             if actions.has_parts or actions.selects is not None:
-                given = given_mask(observation, self._frames_in(observation))
+                given = given_mask(observation, depth)
             # Where training took its masks from elsewhere, this one may be meant for other actions.
             elif spaces.mask_in_observation or mask_entries(observation) == actions.size:
                 given = mask_in(observation, actions.size)
@@ -206,15 +208,6 @@ class Policy:
         except UserCodeError as error:
             raise ValueError(str(error)) from None
 
-    def _frames_in(self, observation: Any) -> int:
-        """More than one in what `create_environment` gives, where frames are stacked."""
-        frames = (self.settings.filters or {}).get("frame_stack", 1)
-        if self._unfiltered and frames > 1:
-            with contextlib.suppress(UserCodeError):
-                self._unfiltered.encode(observation)
-                return 1
-        return frames
-
     def _measured(self, measurements: Any) -> np.ndarray | None:
         if measurements is None:
             return None
@@ -225,21 +218,22 @@ class Policy:
 
     def _encode(
         self, observation: Any, frames: tuple[Any, ...], episode_start: bool
-    ) -> tuple[np.ndarray, tuple[Any, ...]]:
-        """The observation as the agent takes it, and the stack of frames with it."""
+    ) -> tuple[np.ndarray, tuple[Any, ...], int]:
+        """The observation as the agent takes it, the stack of frames with it, and how many it came with."""
         filtered = self._spaces.observations
         try:
             encoded = _finite((self._unfiltered or filtered).encode(observation))
         except UserCodeError as error:
             with contextlib.suppress(UserCodeError):  # `create_environment` gives filtered ones
-                return _finite(filtered.encode(observation)), frames
+                depth = (self.settings.filters or {}).get("frame_stack", 1)
+                return _finite(filtered.encode(observation)), frames, depth
             advice = f". {wrapper_advice(self.settings.wrappers)}" if self.settings.wrappers else ""
             raise ValueError(f"{error}{advice}") from None
         if not self._filters:
-            return encoded, frames
+            return encoded, frames, 1
         self._filters.frames = frames
         stacked = self._filters(observation, episode_start=episode_start or not frames)
-        return filtered.encode(stacked), self._filters.frames
+        return filtered.encode(stacked), self._filters.frames, 1
 
 
 def _finite(encoded: np.ndarray) -> np.ndarray:

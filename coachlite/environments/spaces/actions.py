@@ -310,8 +310,9 @@ def _joined_choices(leaves: list[Any]) -> tuple[dict[str, Any], int]:
 
 class DiscreteParts(PartsWithChoices, DiscreteActions):
     def __init__(self, description: dict[str, Any], leaves: list[Any]) -> None:
-        DiscreteActions.__init__(self, *_joined_choices(leaves))
-        self._hold_choices(description, leaves, DiscreteActions(*_joined_choices(leaves)))
+        joined = _joined_choices(leaves)
+        DiscreteActions.__init__(self, *joined)
+        self._hold_choices(description, leaves, DiscreteActions(*joined))
 
 
 class ContinuousParts(Parts, ContinuousActions):

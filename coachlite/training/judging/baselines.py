@@ -92,7 +92,7 @@ class Trained(Baseline):
     def act(self, turn: Turn) -> np.ndarray:
         encoded = []
         for index, observation in zip(turn.copies, turn.raw_observations(), strict=True):
-            row, self._frames[index] = self._policy._encode(observation, self._frames[index], False)
+            row, self._frames[index], _ = self._policy._encode(observation, self._frames[index], False)
             encoded.append(row)
         situation = turn.situation._replace(observation=stack(encoded))
         return self._policy._agent.act(situation, turn.exploration)[0]
