@@ -49,6 +49,7 @@ def tiny(agent="DQN", level="CartPole-v1", **overrides):
             "heatup_steps": 32 if "train_every" in fields else 0,
             "evaluate_every": 0,
             "evaluation_episodes": 1,
+            "verdict": False,
         },
         **{key.replace("__", "."): value for key, value in overrides.items()},
     }

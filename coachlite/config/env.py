@@ -45,6 +45,12 @@ class EnvSettings(TypedSettings):
     """The most items that a set, which is a `Sequence` in the observation, may have in training."""
     check_spaces: bool = True
     """Stop if the action space changes, or if an image or a flag is on another scale than its space says."""
+    strict: bool = True
+    """Refuse an environment whose results are known to come out wrong. A stored run that does not name this
+    key has it off, so that it still plays."""
+    shared_state: Annotated[Literal["none", "process", "machine"], AnyCase] | None = None
+    """Whether copies disturb each other: never, in one `process`, or anywhere on the `machine`. By default a
+    short trial finds that out before a second copy is used, and the run records it."""
     num_envs: PositiveCount = 1
     """Copies that step side by side."""
     batched: bool = False
@@ -61,6 +67,8 @@ class EnvSettings(TypedSettings):
     """How many times each action is repeated. The repeats count as one step, and their rewards are summed."""
     max_episode_steps: PositiveCount | None = None
     """A time limit in steps, which replaces the one that a Gymnasium id was registered with."""
+    episode_steps: PositiveCount | None = None
+    """The length of a long episode, over which the copies' starts are spread. By default it is measured."""
     wrappers: tuple[WrapperSettings, ...] = ()
     """Gymnasium wrappers, the innermost first: `module:Class`, or `{type: module:Class, kwargs: {...}}`."""
     filters: FilterSettings = FilterSettings()

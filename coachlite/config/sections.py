@@ -58,6 +58,8 @@ class ScheduleSettings(Settings):
     is skipped if none are to spare. By default 0.2, unless `evaluate_every` or `stop_at_return` is set."""
     evaluation_step_limit: PositiveCount = 10_000
     """Where an evaluation episode is cut off, if the environment declares no time limit."""
+    verdict: bool = True
+    """End the run by playing against random and constant play, and say which is better."""
     checkpoint_every: Count | None = None
     """Steps between saves; 0 for only at the end. By default, a tenth of the run, from 1,000 to 100,000
     or, if that is more, to 1,000 of each copy."""

@@ -22,7 +22,10 @@ _KEPT_UNLESS_GIVEN = (
     "schedule.evaluation_epsilon",
     "schedule.evaluation_envs",
     "schedule.evaluation_share",
+    "schedule.verdict",
     "env.check_spaces",
+    "env.strict",
+    "env.shared_state",
     "memory.check_rewards",
 )
 
@@ -50,6 +53,7 @@ def add_newer_keys(stored: Document) -> Document:
     if isinstance(env := stored.data.get("env"), dict):
         env.setdefault("action_mask", "info")
         env.setdefault("check_spaces", False)
+        env.setdefault("strict", False)
         if env.get("type") == "ControlSuite":
             env.setdefault("infinite_bounds", False)
     if isinstance(dataset := stored.data.get("dataset"), dict):
@@ -60,6 +64,7 @@ def add_newer_keys(stored: Document) -> Document:
         schedule.setdefault("evaluation_envs", 1)
         schedule.setdefault("evaluation_share", None)
         schedule.setdefault("evaluation_seeds", "fresh")
+        schedule.setdefault("verdict", False)
     return stored
 
 
