@@ -10,6 +10,8 @@ from coachlite.runs.results import Episodes
 
 _LEAVING_SECONDS = 1.3  # for the last save, for the diagnosis, and for the process to end
 _ENDLESS_SHARE = 0.05  # of the time, for the closing evaluation where no episode has ever ended
+_LONGEST_EPISODE = 1_000_000  # steps
+_VERDICT_SHARE = 0.05  # of the time
 _SAVING_SHARE, _MOST_UNSAVED_SECONDS = 0.2, 600.0
 
 
@@ -17,6 +19,7 @@ class Budget:
     def __init__(self, schedule: ScheduleSettings, deadline: float, period: int) -> None:
         self.schedule, self.deadline, self.period = schedule, deadline, period
         self._seconds = schedule.budget_seconds or 0.0
+        self.verdict_seconds = _VERDICT_SHARE * self._seconds if schedule.verdict else 0.0
         self._lengths: deque[float] = deque(maxlen=20)
         self._step_seconds = 0.0  # of an evaluation
         self._has_evaluated = False
@@ -48,18 +51,22 @@ class Budget:
         period_seconds, self._period_began = now - self._period_began, now
         steps = statistics.fmean(self._lengths or [0]) * self.schedule.evaluation_episodes
         evaluating = steps * self._step_seconds if self._lengths else self._seconds_for_endless_episodes()
-        return now + period_seconds / 2 + evaluating + _LEAVING_SECONDS >= self.deadline
+        return period_seconds / 2 + evaluating + self.verdict_seconds >= self.seconds_left()
 
-    def closing_step_limit(self) -> int:
-        """`evaluation_step_limit`, or less where the default would let endless episodes overrun the time."""
+    def seconds_left(self) -> float:
+        """For training, evaluating and the verdict. It is negative once the run is late."""
+        return self.deadline - _LEAVING_SECONDS - time.monotonic()
+
+    def closing_step_limit(self) -> int | None:
+        """`evaluation_step_limit`. If that is unset and no episode has ended, the steps that fit the time."""
         limit, episodes = self.schedule.evaluation_step_limit, self.schedule.evaluation_episodes
         if self._lengths or not self._step_seconds or limit != ScheduleSettings().evaluation_step_limit:
             return limit
-        seconds = max(self.deadline - _LEAVING_SECONDS - time.monotonic(), _ENDLESS_SHARE * self._seconds)
-        return min(math.ceil(seconds / self._step_seconds / episodes), limit)
+        seconds = max(self.seconds_left() - self.verdict_seconds, _ENDLESS_SHARE * self._seconds)
+        return min(math.ceil(seconds / self._step_seconds / episodes), limit or _LONGEST_EPISODE)
 
     def _seconds_for_endless_episodes(self) -> float:
-        steps = self.schedule.evaluation_step_limit * self.schedule.evaluation_episodes
+        steps = (self.schedule.evaluation_step_limit or _LONGEST_EPISODE) * self.schedule.evaluation_episodes
         return min(steps * self._step_seconds, _ENDLESS_SHARE * self._seconds)
 
 
