@@ -17,8 +17,13 @@ from coachlite.loading.playing import load_for_evaluating
 from coachlite.runs.checkpoints import Checkpoints
 
 STORED = TESTS / "stored_runs"
-# A user's program has none of the variables that the command line sets.
-HOST = {name: value for name, value in os.environ.items() if not name.startswith(("TF", "KERAS", "OPENBLAS"))}
+# A user's program has none of the variables that coachlite and TensorFlow set. The machine's own must stay:
+# OPENBLAS_CORETYPE, for one, selects the matrix kernels, and each kernel rounds its sums differently.
+HOST = {
+    name: value
+    for name, value in os.environ.items()
+    if not name.startswith(("TF", "KERAS")) and name != "OPENBLAS_NUM_THREADS"
+}
 
 LOAD = """
 import ctypes, gc, json, logging, os, random, sys
