@@ -21,7 +21,7 @@ def some_weights(run):
     named = sorted(weights(run).items())
     kernels = [array.ravel() for name, array in named if "kernel" in name and "optimizer" not in name]
     flat = np.concatenate(kernels)
-    return flat[:: len(flat) // 100]
+    return flat[:: max(len(flat) // 100, 1)]
 
 
 def returns_of(policy, level):

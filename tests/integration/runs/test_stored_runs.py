@@ -49,13 +49,17 @@ def test_a_stored_run_resumes(stored):
 
 
 SHORT = TESTS / "stored_runs/format-1-short"
+PRESETS = {path.stem: path for path in sorted(TESTS.glob("stored_runs/*-short/*.yaml"))}
+# Gymnasium's normalising wrappers start afresh in each copy, so that run's returns depend on the copies.
+NOT_WRAPPED = pytest.mark.parametrize("short", [name for name in PRESETS if name != "wrapped"], indirect=True)
 
 
-@pytest.fixture(params=sorted(path.stem for path in SHORT.glob("*.yaml")))
+@pytest.fixture(params=PRESETS)
 def short(request):
     """The preset, which leaves most keys to the defaults of its release, and what its run did then."""
-    shutil.copytree(SHORT / request.param, "run")
-    return SHORT / f"{request.param}.yaml", json.loads((SHORT / f"{request.param}.json").read_text())
+    preset = PRESETS[request.param]
+    shutil.copytree(preset.with_suffix(""), "run")
+    return preset, json.loads(preset.with_suffix(".json").read_text())
 
 
 def test_a_run_of_a_short_preset_evaluates_as_it_did(short):
@@ -63,10 +67,17 @@ def test_a_run_of_a_short_preset_evaluates_as_it_did(short):
         assert returns == pytest.approx(short[1][name], rel=1e-3, abs=0)
 
 
+@NOT_WRAPPED
+def test_a_run_of_a_short_preset_plays_as_it_did_on_the_command_line(short, cli):
+    played = json.loads(cli("evaluate", "run", "--episodes", 3, "--json").out)
+    assert played["returns"] == pytest.approx(short[1]["returns"], rel=1e-3, abs=0)
+
+
 def test_a_run_resumes_by_its_short_preset_under_the_rules_that_it_began_with(short):
     preset, known = short
     before, stored = some_weights("run"), yaml.safe_load(Path("run/preset.yaml").read_text())
-    assert train_until(known["later_step"], preset, overrides={"compute.compile": "graph"}).exact_resume
+    summary = train_until(known["later_step"], preset, overrides={"compute.compile": "graph"})
+    assert summary.exact_resume == (preset.stem != "wrapped")  # whose wrappers' statistics were never stored
     now = yaml.safe_load(Path("run/preset.yaml").read_text())
     for section in ("env", "agent", "network", "exploration", "memory", "schedule"):
         assert stored.get(section, {}).items() <= now.get(section, {}).items()
@@ -74,6 +85,7 @@ def test_a_run_resumes_by_its_short_preset_under_the_rules_that_it_began_with(sh
     assert error < 0.02 * change
 
 
+@NOT_WRAPPED
 def test_a_run_of_a_short_preset_serves_as_a_start(short):
     preset, known = short
     overrides = {"seed": 0, "schedule.total_steps": 8, "compute.compile": "eager", "agent.batch_size": 64}

@@ -1,0 +1,4 @@
+network:
+  hidden: [16]
+agent: {type: PPO, rollout_steps_per_env: 32}
+env: {type: PettingZoo, level: 'stored_games:Market'}
