@@ -20,12 +20,7 @@ from coachlite.runs.checkpoints import Checkpoints, NoCheckpointError, Unreadabl
 from coachlite.runs.results import Summary
 
 _LEAST_STEPS = 500
-_NEEDED_KEYS = {
-    "agent.discount",
-    "agent.learning_rate",
-    "schedule.total_steps",
-    "schedule.evaluation_step_limit",
-}
+_NEEDED_KEYS = {"agent.discount", "agent.learning_rate", "schedule.total_steps"}
 _ONLINE_KEYS = {"agent.train_every", "agent.rollout_steps_per_env"}  # a run that collects steps has one
 
 

@@ -70,7 +70,7 @@ def uninformative_observation(record: Record) -> Fault | None:
 def endless_episodes(record: Record) -> Fault | None:
     record.require_online()
     settings, training, played = record.settings, record.training, record.evaluations
-    limit, copies = settings["schedule.evaluation_step_limit"], settings["env.num_envs"]
+    limit, copies = settings.get("schedule.evaluation_step_limit") or 1_000_000, settings["env.num_envs"]
     last = played.episode_length[played.step == played.step.max(initial=0)]
     cut = 0 if settings.get("env.max_episode_steps") else int(np.count_nonzero(last == limit))
     # Training has no such limit, so an episode of just that length met one of the environment's own.
