@@ -28,6 +28,9 @@ class ColumnSettings(Settings):
     """Optional, in place of `step`: a time, or a date and a time. Usually `time`, `timestamp` or `date`."""
     observation: Names | None = None
     """The observation's columns, in order. Usually `obs_0`, `obs_1`, ... or `state_feature_0`, ..."""
+    next_observation: Annotated[tuple[str, ...], BeforeValidator(_listed)] | None = None
+    """Optional: the observation after the action, in the same order. Usually `next_obs_0`, ...
+    `[]` reads none."""
     action: Names | None = None
     """The action's column or columns. Usually `action`, or `action_0`, `action_1`, ..."""
     reward: str | None = None
@@ -70,6 +73,12 @@ class DatasetSettings(Settings):
     """Whether an id that comes again in a CSV file begins a new episode. Needed only where that is open."""
     check_order: bool = True
     """Refuse a CSV file whose times go backwards within its episodes."""
+    check_masks: bool = True
+    """Refuse data that lacks the environment's masks, or whose masks forbid its own actions. With false,
+    those actions count as allowed."""
+    strict: bool = True
+    """Match a CSV file's observation to a Dict by name, read `next_obs` columns and masks with parts, and
+    refuse what may be misread. A stored run that does not name this key has it off, and `check_masks` too."""
     literal: bool = False
     """Take no CSV column whose name has a unit, and trust every id and quotation mark. A stored run that
     does not name this key has it on, and `check_order` off."""
