@@ -59,6 +59,8 @@ def add_newer_keys(stored: Document) -> Document:
     if isinstance(dataset := stored.data.get("dataset"), dict):
         dataset.setdefault("check_order", False)
         dataset.setdefault("literal", True)
+        dataset.setdefault("strict", False)
+        dataset.setdefault("check_masks", False)
         dataset.setdefault("policy", ALL_POLICIES)
     if isinstance(schedule := stored.data.get("schedule"), dict):
         schedule.setdefault("evaluation_envs", 1)
