@@ -67,8 +67,9 @@ class EnvSettings(TypedSettings):
     """How many times each action is repeated. The repeats count as one step, and their rewards are summed."""
     max_episode_steps: PositiveCount | None = None
     """A time limit in steps, which replaces the one that a Gymnasium id was registered with."""
-    episode_steps: PositiveCount | None = None
-    """The length of a long episode, over which the copies' starts are spread. By default it is measured."""
+    episode_steps: Count | None = None
+    """An episode's length. If it is long, the copies' first episodes begin spread over it; 0 for never. By
+    default it is measured by random play."""
     wrappers: tuple[WrapperSettings, ...] = ()
     """Gymnasium wrappers, the innermost first: `module:Class`, or `{type: module:Class, kwargs: {...}}`."""
     filters: FilterSettings = FilterSettings()

@@ -54,6 +54,7 @@ def add_newer_keys(stored: Document) -> Document:
         env.setdefault("action_mask", "info")
         env.setdefault("check_spaces", False)
         env.setdefault("strict", False)
+        env.setdefault("episode_steps", 0)
         if env.get("type") == "ControlSuite":
             env.setdefault("infinite_bounds", False)
     if isinstance(dataset := stored.data.get("dataset"), dict):
