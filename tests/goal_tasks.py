@@ -73,6 +73,14 @@ class EndsUnannounced(Counting):
         return observation, (self.steps == 3) - 1.0, self.steps == 3, False, {}
 
 
+class StaysAtItsGoal(EndsUnannounced):
+    """Reaches its goal at the third step and goes on. Its time limit is reported as a termination."""
+
+    def step(self, action):
+        observation, reward, *_ = super().step(action)
+        return observation, reward, self.steps == 3 + 2 * self.index, False, {}
+
+
 class NoReward(Counting):
     compute_reward = None
 

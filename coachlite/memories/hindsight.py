@@ -1,7 +1,6 @@
 """Andrychowicz et al. (2017), "Hindsight experience replay"."""
 
 import contextlib
-import logging
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
@@ -16,8 +15,6 @@ from coachlite.errors import PresetError, UserCodeError
 from coachlite.memories.minibatches import INTRINSIC_REWARD, Columns, Minibatches, transitions_of
 from coachlite.memories.replay import ReplaySettings, UniformReplay
 from coachlite.system.seeds import derive_seed, globals_seeded
-
-log = logging.getLogger(__name__)
 
 _UNDER_WAY = -1
 CHECKED_STEPS = 500
@@ -49,7 +46,8 @@ class HindsightReplay(UniformReplay):
         # Both follow from the table, so neither is saved.
         self._last_rows = np.full(settings.capacity, _UNDER_WAY)  # of each slot's episode
         self._first_rows = [0] * self.num_envs  # of each environment's episode under way
-        self._has_warned = False
+        # Without `compute_terminated`, real successes show whether reaching a goal ends an episode.
+        self._success_ends: bool | None = None  # None until the first real success
 
     @classmethod
     def objections(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
@@ -82,8 +80,8 @@ class HindsightReplay(UniformReplay):
         rows = np.arange(start, self.table.stop)
         if self.settings.check_rewards and start < CHECKED_STEPS:
             self._check_rewards(rows[(rows < CHECKED_STEPS) & self.is_transition(rows)])
-        if not self._has_warned and len(ended := rows[self.table.read("terminated", rows)]):
-            self._check_endings(ended)
+        if self._success_ends is not False:
+            self._note_successes(rows[self.is_transition(rows)])
 
     def with_both_goals(self, steps: Columns) -> np.ndarray:
         """Each observation as it was, and with an achieved goal as its aim. Statistics must cover both."""
@@ -106,16 +104,16 @@ class HindsightReplay(UniformReplay):
                 "that no goal explains, such as a penalty for a crash, set memory.check_rewards to false."
             )
 
-    def _check_endings(self, rows: np.ndarray) -> None:
+    def _note_successes(self, rows: np.ndarray) -> None:
+        if not len(rows):
+            return
         goal = self.table.read("next_observation", rows)[:, self.desired]
-        reward_for_success, success_ends = self._judge(goal, goal)
+        reward_for_success, is_declared = self._ask_environment(goal, goal)
         succeeded = np.isclose(self.table.read("reward", rows), reward_for_success, atol=0)
-        if (succeeded & ~success_ends).any():
-            self._has_warned = True
-            log.warning(
-                "An episode ended on reaching its goal, but no compute_terminated(achieved_goal, "
-                "desired_goal, info) says that goals end episodes. Goals reached in hindsight will not."
-            )
+        if is_declared.any():
+            self._success_ends = False  # `compute_terminated` tells, so nothing is inferred
+        elif succeeded.any():
+            self._success_ends = bool(self.table.read("terminated", rows[succeeded]).all())
 
     def _note_episodes(self, start: int) -> None:
         table, stride = self.table, self.num_envs
@@ -157,10 +155,21 @@ class HindsightReplay(UniformReplay):
         batch["observation"][chosen, self.desired] = batch["next_observation"][chosen, self.desired] = goal
 
     def _judge(self, achieved: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each row, the reward, and whether that goal would have ended the episode."""
+        reward, terminated = self._ask_environment(achieved, desired)
+        if self._success_ends:
+            terminated = np.isclose(reward, self._ask_environment(desired, desired)[0], atol=0)
+        return reward, terminated
+
+    def _ask_environment(self, achieved: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.environments.call("judge_goals", {0: (achieved, desired)})[0]
+
+    def get_state(self) -> dict[str, Any]:
+        return super().get_state() | {"success_ends": self._success_ends}
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
+        self._success_ends = state.get("success_ends")
         self._first_rows = [0] * self.num_envs
         if self.table.stop:
             self._note_episodes(self.table.first)

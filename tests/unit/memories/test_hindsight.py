@@ -174,17 +174,24 @@ def test_the_check_of_rewards_can_be_turned_off():
     assert filled("goal_tasks:ScaledInStep", check_rewards=False).table.stop == 42
 
 
-@pytest.mark.parametrize(
-    ("level", "kwargs", "warnings"),
-    [
-        ("goal_tasks:EndsUnannounced", {}, 1),
-        ("goal_tasks:Counting", {"falls": True}, 0),
-        (BIT_FLIP, {"bits": 2}, 0),
-    ],
-)
-def test_success_that_ends_episodes_unannounced_draws_one_warning(level, kwargs, warnings, caplog):
-    filled(level, kwargs)
-    assert caplog.text.count("no compute_terminated") == warnings
+def test_goals_reached_in_hindsight_end_episodes_where_real_ones_do():
+    batch, achieved, goal = sampled(filled("goal_tasks:EndsUnannounced"))
+    assert_array_equal(batch["discount"], np.where((achieved == goal).all(-1), 0, 0.5))
+
+
+def test_a_resumed_run_remembers_that_success_ends_episodes():
+    preset = brief("DQN", "goal_tasks:EndsUnannounced", memory__type="Hindsight", agent__train_every=1)
+    train(preset, "whole")
+    train_until(57, preset, "cut")  # the next two steps reach no goal
+    resume("cut")
+    assert_same_run("whole", "cut")
+
+
+@pytest.mark.parametrize(("level", "kwargs"), [("StaysAtItsGoal", {}), ("Counting", {"falls": True})])
+def test_goals_reached_in_hindsight_end_no_episode_where_real_ones_do_not(level, kwargs):
+    batch, achieved, goal = sampled(filled(f"goal_tasks:{level}", kwargs))
+    reached_early = (achieved == goal).all(-1) & (achieved[:, 2] < 3)
+    assert set(batch["discount"][reached_early]) == {0.5}
 
 
 def test_normalisation_covers_the_goals_of_hindsight():
