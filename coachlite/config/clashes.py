@@ -6,15 +6,12 @@ Putting the user's folder first on the path would hand that file to TensorFlow a
 import ast
 import filecmp
 import importlib.util
-import logging
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from coachlite.config.sources import imports_in, module_file, parsed
 from coachlite.errors import PresetError
-
-log = logging.getLogger(__name__)
 
 
 def own_modules(files: Iterable[Path], home: Path) -> Iterator[tuple[Path, str, Path]]:
@@ -31,10 +28,16 @@ def require_no_clash(file: Path, name: str, own: Path) -> None:
     if other is None or (Path(other).is_file() and filecmp.cmp(other, own, shallow=False)):
         return
     yours = own.parent if own.name == "__init__.py" else own
-    message = f"{file} imports {name!r}, which is both {yours} and another module ({other})"
-    if Path(other) != module_file(Path(sys.path[0]).absolute(), name):
-        raise PresetError(f"{message}; rename yours")
-    log.warning("%s. It gets the second, which belongs to the running program.", message)
+    is_the_programs = Path(other) == module_file(Path(sys.path[0]).absolute(), name)
+    # A run's copy of a module only stands in for the original, which the running program still has.
+    if not (is_the_programs and _is_copy_in_a_run(yours)):
+        raise PresetError(
+            f"{file} imports {name!r}, which is both {yours} and another module ({other}); rename yours"
+        )
+
+
+def _is_copy_in_a_run(module: Path) -> bool:
+    return module.parent.name == "code" and (module.parent.parent / "preset.yaml").is_file()
 
 
 def _origin(name: str) -> str | None:

@@ -158,6 +158,17 @@ def test_an_own_module_with_the_name_of_an_installed_one_is_refused(name, code, 
         load_preset(preset("shop:Shop"))
 
 
+def test_an_own_module_with_the_name_of_one_of_the_running_programs_is_refused(monkeypatch):
+    write("scripts/tariff.py", "def price():\n    return 99.0\n")
+    monkeypatch.setattr(sys, "path", [str(Path("scripts").absolute()), *sys.path[1:]])
+    write("project/tariff.py", "def price():\n    return 7.0\n")
+    write("project/shop.py", f"from tariff import price{SHOP}")
+    with pytest.raises(
+        PresetError, match=r"both \S+project/tariff.py and another module \(\S+scripts/tariff"
+    ):
+        load_preset(preset("shop:Shop"))
+
+
 def test_a_file_that_only_shares_an_installed_modules_name_is_no_clash():
     write("project/statistics.py", "print('a script of the project')")
     write("project/shop.py", f"import statistics\nprice = lambda: statistics.mean([6, 8]){SHOP}")
