@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import logging
 import math
 import traceback
 from collections.abc import Iterator
@@ -26,8 +25,6 @@ from coachlite.errors import PresetError, RunError, UserCodeError
 from coachlite.runs.archive import UnsavableError, savable_copy
 from coachlite.system.seeds import seed_globals
 from coachlite.system.watchdog import watched
-
-log = logging.getLogger(__name__)
 
 
 class Outcome(NamedTuple):
@@ -57,6 +54,7 @@ class Runner:
         self.env = env
         self.spaces = spaces
         self.name = name
+        self._trains = trains
         self.spectators: list[Spectator] = []
         self.episode_number: int | None = None
         self._reset_arguments: dict[str, Any] = {}
@@ -72,7 +70,6 @@ class Runner:
         self._selects = spaces.actions.selects is not None
         has_masks = spaces.masked or self._selects
         self._check_actions = ActionSpaceCheck(env.action_space) if checks and not has_masks else None
-        self._ignores_masks = False
 
     @watched
     def call(self, method: str, *args: Any) -> Any:
@@ -110,6 +107,17 @@ class Runner:
         outcome = tuple.__new__(Outcome, fields)  # a third of the time that its own constructor takes
         return self._shown(taken, outcome) if self.spectators else outcome
 
+    def play_at_random(self, seed: int, steps: int, mask: np.ndarray | None) -> tuple[int, float, Outcome]:
+        """Up to `steps` steps, the first under `mask`. Gives their number, return and last outcome."""
+        rng, actions, total = np.random.default_rng(seed), self.spaces.actions, 0.0
+        drawn = iter(actions.decode_each(actions.random(rng, steps, None))) if mask is None else None
+        for taken in range(1, steps + 1):  # noqa: B007
+            outcome = self.take(next(drawn)) if drawn else self.step(actions.random(rng, 1, mask[None])[0])  # type: ignore[index]
+            total, mask = total + outcome.reward, outcome.action_mask
+            if outcome.terminated or outcome.truncated:
+                break
+        return taken, total, outcome
+
     def _shown(self, action: Any, outcome: Outcome) -> Outcome:
         for spectator in self.spectators:
             spectator.see(self, action, outcome)
@@ -131,20 +139,16 @@ class Runner:
             self._check_actions(self.env._current_action_space())
         if self._selects:
             mask = item_mask(spaces, encoded, info.get("action_mask"), episode_over=episode_over)
-        elif spaces.masked:
-            mask = spaces.actions.encode_mask(info.get("action_mask"), episode_over=episode_over)
-        elif info and info.get("action_mask") is not None and spaces.actions.discrete:
-            self._meet_unexpected_mask()
+        elif spaces.actions.discrete:
+            given = info.get("action_mask")
+            # A policy that learned without masks, as from a dataset, still obeys the environment's.
+            if spaces.masked or (not self._trains and self.env._mask_source()):
+                mask = spaces.actions.encode_mask(given, episode_over=episode_over)
+            elif given is not None:
+                raise PresetError(LATE_MASK)
         if spaces.measurements_size:
             measurements = require_finite("measurements", np.array(self.env.measurements, np.float32).ravel())
         return encoded, mask, measurements
-
-    def _meet_unexpected_mask(self) -> None:
-        if self.env._mask_source() in (None, "info"):
-            raise PresetError(LATE_MASK)
-        if not self._ignores_masks:  # as for a policy that learned from a dataset which has none
-            self._ignores_masks = True
-            log.warning("The policy was trained without action masks, so the environment's are ignored.")
 
     def set_options(self, options: dict[str, Any]) -> None:
         """For the next reset, which may change them."""

@@ -126,10 +126,12 @@ def test_a_dataset_gives_the_masks_in_its_observations():
     assert np.array_equal(columns["action_mask"], columns["observation"][:, 2:])
 
 
-def test_a_policy_from_a_dataset_without_masks_plays_where_a_method_gives_them(caplog):
+@pytest.mark.parametrize("level", [LEVEL, "as_written:MaskedByInfo"])
+def test_a_policy_from_a_dataset_without_masks_obeys_the_environments(level):
     log = random_log(brief("DQN", LEVEL, env__action_mask="info"))
     small = {"schedule": {"total_steps": 2}, "compute": {"compile": "eager"}, "network": {"hidden": [4]}}
     train({"dataset": {"path": log}, "agent": {"type": "BC"}} | small)
-    agent = make_agent(None, run_dir="run", evaluate=True, overrides={"env.level": LEVEL})
-    assert agent.evaluate(2).episodes == 2
-    assert caplog.text.count("trained without action masks") == 1
+    agent = make_agent(None, run_dir="run", evaluate=True, overrides={"env.level": level})
+    Masked.forbidden_taken = 0
+    assert agent.evaluate(10, deterministic=False).episodes == 10
+    assert Masked.forbidden_taken == 0
