@@ -1,6 +1,7 @@
 """Timing a command from start to exit, and the environment in which the peers run."""
 
 import contextlib
+import csv
 import functools
 import json
 import os
@@ -37,6 +38,12 @@ def peer_python(folder):
     return python
 
 
+def training_seconds(run_dir):
+    """Like the peers' `wall_time`, that of the logs leaves out the start-up. That of the summary does not."""
+    logs = [(run_dir / name).read_text().splitlines() for name in ("metrics.csv", "signals.csv")]
+    return max(float(row["wall_time"]) for lines in logs for row in csv.DictReader(lines))
+
+
 def measure(command):
     """The JSON that the command prints, with its seconds and its peak megabytes, workers included."""
     with tempfile.TemporaryFile() as output, tempfile.TemporaryDirectory() as folder:
@@ -56,7 +63,10 @@ def measure(command):
             sys.exit(f"{command[:4]} failed:\n{complaints.decode()}")
         output.seek(0)
         megabytes = (1024 * usage.ru_maxrss + sum(peaks.values())) / 1e6
-        return json.load(output) | {"seconds": finished - started, "megabytes": megabytes}
+        result = json.load(output)
+        if "run_dir" in result and "wall_time" in result:
+            result["wall_time"] = training_seconds(Path(folder, result["run_dir"]))
+        return result | {"seconds": finished - started, "megabytes": megabytes}
 
 
 @functools.cache

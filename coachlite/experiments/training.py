@@ -1,6 +1,7 @@
 """`coachlite.train`: a run in one call."""
 
 import re
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,7 @@ def train(
     whole `env` section. `agent` is a name or the whole `agent` section. `sections` are a preset's other
     top-level keys, such as `seed` and `schedule`.
     """
+    started_at = time.monotonic()
     if not isinstance(agent, str | Mapping):
         raise PresetError(
             f'agent: expected a name such as "PPO", or the whole section, not {agent!r:.60}. '
@@ -47,7 +49,10 @@ def train(
                 f"The newest run of any lambda is {newest.path}."
             )
         run_dir = newest.path
-    parameters = load_preset(preset, run_dir=run_dir, resume=resume and bool(run_dir), init_from=init_from)
+    resume = resume and bool(run_dir)
+    parameters = load_preset(
+        preset, run_dir=run_dir, resume=resume, init_from=init_from, _started_at=started_at
+    )
     return run(parameters.replace(name=name))
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import logging
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -29,6 +30,8 @@ class Reporter:
     def __init__(self, agent: Algorithm, folder: RunFolder, summary: Summary, callbacks: Callbacks) -> None:
         self.agent, self.folder, self.summary, self.callbacks = agent, folder, summary, callbacks
         self.parameters = parameters = agent.tuning_parameters
+        # The run's clock counts the command's start-up, and the time that a resumed run has already taken.
+        self.started_at = (parameters.started_at or time.monotonic()) - summary.wall_time
         self._unseen_info_keys = set(parameters.env.info_keys if parameters.env else ())
         self._stopped_by_callback = False
         self._next_refresh = self._evaluating_since = 0.0
@@ -122,7 +125,11 @@ class Reporter:
         """
         self.folder.require_held()
         step, weights, recorder = self.agent.step, self.agent.weights, self.recorder.get_state()
-        counts = {"steps": step, "updates": updates, "wall_time": recorder["wall_time"]}
+        counts = {
+            "steps": step,
+            "updates": updates,
+            "wall_time": round(time.monotonic() - self.started_at, 3),
+        }
         callbacks = self.callbacks.get_state()
         if self.callbacks.has_acted:
             lacking = "the state from before a callback failed"

@@ -53,7 +53,7 @@ class Trainer:
         self.source: Any = self.updater.source
         self.total_steps = math.ceil(schedule.last_step / self.source.period) * self.source.period
         self.logs, self.saves = Every(schedule.log_every), Every(schedule.checkpoint_every)
-        self.budget = budget_of(parameters, reporter.summary.wall_time, self.source.period)
+        self.budget = budget_of(parameters, reporter.started_at, self.source.period)
         self.evaluations = Evaluations(agent, reporter, request, self.source, cleanup, self.budget)
         self.is_amid_learning = False  # a state that must never be saved
         self.saved_step = agent.step if saved else None  # of the checkpoint that this state follows from
@@ -103,14 +103,12 @@ class Trainer:
         transitions, episodes = self.actor.step(heating_up=agent.step < self.source.heatup_steps)
         if transitions:
             self.source.add(transitions)
+        if self.budget:
+            self.budget.note_step(episodes)
         if episodes:
-            if self.budget:
-                self.budget.note_episodes(episodes)
             self.reporter.episodes(episodes)
 
     def learn(self) -> None:
-        if self.budget:
-            self.budget.note_collected()
         self.is_amid_learning = True
         self.updater.end_period()
         self.is_amid_learning = False

@@ -272,7 +272,7 @@ def test_a_run_that_its_time_ended_resumes_by_the_same_line_and_repeats_from_its
     line |= {"agent.rollout_steps_per_env": 32, "env.num_envs": 2} if key == "agent.epochs" else {}
     train_until(100, "simulators:Walk", overrides=line)
     planned_at_first = Path("run/preset.yaml").read_text()
-    with at_step(200, lambda: monkeypatch.setattr(budget, "_LEAVING_SECONDS", 9000)):
+    with at_step(200, lambda: monkeypatch.setattr(budget, "LEAVING_SECONDS", 9000)):
         summary = train("simulators:Walk", overrides=line, resume=True)
     assert (summary.steps, summary.stop_reason) == (256, "budget_seconds")
     assert Path("run/preset.yaml").read_text() == planned_at_first.replace(
