@@ -26,6 +26,8 @@ from coachlite.config.teams import SelfPlay, TeamName, TeamSettings
 from coachlite.config.visualization import VisualizationSettings
 
 EVALUATION_SHARE = 0.2
+# Where evaluation cuts an episode with no time limit: at first, and once one has reached the longer cap.
+LONGEST_EPISODE, SHORT_CAP = 1_000_000, 10_000
 
 
 class ScheduleSettings(Settings):
@@ -56,8 +58,10 @@ class ScheduleSettings(Settings):
     evaluation_share: Positive | None = None
     """The steps that evaluations during training may take, as a share of the steps trained. One that is due
     is skipped if none are to spare. By default 0.2, unless `evaluate_every` or `stop_at_return` is set."""
-    evaluation_step_limit: PositiveCount = 10_000
-    """Where an evaluation episode is cut off, if the environment declares no time limit."""
+    evaluation_step_limit: PositiveCount | None = None
+    """Where an evaluation episode is cut off, if the environment declares no time limit. By default at
+    1,000,000 steps; at 10,000 once an episode has been cut there, and in a bundled simulator with no
+    `kwargs`. A score that was cut is marked, and decides nothing."""
     verdict: bool = True
     """End the run by playing against random and constant play, and say which is better."""
     checkpoint_every: Count | None = None

@@ -21,7 +21,7 @@ class Objective(NamedTuple):
         return self.kpi or "return"
 
     def of(self, evaluation: Evaluation | None) -> float | None:
-        if evaluation is None:
+        if evaluation is None or evaluation.cut_episodes:
             return None
         return evaluation.kpis.get(self.kpi) if self.kpi else evaluation.mean_return
 

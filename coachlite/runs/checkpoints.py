@@ -123,7 +123,8 @@ class Checkpoints:
         if not file.exists():
             if which == "best":
                 raise NoCheckpointError(
-                    f"{self.folder.parent} has no best checkpoint, as it has not evaluated yet."
+                    f"{self.folder.parent} has no best checkpoint, as it has not evaluated yet, or every "
+                    "evaluation was cut off. Use the checkpoint `last`."
                 )
             raise PresetError(
                 f"There is no checkpoint at {which}. Give last, best, or a folder in checkpoints/."

@@ -14,7 +14,7 @@ from typing import Any, TextIO
 
 from coachlite.runs.events import EventFiles
 from coachlite.runs.files import write_bytes
-from coachlite.runs.results import KPI, Episode, Episodes
+from coachlite.runs.results import CUT_PHASE, KPI, Episode, Episodes
 
 log = logging.getLogger(__name__)
 
@@ -166,7 +166,7 @@ class Recorder:
     ) -> None:
         shared = map(itertools.repeat, (step, self.wall_time, phase))
         self._metrics.write_rows(zip(*shared, map("{:.10g}".format, returns), lengths, strict=False))
-        prefix = "test/" if phase == "test" else ""
+        prefix = f"{phase}/" if phase in ("test", CUT_PHASE) else ""
         if self._events:
             names = f"{prefix}episode_return", f"{prefix}episode_length"
             for totals in zip(returns, lengths, strict=True):

@@ -12,6 +12,11 @@ from coachlite.runs.markdown import figure, table
 KPI = "kpi/"  # before a KPI's name, in an episode's `info` and in the logs
 POLICY = "policy"  # what the judged policy is called beside its baselines
 CONFIDENCE = 0.95
+CUT_PHASE = "test_cut"  # in the logs, in place of `test`, for an evaluation in which an episode was cut
+IN_SAMPLE = (
+    "The evaluation's episodes repeat, so the policy was judged on what it trained on. If the environment "
+    "replays recorded data, hold some out: name it in env.evaluation_kwargs, or use evaluate --scenarios."
+)
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,10 @@ class Episode:
     episode_length: int
     info: dict[str, float] = field(default_factory=dict)
     env_index: int = 0
+    cut: bool = False  # evaluation stopped it before its end
+    # In an evaluation: of its first observation, and of all its observations and rewards.
+    start_checksum: int | None = field(default=None, repr=False, compare=False)
+    checksum: int | None = field(default=None, repr=False, compare=False)
 
     @property
     def kpis(self) -> dict[str, float]:
@@ -50,7 +59,10 @@ class Episodes:
 
 @dataclass(frozen=True)
 class Difference:
-    """The mean over episodes of the policy's value less a baseline's. One episode gives no interval."""
+    """The mean over episodes of the policy's value less a baseline's.
+
+    One distinct episode gives no interval, and neither does a score that was cut.
+    """
 
     difference: float | None
     low: float | None = None
@@ -73,6 +85,8 @@ class BaselineResult:
     returns: list[float]
     paired: bool  # whether the environment gave it the policy's very episodes
     action: Any = None  # of `constant`
+    cut_episodes: int = 0
+    clipped_actions: int = 0  # of a rule
 
 
 @dataclass(frozen=True)
@@ -81,6 +95,7 @@ class ScenarioResult:
     episode_return: float
     episode_length: int
     kpis: dict[str, float]
+    cut: bool = False
 
 
 @dataclass(frozen=True)
@@ -99,9 +114,17 @@ class Evaluation:
     wins: int | None = None
     draws: int | None = None
     losses: int | None = None
+    cut_episodes: int = 0  # stopped before their end. With any, the score decides nothing
+    distinct_episodes: int | None = None  # None where that was not recorded
+    in_sample: bool = False  # the episodes repeat, and come from the environment that the policy trained in
+
+    @property
+    def score(self) -> float | None:
+        """The mean return, if every episode was played to its end."""
+        return None if self.cut_episodes else self.mean_return
 
     def reaches(self, score: float | None) -> bool:
-        return score is not None and self.mean_return is not None and self.mean_return >= score
+        return score is not None and self.score is not None and self.score >= score
 
     def __str__(self) -> str:
         if not self.episodes:
@@ -110,6 +133,10 @@ class Evaluation:
             f"mean return {self.mean_return:.2f} ± {self.std_return:.2f} over {self.episodes:,} "
             f"episode{'s' * (self.episodes != 1)}, mean length {self.mean_length:.1f}, at step {self.step:,}"
         )
+        if self.cut_episodes:
+            line += f"; {self.cut_episodes:,} of {self.episodes:,} cut off before the end"
+        if self.distinct_episodes == 1 < self.episodes:
+            line += "; one episode repeated"
         if self.opponent:
             line += f"; against {self.opponent}: won {self.wins:,}, drew {self.draws:,}, lost {self.losses:,}"
         if len(self.teams) > 1:
@@ -124,7 +151,7 @@ class Evaluation:
         for number, scenario in enumerate(self.scenarios):
             values = [scenario.episode_return, *map(scenario.kpis.get, self.kpis)]
             values += [each.returns[number] for each in self.baselines]
-            rows.append([scenario.name, *map(figure, values)])
+            rows.append([scenario.name + " (cut)" * scenario.cut, *map(figure, values)])
         return table(rows, text_columns=1)
 
     def _by_baseline(self) -> str:
@@ -144,8 +171,18 @@ class Evaluation:
                 rows.append([each.name, measure, figure(ours), figure(theirs), *difference.cells()])
             if each.action is not None:
                 notes.append(f"The best constant action found is {each.action}.")
+            if each.cut_episodes:
+                notes.append(f"{each.name} had {each.cut_episodes:,} of its episodes cut off before the end.")
+            if each.clipped_actions:
+                notes.append(f"{each.name} had {each.clipped_actions:,} of its actions clipped to bounds.")
+        if self.cut_episodes or any(each.cut_episodes for each in self.baselines):
+            notes.append("A score that was cut gives no interval.")
         if self.episodes == 1:
             notes.append("One episode gives no interval.")
+        elif self.distinct_episodes == 1:
+            notes.append("One episode repeated gives no interval.")
+        elif self.distinct_episodes and self.distinct_episodes < self.episodes:
+            notes.append(f"Only {self.distinct_episodes:,} of the {self.episodes:,} episodes differ.")
         if not all(each.paired for each in self.baselines):
             notes.append("The episodes are not paired, since the environment ignores its seed.")
         return "\n".join([table(rows, text_columns=2), "", *notes])

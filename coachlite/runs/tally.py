@@ -10,18 +10,24 @@ RETURNS_KEPT_FOREVER = 10_000
 
 
 class Tally:
-    """The mean and deviation of any number of episodes, in constant memory (Welford, 1962)."""
+    """The mean and deviation of any number of episodes, in bounded memory (Welford, 1962)."""
 
     def __init__(self, returns_kept: int, kpis: Mapping[str, str]) -> None:
         """`kpis` is `env.kpis`."""
         self._kpis, self._kpi_sums, self._kpi_counts = kpis, defaultdict[str, float](float), Counter[str]()
         self.returns: deque[float] = deque(maxlen=returns_kept)
         self.count, self.steps, self.mean, self.squares = 0, 0, 0.0, 0.0
+        self._cut = self._repeats = 0
+        self._checksums: set[int] = set()
 
     def add(self, episode: Episode) -> None:
         self.returns.append(episode.episode_return)
         self.count += 1
         self.steps += episode.episode_length
+        self._cut += episode.cut
+        self._repeats += episode.checksum in self._checksums
+        if episode.checksum is not None and len(self._checksums) < len(self.returns):
+            self._checksums.add(episode.checksum)
         surprise = episode.episode_return - self.mean
         self.mean += surprise / self.count
         self.squares += surprise * (episode.episode_return - self.mean)
@@ -43,5 +49,13 @@ class Tally:
         deviation = math.sqrt(self.squares / self.count)
         kpis = {name: self._mean_of(name) for name in self._kpis}
         return Evaluation(
-            self.count, mean, deviation, self.steps / self.count, list(self.returns), step, kpis
+            self.count,
+            mean,
+            deviation,
+            self.steps / self.count,
+            list(self.returns),
+            step,
+            kpis,
+            cut_episodes=self._cut,
+            distinct_episodes=self.count - self._repeats if self._checksums else None,
         )

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from coachlite.runs.results import Episode
+from coachlite.runs.results import CUT_PHASE, Episode, Evaluation
 from coachlite.system.seeds import derive_seed
 from coachlite.system.signals import StopRequest
 from coachlite.training.algorithm import Algorithm
@@ -75,6 +75,8 @@ class Evaluations:
         if self.schedule.evaluation_episodes and not is_done:
             if make_way:
                 make_way()
+            if self.summary.episodes:  # episodes can end, so this policy's may be long and yet whole
+                self.evaluator.cap = None
             if self.budget and not (last or self.agent.learns_offline):  # scores of one run must compare
                 self.evaluator.step_limit = self.budget.closing_step_limit()
             self.evaluate()
@@ -109,13 +111,22 @@ class Evaluations:
         self._remember_environments()
         if most_steps is not None:
             self.steps_played += sum(episode.episode_length for episode in episodes)
-        best = self.summary.best_evaluation
-        if best is None or best.opponent != evaluation.opponent or evaluation.reaches(best.mean_return):
+        if evaluation.cut_episodes:
+            episodes = [dataclasses.replace(episode, phase=CUT_PHASE) for episode in episodes]
+            signals = {name.replace("test/", f"{CUT_PHASE}/", 1): value for name, value in signals.items()}
+            signals[f"{CUT_PHASE}/cut_episodes"] = evaluation.cut_episodes
+        elif self._is_best(evaluation):
             self.reporter.save_best({"evaluation": dataclasses.asdict(evaluation)})
             self.summary.best_evaluation = evaluation
         if signals:
             self.reporter.recorder.signals(self.agent.step, signals)
         self.reporter.evaluation(evaluation, episodes)
+
+    def _is_best(self, evaluation: Evaluation) -> bool:
+        best = self.summary.best_evaluation
+        if best is None or best.score is None or best.opponent != evaluation.opponent:
+            return True
+        return evaluation.reaches(best.score)
 
     def _remember_environments(self) -> None:
         if self.evaluator.could_not_set_state:
@@ -141,7 +152,12 @@ class Evaluations:
         return last.signals["action_error"] <= best.signals["action_error"]
 
     def get_state(self) -> dict[str, Any]:
-        return {"evaluator": self.evaluator.carried, "evaluation_steps": self.steps_played}
+        return {
+            "evaluator": self.evaluator.carried,
+            "evaluation_steps": self.steps_played,
+            "evaluation_cap": self.evaluator.cap,
+        }
 
     def set_state(self, saved: dict[str, Any]) -> None:
         self.evaluator.carried, self.steps_played = saved["evaluator"], saved["evaluation_steps"]
+        self.evaluator.cap = saved.get("evaluation_cap")

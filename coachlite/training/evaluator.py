@@ -1,16 +1,19 @@
 """Playing whole episodes without learning."""
 
 import contextlib
+import dataclasses
 import logging
 import math
 import sys
+import time
+import zlib
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from coachlite.config.sections import TuningParameters
+from coachlite.config.sections import LONGEST_EPISODE, SHORT_CAP, TuningParameters
 from coachlite.environments.levels import is_bundled
 from coachlite.environments.rendering.camera import is_watched
 from coachlite.environments.rendering.window import WindowClosed
@@ -68,7 +71,10 @@ class Evaluator:
         self._cleanup = contextlib.ExitStack()
         self._has_warned = self._has_missed_kpis = False
         self.seed_check = SeedCheck()
-        self.step_limit: int | None = None  # in place of the schedule's
+        self.step_limit: int | None = None  # cuts every episode, even one that has a time limit
+        self.cap: int | None = None  # in place of the default `schedule.evaluation_step_limit`
+        self.deadline = math.inf  # by `time.monotonic()`. An evaluation then has fewer episodes, or cut ones
+        self._round_seconds = 0.0  # of the longest round in the evaluation under way
         self._steps = 0  # of the evaluation under way
         self.carried: dict[str, Any] | None = None  # what its environments kept from the last evaluation
         self.could_not_get_state = self.could_not_set_state = False
@@ -136,7 +142,7 @@ class Evaluator:
         before_episode: Callable[[], None] | None = None,
         before_step: Callable[[int], None] | None = None,
     ) -> Generator[Episode]:
-        player, self._steps = self.player, 0
+        player, self._steps, self._round_seconds = self.player, 0, 0.0
         exploration = exploration or Evaluating(
             player.spaces.actions,
             stream(seed, "actions"),
@@ -151,11 +157,15 @@ class Evaluator:
                 )
             with globals_seeded(seed):
                 for first in range(0, num_episodes, environments.num_envs):
+                    began = time.monotonic()
+                    if first and began + self._round_seconds > self.deadline:
+                        return
                     if before_episode:
                         before_episode()
                     numbers = range(first, min(first + environments.num_envs, num_episodes))
                     seeds = np.array([self._seed_of(number, seed) for number in numbers])
                     yield from self._round(environments, seeds, exploration, before_step)
+                    self._round_seconds = max(self._round_seconds, time.monotonic() - began)
         finally:
             player.phase = phase
 
@@ -179,24 +189,23 @@ class Evaluator:
     ) -> list[Episode]:
         """An episode for each seed. One that a restart cut short would misstate the score, and is redone."""
         episodes: dict[int, Episode] = {}
-        cuts: Counter[int] = Counter()
+        failures: Counter[int] = Counter()
         while numbers := [number for number in range(len(seeds)) if number not in episodes]:
             if isinstance(environments, BatchedEpisodes):  # its one seed gives these episodes only together
                 numbers = list(range(len(seeds)))
-            for row, episode, is_cut in self._side_by_side(
+            for row, episode, has_failed in self._side_by_side(
                 environments, seeds[numbers], exploration, before_step
             ):
                 number = numbers[row]
                 if not episode.episode_length:  # its seed may be the cause
                     seeds[number] = derive_seed(seeds[number], "again")
                     continue
-                cuts[number] += is_cut
-                if not is_cut or cuts[number] == _MOST_TRIES:
+                failures[number] += has_failed
+                if not has_failed:
                     episodes[number] = episode
-                if cuts[number] == _MOST_TRIES:
-                    log.warning(
-                        "An evaluation episode failed %d times, and counts as far as it came.", cuts[number]
-                    )
+                elif failures[number] >= _MOST_TRIES:
+                    episodes[number] = dataclasses.replace(episode, cut=True)
+                    log.warning("An evaluation episode failed %d times, and counts as cut off.", _MOST_TRIES)
         return [episodes[number] for number in range(len(seeds))]
 
     def _side_by_side(
@@ -209,16 +218,20 @@ class Evaluator:
         """Each copy with its episode, and whether it failed. When one does, the others' are given up."""
         player, schedule = self.player, self.parameters.schedule
         playing, returns, length = np.arange(len(seeds)), np.zeros(len(seeds)), 0
+        starts = checksums = [0] * len(seeds)
         exploration.recurrent_state = None
 
-        def episode_in(row: int, info: dict[str, float]) -> Episode:
-            return Episode(player.step, RunPhase.TEST.value, float(returns[row]), length, info)
+        def episode_in(row: int, info: dict[str, float], *, cut: bool = False) -> Episode:
+            totals = player.step, RunPhase.TEST.value, float(returns[row]), length, info
+            return Episode(*totals, cut=cut, start_checksum=starts[playing[row]], checksum=checksums[row])
 
         try:
             situation = self._reset(environments, seeds, with_globals=schedule.evaluation_seeds == "fixed")
             self.seed_check.note(seeds, self._kwargs(), situation.observation)
-            limit: float = self.step_limit or schedule.evaluation_step_limit
-            limit = math.inf if environments.has_time_limit else limit
+            starts = checksums = _with_rows(checksums, situation.observation)
+            cap = math.inf if environments.has_time_limit else self._current_cap()
+            # A round that was expected to fit may overrun a little, since cutting it would void the score.
+            limit, deadline = min(cap, self.step_limit or math.inf), self.deadline + self._round_seconds
             while len(playing):
                 if before_step:
                     before_step(self._steps)
@@ -226,16 +239,20 @@ class Evaluator:
                 situation, ended = step.situation(step.life_lost), step.ended
                 returns += step.reward
                 length, self._steps = length + 1, self._steps + len(playing)
-                if length >= limit and len(ended) < len(playing):
-                    self._warn_of_cut(length)
-                    for row in np.delete(np.arange(len(playing)), ended).tolist():
+                checksums = _with_rows(_with_rows(checksums, step.observation), step.reward[:, None])
+                cut = []
+                if (length >= limit or time.monotonic() >= deadline) and len(ended) < len(playing):
+                    if length >= cap:
+                        self._note_cap(length)
+                    for row in (cut := np.delete(np.arange(len(playing)), ended).tolist()):
                         step.info[row] = environments.kpis_so_far(playing[row])
                     ended = np.arange(len(playing))
                 if len(ended):
                     for row in ended.tolist():
-                        yield playing[row], episode_in(row, step.info.get(row, {})), False
+                        yield playing[row], episode_in(row, step.info.get(row, {}), cut=row in cut), False
                     rest = np.delete(np.arange(len(playing)), ended)
                     playing, returns, situation = playing[rest], returns[rest], situation.rows(rest)
+                    checksums = [checksums[row] for row in rest]
                     if exploration.recurrent_state is not None:
                         exploration.recurrent_state = exploration.recurrent_state[rest]
         except EpisodesCut as cut:
@@ -298,11 +315,28 @@ class Evaluator:
     def _kwargs(self) -> str:
         return repr(self.parameters.env.evaluation_kwargs)
 
-    def _warn_of_cut(self, length: int) -> None:
+    def _current_cap(self) -> int:
+        """For an episode with no time limit. In a bundled simulator, only a stuck policy plays for long."""
+        env = self.parameters.env
+        is_short = is_bundled(env) and not (env.kwargs or env.evaluation_kwargs)
+        default = SHORT_CAP if is_short else LONGEST_EPISODE
+        return self.parameters.schedule.evaluation_step_limit or self.cap or default
+
+    def _note_cap(self, length: int) -> None:
+        """The score is cut in any case now, so further episodes need not take as long."""
+        is_default = not (self.parameters.schedule.evaluation_step_limit or self.cap)
+        if is_default:
+            self.cap = SHORT_CAP
         if not self._has_warned:
             self._has_warned = True
             log.warning(
-                "An evaluation episode had not ended after %s steps, and was cut off there. "
-                "Set env.max_episode_steps, or raise schedule.evaluation_step_limit.",
+                "An evaluation episode had not ended after %s steps, and was cut off there%s. A score that "
+                "was cut decides nothing. Set env.max_episode_steps, or raise schedule.evaluation_step_limit.",
                 f"{length:,}",
+                f"; further ones are cut at {SHORT_CAP:,}" if is_default and length > SHORT_CAP else "",
             )
+
+
+def _with_rows(checksums: list[int], rows: np.ndarray) -> list[int]:
+    """Each copy's running checksum, updated with its row."""
+    return [zlib.crc32(rows[copy].tobytes(), checksum) for copy, checksum in enumerate(checksums)]

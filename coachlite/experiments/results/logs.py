@@ -10,12 +10,15 @@ import polars as pl
 
 from coachlite.errors import PresetError
 from coachlite.experiments.results.groups import Run, printable
+from coachlite.runs.results import CUT_PHASE
 from coachlite.runs.spreadsheet import Spreadsheet
 
 log = logging.getLogger(__name__)
 
 RETURN, TEST_RETURN = "episode_return", "test/episode_return"
-_PHASES = ["heatup", "train", "test"]
+CUT_RETURN = f"{CUT_PHASE}/{RETURN}"
+_PHASES_BY_PREFIX = {"": ["heatup", "train"], "test/": ["test"], f"{CUT_PHASE}/": [CUT_PHASE]}
+_PHASES = [phase for phases in _PHASES_BY_PREFIX.values() for phase in phases]
 _WHEN = {"step": pl.UInt64, "wall_time": pl.Float64}
 _METRICS = _WHEN | {"phase": pl.Enum(_PHASES), RETURN: pl.Float64, "episode_length": pl.Float64}
 _SIGNALS = _WHEN | {"name": pl.String, "value": pl.Float64}
@@ -46,12 +49,12 @@ def as_series(points: pl.DataFrame) -> Series:
 
 
 def episode_points(run: Run) -> dict[str, pl.DataFrame]:
-    rows, is_test = read_episode_rows(run), pl.col("phase") == "test"
+    rows = read_episode_rows(run)
     return {
         prefix + column: points
-        for prefix, part in (("", rows.filter(~is_test)), ("test/", rows.filter(is_test)))
+        for prefix, phases in _PHASES_BY_PREFIX.items()
         for column in (RETURN, "episode_length")
-        if len(points := _points(part, column))
+        if len(points := _points(rows.filter(pl.col("phase").is_in(phases)), column))
     }
 
 

@@ -2,20 +2,43 @@
 
 import math
 import statistics
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
 
-from coachlite.runs.results import CONFIDENCE, Difference
+from coachlite.runs.results import CONFIDENCE, Difference, Episode
+
+# Shorter episodes coincide by chance, as in a bandit, so each is a sample of its own.
+_SHORTEST_REPEAT = 10
 
 
-def paired_difference(ours: Iterable[float | None], theirs: Iterable[float | None]) -> Difference:
-    """With Student's t interval, over the episodes in which both have a value."""
-    pairs = zip(ours, theirs, strict=True)
-    differences = [first - second for first, second in pairs if first is not None and second is not None]
-    if len(differences) < 2:
-        return Difference(differences[0] if differences else None)
+def clusters_of(episodes: Sequence[Episode]) -> list[Hashable]:
+    """A label for each episode. Those with the same label repeat one another, and are one sample."""
+    is_one = len({episode.checksum for episode in episodes}) == 1
+    return [
+        episode.checksum if is_one or episode.episode_length >= _SHORTEST_REPEAT else f"episode {number}"
+        for number, episode in enumerate(episodes)
+    ]
+
+
+def paired_difference(
+    ours: Iterable[float | None], theirs: Iterable[float | None], clusters: Iterable[Hashable] | None = None
+) -> Difference:
+    """With Student's t interval, over the episodes in which both have a value.
+
+    The standard error is cluster-robust. By default each episode is a cluster; one cluster gives no interval.
+    """
+    pairs = list(zip(ours, theirs, strict=True))
+    by_cluster = defaultdict[Hashable, list[float]](list)
+    for (first, second), cluster in zip(pairs, clusters or range(len(pairs)), strict=True):
+        if first is not None and second is not None:
+            by_cluster[cluster].append(first - second)
+    differences = [difference for cluster in by_cluster.values() for difference in cluster]
+    if (count := len(by_cluster)) < 2:
+        return Difference(statistics.fmean(differences) if differences else None)
     from scipy.special import stdtrit  # slow to import
 
-    mean, count = statistics.fmean(differences), len(differences)
-    error = statistics.stdev(differences) / math.sqrt(count)
+    mean = statistics.fmean(differences)
+    squares = math.fsum(math.fsum(each - mean for each in cluster) ** 2 for cluster in by_cluster.values())
+    error = math.sqrt(squares * count / (count - 1)) / len(differences)
     margin = float(stdtrit(count - 1, (1 + CONFIDENCE) / 2)) * error
     return Difference(mean, mean - margin, mean + margin)
