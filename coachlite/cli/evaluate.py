@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import logging
 import signal
 import sys
 from pathlib import Path
@@ -20,8 +21,11 @@ from coachlite.cli.common import (
 )
 from coachlite.cli.play import play_preset
 from coachlite.config.limits import MAX_EPISODES
+from coachlite.runs.results import IN_SAMPLE, Evaluation
 from coachlite.system.signals import interrupt_once
 from coachlite.system.streams import has_lost_reader
+
+log = logging.getLogger(__name__)
 
 _OF_GAMES = "teams", "opponent", "wins", "draws", "losses"
 
@@ -168,8 +172,6 @@ def evaluate(
     except KeyboardInterrupt:
         if not forever:
             raise
-        from coachlite.runs.results import Evaluation
-
         evaluation = Evaluation(0, None, None, None, [], 0)
     if as_json:
         fields = dataclasses.asdict(evaluation)
@@ -177,3 +179,5 @@ def evaluate(
         print_json(out, {name: value for name, value in fields.items() if name not in left_out})
     else:
         print(evaluation, file=out)
+    if evaluation.in_sample:
+        log.warning(IN_SAMPLE)

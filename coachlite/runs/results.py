@@ -8,11 +8,13 @@ from typing import Any
 
 from coachlite.errors import PresetError
 from coachlite.runs.markdown import figure, table
+from coachlite.runs.verdict import Verdict
 
 KPI = "kpi/"  # before a KPI's name, in an episode's `info` and in the logs
 POLICY = "policy"  # what the judged policy is called beside its baselines
 CONFIDENCE = 0.95
 CUT_PHASE = "test_cut"  # in the logs, in place of `test`, for an evaluation in which an episode was cut
+SHORTEST_REPEAT = 10  # steps. Shorter episodes coincide by chance, as a bandit's do
 IN_SAMPLE = (
     "The evaluation's episodes repeat, so the policy was judged on what it trained on. If the environment "
     "replays recorded data, hold some out: name it in env.evaluation_kwargs, or use evaluate --scenarios."
@@ -137,6 +139,8 @@ class Evaluation:
             line += f"; {self.cut_episodes:,} of {self.episodes:,} cut off before the end"
         if self.distinct_episodes == 1 < self.episodes:
             line += "; one episode repeated"
+        if self.in_sample:
+            line += "; judged on what it trained on"
         if self.opponent:
             line += f"; against {self.opponent}: won {self.wins:,}, drew {self.draws:,}, lost {self.losses:,}"
         if len(self.teams) > 1:
@@ -222,6 +226,8 @@ class Summary:
     failed_at: int | None = None  # the step, which is before `steps` if the run had gone back
     restarts: int = 0
     device: str | None = None
+    verdict: Verdict | None = None
+    why_no_verdict: str | None = None
 
     def last_reaches(self, score: float | None) -> bool:
         return self.last_evaluation is not None and self.last_evaluation.reaches(score)
@@ -247,4 +253,5 @@ class Summary:
             values[name] = values.get(name) and Evaluation(**values[name])
         for name in ("last_held_out", "best_held_out"):
             values[name] = values.get(name) and HeldOut(**values[name])
+        values["verdict"] = values.get("verdict") and Verdict(**values["verdict"])
         return cls(run_dir, **values)

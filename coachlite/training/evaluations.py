@@ -16,6 +16,7 @@ from coachlite.training.budget import Budget
 from coachlite.training.cadence import Every
 from coachlite.training.games.evaluator import evaluator_for
 from coachlite.training.held_out import judge
+from coachlite.training.in_sample import with_in_sample
 from coachlite.training.reporter import Reporter
 
 log = logging.getLogger(__name__)
@@ -105,6 +106,7 @@ class Evaluations:
         evaluation = self.evaluator.play(
             self.schedule.evaluation_episodes, seed, before_step=before_step, on_episode=episodes.append
         )
+        evaluation = with_in_sample(evaluation, self.agent.tuning_parameters)
         signals = self.evaluator.signals(evaluation, seed, before_step)
         if self.budget:
             self.budget.note_evaluation(time.monotonic() - began, [each.episode_length for each in episodes])

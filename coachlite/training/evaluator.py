@@ -41,6 +41,7 @@ _BUNDLED_COPIES, _BATCHED_COPIES = 10, 100
 _MOST_TRIES = 3  # at an episode in which the simulator fails
 
 Environments = SingleEpisodes | BatchedEpisodes
+Act = Callable[[Situation, Exploration], np.ndarray]
 
 
 def warn_of_missing_kpis(means: Mapping[str, float | None]) -> bool:
@@ -70,6 +71,7 @@ class Evaluator:
         self._environments: Environments | None = None
         self._cleanup = contextlib.ExitStack()
         self._has_warned = self._has_missed_kpis = False
+        self._act: Act | None = None  # in the player's place
         self.seed_check = SeedCheck()
         self.step_limit: int | None = None  # cuts every episode, even one that has a time limit
         self.cap: int | None = None  # in place of the default `schedule.evaluation_step_limit`
@@ -89,6 +91,11 @@ class Evaluator:
     def __exit__(self, *exception: Any) -> None:
         self._cleanup.__exit__(*exception)
 
+    def close(self) -> None:
+        """The next evaluation makes new environments."""
+        self._environments = None
+        self._cleanup.close()
+
     def play(
         self,
         num_episodes: int,
@@ -99,8 +106,13 @@ class Evaluator:
         before_episode: Callable[[], None] | None = None,
         before_step: Callable[[int], None] | None = None,
         on_episode: Callable[[Episode], None] | None = None,
+        act: Act | None = None,
     ) -> Evaluation:
-        """`before_step` is given the steps played so far."""
+        """`before_step` is given the steps played so far.
+
+        `act` plays in the player's place. It draws no warnings, and leaves `cap` as it is.
+        """
+        self._act = act
         kept = RETURNS_KEPT_FOREVER if num_episodes == FOREVER else num_episodes
         tally = Tally(kept, self.parameters.env.kpis)
         episodes = self._episodes(
@@ -122,7 +134,8 @@ class Evaluator:
             if num_episodes != FOREVER and not isinstance(interrupt, WindowClosed):
                 raise
         evaluation = tally.result(self.player.step)
-        self._has_missed_kpis = self._has_missed_kpis or warn_of_missing_kpis(evaluation.kpis)
+        if not (act or self._has_missed_kpis):
+            self._has_missed_kpis = warn_of_missing_kpis(evaluation.kpis)
         return evaluation
 
     def signals(
@@ -178,6 +191,8 @@ class Evaluator:
     def _step(
         self, environments: Environments, playing: np.ndarray, situation: Situation, exploration: Exploration
     ) -> TimeStep:
+        if self._act:
+            return environments.step(playing, self._act(situation, exploration))
         return environments.step(playing, self.player.act(situation, exploration)[0])
 
     def _round(
@@ -242,7 +257,7 @@ class Evaluator:
                 checksums = _with_rows(_with_rows(checksums, step.observation), step.reward[:, None])
                 cut = []
                 if (length >= limit or time.monotonic() >= deadline) and len(ended) < len(playing):
-                    if length >= cap:
+                    if length >= cap and not self._act:
                         self._note_cap(length)
                     for row in (cut := np.delete(np.arange(len(playing)), ended).tolist()):
                         step.info[row] = environments.kpis_so_far(playing[row])
@@ -330,8 +345,9 @@ class Evaluator:
         if not self._has_warned:
             self._has_warned = True
             log.warning(
-                "An evaluation episode had not ended after %s steps, and was cut off there%s. A score that "
-                "was cut decides nothing. Set env.max_episode_steps, or raise schedule.evaluation_step_limit.",
+                "An evaluation episode had not ended after %s steps, and was cut off there%s. A score "
+                "that was cut decides nothing. Set env.max_episode_steps, or raise "
+                "schedule.evaluation_step_limit.",
                 f"{length:,}",
                 f"; further ones are cut at {SHORT_CAP:,}" if is_default and length > SHORT_CAP else "",
             )

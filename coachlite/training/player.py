@@ -21,6 +21,7 @@ from coachlite.system.seeds import derive_seed
 from coachlite.system.signals import StopRequest
 from coachlite.training.evaluator import EPISODES
 from coachlite.training.games.evaluator import evaluator_for
+from coachlite.training.in_sample import with_in_sample
 
 
 def team_policies(checkpoint: dict[str, Any], game: Game) -> dict[str, dict[str, Any]]:
@@ -86,11 +87,13 @@ class BasePlayer(ABC):
             EPISODES if num_episodes is None else num_episodes,
             {"opponent": opponent} if is_game else {},
         )
+        # An environment that the caller gave to a loaded agent may hold other data.
+        is_known = self._trains_here or self.env is None or self.env._is_as_preset
         with explaining_missing_files(self.tuning_parameters.run_dir), StopRequest().watching():
             if baselines and is_game:
                 from coachlite.training.games.judging import judge_game  # which imports SciPy
 
-                return judge_game(
+                evaluation = judge_game(
                     self,
                     count,
                     seed,
@@ -99,7 +102,7 @@ class BasePlayer(ABC):
                     on_episode=on_episode,
                     **against,
                 )
-            if baselines or is_scripted:
+            elif baselines or is_scripted:
                 from coachlite.training.judging.judge import Judge  # which imports Polars
 
                 judge = Judge(
@@ -110,15 +113,17 @@ class BasePlayer(ABC):
                     baselines=baselines,
                     scenarios=scenarios,
                 )
-                return judge.run(Path(trace) if trace else None, on_episode)
-            with evaluator_for(self, beside_training=False, **against) as evaluator:
-                return evaluator.play(
-                    count,
-                    seed,
-                    deterministic=deterministic,
-                    before_episode=self.load_checkpoint if follows else None,
-                    on_episode=on_episode,
-                )
+                evaluation = judge.run(Path(trace) if trace else None, on_episode)
+            else:
+                with evaluator_for(self, beside_training=False, **against) as evaluator:
+                    evaluation = evaluator.play(
+                        count,
+                        seed,
+                        deterministic=deterministic,
+                        before_episode=self.load_checkpoint if follows else None,
+                        on_episode=on_episode,
+                    )
+        return with_in_sample(evaluation, self.tuning_parameters) if is_known else evaluation
 
     def load_checkpoint(self) -> None:
         """Takes the policy from the run folder, unless it holds that very one already."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from coachlite.environments.spaces.actions import Decoded
 from coachlite.environments.spaces.description import Situation
 from coachlite.policy.exploration.outputs import (
     ActionLogits,
@@ -136,10 +137,17 @@ class Evaluating(Exploration, treats_rows_alike=True):
 
     def choose(self, output: Output, situation: Situation) -> np.ndarray:
         action = output.sample(self.rng) if self.stochastic else output.greedy()
+        return self.with_random_actions(action, situation)
+
+    def with_random_actions(self, action: np.ndarray, situation: Situation) -> np.ndarray:
+        """Replaces each row with chance `epsilon`. Baselines use it too, so that all play on equal terms."""
         if not self.epsilon:
             return action
         explores = self.rng.random(len(action)) < self.epsilon
         random = self.actions.random(self.rng, len(action), situation.action_mask)
+        if isinstance(action, Decoded):
+            action[explores] = self.actions.decode_batch(random)[explores]
+            return action
         return np.where(explores, random.T, action.T).T
 
 

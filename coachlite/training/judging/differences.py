@@ -3,21 +3,26 @@
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
-from coachlite.runs.results import CONFIDENCE, Difference, Episode
+from coachlite.runs.results import CONFIDENCE, SHORTEST_REPEAT, Difference, Episode
 
-# Shorter episodes coincide by chance, as in a bandit, so each is a sample of its own.
-_SHORTEST_REPEAT = 10
+Values = Callable[[Episode], float | None]  # an episode's return, or a KPI
 
 
 def clusters_of(episodes: Sequence[Episode]) -> list[Hashable]:
     """A label for each episode. Those with the same label repeat one another, and are one sample."""
     is_one = len({episode.checksum for episode in episodes}) == 1
     return [
-        episode.checksum if is_one or episode.episode_length >= _SHORTEST_REPEAT else f"episode {number}"
+        episode.checksum if is_one or episode.episode_length >= SHORTEST_REPEAT else f"episode {number}"
         for number, episode in enumerate(episodes)
     ]
+
+
+def episode_difference(ours: Sequence[Episode], theirs: Sequence[Episode], values: Values) -> Difference:
+    """Of the policy's episodes and a baseline's. A score that was cut gives no interval."""
+    result = paired_difference(map(values, ours), map(values, theirs), clusters_of(ours))
+    return Difference(result.difference) if any(each.cut for each in (*ours, *theirs)) else result
 
 
 def paired_difference(

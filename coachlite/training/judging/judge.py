@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from coachlite.config.limits import MAX_EPISODES
+from coachlite.config.sections import LONGEST_EPISODE, SHORT_CAP
 from coachlite.config.visualization import VisualizationSettings
 from coachlite.datasets.trace import Trace, writing_trace
 from coachlite.environments.given import given_instance
@@ -27,7 +28,7 @@ from coachlite.system.seeds import derive_seed
 from coachlite.training.algorithm import Player
 from coachlite.training.evaluator import EPISODES, warn_of_missing_kpis
 from coachlite.training.judging.baselines import Baseline, Constant, Judged, make_baselines
-from coachlite.training.judging.differences import paired_difference
+from coachlite.training.judging.differences import Values, episode_difference
 from coachlite.training.judging.paired import PairedEvaluator, Played, by_kwargs
 from coachlite.training.judging.scenarios import Scenario, read_scenarios
 
@@ -89,8 +90,15 @@ class Judge:
         ) as trace:
             ours = self._play(self._judged, trace, on_episode)
             self._scenarios = self._scenarios[: len(ours)]  # closing the window may have ended them
+            # A constant may never end an episode, and the search tries many.
+            cap = max(
+                [SHORT_CAP, *(min(2 * each.episode_length, LONGEST_EPISODE) for each in ours if not each.cut)]
+            )
+            for baseline in self._baselines:
+                if ours and isinstance(baseline, Constant):
+                    self._choose(baseline, cap)
             theirs = [self._play(baseline, trace) for baseline in self._baselines if ours]
-            repeats = not theirs or self._repeats(ours[0])
+            repeats = not theirs or ours[0].cut or self._repeats(ours[0])
         return self._evaluation(ours, theirs, repeats=repeats)
 
     @contextlib.contextmanager
@@ -125,8 +133,6 @@ class Judge:
     def _play(
         self, baseline: Baseline, trace: Trace | None, on_episode: Callable[[Episode], None] | None = None
     ) -> list[Played]:
-        if isinstance(baseline, Constant):
-            self._choose(baseline)
         seed = self._seed if baseline.is_the_policy else derive_seed(self._seed, "baseline", baseline.name)
         played: list[Played] = []
         with (
@@ -143,7 +149,7 @@ class Judge:
                     on_episode(episode)
         return played
 
-    def _choose(self, constant: Constant) -> None:
+    def _choose(self, constant: Constant, cap: int) -> None:
         """On other episodes, since the best of many on the same ones would be flattered."""
         count = len(self._scenarios)
         sample = (self._scenarios * math.ceil(_FEWEST_TRIED / count))[:: math.ceil(count / _MOST_TRIED)]
@@ -158,6 +164,7 @@ class Judge:
             return list(map(statistics.fmean, returns))
 
         with self._evaluator(constant) as evaluator:
+            evaluator.cap = cap
             constant.action = best_constant(constant.spaces.actions, scores)
 
     def _repeats(self, first: Played) -> bool:
@@ -166,7 +173,7 @@ class Judge:
             self._evaluator(self._judged) as evaluator,
             contextlib.closing(evaluator.episodes(self._judged, self._scenarios, self._seed)) as episodes,
         ):
-            return next(episodes).course == first.course
+            return next(episodes).round_checksum == first.round_checksum
 
     def _evaluation(self, ours: list[Played], theirs: list[list[Played]], *, repeats: bool) -> Evaluation:
         rules, everyones = self._parameters.env.kpis, [ours, *theirs]
@@ -182,8 +189,11 @@ class Judge:
             means = {kpi: zeros.get(kpi) if mean is None else mean for kpi, mean in result.kpis.items()}
             return dataclasses.replace(result, kpis=means)
 
-        def values(episodes: list[Played], kpi: str) -> list[float | None]:
-            return [episode.kpis.get(kpi, zeros.get(kpi)) for episode in episodes]
+        def kpi_of(kpi: str) -> Values:
+            return lambda episode: episode.kpis.get(kpi, zeros.get(kpi))
+
+        def starts(episodes: list[Played]) -> list[int | None]:
+            return [episode.start_checksum for episode in episodes]
 
         def against(baseline: Baseline, episodes: list[Played]) -> BaselineResult:
             own, actions = summed_up(episodes), baseline.spaces.actions
@@ -191,13 +201,12 @@ class Judge:
                 baseline.name,
                 own.mean_return,
                 own.kpis,
-                **vars(paired_difference(evaluation.returns, own.returns)),
-                kpi_differences={
-                    kpi: paired_difference(values(ours, kpi), values(episodes, kpi)) for kpi in rules
-                },
+                **vars(episode_difference(ours, episodes, lambda each: each.episode_return)),
+                kpi_differences={kpi: episode_difference(ours, episodes, kpi_of(kpi)) for kpi in rules},
                 returns=own.returns,
-                paired=repeats and [each.start for each in episodes] == [each.start for each in ours],
+                paired=repeats and starts(episodes) == starts(ours),
                 action=_plain(actions.decode(baseline.action)) if isinstance(baseline, Constant) else None,
+                cut_episodes=own.cut_episodes,
             )
 
         evaluation = summed_up(ours)
@@ -209,7 +218,9 @@ class Judge:
                 "the differences are not paired. Call super().reset(seed=seed), and draw from self.np_random."
             )
         scenarios = [
-            ScenarioResult(scenario.name, each.episode_return, each.episode_length, zeros | each.kpis)
+            ScenarioResult(
+                scenario.name, each.episode_return, each.episode_length, zeros | each.kpis, each.cut
+            )
             for scenario, each in zip(self._scenarios, ours, strict=True)
             if self._has_scenarios
         ]

@@ -26,8 +26,7 @@ from coachlite.training.judging.scenarios import Scenario
 
 @dataclass(frozen=True)
 class Played(Episode):
-    start: int = 0  # the checksum of its first observation
-    course: int = 0  # and that of all that the copies have answered since
+    round_checksum: int = 0  # of the observations and rewards of all copies, up to its end
     terminated: bool = False
     rows: list[str] = field(default_factory=list)  # for the trace
 
@@ -64,8 +63,7 @@ class PairedEvaluator(Evaluator):
         in_turn = self._in_turn or (baseline.plays_in_turn and not self._parameters.env.batched)
         for number, group in enumerate(by_kwargs(scenarios)):
             if not _are_equal(group[0].kwargs, self._group[0].kwargs):
-                self._cleanup.close()
-                self._environments = None
+                self.close()
             self._group, self.scenario = group, group[0]
             own_seed = derive_seed(seed, "group", number) if number else seed
             played: Any = self._episodes(
@@ -83,7 +81,7 @@ class PairedEvaluator(Evaluator):
         with_globals = with_globals or self._seeds_globals
         situation = environments.reset(seeds, with_globals=with_globals, options=self.scenario.options)
         self._baseline.begin(len(seeds))
-        self._starts, self._course = [zlib.crc32(row.tobytes()) for row in situation.observation], 0
+        self._round_checksum = 0
         self._terminated = np.zeros(len(seeds), bool)
         self._rows: list[list[str]] = [[] for _ in seeds]
         return situation
@@ -94,7 +92,8 @@ class PairedEvaluator(Evaluator):
         turn = Turn(playing, situation, partial(environments.raw_observations, playing), exploration)
         actions = self._baseline.act(turn)
         step = environments.step(playing, actions.copy())  # an environment may change them in place
-        self._course = zlib.crc32(step.observation.tobytes() + step.reward.tobytes(), self._course)
+        answers = step.observation.tobytes() + step.reward.tobytes()
+        self._round_checksum = zlib.crc32(answers, self._round_checksum)
         self._terminated[playing] = step.terminated
         if self._trace:
             rows = self._trace.rows(situation, actions, step.reward, environments.latest_kpis(playing))
@@ -103,16 +102,15 @@ class PairedEvaluator(Evaluator):
         return step
 
     def _side_by_side(self, *arguments: Any) -> Iterator[tuple[int, Episode, bool]]:
-        for copy, episode, is_cut in super()._side_by_side(*arguments):
+        for copy, episode, has_failed in super()._side_by_side(*arguments):
             if episode.episode_length:
                 episode = Played(
                     **vars(episode),
-                    start=self._starts[copy],
-                    course=self._course,
+                    round_checksum=self._round_checksum,
                     terminated=bool(self._terminated[copy]),
                     rows=self._rows[copy],
                 )
-            yield copy, episode, is_cut
+            yield copy, episode, has_failed
 
 
 def by_kwargs(scenarios: Sequence[Scenario]) -> list[Sequence[Scenario]]:

@@ -1,0 +1,46 @@
+"""Whether a policy was evaluated on the very episodes that it trained on."""
+
+import dataclasses
+
+from coachlite.config.sections import TuningParameters
+from coachlite.config.yaml_files import read_document, to_yaml
+from coachlite.environments.levels import is_bundled
+from coachlite.runs.folder import RunFolder
+from coachlite.runs.results import SHORTEST_REPEAT, Evaluation
+
+_KEYS_THAT_CHOOSE_DATA = ("level", "kwargs", "wrappers")
+
+
+def with_in_sample(evaluation: Evaluation, parameters: TuningParameters) -> Evaluation:
+    """The evaluation, with `in_sample` set. `parameters` are those that it was played with."""
+    in_sample = (
+        _repeats(evaluation)
+        and evaluation.step > 0
+        and not (evaluation.scenarios or evaluation.opponent or parameters.dataset)
+        and not is_bundled(parameters.env)  # a simulator that replays no data
+        and _is_training_environment(parameters)
+    )
+    return dataclasses.replace(evaluation, in_sample=in_sample)
+
+
+def _repeats(evaluation: Evaluation) -> bool:
+    """Whether the environment seems to have one episode, or only a few."""
+    distinct, length = evaluation.distinct_episodes, evaluation.mean_length or 0
+    if not distinct or evaluation.cut_episodes or 2 * distinct > evaluation.episodes:
+        return False
+    return length >= (2 if distinct == 1 else SHORTEST_REPEAT)
+
+
+def _is_training_environment(parameters: TuningParameters) -> bool:
+    env = parameters.env
+    own = {key: value for key, value in env.evaluation_kwargs.items() if key != "render_mode"}
+    if env.index_kwarg or any(repr(value) != repr(env.kwargs.get(key)) for key, value in own.items()):
+        return False
+    preset = RunFolder(parameters.run_dir).preset if parameters.run_dir else None
+    if not (parameters.evaluate and preset and preset.is_file()):
+        return True
+    # `evaluate --set env.kwargs...` may have named other data.
+    trained, played = read_document(preset).value("env") or {}, parameters.to_preset()["env"]
+    return all(
+        to_yaml({key: trained.get(key)}) == to_yaml({key: played.get(key)}) for key in _KEYS_THAT_CHOOSE_DATA
+    )
