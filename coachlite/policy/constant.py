@@ -2,15 +2,20 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from coachlite.environments.spaces.actions import Actions
+from coachlite.environments.spaces.actions import UNBOUNDED, Actions
 
-_POINTS, _REFINEMENTS = 9, 3  # of the grid over a continuous action
-_LARGEST_GRID = 100  # of which every point is tried
+_LARGEST_GRID, _GRID_POINTS = 100, 9  # points in all, and along a continuous dimension
+_FEW_CHOICES = 9  # so few may have no order, and each is tried
+# Shares of the way from zero to a bound, the most telling first. Bounds are often far too loose.
+_SHARES = 1 / 2, 1 / 32, 1 / 8, 1, 1 / 256, 1 / 4, 3 / 4
+_REFINEMENTS = 8
+_LINE_CANDIDATES = 25  # about what the search along one line takes
+_UNBOUNDED_REACH = 64.0
 
 # The mean return of each of these actions, which are written as agents write them.
 Scores = Callable[[list[np.ndarray]], Sequence[float]]
@@ -23,28 +28,125 @@ def repeated(actions: Any, action: np.ndarray, count: int, mask: np.ndarray | No
     return actions.nearest_allowed(action, mask)
 
 
-def best_constant(actions: Actions, scores: Scores) -> np.ndarray:
-    """Of the discrete actions, or of a grid that is refined around its best point."""
-    shape = () if actions.kind == "discrete" else (-1,)
+def plain_action(actions: Actions, action: np.ndarray) -> Any:
+    """In the environment's terms, as JSON can hold it."""
+    return _plain(actions.decode(action))
 
-    def best_of(axes: Sequence[Any]) -> np.ndarray:
-        candidates = [np.reshape(each, shape) for each in itertools.product(*axes)]
-        return candidates[np.argmax(scores(candidates))]
 
-    def best_on_grid(axes: Sequence[Any], best: np.ndarray) -> np.ndarray:
-        if math.prod(map(len, axes)) <= _LARGEST_GRID:
-            return best_of(axes)
-        for dimension, axis in enumerate(axes):  # one after another, with the others held
-            best = best_of([axis if other == dimension else [held] for other, held in enumerate(best)])
-        return best
+def _plain(action: Any) -> Any:
+    """By way of text, since the float32 nearest to 0.1 would print as 0.10000000149."""
+    if isinstance(action, dict):
+        return {key: _plain(part) for key, part in action.items()}
+    if isinstance(action, tuple):
+        return list(map(_plain, action))
+    values = np.asarray(action)
+    return (values.astype(str).astype(float) if values.dtype.kind == "f" else values).tolist()
 
+
+def candidates_needed(actions: Actions) -> int:
+    """About how many actions `best_constant` tries if it has no limit."""
     sizes = actions.discrete.sizes if actions.discrete else []
-    choices, best = [range(size) for size in sizes], np.array(sizes, int) // 2
-    if not actions.continuous:
-        return best_on_grid(choices, best)
-    best, reach = np.append(best, np.zeros(actions.continuous.size)), 1.0
-    for _ in range(_REFINEMENTS):
-        grid = [centre + np.linspace(-reach, reach, _POINTS) for centre in best[len(sizes) :]]
-        best = best_on_grid([*choices, *grid], best)
-        reach *= 2 / (_POINTS - 1)
-    return best
+    if not actions.continuous and math.prod(sizes) <= _LARGEST_GRID:
+        return math.prod(sizes)
+    dimensions = len(sizes) + (actions.continuous.size if actions.continuous else 0)
+    return _LINE_CANDIDATES * (dimensions + (dimensions > 1))
+
+
+def best_constant(actions: Actions, scores: Scores, most: float = math.inf) -> np.ndarray:
+    """Tries at most `most` actions. The first is zero, or the action nearest to it, which also wins ties.
+
+    A small grid is tried whole. Then all dimensions move away from zero together, and then each on its own.
+    """
+    search = _Search(actions, scores, most)
+    sizes, dimensions = search.sizes, range(len(search.zero))
+    search.score([search.zero])
+    axes: list[Any] = [range(size) for size in sizes]
+    axes += [np.linspace(-1, 1, _GRID_POINTS)] * (len(dimensions) - len(sizes))
+    if math.prod(map(len, axes)) <= min(_LARGEST_GRID, most / 3 if actions.continuous else most):
+        search.score(map(np.array, itertools.product(*axes)))
+        if not actions.continuous:
+            return search.as_action(search.best)
+
+    # A choice such as whether to order may matter only together with an amount, so each gets its own line.
+    few = [each for each, size in enumerate(sizes) if size <= _FEW_CHOICES]
+    held = few if len(few) < len(dimensions) and math.prod(sizes[each] for each in few) <= 4 else []
+    combinations = list(itertools.product(*(axes[each] for each in held)))
+    for combination in combinations:
+        start = search.zero.copy()
+        start[held] = combination
+        share = (0.6 if 1 < len(dimensions) <= most / 5 else 1) / len(combinations)
+        search.along([each for each in dimensions if each not in held], start, share * most)
+
+    for _ in range(2 if 1 < len(dimensions) <= 8 else 1):
+        for dimension in dimensions:
+            if dimension in few:
+                is_moved = np.array(dimensions) == dimension
+                search.score([np.where(is_moved, choice, search.best) for choice in axes[dimension]])
+            else:
+                search.along([dimension], search.best, max(search.left / (len(dimensions) - dimension), 2))
+    return search.as_action(search.best)
+
+
+class _Search:
+    """A point has an entry for each choice, and then one for each continuous dimension."""
+
+    def __init__(self, actions: Actions, scores: Scores, most: float) -> None:
+        self._actions, self._scores, self.left = actions, scores, most
+        self.sizes = actions.discrete.sizes if actions.discrete else []
+        starts = actions.discrete.starts if actions.discrete else []
+        zero, low, high = -np.array(starts, float), np.zeros(len(starts)), np.array(self.sizes, float) - 1
+        if box := actions.continuous:
+            ends = np.array([np.ravel(box.low), np.ravel(box.high)], float)
+            encoded = (ends - box.centre) / np.where(box.half_range, box.half_range, 1)
+            encoded = np.where(np.abs(ends) < UNBOUNDED, encoded, np.sign(ends) * _UNBOUNDED_REACH)
+            zero = np.append(zero, -box.centre / np.where(box.half_range, box.half_range, 1))
+            low, high = np.append(low, encoded[0]), np.append(high, encoded[1])
+        self.zero, self._low, self._high = zero.clip(low, high), low, high
+        self.best, self._best_score = self.zero, -math.inf
+        self._known: dict[bytes, float] = {}
+
+    def as_action(self, point: np.ndarray) -> np.ndarray:
+        if self._actions.continuous:
+            return point
+        return point.astype(np.int64).reshape(() if self._actions.kind == "discrete" else -1)
+
+    def score(self, points: Iterable[np.ndarray]) -> list[float]:
+        """No action is played twice. One that is past the limit scores minus infinity."""
+        points = list(points)
+        keys = [(self._actions.decode_batch(self.as_action(each)[None]) + 0).tobytes() for each in points]
+        new = {key: point for key, point in zip(keys, points, strict=True) if key not in self._known}
+        if tried := list(new)[: int(min(self.left, len(new)))]:
+            self.left -= len(tried)
+            scores = self._scores([self.as_action(new[key]) for key in tried])
+            for key, score in zip(tried, scores, strict=True):
+                self._known[key] = score
+                if score > self._best_score:
+                    self.best, self._best_score = new[key].astype(float), score
+        return [self._known.get(key, -math.inf) for key in keys]
+
+    def along(self, moved: list[int], start: np.ndarray, most: float) -> None:
+        """Moves these dimensions by one share of the way from zero to their upper (+) or lower (-) bounds."""
+        up, down = (self._high - self.zero)[moved], (self.zero - self._low)[moved]
+
+        def point_at(share: float) -> np.ndarray:
+            point = start.copy()
+            point[moved] = self.zero[moved] + share * (up if share > 0 else down)
+            point[: len(self.sizes)] = np.rint(point[: len(self.sizes)])
+            return point
+
+        signs = [sign for sign, room in ((1, up), (-1, down)) if room.any()]
+        coarse = [sign * share for share in _SHARES for sign in signs]
+        offset = (start - self.zero)[moved[0]]
+        if present := offset and offset / (up if offset > 0 else down)[0]:
+            coarse = [present / 2, float(np.clip(2 * present, -1, 1)), 0, *coarse]
+        shares = [present, *coarse[: math.ceil(min(0.6 * most, len(coarse)))]]
+        left_at_end, scores = self.left - most if most < math.inf else 0, dict[float, float]()
+        for _ in range(1 + _REFINEMENTS):
+            scores |= zip(shares, self.score(map(point_at, shares)), strict=True)
+            if self.left <= left_at_end:
+                return
+            best = max(scores, key=lambda share: (scores[share], -abs(share)))
+            below, above = [each for each in scores if each < best], [each for each in scores if each > best]
+            neighbours = sorted(below)[-1:] + sorted(above)[:1]
+            # Next to zero the scale is unknown, so the search closes in faster.
+            shares = [(best + other) / (2 if best else 8) for other in neighbours]

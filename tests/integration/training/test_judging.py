@@ -139,8 +139,10 @@ def test_a_constant_of_many_dimensions_is_sought_one_dimension_at_a_time():
         return best_constant(Actions.of(space), scores), len(tried)
 
     target = np.linspace(-1, 1, 17)
-    assert search(spaces.Box(-1, 1, (17,)), target) == (pytest.approx(target, abs=0.01), 17 * 27)
-    assert search(spaces.MultiDiscrete([9] * 9), np.arange(9)) == (pytest.approx(range(9)), 81)
+    best, tried = search(spaces.Box(-1, 1, (17,)), target)
+    assert best == pytest.approx(target, abs=0.01) and tried < 18 * 35
+    best, tried = search(spaces.MultiDiscrete([9] * 9), np.arange(9))
+    assert best.tolist() == list(range(9)) and tried < 10 * 9
     masks = np.array([[1, 0, 0, 1, 1], [0, 1, 1, 1, 0]], bool)
     actions = Actions.of(spaces.MultiDiscrete([3, 2]))
     assert repeated(actions, np.array([1, 1]), 2, masks).tolist() == [[0, 1], [1, 0]]
