@@ -72,6 +72,12 @@ class EndsUnannounced(Counting):
         observation, *_ = super().step(action)
         return observation, (self.steps == 3) - 1.0, self.steps == 3, False, {}
 
+    def get_state(self):
+        return self.episode, self.steps
+
+    def set_state(self, state):
+        self.episode, self.steps = state
+
 
 class StaysAtItsGoal(EndsUnannounced):
     """Reaches its goal at the third step and goes on. Its time limit is reported as a termination."""

@@ -41,7 +41,7 @@ def tiny(agent="DQN", level="CartPole-v1", **overrides):
     }
     preset = {
         "seed": 0,
-        "env": {"level": level},
+        "env": {"level": level, "shared_state": "none"},  # so that no trial steps the copies first
         "agent": {"type": agent, **{key: value for key, value in small.items() if key in fields}},
         "network": {"hidden": [16]},
         "schedule": {

@@ -16,6 +16,7 @@ from coachlite.training.fine_tuning import OfflinePolicy
 
 Sections = dict[str, dict[str, Any]]
 
+_EARLIER_STEP_LIMIT = 10_000  # a default that cut longer episodes short, so stored runs do not keep it
 _KEPT_UNLESS_GIVEN = (
     "schedule.total_steps",
     "schedule.budget_seconds",
@@ -67,6 +68,8 @@ def add_newer_keys(stored: Document) -> Document:
         schedule.setdefault("evaluation_envs", 1)
         schedule.setdefault("evaluation_share", None)
         schedule.setdefault("evaluation_seeds", "fresh")
+        if "verdict" not in schedule and schedule.get("evaluation_step_limit") == _EARLIER_STEP_LIMIT:
+            schedule["evaluation_step_limit"] = None
         schedule.setdefault("verdict", False)
     return stored
 
