@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+import math
 import operator
 import re
 import sys
@@ -14,9 +15,9 @@ from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_i
 
 from coachlite.config import imports
 from coachlite.config.objects import PythonObject
-from coachlite.config.sections import EnvSettings
+from coachlite.config.sections import LONGEST_EPISODE, EnvSettings
 from coachlite.environments.given import maker_of
-from coachlite.environments.pettingzoo_levels import find_game, is_registered, wrong_type
+from coachlite.environments.pettingzoo_levels import find_game, is_registered, not_registered, wrong_type
 from coachlite.errors import PresetError, suggest
 from coachlite.system.extras import import_extra
 from coachlite.system.state import StateSaver, register_saver
@@ -139,6 +140,17 @@ def is_bundled(settings: EnvSettings) -> bool:
     return _is_known(source.entry_point if isinstance(source, EnvSpec) else source)
 
 
+def declared_time_limit(settings: EnvSettings) -> int | None:
+    """In steps: the preset's, or the one that a Gymnasium id was registered with."""
+    name = settings.level.rpartition(":")[2] if type(settings.level) is str and settings.type == "Gym" else ""
+    frames = settings.kwargs.get("max_episode_steps") or getattr(
+        gymnasium.registry.get(name), "max_episode_steps", None
+    )
+    registered = math.ceil(frames / settings.frame_skip) if name in gymnasium.registry and frames else None
+    limit = settings.max_episode_steps or registered
+    return limit if limit and 0 < limit <= LONGEST_EPISODE else None
+
+
 def _is_known(source: Any) -> bool:
     module = source if type(source) is str else getattr(source, "__module__", None) or ""
     return module.startswith(_KNOWN_MODULES)
@@ -181,7 +193,7 @@ def find_level(level: str) -> Any:
     _refuse_short_name(level, ATARI, DOOM)
     if is_registered(name):
         raise wrong_type(level)
-    raise PresetError(f"Gymnasium knows no environment {name!r}{suggest(name, gymnasium.registry)}")
+    raise not_registered("Gymnasium", name, gymnasium.registry)
 
 
 def _refuse_short_name(level: str, *simulators: Simulator) -> None:

@@ -4,7 +4,9 @@ import contextlib
 import importlib
 import operator
 import re
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterable
+from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
@@ -15,6 +17,10 @@ from coachlite.errors import PresetError, suggest
 from coachlite.system.extras import import_extra
 
 EXTRA = "pettingzoo"
+IS_GAME = (
+    "is a PettingZoo environment, with several agents. Write `type: PettingZoo` in the preset's env, "
+    "or add --set env.type=PettingZoo."
+)
 
 
 def is_game(env: Any) -> bool:
@@ -25,10 +31,7 @@ def is_game(env: Any) -> bool:
 
 
 def wrong_type(level: object) -> PresetError:
-    return PresetError(
-        f"{level} is a PettingZoo environment, with several agents. Write `type: PettingZoo` in the "
-        "preset's env, or add --set env.type=PettingZoo."
-    )
+    return PresetError(f"{level} {IS_GAME}")
 
 
 def is_registered(level: str) -> bool:
@@ -39,9 +42,31 @@ def is_registered(level: str) -> bool:
 
 def names_game(level: str) -> bool:
     """As far as can be told without making it."""
-    with contextlib.suppress(PresetError):
-        return is_registered(level) or (":" in level and is_game(find_game(level)))
+    return is_registered(level) or is_game_class(level)
+
+
+def is_game_class(level: Any) -> bool:
+    """Or an instance. It imports nothing but the level's own module."""
+    if isinstance(level, PythonObject):
+        return is_game(level.value)
+    module_name, _, name = str(level).rpartition(":")
+    with contextlib.suppress(PresetError, AttributeError):
+        return bool(module_name) and is_game(operator.attrgetter(name)(_module(module_name)))
     return False
+
+
+def _module(name: str) -> ModuleType:
+    return sys.modules.get(name) or imports.import_entry(name)
+
+
+def not_registered(package: str, name: str, known: Iterable[str]) -> PresetError:
+    """An id exists only once the package that registers it is imported."""
+    namespace = name.rpartition("/")[0]
+    is_package = namespace.isidentifier() and namespace not in sys.modules and find_spec(namespace)
+    return PresetError(
+        f"{package} knows no environment {name!r}{suggest(name, known)} If a package registers this id when "
+        f"it is imported, name that too, as in {namespace if is_package else 'my_package'}:{name}"
+    )
 
 
 def find_game(level: str) -> Callable[..., Any]:
@@ -67,7 +92,7 @@ def find_game(level: str) -> Callable[..., Any]:
     ids = {spec.id for spec in specs.values()}
     if current := specs.get(_plain(name).rpartition("-v")[0]):
         raise PresetError(f"{name} is not available; the current version is {current.id}")
-    raise PresetError(f"PettingZoo knows no environment {name!r}{suggest(_plain(name), [*ids, *specs])}")
+    raise not_registered("PettingZoo", name, [*ids, *specs])
 
 
 def _registered() -> dict[str, Any]:

@@ -18,6 +18,7 @@ from coachlite.loading.load import Source, load_preset
 from coachlite.runs import progress
 from coachlite.runs.results import Evaluation, Summary
 from coachlite.system.context import get_context
+from coachlite.system.exiting import exiting_afterwards
 from coachlite.system.process import STARTED, prepare_for_libraries
 from coachlite.system.signals import STOP_SIGNALS, after_parent_dies, allow_ending_process, signals_held
 from coachlite.system.streams import outlast_readers
@@ -114,6 +115,7 @@ def _death(exit_code: int | None) -> Ended:
     return Ended("failed", f"its process died with exit code {exit_code}")
 
 
+@exiting_afterwards()
 def _serve(connection: Any, job: Job, bundle: tuple[Bundle, Path] | None) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # until training begins, there is nothing to save
     signal.pthread_sigmask(signal.SIG_SETMASK, ())

@@ -14,6 +14,7 @@ from coachlite.config.sections import TuningParameters
 from coachlite.environments.spaces.description import Situation
 from coachlite.environments.spaces.game import Game
 from coachlite.environments.types import create_environment
+from coachlite.environments.vector.copies import close_or_warn
 from coachlite.environments.wrapper import EnvironmentWrapper
 from coachlite.errors import PresetError, one_line
 from coachlite.loading.earlier_policies import with_description
@@ -22,6 +23,7 @@ from coachlite.loading.load import find_run
 from coachlite.policy.exploration.policies import Exploration
 from coachlite.policy.stored import StoredPolicy
 from coachlite.runs.folder import RunFolder
+from coachlite.system.watchdog import noticing_hangs, watched
 from coachlite.training.player import BasePlayer, team_policies
 
 log = logging.getLogger(__name__)
@@ -65,6 +67,7 @@ def run(tuning_parameters: TuningParameters, **evaluation: Any) -> Any:
         return agent.evaluate(**evaluation) if tuning_parameters.evaluate else agent.improve()
 
 
+@watched
 def open_environment(tuning_parameters: TuningParameters) -> EnvironmentWrapper:
     try:
         env = create_environment(tuning_parameters)
@@ -80,13 +83,14 @@ def open_environment(tuning_parameters: TuningParameters) -> EnvironmentWrapper:
 @contextlib.contextmanager
 def opened_agent(tuning_parameters: TuningParameters) -> Iterator[Any]:
     """The agent in its environment, which is closed afterwards. With no `agent`, the stored policy."""
-    env, agent = open_environment(tuning_parameters), None
-    try:
-        agent = (create_agent if tuning_parameters.agent else StoredPlayer)(env, tuning_parameters)
-        yield agent
-    finally:
-        if env is not None and (agent is None or agent.env is env):
-            env.close()
+    with noticing_hangs():
+        env, agent = open_environment(tuning_parameters), None
+        try:
+            agent = (create_agent if tuning_parameters.agent else StoredPlayer)(env, tuning_parameters)
+            yield agent
+        finally:
+            if env is not None and (agent is None or agent.env is env):
+                close_or_warn(env.close)
 
 
 def run_to_evaluate(source: str | None, checkpoint: str, *, wait: bool) -> Path:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 
 from coachlite.system.guardian import guarded
-from coachlite.system.watchdog import LOOK_SECONDS, Watchdog, name_in, watched_call
+from coachlite.system.watchdog import Watchdog, name_in, noticing_hangs, watched_call
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # Launchers often deliver one signal twice: to the process, and to its group.
@@ -82,20 +82,14 @@ class StopRequest:
         with contextlib.ExitStack() as undo:
             heartbeat = undo.enter_context(guarded()) if in_main_thread and _may_end_process else None
             undo.callback(self._spare_host)
-            is_over, watchdog = threading.Event(), Watchdog()
 
-            def watch() -> None:
-                while not is_over.wait(LOOK_SECONDS):
-                    watchdog.look()
-                    if heartbeat:
-                        heartbeat()
-                    if in_main_thread and not self._last_resort and self._is_overdue(watchdog):
-                        self._interrupt(watchdog)
+            def after_look(watchdog: Watchdog) -> None:
+                if heartbeat:
+                    heartbeat()
+                if in_main_thread and not self._last_resort and self._is_overdue(watchdog):
+                    self._interrupt(watchdog)
 
-            thread = threading.Thread(target=watch, daemon=True)
-            thread.start()
-            undo.callback(thread.join)
-            undo.callback(is_over.set)
+            undo.enter_context(noticing_hangs(after_look))
             yield
 
     def _is_overdue(self, watchdog: Watchdog) -> bool:

@@ -1,11 +1,12 @@
 """Noticing that a call into the user's code does not return, at no cost to the calls that do."""
 
+import contextlib
 import logging
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 from typing import Any, NamedTuple, TypeVar
 
@@ -17,6 +18,7 @@ _SHOWN_FRAMES = 4
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _watched: set[CodeType] = set()
+_watchdogs: dict[int, "Watchdog | None"] = {}  # by the thread that is watched
 
 
 def watched(function: Function) -> Function:
@@ -85,3 +87,27 @@ class Watchdog:
         if elsewhere := getattr(call.f_locals.get("self"), "whereabouts", None):
             return elsewhere()
         return whereabouts(self._thread)
+
+
+@contextlib.contextmanager
+def noticing_hangs(after_look: Callable[[Watchdog], None] | None = None) -> Iterator[None]:
+    """Inside, a call into the user's code that does not return draws a warning. It may be nested."""
+    outer = _watchdogs.get(thread := threading.get_ident())
+    is_over, watchdog = threading.Event(), Watchdog()
+
+    def watch() -> None:
+        while not is_over.wait(LOOK_SECONDS):
+            if _watchdogs[thread] is watchdog:  # only the innermost looks, so that a hang is told once
+                watchdog.look()
+            if after_look:
+                after_look(watchdog)
+
+    _watchdogs[thread] = watchdog
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        is_over.set()
+        watcher.join()
+        _watchdogs[thread] = outer

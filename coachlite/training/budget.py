@@ -6,15 +6,15 @@ import statistics
 import time
 from collections import deque
 
-from coachlite.config.sections import ScheduleSettings, TuningParameters
-from coachlite.runs.results import Episodes
+from coachlite.config.sections import LONGEST_EPISODE, SHORT_CAP, TuningParameters
+from coachlite.environments.levels import declared_time_limit
+from coachlite.runs.results import Episode, Episodes
 
 log = logging.getLogger(__name__)
 
 LEAVING_SECONDS = 1.3  # for the last save, for the diagnosis, and for the process to end
-LONGEST_EPISODE = 1_000_000  # steps
 _ENDLESS_SHARE = 0.05  # of the time, for an evaluation whose episodes may never end
-_LEAST_STEP_LIMIT = 10_000  # where episodes are known to end
+_MOST_EVALUATION_SHARE = 0.3  # of the time, for an evaluation of more than one episode
 _ACTING_SECONDS = 5e-5  # for a forward pass, which an evaluation does not share among copies
 _FEWEST_VERDICT_EPISODES = 24
 _SAVING_SHARE, _MOST_UNSAVED_SECONDS = 0.2, 600.0
@@ -56,11 +56,9 @@ class Budget:
         self.deadline = started_at + self._seconds
         env = parameters.env
         self._long_episode = (env and env.episode_steps) or 0
-        time_limit = (env and env.max_episode_steps) or 0
-        self._time_limit = time_limit if time_limit <= LONGEST_EPISODE else 0
+        self._time_limit = (env and declared_time_limit(env)) or 0
         self._lengths: deque[int] = deque(maxlen=20)  # of the latest episodes, in training or evaluation
         self._longest = 0  # of all episodes
-        self._limit = 0  # the steps at which the latest evaluation was to be cut
         self._step_times: deque[float] = deque(maxlen=50)  # of all copies together, where none was reset
         self._reset_times: deque[float] = deque(maxlen=5)  # for each copy that was reset, with the step
         self._resetting = env.num_envs if env else 0  # copies that the next step resets first
@@ -80,18 +78,19 @@ class Budget:
         self._steps_in_period += self.parameters.env.num_envs
         self._resetting = len(episodes) if episodes else 0
         if episodes:
-            self._lengths.extend(lengths := episodes.lengths.tolist())
-            self._longest = max(self._longest, *lengths)
+            self._note_lengths(episodes.lengths.tolist())
         if now >= self._next_forecast and len(self._step_times) > 2:  # the first steps may compile
             self._forecast()
 
-    def note_evaluation(self, seconds: float, lengths: list[int]) -> None:
-        self._evaluation_step_seconds = seconds / sum(lengths)
-        if not self._limit or max(lengths) < self._limit:  # those that were cut tell no length
-            self._lengths.extend(lengths)
-            self._longest = max(self._longest, *lengths)
+    def note_evaluation(self, seconds: float, episodes: list[Episode]) -> None:
+        self._evaluation_step_seconds = seconds / sum(episode.episode_length for episode in episodes)
+        self._note_lengths([episode.episode_length for episode in episodes if not episode.cut])
         self._period_began += seconds
         self._stepped_at = time.monotonic()
+
+    def _note_lengths(self, lengths: list[int]) -> None:
+        self._lengths.extend(lengths)
+        self._longest = max([self._longest, *lengths])
 
     def note_saved(self) -> None:
         self._saved_at = self._stepped_at = time.monotonic()
@@ -125,25 +124,32 @@ class Budget:
             return 0.0
         return seconds if self._seconds_for(_FEWEST_VERDICT_EPISODES) <= seconds else 0.0
 
-    def closing_step_limit(self) -> int | None:
-        return self.step_limit(self.seconds_left() - self.verdict_seconds)
+    def has_time_to_evaluate(self) -> bool:
+        """During training, and then once more at its end."""
+        return 2 * self._evaluation_seconds() + self.verdict_seconds < self.seconds_left()
 
-    def step_limit(self, spare_seconds: float = 0.0) -> int | None:
+    def evaluation_episodes(self) -> int:
+        """The schedule's, or fewer if they would take much of the time: whole ones beat cut ones."""
+        episodes = self.schedule.evaluation_episodes
+        if not self._step_seconds() or (self.parameters.env.batched and self._length()):
+            return episodes
+        if not (self._length() or self.schedule.evaluation_step_limit):
+            return min(episodes, 1)
+        fitting = _MOST_EVALUATION_SHARE * self._seconds / self._seconds_for(1)
+        return min(max(int(fitting), 1), episodes)
+
+    def step_limit(self, *, is_closing: bool) -> int | None:
         """Where to cut an evaluation's episodes, so that endless ones do not overrun the time.
 
         An episode of a length that is known is played to its end. None leaves it to the schedule.
         """
-        step_seconds = self._step_seconds()
-        if (
-            self.schedule.evaluation_step_limit != ScheduleSettings().evaluation_step_limit
-            or not step_seconds
-        ):
+        if self.schedule.evaluation_step_limit or not self._step_seconds():
             return None
-        seconds = max(spare_seconds, _ENDLESS_SHARE * self._seconds)
-        affordable = math.ceil(seconds / step_seconds / self.schedule.evaluation_episodes)
+        spare = self.seconds_left() - self.verdict_seconds if is_closing else 0
+        seconds = max(spare, _ENDLESS_SHARE * self._seconds)
+        affordable = math.ceil(seconds / self._step_seconds() / self.evaluation_episodes())
         longest = max(self._longest, self._long_episode, self._time_limit)
-        self._limit = max(affordable, 2 * longest, _LEAST_STEP_LIMIT) if longest else affordable
-        return self._limit
+        return max(affordable, 2 * longest, SHORT_CAP) if longest else affordable
 
     def _length(self) -> float:
         """The steps that an evaluation's episode is expected to take, or 0 if none is known to end."""
@@ -166,16 +172,16 @@ class Budget:
 
     def _seconds_for(self, episodes: int) -> float:
         resetting = self._reset_seconds() if self._evaluation_step_seconds is None else 0
-        length = min(self._length(), self.schedule.evaluation_step_limit or math.inf)
+        limit = self.schedule.evaluation_step_limit
+        length = min(self._length() or limit or 0, limit or math.inf)
         return episodes * (length * self._step_seconds() + resetting)
 
     def _evaluation_seconds(self) -> float:
-        episodes, limit = self.schedule.evaluation_episodes, self.schedule.evaluation_step_limit
-        if self._length():
-            return self._seconds_for(episodes)
-        endless = episodes * (limit or LONGEST_EPISODE) * self._step_seconds()
-        return self._seconds_for(episodes) + (
-            endless if limit else min(endless, _ENDLESS_SHARE * self._seconds)
+        seconds = self._seconds_for(episodes := self.evaluation_episodes())
+        if self._length() or self.schedule.evaluation_step_limit:
+            return seconds
+        return seconds + min(
+            episodes * LONGEST_EPISODE * self._step_seconds(), _ENDLESS_SHARE * self._seconds
         )
 
     def _forecast(self, *, is_closing: bool = False) -> None:
@@ -185,10 +191,12 @@ class Budget:
         rounds = 0.0
         if self._step_times and not is_closing:
             rounds = max(self.period - self._steps_in_period, 0) / self.parameters.env.num_envs
+        # Episodes may end long before their time limit.
+        is_sure = self._lengths or self._long_episode or is_closing
         costs = {
             "so far": self._seconds - self.seconds_left() - LEAVING_SECONDS,
             "for the steps up to the next update": rounds * statistics.median(self._step_times or [0]),
-            "for the closing evaluation": self._evaluation_seconds(),
+            "for the closing evaluation": self._evaluation_seconds() if is_sure else 0,
             "to save": LEAVING_SECONDS,
         }
         has_warned = warn_if_over_budget(self.parameters, self._seconds, costs)

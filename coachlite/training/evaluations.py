@@ -53,11 +53,11 @@ class Evaluations:
         )
 
     def if_affordable(self) -> None:
-        """The rule counts steps and not seconds, so that a run repeats."""
+        """The rule counts steps, so that a run repeats. Only a budget that is nearly spent overrules it."""
         # An offline run has no steps in the environment to take a share of.
         share = math.inf if self.agent.learns_offline else self.schedule.evaluation_share or math.inf
         step, left = self.agent.step, share * self.schedule.total_steps - self.steps_played
-        if self.steps_played < share * step:
+        if self.steps_played < share * step and (not self.budget or self.budget.has_time_to_evaluate()):
             try:
                 self.evaluate(most_steps=left)
             except _TooLong:
@@ -78,8 +78,6 @@ class Evaluations:
                 make_way()
             if self.summary.episodes:  # episodes can end, so this policy's may be long and yet whole
                 self.evaluator.cap = None
-            if self.budget and not (last or self.agent.learns_offline):  # scores of one run must compare
-                self.evaluator.step_limit = self.budget.closing_step_limit()
             self.evaluate()
 
     def evaluate(self, most_steps: float | None = None) -> None:
@@ -102,14 +100,15 @@ class Evaluations:
         episodes: list[Episode] = []  # recorded only once all are played, in case the evaluation is abandoned
         draw = (self.agent.step,) if self.schedule.evaluation_seeds == "fresh" else ()
         seed = derive_seed(self.agent.tuning_parameters.seed, "evaluation", *draw)
-        began = time.monotonic()
-        evaluation = self.evaluator.play(
-            self.schedule.evaluation_episodes, seed, before_step=before_step, on_episode=episodes.append
-        )
+        began, count = time.monotonic(), self.schedule.evaluation_episodes
+        if self.budget:
+            count = self.budget.evaluation_episodes()
+            self.evaluator.step_limit = self.budget.step_limit(is_closing=most_steps is None)
+        evaluation = self.evaluator.play(count, seed, before_step=before_step, on_episode=episodes.append)
         evaluation = with_in_sample(evaluation, self.agent.tuning_parameters)
         signals = self.evaluator.signals(evaluation, seed, before_step)
         if self.budget:
-            self.budget.note_evaluation(time.monotonic() - began, [each.episode_length for each in episodes])
+            self.budget.note_evaluation(time.monotonic() - began, episodes)
         self._remember_environments()
         if most_steps is not None:
             self.steps_played += sum(episode.episode_length for episode in episodes)

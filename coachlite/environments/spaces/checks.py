@@ -8,7 +8,13 @@ from gymnasium import spaces
 from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.spaces.masks import KEY
 from coachlite.environments.spaces.nesting import leaves
-from coachlite.environments.spaces.observations import Observations, part_name, part_of
+from coachlite.environments.spaces.observations import (
+    Observations,
+    part_name,
+    part_of,
+    require_numbers,
+    sequence_of,
+)
 from coachlite.errors import UserCodeError
 
 # An image that was divided by 255, or standardised, stays below this.
@@ -26,6 +32,13 @@ def require_observation(observation: Any) -> Any:
             "After a truncation too, the agent needs it to judge what would have followed."
         )
     return observation
+
+
+def require_no_dates(observations: Observations, observation: Any) -> None:
+    """NumPy casts its own dates to the time since 1970, in which float32 sees next to no change."""
+    for part in observations.ordinary:
+        if part_of(observation, part).dtype.kind in "MO":
+            require_numbers(part, sequence_of(observation, part))
 
 
 class ObservationCheck:

@@ -1,8 +1,9 @@
 """Any observation, as the one flat array that agents see."""
 
+import datetime
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -91,6 +92,17 @@ class Observations:
         """A view of the sets, as [..., slot, value]."""
         count = (encoded.shape[-1] - self.ordinary_size) // self.slot_size
         return encoded[..., self.ordinary_size :].reshape(*encoded.shape[:-1], count, self.slot_size)
+
+    def entry_name(self, position: int) -> str:
+        """Of a position in the flat array, such as `observation['price'][3]`."""
+        for part, span in self.spans:
+            if position < span.stop:
+                index = np.unravel_index(position - span.start, part["shape"]) if "sizes" not in part else ()
+                return part_name(part) + (str([*map(int, index)]) if index else "")
+        slot, place = divmod(position - self.ordinary_size, self.slot_size)
+        item_set = next(each for each in self.sets if place < each.values.stop)
+        within = item_set.items.entry_name(place - item_set.values.start).removeprefix("observation")
+        return f"{item_set.name}[{slot}]{within}"
 
     def set_at(self, path: list[Any]) -> ItemSet:
         return next(each for each in self.sets if each.part["path"] == path)
@@ -251,9 +263,45 @@ def part_of(observation: Any, part: dict[str, Any], dtype: Any = None, convert: 
     try:
         for key in part["path"]:
             observation = observation[key]
-        return convert(observation, dtype)
     except (KeyError, IndexError, TypeError, ValueError) as error:
-        raise UserCodeError(f"{part_name(part)} does not fit the observation space: {error!r}") from None
+        raise _not_fitting(part, error) from None
+    try:
+        return convert(observation, dtype)
+    except (TypeError, ValueError, OverflowError) as error:
+        require_numbers(part, observation)
+        raise _not_fitting(part, error) from None
+
+
+def _not_fitting(part: dict[str, Any], error: Exception) -> UserCodeError:
+    return UserCodeError(f"{part_name(part)} does not fit the observation space: {error!r}")
+
+
+def require_numbers(part: dict[str, Any], values: Any) -> None:
+    """Names the first entry that is no number, and its label if it is in a row of a pandas table."""
+    try:
+        is_dates = getattr(getattr(values, "dtype", None), "kind", None) == "M"
+        entries = np.asarray(values, None if is_dates else object)  # as objects, NumPy's dates become ints
+    except ValueError:  # they have no shape, which the caller reports
+        return
+    for index, entry in np.ndenumerate(entries):
+        if np.ndim(entry) or isinstance(entry, Mapping) or _is_number(entry):
+            continue
+        labels = getattr(values, "columns", getattr(values, "index", None))
+        label = f" ({labels[index[-1]]!r})" if index and hasattr(labels, "__getitem__") else ""
+        where = part_name(part) + (str(list(index)) if index else "") + label
+        if isinstance(entry, datetime.date | datetime.time | np.datetime64):
+            remedy = "Give a date or a time as numbers, such as the hour and the day of the year."
+        else:
+            remedy = "Give a number: fill in a missing value, and turn text into a Discrete."
+        raise UserCodeError(f"{where} is {entry!r:.60}, which is not a number. {remedy}")
+
+
+def _is_number(entry: Any) -> bool:
+    try:
+        float(entry)
+    except (TypeError, ValueError, OverflowError):
+        return False
+    return not isinstance(entry, np.datetime64)
 
 
 def sequence_of(observation: Any, part: dict[str, Any]) -> Any:

@@ -1,0 +1,139 @@
+"""Ending a process that coachlite owns, though the user's code has left threads or processes running.
+
+Python waits for such threads and for `multiprocessing`'s children. Other children keep the command's output
+open, so that its reader waits. A program that calls the Python API is never ended.
+"""
+
+import atexit
+import contextlib
+import os
+import sys
+import threading
+import time
+import traceback
+from collections import defaultdict
+from collections.abc import Iterator
+from types import FrameType
+
+import psutil
+
+GRACE_SECONDS = 5.0  # for threads and processes to end by themselves
+_EXIT_HANDLER_SECONDS = 30.0
+_TERMINATING_SECONDS = 1.0
+# These helpers of `multiprocessing` and joblib end by themselves, but only after their parent.
+_HELPERS = ("resource_tracker", "multiprocessing.forkserver")
+
+
+@contextlib.contextmanager
+def exiting_afterwards() -> Iterator[None]:
+    """Goes around all of a process's work. The interpreter must begin to shut down right after it."""
+    ending = _Exit()
+    atexit.register(ending.end_children)  # first, so that it runs after the exit handlers of the user's code
+    try:
+        yield
+    except SystemExit as request:
+        ending.status = request.code if isinstance(request.code, int) else int(request.code is not None)
+        raise
+    except BaseException:
+        ending.status = 1
+        raise
+    finally:
+        ending.begin()
+
+
+class _Exit:
+    def __init__(self) -> None:
+        self.status = 0
+        self._inherited = _children()  # such as `tee` in `coachlite ... > >(tee log)`
+        self._deadline = 0.0
+        self._ending_children = threading.Lock()
+
+    def begin(self) -> None:
+        """If the interpreter shuts down in time, these timers never fire."""
+        self._deadline = time.monotonic() + GRACE_SECONDS
+        self._stderr = os.dup(2)  # since an exit handler hides standard error
+        for seconds, action in ((0, self._end_leftovers), (_EXIT_HANDLER_SECONDS, self._give_up)):
+            timer = threading.Timer(GRACE_SECONDS + seconds, action)
+            timer.daemon = True
+            timer.start()
+
+    def end_children(self) -> None:
+        with self._ending_children:
+            children = _still_running(_children() - self._inherited, self._deadline - time.monotonic())
+            for child in children:
+                with contextlib.suppress(psutil.Error):
+                    self._warn(
+                        f"The process {child.pid} ({' '.join(child.cmdline()):.80}) was left running, and is "
+                        "ended now. End it in the environment's close(). To have it outlast the command, "
+                        "start it with start_new_session=True."
+                    )
+                    child.terminate()
+            for child in _still_running(children, _TERMINATING_SECONDS):
+                with contextlib.suppress(psutil.Error):
+                    child.kill()
+
+    def _end_leftovers(self) -> None:
+        main, frames = threading.main_thread(), sys._current_frames()
+        threads = [each for each in threading.enumerate() if not each.daemon and each is not main]
+        names_at = defaultdict(list)  # each copy of the environment may have left one
+        for thread in threads:
+            names_at[_stack(frames.get(thread.ident or 0))].append(thread.name)
+        for stack, (name, *others) in names_at.items():
+            more = f", like {len(others)} more at the same place" if others else ""
+            self._warn(
+                f"The thread {name!r} was left running{more}, and the command ends without it. Stop it in "
+                "the environment's close(), or start it with daemon=True."
+                + (stack and f" It is at:\n{stack}")
+            )
+        self.end_children()  # a thread, or `multiprocessing`'s exit handler, may be waiting for one
+        for thread in threads:
+            thread.join(_TERMINATING_SECONDS / len(threads))
+        if any(thread.is_alive() for thread in threads):
+            atexit._run_exitfuncs()  # which Python would run only once the threads have ended
+            self._exit()
+
+    def _give_up(self) -> None:
+        self._warn(f"An exit handler has not returned for {_EXIT_HANDLER_SECONDS:.0f} s, and is given up.")
+        self._exit()
+
+    def _exit(self) -> None:
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(OSError, ValueError):
+                stream.flush()
+        os._exit(self.status)
+
+    def _warn(self, message: str) -> None:
+        with contextlib.suppress(OSError):
+            os.write(self._stderr, f"Warning: {message}\n".encode(errors="replace"))
+
+
+def _children() -> set[psutil.Process]:
+    """With their descendants. One that has a process group of its own is meant to outlast its parent."""
+    children = set()
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error, OSError):
+            is_helper = any(helper in " ".join(child.cmdline()) for helper in _HELPERS)
+            if os.getpgid(child.pid) == os.getpgrp() and not is_helper:
+                children.add(child)
+    return children
+
+
+def _still_running(processes: set[psutil.Process], seconds: float) -> set[psutil.Process]:
+    """After at most so long. It collects no exit status, since other code may be waiting for that."""
+    deadline = time.monotonic() + seconds
+    while (processes := set(filter(_is_running, processes))) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return processes
+
+
+def _is_running(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def _stack(frame: FrameType | None) -> str:
+    """Its innermost calls outside the standard library's modules for waiting."""
+    calls = traceback.extract_stack(frame) if frame else []
+    own = [call for call in calls if not call.filename.endswith(("threading.py", "queue.py"))]
+    return "".join(traceback.format_list(own[-3:])).rstrip()
