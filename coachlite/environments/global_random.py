@@ -1,12 +1,18 @@
 """The state of `random` and `numpy.random`, from which many simulators and callbacks draw."""
 
+import contextlib
 import random
+import sys
+import sysconfig
+from collections.abc import Iterator
 from pickle import dumps
 from typing import Any
 
 import numpy as np
 
 from coachlite.system.seeds import globals_seeded
+
+_GENERATORS = np.random.Generator, np.random.RandomState, random.Random
 
 
 def get_global_random() -> dict[str, Any]:
@@ -40,3 +46,47 @@ def reseeded_streams(marked: dict[str, Any], now: dict[str, Any]) -> set[str]:
         return {"python": state["python"][1][:-1], "numpy": state["numpy"]["state"]["key"]}
 
     return {name for name, block in blocks(now).items() if not np.array_equal(block, blocks(marked)[name])}
+
+
+class ModuleGenerators:
+    """The random generators that the user's own modules and classes hold, which all their copies share."""
+
+    def __init__(self) -> None:
+        installed = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+        holders: list[Any] = []
+        for name, module in sys.modules.copy().items():
+            attributes = vars(module) if type(module) is type(sys) else {}  # a lazy module would load
+            if name == "__main__" or not (attributes.get("__file__") or installed[0]).startswith(installed):
+                holders += [module, *(each for each in attributes.values() if issubclass(type(each), type))]
+        self._places = [
+            (holder, name)
+            for holder in holders
+            for name, value in vars(holder).items()
+            if type(value) in _GENERATORS
+        ]
+
+    @contextlib.contextmanager
+    def kept(self) -> Iterator[None]:
+        """Afterwards each name holds the generator that it held, in the state that it had."""
+        held = [(holder, name, vars(holder).get(name)) for holder, name in self._places]
+        held = [place for place in held if type(place[2]) in _GENERATORS]  # `close` may have dropped one
+        states = [_state_of(generator) for _, _, generator in held]
+        try:
+            yield
+        finally:
+            for (holder, name, generator), state in zip(held, states, strict=True):
+                setattr(holder, name, generator)
+                _set_state(generator, state)
+
+
+def _state_of(generator: Any) -> Any:
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state
+    return generator.getstate() if isinstance(generator, random.Random) else generator.get_state(legacy=False)
+
+
+def _set_state(generator: Any, state: Any) -> None:
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = state
+    else:
+        (generator.setstate if isinstance(generator, random.Random) else generator.set_state)(state)

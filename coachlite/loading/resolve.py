@@ -32,6 +32,7 @@ from coachlite.environments.spaces.game import Game
 from coachlite.errors import PresetError
 from coachlite.loading.auto.planning import asks_for_auto, copies_for_workers, is_auto_name, planned
 from coachlite.loading.compute import with_compute_defaults
+from coachlite.loading.copy_limits import with_safe_copies
 from coachlite.loading.data import data_misfits, read_data, source_misfits
 from coachlite.loading.defaults import Defaults
 from coachlite.loading.environment import try_environment
@@ -153,6 +154,10 @@ class Resolver:
         if self.problems:
             raise self.document.error(self.problems)
         if is_to_train:
+            if parameters.env and not parameters.team and self.reads_data:
+                parameters = with_safe_copies(
+                    parameters, self.document, trains=not agent_class.learns_offline
+                )
             if self.notice:
                 log.info(self.notice)
             warn_if_nothing_explores(parameters)
@@ -176,7 +181,10 @@ class Resolver:
             seated = with_teams(draft, game, self.document)
             plan = planned(self.document, seated, seated.spaces, torso, self.start)
             return Resolver(plan, self.invocation).resolve(game, is_to_train=is_to_train)
-        return resolve_game(self.document, with_teams(draft, game, self.document), resolve_team, is_to_train)
+        seated = with_teams(draft, game, self.document)
+        parameters = resolve_game(self.document, seated, resolve_team, is_to_train)
+        is_tried = is_to_train and self.reads_data
+        return with_safe_copies(parameters, self.document, trains=True) if is_tried else parameters
 
     @contextlib.contextmanager
     def _blaming(self, *path: Any) -> Iterator[None]:
