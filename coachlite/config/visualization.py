@@ -1,5 +1,6 @@
 """The `visualization` section."""
 
+import re
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
@@ -51,6 +52,10 @@ def _switched(model: Any) -> BeforeValidator:
     return BeforeValidator(_on_or_off, json_schema_input_type=model | bool | None)
 
 
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
 class VisualizationSettings(Settings):
     """Watching a run. None of this changes what it learns."""
 
@@ -66,3 +71,14 @@ class VisualizationSettings(Settings):
     """`true`, or any of these keys, [tracks the run](results.md#other-trackers) in MLflow."""
     wandb: Annotated[WandbSettings | None, _switched(WandbSettings)] = None
     """Likewise for Weights & Biases. It takes its key from `wandb login` or `WANDB_API_KEY`."""
+    disclose: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
+    """Dotted keys, such as `env.kwargs.city`, whose text may go to trackers, exports and saved dashboards.
+    Otherwise text in any `kwargs`, addresses and absolute paths are [withheld](results.md#what-is-shared)."""
+
+    @field_validator("disclose")
+    @classmethod
+    def _are_dotted_keys(cls, keys: tuple[str, ...]) -> tuple[str, ...]:
+        for key in keys:
+            if not re.fullmatch(r"[^.*]+(\.[^.*]+)*", key):
+                raise ValueError(f"expected dotted keys, such as env.kwargs.city or env.kwargs, not {key!r}")
+        return keys

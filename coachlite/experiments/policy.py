@@ -21,24 +21,27 @@ log = logging.getLogger(__name__)
 def load_policy(run: str | Path, checkpoint: str | Path = "last", *, team: str | None = None) -> Policy:
     """The policy of a run folder, or of a preset's newest run. It makes no environment.
 
-    With several agents, `team` is the name of a team or of an agent.
+    With several agents, `team` is the name of a team or of an agent. A bundled agent's run loads without
+    running any code in its folder.
     """
-    run_dir, policy = open_policy(run, str(checkpoint), team)
+    run_dir, policy = open_policy(run, str(checkpoint), team, may_run_copies=True)
     # A program may count on this call to register the id that it goes on to make.
     if policy.settings.gymnasium_id and policy.settings.gymnasium_id not in gymnasium.registry:
-        from coachlite.loading.playing import try_imports
+        from coachlite.loading.acting import try_own_imports
 
-        try_imports(run_dir)
+        try_own_imports(run_dir)
     if policy.settings.wrappers:
         log.warning(wrapper_advice(policy.settings.wrappers))
     return policy
 
 
-def open_policy(run: str | Path, which: str, team: str | None = None) -> tuple[Path, Policy]:
-    """With its run's folder."""
+def open_policy(
+    run: str | Path, which: str, team: str | None = None, *, may_run_copies: bool = False
+) -> tuple[Path, Policy]:
+    """With its run's folder. With `may_run_copies`, an agent that is not bundled may come from `code/`."""
     run_dir = find_run_dir(run, which)
     state = Checkpoints(run_dir).load_policy(which)
-    return run_dir, _policies(run_dir, which, state, [team])[0]
+    return run_dir, _policies(run_dir, which, state, [team], may_run_copies=may_run_copies)[0]
 
 
 def find_run_dir(run: str | Path, which: str) -> Path:
@@ -59,7 +62,9 @@ def policies_for(run_dir: Path, which: str, agents: list[str]) -> list[Policy]:
     )
 
 
-def _policies(run_dir: Path, which: str, state: dict[str, Any], names: list[str | None]) -> list[Policy]:
+def _policies(
+    run_dir: Path, which: str, state: dict[str, Any], names: list[str | None], *, may_run_copies: bool = False
+) -> list[Policy]:
     if "description" not in state:
         from coachlite.loading.earlier_policies import with_description
 
@@ -68,9 +73,9 @@ def _policies(run_dir: Path, which: str, state: dict[str, Any], names: list[str 
     @functools.cache
     def agent() -> Any:
         from coachlite.agents.registry import create_agent
-        from coachlite.loading.playing import load_for_acting
+        from coachlite.loading.acting import load_for_acting
 
-        return create_agent(None, load_for_acting(run_dir, which))
+        return create_agent(None, load_for_acting(run_dir, which, may_run_copies=may_run_copies))
 
     def policy(name: str | None) -> Policy:
         team, seat = (

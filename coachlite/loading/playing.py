@@ -1,13 +1,10 @@
 """Presets that are only played, by a person or by a trained policy, and so need less than training does."""
 
 import copy
-import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from coachlite.agents.registry import AGENTS
-from coachlite.config import imports
 from coachlite.config.document import Document
 from coachlite.config.env import EnvSettings
 from coachlite.config.presets import layered, with_bases
@@ -16,7 +13,6 @@ from coachlite.config.settings import validate
 from coachlite.config.yaml_files import document_from
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.game import Game, stored_spaces
-from coachlite.environments.types import ENV_TYPES
 from coachlite.errors import PresetError
 from coachlite.loading.earlier_policies import with_description
 from coachlite.loading.environment import try_environment
@@ -26,8 +22,6 @@ from coachlite.loading.resolve import Resolver
 from coachlite.loading.teams import with_teams
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.working_dir import explaining_missing_files
-
-log = logging.getLogger(__name__)
 
 # An override of one of these may change how the policy acts, or be one that only the agent can refuse.
 _AGENTS_SECTIONS = ("agent", "network", "exploration", "memory", "dataset", "normalization", "search")
@@ -76,29 +70,6 @@ def _for_the_agent(document: Document) -> list[Any]:
         value("env", "normalize_observation"),
         str(value("compute", "device")).lower() == "gpu",
     ]
-
-
-def load_for_acting(run_dir: Path, checkpoint: str) -> TuningParameters:
-    """For `load_policy`, where it has to build the agent. The `imports` run only if that may need them."""
-    document = _stored(run_dir)
-    agent, env, network = (document.data.get(name) or {} for name in ("agent", "env", "network"))
-    is_bundled = agent.get("type") in AGENTS.built_in and env.get("type", "Gym") in ENV_TYPES.built_in
-    entries = tuple(document.data.get("imports") or ())
-    if is_bundled and ":" not in str(network.get("torso")):
-        document.data["imports"] = []
-    spaces = stored_spaces(RunFolder(run_dir).checkpoints.load_policy(checkpoint)["spaces"])
-    with explaining_missing_files(run_dir):
-        parameters = Resolver(document, _invocation(run_dir, checkpoint)).resolve(spaces)
-    return parameters.replace(imports=entries, configures_tensorflow=False)
-
-
-def try_imports(run_dir: Path) -> None:
-    """A policy acts without them, so a simulator that is absent is no error."""
-    try:
-        for entry in _read(run_dir).data.get("imports") or ():
-            imports.import_entry(entry)
-    except PresetError as error:
-        log.info("The policy does without the preset's imports: %s", error)
 
 
 def _stored(run_dir: Path) -> Document:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from coachlite.config.env import EnvSettings
 from coachlite.config.filters import CropSettings, FilterSettings
+from coachlite.config.withholding import shareable_wrappers
 from coachlite.environments.spaces.nesting import subscripts
 from coachlite.environments.wrappers.filters import steps_before_the_network
 from coachlite.policy.normalization import RunningMoments
@@ -41,7 +42,8 @@ class Interface:
         if spaces.unfiltered and not any(_enlarges(settings.filters, part) for part in spaces.unfiltered):
             self.filters, self.parts = settings.filters, spaces.unfiltered
         outside = settings.model_copy(update={"filters": FilterSettings()}) if self.filters else settings
-        self.applied_by_caller = steps_before_the_network(outside)
+        wrappers = shareable_wrappers(settings.wrappers, agent.tuning_parameters.visualization.disclose)
+        self.applied_by_caller = steps_before_the_network(outside.model_copy(update={"wrappers": wrappers}))
         self.notes = _notes(settings, self.applied_by_caller)
 
         self.parts, self._names = [part for part in self.parts if part["kind"] != "set"], set[str]()

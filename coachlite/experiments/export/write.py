@@ -10,7 +10,7 @@ from coachlite.agents.registry import create_agent
 from coachlite.errors import PresetError
 from coachlite.experiments.export.formats import FORMATS, Format
 from coachlite.experiments.run import run_to_evaluate
-from coachlite.loading.load import load_preset
+from coachlite.loading.acting import load_for_acting
 from coachlite.policy.teams import acting_for, chosen_team
 from coachlite.runs.checkpoints import Checkpoints
 from coachlite.runs.files import UNFINISHED, rename, writing_to
@@ -27,10 +27,9 @@ def export_run(
         _require_replaceable(path, file_format)
     state = Checkpoints(run_dir).load_policy(checkpoint)
     seat = chosen_team(state, team, "--team") if "teams" in state or team is not None else None
-    parameters = load_preset(
-        None, overrides={"compute.device": "cpu"}, run_dir=run_dir, evaluate=True, checkpoint=checkpoint
-    )
-    agent: Any = create_agent(None, parameters)
+    parameters = load_for_acting(run_dir, checkpoint, may_run_copies=True)
+    on_cpu = parameters.compute.model_copy(update={"device": "cpu"})
+    agent: Any = create_agent(None, parameters.replace(compute=on_cpu, configures_tensorflow=True))
     if seat:
         agent = acting_for(agent.members[seat[0]], seat[1])
     with writing_to(path):

@@ -7,6 +7,7 @@ import os
 import re
 import signal
 import sys
+import tempfile
 import threading
 import traceback
 from collections import deque
@@ -17,13 +18,12 @@ from typing import Any, TextIO
 
 from coachlite.system.process import reserve_stdout
 from coachlite.system.signals import STOP_SIGNALS
+from coachlite.training.tracking.uploads import write_uploads
 
 _PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 300.0  # between deliveries. It doubles while they fail
 _POINTS_AT_ONCE = 100
 # How long it may outlive a trainer that is killed during the run, or as it waits for the last uploads.
 _ORPHAN_SECONDS, _ENDING_SECONDS = 20, 300
-# As in the run folder, so that `load_policy` reads a download.
-_FILES = ("preset.yaml", "summary.json", "checkpoints/best/policy.npz")
 
 
 class Sender:
@@ -71,10 +71,12 @@ class Sender:
                 self._points.popleft()
 
     def _finish(self) -> None:
-        run_dir = Path(self._start["run_dir"])
-        self._run.finish(
-            self._summary, {name: run_dir / name for name in _FILES if (run_dir / name).exists()}
-        )
+        with tempfile.TemporaryDirectory() as folder:
+            files: dict[str, Path] = {}
+            try:
+                files = write_uploads(Path(self._start["run_dir"]), Path(folder), self._start["disclose"])
+            finally:  # the tracked run must end, even without its files
+                self._run.finish(self._summary, files)
 
     def _succeeds(self, action: Callable[[], None]) -> bool:
         try:

@@ -1,6 +1,8 @@
 """A run in Weights & Biases."""
 
+import contextlib
 import os
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,19 @@ import wandb
 _STEP = "global_step"
 _EXIT_CODES = {"finished": 0, "failed": 1, "interrupted": 255}  # the last is its own for Ctrl-C
 _LONGEST_NAME = 128
+# By default W&B uploads the host's name, the git remote, the command line, code, packages and the console.
+_GATHER_NOTHING: dict[str, Any] = {
+    "console": "off",
+    "host": "",
+    "program": "coachlite",
+    "save_code": False,
+    "disable_code": True,
+    "disable_git": True,
+    "x_disable_meta": True,
+    "x_disable_stats": True,
+    "x_disable_machine_info": True,
+    "x_save_requirements": False,
+}
 
 
 def accepted(name: str) -> str:
@@ -23,26 +38,10 @@ class TrackedRun:
         os.environ.pop("WANDB_SERVICE", None)  # a program that uses W&B itself keeps its service to itself
 
     def open(self) -> str:
-        start, chosen = self._start, self._start["settings"]
-        self._run = run = wandb.init(
-            id=start["id"],
-            resume="allow",
-            name=os.environ.get("WANDB_NAME") or start["name"][-_LONGEST_NAME:],
-            group=os.environ.get("WANDB_RUN_GROUP") or (start["group"] and start["group"][-_LONGEST_NAME:]),
-            project=chosen["project"] or os.environ.get("WANDB_PROJECT") or "coachlite",
-            entity=chosen["entity"],
-            mode=chosen["mode"],
-            config=start["preset"],
-            allow_val_change=True,
-            # All of these would describe this process, and not the trainer.
-            settings=wandb.Settings(
-                console="off",
-                save_code=False,
-                x_disable_meta=True,
-                x_disable_stats=True,
-                x_disable_machine_info=True,
-            ),
-        )
+        root = Path(wandb.setup(wandb.Settings(**_GATHER_NOTHING)).settings.root_dir).absolute()
+        # W&B uploads any config-defaults.yaml that it finds in the working directory.
+        with tempfile.TemporaryDirectory() as empty, contextlib.chdir(empty):
+            self._run = run = self._init(root)
         run.define_metric(_STEP)
         run.define_metric("*", step_metric=_STEP)
         if run.offline:
@@ -50,6 +49,22 @@ class TrackedRun:
                 f"Weights & Biases tracks this run offline. To upload it: wandb sync {run.settings.sync_dir}"
             )
         return f"Weights & Biases tracks this run at {run.url}"
+
+    def _init(self, root: Path) -> Any:
+        start, chosen = self._start, self._start["settings"]
+        return wandb.init(
+            id=start["id"],
+            resume="allow",
+            dir=root,
+            name=os.environ.get("WANDB_NAME") or start["name"][-_LONGEST_NAME:],
+            group=os.environ.get("WANDB_RUN_GROUP") or (start["group"] and start["group"][-_LONGEST_NAME:]),
+            project=chosen["project"] or os.environ.get("WANDB_PROJECT") or "coachlite",
+            entity=chosen["entity"],
+            mode=chosen["mode"],
+            config=start["preset"],
+            allow_val_change=True,
+            settings=wandb.Settings(**_GATHER_NOTHING),
+        )
 
     def log(self, points: list[dict[str, Any]]) -> None:
         for point in points:

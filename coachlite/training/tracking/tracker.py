@@ -17,18 +17,21 @@ import threading
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
+from coachlite.config.document import dotted
 from coachlite.config.sections import TuningParameters
+from coachlite.config.withholding import changes
 from coachlite.errors import PresetError
 from coachlite.runs.folder import EXPERIMENTS, TRACKING_FILE, RunFolder
 from coachlite.runs.records import read_record, write_record
-from coachlite.runs.results import KPI, Episode, Evaluation, Summary
+from coachlite.runs.results import CUT_PHASE, KPI, Episode, Evaluation, Summary
 from coachlite.system.extras import require_extra
 from coachlite.system.signals import StopRequest
 from coachlite.training.callbacks import Run
+from coachlite.training.shareable import shareable_preset, shareable_summary
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +41,8 @@ PATIENCE_SECONDS = 20.0  # for an answer from the server
 # The longest wait for the last uploads. After a signal, Slurm gives 30 s in all.
 ENDING_SECONDS, ENDING_SECONDS_AFTER_SIGNAL = 60.0, 20.0
 _NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true", "WANDB_ERROR_REPORTING": "false"}
-_OF_AN_EPISODE = ("info/", KPI, "test/info/", f"test/{KPI}")
+_WITHIN_A_GROUP = re.compile(r"(seed|trial)-[0-9]+|trials|confirmation")
+_OF_AN_EPISODE = tuple(phase + kind for phase in ("", "test/", f"{CUT_PHASE}/") for kind in ("info/", KPI))
 
 
 def _chosen(parameters: TuningParameters) -> dict[str, Any]:
@@ -51,14 +55,26 @@ def require_trackers(parameters: TuningParameters) -> None:
 
 
 def trackers_for(parameters: TuningParameters, request: StopRequest) -> list["Tracker"]:
-    return [Tracker(name, settings.model_dump(), request) for name, settings in _chosen(parameters).items()]
+    disclose, chosen = parameters.visualization.disclose, _chosen(parameters)
+    if chosen:
+        _tell_what_is_withheld(parameters.to_preset(), disclose)
+    return [Tracker(name, settings.model_dump(), request, disclose) for name, settings in chosen.items()]
+
+
+def _tell_what_is_withheld(preset: dict[str, Any], disclose: Sequence[str]) -> None:
+    paths = (path for path, _ in changes(preset, shareable_preset(preset, disclose)))
+    if keys := [dotted(path) for path in paths if path[0] not in ("imports", "visualization")]:
+        log.info("Withheld from the tracker, unless visualization.disclose names it: %s", ", ".join(keys))
 
 
 class Tracker:
     """A run may have millions of episodes, so their numbers go out as means, along with the losses."""
 
-    def __init__(self, library: str, settings: dict[str, Any], request: StopRequest) -> None:
+    def __init__(
+        self, library: str, settings: dict[str, Any], request: StopRequest, disclose: Sequence[str] = ()
+    ) -> None:
         self._library, self._settings, self._request = library, settings, request
+        self._disclose = disclose
         self._process: subprocess.Popen[bytes] | None = None
         self._lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._held: defaultdict[str, list[float]] = defaultdict(list)
@@ -70,7 +86,8 @@ class Tracker:
         try:
             start = _identity(folder) | {
                 "settings": self._settings,
-                "preset": run.preset,
+                "preset": shareable_preset(run.preset, self._disclose),
+                "disclose": self._disclose,
                 "start_step": run.start_step,
                 "run_dir": str(folder.path),
                 "working_dir": str(folder.read_working_dir() or ""),
@@ -107,12 +124,16 @@ class Tracker:
             self._send_point(step, self._take_means() | dict(signals))
 
     def on_evaluation(self, run: Run, evaluation: Evaluation) -> None:
-        means = {"test/episode_return": evaluation.mean_return, "test/episode_length": evaluation.mean_length}
+        phase = CUT_PHASE if evaluation.cut_episodes else "test"
+        means = {
+            f"{phase}/episode_return": evaluation.mean_return,
+            f"{phase}/episode_length": evaluation.mean_length,
+        }
         self._send_point(evaluation.step, self._take_means() | (means if evaluation.episodes else {}))
 
     def on_end(self, run: Run, summary: Summary) -> None:
         self._send_point(self._step, self._take_means())
-        self._send({"summary": summary.to_json()})
+        self._send({"summary": _with_cuts_marked(shareable_summary(summary.to_json(), self._disclose))})
         self._ended_at = time.monotonic()
 
     def close(self) -> None:
@@ -178,13 +199,29 @@ class Tracker:
             )
 
 
+def _with_cuts_marked(summary: dict[str, Any]) -> dict[str, Any]:
+    """A cut evaluation gets a name of its own, so that the tracker does not rank it among whole ones."""
+    return {
+        f"{name}_cut" if isinstance(value, dict) and value.get("cut_episodes") else name: value
+        for name, value in summary.items()
+    }
+
+
 def _identity(folder: RunFolder) -> dict[str, Any]:
     """The tracked run's id, name and group. They move with the folder, and are no part of its preset."""
     file = folder.path / TRACKING_FILE
     if not file.exists():
-        parts = [part for part in Path(os.path.relpath(folder.path)).parts if part != ".."]
-        name = "/".join(parts).removeprefix(f"{EXPERIMENTS}/") or folder.path.name
+        name = _name_of(folder.path)
         member = re.fullmatch(r"(.+)/(seed|trial)-[0-9]+", name)
         identity = {"id": uuid.uuid4().hex, "name": name, "group": member and member[1]}
         write_record(file, {"format": FORMAT, **identity})
     return read_record(file, FORMAT, "id", "name", "group")
+
+
+def _name_of(path: Path) -> str:
+    """Its path from the working directory. For a run elsewhere, only its own folder or its study's."""
+    path, here = Path(os.path.normpath(path)), Path.cwd()
+    if path.is_relative_to(here) and here != here.parent:
+        return "/".join(path.relative_to(here).parts).removeprefix(f"{EXPERIMENTS}/") or path.name
+    top = next(each for each in (path, *path.parents) if not _WITHIN_A_GROUP.fullmatch(each.name))
+    return path.relative_to(top.parent).as_posix()

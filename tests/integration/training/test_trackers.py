@@ -7,6 +7,7 @@ import shutil
 import signal
 import socket
 import struct
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -20,6 +21,7 @@ from stopping import assert_same_run, at_step, brief, resume, train_until
 from support import rows, train
 
 import coachlite
+from coachlite.runs.archive import read_archive
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.results import Episode, Summary
 from coachlite.system.signals import StopRequest
@@ -147,11 +149,12 @@ def test_mlflow_follows_a_run_through_a_move_and_a_resume(caplog):
     assert run.data.tags["summary/stop_reason"] == "total_steps"
 
     download = store().download_artifacts(run.info.run_id, "", tempfile.mkdtemp(dir="."))
-    policies = [coachlite.load_policy(each, checkpoint="best") for each in (download, "elsewhere/run")]
     observations = np.random.default_rng(0).normal(
         size=(20, *coachlite.load_preset(preset).spaces.observations.shape)
     )
-    assert np.array_equal(*(each.predict(observations, deterministic=True)[0] for each in policies))
+    for checkpoint in ("last", "best"):
+        policies = [coachlite.load_policy(each, checkpoint) for each in (download, "elsewhere/run")]
+        assert np.array_equal(*(each.predict(observations, deterministic=True)[0] for each in policies))
 
     # Steps that are taken again, as after a kill, add no point.
     for checkpoint in RunFolder(Path("elsewhere/run")).checkpoints.newest_first()[:-1]:
@@ -183,7 +186,51 @@ def test_wandb_follows_a_resumed_run_and_a_repeat_is_another(caplog):
     assert told["summary"] == summary.to_json()
     files = {each.path: each.local_path for each in second["artifact"][0].manifest.contents}
     best = "checkpoints/best/policy.npz"
-    assert Path(files[best]).read_bytes() == Path("run", best).read_bytes()
+    np.testing.assert_equal(read_archive(Path(files[best])), read_archive(Path("run", best)))
+
+
+PLANT = """
+import gymnasium
+
+def make(**settings):
+    return gymnasium.make("CartPole-v1")
+
+def wrap(env, **settings):
+    return env
+"""
+
+
+@pytest.mark.slow
+def test_no_secret_and_no_absolute_path_reaches_a_tracker(own_modules_are_forgotten, tmp_path, caplog):
+    Path("plant.py").write_text(PLANT)
+    Path("config-defaults.yaml").write_text("password: {value: hunter2}")
+    for command in ("init -q", "remote add origin https://example.org/hunter2.git"):
+        subprocess.run(["git", *command.split()], check=True)
+    preset = brief(
+        env={
+            "level": "plant:make",
+            "kwargs": {"api_key": "hunter2", "url": "https://me:hunter2@example.org", "city": "Oslo", "n": 3},
+            "wrappers": [{"type": "plant:wrap", "kwargs": {"login": "hunter2"}}],
+        },
+        visualization={"mlflow": True, "wandb": True, "disclose": ["env.kwargs.city"]},
+    )
+    train(preset, "start", overrides={"visualization.mlflow": False, "visualization.wandb": False})
+    train(preset, init_from="start")
+    assert not warnings(caplog) and "hunter2" in Path("run/preset.yaml").read_text()
+
+    (run,), (records,) = stored_runs(), offline_records()
+    assert (run.data.params["env.kwargs.city"], run.data.params["env.kwargs.n"]) == ("Oslo", "3")
+    download = Path(store().download_artifacts(run.info.run_id, "", tempfile.mkdtemp(dir=".")))
+    staged = records.pop("artifact")[0].manifest.contents
+    files = [*filter(Path.is_file, download.rglob("*")), *(Path(each.local_path) for each in staged)]
+    assert len(files) == 8
+    sent = b"".join(map(Path.read_bytes, files)) + f"{run.data}{run.info.user_id}{records}".encode()
+    assert b"hunter2" not in sent and os.fsencode(tmp_path) not in sent
+    assert not records["run"][0].host and "files" not in records
+
+    observations = np.random.default_rng(0).normal(size=(20, 4))
+    policies = map(coachlite.load_policy, (download, "run"))
+    assert np.array_equal(*(each.predict(observations, deterministic=True)[0] for each in policies))
 
 
 @pytest.mark.slow
@@ -249,6 +296,7 @@ def test_a_store_that_comes_back_gets_what_it_missed(monkeypatch, caplog):
     [
         ("experiments/walk/today", "walk/today", None),
         ("runs/ppo/seed-3", "runs/ppo/seed-3", "runs/ppo"),
+        ("../home/alice/runs/first", "first", None),
         ("../study/trials/trial-12", "study/trials/trial-12", "study/trials"),
         (
             "study/confirmation/trial-2/seed-1",

@@ -1,0 +1,119 @@
+"""What is left out of anything that is made to be shared: text that may be a secret, and absolute paths."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import PurePath
+from typing import Any
+
+from coachlite.config.document import KeyPath
+from coachlite.config.filters import WrapperSettings
+from coachlite.config.objects import is_missing, recorded
+
+# It reads as a missing object, so that a preset asks for the value instead of passing this text on.
+WITHHELD = "<missing: withheld>"
+
+_ABSOLUTE_PATH = re.compile(r"""(?<![^\s'"(\[=,])/[^\s'",;)\]]+""")
+_ADDRESS_OR_LOGIN = re.compile(r"://|:\S*@|@[\w-]+\.\w|\w=")
+_SECRET_NAME = re.compile(
+    r"pass(word|wd|phrase|code)|secret|credential|api_?key|(^|[^a-z])(pass|pwd|pin|token|otp)$", re.IGNORECASE
+)
+_SECRET_TEXT_NAME = re.compile(r"(^|_)(key|auth\w*|login|user(name)?|host|licen[cs]e|dsn)$", re.IGNORECASE)
+# Their keys are the user's own names, and their values only coachlite's words or agents.
+_NAMED_BY_THE_USER = ("kpis", "teams")
+
+
+def shareable(data: Any, disclose: Sequence[str] = (), private: Iterable[str] = (), at: str = "") -> Any:
+    """A copy of plain data, such as a preset or a summary, in which `WITHHELD` replaces what may be secret.
+
+    `disclose` and `private` are dotted keys. Below those of `private`, as in any `kwargs`, no text is kept.
+    `at` is the dotted key of `data` itself.
+    """
+    shown, hidden = [_path_of(key) for key in disclose], [_path_of(key) for key in private]
+
+    def copy(value: Any, path: KeyPath) -> Any:
+        names = _names_in(path)
+        if value is None or isinstance(value, bool) or is_missing(value):
+            return value
+        if any(_is_disclosed(names, key) for key in shown):
+            return value
+        in_kwargs = any(name.endswith("kwargs") for name in names)
+        is_private = in_kwargs or any(_holds(names, key) for key in hidden)
+        if isinstance(value, dict):
+            if is_private and any(re.search("[/@:=]", str(key)) for key in value):
+                return {WITHHELD: WITHHELD}
+            return {key: copy(item, (*path, key)) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            items = [copy(item, (*path, index)) for index, item in enumerate(value)]
+            return items if isinstance(value, list) else tuple(items)
+        if not isinstance(value, str):  # YAML reads a password of digits as a number
+            return WITHHELD if is_private and any(map(_SECRET_NAME.search, names)) else value
+        return WITHHELD if is_private or _names_a_secret(names) else shareable_text(value)
+
+    return copy(data, _path_of(at) if at else ())
+
+
+def shareable_text(text: Any) -> Any:
+    """Of a path it keeps the last name. Text with an address or a login in it is withheld whole."""
+    if not isinstance(text, str):
+        return text
+    if _ADDRESS_OR_LOGIN.search(text):
+        return WITHHELD
+    if text.startswith("/"):
+        return f"<missing: path to {PurePath(text).name}>"
+    return without_folders(text)
+
+
+def without_folders(text: str) -> str:
+    """A sentence whose absolute paths are cut to their last names."""
+    return _ABSOLUTE_PATH.sub(lambda path: f".../{PurePath(path[0]).name}", text)
+
+
+def shareable_wrappers(wrappers: Sequence[WrapperSettings], disclose: Sequence[str]) -> list[WrapperSettings]:
+    return [
+        wrapper.model_copy(
+            update={
+                "kwargs": shareable(recorded(wrapper.kwargs), disclose, at=f"env.wrappers.{index}.kwargs")
+            }
+        )
+        for index, wrapper in enumerate(wrappers)
+    ]
+
+
+def changes(data: Any, shared: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
+    """The keys and the original values of what `shareable` has withheld."""
+    if isinstance(data, dict) and isinstance(shared, dict) and data.keys() == shared.keys():
+        for key, item in data.items():
+            yield from changes(item, shared[key], (*path, key))
+    elif isinstance(data, list | tuple):
+        for index, pair in enumerate(zip(data, shared, strict=True)):
+            yield from changes(*pair, (*path, index))
+    elif data is not shared and data != shared:
+        yield path, data
+
+
+def _path_of(key: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"[^.\[\]]+", key))
+
+
+def _names_in(path: KeyPath) -> tuple[str, ...]:
+    """A key of `search` counts as the key that it searches."""
+    names = tuple(name for key in path for name in _path_of(str(key)))
+    return names[1:] if names[:1] == ("search",) else names
+
+
+def _is_disclosed(names: tuple[str, ...], key: tuple[str, ...]) -> bool:
+    """A key that leaves out the position in a list stands for every item."""
+    without_positions = tuple(name for name in names if not name.isdigit())
+    return bool(key) and key in (names[: len(key)], without_positions[: len(key)])
+
+
+def _holds(names: tuple[str, ...], key: tuple[str, ...]) -> bool:
+    return any(names[start : start + len(key)] == key for start in range(len(names)))
+
+
+def _names_a_secret(names: tuple[str, ...]) -> bool:
+    """For the settings of the user's own agent, whose other text its policy may need."""
+    own = [
+        name for parent, name in zip(("", *names), names, strict=False) if parent not in _NAMED_BY_THE_USER
+    ]
+    return any(_SECRET_NAME.search(name) or _SECRET_TEXT_NAME.search(name) for name in own)

@@ -1,0 +1,143 @@
+"""A stored run's preset, for building its agent where no environment is made.
+
+The run may be a stranger's, so this imports only what the networks need. A bundled agent needs nothing.
+"""
+
+import importlib.util
+import logging
+import sys
+from pathlib import Path
+from typing import Any
+
+from coachlite.config.document import Document
+from coachlite.config.env import EnvSettings
+from coachlite.config.imports import import_entry, is_path, located, module_name
+from coachlite.config.presets import read_preset
+from coachlite.config.references import anchor_imports
+from coachlite.config.sections import TuningParameters
+from coachlite.environments.spaces.game import stored_spaces
+from coachlite.errors import PresetError
+from coachlite.loading.registries import REGISTRIES, same_type
+from coachlite.loading.resolve import Resolver
+from coachlite.loading.stored import read_with_newer_keys
+from coachlite.runs.folder import RunFolder
+from coachlite.runs.working_dir import explaining_missing_files
+
+log = logging.getLogger(__name__)
+
+
+def load_for_acting(run_dir: Path, checkpoint: str, *, may_run_copies: bool) -> TuningParameters:
+    """With `may_run_copies`, an agent that is not bundled may come from the run's `code/`."""
+    run = RunFolder(run_dir)
+    document, entries = _read_without_imports(run)
+    holders = [document.data, *filter(None, (document.data.get("teams") or {}).values())]
+    has_own_agent = any(_has_own_type(holder, "agent") for holder in holders)
+    if has_own_agent:
+        needed = entries
+    else:
+        torsos = [str((holder.get("network") or {}).get("torso")) for holder in holders]
+        packages = {_package(torso.partition(":")[0]) for torso in torsos if ":" in torso}
+        needed = [entry for entry in entries if _package(module_name(entry)) in packages]
+        _drop_own_types(document, holders)
+    document.data["imports"], absent = _located(needed, document, run, has_own_agent and may_run_copies)
+
+    spaces = stored_spaces(run.checkpoints.load_policy(checkpoint)["spaces"])
+    invocation = {"name": run_dir.resolve().name, "run_dir": run_dir, "evaluate": True}
+    try:
+        with explaining_missing_files(run_dir):
+            parameters = Resolver(document, invocation | {"checkpoint": checkpoint}).resolve(spaces)
+    except PresetError as error:
+        if not absent:
+            raise
+        raise PresetError(f"{_code_advice(run, absent)}\n{error}") from None
+    return parameters.replace(imports=tuple(entries), configures_tensorflow=False)
+
+
+def try_own_imports(run_dir: Path) -> None:
+    """Imports what this machine has of the preset's `imports`, and none of the run's copies.
+
+    A policy acts without them, so a simulator that is absent is no error.
+    """
+    run = RunFolder(run_dir)
+    try:
+        document, entries = _read_without_imports(run)
+        present, absent = _located(entries, document, run, may_run_copies=False)
+        for entry in present:
+            import_entry(entry)
+        if absent:
+            log.info("The policy does without the preset's imports that are not here: %s", ", ".join(absent))
+    except PresetError as error:
+        log.info("The policy does without the preset's imports: %s", error)
+
+
+def _read_without_imports(run: RunFolder) -> tuple[Document, list[str]]:
+    """The preset, and its `imports` as they are written."""
+    if not run.preset.is_file():
+        raise PresetError(f"{run.path} has no preset.yaml.")
+    entries: list[str] = []
+
+    def read(path: Path) -> Document:
+        document = read_with_newer_keys(path)
+        written = document.data.pop("imports", None) or []
+        entries.extend(map(str, written if isinstance(written, list) else [written]))
+        return document
+
+    document = read_preset(run.preset, same_type, read)
+    if isinstance(compute := document.data.get("compute"), dict):
+        compute.pop("device", None)  # a policy that was trained on a GPU plays anywhere
+    return document, entries
+
+
+def _has_own_type(holder: dict[str, Any], section: str) -> bool:
+    """`holder` is the preset or one of its teams."""
+    name, registry = (holder.get(section) or {}).get("type"), REGISTRIES[section]
+    return name is not None and registry.canonical(name) not in registry.built_in
+
+
+def _drop_own_types(document: Document, holders: list[dict[str, Any]]) -> None:
+    """A bundled agent acts the same without the user's environment type, exploration and memory."""
+    if _has_own_type(document.data, "env"):
+        env = {key: value for key, value in document.data["env"].items() if key in EnvSettings.model_fields}
+        document.data["env"] = env | {"type": "Gym", "level": f"{env['type']}:{env.get('level')}"}
+    for section in ("exploration", "memory"):
+        if any(_has_own_type(holder, section) for holder in holders):
+            for holder in holders:
+                holder.pop(section, None)
+
+
+def _located(
+    entries: list[str], document: Document, run: RunFolder, may_run_copies: bool
+) -> tuple[list[str], list[str]]:
+    """The entries to import, and the modules that this program cannot have."""
+    paths = [entry for entry in entries if is_path(entry) and (may_run_copies or _is_original(entry, run))]
+    anchored = Document({"imports": paths}, dict(document.origins))
+    anchor_imports(anchored)
+    from_paths = set(map(module_name, paths))
+    names = [module_name(entry) for entry in entries if entry not in paths]
+    absent = [name for name in names if _package(name) not in from_paths and not _is_installed(name)]
+    return [*anchored.data["imports"], *(name for name in names if name not in absent)], absent
+
+
+def _is_original(entry: str, run: RunFolder) -> bool:
+    """Whether the file or package that the run trained with is still in its place on this machine."""
+    path = located(Path(entry))
+    is_copy = path.resolve().is_relative_to(run.path.resolve() / "code")
+    return path.is_absolute() and not is_copy and (path.is_file() or any(path.rglob("*.py")))
+
+
+def _is_installed(module: str) -> bool:
+    return _package(module) in sys.modules or importlib.util.find_spec(_package(module)) is not None
+
+
+def _package(module: str) -> str:
+    return module.partition(".")[0] or module
+
+
+def _code_advice(run: RunFolder, modules: list[str]) -> str:
+    copies = run.path / "code"
+    remedy = (
+        f"The copy in {copies} is not run unasked. If you trust it, add that folder to PYTHONPATH."
+        if copies.is_dir()
+        else "Install it, or add its folder to PYTHONPATH."
+    )
+    return f"This policy needs code that is not installed: {', '.join(modules)}. {remedy}"
