@@ -45,7 +45,7 @@ def benchmark(
 ) -> int:
     """Hold presets against their `expect`, or score an agent on the task suite.
 
-    Exits 1 if the median of a preset's final evaluations falls short, or if a seed fails.
+    Exits 1 if the median of a preset's final evaluations falls short, or if a seed fails or is cut.
     """
     if not (presets or agent):
         raise click.UsageError("Missing argument 'PRESET...', or --suite AGENT.")
@@ -103,7 +103,10 @@ def _row(result: Any) -> str:
     cells = [
         _MARKUP.sub(r"\\\g<0>", result.preset),
         number(result.median_return, "none"),
-        ", ".join(number(score, "failed") for score in result.returns),
+        ", ".join(
+            number(score, "cut" if seed in result.cut_seeds else "failed")
+            for seed, score in zip(result.seeds, result.returns, strict=True)
+        ),
         number(result.min_return, "none"),
         f"{result.steps:,}",
         f"{result.seconds:.0f}",

@@ -129,7 +129,7 @@ def evaluate(
     def show(episode: Any) -> None:
         line = (
             f"episode {next(numbers)}: return {episode.episode_return:.2f}, "
-            f"length {episode.episode_length}, step {episode.step}"
+            f"length {episode.episode_length}, step {episode.step}{', cut off' * episode.cut}"
         )
         print(line, file=(stream := sys.stderr if as_json else out))
         if has_lost_reader(stream):

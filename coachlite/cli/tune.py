@@ -91,7 +91,7 @@ def _report(result: Any) -> list[str]:
 
     counts = Counter(trial.status for trial in result.trials)
     each_seed = ", ".join(
-        f"seed {seed}: {shown(score, 'failed')}"
+        f"seed {seed}: {shown(score, 'cut' if seed in result.cut_seeds else 'failed')}"
         for seed, score in zip(result.confirmation_seeds, result.confirmation_scores, strict=True)
     )
     beside = [f"Confirmed return: {number(result.confirmed_return, 'none')}"] if is_kpi else []

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import inspect
 import logging
+import reprlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from coachlite.environments.methods import accepts
 from coachlite.environments.runner import failure
+from coachlite.environments.spaces import nesting
 from coachlite.environments.spaces.description import Spaces
 from coachlite.errors import PresetError, UserCodeError
 
@@ -23,6 +25,7 @@ class Rule:
     def __init__(self, title: str, source: Any, spaces: Spaces) -> None:
         self.title, self._source, self._spaces = title, source, spaces
         self._has_warned = False
+        self.clipped_actions = 0
         if isinstance(source, type) and not accepts(source):
             raise PresetError(f"{title} is a class, so it must need no arguments to be made.")
         with self._blamed():
@@ -63,7 +66,7 @@ class Rule:
         mask: np.ndarray | None,
         rng: np.random.Generator,
     ) -> Any:
-        """The action in the environment's terms, conformed to its space."""
+        """The action in the environment's terms, conformed to its space and clipped as a policy's is."""
         actions, arguments = self._spaces.actions, dict[str, Any]()
         if "rng" in self._wanted:
             arguments["rng"] = rng
@@ -72,9 +75,7 @@ class Rule:
         with self._blamed():
             given = _act_of(self._actors[episode])(copy.deepcopy(observation), **arguments)
         if (action := actions.conformed(given)) is None:
-            raise UserCodeError(
-                f"{self.title} gave {given!r:.80}, which is outside the action space: {actions}."
-            )
+            action = self._clipped(given)
         if mask is not None and not self._has_warned and not actions.allows(action, mask):
             self._has_warned = True
             log.warning(
@@ -85,6 +86,22 @@ class Rule:
             )
         return action
 
+    def _clipped(self, given: Any) -> np.ndarray:
+        """An action that is not in the space, with its Box parts clipped. Any other fault is an error."""
+        actions = self._spaces.actions
+        structure, parts = actions.description.get("structure"), []
+        try:
+            for (path, leaf), part in zip(actions.leaves, nesting.taken_apart(structure, given), strict=True):
+                parts.append(_within_bounds(leaf, part, f"action{nesting.subscripts(path)}"))
+        except ValueError as error:
+            raise UserCodeError(
+                f"{self.title} gave an action that is outside the action space: {error}."
+            ) from None
+        if not self.clipped_actions:
+            log.warning("%s gave an action that is out of bounds. Such actions are clipped.", self.title)
+        self.clipped_actions += 1
+        return actions.conformed(nesting.assembled(structure, iter(parts)))
+
     def _shown(self, encoded: np.ndarray, mask: np.ndarray | None) -> Any:
         """The mask in the environment's terms."""
         if not (actions := self._spaces.actions).discrete:
@@ -92,6 +109,30 @@ class Rule:
         if mask is not None and actions.selects is not None:  # a flag for each item
             mask = mask[: self._spaces.observations.present(encoded, actions.selects).sum()]
         return actions.decode_mask(np.ones(actions.size, bool) if mask is None else mask)
+
+
+def _within_bounds(leaf: Any, given: Any, name: str) -> Any:
+    """One part of an action. The `ValueError` names the entry at fault, since the array may be long."""
+    try:
+        values = np.asarray(given, float)
+    except (TypeError, ValueError):
+        values = None
+    if values is None or given is None:
+        raise ValueError(f"{name} is {reprlib.repr(given)}, where the space is {leaf}")
+    shape = tuple(leaf.description["shape"])
+    if values.squeeze().shape != tuple(length for length in shape if length != 1):
+        raise ValueError(f"{name} has shape {values.shape}, where the space has {shape}")
+    values = values.reshape(shape)
+    clipped = np.where(np.isfinite(values), np.clip(values, leaf.low, leaf.high), values)
+    values = clipped if leaf.continuous else values
+    if leaf.conformed(values) is not None:
+        return values
+    is_wrong = ~(np.abs(values) < 3e38) | (values != clipped)
+    if np.dtype(leaf.description["dtype"]).kind != "f":
+        is_wrong |= values != np.rint(values)
+    index = np.unravel_index(np.argmax(is_wrong), shape)
+    entry = name + nesting.subscripts([int(each) for each in index])
+    raise ValueError(f"{entry} is {values[index]:g}, where the space is {leaf}")
 
 
 def _act_of(actor: Any) -> Any:

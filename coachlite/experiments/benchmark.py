@@ -17,13 +17,14 @@ from coachlite.runs.folder import RunFolder
 class Result:
     preset: str
     seeds: list[int]
-    returns: list[float | None]  # each seed's final evaluation, or None if it failed
+    returns: list[float | None]  # each seed's final evaluation, or None if it failed or was cut
     median_return: float | None
     min_return: float | None
     passed: bool
     steps: int  # this and the time are medians over the seeds
     seconds: float
     run_dir: str
+    cut_seeds: list[int]
 
 
 def benchmark(
@@ -37,9 +38,12 @@ def benchmark(
         require_return(preset, parameters)
     for _, parameters in checked:
         folder, returns, steps, seconds = RunFolder.new(parameters.name).path, dict.fromkeys(seeds), [], []
+        cut_seeds = []
         for outcome in list(train_seeds(parameters.to_preset(), {}, seeds, folder, slots)):
             if evaluation := outcome.summary and final_evaluation(outcome.summary):
-                returns[outcome.seed] = evaluation.mean_return
+                returns[outcome.seed] = evaluation.score
+                if evaluation.cut_episodes:
+                    cut_seeds.append(outcome.seed)
                 steps.append(evaluation.step)
                 seconds.append(outcome.seconds)
         scores = [score for score in returns.values() if score is not None]
@@ -56,4 +60,5 @@ def benchmark(
             int(typical_steps),
             round(typical_seconds, 1),
             str(folder),
+            sorted(cut_seeds),
         )

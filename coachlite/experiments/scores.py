@@ -9,6 +9,11 @@ from coachlite.loading.load import load_preset
 from coachlite.runs.markdown import figure
 from coachlite.runs.results import Evaluation, Summary
 
+CUT = (
+    "its evaluation was cut off before the episodes' end, so it has no score. Set env.max_episode_steps, "
+    "or allow more steps or time"
+)
+
 
 class Objective(NamedTuple):
     """What a study ranks its trials by: the mean of a KPI or, with none, the mean return."""

@@ -108,7 +108,7 @@ class Study:
             self.objective.of(evaluation),
             self.parameters.env.kpis.get(self.objective.kpi) == "sum",
         )
-        return 0.0 if evaluation and score is None and is_sum else score
+        return 0.0 if evaluation and not evaluation.cut_episodes and score is None and is_sum else score
 
     def trial_folder(self, number: int) -> RunFolder:
         return RunFolder(self.folder.path / "trials" / f"trial-{number}")

@@ -10,6 +10,7 @@ from coachlite.config.sections import ScheduleSettings
 from coachlite.errors import PresetError
 from coachlite.experiments.jobs import Checked, Ended, Job
 from coachlite.experiments.pool import Pool, Slots
+from coachlite.experiments.scores import CUT
 from coachlite.experiments.search_space import as_stored, draw
 from coachlite.experiments.study import Study, import_optuna
 from coachlite.runs.folder import RunFolder
@@ -58,13 +59,15 @@ class Trials:
                         pool.running[job].stop()
 
     def _jobs(self, unfinished: list[Any], new: int) -> Iterator[Job]:
+        # Only the confirming seeds need a verdict.
+        preset = self.study.base | {"schedule": self.study.base["schedule"] | {"verdict": False}}
         for earlier in [*unfinished, *[None] * new]:
             trial = self.optuna.Trial(self.record, earlier._trial_id) if earlier else self.record.ask()
             # Seeded by the trial, so that a resumed study neither repeats nor changes its draws.
             seed = derive_seed(self.study.parameters.seed, "trial", trial.number)
             self.record.sampler = self.optuna.samplers.TPESampler(seed=seed)
             values = draw(trial, self.study.space)
-            job = Job(self.study.trial_folder(trial.number).path, self.study.base, values)
+            job = Job(self.study.trial_folder(trial.number).path, preset, values)
             self.open[job] = trial
             log.info("%s: %s", job.name, describe(values))
             yield job
@@ -92,6 +95,7 @@ class Trials:
         else:
             # The user wrote no --set, and a failed trial is never resumed.
             reason = ended.reason.replace("--set: ", "").partition("\nThe run is saved")[0]
+            reason = CUT if evaluation and evaluation.cut_episodes else reason
             reason = reason or f"it ended with no {self.study.objective.name}"
             self.open[job].set_user_attr("error", reason)
             self._tell(job, self.states.FAIL, reason)

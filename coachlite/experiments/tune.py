@@ -8,7 +8,7 @@ from typing import Any
 from coachlite.config.yaml_files import to_yaml
 from coachlite.errors import RunError
 from coachlite.experiments.pool import JobsInterrupted, Slots
-from coachlite.experiments.scores import Objective, final_evaluation
+from coachlite.experiments.scores import CUT, Objective, final_evaluation
 from coachlite.experiments.search_space import from_stored
 from coachlite.experiments.seeds import train_seeds
 from coachlite.experiments.study import Study
@@ -49,6 +49,7 @@ class Result:
     search_score: float | None  # these three are the same as those above, but in the objective
     confirmed_score: float | None
     confirmation_scores: list[float | None]
+    cut_seeds: list[int]  # those that confirm nothing, since their evaluation was cut
 
 
 def tune(study: Study, slots: Slots) -> Result:
@@ -75,8 +76,9 @@ def tune(study: Study, slots: Slots) -> Result:
         evaluations = _confirm(study, preset, best, seeds, slots)
         returns, scores = list(map(Objective().of, evaluations)), list(map(study.score, evaluations))
         confirmed = _mean(scores)
+        cut = [seed for seed, each in zip(seeds, evaluations, strict=True) if each and each.cut_episodes]
         outcome = (
-            "a seed failed"
+            ("an evaluation was cut off" if cut else "a seed failed")
             if confirmed is None
             else f"the mean {objective.name} was {objective.text(confirmed)}"
         )
@@ -96,6 +98,7 @@ def tune(study: Study, slots: Slots) -> Result:
         search_score=best.score,
         confirmed_score=confirmed,
         confirmation_scores=scores,
+        cut_seeds=cut,
     )
 
 
@@ -108,6 +111,10 @@ def _trial(study: Study, stored: Any) -> Trial:
     status, notes = _STATUSES[stored.state.name], stored.user_attrs
     score = stored.value if status == "finished" else None
     values = from_stored(study.space, stored.params)
+    # An earlier release gave such a trial a score.
+    summary = study.trial_folder(stored.number).read_summary() if score is not None else None
+    if summary and summary.last_evaluation and summary.last_evaluation.cut_episodes:
+        return Trial(stored.number, "failed", values, None, None, CUT)
     return Trial(stored.number, status, values, score, notes.get("steps"), notes.get("error"))
 
 

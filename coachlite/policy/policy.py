@@ -44,6 +44,7 @@ class PolicySettings(NamedTuple):
     wrappers: tuple[str, ...] = ()
     is_doom: bool = False
     gymnasium_id: str | None = None  # if the preset has `imports`, which may be what registers it
+    frame_skip: int | None = None  # None where it was not recorded
 
     @classmethod
     def of(
@@ -63,6 +64,7 @@ class PolicySettings(NamedTuple):
             wrappers=tuple(map(str, env.wrappers)),
             is_doom=isinstance(env, DoomSettings),
             gymnasium_id=str(env.level) if is_id and has_imports else None,
+            frame_skip=env.frame_skip,
         )
 
     @classmethod

@@ -18,6 +18,7 @@ from coachlite.config.sections import TuningParameters
 from coachlite.config.yaml_files import to_yaml
 from coachlite.errors import PresetError, RunError
 from coachlite.runs.checkpoints import Checkpoints
+from coachlite.runs.earlier_cuts import with_earlier_cuts
 from coachlite.runs.files import write_bytes, writing_to
 from coachlite.runs.progress import announce
 from coachlite.runs.results import Summary
@@ -203,9 +204,12 @@ class RunFolder:
     def read_summary(self) -> Summary | None:
         """None if it is missing or unreadable: the checkpoints can rebuild it."""
         try:
-            return Summary.from_json(self.path, json.loads(self._summary.read_bytes()))
+            summary = Summary.from_json(self.path, json.loads(self._summary.read_bytes()))
+            summary.last_evaluation = with_earlier_cuts(summary.last_evaluation, self.path)
+            summary.best_evaluation = with_earlier_cuts(summary.best_evaluation, self.path)
         except (OSError, ValueError, TypeError, AttributeError):
             return None
+        return summary
 
 
 def _try_lock(file: IO[Any], kind: int) -> bool:

@@ -32,6 +32,7 @@ from coachlite.runs.results import Episode, Evaluation
 from coachlite.runs.tally import RETURNS_KEPT_FOREVER, Tally
 from coachlite.system.seeds import derive_seed, globals_seeded, stream
 from coachlite.training.algorithm import Player
+from coachlite.training.in_sample import GREEDY_EPISODES, are_one_episode, may_differ_by_draws_alone
 from coachlite.training.seed_check import SeedCheck
 
 log = logging.getLogger(__name__)
@@ -115,11 +116,13 @@ class Evaluator:
         self._act = act
         kept = RETURNS_KEPT_FOREVER if num_episodes == FOREVER else num_episodes
         tally = Tally(kept, self.parameters.env.kpis)
+        in_turn = bool(num_episodes == FOREVER or exploration or before_episode or self._spectators)
+        first_few: list[Episode] = []
         episodes = self._episodes(
             num_episodes,
             seed,
             deterministic=deterministic,
-            in_turn=bool(num_episodes == FOREVER or exploration or before_episode or self._spectators),
+            in_turn=in_turn,
             exploration=exploration,
             before_episode=before_episode,
             before_step=before_step,
@@ -128,6 +131,8 @@ class Evaluator:
             with contextlib.closing(episodes):
                 for episode in episodes:
                     tally.add(episode)
+                    if len(first_few) < EPISODES:
+                        first_few.append(episode)
                     if on_episode:
                         on_episode(episode)
         except KeyboardInterrupt as interrupt:
@@ -136,7 +141,19 @@ class Evaluator:
         evaluation = tally.result(self.player.step)
         if not (act or self._has_missed_kpis):
             self._has_missed_kpis = warn_of_missing_kpis(evaluation.kpis)
+        is_seen = in_turn or is_watched(self.parameters, 0, RunPhase.TEST)  # so no episode may be added
+        if (
+            not (act or is_seen)
+            and may_differ_by_draws_alone(first_few, self.parameters, deterministic=deterministic)
+            and are_one_episode(self._greedy_episodes(seed, before_step))
+        ):
+            return dataclasses.replace(evaluation, distinct_episodes=1)
         return evaluation
+
+    def _greedy_episodes(self, seed: int, before_step: Callable[[int], None] | None) -> list[Episode]:
+        greedy = Evaluating(self.player.spaces.actions, stream(seed, "actions"), stochastic=False, epsilon=0)
+        options: Any = {"exploration": greedy, "before_step": before_step}
+        return list(self._episodes(GREEDY_EPISODES, seed, deterministic=True, in_turn=False, **options))
 
     def signals(
         self, evaluation: Evaluation, seed: int, before_step: Callable[[int], None]

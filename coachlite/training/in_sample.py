@@ -1,13 +1,15 @@
 """Whether a policy was evaluated on the very episodes that it trained on."""
 
 import dataclasses
+from collections.abc import Sequence
 
 from coachlite.config.sections import TuningParameters
 from coachlite.config.yaml_files import read_document, to_yaml
 from coachlite.environments.levels import is_bundled
 from coachlite.runs.folder import RunFolder
-from coachlite.runs.results import SHORTEST_REPEAT, Evaluation
+from coachlite.runs.results import SHORTEST_REPEAT, Episode, Evaluation
 
+GREEDY_EPISODES = 3  # that show whether the environment has only one
 _KEYS_THAT_CHOOSE_DATA = ("level", "kwargs", "wrappers")
 
 
@@ -21,6 +23,23 @@ def with_in_sample(evaluation: Evaluation, parameters: TuningParameters) -> Eval
         and _is_training_environment(parameters)
     )
     return dataclasses.replace(evaluation, in_sample=in_sample)
+
+
+def may_differ_by_draws_alone(
+    episodes: Sequence[Episode], parameters: TuningParameters, *, deterministic: bool
+) -> bool:
+    """Whether the policy's random actions could hide that the environment has only one episode."""
+    return bool(
+        (not deterministic or parameters.schedule.evaluation_epsilon)
+        and len({episode.start_checksum for episode in episodes}) == 1
+        and len({episode.checksum for episode in episodes}) > 1
+        and all(episode.episode_length >= SHORTEST_REPEAT and not episode.cut for episode in episodes)
+        and not (parameters.teams or is_bundled(parameters.env))
+    )
+
+
+def are_one_episode(episodes: Sequence[Episode]) -> bool:
+    return len(episodes) == GREEDY_EPISODES and len({episode.checksum for episode in episodes}) == 1
 
 
 def _repeats(evaluation: Evaluation) -> bool:

@@ -30,6 +30,7 @@ class RunResult:
     steps_to_score: int | None
     seconds_to_score: float | None
     kpis: dict[str, float]  # of that evaluation too
+    cut_episodes: int  # of that evaluation. With any, the run is left out of its group's figures
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class GroupResult:
     name: str
     path: str
     seeds: int
-    scored: int  # the seeds in `iqm`: those that finished, with an evaluation
+    scored: int  # the seeds in `iqm`: those that finished, with an evaluation that was not cut
     iqm: float | None
     low: float | None
     high: float | None
@@ -106,6 +107,7 @@ def _of_run(run: Run, score: float | None, kpis: dict[str, float]) -> RunResult:
         steps,
         seconds,
         kpis,
+        summary.last_evaluation.cut_episodes if summary.last_evaluation else 0,
     )
 
 
@@ -123,10 +125,11 @@ def _of_group(
     kpis_by_run: dict[Path, dict[str, float]],
 ) -> GroupResult:
     runs = [_of_run(run, score, kpis_by_run[run.path]) for run in group.runs]
-    returns = [run.mean_return for run in runs if run.status == "finished" and run.mean_return is not None]
+    whole = [run for run in runs if run.status == "finished" and not run.cut_episodes]
+    returns = [run.mean_return for run in whole if run.mean_return is not None]
     kpis: dict[str, list[float]] = {}
-    for run in runs:
-        for name, mean in run.kpis.items() if run.status == "finished" else ():
+    for run in whole:
+        for name, mean in run.kpis.items():
             kpis.setdefault(name, []).append(mean)
     mixed = _differing(settings)
     shared = {key: value for each in settings for key, value in each.items()}
@@ -170,13 +173,13 @@ def _median_cost(costs: Iterable[float | None]) -> float | None:
 
 
 def _why_unscored(run: RunResult) -> str | None:
-    if run.status == "finished":
-        return (
-            f"{run.name}: finished without an evaluation, so it has no return."
-            if run.mean_return is None
-            else None
-        )
+    if run.status == "finished" and run.mean_return is None:
+        return f"{run.name}: finished without an evaluation, so it has no return."
+    if run.status == "finished" and not run.cut_episodes:
+        return None
     reason = f" ({run.stop_reason})" if run.stop_reason else ""
     latest = "" if run.mean_return is None else f", last evaluation {run.mean_return:.5g}"
+    if run.cut_episodes:
+        latest += f" with {run.cut_episodes:,} of its episodes cut off before the end"
     saved = f"saved at step {run.steps:,}" if run.steps else "nothing saved"
     return f"{run.name}: {run.status}{reason}, {saved}{latest}; left out of the return."

@@ -10,6 +10,7 @@ import polars as pl
 
 from coachlite.errors import PresetError
 from coachlite.experiments.results.groups import Run, printable
+from coachlite.runs.earlier_cuts import earlier_cuts, is_from_before_cuts_were_counted
 from coachlite.runs.results import CUT_PHASE
 from coachlite.runs.spreadsheet import Spreadsheet
 
@@ -33,7 +34,12 @@ class Series(NamedTuple):
 
 
 def read_episode_rows(run: Run) -> pl.DataFrame:
-    return _read(run, "metrics.csv", _METRICS)
+    rows, last = _read(run, "metrics.csv", _METRICS), run.summary.last_evaluation
+    if not (is_from_before_cuts_were_counted(last) and (steps := list(earlier_cuts(run.path)))):
+        return rows
+    is_cut = (pl.col("phase") == "test") & pl.col("step").is_in(steps)
+    phase = pl.when(is_cut).then(pl.lit(CUT_PHASE)).otherwise(pl.col("phase").cast(pl.String))
+    return rows.with_columns(phase=phase.cast(rows.schema["phase"]))
 
 
 def read_episodes(run: Run) -> dict[str, Series]:

@@ -18,7 +18,15 @@ from coachlite.errors import PresetError, suggest
 from coachlite.experiments.results.curves import Line, across_seeds, beyond, smoothed, thinned
 from coachlite.experiments.results.estimates import CONFIDENCE
 from coachlite.experiments.results.groups import Group
-from coachlite.experiments.results.logs import RETURN, TEST_RETURN, Series, read_episodes, read_signals
+from coachlite.experiments.results.logs import (
+    CUT_RETURN,
+    RETURN,
+    TEST_RETURN,
+    Series,
+    read_episodes,
+    read_signals,
+)
+from coachlite.runs.results import CUT_PHASE
 
 log = logging.getLogger(__name__)
 
@@ -71,14 +79,17 @@ def draw(groups: Sequence[Group], signals: Sequence[str], by: str, smoothing: fl
         for panel, signal in zip(panels, signals, strict=True):
             if lines := _lines(group, logged, signal, by):
                 counts.append(len(lines))
-                if _draw_seeds(panel, smoothed(lines, smoothing), style):
+                if signal.startswith(f"{CUT_PHASE}/"):  # such scores give no mean or interval
+                    for line in lines:
+                        panel.plot(*line, marker="x", linewidth=0.6, **style)
+                elif _draw_seeds(panel, smoothed(lines, smoothing), style):
                     log.info("%s, %s: thin lines are seeds that go beyond the rest.", group.name, signal)
         if len(group.runs) == 1:
             log.info("%s: one seed gives no interval.", group.name)
         handles.append(Line2D([], [], label=_label(group, counts), **style))
 
     for panel, signal in zip(panels, signals, strict=True):
-        panel.set_ylabel(signal)
+        panel.set_ylabel(signal + "\n(episodes cut off)" * signal.startswith(f"{CUT_PHASE}/"))
     panels[-1].set_xlim(left=0)
     panels[-1].set_xlabel("steps" if by == "step" else "seconds")
     if by == "step":
@@ -97,14 +108,17 @@ def _names(logged: Logged) -> list[str]:
 def _chosen(signals: Sequence[str], names: list[str]) -> list[str]:
     if not names:
         raise PresetError("These runs have logged nothing yet.")
-    for signal in signals:
-        if signal not in names:
+    default = next((name for name in (RETURN, TEST_RETURN, CUT_RETURN) if name in names), names[0])
+    chosen = []
+    for signal in signals or [default]:
+        # Evaluations that were cut have a panel of their own, whose label says so.
+        cut = f"{CUT_PHASE}/{signal.removeprefix('test/')}" if signal.startswith("test/") else signal
+        if not (found := [name for name in (signal, cut) if name in names]):
             raise PresetError(
                 f"No run has logged {signal!r}{suggest(signal, names)} They have: {', '.join(names)}."
             )
-    return list(dict.fromkeys(signals)) or [
-        next((name for name in (RETURN, TEST_RETURN) if name in names), names[0])
-    ]
+        chosen += found
+    return list(dict.fromkeys(chosen))
 
 
 def _lines(group: Group, logged: Logged, signal: str, by: str) -> list[Line]:

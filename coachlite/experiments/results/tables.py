@@ -55,7 +55,10 @@ def _notes(groups: Sequence[GroupResult]) -> list[str]:
 
 def _scores(group: GroupResult) -> list[str]:
     finished = sum(run.status == "finished" for run in group.runs)
-    return [group.name, f"{finished} of {group.seeds}", *_estimate(group.iqm, group.low, group.high)]
+    score, interval = _estimate(group.iqm, group.low, group.high)
+    if cut := sum(run.status == "finished" and run.cut_episodes > 0 for run in group.runs):
+        score = "cut" if group.iqm is None else f"{score} (without {cut} cut)"
+    return [group.name, f"{finished} of {group.seeds}", score, interval]
 
 
 def _kpi(group: GroupResult, name: str) -> list[str]:

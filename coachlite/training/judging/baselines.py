@@ -1,6 +1,5 @@
 """What a policy is held against: chance, a constant, another run's policy, or a rule of the user's."""
 
-import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -22,8 +21,7 @@ from coachlite.runs.folder import RunFolder
 from coachlite.runs.results import POLICY
 from coachlite.training import other_runs
 from coachlite.training.algorithm import Player
-
-log = logging.getLogger(__name__)
+from coachlite.training.judging.terms import own_frame_skip, require_same_wrappers
 
 
 class Turn(NamedTuple):
@@ -38,9 +36,15 @@ class Turn(NamedTuple):
 class Baseline(ABC):
     plays_in_turn = False  # one episode after another, where the environment allows
     is_the_policy = False  # which then draws the same actions as the one that is judged
+    needs_epsilon = False  # its `act` leaves `evaluation_epsilon` to the evaluator
 
     def __init__(self, name: str, spaces: Spaces) -> None:
         self.name, self.spaces = name, spaces
+        self.env_changes: dict[str, Any] = {}  # to the policy's `env` section, while it plays
+
+    @property
+    def clipped_actions(self) -> int:
+        return 0
 
     def begin(self, count: int) -> None:  # noqa: B027 (optional)
         """Before an episode in each of so many copies."""
@@ -68,6 +72,7 @@ class Random(Baseline):
 
 
 class Constant(Baseline):
+    needs_epsilon = True
     action: np.ndarray  # once it is chosen
 
     def act(self, turn: Turn) -> np.ndarray:
@@ -75,16 +80,20 @@ class Constant(Baseline):
 
 
 class Trained(Baseline):
-    """Another run's policy, with its own filters."""
+    """Another run's policy, with its own filters and `frame_skip`."""
 
-    def __init__(self, name: str, spaces: Spaces, policy: Policy) -> None:
-        super().__init__(name, spaces)
+    def __init__(
+        self, name: str, parameters: TuningParameters, policy: Policy, frame_skip: int | None = None
+    ) -> None:
+        super().__init__(name, spaces := parameters.spaces)
+        self.env_changes = own_frame_skip(name, policy.settings.frame_skip or frame_skip, parameters.env)
         self._policy, theirs = policy, policy._agent.spaces
         Spaces(_unfiltered(spaces), spaces.actions).require_same(
             _unfiltered(theirs), theirs.actions, f"the baseline {name}"
         )
         if theirs.measurements_size not in (0, spaces.measurements_size):
             raise PresetError(f"The baseline {name} needs measurements that this environment does not give.")
+        require_same_wrappers(name, policy.settings.wrappers, parameters.env)
 
     def begin(self, count: int) -> None:
         self._frames: list[tuple[Any, ...]] = [()] * count
@@ -104,10 +113,15 @@ def _unfiltered(spaces: Spaces) -> Observations:
 
 class ByRule(Baseline):
     plays_in_turn = True  # even a function may remember the step before
+    needs_epsilon = True
 
     def __init__(self, name: str, spaces: Spaces, source: Any) -> None:
         super().__init__(name, spaces)
         self._rule = Rule(f"The baseline {name}", source, spaces)
+
+    @property
+    def clipped_actions(self) -> int:
+        return self._rule.clipped_actions
 
     def begin(self, count: int) -> None:
         self._rule.begin(count)
@@ -138,7 +152,7 @@ def make_baselines(sources: Iterable[Any], parameters: TuningParameters) -> list
 def _baseline(name: str, source: Any, parameters: TuningParameters) -> Baseline:
     spaces = parameters.spaces
     if isinstance(source, Policy):
-        return Trained(name, spaces, source)
+        return Trained(name, parameters, source)
     if not isinstance(source, str | Path):
         return ByRule(name, spaces, source)
     if source in _BY_NAME:
@@ -163,17 +177,9 @@ def _of_run(name: str, path: Path, parameters: TuningParameters) -> Baseline:
             f"There is no baseline {name}{suggest(name, _BY_NAME)} Give random, constant, a run, "
             "or module:Name for a function or class of your own."
         ) from None
-    baseline, env = Trained(name, parameters.spaces, policy), parameters.env
+    preset = RunFolder(run_dir).preset  # an older checkpoint does not hold `frame_skip`
+    frame_skip = read_document(preset).value("env.frame_skip") if preset.is_file() else None
+    baseline = Trained(name, parameters, policy, frame_skip)
     is_same_run = parameters.run_dir is not None and parameters.run_dir.resolve() == run_dir.resolve()
     baseline.is_the_policy = is_same_run and which == parameters.checkpoint
-    preset = RunFolder(run_dir).preset
-    frame_skip = read_document(preset).value("env.frame_skip") if preset.is_file() else None
-    if frame_skip not in (None, env.frame_skip) or list(policy.settings.wrappers) != [
-        *map(str, env.wrappers)
-    ]:
-        log.warning(
-            "The baseline %s was trained with another env.frame_skip or other env.wrappers. It plays with "
-            "those of the policy, and may do worse for it.",
-            name,
-        )
     return baseline

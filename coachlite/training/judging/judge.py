@@ -21,12 +21,13 @@ from coachlite.environments.rendering.window import WindowClosed
 from coachlite.environments.vector.copies import close_or_warn
 from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import PresetError, UserCodeError
-from coachlite.policy.constant import best_constant
+from coachlite.policy.constant import best_constant, plain_action
 from coachlite.runs.results import BaselineResult, Episode, Evaluation, ScenarioResult
 from coachlite.runs.tally import Tally
 from coachlite.system.seeds import derive_seed
 from coachlite.training.algorithm import Player
 from coachlite.training.evaluator import EPISODES, warn_of_missing_kpis
+from coachlite.training.in_sample import GREEDY_EPISODES, are_one_episode, may_differ_by_draws_alone
 from coachlite.training.judging.baselines import Baseline, Constant, Judged, make_baselines
 from coachlite.training.judging.differences import Values, episode_difference
 from coachlite.training.judging.paired import PairedEvaluator, Played, by_kwargs
@@ -78,6 +79,13 @@ class Judge:
                 "A video shows one environment, so its scenarios must all have the same kwargs."
             )
         self._judged, self._baselines = Judged(player), make_baselines(baselines, parameters)
+        if player.env and not player.env._is_as_preset:
+            for baseline in self._baselines:
+                if baseline.env_changes:
+                    raise PresetError(
+                        f"The baseline {baseline.name} has another env.frame_skip, but the environment is "
+                        "already made. Give create_agent None in its place."
+                    )
 
     def run(self, trace_path: Path | None, on_episode: Callable[[Episode], None] | None) -> Evaluation:
         policies = [each.name for each in (self._judged, *self._baselines)]
@@ -90,6 +98,8 @@ class Judge:
         ) as trace:
             ours = self._play(self._judged, trace, on_episode)
             self._scenarios = self._scenarios[: len(ours)]  # closing the window may have ended them
+            if not self._has_scenarios and self._only_its_draws_differ(ours):
+                ours = [dataclasses.replace(each, checksum=0) for each in ours]
             # A constant may never end an episode, and the search tries many.
             cap = max(
                 [SHORT_CAP, *(min(2 * each.episode_length, LONGEST_EPISODE) for each in ours if not each.cut)]
@@ -103,17 +113,28 @@ class Judge:
 
     @contextlib.contextmanager
     def _evaluator(
-        self, baseline: Baseline, trace: Trace | None = None, *, is_shown: bool = False
+        self,
+        baseline: Baseline,
+        trace: Trace | None = None,
+        *,
+        is_shown: bool = False,
+        is_greedy: bool = False,
     ) -> Iterator[PairedEvaluator]:
         """With a new environment where there can be one, since it may carry something from reset to reset."""
-        player, parameters = self._player, self._parameters
+        player = self._player
+        parameters = self._parameters.replace(
+            env=self._parameters.env.model_copy(update=baseline.env_changes)
+        )
+        if is_greedy:
+            schedule = parameters.schedule.model_copy(update={"evaluation_epsilon": 0.0})
+            parameters = parameters.replace(schedule=schedule)
         if self._has_kwargs or (self._baselines and player.env and player.env._is_as_preset):
             close_or_warn(player.close_env)
         unseen = parameters.replace(video=None, visualization=VisualizationSettings())
         with PairedEvaluator(
             player,
             parameters if is_shown else unseen,
-            deterministic=self._deterministic,
+            deterministic=self._deterministic or is_greedy,
             in_turn=self._has_scenarios or is_watched(parameters, 0, RunPhase.TEST),
             seeds_globals=bool(self._has_scenarios or self._baselines),
             trace=trace,
@@ -133,11 +154,10 @@ class Judge:
     def _play(
         self, baseline: Baseline, trace: Trace | None, on_episode: Callable[[Episode], None] | None = None
     ) -> list[Played]:
-        seed = self._seed if baseline.is_the_policy else derive_seed(self._seed, "baseline", baseline.name)
         played: list[Played] = []
         with (
             self._evaluator(baseline, trace, is_shown=baseline is self._judged) as evaluator,
-            contextlib.closing(evaluator.episodes(baseline, self._scenarios, seed)) as episodes,
+            contextlib.closing(evaluator.episodes(baseline, self._scenarios, self._seed)) as episodes,
             contextlib.suppress(WindowClosed),
         ):
             for number, episode in enumerate(episodes):
@@ -166,6 +186,13 @@ class Judge:
         with self._evaluator(constant) as evaluator:
             evaluator.cap = cap
             constant.action = best_constant(constant.spaces.actions, scores)
+
+    def _only_its_draws_differ(self, ours: list[Played]) -> bool:
+        if not may_differ_by_draws_alone(ours, self._parameters, deterministic=self._deterministic):
+            return False
+        scenarios = [Scenario("")._replace(seed=derive_seed(self._seed, n)) for n in range(GREEDY_EPISODES)]
+        with self._evaluator(self._judged, is_greedy=True) as evaluator:
+            return are_one_episode(list(evaluator.episodes(self._judged, scenarios, self._seed)))
 
     def _repeats(self, first: Played) -> bool:
         """Whether the policy's first episode goes as it did. Equal starts alone would not show that."""
@@ -205,8 +232,9 @@ class Judge:
                 kpi_differences={kpi: episode_difference(ours, episodes, kpi_of(kpi)) for kpi in rules},
                 returns=own.returns,
                 paired=repeats and starts(episodes) == starts(ours),
-                action=_plain(actions.decode(baseline.action)) if isinstance(baseline, Constant) else None,
+                action=plain_action(actions, baseline.action) if isinstance(baseline, Constant) else None,
                 cut_episodes=own.cut_episodes,
+                clipped_actions=baseline.clipped_actions,
             )
 
         evaluation = summed_up(ours)
@@ -225,13 +253,3 @@ class Judge:
             if self._has_scenarios
         ]
         return dataclasses.replace(evaluation, scenarios=scenarios, baselines=results)
-
-
-def _plain(action: Any) -> Any:
-    """By way of text, since the float32 nearest to 0.1 would print as 0.10000000149."""
-    if isinstance(action, dict):
-        return {key: _plain(part) for key, part in action.items()}
-    if isinstance(action, tuple):
-        return list(map(_plain, action))
-    values = np.asarray(action)
-    return (values.astype(str).astype(float) if values.dtype.kind == "f" else values).tolist()

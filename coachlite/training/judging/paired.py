@@ -15,9 +15,9 @@ from coachlite.config.sections import TuningParameters
 from coachlite.datasets.trace import Trace
 from coachlite.environments.spaces.description import Situation
 from coachlite.environments.vector.time_step import TimeStep
-from coachlite.policy.exploration.policies import Exploration
+from coachlite.policy.exploration.policies import Evaluating, Exploration
 from coachlite.runs.results import Episode
-from coachlite.system.seeds import derive_seed
+from coachlite.system.seeds import derive_seed, stream
 from coachlite.training.algorithm import Player
 from coachlite.training.evaluator import Environments, Evaluator
 from coachlite.training.judging.baselines import Baseline, Turn
@@ -58,14 +58,25 @@ class PairedEvaluator(Evaluator):
         return self._parameters.replace(env=settings)
 
     def episodes(self, baseline: Baseline, scenarios: Sequence[Scenario], seed: int) -> Generator[Played]:
-        """Every scenario has its seed. `seed` decides only what the policy itself draws."""
-        self._baseline = baseline
+        """Every scenario has its seed. `seed` is the judged policy's, and decides only what players draw."""
+        self._baseline, policy_seed = baseline, seed
+        if not baseline.is_the_policy:
+            seed = derive_seed(seed, "baseline", baseline.name)
         in_turn = self._in_turn or (baseline.plays_in_turn and not self._parameters.env.batched)
         for number, group in enumerate(by_kwargs(scenarios)):
             if not _are_equal(group[0].kwargs, self._group[0].kwargs):
                 self.close()
             self._group, self.scenario = group, group[0]
-            own_seed = derive_seed(seed, "group", number) if number else seed
+            own_seed, epsilon_seed = (
+                derive_seed(each, "group", number) if number else each for each in (seed, policy_seed)
+            )
+            # With the policy's stream, a rule takes the same random actions at the same steps.
+            self._epsilon = Evaluating(
+                baseline.spaces.actions,
+                stream(epsilon_seed, "actions"),
+                stochastic=False,
+                epsilon=self._parameters.schedule.evaluation_epsilon,
+            )
             played: Any = self._episodes(
                 len(group), own_seed, deterministic=self._deterministic, in_turn=in_turn
             )
@@ -91,6 +102,8 @@ class PairedEvaluator(Evaluator):
     ) -> TimeStep:
         turn = Turn(playing, situation, partial(environments.raw_observations, playing), exploration)
         actions = self._baseline.act(turn)
+        if self._baseline.needs_epsilon:
+            actions = self._epsilon.with_random_actions(actions, situation)
         step = environments.step(playing, actions.copy())  # an environment may change them in place
         answers = step.observation.tobytes() + step.reward.tobytes()
         self._round_checksum = zlib.crc32(answers, self._round_checksum)

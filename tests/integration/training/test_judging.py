@@ -170,10 +170,10 @@ def test_an_event_that_only_a_baseline_meets_counts_as_0_for_the_policy(caplog):
     assert not caplog.text
 
 
-@pytest.mark.parametrize("action", [2.01, None, np.nan, [0, 0], "up", (np.zeros(1), None)])
+@pytest.mark.parametrize("action", [np.inf, None, np.nan, [0, 0], "up", (np.zeros(1), None)])
 def test_an_action_outside_the_space_is_an_error_that_names_the_baseline(action):
     with pytest.raises(
-        coachlite.RunError, match=r"baseline <lambda> gave .* outside the action space: contin"
+        coachlite.RunError, match=r"baseline <lambda> gave .* outside the action space: action"
     ):
         against(steady(), lambda _: action)
 
@@ -291,8 +291,6 @@ def test_another_run_keeps_its_own_filters_and_must_fit_the_spaces(run, caplog):
     policy = coachlite.load_policy(run)
     stacked = against(steady(filters={"frame_stack": 2}), policy)
     assert stacked.returns == against(steady(), run).returns and not caplog.text
-    against(steady(frame_skip=2), run)
-    assert "was trained with another env.frame_skip" in caplog.text
     with pytest.raises(coachlite.PresetError, match=r"The spaces differ.*the baseline"):
         against(Scripted("Meter"), run)
 
