@@ -1,7 +1,6 @@
 """The sections of a preset that are the same for every agent, and the whole of a validated preset."""
 
 import dataclasses
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -191,7 +190,8 @@ class TuningParameters:
     self_play: Any = None
 
     name: str = "preset"
-    started_at: float = dataclasses.field(default_factory=time.monotonic, repr=False, compare=False)
+    # When the command began. After a bare `load_preset` it is None, and the clock starts with `improve()`.
+    started_at: float | None = dataclasses.field(default=None, repr=False, compare=False)
     spaces: Any = None  # `Spaces` or, with several agents, a `Game`
     learners: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict, repr=False)  # see `of_team`
     team: str | None = None  # whose these are

@@ -119,8 +119,8 @@ def test_a_cut_trial_does_not_win(cli):
 def test_a_cut_seed_meets_no_expectation(cli):
     preset = save(brief("PPO", "CartPole-v1", expect__min_return=0, agent__discount=0.5))
     with jobs_by(cutting(lambda parameters: parameters.seed == 1)):
-        assert "| 0.50, cut |" in (said := cli("benchmark", preset, "--seeds", "0,1")).out
-    assert "| short |" in said.out
+        said = cli("benchmark", preset, "--seeds", "0,1", status=1)
+    assert "| 0.50, cut |" in said.out and "| short |" in said.out
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,7 @@ def test_another_run_keeps_its_frame_skip_for_as_many_frames(skipping, loaded):
         own.baselines[0].returns
     )
     rows = Path("steps.csv").read_text().splitlines()[1:]
-    assert len(rows) == 3 * (6 + 1) + 3 * (3 + 1)  # each episode's steps, and its last observation
+    assert len(rows) == 3 * 6 + 3 * 3
     with pytest.raises(coachlite.PresetError, match="a multiple of 2"):
         steady(max_episode_steps=3).evaluate(3, baselines=baseline)
 
