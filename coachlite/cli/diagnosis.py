@@ -55,6 +55,9 @@ def _print_findings(out: TextIO, diagnoses: dict[str, "Diagnosis"]) -> None:
         print(f"  Remedy: {first.remedy}", file=out)
     if not found:
         print("No fault was found.", file=out)
+    for name, diagnosis in diagnoses.items():
+        if diagnosis.verdict:
+            print(f"{Path(name).name}: " * (len(diagnoses) > 1) + diagnosis.verdict, file=out)
     if unchecked := _unchecked(diagnoses):
         print("Not checked:", *unchecked, sep="\n  ", file=out)
 

@@ -13,12 +13,13 @@ from coachlite.cli.diagnosis import log_gravest_finding
 from coachlite.cli.jobs import job_slots, jobs_option, ray_option, seed_list
 from coachlite.cli.play import play_preset
 from coachlite.errors import PresetError, TrainingInterrupted
+from coachlite.runs.results import IN_SAMPLE, Summary
 from coachlite.runs.stopwatch import Stopwatch
+from coachlite.runs.verdict import verdict_line
 from coachlite.system.process import STARTED
 
 if TYPE_CHECKING:
     from coachlite.experiments.seeds import SeedRun
-    from coachlite.runs.results import Summary
 
 
 @command(
@@ -121,7 +122,7 @@ def _profiling() -> Iterator[Stopwatch]:
 
 def _train_one(
     preset: str | None, address: str | None, stopwatch: Stopwatch | None, **invocation: Any
-) -> "Summary":
+) -> Summary:
     from coachlite.experiments.run import run
     from coachlite.loading.load import load_preset
     from coachlite.system.cluster import connected
@@ -135,7 +136,7 @@ def _train_one(
         return run(parameters.replace(cluster=address))
 
 
-def _print_run(out: TextIO, summary: "Summary", stopwatch: Stopwatch | None, as_json: bool) -> None:
+def _print_run(out: TextIO, summary: Summary, stopwatch: Stopwatch | None, as_json: bool) -> None:
     if as_json:
         profile = {"profile": stopwatch.seconds} if stopwatch else {}
         print_json(out, {"run_dir": str(summary.run_dir), **summary.to_json(), **profile})
@@ -150,6 +151,10 @@ def _print_run(out: TextIO, summary: "Summary", stopwatch: Stopwatch | None, as_
         print(f"Last evaluation: {summary.last_evaluation}", file=out)
     if summary.last_held_out:
         print(f"Held-out episodes: {summary.last_held_out}", file=out)
+    if line := verdict_line(summary.verdict, summary.why_no_verdict):
+        print(line, file=out)
+    if summary.last_evaluation and summary.last_evaluation.in_sample:
+        print(IN_SAMPLE, file=out)
     print(f"Run folder: {summary.run_dir}", file=out)
 
 
@@ -168,4 +173,9 @@ def _print_seeds(out: TextIO, folder: Path, outcomes: list["SeedRun"], as_json: 
             summary.last_evaluation or summary.last_held_out or f"finished at step {summary.steps:,}"
         )
         print(f"seed-{each.seed}: {result or 'failed'}", file=out)
+        if summary and (line := verdict_line(summary.verdict, summary.why_no_verdict)):
+            print(f"  {line}", file=out)
+    evaluations = [each.summary.last_evaluation for each in outcomes if each.summary]
+    if any(evaluation and evaluation.in_sample for evaluation in evaluations):
+        print(IN_SAMPLE, file=out)
     print(f"Folder of seeds: {folder}", file=out)

@@ -38,3 +38,8 @@ class Verdict:
 
     def __str__(self) -> str:
         return f"{_OUTCOMES[self.outcome]} {self.opponent}: {self.figures}. {self.note or ''}".rstrip()
+
+
+def verdict_line(verdict: Verdict | None, why_none: str | None) -> str | None:
+    """None for a run that was not to have one."""
+    return f"Verdict: {verdict}" if verdict else why_none and f"No verdict: {why_none}"

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from coachlite.training.rewards import RewardShaping
 
 UPDATES_IN_A_BLOCK = 100
 _BYTES_AT_ONCE = 8_000_000
+_EPISODES_ON_RECORD = 200
 
 
 class DatasetSource:
@@ -87,7 +89,18 @@ class DatasetSource:
         raise PresetError(f"{self.agent.settings.type} trains in no environment, so it cannot set {name}")
 
     def get_state(self) -> dict[str, Any]:
-        return {"reward_unit": self.reward_unit if self.agent.normalizes("reward") else None}
+        unit = self.reward_unit if self.agent.normalizes("reward") else None
+        return {"reward_unit": unit, "logged": self._logged_episodes}
+
+    @cached_property
+    def _logged_episodes(self) -> dict[str, Any]:
+        """An even sample of the log's episodes, against which `diagnose` holds the policy."""
+        kept = slice(None, None, math.ceil(self.data.num_episodes / _EPISODES_ON_RECORD))
+        return {
+            "returns": self.data.returns()[kept],
+            "lengths": np.bincount(self.data.episode)[kept],
+            "has_terminations": bool(self.data.steps["terminated"].any()),
+        }
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.reward_unit = state["reward_unit"] or 1.0

@@ -11,6 +11,7 @@ from coachlite.errors import PresetError, RunError, TrainingInterrupted, UserCod
 from coachlite.runs.events import require_tensorboard
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.results import Summary
+from coachlite.runs.verdict import verdict_line
 from coachlite.runs.working_dir import explaining_missing_files
 from coachlite.system.signals import StopRequest, Stuck
 from coachlite.training.algorithm import Algorithm
@@ -20,6 +21,7 @@ from coachlite.training.reporter import Reporter
 from coachlite.training.restoring import StartingState, device_since, needed_to_go_on, restore, versions_since
 from coachlite.training.tracking.tracker import require_trackers, trackers_for
 from coachlite.training.trainer import Trainer
+from coachlite.training.verdict import add_verdict
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +49,7 @@ def run_trainer(agent: Algorithm) -> Summary:
             agent._trains_here = True
             if saved and (remedy := needed_to_go_on(summary, saved, parameters.schedule)):
                 log.info("%s is finished, at step %s. %s", folder.path, f"{agent.step:,}", remedy)
+                _keep_verdict(summary, folder.read_summary())
                 folder.write_summary(summary)
                 return summary
             return _Attempt(Reporter(agent, folder, summary, callbacks), request, start).run()
@@ -154,6 +157,19 @@ class _Attempt:
             parameters = self.agent.tuning_parameters
             schedule = parameters.schedule.model_copy(update={"stop_at_step": trainer.source.period_start})
             self.folder.write_preset(parameters.replace(schedule=schedule))
+        if self.summary.status == "finished":
+            self._play_verdict(trainer)
+
+    def _play_verdict(self, trainer: Trainer) -> None:
+        """After the last save, so that it can neither change the run nor lose it."""
+        parameters, summary = self.agent.tuning_parameters, self.summary
+        if not parameters.schedule.verdict or self.agent.learns_offline or parameters.teams:
+            return
+        if parameters.stopwatch:
+            parameters.stopwatch.switch("evaluating")
+        add_verdict(trainer)
+        self.folder.write_summary(summary)
+        log.info("%s", verdict_line(summary.verdict, summary.why_no_verdict))
 
     def _end_early(self, trainer: Trainer, status: str, reason: str) -> None:
         """Saving a step again would only push out older checkpoints."""
@@ -200,6 +216,13 @@ class _Attempt:
         self.folder.write_preset(parameters)
         if not self.is_resumed:
             self.folder.write_working_dir()
+
+
+def _keep_verdict(summary: Summary, stored: Summary | None) -> None:
+    """A checkpoint's summary lacks the verdict, which was played after it."""
+    if stored and (stored.status, stored.steps) == ("finished", summary.steps):
+        summary.verdict, summary.why_no_verdict = stored.verdict, stored.why_no_verdict
+        summary.wall_time = stored.wall_time
 
 
 def _cannot_write(folder: RunFolder, error: OSError) -> str:

@@ -42,6 +42,12 @@ class Stretch(NamedTuple):
         )
         return self.mean - other.mean > max(by, errors * error, _ROUNDING * abs(other.mean))
 
+    def is_far_above(self, other: "Stretch", by: float) -> bool:
+        """A failed policy's returns may vary so widely that only their order shows the gap."""
+        is_enough = min(len(self.returns), len(other.returns)) >= LEAST_EPISODES
+        is_apart = is_enough and self.returns.min() - np.quantile(other.returns, 0.8) > by
+        return bool(is_apart) or self.is_above(other, by)
+
     def __str__(self) -> str:
         count = len(self.returns)
         return f"{number(self.mean)} over {count:,} episode{'s' * (count != 1)}"

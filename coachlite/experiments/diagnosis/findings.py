@@ -10,6 +10,7 @@ from coachlite.experiments.diagnosis.record import Record
 from coachlite.experiments.diagnosis.verdicts import CannotTell, Fault
 from coachlite.experiments.results.groups import Group, printable
 from coachlite.runs.folder import RunFolder
+from coachlite.runs.verdict import verdict_line
 
 # The gravest first, and causes before their symptoms. A check's name is the kind of its finding.
 CHECKS: tuple[Callable[[Record], Fault | None], ...] = (
@@ -17,16 +18,27 @@ CHECKS: tuple[Callable[[Record], Fault | None], ...] = (
     task_checks.rare_reward,
     task_checks.endless_episodes,
     learning_checks.diverging,
+    return_checks.too_short,
     task_checks.uninformative_observation,
     task_checks.short_horizon,
     learning_checks.actions_at_bounds,
     learning_checks.exploration_collapsed,
     return_checks.forgetting,
+    return_checks.worse_than_start,
+    return_checks.below_teacher,
     return_checks.evaluation_gap,
+    return_checks.worse_than_baseline,
+    task_checks.in_sample,
     return_checks.no_progress,
     task_checks.unseeded,
     return_checks.still_improving,
 )
+# Kinds that would understate or overstate the matter, beside a finding of the kind that is their key.
+_SUPERSEDED = {
+    "too_short": {"exploration_collapsed", "no_progress", "still_improving"},
+    "worse_than_start": {"no_progress", "still_improving"},
+    "worse_than_baseline": {"still_improving"},
+}
 
 
 @dataclass(frozen=True)
@@ -41,6 +53,7 @@ class Finding:
 class Diagnosis:
     findings: list[Finding]
     unchecked: list[str]  # each names some kinds, and says why
+    verdict: str | None = None  # as a sentence
 
 
 def diagnose(run_dir: Path) -> Diagnosis:
@@ -71,9 +84,12 @@ def diagnosis_of(record: Record) -> Diagnosis:
                 findings.append(Finding(check.__name__, *fault))
         except CannotTell as reason:
             unchecked[str(reason)].append(check.__name__)
+    superseded = {kind for finding in findings for kind in _SUPERSEDED.get(finding.kind, ())}
+    findings = [finding for finding in findings if finding.kind not in superseded]
     lines = [f"{', '.join(kinds)}: {reason}." for reason, kinds in unchecked.items()]
     if (status := record.summary.status) != "finished":
         why = f" ({cause.rstrip('.')})" if (cause := record.summary.stop_reason) else ""
         state = {"failed": "has failed", "interrupted": "was interrupted"}.get(status, f"is {status}")
         lines.insert(0, f"anything after step {record.steps:,}: the run {state}{printable(why)}.")
-    return Diagnosis(findings, lines)
+    verdict = verdict_line(record.summary.verdict, record.summary.why_no_verdict)
+    return Diagnosis(findings, lines, verdict and printable(verdict))

@@ -17,11 +17,13 @@ from coachlite.experiments.results.groups import Run
 from coachlite.experiments.results.logs import Series, read_episode_rows, read_signals
 from coachlite.memories.minibatches import Columns
 from coachlite.runs.checkpoints import Checkpoints, NoCheckpointError, UnreadableError
+from coachlite.runs.folder import RunFolder
 from coachlite.runs.results import Summary
 
-_LEAST_STEPS = 500
+LEAST_STEPS = 500
 _NEEDED_KEYS = {"agent.discount", "agent.learning_rate", "schedule.total_steps"}
 _ONLINE_KEYS = {"agent.train_every", "agent.rollout_steps_per_env"}  # a run that collects steps has one
+_TASK_KEYS = "level", "kwargs", "evaluation_kwargs", "wrappers", "frame_skip", "max_episode_steps"
 
 
 @dataclass
@@ -31,9 +33,11 @@ class Record:
     training: Episodes  # heat-up included
     evaluations: Episodes
     signals: dict[str, Series] = field(default_factory=dict)
-    actions: Any = None  # these three are from the newest checkpoint
+    actions: Any = None  # these four are from the newest checkpoint
     evidence: dict[str, Any] | None = None
     seed_check: dict[str, Any] | None = None
+    logged: dict[str, Any] | None = None  # some of a dataset's episodes
+    inherited: Stretch | None = None  # the returns of the policy that `init_from` named, on the same task
 
     @classmethod
     def read(cls, run_dir: Path) -> "Record":
@@ -51,9 +55,10 @@ class Record:
         )
         training, evaluations = (
             Episodes(*(part[name].cast(pl.Float64).to_numpy() for name in Episodes._fields))
-            for part in (rows.filter(pl.col("phase") != "test"), rows.filter(pl.col("phase") == "test"))
+            for part in (rows.filter(pl.col("phase").is_in(each)) for each in (["heatup", "train"], ["test"]))
         )
         record = cls(run.summary, settings, training, evaluations, read_signals(run))
+        record.inherited = _inherited_returns(run.summary, settings)
         try:
             policy, saved = Checkpoints(run_dir).load_weights()
         except (NoCheckpointError, UnreadableError):
@@ -62,6 +67,7 @@ class Record:
             record.signals |= {name.removeprefix(f"{team}/"): each for name, each in record.signals.items()}
         record.actions = Actions.described(policy["spaces"]["actions"])
         record.evidence, record.seed_check = saved["practice"].get("evidence"), saved.get("seed_check")
+        record.logged = saved["practice"].get("logged")
         return record
 
     @cached_property
@@ -104,8 +110,8 @@ class Record:
 
     def require_evidence(self) -> dict[str, Any]:
         self.require_online()
-        if (evidence := self.require_saved(self.evidence))["counts"]["steps"] < _LEAST_STEPS:
-            raise CannotTell(f"fewer than {_LEAST_STEPS} steps are on record")
+        if (evidence := self.require_saved(self.evidence))["counts"]["steps"] < LEAST_STEPS:
+            raise CannotTell(f"fewer than {LEAST_STEPS} steps are on record")
         return evidence
 
     @property
@@ -124,6 +130,18 @@ class Record:
         steps = self.require_evidence()["excerpts"]["latest"]
         count = max(self.counts.steps // len(self.require_evidence()["returns"]["ages"]) // 4, 1)
         return steps["action"][-count:][~steps["autoreset"][-count:]]
+
+
+def _inherited_returns(summary: Summary, settings: dict[str, Any]) -> Stretch | None:
+    if not (summary.init_from and RunFolder(path := Path(summary.init_from)).holds_run()):
+        return None
+    try:
+        source = Run.at(path, path.name)
+        theirs, last = source.settings(), source.summary.last_evaluation
+    except PresetError:
+        return None
+    is_same_task = all(theirs.get(f"env.{key}") == settings.get(f"env.{key}") for key in _TASK_KEYS)
+    return Stretch(np.array(last.returns), 0) if is_same_task and last and last.score is not None else None
 
 
 def _by_copy(steps: Columns) -> list[Columns]:

@@ -1,13 +1,105 @@
 """Symptoms, which show in the returns."""
 
+import numpy as np
+
 from coachlite.experiments.diagnosis.curve import SelfPlayCurve, Stretch
-from coachlite.experiments.diagnosis.record import Record
+from coachlite.experiments.diagnosis.record import LEAST_STEPS, Record
 from coachlite.experiments.diagnosis.remedies import longer_run, slower_learning, starting_rate
 from coachlite.experiments.diagnosis.verdicts import CannotTell, Fault
 
 # Shares of what was gained since the start.
 _LOST_SHARE, _KEPT_WITHIN, _GAP_SHARE, _RECENT_SHARE = 1 / 3, 0.1, 0.5, 0.05
 _OF_A_PEAK = 4.0  # standard errors, since the best of many stretches is partly luck
+_FAR_SHARE = 0.25  # of a return's size, by which another is far below it
+_FEW_STEPS = 5000  # in which few episodes show a short run, and not long episodes
+
+
+def too_short(record: Record) -> Fault | None:
+    summary, ended = record.summary, len(record.training.step)
+    if summary.status == "failed" or summary.stop_reason == "stop_at_return":
+        return None
+    unit = "updates" if record.is_offline else "steps"
+    is_decided = summary.verdict and summary.verdict.outcome != "undecided"
+    if record.steps < LEAST_STEPS:
+        evidence = f"It has {record.steps:,} {unit}."
+    elif summary.status == "finished" and not summary.updates:
+        evidence = f"It ended after {record.steps:,} steps, before its first update."
+    elif not (record.is_offline or record.curve.is_long_enough or is_decided) and record.steps < _FEW_STEPS:
+        evidence = f"It has {record.steps:,} steps, in which {ended} episode{'s' * (ended != 1)} ended."
+    else:
+        return None
+    times = max(4, 2 * _FEW_STEPS // max(record.steps, 1)) if summary.stop_reason != "budget_seconds" else 4
+    return Fault("Too short to judge.", evidence, f"To learn more, {longer_run(record, times)}.")
+
+
+def worse_than_baseline(record: Record) -> Fault | None:
+    record.require_online()
+    summary = record.summary
+    is_game = any(key.startswith(("teams", "self_play")) for key in record.settings)
+    if summary.status != "finished" or is_game:
+        return None
+    if not (verdict := summary.verdict):
+        raise CannotTell("the run has no verdict. Try `coachlite evaluate RUN --baseline constant`")
+    if verdict.outcome != "worse":
+        return None
+    if verdict.against == "random":
+        what, remedy = "random play", "Check the reward's sign, and that the observation is of the present."
+    else:
+        what = "a constant action"
+        remedy = "If the useful actions are a small part of the action space, narrow its bounds to them."
+    return Fault(
+        f"The policy is worse than {what}.",
+        f"Against {verdict.opponent}, it had a {verdict.figures}.",
+        f"{remedy} Otherwise, {longer_run(record, 4)}.",
+    )
+
+
+def worse_than_start(record: Record) -> Fault | None:
+    """Like is compared with like, since evaluation does not explore and training does."""
+    curve = record.curve
+    if record.inherited and curve.evaluations:
+        what, start, end = "evaluation", record.inherited, curve.evaluations[-1]
+    elif record.is_offline or isinstance(curve, SelfPlayCurve):
+        return None
+    else:
+        what, start, end = "training", curve.start, curve.end
+        # A curriculum lowers the training returns while the policy improves.
+        has_risen = curve.evaluations and curve.evaluations[-1].is_above(curve.evaluations[0])
+        if curve.has_improved or (has_risen and not record.summary.init_from):
+            return None
+    if not _is_far_below(end, start):
+        return None
+    kept = "The run that it began from has the better policy. " if record.summary.init_from else ""
+    return Fault(
+        "The policy is far worse than it began.",
+        f"The mean return in {what} was {start} at first, and {end} at the end.",
+        f"{kept}For steadier learning, try {slower_learning(record)}.",
+    )
+
+
+def below_teacher(record: Record) -> Fault | None:
+    if not record.is_offline:
+        return None
+    logged, played = record.require_saved(record.logged), record.evaluations
+    if not record.curve.evaluations or record.settings.get("env.evaluation_kwargs"):
+        raise CannotTell("the policy was not evaluated on the task of its log")
+    last, returns = record.curve.evaluations[-1], logged["returns"]
+    lengths = played.episode_length[played.step == last.step]
+    if not (logged["has_terminations"] or np.ptp(lengths)) and len(lengths) > 1:
+        returns = returns * lengths[0] / logged["lengths"]  # the log may be cut into other lengths
+    if not _is_far_below(last, teacher := Stretch(returns, 0)):
+        return None
+    return Fault(
+        "The policy is far below its teacher, the policy that made the log.",
+        f"The mean return was {teacher} in the log, and {last} in the last evaluation.",
+        "Check that the observation holds all that the teacher looked at, and that the log is of this "
+        "environment. Record more varied episodes, so that the log shows how to recover from errors, or "
+        f"{longer_run(record, 4)}.",
+    )
+
+
+def _is_far_below(ours: Stretch, reference: Stretch) -> bool:
+    return reference.is_far_above(ours, max(_FAR_SHARE * abs(reference.mean), float(reference.returns.std())))
 
 
 def no_progress(record: Record) -> Fault | None:
@@ -24,6 +116,11 @@ def no_progress(record: Record) -> Fault | None:
     evaluated = f" The last evaluation gave {curve.evaluations[-1]}." if curve.evaluations else ""
     if starting_rate(record.settings["agent.learning_rate"]) < 1e-5:
         remedy = "The learning rate is very low: try --set agent.learning_rate=0.0003."
+    elif verdict := record.summary.verdict:
+        remedy = (
+            f"The verdict against {verdict.opponent} is {verdict.outcome}. If a rule of your own does "
+            f"better, {longer_run(record, 4)}."
+        )
     else:
         remedy = (
             "See whether there is anything to gain, with `coachlite evaluate RUN --baseline random "

@@ -68,25 +68,45 @@ def uninformative_observation(record: Record) -> Fault | None:
 
 
 def endless_episodes(record: Record) -> Fault | None:
+    """An episode that was cut off may only be long, so this claims no more than the run has shown."""
     record.require_online()
-    settings, training, played = record.settings, record.training, record.evaluations
-    limit, copies = settings.get("schedule.evaluation_step_limit") or 1_000_000, settings["env.num_envs"]
-    last = played.episode_length[played.step == played.step.max(initial=0)]
-    cut = 0 if settings.get("env.max_episode_steps") else int(np.count_nonzero(last == limit))
-    # Training has no such limit, so an episode of just that length met one of the environment's own.
-    if 2 * cut > len(last) and limit not in training.episode_length:
-        evidence = f"{cut} of the last evaluation's {len(last)} episodes were cut off at {limit:,} steps."
-    elif len(training.step) or len(last) or settings.get("env.max_episode_steps"):
+    settings, last = record.settings, record.summary.last_evaluation
+    steps_each = record.steps // settings["env.num_envs"]
+    is_known_to_end = bool(
+        len(record.training.step)
+        or settings.get("env.max_episode_steps")
+        or settings.get("env.episode_steps")
+    )
+    if last and 2 * last.cut_episodes > last.episodes:
+        evidence = (
+            f"{last.cut_episodes} of the last evaluation's {last.episodes} episodes were cut off, after "
+            f"{last.mean_length:,.0f} steps on average."
+        )
+        is_known_to_end = is_known_to_end or last.cut_episodes < last.episodes
+    elif last or is_known_to_end:
         return None
-    elif record.steps // copies >= _LONG_EPISODE:
-        evidence = f"None has ended in {record.steps // copies:,} steps of each copy."
+    elif steps_each >= _LONG_EPISODE:
+        evidence = f"None has ended in {steps_each:,} steps of each copy."
     else:
         raise CannotTell("no episode has ended yet, but none is long")
-    steps = round(min(max(10 * record.horizon, 100), _LONG_EPISODE, limit))
+    steps = round(min(max(10 * record.horizon, 100), _LONG_EPISODE))
+    if settings.get("schedule.evaluation_step_limit"):
+        more = "raise schedule.evaluation_step_limit"
+    elif settings.get("schedule.budget_seconds"):
+        more = "raise --seconds"
+    else:
+        more = "set schedule.evaluation_step_limit above their length" if last else "let the run go on"
+    if is_known_to_end:
+        return Fault(
+            "Evaluation cut its episodes off before their end, so its score decides nothing.",
+            evidence,
+            f"If they are long, {more}. If the policy is stuck in a loop, set env.max_episode_steps.",
+        )
     return Fault(
-        "Episodes do not end.",
+        "No episode has been seen to end.",
         evidence,
-        f"Return `terminated` or `truncated` from `step`, or try --set env.max_episode_steps={steps}.",
+        f"If they are only long, {more}. If they have no end, return `terminated` or `truncated` from "
+        f"`step`, or try --set env.max_episode_steps={steps}.",
     )
 
 
@@ -100,6 +120,18 @@ def short_horizon(record: Record) -> Fault | None:
         f"A reward typically comes {delay:,} steps after an action, and a discount of {discount:g} leaves "
         f"{discount**delay:.1g} of it.",
         f"Try --set agent.discount={1 - shortfall:g}, or pay sooner.",
+    )
+
+
+def in_sample(record: Record) -> Fault | None:
+    if not ((last := record.summary.last_evaluation) and last.in_sample):
+        return None
+    return Fault(
+        "The policy was judged on what it trained on, so its score may be only memory.",
+        f"The last evaluation's {last.episodes:,} episodes were repeats of {last.distinct_episodes}, from "
+        "the environment that it trained in.",
+        "If the environment replays recorded data, hold some out: name it in env.evaluation_kwargs, or use "
+        "`coachlite evaluate RUN --scenarios`. Let `reset` draw its start from `self.np_random`.",
     )
 
 

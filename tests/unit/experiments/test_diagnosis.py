@@ -10,11 +10,12 @@ import pytest
 import coachlite
 from coachlite.cli.common import overrides_from
 from coachlite.environments.spaces.actions import Actions
-from coachlite.experiments.diagnosis.curve import Episodes
+from coachlite.experiments.diagnosis.curve import Episodes, Stretch
 from coachlite.experiments.diagnosis.findings import CHECKS, diagnosis_of
 from coachlite.experiments.diagnosis.record import Record
 from coachlite.experiments.results.logs import Series
-from coachlite.runs.results import Summary
+from coachlite.runs.results import Evaluation, Summary
+from coachlite.runs.verdict import Verdict
 from coachlite.training.evidence import Counts, Excerpts
 
 STEPS, LENGTH = 4000, 20
@@ -33,6 +34,15 @@ PPO = {
 DQN = {"agent.train_every": 1, "exploration.type": "EGreedy", "exploration.epsilon": 0.1}
 TD3 = {"agent.train_every": 1, "exploration.type": "AdditiveNoise", "exploration.std": 0.1}
 RAW = {"env.normalize_reward": False}
+
+
+def evaluation(**marks):
+    return Evaluation(10, 0.0, 1.0, 10_000, [0.0] * 10, STEPS, **marks)
+
+
+def verdict(outcome, against="constant"):
+    means = {"policy": -26_942, against: -981}
+    return Verdict(against, -25_961, -27_000, -25_000, outcome, 10, 10, means, [0.0])
 
 
 def record(*, unit=1.0, offset=0.0, agent=PPO, settings=(), summary=(), **changes):
@@ -73,7 +83,10 @@ def record(*, unit=1.0, offset=0.0, agent=PPO, settings=(), summary=(), **change
     )
     return Record(
         Summary(
-            Path(), **{"status": "finished", "stop_reason": "total_steps", "steps": STEPS} | dict(summary)
+            Path(),
+            **{"status": "finished", "stop_reason": "total_steps", "steps": STEPS, "updates": 1}
+            | {"last_evaluation": evaluation(), "verdict": verdict("better")}
+            | dict(summary),
         ),
         {
             "agent.discount": 0.99,
@@ -82,7 +95,6 @@ def record(*, unit=1.0, offset=0.0, agent=PPO, settings=(), summary=(), **change
             "env.normalize_reward": True,
             "normalization": "relative",
             "schedule.total_steps": STEPS,
-            "schedule.evaluation_step_limit": 10_000,
             **agent,
             **dict(settings),
         },
@@ -105,6 +117,8 @@ def record(*, unit=1.0, offset=0.0, agent=PPO, settings=(), summary=(), **change
         Actions.described(space | {"dtype": "int64" if is_discrete else "float32"}),
         {"counts": vars(counts), "excerpts": vars(excerpts), "returns": {"ages": [0]}},
         {"repeated": {"a": given["repeated"]}},
+        given.get("logged"),
+        given.get("inherited"),
     )
 
 
@@ -120,13 +134,21 @@ FAILED = {
     "status": "failed",
     "stop_reason": "Learning diverged at step 9: loss is nan. A lower rate may help.",
 }
+CUT = {"summary": {"last_evaluation": evaluation(cut_episodes=10)}}
+OFFLINE = {"agent": {"agent.normalize_reward": True}, "returns": []}
 FAULTS = [
     ("constant_reward", FLAT | {"reward": np.zeros(STEPS), "terminates": True, "lengths": [10, 30]}),
     ("constant_reward", FLAT | {"reward": -np.ones(STEPS)}),
     ("constant_reward", FLAT | {"reward": np.ones(STEPS), "terminates": True}),
     ("rare_reward", FLAT | {"reward": (TIME % 1300 == 19) * 1.0}),
     ("rare_reward", FLAT | {"reward": -np.ones(STEPS), "terminates": TIME == 19, "lengths": [10, 30]}),
-    ("endless_episodes", {"returns": [], "evaluations": [1], "length": 10**6, "played": 10_000}),
+    ("endless_episodes", CUT | {"returns": [], "length": 10**6, "evaluations": [1]}),
+    ("too_short", {"returns": LUCK[:3], "evaluations": [1], "summary": {"verdict": verdict("undecided")}}),
+    ("too_short", FLAT | {"summary": {"updates": 0}}),
+    ("worse_than_start", {"returns": LUCK - 100 * EPISODE}),
+    ("worse_than_baseline", {"summary": {"verdict": verdict("worse")}}),
+    ("worse_than_baseline", {"summary": {"verdict": verdict("worse", "random")}}),
+    ("in_sample", {"summary": {"last_evaluation": evaluation(distinct_episodes=1, in_sample=True)}}),
     ("diverging", FLAT | {"signals": {"value": [1, -400]}}),
     ("diverging", FLAT | {"summary": FAILED, "agent": DQN, "settings": RAW | {"agent.discount": 1}}),
     ("uninformative_observation", {"observation": np.ones(STEPS)}),
@@ -153,7 +175,7 @@ FAULTS = [
     ("evaluation_gap", {"evaluations": [1], "settings": {"env.evaluation_kwargs": {"g": 20}}}),
     ("no_progress", FLAT),
     ("no_progress", FLAT | {"evaluations": [-30]}),
-    ("no_progress", {"returns": LUCK - EPISODE, "settings": {"agent.learning_rate": 1e-7}}),
+    ("no_progress", FLAT | {"settings": {"agent.learning_rate": 1e-7}}),
     ("unseeded", {"repeated": False}),
     ("still_improving", {"returns": LUCK + EPISODE / 10}),
 ]
@@ -167,7 +189,8 @@ SOUND = {
         "lengths": [10, 30],
     },
     "a rare reward that is learned": {"reward": (TIME % 1300 == 19) * 1.0},
-    "a time limit that equals evaluation's": {"lengths": 10_000, "played": 10_000},
+    "long episodes that only evaluation has ended": {"returns": [], "length": 10**6, "evaluations": [1]},
+    "level with a constant": {"summary": {"verdict": verdict("undecided")}},
     "an observation with no clock": {"reward": (TIME % 20 == 19) * SEEN * DONE},
     "a reward within the horizon": AT_THE_END,
     "a rare penalty": {
@@ -185,7 +208,7 @@ UNITS = [{}, {"unit": 1e-9}, {"unit": 1e9, "offset": -1000}]
 
 
 def test_every_kind_is_planted():
-    assert {kind for kind, _ in FAULTS} == {check.__name__ for check in CHECKS}
+    assert {kind for kind, _ in FAULTS} | {"below_teacher"} == {check.__name__ for check in CHECKS}
 
 
 @pytest.mark.parametrize(("kind", "changes"), FAULTS)
@@ -274,6 +297,47 @@ def test_a_wide_observation_is_tested_only_for_varying():
 
 
 def test_an_offline_run_is_judged_by_its_values_and_evaluations():
-    offline = {"agent": {"agent.normalize_reward": True}, "returns": []}
-    assert kinds(**offline, evaluations=[5, 25, 24]) == []
-    assert kinds(**offline, evaluations=[5, 25, 6], signals={"value": [1e6]}) == ["diverging", "forgetting"]
+    assert kinds(**OFFLINE, evaluations=[5, 25, 24]) == []
+    assert kinds(**OFFLINE, evaluations=[5, 25, 6], signals={"value": [1e6]}) == ["diverging", "forgetting"]
+
+
+def summaries(**changes):
+    return [finding.summary for finding in diagnosis_of(record(**changes)).findings]
+
+
+def test_a_policy_that_loses_to_doing_nothing_is_not_praised_for_improving():
+    rising = {"returns": LUCK + EPISODE / 10, "summary": {"verdict": verdict("worse")}}
+    (finding,) = diagnosis_of(record(**rising)).findings
+    assert finding.summary == "The policy is worse than a constant action."
+    assert "-26,942 against -981" in finding.evidence
+
+
+def test_a_cut_episode_is_not_said_to_be_endless():
+    unended = CUT | {"returns": [], "length": 10**6, "evaluations": [1]}
+    assert summaries(**unended) == ["No episode has been seen to end."]
+    for known in CUT, unended | {"settings": {"env.episode_steps": 35_040}}:
+        assert summaries(**known)[0].startswith("Evaluation cut its episodes off")
+
+
+@pytest.mark.parametrize(
+    ("clone", "teacher", "length", "expected"),
+    [
+        (-78, 782, LENGTH, ["below_teacher"]),
+        (760, 782, LENGTH, []),
+        (900, 782, LENGTH, []),
+        (78, 782, 10 * LENGTH, []),  # the same reward a step, in a log of longer episodes
+        (-780, -782, 10 * LENGTH, ["below_teacher"]),
+    ],
+)
+def test_a_clone_is_held_against_the_returns_in_its_log(clone, teacher, length, expected):
+    logged = {"returns": teacher + LUCK, "lengths": np.full(len(LUCK), length), "has_terminations": False}
+    assert kinds(**OFFLINE, evaluations=[clone], logged=logged) == expected
+
+
+def test_fine_tuning_is_held_against_the_policy_that_it_began_with():
+    inherited, fallen = Stretch(LUCK[:10] - 78, 0), {"returns": LUCK - 58_365}
+    assert summaries(**fallen, inherited=inherited) == ["The policy is far worse than it began."]
+    assert kinds(returns=LUCK - 85, inherited=inherited) == ["no_progress"]
+    # A few episodes are so bad that the mean's standard error is as large as the fall.
+    wild = np.where(EPISODE < 20, LUCK - 78, np.where(EPISODE % 20 == 0, -1e6, -9000))
+    assert kinds(returns=wild, summary={"init_from": "clone"}) == ["worse_than_start"]
