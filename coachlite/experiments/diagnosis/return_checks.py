@@ -67,7 +67,8 @@ def worse_than_start(record: Record) -> Fault | None:
         has_risen = curve.evaluations and curve.evaluations[-1].is_above(curve.evaluations[0])
         if curve.has_improved or (has_risen and not record.summary.init_from):
             return None
-    if not _is_far_below(end, start):
+    # A new policy is often somewhat worse than the random actions that its run began with.
+    if not _is_far_below(end, start, _FAR_SHARE if record.inherited or record.summary.init_from else 1):
         return None
     kept = "The run that it began from has the better policy. " if record.summary.init_from else ""
     return Fault(
@@ -98,8 +99,8 @@ def below_teacher(record: Record) -> Fault | None:
     )
 
 
-def _is_far_below(ours: Stretch, reference: Stretch) -> bool:
-    return reference.is_far_above(ours, max(_FAR_SHARE * abs(reference.mean), float(reference.returns.std())))
+def _is_far_below(ours: Stretch, reference: Stretch, share: float = _FAR_SHARE) -> bool:
+    return reference.is_far_above(ours, max(share * abs(reference.mean), float(reference.returns.std())))
 
 
 def no_progress(record: Record) -> Fault | None:

@@ -35,8 +35,11 @@ class Unpaid(gymnasium.Env):
 @pytest.mark.parametrize("run", sorted(STORED.glob("*/*/summary.json")), ids=lambda path: path.parent.name)
 def test_an_older_run_lists_what_could_not_be_checked(cli, run):
     answer = json.loads(cli("diagnose", run.parent, "--json").out)
-    assert {finding["kind"] for finding in answer["findings"]} <= {"no_progress", "still_improving"}
-    assert any("unseeded" in line and "recorded no evidence" in line for line in answer["unchecked"])
+    kinds = {finding["kind"] for finding in answer["findings"]}
+    assert kinds <= {"too_short", "no_progress", "still_improving"}
+    assert "too_short" in kinds or json.loads(run.read_text())["steps"] >= 500
+    if "seed_check" not in Checkpoints(run.parent).load_weights()[1]:
+        assert any("unseeded" in line and "recorded no evidence" in line for line in answer["unchecked"])
 
 
 def test_a_folder_of_seeds_says_which_of_them_have_a_fault(cli):

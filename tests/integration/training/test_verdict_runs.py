@@ -121,7 +121,8 @@ def test_a_verdict_that_is_given_up_leaves_a_finished_run(cli, monkeypatch, cloc
 
 @pytest.mark.parametrize("level", ["vectors:Shelf", "vectors:shelves"])
 def test_baselines_heed_masks_also_in_a_batched_environment(level):
-    overrides = {"env__batched": True, "env__num_envs": 2} if level.endswith("shelves") else {}
+    batched = {"env__batched": True, "env__num_envs": 2, "env__kwargs": {"mode": "SameStep"}}
+    overrides = batched if level.endswith("shelves") else {}
     summary = train(tiny("PPO", level, schedule__verdict=True, compute__compile="graph", **overrides))
     assert summary.verdict.mean_returns == {"policy": 3, "constant": 3, "random": 3}
     assert summary.verdict.outcome == "undecided"
