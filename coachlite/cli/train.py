@@ -1,6 +1,7 @@
 """The `train` command."""
 
 import contextlib
+import logging
 import math
 from collections.abc import Iterator
 from pathlib import Path
@@ -87,6 +88,10 @@ def train(
     if not (seeds or resumed):
         if jobs and jobs > 1:
             raise click.UsageError("--jobs is for --seeds. To share out one run, set env.num_workers.")
+        # The results repeat the verdict's line, unless they are JSON.
+        logging.getLogger("coachlite.training.verdict").setLevel(
+            logging.NOTSET if as_json else logging.WARNING
+        )
         with _profiling() if profile else contextlib.nullcontext() as stopwatch:
             summary = _train_one(
                 preset, address, stopwatch, overrides=overrides, run_dir=run_dir, **invocation

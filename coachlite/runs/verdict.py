@@ -1,5 +1,6 @@
 """How a run's policy compares with random and constant play."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,7 +26,8 @@ class Verdict:
     def opponent(self) -> str:
         if self.against != "constant":
             return "random play"
-        return f"the constant action {self.action}" if len(str(self.action)) <= 40 else "a constant action"
+        action = re.sub(r"\d+\.\d{3,}(?![\de])", lambda digits: f"{float(digits[0]):.4g}", str(self.action))
+        return f"the constant action {action}" if len(action) <= 40 else "a constant action"
 
     @property
     def figures(self) -> str:

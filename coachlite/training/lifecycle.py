@@ -11,7 +11,6 @@ from coachlite.errors import PresetError, RunError, TrainingInterrupted, UserCod
 from coachlite.runs.events import require_tensorboard
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.results import Summary
-from coachlite.runs.verdict import verdict_line
 from coachlite.runs.working_dir import explaining_missing_files
 from coachlite.system.signals import StopRequest, Stuck
 from coachlite.training.algorithm import Algorithm
@@ -169,7 +168,6 @@ class _Attempt:
             parameters.stopwatch.switch("evaluating")
         add_verdict(trainer)
         self.folder.write_summary(summary)
-        log.info("%s", verdict_line(summary.verdict, summary.why_no_verdict))
 
     def _end_early(self, trainer: Trainer, status: str, reason: str) -> None:
         """Saving a step again would only push out older checkpoints."""

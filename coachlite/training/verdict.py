@@ -4,6 +4,7 @@ The verdict's size follows from step counts, so a seeded run repeats it. Without
 decides only whether it is given up.
 """
 
+import logging
 import math
 import statistics
 import time
@@ -16,11 +17,13 @@ from coachlite.environments.vector.copies import close_or_warn
 from coachlite.policy.constant import best_constant, candidates_needed, plain_action, repeated
 from coachlite.policy.exploration.policies import Evaluating, Exploration
 from coachlite.runs.results import POLICY, Episode
-from coachlite.runs.verdict import Verdict
+from coachlite.runs.verdict import Verdict, verdict_line
 from coachlite.system.seeds import derive_seed, stream
 from coachlite.training.evaluator import Act
 from coachlite.training.judging.differences import episode_difference
 from coachlite.training.trainer import Trainer
+
+log = logging.getLogger(__name__)
 
 # Sizes are in episodes. Half go to the search for a constant, and a sixth to each of the three players.
 _STEP_SHARE = 0.03  # of the steps trained
@@ -51,7 +54,8 @@ def add_verdict(trainer: Trainer) -> None:
         summary.why_no_verdict = f"it was interrupted. {interrupt}".rstrip()
     except Exception as error:
         summary.why_no_verdict = f"playing the policy failed. {_last_line(error)}"
-    summary.wall_time += time.monotonic() - began
+    summary.wall_time = round(summary.wall_time + time.monotonic() - began, 3)
+    log.info("%s", verdict_line(summary.verdict, summary.why_no_verdict))
 
 
 class _Contest:

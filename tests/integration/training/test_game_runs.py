@@ -153,7 +153,9 @@ def test_self_play_learns_the_game_and_logs_what_shows_it(nim):
 
 
 def test_self_play_that_learns_nothing_is_diagnosed():
-    train(game("RockPaperScissors", self_play={}, schedule__evaluation_episodes=50))
+    train(
+        game("RockPaperScissors", self_play={}, schedule__evaluation_episodes=50, schedule__total_steps=512)
+    )
     assert [finding.kind for finding in diagnose(Path("run")).findings] == ["no_progress"]
 
 
