@@ -71,7 +71,7 @@ class _Contest:
         self._length, self._in_sample = last.mean_length, last.in_sample
         # A limit that the time set binds the baselines too, but only if it cut the policy's episodes.
         self._evaluator.step_limit = self._evaluator.step_limit if last.cut_episodes else None
-        self._evaluator.deadline, self._own_cap = math.inf, self._evaluator.cap
+        self._own_cap = self._evaluator.cap
         self._baselines_cap = (last.cut_episodes and self._own_cap) or max(
             math.ceil(_LONGER * self._length), self._parameters.env.episode_steps or 0, _LEAST_CAP
         )

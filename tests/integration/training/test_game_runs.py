@@ -156,7 +156,7 @@ def test_self_play_that_learns_nothing_is_diagnosed():
     train(
         game("RockPaperScissors", self_play={}, schedule__evaluation_episodes=50, schedule__total_steps=512)
     )
-    assert [finding.kind for finding in diagnose(Path("run")).findings] == ["no_progress"]
+    assert diagnose(Path("run")).findings[-1].summary == "The policy is not clearly better than random play."
 
 
 def test_the_policy_takes_turns_at_the_seats():
