@@ -11,8 +11,10 @@ from coachlite.environments.types import create_copy
 from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import PresetError, UserCodeError, one_line
 from coachlite.system.seeds import derive_seed, globals_seeded
+from coachlite.system.watchdog import watched
 
 
+@watched
 def try_environment(draft: TuningParameters) -> tuple[Spaces | Game | None, list[Problem]]:
     """Its spaces, if it can be made, and what is wrong with it."""
     phase, seed = RunPhase.TEST if draft.evaluate else RunPhase.TRAIN, derive_seed(draft.seed, "spaces")

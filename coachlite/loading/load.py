@@ -1,7 +1,6 @@
 """`load_preset`: which file to read, for training, resuming or evaluating."""
 
 import contextlib
-import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -26,10 +25,12 @@ from coachlite.loading.stored import lift_default_share, over_stored, read_with_
 from coachlite.runs.checkpoints import NoCheckpointError
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.working_dir import explaining_missing_files
+from coachlite.system.watchdog import noticing_hangs
 
 Source = str | Path | Mapping[str, Any] | None
 
 
+@noticing_hangs()
 def load_preset(
     source: Source,
     *,
@@ -46,7 +47,6 @@ def load_preset(
     `overrides` maps dotted keys to values, as `--set` does. With `evaluate` or `resume` and no
     `run_dir`, a preset stands for its newest run. Bad input raises `PresetError`.
     """
-    started_at = time.monotonic() if _started_at is None else _started_at
     run = RunFolder(Path(run_dir)) if run_dir else find_run(source) if evaluate or resume else None
     is_stored = run is not None and run.holds_run() and run.preset.exists()
     if run and not (evaluate or (resume and run.holds_run())):
@@ -68,7 +68,7 @@ def load_preset(
     document = _overridden(base, overrides or {})
     invocation = {
         "name": preset_name(source),
-        "started_at": started_at,
+        "started_at": _started_at,
         "run_dir": run and run.path,
         "resume": resume,
         "evaluate": evaluate,
@@ -84,6 +84,8 @@ def load_preset(
 
 
 def _resumed(run: RunFolder, document: Document, invocation: dict[str, Any]) -> TuningParameters:
+    if asks_for_auto(document) and _failed_before_first_step(run):
+        return Resolver(document, invocation).resolve()
     stored_document = _read(run.path)
     document = _going_on_from(stored_document, document)
     summary = run.read_summary()
@@ -101,6 +103,15 @@ def _resumed(run: RunFolder, document: Document, invocation: dict[str, Any]) -> 
         raise document.error(problems)
     resuming.announce_changes(stored, given)
     return given
+
+
+def _failed_before_first_step(run: RunFolder) -> bool:
+    """Its plan was then made for a broken environment. Seeds must keep the plan that they share."""
+    summary = run.read_summary()
+    has_failed = (
+        summary is not None and summary.status == "failed" and not (summary.failed_at or summary.steps)
+    )
+    return has_failed and not (run.checkpoints.newest_first() or RunFolder(run.path.parent).holds_seeds())
 
 
 def _going_on_from(stored: Document, document: Document) -> Document:

@@ -27,6 +27,8 @@ from coachlite.config.sections import (
 from coachlite.config.settings import unknown_key, unknown_key_problems, validate
 from coachlite.environments.batched import implied_by
 from coachlite.environments.given import given_instance, instance_misfits, missing_objects
+from coachlite.environments.levels import PETTINGZOO
+from coachlite.environments.pettingzoo_levels import IS_GAME, is_game_class
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.game import Game
 from coachlite.errors import PresetError
@@ -93,6 +95,9 @@ class Resolver:
             if name != "schedule"
         }
         has_env = data.get("env") is not None or data.get("dataset") is None
+        may_be_game = not spaces and isinstance(data.get("env"), dict) and data["env"].get("type") is None
+        if may_be_game and is_game_class(data["env"].get("level")):
+            return self._as_game(is_to_train)
         if not spaces and isinstance(data.get("env"), dict):
             self.defaults["env"] |= copies_for_workers(self.document) | self._implied_by_level(data["env"])
         sections["env"] = self._typed("env")[1] if has_env else None
@@ -102,6 +107,8 @@ class Resolver:
         draft = TuningParameters(**general, **sections, schedule=schedule.completed(), **self.invocation)
         if can_be_made:
             spaces, problems = try_environment(draft)
+            if may_be_game and any(IS_GAME in problem.message for problem in problems):
+                return self._as_game(is_to_train)  # an id, or a function that had to be called to tell
             self.problems += problems
 
         if isinstance(spaces, Game):
@@ -166,6 +173,13 @@ class Resolver:
             tell_of_unselected_sets(parameters)
             warn_of_unused_keys(agent_class, parameters, self.document, self.defaults)
         return with_compute_defaults(parameters)
+
+    def _as_game(self, is_to_train: bool) -> TuningParameters:
+        data = self.document.data
+        document = Document(data | {"env": data["env"] | {"type": PETTINGZOO.name}}, self.document.origins)
+        return Resolver(document, self.invocation, reads_data=self.reads_data).resolve(
+            is_to_train=is_to_train
+        )
 
     def _resolve_game(self, draft: TuningParameters, game: Game, is_to_train: bool) -> TuningParameters:
         def resolve_team(document: Document, team: str, spaces: Spaces) -> TuningParameters:

@@ -3,13 +3,14 @@
 import contextlib
 import dataclasses
 import logging
+import math
 import time
 from typing import Any
 
 from coachlite.config.agent import ReplayAgentSettings
 from coachlite.config.document import Document
 from coachlite.config.presets import layered
-from coachlite.config.sections import TuningParameters
+from coachlite.config.sections import LONGEST_EPISODE, TuningParameters
 from coachlite.config.yaml_files import document_from
 from coachlite.environments.given import given_instance
 from coachlite.environments.spaces.description import Spaces
@@ -17,20 +18,25 @@ from coachlite.environments.spaces.game import Game
 from coachlite.environments.spaces.images import FLAT_TORSOS
 from coachlite.errors import PresetError
 from coachlite.loading.auto import rules
-from coachlite.loading.auto.survey import Survey, survey
+from coachlite.loading.auto.survey import Allowance, Survey, survey
+from coachlite.loading.copy_limits import copy_limits
 from coachlite.loading.defaults import steps_needed
 from coachlite.loading.fit import can_act
 from coachlite.loading.registries import class_named, same_type
 from coachlite.loading.stored import Sections
 from coachlite.system.pickling import pack
 from coachlite.system.resources import usable_cores
+from coachlite.training.budget import LEAVING_SECONDS, seconds_for_verdict, warn_if_over_budget
 
 log = logging.getLogger(__name__)
 
 AUTO = "Auto"
 SUMMARY = "Chooses the agent and its settings for the environment, and for the time or steps that there are."
 _COMPILING_SECONDS = 3.0
-_SURVEY_SHARE = 0.02  # of the time
+_SURVEY_SHARE, _SEARCH_SHARE = 0.02, 0.1  # of the time; the second to find the end of a long episode
+_SEARCH_STEPS_FACTOR = 10  # times the run's steps, at which that search ends
+# Trying out further copies costs about this many openings, and may take this share of the time.
+_TRIAL_OPENINGS, _TRIAL_SHARE = 7, 0.3
 _SPARE_FOR_A_GUESS = 100  # hardware may be this much quicker than is assumed, and should still get its time
 _WITH_SCHEDULES = ("agent", "exploration", "memory")
 
@@ -71,8 +77,9 @@ def planned(document: Document, draft: TuningParameters, spaces: Any, torso: str
     if not (budget or steps or draft.schedule.max_seconds):
         budget = rules.DEFAULT_SECONDS
     seconds = budget or (None if steps else draft.schedule.max_seconds)
-    seen = survey(draft, spaces, _SURVEY_SHARE * (seconds or rules.DEFAULT_SECONDS))
-    spent = (time.monotonic() - draft.started_at if budget else 0) + _COMPILING_SECONDS
+    started_at = draft.started_at or time.monotonic()
+    seen = survey(draft, spaces, _allowance(seconds, steps, started_at + (budget or math.inf)))
+    spent = _COMPILING_SECONDS + (_seconds_besides_training(draft, seen, budget, started_at) if budget else 0)
     is_counted = document.value("env.num_envs") is not None or given_instance(draft.env.level) is not None
     hidden = document.value("network.hidden")
     teams = list(spaces.learners.values()) if isinstance(spaces, Game) else []
@@ -95,7 +102,11 @@ def planned(document: Document, draft: TuningParameters, spaces: Any, torso: str
     )
     plan = rules.plan(request)
     if "num_workers" in plan.sections["env"] and request.num_workers is None and not _can_be_sent(draft):
-        plan = rules.plan(dataclasses.replace(request, num_workers=0))
+        plan = rules.plan(request := dataclasses.replace(request, num_workers=0))
+    if fitted := _with_copy_limits(request, plan, draft, spaces):
+        request, shared_state = fitted
+        plan = rules.plan(request)
+        plan.sections["env"]["shared_state"] = shared_state
     sections = plan.sections
     sections["schedule"]["budget_seconds"] = budget
     if draft.env.resume == "restart" and not steps:
@@ -113,18 +124,70 @@ def planned(document: Document, draft: TuningParameters, spaces: Any, torso: str
         _end_schedules_at(plan.steps, merged)
 
     how_long = f"{seconds:g} s, or about {plan.steps:,} steps" if seconds else f"{plan.steps:,} steps"
-    workers = merged.value("env.num_workers")
+    copies, workers = merged.value("env.num_envs"), merged.value("env.num_workers")
     log.info(
-        "Auto: %s. It plans for %s.\nIt chose %s, since %s: %s side by side%s, and batches of %s.",
+        "Auto: %s. It plans for %s.\nIt chose %s, since %s: %s of the environment%s, and batches of %s.",
         _findings(seen, draft),
         how_long,
         merged.value("agent.type") + " with self-play" * request.self_play,
         plan.reason,
-        f"{merged.value('env.num_envs')} of the environment",
-        f" in {workers} workers" if workers else "",
+        "1 copy" if copies == 1 else f"{copies} copies",
+        f" in {workers} worker{'s' * (workers != 1)}" if workers else "",
         merged.value("agent.batch_size"),
     )
     return merged
+
+
+def _allowance(seconds: float | None, steps: int | None, deadline: float) -> Allowance:
+    most_steps = min(_SEARCH_STEPS_FACTOR * (steps or LONGEST_EPISODE), LONGEST_EPISODE)
+    search_seconds = _SEARCH_SHARE * seconds if seconds else rules.DEFAULT_SECONDS / 2
+    return Allowance(_SURVEY_SHARE * (seconds or rules.DEFAULT_SECONDS), search_seconds, most_steps, deadline)
+
+
+def _seconds_besides_training(
+    draft: TuningParameters, seen: Survey, budget: float, started_at: float
+) -> float:
+    """With a warning, before any more time is spent, if they alone exceed the budget."""
+    length = min(seen.episode_length or 0, draft.schedule.evaluation_step_limit or math.inf)
+    costs = {
+        "so far": time.monotonic() - started_at,
+        "to make and reset the environment": seen.opening_seconds,
+        "to evaluate one episode": length
+        * rules.evaluation_step_seconds(seen)
+        * bool(draft.schedule.evaluation_episodes),
+    }
+    warn_if_over_budget(draft, budget, costs | {"to save": LEAVING_SECONDS})
+    return sum(costs.values()) + seconds_for_verdict(budget) * draft.schedule.verdict
+
+
+def _with_copy_limits(
+    request: rules.Request, plan: rules.Plan, draft: TuningParameters, spaces: Any
+) -> tuple[rules.Request, str | None] | None:
+    """The request for the copies that can be had, and their shared state. None if the plan stands as it is.
+
+    Several copies that the user asked for are checked later, like those of any agent.
+    """
+    wanted, seen = plan.sections["env"]["num_envs"], request.survey
+    is_alone = wanted == 1 and not plan.sections["schedule"]["evaluate_every"]
+    if is_alone or not seen.can_be_copied or (request.num_envs or 1) > 1:
+        return None
+    began = time.monotonic()
+    if request.seconds and _TRIAL_OPENINGS * seen.opening_seconds > _TRIAL_SHARE * request.seconds:
+        log.info("A copy takes %.1f s to make and reset, so Auto takes only one.", seen.opening_seconds)
+        shared_state, most = draft.env.shared_state, 1
+    else:
+        shared_state, most = copy_limits(draft, spaces, wanted)
+    needs_workers = shared_state == "process" and not request.is_batched
+    if needs_workers and request.num_workers is not None:
+        most = min(most, request.num_workers + 1)
+    request = dataclasses.replace(
+        request,
+        seconds=request.seconds and max(request.seconds - (time.monotonic() - began), request.seconds / 2),
+        most_copies=None if request.is_batched else max(most - 1, 1),
+        has_process_for_each=needs_workers and most > 1,
+        evaluates_beside=most > 1,
+    )
+    return request, shared_state
 
 
 def _has_self_play(document: Document, draft: TuningParameters, seen: Survey) -> bool:
@@ -135,7 +198,9 @@ def _findings(seen: Survey, draft: TuningParameters) -> str:
     if draft.env.resume == "restart":
         return f"it does not move hardware to time it, and assumes {seen.step_seconds:g} s for a step"
     episodes = (
-        f"random episodes last {seen.episode_length:,.0f}" if seen.episode_length else "no episode ended"
+        f"random episodes last {seen.episode_length:,.0f}"
+        if seen.episode_length
+        else f"no episode ended in {seen.steps_played:,} steps"
     )
     return f"a step takes {seen.step_seconds * 1e6:,.0f} µs, and {episodes}"
 

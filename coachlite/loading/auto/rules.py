@@ -1,10 +1,11 @@
 """All that `Auto` decides. docs/benchmarks.md says what has been measured, and benchmarks/auto.py how."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from coachlite.config.document import merge
+from coachlite.config.sections import LONGEST_EPISODE
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.images import layout_for
 from coachlite.loading.auto.survey import Survey
@@ -25,6 +26,9 @@ _SECONDS_FOR_A_WORKER = 1.5e-3  # that its copies take for a step: three times t
 _LONGEST_ROUND = 0.05  # seconds for a step of all copies, since slow ones tend to hold much memory too
 _SPARE_STEPS = 4  # `total_steps` is this many times the estimate, so that it is the time that ends the run
 _EVALUATION_SHARE, _OPENING_SHARE = 0.05, 0.1  # of the time
+# Copies begin spread over an episode that is longer than the first, and may do so from the second.
+_LONG_EPISODE, _SHORT_EPISODE = 5000, 1000
+_SPREADING_SHARE = 0.2  # of the time
 _LEAST_BOARD_SIDE, _LONGEST_BOARD_SIDE = 4, 19
 _RATE_FOR_IMAGES = 3e-4
 _FEW_STEPS = "steps are few, and replay gets most out of each"
@@ -49,6 +53,9 @@ class Request:
     hidden: list[int] | None = None  # if the user set it
     seats: int | None = None  # in a game, of the first team that learns
     self_play: bool = False
+    most_copies: int | None = None  # for training, where no more can be had
+    has_process_for_each: bool = False  # since copies in one process would share their state
+    evaluates_beside: bool = True  # whether one more copy can be had, to evaluate during training
 
 
 class Recipe(NamedTuple):
@@ -67,14 +74,40 @@ def plan(request: Request) -> Plan:
     if agent not in request.agents:
         agent, reason = (*request.agents, ON_POLICY)[0], "it fits these actions and your settings"
     sections, steps = (_ppo_in_game if request.seats and agent == ON_POLICY else AGENTS[agent])(request)
+    env = sections["env"]
+    spread = _steps_to_spread_over(request.survey, env["num_envs"], steps)
+    if spread and not request.num_envs and not _can_spread(request, env, spread, steps):
+        fewer = replace(request, most_copies=env["num_envs"] // 2)
+        if _copies(fewer, env["num_envs"])["num_envs"] < env["num_envs"]:
+            return plan(fewer)
+    # Where only steps are counted and the survey saw no end, training has the time to look for one.
+    is_settled = request.seconds or request.survey.episode_length or _is_endless(request.survey)
     shared = {
-        "env": {"sparse_observation": True},
+        "env": {"sparse_observation": True} | ({"episode_steps": spread} if is_settled else {}),
         "agent": {"type": agent},
         "schedule": _schedule(request, steps),
     }
     if request.self_play:
         shared["self_play"] = {"snapshot_every": max(_rounded(steps / 30), 1), "latest_share": 0.8}
     return Plan(merge(shared, sections), steps, reason)
+
+
+def _steps_to_spread_over(survey: Survey, copies: int, steps: int) -> int:
+    """An episode's length, if copies that all began at its start would meet its parts unevenly. Else 0."""
+    length = round(survey.episode_length or 0)
+    return length if length > min(_LONG_EPISODE, max(_SHORT_EPISODE, steps / copies)) else 0
+
+
+def _can_spread(request: Request, env: dict[str, int], length: int, steps: int) -> bool:
+    """Each copy plays up to its start. Those of a batched environment may have to begin together."""
+    if request.is_batched:
+        return env["num_envs"] <= max(steps // length, 1)
+    seconds = (env["num_envs"] - 1) * length / 2 * request.survey.step_seconds / env.get("num_workers", 1)
+    return seconds <= (_SPREADING_SHARE * request.seconds if request.seconds else DEFAULT_SECONDS)
+
+
+def _is_endless(survey: Survey) -> bool:
+    return not survey.episode_length and survey.steps_played >= LONGEST_EPISODE
 
 
 def _best_agent(request: Request) -> tuple[str, str]:
@@ -247,9 +280,16 @@ def _copies(request: Request, wanted: int) -> dict[str, int]:
         wanted = min(wanted, max(request.cores, _power_of_two(_LONGEST_ROUND / step)))
         if request.seconds and (opening := request.survey.opening_seconds):
             wanted = min(wanted, _power_of_two(_OPENING_SHARE * request.seconds / opening))
-    count = request.num_envs or (wanted if request.survey.can_be_copied else 1)
+    count = request.num_envs or (
+        min(wanted, request.most_copies or wanted) if request.survey.can_be_copied else 1
+    )
+    if request.has_process_for_each:
+        return {"num_envs": count, "num_workers": count}
     if (asked := request.num_workers) is not None:
-        count = request.num_envs or math.ceil(count / (asked or 1)) * (asked or 1)
+        for_each = math.ceil(count / (asked or 1))
+        if request.most_copies:
+            for_each = min(for_each, max(request.most_copies // (asked or 1), 1))
+        count = request.num_envs or for_each * (asked or 1)
         return {"num_envs": count} | ({"num_workers": asked} if asked else {})
     workers = min(count, request.cores, int(count * step / _SECONDS_FOR_A_WORKER))
     return {"num_envs": count} | ({"num_workers": workers} if workers > 1 and not request.is_batched else {})
@@ -283,16 +323,27 @@ def _schedule(request: Request, steps: int) -> dict[str, Any]:
     survey = request.survey
     schedule = {
         "total_steps": request.steps or _SPARE_STEPS * steps,
-        "evaluate_every": max(steps // 5, 1) if survey.can_be_copied else 0,
+        "evaluate_every": max(steps // 5, 1) if survey.can_be_copied and request.evaluates_beside else 0,
         "evaluation_share": _EVALUATION_SHARE,
         "checkpoint_every": max(steps // 10, 1),
         "log_every": max(min(steps // 100, 10_000), 1),
     }
+    length = survey.episode_length or max(1000, 2 * survey.steps_played)
     if request.seconds:  # the closing evaluation plays one episode after another
-        length, most = survey.episode_length or 1000, 100 if request.self_play else 10
-        each = length * (survey.step_seconds + _FOR_ACTING * survey.multiplication_seconds)
-        schedule["evaluation_episodes"] = min(max(int(_EVALUATION_SHARE * request.seconds / each), 1), most)
+        affordable = _EVALUATION_SHARE * request.seconds / (length * evaluation_step_seconds(survey))
+        schedule["evaluation_episodes"] = min(max(int(affordable), 1), 100 if request.self_play else 10)
+    elif length > _LONG_EPISODE:
+        schedule["evaluation_episodes"] = min(max(int(2 * steps / length), 1), 10)
+    is_too_long = (
+        length > _LONG_EPISODE and schedule["evaluation_episodes"] * length > _EVALUATION_SHARE * steps
+    )
+    if is_too_long or not (survey.episode_length or survey.steps_played < _LONG_EPISODE):
+        schedule["evaluate_every"] = 0  # one during training would be given up, or cut
     return schedule
+
+
+def evaluation_step_seconds(survey: Survey) -> float:
+    return survey.step_seconds + _FOR_ACTING * survey.multiplication_seconds
 
 
 def _power_of_two(number: float) -> int:

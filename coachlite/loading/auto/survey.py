@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import logging
 import math
 import statistics
 import time
@@ -25,10 +26,15 @@ from coachlite.environments.vector.seats import cancel_out
 from coachlite.environments.vector.time_step import EpisodesCut
 from coachlite.environments.vector.workers import WorkerCopies
 from coachlite.environments.wrapper import RunPhase
-from coachlite.errors import PresetError, UserCodeError
+from coachlite.errors import UserCodeError
 from coachlite.system.seeds import derive_seed, globals_seeded, stream
+from coachlite.system.watchdog import noticing_hangs
 
-MOST_STEPS = 3000
+log = logging.getLogger(__name__)
+
+MOST_STEPS = 3000  # that are timed
+_LEAST_SEARCH_STEPS = 10_000
+_LEAST_STEP_SECONDS = 1e-7  # so that a coarse clock never gives 0
 _LAST_REWARD_FACTOR = 10
 _COPIES_TO_TIME = 8
 HARDWARE_STEP_SECONDS = 0.1  # a guess, since hardware is not moved just to time it
@@ -42,32 +48,60 @@ class Survey(NamedTuple):
     pays_at_end: bool  # an episode's last reward dwarfs the others
     can_be_copied: bool
     multiplication_seconds: float  # on this machine, within a product of matrices
-    opening_seconds: float = 0.0  # to make and reset one more copy
+    opening_seconds: float = 0.0  # to make and reset a copy
     steps_as_one: bool = False  # it is batched, and further copies cost next to nothing
     most_items: int = 1  # in a set
     moves_per_step: float = 1.0  # in a game, of the agents that learn
     is_zero_sum: bool = False  # what one of them wins, the others lose
+    steps_played: int = 0
 
 
-def survey(draft: TuningParameters, spaces: Any, seconds: float) -> Survey:
+class Allowance(NamedTuple):
+    """What the survey may spend."""
+
+    seconds: float
+    search_seconds: float  # if no episode has ended by then, to find where one does
+    search_steps: int
+    deadline: float = math.inf  # of the whole command, by `time.monotonic`
+
+
+def survey(draft: TuningParameters, spaces: Any, allowance: Allowance) -> Survey:
+    """A failure of the environment raises `UserCodeError`, with its traceback."""
     if draft.env.resume == "restart":
         return Survey(HARDWARE_STEP_SECONDS, None, True, 0.0, False, False, _multiplication_seconds())
     draft = draft.replace(visualization=VisualizationSettings())
     seed = derive_seed(draft.seed, "survey")
-    with globals_seeded(seed), contextlib.ExitStack() as cleanup:
-        try:
-            runner = _open(draft, spaces, cleanup)
-        except UserCodeError as error:
-            raise PresetError(str(error)) from error
-        notes = _GameNotes(spaces) if isinstance(spaces, Game) else _SetNotes(spaces)
-        played, opening = _play(runner, seed, seconds, notes.see), _opening_seconds(draft)
-        seen = Survey(
-            *played, opening is not None, _multiplication_seconds(), opening or 0.0, **notes.found()
+    with noticing_hangs():
+        seen = _survey_one_copy(draft, spaces, allowance, seed)
+        if not draft.env.batched:
+            return seen
+        is_one = not seen.can_be_copied or _steps_as_one(
+            draft.replace(spaces=spaces), seen.step_seconds, seed
         )
-    if not draft.env.batched:
-        return seen
-    is_one = not seen.can_be_copied or _steps_as_one(draft.replace(spaces=spaces), seen.step_seconds, seed)
     return seen._replace(steps_as_one=is_one)
+
+
+def _survey_one_copy(draft: TuningParameters, spaces: Any, allowance: Allowance, seed: int) -> Survey:
+    for attempt in itertools.count():
+        notes = _GameNotes(spaces) if isinstance(spaces, Game) else _SetNotes(spaces)
+        play = _RandomPlay(derive_seed(seed, "attempt", attempt) if attempt else seed)
+        with globals_seeded(play.seed), contextlib.ExitStack() as cleanup:
+            try:
+                play.begin(draft, spaces, cleanup)
+                play.time_steps(allowance, notes.see)
+            except UserCodeError as error:
+                if attempt >= draft.env.max_restarts:
+                    raise UserCodeError(
+                        f"At step {len(play.timings):,} of Auto's random play: {error}"
+                    ) from error
+                if len(play.timings) < 2:  # with more, it is timed, and training will restart it
+                    continue
+            else:
+                if len(play.episodes) == 1 and draft.env.episode_steps is None:
+                    play.search_for_end(allowance)
+        break
+    seen = play.found()._replace(can_be_copied=given_instance(draft.env.level) is None, **notes.found())
+    return seen._replace(episode_length=seen.episode_length or draft.env.episode_steps or None)
 
 
 class _SetNotes:
@@ -124,56 +158,85 @@ def _open(draft: TuningParameters, spaces: Spaces, cleanup: contextlib.ExitStack
     return runner_for(env, spaces, "The environment")
 
 
-def _play(
-    runner: Runner | _InWorker, seed: int, seconds: float, see: Callable[[Outcome], None]
-) -> tuple[float, float | None, bool, float, bool]:
-    rng, actions = stream(seed, "actions"), runner.spaces.actions
-    episodes: list[list[float]] = [[]]  # their rewards; the last one is under way
-    timings: list[float] = []
-    can_terminate, deadline = False, math.inf
-    # Training meets such a failure again, and then reports it or rides it out.
-    with contextlib.suppress(UserCodeError):
-        outcome = runner.call("reset", seed)
-        while len(timings) < MOST_STEPS and time.monotonic() < deadline:
-            mask = None if outcome.action_mask is None else outcome.action_mask[None]
-            action, before = actions.random(rng, 1, mask)[0], time.perf_counter()
-            outcome = runner.call("step", action)
-            see(outcome)
-            episodes[-1].append(outcome.reward)
-            if outcome.terminated or outcome.truncated:
-                can_terminate |= bool(outcome.terminated)
-                episodes.append([])
-                outcome = runner.call("reset", derive_seed(seed, len(timings)))
-            timings.append(time.perf_counter() - before)
-            if len(timings) == 2:  # the first step may compile the simulator, so it counts for nothing
-                deadline = time.monotonic() + seconds - timings[1]
-    ended = episodes[:-1]
-    last = _mean(abs(rewards[-1]) for rewards in ended)
-    earlier = _mean(abs(reward) for rewards in ended for reward in rewards[:-1])
-    return (
-        _mean(timings[1:] or timings) or HARDWARE_STEP_SECONDS,
-        _mean(map(len, ended)) or None,
-        can_terminate,
-        _mean(itertools.chain(*episodes)),
-        can_terminate and last > _LAST_REWARD_FACTOR * earlier,
-    )
+class _RandomPlay:
+    def __init__(self, seed: int) -> None:
+        self.seed, self._rng = seed, stream(seed, "actions")
+        self.episodes: list[list[float]] = [[]]  # their rewards; the last one is under way
+        self.timings: list[float] = []  # of each step, with the reset that follows it
+        self._can_terminate = False
+
+    def begin(self, draft: TuningParameters, spaces: Any, cleanup: contextlib.ExitStack) -> None:
+        before = time.perf_counter()
+        self._runner = _open(draft, spaces, cleanup)
+        made = time.perf_counter()
+        self._outcome = self._runner.call("reset", self.seed)
+        self._reset_seconds = time.perf_counter() - made
+        # A worker's start says nothing about further copies, which share the workers.
+        self._opening_seconds = self._reset_seconds + (made - before) * isinstance(self._runner, Runner)
+
+    def time_steps(self, allowance: Allowance, see: Callable[[Outcome], None]) -> None:
+        deadline = math.inf
+        while len(self.timings) < MOST_STEPS and time.monotonic() < deadline:
+            action, before = self._action(), time.perf_counter()
+            has_ended = self._step(action)
+            see(self._outcome)
+            if has_ended:
+                is_late = time.monotonic() + self._opening_seconds > allowance.deadline
+                if is_late and self._reset_seconds > allowance.seconds:  # another would only add to that
+                    self.timings.append(time.perf_counter() - before + self._reset_seconds)
+                    return
+                self._outcome = self._runner.call("reset", derive_seed(self.seed, len(self.timings)))
+            self.timings.append(time.perf_counter() - before)
+            if len(self.timings) == 2:  # the first step may compile the simulator, so it counts for nothing
+                deadline = time.monotonic() + allowance.seconds - self.timings[1]
+
+    def search_for_end(self, allowance: Allowance) -> None:
+        """Plays on, unless steps are so slow that a long episode's end is out of reach."""
+        if allowance.search_seconds < _LEAST_SEARCH_STEPS * self._step_seconds():
+            return
+        rewards, deadline = self.episodes[0], time.monotonic() + allowance.search_seconds
+        try:
+            while len(rewards) < allowance.search_steps and time.monotonic() < deadline:
+                if self._step(self._action()):
+                    return
+        except UserCodeError as error:  # training may never come so far, or only with better actions
+            log.warning("At step %s of one episode of random play: %s", f"{len(rewards):,}", error)
+
+    def found(self) -> Survey:
+        ended = self.episodes[:-1]
+        last = _mean(abs(rewards[-1]) for rewards in ended)
+        earlier = _mean(abs(reward) for rewards in ended for reward in rewards[:-1])
+        return Survey(
+            step_seconds=self._step_seconds(),
+            episode_length=_mean(map(len, ended)) or None,
+            can_terminate=self._can_terminate,
+            mean_reward=_mean(itertools.chain(*self.episodes)),
+            pays_at_end=self._can_terminate and last > _LAST_REWARD_FACTOR * earlier,
+            can_be_copied=True,
+            multiplication_seconds=_multiplication_seconds(),
+            opening_seconds=self._opening_seconds,
+            steps_played=sum(map(len, self.episodes)),
+        )
+
+    def _step_seconds(self) -> float:
+        return max(_mean(self.timings[1:] or self.timings), _LEAST_STEP_SECONDS)
+
+    def _action(self) -> Any:
+        mask = self._outcome.action_mask
+        return self._runner.spaces.actions.random(self._rng, 1, None if mask is None else mask[None])[0]
+
+    def _step(self, action: Any) -> bool:
+        """Returns whether the episode has ended."""
+        self._outcome = outcome = self._runner.call("step", action)
+        self.episodes[-1].append(outcome.reward)
+        if has_ended := bool(outcome.terminated or outcome.truncated):
+            self._can_terminate |= bool(outcome.terminated)
+            self.episodes.append([])
+        return has_ended
 
 
 def _mean(values: Iterable[float]) -> float:
     return statistics.fmean(list(values) or [0])
-
-
-def _opening_seconds(draft: TuningParameters) -> float | None:
-    """None if there can be no copy beside the one that is open, which may hold the only port or licence."""
-    if given_instance(draft.env.level) is not None:
-        return None
-    before = time.perf_counter()
-    try:
-        with contextlib.closing(open_copy(draft, 1, RunPhase.TRAIN)) as second:
-            second.reset(seed=0)
-            return time.perf_counter() - before
-    except Exception:
-        return None
 
 
 def _steps_as_one(draft: TuningParameters, step_seconds: float, seed: int) -> bool:

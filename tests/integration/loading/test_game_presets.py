@@ -78,7 +78,7 @@ def test_a_change_at_the_top_of_a_resolved_preset_reaches_every_team():
 )
 def test_a_game_given_as_gym_is_told_which_type_to_use(level):
     with pytest.raises(coachlite.PresetError, match="`type: PettingZoo`"):
-        coachlite.load_preset({"env": {"level": level}, "agent": {"type": "PPO"}})
+        coachlite.load_preset({"env": {"type": "Gym", "level": level}, "agent": {"type": "PPO"}})
 
 
 def test_a_level_in_place_of_a_preset_takes_that_type():
