@@ -32,8 +32,6 @@ def read_spaces(env: EnvironmentWrapper, seed: int) -> Spaces:
         warn_of_choices_beyond_the_set(Spaces(observations, actions), encoded, info[KEY])
     if env.tuning_parameters.env.check_spaces:
         ObservationCheck(observations)(observation)
-    for warning in env._mask_reader.warnings if env._mask_reader else ():
-        log.warning(warning)
     source = env._mask_source()
     masked = bool(actions.discrete) and (bool(source) or info.get(KEY) is not None)
     is_observed = (

@@ -19,6 +19,7 @@ from coachlite.environments.probing import declared_spaces, require_fit
 from coachlite.environments.spaces.checks import ActionSpaceCheck, ObservationCheck, require_observation
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.masks import LATE_MASK
+from coachlite.environments.spaces.observations import Observations
 from coachlite.environments.spaces.selection import item_mask
 from coachlite.environments.wrapper import LIFE_LOST, EnvironmentWrapper, RunPhase
 from coachlite.errors import PresetError, RunError, UserCodeError
@@ -132,7 +133,7 @@ class Runner:
         encoded = spaces.observations.encode(observation)
         # For a few values, Python's sum is several times quicker than two calls into NumPy.
         if not (len(encoded) < 64 and math.isfinite(sum(encoded.tolist()))):
-            require_finite("observation", encoded)
+            require_finite("observation", encoded, spaces.observations)
         if self._check_observation:
             self._check_observation(observation)
         if self._check_actions and not episode_over:
@@ -218,10 +219,12 @@ class Runner:
         return Goals(self.env, self.spaces.observations)
 
 
-def require_finite(name: str, values: np.ndarray) -> np.ndarray:
+def require_finite(name: str, values: np.ndarray, layout: Observations | None = None) -> np.ndarray:
+    """With the `layout` of an encoded observation, the error names the entry."""
     if values.dtype != np.uint8 and not np.isfinite(values).all():
         position = int(np.flatnonzero(~np.isfinite(values))[0])
-        raise UserCodeError(f"the {name} holds {values.flat[position]} at position {position}")
+        entry = f" ({layout.entry_name(position)})" if layout else ""
+        raise UserCodeError(f"the {name} holds {values.flat[position]} at position {position}{entry}")
     return values
 
 

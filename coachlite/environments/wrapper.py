@@ -1,7 +1,6 @@
 """The base class of every environment type."""
 
 import enum
-import logging
 import math
 from abc import ABC, abstractmethod
 from functools import cached_property
@@ -13,13 +12,11 @@ import numpy as np
 from coachlite.config.sections import EnvSettings, TuningParameters
 from coachlite.environments.kpis import FRAMES, kpi_values
 from coachlite.environments.levels import Simulator
-from coachlite.environments.methods import accepts, outermost
+from coachlite.environments.methods import outermost
 from coachlite.environments.spaces.actions import Actions
-from coachlite.environments.spaces.masks import KEY, METHOD, MaskReader
+from coachlite.environments.spaces.masks import KEY, METHOD, MaskReader, refuse_unread_mask
 from coachlite.environments.spaces.nesting import leaves
 from coachlite.errors import PresetError, UserCodeError
-
-log = logging.getLogger(__name__)
 
 StepResult = tuple[Any, float, bool, bool, dict[str, Any]]
 LIFE_LOST = "coachlite.life_lost"  # in `info`, with `filters.terminal_on_life_loss`
@@ -114,19 +111,18 @@ class EnvironmentWrapper(ABC):
         self.observation = observation
         self.measurements = info.get("measurements", self.measurements)
         if self.__finds_masks and self._mask_reader is None:
-            method = self._find_attribute(METHOD)
-            if method is not None and not accepts(method):
-                log.warning(
-                    "The environment's %s is ignored, since it is no method without arguments.", METHOD
-                )
-            self._mask_reader = MaskReader(
+            settings = self.tuning_parameters.env
+            reader = MaskReader(
                 self.action_space,
-                method if accepts(method) else None,
+                self._find_attribute(METHOD),
                 observation,
                 info,
                 frames=self._stacked_frames(),
-                selects=self.tuning_parameters.env.action_selects is not None,
+                selects=settings.action_selects is not None,
             )
+            if not self._is_behind_filters:
+                refuse_unread_mask(reader.fault, strict=settings.strict)
+            self._mask_reader = reader
             self.__adds_masks = self._mask_reader.source not in (None, "info") and not self._is_behind_filters
         return observation, self.__with_mask(info, episode_over=False) if self.__adds_masks else info
 

@@ -1,13 +1,15 @@
-"""Action masks that an environment gives by a method or in its observation, and not in `info`."""
+"""Finding and reading action masks, for a single environment, a batched one and each agent of a game."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from coachlite.environments.methods import accepts
 from coachlite.environments.spaces.actions import Actions
+from coachlite.environments.strictness import refuse_if_strict
 from coachlite.errors import PresetError, UserCodeError
 
 KEY = "action_mask"  # in `info`, and in a Dict observation
@@ -21,65 +23,73 @@ LATE_MASK = (
 class MaskReader:
     """Decides at the first reset where the masks are: `source` is "info", "method", "observation" or None.
 
-    A mask that does not fit the actions may be meant for others, as under a wrapper that changes them.
-    It is passed over, and `warnings` says so.
+    A mask that does not fit the actions may be meant for others, as under a wrapper that changes them, so
+    the next place is tried. `method` is whatever the environment has under the name `action_masks`.
     """
 
     def __init__(
         self,
         action_space: Any,
-        method: Callable[[], Any] | None,
+        method: Any,
         observation: Any,
         info: dict[str, Any],
         *,
-        frames: int,
+        frames: int = 1,
         selects: bool = False,
     ) -> None:
         self.source: str | None = None
-        self.warnings: list[str] = []
-        self._method: Any = method
+        self._faults: list[str] = []
+        self._method = method
         self._frames = frames
         self._selects = selects  # so that a mask may be of any length
         if info.get(KEY) is not None:
             self.source = "info"
         elif actions := _with_choices(action_space):
             self._actions, self._size = actions, actions.size
-            if method and self._method_fits():
+            if method is not None and self._method_fits():
                 self.source = "method"
-            elif selects or actions.has_parts:
-                mask = given_mask(observation, frames)
-                is_there = mask is not None and self._is_readable(f"observation[{KEY!r}]", mask)
-                self.source = "observation" if is_there else None
-            elif found := mask_entries(observation):
-                self.source = "observation" if self._fits(f"observation[{KEY!r}]", found, frames) else None
+            elif self._observation_fits(observation):
+                self.source = "observation"
+
+    @property
+    def fault(self) -> str | None:
+        """Why no mask is read, although the environment has one."""
+        return self._faults[0] if self._faults and not self.source else None
 
     def _method_fits(self) -> bool:
+        if not accepts(self._method):
+            self._faults.append(f"{METHOD} is not a method without arguments")
+            return False
         try:
             mask = self._method()
         except NotImplementedError:
             return False
-        if self._selects or self._actions.has_parts:
-            return self._is_readable(f"{METHOD}()", mask)
-        return mask is None or self._fits(f"{METHOD}()", sum(map(len, _arrays(mask))))
-
-    def _is_readable(self, name: str, mask: Any) -> bool:
-        try:
-            if not self._selects:
-                self._actions.encode_mask(mask, episode_over=True)
         except UserCodeError as error:
-            self.warnings.append(
-                f"{name} is not used as a mask: {error}. Mend it, or set env.action_mask to info."
-            )
+            self._faults.append(str(error))
             return False
-        return True
+        return mask is None or self._fits(f"{METHOD}()", mask)
 
-    def _fits(self, name: str, entries: int, frames: int = 1) -> bool:
-        if entries != frames * self._size:
-            self.warnings.append(
-                f"{name} has {entries // frames} entries for {self._size} choices, so it is not used as a "
-                "mask. Give a flag for each choice, or set env.action_mask to info."
-            )
-        return entries == frames * self._size
+    def _observation_fits(self, observation: Any) -> bool:
+        is_as_given = self._selects or self._actions.has_parts
+        mask = given_mask(observation, self._frames if is_as_given else 1)
+        return mask is not None and self._fits(f"observation[{KEY!r}]", mask, self._frames)
+
+    def _fits(self, name: str, mask: Any, frames: int = 1) -> bool:
+        fault = None if self._selects else self._fault_of(name, mask, frames)
+        self._faults += [fault] if fault else []
+        return not fault
+
+    def _fault_of(self, name: str, mask: Any, frames: int) -> str | None:
+        if self._actions.has_parts:
+            try:
+                self._actions.encode_mask(mask, episode_over=True)
+            except UserCodeError as error:
+                return f"{name} does not fit the actions: {error}"
+        elif isinstance(mask, Mapping):
+            return f"{name} is a dict, but the action is not"
+        elif (entries := sum(map(len, _arrays(mask)))) != frames * self._size:
+            return f"{name} has {entries // frames} entries for {self._size} choices"
+        return None
 
     def read(self, observation: Any, info: dict[str, Any], *, episode_over: bool = False) -> Any:
         if self.source == "observation":
@@ -93,6 +103,16 @@ class MaskReader:
         with contextlib.suppress(Exception):
             return self._method()
         return None
+
+
+def refuse_unread_mask(fault: str | None, *, strict: bool) -> None:
+    """`fault` is a `MaskReader`'s, and `strict` is `env.strict`."""
+    if fault:
+        refuse_if_strict(
+            f"The action mask cannot be used, so forbidden actions would be played: {fault}. Give a flag for "
+            "each choice. If this is no mask for these actions, set env.action_mask to info.",
+            strict=strict,
+        )
 
 
 def _with_choices(action_space: Any) -> Any:

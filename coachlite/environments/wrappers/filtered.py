@@ -15,6 +15,7 @@ from coachlite.config.objects import as_arguments
 from coachlite.config.sections import EnvSettings
 from coachlite.environments.gym import GymEnvironmentWrapper
 from coachlite.environments.methods import offers_state
+from coachlite.environments.spaces.masks import METHOD, given_mask
 from coachlite.environments.wrapper import LIFE_LOST, EnvironmentWrapper, RunPhase, StepResult, require_spaces
 from coachlite.environments.wrappers.filters import Env, steps_before_the_network, with_filters
 from coachlite.environments.wrappers.minigrid import has_mission, without_mission
@@ -106,7 +107,17 @@ class FilteredEnvironment(GymEnvironmentWrapper):
                 break
             if hasattr(layer, name):
                 return getattr(layer, name)
+        if name == METHOD and self._hides_mask():
+            return lambda: given_mask(self.simulator.observation)
         return self.simulator._find_attribute(name)
+
+    def _hides_mask(self) -> bool:
+        """Whether a wrapper, such as `FlattenObservation`, takes the mask's key out of the observation.
+
+        A stored run has no place for masks that it began without, so only a strict one reads these.
+        """
+        is_lost = self.simulator._mask_source() == "observation" and given_mask(self.observation) is None
+        return is_lost and self.tuning_parameters.env.strict
 
     def _current_action_space(self) -> Any:
         space = self.env.action_space

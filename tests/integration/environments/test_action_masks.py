@@ -1,5 +1,6 @@
 """Masks from a method or from the observation count as those in `info` do."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from support import make_agent, random_log, same_weights, train
 
 import coachlite
 from coachlite.environments.dry_run import dry_run
+from coachlite.environments.strictness import warn_once
 from coachlite.policy.policy import Policy
 
 LEVEL = "as_written:Masked"
@@ -31,6 +33,7 @@ def nothing_forbidden_yet():
         ("AsWrittenMasked-v0", {}, {"wrappers": [{"type": "gymnasium.wrappers:RecordEpisodeStatistics"}]}),
         (LEVEL, {"via": []}, {"wrappers": [{"type": "as_written:Masker"}]}),
         (LEVEL, OBSERVED, {}),
+        (LEVEL, OBSERVED, {"wrappers": [{"type": "gymnasium.wrappers:FlattenObservation"}]}),
         (LEVEL, OBSERVED | {"declared": None}, {}),
         (LEVEL, OBSERVED, {"frame_skip": 3, "filters": {"frame_stack": 2}}),
         (LEVEL, OBSERVED | {"dimensions": 2, "declared": "tuple"}, {"filters": {"frame_stack": 3}}),
@@ -52,9 +55,28 @@ def test_a_method_trains_just_as_info_does(agent):
     assert Masked.forbidden_taken == 0
 
 
-def test_a_mask_for_other_actions_is_passed_over_with_a_warning(caplog):
-    assert not environment_only(LEVEL, wrappers=[{"type": "as_written:FirstTwoActions"}]).spaces.masked
-    assert "action_masks() has 3 entries for 2 choices" in caplog.text
+@pytest.mark.parametrize(
+    ("kwargs", "name"), [({}, "action_masks()"), (OBSERVED, "observation['action_mask']")]
+)
+def test_a_mask_of_the_wrong_size_is_refused(kwargs, name, caplog):
+    env, fault = (
+        {"kwargs": kwargs, "wrappers": [{"type": "as_written:FirstTwoActions"}]},
+        f"{name} has 3 entries for 2",
+    )
+    with pytest.raises(coachlite.PresetError, match=re.escape(fault)):
+        environment_only(LEVEL, **env)
+    assert not environment_only(LEVEL, action_mask="info", **env).spaces.masked
+    assert not caplog.text
+    warn_once.cache_clear()
+    assert not environment_only(LEVEL, strict=False, **env).spaces.masked
+    assert fault in caplog.text
+
+
+def test_masks_that_are_no_method_are_refused_unless_others_serve(monkeypatch):
+    monkeypatch.setattr(Masked, "action_masks", np.ones(3), raising=False)
+    with pytest.raises(coachlite.PresetError, match="action_masks is not a method without arguments"):
+        environment_only(LEVEL, kwargs={"via": []})
+    assert environment_only(LEVEL, kwargs=OBSERVED).spaces.masked
 
 
 def play(policy, env, episodes=10):

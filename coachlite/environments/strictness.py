@@ -1,0 +1,20 @@
+"""`env.strict`: a fault that is known to give wrong results stops a new run, but not a stored one."""
+
+import functools
+import logging
+
+from coachlite.errors import PresetError
+
+log = logging.getLogger(__name__)
+
+
+def refuse_if_strict(message: str, *, strict: bool) -> None:
+    if strict:
+        raise PresetError(message)
+    warn_once(message)
+
+
+@functools.cache
+def warn_once(message: str) -> None:
+    """Cached, so that the copies in a process share one warning."""
+    log.warning(message)
