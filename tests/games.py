@@ -78,9 +78,15 @@ class WithNoLastTurns(Scripted):
 
 
 class NeverForgets(Scripted):
+    """It never zeroes `_cumulative_rewards`."""
+
+    def step(self, action):
+        self.told = self._cumulative_rewards[self.agent_selection]
+        super().step(action)
+
     def move(self, agent, action):
         super().move(agent, action)
-        self._cumulative_rewards[agent] += self.time
+        self._cumulative_rewards[agent] = self.told
 
 
 class NeverAccumulates(Scripted):

@@ -1,6 +1,7 @@
 """One environment with several agents, from the joint action to the record of what they see."""
 
 import copy
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +10,13 @@ import numpy as np
 from coachlite.config import imports
 from coachlite.environments.rules import Rule
 from coachlite.environments.runner import Outcome, Runner, require_finite
+from coachlite.environments.seat_kpis import SeatKpis
 from coachlite.environments.simulators.pettingzoo import ARRIVALS
 from coachlite.environments.simulators.pettingzoo_apis import Arrival
 from coachlite.environments.spaces.checks import ObservationCheck, require_observation
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.game import CHANCE, FIRST_RULE, GIVEN, Game, compact, has_mask
-from coachlite.environments.spaces.masks import KEY, LATE_MASK, mask_in
+from coachlite.environments.spaces.masks import KEY, LATE_MASK
 from coachlite.environments.spaces.selection import item_mask
 from coachlite.environments.wrapper import EnvironmentWrapper, one_number
 from coachlite.errors import PresetError, UserCodeError
@@ -44,12 +46,14 @@ class _Seat:
             if is_plain
         }
 
-    def write(self, arrival: Arrival) -> None:
+    def write(self, arrival: Arrival, mask_of: Callable[[Arrival], Any]) -> None:
+        """`mask_of` gives the mask of an agent that has none in its `info`."""
         observation = arrival.observation
         if observation is None and arrival.terminated:  # nothing is learned from it
             return
         if not self._copies_whole_numbers(require_observation(observation)):
-            self.observation[:] = require_finite("observation", self._observations.encode(observation))
+            encoded = self._observations.encode(observation)
+            self.observation[:] = require_finite("observation", encoded, self._observations)
         if self._check and not self._until_check:
             self._check(observation)
         self._until_check = (self._until_check - 1) % _CHECK_EVERY
@@ -59,17 +63,16 @@ class _Seat:
                 raise PresetError(LATE_MASK)
             return
         has_left = arrival.terminated or arrival.truncated
-        if actions.selects is not None:
-            own = observation.get(KEY) if given is None and isinstance(observation, dict) else given
-            self.mask[:] = item_mask(self.spaces, self.observation, own, episode_over=has_left)
-            return
-        if given is None and self.spaces.mask_in_observation:
-            if len(actions.sizes) == 1 and (flags := self._by_key.get(KEY)) is not None:
-                self.mask[:] = flags.ravel()
-                if np.count_nonzero(self.mask):
-                    return
-            given = mask_in(observation, actions.size)
-        self.mask[:] = actions.encode_mask(given, episode_over=has_left)
+        is_observed = given is None and self.spaces.mask_in_observation
+        if is_observed and len(actions.sizes) == 1 and (flags := self._by_key.get(KEY)) is not None:
+            self.mask[:] = flags.ravel()
+            if np.count_nonzero(self.mask):
+                return
+        given = mask_of(arrival) if given is None else given
+        if actions.selects is None:
+            self.mask[:] = actions.encode_mask(given, episode_over=has_left)
+        else:
+            self.mask[:] = item_mask(self.spaces, self.observation, given, episode_over=has_left)
 
     def _copies_whole_numbers(self, observation: Any) -> bool:
         """A board beside its mask is the usual observation of a game, and needs no more than copying."""
@@ -90,8 +93,15 @@ class _Seat:
 class GameRunner(Runner):
     """Chance and rules choose here, by the episode's seed, so that replaying an episode brings them back."""
 
+    _kpis: Any
+
+    def __init__(self, env: Any, spaces: Any, name: str, *, trains: bool = False) -> None:
+        super().__init__(env, spaces, name, trains=trains)
+        self._kpis = SeatKpis(env.agents, env.tuning_parameters.env.kpis, self._info_keys, trains=trains)
+
     def _prepare(self, env: Any, game: Any) -> None:
         self._game: Game = game
+        self._api, self._mask_of = env.api, env.mask_of
         self._positions = {agent: position for position, agent in enumerate(env.agents)}
         self._bytes = np.zeros(game.record.itemsize, np.uint8)
         record = self._record = self._bytes.view(game.record).reshape(())
@@ -110,7 +120,10 @@ class GameRunner(Runner):
     def reset(self, seed: int, episode_number: int | None = None) -> Outcome:
         self._bytes[:] = 0
         self._seed, self._rng, self._begun = seed, None, set()
-        return super().reset(seed, episode_number)
+        outcome = super().reset(seed, episode_number)
+        waiting = [agent for agent in self._api.present if self._positions.get(agent) not in self._acting]
+        self._kpis.skip_first_turns(waiting)
+        return outcome
 
     def take(self, action: Any) -> Outcome:
         names: list[Any] = self.env.agents  # type: ignore[attr-defined]
@@ -151,7 +164,7 @@ class GameRunner(Runner):
             if (agent := self._positions.get(arrival.agent)) is None:
                 raise UserCodeError(f"the agent {arrival.agent!r} is not among possible_agents")
             try:
-                self._seats[agent].write(arrival)
+                self._seats[agent].write(arrival, self._mask_of)
                 rewards[agent] = reward = one_number(arrival.reward)
                 if not abs(reward) < 3e38:  # NaN fails this too
                     raise UserCodeError(f"the reward is {reward}")

@@ -19,8 +19,10 @@ from coachlite.environments.spaces.game import STATE, Game, without
 from coachlite.errors import PresetError, UserCodeError
 from coachlite.loading.registries import same_type
 from coachlite.memories.hindsight import HindsightSettings
+from coachlite.runs.folder import RunFolder
 from coachlite.system.seeds import derive_seed
 from coachlite.training.games.opponents import expected_opponent, open_opponent, trained_teams
+from coachlite.training.games.partners import refuse_unnamed_sides, sides_in_random_play, written
 from coachlite.training.games.sides import seating
 
 log = logging.getLogger(__name__)
@@ -72,6 +74,7 @@ def resolve_game(
     )
     if is_to_train:
         _try_opponents(parameters, document)
+        parameters = _with_found_sides(parameters)
         if has_central_critic:
             log.info(
                 "The central critic sees %s.", "state()" if game.state else "all the agents' observations"
@@ -144,6 +147,20 @@ def _own_parameters(name: str, team: TuningParameters, seed: int) -> dict[str, A
     env = team.env.model_copy(update={"num_envs": 1}) if has_replay else team.env
     sections = {section: getattr(team, section) for section in TEAM_SECTIONS}
     return sections | {"env": env, "spaces": team.spaces, "seed": derive_seed(seed, "team", name)}
+
+
+def _with_found_sides(parameters: TuningParameters) -> TuningParameters:
+    """With partners on one side, if random play shows any. A resumed run keeps the sides that it has."""
+    is_resumed = parameters.resume and parameters.run_dir and RunFolder(parameters.run_dir).holds_run()
+    if is_resumed or not (parameters.self_play or parameters.expect.opponent):
+        return parameters
+    if not (sides := sides_in_random_play(parameters)):
+        return parameters
+    if not parameters.self_play:
+        refuse_unnamed_sides(sides, strict=parameters.env.strict)
+        return parameters
+    log.info("In random play some agents win and lose together, so self_play.sides is %s.", written(sides))
+    return parameters.replace(self_play=parameters.self_play.model_copy(update={"sides": sides}))
 
 
 def _try_opponents(parameters: TuningParameters, document: Document) -> None:

@@ -3,8 +3,6 @@
 import dataclasses
 import logging
 import math
-import statistics
-from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -17,22 +15,23 @@ from coachlite.config.objects import as_arguments
 from coachlite.config.sections import EnvSettings, TuningParameters
 from coachlite.config.settings import Level
 from coachlite.environments.given import given_instance
-from coachlite.environments.kpis import kpi_values
 from coachlite.environments.levels import PETTINGZOO
 from coachlite.environments.methods import offers_state
 from coachlite.environments.pettingzoo_levels import find_game, is_game
 from coachlite.environments.simulators.pettingzoo_apis import Arrival, api_of
+from coachlite.environments.simulators.pettingzoo_masks import GameMasks
 from coachlite.environments.spaces.description import Spaces
-from coachlite.environments.spaces.game import Game, has_mask
-from coachlite.environments.spaces.masks import KEY, holds_mask
+from coachlite.environments.spaces.game import Game
+from coachlite.environments.spaces.masks import KEY, METHOD, holds_mask, refuse_unread_mask
 from coachlite.environments.spaces.observations import Observations
 from coachlite.environments.spaces.selection import encodings_of
+from coachlite.environments.strictness import warn_once
 from coachlite.environments.wrapper import EnvironmentWrapper, StepResult
 from coachlite.errors import PresetError, UserCodeError, one_line
 
 log = logging.getLogger(__name__)
 
-ARRIVALS = "coachlite.arrivals"  # in `info`
+ARRIVALS, AFTER_MOVE = "coachlite.arrivals", "coachlite.after_move"  # in `info`
 
 
 class PettingZooSettings(EnvSettings):
@@ -69,7 +68,7 @@ class PettingZooEnvironmentWrapper(EnvironmentWrapper):
         super().__init__(tuning_parameters)
         settings = tuning_parameters.env
         PETTINGZOO.load("env.type PettingZoo")
-        self.api = api_of(_made(settings))
+        self.api = api_of(_made(settings), strict=settings.strict)
         self.env = self.api.env
         self.agents = list(getattr(self.env, "possible_agents", ()))
         if not self.agents:
@@ -78,7 +77,7 @@ class PettingZooEnvironmentWrapper(EnvironmentWrapper):
             spaces.Dict([(str(agent), _space(self.env, kind, agent)) for agent in self.agents])
             for kind in ("observation", "action")
         )
-        self._logged = dict.fromkeys(("is_success", *settings.info_keys, *settings.kpis), "mean")
+        self._masks: GameMasks | None = None  # from the first reset on, with `action_mask: auto`
         self._step_limit = settings.max_episode_steps or math.inf
         # A wrapper passes these methods on, but not its own state.
         if offers_state(self.env) and hasattr(type(self.env), "get_state"):
@@ -88,6 +87,8 @@ class PettingZooEnvironmentWrapper(EnvironmentWrapper):
         observations, info = self._told(self.api.reset(seed=seed, **options))
         if not self.api.present:
             raise PresetError("After the environment's reset, no agent is to act. It must set self.agents.")
+        if self._masks is None and self.tuning_parameters.env.action_mask == "auto":
+            self._masks = self._find_masks(info[ARRIVALS])
         return observations, info
 
     def step(self, action: Any) -> StepResult:
@@ -100,13 +101,28 @@ class PettingZooEnvironmentWrapper(EnvironmentWrapper):
         return observations, 0.0, terminated, is_over and not terminated, info
 
     def _told(self, arrivals: list[Arrival]) -> tuple[dict[str, Any], dict[str, Any]]:
-        """A number that is to be logged is the mean over the agents that give it."""
-        info: dict[str, Any] = {ARRIVALS: arrivals}
-        if numbers := [kpi_values(each.info, self._logged) for each in arrivals if each.info]:
-            for key in self._logged:
-                if values := [each[key] for each in numbers if key in each]:
-                    info[key] = statistics.fmean(values)
+        info = {ARRIVALS: arrivals, AFTER_MOVE: self.api.after_move}
         return {str(each.agent): each.observation for each in arrivals}, info
+
+    def _find_masks(self, arrivals: list[Arrival]) -> GameMasks:
+        settings = self.tuning_parameters.env
+        masks = GameMasks(self.api, arrivals, selects=settings.action_selects is not None)
+        if not self._has_masks_in_info(arrivals):
+            for agent, reader in masks.readers.items():
+                refuse_unread_mask(reader.fault and f"for {agent}, {reader.fault}", strict=settings.strict)
+        return masks
+
+    def _has_masks_in_info(self, arrivals: list[Arrival]) -> bool:
+        """In a game of turns, an agent may get its mask only with its turn. So one's stands for them all."""
+        return any(info.get(KEY) is not None for info in self.api.infos(arrivals))
+
+    def mask_of(self, arrival: Arrival) -> Any:
+        """From the agent's observation or `action_masks`, or None."""
+        return self._masks.read(arrival) if self._masks else None
+
+    def _find_attribute(self, name: str) -> Any:
+        """The joint action has no mask. Each agent's is read by `mask_of`."""
+        return None if name == METHOD else super()._find_attribute(name)
 
     def close(self) -> None:
         if hasattr(self.env, "close") and given_instance(self.tuning_parameters.env.level) is None:
@@ -149,17 +165,26 @@ class PettingZooEnvironmentWrapper(EnvironmentWrapper):
         return Spaces(observations, actions, masked=is_observed, mask_in_observation=is_observed)
 
     def _read_game(self, seed: int) -> Game:
-        """Resets the environment, since only that tells of masks in `info` and of `state()`.
+        """Resets the environment, since only that tells of masks and of `state()`."""
+        in_info = self._has_masks_in_info(self.reset(seed=seed)[1][ARRIVALS])
+        each = [
+            dataclasses.replace(own, masked=self._is_masked(agent, own, in_info=in_info))
+            for agent, own in zip(self.agents, self._game.spaces, strict=True)
+        ]
+        return self._game.replace(spaces=each, state=self._state_observations())
 
-        In a game of turns, an agent may get its mask only with its turn. So one's stands for them all.
-        """
-        infos = self.api.infos(self.reset(seed=seed)[1][ARRIVALS])
-        game = self._game.replace(state=self._state_observations())
-        if all(info.get(KEY) is None for info in infos):
-            if hasattr(self.env, "action_masks") and not any(map(has_mask, game.spaces)):
-                log.warning("action_masks() is not read in a game. Put each agent's %s into its info.", KEY)
-            return game
-        return game.replace(spaces=list(_masked_by_info(game.spaces)))
+    def _is_masked(self, agent: Any, own: Spaces, *, in_info: bool) -> bool:
+        if own.masked or in_info:
+            return bool(own.actions.discrete)
+        if not (self._masks and self._masks.readers[agent].source):
+            return False
+        # A stored run's transitions have no place for masks that it began without.
+        if not self.tuning_parameters.env.strict and own.actions.selects is None:
+            warn_once(
+                "With env.strict off, a game's masks are read only from `info`, or from an observation's "
+                "space beside a plain action. This game's are not, so forbidden actions are played."
+            )
+        return self.tuning_parameters.env.strict
 
     def _state_observations(self) -> Observations | None:
         method = getattr(getattr(self.env, "unwrapped", self.env), "state", None)
@@ -184,12 +209,11 @@ class PettingZooEnvironmentWrapper(EnvironmentWrapper):
         return type(self.env).__name__ if is_beneath else None
 
     def _get_state(self) -> dict[str, Any]:
-        present = [self.agents.index(agent) for agent in self.api.present]
-        return {"simulator": self.env.get_state(), "present": present}
+        return {"simulator": self.env.get_state(), **self.api.get_state()}
 
     def _set_state(self, state: dict[str, Any]) -> None:
         self.env.set_state(state["simulator"])
-        self.api.go_on_with(self.agents[position] for position in state["present"])
+        self.api.set_state(state)
 
 
 def _made(settings: EnvSettings) -> Any:
@@ -225,9 +249,3 @@ def _space(env: Any, kind: str, agent: Any) -> Any:
             f"In PettingZoo, {kind}_space is a method that takes the agent, not {method!r:.60}."
         )
     return method(agent)
-
-
-def _masked_by_info(each: list[Spaces]) -> Iterator[Spaces]:
-    for own in each:
-        can_be = own.actions.discrete and not own.masked
-        yield dataclasses.replace(own, masked=True) if can_be else own

@@ -1,32 +1,19 @@
 """PettingZoo's two APIs as one: after each step, the agents that are to act and those that have left."""
 
-import contextlib
-import functools
-import logging
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from coachlite.environments.simulators.pettingzoo_rewards import RewardLedger, refuse_lost_reward
 from coachlite.errors import PresetError, UserCodeError
-
-log = logging.getLogger(__name__)
 
 _ENDS_ON_ILLEGAL_MOVES = "pettingzoo.utils.wrappers.terminate_illegal.TerminateIllegalWrapper"
 _CHECKERS = (
     "pettingzoo.utils.wrappers.order_enforcing.OrderEnforcingWrapper",
     "pettingzoo.utils.wrappers.assert_out_of_bounds.AssertOutOfBoundsWrapper",
-)
-_PAID_TOO_LATE = (
-    "An agent that has left was given a reward, which it never learns of. Pay it as it leaves, or keep it "
-    "in `agents` until the end."
-)
-_BOOKS_DIFFER = (
-    "The reward that last() gives, which is learned from, is not the sum of `rewards` since the agent's "
-    "action. In step, set `self._cumulative_rewards[agent] = 0` for the agent that acts, set every agent's "
-    "`self.rewards` for this step alone, and then call `self._accumulate_rewards()`."
 )
 
 
@@ -42,8 +29,11 @@ class Arrival(NamedTuple):
 
 
 class Api(ABC):
-    def __init__(self, env: Any) -> None:
-        self.env = env
+    # In a game of turns: the agent that moved last, and the entries that its move added to its `info`.
+    after_move: tuple[Any, dict[str, Any]] | None = None
+
+    def __init__(self, env: Any, *, strict: bool = True) -> None:
+        self.env, self._strict = env, strict
         self.present: dict[Any, None] = {}  # those that have not left, in order
 
     @abstractmethod
@@ -56,9 +46,13 @@ class Api(ABC):
     def cut(self, arrivals: list[Arrival]) -> list[Arrival]:
         """A step's arrivals, as they are if a time limit ends the episode there."""
 
-    def go_on_with(self, agents: Iterable[Any]) -> None:
-        """After the environment's `set_state`."""
-        self.present = dict.fromkeys(agents)
+    def get_state(self) -> dict[str, Any]:
+        return {"present": [list(self.env.possible_agents).index(agent) for agent in self.present]}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        """After the environment's own."""
+        agents = list(self.env.possible_agents)
+        self.present = dict.fromkeys(agents[position] for position in state["present"])
 
     def infos(self, arrivals: list[Arrival]) -> list[dict[str, Any]]:
         """Of all the agents that are present."""
@@ -101,7 +95,7 @@ class Simultaneous(Api):
                     "Give each agent its own."
                 )
         if paid:
-            _warn_once(_PAID_TOO_LATE)
+            refuse_lost_reward(paid[0], strict=self._strict)
 
     def _arrivals(self, *by_agent: Mapping[Any, Any]) -> list[Arrival]:
         """Leaving `agents` counts as terminating, and an ending counts even for one that stays in it."""
@@ -126,36 +120,30 @@ class Simultaneous(Api):
 class InTurns(Api):
     """`last()` gives the reward since the agent's own action. One that has left gets a last turn for it."""
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Any, *, strict: bool = True) -> None:
         # It takes as long as a move, and has nothing to do unless a rule ignores the mask.
         self._referee = env if _name_of(env) == _ENDS_ON_ILLEGAL_MOVES else None
-        super().__init__(env.env if self._referee else env)
+        super().__init__(env.env if self._referee else env, strict=strict)
         self._to_act: Arrival | None = None
-        self._owed: dict[Any, Any] | None = None  # by `rewards`, since each agent's last action
+        self._ledger = RewardLedger(self.env, strict=strict)
 
     def reset(self, **arguments: Any) -> list[Arrival]:
         self.env.reset(**arguments)
-        self.present, self._owed = {}, {}
+        self.present, self.after_move = {}, None
+        self._ledger.begin()
         return self._arrivals()
 
     def step(self, actions: dict[Any, Any]) -> list[Arrival]:
-        (action,) = actions.values()
+        ((agent, action),) = actions.items()
+        known = set(self._info_of(agent))
         (self._referee if self._referee and not self._is_allowed(action) else self.env).step(action)
-        rewards = dict(getattr(self.env, "rewards", ()))  # before the last turns clear them
-        arrivals = self._arrivals()
-        if self._owed is not None:
-            self._check_rewards(self._owed, rewards, arrivals)
-        return arrivals
+        self._ledger.add_step(self.present)
+        added = {key: value for key, value in self._info_of(agent).items() if key not in known}
+        self.after_move = (agent, added) if added else None
+        return self._arrivals()
 
-    def _check_rewards(self, owed: dict[Any, Any], rewards: dict[Any, Any], arrivals: list[Arrival]) -> None:
-        """As PettingZoo's `api_test` does, since a slip in these books multiplies or erases rewards."""
-        with contextlib.suppress(TypeError, ValueError):  # the runner says what is wrong with such a reward
-            for agent, reward in rewards.items():
-                owed[agent] = owed.get(agent, 0) + reward
-            for each in arrivals:
-                due = owed.pop(each.agent, 0)
-                if due != each.reward and not np.allclose(due, each.reward, rtol=1e-3, equal_nan=True):
-                    _warn_once(_BOOKS_DIFFER)
+    def _info_of(self, agent: Any) -> dict[str, Any]:
+        return self.env.infos.get(agent) or {}
 
     def _is_allowed(self, action: Any) -> bool:
         if self._to_act is None:  # after `set_state`
@@ -168,6 +156,8 @@ class InTurns(Api):
         while listed := env.agents:
             agent = env.agent_selection
             observation, reward, terminated, truncated, info = env.last()
+            if agent not in arrivals:  # or else one of the errors below is due
+                reward = self._ledger.settle(agent, reward)
             if not (terminated or truncated):
                 self.present[agent] = None
                 if len(self.present) != len(listed):  # the game may end before their first turn
@@ -185,7 +175,8 @@ class InTurns(Api):
                 agent, observation, reward, bool(terminated), bool(truncated), info or {}
             )
             self.present.pop(agent, None)
-            env.step(None)
+            with self._ledger.last_turn():
+                env.step(None)
         for agent in [agent for agent in self.present if agent not in listed]:  # with no last turn
             truncated = bool(env.truncations.get(agent))
             arrivals[agent] = self._out_of_turn(agent, bool(env.terminations.get(agent)) or not truncated)
@@ -198,12 +189,16 @@ class InTurns(Api):
     def _out_of_turn(self, agent: Any, terminated: bool) -> Arrival:
         env = self.env
         observation = None if terminated else env.observe(agent)
-        reward, info = env._cumulative_rewards.get(agent, 0.0), env.infos.get(agent) or {}
-        return Arrival(agent, observation, reward, terminated, not terminated, info)
+        reward = self._ledger.settle(agent, env._cumulative_rewards.get(agent, 0.0))
+        return Arrival(agent, observation, reward, terminated, not terminated, self._info_of(agent))
 
-    def go_on_with(self, agents: Iterable[Any]) -> None:
-        super().go_on_with(agents)
-        self._to_act = self._owed = None
+    def get_state(self) -> dict[str, Any]:
+        return super().get_state() | {"ledger": self._ledger.get_state()}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        super().set_state(state)
+        self._to_act = None
+        self._ledger.set_state(state.get("ledger"))
 
     def cut(self, arrivals: list[Arrival]) -> list[Arrival]:
         arrived, self.present = {each.agent for each in arrivals}, {}
@@ -219,8 +214,8 @@ class InTurns(Api):
 class _InCycles(Simultaneous):
     """An `AECEnv` that PettingZoo has converted. Its own conversion computes each observation twice."""
 
-    def __init__(self, env: Any) -> None:
-        super().__init__(_unchecked(env.aec_env))
+    def __init__(self, env: Any, *, strict: bool = True) -> None:
+        super().__init__(_unchecked(env.aec_env), strict=strict)
 
     def reset(self, **arguments: Any) -> list[Arrival]:
         self.env.reset(**arguments)
@@ -239,21 +234,19 @@ class _InCycles(Simultaneous):
         env = self.env
         observations = {agent: env.observe(agent) for agent in env.agents}
         arrivals = self._arrivals(observations, rewards, env.terminations, env.truncations, env.infos)
+        self._check_keys(arrivals, rewards)
         while env.agents and env.agent_selection not in self.present:
             env.step(None)
         return arrivals
 
 
-@functools.cache
-def _warn_once(message: str) -> None:
-    """For all the copies in a process."""
-    log.warning(message)
-
-
-def api_of(env: Any) -> Api:
+def api_of(env: Any, *, strict: bool = True) -> Api:
+    """`strict` is `env.strict`."""
     if _name_of(env) == "pettingzoo.utils.conversions.aec_to_parallel_wrapper":
-        return _InCycles(env)
-    return InTurns(_unchecked(env)) if hasattr(env, "agent_iter") else Simultaneous(env)
+        return _InCycles(env, strict=strict)
+    if hasattr(env, "agent_iter"):
+        return InTurns(_unchecked(env), strict=strict)
+    return Simultaneous(env, strict=strict)
 
 
 def _unchecked(env: Any) -> Any:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from coachlite.environments.seat_kpis import mean_over_seats
 from coachlite.environments.spaces.description import Situation
 from coachlite.environments.spaces.game import Game
 from coachlite.environments.vector.collector import Choice
@@ -128,13 +129,16 @@ class GameActor(BaseActor):
         return drawing(policy.settings.has_values, policy._agent.spaces.actions, self._rng)
 
     def _scored(self, episodes: Episodes) -> Episodes:
-        """An episode's return is the mean over the agents that learned in it."""
+        """An episode's return and KPIs are means over the agents that learned in it."""
         copies, standings = episodes.copies, self._standings
         learns = self._learns[copies]
         for row, (name, members) in enumerate(self._members.items()):
             returns = standings.mean_returns(copies, members & learns if name in self._teams else members)
             self._team_returns[row] += np.nansum(returns), np.count_nonzero(~np.isnan(returns))
-        return dataclasses.replace(episodes, returns=np.nan_to_num(standings.mean_returns(copies, learns)))
+        counted, rules = self._learns & standings.took_part, self.agent.tuning_parameters.env.kpis
+        info = {copy: mean_over_seats(logged, counted[copy], rules) for copy, logged in episodes.info.items()}
+        returns = np.nan_to_num(standings.mean_returns(copies, learns))
+        return dataclasses.replace(episodes, returns=returns, info=info)
 
     def signals(self) -> dict[str, float]:
         signals = by_team({name: team.explorer.rates() for name, team in self._teams.items()})

@@ -1,5 +1,6 @@
 """Evaluating in a game: with every team in its own seats, or against an opponent."""
 
+import contextlib
 import dataclasses
 import logging
 from collections import Counter, defaultdict
@@ -12,8 +13,9 @@ import numpy as np
 from coachlite.config.sections import TuningParameters
 from coachlite.config.teams import RANDOM, is_rule
 from coachlite.environments.game_runner import name_of
+from coachlite.environments.seat_kpis import mean_over_seats
 from coachlite.environments.spaces.description import Situation
-from coachlite.environments.spaces.game import Game
+from coachlite.environments.spaces.game import CHANCE, Game
 from coachlite.environments.vector.seats import Seats, Standings, cancel_out
 from coachlite.environments.vector.time_step import TimeStep
 from coachlite.policy.exploration.policies import Evaluating, Exploration
@@ -22,21 +24,20 @@ from coachlite.system.seeds import derive_seed
 from coachlite.training.evaluator import Environments, Evaluator
 from coachlite.training.games.opponents import (
     Opponent,
-    Trained,
     expected_opponent,
     open_opponent,
     rule_in,
     trained_teams,
 )
+from coachlite.training.games.partners import MOST_GAMES, Partners, refuse_unnamed_sides
 from coachlite.training.games.sides import seating
 from coachlite.training.games.turns import Seated, Turn
 
 log = logging.getLogger(__name__)
 
-_ENOUGH_GAMES = 10  # for the two warnings that follow
-_PARTNERS = "No game was won, and some were drawn. If agents win together, name them in `self_play.sides`."
+_ENOUGH_GAMES = 10  # to tell that they repeat
 _REPEATS = (
-    "A side's games all ended alike. Greedy policies repeat one game where nothing is left to chance; "
+    "On each side, one game was repeated. Greedy policies do that where nothing is left to chance; "
     "`evaluate --stochastic` varies them."
 )
 _ZERO_SUM = (
@@ -47,7 +48,8 @@ _ZERO_SUM = (
 
 @dataclass(frozen=True)
 class Match(Episode):
-    result: int = 0  # 1, 0 or -1 against an opponent
+    side: int = 0  # the one that the policy played
+    result: int | None = None  # 1, 0 or -1 against an opponent, unless the game was cut
     teams: dict[str, float] = field(default_factory=dict)  # the return of each that took part
     is_zero_sum: bool | None = None  # unless no agent has a return
 
@@ -59,7 +61,7 @@ def evaluator_for(player: Any, **arguments: Any) -> Evaluator:
 class GameEvaluator(Evaluator):
     """Against an opponent, the policy plays one side after another, and the opponent all the other seats.
 
-    A `baseline` takes the policy's place.
+    A `baseline` takes the policy's place. `schedule.evaluation_epsilon` applies to all three alike.
     """
 
     def __init__(self, player: Any, *, opponent: Any = None, baseline: Any = None, **arguments: Any) -> None:
@@ -82,6 +84,7 @@ class GameEvaluator(Evaluator):
         self._sides, self._own_sides = self._learners[None], 1  # the first few are those that it plays
         if opponent is not None:
             self._sides, self._own_sides = seating(parameters)
+        self._partners = None if opponent is None else Partners.if_unnamed(parameters)
         self._sources = source, own_rule or baseline
         self._seat(num_envs=1)  # so that whatever does not fit is refused before any episode
         self._warnings: set[str] = set()
@@ -114,13 +117,13 @@ class GameEvaluator(Evaluator):
         self, *arguments: Any, on_episode: Callable[[Any], None] | None = None, **options: Any
     ) -> Evaluation:
         results, counts, sums = Counter[int](), Counter[str](), defaultdict[str, float](float)
-        zero_sums, courses = set(), set[tuple[int, float]]()
+        zero_sums, games = set(), set[tuple[int, int]]()
 
         def note(match: Any) -> None:
             results[match.result] += 1
             zero_sums.add(match.is_zero_sum)
-            if len(courses) <= self._own_sides:
-                courses.add((match.episode_length, match.episode_return))
+            if len(games) <= self._own_sides:
+                games.add((match.side, match.checksum))
             for name, episode_return in match.teams.items():
                 counts[name], sums[name] = counts[name] + 1, sums[name] + episode_return
             if on_episode:
@@ -128,16 +131,36 @@ class GameEvaluator(Evaluator):
 
         evaluation = super().play(*arguments, on_episode=note, **options)
         if self._opponent:
-            if evaluation.episodes >= _ENOUGH_GAMES:
-                if len(self._sides) > 2 and results[0] and not results[1]:
-                    self._warn_once(_PARTNERS)
-                if isinstance(self._opponent, Trained) and len(courses) <= self._own_sides:
-                    self._warn_once(_REPEATS)
+            if self._partners and self._partners.are_suspected:
+                self._check_sides(options.get("before_step"))
+            if evaluation.episodes >= _ENOUGH_GAMES and len(games) <= self._own_sides < evaluation.episodes:
+                self._warn_once(_REPEATS)
             outcomes = {"wins": results[1], "draws": results[0], "losses": results[-1]}
             return dataclasses.replace(evaluation, opponent=self.opponent_name, **outcomes)  # type: ignore[arg-type]
         if zero_sums - {None} == {True}:
             self._warn_once(_ZERO_SUM)
         return dataclasses.replace(evaluation, teams={name: sums[name] / counts[name] for name in counts})
+
+    def _check_sides(self, before_step: Callable[[int], None] | None) -> None:
+        """Rivals have shared a win. Further games, which count for nothing, show whether they always do."""
+        partners = self._partners = Partners(self._game, self._sides)
+        with self._against_random():
+            for first in range(0, MOST_GAMES, _ENOUGH_GAMES):
+                seed = derive_seed(self.parameters.seed, "sides", first)
+                played = super().play(_ENOUGH_GAMES, seed, deterministic=False, before_step=before_step)
+                if partners.are_settled or played.cut_episodes:
+                    break
+        self._partners = None
+        if sides := partners.sides():
+            refuse_unnamed_sides(sides, strict=self.parameters.env.strict)
+
+    @contextlib.contextmanager
+    def _against_random(self) -> Iterator[None]:
+        usual, self._opponent = self._opponent, open_opponent(RANDOM, self._game, (), 0)
+        try:
+            yield
+        finally:
+            self._opponent = usual
 
     def signals(
         self, evaluation: Evaluation, seed: int, before_step: Callable[[int], None]
@@ -150,11 +173,8 @@ class GameEvaluator(Evaluator):
             signals |= _shares("against_opponent", evaluation)
             if not self.parameters.self_play:
                 return signals
-            usual, self._opponent = self._opponent, open_opponent(RANDOM, self._game, (), 0)
-            try:
+            with self._against_random():
                 evaluation = self.play(evaluation.episodes, seed, before_step=before_step)
-            finally:
-                self._opponent = usual
         return signals | _shares("against_random", evaluation)
 
     def _warn_once(self, message: str) -> None:
@@ -169,7 +189,7 @@ class GameEvaluator(Evaluator):
         return environments
 
     def _seed_of(self, number: int, seed: int) -> int:
-        """Its remainder is the side that the policy plays."""
+        """`seed % sides` selects the policy's side."""
         sides = self._own_sides
         return derive_seed(seed, number) // sides * sides + number % sides
 
@@ -182,8 +202,8 @@ class GameEvaluator(Evaluator):
     def _step(
         self, environments: Environments, playing: np.ndarray, situation: Situation, exploration: Any
     ) -> TimeStep:
-        def exploring(actions: Any, epsilon: float = 0.0) -> Exploration:
-            return Evaluating(actions, exploration.rng, stochastic=exploration.stochastic, epsilon=epsilon)
+        def exploring(actions: Any) -> Exploration:
+            return Evaluating(actions, exploration.rng, stochastic=exploration.stochastic, epsilon=0.0)
 
         def of_other_run(policy: Any) -> Exploration:
             return exploring(policy._agent.spaces.actions)
@@ -194,24 +214,37 @@ class GameEvaluator(Evaluator):
             self._baseline.act(turn, own, of_other_run)
         for name, seated in {}.items() if self._baseline else self._seated.items():
             policy = self.player.members[name]  # type: ignore[attr-defined]
-            seated.act(policy, exploring(policy.spaces.actions, exploration.epsilon), turn, own)
+            seated.act(policy, exploring(policy.spaces.actions), turn, own)
         for trained in self._trained:
             trained.act(turn, ~self._is_open, of_other_run)
         if self._opponent:
             self._opponent.act(turn, self._is_open & ~own, of_other_run)
+        if exploration.epsilon:
+            is_random = exploration.rng.random(turn.acts.shape) < exploration.epsilon
+            turn.actions[:, : is_random.shape[1]][is_random & self._is_open] = CHANCE
         step = environments.step(playing, turn.actions)
         self._standings.add(playing, before, self._game.records(step.observation))
         return step
 
     def _side_by_side(self, *arguments: Any) -> Iterator[tuple[int, Episode, bool]]:
-        for copy, episode, is_cut in super()._side_by_side(*arguments):
-            yield copy, self._match(copy, episode) if episode.episode_length else episode, is_cut
+        for copy, episode, has_failed in super()._side_by_side(*arguments):
+            if episode.episode_length:
+                episode = self._match(copy, episode, is_whole=not (episode.cut or has_failed))
+            yield copy, episode, has_failed
 
-    def _match(self, copy: int, episode: Episode) -> Match:
+    def _match(self, copy: int, episode: Episode, *, is_whole: bool) -> Match:
         standings, side = self._standings, self._playing_as[copy : copy + 1]
-        own = float(np.nan_to_num(standings.mean_returns(copy, self._sides[side[0]])))
-        fields: dict[str, Any] = vars(episode) | {"episode_return": own}
+        counted = self._sides[side[0]] & standings.took_part[copy]
+        fields: dict[str, Any] = vars(episode) | {
+            "episode_return": float(np.nan_to_num(standings.mean_returns(copy, counted))),
+            "info": mean_over_seats(episode.info, counted, self.player.tuning_parameters.env.kpis),
+            "side": int(side[0]),
+        }
+        if self._opponent and not is_whole:
+            return Match(**fields)
         if self._opponent:
+            if self._partners:
+                self._partners.add(standings.returns[copy])
             return Match(**fields, result=int(standings.results(np.array([copy]), self._sides, side)[0]))
         teams = {name: float(standings.mean_returns(copy, agents)) for name, agents in self._members.items()}
         returns = standings.returns[copy][self._learners]
@@ -223,5 +256,8 @@ class GameEvaluator(Evaluator):
 
 
 def _shares(prefix: str, evaluation: Evaluation) -> dict[str, float]:
+    """Nothing for an evaluation in which a game was cut."""
+    if evaluation.cut_episodes:
+        return {}
     counts: Any = {"wins": evaluation.wins, "draws": evaluation.draws, "losses": evaluation.losses}
     return {f"{prefix}/{name}": count / evaluation.episodes for name, count in counts.items()}

@@ -2,19 +2,24 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from coachlite.config.visualization import VisualizationSettings
 from coachlite.errors import PresetError
-from coachlite.runs.results import BaselineResult, Episode, Evaluation
+from coachlite.runs.results import BaselineResult, Difference, Episode, Evaluation
 from coachlite.training.games.evaluator import GameEvaluator, name_of
-from coachlite.training.judging.differences import paired_difference
+from coachlite.training.judging.differences import Values, episode_difference
 
 
 class _Unseen(GameEvaluator):
     @property
     def parameters(self) -> Any:
         return super().parameters.replace(video=None, visualization=VisualizationSettings())
+
+
+def _kpi(name: str, episode: Episode) -> float | None:
+    return episode.kpis.get(name)
 
 
 def judge_game(
@@ -35,7 +40,7 @@ def judge_game(
         GameEvaluator(player, opponent=opponent, beside_training=False),
         *(_Unseen(player, opponent=opponent, baseline=each, beside_training=False) for each in baselines),
     ]
-    episodes: list[list[Episode]] = [[] for _ in evaluators]
+    episodes: list[list[Any]] = [[] for _ in evaluators]
     evaluations = []
     for evaluator, played in zip(evaluators, episodes, strict=True):
         with evaluator:
@@ -47,19 +52,25 @@ def judge_game(
         on_episode(episode)  # type: ignore[misc]
     ours, starts = evaluations[0], [each.seed_check.get_state()["starts"] for each in evaluators]
 
+    # One game on each side, over and over, is no sample of anything.
+    games = {(match.side, match.checksum) for match in episodes[0]}
+    is_repeated = len(games) == len({side for side, _ in games})
+
+    def difference(number: int, values: Values) -> Difference:
+        result = episode_difference(episodes[0], episodes[number], values)
+        return Difference(result.difference) if is_repeated else result
+
     def against(number: int) -> BaselineResult:
         theirs = evaluations[number]
-        kpis = {
-            kpi: paired_difference(*([each.kpis.get(kpi) for each in episodes[n]] for n in (0, number)))
-            for kpi in ours.kpis
-        }
+        kpis = {kpi: difference(number, partial(_kpi, kpi)) for kpi in ours.kpis}
         return BaselineResult(
             name_of(baselines[number - 1]),
             theirs.mean_return,
             theirs.kpis,
-            **vars(paired_difference(ours.returns, theirs.returns)),
+            **vars(difference(number, lambda episode: episode.episode_return)),
             kpi_differences=kpis,
             returns=theirs.returns,
+            cut_episodes=theirs.cut_episodes,
             paired=all(starts[0].get(seeds, start) == start for seeds, start in starts[number].items()),
         )
 

@@ -29,10 +29,11 @@ def test_partners_are_known_by_their_names_or_else_are_named():
         sides("Bridge", sides=["*th", ["east", "wezt"]])
 
 
-@pytest.mark.parametrize(("level", "can_win"), [("Doubles", True), ("Bridge", False)])
-def test_partners_win_together_and_unnamed_ones_are_asked_for(level, can_win, caplog):
+@pytest.mark.parametrize("level", ["Doubles", "Bridge"])
+def test_partners_win_together_whatever_their_names(level):
+    assert sides(level) == PAIRS
     evaluation = make_agent(game(level, self_play={})).evaluate(40)
-    assert (evaluation.wins > 0, "self_play.sides" not in caplog.text) == (can_win, can_win)
+    assert evaluation.wins == evaluation.returns.count(1) > 0
 
 
 @pytest.mark.parametrize("raw", ["a", "b"])

@@ -1,5 +1,7 @@
 """Slips in a user's own game, which must not change what is learned unnoticed."""
 
+import re
+
 import games
 import pettingzoo
 import pytest
@@ -8,13 +10,13 @@ from support import command, rows, train
 
 import coachlite
 from coachlite.environments.dry_run import dry_run
-from coachlite.environments.simulators import pettingzoo_apis
+from coachlite.environments.strictness import warn_once
 
 
 @pytest.fixture
 def warnings_of(caplog):
     def check(level, **overrides):
-        pettingzoo_apis._warn_once.cache_clear()
+        warn_once.cache_clear()
         dry_run(coachlite.load_preset(game(level, agent__batch_size=8, **overrides)))
         return [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
 
@@ -24,13 +26,14 @@ def warnings_of(caplog):
 @pytest.mark.parametrize(
     ("level", "advice"),
     [
-        ("NeverForgets", "_cumulative_rewards[agent] = 0"),
         ("NeverAccumulates", "_accumulate_rewards()"),
         ("PaysTheDeparted", "Pay it as it leaves"),
     ],
 )
-def test_rewards_that_go_astray_are_warned_of_once(warnings_of, level, advice):
-    (warning,) = warnings_of(level)
+def test_rewards_that_go_astray_are_refused_unless_the_run_is_not_strict(warnings_of, level, advice):
+    with pytest.raises(coachlite.PresetError, match=re.escape(advice)):
+        warnings_of(level)
+    (warning,) = warnings_of(level, env__strict=False)
     assert advice in warning
 
 
@@ -44,11 +47,6 @@ def test_a_sound_game_gets_no_warning(warnings_of, level):
 def test_a_game_needs_no_metadata(warnings_of, monkeypatch):
     monkeypatch.delattr(games.Spaced, "metadata")
     assert warnings_of("Nim") == []
-
-
-def test_a_method_for_masks_is_not_ignored_in_silence(warnings_of, monkeypatch):
-    monkeypatch.setattr(games.Scripted, "action_masks", lambda self: [1, 0, 1], raising=False)
-    assert "action_masks() is not read" in warnings_of("Scripted")[0]
 
 
 @pytest.mark.parametrize(("level", "key"), [("PaysStrangers", "'0'"), ("EndsForAll", "'__all__'")])

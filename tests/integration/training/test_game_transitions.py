@@ -37,7 +37,7 @@ def returns():
     return {float(row["episode_return"]) for row in rows("run")}
 
 
-@pytest.mark.parametrize("level", ["Scripted", "WithNoLastTurns"])
+@pytest.mark.parametrize("level", ["Scripted", "WithNoLastTurns", "NeverForgets"])
 def test_a_transition_runs_to_the_agents_own_next_turn_and_holds_all_reward_since(level):
     assert transitions(game(level, schedule__total_steps=5)) == [
         (0, 0, 1 + 2 + 3, 3, ""),
@@ -116,7 +116,7 @@ def test_kpis_are_averaged_over_the_agents_and_wrappers_apply():
     wrappers = [{"type": "games:doubled", "kwargs": {"factor": 4}}]
     preset = game("ComeAndGo", env__kpis={"time": "sum"}, env__wrappers=wrappers, schedule__total_steps=6)
     evaluation = train(preset).last_evaluation
-    assert (evaluation.mean_return, evaluation.kpis) == (22, {"time": 21})
+    assert (evaluation.mean_return, evaluation.kpis) == (22, {"time": (21 + 2 + 3 + 4) / 2})
 
 
 @pytest.mark.parametrize(
