@@ -49,7 +49,9 @@ def main() -> None:
                 dataset = load_dataset(DatasetSettings(path=f"{folder}/log.csv"), agent.spaces)
             quantity = Quantity.of(dataset, maintenance.DISCOUNT)
             reports.append(
-                estimate_policy(agent, dataset, quantity, stochastic=options.stochastic, seed=seed)
+                estimate_policy(
+                    agent, dataset, quantity, stochastic=options.stochastic, seed=seed, unreliable=True
+                )
             )
         size = np.median([report.effective_sample_size for report in reports])
         warned = sum(bool(report.warnings) for report in reports)

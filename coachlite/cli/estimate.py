@@ -20,7 +20,16 @@ log = logging.getLogger(__name__)
 @click.option(
     "--dataset", required=True, metavar="DATASET", help="A CSV file, or a Minari dataset's folder or id."
 )
-@click.option("--held-out", is_flag=True, help="Use only the episodes that the run kept out of its training.")
+@click.option(
+    "--held-out",
+    is_flag=True,
+    help="Use only the episodes that the run kept out of its training, as is the default for its own data.",
+)
+@click.option(
+    "--unreliable",
+    is_flag=True,
+    help="Also give estimates that the log cannot support, and use episodes that the run learned from.",
+)
 @click.option("--discount", type=click.FloatRange(0, 1), metavar="X", help="By default, the agent's.")
 @click.option(
     "--horizon",
@@ -42,6 +51,7 @@ def estimate(
     run: str,
     dataset: str,
     held_out: bool,
+    unreliable: bool,
     discount: float | None,
     horizon: int | None,
     checkpoint: str,
@@ -67,6 +77,7 @@ def estimate(
         horizon=horizon,
         stochastic=stochastic,
         held_out=held_out,
+        unreliable=unreliable,
     )
     for warning in report.warnings:
         log.warning("%s", warning)

@@ -10,6 +10,7 @@ from coachlite.agents.agent import Agent
 from coachlite.datasets.dataset import Dataset
 from coachlite.errors import RunError
 from coachlite.experiments.estimates import caveats
+from coachlite.experiments.estimates.caveats import Caveat
 from coachlite.experiments.estimates.features import Features
 from coachlite.experiments.estimates.fitted_q import FittedQ
 from coachlite.experiments.estimates.importance import ImportanceWeights
@@ -54,44 +55,59 @@ class Report:
 
 
 def estimate_policy(
-    agent: Agent, dataset: Dataset, quantity: Quantity, *, stochastic: bool, seed: int
+    agent: Agent,
+    dataset: Dataset,
+    quantity: Quantity,
+    *,
+    stochastic: bool,
+    seed: int,
+    unreliable: bool = False,
 ) -> Report:
-    rng, warnings = stream(seed, "estimate"), list(caveats.about_the_log(dataset, quantity))
+    """An estimate that the log cannot support is None, unless `unreliable` asks for it."""
+    rng, found = stream(seed, "estimate"), list(caveats.about_the_log(dataset, quantity))
     policy = TargetPolicy(agent, dataset, stochastic=stochastic, rng=rng)
     chosen = policy.draws()
     features = Features(dataset, chosen, policy.draws("next_"), rng)
-    warnings += caveats.about_the_actions(dataset, features.observations, chosen[0], rng)
+    found += caveats.about_the_actions(dataset, features.observations, chosen[0], rng)
 
     estimates: dict[str, Estimate | None] = dict.fromkeys(TITLES)
     fit = None
     try:
         fit = FittedQ(dataset, features, quantity, rng).fit()
     except RunError:
-        warnings.append(
-            "There is no fqe or dr: the fit diverged. A lower --discount or a --horizon may help."
+        found.append(
+            Caveat("There is no fqe or dr: the fit diverged. A lower --discount or a --horizon may help.")
         )
     if fit:
         estimates["fqe"] = fit.estimate
-        warnings += caveats.about_the_fit(fit, dataset, quantity)
+        found += caveats.about_the_fit(fit, dataset, quantity)
 
     try:
         ratios = policy.ratios()
     except NoRatios as reason:
         sample_size = None
-        warnings.append(f"There is no wis or dr: {reason}.")
+        found.append(Caveat(f"There is no wis or dr: {reason}."))
     else:
         weights = ImportanceWeights(dataset, ratios, quantity)
         sample_size = weights.effective_sample_size
-        warnings += caveats.about_the_weights(ratios, sample_size, dataset.num_episodes)
+        found += caveats.about_the_weights(ratios, sample_size, dataset.num_episodes)
         if sample_size:
             estimates["wis"] = weights.sampling()
         else:
-            warnings.append(
-                f"There is no wis: by step {weights.sample_sizes.argmin() + 1:,}, every episode has taken an "
-                "action that the policy would not. Try --stochastic, or a shorter --horizon."
+            found.append(
+                Caveat(
+                    f"There is no wis: by step {weights.sample_sizes.argmin() + 1:,}, every episode has "
+                    "taken an action that the policy would not. Try --stochastic, or a shorter --horizon."
+                )
             )
         if fit:
             estimates["dr"] = weights.doubly_robust(fit.start_values, fit.errors, fit.estimate.margin)
+
+    warnings = [caveat.text for caveat in found]
+    spoiled = caveats.unreliable(found, has_wis=estimates["wis"] is not None)
+    if not unreliable and (withheld := [name for name in TITLES if name in spoiled and estimates[name]]):
+        estimates |= dict.fromkeys(withheld)
+        warnings.append(f"Left out for these reasons: {', '.join(withheld)}. --unreliable shows them anyway.")
 
     logged = ImportanceWeights(dataset, np.ones(len(dataset.time)), quantity).sampling().value
     return Report(

@@ -4,11 +4,14 @@ import logging
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from coachlite.agents.registry import create_agent
 from coachlite.config.dataset import DatasetSettings
 from coachlite.config.document import Problem, merge
 from coachlite.config.settings import validate
 from coachlite.config.yaml_files import document_from
+from coachlite.datasets.dataset import Dataset
 from coachlite.datasets.load import load_dataset, locate
 from coachlite.errors import PresetError
 from coachlite.experiments.estimates.quantity import Quantity
@@ -30,6 +33,7 @@ def estimate_run(
     horizon: int | None = None,
     stochastic: bool = False,
     held_out: bool = False,
+    unreliable: bool = False,
 ) -> Report:
     # Keys of `dataset` say how to read this data, whether or not the run has that section.
     others = dict(overrides or {})
@@ -52,6 +56,14 @@ def estimate_run(
         not learned_from and parameters.dataset and Path(parameters.dataset.path) == locate(path).resolve()
     )
     changed = f"The run learned from {dataset.name}, which has since changed or is now read differently"
+    if has_changed and not (held_out or unreliable):
+        raise PresetError(
+            f"{changed}, so it is not known which episodes are new to the run. Save the new ones as another "
+            "file, or pass --unreliable for estimates that may flatter the policy."
+        )
+    if learned_from and not (held_out or unreliable):
+        held_out = True
+        log.info("The run learned from this data, so only the episodes that it held out are used.")
     if held_out:
         if has_changed:
             raise PresetError(f"{changed}, so its held-out episodes are not known. Give it as it was then.")
@@ -63,13 +75,23 @@ def estimate_run(
         dataset = dataset.split(learned_from.held_out)[1]
     if dataset.num_episodes < 2:
         source = "the run held out" if held_out else f"{dataset.name} has"
-        raise PresetError(f"An estimate needs at least 2 episodes, but {source} {dataset.num_episodes}.")
+        advice = " Give a log that the run has not learned from." * held_out
+        raise PresetError(
+            f"An estimate needs at least 2 episodes, but {source} {dataset.num_episodes}.{advice}"
+        )
+    if _is_one_episode_repeated(dataset) and not unreliable:
+        raise PresetError(
+            f"All {dataset.num_episodes:,} episodes of {dataset.name} are the same, which gives no interval. "
+            "Record episodes that differ, as `collect --epsilon 0.1` does."
+        )
     quantity = Quantity.of(dataset, parameters.agent.discount if discount is None else discount, horizon)
     log.info(
         "Estimating from %s steps in %s episodes.", f"{len(dataset.time):,}", f"{dataset.num_episodes:,}"
     )
     agent = create_agent(None, parameters)
-    report = estimate_policy(agent, dataset, quantity, stochastic=stochastic, seed=parameters.seed)
+    report = estimate_policy(
+        agent, dataset, quantity, stochastic=stochastic, seed=parameters.seed, unreliable=unreliable
+    )
     if learned_from and not held_out:
         report.warnings.append(
             "The policy learned from these episodes, so the estimates may flatter it. "
@@ -78,6 +100,14 @@ def estimate_run(
     if has_changed:
         report.warnings.append(f"{changed}. Episodes that it has seen may flatter it.")
     return report
+
+
+def _is_one_episode_repeated(dataset: Dataset) -> bool:
+    first = dataset.time  # for each step, the row of the first episode's step at that time
+    return len(set(np.bincount(dataset.episode))) == 1 and all(
+        np.array_equal(dataset.steps[name], dataset.steps[name][first])
+        for name in ("reward", "action", "observation")
+    )
 
 
 def _settings(trained_with: DatasetSettings | None, overrides: dict[str, Any], path: str) -> DatasetSettings:

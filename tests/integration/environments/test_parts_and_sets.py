@@ -260,7 +260,8 @@ def test_a_clone_of_a_recording_is_estimated_and_starts_ppo(overrides, cli):
     cli("diagnose", "first")
     cli("collect", "first", "--episodes", "12", "--stochastic", "-o", "recorded")
     train(tiny("BC") | overrides | GRAPH | {"dataset": {"path": "recorded"}}, "clone")
-    assert "fqe" in cli("estimate", "clone", "--dataset", "recorded", "--horizon", "2", "--stochastic").out
+    options = "--horizon", "2", "--stochastic", "--unreliable"
+    assert "fqe" in cli("estimate", "clone", "--dataset", "recorded", *options).out
     started, env = make_agent(tiny("PPO") | overrides, init_from="clone"), env_of(overrides)
     assert episode(env, Policy(started).act) == pytest.approx(
         episode(env, coachlite.load_policy("clone").act), abs=1e-4

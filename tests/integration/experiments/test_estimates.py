@@ -218,14 +218,14 @@ def diverging(monkeypatch):
     ("make_log", "expected"),
     [
         (lambda: recorded(2000), []),
-        (lambda: recorded(20), ["With only 20 episodes", "The effective sample size is"]),
+        (lambda: recorded(20), ["With only 20 episodes", "The effective sample size is", "Left out"]),
         (
             lambda: recorded(2000).with_columns(action_probability=pl.col("action_probability") / 2),
-            ["instead of 1. Either the logged probabilities are wrong"],
+            ["instead of 1. Either the logged probabilities are wrong", "Left out for these reasons: wis."],
         ),
         (
             lambda: recorded(2000, repairs=np.zeros(5)),
-            ["an action that the log never took", "The effective sample size is", "instead of 1"],
+            ["an action that the log never took", "The effective sample size is", "instead of 1", "Left out"],
         ),
         (
             lambda: recorded(2000, repairs=np.ones(5)),
@@ -245,6 +245,7 @@ def diverging(monkeypatch):
 def test_a_log_that_cannot_support_an_estimate_draws_warnings(make_log, expected):
     report = report_on(make_log())
     assert report.estimates["fqe"] is report.estimates["dr"] is None
+    assert (report.estimates["wis"] is None) == bool(expected)
     others = [warning for warning in report.warnings if "the fit diverged" not in warning]
     assert len(others) == len(report.warnings) - 1 == len(expected), others
     assert all(part in warning for part, warning in zip(expected, others, strict=True)), others
@@ -256,7 +257,23 @@ def test_a_log_that_cannot_support_an_estimate_draws_warnings(make_log, expected
 )
 def test_a_fit_is_doubted_if_it_still_moves_or_no_rewards_could_give_it(value, earlier, expected):
     fit = Fit(Estimate.around(value, 0), earlier, np.zeros(3), np.zeros(5))
-    assert [doubt.partition(":")[0] for doubt in caveats.about_the_fit(fit, load(THREE), HALVING)] == expected
+    assert [
+        doubt.text.partition(":")[0] for doubt in caveats.about_the_fit(fit, load(THREE), HALVING)
+    ] == expected
+
+
+@pytest.mark.parametrize(
+    ("spoiled", "has_wis", "expected"),
+    [
+        (["fqe"], True, {"fqe"}),
+        (["wis"], True, {"wis"}),
+        (["fqe"], False, {"fqe", "dr"}),
+        (["fqe", "wis"], True, {"wis", "fqe", "dr"}),
+    ],
+)
+def test_doubly_robust_stands_if_either_the_weights_or_the_model_do(spoiled, has_wis, expected):
+    found = [caveats.Caveat("", (name,)) for name in spoiled]
+    assert caveats.unreliable(found, has_wis=has_wis) == expected
 
 
 def cloned(log, folder, **dataset):
@@ -282,7 +299,7 @@ def clone(tmp_path_factory):
 
 @pytest.mark.usefixtures("short_fit")
 def test_json_of_a_run_without_an_environment(cli, clone):
-    result = cli("estimate", clone.run, "--dataset", clone.log, "--stochastic", "--json")
+    result = cli("estimate", clone.run, "--dataset", clone.log, "--stochastic", "--unreliable", "--json")
     report = json.loads(result.out)
     assert report["logged_return"] == pytest.approx(load(recorded(200)).returns(0.9).mean())
     assert 1 <= report["effective_sample_size"] < report["episodes"] == 200
@@ -294,7 +311,7 @@ def test_json_of_a_run_without_an_environment(cli, clone):
 
 @pytest.mark.usefixtures("diverging")
 def test_options_choose_the_episodes_and_the_quantity(cli, clone):
-    options = "--held-out", "--discount=0", "--horizon=3", "--json"
+    options = "--discount=0", "--horizon=3", "--json"
     report = json.loads(cli("estimate", clone.run, "--dataset", clone.log, *options).out)
     assert (report["episodes"], report["discount"], report["horizon"]) == (100, 0, 3)
     assert report["logged_return"] == pytest.approx(load(recorded(200)).split(0.5)[1].returns(0).mean())
@@ -330,7 +347,8 @@ def test_without_probabilities_there_is_fqe_even_where_actions_exceed_those_trai
 def test_a_log_that_has_grown_is_not_taken_for_unseen_episodes(cli, tmp_path):
     run = cloned(recorded(10), tmp_path).run
     recorded(20).write_csv("log.csv")
-    assert "may flatter it" in cli("estimate", run, "--dataset=log.csv").err
+    assert "not known which episodes are new" in cli("estimate", run, "--dataset=log.csv", status=2).err
+    assert "may flatter it" in cli("estimate", run, "--dataset=log.csv", "--unreliable").err
     assert "has since changed" in cli("estimate", run, "--dataset=log.csv", "--held-out", status=2).err
     recorded(20).write_csv("other.csv")
     assert "flatter" not in cli("estimate", run, "--dataset=other.csv").err
@@ -367,6 +385,7 @@ def test_a_recurrent_policy_is_refused(cli, clone):
         (["--dataset=other.csv", "--held-out"], "The run did not learn from"),
         (["--dataset=other.csv", "--set=dataset.held_out=0.2"], "the run decides what is held out"),
         (["--dataset=one.csv"], "needs at least 2 episodes"),
+        (["--dataset=same.csv"], "are the same, which gives no interval"),
         (["--dataset=other.csv", "--horizon=11"], "cut off after 10"),
         (["--dataset=other.csv", "--discount=nan"], "--discount"),
         (["--dataset=other.csv", "--set=dataset.decimel=comma"], "decimal"),
@@ -379,4 +398,5 @@ def test_a_recurrent_policy_is_refused(cli, clone):
 def test_bad_input_is_refused(cli, clone, arguments, message):
     recorded(9).rename({"obs_0": "wear"}).write_csv("other.csv")
     recorded(1).rename({"obs_0": "wear"}).write_csv("one.csv")
+    Path("same.csv").write_text("episode,wear,action,reward,terminated\na,0,1,2,1\nb,0,1,2,1\n")
     assert message in cli("estimate", clone.run, *arguments, status=2).err
