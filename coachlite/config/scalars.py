@@ -43,6 +43,11 @@ def lookalike_in(text: str) -> str | None:
     return unicodedata.name(found[0]).lower() if found else None
 
 
+def is_zero_padded(text: str) -> bool:
+    """Such as the postal code `01067`, which as a number loses a digit."""
+    return bool(re.fullmatch(r"0[0-9]+", text))
+
+
 def read_plain(text: str) -> Any:
     lower_case = text.lower()
     if lower_case in _CONSTANTS:

@@ -3,14 +3,14 @@
 import itertools
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from coachlite.config.document import Document, KeyPath, Origin, dotted
-from coachlite.config.scalars import SEPARATOR_ADVICE, lookalike_in, read_plain
+from coachlite.config.scalars import SEPARATOR_ADVICE, is_zero_padded, lookalike_in, read_plain
 from coachlite.errors import PresetError
 
 MAX_BYTES = 100_000
@@ -19,6 +19,10 @@ MAX_VALUES = 50_000  # this and the next count with aliases expanded
 MAX_CHARACTERS = 1_000_000
 
 _PLAIN, _STANDARD_TAG = "plain", "tag:yaml.org,2002:"
+_NO_COLON = "no colon"  # the style of the value that a key in braces gets without one
+_UNTYPED = {"kwargs", "evaluation_kwargs", "options"}  # what stands under these goes to the user's code
+
+IsText = Callable[[KeyPath], bool]
 
 
 class _Composer(yaml.SafeLoader):
@@ -36,6 +40,11 @@ class _Composer(yaml.SafeLoader):
             raise _fault(token, f"{token.value[:40]!r} holds a special character ({name}); {advice}")
         return token
 
+    def parse_flow_mapping_empty_value(self) -> Any:
+        event = super().parse_flow_mapping_empty_value()
+        event.style = _NO_COLON
+        return event
+
     def compose_node(self, parent: Any, index: Any) -> Any:
         self.depth += 1
         if self.depth > MAX_DEPTH:
@@ -52,8 +61,8 @@ def _fault(where: Any, message: str) -> yaml.MarkedYAMLError:
 class _Builder:
     """Turns nodes into plain data. It constructs no objects, so a tag can run nothing."""
 
-    def __init__(self, origin: Origin) -> None:
-        self.origin = origin
+    def __init__(self, origin: Origin, is_text: IsText | None) -> None:
+        self.origin, self.is_text = origin, is_text
         self.origins: dict[KeyPath, Origin] = {(): origin}
         self.faults: list[yaml.MarkedYAMLError] = []
         self.values = self.characters = 0
@@ -78,8 +87,17 @@ class _Builder:
                 self._locate((*path, index), item)
             return [self.build(item, (*path, index), depth + 1) for index, item in enumerate(node.value)]
         if isinstance(node, yaml.ScalarNode) and tag in (_PLAIN, "str"):
-            return read_plain(node.value) if tag == _PLAIN else node.value
+            return self._word(node, path) if tag == _PLAIN else node.value
         raise _fault(node, f"{dotted(path)}: the tag {node.tag.replace(_STANDARD_TAG, '!!')} is not allowed")
+
+    def _word(self, node: yaml.Node, path: KeyPath) -> Any:
+        value = read_plain(node.value)
+        if value is not None and self.is_text and self.is_text(path):
+            return node.value
+        if is_zero_padded(node.value) and _UNTYPED.intersection(dotted(path).split(".")):
+            advice = f'write {value} for a number or "{node.value}" for text'
+            self.faults.append(_fault(node, f"{dotted(path)}: {node.value} is ambiguous here; {advice}"))
+        return value
 
     def _locate(self, path: KeyPath, node: yaml.Node) -> None:
         line = None if self.origin.line is None else node.start_mark.line + 1
@@ -108,6 +126,10 @@ class _Builder:
                 where = dotted((*path, previous[0]))
                 self.faults.append(_fault(key_node, f"{where}: {text} holds a comma; {SEPARATOR_ADVICE}"))
                 continue
+            if getattr(value_node, "style", None) == _NO_COLON:
+                advice = "write key: value, with a space after the colon, and put text with a comma in quotes"
+                message = f"{dotted((*path, key))}: this is read as a key with no value; {advice}"
+                self.faults.append(_fault(key_node, message))
             if key in lines:
                 message = f"{dotted((*path, key))}: given twice, first on line {lines[key]}"
                 self.faults.append(_fault(key_node, message))
@@ -157,10 +179,12 @@ def _describe(error: yaml.YAMLError, origin: Origin) -> str:
     return f"{origin}: {message}"
 
 
-def _parse(text: bytes | str, origin: Origin, path: KeyPath = ()) -> tuple[Any, dict[KeyPath, Origin]]:
+def _parse(
+    text: bytes | str, origin: Origin, path: KeyPath = (), is_text: IsText | None = None
+) -> tuple[Any, dict[KeyPath, Origin]]:
     if len(text) > MAX_BYTES:
         raise PresetError(f"{origin.source}: larger than the {MAX_BYTES:,} bytes that a YAML file may have")
-    builder, data = _Builder(origin), None
+    builder, data = _Builder(origin, is_text), None
     try:
         if node := yaml.compose(text, _Composer):
             data = builder.build(node, path)
@@ -171,18 +195,18 @@ def _parse(text: bytes | str, origin: Origin, path: KeyPath = ()) -> tuple[Any, 
     return data, builder.origins
 
 
-def read_yaml(path: Path) -> tuple[Any, dict[KeyPath, Origin]]:
-    """The data, and where each of its keys and items stands."""
+def read_yaml(path: Path, is_text: IsText | None = None) -> tuple[Any, dict[KeyPath, Origin]]:
+    """The data, and where each of its keys and items stands. `is_text` tells where a word stays as typed."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise PresetError(f"{path}: {error.strerror}") from None
-    return _parse(content, Origin(str(path), 1, path.absolute().parent))
+    return _parse(content, Origin(str(path), 1, path.absolute().parent), is_text=is_text)
 
 
-def parse_value(text: str, source: str) -> Any:
-    return _parse(text, Origin(source))[0]
+def parse_value(text: str, source: str, path: KeyPath) -> Any:
+    return _parse(text, Origin(source), path)[0]
 
 
 def read_document(path: Path) -> Document:

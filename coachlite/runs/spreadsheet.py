@@ -37,6 +37,11 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\s_]+", "_", name.strip().strip('"').casefold())
 
 
+def uncommented(name: str) -> str:
+    """Without the mark that `numpy.savetxt` puts before a header."""
+    return re.sub(r"^\s*#+[\s_]*", "", name)
+
+
 def as_text(text: str) -> str:
     """With an apostrophe before whatever a spreadsheet would run as a formula, or turn into another value."""
     return f"'{text}" if _NO_TEXT.fullmatch(text.strip()) or text.lower() in ("true", "false") else text
@@ -45,6 +50,11 @@ def as_text(text: str) -> str:
 def _number_pattern(decimal: str) -> str:
     mark, grouping = MARKS[decimal]
     return rf"^[+-]?([0-9]*|[1-9][0-9]{{0,2}}({grouping}[0-9]{{3}})+)([{mark}][0-9]*)?([eE][+-]?[0-9]+)?$"
+
+
+def _either_way(marks: str) -> str:
+    """The pattern of a number whose one mark may stand before decimals or between thousands."""
+    return rf"^[+-]?[1-9][0-9]{{0,2}}[{marks}][0-9]{{3}}(e-2)?$"
 
 
 class Spreadsheet:
@@ -60,8 +70,12 @@ class Spreadsheet:
         content: bytes | None = None,
         *,
         literal: bool = False,
+        savetxt: bool = True,
     ) -> None:
-        """`content` stands for a file that may change while it is read. `literal` trusts its quotes."""
+        """`content` stands for a file that may change while it is read. `literal` trusts its quotes.
+
+        `savetxt` allows what `numpy.savetxt` writes: a `#` before the header, and spaces between cells.
+        """
         self.path = path
         try:
             with _as_text(path, content) as file:
@@ -73,14 +87,15 @@ class Spreadsheet:
             raise PresetError(f"{path} is empty.")
         if "\0" in top:
             raise PresetError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.")
-        self._separator, self.header_row, lines, self.header = _find_header(top, is_known)
+        self.separator, self.header_row, lines, self.header = _find_header(top, is_known, savetxt)
         self.names = [plain_name(name) for name in self.header]
         self._require_room(top, path.stat().st_size if content is None else len(content), is_known)
         surplus = len(self.header)  # one more column, to notice a row that is too long
         source = path.absolute() if content is None else content
-        if not literal and not self._has_regular_quotes(source, lines, line_end):
+        # Rewriting also makes one separator of a run of spaces.
+        if self.separator == " " or not (literal or self._has_regular_quotes(source, lines, line_end)):
             source, lines, line_end = self._requoted(content, lines), 0, "\n"
-        self._cells = _scan(source, lines, line_end, surplus + 1, separator=self._separator)
+        self._cells = _scan(source, lines, line_end, surplus + 1, separator=self.separator)
         filled = [self._cell(column) != "" for column in range(surplus + 1)]
         self._filled, is_too_long = self._collect(
             self._cells.select(filled=pl.any_horizontal(filled), too_long=filled[-1])
@@ -89,7 +104,7 @@ class Spreadsheet:
         if len(too_long := is_too_long.filter(self._filled).arg_true()):
             raise PresetError(
                 f"{self.place(too_long[0])}: there are more cells than the header's {surplus}. "
-                f"A cell that holds {self._separator!r} must be in quotes."
+                f"A cell that holds {self.separator!r} must be in quotes."
             )
 
     def place(self, index: int, column: int | None = None) -> str:
@@ -114,7 +129,7 @@ class Spreadsheet:
 
         `advice` tells the user how to give `decimal`, if the numbers themselves leave it open.
         """
-        decimal = decimal or self._decimal_mark(columns, advice)
+        decimal = decimal or self.decimal_mark(columns, advice)
         # Most columns need no more than this, which is several times as fast.
         cells = [self._cell(column) for column in columns]
         if decimal == "comma":
@@ -127,6 +142,19 @@ class Spreadsheet:
             )
             values |= {int(series.name): series for series in read}
         return {column: values.pop(column).to_numpy() for column in columns}
+
+    def refuse_lone_points(self, columns: Sequence[int], advice: str) -> None:
+        """Beside decimal commas, 1.125 is a thousand and more only if a number such as 1.125,5 shows it."""
+        cells = [self._unformatted(column) for column in columns]
+        if any(map(pl.Series.any, self._select([cell.str.contains(r"\d\.\d{3}[.,]\d") for cell in cells]))):
+            return
+        for series in self._select([cell.str.contains(_either_way(".")) for cell in cells]):
+            if series.any():
+                index, column = series.arg_true()[0], int(series.name)
+                raise PresetError(
+                    f"{self.place(index, column)}: {self.texts(column)[index]} is ambiguous, since other "
+                    f"cells have a decimal comma, beside which a point stands between thousands. {advice}"
+                )
 
     def refusal(self, index: int, column: int, expected: str) -> PresetError:
         text = self.texts(column)[int(index)]
@@ -147,14 +175,14 @@ class Spreadsheet:
 
     def _has_regular_quotes(self, source: Path | bytes, skipped: int, line_end: str) -> bool:
         lines, line = _scan(source, skipped, line_end, 1, separator="\0", quote_char=None), pl.col("0")
-        is_regular = line.str.contains(Dialect(self._separator, len(self.header)).regular_line())
+        is_regular = line.str.contains(Dialect(self.separator, len(self.header)).regular_line())
         quoted = lines.filter(line.str.contains('"', literal=True))
         return self._collect(quoted.select(is_regular.all())).item()
 
     def _requoted(self, content: bytes | None, skipped: int) -> bytes:
         try:
             with _as_text(self.path, content) as file:
-                return Dialect(self._separator, len(self.header)).requoted(
+                return Dialect(self.separator, len(self.header)).requoted(
                     itertools.islice(file, skipped, None)
                 )
         except OpenQuoteError as error:
@@ -196,7 +224,7 @@ class Spreadsheet:
             .otherwise(cell.str.to_lowercase().replace_strict(TRUTH_VALUES, default=None))
         )
 
-    def _decimal_mark(self, columns: Sequence[int], advice: str) -> str:
+    def decimal_mark(self, columns: Sequence[int], advice: str) -> str:
         """The mark under which more cells are numbers, at the top of the file or else in all of it."""
         for cells in (self._cells.head(1000), self._cells):
             readable = {
@@ -210,7 +238,7 @@ class Spreadsheet:
             if point != comma:
                 return "point" if point > comma else "comma"
         # Between commas, a point is taken for the decimal mark that it nearly always is.
-        either = rf"^[+-]?[1-9][0-9]{{0,2}}[{',' if self._separator == ',' else '.,'}][0-9]{{3}}(e-2)?$"
+        either = _either_way("," if self.separator == "," else ".,")
         for series in self._select([self._unformatted(column).str.contains(either) for column in columns]):
             if series.any():
                 index, column = series.arg_true()[0], int(series.name)
@@ -244,13 +272,19 @@ def _scan(source: Path | bytes, skipped: int, line_end: str, columns: int, **dia
     )
 
 
-def _find_header(top: str, is_known: Callable[[str], bool]) -> tuple[str, int, int, list[str]]:
+def _find_header(top: str, is_known: Callable[[str], bool], savetxt: bool) -> tuple[str, int, int, list[str]]:
     """The separator, the header's row, the lines up to its end, and its cells."""
     candidates = []
-    for separator in SEPARATORS:
+    for separator in SEPARATORS + " " * savetxt:
         reader = csv.reader(io.StringIO(top), delimiter=separator, skipinitialspace=True)
         with contextlib.suppress(csv.Error):  # an open quotation mark further down, which is found later
             for row, cells in enumerate(itertools.islice(reader, HEADER_WITHIN_ROWS), 1):
+                if is_comment := savetxt and bool(cells) and cells[0].startswith("#"):
+                    first = uncommented(cells[0])
+                    cells = cells[1:] if separator == " " and not first else [first, *cells[1:]]
                 known = sum(is_known(name) for name in set(map(plain_name, cells)))
-                candidates.append(((known, len(cells), -row), (separator, row, reader.line_num, cells)))
+                if separator == " " and (known < 4 or 2 * known <= len(cells)):
+                    continue  # a sentence may hold a few of the names too
+                rank = known, separator != " ", not is_comment, len(cells), -row
+                candidates.append((rank, (separator, row, reader.line_num, cells)))
     return max(candidates, key=lambda candidate: candidate[0], default=((), (",", 0, 0, [])))[1]

@@ -56,6 +56,8 @@ def test_line_ends_and_byte_order_marks_change_nothing(content):
         (CLEAN.replace("level: ", "level:\xa0"), "line 3: .*no-break space"),
         ("mode: \u201coff\u201d", "line 1: .*quotation mark"),
         ("\nkwargs: {gravity: \u22129.8}", "line 2: .*minus sign"),
+        ("env:\n  kwargs: {gravity:9.8}", "line 2: env.kwargs.gravity:9.8: .* a key with no value"),
+        ("env: {kwargs: {zip: 01067}}", "line 1: env.kwargs.zip: 01067 is ambiguous"),
         ("hidden: [1,024]", "line 1: hidden: 1,024 is ambiguous"),
         ("gains: [0,5, 1,5]", "line 1: gains: 0,5 is ambiguous"),
         ("agent:\n  discount: 1\n  epochs: 2\n  discount: 0", "line 4: agent.discount: given twice.* line 2"),

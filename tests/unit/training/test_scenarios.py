@@ -59,6 +59,37 @@ def test_a_cell_is_a_number_a_truth_value_a_list_or_text(cell, value):
     assert repr(read(f"options.x\n{cell}\n")[0].options["x"]) == repr(value)
 
 
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        ("no yes", [False, True]),
+        ("N S E", ["N", "S", "E"]),
+        ("NO SE ES", ["NO", "SE", "ES"]),
+        ("on off auto", ["on", "off", "auto"]),
+        ("'N 'Y", ["N", "Y"]),
+        ("'01067 0 0.5", ["01067", 0, 0.5]),
+        ("#ff0000 #00ff00", ["#ff0000", "#00ff00"]),
+        ("sum mean", ["sum", "mean"]),
+        ("3 auto", [3, "auto"]),
+    ],
+)
+def test_a_column_that_can_mean_one_thing_is_read_as_typed(cells, values):
+    scenarios = read("\n".join(["options.x", *cells.split()]))
+    assert repr([scenario.options["x"] for scenario in scenarios]) == repr(values)
+
+
+def test_comments_are_no_scenarios_but_names_that_resemble_a_summary_may_be():
+    rows = "# winter\nlow,1\nmean,2.5\n#summer,\nhigh,3\n#2,4\nmax,9\n'Total,5\n"
+    names = [scenario.name for scenario in read(f"name,options.x\n{rows}")]
+    assert names == ["low", "mean", "high", "#2", "max", "Total"]
+    assert len(read("name,options.x\nmin,1\nmean,2\nmax,3\n")) == 3
+
+
+def test_a_name_in_yaml_is_as_typed_and_notes_are_ignored():
+    text = "- {name: 1.10, notes: no}\n- {name: 007, Comment: x}\n- name: true\n"
+    assert read(text, "a.yaml") == [Scenario("1.10"), Scenario("007"), Scenario("true")]
+
+
 def test_every_column_is_optional_and_names_are_text():
     assert read("seed\n0\n5\n") == [Scenario("1", 0), Scenario("2", 5)]
     assert read(",name\n0,007\n1,'=a\n") == [Scenario("007"), Scenario("=a")]
@@ -86,6 +117,31 @@ def test_every_column_is_optional_and_names_are_text():
         ("name,options.x\na,3\nb,n/a\n", "a.csv", "row 3, column options.x: expected a number"),
         ("name,options.x\na,3\nTotal,3\n", "a.csv", "row 3: 'Total' looks like no scenario"),
         ("options.city\nK\udcf6ln\n", "a.csv", "row 2, column options.city: this is not UTF-8"),
+        ('options.x,options.y\n"1,2",1.125\n', "a.csv", "row 2, column options.y: 1.125 is ambiguous"),
+        ("options.x;options.y\n1,2;1.125\n", "a.csv", "row 2, column options.y: 1.125 is ambiguous"),
+        ("options.x\nno\nyes\nys\n", "a.csv", "row 4, column options.x: expected true or false.*'ys'"),
+        ("options.x\nNO\nYS\n", "a.csv", "row 3, column options.x: expected true or false"),
+        ("options.x\ntrue\nflase\n", "a.csv", "row 3, column options.x: expected true or false"),
+        ("options.x\nN\nY\n", "a.csv", "row 2, column options.x: expected true or false.*'N'"),
+        ("options.x\nja\nnein\n", "a.csv", "row 2, column options.x: expected true or false"),
+        ("options.x\n10115\n01067\n", "a.csv", "row 3, column options.x: .* no leading zero.*'01067'"),
+        ("options.x\n[01067]\n", "a.csv", "row 2, column options.x.*01067 is ambiguous"),
+        ("name,seed,notes\na,1,\n,,ask Jo\n", "a.csv", "row 3, column notes: this row holds only 'ask Jo'"),
+        ("name,seed\na,1\n# b,2\n", "a.csv", "row 3, column name: '# b' begins like a comment"),
+        ("name,options.x\na,3\nMean,\n", "a.csv", "row 3: 'Mean' looks like no scenario"),
+        ("name,options.x\na,1\nb,3\nMean:,2\nc,7\n", "a.csv", "row 4: 'Mean:' looks like no scenario"),
+        ("name,options.x\na,1\nb,3\nMax,3\n", "a.csv", "row 4: 'Max' looks like no scenario"),
+        ("name,options.x,notes\na,1,\nb,3,\n,2,Mean\n", "a.csv", "row 4: 'Mean' looks like no scenario"),
+        ("options.x,options.y\n1,2\nMean,2\n", "a.csv", "row 3, column options.x: expected a number"),
+        ("options.x,options.x.y\n1,2\n", "a.csv", "row 2: options.x is given twice"),
+        (
+            "- options: {outside:-12}\n",
+            "a.yaml",
+            "line 1: .*outside:-12: this is read as a key with no value",
+        ),
+        ("- options: {outside=3}\n", "a.yaml", "line 1: .*outside=3: this is read as a key with no value"),
+        ("- kwargs.zip: 01067\n", "a.yaml", "line 1: .*zip: 01067 is ambiguous"),
+        ("- name: a\n- notes: summer\n", "a.yaml", "line 2: this entry holds only a note"),
         ("name,seed\n", "a.csv", "there is no scenario"),
         ("PK", "a.xlsx", "is a workbook"),
         ("name: a\n", "a.yaml", "expected a list"),
