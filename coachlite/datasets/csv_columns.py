@@ -5,8 +5,9 @@ import logging
 import re
 
 from coachlite.config.dataset import DatasetSettings
+from coachlite.datasets.csv_next import NEXT
 from coachlite.errors import PresetError, suggest
-from coachlite.runs.spreadsheet import Spreadsheet, plain_name
+from coachlite.runs.spreadsheet import Spreadsheet, plain_name, uncommented
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +33,9 @@ TIME_NAMES = (
     *((name,) for name in ("time", "time_s", "time_sec", "time_ms", "date", "t")),
     *((f"step{ending}",) for ending in ("s", "_#", "_no", "_no.", "_number", "_index")),
 )
+_MORE_TIME_NAMES = tuple((name,) for name in ("time_min", "time_h", "t_s", "sim_time", "elapsed_time"))
+_OF_MASK = re.compile(r"action_?masks?([\W_\d].*)?", re.DOTALL)
+_OF_NEXT_OBSERVATION = re.compile(r"next_?(obs|observation|state_feature)s?([\W_\d].*)?", re.DOTALL)
 _OF_OBSERVATION = re.compile(rf"({'|'.join(USUAL_NAMES['observation'])})s?[\W_\d].*", re.DOTALL)
 
 
@@ -40,17 +44,24 @@ class ColumnNames:
         self._given = {
             field: [names] if isinstance(names, str) else list(names)
             for field, names in settings.columns
-            if names
+            if names is not None and names != ""
         }
         self._taken = {plain_name(name) for names in self._given.values() for name in names}
+        self._strict = settings.strict
+        if self._strict:
+            self._taken |= {plain_name(uncommented(name)) for name in self._taken}
         self._literal, self._checks_order = settings.literal, settings.check_order
 
     def is_known(self, name: str) -> bool:
         bare = name if self._literal else _bare(name)
         return name in self._taken or any(_usual(field, bare) for field in USUAL_NAMES)
 
-    def find(self, sheet: Spreadsheet) -> dict[str, list[int]]:
-        """For each field that the file has, the positions of its columns."""
+    def is_ordered(self, sheet: Spreadsheet, observation: list[int]) -> bool:
+        """Whether the observation's columns are listed or numbered, and do not just follow the file."""
+        return "observation" in self._given or bool(_usual("observation", _bare(sheet.names[observation[0]])))
+
+    def find(self, sheet: Spreadsheet, width: int | None = None) -> dict[str, list[int]]:
+        """For each field that the file has, the positions of its columns. `width` is the observation's."""
         header, found = _Header(sheet), {}
         free = [name for name in header.positions if name not in self._taken]
         # A name with a unit stands in only for one that the file lacks.
@@ -69,7 +80,7 @@ class ColumnNames:
             elif usual:
                 names = _in_order(sheet, field, usual)
             elif field == "observation" and named and not self._literal:
-                names = named
+                names = _without_next(named) if self._strict and len(named) != width else named
             elif field in REQUIRED:
                 raise no_column(sheet, field, USUAL_NAMES[field][0] + "_0" * (field == "observation"))
             else:
@@ -82,8 +93,13 @@ class ColumnNames:
                 places = {bare[name]: header.positions[name][0] for name in free}
                 if "t" in places and "t" not in sheet.header[places["t"]].strip(' "')[0]:
                     del places["t"]  # T is a temperature
-                if times := next((names for names in TIME_NAMES if places.keys() >= set(names)), None):
+                known = TIME_NAMES + _MORE_TIME_NAMES * self._strict
+                if times := next((names for names in known if places.keys() >= set(names)), None):
                     found["time"] = [places[name] for name in times]
+        if self._strict:
+            found |= self._next_columns(header, found)
+            self._refuse_unread(sheet, found)
+            return found
         read = set(found["observation"])
         unread = [position for name in named if (position := header.positions[name][0]) not in read]
         if unread and "observation" not in self._given:
@@ -96,10 +112,82 @@ class ColumnNames:
             )
         return found
 
+    def _next_columns(self, header: "_Header", found: dict[str, list[int]]) -> dict[str, list[int]]:
+        names, read = header.sheet.names, {position for positions in found.values() for position in positions}
+        free = {
+            key: name
+            for position, name in enumerate(names)
+            if position not in read and (key := _before_next(name)) is not None
+        }
+        following = {}
+        for next_field, field in NEXT.items():
+            own = [free.get(_key(names[position]), "") for position in found.get(field, [])]
+            if next_field in self._given:
+                own = self._given[next_field]
+                if len(own) not in (0, len(found[field])):
+                    raise PresetError(
+                        f"dataset.columns.{next_field} names {len(own)} columns, but the observation has "
+                        f"{len(found[field])}: {listed(header.sheet, found[field])}."
+                    )
+            if own and all(own):
+                following[next_field] = [header.position(next_field, name) for name in own]
+        return following if "next_observation" in following else {}
+
+    def _refuse_unread(self, sheet: Spreadsheet, found: dict[str, list[int]]) -> None:
+        """A column that is named like a field's would be dropped, though the user surely means it."""
+        read = {position for positions in found.values() for position in positions}
+        for field, pattern in (
+            ("observation", _OF_OBSERVATION),
+            ("next_observation", _OF_NEXT_OBSERVATION),
+            ("action_mask", _OF_MASK),
+        ):
+            unread = [
+                position
+                for position, name in enumerate(sheet.names)
+                if position not in read
+                and pattern.fullmatch(name)
+                and (field == "next_observation" or _before_next(name) is None or not self._ignores_next)
+            ]
+            is_chosen = field in self._given or (
+                field == "next_observation" and (field in found and "observation" in self._given)
+            )
+            if unread and not is_chosen:
+                beside = found.get(field) or found.get(NEXT.get(field, ""))
+                raise PresetError(
+                    f"{sheet.path}, row {sheet.header_row}: it is not clear where {listed(sheet, unread)} "
+                    f"belongs in the {field}{f', beside {listed(sheet, beside)}' if beside else ''}. "
+                    f"List the columns to read, in order, in dataset.columns.{field}"
+                    f"{', or give [] for none' * (field in NEXT)}."
+                )
+
+    @property
+    def _ignores_next(self) -> bool:
+        return self._given.get("next_observation") == []
+
+
+def _key(name: str) -> str:
+    """What a column and that of its next value have in common: `obs_0`, `state_0` and `obs[0]` give `0`."""
+    words = re.findall(r"[^\W\d_]+|\d+", _bare(name))
+    return re.sub(r"^(obs|observations?|state feature|state)\b ?", "", " ".join(words))
+
+
+def _before_next(name: str) -> str | None:
+    """The key of the column that `next_obs_0`, `obs_next_0` or `obs_0_next` follows. None for other names."""
+    rest, count = re.subn(r"^next_?|[\W_]next(?![^\W\d_])", "", name, count=1)
+    return _key(rest) if count else None
+
+
+def _without_next(names: list[str]) -> list[str]:
+    """`obs_next_price` is a part of the observation, unless every part has such a twin."""
+    now = [name for name in names if _before_next(name) is None]
+    return now if now and set(map(_key, now)) <= set(map(_before_next, names)) else names
+
 
 def is_reserved(name: str) -> bool:
     """Whether a column of this plain name could be taken for a part of a step."""
-    return bool(_OF_OBSERVATION.fullmatch(name)) or any(_usual(field, _bare(name)) for field in USUAL_NAMES)
+    patterns = _OF_OBSERVATION, _OF_NEXT_OBSERVATION, _OF_MASK
+    is_usual = any(_usual(field, _bare(name)) for field in USUAL_NAMES)
+    return is_usual or any(pattern.fullmatch(name) for pattern in patterns)
 
 
 class _Header:
@@ -110,7 +198,8 @@ class _Header:
             self.positions.setdefault(name, []).append(position)
 
     def position(self, field: str, name: str) -> int:
-        sheet, positions = self.sheet, self.positions.get(plain_name(name))
+        sheet = self.sheet
+        positions = self.positions.get(plain_name(name)) or self.positions.get(plain_name(uncommented(name)))
         if not positions:
             raise no_column(sheet, field, name)
         if len(positions) > 1:

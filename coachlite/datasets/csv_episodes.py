@@ -34,7 +34,7 @@ def sort_into_episodes(
     goes_on = ids[earlier] == ids[later]
     if settings.check_order:
         pairs = earlier[goes_on], later[goes_on]
-        check_order(sheet, columns, pairs, ids=ids, step_numbers=step_numbers, reused_ids=reused_ids)
+        check_order(sheet, columns, pairs, ids=ids, step_numbers=step_numbers, settings=settings)
 
     def separate(pairs: np.ndarray, column: int, problem: str) -> None:
         """Begins a new episode between these pairs, if the user has said that ids are used again."""

@@ -8,9 +8,15 @@ import numpy as np
 from coachlite.config.dataset import DatasetSettings
 from coachlite.datasets.csv_columns import NUMBERED, ColumnNames, listed, no_column
 from coachlite.datasets.csv_episodes import sort_into_episodes
+from coachlite.datasets.csv_next import NEXT, SEEN, with_final_observations
 from coachlite.datasets.csv_policies import keep_policy
-from coachlite.datasets.log import Log
-from coachlite.datasets.part_names import action_names, matched_to_parts
+from coachlite.datasets.log import Log, value_count
+from coachlite.datasets.part_names import (
+    action_names,
+    matched_to_parts,
+    observation_names,
+    with_actions_matched,
+)
 from coachlite.environments.spaces.actions import Actions, DiscreteActions
 from coachlite.environments.spaces.description import Spaces
 from coachlite.errors import PresetError
@@ -21,20 +27,22 @@ log = logging.getLogger(__name__)
 
 TEXTS = ("episode", "all_action_probabilities", "time")
 FLAGS = ("terminated", "truncated", "action_mask")
-SEEN = ("observation", "action_mask", "measurements")  # what a row with no action still has
 
 
 def read_csv_log(path: Path, settings: DatasetSettings, spaces: Spaces | None) -> Log:
     names = ColumnNames(settings)
-    sheet = Spreadsheet(path, names.is_known, literal=settings.literal)
-    columns = names.find(sheet)
+    sheet = Spreadsheet(path, names.is_known, literal=settings.literal, savetxt=settings.strict)
+    columns = names.find(sheet, spaces and value_count(spaces.observations))
+    is_ordered = names.is_ordered(sheet, columns["observation"])
     ending = _ending(sheet, columns, settings)
-    if spaces:
-        columns = matched_to_parts(columns, sheet.header, spaces)
+    if spaces and settings.strict:
+        columns = matched_to_parts(columns, sheet, spaces, is_ordered=is_ordered)
+    elif spaces:
+        columns = with_actions_matched(columns, sheet.header, spaces)
     if not len(sheet.rows):
         raise PresetError(f"{path} has no rows below its header.")
     whose = keep_policy(sheet, settings.policy)
-    fields, is_step, step_numbers = _read_fields(sheet, columns, settings.decimal)
+    fields, is_step, step_numbers = _read_fields(sheet, columns, settings)
 
     never = np.zeros(len(is_step), bool)
     terminated, truncated = fields.pop("terminated", never), fields.pop("truncated", never)
@@ -63,7 +71,22 @@ def read_csv_log(path: Path, settings: DatasetSettings, spaces: Spaces | None) -
     layout = _layout(sheet, columns) + whose
     if spaces and spaces.actions.has_parts:
         layout += f" The action's values are, in that order: {', '.join(action_names(spaces.actions)):.300}."
-    return Log(str(path), fields, starts, is_step, place, actions=choices, layout=layout)
+    if spaces and len(spaces.observations.ordinary) > 1:
+        parts = ", ".join(observation_names(spaces.observations))
+        layout += f" The observation's values are, in that order: {parts:.300}."
+    following = {name: fields.pop(name) for name in NEXT if name in fields}
+    unordered = columns["observation"] if settings.strict and not is_ordered else []
+    read = Log(
+        str(path),
+        fields,
+        starts,
+        is_step,
+        place,
+        actions=choices,
+        layout=layout,
+        observation_columns=tuple(sheet.header[position].strip() for position in unordered),
+    )
+    return with_final_observations(read, following, sheet, columns, order) if following else read
 
 
 def _layout(sheet: Spreadsheet, columns: dict[str, list[int]]) -> str:
@@ -90,22 +113,23 @@ def _ending(sheet: Spreadsheet, columns: dict[str, list[int]], settings: Dataset
 
 
 def _read_fields(
-    sheet: Spreadsheet, columns: dict[str, list[int]], decimal: str | None
+    sheet: Spreadsheet, columns: dict[str, list[int]], settings: DatasetSettings
 ) -> tuple[Columns, np.ndarray, np.ndarray | None]:
     """The fields that are numbers or flags, which rows have an action, and the steps' numbers."""
     numeric = {field: positions for field, positions in columns.items() if field not in TEXTS}
-    numbers = sheet.numbers(
-        sorted({position for positions in numeric.values() for position in positions}),
-        decimal,
-        advice="Set dataset.decimal to point or comma.",
-    )
+    read = sorted({position for positions in numeric.values() for position in positions})
+    advice = "Set dataset.decimal to point or comma."
+    decimal = settings.decimal or sheet.decimal_mark(read, advice)
+    if settings.strict and not settings.decimal and decimal == "comma" and sheet.separator == ",":
+        sheet.refuse_lone_points(read, advice)
+    numbers = sheet.numbers(read, decimal, advice)
     # A row is a final observation if it has neither action nor reward.
     is_step = np.zeros(len(sheet.rows), bool)
     for position in columns["action"] + columns["reward"]:
         is_step |= ~np.isnan(numbers[position])
     if not is_step.all():
         for position in columns["action"] + columns["reward"]:
-            is_step |= ~sheet.texts(position).str.to_lowercase().is_in(["", "nan"]).to_numpy()
+            is_step |= ~_is_blank(sheet, position)
     for position in numeric.get("action_probability", []):
         if np.isnan(numbers[position]).all() and (sheet.texts(position) == "").all():
             del numeric["action_probability"]
@@ -120,12 +144,20 @@ def _read_fields(
         values = np.empty((len(is_step), len(positions)), bool if field in FLAGS else np.float32)
         for component, position in enumerate(positions):
             column = numbers[position]
-            valid = (column == 0) | (column == 1) if field in FLAGS else np.abs(column) < 3e38
-            if len(faults := np.flatnonzero(~valid & (is_step | (field in SEEN)))):
-                raise sheet.refusal(faults[0], position, "true or false" if field in FLAGS else "a number")
-            values[:, component] = np.where(valid, column, 0)
-        fields[field] = values if field in NUMBERED else values[:, 0]
+            is_flag = NEXT.get(field, field) in FLAGS
+            valid = (column == 0) | (column == 1) if is_flag else np.abs(column) < 3e38
+            is_needed = is_step | (field in SEEN)
+            if field in NEXT and not valid.all():
+                is_needed &= ~_is_blank(sheet, position)
+            if len(faults := np.flatnonzero(~valid & is_needed)):
+                raise sheet.refusal(faults[0], position, "true or false" if is_flag else "a number")
+            values[:, component] = np.where(valid, column, np.nan if field in NEXT else 0)
+        fields[field] = values if field in NUMBERED or field in NEXT else values[:, 0]
     return fields, is_step, step_numbers
+
+
+def _is_blank(sheet: Spreadsheet, column: int) -> np.ndarray:
+    return sheet.texts(column).str.to_lowercase().is_in(["", "nan"]).to_numpy()
 
 
 def _read_listed_probabilities(

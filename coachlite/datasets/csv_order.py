@@ -7,14 +7,16 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
+from coachlite.config.dataset import DatasetSettings
 from coachlite.errors import PresetError
 from coachlite.runs.spreadsheet import Spreadsheet
 
 log = logging.getLogger(__name__)
 
-# A clock is set back now and then. Rows that are shuffled go back half of the time.
+# Without `dataset.strict`, this share of the rows may go back. Shuffled rows go back half of the time.
 _RARE = 0.25
-_DAY = 86_400e6  # in microseconds
+_HOUR = 3_600e6  # in microseconds
+_DAY = 24 * _HOUR
 _DATES = ("%Y-%m-%d", "%d-%m-%Y", "%m-%d-%Y", "%d-%m-%y", "%m-%d-%y", "%d-%b-%Y", "%d-%b-%y", "%Y-%m")
 _CLOCKS = ("%H:%M:%S%.f", "%H:%M:%S%.f%#z", "%I:%M:%S%.f %p")
 
@@ -26,7 +28,7 @@ def check_order(
     *,
     ids: np.ndarray,
     step_numbers: np.ndarray | None,
-    reused_ids: bool | None,
+    settings: DatasetSettings,
 ) -> None:
     """`pairs` are the rows that have a next one with the same id, and those next ones."""
     earlier, later = pairs
@@ -35,6 +37,8 @@ def check_order(
         column, readings = columns["step"][0], [(step_numbers, None)]
     elif "time" in columns:
         column, readings = columns["time"][-1], list(_times(sheet, columns["time"]))
+        if settings.strict and not readings:
+            readings = list(_unusual_times(sheet, columns["time"]))
     else:
         return
     if not readings:
@@ -48,6 +52,8 @@ def check_order(
         if cycle:
             rise = (rise + cycle / 2) % cycle - cycle / 2
         back = rise < 0
+        if settings.strict and step_numbers is None and (rise > 0).any():
+            back[back] = ~_ends_summer_time(times[later][back], rise[back])
         if back.any() and (rise > 0).any():  # an id that is used again begins anew, with numbers it has had
             rows = pl.DataFrame({"id": ids, "time": times}, nan_to_null=True)
             time = pl.col("time")
@@ -65,7 +71,7 @@ def check_order(
         f"{texts[int(earlier[first])]} in row {sheet.rows[earlier[first]]}"
     )
     remedy = f"Sort the rows by {sheet.header[column].strip()}, the oldest first"
-    if len(back) > _RARE * moves or (step_numbers is not None and not reused_ids):
+    if len(back) > _RARE * moves or (settings.strict if step_numbers is None else not settings.reused_ids):
         order = "in reverse order, the newest first" if len(back) == moves else "out of order"
         raise PresetError(
             f"{found}, so the rows are {order}. {remedy}"
@@ -85,15 +91,47 @@ def check_order(
         )
 
 
+def _ends_summer_time(times: np.ndarray, rise: np.ndarray) -> np.ndarray:
+    """Local clocks go back by an hour early on a Sunday in October or November, or in the south in April."""
+    dates = pl.Series(times).cast(pl.Int64, strict=False).clip(0, 10**16).cast(pl.Datetime("us")).dt
+    is_then = (dates.weekday() == 7) & dates.month().is_in([4, 10, 11]) & dates.hour().is_between(1, 3)
+    return is_then.fill_null(False).to_numpy() & (rise >= -_HOUR)
+
+
+def _cells(sheet: Spreadsheet, positions: list[int]) -> pl.Series:
+    return pl.select(pl.concat_str(map(sheet.texts, positions), separator=" ")).to_series()
+
+
+def _unusual_times(sheet: Spreadsheet, positions: list[int]) -> Iterator[tuple[np.ndarray, float | None]]:
+    """Dates in words, such as `Mon, 5 January 2026 9:00`, or else the numbers in a cell, from the left."""
+    cells = _cells(sheet, positions).str.replace(r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*[,. ]+", "")
+    cells = (
+        cells.str.replace(r"^([A-Za-z]{3})[a-z]*\.? +(\d{1,2}),? (\d{4})", "$2-$1-$3")
+        .str.replace(r"^(\d{1,2})\.? ([A-Za-z]{3})[a-z]*,? (\d{4})", "$1-$2-$3")
+        .str.replace(r" ([A-Z]{1,2}[SDEM]T)$", "")
+    )
+    if dated := list(_dates(cells)):
+        yield from dated
+    elif cells.str.contains(r"\d").all():
+        numbers = cells.str.extract_all(r"\d+(\.\d+)?").list.eval(pl.element().cast(float, strict=False))
+        rows = [tuple(number or 0 for number in row) for row in numbers.to_list()]
+        ranks = {row: rank for rank, row in enumerate(sorted(set(rows)))}
+        yield np.array([ranks[row] for row in rows], float), None
+
+
 def _times(sheet: Spreadsheet, positions: list[int]) -> Iterator[tuple[np.ndarray, float | None]]:
     """The times under each spelling that reads most of them, and after how long they begin again."""
-    cells = pl.select(pl.concat_str(map(sheet.texts, positions), separator=" ")).to_series()
+    cells = _cells(sheet, positions)
     is_clock = cells.head(100).str.contains(":", literal=True).all()
     for decimal in () if is_clock else ("point", "comma"):
         numbers = sheet.numbers(positions[-1:], decimal, advice="")[positions[-1]]
         if np.isfinite(numbers).mean() > 0.5:
             yield numbers, None
             return
+    yield from _dates(cells)
+
+
+def _dates(cells: pl.Series) -> Iterator[tuple[np.ndarray, float | None]]:
     cells = (
         cells.str.replace(r"^(\d{1,4})[./ ](\d{1,2}|[A-Za-z]{3})[./ ](\d{1,4})", "$1-$2-$3")
         .str.replace(r"(\d)(T|,? +)(\d+:)", "$1 $3")

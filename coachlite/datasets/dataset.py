@@ -24,6 +24,7 @@ class Dataset:
     spaces: Spaces
     steps: Columns
     unfinished: np.ndarray
+    observation_columns: tuple[str, ...] = ()  # where only the file's order told which is which
 
     @cached_property
     def episode(self) -> np.ndarray:

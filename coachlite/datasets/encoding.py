@@ -1,28 +1,26 @@
 """From a log's values to what agents see, for all rows at once. What does not fit the spaces is refused."""
 
 import dataclasses
-import logging
 import math
 from typing import Any
 
 import numpy as np
 
+from coachlite.config.dataset import DatasetSettings
 from coachlite.datasets.log import Log, value_count
+from coachlite.datasets.masks import choice_masks, item_masks
 from coachlite.environments.spaces.actions import ContinuousActions, DiscreteActions, HybridActions
 from coachlite.environments.spaces.description import Spaces
-from coachlite.environments.spaces.masks import holds_mask
 from coachlite.environments.spaces.observations import Observations
-from coachlite.environments.spaces.sets import too_many_items, widened
+from coachlite.environments.spaces.sets import too_many_items
 from coachlite.errors import PresetError
 from coachlite.memories.minibatches import Columns
-
-logger = logging.getLogger(__name__)
 
 # How far rounding may have put a continuous action beyond its bounds, in agents' units.
 ROUNDING = 1e-3
 
 
-def encode(log: Log, spaces: Spaces, *, bounded: bool) -> Columns:
+def encode(log: Log, spaces: Spaces, settings: DatasetSettings, *, bounded: bool) -> Columns:
     """The log's fields, with a row for each of its rows."""
     fields = log.fields
     columns = {name: fields[name] for name in ("reward", "terminated")}
@@ -34,9 +32,9 @@ def encode(log: Log, spaces: Spaces, *, bounded: bool) -> Columns:
     else:
         columns["action"] = _quantities(log, spaces.actions, bounded)
     if spaces.actions.selects is not None:
-        columns["action_mask"] = _item_masks(log, spaces, columns)
+        columns["action_mask"] = item_masks(log, spaces, columns, settings)
     elif spaces.masked:
-        columns["action_mask"] = _masks(log, spaces, columns["action"])
+        columns["action_mask"] = choice_masks(log, spaces, columns["action"], settings)
     if spaces.measurements_size:
         columns["measurements"] = _of_width(log, "measurements", spaces.measurements_size)
     if (chances := fields.get("action_probability")) is not None:
@@ -173,52 +171,3 @@ def _hybrid(log: Log, actions: HybridActions, bounded: bool) -> np.ndarray:
         _with_columns(log, "action", np.flatnonzero(each)) for each in (actions.is_choice, ~actions.is_choice)
     )
     return actions.join(_choices(choices, actions.discrete), _quantities(values, actions.continuous, bounded))
-
-
-def _item_masks(log: Log, spaces: Spaces, columns: Columns) -> np.ndarray:
-    """The items that there are, less those that any mask of the log's forbids. The one taken is allowed."""
-    allowed = spaces.observations.present(columns["observation"], spaces.actions.selects)
-    allowed[:, 0] = True
-    rows, taken = np.arange(len(allowed)), columns["action"].reshape(len(allowed), -1)[:, 0].astype(int)
-    column = np.flatnonzero(getattr(spaces.actions, "is_choice", True))
-    _with_columns(log, "action", column).require(
-        "action", allowed[rows, taken], lambda _: "the index of one of this step's items"
-    )
-    if "action_mask" in log.fields:
-        own = allowed & widened(log.fields["action_mask"], allowed.shape[1])[:, : allowed.shape[1]]
-        own[rows, taken] |= log.is_step
-        allowed = np.where(own.any(1, keepdims=True), own, allowed)
-    return allowed
-
-
-def _observed_masks(log: Log, spaces: Spaces) -> np.ndarray:
-    """Of stacked frames, the newest."""
-    parts = spaces.observations.ordinary
-    edges = np.cumsum([math.prod(part["shape"]) for part in parts])
-    values = np.split(log.fields["observation"], edges, 1)[:-1]
-    flags = [each for part, each in zip(parts, values, strict=True) if holds_mask(part)]
-    frames = sum(each.shape[1] for each in flags) // spaces.actions.size
-    return np.hstack([each[:, -each.shape[1] // frames :] for each in flags]) != 0
-
-
-def _masks(log: Log, spaces: Spaces, taken: np.ndarray) -> np.ndarray:
-    actions = spaces.actions
-    if "action_mask" in log.fields:
-        masks = _of_width(log, "action_mask", actions.size)
-    elif spaces.mask_in_observation:
-        masks = _observed_masks(log, spaces)
-    else:
-        logger.warning("%s has no action masks, so every action counts as allowed in it.", log.name)
-        return np.ones((len(taken), actions.size), bool)
-    choices = actions.split(taken)[0] if actions.continuous else taken
-    forbidden = _one_hot(choices, actions.sizes) & ~masks & log.is_step[:, None]
-    if len(rows := np.flatnonzero(forbidden.any(1))):
-        logger.warning(
-            "%s: the mask forbids this action. It counts as allowed, here and in %d more steps like it.",
-            log.place(rows[0], "action", 0),
-            len(rows) - 1,
-        )
-    masks = masks | forbidden
-    # As in training, a final observation that allows nothing allows everything.
-    masks[~np.logical_or.reduceat(masks, np.cumsum([0, *actions.sizes[:-1]]), 1).all(1)] = True
-    return masks

@@ -49,7 +49,7 @@ def load_dataset(
     path = locate(settings.path)
     if path.is_dir() and settings.policy not in (None, ALL_POLICIES):
         raise PresetError(f"dataset.policy chooses among the rows of a CSV file, and {path} is a folder.")
-    log = read_minari_log(path, spaces) if path.is_dir() else read_csv_log(path, settings, spaces)
+    log = read_minari_log(path, settings, spaces) if path.is_dir() else read_csv_log(path, settings, spaces)
     is_last = np.roll(log.episode_start, -1)
     if not (log.is_step & (~is_last | log.fields["terminated"])).any():
         raise PresetError(
@@ -64,7 +64,7 @@ def load_dataset(
     else:
         _require_declared(log, spaces, bounded)
 
-    columns = encode(log, spaces, bounded=bounded)
+    columns = encode(log, spaces, settings, bounded=bounded)
     rows = np.flatnonzero(log.is_step)
     next_rows = rows + ~is_last[rows]
     steps = {name: values[rows] for name, values in columns.items()}
@@ -73,14 +73,16 @@ def load_dataset(
             steps[f"next_{name}"] = columns[name][next_rows]
     steps["episode_start"] = log.episode_start[rows]
     steps["truncated"] = np.roll(steps["episode_start"], -1) & ~steps["terminated"]
-    dataset = Dataset(log.name, log.checksum(), spaces, steps, is_last[rows] & ~steps["terminated"])
+    unfinished = is_last[rows] & ~steps["terminated"]
+    dataset = Dataset(log.name, log.checksum(), spaces, steps, unfinished, log.observation_columns)
     logger.info(_what_was_read(log, dataset))
     return dataset
 
 
 def _what_was_read(log: Log, dataset: Dataset) -> str:
     """Accounts for every row."""
-    rows, steps, unfinished = len(log.is_step), len(dataset.unfinished), int(dataset.unfinished.sum())
+    rows = len(log.is_step) - log.added_rows
+    steps, unfinished = len(dataset.unfinished), int(dataset.unfinished.sum())
     uses = {
         "transitions": steps - unfinished,
         "final observations": rows - steps,

@@ -43,6 +43,8 @@ class Log:
     observations: Observations | None = None  # the spaces, where the source declares them
     actions: Actions | None = None
     layout: str = ""  # for the user: what was read from where
+    added_rows: int = 0  # final observations that have no row of their own in the source
+    observation_columns: tuple[str, ...] = ()  # where only the file's order told which is which
 
     def require(self, field: str, valid: np.ndarray, expected: Callable[[int], str]) -> None:
         """Refuses the first value of the field that is not valid. `expected` is given its component."""

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from coachlite.config.dataset import DatasetSettings
 from coachlite.datasets.log import Log, require_room
+from coachlite.datasets.masks import UNMASKED, flat_masks
 from coachlite.datasets.minari_sets import SELECTS, SETS, slot_values, with_sequences
 from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.spaces.description import Spaces
@@ -28,7 +30,7 @@ def minari_folder() -> Path:
     return Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser()
 
 
-def read_minari_log(folder: Path, given: Spaces | None) -> Log:
+def read_minari_log(folder: Path, settings: DatasetSettings, given: Spaces | None) -> Log:
     """Minari sorts the keys of a Dict space, so `given` decides their order where it has the same ones."""
     storage = import_extra(
         "minari.dataset.minari_storage", extra="offline", purpose="Reading a Minari dataset"
@@ -55,8 +57,11 @@ def read_minari_log(folder: Path, given: Spaces | None) -> Log:
             actions = given.actions
         require_room(source.total_steps, observations)
         episodes, missions = [], set[str]()
+        reads_parts = settings.strict and actions.discrete and (given is None or given.masked)
         for episode in source.get_episodes(range(source.total_episodes)):
             episodes.append(_rows(episode, observations, actions))
+            if reads_parts and (masks := _masks(episode, actions, settings.check_masks)) is not None:
+                episodes[-1]["action_mask"] = masks
             missions.update(episode["observations"]["mission"] if is_minigrid else ())
     except Exception as error:  # a damaged file can raise anything from the libraries that read it
         reason = error if isinstance(error, ValueError | ImportError) else repr(error)
@@ -66,6 +71,13 @@ def read_minari_log(folder: Path, given: Spaces | None) -> Log:
     if len(missions) > 1:
         logger.warning(
             "%s has %d different missions. They are text, so the agent sees none.", folder, len(missions)
+        )
+
+    has_masks = ["action_mask" in episode for episode in episodes]
+    if reads_parts and settings.check_masks and any(has_masks) and not all(has_masks):
+        raise PresetError(
+            f"{folder} has no action masks in episode {has_masks.index(False)}, though it has in others. "
+            f"Record them in every episode. {UNMASKED}"
         )
 
     lengths = np.array([len(episode["reward"]) for episode in episodes])
@@ -114,6 +126,31 @@ def _by_path(parts: list[dict[str, Any]]) -> dict[str, Any]:
 def _leaves_by_path(actions: Actions) -> dict[str, Any]:
     """Minari does not keep every dtype."""
     return {str(path): leaf.description | {"dtype": None} for path, leaf in actions.leaves}
+
+
+def _masks(episode: dict[str, Any], actions: Actions, is_checked: bool) -> np.ndarray | None:
+    """An episode's masks as flags, if `infos` has them in any other form than `_rows` takes."""
+    masks, rows = (episode.get("infos") or {}).get("action_mask"), len(episode["rewards"]) + 1
+    if masks is None or (isinstance(masks, np.ndarray) and len(masks) == rows):
+        return None
+    try:
+        return flat_masks(_with_tuples(masks), actions, rows)
+    except ValueError as error:
+        if not is_checked:
+            return None
+        raise PresetError(
+            f"in episode {episode['id']}, infos['action_mask'] is no mask for each of the {rows} "
+            f"observations, the reset's first: {error}. {UNMASKED}"
+        ) from None
+
+
+def _with_tuples(info: Any) -> Any:
+    """Minari stores a tuple in `infos` as a dict with the keys `_index_0`, `_index_1` and so on."""
+    if not isinstance(info, dict):
+        return info
+    if "_index_0" in info:
+        return tuple(_with_tuples(info[f"_index_{index}"]) for index in range(len(info)))
+    return {key: _with_tuples(value) for key, value in info.items()}
 
 
 def _rows(episode: dict[str, Any], observations: Observations, actions: Actions) -> Columns:

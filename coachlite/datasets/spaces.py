@@ -7,6 +7,7 @@ from coachlite.config.dataset import DatasetSettings
 from coachlite.datasets.log import Log
 from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.masks import holds_mask
 from coachlite.environments.spaces.observations import Observations
 from coachlite.errors import PresetError
 
@@ -20,8 +21,18 @@ def spaces_of(log: Log, settings: DatasetSettings) -> Spaces:
     observations = log.observations or Observations.of(Box(-np.inf, np.inf, fields["observation"].shape[1:]))
     actions = _actions(log, settings)
     masked = "action_mask" in fields and bool(actions.discrete)
+    is_observed = (
+        settings.strict
+        and settings.check_masks
+        and not masked
+        and bool(actions.discrete)
+        and actions.selects is None
+        and any(map(holds_mask, observations.ordinary))
+    )
+    measurements = fields["measurements"].shape[1] if "measurements" in fields else 0
+    needs_no_input = is_observed and not actions.has_parts  # as for an environment
     return Spaces(
-        observations, actions, masked, fields["measurements"].shape[1] if "measurements" in fields else 0
+        observations, actions, masked or is_observed, measurements, mask_in_observation=needs_no_input
     )
 
 

@@ -27,7 +27,10 @@ def read_data(
     dataset = load_dataset(settings.model_copy(update={"path": str(readable)}), spaces, adapt=framed)
     if not len(dataset.transition_rows(settings.held_out)[0]):
         raise PresetError(f"with held_out at {settings.held_out}, no transition is left to learn from")
-    return settings.model_copy(update={"path": str(path.resolve())}), dataset
+    found: dict[str, Any] = {"path": str(path.resolve())}
+    if dataset.observation_columns:  # stored, so that `estimate` reads another log's columns in this order
+        found["columns"] = settings.columns.model_copy(update={"observation": dataset.observation_columns})
+    return settings.model_copy(update=found), dataset
 
 
 def source_misfits(name: str, agent_class: Any, preset: dict[str, Any]) -> Iterator[Problem]:

@@ -137,9 +137,9 @@ def test_a_column_that_is_named_after_a_part_is_read_as_that_part(action, gas_an
     assert "another order" not in caplog.text
 
 
-def test_observation_columns_in_another_order_than_their_parts_are_spoken_of(caplog):
-    car_log(["speed", "angle"], ["gas", "steer"])
-    assert "another order than the space's, which is: angle, speed" in caplog.text
+def test_observation_columns_in_another_order_than_their_parts_are_matched_by_name():
+    data = car_log(["speed", "angle"], ["gas", "steer"])
+    assert data.steps["observation"][0] == pytest.approx([0.2, 0.1])
 
 
 @pytest.mark.slow

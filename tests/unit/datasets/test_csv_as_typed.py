@@ -47,6 +47,16 @@ CLOCKS = [
     ),
     ("date", ["30.01.2026", "31.01.2026", "01.02.2026", "02.02.2026"]),
     ("time", ["1/31/2026 9:00 AM", "1/31/2026 11:30 AM", "1/31/2026 1:00 PM", "2/1/2026 12:10 AM"]),
+    (
+        "time",
+        [
+            "Sat 31 January 2026 9:00",
+            "Sat 31 January 2026 23:00",
+            "Sun 1 February 2026 8:00",
+            "Mon 2 February 2026 7:00",
+        ],
+    ),
+    ("time", ["0 days 23:00:00", "0 days 23:30:00", "1 days 00:00:00", "10 days 00:00:00"]),
     ("time", ["22:00", "23:30", "0:15", "9:05"]),
 ]
 
@@ -79,9 +89,12 @@ def test_a_date_and_a_time_are_read_together_under_any_names():
         load(log_with("Tag,Uhr", cells, [3, 2, 1, 0]), columns={"time": ["Tag", "Uhr"]})
 
 
-def test_a_clock_that_is_set_back_once_brings_a_warning(caplog):
-    assert len(observed(log_with("time", ["1:30", "2:00", "2:30", "2:00", "2:30", "3:00"]))) == 6
-    assert "row 5, column time: 2:00 comes after 2:30 in row 4" in caplog.text
+def test_a_clock_may_go_back_only_where_summer_time_ends(caplog):
+    times = ["1:30", "2:00", "2:30", "2:00", "2:30", "3:00"]
+    assert len(observed(log_with("time", [f"2026-10-25 {time}" for time in times]))) == 6
+    assert not caplog.text
+    with pytest.raises(PresetError, match=r"row 5, column time: .* 2:00 comes after .* 2:30 in row 4"):
+        load(log_with("time", [f"2026-10-26 {time}" for time in times]))
 
 
 def test_a_time_that_counts_down_on_purpose_can_be_kept():
@@ -119,18 +132,17 @@ def with_header(names):
 
 
 @pytest.mark.parametrize(
-    ("names", "values", "unread"),
+    ("names", "values"),
     [
-        ("obs_0,obs_2 [m/s],obs_1 (K)", [1, 3, 2], None),
-        ("obs[1],obs[0] (K),obs.2", [2, 1, 3], None),
-        ("obs_temp,obs_flow (l/s),obstacle", [1, 2], None),
-        ("obs_0,obs_1 (K),obs_temp", [1, 2], "obs_temp"),
-        ("obs_0,obs_1 (F),obs_1", [1, 3], "obs_1 (F)"),
+        ("obs_0,obs_2 [m/s],obs_1 (K)", [1, 3, 2]),
+        ("obs[1],obs[0] (K),obs.2", [2, 1, 3]),
+        ("obs_temp,obs_flow (l/s),obstacle", [1, 2]),
+        ("obs_price,obs_next_price,obs_stock", [1, 2, 3]),
     ],
 )
-def test_every_observation_column_is_read_or_named(names, values, unread, caplog):
+def test_every_observation_column_is_read(names, values, caplog):
     assert observed(with_header(names)) == [values]
-    assert f"without {unread}. To choose" in caplog.text if unread else not caplog.text
+    assert not caplog.text
 
 
 @pytest.mark.parametrize("first", [True, False])

@@ -278,13 +278,12 @@ def test_data_that_does_not_fit_the_spaces_is_refused(observations, actions, mes
         load(LOG, spaces(observations, actions))
 
 
-def test_masks_and_measurements_follow_the_observations(caplog):
+def test_masks_and_measurements_follow_the_observations():
     header = "episode,obs,action,reward,terminated,action_mask_0,action_mask_1,measurement_0\n"
-    dataset = load(f"{header}a,0,0,1,0,1,0,7\na,0,1,1,0,1,0,8\na,0,,,,0,1,9\n")
+    dataset = load(f"{header}a,0,0,1,0,1,0,7\na,0,1,1,0,1,1,8\na,0,,,,0,1,9\n")
     assert (dataset.spaces.masked, dataset.spaces.measurements_size) == (True, 1)
     assert dataset.steps["next_action_mask"].tolist() == [[True, True], [False, True]]
     assert dataset.steps["next_measurements"].tolist() == [[8], [9]]
-    assert "row 3, column action: the mask forbids this action" in caplog.text
 
 
 @pytest.mark.parametrize(("share", "count"), [(0, 0), (0.01, 1), (0.3, 3), (0.99, 9)])

@@ -60,8 +60,8 @@ def collect(env, **options):
     return steps
 
 
-def load(path=ID, given=None):
-    return load_dataset(DatasetSettings(path=str(path)), given)
+def load(path=ID, given=None, **settings):
+    return load_dataset(DatasetSettings(path=str(path), **settings), given)
 
 
 def sampled(observation_space, action_space):
@@ -139,7 +139,48 @@ def test_images_stored_as_jpeg_are_read_as_minari_reads_them():
 def test_masks_come_from_the_infos():
     steps = collect(gymnasium.make("Taxi-v4", max_episode_steps=1), record_infos=True)
     masks = [step[-1]["action_mask"] for step in steps]
-    assert np.array_equal(load().steps["next_action_mask"], masks)
+    with pytest.raises(PresetError, match="the mask forbids this action"):  # they were drawn with no mask
+        load()
+    assert np.array_equal(load(check_masks=False).steps["next_action_mask"], masks)
+
+
+class Masked(Sampled):
+    """Forbids only the last choice of `a`, which `collect` is told never to draw."""
+
+    def __init__(self, mask, *, observed=False):
+        seen = spaces.Dict(action_mask=spaces.Dict(a=spaces.MultiBinary(3))) if observed else spaces.Box(0, 1)
+        super().__init__(seen, spaces.Dict(b=spaces.Discrete(2), a=spaces.Discrete(3)))
+        self.action_space.sample = lambda: {"b": np.int64(1), "a": np.int64(0)}
+        self.seen, self.info = (
+            ({"action_mask": mask}, {}) if observed else (np.zeros(1, "f"), {"action_mask": mask})
+        )
+
+    def reset(self, **options):
+        return self.seen, self.info
+
+    def step(self, action):
+        return self.seen, 1.0, True, False, self.info
+
+
+@pytest.mark.parametrize("observed", [False, True])
+def test_a_mask_that_is_stored_as_a_dict_is_honoured(observed):
+    env = Masked({"a": np.int8([1, 1, 0])}, observed=observed)
+    collect(env, record_infos=True)
+    given = Spaces(Observations.of(env.observation_space), Actions.of(env.action_space), masked=True)
+    for dataset in load(given=given), load():
+        masks = dataset.spaces.actions.decode_mask(dataset.steps["next_action_mask"][0])
+        assert (masks["a"].tolist(), masks["b"].tolist()) == ([True, True, False], [True, True])
+    assert load(given=given, strict=False, check_masks=False).steps["action_mask"].all()
+
+
+@pytest.mark.parametrize(
+    ("mask", "message"),
+    [({"a": np.ones(4, "b")}, "has 4 entries for 3 choices"), ({"c": np.ones(3, "b")}, "it has 'c'")],
+)
+def test_a_stored_mask_that_does_not_fit_is_refused(mask, message):
+    collect(Masked(mask), record_infos=True)
+    with pytest.raises(PresetError, match=message):
+        load()
 
 
 def test_a_dataset_is_found_by_id_or_by_folder(store):
