@@ -18,7 +18,6 @@ _MOST_EVALUATION_SHARE = 0.3  # of the time, for an evaluation of more than one 
 _ACTING_SECONDS = 5e-5  # for a forward pass, which an evaluation does not share among copies
 _FEWEST_VERDICT_EPISODES = 24
 _SAVING_SHARE, _MOST_UNSAVED_SECONDS = 0.2, 600.0
-_TOLERATED_SHARE, _TOLERATED_SECONDS = 0.1, 1.0  # by which a command may be late without a warning
 _FORECAST_EVERY_SECONDS = 1.0
 
 _warned_commands: set[float] = set()  # by their start, since both `Auto` and the trainer make forecasts
@@ -29,15 +28,19 @@ def seconds_for_verdict(budget_seconds: float) -> float:
     return max(0.05 * budget_seconds, min(1.2, 0.1 * budget_seconds))
 
 
+def _tolerance(budget_seconds: float) -> float:
+    """The seconds by which a command may be late without a warning."""
+    return max(0.1 * budget_seconds, 1.0)
+
+
 def warn_if_over_budget(parameters: TuningParameters, budget_seconds: float, costs: dict[str, float]) -> bool:
     """`costs` are the seconds that the command cannot do without, by what they are for."""
     total = sum(costs.values())
-    if total <= budget_seconds + max(_TOLERATED_SHARE * budget_seconds, _TOLERATED_SECONDS):
+    if total <= budget_seconds + _tolerance(budget_seconds):
         return False
     if parameters.started_at not in _warned_commands:
         log.warning(
-            "The budget of %g s cannot be met. The run will take about %.0f s, and train as little as it "
-            "can: %s. Raise --seconds.",
+            "The budget of %g s cannot be met. The run needs about %.0f s: %s. Raise --seconds.",
             budget_seconds,
             total,
             ", ".join(f"{seconds:.0f} s {use}" for use, seconds in costs.items() if seconds >= 1),
@@ -135,7 +138,8 @@ class Budget:
             return episodes
         if not (self._length() or self.schedule.evaluation_step_limit):
             return min(episodes, 1)
-        fitting = _MOST_EVALUATION_SHARE * self._seconds / self._seconds_for(1)
+        seconds = max(self.seconds_left(), 0) + _tolerance(self._seconds)
+        fitting = min(seconds, _MOST_EVALUATION_SHARE * self._seconds) / self._seconds_for(1)
         return min(max(int(fitting), 1), episodes)
 
     def step_limit(self, *, is_closing: bool) -> int | None:
@@ -196,7 +200,9 @@ class Budget:
         costs = {
             "so far": self._seconds - self.seconds_left() - LEAVING_SECONDS,
             "for the steps up to the next update": rounds * statistics.median(self._step_times or [0]),
-            "for the closing evaluation": self._evaluation_seconds() if is_sure else 0,
+            "to evaluate one episode": self._seconds_for(min(self.schedule.evaluation_episodes, 1))
+            if is_sure
+            else 0,
             "to save": LEAVING_SECONDS,
         }
         has_warned = warn_if_over_budget(self.parameters, self._seconds, costs)

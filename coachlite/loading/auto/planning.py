@@ -13,6 +13,7 @@ from coachlite.config.presets import layered
 from coachlite.config.sections import LONGEST_EPISODE, TuningParameters
 from coachlite.config.yaml_files import document_from
 from coachlite.environments.given import given_instance
+from coachlite.environments.sharing.limits import finding
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.game import Game
 from coachlite.environments.spaces.images import FLAT_TORSOS
@@ -33,6 +34,7 @@ log = logging.getLogger(__name__)
 AUTO = "Auto"
 SUMMARY = "Chooses the agent and its settings for the environment, and for the time or steps that there are."
 _COMPILING_SECONDS = 3.0
+_SLOW_RESET_SECONDS = 0.5
 _SURVEY_SHARE, _SEARCH_SHARE = 0.02, 0.1  # of the time; the second to find the end of a long episode
 _SEARCH_STEPS_FACTOR = 10  # times the run's steps, at which that search ends
 # Trying out further copies costs about this many openings, and may take this share of the time.
@@ -178,8 +180,11 @@ def _with_copy_limits(
     else:
         shared_state, most = copy_limits(draft, spaces, wanted)
     needs_workers = shared_state == "process" and not request.is_batched
-    if needs_workers and request.num_workers is not None:
-        most = min(most, request.num_workers + 1)
+    if needs_workers and most > 1:
+        workers_pay = seen.step_seconds > rules.ROUND_TRIP_SECONDS
+        workers = request.num_workers if request.num_workers is not None else most * workers_pay
+        if (most := min(most, workers + 1)) == 1:
+            log.warning("%s Auto takes one copy, which needs no worker.", finding("process"))
     request = dataclasses.replace(
         request,
         seconds=request.seconds and max(request.seconds - (time.monotonic() - began), request.seconds / 2),
@@ -202,7 +207,9 @@ def _findings(seen: Survey, draft: TuningParameters) -> str:
         if seen.episode_length
         else f"no episode ended in {seen.steps_played:,} steps"
     )
-    return f"a step takes {seen.step_seconds * 1e6:,.0f} µs, and {episodes}"
+    are_resets_slow = seen.opening_seconds > _SLOW_RESET_SECONDS and seen.episode_length
+    resets = " with its share of the resets" if are_resets_slow else ""
+    return f"a step takes {seen.step_seconds * 1e6:,.0f} µs{resets}, and {episodes}"
 
 
 def _can_be_sent(draft: TuningParameters) -> bool:

@@ -22,7 +22,8 @@ _SECONDS_FOR_SAC, _STEPS_FOR_AN_INPUT = 100, 5000
 _SHARE_FOR_DQN = 0.6  # of PPO's steps in the same time; with under half of them, it did far worse
 _STEPS_FOR_LONG_ROLLOUTS = 30_000
 _MANY_INPUTS = 64  # from which PPO makes fewer passes over a rollout
-_SECONDS_FOR_A_WORKER = 1.5e-3  # that its copies take for a step: three times the round trip
+ROUND_TRIP_SECONDS = 0.5e-3  # to a worker and back
+_SECONDS_FOR_A_WORKER = 3 * ROUND_TRIP_SECONDS  # that its copies take for a step
 _LONGEST_ROUND = 0.05  # seconds for a step of all copies, since slow ones tend to hold much memory too
 _SPARE_STEPS = 4  # `total_steps` is this many times the estimate, so that it is the time that ends the run
 _EVALUATION_SHARE, _OPENING_SHARE = 0.05, 0.1  # of the time
@@ -310,6 +311,7 @@ def _steps(request: Request, env: dict[str, int], work_for_a_step: float) -> int
     side_by_side = count if survey.steps_as_one else env.get("num_workers", 1)
     own_work = _FOR_ACTING / count + _FOR_A_COPY / (count if survey.steps_as_one else 1) + work_for_a_step
     each = survey.step_seconds / side_by_side + own_work * survey.multiplication_seconds
+    each += ROUND_TRIP_SECONDS / count * request.has_process_for_each
     return max(min(_rounded(request.seconds / each), request.steps or math.inf), 1)  # type: ignore[return-value]
 
 

@@ -114,7 +114,7 @@ def test_a_hang_while_loading_draws_the_usual_warning(method, monkeypatch, caplo
 
 def test_slow_resets_are_timed_and_a_budget_that_they_exceed_is_said_before_training(clock, caplog):
     parameters = planned(timed(clock, reset=20))
-    assert "The budget of 60 s cannot be met. The run will take about 83 s" in caplog.text
+    assert "The budget of 60 s cannot be met. The run needs about 83 s" in caplog.text
     assert (parameters.env.num_envs, parameters.schedule.evaluate_every) == (1, 0)
     assert clock.now < 42  # one reset for the spaces, and one for the plan
 
@@ -180,7 +180,8 @@ def test_long_episodes_get_the_copies_and_evaluations_that_there_is_time_for(
     [
         (("none", 2), {}, (1, 0, True)),
         (("none", 6), {"num_workers": 2}, (4, 2, True)),
-        (("process", 3), {}, (2, 2, True)),
+        (("process", 3), {}, (1, 0, False)),  # its steps are quicker than a worker's answer
+        (("process", 3), {"num_workers": 1}, (1, 1, True)),
         (("process", 3), {"num_workers": 0}, (1, 0, False)),
         (("machine", 1), {}, (1, 0, False)),
     ],
@@ -194,6 +195,12 @@ def test_it_plans_for_the_copies_that_it_can_have(clock, monkeypatch, limits, en
         bool(parameters.schedule.evaluate_every),
     ) == plan
     assert parameters.env.shared_state == limits[0]
+
+
+def test_slow_copies_that_share_a_process_get_one_each(clock, monkeypatch, caplog):
+    monkeypatch.setattr(planning, "copy_limits", lambda *_: CopyLimits("process", 3))
+    env = planned(timed(clock, step=0.001)).env
+    assert (env.num_envs, env.num_workers) == (2, 2) and "share state" in caplog.text
 
 
 def test_a_licence_for_two_copies_gives_one_to_training_and_one_to_evaluation():
