@@ -15,6 +15,7 @@ from coachlite.config.objects import as_arguments
 from coachlite.config.sections import EnvSettings
 from coachlite.environments.gym import GymEnvironmentWrapper
 from coachlite.environments.methods import offers_state
+from coachlite.environments.running_statistics import refuse_running_statistics
 from coachlite.environments.spaces.masks import METHOD, given_mask
 from coachlite.environments.wrapper import LIFE_LOST, EnvironmentWrapper, RunPhase, StepResult, require_spaces
 from coachlite.environments.wrappers.filters import Env, steps_before_the_network, with_filters
@@ -23,18 +24,21 @@ from coachlite.errors import PresetError, one_line
 
 
 def filtered(simulator: EnvironmentWrapper) -> EnvironmentWrapper:
-    """The simulator itself, if nothing is to stand in front of it."""
-    settings = simulator.tuning_parameters.env
-    if settings.batched or simulator._applies_wrappers:  # they are of another kind, and already around it
-        return simulator
-    is_asked_for = steps_before_the_network(settings) or settings.filters.terminal_on_life_loss
-    if not (is_asked_for or has_mission(getattr(simulator, "observation_space", None))):
-        return simulator
+    """The simulator itself, if nothing is to stand in front of it. If this fails, the simulator is closed."""
     with contextlib.ExitStack() as on_failure:
         on_failure.callback(simulator.close)
-        env = FilteredEnvironment(simulator)
+        env = FilteredEnvironment(simulator) if _needs_filtering(simulator) else simulator
+        refuse_running_statistics(env, simulator.tuning_parameters)
         on_failure.pop_all()
     return env
+
+
+def _needs_filtering(simulator: EnvironmentWrapper) -> bool:
+    settings = simulator.tuning_parameters.env
+    if settings.batched or simulator._applies_wrappers:  # they are of another kind, and already around it
+        return False
+    is_asked_for = steps_before_the_network(settings) or settings.filters.terminal_on_life_loss
+    return bool(is_asked_for or has_mission(getattr(simulator, "observation_space", None)))
 
 
 class FilteredEnvironment(GymEnvironmentWrapper):

@@ -126,7 +126,7 @@ def test_a_subclass_that_skips_the_base_class_is_told(monkeypatch):
 
 def test_a_wrapper_that_may_hold_state_hides_the_simulators_get_state(monkeypatch):
     def wrapped():
-        return gymnasium.wrappers.NormalizeReward(simulators.WornWithState())
+        return gymnasium.wrappers.DelayObservation(simulators.WornWithState(), 1)
 
     monkeypatch.setattr(simulators, "wrapped", wrapped, raising=False)
     assert hasattr(make("simulators/LimitedWorn-v0"), "get_state")

@@ -1,0 +1,108 @@
+"""Refusing an environment that normalises its own observations or rewards by running statistics.
+
+Each copy would build other statistics, and no checkpoint holds them. So evaluation and a deployed policy
+would see other inputs than training did, and returns would be in no fixed unit.
+"""
+
+import itertools
+import logging
+import re
+from collections.abc import Iterator
+from numbers import Real
+from typing import Any
+
+from gymnasium.vector import AsyncVectorEnv
+
+from coachlite.config.sections import TuningParameters
+from coachlite.errors import PresetError
+
+log = logging.getLogger(__name__)
+
+# The names under which Gymnasium, Gym, Stable-Baselines3 and copies of their code keep the statistics.
+_STATISTICS = {"obs_rms": "observation", "ob_rms": "observation", "return_rms": "reward", "ret_rms": "reward"}
+# Any of these, if False, freezes the statistics. The scaling is then fixed, and so is harmless.
+_SWITCHES = {
+    "observation": ("update_running_mean", "training", "norm_obs"),
+    "reward": ("update_running_mean", "training", "norm_reward"),
+}
+_COUNT_OF_FITTED_STATISTICS = 100  # with no such switch, ones that were loaded are taken to be frozen
+_ITEMS_OF_A_CONTAINER = 8
+
+
+def refuse_running_statistics(env: Any, parameters: TuningParameters) -> None:
+    """Without `env.strict`, only a command that evaluates says that its result is affected."""
+    if not (found := dict(_running_statistics(env))):
+        return
+    kinds, holders = sorted(found), " and ".join(dict.fromkeys(found.values()))
+    problem = (
+        f"The environment normalises by running statistics, in {holders}. "
+        "Each copy builds its own and none is saved, so evaluation and the trained policy get other numbers "
+        "than training did."
+    )
+    if parameters.env.strict:
+        keys = " and ".join(f"env.normalize_{kind}" for kind in kinds)
+        raise PresetError(
+            f"{problem} Remove that, with any clipping after it, and set {keys} to true, the usual default. "
+            "Those statistics are saved with the policy."
+        )
+    if parameters.evaluate:
+        log.warning(problem)
+
+
+def _running_statistics(env: Any) -> Iterator[tuple[str, str]]:
+    """For each that moves: whether it is of the observation or the reward, and the class that holds it."""
+    waiting, seen = [env], set()
+    while waiting:
+        if id(layer := waiting.pop()) in seen:
+            continue
+        seen.add(id(layer))
+        held = [(name, each) for name, value in _attributes(layer).items() for each in _items(value)]
+        for name, value in [("", layer), *held]:
+            if (kind := _kind_of(layer, name)) and _is_running(layer, value, kind):
+                yield kind, type(layer).__name__
+        if isinstance(layer, AsyncVectorEnv):
+            yield from _in_processes(layer)
+        waiting += (value for _, value in held if _is_environment(value))
+
+
+def _kind_of(layer: Any, attribute: str) -> str | None:
+    """What statistics under this attribute would be of. Others may be kept only for a log."""
+    class_name = type(layer).__name__.lower()
+    if attribute in _STATISTICS or not re.search("normali[sz]|standardi[sz]", class_name):
+        return _STATISTICS.get(attribute)
+    return "reward" if "reward" in class_name else "observation"
+
+
+def _is_running(layer: Any, statistics: Any, kind: str) -> bool:
+    attributes = {name.lstrip("_"): value for name, value in _attributes(statistics).items()}
+    count = attributes.get("count", attributes.get("n"))
+    if not (isinstance(count, Real) and any(name.endswith(("mean", "var")) for name in attributes)):
+        return False
+    switches = [getattr(layer, name) for name in _SWITCHES[kind] if hasattr(layer, name)]
+    return all(switches) if switches else float(count) < _COUNT_OF_FITTED_STATISTICS
+
+
+def _in_processes(vector: AsyncVectorEnv) -> Iterator[tuple[str, str]]:
+    def copies_have(name: str) -> bool:
+        return all(vector.call("has_wrapper_attr", name))
+
+    for name, kind in _STATISTICS.items():
+        if copies_have(name) and all(
+            any(vector.get_attr(key)) for key in _SWITCHES[kind] if copies_have(key)
+        ):
+            yield kind, f"Normalize{kind.title()}"
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    return getattr(value, "__dict__", {})
+
+
+def _items(value: Any) -> Any:
+    if type(value) in (list, tuple, dict):
+        return itertools.islice(value.values() if type(value) is dict else value, _ITEMS_OF_A_CONTAINER)
+    return [value]
+
+
+def _is_environment(value: Any) -> bool:
+    """Asked of the class, since a proxy for a remote simulator may act on any attribute that is read."""
+    return hasattr(type(value), "reset") and hasattr(type(value), "step")
