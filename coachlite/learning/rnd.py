@@ -11,7 +11,7 @@ from coachlite.config.sections import TuningParameters
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.learner import Learner
 from coachlite.learning.optimizer import Adam, Signals
-from coachlite.memories.minibatches import Minibatches
+from coachlite.memories.minibatches import AUTORESET, Minibatches
 from coachlite.networks.dense import Dense, stack
 from coachlite.networks.keras_settings import keras_defaults
 from coachlite.networks.network import Network
@@ -59,18 +59,24 @@ class RND:
         self.mean_bonus = 0.0  # of the latest period
         self._waiting = np.zeros((0, *shape), np.float32)
 
-    def bonus(self, next_observation: np.ndarray, step: int) -> np.ndarray:
-        """The rewards for a period's [time, environment] of observations, which then become more familiar."""
-        observations = next_observation.reshape(-1, *next_observation.shape[2:])
-        self.moments.update(observations)
+    def bonus(self, next_observation: np.ndarray, step: int, resets: np.ndarray | None = None) -> np.ndarray:
+        """The rewards for a period's [time, environment] of observations, which then become more familiar.
+
+        `resets` marks the rows that are no transitions. They earn nothing, and nothing is learned from them.
+        """
         bonus = np.zeros(next_observation.shape[:2], np.float32)
+        is_step = np.ones(bonus.shape, bool) if resets is None else ~resets
+        if not len(observations := next_observation[is_step]):
+            return bonus
+        self.moments.update(observations)
         if self.moments.count >= BATCH_SIZE:  # statistics of fewer would make up large bonuses
-            error = self.error(observations).reshape(bonus.shape)
+            error = np.zeros_like(bonus)
+            error[is_step] = self.error(observations)
             # As in the paper, the bonuses' return runs on from one episode to the next.
-            self.scaler.update(error, {"episode_start": np.zeros(bonus.shape, bool)})
+            self.scaler.update(error, {"episode_start": np.zeros(bonus.shape, bool), AUTORESET: ~is_step})
             if self.scaler.moments.count >= BATCH_SIZE:
                 bonus = rate_at(self.settings.weight, step, self.total_steps) * self.scaler(error)
-        self.mean_bonus = float(bonus.mean())
+        self.mean_bonus = float(bonus[is_step].mean())
         self._learn(observations, step)
         return bonus
 

@@ -10,7 +10,7 @@ from coachlite.environments.spaces.observations import scaled
 from coachlite.learning.rnd import RND
 from coachlite.memories.hindsight import HindsightReplay
 from coachlite.memories.interleaving import interleaved
-from coachlite.memories.minibatches import INTRINSIC_REWARD, Columns, Minibatches, transitions_of
+from coachlite.memories.minibatches import AUTORESET, INTRINSIC_REWARD, Columns, Minibatches, transitions_of
 from coachlite.memories.recent import RecentSteps
 from coachlite.memories.registry import MEMORIES
 from coachlite.memories.rollout import rollout_minibatches
@@ -68,7 +68,7 @@ class OnlineSource(ABC):
         self.evidence.add(steps)
         self.update_statistics(steps)
         if self.rnd:
-            bonus = self.rnd.bonus(scaled(steps["next_observation"]), self.agent.step)
+            bonus = self.rnd.bonus(scaled(steps["next_observation"]), self.agent.step, steps.get(AUTORESET))
             if INTRINSIC_REWARD in steps:
                 bonus = bonus + steps[INTRINSIC_REWARD].reshape(bonus.shape).astype(np.float32)
             steps[INTRINSIC_REWARD] = bonus

@@ -66,7 +66,7 @@ def test_bonuses_are_added_after_scaling_and_never_reported(agent, monkeypatch):
 
     learned = []
     monkeypatch.setattr(base, "choose_action", choose_action)
-    monkeypatch.setattr(RND, "bonus", lambda self, seen, step: np.full(seen.shape[:2], 20, "float32"))
+    monkeypatch.setattr(RND, "bonus", lambda self, seen, *rest: np.full(seen.shape[:2], 20, "float32"))
     monkeypatch.setattr(
         Learner, "learn", lambda self, sample, *_: learned.append(sample.columns["reward"]) or {}
     )

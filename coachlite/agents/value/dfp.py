@@ -134,7 +134,7 @@ class DFPAgent(ValueOptimizationAgent):
         )
 
     def digest(self, memory: UniformReplay, rows: np.ndarray) -> None:
-        if self.moments:
+        if self.moments and len(rows := rows[memory.is_transition(rows)]):
             # Both ends of each step, or a change that comes only as episodes end would have no deviation.
             for name in ("measurements", "next_measurements"):
                 self.moments.update(memory.table.read(name, rows))
