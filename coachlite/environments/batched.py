@@ -2,7 +2,6 @@
 
 import contextlib
 import inspect
-import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,8 +19,6 @@ from coachlite.environments.levels import find_level
 from coachlite.environments.methods import outermost
 from coachlite.environments.spaces.masks import KEY, METHOD, mask_row, with_lists_of_rows
 from coachlite.errors import PresetError, UserCodeError, one_line
-
-log = logging.getLogger(__name__)
 
 
 def implied_by(level: Any) -> dict[str, Any]:
@@ -204,12 +201,6 @@ class FirstCopy(gymnasium.Env[Any, Any]):
         self.metadata, self.render_mode = vector.metadata, vector.render_mode
         self._batch_space = batch_space(self.observation_space, vector.num_envs)
         self._mode = autoreset_mode(vector)
-        if "autoreset_mode" not in vector.metadata:
-            log.warning(
-                "%s declares no metadata['autoreset_mode'], so it is taken to reset a copy at the step after "
-                "its episode ends. If it resets sooner, declare that, or learning will be wrong.",
-                settings.level,
-            )
         if method := mask_method(vector):
             self.action_masks = lambda: mask_row(method(), 0)
 

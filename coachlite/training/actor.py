@@ -8,7 +8,7 @@ from coachlite.config.schedules import rate_at, schedules_in
 from coachlite.environments.spaces.description import Situation
 from coachlite.environments.vector.collector import Choice, Collector, Columns
 from coachlite.environments.vector.copies import LocalCopies, close_or_warn
-from coachlite.environments.vector.gym_vector import GymVector
+from coachlite.environments.vector.groups import VectorGroups
 from coachlite.environments.vector.restarts import Restarts
 from coachlite.environments.vector.seeded import SeededCopies
 from coachlite.environments.vector.time_step import VectorEnvironment
@@ -16,25 +16,25 @@ from coachlite.environments.vector.workers import WorkerCopies
 from coachlite.environments.wrapper import RunPhase
 from coachlite.policy.exploration.policies import Exploration, UniformlyRandom
 from coachlite.policy.exploration.registry import EXPLORATIONS
-from coachlite.runs.results import Episodes
+from coachlite.runs.results import Episodes, Evaluation
 from coachlite.system.seeds import stream
 from coachlite.training.algorithm import Player
+from coachlite.training.long_episodes import SkippingAhead, Spread, planned_spread, warn_of_unmet_steps
 
 log = logging.getLogger(__name__)
 
 
-def open_environments(agent: Player, restarts: Restarts) -> VectorEnvironment:
+def open_environments(agent: Player, restarts: Restarts, spread: Spread) -> VectorEnvironment:
     parameters, env = agent.tuning_parameters, agent.tuning_parameters.env
     if not (env.batched or env.num_workers):
         copies = LocalCopies(parameters, range(env.num_envs), agent.env, close_borrowed=agent.close_env)
         return SeededCopies(copies, env, parameters.seed, restarts)
-    close_or_warn(agent.close_env)  # the others may need its port or licence
     if env.num_workers:
         workers = WorkerCopies(parameters, env.num_envs, env.num_workers)
         return SeededCopies(workers, env, parameters.seed, restarts)
     if parameters.visualization.render or parameters.visualization.record_video_every:
         log.warning("A batched environment is not shown while it trains. Use evaluate --render or --video.")
-    return GymVector(parameters, env.num_envs, restarts=restarts)
+    return VectorGroups(parameters, restarts, spread.groups)
 
 
 class Explorer:
@@ -77,18 +77,38 @@ class Explorer:
 class BaseActor(ABC):
     def __init__(self, agent: Player, restarts: Restarts) -> None:
         self.agent = agent
-        self.environments = open_environments(agent, restarts)
+        parameters, env = agent.tuning_parameters, agent.tuning_parameters.env
+        if env.batched or env.num_workers:
+            close_or_warn(agent.close_env)  # the others may need its port or licence
+        spread = Spread() if agent.step else planned_spread(parameters)  # a checkpoint holds its own
+        self.environments = open_environments(agent, restarts, spread)
         self.collector = Collector(self.environments)
+        self.collector.starts.episode_steps = spread.episode_steps
+        self.collector.starts.to_skip = spread.starts(env.num_envs)
+        self._skipping = SkippingAhead(parameters, self.collector)
         self.close = self.environments.close
 
     def step(self, *, heating_up: bool) -> tuple[Columns, Episodes | None]:
         """Steps every copy once."""
-        phase = self.agent.phase = RunPhase.HEATUP if heating_up else RunPhase.TRAIN
-        if self.collector.attributes.get("phase") != phase:
-            self.collector.set_attribute("phase", phase.value)
+        self._set_phase(heating_up)
         result = self.collector.step(self.choose)
         self.agent.step = self.collector.steps
         return result
+
+    def skip_ahead(self, *, heating_up: bool) -> bool:
+        """Moves the copies some way towards their starts in a long episode. False once they are there."""
+        if not self.collector.starts.to_skip.any():
+            return False
+        self._set_phase(heating_up)
+        return self._skipping.advance()
+
+    def _set_phase(self, heating_up: bool) -> None:
+        phase = self.agent.phase = RunPhase.HEATUP if heating_up else RunPhase.TRAIN
+        if self.collector.attributes.get("phase") != phase:
+            self.collector.set_attribute("phase", phase.value)
+
+    def warn_of_unmet_steps(self, last: Evaluation | None) -> None:
+        warn_of_unmet_steps(self.agent.tuning_parameters, self.collector, last)
 
     def release(self) -> None:
         """Makes way for the closing evaluation, which is of the preset's task and not a curriculum's."""

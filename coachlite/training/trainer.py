@@ -74,6 +74,9 @@ class Trainer:
 
         What is due follows from the counters alone, so a resumed run takes up whatever was left undone.
         """
+        while self.actor and self.actor.skip_ahead(heating_up=self.agent.step < self.source.heatup_steps):
+            if reason := self.stop_reason():
+                return reason
         while True:
             step, is_save_overdue = self.agent.step, False
             # Several environments may step past several periods at once, or past the run's end.
@@ -136,6 +139,8 @@ class Trainer:
         if isinstance(self.updater, TeamUpdaters):
             self.updater.warn_of_idle_teams()
         self.evaluations.at_end(make_way=self.actor.release if self.actor else None)
+        if self.actor:
+            self.actor.warn_of_unmet_steps(self.reporter.summary.last_evaluation)
 
     def save(self) -> None:
         """A checkpoint's names are those of its first format."""

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from coachlite.environments.spaces.description import Situation
-from coachlite.environments.vector.time_step import EpisodesCut, VectorEnvironment
+from coachlite.environments.vector.starts import Starts
+from coachlite.environments.vector.time_step import SKIPPED_AT_ONCE, EpisodesCut, VectorEnvironment
 from coachlite.errors import UserCodeError
 from coachlite.runs.archive import savable_copy
 from coachlite.runs.results import Episodes
@@ -23,7 +24,8 @@ class Collector:
         self.steps = 0
         self.attributes: dict[str, Any] = {}
         self._returns = np.zeros(environments.num_envs)
-        self._starts = np.zeros(environments.num_envs, np.int64)  # of the episodes under way, in `steps`
+        self._began_at = np.zeros(environments.num_envs, np.int64)  # of the episodes under way, in `steps`
+        self.starts = Starts(environments.num_envs)
         self._chosen: Choice | None = None  # kept while the environments step
         self._released: dict[str, Any] | None = None  # the environments' state when they were closed
         self._unsent: dict[str, Any] = {}  # attributes that were set after that
@@ -61,14 +63,37 @@ class Collector:
             transitions.update(
                 autoreset=after.autoreset, episode_start=before.episode_start | after.autoreset
             )
-            self._starts[after.autoreset] += len(action)
+            self._began_at[after.autoreset] += len(action)
         return transitions, self._end_episodes(after.ended, after.info) if len(after.ended) else None
 
+    @property
+    def ages(self) -> np.ndarray:
+        """The steps so far of each copy's episode."""
+        return (self.steps - self._began_at) // len(self._began_at)
+
+    def skip(self) -> None:
+        """Plays some of `starts.to_skip`. Those steps count in their episode's length and return alone."""
+        try:
+            self.environments.observe()
+            skipped = self.environments.skip(np.minimum(self.starts.to_skip, SKIPPED_AT_ONCE))
+        except EpisodesCut as cut:
+            self._begin_episodes(cut.copies)
+            return
+        self.starts.to_skip = np.maximum(self.starts.to_skip - SKIPPED_AT_ONCE, 0)
+        self._begin_episodes(np.flatnonzero(skipped.is_new))
+        self.starts.skipped += skipped.steps
+        self._returns += skipped.returns
+        self._began_at -= skipped.steps * len(self._began_at)
+
+    def _begin_episodes(self, copies: np.ndarray) -> None:
+        self.starts.end(copies, (self.steps - self._began_at[copies]) // len(self._began_at))
+        self._returns[copies], self._began_at[copies] = 0, self.steps
+
     def _end_episodes(self, copies: np.ndarray, info: dict[int, dict[str, float]]) -> Episodes:
-        copies = copies[self._starts[copies] < self.steps]  # one may fail before its first step
-        lengths = (self.steps - self._starts[copies]) // len(self._starts)
+        copies = copies[self._began_at[copies] < self.steps]  # one may fail before its first step
+        lengths = (self.steps - self._began_at[copies]) // len(self._began_at)
         ended = Episodes(self.steps, self.attributes["phase"], self._returns[copies], lengths, copies, info)
-        self._returns[copies], self._starts[copies] = 0, self.steps
+        self._begin_episodes(copies)
         return ended
 
     def set_attribute(self, name: str, value: Any) -> None:
@@ -89,7 +114,8 @@ class Collector:
             "environments": self._released or self.environments.get_state(),
             "steps": self.steps,
             "returns": self._returns.copy(),
-            "starts": self._starts.copy(),
+            "starts": self._began_at.copy(),
+            "spread": self.starts.get_state(),
             "attributes": self.attributes,
             "unsent": self._unsent,
             "chosen": self._chosen,
@@ -97,10 +123,15 @@ class Collector:
 
     def set_state(self, state: dict[str, Any]) -> str | None:
         """Returns why the run may now go otherwise, or None if every copy is back where it was."""
-        self.steps, self._returns, self._starts = state["steps"], state["returns"], state["starts"]
+        self.steps, self._returns, self._began_at = state["steps"], state["returns"], state["starts"]
         self.attributes = state["attributes"]
         why, anew = self.environments.set_state(state["environments"])
-        self._returns[list(anew)], self._starts[list(anew)] = 0, self.steps
+        self.starts.set_state(state.get("spread"))
+        copies = np.array(anew, np.intp)
+        places = (self.ages + self.starts.to_skip)[copies]
+        self._begin_episodes(copies)
+        if self.starts.episode_steps:  # or all copies would be back at the beginning
+            self.starts.to_skip[copies] = places
         self._chosen = None if anew else state["chosen"]
         for name, value in state["unsent"].items():
             self.set_attribute(name, value)

@@ -19,16 +19,16 @@ from coachlite.environments.runner import blamed_on, logged_numbers
 from coachlite.environments.spaces.actions import Decoded
 from coachlite.environments.spaces.description import Situation, Spaces
 from coachlite.environments.spaces.selection import encodings_of
-from coachlite.environments.spaces.sets import equally_wide
 from coachlite.environments.types import settings_of_copy
+from coachlite.environments.vector.autoreset import AutoresetCheck, ResetOptions
 from coachlite.environments.vector.copies import close_or_warn
 from coachlite.environments.vector.reader import BatchReader
 from coachlite.environments.vector.restarts import Restarts
-from coachlite.environments.vector.time_step import EpisodesCut, Restored, TimeStep
+from coachlite.environments.vector.time_step import EpisodesCut, Restored, Skipped, TimeStep
 from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import PresetError, UserCodeError
 from coachlite.runs.archive import savable_copy
-from coachlite.system.seeds import derive_seed, globals_seeded
+from coachlite.system.seeds import derive_seed, globals_seeded, stream
 from coachlite.system.signals import Stuck, signals_held
 from coachlite.system.watchdog import watched
 
@@ -59,6 +59,7 @@ class GymVector:
         self.spaces: Spaces = parameters.spaces.growing() if phase is RunPhase.TEST else parameters.spaces
         self.name = "The evaluation's environment" if phase is RunPhase.TEST else "The environment"
         self.num_envs, self._phase, self._index = num_envs, phase, index
+        self._group_seed = derive_seed(self.seed, "group", index) if index else self.seed
         self.is_amid_step = self.lacks_own_state = False
         self._restarts, self._failures_in_a_row = restarts or Restarts(self.settings.max_restarts), 0
         self._attributes: dict[str, Any] = {}
@@ -67,6 +68,7 @@ class GymVector:
         self._info_keys = ("is_success", *self.settings.info_keys)
         self.kpis = BatchKpis(self.settings.kpis, self.num_envs, trains=phase is not RunPhase.TEST)
         self._situation: Any = None
+        self._check: AutoresetCheck | None = None  # evaluation plays only first episodes, and needs none
         self._ended = self._none  # the copies that are yet to be reset
         self._lengths = np.zeros(self.num_envs, np.int64)
         self._steps = 0
@@ -119,24 +121,32 @@ class GymVector:
             self._restart(error)
         self._ended, self._lengths[:] = self._none, 0
         self.kpis.begin()
+        if self._phase is not RunPhase.TEST:
+            self._check = AutoresetCheck(
+                self._situation.observation,
+                self._mode,
+                is_declared="autoreset_mode" in self.env.metadata,
+                strict=self.settings.strict,
+            )
         return self._situation
 
     @watched
     def observe(self) -> Situation:
         if self._situation is None:
             tries = [self._failures_in_a_row] if self._failures_in_a_row else []  # the seed may be the cause
-            return self.reset(derive_seed(self.seed, "episode", self._steps, *tries))
+            return self.reset(derive_seed(self._group_seed, "episode", self._steps, *tries))
         if self._mode is AutoresetMode.DISABLED and self._ended.any():
-            self.is_amid_step = True
+            self.is_amid_step, options = True, ResetOptions(self._ended)
             try:
                 with blamed_on(self.name):
-                    given = self.env.reset(options={"reset_mask": self._ended.copy()})
-                    result = batched.checked_reset(given, self.env)
-                    begun = self._read.after_masked_reset(*result, self._situation, self._ended)
-                    self._raw = result[0]
+                    self._raw, info = batched.checked_reset(self.env.reset(options=options), self.env)
+                    now = self._read(self._raw, info, starts=self._ended, over=~self._ended)
             except UserCodeError as error:
                 self._restart(error)
-            self._situation = self._situation.with_rows(self._ended, begun)
+            if self._check:
+                before = self._situation.observation
+                self._check.masked_reset(before, now.observation, self._ended, was_read=options.was_read)
+            self._situation = self._situation.with_rows(self._ended, now.rows(self._ended))
             self._ended, self.is_amid_step = self._none, False
         return self._situation
 
@@ -157,8 +167,9 @@ class GymVector:
         observation, reward, terminated, truncated, info = batched.checked_step(result, self.env, self._mode)
         self._raw = observation
         autoreset = self._ended if self._mode is AutoresetMode.NEXT_STEP else None
-        if autoreset is not None:
-            reward[autoreset] = terminated[autoreset] = truncated[autoreset] = 0
+        as_given = reward, terminated, truncated
+        if autoreset is not None and autoreset.any():
+            reward, terminated, truncated = (np.where(autoreset, False, column) for column in as_given)
         if not np.abs(reward).max() < 3e38:  # NaN fails this too
             culprit = int(np.argmin(np.abs(reward) < 3e38))
             raise UserCodeError(f"the reward of copy {culprit} is {reward[culprit]}")
@@ -175,14 +186,15 @@ class GymVector:
                 cut = truncated & ~terminated
                 final = self._read.finals(info, self._situation, ended, is_needed=cut)
                 reached, final_info = latest.with_rows(ended, final), batched.final_info(info)
-                self._read.check_finals(
-                    *equally_wide([each.observation[cut] for each in (self._situation, reached, latest)])
-                )
         else:
             # A step that only resets is an episode of its own, so that no return runs through it.
             starts = self._none if autoreset is None else autoreset | over
             reached = latest = self._read(observation, info, starts=starts, over=over)
             self._ended = over
+        if self._check:
+            self._check.step(self._situation.observation, latest.observation, *as_given)
+            if reached is not latest:
+                self._check.same_step_finals(reached.observation, info.get("final_obs"), observation)
         logged = self._logged(final_info, ended)
         if self.settings.kpis:
             self.kpis.add(info, final_info, over, autoreset)
@@ -190,6 +202,28 @@ class GymVector:
             self.kpis.begin(ended)
         self._situation = latest
         return TimeStep(*reached[:3], reward, terminated, truncated, self._none, ended, logged, autoreset)
+
+    def skip(self, steps: np.ndarray) -> Skipped:
+        """All copies take the most of `steps`, since none can wait."""
+        result, rng = Skipped.nothing(self.num_envs), stream(self._group_seed, "skip", self._steps)
+        if not steps.any():
+            return result
+        try:
+            for taken in range(1, steps.max() + 1):
+                step = self.step(self.spaces.actions.random(rng, self.num_envs, self.observe().action_mask))
+                result.steps[:] += 1 if step.autoreset is None else ~step.autoreset
+                result.returns[:] += step.reward
+                if len(step.ended):
+                    result.ended_after[step.ended[~result.is_new[step.ended]]] = taken
+                    result.steps[step.ended], result.returns[step.ended], result.is_new[step.ended] = (
+                        0,
+                        0,
+                        True,
+                    )
+        except EpisodesCut:
+            return Skipped.nothing(self.num_envs)._replace(is_new=~self._none)
+        self._situation = self._situation._replace(episode_start=~self._none)
+        return result
 
     def _logged(self, info: Any, ended: np.ndarray) -> dict[int, dict[str, float]]:
         keys = self._info_keys
@@ -278,6 +312,8 @@ class GymVector:
             self._ended, self._lengths = state["ended"], state["lengths"]
             self.kpis.set_state(state.get("kpis"))
             self.kpis.begin(self._ended)
+            if self._check:
+                self._check.resume(self._situation.observation, self._ended)
         return Restored(obstacle, range(self.num_envs)) if obstacle else Restored()
 
     @watched
@@ -293,7 +329,7 @@ class GymVector:
         if simulator is None:
             return "the checkpoint has no state from the batched environment's get_state"
         try:
-            self.reset(derive_seed(self.seed, "episode", 0))
+            self.reset(derive_seed(self._group_seed, "episode", 0))
         except EpisodesCut:
             return "the batched environment failed as it was brought back"
         try:

@@ -16,8 +16,9 @@ import numpy as np
 
 from coachlite.environments.runner import Outcome
 from coachlite.environments.vector.copies import Copies
-from coachlite.environments.vector.time_step import TimeStep
+from coachlite.environments.vector.time_step import SKIPPED_AT_ONCE, TimeStep
 from coachlite.errors import UserCodeError
+from coachlite.system.seeds import derive_seed
 
 MAX_REPLAYED_STEPS = 100_000
 # One episode can replay well by luck in a simulator that carries state across resets, so a few
@@ -26,6 +27,7 @@ EARLIER_EPISODES, EARLIER_STEPS = 4, 10_000
 UNDER_WAY = -1
 
 _STEPS_AT_ONCE, _BYTES_AT_ONCE = 256, 2_000_000  # of what waits to be checksummed
+_fields_of = attrgetter("copy", "seed", "start", "stop", "checksum", "skipped")
 _SCALARS = struct.Struct("d??")  # a reward and the two endings
 
 
@@ -35,7 +37,12 @@ class EpisodeLog:
     seed: int
     start: int
     stop: int
-    checksum: int  # of all that the environment answered
+    checksum: int  # of all that the environment answered, from the end of any random play on
+    skipped: int = 0  # steps of random play before `start`, which follow from the seed
+
+    def random_play(self, done: int, steps: int, mask: np.ndarray | None) -> tuple[Any, ...]:
+        """The arguments of `Runner.play_at_random`, after `done` such steps."""
+        return derive_seed(self.seed, "skip", done), steps, mask
 
 
 def _checksum(observation: np.ndarray, scalars: tuple[Any, ...] = (0, False, False), so_far: int = 0) -> int:
@@ -62,6 +69,10 @@ class History:
                 logs.clear()
             logs.append(EpisodeLog(copy, seed, self.time, UNDER_WAY, _checksum(observation)))
             self._unsummed.append(logs[-1])
+
+    def skip(self, copy: int, steps: int, observation: np.ndarray) -> None:
+        log = self.logs[copy][-1]
+        log.skipped, log.checksum = log.skipped + steps, _checksum(observation)
 
     def add(self, actions: np.ndarray, step: TimeStep) -> None:
         self.time += 1
@@ -126,6 +137,14 @@ class History:
             outcome: Outcome = copies.call("reset", {copy: (log.seed,)})[0]
             if after_reset:
                 after_reset()
+            for done in range(0, log.skipped, SKIPPED_AT_ONCE):
+                arguments = log.random_play(
+                    done, min(log.skipped - done, SKIPPED_AT_ONCE), outcome.action_mask
+                )
+                *_, outcome = copies.call("play_at_random", {copy: arguments})[0]
+                if outcome.terminated or outcome.truncated:
+                    yield None
+                    return
             yield (checksum := _checksum(outcome.observation))
             for time in range(log.start, self.time if log.stop == UNDER_WAY else log.stop):
                 action = self._actions[0][time - self.time, copy]
@@ -155,7 +174,7 @@ class History:
 
     def get_state(self) -> dict[str, Any]:
         self._sum_up()
-        episodes = [(e.copy, e.seed, e.start, e.stop, e.checksum) for logs in self.logs for e in logs]
+        episodes = [_fields_of(log) for logs in self.logs for log in logs]
         return {
             "time": self.time,
             "episodes": np.array(episodes, np.int64),

@@ -1,6 +1,5 @@
 """From a Gymnasium `VectorEnv`'s observations and `info` to the arrays that an agent acts on."""
 
-import logging
 from typing import Any
 
 import numpy as np
@@ -9,13 +8,8 @@ from coachlite.config.sections import EnvSettings
 from coachlite.environments import batched
 from coachlite.environments.spaces.checks import ActionSpaceCheck, ObservationCheck
 from coachlite.environments.spaces.description import Situation, Spaces, stack
-from coachlite.environments.spaces.sets import equally_wide
 from coachlite.environments.vector.batch_masks import BatchMasks
 from coachlite.errors import UserCodeError
-
-log = logging.getLogger(__name__)
-
-_SUSPICIOUS_FINALS = 4
 
 
 class BatchReader:
@@ -27,8 +21,6 @@ class BatchReader:
         self._check_observation = ObservationCheck(spaces.observations) if checks else None
         self._check_actions = ActionSpaceCheck(env.single_action_space) if checks else None
         self._masks = BatchMasks(env, spaces, settings)
-        self._warnings: set[str] = set()
-        self._finals_like_resets: int | None = 0  # until one has been unlike
 
     def __call__(
         self,
@@ -50,24 +42,6 @@ class BatchReader:
         if spaces.measurements_size:
             measurements = np.array(info["measurements"], np.float32).reshape(count, -1)
         return _finite(Situation(encoded, mask, measurements, starts))
-
-    def after_masked_reset(
-        self, observation: Any, info: dict[str, Any], before: Situation, ended: np.ndarray
-    ) -> Situation:
-        """The rows of the copies that were reset."""
-        now = self(observation, info, starts=ended, over=~ended)
-        after, earlier = equally_wide([now.observation[~ended], before.observation[~ended]])
-        if not np.array_equal(after, earlier):
-            self._warn(
-                "The vector environment's reset changed the observations of copies that are not in "
-                "options['reset_mask']. If it resets those too, learning will be wrong."
-            )
-        return now.rows(ended)
-
-    def _warn(self, message: str) -> None:
-        if message not in self._warnings:
-            self._warnings.add(message)
-            log.warning(message)
 
     def finals(
         self, info: dict[str, Any], before: Situation, ended: np.ndarray, *, is_needed: np.ndarray
@@ -100,18 +74,6 @@ class BatchReader:
                 if last.measurements is not None and "measurements" in own:
                     last.measurements[position] = np.ravel(own["measurements"])
         return _finite(last._replace(action_mask=np.array(masks)) if masks else last)
-
-    def check_finals(self, before: np.ndarray, final: np.ndarray, first: np.ndarray) -> None:
-        """The observations around the last step of truncated episodes, and the first of the next ones."""
-        if self._finals_like_resets is None or not np.array_equal(final, first):
-            self._finals_like_resets = None
-            return
-        self._finals_like_resets += int((before != final).any(1).sum())
-        if self._finals_like_resets >= _SUSPICIOUS_FINALS:
-            self._warn(
-                "info['final_obs'] has so far always been the next episode's first observation. If the reset "
-                "overwrites that array, copy it first, or learning will be wrong."
-            )
 
 
 def _finite(situation: Situation) -> Situation:

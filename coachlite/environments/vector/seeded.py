@@ -7,12 +7,13 @@ from typing import Any, NoReturn
 import numpy as np
 
 from coachlite.config.sections import EnvSettings
+from coachlite.environments.runner import Outcome
 from coachlite.environments.spaces.description import Situation
 from coachlite.environments.vector import history
 from coachlite.environments.vector.copies import Calls, Copies
 from coachlite.environments.vector.restarts import CopiesFailed, Restarts
 from coachlite.environments.vector.restoration import Restoration, why_state_is_unsaved
-from coachlite.environments.vector.time_step import EpisodesCut, Restored, TimeStep
+from coachlite.environments.vector.time_step import EpisodesCut, Restored, Skipped, TimeStep
 from coachlite.errors import UserCodeError
 from coachlite.system.seeds import derive_seed
 from coachlite.system.signals import Stuck
@@ -87,6 +88,43 @@ class SeededCopies:
         self.is_amid_step, self._to_reset = False, step.ended
         self._history.add(actions, step)
         self._situation = step.situation(step.life_lost)
+
+    def skip(self, steps: np.ndarray) -> Skipped:
+        result, moving = Skipped.nothing(self.num_envs), np.flatnonzero(steps).tolist()
+        masks, self.is_amid_step = self._situation.action_mask, True
+        # Where copies may fail, each has a call of its own, so that the others' results are not lost.
+        for copies in [[copy] for copy in moving] if self.settings.max_restarts else [moving]:
+            calls = {}
+            for copy in copies:
+                if logs := self._history.logs[copy]:  # or its worker was lost
+                    mask = None if masks is None else masks[copy]
+                    calls[copy] = logs[-1].random_play(logs[-1].skipped, int(steps[copy]), mask)
+            try:
+                answers = self.copies.call("play_at_random", calls)
+            except UserCodeError as error:
+                if not self.settings.max_restarts:
+                    raise
+                self._restart(
+                    error if isinstance(error, CopiesFailed) else CopiesFailed([str(error)], copies)
+                )
+                continue
+            for copy, answer in zip(calls, answers, strict=True):
+                self._take_skipped(copy, *answer, result)
+        result.is_new[self._to_reset] = True
+        self._cut.clear()
+        self.is_amid_step = False
+        return result
+
+    def _take_skipped(self, copy: int, steps: int, total: float, last: Outcome, result: Skipped) -> None:
+        if last.terminated or last.truncated:
+            result.ended_after[copy] = steps
+            self._history.forget(copy)
+            self._to_reset = np.union1d(self._to_reset, [copy])
+        else:
+            result.steps[copy], result.returns[copy] = steps, total
+            self._history.skip(copy, steps, last.observation)
+            situation = TimeStep.of([last]).situation(np.ones(1, bool))
+            self._situation = self._situation.with_rows(np.array([copy]), situation)
 
     def _step_of_others(self, actions: np.ndarray, failure: CopiesFailed) -> TimeStep:
         self._restart(failure)

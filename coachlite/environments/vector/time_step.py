@@ -10,6 +10,8 @@ from coachlite.environments.runner import Outcome
 from coachlite.environments.spaces.description import Situation, stack
 from coachlite.environments.spaces.sets import equally_wide
 
+SKIPPED_AT_ONCE = 256  # steps of a copy in one call, so that a stop is soon heard
+
 _NO_ROWS = np.zeros(0, np.intp)
 
 
@@ -109,6 +111,21 @@ class Restored(NamedTuple):
     begun_anew: Sequence[int] = ()  # the copies whose episode could not go on
 
 
+class Skipped(NamedTuple):
+    """What random play came to, in each copy."""
+
+    steps: np.ndarray  # these two are of the episode that is under way afterwards
+    returns: np.ndarray
+    ended_after: np.ndarray  # steps, where an episode ended, and otherwise 0
+    is_new: np.ndarray  # its episode ended, or it failed
+
+    @classmethod
+    def nothing(cls, count: int) -> "Skipped":
+        return cls(
+            np.zeros(count, np.int64), np.zeros(count), np.zeros(count, np.int64), np.zeros(count, bool)
+        )
+
+
 class VectorEnvironment(Protocol):
     """Copies that step together, and begin a new episode whenever one has ended.
 
@@ -123,6 +140,9 @@ class VectorEnvironment(Protocol):
         """This and `step` may raise `EpisodesCut`."""
 
     def step(self, actions: np.ndarray) -> TimeStep: ...
+
+    def skip(self, steps: np.ndarray) -> Skipped:
+        """Plays each copy's `steps` at random. It follows `observe`, before the episode's first `step`."""
 
     def set_attribute(self, name: str, value: Any) -> None: ...
 

@@ -19,6 +19,7 @@ from coachlite.environments.tasks import BatchedInventory, Inventory
 from coachlite.environments.vector.collector import Collector
 from coachlite.environments.vector.gym_vector import GymVector
 from coachlite.learning.learner import Learner
+from coachlite.learning.rnd import RND
 
 
 def collected(level, steps, num_envs=3, **env):
@@ -104,6 +105,21 @@ def test_a_step_that_only_resets_is_never_learned_from(agent, overrides):
     assert reward.min() > 100 / POISON  # which in the rewards' scale would have made them vanish
 
 
+def test_distillation_neither_counts_nor_rewards_a_step_that_only_resets():
+    bonus, seen = RND.bonus, []
+
+    def noting(rnd, observations, *rest):
+        seen.append((rnd, observations[..., 2], bonus(rnd, observations, *rest)))
+        return seen[-1][2]
+
+    with mock.patch.object(RND, "bonus", noting):
+        train(batched(exploration__distillation={"weight": 1}, schedule__total_steps=240))
+    rnd, *columns = zip(*seen, strict=True)
+    steps, bonuses = (np.concatenate(column) for column in columns)
+    assert rnd[0].moments.count == np.count_nonzero(steps) < steps.size
+    assert bonuses[steps > 0].any() and not bonuses[steps == 0].any()
+
+
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("agent", ["DQN", "PPO"])
 def test_with_its_own_state_it_resumes_exactly(agent, mode):
@@ -164,6 +180,8 @@ def test_an_id_is_made_through_its_vector_entry_point_and_an_instance_is_left_op
     [
         ({"kwargs": {"mode": "SameStep", "fault": "no final"}}, "gives no info['final_obs']"),
         ({"kwargs": {"fault": "undeclared"}}, "its autoreset mode is NEXT_STEP"),
+        ({"kwargs": {"mode": "SameStep", "fault": "overwrites"}}, "holds the next episode's first"),
+        ({"kwargs": {"mode": "Disabled", "fault": "resets all"}}, "not in options['reset_mask']"),
         ({"kwargs": {"fault": "nan"}}, "the reward of copy 0 is nan"),
         ({"kwargs": {"fault": "one reward"}}, "rewards has shape (), but there are 4 copies"),
         ({"max_episode_steps": 3}, "cannot end the episodes"),
@@ -187,9 +205,7 @@ def test_what_would_spoil_learning_is_named(env, message):
 @pytest.mark.parametrize(
     ("kwargs", "warning"),
     [
-        ({"mode": "SameStep", "fault": "overwrites"}, "always been the next episode's first"),
         ({"mode": "SameStep", "masks": "method"}, "last mask is unknown"),
-        ({"mode": "Disabled", "fault": "resets all"}, "not in options['reset_mask']"),
         *(({"mode": mode, "masks": "info"}, None) for mode in MODES),
     ],
 )

@@ -1,0 +1,172 @@
+"""Training meets every part of a long episode, or says that it has not."""
+
+import contextlib
+import math
+import re
+import signal
+from unittest import mock
+
+import numpy as np
+import pytest
+from marks import slow
+from seasons import COOL, HEAT, Years
+from stopping import assert_same_run, brief, environment_only, resume, train_until, training_rows
+from support import same_weights, train
+
+import coachlite
+from coachlite.config.sections import ScheduleSettings
+from coachlite.training import long_episodes
+from coachlite.training.actor import BaseActor
+from coachlite.training.long_episodes import Spread, measured_length, planned_spread
+from coachlite.training.sources import OnlineSource
+
+LENGTH = 1200
+
+
+def years(level="Year", agent="PPO", length=LENGTH, **overrides):
+    """Four copies, and just enough steps for one episode between them."""
+    settings = {"env__num_envs": 4, "env__kwargs": {"length": length}, "schedule__total_steps": 1280}
+    learning = {"agent__rollout_steps_per_env": 80} if agent == "PPO" else {"agent__train_every": 320}
+    return brief(agent, f"seasons:{level}", **settings | learning | {"imports": ["seasons"]} | overrides)
+
+
+@pytest.fixture(autouse=True)
+def short_runs_are_measured(monkeypatch):
+    monkeypatch.setattr(long_episodes, "_SHORTEST_MEASURED_RUN", 1000)
+
+
+@contextlib.contextmanager
+def steps_learned_from():
+    take_in, met = OnlineSource.take_in, []
+
+    def noting(source, steps):
+        met.extend(np.rint(steps["observation"][..., 0] * LENGTH).ravel().tolist())
+        take_in(source, steps)
+
+    with mock.patch.object(OnlineSource, "take_in", noting):
+        yield met
+
+
+@pytest.mark.parametrize(
+    ("level", "agent", "overrides"),
+    [
+        ("Year", "PPO", {}),
+        ("Years", "DQN", {"env__num_envs": 32}),
+        slow("looped_years", "PPO", {"env__batched": True}),
+        slow("Year", "DQN", {"env__num_workers": 2, "env__max_restarts": 1}),
+    ],
+)
+def test_training_meets_every_step_and_logs_whole_episodes(level, agent, overrides, caplog):
+    groups = min(overrides.get("env__num_envs", 4), 16)
+    steps = 1280 * overrides.get("env__num_envs", 4) // groups
+    with steps_learned_from() as met:
+        summary = train(years(level, agent, schedule__total_steps=steps, **overrides))
+    assert set(met) >= set(range(LENGTH)) and len(met) == summary.steps == steps
+    assert {row["episode_length"] for row in training_rows("run")} == {str(LENGTH)}
+    assert "Training met only" not in caplog.text
+
+
+@pytest.mark.parametrize("level", ["Year", slow("SavedYears")])
+def test_it_resumes_exactly_even_from_amid_the_random_play(level):
+    train(years(level), "whole")
+    skip_ahead = BaseActor.skip_ahead
+
+    def interrupted(actor, **arguments):
+        skip_ahead(actor, **arguments)
+        signal.raise_signal(signal.SIGTERM)
+        return True
+
+    with (
+        mock.patch.object(BaseActor, "skip_ahead", interrupted),
+        pytest.raises(coachlite.TrainingInterrupted),
+    ):
+        train(years(level))
+    assert train_until(500, years(level)).steps == 500
+    assert resume().exact_resume
+    assert_same_run("whole", "run")
+
+
+def test_copies_that_cannot_be_brought_back_are_played_to_where_they_stood():
+    with steps_learned_from() as met:
+        train_until(640, years("Years"))
+        assert not resume().exact_resume
+    assert set(met) == set(range(LENGTH))
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"length": 4000}, "only 1,280 of an episode's 4,000 steps, .* at least 4,000"),
+        ({"length": 4000, "env__num_envs": 1}, "only 1,280 of an episode's 4,000 steps"),
+        ({"env__episode_steps": 0}, "only 320 of an episode's 1,200 steps, .* env.num_envs to 1."),
+    ],
+)
+def test_a_run_that_did_not_meet_the_whole_episode_says_so(overrides, message, caplog):
+    train(years(**overrides))
+    assert re.search(f"Training met {message}", caplog.text)
+
+
+def test_measuring_a_short_episode_changes_no_weight(caplog):
+    train(years(length=50), "measured")
+    train(years(length=50, env__episode_steps=0))
+    assert same_weights("measured", "run") and "episode" not in "".join(
+        record.message for record in caplog.records if record.name == long_episodes.__name__
+    )
+
+
+@pytest.mark.slow
+def test_a_copy_that_fails_in_the_random_play_is_restarted():
+    preset = years(env__episode_steps=LENGTH, env__max_restarts=9, schedule__evaluation_episodes=0)
+    summary = train(preset | {"env.kwargs": {"length": LENGTH, "fails_at": 800}})
+    assert (summary.status, summary.restarts) == ("finished", 2)  # the second as it trains, from step 600
+
+
+def planned(level, total_steps, **env):
+    parameters = environment_only(level, **env)
+    return planned_spread(parameters.replace(schedule=ScheduleSettings(total_steps=total_steps).completed()))
+
+
+@pytest.mark.parametrize(
+    ("length", "num_envs", "total_steps", "is_spread"),
+    [
+        (8760, 16, 100_000, True),
+        (8760, 16, 1_000_000, True),
+        (8760, 16, 10_000_000, False),
+        (8760, 1, 100_000, False),
+        (1000, 16, 100_000, False),
+        (365, 512, 100_000, True),
+    ],
+)
+def test_only_an_episode_that_is_long_for_the_run_is_spread(length, num_envs, total_steps, is_spread):
+    spread = planned("seasons:Year", total_steps, num_envs=num_envs, kwargs={"length": length})
+    assert spread == (Spread(length, num_envs) if is_spread else Spread())
+
+
+def test_a_bundled_simulator_and_hardware_are_not_measured():
+    assert planned("Pendulum-v1", 5000, num_envs=64) == Spread()
+    assert planned("seasons:Year", 5000, num_envs=4, resume="restart") == Spread()
+
+
+def test_an_episode_that_never_ends_has_no_length(monkeypatch):
+    monkeypatch.setattr(long_episodes, "LONGEST_EPISODE", 2000)
+    assert measured_length(environment_only("seasons:Year"), math.inf) is None
+
+
+def test_a_vector_instance_that_would_meet_only_the_beginning_is_refused():
+    with pytest.raises(coachlite.PresetError, match="would take only its first 320"):
+        train(years() | {"env.level": Years(4, LENGTH), "env.kwargs": {}})
+
+
+@pytest.mark.slow
+def test_sixteen_copies_learn_both_seasons_of_a_year_of_quarter_hours():
+    schedule = {"total_steps": 100_000, "evaluate_every": 0, "evaluation_episodes": 0, "verdict": False}
+    env, agent = {"level": "seasons:Year", "num_envs": 16}, {"type": "PPO", "epochs": 2, "batch_size": 256}
+    train({"seed": 0, "env": env, "agent": agent, "schedule": schedule, "imports": ["seasons"]})
+    policy = coachlite.load_policy("run")
+    for share, outside, right in [
+        (0.05, -0.95, HEAT),
+        (0.4, 0.8, COOL),
+        (0.6, 0.8, COOL),
+        (0.95, -0.95, HEAT),
+    ]:
+        assert policy.act(np.array([share, outside, 1 - right], np.float32)) == right

@@ -1,0 +1,170 @@
+"""Vector environments that reset otherwise than they say are refused, and odd but healthy ones are not."""
+
+import contextlib
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+from stopping import environment_only
+
+import coachlite
+from coachlite.config.objects import PythonObject
+from coachlite.environments.vector.gym_vector import GymVector
+
+NEXT, SAME, DISABLED = (mode.value for mode in AutoresetMode)
+
+
+class Tanks(VectorEnv):
+    """It resets as `does` says, whatever it declares. `shows` picks from a clock, a level and noise."""
+
+    single_action_space = spaces.Discrete(2)
+
+    def __init__(self, num_envs, does, declares, shows=("clock", "level"), lengths=(12, 12), quirks=()):
+        self.num_envs, self.does, self.shows, self.lengths, self.quirks = (
+            num_envs,
+            does,
+            shows,
+            lengths,
+            quirks,
+        )
+        self.metadata = {"autoreset_mode": AutoresetMode(declares)} if declares else {}
+        self.single_observation_space = spaces.Box(-np.inf, np.inf, (len(shows),))
+        self.clock, self.level, self.length = np.zeros((3, num_envs))
+        self.over, self.buffer = np.zeros(num_envs, bool), np.zeros((num_envs, len(shows)), np.float32)
+
+    def _begin(self, which):
+        count = which.sum()
+        self.clock[which], self.over[which] = 0, False
+        self.length[which] = self.np_random.integers(*self.lengths, count, endpoint=True)
+        if "carries on" not in self.quirks:
+            self.level[which] = self.np_random.random(count)
+
+    def _observe(self):
+        parts = {
+            "clock": self.clock % 12 if "wraps" in self.quirks else self.clock,
+            "level": self.level * ~self.over if "sells out" in self.quirks else self.level,
+            "noise": self.np_random.normal(size=self.num_envs),
+        }
+        self.buffer[:] = np.column_stack([parts[name] for name in self.shows])
+        return self.buffer
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        mask = options.get("reset_mask") if options and "ignores mask" not in self.quirks else None
+        everyone = mask is None or "resets all" in self.quirks
+        self._begin(np.ones(self.num_envs, bool) if everyone else mask)
+        return self._observe(), {}
+
+    def step(self, actions):
+        idle = self.over & (self.does == NEXT)
+        self.clock += 1
+        self.level += actions + 0.1
+        self._begin(idle)
+        over, info = self.clock >= self.length, {}
+        self.over = over.copy()
+        rewards = 1.0 * over if "sparse" in self.quirks else 1.0 * (~idle | ("always pays" in self.quirks))
+        observations = self._observe()
+        if self.does == SAME and over.any():
+            final = observations if "overwrites" in self.quirks else observations.copy()
+            self._begin(over)
+            observations = self._observe()
+            if self.metadata.get("autoreset_mode") is AutoresetMode.SAME_STEP:
+                info["final_obs"] = observations.copy() if "copies late" in self.quirks else final
+        flags = (over, over & False) if "terminates" in self.quirks else (over & False, over)
+        return observations.copy() if "copies out" in self.quirks else observations, rewards, *flags, info
+
+
+def play(level, num_envs, steps=160, **env):
+    parameters = environment_only(PythonObject(level), batched=True, **env)
+    actions, rng, seen = parameters.spaces.actions, np.random.default_rng(0), []
+    with contextlib.closing(GymVector(parameters, num_envs)) as vector:
+        for _ in range(steps):
+            seen.append(vector.step(actions.random(rng, num_envs, vector.observe().action_mask)))
+    return seen
+
+
+VARIED = {"lengths": (8, 16)}
+EARLY, LATE, FINALS = (
+    "in the step that ends",
+    "in the step after its episode",
+    "holds the next episode's first",
+)
+FAULTS = [
+    (SAME, None, {}, EARLY),
+    (SAME, NEXT, VARIED, EARLY),
+    (SAME, NEXT, VARIED | {"shows": ["level"]}, EARLY),
+    (SAME, None, VARIED | {"quirks": ["sparse", "terminates"]}, EARLY),
+    (SAME, NEXT, {"shows": ["noise"]}, EARLY),
+    (SAME, None, {"shows": ["noise"], "lengths": (1, 1)}, EARLY),
+    (SAME, None, VARIED | {"shows": ["noise"]}, "pays rewards in the step after"),
+    (SAME, DISABLED, {}, EARLY),
+    (NEXT, SAME, VARIED | {"quirks": ["terminates"]}, LATE),
+    (NEXT, SAME, {"shows": ["noise"], "quirks": ["terminates"]}, LATE),
+    (DISABLED, None, {}, "does not reset a copy"),
+    (DISABLED, SAME, {"quirks": ["terminates"]}, "does not reset a copy"),
+    (SAME, SAME, {"quirks": ["overwrites"]}, FINALS),
+    (SAME, SAME, {"quirks": ["overwrites"], "shows": ["clock"]}, FINALS),
+    (SAME, SAME, {"quirks": ["overwrites", "copies out"], "shows": ["clock", "noise"]}, FINALS),
+    (SAME, SAME, VARIED | {"quirks": ["copies late"]}, FINALS),
+]
+
+
+@pytest.mark.parametrize("num_envs", [1, 16])
+@pytest.mark.parametrize(("does", "declares", "kwargs", "message"), FAULTS)
+def test_resetting_otherwise_than_declared_is_refused(does, declares, kwargs, message, num_envs):
+    with pytest.raises(coachlite.PresetError, match=message):
+        play(Tanks, num_envs, kwargs={"does": does, "declares": declares} | kwargs)
+
+
+@pytest.mark.parametrize("quirk", ["ignores mask", "resets all"])
+def test_resetting_copies_outside_the_mask_is_refused_or_without_strict_warned_of_once(quirk, caplog):
+    kwargs = {"does": DISABLED, "declares": DISABLED, "quirks": [quirk]} | VARIED
+    with pytest.raises(coachlite.PresetError, match="also resets copies that are not in"):
+        play(Tanks, 4, kwargs=kwargs)
+    play(Tanks, 4, kwargs=kwargs, strict=False)
+    assert ["also resets copies" in message for message in caplog.messages] == [True]
+
+
+HEALTHY = [
+    {},
+    VARIED,
+    VARIED | {"shows": ["noise"]},
+    VARIED | {"shows": ["clock", "level", "noise"], "quirks": ["sparse", "terminates"]},
+    VARIED | {"shows": ["level"], "quirks": ["carries on"]},
+    {"shows": ["noise"], "lengths": (1, 1)},
+    {"quirks": ["ignores mask", "always pays"]},  # its copies all end together
+    {"quirks": ["wraps", "sparse"]},
+    {"quirks": ["sells out", "always pays"]},
+]
+
+
+@pytest.mark.parametrize("num_envs", [1, 16])
+@pytest.mark.parametrize(
+    ("does", "declares"), [(NEXT, None), (NEXT, NEXT), (SAME, SAME), (DISABLED, DISABLED)]
+)
+def test_a_healthy_one_is_neither_refused_nor_warned_of(does, declares, num_envs, caplog):
+    for kwargs in HEALTHY:
+        play(Tanks, num_envs, kwargs={"does": does, "declares": declares} | kwargs)
+    assert not caplog.messages
+
+
+@pytest.mark.parametrize("mode", [NEXT, SAME, DISABLED])
+@pytest.mark.parametrize("level", ["CartPole-v1", "Pendulum-v1", "FrozenLake-v1", "Taxi-v4", "Blackjack-v1"])
+def test_gymnasiums_own_are_healthy(level, mode, caplog):
+    def make(num_envs):
+        copies = [lambda: gymnasium.make(level, max_episode_steps=15)] * num_envs
+        return SyncVectorEnv(copies, copy=False, autoreset_mode=mode)
+
+    assert sum(len(step.ended) for step in play(make, 4, steps=70)) >= 16 and not caplog.messages
+
+
+def test_a_last_observation_that_may_rightly_be_the_next_first_is_only_pointed_out(caplog):
+    play(Tanks, 4, kwargs={"does": SAME, "declares": SAME, "quirks": ["wraps", "carries on"]})
+    assert ["That is right if" in message for message in caplog.messages] == [True]
+
+
+def test_an_array_of_observations_that_the_environment_reuses_is_copied():
+    steps = play(Tanks, 2, steps=12, kwargs={"does": SAME, "declares": SAME})
+    assert [step.observation[0, 0] for step in steps] == list(range(1, 13))
