@@ -134,6 +134,12 @@ class OneArray(gymnasium.vector.VectorEnv):
         return self.rows.copy(), np.ones(self.num_envs), never, never, {}
 
 
+class LoopOverOneWorld(OneArray):
+    def step(self, actions):
+        self.rows[:] = self.rows + actions.sum()
+        return super().step(actions)
+
+
 class Game(ParallelEnv):
     possible_agents = ("a", "b")
     metadata = {}

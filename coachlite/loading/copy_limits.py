@@ -12,9 +12,9 @@ from coachlite.environments.sharing.limits import (
     find_shared_state,
     finding,
 )
+from coachlite.environments.sharing.rows import rows_share_state
 from coachlite.environments.sharing.trial_copies import CopyId
 from coachlite.environments.wrapper import RunPhase
-from coachlite.errors import PresetError
 from coachlite.system.resources import usable_cores
 
 log = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ def copy_limits(draft: TuningParameters, spaces: Any, num_envs: int) -> CopyLimi
         return CopyLimits(shared_state, 1)
     if shared_state == "process":
         most = min(most, usable_cores() + 1)
-    if can_be_tried(env) and not env.max_restarts and (limit := count_copies(parameters, ids[:most])):
+    if can_be_tried(env) and (limit := count_copies(parameters, ids[:most])):
         log.warning("%s Auto plans for that many, evaluation's included.", _only(*limit))
         most = limit[0]
     return CopyLimits(shared_state, most)
@@ -51,40 +51,32 @@ def copy_limits(draft: TuningParameters, spaces: Any, num_envs: int) -> CopyLimi
 def with_safe_copies(parameters: TuningParameters, document: Document, *, trains: bool) -> TuningParameters:
     """Records `env.shared_state`, and keeps the copies apart. `trains` is false for an offline agent."""
     env, ids = parameters.env, _open_together(parameters, trains=trains)
-    if len(ids) == 1:
+    if len(ids) == 1 and not (env.batched and env.num_envs > 1):
         return parameters
-    if env.shared_state is None and env.resume == "restart":
+    shared_state = env.shared_state
+    if shared_state is None and env.resume == "restart":
         return _for_one_real_system(parameters, document) if trains else parameters
-    if env.shared_state is None and can_be_tried(env):
+    if shared_state is None and can_be_tried(env):
         shared_state = find_shared_state(parameters, _to_try(parameters, ids))
-        parameters = _changed(parameters, "env", shared_state=shared_state)
         may_be_limited = shared_state is None or (shared_state == "none" and len(ids) > 2)
         # A limit in this process says nothing about workers, and restarts are for failures that pass.
         is_counted = may_be_limited and not (env.num_workers or env.max_restarts)
         if is_counted and (limit := count_copies(parameters, ids, _COUNTING_SECONDS)):
-            remedy = "close copies that are open elsewhere"
+            # Nothing is recorded, so that a resumed run counts again.
+            remedy = "free the licence or port that is lacking"
             return _within(parameters, document, limit[0], _only(*limit), remedy, trains=trains)
-    if (shared_state := parameters.env.shared_state) in (None, "none"):
+        parameters = _changed(parameters, "env", shared_state=shared_state)
+    if shared_state in (None, "none"):
         return parameters
+    if env.batched and env.strict and can_be_tried(env) and rows_share_state(parameters):
+        advice = (
+            f"{finding(shared_state)} So do the copies inside this vector environment. Give the single "
+            f"environment as env.level, without env.batched, or {_GIVE_EACH_ITS_OWN}."
+        )
+        raise document.error([Problem.at("env.level", advice)])
     if trains and not _allows_one_copy(env, shared_state):
         return _in_own_processes(parameters)
     return _within(parameters, document, 1, finding(shared_state), _GIVE_EACH_ITS_OWN, trains=trains)
-
-
-def require_independent_jobs(parameters: TuningParameters, jobs: int) -> None:
-    """Runs that train at once have processes of their own, but their copies have the same indices."""
-    env = parameters.env
-    if jobs == 1 or env is None:
-        return
-    shared_state, first = env.shared_state, CopyId(0, RunPhase.TRAIN)
-    is_about_others = env.index_kwarg or env.evaluation_kwargs  # a run's own copies differ in their arguments
-    if shared_state != "machine" and (shared_state is None or is_about_others) and can_be_tried(env):
-        shared_state = find_shared_state(parameters, [first, first])
-    if shared_state == "machine":
-        raise PresetError(
-            f"{finding('machine')} So {jobs} runs cannot train at once. Use --jobs 1, or give each copy its "
-            "own state, such as a folder from tempfile.mkdtemp()."
-        )
 
 
 def _open_together(parameters: TuningParameters, *, trains: bool) -> list[CopyId]:
@@ -98,6 +90,8 @@ def _open_together(parameters: TuningParameters, *, trains: bool) -> list[CopyId
 
 def _to_try(parameters: TuningParameters, ids: list[CopyId]) -> list[CopyId]:
     """Two are enough, unless evaluation's copy has other arguments than both."""
+    if len(ids) == 1:  # of a batched environment, whose own copies may share state
+        return [*ids, CopyId(1, RunPhase.TRAIN)]
     return ids[:2] + ids[2:][-1:] if parameters.env.evaluation_kwargs else ids[:2]
 
 

@@ -1,7 +1,7 @@
 """`load_preset`: which file to read, for training, resuming or evaluating."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -76,11 +76,22 @@ def load_preset(
         "init_from": _starting_point(init_from, run if resume else None),
     }
     if not (run and is_stored):
+        _forget_finding_of_another_environment(base, document)
         return Resolver(document, invocation).resolve()
     with explaining_missing_files(run.path):
         if evaluate:
             return Resolver(document, invocation).resolve(_stored_spaces(run, str(checkpoint)))
         return _resumed(run, document, invocation)
+
+
+def _forget_finding_of_another_environment(base: Document, document: Document) -> None:
+    """A run's preset says that its own environment shares no state, and `--set` may have changed that."""
+    origin = Path(document.origin(("env", "shared_state")).source)
+    is_found = origin.name == "preset.yaml" and RunFolder(origin.parent).holds_run()
+    keys = [f"env.{key}" for key in ("level", "kwargs", "evaluation_kwargs", "index_kwarg", "wrappers")]
+    is_another = any(repr(base.value(key)) != repr(document.value(key)) for key in keys)
+    if is_found and is_another and document.value("env.shared_state") == "none":
+        document.data["env"]["shared_state"] = None
 
 
 def _resumed(run: RunFolder, document: Document, invocation: dict[str, Any]) -> TuningParameters:
@@ -123,6 +134,15 @@ def _going_on_from(stored: Document, document: Document) -> Document:
 
 def is_auto(source: Source, overrides: Mapping[str, Any]) -> bool:
     return asks_for_auto(_overridden(_read(source), overrides))
+
+
+def load_environment(
+    source: Source, overrides: Mapping[str, Any], *, only_if: Callable[[Any], bool]
+) -> TuningParameters:
+    """Without the agent, and so without TensorFlow. It has spaces if `env` passes `only_if` and is sound."""
+    resolver = Resolver(_overridden(_read(source), overrides), {"evaluate": False})
+    draft, spaces = resolver.read_environment(only_if=only_if)
+    return draft.replace(spaces=spaces)
 
 
 def load_starter(agent: str, level: str | None) -> TuningParameters:

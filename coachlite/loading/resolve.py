@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -83,10 +83,14 @@ class Resolver:
         self.notice: str | None = None
         self._refuse_huge_sizes()
 
-    def resolve(self, spaces: Spaces | Game | None = None, *, is_to_train: bool = False) -> TuningParameters:
-        """Builds the environment and reads its spaces, and the dataset, unless the spaces are given."""
+    def read_environment(
+        self, spaces: Spaces | Game | None = None, *, only_if: Callable[[Any], bool] = bool
+    ) -> tuple[TuningParameters, Any]:
+        """The sections that depend on no agent, and the spaces, which are read unless they are given.
+
+        The environment is made only if its settings pass `only_if`.
+        """
         data = self.document.data
-        is_to_train = is_to_train or not (spaces or self.invocation["evaluate"])
         self._refuse_unknown_keys()
         general = self._general()
         sections: dict[str, Any] = {
@@ -94,23 +98,41 @@ class Resolver:
             for name, model in PLAIN_SECTIONS.items()
             if name != "schedule"
         }
-        has_env = data.get("env") is not None or data.get("dataset") is None
         may_be_game = not spaces and isinstance(data.get("env"), dict) and data["env"].get("type") is None
         if may_be_game and is_game_class(data["env"].get("level")):
-            return self._as_game(is_to_train)
+            return self._read_as_game(only_if)
         if not spaces and isinstance(data.get("env"), dict):
             self.defaults["env"] |= copies_for_workers(self.document) | self._implied_by_level(data["env"])
-        sections["env"] = self._typed("env")[1] if has_env else None
-        can_be_made = sections["env"] and not spaces and self._objects_fit(sections["env"])
+        env = self._typed("env")[1] if self._has_env() else None
+        can_be_made = env and not spaces and self._objects_fit(env) and only_if(env)
         # An environment may read the schedule, which is settled only once the agent's defaults are known.
         schedule = validate(ScheduleSettings, data.get("schedule"), (), []) or ScheduleSettings()
-        draft = TuningParameters(**general, **sections, schedule=schedule.completed(), **self.invocation)
+        draft = TuningParameters(
+            **general, **sections, env=env, schedule=schedule.completed(), **self.invocation
+        )
         if can_be_made:
             spaces, problems = try_environment(draft)
             if may_be_game and any(IS_GAME in problem.message for problem in problems):
-                return self._as_game(is_to_train)  # an id, or a function that had to be called to tell
+                return self._read_as_game(only_if)  # an id, or a function that had to be called to tell
             self.problems += problems
+        return draft, spaces
 
+    def _read_as_game(self, only_if: Callable[[Any], bool]) -> tuple[TuningParameters, Any]:
+        data = self.document.data
+        self.document = Document(
+            data | {"env": data["env"] | {"type": PETTINGZOO.name}}, self.document.origins
+        )
+        self.problems, self.defaults["env"] = [], {"type": "Gym"}
+        return self.read_environment(only_if=only_if)
+
+    def _has_env(self) -> bool:
+        return self.document.data.get("env") is not None or self.document.data.get("dataset") is None
+
+    def resolve(self, spaces: Spaces | Game | None = None, *, is_to_train: bool = False) -> TuningParameters:
+        """Builds the environment and reads its spaces, and the dataset, unless the spaces are given."""
+        is_to_train = is_to_train or not (spaces or self.invocation["evaluate"])
+        draft, spaces = self.read_environment(spaces)
+        data, sections = self.document.data, {"env": draft.env}
         if isinstance(spaces, Game):
             return self._resolve_game(draft, spaces, is_to_train)
         if spaces and not draft.team:
@@ -119,9 +141,8 @@ class Resolver:
         recorded = None
         if data.get("dataset") is not None:
             dataset = validate(DatasetSettings, data["dataset"], ("dataset",), self.problems)
-            is_needed = (is_to_train and spaces) or not (
-                spaces or has_env
-            )  # to learn from, or for its spaces
+            # To learn from, or for its spaces.
+            is_needed = (is_to_train and spaces) or not (spaces or self._has_env())
             if dataset and is_needed and self.reads_data:
                 with self._blaming("dataset", "path"):
                     dataset, recorded = read_data(dataset, self.document, spaces, self._framed)
@@ -173,13 +194,6 @@ class Resolver:
             tell_of_unselected_sets(parameters)
             warn_of_unused_keys(agent_class, parameters, self.document, self.defaults)
         return with_compute_defaults(parameters)
-
-    def _as_game(self, is_to_train: bool) -> TuningParameters:
-        data = self.document.data
-        document = Document(data | {"env": data["env"] | {"type": PETTINGZOO.name}}, self.document.origins)
-        return Resolver(document, self.invocation, reads_data=self.reads_data).resolve(
-            is_to_train=is_to_train
-        )
 
     def _resolve_game(self, draft: TuningParameters, game: Game, is_to_train: bool) -> TuningParameters:
         def resolve_team(document: Document, team: str, spaces: Spaces) -> TuningParameters:

@@ -2,16 +2,17 @@
 
 import contextlib
 import math
-from collections.abc import Sequence
+import signal
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from coachlite.config.sections import TuningParameters
 from coachlite.environments.runner import Outcome
 from coachlite.environments.types import for_environments
-from coachlite.environments.vector.copies import LocalCopies
+from coachlite.environments.vector.copies import Calls, LocalCopies
 from coachlite.environments.vector.host import Share
 from coachlite.environments.vector.process import ProcessWorker
-from coachlite.environments.vector.workers import CLOSING_SECONDS
+from coachlite.environments.vector.workers import CLOSING_SECONDS, STARTING_SECONDS
 from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import PresetError, UserCodeError
 from coachlite.system.seeds import derive_seed, seed_globals, stream
@@ -24,21 +25,36 @@ class CopyId(NamedTuple):
     phase: RunPhase
 
 
-class _InWorker:
-    """The part of `LocalCopies` that a trial uses."""
+class TrialWorker:
+    """A process that holds the copy `which`, or runs a whole trial."""
 
     def __init__(self, parameters: TuningParameters, which: CopyId) -> None:
         self._worker = ProcessWorker(Share(for_environments(parameters), [which.number], which.phase))
 
-    def call(self, *arguments: Any) -> list[Any]:
-        self._worker.send("call", arguments)
+    def ask(self, method: str | Callable[..., Any], *arguments: Any) -> Any:
+        self._worker.send(method, arguments)
         if isinstance(reply := self._worker.receive(math.inf), Exception):
             raise reply
         return reply
 
+    def call(self, method: str, calls: Calls) -> list[Any]:
+        return self.ask("call", method, calls)
+
     def close(self) -> None:
         self._worker.hang_up()
         self._worker.end(CLOSING_SECONDS)
+
+
+@contextlib.contextmanager
+def _ending_process_after(seconds: float | None) -> Iterator[None]:
+    """The alarm's default action ends a process even where it hangs in compiled code."""
+    if seconds:
+        signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        if seconds:
+            signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 class TrialCopy:
@@ -51,11 +67,16 @@ class TrialCopy:
 
     def __init__(self, parameters: TuningParameters, which: CopyId, *, in_worker: bool = False) -> None:
         self._number, self._actions = which.number, parameters.spaces.actions
-        self._copies = (
-            _InWorker(parameters, which)
-            if in_worker
-            else LocalCopies(parameters, [which.number], phase=which.phase)
-        )
+        # `step_timeout` needs workers, so with it the whole trial runs in a worker, which may be ended.
+        timeout = parameters.env.step_timeout
+        starting = timeout and max(timeout, STARTING_SECONDS)
+        self._timeout = starting if in_worker else timeout  # a worker makes its copy at the first call
+        with _ending_process_after(starting):
+            self._copies = (
+                TrialWorker(parameters, which)
+                if in_worker
+                else LocalCopies(parameters, [which.number], phase=which.phase)
+            )
         self.close = self._copies.close
         self.is_over = True
 
@@ -70,7 +91,8 @@ class TrialCopy:
     def _call(self, method: str, argument: Any) -> Outcome:
         seed_globals(int(self._rng.integers(2**31)))
         self.is_over = True  # if the call fails
-        self.outcome = self._copies.call(method, {self._number: (argument,)})[0]
+        with _ending_process_after(self._timeout):
+            self.outcome = self._copies.call(method, {self._number: (argument,)})[0]
         self.is_over = self.outcome.terminated or self.outcome.truncated
         return self.outcome
 

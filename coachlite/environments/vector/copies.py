@@ -24,6 +24,11 @@ log = logging.getLogger(__name__)
 
 Calls = Mapping[int, tuple[Any, ...]]
 
+_IF_LIMITED = (
+    ". If only so many copies can be open at once, lower env.num_envs or schedule.evaluation_envs, or "
+    "set schedule.evaluate_every to 0, since evaluating during training takes one more.\n"
+)
+
 
 class Copies(Protocol):
     """In this process or in workers. Results have a row for each of `copies`, which are in rising order.
@@ -49,7 +54,8 @@ def open_copy(tuning_parameters: TuningParameters, index: int, phase: RunPhase) 
     except PresetError:
         raise
     except Exception as error:
-        raise failure(f"Making copy {index} of the environment", error) from error
+        message = str(failure(f"Making copy {index} of the environment", error))
+        raise UserCodeError(message.replace(":\n", _IF_LIMITED, 1) if index else message) from error
 
 
 @watched

@@ -1,5 +1,6 @@
 """A worker's share of the environments, whether it is a process here or an actor elsewhere."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from coachlite.config.sections import TuningParameters
@@ -34,10 +35,15 @@ class Host:
         restarts = [share.restarts] if share.restarts else []
         seed_globals(derive_seed(share.parameters.seed, "worker", share.indices[0], *restarts))
 
-    def answer(self, method: str, arguments: tuple[Any, ...]) -> Any:
-        """The environments are made at the first call, so that a failure has someone to go to."""
+    def answer(self, method: str | Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        """`method` is one of `LocalCopies`, or a function of the parameters that makes its own copies.
+
+        The environments are made at the first call, so that a failure has someone to go to.
+        """
         parameters, indices, phase, _ = self._share
         try:
+            if callable(method):
+                return method(parameters, *arguments)
             self._copies = self._copies or LocalCopies(parameters, indices, phase=phase)
             return getattr(self._copies, method)(*arguments)
         except UserCodeError as error:

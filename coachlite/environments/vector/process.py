@@ -9,7 +9,7 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from coachlite.config.sections import EnvSettings
@@ -108,7 +108,7 @@ class ProcessWorker:
         assert self.process.pid
         self._id = self.process.pid
 
-    def send(self, method: str, arguments: tuple[Any, ...]) -> None:
+    def send(self, method: str | Callable[..., Any], arguments: tuple[Any, ...]) -> None:
         with contextlib.suppress(ConnectionError):  # `receive` reports it
             self.connection.send_bytes(pickle.dumps((method, arguments), protocol=5))
 
