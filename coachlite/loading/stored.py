@@ -86,6 +86,8 @@ def lift_default_share(stored: Document, changes: Document) -> None:
 def over_stored(document: Document, stored: Document) -> Document:
     """`document`, with the stored values of the keys that it leaves out and that cannot change."""
     given = {key: value for key, value in document.data.items() if value is not None}
+    if given.get("self_play") is True:  # the same as an empty section, which keeps the stored keys
+        given["self_play"] = {}
     for name in ("agent", "env"):  # resuming refuses this, and other sections' errors would hide why
         own, theirs = given.get(name), stored.data.get(name)
         if isinstance(own, dict) and isinstance(theirs, dict) and not _is_same_type(name, own, theirs):
