@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from coachlite.environments.running_statistics import refuse_running_statistics
 from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.spaces.checks import ObservationCheck, require_observation
 from coachlite.environments.spaces.description import Spaces
@@ -26,6 +27,8 @@ def read_spaces(env: EnvironmentWrapper, seed: int) -> Spaces:
         return env._read_game(seed)  # type: ignore[attr-defined]
     observations, actions = declared_spaces(env)
     observation, info = env.reset(seed=seed)
+    if env.tuning_parameters.env.strict:  # again, for wrappers that are built only in `reset`
+        refuse_running_statistics(env, env.tuning_parameters)
     require_observation(observation)
     encoded = observations.replace(grows=env.tuning_parameters.evaluate).encode(observation)
     if actions.selects is not None and info.get(KEY) is not None:
