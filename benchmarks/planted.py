@@ -79,7 +79,7 @@ FAULTS = {
     "rare_reward": (_PPO, _target("pays for a hit", steps=10, continuous=True)),
     "endless_episodes": (
         _PPO,
-        _target("never ends") | {"schedule.evaluate_every": 0, "schedule.evaluation_episodes": 1},
+        _target("never ends") | {"schedule.evaluate_every": 0, "schedule.evaluation_step_limit": 1000},
     ),
     "diverging": (
         _SOUND | {"agent": {"type": "DQN", "updates_per_train": 4}},

@@ -69,12 +69,12 @@ class _Contest:
         if not (self._parameters.schedule.evaluation_episodes and last and last.mean_length):
             raise _NoVerdict("schedule.evaluation_episodes is 0.")
         self._length, self._in_sample = last.mean_length, last.in_sample
-        # A limit that the time set binds the baselines too, but only if it cut the policy's episodes.
-        self._evaluator.step_limit = self._evaluator.step_limit if last.cut_episodes else None
-        self._own_cap = self._evaluator.cap
-        self._baselines_cap = (last.cut_episodes and self._own_cap) or max(
-            math.ceil(_LONGER * self._length), self._parameters.env.episode_steps or 0, _LEAST_CAP
-        )
+        # Where the policy's episodes were cut off, all players' are cut alike.
+        self._own_cap = self._baselines_cap = self._evaluator.cap
+        if not last.cut_episodes:
+            usual = max(self._length, self._parameters.env.episode_steps or 0)
+            self._baselines_cap = max(math.ceil(_LONGER * usual), _LEAST_CAP)
+            self._own_cap, self._evaluator.step_limit = 10 * self._baselines_cap, None
         self._began = time.monotonic()
         self._seconds = max(_TIME_SHARE * self._reporter.summary.wall_time, _LEAST_SECONDS)
         self._deadline = self._began + 2 * self._seconds

@@ -22,7 +22,7 @@ def too_short(record: Record) -> Fault | None:
     is_decided = summary.verdict and summary.verdict.outcome != "undecided"
     if record.steps < LEAST_STEPS:
         evidence = f"It has {record.steps:,} {unit}."
-    elif summary.status == "finished" and not summary.updates:
+    elif summary.status == "finished" and record.evidence and not summary.updates:
         evidence = f"It ended after {record.steps:,} steps, before its first update."
     elif not (record.is_offline or record.curve.is_long_enough or is_decided) and record.steps < _FEW_STEPS:
         evidence = f"It has {record.steps:,} steps, in which {ended} episode{'s' * (ended != 1)} ended."

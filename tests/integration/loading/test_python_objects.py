@@ -79,7 +79,7 @@ def local_class():
 
 def test_train_gives_the_run_that_the_preset_does():
     train(brief("PPO", "CartPole-v1", imports=[], schedule__total_steps=32), "preset")
-    summary = fit("CartPole-v1", schedule={"evaluate_every": 0})
+    summary = fit("CartPole-v1", schedule={"evaluate_every": 0, "verdict": False})
     assert (summary.status, summary.steps, summary.run_dir) == ("finished", 32, Path("run").absolute())
     assert_same_run("preset", "run")
 
