@@ -7,7 +7,7 @@ from typing import Any, TextIO
 import click
 
 from coachlite.cli.common import command, json_option, overrides_from, print_json, set_option
-from coachlite.errors import PresetError
+from coachlite.errors import PresetError, UserCodeError
 from coachlite.system.extras import install_advice
 
 _SECTION_OF = {"agents": "agent", "envs": "env", "exploration": "exploration", "memories": "memory"}
@@ -24,7 +24,10 @@ def check(out: TextIO, preset: str, assignments: tuple[str, ...], as_json: bool)
     from coachlite.environments.dry_run import dry_run
     from coachlite.loading.load import load_preset
 
-    parameters = load_preset(preset, overrides=overrides_from(assignments))
+    try:
+        parameters = load_preset(preset, overrides=overrides_from(assignments))
+    except UserCodeError as error:  # from `Auto`'s random play. To this command, any fault is bad input
+        raise PresetError(str(error)) from error
     dry_run(parameters)
     resolved = parameters.to_preset()
     if as_json:
@@ -104,6 +107,8 @@ def init(out: TextIO, agent: str, level: str | None, output: Path | None) -> Non
         with output.open("x", encoding="utf-8") as file:
             file.write(text)
     except OSError as error:
+        if error.filename is None:  # the file was made, and writing failed
+            output.unlink()
         raise PresetError(f"Cannot create {output}: {error.strerror}.") from None
 
 

@@ -3,6 +3,7 @@
 import errno
 import importlib
 import logging
+import os
 import pkgutil
 import shlex
 import sys
@@ -12,6 +13,7 @@ import click
 
 import coachlite.cli
 from coachlite.errors import PresetError, RunError, TrainingInterrupted
+from coachlite.system.exiting import exiting_afterwards
 from coachlite.system.signals import allow_ending_process
 from coachlite.system.state import handle_main
 from coachlite.system.streams import outlast_readers
@@ -62,7 +64,16 @@ def exit_status() -> int:
         return 128 + cause.signal_number
 
 
+def _restart_in_utf8_mode() -> None:
+    """With ASCII as its encoding, Python cannot read an argument or open a file that has an umlaut."""
+    is_ascii, is_a_script = sys.getfilesystemencoding() == "ascii", sys.argv[0] not in ("", "-", "-c")
+    if is_ascii and is_a_script and os.environ.get("PYTHONUTF8") != "1":
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"PYTHONUTF8": "1"})
+
+
 def main() -> None:
+    _restart_in_utf8_mode()
     outlast_readers()
     allow_ending_process()
-    sys.exit(handle_main(exit_status))
+    with exiting_afterwards():
+        sys.exit(handle_main(exit_status))

@@ -13,11 +13,12 @@ from coachlite.config.objects import is_missing, recorded
 WITHHELD = "<missing: withheld>"
 
 _ABSOLUTE_PATH = re.compile(r"""(?<![^\s'"(\[=,])/[^\s'",;)\]]+""")
-_ADDRESS_OR_LOGIN = re.compile(r"://|:\S*@|@[\w-]+\.\w|\w=")
+_ADDRESS_OR_LOGIN = re.compile(r"://|:\S*@|@[\w-]+\.[a-z]|(pass|pwd|secret|token|key)\w*=", re.IGNORECASE)
 _SECRET_NAME = re.compile(
     r"pass(word|wd|phrase|code)|secret|credential|api_?key|(^|[^a-z])(pass|pwd|pin|token|otp)$", re.IGNORECASE
 )
 _SECRET_TEXT_NAME = re.compile(r"(^|_)(key|auth\w*|login|user(name)?|host|licen[cs]e|dsn)$", re.IGNORECASE)
+_SHORTEST_QUOTED_SECRET = 4  # characters. Shorter values are more likely ordinary words of a message
 # Their keys are the user's own names, and their values only coachlite's words or agents.
 _NAMED_BY_THE_USER = ("kpis", "teams")
 
@@ -60,12 +61,16 @@ def shareable_text(text: Any) -> Any:
         return WITHHELD
     if text.startswith("/"):
         return f"<missing: path to {PurePath(text).name}>"
-    return without_folders(text)
+    return shareable_sentence(text)
 
 
-def without_folders(text: str) -> str:
-    """A sentence whose absolute paths are cut to their last names."""
-    return _ABSOLUTE_PATH.sub(lambda path: f".../{PurePath(path[0]).name}", text)
+def shareable_sentence(text: str, withheld: Iterable[Any] = ()) -> str:
+    """A message without the folders of its paths, its addresses, and the `withheld` values that it quotes."""
+    text = _ABSOLUTE_PATH.sub(lambda path: f".../{PurePath(path[0]).name}", text)
+    for value in sorted(map(str, withheld), key=len, reverse=True):
+        if len(value) >= _SHORTEST_QUOTED_SECRET:
+            text = re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", "<withheld>", text)
+    return re.sub(r"\S+", lambda word: "<withheld>" if _ADDRESS_OR_LOGIN.search(word[0]) else word[0], text)
 
 
 def shareable_wrappers(wrappers: Sequence[WrapperSettings], disclose: Sequence[str]) -> list[WrapperSettings]:

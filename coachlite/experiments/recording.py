@@ -1,6 +1,7 @@
 """Writing episodes as a Minari dataset."""
 
 import copy
+import os
 import re
 import shutil
 import signal
@@ -20,6 +21,9 @@ from coachlite.errors import PresetError, RunError
 from coachlite.policy.exploration.behaviour import Behaviour
 from coachlite.system.extras import import_extra
 from coachlite.system.signals import StopRequest
+
+_HDF5_FILE = "main_data.hdf5"  # as Minari names it
+_HDF5_OVERHEAD_BYTES, _BLOCK_BYTES = 8192, 2**20
 
 
 class _Moment(NamedTuple):
@@ -100,7 +104,7 @@ class DatasetWriter:
             with request.listening():
                 self._write(dict(zip(_Moment._fields, zip(*self._moments, strict=True), strict=True)))
         except OSError as error:
-            raise RunError(f"Cannot write to {self.path}: {error}") from error
+            raise RunError(f"Cannot write to {self.path}: {error.strerror or error}.") from error
         if request.signal_number:
             signal.raise_signal(request.signal_number)
 
@@ -125,6 +129,8 @@ class DatasetWriter:
             infos=infos,
         )
         self._storage = self._storage or self._new_storage()
+        arrays = [episode.observations, episode.actions, episode.rewards, terminations, truncations, infos]
+        _reserve(self._storage.data_path / _HDF5_FILE, _most_bytes(arrays))
         self._storage.update_episodes([episode])
         self.episodes += 1
         self.steps += len(episode)
@@ -143,6 +149,28 @@ class DatasetWriter:
             }
         )
         return storage
+
+
+def _most_bytes(arrays: Any) -> int:
+    """An upper bound on their size in HDF5, which pads each array to whole chunks and indexes those."""
+    if isinstance(arrays, np.ndarray):
+        return 2 * arrays.nbytes + _HDF5_OVERHEAD_BYTES
+    return _HDF5_OVERHEAD_BYTES + sum(
+        map(_most_bytes, arrays.values() if isinstance(arrays, dict) else arrays)
+    )
+
+
+def _reserve(path: Path, count: int) -> None:
+    """Pads the file, since HDF5 crashes and spoils it if a write fails. HDF5 trims unused padding."""
+    size, keeps_padding = path.stat().st_size, False
+    try:
+        with path.open("ab") as file:
+            for start in range(0, count, _BLOCK_BYTES):
+                file.write(bytes(min(_BLOCK_BYTES, count - start)))
+        keeps_padding = size > 0  # a new file must be empty, or HDF5 takes it for a damaged one
+    finally:
+        if not keeps_padding:
+            os.truncate(path, size)
 
 
 def _as_stored(observations: Observations, observation: Any, slots: int) -> Any:

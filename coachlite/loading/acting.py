@@ -83,6 +83,7 @@ def _read_without_imports(run: RunFolder) -> tuple[Document, list[str]]:
         return document
 
     document = read_preset(run.preset, same_type, read)
+    document.data.pop("search", None)  # a tracker's copy may have its choices withheld
     if isinstance(compute := document.data.get("compute"), dict):
         compute.pop("device", None)  # a policy that was trained on a GPU plays anywhere
     return document, entries

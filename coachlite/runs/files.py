@@ -1,6 +1,7 @@
 """Writing a file so that it is either whole or absent, even after a power cut."""
 
 import contextlib
+import errno
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import BinaryIO
 from coachlite.errors import PresetError
 
 UNFINISHED = ".unfinished"
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextlib.contextmanager
@@ -24,13 +26,22 @@ def writing_to(path: Path) -> Iterator[None]:
 def atomically(path: Path) -> Iterator[BinaryIO]:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}{UNFINISHED}")
+    file = draft.open("wb")
     try:
-        with draft.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+        file.close()
         rename(draft, path)
+    except OSError as error:
+        if error.errno in NO_ROOM and error.filename is None:
+            error.filename = str(path)
+        raise
     finally:
+        with contextlib.suppress(
+            OSError
+        ):  # on a full disk, closing fails again and would hide the first error
+            file.close()
         draft.unlink(missing_ok=True)
 
 

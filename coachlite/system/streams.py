@@ -1,5 +1,6 @@
-"""Standard streams that outlast their reader: a closed terminal, or `head` in a pipe."""
+"""Standard streams that take any text, and outlast their reader: a closed terminal, or `head` in a pipe."""
 
+import codecs
 import contextlib
 import io
 import os
@@ -10,6 +11,20 @@ from typing import Any, TextIO
 
 from coachlite.system import process
 
+_RESPELL = "coachlite.respell"
+_IN_ASCII = {"±": "+/-", "µ": "u", "…": "..."}
+
+
+def _respell(error: UnicodeError) -> tuple[bytes, int]:
+    """For a character that the stream's encoding lacks. A file name's undecodable byte is kept."""
+    assert isinstance(error, UnicodeEncodeError)
+    character = error.object[error.start]
+    errors = "surrogateescape" if "\udc80" <= character <= "\udcff" else "backslashreplace"
+    return _IN_ASCII.get(character, character).encode("ascii", errors), error.start + 1
+
+
+codecs.register_error(_RESPELL, _respell)
+
 
 class _Outlet(io.FileIO):
     """Drops what nobody reads. Only here: a broken pipe to a simulator is still a failure."""
@@ -17,21 +32,24 @@ class _Outlet(io.FileIO):
     def __init__(self, descriptor: int) -> None:
         super().__init__(descriptor, "w", closefd=False)
         self.is_unread, self._is_terminal = False, self.isatty()
+        self._name, self._has_failed = "standard error" if descriptor == 2 else "standard output", False
 
     def write(self, data: Any) -> int:
         try:
             return super().write(data)
         except OSError as error:
-            if not (isinstance(error, BrokenPipeError) or self._is_terminal):
+            if isinstance(error, BrokenPipeError) or self._is_terminal:
+                self.is_unread = True
+            elif not self._has_failed:  # Python flushes again as it exits, and would print a traceback
+                self._has_failed, error.filename = True, self._name
                 raise
-            self.is_unread = True
             return len(data)
 
 
 def _outlasting(stream: TextIO) -> TextIO:
     """Another stream to the same file, which `stream` goes on owning."""
     outlet = io.BufferedWriter(_Outlet(stream.fileno()))
-    return io.TextIOWrapper(outlet, stream.encoding, stream.errors, line_buffering=True)
+    return io.TextIOWrapper(outlet, stream.encoding, _RESPELL, line_buffering=True)
 
 
 @contextlib.contextmanager
@@ -47,6 +65,6 @@ def has_lost_reader(stream: Any) -> bool:
 def outlast_readers() -> None:
     """A stream that the shell closed, with `>&-`, is None. The next file to be opened takes its number."""
     sys.stdout, sys.stderr = (
-        _outlasting(stream) if stream else Path(os.devnull).open("w")  # noqa: SIM115
+        _outlasting(stream) if stream else Path(os.devnull).open("w", errors=_RESPELL)  # noqa: SIM115
         for stream in (sys.stdout, sys.stderr)
     )

@@ -13,6 +13,7 @@ from coachlite.experiments.diagnosis.findings import diagnose
 from coachlite.experiments.results.curves import MAX_POINTS, thinned
 from coachlite.experiments.results.groups import Run
 from coachlite.experiments.results.logs import as_series, episode_points, signal_points
+from coachlite.experiments.results.settings import compared_settings, scope_of
 
 
 def read_details(run: Run) -> dict[str, Any]:
@@ -27,9 +28,10 @@ def read_details(run: Run) -> dict[str, Any]:
             return {}
 
     signals = read(episode_points) | read(signal_points)
+    settings = read(compared_settings)
     return {
         "signals": [{"name": name, **_curve(points)} for name, points in signals.items()],
-        "settings": [[key, _as_text(value)] for key, value in read(Run.settings).items()],
+        "settings": [[key, as_text(value), scope_of(key, settings)] for key, value in settings.items()],
         "problems": problems,
     }
 
@@ -60,5 +62,9 @@ def _columns(points: pl.DataFrame) -> dict[str, list[float]]:
     return {column.name: np.nan_to_num(column.to_numpy()).tolist() for column in points}
 
 
-def _as_text(value: Any) -> str:
+def environment_of(settings: dict[str, Any]) -> str:
+    return str(settings.get("env.level") or settings.get("dataset.path") or settings.get("env.type", ""))
+
+
+def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, sort_keys=True, ensure_ascii=False)

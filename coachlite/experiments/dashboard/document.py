@@ -1,11 +1,11 @@
 """The page as one file that holds Bokeh, the modules in `static/` and, if it is saved, the runs."""
 
 import base64
-import time
 from pathlib import Path
 from typing import Any
 
 from coachlite.experiments.dashboard.runs import Runs
+from coachlite.experiments.dashboard.saved import snapshot
 from coachlite.experiments.results.groups import printable
 from coachlite.system.extras import import_extra
 
@@ -25,17 +25,13 @@ def page(runs: Runs, *, is_live: bool) -> str:
         bokeh=Resources(mode="inline", components=["bokeh"], log_level="error").render_js(),
         modules={f"dashboard/{path.name}": _as_url(path) for path in sorted(_STATIC.glob("*.js"))},
         chart=_empty_chart(),
-        saved=None if is_live else _snapshot(runs),
+        saved=None if is_live else snapshot(runs),
     )
 
 
 def _as_url(module: Path) -> str:
     """An import map of these lets the modules import each other with no server and no bundler."""
     return f"data:text/javascript;base64,{base64.b64encode(module.read_bytes()).decode()}"
-
-
-def _snapshot(runs: Runs) -> dict[str, Any]:
-    return {"time": time.time(), "runs": [run | {"details": runs.details(run["id"])} for run in runs.now()]}
 
 
 def _empty_chart() -> Any:

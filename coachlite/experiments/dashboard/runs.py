@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from coachlite.errors import PresetError
-from coachlite.experiments.dashboard.details import read_details, read_diagnosis
+from coachlite.experiments.dashboard.details import environment_of, read_details, read_diagnosis
 from coachlite.experiments.results.groups import Run, groups_under, last_kpis
 from coachlite.runs.folder import RunFolder
 
@@ -24,6 +24,7 @@ class _Known:
     run: Run
     version: str
     environment: str
+    created: float
     details: dict[str, Any] | None = None
 
 
@@ -34,15 +35,23 @@ class Runs:
         self.folder = folder
         self._known: dict[str, _Known] = {}
         self._diagnoses: dict[Path, tuple[float, dict[str, Any]]] = {}  # of runs in training, and when
-        self._arrivals: dict[str, int] = {}  # colours follow this order, so a new run changes none
+
+    def __getitem__(self, run_id: str) -> Run:
+        return self._known[run_id].run
 
     def now(self) -> list[dict[str, Any]]:
         listed = [
             self._overview(run, group.name) for group in groups_under(self.folder) for run in group.runs
         ]
-        runs = [self._known[each["id"]].run for each in listed]
-        kpis = last_kpis(runs)
-        return [each | {"kpis": list(kpis[run.path].items())} for each, run in zip(listed, runs, strict=True)]
+        known = [self._known[each["id"]] for each in listed]
+        kpis = last_kpis([each.run for each in known])
+        # Colours follow this order, which neither a new run nor a restart of the server changes.
+        by_age = sorted(known, key=lambda each: each.created)
+        arrivals = {each.run.path: number for number, each in enumerate(by_age)}
+        return [
+            overview | {"arrival": arrivals[each.run.path], "kpis": list(kpis[each.run.path].items())}
+            for overview, each in zip(listed, known, strict=True)
+        ]
 
     def details(self, run_id: str) -> dict[str, Any] | None:
         """Of a run that `now` has listed."""
@@ -65,13 +74,12 @@ class Runs:
     def _overview(self, run: Run, group: str) -> dict[str, Any]:
         run_id, version = _digest(run.path), _digest((run.summary, _file_versions(run.path)))
         if run_id not in self._known or self._known[run_id].version != version:
-            self._known[run_id] = _Known(run, version, _environment(run))
+            self._known[run_id] = _Known(run, version, _environment(run), _created(run.path))
         status, reason = _status(run)
         evaluation = run.summary.last_evaluation
         return {
             "id": run_id,
             "version": version,
-            "arrival": self._arrivals.setdefault(run_id, len(self._arrivals)),
             "name": run.name,
             "group": group,
             "environment": self._known[run_id].environment,
@@ -79,6 +87,7 @@ class Runs:
             "reason": reason,
             "steps": _finite(run.summary.steps),
             "score": _finite(evaluation.mean_return) if evaluation else None,
+            "isCut": bool(evaluation and evaluation.cut_episodes),
         }
 
 
@@ -97,9 +106,17 @@ def _status(run: Run) -> tuple[str, str]:
 def _environment(run: Run) -> str:
     """Empty if the preset does not say. Why it cannot be read is among the details."""
     with contextlib.suppress(PresetError):
-        settings = run.settings()
-        return str(settings.get("env.level") or settings.get("dataset.path") or settings.get("env.type", ""))
+        return environment_of(run.settings())
     return ""
+
+
+def _created(folder: Path) -> float:
+    """When its oldest file came to this machine. Training never rewrites `working_dir.txt`."""
+    times = [math.inf]  # for a seed that has not started
+    for name in _file_versions(folder):
+        with contextlib.suppress(OSError):
+            times.append((folder / name).stat().st_ctime_ns)
+    return min(times)
 
 
 def _file_versions(folder: Path) -> dict[str, tuple[int, int]]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from coachlite.errors import PresetError
 from coachlite.experiments.export.interface import PREDICTION
-from coachlite.runs.files import write_bytes
+from coachlite.runs.files import NO_ROOM, write_bytes
 from coachlite.system.extras import import_extra
 
 if TYPE_CHECKING:
@@ -125,7 +125,17 @@ class SavedModel(Format):
         module = tf.Module()
         module.weights = graph.variables
         serving = giving(*(port.name for port in graph.interface.outputs))
-        tf.saved_model.save(module, str(path), {"serving_default": serving, PREDICTION: giving(PREDICTION)})
+        signatures = {"serving_default": serving, PREDICTION: giving(PREDICTION)}
+        try:
+            tf.saved_model.save(module, str(path), signatures)
+        except (
+            tf.errors.OpError,
+            ValueError,
+        ) as error:  # TensorFlow keeps only the text of the system's error
+            for number in NO_ROOM:
+                if os.strerror(number) in str(error):
+                    raise OSError(number, os.strerror(number)) from error
+            raise
         (path / self._METADATA).parent.mkdir()
         (path / self._METADATA).write_text(json.dumps(metadata, indent=2), "utf-8")
 

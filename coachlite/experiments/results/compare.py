@@ -13,6 +13,7 @@ import numpy as np
 from coachlite.experiments.results.estimates import interquartile_mean
 from coachlite.experiments.results.groups import Group, Run, last_kpis
 from coachlite.experiments.results.logs import TEST_RETURN, read_episodes
+from coachlite.experiments.results.settings import compared_settings, differing
 
 log = logging.getLogger(__name__)
 
@@ -59,15 +60,15 @@ class Comparison:
 
 def compare(groups: Sequence[Group], score: float | None) -> Comparison:
     """Without `score`, the one to reach is the `expect.min_return` that the presets agree on, if any."""
-    settings = [[run.settings() for run in group.runs] for group in groups]
+    settings = [[compared_settings(run) for run in group.runs] for group in groups]
     everyones = [each for of_group in settings for each in of_group]
     if score is None:
         expected = [each.get("expect.min_return") for each in everyones]
         numbers = {value for value in expected if isinstance(value, int | float)}
         score = numbers.pop() if len(numbers) == 1 else None
-    differing = _differing(everyones)
+    keys = differing(everyones)
     kpis = last_kpis([run for group in groups for run in group.runs])
-    results = [_of_group(*pair, differing, score, kpis) for pair in zip(groups, settings, strict=True)]
+    results = [_of_group(*pair, keys, score, kpis) for pair in zip(groups, settings, strict=True)]
     opponents = [_opponent_of(group) for group in groups]
     for result, opponent in zip(results, opponents, strict=True):
         if len(set(opponents)) > 1:
@@ -79,13 +80,6 @@ def compare(groups: Sequence[Group], score: float | None) -> Comparison:
 
 def _opponent_of(group: Group) -> str | None:
     return next((last.opponent for run in group.runs if (last := run.summary.last_evaluation)), None)
-
-
-def _differing(settings: list[dict[str, Any]]) -> list[str]:
-    """A key that a run lacks belongs to another agent or is newer than the run, and is no difference."""
-    keys = dict.fromkeys(key for each in settings for key in each)
-    values = {key: [each[key] for each in settings if key in each] for key in keys}
-    return [key for key, (first, *others) in values.items() if any(other != first for other in others)]
 
 
 def _of_run(run: Run, score: float | None, kpis: dict[str, float]) -> RunResult:
@@ -120,7 +114,7 @@ def _over_seeds(values: list[float]) -> dict[str, Any]:
 def _of_group(
     group: Group,
     settings: list[dict[str, Any]],
-    differing: list[str],
+    keys: list[str],
     score: float | None,
     kpis_by_run: dict[Path, dict[str, float]],
 ) -> GroupResult:
@@ -131,7 +125,7 @@ def _of_group(
     for run in whole:
         for name, mean in run.kpis.items():
             kpis.setdefault(name, []).append(mean)
-    mixed = _differing(settings)
+    mixed = differing(settings)
     shared = {key: value for each in settings for key, value in each.items()}
     shared |= {key: [each.get(key) for each in settings] for key in mixed}
 
@@ -159,7 +153,7 @@ def _of_group(
         reached=None if score is None else sum(run.steps_to_score is not None for run in runs),
         steps_to_score=_median_cost(run.steps_to_score for run in runs),
         seconds_to_score=_median_cost(run.seconds_to_score for run in runs),
-        settings={key: shared[key] for key in differing if key in shared},
+        settings={key: shared[key] for key in keys if key in shared},
         notes=notes,
         runs=runs,
         kpis={name: _over_seeds(means) for name, means in kpis.items()},

@@ -40,13 +40,7 @@ class Run:
     def settings(self) -> dict[str, Any]:
         """By dotted key, without the seed."""
         preset = RunFolder(self.path).preset
-        flat: dict[str, Any] = {}
-        for key, value in (read_document(preset).data if preset.exists() else {}).items():
-            if isinstance(value, dict):
-                flat |= {f"{key}.{inner}": item for inner, item in value.items()}
-            elif key != "seed":
-                flat[key] = value
-        return json.loads(json.dumps(flat), parse_constant=str)  # strict JSON has no infinity
+        return by_dotted_key(read_document(preset).data if preset.exists() else {})
 
     @cached_property
     def summed_kpis(self) -> set[str]:
@@ -62,6 +56,17 @@ class Group:
     name: str
     path: Path
     runs: list[Run]
+
+
+def by_dotted_key(preset: dict[str, Any]) -> dict[str, Any]:
+    """Without the seed."""
+    flat: dict[str, Any] = {}
+    for key, value in preset.items():
+        if isinstance(value, dict):
+            flat |= {f"{key}.{inner}": item for inner, item in value.items()}
+        elif key != "seed":
+            flat[key] = value
+    return json.loads(json.dumps(flat), parse_constant=str)  # strict JSON has no infinity
 
 
 def find_groups(sources: Sequence[str]) -> list[Group]:

@@ -1,5 +1,6 @@
 """The dashboard, in Chromium."""
 
+import dataclasses
 import http.client
 import itertools
 import re
@@ -144,8 +145,18 @@ def test_a_short_seed_leaves_its_groups_curve_which_goes_on_dashed(cli, page):
     make_run("runs/apart/seed-1", [2])
     open_saved(cli, page, "smoothing=0")
     assert lines(card(page))[-1] == [[100, 200], [4, 4]]
-    assert lines(card(page), "dashed lines") == [[[100, 300, 400], [2, 5, 6]], [[200, 300, 400], [4, 2, 2]]]
+    assert lines(card(page), "dashed lines") == [[[300, 400], [5, 6]], [[200, 300, 400], [2, 2, 2]]]
     expect(card(page)).to_contain_text("Dashed: where only some seeds have data.")
+
+
+@pytest.mark.slow
+def test_no_line_joins_seeds_that_were_evaluated_once_at_different_times(cli, page):
+    for seed, (seconds, score) in enumerate([(1, 200), (2, 20), (3, 190)]):
+        log = make_run(f"runs/ppo/seed-{seed}").path / "metrics.csv"
+        log.write_text(f"{log.read_text()}100,{seconds},test,{score},1\n")
+    open_saved(cli, page, "by=time")
+    assert lines(card(page)) == [[[1], [200]], [[2], [20]], [[3], [190]]]
+    assert lines(card(page), "dashed lines") == []
 
 
 @pytest.mark.slow
@@ -200,6 +211,33 @@ def test_two_groups_show_their_settings_statuses_scores_and_reasons(cli, page):
     expect(page.locator("#results tr").last.locator(".problem")).to_have_text(["the loss is nan"])
     box(page, "b").uncheck()
     expect(page.locator("#settings")).to_contain_text("None, apart from the seed.")
+
+
+@pytest.mark.slow
+def test_a_starting_point_a_withheld_text_and_one_agents_keys_are_differences(cli, page):
+    make_run("runs/a", env={"kwargs": {"city": "Oslo"}})
+    tuned = make_run("runs/b", env={"kwargs": {"city": "Bergen"}})
+    tuned.write_summary(dataclasses.replace(tuned.read_summary(), init_from="/home/me/first"))
+    make_run("runs/c", env={"kwargs": {"city": "Oslo"}}, agent={"type": "DQN", "n_step": 3})
+    open_saved(cli, page)
+    withheld = '{"city": "<withheld>"}'
+    assert cells(page, "settings")[1:] == [
+        ["agent.type", "PPO", "PPO", "DQN"],
+        ["env.kwargs", withheld, f"{withheld} (2)", withheld],
+        ["init_from", "null", "<path to first>", "null"],
+        ["agent.n_step", "–", "–", "3"],  # noqa: RUF001
+    ]
+
+
+@pytest.mark.slow
+def test_a_cut_score_is_marked_and_counts_for_no_group(cli, page):
+    make_run("runs/a/seed-0", evaluations=[-17_521])
+    cut = make_run("runs/a/seed-1", evaluations=[-1240])
+    summary = cut.read_summary()
+    summary.last_evaluation = dataclasses.replace(summary.last_evaluation, cut_episodes=2)
+    cut.write_summary(summary)
+    open_saved(cli, page)
+    assert [row[3] for row in cells(page, "results")[1:]] == ["-17,521", "-17,521", "-1,240 (cut)"]
 
 
 @pytest.mark.slow

@@ -11,12 +11,13 @@ import pytest
 import yaml
 from games import game
 from stopping import brief
-from support import make_agent, train
+from support import make_agent, tiny, train
 
 import coachlite
 from coachlite.config import imports
 from coachlite.experiments.export.write import export_run
 from coachlite.runs.archive import read_archive, write_archive
+from coachlite.training.tracking.uploads import write_uploads
 
 pytestmark = pytest.mark.usefixtures("own_modules_are_forgotten")
 
@@ -100,6 +101,17 @@ def test_their_run_is_exported_and_is_a_baseline_and_a_start():
 def test_their_run_is_an_opponent():
     received(game("Nim", "PPO"))
     assert train(game("Nim", "PPO", teams={"player_1": {"policy": "theirs"}})).status == "finished"
+
+
+@pytest.mark.parametrize(("agent", "level"), [("PPO", "their_code:make"), ("BC", "CartPole-v1")])
+def test_a_trackers_copy_opens_where_the_agent_must_be_built(agent, level):
+    search = {"env.kwargs.city": {"choices": ["Oslo", "Bergen"]}}
+    preset = tiny(agent, level, compute__compile="eager", search=search)
+    received(preset, env={"kwargs": {"city": "Oslo"}}, visualization={"mlflow": {"tracking_uri": "/store"}})
+    write_uploads(Path("theirs"), Path("download"), [])
+    policies = map(coachlite.load_policy, ("download", "theirs"))
+    observations = np.random.default_rng(0).normal(size=(20, 4))
+    assert np.array_equal(*(each.predict(observations, deterministic=True)[0] for each in policies))
 
 
 def test_their_own_layer_is_run_only_from_the_programs_path():

@@ -23,7 +23,7 @@ from support import rows, train
 import coachlite
 from coachlite.runs.archive import read_archive
 from coachlite.runs.folder import RunFolder
-from coachlite.runs.results import Episode, Summary
+from coachlite.runs.results import Episode, Evaluation, Summary
 from coachlite.system.signals import StopRequest
 from coachlite.training.tracking.tracker import Tracker, _identity
 
@@ -289,6 +289,17 @@ def test_a_store_that_comes_back_gets_what_it_missed(monkeypatch, caplog):
     assert expected.items() < stored.data.metrics.items() and np.isnan(stored.data.metrics["spread"])
     assert stored.info.status == "FAILED" and list(stored.data.params.values()) == ["1"]
     assert len(warnings(caplog)) == 1
+
+
+def test_a_cut_score_has_other_names_than_a_whole_one(monkeypatch):
+    tracker, sent = Tracker("mlflow", {}, StopRequest()), []
+    monkeypatch.setattr(tracker, "_send", sent.append)
+    cut = Evaluation(1, -1240.0, 0.0, 10_000.0, [-1240.0], 5, cut_episodes=1)
+    tracker.on_evaluation(None, cut)
+    tracker.on_end(None, Summary(Path("run"), "finished", last_evaluation=cut))
+    point, ending = sent
+    assert point["values"] == {"test_cut/episode_return": -1240, "test_cut/episode_length": 10_000}
+    assert [name for name in ending["summary"] if "last_evaluation" in name] == ["last_evaluation_cut"]
 
 
 @pytest.mark.parametrize(

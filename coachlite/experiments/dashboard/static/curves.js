@@ -36,19 +36,20 @@ export function interpolate({ x, y }, at) {
 export const valuesAt = (lines, at) =>
   lines.filter(({ x }) => x[0] <= at && at <= x.at(-1)).map((line) => interpolate(line, at));
 
-// The curve where every seed has data and, marked `isPartial`, those where only some have.
+// The curve where every seed has data and, marked `isPartial`, one for each stretch where only some have.
+// No curve crosses a seed's start or end, since the mean would move there although no run did.
 export function acrossSeeds(lines) {
-  const [starts, ends] = [0, -1].map((end) => lines.map(({ x }) => x.at(end)).sort(ascending));
-  const [first, allBegun, firstEnd, last] = [starts[0], starts.at(-1), ends[0], ends.at(-1)];
-  if (allBegun > firstEnd) return [{ ...between(lines, first, last), isPartial: true }];
-  const partial = [
-    [first, allBegun],
-    [firstEnd, last],
-  ].filter(([from, to]) => to - from > SLACK * last);
-  return [
-    { ...between(lines, allBegun, firstEnd), isPartial: false },
-    ...partial.map((stretch) => ({ ...between(lines, ...stretch), isPartial: true })),
-  ];
+  const edges = [...new Set(lines.flatMap(({ x }) => [x[0], x.at(-1)]))].sort(ascending);
+  const allBegun = Math.max(...lines.map(({ x }) => x[0]));
+  const firstEnd = Math.min(...lines.map(({ x }) => x.at(-1)));
+  const whole = allBegun > firstEnd ? [] : [{ ...between(lines, allBegun, firstEnd), isPartial: false }];
+  const partial = edges.slice(1).flatMap((to, index) => {
+    const from = edges[index];
+    const present = lines.filter(({ x }) => x[0] <= from && to <= x.at(-1));
+    const isShown = present.length > 0 && present.length < lines.length && to - from > SLACK * edges.at(-1);
+    return isShown ? [{ ...between(present, from, to), isPartial: true }] : [];
+  });
+  return [...whole, ...partial];
 }
 
 function between(lines, from, to) {
@@ -59,7 +60,7 @@ function between(lines, from, to) {
     const stride = (to - from) / (MAX_POINTS - 1);
     x = Array.from({ length: MAX_POINTS }, (_, index) => Math.min(from + index * stride, to));
   }
-  const points = x.map((at) => ({ at, values: valuesAt(lines, at) })).filter(({ values }) => values.length);
+  const points = x.map((at) => ({ at, values: valuesAt(lines, at) }));
   return {
     x: points.map(({ at }) => at),
     y: points.map(({ values }) => interquartileMean(values)),

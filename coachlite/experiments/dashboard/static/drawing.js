@@ -15,6 +15,7 @@ export function drawingOf(name, runs, view, colorOf) {
   const [lines, bands, seeds] = ["lines", "bands", "seeds"].map((key) => parts.flatMap((part) => part[key]));
   const lacking = runs.filter((run) => !signalOf(run, name)).map((run) => run.name);
   const notes = [
+    name.startsWith("test_cut/") && "These evaluations were cut off before their episodes ended.",
     view.smoothing > 0 && `Smoothed over ${Math.round(view.smoothing * 100)}% of a run.`,
     !view.smoothing && seeds.some((seed) => seed.isSmoothed) && "A long log is drawn as means over its rows.",
     bands.length > 0 && "Thick: the interquartile mean of the seeds, in a band from lowest to highest.",
@@ -69,7 +70,7 @@ function ofGroup(group, seeds, size) {
   return {
     label: `${group} (${seeds.length}${seeds.length < size ? ` of ${size}` : ""} seeds)`,
     lines: [
-      ...groupLines.map((line) => ({ ...line, color, width: 1, alpha: 0.45 })),
+      ...groupLines.map((line) => ({ ...line, color, width: 1, alpha: curves.length ? 0.45 : 1 })),
       ...curves.map((curve) => ({ ...curve, color, width: 2.5, alpha: 1 })),
     ],
     bands: curves.map(({ x, low, high }) => ({

@@ -7,9 +7,11 @@ import { number, seedName } from "dashboard/format.js";
 const NOTE =
   "The score is the last evaluation's mean return or, for a group, the interquartile mean of finished seeds.";
 const KPI_NOTE = " The same goes for each KPI.";
+const CUT_NOTE = " A cut score is of episodes that did not end, and counts for no group.";
 
+const marked = (run, value) => number(value) + (run.isCut && value !== null ? " (cut)" : "");
 const numberCell = (text, tag = "td") => element(tag, { className: "number" }, text);
-const kpiCell = (name, value) => element("td", { className: "number kpi", dataset: { name } }, number(value));
+const kpiCell = (name, text) => element("td", { className: "number kpi", dataset: { name } }, text);
 const kpiOf = (run, name) => new Map(run.kpis).get(name) ?? null;
 const remarksCell = (remarks, tag = "td") => element(tag, { className: "remarks" }, ...remarks);
 
@@ -28,10 +30,11 @@ export function showResults({ chosen }) {
       ? [groupRow(group, members, kpis), ...members.map((run) => runRow(run, seedName(run), "seed", kpis))]
       : [runRow(members[0], members[0].name, "", kpis)],
   );
+  const note = NOTE + (kpis.length ? KPI_NOTE : "") + (chosen.some((run) => run.isCut) ? CUT_NOTE : "");
   const parts = [
     element("h2", {}, "Results"),
     table(header, rows),
-    element("p", { className: "note" }, NOTE + (kpis.length ? KPI_NOTE : "")),
+    element("p", { className: "note" }, note),
   ];
   updateChildren(byId("results"), chosen.length ? parts : []);
 }
@@ -43,12 +46,13 @@ function overSeeds(values) {
 
 function groupRow(group, members, kpis) {
   const finished = members.filter((run) => run.status === "finished");
+  const whole = finished.filter((run) => !run.isCut);
   const cells = [
     element("th", {}, group),
     element("td", {}, element("small", {}, `${finished.length} of ${members.length} finished`)),
     numberCell(""),
-    numberCell(number(overSeeds(finished.map((run) => run.score)))),
-    ...kpis.map((name) => kpiCell(name, overSeeds(finished.map((run) => kpiOf(run, name))))),
+    numberCell(number(overSeeds(whole.map((run) => run.score)))),
+    ...kpis.map((name) => kpiCell(name, number(overSeeds(whole.map((run) => kpiOf(run, name)))))),
     remarksCell([]),
   ];
   return element("tr", { className: "group" }, ...cells);
@@ -67,8 +71,8 @@ function runRow(run, name, className, kpis) {
     element("th", {}, name),
     statusOf(run, "td"),
     numberCell(number(steps)),
-    numberCell(number(run.score)),
-    ...kpis.map((kpi) => kpiCell(kpi, kpiOf(run, kpi))),
+    numberCell(marked(run, run.score)),
+    ...kpis.map((kpi) => kpiCell(kpi, marked(run, kpiOf(run, kpi)))),
   ];
   return element("tr", { className }, ...cells, remarksCell(remarks));
 }

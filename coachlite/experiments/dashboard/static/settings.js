@@ -1,4 +1,4 @@
-// The settings in which the chosen runs differ, by the rule of results/compare.py.
+// The settings in which the chosen runs differ, by the rule of results/settings.py.
 
 import { byId, element, table, updateChildren } from "dashboard/dom.js";
 
@@ -10,7 +10,7 @@ export function showSettings({ chosen }) {
   updateChildren(byId("settings"), parts);
 }
 
-// For each key, its values. A key that a run lacks belongs to another agent or is newer than the run.
+// For each key, its values.
 function valuesByKey(runs) {
   const pairs = Map.groupBy(
     runs.flatMap((run) => run.details.settings),
@@ -19,8 +19,21 @@ function valuesByKey(runs) {
   return new Map([...pairs].map(([key, each]) => [key, [...new Set(each.map(([, value]) => value))]]));
 }
 
+// A key that a run lacks is a difference, unless the run has its scope and is just older than the key.
+function differingKeys(runs) {
+  const scopes = runs.map((run) => new Set(run.details.settings.map(([, , scope]) => scope)));
+  const rows = Map.groupBy(
+    runs.flatMap((run) => run.details.settings),
+    ([key]) => key,
+  );
+  const differs = ([[, first, scope], ...others]) =>
+    others.some(([, value]) => value !== first) ||
+    (others.length + 1 < runs.length && scopes.some((own) => !own.has(scope)));
+  return [...rows].filter(([, each]) => differs(each)).map(([key]) => key);
+}
+
 function differences(runs) {
-  const keys = [...valuesByKey(runs)].filter(([, values]) => values.length > 1).map(([key]) => key);
+  const keys = differingKeys(runs);
   if (!keys.length) return element("p", {}, "None, apart from the seed.");
   const groups = [...Map.groupBy(runs, (run) => run.group)].map(([group, members]) => {
     const values = valuesByKey(members);

@@ -12,6 +12,7 @@ const DEFAULTS = {
   signals: null,
 };
 const MAX_SMOOTHING = 0.3;
+const RETURNS = ["episode_return", "test/episode_return", "test_cut/episode_return"];
 
 export function readView() {
   const address = new URLSearchParams(location.hash.slice(1));
@@ -70,6 +71,6 @@ export const signalNames = (runs) => [
 
 export function chosenSignals(view, runs) {
   const names = signalNames(runs);
-  const returns = ["episode_return", "test/episode_return"].filter((name) => names.includes(name));
+  const returns = RETURNS.filter((name) => names.includes(name));
   return view.signals ? [...new Set(view.signals)] : returns.length ? returns : names.slice(0, 1);
 }
