@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from coachlite.environments.methods import accepts, outermost
 from coachlite.environments.simulators.pettingzoo_apis import Api, Arrival, InTurns
-from coachlite.environments.spaces.masks import KEY, METHOD, MaskReader
+from coachlite.environments.spaces.masks import KEY, METHOD, MaskReader, given_mask
 from coachlite.errors import UserCodeError
 
 
@@ -18,9 +18,12 @@ class GameMasks:
 
     def __init__(self, api: Api, arrivals: list[Arrival], *, selects: bool) -> None:
         self._api, env = api, api.env
+        inner = getattr(env, "unwrapped", env)
         self._method = outermost(env, METHOD)
         if self._method is None:
-            self._method = getattr(getattr(env, "unwrapped", env), METHOD, None)
+            self._method = getattr(inner, METHOD, None)
+        if self._method is None and inner is not env and _observes_masks(inner):
+            self._method = partial(_mask_beneath_wrappers, inner)
         self._takes_agent, self._is_ready = accepts(self._method, None), False
         seen = {each.agent: each.observation for each in arrivals}
         self.readers: dict[Any, MaskReader] = {}
@@ -40,8 +43,7 @@ class GameMasks:
         for other, observation in seen.items():
             if (env.observation_space(other), env.action_space(other)) == (space, env.action_space(agent)):
                 return observation
-        has_mask = isinstance(space, spaces.Dict) and KEY in space.spaces
-        return {KEY: copy.deepcopy(space[KEY]).sample()} if has_mask else None
+        return {KEY: copy.deepcopy(space[KEY]).sample()} if _declares_mask(space) else None
 
     def _method_of(self, agent: Any, *, has_arrived: bool) -> Any:
         if not (self._takes_agent or accepts(self._method)):
@@ -65,3 +67,18 @@ class GameMasks:
     def read(self, arrival: Arrival) -> Any:
         reader, has_left = self.readers[arrival.agent], arrival.terminated or arrival.truncated
         return reader.read(arrival.observation, {}, episode_over=has_left)
+
+
+def _declares_mask(space: Any) -> bool:
+    return isinstance(space, spaces.Dict) and KEY in space.spaces
+
+
+def _observes_masks(env: Any) -> bool:
+    return any(_declares_mask(env.observation_space(agent)) for agent in getattr(env, "possible_agents", ()))
+
+
+def _mask_beneath_wrappers(inner: Any, agent: Any) -> Any:
+    """For a wrapper that takes the mask's key out of the observation, as flattening does."""
+    if not hasattr(inner, "agent_iter"):  # only an `AECEnv` can be asked for an observation
+        raise UserCodeError(f"a wrapper takes {KEY} out of the observation; give it in `info` too")
+    return given_mask(inner.observe(agent))

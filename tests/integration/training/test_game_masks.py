@@ -96,6 +96,14 @@ def test_random_play_takes_no_forbidden_action(level, via, parts):
     assert not FORBIDDEN
 
 
+def test_a_wrapper_that_flattens_the_mask_away_does_not_lose_it():
+    declared, flatten = {"via": "declared"}, "pettingzoo.utils.wrappers:FlattenObservation"
+    dry_run(coachlite.load_preset(preset("InTurns", declared, env__wrappers=[f"{flatten}V1"])))
+    assert not FORBIDDEN
+    with pytest.raises(coachlite.PresetError, match="a wrapper takes action_mask out"):
+        coachlite.load_preset(preset("AtOnce", declared, env__wrappers=[f"{flatten}ParallelV1"]))
+
+
 def test_with_masks_only_from_info_the_others_are_not_read():
     dry_run(coachlite.load_preset(preset("InTurns", {"via": "current"}, env__action_mask="info")))
     assert len(FORBIDDEN) > 20
