@@ -146,7 +146,7 @@ def test_a_single_agent_cannot_have_a_games_keys(key):
 def test_check_plays_the_rules_too():
     Path("far.py").write_text("def take(stones):\n    return 7\n")
     parameters = coachlite.load_preset(game("Nim", teams={"player_1": {"policy": "far:take"}}))
-    with pytest.raises(coachlite.PresetError, match="The rule far:take gave 7"):
+    with pytest.raises(coachlite.PresetError, match=r"The rule far:take gave .*action is 7"):
         dry_run(parameters)
 
 
