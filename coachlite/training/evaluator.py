@@ -5,8 +5,6 @@ import dataclasses
 import logging
 import math
 import sys
-import time
-import zlib
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import Any, Self
@@ -32,6 +30,7 @@ from coachlite.runs.results import Episode, Evaluation
 from coachlite.runs.tally import RETURNS_KEPT_FOREVER, Tally
 from coachlite.system.seeds import derive_seed, globals_seeded, stream
 from coachlite.training.algorithm import Player
+from coachlite.training.checksums import Checksums
 from coachlite.training.in_sample import GREEDY_EPISODES, are_one_episode, may_differ_by_draws_alone
 from coachlite.training.seed_check import SeedCheck
 
@@ -76,8 +75,6 @@ class Evaluator:
         self.seed_check = SeedCheck()
         self.step_limit: int | None = None  # cuts every episode, even one that has a time limit
         self.cap: int | None = None  # in place of the default `schedule.evaluation_step_limit`
-        self.deadline = math.inf  # by `time.monotonic()`. An evaluation then has fewer episodes, or cut ones
-        self._round_seconds = 0.0  # of the longest round in the evaluation under way
         self._steps = 0  # of the evaluation under way
         self.carried: dict[str, Any] | None = None  # what its environments kept from the last evaluation
         self.could_not_get_state = self.could_not_set_state = False
@@ -172,7 +169,7 @@ class Evaluator:
         before_episode: Callable[[], None] | None = None,
         before_step: Callable[[int], None] | None = None,
     ) -> Generator[Episode]:
-        player, self._steps, self._round_seconds = self.player, 0, 0.0
+        player, self._steps, self._checksums = self.player, 0, Checksums()
         exploration = exploration or Evaluating(
             player.spaces.actions,
             stream(seed, "actions"),
@@ -187,15 +184,11 @@ class Evaluator:
                 )
             with globals_seeded(seed):
                 for first in range(0, num_episodes, environments.num_envs):
-                    began = time.monotonic()
-                    if first and began + self._round_seconds > self.deadline:
-                        return
                     if before_episode:
                         before_episode()
                     numbers = range(first, min(first + environments.num_envs, num_episodes))
                     seeds = np.array([self._seed_of(number, seed) for number in numbers])
                     yield from self._round(environments, seeds, exploration, before_step)
-                    self._round_seconds = max(self._round_seconds, time.monotonic() - began)
         finally:
             player.phase = phase
 
@@ -210,7 +203,8 @@ class Evaluator:
     ) -> TimeStep:
         if self._act:
             return environments.step(playing, self._act(situation, exploration))
-        return environments.step(playing, self.player.act(situation, exploration)[0])
+        actions = self.player.act(situation, exploration)[0]
+        return environments.step(playing, self._checksums.without_rounding_differences(actions))
 
     def _round(
         self,
@@ -250,20 +244,20 @@ class Evaluator:
         """Each copy with its episode, and whether it failed. When one does, the others' are given up."""
         player, schedule = self.player, self.parameters.schedule
         playing, returns, length = np.arange(len(seeds)), np.zeros(len(seeds)), 0
-        starts = checksums = [0] * len(seeds)
+        checksums = self._checksums
         exploration.recurrent_state = None
 
         def episode_in(row: int, info: dict[str, float], *, cut: bool = False) -> Episode:
             totals = player.step, RunPhase.TEST.value, float(returns[row]), length, info
-            return Episode(*totals, cut=cut, start_checksum=starts[playing[row]], checksum=checksums[row])
+            start, whole = (checksums.starts[row], checksums.running[row]) if length else (None, None)
+            return Episode(*totals, cut=cut, start_checksum=start, checksum=whole)
 
         try:
             situation = self._reset(environments, seeds, with_globals=schedule.evaluation_seeds == "fixed")
             self.seed_check.note(seeds, self._kwargs(), situation.observation)
-            starts = checksums = _with_rows(checksums, situation.observation)
+            checksums.begin(situation.observation)
             cap = math.inf if environments.has_time_limit else self._current_cap()
-            # A round that was expected to fit may overrun a little, since cutting it would void the score.
-            limit, deadline = min(cap, self.step_limit or math.inf), self.deadline + self._round_seconds
+            limit = min(cap, self.step_limit or math.inf)
             while len(playing):
                 if before_step:
                     before_step(self._steps)
@@ -271,9 +265,9 @@ class Evaluator:
                 situation, ended = step.situation(step.life_lost), step.ended
                 returns += step.reward
                 length, self._steps = length + 1, self._steps + len(playing)
-                checksums = _with_rows(_with_rows(checksums, step.observation), step.reward[:, None])
+                checksums.add(step)
                 cut = []
-                if (length >= limit or time.monotonic() >= deadline) and len(ended) < len(playing):
+                if length >= limit and len(ended) < len(playing):
                     if length >= cap and not self._act:
                         self._note_cap(length)
                     for row in (cut := np.delete(np.arange(len(playing)), ended).tolist()):
@@ -284,7 +278,7 @@ class Evaluator:
                         yield playing[row], episode_in(row, step.info.get(row, {}), cut=row in cut), False
                     rest = np.delete(np.arange(len(playing)), ended)
                     playing, returns, situation = playing[rest], returns[rest], situation.rows(rest)
-                    checksums = [checksums[row] for row in rest]
+                    checksums.keep(rest)
                     if exploration.recurrent_state is not None:
                         exploration.recurrent_state = exploration.recurrent_state[rest]
         except EpisodesCut as cut:
@@ -368,8 +362,3 @@ class Evaluator:
                 f"{length:,}",
                 f"; further ones are cut at {SHORT_CAP:,}" if is_default and length > SHORT_CAP else "",
             )
-
-
-def _with_rows(checksums: list[int], rows: np.ndarray) -> list[int]:
-    """Each copy's running checksum, updated with its row."""
-    return [zlib.crc32(rows[copy].tobytes(), checksum) for copy, checksum in enumerate(checksums)]

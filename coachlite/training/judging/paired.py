@@ -104,6 +104,8 @@ class PairedEvaluator(Evaluator):
         actions = self._baseline.act(turn)
         if self._baseline.needs_epsilon:
             actions = self._epsilon.with_random_actions(actions, situation)
+        else:
+            actions = self._checksums.without_rounding_differences(actions)
         step = environments.step(playing, actions.copy())  # an environment may change them in place
         answers = step.observation.tobytes() + step.reward.tobytes()
         self._round_checksum = zlib.crc32(answers, self._round_checksum)

@@ -1,10 +1,8 @@
 """An episode that ends is played to its end. A score that was cut is marked, and decides nothing."""
 
 import dataclasses
-import itertools
 import json
 from pathlib import Path
-from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -67,13 +65,11 @@ def test_an_episode_that_ends_just_at_the_cap_is_whole(low_caps):
     assert steady(BUILDING, kwargs={"length": 50}).evaluate(2).score == -50
 
 
-@pytest.mark.parametrize(("deadline", "returns", "cut"), [(55, [-20, -20], 0), (8, [-8], 1)])
-def test_a_deadline_leaves_as_many_whole_episodes_as_fit(monkeypatch, deadline, returns, cut):
-    monkeypatch.setattr(evaluator, "time", SimpleNamespace(monotonic=itertools.count().__next__))
-    with evaluator.Evaluator(steady(BUILDING, kwargs={"length": 20}), beside_training=False) as playing:
-        playing.deadline = deadline  # the clock ticks once a step
-        evaluation = playing.play(10, seed=0)
-    assert (evaluation.returns, evaluation.cut_episodes) == (returns, cut)
+def test_a_limit_that_the_time_sets_cuts_even_an_episode_with_a_time_limit():
+    with evaluator.Evaluator(steady(BUILDING, max_episode_steps=20), beside_training=False) as playing:
+        playing.step_limit = 8
+        evaluation = playing.play(2, seed=0)
+    assert (evaluation.returns, evaluation.cut_episodes) == ([-8, -8], 2)
 
 
 def test_an_endless_run_trains_on_and_its_scores_are_marked_everywhere(low_caps, cli):

@@ -66,6 +66,15 @@ def test_a_policys_own_draws_make_no_new_episodes(walks, distinct):
     assert plain.in_sample == judged.in_sample == (judged.baselines[0].low is None) == (distinct == 1)
 
 
+@pytest.mark.parametrize("baselines", [[], ["random"]])
+def test_rounding_that_depends_on_the_row_and_the_batch_makes_no_new_episodes(baselines):
+    def choose(seen):
+        return np.float32(0.5 + 1e-6 * (np.arange(len(seen)) + len(seen)))[:, None]
+
+    player = Scripted(f"{__name__}:markets", choose, batched=True)
+    assert player.evaluate(103, baselines=baselines).distinct_episodes == 1  # in rounds of 100 and 3
+
+
 def test_episodes_with_equal_starts_and_returns_may_still_differ():
     evaluation = trained(steady(MARKET, kwargs={"walks": 1000})).evaluate(6, baselines=lambda _: 1)
     assert evaluation.returns == [0] * 6 and evaluation.distinct_episodes == 6 and not evaluation.in_sample
