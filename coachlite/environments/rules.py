@@ -91,11 +91,12 @@ class Rule:
         actions = self._spaces.actions
         structure, parts = actions.description.get("structure"), []
         try:
-            for (path, leaf), part in zip(actions.leaves, nesting.taken_apart(structure, given), strict=True):
+            for (path, leaf), part in zip(actions.leaves, _parts_of(structure, given), strict=True):
                 parts.append(_within_bounds(leaf, part, f"action{nesting.subscripts(path)}"))
         except ValueError as error:
+            shown = repr(given) if len(repr(given)) <= 80 else "an action"
             raise UserCodeError(
-                f"{self.title} gave an action that is outside the action space: {error}."
+                f"{self.title} gave {shown}, which is outside the action space: {actions}. Its {error}."
             ) from None
         if not self.clipped_actions:
             log.warning("%s gave an action that is out of bounds. Such actions are clipped.", self.title)
@@ -111,6 +112,13 @@ class Rule:
         return actions.decode_mask(np.ones(actions.size, bool) if mask is None else mask)
 
 
+def _parts_of(structure: Any, given: Any) -> list[Any]:
+    try:
+        return nesting.taken_apart(structure, given)
+    except ValueError as error:
+        raise ValueError(f"structure differs: {error}") from None
+
+
 def _within_bounds(leaf: Any, given: Any, name: str) -> Any:
     """One part of an action. The `ValueError` names the entry at fault, since the array may be long."""
     try:
@@ -118,7 +126,7 @@ def _within_bounds(leaf: Any, given: Any, name: str) -> Any:
     except (TypeError, ValueError):
         values = None
     if values is None or given is None:
-        raise ValueError(f"{name} is {reprlib.repr(given)}, where the space is {leaf}")
+        raise ValueError(f"{name} is {reprlib.repr(given)}")
     shape = tuple(leaf.description["shape"])
     if values.squeeze().shape != tuple(length for length in shape if length != 1):
         raise ValueError(f"{name} has shape {values.shape}, where the space has {shape}")
@@ -132,7 +140,7 @@ def _within_bounds(leaf: Any, given: Any, name: str) -> Any:
         is_wrong |= values != np.rint(values)
     index = np.unravel_index(np.argmax(is_wrong), shape)
     entry = name + nesting.subscripts([int(each) for each in index])
-    raise ValueError(f"{entry} is {values[index]:g}, where the space is {leaf}")
+    raise ValueError(f"{entry} is {values[index]:g}")
 
 
 def _act_of(actor: Any) -> Any:

@@ -77,7 +77,7 @@ def test_only_the_boxes_of_an_action_are_clipped_and_an_error_names_the_entry():
     space = spaces.Dict(gear=spaces.Discrete(3), valves=spaces.Box(0, 1, (2,)))
     assert act(space, {"gear": 2, "valves": [-1e-9, 1.2]}) == [2, 0, 1]
     assert act(spaces.Box(0, 9, (2,), int), [10, 3]) == [9, 3]
-    with pytest.raises(coachlite.RunError, match=r"action\['gear'\] is 3, where"):
+    with pytest.raises(coachlite.RunError, match=r"action\['gear'\] is 3\."):
         act(space, {"gear": 3, "valves": [0, 1.2]})
     with pytest.raises(coachlite.RunError, match=r"action\[41\] is nan"):
         act(spaces.Box(0, 1, (50,)), [0.123456] * 41 + [np.nan] * 9)

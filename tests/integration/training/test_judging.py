@@ -173,7 +173,7 @@ def test_an_event_that_only_a_baseline_meets_counts_as_0_for_the_policy(caplog):
 @pytest.mark.parametrize("action", [np.inf, None, np.nan, [0, 0], "up", (np.zeros(1), None)])
 def test_an_action_outside_the_space_is_an_error_that_names_the_baseline(action):
     with pytest.raises(
-        coachlite.RunError, match=r"baseline <lambda> gave .* outside the action space: action"
+        coachlite.RunError, match=r"baseline <lambda> gave .* outside the action space: contin"
     ):
         against(steady(), lambda _: action)
 
