@@ -1,11 +1,13 @@
 """Whether a policy was evaluated on the very episodes that it trained on."""
 
 import dataclasses
+import inspect
 from collections.abc import Sequence
 
 from coachlite.config.sections import TuningParameters
 from coachlite.config.yaml_files import read_document, to_yaml
 from coachlite.environments.levels import is_bundled
+from coachlite.environments.types import ENV_TYPES
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.results import SHORTEST_REPEAT, Episode, Evaluation
 
@@ -53,7 +55,9 @@ def _repeats(evaluation: Evaluation) -> bool:
 def _is_training_environment(parameters: TuningParameters) -> bool:
     env = parameters.env
     own = {key: value for key, value in env.evaluation_kwargs.items() if key != "render_mode"}
-    if env.index_kwarg or any(repr(value) != repr(env.kwargs.get(key)) for key, value in own.items()):
+    if any(repr(value) != repr(env.kwargs.get(key)) for key, value in own.items()):
+        return False
+    if env.index_kwarg or _may_read_phase(env.type):  # either tells a copy that it evaluates
         return False
     preset = RunFolder(parameters.run_dir).preset if parameters.run_dir else None
     if not (parameters.evaluate and preset and preset.is_file()):
@@ -63,3 +67,15 @@ def _is_training_environment(parameters: TuningParameters) -> bool:
     return all(
         to_yaml({key: trained.get(key)}) == to_yaml({key: played.get(key)}) for key in _KEYS_THAT_CHOOSE_DATA
     )
+
+
+def _may_read_phase(env_type: str) -> bool:
+    """Whether the user's own `EnvironmentWrapper` could choose its data by `self.phase`."""
+    classes = ENV_TYPES.find(env_type)[1].__mro__
+    own = [
+        each for each in classes if each.__module__.partition(".")[0] not in ("coachlite", "abc", "builtins")
+    ]
+    try:
+        return any(".phase" in inspect.getsource(each) for each in own)
+    except (OSError, TypeError):  # a notebook's class has no source
+        return True

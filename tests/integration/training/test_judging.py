@@ -283,7 +283,9 @@ def test_any_policy_against_itself_differs_by_exactly_0(level, settings):
     agent = coachlite.create_agent(None, parameters)
     rule = lambda _, action_mask: [action_mask[1], 0] if "Shelf" in level else 1  # noqa: E731
     evaluation = agent.evaluate(5, baselines=["run", rule], trace="steps.csv")
-    assert is_zero(vars(evaluation.baselines[0])) and all(each.paired for each in evaluation.baselines)
+    itself, bound = evaluation.baselines[0], None if evaluation.distinct_episodes == 1 else 0
+    assert (itself.difference, itself.low, itself.high) == (0, bound, bound)
+    assert all(each.paired for each in evaluation.baselines)
     assert evaluation.returns == agent.evaluate(5).returns
 
 

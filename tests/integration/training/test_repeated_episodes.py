@@ -11,6 +11,7 @@ from judged import Scripted, steady
 from stopping import brief
 from support import train
 
+import coachlite
 from coachlite.runs.results import Episode
 from coachlite.training.judging.differences import clusters_of, paired_difference
 
@@ -33,6 +34,24 @@ class Market(gymnasium.Env):
     def step(self, action):
         move, self.time = self.walk[self.time], self.time + 1
         return np.float32([move, action[0]]), float(move * action[0]), False, self.time == 12, {}
+
+
+class OwnMarket(coachlite.EnvironmentWrapper):
+    observation_space, action_space = Market.observation_space, Market.action_space
+    year = 0
+
+    def reset(self, seed=None):
+        self.market = Market(year=self.year)
+        return self.market.reset(seed=seed)
+
+    def step(self, action):
+        return self.market.step(action)
+
+
+class SplitMarket(OwnMarket):
+    @property
+    def year(self):
+        return int(self.phase is coachlite.RunPhase.TEST)
 
 
 def markets(num_envs):
@@ -101,6 +120,12 @@ def test_nothing_is_said_of_held_out_data_or_of_a_policy_that_never_trained():
     assert not trained(steady(MARKET, evaluation_kwargs={"year": 1})).evaluate(4).in_sample
     assert not trained(steady(MARKET)).evaluate(scenarios=[{"kwargs": {"year": 1}}] * 2).in_sample
     assert trained(steady(MARKET, kwargs={"year": 1}, evaluation_kwargs={"year": 1})).evaluate(4).in_sample
+
+
+@pytest.mark.parametrize(("name", "in_sample"), [("OwnMarket", True), ("SplitMarket", False)])
+def test_an_environment_type_may_hold_data_out_by_its_phase(name, in_sample):
+    evaluation = trained(steady(MARKET, type=f"{__name__}:{name}")).evaluate(2)
+    assert (evaluation.distinct_episodes, evaluation.in_sample) == (1, in_sample)
 
 
 def test_the_command_says_how_to_hold_data_out_until_it_is(cli):
