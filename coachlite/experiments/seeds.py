@@ -14,6 +14,7 @@ from coachlite.errors import PresetError, RunError
 from coachlite.experiments.jobs import Checked, Ended, Event, Job
 from coachlite.experiments.pool import Pool, Slots
 from coachlite.loading.load import Source, find_run, is_auto
+from coachlite.loading.parallel_runs import require_independent_runs
 from coachlite.runs.folder import SEEDS_FILE, RunFolder
 from coachlite.runs.progress import Standing
 from coachlite.runs.records import read_record, write_record
@@ -121,6 +122,7 @@ class _Seeds:
         self.started: dict[Job, tuple[int, float]] = {}
 
     def train(self, slots: Slots) -> Iterator[SeedRun]:
+        require_independent_runs(self.preset, self.overrides, min(slots.jobs, len(self.waiting)))
         # Only this machine has the preset's files, and only a seed that has begun has the group's settings.
         adds_seeds = (
             self.was_begun and slots.jobs > 1 and not set(self.waiting) <= set(self.group.begun_seeds())

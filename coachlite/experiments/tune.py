@@ -14,6 +14,7 @@ from coachlite.experiments.seeds import train_seeds
 from coachlite.experiments.study import Study
 from coachlite.experiments.trials import Trials
 from coachlite.loading.load import load_preset
+from coachlite.loading.parallel_runs import require_independent_runs
 from coachlite.runs.files import write_bytes
 from coachlite.runs.results import Evaluation
 from coachlite.training.tracking.tracker import require_trackers
@@ -54,6 +55,7 @@ class Result:
 
 def tune(study: Study, slots: Slots) -> Result:
     require_trackers(study.parameters)  # or every trial would fail
+    require_independent_runs(study.base, {}, slots.jobs)
     with study.opened() as record:
         log.info("Searching %s in %s", ", ".join(study.space), study.folder.path)
         Trials(study, record).run(slots)

@@ -16,6 +16,7 @@ from coachlite.environments.levels import is_bundled
 from coachlite.environments.rendering.camera import is_watched
 from coachlite.environments.rendering.window import WindowClosed
 from coachlite.environments.runner import Spectator
+from coachlite.environments.sharing.limits import independent_copies
 from coachlite.environments.spaces.description import Situation
 from coachlite.environments.types import evaluation_index, for_environments
 from coachlite.environments.vector.copies import LocalCopies, close_or_warn
@@ -299,6 +300,7 @@ class Evaluator:
         else:
             usual = _BUNDLED_COPIES if deterministic and not is_callers and is_bundled(settings) else 1
         count = 1 if in_turn else min(parameters.schedule.evaluation_envs or usual, max(num_episodes, 1))
+        count = independent_copies(parameters, count)
         is_batched = settings.batched and not in_turn
         # Only in a worker can a copy die or be timed.
         is_shown = self._spectators or is_watched(parameters, 0, RunPhase.TEST)

@@ -12,6 +12,7 @@ from stopping import brief
 from support import train
 
 import coachlite
+from coachlite.environments.types import ENV_TYPES
 from coachlite.runs.results import Episode
 from coachlite.training.judging.differences import clusters_of, paired_difference
 
@@ -122,9 +123,10 @@ def test_nothing_is_said_of_held_out_data_or_of_a_policy_that_never_trained():
     assert trained(steady(MARKET, kwargs={"year": 1}, evaluation_kwargs={"year": 1})).evaluate(4).in_sample
 
 
-@pytest.mark.parametrize(("name", "in_sample"), [("OwnMarket", True), ("SplitMarket", False)])
-def test_an_environment_type_may_hold_data_out_by_its_phase(name, in_sample):
-    evaluation = trained(steady(MARKET, type=f"{__name__}:{name}")).evaluate(2)
+@pytest.mark.parametrize(("kind", "in_sample"), [(OwnMarket, True), (SplitMarket, False)])
+def test_an_environment_type_may_hold_data_out_by_its_phase(monkeypatch, kind, in_sample):
+    monkeypatch.setattr(ENV_TYPES, "find", lambda name: (name, kind))
+    evaluation = trained(steady(MARKET, type="Own")).evaluate(2)
     assert (evaluation.distinct_episodes, evaluation.in_sample) == (1, in_sample)
 
 
