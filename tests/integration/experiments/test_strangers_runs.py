@@ -84,7 +84,7 @@ def test_a_bundled_agent_is_built_without_their_code(changes):
 
 
 @pytest.mark.slow
-def test_their_run_is_exported_and_is_a_baseline_and_a_start():
+def test_their_run_is_exported_without_its_secrets():
     wrappers = [{"type": "their_code:wrap", "kwargs": {"key": "hunter2"}}]
     received(brief("PPO", "their_code:make", env__wrappers=wrappers))
     for name, path in ("onnx", Path("out/policy.onnx")), ("savedmodel", Path("out/policy")):
@@ -92,6 +92,9 @@ def test_their_run_is_exported_and_is_a_baseline_and_a_start():
     written = b"".join(file.read_bytes() for file in Path("out").rglob("*") if file.is_file())
     assert b"hunter2" not in written and bytes(Path.cwd()) not in written
 
+
+def test_their_run_is_a_start_and_a_baseline():
+    received(brief("PPO", "their_code:make"))
     train(brief("PPO", "CartPole-v1"), init_from="theirs")
     (baseline,) = make_agent(None, run_dir="run", evaluate=True).evaluate(1, baselines=["theirs"]).baselines
     assert baseline.mean_return > 0
