@@ -1,6 +1,7 @@
 """Turning signals into a request that the training loop honours between steps."""
 
 import contextlib
+import faulthandler
 import math
 import multiprocessing
 import multiprocessing.resource_tracker
@@ -11,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from types import FrameType
 
-from coachlite.system.guardian import guarded
+from coachlite.system.guardian import SILENT_SECONDS, guarded
 from coachlite.system.watchdog import Watchdog, name_in, noticing_hangs, watched_call
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -115,6 +116,29 @@ class StopRequest:
     def _spare_host(self) -> None:
         if self._last_resort and not _may_end_process:
             self._last_resort.cancel()
+
+
+@contextlib.contextmanager
+def noticing_compiled_hangs() -> Iterator[None]:
+    """As `noticing_hangs`, for a short stretch that is not worth a guardian process.
+
+    If compiled code stops all threads, the interpreter prints their stacks by itself. Its one timer for
+    that is used only in a process of coachlite's own.
+    """
+    if not _may_end_process:
+        with noticing_hangs():
+            yield
+        return
+
+    def put_off_dump(_: Watchdog | None = None) -> None:
+        faulthandler.dump_traceback_later(SILENT_SECONDS, file=2)
+
+    put_off_dump()
+    try:
+        with noticing_hangs(put_off_dump):
+            yield
+    finally:
+        faulthandler.cancel_dump_traceback_later()
 
 
 def heeded_signals() -> list[signal.Signals]:

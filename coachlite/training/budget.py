@@ -95,6 +95,11 @@ class Budget:
         self._lengths.extend(lengths)
         self._longest = max([self._longest, *lengths])
 
+    def note_skipped(self) -> None:
+        """The copies were reset and moved to their starts in a long episode, which no period repeats."""
+        self._period_began = self._stepped_at = time.monotonic()
+        self._resetting = 0
+
     def note_saved(self) -> None:
         self._saved_at = self._stepped_at = time.monotonic()
 
@@ -122,7 +127,7 @@ class Budget:
     def verdict_seconds(self) -> float:
         """The time that is set aside for the verdict, which is 0 where none can be had."""
         schedule, seconds = self.schedule, seconds_for_verdict(self._seconds)
-        is_online = self._reset_times and not self.parameters.teams
+        is_online = (self._reset_times or self._step_times) and not self.parameters.teams
         if not (schedule.verdict and schedule.evaluation_episodes and is_online and self._length()):
             return 0.0
         return seconds if self._seconds_for(_FEWEST_VERDICT_EPISODES) <= seconds else 0.0

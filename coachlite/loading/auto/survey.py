@@ -28,7 +28,7 @@ from coachlite.environments.vector.workers import WorkerCopies
 from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import UserCodeError
 from coachlite.system.seeds import derive_seed, globals_seeded, stream
-from coachlite.system.watchdog import noticing_hangs
+from coachlite.system.signals import noticing_compiled_hangs
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +71,7 @@ def survey(draft: TuningParameters, spaces: Any, allowance: Allowance) -> Survey
         return Survey(HARDWARE_STEP_SECONDS, None, True, 0.0, False, False, _multiplication_seconds())
     draft = draft.replace(visualization=VisualizationSettings())
     seed = derive_seed(draft.seed, "survey")
-    with noticing_hangs():
+    with noticing_compiled_hangs():
         seen = _survey_one_copy(draft, spaces, allowance, seed)
         if not draft.env.batched:
             return seen

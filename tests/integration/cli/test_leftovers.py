@@ -95,3 +95,15 @@ def test_a_command_ends_and_names_the_simulators_thread():
     )
     result = command("check", "mine.py:Mine", "--set", "agent.type=PPO")
     assert result.returncode == 0 and result.stderr.count("The thread 'solver' was left running") == 1
+
+
+@pytest.mark.slow
+def test_compiled_code_that_hangs_in_autos_random_play_is_shown():
+    script = (
+        "import ctypes; from coachlite.system import signals\n"
+        "signals.allow_ending_process(); signals.SILENT_SECONDS = 0.6\n"
+        "def step(): ctypes.PyDLL(None).sleep(2)\n"  # which keeps Python's lock
+        "with signals.noticing_compiled_hangs(): step()"
+    )
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
+    assert result.returncode == 0 and "in step" in result.stderr
