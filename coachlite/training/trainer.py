@@ -75,6 +75,8 @@ class Trainer:
         What is due follows from the counters alone, so a resumed run takes up whatever was left undone.
         """
         while self.actor and self.actor.skip_ahead(heating_up=self.agent.step < self.source.heatup_steps):
+            if self.budget:
+                self.budget.note_skipped()
             if reason := self.stop_reason():
                 return reason
         while True:

@@ -30,6 +30,7 @@ _EVALUATION_SHARE, _OPENING_SHARE = 0.05, 0.1  # of the time
 # Copies begin spread over an episode that is longer than the first, and may do so from the second.
 _LONG_EPISODE, _SHORT_EPISODE = 5000, 1000
 _SPREADING_SHARE = 0.2  # of the time
+_BATCHED_GROUPS = 16
 _LEAST_BOARD_SIDE, _LONGEST_BOARD_SIDE = 4, 19
 _RATE_FOR_IMAGES = 3e-4
 _FEW_STEPS = "steps are few, and replay gets most out of each"
@@ -100,9 +101,9 @@ def _steps_to_spread_over(survey: Survey, copies: int, steps: int) -> int:
 
 
 def _can_spread(request: Request, env: dict[str, int], length: int, steps: int) -> bool:
-    """Each copy plays up to its start. Those of a batched environment may have to begin together."""
+    """Each copy plays up to its start. Those of a batched environment do so in groups."""
     if request.is_batched:
-        return env["num_envs"] <= max(steps // length, 1)
+        return env["num_envs"] <= _BATCHED_GROUPS * max(steps // length, 1)
     seconds = (env["num_envs"] - 1) * length / 2 * request.survey.step_seconds / env.get("num_workers", 1)
     return seconds <= (_SPREADING_SHARE * request.seconds if request.seconds else DEFAULT_SECONDS)
 

@@ -76,6 +76,10 @@ def test_restarts_do_not_hide_a_step_that_never_works():
         planned(Typo, {"max_restarts": 2})
 
 
+def test_check_takes_the_typo_for_bad_input(cli):
+    assert "positon" in cli("check", f"{__name__}:Typo", status=2).err
+
+
 @pytest.mark.slow
 def test_a_run_that_failed_at_step_0_gets_a_new_plan(monkeypatch):
     def line(copies):
@@ -163,7 +167,7 @@ def test_short_episodes_are_not_spread(clock):
         (YEAR, {}, 16, 1),
         (10**6, {}, 2, 1),
         (10**6, {"seconds": 3600}, 16, 2),
-        (YEAR, {"seconds": None, "steps": 100_000, "is_batched": True}, 2, 5),
+        (YEAR, {"seconds": None, "steps": 100_000, "is_batched": True}, 32, 5),
     ],
 )
 def test_long_episodes_get_the_copies_and_evaluations_that_there_is_time_for(
