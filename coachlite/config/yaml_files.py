@@ -94,7 +94,8 @@ class _Builder:
         value = read_plain(node.value)
         if value is not None and self.is_text and self.is_text(path):
             return node.value
-        if is_zero_padded(node.value) and _UNTYPED.intersection(dotted(path).split(".")):
+        is_padded = type(value) is int and is_zero_padded(node.value)
+        if is_padded and _UNTYPED.intersection(dotted(path).split(".")):
             advice = f'write {value} for a number or "{node.value}" for text'
             self.faults.append(_fault(node, f"{dotted(path)}: {node.value} is ambiguous here; {advice}"))
         return value

@@ -32,7 +32,7 @@ FLAGS = ("terminated", "truncated", "action_mask")
 def read_csv_log(path: Path, settings: DatasetSettings, spaces: Spaces | None) -> Log:
     names = ColumnNames(settings)
     sheet = Spreadsheet(path, names.is_known, literal=settings.literal, savetxt=settings.strict)
-    columns = names.find(sheet, spaces and value_count(spaces.observations))
+    columns = names.find(sheet, value_count(spaces.observations) if spaces else None)
     is_ordered = names.is_ordered(sheet, columns["observation"])
     ending = _ending(sheet, columns, settings)
     if spaces and settings.strict:

@@ -94,8 +94,8 @@ def _by_name(positions: list[int], header: list[str], parts: list[_Part]) -> tup
     unnamed = [part for part, own in zip(parts, chosen, strict=True) if len(own) < part.size]
     taken = {position for own in chosen for position in own}
     others = iter(position for position in positions if position not in taken)
-    for part, own in zip(parts, chosen, strict=True):
-        own += [next(others) for _ in range(part.size - len(own))]
+    for part, filled in zip(parts, chosen, strict=True):
+        filled += [next(others) for _ in range(part.size - len(filled))]
     return [position for own in chosen for position in own], unnamed
 
 

@@ -195,9 +195,9 @@ def _unclear_flag(texts: list[str], words: set[str]) -> int | None:
         unclear |= others & {"y", "n"}
         unclear -= {"es", "ye"}  # Spain and Yemen
     elif flags:
-        # Beside `'low`, the word `no` may be text as well.
-        has_text = any(text.startswith("'") for text in texts)
-        unclear = others or ({flag.lower() for flag in flags} - {"true", "false"} if has_text else set())
+        # Among `low` and `high`, the cell in doubt is `no`, and among `no` and `yes` it is `ys`.
+        is_text = len(others) > len(flags) or any(text.startswith("'") for text in texts)
+        unclear = ({flag.lower() for flag in flags} - {"true", "false"} if is_text else set()) or others
     else:
         is_flags = any(others <= set(pair) for pair in _OTHER_FLAGS) and others not in ({"t"}, {"f"}, {"j"})
         unclear = others if is_flags or {"y", "n"} <= others else set()

@@ -120,6 +120,7 @@ def test_every_column_is_optional_and_names_are_text():
         ('options.x,options.y\n"1,2",1.125\n', "a.csv", "row 2, column options.y: 1.125 is ambiguous"),
         ("options.x;options.y\n1,2;1.125\n", "a.csv", "row 2, column options.y: 1.125 is ambiguous"),
         ("options.x\nno\nyes\nys\n", "a.csv", "row 4, column options.x: expected true or false.*'ys'"),
+        ("options.x\nlow\nno\nhigh\n", "a.csv", "row 3, column options.x: expected true or false.*'no'"),
         ("options.x\nNO\nYS\n", "a.csv", "row 3, column options.x: expected true or false"),
         ("options.x\ntrue\nflase\n", "a.csv", "row 3, column options.x: expected true or false"),
         ("options.x\nN\nY\n", "a.csv", "row 2, column options.x: expected true or false.*'N'"),
