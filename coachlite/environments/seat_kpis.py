@@ -42,7 +42,9 @@ class SeatKpis:
             self._after_move[self._seats[agent]] = kpi_values(entries, {**self._rules, **self._info_keys})
         for arrival in info[ARRIVALS]:
             seat, has_left = self._seats[arrival.agent], arrival.terminated or arrival.truncated
-            own, self._after_move[seat] = {**self._after_move[seat], **arrival.info}, {}
+            own = arrival.info
+            if self._after_move[seat]:  # for a game that clears the agent's `info` before its next turn
+                own, self._after_move[seat] = {**self._after_move[seat], **own}, {}
             if is_first_turn := seat in self._waiting:
                 self._waiting.remove(seat)
             if self._rules and (has_left or not is_first_turn):

@@ -138,7 +138,8 @@ class InTurns(Api):
         known = set(self._info_of(agent))
         (self._referee if self._referee and not self._is_allowed(action) else self.env).step(action)
         self._ledger.add_step(self.present)
-        added = {key: value for key, value in self._info_of(agent).items() if key not in known}
+        info = self._info_of(agent)
+        added = info and {key: value for key, value in info.items() if key not in known}
         self.after_move = (agent, added) if added else None
         return self._arrivals()
 

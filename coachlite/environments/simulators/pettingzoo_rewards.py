@@ -32,7 +32,9 @@ class RewardLedger:
 
     def __init__(self, env: Any, *, strict: bool) -> None:
         self._env, self._strict = env, strict
-        self.set_state(None)
+        self._owed: dict[Any, float] = {}  # by `rewards`, since each agent's last turn
+        self._paid: dict[Any, float] = {}  # in this episode, to each agent that has had a turn
+        self._largest, self._is_on = 0.0, False
 
     def begin(self) -> None:
         self._owed, self._paid, self._is_on = self._cumulative(), {}, True
@@ -90,7 +92,11 @@ class RewardLedger:
 
 
 def _nonzero(rewards: Mapping[Any, Any]) -> dict[Any, float]:
-    return {agent: number for agent, reward in rewards.items() if (number := _finite(reward))}
+    numbers = {}
+    for agent, reward in rewards.items():
+        if (type(reward) not in (int, float) or reward) and (number := _finite(reward)):  # most are a plain 0
+            numbers[agent] = number
+    return numbers
 
 
 def _finite(reward: Any) -> float | None:

@@ -133,7 +133,8 @@ class GameEvaluator(Evaluator):
         if self._opponent:
             if self._partners and self._partners.are_suspected:
                 self._check_sides(options.get("before_step"))
-            if evaluation.episodes >= _ENOUGH_GAMES and len(games) <= self._own_sides < evaluation.episodes:
+            is_repeated = len(games) <= self._own_sides < evaluation.episodes
+            if is_repeated and evaluation.episodes >= _ENOUGH_GAMES and self.opponent_name != RANDOM:
                 self._warn_once(_REPEATS)
             outcomes = {"wins": results[1], "draws": results[0], "losses": results[-1]}
             return dataclasses.replace(evaluation, opponent=self.opponent_name, **outcomes)  # type: ignore[arg-type]

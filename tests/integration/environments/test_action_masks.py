@@ -1,11 +1,13 @@
 """Masks from a method or from the observation count as those in `info` do."""
 
+import dataclasses
 import re
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
-from as_written import Masked
+from as_written import FirstTwoActions, Masked
 from exporting import assert_plays_alike, scrambled
 from stopping import assert_same_run, brief, environment_only, resume, train_until
 from support import make_agent, random_log, same_weights, train
@@ -77,6 +79,21 @@ def test_masks_that_are_no_method_are_refused_unless_others_serve(monkeypatch):
     with pytest.raises(coachlite.PresetError, match="action_masks is not a method without arguments"):
         environment_only(LEVEL, kwargs={"via": []})
     assert environment_only(LEVEL, kwargs=OBSERVED).spaces.masked
+
+
+def copies(num_envs, actions=3):
+    wrap = FirstTwoActions if actions == 2 else gymnasium.Wrapper
+    return gymnasium.vector.SyncVectorEnv([lambda: wrap(Masked())] * num_envs)
+
+
+def test_a_batched_environments_masks_are_obeyed_or_refused():
+    with pytest.raises(coachlite.PresetError, match="3 entries for 2 choices"):
+        environment_only(f"{__name__}:copies", batched=True, kwargs={"actions": 2})
+    parameters = coachlite.load_preset(brief("PPO", f"{__name__}:copies", env__batched=True))
+    # As for a policy that learned from a dataset without masks.
+    unmasked = parameters.replace(spaces=dataclasses.replace(parameters.spaces, masked=False))
+    assert coachlite.create_agent(None, unmasked).evaluate(10, deterministic=False).episodes == 10
+    assert Masked.forbidden_taken == 0
 
 
 def play(policy, env, episodes=10):
