@@ -79,7 +79,7 @@ def draw(groups: Sequence[Group], signals: Sequence[str], by: str, smoothing: fl
         for panel, signal in zip(panels, signals, strict=True):
             if lines := _lines(group, logged, signal, by):
                 counts.append(len(lines))
-                if signal.startswith(f"{CUT_PHASE}/"):  # such scores give no mean or interval
+                if _is_cut(signal):  # such scores give no mean or interval
                     for line in lines:
                         panel.plot(*line, marker="x", linewidth=0.6, **style)
                 elif _draw_seeds(panel, smoothed(lines, smoothing), style):
@@ -89,7 +89,7 @@ def draw(groups: Sequence[Group], signals: Sequence[str], by: str, smoothing: fl
         handles.append(Line2D([], [], label=_label(group, counts), **style))
 
     for panel, signal in zip(panels, signals, strict=True):
-        panel.set_ylabel(signal + "\n(episodes cut off)" * signal.startswith(f"{CUT_PHASE}/"))
+        panel.set_ylabel(signal + "\n(episodes cut off)" * _is_cut(signal))
     panels[-1].set_xlim(left=0)
     panels[-1].set_xlabel("steps" if by == "step" else "seconds")
     if by == "step":
@@ -99,6 +99,10 @@ def draw(groups: Sequence[Group], signals: Sequence[str], by: str, smoothing: fl
         panels[0].set_title(caption, loc="left", fontsize="medium", color="0.35")
     add_legend(figure, handles)
     return figure
+
+
+def _is_cut(signal: str) -> bool:
+    return signal.startswith(f"{CUT_PHASE}/")
 
 
 def _names(logged: Logged) -> list[str]:
@@ -123,7 +127,8 @@ def _chosen(signals: Sequence[str], names: list[str]) -> list[str]:
 
 def _lines(group: Group, logged: Logged, signal: str, by: str) -> list[Line]:
     having = [thinned(logged[run.path][signal]) for run in group.runs if signal in logged[run.path]]
-    if lacking := [run.name for run in group.runs if signal not in logged[run.path]]:
+    lacking = [run.name for run in group.runs if signal not in logged[run.path]]
+    if lacking and not _is_cut(signal):
         log.warning("There is no %s in %s.", signal, ", ".join(lacking) if having else group.name)
     return [Line(getattr(series, by), series.value) for series in having]
 
