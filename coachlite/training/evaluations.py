@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from coachlite.runs.earlier_cuts import with_earlier_cuts
 from coachlite.runs.results import CUT_PHASE, Episode, Evaluation
 from coachlite.system.seeds import derive_seed
 from coachlite.system.signals import StopRequest
@@ -125,7 +124,7 @@ class Evaluations:
         self.reporter.evaluation(evaluation, episodes)
 
     def _is_best(self, evaluation: Evaluation) -> bool:
-        best = with_earlier_cuts(self.summary.best_evaluation, self.reporter.folder.path)
+        best = self.summary.best_evaluation
         if best is None or best.score is None or best.opponent != evaluation.opponent:
             return True
         return evaluation.reaches(best.score)

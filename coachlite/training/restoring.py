@@ -12,6 +12,7 @@ from coachlite.environments.given import given_instance
 from coachlite.errors import PresetError
 from coachlite.networks.devices import device_in_use
 from coachlite.runs.checkpoints import NoCheckpointError
+from coachlite.runs.earlier_cuts import with_earlier_cuts
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.results import Evaluation, HeldOut, Summary
 from coachlite.training.algorithm import Algorithm
@@ -98,6 +99,8 @@ def _with_best(summary: Summary, folder: RunFolder) -> Summary:
         if summary.best_evaluation or summary.best_held_out:
             log.warning("The best checkpoint is damaged or gone. The next evaluation takes its place.")
     summary.best_evaluation = Evaluation(**best["evaluation"]) if "evaluation" in best else None
+    summary.best_evaluation = with_earlier_cuts(summary.best_evaluation, folder.path)
+    summary.last_evaluation = with_earlier_cuts(summary.last_evaluation, folder.path)
     summary.best_held_out = HeldOut(**best["held_out"]) if "held_out" in best else None
     return summary
 

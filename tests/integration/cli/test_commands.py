@@ -25,6 +25,7 @@ from coachlite.config.presets import bundled_presets
 from coachlite.config.yaml_files import read_document
 from coachlite.experiments.seeds import SeedRun
 from coachlite.runs import progress
+from coachlite.runs.results import Evaluation
 
 
 @pytest.fixture(scope="module")
@@ -131,7 +132,8 @@ def test_evaluate_options(cli, trained):
 
     plain = evaluate(trained)
     assert list(plain)[:6] == ["episodes", "mean_return", "std_return", "mean_length", "returns", "step"]
-    assert dict(list(plain.items())[6:]) == {"kpis": {}, "scenarios": [], "baselines": []}
+    counts = {"cut_episodes": 0, "distinct_episodes": 5, "in_sample": False}
+    assert dict(list(plain.items())[6:]) == {"kpis": {}, "scenarios": [], "baselines": []} | counts
     assert (plain["episodes"], plain["step"]) == (5, 64)
     assert plain["mean_return"] == pytest.approx(sum(plain["returns"]) / 5)
     stored = next(path for path in (trained / "checkpoints").iterdir() if "64" in path.name)
@@ -266,7 +268,7 @@ def test_benchmark_holds_the_result_against_expect(cli, expected, status, verdic
 def test_benchmark_takes_the_median_and_fails_with_any_seed(cli, monkeypatch, returns, median, status):
     def train_seeds(preset, overrides, seeds, folder, jobs):
         for seed in reversed(seeds):
-            evaluation = SimpleNamespace(mean_return=returns[seed], step=48)
+            evaluation = Evaluation(1, returns[seed], 0, 1, [returns[seed]], step=48)
             summary = SimpleNamespace(last_evaluation=evaluation, stop_reason="total_steps")
             yield SeedRun(seed, None if returns[seed] is None else summary, 1.0)
 
