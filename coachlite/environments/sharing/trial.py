@@ -88,22 +88,26 @@ class Trial:
                     return episodes
         return episodes
 
-    def _first_difference(self) -> tuple[int, int] | None:
-        """The seed of an episode that went differently beside the neighbours, and the calls that show it."""
+    def _departure(
+        self, copy: TrialCopy, seed: int, expected: Checksums, neighbours: Neighbours | None
+    ) -> int | None:
+        """The first call whose result is not as expected, where the reset is call 0."""
+        pairs = zip(expected, self._play(copy, seed, neighbours), strict=False)
+        return next((call for call, (was, now) in enumerate(pairs) if was != now), None)
+
+    def _first_difference(self) -> tuple[int, Checksums] | None:
+        """The seed of an episode that went differently beside the neighbours, and how it went alone."""
         with self._opened() as (copy, neighbours):
             with self._generators.kept():
                 alone = self._play_alone(copy)
             for seed, checksums in alone.items():
-                pairs = zip(checksums, self._play(copy, seed, neighbours), strict=False)
-                for call, (was, now) in enumerate(pairs):
-                    if was != now:
-                        # Another first observation is only a sign that episodes depend on earlier ones.
-                        return seed, call + 1 if call else len(checksums)
+                if (call := self._departure(copy, seed, checksums, neighbours)) is not None:
+                    # Another first observation may only mean that episodes depend on earlier ones.
+                    return seed, checksums[: call + 1] if call else checksums
         return None
 
-    def _repeats(self, seed: int, calls: int) -> bool:
-        """Whether a new copy always plays the same alone, and never so beside new neighbours."""
-        alone, beside = set[tuple[int | None, ...]](), set[tuple[int | None, ...]]()
+    def _repeats(self, seed: int, expected: Checksums) -> bool:
+        """Whether a new copy always plays as expected alone, and never beside new neighbours."""
         deadline = time.monotonic() + 3 * self._seconds
         for repeat in range(_MOST_REPEATS):
             if repeat >= _FEWEST_REPEATS and time.monotonic() > deadline:
@@ -111,9 +115,8 @@ class Trial:
             # In random order, so that a counter which cycles through data cannot keep in step with it.
             for is_beside in self._rng.permutation([False, True]):
                 with self._opened() as (copy, neighbours):
-                    played = self._play(copy, seed, neighbours if is_beside else None)
-                    (beside if is_beside else alone).add(tuple(itertools.islice(played, calls)))
-                if len(alone) > 1 or alone & beside:
+                    call = self._departure(copy, seed, expected, neighbours if is_beside else None)
+                if call == 0 or (call is not None) != is_beside:
                     return False
         return True
 
@@ -123,8 +126,8 @@ class Trial:
         An independent copy cannot depend on that coin, whatever it draws from. With `waits`, the other step
         is delayed for as long as the neighbours last took.
         """
-        leads, decided = np.zeros((2, _ENTRIES_COMPARED + 2))
-        deadline, pause = time.monotonic() + self._seconds, 0.0
+        leads, decided = np.zeros((2, _ENTRIES_COMPARED + 3))
+        deadline, pause = time.monotonic() + 2 * self._seconds, 0.0
         for pair in range(1, _MOST_PAIRS + 1):
             changes = {}
             for is_beside in self._rng.permutation([False, True]).tolist():
@@ -137,12 +140,14 @@ class Trial:
                 elif waits:
                     time.sleep(pause)
                 changes[is_beside] = _changes_in_a_step(copy)
-            leads += (changes[True] > changes[False]) * 1 - (changes[True] < changes[False])
-            decided += changes[True] != changes[False]
+            signs = (changes[True] > changes[False]) * 1 - (changes[True] < changes[False])
+            signs = np.append(np.sign(signs.sum()), signs)  # the first is the majority's
+            leads += signs
+            decided += signs != 0
             if (leads > _SIGNIFICANT * np.sqrt(decided)).any():
                 return True
-            # Slow steps get more time only while the whole observation keeps pointing to sharing.
-            if time.monotonic() > deadline and leads[0] < pair / 2:
+            # Slow steps get more time only while the majority keeps pointing to sharing.
+            if time.monotonic() > deadline and leads[0] < pair / 3:
                 break
         return False
 
