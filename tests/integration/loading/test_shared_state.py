@@ -1,10 +1,13 @@
 """Copies that disturb each other are noticed and kept apart, and those that do not are left alone."""
 
+import json
 import multiprocessing
 import threading
+from pathlib import Path
 
 import pytest
 import shared_worlds
+import yaml
 from marks import slow
 from support import make_agent, rows, same_weights, tiny, train
 
@@ -12,6 +15,7 @@ import coachlite
 from coachlite.environments.sharing import trial
 from coachlite.errors import PresetError, UserCodeError
 from coachlite.loading.parallel_runs import require_independent_runs
+from coachlite.runs.folder import RunFolder
 
 FINDING = "Copies of the environment share state"
 
@@ -48,7 +52,7 @@ def load(name, **overrides):
 @pytest.mark.parametrize(
     ("name", "overrides"),
     [
-        ("OneWorld", {}),
+        slow("OneWorld", {}),
         slow("OneWorld", {"env.kwargs": {"seeded": False}}),
         slow("ClassClock", {"env.num_workers": 2, "env.step_timeout": 200}),
         slow("HiddenClock", {}),
@@ -189,9 +193,11 @@ def auto(name, **env):
 
 
 @pytest.mark.slow
-def test_auto_gives_each_copy_of_one_world_a_process():
-    env = coachlite.load_preset(auto("OneWorld")).env
-    assert (env.shared_state, env.num_workers) == ("process", env.num_envs)
+def test_auto_keeps_the_copies_of_one_world_apart():
+    parameters = coachlite.load_preset(auto("OneWorld"))
+    env, is_evaluated_beside = parameters.env, bool(parameters.schedule.evaluate_every)
+    assert env.shared_state == "process"
+    assert env.num_workers == env.num_envs or (env.num_envs, is_evaluated_beside) == (1, False)
 
 
 @pytest.mark.parametrize(
@@ -212,3 +218,24 @@ def test_what_a_run_found_is_not_taken_for_another_environment():
     train(preset("Walk"))
     other = coachlite.load_preset("run/preset.yaml", overrides={"env.level": "shared_worlds:ClassClock"})
     assert other.env.shared_state == "process"
+
+
+@pytest.mark.slow
+def test_evaluate_keeps_copies_apart_in_a_run_that_never_had_two(cli, monkeypatch):
+    train(preset("ClassClock", schedule__evaluate_every=0))
+    side_by_side = "--episodes", 3, "--set", "schedule.evaluation_envs=3", "--baseline", "random", "--json"
+    result = json.loads(cli("evaluate", "run", *side_by_side).out)
+    assert result["returns"] == result["baselines"][0]["returns"] == [30, 30, 30]
+    monkeypatch.setattr(RunFolder, "is_training", lambda _: True)
+    refusal = cli("evaluate", "run", "--set", "env.shared_state=machine", status=2)
+    assert "Evaluating now would disturb the trainer" in refusal.err
+
+
+@pytest.mark.parametrize("command", [("train", "--seeds", "0,1"), ("tune", "--trials", 2)])
+def test_seeds_and_trials_do_not_share_a_machine_wide_state(command, cli):
+    search = {"agent.learning_rate": {"low": 1e-4, "high": 1e-2}}
+    env = {"level": "shared_worlds:InFile", "shared_state": "machine"}
+    Path("p.yaml").write_text(yaml.safe_dump(preset("InFile", search=search) | {"env": env}))
+    refusal = cli(command[0], "p.yaml", *command[1:], "--jobs", 2, "--run-dir", "runs", status=2)
+    assert "2 runs cannot train at once" in refusal.err
+    assert not Path("runs").exists()
