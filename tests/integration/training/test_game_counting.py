@@ -221,8 +221,9 @@ def test_self_play_finds_the_partners(level, sides):
     assert coachlite.load_preset(playing(level, self_play={})).self_play.sides == sides
 
 
-def test_a_run_resumes_with_the_sides_that_were_found():
-    preset = game("Bridge", self_play={}, schedule__total_steps=6)
+@pytest.mark.parametrize("self_play", [{}, True])
+def test_a_run_resumes_with_the_sides_that_were_found(self_play):
+    preset = game("Bridge", self_play=self_play, schedule__total_steps=6)
     train_until(3, preset)
     assert train(preset, resume=True).steps == 6
 

@@ -40,7 +40,7 @@ def test_partners_win_together_whatever_their_names(level):
 def test_unlike_teams_keep_their_own_units_and_the_longer_schedule(raw):
     preset = {
         "seed": 0,
-        "env": {"type": "PettingZoo", "level": "games:Scripted"},
+        "env": {"type": "PettingZoo", "level": "games:Scripted", "shared_state": "none"},
         "agent": {"type": "PPO"},
         "teams": {"a": {}, "b": {}} | {raw: IN_RAW_UNITS},
     }
