@@ -29,13 +29,12 @@ log = logging.getLogger(__name__)
 _STEP_SHARE = 0.03  # of the steps trained
 _SMALLEST, _LARGEST, _SMALLEST_IN_A_BUDGET = 48, 600, 24
 _TIME_SHARE, _LEAST_SECONDS = 0.2, 4.0  # it may take this share of the run's time, and at least so long
-_IMPORT_SECONDS = 0.3  # SciPy's, for the interval
 # A baseline may never reach the goal, so with no time limit it is cut at this multiple of the policy's steps.
 _LONGER, _LEAST_CAP = 5, 1000
 
 _TOO_DEAR = (
-    "the environment's steps are too dear to play it in a small share of this run. "
-    "`coachlite evaluate RUN --baseline random --baseline constant` takes the time."
+    "its episodes would take more than a small share of this run's time. To play them, use "
+    "`coachlite evaluate RUN --baseline random --baseline constant`."
 )
 
 
@@ -79,7 +78,7 @@ class _Contest:
         self._seconds = max(_TIME_SHARE * self._reporter.summary.wall_time, _LEAST_SECONDS)
         self._deadline = self._began + 2 * self._seconds
         if self._budget:
-            self._seconds = min(self._seconds, self._budget.seconds_left() - _IMPORT_SECONDS)
+            self._seconds = min(self._seconds, self._budget.seconds_left())
             self._deadline = self._began + self._seconds
         self._request.deadline = self._deadline  # after which a step that hangs is interrupted
         self._reporter.restarts.limit = 0  # an episode that failed halfway must not count
@@ -208,7 +207,7 @@ def verdict_of(
     means = {name: _mean(episodes) for name, episodes in baselines.items() if episodes}
     against = max(means, key=means.__getitem__)
     theirs = baselines[against]
-    gaps = np.subtract(*([each.episode_return for each in side] for side in (ours, theirs)))
+    gaps = np.subtract([each.episode_return for each in ours], [each.episode_return for each in theirs])
     interval = episode_difference(ours, theirs, lambda episode: episode.episode_return)
     if interval.low is None or interval.high is None:  # then every single episode must agree
         is_better, is_worse = (gaps > 0).all(), (gaps < 0).all()

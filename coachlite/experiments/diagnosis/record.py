@@ -21,6 +21,7 @@ from coachlite.runs.folder import RunFolder
 from coachlite.runs.results import Summary
 
 LEAST_STEPS = 500
+_LONG_EPISODE = 2000  # steps
 _NEEDED_KEYS = {"agent.discount", "agent.learning_rate", "schedule.total_steps"}
 _ONLINE_KEYS = {"agent.train_every", "agent.rollout_steps_per_env"}  # a run that collects steps has one
 _TASK_KEYS = "level", "kwargs", "evaluation_kwargs", "wrappers", "frame_skip", "max_episode_steps"
@@ -128,6 +129,10 @@ class Record:
     def latest_actions(self) -> np.ndarray:
         """Of the run's last quarter at most, with a row for each."""
         steps = self.require_evidence()["excerpts"]["latest"]
+        lengths = [*self.training.episode_length[-1:], *self.evaluations.episode_length[-1:]]
+        # One action may be right for a whole season of a year-long episode.
+        if min(lengths, default=0) > max(len(steps["action"]), _LONG_EPISODE):
+            raise CannotTell("the latest steps on record are only a part of an episode")
         count = max(self.counts.steps // len(self.require_evidence()["returns"]["ages"]) // 4, 1)
         return steps["action"][-count:][~steps["autoreset"][-count:]]
 

@@ -39,7 +39,7 @@ def worse_than_baseline(record: Record) -> Fault | None:
     if summary.status != "finished" or is_game:
         return None
     if not (verdict := summary.verdict):
-        raise CannotTell("the run has no verdict. Try `coachlite evaluate RUN --baseline constant`")
+        raise CannotTell("the run has no verdict")
     if verdict.outcome != "worse":
         return None
     if verdict.against == "random":
@@ -49,7 +49,7 @@ def worse_than_baseline(record: Record) -> Fault | None:
         remedy = "If the useful actions are a small part of the action space, narrow its bounds to them."
     return Fault(
         f"The policy is worse than {what}.",
-        f"Against {verdict.opponent}, it had a {verdict.figures}.",
+        f"The policy and {verdict.opponent}: {verdict.figures}.",
         f"{remedy} Otherwise, {longer_run(record, 4)}.",
     )
 

@@ -107,7 +107,7 @@ def test_actions_under_which_the_environment_fails_are_passed_over(monkeypatch):
     [
         (lambda clock: signal.raise_signal(signal.SIGINT), "it was interrupted"),
         (lambda clock: 1 / 0, "playing the policy failed. ZeroDivisionError"),
-        (lambda clock: setattr(clock, "now", clock.now + 1e3), "steps are too dear"),
+        (lambda clock: setattr(clock, "now", clock.now + 1e3), "would take more than a small share"),
     ],
 )
 def test_a_verdict_that_is_given_up_leaves_a_finished_run(cli, monkeypatch, clock, trouble, why):

@@ -190,6 +190,8 @@ SOUND = {
     },
     "a rare reward that is learned": {"reward": (TIME % 1300 == 19) * 1.0},
     "long episodes that only evaluation has ended": {"returns": [], "length": 10**6, "evaluations": [1]},
+    "one action for a season of a long episode": NARROW
+    | {"action": np.where(TIME < 1000, DONE, 1.0), "lengths": 35_040, "played": 35_040},
     "level with a constant": {"summary": {"verdict": verdict("undecided")}},
     "an observation with no clock": {"reward": (TIME % 20 == 19) * SEEN * DONE},
     "a reward within the horizon": AT_THE_END,
