@@ -59,7 +59,9 @@ class _Exit:
 
     def end_children(self) -> None:
         with self._ending_children:
-            children = _still_running(_children() - self._inherited, self._deadline - time.monotonic())
+            if not _still_running(_children() - self._inherited, self._deadline - time.monotonic()):
+                return
+            children = _still_running(_children() - self._inherited, 0)  # they may have started others
             for child in children:
                 with contextlib.suppress(psutil.Error):
                     self._warn(

@@ -30,6 +30,7 @@ with exiting.exiting_afterwards():
     sys.exit(3)
 """
 SLEEP = "['sleep', '600']"
+DEAF = "trap '' TERM; sleep 600 & echo; wait"  # with a child of its own
 QUIETLY = "stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL"
 
 
@@ -49,7 +50,7 @@ def ended(work, before="", grace=0.2, handler=60):
         ("ThreadPoolExecutor(1, 'pool').submit(wait_for_orders)", "in wait_for_orders"),
         ("multiprocessing.get_context('fork').Process(target=wait_for_orders).start()", "The process"),
         (f"subprocess.Popen({SLEEP})", "(sleep 600) was left running"),
-        ("subprocess.Popen('trap \"\" TERM; sleep 600; true', shell=True)", "(sleep 600) was left running"),
+        (f"subprocess.Popen({DEAF!r}, shell=True, stdout=-1).stdout.readline()", "sleep 600"),
     ],
 )
 def test_what_is_left_running_is_named_and_the_process_ends_with_its_status(work, named):
@@ -101,8 +102,8 @@ def test_a_command_ends_and_names_the_simulators_thread():
 def test_compiled_code_that_hangs_in_autos_random_play_is_shown():
     script = (
         "import ctypes; from coachlite.system import signals\n"
-        "signals.allow_ending_process(); signals.SILENT_SECONDS = 0.6\n"
-        "def step(): ctypes.PyDLL(None).sleep(2)\n"  # which keeps Python's lock
+        "signals.allow_ending_process(); signals.SILENT_SECONDS = 2\n"
+        "def step(): ctypes.PyDLL(None).sleep(4)\n"  # which keeps Python's lock
         "with signals.noticing_compiled_hangs(): step()"
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
