@@ -286,7 +286,7 @@ def require_numbers(part: dict[str, Any], values: Any) -> None:
     for index, entry in np.ndenumerate(entries):
         if np.ndim(entry) or isinstance(entry, Mapping) or _is_number(entry):
             continue
-        labels = getattr(values, "columns", getattr(values, "index", None))
+        labels: Any = getattr(values, "columns", getattr(values, "index", None))
         label = f" ({labels[index[-1]]!r})" if index and hasattr(labels, "__getitem__") else ""
         where = part_name(part) + (str(list(index)) if index else "") + label
         if isinstance(entry, datetime.date | datetime.time | np.datetime64):

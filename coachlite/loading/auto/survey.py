@@ -17,6 +17,7 @@ from coachlite.config.sections import TuningParameters
 from coachlite.config.visualization import VisualizationSettings
 from coachlite.environments.game_runner import runner_for
 from coachlite.environments.given import given_instance
+from coachlite.environments.levels import declared_time_limit
 from coachlite.environments.runner import Outcome, Runner
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.game import Game
@@ -34,6 +35,8 @@ log = logging.getLogger(__name__)
 
 MOST_STEPS = 3000  # that are timed
 _LEAST_SEARCH_STEPS = 10_000
+# A year of quarter hours is a common episode, so the search may take this much longer to get past it.
+_YEAR_STEPS, _YEAR_FACTOR = 36_000, 2.5
 _LEAST_STEP_SECONDS = 1e-7  # so that a coarse clock never gives 0
 _LAST_REWARD_FACTOR = 10
 _COPIES_TO_TIME = 8
@@ -101,7 +104,8 @@ def _survey_one_copy(draft: TuningParameters, spaces: Any, allowance: Allowance,
                     play.search_for_end(allowance)
         break
     seen = play.found()._replace(can_be_copied=given_instance(draft.env.level) is None, **notes.found())
-    return seen._replace(episode_length=seen.episode_length or draft.env.episode_steps or None)
+    time_limit = declared_time_limit(draft.env) if seen.steps_played >= _LEAST_SEARCH_STEPS else None
+    return seen._replace(episode_length=seen.episode_length or draft.env.episode_steps or time_limit)
 
 
 class _SetNotes:
@@ -194,10 +198,13 @@ class _RandomPlay:
         """Plays on, unless steps are so slow that a long episode's end is out of reach."""
         if allowance.search_seconds < _LEAST_SEARCH_STEPS * self._step_seconds():
             return
-        rewards, deadline = self.episodes[0], time.monotonic() + allowance.search_seconds
+        rewards, began, longer = self.episodes[0], time.monotonic(), _YEAR_FACTOR * allowance.search_seconds
+        least_steps = _YEAR_STEPS if _YEAR_STEPS * self._step_seconds() < longer else 0
         try:
-            while len(rewards) < allowance.search_steps and time.monotonic() < deadline:
-                if self._step(self._action()):
+            while len(rewards) < allowance.search_steps and not self._step(self._action()):
+                if time.monotonic() - began > (
+                    longer if len(rewards) < least_steps else allowance.search_seconds
+                ):
                     return
         except UserCodeError as error:  # training may never come so far, or only with better actions
             log.warning("At step %s of one episode of random play: %s", f"{len(rewards):,}", error)

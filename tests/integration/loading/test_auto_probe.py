@@ -157,6 +157,13 @@ def test_the_end_of_a_year_is_found_and_passed_on(clock):
     assert (parameters.env.num_envs, parameters.schedule.evaluation_episodes) == (16, 5)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("step", "env"), [(3e-4, {}), (5e-4, {"max_episode_steps": YEAR})])
+def test_a_year_of_slower_steps_is_found_or_read_from_its_time_limit(clock, step, env):
+    parameters = planned(timed(clock, step=step, length=YEAR), env)
+    assert (parameters.env.episode_steps, parameters.schedule.evaluation_episodes) == (YEAR, 1)
+
+
 def test_short_episodes_are_not_spread(clock):
     assert planned(timed(clock)).env.episode_steps == 0
 
