@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coachlite.config.sections import LONGEST_EPISODE, TuningParameters
+from coachlite.config.sections import LONGEST_EPISODE, EnvSettings, TuningParameters
 from coachlite.config.visualization import VisualizationSettings
 from coachlite.environments.given import given_instance
 from coachlite.environments.levels import declared_time_limit, is_bundled
@@ -33,8 +33,8 @@ _ORDINARY_EPISODE, _LONG_EPISODE = 1000, 5000  # steps
 _FEW_EPISODES = (
     10  # of a copy. With no more long ones, the policy may forget one part while it learns another
 )
-_SHORTEST_MEASURED_RUN = 5000  # steps. A shorter run is a trial, which measuring would only delay
-_MEASURING_SECONDS = 30.0
+_TRIAL_RUN = 5000  # steps. A shorter run need not reach the end of an ordinary episode
+_MEASURING_SECONDS, _MOST_RUNS_MEASURED = 30.0, 100  # measuring takes at most 100 times the run's steps
 _MEASURING_SHARE, _SKIPPING_SHARE = 0.1, 1 / 3  # of `budget_seconds`
 _MOST_GROUPS = 16  # of a batched environment's copies
 _ENOUGH_MET = 0.95  # of an episode's steps
@@ -60,14 +60,15 @@ def planned_spread(parameters: TuningParameters) -> Spread:
         is_long = length > min(each, _ORDINARY_EPISODE)
     else:
         is_long = length > min(each, max(_LONG_EPISODE, each / _FEW_EPISODES))
-    if not is_long:
+    if not is_long or (env.episode_steps is None and _is_trial(length, schedule.total_steps)):
         return Spread()
-    if given_instance(env.level) is not None:
+    if env.batched and (remedy := _how_to_divide(env)):
         if env.strict and length > max(each, _ORDINARY_EPISODE):
             raise PresetError(
                 f"An episode has {length:,} steps, and each copy of this vector environment would take only "
-                f"its first {each:,.0f}. Give its class or a function in place of the instance, so that the "
-                "copies can begin at different steps, or set env.episode_steps to 0 if all parts are alike."
+                f"its first {each:,.0f}. For them to begin at different steps, it must be made several "
+                f"times: {remedy}. Or lower env.num_envs, or if all parts are alike, set env.episode_steps "
+                "to 0."
             )
         return Spread()
     spread = Spread(length, min(env.num_envs, _MOST_GROUPS) if env.batched else env.num_envs)
@@ -80,9 +81,22 @@ def planned_spread(parameters: TuningParameters) -> Spread:
     return spread
 
 
+def _is_trial(episode_steps: int, run_steps: int) -> bool:
+    return episode_steps <= _ORDINARY_EPISODE and run_steps < _TRIAL_RUN
+
+
+def _how_to_divide(env: EnvSettings) -> str | None:
+    """None if several of this batched environment can be open at once already."""
+    if given_instance(env.level) is not None:
+        return "give its class or a function in place of the instance"
+    if env.shared_state == "none" or is_bundled(env):
+        return None
+    return "let several run side by side, and set env.shared_state to none"
+
+
 def _measured_if_worthwhile(parameters: TuningParameters) -> int:
     env, schedule = parameters.env, parameters.schedule
-    if schedule.total_steps < _SHORTEST_MEASURED_RUN or env.resume == "restart" or is_bundled(env):
+    if schedule.total_steps <= _ORDINARY_EPISODE or env.resume == "restart" or is_bundled(env):
         return 0
     if schedule.budget_seconds:
         return measured_length(parameters, _MEASURING_SHARE * schedule.budget_seconds) or 0
@@ -97,6 +111,7 @@ def measured_length(parameters: TuningParameters, seconds: float, least_steps: i
     If it does not end in time, the declared time limit stands in, where there is one.
     """
     seed, length = derive_seed(parameters.seed, "episode length"), 0
+    most_steps = min(LONGEST_EPISODE, _MOST_RUNS_MEASURED * parameters.schedule.total_steps)
     parameters = parameters.replace(seed=seed, visualization=VisualizationSettings())
     with (
         globals_seeded(seed),
@@ -105,7 +120,7 @@ def measured_length(parameters: TuningParameters, seconds: float, least_steps: i
     ):
         copy.observe()
         deadline, steps = time.monotonic() + seconds, 1
-        while length <= LONGEST_EPISODE and (length < least_steps or time.monotonic() < deadline):
+        while length <= most_steps and (length < least_steps or time.monotonic() < deadline):
             skipped = copy.skip(np.full(copy.num_envs, steps))
             if skipped.ended_after[0]:
                 return length + int(skipped.ended_after[0])
@@ -154,21 +169,25 @@ def warn_of_unmet_steps(parameters: TuningParameters, collector: Collector, last
     env, each = parameters.env, collector.steps // parameters.env.num_envs
     evaluated = last and not (last.cut_episodes or env.evaluation_kwargs) and last.mean_length
     length = int(collector.starts.episode_steps or env.episode_steps or evaluated or 0)
-    is_trial = length <= _ORDINARY_EPISODE and collector.steps < _SHORTEST_MEASURED_RUN
-    if each >= length or is_trial or is_bundled(env):
+    if each >= length or _is_trial(length, collector.steps) or is_bundled(env):
         return
     met = collector.starts.steps_met(collector.ages, length)
     if met >= _ENOUGH_MET * length:
         return
-    if collector.steps < length:
-        remedy = f"Train for at least {length:,} steps"
-    else:
-        remedy = f"Train for longer, or set env.num_envs to {collector.steps // length:,}"
-        if not (collector.starts.episode_steps or env.episode_steps == 0 or given_instance(env.level)):
-            remedy += f" or env.episode_steps to {length:,}"
     log.warning(
         "Training met only %s of an episode's %s steps, so the policy is untrained in the rest. %s.",
         f"{met:,}",
         f"{length:,}",
-        remedy,
+        _how_to_meet_all(env, collector, length),
     )
+
+
+def _how_to_meet_all(env: EnvSettings, collector: Collector, length: int) -> str:
+    if collector.steps < length:
+        return f"Train for at least {length:,} steps"
+    if collector.starts.episode_steps:
+        shares_starts = env.batched and env.num_envs > _MOST_GROUPS
+        return "Train for longer" + f", or set env.num_envs to {_MOST_GROUPS}" * shares_starts
+    if env.episode_steps is None and (collector.ages == collector.steps // env.num_envs).all():
+        return f"Set env.episode_steps to {length:,}"  # measuring gave up too soon
+    return f"Train for longer, or set env.num_envs to {collector.steps // length:,}"

@@ -30,11 +30,6 @@ def years(level="Year", agent="PPO", length=LENGTH, **overrides):
     return brief(agent, f"seasons:{level}", **settings | learning | {"imports": ["seasons"]} | overrides)
 
 
-@pytest.fixture(autouse=True)
-def short_runs_are_measured(monkeypatch):
-    monkeypatch.setattr(long_episodes, "_SHORTEST_MEASURED_RUN", 1000)
-
-
 @contextlib.contextmanager
 def steps_learned_from():
     take_in, met = OnlineSource.take_in, []
@@ -135,6 +130,7 @@ def planned(level, total_steps, **env):
         (8760, 1, 100_000, False),
         (1000, 16, 100_000, False),
         (365, 512, 100_000, True),
+        (365, 16, 2000, False),
     ],
 )
 def test_only_an_episode_that_is_long_for_the_run_is_spread(length, num_envs, total_steps, is_spread):
