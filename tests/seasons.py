@@ -39,8 +39,8 @@ class Years(VectorEnv):
     metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
     single_observation_space, single_action_space = Year.observation_space, Year.action_space
 
-    def __init__(self, num_envs, length=35_040):
-        self.num_envs, self.length = num_envs, length
+    def __init__(self, num_envs, length=35_040, fails_at=None):
+        self.num_envs, self.length, self.fails_at = num_envs, length, fails_at
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -53,6 +53,8 @@ class Years(VectorEnv):
         return np.column_stack(np.broadcast_arrays(self.time / self.length, self.outside, actions))
 
     def step(self, actions):
+        if self.time == self.fails_at:
+            raise RuntimeError("the boilers burst")
         rewards = -1.0 * (actions != np.where(self.outside < 0, HEAT, COOL))
         self.time += 1
         observations, info, is_over = self._observe(actions), {}, self.time == self.length

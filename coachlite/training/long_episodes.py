@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from coachlite.config.agent import RolloutAgentSettings
 from coachlite.config.sections import LONGEST_EPISODE, EnvSettings, TuningParameters
 from coachlite.config.visualization import VisualizationSettings
 from coachlite.environments.given import given_instance
@@ -169,6 +170,13 @@ def warn_of_unmet_steps(parameters: TuningParameters, collector: Collector, last
     env, each = parameters.env, collector.steps // parameters.env.num_envs
     evaluated = last and not (last.cut_episodes or env.evaluation_kwargs) and last.mean_length
     length = int(collector.starts.episode_steps or env.episode_steps or evaluated or 0)
+    forgets = env.num_envs == 1 and isinstance(parameters.agent, RolloutAgentSettings)
+    if forgets and each >= length > _LONG_EPISODE and not is_bundled(env):
+        log.info(
+            "With one copy, each update saw only one part of an episode's %s steps. If the parts differ, as "
+            "seasons do, the policy may suit only some: set env.num_envs to 4 or more.",
+            f"{length:,}",
+        )
     if each >= length or _is_trial(length, collector.steps) or is_bundled(env):
         return
     met = collector.starts.steps_met(collector.ages, length)

@@ -110,7 +110,7 @@ class _UsualSteps:
                 np.maximum(self._high, change.max(0)),
             )
             self._steps, self._rows = self._steps + 1, self._rows + len(rows)
-            self._paid += np.count_nonzero(reward[rows])
+            self._paid += int(np.count_nonzero(reward[rows]))
 
     @property
     def mostly_pay(self) -> bool:

@@ -108,8 +108,8 @@ class SeededCopies:
                     error if isinstance(error, CopiesFailed) else CopiesFailed([str(error)], copies)
                 )
                 continue
-            for copy, answer in zip(calls, answers, strict=True):
-                self._take_skipped(copy, *answer, result)
+            for copy, (taken, total, last) in zip(calls, answers, strict=True):
+                self._take_skipped(copy, taken, total, last, result)
         result.is_new[self._to_reset] = True
         self._cut.clear()
         self.is_amid_step = False

@@ -133,8 +133,14 @@ class VectorEnvironment(Protocol):
     """
 
     num_envs: int
-    is_amid_step: bool  # a step or a reset did not return
-    lacks_own_state: bool  # the last `get_state` had to leave out what the environment offers
+
+    @property
+    def is_amid_step(self) -> bool:
+        """A step or a reset did not return."""
+
+    @property
+    def lacks_own_state(self) -> bool:
+        """The last `get_state` had to leave out what the environment offers."""
 
     def observe(self) -> Situation:
         """This and `step` may raise `EpisodesCut`."""

@@ -81,6 +81,7 @@ def test_it_resumes_exactly_even_from_amid_the_random_play(level):
     assert_same_run("whole", "run")
 
 
+@pytest.mark.slow
 def test_copies_that_cannot_be_brought_back_are_played_to_where_they_stood():
     with steps_learned_from() as met:
         train_until(640, years("Years"))
@@ -92,13 +93,21 @@ def test_copies_that_cannot_be_brought_back_are_played_to_where_they_stood():
     ("overrides", "message"),
     [
         ({"length": 4000}, "only 1,280 of an episode's 4,000 steps, .* at least 4,000"),
-        ({"length": 4000, "env__num_envs": 1}, "only 1,280 of an episode's 4,000 steps"),
-        ({"env__episode_steps": 0}, "only 320 of an episode's 1,200 steps, .* env.num_envs to 1."),
+        slow({"length": 4000, "env__num_envs": 1}, "only 1,280 of an episode's 4,000 steps"),
+        slow({"env__episode_steps": 0}, "only 320 of an episode's 1,200 steps, .* env.num_envs to 1."),
     ],
 )
 def test_a_run_that_did_not_meet_the_whole_episode_says_so(overrides, message, caplog):
     train(years(**overrides))
     assert re.search(f"Training met {message}", caplog.text)
+
+
+@pytest.mark.slow
+def test_one_copy_without_replay_is_advised_to_take_more(monkeypatch, caplog):
+    monkeypatch.setattr(long_episodes, "_LONG_EPISODE", 1000)
+    caplog.set_level("INFO", "coachlite")
+    train(years(env__num_envs=1))
+    assert "set env.num_envs to 4 or more" in caplog.text and "Training met only" not in caplog.text
 
 
 def test_measuring_a_short_episode_changes_no_weight(caplog):
@@ -110,8 +119,9 @@ def test_measuring_a_short_episode_changes_no_weight(caplog):
 
 
 @pytest.mark.slow
-def test_a_copy_that_fails_in_the_random_play_is_restarted():
-    preset = years(env__episode_steps=LENGTH, env__max_restarts=9, schedule__evaluation_episodes=0)
+@pytest.mark.parametrize("level", ["Year", "Years"])
+def test_a_copy_that_fails_in_the_random_play_is_restarted(level):
+    preset = years(level, env__episode_steps=LENGTH, env__max_restarts=9, schedule__evaluation_episodes=0)
     summary = train(preset | {"env.kwargs": {"length": LENGTH, "fails_at": 800}})
     assert (summary.status, summary.restarts) == ("finished", 2)  # the second as it trains, from step 600
 
