@@ -119,6 +119,14 @@ def test_a_verdict_that_is_given_up_leaves_a_finished_run(cli, monkeypatch, cloc
     assert Shop.steps < 150
 
 
+def test_under_seconds_the_verdict_shrinks_to_the_time_that_is_left(monkeypatch, clock):
+    monkeypatch.setattr("coachlite.training.budget.Budget.seconds_left", lambda budget: 4.0)
+    once_finished(monkeypatch, lambda order: setattr(clock, "now", clock.now + 0.01))
+    began, summary = clock.now, train(shop(schedule__budget_seconds=3600))
+    assert (summary.verdict.outcome, summary.verdict.episodes) == ("worse", 5)  # 8 would take 4.8 s
+    assert clock.now - began < 4
+
+
 @pytest.mark.parametrize("level", ["vectors:Shelf", "vectors:shelves"])
 def test_baselines_heed_masks_also_in_a_batched_environment(level):
     batched = {"env__batched": True, "env__num_envs": 2, "env__kwargs": {"mode": "SameStep"}}
