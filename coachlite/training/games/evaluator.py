@@ -24,6 +24,7 @@ from coachlite.system.seeds import derive_seed
 from coachlite.training.evaluator import Environments, Evaluator
 from coachlite.training.games.opponents import (
     Opponent,
+    Trained,
     expected_opponent,
     open_opponent,
     rule_in,
@@ -32,6 +33,7 @@ from coachlite.training.games.opponents import (
 from coachlite.training.games.partners import MOST_GAMES, Partners, refuse_unnamed_sides
 from coachlite.training.games.sides import seating
 from coachlite.training.games.turns import Seated, Turn
+from coachlite.training.judging.terms import require_same_wrappers
 
 log = logging.getLogger(__name__)
 
@@ -87,6 +89,11 @@ class GameEvaluator(Evaluator):
         self._partners = None if opponent is None else Partners.if_unnamed(parameters)
         self._sources = source, own_rule or baseline
         self._seat(num_envs=1)  # so that whatever does not fit is refused before any episode
+        given = None if source == parameters.expect.opponent else self._opponent
+        for role, name, other in (("opponent", opponent, given), ("baseline", baseline, self._baseline)):
+            if isinstance(other, Trained):
+                wrappers = next(iter(other.policies.values())).settings.wrappers
+                require_same_wrappers(name_of(name), wrappers, parameters.env, role=role)
         self._warnings: set[str] = set()
 
     def _seat(self, num_envs: int) -> None:

@@ -34,13 +34,13 @@ def own_frame_skip(name: str, frame_skip: int | None, env: Any) -> dict[str, int
     return {"frame_skip": frame_skip} | ({"max_episode_steps": steps} if steps else {})
 
 
-def require_same_wrappers(name: str, wrappers: Sequence[str], env: Any) -> None:
+def require_same_wrappers(name: str, wrappers: Sequence[str], env: Any, *, role: str = "baseline") -> None:
     """Its own cannot be used: they may change rewards, and they would run the other run's code."""
     theirs, ours = ([*filter(_affects_policy, each)] for each in (wrappers, map(str, env.wrappers)))
     if theirs == ours:
         return
     message = (
-        f"The baseline {name} was trained with other env.wrappers ({', '.join(theirs) or 'none'}) than the "
+        f"The {role} {name} was trained with other env.wrappers ({', '.join(theirs) or 'none'}) than the "
         f"policy has ({', '.join(ours) or 'none'}), so it would not see or act as it learned to."
     )
     if env.strict:
@@ -54,5 +54,7 @@ def require_same_wrappers(name: str, wrappers: Sequence[str], env: Any) -> None:
 def _affects_policy(wrapper: str) -> bool:
     """`wrapper` is `module:Class(arguments)`. Nothing is imported to find out."""
     module, _, name = wrapper.partition("(")[0].partition(":")
+    if module.startswith("pettingzoo.") and name.startswith("ClipReward"):
+        return False
     found = getattr(sys.modules.get(module), name, None)
     return not (isinstance(found, type) and issubclass(found, _UNSEEN_WRAPPERS))

@@ -280,3 +280,13 @@ def test_policy_baseline_and_opponent_take_random_actions_alike():
     assert len(set(evaluation.returns)) > 1
     # Without random actions, this opponent would get all five in every game, and never lose.
     assert agent.evaluate(100, opponent=first).wins > 0
+
+
+def test_a_run_that_was_trained_behind_other_wrappers_is_refused():
+    skipping = {"type": "pettingzoo.utils.wrappers:FrameSkipV1", "kwargs": {"num_frames": 2}}
+    train(playing(Counting, schedule__total_steps=10, env__wrappers=[skipping]))
+    agent = make_agent(playing(Counting))
+    for role, players in {"opponent": {"opponent": "run"}, "baseline": {"baselines": ["run"]}}.items():
+        with pytest.raises(coachlite.PresetError, match=f"The {role} run was trained with other"):
+            agent.evaluate(2, **players)
+    assert make_agent(None, run_dir="run", evaluate=True).evaluate(2, opponent="run").episodes == 2
