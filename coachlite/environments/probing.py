@@ -7,7 +7,7 @@ import numpy as np
 
 from coachlite.environments.running_statistics import refuse_running_statistics
 from coachlite.environments.spaces.actions import Actions
-from coachlite.environments.spaces.checks import ObservationCheck, require_observation
+from coachlite.environments.spaces.checks import ObservationCheck, require_no_dates, require_observation
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.game import Game
 from coachlite.environments.spaces.masks import KEY, holds_mask
@@ -31,6 +31,8 @@ def read_spaces(env: EnvironmentWrapper, seed: int) -> Spaces:
         refuse_running_statistics(env, env.tuning_parameters)
     require_observation(observation)
     encoded = observations.replace(grows=env.tuning_parameters.evaluate).encode(observation)
+    if env.tuning_parameters.env.strict:
+        require_no_dates(observations, observation)
     if actions.selects is not None and info.get(KEY) is not None:
         warn_of_choices_beyond_the_set(Spaces(observations, actions), encoded, info[KEY])
     if env.tuning_parameters.env.check_spaces:

@@ -105,7 +105,12 @@ def _only(count: int, error: str) -> str:
 
 
 def _changed(parameters: TuningParameters, section: str, **values: Any) -> TuningParameters:
-    return parameters.replace(**{section: getattr(parameters, section).model_copy(update=values)})
+    learners = {
+        name: own | {section: own[section].model_copy(update=values)} if section in own else own
+        for name, own in parameters.learners.items()  # a game's teams each hold a copy of `env`
+    }
+    changed = {section: getattr(parameters, section).model_copy(update=values)}
+    return parameters.replace(**changed, learners=learners)
 
 
 def _in_own_processes(parameters: TuningParameters) -> TuningParameters:
