@@ -84,6 +84,18 @@ class SharedOnReset(Walk):
         return self.wind
 
 
+class SharedKpi(Walk):
+    cost = _stored_in([0])
+
+    def reset(self, *, seed=None, options=None):
+        self.cost = 0
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        self.cost += 1
+        return *super().step(action)[:4], {"cost": self.cost}
+
+
 class SharedSetting(Walk):
     length = _stored_in([30])
 

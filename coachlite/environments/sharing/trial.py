@@ -24,7 +24,7 @@ _FEWEST_STEPS, _MOST_STEPS, _MOST_EPISODES = 3, 1100, 12
 _NEIGHBOURS_RESET_AT = (2, 9, 40, 150, 600)  # steps of an episode
 # Chance explains a difference that repeats n times with a probability below 4 ** -n.
 _FEWEST_REPEATS, _MOST_REPEATS = 4, 10
-_MOST_PAIRS, _ENTRIES_COMPARED = 200, 64
+_MOST_PAIRS, _ENTRIES_COMPARED = 600, 64
 _SIGNIFICANT = 5.0  # standard deviations
 
 Checksums = list[int | None]  # of a reset and the steps after it; None for a call that failed
@@ -153,9 +153,10 @@ class Trial:
 
 
 def _checksum(outcome: Outcome) -> int:
-    """Without `info`, which may hold a harmless counter or a time."""
-    rest = outcome.action_mask, np.array([outcome.reward, outcome.terminated, outcome.truncated])
-    return zlib.crc32(b"".join(each.tobytes() for each in (outcome.observation, *rest) if each is not None))
+    """Of `info`, it covers only what the run logs, since the rest may hold a harmless counter or a time."""
+    numbers = [outcome.reward, outcome.terminated, outcome.truncated, *(outcome.info or {}).values()]
+    arrays = outcome.observation, outcome.action_mask, outcome.measurements, np.array(numbers, float)
+    return zlib.crc32(b"".join(each.tobytes() for each in arrays if each is not None))
 
 
 def _changes_in_a_step(copy: TrialCopy) -> np.ndarray:
