@@ -140,8 +140,9 @@ def load_environment(
     source: Source, overrides: Mapping[str, Any], *, only_if: Callable[[Any], bool]
 ) -> TuningParameters:
     """Without the agent, and so without TensorFlow. It has spaces if `env` passes `only_if` and is sound."""
-    resolver = Resolver(_overridden(_read(source), overrides), {"evaluate": False})
-    draft, spaces = resolver.read_environment(only_if=only_if)
+    document = _overridden(_read(source), overrides)
+    document.data["callbacks"] = []  # their modules may import TensorFlow
+    draft, spaces = Resolver(document, {"evaluate": False}).read_environment(only_if=only_if)
     return draft.replace(spaces=spaces)
 
 
