@@ -1,13 +1,15 @@
 """Settings that many agents share. An agent's own model extends one of the others."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 from coachlite.config.schedules import Rate
 from coachlite.config.settings import Fraction, NonNegative, Positive, PositiveCount, Reference, TypedSettings
 
 
 class AgentSettings(TypedSettings):
+    uses_next_action_mask: ClassVar[bool] = False  # its targets take the best of the allowed next actions
+
     learning_rate: Rate = 3e-4
     """Adam's step size."""
     discount: Fraction = 0.99
@@ -31,6 +33,8 @@ class ActorCriticSettings(AgentSettings):
 
 class ReplayAgentSettings(AgentSettings):
     """For agents that learn from replay."""
+
+    uses_next_action_mask: ClassVar[bool] = True
 
     batch_size: PositiveCount = 256
     """Transitions in an update."""

@@ -27,8 +27,7 @@ def read_spaces(env: EnvironmentWrapper, seed: int) -> Spaces:
         return env._read_game(seed)  # type: ignore[attr-defined]
     observations, actions = declared_spaces(env)
     observation, info = env.reset(seed=seed)
-    if env.tuning_parameters.env.strict:  # again, for wrappers that are built only in `reset`
-        refuse_running_statistics(env, env.tuning_parameters)
+    refuse_running_statistics(env, env.tuning_parameters)  # again, for wrappers that `reset` builds
     require_observation(observation)
     encoded = observations.replace(grows=env.tuning_parameters.evaluate).encode(observation)
     if env.tuning_parameters.env.strict:

@@ -5,18 +5,16 @@ would see other inputs than training did, and returns would be in no fixed unit.
 """
 
 import itertools
-import logging
 import re
 from collections.abc import Iterator
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 from gymnasium.vector import AsyncVectorEnv
 
-from coachlite.config.sections import TuningParameters
-from coachlite.errors import PresetError
-
-log = logging.getLogger(__name__)
+from coachlite.config.sections import EnvSettings, TuningParameters
+from coachlite.environments.strictness import refuse_if_strict
 
 # The names under which Gymnasium, Gym, Stable-Baselines3 and copies of their code keep the statistics.
 _STATISTICS = {"obs_rms": "observation", "ob_rms": "observation", "return_rms": "reward", "ret_rms": "reward"}
@@ -30,23 +28,27 @@ _ITEMS_OF_A_CONTAINER = 8
 
 
 def refuse_running_statistics(env: Any, parameters: TuningParameters) -> None:
-    """Without `env.strict`, only a command that evaluates says that its result is affected."""
     if not (found := dict(_running_statistics(env))):
         return
-    kinds, holders = sorted(found), " and ".join(dict.fromkeys(found.values()))
-    problem = (
+    holders = " and ".join(dict.fromkeys(found.values()))
+    keys = " and ".join(f"env.normalize_{kind}" for kind in sorted(found))
+    refuse_if_strict(
         f"The environment normalises by running statistics, in {holders}. "
         "Each copy builds its own and none is saved, so evaluation and the trained policy get other numbers "
-        "than training did."
+        f"than training did. Remove that, with any clipping after it, and set {keys} to true, the usual "
+        "default. Those statistics are saved with the policy.",
+        strict=parameters.env.strict,
     )
-    if parameters.env.strict:
-        keys = " and ".join(f"env.normalize_{kind}" for kind in kinds)
-        raise PresetError(
-            f"{problem} Remove that, with any clipping after it, and set {keys} to true, the usual default. "
-            "Those statistics are saved with the policy."
+
+
+def refuse_unsaved_statistics(run: Path, its_wrappers: Any, settings: EnvSettings) -> None:
+    """For the run behind `--init-from`. If the new environment has the wrapper too, it is checked itself."""
+    if "NormalizeObservation" in str(its_wrappers) and "NormalizeObservation" not in str(settings.wrappers):
+        refuse_if_strict(
+            f"--init-from: {run} was trained behind NormalizeObservation, whose statistics it did not save. "
+            "Its weights would get inputs on another scale here. Train without --init-from.",
+            strict=settings.strict,
         )
-    if parameters.evaluate:
-        log.warning(problem)
 
 
 def _running_statistics(env: Any) -> Iterator[tuple[str, str]]:

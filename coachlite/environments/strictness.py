@@ -8,9 +8,10 @@ from coachlite.errors import PresetError
 log = logging.getLogger(__name__)
 
 
-def refuse_if_strict(message: str, *, strict: bool) -> None:
+def refuse_if_strict(message: str, *, strict: bool, may_be_right: bool = False) -> None:
+    """`may_be_right` is for a fault that is inferred, whose refusal says how to overrule it."""
     if strict:
-        raise PresetError(message)
+        raise PresetError(message + " If all is right as it is, set env.strict to false." * may_be_right)
     warn_once(message)
 
 

@@ -3,7 +3,7 @@
 Environments that step side by side stand in for the paper's threads.
 """
 
-from typing import Any
+from typing import Any, ClassVar
 
 from coachlite.agents.value.rollout_family import RolloutValueAgent
 from coachlite.config.agent import RolloutAgentSettings
@@ -15,6 +15,8 @@ from coachlite.learning.optimizer import Signals
 
 
 class NStepQSettings(RolloutAgentSettings):
+    uses_next_action_mask: ClassVar[bool] = True
+
     updates_per_target_copy: PositiveCount = 50
     """Updates between copies of the online network into the target network."""
 

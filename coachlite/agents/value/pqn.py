@@ -1,6 +1,6 @@
 """Gallici et al. (2025), "Simplifying deep temporal difference learning", with Adam for their RAdam."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from coachlite.agents.value.rollout_family import RolloutValueAgent
 from coachlite.config.agent import RolloutAgentSettings
@@ -11,6 +11,8 @@ from coachlite.learning.batch import Batch, Now
 
 
 class PQNSettings(RolloutAgentSettings):
+    uses_next_action_mask: ClassVar[bool] = True
+
     q_lambda: Fraction = 0.65
     """From one-step targets (0) to the longest returns that the rollout holds (1)."""
 

@@ -1,21 +1,20 @@
 """Checking that a vector environment resets its copies when, and as, its autoreset mode says.
 
-Nothing tells of a reset directly. It shows as a jump: a change in an entry of the observation that is unlike
-any within an episode. The checks read the first episodes of training, take no step of their own, and stop.
+A reset cannot be seen directly. It shows in an entry of the observation that goes back to its initial value,
+or that jumps: changes more than at any step within an episode. Each check reads the first few episodes' ends,
+takes no step of its own, and stops.
 """
 
-import logging
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from coachlite.errors import PresetError
-
-log = logging.getLogger(__name__)
+from coachlite.environments.strictness import refuse_if_strict, warn_once
 
 _LEAST_SAMPLES, _MOST_SAMPLES = 8, 32  # of episodes' ends, for a judgement
+_LEAST_RETURNS = 6  # of an entry to its initial value, so that chance is ruled out
 # The usual changes are learned from no more than this.
 _WATCHED_STEPS, _WATCHED_COPIES, _WATCHED_VALUES = 2000, 64, 50_000_000
 
@@ -32,13 +31,14 @@ _NEVER_RESETS = (
     "The vector environment does not reset a copy whose episode has ended, but its autoreset mode is {mode}. "
     "Reset it in `step`, or declare AutoresetMode.DISABLED and honour options['reset_mask'] in `reset`."
 )
-_PAYS_FOR_RESETS = (
-    "The vector environment declares no metadata['autoreset_mode'], and pays rewards in the step after an "
-    "episode ends, which by default only resets. Declare AutoresetMode.SAME_STEP or NEXT_STEP."
+_PLAYS_IN_RESETS = (
+    "The vector environment declares no metadata['autoreset_mode'], and gives rewards or endings in the step "
+    "after an episode ends, which by default only resets. Declare AutoresetMode.SAME_STEP or NEXT_STEP."
 )
 _OVERWRITES_FINALS = (
     "The vector environment's info['final_obs'] holds the next episode's first observation. "
-    "Copy the last observation before the reset overwrites it."
+    "Copy the last observation before the reset overwrites it. If the last step itself clears the state, "
+    "as a final sale does, return terminated and not truncated."
 )
 _MAY_OVERWRITE_FINALS = (
     "info['final_obs'] has so far been the next episode's first observation. That is right if an episode "
@@ -70,25 +70,35 @@ class ResetOptions(dict[str, Any]):
         self.was_read |= key == "reset_mask"
         return super().pop(key, *default)
 
+    def __iter__(self) -> Iterator[str]:
+        """Overriding this also makes `dict(options)` and `**options` call `__getitem__`."""
+        self.was_read = True
+        return super().__iter__()
+
+    def items(self) -> Any:
+        self.was_read = True
+        return super().items()
+
 
 class _Samples:
     """Columns of numbers, with a row for each of the first few episodes' ends."""
 
     def __init__(self) -> None:
         self._rows: list[tuple[Any, ...]] = []
-        self.is_closed = False
 
-    def __len__(self) -> int:
-        return len(self._rows)
+    @property
+    def are_enough(self) -> bool:
+        return len(self._rows) >= _LEAST_SAMPLES
 
-    def add(self, which: np.ndarray, *columns: np.ndarray) -> bool:
-        """Returns True once: when there are enough for a judgement."""
-        if self.is_closed:
-            return False
-        rows = np.flatnonzero(which)[: _MOST_SAMPLES - len(self)]
+    @property
+    def are_full(self) -> bool:
+        return len(self._rows) >= _MOST_SAMPLES
+
+    def add(self, which: np.ndarray, *columns: np.ndarray, most: int = _MOST_SAMPLES) -> bool:
+        """Returns whether a judgement is due: there are new rows, and enough in all."""
+        rows = np.flatnonzero(which)[: min(most, _MOST_SAMPLES - len(self._rows))]
         self._rows += zip(*(column[rows] for column in columns), strict=True)
-        self.is_closed = len(self) >= _LEAST_SAMPLES
-        return self.is_closed
+        return len(rows) > 0 and self.are_enough
 
     def columns(self) -> list[np.ndarray]:
         return [np.array(column, float) for column in zip(*self._rows, strict=True)]
@@ -129,24 +139,23 @@ class _UsualSteps:
 
 
 class AutoresetCheck:
-    """It begins at a reset of all copies, with their first observations. All observations are encoded."""
+    """It begins at a reset of all copies, with their initial observations. All observations are encoded."""
 
-    def __init__(self, first: np.ndarray, mode: AutoresetMode, *, is_declared: bool, strict: bool) -> None:
-        self._first, self._mode, self._is_declared, self._strict = first, mode, is_declared, strict
-        self._usual = _UsualSteps(first.shape[1])
+    def __init__(self, initial: np.ndarray, mode: AutoresetMode, *, is_declared: bool, strict: bool) -> None:
+        self._initial, self._mode, self._is_declared, self._strict = initial, mode, is_declared, strict
+        self._usual = _UsualSteps(initial.shape[1])
         self._ends, self._lengths, self._finals, self._others = (_Samples() for _ in range(4))
+        self._checks_timing, self._checks_finals = mode is not AutoresetMode.DISABLED, True
         # Of the previous step: its observations before and after, and the copies that it ended and truncated.
-        self._before = self._after = first
-        self._ended = self._truncated = np.zeros(len(first), bool)
-        self._ages, self._first_lengths = np.zeros(len(first)), np.zeros(len(first))
-        self._is_final_live = False  # info['final_obs'] is an array that the environment goes on writing to
+        self._before = self._after = initial
+        self._ended = self._truncated = np.zeros(len(initial), bool)
+        self._ages, self._first_lengths = np.zeros((2, len(initial)))
+        self._is_final_shared = False  # info['final_obs'] is an array that the environment goes on writing to
         self._has_final_changed: Callable[[], bool] | None = None
-        self._said: set[str] = set()
 
-    def resume(self, observations: np.ndarray, ended: np.ndarray) -> None:
-        """After the copies were moved to somewhere within their episodes, whose lengths are then unknown."""
-        self._before, self._after, self._ended = observations, observations, ended
-        self._lengths.is_closed = True
+    def check_only_masked_resets(self) -> None:
+        """For evaluation, and after a resume. The other checks need the first episodes of a new run."""
+        self._checks_timing = self._checks_finals = False
 
     def step(
         self,
@@ -160,116 +169,124 @@ class AutoresetCheck:
         follows_end, over = self._ended, terminated | truncated
         self._usual.add(before, after, reward, ~(follows_end | over))
         if self._has_final_changed:
-            self._is_final_live |= not over.any() and self._has_final_changed()
+            self._is_final_shared |= not over.any() and self._has_final_changed()
             self._has_final_changed = None
-            if self._finals.is_closed:
+            if self._finals.are_enough:
                 self._judge_finals()
         only_resets = follows_end & (self._mode is AutoresetMode.NEXT_STEP)
-        if self._mode is not AutoresetMode.DISABLED and not (
-            self._ends.is_closed and self._lengths.is_closed
-        ):
-            has_ends = self._ends.add(follows_end, self._before, self._after, after, self._first, reward)
-            if (self._note_lengths(over, only_resets) or has_ends) and self._ends.is_closed:
+        if self._checks_timing:
+            self._ends.add(follows_end, self._before, self._after, after, self._initial, reward, over)
+            self._note_lengths(over, only_resets)
+            if self._ends.are_enough and self._lengths.are_enough and follows_end.any():
+                self._checks_timing = not self._ends.are_full
                 self._judge_timing()
         self._before, self._after = before, after
         self._ended, self._truncated = over & ~only_resets, truncated & ~terminated
 
-    def _note_lengths(self, over: np.ndarray, only_resets: np.ndarray) -> bool:
+    def _note_lengths(self, over: np.ndarray, only_resets: np.ndarray) -> None:
         """A copy's first episode follows `reset`, so its length is true whatever the mode."""
         self._ages += ~only_resets
         ends = over & (~only_resets | (self._first_lengths == 1))
-        has_enough = self._lengths.add(ends & (self._first_lengths > 0), self._first_lengths, self._ages)
+        self._lengths.add(ends & (self._first_lengths > 0), self._first_lengths, self._ages)
         self._first_lengths = np.where(ends & (self._first_lengths == 0), self._ages, self._first_lengths)
         self._ages[ends] = 0
-        return has_enough
 
     def _judge_timing(self) -> None:
-        before, last, following, first, reward = self._ends.columns()
+        """`last` came with an episode's end. `following`, `reward` and `over` came a step later."""
+        before, last, following, initial, reward, over = self._ends.columns()
+        first_lengths, lengths = self._lengths.columns()
+        longer_by, pays = lengths - first_lengths, reward.any()
+        if not longer_by.any():  # a reset at another step would add a step to each later episode, or take one
+            return
         at_end, after_end = self._usual.jumps(before, last), self._usual.jumps(last, following)
         # A clock that wraps, or a last observation of zeros, jumps at the end too, with no reset.
         moves_on = (following != last).any(0) | self._usual.is_constant
-        is_a_start = moves_on & (_varies(last) | (last == first).all(0))
-        is_early = (at_end & ~after_end & is_a_start).any(1).mean() >= 1 / 2
-        is_late = (after_end & ~at_end).any(1).mean() >= 1 / 4
-        has_lengths = len(self._lengths) >= _LEAST_SAMPLES
-        first_lengths, lengths = self._lengths.columns() if has_lengths else np.full((2, 1), np.nan)
-        longer_by, pays = lengths - first_lengths, reward.any()
-        if (lengths == 1).all() and (first_lengths > 2).all():
-            self._report(_NEVER_RESETS)
+        is_a_start = moves_on & (_varies(last) | (last == initial).all(0)) & (following != initial).any(0)
+        is_early = _share(at_end & ~after_end & is_a_start) >= 1 / 2 or _go_to(initial, following, last).any()
+        is_late = _share(after_end & ~at_end) >= 1 / 4 or _go_to(initial, last, following).any()
+        if (lengths == 1).all() and (first_lengths > 2).mean() >= 1 / 2:
+            self._refuse(_NEVER_RESETS)
         elif self._mode is AutoresetMode.SAME_STEP:
-            is_idle = not pays and not at_end.any()
+            is_idle = not pays and not over.any()
             if not is_early and ((is_late and is_idle) or ((longer_by == 1).all() and (is_late or not pays))):
-                self._report(_RESETS_LATE)
+                self._refuse(_RESETS_LATE)
+        elif is_early and (longer_by == -1).all():
+            self._refuse(_RESETS_EARLY)
         elif not is_late and (pays or not self._usual.mostly_pay):
             if is_early or (longer_by == -1).all() or (lengths == 0).mean() >= 1 / 2:
-                self._report(_RESETS_EARLY)
-            elif pays and not self._is_declared and has_lengths and longer_by.any():
-                self._report(_PAYS_FOR_RESETS)
+                self._refuse(_RESETS_EARLY)
+            elif (pays or over.any()) and not self._is_declared:
+                self._refuse(_PLAYS_IN_RESETS)
 
     def same_step_finals(self, final: np.ndarray, given: Any, returned: Any) -> None:
         """`given` is info['final_obs'], and `returned` is the step's observations, both unencoded."""
-        if self._finals.is_closed or not self._truncated.any():
+        if not self._checks_finals or self._finals.are_full or not self._truncated.any():
             return
         arrays = list(_arrays(given))[:_MOST_SAMPLES]
         kept = [array.copy() for array in arrays]
         self._has_final_changed = lambda: not all(map(np.array_equal, arrays, kept))
-        self._is_final_live |= any(np.may_share_memory(a, b) for a in arrays for b in _arrays(returned))
-        self._finals.add(self._truncated, self._before, final, self._after)  # judged at the next step
+        self._is_final_shared |= any(np.may_share_memory(a, b) for a in arrays for b in _arrays(returned))
+        # They are judged at the next step, which shows whether the environment writes to the arrays again.
+        self._finals.add(self._truncated, self._before, final, self._after, self._initial)
 
     def _judge_finals(self) -> None:
-        before, final, first = self._finals.columns()
-        jumps, is_first = self._usual.jumps(before, final), (final == first).all(0)
-        if _mostly(jumps & is_first & _varies(first)):  # in some part of the observation, at least
-            self._report(_OVERWRITES_FINALS)
-        elif is_first.all() and _mostly(jumps):
-            is_certain = self._is_final_live or _mostly(jumps & _varies(before))
-            self._report(_OVERWRITES_FINALS if is_certain else _MAY_OVERWRITE_FINALS)
-
-    def _are_first_observations(self, before: np.ndarray, final: np.ndarray, first: np.ndarray) -> bool:
-        """Whether `final` is like `first` in every entry, after a jump in one that is no clock."""
-        starts = np.concatenate([first, self._first[:_WATCHED_COPIES]])
-        margin = np.ptp(starts, axis=0) / 2
-        is_like = ((final >= starts.min(0) - margin) & (final <= starts.max(0) + margin)).all()
-        return bool(is_like) and _mostly(
-            self._usual.jumps(before, final) & (_varies(before) | _varies(final))
-        )
+        """For truncated episodes: `final` is the last observation, and `first` is the next episode's."""
+        before, final, first, initial = self._finals.columns()
+        jumps, is_first = self._usual.jumps(before, final).mean(0) >= 1 / 2, (final == first).all(0)
+        # In a task that goes on across episodes, these entries rightly have the same value in both.
+        carries_on = np.abs(final - before).mean(0) < np.abs(final - initial).mean(0) / 2
+        # A clock that wraps is the same before each end, and a day's price is constant until then.
+        is_reset = _varies(before) & ((jumps & ~self._usual.is_constant) | _go_to(first[0], before, final))
+        is_like_first = is_first | (_varies(first) & _varies(final) & ~carries_on)
+        if self._mode is AutoresetMode.DISABLED:  # whose `first` is drawn anew
+            if is_like_first.all() and is_reset.any():
+                self._refuse(_RESETS_EARLY)
+        elif self._is_final_shared and (is_first & (is_reset | (jumps & _varies(first)))).any():
+            self._refuse(_OVERWRITES_FINALS)  # in some part of the observation, at least
+        elif is_like_first.all() and (is_first & is_reset).any():
+            self._refuse(_OVERWRITES_FINALS)
+        elif is_first.all() and jumps.any() and not carries_on.any():
+            if self._is_final_shared:
+                self._refuse(_OVERWRITES_FINALS)
+            else:
+                warn_once(_MAY_OVERWRITE_FINALS)
 
     def masked_reset(
         self, before: np.ndarray, after: np.ndarray, mask: np.ndarray, *, was_read: bool
     ) -> None:
         """Other copies' observations may change with no reset, if each reading draws new noise."""
-        if self._finals.add(
-            mask & self._truncated, self._before, before, after
-        ) and self._are_first_observations(*self._finals.columns()):
-            self._report(_RESETS_EARLY)
-        if self._others.is_closed:
+        truncated = mask & self._truncated
+        if self._checks_finals and self._finals.add(truncated, self._before, before, after, self._initial):
+            self._judge_finals()
+        if self._others.are_full:
             return
         has_changed = ~mask & (before != after).any(1)
         self._ended = self._ended | has_changed  # so that their next step is not taken for a usual one
-        # An environment that has read the mask may leave the other rows empty.
-        if self._others.add(has_changed & (after.any(1) | (not was_read)), before, after) and _mostly(
-            self._usual.jumps(*self._others.columns())
-        ):
-            self._report(_IGNORES_MASK)
         if has_changed.any() and not was_read:
-            self._report(_IGNORES_MASK)
+            self._refuse(_IGNORES_MASK)
+        # An environment that has read the mask may leave the other rows empty.
+        # Each reset gives only two samples, since all copies may see the same noise.
+        if self._others.add(has_changed & after.any(1), before, after, self._initial, most=2):
+            was, now, initial = self._others.columns()
+            if (self._usual.jumps(was, now).mean(0) >= 3 / 4).any() or _go_to(initial, was, now).any():
+                self._refuse(_IGNORES_MASK)
 
-    def _report(self, template: str) -> None:
-        message = template.format(mode=self._mode.name)
-        if self._strict and template is not _MAY_OVERWRITE_FINALS:
-            raise PresetError(f"{message} If the environment is right as it is, set env.strict to false.")
-        if message not in self._said:
-            self._said.add(message)
-            log.warning(message)
+    def _refuse(self, template: str) -> None:
+        refuse_if_strict(template.format(mode=self._mode.name), strict=self._strict, may_be_right=True)
 
 
 def _varies(rows: np.ndarray) -> np.ndarray:
     return (rows != rows[0]).any(0)
 
 
-def _mostly(marked: np.ndarray) -> bool:
-    """Whether at least half of the rows have a marked entry."""
-    return bool(marked.any(1).mean() >= 1 / 2)
+def _go_to(start: np.ndarray, others: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """For each entry: whether all `rows` have the value of `start`, where `others` often have another."""
+    return (rows == start).all(0) & ((others != rows).sum(0) >= _LEAST_RETURNS)
+
+
+def _share(marked: np.ndarray) -> float:
+    """Of the rows that have a marked entry."""
+    return float(marked.any(1).mean())
 
 
 def _arrays(value: Any) -> Iterator[np.ndarray]:

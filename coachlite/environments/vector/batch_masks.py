@@ -1,10 +1,10 @@
 """A Gymnasium `VectorEnv`'s action masks, as an array with a row for each copy."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from coachlite.config.sections import EnvSettings
 from coachlite.environments import batched
@@ -19,21 +19,26 @@ from coachlite.environments.spaces.masks import (
     with_lists_of_rows,
 )
 from coachlite.environments.spaces.selection import item_mask
+from coachlite.environments.strictness import refuse_if_strict
 from coachlite.errors import PresetError
 
-log = logging.getLogger(__name__)
+_UNKNOWN_FINAL = (
+    "A truncated episode's last action mask is unknown, since the vector environment resets in the same "
+    "step, and this agent bootstraps from the best action that is allowed there. Give that mask in "
+    "info['final_info']['action_mask'], or reset as AutoresetMode.NEXT_STEP says."
+)
 
 
 class BatchMasks:
     """At the first reset, a `MaskReader` of the first copy decides where all the copies' masks are."""
 
     def __init__(self, env: Any, spaces: Spaces, settings: EnvSettings) -> None:
-        self._env, self._spaces = env, spaces
+        self._env, self._spaces, self._strict = env, spaces, settings.strict
         self._selects = spaces.actions.selects is not None
         self._searches = settings.action_mask == "auto"
         self._method = batched.mask_method(env) if self._searches else None
         self._source: str | None = None
-        self._has_searched = self._has_warned = False
+        self._has_searched = False
 
     def __call__(
         self, observation: Any, encoded: np.ndarray, info: dict[str, Any], is_idle: np.ndarray
@@ -91,12 +96,12 @@ class BatchMasks:
         if mask is None and observations is not None and is_observed:
             is_rows = batched.is_list_of_rows(observations)
             mask = given_mask(observations[row]) if is_rows else mask_row(self._observed(observations), row)
-        if mask is None and is_needed and self._spaces.masked and not self._has_warned:
-            self._has_warned = True
-            log.warning(
-                "A truncated episode's last mask is unknown, so every action counts as allowed there. "
-                "Give it in info['final_info']['action_mask']."
-            )
+        # Gymnasium's own vectors pass on the whole last `info`, in which no mask means that all is allowed.
+        is_passed_on = self._source == "info" and isinstance(
+            self._env.unwrapped, SyncVectorEnv | AsyncVectorEnv
+        )
+        if mask is None and is_needed and self._spaces.masked and not is_passed_on:
+            refuse_if_strict(_UNKNOWN_FINAL, strict=self._strict)
         if self._selects:
             return item_mask(self._spaces, encoded, mask, episode_over=True)
         return self._spaces.actions.encode_mask(mask, episode_over=True)

@@ -63,12 +63,14 @@ class GymVector:
         self.is_amid_step = self.lacks_own_state = False
         self._restarts, self._failures_in_a_row = restarts or Restarts(self.settings.max_restarts), 0
         self._attributes: dict[str, Any] = {}
+        learner = parameters.agent if phase is not RunPhase.TEST else None
+        self._needs_final_masks = learner is not None and learner.uses_next_action_mask
         self._open()
         self._none = np.zeros(self.num_envs, bool)
         self._info_keys = ("is_success", *self.settings.info_keys)
         self.kpis = BatchKpis(self.settings.kpis, self.num_envs, trains=phase is not RunPhase.TEST)
         self._situation: Any = None
-        self._check: AutoresetCheck | None = None  # evaluation plays only first episodes, and needs none
+        self._check: AutoresetCheck | None = None
         self._ended = self._none  # the copies that are yet to be reset
         self._lengths = np.zeros(self.num_envs, np.int64)
         self._steps = 0
@@ -89,7 +91,7 @@ class GymVector:
             raise
         self.num_envs = env.num_envs
         self._mode = batched.autoreset_mode(env)
-        self._read = BatchReader(env, self.spaces, self.settings)
+        self._read = BatchReader(env, self.spaces, self.settings, needs_final_masks=self._needs_final_masks)
         for attribute in list(self._attributes.items()):
             self.set_attribute(*attribute)
 
@@ -121,13 +123,16 @@ class GymVector:
             self._restart(error)
         self._ended, self._lengths[:] = self._none, 0
         self.kpis.begin()
-        if self._phase is not RunPhase.TEST:
+        # Evaluation plays only first episodes, which only a masked reset of another copy can disturb.
+        if self._phase is not RunPhase.TEST or self._mode is AutoresetMode.DISABLED:
             self._check = AutoresetCheck(
                 self._situation.observation,
                 self._mode,
                 is_declared="autoreset_mode" in self.env.metadata,
                 strict=self.settings.strict,
             )
+            if self._phase is RunPhase.TEST:
+                self._check.check_only_masked_resets()
         return self._situation
 
     @watched
@@ -313,7 +318,7 @@ class GymVector:
             self.kpis.set_state(state.get("kpis"))
             self.kpis.begin(self._ended)
             if self._check:
-                self._check.resume(self._situation.observation, self._ended)
+                self._check.check_only_masked_resets()
         return Restored(obstacle, range(self.num_envs)) if obstacle else Restored()
 
     @watched

@@ -15,8 +15,8 @@ from coachlite.errors import UserCodeError
 class BatchReader:
     """Encodes and checks for all the copies at once, as `Runner` does for one."""
 
-    def __init__(self, env: Any, spaces: Spaces, settings: EnvSettings) -> None:
-        self.env, self.spaces = env, spaces
+    def __init__(self, env: Any, spaces: Spaces, settings: EnvSettings, *, needs_final_masks: bool) -> None:
+        self.env, self.spaces, self._needs_final_masks = env, spaces, needs_final_masks
         checks = settings.check_spaces
         self._check_observation = ObservationCheck(spaces.observations) if checks else None
         self._check_actions = ActionSpaceCheck(env.single_action_space) if checks else None
@@ -69,8 +69,8 @@ class BatchReader:
             for position, row in enumerate(ended.tolist()):
                 own = {} if infos is None else batched.row_of(infos, row)
                 if last.action_mask is not None:
-                    final = last.observation[position]
-                    masks.append(self._masks.final(observations, row, final, own, is_needed=is_needed[row]))
+                    final, is_used = last.observation[position], is_needed[row] and self._needs_final_masks
+                    masks.append(self._masks.final(observations, row, final, own, is_needed=is_used))
                 if last.measurements is not None and "measurements" in own:
                     last.measurements[position] = np.ravel(own["measurements"])
         return _finite(last._replace(action_mask=np.array(masks)) if masks else last)

@@ -18,6 +18,7 @@ from coachlite.runs.archive import write_archive
 from coachlite.runs.checkpoints import POLICY, Checkpoints
 from coachlite.training import other_runs
 from coachlite.training.games.turns import Seated, Turn
+from coachlite.training.judging.terms import require_same_wrappers
 
 ExplorationOf = Callable[[Policy], Exploration]
 _EXPECTED = "expect.opponent"  # which no team can be named
@@ -129,8 +130,10 @@ def _as_kept(
         run_dir, which = other_runs.run_and_checkpoint(Path(source))[0], str(kept)
     else:
         run_dir, which = _found(source)
-    game = parameters.spaces
-    return Trained(f"the run {source}", _policies(run_dir, which, game, agents), game, num_envs)
+    policies = _policies(run_dir, which, parameters.spaces, agents)
+    role = "opponent" if name == _EXPECTED else "fixed team's run"
+    require_same_wrappers(source, policies[agents[0]].settings.wrappers, parameters.env, role=role)
+    return Trained(f"the run {source}", policies, parameters.spaces, num_envs)
 
 
 def _runs_in(parameters: TuningParameters) -> dict[str, str]:

@@ -1,15 +1,13 @@
 """The settings of the environment under which another run's policy plays as a baseline."""
 
-import logging
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 import gymnasium
 
+from coachlite.environments.strictness import refuse_if_strict
 from coachlite.errors import PresetError
-
-log = logging.getLogger(__name__)
 
 # These change neither what a policy sees nor what its actions do.
 _UNSEEN_WRAPPERS = (
@@ -39,22 +37,20 @@ def require_same_wrappers(name: str, wrappers: Sequence[str], env: Any, *, role:
     theirs, ours = ([*filter(_affects_policy, each)] for each in (wrappers, map(str, env.wrappers)))
     if theirs == ours:
         return
-    message = (
+    refuse_if_strict(
         f"The {role} {name} was trained with other env.wrappers ({', '.join(theirs) or 'none'}) than the "
-        f"policy has ({', '.join(ours) or 'none'}), so it would not see or act as it learned to."
+        f"policy has ({', '.join(ours) or 'none'}), so it would not see or act as it learned to. "
+        "Train both with the same wrappers, or evaluate each by itself with the same --seed, which gives "
+        "the same episodes.",
+        strict=env.strict,
+        may_be_right=True,
     )
-    if env.strict:
-        raise PresetError(
-            f"{message} Evaluate each run by itself with the same --seed, which gives the same episodes. "
-            "If those wrappers leave observations and actions alone, add --set env.strict=false."
-        )
-    log.warning(message)
 
 
 def _affects_policy(wrapper: str) -> bool:
     """`wrapper` is `module:Class(arguments)`. Nothing is imported to find out."""
     module, _, name = wrapper.partition("(")[0].partition(":")
-    if module.startswith("pettingzoo.") and name.startswith("ClipReward"):
+    if module.startswith(("pettingzoo", "supersuit")) and name.startswith(("ClipReward", "clip_reward")):
         return False
     found = getattr(sys.modules.get(module), name, None)
     return not (isinstance(found, type) and issubclass(found, _UNSEEN_WRAPPERS))

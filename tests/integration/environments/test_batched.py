@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import vectors
 from stopping import assert_same_run, brief, environment_only, resume, stored_summary, train_until
-from support import rows, train
+from support import make_agent, rows, tiny, train
 from vectors import MODES, POISON, Countdown
 
 import coachlite
@@ -120,6 +120,20 @@ def test_distillation_neither_counts_nor_rewards_a_step_that_only_resets():
     assert bonuses[steps > 0].any() and not bonuses[steps == 0].any()
 
 
+class Measured(Countdown):
+    def _observe(self):
+        observations, info = super()._observe()
+        return observations, info | {"measurements": self.steps[:, None].copy()}
+
+
+def test_the_statistics_of_measurements_leave_out_a_step_that_only_resets():
+    schedule = {"schedule__total_steps": 48, "schedule__heatup_steps": 40, "compute__compile": "eager"}
+    agent = make_agent(tiny("DFP", Measured, **schedule), run_dir="run")
+    agent.improve()
+    # The one copy repeats 0 to 1, 1 to 2, and a reset. With both ends of each real step, that is 0, 1, 1, 2.
+    assert (agent.moments.count, *agent.moments.mean) == pytest.approx((2 * 32, 1))
+
+
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("agent", ["DQN", "PPO"])
 def test_with_its_own_state_it_resumes_exactly(agent, mode):
@@ -202,16 +216,19 @@ def test_what_would_spoil_learning_is_named(env, message):
         train(batched() | {f"env.{key}": value for key, value in env.items()})
 
 
-@pytest.mark.parametrize(
-    ("kwargs", "warning"),
-    [
-        ({"mode": "SameStep", "masks": "method"}, "last mask is unknown"),
-        *(({"mode": mode, "masks": "info"}, None) for mode in MODES),
-    ],
-)
-def test_what_may_spoil_learning_is_warned_of_once(kwargs, warning, caplog):
-    collected("Countdown", 20, kwargs=kwargs)
-    assert [warning in message for message in caplog.messages] == ([True] if warning else [])
+@pytest.mark.parametrize("agent", ["DQN", "PQN", "NStepQ", "PPO"])
+def test_an_unknown_last_mask_is_refused_only_where_the_agent_bootstraps_from_it(agent, caplog):
+    def play(**kwargs):
+        parameters = coachlite.load_preset(tiny(agent, "vectors:Countdown", env__kwargs=kwargs))
+        with contextlib.closing(GymVector(parameters, 2)) as vector:
+            return [vector.step(vector.observe().action_mask.argmax(1)) for _ in range(3)][-1].action_mask[1]
+
+    assert play(mode="SameStep", masks="info").tolist() == [False, True, True]
+    assert play(mode="Disabled", masks="method").tolist() == [False, True, True]
+    refusal = pytest.raises(coachlite.PresetError, match="last action mask is unknown")
+    with contextlib.nullcontext() if agent == "PPO" else refusal:
+        play(mode="SameStep", masks="method")
+    assert not caplog.messages
 
 
 def test_its_own_processes_do_not_hear_ctrl_c():

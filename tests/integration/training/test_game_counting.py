@@ -289,4 +289,6 @@ def test_a_run_that_was_trained_behind_other_wrappers_is_refused():
     for role, players in {"opponent": {"opponent": "run"}, "baseline": {"baselines": ["run"]}}.items():
         with pytest.raises(coachlite.PresetError, match=f"The {role} run was trained with other"):
             agent.evaluate(2, **players)
+    with pytest.raises(coachlite.PresetError, match=r"The opponent .*run was trained with other"):
+        train(playing(Counting, schedule__total_steps=10, expect__opponent="run"), run_dir="next")
     assert make_agent(None, run_dir="run", evaluate=True).evaluate(2, opponent="run").episodes == 2

@@ -11,9 +11,16 @@ from stopping import environment_only
 
 import coachlite
 from coachlite.config.objects import PythonObject
+from coachlite.environments.strictness import warn_once
 from coachlite.environments.vector.gym_vector import GymVector
+from coachlite.environments.wrapper import RunPhase
 
 NEXT, SAME, DISABLED = (mode.value for mode in AutoresetMode)
+
+
+@pytest.fixture(autouse=True)
+def warnings_are_new():
+    warn_once.cache_clear()
 
 
 class Tanks(VectorEnv):
@@ -31,7 +38,7 @@ class Tanks(VectorEnv):
         )
         self.metadata = {"autoreset_mode": AutoresetMode(declares)} if declares else {}
         self.single_observation_space = spaces.Box(-np.inf, np.inf, (len(shows),))
-        self.clock, self.level, self.length = np.zeros((3, num_envs))
+        self.clock, self.level, self.length, self.account = np.zeros((4, num_envs))
         self.over, self.buffer = np.zeros(num_envs, bool), np.zeros((num_envs, len(shows)), np.float32)
 
     def _begin(self, which):
@@ -39,12 +46,13 @@ class Tanks(VectorEnv):
         self.clock[which], self.over[which] = 0, False
         self.length[which] = self.np_random.integers(*self.lengths, count, endpoint=True)
         if "carries on" not in self.quirks:
-            self.level[which] = self.np_random.random(count)
+            self.level[which] = 5 if "fixed start" in self.quirks else self.np_random.random(count)
 
     def _observe(self):
         parts = {
             "clock": self.clock % 12 if "wraps" in self.quirks else self.clock,
             "level": self.level * ~self.over if "sells out" in self.quirks else self.level,
+            "account": self.account,
             "noise": self.np_random.normal(size=self.num_envs),
         }
         self.buffer[:] = np.column_stack([parts[name] for name in self.shows])
@@ -52,6 +60,7 @@ class Tanks(VectorEnv):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
+        options = {**(options or {})} if "copies options" in self.quirks else options
         mask = options.get("reset_mask") if options and "ignores mask" not in self.quirks else None
         everyone = mask is None or "resets all" in self.quirks
         self._begin(np.ones(self.num_envs, bool) if everyone else mask)
@@ -61,9 +70,12 @@ class Tanks(VectorEnv):
         idle = self.over & (self.does == NEXT)
         self.clock += 1
         self.level += actions + 0.1
+        if "drains" in self.quirks:  # so that any step may change the level as much as a reset does
+            self.level = np.abs(self.level - 10 * self.np_random.random(self.num_envs))
         self._begin(idle)
         over, info = self.clock >= self.length, {}
         self.over = over.copy()
+        self.account += over * self.level  # it is settled at each end, and never reset
         rewards = 1.0 * over if "sparse" in self.quirks else 1.0 * (~idle | ("always pays" in self.quirks))
         observations = self._observe()
         if self.does == SAME and over.any():
@@ -76,16 +88,17 @@ class Tanks(VectorEnv):
         return observations.copy() if "copies out" in self.quirks else observations, rewards, *flags, info
 
 
-def play(level, num_envs, steps=160, **env):
+def play(level, num_envs, steps=160, phase=RunPhase.TRAIN, **env):
     parameters = environment_only(PythonObject(level), batched=True, **env)
     actions, rng, seen = parameters.spaces.actions, np.random.default_rng(0), []
-    with contextlib.closing(GymVector(parameters, num_envs)) as vector:
+    with contextlib.closing(GymVector(parameters, num_envs, phase)) as vector:
         for _ in range(steps):
             seen.append(vector.step(actions.random(rng, num_envs, vector.observe().action_mask)))
     return seen
 
 
 VARIED = {"lengths": (8, 16)}
+NO_JUMP = ["fixed start", "drains"]
 EARLY, LATE, FINALS = (
     "in the step that ends",
     "in the step after its episode",
@@ -98,7 +111,7 @@ FAULTS = [
     (SAME, None, VARIED | {"quirks": ["sparse", "terminates"]}, EARLY),
     (SAME, NEXT, {"shows": ["noise"]}, EARLY),
     (SAME, None, {"shows": ["noise"], "lengths": (1, 1)}, EARLY),
-    (SAME, None, VARIED | {"shows": ["noise"]}, "pays rewards in the step after"),
+    (SAME, None, VARIED | {"shows": ["noise"]}, "gives rewards or endings in"),
     (SAME, DISABLED, {}, EARLY),
     (NEXT, SAME, VARIED | {"quirks": ["terminates"]}, LATE),
     (NEXT, SAME, {"shows": ["noise"], "quirks": ["terminates"]}, LATE),
@@ -108,6 +121,9 @@ FAULTS = [
     (SAME, SAME, {"quirks": ["overwrites"], "shows": ["clock"]}, FINALS),
     (SAME, SAME, {"quirks": ["overwrites", "copies out"], "shows": ["clock", "noise"]}, FINALS),
     (SAME, SAME, VARIED | {"quirks": ["copies late"]}, FINALS),
+    (SAME, SAME, {"quirks": ["copies late", *NO_JUMP], "shows": ["level"]}, FINALS),
+    (SAME, NEXT, VARIED | {"quirks": NO_JUMP, "shows": ["level"]}, EARLY),
+    (SAME, DISABLED, {"quirks": NO_JUMP, "shows": ["level"]}, EARLY),
 ]
 
 
@@ -127,7 +143,18 @@ def test_resetting_copies_outside_the_mask_is_refused_or_without_strict_warned_o
     assert ["also resets copies" in message for message in caplog.messages] == [True]
 
 
+def test_an_evaluation_whose_episodes_would_be_reset_midway_is_refused():
+    kwargs = {"does": DISABLED, "declares": DISABLED, "quirks": ["ignores mask"]} | VARIED
+    play(Tanks, 1, kwargs=kwargs)  # one copy trains rightly
+    with pytest.raises(coachlite.PresetError, match="also resets copies that are not in"):
+        play(Tanks, 4, steps=17, phase=RunPhase.TEST, kwargs=kwargs)
+
+
 HEALTHY = [
+    {"shows": ["account", "noise"], "quirks": ["sparse"]},
+    {"quirks": ["wraps", "carries on"]},
+    {"shows": ["level"], "quirks": NO_JUMP},
+    VARIED | {"shows": ["level", "noise"], "quirks": ["copies options"]},
     {},
     VARIED,
     VARIED | {"shows": ["noise"]},
@@ -161,7 +188,7 @@ def test_gymnasiums_own_are_healthy(level, mode, caplog):
 
 
 def test_a_last_observation_that_may_rightly_be_the_next_first_is_only_pointed_out(caplog):
-    play(Tanks, 4, kwargs={"does": SAME, "declares": SAME, "quirks": ["wraps", "carries on"]})
+    play(Tanks, 4, kwargs={"does": SAME, "declares": SAME, "quirks": ["wraps"], "shows": ["clock"]})
     assert ["That is right if" in message for message in caplog.messages] == [True]
 
 

@@ -1,6 +1,5 @@
 """Environments that normalise by running statistics are refused, and those with a fixed scaling are not."""
 
-import contextlib
 from functools import partial
 
 import gymnasium
@@ -14,6 +13,7 @@ from stopping import environment_only
 
 import coachlite
 from coachlite.config.objects import PythonObject
+from coachlite.environments.strictness import warn_once
 
 
 def cartpole():
@@ -112,8 +112,7 @@ def test_a_fixed_scaling_is_accepted(level, caplog):
     assert load(level).spaces.observations.shape == (4,) and not caplog.messages
 
 
-def test_without_strict_it_is_made_and_an_evaluation_is_warned(caplog):
-    parameters = load(normalized, strict=False)
-    assert not caplog.messages
-    with contextlib.closing(coachlite.create_environment(parameters.replace(evaluate=True))):
-        assert "Each copy builds its own" in caplog.text
+def test_without_strict_it_is_made_with_one_warning(caplog):
+    warn_once.cache_clear()
+    load(normalized, strict=False)
+    assert ["Each copy builds its own" in message for message in caplog.messages] == [True]
