@@ -147,15 +147,27 @@ class AutoresetCheck:
         self._ends, self._lengths, self._finals, self._others = (_Samples() for _ in range(4))
         self._checks_timing, self._checks_finals = mode is not AutoresetMode.DISABLED, True
         # Of the previous step: its observations before and after, and the copies that it ended and truncated.
-        self._before = self._after = initial
+        self._before: Any = None
+        self._after = initial
         self._ended = self._truncated = np.zeros(len(initial), bool)
         self._ages, self._first_lengths = np.zeros((2, len(initial)))
         self._is_final_shared = False  # info['final_obs'] is an array that the environment goes on writing to
         self._has_final_changed: Callable[[], bool] | None = None
 
     def check_only_masked_resets(self) -> None:
-        """For evaluation, and after a resume. The other checks need the first episodes of a new run."""
         self._checks_timing = self._checks_finals = False
+
+    def get_state(self) -> dict[str, np.ndarray]:
+        """Without the samples, which a resumed run takes anew. So a refused run is refused again."""
+        return {"ages": self._ages.copy(), "first_lengths": self._first_lengths.copy()}
+
+    def resume(self, state: dict[str, np.ndarray] | None, ended: np.ndarray) -> None:
+        """`ended` marks the copies that are yet to be reset."""
+        self._ended = ended
+        if state:
+            self._ages, self._first_lengths = state["ages"].copy(), state["first_lengths"].copy()
+        else:
+            self._checks_timing = False
 
     def step(
         self,
@@ -174,10 +186,10 @@ class AutoresetCheck:
             if self._finals.are_enough:
                 self._judge_finals()
         only_resets = follows_end & (self._mode is AutoresetMode.NEXT_STEP)
-        if self._checks_timing:
+        self._note_lengths(over, only_resets)
+        if self._checks_timing and follows_end.any() and self._before is not None:
             self._ends.add(follows_end, self._before, self._after, after, self._initial, reward, over)
-            self._note_lengths(over, only_resets)
-            if self._ends.are_enough and self._lengths.are_enough and follows_end.any():
+            if self._ends.are_enough and self._lengths.are_enough:
                 self._checks_timing = not self._ends.are_full
                 self._judge_timing()
         self._before, self._after = before, after
@@ -186,6 +198,8 @@ class AutoresetCheck:
     def _note_lengths(self, over: np.ndarray, only_resets: np.ndarray) -> None:
         """A copy's first episode follows `reset`, so its length is true whatever the mode."""
         self._ages += ~only_resets
+        if not over.any():
+            return
         ends = over & (~only_resets | (self._first_lengths == 1))
         self._lengths.add(ends & (self._first_lengths > 0), self._first_lengths, self._ages)
         self._first_lengths = np.where(ends & (self._first_lengths == 0), self._ages, self._first_lengths)
@@ -256,7 +270,8 @@ class AutoresetCheck:
     ) -> None:
         """Other copies' observations may change with no reset, if each reading draws new noise."""
         truncated = mask & self._truncated
-        if self._checks_finals and self._finals.add(truncated, self._before, before, after, self._initial):
+        is_sampled = self._checks_finals and truncated.any()
+        if is_sampled and self._finals.add(truncated, self._before, before, after, self._initial):
             self._judge_finals()
         if self._others.are_full:
             return

@@ -303,6 +303,7 @@ class GymVector:
             "lengths": self._lengths.copy(),
             "attributes": self._attributes,
             "steps": self._steps,
+            "check": self._check and self._check.get_state(),
             **({"kpis": self.kpis.get_state()} if self.settings.kpis else {}),
         }
 
@@ -318,7 +319,7 @@ class GymVector:
             self.kpis.set_state(state.get("kpis"))
             self.kpis.begin(self._ended)
             if self._check:
-                self._check.check_only_masked_resets()
+                self._check.resume(state.get("check"), self._ended)
         return Restored(obstacle, range(self.num_envs)) if obstacle else Restored()
 
     @watched

@@ -143,6 +143,39 @@ def test_resetting_copies_outside_the_mask_is_refused_or_without_strict_warned_o
     assert ["also resets copies" in message for message in caplog.messages] == [True]
 
 
+class SavedTanks(Tanks):
+    def get_state(self):
+        return {name: getattr(self, name).copy() for name in ("clock", "level", "length", "over")}
+
+    def set_state(self, state):
+        vars(self).update(state)
+
+
+@pytest.mark.parametrize("stop", [5, 12, 13])
+@pytest.mark.parametrize(
+    ("does", "declares", "quirks", "message"),
+    [
+        (SAME, NEXT, [], EARLY),
+        (SAME, SAME, ["copies late"], FINALS),
+        *((mode, mode, [], None) for mode in (NEXT, SAME, DISABLED)),
+    ],
+)
+def test_the_check_goes_on_after_a_resume(does, declares, quirks, message, stop):
+    kwargs = {"does": does, "declares": declares, "quirks": quirks}
+    parameters = environment_only(PythonObject(SavedTanks), batched=True, kwargs=kwargs)
+    first, second = GymVector(parameters, 4), GymVector(parameters, 4)
+
+    def advance(vector, steps):
+        for _ in range(steps):
+            vector.observe()
+            vector.step(np.ones(4, int))
+
+    advance(first, stop)
+    assert not second.set_state(first.get_state()).why_inexact
+    with pytest.raises(coachlite.PresetError, match=message) if message else contextlib.nullcontext():
+        advance(second, 120)
+
+
 def test_an_evaluation_whose_episodes_would_be_reset_midway_is_refused():
     kwargs = {"does": DISABLED, "declares": DISABLED, "quirks": ["ignores mask"]} | VARIED
     play(Tanks, 1, kwargs=kwargs)  # one copy trains rightly
