@@ -52,10 +52,32 @@ def candidates_needed(actions: Actions) -> int:
     return _LINE_CANDIDATES * (dimensions + (dimensions > 1))
 
 
-def best_constant(actions: Actions, scores: Scores, most: float = math.inf) -> np.ndarray:
+def typical_action(actions: Actions, taken: np.ndarray) -> np.ndarray:
+    """Of these actions, which have a row each: the most frequent choices, and the median amounts."""
+    columns = taken.reshape(len(taken), -1).T
+    choices = len(actions.discrete.sizes) if actions.discrete else 0
+    typical = [np.bincount(column.astype(np.int64)).argmax() for column in columns[:choices]]
+    return _as_action(actions, np.append(typical, np.median(columns[choices:], 1)))
+
+
+def zero_action(actions: Actions) -> np.ndarray:
+    """Doing nothing, or the action that is nearest to it."""
+    return best_constant(actions, lambda _: [0.0], most=1)
+
+
+def _as_action(actions: Actions, point: np.ndarray) -> np.ndarray:
+    if actions.continuous:
+        return point
+    return point.astype(np.int64).reshape(() if actions.kind == "discrete" else -1)
+
+
+def best_constant(
+    actions: Actions, scores: Scores, most: float = math.inf, *, guess: np.ndarray | None = None
+) -> np.ndarray:
     """Tries at most `most` actions. The first is zero, or the action nearest to it, which also wins ties.
 
-    A small grid is tried whole. Then all dimensions move away from zero together, and then each on its own.
+    A small grid is tried whole. Then all dimensions move away from zero together, and then each on its own,
+    from the best so far. That may be `guess`.
     """
     search = _Search(actions, scores, most)
     sizes, dimensions = search.sizes, range(len(search.zero))
@@ -65,7 +87,9 @@ def best_constant(actions: Actions, scores: Scores, most: float = math.inf) -> n
     if math.prod(map(len, axes)) <= min(_LARGEST_GRID, most / 3 if actions.continuous else most):
         search.score(map(np.array, itertools.product(*axes)))
         if not actions.continuous:
-            return search.as_action(search.best)
+            return _as_action(actions, search.best)
+    if guess is not None:
+        search.score([search.within_bounds(guess)])
 
     # A choice such as whether to order may matter only together with an amount, so each gets its own line.
     few = [each for each, size in enumerate(sizes) if size <= _FEW_CHOICES]
@@ -84,7 +108,7 @@ def best_constant(actions: Actions, scores: Scores, most: float = math.inf) -> n
                 search.score([np.where(is_moved, choice, search.best) for choice in axes[dimension]])
             else:
                 search.along([dimension], search.best, max(search.left / (len(dimensions) - dimension), 2))
-    return search.as_action(search.best)
+    return _as_action(actions, search.best)
 
 
 class _Search:
@@ -105,19 +129,17 @@ class _Search:
         self.best, self._best_score = self.zero, -math.inf
         self._known: dict[bytes, float] = {}
 
-    def as_action(self, point: np.ndarray) -> np.ndarray:
-        if self._actions.continuous:
-            return point
-        return point.astype(np.int64).reshape(() if self._actions.kind == "discrete" else -1)
+    def within_bounds(self, action: np.ndarray) -> np.ndarray:
+        return np.ravel(action).clip(self._low, self._high)
 
     def score(self, points: Iterable[np.ndarray]) -> list[float]:
         """No action is played twice. One that is past the limit scores minus infinity."""
-        points = list(points)
-        keys = [(self._actions.decode_batch(self.as_action(each)[None]) + 0).tobytes() for each in points]
+        points, actions = list(points), self._actions
+        keys = [(actions.decode_batch(_as_action(actions, each)[None]) + 0).tobytes() for each in points]
         new = {key: point for key, point in zip(keys, points, strict=True) if key not in self._known}
         if tried := list(new)[: int(min(self.left, len(new)))]:
             self.left -= len(tried)
-            scores = self._scores([self.as_action(new[key]) for key in tried])
+            scores = self._scores([_as_action(actions, new[key]) for key in tried])
             for key, score in zip(tried, scores, strict=True):
                 self._known[key] = score
                 if score > self._best_score:

@@ -33,6 +33,8 @@ class Episode:
     # In an evaluation: of its first observation, and of all its observations and rewards.
     start_checksum: int | None = field(default=None, repr=False, compare=False)
     checksum: int | None = field(default=None, repr=False, compare=False)
+    # The same for episodes that replay the same data. None where nothing looks like recorded data.
+    series: int | None = field(default=None, repr=False, compare=False)
 
     @property
     def kpis(self) -> dict[str, float]:
@@ -118,7 +120,8 @@ class Evaluation:
     losses: int | None = None
     cut_episodes: int = 0  # stopped before their end. With any, the score decides nothing
     distinct_episodes: int | None = None  # None where that was not recorded
-    in_sample: bool = False  # the episodes repeat, and come from the environment that the policy trained in
+    replayed_episodes: int = 0  # that replay the recorded data of an earlier one
+    in_sample: bool = False  # half or more do, in the environment that the policy trained in
 
     @property
     def score(self) -> float | None:
@@ -185,6 +188,11 @@ class Evaluation:
             notes.append("One episode gives no interval.")
         elif self.distinct_episodes == 1:
             notes.append("One episode repeated gives no interval.")
+        elif self.replayed_episodes > self.episodes - (self.distinct_episodes or 0):
+            notes.append(
+                f"{self.replayed_episodes:,} of the {self.episodes:,} episodes replay the data of an earlier "
+                "one, and count as one sample with it."
+            )
         elif self.distinct_episodes and self.distinct_episodes < self.episodes:
             notes.append(f"Only {self.distinct_episodes:,} of the {self.episodes:,} episodes differ.")
         if not all(each.paired for each in self.baselines):

@@ -17,8 +17,9 @@ class Tally:
         self._kpis, self._kpi_sums, self._kpi_counts = kpis, defaultdict[str, float](float), Counter[str]()
         self.returns: deque[float] = deque(maxlen=returns_kept)
         self.count, self.steps, self.mean, self.squares = 0, 0, 0.0, 0.0
-        self._cut = self._repeats = 0
+        self._cut = self._repeats = self._replays = 0
         self._checksums: set[int] = set()
+        self._series: set[int] = set()
 
     def add(self, episode: Episode) -> None:
         self.returns.append(episode.episode_return)
@@ -28,6 +29,9 @@ class Tally:
         self._repeats += episode.checksum in self._checksums
         if episode.checksum is not None and len(self._checksums) < len(self.returns):
             self._checksums.add(episode.checksum)
+        self._replays += episode.series in self._series
+        if episode.series is not None and len(self._series) < len(self.returns):
+            self._series.add(episode.series)
         surprise = episode.episode_return - self.mean
         self.mean += surprise / self.count
         self.squares += surprise * (episode.episode_return - self.mean)
@@ -58,4 +62,5 @@ class Tally:
             kpis,
             cut_episodes=self._cut,
             distinct_episodes=self.count - self._repeats if self._checksums else None,
+            replayed_episodes=self._replays,
         )

@@ -9,6 +9,7 @@ from collections import deque
 from coachlite.config.sections import LONGEST_EPISODE, SHORT_CAP, TuningParameters
 from coachlite.environments.levels import declared_time_limit
 from coachlite.runs.results import Episode, Episodes
+from coachlite.training.verdict_size import LONG_EPISODE, fewest_episodes
 
 log = logging.getLogger(__name__)
 
@@ -16,7 +17,6 @@ LEAVING_SECONDS = 1.3  # for the last save, for the diagnosis, and for the proce
 _ENDLESS_SHARE = 0.05  # of the time, for an evaluation whose episodes may never end
 _MOST_EVALUATION_SHARE = 0.3  # of the time, for an evaluation of more than one episode
 _ACTING_SECONDS = 5e-5  # for a forward pass, which an evaluation does not share among copies
-_FEWEST_VERDICT_EPISODES = 24
 _SAVING_SHARE, _MOST_UNSAVED_SECONDS = 0.2, 600.0
 _FORECAST_EVERY_SECONDS = 1.0
 
@@ -128,9 +128,15 @@ class Budget:
         """The time that is set aside for the verdict, which is 0 where none can be had."""
         schedule, seconds = self.schedule, seconds_for_verdict(self._seconds)
         is_online = (self._reset_times or self._step_times) and not self.parameters.teams
-        if not (schedule.verdict and schedule.evaluation_episodes and is_online and self._length()):
+        is_wanted = schedule.verdict and is_online and self.parameters.env.resume != "restart"
+        if not (is_wanted and schedule.evaluation_episodes and self._length()):
             return 0.0
-        return seconds if self._seconds_for(_FEWEST_VERDICT_EPISODES) <= seconds else 0.0
+        needed = self._seconds_for(fewest_episodes(self._length()))
+        if self._length() < LONG_EPISODE:
+            return seconds if needed <= seconds else 0.0
+        # It borrows the evaluation's share, and is quicker than `needed`, as baselines have no network.
+        most = _MOST_EVALUATION_SHARE * self._seconds
+        return max(seconds, min(1.25 * needed, most)) if needed <= 1.25 * most else 0.0
 
     def has_time_to_evaluate(self) -> bool:
         """During training, and then once more at its end."""
@@ -144,7 +150,8 @@ class Budget:
         if not (self._length() or self.schedule.evaluation_step_limit):
             return min(episodes, 1)
         seconds = max(self.seconds_left(), 0) + _tolerance(self._seconds)
-        fitting = min(seconds, _MOST_EVALUATION_SHARE * self._seconds) / self._seconds_for(1)
+        lent = max(self.verdict_seconds - seconds_for_verdict(self._seconds), 0)
+        fitting = (min(seconds, _MOST_EVALUATION_SHARE * self._seconds) - lent) / self._seconds_for(1)
         return min(max(int(fitting), 1), episodes)
 
     def step_limit(self, *, is_closing: bool) -> int | None:

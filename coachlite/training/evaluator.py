@@ -32,8 +32,9 @@ from coachlite.runs.tally import RETURNS_KEPT_FOREVER, Tally
 from coachlite.system.seeds import derive_seed, globals_seeded, stream
 from coachlite.training.algorithm import Player
 from coachlite.training.checksums import Checksums
-from coachlite.training.in_sample import GREEDY_EPISODES, are_one_episode, may_differ_by_draws_alone
+from coachlite.training.in_sample import GREEDY_EPISODES, may_differ_by_draws_alone, only_episode
 from coachlite.training.seed_check import SeedCheck
+from coachlite.training.series import SeriesMatcher
 
 log = logging.getLogger(__name__)
 
@@ -143,9 +144,10 @@ class Evaluator:
         if (
             not (act or is_seen)
             and may_differ_by_draws_alone(first_few, self.parameters, deterministic=deterministic)
-            and are_one_episode(self._greedy_episodes(seed, before_step))
+            and (only := only_episode(self._greedy_episodes(seed, before_step)))
         ):
-            return dataclasses.replace(evaluation, distinct_episodes=1)
+            replayed = 0 if only.series is None else evaluation.episodes - 1
+            return dataclasses.replace(evaluation, distinct_episodes=1, replayed_episodes=replayed)
         return evaluation
 
     def _greedy_episodes(self, seed: int, before_step: Callable[[int], None] | None) -> list[Episode]:
@@ -171,6 +173,7 @@ class Evaluator:
         before_step: Callable[[int], None] | None = None,
     ) -> Generator[Episode]:
         player, self._steps, self._checksums = self.player, 0, Checksums()
+        self._matcher = None if is_bundled(self.parameters.env) else SeriesMatcher()
         exploration = exploration or Evaluating(
             player.spaces.actions,
             stream(seed, "actions"),
@@ -245,18 +248,21 @@ class Evaluator:
         """Each copy with its episode, and whether it failed. When one does, the others' are given up."""
         player, schedule = self.player, self.parameters.schedule
         playing, returns, length = np.arange(len(seeds)), np.zeros(len(seeds)), 0
-        checksums = self._checksums
+        checksums, matcher = self._checksums, self._matcher
         exploration.recurrent_state = None
 
         def episode_in(row: int, info: dict[str, float], *, cut: bool = False) -> Episode:
             totals = player.step, RunPhase.TEST.value, float(returns[row]), length, info
             start, whole = (checksums.starts[row], checksums.running[row]) if length else (None, None)
-            return Episode(*totals, cut=cut, start_checksum=start, checksum=whole)
+            series = matcher.series_of(playing[row], whole) if matcher and whole is not None else None
+            return Episode(*totals, cut=cut, start_checksum=start, checksum=whole, series=series)
 
         try:
             situation = self._reset(environments, seeds, with_globals=schedule.evaluation_seeds == "fixed")
             self.seed_check.note(seeds, self._kwargs(), situation.observation)
             checksums.begin(situation.observation)
+            if matcher:
+                matcher.begin(len(seeds))
             cap = math.inf if environments.has_time_limit else self._current_cap()
             limit = min(cap, self.step_limit or math.inf)
             while len(playing):
@@ -267,6 +273,8 @@ class Evaluator:
                 returns += step.reward
                 length, self._steps = length + 1, self._steps + len(playing)
                 checksums.add(step)
+                if matcher:
+                    matcher.add(playing, step)
                 cut = []
                 if length >= limit and len(ended) < len(playing):
                     if length >= cap and not self._act:

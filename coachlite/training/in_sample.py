@@ -40,16 +40,17 @@ def may_differ_by_draws_alone(
     )
 
 
-def are_one_episode(episodes: Sequence[Episode]) -> bool:
-    return len(episodes) == GREEDY_EPISODES and len({episode.checksum for episode in episodes}) == 1
+def only_episode(episodes: Sequence[Episode]) -> Episode | None:
+    """The one that all the greedy episodes repeat, if they do."""
+    is_one = len(episodes) == GREEDY_EPISODES and len({episode.checksum for episode in episodes}) == 1
+    return episodes[0] if is_one else None
 
 
 def _repeats(evaluation: Evaluation) -> bool:
-    """Whether the environment seems to have one episode, or only a few."""
-    distinct, length = evaluation.distinct_episodes, evaluation.mean_length or 0
-    if not distinct or evaluation.cut_episodes or 2 * distinct > evaluation.episodes:
+    """Whether the environment seems to replay one series, or only a few."""
+    if evaluation.cut_episodes or 2 * evaluation.replayed_episodes < max(evaluation.episodes, 1):
         return False
-    return length >= (2 if distinct == 1 else SHORTEST_REPEAT)
+    return evaluation.distinct_episodes == 1 or (evaluation.mean_length or 0) >= SHORTEST_REPEAT
 
 
 def _is_training_environment(parameters: TuningParameters) -> bool:

@@ -128,8 +128,8 @@ def in_sample(record: Record) -> Fault | None:
         return None
     return Fault(
         "The policy was judged on what it trained on, so its score may be only memory.",
-        f"The last evaluation's {last.episodes:,} episodes were repeats of {last.distinct_episodes}, from "
-        "the environment that it trained in.",
+        f"{last.replayed_episodes:,} of the last evaluation's {last.episodes:,} episodes replayed an earlier "
+        "one's data, in the environment that it trained in.",
         "If the environment replays recorded data, hold some out: name it in env.evaluation_kwargs, or use "
         "`coachlite evaluate RUN --scenarios`. Let `reset` draw its start from `self.np_random`.",
     )

@@ -21,7 +21,10 @@ class Estimate(NamedTuple):
 
 
 def interquartile_mean(by_seed: np.ndarray) -> Estimate:
-    """Over the last axis, with a percentile bootstrap interval that the same numbers always repeat."""
+    """Over the last axis, with an interval that spans two, and that the same numbers always repeat.
+
+    The percentile bootstrap is too narrow for a few seeds, and the t interval where some seeds fail outright.
+    """
     if by_seed.shape[-1] == 1:
         return Estimate(by_seed[..., 0])
     from scipy import stats  # a second of loading, which one seed is spared
@@ -39,4 +42,17 @@ def interquartile_mean(by_seed: np.ndarray) -> Estimate:
         method="percentile",
         rng=0,
     ).confidence_interval
-    return Estimate(middle_half(by_seed, -1), interval.low, interval.high)
+    value, margin = middle_half(by_seed, -1), _t_margin(np.sort(by_seed))
+    low, high = np.minimum(interval.low, value - margin), np.maximum(interval.high, value + margin)
+    return Estimate(value, low, high)
+
+
+def _t_margin(ordered: np.ndarray) -> np.ndarray:
+    """From the winsorised variance (Tukey and McLaughlin, 1963). Under four seeds, it is Student's."""
+    from scipy.special import stdtrit
+
+    count = ordered.shape[-1]
+    middle = ordered[..., count // 4 : count - count // 4]
+    kept, winsorised = middle.shape[-1], ordered.clip(middle[..., :1], middle[..., -1:])
+    error = np.sqrt(count * winsorised.var(-1) / (kept * (kept - 1)))
+    return stdtrit(kept - 1, (1 + CONFIDENCE) / 2) * error

@@ -14,14 +14,17 @@ def clusters_of(episodes: Sequence[Episode]) -> list[Hashable]:
     """A label for each episode. Those with the same label repeat one another, and are one sample."""
     is_one = len({episode.checksum for episode in episodes}) == 1
     return [
-        episode.checksum if is_one or episode.episode_length >= SHORTEST_REPEAT else f"episode {number}"
-        for number, episode in enumerate(episodes)
+        (each.series or each.checksum) if is_one or each.episode_length >= SHORTEST_REPEAT else f"episode {n}"
+        for n, each in enumerate(episodes)
     ]
 
 
 def episode_difference(ours: Sequence[Episode], theirs: Sequence[Episode], values: Values) -> Difference:
     """Of the policy's episodes and a baseline's. A score that was cut gives no interval."""
-    result = paired_difference(map(values, ours), map(values, theirs), clusters_of(ours))
+    clusters = clusters_of(ours)
+    if all(each.series is not None for each in theirs):  # a policy that does nothing may hide the series
+        clusters = min(clusters, clusters_of(theirs), key=lambda labels: len(set(labels)))
+    result = paired_difference(map(values, ours), map(values, theirs), clusters)
     return Difference(result.difference) if any(each.cut for each in (*ours, *theirs)) else result
 
 

@@ -27,7 +27,7 @@ from coachlite.runs.tally import Tally
 from coachlite.system.seeds import derive_seed
 from coachlite.training.algorithm import Player
 from coachlite.training.evaluator import EPISODES, warn_of_missing_kpis
-from coachlite.training.in_sample import GREEDY_EPISODES, are_one_episode, may_differ_by_draws_alone
+from coachlite.training.in_sample import GREEDY_EPISODES, may_differ_by_draws_alone, only_episode
 from coachlite.training.judging.baselines import Baseline, Constant, Judged, make_baselines
 from coachlite.training.judging.differences import Values, episode_difference
 from coachlite.training.judging.paired import PairedEvaluator, Played, by_kwargs
@@ -98,8 +98,8 @@ class Judge:
         ) as trace:
             ours = self._play(self._judged, trace, on_episode)
             self._scenarios = self._scenarios[: len(ours)]  # closing the window may have ended them
-            if not self._has_scenarios and self._only_its_draws_differ(ours):
-                ours = [dataclasses.replace(each, checksum=0) for each in ours]
+            if not self._has_scenarios and (only := self._only_episode(ours)):
+                ours = [dataclasses.replace(each, checksum=0, series=only.series) for each in ours]
             # A constant may never end an episode, and the search tries many.
             cap = max(
                 [SHORT_CAP, *(min(2 * each.episode_length, LONGEST_EPISODE) for each in ours if not each.cut)]
@@ -187,12 +187,13 @@ class Judge:
             evaluator.cap = cap
             constant.action = best_constant(constant.spaces.actions, scores)
 
-    def _only_its_draws_differ(self, ours: list[Played]) -> bool:
+    def _only_episode(self, ours: list[Played]) -> Episode | None:
+        """The environment's one episode, if only the policy's random actions make `ours` differ."""
         if not may_differ_by_draws_alone(ours, self._parameters, deterministic=self._deterministic):
-            return False
+            return None
         scenarios = [Scenario("")._replace(seed=derive_seed(self._seed, n)) for n in range(GREEDY_EPISODES)]
         with self._evaluator(self._judged, is_greedy=True) as evaluator:
-            return are_one_episode(list(evaluator.episodes(self._judged, scenarios, self._seed)))
+            return only_episode(list(evaluator.episodes(self._judged, scenarios, self._seed)))
 
     def _repeats(self, first: Played) -> bool:
         """Whether the policy's first episode goes as it did. Equal starts alone would not show that."""

@@ -132,7 +132,7 @@ def test_evaluate_options(cli, trained):
 
     plain = evaluate(trained)
     assert list(plain)[:6] == ["episodes", "mean_return", "std_return", "mean_length", "returns", "step"]
-    counts = {"cut_episodes": 0, "distinct_episodes": 5, "in_sample": False}
+    counts = {"cut_episodes": 0, "distinct_episodes": 5, "replayed_episodes": 0, "in_sample": False}
     assert dict(list(plain.items())[6:]) == {"kpis": {}, "scenarios": [], "baselines": []} | counts
     assert (plain["episodes"], plain["step"]) == (5, 64)
     assert plain["mean_return"] == pytest.approx(sum(plain["returns"]) / 5)

@@ -111,6 +111,46 @@ def test_playing_three_series_more_often_does_not_narrow_the_interval():
     assert rule.high - rule.low > 3 * np.std(rule.returns)  # 0.42 if all 90 were samples
 
 
+class NoisyMarket(Market):
+    """One series of 100 days, or a new one in each episode, seen through noise."""
+
+    def __init__(self, fixed=True):
+        self.fixed = fixed
+
+    def reset(self, *, seed=None, options=None):
+        gymnasium.Env.reset(self, seed=seed)
+        self.moves = iter((np.random.default_rng(0) if self.fixed else self.np_random).normal(size=100))
+        self.time = 0
+        return np.zeros(2, np.float32), {}
+
+    def step(self, action):
+        move, self.time = next(self.moves), self.time + 1
+        seen = np.float32(move + 0.1 * self.np_random.normal(size=2))
+        return seen, float(move * action[0]), False, self.time == 100, {}
+
+
+class Corridor(Market):
+    def step(self, action):
+        self.time += 1
+        return np.float32([self.time, 0]), -1.0, self.time == 12, False, {}
+
+
+@pytest.mark.parametrize("fixed", [True, False])
+def test_noise_in_the_observation_makes_no_new_samples_of_one_series(fixed):
+    player = trained(
+        Scripted(f"{__name__}:NoisyMarket", lambda seen: seen[:, :1] / 99 + 0.5, kwargs={"fixed": fixed})
+    )
+    evaluation = player.evaluate(6, baselines=lambda _: 1)
+    assert (evaluation.distinct_episodes, evaluation.replayed_episodes) == (6, 5 * fixed)
+    assert evaluation.in_sample == (evaluation.baselines[0].low is None) == fixed
+    assert ("5 of the 6 episodes replay the data" in str(evaluation)) == fixed
+
+
+def test_a_deterministic_task_without_recorded_data_is_not_called_memorised():
+    evaluation = trained(steady(f"{__name__}:Corridor")).evaluate(4)
+    assert (evaluation.distinct_episodes, evaluation.in_sample) == (1, False)
+
+
 def test_a_bandits_episodes_coincide_by_chance_and_each_counts():
     episodes = [Episode(0, "test", number % 2, 1, checksum=number % 2) for number in range(8)]
     assert len(set(clusters_of(episodes))) == 8

@@ -11,6 +11,7 @@ import pytest
 from fake_jobs import save
 from support import rows, same_weights, tiny, train
 
+from coachlite.agents.policy.ppo import PPOAgent
 from coachlite.training import verdict
 
 pytestmark = pytest.mark.slow
@@ -123,8 +124,48 @@ def test_under_seconds_the_verdict_shrinks_to_the_time_that_is_left(monkeypatch,
     monkeypatch.setattr("coachlite.training.budget.Budget.seconds_left", lambda budget: 4.0)
     once_finished(monkeypatch, lambda order: setattr(clock, "now", clock.now + 0.01))
     began, summary = clock.now, train(shop(schedule__budget_seconds=3600))
-    assert (summary.verdict.outcome, summary.verdict.episodes) == ("worse", 5)  # 8 would take 4.8 s
+    assert (summary.verdict.outcome, summary.verdict.episodes) == ("worse", 4)  # 8 would take 5.6 s
     assert clock.now - began < 4
+
+
+class Heating(Shop):
+    """Only the first 400 of 2,000 steps need any power."""
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.demands = np.float32(
+            self.np_random.uniform(20, 40, (2001, 1)) * (np.arange(2001) < 400)[:, None]
+        )
+        return self.demands[0], {}
+
+
+def test_long_episodes_of_cheap_steps_get_a_verdict_against_doing_nothing(monkeypatch, clock):
+    monkeypatch.setattr(Shop, "after_step", lambda order: setattr(clock, "now", clock.now + 4e-4))
+    found = train(shop(env__level=f"{__name__}:Heating", schedule__evaluation_episodes=1)).verdict
+    assert (found.outcome, found.episodes, found.action) == ("worse", 2, [0])
+    assert found.mean_returns["constant"] == pytest.approx(-400 * 30, rel=0.03)
+    assert "first 100 steps" in found.note
+
+
+def test_a_policy_that_is_a_constant_is_no_better_than_that_constant(monkeypatch):
+    orders = np.float32([[0.3, -0.6, 0.1, 0.8, -0.2, 0.5]])
+    monkeypatch.setattr(Shop, "action_space", gymnasium.spaces.Box(-1, 1, (6,)))
+    step = Shop.step
+
+    def step_with_six_orders(env, action):
+        observation, _, *rest = step(env, action)
+        return observation, -float(np.abs(action - orders).sum()), *rest
+
+    monkeypatch.setattr(Shop, "step", step_with_six_orders)
+    once_finished(monkeypatch, lambda _: monkeypatch.setattr(PPOAgent, "act", lambda *_: (orders, {})))
+    found = train(shop()).verdict
+    assert (found.outcome, found.difference) == ("undecided", 0)
+
+
+def test_hardware_is_spared_random_and_extreme_actions(monkeypatch):
+    once_finished(monkeypatch, lambda order: pytest.fail("a step after the run"))
+    summary = train(shop(env__resume="restart"))
+    assert summary.verdict is None and "hardware" in summary.why_no_verdict
 
 
 @pytest.mark.parametrize("level", ["vectors:Shelf", "vectors:shelves"])

@@ -199,9 +199,10 @@ def test_the_interquartile_mean_ignores_the_outer_quarters_and_repeats():
     assert interquartile_mean(np.array([5.0, 5.0])) == (5, 5, 5)
 
 
-def test_the_interval_covers_the_truth_about_as_often_as_it_says():
-    _, low, high = interquartile_mean(np.random.default_rng(0).normal(size=(200, 20)))
-    assert 0.89 < np.mean((low < 0) & (high > 0)) < 0.99
+@pytest.mark.parametrize("seeds", [2, 3, 5, 20])
+def test_the_interval_covers_the_truth_about_as_often_as_it_says(seeds):
+    _, low, high = interquartile_mean(np.random.default_rng(0).normal(size=(400, seeds)))
+    assert 0.92 < np.mean((low < 0) & (high > 0)) < 0.99
 
 
 def test_thinning_and_smoothing_leave_a_straight_line_straight_to_its_ends():
@@ -227,13 +228,14 @@ def test_compare_scores_finished_seeds_and_counts_those_that_never_get_there(cli
     make_seeds("poor", evaluations=[[50], [1], [3]], schedule=[{"evaluate_every": 0}] * 3)
     make_run("one", evaluations=[7], reason="stop_at_return")
     good, poor, one = compared(cli, "good", "poor", "one", "--score=50")["groups"]
-    assert [good[key] for key in ("seeds", "scored", "iqm", "low", "high")] == [5, 3, 40, 10, 90]
+    assert [good[key] for key in ("seeds", "scored", "iqm")] == [5, 3, 40]
+    assert (good["low"], good["high"]) == pytest.approx((40 - 108.28, 40 + 108.28), abs=0.01)  # Student's
     assert [run["steps_to_score"] for run in good["runs"]] == [200, 100, 300, None, None]
     assert (poor["reached"], poor["steps_to_score"], poor["seconds_to_score"]) == (1, None, None)
     assert (one["iqm"], one["low"], one["high"]) == (7, None, None)
 
     table = cli("compare", "good", "poor", "one", "--score=50").out
-    assert ["good", "3 of 5", "40.0", "10.0 to 90.0", "3 of 5", "300", "3"] in cells(table)
+    assert ["good", "3 of 5", "40.0", "-68.3 to 148.3", "3 of 5", "300", "3"] in cells(table)
     assert ["one", "1 of 1", "7", "none", "0 of 1", "-", "-"] in cells(table)
     for note in (
         "good/seed-3: failed (loss is nan)",
@@ -285,7 +287,8 @@ def test_a_groups_curve_ends_with_its_shortest_seed_and_the_others_go_on_alone()
     figure, (curve, *rests) = drawn("runs")
     assert curve == [[100, 200], [30, 30]]
     assert rests == [[[200, 300, 400], [30] * 3], [[200, 300, 400], [60] * 3]]
-    assert figure.axes[0].collections[0].get_paths()[0].get_extents().bounds == (100, 0, 100, 60)
+    band = figure.axes[0].collections[0].get_paths()[0].get_extents().bounds
+    assert band == pytest.approx((100, 30 - 74.52, 100, 2 * 74.52), abs=0.01)
 
 
 def test_any_signal_by_time_and_runs_without_episodes():
