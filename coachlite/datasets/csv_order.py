@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -17,6 +18,7 @@ log = logging.getLogger(__name__)
 _RARE = 0.25
 _HOUR = 3_600e6  # in microseconds
 _DAY = 24 * _HOUR
+_DAY_LENGTHS = (24, 1_440, 86_400)  # in hours, minutes and seconds
 _DATES = ("%Y-%m-%d", "%d-%m-%Y", "%m-%d-%Y", "%d-%m-%y", "%m-%d-%y", "%d-%b-%Y", "%d-%b-%y", "%Y-%m")
 _CLOCKS = ("%H:%M:%S%.f", "%H:%M:%S%.f%#z", "%I:%M:%S%.f %p")
 
@@ -103,20 +105,26 @@ def _cells(sheet: Spreadsheet, positions: list[int]) -> pl.Series:
 
 
 def _unusual_times(sheet: Spreadsheet, positions: list[int]) -> Iterator[tuple[np.ndarray, float | None]]:
-    """Dates in words, such as `Mon, 5 January 2026 9:00`, or else the numbers in a cell, from the left."""
+    """Dates in words, such as `Mon, 5 January 2026 9:00`, or else cells that differ only in their numbers."""
     cells = _cells(sheet, positions).str.replace(r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*[,. ]+", "")
     cells = (
         cells.str.replace(r"^([A-Za-z]{3})[a-z]*\.? +(\d{1,2}),? (\d{4})", "$2-$1-$3")
         .str.replace(r"^(\d{1,2})\.? ([A-Za-z]{3})[a-z]*,? (\d{4})", "$1-$2-$3")
         .str.replace(r" ([A-Z]{1,2}[SDEM]T)$", "")
+        .str.replace(r"(?i)(^| )(\d{1,2}) ?([AP]M)$", "$1$2:00 $3")
     )
     if dated := list(_dates(cells)):
         yield from dated
-    elif cells.str.contains(r"\d").all():
-        numbers = cells.str.extract_all(r"\d+(\.\d+)?").list.eval(pl.element().cast(float, strict=False))
-        rows = [tuple(number or 0 for number in row) for row in numbers.to_list()]
-        ranks = {row: rank for rank, row in enumerate(sorted(set(rows)))}
-        yield np.array([ranks[row] for row in rows], float), None
+        return
+    # A point stands before decimals in `1.5 s`, and between a day and a month in `31.01.`.
+    for number in r"(^-)?[0-9]+(\.[0-9]+)?", "[0-9]+":
+        if cells.str.replace_all(number, "0").n_unique() == 1 and cells.str.contains(number).all():
+            numbers = cells.str.extract_all(number).explode().cast(float).to_numpy().reshape(len(cells), -1).T
+            # The day, month and year before a clock may stand in any order.
+            count = min(len(re.findall(number, re.sub(r"\d+:.*", "", cells[0]))), 3)
+            for date in itertools.permutations(numbers[:count]):
+                ranks = pl.DataFrame([*date, *numbers[count:]]).to_struct().rank("dense")
+                yield ranks.cast(float).to_numpy(), None
 
 
 def _times(sheet: Spreadsheet, positions: list[int]) -> Iterator[tuple[np.ndarray, float | None]]:
@@ -127,6 +135,9 @@ def _times(sheet: Spreadsheet, positions: list[int]) -> Iterator[tuple[np.ndarra
         numbers = sheet.numbers(positions[-1:], decimal, advice="")[positions[-1]]
         if np.isfinite(numbers).mean() > 0.5:
             yield numbers, None
+            # A time of day, such as the hour, begins again at midnight.
+            latest = np.nanmax(numbers)
+            yield from ((numbers, day) for day in _DAY_LENGTHS if 0.8 * day < latest <= day)
             return
     yield from _dates(cells)
 

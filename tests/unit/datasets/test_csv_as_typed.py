@@ -58,6 +58,8 @@ CLOCKS = [
     ),
     ("time", ["0 days 23:00:00", "0 days 23:30:00", "1 days 00:00:00", "10 days 00:00:00"]),
     ("time", ["22:00", "23:30", "0:15", "9:05"]),
+    ("time", ["11 AM", "12 PM", "1 PM", "2 PM"]),
+    ("time", ["-1.5 s", "-1.25 s", "0 s", "1 s"]),
 ]
 
 
@@ -71,6 +73,16 @@ def test_rows_that_go_back_in_time_are_refused_for_their_order(name, cells, reus
         with pytest.raises(PresetError, match=f"comes after .* {message}.* Sort the rows by") as refusal:
             load(log_with(name, cells, order, ends=ends), reused_ids=reused_ids)
         assert "reused_ids" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    ["22,23,0,1", "30.01.,31.01.,01.02.,02.02.", "Q3 2025,Q4 2025,Q1 2026,Q2 2026", "11/25,12/25,1/26,2/26"],
+)
+def test_the_first_number_of_a_time_may_begin_anew(cells):
+    assert observed(log_with("time", cells.split(","))) == FOUR
+    with pytest.raises(PresetError, match="out of order"):
+        load(log_with("time", cells.split(","), [1, 0, 2, 3]))
 
 
 def test_a_temperature_is_not_taken_for_a_time():
@@ -101,8 +113,11 @@ def test_a_time_that_counts_down_on_purpose_can_be_kept():
     assert observed(log_with("time", ["3", "2", "1", "0"]), check_order=False) == FOUR
 
 
-def test_times_that_cannot_be_read_are_said_to_be_unchecked(caplog):
-    assert observed(log_with("time", ["early", "noon", "late", "night"])) == FOUR
+@pytest.mark.parametrize(
+    "cells", ["early,noon,late,night", "Dec 30,Dec 31,Jan 1,Jan 2", "58s,59s,1m 0s,1m 1s"]
+)
+def test_times_that_cannot_be_read_are_said_to_be_unchecked(cells, caplog):
+    assert observed(log_with("time", cells.split(","))) == FOUR
     assert "the order is not checked" in caplog.text
 
 

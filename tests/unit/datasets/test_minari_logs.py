@@ -1,5 +1,6 @@
 """Datasets that Minari's own collector writes."""
 
+import copy
 import json
 import string
 import sys
@@ -171,6 +172,27 @@ def test_a_mask_that_is_stored_as_a_dict_is_honoured(observed):
         masks = dataset.spaces.actions.decode_mask(dataset.steps["next_action_mask"][0])
         assert (masks["a"].tolist(), masks["b"].tolist()) == ([True, True, False], [True, True])
     assert load(given=given, strict=False, check_masks=False).steps["action_mask"].all()
+
+
+@pytest.mark.parametrize(
+    "actions", [spaces.MultiDiscrete([3, 2]), spaces.Tuple(map(spaces.Discrete, (3, 2)))]
+)
+def test_a_mask_that_is_stored_as_a_tuple_is_honoured(actions):
+    env = Masked((np.int8([1, 1, 0]), np.int8([0, 1])))
+    env.action_space = copy.deepcopy(actions)
+    env.action_space.sample = lambda: (0, 1) if isinstance(actions, spaces.Tuple) else np.int64([0, 1])
+    collect(env, record_infos=True)
+    assert load().steps["next_action_mask"].tolist() == [[1, 1, 0, 0, 1]] * 3
+
+
+@pytest.mark.parametrize("frames", [2, 3])
+def test_of_a_dict_mask_in_stacked_frames_the_newest_counts(frames):
+    env = Masked({"a": np.int8([1, 1, 0])}, observed=True)
+    env.step = lambda action: ({"action_mask": {"a": np.int8([0, 1, 1])}}, 1.0, True, False, {})
+    collect(gymnasium.wrappers.FrameStackObservation(env, frames))
+    dataset = load()
+    for name, expected in ("action_mask", [1, 1, 0]), ("next_action_mask", [0, 1, 1]):
+        assert dataset.spaces.actions.decode_mask(dataset.steps[name][0])["a"].tolist() == expected
 
 
 @pytest.mark.parametrize(
