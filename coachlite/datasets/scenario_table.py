@@ -21,11 +21,12 @@ _OR_TEXT = "or text with ' before it"
 _TOTAL = re.compile(r"((grand|sub)[ -]?)?totals?|sum|summe|gesamt|```", re.IGNORECASE)
 _SUMMARY = re.compile(
     r"(overall )?(mean|average|avg|median)|overall|count|std\.? ?(dev)?|stdev|standard deviation|mittelwert"
-    r"|durchschnitt|moyenne|promedio",
+    r"|durchschnitt|moyenne|promedio|ø|⌀",
     re.IGNORECASE,
 )
 _EXTREME = re.compile(r"(min|max)(imum)?", re.IGNORECASE)
 _COMMENT = re.compile(r"(#+|//)\s.*|#+\s*[-=].*|-{3,}|={3,}", re.DOTALL)
+_LABEL_OF_COMMENT = re.compile(r"#(?!\d)|(note|source|comment)s?:\s", re.IGNORECASE)
 _NO_NUMBER = re.compile(r".*\d.*|nan|n/?a|#.*|(?-i:None)|tbd|\W+", re.IGNORECASE)  # but meant for one
 _FORMULA_ERROR = re.compile(r"#+|#[A-Z/0]+[!?]|#N/?[AV]")
 # As text, the second of each pair would be true to Python.
@@ -44,6 +45,7 @@ def read_rows(path: Path) -> Iterator[tuple[dict[str, Any], str]]:
         if len(garbled := sheet.texts(column).str.contains("\N{REPLACEMENT CHARACTER}").arg_true()):
             raise PresetError(f"{sheet.place(garbled[0], column)}: this is not UTF-8. Save it as CSV UTF-8.")
     numbers = _numbers(sheet, keys)
+    _refuse_headings(sheet, keys, numbers)
     _refuse_summaries(sheet, keys, numbers)
     columns = {
         key: _values(sheet, column, numbers[column], key)
@@ -84,7 +86,7 @@ def _drop_comments(sheet: Spreadsheet, keys: dict[int, str]) -> None:
     for row, cells in enumerate(zip(*map(sheet.texts, range(len(sheet.header))), strict=True)):
         column, first = next((column, cell) for column, cell in enumerate(cells) if cell)
         # A value such as `#ff0000` and a name such as `#2` are no comments.
-        is_label = keys.get(column, "name") == "name" and re.match(r"#(?!\d)", first)
+        is_label = keys.get(column, "name") == "name" and _LABEL_OF_COMMENT.match(first)
         is_comment = bool(is_label or _COMMENT.fullmatch(first))
         is_comment &= column == 0 or not any(cells[column + 1 :])
         is_comment &= not (column in keys and _FORMULA_ERROR.fullmatch(first) and column > 0)
@@ -115,6 +117,22 @@ def _numbers(sheet: Spreadsheet, keys: dict[int, str]) -> dict[int, np.ndarray]:
     return sheet.numbers(values, decimal, advice)
 
 
+def _refuse_headings(sheet: Spreadsheet, keys: dict[int, str], numbers: dict[int, np.ndarray]) -> None:
+    """Files that were joined repeat the header, and some tables have a row of units below it."""
+    rows = list(zip(*map(sheet.texts, keys), strict=True))
+    header = tuple(sheet.header[column].strip() for column in keys)
+    if header in rows:
+        raise PresetError(f"{sheet.place(rows.index(header))}: this row repeats the header. Remove it.")
+    names = [sheet.texts(column) for column, key in keys.items() if key == "name"]
+    if len(rows) > 1 and names and not names[0][0] and names[0][1]:
+        given = [each for column, each in numbers.items() if sheet.texts(column)[0]]
+        if all(np.isnan(each[0]) and not np.isnan(each[1:]).any() for each in given):
+            raise PresetError(
+                f"{sheet.place(0)}: this row looks like units, with text above numbers. Remove it, or give "
+                "it a name if it is a scenario."
+            )
+
+
 def _refuse_summaries(sheet: Spreadsheet, keys: dict[int, str], numbers: dict[int, np.ndarray]) -> None:
     """`mean` or `max` may name a scenario, unless it closes the table or holds that of the rows above."""
     table = np.transpose([each for each in numbers.values() if not np.isnan(each).all()])
@@ -127,10 +145,15 @@ def _refuse_summaries(sheet: Spreadsheet, keys: dict[int, str], numbers: dict[in
     last = max((row for row, text in enumerate(texts) if not _is_statistic(text)), default=len(texts))
     for row, text in enumerate(texts):
         label = text.rstrip(":. ")
+        # `Mean of all` counts only in the last row, and `max load` may well hold the greatest values.
+        words = re.findall(r"[^\W_]+", label) if row == len(texts) - 1 else []
+        statistics: list[Any] = [np.mean, np.min, np.max] if _is_statistic(label) else []
+        statistics += [np.mean for word in words if _SUMMARY.fullmatch(word)]
+        statistics += [np.sum for word in words if _TOTAL.fullmatch(word)]
         if (
             _TOTAL.fullmatch(label)
             or (row > last and _SUMMARY.fullmatch(label))
-            or (_is_statistic(label) and len(table) and _sums_up(table[row], table[:row]))
+            or (statistics and len(table) and _sums_up(table[row], table[:row], statistics))
         ):
             raise PresetError(
                 f"{sheet.place(row)}: {text!r} looks like no scenario. Remove it, or put ' before it."
@@ -141,14 +164,14 @@ def _is_statistic(text: str) -> bool:
     return any(pattern.fullmatch(text.rstrip(":. ")) for pattern in (_TOTAL, _SUMMARY, _EXTREME))
 
 
-def _sums_up(row: np.ndarray, above: np.ndarray) -> bool:
-    """Whether its numbers are the mean, the least or the greatest of two or more rows just above."""
+def _sums_up(row: np.ndarray, above: np.ndarray, statistics: list[Any]) -> bool:
+    """Whether the row's numbers are one of these statistics of two or more rows just above."""
     given = ~np.isnan(row)
     blocks = (above[start:, given] for start in range(len(above) - 1))
     return bool(given.any()) and any(
         np.allclose(row[given], statistic(block, 0), rtol=0.005, atol=0)
         for block in blocks
-        for statistic in (np.mean, np.min, np.max)
+        for statistic in statistics
     )
 
 

@@ -82,7 +82,8 @@ def test_comments_are_no_scenarios_but_names_that_resemble_a_summary_may_be():
     rows = "# winter\nlow,1\nmean,2.5\n#summer,\nhigh,3\n#2,4\nmax,9\n'Total,5\n"
     names = [scenario.name for scenario in read(f"name,options.x\n{rows}")]
     assert names == ["low", "mean", "high", "#2", "max", "Total"]
-    assert len(read("name,options.x\nmin,1\nmean,2\nmax,3\n")) == 3
+    for rows in "min,1\nmean,2\nmax,3", "a,1\nb,3\nmax load,3", "a,1\nb,3\naverage day,1.5", ",3\na,1\nb,2":
+        assert len(read(f"name,options.x\n{rows}\nSource: the weather service\n")) == 3
 
 
 def test_a_name_in_yaml_is_as_typed_and_notes_are_ignored():
@@ -132,6 +133,10 @@ def test_every_column_is_optional_and_names_are_text():
         ("name,options.x\na,3\nMean,\n", "a.csv", "row 3: 'Mean' looks like no scenario"),
         ("name,options.x\na,1\nb,3\nMean:,2\nc,7\n", "a.csv", "row 4: 'Mean:' looks like no scenario"),
         ("name,options.x\na,1\nb,3\nMax,3\n", "a.csv", "row 4: 'Max' looks like no scenario"),
+        ("name,options.x\na,1\nb,3\nMean of all,2\n", "a.csv", "row 4: 'Mean of all' looks like no"),
+        ("name,options.x\na,1\nb,3\nTotal (kW),4\n", "a.csv", "row 4: 'Total .kW.' looks like no"),
+        ("name,options.x\na,1\nname,options.x\nb,3\n", "a.csv", "row 3: this row repeats the header"),
+        ("name,options.x\n,kW\na,1\nb,3\n", "a.csv", "row 2: this row looks like units"),
         ("name,options.x,notes\na,1,\nb,3,\n,2,Mean\n", "a.csv", "row 4: 'Mean' looks like no scenario"),
         ("options.x,options.y\n1,2\nMean,2\n", "a.csv", "row 3, column options.x: expected a number"),
         ("options.x,options.x.y\n1,2\n", "a.csv", "row 2: options.x is given twice"),
