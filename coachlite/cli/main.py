@@ -8,6 +8,7 @@ import pkgutil
 import shlex
 import sys
 import traceback
+from pathlib import Path
 
 import click
 
@@ -66,8 +67,9 @@ def exit_status() -> int:
 
 def _restart_in_utf8_mode() -> None:
     """With ASCII as its encoding, Python cannot read an argument or open a file that has an umlaut."""
-    is_ascii, is_a_script = sys.getfilesystemencoding() == "ascii", sys.argv[0] not in ("", "-", "-c")
-    if is_ascii and is_a_script and os.environ.get("PYTHONUTF8") != "1":
+    # A program of the user's that calls `main` must not run twice.
+    is_command = Path(sys.argv[0]).name == "coachlite" or sys.argv[0].endswith("/coachlite/__main__.py")
+    if is_command and sys.getfilesystemencoding() == "ascii" and os.environ.get("PYTHONUTF8") != "1":
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"PYTHONUTF8": "1"})
 
 

@@ -26,6 +26,12 @@ def _respell(error: UnicodeError) -> tuple[bytes, int]:
 codecs.register_error(_RESPELL, _respell)
 
 
+def for_stdout(text: str) -> str:
+    """The text in a spelling that `print` accepts, where a user's program has an encoding such as ASCII."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    return text.encode(encoding, _RESPELL).decode(encoding, "surrogateescape")
+
+
 class _Outlet(io.FileIO):
     """Drops what nobody reads. Only here: a broken pipe to a simulator is still a failure."""
 

@@ -40,3 +40,11 @@ def test_a_stream_respells_what_its_encoding_lacks():
     )
     done = subprocess.run([sys.executable, "-c", script], env=os.environ | ASCII, capture_output=True)
     assert done.stdout == b"1 +/- 2 \\u20ac \xe4\n"
+
+
+def test_a_program_that_calls_the_command_runs_once():
+    Path("own.py").write_text("print('start', flush=True)\nfrom coachlite.cli.main import main\nmain()")
+    done = subprocess.run(
+        [sys.executable, "own.py", "--version"], env=os.environ | ASCII, capture_output=True
+    )
+    assert done.returncode == 0 and done.stdout.count(b"start") == 1

@@ -32,6 +32,7 @@ def limited(size):
     [
         "evaluate RUN --episodes 50 --trace out/trace.csv",
         slow("evaluate RUN --episodes 20 --video out/play.mp4"),
+        slow("evaluate RUN --episodes 20 --video out/play.gif"),
         slow("export RUN --format savedmodel -o out/policy"),
         slow("export RUN -o out/policy.onnx"),
         slow("plot RUN -o out/plot.png"),
@@ -62,3 +63,10 @@ def test_standard_output_is_named(arguments):
             *arguments, capture_output=False, stdout=out, stderr=subprocess.PIPE, preexec_fn=limited(10)
         )
     assert done.returncode == 1 and done.stderr.endswith("File too large: 'standard output'\n")
+
+
+@pytest.mark.slow
+def test_no_half_of_a_starter_preset_is_left():
+    done = command("init", "--agent=PPO", "-o", "starter.yaml", preexec_fn=limited(100))
+    assert done.stderr.splitlines()[-1] == "Error: Cannot create starter.yaml: File too large."
+    assert not list(Path().glob("*starter*"))
