@@ -11,6 +11,7 @@ from coachlite.config.objects import is_missing, recorded
 
 # It reads as a missing object, so that a preset asks for the value instead of passing this text on.
 WITHHELD = "<missing: withheld>"
+_WITHHELD_PATH = "<missing: path to "
 
 _ABSOLUTE_PATH = re.compile(r"""(?<![^\s'"(\[=,])/[^\s'",;)\]]+""")
 _ADDRESS_OR_LOGIN = re.compile(r"://|:\S*@|@[\w-]+\.[a-z]|(pass|pwd|secret|token|key)\w*=", re.IGNORECASE)
@@ -40,17 +41,27 @@ def shareable(data: Any, disclose: Sequence[str] = (), private: Iterable[str] = 
         in_kwargs = any(name.endswith("kwargs") for name in names)
         is_private = in_kwargs or any(_holds(names, key) for key in hidden)
         if isinstance(value, dict):
-            if is_private and any(re.search("[/@:=]", str(key)) for key in value):
-                return {WITHHELD: WITHHELD}
+            # Keys may be data too, such as addresses or the user names under `passwords`.
+            has_addresses = any(re.search("[/@:=]", str(key)) for key in value)
+            holds_secrets = is_private and path[0] != "search" and _SECRET_NAME.search(names[-1])
+            if is_private and value and (has_addresses or holds_secrets):
+                must_be_mapping = names[-1].endswith("kwargs") or path[0] == "search"
+                return {WITHHELD: WITHHELD} if must_be_mapping else WITHHELD
             return {key: copy(item, (*path, key)) for key, item in value.items()}
         if isinstance(value, list | tuple):
             items = [copy(item, (*path, index)) for index, item in enumerate(value)]
             return items if isinstance(value, list) else tuple(items)
         if not isinstance(value, str):  # YAML reads a password of digits as a number
-            return WITHHELD if is_private and any(map(_SECRET_NAME.search, names)) else value
+            is_long = isinstance(value, int) and len(str(value)) >= _SHORTEST_QUOTED_SECRET
+            is_secret = any(map(_SECRET_NAME.search, names)) or (is_long and _names_a_secret(names))
+            return WITHHELD if is_private and is_secret else value
         return WITHHELD if is_private or _names_a_secret(names) else shareable_text(value)
 
     return copy(data, _path_of(at) if at else ())
+
+
+def is_withheld(record: str) -> bool:
+    return record == WITHHELD or record.startswith(_WITHHELD_PATH)
 
 
 def shareable_text(text: Any) -> Any:
@@ -60,7 +71,7 @@ def shareable_text(text: Any) -> Any:
     if _ADDRESS_OR_LOGIN.search(text):
         return WITHHELD
     if text.startswith("/"):
-        return f"<missing: path to {PurePath(text).name}>"
+        return f"{_WITHHELD_PATH}{PurePath(text).name}>"
     return shareable_sentence(text)
 
 
@@ -117,7 +128,6 @@ def _holds(names: tuple[str, ...], key: tuple[str, ...]) -> bool:
 
 
 def _names_a_secret(names: tuple[str, ...]) -> bool:
-    """For the settings of the user's own agent, whose other text its policy may need."""
     own = [
         name for parent, name in zip(("", *names), names, strict=False) if parent not in _NAMED_BY_THE_USER
     ]

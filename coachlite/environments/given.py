@@ -10,7 +10,7 @@ import gymnasium
 from coachlite.config.document import KeyPath, Problem, dotted
 from coachlite.config.objects import PythonObject, missing_in
 from coachlite.config.sections import EnvSettings
-from coachlite.config.withholding import WITHHELD
+from coachlite.config.withholding import is_withheld
 from coachlite.errors import PresetError
 
 _made: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -68,7 +68,7 @@ def missing_objects(settings: EnvSettings, *, for_evaluation: bool) -> Iterator[
 
 
 def ask_again(record: str, assignment: str) -> str:
-    if record == WITHHELD:
+    if is_withheld(record):
         return f"this value was withheld when the run was shared. Give it with --set {assignment}"
     return (
         f"{record} was given from Python, and a run does not keep objects. Give it again, to coachlite.train "

@@ -6,17 +6,21 @@ The run may be a stranger's, so this imports only what the networks need. A bund
 import importlib.util
 import logging
 import sys
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from coachlite.config.document import Document
+from coachlite.config.document import Document, Problem
 from coachlite.config.env import EnvSettings
 from coachlite.config.imports import import_entry, is_path, located, module_name
+from coachlite.config.objects import missing_in
 from coachlite.config.presets import read_preset
 from coachlite.config.references import anchor_imports
 from coachlite.config.sections import TuningParameters
+from coachlite.config.withholding import is_withheld
 from coachlite.environments.spaces.game import stored_spaces
 from coachlite.errors import PresetError
+from coachlite.loading.load import _overridden
 from coachlite.loading.registries import REGISTRIES, same_type
 from coachlite.loading.resolve import Resolver
 from coachlite.loading.stored import read_with_newer_keys
@@ -26,7 +30,9 @@ from coachlite.runs.working_dir import explaining_missing_files
 log = logging.getLogger(__name__)
 
 
-def load_for_acting(run_dir: Path, checkpoint: str, *, may_run_copies: bool) -> TuningParameters:
+def load_for_acting(
+    run_dir: Path, checkpoint: str, *, may_run_copies: bool, overrides: Mapping[str, Any] | None = None
+) -> TuningParameters:
     """With `may_run_copies`, an agent that is not bundled may come from the run's `code/`."""
     run = RunFolder(run_dir)
     document, entries = _read_without_imports(run)
@@ -40,6 +46,9 @@ def load_for_acting(run_dir: Path, checkpoint: str, *, may_run_copies: bool) -> 
         needed = [entry for entry in entries if _package(module_name(entry)) in packages]
         _drop_own_types(document, holders)
     document.data["imports"], absent = _located(needed, document, run, has_own_agent and may_run_copies)
+    document = _overridden(document, overrides or {})
+    if problems := list(_withheld_from_agent(document)):
+        raise document.error(problems)
 
     spaces = stored_spaces(run.checkpoints.load_policy(checkpoint)["spaces"])
     invocation = {"name": run_dir.resolve().name, "run_dir": run_dir, "evaluate": True}
@@ -89,6 +98,14 @@ def _read_without_imports(run: RunFolder) -> tuple[Document, list[str]]:
     return document, entries
 
 
+def _withheld_from_agent(document: Document) -> Iterator[Problem]:
+    """The agent would take the placeholder for its setting, and might act otherwise than it learned to."""
+    for path, record in missing_in(document.data, ()):
+        section = path[2:3] if path[0] == "teams" else path[:1]
+        if section in (("agent",), ("network",)) and is_withheld(record):
+            yield Problem(path, "this value was withheld when the run was shared. Write it in here")
+
+
 def _has_own_type(holder: dict[str, Any], section: str) -> bool:
     """`holder` is the preset or one of its teams."""
     name, registry = (holder.get(section) or {}).get("type"), REGISTRIES[section]
@@ -122,7 +139,7 @@ def _located(
 def _is_original(entry: str, run: RunFolder) -> bool:
     """Whether the file or package that the run trained with is still in its place on this machine."""
     path = located(Path(entry))
-    is_copy = path.resolve().is_relative_to(run.path.resolve() / "code")
+    is_copy = path.resolve().is_relative_to(run.path.resolve())
     return path.is_absolute() and not is_copy and (path.is_file() or any(path.rglob("*.py")))
 
 

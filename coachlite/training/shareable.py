@@ -1,11 +1,12 @@
 """A run's preset, summary and policy as they may leave the machine."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
 from coachlite.config.env import EnvSettings
 from coachlite.config.filters import WrapperSettings
 from coachlite.config.imports import is_path, module_name
+from coachlite.config.sections import TuningParameters
 from coachlite.config.withholding import shareable, shareable_text
 from coachlite.environments.types import ENV_TYPES
 from coachlite.memories.registry import MEMORIES
@@ -13,10 +14,12 @@ from coachlite.policy.exploration.registry import EXPLORATIONS
 
 Data = dict[str, Any]
 
+_CHOICES = ("type", "policy_value", "shape")  # the keys of bundled agents that hold text
+
 
 def shareable_preset(preset: Data, disclose: Sequence[str]) -> Data:
     """Files in `imports` are named as modules, which a program that has them can still import."""
-    shared = shareable(preset, disclose, _own_settings(preset))
+    shared = shareable(preset, disclose, [*_own_settings(preset), *_own_agents_text(preset)])
     if isinstance(entries := preset.get("imports"), list) and "imports" not in disclose:
         shared["imports"] = [module_name(entry) if is_path(entry) else entry for entry in map(str, entries)]
     return shared
@@ -33,6 +36,37 @@ def _own_settings(preset: Data) -> list[str]:
             given = [*section, *(path[1] for path in searched if path[0] == name and path[1:])]
             keys += [f"{name}.{key}" for key in given if key not in common]
     return keys
+
+
+def _own_agents_text(preset: Data) -> list[str]:
+    """The keys in which the user's own agent has text."""
+    teams = preset.get("teams")
+    holders = [preset, *(teams.values() if isinstance(teams, dict) else ())]
+    agents = [holder.get("agent") for holder in holders if isinstance(holder, dict)]
+    settings = [item for agent in agents if isinstance(agent, dict) for item in agent.items()]
+    return [f"agent.{key}" for key, value in settings if _has_free_text({key: value})]
+
+
+def _has_free_text(value: Any) -> bool:
+    if isinstance(value, dict):
+        return any(_has_free_text(item) for key, item in value.items() if key not in _CHOICES)
+    return any(map(_has_free_text, value)) if isinstance(value, list | tuple) else isinstance(value, str)
+
+
+def disclosed_keys(parameters: TuningParameters) -> list[str]:
+    """Those that the user names, and the agents' settings that hold one of a `Literal`'s words."""
+    agents = {f"teams.{name}.agent": sections["agent"] for name, sections in parameters.learners.items()}
+    keys = list(parameters.visualization.disclose)
+    for at, agent in ({"agent": parameters.agent} | agents).items():
+        fields = type(agent).model_fields.items() if agent else ()
+        keys += [f"{at}.{key}" for key, field in fields if getattr(agent, key) in _words_of(field.annotation)]
+    return keys
+
+
+def _words_of(annotation: Any) -> list[str]:
+    if isinstance(annotation, str):
+        return [annotation]
+    return [word for argument in get_args(annotation) for word in _words_of(argument)]
 
 
 def shareable_summary(summary: Data, disclose: Sequence[str]) -> Data:

@@ -31,7 +31,7 @@ from coachlite.runs.results import CUT_PHASE, KPI, Episode, Evaluation, Summary
 from coachlite.system.extras import require_extra
 from coachlite.system.signals import StopRequest
 from coachlite.training.callbacks import Run
-from coachlite.training.shareable import shareable_preset, shareable_summary
+from coachlite.training.shareable import disclosed_keys, shareable_preset, shareable_summary
 
 log = logging.getLogger(__name__)
 
@@ -55,9 +55,10 @@ def require_trackers(parameters: TuningParameters) -> None:
 
 
 def trackers_for(parameters: TuningParameters, request: StopRequest) -> list["Tracker"]:
-    disclose, chosen = parameters.visualization.disclose, _chosen(parameters)
-    if chosen:
-        _tell_what_is_withheld(parameters.to_preset(), disclose)
+    if not (chosen := _chosen(parameters)):
+        return []
+    disclose = disclosed_keys(parameters)
+    _tell_what_is_withheld(parameters.to_preset(), disclose)
     return [Tracker(name, settings.model_dump(), request, disclose) for name, settings in chosen.items()]
 
 

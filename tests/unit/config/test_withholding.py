@@ -1,11 +1,17 @@
 """What a tracker, an export or a saved page is told of a run."""
 
+from types import SimpleNamespace
+from typing import Literal
+
 import pytest
 
+from coachlite.config.env import EnvSettings
+from coachlite.config.settings import Settings
 from coachlite.config.visualization import VisualizationSettings
 from coachlite.config.withholding import WITHHELD
 from coachlite.config.yaml_files import to_yaml
-from coachlite.training.shareable import shareable_policy, shareable_preset, shareable_summary
+from coachlite.environments.given import missing_objects
+from coachlite.training.shareable import disclosed_keys, shareable_policy, shareable_preset, shareable_summary
 
 
 @pytest.mark.parametrize(
@@ -24,6 +30,11 @@ from coachlite.training.shareable import shareable_policy, shareable_preset, sha
         {"env": {"type": "Plant"}, "search": {"env.account": {"choices": ["7391"]}}},
         {"env": {"type": "Plant", "level": "tcp://me:7391@plant"}},
         {"agent": {"type": "Own", "api_token": "7391"}},
+        {"agent": {"type": "Own", "customers": [{"name": "7391"}]}},
+        {"agent": {"type": "Own", "site": "a"}, "search": {"agent.site": {"choices": ["7391"]}}},
+        {"teams": {"red": {"agent": {"site": "7391"}}}},
+        {"env": {"kwargs": {"access_key": 7391}}},
+        {"env": {"kwargs": {"passwords": {"user7391": "a"}}}},
         {"teams": {"red": {"agent": {"type": "Own", "licence_key": "7391"}}}},
         {"imports": ["/home/7391/plant.py", "/home/7391/package"]},
         {"dataset": {"path": "/home/7391/my logs/log.csv"}},
@@ -36,6 +47,11 @@ def test_what_may_be_a_secret_is_withheld(preset):
     assert "7391" not in to_yaml(shareable_preset(preset, []))
 
 
+def test_a_search_over_a_secret_keeps_its_form():
+    shared = shareable_preset({"search": {"env.kwargs.token": {"choices": ["a", "b"]}}}, [])
+    assert shared["search"] == {"env.kwargs.token": {"choices": [WITHHELD] * 2}}
+
+
 def test_the_rest_of_a_preset_is_kept():
     preset = {
         "imports": ["ale_py"],
@@ -45,7 +61,7 @@ def test_the_rest_of_a_preset_is_kept():
             "kpis": {"recall@5": "mean", "secret": "sum"},
             "wrappers": [{"type": "own.package:Wrapper", "kwargs": {}}],
         },
-        "agent": {"type": "Own", "target": "double"},
+        "agent": {"type": "SAC", "policy_value": "mean", "learning_rate": {"start": 1, "shape": "cosine"}},
         "teams": {"host": {"agents": ["host"], "policy": "rules:greedy"}},
     }
     assert shareable_preset(preset, []) == preset
@@ -70,6 +86,26 @@ def test_only_what_is_named_is_disclosed(disclose, shown):
     }
     text = to_yaml(shareable_preset(preset, disclose))
     assert [word for word in ("Oslo", "Bergen", "hunter2", "kelvin") if word in text] == shown.split()
+
+
+def test_an_own_agents_choice_among_fixed_words_is_no_secret():
+    class Own(Settings):
+        target: Literal["single", "double"] | None = "double"
+        site: str = "double"
+
+    parameters = SimpleNamespace(
+        agent=Own(), learners={"red": {"agent": Own()}}, visualization=VisualizationSettings(disclose="env")
+    )
+    assert disclosed_keys(parameters) == ["env", "agent.target", "teams.red.agent.target"]
+
+
+def test_what_was_withheld_is_asked_for_by_a_key_that_can_be_set():
+    env = {"level": "/home/me/plant.fmu", "kwargs": {"shifts": {"08:30": 1}}}
+    shared = EnvSettings(**shareable_preset({"env": env}, [])["env"])
+    assert [problem.message for problem in missing_objects(shared, for_evaluation=False)] == [
+        f"this value was withheld when the run was shared. Give it with --set {assignment}"
+        for assignment in ("env.level=module:Name", "env.kwargs.shifts=...")
+    ]
 
 
 def test_disclose_takes_one_key_and_no_pattern():
