@@ -11,7 +11,7 @@ from coachlite.experiments.estimates.fitted_q import Fit
 from coachlite.experiments.estimates.quantity import Quantity
 
 MIN_SAMPLE_SIZE = 30
-USABLE_SAMPLE_SIZE = 5  # above this, a small sample shows in a wide interval
+USABLE_SAMPLE_SIZE = 3  # below this, the interval of wis often misses a return that comes as a final reward
 MAX_UNTRIED = 0.05
 STATES_ASKED, STATES_SEARCHED, NEIGHBOURS = 300, 50_000, 100
 NEAR_ACTION = 0.25  # root mean square, in agents' units

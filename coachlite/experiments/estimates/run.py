@@ -17,7 +17,7 @@ from coachlite.errors import PresetError
 from coachlite.experiments.estimates.quantity import Quantity
 from coachlite.experiments.estimates.report import Report, estimate_policy
 from coachlite.experiments.run import run_to_evaluate
-from coachlite.loading.load import load_preset
+from coachlite.loading.acting import load_for_acting
 from coachlite.runs.folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ def estimate_run(
     others = dict(overrides or {})
     reading = {key: others.pop(key) for key in list(others) if key.partition(".")[0] == "dataset"}
     run_dir = run_to_evaluate(run, checkpoint, wait=False)
-    parameters = load_preset(None, overrides=others, run_dir=run_dir, evaluate=True, checkpoint=checkpoint)
+    parameters = load_for_acting(run_dir, checkpoint, may_run_copies=True, overrides=others)
     if parameters.teams:
         raise PresetError("A log holds a single agent's steps, and this run has several. Use `evaluate`.")
     if getattr(parameters.network, "recurrent", False):
@@ -47,7 +47,7 @@ def estimate_run(
             "A recurrent policy cannot be estimated: its action depends on the episode so far, "
             "and fitted Q evaluation values single observations."
         )
-    settings = _settings(parameters.dataset, reading, path)
+    settings = _settings(parameters.dataset, reading, path, held_out=held_out)
     dataset = load_dataset(settings, parameters.spaces, bounded=parameters.env is not None)
     summary = RunFolder(run_dir).read_summary()
     learned_from = parameters.dataset if summary and summary.dataset_checksum == dataset.checksum else None
@@ -75,7 +75,7 @@ def estimate_run(
         dataset = dataset.split(learned_from.held_out)[1]
     if dataset.num_episodes < 2:
         source = "the run held out" if held_out else f"{dataset.name} has"
-        advice = " Give a log that the run has not learned from." * held_out
+        advice = " Give a log that the run has not learned from, or pass --unreliable." * held_out
         raise PresetError(
             f"An estimate needs at least 2 episodes, but {source} {dataset.num_episodes}.{advice}"
         )
@@ -88,7 +88,7 @@ def estimate_run(
     log.info(
         "Estimating from %s steps in %s episodes.", f"{len(dataset.time):,}", f"{dataset.num_episodes:,}"
     )
-    agent = create_agent(None, parameters)
+    agent = create_agent(None, parameters.replace(configures_tensorflow=True))
     report = estimate_policy(
         agent, dataset, quantity, stochastic=stochastic, seed=parameters.seed, unreliable=unreliable
     )
@@ -110,7 +110,9 @@ def _is_one_episode_repeated(dataset: Dataset) -> bool:
     )
 
 
-def _settings(trained_with: DatasetSettings | None, overrides: dict[str, Any], path: str) -> DatasetSettings:
+def _settings(
+    trained_with: DatasetSettings | None, overrides: dict[str, Any], path: str, *, held_out: bool
+) -> DatasetSettings:
     changes = document_from(overrides, "--set")
     given = changes.data.get("dataset", {})
     if not isinstance(given, dict) or given.keys() & {"path", "held_out"}:
@@ -118,6 +120,9 @@ def _settings(trained_with: DatasetSettings | None, overrides: dict[str, Any], p
     problems: list[Problem] = []
     if trained_with and Path(trained_with.path) != locate(path).resolve():
         given = {"policy": None} | given  # the run's choice was among another file's policies
+        # An earlier release's rules serve only to read the run's own data again, which `held_out` implies.
+        if not (trained_with.strict or held_out):
+            given = {"strict": True, "check_masks": True, "check_order": True} | given
     data = merge(trained_with and trained_with.model_dump(), given | {"path": path})
     if (settings := validate(DatasetSettings, data, ("dataset",), problems)) is None:
         raise changes.error(problems)

@@ -400,3 +400,14 @@ def test_bad_input_is_refused(cli, clone, arguments, message):
     recorded(1).rename({"obs_0": "wear"}).write_csv("one.csv")
     Path("same.csv").write_text("episode,wear,action,reward,terminated\na,0,1,2,1\nb,0,1,2,1\n")
     assert message in cli("estimate", clone.run, *arguments, status=2).err
+
+
+@pytest.mark.usefixtures("diverging")
+def test_an_earlier_releases_rules_read_only_the_runs_own_log(cli, tmp_path):
+    log = recorded(8).with_columns(obs_unread=0)
+    run = cloned(log, tmp_path, strict=False).run
+    log.write_csv("moved.csv")
+    for arguments in ["--dataset=log.csv"], ["--dataset=moved.csv", "--held-out"]:
+        assert json.loads(cli("estimate", run, *arguments, "--json").out)["episodes"] == 4
+    recorded(9).with_columns(obs_unread=0).write_csv("new.csv")
+    assert "not clear where obs_unread belongs" in cli("estimate", run, "--dataset=new.csv", status=2).err

@@ -15,8 +15,12 @@ from support import make_agent, tiny, train
 
 import coachlite
 from coachlite.config import imports
+from coachlite.errors import RunError
+from coachlite.experiments.estimates.fitted_q import FittedQ
 from coachlite.experiments.export.write import export_run
+from coachlite.loading.acting import load_for_acting
 from coachlite.runs.archive import read_archive, write_archive
+from coachlite.training.shareable import shareable_preset
 from coachlite.training.tracking.uploads import write_uploads
 
 pytestmark = pytest.mark.usefixtures("own_modules_are_forgotten")
@@ -131,3 +135,23 @@ def test_their_own_agent_is_no_baseline_unasked():
     received(brief("PPO", "CartPole-v1"), agent={"type": "Theirs"})
     with pytest.raises(coachlite.PresetError, match="is not run unasked"):
         make_agent(brief("PPO", "CartPole-v1")).evaluate(1, baselines=["theirs"])
+
+
+def test_their_run_is_estimated_from_a_log(cli, monkeypatch):
+    def diverge(self):
+        raise RunError("not fitted, to save time")
+
+    monkeypatch.setattr(FittedQ, "fit", diverge)
+    received(brief("PPO", "their_code:make"))
+    header = "episode,obs_0,obs_1,obs_2,obs_3,action,reward,terminated"
+    Path("log.csv").write_text(f"{header}\na,0,0,0,0,0,1,1\nb,0,0,0,1,1,3,1\n")
+    done = cli("estimate", "theirs", "--dataset=log.csv", "--json", "--set=agent.discount=0.5")
+    assert [json.loads(done.out)[key] for key in ("logged_return", "discount")] == [2, 0.5]
+
+
+def test_an_agent_is_not_built_with_a_placeholder_for_its_setting():
+    Path("download").mkdir()
+    preset = {"env": {"level": "CartPole-v1"}, "agent": {"type": "Theirs", "mode": "careful"}}
+    Path("download/preset.yaml").write_text(yaml.safe_dump(shareable_preset(preset, [])))
+    with pytest.raises(coachlite.PresetError, match=r"line 2: agent\.mode: this value was withheld"):
+        load_for_acting(Path("download"), "last", may_run_copies=True)
