@@ -9,6 +9,7 @@ from typing import Any
 from coachlite.errors import PresetError
 from coachlite.runs.markdown import figure, table
 from coachlite.runs.verdict import Verdict
+from coachlite.system.streams import for_stdout
 
 KPI = "kpi/"  # before a KPI's name, in an episode's `info` and in the logs
 POLICY = "policy"  # what the judged policy is called beside its baselines
@@ -135,8 +136,9 @@ class Evaluation:
         if not self.episodes:
             return "no episode finished"
         line = (
-            f"mean return {self.mean_return:.2f} ± {self.std_return:.2f} over {self.episodes:,} "
-            f"episode{'s' * (self.episodes != 1)}, mean length {self.mean_length:.1f}, at step {self.step:,}"
+            f"mean return {self.mean_return:.2f} {for_stdout('±')} {self.std_return:.2f} "
+            f"over {self.episodes:,} episode{'s' * (self.episodes != 1)}, "
+            f"mean length {self.mean_length:.1f}, at step {self.step:,}"
         )
         if self.cut_episodes:
             line += f"; {self.cut_episodes:,} of {self.episodes:,} cut off before the end"

@@ -48,3 +48,9 @@ def test_a_program_that_calls_the_command_runs_once():
         [sys.executable, "own.py", "--version"], env=os.environ | ASCII, capture_output=True
     )
     assert done.returncode == 0 and done.stdout.count(b"start") == 1
+
+
+def test_a_program_can_print_an_evaluation():
+    script = "from coachlite.runs.results import Evaluation; print(Evaluation(2, 3, 1, 5, [2, 4], 0))"
+    done = subprocess.run([sys.executable, "-c", script], env=os.environ | ASCII, capture_output=True)
+    assert done.stdout.startswith(b"mean return 3.00 +/- 1.00 over 2 episodes"), done.stderr
