@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from coachlite.config.sections import ScheduleSettings
-from coachlite.errors import PresetError
+from coachlite.errors import PresetError, RunError
 from coachlite.experiments.jobs import Checked, Ended, Job
 from coachlite.experiments.pool import Pool, Slots
 from coachlite.experiments.scores import CUT
@@ -20,6 +20,7 @@ from coachlite.system.seeds import derive_seed
 log = logging.getLogger(__name__)
 
 TRIALS_BEFORE_PRUNING = 5
+_MOST_ENDLESS_TRIALS = 5
 SHARE_BEFORE_PRUNING = 0.3  # of a trial's steps, since a slow start says little
 
 
@@ -32,6 +33,7 @@ class Trials:
         self.states = self.optuna.trial.TrialState
         self.schedules: dict[Job, ScheduleSettings] = {}  # each trial's own, since it may be searched
         self.open: dict[Job, Any] = {}
+        self._endless_trials = 0
         record.pruner = self.optuna.pruners.MedianPruner(n_startup_trials=TRIALS_BEFORE_PRUNING)
 
     def run(self, slots: Slots) -> None:
@@ -99,6 +101,18 @@ class Trials:
             reason = reason or f"it ended with no {self.study.objective.name}"
             self.open[job].set_user_attr("error", reason)
             self._tell(job, self.states.FAIL, reason)
+            if summary and reason == CUT and not summary.episodes:
+                self._note_endless_trial()
+
+    def _note_endless_trial(self) -> None:
+        """If the task has no end, the remaining trials would all fail too."""
+        self._endless_trials += 1
+        has_score = self.record.get_trials(states=[self.states.COMPLETE])
+        if self._endless_trials >= _MOST_ENDLESS_TRIALS and not has_score:
+            raise RunError(
+                f"No episode ended in {self._endless_trials} trials, so none has a score, and the study "
+                "stops. Set env.max_episode_steps, and start a new study."
+            )
 
     def _tell(self, job: Job, state: Any, detail: str, score: float | None = None) -> None:
         self.record.tell(self.open.pop(job), score, state)

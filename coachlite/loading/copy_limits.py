@@ -65,7 +65,7 @@ def with_safe_copies(parameters: TuningParameters, document: Document, *, trains
             # Nothing is recorded, so that a resumed run counts again.
             remedy = "free the licence or port that is lacking"
             return _within(parameters, document, limit[0], _only(*limit), remedy, trains=trains)
-        parameters = _changed(parameters, "env", shared_state=shared_state)
+        parameters = changed(parameters, "env", shared_state=shared_state)
     if shared_state in (None, "none"):
         return parameters
     if env.batched and env.strict and can_be_tried(env) and rows_share_state(parameters):
@@ -104,7 +104,7 @@ def _only(count: int, error: str) -> str:
     return f"Only {copies} of the environment can be open at once, since one more failed with `{error}`."
 
 
-def _changed(parameters: TuningParameters, section: str, **values: Any) -> TuningParameters:
+def changed(parameters: TuningParameters, section: str, **values: Any) -> TuningParameters:
     learners = {
         name: own | {section: own[section].model_copy(update=values)} if section in own else own
         for name, own in parameters.learners.items()  # a game's teams each hold a copy of `env`
@@ -122,7 +122,7 @@ def _in_own_processes(parameters: TuningParameters) -> TuningParameters:
         finding("process"),
         num_envs,
     )
-    return _changed(_changed(parameters, "env", num_workers=num_envs), "schedule", evaluation_envs=1)
+    return changed(changed(parameters, "env", num_workers=num_envs), "schedule", evaluation_envs=1)
 
 
 def _asks_for_evaluations(parameters: TuningParameters, document: Document) -> str | None:
@@ -149,11 +149,11 @@ def _within(
             advice = f"{reason} Evaluating during training needs one copy more. Remove this key, or {remedy}."
             raise document.error([Problem.at(key, advice)])
         log.warning("%s The run evaluates only at its end.", reason)
-        parameters = _changed(parameters, "schedule", evaluate_every=0, stop_at_return=None)
+        parameters = changed(parameters, "schedule", evaluate_every=0, stop_at_return=None)
     spare = most - training if parameters.schedule.evaluate_every else most
     if not env.batched and (schedule.evaluation_envs or 1) > spare:
         log.warning("%s Evaluation takes %d in place of schedule.evaluation_envs.", reason, spare)
-        parameters = _changed(parameters, "schedule", evaluation_envs=spare)
+        parameters = changed(parameters, "schedule", evaluation_envs=spare)
     return parameters
 
 
@@ -167,4 +167,4 @@ def _for_one_real_system(parameters: TuningParameters, document: Document) -> Tu
         "With env.resume: restart, a second copy might drive the same real system, so the run evaluates "
         "only at its end. If copies are independent, set env.shared_state: none."
     )
-    return _changed(parameters, "schedule", evaluate_every=0)
+    return changed(parameters, "schedule", evaluate_every=0)

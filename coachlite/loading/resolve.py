@@ -14,6 +14,7 @@ from coachlite.config.dataset import DatasetSettings
 from coachlite.config.document import Document, KeyPath, Problem
 from coachlite.config.limits import past_limits
 from coachlite.config.objects import PythonObject
+from coachlite.config.presets import layered
 from coachlite.config.registry import Registry
 from coachlite.config.sb3_names import sb3_keys_within
 from coachlite.config.search import search_misfits
@@ -25,6 +26,7 @@ from coachlite.config.sections import (
     TuningParameters,
 )
 from coachlite.config.settings import unknown_key, unknown_key_problems, validate
+from coachlite.config.yaml_files import document_from
 from coachlite.environments.batched import implied_by
 from coachlite.environments.given import given_instance, instance_misfits, missing_objects
 from coachlite.environments.levels import PETTINGZOO
@@ -38,6 +40,7 @@ from coachlite.loading.copy_limits import with_safe_copies
 from coachlite.loading.data import data_misfits, read_data, source_misfits
 from coachlite.loading.defaults import Defaults
 from coachlite.loading.environment import try_environment
+from coachlite.loading.episode_length import copies_to_try, with_episode_length
 from coachlite.loading.fit import (
     action_misfits,
     can_act,
@@ -61,6 +64,7 @@ from coachlite.loading.torso import (
 from coachlite.loading.unused import warn_of_unused_keys
 from coachlite.runs.folder import RunFolder
 from coachlite.system.process import load_tensorflow
+from coachlite.system.signals import noticing_compiled_hangs
 from coachlite.training.callbacks import check_callback
 
 log = logging.getLogger(__name__)
@@ -111,7 +115,8 @@ class Resolver:
             **general, **sections, env=env, schedule=schedule.completed(), **self.invocation
         )
         if can_be_made:
-            spaces, problems = try_environment(draft)
+            with noticing_compiled_hangs():
+                spaces, problems = try_environment(draft)
             if may_be_game and any(IS_GAME in problem.message for problem in problems):
                 return self._read_as_game(only_if)  # an id, or a function that had to be called to tell
             self.problems += problems
@@ -183,6 +188,10 @@ class Resolver:
             raise self.document.error(self.problems)
         if is_to_train:
             if parameters.env and not parameters.team and self.reads_data:
+                if not agent_class.learns_offline:
+                    parameters = with_episode_length(parameters)
+                    if with_more_copies := self._with_more_copies(parameters, spaces):
+                        return with_more_copies
                 parameters = with_safe_copies(
                     parameters, self.document, trains=not agent_class.learns_offline
                 )
@@ -211,8 +220,26 @@ class Resolver:
             return Resolver(plan, self.invocation).resolve(game, is_to_train=is_to_train)
         seated = with_teams(draft, game, self.document)
         parameters = resolve_game(self.document, seated, resolve_team, is_to_train)
-        is_tried = is_to_train and self.reads_data
-        return with_safe_copies(parameters, self.document, trains=True) if is_tried else parameters
+        if not (is_to_train and self.reads_data):
+            return parameters
+        parameters = with_episode_length(parameters)
+        with_more_copies = self._with_more_copies(parameters, game)
+        return with_more_copies or with_safe_copies(parameters, self.document, trains=True)
+
+    def _with_more_copies(self, parameters: TuningParameters, spaces: Any) -> TuningParameters | None:
+        """Resolved anew, if a long episode needs several copies and the preset allows them."""
+        for values in copies_to_try(parameters, self.document):
+            found = {"seed": parameters.seed, "env.episode_steps": parameters.env.episode_steps}
+            document = layered(self.document, document_from(values | found, "the default"), same_type)
+            with contextlib.suppress(PresetError):
+                more = Resolver(document, self.invocation).resolve(spaces, is_to_train=True)
+                log.info(
+                    "Episodes are long, so env.num_envs is %d. With one copy, each update would see only "
+                    "one part of an episode.",
+                    more.env.num_envs,
+                )
+                return more
+        return None
 
     @contextlib.contextmanager
     def _blaming(self, *path: Any) -> Iterator[None]:

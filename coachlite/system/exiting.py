@@ -18,6 +18,7 @@ from types import FrameType
 import psutil
 
 GRACE_SECONDS = 5.0  # for threads and processes to end by themselves
+_IDLE_SECONDS = 1.0  # in its place, where all of the threads only wait to be woken
 _EXIT_HANDLER_SECONDS = 30.0
 _TERMINATING_SECONDS = 1.0
 # These helpers of `multiprocessing` and joblib end by themselves, but only after their parent.
@@ -49,13 +50,13 @@ class _Exit:
         self._ending_children = threading.Lock()
 
     def begin(self) -> None:
-        """If the interpreter shuts down in time, these timers never fire."""
+        """If the interpreter shuts down in time, neither of these threads acts."""
         self._deadline = time.monotonic() + GRACE_SECONDS
         self._stderr = os.dup(2)  # since an exit handler hides standard error
-        for seconds, action in ((0, self._end_leftovers), (_EXIT_HANDLER_SECONDS, self._give_up)):
-            timer = threading.Timer(GRACE_SECONDS + seconds, action)
-            timer.daemon = True
-            timer.start()
+        timer = threading.Timer(GRACE_SECONDS + _EXIT_HANDLER_SECONDS, self._give_up)
+        timer.daemon = True
+        timer.start()
+        threading.Thread(target=self._end_leftovers, daemon=True).start()
 
     def end_children(self) -> None:
         with self._ending_children:
@@ -74,9 +75,17 @@ class _Exit:
                 with contextlib.suppress(psutil.Error):
                     child.kill()
 
+    def _wait_while_threads_work(self) -> None:
+        busy_at = time.monotonic()
+        while time.monotonic() < min(self._deadline, busy_at + _IDLE_SECONDS):
+            time.sleep(0.05)
+            threads, frames = _leftover_threads(), sys._current_frames()
+            if not (threads and all(_waits_without_timeout(frames.get(each.ident or 0)) for each in threads)):
+                busy_at = time.monotonic()
+
     def _end_leftovers(self) -> None:
-        main, frames = threading.main_thread(), sys._current_frames()
-        threads = [each for each in threading.enumerate() if not each.daemon and each is not main]
+        self._wait_while_threads_work()
+        threads, frames = _leftover_threads(), sys._current_frames()
         names_at = defaultdict(list)  # each copy of the environment may have left one
         for thread in threads:
             names_at[_stack(frames.get(thread.ident or 0))].append(thread.name)
@@ -107,6 +116,17 @@ class _Exit:
     def _warn(self, message: str) -> None:
         with contextlib.suppress(OSError):
             os.write(self._stderr, f"Warning: {message}\n".encode(errors="replace"))
+
+
+def _leftover_threads() -> list[threading.Thread]:
+    return [each for each in threading.enumerate() if not each.daemon and each is not threading.main_thread()]
+
+
+def _waits_without_timeout(frame: FrameType | None) -> bool:
+    """As in `Event.wait()` and `Queue.get()`."""
+    if frame is None or frame.f_code is not threading.Condition.wait.__code__:
+        return False
+    return frame.f_locals["timeout"] is None
 
 
 def _children() -> set[psutil.Process]:

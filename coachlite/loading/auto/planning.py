@@ -8,7 +8,7 @@ import time
 from typing import Any
 
 from coachlite.config.agent import ReplayAgentSettings
-from coachlite.config.document import Document
+from coachlite.config.document import Document, merge
 from coachlite.config.presets import layered
 from coachlite.config.sections import LONGEST_EPISODE, TuningParameters
 from coachlite.config.yaml_files import document_from
@@ -22,6 +22,7 @@ from coachlite.loading.auto import rules
 from coachlite.loading.auto.survey import Allowance, Survey, survey
 from coachlite.loading.copy_limits import copy_limits
 from coachlite.loading.defaults import steps_needed
+from coachlite.loading.episode_length import defaults_without_end
 from coachlite.loading.fit import can_act
 from coachlite.loading.registries import class_named, same_type
 from coachlite.loading.stored import Sections
@@ -110,6 +111,8 @@ def planned(document: Document, draft: TuningParameters, spaces: Any, torso: str
         plan = rules.plan(request)
         plan.sections["env"]["shared_state"] = shared_state
     sections = plan.sections
+    if not seen.episode_length and "episode_steps" in sections["env"] and draft.env.episode_steps is None:
+        sections = merge(sections, defaults_without_end(draft, seen.steps_played))
     sections["schedule"]["budget_seconds"] = budget
     if draft.env.resume == "restart" and not steps:
         sections["schedule"]["total_steps"] *= _SPARE_FOR_A_GUESS

@@ -12,6 +12,7 @@ from coachlite.loading.auto.survey import Survey
 from coachlite.loading.stored import Sections
 from coachlite.loading.torso import has_grid
 from coachlite.networks.size import CONVOLUTION_WORK, ITEM_HIDDEN, dense_work
+from coachlite.training.long_episodes import LONG_EPISODE, MOST_GROUPS, ORDINARY_EPISODE
 
 DEFAULT_SECONDS = 60.0
 ON_POLICY = "PPO"  # which takes any actions
@@ -27,12 +28,11 @@ _SECONDS_FOR_A_WORKER = 3 * ROUND_TRIP_SECONDS  # that its copies take for a ste
 _LONGEST_ROUND = 0.05  # seconds for a step of all copies, since slow ones tend to hold much memory too
 _SPARE_STEPS = 4  # `total_steps` is this many times the estimate, so that it is the time that ends the run
 _EVALUATION_SHARE, _OPENING_SHARE = 0.05, 0.1  # of the time
-# Copies begin spread over an episode that is longer than the first, and may do so from the second.
-_LONG_EPISODE, _SHORT_EPISODE = 5000, 1000
 _SPREADING_SHARE = 0.2  # of the time
-_BATCHED_GROUPS = 16
 _LEAST_BOARD_SIDE, _LONGEST_BOARD_SIDE = 4, 19
 _RATE_FOR_IMAGES = 3e-4
+_WITH_REPLAY = "DQN", "SAC"
+_ONE_COPY = "one copy meets a long episode's parts in turn, and replay keeps the earlier ones"
 _FEW_STEPS = "steps are few, and replay gets most out of each"
 
 # What the trainer itself takes, in units of a multiplication's time.
@@ -82,6 +82,10 @@ def plan(request: Request) -> Plan:
         fewer = replace(request, most_copies=env["num_envs"] // 2)
         if _copies(fewer, env["num_envs"])["num_envs"] < env["num_envs"]:
             return plan(fewer)
+    with_replay = [name for name in request.agents if name in _WITH_REPLAY]
+    is_alone = env["num_envs"] == 1 and not request.seats
+    if spread > LONG_EPISODE and is_alone and with_replay and agent not in with_replay:
+        return plan(replace(request, agents=with_replay))._replace(reason=_ONE_COPY)
     # Where only steps are counted and the survey saw no end, training has the time to look for one.
     is_settled = request.seconds or request.survey.episode_length or _is_endless(request.survey)
     shared = {
@@ -97,13 +101,13 @@ def plan(request: Request) -> Plan:
 def _steps_to_spread_over(survey: Survey, copies: int, steps: int) -> int:
     """An episode's length, if copies that all began at its start would meet its parts unevenly. Else 0."""
     length = round(survey.episode_length or 0)
-    return length if length > min(_LONG_EPISODE, max(_SHORT_EPISODE, steps / copies)) else 0
+    return length if length > min(LONG_EPISODE, max(ORDINARY_EPISODE, steps / copies)) else 0
 
 
 def _can_spread(request: Request, env: dict[str, int], length: int, steps: int) -> bool:
     """Each copy plays up to its start. Those of a batched environment do so in groups."""
     if request.is_batched:
-        return env["num_envs"] <= _BATCHED_GROUPS * max(steps // length, 1)
+        return env["num_envs"] <= MOST_GROUPS * max(steps // length, 1)
     seconds = (env["num_envs"] - 1) * length / 2 * request.survey.step_seconds / env.get("num_workers", 1)
     return seconds <= (_SPREADING_SHARE * request.seconds if request.seconds else DEFAULT_SECONDS)
 
@@ -335,12 +339,12 @@ def _schedule(request: Request, steps: int) -> dict[str, Any]:
     if request.seconds:  # the closing evaluation plays one episode after another
         affordable = _EVALUATION_SHARE * request.seconds / (length * evaluation_step_seconds(survey))
         schedule["evaluation_episodes"] = min(max(int(affordable), 1), 100 if request.self_play else 10)
-    elif length > _LONG_EPISODE:
+    elif length > LONG_EPISODE:
         schedule["evaluation_episodes"] = min(max(int(2 * steps / length), 1), 10)
     is_too_long = (
-        length > _LONG_EPISODE and schedule["evaluation_episodes"] * length > _EVALUATION_SHARE * steps
+        length > LONG_EPISODE and schedule["evaluation_episodes"] * length > _EVALUATION_SHARE * steps
     )
-    if is_too_long or not (survey.episode_length or survey.steps_played < _LONG_EPISODE):
+    if is_too_long or not (survey.episode_length or survey.steps_played < LONG_EPISODE):
         schedule["evaluate_every"] = 0  # one during training would be given up, or cut
     return schedule
 

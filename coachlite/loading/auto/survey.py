@@ -13,7 +13,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv
 from numpy.lib.recfunctions import repack_fields
 
-from coachlite.config.sections import TuningParameters
+from coachlite.config.sections import LONGEST_EPISODE, TuningParameters
 from coachlite.config.visualization import VisualizationSettings
 from coachlite.environments.game_runner import runner_for
 from coachlite.environments.given import given_instance
@@ -35,8 +35,9 @@ log = logging.getLogger(__name__)
 
 MOST_STEPS = 3000  # that are timed
 _LEAST_SEARCH_STEPS = 10_000
-# A year of quarter hours is a common episode, so the search may take this much longer to get past it.
-_YEAR_STEPS, _YEAR_FACTOR = 36_000, 2.5
+# The search may take this many times as long to get past a year of quarter hours, or to the longest episode.
+_LONGER_SEARCH, _LENGTHS_TO_REACH = 3, (36_000, LONGEST_EPISODE)
+_ACTIONS_AT_ONCE = 256
 _LEAST_STEP_SECONDS = 1e-7  # so that a coarse clock never gives 0
 _LAST_REWARD_FACTOR = 10
 _COPIES_TO_TIME = 8
@@ -168,6 +169,7 @@ class _RandomPlay:
         self.episodes: list[list[float]] = [[]]  # their rewards; the last one is under way
         self.timings: list[float] = []  # of each step, with the reset that follows it
         self._can_terminate = False
+        self._drawn: list[Any] = []  # actions, since drawing one at a time can cost more than a step
 
     def begin(self, draft: TuningParameters, spaces: Any, cleanup: contextlib.ExitStack) -> None:
         before = time.perf_counter()
@@ -198,14 +200,13 @@ class _RandomPlay:
         """Plays on, unless steps are so slow that a long episode's end is out of reach."""
         if allowance.search_seconds < _LEAST_SEARCH_STEPS * self._step_seconds():
             return
-        rewards, began, longer = self.episodes[0], time.monotonic(), _YEAR_FACTOR * allowance.search_seconds
-        least_steps = _YEAR_STEPS if _YEAR_STEPS * self._step_seconds() < longer else 0
+        rewards, began = self.episodes[0], time.monotonic()
         try:
             while len(rewards) < allowance.search_steps and not self._step(self._action()):
-                if time.monotonic() - began > (
-                    longer if len(rewards) < least_steps else allowance.search_seconds
-                ):
-                    return
+                if (seconds := time.monotonic() - began) > allowance.search_seconds:
+                    within_reach = len(rewards) / seconds * _LONGER_SEARCH * allowance.search_seconds
+                    if not any(len(rewards) < length <= within_reach for length in _LENGTHS_TO_REACH):
+                        return
         except UserCodeError as error:  # training may never come so far, or only with better actions
             log.warning("At step %s of one episode of random play: %s", f"{len(rewards):,}", error)
 
@@ -229,8 +230,11 @@ class _RandomPlay:
         return max(_mean(self.timings[1:] or self.timings), _LEAST_STEP_SECONDS)
 
     def _action(self) -> Any:
-        mask = self._outcome.action_mask
-        return self._runner.spaces.actions.random(self._rng, 1, None if mask is None else mask[None])[0]
+        actions, mask = self._runner.spaces.actions, self._outcome.action_mask
+        if mask is not None:
+            return actions.random(self._rng, 1, mask[None])[0]
+        self._drawn = self._drawn or list(actions.random(self._rng, _ACTIONS_AT_ONCE, None))
+        return self._drawn.pop()
 
     def _step(self, action: Any) -> bool:
         """Returns whether the episode has ended."""

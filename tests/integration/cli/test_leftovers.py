@@ -57,6 +57,11 @@ def test_what_is_left_running_is_named_and_the_process_ends_with_its_status(work
     assert named in ended(work) and Path("cleaned").exists()
 
 
+@pytest.mark.slow
+def test_a_thread_that_only_waits_to_be_woken_does_not_get_the_whole_grace():
+    assert "was left running" in ended("threading.Thread(target=wait_for_orders).start()", grace=1000)
+
+
 def test_an_exit_handler_that_hangs_is_given_up():
     assert "An exit handler has not returned" in ended("atexit.register(wait_for_orders)", handler=0.2)
 

@@ -164,6 +164,20 @@ def test_a_year_of_slower_steps_is_found_or_read_from_its_time_limit(clock, step
     assert (parameters.env.episode_steps, parameters.schedule.evaluation_episodes) == (YEAR, 1)
 
 
+def test_one_copy_of_a_long_episode_gets_an_agent_with_replay(clock):
+    assert planned(timed(clock, length=6000), {"num_envs": 1}).agent.type == "DQN"
+
+
+def test_a_search_that_runs_out_of_time_names_the_remedies(clock, caplog):
+    planned(timed(clock, step=5e-4, length=10**6))
+    assert "If episodes do end, set env.episode_steps" in caplog.text
+
+
+def test_the_search_goes_on_where_the_longest_episode_is_within_reach(clock, monkeypatch):
+    monkeypatch.setattr(survey, "_LENGTHS_TO_REACH", (30_000,))
+    assert planned(timed(clock, step=5e-4, length=30_000)).env.episode_steps == 30_000
+
+
 def test_short_episodes_are_not_spread(clock):
     assert planned(timed(clock)).env.episode_steps == 0
 

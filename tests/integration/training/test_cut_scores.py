@@ -89,7 +89,7 @@ def test_an_endless_run_trains_on_and_its_scores_are_marked_everywhere(low_caps,
     assert "cut off" in panel.get_ylabel()
 
 
-def cutting(is_cut):
+def cutting(is_cut, training_episodes=1):
     """Jobs whose return is their discount. Some report it as cut."""
 
     def events(job):
@@ -97,6 +97,7 @@ def cutting(is_cut):
         if is_cut(job.load()):
             summary = (folder := RunFolder(job.run_dir)).read_summary()
             summary.last_evaluation = dataclasses.replace(summary.last_evaluation, cut_episodes=1)
+            summary.episodes = training_episodes
             folder.write_summary(summary)
         yield from (*earlier, ended)
 
@@ -110,6 +111,13 @@ def test_a_cut_trial_does_not_win(cli):
         said = cli("tune", preset, "--trials", 6, "--confirm", 1, "--run-dir", "study", "--json")
     result = json.loads(said.out)
     assert result["best_values"] == {"agent.discount": 0.5} and "cut off" in result["trials"][0]["error"]
+
+
+def test_a_study_of_an_endless_task_stops_after_five_trials(cli):
+    preset = save(brief("PPO", "CartPole-v1", search={"agent.discount": {"low": 0.5, "high": 0.99}}))
+    with jobs_by(cutting(lambda parameters: True, training_episodes=0)) as started:
+        said = cli("tune", preset, "--trials", 20, "--run-dir", "study", status=1)
+    assert len(started) == 5 and "Set env.max_episode_steps, and start a new study" in said.err
 
 
 def test_a_cut_seed_meets_no_expectation(cli):

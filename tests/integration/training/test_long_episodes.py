@@ -1,7 +1,6 @@
 """Training meets every part of a long episode, or says that it has not."""
 
 import contextlib
-import math
 import re
 import signal
 from unittest import mock
@@ -9,15 +8,16 @@ from unittest import mock
 import numpy as np
 import pytest
 from marks import slow
-from seasons import COOL, HEAT, Years
+from seasons import COOL, HEAT, Year, Years
 from stopping import assert_same_run, brief, environment_only, resume, train_until, training_rows
 from support import same_weights, train
 
 import coachlite
 from coachlite.config.sections import ScheduleSettings
+from coachlite.loading import episode_length
 from coachlite.training import long_episodes
 from coachlite.training.actor import BaseActor
-from coachlite.training.long_episodes import Spread, measured_length, planned_spread
+from coachlite.training.long_episodes import Spread, planned_spread
 from coachlite.training.sources import OnlineSource
 
 LENGTH = 1200
@@ -102,14 +102,6 @@ def test_a_run_that_did_not_meet_the_whole_episode_says_so(overrides, message, c
     assert re.search(f"Training met {message}", caplog.text)
 
 
-@pytest.mark.slow
-def test_one_copy_without_replay_is_advised_to_take_more(monkeypatch, caplog):
-    monkeypatch.setattr(long_episodes, "_LONG_EPISODE", 1000)
-    caplog.set_level("INFO", "coachlite")
-    train(years(env__num_envs=1))
-    assert "set env.num_envs to 4 or more" in caplog.text and "Training met only" not in caplog.text
-
-
 def test_measuring_a_short_episode_changes_no_weight(caplog):
     train(years(length=50), "measured")
     train(years(length=50, env__episode_steps=0))
@@ -128,7 +120,8 @@ def test_a_copy_that_fails_in_the_random_play_is_restarted(level):
 
 def planned(level, total_steps, **env):
     parameters = environment_only(level, **env)
-    return planned_spread(parameters.replace(schedule=ScheduleSettings(total_steps=total_steps).completed()))
+    schedule = ScheduleSettings(total_steps=total_steps).completed()
+    return planned_spread(episode_length.with_episode_length(parameters.replace(schedule=schedule)))
 
 
 @pytest.mark.parametrize(
@@ -136,7 +129,7 @@ def planned(level, total_steps, **env):
     [
         (8760, 16, 100_000, True),
         (8760, 16, 1_000_000, True),
-        (8760, 16, 10_000_000, False),
+        (8760, 16, 10_000_000, True),
         (8760, 1, 100_000, False),
         (1000, 16, 100_000, False),
         (365, 512, 100_000, True),
@@ -153,9 +146,77 @@ def test_a_bundled_simulator_and_hardware_are_not_measured():
     assert planned("seasons:Year", 5000, num_envs=4, resume="restart") == Spread()
 
 
-def test_an_episode_that_never_ends_has_no_length(monkeypatch):
-    monkeypatch.setattr(long_episodes, "LONGEST_EPISODE", 2000)
-    assert measured_length(environment_only("seasons:Year"), math.inf) is None
+def loaded(agent="PPO", level="seasons:Year", schedule=None, **env):
+    env = {"level": level, "kwargs": {"length": 6000}} | env
+    return coachlite.load_preset({"env": env, "agent": {"type": agent}, "schedule": schedule})
+
+
+def test_an_agent_without_replay_gets_four_copies_of_a_long_episode(caplog):
+    parameters = loaded()
+    assert (
+        planned_spread(parameters) == Spread(6000, 4) and "With one copy, each update sees" not in caplog.text
+    )
+    assert parameters.agent == loaded(num_envs=4).agent
+    assert parameters.to_preset()["env"].items() >= {"num_envs": 4, "episode_steps": 6000}.items()
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"agent": "DQN"},
+        {"kwargs": {"length": 500}},
+        {"episode_steps": 0},
+        {"schedule": {"total_steps": 2000}},
+    ],
+    ids=str,
+)
+def test_one_copy_stays_where_it_does_no_harm(changes, caplog):
+    parameters = loaded(shared_state="none", **changes)
+    assert (parameters.env.num_envs, planned_spread(parameters)) == (1, Spread())
+    assert "With one copy" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        {"num_envs": 1, "shared_state": "none"},
+        {"shared_state": "machine"},
+        {"resume": "restart", "episode_steps": 6000},
+        {"level": Year(6000), "kwargs": {}, "episode_steps": 6000},
+    ],
+    ids=["asked", "shared", "hardware", "instance"],
+)
+def test_a_run_that_must_have_one_copy_is_warned_before_it_trains(env, caplog):
+    assert planned_spread(loaded(**env)) == Spread()
+    assert "With one copy, each update sees only one part of an episode's 6,000 steps" in caplog.text
+
+
+@pytest.mark.parametrize(("seats", "plan"), [(1, (1, False)), (2, (2, False)), (3, (2, True))])
+def test_the_default_copies_keep_within_a_licence(seats, plan):
+    class Licensed(Year):
+        free = seats
+
+        def __init__(self, length):
+            if not Licensed.free:
+                raise RuntimeError("no licence is free")
+            Licensed.free -= 1
+            super().__init__(length)
+
+        def close(self):
+            Licensed.free += 1
+
+    parameters = loaded(level=Licensed)
+    assert (parameters.env.num_envs, bool(parameters.schedule.evaluate_every)) == plan
+
+
+@pytest.mark.parametrize(("env", "limit"), [({}, 10_000), ({"evaluation_kwargs": {"length": 500}}, None)])
+def test_an_endless_task_gets_a_stated_cap_and_its_remedy_before_it_trains(env, limit, monkeypatch, caplog):
+    monkeypatch.setattr(episode_length, "LONGEST_EPISODE", 2000)
+    parameters = loaded(shared_state="none", **env)
+    assert (parameters.env.episode_steps, parameters.schedule.evaluation_step_limit) == (0, limit)
+    assert ("set env.max_episode_steps to 10000" in caplog.text) == bool(limit)
+    monkeypatch.setattr(episode_length, "measure_episode", None)  # seeds and trials do not pay again
+    assert coachlite.load_preset(parameters.to_preset()).schedule.evaluation_step_limit == limit
 
 
 def test_a_vector_instance_that_would_meet_only_the_beginning_is_refused():
@@ -164,9 +225,11 @@ def test_a_vector_instance_that_would_meet_only_the_beginning_is_refused():
 
 
 @pytest.mark.slow
-def test_sixteen_copies_learn_both_seasons_of_a_year_of_quarter_hours():
+@pytest.mark.parametrize("num_envs", [16, None])
+def test_ppo_learns_both_seasons_of_a_year_of_quarter_hours(num_envs):
     schedule = {"total_steps": 100_000, "evaluate_every": 0, "evaluation_episodes": 0, "verdict": False}
-    env, agent = {"level": "seasons:Year", "num_envs": 16}, {"type": "PPO", "epochs": 2, "batch_size": 256}
+    env = {"level": "seasons:Year"} | ({"num_envs": num_envs} if num_envs else {})
+    agent = {"type": "PPO", "epochs": 2, "batch_size": 256}
     train({"seed": 0, "env": env, "agent": agent, "schedule": schedule, "imports": ["seasons"]})
     policy = coachlite.load_policy("run")
     for share, outside, right in [
