@@ -15,6 +15,7 @@ _FEW_CHOICES = 9  # so few may have no order, and each is tried
 _SHARES = 1 / 2, 1 / 32, 1 / 8, 1, 1 / 256, 1 / 4, 3 / 4
 _REFINEMENTS = 8
 _LINE_CANDIDATES = 25  # about what the search along one line takes
+_SCALE_CANDIDATES = 16
 _UNBOUNDED_REACH = 64.0
 
 # The mean return of each of these actions, which are written as agents write them.
@@ -98,8 +99,11 @@ def best_constant(
     for combination in combinations:
         start = search.zero.copy()
         start[held] = combination
-        share = (0.6 if 1 < len(dimensions) <= most / 5 else 1) / len(combinations)
-        search.along([each for each in dimensions if each not in held], start, share * most)
+        # Where the limit allows a few candidates for each dimension, this line only finds the scale.
+        tries = most / len(combinations)
+        if 1 < len(dimensions) <= most / 4:
+            tries = min(0.4 * tries, _SCALE_CANDIDATES)
+        search.along([each for each in dimensions if each not in held], start, tries)
 
     for _ in range(2 if 1 < len(dimensions) <= 8 else 1):
         for dimension in dimensions:
@@ -172,3 +176,5 @@ class _Search:
             neighbours = sorted(below)[-1:] + sorted(above)[:1]
             # Next to zero the scale is unknown, so the search closes in faster.
             shares = [(best + other) / (2 if best else 8) for other in neighbours]
+            if 0 < abs(best) < 1 and not (above if best > 0 else below):  # the optimum may lie further out
+                shares.insert(0, float(np.clip(3 * best, -1, 1)))

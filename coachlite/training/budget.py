@@ -136,7 +136,7 @@ class Budget:
             return seconds if needed <= seconds else 0.0
         # It borrows the evaluation's share, and is quicker than `needed`, as baselines have no network.
         most = _MOST_EVALUATION_SHARE * self._seconds
-        return max(seconds, min(1.25 * needed, most)) if needed <= 1.25 * most else 0.0
+        return max(seconds, min(needed, most)) if needed <= 1.25 * most else 0.0
 
     def has_time_to_evaluate(self) -> bool:
         """During training, and then once more at its end."""

@@ -116,7 +116,8 @@ class _Contest:
         episodes = min(usual, int(0.8 * (self._began + self._seconds - time.monotonic()) / episode_seconds))
         if episodes < fewest:
             self._allow(verdict_size.most_seconds(self._reporter.summary.wall_time, step_seconds))
-            if time.monotonic() + fewest * episode_seconds > self._began + self._seconds:
+            # The timing was of the policy, and the baselines are quicker.
+            if time.monotonic() + 0.8 * fewest * episode_seconds > self._began + self._seconds:
                 raise _NoVerdict(_TOO_DEAR)
         return verdict_size.size_of(max(episodes, fewest), self._length, candidates_needed(self._actions))
 

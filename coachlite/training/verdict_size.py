@@ -46,7 +46,7 @@ def size_of(episodes: int, length: float, candidates_needed: int) -> VerdictSize
     """Shares out `episodes`, which are at least `fewest_episodes`."""
     judged = int(np.clip(episodes // 7, _fewest_judged(length), 100))
     searched = episodes - _PLAYERS * judged
-    candidates = min(candidates_needed, max(searched // 3, _USUAL_CANDIDATES))
+    candidates = min(candidates_needed, max(searched // 2, _USUAL_CANDIDATES))
     if searched < min(candidates, _FEWEST_CANDIDATES):
         steps = max(searched - judged, 0.5) * length  # since doing nothing then plays whole episodes too
         return VerdictSize(judged, candidates, 1, max(int(steps / candidates), _SHORTEST_STRETCH))

@@ -48,6 +48,13 @@ def test_the_smallest_search_finds_the_useful_action_within_loose_bounds(space, 
     assert np.abs(tried[0]).max() < 1e-9  # doing nothing
 
 
+def test_a_small_search_moves_each_of_several_dimensions_on_its_own():
+    targets = np.random.default_rng(0).uniform(2, 60, (20, 6))
+    found = np.array([search(spaces.Box(0, 3100, (6,)), target, most=24)[0] for target in targets])
+    together = np.median(targets, 1, keepdims=True)  # the best that one value for all can do
+    assert np.abs(found - targets).sum() < 0.8 * np.abs(together - targets).sum()
+
+
 def test_the_search_goes_on_from_a_guess_that_beats_moving_all_dimensions_together():
     actions, target = Actions.of(spaces.Box(0, 3100, (6,))), np.array([5, 40, 300, 0, 12, 900])
 
