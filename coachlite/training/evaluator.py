@@ -254,7 +254,8 @@ class Evaluator:
         def episode_in(row: int, info: dict[str, float], *, cut: bool = False) -> Episode:
             totals = player.step, RunPhase.TEST.value, float(returns[row]), length, info
             start, whole = (checksums.starts[row], checksums.running[row]) if length else (None, None)
-            series = matcher.series_of(playing[row], whole) if matcher and whole is not None else None
+            is_whole = whole is not None and not cut
+            series = matcher.series_of(playing[row], whole) if matcher and is_whole else None
             return Episode(*totals, cut=cut, start_checksum=start, checksum=whole, series=series)
 
         try:
@@ -265,6 +266,8 @@ class Evaluator:
                 matcher.begin(len(seeds))
             cap = math.inf if environments.has_time_limit else self._current_cap()
             limit = min(cap, self.step_limit or math.inf)
+            shortens = limit == cap == LONGEST_EPISODE and not (self._act or schedule.evaluation_step_limit)
+            beginnings: dict[int, Episode] = {}  # by copy, so that all episodes which are cut have one length
             while len(playing):
                 if before_step:
                     before_step(self._steps)
@@ -275,6 +278,10 @@ class Evaluator:
                 checksums.add(step)
                 if matcher:
                     matcher.add(playing, step)
+                if shortens and length == SHORT_CAP:
+                    for row in np.delete(np.arange(len(playing)), ended).tolist():
+                        kpis = environments.kpis_so_far(playing[row])
+                        beginnings[playing[row]] = episode_in(row, kpis, cut=True)
                 cut = []
                 if length >= limit and len(ended) < len(playing):
                     if length >= cap and not self._act:
@@ -284,7 +291,12 @@ class Evaluator:
                     ended = np.arange(len(playing))
                 if len(ended):
                     for row in ended.tolist():
-                        yield playing[row], episode_in(row, step.info.get(row, {}), cut=row in cut), False
+                        episode = episode_in(row, step.info.get(row, {}), cut=row in cut)
+                        yield (
+                            playing[row],
+                            beginnings.get(playing[row], episode) if episode.cut else episode,
+                            False,
+                        )
                     rest = np.delete(np.arange(len(playing)), ended)
                     playing, returns, situation = playing[rest], returns[rest], situation.rows(rest)
                     checksums.keep(rest)
@@ -370,5 +382,7 @@ class Evaluator:
                 "that was cut decides nothing. Set env.max_episode_steps, or raise "
                 "schedule.evaluation_step_limit.",
                 f"{length:,}",
-                f"; further ones are cut at {SHORT_CAP:,}" if is_default and length > SHORT_CAP else "",
+                f". Cut episodes are scored on their first {SHORT_CAP:,} steps"
+                if is_default and length > SHORT_CAP
+                else "",
             )

@@ -53,10 +53,10 @@ def test_a_year_of_quarter_hours_is_played_to_its_end():
     assert (evaluation.mean_return, evaluation.cut_episodes) == (-35_040, 0)
 
 
-def test_only_one_endless_episode_is_played_to_the_cap_and_there_is_no_interval(low_caps, caplog):
+def test_endless_episodes_are_scored_on_one_length_and_there_is_no_interval(low_caps, caplog):
     evaluation = steady(BUILDING).evaluate(3, baselines="random")
     (random,) = evaluation.baselines
-    assert evaluation.returns == random.returns == [-50, -5, -5]
+    assert evaluation.returns == random.returns == [-5, -5, -5]
     assert (evaluation.cut_episodes, random.cut_episodes, random.low, evaluation.score) == (3, 3, None, None)
     assert "3 of 3 cut off" in str(evaluation) and "had not ended after 50 steps" in caplog.text
 
@@ -77,7 +77,7 @@ def test_an_endless_run_trains_on_and_its_scores_are_marked_everywhere(low_caps,
     summary = train(brief("PPO", BUILDING, **{f"schedule__{key}": value for key, value in schedule.items()}))
     assert (summary.stop_reason, summary.best_evaluation) == ("total_steps", None)
     logged = [(row["phase"], row["episode_length"]) for row in rows("run")]
-    assert logged == [("test_cut", length) for length in ("50", "5", "5", "5")]
+    assert logged == [("test_cut", length) for length in ("5", "5", "5", "5")]
     assert json.loads(Path("run/summary.json").read_text())["last_evaluation"]["cut_episodes"] == 2
     assert coachlite.load_policy("run").act(np.zeros(1)).shape == (1,)
     with pytest.raises(coachlite.PresetError, match="every evaluation was cut off"):
