@@ -38,6 +38,9 @@ class EnvSettings(TypedSettings):
     action_mask: Annotated[Literal["auto", "info"], AnyCase] = "auto"
     """`auto` takes masks from `info["action_mask"]`, or else a method `action_masks()`, or else the key
     `action_mask` of a Dict observation. `info` takes only the first."""
+    indirect_masks: bool = True
+    """With `action_mask: auto`, also read a game's `action_masks()`, its observed masks for an action in
+    parts, and a mask that a wrapper takes out of the observation. Off in a stored run that began without."""
     action_selects: Annotated[StrictBool | Count | str | None, BeforeValidator(_name_of_set)] = None
     """The Discrete action is an index into this set of the observation: its key, a path such as `plant/jobs`,
     or `true` where there is only one set. If the set is empty, the action is the first index."""
@@ -52,7 +55,8 @@ class EnvSettings(TypedSettings):
     """Whether copies disturb each other: never, in one `process`, or anywhere on the `machine`. By default a
     short trial finds that out before a second copy is used, and the run records it."""
     num_envs: PositiveCount = 1
-    """Copies that step side by side."""
+    """Copies that step side by side. By default 1, or 4 for an agent without replay whose episodes are longer
+    than 5,000 steps."""
     batched: bool = False
     """`level` takes `num_envs` and gives a Gymnasium `VectorEnv`, which steps all the copies at once.
     An id is made through its vector entry point. For a `VectorEnv` class this is implied."""

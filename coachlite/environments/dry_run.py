@@ -17,6 +17,8 @@ from coachlite.environments.game_runner import runner_for
 from coachlite.environments.runner import Outcome, Runner
 from coachlite.environments.spaces.observations import part_name, part_of
 from coachlite.environments.vector.copies import close_or_warn, open_copy
+from coachlite.environments.vector.gym_vector import GymVector
+from coachlite.environments.vector.time_step import EpisodesCut
 from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import PresetError, UserCodeError
 from coachlite.system.seeds import derive_seed, globals_seeded, stream
@@ -24,6 +26,7 @@ from coachlite.system.seeds import derive_seed, globals_seeded, stream
 log = logging.getLogger(__name__)
 
 STEPS, SECONDS = 300, 3  # whichever comes first
+_BATCH_STEPS, _BATCH_COPIES, _BATCH_EPISODES = 5000, 16, 100  # enough episodes for `AutoresetCheck`
 _LEAST_LEVELS = 8  # of float32, that an entry's largest change should span
 _FLOAT64_NOISE = 1e-13  # a relative change this small is a constant's rounding error
 # Below this, a value that comes as float32 and barely moves is taken for a constant, such as a sum of shares.
@@ -49,6 +52,25 @@ def dry_run(parameters: TuningParameters) -> None:
             raise PresetError(f"After {record.steps:,} steps of random play: {error}") from error
     for warning in record.warnings(env.observation_space):
         log.warning(warning)
+    if parameters.env.batched:
+        with globals_seeded(seed):
+            _play_batch(unwatched, seed)
+
+
+def _play_batch(parameters: TuningParameters, seed: int) -> None:
+    """Several copies for several episodes, so that the environment resets them as it will in training."""
+    with contextlib.closing(GymVector(parameters, min(parameters.env.num_envs, _BATCH_COPIES))) as vector:
+        rng, deadline, episodes = stream(seed, "actions"), time.monotonic() + SECONDS, 0
+        for step in range(_BATCH_STEPS):
+            try:
+                actions = vector.spaces.actions.random(rng, vector.num_envs, vector.observe().action_mask)
+                episodes += len(vector.step(actions).ended)
+            except EpisodesCut:  # `env.max_restarts` allows for this
+                return
+            except UserCodeError as error:
+                raise PresetError(f"After {step:,} steps of random play in all copies: {error}") from error
+            if episodes >= _BATCH_EPISODES or time.monotonic() > deadline:
+                return
 
 
 def _play(runner: Runner, seed: int) -> None:

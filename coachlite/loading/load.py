@@ -7,11 +7,12 @@ from typing import Any
 
 from coachlite.config.document import Document
 from coachlite.config.naming import name_objects
-from coachlite.config.presets import find_preset, is_level, layered, preset_name, read_preset, with_bases
+from coachlite.config.presets import find_preset, is_level, layered, preset_name, with_bases
 from coachlite.config.sections import TuningParameters
 from coachlite.config.yaml_files import document_from
 from coachlite.environments.levels import PETTINGZOO, simulator_of
 from coachlite.environments.pettingzoo_levels import names_game
+from coachlite.environments.running_statistics import refuse_unsaved_statistics
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.game import stored_spaces
 from coachlite.environments.types import ENV_TYPES
@@ -21,7 +22,13 @@ from coachlite.loading.auto.planning import asks_for_auto, is_auto_name, without
 from coachlite.loading.auto.rules import ON_POLICY
 from coachlite.loading.registries import class_named, same_type
 from coachlite.loading.resolve import Resolver
-from coachlite.loading.stored import lift_default_share, over_stored, read_with_newer_keys
+from coachlite.loading.stored import (
+    StartingPoint,
+    lift_default_share,
+    over_stored,
+    read_as_base,
+    read_with_newer_keys,
+)
 from coachlite.runs.checkpoints import NoCheckpointError
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.working_dir import explaining_missing_files
@@ -77,7 +84,10 @@ def load_preset(
     }
     if not (run and is_stored):
         _forget_finding_of_another_environment(base, document)
-        return Resolver(document, invocation).resolve()
+        parameters = Resolver(document, invocation).resolve()
+        if (start := parameters.init_from) and parameters.env:
+            refuse_unsaved_statistics(start, StartingPoint(start).wrappers, parameters.env)
+        return parameters
     with explaining_missing_files(run.path):
         if evaluate:
             return Resolver(document, invocation).resolve(_stored_spaces(run, str(checkpoint)))
@@ -167,7 +177,7 @@ def _overridden(base: Document, overrides: Mapping[str, Any]) -> Document:
     changes = name_objects(document_from(overrides, "--set"))
     if "extends" in changes.data:
         raise PresetError("--set: extends: only a preset can extend another; write this in its file.")
-    return layered(base, with_bases(changes, same_type, read_with_newer_keys), same_type)
+    return layered(base, with_bases(changes, same_type, read_as_base), same_type)
 
 
 def find_run(source: Source) -> RunFolder | None:
@@ -188,7 +198,7 @@ def find_run(source: Source) -> RunFolder | None:
 
 def _read(source: Source) -> Document:
     if isinstance(source, Mapping):
-        return with_bases(name_objects(document_from(source, "preset")), same_type, read_with_newer_keys)
+        return with_bases(name_objects(document_from(source, "preset")), same_type, read_as_base)
     assert source is not None
     if is_level(source):
         simulator = simulator_of(str(source))
@@ -196,7 +206,7 @@ def _read(source: Source) -> Document:
         return with_bases(document_from({"env": own_type | {"level": source}}, str(source)), same_type)
     inside = Path(source) / "preset.yaml"
     path = inside if inside.is_file() else find_preset(source)
-    return read_preset(path, same_type, read_with_newer_keys)
+    return with_bases(read_with_newer_keys(path), same_type, read_as_base, (path.resolve(),))
 
 
 def _stored_spaces(run: RunFolder, checkpoint: str) -> Spaces | None:

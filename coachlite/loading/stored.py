@@ -23,6 +23,7 @@ _KEPT_UNLESS_GIVEN = (
     "schedule.evaluation_epsilon",
     "schedule.evaluation_envs",
     "schedule.evaluation_share",
+    "schedule.evaluation_step_limit",
     "schedule.verdict",
     "env.check_spaces",
     "env.strict",
@@ -40,6 +41,15 @@ def read_with_newer_keys(path: Path) -> Document:
     return add_newer_keys(document) if is_stored and "extends" not in document.data else document
 
 
+def read_as_base(path: Path) -> Document:
+    """For `extends`. What only keeps a stored run playing is not passed on to a new one."""
+    document, written = read_with_newer_keys(path), read_document(path)
+    for key in ("strict", "indirect_masks"):
+        if document.value(f"env.{key}") is False and written.value(f"env.{key}") is None:
+            del document.data["env"][key]
+    return document
+
+
 def add_newer_keys(stored: Document) -> Document:
     """A stored preset has every key of its release. Any other gets the value that changes nothing for it.
 
@@ -55,6 +65,7 @@ def add_newer_keys(stored: Document) -> Document:
         env.setdefault("action_mask", "info")
         env.setdefault("check_spaces", False)
         env.setdefault("strict", False)
+        env.setdefault("indirect_masks", False)
         env.setdefault("episode_steps", 0)
         if env.get("type") == "ControlSuite":
             env.setdefault("infinite_bounds", False)
@@ -125,6 +136,7 @@ class StartingPoint:
             self._data["env"] |= {key: own[key] for key in TEAM_ENV_KEYS if key in own}
         self._run_dir = run_dir
         self.normalization = self._data.get("normalization")
+        self.wrappers = self._section("env").get("wrappers")
         self.agent_type = self._section("agent").get("type")
         self.torso: Any = self._section("network").get("torso")
 

@@ -178,13 +178,13 @@ class PettingZooEnvironmentWrapper(EnvironmentWrapper):
             return bool(own.actions.discrete)
         if not (self._masks and self._masks.readers[agent].source):
             return False
-        # A stored run's transitions have no place for masks that it began without.
-        if not self.tuning_parameters.env.strict and own.actions.selects is None:
+        settings = self.tuning_parameters.env
+        if not settings.indirect_masks and own.actions.selects is None:
             warn_once(
-                "With env.strict off, a game's masks are read only from `info`, or from an observation's "
-                "space beside a plain action. This game's are not, so forbidden actions are played."
+                "With env.indirect_masks off, this game's masks are not read, so forbidden actions are "
+                "played. A new run with it on reads them."
             )
-        return self.tuning_parameters.env.strict
+        return settings.indirect_masks
 
     def _state_observations(self) -> Observations | None:
         method = getattr(getattr(self.env, "unwrapped", self.env), "state", None)

@@ -116,12 +116,9 @@ class FilteredEnvironment(GymEnvironmentWrapper):
         return self.simulator._find_attribute(name)
 
     def _hides_mask(self) -> bool:
-        """Whether a wrapper, such as `FlattenObservation`, takes the mask's key out of the observation.
-
-        A stored run has no place for masks that it began without, so only a strict one reads these.
-        """
+        """Whether a wrapper, such as `FlattenObservation`, takes the mask's key out of the observation."""
         is_lost = self.simulator._mask_source() == "observation" and given_mask(self.observation) is None
-        return is_lost and self.tuning_parameters.env.strict
+        return is_lost and self.tuning_parameters.env.indirect_masks
 
     def _current_action_space(self) -> Any:
         space = self.env.action_space

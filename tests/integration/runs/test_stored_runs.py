@@ -99,7 +99,8 @@ def test_a_run_of_a_short_preset_serves_as_a_start(short):
 
 def test_a_preset_that_extends_a_stored_one_keeps_its_rules():
     shutil.copytree(SHORT / "normalized", "run")
-    stored = coachlite.load_preset("run/preset.yaml", overrides={"seed": 1})
+    as_new = {"seed": 1, "env.strict": True, "env.indirect_masks": True}
+    stored = coachlite.load_preset("run/preset.yaml", overrides=as_new)
     extending = coachlite.load_preset({"extends": "run/preset.yaml", "seed": 1})
     assert extending.normalization == "absolute"
     assert extending.to_preset() == stored.to_preset()

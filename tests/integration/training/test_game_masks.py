@@ -132,8 +132,10 @@ def test_a_mask_that_cannot_be_read_is_refused(level, kwargs, fault):
         coachlite.load_preset(preset(level, kwargs))
 
 
-def test_a_run_that_is_not_strict_keeps_the_spaces_that_it_began_with(caplog):
+def test_only_a_run_that_began_without_masks_goes_on_without_them(caplog):
+    lenient = coachlite.load_preset(preset("InTurns", {"via": "current"}, env__strict=False))
+    assert all(each.masked for each in lenient.spaces.spaces)
     warn_once.cache_clear()
-    parameters = coachlite.load_preset(preset("InTurns", {"via": "current"}, env__strict=False))
+    parameters = coachlite.load_preset(preset("InTurns", {"via": "current"}, env__indirect_masks=False))
     assert not any(each.masked for each in parameters.spaces.spaces)
     assert "forbidden actions are played" in caplog.text

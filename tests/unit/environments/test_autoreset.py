@@ -11,6 +11,7 @@ from stopping import environment_only
 
 import coachlite
 from coachlite.config.objects import PythonObject
+from coachlite.environments import dry_run
 from coachlite.environments.strictness import warn_once
 from coachlite.environments.vector.gym_vector import GymVector
 from coachlite.environments.wrapper import RunPhase
@@ -141,6 +142,21 @@ def test_resetting_copies_outside_the_mask_is_refused_or_without_strict_warned_o
         play(Tanks, 4, kwargs=kwargs)
     play(Tanks, 4, kwargs=kwargs, strict=False)
     assert ["also resets copies" in message for message in caplog.messages] == [True]
+
+
+def test_a_dry_run_finds_what_training_would_refuse(monkeypatch):
+    def check(**kwargs):
+        parameters = environment_only(PythonObject(Tanks), batched=True, num_envs=64, kwargs=kwargs | VARIED)
+        dry_run.dry_run(parameters)
+
+    monkeypatch.setattr(dry_run, "SECONDS", 600)
+    check(does=SAME, declares=SAME)
+    with pytest.raises(coachlite.PresetError, match=EARLY):
+        check(does=SAME, declares=None)
+    with pytest.raises(coachlite.PresetError, match=FINALS):
+        check(does=SAME, declares=SAME, quirks=["overwrites"])
+    with pytest.raises(coachlite.PresetError, match="also resets copies"):
+        check(does=DISABLED, declares=DISABLED, quirks=["ignores mask"])
 
 
 class SavedTanks(Tanks):

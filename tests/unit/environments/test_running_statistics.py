@@ -1,5 +1,6 @@
 """Environments that normalise by running statistics are refused, and those with a fixed scaling are not."""
 
+import shutil
 from functools import partial
 
 import gymnasium
@@ -10,6 +11,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from gymnasium.wrappers.utils import RunningMeanStd
 from marks import slow
 from stopping import environment_only
+from support import TESTS
 
 import coachlite
 from coachlite.config.objects import PythonObject
@@ -116,3 +118,14 @@ def test_without_strict_it_is_made_with_one_warning(caplog):
     warn_once.cache_clear()
     load(normalized, strict=False)
     assert ["Each copy builds its own" in message for message in caplog.messages] == [True]
+
+
+def test_a_stored_run_that_normalised_so_is_no_start_for_a_new_one():
+    shutil.copytree(TESTS / "stored_runs/format-2-short/wrapped", "run")
+    with pytest.raises(coachlite.PresetError, match="Each copy builds its own"):
+        coachlite.load_preset({"extends": "run/preset.yaml"})
+    unwrapped = {"extends": "run/preset.yaml", "env": {"wrappers": [], "shared_state": "none"}}
+    env = coachlite.load_preset(unwrapped).env
+    assert env.strict and env.indirect_masks
+    with pytest.raises(coachlite.PresetError, match="trained behind NormalizeObservation"):
+        coachlite.load_preset(unwrapped, init_from="run")
