@@ -124,7 +124,9 @@ class GymVector:
         self._ended, self._lengths[:] = self._none, 0
         self.kpis.begin()
         # Evaluation plays only first episodes, which only a masked reset of another copy can disturb.
-        if self._phase is not RunPhase.TEST or self._mode is AutoresetMode.DISABLED:
+        # Its sets may grow from step to step, so observations that hold them cannot be compared.
+        checks_evaluation = self._mode is AutoresetMode.DISABLED and not self.spaces.observations.sets
+        if self._phase is not RunPhase.TEST or checks_evaluation:
             self._check = AutoresetCheck(
                 self._situation.observation,
                 self._mode,
