@@ -83,7 +83,7 @@ def load_preset(
         "init_from": _starting_point(init_from, run if resume else None),
     }
     if not (run and is_stored):
-        _forget_finding_of_another_environment(base, document)
+        _forget_findings_of_another_environment(base, document)
         parameters = Resolver(document, invocation).resolve()
         if (start := parameters.init_from) and parameters.env:
             refuse_unsaved_statistics(start, StartingPoint(start).wrappers, parameters.env)
@@ -94,14 +94,28 @@ def load_preset(
         return _resumed(run, document, invocation)
 
 
-def _forget_finding_of_another_environment(base: Document, document: Document) -> None:
-    """A run's preset says that its own environment shares no state, and `--set` may have changed that."""
-    origin = Path(document.origin(("env", "shared_state")).source)
-    is_found = origin.name == "preset.yaml" and RunFolder(origin.parent).holds_run()
-    keys = [f"env.{key}" for key in ("level", "kwargs", "evaluation_kwargs", "index_kwarg", "wrappers")]
-    is_another = any(repr(base.value(key)) != repr(document.value(key)) for key in keys)
-    if is_found and is_another and document.value("env.shared_state") == "none":
-        document.data["env"]["shared_state"] = None
+def _forget_findings_of_another_environment(base: Document, document: Document) -> None:
+    """A run's preset records what was found of its own environment, and `--set` may have changed that."""
+    keys = (
+        "level",
+        "kwargs",
+        "evaluation_kwargs",
+        "index_kwarg",
+        "wrappers",
+        "max_episode_steps",
+        "frame_skip",
+    )
+    if all(repr(base.value(f"env.{key}")) == repr(document.value(f"env.{key}")) for key in keys):
+        return
+    # The other values are the cautious ones, or the user's own.
+    stale = {
+        "shared_state": document.value("env.shared_state") == "none",
+        "episode_steps": document.value("env.episode_steps"),
+    }
+    for key, is_stale in stale.items():
+        origin = Path(document.origin(("env", key)).source)
+        if is_stale and origin.name == "preset.yaml" and RunFolder(origin.parent).holds_run():
+            document.data["env"][key] = None
 
 
 def _resumed(run: RunFolder, document: Document, invocation: dict[str, Any]) -> TuningParameters:

@@ -147,4 +147,4 @@ def _how_to_meet_all(env: EnvSettings, collector: Collector, length: int) -> str
         return f"Train for longer, or set env.num_envs to {MOST_GROUPS}"
     if env.episode_steps is None and (collector.ages == collector.steps // env.num_envs).all():
         return f"Set env.episode_steps to {length:,}"  # measuring gave up too soon
-    return f"Train for longer, or set env.num_envs to {collector.steps // length:,}"
+    return "Train for longer, or set env.num_envs to 1 and use an agent with replay, such as DQN or SAC"

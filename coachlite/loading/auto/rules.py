@@ -31,6 +31,7 @@ _EVALUATION_SHARE, _OPENING_SHARE = 0.05, 0.1  # of the time
 _SPREADING_SHARE = 0.2  # of the time
 _LEAST_BOARD_SIDE, _LONGEST_BOARD_SIDE = 4, 19
 _RATE_FOR_IMAGES = 3e-4
+_FEW_EPISODES = 4  # in a whole run
 _WITH_REPLAY = "DQN", "SAC"
 _ONE_COPY = "one copy meets a long episode's parts in turn, and replay keeps the earlier ones"
 _FEW_STEPS = "steps are few, and replay gets most out of each"
@@ -82,10 +83,8 @@ def plan(request: Request) -> Plan:
         fewer = replace(request, most_copies=env["num_envs"] // 2)
         if _copies(fewer, env["num_envs"])["num_envs"] < env["num_envs"]:
             return plan(fewer)
-    with_replay = [name for name in request.agents if name in _WITH_REPLAY]
-    is_alone = env["num_envs"] == 1 and not request.seats
-    if spread > LONG_EPISODE and is_alone and with_replay and agent not in with_replay:
-        return plan(replace(request, agents=with_replay))._replace(reason=_ONE_COPY)
+    if (alone := _as_one_copy_with_replay(request, env["num_envs"], spread, steps)) != request:
+        return plan(alone)._replace(reason=_ONE_COPY)
     # Where only steps are counted and the survey saw no end, training has the time to look for one.
     is_settled = request.seconds or request.survey.episode_length or _is_endless(request.survey)
     shared = {
@@ -102,6 +101,22 @@ def _steps_to_spread_over(survey: Survey, copies: int, steps: int) -> int:
     """An episode's length, if copies that all began at its start would meet its parts unevenly. Else 0."""
     length = round(survey.episode_length or 0)
     return length if length > min(LONG_EPISODE, max(ORDINARY_EPISODE, steps / copies)) else 0
+
+
+def _as_one_copy_with_replay(request: Request, copies: int, spread: int, steps: int) -> Request:
+    """Where copies cannot begin spread over a long episode. Otherwise the request stands."""
+    survey, agents = request.survey, [name for name in request.agents if name in _WITH_REPLAY]
+    if request.seats or not agents:
+        return request
+    if copies == 1 and spread > LONG_EPISODE:
+        return replace(request, agents=agents)
+    # If random play fails early, only the policy reaches the later parts, and one copy needs all the steps.
+    # Under a time budget, that would slow every task whose limit is only a safeguard.
+    fails_early = survey.can_terminate and 2 * (survey.episode_length or math.inf) < survey.full_length
+    are_steps_few = max(LONG_EPISODE, steps / _FEW_EPISODES) < survey.full_length <= steps
+    if fails_early and are_steps_few and not (request.num_envs or request.seconds):
+        return replace(request, agents=agents, most_copies=1)
+    return request
 
 
 def _can_spread(request: Request, env: dict[str, int], length: int, steps: int) -> bool:

@@ -58,6 +58,7 @@ class Survey(NamedTuple):
     moves_per_step: float = 1.0  # in a game, of the agents that learn
     is_zero_sum: bool = False  # what one of them wins, the others lose
     steps_played: int = 0
+    full_length: int = 0  # of an episode, as the preset or the environment's registration states it
 
 
 class Allowance(NamedTuple):
@@ -105,8 +106,10 @@ def _survey_one_copy(draft: TuningParameters, spaces: Any, allowance: Allowance,
                     play.search_for_end(allowance)
         break
     seen = play.found()._replace(can_be_copied=given_instance(draft.env.level) is None, **notes.found())
-    time_limit = declared_time_limit(draft.env) if seen.steps_played >= _LEAST_SEARCH_STEPS else None
-    return seen._replace(episode_length=seen.episode_length or draft.env.episode_steps or time_limit)
+    full_length = draft.env.episode_steps or declared_time_limit(draft.env) or 0
+    is_likely = draft.env.episode_steps or seen.steps_played >= _LEAST_SEARCH_STEPS
+    length = seen.episode_length or (full_length if is_likely and full_length else None)
+    return seen._replace(episode_length=length, full_length=full_length)
 
 
 class _SetNotes:
@@ -274,4 +277,4 @@ def _multiplication_seconds(size: int = 128) -> float:
         before = time.perf_counter()
         matrix @ matrix
         timings.append(time.perf_counter() - before)
-    return statistics.median(timings) / size**3
+    return min(timings) / size**3  # on a busy machine, BLAS threads can make most of them far slower

@@ -168,6 +168,22 @@ def test_one_copy_of_a_long_episode_gets_an_agent_with_replay(clock):
     assert planned(timed(clock, length=6000), {"num_envs": 1}).agent.type == "DQN"
 
 
+@pytest.mark.parametrize(
+    ("full_length", "seconds", "plan"),
+    [
+        (YEAR, None, ("DQN", 1)),
+        (10_000, None, ("PPO", 16)),
+        (10**6, None, ("PPO", 16)),
+        (YEAR, 60, ("PPO", 16)),
+    ],
+)
+def test_where_random_play_crashes_a_long_episode_one_copy_gets_all_the_steps(full_length, seconds, plan):
+    seen = survey.Survey(2e-5, 400, True, 1.0, False, True, 3e-11, full_length=full_length)
+    request = rules.Request(SPACES, seen, seconds, 100_000, ["PPO", "DQN"], None, False, False, cores=2)
+    sections = rules.plan(request).sections
+    assert (sections["agent"]["type"], sections["env"]["num_envs"]) == plan
+
+
 def test_a_search_that_runs_out_of_time_names_the_remedies(clock, caplog):
     planned(timed(clock, step=5e-4, length=10**6))
     assert "If episodes do end, set env.episode_steps" in caplog.text

@@ -94,12 +94,20 @@ def test_copies_that_cannot_be_brought_back_are_played_to_where_they_stood():
     [
         ({"length": 4000}, "only 1,280 of an episode's 4,000 steps, .* at least 4,000"),
         slow({"length": 4000, "env__num_envs": 1}, "only 1,280 of an episode's 4,000 steps"),
-        slow({"env__episode_steps": 0}, "only 320 of an episode's 1,200 steps, .* env.num_envs to 1."),
+        slow({"env__episode_steps": 0}, "only 320 of an episode's 1,200 steps, .* env.num_envs to 1 "),
     ],
 )
 def test_a_run_that_did_not_meet_the_whole_episode_says_so(overrides, message, caplog):
     train(years(**overrides))
     assert re.search(f"Training met {message}", caplog.text)
+
+
+@pytest.mark.slow
+def test_a_runs_length_is_not_taken_for_another_environment():
+    train(years())
+    assert coachlite.load_preset("run/preset.yaml").env.episode_steps == LENGTH
+    other = coachlite.load_preset("run/preset.yaml", overrides={"env.kwargs.length": 3000})
+    assert other.env.episode_steps == 3000
 
 
 def test_measuring_a_short_episode_changes_no_weight(caplog):
