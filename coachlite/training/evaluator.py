@@ -254,8 +254,9 @@ class Evaluator:
         def episode_in(row: int, info: dict[str, float], *, cut: bool = False) -> Episode:
             totals = player.step, RunPhase.TEST.value, float(returns[row]), length, info
             start, whole = (checksums.starts[row], checksums.running[row]) if length else (None, None)
-            is_whole = whole is not None and not cut
-            series = matcher.series_of(playing[row], whole) if matcher and is_whole else None
+            series = None
+            if matcher and whole is not None and not cut:
+                series = matcher.series_of(playing[row], whole)
             return Episode(*totals, cut=cut, start_checksum=start, checksum=whole, series=series)
 
         try:
