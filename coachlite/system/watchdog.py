@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import signal
 import sys
 import threading
 import time
@@ -96,6 +97,8 @@ def noticing_hangs(after_look: Callable[[Watchdog], None] | None = None) -> Iter
     is_over, watchdog = threading.Event(), Watchdog()
 
     def watch() -> None:
+        # A signal that this thread took would not wake a main thread that hangs in a system call.
+        signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM, signal.SIGHUP))
         while not is_over.wait(LOOK_SECONDS):
             if _watchdogs[thread] is watchdog:  # only the innermost looks, so that a hang is told once
                 watchdog.look()
