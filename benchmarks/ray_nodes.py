@@ -65,7 +65,8 @@ def write_project(steps, gate):
     Path("log.csv").write_text("episode,obs_0,obs_1,obs_2,obs_3,action,reward,terminated\n" + "".join(rows))
     kwargs = {"midway": steps // 2, "gate": str(gate)}
     preset = {
-        "env": {"level": "gated:Gated", "kwargs": kwargs, "max_episode_steps": 50},
+        # A trial of copies would wait at the gate before any node has begun.
+        "env": {"level": "gated:Gated", "kwargs": kwargs, "max_episode_steps": 50, "shared_state": "none"},
         "dataset": {"path": "log.csv"},
         "agent": {"type": "DQN", "batch_size": 16, "train_every": 20, "updates_per_train": 2},
         "network": {"hidden": [16]},

@@ -158,7 +158,9 @@ def test_forever_waits_for_a_checkpoint_follows_the_run_and_ends_on_ctrl_c(start
     assert (watcher.wait(100), trainer.wait(100)) == (0, 0)
     first, *_, last = Path("watch.out").read_text().splitlines()
     assert first == "episode 1: return 1.00, length 1, step 40"
-    assert re.fullmatch(r"mean return 1.00 ± 0.00 over [\d,]+ episodes, .* at step 48", last)
+    assert re.fullmatch(
+        r"mean return 1.00 ± 0.00 over [\d,]+ episodes, .* at step 48; one episode repeated", last
+    )
 
     # The simulator's prints left the JSON alone, and TensorFlow said nothing.
     assert json.loads(Path("train.out").read_text())["steps"] == 48

@@ -17,7 +17,7 @@ class Counting(Trainer):
 
     def __init__(self, num_envs, period=4, stop_at=None, total_steps=240, every=(100, 50, 70)):
         self.num_envs, self.stop_at, self.total_steps, self.events = num_envs, stop_at, total_steps, []
-        self.agent, self.budget = SimpleNamespace(step=0), None
+        self.agent, self.budget, self.actor = SimpleNamespace(step=0), None, None
         self.source = SimpleNamespace(period=period, period_start=0)
         self.logs, evaluations, self.saves = map(Every, every)
         self.evaluations = SimpleNamespace(
