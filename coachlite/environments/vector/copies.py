@@ -55,7 +55,9 @@ def open_copy(tuning_parameters: TuningParameters, index: int, phase: RunPhase) 
         raise
     except Exception as error:
         message = str(failure(f"Making copy {index} of the environment", error))
-        raise UserCodeError(message.replace(":\n", _IF_LIMITED, 1) if index else message) from error
+        if index and not isinstance(error, TypeError | ValueError):  # these two point to a bad argument
+            message = message.replace(":\n", _IF_LIMITED, 1)
+        raise UserCodeError(message) from error
 
 
 @watched

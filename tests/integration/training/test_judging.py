@@ -234,7 +234,7 @@ def test_scenarios_give_seeds_options_and_arguments_to_every_policy():
 
 def test_a_scenario_that_the_environment_cannot_take_is_named():
     with pytest.raises(
-        coachlite.RunError, match=r"(?s)With scenario 2: .*unexpected keyword argument 'lenght'"
+        coachlite.RunError, match=r"(?s)With scenario 2: [^.]*failed:.*unexpected keyword argument 'lenght'"
     ):
         steady().evaluate(scenarios=[{}, {"kwargs": {"lenght": 3}}])
     with pytest.raises(coachlite.PresetError, match="There are 2 scenarios"):
