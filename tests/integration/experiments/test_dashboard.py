@@ -357,7 +357,7 @@ def test_a_narrow_window_begins_with_a_whole_chart(cli, page):
 def test_users_text_stays_text_everywhere(cli, page):
     names, text = sorted([*AWKWARD_NAMES, "__proto__", "a&b=#%20"]), "</script><!--$$x$$<img src=x>"
     for height, name in enumerate(names):
-        settings = {"env": {"level": text}, "agent": {text: name}}
+        settings = {"env": {"level": text}, "agent": {text: name}, "visualization": {"disclose": ["agent"]}}
         make_run(f"runs/{name}", signals={text: [height] * 2}, status="failed", reason=text, **settings)
     open_saved(cli, page, urlencode({"only": [*names, text], "smoothing": text, "by": text}, doseq=True))
 
