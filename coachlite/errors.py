@@ -35,6 +35,11 @@ def suggest(name: object, choices: Iterable[str]) -> str:
     return f"; did you mean {by_lower_case[nearest[0]]!r}?" if nearest else "."
 
 
+def last_line(error: BaseException) -> str:
+    """Where the message holds a traceback, that line is the error itself."""
+    return (str(error).splitlines() or [type(error).__name__])[-1]
+
+
 def one_line(error: BaseException) -> str:
     """An exception from the user's code and where it arose, for messages that carry no traceback."""
     frames = [

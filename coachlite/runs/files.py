@@ -38,9 +38,8 @@ def atomically(path: Path) -> Iterator[BinaryIO]:
             error.filename = str(path)
         raise
     finally:
-        with contextlib.suppress(
-            OSError
-        ):  # on a full disk, closing fails again and would hide the first error
+        # On a full disk, closing fails again and would hide the first error.
+        with contextlib.suppress(OSError):
             file.close()
         draft.unlink(missing_ok=True)
 

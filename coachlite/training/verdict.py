@@ -10,6 +10,7 @@ import numpy as np
 
 from coachlite.environments.spaces.description import Situation
 from coachlite.environments.vector.copies import close_or_warn
+from coachlite.errors import last_line
 from coachlite.policy.constant import (
     best_constant,
     candidates_needed,
@@ -54,7 +55,7 @@ def add_verdict(trainer: Trainer) -> None:
     except KeyboardInterrupt as interrupt:  # also raised in a simulator that hangs
         summary.why_no_verdict = f"it was interrupted. {interrupt}".rstrip()
     except Exception as error:
-        summary.why_no_verdict = f"playing the policy failed. {_last_line(error)}"
+        summary.why_no_verdict = f"playing the policy failed. {last_line(error)}"
     summary.wall_time = round(summary.wall_time + time.monotonic() - began, 3)
     log.info("%s", verdict_line(summary.verdict, summary.why_no_verdict))
 
@@ -181,7 +182,7 @@ class _Contest:
         except _NoVerdict:
             raise
         except Exception as error:
-            self._failure = _last_line(error)
+            self._failure = last_line(error)
         close_or_warn(self._evaluator.close)
         if self._agent.env is not None and self._agent.env._is_as_preset:
             close_or_warn(self._agent.close_env)
@@ -280,8 +281,3 @@ def verdict_of(
 def _mean(episodes: list[Episode]) -> float:
     """Minus infinity for a player under which the environment failed."""
     return statistics.fmean(episode.episode_return for episode in episodes) if episodes else -math.inf
-
-
-def _last_line(error: Exception) -> str:
-    """Of a traceback, that is the error itself."""
-    return (str(error).splitlines() or [type(error).__name__])[-1]

@@ -16,7 +16,7 @@ from coachlite.environments.levels import is_bundled
 from coachlite.environments.sharing.trial import Trial
 from coachlite.environments.sharing.trial_copies import FAILURES, CopyId, NoNeighbour, TrialCopy, TrialWorker
 from coachlite.environments.wrapper import RunPhase
-from coachlite.errors import PresetError
+from coachlite.errors import PresetError, last_line
 from coachlite.runs.folder import RunFolder
 from coachlite.system.pickling import pack
 from coachlite.system.seeds import derive_seed, globals_kept
@@ -91,7 +91,7 @@ def _count(parameters: TuningParameters, ids: Sequence[CopyId], seconds: float) 
             try:
                 cleanup.enter_context(contextlib.closing(TrialCopy(quiet, which))).reset(seed)
             except FAILURES as error:
-                return (count, str(error).splitlines()[-1]) if count else None
+                return (count, last_line(error)) if count else None
             if count and time.monotonic() > deadline:
                 break
     return None
