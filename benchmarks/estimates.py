@@ -15,7 +15,7 @@ import numpy as np
 
 from coachlite.system.process import keep_freed_memory, prepare_for_libraries
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
 
 
 def main() -> None:

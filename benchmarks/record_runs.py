@@ -16,11 +16,11 @@ from coachlite.system.process import prepare_for_libraries
 
 prepare_for_libraries(verbose=False)
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
-TESTS = Path(__file__).absolute().parents[1] / "tests"
+TESTS = Path(__file__).absolute().parents[1] / "tests/support"
 sys.path.insert(0, str(TESTS))
 
 import numpy as np  # noqa: E402
-from support import random_log, tiny, train, weights  # noqa: E402
+from running import random_log, tiny, train, weights  # noqa: E402
 
 from coachlite.agents.registry import AGENTS  # noqa: E402
 

@@ -54,7 +54,7 @@ def pytest_collection_modifyitems(config, items):
 @pytest.hookimpl(tryfirst=True)  # before any fixture starts the program
 def pytest_runtest_setup(item):
     if unknown := set(needs_of(item)) - system_packages.NAMES:
-        pytest.fail(f"system_packages.py does not know {sorted(unknown)}", pytrace=False)
+        pytest.fail(f"support/system_packages.py does not know {sorted(unknown)}", pytrace=False)
     if missing := [*filter(None, map(system_packages.why_missing, needs_of(item)))]:
         reason = f"needs {', '.join(missing)}"
         if item.config.getoption("all"):
@@ -114,7 +114,7 @@ def cli(monkeypatch, capsys):
 @pytest.fixture
 def start():
     """Starts a command as a process group, writing to NAME.out and NAME.err."""
-    from support import COMMAND
+    from running import COMMAND
 
     processes = []
 

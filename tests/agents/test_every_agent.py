@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from agent_cases import cases
 from marks import slow_except
-from support import RAW_UNITS, TESTS, make_agent, rows, same_weights, tiny, train
+from running import RAW_UNITS, TESTS, make_agent, rows, same_weights, tiny, train
 
 import coachlite
 from coachlite.agents.registry import AGENTS

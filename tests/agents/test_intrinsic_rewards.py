@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from running import rows, same_weights, tiny, train
 from stopping import assert_same_run, brief, resume, train_until
-from support import rows, same_weights, tiny, train
 
 import coachlite
 from coachlite.agents.registry import AGENTS

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from marks import slow
-from support import RAW_UNITS, make_agent, tiny
+from running import RAW_UNITS, make_agent, tiny
 
 ONE = tf.ones((1, 1))
 VALUE_OF = {

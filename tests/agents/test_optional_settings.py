@@ -16,8 +16,8 @@ from linear_agents import (
     set_weights,
     weights_of,
 )
+from running import make_agent, rows, tiny, train, weights
 from stopping import assert_same_run, brief, resume, train_until
-from support import make_agent, rows, tiny, train, weights
 
 import coachlite
 from coachlite.environments.spaces.description import Situation

@@ -2,7 +2,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import FIXED_RATES, make_agent, same_weights, tiny, train
+from running import FIXED_RATES, make_agent, same_weights, tiny, train
 
 import coachlite
 from coachlite.config import registry

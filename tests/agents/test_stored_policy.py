@@ -6,7 +6,7 @@ import exported
 import numpy as np
 import pytest
 from exporting import scrambled
-from support import make_agent, tiny
+from running import make_agent, tiny
 
 import coachlite
 from coachlite.agents.registry import AGENTS

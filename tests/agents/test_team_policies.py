@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from games import game
-from support import RAW_UNITS, make_agent, tiny, train
+from running import RAW_UNITS, make_agent, tiny, train
 
 import coachlite
 from coachlite.environments.spaces.description import Situation

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from agent_cases import cases
 from marks import slow
-from support import make_agent, tiny, train
+from running import make_agent, tiny, train
 from units import InUnits
 
 import coachlite

@@ -18,7 +18,7 @@ from linear_agents import (
     set_weights,
     weights_of,
 )
-from support import same_weights, tiny, train
+from running import same_weights, tiny, train
 
 import coachlite
 from coachlite.environments.spaces.description import Situation

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from exporting import assert_plays_alike
+from running import make_agent, tiny, train, weights
 from stopping import assert_same_run, resume, train_until
-from support import make_agent, tiny, train, weights
 
 import coachlite
 from coachlite.policy.policy import Policy

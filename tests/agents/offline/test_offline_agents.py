@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from marks import slow
-from support import train
+from running import train
 
 import coachlite
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from marks import slow
+from running import make_agent, tiny, train, weights
 from stopping import assert_same_run, brief, resume, train_until
-from support import make_agent, tiny, train, weights
 
 import coachlite
 from coachlite.environments.spaces.description import Situation

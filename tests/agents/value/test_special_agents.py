@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
+from running import make_agent, tiny, train
 from stopping import assert_same_run, brief, resume, train_until
-from support import make_agent, tiny, train
 
 import coachlite
 from coachlite.environments.spaces.description import Situation

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ENVIRON, command
+from running import ENVIRON, command
 
 ASCII = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
 PLANT = """

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import command, tiny
+from running import command, tiny
 
 from coachlite.config.yaml_files import to_yaml
 

@@ -16,7 +16,7 @@ import pytest
 from command_inputs import talkative, write_preset
 from marks import slow
 from processes import wait_for
-from support import command, random_log, tiny, train
+from running import command, random_log, tiny, train
 
 import coachlite
 from coachlite.agents.registry import AGENTS

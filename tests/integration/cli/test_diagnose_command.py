@@ -10,8 +10,8 @@ import gymnasium
 import numpy as np
 import pytest
 from fake_jobs import save
+from running import TESTS, rows, tiny, train
 from stopping import brief
-from support import TESTS, rows, tiny, train
 
 import coachlite
 from coachlite.config.yaml_files import to_yaml

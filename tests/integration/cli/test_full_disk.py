@@ -7,8 +7,8 @@ from pathlib import Path
 import minari
 import pytest
 from marks import slow
+from running import command, train
 from stopping import brief
-from support import command, train
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import ENVIRON, command
+from running import ENVIRON, command
 
 SCRIPT = """
 import atexit, multiprocessing, pathlib, subprocess, sys, threading, time

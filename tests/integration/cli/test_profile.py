@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from command_inputs import talkative, write_preset
-from support import same_weights, tiny
+from running import same_weights, tiny
 
 import coachlite
 from coachlite.runs import stopwatch

@@ -12,7 +12,7 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from support import TESTS
+from running import TESTS
 
 import coachlite
 from coachlite.config import imports

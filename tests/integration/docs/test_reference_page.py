@@ -1,7 +1,7 @@
 import runpy
 
 import pytest
-from support import TESTS
+from running import TESTS
 
 from coachlite.loading.describe import description
 from coachlite.loading.registries import REGISTRIES, class_named

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import TESTS
+from running import TESTS
 
 import coachlite
 

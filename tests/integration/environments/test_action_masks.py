@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from as_written import FirstTwoActions, Masked
 from exporting import assert_plays_alike, scrambled
+from running import make_agent, random_log, same_weights, train
 from stopping import assert_same_run, brief, environment_only, resume, train_until
-from support import make_agent, random_log, same_weights, train
 
 import coachlite
 from coachlite.environments.dry_run import dry_run

@@ -10,8 +10,8 @@ import gymnasium
 import numpy as np
 import pytest
 import vectors
+from running import make_agent, rows, tiny, train
 from stopping import assert_same_run, brief, environment_only, resume, stored_summary, train_until
-from support import make_agent, rows, tiny, train
 from vectors import MODES, POISON, Countdown
 
 import coachlite

@@ -7,8 +7,8 @@ import as_written
 import numpy as np
 import pytest
 from gymnasium import spaces
+from running import make_agent, rows, train
 from stopping import assert_same_run, brief, environment_only, resume, train_until
-from support import make_agent, rows, train
 
 import coachlite
 from coachlite.environments.dry_run import dry_run

@@ -7,8 +7,8 @@ import arcade
 import numpy as np
 import pytest
 from arcade import assert_resumes_exactly, opened, parameters_of
+from running import make_agent, rows, train
 from stopping import brief
-from support import make_agent, rows, train
 
 import coachlite
 from coachlite.config.filters import FilterSettings

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from judged import RULES, Scripted
 from marks import slow
+from running import rows, train
 from stopping import assert_same_run, brief, resume, stored_summary, train_until
-from support import rows, train
 from vectors import MODES
 
 import coachlite

@@ -12,8 +12,8 @@ import structured
 from exporting import FILE, onnx_session, scrambled
 from gymnasium import spaces
 from marks import slow
+from running import RAW_UNITS, make_agent, rows, same_weights, tiny, train
 from structured import Machines, selecting
-from support import RAW_UNITS, make_agent, rows, same_weights, tiny, train
 
 import coachlite
 from coachlite.agents.registry import AGENTS

@@ -15,8 +15,8 @@ import pytest
 from arcade import assert_resumes_exactly, collecting, opened, parameters_of
 from marks import needing, slow
 from processes import as_yaml, is_alive, wait_until
+from running import COMMAND, ENVIRON, TESTS, command, train
 from stopping import brief, stored_summary
-from support import COMMAND, ENVIRON, TESTS, command, train
 
 import coachlite
 from coachlite.config.document import Document

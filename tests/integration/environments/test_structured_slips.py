@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from exporting import FILE
 from gymnasium import spaces
+from running import make_agent, tiny, train
 from structured import Jobs, Machines, box, selecting
-from support import make_agent, tiny, train
 
 import coachlite
 from coachlite.environments.spaces.actions import Actions

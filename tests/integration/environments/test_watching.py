@@ -13,7 +13,7 @@ import av
 import numpy as np
 import pytest
 from PIL import Image
-from support import COMMAND, FIXED_RATES, TESTS, command, rows, same_weights, tiny, train
+from running import COMMAND, FIXED_RATES, TESTS, command, rows, same_weights, tiny, train
 
 import coachlite
 from coachlite.environments.rendering.camera import render_frame

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import watched
 from gymnasium import spaces
-from support import TESTS, command, tiny, train
+from running import TESTS, command, tiny, train
 
 import coachlite
 from coachlite.config.sections import EnvSettings

@@ -16,7 +16,7 @@ from browsing import FLAGS, PATIENCE_SECONDS, card, cells, eventually, hover, le
 from made_runs import AWKWARD_NAMES, make_run, make_seeds, set_kpis
 from matplotlib.image import imread
 from playwright.sync_api import expect, sync_playwright
-from support import COMMAND, TESTS
+from running import COMMAND, TESTS
 
 from coachlite.experiments.diagnosis.findings import diagnose
 from coachlite.experiments.results.groups import find_groups

@@ -9,8 +9,8 @@ import maintenance
 import numpy as np
 import polars as pl
 import pytest
+from running import tiny, train
 from scipy import stats
-from support import tiny, train
 
 from coachlite.config.dataset import DatasetSettings
 from coachlite.config.sections import ComputeSettings

@@ -16,7 +16,7 @@ import pytest
 import tensorflow as tf
 from exporting import FILE, assert_plays_alike, onnx_session, scrambled
 from marks import slow, slow_except
-from support import TESTS, tiny, train
+from running import TESTS, tiny, train
 
 import coachlite
 from coachlite.agents.registry import AGENTS

@@ -11,7 +11,7 @@ from pathlib import Path
 import minari
 import pytest
 from PIL import ImageGrab
-from support import COMMAND, ENVIRON, TESTS, command, make_agent, tiny
+from running import COMMAND, ENVIRON, TESTS, command, make_agent, tiny
 
 from coachlite.errors import PresetError
 

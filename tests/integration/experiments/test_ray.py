@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 from fake_jobs import save
+from running import TESTS, train
 from stopping import assert_same_run, brief
-from support import TESTS, train
 
 from coachlite.config import bundle, imports
 from coachlite.errors import PresetError

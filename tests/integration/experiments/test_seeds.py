@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from fake_jobs import cloning, jobs_by, save, scripted, trained
 from processes import wait_for
+from running import train
 from stopping import assert_same_run, brief, resume, stored_summary, train_until
-from support import train
 
 from coachlite.experiments.jobs import Ended, Job, JobProcess
 from coachlite.runs import mirror

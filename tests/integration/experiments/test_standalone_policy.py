@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from support import ENVIRON, TESTS, make_agent, tiny, train
+from running import ENVIRON, TESTS, make_agent, tiny, train
 
 import coachlite
 from coachlite.experiments.run import opened_agent

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 import yaml
 from games import game
+from running import make_agent, tiny, train
 from stopping import brief
-from support import make_agent, tiny, train
 
 import coachlite
 from coachlite.config import imports

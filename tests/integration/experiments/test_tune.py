@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 from fake_jobs import cloning, jobs_by, save, scripted, trained
 from marks import slow
+from running import TESTS, train
 from stopping import assert_same_run, brief, stored_summary
-from support import TESTS, train
 
 import coachlite
 from coachlite.agents.registry import AGENTS

@@ -13,8 +13,8 @@ import simulators
 from hypothesis import given
 from hypothesis import strategies as st
 from marks import slow
+from running import command, same_weights, train
 from stopping import at_step, stored_summary, train_until
-from support import command, same_weights, train
 
 import coachlite
 from coachlite.config.yaml_files import read_document

@@ -10,8 +10,8 @@ import games
 import gymnasium
 import pytest
 import simulators
+from running import train
 from stopping import stored_summary
-from support import train
 
 import coachlite
 from coachlite.environments.spaces.actions import Actions

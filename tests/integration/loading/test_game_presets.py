@@ -6,7 +6,7 @@ from pathlib import Path
 import games
 import pytest
 from games import game
-from support import tiny
+from running import tiny
 
 import coachlite
 from coachlite.environments.dry_run import dry_run

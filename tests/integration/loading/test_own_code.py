@@ -10,8 +10,8 @@ from unittest import mock
 
 import gymnasium
 import pytest
+from running import command, make_agent, train
 from stopping import brief, resume
-from support import command, make_agent, train
 
 from coachlite import PresetError, RunError, create_environment, load_preset
 from coachlite.config import imports

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import yaml
 from exporting import assert_plays_alike, scrambled
+from running import make_agent, tiny, train
 from stopping import assert_same_run, brief, resume, train_until
-from support import make_agent, tiny, train
 
 import coachlite
 from coachlite.loading.atari import _PAPERS, atari_defaults

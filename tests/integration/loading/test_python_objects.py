@@ -15,8 +15,8 @@ import numpy as np
 import pytest
 import simulators
 from gymnasium.envs.classic_control import CartPoleEnv
+from running import ENVIRON, make_agent, random_log, rows, same_weights, train
 from stopping import assert_same_run, brief, resume
-from support import ENVIRON, make_agent, random_log, rows, same_weights, train
 
 import coachlite
 from coachlite import PresetError, create_agent, load_policy, load_preset

@@ -9,7 +9,7 @@ import pytest
 import shared_worlds
 import yaml
 from marks import slow
-from support import make_agent, rows, same_weights, tiny, train
+from running import make_agent, rows, same_weights, tiny, train
 
 import coachlite
 from coachlite.environments.sharing import trial

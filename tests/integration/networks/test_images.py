@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import yaml
+from running import make_agent, tiny, train, weights
 from stopping import assert_same_run, resume, train_until
-from support import make_agent, tiny, train, weights
 
 import coachlite
 from coachlite.agents.registry import AGENTS

@@ -8,9 +8,9 @@ from unittest import mock
 import numpy as np
 import pytest
 import yaml
+from running import TESTS, make_agent, rows, weights
 from stopping import resume, stored_summary, train_until
 from stored_behaviour import behaviour_of, returns_of, some_weights
-from support import TESTS, make_agent, rows, weights
 
 import coachlite
 from coachlite.experiments.pool import Slots

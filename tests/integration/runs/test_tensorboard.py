@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import tiny, train
+from running import tiny, train
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 from tensorboard.util.tensor_util import make_ndarray
 

@@ -11,8 +11,8 @@ from fake_jobs import jobs_by, save, scripted
 from gymnasium import spaces
 from judged import steady
 from made_runs import make_run
+from running import rows, train
 from stopping import brief
-from support import rows, train
 
 import coachlite
 from coachlite.experiments.results.groups import find_groups

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from judged import Room, steady
+from running import train
 from stopping import brief
-from support import train
 
 import coachlite
 from coachlite.environments.rules import Rule

@@ -4,8 +4,8 @@ import logging
 
 import numpy as np
 import pytest
+from running import make_agent, rows, train
 from stopping import assert_same_run, brief, resume, train_until
-from support import make_agent, rows, train
 from vectors import Endless
 
 import coachlite

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 from marks import slow
+from running import TESTS, make_agent, rows, train
 from stopping import brief, resume, train_until
-from support import TESTS, make_agent, rows, train
 
 import coachlite
 from coachlite.experiments.scores import final_evaluation

@@ -10,6 +10,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import simulators
+from running import flatten, make_agent, rows, same_weights, train, weights
 from stopping import (
     assert_same_run,
     at_step,
@@ -19,7 +20,6 @@ from stopping import (
     train_until,
     training_rows,
 )
-from support import flatten, make_agent, rows, same_weights, train, weights
 
 import coachlite
 from coachlite.runs import checkpoints

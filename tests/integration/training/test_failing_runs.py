@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import simulators
+from running import make_agent, train, weights
 from stopping import assert_same_run, at_step, brief, resume, stored_summary, train_until
-from support import make_agent, train, weights
 
 import coachlite
 from coachlite.runs.checkpoints import Checkpoints

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from games import game
 from pettingzoo.utils.conversions import aec_to_parallel, parallel_to_aec
+from running import make_agent, rows, train
 from stopping import assert_same_run, resume, train_until
-from support import make_agent, rows, train
 
 import coachlite
 from coachlite.environments.simulators.pettingzoo_apis import api_of

@@ -6,7 +6,7 @@ import pytest
 from games import game
 from gymnasium import spaces
 from pettingzoo.utils.conversions import parallel_to_aec
-from support import train
+from running import train
 
 import coachlite
 from coachlite.environments.dry_run import dry_run

@@ -14,8 +14,8 @@ import games
 import numpy as np
 import pytest
 from games import game
+from running import COMMAND, ENVIRON, command, flatten, make_agent, rows, train
 from stopping import assert_same_run, resume, train_until
-from support import COMMAND, ENVIRON, command, flatten, make_agent, rows, train
 
 import coachlite
 from coachlite.agents.registry import AGENTS

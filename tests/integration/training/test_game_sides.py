@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from games import game
-from support import make_agent, train
+from running import make_agent, train
 
 import coachlite
 from coachlite.experiments.results.compare import compare

@@ -6,7 +6,7 @@ import games
 import pettingzoo
 import pytest
 from games import game
-from support import command, rows, train
+from running import command, rows, train
 
 import coachlite
 from coachlite.environments.dry_run import dry_run

@@ -7,7 +7,7 @@ import numpy as np
 import pettingzoo
 import pytest
 from games import game
-from support import rows, train
+from running import rows, train
 
 import coachlite
 from coachlite.environments.simulators.pettingzoo_apis import Simultaneous, api_of

@@ -9,8 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 from processes import as_yaml, is_alive, wait_for, wait_until
+from running import COMMAND, ENVIRON
 from stopping import brief, stored_summary
-from support import COMMAND, ENVIRON
 
 from coachlite.runs.checkpoints import Checkpoints
 from coachlite.runs.folder import RunFolder

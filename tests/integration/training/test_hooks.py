@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from running import rows, train
 from stopping import assert_same_run, brief, stored_summary, train_until
-from support import rows, train
 
 import coachlite
 

@@ -11,8 +11,8 @@ import pytest
 from gymnasium import spaces
 from judged import Room, Scripted, steady, track
 from marks import slow
+from running import train
 from stopping import brief
-from support import train
 from vectors import MODES
 
 import coachlite

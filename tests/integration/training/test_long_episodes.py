@@ -8,9 +8,9 @@ from unittest import mock
 import numpy as np
 import pytest
 from marks import slow
+from running import same_weights, train
 from seasons import COOL, HEAT, Year, Years
 from stopping import assert_same_run, brief, environment_only, resume, train_until, training_rows
-from support import same_weights, train
 
 import coachlite
 from coachlite.config.sections import ScheduleSettings

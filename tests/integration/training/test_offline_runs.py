@@ -10,8 +10,8 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from running import TESTS, make_agent, random_log, rows, same_weights, tiny, train
 from stopping import assert_same_run, resume
-from support import TESTS, make_agent, random_log, rows, same_weights, tiny, train
 
 import coachlite
 from coachlite.config.yaml_files import to_yaml

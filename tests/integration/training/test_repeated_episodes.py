@@ -8,8 +8,8 @@ import pytest
 from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
 from judged import Scripted, steady
+from running import train
 from stopping import brief
-from support import train
 
 import coachlite
 from coachlite.environments.types import ENV_TYPES

@@ -10,8 +10,8 @@ from collecting import through_a_file
 from crashing import is_step
 from marks import slow
 from processes import is_alive, wait_until
+from running import rows, train, weights
 from stopping import brief, environment_only, stored_summary
-from support import rows, train, weights
 
 import coachlite
 from coachlite.environments.vector.collector import Collector

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 from marks import slow
+from running import make_agent, rows, train
 from stopping import assert_same_run, brief, resume, stored_summary, train_until
-from support import make_agent, rows, train
 
 import coachlite
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from judged import RULES, Room, Scripted, steady, track
+from running import train
 from stopping import resume
-from support import train
 
 import coachlite
 from coachlite.config.dataset import DatasetSettings

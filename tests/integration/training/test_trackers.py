@@ -17,8 +17,8 @@ import numpy as np
 import psutil
 import pytest
 from processes import as_yaml, is_alive, wait_until
+from running import rows, train
 from stopping import assert_same_run, at_step, brief, resume, train_until
-from support import rows, train
 
 import coachlite
 from coachlite.runs.archive import read_archive

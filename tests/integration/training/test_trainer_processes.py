@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 from marks import slow
 from processes import as_yaml, is_alive, wait_until
+from running import COMMAND, ENVIRON, TESTS, command, rows, train
 from stopping import assert_same_run, brief, resume, stored_summary
-from support import COMMAND, ENVIRON, TESTS, command, rows, train
 
 from coachlite.runs.folder import RunFolder
 

@@ -11,8 +11,8 @@ from unittest import mock
 import numpy as np
 import pytest
 import simulators
+from running import make_agent, rows, same_weights, tiny, train
 from stopping import at_step, brief, resume, train_until, training_rows
-from support import make_agent, rows, same_weights, tiny, train
 
 import coachlite
 from coachlite.runs.checkpoints import Checkpoints

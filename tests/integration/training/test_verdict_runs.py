@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 import pytest
 from fake_jobs import save
-from support import rows, same_weights, tiny, train
+from running import rows, same_weights, tiny, train
 
 from coachlite.agents.policy.ppo import PPOAgent
 from coachlite.training import verdict

@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 
 import pytest
-from support import tiny
+from running import tiny
 
 import coachlite
 from coachlite.config.dataset import DatasetSettings

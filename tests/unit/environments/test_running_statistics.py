@@ -10,8 +10,8 @@ from gymnasium import wrappers
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from gymnasium.wrappers.utils import RunningMeanStd
 from marks import slow
+from running import TESTS
 from stopping import environment_only
-from support import TESTS
 
 import coachlite
 from coachlite.config.objects import PythonObject

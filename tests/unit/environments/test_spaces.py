@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from marks import slow
 from probes import SPACES, Wander
-from support import ENVIRON, make_agent, tiny, train
+from running import ENVIRON, make_agent, tiny, train
 
 import coachlite
 from coachlite.environments.spaces.actions import Actions

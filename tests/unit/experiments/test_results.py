@@ -14,7 +14,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from made_runs import AWKWARD_NAMES, make_run, make_seeds
-from support import TESTS
+from running import TESTS
 
 from coachlite.errors import PresetError
 from coachlite.experiments.results.curves import MAX_POINTS, Line, smoothed, thinned

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 import pytest
-from support import TESTS, tiny
+from running import TESTS, tiny
 
 import coachlite
 from coachlite.config import limits

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from marks import needing
 from preset_texts import DQN, ENV, PPO, error_of, load, write
-from support import make_agent, tiny
+from running import make_agent, tiny
 
 from coachlite import load_preset
 from coachlite.cli.common import overrides_from

@@ -4,7 +4,7 @@ import re
 
 import pytest
 from preset_texts import DQN, ENV, PPO, error_of, load
-from support import TESTS
+from running import TESTS
 
 from coachlite.config.dataset import DatasetSettings
 from coachlite.config.sb3_names import EQUIVALENTS, WITHOUT_EQUIVALENT, sb3_hint

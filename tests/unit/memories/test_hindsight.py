@@ -6,8 +6,8 @@ from goal_tasks import Counting, goal_space
 from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
 from numpy.testing import assert_allclose, assert_array_equal
+from running import make_agent, tiny, train
 from stopping import assert_same_run, brief, environment_only, resume, train_until
-from support import make_agent, tiny, train
 
 import coachlite
 from coachlite.environments.goals import Goals, goal_slices

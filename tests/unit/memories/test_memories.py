@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from plain_spaces import PLAIN
-from support import tiny, train, weights
+from running import tiny, train, weights
 
 import coachlite
 from coachlite.memories.prioritized import PrioritizedReplay

@@ -10,8 +10,8 @@ import tensorflow as tf
 from agent_cases import cases
 from fake_jobs import jobs_by
 from marks import slow_except
+from running import make_agent, tiny
 from stopping import brief, resume, stored_summary, train_until
-from support import make_agent, tiny
 from tensorflow.python.framework.config import is_op_determinism_enabled
 
 from coachlite.experiments.jobs import Ended, Job, Message

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from exporting import assert_plays_alike, scrambled
 from gymnasium import spaces
+from running import make_agent, tiny, train
 from stopping import assert_same_run, resume, train_until
-from support import make_agent, tiny, train
 
 import coachlite
 from coachlite.environments.spaces.images import layout_for

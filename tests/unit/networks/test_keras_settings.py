@@ -11,8 +11,8 @@ import keras
 import pytest
 from exporting import assert_plays_alike, scrambled
 from marks import slow
+from running import same_weights, train
 from stopping import brief
-from support import same_weights, train
 
 
 def settings():

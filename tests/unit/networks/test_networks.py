@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import FIXED_RATES, make_agent, rows, same_weights, tiny, train, weights
+from running import FIXED_RATES, make_agent, rows, same_weights, tiny, train, weights
 
 import coachlite
 from coachlite.learning.batch import Batch, Now

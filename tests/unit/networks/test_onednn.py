@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import ENVIRON, make_agent, tiny
+from running import ENVIRON, make_agent, tiny
 
 from coachlite.environments.spaces.observations import Observations
 from coachlite.experiments.export.formats import ONNX
@@ -24,7 +24,7 @@ from pathlib import Path
 import coachlite, images
 from coachlite.experiments.export.formats import SavedModel
 from coachlite.experiments.export.write import write
-from support import make_agent, train
+from running import make_agent, train
 
 preset = {
     "env": {"level": "images:Lamp"},

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from running import same_weights, tiny, train, weights
 from stopping import assert_same_run, resume, train_until
-from support import same_weights, tiny, train, weights
 
 from coachlite.networks.dense import Dense, stack
 from coachlite.networks.network import Network

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
-from support import make_agent, tiny
+from running import make_agent, tiny
 
 from coachlite import RunPhase
 from coachlite.environments.spaces.description import Situation

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from support import rows
+from running import rows
 
 from coachlite.runs.recorder import Recorder
 from coachlite.runs.results import Episode

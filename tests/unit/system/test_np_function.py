@@ -6,7 +6,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import make_agent, tiny
+from running import make_agent, tiny
 
 from coachlite import np_function
 

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from running import train
 from stopping import brief
-from support import train
 
 from coachlite.training.cadence import Every
 from coachlite.training.trainer import Trainer

@@ -3,7 +3,7 @@
 import numpy as np
 from gymnasium import spaces
 from pettingzoo import AECEnv, ParallelEnv
-from support import tiny
+from running import tiny
 
 
 def game(level, agent="PPO", **overrides):

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from support import tiny
+from running import tiny
 
 from coachlite.config.yaml_files import to_yaml
 

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 import numpy as np
-from support import make_agent, tiny
+from running import make_agent, tiny
 
 from coachlite.environments.spaces.observations import scaled
 from coachlite.experiments.export.formats import ONNX

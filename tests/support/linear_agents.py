@@ -4,7 +4,7 @@ import gymnasium
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import make_agent
+from running import make_agent
 
 from coachlite.learning.batch import Batch, Now
 

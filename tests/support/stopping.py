@@ -7,7 +7,7 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from support import rows, same_weights, tiny, train
+from running import rows, same_weights, tiny, train
 
 import coachlite
 from coachlite.config.sections import ComputeSettings, ExpectSettings, ScheduleSettings, TuningParameters

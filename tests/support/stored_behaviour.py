@@ -4,7 +4,7 @@ import contextlib
 
 import gymnasium
 import numpy as np
-from support import make_agent, weights
+from running import make_agent, weights
 
 
 def behaviour_of(run):

@@ -14,10 +14,11 @@ import numpy as np
 import coachlite
 from coachlite.runs.checkpoints import Checkpoints
 
-TESTS = Path(__file__).parent
+SUPPORT = Path(__file__).parent
+TESTS = SUPPORT.parent
 COMMAND = [sys.executable, "-m", "coachlite"]
 # Lets a subprocess import the tests' environments.
-ENVIRON = {"PYTHONPATH": os.pathsep.join(filter(None, [str(TESTS), os.environ.get("PYTHONPATH")]))}
+ENVIRON = {"PYTHONPATH": os.pathsep.join(filter(None, [str(SUPPORT), os.environ.get("PYTHONPATH")]))}
 # Defaults follow a run's length, so a run that is to be extended names these.
 FIXED_RATES = {"agent.learning_rate": 1e-3, "exploration.epsilon": 0.5}
 RAW_UNITS = {"env.normalize_observation": False, "env.normalize_reward": False}
