@@ -13,7 +13,7 @@ from coachlite.config.agent import AgentSettings
 from coachlite.config.document import Problem
 from coachlite.config.registry import is_bundled
 from coachlite.config.sections import TuningParameters
-from coachlite.environments.spaces.description import Situation, Spaces
+from coachlite.environments.spaces.description import PolicyInput, Spaces
 from coachlite.environments.spaces.game import STATE, without
 from coachlite.environments.spaces.observations import scaled
 from coachlite.environments.wrapper import EnvironmentWrapper
@@ -146,7 +146,7 @@ class Agent(BasePlayer):
         return {}
 
     @classmethod
-    def objections(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
+    def conflicts(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
         """Settings that are valid one by one, but make no sense together."""
         return iter(())
 
@@ -160,13 +160,13 @@ class Agent(BasePlayer):
         """Makes the networks and optimisers."""
 
     @abstractmethod
-    def predict(self, situation: Situation) -> Output: ...
+    def predict(self, inputs: PolicyInput) -> Output: ...
 
     def choose_action(
-        self, situation: Situation, exploration: Exploration
+        self, inputs: PolicyInput, exploration: Exploration
     ) -> tuple[np.ndarray, dict[str, Any]]:
         """The actions, and `action_info`: arrays with a row for each environment, stored as batch columns."""
-        return exploration.choose(self.predict(situation), situation), {}
+        return exploration.choose(self.predict(inputs), inputs), {}
 
     def drawn_columns(self, count: int, rng: np.random.Generator) -> Columns:
         """What of `action_info` is pure chance, so that a dataset's transitions can be given it too."""
@@ -201,12 +201,12 @@ class Agent(BasePlayer):
 
     # What every agent does.
 
-    def act(self, situation: Situation, exploration: Exploration) -> tuple[np.ndarray, dict[str, Any]]:
+    def act(self, inputs: PolicyInput, exploration: Exploration) -> tuple[np.ndarray, dict[str, Any]]:
         if self.skips_padding:
-            situation = self.spaces.trimmed(situation)
-        if (observation := self.standardized(situation.observation)) is not situation.observation:
-            situation = situation._replace(observation=observation)
-        return self.choose_action(situation, exploration)
+            inputs = self.spaces.trimmed(inputs)
+        if (observation := self.standardized(inputs.observation)) is not inputs.observation:
+            inputs = inputs._replace(observation=observation)
+        return self.choose_action(inputs, exploration)
 
     def standardized(self, encoded: np.ndarray) -> np.ndarray:
         """Observations as the networks take them."""

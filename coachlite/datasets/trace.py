@@ -13,7 +13,7 @@ import numpy as np
 from coachlite.datasets.csv_columns import is_reserved
 from coachlite.datasets.part_names import action_names, observation_names, value_names
 from coachlite.environments.spaces.actions import Decoded
-from coachlite.environments.spaces.description import Situation, Spaces
+from coachlite.environments.spaces.description import PolicyInput, Spaces
 from coachlite.environments.spaces.observations import Observations
 from coachlite.environments.spaces.sets import too_many_items, widened
 from coachlite.errors import PresetError
@@ -67,7 +67,9 @@ class Trace:
     def __init__(self, write: Callable[[str], None], spaces: Spaces, scenarios: Sequence[str]) -> None:
         self._write, self._spaces, self._scenarios = write, spaces, scenarios
 
-    def rows(self, seen: Situation, actions: np.ndarray, rewards: np.ndarray, kpis: np.ndarray) -> list[str]:
+    def rows(
+        self, seen: PolicyInput, actions: np.ndarray, rewards: np.ndarray, kpis: np.ndarray
+    ) -> list[str]:
         """For each copy, the cells from the observation to the measurements."""
         spaces = self._spaces
         taken = spaces.actions.by_leaf(

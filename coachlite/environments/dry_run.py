@@ -46,7 +46,7 @@ def dry_run(parameters: TuningParameters) -> None:
             env = open_copy(unwatched, 0, RunPhase.TRAIN)
             cleanup.callback(close_or_warn, env.close)
             runner = runner_for(env, parameters.spaces, "The environment")
-            runner.spectators.append(record)
+            runner.observers.append(record)
             _play(runner, seed)
         except UserCodeError as error:
             raise PresetError(f"After {record.steps:,} steps of random play: {error}") from error
@@ -86,7 +86,7 @@ def _play(runner: Runner, seed: int) -> None:
 
 
 class _Record:
-    """A spectator that keeps the observations' numbers as the environment gave them."""
+    """A observer that keeps the observations' numbers as the environment gave them."""
 
     def __init__(self, parts: list[dict[str, Any]]) -> None:
         self.steps = 0

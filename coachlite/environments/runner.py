@@ -41,7 +41,7 @@ class Outcome(NamedTuple):
     life_lost: bool = False  # ends the episode for the learner alone
 
 
-class Spectator(Protocol):
+class Observer(Protocol):
     """A window, a video or a dataset."""
 
     def see(self, runner: "Runner", action: Any, outcome: Outcome) -> None:
@@ -56,7 +56,7 @@ class Runner:
         self.spaces = spaces
         self.name = name
         self._trains = trains
-        self.spectators: list[Spectator] = []
+        self.observers: list[Observer] = []
         self.episode_number: int | None = None
         self._reset_arguments: dict[str, Any] = {}
         self._info_keys = ("is_success", *env.tuning_parameters.env.info_keys)
@@ -94,7 +94,7 @@ class Runner:
     @watched
     def take(self, action: Any) -> Outcome:
         """A step with an action in the environment's own terms."""
-        taken = copy.deepcopy(action) if self.spectators else action  # an environment may change it in place
+        taken = copy.deepcopy(action) if self.observers else action  # an environment may change it in place
         observation, reward, terminated, truncated, info = self.env.step(action)
         if not abs(reward) < 3e38:  # NaN fails this too
             raise UserCodeError(f"the reward is {reward}")
@@ -106,7 +106,7 @@ class Runner:
             logged = None if logged is None else logged | self._kpis.logged()
         fields = encoded, mask, measurements, reward, terminated, truncated, logged, bool(info.get(LIFE_LOST))
         outcome = tuple.__new__(Outcome, fields)  # a third of the time that its own constructor takes
-        return self._shown(taken, outcome) if self.spectators else outcome
+        return self._shown(taken, outcome) if self.observers else outcome
 
     def play_at_random(self, seed: int, steps: int, mask: np.ndarray | None) -> tuple[int, float, Outcome]:
         """Up to `steps` steps, the first under `mask`. Gives their number, return and last outcome."""
@@ -120,8 +120,8 @@ class Runner:
         return taken, total, outcome
 
     def _shown(self, action: Any, outcome: Outcome) -> Outcome:
-        for spectator in self.spectators:
-            spectator.see(self, action, outcome)
+        for observer in self.observers:
+            observer.see(self, action, outcome)
         return outcome
 
     def _view(

@@ -35,7 +35,7 @@ def collect(
     )
     with (
         opened_agent(tuning_parameters) as agent,
-        Evaluator(agent, beside_training=False, spectators=[dataset]) as evaluator,
+        Evaluator(agent, beside_training=False, observers=[dataset]) as evaluator,
     ):
         evaluation = evaluator.play(
             num_episodes, seed, exploration=dataset.behaviour, on_episode=lambda _: dataset.end_episode()

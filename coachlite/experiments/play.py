@@ -29,7 +29,7 @@ class Player:
         self.takes_turns = fps == 0
         self.keyboard = Keyboard(runner.env)
         self.window = window_on(runner.env, fps)
-        runner.spectators.append(self)
+        runner.observers.append(self)
 
     def see(self, runner: Runner, action: Any, outcome: Outcome) -> None:
         if self.window.wants_step() or action is None:
@@ -69,7 +69,7 @@ def play(
     with contextlib.closing(open_environment(tuning_parameters)) as env, globals_seeded(seed):
         player = Player(Runner(env, tuning_parameters.spaces, "The environment"), fps)
         if dataset:
-            player.runner.spectators.append(dataset)
+            player.runner.observers.append(dataset)
         with contextlib.closing(player.window), contextlib.suppress(KeyboardInterrupt):
             on_start(player.keyboard.legend(with_idle=not player.takes_turns))
             for number in range(num_episodes):

@@ -40,7 +40,7 @@ class _Moment(NamedTuple):
 
 
 class DatasetWriter:
-    """A spectator that makes the folder at once, and removes it at the end if it holds no episode."""
+    """A observer that makes the folder at once, and removes it at the end if it holds no episode."""
 
     def __init__(self, path: Path) -> None:
         self._minari = import_extra("minari", extra="offline", purpose="Recording a dataset")

@@ -11,7 +11,7 @@ import numpy as np
 
 from coachlite.agents.registry import create_agent, require_playable
 from coachlite.config.sections import TuningParameters
-from coachlite.environments.spaces.description import Situation
+from coachlite.environments.spaces.description import PolicyInput
 from coachlite.environments.spaces.game import Game
 from coachlite.environments.types import create_environment
 from coachlite.environments.vector.copies import close_or_warn
@@ -55,8 +55,8 @@ class StoredPlayer(BasePlayer):
             self.spaces.require_same(stored.spaces.observations, stored.spaces.actions, "the checkpoint")
         self.step = policy["step"]
 
-    def act(self, situation: Situation, exploration: Exploration) -> tuple[np.ndarray, dict[str, Any]]:
-        return self._policy.act(situation, exploration)
+    def act(self, inputs: PolicyInput, exploration: Exploration) -> tuple[np.ndarray, dict[str, Any]]:
+        return self._policy.act(inputs, exploration)
 
 
 def run(tuning_parameters: TuningParameters, **evaluation: Any) -> Any:

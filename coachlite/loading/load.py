@@ -134,7 +134,7 @@ def _resumed(run: RunFolder, document: Document, invocation: dict[str, Any]) -> 
     # Validated too, so that keys newer than the run have their defaults on both sides.
     stored_document.data.update(imports=[], callbacks=[])
     stored = Resolver(stored_document, invocation).resolve(given.spaces)
-    if problems := list(resuming.objections(stored, given)):
+    if problems := list(resuming.conflicts(stored, given)):
         raise document.error(problems)
     resuming.announce_changes(stored, given)
     return given

@@ -175,7 +175,7 @@ class Resolver:
             spaces=spaces,
             data=recorded,
         )
-        self.problems += agent_class.objections(parameters)
+        self.problems += agent_class.conflicts(parameters)
         self.problems += memory_misfits(agent_class, parameters)
         self.problems += data_misfits(agent_class, parameters)
         if is_to_train:
@@ -183,7 +183,7 @@ class Resolver:
             self.problems += footprint_misfits(parameters, self.document)
         for name in ("exploration", "memory"):
             if sections.get(name):
-                self.problems += self._class_of(name).objections(parameters)
+                self.problems += self._class_of(name).conflicts(parameters)
         if self.problems:
             raise self.document.error(self.problems)
         if is_to_train:

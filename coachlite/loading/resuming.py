@@ -53,7 +53,7 @@ MAY_CHANGE = (
 )
 
 
-def objections(stored: TuningParameters, given: TuningParameters) -> Iterator[Problem]:
+def conflicts(stored: TuningParameters, given: TuningParameters) -> Iterator[Problem]:
     for path, was, now in _differences(stored.to_preset(), given.to_preset(), ()):
         if path == ("schedule", "total_steps") and now < was:
             yield Problem(

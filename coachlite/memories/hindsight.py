@@ -50,8 +50,8 @@ class HindsightReplay(UniformReplay):
         self._success_ends: bool | None = None  # None until the first real success
 
     @classmethod
-    def objections(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
-        yield from super().objections(tuning_parameters)
+    def conflicts(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
+        yield from super().conflicts(tuning_parameters)
         for key, value in {
             "agent.n_step": tuning_parameters.agent.n_step,
             "env.frame_skip": tuning_parameters.env.frame_skip,

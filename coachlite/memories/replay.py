@@ -71,7 +71,7 @@ class UniformReplay:
         )
 
     @classmethod
-    def objections(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
+    def conflicts(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
         capacity, size = tuning_parameters.memory.capacity, row_bytes(tuning_parameters.spaces)
         env = tuning_parameters.env
         if env and env.batched and capacity < 2 * env.num_envs:  # or it might hold only resets

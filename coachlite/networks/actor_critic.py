@@ -221,7 +221,7 @@ def _sequence_steps(tuning_parameters: TuningParameters) -> int:
     return min(tuning_parameters.network.sequence_steps, tuning_parameters.agent.rollout_steps_per_env)
 
 
-def sharing_objections(tuning_parameters: TuningParameters) -> Iterator[Problem]:
+def sharing_conflicts(tuning_parameters: TuningParameters) -> Iterator[Problem]:
     network = tuning_parameters.network
     is_shared = network.torso not in FLAT_TORSOS or getattr(network, "recurrent", False)
     if getattr(tuning_parameters.agent, "central_critic", False):
@@ -238,7 +238,7 @@ def sharing_objections(tuning_parameters: TuningParameters) -> Iterator[Problem]
         )
 
 
-def recurrence_objections(tuning_parameters: TuningParameters) -> Iterator[Problem]:
+def recurrence_conflicts(tuning_parameters: TuningParameters) -> Iterator[Problem]:
     if not getattr(tuning_parameters.network, "recurrent", False):
         return
     agent, steps = tuning_parameters.agent, _sequence_steps(tuning_parameters)

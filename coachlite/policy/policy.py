@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coachlite.environments.spaces.description import Situation, Spaces, stack
+from coachlite.environments.spaces.description import PolicyInput, Spaces, stack
 from coachlite.environments.spaces.masks import given_mask, mask_entries, mask_in
 from coachlite.environments.spaces.observations import Observations
 from coachlite.environments.spaces.selection import item_mask
@@ -176,11 +176,11 @@ class Policy:
         ]
         if any(mask is not None for mask in allowed):
             allowed = [self._spaces.actions.encode_mask(None) if mask is None else mask for mask in allowed]
-        situation = Situation(
+        inputs = PolicyInput(
             stack(encoded), stack(allowed), stack(tuple(map(self._measured, measurements))), starts
         )
         exploration.recurrent_state = state.recurrent
-        actions, _ = self._agent.act(situation, exploration)
+        actions, _ = self._agent.act(inputs, exploration)
         return actions, PolicyState(exploration.recurrent_state, list(frames))
 
     def _without_variables(self, observation: Any, measurements: Any) -> tuple[Any, Any]:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from coachlite.environments.spaces.description import Situation
+from coachlite.environments.spaces.description import PolicyInput
 from coachlite.policy.exploration.outputs import (
     ActionLogits,
     ActionValues,
@@ -40,15 +40,15 @@ class Prediction:
     def output(self, outputs: np.ndarray, actions: Any, mask: np.ndarray | None) -> Output:
         return ActionValues(outputs, actions, mask)
 
-    def predict(self, parts: Any, situation: Situation) -> Output:
-        outputs = self.formula(np, parts, situation.observation)
-        return self.output(outputs, parts.spaces.actions, situation.action_mask)
+    def predict(self, parts: Any, inputs: PolicyInput) -> Output:
+        outputs = self.formula(np, parts, inputs.observation)
+        return self.output(outputs, parts.spaces.actions, inputs.action_mask)
 
     def choose(
-        self, parts: Any, situation: Situation, exploration: Exploration
+        self, parts: Any, inputs: PolicyInput, exploration: Exploration
     ) -> tuple[np.ndarray, dict[str, Any]]:
         """The actions, and any columns that learning needs."""
-        return exploration.choose(self.predict(parts, situation), situation), {}
+        return exploration.choose(self.predict(parts, inputs), inputs), {}
 
 
 class Values(Prediction):
@@ -71,9 +71,9 @@ class Ensemble(Prediction):
         return EnsembleValues(outputs, actions, mask)
 
     def choose(
-        self, parts: Any, situation: Situation, exploration: Exploration
+        self, parts: Any, inputs: PolicyInput, exploration: Exploration
     ) -> tuple[np.ndarray, dict[str, Any]]:
-        action, action_info = super().choose(parts, situation, exploration)
+        action, action_info = super().choose(parts, inputs, exploration)
         exploration.rng.random((len(action), self.heads))  # the agent draws masks here, and both play alike
         return action, action_info
 
@@ -97,15 +97,15 @@ class FutureMeasurements(Prediction):
     def formula(self, xp: Any, parts: Any, x: Any) -> Any:
         return xp.matmul(parts.predictor.predict(x), self.worth(parts.moments))
 
-    def predict(self, parts: Any, situation: Situation) -> Output:
+    def predict(self, parts: Any, inputs: PolicyInput) -> Output:
         if parts.moments:
-            if situation.measurements is None:
+            if inputs.measurements is None:
                 raise ValueError(
                     "This DFP agent acts on the environment's measurements: pass `measurements`."
                 )
-            both = [situation.observation, parts.moments.standardize(situation.measurements)]
-            situation = situation._replace(observation=np.concatenate(both, -1))
-        return super().predict(parts, situation)
+            both = [inputs.observation, parts.moments.standardize(inputs.measurements)]
+            inputs = inputs._replace(observation=np.concatenate(both, -1))
+        return super().predict(parts, inputs)
 
 
 @dataclass
@@ -179,16 +179,16 @@ class RecurrentPolicy(StochasticPolicy):
         return memory
 
     def choose(
-        self, parts: Any, situation: Situation, exploration: Exploration
+        self, parts: Any, inputs: PolicyInput, exploration: Exploration
     ) -> tuple[np.ndarray, dict[str, Any]]:
-        remembers = (~situation.episode_start).astype(np.float32)
+        remembers = (~inputs.episode_start).astype(np.float32)
         if (state := exploration.recurrent_state) is None:
             state = np.zeros((len(remembers), 2 * self.units), np.float32)
         outputs, exploration.recurrent_state = self.step(
-            np, parts, situation.observation, state * remembers[:, None]
+            np, parts, inputs.observation, state * remembers[:, None]
         )
-        output = self.output(outputs, parts.spaces.actions, situation.action_mask)
-        return exploration.choose(output, situation), {"recurrent_state": state, "remembers": remembers}
+        output = self.output(outputs, parts.spaces.actions, inputs.action_mask)
+        return exploration.choose(output, inputs), {"recurrent_state": state, "remembers": remembers}
 
 
 class RecurrentSelection(RecurrentPolicy):

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from coachlite.environments.spaces.description import Situation, Spaces
+from coachlite.environments.spaces.description import PolicyInput, Spaces
 from coachlite.environments.spaces.observations import Observations, scaled
 from coachlite.policy.dictionaries import Dictionaries
 from coachlite.policy.exploration.policies import Exploration
@@ -58,13 +58,13 @@ class StoredPolicy:
                 neighbors=self._prediction.neighbors,
             )
 
-    def act(self, situation: Situation, exploration: Exploration) -> tuple[np.ndarray, dict[str, Any]]:
+    def act(self, inputs: PolicyInput, exploration: Exploration) -> tuple[np.ndarray, dict[str, Any]]:
         if self.spaces.observations.sets:
-            situation = self.spaces.trimmed(situation)
-        observation = scaled(situation.observation)
+            inputs = self.spaces.trimmed(inputs)
+        observation = scaled(inputs.observation)
         if self.normalizer:
             observation = self.normalizer.standardize(observation)
-        return self._prediction.choose(self._parts, situation._replace(observation=observation), exploration)
+        return self._prediction.choose(self._parts, inputs._replace(observation=observation), exploration)
 
 
 def _moments(

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 from coachlite.config.schedules import rate_at, schedules_in
-from coachlite.environments.spaces.description import Situation
+from coachlite.environments.spaces.description import PolicyInput
 from coachlite.environments.vector.collector import Choice, Collector, Columns
 from coachlite.environments.vector.copies import LocalCopies, close_or_warn
 from coachlite.environments.vector.groups import VectorGroups
@@ -118,7 +118,7 @@ class BaseActor(ABC):
             close_or_warn(self.agent.close_env)
 
     @abstractmethod
-    def choose(self, situation: Situation) -> Choice: ...
+    def choose(self, inputs: PolicyInput) -> Choice: ...
 
     @abstractmethod
     def signals(self) -> dict[str, float]: ...
@@ -136,8 +136,8 @@ class Actor(BaseActor):
         self.explorer = Explorer(agent)
         super().__init__(agent, restarts)
 
-    def choose(self, situation: Situation) -> Choice:
-        return self.agent.act(situation, self.explorer.now())
+    def choose(self, inputs: PolicyInput) -> Choice:
+        return self.agent.act(inputs, self.explorer.now())
 
     def signals(self) -> dict[str, float]:
         return self.explorer.rates()

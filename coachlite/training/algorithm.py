@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal, Protocol
 import numpy as np
 
 from coachlite.config.sections import TuningParameters
-from coachlite.environments.spaces.description import Situation, Spaces
+from coachlite.environments.spaces.description import PolicyInput, Spaces
 from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
 from coachlite.memories.minibatches import Columns
 from coachlite.memories.replay import UniformReplay
@@ -22,7 +22,7 @@ class Player(Protocol):
     phase: RunPhase
     step: int
 
-    def act(self, situation: Situation, exploration: Exploration) -> tuple[np.ndarray, Columns]: ...
+    def act(self, inputs: PolicyInput, exploration: Exploration) -> tuple[np.ndarray, Columns]: ...
 
     def close_env(self) -> None: ...
 

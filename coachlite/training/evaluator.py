@@ -15,9 +15,9 @@ from coachlite.config.sections import LONGEST_EPISODE, SHORT_CAP, TuningParamete
 from coachlite.environments.levels import is_bundled
 from coachlite.environments.rendering.camera import is_watched
 from coachlite.environments.rendering.window import WindowClosed
-from coachlite.environments.runner import Spectator
+from coachlite.environments.runner import Observer
 from coachlite.environments.sharing.limits import independent_copies
-from coachlite.environments.spaces.description import Situation
+from coachlite.environments.spaces.description import PolicyInput
 from coachlite.environments.types import evaluation_index, for_environments
 from coachlite.environments.vector.copies import LocalCopies, close_or_warn
 from coachlite.environments.vector.first_episodes import BatchedEpisodes, SingleEpisodes
@@ -43,7 +43,7 @@ _BUNDLED_COPIES, _BATCHED_COPIES = 10, 100
 _MOST_TRIES = 3  # at an episode in which the simulator fails
 
 Environments = SingleEpisodes | BatchedEpisodes
-Act = Callable[[Situation, Exploration], np.ndarray]
+Act = Callable[[PolicyInput, Exploration], np.ndarray]
 
 
 def warn_of_missing_kpis(means: Mapping[str, float | None]) -> bool:
@@ -61,14 +61,14 @@ class Evaluator:
         player: Player,
         *,
         beside_training: bool,
-        spectators: Sequence[Spectator] = (),
+        observers: Sequence[Observer] = (),
         restarts: Restarts | None = None,
     ) -> None:
         self.player = player
         env = player.tuning_parameters.env
         # A recording would hold the episodes that were given up.
-        self._restarts = restarts or Restarts(env.max_restarts if env and not spectators else 0)
-        self._spectators = spectators
+        self._restarts = restarts or Restarts(env.max_restarts if env and not observers else 0)
+        self._observers = observers
         self._beside_training = beside_training
         self._environments: Environments | None = None
         self._cleanup = contextlib.ExitStack()
@@ -115,7 +115,7 @@ class Evaluator:
         self._act = act
         kept = RETURNS_KEPT_FOREVER if num_episodes == FOREVER else num_episodes
         tally = Tally(kept, self.parameters.env.kpis)
-        in_turn = bool(num_episodes == FOREVER or exploration or before_episode or self._spectators)
+        in_turn = bool(num_episodes == FOREVER or exploration or before_episode or self._observers)
         first_few: list[Episode] = []
         episodes = self._episodes(
             num_episodes,
@@ -199,15 +199,15 @@ class Evaluator:
     def _seed_of(self, number: int, seed: int) -> int:
         return derive_seed(seed, number)
 
-    def _reset(self, environments: Environments, seeds: np.ndarray, *, with_globals: bool) -> Situation:
+    def _reset(self, environments: Environments, seeds: np.ndarray, *, with_globals: bool) -> PolicyInput:
         return environments.reset(seeds, with_globals=with_globals)
 
     def _step(
-        self, environments: Environments, playing: np.ndarray, situation: Situation, exploration: Exploration
+        self, environments: Environments, playing: np.ndarray, inputs: PolicyInput, exploration: Exploration
     ) -> TimeStep:
         if self._act:
-            return environments.step(playing, self._act(situation, exploration))
-        actions = self.player.act(situation, exploration)[0]
+            return environments.step(playing, self._act(inputs, exploration))
+        actions = self.player.act(inputs, exploration)[0]
         return environments.step(playing, self._checksums.without_rounding_differences(actions))
 
     def _round(
@@ -260,9 +260,9 @@ class Evaluator:
             return Episode(*totals, cut=cut, start_checksum=start, checksum=whole, series=series)
 
         try:
-            situation = self._reset(environments, seeds, with_globals=schedule.evaluation_seeds == "fixed")
-            self.seed_check.note(seeds, self._kwargs(), situation.observation)
-            checksums.begin(situation.observation)
+            inputs = self._reset(environments, seeds, with_globals=schedule.evaluation_seeds == "fixed")
+            self.seed_check.note(seeds, self._kwargs(), inputs.observation)
+            checksums.begin(inputs.observation)
             if matcher:
                 matcher.begin(len(seeds))
             cap = math.inf if environments.has_time_limit else self._current_cap()
@@ -272,8 +272,8 @@ class Evaluator:
             while len(playing):
                 if before_step:
                     before_step(self._steps)
-                step = self._step(environments, playing, situation, exploration)
-                situation, ended = step.situation(step.life_lost), step.ended
+                step = self._step(environments, playing, inputs, exploration)
+                inputs, ended = step.inputs(step.life_lost), step.ended
                 returns += step.reward
                 length, self._steps = length + 1, self._steps + len(playing)
                 checksums.add(step)
@@ -299,7 +299,7 @@ class Evaluator:
                             False,
                         )
                     rest = np.delete(np.arange(len(playing)), ended)
-                    playing, returns, situation = playing[rest], returns[rest], situation.rows(rest)
+                    playing, returns, inputs = playing[rest], returns[rest], inputs.rows(rest)
                     checksums.keep(rest)
                     if exploration.recurrent_state is not None:
                         exploration.recurrent_state = exploration.recurrent_state[rest]
@@ -324,7 +324,7 @@ class Evaluator:
         count = independent_copies(parameters, count)
         is_batched = settings.batched and not in_turn
         # Only in a worker can a copy die or be timed.
-        is_shown = self._spectators or is_watched(parameters, 0, RunPhase.TEST)
+        is_shown = self._observers or is_watched(parameters, 0, RunPhase.TEST)
         may_fail = settings.max_restarts or settings.step_timeout
         is_isolated = bool(settings.num_workers and may_fail and not (is_shown or is_callers))
         if is_batched or (suits and is_isolated) or (not suits and evaluation_index(parameters) == 0):
@@ -342,7 +342,7 @@ class Evaluator:
             )
         )
         environments = self._cleanup.enter_context(SingleEpisodes(copies, count, self._restarts))
-        environments.show_to(self._spectators)
+        environments.show_to(self._observers)
         if self._beside_training and self.carried and self.carried["kwargs"] == self._kwargs():
             self.could_not_set_state = not environments.set_states(
                 self.carried["simulators"], parameters.seed

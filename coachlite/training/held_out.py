@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from coachlite.environments.spaces.description import Situation
+from coachlite.environments.spaces.description import PolicyInput
 from coachlite.memories.minibatches import Columns
 from coachlite.policy.exploration.policies import Greedy
 from coachlite.runs.results import HeldOut
@@ -30,13 +30,13 @@ def judge(agent: Any, source: DatasetSource) -> HeldOut | None:
 
 def _figures(agent: Any, batch: Columns, is_first: np.ndarray) -> Columns:
     def greedy(prefix: str = "") -> np.ndarray:
-        situation = Situation(
+        inputs = PolicyInput(
             batch[f"{prefix}observation"],
             batch.get(f"{prefix}action_mask"),
             batch.get(f"{prefix}measurements"),
             is_first & (not prefix),
         )
-        action = agent.act(situation, Greedy(None, actions, np.random.default_rng(0)))[0]
+        action = agent.act(inputs, Greedy(None, actions, np.random.default_rng(0)))[0]
         if not getattr(actions, "is_bounded", False):
             return action
         return np.hstack([action[:, :choices], np.clip(action[:, choices:], -1, 1)])

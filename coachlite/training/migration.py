@@ -39,7 +39,7 @@ def _collector(old: State) -> State:
         "worker_random": old["worker_random"],
         "episodes_begun": np.array([each["episodes_begun"] for each in histories]),
         "history": _history([each["logs"] for each in histories], old["attributes"]),
-        "situation": _situation(old["latest"], lengths),
+        "situation": _inputs(old["latest"], lengths),
     }
     return {key: old[key] for key in ("steps", "attributes", "unsent", "chosen")} | {
         "environments": environments,
@@ -48,7 +48,7 @@ def _collector(old: State) -> State:
     }
 
 
-def _situation(outcomes: list[State], lengths: np.ndarray) -> State | None:
+def _inputs(outcomes: list[State], lengths: np.ndarray) -> State | None:
     if not all(outcomes):
         return None
     names = "observation", "action_mask", "measurements"

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from coachlite.config.sections import TuningParameters
-from coachlite.environments.spaces.description import Situation, Spaces
+from coachlite.environments.spaces.description import PolicyInput, Spaces
 from coachlite.environments.spaces.game import Game, stored_spaces
 from coachlite.environments.types import require_simulator
 from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
@@ -49,7 +49,7 @@ class BasePlayer(ABC):
         self._trains_here = False
 
     @abstractmethod
-    def act(self, situation: Situation, exploration: Exploration) -> tuple[np.ndarray, dict[str, Any]]: ...
+    def act(self, inputs: PolicyInput, exploration: Exploration) -> tuple[np.ndarray, dict[str, Any]]: ...
 
     @abstractmethod
     def _load_policy(self, policy: dict[str, Any]) -> None: ...

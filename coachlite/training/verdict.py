@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from coachlite.environments.spaces.description import Situation
+from coachlite.environments.spaces.description import PolicyInput
 from coachlite.environments.vector.copies import close_or_warn
 from coachlite.errors import last_line
 from coachlite.policy.constant import (
@@ -126,7 +126,7 @@ class _Contest:
         """The seconds of a reset and of a step. The first try may compile, or make the environment."""
         times: list[float] = []
 
-        def act(seen: Situation, exploration: Exploration) -> np.ndarray:
+        def act(seen: PolicyInput, exploration: Exploration) -> np.ndarray:
             times.append(time.monotonic())
             if times[-1] > self._began + self._seconds / 2:
                 raise _NoVerdict(_TOO_DEAR)
@@ -172,7 +172,7 @@ class _Contest:
     def _always(self, action: np.ndarray) -> Act:
         return lambda seen, _: repeated(self._actions, action, len(seen.observation), seen.action_mask)
 
-    def _at_random(self, seen: Situation, exploration: Exploration) -> np.ndarray:
+    def _at_random(self, seen: PolicyInput, exploration: Exploration) -> np.ndarray:
         return self._actions.random(exploration.rng, len(seen.observation), seen.action_mask)
 
     def _try(self, act: Act, count: int, episodes: str, stretch: int | None = None) -> list[Episode]:
@@ -209,7 +209,7 @@ class _Contest:
         self._steps += sum(episode.episode_length for episode in played)
         return played
 
-    def _as_trained(self, seen: Situation, exploration: Exploration) -> np.ndarray:
+    def _as_trained(self, seen: PolicyInput, exploration: Exploration) -> np.ndarray:
         actions = self._agent.act(seen, exploration)[0]
         if len(self._taken) < _ACTIONS_KEPT:
             self._taken.append(actions.copy())

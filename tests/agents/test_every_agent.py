@@ -14,7 +14,7 @@ from running import RAW_UNITS, TESTS, make_agent, rows, same_weights, tiny, trai
 import coachlite
 from coachlite.agents.registry import AGENTS
 from coachlite.config.presets import bundled_presets
-from coachlite.environments.spaces.description import Situation
+from coachlite.environments.spaces.description import PolicyInput
 from coachlite.learning.learner import Learner
 from coachlite.loading.fit import example_spaces
 from coachlite.policy.exploration.outputs import ActionValues, PointAction
@@ -104,7 +104,7 @@ def test_time_limits_bootstrap_and_terminations_do_not(name, continuous):
     observation = np.ones(1, np.float32)
     action = coachlite.load_policy("run").act(observation)
     assert action < -0.3 if continuous else action == 0
-    output = agent.predict(Situation(observation[None], None, None, np.array([False])))
+    output = agent.predict(PolicyInput(observation[None], None, None, np.array([False])))
     if isinstance(output, ActionValues):
         assert output.scores[0] == pytest.approx([10, 3], rel=0.2)
 

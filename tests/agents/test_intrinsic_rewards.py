@@ -60,8 +60,8 @@ def test_single_steps_earn_nothing_at_first_and_share_one_call_into_tensorflow(m
 def test_bonuses_are_added_after_scaling_and_never_reported(agent, monkeypatch):
     base = AGENTS.find(agent)[1]
 
-    def choose_action(self, situation, exploration, choose=base.choose_action):
-        action, action_info = choose(self, situation, exploration)
+    def choose_action(self, inputs, exploration, choose=base.choose_action):
+        action, action_info = choose(self, inputs, exploration)
         return action, action_info | {"action_intrinsic_reward": np.full(len(action), 100.0)}
 
     learned = []

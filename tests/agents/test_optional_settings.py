@@ -20,7 +20,7 @@ from running import make_agent, rows, tiny, train, weights
 from stopping import assert_same_run, brief, resume, train_until
 
 import coachlite
-from coachlite.environments.spaces.description import Situation
+from coachlite.environments.spaces.description import PolicyInput
 from coachlite.learning.optimizer import Adam
 from coachlite.networks.network import Network, Parameters
 from coachlite.policy.exploration.outputs import GaussianAction, SquashedGaussianAction
@@ -175,8 +175,8 @@ def test_correlated_noise_keeps_the_policys_deviation_and_ends_with_the_episode(
     exploration = Gaussian({"correlation": 0.8}, None, np.random.default_rng(0))
     output = kind(np.ones((copies, 1), np.float32), np.full((copies, 1), log(0.5), np.float32))
     starts = np.arange(copies) < copies // 2
-    situation = Situation(*[None] * len(Situation._fields))._replace(episode_start=starts)
-    actions = np.hstack([exploration.choose(output, situation) for _ in range(3)])
+    inputs = PolicyInput(*[None] * len(PolicyInput._fields))._replace(episode_start=starts)
+    actions = np.hstack([exploration.choose(output, inputs) for _ in range(3)])
     assert actions.dtype == np.float32
     drawn = np.arctanh(actions) if kind is SquashedGaussianAction else actions
     np.testing.assert_allclose([drawn.mean(0), drawn.std(0)], [[1] * 3, [0.5] * 3], atol=0.015)

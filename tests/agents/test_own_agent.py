@@ -38,8 +38,8 @@ def test_variables_and_action_info_are_part_of_the_run():
             super().build()
             self.tallies = {"ones": tf.Variable(0.0)}
 
-        def choose_action(self, situation, exploration):
-            action, _ = super().choose_action(situation, exploration)
+        def choose_action(self, inputs, exploration):
+            action, _ = super().choose_action(inputs, exploration)
             return action, {"echo": action.astype(np.float32)}
 
         def update(self, batch, now):

@@ -10,7 +10,7 @@ from running import make_agent, tiny
 
 import coachlite
 from coachlite.agents.registry import AGENTS
-from coachlite.environments.spaces.description import Situation
+from coachlite.environments.spaces.description import PolicyInput
 from coachlite.loading.earlier_policies import with_description
 from coachlite.policy.exploration.policies import Greedy, Sampling
 from coachlite.policy.stored import StoredPolicy
@@ -49,8 +49,8 @@ def actions_of(player, choose):
         observation = rng.normal(0, 2, (20, *spaces.observations.shape)).astype(np.float32)
         mask = rng.random((20, spaces.actions.size)) < 0.7 if spaces.masked else None
         measurements = rng.normal(size=(20, spaces.measurements_size)).astype(np.float32)
-        situation = Situation(observation, mask, measurements, rng.random(20) < (0.3 if step else 1))
-        actions.append(player.act(situation, exploration)[0])
+        inputs = PolicyInput(observation, mask, measurements, rng.random(20) < (0.3 if step else 1))
+        actions.append(player.act(inputs, exploration)[0])
     return actions
 
 

@@ -8,7 +8,7 @@ from games import game
 from running import RAW_UNITS, make_agent, tiny, train
 
 import coachlite
-from coachlite.environments.spaces.description import Situation
+from coachlite.environments.spaces.description import PolicyInput
 from coachlite.experiments.export.write import export_run
 from coachlite.policy.policy import drawing
 from coachlite.policy.stored import StoredPolicy
@@ -46,11 +46,11 @@ def test_rock_paper_scissors_stays_near_a_third_each_over_the_pool():
     }
     train(preset)
     snapshots = Checkpoints(Path("run")).load_to_resume()[1]["practice"]["pool"]["snapshots"]
-    situation, shares = Situation(np.zeros((3000, 2), np.float32), None, None, np.ones(3000, bool)), []
+    inputs, shares = PolicyInput(np.zeros((3000, 2), np.float32), None, None, np.ones(3000, bool)), []
     for snapshot in snapshots:
         policy = StoredPolicy(snapshot["teams"]["player"])
         sampling = drawing(False, policy.spaces.actions, np.random.default_rng(0))
-        shares.append(np.bincount(policy.act(situation, sampling)[0], minlength=3) / 3000)
+        shares.append(np.bincount(policy.act(inputs, sampling)[0], minlength=3) / 3000)
     assert len(shares) == 10
     assert np.mean(shares, 0) == pytest.approx([1 / 3] * 3, abs=0.07)
 

@@ -11,9 +11,9 @@ from coachlite.system.seeds import stream
 def play(collector, count):
     """Columns of [time, environment], and the episodes. Actions depend on the step alone."""
 
-    def choose(situation):
+    def choose(inputs):
         rng = stream(0, collector.steps)
-        return collector.actions.random(rng, len(situation.observation), situation.action_mask), {}
+        return collector.actions.random(rng, len(inputs.observation), inputs.action_mask), {}
 
     steps = [collector.step(choose) for _ in range(count)]
     columns = {name: np.array([row[name] for row, _ in steps]) for name in steps[0][0]}

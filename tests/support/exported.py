@@ -16,20 +16,20 @@ class OddKeys(Spaced):
 
 
 class Curious(coachlite.DQNAgent):
-    def choose_action(self, situation, exploration):
-        action, action_info = super().choose_action(situation, exploration)
+    def choose_action(self, inputs, exploration):
+        action, action_info = super().choose_action(inputs, exploration)
         return action, action_info | {"action_intrinsic_reward": np.ones(len(action))}
 
 
 class Contrary(coachlite.DQNAgent):
-    def choose_action(self, situation, exploration):
-        action, action_info = super().choose_action(situation, exploration)
-        return np.where(situation.observation[:, 0] > 2, 1 - action, action), action_info
+    def choose_action(self, inputs, exploration):
+        action, action_info = super().choose_action(inputs, exploration)
+        return np.where(inputs.observation[:, 0] > 2, 1 - action, action), action_info
 
 
 class OwnPrediction(coachlite.DQNAgent):
-    def predict(self, situation):
-        return super().predict(situation._replace(observation=-situation.observation))
+    def predict(self, inputs):
+        return super().predict(inputs._replace(observation=-inputs.observation))
 
 
 class CallsNumPy(keras.layers.Layer):

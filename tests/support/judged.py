@@ -113,12 +113,10 @@ class Scripted(BasePlayer):
         super().__init__(coachlite.create_environment(parameters), parameters)
         self.env._is_as_preset, self.choose = True, choose
 
-    def act(self, situation, exploration):
+    def act(self, inputs, exploration):
         if self.choose:
-            return self.choose(situation.observation), {}
-        return self.spaces.actions.random(
-            exploration.rng, len(situation.observation), situation.action_mask
-        ), {}
+            return self.choose(inputs.observation), {}
+        return self.spaces.actions.random(exploration.rng, len(inputs.observation), inputs.action_mask), {}
 
     def _load_policy(self, policy):
         raise NotImplementedError

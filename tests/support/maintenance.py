@@ -54,7 +54,7 @@ class Mechanic:
 
     spaces = Spaces(Observations.of(spaces.Box(0, LEVELS, (1,))), Actions.of(spaces.Discrete(2)))
 
-    def act(self, situation, exploration):
-        repairs = CAREFUL[situation.observation[:, 0].astype(int)]
+    def act(self, inputs, exploration):
+        repairs = CAREFUL[inputs.observation[:, 0].astype(int)]
         logits = np.log(np.stack([1 - repairs, repairs], 1))
-        return exploration.choose(ActionLogits(logits, self.spaces.actions, None), situation), {}
+        return exploration.choose(ActionLogits(logits, self.spaces.actions, None), inputs), {}

@@ -44,8 +44,8 @@ class CrossQAgent(SACAgent):
         return merge(super().defaults(spaces), {"agent": own})
 
     @classmethod
-    def objections(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
-        yield from super().objections(tuning_parameters)
+    def conflicts(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
+        yield from super().conflicts(tuning_parameters)
         if tuning_parameters.network.layer_norm:
             yield Problem.at(
                 "network.layer_norm", "CrossQ normalises each layer over the batch already; set this to false"

@@ -9,7 +9,7 @@ import tensorflow as tf
 from coachlite.agents.agent import Agent
 from coachlite.config.agent import ActorCriticSettings, ReplayAgentSettings
 from coachlite.config.settings import Fraction, PositiveCount
-from coachlite.environments.spaces.description import Situation, Spaces
+from coachlite.environments.spaces.description import PolicyInput, Spaces
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
 from coachlite.objectives.continuous_control import squared_error_loss
@@ -48,8 +48,8 @@ class DeterministicAgent(Agent):
     def prediction(self) -> Prediction:
         return DeterministicActor()
 
-    def predict(self, situation: Situation) -> Output:
-        return self.prediction.predict(self, situation)
+    def predict(self, inputs: PolicyInput) -> Output:
+        return self.prediction.predict(self, inputs)
 
 
 def regression(q: tf.Tensor, target: tf.Tensor, batch: Batch) -> tuple[tf.Tensor, Signals]:

@@ -39,8 +39,8 @@ class TQCAgent(SACAgent):
         return merge(super().defaults(spaces), {"agent": {"batch_size": 128}})
 
     @classmethod
-    def objections(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
-        yield from super().objections(tuning_parameters)
+    def conflicts(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
+        yield from super().conflicts(tuning_parameters)
         agent = tuning_parameters.agent
         if agent.dropped_quantiles_per_critic >= agent.quantiles:
             yield Problem.at(

@@ -47,7 +47,7 @@ class CQLAgent(OfflineAgent, SACAgent):
         return SquashedGaussianAction if spaces.actions.kind == "continuous" else ActionLogits
 
     @classmethod
-    def objections(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
+    def conflicts(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
         if tuning_parameters.spaces.actions.kind != "discrete":
             return
         agent, network = tuning_parameters.agent, tuning_parameters.network

@@ -15,7 +15,7 @@ from coachlite.config.document import Problem, merge
 from coachlite.config.schedules import Rate
 from coachlite.config.sections import TuningParameters
 from coachlite.config.settings import Fraction, NonNegative, Number, Positive
-from coachlite.environments.spaces.description import Situation, Spaces
+from coachlite.environments.spaces.description import PolicyInput, Spaces
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
 from coachlite.networks import actor_critic
@@ -121,8 +121,8 @@ class PolicyOptimizationAgent(Agent):
             return kind(size, distribution, model.lstm.units)
         return StochasticPolicy(size, distribution)
 
-    def predict(self, situation: Situation) -> Output:
-        return self.prediction.predict(self, situation)
+    def predict(self, inputs: PolicyInput) -> Output:
+        return self.prediction.predict(self, inputs)
 
 
 class OnPolicySettings(RolloutAgentSettings):
@@ -150,8 +150,8 @@ class OnPolicyAgent(PolicyOptimizationAgent):
         return merge(super().defaults(spaces), own)
 
     @classmethod
-    def objections(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
-        yield from super().objections(tuning_parameters)
+    def conflicts(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
+        yield from super().conflicts(tuning_parameters)
         agent = tuning_parameters.agent
         if agent.epochs > 1 and not cls.reuses_rollouts:
             yield Problem.at(
@@ -172,8 +172,8 @@ class OnPolicyAgent(PolicyOptimizationAgent):
                 f"{agent.type} learns from actions that are drawn from its policy, and Greedy draws none; "
                 f"use {cls.defaults(tuning_parameters.spaces)['exploration']['type']}",
             )
-        yield from actor_critic.sharing_objections(tuning_parameters)
-        yield from actor_critic.recurrence_objections(tuning_parameters)
+        yield from actor_critic.sharing_conflicts(tuning_parameters)
+        yield from actor_critic.recurrence_conflicts(tuning_parameters)
 
     def row_weights(self, batch: Batch) -> tf.Tensor | None:
         """Rows on which a copy only reset do not count. A restarted copy's stay only within a sequence."""
@@ -252,11 +252,11 @@ class AdvantageAgent(OnPolicyAgent):
         return self.actor_critic.sequence_steps
 
     def choose_action(
-        self, situation: Situation, exploration: Exploration
+        self, inputs: PolicyInput, exploration: Exploration
     ) -> tuple[np.ndarray, dict[str, Any]]:
         if isinstance(self.prediction, RecurrentPolicy):
-            return self.prediction.choose(self, situation, exploration)
-        return super().choose_action(situation, exploration)
+            return self.prediction.choose(self, inputs, exploration)
+        return super().choose_action(inputs, exploration)
 
     def least_deviation(self, batch: Batch) -> tf.Tensor:
         # Once every action does equally well, advantages are only the critic's error. Scaled up to

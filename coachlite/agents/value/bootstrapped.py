@@ -15,7 +15,7 @@ from pydantic import Field
 
 from coachlite.agents.value.dqn import DQNAgent, DQNSettings
 from coachlite.config.settings import Fraction, NonNegative, PositiveCount
-from coachlite.environments.spaces.description import Situation, Spaces
+from coachlite.environments.spaces.description import PolicyInput, Spaces
 from coachlite.learning.batch import Batch
 from coachlite.learning.optimizer import Signals
 from coachlite.networks.dense import Dense
@@ -73,9 +73,9 @@ class BootstrappedDQNAgent(DQNAgent):
         return Ensemble(self.settings.heads, has_prior=self.prior is not None)
 
     def choose_action(
-        self, situation: Situation, exploration: Exploration
+        self, inputs: PolicyInput, exploration: Exploration
     ) -> tuple[np.ndarray, dict[str, Any]]:
-        action, action_info = super().choose_action(situation, exploration)
+        action, action_info = super().choose_action(inputs, exploration)
         return action, action_info | self.drawn_columns(len(action), exploration.rng)
 
     def drawn_columns(self, count: int, rng: np.random.Generator) -> dict[str, np.ndarray]:

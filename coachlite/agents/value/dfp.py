@@ -79,8 +79,8 @@ class DFPAgent(ValueOptimizationAgent):
         return merge(super().defaults(spaces), own)
 
     @classmethod
-    def objections(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
-        yield from super().objections(tuning_parameters)
+    def conflicts(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
+        yield from super().conflicts(tuning_parameters)
         settings, measured = tuning_parameters.agent, tuning_parameters.spaces.measurements_size
         if settings.goal is not None and len(settings.goal) != (measured or 1):
             wanted = (

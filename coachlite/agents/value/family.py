@@ -9,7 +9,7 @@ import numpy as np
 
 from coachlite.agents.agent import Agent
 from coachlite.config.sections import TuningParameters
-from coachlite.environments.spaces.description import Situation, Spaces
+from coachlite.environments.spaces.description import PolicyInput, Spaces
 from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
 from coachlite.networks import dense
 from coachlite.networks.action_values import ValueNetworkSettings, action_value_model
@@ -75,13 +75,13 @@ class ValueOptimizationAgent(Agent):
     def prediction(self) -> Prediction:
         return Values()
 
-    def predict(self, situation: Situation) -> Output:
-        return self.prediction.predict(self, situation)
+    def predict(self, inputs: PolicyInput) -> Output:
+        return self.prediction.predict(self, inputs)
 
-    def act(self, situation: Situation, exploration: Exploration) -> tuple[np.ndarray, dict[str, Any]]:
+    def act(self, inputs: PolicyInput, exploration: Exploration) -> tuple[np.ndarray, dict[str, Any]]:
         if not self.noise.size or self.phase is not RunPhase.TRAIN:
-            return super().act(situation, exploration)
+            return super().act(inputs, exploration)
         with self.noise.drawn_by(
-            lambda shape: exploration.rng.standard_normal(shape, np.float32), len(situation.observation)
+            lambda shape: exploration.rng.standard_normal(shape, np.float32), len(inputs.observation)
         ):
-            return super().act(situation, exploration)
+            return super().act(inputs, exploration)

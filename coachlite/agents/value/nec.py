@@ -62,8 +62,8 @@ class NECAgent(ValueOptimizationAgent):
         return merge(super().defaults(spaces), own)
 
     @classmethod
-    def objections(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
-        yield from super().objections(tuning_parameters)
+    def conflicts(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
+        yield from super().conflicts(tuning_parameters)
         if tuning_parameters.agent.batch_transform:
             yield Problem.at(
                 "agent.batch_transform", "NEC writes its dictionaries past this, so it must be null"

@@ -27,8 +27,8 @@ class RainbowAgent(C51Agent):
         return merge(super().defaults(spaces), own)
 
     @classmethod
-    def objections(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
-        yield from super().objections(tuning_parameters)
+    def conflicts(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
+        yield from super().conflicts(tuning_parameters)
         if not tuning_parameters.network.noisy and tuning_parameters.exploration.type == "Greedy":
             yield Problem.at(
                 "network.noisy",

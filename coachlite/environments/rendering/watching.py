@@ -24,7 +24,7 @@ def window_on(env: EnvironmentWrapper, fps: float | None = None) -> Window:
 
 
 class Viewing:
-    """A spectator with screens by name. One that fails is given up, with a warning."""
+    """A observer with screens by name. One that fails is given up, with a warning."""
 
     def __init__(self, tuning_parameters: TuningParameters) -> None:
         self.parameters = tuning_parameters

@@ -34,13 +34,13 @@ def _first_row(vector: GymVector, others_seed: int) -> list[bytes]:
     It stops at any ending, since a reset draws from the generator that independent rows may share.
     """
     seed_globals(0)
-    situation, seen = vector.reset(0), []
+    inputs, seen = vector.reset(0), []
     rngs = stream(0, "actions"), stream(others_seed, "actions")
     for _ in range(_STEPS):
-        own, others = (vector.spaces.actions.random(rng, 2, situation.action_mask) for rng in rngs)
+        own, others = (vector.spaces.actions.random(rng, 2, inputs.action_mask) for rng in rngs)
         step = vector.step(np.concatenate([own[:1], others[1:]]))
         if len(step.ended):
             break
         seen.append(step.observation[0].tobytes())
-        situation = vector.observe()
+        inputs = vector.observe()
     return seen

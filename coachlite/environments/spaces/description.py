@@ -12,7 +12,7 @@ from coachlite.environments.spaces.sets import MAX_ITEMS, equally_wide, widened
 from coachlite.errors import PresetError
 
 
-class Situation(NamedTuple):
+class PolicyInput(NamedTuple):
     """What an agent acts on. Each array has a row for each environment."""
 
     observation: np.ndarray
@@ -20,10 +20,10 @@ class Situation(NamedTuple):
     measurements: np.ndarray | None
     episode_start: np.ndarray
 
-    def rows(self, which: np.ndarray) -> "Situation":
-        return Situation._make(None if column is None else column[which] for column in self)
+    def rows(self, which: np.ndarray) -> "PolicyInput":
+        return PolicyInput._make(None if column is None else column[which] for column in self)
 
-    def with_rows(self, which: np.ndarray, others: "Situation") -> "Situation":
+    def with_rows(self, which: np.ndarray, others: "PolicyInput") -> "PolicyInput":
         """A copy, since a rollout may hold these arrays."""
         columns: Any = [None if column is None else column.copy() for column in self]
         for position, (column, rows) in enumerate(zip(columns, others, strict=True)):
@@ -31,11 +31,11 @@ class Situation(NamedTuple):
                 if column.shape[1:] != rows.shape[1:]:
                     columns[position], rows = equally_wide([column, rows])
                 columns[position][which] = rows
-        return Situation._make(columns)
+        return PolicyInput._make(columns)
 
 
 def stack(rows: Any) -> Any:
-    """A column of a `Situation` from its rows, or None for one that the environment lacks."""
+    """A column of a `PolicyInput` from its rows, or None for one that the environment lacks."""
     try:
         return None if rows[0] is None else np.array(rows)
     except ValueError:
@@ -87,13 +87,13 @@ class Spaces:
             return self
         return dataclasses.replace(self, observations=self.observations.replace(grows=True))
 
-    def trimmed(self, situation: Situation) -> Situation:
+    def trimmed(self, inputs: PolicyInput) -> PolicyInput:
         """Without the slots that are empty in every row, so that padding costs a network nothing."""
-        observation, mask = situation.observation, situation.action_mask
+        observation, mask = inputs.observation, inputs.action_mask
         slots = max(self.observations.most_items(observation), 1)
         if self.actions.selects is not None and mask is not None:
             mask = widened(mask[:, :slots], slots)
-        return Situation(observation[:, : self.observations.width(slots)], mask, *situation[2:])
+        return PolicyInput(observation[:, : self.observations.width(slots)], mask, *inputs[2:])
 
     def require_same(self, observations: Observations, actions: Actions, other: str) -> None:
         if observations.parts != self.observations.parts:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from coachlite.environments.spaces.description import Situation
+from coachlite.environments.spaces.description import PolicyInput
 from coachlite.environments.vector.starts import Starts
 from coachlite.environments.vector.time_step import SKIPPED_AT_ONCE, EpisodesCut, VectorEnvironment
 from coachlite.errors import UserCodeError
@@ -30,7 +30,7 @@ class Collector:
         self._released: dict[str, Any] | None = None  # the environments' state when they were closed
         self._unsent: dict[str, Any] = {}  # attributes that were set after that
 
-    def step(self, choose: Callable[[Situation], Choice]) -> tuple[Columns, Episodes | None]:
+    def step(self, choose: Callable[[PolicyInput], Choice]) -> tuple[Columns, Episodes | None]:
         """Steps every copy once. Returns a transition for each, or for none, and any episodes that ended."""
         try:
             before = self.environments.observe()

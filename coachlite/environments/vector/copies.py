@@ -11,7 +11,7 @@ from coachlite.config.sections import TuningParameters
 from coachlite.environments.game_runner import runner_for
 from coachlite.environments.rendering.camera import is_watched
 from coachlite.environments.rendering.watching import EvaluationViewing, TrainingViewing
-from coachlite.environments.runner import Runner, Spectator, failure, raise_as_users
+from coachlite.environments.runner import Observer, Runner, failure, raise_as_users
 from coachlite.environments.spaces.actions import Decoded
 from coachlite.environments.types import create_copy, evaluation_index
 from coachlite.environments.vector.restarts import CopiesFailed
@@ -84,7 +84,7 @@ class LocalCopies:
         self._parameters, self._phase = parameters, phase
         self._actions = parameters.spaces.actions
         self._borrowed, self._close_borrowed = borrowed, close_borrowed
-        self._spectators: dict[int, list[Spectator]] = {}  # they outlast a copy that fails
+        self._observers: dict[int, list[Observer]] = {}  # they outlast a copy that fails
         with contextlib.ExitStack() as self.cleanup:
             self.cleanup.callback(self._close_own)
             self.make(indices)
@@ -97,7 +97,7 @@ class LocalCopies:
                 try:
                     self.runners[index] = self._open(index)
                 except UserCodeError as error:
-                    if index not in self._spectators:  # it has never worked
+                    if index not in self._observers:  # it has never worked
                         raise
                     raise CopiesFailed([str(error)], [index]) from error
 
@@ -111,12 +111,12 @@ class LocalCopies:
             name = "The evaluation's environment" if evaluates else f"Environment {index}"
             spaces = parameters.spaces.growing() if evaluates else parameters.spaces
             runner = runner_for(env, spaces, name, trains=not evaluates)
-            if index not in self._spectators and is_watched(parameters, index, self._phase):
+            if index not in self._observers and is_watched(parameters, index, self._phase):
                 viewing: Any = (
                     EvaluationViewing(env, parameters) if evaluates else TrainingViewing(parameters)
                 )
-                runner.spectators.append(self.cleanup.enter_context(viewing))
-            runner.spectators = self._spectators.setdefault(index, runner.spectators)
+                runner.observers.append(self.cleanup.enter_context(viewing))
+            runner.observers = self._observers.setdefault(index, runner.observers)
             on_failure.pop_all()
         return runner
 

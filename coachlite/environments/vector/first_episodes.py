@@ -8,9 +8,9 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from coachlite.config.sections import TuningParameters
-from coachlite.environments.runner import Spectator
+from coachlite.environments.runner import Observer
 from coachlite.environments.spaces.actions import Decoded
-from coachlite.environments.spaces.description import Situation
+from coachlite.environments.spaces.description import PolicyInput
 from coachlite.environments.types import evaluation_index
 from coachlite.environments.vector.copies import LocalCopies
 from coachlite.environments.vector.gym_vector import GymVector
@@ -41,13 +41,13 @@ class SingleEpisodes:
             self._copies.cleanup.__exit__(*exception)  # a video that failed is discarded
         self._copies.close()
 
-    def show_to(self, spectators: Sequence[Spectator]) -> None:
+    def show_to(self, observers: Sequence[Observer]) -> None:
         if isinstance(self._copies, LocalCopies):
-            self._copies.runners[0].spectators[:0] = spectators
+            self._copies.runners[0].observers[:0] = observers
 
     def reset(
         self, seeds: np.ndarray, *, with_globals: bool = False, options: dict[str, Any] | None = None
-    ) -> Situation:
+    ) -> PolicyInput:
         """`with_globals` seeds `random` and `numpy.random` too, so that no earlier episode shifts these."""
         try:
             if options:
@@ -57,7 +57,7 @@ class SingleEpisodes:
             if with_globals:
                 calls = {copy: (derive_seed(seed, "globals"),) for copy, seed in enumerate(seeds)}
                 self._copies.call("seed_globals", calls)
-            return self._copies.reset(np.arange(len(seeds)), seeds).situation(np.ones(len(seeds), bool))
+            return self._copies.reset(np.arange(len(seeds)), seeds).inputs(np.ones(len(seeds), bool))
         except CopiesFailed as failure:
             self._restart(failure)
 
@@ -115,7 +115,7 @@ class BatchedEpisodes:
 
     def reset(
         self, seeds: np.ndarray, *, with_globals: bool = False, options: dict[str, Any] | None = None
-    ) -> Situation:
+    ) -> PolicyInput:
         assert not options, "an episode that has options plays in a copy of its own"
         if with_globals:
             seed_globals(derive_seed(seeds[0], "globals"))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from coachlite.config.sections import TuningParameters
-from coachlite.environments.spaces.description import Situation
+from coachlite.environments.spaces.description import PolicyInput
 from coachlite.environments.vector.gym_vector import GymVector
 from coachlite.environments.vector.restarts import Restarts
 from coachlite.environments.vector.time_step import EpisodesCut, Restored, Skipped, TimeStep
@@ -40,12 +40,12 @@ class VectorGroups:
     def lacks_own_state(self) -> bool:
         return any(vector.lacks_own_state for _, vector in self._groups)
 
-    def observe(self) -> Situation:
+    def observe(self) -> PolicyInput:
         if self._only:
             return self._only.observe()
-        self._situations = self._each(lambda _, vector: vector.observe())
-        columns = zip(*self._situations, strict=True)
-        return Situation._make(None if parts[0] is None else np.concatenate(parts) for parts in columns)
+        self._inputs = self._each(lambda _, vector: vector.observe())
+        columns = zip(*self._inputs, strict=True)
+        return PolicyInput._make(None if parts[0] is None else np.concatenate(parts) for parts in columns)
 
     def _each(self, call: Callable[[np.ndarray, GymVector], Any]) -> list[Any]:
         results = []
@@ -60,11 +60,11 @@ class VectorGroups:
         if self._only:
             return self._only.step(actions)
         steps: list[TimeStep] = []
-        for (rows, vector), situation in zip(self._groups, self._situations, strict=True):
+        for (rows, vector), inputs in zip(self._groups, self._inputs, strict=True):
             try:
                 steps.append(vector.step(actions[rows]))
             except EpisodesCut:
-                steps.append(TimeStep.cut_at(situation))
+                steps.append(TimeStep.cut_at(inputs))
         resets = [
             np.zeros(len(step.reward), bool) if step.autoreset is None else step.autoreset for step in steps
         ]

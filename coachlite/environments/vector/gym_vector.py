@@ -17,7 +17,7 @@ from coachlite.environments.kpis import BatchKpis
 from coachlite.environments.methods import offers_state
 from coachlite.environments.runner import blamed_on, logged_numbers
 from coachlite.environments.spaces.actions import Decoded
-from coachlite.environments.spaces.description import Situation, Spaces
+from coachlite.environments.spaces.description import PolicyInput, Spaces
 from coachlite.environments.spaces.selection import encodings_of
 from coachlite.environments.types import settings_of_copy
 from coachlite.environments.vector.autoreset import AutoresetCheck, ResetOptions
@@ -69,7 +69,7 @@ class GymVector:
         self._none = np.zeros(self.num_envs, bool)
         self._info_keys = ("is_success", *self.settings.info_keys)
         self.kpis = BatchKpis(self.settings.kpis, self.num_envs, trains=phase is not RunPhase.TEST)
-        self._situation: Any = None
+        self._inputs: Any = None
         self._check: AutoresetCheck | None = None
         self._ended = self._none  # the copies that are yet to be reset
         self._lengths = np.zeros(self.num_envs, np.int64)
@@ -102,7 +102,7 @@ class GymVector:
         self._failures_in_a_row += 1
         self._restarts.allow([str(error)], failures_in_a_row=self._failures_in_a_row)
         self.close()
-        self._situation, self.is_amid_step = None, False
+        self._inputs, self.is_amid_step = None, False
         raise EpisodesCut(range(self.num_envs))
 
     @property
@@ -110,14 +110,14 @@ class GymVector:
         return bool(self.settings.max_episode_steps or getattr(self.env.spec, "max_episode_steps", None))
 
     @watched
-    def reset(self, seed: int) -> Situation:
+    def reset(self, seed: int) -> PolicyInput:
         """Begins a new episode in every copy."""
         try:
             if not self._is_open:
                 self._open()
             with blamed_on(self.name):
                 observation, info = batched.checked_reset(self.env.reset(seed=seed), self.env)
-                self._situation = self._read(observation, info, starts=~self._none, over=self._none)
+                self._inputs = self._read(observation, info, starts=~self._none, over=self._none)
                 self._raw = observation
         except UserCodeError as error:
             self._restart(error)
@@ -128,18 +128,18 @@ class GymVector:
         checks_evaluation = self._mode is AutoresetMode.DISABLED and not self.spaces.observations.sets
         if self._phase is not RunPhase.TEST or checks_evaluation:
             self._check = AutoresetCheck(
-                self._situation.observation,
+                self._inputs.observation,
                 self._mode,
                 is_declared="autoreset_mode" in self.env.metadata,
                 strict=self.settings.strict,
             )
             if self._phase is RunPhase.TEST:
                 self._check.check_only_masked_resets()
-        return self._situation
+        return self._inputs
 
     @watched
-    def observe(self) -> Situation:
-        if self._situation is None:
+    def observe(self) -> PolicyInput:
+        if self._inputs is None:
             tries = [self._failures_in_a_row] if self._failures_in_a_row else []  # the seed may be the cause
             return self.reset(derive_seed(self._group_seed, "episode", self._steps, *tries))
         if self._mode is AutoresetMode.DISABLED and self._ended.any():
@@ -151,11 +151,11 @@ class GymVector:
             except UserCodeError as error:
                 self._restart(error)
             if self._check:
-                before = self._situation.observation
+                before = self._inputs.observation
                 self._check.masked_reset(before, now.observation, self._ended, was_read=options.was_read)
-            self._situation = self._situation.with_rows(self._ended, now.rows(self._ended))
+            self._inputs = self._inputs.with_rows(self._ended, now.rows(self._ended))
             self._ended, self.is_amid_step = self._none, False
-        return self._situation
+        return self._inputs
 
     @watched
     def step(self, actions: np.ndarray) -> TimeStep:
@@ -191,7 +191,7 @@ class GymVector:
             reached = latest = self._read(observation, info, starts=over, over=self._none)
             if len(ended):
                 cut = truncated & ~terminated
-                final = self._read.finals(info, self._situation, ended, is_needed=cut)
+                final = self._read.finals(info, self._inputs, ended, is_needed=cut)
                 reached, final_info = latest.with_rows(ended, final), batched.final_info(info)
         else:
             # A step that only resets is an episode of its own, so that no return runs through it.
@@ -199,7 +199,7 @@ class GymVector:
             reached = latest = self._read(observation, info, starts=starts, over=over)
             self._ended = over
         if self._check:
-            self._check.step(self._situation.observation, latest.observation, *as_given)
+            self._check.step(self._inputs.observation, latest.observation, *as_given)
             if reached is not latest:
                 self._check.same_step_finals(reached.observation, info.get("final_obs"), observation)
         logged = self._logged(final_info, ended)
@@ -207,7 +207,7 @@ class GymVector:
             self.kpis.add(info, final_info, over, autoreset)
             logged = {row: logged.get(row, {}) | self.kpis.logged(row) for row in ended.tolist()}
             self.kpis.begin(ended)
-        self._situation = latest
+        self._inputs = latest
         return TimeStep(*reached[:3], reward, terminated, truncated, self._none, ended, logged, autoreset)
 
     def skip(self, steps: np.ndarray) -> Skipped:
@@ -229,7 +229,7 @@ class GymVector:
                     )
         except EpisodesCut:
             return Skipped.nothing(self.num_envs)._replace(is_new=~self._none)
-        self._situation = self._situation._replace(episode_start=~self._none)
+        self._inputs = self._inputs._replace(episode_start=~self._none)
         return result
 
     def _logged(self, info: Any, ended: np.ndarray) -> dict[int, dict[str, float]]:
@@ -286,7 +286,7 @@ class GymVector:
     @watched
     def get_state(self) -> dict[str, Any]:
         simulator, holder = None, self._state_holder()
-        is_wanted = bool(holder and self._situation and self.settings.resume == "auto")
+        is_wanted = bool(holder and self._inputs and self.settings.resume == "auto")
         if is_wanted and not self.is_amid_step:
             try:
                 with blamed_on(self.name):
@@ -300,7 +300,7 @@ class GymVector:
         self.lacks_own_state = is_wanted and simulator is None
         return {
             "simulator": simulator,
-            "situation": self._situation and self._situation._asdict(),
+            "situation": self._inputs and self._inputs._asdict(),
             "ended": self._ended,
             "lengths": self._lengths.copy(),
             "attributes": self._attributes,
@@ -314,9 +314,9 @@ class GymVector:
         for attribute in state["attributes"].items():
             self.set_attribute(*attribute)
         obstacle = state["situation"] and self._restore(state["simulator"])
-        self._situation = None
+        self._inputs = None
         if state["situation"] and not obstacle:
-            self._situation = Situation(**state["situation"])
+            self._inputs = PolicyInput(**state["situation"])
             self._ended, self._lengths = state["ended"], state["lengths"]
             self.kpis.set_state(state.get("kpis"))
             self.kpis.begin(self._ended)

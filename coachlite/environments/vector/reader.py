@@ -7,7 +7,7 @@ import numpy as np
 from coachlite.config.sections import EnvSettings
 from coachlite.environments import batched
 from coachlite.environments.spaces.checks import ActionSpaceCheck, ObservationCheck
-from coachlite.environments.spaces.description import Situation, Spaces, stack
+from coachlite.environments.spaces.description import PolicyInput, Spaces, stack
 from coachlite.environments.vector.batch_masks import BatchMasks
 from coachlite.errors import UserCodeError
 
@@ -29,7 +29,7 @@ class BatchReader:
         *,
         starts: np.ndarray,
         over: np.ndarray,
-    ) -> Situation:
+    ) -> PolicyInput:
         """`over` marks the copies whose episode has ended."""
         spaces, count = self.spaces, self.env.num_envs
         if self._check_observation:
@@ -41,11 +41,11 @@ class BatchReader:
         measurements = None
         if spaces.measurements_size:
             measurements = np.array(info["measurements"], np.float32).reshape(count, -1)
-        return _finite(Situation(encoded, mask, measurements, starts))
+        return _finite(PolicyInput(encoded, mask, measurements, starts))
 
     def finals(
-        self, info: dict[str, Any], before: Situation, ended: np.ndarray, *, is_needed: np.ndarray
-    ) -> Situation:
+        self, info: dict[str, Any], before: PolicyInput, ended: np.ndarray, *, is_needed: np.ndarray
+    ) -> PolicyInput:
         """The true last rows of the episodes that ended, from a step that also reset them.
 
         Nothing is learned from what follows a termination, so if that is not given, `before` will do.
@@ -76,10 +76,10 @@ class BatchReader:
         return _finite(last._replace(action_mask=np.array(masks)) if masks else last)
 
 
-def _finite(situation: Situation) -> Situation:
+def _finite(inputs: PolicyInput) -> PolicyInput:
     for name in ("observation", "measurements"):
-        values = getattr(situation, name)
+        values = getattr(inputs, name)
         if values is not None and values.dtype != np.uint8 and not np.isfinite(values).all():
             row, position = np.argwhere(~np.isfinite(values))[0]
             raise UserCodeError(f"the {name} of a copy holds {values[row, position]} at position {position}")
-    return situation
+    return inputs

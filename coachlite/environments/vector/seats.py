@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from coachlite.environments.spaces.description import Situation, Spaces
+from coachlite.environments.spaces.description import PolicyInput, Spaces
 from coachlite.environments.spaces.game import GIVEN, IDENTITY, STATE, Game, has_mask, identity_of, without
 from coachlite.environments.spaces.observations import scaled
 
@@ -56,8 +56,8 @@ class Seats:
                 rows[:, seat] = records[name]
         return rows.reshape(-1, rows.shape[2])
 
-    def situation(self, records: np.ndarray, first_turns: np.ndarray) -> Situation:
-        return Situation(self.observations(records), self.masks(records), None, self.column(first_turns))
+    def inputs(self, records: np.ndarray, first_turns: np.ndarray) -> PolicyInput:
+        return PolicyInput(self.observations(records), self.masks(records), None, self.column(first_turns))
 
     def place(self, joint: np.ndarray, rows: np.ndarray, actions: np.ndarray) -> None:
         """Writes these rows' actions into the copies' joint actions."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from coachlite.config.sections import EnvSettings
 from coachlite.environments.runner import Outcome
-from coachlite.environments.spaces.description import Situation
+from coachlite.environments.spaces.description import PolicyInput
 from coachlite.environments.vector import history
 from coachlite.environments.vector.copies import Calls, Copies
 from coachlite.environments.vector.restarts import CopiesFailed, Restarts
@@ -37,7 +37,7 @@ class SeededCopies:
         self._all = self._to_reset = np.arange(self.num_envs)
         self._episodes_begun = np.zeros(self.num_envs, np.int64)
         self._history = history.History(self.num_envs)
-        self._situation: Any = None
+        self._inputs: Any = None
         self._offers_state: bool | None = None  # asked while the copies work, for the day that they do not
         self._has_warned = False
         self._restarts = restarts or Restarts(settings.max_restarts)
@@ -46,13 +46,13 @@ class SeededCopies:
         self._new: set[int] = set()  # restarted, and yet to get their attributes
         self._cut: set[int] = set()  # restarted, and the caller is yet to hear
 
-    def observe(self) -> Situation:
+    def observe(self) -> PolicyInput:
         if len(self._to_reset):
             if not self._cut:
                 self._reset()
             if self._cut:
                 self._raise_cut()
-        return self._situation
+        return self._inputs
 
     def _reset(self) -> None:
         copies, numbers = self._to_reset, self._episodes_begun[self._to_reset]
@@ -71,9 +71,9 @@ class SeededCopies:
         self.is_amid_step, self._to_reset = False, copies[:0]
         self._episodes_begun[copies] += 1
         self._history.begin(copies, seeds, first.observation)
-        begun = first.situation(np.ones(len(copies), bool))
+        begun = first.inputs(np.ones(len(copies), bool))
         is_whole = len(copies) == self.num_envs
-        self._situation = begun if is_whole else self._situation.with_rows(copies, begun)
+        self._inputs = begun if is_whole else self._inputs.with_rows(copies, begun)
 
     def step(self, actions: np.ndarray) -> TimeStep:
         self.is_amid_step = True
@@ -87,11 +87,11 @@ class SeededCopies:
     def _take(self, actions: np.ndarray, step: TimeStep) -> None:
         self.is_amid_step, self._to_reset = False, step.ended
         self._history.add(actions, step)
-        self._situation = step.situation(step.life_lost)
+        self._inputs = step.inputs(step.life_lost)
 
     def skip(self, steps: np.ndarray) -> Skipped:
         result, moving = Skipped.nothing(self.num_envs), np.flatnonzero(steps).tolist()
-        masks, self.is_amid_step = self._situation.action_mask, True
+        masks, self.is_amid_step = self._inputs.action_mask, True
         # Where copies may fail, each has a call of its own, so that the others' results are not lost.
         for copies in [[copy] for copy in moving] if self.settings.max_restarts else [moving]:
             calls = {}
@@ -123,8 +123,8 @@ class SeededCopies:
         else:
             result.steps[copy], result.returns[copy] = steps, total
             self._history.skip(copy, steps, last.observation)
-            situation = TimeStep.of([last]).situation(np.ones(1, bool))
-            self._situation = self._situation.with_rows(np.array([copy]), situation)
+            inputs = TimeStep.of([last]).inputs(np.ones(1, bool))
+            self._inputs = self._inputs.with_rows(np.array([copy]), inputs)
 
     def _step_of_others(self, actions: np.ndarray, failure: CopiesFailed) -> TimeStep:
         self._restart(failure)
@@ -132,7 +132,7 @@ class SeededCopies:
             self._raise_cut()
         self._cut.clear()
         others = np.setdiff1d(self._all, failure.copies)
-        step = TimeStep.cut_at(self._situation).with_rows(others, failure.others)
+        step = TimeStep.cut_at(self._inputs).with_rows(others, failure.others)
         self._take(actions, step)
         return step
 
@@ -205,7 +205,7 @@ class SeededCopies:
         return state | {
             "episodes_begun": self._episodes_begun.copy(),
             "history": self._history.get_state(),
-            "situation": self._situation and self._situation._asdict(),
+            "situation": self._inputs and self._inputs._asdict(),
             "cut": sorted(self._cut),
             "amid_step": self.is_amid_step,
         }
@@ -223,7 +223,7 @@ class SeededCopies:
 
     def set_state(self, state: dict[str, Any]) -> Restored:
         self._episodes_begun, self._cut = state["episodes_begun"], set(state.get("cut", ()))
-        self._situation = state["situation"] and Situation(**state["situation"])
+        self._inputs = state["situation"] and PolicyInput(**state["situation"])
         self._history.set_state(state["history"])
         try:
             self._offers_state = bool(self.copies.call("offers_state", {0: ()})[0])

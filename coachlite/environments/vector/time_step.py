@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from coachlite.environments.runner import Outcome
-from coachlite.environments.spaces.description import Situation, stack
+from coachlite.environments.spaces.description import PolicyInput, stack
 from coachlite.environments.spaces.sets import equally_wide
 
 SKIPPED_AT_ONCE = 256  # steps of a copy in one call, so that a stop is soon heard
@@ -67,11 +67,11 @@ class TimeStep(NamedTuple):
         return TimeStep._make([*arrays, ended, info, None])
 
     @classmethod
-    def cut_at(cls, situation: Situation) -> "TimeStep":
+    def cut_at(cls, inputs: PolicyInput) -> "TimeStep":
         """For copies that took no step, and whose episodes end where they stand."""
-        count = len(situation.observation)
+        count = len(inputs.observation)
         none, every = _all_false(count), np.ones(count, bool)
-        return cls._make((*situation[:3], np.zeros(count), none, every, none, np.arange(count), {}, every))
+        return cls._make((*inputs[:3], np.zeros(count), none, every, none, np.arange(count), {}, every))
 
     def with_rows(self, which: np.ndarray, others: "TimeStep") -> "TimeStep":
         """`which` is in rising order, and its copies all took their step."""
@@ -84,8 +84,8 @@ class TimeStep(NamedTuple):
         info = {int(which[row]): logged for row, logged in others.info.items()}
         return TimeStep._make([*arrays, ended, info, ~np.isin(np.arange(len(self.reward)), which)])
 
-    def situation(self, episode_start: np.ndarray) -> Situation:
-        return Situation(self.observation, self.action_mask, self.measurements, episode_start)
+    def inputs(self, episode_start: np.ndarray) -> PolicyInput:
+        return PolicyInput(self.observation, self.action_mask, self.measurements, episode_start)
 
 
 def _joined(pieces: Sequence[np.ndarray]) -> np.ndarray:
@@ -142,7 +142,7 @@ class VectorEnvironment(Protocol):
     def lacks_own_state(self) -> bool:
         """The last `get_state` had to leave out what the environment offers."""
 
-    def observe(self) -> Situation:
+    def observe(self) -> PolicyInput:
         """This and `step` may raise `EpisodesCut`."""
 
     def step(self, actions: np.ndarray) -> TimeStep: ...

@@ -9,7 +9,7 @@ from coachlite.agents.agent import Agent
 from coachlite.datasets.dataset import Dataset
 from coachlite.datasets.encoding import ROUNDING
 from coachlite.environments.spaces.actions import DiscreteActions
-from coachlite.environments.spaces.description import Situation
+from coachlite.environments.spaces.description import PolicyInput
 from coachlite.policy.exploration.outputs import (
     GaussianAction,
     Output,
@@ -35,7 +35,7 @@ class _Watching(Exploration):
     stochastic = False
     output: Output | None = None
 
-    def choose(self, output: Output, situation: Situation) -> np.ndarray:
+    def choose(self, output: Output, inputs: PolicyInput) -> np.ndarray:
         self.output = output
         return output.sample(self.rng) if self.stochastic else output.greedy()
 
@@ -105,10 +105,8 @@ class TargetPolicy:
                 for name in ("observation", "action_mask", "measurements")
             ]
             assert observation is not None
-            situation = Situation(
-                observation, mask, measurements, steps["episode_start"][rows] & (not prefix)
-            )
-            yield rows, self.agent.act(situation, self._exploration)[0]
+            inputs = PolicyInput(observation, mask, measurements, steps["episode_start"][rows] & (not prefix))
+            yield rows, self.agent.act(inputs, self._exploration)[0]
 
     def _clip(self, action: np.ndarray) -> np.ndarray:
         values = self.actions.continuous

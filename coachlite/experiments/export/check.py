@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from coachlite.agents.agent import Agent
-from coachlite.environments.spaces.description import Situation
+from coachlite.environments.spaces.description import PolicyInput
 from coachlite.environments.spaces.nesting import at
 from coachlite.environments.spaces.sets import widened
 from coachlite.errors import PresetError, one_line
@@ -37,12 +37,12 @@ class Agreement(NamedTuple):
 class _Noting(Greedy):
     prediction: Any = None
 
-    def choose(self, output: Output, situation: Situation) -> np.ndarray:
+    def choose(self, output: Output, inputs: PolicyInput) -> np.ndarray:
         if isinstance(output, Scores):
             (self.prediction,) = output.heads if isinstance(output, EnsembleValues) else output.scores
         else:
             (self.prediction,) = output.choices if isinstance(output, HybridAction) else output.greedy()
-        return super().choose(output, situation)
+        return super().choose(output, inputs)
 
 
 class _WatchedPolicy(Policy):

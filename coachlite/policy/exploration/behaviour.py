@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri, softmax
 
 from coachlite.environments.spaces.actions import UNBOUNDED, DiscreteActions
-from coachlite.environments.spaces.description import Situation
+from coachlite.environments.spaces.description import PolicyInput
 from coachlite.policy.exploration.outputs import (
     GaussianAction,
     Output,
@@ -34,8 +34,8 @@ class Behaviour(Exploration):
         self.stochastic, self.epsilon, self.noise = stochastic, epsilon, noise
         self.probability = math.nan
 
-    def choose(self, output: Output, situation: Situation) -> np.ndarray:
-        samples, mask = self.stochastic and not isinstance(output, PointAction), situation.action_mask
+    def choose(self, output: Output, inputs: PolicyInput) -> np.ndarray:
+        samples, mask = self.stochastic and not isinstance(output, PointAction), inputs.action_mask
         intended = output.sample(self.rng) if samples else output.greedy()
         if self.rng.random() < self.epsilon:
             action = self.actions.random(self.rng, 1, mask)

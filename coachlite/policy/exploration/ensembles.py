@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from coachlite.config.schedules import Rate, UnitRate
-from coachlite.environments.spaces.description import Situation
+from coachlite.environments.spaces.description import PolicyInput
 from coachlite.policy.exploration.outputs import EnsembleValues
 from coachlite.policy.exploration.policies import EGreedy
 from coachlite.policy.exploration.settings import EGreedySettings
@@ -26,12 +26,12 @@ class Bootstrapped(EGreedy):
     accepts = (EnsembleValues,)
     _heads: Any = None  # of each environment
 
-    def preferred(self, output: EnsembleValues, situation: Situation) -> np.ndarray:
+    def preferred(self, output: EnsembleValues, inputs: PolicyInput) -> np.ndarray:
         count, heads, _ = output.heads.shape
         if self._heads is None:  # heat-up may end inside an episode
             self._heads = self.rng.integers(heads, size=count)
-        elif situation.episode_start.any():
-            self._heads = np.where(situation.episode_start, self.rng.integers(heads, size=count), self._heads)
+        elif inputs.episode_start.any():
+            self._heads = np.where(inputs.episode_start, self.rng.integers(heads, size=count), self._heads)
         return self.actions.best(output.heads[np.arange(count), self._heads], output.mask)
 
     def get_state(self) -> dict[str, Any]:
@@ -58,5 +58,5 @@ class UCB(EGreedy):
     Settings = UCBSettings
     accepts = (EnsembleValues,)
 
-    def preferred(self, output: EnsembleValues, situation: Situation) -> np.ndarray:
+    def preferred(self, output: EnsembleValues, inputs: PolicyInput) -> np.ndarray:
         return self.actions.best(output.scores + self.rates["deviations"] * output.heads.std(1), output.mask)

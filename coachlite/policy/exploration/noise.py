@@ -6,7 +6,7 @@ import numpy as np
 
 from coachlite.config.schedules import Rate
 from coachlite.config.settings import Fraction, TypedSettings
-from coachlite.environments.spaces.description import Situation
+from coachlite.environments.spaces.description import PolicyInput
 from coachlite.policy.exploration.outputs import Output, PointAction, SquashedGaussianAction
 from coachlite.policy.exploration.policies import Exploration
 from coachlite.policy.exploration.settings import ExplorationSettings
@@ -24,11 +24,11 @@ class AdditiveNoise(Exploration):
     # Not an unsquashed Gaussian: its agents learn from the probability of the action that was taken.
     accepts = (PointAction, SquashedGaussianAction)
 
-    def choose(self, output: Output, situation: Situation) -> np.ndarray:
+    def choose(self, output: Output, inputs: PolicyInput) -> np.ndarray:
         action = output.greedy()
-        return np.clip(action + self.noise(action.shape, situation), -1, 1)
+        return np.clip(action + self.noise(action.shape, inputs), -1, 1)
 
-    def noise(self, shape: tuple[int, ...], situation: Situation) -> np.ndarray:
+    def noise(self, shape: tuple[int, ...], inputs: PolicyInput) -> np.ndarray:
         return self.rates["std"] * self.rng.standard_normal(shape, np.float32)
 
 
@@ -45,9 +45,9 @@ class OUProcess(AdditiveNoise):
     Settings = OUProcessSettings
     _drift: Any = 0.0
 
-    def noise(self, shape: tuple[int, ...], situation: Situation) -> np.ndarray:
-        carried = self._drift * ~situation.episode_start[:, None] * (1 - self.settings.reversion)
-        self._drift = (carried + super().noise(shape, situation)).astype(np.float32)
+    def noise(self, shape: tuple[int, ...], inputs: PolicyInput) -> np.ndarray:
+        carried = self._drift * ~inputs.episode_start[:, None] * (1 - self.settings.reversion)
+        self._drift = (carried + super().noise(shape, inputs)).astype(np.float32)
         return self._drift
 
     def get_state(self) -> dict[str, Any]:

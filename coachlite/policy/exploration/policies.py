@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from coachlite.environments.spaces.actions import Decoded
-from coachlite.environments.spaces.description import Situation
+from coachlite.environments.spaces.description import PolicyInput
 from coachlite.policy.exploration.outputs import (
     ActionLogits,
     ActionValues,
@@ -54,12 +54,12 @@ class Exploration(ABC):
         cls.treats_rows_alike = treats_rows_alike  # a subclass may add what its base lacks
 
     @classmethod
-    def objections(cls, tuning_parameters: "TuningParameters") -> Iterator["Problem"]:
+    def conflicts(cls, tuning_parameters: "TuningParameters") -> Iterator["Problem"]:
         """Why this makes no sense with the rest of the preset, if it does not."""
         return iter(())
 
     @abstractmethod
-    def choose(self, output: Any, situation: Situation) -> np.ndarray: ...
+    def choose(self, output: Any, inputs: PolicyInput) -> np.ndarray: ...
 
     def get_state(self) -> dict[str, Any]:
         return {"random": self.rng.bit_generator.state}
@@ -71,14 +71,14 @@ class Exploration(ABC):
 class Greedy(Exploration, treats_rows_alike=True):
     """Always the best action."""
 
-    def choose(self, output: Output, situation: Situation) -> np.ndarray:
+    def choose(self, output: Output, inputs: PolicyInput) -> np.ndarray:
         return output.greedy()
 
 
 class Sampling(Exploration, treats_rows_alike=True):
     """A draw from whatever the agent gives."""
 
-    def choose(self, output: Output, situation: Situation) -> np.ndarray:
+    def choose(self, output: Output, inputs: PolicyInput) -> np.ndarray:
         return output.sample(self.rng)
 
 
@@ -95,7 +95,7 @@ class Gaussian(Sampling):
     accepts = (GaussianAction,)
     _noise: np.ndarray | None = None  # the latest of each environment, if it is correlated
 
-    def choose(self, output: Output, situation: Situation) -> np.ndarray:
+    def choose(self, output: Output, inputs: PolicyInput) -> np.ndarray:
         if not (correlation := self.rates.get("correlation")):
             return output.sample(self.rng)
         assert isinstance(output, GaussianAction)
@@ -103,7 +103,7 @@ class Gaussian(Sampling):
         if self._noise is not None:
             # Still standard normal, so that each action alone is a draw from the policy.
             carried = correlation * self._noise + math.sqrt(1 - correlation**2) * noise
-            noise = np.where(situation.episode_start[:, None], noise, carried)
+            noise = np.where(inputs.episode_start[:, None], noise, carried)
         self._noise = noise
         return output.with_noise(noise)
 
@@ -124,8 +124,8 @@ class Hybrid(Sampling, treats_rows_alike=True):
 class UniformlyRandom(Exploration, treats_rows_alike=True):
     """Heat-up: any allowed action, whatever the agent says."""
 
-    def choose(self, output: Output, situation: Situation) -> np.ndarray:
-        return self.actions.random(self.rng, len(situation.observation), situation.action_mask)
+    def choose(self, output: Output, inputs: PolicyInput) -> np.ndarray:
+        return self.actions.random(self.rng, len(inputs.observation), inputs.action_mask)
 
 
 class Evaluating(Exploration, treats_rows_alike=True):
@@ -135,16 +135,16 @@ class Evaluating(Exploration, treats_rows_alike=True):
         super().__init__(None, actions, rng)
         self.stochastic, self.epsilon = stochastic, epsilon
 
-    def choose(self, output: Output, situation: Situation) -> np.ndarray:
+    def choose(self, output: Output, inputs: PolicyInput) -> np.ndarray:
         action = output.sample(self.rng) if self.stochastic else output.greedy()
-        return self.with_random_actions(action, situation)
+        return self.with_random_actions(action, inputs)
 
-    def with_random_actions(self, action: np.ndarray, situation: Situation) -> np.ndarray:
+    def with_random_actions(self, action: np.ndarray, inputs: PolicyInput) -> np.ndarray:
         """Replaces each row with chance `epsilon`. Baselines use it too, so that all play on equal terms."""
         if not self.epsilon:
             return action
         explores = self.rng.random(len(action)) < self.epsilon
-        random = self.actions.random(self.rng, len(action), situation.action_mask)
+        random = self.actions.random(self.rng, len(action), inputs.action_mask)
         if isinstance(action, Decoded):
             action[explores] = self.actions.decode_batch(random)[explores]
             return action
@@ -157,16 +157,16 @@ class EGreedy(Exploration, treats_rows_alike=True):
     Settings: ClassVar[Any] = _SettingsModel("EGreedySettings")
     accepts: ClassVar[tuple[type[Output], ...]] = (ActionValues,)
 
-    def preferred(self, output: Any, situation: Situation) -> np.ndarray:
+    def preferred(self, output: Any, inputs: PolicyInput) -> np.ndarray:
         """What is done when no random action is due."""
         return output.greedy()
 
-    def choose(self, output: ActionValues, situation: Situation) -> np.ndarray:
-        action = self.preferred(output, situation)
+    def choose(self, output: ActionValues, inputs: PolicyInput) -> np.ndarray:
+        action = self.preferred(output, inputs)
         explores = self.rng.random(len(action)) < self.rates["epsilon"]
         if np.count_nonzero(explores):  # quicker than `any`
             action = np.where(
-                explores, self.actions.random(self.rng, len(action), situation.action_mask), action
+                explores, self.actions.random(self.rng, len(action), inputs.action_mask), action
             )
         return action
 
@@ -177,5 +177,5 @@ class Boltzmann(Exploration, treats_rows_alike=True):
     Settings: ClassVar[Any] = _SettingsModel("BoltzmannSettings")
     accepts = (ActionValues,)
 
-    def choose(self, output: ActionValues, situation: Situation) -> np.ndarray:
+    def choose(self, output: ActionValues, inputs: PolicyInput) -> np.ndarray:
         return output.sample(self.rng, self.rates["temperature"])

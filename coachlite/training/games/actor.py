@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from coachlite.environments.seat_kpis import mean_over_seats
-from coachlite.environments.spaces.description import Situation
+from coachlite.environments.spaces.description import PolicyInput
 from coachlite.environments.spaces.game import Game
 from coachlite.environments.vector.collector import Choice
 from coachlite.environments.vector.restarts import Restarts
@@ -107,9 +107,9 @@ class GameActor(BaseActor):
             self._pool.rate(episodes.copies[~has_failed[episodes.copies]], self._standings)
         return transitions, self._scored(episodes) if episodes else None
 
-    def choose(self, situation: Situation) -> Choice:
-        records = self._game.records(situation.observation)
-        if len(begun := np.flatnonzero(situation.episode_start)):
+    def choose(self, inputs: PolicyInput) -> Choice:
+        records = self._game.records(inputs.observation)
+        if len(begun := np.flatnonzero(inputs.episode_start)):
             self._standings.begin(begun, records[begun])
             for team in self._teams.values():
                 team.forget(begun)

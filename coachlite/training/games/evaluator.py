@@ -14,7 +14,7 @@ from coachlite.config.sections import TuningParameters
 from coachlite.config.teams import RANDOM, is_rule
 from coachlite.environments.game_runner import name_of
 from coachlite.environments.seat_kpis import mean_over_seats
-from coachlite.environments.spaces.description import Situation
+from coachlite.environments.spaces.description import PolicyInput
 from coachlite.environments.spaces.game import CHANCE, Game
 from coachlite.environments.vector.seats import Seats, Standings, cancel_out
 from coachlite.environments.vector.time_step import TimeStep
@@ -201,14 +201,14 @@ class GameEvaluator(Evaluator):
         sides = self._own_sides
         return derive_seed(seed, number) // sides * sides + number % sides
 
-    def _reset(self, environments: Environments, seeds: np.ndarray, *, with_globals: bool) -> Situation:
-        situation = super()._reset(environments, seeds, with_globals=with_globals)
-        self._standings.begin(np.arange(len(seeds)), self._game.records(situation.observation))
+    def _reset(self, environments: Environments, seeds: np.ndarray, *, with_globals: bool) -> PolicyInput:
+        inputs = super()._reset(environments, seeds, with_globals=with_globals)
+        self._standings.begin(np.arange(len(seeds)), self._game.records(inputs.observation))
         self._playing_as = seeds % self._own_sides
-        return situation
+        return inputs
 
     def _step(
-        self, environments: Environments, playing: np.ndarray, situation: Situation, exploration: Any
+        self, environments: Environments, playing: np.ndarray, inputs: PolicyInput, exploration: Any
     ) -> TimeStep:
         def exploring(actions: Any) -> Exploration:
             return Evaluating(actions, exploration.rng, stochastic=exploration.stochastic, epsilon=0.0)
@@ -216,7 +216,7 @@ class GameEvaluator(Evaluator):
         def of_other_run(policy: Any) -> Exploration:
             return exploring(policy._agent.spaces.actions)
 
-        before = self._game.records(situation.observation)
+        before = self._game.records(inputs.observation)
         turn, own = Turn(self._game, playing, before, self._standings), self._sides[self._playing_as[playing]]
         if self._baseline:
             self._baseline.act(turn, own, of_other_run)

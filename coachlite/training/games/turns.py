@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coachlite.environments.spaces.description import Situation
+from coachlite.environments.spaces.description import PolicyInput
 from coachlite.environments.spaces.game import Game
 from coachlite.environments.vector.seats import Seats, Standings
 from coachlite.memories.minibatches import Columns
@@ -18,17 +18,17 @@ class Turn:
         self.copies, self.records, self.acts = copies, records, records["acts"]
         self.actions = game.actions.by_stand_ins(len(copies))
         self._first_turns = standings.is_new[copies] & self.acts
-        self._situations: dict[Seats, Situation] = {}
+        self._inputs: dict[Seats, PolicyInput] = {}
 
-    def situation(self, seats: Seats) -> Situation:
-        if seats not in self._situations:
-            self._situations[seats] = seats.situation(self.records, self._first_turns)
-        return self._situations[seats]
+    def inputs(self, seats: Seats) -> PolicyInput:
+        if seats not in self._inputs:
+            self._inputs[seats] = seats.inputs(self.records, self._first_turns)
+        return self._inputs[seats]
 
 
 class Decisions(NamedTuple):
     rows: np.ndarray
-    situation: Situation
+    inputs: PolicyInput
     actions: np.ndarray
     action_info: Columns
 
@@ -45,9 +45,9 @@ class Seated:
         seats, count = self.seats, len(self.seats.agents)
         if not len(rows := np.flatnonzero(seats.column(turn.acts & which))):
             return None
-        everyones = turn.situation(seats)
+        everyones = turn.inputs(seats)
         is_whole = len(rows) == len(everyones.observation)
-        situation = everyones if is_whole else everyones.rows(rows)
+        inputs = everyones if is_whole else everyones.rows(rows)
         asked, pads = rows, not (is_whole or exploration.treats_rows_alike)
         if pads:  # it keeps something for each row, so the seats that wait are asked too
             asked = np.arange(len(everyones.observation))
@@ -59,7 +59,7 @@ class Seated:
 
         memory = self.recurrent_state
         exploration.recurrent_state = None if memory is None else memory[slots(asked)]
-        actions, action_info = policy.act(everyones if pads else situation, exploration)
+        actions, action_info = policy.act(everyones if pads else inputs, exploration)
         kept: Any = rows if pads else slice(None)
         if (after := exploration.recurrent_state) is not None:
             if memory is None:
@@ -70,7 +70,7 @@ class Seated:
         seats.place(turn.actions, rows, actions[kept])
         return Decisions(
             rows,
-            situation,
+            inputs,
             actions[kept],
             {name: np.asarray(each)[kept] for name, each in action_info.items()},
         )

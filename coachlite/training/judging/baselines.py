@@ -11,7 +11,7 @@ from coachlite.config.sections import TuningParameters
 from coachlite.config.yaml_files import read_document
 from coachlite.environments.rules import Rule
 from coachlite.environments.spaces.actions import Decoded
-from coachlite.environments.spaces.description import Situation, Spaces, stack
+from coachlite.environments.spaces.description import PolicyInput, Spaces, stack
 from coachlite.environments.spaces.observations import Observations
 from coachlite.errors import PresetError, suggest
 from coachlite.policy.constant import repeated
@@ -28,7 +28,7 @@ class Turn(NamedTuple):
     """All that a policy may act on. Each part has a row for each copy that is still playing."""
 
     copies: np.ndarray
-    situation: Situation
+    inputs: PolicyInput
     raw_observations: Callable[[], list[Any]]
     exploration: Exploration
 
@@ -63,12 +63,12 @@ class Judged(Baseline):
         self._player = player
 
     def act(self, turn: Turn) -> np.ndarray:
-        return self._player.act(turn.situation, turn.exploration)[0]
+        return self._player.act(turn.inputs, turn.exploration)[0]
 
 
 class Random(Baseline):
     def act(self, turn: Turn) -> np.ndarray:
-        return self.spaces.actions.random(turn.exploration.rng, len(turn.copies), turn.situation.action_mask)
+        return self.spaces.actions.random(turn.exploration.rng, len(turn.copies), turn.inputs.action_mask)
 
 
 class Constant(Baseline):
@@ -76,7 +76,7 @@ class Constant(Baseline):
     action: np.ndarray  # once it is chosen
 
     def act(self, turn: Turn) -> np.ndarray:
-        return repeated(self.spaces.actions, self.action, len(turn.copies), turn.situation.action_mask)
+        return repeated(self.spaces.actions, self.action, len(turn.copies), turn.inputs.action_mask)
 
 
 class Trained(Baseline):
@@ -103,8 +103,8 @@ class Trained(Baseline):
         for index, observation in zip(turn.copies, turn.raw_observations(), strict=True):
             row, self._frames[index], _ = self._policy._encode(observation, self._frames[index], False)
             encoded.append(row)
-        situation = turn.situation._replace(observation=stack(encoded))
-        return self._policy._agent.act(situation, turn.exploration)[0]
+        inputs = turn.inputs._replace(observation=stack(encoded))
+        return self._policy._agent.act(inputs, turn.exploration)[0]
 
 
 def _unfiltered(spaces: Spaces) -> Observations:
@@ -127,7 +127,7 @@ class ByRule(Baseline):
         self._rule.begin(count)
 
     def act(self, turn: Turn) -> np.ndarray:
-        chosen, (encoded, masks, *_) = [], turn.situation
+        chosen, (encoded, masks, *_) = [], turn.inputs
         for row, observation in enumerate(turn.raw_observations()):
             mask = None if masks is None else masks[row]
             chosen.append(

@@ -13,7 +13,7 @@ import numpy as np
 from coachlite.config.document import merge
 from coachlite.config.sections import TuningParameters
 from coachlite.datasets.trace import Trace
-from coachlite.environments.spaces.description import Situation
+from coachlite.environments.spaces.description import PolicyInput
 from coachlite.environments.vector.time_step import TimeStep
 from coachlite.policy.exploration.policies import Evaluating, Exploration
 from coachlite.runs.results import Episode
@@ -87,23 +87,23 @@ class PairedEvaluator(Evaluator):
         assert self.scenario.seed is not None
         return self.scenario.seed
 
-    def _reset(self, environments: Environments, seeds: np.ndarray, *, with_globals: bool) -> Situation:
+    def _reset(self, environments: Environments, seeds: np.ndarray, *, with_globals: bool) -> PolicyInput:
         assert self.scenario
         with_globals = with_globals or self._seeds_globals
-        situation = environments.reset(seeds, with_globals=with_globals, options=self.scenario.options)
+        inputs = environments.reset(seeds, with_globals=with_globals, options=self.scenario.options)
         self._baseline.begin(len(seeds))
         self._round_checksum = 0
         self._terminated = np.zeros(len(seeds), bool)
         self._rows: list[list[str]] = [[] for _ in seeds]
-        return situation
+        return inputs
 
     def _step(
-        self, environments: Environments, playing: np.ndarray, situation: Situation, exploration: Exploration
+        self, environments: Environments, playing: np.ndarray, inputs: PolicyInput, exploration: Exploration
     ) -> TimeStep:
-        turn = Turn(playing, situation, partial(environments.raw_observations, playing), exploration)
+        turn = Turn(playing, inputs, partial(environments.raw_observations, playing), exploration)
         actions = self._baseline.act(turn)
         if self._baseline.needs_epsilon:
-            actions = self._epsilon.with_random_actions(actions, situation)
+            actions = self._epsilon.with_random_actions(actions, inputs)
         else:
             actions = self._checksums.without_rounding_differences(actions)
         step = environments.step(playing, actions.copy())  # an environment may change them in place
@@ -111,7 +111,7 @@ class PairedEvaluator(Evaluator):
         self._round_checksum = zlib.crc32(answers, self._round_checksum)
         self._terminated[playing] = step.terminated
         if self._trace:
-            rows = self._trace.rows(situation, actions, step.reward, environments.latest_kpis(playing))
+            rows = self._trace.rows(inputs, actions, step.reward, environments.latest_kpis(playing))
             for copy, row in zip(playing, rows, strict=True):
                 self._rows[copy].append(row)
         return step

@@ -21,7 +21,7 @@ from linear_agents import (
 from running import same_weights, tiny, train
 
 import coachlite
-from coachlite.environments.spaces.description import Situation
+from coachlite.environments.spaces.description import PolicyInput
 from coachlite.networks.batch_renorm import BatchRenorm
 from coachlite.networks.critics import action_values
 from coachlite.networks.dense import stack
@@ -270,7 +270,7 @@ def test_nafs_action_is_the_argmax_of_its_values():
     rng = np.random.default_rng(0)
     observation = rng.uniform(-9, 9, (200, 1)).astype(np.float32)
     best = agent.predict(
-        Situation(*[None] * len(Situation._fields))._replace(observation=observation)
+        PolicyInput(*[None] * len(PolicyInput._fields))._replace(observation=observation)
     ).greedy()
     other = best + rng.normal(0, 0.2, best.shape).astype(np.float32)
     assert np.abs(best).max() <= 1

@@ -11,7 +11,7 @@ from running import make_agent, tiny, train, weights
 from stopping import assert_same_run, brief, resume, train_until
 
 import coachlite
-from coachlite.environments.spaces.description import Situation
+from coachlite.environments.spaces.description import PolicyInput
 from coachlite.learning.batch import Batch
 from coachlite.memories.rollout import rollout_minibatches
 from coachlite.networks.actor_critic import LSTMStep
@@ -48,8 +48,8 @@ def test_learning_sees_what_acting_saw_and_an_episode_begins_with_no_memory():
     starts = np.zeros((8, 2), bool)
     starts[0] = starts[5, 1] = True
     exploration = Greedy(None, agent.spaces.actions, None)
-    exploration.choose = lambda output, situation: output.scores
-    acted = [agent.choose_action(Situation(seen[t], None, None, starts[t]), exploration) for t in range(8)]
+    exploration.choose = lambda output, inputs: output.scores
+    acted = [agent.choose_action(PolicyInput(seen[t], None, None, starts[t]), exploration) for t in range(8)]
     outputs = np.array([output for output, _ in acted])
     assert (outputs[5, 1] == outputs[0, 1]).all()
 

@@ -8,7 +8,7 @@ from running import make_agent, tiny, train
 from stopping import assert_same_run, brief, resume, train_until
 
 import coachlite
-from coachlite.environments.spaces.description import Situation
+from coachlite.environments.spaces.description import PolicyInput
 from coachlite.environments.wrapper import RunPhase
 from coachlite.learning.batch import Batch, Now
 from coachlite.memories.futures import future_of
@@ -42,8 +42,8 @@ def update(agent, batch):
     return agent.update(batch, Now(tf.constant(1, tf.int64), {"learning_rate": 0.01}, 0))
 
 
-def situation(observation, measurements=None):
-    return Situation(observation, None, measurements, np.zeros(len(observation), bool))
+def inputs(observation, measurements=None):
+    return PolicyInput(observation, None, measurements, np.zeros(len(observation), bool))
 
 
 def replay(agent, n_step=1, num_envs=1, **columns):
@@ -102,7 +102,7 @@ def test_the_prior_counts_in_acting_and_in_targets_and_never_learns():
     agent, batch = two_heads(agent__prior_scale=3), bootstrap_batch()
     prior = agent.prior.predict(STATES)
     assert 1 < np.sqrt(np.mean(prior**2)) < 6
-    heads = agent.predict(situation(STATES)).heads
+    heads = agent.predict(inputs(STATES)).heads
     assert_allclose(heads.swapaxes(1, 2), agent.q.predict(STATES) + prior)
     assert_allclose(agent.target(batch)[:, 1], 1 + 0.5 * (prior[1, 1] + [8, 6]), rtol=1e-5)
     assert_allclose(update(agent, batch)["q"][:, 0], heads[0, :, 0], rtol=1e-5)
@@ -112,7 +112,7 @@ def test_the_prior_counts_in_acting_and_in_targets_and_never_learns():
 def test_bootstrap_masks_are_independent_draws():
     agent = two_heads(agent__mask_probability=0.25)
     greedy = Greedy(None, agent.spaces.actions, np.random.default_rng(0))
-    mask = agent.act(situation(STATES[[0] * 5000]), greedy)[1]["bootstrap_mask"]
+    mask = agent.act(inputs(STATES[[0] * 5000]), greedy)[1]["bootstrap_mask"]
     assert_allclose([*mask.mean(0), mask.all(1).mean()], [0.25, 0.25, 0.0625], atol=0.02)
 
 
@@ -131,7 +131,7 @@ def test_ensembles_resume_exactly_and_load_with_their_priors(overrides):
     resume("cut")
     assert_same_run("whole", "cut")
     loaded = make_agent(None, run_dir="cut", evaluate=True, overrides={"seed": 5})
-    states = situation(np.eye(20, dtype=np.float32))
+    states = inputs(np.eye(20, dtype=np.float32))
     assert_array_equal(loaded.predict(states).heads, agent.predict(states).heads)
     with pytest.raises(coachlite.PresetError, match="prior_scale"):
         make_agent(preset | {"agent.prior_scale": 30}, run_dir="next", init_from="whole")
@@ -229,7 +229,7 @@ def test_evaluating_nec_does_not_count_as_using_its_entries():
     write(agent.dictionaries, (0, 1, 0, 1))
     for phase, last_used in (RunPhase.TEST, 1), (RunPhase.TRAIN, 2):
         agent.phase = phase
-        agent.predict(situation(STATES))
+        agent.predict(inputs(STATES))
         assert agent.dictionaries.last_used[0, 0] == last_used
 
 
@@ -281,7 +281,7 @@ def test_dfp_adds_its_two_streams_and_regresses_the_action_that_was_taken():
     weights = {name: 0 * value for name, value in agent.predictor.get_state()["weights"].items()}
     weights |= {"output/value/bias": [1, 2], "output/advantage/bias": [5, 7, 5, 5]}
     agent.predictor.set_state({"weights": weights, "statistics": {}})  # predicts (1, 3) and (1, 1)
-    assert_allclose(agent.predict(situation(STATES[:1])).scores, [[2 * (1 + 9) / 4, 2 * (1 + 3) / 4]])
+    assert_allclose(agent.predict(inputs(STATES[:1])).scores, [[2 * (1 + 9) / 4, 2 * (1 + 3) / 4]])
     batch = batch_of(
         observation=STATES[:2],
         action=[0, 1],
@@ -304,7 +304,7 @@ def test_dfp_pursues_its_goal_in_the_measurements_own_units_and_takes_a_new_one_
     with pytest.raises(ValueError, match="pass `measurements`"):
         policy.act(observation)
     other = make_agent(None, run_dir="run", evaluate=True, overrides={"agent.goal": [1, 0.05]})
-    assert other.predict(situation(np.float32([[0]]), np.float32([[101, 10]]))).greedy() == [0]
+    assert other.predict(inputs(np.float32([[0]]), np.float32([[101, 10]]))).greedy() == [0]
     with pytest.raises(coachlite.PresetError, match="offsets"):
         make_agent(None, run_dir="run", evaluate=True, overrides={"agent.offsets": [1, 9]})
 

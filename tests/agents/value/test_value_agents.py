@@ -11,7 +11,7 @@ from running import make_agent, tiny
 
 import coachlite
 from coachlite.agents.registry import AGENTS
-from coachlite.environments.spaces.description import Situation
+from coachlite.environments.spaces.description import PolicyInput
 from coachlite.learning.batch import Batch, Now
 
 STATES = np.eye(3, dtype=np.float32)
@@ -242,7 +242,7 @@ def test_rollout_loss_is_the_squared_error(run):
     ("name", "overrides", "values"), [("C51", CATEGORICAL, [2.5, 1.5, 2]), ("QRDQN", QUANTILES, [5, 1, 3])]
 )
 def test_distributional_agents_act_on_the_mean(name, overrides, values):
-    output = tabular(name, **overrides).predict(Situation(STATES[[1]], np.array([NOT_0]), None, None))
+    output = tabular(name, **overrides).predict(PolicyInput(STATES[[1]], np.array([NOT_0]), None, None))
     assert_allclose(output.scores, [values], rtol=1e-5)
     assert output.greedy().tolist() == [2]
 

@@ -17,7 +17,7 @@ import coachlite
 from coachlite.config.sections import EnvSettings
 from coachlite.environments.runner import Outcome
 from coachlite.environments.spaces.actions import Actions
-from coachlite.environments.spaces.description import Situation, Spaces
+from coachlite.environments.spaces.description import PolicyInput, Spaces
 from coachlite.environments.spaces.observations import Observations
 from coachlite.errors import PresetError
 from coachlite.experiments.collect import collect
@@ -36,12 +36,12 @@ MEAN, LOG_STD = np.float32([[0.8]]), np.float32([[-0.7]])
 
 def draws(space, output, count, mask=None, *, stochastic=False, epsilon=0.0, noise=0.0):
     """The environment's actions, and the probability that was stated for each."""
-    actions, situation = Actions.of(space), Situation(np.zeros((1, 1)), mask, None, np.array([True]))
+    actions, inputs = Actions.of(space), PolicyInput(np.zeros((1, 1)), mask, None, np.array([True]))
     behaviour = Behaviour(
         actions, np.random.default_rng(0), stochastic=stochastic, epsilon=epsilon, noise=noise
     )
     pairs = [
-        (actions.decode(behaviour.choose(output, situation)[0]), behaviour.probability) for _ in range(count)
+        (actions.decode(behaviour.choose(output, inputs)[0]), behaviour.probability) for _ in range(count)
     ]
     return map(np.array, zip(*pairs, strict=True))
 

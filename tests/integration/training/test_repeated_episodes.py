@@ -76,7 +76,7 @@ def test_one_episode_repeated_gives_no_interval_even_against_random_play(env):
 @pytest.mark.parametrize(("walks", "distinct"), [(1, 1), (1000, 6)])
 def test_a_policys_own_draws_make_no_new_episodes(walks, distinct):
     class Sampling(Scripted):
-        def act(self, situation, exploration):
+        def act(self, inputs, exploration):
             return np.float32([[exploration.rng.random() if exploration.stochastic else 0.5]]), {}
 
     player = trained(Sampling(MARKET, kwargs={"walks": walks}))

@@ -48,7 +48,7 @@ def filled(level="goal_tasks:Counting", kwargs=None, *, periods=(7, 1, 9, 4), ca
     for period in periods:
         for _ in range(period):
             choice = rng.integers(2, size=2), {"action_intrinsic_reward": np.full(2, 0.25)}
-            recent.add(collector.step(lambda situation, choice=choice: choice)[0])
+            recent.add(collector.step(lambda inputs, choice=choice: choice)[0])
         memory.add(recent.take())
     return memory
 

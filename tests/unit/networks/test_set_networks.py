@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from marks import slow
 from structured import selecting
 
-from coachlite.environments.spaces.description import Situation
+from coachlite.environments.spaces.description import PolicyInput
 from coachlite.learning.padding import without_padding
 from coachlite.policy.policy import Policy
 
@@ -46,7 +46,7 @@ def inputs(agent, *observations):
 
 def scores(agent, x):
     """A row for each slot."""
-    output = agent.predict(Situation(x, None, None, np.array([False])))
+    output = agent.predict(PolicyInput(x, None, None, np.array([False])))
     return getattr(output, "choices", getattr(output, "scores", None)).reshape(
         agent.spaces.observations.slots(x).shape[1], -1
     )

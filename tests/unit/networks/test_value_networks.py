@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from running import make_agent, tiny
 
 from coachlite import RunPhase
-from coachlite.environments.spaces.description import Situation
+from coachlite.environments.spaces.description import PolicyInput
 from coachlite.learning.batch import Batch, Now
 from coachlite.networks.action_values import DuelingHead
 from coachlite.networks.dense import stack
@@ -96,11 +96,11 @@ def test_numpy_and_keras_agree(name, dueling, noisy):
 
 def test_noise_comes_from_the_exploration_stream_and_only_in_training():
     agent = make_agent(tiny("Rainbow"))
-    situation = Situation(np.ones((200, 4), np.float32), None, None, None)
+    inputs = PolicyInput(np.ones((200, 4), np.float32), None, None, None)
 
     def actions(phase, seed):
         agent.phase = phase
-        return agent.act(situation, Greedy(None, agent.spaces.actions, np.random.default_rng(seed)))[0]
+        return agent.act(inputs, Greedy(None, agent.spaces.actions, np.random.default_rng(seed)))[0]
 
     assert set(actions(RunPhase.TRAIN, 0)) == {0, 1}
     assert_array_equal(actions(RunPhase.TRAIN, 0), actions(RunPhase.TRAIN, 0))

@@ -6,7 +6,7 @@ from gymnasium import spaces
 from numpy.testing import assert_allclose, assert_array_equal
 
 from coachlite.environments.spaces.actions import Actions
-from coachlite.environments.spaces.description import Situation
+from coachlite.environments.spaces.description import PolicyInput
 from coachlite.policy.exploration import outputs
 from coachlite.policy.exploration.policies import UniformlyRandom
 from coachlite.policy.exploration.registry import EXPLORATIONS
@@ -24,8 +24,8 @@ def policy(name, actions=THREE, seed=0, **settings):
     return cls(cls.Settings(type=name, **settings), actions, np.random.default_rng(seed))
 
 
-def situation(count, mask=None, start=False):
-    return Situation(np.zeros((count, 1)), mask, None, np.broadcast_to(start, count))
+def inputs(count, mask=None, start=False):
+    return PolicyInput(np.zeros((count, 1)), mask, None, np.broadcast_to(start, count))
 
 
 def repeated(row, count=MANY):
@@ -34,7 +34,7 @@ def repeated(row, count=MANY):
 
 def shares(exploration, kind, scores, mask=None):
     mask = repeated(mask)
-    actions = exploration.choose(kind(repeated(scores), THREE, mask), situation(MANY, mask))
+    actions = exploration.choose(kind(repeated(scores), THREE, mask), inputs(MANY, mask))
     return np.bincount(actions, minlength=3) / MANY
 
 
@@ -66,7 +66,7 @@ def lively(name, kind, seed=0):
 @pytest.mark.parametrize(("name", "kind"), PAIRS)
 def test_actions_are_allowed_and_within_bounds(name, kind):
     output, mask = random_output(kind, np.random.default_rng(0), 500)
-    actions = lively(name, kind).choose(output, situation(500, mask))
+    actions = lively(name, kind).choose(output, inputs(500, mask))
     if mask is None:
         assert actions.shape == (500, 2) and np.abs(actions).max() <= 1
     else:
@@ -79,7 +79,7 @@ def test_a_saved_policy_goes_on_alike(name, kind, steps_before, tmp_path):
     def play(exploration, steps):
         rng = np.random.default_rng(steps)
         draws = [random_output(kind, rng) for _ in range(steps)]
-        return [exploration.choose(out, situation(16, mask, rng.random(16) < 0.2)) for out, mask in draws]
+        return [exploration.choose(out, inputs(16, mask, rng.random(16) < 0.2)) for out, mask in draws]
 
     first, second = lively(name, kind), lively(name, kind, seed=1)
     play(first, steps_before)
@@ -154,23 +154,23 @@ def test_ucb_adds_deviations_to_the_mean(deviations, action):
 def test_bootstrapped_keeps_each_environments_head_until_its_episode_ends():
     exploration = policy("Bootstrapped", epsilon=0)
     output = outputs.EnsembleValues(repeated(np.eye(3), 3000), THREE, None)  # head k takes action k
-    first = exploration.choose(output, situation(3000, start=True))
-    assert_array_equal(exploration.choose(output, situation(3000)), first)
+    first = exploration.choose(output, inputs(3000, start=True))
+    assert_array_equal(exploration.choose(output, inputs(3000)), first)
     starts = np.arange(3000) % 2 == 0
-    later = exploration.choose(output, situation(3000, start=starts))
+    later = exploration.choose(output, inputs(3000, start=starts))
     assert_array_equal(later[~starts], first[~starts])
     assert (later == first)[starts].mean() == pytest.approx(1 / 3, abs=0.04)
 
 
 def test_gaussian_draws_from_the_policy():
     output = outputs.GaussianAction(repeated([3.0, -1]), repeated(np.log([0.5, 2])))
-    actions = policy("Gaussian", PLANE).choose(output, situation(MANY))
+    actions = policy("Gaussian", PLANE).choose(output, inputs(MANY))
     assert_allclose([actions.mean(0), actions.std(0)], [[3, -1], [0.5, 2]], atol=0.04)
 
 
 def test_additive_noise_is_fresh_at_every_step():
     exploration, output = policy("AdditiveNoise", PLANE, std=0.1), outputs.PointAction(repeated([0.5, 0]))
-    first, second = (exploration.choose(output, situation(MANY)) for _ in range(2))
+    first, second = (exploration.choose(output, inputs(MANY)) for _ in range(2))
     assert_allclose([first.mean(0), first.std(0)], [[0.5, 0], [0.1, 0.1]], atol=0.003)
     assert abs(np.corrcoef(first[:, 0], second[:, 0])[0, 1]) < 0.03
 
@@ -178,9 +178,9 @@ def test_additive_noise_is_fresh_at_every_step():
 def test_ou_noise_persists_within_an_episode_only():
     exploration = policy("OUProcess", PLANE, std=0.1, reversion=0.2)
     output = outputs.PointAction(repeated([0.0, 0]))
-    *_, before, after = (exploration.choose(output, situation(MANY))[:, 0] for _ in range(20))
+    *_, before, after = (exploration.choose(output, inputs(MANY))[:, 0] for _ in range(20))
     assert after.std() == pytest.approx(0.1 / 0.6, rel=0.02)  # sigma / sqrt(1 - 0.8²)
     assert np.corrcoef(before, after)[0, 1] == pytest.approx(0.8, abs=0.02)
-    anew = exploration.choose(output, situation(MANY, start=True))[:, 0]
+    anew = exploration.choose(output, inputs(MANY, start=True))[:, 0]
     assert anew.std() == pytest.approx(0.1, rel=0.02)
     assert abs(np.corrcoef(after, anew)[0, 1]) < 0.03
