@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 
 from coachlite.errors import PresetError, RunError
+from coachlite.migrations.checkpoints import FORMAT
 from coachlite.runs.files import atomically
 
-FORMAT = 2
 _TREE, _TAG = "state.json", "$"
 
 
@@ -82,7 +82,13 @@ def write_archive(path: Path, state: Any, encode_other: Callable[[Any, str], Any
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-def read_archive(path: Path, decode_other: Callable[[Any], Any] = lambda stand_in: stand_in) -> Any:
+def read_archive(path: Path) -> Any:
+    return read_with_format(path)[0]
+
+
+def read_with_format(path: Path, decode_other: Callable[[Any], Any] | None = None) -> tuple[Any, int]:
+    """The state as it was written, and the number of its format."""
+
     def decode(value: Any) -> Any:
         if isinstance(value, list):
             return [decode(item) for item in value]
@@ -96,7 +102,7 @@ def read_archive(path: Path, decode_other: Callable[[Any], Any] = lambda stand_i
             array = np.lib.format.read_array(io.BytesIO(archive.read(f"{content}.npy")), allow_pickle=False)
             return array if tag == "array" else array[()]
         if tag == "other":
-            return decode_other(content)
+            return decode_other(content) if decode_other else content
         return {"tuple": tuple, "pairs": dict, "bytes": bytes}[tag](decode(content))
 
     try:
@@ -107,7 +113,7 @@ def read_archive(path: Path, decode_other: Callable[[Any], Any] = lambda stand_i
                     f"{path} has format {tree['format']}, and this coachlite reads formats up to {FORMAT}. "
                     "Upgrade coachlite to open it."
                 )
-            return decode(tree["state"])
+            return decode(tree["state"]), tree["format"]
     except PermissionError as error:
         raise PresetError(f"Cannot read {path}: {error.strerror}.") from None
     except (PresetError, DamagedError, MemoryError):

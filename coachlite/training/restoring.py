@@ -16,7 +16,6 @@ from coachlite.runs.earlier_cuts import with_earlier_cuts
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.results import Evaluation, HeldOut, Summary
 from coachlite.training.algorithm import Algorithm
-from coachlite.training.migration import upgraded
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +86,7 @@ def _load(
     summary = Summary.from_json(folder.path, saved["summary"])
     summary.require_same_data(agent.tuning_parameters.data)
     agent.weights.load_everything(policy, saved)
-    return StartingState(_with_best(summary, folder), upgraded(saved))
+    return StartingState(_with_best(summary, folder), saved)
 
 
 def _with_best(summary: Summary, folder: RunFolder) -> Summary:

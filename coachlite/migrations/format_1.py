@@ -1,18 +1,15 @@
-"""Bringing the training part of a checkpoint of format 1 up to today's."""
+"""Upgrading a checkpoint from format 1 to format 2."""
 
 from typing import Any
 
 import numpy as np
 
-from coachlite.environments.spaces.description import stack
-from coachlite.environments.vector.history import UNDER_WAY
-
 State = dict[str, Any]
 
+_UNDER_WAY = -1  # in place of the step at which an episode ended
 
-def upgraded(saved: State) -> State:
-    if "evaluation_steps" in saved:
-        return saved
+
+def upgrade_training(saved: State) -> None:
     practice, carried = saved["practice"], saved["evaluator"]
     if "collector" in practice:
         practice = {
@@ -21,7 +18,7 @@ def upgraded(saved: State) -> State:
             "collector": _collector(practice["collector"]),
         }
     carried = carried and {"simulators": [carried["simulator"]], "kwargs": carried["kwargs"]}
-    return saved | {"practice": practice, "evaluator": carried, "evaluation_steps": 0}
+    saved |= {"practice": practice, "evaluator": carried, "evaluation_steps": 0}
 
 
 def _collector(old: State) -> State:
@@ -53,7 +50,10 @@ def _inputs(outcomes: list[State], lengths: np.ndarray) -> State | None:
         return None
     names = "observation", "action_mask", "measurements"
     lives_lost = np.array([outcome.get("life_lost", False) for outcome in outcomes])
-    columns = {name: stack(tuple(outcome[name] for outcome in outcomes)) for name in names}
+    columns = {
+        name: None if outcomes[0][name] is None else np.array([outcome[name] for outcome in outcomes])
+        for name in names
+    }
     return columns | {"episode_start": lives_lost | (lengths == 0)}
 
 
@@ -66,7 +66,7 @@ def _history(logs_of_copies: list[list[State]], attributes: State) -> State:
         start = now - spans[copy]
         for log in logs:
             stop = start + log["length"]
-            episodes.append((copy, log["seed"], start, stop if log["over"] else UNDER_WAY, log["checksum"]))
+            episodes.append((copy, log["seed"], start, stop if log["over"] else _UNDER_WAY, log["checksum"]))
             if len(log["actions"]):
                 stretches.append((copy, start, log["actions"]))
             if copy == longest:

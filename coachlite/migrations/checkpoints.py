@@ -1,0 +1,23 @@
+"""Upgrading the two files of a checkpoint, one format at a time, as they are read.
+
+A step is a function that changes the state in place. It works on plain data and imports nothing from
+above this package, so that it stays right when the classes change.
+"""
+
+from typing import Any
+
+from coachlite.migrations import format_1
+
+State = dict[str, Any]
+
+FORMAT = 2
+
+
+def upgrade_policy(policy: State, stored_format: int) -> State:
+    return policy
+
+
+def upgrade_training(training: State, stored_format: int) -> State:
+    if stored_format < 2:
+        format_1.upgrade_training(training)
+    return training
