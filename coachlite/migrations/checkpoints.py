@@ -6,18 +6,30 @@ above this package, so that it stays right when the classes change.
 
 from typing import Any
 
-from coachlite.migrations import format_1
+from coachlite.migrations import (
+    format_1,
+    format_2_environments,
+    format_2_evaluation,
+    format_2_policy,
+    format_2_training,
+)
 
 State = dict[str, Any]
 
-FORMAT = 2
+FORMAT = 3
 
 
 def upgrade_policy(policy: State, stored_format: int) -> State:
+    if stored_format < 3:
+        format_2_policy.upgrade(policy)
     return policy
 
 
 def upgrade_training(training: State, stored_format: int) -> State:
     if stored_format < 2:
         format_1.upgrade_training(training)
+    if stored_format < 3:
+        format_2_environments.upgrade(training)
+        format_2_evaluation.upgrade(training)
+        format_2_training.upgrade(training)
     return training
