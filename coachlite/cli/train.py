@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, TextIO
 import click
 
 from coachlite.cli.common import command, device_option, json_option, overrides_from, print_json, set_option
-from coachlite.cli.diagnosis import log_gravest_finding
 from coachlite.cli.jobs import job_slots, jobs_option, ray_option, seed_list
 from coachlite.cli.play import play_preset
+from coachlite.cli.results import log_gravest_finding
 from coachlite.errors import PresetError, TrainingInterrupted
 from coachlite.runs.results import IN_SAMPLE, Summary
 from coachlite.runs.stopwatch import Stopwatch

@@ -1,14 +1,17 @@
-"""A job trains one run folder in a process of its own, and reports to the process that started it."""
+"""Training several runs at once. Each job trains one run folder in its own process."""
 
 import contextlib
+import dataclasses
+import itertools
 import logging
 import os
 import signal
+import time
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 from coachlite.config.bundle import Bundle
 from coachlite.config.sections import TuningParameters
@@ -16,12 +19,21 @@ from coachlite.errors import PresetError, RunError, TrainingInterrupted
 from coachlite.experiments.run import run
 from coachlite.loading.load import Source, load_preset
 from coachlite.runs import progress
+from coachlite.runs.progress import Display, Standing
 from coachlite.runs.results import Evaluation, Summary
 from coachlite.system.context import get_context
 from coachlite.system.exiting import exiting_afterwards
 from coachlite.system.process import STARTED, prepare_for_libraries
-from coachlite.system.signals import STOP_SIGNALS, after_parent_dies, allow_ending_process, signals_held
+from coachlite.system.signals import (
+    STOP_SIGNALS,
+    StopRequest,
+    after_parent_dies,
+    allow_ending_process,
+    signals_held,
+)
 from coachlite.system.streams import outlast_readers
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,3 +192,113 @@ class _Reporter(logging.Handler):
             self.send(news)
         elif self._reports_saves and news.steps:
             self.send(Saved(), wait=True)
+
+
+POLL_SECONDS = 0.025
+REFRESH_SECONDS = 0.25
+
+
+class Handle(Protocol):
+    def poll(self) -> list[Event]: ...
+
+    def go_on(self) -> None: ...
+
+    def stop(self) -> None: ...
+
+    def kill(self) -> None: ...
+
+
+@dataclass
+class Slots:
+    """How many jobs run at once on this machine."""
+
+    jobs: int = 1
+    on_ray = False
+
+    def start(self, job: Job) -> Handle:
+        return JobProcess(job)
+
+
+class JobsInterrupted(TrainingInterrupted):
+    def __init__(self, signal_number: int, folder: Path) -> None:
+        super().__init__(signal_number, None)
+        self.folder = folder
+
+
+class JobPool:
+    """On leaving the `with` block, jobs that still run are stopped and saved."""
+
+    def __init__(self, slots: Slots, folder: Path, *, noun: str, total: int, done: int = 0) -> None:
+        self.slots, self.folder = slots, folder
+        self.noun, self.total, self.done = noun, total, done
+        self.running: dict[Job, Handle] = {}
+        self._standings: dict[Job, Standing] = {}
+        self._slot_of: dict[Job, int] = {}
+        self._request = StopRequest()
+        self._next_refresh = 0.0
+
+    def __enter__(self) -> "JobPool":
+        self._cleanup = contextlib.ExitStack()
+        self._cleanup.enter_context(self._request.listening())
+        self._display = self._cleanup.enter_context(contextlib.closing(Display()))
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        with self._cleanup:
+            try:
+                for handle in self.running.values():
+                    handle.stop()
+                while self.running and kind is not KeyboardInterrupt:  # a second Ctrl-C does not wait
+                    list(self._poll())
+            finally:
+                for handle in self.running.values():
+                    handle.kill()
+
+    def events(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, Event]]:
+        """Runs the jobs. Each is taken only when a slot is free, so it may depend on what happened before."""
+        waiting = iter(jobs)
+        while True:
+            self._raise_if_signalled()
+            while len(self.running) < self.slots.jobs and (job := next(waiting, None)):
+                self._start(job)
+            if not self.running:
+                return
+            for job, event in self._poll():
+                self._raise_if_signalled()  # a signal to the whole group ends jobs, but fails none
+                yield job, event
+
+    def _start(self, job: Job) -> None:
+        taken = {self._slot_of[other] for other in self.running}
+        slot = self._slot_of[job] = next(slot for slot in itertools.count() if slot not in taken)
+        self.running[job] = self.slots.start(dataclasses.replace(job, slot=slot))
+
+    def _raise_if_signalled(self) -> None:
+        if self._request.signal_number:
+            raise JobsInterrupted(self._request.signal_number, self.folder)
+
+    def _poll(self) -> Iterator[tuple[Job, Event]]:
+        time.sleep(POLL_SECONDS)
+        for job, handle in list(self.running.items()):
+            events = handle.poll()
+            if events and isinstance(events[-1], Ended):
+                del self.running[job]
+                self.done += 1
+            for event in events:
+                if isinstance(event, Message):
+                    # Before training, all jobs have the same to say, and unnamed it is said once.
+                    log.log(event.level, "%s%s", f"{job.name}: " * (job in self._standings), event.text)
+                    continue
+                if isinstance(event, Standing):
+                    self._standings[job] = event
+                yield job, event
+        self._refresh()
+
+    def _refresh(self) -> None:
+        if (now := time.monotonic()) < self._next_refresh:
+            return
+        self._next_refresh = now + REFRESH_SECONDS
+        rows = [Standing(self.done, self.total, f"{self.done} of {self.total} {self.noun} done")]
+        for job in self.running:
+            standing = self._standings.get(job, Standing(0, 1, "starting"))
+            rows.append(standing._replace(description=f"{job.name}: {standing.description}"))
+        self._display.show(rows)

@@ -14,7 +14,7 @@ from typing import Any
 from coachlite.config.bundle import MAX_BYTES, Bundle
 from coachlite.config.imports import under
 from coachlite.errors import PresetError, RunError
-from coachlite.experiments.jobs import Ended, Event, Job, JobProcess, Message, Saved
+from coachlite.experiments.jobs import Ended, Event, Job, JobProcess, Message, Saved, Slots
 from coachlite.networks.size import wants_gpu
 from coachlite.runs import mirror
 from coachlite.runs.folder import RunFolder
@@ -112,6 +112,13 @@ class RayJob:
                 self._folder.require_vacant()
                 self._folder.remove()
         self._lock.close()
+
+
+class RaySlots(Slots):
+    on_ray = True
+
+    def start(self, job: Job) -> RayJob:
+        return RayJob(job)
 
 
 def bundle_for(job: Job) -> Bundle:

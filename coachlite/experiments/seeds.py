@@ -11,8 +11,7 @@ from typing import Any
 
 from coachlite.config.yaml_files import to_yaml
 from coachlite.errors import PresetError, RunError
-from coachlite.experiments.jobs import Checked, Ended, Event, Job
-from coachlite.experiments.pool import Pool, Slots
+from coachlite.experiments.jobs import Checked, Ended, Event, Job, JobPool, Slots
 from coachlite.loading.load import Source, find_run, is_auto
 from coachlite.loading.parallel_runs import require_independent_runs
 from coachlite.runs.folder import SEEDS_FILE, RunFolder
@@ -132,7 +131,7 @@ class _Seeds:
             self._accept(self._job(self.waiting[0]).load().to_preset())
         ended: list[SeedRun] = []
         total, done = len(self.seeds), len(self.unchanged)
-        with Pool(slots, self.group.path, noun="seeds", total=total, done=done) as pool:
+        with JobPool(slots, self.group.path, noun="seeds", total=total, done=done) as pool:
             for job, event in pool.events(self._jobs(pool)):
                 if not self.is_input_good and job is next(iter(self.started)):
                     self._judge_input(event, pool)
@@ -143,7 +142,7 @@ class _Seeds:
         for seed in self.unchanged:
             yield SeedRun(seed, self.group.seed(seed).read_summary(), 0.0)
 
-    def _judge_input(self, event: Event, pool: Pool) -> None:
+    def _judge_input(self, event: Event, pool: JobPool) -> None:
         """By the first job's events. Some faults of a new preset show only as training begins."""
         if isinstance(event, Ended) and event.status == "refused":
             raise PresetError(event.reason)
@@ -171,7 +170,7 @@ class _Seeds:
             return Job(run_dir, self.preset, {**self.overrides, "seed": seed}, start, is_held=True)
         return Job(run_dir, self.resolved, {"seed": seed}, start)
 
-    def _jobs(self, pool: Pool) -> Iterator[Job]:
+    def _jobs(self, pool: JobPool) -> Iterator[Job]:
         for seed in self.waiting:
             if self._is_complete(seed) and self._has_resolved_preset(seed):
                 self.unchanged.append(seed)

@@ -5,8 +5,7 @@ from pathlib import Path
 from unittest import mock
 
 from coachlite.config.yaml_files import document_from, to_yaml
-from coachlite.experiments.jobs import Checked, Ended, work
-from coachlite.experiments.pool import Slots
+from coachlite.experiments.jobs import Checked, Ended, Slots, work
 from coachlite.runs import progress
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.recorder import Recorder

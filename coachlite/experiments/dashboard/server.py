@@ -1,17 +1,71 @@
-"""Serves the page, the list of runs, and each run's details."""
+"""Building the page, and serving it with the runs' data."""
 
 import asyncio
+import base64
 import contextlib
 import ipaddress
 import json
 import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 from coachlite.errors import PresetError
-from coachlite.experiments.dashboard.document import page
-from coachlite.experiments.dashboard.runs import Runs
+from coachlite.experiments.dashboard.runs import Runs, snapshot
+from coachlite.experiments.results.groups import printable
+from coachlite.system.extras import import_extra
+
+_STATIC = Path(__file__).parent / "static"
+
+
+def page(runs: Runs, *, is_live: bool) -> str:
+    import_extra("bokeh", extra="dashboard", purpose="The dashboard")
+    import jinja2
+    from bokeh.resources import Resources
+
+    template = jinja2.Template((_STATIC / "page.html").read_text("utf-8"), autoescape=True)
+    template.environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}  # and in their order
+    return template.render(
+        title=printable(runs.folder.resolve().name),
+        style=(_STATIC / "page.css").read_text("utf-8"),
+        bokeh=Resources(mode="inline", components=["bokeh"], log_level="error").render_js(),
+        modules={f"dashboard/{path.name}": _as_url(path) for path in sorted(_STATIC.glob("*.js"))},
+        chart=_empty_chart(),
+        saved=None if is_live else snapshot(runs),
+    )
+
+
+def _as_url(module: Path) -> str:
+    """An import map of these lets the modules import each other with no server and no bundler."""
+    return f"data:text/javascript;base64,{base64.b64encode(module.read_bytes()).decode()}"
+
+
+def _empty_chart() -> Any:
+    """The page fills a copy for each chart. Bokeh is given no names, since it takes `$$x$$` for TeX."""
+    from bokeh.embed import json_item
+    from bokeh.models import BasicTickFormatter, ColumnDataSource, NumeralTickFormatter
+    from bokeh.plotting import figure
+
+    def source(name: str, *columns: str) -> Any:
+        return ColumnDataSource({column: [] for column in ("x", "y", "color", *columns)}, name=name)
+
+    chart = figure(height=300, sizing_mode="stretch_width", tools="pan,box_zoom,reset")
+    chart.toolbar.logo = None  # a link to a site
+    chart.outline_line_color = chart.axis.minor_tick_line_color = None
+    chart.axis.axis_line_color = chart.axis.major_tick_line_color = "#bbb"
+    chart.axis.axis_label_text_font_style = "normal"
+    chart.x_range.range_padding = 0.04
+    chart.xaxis.update(name="x axis", formatter=NumeralTickFormatter(format="0.[000]a"))
+    chart.yaxis.formatter = BasicTickFormatter(power_limit_high=7)
+    chart.patches("x", "y", fill_color="color", fill_alpha=0.15, line_color=None, source=source("bands"))
+    for name, dash in ("lines", "solid"), ("dashed lines", "dashed"):
+        lines = source(name, "width", "alpha")
+        chart.multi_line(
+            "x", "y", color="color", line_width="width", alpha="alpha", line_dash=dash, source=lines
+        )
+    chart.scatter("x", "y", color="color", alpha="alpha", size=6, source=source("dots", "alpha"))
+    return json_item(chart)
 
 
 async def serve(runs: Runs, host: str, port: int, on_listening: Callable[[str, bool], None]) -> None:

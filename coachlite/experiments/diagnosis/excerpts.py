@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from coachlite.experiments.diagnosis.verdicts import CannotTell
+from coachlite.experiments.diagnosis.record import CannotTell
 from coachlite.memories.minibatches import Columns
 
 LEAST_GAIN = 0.01  # of a variance

@@ -5,33 +5,32 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from coachlite.experiments.diagnosis import learning_checks, return_checks, task_checks
-from coachlite.experiments.diagnosis.record import Record
-from coachlite.experiments.diagnosis.verdicts import CannotTell, Fault
+from coachlite.experiments.diagnosis import causes, symptoms
+from coachlite.experiments.diagnosis.record import CannotTell, Fault, Record
 from coachlite.experiments.results.groups import Group, printable
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.verdict import verdict_line
 
 # The gravest first, and causes before their symptoms. A check's name is the kind of its finding.
 CHECKS: tuple[Callable[[Record], Fault | None], ...] = (
-    task_checks.constant_reward,
-    task_checks.rare_reward,
-    task_checks.endless_episodes,
-    learning_checks.diverging,
-    return_checks.too_short,
-    task_checks.uninformative_observation,
-    task_checks.short_horizon,
-    learning_checks.actions_at_bounds,
-    learning_checks.exploration_collapsed,
-    return_checks.forgetting,
-    return_checks.worse_than_start,
-    return_checks.below_teacher,
-    return_checks.evaluation_gap,
-    return_checks.worse_than_baseline,
-    task_checks.in_sample,
-    return_checks.no_progress,
-    task_checks.unseeded,
-    return_checks.still_improving,
+    causes.constant_reward,
+    causes.rare_reward,
+    causes.endless_episodes,
+    causes.diverging,
+    symptoms.too_short,
+    causes.uninformative_observation,
+    causes.short_horizon,
+    causes.actions_at_bounds,
+    causes.exploration_collapsed,
+    symptoms.forgetting,
+    symptoms.worse_than_start,
+    symptoms.below_teacher,
+    symptoms.evaluation_gap,
+    symptoms.worse_than_baseline,
+    causes.in_sample,
+    symptoms.no_progress,
+    causes.unseeded,
+    symptoms.still_improving,
 )
 # Kinds that would understate or overstate the matter, beside a finding of the kind that is their key.
 _SUPERSEDED = {

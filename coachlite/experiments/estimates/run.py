@@ -14,7 +14,7 @@ from coachlite.config.yaml_files import document_from
 from coachlite.datasets.dataset import Dataset
 from coachlite.datasets.load import load_dataset, locate
 from coachlite.errors import PresetError
-from coachlite.experiments.estimates.quantity import Quantity
+from coachlite.experiments.estimates.importance import Quantity
 from coachlite.experiments.estimates.report import Report, estimate_policy
 from coachlite.experiments.run import run_to_evaluate
 from coachlite.loading.acting import load_for_acting

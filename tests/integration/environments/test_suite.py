@@ -9,7 +9,7 @@ import pytest
 from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.tasks import SUITE, Inventory, Tickets
 from coachlite.experiments.baselines import best_constant_policy, mean_return, play
-from coachlite.experiments.suite import Scale
+from coachlite.experiments.benchmark import Scale
 
 TASKS = list(SUITE)
 

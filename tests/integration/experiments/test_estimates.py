@@ -16,13 +16,17 @@ from coachlite.config.dataset import DatasetSettings
 from coachlite.config.sections import ComputeSettings
 from coachlite.datasets.load import load_dataset
 from coachlite.errors import PresetError, RunError
-from coachlite.experiments.estimates import caveats, fitted_q
-from coachlite.experiments.estimates.features import Features
-from coachlite.experiments.estimates.fitted_q import Fit, FittedQ
-from coachlite.experiments.estimates.importance import ImportanceWeights
-from coachlite.experiments.estimates.quantity import Estimate, Quantity
+from coachlite.experiments.estimates import fitted_q
+from coachlite.experiments.estimates import report as caveats
+from coachlite.experiments.estimates.fitted_q import Features, Fit, FittedQ
+from coachlite.experiments.estimates.importance import (
+    Estimate,
+    ImportanceWeights,
+    NoRatios,
+    Quantity,
+    TargetPolicy,
+)
 from coachlite.experiments.estimates.report import estimate_policy
-from coachlite.experiments.estimates.target_policy import NoRatios, TargetPolicy
 from coachlite.policy.exploration.outputs import GaussianAction, PointAction, SquashedGaussianAction
 
 HEADER = "episode,obs,action,reward,terminated"
@@ -273,7 +277,7 @@ def test_a_fit_is_doubted_if_it_still_moves_or_no_rewards_could_give_it(value, e
 )
 def test_doubly_robust_stands_if_either_the_weights_or_the_model_do(spoiled, has_wis, expected):
     found = [caveats.Caveat("", (name,)) for name in spoiled]
-    assert caveats.unreliable(found, has_wis=has_wis) == expected
+    assert caveats.untrusted(found, has_wis=has_wis) == expected
 
 
 def cloned(log, folder, **dataset):

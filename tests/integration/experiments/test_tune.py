@@ -17,7 +17,7 @@ from stopping import assert_same_run, brief, stored_summary
 import coachlite
 from coachlite.agents.registry import AGENTS
 from coachlite.config.yaml_files import document_from
-from coachlite.experiments.search_space import search_space
+from coachlite.experiments.study import search_space
 from coachlite.loading.load import load_starter
 from coachlite.loading.resolve import Resolver
 
@@ -190,7 +190,7 @@ def test_a_setting_that_may_change_holds_for_all_later_trials(cli):
 
 
 def test_a_trial_is_pruned_by_its_own_length(cli, monkeypatch):
-    monkeypatch.setattr("coachlite.experiments.trials.TRIALS_BEFORE_PRUNING", 1)
+    monkeypatch.setattr("coachlite.experiments.tune.TRIALS_BEFORE_PRUNING", 1)
     scores = iter([1.0, 0.0, 1.0])
     with jobs_by(scripted(lambda run: [next(scores)] * 10)):
         preset = searching({"schedule.total_steps": {"choices": [240]}})

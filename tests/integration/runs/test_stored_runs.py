@@ -13,7 +13,7 @@ from stopping import resume, stored_summary, train_until
 from stored_behaviour import behaviour_of, returns_of, some_weights
 
 import coachlite
-from coachlite.experiments.pool import Slots
+from coachlite.experiments.jobs import Slots
 from coachlite.experiments.seeds import train_seeds
 from coachlite.runs.archive import FORMAT
 
@@ -115,7 +115,7 @@ def test_an_older_studys_best_preset_keeps_its_rules():
 def test_seeds_that_join_an_older_run_side_by_side_get_its_rules():
     shutil.copytree(SHORT / "defaults", "seeds/seed-0")
     Path("seeds/seeds.json").write_text('{"format": 1, "seeds": [0], "init_from": null}')
-    with mock.patch("coachlite.experiments.seeds.Pool") as pool:
+    with mock.patch("coachlite.experiments.seeds.JobPool") as pool:
         jobs = []
         pool().__enter__().events = lambda coming: jobs.extend(coming) or []
         preset = str(SHORT / "defaults.yaml")

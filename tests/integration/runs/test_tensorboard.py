@@ -9,8 +9,8 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 from tensorboard.util.tensor_util import make_ndarray
 
 from coachlite.errors import PresetError
+from coachlite.experiments.results.curves import read_episodes, read_signals
 from coachlite.experiments.results.groups import Run
-from coachlite.experiments.results.logs import read_episodes, read_signals
 from coachlite.runs.recorder import Recorder
 from coachlite.runs.results import Episode
 

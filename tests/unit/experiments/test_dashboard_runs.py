@@ -10,12 +10,10 @@ from pathlib import Path
 
 from made_runs import make_run
 
-from coachlite.experiments.dashboard import details
-from coachlite.experiments.dashboard.runs import Runs
-from coachlite.experiments.dashboard.saved import snapshot
+from coachlite.experiments.dashboard import runs as details
+from coachlite.experiments.dashboard.runs import Runs, snapshot
 from coachlite.experiments.diagnosis.findings import Diagnosis
-from coachlite.experiments.results.groups import Run
-from coachlite.experiments.results.settings import compared_settings, differing
+from coachlite.experiments.results.groups import Run, compared_settings, differing
 from coachlite.runs import folder as run_folder
 
 

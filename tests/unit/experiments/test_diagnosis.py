@@ -10,10 +10,9 @@ import pytest
 import coachlite
 from coachlite.cli.common import overrides_from
 from coachlite.environments.spaces.actions import Actions
-from coachlite.experiments.diagnosis.curve import Episodes, Stretch
 from coachlite.experiments.diagnosis.findings import CHECKS, diagnosis_of
-from coachlite.experiments.diagnosis.record import Record
-from coachlite.experiments.results.logs import Series
+from coachlite.experiments.diagnosis.record import Episodes, Record, Stretch
+from coachlite.experiments.results.curves import Series
 from coachlite.runs.results import Evaluation, Summary
 from coachlite.runs.verdict import Verdict
 from coachlite.training.evidence import Counts, Excerpts

@@ -17,10 +17,17 @@ from made_runs import AWKWARD_NAMES, make_run, make_seeds
 from running import TESTS
 
 from coachlite.errors import PresetError
-from coachlite.experiments.results.curves import MAX_POINTS, Line, smoothed, thinned
-from coachlite.experiments.results.estimates import interquartile_mean
+from coachlite.experiments.results.curves import (
+    MAX_POINTS,
+    Line,
+    Series,
+    interquartile_mean,
+    read_episodes,
+    read_signals,
+    smoothed,
+    thinned,
+)
 from coachlite.experiments.results.groups import Run, find_groups
-from coachlite.experiments.results.logs import Series, read_episodes, read_signals
 from coachlite.experiments.results.plot import draw
 
 

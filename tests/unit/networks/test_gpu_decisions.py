@@ -14,8 +14,7 @@ from running import make_agent, tiny
 from stopping import brief, resume, stored_summary, train_until
 from tensorflow.python.framework.config import is_op_determinism_enabled
 
-from coachlite.experiments.jobs import Ended, Job, Message
-from coachlite.experiments.pool import Pool, Slots
+from coachlite.experiments.jobs import Ended, Job, JobPool, Message, Slots
 from coachlite.experiments.ray_jobs import resources_for
 from coachlite.networks.compiling import Compiled
 from coachlite.networks.devices import chosen_gpu
@@ -37,7 +36,7 @@ def test_jobs_take_the_gpus_in_turn_and_a_later_one_takes_the_place_that_came_fr
         yield Ended("finished")
 
     jobs = [Job(Path(str(number)), tiny(compute__device="gpu")) for number in range(4)]
-    with jobs_by(events) as started, Pool(Slots(3), Path(), noun="seeds", total=4) as pool:
+    with jobs_by(events) as started, JobPool(Slots(3), Path(), noun="seeds", total=4) as pool:
         list(pool.events(jobs))
     with mock.patch.object(tf.config, "list_physical_devices", return_value=GPUS):
         assert [GPUS.index(chosen_gpu(job.load())) for job in started] == [0, 1, 0, 1]

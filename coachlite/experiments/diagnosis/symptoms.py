@@ -1,11 +1,18 @@
-"""Symptoms, which show in the returns."""
+"""Checks for the symptoms of poor learning, which show in the returns."""
 
 import numpy as np
 
-from coachlite.experiments.diagnosis.curve import SelfPlayCurve, Stretch
-from coachlite.experiments.diagnosis.record import LEAST_STEPS, Record
-from coachlite.experiments.diagnosis.remedies import longer_run, slower_learning, starting_rate
-from coachlite.experiments.diagnosis.verdicts import CannotTell, Fault
+from coachlite.experiments.diagnosis.record import (
+    LEAST_STEPS,
+    CannotTell,
+    Fault,
+    Record,
+    SelfPlayCurve,
+    Stretch,
+    longer_run,
+    slower_learning,
+    starting_rate,
+)
 
 # Shares of what was gained since the start.
 _LOST_SHARE, _KEPT_WITHIN, _GAP_SHARE, _RECENT_SHARE = 1 / 3, 0.1, 0.5, 0.05
