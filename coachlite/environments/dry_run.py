@@ -13,7 +13,7 @@ import numpy as np
 
 from coachlite.config.sections import TuningParameters
 from coachlite.config.visualization import VisualizationSettings
-from coachlite.environments.game_runner import runner_for
+from coachlite.environments.games.runner import runner_for
 from coachlite.environments.runner import Outcome, Runner
 from coachlite.environments.spaces.observations import part_name, part_of
 from coachlite.environments.vector.copies import close_or_warn, open_copy

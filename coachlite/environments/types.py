@@ -29,7 +29,7 @@ ENV_TYPES = Registry(
         "Gym": "coachlite.environments.gym:GymEnvironmentWrapper",
         "Atari": "coachlite.environments.simulators.atari:AtariEnvironmentWrapper",
         "Doom": "coachlite.environments.simulators.doom:DoomEnvironmentWrapper",
-        "PettingZoo": "coachlite.environments.simulators.pettingzoo:PettingZooEnvironmentWrapper",
+        "PettingZoo": "coachlite.environments.games.pettingzoo:PettingZooEnvironmentWrapper",
         "ControlSuite": "coachlite.environments.simulators.control_suite:ControlSuiteEnvironmentWrapper",
     },
     entry_points="coachlite.envs",

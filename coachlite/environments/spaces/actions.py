@@ -10,8 +10,7 @@ from gymnasium import spaces
 
 from coachlite.environments.spaces import nesting
 from coachlite.environments.spaces.observations import choices, refuse_old_gym
-from coachlite.environments.spaces.part_masks import flattened
-from coachlite.environments.spaces.parts import Parts, PartsWithChoices
+from coachlite.environments.spaces.parts import Parts, PartsWithChoices, flattened
 from coachlite.environments.spaces.sets import MAX_ITEMS
 from coachlite.errors import PresetError, UserCodeError
 

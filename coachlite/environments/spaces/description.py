@@ -51,6 +51,11 @@ class Spaces:
     unfiltered: list[dict[str, Any]] | None = None  # the observation's parts before `env.filters` change them
     mask_in_observation: bool = False  # so that a policy needs no other input for it
 
+    @property
+    def has_mask(self) -> bool:
+        """Whether a `PolicyInput` has masks: the environment's, or those of the items that a set holds."""
+        return self.masked or self.actions.selects is not None
+
     def get_state(self) -> dict[str, Any]:
         return {
             "observations": self.observations.parts,
@@ -89,6 +94,8 @@ class Spaces:
 
     def trimmed(self, inputs: PolicyInput) -> PolicyInput:
         """Without the slots that are empty in every row, so that padding costs a network nothing."""
+        if not self.observations.sets:
+            return inputs
         observation, mask = inputs.observation, inputs.action_mask
         slots = max(self.observations.most_items(observation), 1)
         if self.actions.selects is not None and mask is not None:

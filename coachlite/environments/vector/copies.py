@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from coachlite.config.sections import TuningParameters
-from coachlite.environments.game_runner import runner_for
+from coachlite.environments.games.runner import runner_for
 from coachlite.environments.rendering.camera import is_watched
 from coachlite.environments.rendering.watching import EvaluationViewing, TrainingViewing
 from coachlite.environments.runner import Observer, Runner, failure, raise_as_users

@@ -9,7 +9,7 @@ from running import make_agent, rows, train
 from stopping import assert_same_run, resume, train_until
 
 import coachlite
-from coachlite.environments.simulators.pettingzoo_apis import api_of
+from coachlite.environments.games.apis import api_of
 
 KPIS = {"env__kpis": {"cost": "sum", "round": "mean"}}
 

@@ -10,7 +10,7 @@ from games import game
 from running import rows, train
 
 import coachlite
-from coachlite.environments.simulators.pettingzoo_apis import Simultaneous, api_of
+from coachlite.environments.games.apis import Simultaneous, api_of
 from coachlite.training.games.updates import TeamSources
 
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from coachlite.environments.games.pettingzoo import AFTER_MOVE, ARRIVALS
 from coachlite.environments.kpis import EpisodeKpis, Rules, empty_sums, kpi_values
-from coachlite.environments.simulators.pettingzoo import AFTER_MOVE, ARRIVALS
 
 
 class SeatKpis:

@@ -1,9 +1,11 @@
 """Environments with several agents, through either of PettingZoo's APIs."""
 
+import copy
 import dataclasses
 import logging
 import math
-from functools import cached_property
+from collections.abc import Mapping
+from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,15 +16,21 @@ from coachlite.config import imports
 from coachlite.config.objects import as_arguments
 from coachlite.config.sections import EnvSettings, TuningParameters
 from coachlite.config.settings import Level
+from coachlite.environments.games.apis import Api, Arrival, InTurns, api_of
+from coachlite.environments.games.game import Game
+from coachlite.environments.games.levels import find_game, is_game
 from coachlite.environments.given import given_instance
 from coachlite.environments.levels import PETTINGZOO
-from coachlite.environments.methods import offers_state
-from coachlite.environments.pettingzoo_levels import find_game, is_game
-from coachlite.environments.simulators.pettingzoo_apis import Arrival, api_of
-from coachlite.environments.simulators.pettingzoo_masks import GameMasks
+from coachlite.environments.methods import accepts, offers_state, outermost
 from coachlite.environments.spaces.description import Spaces
-from coachlite.environments.spaces.game import Game
-from coachlite.environments.spaces.masks import KEY, METHOD, holds_mask, refuse_unread_mask
+from coachlite.environments.spaces.masks import (
+    KEY,
+    METHOD,
+    MaskReader,
+    given_mask,
+    holds_mask,
+    refuse_unread_mask,
+)
 from coachlite.environments.spaces.observations import Observations
 from coachlite.environments.spaces.selection import encodings_of
 from coachlite.environments.strictness import warn_once
@@ -249,3 +257,74 @@ def _space(env: Any, kind: str, agent: Any) -> Any:
             f"In PettingZoo, {kind}_space is a method that takes the agent, not {method!r:.60}."
         )
     return method(agent)
+
+
+class GameMasks:
+    """Made after a reset, from its arrivals. The observation is tried first, since it is there already."""
+
+    def __init__(self, api: Api, arrivals: list[Arrival], *, selects: bool) -> None:
+        self._api, env = api, api.env
+        inner = getattr(env, "unwrapped", env)
+        self._method = outermost(env, METHOD)
+        if self._method is None:
+            self._method = getattr(inner, METHOD, None)
+        if self._method is None and inner is not env and _observes_masks(inner):
+            self._method = partial(_mask_beneath_wrappers, inner)
+        self._takes_agent, self._is_ready = accepts(self._method, None), False
+        seen = {each.agent: each.observation for each in arrivals}
+        self.readers: dict[Any, MaskReader] = {}
+        for agent in env.possible_agents:
+            reader_of = partial(MaskReader, env.action_space(agent), info={}, selects=selects)
+            observation = seen[agent] if agent in seen else self._example(agent, seen)
+            reader = reader_of(None, observation)
+            if not reader.source and self._method is not None:
+                reader = reader_of(self._method_of(agent, has_arrived=agent in seen), observation)
+            self.readers[agent] = reader
+        self._is_ready = True
+
+    def _example(self, agent: Any, seen: dict[Any, Any]) -> Any:
+        """An observation for an agent that has none yet: that of one with its spaces, or a sample."""
+        env = self._api.env
+        space = env.observation_space(agent)
+        for other, observation in seen.items():
+            if (env.observation_space(other), env.action_space(other)) == (space, env.action_space(agent)):
+                return observation
+        return {KEY: copy.deepcopy(space[KEY]).sample()} if _declares_mask(space) else None
+
+    def _method_of(self, agent: Any, *, has_arrived: bool) -> Any:
+        if not (self._takes_agent or accepts(self._method)):
+            return self._method  # which the reader rejects
+        # The game may have no mask for an agent before its first turn.
+        return lambda: self._ask(agent) if has_arrived or self._is_ready else None
+
+    def _ask(self, agent: Any) -> Any:
+        env = self._api.env
+        if self._takes_agent:
+            return self._method(agent)
+        masks = self._method()
+        if masks is None:
+            return None
+        if isinstance(masks, Mapping) and all(key in env.possible_agents for key in masks):
+            return masks.get(agent)
+        if not isinstance(self._api, InTurns):
+            raise UserCodeError(f"where agents move at once, {METHOD}() must give a dict by agent")
+        return masks if agent == env.agent_selection else None
+
+    def read(self, arrival: Arrival) -> Any:
+        reader, has_left = self.readers[arrival.agent], arrival.terminated or arrival.truncated
+        return reader.read(arrival.observation, {}, episode_over=has_left)
+
+
+def _declares_mask(space: Any) -> bool:
+    return isinstance(space, spaces.Dict) and KEY in space.spaces
+
+
+def _observes_masks(env: Any) -> bool:
+    return any(_declares_mask(env.observation_space(agent)) for agent in getattr(env, "possible_agents", ()))
+
+
+def _mask_beneath_wrappers(inner: Any, agent: Any) -> Any:
+    """For a wrapper that takes the mask's key out of the observation, as flattening does."""
+    if not hasattr(inner, "agent_iter"):  # only an `AECEnv` can be asked for an observation
+        raise UserCodeError(f"a wrapper takes {KEY} out of the observation; give it in `info` too")
+    return given_mask(inner.observe(agent))
