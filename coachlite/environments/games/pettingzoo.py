@@ -112,7 +112,7 @@ class PettingZooEnvironmentWrapper(EnvironmentWrapper):
         info = {ARRIVALS: arrivals, AFTER_MOVE: self.api.after_move}
         return {str(each.agent): each.observation for each in arrivals}, info
 
-    def _find_masks(self, arrivals: list[Arrival]) -> GameMasks:
+    def _find_masks(self, arrivals: list[Arrival]) -> "GameMasks":
         settings = self.tuning_parameters.env
         masks = GameMasks(self.api, arrivals, selects=settings.action_selects is not None)
         if not self._has_masks_in_info(arrivals):

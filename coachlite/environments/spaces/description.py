@@ -102,6 +102,18 @@ class Spaces:
             mask = widened(mask[:, :slots], slots)
         return PolicyInput(observation[:, : self.observations.width(slots)], mask, *inputs[2:])
 
+    def mask_width(self, slots: int) -> int:
+        """The number of flags in a mask, when the observation has this many slots."""
+        return self.actions.size if self.actions.selects is None else slots
+
+    def decode_mask(self, encoded: np.ndarray, mask: np.ndarray | None) -> Any:
+        """One row's mask in the environment's terms, or None for continuous actions."""
+        if not (actions := self.actions).discrete:
+            return None
+        if mask is not None and actions.selects is not None:
+            mask = mask[: self.observations.present(encoded, actions.selects).sum()]
+        return actions.decode_mask(np.ones(actions.size, bool) if mask is None else mask)
+
     def require_same(self, observations: Observations, actions: Actions, other: str) -> None:
         if observations.parts != self.observations.parts:
             raise PresetError(

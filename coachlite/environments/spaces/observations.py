@@ -112,9 +112,20 @@ class Observations:
         return encoded[..., self.ordinary_size + self.set_at(path).marker :: self.slot_size] != 0
 
     def most_items(self, encoded: np.ndarray) -> int:
-        """In any set of any of these observations."""
+        """The size of the largest set in these observations, or 0 if the space has no sets."""
         rows, first, step = encoded.reshape(-1, encoded.shape[-1]), self.ordinary_size, self.slot_size
-        return int(max(np.count_nonzero(rows[:, first + each.marker :: step].any(0)) for each in self.sets))
+        sizes = (np.count_nonzero(rows[:, first + each.marker :: step].any(0)) for each in self.sets)
+        return int(max(sizes, default=0))
+
+    @property
+    def item_sizes(self) -> list[int]:
+        """The encoded size of one item, for each set."""
+        return [each.items.shape[0] for each in self.sets]
+
+    def mark_all_present(self, encoded: np.ndarray) -> None:
+        """Marks every slot as holding an item, in place."""
+        for each in self.sets:
+            self.slots(encoded)[..., each.marker] = 1
 
     def encode(self, observation: Any) -> np.ndarray:
         """Always a copy, since an environment may reuse its array."""
