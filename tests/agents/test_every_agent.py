@@ -141,7 +141,7 @@ def test_each_agent_and_alias_is_on_the_page_for_choosing_one_with_a_preset_of_i
     assert [name for name in (*AGENTS.names(), *AGENTS.aliases) if f"`{name}`" not in page] == []
     small = [name for name in bundled_presets() if name.startswith(("cartpole_", "pendulum_"))]
     presets = list(map(coachlite.load_preset, small))
-    # No dataset is bundled. benchmarks/offline.py makes some, and holds the other agents' settings.
+    # No dataset is bundled. benchmarks/scores/offline.py records some, with the other agents' settings.
     online = {name for name in AGENTS.names() if not AGENTS.find(name)[1].learns_offline}
     assert {preset.agent.type for preset in presets} == online
     assert None not in [preset.expect.min_return for preset in presets]

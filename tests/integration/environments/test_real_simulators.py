@@ -366,5 +366,5 @@ def test_an_atari_policy_and_the_schema_need_no_simulator(monkeypatch):
 
 @pytest.mark.parametrize("name", ["ppo_pong", "ppo_halfcheetah"])
 def test_the_workloads_load(name):
-    parameters = coachlite.load_preset(TESTS.parent / f"benchmarks/workloads/{name}.yaml")
+    parameters = coachlite.load_preset(TESTS.parent / f"benchmarks/speed/workloads/{name}.yaml")
     assert parameters.spaces.observations.shape == ((4 * 84 * 84,) if "pong" in name else (17,))

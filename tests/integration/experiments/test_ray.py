@@ -1,14 +1,14 @@
 """Ray. Whatever starts it runs in a network namespace that has only loopback."""
 
 import re
-import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from fake_jobs import save
-from running import TESTS, train
+from loopback import IN_NAMESPACE
+from running import SUPPORT, train
 from stopping import assert_same_run, brief
 
 from coachlite.config import bundle, imports
@@ -16,8 +16,6 @@ from coachlite.errors import PresetError
 from coachlite.experiments import ray_jobs
 from coachlite.experiments.jobs import Job
 
-BENCHMARKS = TESTS.parent / "benchmarks"
-IN_NAMESPACE = runpy.run_path(BENCHMARKS / "loopback.py")["IN_NAMESPACE"]
 TRACE = ["strace", "-f", "--seccomp-bpf", "-o", "trace", "-e", "trace=bind,connect,sendto,sendmsg,sendmmsg"]
 
 # The environment's length comes from a data file, its reward from a late import, and its noise from a saver.
@@ -116,7 +114,7 @@ def test_actors_on_a_private_cluster_train_the_same_run_and_try_no_address_but_l
 @pytest.mark.slow
 @pytest.mark.system("namespaces", "iproute2")
 def test_seeds_on_two_nodes_outlive_one_and_equal_those_without_ray():
-    said = without_network(sys.executable, BENCHMARKS / "ray_nodes.py", "--seeds", 2, "--steps", 200)
+    said = without_network(sys.executable, SUPPORT / "ray_nodes.py", "--seeds", 2, "--steps", 200)
     # Which checkpoint came home last depends on how soon the node's processes die.
     assert re.search(r"Its node was lost .* Going on from step [1-9]", said), said
     assert 'without Ray: {"0": [], "1": []}' in said

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from marks import slow
 from processes import as_yaml, is_alive, wait_until
-from running import COMMAND, ENVIRON, TESTS, command, rows, train
+from running import COMMAND, ENVIRON, SUPPORT, command, rows, train
 from stopping import assert_same_run, brief, resume, stored_summary
 
 from coachlite.runs.folder import RunFolder
@@ -125,7 +125,7 @@ def test_a_users_file_that_imports_tensorflow_works_in_a_worker(monkeypatch):
 
 @pytest.mark.slow
 def test_killed_runs_equal_unbroken_ones():
-    arguments = [sys.executable, TESTS.parent / "benchmarks/kill_and_resume.py", "--kills", "2"]
+    arguments = [sys.executable, SUPPORT / "kill_and_resume.py", "--kills", "2"]
     result = subprocess.run(arguments, capture_output=True, text=True, timeout=900)
     assert result.returncode == 0, result.stdout + result.stderr
     assert result.stdout.count("identical") == 3
@@ -133,7 +133,7 @@ def test_killed_runs_equal_unbroken_ones():
 
 @pytest.mark.slow
 def test_runs_with_drawn_faults_are_exact_or_say_why_not():
-    arguments = [sys.executable, TESTS.parent / "benchmarks/faults.py", "--cases", "8"]
+    arguments = [sys.executable, SUPPORT / "random_faults.py", "--cases", "8"]
     result = subprocess.run(arguments, capture_output=True, text=True, timeout=900)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "identical, after going back" in result.stdout

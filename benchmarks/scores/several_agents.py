@@ -1,6 +1,6 @@
 """Trains the presets with several agents, and judges each on episodes that no run has seen.
 
-Usage: python benchmarks/several_agents.py [PART ...] [--seeds 0,1,2] [--keep DIR] [--peer-seconds N]
+Usage: python -m benchmarks.scores.several_agents [PART ...] [--seeds 0,1,2] [--keep DIR] [--peer-seconds N]
 
 The parts are tictactoe, connect_four, spread, spread_central and spread_sb3. Prints a line for each run.
 """
@@ -11,7 +11,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from whole_process import COACHLITE, PEERS, measure, peer_python, train
+from benchmarks.whole_process import COACHLITE, PEERS, measure, peer_python, train
 
 RULES = "coachlite.environments.tasks.board_games"
 GAMES, EPISODES = 1000, 200

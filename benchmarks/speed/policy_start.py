@@ -1,6 +1,6 @@
 """Measures a new process that loads a dense policy and acts once, beside one that imports Gymnasium.
 
-Usage: python benchmarks/policy_start.py [RUN]. By default it trains PPO on CartPole for a moment first.
+Usage: python -m benchmarks.speed.policy_start [RUN]. By default it trains PPO on CartPole for a moment first.
 Exits 1 if the process peaks at 150 MB or more, or takes three times as long as that import.
 """
 

@@ -1,6 +1,7 @@
 """Checks that every agent, from its defaults alone, learns an easy task that it was not tuned on.
 
-Usage: python benchmarks/defaults.py [AGENT ...] [--seeds 0,1,2]. Exits 1 if any run does not learn in time.
+Usage: python -m benchmarks.scores.defaults [AGENT ...] [--seeds 0,1,2].
+Exits 1 if any run does not learn in time.
 An agent that learns from a dataset gets a log in which half of the answers are random; `BC` gets a good one.
 """
 

@@ -1,6 +1,6 @@
 """Whether a long run stays level, and how long saving and resuming take with a large replay.
 
-    python benchmarks/scale.py [--steps 1000000]
+    python -m benchmarks.speed.scale [--steps 1000000]
 
 Both parts run DQN on CartPole. It reads memory from /proc, so it needs Linux. Exits 1 if a target is missed.
 """

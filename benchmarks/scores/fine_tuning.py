@@ -1,6 +1,6 @@
 """Clones a rough rule, and improves on it online, with and without training the critic first.
 
-Usage: python benchmarks/fine_tuning.py [TASK:AGENT ...] [--seeds 501,502] [--keep FOLDER].
+Usage: python -m benchmarks.scores.fine_tuning [TASK:AGENT ...] [--seeds 501,502] [--keep FOLDER].
 Prints the task suite's scores: the clone's, the lowest of twenty checkpoints, and the last.
 """
 
@@ -13,7 +13,7 @@ import numpy as np
 
 import coachlite
 from coachlite.environments import tasks
-from coachlite.experiments.suite import Scale
+from coachlite.experiments.benchmark import Scale
 from coachlite.runs.checkpoints import Checkpoints
 from coachlite.system.process import prepare_for_libraries
 

@@ -60,7 +60,7 @@ class Cellar(gymnasium.Env):
 
 
 _SOUND = {
-    "env": {"level": "planted:Target", "num_envs": 8},
+    "env": {"level": "benchmarks.scores.planted:Target", "num_envs": 8},
     "network": {"hidden": [32]},
     "schedule": {"total_steps": 16_000, "evaluate_every": 4000, "checkpoint_every": 0},
     "compute": {"compile": "graph"},  # XLA would take longer to compile than these take to train
@@ -93,7 +93,11 @@ FAULTS = {
     ),
     "exploration_collapsed": (
         _PPO,
-        {"env.level": "planted:Cellar", "agent.entropy_weight": 0, "agent.learning_rate": 0.01},
+        {
+            "env.level": "benchmarks.scores.planted:Cellar",
+            "agent.entropy_weight": 0,
+            "agent.learning_rate": 0.01,
+        },
     ),
     "forgetting": (_PPO, {"agent.learning_rate": {"from": 1e-3, "to": 10, "shape": "exponential"}}),
     "evaluation_gap": (_PPO, {"env.evaluation_kwargs": {"fault": "mirrored"}}),

@@ -1,6 +1,7 @@
 """Times the batched workload on 1,024 plain environments, beside their bare steps and the updates.
 
-Usage: python benchmarks/many_copies.py [--steps N]. Exits 1 if it takes over twice as long as those two.
+Usage: python -m benchmarks.speed.many_copies [--steps N].
+Exits 1 if it takes over twice as long as those two.
 """
 
 import argparse
@@ -13,7 +14,8 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
-from whole_process import COACHLITE, resolved
+
+from benchmarks.whole_process import COACHLITE, resolved
 
 WORKLOAD = Path(__file__).absolute().parent / "workloads" / "ppo_cartpole_batched.yaml"
 LIMIT = 2

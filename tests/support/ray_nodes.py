@@ -1,6 +1,6 @@
 """Trains seeds on two Ray nodes, kills one node midway, and compares with runs made without Ray.
 
-Usage: python benchmarks/ray_nodes.py [--seeds 3] [--steps 3000]. Exits 1 on any difference.
+Usage: python tests/support/ray_nodes.py [--seeds 3] [--steps 3000]. Exits 1 on any difference.
 The nodes cannot see the folder that holds the preset, its code, its dataset and the runs.
 """
 
@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 from loopback import enter_namespace
-from parallel_seeds import differences
+from run_contents import differences
 
 import coachlite
 from coachlite.config.yaml_files import to_yaml

@@ -1,13 +1,12 @@
 """Kills DQN, PPO and SAC runs by SIGKILL at random moments, resumes them, and compares with unbroken runs.
 
-    python benchmarks/kill_and_resume.py [--kills 20] [--agents DQN PPO SAC] [--seed 0]
+    python tests/support/kill_and_resume.py [--kills 20] [--agents DQN PPO SAC] [--seed 0]
 
 Every launch is the same `coachlite train --resume` command. The kills are spread over the run, and aim in
 turn at a save, at training, at training again, and at the resume itself. Exits 1 if anything differs.
 """
 
 import argparse
-import csv
 import json
 import multiprocessing
 import os
@@ -23,9 +22,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+from run_contents import differences
 
-from coachlite.runs.checkpoints import Checkpoints
 from coachlite.runs.folder import RunFolder
 from coachlite.system.process import prepare_for_libraries
 
@@ -127,23 +125,6 @@ def kill_once(preset: Path, run: Path, aim: str, after_step: int, rng: random.Ra
     return "training" if saved_step(run) > step_before else "resuming"
 
 
-def same(first: Any, second: Any) -> bool:
-    if isinstance(first, dict):
-        return first.keys() == second.keys() and all(same(first[key], second[key]) for key in first)
-    return np.array_equal(first, second)
-
-
-def contents(run: Path) -> dict[str, Any]:
-    """All that must not depend on the kills. Only the clock is left out."""
-    checkpoints = Checkpoints(run)
-    policy, training = checkpoints.load_weights()
-    found = {"weights": policy | {"training": training["parts"]}, "best": checkpoints.load_policy("best")}
-    for name in ("metrics", "signals"):
-        with (run / f"{name}.csv").open(newline="") as file:
-            found[name] = [row[:1] + row[2:] for row in csv.reader(file)]
-    return found | {"summary": json.loads((run / "summary.json").read_text()) | {"wall_time": 0}}
-
-
 def trial(agent: str, kills: int, folder: Path, rng: random.Random) -> tuple[Counter[str], list[str]]:
     """Where the kills fell, and what differs from the unbroken run."""
     preset, unbroken, killed = folder / f"{agent}.yaml", folder / f"{agent} unbroken", folder / agent
@@ -158,8 +139,7 @@ def trial(agent: str, kills: int, folder: Path, rng: random.Random) -> tuple[Cou
     last.join()
     if last.exitcode:
         sys.exit(f"{killed.name} ended with exit status {last.exitcode}")
-    expected, found = contents(unbroken), contents(killed)
-    return moments, [name for name in expected if not same(expected[name], found[name])]
+    return moments, differences(unbroken, killed)
 
 
 def main() -> int:
@@ -174,11 +154,11 @@ def main() -> int:
     print("|---|---|---|---|---|", flush=True)
     with tempfile.TemporaryDirectory() as folder:
         for agent in options.agents:
-            moments, differences = trial(agent, options.kills, Path(folder), rng)
+            moments, differing = trial(agent, options.kills, Path(folder), rng)
             counts = " | ".join(str(moments[moment]) for moment in ("training", "saving", "resuming"))
-            verdict = f"differs in {', '.join(differences)}" if differences else "identical"
+            verdict = f"differs in {', '.join(differing)}" if differing else "identical"
             print(f"| {agent} | {counts} | {verdict} |", flush=True)
-            failed |= bool(differences)
+            failed |= bool(differing)
     return int(failed)
 
 

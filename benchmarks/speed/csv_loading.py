@@ -1,6 +1,6 @@
 """How long a CSV log of a million rows and ten observation columns takes to load, as a whole process.
 
-    python benchmarks/csv_speed.py [--repeats 3]
+    python -m benchmarks.speed.csv_loading [--repeats 3]
 
 It loads a program's file, and the same as a German spreadsheet saves it. Exits 1 at 10 s or 1 GB.
 """

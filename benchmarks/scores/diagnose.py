@@ -1,7 +1,7 @@
 """How often `diagnose` names a planted fault first, and how often it faults a run that reached its score.
 
-Usage: python benchmarks/diagnose.py FOLDER planted [KIND ...] [--seeds 1,2,3,4,5]
-       python benchmarks/diagnose.py FOLDER healthy [PRESET or TASK ...] [--seeds 1]
+Usage: python -m benchmarks.scores.diagnose FOLDER planted [KIND ...] [--seeds 1,2,3,4,5]
+       python -m benchmarks.scores.diagnose FOLDER healthy [PRESET or TASK ...] [--seeds 1]
 
 Runs that FOLDER already holds are not trained again, so a changed rule is judged in seconds. `healthy` with
 no names takes every bundled preset that expects a score, and every task of the suite, which is trained by
@@ -16,9 +16,8 @@ from coachlite.system.process import prepare_for_libraries
 
 prepare_for_libraries(verbose=False)
 
-from planted import FAULTS  # noqa: E402
-
 import coachlite  # noqa: E402
+from benchmarks.scores.planted import FAULTS  # noqa: E402
 from coachlite.config.presets import bundled_presets  # noqa: E402
 from coachlite.environments.tasks import HELD_OUT, TUNING  # noqa: E402
 from coachlite.experiments.diagnosis.findings import diagnose  # noqa: E402
@@ -54,7 +53,7 @@ def has_reached_score(name, run_dir):
         run = Run.at(run_dir, name)
         return run.summary.last_reaches(run.settings()["expect.min_return"])
     if not (file := run_dir / "score.json").exists():
-        from coachlite.experiments.suite import Scale
+        from coachlite.experiments.benchmark import Scale
 
         file.write_text(json.dumps(Scale(TASKS[name], 5000).score(coachlite.load_policy(run_dir))))
     return json.loads(file.read_text()) >= TASK_SCORE

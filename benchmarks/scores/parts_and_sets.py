@@ -1,6 +1,6 @@
 """Scores agents on actions with parts and sets, beside the usual ways round. Exits 1 if a target is missed.
 
-    python benchmarks/parts_and_sets.py [PART ...] [--seeds 0 1 2]
+    python -m benchmarks.scores.parts_and_sets [PART ...] [--seeds 0 1 2]
 
 All the parts take about an hour on one core.
 """
@@ -20,7 +20,7 @@ from gymnasium import spaces
 import coachlite
 from coachlite.environments.tasks import Milling, PaintShop
 from coachlite.experiments.baselines import mean_return
-from coachlite.experiments.suite import Scale
+from coachlite.experiments.benchmark import Scale
 
 AUTO_SECONDS = 30
 SELECTS = {"level": PaintShop, "action_selects": "jobs"}

@@ -1,6 +1,6 @@
 """Times two CartPole seeds with --jobs 2 against one run alone, and compares their weights.
 
-Usage: python benchmarks/parallel_seeds.py [--pairs 6]. Run it on a quiet machine.
+Usage: python -m benchmarks.speed.parallel_seeds [--pairs 6]. Run it on a quiet machine.
 Exits 1 above 1.3 times as long, or on any difference.
 """
 
@@ -12,14 +12,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from kill_and_resume import contents, same
+from run_contents import differences
 
 LIMIT = 1.3
-
-
-def differences(first_run, second_run):
-    first, second = contents(first_run), contents(second_run)
-    return [name for name in first if not same(first[name], second[name])]
 
 
 def seconds(*arguments):

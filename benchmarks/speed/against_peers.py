@@ -1,6 +1,6 @@
 """Times coachlite beside Stable-Baselines3, SBX and RL Zoo. Exits 1 if a target is missed.
 
-Usage: python benchmarks/speed.py [NAME ...] [--pairs N]. Run it on a quiet Linux machine.
+Usage: python -m benchmarks.speed.against_peers [NAME ...] [--pairs N]. Run it on a quiet Linux machine.
 """
 
 import argparse
@@ -9,8 +9,8 @@ import statistics
 import sys
 from pathlib import Path
 
-import race
-from whole_process import PEERS, measure, peer_python, resolved, train
+from benchmarks.speed import race
+from benchmarks.whole_process import PEERS, measure, peer_python, resolved, train
 
 HERE = Path(__file__).absolute().parent
 # How many times faster than each peer coachlite is to be.
@@ -93,7 +93,7 @@ def main():
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(known))
     parser.add_argument("--pairs", type=int, default=3, help="alternating runs of each side of a workload")
     parser.add_argument("--rival", type=rival, metavar="AGENT:THREADS", help="spares a race its trials")
-    parser.add_argument("--peer-venv", type=Path, default=HERE.parent / ".venv-peers")
+    parser.add_argument("--peer-venv", type=Path, default=HERE.parents[1] / ".venv-peers")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(known):
         parser.error(f"unknown name {unknown.pop()}")

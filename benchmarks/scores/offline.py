@@ -1,6 +1,6 @@
 """Measures the agents that learn from a dataset, on data that it records first.
 
-Usage: python benchmarks/offline.py [AGENT ...] [--seeds 401,402,403] [--keep FOLDER].
+Usage: python -m benchmarks.scores.offline [AGENT ...] [--seeds 401,402,403] [--keep FOLDER].
 Exits 1 unless cloning an expert reaches the task's score, and every other agent, on mixed data, beats both
 cloning and the data's mean return.
 """

@@ -6,7 +6,7 @@ import statistics
 import sys
 from typing import NamedTuple
 
-from whole_process import PEERS, measure, resolved, train
+from benchmarks.whole_process import PEERS, measure, resolved, train
 
 SEEDS = 501, 502, 503, 504, 505  # none was used in tuning
 TRIAL_SEED = 500

@@ -1,6 +1,6 @@
 """Trains each special part beside its control, on the same budget, and prints a Markdown table.
 
-Usage: python benchmarks/controls.py [--seeds 101,102,103] [--runs FILE]
+Usage: python -m benchmarks.scores.controls [--seeds 101,102,103] [--runs FILE]
 Exits 1 unless every part's median return beats its control's and reaches its preset's `expect`.
 """
 

@@ -1,6 +1,6 @@
 """How long `coachlite plot` takes over a million rows of metrics, as a whole process.
 
-    python benchmarks/plot_speed.py
+    python -m benchmarks.speed.plotting
 
 It times one run with all the rows, and five seeds that share them. Exits 1 if a median is 5 s or more.
 """

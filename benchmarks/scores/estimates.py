@@ -1,21 +1,17 @@
 """Whether the estimators converge to a known value, and how often their intervals cover it.
 
-    python benchmarks/estimates.py [--datasets 60] [--episodes 400] [--first-seed 1000] [--stochastic]
+    python -m benchmarks.scores.estimates [--datasets 60] [--episodes 400] [--first-seed 1000] [--stochastic]
 
 The problem is the tests' machine that wears out. A dataset takes about 3 s.
 Give several sizes to see the error shrink.
 """
 
 import argparse
-import sys
 import tempfile
-from pathlib import Path
 
 import numpy as np
 
 from coachlite.system.process import keep_freed_memory, prepare_for_libraries
-
-sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
 
 
 def main() -> None:
@@ -32,7 +28,7 @@ def main() -> None:
 
     from coachlite.config.dataset import DatasetSettings
     from coachlite.datasets.load import load_dataset
-    from coachlite.experiments.estimates.quantity import Quantity
+    from coachlite.experiments.estimates.importance import Quantity
     from coachlite.experiments.estimates.report import estimate_policy
 
     tf.config.threading.set_intra_op_parallelism_threads(1)

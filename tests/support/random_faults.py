@@ -1,6 +1,6 @@
 """Draws runs and sequences of faults, and holds each resumed run to its unbroken twin.
 
-    python benchmarks/faults.py [--cases 300] [--first 0]
+    python tests/support/random_faults.py [--cases 300] [--first 0]
 
 The rule: the two are equal, or `exact_resume` is false and a warning said why. Where docs/resume.md promises
 exactness they must be equal. A case follows from its number, so `--first N --cases 1` repeats it.
@@ -28,7 +28,7 @@ from coachlite.system.process import prepare_for_libraries
 prepare_for_libraries(verbose=False)
 
 import faulty  # noqa: E402
-from kill_and_resume import contents, same  # noqa: E402
+from run_contents import contents, same  # noqa: E402
 
 import coachlite  # noqa: E402
 from coachlite.agents.registry import AGENTS  # noqa: E402

@@ -1,4 +1,4 @@
-"""Environments, wrappers and a callback that fail on cue, for faults.py. Workers import this file too."""
+"""Environments, wrappers and a callback that fail on cue, for random_faults.py and its workers."""
 
 import json
 import os

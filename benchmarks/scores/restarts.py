@@ -1,6 +1,6 @@
 """Trains PPO on `Inventory`, and on one whose process dies every few thousand steps, and scores both.
 
-    python benchmarks/restarts.py [--seeds 0 1 2] [--steps 100000]
+    python -m benchmarks.scores.restarts [--seeds 0 1 2] [--steps 100000]
 
 Exits 1 if a process is left behind.
 """
@@ -16,7 +16,7 @@ import psutil
 
 import coachlite
 from coachlite.environments.tasks import Inventory
-from coachlite.experiments.suite import Scale
+from coachlite.experiments.benchmark import Scale
 from coachlite.system.process import prepare_for_libraries
 
 

@@ -1,6 +1,6 @@
 """What a step costs in this process, in workers and in Ray actors, and from which step time each pays.
 
-Usage: python benchmarks/ray_costs.py. Run it on a quiet machine.
+Usage: python -m benchmarks.speed.ray_costs. Run it on a quiet machine.
 """
 
 import contextlib

@@ -1,6 +1,6 @@
 """Scores `coachlite train LEVEL --seconds N`, with nothing else set. Exits 1 if a target is missed.
 
-    python benchmarks/auto.py [PART ...] [--seeds 0 1 2]
+    python -m benchmarks.scores.auto [PART ...] [--seeds 0 1 2]
 
 Run it on a quiet machine. All the parts take three to four hours.
 """
@@ -13,11 +13,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from whole_process import COACHLITE, PEERS, measure, peer_python, train
-
 import coachlite
+from benchmarks.whole_process import COACHLITE, PEERS, measure, peer_python, train
 from coachlite.environments.tasks import HELD_OUT, TUNING
-from coachlite.experiments.suite import Scale
+from coachlite.experiments.benchmark import Scale
 
 SUITE_SECONDS = 30
 HIDES_ITS_STATE = "Gearbox"

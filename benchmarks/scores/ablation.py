@@ -1,6 +1,6 @@
 """Which parts of SimbaV2, XQC and FlashSAC earn their time on a CPU: SAC with each, for equal CPU seconds.
 
-Usage: python benchmarks/ablation.py LEVEL [VARIANT ...] [--seconds 150] [--seeds 100,101]
+Usage: python -m benchmarks.scores.ablation LEVEL [VARIANT ...] [--seconds 150] [--seeds 100,101]
 Each variant changes the preset `walker2d_sac`. The seconds are this process's own and begin after compiling.
 The learning rate falls over them, so runs do not repeat bit for bit.
 """

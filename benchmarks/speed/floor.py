@@ -1,6 +1,6 @@
 """The time that a workload's environment steps and matrix products take, with nothing around them.
 
-Usage: python benchmarks/floor.py RESOLVED_JSON UPDATES. Prints both as JSON.
+Usage: python -m benchmarks.speed.floor RESOLVED_JSON UPDATES. Prints both as JSON.
 """
 
 import itertools
