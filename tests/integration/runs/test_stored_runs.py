@@ -15,9 +15,9 @@ from stored_behaviour import behaviour_of, returns_of, some_weights
 import coachlite
 from coachlite.experiments.jobs import Slots
 from coachlite.experiments.seeds import train_seeds
-from coachlite.runs.archive import FORMAT
 
-STORED = [f"format-{number}/{name}" for number in range(1, FORMAT + 1) for name in ("dqn", "ppo", "sac")]
+FORMATS = sorted(path.name for path in TESTS.glob("stored_runs/format-?"))
+STORED = [f"{folder}/{name}" for folder in FORMATS for name in ("dqn", "ppo", "sac")]
 
 
 @pytest.fixture(params=STORED)
