@@ -13,8 +13,8 @@ from coachlite.config.agent import AgentSettings
 from coachlite.config.document import Problem
 from coachlite.config.registry import is_bundled
 from coachlite.config.sections import TuningParameters
-from coachlite.environments.games.game import STATE, without
 from coachlite.environments.spaces.description import PolicyInput, Spaces
+from coachlite.environments.spaces.game import STATE, without
 from coachlite.environments.spaces.observations import scaled
 from coachlite.environments.wrapper import EnvironmentWrapper
 from coachlite.errors import PresetError

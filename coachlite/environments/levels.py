@@ -16,8 +16,8 @@ from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_i
 from coachlite.config import imports
 from coachlite.config.objects import PythonObject
 from coachlite.config.sections import LONGEST_EPISODE, EnvSettings
-from coachlite.environments.games.levels import find_game, is_registered, not_registered, wrong_type
 from coachlite.environments.given import maker_of
+from coachlite.environments.pettingzoo_levels import find_game, is_registered, not_registered, wrong_type
 from coachlite.errors import PresetError, suggest
 from coachlite.system.extras import import_extra
 from coachlite.system.state import StateSaver, register_saver

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from coachlite.environments.games.game import Game
 from coachlite.environments.running_statistics import refuse_running_statistics
 from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.spaces.checks import ObservationCheck, require_no_dates, require_observation
 from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.game import Game
 from coachlite.environments.spaces.masks import KEY, holds_mask
 from coachlite.environments.spaces.observations import Observations
 from coachlite.environments.spaces.selection import encodings_of, warn_of_choices_beyond_the_set

@@ -18,7 +18,7 @@ from coachlite.config.presets import read_preset
 from coachlite.config.references import anchor_imports
 from coachlite.config.sections import TuningParameters
 from coachlite.config.withholding import is_withheld
-from coachlite.environments.games.game import stored_spaces
+from coachlite.environments.spaces.game import stored_spaces
 from coachlite.errors import PresetError
 from coachlite.loading.load import _overridden
 from coachlite.loading.registries import REGISTRIES, same_type

@@ -4,9 +4,9 @@ import contextlib
 
 from coachlite.config.document import Problem
 from coachlite.config.sections import TuningParameters
-from coachlite.environments.games.game import Game
 from coachlite.environments.probing import read_spaces, require_fit
 from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.game import Game
 from coachlite.environments.types import create_copy
 from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import PresetError, UserCodeError, one_line

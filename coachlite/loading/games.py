@@ -14,8 +14,8 @@ from coachlite.config.sections import TuningParameters
 from coachlite.config.settings import Settings, validate
 from coachlite.config.teams import TEAM_ENV_KEYS, TEAM_SECTIONS, is_rule
 from coachlite.config.yaml_files import document_from
-from coachlite.environments.games.game import STATE, Game, without
 from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.game import STATE, Game, without
 from coachlite.errors import PresetError, UserCodeError
 from coachlite.loading.registries import same_type
 from coachlite.memories.hindsight import HindsightSettings

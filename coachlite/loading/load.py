@@ -10,11 +10,11 @@ from coachlite.config.naming import name_objects
 from coachlite.config.presets import find_preset, is_level, layered, preset_name, with_bases
 from coachlite.config.sections import TuningParameters
 from coachlite.config.yaml_files import document_from
-from coachlite.environments.games.game import stored_spaces
-from coachlite.environments.games.levels import names_game
 from coachlite.environments.levels import PETTINGZOO, simulator_of
+from coachlite.environments.pettingzoo_levels import names_game
 from coachlite.environments.running_statistics import refuse_unsaved_statistics
 from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.game import stored_spaces
 from coachlite.environments.types import ENV_TYPES
 from coachlite.errors import PresetError
 from coachlite.loading import resuming

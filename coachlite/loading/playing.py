@@ -11,8 +11,8 @@ from coachlite.config.presets import layered, with_bases
 from coachlite.config.sections import PLAIN_SECTIONS, TuningParameters
 from coachlite.config.settings import validate
 from coachlite.config.yaml_files import document_from
-from coachlite.environments.games.game import Game, stored_spaces
 from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.game import Game, stored_spaces
 from coachlite.errors import PresetError
 from coachlite.loading.earlier_policies import with_description
 from coachlite.loading.environment import try_environment

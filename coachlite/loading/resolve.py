@@ -28,11 +28,11 @@ from coachlite.config.sections import (
 from coachlite.config.settings import unknown_key, unknown_key_problems, validate
 from coachlite.config.yaml_files import document_from
 from coachlite.environments.batched import implied_by
-from coachlite.environments.games.game import Game
-from coachlite.environments.games.levels import IS_GAME, is_game_class
 from coachlite.environments.given import given_instance, instance_misfits, missing_objects
 from coachlite.environments.levels import PETTINGZOO
+from coachlite.environments.pettingzoo_levels import IS_GAME, is_game_class
 from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.game import Game
 from coachlite.errors import PresetError
 from coachlite.loading.auto.planning import asks_for_auto, copies_for_workers, is_auto_name, planned
 from coachlite.loading.compute import with_compute_defaults

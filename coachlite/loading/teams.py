@@ -17,7 +17,7 @@ from coachlite.config.teams import (
     is_rule,
     stem_of,
 )
-from coachlite.environments.games.game import Game, Team
+from coachlite.environments.spaces.game import Game, Team
 from coachlite.errors import suggest
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from coachlite.environments.games.game import IDENTITY, STATE, identity_of, is_identified, without
+from coachlite.environments.spaces.game import IDENTITY, STATE, identity_of, is_identified, without
 from coachlite.environments.spaces.observations import Observations
 from coachlite.errors import PresetError, suggest
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from coachlite.config.sections import TuningParameters
-from coachlite.environments.games.game import Game, stored_spaces
 from coachlite.environments.spaces.description import PolicyInput, Spaces
+from coachlite.environments.spaces.game import Game, stored_spaces
 from coachlite.environments.types import require_simulator
 from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
 from coachlite.errors import PresetError

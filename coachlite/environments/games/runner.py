@@ -9,13 +9,13 @@ import numpy as np
 
 from coachlite.config import imports
 from coachlite.environments.games.apis import Arrival
-from coachlite.environments.games.game import CHANCE, FIRST_RULE, GIVEN, Game, compact, has_mask
 from coachlite.environments.games.kpis import SeatKpis
 from coachlite.environments.games.pettingzoo import ARRIVALS
 from coachlite.environments.rules import Rule
 from coachlite.environments.runner import Outcome, Runner, require_finite
 from coachlite.environments.spaces.checks import ObservationCheck, require_observation
 from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.game import CHANCE, FIRST_RULE, GIVEN, Game, compact, has_mask
 from coachlite.environments.spaces.masks import KEY, LATE_MASK
 from coachlite.environments.spaces.selection import item_mask
 from coachlite.environments.wrapper import EnvironmentWrapper, one_number

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from coachlite.environments.games.game import GIVEN, IDENTITY, STATE, Game, has_mask, identity_of, without
 from coachlite.environments.spaces.description import PolicyInput, Spaces
+from coachlite.environments.spaces.game import GIVEN, IDENTITY, STATE, Game, has_mask, identity_of, without
 from coachlite.environments.spaces.observations import scaled
 
 

@@ -15,12 +15,12 @@ from numpy.lib.recfunctions import repack_fields
 
 from coachlite.config.sections import LONGEST_EPISODE, TuningParameters
 from coachlite.config.visualization import VisualizationSettings
-from coachlite.environments.games.game import Game
 from coachlite.environments.games.runner import runner_for
 from coachlite.environments.given import given_instance
 from coachlite.environments.levels import declared_time_limit
 from coachlite.environments.runner import Outcome, Runner
 from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.game import Game
 from coachlite.environments.vector.copies import close_or_warn, open_copy
 from coachlite.environments.vector.gym_vector import GymVector
 from coachlite.environments.vector.seats import cancel_out

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from coachlite.environments.games.game import Game
 from coachlite.environments.games.kpis import mean_over_seats
 from coachlite.environments.spaces.description import PolicyInput
+from coachlite.environments.spaces.game import Game
 from coachlite.environments.vector.collector import Choice
 from coachlite.environments.vector.restarts import Restarts
 from coachlite.environments.vector.seats import Seats, Standings

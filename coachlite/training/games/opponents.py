@@ -8,8 +8,8 @@ import numpy as np
 
 from coachlite.config.sections import TuningParameters
 from coachlite.config.teams import RANDOM, is_rule
-from coachlite.environments.games.game import CHANCE, Game
 from coachlite.environments.games.runner import rule_of
+from coachlite.environments.spaces.game import CHANCE, Game
 from coachlite.environments.vector.seats import Seats
 from coachlite.errors import PresetError, suggest
 from coachlite.policy.exploration.policies import Exploration

@@ -10,8 +10,8 @@ import numpy as np
 
 from coachlite.config.sections import TuningParameters
 from coachlite.config.visualization import VisualizationSettings
-from coachlite.environments.games.game import Game
 from coachlite.environments.games.runner import runner_for
+from coachlite.environments.spaces.game import Game
 from coachlite.environments.strictness import refuse_if_strict
 from coachlite.environments.vector.copies import close_or_warn, open_copy
 from coachlite.environments.wrapper import RunPhase

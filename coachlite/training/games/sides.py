@@ -4,7 +4,7 @@ import numpy as np
 
 from coachlite.config.sections import TuningParameters
 from coachlite.config.teams import stem_of
-from coachlite.environments.games.game import Game
+from coachlite.environments.spaces.game import Game
 from coachlite.errors import PresetError
 
 

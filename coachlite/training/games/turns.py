@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coachlite.environments.games.game import Game
 from coachlite.environments.spaces.description import PolicyInput
+from coachlite.environments.spaces.game import Game
 from coachlite.environments.vector.seats import Seats, Standings
 from coachlite.memories.minibatches import Columns
 from coachlite.policy.exploration.policies import Exploration
