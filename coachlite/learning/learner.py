@@ -12,8 +12,8 @@ from coachlite.config.schedules import Schedule, rate_at, schedules_in
 from coachlite.config.sections import ComputeSettings
 from coachlite.errors import PresetError, RunError
 from coachlite.learning.batch import Batch, Now
+from coachlite.learning.modifiers import BatchTransform, errors_by_position
 from coachlite.learning.optimizer import STOP, Signals
-from coachlite.learning.transform import BatchTransform, errors_by_position
 from coachlite.memories.minibatches import Columns, Minibatches
 from coachlite.networks.compiling import Compiled
 from coachlite.networks.network import Parameters

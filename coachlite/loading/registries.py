@@ -7,7 +7,7 @@ from coachlite.agents.registry import AGENTS
 from coachlite.config.registry import Registry
 from coachlite.environments.types import ENV_TYPES, EnvTypes
 from coachlite.errors import PresetError
-from coachlite.memories.registry import MEMORIES
+from coachlite.memories.replay import MEMORIES
 from coachlite.policy.exploration.registry import EXPLORATIONS
 
 log = logging.getLogger(__name__)

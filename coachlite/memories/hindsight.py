@@ -32,7 +32,7 @@ class HindsightSettings(ReplaySettings):
 
 
 class HindsightReplay(UniformReplay):
-    """Replays a transition as if a goal that its episode went on to achieve had been the aim.
+    """Replays a transition with its goal replaced by a goal that its episode achieved later.
 
     Goals are replaced in the sample, and the table keeps what really happened.
     """
@@ -43,9 +43,9 @@ class HindsightReplay(UniformReplay):
         super().__init__(settings, **context)
         self.environments = environments
         self.achieved, self.desired = goal_slices(self.spaces.observations)
-        # Both follow from the table, so neither is saved.
-        self._last_rows = np.full(settings.capacity, _UNDER_WAY)  # of each slot's episode
-        self._first_rows = [0] * self.num_envs  # of each environment's episode under way
+        # These two are not saved, since `set_state` recomputes them from the table.
+        self._last_rows = np.full(settings.capacity, _UNDER_WAY)  # the last row of each slot's episode
+        self._first_rows = [0] * self.num_envs  # the first row of each copy's current episode
         # Without `compute_terminated`, real successes show whether reaching a goal ends an episode.
         self._success_ends: bool | None = None  # None until the first real success
 
@@ -57,7 +57,7 @@ class HindsightReplay(UniformReplay):
             "env.frame_skip": tuning_parameters.env.frame_skip,
         }.items():
             if value > 1:
-                yield Problem.at(key, "Hindsight computes a single step's reward anew, so this must be 1")
+                yield Problem.at(key, "Hindsight recomputes the reward of a single step, so this must be 1")
         if tuning_parameters.env.batched:
             yield Problem.at(
                 "env.batched", "Hindsight asks a single environment for rewards; make this false"
@@ -84,7 +84,7 @@ class HindsightReplay(UniformReplay):
             self._note_successes(rows[self.is_transition(rows)])
 
     def with_both_goals(self, steps: Columns) -> np.ndarray:
-        """Each observation as it was, and with an achieved goal as its aim. Statistics must cover both."""
+        """Each observation with its real goal and with an achieved goal. The normaliser must see both."""
         relabelled = steps["observation"].copy()
         relabelled[..., self.desired] = steps["next_observation"][..., self.achieved]
         return np.concatenate([transitions_of(each, steps) for each in (steps["observation"], relabelled)])
@@ -93,7 +93,7 @@ class HindsightReplay(UniformReplay):
         if not len(rows):
             return
         outcome, given = self.table.read("next_observation", rows), self.table.read("reward", rows)
-        computed, _ = self._judge(outcome[:, self.achieved], outcome[:, self.desired])
+        computed, _ = self._outcome(outcome[:, self.achieved], outcome[:, self.desired])
         # Goals are rounded to float32, so a reward near zero is judged by the size of the others.
         largest = np.abs(self.table.read("reward", np.arange(self.table.first, self.table.stop))).max()
         if len(wrong := np.flatnonzero(np.abs(computed - given) > _TOLERANCE * largest)):
@@ -111,7 +111,7 @@ class HindsightReplay(UniformReplay):
         reward_for_success, is_declared = self._ask_environment(goal, goal)
         succeeded = np.isclose(self.table.read("reward", rows), reward_for_success, atol=0)
         if is_declared.any():
-            self._success_ends = False  # `compute_terminated` tells, so nothing is inferred
+            self._success_ends = False  # the environment has `compute_terminated`, so nothing is inferred
         elif succeeded.any():
             self._success_ends = bool(self.table.read("terminated", rows[succeeded]).all())
 
@@ -144,17 +144,17 @@ class HindsightReplay(UniformReplay):
 
     def _relabel(self, batch: Columns, chosen: np.ndarray, rows: np.ndarray, goal: np.ndarray) -> None:
         table, outcome = self.table, batch["next_observation"][chosen]
-        reward, terminated = self._judge(outcome[:, self.achieved], goal)
+        reward, terminated = self._outcome(outcome[:, self.achieved], goal)
         if (ended := table.read("terminated", rows)).any():
             # An ending that the real goal does not explain, such as a fall, holds for every goal.
-            _, explained = self._judge(outcome[ended, self.achieved], outcome[ended, self.desired])
+            _, explained = self._outcome(outcome[ended, self.achieved], outcome[ended, self.desired])
             terminated[ended] |= ~explained
         intrinsic = table.read(INTRINSIC_REWARD, rows) if INTRINSIC_REWARD in table.columns else None
         batch["reward"][chosen] = self.rewards(reward, intrinsic)
         batch["discount"][chosen] = self.discount * ~terminated
         batch["observation"][chosen, self.desired] = batch["next_observation"][chosen, self.desired] = goal
 
-    def _judge(self, achieved: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _outcome(self, achieved: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each row, the reward, and whether that goal would have ended the episode."""
         reward, terminated = self._ask_environment(achieved, desired)
         if self._success_ends:

@@ -1,4 +1,4 @@
-"""What a memory hands to the learner."""
+"""The columns of transitions, and the minibatches that a memory gives for learning."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 Columns = dict[str, np.ndarray]
-# From stored rewards, and the intrinsic rewards beside them if there are any, to those that are learned from.
+# Maps stored rewards, and any intrinsic rewards, to the rewards that the agent learns from.
 RewardRule = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
 
 INTRINSIC_REWARD = "action_intrinsic_reward"
-# True where a batched environment's copy only reset. Such a row keeps its place, but is no transition.
+# True where a copy spent the step on resetting. The row is stored to keep the layout, but never learned from.
 AUTORESET = "autoreset"
 # Stored, but folded into `reward` and `discount` before an agent sees a batch.
 FOLDED = ("reward", INTRINSIC_REWARD, "terminated", "truncated", "episode_start", AUTORESET)
@@ -25,9 +25,9 @@ class Minibatches(NamedTuple):
 
     columns: Columns
     positions: np.ndarray | None = None
-    rows: np.ndarray | None = None  # from replay: where each transition stands in its table
+    rows: np.ndarray | None = None  # from replay: each transition's row in the table
     updates: int | None = None  # how many of the updates to run, where that varies from call to call
-    on_errors: Callable[[np.ndarray], None] | None = None  # wants each transition's `td_error`
+    on_errors: Callable[[np.ndarray], None] | None = None  # is called with each transition's `td_error`
 
 
 def transitions_of(column: np.ndarray, steps: Columns) -> np.ndarray:

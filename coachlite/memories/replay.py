@@ -1,15 +1,16 @@
 """Experience replay (Lin, 1992), with n-step returns."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
 
 from coachlite.config.document import Problem
+from coachlite.config.registry import Registry
 from coachlite.config.sections import TuningParameters
 from coachlite.config.settings import PositiveCount, TypedSettings
 from coachlite.environments.spaces.description import Spaces
-from coachlite.memories.frames import FrameTable
 from coachlite.memories.minibatches import (
     AUTORESET,
     FOLDED,
@@ -18,9 +19,23 @@ from coachlite.memories.minibatches import (
     Minibatches,
     RewardRule,
 )
-from coachlite.memories.table import RingTable
+from coachlite.memories.tables import FrameTable, RingTable
 from coachlite.runs.folder import RunFolder
 from coachlite.system.resources import spare_memory
+
+MEMORIES = Registry(
+    "memory",
+    {
+        "Uniform": "coachlite.memories.replay:UniformReplay",
+        "Prioritized": "coachlite.memories.prioritized:PrioritizedReplay",
+        "Hindsight": "coachlite.memories.hindsight:HindsightReplay",
+    },
+    aliases={
+        "ExperienceReplay": "Uniform",
+        "PrioritizedExperienceReplay": "Prioritized",
+        "HindsightExperienceReplay": "Hindsight",
+    },
+)
 
 
 class ReplaySettings(TypedSettings):
@@ -40,7 +55,7 @@ def row_bytes(spaces: Spaces) -> int:
 class UniformReplay:
     """Keeps the newest transitions, and samples each with the same chance.
 
-    Environments take turns in the table, so a transition's successor is `num_envs` rows on.
+    Each step adds a row for every copy, so a transition's successor is `num_envs` rows later.
     """
 
     Settings: ClassVar[type[ReplaySettings]] = ReplaySettings
@@ -63,7 +78,7 @@ class UniformReplay:
         self.n_step = n_step
         self.total_steps = total_steps
         self.rewards = rewards
-        self.recorded_rows = 0  # from a dataset, before the run's first step
+        self.recorded_rows = 0  # rows that came from a dataset, before the run's first step
         self.table = (
             FrameTable(settings.capacity, spaces.observations, num_envs)
             if spaces.observations.framed
@@ -74,12 +89,12 @@ class UniformReplay:
     def conflicts(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
         capacity, size = tuning_parameters.memory.capacity, row_bytes(tuning_parameters.spaces)
         env = tuning_parameters.env
-        if env and env.batched and capacity < 2 * env.num_envs:  # or it might hold only resets
+        if env and env.batched and capacity < 2 * env.num_envs:  # else all its rows might be resets
             yield Problem.at(
                 "memory.capacity", f"this must hold two steps of each of {env.num_envs:,} copies"
             )
         run, data, available = tuning_parameters.run_dir, tuning_parameters.data, spare_memory()
-        if run and RunFolder(run).holds_run():  # its capacity cannot change, and only what it fills counts
+        if run and RunFolder(run).holds_run():  # resuming: only the rows that the run will fill count
             capacity = min(capacity, tuning_parameters.schedule.total_steps + (len(data.time) if data else 0))
         if capacity * size > available and not tuning_parameters.evaluate:
             yield Problem.at(
@@ -104,15 +119,15 @@ class UniformReplay:
         return ~self.table.read(AUTORESET, rows) if has_resets else np.ones(rows.shape, bool)
 
     def successors(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's next one in its episode, or itself if none is stored; and whether there was one."""
+        """The next row of each row's episode (or the row itself if none is stored), and whether it exists."""
         following = rows + self.num_envs
         goes_on = (following < self.table.stop) & ~self.table.read("episode_start", following)
         return np.where(goes_on, following, rows), goes_on
 
     def gather(self, rows: np.ndarray) -> Columns:
-        """Transitions of up to `n_step` steps. One is shorter where its episode, or the table, ends.
+        """Transitions of `n_step` steps, or of fewer where the episode or the table ends first.
 
-        Observations that are only images come as bytes.
+        Observations that consist only of images are returned as bytes.
         """
         table, last = self.table, rows
         reward = self.learned_reward(rows)
@@ -142,3 +157,25 @@ class UniformReplay:
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.table.set_state(state["transitions"])
+
+
+_BYTES_AT_ONCE = 4_000_000
+_ROWS_AT_ONCE = 1024
+
+
+def interleaved(transitions: Columns, num_envs: int) -> Iterator[Columns]:
+    """Lays out a dataset as if `num_envs` copies had played it, in pieces of [time, environment, ...].
+
+    Each copy gets a consecutive part. The last part is padded to equal length with the first transitions.
+    """
+    count = len(transitions["reward"])
+    length = math.ceil(count / num_envs)
+    rows = min(_ROWS_AT_ONCE, _BYTES_AT_ONCE // transitions["observation"][0].nbytes)
+    piece = max(1, rows // num_envs)
+    for start in range(0, length, piece):
+        time = np.arange(start, min(start + piece, length))[:, None]
+        positions = (time + length * np.arange(num_envs)) % count
+        steps = {name: column[positions] for name, column in transitions.items()}
+        steps["episode_start"] |= time == 0
+        steps["truncated"] |= (time == length - 1) & ~steps["terminated"]
+        yield steps

@@ -1,6 +1,7 @@
-"""A rollout: learned from for a few epochs, and then dropped."""
+"""The transitions of one collection period, and an on-policy agent's minibatches of them."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,35 @@ from coachlite.memories.minibatches import (
 )
 
 
+class RecentSteps:
+    def __init__(self) -> None:
+        self._steps: list[dict[str, Any]] = []
+
+    def add(self, transitions: dict[str, Any]) -> None:
+        self._steps.append(transitions)
+
+    def take(self) -> Columns:
+        """Removes the steps and returns them as columns of [time, environment, ...]."""
+        columns, self._steps = self.get_state(), []
+        return columns
+
+    def get_state(self) -> Columns:
+        examples: dict[str, Any] = {}
+        for step in self._steps:
+            examples |= step
+        columns = {}
+        for name, example in examples.items():
+            # `action_info` may hold a key at some steps only.
+            column = np.array(
+                [step[name] if name in step else np.zeros_like(example) for step in self._steps]
+            )
+            columns[name] = column.astype(np.float32) if column.dtype == np.float64 else column
+        return columns
+
+    def set_state(self, state: Columns) -> None:
+        self._steps = [dict(zip(state, rows, strict=True)) for rows in zip(*state.values(), strict=True)]
+
+
 def rollout_minibatches(
     steps: Columns,
     *,
@@ -24,7 +54,7 @@ def rollout_minibatches(
     rng: np.random.Generator,
     sequence_steps: int = 1,
 ) -> Minibatches:
-    """Adds `continues`: 1 where the next row carries on the same episode, and otherwise 0."""
+    """Adds the column `continues`: 1 where the next row belongs to the same episode, and otherwise 0."""
     starts = steps["episode_start"]
     columns = {name: column for name, column in steps.items() if name not in FOLDED}
     columns["reward"] = rewards(steps["reward"], steps.get(INTRINSIC_REWARD))
@@ -34,7 +64,7 @@ def rollout_minibatches(
     sequences, per_batch = starts.size // sequence_steps, (batch_size or starts.size) // sequence_steps
     among = None
     if (resets := steps.get(AUTORESET)) is not None:
-        # These rows earn nothing and end nothing. Only a sequence still holds them, and gives them no weight.
+        # Reset rows are left out of minibatches. A sequence cannot skip them, so they also get weight 0.
         columns["weight"][resets], columns["reward"][resets], columns["discount"][resets] = 0, 0, 1
         among = np.flatnonzero(~resets) if sequence_steps == 1 and not resets.all() else None
     chosen = shuffled_minibatches(sequences, per_batch, epochs, rng, among)
@@ -53,7 +83,7 @@ def shuffled_minibatches(
 ) -> np.ndarray:
     """Equal minibatches that cover each epoch. 65 rows at 64 make two of 33, with one row used twice.
 
-    If only the rows `among` are to be used, more of them fill the same shape twice.
+    If `among` is given, only those rows are used, and more are repeated so that the shape stays the same.
     """
     count = math.ceil(rows / batch_size)
     size = math.ceil(rows / count)

@@ -1,4 +1,7 @@
-"""From the transitions of a team's seats, which come at uneven times, to a data source's even columns."""
+"""Lays out a team's transitions, which its seats complete at uneven times, as [time, copy, ...] columns.
+
+A seat is one agent in one copy of a game.
+"""
 
 from collections import defaultdict
 from typing import Any
@@ -7,12 +10,12 @@ import numpy as np
 
 from coachlite.memories.minibatches import Columns
 
-SEAT = "seat"  # the column of each transition's row among the team's seats
-_LONGEST_WAIT = 256  # transitions of an episode that replay has yet to see
+SEAT = "seat"  # the column that holds the number of each transition's seat
+_LONGEST_WAIT = 256  # an unfinished episode goes to replay once it has this many transitions
 
 
 class OpenTransitions:
-    """What each seat last saw and did, until its next turn or its leaving tells what came of it."""
+    """Each seat's last observation and action, kept until the seat acts again or leaves the game."""
 
     def __init__(self, seats: int) -> None:
         self.is_open = np.zeros(seats, bool)
@@ -33,9 +36,9 @@ class OpenTransitions:
 
 
 class SeatRollouts:
-    """Gives rollouts of [time, column]. Each seat's transitions stand together, in as many rows as it has.
+    """Gives rollouts of [time, column], in which each seat's transitions are consecutive.
 
-    Where all the seats act at every step, each has one column.
+    If all seats act at every step, each seat fills one column.
     """
 
     def __init__(self, steps: int, columns: int) -> None:
@@ -64,7 +67,7 @@ class SeatRollouts:
         changes = seats[1:] != seats[:-1]
         steps["truncated"][:-1] |= changes & ~steps["terminated"][:-1]
         steps["episode_start"][1:] |= changes
-        if "remembers" in steps:  # or a recurrent policy would learn from another seat's memory
+        if "remembers" in steps:  # a recurrent policy must not carry its state from one seat to another
             steps["remembers"][1:][changes] = 0
         return steps
 
@@ -77,7 +80,7 @@ class SeatRollouts:
 
 
 class SeatEpisodes(SeatRollouts):
-    """Gives one column, of one seat's episode after another's, so that replay can follow each of them."""
+    """Gives one column of whole episodes, one after another, so that replay can find n-step successors."""
 
     def __init__(self, steps: int) -> None:
         super().__init__(steps, 1)
@@ -87,7 +90,7 @@ class SeatEpisodes(SeatRollouts):
         ends = transitions["terminated"] | transitions["truncated"]
         flags = transitions[SEAT].tolist(), transitions["episode_start"].tolist(), ends.tolist()
         for row, (seat, starts, is_over) in enumerate(zip(*flags, strict=True)):
-            if starts:  # a restart may have cut the one before short
+            if starts:  # a restart may have left the seat's previous episode unfinished
                 self._release(seat)
             self._under_way[seat].append(
                 {name: column[row : row + 1] for name, column in transitions.items()}
@@ -117,7 +120,7 @@ class SeatEpisodes(SeatRollouts):
 def _joined(parts: list[Columns]) -> Columns:
     if len(parts) == 1:
         return parts[0]
-    examples = max(parts, key=len)  # a column that came late is zeros before that
+    examples = max(parts, key=len)  # a column that earlier parts lack is filled with zeros
 
     def column(part: Columns, name: str) -> np.ndarray:
         if name in part:

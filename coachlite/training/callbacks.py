@@ -2,8 +2,12 @@
 
 import copy
 import dataclasses
+import difflib
+import functools
+import inspect
 import logging
 import random
+import re
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,14 +27,26 @@ from coachlite.runs.results import Episode, Evaluation, Summary
 from coachlite.system.seeds import globals_kept
 from coachlite.system.signals import Stuck
 from coachlite.system.watchdog import watched
-from coachlite.training.hooks import HOOKS, check_methods, hooks_of
 
 log = logging.getLogger(__name__)
+
+HOOKS = {
+    "on_episode_end": ("run", "episode"),
+    "on_evaluation": ("run", "evaluation"),
+    "on_start": ("run",),
+    "on_signals": ("run", "step", "signals"),
+    "on_end": ("run", "summary"),
+}
+# How similar a method's name must be to a hook's, by `difflib`, to count as a misspelling. The short names
+# need a closer match, since names such as `on_restart` resemble them by chance.
+_SIMILARITY = dict.fromkeys(HOOKS, 0.85) | {"on_episode_end": 0.65, "on_evaluation": 0.65}
+_TYPO_SIMILARITY = 0.9  # if the callback also has the hook itself
+_WITHOUT_PREFIX = {"episodeend": "on_episode_end", "evaluation": "on_evaluation"}
 
 
 @dataclass(frozen=True)
 class Run:
-    """What a callback may know of the run, and do to it."""
+    """The `run` argument of every hook: facts about the run, and the actions that a callback may take."""
 
     run_dir: Path
     stop: Callable[[], None]
@@ -53,20 +69,69 @@ def check_callback(entry: CallbackSettings) -> None:
     if is_missing(entry.type):
         raise PresetError(ask_again(entry.type, "callbacks=[module:Name], or callbacks=[] for none"))
     found, name = imports.resolve(entry.type), _name_of(entry)
-    check_methods(found, name)
+    _check_methods(found, name)
     is_object = isinstance(entry.type, PythonObject) and not isinstance(found, type)
     if not ((is_object or isinstance(found, type)) and any(hasattr(found, hook) for hook in HOOKS)):
         raise PresetError(
             f"{name} must be a class with {' or '.join(HOOKS)}, or from Python an instance of one"
         )
     if is_object and entry.kwargs:
-        raise PresetError(f"{name} is already made, so it takes no kwargs")
+        raise PresetError(f"{name} is already an instance, so it takes no kwargs")
     if hasattr(found, "get_state") != hasattr(found, "set_state"):
         raise PresetError(f"{name} must have both get_state and set_state, or neither")
 
 
+def _check_methods(callback: Any, name: str) -> None:
+    """Refuses a hook with the wrong parameters or a misspelt name. `callback` is a class or an instance."""
+    for method in dir(callback):
+        member = inspect.getattr_static(callback, method, None)
+        if not (callable(member) or isinstance(member, classmethod)):
+            continue
+        if method in HOOKS:
+            if not _accepts(callback, method, HOOKS[method]):
+                raise PresetError(f"{name}.{method} must take the arguments ({', '.join(HOOKS[method])})")
+        elif intended := _intended_hook(callback, method):
+            raise PresetError(f"{name}.{method} would never be called; did you mean {intended!r}?")
+        elif _looks_like_hook(method):
+            log.warning("%s.%s is never called as a hook. The hooks are %s.", name, method, ", ".join(HOOKS))
+
+
+def _intended_hook(callback: Any, method: str) -> str | None:
+    """The hook of which the method's name seems to be a misspelling, if any."""
+    letters = method.replace("_", "").lower()
+    for hook, arguments in HOOKS.items():
+        hook_letters = hook.replace("_", "")
+        similarity = difflib.SequenceMatcher(None, hook_letters, letters).ratio()
+        if hasattr(callback, hook):  # then a method such as `_on_evaluation` is the hook's helper
+            is_misspelt = _looks_like_hook(method) and _TYPO_SIMILARITY <= similarity < 1
+        elif _looks_like_hook(method):
+            is_misspelt = similarity >= _SIMILARITY[hook]
+        else:  # such as `onevaluation` or `episode_end`
+            is_misspelt = letters == hook_letters or _WITHOUT_PREFIX.get(letters) == hook
+        if is_misspelt and _accepts(callback, method, arguments):
+            return hook
+    return None
+
+
+def _looks_like_hook(method: str) -> bool:
+    return bool(re.match(r"_?[oO]n[_A-Z]", method))
+
+
+def _accepts(callback: Any, method: str, arguments: tuple[str, ...]) -> bool:
+    function = getattr(callback, method)
+    if isinstance(callback, type) and inspect.isfunction(inspect.getattr_static(callback, method)):
+        function = functools.partial(function, None)  # for `self`
+    try:
+        inspect.signature(function).bind(*arguments)
+    except TypeError:
+        return False
+    except ValueError:  # some built-in functions have no signature to check
+        pass
+    return True
+
+
 def _name_of(entry: CallbackSettings) -> str:
-    """Its state is saved under this name, which is the same for a class, an instance and a reference."""
+    """The key of the callback's saved state: the same for a class, an instance and a reference."""
     if not isinstance(entry.type, PythonObject):
         return entry.type
     named = entry.type.value if hasattr(entry.type.value, "__qualname__") else type(entry.type.value)
@@ -74,20 +139,20 @@ def _name_of(entry: CallbackSettings) -> str:
 
 
 class Callbacks:
-    """An event stays queued until its callback returns, so a resumed run delivers what a failure held up.
+    """An event stays queued until its callback returns, so a resumed run delivers it after a failure.
 
-    `trackers` have every hook, and never fail, draw or act. They hear at once, and no checkpoint knows them.
+    `trackers` have every hook, and cannot fail or affect the run. So they are called at once, with no queue.
     """
 
-    _run: Run  # from `start` on
+    _run: Run  # set by `start`
 
     def __init__(self, settings: tuple[CallbackSettings, ...], trackers: Sequence[Any] = ()) -> None:
         self._named: dict[str, Any] = {}
         self._trackers = trackers
-        self._started: list[str] | None = None  # those whose `on_start` was called
+        self._started: list[str] | None = None  # the callbacks whose `on_start` was called
         self._is_delivering_signals = False
         self._queue: deque[tuple[str, str, Any]] = deque()
-        # Whether the call under way may have changed something, which getting its event again would repeat.
+        # Whether the current hook may have had side effects, which delivering its event again would repeat.
         self.has_acted = False
         for entry in settings:
             name = _name_of(entry)
@@ -97,7 +162,10 @@ class Callbacks:
                 self._named[name] = found(**as_arguments(entry.kwargs)) if isinstance(found, type) else found
             except Exception as error:
                 raise PresetError(f"callbacks: making {name} failed with {one_line(error)}") from error
-        self._hooks = {name: hooks_of(callback) for name, callback in self._named.items()}
+        self._hooks = {
+            name: {hook: method for hook in HOOKS if callable(method := getattr(callback, hook, None))}
+            for name, callback in self._named.items()
+        }
 
     def start(self, run: Run) -> None:
         self._run, self._started = run, []
@@ -105,7 +173,7 @@ class Callbacks:
             tracker.on_start(run)
         for name in self._having("on_start"):
             self._started.append(name)
-            with globals_kept():  # an unbroken run would not draw again
+            with globals_kept():  # a resumed run calls this again, which must not move the random streams
                 self._call(name, "on_start")
 
     def end(self, summary: Summary) -> None:
@@ -131,7 +199,7 @@ class Callbacks:
                     getattr(tracker, event)(self._run, subject)
 
     def post_signals(self, step: int, values: Mapping[str, float]) -> None:
-        # What `on_signals` logs would call it again, without end.
+        # Signals that `on_signals` logs are not delivered, since that would recurse for ever.
         names = [] if self._is_delivering_signals else self._having("on_signals")
         if values and (names or self._trackers):
             signals = _Signals(step, {name: float(value) for name, value in values.items()})
@@ -157,13 +225,13 @@ class Callbacks:
 
     @watched
     def _call(self, name: str, event: str, *arguments: Any) -> None:
-        drawn_so_far = random.getstate(), np.random.get_state()
+        random_states = random.getstate(), np.random.get_state()
         try:
             self._hooks[name][event](self._run, *arguments)
         except BaseException as error:
-            # It will get the event again, and must then draw the same.
-            random.setstate(drawn_so_far[0])
-            np.random.set_state(drawn_so_far[1])
+            # A resumed run delivers the event again, and the hook must then draw the same random numbers.
+            random.setstate(random_states[0])
+            np.random.set_state(random_states[1])
             if isinstance(error, KeyboardInterrupt):
                 raise
             raise failure(f"{name}.{event}", error) from error

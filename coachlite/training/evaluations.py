@@ -13,11 +13,10 @@ from coachlite.system.seeds import derive_seed
 from coachlite.system.signals import StopRequest
 from coachlite.training.algorithm import Algorithm
 from coachlite.training.budget import Budget
-from coachlite.training.cadence import Every
 from coachlite.training.games.evaluator import evaluator_for
-from coachlite.training.held_out import judge
 from coachlite.training.in_sample import with_in_sample
-from coachlite.training.reporter import Reporter
+from coachlite.training.offline import judge
+from coachlite.training.reporter import Every, Reporter
 
 log = logging.getLogger(__name__)
 

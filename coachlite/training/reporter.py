@@ -1,8 +1,9 @@
-"""All that a run tells the outside: its logs, progress, callbacks, summary and checkpoints."""
+"""A run's outputs: its logs, progress display, callback events, summary and checkpoints."""
 
 import contextlib
 import dataclasses
 import logging
+import math
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -20,6 +21,18 @@ from coachlite.training.callbacks import Callbacks, Run
 log = logging.getLogger(__name__)
 
 REFRESH_SECONDS = 0.25
+
+
+class Every:
+    """Due whenever the step has passed a multiple of `steps` since it was last done. With 0, never."""
+
+    def __init__(self, steps: int | None, last: int = 0) -> None:
+        self.steps = steps
+        self.done_at(last)
+
+    def done_at(self, step: int) -> None:
+        self.last = step
+        self.next = (step // self.steps + 1) * self.steps if self.steps else math.inf
 
 
 class Reporter:

@@ -1,6 +1,8 @@
-"""A run's preset, summary and policy as they may leave the machine."""
+"""A run's preset, summary and policy, with private values withheld so that they can be shared."""
 
+import json
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, get_args
 
 from coachlite.config.env import EnvSettings
@@ -8,9 +10,14 @@ from coachlite.config.filters import WrapperSettings
 from coachlite.config.imports import is_path, module_name
 from coachlite.config.sections import TuningParameters
 from coachlite.config.withholding import shareable, shareable_text
+from coachlite.config.yaml_files import read_document, to_yaml
 from coachlite.environments.types import ENV_TYPES
-from coachlite.memories.registry import MEMORIES
+from coachlite.memories.replay import MEMORIES
 from coachlite.policy.exploration.registry import EXPLORATIONS
+from coachlite.runs.archive import read_archive, write_archive
+from coachlite.runs.checkpoints import POLICY
+from coachlite.runs.files import write_bytes
+from coachlite.runs.folder import RunFolder
 
 Data = dict[str, Any]
 
@@ -18,7 +25,7 @@ _CHOICES = ("type", "policy_value", "shape")  # the keys of bundled agents that 
 
 
 def shareable_preset(preset: Data, disclose: Sequence[str]) -> Data:
-    """Files in `imports` are named as modules, which a program that has them can still import."""
+    """Paths in `imports` are replaced by module names, which still import where the files are present."""
     shared = shareable(preset, disclose, [*_own_settings(preset), *_own_agents_text(preset)])
     if isinstance(entries := preset.get("imports"), list) and "imports" not in disclose:
         shared["imports"] = [module_name(entry) if is_path(entry) else entry for entry in map(str, entries)]
@@ -26,7 +33,7 @@ def shareable_preset(preset: Data, disclose: Sequence[str]) -> Data:
 
 
 def _own_settings(preset: Data) -> list[str]:
-    """The keys that the user's own types add, which are as free as `kwargs`."""
+    """The keys that user-defined types add. Like `kwargs`, they may hold anything."""
     keys = []
     for name, registry in ("env", ENV_TYPES), ("exploration", EXPLORATIONS), ("memory", MEMORIES):
         section = preset.get(name)
@@ -39,7 +46,7 @@ def _own_settings(preset: Data) -> list[str]:
 
 
 def _own_agents_text(preset: Data) -> list[str]:
-    """The keys in which the user's own agent has text."""
+    """The keys of a user-defined agent whose values contain text."""
     teams = preset.get("teams")
     holders = [preset, *(teams.values() if isinstance(teams, dict) else ())]
     agents = [holder.get("agent") for holder in holders if isinstance(holder, dict)]
@@ -54,7 +61,7 @@ def _has_free_text(value: Any) -> bool:
 
 
 def disclosed_keys(parameters: TuningParameters) -> list[str]:
-    """Those that the user names, and the agents' settings that hold one of a `Literal`'s words."""
+    """The keys in `visualization.disclose`, and the agent settings whose value is a choice of a `Literal`."""
     agents = {f"teams.{name}.agent": sections["agent"] for name, sections in parameters.learners.items()}
     keys = list(parameters.visualization.disclose)
     for at, agent in ({"agent": parameters.agent} | agents).items():
@@ -76,7 +83,7 @@ def shareable_summary(summary: Data, disclose: Sequence[str]) -> Data:
 
 
 def shareable_policy(policy: Data, shared_preset: Data, disclose: Sequence[str]) -> Data:
-    """A checkpoint's policy, which acts as before."""
+    """A checkpoint's policy with private text withheld. Its actions do not change."""
     shared = dict(policy)
     for key, at in ("settings", ""), ("agent_settings", "agent"), ("evaluation", "summary.best_evaluation"):
         if key in policy:
@@ -92,3 +99,22 @@ def shareable_policy(policy: Data, shared_preset: Data, disclose: Sequence[str])
         }
         shared["description"] = description | {"settings": settings}
     return shared
+
+
+def write_uploads(run_dir: Path, target: Path, disclose: Sequence[str]) -> dict[str, Path]:
+    """Writes the files for a tracker, and returns them by their names in the upload.
+
+    They are laid out as a run folder, so that `load_policy` can open a download.
+    """
+    run, summary = RunFolder(run_dir), run_dir / "summary.json"
+    if not (run.preset.exists() and summary.exists()):
+        return {}
+    preset = shareable_preset(read_document(run.preset).data, disclose)
+    write_bytes(target / run.preset.name, to_yaml(preset).encode())
+    shared_summary = shareable_summary(json.loads(summary.read_bytes()), disclose)
+    write_bytes(target / summary.name, f"{json.dumps(shared_summary, indent=2)}\n".encode())
+    for checkpoint in (*run.checkpoints.newest_first()[:1], run.checkpoints.best):
+        if (file := checkpoint / POLICY).exists():
+            policy = shareable_policy(read_archive(file), preset, disclose)
+            write_archive(target / file.relative_to(run.path), policy)
+    return {file.relative_to(target).as_posix(): file for file in sorted(target.rglob("*")) if file.is_file()}

@@ -1,25 +1,38 @@
 """Where an online agent's minibatches come from: its latest rollout, or replay."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from coachlite.config.agent import ReplayAgentSettings, collection_period, heatup_steps
+from coachlite.config.filters import FilterSettings
 from coachlite.environments.spaces.observations import scaled
 from coachlite.learning.rnd import RND
 from coachlite.memories.hindsight import HindsightReplay
-from coachlite.memories.interleaving import interleaved
 from coachlite.memories.minibatches import AUTORESET, INTRINSIC_REWARD, Columns, Minibatches, transitions_of
-from coachlite.memories.recent import RecentSteps
-from coachlite.memories.registry import MEMORIES
-from coachlite.memories.rollout import rollout_minibatches
+from coachlite.memories.replay import MEMORIES, interleaved
+from coachlite.memories.rollout import RecentSteps, rollout_minibatches
 from coachlite.policy.normalization import AbsoluteRewardScaler, RewardScaler
 from coachlite.runs.checkpoints import Checkpoints
 from coachlite.system.seeds import stream
 from coachlite.training.algorithm import Algorithm
 from coachlite.training.evidence import Evidence
-from coachlite.training.rewards import RewardShaping
+
+
+class RewardShaping:
+    """Filters, then scales, then adds any intrinsic reward. Replay keeps raw ones, since the scale moves."""
+
+    def __init__(self, filters: FilterSettings, scaler: Callable[[np.ndarray], np.ndarray] | None) -> None:
+        self.filtered = filters.learned_rewards
+        self.scaler: Any = scaler
+
+    def __call__(self, rewards: np.ndarray, intrinsic: np.ndarray | None = None) -> np.ndarray:
+        rewards = self.filtered(rewards)
+        if self.scaler:
+            rewards = self.scaler(rewards)
+        return rewards if intrinsic is None else rewards + intrinsic.astype(np.float32).reshape(rewards.shape)
 
 
 def online_source(agent: Algorithm, environments: Any) -> "OnlineSource":

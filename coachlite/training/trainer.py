@@ -13,12 +13,11 @@ from coachlite.system.signals import StopRequest
 from coachlite.training.actor import Actor, BaseActor
 from coachlite.training.algorithm import Algorithm
 from coachlite.training.budget import budget_of
-from coachlite.training.cadence import Every
-from coachlite.training.dataset_source import DatasetSource
 from coachlite.training.evaluations import Evaluations
 from coachlite.training.games.actor import GameActor
 from coachlite.training.games.updates import TeamSources, TeamUpdaters
-from coachlite.training.reporter import Reporter
+from coachlite.training.offline import DatasetSource
+from coachlite.training.reporter import Every, Reporter
 from coachlite.training.sources import online_source
 from coachlite.training.updater import Updater
 

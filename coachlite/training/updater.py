@@ -4,8 +4,8 @@ from functools import partial
 from typing import Any
 
 from coachlite.config import imports
-from coachlite.learning.critic_warmup import CriticWarmup
 from coachlite.learning.learner import Learner
+from coachlite.learning.modifiers import CriticWarmup
 from coachlite.learning.padding import without_padding
 from coachlite.memories.minibatches import Minibatches
 from coachlite.runs.stopwatch import Stopwatch

@@ -9,7 +9,7 @@ from coachlite.agents.value.ddqn import DDQNAgent
 from coachlite.agents.value.dqn import DQNSettings
 from coachlite.config.settings import Fraction
 from coachlite.learning.batch import Batch
-from coachlite.memories.episode_returns import rest_of_episode
+from coachlite.memories.futures import rest_of_episode
 from coachlite.memories.minibatches import Columns
 from coachlite.memories.replay import UniformReplay
 

@@ -18,7 +18,7 @@ from typing import Any, TextIO
 
 from coachlite.system.process import reserve_stdout
 from coachlite.system.signals import STOP_SIGNALS
-from coachlite.training.tracking.uploads import write_uploads
+from coachlite.training.shareable import write_uploads
 
 _PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 300.0  # between deliveries. It doubles while they fail
 _POINTS_AT_ONCE = 100

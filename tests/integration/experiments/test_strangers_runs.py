@@ -20,8 +20,7 @@ from coachlite.experiments.estimates.fitted_q import FittedQ
 from coachlite.experiments.export.write import export_run
 from coachlite.loading.acting import load_for_acting
 from coachlite.runs.archive import read_archive, write_archive
-from coachlite.training.shareable import shareable_preset
-from coachlite.training.tracking.uploads import write_uploads
+from coachlite.training.shareable import shareable_preset, write_uploads
 
 pytestmark = pytest.mark.usefixtures("own_modules_are_forgotten")
 

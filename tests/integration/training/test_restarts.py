@@ -18,7 +18,7 @@ from coachlite.environments.vector.collector import Collector
 from coachlite.environments.vector.copies import LocalCopies
 from coachlite.environments.vector.seeded import SeededCopies
 from coachlite.environments.vector.workers import WorkerCopies
-from coachlite.memories.recent import RecentSteps
+from coachlite.memories.rollout import RecentSteps
 
 
 @contextlib.contextmanager

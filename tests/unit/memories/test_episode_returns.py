@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from plain_spaces import PLAIN
 
-from coachlite.memories.episode_returns import MAX_STEPS, rest_of_episode
+from coachlite.memories.futures import MAX_STEPS, rest_of_episode
 from coachlite.memories.replay import ReplaySettings, UniformReplay
 
 

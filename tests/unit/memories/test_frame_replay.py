@@ -10,8 +10,8 @@ import coachlite
 from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.observations import Observations, scaled
-from coachlite.memories import frames as frames_module
 from coachlite.memories import replay
+from coachlite.memories import tables as frames_module
 from coachlite.memories.replay import UniformReplay, row_bytes
 from coachlite.runs.checkpoints import Checkpoints
 

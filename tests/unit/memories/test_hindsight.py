@@ -18,7 +18,7 @@ from coachlite.environments.vector.collector import Collector
 from coachlite.environments.vector.copies import LocalCopies
 from coachlite.environments.vector.seeded import SeededCopies
 from coachlite.memories.hindsight import HindsightReplay, HindsightSettings
-from coachlite.memories.recent import RecentSteps
+from coachlite.memories.rollout import RecentSteps
 
 BIT_FLIP = "coachlite.environments.tasks:BitFlip"
 

@@ -6,11 +6,9 @@ from plain_spaces import PLAIN
 from running import tiny, train, weights
 
 import coachlite
-from coachlite.memories.prioritized import PrioritizedReplay
-from coachlite.memories.recent import RecentSteps
+from coachlite.memories.prioritized import PrioritizedReplay, SumTree
 from coachlite.memories.replay import UniformReplay
-from coachlite.memories.rollout import rollout_minibatches, shuffled_minibatches
-from coachlite.memories.sum_tree import SumTree
+from coachlite.memories.rollout import RecentSteps, rollout_minibatches, shuffled_minibatches
 from coachlite.runs.checkpoints import Checkpoints
 
 

@@ -8,8 +8,8 @@ from running import FIXED_RATES, make_agent, rows, same_weights, tiny, train, we
 
 import coachlite
 from coachlite.learning.batch import Batch, Now
+from coachlite.learning.modifiers import errors_by_position
 from coachlite.learning.optimizer import Adam
-from coachlite.learning.transform import errors_by_position
 from coachlite.networks.compiling import direct_call
 from coachlite.networks.dense import NetworkSettings, mlp
 from coachlite.networks.network import Network, Parameters

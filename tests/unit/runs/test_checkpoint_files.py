@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from coachlite.errors import PresetError
-from coachlite.memories.table import RingTable
+from coachlite.memories.tables import RingTable
 from coachlite.runs import archive
 from coachlite.runs.archive import DamagedError, read_archive, write_archive
 from coachlite.runs.checkpoints import Checkpoints

@@ -1,12 +1,9 @@
 """A callback's method that would never be called."""
 
-from functools import wraps
-
 import pytest
 from stopping import brief
 
 from coachlite import PresetError, load_preset
-from coachlite.training.hooks import hooks_of
 
 
 def method(self, run, subject):
@@ -49,7 +46,8 @@ def test_the_nearest_event_is_named(names, meant):
 def test_an_event_that_coachlite_lacks_gets_a_warning(name, caplog):
     load("on_episode_end", "on_evaluation", name)
     assert (
-        f"Hook.{name} is never called. The hooks are on_episode_end, on_evaluation, on_start" in caplog.text
+        f"Hook.{name} is never called as a hook. The hooks are on_episode_end, on_evaluation, on_start"
+        in caplog.text
     )
 
 
@@ -66,11 +64,14 @@ def test_a_callbacks_own_helpers_and_data_may_have_any_name(caplog):
         def episode_end(self):
             pass
 
+        def _on_episode_end(self, run, episode):
+            pass
+
     assert len(load_preset(brief(callbacks=[Helped])).callbacks) == 1
-    assert "never" not in caplog.text
+    assert "on_episodes" not in caplog.text and "Helped.episode_end" not in caplog.text
 
 
-def old_callback(**methods):
+def callback_with(**methods):
     return type("Hook", (), {"on_evaluation": method, **methods})
 
 
@@ -82,9 +83,9 @@ def old_callback(**methods):
         ({"onEnd": method}, "on_end"),
     ],
 )
-def test_a_slip_in_a_later_hook_is_refused_if_it_has_that_hooks_arguments(methods, meant):
+def test_a_slip_in_a_hook_is_refused_if_it_has_that_hooks_arguments(methods, meant):
     with pytest.raises(PresetError, match=f"would never be called; did you mean '{meant}'"):
-        load_preset(brief(callbacks=[old_callback(**methods)]))
+        load_preset(brief(callbacks=[callback_with(**methods)]))
 
 
 @pytest.mark.parametrize(
@@ -93,18 +94,11 @@ def test_a_slip_in_a_later_hook_is_refused_if_it_has_that_hooks_arguments(method
         {"on_signal": lambda self, number, frame: None},
         {"on_started": lambda self: None},
         {"on_train_start": lambda self, run: None},
-        {"on_start": lambda self: None},
-        {"on_start": lambda self, trainer: None},
-        {"on_end": lambda self, run: None},
-        {"on_end": method, "on_evaluation": wraps(lambda self, run, e: self.on_end(run, e))(lambda *_: None)},
-        {"on_signals": staticmethod(lambda number, frame: None)},
     ],
 )
-def test_a_first_release_callback_with_such_a_method_gets_only_a_warning(methods, caplog):
-    callback = old_callback(**methods)
-    load_preset(brief(callbacks=[callback]))
-    assert f"Hook.{next(iter(methods))} is " in caplog.text
-    assert list(hooks_of(callback())) == ["on_evaluation"]
+def test_a_method_that_only_resembles_a_hook_gets_a_warning(methods, caplog):
+    load_preset(brief(callbacks=[callback_with(**methods)]))
+    assert f"Hook.{next(iter(methods))} is never called as a hook" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -117,12 +111,21 @@ def test_a_first_release_callback_with_such_a_method_gets_only_a_warning(methods
         {"on_start": lambda self, run: self.inner.on_start(run)},
     ],
 )
-def test_a_later_hook_may_be_written_in_many_ways(methods, caplog):
-    callback = old_callback(**methods)
+def test_a_hook_may_be_written_in_many_ways(methods, caplog):
+    callback = callback_with(**methods)
     load_preset(brief(callbacks=[callback]))
-    assert "on_start" in hooks_of(callback()) and "Hook" not in caplog.text
+    assert "Hook" not in caplog.text
 
 
-def test_a_callback_with_only_later_hooks_must_take_their_arguments():
-    with pytest.raises(PresetError, match=r"not called as the hook on_start\(run\), since it takes other"):
-        load("on_end", "on_start")
+@pytest.mark.parametrize(
+    "methods",
+    [
+        {"on_start": lambda self: None},
+        {"on_start": method},
+        {"on_end": lambda self, run: None},
+        {"on_signals": staticmethod(lambda number, frame: None)},
+    ],
+)
+def test_a_hook_must_take_its_arguments(methods):
+    with pytest.raises(PresetError, match=rf"Hook.{next(iter(methods))} must take the arguments \(run"):
+        load_preset(brief(callbacks=[callback_with(**methods)]))

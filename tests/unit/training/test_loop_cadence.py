@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from running import train
 from stopping import brief
 
-from coachlite.training.cadence import Every
+from coachlite.training.reporter import Every
 from coachlite.training.trainer import Trainer
 
 

@@ -1,21 +1,26 @@
-"""Where an offline agent's minibatches come from: its dataset."""
+"""Learning from a dataset, and evaluating a policy on the dataset's held-out episodes."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from coachlite.config.filters import FilterSettings
 from coachlite.datasets.dataset import Dataset
+from coachlite.environments.spaces.description import PolicyInput
 from coachlite.environments.spaces.observations import scaled
 from coachlite.errors import PresetError
 from coachlite.memories.minibatches import FOLDED, Columns, Minibatches
+from coachlite.policy.exploration.policies import Greedy
 from coachlite.runs.checkpoints import Checkpoints
+from coachlite.runs.results import HeldOut
 from coachlite.system.seeds import stream
 from coachlite.training.algorithm import Algorithm
-from coachlite.training.rewards import RewardShaping
+from coachlite.training.sources import RewardShaping
 
 UPDATES_IN_A_BLOCK = 100
 _BYTES_AT_ONCE = 8_000_000
@@ -104,3 +109,50 @@ class DatasetSource:
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.reward_unit = state["reward_unit"] or 1.0
+
+
+def judge(agent: Any, source: DatasetSource) -> HeldOut | None:
+    """None if nothing is held out. Values are in the units of the log's rewards."""
+    data, rows = source.data, source.held_out_rows
+    sums: Counter[str] = Counter()
+    counts: Counter[str] = Counter()
+    for piece in source.pieces(rows):
+        figures = _figures(agent, source.transitions(piece), data.steps["episode_start"][piece])
+        for name, values in figures.items():
+            unit = 1.0 if name == "action_error" else source.reward_unit
+            sums.update({name: unit * float(values.sum(dtype=np.float64))})
+            counts[name] += len(values)
+    means = {name: total / counts[name] for name, total in sums.items()}
+    return HeldOut(len(np.unique(data.episode[rows])), means, agent.step) if means else None
+
+
+def _figures(agent: Any, batch: Columns, is_first: np.ndarray) -> Columns:
+    def greedy(prefix: str = "") -> np.ndarray:
+        inputs = PolicyInput(
+            batch[f"{prefix}observation"],
+            batch.get(f"{prefix}action_mask"),
+            batch.get(f"{prefix}measurements"),
+            is_first & (not prefix),
+        )
+        action = agent.act(inputs, Greedy(None, actions, np.random.default_rng(0)))[0]
+        if not getattr(actions, "is_bounded", False):
+            return action
+        return np.hstack([action[:, :choices], np.clip(action[:, choices:], -1, 1)])
+
+    def value(action: np.ndarray, prefix: str = "") -> tf.Tensor | None:
+        observation = agent.standardized(batch[f"{prefix}observation"])
+        return agent.action_value(tf.constant(observation), tf.constant(action))
+
+    actions = agent.spaces.actions
+    choices = len(actions.sizes) if actions.discrete else 0  # which come before any continuous values
+    chosen = greedy()
+    distance = (chosen - batch["action"]).reshape(len(chosen), -1)
+    error = distance[:, :choices].any(1)
+    figures = {
+        "action_error": error + np.square(distance[:, choices:]).mean(1) if actions.continuous else error
+    }
+    if (logged := value(batch["action"])) is not None:
+        target = batch["reward"] + batch["discount"] * np.asarray(value(greedy("next_"), "next_"))
+        figures["td_error"] = np.abs(target - np.asarray(logged))
+        figures["start_value"] = np.asarray(value(chosen))[is_first]
+    return figures

@@ -1,4 +1,4 @@
-"""A replay table that stores each frame of an image once, as bytes."""
+"""Replay's storage: a ring buffer of rows, and a variant that stores each image frame only once."""
 
 import logging
 import math
@@ -9,15 +9,62 @@ import numpy as np
 from coachlite.environments.spaces.images import Layout
 from coachlite.environments.spaces.observations import Observations, scaled
 from coachlite.memories.minibatches import Columns
-from coachlite.memories.table import RingTable
 from coachlite.runs.chunks import GrowingTable, StoredTable
 from coachlite.system.resources import usable_memory
 
 log = logging.getLogger(__name__)
 
 _OBSERVATIONS = "observation", "next_observation"
-_FRAME_OVERHEAD = 150  # bytes that Python spends on keeping one
-_STEPS_TO_MEASURE = 100  # of each environment, so that its first whole stack hardly counts
+_FRAME_OVERHEAD = 150  # bytes of Python objects for each stored frame
+_STEPS_TO_MEASURE = 100  # per copy, before memory use is estimated: the first step stores a whole stack
+
+
+class RingTable:
+    """Rows are numbered in the order of adding, and those from `first` to `stop` are kept.
+
+    A column is created when it is first written, and is zero in earlier rows.
+    """
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self.columns: Columns = {}
+        self.stop = 0
+
+    @property
+    def first(self) -> int:
+        return max(0, self.stop - self.capacity)
+
+    def append(self, rows: Columns) -> None:
+        self._store(rows)
+
+    def _store(self, rows: Columns) -> None:
+        count = len(next(iter(rows.values())))
+        kept = min(count, self.capacity)
+        slots = np.arange(self.stop + count - kept, self.stop + count) % self.capacity
+        for name, values in rows.items():
+            if name not in self.columns:
+                self.columns[name] = np.zeros((self.capacity, *values.shape[1:]), values.dtype)
+        for name, column in self.columns.items():
+            column[slots] = rows[name][-kept:] if name in rows else 0
+        self.stop += count
+
+    def stored(self, name: str, rows: np.ndarray) -> np.ndarray:
+        return self.columns[name].take(rows % self.capacity, axis=0)
+
+    # These differ only in a `FrameTable`, where `read` gives images as floats and `read_compact` as bytes.
+    read = read_compact = stored
+
+    def _read_range(self, start: int, stop: int) -> Columns:
+        return {name: self.stored(name, np.arange(start, stop)) for name in self.columns}
+
+    def get_state(self) -> GrowingTable:
+        row_bytes = sum(column[0].nbytes for column in self.columns.values())
+        return GrowingTable(self.first, self.stop, row_bytes, self._read_range)
+
+    def set_state(self, state: StoredTable) -> None:
+        self.stop = state.first
+        for rows in state:
+            self._store(rows)
 
 
 class Frames:
@@ -27,13 +74,13 @@ class Frames:
         self.span = span
         self.per_stack = Layout.of(shape).frames
         self.frame_bytes = math.prod(shape) // self.per_stack
-        # Three planes are more likely colours, all new at each step, than a stack.
+        # Three channels are probably colours, which are all new at each step, and not stacked frames.
         self.new_per_step = 3 if len(shape) == 3 and self.per_stack == 3 else 1
         self.first = self.stop = 0
         self._frames: dict[int, bytes] = {}
 
     def add(self, stack: np.ndarray, likely: list[int]) -> list[int]:
-        """The numbers of the stack's frames. One that equals its `likely` frame is not stored again.
+        """Stores a stack and returns its frames' numbers. A frame that equals its `likely` one is reused.
 
         Frames are compared, never assumed equal, so any wrapper may have made the stack.
         """
@@ -42,7 +89,7 @@ class Frames:
         for position, frame in enumerate(row.tobytes() for row in stack.reshape(self.per_stack, -1)):
             if position < len(likely) and self._frames.get(likely[position]) == frame:
                 numbers.append(likely[position])
-            elif self.stop > new_from and self._frames[self.stop - 1] == frame:  # an episode's padding
+            elif self.stop > new_from and self._frames[self.stop - 1] == frame:  # a repeated first frame
                 numbers.append(self.stop - 1)
             else:
                 numbers.append(self.stop)
@@ -80,7 +127,7 @@ class Frames:
 
 
 class FrameTable(RingTable):
-    """In place of an observation, a row holds its frames' numbers and whatever in it is no image."""
+    """Stores an observation as the numbers of its frames, plus its entries that are not images."""
 
     def __init__(self, capacity: int, observations: Observations, num_envs: int) -> None:
         super().__init__(capacity)
@@ -117,11 +164,11 @@ class FrameTable(RingTable):
             stacks, next_stacks = (_as_bytes(rows[column][:, frames.span]) for column in _OBSERVATIONS)
             for row in range(count):
                 earlier = row - self.num_envs
-                latest = after[name][earlier].tolist() if earlier >= 0 else self._arrival(name, earlier)
+                latest = after[name][earlier].tolist() if earlier >= 0 else self._next_frames(name, earlier)
                 before[name][row] = numbers = frames.add(stacks[row], latest)
                 after[name][row] = frames.add(next_stacks[row], numbers[1:])
         super().append(rows | {"observation": before, "next_observation": after})
-        # An environment's later rows never go back to older frames.
+        # No row refers to frames older than those of its copy's oldest row, so older frames can go.
         oldest = self.stored("observation", np.arange(self.first, min(self.first + self.num_envs, self.stop)))
         for name, frames in self.images.items():
             frames.drop_before(int(oldest[name].min()))
@@ -130,7 +177,7 @@ class FrameTable(RingTable):
             self._warn_if_it_will_not_fit()
 
     def _warn_if_it_will_not_fit(self) -> None:
-        """The check before training has only shapes to go by, and takes leading planes for a stack."""
+        """The check before training sees only shapes, and may mistake an image's channels for a stack."""
         held = sum(
             (frames.stop - frames.first) * (frames.frame_bytes + _FRAME_OVERHEAD)
             for frames in self.images.values()
@@ -144,8 +191,8 @@ class FrameTable(RingTable):
                 f"{available // each // 2:,} or fewer."
             )
 
-    def _arrival(self, name: str, offset: int) -> list[int]:
-        """The frames that a stored row, counted back from the end, arrived at."""
+    def _next_frames(self, name: str, offset: int) -> list[int]:
+        """The frame numbers of a stored row's next observation. `offset` is negative, from the end."""
         row = self.stop + offset
         return self.stored("next_observation", np.array(row))[name].tolist() if row >= self.first else []
 

@@ -1,0 +1,112 @@
+"""Optional changes to any agent's update: a warm-up for the critic, and `agent.batch_transform`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from coachlite.environments.runner import failure
+from coachlite.errors import PresetError, RunError
+from coachlite.learning.batch import Batch, Now
+from coachlite.learning.optimizer import Signals
+from coachlite.networks.network import Parameters
+from coachlite.system.np_function import np_function
+from coachlite.system.seeds import derive_seed
+
+
+class CriticWarmup:
+    """Trains the critic first, so that an untrained critic does not ruin a good policy.
+
+    This wraps an agent: its update runs as usual, and the change to the policy's weights is then undone.
+    """
+
+    def __init__(self, agent: Any, steps: int) -> None:
+        self.agent, self.steps = agent, steps
+        self.settings, self.prepare = agent.settings, agent.prepare
+        self._kept_share = tf.Variable(0.0)
+        # A temperature or a KL penalty is frozen too, since it would diverge while the policy cannot respond.
+        parts = vars(agent)
+        self._held: list[tuple[tf.Variable, Any]] = [
+            (part, False)
+            for part in parts.values()
+            if isinstance(part, tf.Variable) and part.dtype.is_floating
+        ]
+        networks = [
+            (part.flat, _of_critic(name, part))
+            for name, part in parts.items()
+            if isinstance(part, Parameters)
+        ]
+        if not any(of_critic.any() for _, of_critic in networks):
+            raise PresetError(
+                f"schedule.critic_warmup_steps: {self.settings.type} has no critic, so this must be 0."
+            )
+        self._held += [(flat, of_critic) for flat, of_critic in networks if not of_critic.all()]
+
+    def move_to(self, step: int) -> None:
+        """The policy is frozen for `steps`, and its updates are then phased in over as many again."""
+        self._kept_share.assign(min(max(step / self.steps - 1, 0.0), 1.0))
+
+    def update(self, batch: Batch, now: Now) -> Signals:
+        return self._holding(lambda: self.agent.update(batch, now))
+
+    def conclude(self, rollout: Batch, now: Now) -> Signals:
+        return self._holding(lambda: self.agent.conclude(rollout, now))
+
+    def _holding(self, learn: Callable[[], Signals]) -> Signals:
+        earlier = [variable.read_value() for variable, _ in self._held]
+        signals = learn()
+        for (variable, of_critic), before in zip(self._held, earlier, strict=True):
+            variable.assign(tf.where(of_critic, variable, before + self._kept_share * (variable - before)))
+        return signals
+
+
+def _of_critic(name: str, part: Parameters) -> np.ndarray:
+    """Marks the weights in `part` that belong to the critic alone, and are not shared with the actor."""
+    return part.mask(lambda path, shape: "critic" in name or path.startswith("critic")).astype(bool)
+
+
+class BatchTransform:
+    """Calls the user's NumPy function from inside the training graph."""
+
+    def __init__(self, function: Callable[..., Any], seed: int) -> None:
+        self.function = function
+        self.seed = derive_seed(seed, "batch transform")
+        self.error: RunError | None = None
+
+    def __call__(self, batch: Batch, update: tf.Tensor) -> Batch:
+        dtypes = {name: column.dtype for name, column in batch.items()}
+        changed = np_function(self._apply, output_dtypes=dtypes)(dict(batch), update)
+        # The function may add rows, as a mirror image does.
+        return Batch({name: tf.ensure_shape(changed[name], [None, *batch[name].shape[1:]]) for name in batch})
+
+    def _apply(self, batch: dict[str, np.ndarray], update: np.ndarray) -> dict[str, np.ndarray]:
+        """TensorFlow would wrap an exception in its own, so it is stored and raised afterwards."""
+        if self.error is None:
+            try:
+                changed = self.function(dict(batch), np.random.default_rng([self.seed, int(update)]))
+                _check(changed, batch)
+                return changed
+            except Exception as error:
+                self.error = RunError(
+                    f"{failure('agent.batch_transform', error)}\nThe batch has {', '.join(batch)}."
+                )
+        return batch
+
+
+def _check(changed: Any, batch: dict[str, np.ndarray]) -> None:
+    if not isinstance(changed, dict) or set(changed) != set(batch):
+        returned = ", ".join(changed) if isinstance(changed, dict) else type(changed).__name__
+        raise ValueError(f"it must return a dict with the keys that it was given, not {returned}")
+    rows = len(changed["observation"])
+    for name, column in batch.items():
+        if np.shape(changed[name]) != (rows, *column.shape[1:]):
+            raise ValueError(
+                f"it returned {name} of shape {np.shape(changed[name])}, not {(rows, *column.shape[1:])}"
+            )
+
+
+def errors_by_position(errors: tf.Tensor, position: tf.Tensor, batch_size: int) -> tf.Tensor:
+    """Maps the errors of a transformed batch back to the sampled rows. A dropped row gets the mean error."""
+    highest = tf.math.unsorted_segment_max(errors, position, batch_size)
+    return tf.where(highest >= 0, highest, tf.reduce_mean(errors))
