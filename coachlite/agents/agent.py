@@ -16,7 +16,7 @@ from coachlite.config.sections import TuningParameters
 from coachlite.environments.spaces.description import PolicyInput, Spaces
 from coachlite.environments.spaces.game import STATE, without
 from coachlite.environments.spaces.observations import scaled
-from coachlite.environments.wrapper import EnvironmentWrapper
+from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
 from coachlite.errors import PresetError
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Adam, Signals
@@ -33,6 +33,7 @@ from coachlite.policy.exploration.outputs import Output
 from coachlite.policy.exploration.policies import Exploration
 from coachlite.policy.formulas import first_entries
 from coachlite.policy.normalization import observation_moments
+from coachlite.policy.policy import Choice, Policy, PolicySettings
 from coachlite.runs.checkpoints import Checkpoints
 from coachlite.runs.results import Summary
 from coachlite.system.seeds import derive_seed, globals_seeded
@@ -42,6 +43,21 @@ from coachlite.training.player import BasePlayer
 from coachlite.training.weights import Weights
 
 log = logging.getLogger(__name__)
+
+
+class HookPolicy(Policy):
+    """Acts through the agent's own methods, and so with its newest weights."""
+
+    def __init__(self, agent: "Agent", phase: RunPhase) -> None:
+        super().__init__(agent.spaces, PolicySettings.of_agent(agent))
+        self.agent, self.phase = agent, phase
+
+    def choose(self, inputs: PolicyInput, exploration: Exploration) -> Choice:
+        before, self.agent.phase = self.agent.phase, self.phase
+        try:
+            return self.agent.act(inputs, exploration)
+        finally:
+            self.agent.phase = before
 
 
 class Agent(BasePlayer):
@@ -200,6 +216,13 @@ class Agent(BasePlayer):
         return {}
 
     # What every agent does.
+
+    def current_policy(self, phase: RunPhase = RunPhase.TEST) -> Policy:
+        """The policy as it is now, for acting in `phase`. Ask again after the agent has learned."""
+        return HookPolicy(self, phase)
+
+    def choose(self, inputs: PolicyInput, exploration: Exploration) -> Choice:
+        return self.act(inputs, exploration)
 
     def act(self, inputs: PolicyInput, exploration: Exploration) -> tuple[np.ndarray, dict[str, Any]]:
         if self.skips_padding:

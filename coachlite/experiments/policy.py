@@ -10,8 +10,8 @@ from typing import Any
 
 import gymnasium
 
+from coachlite.policy.network import NetworkPolicy
 from coachlite.policy.policy import Policy, wrapper_advice
-from coachlite.policy.stored import StoredPolicy
 from coachlite.policy.teams import acting_for, chosen_team
 from coachlite.runs.checkpoints import Checkpoints
 
@@ -83,8 +83,7 @@ def _policies(
         )
         own = state["teams"][team] if team else state
         if own["description"]:
-            stored = StoredPolicy(own)
-            return Policy(acting_for(stored, seat), stored.settings)
-        return Policy(acting_for(agent().members[team], seat) if team else agent())
+            return acting_for(NetworkPolicy.from_state(own), seat)
+        return (acting_for(agent().members[team], seat) if team else agent()).current_policy()
 
     return list(map(policy, names))

@@ -21,7 +21,7 @@ from coachlite.loading.earlier_policies import with_description
 from coachlite.loading.footprint import require_room_for_workers
 from coachlite.loading.load import find_run
 from coachlite.policy.exploration.policies import Exploration
-from coachlite.policy.stored import StoredPolicy
+from coachlite.policy.network import NetworkPolicy
 from coachlite.runs.folder import RunFolder
 from coachlite.system.watchdog import noticing_hangs, watched
 from coachlite.training.player import BasePlayer, team_policies
@@ -48,15 +48,16 @@ class StoredPlayer(BasePlayer):
             raise PresetError("The run's newest checkpoint is of another kind of agent. Evaluate it anew.")
         if isinstance(self.spaces, Game):
             self.members = {
-                name: StoredPolicy(own) for name, own in team_policies(policy, self.spaces).items()
+                name: NetworkPolicy.from_state(own)
+                for name, own in team_policies(policy, self.spaces).items()
             }
         else:
-            self._policy = stored = StoredPolicy(policy)
+            self._policy = stored = NetworkPolicy.from_state(policy)
             self.spaces.require_same(stored.spaces.observations, stored.spaces.actions, "the checkpoint")
         self.step = policy["step"]
 
     def act(self, inputs: PolicyInput, exploration: Exploration) -> tuple[np.ndarray, dict[str, Any]]:
-        return self._policy.act(inputs, exploration)
+        return self._policy.choose(inputs, exploration)
 
 
 def run(tuning_parameters: TuningParameters, **evaluation: Any) -> Any:

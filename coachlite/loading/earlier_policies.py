@@ -13,6 +13,7 @@ from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.types import ENV_TYPES
 from coachlite.loading.stored import read_with_newer_keys
 from coachlite.policy.forward import Layer
+from coachlite.policy.network import State, description_of
 from coachlite.policy.policy import PolicySettings
 from coachlite.policy.predictions import (
     DeterministicActor,
@@ -22,7 +23,6 @@ from coachlite.policy.predictions import (
     StochasticPolicy,
     Values,
 )
-from coachlite.policy.stored import State, description_of
 from coachlite.runs.folder import RunFolder
 
 _VALUES = ("DQN", "DDQN", "PAL", "MMC", "NStepQ", "PQN", "C51", "Rainbow", "QRDQN")

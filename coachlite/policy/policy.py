@@ -4,7 +4,9 @@ Settings models take longer to import than all the rest, so only a policy with f
 """
 
 import contextlib
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +20,8 @@ from coachlite.errors import UserCodeError
 from coachlite.policy.exploration.outputs import ActionValues
 from coachlite.policy.exploration.policies import EGreedy, Exploration, Greedy, Sampling
 from coachlite.system.seeds import stream
+
+Choice = tuple[np.ndarray, dict[str, Any]]
 
 _EPSILON = 0.05  # of `predict`: where Stable-Baselines3's DQN ends by default
 
@@ -37,8 +41,8 @@ class PolicyState(NamedTuple):
 class PolicySettings(NamedTuple):
     """All that a `Policy` needs of the preset, in plain data."""
 
-    seed: int
-    has_values: bool  # of actions, rather than their probabilities
+    seed: int = 0
+    has_values: bool = False  # of actions, rather than their probabilities
     reads_masks: bool = False  # from the observation, where none is passed
     filters: dict[str, Any] | None = None
     wrappers: tuple[str, ...] = ()
@@ -79,26 +83,51 @@ class PolicySettings(NamedTuple):
         )
 
 
-class Policy:
-    def __init__(self, agent: Any, settings: PolicySettings | None = None) -> None:
-        """`agent` is an `Agent` or, with its `settings`, a `StoredPolicy`."""
-        self._agent, self._spaces = agent, agent.spaces.growing()
-        self.settings = settings = settings or PolicySettings.of_agent(agent)
-        actions, rng = agent.spaces.actions, stream(settings.seed, "policy")
-        self._greedy, self._sampling = Greedy(None, actions, rng), Sampling(None, actions, rng)
-        self._predicting = drawing(settings.has_values, actions, rng)
-        self._unfiltered, self._filters = None, None
-        if unfiltered := agent.spaces.unfiltered:
-            from coachlite.config.filters import FilterSettings
-            from coachlite.environments.wrappers.filters import DetachedFilters
+class Policy(ABC):
+    """The one thing that acts. A subclass defines `choose`, on which `act` and `predict` are built."""
 
-            self._unfiltered = Observations(unfiltered, framed=True, grows=True)
-            self._filters = DetachedFilters(unfiltered, FilterSettings(**settings.filters or {}))
-        self.reset()
+    _state: PolicyState | None = None
+
+    def __init__(self, spaces: Spaces, settings: PolicySettings | None = None) -> None:
+        self.spaces, self.settings = spaces, settings or PolicySettings()
+
+    @abstractmethod
+    def choose(self, inputs: PolicyInput, exploration: Exploration) -> Choice:
+        """For a batch of encoded observations, the encoded actions and any columns that learning needs."""
+
+    @cached_property
+    def _spaces(self) -> Spaces:
+        return self.spaces.growing()
+
+    @cached_property
+    def _greedy(self) -> Exploration:
+        return Greedy(None, self.spaces.actions, stream(self.settings.seed, "policy"))
+
+    @cached_property
+    def _sampling(self) -> Exploration:
+        return Sampling(None, self.spaces.actions, self._greedy.rng)
+
+    @cached_property
+    def _predicting(self) -> Exploration:
+        return drawing(self.settings.has_values, self.spaces.actions, self._greedy.rng)
+
+    @cached_property
+    def _unfiltered(self) -> Observations | None:
+        parts = self.spaces.unfiltered
+        return Observations(parts, framed=True, grows=True) if parts else None
+
+    @cached_property
+    def _filters(self) -> Any:
+        if not self.spaces.unfiltered:
+            return None
+        from coachlite.config.filters import FilterSettings
+        from coachlite.environments.wrappers.filters import DetachedFilters
+
+        return DetachedFilters(self.spaces.unfiltered, FilterSettings(**self.settings.filters or {}))
 
     def reset(self) -> None:
         """Begins an episode of `act`, with an empty memory and stack of frames."""
-        self._state: PolicyState | None = None
+        self._state = None
 
     def act(
         self,
@@ -180,7 +209,7 @@ class Policy:
             stack(encoded), stack(allowed), stack(tuple(map(self._measured, measurements))), starts
         )
         exploration.recurrent_state = state.recurrent
-        actions, _ = self._agent.act(inputs, exploration)
+        actions, _ = self.choose(inputs, exploration)
         return actions, PolicyState(exploration.recurrent_state, list(frames))
 
     def _without_variables(self, observation: Any, measurements: Any) -> tuple[Any, Any]:
@@ -213,7 +242,7 @@ class Policy:
     def _measured(self, measurements: Any) -> np.ndarray | None:
         if measurements is None:
             return None
-        values, size = np.array(measurements, np.float32).ravel(), self._agent.spaces.measurements_size
+        values, size = np.array(measurements, np.float32).ravel(), self.spaces.measurements_size
         if values.size != size or not np.isfinite(values).all():
             raise ValueError(f"measurements must be {size} finite numbers, as in training, not {values}")
         return values

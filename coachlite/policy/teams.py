@@ -50,7 +50,7 @@ class _Completing:
 
 
 def acting_for(policy: Any, agent: str) -> Any:
-    """A team's `Agent` or `StoredPolicy`, as one whose observation is that agent's own."""
+    """A team's `Agent` or `NetworkPolicy`, as one whose observation is that agent's own."""
     observations = policy.spaces.observations
     if (own := without(observations, IDENTITY, STATE)) is observations:
         return policy

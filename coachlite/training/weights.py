@@ -5,8 +5,8 @@ from typing import Any
 from coachlite.environments.spaces.description import Spaces
 from coachlite.errors import PresetError
 from coachlite.networks.network import Network, OtherNetworksError, Parameters
+from coachlite.policy.network import description_of
 from coachlite.policy.policy import PolicySettings
-from coachlite.policy.stored import description_of
 
 State = dict[str, Any]
 

@@ -13,7 +13,7 @@ from coachlite.agents.registry import AGENTS
 from coachlite.environments.spaces.description import PolicyInput
 from coachlite.loading.earlier_policies import with_description
 from coachlite.policy.exploration.policies import Greedy, Sampling
-from coachlite.policy.stored import StoredPolicy
+from coachlite.policy.network import NetworkPolicy
 from coachlite.runs.checkpoints import Checkpoints
 from coachlite.runs.folder import RunFolder
 
@@ -50,13 +50,16 @@ def actions_of(player, choose):
         mask = rng.random((20, spaces.actions.size)) < 0.7 if spaces.masked else None
         measurements = rng.normal(size=(20, spaces.measurements_size)).astype(np.float32)
         inputs = PolicyInput(observation, mask, measurements, rng.random(20) < (0.3 if step else 1))
-        actions.append(player.act(inputs, exploration)[0])
+        actions.append(player.choose(inputs, exploration)[0])
     return actions
 
 
 def assert_acts_alike(agent, checkpoint):
     for choose in (Greedy, Sampling):
-        np.testing.assert_array_equal(actions_of(StoredPolicy(checkpoint), choose), actions_of(agent, choose))
+        np.testing.assert_array_equal(
+            actions_of(NetworkPolicy.from_state(checkpoint), choose),
+            actions_of(agent.current_policy(), choose),
+        )
 
 
 @pytest.mark.parametrize(("name", "level", "settings"), CASES)
@@ -95,4 +98,4 @@ def test_a_subclass_of_a_bundled_agent_acts_through_its_own_code(monkeypatch):
     agent = make_agent(tiny("Contrary"))
     saved(agent)
     assert Checkpoints(Path("run")).load_policy()["description"] is None
-    assert type(coachlite.load_policy("run")._agent) is exported.Contrary
+    assert type(coachlite.load_policy("run").agent) is exported.Contrary

@@ -10,8 +10,8 @@ from running import RAW_UNITS, make_agent, tiny, train
 import coachlite
 from coachlite.environments.spaces.description import PolicyInput
 from coachlite.experiments.export.write import export_run
+from coachlite.policy.network import NetworkPolicy
 from coachlite.policy.policy import drawing
-from coachlite.policy.stored import StoredPolicy
 from coachlite.runs.checkpoints import Checkpoints
 
 pytestmark = pytest.mark.slow
@@ -48,9 +48,9 @@ def test_rock_paper_scissors_stays_near_a_third_each_over_the_pool():
     snapshots = Checkpoints(Path("run")).load_to_resume()[1]["practice"]["pool"]["snapshots"]
     inputs, shares = PolicyInput(np.zeros((3000, 2), np.float32), None, None, np.ones(3000, bool)), []
     for snapshot in snapshots:
-        policy = StoredPolicy(snapshot["teams"]["player"])
+        policy = NetworkPolicy.from_state(snapshot["teams"]["player"])
         sampling = drawing(False, policy.spaces.actions, np.random.default_rng(0))
-        shares.append(np.bincount(policy.act(inputs, sampling)[0], minlength=3) / 3000)
+        shares.append(np.bincount(policy.choose(inputs, sampling)[0], minlength=3) / 3000)
     assert len(shares) == 10
     assert np.mean(shares, 0) == pytest.approx([1 / 3] * 3, abs=0.07)
 

@@ -11,7 +11,6 @@ from units import InUnits
 
 import coachlite
 from coachlite.objectives.policy_gradient import bound_loss
-from coachlite.policy.policy import Policy
 
 
 def actions_of(name, run_dir, kwargs, **overrides):
@@ -148,7 +147,7 @@ def test_new_statistics_leave_ppos_policy_as_it_was(recurrent):
     rng = np.random.default_rng(0)
     agent.update_normalizer(rng.normal(50, 10, (100, 3)))
     observation, scale = np.float32([45, 60, 52]), agent.normalizer.scale
-    before = Policy(agent).act(observation)
+    before = agent.current_policy().act(observation)
     agent.update_normalizer(rng.normal([52, 40, 50], [1, 1, 15], (300, 3)))
     assert not np.allclose(agent.normalizer.scale, scale, rtol=0.1)
-    assert Policy(agent).act(observation) == pytest.approx(before, rel=1e-3)
+    assert agent.current_policy().act(observation) == pytest.approx(before, rel=1e-3)

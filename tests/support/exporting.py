@@ -9,7 +9,6 @@ from running import make_agent, tiny
 from coachlite.environments.spaces.observations import scaled
 from coachlite.experiments.export.formats import ONNX
 from coachlite.experiments.export.write import write
-from coachlite.policy.policy import Policy
 
 FILE = Path("policy.onnx")
 
@@ -47,7 +46,7 @@ def leaves(observation, name="observation"):
 def assert_plays_alike(agent, env=None, *, episodes=3):
     """Exports the agent and lets the file play. Returns its metadata and its actions."""
     metadata = write(agent, FILE, ONNX())
-    session, policy, env, actions = onnx_session(), Policy(agent), env or agent.env, []
+    session, policy, env, actions = onnx_session(), agent.current_policy(), env or agent.env, []
     ports = {port["name"]: port for port in metadata["inputs"]}
     for seed in range(episodes):
         (observation, info), is_over = env.reset(seed=seed), False

@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coachlite.agents.agent import Agent
+from coachlite.agents.agent import Agent, HookPolicy
 from coachlite.environments.spaces.description import PolicyInput
 from coachlite.environments.spaces.nesting import at
 from coachlite.environments.spaces.sets import widened
+from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import PresetError, one_line
 from coachlite.experiments.export.examples import ALLOWED, EPISODES, STEPS, made_up_step, observation_of
 from coachlite.experiments.export.formats import Arrays, Runner
 from coachlite.experiments.export.interface import PREDICTION, Interface
 from coachlite.policy.exploration.outputs import EnsembleValues, HybridAction, Output, Scores
 from coachlite.policy.exploration.policies import Greedy
-from coachlite.policy.policy import Policy
 
 TOLERANCE = 1e-5  # of the actions' range, or of the largest score
 # Large inputs make float32 itself coarser than that. This multiplies what the weights' last bits change.
@@ -45,11 +45,11 @@ class _Noting(Greedy):
         return super().choose(output, inputs)
 
 
-class _WatchedPolicy(Policy):
+class _WatchedPolicy(HookPolicy):
     """What `load_policy` gives, with a look at each prediction."""
 
     def __init__(self, agent: Agent) -> None:
-        super().__init__(agent)
+        super().__init__(agent, RunPhase.TEST)
         self._greedy = self.watch = _Noting(None, self._greedy.actions, self._greedy.rng)
 
 

@@ -126,7 +126,7 @@ class GameActor(BaseActor):
 
     def _drawing(self, policy: Policy) -> Exploration:
         """A fixed policy that never varied could be beaten by one line of play."""
-        return drawing(policy.settings.has_values, policy._agent.spaces.actions, self._rng)
+        return drawing(policy.settings.has_values, policy.spaces.actions, self._rng)
 
     def _scored(self, episodes: Episodes) -> Episodes:
         """An episode's return and KPIs are means over the agents that learned in it."""

@@ -214,7 +214,7 @@ class GameEvaluator(Evaluator):
             return Evaluating(actions, exploration.rng, stochastic=exploration.stochastic, epsilon=0.0)
 
         def of_other_run(policy: Any) -> Exploration:
-            return exploring(policy._agent.spaces.actions)
+            return exploring(policy.spaces.actions)
 
         before = self._game.records(inputs.observation)
         turn, own = Turn(self._game, playing, before, self._standings), self._sides[self._playing_as[playing]]

@@ -40,7 +40,7 @@ class Trained:
     def __init__(self, name: str, policies: dict[int, Policy], game: Game, num_envs: int) -> None:
         self.policies, self.seated = policies, {}
         for agent, policy in policies.items():
-            spaces = policy._agent.spaces
+            spaces = policy.spaces
             if spaces.unfiltered or spaces.measurements_size:
                 raise PresetError(f"{name} needs filters or measurements, which a game does not have.")
             game.spaces[agent].require_same(spaces.observations, spaces.actions, name)
@@ -48,7 +48,7 @@ class Trained:
 
     def act(self, turn: Turn, which: np.ndarray, exploration_of: ExplorationOf) -> None:
         for agent, policy in self.policies.items():
-            self.seated[agent].act(policy._agent, exploration_of(policy), turn, which)
+            self.seated[agent].act(policy, exploration_of(policy), turn, which)
 
 
 Opponent = StandIn | Trained

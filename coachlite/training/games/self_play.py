@@ -7,8 +7,8 @@ import numpy as np
 
 from coachlite.config.teams import SelfPlaySettings
 from coachlite.environments.vector.seats import Seats, Standings
+from coachlite.policy.network import NetworkPolicy
 from coachlite.policy.policy import PolicySettings, drawing
-from coachlite.policy.stored import StoredPolicy
 from coachlite.system.seeds import stream
 from coachlite.training.games.sides import sides_of
 from coachlite.training.games.turns import Seated, Turn
@@ -51,7 +51,7 @@ class Pool:
         policies = self._policies.setdefault(slot, {})
         for name, state in self.snapshots[slot]["teams"].items():
             if state["description"]:
-                policies[name] = StoredPolicy(state)
+                policies[name] = NetworkPolicy.from_state(state)
             else:
                 member = self._agent.members[name]
                 policies[name] = policies.get(name) or type(member)(None, member.tuning_parameters)

@@ -59,7 +59,7 @@ class Seated:
 
         memory = self.recurrent_state
         exploration.recurrent_state = None if memory is None else memory[slots(asked)]
-        actions, action_info = policy.act(everyones if pads else inputs, exploration)
+        actions, action_info = policy.choose(everyones if pads else inputs, exploration)
         kept: Any = rows if pads else slice(None)
         if (after := exploration.recurrent_state) is not None:
             if memory is None:

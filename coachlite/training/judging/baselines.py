@@ -87,7 +87,7 @@ class Trained(Baseline):
     ) -> None:
         super().__init__(name, spaces := parameters.spaces)
         self.env_changes = own_frame_skip(name, policy.settings.frame_skip or frame_skip, parameters.env)
-        self._policy, theirs = policy, policy._agent.spaces
+        self._policy, theirs = policy, policy.spaces
         Spaces(_unfiltered(spaces), spaces.actions).require_same(
             _unfiltered(theirs), theirs.actions, f"the baseline {name}"
         )
@@ -104,7 +104,7 @@ class Trained(Baseline):
             row, self._frames[index], _ = self._policy._encode(observation, self._frames[index], False)
             encoded.append(row)
         inputs = turn.inputs._replace(observation=stack(encoded))
-        return self._policy._agent.act(inputs, turn.exploration)[0]
+        return self._policy.choose(inputs, turn.exploration)[0]
 
 
 def _unfiltered(spaces: Spaces) -> Observations:

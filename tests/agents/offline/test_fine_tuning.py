@@ -9,7 +9,6 @@ from running import make_agent, tiny, train, weights
 from stopping import assert_same_run, resume, train_until
 
 import coachlite
-from coachlite.policy.policy import Policy
 from coachlite.runs.checkpoints import Checkpoints
 from coachlite.training.fine_tuning import OfflinePolicy
 
@@ -81,7 +80,7 @@ def test_the_agent_begins_by_acting_as_the_offline_policy(source, level, agents)
     clone = clone_of(level, source)
     for name in agents:
         agent = started(name, level)
-        assert_acts_alike(Policy(agent), clone, OBSERVATIONS[level])
+        assert_acts_alike(agent.current_policy(), clone, OBSERVATIONS[level])
         assert agent.tuning_parameters.schedule.heatup_steps == 0
         assert agent.tuning_parameters.env.normalize_reward
 
@@ -92,7 +91,7 @@ def test_a_torso_is_taken_too():
     for name in ("PPO", "SAC"):
         agent = started(name, "images:Lamp", **{"env.kwargs": {"continuous": True}})
         image = agent.env.reset(seed=0)[0]
-        assert Policy(agent).act(image) == pytest.approx(clone.act(image), abs=2e-3)
+        assert agent.current_policy().act(image) == pytest.approx(clone.act(image), abs=2e-3)
 
 
 def test_actions_are_rescaled_from_the_logs_range_to_the_environments():
@@ -101,14 +100,14 @@ def test_actions_are_rescaled_from_the_logs_range_to_the_environments():
     expected = actions_of(clone, seen)[:, 0]
     unclipped = seen[(expected > expected.min()) & (expected < expected.max())]
     for name in ("PPO", "SAC"):
-        assert_acts_alike(Policy(started(name, INVENTORY)), clone, unclipped)
+        assert_acts_alike(started(name, INVENTORY).current_policy(), clone, unclipped)
 
 
 def test_choices_that_the_log_lacks_are_tried_but_not_preferred():
     seen = OBSERVATIONS[TICKETS]
     clone = clone_of_log(seen, 2 + seen[:, 1] // 5)
     agent = started("PPO", TICKETS)
-    assert_acts_alike(Policy(agent), clone, seen)
+    assert_acts_alike(agent.current_policy(), clone, seen)
     odds = np.exp(agent.policy.predict(agent.standardized(seen.astype(np.float32))))
     assert (odds / odds.sum(1, keepdims=True)).mean(0).min() > 1e-4
 

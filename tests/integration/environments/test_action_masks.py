@@ -15,7 +15,6 @@ from stopping import assert_same_run, brief, environment_only, resume, train_unt
 import coachlite
 from coachlite.environments.dry_run import dry_run
 from coachlite.environments.strictness import warn_once
-from coachlite.policy.policy import Policy
 
 LEVEL = "as_written:Masked"
 OBSERVED = {"via": ["observation"]}
@@ -135,7 +134,7 @@ def test_an_export_takes_no_forbidden_action(kwargs, frames, has_input):
 
 def test_a_policy_takes_the_newest_mask_of_stacked_frames():
     agent = scrambled("DQN", LEVEL, env__kwargs=OBSERVED, env__filters={"frame_stack": 3})
-    play(Policy(agent), agent.env)
+    play(agent.current_policy(), agent.env)
     assert Masked.forbidden_taken == 0
 
 

@@ -152,8 +152,8 @@ def test_a_policy_filters_what_the_simulator_gives(monkeypatch):
     with opened(**env) as filtered, opened("arcade:Camera") as bare:
         monkeypatch.setattr(arcade.Camera, "__init__", None)
         policy, seen = coachlite.load_policy("run"), []
-        act, encode = policy._agent.act, policy._agent.spaces.observations.encode
-        monkeypatch.setattr(policy._agent, "act", lambda *both: seen.append(both[0]) or act(*both))
+        act, encode = policy.choose, policy.spaces.observations.encode
+        monkeypatch.setattr(policy, "choose", lambda *both: seen.append(both[0]) or act(*both))
         for _ in range(2):
             policy.reset()
             expected, raw = filtered.reset(seed=0)[0], bare.reset(seed=0)[0]

@@ -22,7 +22,6 @@ from coachlite.environments.spaces.nesting import at, leaves
 from coachlite.errors import RunError
 from coachlite.experiments.export.formats import ONNX, SavedModel
 from coachlite.experiments.export.write import write
-from coachlite.policy.policy import Policy
 
 GRAPH = {"compute.compile": "graph"}  # quicker to compile
 RECURRENT = {"network.recurrent": True, "network.recurrent_size": 4, "network.sequence_steps": 4}
@@ -93,7 +92,7 @@ def test_resumes_exactly_and_loads_the_same_policy(name, overrides):
     assert same_weights("whole", "cut")
     assert rows("cut") == rows("whole")
     loaded, env = coachlite.load_policy("whole"), env_of(overrides)
-    assert np.array_equal(episode(env, loaded.act), episode(env, Policy(agent).act))
+    assert np.array_equal(episode(env, loaded.act), episode(env, agent.current_policy().act))
     episode(env, lambda *seen: loaded.act(*seen, deterministic=False))
 
 
@@ -178,7 +177,7 @@ def test_predict_takes_one_observation_or_what_a_vector_environment_gives(choose
     "overrides", [jobs(beside=None), jobs(beside=None, items="dict", stack=False), machines()]
 )
 def test_predict_tells_a_batch_from_one_set_and_takes_the_masks_of_a_vector_environment(overrides):
-    policy = Policy(make_agent(tiny("PPO") | overrides))
+    policy = make_agent(tiny("PPO") | overrides).current_policy()
     vector = structured.vector(3, overrides["env.level"].partition(":")[2], **overrides["env.kwargs"])
     observations, info = vector.reset(seed=0)
     for _ in range(6):
@@ -263,7 +262,7 @@ def test_a_clone_of_a_recording_is_estimated_and_starts_ppo(overrides, cli):
     options = "--horizon", "2", "--stochastic", "--unreliable"
     assert "fqe" in cli("estimate", "clone", "--dataset", "recorded", *options).out
     started, env = make_agent(tiny("PPO") | overrides, init_from="clone"), env_of(overrides)
-    assert episode(env, Policy(started).act) == pytest.approx(
+    assert episode(env, started.current_policy().act) == pytest.approx(
         episode(env, coachlite.load_policy("clone").act), abs=1e-4
     )
 
@@ -288,7 +287,7 @@ def test_an_export_gives_the_same_actions_on_sets_of_any_size(name, overrides):
         name, **overrides | {"env.max_items": 5} if "Jobs" in overrides["env.level"] else overrides
     )
     ports = {port["name"]: port["dtype"] for port in write(agent, FILE, ONNX())["inputs"]}
-    session, policy = onnx_session(), Policy(agent)
+    session, policy = onnx_session(), agent.current_policy()
     larger = {"most": 11} if overrides["env.kwargs"].get("selects") else {}
     env, state = env_of(overrides | {"env.kwargs": overrides["env.kwargs"] | larger}), np.zeros(8)
 

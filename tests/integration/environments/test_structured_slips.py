@@ -18,7 +18,6 @@ from coachlite.errors import UserCodeError
 from coachlite.experiments.export.formats import ONNX
 from coachlite.experiments.export.interface import Interface
 from coachlite.experiments.export.write import write
-from coachlite.policy.policy import Policy
 
 CHOOSING = {"env.level": "structured:Jobs"} | selecting()
 ONLY_ACTS = {"schedule.heatup_steps": 48, "schedule.total_steps": 48, "agent.rollout_steps_per_env": 16}
@@ -71,7 +70,7 @@ def test_stacked_frames_give_the_newest_mask_of_each_part(caplog):
     assert len(agent.evaluate(4, baselines=["random"]).baselines[0].returns) == 4
     assert "not used as a mask" not in caplog.text
     for env in (Machines(masks="observation"), agent.env):
-        policy, (observation, _) = Policy(agent), env.reset(seed=0)
+        policy, (observation, _) = agent.current_policy(), env.reset(seed=0)
         for _ in range(6):
             action = policy.act(observation)
             newest = np.ravel(observation["action_mask"]["machine"])[-3:]
@@ -82,8 +81,10 @@ def test_stacked_frames_give_the_newest_mask_of_each_part(caplog):
 @pytest.mark.parametrize("unmasked", [0, 39])
 def test_predict_keeps_the_other_masks_where_a_row_has_none(unmasked):
     masks = [None if row == unmasked else [0, 1] for row in range(40)]
-    actions, _ = Policy(make_agent(tiny("PPO") | {"env.level": "CartPole-v1"})).predict(
-        np.zeros((40, 4)), action_masks=masks
+    actions, _ = (
+        make_agent(tiny("PPO") | {"env.level": "CartPole-v1"})
+        .current_policy()
+        .predict(np.zeros((40, 4)), action_masks=masks)
     )
     assert np.delete(actions, unmasked).all()
 

@@ -7,8 +7,6 @@ from as_written import Masked
 from exporting import scrambled
 from gymnasium.vector.utils import concatenate, create_empty_array
 
-from coachlite.policy.policy import Policy
-
 
 def batch_of(space, observations):
     return concatenate(space, observations, create_empty_array(space, len(observations)))
@@ -16,7 +14,7 @@ def batch_of(space, observations):
 
 @pytest.fixture(scope="module")
 def cartpole():
-    return Policy(scrambled("PPO", "CartPole-v1"))
+    return scrambled("PPO", "CartPole-v1").current_policy()
 
 
 @pytest.mark.parametrize(
@@ -29,7 +27,7 @@ def cartpole():
 )
 def test_one_observation_or_a_batch(observations, actions):
     agent = scrambled("PPO", "probes:Spaced", env__kwargs={"observations": observations, "actions": actions})
-    policy, env = Policy(agent), agent.env
+    policy, env = agent.current_policy(), agent.env
     seen = [env.reset(seed=seed)[0] for seed in range(3)]
     expected = np.array([policy.act(observation) for observation in seen])
     action, state = policy.predict(seen[0], deterministic=True)
@@ -49,7 +47,7 @@ def test_actions_are_drawn_unless_deterministic(cartpole):
 
 
 def test_a_value_agent_is_nearly_greedy_and_keeps_to_the_mask():
-    policy, same = Policy(scrambled("DQN")), np.full((2000, 3), 1000)
+    policy, same = scrambled("DQN").current_policy(), np.full((2000, 3), 1000)
     masks = np.tile([True, True, True, False], (2000, 1))
     drawn, best = (policy.predict(same, deterministic=each, action_masks=masks)[0] for each in (False, True))
     assert set(drawn) == {-1, 0, 1}
@@ -66,7 +64,7 @@ def test_a_value_agent_is_nearly_greedy_and_keeps_to_the_mask():
 )
 def test_the_state_carries_each_environments_episode(overrides):
     agent = scrambled("PPO", "Pendulum-v1", **overrides)
-    policies, rng, state = [Policy(agent) for _ in range(3)], np.random.default_rng(0), None
+    policies, rng, state = [agent.current_policy() for _ in range(3)], np.random.default_rng(0), None
     for step in range(8):
         observations, starts = rng.normal(size=(3, 3)), np.array([False, step == 3, step % 2 == 1])
         for index in np.flatnonzero(starts):
@@ -89,7 +87,7 @@ def test_masks_have_a_row_for_each_observation(cartpole):
 @pytest.mark.parametrize("kwargs", [{}, {"declared": "tuple", "dimensions": 2}])
 def test_it_plays_a_vector_environment_whose_observations_hold_the_masks(kwargs):
     kwargs = kwargs | {"via": ["observation"]}
-    policy = Policy(scrambled("PPO", "as_written:Masked", env__kwargs=kwargs))
+    policy = scrambled("PPO", "as_written:Masked", env__kwargs=kwargs).current_policy()
     envs = gymnasium.vector.SyncVectorEnv([lambda: Masked(**kwargs)] * 4)
     (observations, _), Masked.forbidden_taken = envs.reset(seed=0), 0
     for _ in range(20):

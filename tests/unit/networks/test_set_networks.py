@@ -12,7 +12,6 @@ from structured import selecting
 
 from coachlite.environments.spaces.description import PolicyInput
 from coachlite.learning.padding import without_padding
-from coachlite.policy.policy import Policy
 
 SELECTING = [
     ("PPO", "discrete"),
@@ -60,7 +59,7 @@ def test_shuffling_the_items_shuffles_the_choice(name, actions, order):
     before, after = (scores(agent, inputs(agent, each))[: len(order)] for each in (plain, shuffled))
     assert after == pytest.approx(before[order], rel=1e-3, abs=1e-4)
     assert len(order) == 1 or np.ptp(before[:, 0]) > 0
-    first, second = (Policy(agent).act(each) for each in (plain, shuffled))
+    first, second = (agent.current_policy().act(each) for each in (plain, shuffled))
     if actions == "pair":
         assert first["speed"] == pytest.approx(second["speed"], abs=1e-3)
         first, second = first["machine"], second["machine"]
@@ -100,8 +99,10 @@ def test_training_and_acting_run_the_same_network_at_any_width():
 def test_no_weight_depends_on_max_items_and_a_policy_takes_more():
     small, large = agent_for("PPO"), agent_for("PPO", max_items=200)
     assert np.array_equal(small.policy.flat.numpy(), large.policy.flat.numpy())
-    assert Policy(small).act(observation(range(150))) == Policy(large).act(observation(range(150)))
-    assert Policy(small).act(observation([])) == 1
+    assert small.current_policy().act(observation(range(150))) == large.current_policy().act(
+        observation(range(150))
+    )
+    assert small.current_policy().act(observation([])) == 1
 
 
 def test_the_value_of_a_dueling_network_is_its_items_mean():

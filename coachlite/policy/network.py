@@ -17,7 +17,7 @@ from coachlite.policy.dictionaries import Dictionaries
 from coachlite.policy.exploration.policies import Exploration
 from coachlite.policy.forward import StoredNetwork
 from coachlite.policy.normalization import RunningMoments, observation_moments, running_moments
-from coachlite.policy.policy import PolicySettings
+from coachlite.policy.policy import Policy, PolicySettings
 from coachlite.policy.predictions import PREDICTIONS, EpisodicValues, Prediction
 
 State = dict[str, Any]
@@ -34,13 +34,16 @@ def description_of(
     }
 
 
-class StoredPolicy:
+class NetworkPolicy(Policy):
     """Acts as the agent did in evaluation, number for number."""
+
+    @classmethod
+    def from_state(cls, checkpoint: State) -> "NetworkPolicy":
+        return cls(checkpoint)
 
     def __init__(self, checkpoint: State) -> None:
         description, states = checkpoint["description"], checkpoint["parts"]
-        self.spaces = Spaces.from_state(checkpoint["spaces"])
-        self.settings = PolicySettings(**description["settings"])
+        super().__init__(Spaces.from_state(checkpoint["spaces"]), PolicySettings(**description["settings"]))
         fields = dict(description["prediction"])
         self._prediction = PREDICTIONS[fields.pop("kind")](**fields)
         self.normalizer = _moments(description, checkpoint["normalizer"], self.spaces.observations)
@@ -58,7 +61,7 @@ class StoredPolicy:
                 neighbors=self._prediction.neighbors,
             )
 
-    def act(self, inputs: PolicyInput, exploration: Exploration) -> tuple[np.ndarray, dict[str, Any]]:
+    def choose(self, inputs: PolicyInput, exploration: Exploration) -> tuple[np.ndarray, dict[str, Any]]:
         if self.spaces.observations.sets:
             inputs = self.spaces.trimmed(inputs)
         observation = scaled(inputs.observation)
