@@ -11,7 +11,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from coachlite.config.aliases import current_name
 from coachlite.config.clashes import own_modules, require_no_clash
 from coachlite.config.objects import PythonObject
 from coachlite.config.sources import module_file, with_imported
@@ -100,7 +99,7 @@ def _import_name(name: str) -> ModuleType:
     if is_path(package) and name not in sys.modules:
         home = located(Path(package)).parent
         _make_way(module_file(home, name), home)
-    return importlib.import_module(current_name(name))
+    return importlib.import_module(name)
 
 
 def _import_path(name: str, path: Path) -> ModuleType:

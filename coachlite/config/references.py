@@ -6,7 +6,6 @@ import re
 from pathlib import Path
 from typing import Any
 
-from coachlite.config.aliases import current_name
 from coachlite.config.document import Document, KeyPath, Problem
 from coachlite.config.imports import is_path, located, module_name
 from coachlite.config.sources import enclosing_package, imports_in, module_file
@@ -89,7 +88,6 @@ class _AnchoredImports:
             return [self.with_references(item, (*key, index)) for index, item in enumerate(value)]
         if not (isinstance(value, str) and ":" in value):
             return value
-        value = current_name(value)
         module, _, name = value.partition(":")
         if module.endswith(".py") and not module_file(self.folder, module):
             return f"{self._add_referenced_file(module, key)}:{name}"

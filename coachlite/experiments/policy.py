@@ -65,11 +65,6 @@ def policies_for(run_dir: Path, which: str, agents: list[str]) -> list[Policy]:
 def _policies(
     run_dir: Path, which: str, state: dict[str, Any], names: list[str | None], *, may_run_copies: bool = False
 ) -> list[Policy]:
-    if "description" not in state:
-        from coachlite.loading.earlier_policies import with_description
-
-        state = with_description(state, run_dir)
-
     @functools.cache
     def agent() -> Any:
         from coachlite.agents.registry import create_agent

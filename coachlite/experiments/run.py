@@ -17,7 +17,6 @@ from coachlite.environments.types import create_environment
 from coachlite.environments.vector.copies import close_or_warn
 from coachlite.environments.wrapper import EnvironmentWrapper
 from coachlite.errors import PresetError, one_line
-from coachlite.loading.earlier_policies import with_description
 from coachlite.loading.footprint import require_room_for_workers
 from coachlite.loading.load import find_run
 from coachlite.policy.exploration.policies import Exploration
@@ -42,8 +41,6 @@ class StoredPlayer(BasePlayer):
         self.load_checkpoint()
 
     def _load_policy(self, policy: dict[str, Any]) -> None:
-        assert self.tuning_parameters.run_dir
-        policy = with_description(policy, self.tuning_parameters.run_dir)
         if not policy["description"]:
             raise PresetError("The run's newest checkpoint is of another kind of agent. Evaluate it anew.")
         if isinstance(self.spaces, Game):

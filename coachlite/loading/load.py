@@ -29,6 +29,7 @@ from coachlite.loading.stored import (
     read_as_base,
     read_with_newer_keys,
 )
+from coachlite.migrations.presets import with_moved_classes
 from coachlite.runs.checkpoints import NoCheckpointError
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.working_dir import explaining_missing_files
@@ -151,6 +152,7 @@ def _failed_before_first_step(run: RunFolder) -> bool:
 
 def _going_on_from(stored: Document, document: Document) -> Document:
     """`Auto` would plan otherwise each time, so all that it chose stands."""
+    document.data = with_moved_classes(document.data)  # as in the stored preset, so that they compare equal
     if asks_for_auto(document):
         return layered(stored, without_auto(document), same_type)
     return over_stored(document, stored)

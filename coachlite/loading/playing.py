@@ -14,7 +14,6 @@ from coachlite.config.yaml_files import document_from
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.game import Game, stored_spaces
 from coachlite.errors import PresetError
-from coachlite.loading.earlier_policies import with_description
 from coachlite.loading.environment import try_environment
 from coachlite.loading.load import Source, _overridden, _read, load_preset
 from coachlite.loading.registries import same_type
@@ -49,7 +48,7 @@ def load_for_playing(source: Source, overrides: Mapping[str, Any]) -> TuningPara
 def load_for_evaluating(run_dir: Path, overrides: Mapping[str, Any], checkpoint: str) -> TuningParameters:
     """Without the agent's sections, and so without TensorFlow, if the checkpoint can play by itself."""
     run = RunFolder(run_dir)
-    state = with_description(run.checkpoints.load_policy(checkpoint), run_dir)
+    state = run.checkpoints.load_policy(checkpoint)
     if state["description"] and run.preset.is_file():
         stored = _stored(run_dir)
         as_trained = copy.deepcopy(_for_the_agent(stored))

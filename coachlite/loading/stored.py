@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-from coachlite.config.dataset import ALL_POLICIES
 from coachlite.config.document import Document, dotted
 from coachlite.config.presets import layered
 from coachlite.config.sections import EVALUATION_SHARE
@@ -11,12 +10,12 @@ from coachlite.config.teams import TEAM_ENV_KEYS
 from coachlite.config.yaml_files import read_document
 from coachlite.loading.registries import same_type
 from coachlite.loading.resuming import MAY_CHANGE
+from coachlite.migrations.presets import read_stored_preset
 from coachlite.runs.folder import RunFolder
 from coachlite.training.fine_tuning import OfflinePolicy
 
 Sections = dict[str, dict[str, Any]]
 
-_EARLIER_STEP_LIMIT = 10_000  # a default that cut longer episodes short, so stored runs do not keep it
 _KEPT_UNLESS_GIVEN = (
     "schedule.total_steps",
     "schedule.budget_seconds",
@@ -32,57 +31,18 @@ _KEPT_UNLESS_GIVEN = (
 )
 
 
-def read_with_newer_keys(path: Path) -> Document:
-    """Any preset's file. One that a run or a study wrote keeps the rules of its release."""
-    folder, document = RunFolder(path.parent), read_document(path)
+def read_with_newer_keys(path: Path, *, as_base: bool = False) -> Document:
+    """Reads any preset's file. One that a run or a study wrote keeps the rules of its release."""
+    folder = RunFolder(path.parent)
     is_stored = (path.name == "preset.yaml" and folder.holds_run()) or (
         path.name in ("base.yaml", "best.yaml") and folder.holds_study()
     )
-    return add_newer_keys(document) if is_stored and "extends" not in document.data else document
+    return read_stored_preset(path, as_base=as_base) if is_stored else read_document(path)
 
 
 def read_as_base(path: Path) -> Document:
-    """For `extends`. What only keeps a stored run playing is not passed on to a new one."""
-    document, written = read_with_newer_keys(path), read_document(path)
-    for key in ("strict", "indirect_masks"):
-        if document.value(f"env.{key}") is False and written.value(f"env.{key}") is None:
-            del document.data["env"][key]
-    return document
-
-
-def add_newer_keys(stored: Document) -> Document:
-    """A stored preset has every key of its release. Any other gets the value that changes nothing for it.
-
-    A new key needs a line here, unless its model's own default is that value.
-    """
-    stored.data.setdefault("normalization", "absolute")
-    if isinstance(network := stored.data.get("network"), dict):
-        network.setdefault("torso", "dense")
-        network.setdefault("torso_layer_norm", False)
-    if isinstance(rnd := stored.value("exploration.distillation"), dict):
-        rnd.setdefault("convolutional", False)
-    if isinstance(env := stored.data.get("env"), dict):
-        env.setdefault("action_mask", "info")
-        env.setdefault("check_spaces", False)
-        env.setdefault("strict", False)
-        env.setdefault("indirect_masks", False)
-        env.setdefault("episode_steps", 0)
-        if env.get("type") == "ControlSuite":
-            env.setdefault("infinite_bounds", False)
-    if isinstance(dataset := stored.data.get("dataset"), dict):
-        dataset.setdefault("check_order", False)
-        dataset.setdefault("literal", True)
-        dataset.setdefault("strict", False)
-        dataset.setdefault("check_masks", False)
-        dataset.setdefault("policy", ALL_POLICIES)
-    if isinstance(schedule := stored.data.get("schedule"), dict):
-        schedule.setdefault("evaluation_envs", 1)
-        schedule.setdefault("evaluation_share", None)
-        schedule.setdefault("evaluation_seeds", "fresh")
-        if "verdict" not in schedule and schedule.get("evaluation_step_limit") == _EARLIER_STEP_LIMIT:
-            schedule["evaluation_step_limit"] = None
-        schedule.setdefault("verdict", False)
-    return stored
+    """Reads the file that a preset `extends`."""
+    return read_with_newer_keys(path, as_base=True)
 
 
 def lift_default_share(stored: Document, changes: Document) -> None:
@@ -128,7 +88,7 @@ class StartingPoint:
 
     def __init__(self, run_dir: Path, team: str | None = None) -> None:
         preset = RunFolder(run_dir).preset
-        self._data = add_newer_keys(read_document(preset)).data if preset.is_file() else {}
+        self._data = read_stored_preset(preset).data if preset.is_file() else {}
         if own := self._section("teams").get(team or ""):
             inherits = "type" not in own.get("agent", {})
             for name in ("agent", "network"):

@@ -4,12 +4,14 @@ A step is a function that changes the state in place. It works on plain data and
 above this package, so that it stays right when the classes change.
 """
 
+from pathlib import Path
 from typing import Any
 
 from coachlite.migrations import (
     format_1,
     format_2_environments,
     format_2_evaluation,
+    format_2_keys,
     format_2_policy,
     format_2_training,
 )
@@ -19,16 +21,20 @@ State = dict[str, Any]
 FORMAT = 3
 
 
-def upgrade_policy(policy: State, stored_format: int) -> State:
+def upgrade_policy(policy: State, stored_format: int, run_dir: Path) -> State:
     if stored_format < 3:
+        if "description" not in policy:  # format 2 also stored copies of policies that had format 1
+            policy["description"] = format_1.describe(policy, run_dir)
+        format_2_keys.complete_policy(policy, run_dir)
         format_2_policy.upgrade(policy)
     return policy
 
 
-def upgrade_training(training: State, stored_format: int) -> State:
+def upgrade_training(training: State, stored_format: int, run_dir: Path) -> State:
     if stored_format < 2:
         format_1.upgrade_training(training)
     if stored_format < 3:
+        format_2_keys.complete_training(training, run_dir)
         format_2_environments.upgrade(training)
         format_2_evaluation.upgrade(training)
         format_2_training.upgrade(training)

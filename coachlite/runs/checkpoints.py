@@ -119,7 +119,7 @@ class Checkpoints:
     def load_policy(self, which: str = "last") -> State:
         """`which` is `last`, `best`, or a checkpoint's path."""
         if which == "last":
-            return self._newest_whole(read_policy)[1]
+            return self._newest_whole(self._read_policy)[1]
         file = self._named(which) / POLICY
         if not file.exists():
             if which == "best":
@@ -131,7 +131,7 @@ class Checkpoints:
                 f"There is no checkpoint at {which}. Give last, best, or a folder in checkpoints/."
             )
         try:
-            return read_policy(file.parent)
+            return self._read_policy(file.parent)
         except DamagedError as error:
             raise PresetError(str(error)) from None
 
@@ -140,7 +140,9 @@ class Checkpoints:
 
         Of a game's teams it gives the one so named, the only one or, without a name, the first.
         """
-        _, (policy, training) = self._newest_whole(lambda path: (read_policy(path), _read_training(path)))
+        _, (policy, training) = self._newest_whole(
+            lambda path: (self._read_policy(path), self._read_training(path))
+        )
         if "teams" not in policy:
             return policy, training
         if team is None or len(policy["teams"]) == 1:
@@ -179,8 +181,8 @@ class Checkpoints:
             self._chunks.continue_from([])
         else:
             try:
-                is_there = older and read_policy(older[0])["step"] == step
-                if not (is_there and is_usable(_read_training(older[0]))):
+                is_there = older and self._read_policy(older[0])["step"] == step
+                if not (is_there and is_usable(self._read_training(older[0]))):
                     return None
                 parts = self._load_whole(older[0])
             except DamagedError:
@@ -195,17 +197,15 @@ class Checkpoints:
             tables.append(StoredTable(self._chunks.folder, **manifest))
             return tables[-1]
 
-        parts = read_policy(path), _read_training(path, open_table)
+        parts = self._read_policy(path), self._read_training(path, open_table)
         self._chunks.continue_from(tables)
         return parts
 
+    def _read_policy(self, checkpoint: Path) -> State:
+        return upgrade_policy(*read_with_format(checkpoint / POLICY), self.folder.parent)
 
-def read_policy(checkpoint: Path) -> State:
-    return upgrade_policy(*read_with_format(checkpoint / POLICY))
-
-
-def _read_training(checkpoint: Path, open_table: Callable[[Any], Any] | None = None) -> State:
-    return upgrade_training(*read_with_format(checkpoint / TRAINING, open_table))
+    def _read_training(self, checkpoint: Path, open_table: Callable[[Any], Any] | None = None) -> State:
+        return upgrade_training(*read_with_format(checkpoint / TRAINING, open_table), self.folder.parent)
 
 
 def _discard(path: Path) -> None:

@@ -17,8 +17,8 @@ from coachlite.config.imports import source_files, working_folder
 from coachlite.config.sections import TuningParameters
 from coachlite.config.yaml_files import to_yaml
 from coachlite.errors import PresetError, RunError
+from coachlite.migrations.summaries import upgrade_summary
 from coachlite.runs.checkpoints import Checkpoints
-from coachlite.runs.earlier_cuts import with_earlier_cuts
 from coachlite.runs.files import write_bytes, writing_to
 from coachlite.runs.progress import announce
 from coachlite.runs.results import Summary
@@ -204,12 +204,10 @@ class RunFolder:
     def read_summary(self) -> Summary | None:
         """None if it is missing or unreadable: the checkpoints can rebuild it."""
         try:
-            summary = Summary.from_json(self.path, json.loads(self._summary.read_bytes()))
-            summary.last_evaluation = with_earlier_cuts(summary.last_evaluation, self.path)
-            summary.best_evaluation = with_earlier_cuts(summary.best_evaluation, self.path)
-        except (OSError, ValueError, TypeError, AttributeError):
+            stored = upgrade_summary(json.loads(self._summary.read_bytes()), self.path)
+            return Summary.from_json(self.path, stored)
+        except (OSError, ValueError, TypeError, AttributeError, KeyError):
             return None
-        return summary
 
 
 def _try_lock(file: IO[Any], kind: int) -> bool:

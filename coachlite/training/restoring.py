@@ -12,7 +12,6 @@ from coachlite.environments.given import given_instance
 from coachlite.errors import PresetError
 from coachlite.networks.devices import device_in_use
 from coachlite.runs.checkpoints import NoCheckpointError
-from coachlite.runs.earlier_cuts import with_earlier_cuts
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.results import Evaluation, HeldOut, Summary
 from coachlite.training.algorithm import Algorithm
@@ -44,7 +43,7 @@ def restore(agent: Algorithm, folder: RunFolder) -> StartingState:
             ) from None
         return StartingState(Summary(folder.path))
     if _is_worth_going_back(agent, saved) and (
-        before := folder.checkpoints.go_back(saved["follows"], lambda older: not older.get("lacking"))
+        before := folder.checkpoints.go_back(saved["follows"], lambda older: not older["lacking"])
     ):
         log.warning(
             "The checkpoint at step %s lacks %s. To stay exact, the run goes back to step %s. "
@@ -64,7 +63,7 @@ def restore(agent: Algorithm, folder: RunFolder) -> StartingState:
 
 def _is_worth_going_back(agent: Algorithm, saved: dict[str, Any]) -> bool:
     summary, env = saved["summary"], agent.tuning_parameters.env
-    if not (saved.get("lacking") and summary["exact_resume"] and summary["status"] != "finished"):
+    if not (saved["lacking"] and summary["exact_resume"] and summary["status"] != "finished"):
         return False
     # A `get_state` that has never worked would fail again, however often the run began anew.
     may_begin_anew = (saved["amid_step"] or saved["amid_callback"]) and _is_as_at_start(agent, summary)
@@ -98,8 +97,6 @@ def _with_best(summary: Summary, folder: RunFolder) -> Summary:
         if summary.best_evaluation or summary.best_held_out:
             log.warning("The best checkpoint is damaged or gone. The next evaluation takes its place.")
     summary.best_evaluation = Evaluation(**best["evaluation"]) if "evaluation" in best else None
-    summary.best_evaluation = with_earlier_cuts(summary.best_evaluation, folder.path)
-    summary.last_evaluation = with_earlier_cuts(summary.last_evaluation, folder.path)
     summary.best_held_out = HeldOut(**best["held_out"]) if "held_out" in best else None
     return summary
 

@@ -14,7 +14,7 @@ from coachlite.config.yaml_files import read_document, to_yaml
 from coachlite.environments.types import ENV_TYPES
 from coachlite.memories.replay import MEMORIES
 from coachlite.policy.exploration.registry import EXPLORATIONS
-from coachlite.runs.archive import read_archive, write_archive
+from coachlite.runs.archive import write_archive
 from coachlite.runs.checkpoints import POLICY
 from coachlite.runs.files import write_bytes
 from coachlite.runs.folder import RunFolder
@@ -115,6 +115,6 @@ def write_uploads(run_dir: Path, target: Path, disclose: Sequence[str]) -> dict[
     write_bytes(target / summary.name, f"{json.dumps(shared_summary, indent=2)}\n".encode())
     for checkpoint in (*run.checkpoints.newest_first()[:1], run.checkpoints.best):
         if (file := checkpoint / POLICY).exists():
-            policy = shareable_policy(read_archive(file), preset, disclose)
+            policy = shareable_policy(run.checkpoints.load_policy(str(checkpoint)), preset, disclose)
             write_archive(target / file.relative_to(run.path), policy)
     return {file.relative_to(target).as_posix(): file for file in sorted(target.rglob("*")) if file.is_file()}

@@ -121,7 +121,7 @@ class OnlineSource(ABC):
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.rng.bit_generator.state = state["experience"]["random"]
-        if "evidence" in state:  # an older run's begins here
+        if state["evidence"]:
             self.evidence.set_state(state["evidence"])
         for name, part in self._parts().items():
             if part:
@@ -198,4 +198,4 @@ class ReplaySource(OnlineSource):
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
-        self.memory.recorded_rows = state["experience"].get("recorded_rows", 0)
+        self.memory.recorded_rows = state["experience"]["recorded_rows"]

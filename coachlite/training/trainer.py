@@ -176,14 +176,14 @@ class Trainer:
         self.saves.done_at(loop["saved_at"])
         self.evaluations.cadence.done_at(loop["evaluated_at"])
         self.evaluations.set_state(saved)
-        if "seed_check" in saved:
+        if saved["seed_check"]:
             self.evaluations.evaluator.seed_check.set_state(saved["seed_check"])
         self.updater.set_state(learning)
         streams = get_global_random()
         if self.actor and (why := self.actor.set_state(learning)):
             self.reporter.admit_inexact(why)
         # A step that failed may have drawn. If the environment seeds a stream, replaying left it right.
-        replayed = changed_streams(streams, get_global_random()) if saved.get("amid_step") else {}
+        replayed = changed_streams(streams, get_global_random()) if saved["amid_step"] else {}
         self.reporter.set_state(saved)
         set_global_random(saved["global_random"] | replayed)  # last, since restoring draws from them
 

@@ -11,7 +11,7 @@ from running import make_agent, tiny
 import coachlite
 from coachlite.agents.registry import AGENTS
 from coachlite.environments.spaces.description import PolicyInput
-from coachlite.loading.earlier_policies import with_description
+from coachlite.migrations import format_1
 from coachlite.policy.exploration.policies import Greedy, Sampling
 from coachlite.policy.network import NetworkPolicy
 from coachlite.runs.checkpoints import Checkpoints
@@ -74,9 +74,8 @@ def test_the_stored_policy_takes_the_agents_actions(name, level, settings):
     checkpoint = saved(agent)
     assert_acts_alike(agent, checkpoint)
 
-    description = checkpoint.pop("description")  # as in format 1
-    derived = with_description(checkpoint, Path("run"))["description"]
-    assert derived == (None if name in ONLY_IN_THIS_FORMAT else description)
+    derived = format_1.describe(checkpoint, Path("run"))
+    assert derived == (None if name in ONLY_IN_THIS_FORMAT else checkpoint["description"])
 
 
 def test_dfp_keeps_its_goal_and_the_statistics_of_its_measurements():

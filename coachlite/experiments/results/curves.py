@@ -11,7 +11,7 @@ import polars as pl
 
 from coachlite.errors import PresetError
 from coachlite.experiments.results.groups import Run, printable
-from coachlite.runs.earlier_cuts import earlier_cuts, is_from_before_cuts_were_counted
+from coachlite.migrations.summaries import steps_with_unmarked_cuts
 from coachlite.runs.results import CONFIDENCE, CUT_PHASE
 from coachlite.runs.spreadsheet import Spreadsheet
 
@@ -35,8 +35,8 @@ class Series(NamedTuple):
 
 
 def read_episode_rows(run: Run) -> pl.DataFrame:
-    rows, last = _read(run, "metrics.csv", _METRICS), run.summary.last_evaluation
-    if not (is_from_before_cuts_were_counted(last) and (steps := list(earlier_cuts(run.path)))):
+    rows = _read(run, "metrics.csv", _METRICS)
+    if not (steps := steps_with_unmarked_cuts(run.path)):
         return rows
     is_cut = (pl.col("phase") == "test") & pl.col("step").is_in(steps)
     phase = pl.when(is_cut).then(pl.lit(CUT_PHASE)).otherwise(pl.col("phase").cast(pl.String))

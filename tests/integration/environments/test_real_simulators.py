@@ -23,7 +23,7 @@ from coachlite.config.document import Document
 from coachlite.environments.probing import read_spaces
 from coachlite.environments.simulators.keys import ARROWS, SPACE
 from coachlite.errors import PresetError
-from coachlite.loading.stored import add_newer_keys
+from coachlite.migrations.presets import upgrade_preset
 
 RGB = {"render_mode": "rgb_array"}
 
@@ -88,7 +88,7 @@ def test_a_game_of_minatar_follows_from_its_seed_and_draws(game):
 
 @pytest.mark.system("control")
 def test_lqr_keeps_its_bounds_in_a_run_that_was_stored_with_them():
-    stored = add_newer_keys(Document({"env": {"type": "ControlSuite", "level": "lqr:lqr_2_1"}}))
+    stored = upgrade_preset(Document({"env": {"type": "ControlSuite", "level": "lqr:lqr_2_1"}}))
     keeps = stored.data["env"]["infinite_bounds"]
     with opened("lqr:lqr_2_1", "ControlSuite", infinite_bounds=keeps) as environment:
         assert environment.action_space.high == 1e10

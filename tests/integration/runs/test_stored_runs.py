@@ -13,8 +13,11 @@ from stopping import resume, stored_summary, train_until
 from stored_behaviour import behaviour_of, returns_of, some_weights
 
 import coachlite
+from coachlite.config.yaml_files import to_yaml
 from coachlite.experiments.jobs import Slots
 from coachlite.experiments.seeds import train_seeds
+from coachlite.runs.folder import RunFolder
+from coachlite.runs.results import Summary
 
 FORMATS = sorted(path.name for path in TESTS.glob("stored_runs/format-?"))
 STORED = [f"{folder}/{name}" for folder in FORMATS for name in ("dqn", "ppo", "sac")]
@@ -123,3 +126,16 @@ def test_seeds_that_join_an_older_run_side_by_side_get_its_rules():
     stored = coachlite.load_preset("seeds/seed-0/preset.yaml", overrides={"seed": 1})
     assert jobs[-1].run_dir.name == "seed-1"
     assert (jobs[-1].load().normalization, jobs[-1].load().network) == ("absolute", stored.network)
+
+
+def test_a_moved_class_is_followed_in_a_stored_run_and_in_the_preset_that_resumes_it():
+    old, new = "coachlite.environments.chain:Chain", "coachlite.environments.tasks:Chain"
+    preset = {"env": {"level": new}, "agent": {"type": "DQN"}, "seed": 0}
+    run = RunFolder(Path("run"))
+    run.write_summary(Summary(run.path))
+    run.preset.write_text(to_yaml(coachlite.load_preset(preset).to_preset()).replace(new, old))
+    preset["env"]["level"] = old
+    for source in (None, preset):
+        assert coachlite.load_preset(source, run_dir="run", resume=True).env.level == new
+    with pytest.raises(coachlite.PresetError, match="No module named"):
+        coachlite.load_preset(preset)

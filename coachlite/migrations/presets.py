@@ -1,0 +1,83 @@
+"""Upgrading a stored preset, so that a changed default or a moved class never changes its run."""
+
+from pathlib import Path
+from typing import Any
+
+from coachlite.config.document import Document
+from coachlite.config.yaml_files import read_document
+
+EARLIER_STEP_LIMIT = 10_000  # the default at which earlier releases cut evaluation episodes short
+
+# A stored preset has every key of its release. A key that it lacks gets the value that keeps the run's
+# behaviour. A new key needs a line here, unless its default is that value.
+_ADDED_KEYS: dict[str, dict[str, Any]] = {
+    "network": {"torso": "dense", "torso_layer_norm": False},
+    "exploration.distillation": {"convolutional": False},
+    "env": {
+        "action_mask": "info",
+        "check_spaces": False,
+        "strict": False,
+        "indirect_masks": False,
+        "episode_steps": 0,
+    },
+    "dataset": {"check_order": False, "literal": True, "strict": False, "check_masks": False, "policy": "*"},
+    "schedule": {
+        "evaluation_envs": 1,
+        "evaluation_share": None,
+        "evaluation_seeds": "fresh",
+        "verdict": False,
+    },
+}
+
+# The modules of coachlite that a stored preset may name, and where their classes are today.
+MOVED = {
+    "environments.bit_flip": "environments.tasks",
+    "environments.chain": "environments.tasks",
+    "environments.hiding": "environments.wrappers.keep_entries",
+    "environments.tasks.bit_flip": "environments.tasks",
+    "environments.tasks.chain": "environments.tasks",
+}
+
+
+def read_stored_preset(path: Path, *, as_base: bool = False) -> Document:
+    """Reads a preset that a run or a study wrote. `as_base` is for a new run that `extends` it."""
+    document = read_document(path)
+    if "extends" in document.data:  # a user has replaced the file
+        return document
+    # A new run does not inherit the leniency that only keeps an older one playing.
+    unwritten = [key for key in ("strict", "indirect_masks") if document.value(f"env.{key}") is None]
+    upgrade_preset(document)
+    if as_base and isinstance(env := document.data.get("env"), dict):
+        for key in unwritten:
+            del env[key]
+    return document
+
+
+def upgrade_preset(stored: Document) -> Document:
+    if stored.value("schedule.verdict") is None and (
+        stored.value("schedule.evaluation_step_limit") == EARLIER_STEP_LIMIT
+    ):
+        stored.data["schedule"]["evaluation_step_limit"] = None  # that default gave wrong scores
+    stored.data.setdefault("normalization", "absolute")
+    for name, keys in _ADDED_KEYS.items():
+        if isinstance(section := stored.value(name), dict):
+            section |= {key: value for key, value in keys.items() if key not in section}
+    if stored.value("env.type") == "ControlSuite":
+        stored.data["env"].setdefault("infinite_bounds", False)
+    stored.data = with_moved_classes(stored.data)
+    return stored
+
+
+def with_moved_classes(value: Any) -> Any:
+    """A copy of a preset's data in which each module of coachlite has today's name."""
+    if isinstance(value, dict):
+        return {
+            key: item if str(key).endswith("kwargs") else with_moved_classes(item)
+            for key, item in value.items()
+        }
+    if isinstance(value, list):
+        return [with_moved_classes(item) for item in value]
+    if isinstance(value, str) and value.startswith("coachlite."):
+        module = value.removeprefix("coachlite.").partition(":")[0]
+        return value.replace(module, MOVED[module], 1) if module in MOVED else value
+    return value
