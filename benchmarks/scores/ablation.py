@@ -22,7 +22,8 @@ import tensorflow as tf  # noqa: E402
 
 import coachlite  # noqa: E402
 from coachlite.agents.continuous.family import regression  # noqa: E402
-from coachlite.agents.continuous.sac import SACAgent, SACSettings  # noqa: E402
+from coachlite.agents.continuous.sac import SACAgent  # noqa: E402
+from coachlite.agents.continuous.specs import SACSettings  # noqa: E402
 from coachlite.config.schedules import rate_at  # noqa: E402
 from coachlite.networks.batch_renorm import BatchRenorm  # noqa: E402
 from coachlite.networks.dense import Dense, SideBySide, of_critic, stack  # noqa: E402

@@ -2,18 +2,16 @@
 
 import logging
 from abc import abstractmethod
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import keras
 import numpy as np
 
-from coachlite.config.agent import AgentSettings
-from coachlite.config.document import Problem
+from coachlite.agents.spec import AgentSpec
 from coachlite.config.registry import is_bundled
 from coachlite.config.sections import TuningParameters
-from coachlite.environments.spaces.description import PolicyInput, Spaces
+from coachlite.environments.spaces.description import PolicyInput
 from coachlite.environments.spaces.game import STATE, without
 from coachlite.environments.spaces.observations import scaled
 from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
@@ -22,7 +20,6 @@ from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Adam, Signals
 from coachlite.memories.minibatches import Columns
 from coachlite.memories.replay import UniformReplay
-from coachlite.networks.dense import NetworkSettings
 from coachlite.networks.devices import start_tensorflow
 from coachlite.networks.keras_settings import keras_defaults
 from coachlite.networks.layers import FormulaLayer
@@ -60,24 +57,14 @@ class HookPolicy(Policy):
             self.agent.phase = before
 
 
-class Agent(BasePlayer):
+class Agent(AgentSpec, BasePlayer):
     """An algorithm: its networks, its update, and how its outputs become actions.
 
     Each attribute that a subclass adds and that has `get_state` and `set_state`, as networks and
     optimisers do, is saved with the run under the attribute's name.
     """
 
-    Settings: ClassVar[type[AgentSettings]]
-    NetworkSettings: ClassVar[type[NetworkSettings]] = NetworkSettings
-    action_kinds: ClassVar[tuple[str, ...]]  # of discrete, multi-discrete, continuous and hybrid
-    selects_items: ClassVar[bool] = False  # it can score each item of a set, for `env.action_selects`
-    needs_bounded_actions: ClassVar[bool] = False
     acts_with: ClassVar[tuple[str, ...]]  # the attributes that a trained policy needs
-    weights_depend_on: ClassVar[tuple[str, ...]] = ()  # its own settings that change what the weights mean
-    learns_from_real_returns: ClassVar[bool] = False  # which a goal chosen in hindsight would falsify
-    least_rollout_steps: ClassVar[int] = 8  # of each copy; in fewer, a return is mostly the critic's guess
-    learns_offline: ClassVar[bool] = False  # from `dataset` alone; see `OfflineAgent`
-    predicts_returns: ClassVar[bool] = True  # its signal `q` or `value`, if any, is a discounted return
 
     def __init__(self, env: EnvironmentWrapper | None, tuning_parameters: TuningParameters) -> None:
         super().__init__(env, tuning_parameters)
@@ -150,26 +137,6 @@ class Agent(BasePlayer):
         )
 
     # What an algorithm defines.
-
-    @classmethod
-    def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
-        """Settings by section, for whatever the preset leaves out."""
-        return {}
-
-    @classmethod
-    def normalized_defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
-        """Those that replace `defaults` where rewards are scaled, so that values are near 1."""
-        return {}
-
-    @classmethod
-    def conflicts(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
-        """Settings that are valid one by one, but make no sense together."""
-        return iter(())
-
-    @classmethod
-    @abstractmethod
-    def output_kind(cls, spaces: Spaces) -> type[Output]:
-        """What `predict` returns, which decides the exploration policies that fit."""
 
     @abstractmethod
     def build(self) -> None:

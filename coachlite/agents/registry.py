@@ -1,9 +1,11 @@
 """The values that `agent.type` may have, and making an agent from a preset."""
 
+import importlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from coachlite.agents import continuous, offline, policy, value
+from coachlite.agents.spec import AgentSpec
+from coachlite.config.network import LARGE_CNNS
 from coachlite.config.registry import Class, Registry
 from coachlite.config.sections import TuningParameters
 from coachlite.environments.probing import require_fit
@@ -11,15 +13,54 @@ from coachlite.environments.types import wrap_instance
 from coachlite.environments.wrapper import EnvironmentWrapper
 from coachlite.errors import PresetError
 from coachlite.runs.checkpoints import Checkpoints
+from coachlite.system.process import load_tensorflow
 
 if TYPE_CHECKING:
     from coachlite.agents.agent import Agent
 
-_FAMILIES = value, policy, continuous, offline
+# Each bundled agent's module. That defines `<name>Agent`, and the `specs.py` beside it `<name>Spec`.
+_MODULES = {
+    "DQN": "value.dqn",
+    "DDQN": "value.ddqn",
+    "C51": "value.c51",
+    "QRDQN": "value.qrdqn",
+    "Rainbow": "value.rainbow",
+    "PAL": "value.pal",
+    "MMC": "value.mmc",
+    "NStepQ": "value.nstep_q",
+    "PQN": "value.pqn",
+    "BootstrappedDQN": "value.bootstrapped",
+    "NEC": "value.nec",
+    "DFP": "value.dfp",
+    "PPO": "policy.ppo",
+    "KLPenaltyPPO": "policy.kl_penalty_ppo",
+    "ActorCritic": "policy.actor_critic",
+    "PolicyGradient": "policy.policy_gradient",
+    "SAC": "continuous.sac",
+    "TQC": "continuous.tqc",
+    "CrossQ": "continuous.crossq",
+    "DDPG": "continuous.ddpg",
+    "TD3": "continuous.td3",
+    "NAF": "continuous.naf",
+    "BC": "offline.bc",
+    "BCQ": "offline.bcq",
+    "CQL": "offline.cql",
+    "TD3BC": "offline.td3bc",
+    "IQL": "offline.iql",
+}
 AGENTS = Registry(
     "agent",
-    {name: f"{family.__name__}.{where}" for family in _FAMILIES for name, where in family.AGENTS.items()},
-    aliases={alias: name for family in _FAMILIES for alias, name in family.ALIASES.items()},
+    {name: f"coachlite.agents.{module}:{name}Agent" for name, module in _MODULES.items()},
+    aliases={
+        "DoubleDQN": "DDQN",
+        "CategoricalDQN": "C51",
+        "QuantileRegressionDQN": "QRDQN",
+        "MixedMonteCarlo": "MMC",
+        "ClippedPPO": "PPO",
+        "A2C": "ActorCritic",
+        "PolicyGradients": "PolicyGradient",
+        "SoftActorCritic": "SAC",
+    },
     entry_points="coachlite.agents",
 )
 
@@ -27,6 +68,20 @@ AGENTS = Registry(
 def register_agent(name: str) -> Callable[[Class], Class]:
     """A class decorator that makes `name` a value of `agent.type`."""
     return AGENTS.register(name)
+
+
+def spec_of(name: object) -> type[AgentSpec]:
+    """A bundled agent's spec, without importing TensorFlow. For a user's agent, its own class."""
+    if (known := AGENTS.canonical(name)) in _MODULES:
+        family = _MODULES[known].partition(".")[0]
+        return getattr(importlib.import_module(f"coachlite.agents.{family}.specs"), f"{known}Spec")
+    known, cls = AGENTS.find(name)
+    if not (isinstance(cls, type) and issubclass(cls, AgentSpec)):
+        raise PresetError(f"the agent {known} is not a subclass of Agent")
+    attributes = [each for each in ("Settings", "action_kinds", "acts_with") if not hasattr(cls, each)]
+    if missing := [*attributes, *sorted(cls.__abstractmethods__)]:
+        raise PresetError(f"the agent {known} must define {', '.join(missing)}")
+    return cls
 
 
 def require_playable(env: EnvironmentWrapper, tuning_parameters: TuningParameters) -> None:
@@ -40,7 +95,7 @@ def _one(env: EnvironmentWrapper | None, tuning_parameters: TuningParameters) ->
 
 
 def _teams(env: EnvironmentWrapper | None, tuning_parameters: TuningParameters) -> Any:
-    from coachlite.agents.teams import Teams  # only now, since it loads TensorFlow
+    from coachlite.agents.teams import Teams  # not at the top, since it imports TensorFlow
 
     members = {name: _one(None, tuning_parameters.of_team(name)) for name in tuning_parameters.learners}
     return Teams(env, tuning_parameters, members)
@@ -55,6 +110,7 @@ def create_agent(env: Any, tuning_parameters: TuningParameters) -> "Agent":
         if not isinstance(env, EnvironmentWrapper):
             env = wrap_instance(env, tuning_parameters)
         require_playable(env, tuning_parameters)
+    load_tensorflow(for_convolutions=tuning_parameters.network.torso in LARGE_CNNS)
     agent: Agent = (
         _teams(env, tuning_parameters) if tuning_parameters.learners else _one(env, tuning_parameters)
     )

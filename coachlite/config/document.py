@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from coachlite.errors import PresetError
 
 KeyPath = tuple[Any, ...]
+Sections = dict[str, dict[str, Any]]  # a preset's keys and values, by section
 SameType = Callable[[str, Any, Any], bool]
 
 

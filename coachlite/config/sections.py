@@ -167,6 +167,20 @@ class GeneralSettings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class LearnerSettings:
+    """What one team learns with. A single agent is one team, which has no name."""
+
+    agent: Any
+    network: Any
+    exploration: Any
+    memory: Any
+    env: Any  # in a game, `num_envs` counts the team's seats in all the copies
+    spaces: Any
+    seed: int
+    team: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class TuningParameters:
     """A validated preset, and what this invocation is to do with it."""
 
@@ -209,6 +223,11 @@ class TuningParameters:
 
     def replace(self, **changes: Any) -> "TuningParameters":
         return dataclasses.replace(self, **changes)
+
+    @property
+    def learner(self) -> LearnerSettings:
+        """The single agent's or, after `of_team`, that team's."""
+        return LearnerSettings(**{key: getattr(self, key) for key in LearnerSettings.__annotations__})
 
     def of_team(self, name: str) -> "TuningParameters":
         """As a game's team has them, whose seats stand for the copies of a single agent's environment."""

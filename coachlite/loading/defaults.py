@@ -46,7 +46,7 @@ class Defaults:
         self.notice: str | None = None
         self.sections: Sections = agent_class.defaults(spaces)
         self.scales_rewards = False  # so that values are near 1
-        name = AGENTS.find(document.data["agent"]["type"])[0]
+        name = str(AGENTS.canonical(document.data["agent"]["type"]))
         offline_policy = start and start.offline_policy(name)
         is_bytes = spaces.observations.dtype is np.uint8
         if agent_class.learns_offline:  # its own section normalises

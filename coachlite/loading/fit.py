@@ -8,7 +8,7 @@ import gymnasium
 
 from coachlite.config.agent import collection_period, heatup_steps
 from coachlite.config.document import Problem
-from coachlite.config.sections import TuningParameters
+from coachlite.config.sections import LearnerSettings, TuningParameters
 from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.observations import Observations
@@ -65,6 +65,15 @@ def exploration_misfits(name: str, output: Any, exploration_class: Any) -> Itera
             "exploration.type",
             f"{name} gives {output.meaning}, which this cannot explore with. "
             f"Those that can: {', '.join(able)}.",
+        )
+
+
+def greedy_misfits(agent_class: Any, learner: LearnerSettings) -> Iterator[Problem]:
+    if agent_class.needs_sampled_actions and learner.exploration.type == "Greedy":
+        yield Problem.at(
+            "exploration.type",
+            f"{learner.agent.type} learns from actions that are drawn from its policy, and Greedy draws "
+            f"none; use {agent_class.defaults(learner.spaces)['exploration']['type']}",
         )
 
 

@@ -3,7 +3,7 @@
 import logging
 from typing import Any
 
-from coachlite.agents.registry import AGENTS
+from coachlite.agents.registry import AGENTS, spec_of
 from coachlite.config.registry import Registry
 from coachlite.environments.types import ENV_TYPES, EnvTypes
 from coachlite.errors import PresetError
@@ -28,16 +28,7 @@ def same_type(section: str, inherited: Any, given: Any) -> bool:
 def class_named(section: str, name: Any) -> Any:
     if section == "env":
         return EnvTypes().verify(name)[1]
-    known, cls = REGISTRIES[section].find(name)
-    if section == "agent":
-        from coachlite.agents.agent import Agent  # only now, since it loads TensorFlow
-
-        if not (isinstance(cls, type) and issubclass(cls, Agent)):
-            raise PresetError(f"the agent {known} is not a subclass of Agent")
-        attributes = [each for each in ("Settings", "action_kinds", "acts_with") if not hasattr(cls, each)]
-        if missing := [*attributes, *sorted(cls.__abstractmethods__)]:
-            raise PresetError(f"the agent {known} must define {', '.join(missing)}")
-    return cls
+    return spec_of(name) if section == "agent" else REGISTRIES[section].find(name)[1]
 
 
 def usable_classes(section: str) -> dict[str, Any]:

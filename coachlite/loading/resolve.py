@@ -13,6 +13,7 @@ from coachlite.config.agent import ReplayAgentSettings
 from coachlite.config.dataset import DatasetSettings
 from coachlite.config.document import Document, KeyPath, Problem
 from coachlite.config.limits import past_limits
+from coachlite.config.network import LARGE_CNNS
 from coachlite.config.objects import PythonObject
 from coachlite.config.presets import layered
 from coachlite.config.registry import Registry
@@ -46,6 +47,7 @@ from coachlite.loading.fit import (
     can_act,
     example_spaces,
     exploration_misfits,
+    greedy_misfits,
     memory_misfits,
     tell_of_unselected_sets,
     warn_if_nothing_explores,
@@ -63,7 +65,7 @@ from coachlite.loading.torso import (
 )
 from coachlite.loading.unused import warn_of_unused_keys
 from coachlite.runs.folder import RunFolder
-from coachlite.system.process import load_tensorflow
+from coachlite.system.process import load_tensorflow, refuse_other_backend
 from coachlite.system.signals import noticing_compiled_hangs
 from coachlite.training.callbacks import check_callback
 
@@ -155,7 +157,10 @@ class Resolver:
             sections["dataset"] = dataset
         torso, is_auto = self._torso(spaces), asks_for_auto(self.document)
         if data.get("agent") or is_auto:
-            load_tensorflow(for_convolutions=torso in ("nature", "impala"))
+            refuse_other_backend()
+            name = AGENTS.canonical(self.document.value("agent.type"))
+            if ":" in torso or (name and name not in AGENTS.built_in):  # the user's code will import Keras
+                load_tensorflow(for_convolutions=torso in LARGE_CNNS)
         if is_auto:
             if self.problems or not spaces:
                 raise self.document.error(self.problems)
@@ -175,7 +180,9 @@ class Resolver:
             spaces=spaces,
             data=recorded,
         )
-        self.problems += agent_class.conflicts(parameters)
+        self.problems += agent_class.conflicts(parameters.learner)
+        if not parameters.evaluate:
+            self.problems += greedy_misfits(agent_class, parameters.learner)
         self.problems += memory_misfits(agent_class, parameters)
         self.problems += data_misfits(agent_class, parameters)
         if is_to_train:
@@ -214,7 +221,6 @@ class Resolver:
             raise self.document.error(self.problems)
         if asks_for_auto(self.document):
             torso = self._torso(game.spaces[0])
-            load_tensorflow(for_convolutions=torso in ("nature", "impala"))
             seated = with_teams(draft, game, self.document)
             plan = planned(self.document, seated, seated.spaces, torso, self.start)
             return Resolver(plan, self.invocation).resolve(game, is_to_train=is_to_train)
@@ -354,7 +360,7 @@ class Resolver:
     def _agent_sections(
         self, agent_class: Any, draft: TuningParameters, spaces: Spaces | None, torso: str
     ) -> dict[str, Any]:
-        name = AGENTS.find(self._section("agent")["type"])[0]
+        name = str(AGENTS.canonical(self._section("agent")["type"]))
         if spaces:
             whose = "this environment's" if self.document.data.get("env") else "this dataset's"
             self.problems += action_misfits(name, agent_class, spaces, whose)

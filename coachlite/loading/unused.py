@@ -8,6 +8,7 @@ from typing import Any
 
 from coachlite.config.agent import RolloutAgentSettings, collection_period
 from coachlite.config.document import Document
+from coachlite.config.network import LEAST_WIDTH_TO_REDUCE
 from coachlite.config.registry import is_bundled
 from coachlite.config.sections import TuningParameters
 from coachlite.loading.stored import Sections
@@ -65,8 +66,6 @@ def _of_agent(parameters: TuningParameters) -> Reasons:
 
 
 def _of_precision(parameters: TuningParameters) -> Reasons:
-    from coachlite.networks.dense import LEAST_WIDTH_TO_REDUCE  # which loads TensorFlow
-
     agent, network, spaces = parameters.agent, parameters.network, parameters.spaces
     if network.torso != "dense":
         return

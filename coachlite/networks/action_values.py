@@ -1,31 +1,18 @@
 """Networks with an output for each discrete action: plain, dueling or noisy."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 import keras
-from pydantic import model_validator
 
-from coachlite.networks.dense import Dense, NetworkSettings, hidden_layers, stack
+from coachlite.config.network import (
+    ValueNetworkSettings,
+)
+from coachlite.networks.dense import Dense, hidden_layers, stack
 from coachlite.networks.layers import FormulaLayer
 from coachlite.networks.noisy import Linear, Noise
 from coachlite.networks.sets import item_scorer, layers_for_actions, scores_items
 from coachlite.policy.formulas import dueling
-
-
-class ValueNetworkSettings(NetworkSettings):
-    """The shape of the network that values the actions."""
-
-    dueling: bool = False
-    """Learn the state's value and the actions' advantages apart, each with a last hidden layer of its own."""
-    noisy: bool = False
-    """Explore by learned noise on the weights, usually with `Greedy` exploration. Evaluation has no noise."""
-
-    @model_validator(mode="after")
-    def _dueling_has_a_layer_to_split(self) -> Self:
-        if self.dueling and not self.hidden:
-            raise ValueError("dueling splits the last hidden layer in two, so hidden must list at least one")
-        return self
 
 
 class DuelingHead(FormulaLayer):

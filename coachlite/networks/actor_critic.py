@@ -1,20 +1,20 @@
 """An actor and a critic: apart, on one body, or on one body with a memory."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from coachlite.config.document import Problem
+from coachlite.config.network import (
+    NetworkSettings,
+    RecurrentNetworkSettings,
+)
 from coachlite.config.sections import TuningParameters
-from coachlite.config.settings import PositiveCount
 from coachlite.environments.spaces.images import FLAT_TORSOS
 from coachlite.networks.dense import (
-    ActorCriticNetworkSettings,
-    NetworkSettings,
     SideBySide,
     hidden_layers,
     orthogonal,
@@ -24,17 +24,6 @@ from coachlite.networks.layers import FormulaLayer
 from coachlite.networks.network import Network
 from coachlite.networks.sets import item_scorer
 from coachlite.policy.formulas import lstm_step
-
-
-class RecurrentNetworkSettings(ActorCriticNetworkSettings):
-    """The shape of the actor and the critic. With a torso or a memory, they share all but their outputs."""
-
-    recurrent: bool = False
-    """Put an LSTM after the hidden layers, so that the policy remembers its episode."""
-    recurrent_size: PositiveCount = 64
-    """The LSTM's units."""
-    sequence_steps: PositiveCount = 16
-    """Steps through which the LSTM's gradient flows back. The memory itself lasts the whole episode."""
 
 
 class SharedBody(keras.Model):
@@ -219,39 +208,3 @@ def passes_of(network: Network, tuning_parameters: TuningParameters) -> FeedForw
 
 def _sequence_steps(tuning_parameters: TuningParameters) -> int:
     return min(tuning_parameters.network.sequence_steps, tuning_parameters.agent.rollout_steps_per_env)
-
-
-def sharing_conflicts(tuning_parameters: TuningParameters) -> Iterator[Problem]:
-    network = tuning_parameters.network
-    is_shared = network.torso not in FLAT_TORSOS or getattr(network, "recurrent", False)
-    if getattr(tuning_parameters.agent, "central_critic", False):
-        if tuning_parameters.team is None:
-            yield Problem.at("agent.central_critic", "this is for several agents, with `type: PettingZoo`")
-        elif getattr(network, "recurrent", False):
-            yield Problem.at(
-                "agent.central_critic", "a recurrent actor shares its memory with the critic; turn one off"
-            )
-    elif is_shared and getattr(network, "critic_hidden", None) is not None:
-        yield Problem.at(
-            "network.critic_hidden",
-            "with a torso or a memory, the critic shares the actor's hidden layers; set this to null",
-        )
-
-
-def recurrence_conflicts(tuning_parameters: TuningParameters) -> Iterator[Problem]:
-    if not getattr(tuning_parameters.network, "recurrent", False):
-        return
-    agent, steps = tuning_parameters.agent, _sequence_steps(tuning_parameters)
-    if agent.rollout_steps_per_env % steps:
-        yield Problem.at(
-            "network.sequence_steps",
-            f"{steps} must divide agent.rollout_steps_per_env, which is {agent.rollout_steps_per_env}",
-        )
-    if agent.batch_size is not None and agent.batch_size < steps:
-        yield Problem.at(
-            "agent.batch_size", f"a minibatch holds whole sequences, so this must be at least {steps}"
-        )
-    if agent.batch_transform:
-        yield Problem.at(
-            "agent.batch_transform", "a recurrent policy needs its steps in order, so this must be null"
-        )

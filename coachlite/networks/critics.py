@@ -1,18 +1,17 @@
 """Networks that value a continuous action in a state."""
 
 from collections.abc import Callable
-from typing import Annotated
 
 import keras
 import numpy as np
 import tensorflow as tf
-from pydantic import Field
 
-from coachlite.config.settings import NonNegative
-from coachlite.networks.dense import (
-    ActorCriticNetworkSettings,
-    Dense,
+from coachlite.config.network import (
+    CriticNetworkSettings,
     NetworkSettings,
+)
+from coachlite.networks.dense import (
+    Dense,
     SideBySide,
     hidden_layers,
     of_critic,
@@ -21,22 +20,6 @@ from coachlite.networks.dense import (
 from coachlite.networks.layers import FormulaLayer
 from coachlite.networks.network import Network
 from coachlite.policy.formulas import inverse_tanh
-
-
-class CriticNetworkSettings(ActorCriticNetworkSettings):
-    """The shape of the actor and of each critic."""
-
-    critic_layer_norm: bool = False
-    """`layer_norm` for the critics alone."""
-    critic_dropout: Annotated[NonNegative, Field(lt=1)] = 0.0
-    """The share of the critics' hidden units that each pass drops. DroQ uses about 0.01."""
-
-
-class SquashingNetworkSettings(CriticNetworkSettings):
-    """The shape of the actor and of each critic."""
-
-    squash_mean: bool = True
-    """The actor's last layer goes through tanh. With false it gives the action itself, as in `BC`."""
 
 
 def before_tanh(settings: NetworkSettings, actions: int) -> list[keras.Layer]:

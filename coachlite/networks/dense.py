@@ -2,51 +2,16 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, Literal
+from typing import Any
 
 import keras
 import numpy as np
-from pydantic import AfterValidator, Field
 
-from coachlite.config.settings import AnyCase, PositiveCount, Settings
-from coachlite.errors import suggest
+from coachlite.config.network import (
+    LEAST_WIDTH_TO_REDUCE,
+    NetworkSettings,
+)
 from coachlite.networks.precision import in_bfloat16, is_reduced
-from coachlite.networks.size import ITEM_HIDDEN
-
-LEAST_WIDTH_TO_REDUCE = 128  # below it, rounding costs more time than it saves
-
-
-def _torso(value: str) -> str:
-    known = ["auto", "dense", "set", "small", "board", "nature", "impala"]
-    if ":" not in value and value.lower() not in known:
-        raise ValueError(f"expected {', '.join(known)} or module:name, not {value!r}{suggest(value, known)}")
-    return value if ":" in value else value.lower()
-
-
-class NetworkSettings(Settings):
-    """The shape of each of the agent's networks."""
-
-    torso: Annotated[str, AfterValidator(_torso)] = "auto"
-    """Before the hidden layers: `dense` (nothing), `set`, the CNNs `small` (for grids), `board` (for board
-    games), `nature` and `impala`, or `module:name` for your own Keras layer. `auto` is `nature` for images of
-    at least 36 by 36, `small` for MinAtar, `set` for a `Sequence`, and otherwise `dense`."""
-    item_hidden: Annotated[tuple[PositiveCount, ...], Field(min_length=1)] = ITEM_HIDDEN
-    """The widths of the layers that each item of a set goes through before they are pooled."""
-    hidden: tuple[PositiveCount, ...] = (256, 256)
-    """The widths of the hidden layers."""
-    activation: Annotated[Literal["relu", "tanh", "elu", "silu"], AnyCase] = "relu"
-    """The function after each hidden layer."""
-    layer_norm: bool = False
-    """Normalise each hidden layer before its activation."""
-    torso_layer_norm: bool = False
-    """Likewise for the channels of each convolution in a bundled CNN, outside its residual blocks."""
-
-
-class ActorCriticNetworkSettings(NetworkSettings):
-    """The shape of the actor and of each critic."""
-
-    critic_hidden: tuple[PositiveCount, ...] | None = None
-    """The critics' widths, if not those of `hidden`."""
 
 
 def of_critic(settings: NetworkSettings) -> NetworkSettings:

@@ -12,7 +12,6 @@ from coachlite.environments.spaces.images import FLAT_TORSOS
 CONVOLUTION_WORK = 300
 # Below this, launching kernels is likely to cost more than a GPU saves.
 _WORK_FOR_A_GPU = 100_000_000
-ITEM_HIDDEN = 32, 32  # by default
 _USUAL_ITEMS = 16  # in a set, since padding costs nothing
 
 

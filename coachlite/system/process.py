@@ -80,13 +80,17 @@ def load_tensorflow(*, for_convolutions: bool) -> None:
     is_first = _is_own_process and "tensorflow" not in sys.modules
     with _lean_import(for_convolutions) if is_first else _host_kept():
         importlib.import_module("tensorflow")
-        keras = importlib.import_module("keras")
-    _require_tensorflow_backend(keras.backend.backend())
+        importlib.import_module("keras")
 
 
 def refuse_other_backend() -> None:
-    if "keras" not in sys.modules:
-        _require_tensorflow_backend(os.environ.get("KERAS_BACKEND") or _configured_backend())
+    keras = sys.modules.get("keras")
+    backend = keras.backend.backend() if keras else os.environ.get("KERAS_BACKEND") or _configured_backend()
+    if backend != "tensorflow":
+        raise PresetError(
+            f"Keras's backend is {backend}, but coachlite's agents need tensorflow. "
+            "Set KERAS_BACKEND=tensorflow before Keras is imported, or use the command line."
+        )
 
 
 def _configured_backend() -> str:
@@ -95,14 +99,6 @@ def _configured_backend() -> str:
         file = Path(os.environ.get("KERAS_HOME", "~/.keras"), "keras.json").expanduser()
         return json.loads(file.read_bytes())["backend"]
     return "tensorflow"
-
-
-def _require_tensorflow_backend(backend: str) -> None:
-    if backend != "tensorflow":
-        raise PresetError(
-            f"Keras's backend is {backend}, but coachlite's agents need tensorflow. "
-            "Set KERAS_BACKEND=tensorflow before Keras is imported, or use the command line."
-        )
 
 
 @contextlib.contextmanager

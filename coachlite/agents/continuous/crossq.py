@@ -4,56 +4,26 @@ efficiency and simplicity".
 The paper's `network.critic_hidden` is [2048, 2048].
 """
 
-from collections.abc import Iterator
-from typing import Any
-
 import keras
 import tensorflow as tf
 
 from coachlite.agents.continuous.family import regression
-from coachlite.agents.continuous.sac import SACAgent, SoftActorSettings
-from coachlite.config.document import Problem, merge
-from coachlite.config.sections import TuningParameters
-from coachlite.config.settings import Count
-from coachlite.environments.spaces.description import Spaces
+from coachlite.agents.continuous.sac import SACAgent
+from coachlite.agents.continuous.specs import CrossQSpec
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
 from coachlite.networks.batch_renorm import BatchRenorm
 from coachlite.networks.critics import action_values
-from coachlite.networks.dense import ActorCriticNetworkSettings, Dense, SideBySide, of_critic, stack
+from coachlite.networks.dense import Dense, SideBySide, of_critic, stack
 from coachlite.networks.layers import BoundLogStd
 from coachlite.networks.network import Network
 from coachlite.objectives.temporal_difference import td_target
 
 
-class CrossQSettings(SoftActorSettings):
-    renorm_warmup_updates: Count = 100_000
-    """A network's updates with plain batch normalisation, before renormalisation begins."""
-
-
-class CrossQAgent(SACAgent):
+class CrossQAgent(CrossQSpec, SACAgent):
     """SAC with batch renormalisation in place of target networks."""
 
-    Settings = CrossQSettings
-    NetworkSettings = ActorCriticNetworkSettings
     adam_betas = 0.5, 0.999
-
-    @classmethod
-    def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
-        own = {"learning_rate": 1e-3, "batch_size": 128, "updates_per_policy_update": 3}
-        return merge(super().defaults(spaces), {"agent": own})
-
-    @classmethod
-    def conflicts(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
-        yield from super().conflicts(tuning_parameters)
-        if tuning_parameters.network.layer_norm:
-            yield Problem.at(
-                "network.layer_norm", "CrossQ normalises each layer over the batch already; set this to false"
-            )
-        if tuning_parameters.agent.batch_size == 1:
-            yield Problem.at(
-                "agent.batch_size", "CrossQ normalises over the batch, which turns a batch of one into zeros"
-            )
 
     def renormalized_layers(self, hidden: tuple[int, ...], outputs: int) -> list[keras.Layer]:
         warmup, activation = self.settings.renorm_warmup_updates, self.network_settings.activation

@@ -9,30 +9,19 @@ from typing import ClassVar
 import keras
 import tensorflow as tf
 
-from coachlite.agents.continuous.family import DeterministicAgent, TargetSettings, regression
-from coachlite.config.agent import ActorCriticSettings, AgentSettings
+from coachlite.agents.continuous.family import DeterministicAgent, regression
+from coachlite.agents.continuous.specs import DDPGSpec
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
-from coachlite.networks.critics import (
-    SquashingNetworkSettings,
-    action_values,
-    before_tanh,
-    critics_and_targets,
-)
+from coachlite.networks.critics import action_values, before_tanh, critics_and_targets
 from coachlite.networks.dense import Dense, hidden_layers, stack
 from coachlite.networks.network import Network
 from coachlite.objectives.temporal_difference import td_target
 
 
-class DDPGSettings(ActorCriticSettings, TargetSettings):
-    pass
-
-
-class DDPGAgent(DeterministicAgent):
+class DDPGAgent(DDPGSpec, DeterministicAgent):
     """Deep deterministic policy gradient: an actor that climbs its critic."""
 
-    Settings: ClassVar[type[AgentSettings]] = DDPGSettings
-    NetworkSettings = SquashingNetworkSettings
     acts_with = ("policy",)
     critic_count: ClassVar[int] = 1
 

@@ -2,47 +2,21 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
 import tensorflow as tf
 
 from coachlite.agents.agent import Agent
-from coachlite.config.agent import ActorCriticSettings, ReplayAgentSettings
-from coachlite.config.settings import Fraction, PositiveCount
-from coachlite.environments.spaces.description import PolicyInput, Spaces
+from coachlite.agents.continuous.specs import DeterministicSpec
+from coachlite.environments.spaces.description import PolicyInput
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
 from coachlite.objectives.continuous_control import squared_error_loss
-from coachlite.policy.exploration.outputs import Output, PointAction
+from coachlite.policy.exploration.outputs import Output
 from coachlite.policy.predictions import DeterministicActor, Prediction
 
 
-class TargetSettings(ReplayAgentSettings):
-    target_update_rate: Fraction = 0.005
-    """How far the target networks move towards the learning ones each time they follow."""
-
-
-class DelaySettings(ActorCriticSettings, ReplayAgentSettings):
-    updates_per_policy_update: PositiveCount = 1
-    """Updates of the critics for each one of the actor."""
-
-
-class DeterministicAgent(Agent):
+class DeterministicAgent(DeterministicSpec, Agent):
     """Gives one action in each state, and explores by adding noise to it."""
-
-    action_kinds = ("continuous",)
-    needs_bounded_actions = True
-
-    @classmethod
-    def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
-        return {
-            "exploration": {"type": "OUProcess"},
-            "schedule": {"total_steps": 30_000, "heatup_steps": 1000},
-        }
-
-    @classmethod
-    def output_kind(cls, spaces: Spaces) -> type[Output]:
-        return PointAction
 
     @cached_property
     def prediction(self) -> Prediction:

@@ -1,13 +1,11 @@
 """Gu et al. (2016), "Continuous deep Q-learning with model-based acceleration": its model-free algorithm."""
 
 from functools import cached_property
-from typing import Any
 
 import tensorflow as tf
 
-from coachlite.agents.continuous.family import DeterministicAgent, TargetSettings, regression
-from coachlite.config.document import merge
-from coachlite.environments.spaces.description import Spaces
+from coachlite.agents.continuous.family import DeterministicAgent, regression
+from coachlite.agents.continuous.specs import NAFSpec
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
 from coachlite.networks.dense import mlp
@@ -17,20 +15,10 @@ from coachlite.objectives.temporal_difference import td_target
 from coachlite.policy.predictions import Prediction, QuadraticPeak
 
 
-class NAFAgent(DeterministicAgent):
+class NAFAgent(NAFSpec, DeterministicAgent):
     """Normalised advantage functions: Q-learning with values that are quadratic in the action."""
 
-    Settings = TargetSettings
     acts_with = ("q",)
-
-    @classmethod
-    def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
-        return merge(super().defaults(spaces), {"agent": {"learning_rate": 1e-3}})
-
-    @classmethod
-    def normalized_defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
-        # The untrained network's values are large beside scaled rewards, and a slow target holds on to them.
-        return {"agent": {"target_update_rate": 0.02}}
 
     def build(self) -> None:
         size = self.spaces.actions.size

@@ -4,87 +4,28 @@ DroQ (Hiraoka et al., 2022) is a choice of its settings: see the preset `pendulu
 """
 
 import math
-from typing import Annotated, Any, ClassVar, Literal
+from typing import ClassVar
 
 import keras
 import tensorflow as tf
 
-from coachlite.agents.continuous.family import DelaySettings, TargetSettings, delayed, regression
+from coachlite.agents.continuous.family import delayed, regression
+from coachlite.agents.continuous.specs import SACSpec
 from coachlite.agents.policy.family import PolicyOptimizationAgent
-from coachlite.config.agent import ActorCriticSettings, AgentSettings
-from coachlite.config.document import merge
-from coachlite.config.settings import AnyCase, Number, Positive
-from coachlite.environments.spaces.description import Spaces
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Adam, Signals
 from coachlite.networks import dense
-from coachlite.networks.critics import (
-    SquashingNetworkSettings,
-    action_values,
-    before_tanh,
-    critics_and_targets,
-)
+from coachlite.networks.critics import action_values, before_tanh, critics_and_targets
 from coachlite.networks.distributions import squashed_sample
 from coachlite.networks.layers import BoundLogStd
 from coachlite.networks.network import Network, Parameters
 from coachlite.objectives.temporal_difference import td_target
-from coachlite.policy.exploration.outputs import Output, SquashedGaussianAction
-
-SCALED_TEMPERATURE = 0.01  # about one step's reward, where values are near 1
-_FEW_INPUTS = 16  # for which narrow critics learn as well, several times sooner
 
 
-class TemperatureSettings(ActorCriticSettings):
-    initial_temperature: Positive = 1.0
-    """The weight of entropy at the start."""
-    learn_temperature: bool = True
-    """Steer the temperature by the entropy. Otherwise it stays at `initial_temperature`."""
-    target_entropy_per_dimension: Number = -1.0
-    """The entropy that the temperature steers towards, for each dimension of the action."""
-
-
-class SoftActorSettings(TemperatureSettings, DelaySettings):
-    pass
-
-
-class SACSettings(SoftActorSettings, TargetSettings):
-    policy_value: Annotated[Literal["min", "mean"], AnyCase] = "min"
-    """What the actor maximises of the two critics' values. DroQ takes the mean."""
-
-
-class SACAgent(PolicyOptimizationAgent):
+class SACAgent(SACSpec, PolicyOptimizationAgent):
     """Soft actor-critic, with twin critics and a learned temperature."""
 
-    Settings: ClassVar[type[AgentSettings]] = SACSettings
-    NetworkSettings: ClassVar[type[dense.NetworkSettings]] = SquashingNetworkSettings
-    action_kinds: ClassVar[tuple[str, ...]] = ("continuous",)
-    needs_bounded_actions = True
     adam_betas: ClassVar[tuple[float, float]] = 0.9, 0.999
-
-    @classmethod
-    def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
-        return merge(super().defaults(spaces), {"schedule": {"total_steps": 30_000, "heatup_steps": 100}})
-
-    @classmethod
-    def normalized_defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
-        if spaces.observations.framed:
-            return {"agent": {"initial_temperature": SCALED_TEMPERATURE}}
-        inputs = spaces.observations.width(1) + spaces.actions.size
-        return {
-            "agent": {
-                "learning_rate": {"from": 1e-3, "to": 0},
-                "batch_size": 128,
-                "train_every": 8,  # an update a step, in fewer calls
-                "updates_per_train": 8,
-                "initial_temperature": SCALED_TEMPERATURE,
-            },
-            "network": {"hidden": [64, 64]} if inputs <= _FEW_INPUTS else {},
-            "schedule": {"total_steps": 50_000, "heatup_steps": 1000},
-        }
-
-    @classmethod
-    def output_kind(cls, spaces: Spaces) -> type[Output]:
-        return SquashedGaussianAction
 
     def build(self) -> None:
         size = self.spaces.actions.size

@@ -1,17 +1,10 @@
 """Kuznetsov et al. (2020), "Controlling overestimation bias with truncated mixture of continuous
 distributional quantile critics"."""
 
-from collections.abc import Iterator
-from typing import Any
-
 import tensorflow as tf
 
-from coachlite.agents.continuous.family import TargetSettings
-from coachlite.agents.continuous.sac import SACAgent, SoftActorSettings
-from coachlite.config.document import Problem, merge
-from coachlite.config.sections import TuningParameters
-from coachlite.config.settings import Count, PositiveCount
-from coachlite.environments.spaces.description import Spaces
+from coachlite.agents.continuous.sac import SACAgent
+from coachlite.agents.continuous.specs import TQCSpec
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
 from coachlite.networks.critics import action_values, critics_and_targets
@@ -20,34 +13,8 @@ from coachlite.objectives.distributional import quantile_huber
 from coachlite.objectives.temporal_difference import td_target
 
 
-class TQCSettings(SoftActorSettings, TargetSettings):
-    critics: PositiveCount = 2
-    """How many critics pool their quantiles. The paper has 5."""
-    quantiles: PositiveCount = 25
-    """How many quantiles of the return each critic learns."""
-    dropped_quantiles_per_critic: Count = 2
-    """The target drops the pool's highest quantiles, this many for each critic. More is more cautious."""
-
-
-class TQCAgent(SACAgent):
+class TQCAgent(TQCSpec, SACAgent):
     """Truncated quantile critics: SAC whose target drops the top of the return's distribution."""
-
-    Settings = TQCSettings
-
-    @classmethod
-    def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
-        return merge(super().defaults(spaces), {"agent": {"batch_size": 128}})
-
-    @classmethod
-    def conflicts(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
-        yield from super().conflicts(tuning_parameters)
-        agent = tuning_parameters.agent
-        if agent.dropped_quantiles_per_critic >= agent.quantiles:
-            yield Problem.at(
-                "agent.dropped_quantiles_per_critic",
-                f"dropping {agent.dropped_quantiles_per_critic} of {agent.quantiles} quantiles leaves "
-                "no target; drop fewer, or raise agent.quantiles",
-            )
 
     def build_critics(self, inputs: int) -> None:
         self.critics, self.target_critics = critics_and_targets(

@@ -4,31 +4,20 @@ A continuous policy is a Gaussian with one learned deviation for each dimension,
 least squares.
 """
 
-from typing import Any
-
 import tensorflow as tf
 
 from coachlite.agents.offline.family import OfflineAgent
+from coachlite.agents.offline.specs import BCSpec
 from coachlite.agents.policy.family import PolicyOptimizationAgent
-from coachlite.config.agent import OfflineAgentSettings
-from coachlite.config.document import merge
-from coachlite.environments.spaces.description import Spaces
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
 from coachlite.networks.network import Network
 
 
-class BCAgent(OfflineAgent, PolicyOptimizationAgent):
+class BCAgent(BCSpec, OfflineAgent, PolicyOptimizationAgent):
     """Behavioural cloning: makes the dataset's actions likely, and ignores its rewards."""
 
-    Settings = OfflineAgentSettings
     imitates = True
-    selects_items = True
-
-    @classmethod
-    def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
-        own: dict[str, Any] = {"agent": {"learning_rate": 1e-3}, "schedule": {"total_steps": 10_000}}
-        return merge(super().defaults(spaces), own)
 
     def build(self) -> None:
         # An action that never varies would drive its deviation to nothing.

@@ -8,9 +8,8 @@ import keras
 import tensorflow as tf
 
 from coachlite.agents.offline.family import OfflineAgent
+from coachlite.agents.offline.specs import BCQSpec
 from coachlite.agents.value.family import ValueOptimizationAgent
-from coachlite.config.agent import OfflineValueSettings
-from coachlite.config.settings import Fraction
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
 from coachlite.networks import dense
@@ -22,17 +21,8 @@ from coachlite.policy.formulas import constrained_values
 _LOGIT_PENALTY = 0.01
 
 
-class BCQSettings(OfflineValueSettings):
-    threshold: Fraction = 0.3
-    """How likely in the log an action must be, relative to the likeliest. 0 is Q-learning; 1 is cloning."""
-
-
-class BCQAgent(OfflineAgent, ValueOptimizationAgent):
+class BCQAgent(BCQSpec, OfflineAgent, ValueOptimizationAgent):
     """Batch-constrained Q-learning: Double DQN among the actions that the log makes likely."""
-
-    Settings = BCQSettings
-    NetworkSettings = dense.NetworkSettings
-    selects_items = False
 
     def build(self) -> None:
         shape, outputs = self.observation_shape, 2 * self.spaces.actions.size

@@ -5,18 +5,13 @@ For continuous ones it builds on SAC, with no entropy in the critics' target and
 """
 
 import math
-from collections.abc import Iterator
 
 import tensorflow as tf
 
 from coachlite.agents.continuous.family import regression
-from coachlite.agents.continuous.sac import SACAgent, TemperatureSettings
+from coachlite.agents.continuous.sac import SACAgent
 from coachlite.agents.offline.family import OfflineAgent
-from coachlite.config.agent import OfflineValueSettings
-from coachlite.config.document import Problem
-from coachlite.config.sections import TuningParameters
-from coachlite.config.settings import NonNegative, PositiveCount
-from coachlite.environments.spaces.description import Spaces
+from coachlite.agents.offline.specs import CQLSpec
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
 from coachlite.networks.critics import action_values
@@ -25,44 +20,10 @@ from coachlite.networks.distributions import squashed_sample
 from coachlite.networks.network import Network
 from coachlite.objectives.offline import discrete_conservative_gap, sampled_conservative_gap
 from coachlite.objectives.temporal_difference import greedy_action, huber, td_target, value_of
-from coachlite.policy.exploration.outputs import ActionLogits, Output, SquashedGaussianAction
 
 
-class CQLSettings(TemperatureSettings, OfflineValueSettings):
-    conservative_weight: NonNegative = 1.0
-    """How hard the values of actions that the log did not take are pushed down. It is the paper's alpha, but
-    against scaled rewards, and half the `min_q_weight` of its code, whose squared error is not halved."""
-    action_samples: PositiveCount = 10
-    """For continuous actions: how many of those are drawn uniformly, and as many again from the policy."""
-
-
-class CQLAgent(OfflineAgent, SACAgent):
+class CQLAgent(CQLSpec, OfflineAgent, SACAgent):
     """Conservative Q-learning: lowers the values of actions that the log does not vouch for."""
-
-    Settings = CQLSettings
-    action_kinds = ("discrete", "continuous")
-
-    @classmethod
-    def output_kind(cls, spaces: Spaces) -> type[Output]:
-        return SquashedGaussianAction if spaces.actions.kind == "continuous" else ActionLogits
-
-    @classmethod
-    def conflicts(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
-        if tuning_parameters.spaces.actions.kind != "discrete":
-            return
-        agent, network = tuning_parameters.agent, tuning_parameters.network
-        is_given = {
-            "network.critic_layer_norm": network.critic_layer_norm,
-            "network.critic_dropout": network.critic_dropout > 0,
-            "network.critic_hidden": network.critic_hidden is not None,
-            "agent.critic_learning_rate": agent.critic_learning_rate is not None,
-        }
-        for key in filter(is_given.get, is_given):
-            yield Problem.at(key, "for discrete actions, CQL has no separate critics")
-        if not agent.learn_temperature:
-            yield Problem.at("agent.learn_temperature", "for discrete actions, CQL has no temperature")
-        if not network.squash_mean:
-            yield Problem.at("network.squash_mean", "for discrete actions, CQL has no mean")
 
     @property
     def is_discrete(self) -> bool:

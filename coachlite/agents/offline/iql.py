@@ -3,19 +3,15 @@
 The value network counts as a critic. The policy's mean is not squashed.
 """
 
-from typing import Annotated
-
 import tensorflow as tf
-from pydantic import Field
 
 from coachlite.agents.continuous.family import regression
 from coachlite.agents.offline.family import OfflineAgent
+from coachlite.agents.offline.specs import IQLSpec
 from coachlite.agents.policy.family import PolicyOptimizationAgent
-from coachlite.config.agent import ActorCriticSettings, OfflineValueSettings
-from coachlite.config.settings import Fraction, NonNegative
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
-from coachlite.networks.critics import CriticNetworkSettings, action_values, critics_and_targets
+from coachlite.networks.critics import action_values, critics_and_targets
 from coachlite.networks.dense import mlp, of_critic
 from coachlite.networks.layers import BoundLogStd
 from coachlite.networks.network import Network
@@ -23,19 +19,8 @@ from coachlite.objectives.offline import advantage_weight, expectile_loss
 from coachlite.objectives.temporal_difference import td_target
 
 
-class IQLSettings(ActorCriticSettings, OfflineValueSettings):
-    expectile: Annotated[Fraction, Field(gt=0, lt=1)] = 0.7
-    """A state is worth the mean of its logged actions at 0.5, and the best of them towards 1."""
-    inverse_temperature: NonNegative = 3.0
-    """How strongly the policy prefers the better logged actions. 0 is cloning."""
-
-
-class IQLAgent(OfflineAgent, PolicyOptimizationAgent):
+class IQLAgent(IQLSpec, OfflineAgent, PolicyOptimizationAgent):
     """Implicit Q-learning: values only the logged actions, and clones the better ones."""
-
-    Settings = IQLSettings
-    NetworkSettings = CriticNetworkSettings
-    action_kinds = ("continuous",)
 
     def build(self) -> None:
         network, shape = self.network_settings, self.observation_shape

@@ -3,35 +3,18 @@
 Copies of the environment (`env.num_envs`, `env.num_workers`) stand in for the paper's actor-learners.
 """
 
-from typing import Any
-
 import tensorflow as tf
 
-from coachlite.agents.policy.family import AdvantageAgent, AdvantageSettings
-from coachlite.config.document import merge
-from coachlite.environments.spaces.description import Spaces
+from coachlite.agents.policy.family import AdvantageAgent
+from coachlite.agents.policy.specs import ActorCriticSpec
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
 from coachlite.objectives.policy_gradient import likelihood_surrogate
 from coachlite.objectives.returns import generalized_advantage
 
 
-class ActorCriticAgent(AdvantageAgent):
+class ActorCriticAgent(ActorCriticSpec, AdvantageAgent):
     """Advantage actor-critic (A2C): one update from each short rollout."""
-
-    Settings = AdvantageSettings
-
-    @classmethod
-    def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
-        own = {
-            "learning_rate": 1e-3,
-            "rollout_steps_per_env": 16,
-            "gae_lambda": 1.0,  # the paper's n-step returns
-            "normalize_advantage": False,
-            # A Gaussian's entropy has no ceiling, so a bonus can widen it without end.
-            "entropy_weight": 0.0 if spaces.actions.continuous else 0.01,
-        }
-        return merge(super().defaults(spaces), {"agent": own})
 
     def prepare(self, rollout: Batch, now: Now) -> Batch:
         _, value, next_value = self.actor_critic.over_rollout(rollout)

@@ -1,21 +1,16 @@
 """Agents whose network gives a distribution over actions, and what those that learn from rollouts share."""
 
 import math
-from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from coachlite.agents.agent import Agent
-from coachlite.config.agent import ActorCriticSettings, AgentSettings, RolloutAgentSettings
-from coachlite.config.document import Problem, merge
-from coachlite.config.schedules import Rate
-from coachlite.config.sections import TuningParameters
-from coachlite.config.settings import Fraction, NonNegative, Number, Positive
-from coachlite.environments.spaces.description import PolicyInput, Spaces
+from coachlite.agents.policy.specs import AdvantageSpec, OnPolicySpec, PolicySpec
+from coachlite.environments.spaces.description import PolicyInput
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
 from coachlite.networks import actor_critic
@@ -26,37 +21,18 @@ from coachlite.networks.network import Network
 from coachlite.networks.sets import item_scorer, scores_items
 from coachlite.objectives.policy_gradient import bound_loss, explained_variance, standardized, weighted_mean
 from coachlite.policy.exploration.outputs import (
-    ActionLogits,
-    GaussianAction,
-    HybridAction,
     Output,
     SquashedGaussianAction,
 )
 from coachlite.policy.exploration.policies import Exploration
 from coachlite.policy.predictions import Prediction, RecurrentPolicy, RecurrentSelection, StochasticPolicy
 
-# For each kind of action that is not only discrete: its exploration, and what the policy gives.
-_DRAWN_BY: dict[str, tuple[str, type[Output]]] = {
-    "continuous": ("Gaussian", GaussianAction),
-    "hybrid": ("Hybrid", HybridAction),
-}
-_CATEGORICAL = "Categorical", ActionLogits
 
-
-class PolicyOptimizationAgent(Agent):
+class PolicyOptimizationAgent(PolicySpec, Agent):
     """Acts on `self.policy`, which gives logits, or means beside log deviations, or all three."""
 
-    action_kinds: ClassVar[tuple[str, ...]] = ("discrete", "multi-discrete", "continuous", "hybrid")
     acts_with = ("policy",)
     policy: Network
-
-    @classmethod
-    def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
-        return {"exploration": {"type": _DRAWN_BY.get(spaces.actions.kind, _CATEGORICAL)[0]}}
-
-    @classmethod
-    def output_kind(cls, spaces: Spaces) -> type[Output]:
-        return _DRAWN_BY.get(spaces.actions.kind, _CATEGORICAL)[1]
 
     def actor_model(self, initial_log_std: float = 0.0) -> keras.Model:
         return self.body_model("actor", *self.actor_head(initial_log_std))
@@ -125,55 +101,8 @@ class PolicyOptimizationAgent(Agent):
         return self.prediction.predict(self, inputs)
 
 
-class OnPolicySettings(RolloutAgentSettings):
-    adam_epsilon: Positive = 1e-5
-    """Added to the root of the squared gradients, so that far smaller gradients take smaller steps."""
-    entropy_weight: Rate = 0.0
-    """The bonus for a policy that stays undecided."""
-    normalize_advantage: bool = True
-    """Standardise the advantages of each minibatch."""
-    initial_log_std: Number = 0.0
-    """The log deviation that continuous actions start with, where [-1, 1] spans their bounds."""
-
-
-class OnPolicyAgent(PolicyOptimizationAgent):
+class OnPolicyAgent(OnPolicySpec, PolicyOptimizationAgent):
     """Follows a policy gradient over fresh rollouts."""
-
-    Settings: ClassVar[type[AgentSettings]] = OnPolicySettings
-    selects_items = True
-    # Whether the objective allows for the policy having moved since it collected the rollout.
-    reuses_rollouts: ClassVar[bool] = False
-
-    @classmethod
-    def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
-        own = {"agent": {"max_gradient_norm": 0.5}, "network": {"hidden": [64, 64], "activation": "tanh"}}
-        return merge(super().defaults(spaces), own)
-
-    @classmethod
-    def conflicts(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
-        yield from super().conflicts(tuning_parameters)
-        agent = tuning_parameters.agent
-        if agent.epochs > 1 and not cls.reuses_rollouts:
-            yield Problem.at(
-                "agent.epochs",
-                f"{agent.type}'s gradient holds only for the policy that collected the rollout, "
-                "so it makes one pass; set this to 1, or use PPO, which can make several",
-            )
-        rollout_steps = agent.rollout_steps_per_env * tuning_parameters.env.num_envs
-        if agent.normalize_advantage and 1 in (agent.batch_size, rollout_steps):
-            yield Problem.at(
-                "agent.normalize_advantage",
-                "a minibatch of one transition standardises to 0, so the policy would learn nothing; "
-                "set this to false, or use larger minibatches",
-            )
-        if tuning_parameters.exploration.type == "Greedy" and not tuning_parameters.evaluate:
-            yield Problem.at(
-                "exploration.type",
-                f"{agent.type} learns from actions that are drawn from its policy, and Greedy draws none; "
-                f"use {cls.defaults(tuning_parameters.spaces)['exploration']['type']}",
-            )
-        yield from actor_critic.sharing_conflicts(tuning_parameters)
-        yield from actor_critic.recurrence_conflicts(tuning_parameters)
 
     def row_weights(self, batch: Batch) -> tf.Tensor | None:
         """Rows on which a copy only reset do not count. A restarted copy's stay only within a sequence."""
@@ -193,25 +122,8 @@ class OnPolicyAgent(PolicyOptimizationAgent):
         return {"policy_std": tf.exp(policy.log_std)} if isinstance(policy, DiagonalGaussian | Hybrid) else {}
 
 
-class AdvantageSettings(OnPolicySettings, ActorCriticSettings):
-    gae_lambda: Fraction = 0.95
-    """From one-step advantages (0) to whole returns (1)."""
-    advantage_spread_floor: NonNegative = 0.01
-    """Standardising divides advantages by at least this share of the values. 0 is as in the papers."""
-    value_weight: NonNegative = 0.5
-    """The weight of the critic's loss."""
-    bound_weight: NonNegative = 0.0
-    """The weight of a penalty on mean actions beyond their bounds, where all draws are clipped alike and
-    no gradient would bring them back. Only for continuous actions that are all bounded."""
-    central_critic: bool = False
-    """With several agents, the critic also sees the environment's `state()`, or else all their observations.
-    With PPO, that is MAPPO (Yu et al., 2022). Acting needs only an agent's own."""
-
-
-class AdvantageAgent(OnPolicyAgent):
+class AdvantageAgent(AdvantageSpec, OnPolicyAgent):
     """An actor and a critic in one network, with one optimiser."""
-
-    NetworkSettings = actor_critic.RecurrentNetworkSettings
 
     def build(self) -> None:
         actor_head, critic_head = self.actor_head(self.settings.initial_log_std), self.critic_head()

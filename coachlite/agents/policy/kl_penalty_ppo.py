@@ -4,32 +4,15 @@ from typing import Any
 
 import tensorflow as tf
 
-from coachlite.agents.policy.family import AdvantageSettings
 from coachlite.agents.policy.ppo import PPOAgent
-from coachlite.config.document import merge
-from coachlite.config.schedules import Rate
-from coachlite.config.settings import Positive
-from coachlite.environments.spaces.description import Spaces
+from coachlite.agents.policy.specs import KLPenaltyPPOSpec
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
 from coachlite.objectives.policy_gradient import adapted_penalty, penalized_surrogate, weighted_mean
 
 
-class KLPenaltyPPOSettings(AdvantageSettings):
-    target_kl: Rate = 0.01
-    """How far the policy should move with each rollout, as a KL divergence."""
-    initial_kl_penalty: Positive = 1.0
-    """The divergence's weight at the start. It doubles or halves after a rollout that misses `target_kl`."""
-
-
-class KLPenaltyPPOAgent(PPOAgent):
+class KLPenaltyPPOAgent(KLPenaltyPPOSpec, PPOAgent):
     """Proximal policy optimisation with an adaptive penalty on the KL divergence."""
-
-    Settings = KLPenaltyPPOSettings
-
-    @classmethod
-    def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
-        return merge(super().defaults(spaces), {"agent": {"epochs": 10, "batch_size": 64}})
 
     def build(self) -> None:
         super().build()

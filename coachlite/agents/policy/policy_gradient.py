@@ -5,29 +5,18 @@ There is no critic. The baseline is the rollout's mean return, which also comple
 that a time limit or the rollout's end has cut, so that a cut never looks like a termination.
 """
 
-from typing import Any
-
 import tensorflow as tf
 
 from coachlite.agents.policy.family import OnPolicyAgent
-from coachlite.config.document import merge
-from coachlite.environments.spaces.description import Spaces
+from coachlite.agents.policy.specs import PolicyGradientSpec
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
 from coachlite.networks.network import Network
 from coachlite.objectives.policy_gradient import baselined_returns, likelihood_surrogate
 
 
-class PolicyGradientAgent(OnPolicyAgent):
+class PolicyGradientAgent(PolicyGradientSpec, OnPolicyAgent):
     """REINFORCE: the policy gradient from Monte Carlo returns, with no critic."""
-
-    least_rollout_steps = 128  # with no critic, a reward beyond the rollout gets no credit
-
-    @classmethod
-    def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
-        # Its few updates would take long to narrow a wide Gaussian.
-        own = {"learning_rate": 3e-3, "rollout_steps_per_env": 128, "initial_log_std": -0.7}
-        return merge(super().defaults(spaces), {"agent": own})
 
     def build(self) -> None:
         self.policy = Network(self.actor_model(self.settings.initial_log_std))

@@ -1,15 +1,10 @@
 """Schulman et al. (2017), "Proximal policy optimization algorithms"."""
 
-from typing import Any, ClassVar
-
 import numpy as np
 import tensorflow as tf
 
-from coachlite.agents.policy.family import AdvantageAgent, AdvantageSettings
-from coachlite.config.agent import AgentSettings
-from coachlite.config.document import merge
-from coachlite.config.schedules import Rate
-from coachlite.environments.spaces.description import Spaces
+from coachlite.agents.policy.family import AdvantageAgent
+from coachlite.agents.policy.specs import PPOSpec
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import STOP, Signals
 from coachlite.networks.distributions import Distribution
@@ -20,43 +15,8 @@ from coachlite.objectives.returns import generalized_advantage
 _KL_TOLERANCE = 1.5  # as in Stable-Baselines3, so that `target_kl` carries over
 
 
-class PPOSettings(AdvantageSettings):
-    clip_range: Rate = 0.2
-    """How far an action's probability ratio may move from 1 and still be rewarded."""
-    target_kl: Rate | None = None
-    """Ends a rollout's updates at the first minibatch on which the policy has moved 1.5 times this far, as
-    a KL divergence. The signal `updates_taken` counts those before it."""
-
-
-class PPOAgent(AdvantageAgent):
+class PPOAgent(PPOSpec, AdvantageAgent):
     """Proximal policy optimisation with the clipped objective."""
-
-    Settings: ClassVar[type[AgentSettings]] = PPOSettings
-    reuses_rollouts = True
-
-    @classmethod
-    def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
-        own = (
-            {"epochs": 4, "batch_size": 256}
-            if spaces.observations.framed
-            else {"epochs": 10, "batch_size": 64}
-        )
-        return merge(super().defaults(spaces), {"agent": own})
-
-    @classmethod
-    def normalized_defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
-        if spaces.observations.framed:
-            return {}
-        own: dict[str, Any] = {
-            "learning_rate": {"from": 1e-3, "to": 0},
-            "rollout_steps_per_env": 1024,
-            "batch_size": 128,
-        }
-        if spaces.actions.kind != "continuous":
-            own["entropy_weight"] = 0.01
-        if getattr(spaces.actions, "is_bounded", False):
-            own |= {"initial_log_std": -0.7, "bound_weight": 0.1}
-        return {"agent": own, "network": {"activation": "relu"}, "schedule": {"total_steps": 200_000}}
 
     def prepare(self, rollout: Batch, now: Now) -> Batch:
         """Once for each rollout: the advantages of equation 11, and the policy that collected it."""

@@ -6,51 +6,30 @@ reinforcement learning".
 
 import math
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
-from pydantic import Field
 
-from coachlite.agents.value.dqn import DQNAgent, DQNSettings
-from coachlite.config.settings import Fraction, NonNegative, PositiveCount
-from coachlite.environments.spaces.description import PolicyInput, Spaces
+from coachlite.agents.value.dqn import DQNAgent
+from coachlite.agents.value.specs import BootstrappedDQNSpec
+from coachlite.environments.spaces.description import PolicyInput
 from coachlite.learning.batch import Batch
 from coachlite.learning.optimizer import Signals
 from coachlite.networks.dense import Dense
 from coachlite.networks.network import Network
 from coachlite.objectives.temporal_difference import greedy_action, huber, td_target, value_of
-from coachlite.policy.exploration.outputs import EnsembleValues, Output
 from coachlite.policy.exploration.policies import Exploration
 from coachlite.policy.predictions import Ensemble, Prediction
 
 _PRIOR_WIDTH = 64
 
 
-class BootstrappedDQNSettings(DQNSettings):
-    heads: PositiveCount = 10
-    """Value functions on the shared hidden layers."""
-    mask_probability: Annotated[Fraction, Field(gt=0)] = 0.5
-    """The chance, drawn once for each transition and head, that the head learns from the transition."""
-    prior_scale: NonNegative = 0.0
-    """Adds a fixed random function to each head, of about this size for an observation of length 1."""
-
-
-class BootstrappedDQNAgent(DQNAgent):
+class BootstrappedDQNAgent(BootstrappedDQNSpec, DQNAgent):
     """Bootstrapped DQN: an ensemble whose heads disagree where little is known, and so explore there."""
 
-    Settings = BootstrappedDQNSettings
     acts_with = ("q", "prior")
-    weights_depend_on = ("heads", "prior_scale")
-
-    @classmethod
-    def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
-        return super().defaults(spaces) | {"exploration": {"type": "Bootstrapped"}}
-
-    @classmethod
-    def output_kind(cls, spaces: Spaces) -> type[Output]:
-        return EnsembleValues
 
     def build(self) -> None:
         super().build()

@@ -1,15 +1,10 @@
 """Bellemare, Dabney and Munos (2017), "A distributional perspective on reinforcement learning"."""
 
-from typing import Annotated, Any, Self
-
 import numpy as np
 import tensorflow as tf
-from pydantic import Field, model_validator
 
-from coachlite.agents.value.dqn import DQNAgent, DQNSettings
-from coachlite.config.document import merge
-from coachlite.config.settings import Number, PositiveCount
-from coachlite.environments.spaces.description import Spaces
+from coachlite.agents.value.dqn import DQNAgent
+from coachlite.agents.value.specs import C51Spec
 from coachlite.learning.batch import Batch
 from coachlite.learning.optimizer import Signals
 from coachlite.networks.dense import stack
@@ -18,34 +13,10 @@ from coachlite.networks.network import Network
 from coachlite.objectives.distributional import distribution_of, kl_divergence, projected, shifted_atoms
 from coachlite.objectives.temporal_difference import greedy_action
 from coachlite.policy.formulas import mean_of_atoms
-from coachlite.policy.normalization import LARGEST_RETURN
 
 
-class C51Settings(DQNSettings):
-    atoms: Annotated[PositiveCount, Field(ge=2)] = 51
-    """How many evenly spaced returns, from `v_min` to `v_max`, are given a probability."""
-    v_min: Number = -100.0
-    """The lowest discounted return that can be told apart. Any lower one counts as this."""
-    v_max: Number = 100.0
-    """The highest, likewise. The signal `edge_probability` nears 1 when returns lie beyond either."""
-
-    @model_validator(mode="after")
-    def _support_has_a_width(self) -> Self:
-        if self.v_min >= self.v_max:
-            raise ValueError(f"v_min is {self.v_min:g}, which must be below v_max, {self.v_max:g}")
-        return self
-
-
-class C51Agent(DQNAgent):
+class C51Agent(C51Spec, DQNAgent):
     """Categorical DQN: learns the probability of each of a fixed set of returns."""
-
-    Settings = C51Settings
-    weights_depend_on = ("atoms", "v_min", "v_max")
-
-    @classmethod
-    def normalized_defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
-        support = {"v_min": -LARGEST_RETURN, "v_max": LARGEST_RETURN}
-        return merge(super().normalized_defaults(spaces), {"agent": support})
 
     def q_network(self) -> Network:
         settings = self.settings

@@ -3,11 +3,12 @@
 import tensorflow as tf
 
 from coachlite.agents.value.dqn import DQNAgent
+from coachlite.agents.value.specs import DDQNSpec
 from coachlite.learning.batch import Batch
 from coachlite.objectives.temporal_difference import greedy_action, value_of
 
 
-class DDQNAgent(DQNAgent):
+class DDQNAgent(DDQNSpec, DQNAgent):
     """Double DQN: the online network picks the next action, and the target network values it."""
 
     def next_value(self, batch: Batch) -> tf.Tensor:

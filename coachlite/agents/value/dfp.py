@@ -1,27 +1,20 @@
 """Dosovitskiy and Koltun (2017), "Learning to act by predicting the future"."""
 
 import logging
-from collections.abc import Iterator
 from functools import cached_property
-from typing import Annotated, Any, Self
 
 import numpy as np
 import tensorflow as tf
-from pydantic import Field, model_validator
 
 from coachlite.agents.value.family import ValueOptimizationAgent
-from coachlite.config.agent import ReplayAgentSettings
-from coachlite.config.document import Problem, merge
-from coachlite.config.sections import TuningParameters
-from coachlite.config.settings import Fraction, NonNegative, Number, PositiveCount
-from coachlite.environments.spaces.description import Spaces
+from coachlite.agents.value.specs import DFPSpec
+from coachlite.config.network import ValueNetworkSettings
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
 from coachlite.memories.futures import future_of
 from coachlite.memories.minibatches import Columns
 from coachlite.memories.replay import UniformReplay
-from coachlite.networks import dense
-from coachlite.networks.action_values import ValueNetworkSettings, action_value_model
+from coachlite.networks.action_values import action_value_model
 from coachlite.networks.network import Network
 from coachlite.objectives.distributional import distribution_of
 from coachlite.objectives.future_prediction import future_target
@@ -32,77 +25,13 @@ from coachlite.policy.predictions import FutureMeasurements
 log = logging.getLogger(__name__)
 
 
-class DFPSettings(ReplayAgentSettings):
-    discount: Fraction = 0.99
-    """Only for scaling rewards and bonuses. DFP weighs the future by `offset_weights`."""
-    offsets: Annotated[tuple[PositiveCount, ...], Field(min_length=1)] = (1, 2, 4, 8, 16, 32)
-    """How many steps ahead the predictions look, in rising order."""
-    offset_weights: tuple[NonNegative, ...] | None = None
-    """How much each offset counts in acting. By default, equally; the paper has [0, 0, 0, 0.5, 0.5, 1]."""
-    goal: tuple[Number, ...] | None = None
-    """What a unit of each measurement is worth; negative for one to keep low. By default, 1 each."""
-
-    @model_validator(mode="after")
-    def _offsets_make_sense(self) -> Self:
-        if list(self.offsets) != sorted(set(self.offsets)):
-            raise ValueError(f"offsets must rise, but they are {list(self.offsets)}")
-        weights = self.offset_weights
-        if weights is not None and (len(weights) != len(self.offsets) or not any(weights)):
-            raise ValueError(
-                f"offset_weights needs {len(self.offsets)} numbers, one for each offset, not all 0"
-            )
-        return self
-
-
-class DFPAgent(ValueOptimizationAgent):
+class DFPAgent(DFPSpec, ValueOptimizationAgent):
     """Direct future prediction: takes the action whose predicted measurements, or rewards, best suit a goal.
 
     The goal is fixed during a run, so it is no input of the network. It only weighs the predictions.
     """
 
-    Settings = DFPSettings
-    NetworkSettings = dense.NetworkSettings
     acts_with = ("predictor", "moments")
-    weights_depend_on = ("offsets",)
-    learns_from_real_returns = True
-    predicts_returns = False
-
-    @classmethod
-    def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
-        own = {
-            "agent": {"learning_rate": 1e-3, "batch_size": 64, "train_every": 64, "updates_per_train": 16},
-            "network": {"hidden": [128, 64]},
-            # Targets are what past policies brought about, so the paper keeps few of them.
-            "memory": {"capacity": 20_000},
-            "schedule": {"heatup_steps": 1000},
-        }
-        return merge(super().defaults(spaces), own)
-
-    @classmethod
-    def conflicts(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
-        yield from super().conflicts(tuning_parameters)
-        settings, measured = tuning_parameters.agent, tuning_parameters.spaces.measurements_size
-        if settings.goal is not None and len(settings.goal) != (measured or 1):
-            wanted = (
-                f"{measured} numbers, one for each measurement" if measured else "one number, for the reward"
-            )
-            yield Problem.at("agent.goal", f"this environment needs {wanted}")
-        if settings.n_step > 1:
-            yield Problem.at("agent.n_step", "DFP looks ahead by agent.offsets, so this must be 1")
-        if not tuning_parameters.network.hidden:
-            yield Problem.at(
-                "network.hidden", "DFP's two streams each need a hidden layer, so list at least one"
-            )
-        if settings.batch_transform:
-            yield Problem.at(
-                "agent.batch_transform",
-                "DFP's targets come from later steps, which this cannot change, so it must be null",
-            )
-        if measured and getattr(tuning_parameters.exploration, "distillation", None):
-            yield Problem.at(
-                "exploration.distillation",
-                "DFP learns this environment's measurements and no reward, so a bonus would do nothing",
-            )
 
     def build(self) -> None:
         settings, measured = self.settings, self.spaces.measurements_size

@@ -1,63 +1,16 @@
 """Mnih et al. (2015), "Human-level control through deep reinforcement learning"."""
 
-from typing import Any
-
 import tensorflow as tf
 
 from coachlite.agents.value.family import ValueOptimizationAgent
-from coachlite.config.agent import ReplayAgentSettings
-from coachlite.config.document import merge
-from coachlite.config.settings import PositiveCount
-from coachlite.environments.spaces.description import Spaces
+from coachlite.agents.value.specs import DQNSpec
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
 from coachlite.objectives.temporal_difference import best_value, huber, td_target, value_of
 
 
-class DQNSettings(ReplayAgentSettings):
-    updates_per_target_copy: PositiveCount = 128
-    """Updates between copies of the online network into the target network."""
-
-
-class DQNAgent(ValueOptimizationAgent):
+class DQNAgent(DQNSpec, ValueOptimizationAgent):
     """Deep Q-learning from replay, with a target network."""
-
-    Settings = DQNSettings
-
-    @classmethod
-    def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
-        own: dict[str, dict[str, Any]] = {
-            "agent": {
-                "learning_rate": 5e-4,
-                "batch_size": 64,
-                "train_every": 64,
-                "updates_per_train": 16,
-                "max_gradient_norm": 10,
-            },
-            "memory": {"capacity": 100_000},
-            "schedule": {"heatup_steps": 1000},
-        }
-        if spaces.observations.framed:
-            own["agent"] |= {
-                "learning_rate": 1e-4,
-                "batch_size": 32,
-                "train_every": 16,
-                "updates_per_train": 4,
-            }
-        return merge(super().defaults(spaces), own)
-
-    @classmethod
-    def normalized_defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
-        if spaces.observations.framed:
-            return {}
-        return {
-            "agent": {
-                "learning_rate": {"from": 1e-3, "to": 0},
-                "batch_size": 128,
-                "updates_per_target_copy": 32,
-            },
-            "network": {"hidden": [128, 64], "dueling": True},
-        }
 
     def build(self) -> None:
         self.q = self.q_network()

@@ -8,43 +8,33 @@ import keras
 import numpy as np
 
 from coachlite.agents.agent import Agent
+from coachlite.agents.value.specs import ValueSpec
 from coachlite.config.sections import TuningParameters
-from coachlite.environments.spaces.description import PolicyInput, Spaces
+from coachlite.environments.spaces.description import PolicyInput
 from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
 from coachlite.networks import dense
-from coachlite.networks.action_values import ValueNetworkSettings, action_value_model
+from coachlite.networks.action_values import action_value_model
 from coachlite.networks.network import Network
 from coachlite.networks.noisy import Noise
 from coachlite.networks.sets import layers_for_actions
 from coachlite.networks.torsos import torso_layers
-from coachlite.policy.exploration.outputs import ActionValues, Output
+from coachlite.policy.exploration.outputs import Output
 from coachlite.policy.exploration.policies import Exploration
 from coachlite.policy.predictions import Prediction, Values
 
 
-class ValueOptimizationAgent(Agent):
+class ValueOptimizationAgent(ValueSpec, Agent):
     """Acts on the values of `self.q`.
 
     For `network.noisy` to be learned, an update runs its networks inside `self.noise.drawn_by(now.normal)`.
     """
 
-    NetworkSettings: ClassVar[type[dense.NetworkSettings]] = ValueNetworkSettings
-    action_kinds = ("discrete",)
-    selects_items = True
     acts_with: ClassVar[tuple[str, ...]] = ("q",)
     q: Network
 
     def __init__(self, env: EnvironmentWrapper | None, tuning_parameters: TuningParameters) -> None:
         self.noise = Noise()
         super().__init__(env, tuning_parameters)
-
-    @classmethod
-    def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
-        return {"exploration": {"type": "EGreedy"}}
-
-    @classmethod
-    def output_kind(cls, spaces: Spaces) -> type[Output]:
-        return ActionValues
 
     def q_model(self, per_action: int | None = None) -> keras.Model:
         """Gives [batch, actions] or, with `per_action`, [batch, actions, per_action]."""

@@ -6,24 +6,15 @@ import numpy as np
 import tensorflow as tf
 
 from coachlite.agents.value.ddqn import DDQNAgent
-from coachlite.agents.value.dqn import DQNSettings
-from coachlite.config.settings import Fraction
+from coachlite.agents.value.specs import MMCSpec
 from coachlite.learning.batch import Batch
 from coachlite.memories.futures import rest_of_episode
 from coachlite.memories.minibatches import Columns
 from coachlite.memories.replay import UniformReplay
 
 
-class MMCSettings(DQNSettings):
-    monte_carlo_weight: Fraction = 0.1
-    """The share of the target that is the return of the episode's remainder. 0 is Double DQN."""
-
-
-class MMCAgent(DDQNAgent):
+class MMCAgent(MMCSpec, DDQNAgent):
     """Mixed Monte Carlo: Double DQN with a share of the episode's actual return in its target."""
-
-    Settings = MMCSettings
-    learns_from_real_returns = True
 
     def extra_columns(self, memory: UniformReplay, rows: np.ndarray) -> Columns:
         return {f"episode_{name}": column for name, column in rest_of_episode(memory, rows).items()}

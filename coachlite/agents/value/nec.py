@@ -1,19 +1,13 @@
 """Pritzel et al. (2017), "Neural episodic control"."""
 
 import hashlib
-from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from coachlite.agents.value.family import ValueOptimizationAgent
-from coachlite.config.agent import ReplayAgentSettings
-from coachlite.config.document import Problem, merge
-from coachlite.config.sections import TuningParameters
-from coachlite.config.settings import Fraction, PositiveCount
-from coachlite.environments.spaces.description import Spaces
+from coachlite.agents.value.specs import NECSpec
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
 from coachlite.memories.replay import UniformReplay
@@ -24,50 +18,10 @@ from coachlite.objectives.temporal_difference import best_value, td_target, valu
 from coachlite.policy.predictions import EpisodicValues, Prediction
 
 
-class NECSettings(ReplayAgentSettings):
-    entries_per_action: PositiveCount = 2000
-    """The size of each action's dictionary. Every lookup searches all of it. The paper has 500,000."""
-    key_size: PositiveCount = 16
-    """The length of an observation's embedding."""
-    neighbors: PositiveCount = 50
-    """The nearest entries whose values a lookup averages (the paper's p)."""
-    write_rate: Fraction = 0.1
-    """How far a new return moves the value of an observation that is already stored (the paper's alpha)."""
-
-
-class NECAgent(ValueOptimizationAgent):
+class NECAgent(NECSpec, ValueOptimizationAgent):
     """Neural episodic control: values an action by the returns that it had in the most similar states."""
 
-    Settings = NECSettings
-    NetworkSettings = dense.NetworkSettings
     acts_with = ("embedding", "dictionaries")
-    learns_from_real_returns = True
-    selects_items = False  # each action has a dictionary of its own
-
-    @classmethod
-    def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
-        own = {
-            "agent": {
-                "learning_rate": 3e-4,
-                "n_step": 50,
-                "batch_size": 32,
-                "train_every": 64,
-                "updates_per_train": 2,
-                "max_gradient_norm": 10,
-            },
-            "network": {"hidden": [64]},
-            "memory": {"capacity": 20_000},
-            "schedule": {"heatup_steps": 1000},
-        }
-        return merge(super().defaults(spaces), own)
-
-    @classmethod
-    def conflicts(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
-        yield from super().conflicts(tuning_parameters)
-        if tuning_parameters.agent.batch_transform:
-            yield Problem.at(
-                "agent.batch_transform", "NEC writes its dictionaries past this, so it must be null"
-            )
 
     def build(self) -> None:
         settings = self.settings

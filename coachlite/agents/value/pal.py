@@ -1,25 +1,15 @@
 """Bellemare et al. (2016), "Increasing the action gap: new operators for reinforcement learning"."""
 
-from typing import Annotated
-
 import tensorflow as tf
-from pydantic import Field
 
-from coachlite.agents.value.dqn import DQNAgent, DQNSettings
-from coachlite.config.settings import NonNegative
+from coachlite.agents.value.dqn import DQNAgent
+from coachlite.agents.value.specs import PALSpec
 from coachlite.learning.batch import Batch
 from coachlite.objectives.temporal_difference import action_gap, best_value, td_target
 
 
-class PALSettings(DQNSettings):
-    gap_weight: Annotated[NonNegative, Field(lt=1)] = 0.9
-    """The paper's alpha: the share of an action's gap to the best that is taken off its target. 0 is DQN."""
-
-
-class PALAgent(DQNAgent):
+class PALAgent(PALSpec, DQNAgent):
     """Persistent advantage learning: DQN that widens the gap between the best action and the others."""
-
-    Settings = PALSettings
 
     def target(self, batch: Batch) -> tf.Tensor:
         values, next_values = self.target_q(batch.observation), self.target_q(batch.next_observation)

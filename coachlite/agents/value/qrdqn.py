@@ -2,8 +2,8 @@
 
 import tensorflow as tf
 
-from coachlite.agents.value.dqn import DQNAgent, DQNSettings
-from coachlite.config.settings import PositiveCount
+from coachlite.agents.value.dqn import DQNAgent
+from coachlite.agents.value.specs import QRDQNSpec
 from coachlite.learning.batch import Batch
 from coachlite.learning.optimizer import Signals
 from coachlite.networks.dense import stack
@@ -14,16 +14,8 @@ from coachlite.objectives.temporal_difference import greedy_action
 from coachlite.policy.formulas import mean_of_quantiles
 
 
-class QRDQNSettings(DQNSettings):
-    quantiles: PositiveCount = 32
-    """Quantiles of the return for each action. The loss's cost grows with their square; the paper has 200."""
-
-
-class QRDQNAgent(DQNAgent):
+class QRDQNAgent(QRDQNSpec, DQNAgent):
     """Quantile regression DQN: learns the distribution of returns, whatever their range."""
-
-    Settings = QRDQNSettings
-    weights_depend_on = ("quantiles",)
 
     def q_network(self) -> Network:
         quantiles = self.q_model(per_action=self.settings.quantiles)

@@ -1,13 +1,11 @@
 """Value agents that keep no replay: they regress on returns over their latest rollout."""
 
 from abc import abstractmethod
-from typing import Any
 
 import tensorflow as tf
 
 from coachlite.agents.value.family import ValueOptimizationAgent
-from coachlite.config.document import merge
-from coachlite.environments.spaces.description import Spaces
+from coachlite.agents.value.specs import RolloutValueSpec
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
 from coachlite.networks.network import Network
@@ -15,13 +13,8 @@ from coachlite.objectives.returns import lambda_return
 from coachlite.objectives.temporal_difference import best_value, value_of
 
 
-class RolloutValueAgent(ValueOptimizationAgent):
+class RolloutValueAgent(RolloutValueSpec, ValueOptimizationAgent):
     """Minimises the squared error of `self.q` against the `value_target` that `prepare` gives."""
-
-    @classmethod
-    def defaults(cls, spaces: Spaces) -> dict[str, dict[str, Any]]:
-        own = {"agent": {"max_gradient_norm": 10}, "network": {"hidden": [128, 128]}}
-        return merge(super().defaults(spaces), own)
 
     def build(self) -> None:
         self.q = self.q_network()

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import logging
 import math
+import sys
 import time
 from typing import Any
 
@@ -34,7 +35,7 @@ log = logging.getLogger(__name__)
 
 AUTO = "Auto"
 SUMMARY = "Chooses the agent and its settings for the environment, and for the time or steps that there are."
-_COMPILING_SECONDS = 3.0
+_IMPORTING_SECONDS, _COMPILING_SECONDS = 2.0, 3.0  # TensorFlow takes these before the first update
 _SLOW_RESET_SECONDS = 0.5
 _SURVEY_SHARE, _SEARCH_SHARE = 0.02, 0.1  # of the time; the second to find the end of a long episode
 _SEARCH_STEPS_FACTOR = 10  # times the run's steps, at which that search ends
@@ -156,6 +157,7 @@ def _seconds_besides_training(
     length = min(seen.episode_length or 0, draft.schedule.evaluation_step_limit or math.inf)
     costs = {
         "so far": time.monotonic() - started_at,
+        "to import TensorFlow": _IMPORTING_SECONDS if draft.started_at and "keras" not in sys.modules else 0,
         "to make and reset the environment": seen.opening_seconds,
         "to evaluate one episode": length
         * rules.evaluation_step_seconds(seen)

@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from coachlite.config.document import merge
+from coachlite.config.network import ITEM_HIDDEN
 from coachlite.config.sections import LONGEST_EPISODE
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.images import layout_for
 from coachlite.loading.auto.survey import Survey
 from coachlite.loading.stored import Sections
 from coachlite.loading.torso import has_grid
-from coachlite.networks.size import CONVOLUTION_WORK, ITEM_HIDDEN, dense_work
+from coachlite.networks.size import CONVOLUTION_WORK, dense_work
 from coachlite.training.long_episodes import LONG_EPISODE, MOST_GROUPS, ORDINARY_EPISODE
 
 DEFAULT_SECONDS = 60.0

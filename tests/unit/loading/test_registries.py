@@ -6,6 +6,7 @@ import pytest
 from coachlite import EnvTypes, GymEnvironmentWrapper, PresetError, load_preset, register_agent
 from coachlite.agents.registry import AGENTS
 from coachlite.agents.value.dqn import DQNAgent
+from coachlite.agents.value.family import ValueOptimizationAgent
 from coachlite.environments.types import ENV_TYPES
 from coachlite.loading.registries import usable_classes
 
@@ -87,7 +88,7 @@ def test_a_decorator_without_a_name_is_an_error():
 
 def test_a_class_that_is_no_whole_agent_is_refused():
     register_agent("Plain")(type("Plain", (), {}))
-    register_agent("Half")(type("Half", (DQNAgent.__base__,), {}))
+    register_agent("Half")(type("Half", (ValueOptimizationAgent,), {}))
     with pytest.raises(PresetError, match="not a subclass of Agent"):
         load("Plain")
     with pytest.raises(PresetError, match=r"must define .*update"):

@@ -1,0 +1,203 @@
+"""The settings, defaults and conflicts of the off-policy agents for continuous control."""
+
+from collections.abc import Iterator
+from typing import Annotated, ClassVar, Literal
+
+from coachlite.agents.policy.specs import PolicySpec
+from coachlite.agents.spec import AgentSpec
+from coachlite.config import network
+from coachlite.config.agent import ActorCriticSettings, AgentSettings, ReplayAgentSettings
+from coachlite.config.document import Problem, Sections, merge
+from coachlite.config.network import ActorCriticNetworkSettings, SquashingNetworkSettings
+from coachlite.config.schedules import Rate
+from coachlite.config.sections import LearnerSettings
+from coachlite.config.settings import AnyCase, Count, Fraction, NonNegative, Number, Positive, PositiveCount
+from coachlite.environments.spaces.description import Spaces
+from coachlite.policy.exploration.outputs import Output, PointAction, SquashedGaussianAction
+
+
+class TargetSettings(ReplayAgentSettings):
+    target_update_rate: Fraction = 0.005
+    """How far the target networks move towards the learning ones each time they follow."""
+
+
+class DelaySettings(ActorCriticSettings, ReplayAgentSettings):
+    updates_per_policy_update: PositiveCount = 1
+    """Updates of the critics for each one of the actor."""
+
+
+class DeterministicSpec(AgentSpec):
+    """Gives one action in each state, and explores by adding noise to it."""
+
+    action_kinds = ("continuous",)
+    needs_bounded_actions = True
+
+    @classmethod
+    def defaults(cls, spaces: Spaces) -> Sections:
+        return {
+            "exploration": {"type": "OUProcess"},
+            "schedule": {"total_steps": 30_000, "heatup_steps": 1000},
+        }
+
+    @classmethod
+    def output_kind(cls, spaces: Spaces) -> type[Output]:
+        return PointAction
+
+
+class DDPGSettings(ActorCriticSettings, TargetSettings):
+    pass
+
+
+class DDPGSpec(DeterministicSpec):
+    """Deep deterministic policy gradient: an actor that climbs its critic."""
+
+    Settings: ClassVar[type[AgentSettings]] = DDPGSettings
+    NetworkSettings = SquashingNetworkSettings
+
+
+class TD3Settings(DelaySettings, TargetSettings):
+    target_noise_std: Rate = 0.2
+    """The deviation of the noise on the target's action, where [-1, 1] spans the action's bounds."""
+    target_noise_limit: NonNegative = 0.5
+    """Where that noise is clipped."""
+
+
+class TD3Spec(DDPGSpec):
+    """Twin delayed DDPG: the lower of two critics, a smoothed target and a slower actor."""
+
+    Settings: ClassVar[type[AgentSettings]] = TD3Settings
+
+    @classmethod
+    def defaults(cls, spaces: Spaces) -> Sections:
+        own = {"agent": {"updates_per_policy_update": 2}, "exploration": {"type": "AdditiveNoise"}}
+        return merge(super().defaults(spaces), own)
+
+
+class NAFSpec(DeterministicSpec):
+    """Normalised advantage functions: Q-learning with values that are quadratic in the action."""
+
+    Settings = TargetSettings
+
+    @classmethod
+    def defaults(cls, spaces: Spaces) -> Sections:
+        return merge(super().defaults(spaces), {"agent": {"learning_rate": 1e-3}})
+
+    @classmethod
+    def normalized_defaults(cls, spaces: Spaces) -> Sections:
+        # The untrained network's values are large beside scaled rewards, and a slow target holds on to them.
+        return {"agent": {"target_update_rate": 0.02}}
+
+
+SCALED_TEMPERATURE = 0.01  # about one step's reward, where values are near 1
+_FEW_INPUTS = 16  # for which narrow critics learn as well, several times sooner
+
+
+class TemperatureSettings(ActorCriticSettings):
+    initial_temperature: Positive = 1.0
+    """The weight of entropy at the start."""
+    learn_temperature: bool = True
+    """Steer the temperature by the entropy. Otherwise it stays at `initial_temperature`."""
+    target_entropy_per_dimension: Number = -1.0
+    """The entropy that the temperature steers towards, for each dimension of the action."""
+
+
+class SoftActorSettings(TemperatureSettings, DelaySettings):
+    pass
+
+
+class SACSettings(SoftActorSettings, TargetSettings):
+    policy_value: Annotated[Literal["min", "mean"], AnyCase] = "min"
+    """What the actor maximises of the two critics' values. DroQ takes the mean."""
+
+
+class SACSpec(PolicySpec):
+    """Soft actor-critic, with twin critics and a learned temperature."""
+
+    Settings: ClassVar[type[AgentSettings]] = SACSettings
+    NetworkSettings: ClassVar[type[network.NetworkSettings]] = SquashingNetworkSettings
+    action_kinds: ClassVar[tuple[str, ...]] = ("continuous",)
+    needs_bounded_actions = True
+
+    @classmethod
+    def defaults(cls, spaces: Spaces) -> Sections:
+        return merge(super().defaults(spaces), {"schedule": {"total_steps": 30_000, "heatup_steps": 100}})
+
+    @classmethod
+    def normalized_defaults(cls, spaces: Spaces) -> Sections:
+        if spaces.observations.framed:
+            return {"agent": {"initial_temperature": SCALED_TEMPERATURE}}
+        inputs = spaces.observations.width(1) + spaces.actions.size
+        return {
+            "agent": {
+                "learning_rate": {"from": 1e-3, "to": 0},
+                "batch_size": 128,
+                "train_every": 8,  # an update a step, in fewer calls
+                "updates_per_train": 8,
+                "initial_temperature": SCALED_TEMPERATURE,
+            },
+            "network": {"hidden": [64, 64]} if inputs <= _FEW_INPUTS else {},
+            "schedule": {"total_steps": 50_000, "heatup_steps": 1000},
+        }
+
+    @classmethod
+    def output_kind(cls, spaces: Spaces) -> type[Output]:
+        return SquashedGaussianAction
+
+
+class TQCSettings(SoftActorSettings, TargetSettings):
+    critics: PositiveCount = 2
+    """How many critics pool their quantiles. The paper has 5."""
+    quantiles: PositiveCount = 25
+    """How many quantiles of the return each critic learns."""
+    dropped_quantiles_per_critic: Count = 2
+    """The target drops the pool's highest quantiles, this many for each critic. More is more cautious."""
+
+
+class TQCSpec(SACSpec):
+    """Truncated quantile critics: SAC whose target drops the top of the return's distribution."""
+
+    Settings = TQCSettings
+
+    @classmethod
+    def defaults(cls, spaces: Spaces) -> Sections:
+        return merge(super().defaults(spaces), {"agent": {"batch_size": 128}})
+
+    @classmethod
+    def conflicts(cls, learner: LearnerSettings) -> Iterator[Problem]:
+        yield from super().conflicts(learner)
+        agent = learner.agent
+        if agent.dropped_quantiles_per_critic >= agent.quantiles:
+            yield Problem.at(
+                "agent.dropped_quantiles_per_critic",
+                f"dropping {agent.dropped_quantiles_per_critic} of {agent.quantiles} quantiles leaves "
+                "no target; drop fewer, or raise agent.quantiles",
+            )
+
+
+class CrossQSettings(SoftActorSettings):
+    renorm_warmup_updates: Count = 100_000
+    """A network's updates with plain batch normalisation, before renormalisation begins."""
+
+
+class CrossQSpec(SACSpec):
+    """SAC with batch renormalisation in place of target networks."""
+
+    Settings = CrossQSettings
+    NetworkSettings = ActorCriticNetworkSettings
+
+    @classmethod
+    def defaults(cls, spaces: Spaces) -> Sections:
+        own = {"learning_rate": 1e-3, "batch_size": 128, "updates_per_policy_update": 3}
+        return merge(super().defaults(spaces), {"agent": own})
+
+    @classmethod
+    def conflicts(cls, learner: LearnerSettings) -> Iterator[Problem]:
+        yield from super().conflicts(learner)
+        if learner.network.layer_norm:
+            yield Problem.at(
+                "network.layer_norm", "CrossQ normalises each layer over the batch already; set this to false"
+            )
+        if learner.agent.batch_size == 1:
+            yield Problem.at(
+                "agent.batch_size", "CrossQ normalises over the batch, which turns a batch of one into zeros"
+            )
