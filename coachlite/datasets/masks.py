@@ -9,7 +9,7 @@ from coachlite.config.dataset import DatasetSettings
 from coachlite.datasets.log import Log
 from coachlite.environments.spaces import nesting
 from coachlite.environments.spaces.description import Spaces
-from coachlite.environments.spaces.masks import holds_mask
+from coachlite.environments.spaces.masks import encode_mask, holds_mask, item_flags
 from coachlite.environments.spaces.sets import widened
 from coachlite.errors import PresetError, UserCodeError
 from coachlite.memories.minibatches import Columns
@@ -59,16 +59,13 @@ def item_masks(log: Log, spaces: Spaces, columns: Columns, settings: DatasetSett
     return np.where(own.any(1, keepdims=True), own, present)
 
 
-def flat_masks(masks: Any, actions: Any, rows: int) -> np.ndarray:
+def flat_masks(masks: Any, actions: Any, rows: int) -> Any:
     """From masks in any form that a vector environment may give. Raises `ValueError` if they do not fit."""
-    if isinstance(masks, dict) and not actions.has_parts:
-        raise ValueError(f"it has the keys {', '.join(map(str, masks))}, but the action has no parts")
     try:
         if actions.selects is not None:  # such a mask may have any length
-            own = nesting.at(masks, next(path for path, leaf in actions.leaves if leaf.discrete))
-            return np.reshape(own, (rows, -1)).astype(bool)
-        return actions.encode_masks(masks, may_be_empty=np.ones(rows, bool))
-    except (UserCodeError, LookupError) as error:
+            return item_flags(actions, masks, (rows,))
+        return encode_mask(actions, masks, episode_over=np.ones(rows, bool))
+    except UserCodeError as error:
         raise ValueError(str(error).replace("copies", "observations")) from None
 
 

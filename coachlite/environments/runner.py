@@ -16,11 +16,9 @@ from coachlite.environments.goals import Goals
 from coachlite.environments.kpis import EpisodeKpis
 from coachlite.environments.methods import offers_state
 from coachlite.environments.probing import declared_spaces, require_fit
-from coachlite.environments.spaces.checks import ActionSpaceCheck, ObservationCheck, require_observation
+from coachlite.environments.spaces.checks import require_finite, require_observation
 from coachlite.environments.spaces.description import Spaces
-from coachlite.environments.spaces.masks import LATE_MASK
-from coachlite.environments.spaces.observations import Observations
-from coachlite.environments.spaces.selection import item_mask
+from coachlite.environments.spaces.reader import Reader
 from coachlite.environments.wrapper import LIFE_LOST, EnvironmentWrapper, RunPhase
 from coachlite.errors import PresetError, RunError, UserCodeError
 from coachlite.runs.archive import UnsavableError, savable_copy
@@ -64,13 +62,11 @@ class Runner:
         self._kpis = EpisodeKpis(rules, trains=trains) if rules else None
 
     def _prepare(self, env: EnvironmentWrapper, spaces: Spaces) -> None:
-        checks = env.tuning_parameters.env.check_spaces
-        check = ObservationCheck(declared_spaces(env)[0])
-        self._check_observation = check if checks and check.has_work else None
-        # Masks already say which actions are allowed, whatever becomes of the space.
-        self._selects = spaces.actions.selects is not None
-        has_masks = spaces.masked or self._selects
-        self._check_actions = ActionSpaceCheck(env.action_space) if checks and not has_masks else None
+        if env.tuning_parameters.env.check_spaces:
+            reader = Reader(spaces, declared=declared_spaces(env)[0], action_space=env._current_action_space)
+        else:
+            reader = Reader(spaces)
+        self._reader, self._read, self._has_measurements = reader, reader.read, bool(spaces.measurements_size)
 
     @watched
     def call(self, method: str, *args: Any) -> Any:
@@ -86,7 +82,11 @@ class Runner:
             self._kpis.begin()
         observation, info = self.env.reset(seed=seed, **self._reset_arguments)
         self._reset_arguments = {}
-        return self._shown(None, Outcome(*self._view(observation, info, episode_over=False)))
+        if not self._trains and self.env._mask_source():
+            self._reader.expect_masks()
+        encoded, mask = self._read(require_observation(observation), info, False)
+        measurements = self._measurements() if self._has_measurements else None
+        return self._shown(None, Outcome(encoded, mask, measurements))
 
     def step(self, action: np.ndarray) -> Outcome:
         return self.take(self.spaces.actions.decode(action))
@@ -99,7 +99,10 @@ class Runner:
         if not abs(reward) < 3e38:  # NaN fails this too
             raise UserCodeError(f"the reward is {reward}")
         over = terminated or truncated
-        encoded, mask, measurements = self._view(observation, info, over)
+        if observation is None:
+            require_observation(observation)
+        encoded, mask = self._read(observation, info, over)
+        measurements = self._measurements() if self._has_measurements else None
         logged = logged_numbers(info, self._info_keys) if over else None
         if self._kpis:
             self._kpis.add(info)
@@ -124,32 +127,8 @@ class Runner:
             observer.see(self, action, outcome)
         return outcome
 
-    def _view(
-        self, observation: Any, info: dict[str, Any], episode_over: bool
-    ) -> tuple[np.ndarray, Any, Any]:
-        spaces, mask, measurements = self.spaces, None, None
-        if observation is None:
-            require_observation(observation)
-        encoded = spaces.observations.encode(observation)
-        # For a few values, Python's sum is several times quicker than two calls into NumPy.
-        if not (len(encoded) < 64 and math.isfinite(sum(encoded.tolist()))):
-            require_finite("observation", encoded, spaces.observations)
-        if self._check_observation:
-            self._check_observation(observation)
-        if self._check_actions and not episode_over:
-            self._check_actions(self.env._current_action_space())
-        if self._selects:
-            mask = item_mask(spaces, encoded, info.get("action_mask"), episode_over=episode_over)
-        elif spaces.actions.discrete:
-            given = info.get("action_mask")
-            # A policy that learned without masks, as from a dataset, still obeys the environment's.
-            if spaces.masked or (not self._trains and self.env._mask_source()):
-                mask = spaces.actions.encode_mask(given, episode_over=episode_over)
-            elif given is not None:
-                raise PresetError(LATE_MASK)
-        if spaces.measurements_size:
-            measurements = require_finite("measurements", np.array(self.env.measurements, np.float32).ravel())
-        return encoded, mask, measurements
+    def _measurements(self) -> np.ndarray:
+        return require_finite("measurements", np.array(self.env.measurements, np.float32).ravel())
 
     def set_options(self, options: dict[str, Any]) -> None:
         """For the next reset, which may change them."""
@@ -217,15 +196,6 @@ class Runner:
     @cached_property
     def _goals(self) -> Goals:
         return Goals(self.env, self.spaces.observations)
-
-
-def require_finite(name: str, values: np.ndarray, layout: Observations | None = None) -> np.ndarray:
-    """With the `layout` of an encoded observation, the error names the entry."""
-    if values.dtype != np.uint8 and not np.isfinite(values).all():
-        position = int(np.flatnonzero(~np.isfinite(values))[0])
-        entry = f" ({layout.entry_name(position)})" if layout else ""
-        raise UserCodeError(f"the {name} holds {values.flat[position]} at position {position}{entry}")
-    return values
 
 
 def logged_numbers(info: dict[str, Any], keys: tuple[str, ...]) -> dict[str, float]:

@@ -16,7 +16,7 @@ from coachlite.config.sections import (
 )
 from coachlite.config.settings import Settings
 from coachlite.config.yaml_files import to_yaml
-from coachlite.environments.spaces.selection import key_of
+from coachlite.environments.spaces.sets import key_of
 from coachlite.loading.auto.rules import DEFAULT_SECONDS
 from coachlite.loading.fit import unselected_set
 from coachlite.loading.registries import REGISTRIES, usable_classes

@@ -12,8 +12,7 @@ from coachlite.config.sections import LearnerSettings, TuningParameters
 from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.observations import Observations
-from coachlite.environments.spaces.selection import key_of
-from coachlite.environments.spaces.sets import ItemSet
+from coachlite.environments.spaces.sets import ItemSet, key_of
 from coachlite.loading.registries import usable_classes
 from coachlite.memories.hindsight import HindsightSettings
 

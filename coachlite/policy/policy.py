@@ -3,7 +3,6 @@
 Settings models take longer to import than all the rest, so only a policy with filters imports them.
 """
 
-import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
@@ -11,11 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from coachlite.environments.spaces.checks import require_finite
 from coachlite.environments.spaces.description import PolicyInput, Spaces, stack
-from coachlite.environments.spaces.masks import given_mask, mask_entries, mask_in
 from coachlite.environments.spaces.observations import Observations
-from coachlite.environments.spaces.selection import item_mask
-from coachlite.environments.spaces.unbatching import split_masks, split_observations, split_rows
+from coachlite.environments.spaces.reader import Reader, split_masks, split_observations, split_rows
 from coachlite.errors import UserCodeError
 from coachlite.policy.exploration.outputs import ActionValues
 from coachlite.policy.exploration.policies import EGreedy, Exploration, Greedy, Sampling
@@ -98,6 +96,10 @@ class Policy(ABC):
     @cached_property
     def _spaces(self) -> Spaces:
         return self.spaces.growing()
+
+    @cached_property
+    def _reader(self) -> Reader:
+        return Reader(self._spaces)
 
     @cached_property
     def _greedy(self) -> Exploration:
@@ -199,15 +201,12 @@ class Policy(ABC):
         if state is None:
             state, starts = PolicyState(None, [()] * len(rows)), np.ones(len(rows), bool)
         observations, masks, measurements = zip(*rows, strict=True)
-        encoded, frames, depths = zip(*map(self._encode, observations, state.frames, starts), strict=True)
-        allowed = [
-            self._mask(*each, may_be_over) for each in zip(observations, depths, encoded, masks, strict=True)
-        ]
-        if any(mask is not None for mask in allowed):
-            allowed = [self._spaces.actions.encode_mask(None) if mask is None else mask for mask in allowed]
-        inputs = PolicyInput(
-            stack(encoded), stack(allowed), stack(tuple(map(self._measured, measurements))), starts
-        )
+        try:
+            encoded, frames, depths = zip(*map(self._encode, observations, state.frames, starts), strict=True)
+            allowed = self._masks(list(zip(observations, depths, masks, strict=True)), encoded, may_be_over)
+        except UserCodeError as error:
+            raise ValueError(str(error)) from None
+        inputs = PolicyInput(stack(encoded), allowed, stack(tuple(map(self._measured, measurements))), starts)
         exploration.recurrent_state = state.recurrent
         actions, _ = self.choose(inputs, exploration)
         return actions, PolicyState(exploration.recurrent_state, list(frames))
@@ -221,23 +220,14 @@ class Policy(ABC):
             return observation, variables if measurements is None else measurements
         return observation, measurements
 
-    def _mask(
-        self, observation: Any, depth: int, encoded: np.ndarray, given: Any, may_be_over: bool
-    ) -> np.ndarray | None:
-        spaces, actions = self._spaces, self._spaces.actions
-        if given is None and self.settings.reads_masks:
-            if actions.has_parts or actions.selects is not None:
-                given = given_mask(observation, depth)
-            # Where training took its masks from elsewhere, this one may be meant for other actions.
-            elif spaces.mask_in_observation or mask_entries(observation) == actions.size:
-                given = mask_in(observation, actions.size)
-        try:
-            if actions.selects is not None:
-                return item_mask(spaces, encoded, given, episode_over=may_be_over)
-            is_masked = given is not None and actions.discrete
-            return actions.encode_mask(given, episode_over=may_be_over) if is_masked else None
-        except UserCodeError as error:
-            raise ValueError(str(error)) from None
+    def _masks(self, rows: list[tuple[Any, int, Any]], encoded: Any, may_be_over: bool) -> np.ndarray | None:
+        """Each row is a raw observation, its number of stacked frames, and the mask that was passed."""
+        reader, observes = self._reader, self.settings.reads_masks
+        given = [
+            reader.observed_mask(observation, depth) if mask is None and observes else mask
+            for observation, depth, mask in rows
+        ]
+        return reader.masks_if_any(given, encoded, may_be_over)
 
     def _measured(self, measurements: Any) -> np.ndarray | None:
         if measurements is None:
@@ -253,24 +243,21 @@ class Policy(ABC):
         """The observation as the agent takes it, the stack of frames with it, and how many it came with."""
         filtered = self._spaces.observations
         try:
-            encoded = _finite((self._unfiltered or filtered).encode(observation))
+            encoded = (self._unfiltered or filtered).encode(observation)
         except UserCodeError as error:
-            with contextlib.suppress(UserCodeError):  # `create_environment` gives filtered ones
-                depth = (self.settings.filters or {}).get("frame_stack", 1)
-                return _finite(filtered.encode(observation)), frames, depth
-            advice = f". {wrapper_advice(self.settings.wrappers)}" if self.settings.wrappers else ""
-            raise ValueError(f"{error}{advice}") from None
+            try:  # `create_environment` gives filtered ones
+                encoded = filtered.encode(observation)
+            except UserCodeError:
+                advice = f". {wrapper_advice(self.settings.wrappers)}" if self.settings.wrappers else ""
+                raise UserCodeError(f"{error}{advice}") from None
+            depth = (self.settings.filters or {}).get("frame_stack", 1)
+            return require_finite("observation", encoded, filtered), frames, depth
+        require_finite("observation", encoded, self._unfiltered or filtered)
         if not self._filters:
             return encoded, frames, 1
         self._filters.frames = frames
         stacked = self._filters(observation, episode_start=episode_start or not frames)
         return filtered.encode(stacked), self._filters.frames, 1
-
-
-def _finite(encoded: np.ndarray) -> np.ndarray:
-    if not np.isfinite(encoded).all():
-        raise ValueError("the observation holds a value that is not finite")
-    return encoded
 
 
 def wrapper_advice(wrappers: tuple[str, ...]) -> str:

@@ -21,18 +21,17 @@ from coachlite.environments.given import given_instance
 from coachlite.environments.levels import PETTINGZOO
 from coachlite.environments.methods import accepts, offers_state, outermost
 from coachlite.environments.pettingzoo_levels import find_game, is_game
-from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.description import Spaces, encodings_of
 from coachlite.environments.spaces.game import Game
 from coachlite.environments.spaces.masks import (
     KEY,
     METHOD,
-    MaskReader,
+    MaskFinder,
     given_mask,
     holds_mask,
     refuse_unread_mask,
 )
 from coachlite.environments.spaces.observations import Observations
-from coachlite.environments.spaces.selection import encodings_of
 from coachlite.environments.strictness import warn_once
 from coachlite.environments.wrapper import EnvironmentWrapper, StepResult
 from coachlite.errors import PresetError, UserCodeError, one_line
@@ -272,9 +271,9 @@ class GameMasks:
             self._method = partial(_mask_beneath_wrappers, inner)
         self._takes_agent, self._is_ready = accepts(self._method, None), False
         seen = {each.agent: each.observation for each in arrivals}
-        self.readers: dict[Any, MaskReader] = {}
+        self.readers: dict[Any, MaskFinder] = {}
         for agent in env.possible_agents:
-            reader_of = partial(MaskReader, env.action_space(agent), info={}, selects=selects)
+            reader_of = partial(MaskFinder, env.action_space(agent), info={}, selects=selects)
             observation = seen[agent] if agent in seen else self._example(agent, seen)
             reader = reader_of(None, observation)
             if not reader.source and self._method is not None:

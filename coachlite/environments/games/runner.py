@@ -1,6 +1,7 @@
 """One environment with several agents, from the joint action to the record of what they see."""
 
 import copy
+import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,14 +13,14 @@ from coachlite.environments.games.apis import Arrival
 from coachlite.environments.games.kpis import SeatKpis
 from coachlite.environments.games.pettingzoo import ARRIVALS
 from coachlite.environments.rules import Rule
-from coachlite.environments.runner import Outcome, Runner, require_finite
-from coachlite.environments.spaces.checks import ObservationCheck, require_observation
+from coachlite.environments.runner import Outcome, Runner
+from coachlite.environments.spaces.checks import ObservationCheck, require_finite, require_observation
 from coachlite.environments.spaces.description import Spaces
-from coachlite.environments.spaces.game import CHANCE, FIRST_RULE, GIVEN, Game, compact, has_mask
-from coachlite.environments.spaces.masks import KEY, LATE_MASK
-from coachlite.environments.spaces.selection import item_mask
+from coachlite.environments.spaces.game import CHANCE, FIRST_RULE, GIVEN, Game, compact
+from coachlite.environments.spaces.masks import KEY
+from coachlite.environments.spaces.reader import Reader
 from coachlite.environments.wrapper import EnvironmentWrapper, one_number
-from coachlite.errors import PresetError, UserCodeError
+from coachlite.errors import UserCodeError
 from coachlite.system.seeds import stream
 
 _CHECK_EVERY = 16  # of an agent's observations: a wrong scale lasts, and a check takes as long as a move
@@ -34,17 +35,20 @@ class _Seat:
 
     def __init__(self, game: Game, agent: int, record: np.ndarray, *, checks: bool) -> None:
         self.spaces = spaces = game.spaces[agent]
-        self._observations = observations = compact(spaces.observations)
+        observations = compact(spaces.observations)
+        self._reader = Reader(dataclasses.replace(spaces, observations=observations))
         self._check = check if checks and (check := ObservationCheck(observations)).has_work else None
         self._until_check = 0
         self.observation = record[f"observation_{agent}"]
-        self.mask = record[f"mask_{agent}"] if has_mask(spaces) else None
+        self.mask = record[f"mask_{agent}"] if spaces.has_mask else None
         is_plain = all(part["kind"] == "numbers" and len(part["path"]) == 1 for part in observations.parts)
         self._by_key = {
             part["path"][0]: self.observation[span].reshape(part["shape"])
             for part, span in observations.spans
             if is_plain
         }
+        is_observed = spaces.mask_in_observation and len(spaces.actions.sizes) == 1 and KEY in self._by_key
+        self._observed_flags = self._by_key[KEY].ravel() if is_observed else None  # a view of the record
 
     def write(self, arrival: Arrival, mask_of: Callable[[Arrival], Any]) -> None:
         """`mask_of` gives the mask of an agent that has none in its `info`."""
@@ -52,27 +56,21 @@ class _Seat:
         if observation is None and arrival.terminated:  # nothing is learned from it
             return
         if not self._copies_whole_numbers(require_observation(observation)):
-            encoded = self._observations.encode(observation)
-            self.observation[:] = require_finite("observation", encoded, self._observations)
+            self.observation[:] = self._reader.observation(observation)
         if self._check and not self._until_check:
             self._check(observation)
         self._until_check = (self._until_check - 1) % _CHECK_EVERY
-        given, actions = arrival.info.get(KEY), self.spaces.actions
+        given = arrival.info.get(KEY)
         if self.mask is None:
-            if given is not None and actions.discrete:
-                raise PresetError(LATE_MASK)
+            if given is not None:
+                self._reader.refuse_late_mask()
             return
-        has_left = arrival.terminated or arrival.truncated
-        is_observed = given is None and self.spaces.mask_in_observation
-        if is_observed and len(actions.sizes) == 1 and (flags := self._by_key.get(KEY)) is not None:
-            self.mask[:] = flags.ravel()
+        if given is None and self._observed_flags is not None:
+            self.mask[:] = self._observed_flags
             if np.count_nonzero(self.mask):
                 return
         given = mask_of(arrival) if given is None else given
-        if actions.selects is None:
-            self.mask[:] = actions.encode_mask(given, episode_over=has_left)
-        else:
-            self.mask[:] = item_mask(self.spaces, self.observation, given, episode_over=has_left)
+        self.mask[:] = self._reader.mask(given, self.observation, arrival.terminated or arrival.truncated)
 
     def _copies_whole_numbers(self, observation: Any) -> bool:
         """A board beside its mask is the usual observation of a game, and needs no more than copying."""
@@ -101,6 +99,7 @@ class GameRunner(Runner):
 
     def _prepare(self, env: Any, game: Any) -> None:
         self._game: Game = game
+        self._read, self._has_measurements = self._read_record, False
         self._api, self._mask_of = env.api, env.mask_of
         self._positions = {agent: position for position, agent in enumerate(env.agents)}
         self._bytes = np.zeros(game.record.itemsize, np.uint8)
@@ -152,9 +151,7 @@ class GameRunner(Runner):
             rule.begin(1)
         return rule
 
-    def _view(
-        self, observation: Any, info: dict[str, Any], episode_over: bool
-    ) -> tuple[np.ndarray, Any, Any]:
+    def _read_record(self, observation: Any, info: dict[str, Any], episode_over: bool) -> tuple[Any, None]:
         for gone in self._leaving:
             self._seats[gone].observation[:] = 0
         self._news[:] = 0
@@ -179,7 +176,7 @@ class GameRunner(Runner):
         if self._state and (self._acting or (truncated & ~terminated).any()):
             state = self.env.global_state()  # type: ignore[attr-defined]
             self._record["state"] = require_finite("state", self._state.encode(state))
-        return self._bytes.copy(), None, None
+        return self._bytes.copy(), None
 
     def offers_state(self) -> bool:
         """What a rule remembers comes back only by replaying."""

@@ -10,9 +10,8 @@ from gymnasium import spaces
 
 from coachlite.environments.spaces import nesting
 from coachlite.environments.spaces.observations import choices, refuse_old_gym
-from coachlite.environments.spaces.parts import Parts, PartsWithChoices, flattened
 from coachlite.environments.spaces.sets import MAX_ITEMS
-from coachlite.errors import PresetError, UserCodeError
+from coachlite.errors import PresetError
 
 # A bound this large is a way of writing "none".
 UNBOUNDED = 1e15
@@ -78,6 +77,11 @@ class Actions(ABC):
         return (HybridActions if any(leaf.discrete for leaf in leaves) else ContinuousParts)(
             description, leaves
         )
+
+    def encode_mask(self, mask: Any) -> np.ndarray:  # TEMPORARY, until wrapper.py is free
+        import importlib
+
+        return importlib.import_module("coachlite.environments.spaces.masks").encode_mask(self, mask)
 
     def conformed(self, action: Any) -> np.ndarray | None:
         """An action in the environment's terms, with the space's shape and dtype. None if it is outside."""
@@ -196,41 +200,9 @@ class DiscreteActions(Actions):
         positions = (self.offsets + np.ravel(action) - self._starts).astype(int)
         return bool(positions[-1] < len(mask) and mask[positions].all())
 
-    def item_flags(self, mask: Any) -> np.ndarray | None:
-        """The environment's own mask over a set's items, however long it is."""
-        return flattened(mask).astype(bool)
-
     def decode_mask(self, mask: np.ndarray) -> Any:
-        """As a rule of the user's is given it."""
+        """The mask in the form that a user's rule is given."""
         return mask.copy()
-
-    def encode_mask(self, mask: Any, *, episode_over: bool = False) -> np.ndarray:
-        """One flag for each choice, from one array or, as Gymnasium writes it, one for each dimension."""
-        if mask is None:
-            return np.ones(self.size, bool)
-        allowed = flattened(mask).astype(bool)
-        if allowed.size != self.size:
-            raise UserCodeError(f"action_mask has {allowed.size} entries for {self.size} choices")
-        if np.logical_or.reduceat(allowed, self.offsets).all():
-            return allowed
-        if not episode_over:
-            raise UserCodeError("action_mask allows no action, yet the episode goes on")
-        return np.ones(self.size, bool)
-
-    def encode_masks(self, masks: Any, *, may_be_empty: np.ndarray) -> np.ndarray:
-        """The same for a vector environment, each of whose arrays has a first axis for the copies."""
-        count, parts = len(may_be_empty), masks if isinstance(masks, tuple) else [masks]
-        if sum(map(np.size, parts)) != count * self.size or any(np.shape(p)[:1] != (count,) for p in parts):
-            shapes = " and ".join(str(np.shape(part)) for part in parts)
-            raise UserCodeError(
-                f"action_mask has shape {shapes}, for {count} copies with {self.size} choices"
-            )
-        allowed = np.concatenate([np.reshape(part, (count, -1)) for part in parts], 1).astype(bool)
-        is_empty = ~np.logical_or.reduceat(allowed, self.offsets, 1).all(1)
-        if len(stuck := np.flatnonzero(is_empty & ~may_be_empty)):
-            raise UserCodeError(f"action_mask allows copy {stuck[0]} no action, yet its episode goes on")
-        allowed[is_empty] = True
-        return allowed
 
     def __str__(self) -> str:
         if self.selects is not None:
@@ -298,6 +270,91 @@ class ContinuousActions(Actions):
         return f"continuous from {self.low} to {self.high}"
 
 
+class Parts:
+    """A Dict or a Tuple. An agent writes all its choices, and then all its continuous values.
+
+    A decoded row is of float64, and has the values of one leaf after those of another.
+    """
+
+    has_parts = True
+    discrete: DiscreteActions | None
+
+    def _hold(self, description: dict[str, Any], leaves: list[Any]) -> None:
+        self.description, self._structure = description, description["structure"]
+        self.leaves = list(zip(nesting.paths_of(self._structure), leaves, strict=True))
+        widths = [np.size(leaf.low) for leaf in leaves]
+        self._in_decoded = nesting.spans(widths)
+        order = sorted(range(len(leaves)), key=lambda number: not leaves[number].discrete)
+        in_agents = dict(zip(order, nesting.spans([widths[number] for number in order]), strict=True))
+        self._in_agents = [in_agents[number] for number in range(len(leaves))]
+        # The columns of a decoded row that hold choices.
+        self.is_choice = np.repeat([bool(leaf.discrete) for leaf in leaves], widths)
+
+    def decode(self, action: np.ndarray) -> Any:
+        return self.decode_each(np.asarray(action)[None])[0]
+
+    def decode_each(self, actions: np.ndarray) -> list[Any]:
+        return self._split(self._decoded_leaves(actions))
+
+    def decode_batch(self, actions: np.ndarray) -> np.ndarray:
+        columns = [each.reshape(len(actions), -1) for each in self._decoded_leaves(actions)]
+        return np.concatenate(columns, 1, dtype=np.float64)
+
+    def _decoded_leaves(self, actions: np.ndarray) -> list[np.ndarray]:
+        rows = actions.reshape(len(actions), -1)
+        return [
+            leaf.decode_batch(rows[:, span])
+            for (_, leaf), span in zip(self.leaves, self._in_agents, strict=True)
+        ]
+
+    def by_leaf(self, decoded: np.ndarray) -> list[np.ndarray]:
+        return [
+            np.asarray(decoded)[:, span].astype(leaf._dtype).reshape(len(decoded), *leaf._shape)
+            for (_, leaf), span in zip(self.leaves, self._in_decoded, strict=True)
+        ]
+
+    def for_vector(self, decoded: np.ndarray) -> Any:
+        return nesting.assembled(self._structure, iter(self.by_leaf(decoded)))
+
+    def for_each(self, decoded: np.ndarray) -> list[Any]:
+        return self._split(self.by_leaf(decoded))
+
+    def _split(self, arrays: list[np.ndarray]) -> list[Any]:
+        """As in Gymnasium's samples, a Discrete is a scalar, and a Box is an array even if it has no axes."""
+        pairs = [(array, leaf.discrete) for array, (_, leaf) in zip(arrays, self.leaves, strict=True)]
+        return [
+            nesting.assembled(
+                self._structure, (array[row] if is_choice else array[row, ...] for array, is_choice in pairs)
+            )
+            for row in range(len(arrays[0]))
+        ]
+
+    def conformed(self, action: Any) -> np.ndarray | None:
+        """As a decoded row."""
+        try:
+            given = nesting.taken_apart(self._structure, action)
+        except ValueError:
+            return None
+        values: Any = [leaf.conformed(each) for (_, leaf), each in zip(self.leaves, given, strict=True)]
+        return (
+            None if any(each is None for each in values) else np.concatenate(values, None, dtype=np.float64)
+        )
+
+    def allows(self, action: Any, mask: np.ndarray) -> bool:
+        row = action if isinstance(action, np.ndarray) else self.conformed(action)
+        assert self.discrete
+        return row is not None and DiscreteActions.allows(self.discrete, row[self.is_choice], mask)
+
+    def decode_mask(self, mask: np.ndarray) -> Any:
+        """In the action's structure, with None for each Box."""
+        edges = np.cumsum([leaf.size for _, leaf in self.leaves if leaf.discrete])[:-1]
+        flags = iter(np.split(mask.copy(), edges))
+        return nesting.assembled(self._structure, (leaf.discrete and next(flags) for _, leaf in self.leaves))
+
+    def __str__(self) -> str:
+        return ", ".join(f"action{nesting.subscripts(path)} {leaf}" for path, leaf in self.leaves)
+
+
 def _joined_choices(leaves: list[Any]) -> tuple[dict[str, Any], int]:
     """The arguments of one `DiscreteActions` for all the discrete leaves."""
     chosen = [leaf for leaf in leaves if leaf.discrete]
@@ -307,11 +364,10 @@ def _joined_choices(leaves: list[Any]) -> tuple[dict[str, Any], int]:
     return {"shape": [len(joined["sizes"])], "dtype": "int64", **joined}, 0
 
 
-class DiscreteParts(PartsWithChoices, DiscreteActions):
+class DiscreteParts(Parts, DiscreteActions):
     def __init__(self, description: dict[str, Any], leaves: list[Any]) -> None:
-        joined = _joined_choices(leaves)
-        DiscreteActions.__init__(self, *joined)
-        self._hold_choices(description, leaves, DiscreteActions(*joined))
+        DiscreteActions.__init__(self, *_joined_choices(leaves))
+        self._hold(description, leaves)
 
 
 class ContinuousParts(Parts, ContinuousActions):
@@ -323,7 +379,7 @@ class ContinuousParts(Parts, ContinuousActions):
         self._hold(description, leaves)
 
 
-class HybridActions(PartsWithChoices, Actions):
+class HybridActions(Parts, Actions):
     """Choices beside continuous values, in one array of floats."""
 
     kind = "hybrid"
@@ -332,7 +388,7 @@ class HybridActions(PartsWithChoices, Actions):
 
     def __init__(self, description: dict[str, Any], leaves: list[Any]) -> None:
         self.discrete = DiscreteActions(*_joined_choices(leaves))
-        self._hold_choices(description, leaves, self.discrete)
+        self._hold(description, leaves)
         boxes = [leaf for leaf in leaves if leaf.continuous]
         self.continuous = ContinuousParts({"structure": {"inner": [None] * len(boxes)}}, boxes)
         self.size, self.sizes, self.selects = self.discrete.size, self.discrete.sizes, self.discrete.selects

@@ -34,6 +34,19 @@ def require_observation(observation: Any) -> Any:
     return observation
 
 
+def require_finite(name: str, values: np.ndarray, layout: Observations | None = None) -> np.ndarray:
+    """Returns the values, of one row or a batch. With an observation's `layout`, an error names the entry."""
+    if values.dtype != np.uint8 and not np.isfinite(values).all():
+        *row, position = index = np.argwhere(~np.isfinite(values))[0].tolist()
+        whose = f" of copy {row[0]}" if row else ""
+        entry = f" ({layout.entry_name(position)})" if layout else ""
+        value = values[tuple(index)]
+        raise UserCodeError(
+            f"the {name}{whose} holds {value} at position {position}{entry}, which is not finite"
+        )
+    return values
+
+
 def require_no_dates(observations: Observations, observation: Any) -> None:
     """NumPy casts its own dates to the time since 1970, in which float32 sees next to no change."""
     for part in observations.ordinary:
@@ -93,8 +106,9 @@ def _misfit(fault: str) -> UserCodeError:
 class ActionSpaceCheck:
     """The network's outputs are fixed, so the action space must neither be replaced nor changed in place."""
 
-    def __init__(self, declared: Any) -> None:
-        self._actions, self._known = Actions.of(declared), _extent(declared)
+    def __init__(self, actions: Actions) -> None:
+        self._actions = actions
+        self._known: tuple[Any, ...] | None = None  # the extent of the last space that passed
 
     def __call__(self, space: Any) -> None:
         if type(space) is spaces.Discrete and (space.n, space.start) == self._known:

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from coachlite.environments.spaces.actions import Actions
+from coachlite.environments.spaces.masks import holds_mask
 from coachlite.environments.spaces.observations import Observations
-from coachlite.environments.spaces.sets import MAX_ITEMS, equally_wide, widened
+from coachlite.environments.spaces.sets import MAX_ITEMS, equally_wide, selected_path, widened
 from coachlite.errors import PresetError
 
 
@@ -124,3 +125,14 @@ class Spaces:
                 f"The spaces differ: this agent's actions are {self.actions}, "
                 f"but those of {other} are {actions}."
             )
+
+
+def encodings_of(observation_space: Any, action_space: Any, settings: Any) -> tuple[Observations, Actions]:
+    """From Gymnasium's spaces and the `env` section."""
+    observations = Observations.of(observation_space, max_items=settings.max_items)
+    if settings.action_selects is None:
+        return observations, Actions.of(action_space)
+    # A mask over the items would show the network their order, and tie its weights to their number.
+    observations = observations.replace(parts=[part for part in observations.parts if not holds_mask(part)])
+    path = selected_path(observations, settings.action_selects)
+    return observations, Actions.of(action_space, selects=path, max_items=settings.max_items)

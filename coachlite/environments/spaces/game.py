@@ -4,7 +4,6 @@ So workers, restarts and exact resume serve it as they serve any other.
 """
 
 import dataclasses
-import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.nesting import spans
 from coachlite.environments.spaces.observations import Observations
 from coachlite.errors import PresetError
 
@@ -33,8 +33,7 @@ class JointActions:
     def __init__(self, spaces: Sequence[Spaces], stand_ins: Sequence[int]) -> None:
         rng = np.random.default_rng(0)
         self._examples = [each.actions.random(rng, 1, None)[0] for each in spaces]
-        edges = itertools.accumulate((each.size for each in self._examples), initial=len(spaces))
-        self.spans = list(itertools.starmap(slice, itertools.pairwise(edges)))
+        self.spans = spans((each.size for each in self._examples), start=len(spaces))
         self.size, self._stand_ins = self.spans[-1].stop, stand_ins
 
     def of_agent(self, row: np.ndarray, agent: int) -> np.ndarray:
@@ -100,7 +99,7 @@ class Game:
         for agent, spaces in enumerate(self.spaces):
             observations = compact(spaces.observations)
             fields.append((f"observation_{agent}", observations.dtype, observations.shape))
-            if has_mask(spaces):
+            if spaces.has_mask:
                 fields.append((f"mask_{agent}", bool, (spaces.actions.size,)))
         if self.reads_state and self.state:
             fields.append(("state", compact(self.state).dtype, self.state.shape))
@@ -169,10 +168,6 @@ def stored_spaces(state: dict[str, Any]) -> Any:
         "state": state["state"] and Observations(state["state"]),
     }
     return Game(**fields)
-
-
-def has_mask(spaces: Spaces) -> bool:
-    return spaces.masked or spaces.actions.selects is not None
 
 
 def compact(observations: Observations) -> Observations:

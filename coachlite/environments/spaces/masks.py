@@ -1,30 +1,31 @@
-"""Finding and reading action masks, for a single environment, a batched one and each agent of a game."""
+"""Action masks: where an environment keeps them, and how each form becomes one flag for each choice.
+
+A mask is a flat array, a tuple with an array for each dimension, or a dict or tuple with the action's own
+structure. In a batch, every array has a first axis for the copies.
+"""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from coachlite.environments.methods import accepts
+from coachlite.environments.spaces import nesting
 from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.strictness import refuse_if_strict
 from coachlite.errors import PresetError, UserCodeError
 
 KEY = "action_mask"  # in `info`, and in a Dict observation
 METHOD = "action_masks"  # sb3-contrib's name
-LATE_MASK = (
-    "The environment gives info['action_mask'] now, but did not at the first reset of training. "
-    "Give it from every reset."
-)
 
 
-class MaskReader:
+class MaskFinder:
     """Decides at the first reset where the masks are: `source` is "info", "method", "observation" or None.
 
-    A mask that does not fit the actions may be meant for others, as under a wrapper that changes them, so
-    the next place is tried. `method` is whatever the environment has under the name `action_masks`.
+    A mask that does not fit the actions may be meant for other actions, as under a wrapper that changes
+    them, so the next place is tried.
     """
 
     def __init__(
@@ -37,18 +38,23 @@ class MaskReader:
         frames: int = 1,
         selects: bool = False,
     ) -> None:
+        """`method` is whatever the environment has under the name `action_masks`.
+
+        `frames` is the number of stacked observations. With `selects`, the action is an index into a set,
+        so a mask of any length fits.
+        """
         self.source: str | None = None
         self._faults: list[str] = []
-        self._method = method
-        self._frames = frames
-        self._selects = selects  # so that a mask may be of any length
+        self._method, self._frames, self._any_length = method, frames, selects
         if info.get(KEY) is not None:
             self.source = "info"
         elif actions := _with_choices(action_space):
-            self._actions, self._size = actions, actions.size
+            self._actions = actions
             if method is not None and self._method_fits():
                 self.source = "method"
-            elif self._observation_fits(observation):
+            elif (mask := given_mask(observation, frames)) is not None and self._fits(
+                f"observation[{KEY!r}]", mask
+            ):
                 self.source = "observation"
 
     @property
@@ -67,34 +73,21 @@ class MaskReader:
         except UserCodeError as error:
             self._faults.append(str(error))
             return False
-        return mask is None or self._fits(f"{METHOD}()", mask)
+        return self._fits(f"{METHOD}()", mask)
 
-    def _observation_fits(self, observation: Any) -> bool:
-        is_as_given = self._selects or self._actions.has_parts
-        mask = given_mask(observation, self._frames if is_as_given else 1)
-        return mask is not None and self._fits(f"observation[{KEY!r}]", mask, self._frames)
-
-    def _fits(self, name: str, mask: Any, frames: int = 1) -> bool:
-        fault = None if self._selects else self._fault_of(name, mask, frames)
-        self._faults += [fault] if fault else []
-        return not fault
-
-    def _fault_of(self, name: str, mask: Any, frames: int) -> str | None:
-        if self._actions.has_parts:
-            try:
-                self._actions.encode_mask(mask, episode_over=True)
-            except UserCodeError as error:
-                return f"{name} does not fit the actions: {error}"
-        elif isinstance(mask, Mapping):
-            return f"{name} is a dict, but the action is not"
-        elif (entries := sum(map(len, _arrays(mask)))) != frames * self._size:
-            return f"{name} has {entries // frames} entries for {self._size} choices"
-        return None
+    def _fits(self, name: str, mask: Any) -> bool:
+        try:
+            encode_mask(self._actions, None if self._any_length else mask, episode_over=True, name=name)
+        except UserCodeError as error:
+            self._faults.append(str(error))
+            return False
+        return True
 
     def read(self, observation: Any, info: dict[str, Any], *, episode_over: bool = False) -> Any:
+        """The mask as the environment gives it, or None."""
         if self.source == "observation":
-            is_as_given = self._selects or self._actions.has_parts
-            return given_mask(observation, self._frames) if is_as_given else mask_in(observation, self._size)
+            mask = given_mask(observation, self._frames)
+            return mask if mask is None or self._actions.has_parts else flattened(mask)
         if self.source != "method":
             return info.get(KEY)
         if not episode_over:
@@ -106,7 +99,7 @@ class MaskReader:
 
 
 def refuse_unread_mask(fault: str | None, *, strict: bool) -> None:
-    """`fault` is a `MaskReader`'s, and `strict` is `env.strict`."""
+    """`fault` is a `MaskFinder`'s, and `strict` is `env.strict`."""
     if fault:
         refuse_if_strict(
             f"The action mask cannot be used, so forbidden actions would be played: {fault}. Give a flag for "
@@ -115,7 +108,7 @@ def refuse_unread_mask(fault: str | None, *, strict: bool) -> None:
         )
 
 
-def _with_choices(action_space: Any) -> Any:
+def _with_choices(action_space: Any) -> Actions | None:
     """None for continuous actions, and for a space that only a wrapper makes usable."""
     try:
         actions = Actions.of(action_space)
@@ -125,13 +118,130 @@ def _with_choices(action_space: Any) -> Any:
 
 
 def given_mask(observation: Any, frames: int = 1) -> Any:
-    """As the observation's newest frame holds it, for actions that have parts or select an item."""
+    """The mask in a Dict observation, or None. Of a stack of `frames`, the newest."""
     mask = observation.get(KEY) if isinstance(observation, Mapping) else None
     return mask if frames == 1 else mask_row(mask, -1)
 
 
+def holds_mask(part: dict[str, Any]) -> bool:
+    """Whether this part of an observation space lies under the mask's key."""
+    return bool(part["path"][:1] == [KEY])
+
+
+def newest_frame(arrays: Sequence[Any], choices: int) -> list[Any]:
+    """Cuts older frames off the flat arrays or tensors of an observed mask.
+
+    The number of frames follows from their total length. If that is no multiple of `choices`, they stay
+    whole, and are refused when the mask is encoded.
+    """
+    frames, rest = divmod(sum(each.shape[-1] for each in arrays), choices)
+    return [each if rest or not frames else each[..., -each.shape[-1] // frames :] for each in arrays]
+
+
+def encode_mask(actions: Any, mask: Any, episode_over: Any = False, *, name: str = KEY) -> np.ndarray:
+    """One flag for each choice. None allows everything.
+
+    A mask may forbid everything only once the episode is over, and then it allows everything instead. For a
+    batch, `episode_over` is an array with an entry for each copy. `name` is the mask's name in errors.
+    """
+    copies = getattr(episode_over, "shape", ())
+    if mask is None:
+        return np.ones((*copies, actions.size), bool)
+    if actions.has_parts and not _is_flat(mask):
+        by_leaf = [_leaf_flags(*each, copies) for each in _by_leaf(actions, mask, name)]
+        allowed = np.concatenate(by_leaf, -1).astype(bool)
+    else:
+        allowed = _flags(name, mask, copies).astype(bool)
+    if allowed.shape[-1] != actions.size:
+        raise UserCodeError(f"{name} has {allowed.shape[-1]} entries for {actions.size} choices")
+    has_choice = np.logical_or.reduceat(allowed, actions.discrete.offsets, -1)
+    if not has_choice.all():
+        is_empty = ~has_choice.all(-1)
+        if (is_stuck := is_empty & np.logical_not(episode_over)).any():
+            whom = f"copy {is_stuck.argmax()} " if copies else ""
+            raise UserCodeError(f"{name} allows {whom}no action, yet the episode goes on")
+        allowed[is_empty] = True
+    return allowed
+
+
+def item_flags(actions: Actions, mask: Any, copies: tuple[int, ...] = ()) -> np.ndarray | None:
+    """The environment's mask over a set's items, however long it is, or None if it gives none."""
+    if mask is not None and actions.has_parts and not _is_flat(mask):
+        _, _, mask = _by_leaf(actions, mask, KEY)[0]
+    return None if mask is None else _flags(KEY, mask, copies).astype(bool)
+
+
+def _is_flat(mask: Any) -> bool:
+    """Whether it is one array of all the flags, and not in the action's structure."""
+    if isinstance(mask, tuple | list):
+        return all(map(np.isscalar, mask))
+    return isinstance(mask, np.ndarray)
+
+
+def _by_leaf(actions: Actions, mask: Any, name: str) -> list[tuple[str, Any, Any]]:
+    """For each discrete part of a Dict or Tuple action: its mask's name, its `Actions` and its mask."""
+    structure = actions.description["structure"]
+    with_choices = list(dict.fromkeys(path[0] for path, leaf in actions.leaves if leaf.discrete))
+    if isinstance(mask, tuple | list) and "keys" not in structure and len(mask) == len(with_choices):
+        mask = dict(zip(with_choices, mask, strict=True))  # a tuple may leave out the Boxes
+    try:
+        given = nesting.taken_apart(structure, mask)
+    except ValueError as error:
+        raise UserCodeError(f"{name} must have the action's structure, but {error}") from None
+    return [
+        (name + nesting.subscripts(path), leaf, own)
+        for (path, leaf), own in zip(actions.leaves, given, strict=True)
+        if leaf.discrete
+    ]
+
+
+def _leaf_flags(name: str, leaf: Any, mask: Any, copies: tuple[int, ...]) -> np.ndarray:
+    if mask is None:
+        return np.ones((*copies, leaf.size), bool)
+    values = _flags(name, mask, copies)
+    if set(leaf.sizes) == {2} and leaf.kind == "multi-discrete" and values.shape[-1] == len(leaf.sizes):
+        if values.dtype == bool:
+            raise UserCodeError(
+                f"{name} has a truth value for each switch, which is ambiguous. As for Gymnasium's sample, "
+                "give integers: 0 or 1 forces that value, and 2 allows both"
+            )
+        values = np.stack([values != 1, values != 0], -1).reshape(*copies, -1)
+    if values.shape[-1] != leaf.size:
+        raise UserCodeError(f"{name} has {values.shape[-1]} entries for {leaf.size} choices")
+    return values
+
+
+def _flags(name: str, mask: Any, copies: tuple[int, ...]) -> np.ndarray:
+    """The values of an array, or of an array for each dimension, along one last axis."""
+    if type(mask) is not np.ndarray and isinstance(mask, Mapping):
+        raise UserCodeError(f"{name} is a dict, but the action is not")
+    if not copies:
+        return flattened(mask)
+    if isinstance(mask, tuple):
+        return np.concatenate([_flags(name, each, copies) for each in mask], 1)
+    if np.shape(mask)[:1] != copies:
+        raise UserCodeError(f"{name} has shape {np.shape(mask)}, for {copies[0]} copies")
+    return np.reshape(mask, (*copies, -1))
+
+
+def flattened(mask: Any) -> np.ndarray:
+    return mask.flatten() if type(mask) is np.ndarray else np.concatenate(flat_arrays(mask))
+
+
+def flat_arrays(mask: Any) -> list[np.ndarray]:
+    """Each array of one copy's mask. A dict stands for a Tuple that was rebuilt from its parts' paths."""
+    if isinstance(mask, Mapping):
+        mask = list(mask.values())
+    if isinstance(mask, tuple | list) and mask and not np.isscalar(mask[0]):
+        return [array for part in mask for array in flat_arrays(part)]
+    return [np.ravel(mask)]
+
+
 def with_lists_of_rows(masks: Any, action_space: Any) -> Any:
-    """A vector's tuple has an array for each part or dimension. If the action has none, it has the rows."""
+    """Turns each tuple in a batch of masks into a list if it holds the copies' rows.
+
+    A tuple that holds an array for each part or dimension of the action stays a tuple.
+    """
     if isinstance(action_space, spaces.Dict) and isinstance(masks, Mapping):
         return {key: with_lists_of_rows(each, action_space.get(key)) for key, each in masks.items()}
     if isinstance(masks, tuple) and masks:
@@ -143,7 +253,7 @@ def with_lists_of_rows(masks: Any, action_space: Any) -> Any:
 
 
 def mask_row(masks: Any, row: int) -> Any:
-    """One copy's, from arrays with a first axis for the copies, which may stand in dicts and tuples."""
+    """One copy's mask out of a batch. Gymnasium marks under `_key` which copies have `key`."""
     if isinstance(masks, Mapping):
         has_own = [key for key in masks if f"_{key}" not in masks or masks[f"_{key}"][row]]
         return {key: mask_row(masks[key], row) for key in has_own if not str(key).startswith("_")}
@@ -152,34 +262,13 @@ def mask_row(masks: Any, row: int) -> Any:
     return None if masks is None else masks[row]
 
 
-def holds_mask(part: dict[str, Any]) -> bool:
-    """Whether this part of an observation space lies under the mask's key."""
-    return bool(part["path"][:1] == [KEY])
+def is_regular(masks: Any) -> bool:
+    """Whether a batch of masks can be encoded at once: it holds arrays of numbers that every copy fills."""
+    if isinstance(masks, Mapping):
+        return all(
+            np.all(part) if str(key).startswith("_") else is_regular(part) for key, part in masks.items()
+        )
+    return not (isinstance(masks, list) or (isinstance(masks, np.ndarray) and masks.dtype == object))
 
 
-def mask_entries(observation: Any) -> int:
-    """How many values the observation has under the mask's key. Those of a Dict have no agreed order."""
-    mask = given_mask(observation)
-    return 0 if mask is None or isinstance(mask, Mapping) else sum(map(len, _arrays(mask)))
-
-
-def mask_in(observation: Any, choices: int) -> np.ndarray | None:
-    """The observation's flat mask, which in a stack of frames is the newest."""
-    if not (isinstance(observation, Mapping) and observation.get(KEY) is not None):
-        return None
-    arrays = list(_arrays(observation[KEY]))
-    frames, rest = divmod(sum(map(len, arrays)), choices)
-    return np.concatenate(
-        arrays if rest or not frames else [array[-len(array) // frames :] for array in arrays]
-    )
-
-
-def _arrays(mask: Any) -> Iterator[np.ndarray]:
-    """Gymnasium writes a mask for several dimensions as a tuple, with an array for each."""
-    if isinstance(mask, Mapping):  # a Tuple that was rebuilt from its parts' paths
-        mask = list(mask.values())
-    if isinstance(mask, tuple | list) and mask and not np.isscalar(mask[0]):
-        for part in mask:
-            yield from _arrays(part)
-    else:
-        yield np.ravel(mask)
+MaskReader = MaskFinder  # TEMPORARY, until wrapper.py is free

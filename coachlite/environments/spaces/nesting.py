@@ -1,5 +1,6 @@
 """Dicts and Tuples, as their leaves and the paths that lead to those."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -35,6 +36,11 @@ def at(value: Any, path: Path) -> Any:
 
 def subscripts(path: Path) -> str:
     return "".join(f"[{key!r}]" for key in path)
+
+
+def spans(widths: Iterable[int], start: int = 0) -> list[slice]:
+    """Where each of several leaves stands in one flat row, given their widths."""
+    return list(itertools.starmap(slice, itertools.pairwise(itertools.accumulate(widths, initial=start))))
 
 
 # A structure is plain data that also tells a Tuple from a Dict. A leaf is None.

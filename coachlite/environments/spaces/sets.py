@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from coachlite.environments.spaces.nesting import at, nested, subscripts
-from coachlite.errors import UserCodeError
+from coachlite.environments.spaces.nesting import Path, at, nested, subscripts
+from coachlite.errors import PresetError, UserCodeError, suggest
 
 MAX_ITEMS = 64  # by default
 
@@ -54,6 +54,47 @@ class ItemSet:
         except UserCodeError:
             return False
         return all(not len(column) or list(column.shape[1:]) == part["shape"] for column, part in pairs)
+
+
+def key_of(path: Path) -> str:
+    """The value of `env.action_selects` that names the set at this path."""
+    return "/".join(map(str, path)) or "true"
+
+
+def selected_path(observations: Any, name: Any) -> Path:
+    """The path of the set that `env.action_selects` names."""
+    paths = {key_of(each.part["path"]): each.part["path"] for each in observations.sets}
+    if not paths:
+        raise PresetError(
+            f"env.action_selects needs a Sequence in the observation space, but there is {observations}."
+        )
+    if name is True and len(paths) == 1:
+        return next(iter(paths.values()))
+    if name is True or str(name) not in paths:
+        raise PresetError(
+            f"env.action_selects is {str(name).lower() if name is True else name}, which is not the name of "
+            f"a set{suggest(str(name), paths)} Give {' or '.join(paths)}."
+        )
+    return paths[str(name)]
+
+
+def allowed_items(present: np.ndarray, flags: np.ndarray | None, episode_over: bool) -> np.ndarray:
+    """Clears in `present` the items that the environment's `flags` forbid, and returns it.
+
+    An empty set allows the first index, so that there is always an action.
+    """
+    if not (count := np.count_nonzero(present)):
+        present[0] = True
+    elif flags is not None:
+        if len(flags) >= count and flags[:count].any():
+            present[:count] = flags[:count]
+        elif not episode_over:
+            raise UserCodeError(
+                f"action_mask has {len(flags)} entries for {count} items"
+                if len(flags) < count
+                else f"action_mask allows none of the {count} items, yet the episode goes on"
+            )
+    return present
 
 
 def too_many_items(name: str, count: int, max_items: int) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from coachlite.environments.spaces.description import PolicyInput, Spaces
-from coachlite.environments.spaces.game import GIVEN, IDENTITY, STATE, Game, has_mask, identity_of, without
+from coachlite.environments.spaces.game import GIVEN, IDENTITY, STATE, Game, identity_of, without
 from coachlite.environments.spaces.observations import scaled
 
 
@@ -23,7 +23,7 @@ class Seats:
         if game.reads_state and self._state_start < observations.shape[0]:
             everyones = [f"observation_{agent}" for agent in range(len(game.agents))]
             self._state_fields = ["state"] if game.state else everyones
-        self._masks = [f"mask_{agent}" if has_mask(game.spaces[agent]) else None for agent in agents]
+        self._masks = [f"mask_{agent}" if game.spaces[agent].has_mask else None for agent in agents]
         spans = game.actions.spans
         self._action_columns = np.array(
             [np.arange(spans[agent].start, spans[agent].stop) for agent in agents]

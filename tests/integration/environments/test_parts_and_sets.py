@@ -18,6 +18,7 @@ from structured import Machines, selecting
 import coachlite
 from coachlite.agents.registry import AGENTS
 from coachlite.environments.dry_run import dry_run
+from coachlite.environments.spaces.masks import encode_mask
 from coachlite.environments.spaces.nesting import at, leaves
 from coachlite.errors import RunError
 from coachlite.experiments.export.formats import ONNX, SavedModel
@@ -296,7 +297,7 @@ def test_an_export_gives_the_same_actions_on_sets_of_any_size(name, overrides):
         own = observation.get("action_mask") if mask is None and isinstance(observation, dict) else mask
         given = {
             "state": state,
-            "action_mask": own if larger else agent.spaces.masked and agent.spaces.actions.encode_mask(own),
+            "action_mask": own if larger else agent.spaces.masked and encode_mask(agent.spaces.actions, own),
         }
         for path, leaf in leaves(env.observation_space):
             name, value = "_".join(["observation", *path]), at(observation, path)

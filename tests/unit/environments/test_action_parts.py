@@ -12,6 +12,7 @@ from structured import ACTIONS, box
 
 from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.spaces.checks import ActionSpaceCheck
+from coachlite.environments.spaces.masks import encode_mask
 from coachlite.environments.spaces.nesting import at, leaves
 from coachlite.environments.spaces.observations import Observations
 from coachlite.errors import PresetError, UserCodeError
@@ -78,13 +79,13 @@ ALL = [1] * 5
 )
 def test_a_mask_has_the_structure_of_the_action(mask, flags):
     actions = Actions.of(ACTIONS["nested"]())
-    assert actions.encode_mask(mask).tolist() == list(map(bool, flags))
+    assert encode_mask(actions, mask).tolist() == list(map(bool, flags))
 
 
 def test_a_tuple_of_masks_may_leave_out_the_boxes():
     actions = Actions.of(spaces.Tuple([box(1), spaces.Discrete(2), box(1)]))
     for mask in ((None, [0, 1], None), ([0, 1],), (None, [0, 1])):
-        assert actions.encode_mask(mask).tolist() == [False, True]
+        assert encode_mask(actions, mask).tolist() == [False, True]
 
 
 def test_a_mask_means_what_it_means_to_gymnasium():
@@ -95,19 +96,19 @@ def test_a_mask_means_what_it_means_to_gymnasium():
         "lamps": np.int8([1, 2]),
     }
     actions, _ = Actions.of(space), space.seed(0)
-    flags = actions.encode_mask(mask)
+    flags = encode_mask(actions, mask)
     ours = actions.decode_batch(actions.random(rng, 200, flags[None]))
     theirs = np.array([actions.conformed(space.sample(mask)) for _ in range(200)])
     assert np.array_equal(*(np.unique(rows[:, actions.is_choice], axis=0) for rows in (ours, theirs)))
     assert all(actions.allows(row, flags) for row in theirs)
     assert not actions.allows(space.sample(mask) | {"machine": 3}, flags)
-    assert np.array_equal(actions.encode_mask(actions.decode_mask(flags)), flags)
+    assert np.array_equal(encode_mask(actions, actions.decode_mask(flags)), flags)
 
 
 def test_a_vector_environment_gives_a_row_in_each_part_of_the_mask():
     actions, idle = Actions.of(ACTIONS["pair"]()), np.array([False, True])
-    masks = actions.encode_masks(
-        {"machine": np.array([[0, 1, 1], [0, 0, 0]]), "speed": None}, may_be_empty=idle
+    masks = encode_mask(
+        actions, {"machine": np.array([[0, 1, 1], [0, 0, 0]]), "speed": None}, episode_over=idle
     )
     assert masks.tolist() == [[False, True, True], [True, True, True]]
 
@@ -123,7 +124,7 @@ def test_a_vector_environment_gives_a_row_in_each_part_of_the_mask():
 )
 def test_a_faulty_mask_is_named(mask, message):
     with pytest.raises(UserCodeError, match=message):
-        Actions.of(ACTIONS["pair"]()).encode_mask(mask)
+        encode_mask(Actions.of(ACTIONS["pair"]()), mask)
 
 
 @pytest.mark.parametrize("action", [{"machine": 1}, {"machine": 4, "speed": [1, 1]}, (1, [1, 1]), 1, None])
@@ -132,7 +133,7 @@ def test_an_action_outside_the_space_does_not_conform(action):
 
 
 def test_a_part_that_changes_is_noticed():
-    check = ActionSpaceCheck(ACTIONS["pair"]())
+    check = ActionSpaceCheck(Actions.of(ACTIONS["pair"]()))
     check(ACTIONS["pair"]())
     with pytest.raises(UserCodeError, match="action space has changed"):
         check(ACTIONS["pair"](2))

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from structured import ACTIONS, ITEMS, box
 
 from coachlite.config.env import EnvSettings
-from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.description import Spaces, encodings_of
 from coachlite.environments.spaces.observations import Observations
-from coachlite.environments.spaces.selection import encodings_of, item_mask
+from coachlite.environments.spaces.reader import Reader
 from coachlite.errors import PresetError, UserCodeError
 from coachlite.policy.normalization import observation_moments
 
@@ -125,7 +125,7 @@ def test_the_mask_allows_the_items_that_the_environments_own_does(jobs, own, all
     for actions, mask in (("discrete", own), ("pair", {"machine": own})):
         spaces_ = selecting(actions=actions)
         encoded = spaces_.observations.encode(seen(*range(jobs)))
-        assert np.flatnonzero(item_mask(spaces_, encoded, mask)).tolist() == allowed
+        assert np.flatnonzero(Reader(spaces_).mask(mask, encoded)).tolist() == allowed
 
 
 @pytest.mark.parametrize(
@@ -134,8 +134,8 @@ def test_the_mask_allows_the_items_that_the_environments_own_does(jobs, own, all
 def test_a_mask_must_cover_the_items_and_allow_one_until_the_episode_ends(own, message):
     encoded = selecting().observations.encode(seen(1, 2))
     with pytest.raises(UserCodeError, match=message):
-        item_mask(selecting(), encoded, own)
-    assert item_mask(selecting(), encoded, own, episode_over=True).tolist() == [True, True, False, False]
+        Reader(selecting()).mask(own, encoded)
+    assert Reader(selecting()).mask(own, encoded, episode_over=True).tolist() == [True, True, False, False]
 
 
 def test_neither_the_spaces_n_nor_max_items_is_compared():

@@ -15,6 +15,7 @@ from running import ENVIRON, make_agent, tiny, train
 
 import coachlite
 from coachlite.environments.spaces.actions import Actions
+from coachlite.environments.spaces.masks import encode_mask
 from coachlite.environments.spaces.observations import Observations
 from coachlite.errors import UserCodeError
 from coachlite.policy.normalization import AbsoluteRewardScaler, RunningMoments
@@ -76,14 +77,14 @@ def test_an_observation_outside_its_space_is_named(space, observation, message):
 
 def test_masks_hold_for_each_dimension():
     actions = Actions.of(SPACES["multi-discrete"]())
-    mask = actions.encode_mask((np.int8([0, 1]), np.int8([1, 0, 0, 1, 0])))
+    mask = encode_mask(actions, (np.int8([0, 1]), np.int8([1, 0, 0, 1, 0])))
     drawn = actions.random(np.random.default_rng(0), 100, mask[None])
     assert {tuple(action) for action in drawn.tolist()} == {(1, 0), (1, 3)}
     with pytest.raises(UserCodeError, match="allows no action"):
-        actions.encode_mask([1, 1, 0, 0, 0, 0, 0])
+        encode_mask(actions, [1, 1, 0, 0, 0, 0, 0])
     with pytest.raises(UserCodeError, match="3 entries for 7 choices"):
-        actions.encode_mask([1, 1, 1])
-    assert actions.encode_mask([0] * 7, episode_over=True).all()
+        encode_mask(actions, [1, 1, 1])
+    assert encode_mask(actions, [0] * 7, episode_over=True).all()
 
 
 @pytest.mark.parametrize(
