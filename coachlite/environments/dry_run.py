@@ -12,14 +12,12 @@ import gymnasium
 import numpy as np
 
 from coachlite.config.sections import TuningParameters
-from coachlite.config.visualization import VisualizationSettings
-from coachlite.environments.games.runner import runner_for
+from coachlite.environments.factory import EnvFactory
+from coachlite.environments.probe import Probe
 from coachlite.environments.runner import Outcome, Runner
 from coachlite.environments.spaces.observations import part_name, part_of
-from coachlite.environments.vector.copies import close_or_warn, open_copy
 from coachlite.environments.vector.gym_vector import GymVector
 from coachlite.environments.vector.time_step import EpisodesCut
-from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import PresetError, UserCodeError
 from coachlite.system.seeds import derive_seed, globals_seeded, stream
 
@@ -37,29 +35,29 @@ def dry_run(parameters: TuningParameters) -> None:
     """Raises `PresetError` for what would stop training, and warns of what would only harm it."""
     if parameters.env is None or parameters.env.resume == "restart":  # it may be real hardware
         return
-    seed = derive_seed(parameters.seed, "dry run")
-    unwatched = parameters.replace(visualization=VisualizationSettings())
-    record = _Record([] if parameters.teams else parameters.spaces.observations.parts)
-    with contextlib.ExitStack() as cleanup:
-        cleanup.enter_context(globals_seeded(seed))
-        try:
-            env = open_copy(unwatched, 0, RunPhase.TRAIN)
-            cleanup.callback(close_or_warn, env.close)
-            runner = runner_for(env, parameters.spaces, "The environment")
-            runner.observers.append(record)
-            _play(runner, seed)
-        except UserCodeError as error:
-            raise PresetError(f"After {record.steps:,} steps of random play: {error}") from error
-    for warning in record.warnings(env.observation_space):
+    factory, seed = EnvFactory.of(parameters), derive_seed(parameters.seed, "dry run")
+    record = _Record([] if parameters.teams else factory.spaces.observations.parts)
+    try:
+        with globals_seeded(seed), Probe(factory, seed) as probe:
+            assert probe.runner
+            probe.runner.observers.append(record)
+            deadline = time.monotonic() + SECONDS
+            while record.steps < STEPS and not (record.steps and time.monotonic() > deadline):
+                if probe.is_over:
+                    probe.reset(derive_seed(seed, record.steps))
+                probe.step()
+    except UserCodeError as error:
+        raise PresetError(f"After {record.steps:,} steps of random play: {error}") from error
+    for warning in record.warnings(probe.runner.env.observation_space):
         log.warning(warning)
-    if parameters.env.batched:
+    if factory.settings.batched:
         with globals_seeded(seed):
-            _play_batch(unwatched, seed)
+            _play_batch(factory, seed)
 
 
-def _play_batch(parameters: TuningParameters, seed: int) -> None:
+def _play_batch(factory: EnvFactory, seed: int) -> None:
     """Several copies for several episodes, so that the environment resets them as it will in training."""
-    with contextlib.closing(GymVector(parameters, min(parameters.env.num_envs, _BATCH_COPIES))) as vector:
+    with contextlib.closing(GymVector(factory, min(factory.settings.num_envs, _BATCH_COPIES))) as vector:
         rng, deadline, episodes = stream(seed, "actions"), time.monotonic() + SECONDS, 0
         for step in range(_BATCH_STEPS):
             try:
@@ -73,20 +71,8 @@ def _play_batch(parameters: TuningParameters, seed: int) -> None:
                 return
 
 
-def _play(runner: Runner, seed: int) -> None:
-    rng, deadline = stream(seed, "actions"), time.monotonic() + SECONDS
-    outcome = None
-    for step in range(STEPS):
-        if outcome is None or outcome.terminated or outcome.truncated:
-            outcome = runner.call("reset", derive_seed(seed, step))
-        mask = None if outcome.action_mask is None else outcome.action_mask[None]
-        outcome = runner.call("step", runner.spaces.actions.random(rng, 1, mask)[0])
-        if time.monotonic() > deadline:
-            break
-
-
 class _Record:
-    """A observer that keeps the observations' numbers as the environment gave them."""
+    """An observer that keeps the observations' numbers as the environment gave them."""
 
     def __init__(self, parts: list[dict[str, Any]]) -> None:
         self.steps = 0

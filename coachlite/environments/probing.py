@@ -8,11 +8,11 @@ import numpy as np
 from coachlite.environments.running_statistics import refuse_running_statistics
 from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.spaces.checks import ObservationCheck, require_no_dates, require_observation
-from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.description import Spaces, encodings_of
 from coachlite.environments.spaces.game import Game
 from coachlite.environments.spaces.masks import KEY, holds_mask
 from coachlite.environments.spaces.observations import Observations
-from coachlite.environments.spaces.selection import encodings_of, warn_of_choices_beyond_the_set
+from coachlite.environments.spaces.reader import warn_of_choices_beyond_the_set
 from coachlite.environments.wrapper import EnvironmentWrapper, require_spaces
 from coachlite.environments.wrappers.filtered import FilteredEnvironment
 from coachlite.environments.wrappers.minigrid import MISSION_NOTICE
@@ -21,20 +21,20 @@ from coachlite.errors import PresetError
 log = logging.getLogger(__name__)
 
 
-def read_spaces(env: EnvironmentWrapper, seed: int) -> Spaces:
+def read_spaces(env: EnvironmentWrapper, seed: int, *, grows: bool = False) -> Spaces:
     """Resets the environment, since only that tells of masks and measurements. A game gives its `Game`."""
     if env._game:
         return env._read_game(seed)  # type: ignore[attr-defined]
     observations, actions = declared_spaces(env)
     observation, info = env.reset(seed=seed)
-    refuse_running_statistics(env, env.tuning_parameters)  # again, for wrappers that `reset` builds
+    refuse_running_statistics(env, strict=env.env_settings.strict)  # again, for wrappers that `reset` builds
     require_observation(observation)
-    encoded = observations.replace(grows=env.tuning_parameters.evaluate).encode(observation)
-    if env.tuning_parameters.env.strict:
+    encoded = observations.replace(grows=grows).encode(observation)
+    if env.env_settings.strict:
         require_no_dates(observations, observation)
     if actions.selects is not None and info.get(KEY) is not None:
         warn_of_choices_beyond_the_set(Spaces(observations, actions), encoded, info[KEY])
-    if env.tuning_parameters.env.check_spaces:
+    if env.env_settings.check_spaces:
         ObservationCheck(observations)(observation)
     source = env._mask_source()
     masked = bool(actions.discrete) and (bool(source) or info.get(KEY) is not None)
@@ -45,10 +45,8 @@ def read_spaces(env: EnvironmentWrapper, seed: int) -> Spaces:
     if isinstance(env, FilteredEnvironment):
         if env.hides_mission:
             log.warning(MISSION_NOTICE)
-        if env.tuning_parameters.env.filters.changes_observations:
-            unfiltered = encodings_of(env.unfiltered_space, env.action_space, env.tuning_parameters.env)[
-                0
-            ].parts
+        if env.env_settings.filters.changes_observations:
+            unfiltered = encodings_of(env.unfiltered_space, env.action_space, env.env_settings)[0].parts
     return Spaces(observations, actions, masked, int(np.size(env.measurements)), unfiltered, is_observed)
 
 
@@ -62,4 +60,4 @@ def require_fit(spaces: Any, env: EnvironmentWrapper, name: str) -> None:
 
 def declared_spaces(env: EnvironmentWrapper) -> tuple[Observations, Actions]:
     require_spaces(env)
-    return encodings_of(env.observation_space, env.action_space, env.tuning_parameters.env)
+    return encodings_of(env.observation_space, env.action_space, env.env_settings)

@@ -13,7 +13,7 @@ from typing import Any
 
 from gymnasium.vector import AsyncVectorEnv
 
-from coachlite.config.sections import EnvSettings, TuningParameters
+from coachlite.config.sections import EnvSettings
 from coachlite.environments.strictness import refuse_if_strict
 
 # The names under which Gymnasium, Gym, Stable-Baselines3 and copies of their code keep the statistics.
@@ -27,7 +27,7 @@ _COUNT_OF_FITTED_STATISTICS = 100  # with no such switch, ones that were loaded 
 _ITEMS_OF_A_CONTAINER = 8
 
 
-def refuse_running_statistics(env: Any, parameters: TuningParameters) -> None:
+def refuse_running_statistics(env: Any, *, strict: bool) -> None:
     if not (found := dict(_running_statistics(env))):
         return
     holders = " and ".join(dict.fromkeys(found.values()))
@@ -37,7 +37,7 @@ def refuse_running_statistics(env: Any, parameters: TuningParameters) -> None:
         "Each copy builds its own and none is saved, so evaluation and the trained policy get other numbers "
         f"than training did. Remove that, with any clipping after it, and set {keys} to true, the usual "
         "default. Those statistics are saved with the policy.",
-        strict=parameters.env.strict,
+        strict=strict,
     )
 
 

@@ -14,7 +14,7 @@ from coachlite.environments.kpis import FRAMES, kpi_values
 from coachlite.environments.levels import Simulator
 from coachlite.environments.methods import outermost
 from coachlite.environments.spaces.actions import Actions
-from coachlite.environments.spaces.masks import KEY, METHOD, MaskReader, refuse_unread_mask
+from coachlite.environments.spaces.masks import KEY, METHOD, MaskFinder, encode_mask, refuse_unread_mask
 from coachlite.environments.spaces.nesting import leaves
 from coachlite.errors import PresetError, UserCodeError
 
@@ -43,7 +43,7 @@ class EnvironmentWrapper(ABC):
     _game: Any = None  # with several agents, their `Game`
     _is_behind_filters = False  # whose wrappers may change the actions, and so the masks
     _is_as_preset = False  # known only where no program of the user's has held it
-    _mask_reader: MaskReader | None = None  # from the first reset on, with `action_mask: auto`
+    _mask_reader: MaskFinder | None = None  # from the first reset on, with `action_mask: auto`
     observation_space: gymnasium.Space[Any]
     action_space: gymnasium.Space[Any]
 
@@ -62,6 +62,11 @@ class EnvironmentWrapper(ABC):
         # Shadowing them on the instance leaves `super().step()` within subclasses as it is.
         self.__own_reset, self.__own_step = self.reset, self.step
         vars(self).update(reset=self.__reset, step=self.__step)
+
+    @property
+    def env_settings(self) -> Any:
+        """The preset's `env` section, whose `kwargs` are this copy's own."""
+        return self.tuning_parameters.env
 
     @abstractmethod
     def reset(self, seed: int | None = None) -> tuple[Any, dict[str, Any]]:
@@ -111,8 +116,8 @@ class EnvironmentWrapper(ABC):
         self.observation = observation
         self.measurements = info.get("measurements", self.measurements)
         if self.__finds_masks and self._mask_reader is None:
-            settings = self.tuning_parameters.env
-            reader = MaskReader(
+            settings = self.env_settings
+            reader = MaskFinder(
                 self.action_space,
                 self._find_attribute(METHOD),
                 observation,
@@ -164,7 +169,7 @@ class EnvironmentWrapper(ABC):
         mask = self._mask_reader.read(observation, info) if self._mask_reader else info.get("action_mask")
         if mask is None or not (actions := self.__actions).discrete:
             return False
-        return not actions.allows(action, actions.encode_mask(mask))
+        return not actions.allows(action, encode_mask(actions, mask))
 
     @cached_property
     def __actions(self) -> Any:
@@ -174,7 +179,7 @@ class EnvironmentWrapper(ABC):
 
     @cached_property
     def has_time_limit(self) -> bool:
-        return self.tuning_parameters.env.max_episode_steps is not None
+        return self.env_settings.max_episode_steps is not None
 
     @cached_property
     def discrete_controls(self) -> bool:

@@ -11,9 +11,9 @@ import numpy as np
 
 from coachlite.agents.registry import create_agent, require_playable
 from coachlite.config.sections import TuningParameters
+from coachlite.environments.factory import create_environment
 from coachlite.environments.spaces.description import PolicyInput
 from coachlite.environments.spaces.game import Game
-from coachlite.environments.types import create_environment
 from coachlite.environments.vector.copies import close_or_warn
 from coachlite.environments.wrapper import EnvironmentWrapper
 from coachlite.errors import PresetError, one_line

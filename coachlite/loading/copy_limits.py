@@ -5,15 +5,16 @@ from typing import Any, NamedTuple
 
 from coachlite.config.document import Document, Problem
 from coachlite.config.sections import TuningParameters
-from coachlite.environments.sharing.limits import (
+from coachlite.environments.factory import EnvFactory
+from coachlite.environments.probe import CopyId
+from coachlite.environments.shared_state import (
     can_be_tried,
     can_have_workers,
     count_copies,
     find_shared_state,
     finding,
+    rows_share_state,
 )
-from coachlite.environments.sharing.rows import rows_share_state
-from coachlite.environments.sharing.trial_copies import CopyId
 from coachlite.environments.wrapper import RunPhase
 from coachlite.system.resources import usable_cores
 
@@ -35,14 +36,14 @@ def copy_limits(draft: TuningParameters, spaces: Any, num_envs: int) -> CopyLimi
     parameters = draft.replace(env=env, schedule=schedule, spaces=spaces)
     ids, shared_state, most = _open_together(parameters, trains=True), env.shared_state, num_envs + 1
     if can_be_tried(env):
-        shared_state = shared_state or find_shared_state(parameters, _to_try(parameters, ids))
+        shared_state = shared_state or find_shared_state(EnvFactory.of(parameters), _to_try(parameters, ids))
     if _allows_one_copy(env, shared_state):
         assert shared_state
         log.warning("%s Auto takes one copy, and evaluates only at the end.", finding(shared_state))
         return CopyLimits(shared_state, 1)
     if shared_state == "process":
         most = min(most, usable_cores() + 1)
-    if can_be_tried(env) and (limit := count_copies(parameters, ids[:most])):
+    if can_be_tried(env) and (limit := count_copies(EnvFactory.of(parameters), ids[:most])):
         log.warning("%s Auto plans for that many, evaluation's included.", _only(*limit))
         most = limit[0]
     return CopyLimits(shared_state, most)
@@ -57,18 +58,18 @@ def with_safe_copies(parameters: TuningParameters, document: Document, *, trains
     if shared_state is None and env.resume == "restart":
         return _for_one_real_system(parameters, document) if trains else parameters
     if shared_state is None and can_be_tried(env):
-        shared_state = find_shared_state(parameters, _to_try(parameters, ids))
+        shared_state = find_shared_state(EnvFactory.of(parameters), _to_try(parameters, ids))
         may_be_limited = shared_state is None or (shared_state == "none" and len(ids) > 2)
         # A limit in this process says nothing about workers, and restarts are for failures that pass.
         is_counted = may_be_limited and not (env.num_workers or env.max_restarts)
-        if is_counted and (limit := count_copies(parameters, ids, _COUNTING_SECONDS)):
+        if is_counted and (limit := count_copies(EnvFactory.of(parameters), ids, _COUNTING_SECONDS)):
             # Nothing is recorded, so that a resumed run counts again.
             remedy = "free the licence or port that is lacking"
             return _within(parameters, document, limit[0], _only(*limit), remedy, trains=trains)
         parameters = changed(parameters, "env", shared_state=shared_state)
     if shared_state in (None, "none"):
         return parameters
-    if env.batched and env.strict and can_be_tried(env) and rows_share_state(parameters):
+    if env.batched and env.strict and can_be_tried(env) and rows_share_state(EnvFactory.of(parameters)):
         advice = (
             f"{finding(shared_state)} So do the copies inside this vector environment. Give the single "
             f"environment as env.level, without env.batched, or {_GIVE_EACH_ITS_OWN}."

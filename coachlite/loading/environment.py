@@ -4,10 +4,10 @@ import contextlib
 
 from coachlite.config.document import Problem
 from coachlite.config.sections import TuningParameters
+from coachlite.environments.factory import EnvFactory
 from coachlite.environments.probing import read_spaces, require_fit
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.game import Game
-from coachlite.environments.types import create_copy
 from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import PresetError, UserCodeError, one_line
 from coachlite.system.seeds import derive_seed, globals_seeded
@@ -17,11 +17,12 @@ from coachlite.system.watchdog import watched
 @watched
 def try_environment(draft: TuningParameters) -> tuple[Spaces | Game | None, list[Problem]]:
     """Its spaces, if it can be made, and what is wrong with it."""
+    factory = EnvFactory.of(draft)
     phase, seed = RunPhase.TEST if draft.evaluate else RunPhase.TRAIN, derive_seed(draft.seed, "spaces")
     key = "level" if draft.env.level else "type"
     try:
-        with globals_seeded(seed), contextlib.closing(create_copy(draft, 0, phase)) as env:
-            spaces = read_spaces(env, seed)
+        with globals_seeded(seed), contextlib.closing(factory.create(0, phase)) as env:
+            spaces = read_spaces(env, seed, grows=factory.evaluates)
     except PresetError as error:
         message = str(error)
         key = "action_selects" if message.startswith("env.action_selects") else key
@@ -32,14 +33,14 @@ def try_environment(draft: TuningParameters) -> tuple[Spaces | Game | None, list
         message = _not_made(error)
     else:
         has_own_evaluation = draft.env.evaluation_kwargs and not draft.evaluate
-        return spaces, _evaluation_misfits(draft, spaces, seed) if has_own_evaluation else []
+        return spaces, _evaluation_problems(factory, spaces, seed) if has_own_evaluation else []
     return None, [Problem(("env", key), message)]
 
 
-def _evaluation_misfits(draft: TuningParameters, spaces: Spaces, seed: int) -> list[Problem]:
-    """So that a fault shows now, and not at the first evaluation."""
+def _evaluation_problems(factory: EnvFactory, spaces: Spaces, seed: int) -> list[Problem]:
+    """Makes evaluation's copy too, so that its faults show at loading and not at the first evaluation."""
     try:
-        with globals_seeded(seed), contextlib.closing(create_copy(draft, 0, RunPhase.TEST)) as env:
+        with globals_seeded(seed), contextlib.closing(factory.create(0, RunPhase.TEST)) as env:
             require_fit(spaces, env, "the evaluation's environment")
     except Exception as error:
         message = str(error) if isinstance(error, PresetError) else _not_made(error)

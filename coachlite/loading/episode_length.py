@@ -7,21 +7,14 @@ import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from coachlite.config.agent import RolloutAgentSettings
 from coachlite.config.document import Document
 from coachlite.config.sections import LONGEST_EPISODE, SHORT_CAP, TuningParameters
+from coachlite.environments.factory import EnvFactory
 from coachlite.environments.given import given_instance
 from coachlite.environments.levels import declared_time_limit, is_bundled
-from coachlite.environments.sharing.limits import count_copies, unobserved
-from coachlite.environments.sharing.trial_copies import CopyId
-from coachlite.environments.vector.copies import LocalCopies
-from coachlite.environments.vector.gym_vector import GymVector
-from coachlite.environments.vector.restarts import Restarts
-from coachlite.environments.vector.seeded import SeededCopies
-from coachlite.environments.vector.time_step import SKIPPED_AT_ONCE, EpisodesCut
-from coachlite.environments.vector.workers import WorkerCopies
+from coachlite.environments.probe import CopyId, Probe, without_side_effects
+from coachlite.environments.shared_state import count_copies
 from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import UserCodeError
 from coachlite.loading.copy_limits import changed
@@ -94,7 +87,7 @@ def copies_to_try(parameters: TuningParameters, document: Document) -> Iterator[
     if is_fixed or document.value("env.num_envs") is not None or not forgets_earlier_parts(parameters):
         return
     ids = [CopyId(number, RunPhase.TRAIN) for number in range(max(_COPIES))] + [CopyId(0, RunPhase.TEST)]
-    most = limit[0] if (limit := count_copies(parameters, ids)) else len(ids)
+    most = limit[0] if (limit := count_copies(EnvFactory.of(parameters), ids)) else len(ids)
     for copies in _COPIES:
         if copies < most:
             yield {"env.num_envs": copies}
@@ -121,31 +114,22 @@ def measure_episode(parameters: TuningParameters) -> Measured | None:
     elif env.num_envs > 1 or isinstance(parameters.agent, RolloutAgentSettings):
         # The policy depends on the answer, so slow steps may take as long here as they will in training.
         least_steps = schedule.total_steps // (env.num_envs if env.batched else env.num_workers or 1)
-    seed, length = derive_seed(parameters.seed, "episode length"), 0
+    seed, steps = derive_seed(parameters.seed, "episode length"), 0
+    factory = EnvFactory.of(parameters).replace(seed=seed)
     with (
-        unobserved(parameters.replace(seed=seed)) as quiet,
+        without_side_effects(),
         globals_seeded(seed),
-        contextlib.suppress(UserCodeError, EpisodesCut),  # training meets the failure too, and reports it
-        contextlib.closing(_one_copy(quiet, may_die=bool(env.max_restarts or env.step_timeout))) as copy,
+        contextlib.suppress(UserCodeError),  # training meets the failure too, and reports it
+        Probe(factory, seed, in_worker=factory.needs_isolation) as probe,
     ):
-        copy.observe()
-        deadline, steps = time.monotonic() + seconds, 1
-        while length < LONGEST_EPISODE and (length < least_steps or time.monotonic() < deadline):
-            skipped = copy.skip(np.full(copy.num_envs, steps))
-            if skipped.ended_after[0]:
-                return Measured(length + int(skipped.ended_after[0]), has_ended=True)
-            if not skipped.steps[0]:
-                return None
-            length, steps = length + steps, min(2 * steps, SKIPPED_AT_ONCE)  # a step may be slow
-        return Measured(length, has_ended=False)
+        probe.reset(seed)
+        deadline = time.monotonic() + seconds
+        while (
+            not probe.is_over
+            and steps < LONGEST_EPISODE
+            and (steps < least_steps or time.monotonic() < deadline)
+        ):
+            probe.step()
+            steps += 1
+        return Measured(steps, has_ended=probe.is_over)
     return None
-
-
-def _one_copy(parameters: TuningParameters, *, may_die: bool) -> Any:
-    env = parameters.env.model_copy(update={"num_envs": 1})
-    alone = parameters.replace(env=env)
-    if env.batched:
-        return GymVector(alone, 1)
-    if env.num_workers and may_die:
-        return SeededCopies(WorkerCopies(alone, 1, 1), env, alone.seed, Restarts(0))
-    return SeededCopies(LocalCopies(alone, [0]), env, alone.seed)

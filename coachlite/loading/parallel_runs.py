@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from coachlite.config.sections import EnvSettings
-from coachlite.environments.sharing.limits import can_be_tried, find_shared_state, finding
-from coachlite.environments.sharing.trial_copies import CopyId
+from coachlite.environments.factory import EnvFactory
+from coachlite.environments.probe import CopyId
+from coachlite.environments.shared_state import can_be_tried, find_shared_state, finding
 from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import PresetError
 from coachlite.loading.load import Source, load_environment
@@ -21,7 +22,7 @@ def require_independent_runs(source: Source, overrides: Mapping[str, Any], jobs:
         return
     shared_state = draft.env and draft.env.shared_state
     if draft.spaces:
-        shared_state = find_shared_state(draft, [CopyId(0, RunPhase.TRAIN)] * 2)
+        shared_state = find_shared_state(EnvFactory.of(draft), [CopyId(0, RunPhase.TRAIN)] * 2)
     if shared_state == "machine":
         raise PresetError(
             f"{finding(shared_state)} So {jobs} runs cannot train at once. Use --jobs 1, or give each copy "

@@ -5,7 +5,7 @@ from typing import Any
 
 from coachlite.agents.registry import AGENTS, spec_of
 from coachlite.config.registry import Registry
-from coachlite.environments.types import ENV_TYPES, EnvTypes
+from coachlite.environments.factory import ENV_TYPES, EnvTypes
 from coachlite.errors import PresetError
 from coachlite.memories.replay import MEMORIES
 from coachlite.policy.exploration.registry import EXPLORATIONS

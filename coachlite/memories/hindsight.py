@@ -9,6 +9,7 @@ import numpy as np
 from coachlite.config.document import Problem
 from coachlite.config.sections import TuningParameters
 from coachlite.config.settings import AnyCase, Fraction
+from coachlite.environments.factory import EnvFactory
 from coachlite.environments.goals import goal_slices
 from coachlite.environments.vector.copies import Copies, LocalCopies
 from coachlite.errors import PresetError, UserCodeError
@@ -64,7 +65,7 @@ class HindsightReplay(UniformReplay):
             )
         elif not tuning_parameters.evaluate:
             try:
-                _try_relabelling(tuning_parameters)
+                _try_relabelling(EnvFactory.of(tuning_parameters))
             except (PresetError, UserCodeError) as error:
                 yield Problem.at(
                     "memory.type",
@@ -175,9 +176,9 @@ class HindsightReplay(UniformReplay):
             self._note_episodes(self.table.first)
 
 
-def _try_relabelling(tuning_parameters: TuningParameters) -> None:
-    achieved, desired = goal_slices(tuning_parameters.spaces.observations)
-    seed = derive_seed(tuning_parameters.seed, "goals")
-    with globals_seeded(seed), contextlib.closing(LocalCopies(tuning_parameters, [0])) as environment:
+def _try_relabelling(factory: EnvFactory) -> None:
+    achieved, desired = goal_slices(factory.spaces.observations)
+    seed = derive_seed(factory.seed, "goals")
+    with globals_seeded(seed), contextlib.closing(LocalCopies(factory, [0])) as environment:
         observation = environment.call("reset", {0: (seed,)})[0].observation[None]
         environment.call("judge_goals", {0: (observation[:, achieved], observation[:, desired])})

@@ -1,18 +1,15 @@
 """Acting in the training environments."""
 
-import logging
 from abc import ABC, abstractmethod
 from typing import Any
 
 from coachlite.config.schedules import rate_at, schedules_in
+from coachlite.environments.factory import EnvFactory
+from coachlite.environments.opening import open_for_training
 from coachlite.environments.spaces.description import PolicyInput
 from coachlite.environments.vector.collector import Choice, Collector, Columns
-from coachlite.environments.vector.copies import LocalCopies, close_or_warn
-from coachlite.environments.vector.groups import VectorGroups
+from coachlite.environments.vector.copies import Borrowed, close_or_warn
 from coachlite.environments.vector.restarts import Restarts
-from coachlite.environments.vector.seeded import SeededCopies
-from coachlite.environments.vector.time_step import VectorEnvironment
-from coachlite.environments.vector.workers import WorkerCopies
 from coachlite.environments.wrapper import RunPhase
 from coachlite.policy.exploration.policies import Exploration, UniformlyRandom
 from coachlite.policy.exploration.registry import EXPLORATIONS
@@ -20,21 +17,6 @@ from coachlite.runs.results import Episodes, Evaluation
 from coachlite.system.seeds import stream
 from coachlite.training.algorithm import Player
 from coachlite.training.long_episodes import SkippingAhead, Spread, planned_spread, warn_of_unmet_steps
-
-log = logging.getLogger(__name__)
-
-
-def open_environments(agent: Player, restarts: Restarts, spread: Spread) -> VectorEnvironment:
-    parameters, env = agent.tuning_parameters, agent.tuning_parameters.env
-    if not (env.batched or env.num_workers):
-        copies = LocalCopies(parameters, range(env.num_envs), agent.env, close_borrowed=agent.close_env)
-        return SeededCopies(copies, env, parameters.seed, restarts)
-    if env.num_workers:
-        workers = WorkerCopies(parameters, env.num_envs, env.num_workers)
-        return SeededCopies(workers, env, parameters.seed, restarts)
-    if parameters.visualization.render or parameters.visualization.record_video_every:
-        log.warning("A batched environment is not shown while it trains. Use evaluate --render or --video.")
-    return VectorGroups(parameters, restarts, spread.groups)
 
 
 class Explorer:
@@ -78,10 +60,9 @@ class BaseActor(ABC):
     def __init__(self, agent: Player, restarts: Restarts) -> None:
         self.agent = agent
         parameters, env = agent.tuning_parameters, agent.tuning_parameters.env
-        if env.batched or env.num_workers:
-            close_or_warn(agent.close_env)  # the others may need its port or licence
         spread = Spread() if agent.step else planned_spread(parameters)  # a checkpoint holds its own
-        self.environments = open_environments(agent, restarts, spread)
+        borrowed = Borrowed(agent.env, agent.close_env)
+        self.environments = open_for_training(EnvFactory.of(parameters), restarts, spread.groups, borrowed)
         self.collector = Collector(self.environments)
         self.collector.starts.episode_steps = spread.episode_steps
         self.collector.starts.to_skip = spread.starts(env.num_envs)

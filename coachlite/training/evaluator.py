@@ -12,18 +12,16 @@ from typing import Any, Self
 import numpy as np
 
 from coachlite.config.sections import LONGEST_EPISODE, SHORT_CAP, TuningParameters
+from coachlite.environments.factory import EnvFactory
 from coachlite.environments.levels import is_bundled
-from coachlite.environments.rendering.camera import is_watched
+from coachlite.environments.opening import open_for_evaluation
 from coachlite.environments.rendering.window import WindowClosed
 from coachlite.environments.runner import Observer
-from coachlite.environments.sharing.limits import independent_copies
 from coachlite.environments.spaces.description import PolicyInput
-from coachlite.environments.types import evaluation_index, for_environments
-from coachlite.environments.vector.copies import LocalCopies, close_or_warn
+from coachlite.environments.vector.copies import Borrowed
 from coachlite.environments.vector.first_episodes import BatchedEpisodes, SingleEpisodes
 from coachlite.environments.vector.restarts import Restarts
 from coachlite.environments.vector.time_step import EpisodesCut, TimeStep
-from coachlite.environments.vector.workers import WorkerCopies
 from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import UserCodeError
 from coachlite.policy.exploration.policies import Evaluating, Exploration
@@ -39,7 +37,6 @@ from coachlite.training.series import SeriesMatcher
 log = logging.getLogger(__name__)
 
 EPISODES, FOREVER = 10, sys.maxsize  # by default, and until Ctrl-C
-_BUNDLED_COPIES, _BATCHED_COPIES = 10, 100
 _MOST_TRIES = 3  # at an episode in which the simulator fails
 
 Environments = SingleEpisodes | BatchedEpisodes
@@ -140,7 +137,7 @@ class Evaluator:
         evaluation = tally.result(self.player.step)
         if not (act or self._has_missed_kpis):
             self._has_missed_kpis = warn_of_missing_kpis(evaluation.kpis)
-        is_seen = in_turn or is_watched(self.parameters, 0, RunPhase.TEST)  # so no episode may be added
+        is_seen = in_turn or EnvFactory.of(self.parameters).is_watched(0, RunPhase.TEST)  # so add no episode
         if (
             not (act or is_seen)
             and may_differ_by_draws_alone(first_few, self.parameters, deterministic=deterministic)
@@ -311,38 +308,22 @@ class Evaluator:
 
     def _open(self, num_episodes: int, in_turn: bool, deterministic: bool) -> Environments:
         player, parameters = self.player, self.parameters
-        in_turn = in_turn or is_watched(parameters, 0, RunPhase.TEST)
-        settings = parameters.env
-        suits = parameters.evaluate or not (self._beside_training or settings.evaluation_kwargs)
-        # A caller may have changed its environment. And sampled actions come from one stream, in turn.
-        is_callers = suits and player.env is not None and not player.env._is_as_preset
-        if settings.batched:
-            usual = max(settings.num_envs, _BATCHED_COPIES)
-        else:
-            usual = _BUNDLED_COPIES if deterministic and not is_callers and is_bundled(settings) else 1
-        count = 1 if in_turn else min(parameters.schedule.evaluation_envs or usual, max(num_episodes, 1))
-        count = independent_copies(parameters, count)
-        is_batched = settings.batched and not in_turn
-        # Only in a worker can a copy die or be timed.
-        is_shown = self._observers or is_watched(parameters, 0, RunPhase.TEST)
-        may_fail = settings.max_restarts or settings.step_timeout
-        is_isolated = bool(settings.num_workers and may_fail and not (is_shown or is_callers))
-        if is_batched or (suits and is_isolated) or (not suits and evaluation_index(parameters) == 0):
-            close_or_warn(player.close_env)  # its port may be needed
-        if is_batched:
-            vector = BatchedEpisodes(parameters, count, self._restarts)
-            return self._cleanup.enter_context(contextlib.closing(vector))
-        workers = 0 if parameters.cluster else settings.useful_workers(count, parameters.compute.threads)
-        here = for_environments(parameters).replace(cluster=None)
-        copies = (
-            WorkerCopies(here, count, workers or 1, RunPhase.TEST)
-            if workers or is_isolated
-            else LocalCopies(
-                here, range(count), player.env if suits else None, RunPhase.TEST, player.close_env
+        environments: Any = self._cleanup.enter_context(
+            open_for_evaluation(
+                EnvFactory.of(parameters),
+                self._restarts,
+                Borrowed(player.env, player.close_env),
+                num_episodes=num_episodes,
+                num_envs=parameters.schedule.evaluation_envs,
+                threads=parameters.compute.threads,
+                in_turn=in_turn,
+                deterministic=deterministic,
+                beside_training=self._beside_training,
+                observers=self._observers,
             )
         )
-        environments = self._cleanup.enter_context(SingleEpisodes(copies, count, self._restarts))
-        environments.show_to(self._observers)
+        if environments.has_one_seed:
+            return environments
         if self._beside_training and self.carried and self.carried["kwargs"] == self._kwargs():
             self.could_not_set_state = not environments.set_states(
                 self.carried["simulators"], parameters.seed

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from coachlite.config.sections import TuningParameters
 from coachlite.config.yaml_files import read_document, to_yaml
+from coachlite.environments.factory import ENV_TYPES
 from coachlite.environments.levels import is_bundled
-from coachlite.environments.types import ENV_TYPES
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.results import SHORTEST_REPEAT, Episode, Evaluation
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from coachlite.config.sections import TuningParameters
+from coachlite.environments.factory import require_simulator
 from coachlite.environments.spaces.description import PolicyInput, Spaces
 from coachlite.environments.spaces.game import Game, stored_spaces
-from coachlite.environments.types import require_simulator
 from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
 from coachlite.errors import PresetError
 from coachlite.policy.exploration.policies import Exploration
@@ -71,7 +71,7 @@ class BasePlayer(ABC):
         Each of `baselines` plays the same episodes: by default 10, or one for each of `scenarios`.
         `trace` is a new CSV file, which gets a row for each step. `opponent` takes a game's other seats.
         """
-        require_simulator(self.tuning_parameters)
+        require_simulator(self.tuning_parameters.env)
         follows = keep_networks_synced and self.tuning_parameters.run_dir and not self._trains_here
         seed = derive_seed(self.tuning_parameters.seed, "evaluate")
         if not isinstance(baselines, list | tuple):

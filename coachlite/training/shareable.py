@@ -11,7 +11,7 @@ from coachlite.config.imports import is_path, module_name
 from coachlite.config.sections import TuningParameters
 from coachlite.config.withholding import shareable, shareable_text
 from coachlite.config.yaml_files import read_document, to_yaml
-from coachlite.environments.types import ENV_TYPES
+from coachlite.environments.factory import ENV_TYPES
 from coachlite.memories.replay import MEMORIES
 from coachlite.policy.exploration.registry import EXPLORATIONS
 from coachlite.runs.archive import write_archive

@@ -7,32 +7,27 @@ import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 
-from coachlite.config.sections import TuningParameters
 from coachlite.environments.global_random import get_global_random, set_global_random
-from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
+from coachlite.environments.wrapper import EnvironmentWrapper
 from coachlite.environments.wrappers.filtered import FilteredEnvironment
 from coachlite.errors import PresetError, one_line
 
 DEFAULT_FPS = 30.0
 
 
-def is_watched(tuning_parameters: TuningParameters, index: int, phase: RunPhase) -> bool:
-    """Whether a window or a video shows this copy."""
-    settings = tuning_parameters.visualization
-    if tuning_parameters.evaluate:
-        return settings.render or tuning_parameters.video is not None
-    return index == 0 and phase is not RunPhase.TEST and (settings.render or settings.record_video_every > 0)
+class Display(NamedTuple):
+    """How the environment is shown."""
 
-
-def drawing(kwargs: dict[str, Any]) -> dict[str, Any]:
-    """The arguments that make an environment draw. Another mode that they name may feed observations."""
-    prepare_to_draw()
-    return kwargs | {"render_mode": "rgb_array"} if kwargs.get("render_mode") in (None, "human") else kwargs
+    window: bool = False
+    video: Path | None = None  # the file in which an evaluation is recorded
+    video_every: int = 0  # training episodes between videos, or 0 for none
+    video_folder: str = ""  # for those videos, relative to `run_dir`
+    run_dir: Path | None = None
 
 
 def prepare_to_draw() -> None:
@@ -56,7 +51,7 @@ def _opengl_without_display() -> str | None:
 
 
 def steps_per_second(env: EnvironmentWrapper) -> float:
-    settings = env.tuning_parameters.env
+    settings = env.env_settings
     fps = (getattr(_renderer(env), "metadata", None) or {}).get("render_fps") or DEFAULT_FPS
     return fps / settings.frame_skip if settings.type == "Gym" else fps  # other types count in steps
 

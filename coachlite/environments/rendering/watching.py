@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
-from coachlite.config.sections import TuningParameters
-from coachlite.environments.rendering.camera import render_frame, steps_per_second
+from coachlite.environments.rendering.camera import Display, render_frame, steps_per_second
 from coachlite.environments.rendering.screens import Screen
 from coachlite.environments.rendering.video import VIDEO_TYPES, Mp4, Video
 from coachlite.environments.rendering.window import Window, WindowClosed
@@ -19,20 +18,20 @@ log = logging.getLogger(__name__)
 
 
 def window_on(env: EnvironmentWrapper, fps: float | None = None) -> Window:
-    settings = env.tuning_parameters.env
+    settings = env.env_settings
     return Window(settings.level or settings.type, steps_per_second(env) if fps is None else fps)
 
 
 class Viewing:
-    """A observer with screens by name. One that fails is given up, with a warning."""
+    """An observer that feeds named screens. A screen that fails is dropped, with a warning."""
 
-    def __init__(self, tuning_parameters: TuningParameters) -> None:
-        self.parameters = tuning_parameters
+    def __init__(self, display: Display) -> None:
+        self.display = display
         self.screens: dict[str, Screen] = {}
         self._given_up: set[str] = set()
 
     def _open_window(self, env: EnvironmentWrapper) -> None:
-        if self.parameters.visualization.render and "window" not in {*self.screens, *self._given_up}:
+        if self.display.window and "window" not in {*self.screens, *self._given_up}:
             with self._guarding("window"):
                 self.screens["window"] = window_on(env)
 
@@ -77,7 +76,11 @@ class Viewing:
 
 
 class TrainingViewing(Viewing):
-    """Nothing is shown until an episode comes with its number, which one that a resume replays does not."""
+    """Starts at the first episode that has a number. The episodes that a resume replays have none."""
+
+    def __init__(self, display: Display, seed: int) -> None:
+        super().__init__(display)
+        self._seed = seed
 
     def see(self, runner: Runner, action: Any, outcome: Outcome) -> None:
         if action is None and runner.episode_number is not None:
@@ -93,13 +96,13 @@ class TrainingViewing(Viewing):
             self._close("video")
 
     def _open_video(self, env: EnvironmentWrapper, number: int) -> None:
-        parameters, every = self.parameters, self.parameters.visualization.record_video_every
+        display, every = self.display, self.display.video_every
         if not every or number % every or "video" in self._given_up:
             return
-        assert parameters.run_dir
+        assert display.run_dir
         with self._guarding("video"):
-            folder = parameters.run_dir / Path(parameters.visualization.video_path).expanduser()
-            path = folder / f"seed-{parameters.seed}-episode-{number:06}.mp4"
+            folder = display.run_dir / Path(display.video_folder).expanduser()
+            path = folder / f"seed-{self._seed}-episode-{number:06}.mp4"
             if path.exists():
                 log.warning("Episodes that already have a video in %s are not recorded again.", folder)
             else:
@@ -107,11 +110,11 @@ class TrainingViewing(Viewing):
 
 
 class EvaluationViewing(Viewing):
-    """Here a video is the result that was asked for, so its failure is the evaluation's."""
+    """The video is what the user asked for, so the evaluation fails if the video does."""
 
-    def __init__(self, env: EnvironmentWrapper, tuning_parameters: TuningParameters) -> None:
-        super().__init__(tuning_parameters)
-        if path := tuning_parameters.video:
+    def __init__(self, env: EnvironmentWrapper, display: Display) -> None:
+        super().__init__(display)
+        if path := display.video:
             self.screens["video"] = VIDEO_TYPES[path.suffix.lower()](path, steps_per_second(env))
         self._open_window(env)
 

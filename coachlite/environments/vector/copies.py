@@ -1,19 +1,17 @@
-"""Single environments, called one after another."""
+"""Copies of a single environment in this process, called one after another."""
 
 import contextlib
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from coachlite.config.sections import TuningParameters
+from coachlite.environments.factory import EnvFactory
 from coachlite.environments.games.runner import runner_for
-from coachlite.environments.rendering.camera import is_watched
 from coachlite.environments.rendering.watching import EvaluationViewing, TrainingViewing
 from coachlite.environments.runner import Observer, Runner, failure, raise_as_users
 from coachlite.environments.spaces.actions import Decoded
-from coachlite.environments.types import create_copy, evaluation_index
 from coachlite.environments.vector.restarts import CopiesFailed
 from coachlite.environments.vector.time_step import TimeStep
 from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
@@ -31,13 +29,13 @@ _IF_LIMITED = (
 
 
 class Copies(Protocol):
-    """In this process or in workers. Results have a row for each of `copies`, which are in rising order.
+    """Copies in this process or in workers. `copies` are indices in rising order, and each gets a row.
 
     With `env.max_restarts`, a failed step or reset, and any call that loses a worker, raise `CopiesFailed`.
     """
 
     def reset(self, copies: np.ndarray, seeds: np.ndarray, numbers: np.ndarray | None = None) -> TimeStep:
-        """`numbers` count a training copy's episodes, for its videos."""
+        """`numbers` are the training episodes' numbers, which decide when a video is recorded."""
 
     def step(self, copies: np.ndarray, actions: np.ndarray) -> TimeStep: ...
 
@@ -48,9 +46,9 @@ class Copies(Protocol):
 
 
 @watched
-def open_copy(tuning_parameters: TuningParameters, index: int, phase: RunPhase) -> EnvironmentWrapper:
+def _create(factory: EnvFactory, index: int, phase: RunPhase) -> EnvironmentWrapper:
     try:
-        return create_copy(tuning_parameters, index, phase)
+        return factory.create(index, phase)
     except PresetError:
         raise
     except Exception as error:
@@ -62,58 +60,64 @@ def open_copy(tuning_parameters: TuningParameters, index: int, phase: RunPhase) 
 
 @watched
 def close_or_warn(close: Callable[[], None]) -> None:
-    """A simulator that fails to shut down is no reason to lose what was learned in it."""
+    """Only warns, so that a simulator which fails to shut down does not fail the run."""
     try:
         close()
     except Exception as error:
         log.warning("Closing an environment failed with %s", one_line(error))
 
 
+class Borrowed(NamedTuple):
+    """The environment that the agent was given, if it has one, and the call that makes the agent close it."""
+
+    env: EnvironmentWrapper | None = None
+    close: Callable[[], None] = lambda: None
+
+
 class LocalCopies:
-    """Those in this process. One that is `borrowed` serves as the first, and is closed only if it fails."""
+    """A borrowed environment serves as copy 0, and is closed here only if it fails."""
 
     def __init__(
         self,
-        parameters: TuningParameters,
+        factory: EnvFactory,
         indices: Sequence[int],
-        borrowed: EnvironmentWrapper | None = None,
         phase: RunPhase = RunPhase.TRAIN,
-        close_borrowed: Callable[[], None] | None = None,
+        borrowed: Borrowed | None = None,
     ) -> None:
         self.runners: dict[int, Runner] = {}
-        self._parameters, self._phase = parameters, phase
-        self._actions = parameters.spaces.actions
-        self._borrowed, self._close_borrowed = borrowed, close_borrowed
-        self._observers: dict[int, list[Observer]] = {}  # they outlast a copy that fails
+        self._factory, self._phase, self._borrowed = factory, phase, borrowed or Borrowed()
+        self._actions = factory.spaces.actions
+        self._observers: dict[int, list[Observer]] = {}  # by copy, and kept when a copy is made anew
         with contextlib.ExitStack() as self.cleanup:
             self.cleanup.callback(self._close_own)
             self.make(indices)
             self.cleanup = self.cleanup.pop_all()
 
     def make(self, indices: Iterable[int]) -> None:
-        """Those of them that are yet to be made, or have failed."""
+        """Makes those of the copies that are not open: new ones, and those that have failed."""
         for index in indices:
             if index not in self.runners:
                 try:
                     self.runners[index] = self._open(index)
                 except UserCodeError as error:
-                    if index not in self._observers:  # it has never worked
+                    if index not in self._observers:  # a copy that never worked is not restarted
                         raise
                     raise CopiesFailed([str(error)], [index]) from error
 
     def _open(self, index: int) -> Runner:
-        parameters, evaluates = self._parameters, self._phase is RunPhase.TEST
+        factory, evaluates = self._factory, self._phase is RunPhase.TEST
         with contextlib.ExitStack() as on_failure:
-            env = self._borrowed
+            env = self._borrowed.env
             if env is None or index != 0:
-                env = open_copy(parameters, index + (evaluates and evaluation_index(parameters)), self._phase)
+                env = _create(factory, index + (factory.evaluation_index if evaluates else 0), self._phase)
                 on_failure.callback(close_or_warn, env.close)
             name = "The evaluation's environment" if evaluates else f"Environment {index}"
-            spaces = parameters.spaces.growing() if evaluates else parameters.spaces
+            spaces = factory.spaces.growing() if evaluates else factory.spaces
             runner = runner_for(env, spaces, name, trains=not evaluates)
-            if index not in self._observers and is_watched(parameters, index, self._phase):
+            if index not in self._observers and factory.is_watched(index, self._phase):
+                display = factory.display
                 viewing: Any = (
-                    EvaluationViewing(env, parameters) if evaluates else TrainingViewing(parameters)
+                    EvaluationViewing(env, display) if evaluates else TrainingViewing(display, factory.seed)
                 )
                 runner.observers.append(self.cleanup.enter_context(viewing))
             runner.observers = self._observers.setdefault(index, runner.observers)
@@ -153,18 +157,20 @@ class LocalCopies:
         return [self.runners[index].call(method, *arguments) for index, arguments in calls.items()]
 
     def _give_up(self, index: int, error: UserCodeError) -> str:
-        """Closes the copy and returns the reason, unless the error is to end the run."""
-        if not self._parameters.env.max_restarts:
+        """Closes a failed copy and returns the reason. Without `env.max_restarts`, it raises the error."""
+        if not self._factory.settings.max_restarts:
             raise error
         env = self.runners.pop(index).env
-        close_or_warn(self._close_borrowed if env is self._borrowed and self._close_borrowed else env.close)
-        if env is self._borrowed:
-            self._borrowed = None
+        if env is self._borrowed.env:
+            close_or_warn(self._borrowed.close)
+            self._borrowed = Borrowed()
+        else:
+            close_or_warn(env.close)
         return str(error)
 
     def _close_own(self) -> None:
         while self.runners:
-            if (env := self.runners.popitem()[1].env) is not self._borrowed:
+            if (env := self.runners.popitem()[1].env) is not self._borrowed.env:
                 close_or_warn(env.close)
 
     def close(self) -> None:

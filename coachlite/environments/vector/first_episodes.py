@@ -7,11 +7,10 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from coachlite.config.sections import TuningParameters
+from coachlite.environments.factory import EnvFactory
 from coachlite.environments.runner import Observer
 from coachlite.environments.spaces.actions import Decoded
 from coachlite.environments.spaces.description import PolicyInput
-from coachlite.environments.types import evaluation_index
 from coachlite.environments.vector.copies import LocalCopies
 from coachlite.environments.vector.gym_vector import GymVector
 from coachlite.environments.vector.restarts import CopiesFailed, Restarts
@@ -27,6 +26,7 @@ log = logging.getLogger(__name__)
 class SingleEpisodes:
     """Single environments, each reset with its episode's own seed."""
 
+    has_one_seed = False
     has_time_limit: bool  # from the first reset on
 
     def __init__(self, copies: LocalCopies | WorkerCopies, num_envs: int, restarts: Restarts) -> None:
@@ -107,9 +107,11 @@ class SingleEpisodes:
 class BatchedEpisodes:
     """A vector environment, seeded once for each round. A copy whose episode is over steps on unseen."""
 
-    def __init__(self, parameters: TuningParameters, num_envs: int, restarts: Restarts) -> None:
-        self._vector = GymVector(parameters, num_envs, RunPhase.TEST, evaluation_index(parameters), restarts)
-        self._actions, self._rng = parameters.spaces.actions, np.random.default_rng(0)
+    has_one_seed = True  # so an episode can be played again only with its whole round
+
+    def __init__(self, factory: EnvFactory, num_envs: int, restarts: Restarts) -> None:
+        self._vector = GymVector(factory, num_envs, RunPhase.TEST, factory.evaluation_index, restarts)
+        self._actions, self._rng = factory.spaces.actions, np.random.default_rng(0)
         self.num_envs, self.has_time_limit = self._vector.num_envs, self._vector.has_time_limit
         self.close, self.kpis_so_far = self._vector.close, self._vector.kpis.logged
 

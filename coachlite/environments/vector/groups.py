@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from coachlite.config.sections import TuningParameters
+from coachlite.environments.factory import EnvFactory
 from coachlite.environments.spaces.description import PolicyInput
 from coachlite.environments.vector.gym_vector import GymVector
 from coachlite.environments.vector.restarts import Restarts
@@ -15,8 +15,8 @@ from coachlite.environments.vector.time_step import EpisodesCut, Restored, Skipp
 class VectorGroups:
     """A `VectorEnv` cannot step some of its copies alone. So copies that are to skip ahead need their own."""
 
-    def __init__(self, parameters: TuningParameters, restarts: Restarts, groups: int = 1) -> None:
-        self._parameters, self._restarts, self.num_envs = parameters, restarts, parameters.env.num_envs
+    def __init__(self, factory: EnvFactory, restarts: Restarts, groups: int = 1) -> None:
+        self._factory, self._restarts, self.num_envs = factory, restarts, factory.settings.num_envs
         self._groups: list[tuple[np.ndarray, GymVector]] = []  # each with its rows
         self._open(groups)
 
@@ -25,7 +25,7 @@ class VectorGroups:
         self._groups = []
         try:
             for index, rows in enumerate(np.array_split(np.arange(self.num_envs), count)):
-                vector = GymVector(self._parameters, len(rows), index=index, restarts=self._restarts)
+                vector = GymVector(self._factory, len(rows), index=index, restarts=self._restarts)
                 self._groups.append((rows, vector))
         except BaseException:
             self.close()

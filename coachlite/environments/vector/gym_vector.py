@@ -11,15 +11,13 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorWrapper
 from gymnasium.vector.utils import batch_space, iterate
 
-from coachlite.config.sections import TuningParameters
 from coachlite.environments import batched
+from coachlite.environments.factory import EnvFactory
 from coachlite.environments.kpis import BatchKpis
 from coachlite.environments.methods import offers_state
 from coachlite.environments.runner import blamed_on, logged_numbers
 from coachlite.environments.spaces.actions import Decoded
-from coachlite.environments.spaces.description import PolicyInput, Spaces
-from coachlite.environments.spaces.selection import encodings_of
-from coachlite.environments.types import settings_of_copy
+from coachlite.environments.spaces.description import PolicyInput, Spaces, encodings_of
 from coachlite.environments.vector.autoreset import AutoresetCheck, ResetOptions
 from coachlite.environments.vector.copies import close_or_warn
 from coachlite.environments.vector.reader import BatchReader
@@ -49,22 +47,21 @@ class GymVector:
 
     def __init__(
         self,
-        parameters: TuningParameters,
+        factory: EnvFactory,
         num_envs: int,
         phase: RunPhase = RunPhase.TRAIN,
         index: int = 0,
         restarts: Restarts | None = None,
     ) -> None:
-        self.settings, self.seed = parameters.env, parameters.seed
-        self.spaces: Spaces = parameters.spaces.growing() if phase is RunPhase.TEST else parameters.spaces
+        self._factory, self.settings, self.seed = factory, factory.settings, factory.seed
+        self.spaces: Spaces = factory.spaces.growing() if phase is RunPhase.TEST else factory.spaces
         self.name = "The evaluation's environment" if phase is RunPhase.TEST else "The environment"
         self.num_envs, self._phase, self._index = num_envs, phase, index
         self._group_seed = derive_seed(self.seed, "group", index) if index else self.seed
         self.is_amid_step = self.lacks_own_state = False
         self._restarts, self._failures_in_a_row = restarts or Restarts(self.settings.max_restarts), 0
         self._attributes: dict[str, Any] = {}
-        learner = parameters.agent if phase is not RunPhase.TEST else None
-        self._needs_final_masks = learner is not None and learner.uses_next_action_mask
+        self._needs_final_masks = factory.needs_final_masks and phase is not RunPhase.TEST
         self._open()
         self._none = np.zeros(self.num_envs, bool)
         self._info_keys = ("is_success", *self.settings.info_keys)
@@ -78,7 +75,7 @@ class GymVector:
     @watched
     def _open(self) -> None:
         seed = derive_seed(self.seed, "environment", self._index)
-        settings = settings_of_copy(self.settings, self._index, self._phase)
+        settings = self._factory.settings_of_copy(self._index, self._phase)
         # Its own processes must not hear the terminal, or their step would fail before the run is saved.
         with blamed_on(self.name), globals_seeded(seed), signals_held((signal.SIGINT, signal.SIGHUP)):
             env: Any = batched.make_batched(settings, self.num_envs)

@@ -3,44 +3,53 @@
 import itertools
 import math
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from coachlite.config.sections import TuningParameters
-from coachlite.environments.types import for_environments
-from coachlite.environments.vector.actors import ActorWorker
-from coachlite.environments.vector.copies import Calls
-from coachlite.environments.vector.host import Share, WorkerLost
-from coachlite.environments.vector.process import ProcessWorker
+from coachlite.environments.factory import EnvFactory
+from coachlite.environments.vector.copies import Borrowed, Calls, LocalCopies
 from coachlite.environments.vector.restarts import CopiesFailed
 from coachlite.environments.vector.time_step import TimeStep
+from coachlite.environments.vector.worker import ActorWorker, ProcessWorker, Share, WorkerLost
 from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import UserCodeError
 
 CLOSING_SECONDS = 5.0
-# Under `env.step_timeout`, the least that making a copy, and any call but a step or a reset, may take.
+# With `env.step_timeout`, making a copy and any call other than a step or a reset get at least this long.
 STARTING_SECONDS = 300.0
+
+
+def open_copies(
+    factory: EnvFactory,
+    indices: Sequence[int],
+    phase: RunPhase,
+    workers: int,
+    borrowed: Borrowed | None = None,
+) -> "LocalCopies | WorkerCopies":
+    """With 0 `workers` the copies run in this process, and only then is `borrowed` one of them."""
+    if workers:
+        return WorkerCopies(factory, indices, workers, phase)
+    return LocalCopies(factory, indices, phase, borrowed)
 
 
 class WorkerCopies:
     def __init__(
-        self, parameters: TuningParameters, num_envs: int, num_workers: int, phase: RunPhase = RunPhase.TRAIN
+        self, factory: EnvFactory, indices: Sequence[int], num_workers: int, phase: RunPhase = RunPhase.TRAIN
     ) -> None:
-        self._settings = parameters.env
-        self._start = ActorWorker if parameters.cluster else ProcessWorker
+        self._settings = factory.settings
+        self._start = ActorWorker if factory.cluster and phase is not RunPhase.TEST else ProcessWorker
         self._workers: list[ProcessWorker | ActorWorker] = []
+        self._indices = [share.tolist() for share in np.array_split(indices, num_workers)]  # of each worker
         self._unmade = set(range(num_workers))  # the positions of workers that have copies to make
         self._lost: dict[int, WorkerLost] = {}  # by position
         try:
-            for indices in np.array_split(np.arange(num_envs), num_workers):
-                self._workers.append(
-                    self._start(Share(for_environments(parameters), indices.tolist(), phase))
-                )
+            for share in self._indices:
+                self._workers.append(self._start(Share(factory, share, phase)))
         except BaseException:
             self.close()
             raise
-        self._indices = [worker.share.indices for worker in self._workers]
 
     def reset(self, copies: np.ndarray, seeds: np.ndarray, numbers: np.ndarray | None = None) -> TimeStep:
         return self._spread("reset", copies, seeds, *([] if numbers is None else [numbers]))
@@ -60,14 +69,14 @@ class WorkerCopies:
         return [result for reply in replies for result in reply]
 
     def _ask(self, method: str, requests: list[Any]) -> list[Any]:
-        """Each worker that has a request gets it as the arguments of `LocalCopies`' method."""
+        """`requests` holds each worker's arguments for a method of `LocalCopies`. Empty means none."""
         asked = {position: each for position, each in enumerate(requests) if each}
         if self._unmade:
             self._make(sorted(self._unmade & asked.keys()))
         return self._exchange(method, asked)
 
     def _make(self, positions: list[int]) -> None:
-        """A request of its own, since it may take longer than a step."""
+        """Makes these workers' copies in a separate request, which may take longer than a step."""
         self._unmade.difference_update(positions)
         for position in self._lost.keys() & positions:
             share = self._workers[position].share
@@ -85,7 +94,7 @@ class WorkerCopies:
             for position, arguments in requests.items():  # all are read, so that none is left in a pipe
                 replies[position] = self._receive(position, sent_at, self._allowance(method, arguments))
         except KeyboardInterrupt:
-            for position in requests.keys() - replies.keys():  # a late reply would pass for the next one
+            for position in requests.keys() - replies.keys():  # a late reply would answer the next request
                 self._lost[position] = WorkerLost(f"{self._workers[position].name} did not answer")
             raise
         for reply in replies.values():
@@ -94,8 +103,11 @@ class WorkerCopies:
         return list(replies.values())
 
     def _allowance(self, method: str, arguments: tuple[Any, ...]) -> float:
-        timeout = self._settings.step_timeout or math.inf
-        return timeout * len(arguments[0]) if method in ("step", "reset") else max(timeout, STARTING_SECONDS)
+        """The seconds that a worker has for a request."""
+        timeout, copies = self._settings.step_timeout or math.inf, arguments[0]
+        if method == "call":
+            method, copies = arguments
+        return timeout * len(copies) if method in ("step", "reset") else max(timeout, STARTING_SECONDS)
 
     def _receive(self, position: int, sent_at: float, seconds: float) -> Any:
         worker = self._workers[position]
@@ -113,7 +125,7 @@ class WorkerCopies:
         return reply
 
     def _failure(self, method: str, replies: dict[int, Any]) -> Exception:
-        """One error for all the workers."""
+        """Combines the workers' replies, of which at least one is an error, into one error."""
         reasons: list[str] = []
         copies: list[int] = []
         others, fatal = [], []
@@ -129,7 +141,7 @@ class WorkerCopies:
                 fatal.append(reply)
             elif method == "step" and reply is not None:
                 others.append(reply)
-        if fatal and not (reasons and method == "call"):  # a call is made again, and fails then
+        if fatal and not (reasons and method == "call"):  # the caller repeats a call, and then sees it
             return fatal[0]
         return CopiesFailed(reasons, copies, TimeStep.joined(others) if others else None)
 

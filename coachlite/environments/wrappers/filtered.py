@@ -28,13 +28,13 @@ def filtered(simulator: EnvironmentWrapper) -> EnvironmentWrapper:
     with contextlib.ExitStack() as on_failure:
         on_failure.callback(simulator.close)
         env = FilteredEnvironment(simulator) if _needs_filtering(simulator) else simulator
-        refuse_running_statistics(env, simulator.tuning_parameters)
+        refuse_running_statistics(env, strict=simulator.env_settings.strict)
         on_failure.pop_all()
     return env
 
 
 def _needs_filtering(simulator: EnvironmentWrapper) -> bool:
-    settings = simulator.tuning_parameters.env
+    settings = simulator.env_settings
     if settings.batched or simulator._applies_wrappers:  # they are of another kind, and already around it
         return False
     is_asked_for = steps_before_the_network(settings) or settings.filters.terminal_on_life_loss
@@ -118,14 +118,14 @@ class FilteredEnvironment(GymEnvironmentWrapper):
     def _hides_mask(self) -> bool:
         """Whether a wrapper, such as `FlattenObservation`, takes the mask's key out of the observation."""
         is_lost = self.simulator._mask_source() == "observation" and given_mask(self.observation) is None
-        return is_lost and self.tuning_parameters.env.indirect_masks
+        return is_lost and self.env_settings.indirect_masks
 
     def _current_action_space(self) -> Any:
         space = self.env.action_space
         return self.simulator._current_action_space() if space is self._simulator_actions else space
 
     def _stacked_frames(self) -> int:
-        return self.tuning_parameters.env.filters.frame_stack
+        return self.env_settings.filters.frame_stack
 
     @cached_property
     def has_time_limit(self) -> bool:

@@ -14,7 +14,7 @@ from coachlite.config.presets import layered
 from coachlite.config.sections import LONGEST_EPISODE, TuningParameters
 from coachlite.config.yaml_files import document_from
 from coachlite.environments.given import given_instance
-from coachlite.environments.sharing.limits import finding
+from coachlite.environments.shared_state import finding
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.game import Game
 from coachlite.environments.spaces.images import FLAT_TORSOS

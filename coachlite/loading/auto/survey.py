@@ -14,19 +14,16 @@ from gymnasium.vector import AsyncVectorEnv
 from numpy.lib.recfunctions import repack_fields
 
 from coachlite.config.sections import LONGEST_EPISODE, TuningParameters
-from coachlite.config.visualization import VisualizationSettings
-from coachlite.environments.games.runner import runner_for
+from coachlite.environments.factory import EnvFactory
 from coachlite.environments.given import given_instance
 from coachlite.environments.levels import declared_time_limit
-from coachlite.environments.runner import Outcome, Runner
+from coachlite.environments.probe import Probe
+from coachlite.environments.runner import Outcome
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.game import Game
-from coachlite.environments.vector.copies import close_or_warn, open_copy
 from coachlite.environments.vector.gym_vector import GymVector
 from coachlite.environments.vector.seats import cancel_out
 from coachlite.environments.vector.time_step import EpisodesCut
-from coachlite.environments.vector.workers import WorkerCopies
-from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import UserCodeError
 from coachlite.system.seeds import derive_seed, globals_seeded, stream
 from coachlite.system.signals import noticing_compiled_hangs
@@ -37,7 +34,6 @@ MOST_STEPS = 3000  # that are timed
 _LEAST_SEARCH_STEPS = 10_000
 # The search may take this many times as long to get past a year of quarter hours, or to the longest episode.
 _LONGER_SEARCH, _LENGTHS_TO_REACH = 3, (36_000, LONGEST_EPISODE)
-_ACTIONS_AT_ONCE = 256
 _LEAST_STEP_SECONDS = 1e-7  # so that a coarse clock never gives 0
 _LAST_REWARD_FACTOR = 10
 _COPIES_TO_TIME = 8
@@ -74,40 +70,38 @@ def survey(draft: TuningParameters, spaces: Any, allowance: Allowance) -> Survey
     """A failure of the environment raises `UserCodeError`, with its traceback."""
     if draft.env.resume == "restart":
         return Survey(HARDWARE_STEP_SECONDS, None, True, 0.0, False, False, _multiplication_seconds())
-    draft = draft.replace(visualization=VisualizationSettings())
-    seed = derive_seed(draft.seed, "survey")
+    factory, seed = EnvFactory.of(draft).replace(spaces=spaces), derive_seed(draft.seed, "survey")
     with noticing_compiled_hangs():
-        seen = _survey_one_copy(draft, spaces, allowance, seed)
-        if not draft.env.batched:
+        seen = _survey_one_copy(factory, allowance, seed)
+        if not factory.settings.batched:
             return seen
-        is_one = not seen.can_be_copied or _steps_as_one(
-            draft.replace(spaces=spaces), seen.step_seconds, seed
-        )
+        is_one = not seen.can_be_copied or _steps_as_one(factory, seen.step_seconds, seed)
     return seen._replace(steps_as_one=is_one)
 
 
-def _survey_one_copy(draft: TuningParameters, spaces: Any, allowance: Allowance, seed: int) -> Survey:
+def _survey_one_copy(factory: EnvFactory, allowance: Allowance, seed: int) -> Survey:
+    env, spaces = factory.settings, factory.spaces
     for attempt in itertools.count():
         notes = _GameNotes(spaces) if isinstance(spaces, Game) else _SetNotes(spaces)
         play = _RandomPlay(derive_seed(seed, "attempt", attempt) if attempt else seed)
         with globals_seeded(play.seed), contextlib.ExitStack() as cleanup:
             try:
-                play.begin(draft, spaces, cleanup)
+                play.begin(factory, cleanup)
                 play.time_steps(allowance, notes.see)
             except UserCodeError as error:
-                if attempt >= draft.env.max_restarts:
+                if attempt >= env.max_restarts:
                     raise UserCodeError(
                         f"At step {len(play.timings):,} of Auto's random play: {error}"
                     ) from error
                 if len(play.timings) < 2:  # with more, it is timed, and training will restart it
                     continue
             else:
-                if len(play.episodes) == 1 and draft.env.episode_steps is None:
+                if len(play.episodes) == 1 and env.episode_steps is None:
                     play.search_for_end(allowance)
         break
-    seen = play.found()._replace(can_be_copied=given_instance(draft.env.level) is None, **notes.found())
-    full_length = draft.env.episode_steps or declared_time_limit(draft.env) or 0
-    is_likely = draft.env.episode_steps or seen.steps_played >= _LEAST_SEARCH_STEPS
+    seen = play.found()._replace(can_be_copied=given_instance(env.level) is None, **notes.found())
+    full_length = env.episode_steps or declared_time_limit(env) or 0
+    is_likely = env.episode_steps or seen.steps_played >= _LEAST_SEARCH_STEPS
     length = seen.episode_length or (full_length if is_likely and full_length else None)
     return seen._replace(episode_length=length, full_length=full_length)
 
@@ -144,57 +138,34 @@ class _GameNotes:
         return {"moves_per_step": float(moves), "is_zero_sum": bool(is_zero_sum)}
 
 
-class _InWorker:
-    """As much of a `Runner` as the survey needs, for a simulator that may die or hang."""
-
-    def __init__(self, copies: WorkerCopies, spaces: Spaces) -> None:
-        self.copies, self.spaces = copies, spaces
-        copies.call("has_time_limit", {0: ()})  # so that the worker's start is not timed
-
-    def call(self, method: str, argument: Any) -> Outcome:
-        step = getattr(self.copies, method)(np.zeros(1, np.intp), np.array([argument]))
-        row: Any = [None if column is None else column[0] for column in step[: Outcome._fields.index("info")]]
-        return Outcome(*row)
-
-
-def _open(draft: TuningParameters, spaces: Spaces, cleanup: contextlib.ExitStack) -> Runner | _InWorker:
-    if draft.env.num_workers and (draft.env.max_restarts or draft.env.step_timeout):
-        copies = WorkerCopies(draft.replace(spaces=spaces), 1, 1)
-        return _InWorker(cleanup.enter_context(contextlib.closing(copies)), spaces)
-    env = open_copy(draft, 0, RunPhase.TRAIN)
-    cleanup.callback(close_or_warn, env.close)
-    return runner_for(env, spaces, "The environment")
-
-
 class _RandomPlay:
     def __init__(self, seed: int) -> None:
-        self.seed, self._rng = seed, stream(seed, "actions")
+        self.seed = seed
         self.episodes: list[list[float]] = [[]]  # their rewards; the last one is under way
         self.timings: list[float] = []  # of each step, with the reset that follows it
         self._can_terminate = False
-        self._drawn: list[Any] = []  # actions, since drawing one at a time can cost more than a step
 
-    def begin(self, draft: TuningParameters, spaces: Any, cleanup: contextlib.ExitStack) -> None:
-        before = time.perf_counter()
-        self._runner = _open(draft, spaces, cleanup)
+    def begin(self, factory: EnvFactory, cleanup: contextlib.ExitStack) -> None:
+        before, in_worker = time.perf_counter(), factory.needs_isolation
+        self._probe = cleanup.enter_context(Probe(factory, self.seed, in_worker=in_worker))
         made = time.perf_counter()
-        self._outcome = self._runner.call("reset", self.seed)
+        self._probe.reset(self.seed)
         self._reset_seconds = time.perf_counter() - made
         # A worker's start says nothing about further copies, which share the workers.
-        self._opening_seconds = self._reset_seconds + (made - before) * isinstance(self._runner, Runner)
+        self._opening_seconds = self._reset_seconds + (0 if in_worker else made - before)
 
     def time_steps(self, allowance: Allowance, see: Callable[[Outcome], None]) -> None:
         deadline = math.inf
         while len(self.timings) < MOST_STEPS and time.monotonic() < deadline:
-            action, before = self._action(), time.perf_counter()
+            action, before = self._probe.random_action(), time.perf_counter()
             has_ended = self._step(action)
-            see(self._outcome)
+            see(self._probe.outcome)
             if has_ended:
                 is_late = time.monotonic() + self._opening_seconds > allowance.deadline
                 if is_late and self._reset_seconds > allowance.seconds:  # another would only add to that
                     self.timings.append(time.perf_counter() - before + self._reset_seconds)
                     return
-                self._outcome = self._runner.call("reset", derive_seed(self.seed, len(self.timings)))
+                self._probe.reset(derive_seed(self.seed, len(self.timings)))
             self.timings.append(time.perf_counter() - before)
             if len(self.timings) == 2:  # the first step may compile the simulator, so it counts for nothing
                 deadline = time.monotonic() + allowance.seconds - self.timings[1]
@@ -205,7 +176,7 @@ class _RandomPlay:
             return
         rewards, began = self.episodes[0], time.monotonic()
         try:
-            while len(rewards) < allowance.search_steps and not self._step(self._action()):
+            while len(rewards) < allowance.search_steps and not self._step():
                 if (seconds := time.monotonic() - began) > allowance.search_seconds:
                     within_reach = len(rewards) / seconds * _LONGER_SEARCH * allowance.search_seconds
                     if not any(len(rewards) < length <= within_reach for length in _LENGTHS_TO_REACH):
@@ -232,16 +203,9 @@ class _RandomPlay:
     def _step_seconds(self) -> float:
         return max(_mean(self.timings[1:] or self.timings), _LEAST_STEP_SECONDS)
 
-    def _action(self) -> Any:
-        actions, mask = self._runner.spaces.actions, self._outcome.action_mask
-        if mask is not None:
-            return actions.random(self._rng, 1, mask[None])[0]
-        self._drawn = self._drawn or list(actions.random(self._rng, _ACTIONS_AT_ONCE, None))
-        return self._drawn.pop()
-
-    def _step(self, action: Any) -> bool:
+    def _step(self, action: Any = None) -> bool:
         """Returns whether the episode has ended."""
-        self._outcome = outcome = self._runner.call("step", action)
+        outcome = self._probe.step(action)
         self.episodes[-1].append(outcome.reward)
         if has_ended := bool(outcome.terminated or outcome.truncated):
             self._can_terminate |= bool(outcome.terminated)
@@ -253,18 +217,18 @@ def _mean(values: Iterable[float]) -> float:
     return statistics.fmean(list(values) or [0])
 
 
-def _steps_as_one(draft: TuningParameters, step_seconds: float, seed: int) -> bool:
+def _steps_as_one(factory: EnvFactory, step_seconds: float, seed: int) -> bool:
     """Some vector environments only loop over their copies, or start a process for each."""
     rng, timings = stream(seed, "actions"), []
     with (
         globals_seeded(seed),
         contextlib.suppress(UserCodeError, EpisodesCut),
-        contextlib.closing(GymVector(draft, _COPIES_TO_TIME)) as vector,
+        contextlib.closing(GymVector(factory, _COPIES_TO_TIME)) as vector,
     ):
         if isinstance(vector.env.unwrapped, AsyncVectorEnv):
             return False
         for _ in range(4):
-            actions = draft.spaces.actions.random(rng, _COPIES_TO_TIME, vector.observe().action_mask)
+            actions = factory.spaces.actions.random(rng, _COPIES_TO_TIME, vector.observe().action_mask)
             before = time.perf_counter()
             vector.step(actions)
             timings.append(time.perf_counter() - before)

@@ -9,12 +9,10 @@ import time
 import numpy as np
 
 from coachlite.config.sections import TuningParameters
-from coachlite.config.visualization import VisualizationSettings
-from coachlite.environments.games.runner import runner_for
+from coachlite.environments.factory import EnvFactory
+from coachlite.environments.probe import Probe
 from coachlite.environments.spaces.game import Game
 from coachlite.environments.strictness import refuse_if_strict
-from coachlite.environments.vector.copies import close_or_warn, open_copy
-from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import UserCodeError
 from coachlite.system.seeds import derive_seed, globals_seeded
 from coachlite.training.games.sides import seating
@@ -92,24 +90,22 @@ def refuse_unnamed_sides(sides: tuple[tuple[str, ...], ...], *, strict: bool) ->
 
 def sides_in_random_play(parameters: TuningParameters) -> tuple[tuple[str, ...], ...] | None:
     """The sides that a few random games show, or None if the default ones stand."""
-    env = parameters.env
-    is_unsafe = env.resume == "restart" or (env.num_workers and (env.max_restarts or env.step_timeout))
+    factory = EnvFactory.of(parameters)
+    is_unsafe = factory.settings.resume == "restart" or factory.needs_isolation
     if is_unsafe or not (partners := Partners.if_unnamed(parameters)):
         return None
     game: Game = parameters.spaces
     seed, by_chance = derive_seed(parameters.seed, "sides"), game.actions.by_stand_ins(1)[0]
     # Training meets a failure again, and reports it.
-    with globals_seeded(seed), contextlib.suppress(UserCodeError), contextlib.ExitStack() as cleanup:
-        copy = open_copy(parameters.replace(visualization=VisualizationSettings()), 0, RunPhase.TRAIN)
-        cleanup.callback(close_or_warn, copy.close)
-        runner, deadline = runner_for(copy, game, "The environment"), time.monotonic() + _MOST_SECONDS
+    with globals_seeded(seed), contextlib.suppress(UserCodeError), Probe(factory, seed) as probe:
+        deadline = time.monotonic() + _MOST_SECONDS
         for number in range(MOST_GAMES):
-            outcome = runner.call("reset", derive_seed(seed, number))
+            outcome = probe.reset(derive_seed(seed, number))
             returns = game.records(outcome.observation[None])["reward"][0].copy()
             while not (outcome.terminated or outcome.truncated):
                 if time.monotonic() > deadline:
                     return partners.sides()
-                outcome = runner.call("step", by_chance)
+                outcome = probe.step(by_chance)
                 returns += game.records(outcome.observation[None])["reward"][0]
             partners.add(returns)
             if partners.are_settled:

@@ -15,8 +15,8 @@ from coachlite.config.limits import MAX_EPISODES
 from coachlite.config.sections import LONGEST_EPISODE, SHORT_CAP
 from coachlite.config.visualization import VisualizationSettings
 from coachlite.datasets.trace import Trace, writing_trace
+from coachlite.environments.factory import EnvFactory
 from coachlite.environments.given import given_instance
-from coachlite.environments.rendering.camera import is_watched
 from coachlite.environments.rendering.window import WindowClosed
 from coachlite.environments.vector.copies import close_or_warn
 from coachlite.environments.wrapper import RunPhase
@@ -135,7 +135,7 @@ class Judge:
             player,
             parameters if is_shown else unseen,
             deterministic=self._deterministic or is_greedy,
-            in_turn=self._has_scenarios or is_watched(parameters, 0, RunPhase.TEST),
+            in_turn=self._has_scenarios or EnvFactory.of(parameters).is_watched(0, RunPhase.TEST),
             seeds_globals=bool(self._has_scenarios or self._baselines),
             trace=trace,
         ) as evaluator:

@@ -15,6 +15,7 @@ from stopping import assert_same_run, brief, environment_only, resume, stored_su
 from vectors import MODES, POISON, Countdown
 
 import coachlite
+from coachlite.environments.factory import EnvFactory
 from coachlite.environments.tasks import BatchedInventory, Inventory
 from coachlite.environments.vector.collector import Collector
 from coachlite.environments.vector.gym_vector import GymVector
@@ -26,7 +27,7 @@ def collected(level, steps, num_envs=3, **env):
     """The transitions without the steps that only reset, and the episodes."""
     parameters = environment_only(f"vectors:{level}", batched=True, num_envs=num_envs, **env)
     actions, rng = parameters.spaces.actions, np.random.default_rng(0)
-    with contextlib.closing(GymVector(parameters, num_envs)) as environments:
+    with contextlib.closing(GymVector(EnvFactory.of(parameters), num_envs)) as environments:
         collector = Collector(environments)
         collector.set_attribute("phase", "train")
         taken = [
@@ -220,7 +221,7 @@ def test_what_would_spoil_learning_is_named(env, message):
 def test_an_unknown_last_mask_is_refused_only_where_the_agent_bootstraps_from_it(agent, caplog):
     def play(**kwargs):
         parameters = coachlite.load_preset(tiny(agent, "vectors:Countdown", env__kwargs=kwargs))
-        with contextlib.closing(GymVector(parameters, 2)) as vector:
+        with contextlib.closing(GymVector(EnvFactory.of(parameters), 2)) as vector:
             return [vector.step(vector.observe().action_mask.argmax(1)) for _ in range(3)][-1].action_mask[1]
 
     assert play(mode="SameStep", masks="info").tolist() == [False, True, True]
@@ -233,7 +234,7 @@ def test_an_unknown_last_mask_is_refused_only_where_the_agent_bootstraps_from_it
 
 def test_its_own_processes_do_not_hear_ctrl_c():
     parameters = environment_only("vectors:in_processes", batched=True)
-    with contextlib.closing(GymVector(parameters, 1)) as environments:
+    with contextlib.closing(GymVector(EnvFactory.of(parameters), 1)) as environments:
         environments.observe()
         os.kill(environments.env.processes[0].pid, signal.SIGINT)
         assert [environments.step(np.array([0])).reward[0] for _ in range(3)] == [1, 1, 1]

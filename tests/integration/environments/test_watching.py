@@ -16,6 +16,7 @@ from PIL import Image
 from running import COMMAND, FIXED_RATES, TESTS, command, rows, same_weights, tiny, train
 
 import coachlite
+from coachlite.environments.factory import EnvFactory
 from coachlite.environments.rendering.camera import render_frame
 from coachlite.environments.rendering.video import Gif, Mp4
 from coachlite.environments.vector.copies import LocalCopies
@@ -55,7 +56,7 @@ def act_out(env, episodes=1, **visualization):
     parameters = load_for_playing({"seed": 0, "env": env}, {})
     settings = type(parameters.visualization)(**{"record_video_every": 1} | visualization)
     parameters = parameters.replace(visualization=settings, evaluate=False, run_dir=Path.cwd())
-    batch, actions = LocalCopies(parameters, [0]), parameters.spaces.actions
+    batch, actions = LocalCopies(EnvFactory.of(parameters), [0]), parameters.spaces.actions
     for number in range(episodes):
         (outcome,) = batch.call("reset", {0: (number, number)})
         while not (outcome.terminated or outcome.truncated):

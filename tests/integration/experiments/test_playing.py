@@ -124,9 +124,11 @@ def test_escape_ends_a_rendered_evaluation(screen):
 
 TRAINING = """
 import numpy as np
+from coachlite.environments.factory import EnvFactory
 from coachlite.environments.vector.copies import LocalCopies
 from coachlite.loading.playing import load_for_playing
-batch = LocalCopies(load_for_playing({"env": {"level": "watched:WithMode"}}, {}).replace(evaluate=False), [0])
+parameters = load_for_playing({"env": {"level": "watched:WithMode"}}, {}).replace(evaluate=False)
+batch = LocalCopies(EnvFactory.of(parameters), [0])
 for number in range(2000):  # ten minutes at the window's pace
     batch.call("reset", {0: (0, number)})
     for _ in range(5):

@@ -12,7 +12,7 @@ from marks import slow
 from running import make_agent, rows, same_weights, tiny, train
 
 import coachlite
-from coachlite.environments.sharing import trial
+from coachlite.environments import shared_state as trial
 from coachlite.errors import PresetError, UserCodeError
 from coachlite.loading.parallel_runs import require_independent_runs
 from coachlite.runs.folder import RunFolder

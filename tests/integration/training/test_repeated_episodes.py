@@ -12,7 +12,7 @@ from running import train
 from stopping import brief
 
 import coachlite
-from coachlite.environments.types import ENV_TYPES
+from coachlite.environments.factory import ENV_TYPES
 from coachlite.runs.results import Episode
 from coachlite.training.judging.differences import clusters_of, paired_difference
 

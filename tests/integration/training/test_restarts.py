@@ -14,6 +14,7 @@ from running import rows, train, weights
 from stopping import brief, environment_only, stored_summary
 
 import coachlite
+from coachlite.environments.factory import EnvFactory
 from coachlite.environments.vector.collector import Collector
 from coachlite.environments.vector.copies import LocalCopies
 from coachlite.environments.vector.seeded import SeededCopies
@@ -26,7 +27,11 @@ def collecting(kwargs, **env):
     env = {"index_kwarg": "index", "max_restarts": 9, "kwargs": {"lengths": [5]} | kwargs} | env
     parameters = environment_only("crashing:Crashing", **env)
     count, workers = parameters.env.num_envs, parameters.env.num_workers
-    copies = WorkerCopies(parameters, count, workers) if workers else LocalCopies(parameters, range(count))
+    copies = (
+        WorkerCopies(EnvFactory.of(parameters), range(count), workers)
+        if workers
+        else LocalCopies(EnvFactory.of(parameters), range(count))
+    )
     with contextlib.closing(copies):
         collector = Collector(SeededCopies(copies, parameters.env, 0))
         collector.set_attribute("phase", "train")

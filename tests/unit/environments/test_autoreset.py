@@ -12,6 +12,7 @@ from stopping import environment_only
 import coachlite
 from coachlite.config.objects import PythonObject
 from coachlite.environments import dry_run
+from coachlite.environments.factory import EnvFactory
 from coachlite.environments.strictness import warn_once
 from coachlite.environments.vector.gym_vector import GymVector
 from coachlite.environments.wrapper import RunPhase
@@ -92,7 +93,7 @@ class Tanks(VectorEnv):
 def play(level, num_envs, steps=160, phase=RunPhase.TRAIN, **env):
     parameters = environment_only(PythonObject(level), batched=True, **env)
     actions, rng, seen = parameters.spaces.actions, np.random.default_rng(0), []
-    with contextlib.closing(GymVector(parameters, num_envs, phase)) as vector:
+    with contextlib.closing(GymVector(EnvFactory.of(parameters), num_envs, phase)) as vector:
         for _ in range(steps):
             seen.append(vector.step(actions.random(rng, num_envs, vector.observe().action_mask)))
     return seen
@@ -179,7 +180,7 @@ class SavedTanks(Tanks):
 def test_the_check_goes_on_after_a_resume(does, declares, quirks, message, stop):
     kwargs = {"does": does, "declares": declares, "quirks": quirks}
     parameters = environment_only(PythonObject(SavedTanks), batched=True, kwargs=kwargs)
-    first, second = GymVector(parameters, 4), GymVector(parameters, 4)
+    first, second = GymVector(EnvFactory.of(parameters), 4), GymVector(EnvFactory.of(parameters), 4)
 
     def advance(vector, steps):
         for _ in range(steps):

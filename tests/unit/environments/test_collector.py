@@ -11,6 +11,7 @@ from collecting import play, through_a_file
 from marks import needing, slow
 from stopping import environment_only
 
+from coachlite.environments.factory import EnvFactory
 from coachlite.environments.vector import history
 from coachlite.environments.vector.collector import Collector
 from coachlite.environments.vector.copies import LocalCopies
@@ -24,9 +25,9 @@ def collecting(level, **env):
     parameters = environment_only(level if "-v" in level else f"simulators:{level}", **env)
     settings = parameters.env
     batch = (
-        WorkerCopies(parameters, settings.num_envs, settings.num_workers)
+        WorkerCopies(EnvFactory.of(parameters), range(settings.num_envs), settings.num_workers)
         if settings.num_workers
-        else LocalCopies(parameters, range(settings.num_envs))
+        else LocalCopies(EnvFactory.of(parameters), range(settings.num_envs))
     )
     with contextlib.closing(batch):
         collector = Collector(SeededCopies(batch, settings, parameters.seed))
@@ -190,9 +191,7 @@ def test_a_worker_that_hangs_while_closing_is_ended(monkeypatch):
         "import time, simulators\nclass Slow(simulators.Walk):\n    def close(self): time.sleep(600)"
     )
     parameters = environment_only("simulators:Walk", num_workers=1)
-    batch = WorkerCopies(
-        parameters.replace(env=parameters.env.model_copy(update={"level": "slow_to_close:Slow"})), 1, 1
-    )
+    batch = WorkerCopies(EnvFactory.of(parameters).with_settings(level="slow_to_close:Slow"), [0], 1)
     batch.call("reset", {0: (0,)})
     batch.close()
     assert not multiprocessing.active_children()

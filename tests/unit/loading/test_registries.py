@@ -7,7 +7,7 @@ from coachlite import EnvTypes, GymEnvironmentWrapper, PresetError, load_preset,
 from coachlite.agents.registry import AGENTS
 from coachlite.agents.value.dqn import DQNAgent
 from coachlite.agents.value.family import ValueOptimizationAgent
-from coachlite.environments.types import ENV_TYPES
+from coachlite.environments.factory import ENV_TYPES
 from coachlite.loading.registries import usable_classes
 
 PLUGIN = """

@@ -10,6 +10,7 @@ from running import make_agent, tiny, train
 from stopping import assert_same_run, brief, environment_only, resume, train_until
 
 import coachlite
+from coachlite.environments.factory import EnvFactory
 from coachlite.environments.goals import Goals, goal_slices
 from coachlite.environments.spaces.observations import Observations
 from coachlite.environments.tasks.bit_flip import BitFlip
@@ -28,7 +29,7 @@ def filled(level="goal_tasks:Counting", kwargs=None, *, periods=(7, 1, 9, 4), ca
     parameters = environment_only(
         level, kwargs=kwargs or {}, num_envs=2, index_kwarg=None if level == BIT_FLIP else "index"
     )
-    environments = LocalCopies(parameters, range(2))
+    environments = LocalCopies(EnvFactory.of(parameters), range(2))
     memory = HindsightReplay(
         HindsightSettings(type="Hindsight", capacity=capacity, **settings),
         environments=environments,

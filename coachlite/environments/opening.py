@@ -1,0 +1,79 @@
+"""Choosing where copies run, in training and in evaluation: here, in workers, or in a batched environment."""
+
+import contextlib
+import logging
+from collections.abc import Iterator, Sequence
+
+from coachlite.environments.factory import EnvFactory
+from coachlite.environments.levels import is_bundled
+from coachlite.environments.runner import Observer
+from coachlite.environments.shared_state import independent_copies
+from coachlite.environments.vector.copies import Borrowed, close_or_warn
+from coachlite.environments.vector.first_episodes import BatchedEpisodes, SingleEpisodes
+from coachlite.environments.vector.groups import VectorGroups
+from coachlite.environments.vector.restarts import Restarts
+from coachlite.environments.vector.seeded import SeededCopies
+from coachlite.environments.vector.time_step import VectorEnvironment
+from coachlite.environments.vector.workers import open_copies
+from coachlite.environments.wrapper import RunPhase
+
+log = logging.getLogger(__name__)
+
+_BUNDLED_COPIES, _BATCHED_COPIES = 10, 100  # evaluation's defaults
+
+
+def open_for_training(
+    factory: EnvFactory, restarts: Restarts, groups: int, borrowed: Borrowed
+) -> VectorEnvironment:
+    """`groups` is the number of instances among which a batched environment's copies are divided."""
+    settings = factory.settings
+    if settings.batched or settings.num_workers:
+        close_or_warn(borrowed.close)  # the new copies may need its port or licence
+    if settings.batched:
+        if factory.display.window or factory.display.video_every:
+            log.warning(
+                "A batched environment is not shown while it trains. Use evaluate --render or --video."
+            )
+        return VectorGroups(factory, restarts, groups)
+    copies = open_copies(factory, range(settings.num_envs), RunPhase.TRAIN, settings.num_workers, borrowed)
+    return SeededCopies(copies, settings, factory.seed, restarts)
+
+
+@contextlib.contextmanager
+def open_for_evaluation(
+    factory: EnvFactory,
+    restarts: Restarts,
+    borrowed: Borrowed,
+    *,
+    num_episodes: int,
+    num_envs: int | None,
+    threads: int | None,
+    in_turn: bool,
+    deterministic: bool,
+    beside_training: bool,
+    observers: Sequence[Observer] = (),
+) -> Iterator[SingleEpisodes | BatchedEpisodes]:
+    """`num_envs` is `schedule.evaluation_envs`. With `in_turn`, one copy plays all the episodes."""
+    settings, is_watched = factory.settings, factory.is_watched(0, RunPhase.TEST)
+    in_turn = in_turn or is_watched
+    can_borrow = factory.evaluates or not (beside_training or settings.evaluation_kwargs)
+    # A program may have changed the environment that it holds, and new copies would lack that change.
+    must_borrow = can_borrow and borrowed.env is not None and not borrowed.env._is_as_preset
+    if settings.batched:
+        usual = max(settings.num_envs, _BATCHED_COPIES)
+    else:  # sampled actions come from one stream, so more copies would change them
+        usual = _BUNDLED_COPIES if deterministic and not must_borrow and is_bundled(settings) else 1
+    count = independent_copies(factory, 1 if in_turn else min(num_envs or usual, max(num_episodes, 1)))
+    is_batched = settings.batched and not in_turn
+    is_isolated = factory.needs_isolation and not (observers or is_watched or must_borrow)
+    if is_batched or (is_isolated if can_borrow else factory.evaluation_index == 0):
+        close_or_warn(borrowed.close)  # the new copies may need its port or licence
+    if is_batched:
+        with contextlib.closing(BatchedEpisodes(factory, count, restarts)) as batched:
+            yield batched
+        return
+    workers = (0 if factory.cluster else settings.useful_workers(count, threads)) or int(is_isolated)
+    copies = open_copies(factory, range(count), RunPhase.TEST, workers, borrowed if can_borrow else None)
+    with SingleEpisodes(copies, count, restarts) as single:
+        single.show_to(observers)
+        yield single
