@@ -12,7 +12,11 @@ import numpy as np
 from loopback import enter_namespace
 
 import coachlite
-from coachlite.config.sections import ComputeSettings, ExpectSettings, ScheduleSettings, TuningParameters
+from coachlite.config.sections import (
+    Command,
+    Preset,
+    TuningParameters,
+)
 from coachlite.environments.gym import GymSettings
 from coachlite.environments.probing import read_spaces
 from coachlite.environments.vector.copies import LocalCopies
@@ -41,12 +45,7 @@ class Instant(gymnasium.Env):
 def milliseconds(shape, workers, cluster=None):
     """The median for one step of all copies."""
     env = GymSettings(level="Instant-v0", kwargs={"shape": shape}, num_envs=COPIES, num_workers=workers)
-    sections = {
-        "schedule": ScheduleSettings().completed(),
-        "compute": ComputeSettings(),
-        "expect": ExpectSettings(),
-    }
-    parameters = TuningParameters(seed=0, env=env, cluster=cluster, **sections)
+    parameters = TuningParameters(Preset(seed=0, env=env), Command(cluster=cluster))
     parameters = parameters.replace(spaces=read_spaces(coachlite.create_environment(parameters), 0))
     times = []
     copies, zeros = np.arange(COPIES), np.zeros(COPIES, int)

@@ -1,7 +1,7 @@
 """The sections of a preset that are the same for every agent, and the whole of a validated preset."""
 
 import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -181,60 +181,30 @@ class LearnerSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TuningParameters:
-    """A validated preset, and what this invocation is to do with it."""
+class Preset:
+    """A validated preset, with its defaults filled in."""
 
     seed: int
     imports: tuple[str, ...] = ()
     normalization: str = "relative"
-    env: Any = None  # the `EnvSettings` of its type, or None where there is only a dataset
+    env: Any = None  # the `EnvSettings` of its type, or None if there is only a dataset
     dataset: DatasetSettings | None = None
-    # Each of these four has the model of its chosen type. An environment is given none of them.
+    # The model of each of these four depends on a `type`. They are None where no agent is needed.
     agent: Any = None
     network: Any = None
     exploration: Any = None
     memory: Any = None
-    schedule: ScheduleSettings
-    compute: ComputeSettings
+    schedule: ScheduleSettings = field(default_factory=lambda: ScheduleSettings().completed())
+    compute: ComputeSettings = field(default_factory=ComputeSettings)
     callbacks: tuple[CallbackSettings, ...] = ()
-    expect: ExpectSettings
-    visualization: VisualizationSettings = dataclasses.field(default_factory=VisualizationSettings)
-    search: dict[str, Dimension] = dataclasses.field(default_factory=dict)
-    teams: dict[str, TeamSettings] = dataclasses.field(default_factory=dict)
+    expect: ExpectSettings = field(default_factory=ExpectSettings)
+    visualization: VisualizationSettings = field(default_factory=VisualizationSettings)
+    search: dict[str, Dimension] = field(default_factory=dict)
+    teams: dict[str, TeamSettings] = field(default_factory=dict)
     self_play: Any = None
 
-    name: str = "preset"
-    # When the command began. After a bare `load_preset` it is None, and the clock starts with `improve()`.
-    started_at: float | None = dataclasses.field(default=None, repr=False, compare=False)
-    spaces: Any = None  # `Spaces` or, with several agents, a `Game`
-    learners: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict, repr=False)  # see `of_team`
-    team: str | None = None  # whose these are
-    data: Any = dataclasses.field(default=None, repr=False, compare=False)  # a `Dataset`, read for training
-    run_dir: Path | None = None
-    resume: bool = False
-    evaluate: bool = False
-    checkpoint: str = "last"
-    video: Path | None = None  # the file in which an evaluation is recorded
-    init_from: Path | None = None
-    cluster: str | None = None  # the Ray address at which environment workers run
-    slot: int = 0  # among the jobs that run at once, which take the GPUs in turn
-    configures_tensorflow: bool = True  # by `compute`; in `load_policy`, threads and devices are the host's
-    stopwatch: Any = None  # for `train --profile`
-
-    def replace(self, **changes: Any) -> "TuningParameters":
-        return dataclasses.replace(self, **changes)
-
-    @property
-    def learner(self) -> LearnerSettings:
-        """The single agent's or, after `of_team`, that team's."""
-        return LearnerSettings(**{key: getattr(self, key) for key in LearnerSettings.__annotations__})
-
-    def of_team(self, name: str) -> "TuningParameters":
-        """As a game's team has them, whose seats stand for the copies of a single agent's environment."""
-        return self.replace(**self.learners[name], team=name)
-
-    def to_preset(self) -> dict[str, Any]:
-        """The resolved preset as plain data, without what belongs to the invocation."""
+    def to_data(self) -> dict[str, Any]:
+        """Plain data, as a run's `preset.yaml` holds it."""
         sections = {name: getattr(self, name) for name in SECTIONS}
         search = {key: values.model_dump(exclude_defaults=True) for key, values in self.search.items()}
         teams = {name: team.model_dump(exclude_defaults=True) for name, team in self.teams.items()}
@@ -248,6 +218,75 @@ class TuningParameters:
             **({"teams": teams} if teams else {}),
             **({"self_play": self.self_play.model_dump()} if self.self_play else {}),
         }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Command:
+    """What this command, or this call from Python, was asked to do with the preset."""
+
+    name: str = "preset"  # names a new run's folder
+    # By `time.monotonic`. It is None after a bare `load_preset`, and then the clock starts with `improve()`.
+    started_at: float | None = field(default=None, repr=False, compare=False)
+    run_dir: Path | None = None
+    resume: bool = False
+    evaluate: bool = False
+    checkpoint: str = "last"
+    video: Path | None = None  # the file in which an evaluation is recorded
+    init_from: Path | None = None
+    cluster: str | None = None  # the Ray address at which environment workers run
+    slot: int = 0  # the index among the jobs that run at once, which selects the GPU
+    configures_tensorflow: bool = True  # `load_policy` leaves threads and devices to the host program
+    stopwatch: Any = None  # for `train --profile`
+
+
+@dataclass(frozen=True, kw_only=True)
+class Found:
+    """What loading found out by making the environment and reading the dataset."""
+
+    spaces: Any = None  # `Spaces` or, with several agents, a `Game`
+    data: Any = field(default=None, repr=False, compare=False)  # the `Dataset`, if training needs it
+    learners: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)  # each team's own values
+    team: str | None = None  # set by `of_team`
+
+
+_PART_WITH = {
+    each.name: part
+    for part, cls in (("preset", Preset), ("command", Command), ("found", Found))
+    for each in dataclasses.fields(cls)
+}
+
+
+@dataclass(frozen=True)
+class TuningParameters:
+    """What `load_preset` returns. Each attribute of its three parts can also be read from it directly."""
+
+    preset: Preset
+    command: Command = Command()
+    found: Found = Found()
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _PART_WITH:
+            raise AttributeError(f"tuning parameters have no attribute {name!r}")
+        return getattr(getattr(self, _PART_WITH[name]), name)
+
+    def replace(self, **changes: Any) -> "TuningParameters":
+        """A copy with other values for attributes of its parts."""
+        parts = dict(vars(self))
+        for name, value in changes.items():
+            parts[_PART_WITH[name]] = dataclasses.replace(parts[_PART_WITH[name]], **{name: value})
+        return TuningParameters(**parts)
+
+    @property
+    def learner(self) -> LearnerSettings:
+        """The single agent's or, after `of_team`, that team's."""
+        return LearnerSettings(**{key: getattr(self, key) for key in LearnerSettings.__annotations__})
+
+    def of_team(self, name: str) -> "TuningParameters":
+        """The parameters of one team of a game, whose seats count as copies of the environment."""
+        return self.replace(**self.found.learners[name], team=name)
+
+    def to_preset(self) -> dict[str, Any]:
+        return self.preset.to_data()
 
 
 # The sections whose model depends on no type.

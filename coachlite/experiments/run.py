@@ -18,7 +18,7 @@ from coachlite.environments.vector.copies import close_or_warn
 from coachlite.environments.wrapper import EnvironmentWrapper
 from coachlite.errors import PresetError, one_line
 from coachlite.loading.footprint import require_room_for_workers
-from coachlite.loading.load import find_run
+from coachlite.loading.reading import find_run
 from coachlite.policy.exploration.policies import Exploration
 from coachlite.policy.network import NetworkPolicy
 from coachlite.runs.folder import RunFolder

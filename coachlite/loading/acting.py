@@ -16,11 +16,11 @@ from coachlite.config.imports import import_entry, is_path, located, module_name
 from coachlite.config.objects import missing_in
 from coachlite.config.presets import read_preset
 from coachlite.config.references import anchor_imports
-from coachlite.config.sections import TuningParameters
+from coachlite.config.sections import Command, TuningParameters
 from coachlite.config.withholding import is_withheld
 from coachlite.environments.spaces.game import stored_spaces
 from coachlite.errors import PresetError
-from coachlite.loading.load import _overridden
+from coachlite.loading.reading import overridden
 from coachlite.loading.registries import REGISTRIES, same_type
 from coachlite.loading.resolve import Resolver
 from coachlite.loading.stored import read_with_newer_keys
@@ -46,15 +46,15 @@ def load_for_acting(
         needed = [entry for entry in entries if _package(module_name(entry)) in packages]
         _drop_own_types(document, holders)
     document.data["imports"], absent = _located(needed, document, run, has_own_agent and may_run_copies)
-    document = _overridden(document, overrides or {})
+    document = overridden(document, overrides or {})
     if problems := list(_withheld_from_agent(document)):
         raise document.error(problems)
 
     spaces = stored_spaces(run.checkpoints.load_policy(checkpoint)["spaces"])
-    invocation = {"name": run_dir.resolve().name, "run_dir": run_dir, "evaluate": True}
+    command = Command(name=run_dir.resolve().name, run_dir=run_dir, evaluate=True, checkpoint=checkpoint)
     try:
         with explaining_missing_files(run_dir):
-            parameters = Resolver(document, invocation | {"checkpoint": checkpoint}).resolve(spaces)
+            parameters = Resolver(document, command).resolve(spaces)
     except PresetError as error:
         if not absent:
             raise

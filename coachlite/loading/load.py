@@ -6,36 +6,31 @@ from pathlib import Path
 from typing import Any
 
 from coachlite.config.document import Document
-from coachlite.config.naming import name_objects
-from coachlite.config.presets import find_preset, is_level, layered, preset_name, with_bases
-from coachlite.config.sections import TuningParameters
+from coachlite.config.presets import is_level, layered, preset_name
+from coachlite.config.sections import Command, TuningParameters
 from coachlite.config.yaml_files import document_from
-from coachlite.environments.levels import PETTINGZOO, simulator_of
+from coachlite.environments.levels import PETTINGZOO
 from coachlite.environments.pettingzoo_levels import names_game
 from coachlite.environments.running_statistics import refuse_unsaved_statistics
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.game import stored_spaces
-from coachlite.environments.types import ENV_TYPES
 from coachlite.errors import PresetError
 from coachlite.loading import resuming
 from coachlite.loading.auto.planning import asks_for_auto, is_auto_name, without_auto
 from coachlite.loading.auto.rules import ON_POLICY
+from coachlite.loading.reading import Source, find_run, overridden, read_source
 from coachlite.loading.registries import class_named, same_type
 from coachlite.loading.resolve import Resolver
 from coachlite.loading.stored import (
     StartingPoint,
     lift_default_share,
     over_stored,
-    read_as_base,
-    read_with_newer_keys,
 )
 from coachlite.migrations.presets import with_moved_classes
 from coachlite.runs.checkpoints import NoCheckpointError
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.working_dir import explaining_missing_files
 from coachlite.system.watchdog import noticing_hangs
-
-Source = str | Path | Mapping[str, Any] | None
 
 
 @noticing_hangs()
@@ -66,33 +61,33 @@ def load_preset(
     if run and is_stored and (evaluate or source is None):
         source = run.path
 
-    base = _read(source)
+    base = read_source(source)
     if is_level(source) and "env.type" in (overrides or {}):  # another type would inherit no level
         overrides = {"env.level": base.value("env.level"), **(overrides or {})}
     if run and is_stored and evaluate and isinstance(base.data.get("compute"), dict):
         base.data["compute"].pop("device", None)  # a policy that was trained on a GPU plays anywhere
     if run and source == run.path:
         lift_default_share(base, document_from(overrides or {}, "--set"))
-    document = _overridden(base, overrides or {})
-    invocation = {
-        "name": preset_name(source),
-        "started_at": _started_at,
-        "run_dir": run and run.path,
-        "resume": resume,
-        "evaluate": evaluate,
-        "checkpoint": str(checkpoint),
-        "init_from": _starting_point(init_from, run if resume else None),
-    }
+    document = overridden(base, overrides or {})
+    command = Command(
+        name=preset_name(source),
+        started_at=_started_at,
+        run_dir=run.path if run else None,
+        resume=resume,
+        evaluate=evaluate,
+        checkpoint=str(checkpoint),
+        init_from=_starting_point(init_from, run if resume else None),
+    )
     if not (run and is_stored):
         _forget_findings_of_another_environment(base, document)
-        parameters = Resolver(document, invocation).resolve()
+        parameters = Resolver(document, command).resolve()
         if (start := parameters.init_from) and parameters.env:
             refuse_unsaved_statistics(start, StartingPoint(start).wrappers, parameters.env)
         return parameters
     with explaining_missing_files(run.path):
         if evaluate:
-            return Resolver(document, invocation).resolve(_stored_spaces(run, str(checkpoint)))
-        return _resumed(run, document, invocation)
+            return Resolver(document, command).resolve(_stored_spaces(run, str(checkpoint)))
+        return _resumed(run, document, command)
 
 
 def _forget_findings_of_another_environment(base: Document, document: Document) -> None:
@@ -119,22 +114,22 @@ def _forget_findings_of_another_environment(base: Document, document: Document) 
             document.data["env"][key] = None
 
 
-def _resumed(run: RunFolder, document: Document, invocation: dict[str, Any]) -> TuningParameters:
+def _resumed(run: RunFolder, document: Document, command: Command) -> TuningParameters:
     if asks_for_auto(document) and _failed_before_first_step(run):
-        return Resolver(document, invocation).resolve()
-    stored_document = _read(run.path)
+        return Resolver(document, command).resolve()
+    stored_document = read_source(run.path)
     document = _going_on_from(stored_document, document)
     summary = run.read_summary()
     if summary and summary.stop_reason == "budget_seconds":
         document.data["schedule"]["stop_at_step"] = None  # that is for repeating the run
     if run.is_training():  # before the environment is made, since the trainer may hold its port
         raise PresetError(f"Another trainer is using {run.path}.")
-    given = Resolver(document, invocation).resolve()
+    given = Resolver(document, command).resolve()
     if summary:
         summary.require_same_data(given.data)
     # Validated too, so that keys newer than the run have their defaults on both sides.
     stored_document.data.update(imports=[], callbacks=[])
-    stored = Resolver(stored_document, invocation).resolve(given.spaces)
+    stored = Resolver(stored_document, command).resolve(given.spaces)
     if problems := list(resuming.conflicts(stored, given)):
         raise document.error(problems)
     resuming.announce_changes(stored, given)
@@ -159,16 +154,16 @@ def _going_on_from(stored: Document, document: Document) -> Document:
 
 
 def is_auto(source: Source, overrides: Mapping[str, Any]) -> bool:
-    return asks_for_auto(_overridden(_read(source), overrides))
+    return asks_for_auto(overridden(read_source(source), overrides))
 
 
 def load_environment(
     source: Source, overrides: Mapping[str, Any], *, only_if: Callable[[Any], bool]
 ) -> TuningParameters:
     """Without the agent, and so without TensorFlow. It has spaces if `env` passes `only_if` and is sound."""
-    document = _overridden(_read(source), overrides)
+    document = overridden(read_source(source), overrides)
     document.data["callbacks"] = []  # their modules may import TensorFlow
-    draft, spaces = Resolver(document, {"evaluate": False}).read_environment(only_if=only_if)
+    draft, spaces = Resolver(document, Command()).read_environment(only_if=only_if)
     return draft.replace(spaces=spaces)
 
 
@@ -179,50 +174,14 @@ def load_starter(agent: str, level: str | None) -> TuningParameters:
     own_type = {"type": PETTINGZOO.name} if level and names_game(level) else {}
     level = level or ("CartPole-v1" if "discrete" in agent_class.action_kinds else "Pendulum-v1")
     dataset = {"dataset": {"path": "log.csv"}} if agent_class.learns_offline else {}
-    document = _read({"env": own_type | {"level": level}, **dataset, "agent": {"type": agent}})
-    return Resolver(document, {"evaluate": False}, reads_data=False).resolve()
+    document = read_source({"env": own_type | {"level": level}, **dataset, "agent": {"type": agent}})
+    return Resolver(document, Command(), reads_data=False).resolve()
 
 
 def load_continuing(source: Source, overrides: Mapping[str, Any], stored: Path) -> TuningParameters:
     """A preset that goes on from a study's, and takes that one's values for what it leaves out."""
-    document = _going_on_from(_read(stored), _overridden(_read(source), overrides))
-    return Resolver(document, {"name": preset_name(source), "evaluate": False}).resolve()
-
-
-def _overridden(base: Document, overrides: Mapping[str, Any]) -> Document:
-    changes = name_objects(document_from(overrides, "--set"))
-    if "extends" in changes.data:
-        raise PresetError("--set: extends: only a preset can extend another; write this in its file.")
-    return layered(base, with_bases(changes, same_type, read_as_base), same_type)
-
-
-def find_run(source: Source) -> RunFolder | None:
-    """The run that a folder holds, or a preset's newest; with no source, the newest of all."""
-    if isinstance(source, str | Path):
-        path = Path(source)
-        if path.name == "preset.yaml" and RunFolder(path.parent).holds_run():
-            return RunFolder(path.parent)
-        if path.is_dir() and RunFolder(path).holds_run():
-            return RunFolder(path)
-        if run := RunFolder.newest(under=path) if path.is_dir() else None:
-            return run
-        is_name = not (path.exists() or is_level(source)) and len(path.parts) == 1
-        if is_name and (run := RunFolder.newest(path.stem)):
-            return run  # by the name of a preset that stands elsewhere
-    return RunFolder.newest(None if source is None else preset_name(source))
-
-
-def _read(source: Source) -> Document:
-    if isinstance(source, Mapping):
-        return with_bases(name_objects(document_from(source, "preset")), same_type, read_as_base)
-    assert source is not None
-    if is_level(source):
-        simulator = simulator_of(str(source))
-        own_type = {"type": simulator.name} if simulator and ENV_TYPES.canonical(simulator.name) else {}
-        return with_bases(document_from({"env": own_type | {"level": source}}, str(source)), same_type)
-    inside = Path(source) / "preset.yaml"
-    path = inside if inside.is_file() else find_preset(source)
-    return with_bases(read_with_newer_keys(path), same_type, read_as_base, (path.resolve(),))
+    document = _going_on_from(read_source(stored), overridden(read_source(source), overrides))
+    return Resolver(document, Command(name=preset_name(source))).resolve()
 
 
 def _stored_spaces(run: RunFolder, checkpoint: str) -> Spaces | None:

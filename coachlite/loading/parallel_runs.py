@@ -9,7 +9,8 @@ from coachlite.environments.probe import CopyId
 from coachlite.environments.shared_state import can_be_tried, find_shared_state, finding
 from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import PresetError
-from coachlite.loading.load import Source, load_environment
+from coachlite.loading.load import load_environment
+from coachlite.loading.reading import Source
 
 
 def require_independent_runs(source: Source, overrides: Mapping[str, Any], jobs: int) -> None:

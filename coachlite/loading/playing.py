@@ -8,14 +8,15 @@ from typing import Any
 from coachlite.config.document import Document
 from coachlite.config.env import EnvSettings
 from coachlite.config.presets import layered, with_bases
-from coachlite.config.sections import PLAIN_SECTIONS, TuningParameters
+from coachlite.config.sections import PLAIN_SECTIONS, Command, Found, Preset, TuningParameters
 from coachlite.config.settings import validate
 from coachlite.config.yaml_files import document_from
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.game import Game, stored_spaces
 from coachlite.errors import PresetError
 from coachlite.loading.environment import try_environment
-from coachlite.loading.load import Source, _overridden, _read, load_preset
+from coachlite.loading.load import load_preset
+from coachlite.loading.reading import Source, overridden, read_source
 from coachlite.loading.registries import same_type
 from coachlite.loading.resolve import Resolver
 from coachlite.loading.teams import with_teams
@@ -27,7 +28,7 @@ _AGENTS_SECTIONS = ("agent", "network", "exploration", "memory", "dataset", "nor
 
 
 def _document(source: Source, overrides: Mapping[str, Any]) -> Document:
-    return layered(_read(source), with_bases(document_from(overrides, "--set"), same_type), same_type)
+    return layered(read_source(source), with_bases(document_from(overrides, "--set"), same_type), same_type)
 
 
 def asks_for_keyboard(source: Source, overrides: Mapping[str, Any]) -> bool:
@@ -42,7 +43,7 @@ def asks_for_keyboard(source: Source, overrides: Mapping[str, Any]) -> bool:
 
 
 def load_for_playing(source: Source, overrides: Mapping[str, Any]) -> TuningParameters:
-    return _PlayingResolver(_document(source, overrides), {"evaluate": True}).resolve_environment()
+    return _PlayingResolver(_document(source, overrides), Command(evaluate=True)).resolve_environment()
 
 
 def load_for_evaluating(run_dir: Path, overrides: Mapping[str, Any], checkpoint: str) -> TuningParameters:
@@ -52,10 +53,10 @@ def load_for_evaluating(run_dir: Path, overrides: Mapping[str, Any], checkpoint:
     if state["description"] and run.preset.is_file():
         stored = _stored(run_dir)
         as_trained = copy.deepcopy(_for_the_agent(stored))
-        document = _overridden(stored, overrides)
+        document = overridden(stored, overrides)
         if _for_the_agent(document) == as_trained:
             with explaining_missing_files(run_dir):
-                resolver = _PlayingResolver(document, _invocation(run_dir, checkpoint))
+                resolver = _PlayingResolver(document, _command(run_dir, checkpoint))
                 return resolver.resolve_without_agent(stored_spaces(state["spaces"]))
     return load_preset(None, overrides=overrides, run_dir=run_dir, evaluate=True, checkpoint=checkpoint)
 
@@ -74,14 +75,14 @@ def _for_the_agent(document: Document) -> list[Any]:
 def _stored(run_dir: Path) -> Document:
     if not RunFolder(run_dir).preset.is_file():
         raise PresetError(f"{run_dir} has no preset.yaml.")
-    document = _read(run_dir)
+    document = read_source(run_dir)
     if isinstance(compute := document.data.get("compute"), dict):
         compute.pop("device", None)  # a policy that was trained on a GPU plays anywhere
     return document
 
 
-def _invocation(run_dir: Path, checkpoint: str) -> dict[str, Any]:
-    return {"name": run_dir.resolve().name, "run_dir": run_dir, "evaluate": True, "checkpoint": checkpoint}
+def _command(run_dir: Path, checkpoint: str) -> Command:
+    return Command(name=run_dir.resolve().name, run_dir=run_dir, evaluate=True, checkpoint=checkpoint)
 
 
 class _PlayingResolver(Resolver):
@@ -96,7 +97,9 @@ class _PlayingResolver(Resolver):
         if self.problems:
             raise self.document.error(self.problems)
         sections["schedule"] = sections["schedule"].completed(env.num_envs if env else 1)
-        parameters = TuningParameters(**general, **sections, env=env, spaces=spaces, **self.invocation)
+        parameters = TuningParameters(
+            Preset(**general, **sections, env=env), self.command, Found(spaces=spaces)
+        )
         return with_teams(parameters, spaces, self.document) if isinstance(spaces, Game) else parameters
 
     def resolve_environment(self) -> TuningParameters:
@@ -107,7 +110,7 @@ class _PlayingResolver(Resolver):
             sections: dict[str, Any] = {
                 name: model(**shown.get(name, {})) for name, model in PLAIN_SECTIONS.items()
             }
-            parameters = TuningParameters(**general, **sections, env=env, **self.invocation)
+            parameters = TuningParameters(Preset(**general, **sections, env=env), self.command)
             spaces, self.problems = try_environment(parameters)
             if isinstance(spaces, Game):
                 raise PresetError("`play` is for a single agent, and this environment has several.")

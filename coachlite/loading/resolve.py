@@ -22,7 +22,10 @@ from coachlite.config.search import search_misfits
 from coachlite.config.sections import (
     PLAIN_SECTIONS,
     SECTIONS,
+    Command,
+    Found,
     GeneralSettings,
+    Preset,
     ScheduleSettings,
     TuningParameters,
 )
@@ -77,15 +80,15 @@ TOP_LEVEL_KEYS = ["extends", *GeneralSettings.model_fields, *SECTIONS]
 class Resolver:
     """Goes on after a fault wherever it can, so that all of a file's errors come at once."""
 
-    def __init__(self, document: Document, invocation: dict[str, Any], *, reads_data: bool = True) -> None:
+    def __init__(
+        self, document: Document, command: Command, *, team: str | None = None, reads_data: bool = True
+    ) -> None:
         self.reads_data = reads_data
         self.document = document
-        self.invocation = invocation
+        self.command, self.team = command, team
         self.problems: list[Problem] = []
         self.defaults: dict[str, dict[str, Any]] = {"env": {"type": "Gym"}}
-        self.start = (
-            StartingPoint(run, invocation.get("team")) if (run := invocation.get("init_from")) else None
-        )
+        self.start = StartingPoint(command.init_from, team) if command.init_from else None
         self.notice: str | None = None
         self._refuse_huge_sizes()
 
@@ -114,7 +117,9 @@ class Resolver:
         # An environment may read the schedule, which is settled only once the agent's defaults are known.
         schedule = validate(ScheduleSettings, data.get("schedule"), (), []) or ScheduleSettings()
         draft = TuningParameters(
-            **general, **sections, env=env, schedule=schedule.completed(), **self.invocation
+            Preset(**general, **sections, env=env, schedule=schedule.completed()),
+            self.command,
+            Found(team=self.team),
         )
         if can_be_made:
             with noticing_compiled_hangs():
@@ -137,7 +142,7 @@ class Resolver:
 
     def resolve(self, spaces: Spaces | Game | None = None, *, is_to_train: bool = False) -> TuningParameters:
         """Builds the environment and reads its spaces, and the dataset, unless the spaces are given."""
-        is_to_train = is_to_train or not (spaces or self.invocation["evaluate"])
+        is_to_train = is_to_train or not (spaces or self.command.evaluate)
         draft, spaces = self.read_environment(spaces)
         data, sections = self.document.data, {"env": draft.env}
         if isinstance(spaces, Game):
@@ -213,9 +218,7 @@ class Resolver:
 
     def _resolve_game(self, draft: TuningParameters, game: Game, is_to_train: bool) -> TuningParameters:
         def resolve_team(document: Document, team: str, spaces: Spaces) -> TuningParameters:
-            return Resolver(document, self.invocation | {"team": team}).resolve(
-                spaces, is_to_train=is_to_train
-            )
+            return Resolver(document, self.command, team=team).resolve(spaces, is_to_train=is_to_train)
 
         if self.problems:
             raise self.document.error(self.problems)
@@ -223,7 +226,7 @@ class Resolver:
             torso = self._torso(game.spaces[0])
             seated = with_teams(draft, game, self.document)
             plan = planned(self.document, seated, seated.spaces, torso, self.start)
-            return Resolver(plan, self.invocation).resolve(game, is_to_train=is_to_train)
+            return Resolver(plan, self.command).resolve(game, is_to_train=is_to_train)
         seated = with_teams(draft, game, self.document)
         parameters = resolve_game(self.document, seated, resolve_team, is_to_train)
         if not (is_to_train and self.reads_data):
@@ -238,7 +241,7 @@ class Resolver:
             found = {"seed": parameters.seed, "env.episode_steps": parameters.env.episode_steps}
             document = layered(self.document, document_from(values | found, "the default"), same_type)
             with contextlib.suppress(PresetError):
-                more = Resolver(document, self.invocation).resolve(spaces, is_to_train=True)
+                more = Resolver(document, self.command).resolve(spaces, is_to_train=True)
                 log.info(
                     "Episodes are long, so env.num_envs is %d. With one copy, each update would see only "
                     "one part of an episode.",
@@ -256,7 +259,7 @@ class Resolver:
 
     def _refuse_huge_sizes(self) -> None:
         """At once, since making the environment may be what never ends. A stored run keeps its sizes."""
-        run = self.invocation.get("run_dir")
+        run = self.command.run_dir
         stored = run and RunFolder(run).holds_run() and RunFolder(run).preset.resolve()
         problems = [
             problem
@@ -296,7 +299,7 @@ class Resolver:
                 imports.import_entry(entry)
         if len(self.problems) > known:  # every name that they would have registered is unknown now
             raise self.document.error(self.problems)
-        for index, callback in enumerate(() if self.invocation["evaluate"] else values["callbacks"]):
+        for index, callback in enumerate(() if self.command.evaluate else values["callbacks"]):
             with self._blaming("callbacks", index):
                 check_callback(callback)
         seed = secrets.randbelow(1_000_000) if values["seed"] is None else values["seed"]
@@ -377,7 +380,7 @@ class Resolver:
             "agent": self._typed("agent")[1],
             "network": validate(agent_class.NetworkSettings, network, ("network",), self.problems),
         }
-        if sections["agent"] and sections["agent"].batch_transform and not self.invocation["evaluate"]:
+        if sections["agent"] and sections["agent"].batch_transform and not self.command.evaluate:
             with self._blaming("agent", "batch_transform"):
                 if not callable(imports.resolve(sections["agent"].batch_transform)):
                     raise PresetError("expected a function f(batch, rng)")

@@ -8,7 +8,10 @@ from collecting import play, through_a_file
 from gymnasium import spaces
 
 import coachlite
-from coachlite.config.sections import ComputeSettings, ExpectSettings, ScheduleSettings, TuningParameters
+from coachlite.config.sections import (
+    Preset,
+    TuningParameters,
+)
 from coachlite.environments.probing import read_spaces
 from coachlite.environments.vector.collector import Collector
 from coachlite.environments.vector.copies import LocalCopies
@@ -73,10 +76,7 @@ class Bonus(gymnasium.RewardWrapper):
 
 def parameters_of(level, type="Gym", **env):
     settings = coachlite.EnvTypes().verify(type)[1].Settings(type=type, level=level, **env)
-    schedule = ScheduleSettings().completed()
-    return TuningParameters(
-        seed=0, env=settings, schedule=schedule, compute=ComputeSettings(), expect=ExpectSettings()
-    )
+    return TuningParameters(Preset(seed=0, env=settings))
 
 
 def opened(level, type="Gym", **env):

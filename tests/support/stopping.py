@@ -10,7 +10,10 @@ import pytest
 from running import rows, same_weights, tiny, train
 
 import coachlite
-from coachlite.config.sections import ComputeSettings, ExpectSettings, ScheduleSettings, TuningParameters
+from coachlite.config.sections import (
+    Preset,
+    TuningParameters,
+)
 from coachlite.environments.gym import GymSettings
 from coachlite.environments.probing import read_spaces
 
@@ -28,13 +31,7 @@ def brief(agent="DQN", level="simulators:Walk", **overrides):
 
 def environment_only(level, **env):
     """Tuning parameters with no agent, and so without TensorFlow."""
-    parameters = TuningParameters(
-        seed=0,
-        env=GymSettings(level=level, **env),
-        schedule=ScheduleSettings().completed(),
-        compute=ComputeSettings(),
-        expect=ExpectSettings(),
-    )
+    parameters = TuningParameters(Preset(seed=0, env=GymSettings(level=level, **env)))
     with contextlib.closing(coachlite.create_environment(parameters)) as environment:
         return parameters.replace(spaces=read_spaces(environment, 0))
 

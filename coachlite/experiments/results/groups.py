@@ -164,7 +164,7 @@ def _in_natural_order(name: str) -> list[Any]:
 
 def _newest_of_preset(source: str) -> Path:
     """The folder of its newest run or, if that is one of several seeds, of them all."""
-    from coachlite.loading.load import find_run
+    from coachlite.loading.reading import find_run
 
     advice = f"There is no run at {source}, nor of such a preset under ./experiments"
     try:
