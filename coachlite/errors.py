@@ -1,6 +1,8 @@
-"""What can go wrong, sorted by the exit status that it earns."""
+"""The errors, sorted by exit status, and the parts that their messages share."""
 
 import difflib
+import importlib.util
+import sys
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
@@ -36,7 +38,7 @@ def suggest(name: object, choices: Iterable[str]) -> str:
 
 
 def last_line(error: BaseException) -> str:
-    """Where the message holds a traceback, that line is the error itself."""
+    """The last line of the message, which in a message that holds a traceback is the error itself."""
     return (str(error).splitlines() or [type(error).__name__])[-1]
 
 
@@ -51,3 +53,25 @@ def one_line(error: BaseException) -> str:
     ]
     where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
     return f"{type(error).__name__}: {error}{where}"
+
+
+def install_advice(extra: str) -> str:
+    advice = f'the {extra} extra: pip install ".[{extra}]" in coachlite\'s folder'
+    if extra == "control" and sys.version_info >= (3, 13):  # there the extra installs nothing
+        return f"{advice}, with Python 3.11 or 3.12"
+    return advice
+
+
+def import_extra(module: str, *, extra: str, purpose: str) -> Any:
+    """Imports an optional library. If it is missing, the error says which extra `purpose` needs."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError:
+        raise PresetError(f"{purpose} needs {install_advice(extra)}.") from None
+
+
+def require_extra(module: str, *, extra: str, purpose: str) -> None:
+    """Checks that an optional library is installed, without importing it."""
+    found = importlib.util.find_spec(module)
+    if not (found and found.origin):  # a mere folder of that name has no origin
+        raise PresetError(f"{purpose} needs {install_advice(extra)}.")

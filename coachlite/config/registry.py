@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from coachlite.config import imports
 from coachlite.errors import PresetError, suggest
-from coachlite.system.pickling import pack, unpack
+from coachlite.system.context import pack, unpack
 from coachlite.system.state import StateSaver, register_saver
 
 Class = TypeVar("Class", bound=type)

@@ -18,9 +18,8 @@ from coachlite.environments.spaces.nesting import at
 from coachlite.environments.spaces.observations import Observations
 from coachlite.environments.spaces.sets import MAX_ITEMS
 from coachlite.environments.wrappers import minigrid
-from coachlite.errors import PresetError
+from coachlite.errors import PresetError, import_extra
 from coachlite.memories.minibatches import Columns
-from coachlite.system.extras import import_extra
 
 logger = logging.getLogger(__name__)
 

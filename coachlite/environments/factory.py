@@ -21,8 +21,7 @@ from coachlite.environments.rendering.camera import Display, prepare_to_draw
 from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
 from coachlite.environments.wrappers.filtered import filtered
 from coachlite.errors import PresetError
-from coachlite.runs.folder import RunFolder
-from coachlite.runs.working_dir import explaining_missing_files
+from coachlite.runs.folder import RunFolder, explaining_missing_files
 from coachlite.system.seeds import derive_seed, globals_seeded
 
 log = logging.getLogger(__name__)

@@ -20,8 +20,7 @@ from coachlite.environments.methods import accepts, offers_state
 from coachlite.environments.pettingzoo_levels import is_game, wrong_type
 from coachlite.environments.spaces.observations import refuse_old_gym
 from coachlite.environments.wrapper import EnvironmentWrapper, StepResult, wrong_step_result
-from coachlite.errors import PresetError
-from coachlite.system.extras import install_advice
+from coachlite.errors import PresetError, install_advice
 from coachlite.system.state import StateSaver, register_saver
 
 # What these hold never reaches an agent, but for the time limit's count, which is saved.

@@ -18,8 +18,7 @@ from coachlite.config.objects import PythonObject
 from coachlite.config.sections import LONGEST_EPISODE, EnvSettings
 from coachlite.environments.given import maker_of
 from coachlite.environments.pettingzoo_levels import find_game, is_registered, not_registered, wrong_type
-from coachlite.errors import PresetError, suggest
-from coachlite.system.extras import import_extra
+from coachlite.errors import PresetError, import_extra, suggest
 from coachlite.system.state import StateSaver, register_saver
 
 

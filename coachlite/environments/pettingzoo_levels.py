@@ -13,8 +13,7 @@ from typing import Any
 from coachlite.config import imports
 from coachlite.config.objects import PythonObject
 from coachlite.environments.given import maker_of
-from coachlite.errors import PresetError, suggest
-from coachlite.system.extras import import_extra
+from coachlite.errors import PresetError, import_extra, suggest
 
 EXTRA = "pettingzoo"
 IS_GAME = (

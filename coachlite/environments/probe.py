@@ -6,12 +6,11 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
 from coachlite.environments.factory import EnvFactory
-from coachlite.environments.global_random import ModuleGenerators
 from coachlite.environments.runner import Outcome
 from coachlite.environments.vector.copies import LocalCopies
 from coachlite.environments.vector.workers import open_copies
 from coachlite.environments.wrapper import RunPhase
-from coachlite.system.seeds import globals_kept, stream
+from coachlite.system.seeds import ModuleGenerators, globals_kept, stream
 
 _ACTIONS_AT_ONCE = 256  # drawing one action at a time can cost more than a step
 

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple, NoReturn, Protocol
 import numpy as np
 
 from coachlite.config.objects import as_arguments
-from coachlite.environments.global_random import get_global_random, set_global_random
 from coachlite.environments.goals import Goals
 from coachlite.environments.kpis import EpisodeKpis
 from coachlite.environments.methods import offers_state
@@ -22,7 +21,7 @@ from coachlite.environments.spaces.reader import Reader
 from coachlite.environments.wrapper import LIFE_LOST, EnvironmentWrapper, RunPhase
 from coachlite.errors import PresetError, RunError, UserCodeError
 from coachlite.runs.archive import UnsavableError, savable_copy
-from coachlite.system.seeds import seed_globals
+from coachlite.system.seeds import get_global_random, seed_globals, set_global_random
 from coachlite.system.watchdog import watched
 
 

@@ -20,7 +20,6 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from coachlite.config.sections import EnvSettings
 from coachlite.environments.factory import EnvFactory
 from coachlite.environments.given import given_instance
-from coachlite.environments.global_random import ModuleGenerators
 from coachlite.environments.levels import is_bundled
 from coachlite.environments.probe import CopyId, Probe, without_side_effects
 from coachlite.environments.runner import Outcome
@@ -29,8 +28,8 @@ from coachlite.environments.vector.worker import ProcessWorker, Share
 from coachlite.environments.vector.workers import CLOSING_SECONDS, STARTING_SECONDS
 from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import PresetError, UserCodeError, last_line
-from coachlite.system.pickling import pack
-from coachlite.system.seeds import derive_seed, seed_globals, stream
+from coachlite.system.context import pack
+from coachlite.system.seeds import ModuleGenerators, derive_seed, seed_globals, stream
 
 log = logging.getLogger(__name__)
 

@@ -17,9 +17,8 @@ from coachlite.environments.spaces.masks import KEY
 from coachlite.environments.spaces.nesting import at, nested
 from coachlite.environments.spaces.observations import Observations
 from coachlite.environments.spaces.sets import widened
-from coachlite.errors import PresetError, RunError
+from coachlite.errors import PresetError, RunError, import_extra
 from coachlite.policy.exploration.behaviour import Behaviour
-from coachlite.system.extras import import_extra
 from coachlite.system.signals import StopRequest
 
 _HDF5_FILE = "main_data.hdf5"  # as Minari names it

@@ -24,8 +24,7 @@ from coachlite.loading.reading import overridden
 from coachlite.loading.registries import REGISTRIES, same_type
 from coachlite.loading.resolve import Resolver
 from coachlite.loading.stored import read_with_newer_keys
-from coachlite.runs.folder import RunFolder
-from coachlite.runs.working_dir import explaining_missing_files
+from coachlite.runs.folder import RunFolder, explaining_missing_files
 
 log = logging.getLogger(__name__)
 

@@ -28,8 +28,7 @@ from coachlite.loading.stored import (
 )
 from coachlite.migrations.presets import with_moved_classes
 from coachlite.runs.checkpoints import NoCheckpointError
-from coachlite.runs.folder import RunFolder
-from coachlite.runs.working_dir import explaining_missing_files
+from coachlite.runs.folder import RunFolder, explaining_missing_files
 from coachlite.system.watchdog import noticing_hangs
 
 

@@ -20,8 +20,7 @@ from coachlite.loading.reading import Source, overridden, read_source
 from coachlite.loading.registries import same_type
 from coachlite.loading.resolve import Resolver
 from coachlite.loading.teams import with_teams
-from coachlite.runs.folder import RunFolder
-from coachlite.runs.working_dir import explaining_missing_files
+from coachlite.runs.folder import RunFolder, explaining_missing_files
 
 # An override of one of these may change how the policy acts, or be one that only the agent can refuse.
 _AGENTS_SECTIONS = ("agent", "network", "exploration", "memory", "dataset", "normalization", "search")

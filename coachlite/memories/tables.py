@@ -9,7 +9,7 @@ import numpy as np
 from coachlite.environments.spaces.images import Layout
 from coachlite.environments.spaces.observations import Observations, scaled
 from coachlite.memories.minibatches import Columns
-from coachlite.runs.chunks import GrowingTable, StoredTable
+from coachlite.runs.archive import GrowingTable, StoredTable
 from coachlite.system.resources import usable_memory
 
 log = logging.getLogger(__name__)

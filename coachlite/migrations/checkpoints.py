@@ -7,15 +7,6 @@ above this package, so that it stays right when the classes change.
 from pathlib import Path
 from typing import Any
 
-from coachlite.migrations import (
-    format_1,
-    format_2_environments,
-    format_2_evaluation,
-    format_2_keys,
-    format_2_policy,
-    format_2_training,
-)
-
 State = dict[str, Any]
 
 FORMAT = 3
@@ -23,6 +14,8 @@ FORMAT = 3
 
 def upgrade_policy(policy: State, stored_format: int, run_dir: Path) -> State:
     if stored_format < 3:
+        from coachlite.migrations import format_1, format_2_keys, format_2_policy
+
         if "description" not in policy:  # format 2 also stored copies of policies that had format 1
             policy["description"] = format_1.describe(policy, run_dir)
         format_2_keys.complete_policy(policy, run_dir)
@@ -31,9 +24,17 @@ def upgrade_policy(policy: State, stored_format: int, run_dir: Path) -> State:
 
 
 def upgrade_training(training: State, stored_format: int, run_dir: Path) -> State:
-    if stored_format < 2:
-        format_1.upgrade_training(training)
     if stored_format < 3:
+        from coachlite.migrations import (
+            format_1,
+            format_2_environments,
+            format_2_evaluation,
+            format_2_keys,
+            format_2_training,
+        )
+
+        if stored_format < 2:
+            format_1.upgrade_training(training)
         format_2_keys.complete_training(training, run_dir)
         format_2_environments.upgrade(training)
         format_2_evaluation.upgrade(training)

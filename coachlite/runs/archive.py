@@ -1,14 +1,18 @@
-"""One file of state: arrays and plain data, with a format version and checksums, and never a pickle.
+"""Files of state: arrays and plain data, with a format version and checksums, and never a pickle.
 
-The file is a zip that `numpy.load` opens. `state.json` holds the tree, with a tag where an array or a
-value that JSON lacks belongs. Each array is a member named by its path in the tree.
+A file is a zip that `numpy.load` opens. `state.json` holds the tree, with a tag in place of each array and
+of each value that JSON lacks. Each array is a member named by its path in the tree. A table that only
+grows, such as replay, is saved as immutable chunks, so that a save writes only its new rows.
 """
 
 import copy
 import io
+import itertools
 import json
+import uuid
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +23,9 @@ from coachlite.migrations.checkpoints import FORMAT
 from coachlite.runs.files import atomically
 
 _TREE, _TAG = "state.json", "$"
+
+Columns = dict[str, np.ndarray]
+CHUNK_BYTES = 32 << 20
 
 
 class DamagedError(RunError):
@@ -32,7 +39,8 @@ class UnsavableError(RunError):
 class _Encoder:
     """Makes the tree for JSON, and gathers the arrays that it names.
 
-    A recursive closure would be a cycle, and keep each save's arrays until the next garbage collection.
+    This is a class because a recursive closure is a reference cycle, which would keep each save's arrays in
+    memory until the next garbage collection.
     """
 
     def __init__(self, encode_other: Callable[[Any, str], Any] | None = None) -> None:
@@ -57,8 +65,8 @@ class _Encoder:
             return {_TAG: "pairs", "value": self.encode([list(pair) for pair in value.items()], name)}
         if isinstance(value, bytes):
             return {_TAG: "bytes", "value": self.encode(np.frombuffer(value, np.uint8), name)}
-        if self._encode_other and (stand_in := self._encode_other(value, name)) is not None:
-            return {_TAG: "other", "value": stand_in}
+        if self._encode_other and (encoded := self._encode_other(value, name)) is not None:
+            return {_TAG: "other", "value": encoded}
         raise UnsavableError(
             f"{name} is a {type(value).__name__}, but a checkpoint holds only arrays, numbers, text, bytes, "
             "lists, tuples and dicts."
@@ -66,13 +74,13 @@ class _Encoder:
 
 
 def savable_copy(value: Any, name: str) -> Any:
-    """For what the user's code hands over, so that a fault shows where it arises and cannot fail a save."""
+    """Checks and copies a value from the user's code, so that a bad one fails here, not in a later save."""
     _Encoder().encode(value, name)
     return copy.deepcopy(value)
 
 
 def write_archive(path: Path, state: Any, encode_other: Callable[[Any, str], Any] | None = None) -> None:
-    """`encode_other` gives plain data to stand for a value of any other type, or None if it cannot."""
+    """`encode_other` turns a value of any other type into plain data, or returns None if it cannot."""
     encoder = _Encoder(encode_other)
     tree = json.dumps({"format": FORMAT, "state": encoder.encode(state, "")})
     with atomically(path) as file, zipfile.ZipFile(file, "w") as archive:
@@ -118,5 +126,73 @@ def read_with_format(path: Path, decode_other: Callable[[Any], Any] | None = Non
         raise PresetError(f"Cannot read {path}: {error.strerror}.") from None
     except (PresetError, DamagedError, MemoryError):
         raise
-    except Exception as error:  # a changed byte can send zipfile into any of its decoders
+    except Exception as error:  # one corrupt byte can make zipfile raise nearly anything
         raise DamagedError(f"{path} is damaged or missing ({error})") from error
+
+
+@dataclass(frozen=True)
+class GrowingTable:
+    """A state's placeholder for rows `first` to `stop` of a table whose rows never change once written."""
+
+    first: int
+    stop: int
+    row_bytes: int
+    read: Callable[[int, int], Columns]
+
+
+@dataclass(frozen=True)
+class StoredTable:
+    """A `GrowingTable` as it is read back from a checkpoint."""
+
+    folder: Path
+    name: str
+    first: int
+    stop: int
+    chunks: list[dict[str, Any]]
+
+    def __iter__(self) -> Iterator[Columns]:
+        """The rows in order, one chunk in memory at a time."""
+        for chunk in self.chunks:
+            overwritten = max(0, self.first - chunk["start"])
+            yield {
+                name: column[overwritten:]
+                for name, column in read_archive(self.folder / chunk["file"]).items()
+            }
+
+
+class ChunkStore:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._written: dict[str, list[dict[str, Any]]] = {}
+
+    def write(self, table: Any, name: str) -> dict[str, Any] | None:
+        """Writes the rows that are new, and returns the table's manifest."""
+        if not isinstance(table, GrowingTable):
+            return None
+        chunks = [chunk for chunk in self._written.get(name, []) if chunk["stop"] > table.first]
+        # A chunk that someone has deleted is written again, or no later checkpoint could be resumed.
+        chunks = list(itertools.takewhile(lambda chunk: (self.folder / chunk["file"]).exists(), chunks))
+        rows_per_chunk = max(1, CHUNK_BYTES // max(1, table.row_bytes))
+        for start in range(chunks[-1]["stop"] if chunks else table.first, table.stop, rows_per_chunk):
+            stop = min(start + rows_per_chunk, table.stop)
+            # The name is unique, because a run that resumes from an older checkpoint writes these rows again.
+            file = f"{start:012d}-{uuid.uuid4().hex[:8]}.npz"
+            write_archive(self.folder / file, table.read(start, stop))
+            chunks.append({"file": file, "start": start, "stop": stop})
+        self._written[name] = chunks
+        return {"name": name, "first": table.first, "stop": table.stop, "chunks": chunks}
+
+    def continue_from(self, tables: list[StoredTable]) -> None:
+        """Verifies every chunk of these tables, and makes later saves add to them."""
+        for table in tables:
+            for _ in table:
+                pass
+        self._written = {table.name: table.chunks for table in tables}
+
+    def files(self) -> list[str]:
+        return [chunk["file"] for chunks in self._written.values() for chunk in chunks]
+
+    def keep_only(self, files: set[str]) -> None:
+        for path in self.folder.glob("*.npz*"):
+            if path.name not in files:
+                path.unlink()

@@ -10,8 +10,14 @@ from typing import Any, TypeVar
 
 from coachlite.errors import PresetError
 from coachlite.migrations.checkpoints import upgrade_policy, upgrade_training
-from coachlite.runs.archive import DamagedError, read_archive, read_with_format, write_archive
-from coachlite.runs.chunks import ChunkStore, StoredTable
+from coachlite.runs.archive import (
+    ChunkStore,
+    DamagedError,
+    StoredTable,
+    read_archive,
+    read_with_format,
+    write_archive,
+)
 from coachlite.runs.files import UNFINISHED, rename
 
 log = logging.getLogger(__name__)

@@ -1,11 +1,12 @@
-"""Writing a file so that it is either whole or absent, even after a power cut."""
+"""Writing a file so that it is either whole or absent, even after a power cut, and reading JSON records."""
 
 import contextlib
 import errno
+import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from coachlite.errors import PresetError
 
@@ -15,7 +16,7 @@ NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 @contextlib.contextmanager
 def writing_to(path: Path) -> Iterator[None]:
-    """For a path that the user chose, where a failure is bad input."""
+    """Reports a failure to write as bad input, for a path that the user chose."""
     try:
         yield
     except OSError as error:
@@ -49,10 +50,26 @@ def write_bytes(path: Path, content: bytes) -> None:
         file.write(content)
 
 
+def write_record(path: Path, data: dict[str, Any]) -> None:
+    write_bytes(path, f"{json.dumps(data, indent=2)}\n".encode())
+
+
 def rename(source: Path, target: Path) -> None:
+    """Also syncs the folder, so that the new name survives a power cut."""
     source.replace(target)
     folder = os.open(target.parent, os.O_RDONLY)
     try:
         os.fsync(folder)
     finally:
         os.close(folder)
+
+
+def read_record(path: Path, newest_format: int, *keys: str) -> dict[str, Any]:
+    """Reads a JSON file such as `study.json`, which must have a known `format` and these keys."""
+    try:
+        record = json.loads(path.read_bytes())
+        if record["format"] <= newest_format:
+            return record | {key: record[key] for key in keys}
+    except (OSError, ValueError, TypeError, KeyError) as error:
+        raise PresetError(f"{path} cannot be read ({type(error).__name__}: {error}).") from None
+    raise PresetError(f"{path} has format {record['format']}, which needs a newer coachlite.")

@@ -16,10 +16,10 @@ from typing import IO, Any
 from coachlite.config.imports import source_files, working_folder
 from coachlite.config.sections import TuningParameters
 from coachlite.config.yaml_files import to_yaml
-from coachlite.errors import PresetError, RunError
+from coachlite.errors import PresetError, RunError, one_line
 from coachlite.migrations.summaries import upgrade_summary
 from coachlite.runs.checkpoints import Checkpoints
-from coachlite.runs.files import write_bytes, writing_to
+from coachlite.runs.files import write_bytes, write_record, writing_to
 from coachlite.runs.progress import announce
 from coachlite.runs.results import Summary
 
@@ -38,6 +38,11 @@ _CONTENTS = (
 _LOCK_PATIENCE_SECONDS = 0.5
 
 _locks: weakref.WeakSet[IO[Any]] = weakref.WeakSet()
+
+# Errors are matched by text, since a worker's error arrives as text, and libraries have their own classes.
+_ABOUT_A_FILE = re.compile(
+    r"FileNotFound|OSError|no such file|not found|not exist|(to|not) open", re.IGNORECASE
+)
 
 
 def _drop_inherited_locks() -> None:
@@ -117,7 +122,7 @@ class RunFolder:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """One trainer to a folder. The kernel holds the lock, so none outlives its process."""
+        """Admits one trainer to the folder. The kernel releases the lock when that process ends."""
         with writing_to(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             lock = self._lock.open("a")
@@ -125,7 +130,7 @@ class RunFolder:
             deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS
             try:
                 while not _try_lock(lock, fcntl.LOCK_EX):
-                    # A reader that tests the lock is waited for, however slow it is.
+                    # A reader holds the lock briefly to test it, so only another trainer is a reason to stop.
                     if time.monotonic() > deadline and self.is_training():
                         raise PresetError(f"Another trainer is using {self.path}.")
                     time.sleep(0.02)
@@ -146,7 +151,7 @@ class RunFolder:
         return False
 
     def require_held(self) -> None:
-        """Writing on would make half a run at the old path, or spoil another that has begun there."""
+        """Writing to a moved folder's old path would leave half a run there, or spoil another run."""
         if not self.is_held():
             raise RunError(
                 f"{self.path}, or its .lock, was moved or deleted during training. "
@@ -154,7 +159,7 @@ class RunFolder:
             )
 
     def remove(self) -> None:
-        """Takes back what a run that never began has written, and the folders that this leaves empty."""
+        """Deletes the files of a run that never began, and any folders that this leaves empty."""
         for path in (*(self.path / name for name in _CONTENTS), self._summary, self._lock):
             if path.is_dir():
                 shutil.rmtree(path)
@@ -173,7 +178,7 @@ class RunFolder:
         return False
 
     def copy_code(self, imports: tuple[str, ...]) -> None:
-        """The copies are of the code that was used last. Those that it replaces move to `earlier-N`."""
+        """Copies the user's files to `code/`. An earlier copy that differs moves to `code/earlier-N`."""
         folders = (self.path / "code" / f"earlier-{number}" for number in itertools.count(1))
         earlier = next(folder for folder in folders if not folder.exists())
         for relative, source in source_files(imports).items():
@@ -192,17 +197,17 @@ class RunFolder:
         write_bytes(self._working_dir, os.fsencode(working_folder()) + b"\n")
 
     def read_working_dir(self) -> Path | None:
-        """Where the run began. Runs of the first release do not say."""
+        """The working directory in which the run began, or None if the folder does not say."""
         with contextlib.suppress(OSError):
             return Path(os.fsdecode(self._working_dir.read_bytes().removesuffix(b"\n")))
         return None
 
     def write_summary(self, summary: Summary) -> None:
-        write_bytes(self._summary, f"{json.dumps(summary.to_json(), indent=2)}\n".encode())
+        write_record(self._summary, summary.to_json())
         announce(summary)
 
     def read_summary(self) -> Summary | None:
-        """None if it is missing or unreadable: the checkpoints can rebuild it."""
+        """Returns None if the summary is missing or unreadable, since the checkpoints can rebuild it."""
         try:
             stored = upgrade_summary(json.loads(self._summary.read_bytes()), self.path)
             return Summary.from_json(self.path, stored)
@@ -216,3 +221,34 @@ def _try_lock(file: IO[Any], kind: int) -> bool:
     except BlockingIOError:
         return False
     return True
+
+
+@contextlib.contextmanager
+def explaining_missing_files(run_dir: Path | None) -> Iterator[None]:
+    """Adds advice to an error about a missing file, if the run began in another working directory."""
+    try:
+        yield
+    except Exception as error:
+        is_ours = isinstance(error, PresetError | RunError)
+        text = str(error) if is_ours else one_line(error)
+        advice = _missing_file_advice(run_dir, text) if run_dir else None
+        if advice is None or advice in text:
+            raise
+        if not is_ours:
+            raise PresetError(f"{text}\n{advice}") from error
+        error.args = (f"{text}\n{advice}",)
+        raise
+
+
+def _missing_file_advice(run_dir: Path, error: str) -> str | None:
+    folder, here = RunFolder(run_dir), working_folder()
+    if not folder.holds_run() or (first := folder.read_working_dir()) == here:
+        return None
+    if first and _ABOUT_A_FILE.search(error):
+        return (
+            f"The run began in {first}, but relative paths now start from {here}. "
+            "Run this from there, or have your code open its files by absolute paths."
+        )
+    if "FileNotFoundError" in error:
+        return f"Relative paths start from {here}. Is that the folder in which the run began?"
+    return None

@@ -7,7 +7,7 @@ NOTHING = "-"
 
 
 def figure(value: float | None, sign: str = "") -> str:
-    """Four significant digits, or all those before the point."""
+    """A number with four significant digits, or with all its digits before the point."""
     if value is None:
         return NOTHING
     if not value:
@@ -17,7 +17,7 @@ def figure(value: float | None, sign: str = "") -> str:
 
 
 def table(rows: Sequence[Sequence[str]], text_columns: int) -> str:
-    """The first row is the header. The columns after the texts hold figures."""
+    """The first row is the header. Columns after the first `text_columns` are aligned right."""
     cells = [[_escaped(cell) for cell in row] for row in rows]
     widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
     is_text = [column < text_columns for column in range(len(widths))]

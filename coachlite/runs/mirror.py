@@ -16,7 +16,7 @@ class File(NamedTuple):
 
 
 class Listing(NamedTuple):
-    """Closes a delivery: all that the folder now holds."""
+    """Ends a delivery, and names every file that the sender's folder holds."""
 
     names: frozenset[str]
 
@@ -29,7 +29,7 @@ def versions(folder: Path) -> dict[str, tuple[int, ...]]:
 
 
 class Sender:
-    """What the folder holds at first, the other side has already."""
+    """Sends the files that have changed. The receiver already has those that the folder holds at first."""
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._sent = folder, versions(folder)
@@ -48,28 +48,28 @@ class Receiver:
     """Files wait in a hidden folder until their delivery is whole."""
 
     def __init__(self, folder: RunFolder) -> None:
-        self._folder, self._hall = folder, folder.path / f".arriving{UNFINISHED}"
+        self._folder, self._staging = folder, folder.path / f".arriving{UNFINISHED}"
         self.discard()
 
     def discard(self) -> None:
-        shutil.rmtree(self._hall, ignore_errors=True)
+        shutil.rmtree(self._staging, ignore_errors=True)
 
     def take(self, item: File | Listing) -> None:
         self._folder.require_held()
         if isinstance(item, File):
-            write_bytes(self._hall / item.name, item.content)
+            write_bytes(self._staging / item.name, item.content)
             return
         if not self._folder.holds_run():
-            self._folder.write_summary(Summary(self._folder.path))  # it is what marks the folder as a run's
-        # As in a save: what a checkpoint refers to, then the checkpoint by one rename, then the summary.
-        checkpoints = RunFolder(self._hall).checkpoints.newest_first()[::-1]
-        files = [self._hall / name for name in versions(self._hall)]
-        summary = [file for file in files if file == self._hall / "summary.json"]
+            self._folder.write_summary(Summary(self._folder.path))  # a summary marks the folder as a run
+        # The order is that of a save: replay chunks and logs, each checkpoint by one rename, the summary.
+        checkpoints = RunFolder(self._staging).checkpoints.newest_first()[::-1]
+        files = [self._staging / name for name in versions(self._staging)]
+        summary = [file for file in files if file == self._staging / "summary.json"]
         others = [file for file in files if file.parent not in checkpoints and file not in summary]
         for source in (*others, *checkpoints, *summary):
-            target = self._folder.path / source.relative_to(self._hall)
+            target = self._folder.path / source.relative_to(self._staging)
             target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.rmtree(target, ignore_errors=True)  # a damaged checkpoint, which the node set aside
+            shutil.rmtree(target, ignore_errors=True)  # the node has replaced a damaged checkpoint
             rename(source, target)
         self.discard()
         self._remove_checkpoints_but(item.names)

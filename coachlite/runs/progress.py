@@ -1,4 +1,4 @@
-"""How far runs have come: live bars on a terminal, and plain lines anywhere else."""
+"""How far runs have come, as live bars on a terminal and plain lines elsewhere, and where their time goes."""
 
 import contextlib
 import datetime
@@ -18,6 +18,18 @@ log = logging.getLogger(__name__)
 LINE_SECONDS = 5.0
 _SPEED_WINDOW = 40  # refreshes
 
+PARTS = {
+    "start-up": "importing, checking the preset, building and restoring",
+    "compiling": "with the first round of updates",
+    "environment": "steps and resets, with their filters and checks",
+    "acting": "the forward pass and exploration",
+    "sampling": "storing transitions and drawing minibatches",
+    "updates": "gradient steps",
+    "evaluating": "whole evaluations",
+    "saving": "checkpoints",
+    "other": "the loop, the logs and callbacks",
+}
+
 
 class Standing(NamedTuple):
     done: int
@@ -30,7 +42,7 @@ _listeners: list[Callable[[News], None]] = []
 
 
 def listen(listener: Callable[[News], None]) -> None:
-    """For a process that trains on another's behalf: it hears each standing, evaluation and save."""
+    """Has `listener` called with each standing, evaluation and summary, which a job sends to its parent."""
     _listeners.append(listener)
 
 
@@ -73,17 +85,17 @@ class Display:
 
 
 class Progress:
-    """Of one run."""
+    """The progress of one run, with its speed and the time left."""
 
     def __init__(self, step: int, total_steps: int, deadline: float | None = None) -> None:
-        """With a `deadline`, it may be the time that ends the run."""
+        """With a `deadline`, the total shown is what the run can reach by then, if that is less."""
         self.total_steps, self.deadline = total_steps, deadline
         self.recent_returns: deque[float] = deque(maxlen=20)
         self._marks = deque([(time.monotonic(), step)], maxlen=_SPEED_WINDOW)
         self._display = Display()
 
     def refresh(self, step: int, evaluation_steps: int | None = None) -> None:
-        """`evaluation_steps` are those of an evaluation that is under way."""
+        """During an evaluation, `evaluation_steps` is the number of steps that it has played."""
         self._marks.append((time.monotonic(), step))
         speed, total = self._speed(), self.total_steps
         if self.deadline is not None and speed:
@@ -123,7 +135,7 @@ def _live_bars() -> Any:
     import rich.progress
 
     console = rich.console.Console(stderr=True)
-    console.width -= 3  # or the terminal's ^C wraps, and a stale bar stays behind
+    console.width -= 3  # leaves room for an echoed ^C, which would wrap and leave a stale bar
     bars = rich.progress.Progress(
         rich.progress.BarColumn(bar_width=None),
         rich.progress.TextColumn("{task.description}"),
@@ -135,3 +147,40 @@ def _live_bars() -> Any:
     )
     bars.start()
     return bars
+
+
+class Stopwatch:
+    """Times the `PARTS` of a run. Each moment counts towards the innermost watched call."""
+
+    def __init__(self, started: float) -> None:
+        self.seconds = dict.fromkeys(PARTS, 0.0)
+        self._part, self._since = "start-up", started
+
+    def switch(self, part: str) -> str:
+        """Returns the part that was running."""
+        now, previous = time.monotonic(), self._part
+        self.seconds[previous] += now - self._since
+        self._part, self._since = part, now
+        return previous
+
+    def watch(self, part: str, owner: Any, *methods: str) -> None:
+        """Wraps the methods of this one object, so that a run without a stopwatch pays nothing."""
+        for method in methods:
+            setattr(owner, method, self._timed(part, getattr(owner, method)))
+
+    def _timed(self, part: str, inner: Any) -> Any:
+        def timed(*args: Any, **kwargs: Any) -> Any:
+            outer = self.switch(part)
+            try:
+                return inner(*args, **kwargs)
+            finally:
+                self.switch(outer)
+
+        return timed
+
+    def __str__(self) -> str:
+        total = sum(self.seconds.values())
+        return "\n".join(
+            f"{part:<12}{seconds:8.2f} s {seconds / total:5.0%}  {PARTS[part]}"
+            for part, seconds in self.seconds.items()
+        )

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TextIO
 
-from coachlite.runs.events import EventFiles
+from coachlite.errors import import_extra
 from coachlite.runs.files import write_bytes
 from coachlite.runs.results import CUT_PHASE, KPI, Episode, Episodes
 
@@ -22,7 +22,11 @@ _ENDING_BYTES = 256
 
 
 class _Log:
-    """A CSV file that can be cut back to where a checkpoint left it, and that others may have touched."""
+    """A CSV log that can be cut back to its length at a checkpoint.
+
+    A mark is a length with a checksum of the bytes just before it, which shows whether another program has
+    edited the file.
+    """
 
     def __init__(self, path: Path, header: list[str], mark: dict[str, Any] | None) -> None:
         self.path = path
@@ -38,7 +42,7 @@ class _Log:
             self._begin(is_edited=True)
 
     def hold_back(self) -> None:
-        """Leaves the file as it is until `cut_back`."""
+        """Keeps new rows in memory, and leaves the file as it is, until `cut_back`."""
         self._write_to(self._held)
 
     def cut_back(self) -> None:
@@ -83,14 +87,14 @@ class _Log:
         self._file.flush()
         return self._mark_at(os.fstat(self._file.fileno()).st_size)
 
-    def _take_back_name(self) -> None:
-        """Editors save by replacing a file. The one that is still open here has every row."""
+    def _restore_file(self) -> None:
+        """Restores the log if it was deleted, or replaced by an editor. The open file still has every row."""
         if self.path.exists():
             if os.path.samestat(self.path.stat(), os.fstat(self._file.fileno())):
                 return
             self._set_aside("the run's own is back")
         self._file.seek(0)
-        write_bytes(self.path, bytes(bytes(self._file.buffer.read())))
+        write_bytes(self.path, self._file.buffer.read())
         self._file.close()
         self._open()
 
@@ -98,7 +102,7 @@ class _Log:
         self._file.flush()
 
     def get_state(self) -> dict[str, Any]:
-        self._take_back_name()
+        self._restore_file()
         if self._mark_at(self._mark["length"]) != self._mark:
             self._begin(is_edited=True)
         self._mark = self._mark_at_end()
@@ -106,7 +110,7 @@ class _Log:
         return self._mark
 
     def close(self) -> None:
-        with contextlib.suppress(OSError):  # on a full disk; rows after the last checkpoint are cut anyway
+        with contextlib.suppress(OSError):  # the disk may be full, and unsaved rows are cut anyway
             self._file.close()
 
 
@@ -120,7 +124,7 @@ class Recorder:
         keeps_rows: bool = False,
         on_signals: Callable[[int, Mapping[str, float]], None] = lambda step, values: None,
     ) -> None:
-        """With `keeps_rows`, those of a newer checkpoint stay until the next one is saved."""
+        """With `keeps_rows`, rows that are newer than `state` stay in the logs until the next save."""
         state, self._on_signals = state or {}, on_signals
         self._origin = time.monotonic() - state.get("wall_time", 0.0)
         self._metrics = _Log(
@@ -131,7 +135,7 @@ class Recorder:
         self._signals = _Log(
             run_dir / "signals.csv", ["step", "wall_time", "name", "value"], state.get("signals")
         )
-        self._events_state = state.get("tensorboard")  # kept while it is off, for when it is on again
+        self._events_state = state.get("tensorboard")  # kept, in case TensorBoard is turned on again
         self._events = EventFiles(run_dir / "tensorboard", self._events_state) if tensorboard else None
         self._keeps_rows = True
         for each in (self._metrics, self._signals):
@@ -202,3 +206,66 @@ class Recorder:
         self._signals.close()
         if self._events:
             self._events.close()
+
+
+def require_tensorboard() -> None:
+    import_extra("tensorboard", extra="tensorboard", purpose="visualization.tensorboard")
+
+
+class EventFiles:
+    """The logs as TensorBoard's event files.
+
+    TensorBoard reads a repeated step as a restart, so the values of one step are written as their mean.
+    A resume cuts the files back to the checkpoint and begins a new file, whose first event tells a running
+    TensorBoard to forget what was cut.
+    """
+
+    def __init__(self, folder: Path, state: dict[str, Any] | None) -> None:
+        from tensorboard.compat.proto import event_pb2
+        from tensorboard.summary.writer.record_writer import RecordWriter
+
+        state = state or {"lengths": {}, "step": 0, "held": {}}
+        self._lengths: dict[str, int] = dict(state["lengths"])
+        self._step: int = state["step"]
+        self._held: dict[str, list[float]] = {name: list(values) for name, values in state["held"].items()}
+        self._time = time.time()
+
+        folder.mkdir(exist_ok=True)
+        earlier = sorted(folder.glob(f"events.out.tfevents.{'[0-9]' * 6}.coachlite"))
+        for path in earlier:
+            os.truncate(path, min(path.stat().st_size, self._lengths.get(path.name, 0)))
+        names = [*self._lengths, *(path.name for path in earlier)]
+        number = max((int(name.split(".")[-2]) for name in names), default=0) + 1
+        self._name = f"events.out.tfevents.{number:06}.coachlite"
+        self._file = (folder / self._name).open("wb")
+        self._records, self._event = RecordWriter(self._file), event_pb2.Event
+        self._write(file_version="brain.Event:2")
+        self._write(session_log={"status": event_pb2.SessionLog.START})
+
+    def add(self, step: int, values: Mapping[str, float]) -> None:
+        if step != self._step:
+            self._write_held()
+        self._step, self._time = step, time.time()
+        for name, value in values.items():
+            self._held.setdefault(name, []).append(float(value))
+
+    def _write_held(self) -> None:
+        held, self._held = self._held, {}
+        if means := [{"tag": name, "simple_value": sum(each) / len(each)} for name, each in held.items()]:
+            self._write(summary={"value": means})
+
+    def _write(self, **content: Any) -> None:
+        self._records.write(self._event(step=self._step, wall_time=self._time, **content).SerializeToString())
+
+    def flush(self) -> None:
+        self._file.flush()
+
+    def get_state(self) -> dict[str, Any]:
+        self._file.flush()
+        os.fsync(self._file.fileno())
+        held = {name: list(values) for name, values in self._held.items()}
+        return {"lengths": self._lengths | {self._name: self._file.tell()}, "step": self._step, "held": held}
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError), self._file:  # the disk may be full
+            self._write_held()

@@ -5,7 +5,7 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,23 +13,25 @@ import numpy as np
 import polars as pl
 
 from coachlite.errors import PresetError
-from coachlite.runs.quotes import Dialect, OpenQuoteError
 from coachlite.system.resources import shortage, spare_memory
 
 HEADER_WITHIN_ROWS = 50
 MAX_COLUMNS = 50_000
-_TOP = 1 << 21  # characters, which hold a header of that many
-_CELL_BYTES = 12  # the least for a number, as it is parsed and as it is kept
-_COLUMN_BYTES = 50_000  # that Polars takes for a column of any length
+_TOP = 1 << 21  # characters that are searched for the header: enough for MAX_COLUMNS names
+_CELL_BYTES = 12  # the least memory that a number takes, counting its parsed and its stored copy
+_COLUMN_BYTES = 50_000  # Polars's overhead for each column
 SEPARATORS = ",;\t|"
 # Spreadsheets write truth values in their own language.
 TRUTH_VALUES = dict.fromkeys(
     ["true", "yes", "wahr", "vrai", "verdadero", "vero", "waar"], "1"
 ) | dict.fromkeys(["false", "no", "falsch", "faux", "falso", "onwaar"], "0")
-# For each decimal mark: itself, and what may then stand between thousands.
+# Each decimal mark, with a pattern for the thousands separators that go with it.
 MARKS = {"point": (".", r"[,'\s]"), "comma": (",", r"[.'\s]")}
-# A formula; or a date, time or number, but for a count, which is shown as it was written.
+# Text that a spreadsheet would convert: a formula, date, time or number. It leaves plain integers alone.
 _NO_TEXT = re.compile(r"[=+\-@'].*|(?!(0|[1-9]\d{0,10})$)[.,]?\d[\d\s.,:/%eE+-]*", re.DOTALL)
+
+_NUMBER = re.compile(r'[\s"+-]*[0-9][0-9.,eE+-]*[\s"]*')
+_END = "\0"  # an extra last line, which ends up inside a cell if that cell's quote is never closed
 
 
 def plain_name(name: str) -> str:
@@ -38,12 +40,12 @@ def plain_name(name: str) -> str:
 
 
 def uncommented(name: str) -> str:
-    """Without the mark that `numpy.savetxt` puts before a header."""
+    """A column's name without the `#` that `numpy.savetxt` puts before a header."""
     return re.sub(r"^\s*#+[\s_]*", "", name)
 
 
 def as_text(text: str) -> str:
-    """With an apostrophe before whatever a spreadsheet would run as a formula, or turn into another value."""
+    """Puts an apostrophe before text that a spreadsheet would run as a formula, or otherwise convert."""
     return f"'{text}" if _NO_TEXT.fullmatch(text.strip()) or text.lower() in ("true", "false") else text
 
 
@@ -53,14 +55,14 @@ def _number_pattern(decimal: str) -> str:
 
 
 def _either_way(marks: str) -> str:
-    """The pattern of a number whose one mark may stand before decimals or between thousands."""
+    """Matches a number such as 1.125, whose mark may be a decimal mark or a thousands separator."""
     return rf"^[+-]?[1-9][0-9]{{0,2}}[{marks}][0-9]{{3}}(e-2)?$"
 
 
 class Spreadsheet:
-    """The header is the row near the top with the most plain names for which `is_known` holds.
+    """Reads columns by position, with an entry for every row that is not empty.
 
-    Columns are asked for by position. Each comes with an entry for every row that is not empty.
+    The header is the row near the top in which `is_known` accepts the most names.
     """
 
     def __init__(
@@ -72,7 +74,7 @@ class Spreadsheet:
         literal: bool = False,
         savetxt: bool = True,
     ) -> None:
-        """`content` stands for a file that may change while it is read. `literal` trusts its quotes.
+        """`content` is a copy of a file that may change while it is read. `literal` trusts its quotes.
 
         `savetxt` allows what `numpy.savetxt` writes: a `#` before the header, and spaces between cells.
         """
@@ -92,7 +94,7 @@ class Spreadsheet:
         self._require_room(top, path.stat().st_size if content is None else len(content), is_known)
         surplus = len(self.header)  # one more column, to notice a row that is too long
         source = path.absolute() if content is None else content
-        # Rewriting also makes one separator of a run of spaces.
+        # Requoting also turns a run of spaces into one separator.
         if self.separator == " " or not (literal or self._has_regular_quotes(source, lines, line_end)):
             source, lines, line_end = self._requoted(content, lines), 0, "\n"
         self._cells = _scan(source, lines, line_end, surplus + 1, separator=self.separator)
@@ -115,11 +117,11 @@ class Spreadsheet:
         return self._select([self._cell(column)]).to_series()
 
     def literal_texts(self, column: int) -> list[str]:
-        """Without the apostrophe that `as_text` adds."""
+        """A column's cells without the apostrophe that `as_text` adds."""
         return self.texts(column).str.strip_prefix("'").to_list()
 
     def keep(self, is_kept: Sequence[bool]) -> None:
-        """From here on, the other rows count as empty."""
+        """Drops the other rows from all later reads."""
         self.rows = self.rows[np.array(is_kept, bool)]
         numbers = np.arange(len(self._filled)) + self.header_row + 1
         self._filled = pl.Series(np.isin(numbers, self.rows))
@@ -130,7 +132,7 @@ class Spreadsheet:
         `advice` tells the user how to give `decimal`, if the numbers themselves leave it open.
         """
         decimal = decimal or self.decimal_mark(columns, advice)
-        # Most columns need no more than this, which is several times as fast.
+        # A plain cast is enough for most columns, and is several times as fast as `_respelt`.
         cells = [self._cell(column) for column in columns]
         if decimal == "comma":
             cells = [cell.str.replace_many([",", "."], [".", ","]) for cell in cells]
@@ -144,7 +146,7 @@ class Spreadsheet:
         return {column: values.pop(column).to_numpy() for column in columns}
 
     def refuse_lone_points(self, columns: Sequence[int], advice: str) -> None:
-        """Beside decimal commas, 1.125 is a thousand and more only if a number such as 1.125,5 shows it."""
+        """With decimal commas, refuses 1.125 unless a cell such as 1.125,5 shows what a point means."""
         cells = [self._unformatted(column) for column in columns]
         if any(map(pl.Series.any, self._select([cell.str.contains(r"\d\.\d{3}[.,]\d") for cell in cells]))):
             return
@@ -174,24 +176,64 @@ class Spreadsheet:
             )
 
     def _has_regular_quotes(self, source: Path | bytes, skipped: int, line_end: str) -> bool:
+        """Whether every quotation mark encloses a whole cell. Polars misreads any other, as in `12" pipe`."""
+        separator = rf"\x{ord(self.separator):02x}"
+        cell = rf'("([^"]|"")*"|[^"{separator}]*)'
         lines, line = _scan(source, skipped, line_end, 1, separator="\0", quote_char=None), pl.col("0")
-        is_regular = line.str.contains(Dialect(self.separator, len(self.header)).regular_line())
+        is_regular = line.str.contains(rf"^{cell}({separator}{cell})*\r?$")
         quoted = lines.filter(line.str.contains('"', literal=True))
         return self._collect(quoted.select(is_regular.all())).item()
 
     def _requoted(self, content: bytes | None, skipped: int) -> bytes:
-        try:
+        """The same cells with regular quoting. A quotation mark inside a cell becomes part of its text."""
+        row_lines: list[str] = []  # the lines that the reader has taken for its current row
+
+        def lines() -> Iterator[str]:
             with _as_text(self.path, content) as file:
-                return Dialect(self.separator, len(self.header)).requoted(
-                    itertools.islice(file, skipped, None)
-                )
-        except OpenQuoteError as error:
-            is_named = error.column is not None and error.column < len(self.header)
-            column = f", column {self.header[error.column or 0].strip()}" if is_named else ""
-            raise PresetError(
-                f"{self.path}, row {self.header_row + 1 + error.row}{column}: a quotation mark is left open, "
-                "and would make the rows after it part of this cell. Close it, or remove it."
-            ) from None
+                for line in itertools.chain(itertools.islice(file, skipped, None), [_END]):
+                    row_lines.append(line)
+                    yield line
+
+        requoted = io.BytesIO()
+        text = io.TextIOWrapper(requoted, "utf-8", newline="")
+        writer = csv.writer(text, delimiter=self.separator, lineterminator="\n")
+        rows = csv.reader(lines(), delimiter=self.separator, skipinitialspace=True)
+        for row in itertools.count():
+            try:
+                cells = next(rows)
+            except csv.Error:  # the cell has grown past any real length
+                raise self._open_quote_error(row) from None
+            if row_lines == [_END]:
+                break
+            if len(row_lines) > 1:
+                opened = next((index for index, cell in enumerate(cells) if "\n" in cell), len(cells) - 1)
+                is_array = cells[opened].startswith("[")  # NumPy prints a long array on several lines
+                if row_lines[-1] == _END or (not is_array and self._look_like_rows(row_lines)):
+                    raise self._open_quote_error(row, opened)
+            writer.writerow(cells)
+            row_lines.clear()
+        text.flush()
+        return requoted.getvalue()
+
+    def _look_like_rows(self, lines: list[str]) -> bool:
+        """Whether these lines are rows of data, rather than one row with a note of several lines."""
+        split = [line.split(self.separator) for line in lines]
+        numbers = [sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) for cells in split]
+        whole = sum(
+            len(cells) >= len(self.header) and count > 1 for cells, count in zip(split, numbers, strict=True)
+        )
+        return whole > 1 or max(numbers[1:-1], default=0) > 2
+
+    def _open_quote_error(self, row: int, column: int | None = None) -> PresetError:
+        named = (
+            f", column {self.header[column].strip()}"
+            if column is not None and column < len(self.header)
+            else ""
+        )
+        return PresetError(
+            f"{self.path}, row {self.header_row + 1 + row}{named}: a quotation mark is left open, "
+            "and would make the rows after it part of this cell. Close it, or remove it."
+        )
 
     def _cell(self, column: int) -> pl.Expr:
         return pl.col(str(column)).str.strip_chars().fill_null("")
@@ -225,7 +267,7 @@ class Spreadsheet:
         )
 
     def decimal_mark(self, columns: Sequence[int], advice: str) -> str:
-        """The mark under which more cells are numbers, at the top of the file or else in all of it."""
+        """The decimal mark with which more cells read as numbers. The first 1,000 rows are tried first."""
         for cells in (self._cells.head(1000), self._cells):
             readable = {
                 decimal: pl.sum_horizontal(
@@ -237,7 +279,7 @@ class Spreadsheet:
             point, comma = self._collect(cells.select(**readable)).row(0)
             if point != comma:
                 return "point" if point > comma else "comma"
-        # Between commas, a point is taken for the decimal mark that it nearly always is.
+        # In a comma-separated file, a point is nearly always a decimal mark, so it is taken as one.
         either = _either_way("," if self.separator == "," else ".,")
         for series in self._select([self._unformatted(column).str.contains(either) for column in columns]):
             if series.any():

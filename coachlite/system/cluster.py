@@ -11,8 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlsplit
 
-from coachlite.errors import PresetError
-from coachlite.system.extras import import_extra
+from coachlite.errors import PresetError, import_extra
 from coachlite.system.signals import signals_held
 
 CONNECT_SECONDS = 5.0
@@ -34,7 +33,7 @@ def import_ray() -> Any:
 
 
 def _variables(values: dict[str, str]) -> Any:
-    from unittest.mock import patch  # only now, since it is slow to import
+    from unittest.mock import patch  # imported here, since it is slow
 
     return patch.dict(os.environ, values)
 
@@ -75,7 +74,7 @@ def _start_private(stack: contextlib.ExitStack) -> Any:
     parent = None if len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TMPDIR else "/tmp"
     scratch = tempfile.TemporaryDirectory(prefix="ray-", dir=parent, ignore_cleanup_errors=True)
     folder = stack.enter_context(scratch)
-    with signals_held():  # so that a signal to the whole group leaves Ray alive to bring the saves home
+    with signals_held():  # Ray must survive a signal to the process group, to deliver the last checkpoints
         ray = stack.enter_context(loopback_only())
         ray.init("local", logging_level=logging.ERROR, _temp_dir=folder, **PRIVATE_NODE)
     return ray

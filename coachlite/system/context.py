@@ -1,15 +1,27 @@
-"""A multiprocessing context whose children start fresh and then receive the parent's state."""
+"""A multiprocessing context whose children start fresh and then receive the parent's state.
 
+Code travels to a child by cloudpickle, so the child never imports the main module.
+"""
+
+import io
 import multiprocessing.context
 import multiprocessing.pool
 import multiprocessing.spawn
 import pickle
+import sys
 import threading
+import types
+import weakref
+from collections import ChainMap
 from collections.abc import Callable, Iterable
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
+import cloudpickle
+
 from coachlite.system import state
-from coachlite.system.pickling import Pickled, pack, unpack
+
+_unpacked_classes: weakref.WeakSet[type] = weakref.WeakSet()
 
 
 class Snapshot:
@@ -30,7 +42,7 @@ class Snapshot:
             ) from error
 
     def restore(self) -> None:
-        # One at a time: a later payload may name a module that an earlier saver imports.
+        # Payloads are unpacked one at a time, since one may name a module that an earlier saver imports.
         savers = []
         for name, payload in self._built_in + self._extra:
             try:
@@ -46,7 +58,7 @@ _starting = threading.Lock()
 
 
 class _FreshProcess(multiprocessing.context.SpawnProcess):
-    """Spawned, because a forked TensorFlow hangs."""
+    """A spawned process, because a forked TensorFlow hangs."""
 
     def start(self) -> None:
         # All code travels by value. Importing the main module again would load whatever it loads,
@@ -88,8 +100,8 @@ def _revive(snapshot: Snapshot, process_payload: bytes) -> Process:
     return process
 
 
-# A pool replaces a worker that dies, for ever, and nobody hears why. So one that could not
-# be set up stays alive, and answers every task with the reason.
+# A pool silently replaces a dead worker, again and again. So a worker whose set-up failed stays alive,
+# and answers every task with the reason.
 _set_up_failure: Exception | None = None
 
 
@@ -144,3 +156,81 @@ class Context(multiprocessing.context.SpawnContext):
 def get_context() -> Context:
     """A multiprocessing context that never forks, and whose children get every saver's state."""
     return Context()
+
+
+def _script_globals() -> dict[str, Any]:
+    return vars(sys.modules["__main__"])
+
+
+class _Packer(cloudpickle.Pickler):
+    # Pipes and sockets need multiprocessing's own reducers.
+    dispatch_table = ChainMap(
+        cloudpickle.Pickler.dispatch_table,
+        ForkingPickler._extra_reducers,  # type: ignore[attr-defined]
+    )
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.script_definitions: dict[str, Any] = {}
+        # By default, cloudpickle gives each payload a private copy of the script's globals. A global that
+        # a saver or a pool's initializer sets would then be invisible to the task that follows.
+        self._shared_globals = self.globals_ref[id(_script_globals())] = {"__name__": "__main__"}
+
+    def persistent_id(self, value: object) -> str | None:
+        return "script globals" if value is self._shared_globals else None
+
+    def reducer_override(self, value: Any) -> Any:
+        is_definition = isinstance(value, type | types.FunctionType) and value.__module__ == "__main__"
+        if is_definition and _script_globals().get(name := value.__name__) is value:
+            self.script_definitions[name] = value
+        return super().reducer_override(value)
+
+
+class _Unpacker(pickle.Unpickler):
+    def persistent_load(self, name: str) -> dict[str, Any]:
+        return _script_globals()
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        return _first_time_only(found) if name == "_class_setstate" else found
+
+
+def _first_time_only(set_attributes: Callable[[type, Any], Any]) -> Callable[[type, Any], None]:
+    """Sets a class's attributes only once. Otherwise each payload would undo what a saver set on it."""
+
+    def set_once(cls: type, state: Any) -> None:
+        if cls not in _unpacked_classes:
+            _unpacked_classes.add(cls)
+            set_attributes(cls, state)
+
+    return set_once
+
+
+def pack(value: object) -> bytes:
+    buffer = io.BytesIO()
+    packer = _Packer(buffer)
+    # The definitions are gathered while the value is pickled. The child gives them their names,
+    # so that results which it sends back by plain pickle can refer to them.
+    packer.dump((value, packer.script_definitions))
+    return buffer.getvalue()
+
+
+def unpack(payload: bytes) -> Any:
+    """Reverses `pack`. Globals of the script that this process already has keep their values."""
+    present = dict(_script_globals())
+    try:
+        value, definitions = _Unpacker(io.BytesIO(payload)).load()
+        _script_globals().update(definitions)
+    finally:
+        _script_globals().update(present)
+    return value
+
+
+class Pickled:
+    """Delays packing its value until it is pickled, since a queue can be pickled only as a process starts."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return bytes, (pack(self.value),)

@@ -18,7 +18,7 @@ from types import FrameType
 import psutil
 
 GRACE_SECONDS = 5.0  # for threads and processes to end by themselves
-_IDLE_SECONDS = 1.0  # in its place, where all of the threads only wait to be woken
+_IDLE_SECONDS = 1.0  # the shorter grace when every thread is only waiting to be woken
 _EXIT_HANDLER_SECONDS = 30.0
 _TERMINATING_SECONDS = 1.0
 # These helpers of `multiprocessing` and joblib end by themselves, but only after their parent.
@@ -27,7 +27,7 @@ _HELPERS = ("resource_tracker", "multiprocessing.forkserver")
 
 @contextlib.contextmanager
 def exiting_afterwards() -> Iterator[None]:
-    """Goes around all of a process's work. The interpreter must begin to shut down right after it."""
+    """Wraps all of a process's work. The interpreter must begin to shut down right after the block."""
     ending = _Exit()
     atexit.register(ending.end_children)  # first, so that it runs after the exit handlers of the user's code
     try:
@@ -50,7 +50,7 @@ class _Exit:
         self._ending_children = threading.Lock()
 
     def begin(self) -> None:
-        """If the interpreter shuts down in time, neither of these threads acts."""
+        """Starts two threads that force the exit, unless the interpreter shuts down in time."""
         self._deadline = time.monotonic() + GRACE_SECONDS
         self._stderr = os.dup(2)  # since an exit handler hides standard error
         timer = threading.Timer(GRACE_SECONDS + _EXIT_HANDLER_SECONDS, self._give_up)
@@ -123,14 +123,14 @@ def _leftover_threads() -> list[threading.Thread]:
 
 
 def _waits_without_timeout(frame: FrameType | None) -> bool:
-    """As in `Event.wait()` and `Queue.get()`."""
+    """Whether the frame waits with no timeout, as in `Event.wait()` and `Queue.get()`."""
     if frame is None or frame.f_code is not threading.Condition.wait.__code__:
         return False
     return frame.f_locals["timeout"] is None
 
 
 def _children() -> set[psutil.Process]:
-    """With their descendants. One that has a process group of its own is meant to outlast its parent."""
+    """All descendants, except those with their own process group, which are meant to outlast this one."""
     children = set()
     for child in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.Error, OSError):
@@ -141,7 +141,7 @@ def _children() -> set[psutil.Process]:
 
 
 def _still_running(processes: set[psutil.Process], seconds: float) -> set[psutil.Process]:
-    """After at most so long. It collects no exit status, since other code may be waiting for that."""
+    """Waits up to `seconds` for them to end. It collects no exit status, which other code may need."""
     deadline = time.monotonic() + seconds
     while (processes := set(filter(_is_running, processes))) and time.monotonic() < deadline:
         time.sleep(0.05)
@@ -155,7 +155,7 @@ def _is_running(process: psutil.Process) -> bool:
 
 
 def _stack(frame: FrameType | None) -> str:
-    """Its innermost calls outside the standard library's modules for waiting."""
+    """The frame's innermost calls, without those in `threading` and `queue`."""
     calls = traceback.extract_stack(frame) if frame else []
     own = [call for call in calls if not call.filename.endswith(("threading.py", "queue.py"))]
     return "".join(traceback.format_list(own[-3:])).rstrip()

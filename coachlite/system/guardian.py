@@ -1,4 +1,4 @@
-"""A process that ends the trainer when it is told to stop and cannot hear.
+"""A process that kills the trainer if that is told to stop while compiled code hangs in it.
 
 Compiled code that hangs while it holds Python's lock stops every thread and signal handler. Only the
 interpreter's own handler still runs, and writes each signal's number to a pipe, which this process reads.
@@ -22,7 +22,7 @@ _HEARTBEAT = b"\0"
 
 @contextlib.contextmanager
 def guarded() -> Iterator[Callable[[], None]]:
-    """Gives a function that some thread must call every second or so."""
+    """Starts the guardian, and yields a heartbeat function that a thread must call about every second."""
     parent = multiprocessing.parent_process()
     sentinels = [parent.sentinel] if parent else []
     command = [sys.executable, "-IS", __file__, *map(str, (os.getpid(), SILENT_SECONDS, *sentinels))]
@@ -35,7 +35,7 @@ def guarded() -> Iterator[Callable[[], None]]:
         def heartbeat() -> None:
             with contextlib.suppress(OSError):
                 os.write(pipe, _HEARTBEAT)
-            # A signal would do, but it can make a healthy simulator's system call fail.
+            # A timer asks for the stacks, because a signal could make a healthy simulator's system call fail.
             faulthandler.dump_traceback_later(SILENT_SECONDS - 1, file=pipe)
 
         try:
@@ -48,7 +48,7 @@ def guarded() -> Iterator[Callable[[], None]]:
 
 
 def main_stack(dump: bytes) -> str:
-    """From what `faulthandler` wrote, which has the main thread last and its innermost frame first."""
+    """The main thread's innermost frames. `faulthandler` writes that thread last, innermost frame first."""
     _, *frames = dump.decode(errors="replace").rpartition("Thread 0x")[2].splitlines() or [""]
     return "\n".join(reversed(frames[:4]))
 
@@ -76,7 +76,7 @@ def _guard(trainer: int, patience: int, *sentinels: int) -> None:
 
 
 def _is_suspended(process: int) -> bool:
-    """By Ctrl-Z, a debugger or a cluster's scheduler. Only Linux tells."""
+    """Whether Ctrl-Z, a debugger or a scheduler has stopped the process. This is known only on Linux."""
     with contextlib.suppress(OSError), open(f"/proc/{process}/stat", "rb") as file:  # noqa: PTH123
         return file.read().rpartition(b")")[2].split()[0] in b"Tt"
     return False

@@ -95,10 +95,10 @@ class _Call:
         return bound.args, bound.kwargs
 
     def probe(self) -> Any:
-        """Calls the function on stand-ins, since a graph's tensors have no values yet."""
+        """Calls the function on zeros, since a graph's tensors have no values yet."""
         try:
             with np.errstate(all="ignore"):
-                return self.on_arrays(*map(_stand_in, self.tensors))
+                return self.on_arrays(*map(_example, self.tensors))
         except Exception as error:
             name = getattr(self.func, "__name__", self.func)
             raise ValueError(
@@ -110,7 +110,7 @@ class _Call:
 def _canonical(
     func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """One spelling of a call: `tf.function` fills in defaults and turns keywords into positions."""
+    """The arguments in one form, since `tf.function` fills in defaults and makes keywords positional."""
     try:
         signature = inspect.signature(func)
     except ValueError:  # a built-in that declares none
@@ -122,7 +122,7 @@ def _canonical(
         if value is default or (type(value) is type(default) and np.isscalar(value) and value == default):
             del bound.arguments[name]
         elif parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
-            break  # what stands before it must keep its place
+            break  # the arguments before it must stay positional
     return bound.args, bound.kwargs
 
 
@@ -151,7 +151,7 @@ def _hashable(constant: Any) -> Hashable:
     return constant
 
 
-def _stand_in(tensor: tf.Tensor) -> Any:
+def _example(tensor: tf.Tensor) -> Any:
     if (known := tf.get_static_value(tensor)) is not None:
         return known
     shape = [1] if tensor.shape.rank is None else [1 if size is None else size for size in tensor.shape]

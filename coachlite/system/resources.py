@@ -31,12 +31,12 @@ def spare_memory() -> int:
 
 
 def shortage(needed: float, spare: int) -> str:
-    """The tail of a refusal."""
+    """The end of an error message about a lack of memory."""
     return f"at least {needed / 1e9:,.1f} GB of memory, and this run has {spare / 1e9:,.1f} GB to spare"
 
 
 def usable_cores() -> int:
-    """Those that it may run on, or fewer if a cgroup rations its time."""
+    """The cores that this process may run on, or fewer if a cgroup limits its CPU time."""
     counts = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
     for group in _cgroups("cpu"):
         first_version = _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
@@ -66,7 +66,7 @@ def _text(file: Path) -> str:
 
 
 def _numbers(file: Path) -> list[int]:
-    """None for a file that is absent, or says `max`."""
+    """The numbers in the file. The list is empty if the file is absent, or says `max`."""
     with contextlib.suppress(ValueError):
         return [int(word) for word in _text(file).split()]
     return []

@@ -18,14 +18,14 @@ from coachlite.system.watchdog import Watchdog, name_in, noticing_hangs, watched
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # Launchers often deliver one signal twice: to the process, and to its group.
 REPEAT_SECONDS = 3.0
-# After a signal: for the user's code to return, and then for saving and closing. Slurm waits 30 s in all.
+# The time after a signal for the user's code to return, and then for saving. Slurm allows 30 s in all.
 RETURNING_SECONDS, ENDING_SECONDS = 18.0, 10.0
 
 _may_end_process = False
 
 
 def allow_ending_process() -> None:
-    """For a process that is coachlite's own, and no program of the user's."""
+    """Lets a hang end this process. The command line calls this; a user's program must never be ended."""
     global _may_end_process
     _may_end_process = True
 
@@ -57,7 +57,7 @@ class StopRequest:
             if self._interrupts:
                 raise Stuck("It was told to stop")
         elif signal_number == signal.SIGINT and time.monotonic() - self._received_at > REPEAT_SECONDS:
-            raise KeyboardInterrupt  # the first Ctrl-C waits for a simulator, however slow
+            raise KeyboardInterrupt  # only a second Ctrl-C interrupts a slow simulator
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
@@ -120,10 +120,10 @@ class StopRequest:
 
 @contextlib.contextmanager
 def noticing_compiled_hangs() -> Iterator[None]:
-    """As `noticing_hangs`, for a short stretch that is not worth a guardian process.
+    """As `noticing_hangs`, for a short block that is not worth a guardian process.
 
-    If compiled code stops all threads, the interpreter prints their stacks by itself. Its one timer for
-    that is used only in a process of coachlite's own.
+    If compiled code stops all threads, `faulthandler` prints their stacks. A process has only one such
+    timer, so a user's program keeps it for itself.
     """
     if not _may_end_process:
         with noticing_hangs():
@@ -142,7 +142,7 @@ def noticing_compiled_hangs() -> Iterator[None]:
 
 
 def heeded_signals() -> list[signal.Signals]:
-    """`nohup` has SIGHUP ignored."""
+    """The stop signals, without SIGHUP if `nohup` has set that to be ignored."""
     is_under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
     return [number for number in STOP_SIGNALS if not (is_under_nohup and number == signal.SIGHUP)]
 
@@ -162,8 +162,8 @@ def interrupt_once() -> None:
 
 @contextlib.contextmanager
 def signals_held(numbers: tuple[int, ...] = STOP_SIGNALS) -> Iterator[None]:
-    """A child that is started inside inherits the hold, and lifts it once its own handlers stand."""
-    multiprocessing.resource_tracker.ensure_running()  # on starting, that would lift the hold
+    """Blocks the signals. A child started inside inherits that, and unblocks them once it has handlers."""
+    multiprocessing.resource_tracker.ensure_running()  # starting it later would unblock the signals
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
     try:
         yield

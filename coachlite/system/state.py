@@ -38,7 +38,7 @@ def extra_savers() -> list[StateSaver]:
 
 
 def enable_interactive_mode(extra_state_savers: Iterable[StateSaver] = ()) -> None:
-    """For notebooks, which have no main function: these savers hold until the next such call."""
+    """Sets the savers for a notebook, which has no main function. They apply until the next call."""
     savers = list(extra_state_savers)
     for saver in savers:
         if not isinstance(saver, StateSaver):

@@ -16,7 +16,7 @@ _IN_ASCII = {"±": "+/-", "µ": "u", "…": "..."}
 
 
 def _respell(error: UnicodeError) -> tuple[bytes, int]:
-    """For a character that the stream's encoding lacks. A file name's undecodable byte is kept."""
+    """Spells a character that the encoding lacks in ASCII. An undecodable byte of a file name is kept."""
     assert isinstance(error, UnicodeEncodeError)
     character = error.object[error.start]
     errors = "surrogateescape" if "\udc80" <= character <= "\udcff" else "backslashreplace"
@@ -33,7 +33,7 @@ def for_stdout(text: str) -> str:
 
 
 class _Outlet(io.FileIO):
-    """Drops what nobody reads. Only here: a broken pipe to a simulator is still a failure."""
+    """A standard stream that drops output once its reader is gone. Other broken pipes are still errors."""
 
     def __init__(self, descriptor: int) -> None:
         super().__init__(descriptor, "w", closefd=False)
@@ -53,7 +53,7 @@ class _Outlet(io.FileIO):
 
 
 def _outlasting(stream: TextIO) -> TextIO:
-    """Another stream to the same file, which `stream` goes on owning."""
+    """A second stream to the file of `stream`, which still owns that file."""
     outlet = io.BufferedWriter(_Outlet(stream.fileno()))
     return io.TextIOWrapper(outlet, stream.encoding, _RESPELL, line_buffering=True)
 
@@ -69,7 +69,7 @@ def has_lost_reader(stream: Any) -> bool:
 
 
 def outlast_readers() -> None:
-    """A stream that the shell closed, with `>&-`, is None. The next file to be opened takes its number."""
+    """Replaces both streams. One that the shell closed, with `>&-`, gets the null device in its place."""
     sys.stdout, sys.stderr = (
         _outlasting(stream) if stream else Path(os.devnull).open("w", errors=_RESPELL)  # noqa: SIM115
         for stream in (sys.stdout, sys.stderr)

@@ -23,7 +23,7 @@ _watchdogs: dict[int, "Watchdog | None"] = {}  # by the thread that is watched
 
 
 def watched(function: Function) -> Function:
-    """Marks a function that calls the user's code. Its local `name`, or else `self.name`, says whose.
+    """Marks a function that calls the user's code. Warnings use its local `name`, or else `self.name`.
 
     If that code runs in another process, `self.whereabouts()` gives the name and the stack there.
     """
@@ -32,7 +32,7 @@ def watched(function: Function) -> Function:
 
 
 def watched_call(frame: FrameType | None) -> FrameType | None:
-    """The innermost of them that is under way."""
+    """The innermost frame of a `watched` function, at or above this frame."""
     while frame and frame.f_code not in _watched:
         frame = frame.f_back
     return frame
@@ -43,7 +43,7 @@ def name_in(call: FrameType) -> str:
 
 
 def whereabouts(thread: int) -> tuple[str, str]:
-    """Whose code the thread is in, and the end of its stack."""
+    """The name of the user's code that the thread is running, and the end of its stack."""
     top = sys._current_frames().get(thread)
     call = watched_call(top)
     return name_in(call) if call else "An environment", "".join(traceback.format_stack(top, _SHOWN_FRAMES))
@@ -55,18 +55,18 @@ class Call(NamedTuple):
 
 
 class Watchdog:
-    """Looks at the stack of the thread that made it. A frame that is still there is a call that lasts."""
+    """Samples the stack of the thread that made it. A call hangs if its frame stays there for too long."""
 
     def __init__(self) -> None:
         self.call: Call | None = None
-        self.lasted = 0.0  # counted in looks, since the process may have been suspended between two
+        self.lasted = 0.0  # seconds, counted by samples, so that time spent suspended is left out
         self._thread = threading.get_ident()
-        self._longest = 0.0  # of the calls that returned
+        self._longest = 0.0  # the duration of the slowest call that returned
         self._has_warned = False
 
     @property
     def patience(self) -> float:
-        """A simulator that has been slow before is not taken to hang."""
+        """The seconds before a warning. A simulator that has been slow before gets longer."""
         return max(WARNING_SECONDS, 3 * self._longest)
 
     def look(self) -> None:
@@ -100,7 +100,7 @@ def noticing_hangs(after_look: Callable[[Watchdog], None] | None = None) -> Iter
         # A signal that this thread took would not wake a main thread that hangs in a system call.
         signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM, signal.SIGHUP))
         while not is_over.wait(LOOK_SECONDS):
-            if _watchdogs[thread] is watchdog:  # only the innermost looks, so that a hang is told once
+            if _watchdogs[thread] is watchdog:  # only the innermost looks, so that a hang warns once
                 watchdog.look()
             if after_look:
                 after_look(watchdog)

@@ -15,8 +15,8 @@ from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
 from coachlite.errors import PresetError
 from coachlite.policy.exploration.policies import Exploration
 from coachlite.runs.checkpoints import Checkpoints
+from coachlite.runs.folder import explaining_missing_files
 from coachlite.runs.results import Episode, Evaluation
-from coachlite.runs.working_dir import explaining_missing_files
 from coachlite.system.seeds import derive_seed
 from coachlite.system.signals import StopRequest
 from coachlite.training.evaluator import EPISODES

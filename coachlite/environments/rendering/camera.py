@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-from coachlite.environments.global_random import get_global_random, set_global_random
 from coachlite.environments.wrapper import EnvironmentWrapper
 from coachlite.environments.wrappers.filtered import FilteredEnvironment
 from coachlite.errors import PresetError, one_line
+from coachlite.system.seeds import get_global_random, set_global_random
 
 DEFAULT_FPS = 30.0
 

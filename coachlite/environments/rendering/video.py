@@ -12,9 +12,8 @@ from typing import Any
 import numpy as np
 
 from coachlite.environments.rendering.screens import Screen, enlarged
-from coachlite.errors import RunError
+from coachlite.errors import RunError, import_extra
 from coachlite.runs.files import atomically, writing_to
-from coachlite.system.extras import import_extra
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,7 @@ import numpy as np
 
 from coachlite.environments.rendering.camera import prepare_to_draw
 from coachlite.environments.rendering.screens import Screen, enlarged
-from coachlite.errors import PresetError
-from coachlite.system.extras import import_extra
+from coachlite.errors import PresetError, import_extra
 
 
 class WindowClosed(KeyboardInterrupt):

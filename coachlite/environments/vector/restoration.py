@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from coachlite.config.sections import EnvSettings
-from coachlite.environments.global_random import changed_streams, marked_streams, reseeded_streams
 from coachlite.environments.vector import history
 from coachlite.environments.vector.copies import Copies
 from coachlite.environments.vector.history import History
 from coachlite.environments.vector.time_step import Restored
 from coachlite.errors import UserCodeError
+from coachlite.system.seeds import changed_streams, marked_streams, reseeded_streams
 
 log = logging.getLogger(__name__)
 

@@ -24,9 +24,8 @@ from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import PresetError, UserCodeError, one_line
 from coachlite.system import watchdog
 from coachlite.system.cluster import import_ray
-from coachlite.system.context import get_context
+from coachlite.system.context import get_context, pack, unpack
 from coachlite.system.guardian import main_stack
-from coachlite.system.pickling import pack, unpack
 from coachlite.system.process import keep_freed_memory, wake_without_preempting
 from coachlite.system.seeds import derive_seed, seed_globals
 from coachlite.system.signals import STOP_SIGNALS, heeded_signals, signals_held

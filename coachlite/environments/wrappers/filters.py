@@ -14,8 +14,7 @@ from coachlite.config.filters import CropSettings, FilterSettings
 from coachlite.config.sections import EnvSettings
 from coachlite.environments.spaces.checks import ObservationCheck
 from coachlite.environments.spaces.observations import Observations
-from coachlite.errors import PresetError, UserCodeError
-from coachlite.system.extras import import_extra
+from coachlite.errors import PresetError, UserCodeError, import_extra
 
 Env = gymnasium.Env[Any, Any]
 Transform = Callable[[Any], Any]

@@ -11,10 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from coachlite.errors import PresetError
+from coachlite.errors import PresetError, import_extra
 from coachlite.experiments.dashboard.runs import Runs, snapshot
 from coachlite.experiments.results.groups import printable
-from coachlite.system.extras import import_extra
 
 _STATIC = Path(__file__).parent / "static"
 

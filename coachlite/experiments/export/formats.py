@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from coachlite.errors import PresetError
+from coachlite.errors import PresetError, import_extra
 from coachlite.experiments.export.interface import PREDICTION
 from coachlite.runs.files import NO_ROOM, write_bytes
-from coachlite.system.extras import import_extra
 
 if TYPE_CHECKING:
     from coachlite.experiments.export.graph import PolicyGraph

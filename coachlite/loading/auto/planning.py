@@ -27,7 +27,7 @@ from coachlite.loading.episode_length import defaults_without_end
 from coachlite.loading.fit import can_act
 from coachlite.loading.registries import class_named, same_type
 from coachlite.loading.stored import Sections
-from coachlite.system.pickling import pack
+from coachlite.system.context import pack
 from coachlite.system.resources import usable_cores
 from coachlite.training.budget import LEAVING_SECONDS, seconds_for_verdict, warn_if_over_budget
 

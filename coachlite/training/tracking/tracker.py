@@ -24,11 +24,10 @@ from typing import IO, Any
 from coachlite.config.document import dotted
 from coachlite.config.sections import TuningParameters
 from coachlite.config.withholding import changes
-from coachlite.errors import PresetError
+from coachlite.errors import PresetError, require_extra
+from coachlite.runs.files import read_record, write_record
 from coachlite.runs.folder import EXPERIMENTS, TRACKING_FILE, RunFolder
-from coachlite.runs.records import read_record, write_record
 from coachlite.runs.results import CUT_PHASE, KPI, Episode, Evaluation, Summary
-from coachlite.system.extras import require_extra
 from coachlite.system.signals import StopRequest
 from coachlite.training.callbacks import Run
 from coachlite.training.shareable import disclosed_keys, shareable_preset, shareable_summary

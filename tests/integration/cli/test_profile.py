@@ -10,12 +10,12 @@ from command_inputs import talkative, write_preset
 from running import same_weights, tiny
 
 import coachlite
-from coachlite.runs import stopwatch
+from coachlite.runs import progress
 
 
 def test_a_moment_counts_towards_the_innermost_call_even_one_that_fails(monkeypatch):
     now = [10.0]
-    monkeypatch.setattr(stopwatch.time, "monotonic", lambda: now[0])
+    monkeypatch.setattr(progress.time, "monotonic", lambda: now[0])
 
     class Run:
         def act(self):
@@ -28,7 +28,7 @@ def test_a_moment_counts_towards_the_innermost_call_even_one_that_fails(monkeypa
             now[0] += 4
             raise KeyError
 
-    run, watch = Run(), stopwatch.Stopwatch(started=2.0)
+    run, watch = Run(), progress.Stopwatch(started=2.0)
     watch.watch("acting", run, "act")
     watch.watch("environment", run, "step")
     watch.switch("other")
@@ -43,7 +43,7 @@ def test_profiling_finds_the_environment_and_changes_no_weight(cli):
     arguments = talkative()
     printed = cli("train", *arguments, "--run-dir=timed", "--profile", "--json").out
     seconds = json.loads(printed.splitlines()[-1])["profile"]
-    assert list(seconds) == list(stopwatch.PARTS) and all(seconds.values())
+    assert list(seconds) == list(progress.PARTS) and all(seconds.values())
     assert seconds["environment"] >= 48 * 0.002  # the simulator sleeps so long
     assert "start-up" not in cli("train", *arguments, "--run-dir=plain").out
     assert same_weights("timed", "plain")

@@ -24,9 +24,9 @@ from coachlite.environments.spaces.observations import Observations
 from coachlite.experiments import seeds
 from coachlite.loading.auto import planning, rules, survey
 from coachlite.loading.auto.survey import Survey
-from coachlite.loading.load import find_run
+from coachlite.loading.reading import find_run
+from coachlite.runs.files import write_record
 from coachlite.runs.folder import SEEDS_FILE, RunFolder
-from coachlite.runs.records import write_record
 from coachlite.training import budget
 
 BOX = gymnasium.spaces.Box(-1, 1, (3,))
