@@ -1,9 +1,11 @@
 """What all commands share: options, logging, and a standard output that holds only results."""
 
 import contextlib
+import dataclasses
 import functools
 import json
 import logging
+import math
 import sys
 from collections.abc import Callable
 from typing import Any, TextIO
@@ -15,22 +17,28 @@ from coachlite.system.process import prepare_for_libraries
 from coachlite.system.streams import reserve_stdout
 
 set_option = click.option(
-    "--set",
-    "assignments",
-    multiple=True,
-    metavar="KEY=VALUE",
-    help="Override a key of the preset. Repeatable.",
+    "--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Override a key of the preset. Repeatable."
 )
 device_option = click.option(
     "--device",
     type=click.Choice(["auto", "cpu", "gpu"], case_sensitive=False),
-    help="Where networks run. Short for --set compute.device=...",
+    help="Where the networks run. Short for --set compute.device=...",
+)
+checkpoint_option = click.option(
+    "--checkpoint", default="last", show_default=True, metavar="last|best|PATH", help="The weights to use."
+)
+stochastic_option = click.option(
+    "--stochastic", is_flag=True, help="Sample the policy's actions, instead of taking its best one."
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
+def seed_option(text: str) -> Any:
+    return click.option("--seed", type=click.IntRange(min=0), metavar="N", help=text)
+
+
 class Count(click.IntRange):
-    """From 1, and written as in a preset: `1e6` is a million."""
+    """A whole number from 1, written as in a preset: `1e6` is a million."""
 
     name = "count"
 
@@ -46,8 +54,43 @@ class Count(click.IntRange):
         return int(count)
 
 
+class Finite(click.FloatRange):
+    """A range of numbers that refuses NaN, which Click's own range accepts, and infinity."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not math.isfinite(number := super().convert(value, param, ctx)):
+            self.fail(f"expected a finite number, not {value}.", param, ctx)
+        return number
+
+    def _describe_range(self) -> str:
+        return "" if self.min is None else super()._describe_range()  # or --help would show "x<=None"
+
+
+@dataclasses.dataclass(frozen=True)
+class Output:
+    """The command's standard output, and whether --json was given."""
+
+    stream: TextIO
+    as_json: bool
+
+    def print(self, *lines: object) -> None:
+        print(*lines, sep="\n", file=self.stream)
+
+    def result(self, data: Any, text: str | None = None) -> None:
+        """Prints `data` as JSON, or else `text`, which is `str(data)` by default."""
+        if self.as_json:
+            self.print(json.dumps(data, default=dataclasses.asdict))
+        else:
+            self.print(data if text is None else text)
+
+    @property
+    def commentary(self) -> TextIO:
+        """The stream for lines that accompany the result. They must stay out of JSON."""
+        return sys.stderr if self.as_json else self.stream
+
+
 class _Messages(logging.Handler):
-    """To standard error as it is now, since a live progress bar swaps it. A warning is said once."""
+    """Writes the log to standard error, and each distinct warning only once."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -60,26 +103,32 @@ class _Messages(logging.Handler):
                 return
             self._warnings.add(message)
             message = f"Warning: {message}"
-        # A closed terminal must not end a run.
+        # A closed terminal must not end a run. `sys.stderr` is not cached, since a progress bar replaces it.
         with contextlib.suppress(OSError):
             print(message, file=sys.stderr, flush=True)
 
 
 def command(name: str, example: str) -> Callable[[Callable[..., Any]], click.Command]:
-    """Makes a command with `--verbose` and `--quiet`. Its function's first argument is where results go."""
+    """Makes a command with --verbose and --quiet. The function's first argument is an `Output`.
+
+    If the command has --set, then --set, --seed and --device reach it as one dict, `overrides`.
+    """
 
     def decorate(function: Callable[..., Any]) -> click.Command:
         @click.option("--quiet", "-q", is_flag=True, help="Show only results, warnings and errors.")
         @click.option("--verbose", "-v", is_flag=True, help="Show TensorFlow's messages, and tracebacks.")
         @functools.wraps(function)
-        def run(*, quiet: bool, verbose: bool, **arguments: Any) -> Any:
+        def run(*, quiet: bool, verbose: bool, as_json: bool = False, **arguments: Any) -> Any:
             prepare_for_libraries(verbose=verbose)
             logger = logging.getLogger("coachlite")
             logger.setLevel(logging.DEBUG if verbose else logging.WARNING if quiet else logging.INFO)
             logger.addHandler(_Messages())
             logger.propagate = False
-            with reserve_stdout() as out:
-                return function(out, **arguments)
+            if "overrides" in arguments:
+                seed, device = arguments.pop("seed", None), arguments.pop("device", None)
+                arguments["overrides"] = overrides_from(arguments["overrides"], seed, device)
+            with reserve_stdout() as stream:
+                return function(Output(stream, as_json), **arguments)
 
         return click.command(
             name, epilog="\b\nExample:\n" + "\n".join(f"  {line}" for line in example.splitlines())
@@ -95,11 +144,7 @@ def overrides_from(
 
     overrides: dict[str, Any] = {}
     for key, value in map(parse_assignment, assignments):
-        overrides.pop(key, None)  # so that it takes its place after those that it overrides
+        overrides.pop(key, None)  # overrides apply in order, so a repeated key moves to the end
         overrides[key] = value
     options = {"seed": seed, "compute.device": device}
     return overrides | {key: value for key, value in options.items() if value is not None}
-
-
-def print_json(out: TextIO, data: Any, indent: int | None = None) -> None:
-    print(json.dumps(data, indent=indent), file=out)

@@ -1,14 +1,14 @@
 """The commands that train nothing: `check`, `list`, `init` and `schema`."""
 
+import json
 import os
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import click
 
-from coachlite.cli.common import command, json_option, overrides_from, print_json, set_option
-from coachlite.errors import PresetError, UserCodeError
-from coachlite.system.extras import install_advice
+from coachlite.cli.common import Output, command, json_option, set_option
+from coachlite.errors import PresetError, UserCodeError, install_advice
 
 _SECTION_OF = {"agents": "agent", "envs": "env", "exploration": "exploration", "memories": "memory"}
 _KINDS = ("presets", *_SECTION_OF)
@@ -18,41 +18,34 @@ _KINDS = ("presets", *_SECTION_OF)
 @click.argument("preset")
 @set_option
 @json_option
-def check(out: TextIO, preset: str, assignments: tuple[str, ...], as_json: bool) -> None:
+def check(out: Output, preset: str, overrides: dict[str, Any]) -> None:
     """Validate a preset, play a few random steps, and print it with every default filled in."""
     from coachlite.config.yaml_files import to_yaml
     from coachlite.environments.dry_run import dry_run
     from coachlite.loading.load import load_preset
 
     try:
-        parameters = load_preset(preset, overrides=overrides_from(assignments))
-    except UserCodeError as error:  # from `Auto`'s random play. To this command, any fault is bad input
+        parameters = load_preset(preset, overrides=overrides)
+    except UserCodeError as error:  # raised in `Auto`'s random play. `check` reports it as bad input
         raise PresetError(str(error)) from error
     dry_run(parameters)
     resolved = parameters.to_preset()
-    if as_json:
-        print_json(out, resolved)
-    else:
-        out.write(to_yaml(resolved))
+    out.result(resolved, to_yaml(resolved).removesuffix("\n"))
 
 
 @command("list", "coachlite list agents")
 @click.argument("kind", required=False, type=click.Choice(_KINDS, case_sensitive=False))
 @json_option
-def list_(out: TextIO, kind: str | None, as_json: bool) -> None:
-    """Show what is available."""
+def list_(out: Output, kind: str | None) -> None:
+    """Show the presets, agents, environments, exploration types and memories that are available."""
     listed = {name: _entries(name) for name in ([kind] if kind else _KINDS)}
-    if as_json:
-        print_json(
-            out, [{"name": name, "kind": of, **listed[of][name]} for of in listed for name in listed[of]]
-        )
-        return
+    lines = []
     for of, entries in listed.items():
         width = max(map(len, entries), default=0)
-        if not kind:
-            print(f"{of}:", file=out)
-        for name, entry in entries.items():
-            print(f"{'' if kind else '  '}{name:<{width}}  {entry['description']}{_status(entry)}", file=out)
+        rows = [f"{name:<{width}}  {entry['description']}{_status(entry)}" for name, entry in entries.items()]
+        lines += rows if kind else [f"{of}:", *(f"  {row}" for row in rows)]
+    data = [{"name": name, "kind": of, **entry} for of in listed for name, entry in listed[of].items()]
+    out.result(data, "\n".join(lines))
 
 
 def _entries(kind: str) -> dict[str, dict[str, Any]]:
@@ -90,7 +83,7 @@ def _status(entry: dict[str, Any]) -> str:
 @click.option("--agent", default="Auto", show_default=True, help="A name from `coachlite list agents`.")
 @click.option("--level", help="A Gymnasium id, or module:Class. By default, one that suits the agent.")
 @click.option("-o", "--output", type=click.Path(path_type=Path), help="Write to this new file.")
-def init(out: TextIO, agent: str, level: str | None, output: Path | None) -> None:
+def init(out: Output, agent: str, level: str | None, output: Path | None) -> None:
     """Print a commented starter preset."""
     from coachlite.loading.auto.planning import is_auto_name
     from coachlite.loading.describe import auto_starter_preset, starter_preset
@@ -101,20 +94,20 @@ def init(out: TextIO, agent: str, level: str | None, output: Path | None) -> Non
         parameters, [os.path.relpath(file, output and output.parent) for file in parameters.imports]
     )
     if output is None:
-        out.write(text)
+        out.stream.write(text)
         return
     try:
         with output.open("x", encoding="utf-8") as file:
             file.write(text)
     except OSError as error:
-        if error.filename is None:  # the file was made, and writing failed
+        if error.filename is None:  # the file was created, but writing to it failed
             output.unlink()
         raise PresetError(f"Cannot create {output}: {error.strerror}.") from None
 
 
 @command("schema", "coachlite schema > preset.schema.json")
-def schema(out: TextIO) -> None:
+def schema(out: Output) -> None:
     """Print the JSON Schema of presets, for completion in an editor."""
     from coachlite.loading.describe import preset_schema
 
-    print_json(out, preset_schema(), indent=2)
+    out.print(json.dumps(preset_schema(), indent=2))

@@ -29,6 +29,7 @@ def cli() -> None:
     """Train reinforcement-learning agents from short YAML presets."""
 
 
+# Register every command that the other modules of this package define.
 for module in pkgutil.iter_modules(coachlite.cli.__path__):
     if module.name != "main":
         for command in vars(importlib.import_module(f"coachlite.cli.{module.name}")).values():
@@ -37,7 +38,7 @@ for module in pkgutil.iter_modules(coachlite.cli.__path__):
 
 
 def exit_status() -> int:
-    # The user's code may parse the command line too, here or in a worker, and must not meet ours.
+    # Our arguments are hidden from the user's code, which may parse `sys.argv` too, here or in a worker.
     arguments, sys.argv = sys.argv[1:], sys.argv[:1]
     try:
         return cli.main(arguments, prog_name="coachlite", standalone_mode=False) or 0
@@ -66,8 +67,8 @@ def exit_status() -> int:
 
 
 def _restart_in_utf8_mode() -> None:
-    """With ASCII as its encoding, Python cannot read an argument or open a file that has an umlaut."""
-    # A program of the user's that calls `main` must not run twice.
+    """In an ASCII locale, Python cannot read an argument, or open a file, with an umlaut in its name."""
+    # Only our own command is restarted. A user's program that calls `main` must not run twice.
     is_command = Path(sys.argv[0]).name == "coachlite" or sys.argv[0].endswith("/coachlite/__main__.py")
     if is_command and sys.getfilesystemencoding() == "ascii" and os.environ.get("PYTHONUTF8") != "1":
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"PYTHONUTF8": "1"})

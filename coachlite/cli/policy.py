@@ -1,15 +1,24 @@
 """The commands that use a trained policy without a simulator: `estimate` and `export`."""
 
 import logging
-import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import click
 
-from coachlite.cli.common import Count, command, json_option, overrides_from, print_json, set_option
+from coachlite.cli.common import (
+    Count,
+    Finite,
+    Output,
+    checkpoint_option,
+    command,
+    json_option,
+    seed_option,
+    set_option,
+    stochastic_option,
+)
 
 log = logging.getLogger(__name__)
 
@@ -21,73 +30,41 @@ log = logging.getLogger(__name__)
 )
 @click.argument("run")
 @click.option(
-    "--dataset", required=True, metavar="DATASET", help="A CSV file, or a Minari dataset's folder or id."
+    "--dataset", "path", required=True, metavar="DATASET", help="A CSV file, or a Minari folder or id."
 )
 @click.option(
     "--held-out",
     is_flag=True,
-    help="Use only the episodes that the run kept out of its training, as is the default for its own data.",
+    help="Use only the episodes that the run held out from training. This is the default for its own data.",
 )
 @click.option(
     "--unreliable",
     is_flag=True,
     help="Also give estimates that the log cannot support, and use episodes that the run learned from.",
 )
-@click.option("--discount", type=click.FloatRange(0, 1), metavar="X", help="By default, the agent's.")
+@click.option("--discount", type=Finite(0, 1), metavar="X", help="By default, the agent's discount.")
 @click.option(
     "--horizon",
     type=Count(10_000),
     metavar="N",
     help="Count each episode's first N steps. By default, the log's time limit.",
 )
-@click.option(
-    "--checkpoint", default="last", show_default=True, metavar="last|best|PATH", help="Which weights."
-)
-@click.option("--stochastic", is_flag=True, help="Judge the policy that samples its actions.")
-@click.option(
-    "--seed", type=click.IntRange(min=0), metavar="N", help="Decides the fit. By default, the run's seed."
-)
+@checkpoint_option
+@stochastic_option
+@seed_option("The seed of the fit. By default, the run's seed.")
 @set_option
 @json_option
-def estimate(
-    out: TextIO,
-    run: str,
-    dataset: str,
-    held_out: bool,
-    unreliable: bool,
-    discount: float | None,
-    horizon: int | None,
-    checkpoint: str,
-    stochastic: bool,
-    seed: int | None,
-    assignments: tuple[str, ...],
-    as_json: bool,
-) -> None:
+def estimate(out: Output, **options: Any) -> None:
     """Estimate a trained agent's return from recorded episodes.
 
     RUN is a run folder, or a preset for its newest run. No simulator is needed.
     """
-    if discount is not None and math.isnan(discount):
-        raise click.BadParameter("nan is not in the range 0<=x<=1.", param_hint="'--discount'")
     from coachlite.experiments.estimates.run import estimate_run
 
-    report = estimate_run(
-        run,
-        dataset,
-        checkpoint=checkpoint,
-        overrides=overrides_from(assignments, seed),
-        discount=discount,
-        horizon=horizon,
-        stochastic=stochastic,
-        held_out=held_out,
-        unreliable=unreliable,
-    )
+    report = estimate_run(**options)
     for warning in report.warnings:
         log.warning("%s", warning)
-    if as_json:
-        print_json(out, report.to_json())
-    else:
-        print(report, file=out)
+    out.result(report.to_json(), str(report))
 
 
 @command(
@@ -107,26 +84,18 @@ def estimate(
     "--format",
     "format_name",
     type=click.Choice(["onnx", "savedmodel"], case_sensitive=False),
-    help="May be left out for a path that ends in .onnx.",
+    help="Not needed for a path that ends in .onnx.",
 )
-@click.option(
-    "--checkpoint", default="last", show_default=True, metavar="last|best|PATH", help="Which weights."
-)
+@checkpoint_option
 @click.option("--team", metavar="NAME", help="With several agents: the team, or the agent, to act for.")
 @json_option
 def export(
-    out: TextIO,
-    run: str,
-    output: Path,
-    format_name: str | None,
-    checkpoint: str,
-    team: str | None,
-    as_json: bool,
+    out: Output, run: str, output: Path, format_name: str | None, checkpoint: str, team: str | None
 ) -> None:
     """Write a policy that runs without coachlite.
 
     RUN is a run folder, or a preset for its newest run. The file takes raw observations and gives the
-    environment's actions. It is checked against the live policy before it is put in place.
+    environment's actions. It is saved only if it acts as the run's own policy does.
     """
     if output.suffix.lower() == ".onnx":
         if format_name == "savedmodel":
@@ -136,12 +105,9 @@ def export(
         raise click.UsageError("Give --format onnx or --format savedmodel, or a path that ends in .onnx.")
     from coachlite.experiments.export.write import export_run
 
-    path = Path(os.path.expanduser(output))  # noqa: PTH111 (Path's own raises on an unknown ~name)
+    path = Path(os.path.expanduser(output))  # noqa: PTH111 (Path.expanduser raises on an unknown ~name)
     result = export_run(run, path, format_name, checkpoint, team)
-    if as_json:
-        print_json(out, result)
-    else:
-        print("\n".join(_report(result)), file=out)
+    out.result(result, "\n".join(_report(result)))
 
 
 def _report(result: dict[str, Any]) -> Iterator[str]:

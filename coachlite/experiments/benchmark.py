@@ -1,8 +1,10 @@
 """Scoring presets against their `expect`, and an agent's defaults on the task suite."""
 
+import re
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from coachlite.environments.spaces.actions import Actions
@@ -11,87 +13,131 @@ from coachlite.errors import PresetError, suggest
 from coachlite.experiments.baselines import best_constant_policy, mean_return, play, random_policy
 from coachlite.experiments.jobs import Slots
 from coachlite.experiments.policy import load_policy
-from coachlite.experiments.seeds import train_seeds
-from coachlite.experiments.study import final_evaluation, require_return
+from coachlite.experiments.seeds import SeedRun, score_text, score_texts, train_to_score
+from coachlite.experiments.study import require_return
 from coachlite.loading.auto.planning import is_auto_name
 from coachlite.loading.auto.rules import ON_POLICY
 from coachlite.loading.load import load_preset
 from coachlite.loading.registries import class_named
 from coachlite.runs.folder import RunFolder
 
+SCORED_STEPS = 20_000  # that a policy plays for its score on a task, rounded up to whole episodes
+_MARKUP = re.compile(r"[\\|<>\[\]*`$~&]|\b_|_\b")  # in Markdown, where an underscore inside a word is plain
+
+
+def _row(cells: dict[str, str], with_header: bool) -> str:
+    """A row of a Markdown table, from its cells by column name."""
+    header = f"| {' | '.join(cells)} |\n|{'---|' * len(cells)}\n"
+    return header * with_header + f"| {' | '.join(cells.values())} |"
+
+
+def _median(scores: list[float | None]) -> float | None:
+    known = [score for score in scores if score is not None]
+    return statistics.median(known) if known else None
+
 
 @dataclass(frozen=True)
-class Result:
-    preset: str
+class _Cost:
+    """The seeds that were trained, and the median steps and seconds of those that finished."""
+
     seeds: list[int]
-    returns: list[float | None]  # each seed's final evaluation, or None if it failed or was cut
+    steps: int
+    seconds: float
+    run_dir: str
+
+    @staticmethod
+    def of(runs: list[SeedRun], folder: Path) -> dict[str, Any]:
+        finished = [(run.summary.steps, run.seconds) for run in runs if run.summary] or [(0, 0.0)]
+        steps, seconds = map(statistics.median_low, zip(*finished, strict=True))
+        seeds = [run.seed for run in runs]
+        return {"seeds": seeds, "steps": steps, "seconds": round(seconds, 1), "run_dir": str(folder)}
+
+    def cells(self) -> dict[str, str]:
+        return {"Steps": f"{self.steps:,}", "Seconds": f"{self.seconds:.0f}"}
+
+
+@dataclass(frozen=True)
+class PresetResult(_Cost):
+    preset: str
+    returns: list[float | None]  # each seed's final evaluation, or None if it failed or was cut off
     median_return: float | None
     min_return: float | None
     passed: bool
-    steps: int  # this and the time are medians over the seeds
-    seconds: float
-    run_dir: str
     cut_seeds: list[int]
 
+    def as_row(self, with_header: bool) -> str:
+        cells = {
+            "Preset": _MARKUP.sub(r"\\\g<0>", self.preset),
+            "Median return": score_text(self.median_return),
+            "Each seed": ", ".join(score_texts(self.seeds, self.returns, self.cut_seeds)),
+            "Expected": score_text(self.min_return),
+            **self.cells(),
+            "Result": "short" if not self.passed else "met" if self.min_return is not None else "no expect",
+        }
+        return _row(cells, with_header)
 
-def benchmark(
-    presets: Sequence[str], overrides: Mapping[str, Any], seeds: Sequence[int], slots: Slots
-) -> Iterator[Result]:
+
+def run_presets(
+    presets: Sequence[str], slots: Slots, overrides: Mapping[str, Any], seeds: Sequence[int]
+) -> Iterator[PresetResult]:
     if "seed" in overrides:
         raise PresetError("--set: one seed cannot be set for a benchmark. Name them with --seeds.")
-    # All are validated before the first one trains.
-    checked = [(preset, load_preset(preset, overrides=overrides)) for preset in presets]
-    for preset, parameters in checked:
-        require_return(preset, parameters)
-    for _, parameters in checked:
-        folder, returns, steps, seconds = RunFolder.new(parameters.name).path, dict.fromkeys(seeds), [], []
-        cut_seeds = []
-        for outcome in list(train_seeds(parameters.to_preset(), {}, seeds, folder, slots)):
-            if evaluation := outcome.summary and final_evaluation(outcome.summary):
-                returns[outcome.seed] = evaluation.score
-                if evaluation.cut_episodes:
-                    cut_seeds.append(outcome.seed)
-                steps.append(evaluation.step)
-                seconds.append(outcome.seconds)
-        scores = [score for score in returns.values() if score is not None]
-        median, expected = statistics.median(scores) if scores else None, parameters.expect.min_return
-        passed = median is not None and len(scores) == len(seeds) and (expected is None or median >= expected)
-        typical_steps, typical_seconds = (statistics.median_low(values or [0]) for values in (steps, seconds))
-        yield Result(
-            parameters.name,
-            list(seeds),
-            list(returns.values()),
-            median,
-            expected,
-            passed,
-            int(typical_steps),
-            round(typical_seconds, 1),
-            str(folder),
-            sorted(cut_seeds),
+    # Every preset is validated before the first one trains.
+    loaded = [load_preset(preset, overrides=overrides) for preset in presets]
+    for preset, parameters in zip(presets, loaded, strict=True):
+        require_return(preset, parameters.env, parameters.schedule)
+    for parameters in loaded:
+        folder = RunFolder.new(parameters.name).path
+        runs = train_to_score(parameters.to_preset(), seeds, folder, slots)
+        returns = [run.evaluation.score if run.evaluation else None for run in runs]
+        median, expected = _median(returns), parameters.expect.min_return
+        yield PresetResult(
+            **_Cost.of(runs, folder),
+            preset=parameters.name,
+            returns=returns,
+            median_return=median,
+            min_return=expected,
+            passed=median is not None and None not in returns and (expected is None or median >= expected),
+            cut_seeds=sorted(run.seed for run in runs if run.is_cut),
         )
 
 
-SCORED_STEPS = 20_000  # in whole episodes
-
-
 @dataclass(frozen=True)
-class TaskResult:
+class TaskResult(_Cost):
     task: str
     held_out: bool
-    seeds: list[int]
     scores: list[float | None]  # None for a seed that failed
     median_score: float | None
     baseline_return: float
     reference_return: float
-    steps: int  # this and the time are medians over the seeds
-    seconds: float
-    run_dir: str
+
+    @property
+    def passed(self) -> bool:
+        return None not in self.scores
+
+    def as_row(self, with_header: bool) -> str:
+        cells = {
+            "Task": self.task,
+            "Half": "held out" if self.held_out else "tuning",
+            "Median score": score_text(self.median_score),
+            "Each seed": ", ".join(score_texts(self.seeds, self.scores, [])),
+        }
+        return _row(cells | self.cells(), with_header)
+
+
+def suite_medians(results: list[TaskResult]) -> str:
+    medians = {
+        name: _median([result.median_score for result in results if result.held_out in halves])
+        for name, halves in {"all tasks": (False, True), "tuning": (False,), "held out": (True,)}.items()
+    }
+    known = [f"{name} {median:.2f}" for name, median in medians.items() if median is not None]
+    return f"Median score: {', '.join(known) or 'none'}"
 
 
 class Scale:
-    """0 is the better of random play and the best constant action, and 1 the task's reference policy.
+    """Scores on a task: 0 for the better of random play and the best constant, 1 for the reference policy.
 
-    Every policy plays the same episodes. The constant action is chosen on others.
+    Every policy plays the same episodes. The constant action is chosen on separate episodes.
     """
 
     def __init__(self, task: Callable[[], Any], steps: int = SCORED_STEPS) -> None:
@@ -116,33 +162,30 @@ class Scale:
 
 
 def run_suite(
-    agent: str, names: Sequence[str], overrides: Mapping[str, Any], seeds: Sequence[int], slots: Slots
+    agent: str, names: Sequence[str], slots: Slots, overrides: Mapping[str, Any], seeds: Sequence[int]
 ) -> Iterator[TaskResult]:
-    """Trains a two-line preset on the tasks named, or on all that the agent can act in."""
+    """Trains the agent with its defaults on the named tasks, or on all whose actions it can take."""
     if fixed := [key for key in ("seed", "env.level", "agent.type") if key in overrides]:
         raise PresetError(f"--set: the suite sets {fixed[0]} itself, from --seeds, --suite and the tasks.")
-    agent_class = class_named("agent", ON_POLICY if is_auto_name(agent) else agent)  # which takes any actions
+    # `Auto` can take any kind of action, and so can its on-policy agent.
+    agent_class = class_named("agent", ON_POLICY if is_auto_name(agent) else agent)
     if agent_class.learns_offline:
         raise PresetError(f"--suite: {agent} learns from a dataset, and the suite's tasks have none.")
     tasks = [_task_named(name) for name in names] or [task for task in SUITE if _fits(task, agent_class)]
-    # All are validated before the first one trains.
-    presets = [load_preset(_two_lines(task, agent), overrides=overrides).to_preset() for task in tasks]
+    # Every preset is validated before the first one trains.
+    presets = [load_preset(_preset_for(task, agent), overrides=overrides).to_preset() for task in tasks]
     folder = RunFolder.new("suite").path
     for task, preset in zip(tasks, presets, strict=True):
-        runs = list(train_seeds(preset, {}, seeds, folder / task.__name__, slots))
-        scale, summaries = Scale(task), {run.seed: run.summary for run in runs if run.summary}
-        scores = {seed: scale.score(load_policy(summary.run_dir)) for seed, summary in summaries.items()}
+        runs, scale = train_to_score(preset, seeds, folder / task.__name__, slots), Scale(task)
+        scores = [scale.score(load_policy(run.summary.run_dir)) if run.summary else None for run in runs]
         yield TaskResult(
-            task.__name__,
-            task in HELD_OUT,
-            list(seeds),
-            [scores.get(seed) for seed in seeds],
-            statistics.median(scores.values()) if scores else None,
-            scale.baseline_return,
-            scale.reference_return,
-            statistics.median_low([summary.steps for summary in summaries.values()] or [0]),
-            round(statistics.median_low(run.seconds for run in runs), 1),
-            str(folder / task.__name__),
+            **_Cost.of(runs, folder / task.__name__),
+            task=task.__name__,
+            held_out=task in HELD_OUT,
+            scores=scores,
+            median_score=_median(scores),
+            baseline_return=scale.baseline_return,
+            reference_return=scale.reference_return,
         )
 
 
@@ -151,7 +194,7 @@ def _fits(task: Any, agent_class: Any) -> bool:
     return can_select and Actions.of(task.action_space).kind in agent_class.action_kinds
 
 
-def _two_lines(task: type, agent: str) -> dict[str, Any]:
+def _preset_for(task: type, agent: str) -> dict[str, Any]:
     selects = {"action_selects": task.action_selects} if hasattr(task, "action_selects") else {}
     return {
         "env": {"level": f"coachlite.environments.tasks:{task.__name__}", **selects},
@@ -164,6 +207,6 @@ def _task_named(name: str) -> Any:
     if name.lower() not in tasks:
         known = [task.__name__ for task in tasks.values()]
         raise PresetError(
-            f"{name} is no task of the suite{suggest(name, known)}. They are {', '.join(known)}."
+            f"{name} is not a task of the suite{suggest(name, known)}. They are {', '.join(known)}."
         )
     return tasks[name.lower()]

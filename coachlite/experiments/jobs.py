@@ -17,7 +17,8 @@ from coachlite.config.bundle import Bundle
 from coachlite.config.sections import TuningParameters
 from coachlite.errors import PresetError, RunError, TrainingInterrupted
 from coachlite.experiments.run import run
-from coachlite.loading.load import Source, load_preset
+from coachlite.loading.load import load_preset
+from coachlite.loading.reading import Source
 from coachlite.runs import progress
 from coachlite.runs.progress import Display, Standing
 from coachlite.runs.results import Evaluation, Summary

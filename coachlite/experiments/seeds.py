@@ -4,20 +4,24 @@ import contextlib
 import dataclasses
 import logging
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from coachlite.config.yaml_files import to_yaml
 from coachlite.errors import PresetError, RunError
 from coachlite.experiments.jobs import Checked, Ended, Event, Job, JobPool, Slots
-from coachlite.loading.load import Source, find_run, is_auto
+from coachlite.experiments.run import run
+from coachlite.loading.load import is_auto, load_preset
 from coachlite.loading.parallel_runs import require_independent_runs
+from coachlite.loading.reading import Source, find_run
+from coachlite.runs.files import read_record, write_record
 from coachlite.runs.folder import SEEDS_FILE, RunFolder
 from coachlite.runs.progress import Standing
-from coachlite.runs.records import read_record, write_record
-from coachlite.runs.results import Summary
+from coachlite.runs.results import IN_SAMPLE, Evaluation, Summary
+from coachlite.runs.verdict import verdict_line
 from coachlite.system.process import STARTED
 
 log = logging.getLogger(__name__)
@@ -32,6 +36,70 @@ class SeedRun:
     seconds: float  # of the whole process
     error: str | None = None
 
+    @cached_property
+    def evaluation(self) -> Evaluation | None:
+        """The evaluation to score the seed by."""
+        return final_evaluation(self.summary) if self.summary else None
+
+    @property
+    def is_cut(self) -> bool:
+        return bool(self.evaluation and self.evaluation.cut_episodes)
+
+    def to_json(self, folder: RunFolder) -> dict[str, Any]:
+        result = self.summary.to_json() if self.summary else {"status": "failed", "stop_reason": self.error}
+        return {"seed": self.seed, "run_dir": str(folder.seed(self.seed).path), **result}
+
+    def __str__(self) -> str:
+        if not (summary := self.summary):
+            return "failed"
+        return str(summary.last_evaluation or summary.last_held_out or f"finished at step {summary.steps:,}")
+
+
+def final_evaluation(summary: Summary) -> Evaluation | None:
+    """The run's last evaluation. If its high score stopped the run, it is biased, and a new one is played."""
+    if summary.stop_reason != "stop_at_return":
+        return summary.last_evaluation
+    parameters = load_preset(None, run_dir=summary.run_dir, evaluate=True)
+    return run(parameters, num_episodes=parameters.schedule.evaluation_episodes)
+
+
+def seeds_report(runs: list[SeedRun], folder: RunFolder) -> str:
+    """What `train --seeds` prints."""
+    lines, in_sample = [], False
+    for each in runs:
+        lines.append(f"seed-{each.seed}: {each}")
+        if summary := each.summary:
+            if verdict := verdict_line(summary.verdict, summary.why_no_verdict):
+                lines.append(f"  {verdict}")
+            in_sample |= bool(summary.last_evaluation and summary.last_evaluation.in_sample)
+    return "\n".join([*lines, *[IN_SAMPLE] * in_sample, f"Folder of seeds: {folder.path}"])
+
+
+def score_text(score: float | None) -> str:
+    return "none" if score is None else f"{score:.{1 if abs(score) >= 10 else 2}f}"
+
+
+def score_texts(
+    seeds: list[int],
+    scores: list[float | None],
+    cut_seeds: list[int],
+    text: Callable[[float], str] = score_text,
+) -> list[str]:
+    """Each seed's score, or the reason that it has none."""
+    return [
+        text(score) if score is not None else "cut" if seed in cut_seeds else "failed"
+        for seed, score in zip(seeds, scores, strict=True)
+    ]
+
+
+def train_to_score(preset: Source, seeds: Sequence[int], folder: Path, slots: Slots) -> list[SeedRun]:
+    """Trains those of `seeds` that have not finished, and returns a run for each, in the same order.
+
+    A finished seed never trains further, since its score would no longer be that of the preset.
+    """
+    runs = {run.seed: run for run in train_seeds(preset, {}, seeds, folder, slots, resume=True, extend=False)}
+    return [runs[seed] for seed in seeds]
+
 
 def train_seeds(
     preset: Source,
@@ -43,10 +111,10 @@ def train_seeds(
     resume: bool = False,
     init_from: str | None = None,
     extend: bool = True,
-) -> Iterator[SeedRun]:
-    """Yields each seed as it ends. With `resume`, the folder's earlier seeds are among them.
+) -> list[SeedRun]:
+    """Returns the runs in order of seed. With `resume`, they include the folder's earlier seeds.
 
-    Those that `max_seconds` or a callback has ended then train on, unless `extend` is false.
+    Earlier seeds that `max_seconds` or a callback stopped train further, unless `extend` is false.
     """
     group = RunFolder(folder)
     if isinstance(preset, str) and Path(preset).absolute() == group.path and group.holds_seeds():
@@ -58,7 +126,8 @@ def train_seeds(
     was_empty = not group.holds_seeds()
     with group.locked():
         try:
-            yield from _Seeds(group, preset, overrides, seeds, init_from, extend).train(slots)
+            runs = _Seeds(group, preset, overrides, seeds, init_from, extend).train(slots)
+            return sorted(runs, key=lambda run: run.seed)
         except BaseException:
             if was_empty and not group.begun_seeds():
                 (group.path / SEEDS_FILE).unlink(missing_ok=True)
@@ -203,9 +272,8 @@ class _Seeds:
 
 
 def _told(outcome: SeedRun) -> SeedRun:
-    if summary := outcome.summary:
-        result = summary.last_evaluation or summary.last_held_out or "no evaluation"
-        log.info("seed-%d finished: %s", outcome.seed, result)
+    if outcome.summary:
+        log.info("seed-%d finished: %s", outcome.seed, outcome)
     else:
         log.warning("seed-%d failed: %s", outcome.seed, outcome.error)
     return outcome

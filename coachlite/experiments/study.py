@@ -5,26 +5,25 @@ import json
 import math
 import sqlite3
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from coachlite.config.env import EnvSettings
 from coachlite.config.presets import preset_name
-from coachlite.config.search import Dimension, setting_at, settings_by_key
-from coachlite.config.sections import TuningParameters
+from coachlite.config.search import Dimension, Setting, setting_at, settings_by_key
+from coachlite.config.sections import ScheduleSettings
 from coachlite.config.yaml_files import to_yaml
-from coachlite.errors import PresetError, suggest
-from coachlite.experiments.run import run
+from coachlite.errors import PresetError, import_extra, suggest
+from coachlite.experiments.seeds import score_text
 from coachlite.loading.load import load_continuing, load_preset
-from coachlite.runs.files import write_bytes
+from coachlite.runs.files import read_record, write_bytes, write_record
 from coachlite.runs.folder import STUDY_FILE, RunFolder
 from coachlite.runs.markdown import figure
-from coachlite.runs.records import read_record, write_record
-from coachlite.runs.results import Evaluation, Summary
-from coachlite.system.extras import import_extra
+from coachlite.runs.results import Evaluation
 
-CUT = (
-    "its evaluation was cut off before the episodes' end, so it has no score. Set env.max_episode_steps, "
-    "or allow more steps or time"
-)
+FORMAT = 1
+DEFAULT_CONFIRMATIONS = 3
+_BASE, _DATABASE, _BEST = "base.yaml", "study.db", "best.yaml"
 
 
 class Objective(NamedTuple):
@@ -37,48 +36,25 @@ class Objective(NamedTuple):
     def name(self) -> str:
         return self.kpi or "return"
 
-    def of(self, evaluation: Evaluation | None) -> float | None:
-        if evaluation is None or evaluation.cut_episodes:
-            return None
-        return evaluation.kpis.get(self.kpi) if self.kpi else evaluation.mean_return
-
-    def text(self, score: float) -> str:
-        """A KPI is in the user's own units, so it may be of any size."""
-        return figure(score) if self.kpi else f"{score:.2f}"
-
-    def merit(self, score: float) -> float:
-        """The higher, the better."""
-        return score if self.direction == "maximize" else -score
-
-    def require_in(self, parameters: TuningParameters) -> None:
-        if self.kpi is not None and self.kpi not in (known := parameters.env.kpis):
-            raise PresetError(
-                f"--{self.direction}: env.kpis has no {self.kpi!r}{suggest(self.kpi, known)} "
-                f"It has {', '.join(known) or 'none'}."
-            )
+    def text(self, score: float | None) -> str:
+        """A KPI is shown with four significant digits, since its unit may make it of any size."""
+        return figure(score) if self.kpi and score is not None else score_text(score)
 
 
-def require_return(preset: object, parameters: TuningParameters) -> None:
-    if parameters.env is None:
+def require_return(preset: str, env: EnvSettings | None, schedule: ScheduleSettings) -> None:
+    if env is None:
         raise PresetError(f"{preset}: there is no env to evaluate in, so there would be no return to report.")
-    if not parameters.schedule.evaluation_episodes:
+    if not schedule.evaluation_episodes:
         raise PresetError(
             f"{preset}: schedule.evaluation_episodes is 0, so there would be no return to report."
         )
 
 
-def final_evaluation(summary: Summary) -> Evaluation | None:
-    if summary.stop_reason != "stop_at_return":
-        return summary.last_evaluation
-    # That evaluation is the last because it was high, so it flatters the policy.
-    parameters = load_preset(None, run_dir=summary.run_dir, evaluate=True)
-    return run(parameters, num_episodes=parameters.schedule.evaluation_episodes)
-
-
-# By key: `choices`, or `low`, `high`, `log` and `whole`. Studies store this.
+# For each searched key: `choices`, or `low`, `high`, `log` and `whole`. It is stored in study.json.
 Space = dict[str, dict[str, Any]]
 
-# The default space has those of these keys that the agent has. A range reaches this far each way.
+# The default search varies whichever of the following keys the agent has. A key with a factor ranges
+# from the preset's value divided by that factor to the value multiplied by it.
 _FACTORS = {
     "agent.learning_rate": 10,
     "agent.batch_size": 4,
@@ -93,20 +69,21 @@ _CHOICES: dict[str, list[Any]] = {
 }
 
 
-def search_space(parameters: TuningParameters) -> tuple[Space, dict[str, Any]]:
-    """The space, and those of the preset's own values that lie in it."""
-    settings = settings_by_key(parameters)
+def search_space(
+    search: Mapping[str, Dimension], settings: dict[str, Setting]
+) -> tuple[Space, dict[str, Any]]:
+    """The space of a `search` section, and those of the preset's own values that lie in it."""
     space: Space = {}
     own_values = {}
-    for key, dimension in (parameters.search or _default_search(settings)).items():
+    for key, dimension in (search or _default_search(settings)).items():
         setting = setting_at(key, settings)
         assert setting
-        own = json.loads(json.dumps(setting.value, default=str))  # with lists for tuples
+        own = json.loads(json.dumps(setting.value, default=str))  # turns tuples into lists
         if dimension.low is None or dimension.high is None:
             choices = list(dimension.choices or ())
             space[key] = {"choices": choices}
             if own in choices:
-                own_values[key] = choices[choices.index(own)]  # as it is written there: 0 may be 0.0
+                own_values[key] = choices[choices.index(own)]  # the choice may be 0 where `own` is 0.0
             continue
         is_whole = setting.takes_whole_numbers(dimension)
         low, high = dimension.low, dimension.high
@@ -118,10 +95,10 @@ def search_space(parameters: TuningParameters) -> tuple[Space, dict[str, Any]]:
     return space, own_values
 
 
-def _default_search(settings: dict[str, Any]) -> dict[str, Dimension]:
+def _default_search(settings: dict[str, Setting]) -> dict[str, Dimension]:
     search = {}
     for name in (*_FACTORS, *_CHOICES):
-        key = f"{name}.from" if f"{name}.from" in settings else name  # a schedule keeps its shape
+        key = f"{name}.from" if f"{name}.from" in settings else name  # of a schedule, only the start
         value = settings[key].value if key in settings else None
         if not isinstance(value, int | float):
             continue
@@ -139,7 +116,7 @@ def _default_search(settings: dict[str, Any]) -> dict[str, Dimension]:
 
 
 def as_stored(space: Space, values: dict[str, Any]) -> dict[str, Any]:
-    """Optuna stores no lists, so a choice is its JSON."""
+    """Optuna cannot store lists, so each choice is stored as JSON text."""
     return {key: json.dumps(value) if "choices" in space[key] else value for key, value in values.items()}
 
 
@@ -148,7 +125,7 @@ def from_stored(space: Space, stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def draw(trial: Any, space: Space) -> dict[str, Any]:
-    """A trial that was begun earlier keeps the values that it has."""
+    """The trial's values. For a resumed trial, Optuna gives those that it drew before."""
     for key, dimension in space.items():
         if "choices" in dimension:
             trial.suggest_categorical(key, list(dict.fromkeys(map(json.dumps, dimension["choices"]))))
@@ -158,65 +135,69 @@ def draw(trial: Any, space: Space) -> dict[str, Any]:
     return from_stored(space, trial.params)
 
 
-FORMAT = 1
-DEFAULT_CONFIRMATIONS = 3
-_BASE, _DATABASE, _BEST = "base.yaml", "study.db", "best.yaml"
-
-
-def import_optuna() -> Any:
-    optuna = import_extra("optuna", extra="tune", purpose="tune")
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    return optuna
-
-
 class Study:
-    """Reads and checks everything. Nothing is written before `opened`."""
+    """Creating one reads and checks the study's settings. Nothing is written until `opened`."""
 
     def __init__(
         self,
-        folder: RunFolder,
+        path: Path,
         preset: str | None,
         overrides: Mapping[str, Any],
-        wishes: Mapping[str, int | None],
         *,
         resume: bool,
-        objective: Objective | None = None,
+        objective: Objective | None,
+        **counts: int | None,
     ) -> None:
-        """`wishes` are the numbers of `trials` and `confirmations`, with None for as before."""
-        self.folder, self.best_preset = folder, folder.path / _BEST
-        self._is_new = self._has_new_base = not (resume and folder.holds_study())
-        record = self._begin(preset, overrides, wishes) if self._is_new else self._reopen(preset, overrides)
-        record.update((name, count) for name, count in wishes.items() if count is not None)
-        if self._is_new and objective:
-            objective.require_in(self.parameters)
-            record["objective"] = objective._asdict()
+        """`counts` are the numbers of `trials` and `confirmations`. None keeps the study's own number."""
+        self.optuna = import_extra("optuna", extra="tune", purpose="tune")
+        self.optuna.logging.set_verbosity(self.optuna.logging.ERROR)
+        self.folder = RunFolder(path)
+        self.best_preset = self.folder.path / _BEST
+        self._is_new = self._has_new_base = not (resume and self.folder.holds_study())
+        if self._is_new:
+            record = self._begin(preset, overrides, counts["trials"], objective)
+        else:
+            record = self._reopen(preset, overrides)
+        self._record = record = record | {name: count for name, count in counts.items() if count is not None}
         self.objective = stored = Objective(**record.get("objective", {}))
         if objective not in (None, stored):
             raise PresetError(
                 f"The study is to {stored.direction} {stored.name}, and that cannot change. "
                 "Choose another folder."
             )
-        self._record = record
-        self.space: Space = self._record["space"]
-        self.own_values: dict[str, Any] = self._record["own_values"]
-        self.trials: int = self._record["trials"]
-        self.confirmations: int = self._record["confirmations"]
+        self.space: Space = record["space"]
+        self.own_values: dict[str, Any] = record["own_values"]
+        self.trials: int = record["trials"]
+        self.confirmations: int = record["confirmations"]
         self.base = self.parameters.replace(search={}).to_preset()
-        self.base["schedule"]["evaluation_share"] = None  # pruning compares trials at the same steps
+        # Pruning compares trials at the same steps, so no evaluation may be skipped.
+        self.base["schedule"]["evaluation_share"] = None
 
-    def _begin(self, preset: str | None, overrides: Mapping[str, Any], wishes: Any) -> dict[str, Any]:
+    def _begin(
+        self,
+        preset: str | None,
+        overrides: Mapping[str, Any],
+        trials: int | None,
+        objective: Objective | None,
+    ) -> dict[str, Any]:
         self._require_vacant()
-        if preset is None or wishes["trials"] is None:
+        if preset is None or trials is None:
             raise PresetError(f"{self.folder.path} holds no study, so a preset and --trials are needed.")
-        self.parameters = load_preset(preset, overrides=overrides)
-        require_return(preset, self.parameters)
-        space, own_values = search_space(self.parameters)
+        self.parameters = parameters = load_preset(preset, overrides=overrides)
+        require_return(preset, parameters.env, parameters.schedule)
+        if objective and objective.kpi not in (known := parameters.env.kpis):
+            raise PresetError(
+                f"--{objective.direction}: env.kpis has no {objective.kpi!r}{suggest(objective.kpi, known)} "
+                f"It has {', '.join(known) or 'none'}."
+            )
+        space, own_values = search_space(parameters.search, settings_by_key(parameters))
         return {
             "format": FORMAT,
             "preset": preset_name(preset),
             "confirmations": DEFAULT_CONFIRMATIONS,
             "space": space,
             "own_values": own_values,
+            "objective": (objective or Objective())._asdict(),
         }
 
     def _require_vacant(self) -> None:
@@ -228,11 +209,10 @@ class Study:
         record = read_record(
             self.folder.path / STUDY_FILE, FORMAT, "space", "own_values", "trials", "confirmations"
         )
-        self.parameters = stored = load_preset(self.folder.path / _BASE)
+        self.parameters = stored = load_preset(base := self.folder.path / _BASE)
         if preset or overrides:
-            base = self.folder.path / _BASE
             given = load_continuing(preset or base, {"seed": stored.seed, **overrides}, base)
-            was, now = _what_trials_depend_on(stored), _what_trials_depend_on(given)
+            was, now = (_fixed_values(settings_by_key(each), each.to_preset()) for each in (stored, given))
             if key := next((key for key in was | now if was.get(key) != now.get(key)), None):
                 raise PresetError(
                     f"{key}: the study has {was.get(key)!r}, which cannot change to {now.get(key)!r}. "
@@ -242,12 +222,14 @@ class Study:
         return record
 
     def score(self, evaluation: Evaluation | None) -> float | None:
-        """An event that did not occur has a sum of 0, which may well be the best."""
-        score, is_sum = (
-            self.objective.of(evaluation),
-            self.parameters.env.kpis.get(self.objective.kpi) == "sum",
-        )
-        return 0.0 if evaluation and not evaluation.cut_episodes and score is None and is_sum else score
+        """The evaluation's value of the objective, or None if it was cut off."""
+        if evaluation is None or evaluation.cut_episodes:
+            return None
+        if not (kpi := self.objective.kpi):
+            return evaluation.mean_return
+        # A summed KPI that no step reported is 0, which may well be the best score.
+        mean = evaluation.kpis.get(kpi)
+        return 0.0 if mean is None and self.parameters.env.kpis.get(kpi) == "sum" else mean
 
     def trial_folder(self, number: int) -> RunFolder:
         return RunFolder(self.folder.path / "trials" / f"trial-{number}")
@@ -257,8 +239,8 @@ class Study:
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[Any]:
-        """Yields Optuna's study."""
-        optuna, path = import_optuna(), self.folder.path
+        """Locks the folder, writes the study's files, and yields Optuna's study."""
+        optuna, path = self.optuna, self.folder.path
         with self.folder.locked():
             if self._is_new:
                 self._require_vacant()
@@ -269,7 +251,7 @@ class Study:
                 write_bytes(path / _BASE, to_yaml(self.parameters.to_preset()).encode())
             write_record(path / STUDY_FILE, self._record)
             try:
-                # Not by a URL, in which a `?` or `%` of the folder's name would mean something.
+                # The path is kept out of the URL, where a `?` or `%` in a folder's name would be misread.
                 storage = optuna.storages.RDBStorage(
                     "sqlite://", {"creator": lambda: sqlite3.connect(path / _DATABASE)}
                 )
@@ -289,11 +271,11 @@ class Study:
                 storage.engine.dispose()
 
 
-def _what_trials_depend_on(parameters: TuningParameters) -> dict[str, Any]:
-    preset = parameters.to_preset()
-    values = {key: setting.value for key, setting in settings_by_key(parameters).items()}
+def _fixed_values(settings: dict[str, Setting], preset: dict[str, Any]) -> dict[str, Any]:
+    """The values that a trial's score depends on, and that a resumed study therefore cannot change."""
+    values = {key: setting.value for key, setting in settings.items()}
     values |= {f"search.{key}": dimension for key, dimension in preset.get("search", {}).items()}
-    # Inner keys come first, so that a difference is named as closely as it can be.
+    # Inner keys come first, so that an error names the innermost key that differs.
     return dict(reversed(values.items())) | {
         key: preset[key] for key in ("seed", "normalization", "callbacks")
     }

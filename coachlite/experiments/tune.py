@@ -4,6 +4,7 @@ import json
 import logging
 import math
 import statistics
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -12,17 +13,8 @@ from coachlite.config.sections import ScheduleSettings
 from coachlite.config.yaml_files import to_yaml
 from coachlite.errors import PresetError, RunError
 from coachlite.experiments.jobs import Checked, Ended, Job, JobPool, JobsInterrupted, Slots
-from coachlite.experiments.seeds import train_seeds
-from coachlite.experiments.study import (
-    CUT,
-    Objective,
-    Study,
-    as_stored,
-    draw,
-    final_evaluation,
-    from_stored,
-    import_optuna,
-)
+from coachlite.experiments.seeds import SeedRun, score_text, score_texts, train_to_score
+from coachlite.experiments.study import Objective, Study, as_stored, draw, from_stored
 from coachlite.loading.load import load_preset
 from coachlite.loading.parallel_runs import require_independent_runs
 from coachlite.runs.files import write_bytes
@@ -34,19 +26,23 @@ from coachlite.training.tracking.tracker import require_trackers
 log = logging.getLogger(__name__)
 
 TRIALS_BEFORE_PRUNING = 5
-_MOST_ENDLESS_TRIALS = 5
 SHARE_BEFORE_PRUNING = 0.3  # of a trial's steps, since a slow start says little
+_MAX_ENDLESS_TRIALS = 5
+_CUT = (
+    "its evaluation was cut off before the episodes' end, so it has no score. Set env.max_episode_steps, "
+    "or allow more steps or time"
+)
 
 
 class Trials:
-    """All have the preset's seed, so that they differ by their values alone."""
+    """Runs a study's trials. They all have the preset's seed, so they differ only in their values."""
 
     def __init__(self, study: Study, record: Any) -> None:
         """`record` is Optuna's study."""
-        self.study, self.record, self.optuna = study, record, import_optuna()
+        self.study, self.record, self.optuna = study, record, study.optuna
         self.states = self.optuna.trial.TrialState
-        self.schedules: dict[Job, ScheduleSettings] = {}  # each trial's own, since it may be searched
-        self.open: dict[Job, Any] = {}
+        self.schedules: dict[Job, ScheduleSettings] = {}  # the search may vary a trial's schedule
+        self.open: dict[Job, Any] = {}  # Optuna's trial, until it is told the result
         self._endless_trials = 0
         record.pruner = self.optuna.pruners.MedianPruner(n_startup_trials=TRIALS_BEFORE_PRUNING)
 
@@ -68,18 +64,18 @@ class Trials:
                     self.schedules[job] = ScheduleSettings(**event.preset["schedule"])
                 elif isinstance(event, Ended):
                     self._conclude(job, event)
-                elif isinstance(event, Evaluation) and self._lags(job, event):
-                    score = self.study.objective.text(self.study.score(event) or 0)
+                elif isinstance(event, Evaluation) and self._should_prune(job, event):
+                    score = self.study.objective.text(self.study.score(event))
                     self._tell(job, self.states.PRUNED, f"at step {event.step:,}, with {score}")
                     if job in pool.running:
                         pool.running[job].stop()
 
     def _jobs(self, unfinished: list[Any], new: int) -> Iterator[Job]:
-        # Only the confirming seeds need a verdict.
+        # Trials skip the verdict. Only the seeds that confirm the best trial play one.
         preset = self.study.base | {"schedule": self.study.base["schedule"] | {"verdict": False}}
         for earlier in [*unfinished, *[None] * new]:
             trial = self.optuna.Trial(self.record, earlier._trial_id) if earlier else self.record.ask()
-            # Seeded by the trial, so that a resumed study neither repeats nor changes its draws.
+            # The sampler is seeded for each trial, so that a resumed study draws the same values.
             seed = derive_seed(self.study.parameters.seed, "trial", trial.number)
             self.record.sampler = self.optuna.samplers.TPESampler(seed=seed)
             values = draw(trial, self.study.space)
@@ -88,11 +84,11 @@ class Trials:
             log.info("%s: %s", job.name, describe(values))
             yield job
 
-    def _lags(self, job: Job, evaluation: Evaluation) -> bool:
+    def _should_prune(self, job: Job, evaluation: Evaluation) -> bool:
         trial, schedule = self.open[job], self.schedules[job]
         if (score := self.study.score(evaluation)) is None or not schedule.evaluate_every:
             return False
-        # By ordinal, since the steps themselves depend on the number of environments.
+        # Trials are compared at their nth evaluation, since its exact step depends on env.num_envs.
         period = self.study.parameters.schedule.evaluate_every or schedule.evaluate_every
         ordinal = evaluation.step // period
         if ordinal not in self.record.trials[trial.number].intermediate_values:  # a resume may repeat one
@@ -109,20 +105,20 @@ class Trials:
             self.open[job].set_user_attr("steps", summary.steps)
             self._tell(job, self.states.COMPLETE, f"with {self.study.objective.text(score)}", score)
         else:
-            # The user wrote no --set, and a failed trial is never resumed.
+            # The reason may mention --set, which the user did not write, and resuming, which is never done.
             reason = ended.reason.replace("--set: ", "").partition("\nThe run is saved")[0]
-            reason = CUT if evaluation and evaluation.cut_episodes else reason
+            reason = _CUT if evaluation and evaluation.cut_episodes else reason
             reason = reason or f"it ended with no {self.study.objective.name}"
             self.open[job].set_user_attr("error", reason)
             self._tell(job, self.states.FAIL, reason)
-            if summary and reason == CUT and not summary.episodes:
+            if summary and reason == _CUT and not summary.episodes:
                 self._note_endless_trial()
 
     def _note_endless_trial(self) -> None:
-        """If the task has no end, the remaining trials would all fail too."""
+        """Stops the study if episodes seem never to end, since the remaining trials would fail too."""
         self._endless_trials += 1
         has_score = self.record.get_trials(states=[self.states.COMPLETE])
-        if self._endless_trials >= _MOST_ENDLESS_TRIALS and not has_score:
+        if self._endless_trials >= _MAX_ENDLESS_TRIALS and not has_score:
             raise RunError(
                 f"No episode ended in {self._endless_trials} trials, so none has a score, and the study "
                 "stops. Set env.max_episode_steps, and start a new study."
@@ -137,7 +133,7 @@ class Trials:
 
 
 def _mark_pruned(folder: RunFolder) -> None:
-    """The run itself knows only of a signal."""
+    """Corrects the summary, in which the run recorded only that a signal stopped it."""
     if (summary := folder.read_summary()) and summary.status == "interrupted":
         summary.stop_reason = "pruned"
         folder.write_summary(summary)
@@ -156,7 +152,7 @@ class Trial:
     number: int
     status: str
     values: dict[str, Any]
-    score: float | None  # in the objective; None unless it finished
+    score: float | None  # the objective's value; None unless the trial finished
     steps: int | None
     error: str | None
 
@@ -167,50 +163,60 @@ class Result:
     best_preset: str
     best_trial: int
     best_values: dict[str, Any]
-    search_return: float | None  # the best trial's; as the best of many, it flatters
+    search_return: float | None  # the best trial's, which is biased upwards by being chosen
     confirmed_return: float | None  # the mean over fresh seeds; None if any of them failed
     confirmation_seeds: list[int]
     confirmation_returns: list[float | None]
     trials: list[Trial]
     objective: str  # `return`, or a KPI
     direction: str
-    search_score: float | None  # these three are the same as those above, but in the objective
+    search_score: float | None  # these three match the three returns above, but give the objective
     confirmed_score: float | None
     confirmation_scores: list[float | None]
-    cut_seeds: list[int]  # those that confirm nothing, since their evaluation was cut
+    cut_seeds: list[int]  # seeds that have no score because their evaluation was cut off
+
+    def __str__(self) -> str:
+        objective = Objective(None if self.objective == "return" else self.objective)
+        counts = Counter(trial.status for trial in self.trials)
+        texts = score_texts(self.confirmation_seeds, self.confirmation_scores, self.cut_seeds, objective.text)
+        each_seed = ", ".join(map("seed {}: {}".format, self.confirmation_seeds, texts))
+        best = "highest" if self.direction == "maximize" else "lowest"
+        lines = [
+            f"Trials: {', '.join(f'{counts[status]} {status}' for status in _STATUSES.values())}",
+            f"Best: trial-{self.best_trial}, with {describe(self.best_values)}",
+            f"{objective.kpi or 'Return'} in the search: {objective.text(self.search_score)} "
+            f"(the {best} of all trials, so it is optimistic)",
+            f"Confirmed {objective.name}: {objective.text(self.confirmed_score)} "
+            f"(the mean on fresh seeds; {each_seed})",
+            objective.kpi and f"Confirmed return: {score_text(self.confirmed_return)}",
+            f"Preset: {self.best_preset}",
+        ]
+        return "\n".join(filter(None, lines))
 
 
-def tune(study: Study, slots: Slots) -> Result:
-    require_trackers(study.parameters)  # or every trial would fail
+def run_study(study: Study, slots: Slots) -> Result:
+    require_trackers(study.parameters)  # without them, every trial would fail
     require_independent_runs(study.base, {}, slots.jobs)
+    objective = study.objective
     with study.opened() as record:
         log.info("Searching %s in %s", ", ".join(study.space), study.folder.path)
         Trials(study, record).run(slots)
         trials = [_trial(study, trial) for trial in record.trials if trial.state.is_finished()]
-        finished = [trial for trial in trials if trial.score is not None]
-        if not finished:
-            raise RunError(
-                f"None of the {len(trials)} trials finished. The last failed with: {trials[-1].error}"
-            )
-        objective = study.objective
-        if objective.kpi and not any(trial.score for trial in finished):
-            log.warning("Every trial's %s is 0, so it ranks none. Does `info` hold that key?", objective.kpi)
-        # Where a task has a ceiling many reach it, and the quickest is the best.
-        best = max(finished, key=lambda trial: (objective.merit(trial.score or 0), -(trial.steps or 0)))
+        best = _best(trials, objective)
         search_return = record.trials[best.number].user_attrs.get("return", best.score)
+
         preset = load_preset(study.base, overrides=best.values).to_preset()
-        seeds = [preset["seed"] + offset for offset in range(1, study.confirmations + 1)]
-        del preset["seed"]
+        first_seed = preset.pop("seed") + 1
+        seeds = list(range(first_seed, first_seed + study.confirmations))
         _write_best(study, preset, best, "Its score is not confirmed yet.")
-        evaluations = _confirm(study, preset, best, seeds, slots)
-        returns, scores = list(map(Objective().of, evaluations)), list(map(study.score, evaluations))
-        confirmed = _mean(scores)
-        cut = [seed for seed, each in zip(seeds, evaluations, strict=True) if each and each.cut_episodes]
-        outcome = (
-            ("an evaluation was cut off" if cut else "a seed failed")
-            if confirmed is None
-            else f"the mean {objective.name} was {objective.text(confirmed)}"
-        )
+        runs = _confirm(study, preset, best, seeds, slots)
+        returns = [run.evaluation.score if run.evaluation else None for run in runs]
+        scores = [study.score(run.evaluation) for run in runs]
+        confirmed, cut = _mean(scores), [run.seed for run in runs if run.is_cut]
+        if confirmed is None:
+            outcome = "an evaluation was cut off" if cut else "a seed failed"
+        else:
+            outcome = f"the mean {objective.name} was {objective.text(confirmed)}"
         _write_best(study, preset, best, f"On the fresh seeds {', '.join(map(str, seeds))}, {outcome}.")
     return Result(
         run_dir=str(study.folder.path),
@@ -231,7 +237,18 @@ def tune(study: Study, slots: Slots) -> Result:
     )
 
 
+def _best(trials: list[Trial], objective: Objective) -> Trial:
+    """Ties go to the trial with the fewest steps, since many trials may reach a task's maximum return."""
+    if not (finished := [trial for trial in trials if trial.score is not None]):
+        raise RunError(f"None of the {len(trials)} trials finished. The last failed with: {trials[-1].error}")
+    if objective.kpi and not any(trial.score for trial in finished):
+        log.warning("Every trial's %s is 0, so it ranks none. Does `info` hold that key?", objective.kpi)
+    sign = 1 if objective.direction == "maximize" else -1
+    return max(finished, key=lambda trial: (sign * (trial.score or 0), -(trial.steps or 0)))
+
+
 def _mean(of_seeds: list[float | None]) -> float | None:
+    """None unless every seed has a score."""
     known = [score for score in of_seeds if score is not None]
     return statistics.fmean(known) if len(known) == len(of_seeds) else None
 
@@ -240,27 +257,23 @@ def _trial(study: Study, stored: Any) -> Trial:
     status, notes = _STATUSES[stored.state.name], stored.user_attrs
     score = stored.value if status == "finished" else None
     values = from_stored(study.space, stored.params)
-    # An earlier release gave such a trial a score.
+    # The database of a stored study may hold a score for an evaluation that was cut off.
     summary = study.trial_folder(stored.number).read_summary() if score is not None else None
     if summary and summary.last_evaluation and summary.last_evaluation.cut_episodes:
-        return Trial(stored.number, "failed", values, None, None, CUT)
+        return Trial(stored.number, "failed", values, None, None, _CUT)
     return Trial(stored.number, status, values, score, notes.get("steps"), notes.get("error"))
 
 
-def _write_best(study: Study, preset: dict[str, Any], best: Trial, verdict: str) -> None:
-    heading = f"# Trial {best.number}, the best of its study. {verdict}\n"
+def _write_best(study: Study, preset: dict[str, Any], best: Trial, remark: str) -> None:
+    heading = f"# Trial {best.number}, the best of its study. {remark}\n"
     write_bytes(study.best_preset, (heading + to_yaml(preset)).encode())
 
 
 def _confirm(
     study: Study, preset: dict[str, Any], best: Trial, seeds: list[int], slots: Slots
-) -> list[Evaluation | None]:
+) -> list[SeedRun]:
     log.info("Confirming trial-%d on fresh seeds.", best.number)
-    folder = study.confirmation_folder(best.number).path
     try:
-        # A seed that trained for longer than the preset says would not confirm it.
-        outcomes = train_seeds(preset, {}, seeds, folder, slots, resume=True, extend=False)
-        summaries = {each.seed: each.summary for each in outcomes}
-    except JobsInterrupted as interruption:
+        return train_to_score(preset, seeds, study.confirmation_folder(best.number).path, slots)
+    except JobsInterrupted as interruption:  # the user is to resume the study, not its seeds
         raise JobsInterrupted(interruption.signal_number, study.folder.path) from None
-    return [final_evaluation(summary) if summary else None for summary in map(summaries.get, seeds)]

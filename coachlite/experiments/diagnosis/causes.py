@@ -10,16 +10,23 @@ from coachlite.experiments.diagnosis.record import (
     CannotTell,
     Fault,
     Record,
+    highest_rate,
     novelty_bonus,
     number,
     slower_learning,
-    starting_rate,
 )
 from coachlite.policy.normalization import CLIP, LARGEST_RETURN
 
-_RARE_IN_EPISODES, _RARE_IN_STEPS = 0.05, 0.002
-_LONG_EPISODE = 1000
-_LEAST_WORTH = 0.05  # that the discount should leave of a reward
+_RARE_IN_EPISODES, _RARE_IN_STEPS = 0.05, 0.002  # a reward is rare if it occurs in less than both shares
+_LONG_EPISODE = 1000  # steps
+_LEAST_WORTH = 0.05  # the share of a delayed reward that the discount should leave
+_BEYOND_REASON = 3  # values have diverged at this many times the largest that the rewards allow
+_EARLY = 0.25  # the share of the run that counts as early
+_NEAR_BOUND = 0.95  # for actions from -1 to 1
+# Exploration has ended if it is below one of these.
+_LEAST_ENTROPY = 0.05  # as a share of random play's entropy
+_LEAST_EPSILON = 0.005
+_LEAST_DEVIATION = 0.02
 
 
 def _has_fixed_length(record: Record) -> bool:
@@ -27,7 +34,7 @@ def _has_fixed_length(record: Record) -> bool:
 
 
 def _informative_steps(record: Record) -> int:
-    """Where every step pays or costs the same, an ending says as much as another reward does."""
+    """Counts unusual rewards. A termination counts too if the usual reward is not 0."""
     counts = record.counts
     endings_count = counts.usual_reward and not _has_fixed_length(record)
     return counts.other_rewards + (counts.terminations if endings_count else 0)
@@ -41,7 +48,7 @@ def constant_reward(record: Record) -> Fault | None:
         "The reward never varies, so there is nothing to learn from.",
         f"It was {number(counts.usual_reward)} at each of {counts.steps:,} steps.",
         "Check the reward that `step` returns, and that a failure is `terminated` and not `truncated`. "
-        "If only a goal pays, it was never reached: pay for getting closer, "
+        "If only a goal is rewarded, it was never reached: reward getting closer, "
         f"start some episodes near it, or {novelty_bonus(record)}.",
     )
 
@@ -53,9 +60,9 @@ def rare_reward(record: Record) -> Fault | None:
         return None
     return Fault(
         "The reward is almost never seen.",
-        f"Only {seen:,} of {counts.steps:,} steps, in {counts.episodes:,} episodes, brought anything but "
+        f"Only {seen:,} of {counts.steps:,} steps, in {counts.episodes:,} episodes, gave anything but "
         f"the usual reward of {number(counts.usual_reward)}.",
-        f"Pay for getting closer to the goal, start some episodes near it, or {novelty_bonus(record)}.",
+        f"Reward getting closer to the goal, start some episodes near it, or {novelty_bonus(record)}.",
     )
 
 
@@ -64,7 +71,7 @@ def uninformative_observation(record: Record) -> Fault | None:
         return Fault(
             "The observation never varies, so the policy can learn only one fixed action.",
             f"It was the same at each of {record.counts.steps:,} steps.",
-            "Check that `step` builds it anew from the present state, and that no cast rounds it away.",
+            "Check that `step` rebuilds it from the current state, and that no cast rounds it away.",
         )
     gain, steps = observation_gain(record.excerpts)
     if gain >= LEAST_GAIN:
@@ -73,12 +80,12 @@ def uninformative_observation(record: Record) -> Fault | None:
         "The observation seems to say nothing about the rewards that follow.",
         f"Over {steps:,} steps, a regression with it explained at most {max(gain, 0):.1%} more of the "
         "variance of rewards, returns and endings than one with the action alone.",
-        "Add what an expert would look at to decide, and check that it is of the present step.",
+        "Add what an expert would look at to decide, and check that it is up to date.",
     )
 
 
 def endless_episodes(record: Record) -> Fault | None:
-    """An episode that was cut off may only be long, so this claims no more than the run has shown."""
+    """An episode that was cut off may just be long, so the findings do not say that it is endless."""
     record.require_online()
     settings, last = record.settings, record.summary.last_evaluation
     steps_each = record.steps // settings["env.num_envs"]
@@ -108,7 +115,7 @@ def endless_episodes(record: Record) -> Fault | None:
         more = "set schedule.evaluation_step_limit above their length" if last else "let the run go on"
     if is_known_to_end:
         return Fault(
-            "Evaluation cut its episodes off before their end, so its score decides nothing.",
+            "Evaluation cut its episodes off before their end, so its score is not used.",
             evidence,
             f"If they are long, {more}. If the policy is stuck in a loop, set env.max_episode_steps.",
         )
@@ -129,7 +136,7 @@ def short_horizon(record: Record) -> Fault | None:
         "The reward comes far later than the discount looks ahead.",
         f"A reward typically comes {delay:,} steps after an action, and a discount of {discount:g} leaves "
         f"{discount**delay:.1g} of it.",
-        f"Try --set agent.discount={1 - shortfall:g}, or pay sooner.",
+        f"Try --set agent.discount={1 - shortfall:g}, or give the reward sooner.",
     )
 
 
@@ -137,7 +144,7 @@ def in_sample(record: Record) -> Fault | None:
     if not ((last := record.summary.last_evaluation) and last.in_sample):
         return None
     return Fault(
-        "The policy was judged on what it trained on, so its score may be only memory.",
+        "The policy was judged on what it trained on, so it may only have memorised that data.",
         f"{last.replayed_episodes:,} of the last evaluation's {last.episodes:,} episodes replayed an earlier "
         "one's data, in the environment that it trained in.",
         "If the environment replays recorded data, hold some out: name it in env.evaluation_kwargs, or use "
@@ -156,13 +163,6 @@ def unseeded(record: Record) -> Fault | None:
         "Call `super().reset(seed=seed)` in `reset`, draw only from `self.np_random`, and carry nothing "
         "over from the episode before.",
     )
-
-
-_BEYOND_REASON = 3  # times the largest value that the rewards allow
-_EARLY = 0.25  # of the run
-_NEAR_BOUND = 0.95
-# Exploration is gone below this share of uniform play's entropy, chance of a random action, or deviation.
-_LEAST_ENTROPY, _LEAST_EPSILON, _LEAST_DEVIATION = 0.05, 0.005, 0.02
 
 
 def diverging(record: Record) -> Fault | None:
@@ -195,7 +195,7 @@ def _scales_rewards(record: Record) -> bool:
 
 
 def _largest_value(record: Record) -> float:
-    """In the units that are learned."""
+    """The largest value that the rewards allow, in the units that the agent learns in."""
     settings, signals, steps = record.settings, record.signals, record.horizon
     if not math.isfinite(steps):
         if not len(lengths := record.training.episode_length):
@@ -205,7 +205,7 @@ def _largest_value(record: Record) -> float:
         scale = settings.get("env.filters", {}).get("reward_scale", 1)
         value = steps * record.counts.largest_reward * abs(scale)
     elif settings.get("normalization") == "relative" and not record.is_offline:
-        value = 2 * LARGEST_RETURN  # replay holds returns that the scale has since forgotten
+        value = 2 * LARGEST_RETURN  # replay may hold old returns that are large on the current scale
     else:
         value = steps * CLIP
     if bonus := signals.get("distillation_bonus"):
@@ -220,10 +220,9 @@ def actions_at_bounds(record: Record) -> Fault | None:
     if record.actions and not getattr(record.actions, "is_bounded", False):
         return None
     actions, settings = record.latest_actions, record.settings
-    actions = actions[
-        :, len(getattr(record.actions, "sizes", ())) :
-    ]  # a hybrid action begins with its choices
-    # Noise that is added to an action at its bound takes every second one off it.
+    choices = len(getattr(record.actions, "sizes", ()))  # a hybrid action begins with its discrete choices
+    actions = actions[:, choices:]
+    # With additive noise, only half of a stuck policy's actions stay at the bound.
     least = 0.45 if "exploration.std" in settings else 0.9
     for side, sign in (("upper", 1), ("lower", -1)):
         shares = (sign * actions >= _NEAR_BOUND).mean(0)
@@ -238,7 +237,7 @@ def actions_at_bounds(record: Record) -> Fault | None:
                 "An action is stuck at its bound.",
                 f"{which} was at its {side} bound in {shares[entry]:.0%} of {len(actions):,} late steps.",
                 "If the best action lies there or beyond, widen the action space, or check that the reward "
-                f"charges for it. If not, try {_off_the_bounds(record)}.",
+                f"penalises it. If not, try {_off_the_bounds(record)}.",
             )
     return None
 
@@ -256,7 +255,7 @@ def _off_the_bounds(record: Record) -> str:
 
 
 def exploration_collapsed(record: Record) -> Fault | None:
-    """A policy may also be sure early because it has learned early, so there must be more to gain."""
+    """A policy that learns early also stops exploring early, so a finding needs a sign that it is poor."""
     record.require_online()
     if not (collapse := _collapse(record)):
         return None
@@ -282,7 +281,7 @@ def _takes_one_action(record: Record) -> bool:
 
 
 def _collapse(record: Record) -> tuple[str, str] | None:
-    """What shows that the agent has not explored since early on, and the change that makes it."""
+    """If exploration ended early: the evidence of that, and the `--set` that would restore it."""
     settings, early = record.settings, int(_EARLY * record.steps)
     kind = settings.get("exploration.type")
     if settings.get("network.noisy") or settings.get("exploration.distillation"):
@@ -315,9 +314,7 @@ def _entropy_collapse(record: Record, early: int) -> tuple[str, str] | None:
     if not (logged and actions and logged.step[-1] >= early):
         raise CannotTell("the run has no checkpoint, or logged no entropy")
     if actions.selects is not None:
-        raise CannotTell(
-            "the entropy of random play depends on the sizes of the sets, which are not on record"
-        )
+        raise CannotTell("the number of choices varies, so the entropy of random play is not known")
     entropy = float(np.quantile(logged.value[logged.step >= early], 0.9))
     if actions.kind == "continuous":
         deviation = math.exp(min(entropy / actions.size, 10)) / math.sqrt(2 * math.pi * math.e)
@@ -334,6 +331,6 @@ def _entropy_collapse(record: Record, early: int) -> tuple[str, str] | None:
     elif settings["agent.initial_log_std"] < -2 and actions.kind == "continuous":
         change = "--set agent.initial_log_std=-0.7"
     else:
-        weight = max(5 * starting_rate(settings["agent.entropy_weight"]), 0.02)
+        weight = max(5 * highest_rate(settings["agent.entropy_weight"]), 0.02)
         change = f"--set agent.entropy_weight={weight:.2g} {slower_learning(record)}"
     return (f"From step {early:,} on, the policy's {measure}.", change) if is_gone else None

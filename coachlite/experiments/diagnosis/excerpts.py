@@ -1,21 +1,24 @@
-"""Statistics of the transitions that training kept. Each excerpt is one copy's consecutive steps."""
+"""Statistics of the transitions that training kept. An excerpt is consecutive steps of one copy."""
 
 import numpy as np
 
 from coachlite.experiments.diagnosis.record import CannotTell
 from coachlite.memories.minibatches import Columns
 
-LEAST_GAIN = 0.01  # of a variance
-_LEAST_EVENTS = 100
-_STEPS_AHEAD = 4, 16, 64
-_HIDDEN, _MOST_PRODUCTS, _MOST_CHOICES, _FOLDS, _BLOCK = 64, 128, 8, 2, 128
-_RIDGES = 1e-3, 0.1, 1.0  # for each row
+LEAST_GAIN = 0.01  # the share of an outcome's variance that an informative observation explains
+_LEAST_EVENTS = 100  # unusual rewards, or terminations that matter
+_STEPS_AHEAD = 4, 16, 64  # over which rewards are summed
+_HIDDEN = 64  # random features
+_MOST_PRODUCTS = 128  # of an observation's entry and an action's
+_MOST_CHOICES = 8  # for which a discrete action is one-hot encoded
+_FOLDS, _BLOCK = 2, 128  # cross-validation's folds, and the consecutive rows that stay in one fold
+_RIDGES = 1e-3, 0.1, 1.0  # the ridge penalties that are tried, per row
 
 
 def observation_gain(excerpts: list[Columns]) -> tuple[float, int]:
-    """What the observation adds to the share of variance that a regression explains, and over how many steps.
+    """The share of variance that the observation explains beyond the action, and the number of steps used.
 
-    That is of the reward, a sum of rewards or an ending, whichever gains most.
+    The outcome is the reward, a sum of rewards or a termination, whichever gives the largest share.
     """
     if "observation" not in excerpts[0]:
         raise CannotTell("the observation varies, but has too many entries to be tested against the rewards")
@@ -30,15 +33,14 @@ def observation_gain(excerpts: list[Columns]) -> tuple[float, int]:
         raise CannotTell("too few steps and rewards are on record to test the observation against")
     outcomes = np.column_stack([np.concatenate([_outcomes(each) for each in excerpts]), costly_ending])
     gain = _gain(observation, action, outcomes)
-    if (
-        gain < LEAST_GAIN and _LEAST_EVENTS <= is_paid.sum() < len(reward) / 4
-    ):  # it may say how much, not when
+    # The observation may predict the size of a sparse reward, though not when it comes.
+    if gain < LEAST_GAIN and _LEAST_EVENTS <= is_paid.sum() < len(reward) / 4:
         gain = max(gain, _gain(observation[is_paid], action[is_paid], reward[is_paid, None]))
     return gain, len(observation)
 
 
 def _gain(observation: np.ndarray, action: np.ndarray, outcomes: np.ndarray) -> float:
-    """The regression is linear at first, and is given random features if that gains too little."""
+    """Tries a linear regression first, and adds random features if that gains too little."""
     seen, done, outcomes = _standardized(observation), _action_features(action), _standardized(outcomes)
     without = np.minimum(_unexplained(done, outcomes), np.square(outcomes).mean(0))
     if (gain := (without - _unexplained(np.hstack([done, seen]), outcomes)).max()) >= LEAST_GAIN:
@@ -61,7 +63,7 @@ def _outcomes(steps: Columns) -> np.ndarray:
 
 
 def _next_of(flags: np.ndarray) -> np.ndarray:
-    """For each step the first from there on that is flagged, or else the number of steps."""
+    """For each step, the index of the first flagged step from there on, or else `len(flags)`."""
     return np.minimum.accumulate(np.where(flags, np.arange(len(flags)), len(flags))[::-1])[::-1]
 
 
@@ -82,7 +84,7 @@ def _hidden(inputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def _unexplained(features: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
-    """Each outcome's mean squared error on unseen rows. Folds are of blocks, since neighbours are alike."""
+    """Each outcome's cross-validated mean squared error. Folds take blocks, as adjacent rows are alike."""
     features = features - features.mean(0)
     folds = np.arange(len(features)) // min(_BLOCK, len(features) // 16) % _FOLDS
     errors = np.zeros((len(_RIDGES), outcomes.shape[1]))
@@ -106,38 +108,35 @@ def _wait_for_reward(excerpts: list[Columns], fixed_length: bool) -> int:
     ends = [each["terminated"] | each["truncated"] for each in excerpts]
     usual = np.median(rewards)
     sizes = np.abs(rewards - usual)
-    # A long wait for a penalty is a success, unless it is a bill that falls due at a fixed time.
+    # A long wait for a penalty means that the policy avoids it, so penalties do not count as delayed.
+    # The exception is a penalty at the end of an episode of fixed length.
     is_awaited = (rewards > usual) | (np.concatenate(ends) & fixed_length)
     if np.count_nonzero(sizes) < 3 or sizes[is_awaited].sum() < sizes.sum() / 3:
         return 0
     sizes.sort()
-    # Where most steps pay a little, the fifth of the total that the smallest bring is passed over.
+    # If many steps have a small reward, ignore the smallest rewards, up to a fifth of the total.
     ignored = 0.2 * sizes.sum() if np.count_nonzero(sizes) > len(sizes) / 4 else 0
     least = sizes[np.searchsorted(np.cumsum(sizes), ignored, side="right")]
     waits = []
     for steps, is_end in zip(excerpts, ends, strict=True):
-        paid = _next_of(
-            np.abs(steps["reward"] - usual) >= least
-        )  # or the excerpt's end, which understates it
+        # Where no reward follows, this gives the excerpt's end, which understates the wait.
+        paid = _next_of(np.abs(steps["reward"] - usual) >= least)
         waits.append((paid - np.arange(len(paid))) * (paid <= _next_of(is_end)))
     return int(np.median(np.concatenate(waits)))
 
 
 def _lag_of_reward(excerpts: list[Columns]) -> int:
-    """The first lag at which rewards clearly correlate with actions, for those that come at every step."""
+    """For rewards that come at every step: the first lag at which they clearly correlate with actions."""
     steps = [each for each in excerpts if len(each["reward"]) >= 256]
     if not steps:
         return 0
-    lags, size = (
-        min(len(each["reward"]) for each in steps) // 2,
-        2 * max(len(each["reward"]) for each in steps),
-    )
-    spectrum, count = np.zeros((), complex), 0
+    lengths = [len(each["reward"]) for each in steps]
+    lags, size = min(lengths) // 2, 2 * max(lengths)
+    spectrum = np.zeros((), complex)
     for each in steps:
         action, reward = _standardized(each["action"]), _standardized(each["reward"][:, None])
         spectrum = spectrum + np.fft.rfft(action, size, 0).conj() * np.fft.rfft(reward, size, 0)
-        count += len(reward)
-    correlation = np.abs(np.fft.irfft(spectrum, size, 0)[:lags]).max(1) / count
+    correlation = np.abs(np.fft.irfft(spectrum, size, 0)[:lags]).max(1) / sum(lengths)
     if correlation.max() < max(0.1, 8 * np.median(correlation)):
         return 0
     return int(np.argmax(correlation >= correlation.max() / 4))

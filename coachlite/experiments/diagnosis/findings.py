@@ -1,17 +1,19 @@
-"""Runs every check on a run, and puts what they find in order."""
+"""Runs every check on a run, for each team that learns, and reports what the checks find."""
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from coachlite.experiments.diagnosis import causes, symptoms
-from coachlite.experiments.diagnosis.record import CannotTell, Fault, Record
+from coachlite.experiments.diagnosis.record import CannotTell, Fault, Record, read_records
 from coachlite.experiments.results.groups import Group, printable
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.verdict import verdict_line
 
-# The gravest first, and causes before their symptoms. A check's name is the kind of its finding.
+# The most serious come first, and causes before their symptoms. A check's name is the kind of its finding.
 CHECKS: tuple[Callable[[Record], Fault | None], ...] = (
     causes.constant_reward,
     causes.rare_reward,
@@ -32,12 +34,13 @@ CHECKS: tuple[Callable[[Record], Fault | None], ...] = (
     causes.unseeded,
     symptoms.still_improving,
 )
-# Kinds that would understate or overstate the matter, beside a finding of the kind that is their key.
+# A finding of the kind on the left hides those on the right, which would mislead beside it.
 _SUPERSEDED = {
     "too_short": {"exploration_collapsed", "no_progress", "still_improving"},
     "worse_than_start": {"no_progress", "still_improving"},
     "worse_than_baseline": {"still_improving"},
 }
+_KINDS = [check.__name__ for check in CHECKS]
 
 
 @dataclass(frozen=True)
@@ -46,33 +49,43 @@ class Finding:
     summary: str
     evidence: str
     remedy: str
+    team: str | None = None  # None if it holds for the whole run
 
 
 @dataclass(frozen=True)
 class Diagnosis:
     findings: list[Finding]
-    unchecked: list[str]  # each names some kinds, and says why
+    unchecked: list[str]  # each line names checks that could not be made, and says why
     verdict: str | None = None  # as a sentence
 
 
 def diagnose(run_dir: Path) -> Diagnosis:
+    """What holds for every team is reported once, with no team. A single agent is one team."""
     if not RunFolder(run_dir).preset.exists():
         return Diagnosis([], ["anything: the run has not begun, or has lost its preset.yaml."])
-    return diagnosis_of(Record.read(run_dir))
+    teams = {record.team: diagnosis_of(record) for record in read_records(run_dir)}
+    findings = [
+        dataclasses.replace(finding, team=team or None)
+        for finding, owners in _owners({team: each.findings for team, each in teams.items()}).items()
+        for team in owners or [""]
+    ]
+    findings.sort(key=lambda finding: _KINDS.index(finding.kind))
+    return Diagnosis(findings, _unchecked(teams), next(iter(teams.values())).verdict)
 
 
-def diagnose_group(group: Group) -> dict[str, Diagnosis]:
-    """By each run's name."""
-    return {run.name: diagnose(run.path) for run in group.runs}
+def _owners(lists: dict[str, list[Any]]) -> dict[Any, list[str]]:
+    """Each distinct item, with the names of the lists that hold it, or with no names if they all do."""
+    owners = defaultdict(list)
+    for name, items in lists.items():
+        for item in items:
+            owners[item].append(name)
+    return {item: names if len(names) < len(lists) else [] for item, names in owners.items()}
 
 
-def by_kind(diagnoses: dict[str, Diagnosis]) -> list[dict[str, Finding]]:
-    """For each kind that was found, the gravest first: the finding of each run that has it."""
-    found: dict[str, dict[str, Finding]] = {check.__name__: {} for check in CHECKS}
-    for name, diagnosis in diagnoses.items():
-        for finding in diagnosis.findings:
-            found[finding.kind][name] = finding
-    return [findings for findings in found.values() if findings]
+def _unchecked(diagnoses: dict[str, Diagnosis]) -> list[str]:
+    """Each line once, followed by the teams or runs that it is about, unless it is about them all."""
+    lines = _owners({name: each.unchecked for name, each in diagnoses.items()})
+    return [f"{line} ({', '.join(names)})" if names else line for line, names in lines.items()]
 
 
 def diagnosis_of(record: Record) -> Diagnosis:
@@ -80,7 +93,9 @@ def diagnosis_of(record: Record) -> Diagnosis:
     for check in CHECKS:
         try:
             if fault := check(record):
-                findings.append(Finding(check.__name__, *fault))
+                findings.append(
+                    Finding(check.__name__, fault.summary, fault.evidence, record.for_team(fault.remedy))
+                )
         except CannotTell as reason:
             unchecked[str(reason)].append(check.__name__)
     superseded = {kind for finding in findings for kind in _SUPERSEDED.get(finding.kind, ())}
@@ -92,3 +107,52 @@ def diagnosis_of(record: Record) -> Diagnosis:
         lines.insert(0, f"anything after step {record.steps:,}: the run {state}{printable(why)}.")
     verdict = verdict_line(record.summary.verdict, record.summary.why_no_verdict)
     return Diagnosis(findings, lines, verdict and printable(verdict))
+
+
+@dataclass(frozen=True)
+class Report:
+    """The diagnoses of a group's seeds, by the name of each run."""
+
+    diagnoses: dict[str, Diagnosis]
+
+    @classmethod
+    def of(cls, group: Group) -> "Report":
+        return cls({run.name: diagnose(run.path) for run in group.runs})
+
+    def grouped(self) -> list[dict[str, Finding]]:
+        """For each kind and team, the most serious first: the finding of each run that has one."""
+        groups: dict[tuple[int, str], dict[str, Finding]] = defaultdict(dict)
+        for name, diagnosis in self.diagnoses.items():
+            for finding in diagnosis.findings:
+                groups[_KINDS.index(finding.kind), finding.team or ""][name] = finding
+        return [groups[key] for key in sorted(groups)]
+
+    def headline(self, findings: dict[str, Finding], title: str | None = None) -> str:
+        """Such as "no_progress, team buyer, in 2 of 3 seeds: The policy is not..."."""
+        first, seeds = next(iter(findings.values())), len(self.diagnoses)
+        team = f", team {first.team}" if first.team else ""
+        share = f", in {len(findings)} of {seeds} seeds" if seeds > 1 else ""
+        return f"{title or first.kind}{team}{share}: {first.summary}"
+
+    def to_json(self) -> dict[str, Any]:
+        findings = [
+            dataclasses.asdict(finding) | {"run": name}
+            for group in self.grouped()
+            for name, finding in group.items()
+        ]
+        return {"findings": findings, "unchecked": _unchecked(self.diagnoses)}
+
+    def __str__(self) -> str:
+        seeds = {name: Path(name).name for name in self.diagnoses} if len(self.diagnoses) > 1 else {}
+        lines = []
+        for findings in self.grouped():
+            lines.append(self.headline(findings))
+            lines += [f"  {seeds.get(name, 'Evidence')}: {each.evidence}" for name, each in findings.items()]
+            lines.append(f"  Remedy: {next(iter(findings.values())).remedy}")
+        lines = lines or ["No fault was found."]
+        for name, diagnosis in self.diagnoses.items():
+            if diagnosis.verdict:
+                lines.append(f"{seeds[name]}: {diagnosis.verdict}" if seeds else diagnosis.verdict)
+        if unchecked := _unchecked(self.diagnoses):
+            lines.append("\n  ".join(["Not checked:", *unchecked]))
+        return "\n".join(lines)

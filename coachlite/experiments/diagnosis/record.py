@@ -1,6 +1,9 @@
-"""What the checks know about a run: its settings, returns, signals and saved transitions."""
+"""What the checks know about one learner in a run: its settings, returns, signals and saved transitions."""
 
+import contextlib
+import dataclasses
 import math
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -10,14 +13,24 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from coachlite.config.teams import TEAM_ENV_KEYS, TEAM_SECTIONS
 from coachlite.environments.spaces.actions import Actions
 from coachlite.errors import PresetError
-from coachlite.experiments.results.curves import Series, read_episode_rows, read_signals
+from coachlite.experiments.results.curves import RETURN, Series, read_episode_rows, read_signals
 from coachlite.experiments.results.groups import Run
 from coachlite.memories.minibatches import Columns
 from coachlite.runs.checkpoints import Checkpoints, NoCheckpointError, UnreadableError
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.results import Summary
+
+LEAST_EPISODES = 5  # in a stretch
+LEAST_STEPS = 500  # that a run needs before it is judged
+_STANDARD_ERRORS = 3.0  # by which two means must differ
+_ROUNDING = 1e-6  # a relative difference this small is not a real one
+_LONG_EPISODE = 2000  # steps
+_NEEDED_KEYS = {"agent.discount", "agent.learning_rate", "schedule.total_steps"}
+_ONLINE_KEYS = {"agent.train_every", "agent.rollout_steps_per_env"}  # every online agent has one of these
+_TASK_KEYS = "level", "kwargs", "evaluation_kwargs", "wrappers", "frame_skip", "max_episode_steps"
 
 
 class Fault(NamedTuple):
@@ -27,16 +40,11 @@ class Fault(NamedTuple):
 
 
 class CannotTell(Exception):
-    """Its text says why."""
+    """A check cannot be made. The message says why."""
 
 
 def number(value: float) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
-
-
-LEAST_EPISODES = 5  # in a stretch
-_STANDARD_ERRORS = 3.0
-_ROUNDING = 1e-6
 
 
 class Episodes(NamedTuple):
@@ -50,16 +58,17 @@ class Stretch(NamedTuple):
 
     returns: np.ndarray
     step: int
+    unit: str = "episode"  # what each return belongs to
 
     @property
     def mean(self) -> float:
         return float(self.returns.mean())
 
     def is_above(self, other: "Stretch", by: float = 0.0, errors: float = _STANDARD_ERRORS) -> bool:
-        """By more than `by`, and than chance explains."""
+        """Whether the mean is above the other's by more than `by`, and by more than chance explains."""
         sides = self.returns, other.returns
         variances = [float(side.var(ddof=1)) if len(side) > 1 else 0.0 for side in sides]
-        # Episodes that are few or alike may agree by luck, and are taken to vary as the others do.
+        # A side with few or identical returns may hide its variance, so it is given the larger of the two.
         error = math.sqrt(
             sum(
                 (variance if variance and len(side) >= LEAST_EPISODES else max(variances)) / len(side)
@@ -69,40 +78,50 @@ class Stretch(NamedTuple):
         return self.mean - other.mean > max(by, errors * error, _ROUNDING * abs(other.mean))
 
     def is_far_above(self, other: "Stretch", by: float) -> bool:
-        """A failed policy's returns may vary so widely that only their order shows the gap."""
+        """Like `is_above`, but also true if every return is well above most of the other's.
+
+        A failed policy's returns may vary so widely that the test of the means misses the gap.
+        """
         is_enough = min(len(self.returns), len(other.returns)) >= LEAST_EPISODES
         is_apart = is_enough and self.returns.min() - np.quantile(other.returns, 0.8) > by
         return bool(is_apart) or self.is_above(other, by)
 
     def __str__(self) -> str:
         count = len(self.returns)
-        return f"{number(self.mean)} over {count:,} episode{'s' * (count != 1)}"
+        return f"{number(self.mean)} over {count:,} {self.unit}{'s' * (count != 1)}"
 
 
 class Curve:
-    def __init__(self, training: Episodes, evaluations: Episodes) -> None:
-        self.training = training
-        steps, firsts = np.unique(evaluations.step, return_index=True)
-        parts = np.split(evaluations.episode_return, firsts)[1:]
-        self.evaluations = [Stretch(part, int(step)) for part, step in zip(parts, steps, strict=True)]
+    """A learning curve: the returns of training, and those of each evaluation."""
+
+    unit, caveat = "episode", ""
+
+    def __init__(self, steps: np.ndarray, returns: np.ndarray, evaluations: list[Stretch]) -> None:
+        self.steps, self.returns, self.evaluations = steps, returns, evaluations
 
     @property
     def is_long_enough(self) -> bool:
-        return len(self.training.step) >= 2 * LEAST_EPISODES
+        return len(self.steps) >= 2 * LEAST_EPISODES
 
     def between(self, first: float, last: float) -> Stretch:
-        """The training episodes that ended in this share of the steps, with earlier ones if they are few."""
+        """The training returns between these two shares of the run, with earlier ones if they are too few."""
         if not self.is_long_enough:
-            raise CannotTell(f"fewer than {2 * LEAST_EPISODES} training episodes have ended")
-        steps = self.training.step
+            raise CannotTell(f"fewer than {2 * LEAST_EPISODES} training {self.unit}s have ended")
+        steps = self.steps
         start, stop = np.searchsorted(steps, [first * steps[-1], last * steps[-1]], side="right")
+        # Several episodes may end at one step, and a stretch takes all of those or none.
         stop = np.searchsorted(steps, steps[max(stop, LEAST_EPISODES) - 1], side="right")
-        start = np.searchsorted(steps, steps[min(start, stop - LEAST_EPISODES)])  # copies may end together
-        return Stretch(self.training.episode_return[start:stop], int(steps[stop - 1]))
+        start = np.searchsorted(steps, steps[min(start, stop - LEAST_EPISODES)])
+        return Stretch(self.returns[start:stop], int(steps[stop - 1]), self.unit)
+
+    def last_evaluation(self) -> Stretch:
+        if not self.evaluations:
+            raise CannotTell("the run has not been evaluated")
+        return self.evaluations[-1]
 
     @cached_property
     def start(self) -> Stretch:
-        """Short, since an easy task is learned in a small part of its run."""
+        """Only the first 2% of the run, since an easy task is learned early."""
         return self.between(0, 0.02)
 
     @cached_property
@@ -117,18 +136,27 @@ class Curve:
 
     @cached_property
     def has_improved(self) -> bool:
-        """In training or in the last evaluation, which takes no exploratory actions."""
+        """Whether late training, or the last evaluation, is clearly above the start of training."""
         starts = self.start, self.between(0, 0.1)
         ends = self.end, self.between(0.75, 1), *self.evaluations[-1:]
         return any(end.is_above(start) for start in starts for end in ends)
 
 
-class SelfPlayCurve(Curve):
-    """Its opponents improve with it, so only the evaluations say anything."""
+class TeamCurve(Curve):
+    """The curve of one of several teams that learn. The logs hold only its mean return in each log period."""
 
-    def __init__(self, training: Episodes, evaluations: Episodes, against_random: Stretch | None) -> None:
+    unit, caveat = "log period", " The other teams learn too, which may be the cause."
+
+    def last_evaluation(self) -> Stretch:
+        raise CannotTell("a team's return in each evaluation episode is not on record")
+
+
+class SelfPlayCurve(Curve):
+    """In self-play the opponents improve too, so only the games against random play show progress."""
+
+    def __init__(self, steps: np.ndarray, evaluations: list[Stretch], against_random: Stretch | None) -> None:
         """`against_random` has the latest evaluation's results: 1, 0 or -1 for each game."""
-        super().__init__(training, evaluations)
+        super().__init__(steps, np.empty(0), evaluations)
         self._against_random = against_random
 
     def between(self, first: float, last: float) -> Stretch:
@@ -145,13 +173,6 @@ class SelfPlayCurve(Curve):
         return self.against_random.is_above(Stretch(np.zeros(1), 0), errors=2)
 
 
-LEAST_STEPS = 500
-_LONG_EPISODE = 2000  # steps
-_NEEDED_KEYS = {"agent.discount", "agent.learning_rate", "schedule.total_steps"}
-_ONLINE_KEYS = {"agent.train_every", "agent.rollout_steps_per_env"}  # a run that collects steps has one
-_TASK_KEYS = "level", "kwargs", "evaluation_kwargs", "wrappers", "frame_skip", "max_episode_steps"
-
-
 @dataclass
 class Record:
     summary: Summary
@@ -164,41 +185,12 @@ class Record:
     seed_check: dict[str, Any] | None = None
     logged: dict[str, Any] | None = None  # some of a dataset's episodes
     inherited: Stretch | None = None  # the returns of the policy that `init_from` named, on the same task
-
-    @classmethod
-    def read(cls, run_dir: Path) -> "Record":
-        run = Run.at(run_dir, run_dir.name)
-        settings = run.settings()
-        needed = _NEEDED_KEYS | ({"env.num_envs"} if settings.keys() & _ONLINE_KEYS else set())
-        if missing := needed - settings.keys():
-            raise PresetError(
-                f"{run_dir / 'preset.yaml'} is not as training wrote it: it lacks {min(missing)}."
-            )
-        rows = (
-            read_episode_rows(run)
-            .filter(pl.col("episode_return").is_finite())
-            .sort("step", maintain_order=True)
-        )
-        training, evaluations = (
-            Episodes(*(part[name].cast(pl.Float64).to_numpy() for name in Episodes._fields))
-            for part in (rows.filter(pl.col("phase").is_in(each)) for each in (["heatup", "train"], ["test"]))
-        )
-        record = cls(run.summary, settings, training, evaluations, read_signals(run))
-        record.inherited = _inherited_returns(run.summary, settings)
-        try:
-            policy, saved = Checkpoints(run_dir).load_weights()
-        except (NoCheckpointError, UnreadableError):
-            return record
-        if team := policy.get("team"):  # of several that learn, whose signals have its name before theirs
-            record.signals |= {name.removeprefix(f"{team}/"): each for name, each in record.signals.items()}
-        record.actions = Actions.described(policy["spaces"]["actions"])
-        record.evidence, record.seed_check = saved["practice"].get("evidence"), saved.get("seed_check")
-        record.logged = saved["practice"].get("logged")
-        return record
+    team: str = ""  # empty for a single agent
+    has_rivals: bool = False  # other teams learn too
 
     @cached_property
     def steps(self) -> int:
-        """The logs may be ahead of the summary."""
+        """The last step in the summary or in the logs, which may be ahead of it."""
         logged = (each.step[-1] for each in self.signals.values())
         return int(max([self.summary.steps, *self.training.step[-1:], *logged]))
 
@@ -208,20 +200,36 @@ class Record:
 
     @property
     def horizon(self) -> float:
-        """The steps over which a reward keeps about a third of its worth."""
+        """The number of steps after which the discount leaves about a third of a reward."""
         discount = self.settings["agent.discount"]
         return 1 / (1 - discount) if discount < 1 else np.inf
 
     @cached_property
     def curve(self) -> Curve:
-        if "self_play.pool" not in self.settings:
-            return Curve(self.training, self.evaluations)
-        results = None
-        if "against_random/wins" in self.signals:
-            shares = [self.signals[f"against_random/{name}"] for name in ("wins", "draws", "losses")]
-            games = [round(each.value[-1] * self.settings["schedule.evaluation_episodes"]) for each in shares]
-            results = Stretch(np.repeat([1.0, 0.0, -1.0], games), int(shares[0].step[-1]))
-        return SelfPlayCurve(self.training, self.evaluations, results)
+        steps, firsts = np.unique(self.evaluations.step, return_index=True)
+        parts = np.split(self.evaluations.episode_return, firsts)[1:]
+        evaluations = [Stretch(part, int(step)) for part, step in zip(parts, steps, strict=True)]
+        if "self_play.pool" in self.settings:
+            return SelfPlayCurve(self.training.step, evaluations, self._against_random())
+        if not self.has_rivals:
+            return Curve(self.training.step, self.training.episode_return, evaluations)
+        own = self.signals.get(RETURN)  # metrics.csv has only the mean over all the teams that learn
+        return TeamCurve(own.step, own.value, []) if own else TeamCurve(np.empty(0), np.empty(0), [])
+
+    def _against_random(self) -> Stretch | None:
+        if "against_random/wins" not in self.signals:
+            return None
+        shares = [self.signals[f"against_random/{name}"] for name in ("wins", "draws", "losses")]
+        games = [round(each.value[-1] * self.settings["schedule.evaluation_episodes"]) for each in shares]
+        return Stretch(np.repeat([1.0, 0.0, -1.0], games), int(shares[0].step[-1]))
+
+    def for_team(self, remedy: str) -> str:
+        """The remedy with each `--set` aimed at this team, unless the top-level keys are the team's alone."""
+        own_keys = self.settings.get(f"teams.{self.team}", {}).keys() & {*TEAM_SECTIONS, *TEAM_ENV_KEYS}
+        if not (self.has_rivals or own_keys):
+            return remedy
+        key = rf"(--set '?)(?:env\.(?=normalize_)|(?=(?:{'|'.join(TEAM_SECTIONS)})\.))"
+        return re.sub(key, rf"\1teams.{self.team}.", remedy)
 
     def require_online(self) -> None:
         if self.is_offline:
@@ -246,20 +254,65 @@ class Record:
 
     @cached_property
     def excerpts(self) -> list[Columns]:
-        """Each is one copy's consecutive transitions."""
+        """The saved transitions. Each excerpt holds consecutive steps of one copy of the environment."""
         kept = self.require_evidence()["excerpts"]
         return [each for steps in (*kept["earlier"], kept["latest"]) for each in _by_copy(steps)]
 
     @property
     def latest_actions(self) -> np.ndarray:
-        """Of the run's last quarter at most, with a row for each."""
+        """The last saved actions, one to a row, from no earlier than the run's last quarter."""
         steps = self.require_evidence()["excerpts"]["latest"]
         lengths = [*self.training.episode_length[-1:], *self.evaluations.episode_length[-1:]]
-        # One action may be right for a whole season of a year-long episode.
+        # A part of a long episode proves nothing: one action may be right for a whole season of a year.
         if min(lengths, default=0) > max(len(steps["action"]), _LONG_EPISODE):
             raise CannotTell("the latest steps on record are only a part of an episode")
         count = max(self.counts.steps // len(self.require_evidence()["returns"]["ages"]) // 4, 1)
         return steps["action"][-count:][~steps["autoreset"][-count:]]
+
+
+def read_records(run_dir: Path) -> list[Record]:
+    """A record for each team that learns. A single agent is one team with no name."""
+    run = Run.at(run_dir, run_dir.name)
+    settings = run.settings()
+    needed = _NEEDED_KEYS | ({"env.num_envs"} if settings.keys() & _ONLINE_KEYS else set())
+    if missing := needed - settings.keys():
+        raise PresetError(f"{run_dir / 'preset.yaml'} is not as training wrote it: it lacks {min(missing)}.")
+    rows = read_episode_rows(run).filter(pl.col(RETURN).is_finite()).sort("step", maintain_order=True)
+    training, evaluations = (
+        Episodes(*(part[name].cast(pl.Float64).to_numpy() for name in Episodes._fields))
+        for part in (rows.filter(pl.col("phase").is_in(each)) for each in (["heatup", "train"], ["test"]))
+    )
+    signals, inherited = read_signals(run), _inherited_returns(run.summary, settings)
+    teams = {
+        key.removeprefix("teams."): own
+        for key, own in settings.items()
+        if key.startswith("teams.") and not own.get("policy")
+    }
+    records = []
+    for team, own in (teams or {"": {}}).items():
+        own_signals = signals | {name.removeprefix(f"{team}/"): each for name, each in signals.items()}
+        record = Record(run.summary, _team_settings(settings, own), training, evaluations, own_signals)
+        record.inherited, record.team, record.has_rivals = inherited, team, len(teams) > 1
+        with contextlib.suppress(NoCheckpointError, UnreadableError):
+            policy, saved = Checkpoints(run_dir).load_weights(team)
+            learner = saved["practice"]
+            record.actions = Actions.described(policy["spaces"]["actions"])
+            record.seed_check = saved["seed_check"]
+            record.evidence, record.logged = learner.get("evidence"), learner.get("logged")
+            record.summary = dataclasses.replace(run.summary, updates=learner["updates"])
+        records.append(record)
+    return records
+
+
+def _team_settings(settings: dict[str, Any], team: dict[str, Any]) -> dict[str, Any]:
+    """The run's settings with the team's own over them. A section of another type inherits no keys."""
+    sections = {name: team.get(name) or {} for name in TEAM_SECTIONS}
+    replaced = [name for name, own in sections.items() if "type" in own or "type" in sections["agent"]]
+    return {
+        **{key: value for key, value in settings.items() if key.partition(".")[0] not in replaced},
+        **{f"{name}.{key}": value for name, own in sections.items() for key, value in own.items()},
+        **{f"env.{key}": team[key] for key in TEAM_ENV_KEYS if key in team},
+    }
 
 
 def _inherited_returns(summary: Summary, settings: dict[str, Any]) -> Stretch | None:
@@ -281,14 +334,14 @@ def _by_copy(steps: Columns) -> list[Columns]:
     ]
 
 
-def starting_rate(rate: Any) -> float:
-    """Of a setting that may be a schedule."""
+def highest_rate(rate: Any) -> float:
+    """The highest value of a setting that may be a schedule."""
     return max(rate["from"], rate["to"]) if isinstance(rate, dict) else rate
 
 
 def slower_learning(record: Record) -> str:
     keys = [key for key in ("agent.learning_rate", "agent.critic_learning_rate") if record.settings.get(key)]
-    rates = {key: min(starting_rate(record.settings[key]) / 3, 1e-3) for key in keys}
+    rates = {key: min(highest_rate(record.settings[key]) / 3, 1e-3) for key in keys}
     return " ".join(f"--set {key}={rate:.1g}" for key, rate in rates.items()) or "a longer run"
 
 

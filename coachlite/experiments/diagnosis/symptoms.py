@@ -3,22 +3,27 @@
 import numpy as np
 
 from coachlite.experiments.diagnosis.record import (
+    LEAST_EPISODES,
     LEAST_STEPS,
     CannotTell,
     Fault,
     Record,
     SelfPlayCurve,
     Stretch,
+    highest_rate,
     longer_run,
     slower_learning,
-    starting_rate,
 )
 
-# Shares of what was gained since the start.
-_LOST_SHARE, _KEPT_WITHIN, _GAP_SHARE, _RECENT_SHARE = 1 / 3, 0.1, 0.5, 0.05
-_OF_A_PEAK = 4.0  # standard errors, since the best of many stretches is partly luck
-_FAR_SHARE = 0.25  # of a return's size, by which another is far below it
-_FEW_STEPS = 5000  # in which few episodes show a short run, and not long episodes
+# These four are shares of the return that was gained since the start.
+_LOST_SHARE = 1 / 3  # that must be lost again for `forgetting`
+_KEPT_WITHIN = 0.1  # within which the last evaluation counts as equal to the best
+_GAP_SHARE = 0.5  # by which evaluation must be below training for `evaluation_gap`
+_RECENT_SHARE = 0.05  # that the last quarter must add for `still_improving`
+
+_OF_A_PEAK = 4.0  # standard errors. It is more than usual, since the best of many stretches is partly luck
+_FAR_SHARE = 0.25  # a return is far below another if it is lower by this share of the other's magnitude
+_FEW_STEPS = 5000  # below this, a lack of episodes is put down to a short run, and not to long episodes
 
 
 def too_short(record: Record) -> Fault | None:
@@ -31,7 +36,7 @@ def too_short(record: Record) -> Fault | None:
         evidence = f"It has {record.steps:,} {unit}."
     elif summary.status == "finished" and record.evidence and not summary.updates:
         evidence = f"It ended after {record.steps:,} steps, before its first update."
-    elif not (record.is_offline or record.curve.is_long_enough or is_decided) and record.steps < _FEW_STEPS:
+    elif not (record.is_offline or ended >= 2 * LEAST_EPISODES or is_decided) and record.steps < _FEW_STEPS:
         evidence = f"It has {record.steps:,} steps, in which {ended} episode{'s' * (ended != 1)} ended."
     else:
         return None
@@ -42,15 +47,14 @@ def too_short(record: Record) -> Fault | None:
 def worse_than_baseline(record: Record) -> Fault | None:
     record.require_online()
     summary = record.summary
-    is_game = any(key.startswith(("teams", "self_play")) for key in record.settings)
-    if summary.status != "finished" or is_game:
+    if summary.status != "finished" or record.team:  # a game has no verdict
         return None
     if not (verdict := summary.verdict):
         raise CannotTell("the run has no verdict")
     if verdict.outcome != "worse":
         return None
     if verdict.against == "random":
-        what, remedy = "random play", "Check the reward's sign, and that the observation is of the present."
+        what, remedy = "random play", "Check the reward's sign, and that the observation is up to date."
     else:
         what = "a constant action"
         remedy = "If the useful actions are a small part of the action space, narrow its bounds to them."
@@ -62,7 +66,7 @@ def worse_than_baseline(record: Record) -> Fault | None:
 
 
 def worse_than_start(record: Record) -> Fault | None:
-    """Like is compared with like, since evaluation does not explore and training does."""
+    """Compares evaluation with evaluation, or training with training, since only training explores."""
     curve = record.curve
     if record.inherited and curve.evaluations:
         what, start, end = "evaluation", record.inherited, curve.evaluations[-1]
@@ -77,10 +81,10 @@ def worse_than_start(record: Record) -> Fault | None:
     # A new policy is often somewhat worse than the random actions that its run began with.
     if not _is_far_below(end, start, _FAR_SHARE if record.inherited or record.summary.init_from else 1):
         return None
-    kept = "The run that it began from has the better policy. " if record.summary.init_from else ""
+    kept = "The run that it started from has the better policy. " if record.summary.init_from else ""
     return Fault(
         "The policy is far worse than it began.",
-        f"The mean return in {what} was {start} at first, and {end} at the end.",
+        f"The mean return in {what} was {start} at first, and {end} at the end.{curve.caveat}",
         f"{kept}For steadier learning, try {slower_learning(record)}.",
     )
 
@@ -94,7 +98,7 @@ def below_teacher(record: Record) -> Fault | None:
     last, returns = record.curve.evaluations[-1], logged["returns"]
     lengths = played.episode_length[played.step == last.step]
     if not (logged["has_terminations"] or np.ptp(lengths)) and len(lengths) > 1:
-        returns = returns * lengths[0] / logged["lengths"]  # the log may be cut into other lengths
+        returns = returns * lengths[0] / logged["lengths"]  # the log's episodes may have another time limit
     if not _is_far_below(last, teacher := Stretch(returns, 0)):
         return None
     return Fault(
@@ -118,11 +122,11 @@ def no_progress(record: Record) -> Fault | None:
     if isinstance(curve, SelfPlayCurve):
         return Fault(
             "The policy is not clearly better than random play.",
-            f"Against it, the share of wins less that of losses was {curve.against_random}.",
+            f"Against random play, the share of wins minus the share of losses was {curve.against_random}.",
             f"If the game is one that can be won, {longer_run(record, 4)}.",
         )
     evaluated = f" The last evaluation gave {curve.evaluations[-1]}." if curve.evaluations else ""
-    if starting_rate(record.settings["agent.learning_rate"]) < 1e-5:
+    if highest_rate(record.settings["agent.learning_rate"]) < 1e-5:
         remedy = "The learning rate is very low: try --set agent.learning_rate=0.0003."
     elif verdict := record.summary.verdict:
         remedy = (
@@ -136,7 +140,7 @@ def no_progress(record: Record) -> Fault | None:
         )
     return Fault(
         "The policy is not clearly better than at the start.",
-        f"The mean return was {curve.start} at first, and {curve.end} at the end.{evaluated}",
+        f"The mean return was {curve.start} at first, and {curve.end} at the end.{evaluated}{curve.caveat}",
         remedy,
     )
 
@@ -152,13 +156,13 @@ def forgetting(record: Record) -> Fault | None:
     elif record.is_offline or not _has_fallen(start, curve.peak, curve.end):
         return None
     elif best and best.mean - evaluations[-1].mean < _KEPT_WITHIN * (best.mean - start.mean):
-        return None  # only exploring has come to cost more
+        return None  # the policy is as good as ever, and only its exploration costs more
     else:
         what, peak, end = "training", curve.peak, curve.end
     kept = best and best.mean > (peak.mean + end.mean) / 2
     return Fault(
         "The policy learned, and then lost much of it.",
-        f"The mean return in {what} was {peak} at step {peak.step:,}, and {end} at the end.",
+        f"The mean return in {what} was {peak} at step {peak.step:,}, and {end} at the end." + curve.caveat,
         ("The best policy is kept: use --checkpoint best. " if kept else "")
         + f"For steadier learning, try {slower_learning(record)}.",
     )
@@ -172,10 +176,8 @@ def _has_fallen(start: Stretch, peak: Stretch, end: Stretch) -> bool:
 def evaluation_gap(record: Record) -> Fault | None:
     record.require_online()
     curve, settings = record.curve, record.settings
-    if not curve.evaluations:
-        raise CannotTell("the run has not been evaluated")
-    last = curve.evaluations[-1]
-    until = min(last.step / record.training.step[-1], 1) if curve.is_long_enough else 1
+    last = curve.last_evaluation()
+    until = min(last.step / curve.steps[-1], 1) if curve.is_long_enough else 1
     training = curve.between(0.9 * until, until)
     far = max(_GAP_SHARE * (training.mean - curve.start.mean), float(training.returns.std()))
     is_another_task = bool(settings.get("env.evaluation_kwargs"))
@@ -184,19 +186,19 @@ def evaluation_gap(record: Record) -> Fault | None:
         return None
     if is_another_task:
         remedy = (
-            "env.evaluation_kwargs makes it another task. Train on cases like those, or see what is left "
-            "of the gap by training once with that key removed from the preset."
+            "env.evaluation_kwargs makes evaluation a different task. Train on cases like those, or "
+            "train once without that key to see how much of the gap it causes."
         )
     elif settings.get("exploration.type") in ("Categorical", "Gaussian"):
         remedy = (
-            "Evaluation takes the likeliest action, where training draws one. If `coachlite evaluate RUN "
-            "--stochastic` closes the gap, the policy needs its randomness, often for want of something "
-            "in the observation."
+            "Evaluation takes the likeliest action, while training samples one. If `coachlite evaluate RUN "
+            "--stochastic` closes the gap, the policy relies on randomness, often because the observation "
+            "lacks something."
         )
     else:
         remedy = (
             "Without exploration the policy may be stuck in a loop. Try "
-            "--set schedule.evaluation_epsilon=0.05 to see, and charge for steps that lead nowhere."
+            "--set schedule.evaluation_epsilon=0.05 to check, and penalise steps that lead nowhere."
         )
     return Fault(
         "The policy does far worse in evaluation than in training.",
@@ -217,7 +219,7 @@ def still_improving(record: Record) -> Fault | None:
     return Fault(
         "The policy was still improving at the end.",
         f"The mean return was {before} in the run's third quarter, and {last} in its last.",
-        f"For more, {longer_run(record, 2)}.",
+        f"To gain more, {longer_run(record, 2)}.",
     )
 
 

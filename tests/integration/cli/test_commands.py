@@ -268,25 +268,25 @@ def test_benchmark_holds_the_result_against_expect(cli, expected, status, verdic
     ("returns", "median", "status"), [([0, 6, 5], 5, 0), ([4, 4, 100], 4, 1), ([9, None, 9], 9, 1)]
 )
 def test_benchmark_takes_the_median_and_fails_with_any_seed(cli, monkeypatch, returns, median, status):
-    def train_seeds(preset, overrides, seeds, folder, jobs):
+    def train_seeds(preset, overrides, seeds, folder, jobs, **options):
         for seed in reversed(seeds):
             evaluation = Evaluation(1, returns[seed], 0, 1, [returns[seed]], step=48)
-            summary = SimpleNamespace(last_evaluation=evaluation, stop_reason="total_steps")
+            summary = SimpleNamespace(last_evaluation=evaluation, stop_reason="total_steps", steps=48)
             yield SeedRun(seed, None if returns[seed] is None else summary, 1.0)
 
-    monkeypatch.setattr("coachlite.experiments.benchmark.train_seeds", train_seeds)
+    monkeypatch.setattr("coachlite.experiments.seeds.train_seeds", train_seeds)
     output = cli("benchmark", write_preset(), "--set", "expect.min_return=5", "--json", status=status).out
     (result,) = json.loads(output)
     assert (result["returns"], result["median_return"]) == (returns, median)
 
 
 def test_benchmark_scores_a_run_that_stopped_at_its_return_on_fresh_episodes(cli, monkeypatch):
-    def train_seeds(preset, overrides, seeds, folder, jobs):
+    def train_seeds(preset, overrides, seeds, folder, jobs, **options):
         summary = train(preset, overrides=overrides)
         summary.last_evaluation = SimpleNamespace(mean_return=500, step=summary.steps)
         yield SeedRun(0, summary, 1.0)
 
-    monkeypatch.setattr("coachlite.experiments.benchmark.train_seeds", train_seeds)
+    monkeypatch.setattr("coachlite.experiments.seeds.train_seeds", train_seeds)
     preset = write_preset(evaluate_every=16, stop_at_return=1)
     output = cli("benchmark", preset, "--seeds", 0, "--set", "env.max_episode_steps=3", "--json").out
     assert json.loads(output)[0]["returns"] == [3]

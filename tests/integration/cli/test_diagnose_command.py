@@ -1,6 +1,7 @@
 """`coachlite diagnose`, and the line that `train` ends with."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -10,10 +11,12 @@ import gymnasium
 import numpy as np
 import pytest
 from fake_jobs import save
+from games import Together, game
 from running import TESTS, rows, tiny, train
 from stopping import brief
 
 import coachlite
+from coachlite.cli.common import overrides_from
 from coachlite.config.yaml_files import to_yaml
 from coachlite.runs.checkpoints import Checkpoints
 
@@ -30,6 +33,63 @@ class Unpaid(gymnasium.Env):
 
     def step(self, action):
         return self.np_random.random(1, np.float32), 0.0, self.np_random.random() < 0.1, False, {}
+
+
+class HalfPaid(Together):
+    """`guesser` is paid for naming what it sees. `idler` is never paid. `blind` is paid, but sees nothing."""
+
+    possible_agents = ["guesser", "idler", "blind", "fixed"]
+
+    def begin(self):
+        self.thing = int(self.rng.integers(3))
+
+    def observe(self, agent):
+        return np.array([0 if agent == "blind" else self.thing - 1, 0], np.float32)
+
+    def move(self, actions):
+        return {agent: float(agent != "idler" and action == self.thing) for agent, action in actions.items()}
+
+
+@pytest.mark.slow
+def test_each_team_that_learns_is_diagnosed_by_its_own_rewards_returns_and_settings(cli):
+    teams = {
+        "guesser": {},
+        "idler": {},
+        "blind": {"agent": {"type": "DQN", "train_every": 64}, "exploration": {"type": "Greedy"}},
+        "fixed": {"policy": "random"},
+    }
+    sizes = {"schedule__total_steps": 2048, "schedule__log_every": 32, "env__num_envs": 8}
+    preset = game("x", teams=teams, agent__learning_rate=0.03, compute__compile="graph", **sizes)
+    preset["env"]["level"] = f"{__name__}:HalfPaid"
+    last_line = cli("train", save(preset), "--run-dir", "run").err.splitlines()[-1]
+    assert last_line.startswith("Finding, team idler: The reward never varies")
+    answer = json.loads(cli("diagnose", "run", "--json").out)
+    findings = {(each["team"], each["kind"]): each for each in answer["findings"]}
+    assert findings.keys() - {("guesser", "still_improving")} == {
+        ("idler", "constant_reward"),
+        ("idler", "no_progress"),
+        ("blind", "uninformative_observation"),
+        ("blind", "exploration_collapsed"),
+        ("blind", "no_progress"),
+    }
+    assert "log periods" in findings["idler", "no_progress"]["evidence"]
+    assert (
+        "evaluation_gap: a team's return in each evaluation episode is not on record." in answer["unchecked"]
+    )
+    assert "\nexploration_collapsed, team blind: " in cli("diagnose", "run").out
+
+    remedies = " ".join(each["remedy"] for each in answer["findings"])
+    assignments = tuple(text.rstrip(".") for text in re.findall(r"--set (teams\S+)", remedies))
+    assert assignments == (
+        "teams.idler.exploration.distillation.weight=1",
+        "teams.blind.exploration.type=EGreedy",
+    )
+    coachlite.load_preset(preset, overrides=overrides_from(assignments))
+
+
+def test_what_holds_for_every_team_is_said_once(cli):
+    (finding,) = json.loads(cli("diagnose", STORED / "format-2-short/teams", "--json").out)["findings"]
+    assert (finding["kind"], finding["team"]) == ("too_short", None)
 
 
 @pytest.mark.parametrize("run", sorted(STORED.glob("*/*/summary.json")), ids=lambda path: path.parent.name)

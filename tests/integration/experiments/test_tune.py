@@ -16,6 +16,8 @@ from stopping import assert_same_run, brief, stored_summary
 
 import coachlite
 from coachlite.agents.registry import AGENTS
+from coachlite.config.search import settings_by_key
+from coachlite.config.sections import Command
 from coachlite.config.yaml_files import document_from
 from coachlite.experiments.study import search_space
 from coachlite.loading.load import load_starter
@@ -32,6 +34,10 @@ def searching(search, **changes):
 
 def tune(cli, *arguments, folder="study", status=0):
     return json.loads(cli("tune", *arguments, "--run-dir", folder, "--json", status=status).out)
+
+
+def space_of(parameters):
+    return search_space(parameters.search, settings_by_key(parameters))
 
 
 def load_search(text, **overrides):
@@ -83,19 +89,19 @@ def test_a_dimension_may_be_nested_or_set():
     ],
 )
 def test_whole_number_keys_get_whole_numbers(text, is_whole):
-    (dimension,) = search_space(load_search(text))[0].values()
+    (dimension,) = space_of(load_search(text))[0].values()
     assert dimension["whole"] is is_whole
 
 
 @pytest.mark.parametrize("agent", list(AGENTS.built_in))
 def test_every_agent_has_a_default_space_around_its_own_values(agent):
     parameters = load_starter(agent, None)
-    space, own_values = search_space(parameters)
+    space, own_values = space_of(parameters)
     assert own_values.keys() == space.keys() and any("learning_rate" in key for key in space)
     for end, place in (("low", 0), ("high", -1)):
         values = {key: each[end] if end in each else each["choices"][place] for key, each in space.items()}
         document = document_from(parameters.to_preset() | values, "trial")
-        Resolver(document, {"evaluate": False}, reads_data=False).resolve()
+        Resolver(document, Command(), reads_data=False).resolve()
 
 
 def test_the_best_trial_is_confirmed_on_other_seeds_and_poor_ones_are_pruned(cli):
@@ -117,7 +123,7 @@ def test_the_best_trial_is_confirmed_on_other_seeds_and_poor_ones_are_pruned(cli
     assert result["search_return"] == pytest.approx(-min(distance))
     assert result["confirmation_seeds"] == [1, 2, 3]
     assert result["confirmed_return"] == pytest.approx(200 - min(distance))
-    assert "flatters" in report and f"Confirmed return: {result['confirmed_return']:.1f}" in report
+    assert "optimistic" in report and f"Confirmed return: {result['confirmed_return']:.1f}" in report
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ from running import TESTS, make_agent, rows, train
 from stopping import brief, resume, train_until
 
 import coachlite
-from coachlite.experiments.study import final_evaluation
+from coachlite.experiments.seeds import final_evaluation
 from coachlite.system.seeds import derive_seed
 
 GLOBALS = {"env__kwargs": {"from_globals": True}}

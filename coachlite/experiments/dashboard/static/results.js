@@ -85,8 +85,8 @@ function findingsOf({ findings, unchecked }) {
       element("summary", {}, summary),
       ...lines.map((line) => element("p", {}, line)),
     );
-  const found = findings.map(({ summary, evidence, remedy }) =>
-    folded("finding", summary, [evidence, remedy]),
+  const found = findings.map(({ team, summary, evidence, remedy }) =>
+    folded("finding", team ? `Team ${team}: ${summary}` : summary, [evidence, remedy]),
   );
   if (unchecked.length) {
     const remark = findings.length ? "Some checks could not be made" : "No findings, but not all was checked";
