@@ -27,7 +27,7 @@ def main() -> None:
     import tensorflow as tf
 
     from coachlite.config.dataset import DatasetSettings
-    from coachlite.datasets.load import load_dataset
+    from coachlite.datasets.dataset import load_dataset
     from coachlite.experiments.estimates.importance import Quantity
     from coachlite.experiments.estimates.report import estimate_policy
 

@@ -18,7 +18,7 @@ ROWS, LIMIT_SECONDS, LIMIT_BYTES = 1_000_000, 10.0, 1e9
 LOAD = f"""
 import sys
 from coachlite.config.dataset import DatasetSettings
-from coachlite.datasets.load import load_dataset
+from coachlite.datasets.dataset import load_dataset
 assert load_dataset(DatasetSettings(path=sys.argv[1])).steps["observation"].shape == ({ROWS}, 10)
 """
 

@@ -1,15 +1,24 @@
-"""Which columns of a CSV file hold what."""
+"""Which columns of a CSV log hold which field of a step, and which part of a Dict or a Tuple."""
 
 import functools
-import logging
+import math
 import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
 
 from coachlite.config.dataset import DatasetSettings
-from coachlite.datasets.csv_next import NEXT
+from coachlite.environments.spaces.actions import Actions
+from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.observations import Observations
 from coachlite.errors import PresetError, suggest
 from coachlite.runs.spreadsheet import Spreadsheet, plain_name, uncommented
 
-log = logging.getLogger(__name__)
+Positions = dict[str, list[int]]  # for each field that a file has, the positions of its columns
 
 USUAL_NAMES = {
     "episode": ("episode", "episode_id"),
@@ -26,99 +35,120 @@ USUAL_NAMES = {
 }
 NUMBERED = ("observation", "action", "action_mask", "measurements")
 REQUIRED = ("episode", "observation", "action", "reward")
-# Only to check the order. The first that the file has is taken.
+SEEN = ("observation", "action_mask", "measurements")  # the fields that a row with no action still has
+NEXT = {f"next_{field}": field for field in SEEN}
+# Times serve only to check the rows' order. The first of these that the file has is used.
 TIME_NAMES = (
     *((name,) for name in ("timestep", "time_step", "timestamp", "time_stamp", "datetime", "date_time")),
     ("date", "time"),
     *((name,) for name in ("time", "time_s", "time_sec", "time_ms", "date", "t")),
     *((f"step{ending}",) for ending in ("s", "_#", "_no", "_no.", "_number", "_index")),
+    *((name,) for name in ("time_min", "time_h", "t_s", "sim_time", "elapsed_time")),
 )
-_MORE_TIME_NAMES = tuple((name,) for name in ("time_min", "time_h", "t_s", "sim_time", "elapsed_time"))
+_STEM = r"(action ?mask|mask|action|obs|observations?|state ?feature)"  # may stand before a part's name
 _OF_MASK = re.compile(r"action_?masks?([\W_\d].*)?", re.DOTALL)
 _OF_NEXT_OBSERVATION = re.compile(r"next_?(obs|observation|state_feature)s?([\W_\d].*)?", re.DOTALL)
 _OF_OBSERVATION = re.compile(rf"({'|'.join(USUAL_NAMES['observation'])})s?[\W_\d].*", re.DOTALL)
 
 
-class ColumnNames:
-    def __init__(self, settings: DatasetSettings) -> None:
+class CsvHeader:
+    """Opens a CSV log as `sheet`, and finds its columns. `older_rules.py` overrides some of these rules."""
+
+    _reads_savetxt, _trusts_quotes = True, False
+
+    def __init__(self, path: Path, settings: DatasetSettings) -> None:
+        self._checks_order = settings.check_order
         self._given = {
             field: [names] if isinstance(names, str) else list(names)
             for field, names in settings.columns
             if names is not None and names != ""
         }
-        self._taken = {plain_name(name) for names in self._given.values() for name in names}
-        self._strict = settings.strict
-        if self._strict:
-            self._taken |= {plain_name(uncommented(name)) for name in self._taken}
-        self._literal, self._checks_order = settings.literal, settings.check_order
+        given = [name for names in self._given.values() for name in names]
+        spellings = {plain_name(spelling) for name in given for spelling in (name, uncommented(name))}
 
-    def is_known(self, name: str) -> bool:
-        bare = name if self._literal else _bare(name)
-        return name in self._taken or any(_usual(field, bare) for field in USUAL_NAMES)
+        def is_known(name: str) -> bool:
+            return name in spellings or any(_usual(field, self._without_unit(name)) for field in USUAL_NAMES)
 
-    def is_ordered(self, sheet: Spreadsheet, observation: list[int]) -> bool:
-        """Whether the observation's columns are listed or numbered, and do not just follow the file."""
-        return "observation" in self._given or bool(_usual("observation", _bare(sheet.names[observation[0]])))
+        self.sheet = Spreadsheet(path, is_known, literal=self._trusts_quotes, savetxt=self._reads_savetxt)
+        self._positions: dict[str, list[int]] = {}
+        for position, name in enumerate(self.sheet.names):
+            self._positions.setdefault(name, []).append(position)
+        taken = set(map(self._as_in_header, given))
+        self._free = [name for name in self._positions if name not in taken]
+        # The columns whose names begin like an observation's, such as `obs_speed`.
+        self._like_observation = list(filter(_OF_OBSERVATION.fullmatch, self._free))
+        # After `find`: the observation's column names, if only their order in the file identifies them.
+        self.unordered_names: tuple[str, ...] = ()
 
-    def find(self, sheet: Spreadsheet, width: int | None = None) -> dict[str, list[int]]:
-        """For each field that the file has, the positions of its columns. `width` is the observation's."""
-        header, found = _Header(sheet), {}
-        free = [name for name in header.positions if name not in self._taken]
-        # A name with a unit stands in only for one that the file lacks.
-        bare = {
-            name: name if self._literal or _bare(name) in header.positions else _bare(name) for name in free
-        }
-        named = [name for name in free if _OF_OBSERVATION.fullmatch(name)]
+    def find(self, spaces: Spaces | None) -> Positions:
+        found: Positions = {}
+        # A name's unit is dropped only if the file has no column with the name that remains.
+        bare = {name: self._without_unit(name) for name in self._free}
+        bare = {name: name if own in self._positions else own for name, own in bare.items()}
         for field in USUAL_NAMES:
-            usual = {name: match.groups() for name in free if (match := _usual(field, bare[name]))}
-            exact = {name: parts for name, parts in usual.items() if name == bare[name]}
-            # Beside plain names, one with a unit may continue their series, but does not rival it.
-            kinds = {(stem, bool(number)) for stem, number in exact.values()}
-            usual = exact | {n: p for n, p in usual.items() if not exact or (p[1] and (p[0], True) in kinds)}
-            if field in self._given:
-                names = self._given[field]
-            elif usual:
-                names = _in_order(sheet, field, usual)
-            elif field == "observation" and named and not self._literal:
-                names = _without_next(named) if self._strict and len(named) != width else named
+            names = self._given.get(field) or self._usual_names(field, bare)
+            if not names and field == "observation":
+                names = self._named_observation(spaces.observations.value_count if spaces else None)
+            if names:
+                found[field] = [self._position(field, name) for name in names]
             elif field in REQUIRED:
-                raise no_column(sheet, field, USUAL_NAMES[field][0] + "_0" * (field == "observation"))
-            else:
-                continue
-            found[field] = [header.position(field, name) for name in names]
-        if self._checks_order and "step" not in found:
-            if "time" in self._given:
-                found["time"] = [header.position("time", name) for name in self._given["time"]]
-            else:
-                places = {bare[name]: header.positions[name][0] for name in free}
-                if "t" in places and "t" not in sheet.header[places["t"]].strip(' "')[0]:
-                    del places["t"]  # T is a temperature
-                known = TIME_NAMES + _MORE_TIME_NAMES * self._strict
-                if times := next((names for names in known if places.keys() >= set(names)), None):
-                    found["time"] = [places[name] for name in times]
-        if self._strict:
-            found |= self._next_columns(header, found)
-            self._refuse_unread(sheet, found)
-            return found
-        read = set(found["observation"])
-        unread = [position for name in named if (position := header.positions[name][0]) not in read]
-        if unread and "observation" not in self._given:
-            log.warning(
-                "%s: the observation is %s, without %s. To choose, list its columns in "
-                "dataset.columns.observation.",
-                sheet.path,
-                listed(sheet, found["observation"]),
-                listed(sheet, unread),
-            )
+                raise no_column(self.sheet, field, USUAL_NAMES[field][0] + "_0" * (field == "observation"))
+        if self._checks_order and "step" not in found and (times := self._time_columns(bare)):
+            found["time"] = times
+        return self._completed(found, spaces)
+
+    def episode_ids(self, column: int) -> pl.Series:
+        """Unicode can encode an accented letter in two ways, which must give one id."""
+        return self.sheet.texts(column).str.normalize("NFC")
+
+    def _without_unit(self, name: str) -> str:
+        return _bare(name)
+
+    def _usual_names(self, field: str, bare: dict[str, str]) -> list[str]:
+        usual = {name: match.groups() for name in self._free if (match := _usual(field, bare[name]))}
+        exact = {name: parts for name, parts in usual.items() if name == bare[name]}
+        # If some names have no unit, one with a unit counts only where it continues their numbering.
+        kinds = {(stem, bool(number)) for stem, number in exact.values()}
+        usual = exact | {n: p for n, p in usual.items() if not exact or (p[1] and (p[0], True) in kinds)}
+        return _in_order(self.sheet, field, usual) if usual else []
+
+    def _named_observation(self, width: int | None) -> list[str]:
+        """For a header with no numbered observation. `width` is the number of values that the spaces need.
+
+        A name such as `obs_next_price` is a part of the observation, unless every part has such a twin.
+        """
+        names = self._like_observation
+        now = [name for name in names if _before_next(name) is None]
+        has_twins = now and set(map(_key, now)) <= set(map(_before_next, names))
+        return now if has_twins and len(names) != width else names
+
+    def _time_columns(self, bare: dict[str, str]) -> list[int]:
+        if "time" in self._given:
+            return [self._position("time", name) for name in self._given["time"]]
+        places = {own: self._positions[name][0] for name, own in bare.items()}
+        if "t" in places and "t" not in self.sheet.header[places["t"]].strip(' "')[0]:
+            del places["t"]  # a capital T is a temperature
+        names = next((names for names in TIME_NAMES if places.keys() >= set(names)), ())
+        return [places[name] for name in names]
+
+    def _completed(self, found: Positions, spaces: Spaces | None) -> Positions:
+        """Adds the next observation's columns, and puts the columns of a Dict or Tuple in its order."""
+        sheet = self.sheet
+        found |= self._next_columns(found)
+        self._refuse_unread(found)
+        first = _bare(sheet.names[found["observation"][0]])
+        is_ordered = "observation" in self._given or bool(_usual("observation", first))
+        if spaces:
+            found = _matched_to_parts(found, sheet, spaces, is_ordered=is_ordered)
+        if not is_ordered:
+            self.unordered_names = tuple(sheet.header[position].strip() for position in found["observation"])
         return found
 
-    def _next_columns(self, header: "_Header", found: dict[str, list[int]]) -> dict[str, list[int]]:
-        names, read = header.sheet.names, {position for positions in found.values() for position in positions}
-        free = {
-            key: name
-            for position, name in enumerate(names)
-            if position not in read and (key := _before_next(name)) is not None
-        }
+    def _next_columns(self, found: Positions) -> Positions:
+        """Columns such as `next_obs_0`, each in the order of the field that it follows."""
+        names = self.sheet.names
+        unread = [names[position] for position in unread_columns(self.sheet, found)]
+        free = {key: name for name in unread if (key := _before_next(name)) is not None}
         following = {}
         for next_field, field in NEXT.items():
             own = [free.get(_key(names[position]), "") for position in found.get(field, [])]
@@ -127,27 +157,23 @@ class ColumnNames:
                 if len(own) not in (0, len(found[field])):
                     raise PresetError(
                         f"dataset.columns.{next_field} names {len(own)} columns, but the observation has "
-                        f"{len(found[field])}: {listed(header.sheet, found[field])}."
+                        f"{len(found[field])}: {listed(self.sheet, found[field])}."
                     )
             if own and all(own):
-                following[next_field] = [header.position(next_field, name) for name in own]
+                following[next_field] = [self._position(next_field, name) for name in own]
         return following if "next_observation" in following else {}
 
-    def _refuse_unread(self, sheet: Spreadsheet, found: dict[str, list[int]]) -> None:
-        """A column that is named like a field's would be dropped, though the user surely means it."""
-        read = {position for positions in found.values() for position in positions}
+    def _refuse_unread(self, found: Positions) -> None:
+        """Refuses to drop a column that is named like a field, since the user surely wants it read."""
+        sheet, ignores_next = self.sheet, self._given.get("next_observation") == []
         for field, pattern in (
             ("observation", _OF_OBSERVATION),
             ("next_observation", _OF_NEXT_OBSERVATION),
             ("action_mask", _OF_MASK),
         ):
-            unread = [
-                position
-                for position, name in enumerate(sheet.names)
-                if position not in read
-                and pattern.fullmatch(name)
-                and (field == "next_observation" or _before_next(name) is None or not self._ignores_next)
-            ]
+            unread = [each for each in unread_columns(sheet, found) if pattern.fullmatch(sheet.names[each])]
+            if ignores_next:
+                unread = [each for each in unread if _before_next(sheet.names[each]) is None]
             is_chosen = field in self._given or (
                 field == "next_observation" and (field in found and "observation" in self._given)
             )
@@ -160,46 +186,12 @@ class ColumnNames:
                     f"{', or give [] for none' * (field in NEXT)}."
                 )
 
-    @property
-    def _ignores_next(self) -> bool:
-        return self._given.get("next_observation") == []
+    def _as_in_header(self, name: str) -> str:
+        """A name from `dataset.columns` may include the `#` that `numpy.savetxt` puts before a header."""
+        return plain_name(name if plain_name(name) in self._positions else uncommented(name))
 
-
-def _key(name: str) -> str:
-    """What a column and that of its next value have in common: `obs_0`, `state_0` and `obs[0]` give `0`."""
-    words = re.findall(r"[^\W\d_]+|\d+", _bare(name))
-    return re.sub(r"^(obs|observations?|state feature|state)\b ?", "", " ".join(words))
-
-
-def _before_next(name: str) -> str | None:
-    """The key of the column that `next_obs_0`, `obs_next_0` or `obs_0_next` follows. None for other names."""
-    rest, count = re.subn(r"^next_?|[\W_]next(?![^\W\d_])", "", name, count=1)
-    return _key(rest) if count else None
-
-
-def _without_next(names: list[str]) -> list[str]:
-    """`obs_next_price` is a part of the observation, unless every part has such a twin."""
-    now = [name for name in names if _before_next(name) is None]
-    return now if now and set(map(_key, now)) <= set(map(_before_next, names)) else names
-
-
-def is_reserved(name: str) -> bool:
-    """Whether a column of this plain name could be taken for a part of a step."""
-    patterns = _OF_OBSERVATION, _OF_NEXT_OBSERVATION, _OF_MASK
-    is_usual = any(_usual(field, _bare(name)) for field in USUAL_NAMES)
-    return is_usual or any(pattern.fullmatch(name) for pattern in patterns)
-
-
-class _Header:
-    def __init__(self, sheet: Spreadsheet) -> None:
-        self.sheet = sheet
-        self.positions: dict[str, list[int]] = {}
-        for position, name in enumerate(sheet.names):
-            self.positions.setdefault(name, []).append(position)
-
-    def position(self, field: str, name: str) -> int:
-        sheet = self.sheet
-        positions = self.positions.get(plain_name(name)) or self.positions.get(plain_name(uncommented(name)))
+    def _position(self, field: str, name: str) -> int:
+        sheet, positions = self.sheet, self._positions.get(self._as_in_header(name))
         if not positions:
             raise no_column(sheet, field, name)
         if len(positions) > 1:
@@ -208,6 +200,11 @@ class _Header:
                 f"are both called {name}. Rename one."
             )
         return positions[0]
+
+
+def unread_columns(sheet: Spreadsheet, found: Positions) -> list[int]:
+    read = {position for positions in found.values() for position in positions}
+    return [position for position, name in enumerate(sheet.names) if name and position not in read]
 
 
 def listed(sheet: Spreadsheet, positions: list[int]) -> str:
@@ -229,8 +226,15 @@ def no_column(sheet: Spreadsheet, field: str, name: str, otherwise: str = "") ->
     )
 
 
+def is_reserved(name: str) -> bool:
+    """Whether a column with this plain name could be read as a field of a step."""
+    patterns = _OF_OBSERVATION, _OF_NEXT_OBSERVATION, _OF_MASK
+    is_usual = any(_usual(field, _bare(name)) for field in USUAL_NAMES)
+    return is_usual or any(pattern.fullmatch(name) for pattern in patterns)
+
+
 def _bare(name: str) -> str:
-    """Without a unit in brackets, and with an index as usual: `obs[1]_(k)` is `obs_1`."""
+    """Drops a unit in brackets, and writes an index in the usual way: `obs[1]_(k)` gives `obs_1`."""
     name = re.sub(r"^([a-z_]+?)_?(?:[.-]([0-9]+)|\[([0-9]+)\]|\(([0-9]+)\))", r"\1_\2\3\4", name)
     return re.sub(r"_?(\(.*\)|\[.*\])$", "", name)
 
@@ -246,7 +250,7 @@ def _pattern(field: str) -> re.Pattern[str]:
 
 
 def _in_order(sheet: Spreadsheet, field: str, parts: dict[str, tuple[str, ...]]) -> list[str]:
-    """One name, or one series of them that is numbered from 0 or 1 with no gap."""
+    """Sorts names by number, given each one's stem and number. They must count from 0 or 1 with no gap."""
     ordered = sorted(parts, key=lambda name: int(parts[name][1] or -1))
     where, advice = f"{sheet.path}, row {sheet.header_row}", f"Say which to read in dataset.columns.{field}."
     stem, first = parts[ordered[0]]
@@ -256,3 +260,133 @@ def _in_order(sheet: Spreadsheet, field: str, parts: dict[str, tuple[str, ...]])
         if first and int(parts[name][1]) != number:
             raise PresetError(f"{where}: there is a column {name}, but no {stem}_{number}. {advice}")
     return ordered
+
+
+def _key(name: str) -> str:
+    """What a column and that of its next value have in common: `obs_0`, `state_0` and `obs[0]` give `0`."""
+    return re.sub(r"^(obs|observations?|state feature|state)\b ?", "", " ".join(_tokens(_bare(name))))
+
+
+def _before_next(name: str) -> str | None:
+    """For `next_obs_0`, `obs_next_0` or `obs_0_next`, the `_key` of `obs_0`. None for other names."""
+    rest, count = re.subn(r"^next_?|[\W_]next(?![^\W\d_])", "", name, count=1)
+    return _key(rest) if count else None
+
+
+class _Part(NamedTuple):
+    path: list[Any]
+    size: int
+
+
+def value_names(path: list[Any], shape: Sequence[int]) -> list[str]:
+    """A name for each value of a part, such as `speed 1`. They are empty for a space without parts."""
+    name, size = " ".join(" ".join(map(str, path)).split()), math.prod(shape)
+    return [name] * size if size == 1 or not name else [f"{name} {index}" for index in range(size)]
+
+
+def action_names(actions: Actions) -> list[str]:
+    return [name for path, leaf in actions.leaves for name in value_names(path, np.shape(leaf.low))]
+
+
+def observation_names(observations: Observations) -> list[str]:
+    return [name for part in observations.ordinary for name in value_names(part["path"], part["shape"])]
+
+
+def _matched_to_parts(
+    columns: Positions, sheet: Spreadsheet, spaces: Spaces, *, is_ordered: bool
+) -> Positions:
+    """Sorts each field's columns by the parts that they name.
+
+    Gymnasium sorts a Dict's keys, so the space's order is often not the one that its author wrote.
+    `is_ordered` says that the user has numbered or listed the observation's columns.
+    """
+    leaves = spaces.actions.leaves
+    parts = {
+        "observation": [
+            _Part(part["path"], math.prod(part["shape"])) for part in spaces.observations.ordinary
+        ],
+        "action": [_Part(path, np.size(leaf.low)) for path, leaf in leaves],
+        "action_mask": [_Part(path, leaf.size) for path, leaf in leaves if leaf.discrete],
+    }
+    matched = dict(columns)
+    for field in parts.keys() & columns.keys():
+        count = sum(part.size for part in parts[field])
+        own, slots = columns[field][:count], columns[field][count:]
+        if len(own) < count or (slots and not spaces.observations.sets) or len(parts[field]) < 2:
+            continue  # a wrong count is refused later
+        ordered, unnamed = _by_name(own, sheet.header, parts[field])
+        keys = [".".join(map(str, part.path)) for part in unnamed if str in map(type, part.path)]
+        if field == "observation" and not is_ordered and len(keys) > 1:
+            raise PresetError(
+                f"{sheet.path}, row {sheet.header_row}: the header does not say which columns hold the "
+                f"observation's parts {', '.join(keys):.300}. Name the columns after them, as in "
+                f"obs_{keys[0]}, or list them in dataset.columns.observation in the space's order: "
+                f"{', '.join(observation_names(spaces.observations)):.300}."
+            )
+        matched[field] = ordered + slots
+        if following := columns.get(f"next_{field}"):
+            next_of = dict(zip(columns[field], following, strict=True))
+            matched[f"next_{field}"] = [next_of[position] for position in matched[field]]
+    return matched
+
+
+def _by_name(positions: list[int], header: list[str], parts: list[_Part]) -> tuple[list[int], list[_Part]]:
+    """The columns in the parts' order, and the parts that too few columns name.
+
+    Those parts get the columns that are left over, in the file's order.
+    """
+    names = _part_names(parts)
+    claims: list[dict[int, list[str]]] = [{} for _ in parts]  # columns, and their words after the name
+    for position in positions:
+        if found := _named_part(header[position], names):
+            claims[found[0]][position] = found[1]
+    chosen: list[list[int]] = []
+    for part, own in zip(parts, claims, strict=True):
+        numbered = {position: rest for position, rest in own.items() if all(map(str.isdecimal, rest))}
+        if len(own) > part.size:  # such as `temp` and `temp_outside`
+            own = numbered if len(numbered) <= part.size else {}
+        if own == numbered and len(own) == part.size:
+            own = dict(sorted(own.items(), key=lambda claim: list(map(int, claim[1]))))
+        chosen.append(list(own))
+    unnamed = [part for part, own in zip(parts, chosen, strict=True) if len(own) < part.size]
+    taken = {position for own in chosen for position in own}
+    others = iter(position for position in positions if position not in taken)
+    for part, filled in zip(parts, chosen, strict=True):
+        filled += [next(others) for _ in range(part.size - len(filled))]
+    return [position for own in chosen for position in own], unnamed
+
+
+def _part_names(parts: list[_Part]) -> dict[str, int]:
+    """Maps each part's whole path and its last key to the part's number, unless two parts share the name."""
+    names: dict[str, int] = {}
+    for first in (-1, 0):
+        own = [_joined(_tokens(" ".join(map(str, part.path[first:])))) for part in parts]
+        counts = Counter(own)
+        names |= {name: n for n, name in enumerate(own) if counts[name] == 1 and any(map(str.isalpha, name))}
+    return names
+
+
+def _named_part(column: str, names: dict[str, int]) -> tuple[int, list[str]] | None:
+    """`Steer`, `steer [deg]`, `action_steer_1` and `action_0 (steer)` all name the part `steer`."""
+    before, _, bracketed = re.sub(r"\[(\d+)\]", r" \1 ", column).replace("[", "(").partition("(")
+    bare = " ".join(_tokens(before))
+    if re.fullmatch(rf"{_STEM} \d+", bare):
+        readings = [bracketed]
+    else:
+        readings = [bare, re.sub(f"^{_STEM} ", "", bare), column, bracketed]
+    found = [
+        (names[name], tokens[length:])
+        for tokens in map(_tokens, readings)
+        for length in range(len(tokens), 0, -1)
+        if (name := _joined(tokens[:length])) in names
+    ]
+    return min(found, key=lambda match: len(match[1]), default=None)
+
+
+def _tokens(name: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+|\d+", name.casefold())
+
+
+def _joined(tokens: list[str]) -> str:
+    """Joins words without spaces, so that `roomTemp` and `room_temp` are one name."""
+    return re.sub(r"(?<=\D) (?=\D)", "", " ".join(tokens))

@@ -1,32 +1,50 @@
-"""Which rows of a CSV file make up each episode."""
+"""Which rows of a CSV log make up each episode, and whether they go forward in time."""
+
+import itertools
+import logging
+import re
+from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
 
 from coachlite.config.dataset import DatasetSettings
-from coachlite.datasets.csv_order import check_order
+from coachlite.datasets.csv_columns import CsvHeader, Positions
 from coachlite.errors import PresetError
 from coachlite.runs.spreadsheet import Spreadsheet
 
+log = logging.getLogger(__name__)
+
 NEW_EPISODE = "If the id is used again for a new episode, set dataset.reused_ids to true."
+# If ids are used again, this share of the steps may go back. Shuffled rows go back half of the time.
+_RARE = 0.25
+_HOUR = 3_600e6  # in microseconds
+_DAY = 24 * _HOUR
+_DAY_LENGTHS = (24, 1_440, 86_400)  # in hours, minutes and seconds
+_DATES = ("%Y-%m-%d", "%d-%m-%Y", "%m-%d-%Y", "%d-%m-%y", "%m-%d-%y", "%d-%b-%Y", "%d-%b-%y", "%Y-%m")
+_CLOCKS = ("%H:%M:%S%.f", "%H:%M:%S%.f%#z", "%I:%M:%S%.f %p")
+# Each row's time, and the period after which times begin again, such as a day for a clock.
+_Times = tuple[np.ndarray, float | None]
 
 
 def sort_into_episodes(
-    sheet: Spreadsheet,
-    columns: dict[str, list[int]],
+    header: CsvHeader,
+    columns: Positions,
     *,
     is_step: np.ndarray,
     ends: np.ndarray,
     step_numbers: np.ndarray | None,
     settings: DatasetSettings,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The rows, episode after episode as these begin in the file; and which of those begin an episode."""
+    """The rows' order, episode after episode, and for each row in that order whether it begins one.
+
+    Episodes keep the order of their first rows in the file. `ends` marks the terminated and truncated rows.
+    """
     (id_column,), reused_ids = columns["episode"], settings.reused_ids
-    texts = sheet.texts(id_column)
+    sheet, texts = header.sheet, header.episode_ids(id_column)
     if len(missing := (texts == "").arg_true()):
         raise sheet.refusal(missing[0], id_column, "the episode's id")
     if not settings.literal:
-        texts = texts.str.normalize("NFC")  # an accent is saved in two ways
         _refuse_mistyped_ids(sheet, id_column, texts, ends | ~is_step)
     order = np.argsort(ids := texts.rank("dense").to_numpy(), kind="stable")
     # The arrays from here on have an entry for each pair of neighbours in that order.
@@ -34,7 +52,7 @@ def sort_into_episodes(
     goes_on = ids[earlier] == ids[later]
     if settings.check_order:
         pairs = earlier[goes_on], later[goes_on]
-        check_order(sheet, columns, pairs, ids=ids, step_numbers=step_numbers, settings=settings)
+        _check_order(sheet, columns, pairs, ids=ids, step_numbers=step_numbers, settings=settings)
 
     def separate(pairs: np.ndarray, column: int, problem: str) -> None:
         """Begins a new episode between these pairs, if the user has said that ids are used again."""
@@ -64,7 +82,8 @@ def sort_into_episodes(
                 "Give the rows from here on an episode id of their own."
             )
     elif reused_ids is not False:
-        # Simulators that run side by side take turns row by row. Blocks of rows may be two logs, joined.
+        # An id that returns after a single row comes from simulators that were logged in turns. One that
+        # returns after a block of rows may come from a second log that was appended.
         returns = goes_on & (later - earlier > 1)
         begins_block = np.append(True, returns | ~goes_on)[:-1]
         if not (returns & begins_block).any():
@@ -78,7 +97,10 @@ def sort_into_episodes(
 
 
 def _refuse_mistyped_ids(sheet: Spreadsheet, column: int, texts: pl.Series, ends: np.ndarray) -> None:
-    """One row's `Mon` or `mon.` beside `mon`. Ids such as `aB` and `Ab` that each have an ending are two."""
+    """Refuses a single row with the id `Mon` or `mon.` next to rows with `mon`.
+
+    Similar ids such as `aB` and `Ab` pass if each has a row that ends its episode.
+    """
     ids = (
         pl.DataFrame({"id": texts, "ends": ends})
         .with_row_index()
@@ -100,3 +122,140 @@ def _refuse_mistyped_ids(sheet: Spreadsheet, column: int, texts: pl.Series, ends
             f"{sheet.place(row, column)}: only this row has the id {spelling!r}, and those beside it have "
             f"{other!r}. Spell them alike if they are one episode, and further apart if not."
         )
+
+
+def _check_order(
+    sheet: Spreadsheet,
+    columns: Positions,
+    pairs: tuple[np.ndarray, np.ndarray],
+    *,
+    ids: np.ndarray,
+    step_numbers: np.ndarray | None,
+    settings: DatasetSettings,
+) -> None:
+    """`pairs` holds each row that has a later row with the same id, and the first such later row."""
+    earlier, later = pairs
+    readings: list[_Times]
+    if step_numbers is not None:
+        column, readings = columns["step"][0], [(step_numbers, None)]
+    elif times := columns.get("time"):
+        column, readings = times[-1], list(_times(sheet, times)) or list(_unusual_times(sheet, times))
+    else:
+        return
+    if not readings:
+        log.warning(
+            "%s: these are no times that can be read, so the order is not checked.", sheet.place(0, column)
+        )
+        return
+
+    def goes_back(times: np.ndarray, cycle: float | None) -> tuple[np.ndarray, int]:
+        rise = times[later] - times[earlier]
+        if cycle:
+            rise = (rise + cycle / 2) % cycle - cycle / 2
+        back = rise < 0
+        if step_numbers is None and (rise > 0).any():
+            back[back] = ~_ends_summer_time(times[later][back], rise[back])
+        if back.any() and (rise > 0).any():  # a reused id returns to its first time, which is no fault
+            rows = pl.DataFrame({"id": ids, "time": times}, nan_to_null=True)
+            time = pl.col("time")
+            restarts = rows.select(((time == time.min()) & time.is_duplicated().any()).over("id"))
+            back &= ~restarts.to_series().fill_null(False).to_numpy()[later]
+        return np.flatnonzero(back), int(np.count_nonzero(np.abs(rise) > 0))
+
+    # Where dates can be read in several ways, it is enough that the rows are in order under one.
+    back, moves = min(itertools.starmap(goes_back, readings), key=lambda found: len(found[0]))
+    if not len(back):
+        return
+    first, texts = back[later[back].argmin()], sheet.texts(column)
+    found = (
+        f"{sheet.place(later[first], column)}: {texts[int(later[first])]} comes after "
+        f"{texts[int(earlier[first])]} in row {sheet.rows[earlier[first]]}"
+    )
+    remedy = f"Sort the rows by {sheet.header[column].strip()}, the oldest first"
+    order = "in reverse order, the newest first" if len(back) == moves else "out of order"
+    refusal = f"{found}, so the rows are {order}. {remedy}"
+    if step_numbers is not None:
+        if len(back) > _RARE * moves or not settings.reused_ids:
+            raise PresetError(f"{refusal}.")
+    elif settings.strict:
+        raise PresetError(f"{refusal}, or set dataset.check_order to false if they are right.")
+    else:
+        log.warning(
+            "%s, and %d more rows are out of order. They are read as they stand. %s, unless the clock was "
+            "set back.",
+            found,
+            len(back) - 1,
+            remedy,
+        )
+
+
+def _ends_summer_time(times: np.ndarray, rise: np.ndarray) -> np.ndarray:
+    """Local clocks go back by an hour early on a Sunday in October or November, or in the south in April."""
+    dates = pl.Series(times).cast(pl.Int64, strict=False).clip(0, 10**16).cast(pl.Datetime("us")).dt
+    is_then = (dates.weekday() == 7) & dates.month().is_in([4, 10, 11]) & dates.hour().is_between(1, 3)
+    return is_then.fill_null(False).to_numpy() & (rise >= -_HOUR)
+
+
+def _cells(sheet: Spreadsheet, positions: list[int]) -> pl.Series:
+    return pl.select(pl.concat_str(map(sheet.texts, positions), separator=" ")).to_series()
+
+
+def _unusual_times(sheet: Spreadsheet, positions: list[int]) -> Iterator[_Times]:
+    """Reads dates such as `Mon, 5 January 2026 9:00`, or else ranks cells that differ only in numbers."""
+    cells = _cells(sheet, positions).str.replace(r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*[,. ]+", "")
+    cells = (
+        cells.str.replace(r"^([A-Za-z]{3})[a-z]*\.? +(\d{1,2}),? (\d{4})", "$2-$1-$3")
+        .str.replace(r"^(\d{1,2})\.? ([A-Za-z]{3})[a-z]*,? (\d{4})", "$1-$2-$3")
+        .str.replace(r" ([A-Z]{1,2}[SDEM]T)$", "")
+        .str.replace(r"(?i)(^| )(\d{1,2}) ?([AP]M)$", "$1$2:00 $3")
+    )
+    if dated := list(_dates(cells)):
+        yield from dated
+        return
+    # A point stands before decimals in `1.5 s`, and between a day and a month in `31.01.`.
+    for number in r"(^-)?[0-9]+(\.[0-9]+)?", "[0-9]+":
+        if cells.str.replace_all(number, "0").n_unique() == 1 and cells.str.contains(number).all():
+            numbers = cells.str.extract_all(number).explode().cast(float).to_numpy().reshape(len(cells), -1).T
+            # The day, month and year before a clock may stand in any order.
+            count = min(len(re.findall(number, re.sub(r"\d+:.*", "", cells[0]))), 3)
+            for date in itertools.permutations(numbers[:count]):
+                ranks = pl.DataFrame([*date, *numbers[count:]]).to_struct().rank("dense")
+                yield ranks.cast(float).to_numpy(), None
+
+
+def _times(sheet: Spreadsheet, positions: list[int]) -> Iterator[_Times]:
+    """The times as numbers, clocks or dates, once for each format that fits most of the cells."""
+    cells = _cells(sheet, positions)
+    is_clock = cells.head(100).str.contains(":", literal=True).all()
+    for decimal in () if is_clock else ("point", "comma"):
+        numbers = sheet.numbers(positions[-1:], decimal, advice="")[positions[-1]]
+        if np.isfinite(numbers).mean() > 0.5:
+            yield numbers, None
+            # A time of day, such as the hour, begins again at midnight.
+            latest = np.nanmax(numbers)
+            yield from ((numbers, day) for day in _DAY_LENGTHS if 0.8 * day < latest <= day)
+            return
+    yield from _dates(cells)
+
+
+def _dates(cells: pl.Series) -> Iterator[_Times]:
+    cells = (
+        cells.str.replace(r"^(\d{1,4})[./ ](\d{1,2}|[A-Za-z]{3})[./ ](\d{1,4})", "$1-$2-$3")
+        .str.replace(r"(\d)(T|,? +)(\d+:)", "$1 $3")
+        .str.replace(r"(^| )(\d+:\d\d)($|[^:])", "$1$2:00$3")
+        .str.replace(r"(:\d\d),(\d)", "$1.$2")
+        .str.replace(r" UTC$", "")
+    )
+    spellings = [*_DATES, *(f"{date} {clock}" for date in _DATES[:-1] for clock in _CLOCKS)]
+    for prefix, cycle, tried in (("", None, spellings), ("2000-01-01 ", _DAY, [f"%F {c}" for c in _CLOCKS])):
+        dated = prefix + cells
+        for spelling in tried:
+            if _parsed(dated.head(100), spelling).null_count() * 2 < min(len(cells), 100):
+                times = _parsed(dated, spelling)
+                # The format is wrong if it fails on any cell that looks like a date.
+                if not (times.is_null() & cells.str.contains(r"^\d+-\w+-\d+ ?")).any() or cycle:
+                    yield times.dt.epoch("us").cast(float).to_numpy(), cycle
+
+
+def _parsed(cells: pl.Series, spelling: str) -> pl.Series:
+    return cells.str.to_datetime(spelling, strict=False, time_unit="us")

@@ -1,97 +1,80 @@
 """A CSV file with a row for each step."""
 
+import dataclasses
 import logging
 from pathlib import Path
 
 import numpy as np
 
-from coachlite.config.dataset import DatasetSettings
-from coachlite.datasets.csv_columns import NUMBERED, ColumnNames, listed, no_column
-from coachlite.datasets.csv_episodes import sort_into_episodes
-from coachlite.datasets.csv_next import NEXT, SEEN, with_final_observations
-from coachlite.datasets.csv_policies import keep_policy
-from coachlite.datasets.log import Log, value_count
-from coachlite.datasets.part_names import (
+from coachlite.config.dataset import ALL_POLICIES, DatasetSettings
+from coachlite.datasets.csv_columns import (
+    NEXT,
+    NUMBERED,
+    SEEN,
+    Positions,
     action_names,
-    matched_to_parts,
+    listed,
+    no_column,
     observation_names,
-    with_actions_matched,
+    unread_columns,
 )
+from coachlite.datasets.csv_episodes import sort_into_episodes
+from coachlite.datasets.log import Log
+from coachlite.datasets.older_rules import open_header
 from coachlite.environments.spaces.actions import Actions, DiscreteActions
 from coachlite.environments.spaces.description import Spaces
-from coachlite.errors import PresetError
+from coachlite.errors import PresetError, suggest
 from coachlite.memories.minibatches import Columns
+from coachlite.runs.results import POLICY
 from coachlite.runs.spreadsheet import Spreadsheet
 
 log = logging.getLogger(__name__)
 
 TEXTS = ("episode", "all_action_probabilities", "time")
 FLAGS = ("terminated", "truncated", "action_mask")
+# How far a next observation may differ from the next row, as a share of its column's standard deviation.
+_ROUNDING = 0.01
 
 
 def read_csv_log(path: Path, settings: DatasetSettings, spaces: Spaces | None) -> Log:
-    names = ColumnNames(settings)
-    sheet = Spreadsheet(path, names.is_known, literal=settings.literal, savetxt=settings.strict)
-    columns = names.find(sheet, value_count(spaces.observations) if spaces else None)
-    is_ordered = names.is_ordered(sheet, columns["observation"])
+    header = open_header(path, settings)
+    sheet, columns = header.sheet, header.find(spaces)
     ending = _ending(sheet, columns, settings)
-    if spaces and settings.strict:
-        columns = matched_to_parts(columns, sheet, spaces, is_ordered=is_ordered)
-    elif spaces:
-        columns = with_actions_matched(columns, sheet.header, spaces)
     if not len(sheet.rows):
         raise PresetError(f"{path} has no rows below its header.")
-    whose = keep_policy(sheet, settings.policy)
+    whose = _keep_policy(sheet, settings.policy)
     fields, is_step, step_numbers = _read_fields(sheet, columns, settings)
 
     never = np.zeros(len(is_step), bool)
     terminated, truncated = fields.pop("terminated", never), fields.pop("truncated", never)
+    ends = terminated | truncated
     order, starts = sort_into_episodes(
-        sheet,
-        columns,
-        is_step=is_step,
-        ends=terminated | truncated,
-        step_numbers=step_numbers,
-        settings=settings,
+        header, columns, is_step=is_step, ends=ends, step_numbers=step_numbers, settings=settings
     )
     choices = None
     if "all_action_probabilities" in columns and "action_probability" not in fields:
         choices = _read_listed_probabilities(sheet, columns["all_action_probabilities"][0], fields, is_step)
     fields = {field: fields.pop(field)[order] for field in list(fields)}
     is_step, terminated, truncated = is_step[order], terminated[order], truncated[order]
-    # A final observation's flags are those of the step that led to it.
+    # A `terminated` or `truncated` on a final observation's row belongs to the step before it.
     before_final = np.append(~starts[1:] & ~is_step[1:], False)
     if ending == "terminated":
         terminated = np.append(starts[1:], True) & ~truncated & ~np.roll(truncated & before_final, 1)
     fields["terminated"] = is_step & (terminated | before_final & np.roll(terminated, -1))
 
+    following = {name: fields.pop(name) for name in NEXT if name in fields}
+
     def place(row: int, field: str, component: int) -> str:
         return sheet.place(order[row], columns[field][component] if field in columns else None)
 
-    layout = _layout(sheet, columns) + whose
-    if spaces and spaces.actions.has_parts:
-        layout += f" The action's values are, in that order: {', '.join(action_names(spaces.actions)):.300}."
-    if spaces and len(spaces.observations.ordinary) > 1:
-        parts = ", ".join(observation_names(spaces.observations))
-        layout += f" The observation's values are, in that order: {parts:.300}."
-    following = {name: fields.pop(name) for name in NEXT if name in fields}
-    unordered = columns["observation"] if settings.strict and not is_ordered else []
-    read = Log(
-        str(path),
-        fields,
-        starts,
-        is_step,
-        place,
-        actions=choices,
-        layout=layout,
-        observation_columns=tuple(sheet.header[position].strip() for position in unordered),
-    )
-    return with_final_observations(read, following, sheet, columns, order) if following else read
+    layout = _layout(sheet, columns) + whose + (_part_order(spaces) if spaces else "")
+    names = header.unordered_names
+    read = Log(str(path), fields, starts, is_step, place, None, choices, layout, observation_columns=names)
+    return _with_final_observations(read, following, sheet, columns, order) if following else read
 
 
-def _layout(sheet: Spreadsheet, columns: dict[str, list[int]]) -> str:
-    read = {position for positions in columns.values() for position in positions}
-    others = [position for position, name in enumerate(sheet.names) if name and position not in read]
+def _layout(sheet: Spreadsheet, columns: Positions) -> str:
+    others = unread_columns(sheet, columns)
     uses = [
         names if (names := listed(sheet, positions)) == field else f"{names} as the {field}"
         for field, positions in columns.items()
@@ -101,7 +84,44 @@ def _layout(sheet: Spreadsheet, columns: dict[str, list[int]]) -> str:
     )
 
 
-def _ending(sheet: Spreadsheet, columns: dict[str, list[int]], settings: DatasetSettings) -> str | None:
+def _part_order(spaces: Spaces) -> str:
+    names = {
+        "action": action_names(spaces.actions) if spaces.actions.has_parts else [],
+        "observation": observation_names(spaces.observations) if spaces.observations.ordinary[1:] else [],
+    }
+    return "".join(
+        f" The {field}'s values are, in that order: {', '.join(own):.300}."
+        for field, own in names.items()
+        if own
+    )
+
+
+def _keep_policy(sheet: Spreadsheet, chosen: str | None) -> str:
+    """Drops the rows of other policies from `sheet`, and returns a sentence about that for the user."""
+    if chosen == ALL_POLICIES or (chosen is None and POLICY not in sheet.names):
+        return ""
+    if POLICY not in sheet.names:
+        raise PresetError(f"dataset.policy is {chosen!r}, but {sheet.path} has no column {POLICY}.")
+    column = sheet.names.index(POLICY)
+    policies = sheet.literal_texts(column)
+    names = list(dict.fromkeys(policies))
+    shown = f"{', '.join(map(repr, names)):.300}"
+    if chosen is None:
+        # Only a trace has a policy that is called `policy`. Other logs may mix policies on purpose.
+        if len(names) > 1 and POLICY in names:
+            raise PresetError(
+                f"{sheet.path} holds several policies: {shown}. Choose one with dataset.policy, or give "
+                f"{ALL_POLICIES!r} there to ignore the column."
+            )
+        return f" It mixes the policies {shown}; dataset.policy would choose one." if len(names) > 1 else ""
+    if chosen not in names:
+        raise PresetError(f"{sheet.path} has no policy {chosen!r}{suggest(chosen, names)} It has {shown}.")
+    sheet.keep([policy == chosen for policy in policies])
+    others = len(policies) - len(sheet.rows)
+    return f" These are the rows of the policy {chosen!r}; {others:,} of other policies are left out."
+
+
+def _ending(sheet: Spreadsheet, columns: Positions, settings: DatasetSettings) -> str | None:
     if "terminated" in columns:
         if settings.ending:
             log.warning("dataset.ending has no effect, since %s has a column terminated.", sheet.path)
@@ -113,7 +133,7 @@ def _ending(sheet: Spreadsheet, columns: dict[str, list[int]], settings: Dataset
 
 
 def _read_fields(
-    sheet: Spreadsheet, columns: dict[str, list[int]], settings: DatasetSettings
+    sheet: Spreadsheet, columns: Positions, settings: DatasetSettings
 ) -> tuple[Columns, np.ndarray, np.ndarray | None]:
     """The fields that are numbers or flags, which rows have an action, and the steps' numbers."""
     numeric = {field: positions for field, positions in columns.items() if field not in TEXTS}
@@ -185,3 +205,66 @@ def _read_listed_probabilities(
             sheet.place(np.flatnonzero(is_step)[valid.argmin()], column),
         )
     return None
+
+
+def _with_final_observations(
+    log: Log, following: Columns, sheet: Spreadsheet, columns: Positions, order: np.ndarray
+) -> Log:
+    """Adds a row after each episode's last step, from columns such as `next_obs_0`.
+
+    `following` holds those columns, with NaN for blanks. `order` gives the sheet's row for each of the log's.
+    """
+    is_last = np.roll(log.episode_start, -1)
+    _require_next_rows_agree(log, following["next_observation"], sheet, columns, order)
+    if lacking := [name for name, field in NEXT.items() if field in log.fields and name not in following]:
+        advice = f" Without columns {lacking[0]}_0, ..., the last row of an episode gives no transition."
+        return dataclasses.replace(log, layout=log.layout + advice)
+    is_given = ~np.isnan(following["next_observation"]).all(1)
+    last = np.flatnonzero(is_last & log.is_step & is_given)
+    is_complete = np.ones(len(last), bool)
+    for name, values in following.items():
+        is_blank = np.isnan(values[last])
+        is_complete &= ~is_blank.any(1)
+        # Nothing is learned from what follows a termination, so it may be left out.
+        if len(blanks := np.argwhere(is_blank & ~log.fields["terminated"][last, None])):
+            row, component = blanks[0]
+            raise sheet.refusal(order[last[row]], columns[name][component], "a number")
+    last = last[is_complete]
+
+    def inserted(values: np.ndarray, added: np.ndarray | int = 0) -> np.ndarray:
+        return np.insert(values, last + 1, added, 0)
+
+    fields = {
+        field: inserted(values, following[f"next_{field}"][last] if field in SEEN else 0)
+        for field, values in log.fields.items()
+    }
+    source, is_added = inserted(np.arange(len(order)), last), inserted(np.zeros(len(order), bool), 1)
+
+    def place(row: int, field: str, component: int) -> str:
+        return log.place(source[row], f"next_{field}" if is_added[row] else field, component)
+
+    return dataclasses.replace(
+        log,
+        fields=fields,
+        episode_start=inserted(log.episode_start),
+        is_step=inserted(log.is_step),
+        place=place,
+        added_rows=len(last),
+    )
+
+
+def _require_next_rows_agree(
+    log: Log, following: np.ndarray, sheet: Spreadsheet, columns: Positions, order: np.ndarray
+) -> None:
+    """Each next observation must equal the next row's, since learning assumes that no step is missing."""
+    for component, observed in enumerate(log.fields["observation"].T):
+        stated = following[:-1, component]
+        agrees = np.isclose(stated, observed[1:], atol=_ROUNDING * observed.std(dtype=float))
+        if len(faults := np.flatnonzero(~(agrees | np.isnan(stated) | log.episode_start[1:]))):
+            row = faults[0]
+            raise PresetError(
+                f"{sheet.place(order[row], columns['next_observation'][component])}: the next observation "
+                f"is {stated[row]:g}, but the episode's next row, {sheet.rows[order[row + 1]]}, has "
+                f"{observed[row + 1]:g}. Sort the rows, the oldest first, and begin a new episode id where "
+                "steps are missing. To ignore these columns, set dataset.columns.next_observation to []."
+            )

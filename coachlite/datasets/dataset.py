@@ -1,22 +1,32 @@
-"""Recorded episodes, as agents see them."""
+"""Recorded episodes as agents see them, and loading them as the `dataset` section says."""
 
 import dataclasses
+import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
+from coachlite.config.dataset import ALL_POLICIES, DatasetSettings
+from coachlite.datasets.encoding import encode
+from coachlite.datasets.log import Log, require_fit, spaces_of
+from coachlite.datasets.minari_log import minari_folder, read_minari_log
 from coachlite.environments.spaces.description import Spaces
+from coachlite.errors import PresetError
 from coachlite.memories.minibatches import Columns
 from coachlite.system.seeds import stream
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Dataset:
     """`steps` has the collector's columns, episode after episode, and may have `action_probability`.
 
-    Where the log does not hold a step's next observation, the step's own stands in. That is harmless after a
-    termination. Any other such step is `unfinished`: it counts in returns, but is no transition.
+    Where the log lacks a step's next observation, the step's own observation is used. That is harmless after
+    a termination. Any other such step is `unfinished`: it counts in returns, but is not learned from.
     """
 
     name: str
@@ -24,7 +34,7 @@ class Dataset:
     spaces: Spaces
     steps: Columns
     unfinished: np.ndarray
-    observation_columns: tuple[str, ...] = ()  # where only the file's order told which is which
+    observation_columns: tuple[str, ...] = ()  # their names, if only the order in the file identifies them
 
     @cached_property
     def episode(self) -> np.ndarray:
@@ -56,12 +66,12 @@ class Dataset:
         return self._only(~is_held), self._only(is_held)
 
     def transition_rows(self, held_out: float) -> tuple[np.ndarray, np.ndarray]:
-        """Where in `steps` the transitions of each side of `split` stand."""
+        """The rows of `steps` that are transitions to train on, and those that are held out."""
         is_held = self._is_held(held_out)
         return np.flatnonzero(~is_held & ~self.unfinished), np.flatnonzero(is_held & ~self.unfinished)
 
     def _is_held(self, held_out: float) -> np.ndarray:
-        """No seed moves this, so runs are judged on the same episodes.
+        """For each step, whether it is held out. The run's seed is not used, so all runs hold out the same.
 
         A share above 0 holds out at least one episode, unless there is only one.
         """
@@ -72,3 +82,76 @@ class Dataset:
     def _only(self, rows: np.ndarray) -> "Dataset":
         steps = {name: values[rows] for name, values in self.steps.items()}
         return dataclasses.replace(self, steps=steps, unfinished=self.unfinished[rows])
+
+
+def locate(path: str, base: Path = Path()) -> Path:
+    """The absolute path of a file or folder relative to `base`, or else of the Minari dataset of that id."""
+    nearby, by_id = (base / Path(path).expanduser()).absolute(), minari_folder() / path
+    if nearby.exists():
+        return nearby
+    if by_id.is_dir():
+        return by_id.absolute()
+    raise PresetError(
+        f"There is no dataset {path}: neither {nearby} nor a Minari dataset of that id in {minari_folder()}."
+    )
+
+
+def load_dataset(
+    settings: DatasetSettings,
+    spaces: Spaces | None = None,
+    *,
+    bounded: bool = True,
+    adapt: Callable[[Spaces], Spaces] = lambda spaces: spaces,
+) -> Dataset:
+    """Refuses data that does not fit `spaces`. If none are given, they are inferred and passed to `adapt`.
+
+    With `bounded=False`, continuous actions may exceed the bounds, as when those came from another dataset.
+    """
+    # Imported here, so that a run without a dataset does not import Polars.
+    from coachlite.datasets.csv_log import read_csv_log
+
+    path = locate(settings.path)
+    if path.is_dir() and settings.policy not in (None, ALL_POLICIES):
+        raise PresetError(f"dataset.policy chooses among the rows of a CSV file, and {path} is a folder.")
+    log = read_minari_log(path, settings, spaces) if path.is_dir() else read_csv_log(path, settings, spaces)
+    is_last = np.roll(log.episode_start, -1)
+    if not (log.is_step & (~is_last | log.fields["terminated"])).any():
+        raise PresetError(
+            f"{log.name} holds no transition: no step terminates or has a next row in its episode. "
+            "Does each row have an episode id of its own?"
+        )
+    for field, values in log.fields.items():
+        if values.dtype.kind == "f":
+            log.require(field, np.isfinite(values), lambda _: "a number")
+    if spaces is None:
+        spaces = adapt(spaces_of(log, settings))
+    else:
+        require_fit(log, spaces, bounded=bounded)
+
+    columns = encode(log, spaces, settings, bounded=bounded)
+    rows = np.flatnonzero(log.is_step)
+    next_rows = rows + ~is_last[rows]
+    steps = {name: values[rows] for name, values in columns.items()}
+    for name in ("observation", "action_mask", "measurements"):
+        if name in columns:
+            steps[f"next_{name}"] = columns[name][next_rows]
+    steps["episode_start"] = log.episode_start[rows]
+    steps["truncated"] = np.roll(steps["episode_start"], -1) & ~steps["terminated"]
+    unfinished = is_last[rows] & ~steps["terminated"]
+    dataset = Dataset(log.name, log.checksum(), spaces, steps, unfinished, log.observation_columns)
+    logger.info(_what_was_read(log, dataset))
+    return dataset
+
+
+def _what_was_read(log: Log, dataset: Dataset) -> str:
+    """A summary for the user, whose counts add up to the number of rows."""
+    rows = len(log.is_step) - log.added_rows
+    steps, unfinished = len(dataset.unfinished), int(dataset.unfinished.sum())
+    uses = {
+        "transitions": steps - unfinished,
+        "final observations": rows - steps,
+        "last steps with no next observation": unfinished,
+    }
+    counts = "; ".join(f"{use}: {count:,}" for use, count in uses.items() if count).capitalize()
+    read = f"Read {rows:,} rows in {dataset.num_episodes:,} episodes from {log.name}. {counts}."
+    return f"{read} {log.layout}".strip()

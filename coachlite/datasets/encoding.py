@@ -1,59 +1,44 @@
 """From a log's values to what agents see, for all rows at once. What does not fit the spaces is refused."""
 
-import dataclasses
-import math
 from typing import Any
 
 import numpy as np
 
 from coachlite.config.dataset import DatasetSettings
-from coachlite.datasets.log import Log, value_count
-from coachlite.datasets.masks import choice_masks, item_masks
-from coachlite.environments.spaces.actions import ContinuousActions, DiscreteActions, HybridActions
+from coachlite.datasets.log import Log
+from coachlite.environments.spaces import nesting
+from coachlite.environments.spaces.actions import ContinuousActions, DiscreteActions
 from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.masks import encode_mask, holds_mask, newest_frame
 from coachlite.environments.spaces.observations import Observations
-from coachlite.environments.spaces.sets import too_many_items
-from coachlite.errors import PresetError
+from coachlite.environments.spaces.sets import too_many_items, widened
+from coachlite.errors import PresetError, UserCodeError
 from coachlite.memories.minibatches import Columns
 
+UNMASKED = "If every action was allowed in this data, set dataset.check_masks to false."
 # How far rounding may have put a continuous action beyond its bounds, in agents' units.
 ROUNDING = 1e-3
 
 
 def encode(log: Log, spaces: Spaces, settings: DatasetSettings, *, bounded: bool) -> Columns:
     """The log's fields, with a row for each of its rows."""
-    fields = log.fields
+    fields, observations = log.fields, spaces.observations
     columns = {name: fields[name] for name in ("reward", "terminated")}
-    columns["observation"] = _observations(log, spaces.observations)
-    if discrete := isinstance(spaces.actions, DiscreteActions):
-        columns["action"] = _choices(log, spaces.actions)
-    elif isinstance(spaces.actions, HybridActions):
-        columns["action"] = _hybrid(log, spaces.actions, bounded)
-    else:
-        columns["action"] = _quantities(log, spaces.actions, bounded)
-    if spaces.actions.selects is not None:
-        columns["action_mask"] = item_masks(log, spaces, columns, settings)
-    elif spaces.masked:
-        columns["action_mask"] = choice_masks(log, spaces, columns["action"], settings)
+    columns["observation"] = (_with_sets if observations.sets else _ordinary)(log, observations)
+    columns["action"] = _actions(log, spaces.actions, bounded)
+    if spaces.has_mask:
+        columns["action_mask"] = _masks(log, spaces, columns, settings)
     if spaces.measurements_size:
-        columns["measurements"] = _of_width(log, "measurements", spaces.measurements_size)
+        columns["measurements"] = log.of_width("measurements", spaces.measurements_size)
     if (chances := fields.get("action_probability")) is not None:
+        is_density = bool(spaces.actions.continuous)
         log.require(
             "action_probability",
-            (chances > 0) & (chances <= (1 + 1e-5 if discrete else np.inf)),
-            lambda _: "a probability above 0 and at most 1" if discrete else "a density above 0",
+            (chances > 0) & (chances <= (np.inf if is_density else 1 + 1e-5)),
+            lambda _: "a density above 0" if is_density else "a probability above 0 and at most 1",
         )
         columns["action_probability"] = chances
     return columns
-
-
-def _of_width(log: Log, field: str, width: int) -> np.ndarray:
-    if (found := log.fields[field].shape[1] if field in log.fields else 0) != width:
-        raise PresetError(
-            f"{log.name} does not fit the spaces: it has {found} values for a step's {field}, "
-            f"where {width} are needed."
-        )
-    return log.fields[field]
 
 
 def _require_whole(
@@ -64,23 +49,12 @@ def _require_whole(
     log.require(field, valid, lambda index: f"a whole number from {low[index]:g} to {high[index]:g}")
 
 
-def _with_columns(log: Log, field: str, columns: Any) -> Log:
-    """With a copy of only these components of the field."""
-    values = log.fields[field][:, columns]
-    return dataclasses.replace(
-        log,
-        fields=log.fields | {field: values},
-        place=lambda row, name, index: log.place(row, name, columns[index]),
-    )
-
-
-def _observations(log: Log, observations: Observations) -> np.ndarray:
-    return _with_sets(log, observations) if observations.sets else _ordinary(log, observations)
-
-
 def _with_sets(log: Log, observations: Observations) -> np.ndarray:
-    """A log has any number of slots. In each, every set has a 1 or a 0, and then an item or any filling."""
-    first, places = value_count(observations), [1 + value_count(each.items) for each in observations.sets]
+    """A log may have any number of slots after the ordinary parts.
+
+    In a slot, each set has a 1 followed by an item, or a 0 followed by padding.
+    """
+    first, places = observations.value_count, [1 + each.items.value_count for each in observations.sets]
     given = log.fields["observation"]
     slots, rest = divmod(given.shape[1] - first, sum(places))
     if rest or slots < 1:
@@ -92,68 +66,59 @@ def _with_sets(log: Log, observations: Observations) -> np.ndarray:
     encoded = np.zeros((len(given), observations.shape[0]), np.float32)
     if first:
         encoded[:, : observations.ordinary_size] = _ordinary(
-            _with_columns(log, "observation", range(first)), observations
+            log.with_components("observation", range(first)), observations
         )
     for number, each in enumerate(observations.sets):
         markers = first + sum(places[:number]) + sum(places) * np.arange(slots)
         present = given[:, markers]
         is_valid = ((present == 0) | (present == 1)) & (present <= np.minimum.accumulate(present, 1))
-        _with_columns(log, "observation", markers).require(
+        log.with_components("observation", markers).require(
             "observation", is_valid, lambda _: "a 1 for an item, or 0 once there are no more"
         )
         if (count := int(present.any(0).sum())) > observations.max_items:
             raise PresetError(f"In {log.name}, {too_many_items(each.name, count, observations.max_items)}")
         for slot, marker in enumerate(markers[:count]):
             rows, target = present[:, slot] == 1, observations.slots(encoded)[:, slot]
-            own = _with_columns(log, "observation", range(marker + 1, marker + places[number]))
+            own = log.with_components("observation", range(marker + 1, marker + places[number]))
             values = own.fields["observation"]
-            values[~rows] = values[rows.argmax()]  # so that only items are checked
+            values[~rows] = values[rows.argmax()]  # overwrites the padding, which need not fit the space
             target[rows, each.marker], target[rows, each.values] = 1, _ordinary(own, each.items)[rows]
     return encoded
 
 
 def _ordinary(log: Log, observations: Observations) -> np.ndarray:
-    edges = np.cumsum([0, *(math.prod(part["shape"]) for part in observations.ordinary)])
-    values = _of_width(log, "observation", edges[-1])
-    spans = [
-        (part, slice(start, stop))
-        for part, start, stop in zip(observations.ordinary, edges, edges[1:], strict=False)
-    ]
-    low, high, checked = np.zeros(edges[-1]), np.full(edges[-1], 255), np.zeros(edges[-1], bool)
-    for part, span in spans:
+    count = observations.value_count
+    values = log.of_width("observation", count)
+    low, high, checked = np.zeros(count), np.full(count, 255), np.zeros(count, bool)
+    for part, span in observations.value_spans:
         checked[span] = part["kind"] == "choices" or (part["kind"] == "image" and log.observations is None)
         if part["kind"] == "choices":
             low[span], high[span] = part["starts"], np.add(part["starts"], part["sizes"]) - 1
     if checked.any():
         _require_whole(log, "observation", low, high, checked)
-
-    dtype = observations.dtype
-    encoded = []
-    for part, span in spans:
-        if part["kind"] == "choices":
-            encoded.append(_one_hot((values[:, span] - low[span]).astype(int), part["sizes"]).astype(dtype))
-        elif part["kind"] == "image" and dtype != np.uint8:
-            encoded.append(values[:, span].astype(dtype) / 255)
-        else:
-            encoded.append(values[:, span].astype(dtype, copy=False))
-    return encoded[0] if len(encoded) == 1 else np.concatenate(encoded, 1)
+    return observations.encode_values(values)
 
 
-def _one_hot(indices: np.ndarray, sizes: list[int]) -> np.ndarray:
-    flags = np.zeros((len(indices), sum(sizes)), bool)
-    np.put_along_axis(flags, indices.reshape(len(indices), -1) + np.cumsum([0, *sizes[:-1]]), True, 1)
-    return flags
+def _actions(log: Log, actions: Any, bounded: bool) -> np.ndarray:
+    if not actions.continuous:
+        return _choices(log, actions)
+    if not actions.discrete:
+        return _quantities(log, actions, bounded)
+    log.of_width("action", len(actions.is_choice))
+    choices = _choices(log.with_components("action", np.flatnonzero(actions.is_choice)), actions.discrete)
+    others = log.with_components("action", np.flatnonzero(~actions.is_choice))
+    return actions.join(choices, _quantities(others, actions.continuous, bounded))
 
 
 def _choices(log: Log, actions: DiscreteActions) -> np.ndarray:
-    values, low = _of_width(log, "action", len(actions.sizes)), np.ravel(actions.low)
+    values, low = log.of_width("action", len(actions.sizes)), np.ravel(actions.low)
     _require_whole(log, "action", low, np.ravel(actions.high), True)
     indices = np.where(log.is_step[:, None], values - low, 0).astype(np.int64)
     return indices[:, 0] if actions.kind == "discrete" else indices
 
 
 def _quantities(log: Log, actions: ContinuousActions, bounded: bool) -> np.ndarray:
-    values, low, high = _of_width(log, "action", actions.size), actions.low.ravel(), actions.high.ravel()
+    values, low, high = log.of_width("action", actions.size), actions.low.ravel(), actions.high.ravel()
     encoded, inside = actions.encode(values), actions.encode(np.clip(values, low, high))
     if not bounded:
         return encoded
@@ -165,9 +130,82 @@ def _quantities(log: Log, actions: ContinuousActions, bounded: bool) -> np.ndarr
     return inside
 
 
-def _hybrid(log: Log, actions: HybridActions, bounded: bool) -> np.ndarray:
-    _of_width(log, "action", len(actions.is_choice))
-    choices, values = (
-        _with_columns(log, "action", np.flatnonzero(each)) for each in (actions.is_choice, ~actions.is_choice)
-    )
-    return actions.join(_choices(choices, actions.discrete), _quantities(values, actions.continuous, bounded))
+def _masks(log: Log, spaces: Spaces, columns: Columns, settings: DatasetSettings) -> np.ndarray:
+    """A flag for each choice: whether it exists in that row, and the log's mask allows it."""
+    actions, taken = spaces.actions, columns["action"]
+    offsets = actions.discrete.offsets
+    taken = taken.reshape(len(taken), -1)[:, : len(offsets)].astype(int) + offsets
+    exists = _existing_choices(log, spaces, columns["observation"], taken)
+    is_observed = settings.strict and any(map(holds_mask, spaces.observations.ordinary))
+    if "action_mask" in log.fields:
+        masks = log.fields["action_mask"]
+    elif spaces.mask_in_observation or is_observed:
+        masks = _observed_masks(log, spaces)
+    elif spaces.masked and settings.check_masks:
+        raise PresetError(
+            f"{log.name} has no action masks, but the environment has, so forbidden actions would count in "
+            "what is learned. Record them as the columns action_mask_0, action_mask_1, ..., or in Minari's "
+            f"infos. {UNMASKED}"
+        )
+    else:
+        return exists
+    found, needed = masks.shape[1], int(exists.any(0).sum())
+    if found != needed if actions.selects is None else found < needed and settings.check_masks:
+        raise PresetError(
+            f"{log.name} does not fit the spaces: it has {found} values for a step's action_mask, where "
+            f"{needed} are needed, one for each choice. Without env, dataset.action_low and action_high give "
+            "the choices."
+        )
+    allowed = exists & widened(masks, actions.size)[:, : actions.size]
+    _allow_taken(log, allowed, taken, settings)
+    # As in training, a final observation that allows nothing allows everything.
+    return np.where(np.logical_or.reduceat(allowed, offsets, 1).all(1, keepdims=True), allowed, exists)
+
+
+def _existing_choices(log: Log, spaces: Spaces, observations: np.ndarray, taken: np.ndarray) -> np.ndarray:
+    """All choices exist, unless the action picks an item of a set. Refuses an action that picks no item."""
+    actions = spaces.actions
+    if actions.selects is None:
+        return np.ones((len(taken), actions.size), bool)
+    present = spaces.observations.present(observations, actions.selects)
+    present[:, 0] = True
+    is_valid = np.take_along_axis(present, taken, 1) | ~getattr(actions, "is_choice", np.ones(1, bool))
+    log.require("action", is_valid, lambda _: "the index of one of this step's items")
+    return present
+
+
+def _allow_taken(log: Log, masks: np.ndarray, taken: np.ndarray, settings: DatasetSettings) -> None:
+    """Refuses masks that forbid the logged actions, or without `check_masks` sets those flags in place."""
+    is_allowed = np.take_along_axis(masks, taken, 1)
+    if len(rows := np.flatnonzero(~is_allowed.all(1) & log.is_step)) and settings.check_masks:
+        raise PresetError(
+            f"{log.place(rows[0], 'action', 0)}: the mask forbids this action, as in {len(rows):,} of the "
+            f"{log.is_step.sum():,} steps. A row's mask belongs to its observation, before the action, and "
+            "has 1 for an allowed choice. If the logged policy ignored the masks, set dataset.check_masks "
+            "to false, and its actions count as allowed."
+        )
+    np.put_along_axis(masks, taken, is_allowed | log.is_step[:, None], 1)
+
+
+def _observed_masks(log: Log, spaces: Spaces) -> np.ndarray:
+    """The masks that the observations hold. Of stacked frames, the newest counts."""
+    actions, values = spaces.actions, log.fields["observation"]
+    own = [(part, values[:, span]) for part, span in spaces.observations.value_spans if holds_mask(part)]
+    paths = [part["path"][1:] for part, _ in own]
+    if not (actions.has_parts and all(paths)):
+        return np.hstack(newest_frame([flags for _, flags in own], actions.size)) != 0
+    masks = nesting.nested(paths, [_newest_of_part(part, flags, actions) for part, flags in own])
+    try:
+        return encode_mask(actions, masks, episode_over=np.ones(len(values), bool))
+    except UserCodeError as error:
+        raise PresetError(f"{log.name} does not fit the spaces: in its observation, {error}.") from None
+
+
+def _newest_of_part(part: dict[str, Any], values: np.ndarray, actions: Any) -> np.ndarray:
+    """The mask for one part of the action. If it is too long for one frame, its first axis is a stack."""
+    path = part["path"][1:]
+    leaf = next((leaf for own, leaf in actions.leaves if own == path and leaf.discrete), None)
+    is_one_frame = leaf is not None and values.shape[1] in (leaf.size, len(leaf.sizes))
+    if is_one_frame or len(part["shape"]) < 2:
+        return values
+    return values.reshape(len(values), part["shape"][0], -1)[:, -1]

@@ -1,30 +1,25 @@
-"""Episodes as their source holds them, in the environment's own terms."""
+"""A log: episodes as their source holds them, in the environment's own terms, and the spaces they imply."""
 
+import dataclasses
 import hashlib
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
+from coachlite.config.dataset import DatasetSettings
 from coachlite.environments.spaces.actions import Actions
+from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.masks import holds_mask
 from coachlite.environments.spaces.observations import Observations
 from coachlite.errors import PresetError
 from coachlite.memories.minibatches import Columns
-from coachlite.system.resources import shortage, spare_memory
 
-
-def value_count(observations: Observations) -> int:
-    """How many values a log has for the ordinary parts."""
-    return sum(math.prod(part["shape"]) for part in observations.ordinary)
-
-
-def require_room(steps: int, observations: Observations) -> None:
-    """Before reading. Each observation is held as it was read, as its step's, and as the last step's next."""
-    values = value_count(observations) + observations.max_items * observations.slot_size
-    needed = 3 * steps * values * observations.dtype().itemsize
-    if needed > (spare := spare_memory()):
-        raise PresetError(f"its {steps:,} steps need {shortage(needed, spare)}")
+# Actions with more whole values than this may be a quantity, such as a motor's speed, and not choices.
+MAX_GUESSED_CHOICES = 32
+MAX_CHOICES = 10_000
 
 
 @dataclass(frozen=True)
@@ -39,12 +34,12 @@ class Log:
     fields: Columns
     episode_start: np.ndarray
     is_step: np.ndarray
-    place: Callable[[int, str, int], str]  # where a row's field, and a component of it, stand in the source
+    place: Callable[[int, str, int], str]  # names a row, field and component in the source, for messages
     observations: Observations | None = None  # the spaces, where the source declares them
     actions: Actions | None = None
     layout: str = ""  # for the user: what was read from where
     added_rows: int = 0  # final observations that have no row of their own in the source
-    observation_columns: tuple[str, ...] = ()  # where only the file's order told which is which
+    observation_columns: tuple[str, ...] = ()  # their names, if only the order in the file identifies them
 
     def require(self, field: str, valid: np.ndarray, expected: Callable[[int], str]) -> None:
         """Refuses the first value of the field that is not valid. `expected` is given its component."""
@@ -58,8 +53,25 @@ class Log:
                 f"{self.place(row, field, component)}: expected {expected(component)}, not {value:g}."
             )
 
+    def of_width(self, field: str, width: int) -> np.ndarray:
+        """The field's values. Refuses any other number of components."""
+        if (found := self.fields[field].shape[1] if field in self.fields else 0) != width:
+            raise PresetError(
+                f"{self.name} does not fit the spaces: it has {found} values for a step's {field}, "
+                f"where {width} are needed."
+            )
+        return self.fields[field]
+
+    def with_components(self, field: str, components: Any) -> "Log":
+        """A log in which the field is a copy of only these components."""
+        return dataclasses.replace(
+            self,
+            fields=self.fields | {field: self.fields[field][:, components]},
+            place=lambda row, name, index: self.place(row, name, components[index]),
+        )
+
     def checksum(self) -> str:
-        """Of the values and not of their spelling, so that saving a file again does not change it."""
+        """Covers the parsed values and not the text, so that saving a file again does not change it."""
         digest = hashlib.sha256()
         for name, values in sorted(
             (self.fields | {"start": self.episode_start, "step": self.is_step}).items()
@@ -68,3 +80,86 @@ class Log:
             # Adding zero makes -0.0 into 0.0.
             digest.update(np.ascontiguousarray(values + 0 if values.dtype.kind == "f" else values).data)
         return digest.hexdigest()
+
+
+def spaces_of(log: Log, settings: DatasetSettings) -> Spaces:
+    """The spaces of a log that comes with no environment."""
+    fields = log.fields
+    observations = log.observations or Observations.of(Box(-np.inf, np.inf, fields["observation"].shape[1:]))
+    actions = _actions(log, settings)
+    measurements = fields["measurements"].shape[1] if "measurements" in fields else 0
+    spaces = Spaces(observations, actions, "action_mask" in fields and bool(actions.discrete), measurements)
+    has_observed_masks = actions.discrete and any(map(holds_mask, observations.ordinary))
+    if has_observed_masks and not spaces.has_mask and settings.strict and settings.check_masks:
+        return dataclasses.replace(spaces, masked=True, mask_in_observation=not actions.has_parts)
+    return spaces
+
+
+def _actions(log: Log, settings: DatasetSettings) -> Actions:
+    declared = log.actions and log.actions.kind.removeprefix("multi-")
+    if log.actions and settings.action_low is None and settings.actions in (None, declared):
+        return log.actions
+    if log.actions and (log.actions.has_parts or log.actions.selects is not None):
+        raise PresetError(
+            f"{log.name} declares its actions, {log.actions}. Leave out dataset.actions, action_low and "
+            "action_high."
+        )
+    taken = log.fields["action"][log.is_step]
+    low, high = _bounds(taken, settings)
+    choices = high.astype(np.float64) - low + 1
+    is_whole = all(np.array_equal(values, np.rint(values)) for values in (taken, low, high))
+    kind = settings.actions or declared
+    if kind is None and is_whole and choices.max() > MAX_GUESSED_CHOICES:
+        raise PresetError(
+            f"The actions of {log.name} are whole numbers from {low.min():g} to {high.max():g}, which may be "
+            "choices or a quantity. Set dataset.actions to discrete or continuous."
+        )
+    if kind == "continuous" or (kind is None and not is_whole):
+        return Actions.of(Box(low, high))
+    if choices.sum() > MAX_CHOICES:
+        raise PresetError(
+            f"The actions of {log.name} go from {low.min():g} to {high.max():g}, "
+            f"which is over {MAX_CHOICES:,} "
+            "choices. Number them from 0, or set dataset.actions to continuous."
+        )
+    starts = np.floor(low).astype(int)
+    sizes = np.ceil(high).astype(int) - starts + 1
+    return Actions.of(
+        Discrete(sizes[0], start=starts[0]) if len(sizes) == 1 else MultiDiscrete(sizes, start=starts)
+    )
+
+
+def _bounds(taken: np.ndarray, settings: DatasetSettings) -> tuple[np.ndarray, np.ndarray]:
+    if settings.action_low is None or settings.action_high is None:
+        return taken.min(0), taken.max(0)
+    size = taken.shape[1]
+    if {len(settings.action_low), len(settings.action_high)} - {1, size}:
+        raise PresetError(
+            f"dataset.action_low and action_high must each be one number, "
+            f"or one for each of the action's {size} dimensions."
+        )
+    low, high = (np.full(size, bound, np.float32) for bound in (settings.action_low, settings.action_high))
+    if (low > high).any():
+        raise PresetError("dataset.action_low must not be above action_high.")
+    return low, high
+
+
+def _layout(actions: Actions) -> list[tuple[Any, ...]]:
+    return [(path, leaf.kind, leaf.size) for path, leaf in actions.leaves]
+
+
+def require_fit(log: Log, spaces: Spaces, *, bounded: bool) -> None:
+    """Refuses a log that declares other spaces, since its values would be misread even if they fit."""
+    if log.observations and log.observations.parts != spaces.observations.parts:
+        raise PresetError(
+            f"{log.name} does not fit the spaces: it has {log.observations}, not {spaces.observations}."
+        )
+    theirs, ours = log.actions, spaces.actions
+    if theirs and (
+        theirs.kind != ours.kind
+        or theirs.selects != ours.selects
+        or (theirs.has_parts and ours.has_parts and _layout(theirs) != _layout(ours))
+        or (bounded and theirs.size != ours.size)
+        or (bounded and not np.allclose(np.ravel([theirs.low, theirs.high]), np.ravel([ours.low, ours.high])))
+    ):
+        raise PresetError(f"{log.name} does not fit the spaces: its actions are {theirs}, not {ours}.")

@@ -9,23 +9,23 @@ import numpy as np
 from gymnasium import spaces
 
 from coachlite.config.dataset import DatasetSettings
-from coachlite.datasets.log import Log, require_room
-from coachlite.datasets.masks import UNMASKED, flat_masks
-from coachlite.datasets.minari_sets import SELECTS, SETS, slot_values, with_sequences
+from coachlite.datasets.encoding import UNMASKED
+from coachlite.datasets.log import Log
+from coachlite.datasets.minari_sets import declared_spaces, mask_flags, slot_values
 from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.nesting import at
 from coachlite.environments.spaces.observations import Observations
-from coachlite.environments.spaces.sets import MAX_ITEMS
 from coachlite.environments.wrappers import minigrid
-from coachlite.errors import PresetError, import_extra
+from coachlite.errors import PresetError, UserCodeError, import_extra
 from coachlite.memories.minibatches import Columns
+from coachlite.system.resources import shortage, spare_memory
 
 logger = logging.getLogger(__name__)
 
 
 def minari_folder() -> Path:
-    """Where Minari keeps datasets by id. Its own function for this would create the folder."""
+    """Where Minari keeps datasets by id. Minari's own function is not used, since it creates the folder."""
     return Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser()
 
 
@@ -43,18 +43,15 @@ def read_minari_log(folder: Path, settings: DatasetSettings, given: Spaces | Non
             # Minari would find them by making the environment, which imports whatever the dataset names.
             raise PresetError("its metadata.json does not give observation_space and action_space")
         source = storage.MinariStorage.read(data)
-        space, slots = with_sequences(source.observation_space, metadata.get(SETS, []))
-        wanted = given.observations if given else None
-        max_items = wanted.max_items if wanted else slots or MAX_ITEMS
+        space, wanted = source.observation_space, given.observations if given else None
         if is_minigrid := _is_minigrid(space):
             space = _without_mission(space, wanted)
-        observations = Observations.of(space, max_items=max_items)
-        actions = Actions.of(source.action_space, selects=metadata.get(SELECTS), max_items=max_items)
+        observations, actions = declared_spaces(space, source.action_space, metadata, wanted)
         if wanted and _by_path(wanted.parts) == _by_path(observations.parts):
             observations = wanted
         if given and _leaves_by_path(given.actions) == _leaves_by_path(actions):
             actions = given.actions
-        require_room(source.total_steps, observations)
+        _require_room(source.total_steps, observations)
         episodes, missions = [], set[str]()
         reads_parts = settings.strict and actions.discrete and (given is None or given.masked)
         for episode in source.get_episodes(range(source.total_episodes)):
@@ -97,6 +94,14 @@ def read_minari_log(folder: Path, settings: DatasetSettings, given: Spaces | Non
     return Log(str(folder), fields, starts, ~np.roll(starts, -1), place, observations, actions)
 
 
+def _require_room(steps: int, observations: Observations) -> None:
+    """Each observation is held three times: as it was read, as a step's own, and as a step's next."""
+    values = observations.value_count + observations.shape[0] - observations.ordinary_size
+    needed = 3 * steps * values * observations.dtype().itemsize
+    if needed > (spare := spare_memory()):
+        raise PresetError(f"its {steps:,} steps need {shortage(needed, spare)}")
+
+
 def _is_minigrid(space: Any) -> bool:
     """Minari cannot store MiniGrid's own space for a mission, so its datasets declare `Text`."""
     return (
@@ -107,7 +112,10 @@ def _is_minigrid(space: Any) -> bool:
 
 
 def _without_mission(space: spaces.Dict, wanted: Observations | None) -> spaces.Dict:
-    """As the environment is shown to agents. Only that can tell for sure whether `image` holds codes."""
+    """The space as agents see MiniGrid's: with no mission, and with `image` as a grid of codes.
+
+    The environment's `wanted` observations say whether `image` holds codes. Without them, its shape decides.
+    """
     kept: dict[str, Any] = {key: part for key, part in space.items() if key != "mission"}
     shape = kept["image"].shape
     if wanted is None and shape == minigrid.VIEW:
@@ -123,23 +131,23 @@ def _by_path(parts: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _leaves_by_path(actions: Actions) -> dict[str, Any]:
-    """Minari does not keep every dtype."""
+    """Leaves out the dtypes, since Minari does not keep them all."""
     return {str(path): leaf.description | {"dtype": None} for path, leaf in actions.leaves}
 
 
 def _masks(episode: dict[str, Any], actions: Actions, is_checked: bool) -> np.ndarray | None:
-    """An episode's masks as flags, if `infos` has them in any other form than `_rows` takes."""
+    """An episode's masks as flags. None if it has none, or has one flat array, which `_rows` reads."""
     masks, rows = (episode.get("infos") or {}).get("action_mask"), len(episode["rewards"]) + 1
     if masks is None or (isinstance(masks, np.ndarray) and len(masks) == rows):
         return None
     try:
-        return flat_masks(_with_tuples(masks), actions, rows)
-    except ValueError as error:
+        return mask_flags(_with_tuples(masks), actions, rows)
+    except (UserCodeError, ValueError) as error:
         if not is_checked:
             return None
         raise PresetError(
             f"in episode {episode['id']}, infos['action_mask'] is no mask for each of the {rows} "
-            f"observations, the reset's first: {error}. {UNMASKED}"
+            f"observations, the reset's first: {str(error).replace('copies', 'observations')}. {UNMASKED}"
         ) from None
 
 
@@ -171,8 +179,9 @@ def _rows(episode: dict[str, Any], observations: Observations, actions: Actions)
         )
         for part in observations.ordinary
     ]
-    if observations.sets:
-        parts.append(table("observations", slot_values(observations, episode["observations"]), steps + 1))
+    parts += [
+        table("observations", each, steps + 1) for each in slot_values(observations, episode["observations"])
+    ]
     if np.any(episode["terminations"][:-1]):
         raise PresetError(
             f"episode {episode['id']} goes on after it ends at step {np.argmax(episode['terminations'])}"

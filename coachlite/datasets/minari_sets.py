@@ -10,9 +10,11 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
+from coachlite.environments.spaces.actions import Actions
+from coachlite.environments.spaces.masks import encode_mask, item_flags
 from coachlite.environments.spaces.nesting import Path, at, leaves, nested
 from coachlite.environments.spaces.observations import Observations
-from coachlite.environments.spaces.sets import ItemSet, too_many_items
+from coachlite.environments.spaces.sets import MAX_ITEMS, ItemSet, too_many_items
 from coachlite.errors import PresetError
 
 SETS, SELECTS = "coachlite_sets", "coachlite_action_selects"  # keys of the metadata
@@ -33,16 +35,31 @@ def padded_space(space: Any, slots: int) -> tuple[Any, list[dict[str, Any]]]:
     return _replaced(space, [each["path"] for each in sets], padded), sets
 
 
-def with_sequences(space: Any, sets: list[dict[str, Any]]) -> tuple[Any, int]:
-    """From what `padded_space` gave to the space that it was given, and the slots, or 0 with no set."""
+def declared_spaces(
+    space: Any, action_space: Any, metadata: dict[str, Any], wanted: Observations | None
+) -> tuple[Observations, Actions]:
+    """A dataset's spaces, with each padded Dict as a set again, in as many slots as `wanted` has."""
     from minari.serialization import deserialize_space
+
+    sets = metadata.get(SETS, [])
 
     def sequence(path: Path, _: Any) -> Any:
         own = next(each for each in sets if each["path"] == path)
         return spaces.Sequence(deserialize_space(own["item"]), stack=own["stack"])
 
-    slots = max((int(at(space, each["path"])["length"].n) - 1 for each in sets), default=0)
-    return _replaced(space, [each["path"] for each in sets], sequence), slots
+    stored = max((int(at(space, each["path"])["length"].n) - 1 for each in sets), default=MAX_ITEMS)
+    slots = wanted.max_items if wanted else stored
+    return (
+        Observations.of(_replaced(space, [each["path"] for each in sets], sequence), max_items=slots),
+        Actions.of(action_space, selects=metadata.get(SELECTS), max_items=slots),
+    )
+
+
+def mask_flags(masks: Any, actions: Actions, rows: int) -> Any:
+    """An episode's masks as flags. A mask over a set's items may have any length."""
+    if actions.selects is not None:
+        return item_flags(actions, masks, (rows,))
+    return encode_mask(actions, masks, episode_over=np.ones(rows, bool))
 
 
 def _replaced(space: Any, paths: list[Path], change: Callable[[Path, Any], Any], *path: Any) -> Any:
@@ -71,8 +88,8 @@ def padded_value(item_set: ItemSet, sequence: Any, slots: int) -> dict[str, Any]
     return {"items": nested((part["path"] for part in item_set.items.parts), filled), "length": length}
 
 
-def slot_values(observations: Observations, stored: Any) -> np.ndarray:
-    """An episode's sets as a log has them, in [row, slot, value]."""
+def slot_values(observations: Observations, stored: Any) -> list[np.ndarray]:
+    """An episode's sets as a log has them: one array of [row, slot, value], or none if there is no set."""
     places = []
     for each in observations.sets:
         own = at(stored, each.part["path"])
@@ -80,4 +97,4 @@ def slot_values(observations: Observations, stored: Any) -> np.ndarray:
         rows, slots = columns[0].shape[:2]
         present = np.arange(slots) < np.reshape(own["length"], (rows, 1))
         places += [values.reshape(rows, slots, -1) for values in (present, *columns)]
-    return np.concatenate(places, -1, dtype=np.float32)
+    return [np.concatenate(places, -1, dtype=np.float32)] if places else []

@@ -10,8 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from coachlite.datasets.csv_columns import is_reserved
-from coachlite.datasets.part_names import action_names, observation_names, value_names
+from coachlite.datasets.csv_columns import action_names, is_reserved, observation_names, value_names
 from coachlite.environments.spaces.actions import Decoded
 from coachlite.environments.spaces.description import PolicyInput, Spaces
 from coachlite.environments.spaces.observations import Observations

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from coachlite.environments.methods import outermost
-from coachlite.environments.spaces.observations import Observations
+from coachlite.environments.spaces.observations import Observations, decoded
 from coachlite.environments.wrapper import EnvironmentWrapper
 from coachlite.errors import PresetError, UserCodeError
 
@@ -54,13 +54,7 @@ class Goals:
         return reward, self._ask("compute_terminated", achieved, desired).astype(bool)
 
     def _decode(self, goals: np.ndarray) -> np.ndarray:
-        part = self._part
-        if part["kind"] == "image":
-            goals = np.rint(goals * 255)
-        elif part["kind"] == "choices":
-            one_hots = np.split(goals, np.cumsum(part["sizes"])[:-1], -1)
-            goals = np.stack([one_hot.argmax(-1) for one_hot in one_hots], -1) + part["starts"]
-        return goals.astype(self._dtype).reshape(len(goals), *part["shape"])
+        return decoded(self._part, goals).astype(self._dtype).reshape(len(goals), *self._part["shape"])
 
     def _ask(self, name: str, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
         method = self._methods[name]

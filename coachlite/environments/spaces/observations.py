@@ -1,7 +1,6 @@
 """Any observation, as the one flat array that agents see."""
 
 import datetime
-import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,12 +8,13 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from coachlite.environments.spaces.nesting import leaves, subscripts
+from coachlite.environments.spaces.nesting import leaves, spans, subscripts
 from coachlite.environments.spaces.sets import MAX_ITEMS, ItemSet, equally_wide, too_many_items
 from coachlite.errors import PresetError, UserCodeError
 
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _DTYPES = {"numbers": np.float32, "choices": np.float64, "image": None}
+_TABLE_DTYPES = {"numbers": np.float32, "choices": np.float32, "image": np.uint8}
 _INSTEAD = {
     spaces.Graph: "Give its nodes, and its edges if they matter, each as a Sequence in a Dict.",
     spaces.Text: "Give a Discrete if there are few texts, and otherwise their embedding as a Box.",
@@ -43,23 +43,15 @@ class Observations:
 
         With `grows`, a set of more than `max_items` makes a wider array, and no error.
         """
-        self.parts, self.framed, self.flags, self.max_items, self.grows = (
-            parts,
-            framed,
-            flags,
-            max_items,
-            grows,
-        )
-        self.ordinary = [part for part in parts if part["kind"] != "set"]
-        sizes = (
-            sum(part["sizes"]) if "sizes" in part else math.prod(part["shape"]) for part in self.ordinary
-        )
-        edges = [0, *itertools.accumulate(sizes)]
-        # Each ordinary part, with where it stands in the flat array.
-        self.spans = list(
-            zip(self.ordinary, itertools.starmap(slice, itertools.pairwise(edges)), strict=True)
-        )
-        self.ordinary_size, self.slot_size = edges[-1], 0
+        self.parts, self.framed, self.flags = parts, framed, flags
+        self.max_items, self.grows = max_items, grows
+        self.ordinary = ordinary = [part for part in parts if part["kind"] != "set"]
+        counts = [math.prod(part["shape"]) for part in ordinary]
+        sizes = [sum(part.get("sizes", [count])) for part, count in zip(ordinary, counts, strict=True)]
+        # Each ordinary part, with where it stands in the encoded array, and among the raw values of a log.
+        self.spans = list(zip(ordinary, spans(sizes), strict=True))
+        self.value_spans = list(zip(ordinary, spans(counts), strict=True))
+        self.ordinary_size, self.value_count, self.slot_size = sum(sizes), sum(counts), 0
         self.sets: list[ItemSet] = []
         for part in (part for part in parts if part["kind"] == "set"):
             depth = len(part["path"])
@@ -69,7 +61,7 @@ class Observations:
         self.shape = (self.width(max_items),)
         is_bytes = framed and all(part["kind"] == "image" for part in parts)
         self.dtype: Any = np.uint8 if is_bytes else np.float32
-        is_plain = parts == [{"path": [], "kind": "numbers", "shape": [edges[-1]]}]
+        is_plain = parts == [{"path": [], "kind": "numbers", "shape": [self.ordinary_size]}]
         self._plain_shape = self.shape if is_plain else None  # the usual space, which needs only a copy
 
     @classmethod
@@ -156,6 +148,14 @@ class Observations:
             return np.array(equally_wide(joined) if self.grows else joined)
         return encoded[0] if len(encoded) == 1 else np.concatenate(encoded, 1)
 
+    def encode_values(self, values: np.ndarray) -> np.ndarray:
+        """The ordinary parts, from a table with a row of raw values for each observation, as in a log."""
+        encoded = [
+            self._encode(part, values[:, span].astype(_TABLE_DTYPES[part["kind"]], copy=False))
+            for part, span in self.value_spans
+        ]
+        return encoded[0] if len(encoded) == 1 else np.concatenate(encoded, 1)
+
     def _with_sets(self, ordinary: list[np.ndarray], sequences: list[Any]) -> np.ndarray:
         members = [each.encode(sequence) for each, sequence in zip(self.sets, sequences, strict=True)]
         encoded = np.zeros(self.width(max(self.max_items, *map(len, members))), np.float32)
@@ -203,6 +203,16 @@ def _summary(part: dict[str, Any]) -> str:
 def scaled(encoded: np.ndarray) -> np.ndarray:
     """Encoded observations as the numbers that networks take."""
     return np.divide(encoded, 255, dtype=np.float32) if encoded.dtype.char == "B" else encoded
+
+
+def decoded(part: dict[str, Any], encoded: np.ndarray) -> np.ndarray:
+    """The raw values of one part, from its columns of a batch of encoded observations."""
+    if part["kind"] == "choices":
+        one_hots = np.split(encoded, np.cumsum(part["sizes"])[:-1], -1)
+        return np.stack([one_hot.argmax(-1) for one_hot in one_hots], -1) + part["starts"]
+    if part["kind"] == "image" and encoded.dtype != np.uint8:
+        return np.rint(encoded * 255).astype(np.uint8)
+    return encoded
 
 
 def choices(space: spaces.Discrete[Any] | spaces.MultiDiscrete) -> dict[str, Any]:

@@ -11,8 +11,7 @@ from coachlite.config.dataset import DatasetSettings
 from coachlite.config.document import Problem, merge
 from coachlite.config.settings import validate
 from coachlite.config.yaml_files import document_from
-from coachlite.datasets.dataset import Dataset
-from coachlite.datasets.load import load_dataset, locate
+from coachlite.datasets.dataset import Dataset, load_dataset, locate
 from coachlite.errors import PresetError
 from coachlite.experiments.estimates.importance import Quantity
 from coachlite.experiments.estimates.report import Report, estimate_policy

@@ -14,7 +14,7 @@ from scipy import stats
 
 from coachlite.config.dataset import DatasetSettings
 from coachlite.config.sections import ComputeSettings
-from coachlite.datasets.load import load_dataset
+from coachlite.datasets.dataset import load_dataset
 from coachlite.errors import PresetError, RunError
 from coachlite.experiments.estimates import fitted_q
 from coachlite.experiments.estimates import report as caveats

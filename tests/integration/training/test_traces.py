@@ -12,7 +12,7 @@ from stopping import resume
 import coachlite
 from coachlite.config.dataset import DatasetSettings
 from coachlite.config.yaml_files import read_document, to_yaml
-from coachlite.datasets.load import load_dataset
+from coachlite.datasets.dataset import load_dataset
 from coachlite.experiments.results.plot import draw_trace
 from coachlite.runs.spreadsheet import as_text
 

@@ -9,7 +9,7 @@ from running import tiny
 import coachlite
 from coachlite.config.dataset import DatasetSettings
 from coachlite.config.yaml_files import to_yaml
-from coachlite.datasets.load import load_dataset
+from coachlite.datasets.dataset import load_dataset
 from coachlite.errors import PresetError
 from coachlite.runs import spreadsheet
 

@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 
 from coachlite.config.dataset import DatasetSettings
 from coachlite.config.document import Document
-from coachlite.datasets.load import load_dataset
+from coachlite.datasets.dataset import load_dataset
 from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.observations import Observations

@@ -7,7 +7,7 @@ import pytest
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 from coachlite.config.dataset import DatasetSettings
-from coachlite.datasets.load import load_dataset
+from coachlite.datasets.dataset import load_dataset
 from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.observations import Observations

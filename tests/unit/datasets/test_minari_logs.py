@@ -18,7 +18,7 @@ from arcade import opened
 from gymnasium import spaces
 
 from coachlite.config.dataset import DatasetSettings
-from coachlite.datasets.load import load_dataset
+from coachlite.datasets.dataset import load_dataset
 from coachlite.environments.probing import read_spaces
 from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.spaces.description import Spaces
@@ -272,6 +272,6 @@ def test_the_density_of_an_action_of_many_dimensions_keeps_its_size(density):
 
 def test_a_dataset_that_cannot_fit_into_memory_is_refused(monkeypatch):
     collect(ENVS["images"]())
-    monkeypatch.setattr("coachlite.datasets.log.spare_memory", lambda: 100_000)
+    monkeypatch.setattr("coachlite.datasets.minari_log.spare_memory", lambda: 100_000)
     with pytest.raises(PresetError, match="its 9 steps need at least"):
         load()

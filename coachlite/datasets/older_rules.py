@@ -1,0 +1,98 @@
+"""How a CSV header is read with `dataset.strict` off or `dataset.literal` on.
+
+Runs of earlier releases have those settings, and must get the same data from their log as they did then.
+Outside this file the two settings only turn refusals off, except that without `strict` a log's masks are
+read only from its `action_mask` field, or from an observation in which the environment has them too.
+"""
+
+import logging
+import re
+from pathlib import Path
+
+import polars as pl
+
+from coachlite.config.dataset import DatasetSettings
+from coachlite.datasets.csv_columns import CsvHeader, Positions, action_names, listed, observation_names
+from coachlite.environments.spaces.description import Spaces
+
+log = logging.getLogger(__name__)
+
+
+def open_header(path: Path, settings: DatasetSettings) -> CsvHeader:
+    if settings.strict:
+        return (_Literal if settings.literal else CsvHeader)(path, settings)
+    return (_LiteralAndLenient if settings.literal else _Lenient)(path, settings)
+
+
+class _Literal(CsvHeader):
+    """Takes names, ids and quotation marks exactly as they stand."""
+
+    _trusts_quotes = True
+
+    def episode_ids(self, column: int) -> pl.Series:
+        return self.sheet.texts(column)
+
+    def _without_unit(self, name: str) -> str:
+        return name
+
+    def _named_observation(self, width: int | None) -> list[str]:
+        return []
+
+
+class _Lenient(CsvHeader):
+    """Reads no next observation, and keeps the observation's columns in the file's order."""
+
+    _reads_savetxt = False
+
+    def _named_observation(self, width: int | None) -> list[str]:
+        return self._like_observation
+
+    def _completed(self, found: Positions, spaces: Spaces | None) -> Positions:
+        sheet, seen = self.sheet, found["observation"]
+        unread = [each for name in self._like_observation if (each := self._positions[name][0]) not in seen]
+        if unread and "observation" not in self._given:
+            log.warning(
+                "%s: the observation is %s, without %s. To choose, list its columns in "
+                "dataset.columns.observation.",
+                sheet.path,
+                listed(sheet, seen),
+                listed(sheet, unread),
+            )
+        if not spaces:
+            return found
+        names = observation_names(spaces.observations)
+        if (ordered := _by_exact_name(seen[: len(names)], sheet.header, names)) != seen[: len(names)]:
+            log.warning(
+                "The observation's columns are read in another order than the space's, which is: %.300s. "
+                "A new run with dataset.strict set to true matches them by name.",
+                ", ".join(sheet.header[position].strip() for position in ordered),
+            )
+        return found | {"action": _by_exact_name(found["action"], sheet.header, action_names(spaces.actions))}
+
+
+class _LiteralAndLenient(_Literal, _Lenient):
+    pass
+
+
+def _by_exact_name(positions: list[int], header: list[str], names: list[str]) -> list[int]:
+    """A column that bears a value's name goes to that value's place, and the others keep their order."""
+    places = {_words(name): place for place, name in enumerate(names) if any(map(str.isalpha, name))}
+    if not places or len(positions) != len(names):
+        return positions
+    named: dict[int, int] = {}
+    for position in positions:
+        if found := [places[name] for name in _readings(header[position]) if name in places]:
+            named.setdefault(found[0], position)
+    others = iter(position for position in positions if position not in named.values())
+    return [named[place] if place in named else next(others) for place in range(len(names))]
+
+
+def _readings(column: str) -> list[str]:
+    """`Steer`, `steer [deg]`, `action_steer` and `action_0 (steer)` can all be read as `steer`."""
+    before, _, bracketed = column.replace("[", "(").partition("(")
+    bare = _words(before)
+    return [_words(column), bare, re.sub(r"^(action|obs|observation) ", "", bare), _words(bracketed)]
+
+
+def _words(name: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+", name.casefold()))
