@@ -15,9 +15,8 @@ from coachlite.config.sections import EnvSettings, TuningParameters
 from coachlite.config.settings import Level
 from coachlite.environments.batched import FirstCopy, is_vector_class
 from coachlite.environments.given import given_instance
-from coachlite.environments.levels import find_level, simulator_of
+from coachlite.environments.levels import find_level, is_game, simulator_of, wrong_type
 from coachlite.environments.methods import accepts, offers_state
-from coachlite.environments.pettingzoo_levels import is_game, wrong_type
 from coachlite.environments.spaces.observations import refuse_old_gym
 from coachlite.environments.wrapper import EnvironmentWrapper, StepResult, wrong_step_result
 from coachlite.errors import PresetError, install_advice

@@ -11,7 +11,7 @@ from coachlite.environments.shared_state import independent_copies
 from coachlite.environments.vector.copies import Borrowed, close_or_warn
 from coachlite.environments.vector.first_episodes import BatchedEpisodes, SingleEpisodes
 from coachlite.environments.vector.groups import VectorGroups
-from coachlite.environments.vector.restarts import Restarts
+from coachlite.environments.vector.restarts import RestartingCopies, Restarts
 from coachlite.environments.vector.seeded import SeededCopies
 from coachlite.environments.vector.time_step import VectorEnvironment
 from coachlite.environments.vector.workers import open_copies
@@ -36,7 +36,9 @@ def open_for_training(
             )
         return VectorGroups(factory, restarts, groups)
     copies = open_copies(factory, range(settings.num_envs), RunPhase.TRAIN, settings.num_workers, borrowed)
-    return SeededCopies(copies, settings, factory.seed, restarts)
+    if settings.max_restarts:
+        return RestartingCopies(copies, settings, factory.seed, restarts)
+    return SeededCopies(copies, settings, factory.seed)
 
 
 @contextlib.contextmanager

@@ -6,16 +6,15 @@ from abc import ABC, abstractmethod
 from functools import cached_property
 from typing import Any, ClassVar
 
-import gymnasium
 import numpy as np
 
 from coachlite.config.sections import EnvSettings, TuningParameters
+from coachlite.environments.descriptions import SpaceDescriptions
 from coachlite.environments.kpis import FRAMES, kpi_values
 from coachlite.environments.levels import Simulator
 from coachlite.environments.methods import outermost
 from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.spaces.masks import KEY, METHOD, MaskFinder, encode_mask, refuse_unread_mask
-from coachlite.environments.spaces.nesting import leaves
 from coachlite.errors import PresetError, UserCodeError
 
 StepResult = tuple[Any, float, bool, bool, dict[str, Any]]
@@ -28,7 +27,7 @@ class RunPhase(enum.StrEnum):
     TEST = "test"
 
 
-class EnvironmentWrapper(ABC):
+class EnvironmentWrapper(SpaceDescriptions, ABC):
     """A simulator that has no Gymnasium interface.
 
     A subclass calls `super().__init__(tuning_parameters)`, sets `observation_space` and
@@ -39,13 +38,11 @@ class EnvironmentWrapper(ABC):
     Settings: ClassVar[type[EnvSettings]] = EnvSettings
     _needed_package: ClassVar[Simulator | None] = None
     _skips_frames: ClassVar[bool] = False  # whether `step` itself honours `frame_skip`
-    _applies_wrappers: ClassVar[bool] = False  # whether it puts `env.wrappers` on by itself
-    _game: Any = None  # with several agents, their `Game`
-    _is_behind_filters = False  # whose wrappers may change the actions, and so the masks
-    _is_as_preset = False  # known only where no program of the user's has held it
+    _applies_wrappers: ClassVar[bool] = False  # whether the subclass applies `env.wrappers` itself
+    _game: Any = None  # the `Game`, if there are several agents
+    _is_behind_filters = False  # if so, the outer environment reads the masks, since wrappers may change them
+    _is_as_preset = False  # True if coachlite made it and kept it, so that no program can have changed it
     _mask_reader: MaskFinder | None = None  # from the first reset on, with `action_mask: auto`
-    observation_space: gymnasium.Space[Any]
-    action_space: gymnasium.Space[Any]
 
     def __init__(self, tuning_parameters: TuningParameters) -> None:
         self.tuning_parameters = tuning_parameters
@@ -56,7 +53,7 @@ class EnvironmentWrapper(ABC):
         self.__frame_skip = 1 if self._skips_frames else tuning_parameters.env.frame_skip
         self.__kpis_of_frames = tuning_parameters.env.kpis if self.__frame_skip > 1 else None
         self.__finds_masks = tuning_parameters.env.action_mask == "auto"
-        self.__adds_masks = False  # to `info`, from wherever else the environment has them
+        self.__adds_masks = False  # whether masks from a method or an observation are copied into `info`
         self.__step_limit = tuning_parameters.env.max_episode_steps or math.inf
         # Callers get the subclass's two methods with frame skipping and the time limit around them.
         # Shadowing them on the instance leaves `super().step()` within subclasses as it is.
@@ -76,11 +73,11 @@ class EnvironmentWrapper(ABC):
     def step(self, action: Any) -> StepResult:
         """Returns `(observation, reward, terminated, truncated, info)`."""
 
-    def close(self) -> None:  # noqa: B027 (optional)
+    def close(self) -> None:
         """Releases the simulator."""
 
     def set_attribute(self, name: str, value: Any) -> None:
-        """How a callback's `run.set_attribute` reaches the simulator."""
+        """Carries out a callback's `run.set_attribute`."""
         if not hasattr(self, name):
             raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
         setattr(self, name, value)
@@ -95,7 +92,7 @@ class EnvironmentWrapper(ABC):
         return self._mask_reader.source if self._mask_reader else None
 
     def _unsaved_wrapper(self) -> str | None:
-        """The name of a wrapper that may hold state, around a simulator that offers its own."""
+        """The name of a wrapper whose state would be lost, which rules out the simulator's `get_state`."""
         return None
 
     def _unfiltered_observation(self) -> Any:
@@ -147,7 +144,7 @@ class EnvironmentWrapper(ABC):
                 break
         if frames:
             info = info | {FRAMES: frames}
-        if observation is None and terminated:  # nothing is learned from it, so the one before will do
+        if observation is None and terminated:  # a terminal observation is not learned from
             observation = self.observation
         # Every step of every copy comes through here, so the usual case makes no further call.
         self.episode_steps_taken += 1
@@ -175,88 +172,14 @@ class EnvironmentWrapper(ABC):
     def __actions(self) -> Any:
         return Actions.of(self.action_space)
 
-    # Descriptions, derived from the spaces. A subclass may assign its own.
-
     @cached_property
     def has_time_limit(self) -> bool:
         return self.env_settings.max_episode_steps is not None
 
     @cached_property
-    def discrete_controls(self) -> bool:
-        return not any(isinstance(leaf, gymnasium.spaces.Box) for _, leaf in leaves(self.action_space))
-
-    @cached_property
-    def action_space_size(self) -> int:
-        """The number of choices of a Discrete space, and otherwise the number of dimensions."""
-        if isinstance(self.action_space, gymnasium.spaces.Discrete):
-            return int(self.action_space.n)
-        return sum(math.prod(leaf.shape or ()) for _, leaf in leaves(self.action_space))
-
-    @cached_property
-    def action_space_low(self) -> Any:
-        return Actions.of(self.action_space).low
-
-    @cached_property
-    def action_space_high(self) -> Any:
-        return Actions.of(self.action_space).high
-
-    @cached_property
-    def action_space_abs_range(self) -> Any:
-        return np.maximum(np.abs(self.action_space_low), np.abs(self.action_space_high))
-
-    @cached_property
-    def default_action(self) -> Any:
-        """The first choice, or the action nearest to zero."""
-        if isinstance(self.action_space, gymnasium.spaces.Dict | gymnasium.spaces.Tuple):
-            actions = self.__actions
-            values = [
-                leaf.low if leaf.discrete else np.clip(0, leaf.low, leaf.high) for _, leaf in actions.leaves
-            ]
-            return actions.for_each(np.concatenate(values, None)[None])[0]
-        low, high = self.action_space_low, self.action_space_high
-        return low if self.discrete_controls else np.clip(np.zeros_like(low), low, high)
-
-    @cached_property
-    def is_state_type_image(self) -> bool:
-        space = self.observation_space
-        return (
-            isinstance(space, gymnasium.spaces.Box) and space.dtype == np.uint8 and len(space.shape) in (2, 3)
-        )
-
-    @cached_property
-    def width(self) -> int:
-        """An image's width, and otherwise the length of the flattened observation."""
-        space: Any = self.observation_space
-        return space.shape[1] if self.is_state_type_image else gymnasium.spaces.flatdim(space)
-
-    @cached_property
-    def height(self) -> int:
-        """An image's height, and otherwise 1."""
-        space: Any = self.observation_space
-        return space.shape[0] if self.is_state_type_image else 1
-
-    @cached_property
     def measurements_size(self) -> int:
-        """Read it after the first reset."""
+        """The number of measurements, which is known only after the first reset."""
         return int(np.size(self.measurements))
-
-    @cached_property
-    def actions_description(self) -> dict[int, str]:
-        """A name for each choice of a Discrete space, and otherwise for each dimension."""
-        first = (
-            int(self.action_space.start) if isinstance(self.action_space, gymnasium.spaces.Discrete) else 0
-        )
-        return {action: str(action) for action in range(first, first + self.action_space_size)}
-
-    @cached_property
-    def key_to_action(self) -> dict[tuple[Any, ...], Any]:
-        """Keys held together, as key codes, to the action that they stand for. By default, the digits."""
-        if not isinstance(self.action_space, gymnasium.spaces.Discrete):
-            return {}
-        return {
-            (ord(digit),): action
-            for digit, action in zip("0123456789", self.actions_description, strict=False)
-        }
 
 
 def require_spaces(env: EnvironmentWrapper) -> None:

@@ -8,8 +8,8 @@ from typing import Any
 
 from coachlite.config.sections import TuningParameters
 from coachlite.environments.rendering.camera import render_frame
-from coachlite.environments.rendering.keyboard import Keyboard
 from coachlite.environments.rendering.watching import window_on
+from coachlite.environments.rendering.window import Keyboard
 from coachlite.environments.runner import Outcome, Runner
 from coachlite.environments.wrapper import RunPhase
 from coachlite.experiments.recording import DatasetWriter

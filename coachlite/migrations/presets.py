@@ -36,6 +36,13 @@ MOVED = {
     "environments.hiding": "environments.wrappers.keep_entries",
     "environments.tasks.bit_flip": "environments.tasks",
     "environments.tasks.chain": "environments.tasks",
+    "environments.tasks.energy": "environments.tasks",
+    "environments.tasks.inventory": "environments.tasks",
+    "environments.tasks.maintenance": "environments.tasks",
+    "environments.tasks.pricing": "environments.tasks",
+    "environments.tasks.process_control": "environments.tasks",
+    "environments.tasks.queueing": "environments.tasks",
+    "environments.tasks.routing": "environments.tasks",
 }
 
 

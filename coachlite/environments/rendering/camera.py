@@ -1,13 +1,15 @@
-"""Getting images from an environment, without changing what it does."""
+"""Getting images from an environment without changing what it does, and the base of what shows them."""
 
 import contextlib
 import ctypes.util
+import math
 import os
 import re
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -116,3 +118,34 @@ def _as_image(array: Any) -> np.ndarray | None:
     if array.ndim != 3:
         return None
     return np.ascontiguousarray(array[..., :3] if array.shape[-1] >= 3 else array[..., [0, 0, 0]])
+
+
+SMALLEST_SIDE = 400
+
+
+class Screen(ABC):
+    """Shows every step or, of a simulator that steps faster than `max_fps`, every second or third."""
+
+    max_fps: ClassVar[float] = 60
+
+    def __init__(self, steps_per_second: float) -> None:
+        self._stride = max(math.ceil(steps_per_second / self.max_fps), 1)
+        self.fps = steps_per_second / self._stride
+        self._steps = -1
+
+    def wants_step(self) -> bool:
+        """Asked once a step, before the image is drawn."""
+        self._steps += 1
+        return self._steps % self._stride == 0
+
+    @abstractmethod
+    def show(self, image: np.ndarray) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+def enlarged(image: np.ndarray) -> np.ndarray:
+    """A small image with each pixel repeated, which stays sharp where a player would blur it."""
+    times = math.ceil(SMALLEST_SIDE / max(image.shape[:2]))
+    return image.repeat(times, 0).repeat(times, 1) if times > 1 else image

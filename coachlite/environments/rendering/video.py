@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from coachlite.environments.rendering.screens import Screen, enlarged
+from coachlite.environments.rendering.camera import Screen, enlarged
 from coachlite.errors import RunError, import_extra
 from coachlite.runs.files import atomically, writing_to
 

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
-from coachlite.environments.rendering.camera import Display, render_frame, steps_per_second
-from coachlite.environments.rendering.screens import Screen
+from coachlite.environments.rendering.camera import Display, Screen, render_frame, steps_per_second
 from coachlite.environments.rendering.video import VIDEO_TYPES, Mp4, Video
 from coachlite.environments.rendering.window import Window, WindowClosed
 from coachlite.environments.runner import Outcome, Runner

@@ -17,7 +17,7 @@ from coachlite.config.sections import EnvSettings
 from coachlite.config.settings import PositiveCount
 from coachlite.environments.gym import GymEnvironmentWrapper, make_registered
 from coachlite.environments.levels import DOOM
-from coachlite.environments.simulators.keys import ARROWS, LETTERS, SPACE, key_map
+from coachlite.environments.rendering.window import ARROWS, LETTERS, SPACE, key_map
 from coachlite.environments.wrapper import StepResult
 from coachlite.errors import PresetError
 

@@ -1,21 +1,16 @@
 """Small problems of the kinds that users bring, each in its natural units.
 
 They are plain Gymnasium environments. Those of the suite also have `reference_action()`: what an optimal
-policy, or a strong known rule, does now. Chance is drawn alike whatever the actions, so that two policies
-meet the same cases.
+policy, or a strong known rule, does now. The random draws do not depend on the actions, so that two
+policies meet the same cases.
 """
 
-from coachlite.environments.tasks.bit_flip import BitFlip as BitFlip
-from coachlite.environments.tasks.chain import Chain as Chain
-from coachlite.environments.tasks.energy import Battery, Reservoir
-from coachlite.environments.tasks.inventory import BatchedInventory as BatchedInventory
-from coachlite.environments.tasks.inventory import Inventory, Pharmacy
-from coachlite.environments.tasks.maintenance import Bearing, Gearbox
-from coachlite.environments.tasks.pricing import Tickets
-from coachlite.environments.tasks.process_control import Fermenter, Reactor
-from coachlite.environments.tasks.queueing import Autoscaler, Dispatch
-from coachlite.environments.tasks.routing import Courier
-from coachlite.environments.tasks.scheduling import Milling, PaintShop
+from coachlite.environments.tasks.exploration import BitFlip as BitFlip
+from coachlite.environments.tasks.exploration import Chain as Chain
+from coachlite.environments.tasks.logistics import BatchedInventory as BatchedInventory
+from coachlite.environments.tasks.logistics import Courier, Inventory, Pharmacy, Tickets
+from coachlite.environments.tasks.plant import Battery, Bearing, Fermenter, Gearbox, Reactor, Reservoir
+from coachlite.environments.tasks.scheduling import Autoscaler, Dispatch, Milling, PaintShop
 
 # Defaults are chosen on the first half, and the second shows how they carry over.
 TUNING = Inventory, Battery, Reactor, Tickets, Bearing, Courier

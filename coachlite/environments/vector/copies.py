@@ -12,8 +12,7 @@ from coachlite.environments.games.runner import runner_for
 from coachlite.environments.rendering.watching import EvaluationViewing, TrainingViewing
 from coachlite.environments.runner import Observer, Runner, failure, raise_as_users
 from coachlite.environments.spaces.actions import Decoded
-from coachlite.environments.vector.restarts import CopiesFailed
-from coachlite.environments.vector.time_step import TimeStep
+from coachlite.environments.vector.time_step import CopiesFailed, TimeStep
 from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
 from coachlite.errors import PresetError, UserCodeError, one_line
 from coachlite.system.watchdog import watched

@@ -13,8 +13,8 @@ from coachlite.environments.spaces.actions import Decoded
 from coachlite.environments.spaces.description import PolicyInput
 from coachlite.environments.vector.copies import LocalCopies
 from coachlite.environments.vector.gym_vector import GymVector
-from coachlite.environments.vector.restarts import CopiesFailed, Restarts
-from coachlite.environments.vector.time_step import EpisodesCut, TimeStep
+from coachlite.environments.vector.restarts import Restarts
+from coachlite.environments.vector.time_step import CopiesFailed, EpisodesCut, TimeStep
 from coachlite.environments.vector.workers import WorkerCopies
 from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import UserCodeError

@@ -213,17 +213,12 @@ class GymVector:
         if not steps.any():
             return result
         try:
-            for taken in range(1, steps.max() + 1):
+            for _ in range(steps.max()):
                 step = self.step(self.spaces.actions.random(rng, self.num_envs, self.observe().action_mask))
                 result.steps[:] += 1 if step.autoreset is None else ~step.autoreset
                 result.returns[:] += step.reward
-                if len(step.ended):
-                    result.ended_after[step.ended[~result.is_new[step.ended]]] = taken
-                    result.steps[step.ended], result.returns[step.ended], result.is_new[step.ended] = (
-                        0,
-                        0,
-                        True,
-                    )
+                result.steps[step.ended] = result.returns[step.ended] = 0
+                result.is_new[step.ended] = True
         except EpisodesCut:
             return Skipped.nothing(self.num_envs)._replace(is_new=~self._none)
         self._inputs = self._inputs._replace(episode_start=~self._none)
@@ -297,7 +292,7 @@ class GymVector:
         self.lacks_own_state = is_wanted and simulator is None
         return {
             "simulator": simulator,
-            "situation": self._inputs and self._inputs._asdict(),
+            "inputs": self._inputs and self._inputs._asdict(),
             "ended": self._ended,
             "lengths": self._lengths.copy(),
             "attributes": self._attributes,
@@ -310,15 +305,15 @@ class GymVector:
         self._steps = state["steps"]
         for attribute in state["attributes"].items():
             self.set_attribute(*attribute)
-        obstacle = state["situation"] and self._restore(state["simulator"])
+        obstacle = state["inputs"] and self._restore(state["simulator"])
         self._inputs = None
-        if state["situation"] and not obstacle:
-            self._inputs = PolicyInput(**state["situation"])
+        if state["inputs"] and not obstacle:
+            self._inputs = PolicyInput(**state["inputs"])
             self._ended, self._lengths = state["ended"], state["lengths"]
             self.kpis.set_state(state.get("kpis"))
             self.kpis.begin(self._ended)
             if self._check:
-                self._check.resume(state.get("check"), self._ended)
+                self._check.resume(state["check"], self._ended)
         return Restored(obstacle, range(self.num_envs)) if obstacle else Restored()
 
     @watched

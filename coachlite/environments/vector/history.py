@@ -1,23 +1,19 @@
-"""Bringing copies back to where a checkpoint left them, by playing their latest episodes again.
+"""Recording each copy's latest episodes, so that a resumed run can replay them.
 
-Time counts steps of all the copies at once, so their actions make one array of [time, copy, ...].
+One unit of time is one step of all the copies, so their actions make one array of [time, copy, ...].
 """
 
-import contextlib
 import struct
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from operator import attrgetter, ne
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from coachlite.environments.runner import Outcome
 from coachlite.environments.vector.copies import Copies
-from coachlite.environments.vector.time_step import SKIPPED_AT_ONCE, TimeStep
-from coachlite.errors import UserCodeError
+from coachlite.environments.vector.time_step import TimeStep
 from coachlite.system.seeds import derive_seed
 
 MAX_REPLAYED_STEPS = 100_000
@@ -26,7 +22,7 @@ MAX_REPLAYED_STEPS = 100_000
 EARLIER_EPISODES, EARLIER_STEPS = 4, 10_000
 UNDER_WAY = -1
 
-_STEPS_AT_ONCE, _BYTES_AT_ONCE = 256, 2_000_000  # of what waits to be checksummed
+_STEPS_AT_ONCE, _BYTES_AT_ONCE = 256, 2_000_000  # how much may wait before it is checksummed
 _fields_of = attrgetter("copy", "seed", "start", "stop", "checksum", "skipped")
 _SCALARS = struct.Struct("d??")  # a reward and the two endings
 
@@ -37,15 +33,17 @@ class EpisodeLog:
     seed: int
     start: int
     stop: int
-    checksum: int  # of all that the environment answered, from the end of any random play on
-    skipped: int = 0  # steps of random play before `start`, which follow from the seed
+    checksum: int  # of every observation, reward and ending since `start`
+    skipped: int = 0  # steps of random play before `start`. Their actions follow from the seed
 
     def random_play(self, done: int, steps: int, mask: np.ndarray | None) -> tuple[Any, ...]:
         """The arguments of `Runner.play_at_random`, after `done` such steps."""
         return derive_seed(self.seed, "skip", done), steps, mask
 
 
-def _checksum(observation: np.ndarray, scalars: tuple[Any, ...] = (0, False, False), so_far: int = 0) -> int:
+def checksum_of(
+    observation: np.ndarray, scalars: tuple[Any, ...] = (0, False, False), so_far: int = 0
+) -> int:
     return zlib.crc32(observation.tobytes() + _SCALARS.pack(*scalars), so_far)
 
 
@@ -55,10 +53,10 @@ class History:
     def __init__(self, num_envs: int) -> None:
         self.time = 0
         self.logs = [deque[EpisodeLog](maxlen=EARLIER_EPISODES + 1) for _ in range(num_envs)]
-        self.changes: list[tuple[int, str, Any]] = []  # of attributes: before which step, and to what
-        self._actions: deque[np.ndarray] = deque()  # in blocks, up to the steps that wait
+        self.changes: list[tuple[int, str, Any]] = []  # attributes that were set: the time, name and value
+        self._actions: deque[np.ndarray] = deque()  # blocks of [time, copy, ...], without `_waiting`
         self._waiting: list[tuple[np.ndarray, TimeStep]] = []
-        self._unsummed: list[EpisodeLog] = []  # those that have steps among them, or may get some
+        self._unsummed: list[EpisodeLog] = []  # the episodes whose checksums are not final yet
 
     def begin(self, copies: np.ndarray, seeds: np.ndarray, observations: np.ndarray) -> None:
         for copy, seed, observation in zip(copies.tolist(), seeds.tolist(), observations, strict=True):
@@ -67,17 +65,17 @@ class History:
                 logs.popleft()
             if self.is_too_long(copy):
                 logs.clear()
-            logs.append(EpisodeLog(copy, seed, self.time, UNDER_WAY, _checksum(observation)))
+            logs.append(EpisodeLog(copy, seed, self.time, UNDER_WAY, checksum_of(observation)))
             self._unsummed.append(logs[-1])
 
     def skip(self, copy: int, steps: int, observation: np.ndarray) -> None:
         log = self.logs[copy][-1]
-        log.skipped, log.checksum = log.skipped + steps, _checksum(observation)
+        log.skipped, log.checksum = log.skipped + steps, checksum_of(observation)
 
     def add(self, actions: np.ndarray, step: TimeStep) -> None:
         self.time += 1
         for copy in step.ended.tolist():
-            if self.logs[copy]:  # or it failed, and is forgotten
+            if self.logs[copy]:  # a copy that failed has none
                 self.logs[copy][-1].stop = self.time
         self._waiting.append((actions, step))
         count = len(self._waiting)
@@ -113,64 +111,14 @@ class History:
         settled = {name: (oldest, name, value) for time, name, value in self.changes if time <= oldest}
         self.changes = [*settled.values(), *(change for change in self.changes if change[0] > oldest)]
 
+    def action_at(self, time: int, copy: int) -> np.ndarray:
+        """Only straight after `set_state`, when all the actions are in one block."""
+        return self._actions[0][time - self.time, copy]
+
     def send_attributes(self, copies: Copies, copy: int) -> None:
-        """As they are now."""
+        """Gives the copy the latest value of each attribute that was set."""
         for attribute in {name: value for _, name, value in self.changes}.items():
             copies.call("set_attribute", {copy: attribute})
-
-    def replays(
-        self, copies: Copies, copy: int, *, latest_only: bool, after_reset: Callable[[], None] | None
-    ) -> bool:
-        """Whether the copy answers as it did. This follows `set_state`, which leaves one block of actions."""
-        logs, changes = self.logs[copy], deque(self.changes)
-
-        def change_attributes(time: int) -> None:
-            due = {}
-            while changes and changes[0][0] <= time:
-                _, name, due[name] = changes.popleft()
-            for attribute in due.items():
-                copies.call("set_attribute", {copy: attribute})
-
-        def checksums(log: EpisodeLog) -> Iterator[int | None]:
-            """After each answer, and None where the episode cannot go on as it did."""
-            change_attributes(log.start)
-            outcome: Outcome = copies.call("reset", {copy: (log.seed,)})[0]
-            if after_reset:
-                after_reset()
-            for done in range(0, log.skipped, SKIPPED_AT_ONCE):
-                arguments = log.random_play(
-                    done, min(log.skipped - done, SKIPPED_AT_ONCE), outcome.action_mask
-                )
-                *_, outcome = copies.call("play_at_random", {copy: arguments})[0]
-                if outcome.terminated or outcome.truncated:
-                    yield None
-                    return
-            yield (checksum := _checksum(outcome.observation))
-            for time in range(log.start, self.time if log.stop == UNDER_WAY else log.stop):
-                action = self._actions[0][time - self.time, copy]
-                if outcome.terminated or outcome.truncated or not _allows(outcome.action_mask, action):
-                    yield None
-                    return
-                change_attributes(time)
-                (outcome,) = copies.call("step", {copy: (action,)})
-                scalars = outcome.reward, outcome.terminated, outcome.truncated
-                yield (checksum := _checksum(outcome.observation, scalars, checksum))
-
-        for log in [logs[-1]] if latest_only else logs:
-            answers: list[int | None] = []
-            is_unchanged = all(time <= log.start for time, *_ in changes)  # or a second try would differ
-            try:
-                answers.extend(checksums(log))
-            except UserCodeError:
-                # An action may be illegal in an episode that went otherwise. Then so does a second try.
-                with contextlib.suppress(UserCodeError):
-                    if is_unchanged and any(map(ne, answers, checksums(log))):
-                        return False
-                raise
-            if answers[-1] != log.checksum:
-                return False
-        change_attributes(self.time)
-        return True
 
     def get_state(self) -> dict[str, Any]:
         self._sum_up()
@@ -191,7 +139,7 @@ class History:
 
 
 def _packed(steps: tuple[TimeStep, ...]) -> np.ndarray:
-    """[copy, time] of the bytes that `_checksum` takes, so that one call sums a stretch of an episode."""
+    """The bytes that `checksum_of` covers, as [copy, time], so that one call can cover many steps."""
     observation = steps[0].observation
     layout = [("observation", observation.dtype, observation.shape[1:]), ("reward", "d")]
     answers = np.empty((len(observation), len(steps)), [*layout, ("terminated", "?"), ("truncated", "?")])
@@ -203,7 +151,3 @@ def _packed(steps: tuple[TimeStep, ...]) -> np.ndarray:
 def _narrowed(actions: np.ndarray) -> np.ndarray:
     is_small = actions.dtype.kind == "i" and np.abs(actions).max() <= np.iinfo(np.int8).max
     return actions.astype(np.int8) if is_small else actions
-
-
-def _allows(mask: np.ndarray | None, action: np.ndarray) -> bool:
-    return mask is None or action.ndim > 0 or bool(mask[action])

@@ -1,39 +1,34 @@
-"""Riding out a simulator that fails: `env.max_restarts`."""
+"""Restarting copies that fail, up to `env.max_restarts` times."""
 
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NoReturn
 
-from coachlite.environments.vector.time_step import TimeStep
+import numpy as np
+
+from coachlite.config.sections import EnvSettings
+from coachlite.environments.spaces.description import PolicyInput
+from coachlite.environments.vector.copies import Calls, Copies
+from coachlite.environments.vector.seeded import SeededCopies
+from coachlite.environments.vector.time_step import CopiesFailed, EpisodesCut, Restored, Skipped, TimeStep
 from coachlite.errors import UserCodeError
 
 log = logging.getLogger(__name__)
 
-# In seconds, doubling while the simulator stays down. Signals wait for a pause to end.
+# Seconds between restarts, which double while the simulator stays down. A signal waits for the pause to end.
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 3.0
 
 
-class CopiesFailed(UserCodeError):
-    """These copies are closed, and are made anew at their next use. A worker may take several with it."""
-
-    def __init__(self, reasons: Sequence[str], copies: Sequence[int], others: TimeStep | None = None) -> None:
-        super().__init__(reasons, copies, others)
-        self.reasons, self.copies = reasons, copies
-        self.others = others  # of a step: the rows of the copies that took it
-
-    def __str__(self) -> str:
-        return self.reasons[0]
-
-
 class Restarts:
-    """Counts them over all of a command's environments, those that evaluate too."""
+    """Counts the restarts of all of a command's environments, including evaluation's."""
 
     def __init__(self, limit: int, on_restart: Callable[[], None] | None = None) -> None:
         self.limit, self.count = limit, 0
         self._on_restart = on_restart
 
     def allow(self, reasons: Sequence[str], *, failures_in_a_row: int = 1) -> None:
-        """Raises once there have been too many."""
+        """Counts a restart for each reason, and raises `UserCodeError` once the limit is passed."""
         for reason in reasons:
             if self.count >= self.limit:
                 spent = f"\nAll {self.limit:,} of env.max_restarts are used up." * bool(self.limit)
@@ -44,3 +39,122 @@ class Restarts:
                 self._on_restart()
         if failures_in_a_row > 1:
             time.sleep(min(FIRST_PAUSE * 2 ** min(failures_in_a_row - 2, 30), LONGEST_PAUSE))
+
+
+class RestartingCopies(SeededCopies):
+    """A copy that fails has its episode cut, and is made anew at its next reset."""
+
+    def __init__(self, copies: Copies, settings: EnvSettings, seed: int, restarts: Restarts) -> None:
+        super().__init__(copies, settings, seed)
+        self._restarts = restarts
+        self._reasons: list[str] = []  # of the failures that have not been counted yet
+        self._failed_at: list[int] = []  # the step of the latest failure, once for each failure at that step
+        self._new: set[int] = set()  # restarted copies that have not been sent their attributes yet
+        self._cut: set[int] = set()  # restarted copies that the caller has not been told of yet
+
+    def observe(self) -> PolicyInput:
+        if len(copies := self._to_reset) and not self._cut:
+            self.is_amid_step = True
+            try:
+                self._prepare_new(copies.tolist())
+                self._reset()
+            except CopiesFailed as failure:
+                self._restart(failure)
+                # The seed may have caused the failure, so these copies move on to the next one.
+                self._episodes_begun[np.intersect1d(copies, failure.copies)] += 1
+        if self._cut:
+            self._raise_cut()
+        return self._inputs
+
+    def step(self, actions: np.ndarray) -> TimeStep:
+        try:
+            return super().step(actions)
+        except CopiesFailed as failure:
+            self._restart(failure)
+            if failure.others is None:
+                self._raise_cut()
+            self._cut.clear()
+            others = np.setdiff1d(self._all, failure.copies)
+            return self._record(actions, TimeStep.cut_at(self._inputs).with_rows(others, failure.others))
+
+    def _skip(self, copies: list[int], steps: np.ndarray, result: Skipped) -> None:
+        for copy in copies:  # one at a time, so that a failure does not lose the others' results
+            try:
+                if self._history.logs[copy]:  # it has none if its worker has just been lost
+                    super()._skip([copy], steps, result)
+            except UserCodeError as error:
+                self._restart(
+                    error if isinstance(error, CopiesFailed) else CopiesFailed([str(error)], [copy])
+                )
+        self._cut.clear()
+
+    def call(self, method: str, calls: Calls) -> list[Any]:
+        """Repeats the call if it loses a worker."""
+        while True:
+            try:
+                if new := sorted(self._new.intersection(calls)):
+                    self._prepare_new(new)
+                    # An environment may be unable to answer before its first reset.
+                    self.copies.reset(np.array(new), np.full(len(new), self.seed))
+                return self.copies.call(method, calls)
+            except CopiesFailed as failure:
+                self._restart(failure)
+
+    def _send_attribute(self, name: str, value: Any) -> None:
+        working = set(range(self.num_envs)) - self._new
+        try:
+            self.copies.call("set_attribute", dict.fromkeys(working, (name, value)))
+        except CopiesFailed as failure:
+            self._give_up(failure)
+
+    def _ask_begun(self, method: str) -> list[Any]:
+        try:
+            return super()._ask_begun(method)
+        except CopiesFailed as failure:
+            self._give_up(failure)
+            raise
+
+    def get_state(self) -> dict[str, Any]:
+        return super().get_state() | {"cut": sorted(self._cut)}
+
+    def set_state(self, state: dict[str, Any]) -> Restored:
+        self._cut = set(state["cut"])  # the next `observe` reports these
+        return super().set_state(state | {"cut": []})
+
+    def _restore(self, state: dict[str, Any]) -> Restored:
+        try:
+            return super()._restore(state)
+        except UserCodeError as error:  # a simulator that often dies might never survive a replay
+            log.warning("%s", error)
+            for copy in range(self.num_envs):
+                self._new.add(copy)
+                self._history.forget(copy)
+            return Restored("the environment failed as it was brought back", self._all.tolist())
+
+    def _restart(self, failure: CopiesFailed) -> None:
+        self._give_up(failure)
+        self._count_restarts()
+
+    def _give_up(self, failure: CopiesFailed) -> None:
+        for copy in failure.copies:
+            self._history.forget(copy)
+        self._reasons += failure.reasons
+        self._new.update(failure.copies)
+        self._cut.update(failure.copies)
+        self._to_reset = np.union1d(self._to_reset, failure.copies)
+
+    def _count_restarts(self) -> None:
+        if self._reasons:
+            reasons, self._reasons, now = self._reasons, [], self._history.time
+            self._failed_at = [time for time in self._failed_at if time == now] + [now]
+            self._restarts.allow(reasons, failures_in_a_row=len(self._failed_at))
+
+    def _raise_cut(self) -> NoReturn:
+        self._count_restarts()
+        cut, self._cut, self.is_amid_step = self._cut, set(), False
+        raise EpisodesCut(cut)
+
+    def _prepare_new(self, copies: Iterable[int]) -> None:
+        for copy in sorted(self._new.intersection(copies)):
+            self._history.send_attributes(self.copies, copy)
+            self._new.remove(copy)

@@ -1,4 +1,4 @@
-"""The seam between environments and the trainer: arrays with a row for each copy."""
+"""What a vector environment gives to training and evaluation: arrays with a row for each copy."""
 
 import functools
 from collections.abc import Iterable, Sequence
@@ -9,14 +9,15 @@ import numpy as np
 from coachlite.environments.runner import Outcome
 from coachlite.environments.spaces.description import PolicyInput, stack
 from coachlite.environments.spaces.sets import equally_wide
+from coachlite.errors import UserCodeError
 
-SKIPPED_AT_ONCE = 256  # steps of a copy in one call, so that a stop is soon heard
+SKIPPED_AT_ONCE = 256  # random steps in one call: few enough that a stop signal is noticed soon
 
 _NO_ROWS = np.zeros(0, np.intp)
 
 
 class TimeStep(NamedTuple):
-    """What a step led to. Where an episode ended, the observation is its true last one."""
+    """The result of a step. Where an episode ended, the observation is its true last one."""
 
     observation: np.ndarray
     action_mask: np.ndarray | None
@@ -24,9 +25,9 @@ class TimeStep(NamedTuple):
     reward: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
-    life_lost: np.ndarray  # ends the episode for the learner alone
+    life_lost: np.ndarray  # the learner treats this as a termination, but the episode goes on
     ended: np.ndarray  # the numbers of the rows whose episode is over
-    info: dict[int, dict[str, float]]  # what is logged, for those of them that have any
+    info: dict[int, dict[str, float]]  # the values to log, for the ended rows that have any
     autoreset: np.ndarray | None = None  # True where a copy took no step, since it only reset or it failed
 
     @classmethod
@@ -39,7 +40,7 @@ class TimeStep(NamedTuple):
             stack(masks),
             stack(measurements),
         )
-        if infos.count(None) == len(infos) and True not in lives_lost:  # as at most steps of a few copies
+        if infos.count(None) == len(infos) and True not in lives_lost:  # the usual case: no episode ended
             none = _all_false(len(infos))
             return cls._make((*seen, np.array(rewards), none, none, none, _NO_ROWS, {}, None))
         ended = [row for row, info in enumerate(infos) if info is not None]
@@ -49,7 +50,7 @@ class TimeStep(NamedTuple):
 
     @classmethod
     def joined(cls, parts: Sequence["TimeStep"]) -> "TimeStep":
-        """One part's rows after another's."""
+        """Concatenates the parts' rows."""
         offsets = np.cumsum([0, *(len(part.reward) for part in parts[:-1])]).tolist()
         placed = list(zip(offsets, parts, strict=True))
         columns: Any = zip(*(part[: cls._fields.index("ended")] for part in parts), strict=True)
@@ -59,7 +60,7 @@ class TimeStep(NamedTuple):
         return cls(*arrays)
 
     def rows(self, which: np.ndarray) -> "TimeStep":
-        """`which` is in rising order."""
+        """Selects the rows in `which`, which is in rising order."""
         columns: Any = self[: self._fields.index("ended")]
         arrays: Any = [None if column is None else column[which] for column in columns]
         ended = np.flatnonzero(np.isin(which, self.ended))
@@ -68,13 +69,13 @@ class TimeStep(NamedTuple):
 
     @classmethod
     def cut_at(cls, inputs: PolicyInput) -> "TimeStep":
-        """For copies that took no step, and whose episodes end where they stand."""
+        """A time step in which no copy moved, and every episode is truncated at `inputs`."""
         count = len(inputs.observation)
         none, every = _all_false(count), np.ones(count, bool)
         return cls._make((*inputs[:3], np.zeros(count), none, every, none, np.arange(count), {}, every))
 
     def with_rows(self, which: np.ndarray, others: "TimeStep") -> "TimeStep":
-        """`which` is in rising order, and its copies all took their step."""
+        """Replaces the rows in `which` (in rising order) by `others`. The rest are marked as `autoreset`."""
         columns: Any = self[: self._fields.index("ended")]
         arrays: Any = [None if column is None else column.copy() for column in columns]
         for column, rows in zip(arrays, others, strict=False):
@@ -100,10 +101,22 @@ def _all_false(count: int) -> np.ndarray:
 
 
 class EpisodesCut(Exception):
-    """No copy took a step. These are made anew, so their episodes are over."""
+    """No copy took a step. The given copies are being restarted, so their episodes are over."""
 
     def __init__(self, copies: Iterable[int]) -> None:
         self.copies = np.array(sorted(copies), np.intp)
+
+
+class CopiesFailed(UserCodeError):
+    """These copies have been closed, and are made anew at their next use."""
+
+    def __init__(self, reasons: Sequence[str], copies: Sequence[int], others: TimeStep | None = None) -> None:
+        super().__init__(reasons, copies, others)
+        self.reasons, self.copies = reasons, copies
+        self.others = others  # after a step, the rows of the copies that did not fail
+
+    def __str__(self) -> str:
+        return self.reasons[0]
 
 
 class Restored(NamedTuple):
@@ -112,18 +125,15 @@ class Restored(NamedTuple):
 
 
 class Skipped(NamedTuple):
-    """What random play came to, in each copy."""
+    """The result of random play, for each copy."""
 
-    steps: np.ndarray  # these two are of the episode that is under way afterwards
+    steps: np.ndarray  # this and `returns` count only the episode that is still under way
     returns: np.ndarray
-    ended_after: np.ndarray  # steps, where an episode ended, and otherwise 0
-    is_new: np.ndarray  # its episode ended, or it failed
+    is_new: np.ndarray  # True where the episode ended, or the copy failed
 
     @classmethod
     def nothing(cls, count: int) -> "Skipped":
-        return cls(
-            np.zeros(count, np.int64), np.zeros(count), np.zeros(count, np.int64), np.zeros(count, bool)
-        )
+        return cls(np.zeros(count, np.int64), np.zeros(count), np.zeros(count, bool))
 
 
 class VectorEnvironment(Protocol):
@@ -136,11 +146,11 @@ class VectorEnvironment(Protocol):
 
     @property
     def is_amid_step(self) -> bool:
-        """A step or a reset did not return."""
+        """Whether a step or a reset was interrupted."""
 
     @property
     def lacks_own_state(self) -> bool:
-        """The last `get_state` had to leave out what the environment offers."""
+        """Whether the last `get_state` had to leave out the environment's own state."""
 
     def observe(self) -> PolicyInput:
         """This and `step` may raise `EpisodesCut`."""
@@ -148,7 +158,7 @@ class VectorEnvironment(Protocol):
     def step(self, actions: np.ndarray) -> TimeStep: ...
 
     def skip(self, steps: np.ndarray) -> Skipped:
-        """Plays each copy's `steps` at random. It follows `observe`, before the episode's first `step`."""
+        """Plays each copy's `steps` at random. Call it after `observe`, before the episode's first `step`."""
 
     def set_attribute(self, name: str, value: Any) -> None: ...
 

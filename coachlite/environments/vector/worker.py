@@ -19,7 +19,7 @@ from coachlite.config.bundle import Bundle
 from coachlite.config.sections import EnvSettings
 from coachlite.environments.factory import EnvFactory
 from coachlite.environments.vector.copies import LocalCopies
-from coachlite.environments.vector.restarts import CopiesFailed
+from coachlite.environments.vector.time_step import CopiesFailed
 from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import PresetError, UserCodeError, one_line
 from coachlite.system import watchdog

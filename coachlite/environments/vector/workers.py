@@ -10,8 +10,7 @@ import numpy as np
 
 from coachlite.environments.factory import EnvFactory
 from coachlite.environments.vector.copies import Borrowed, Calls, LocalCopies
-from coachlite.environments.vector.restarts import CopiesFailed
-from coachlite.environments.vector.time_step import TimeStep
+from coachlite.environments.vector.time_step import CopiesFailed, TimeStep
 from coachlite.environments.vector.worker import ActorWorker, ProcessWorker, Share, WorkerLost
 from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import UserCodeError

@@ -17,7 +17,7 @@ import coachlite
 from coachlite.environments.factory import EnvFactory
 from coachlite.environments.vector.collector import Collector
 from coachlite.environments.vector.copies import LocalCopies
-from coachlite.environments.vector.seeded import SeededCopies
+from coachlite.environments.vector.restarts import RestartingCopies, Restarts
 from coachlite.environments.vector.workers import WorkerCopies
 from coachlite.memories.rollout import RecentSteps
 
@@ -33,7 +33,9 @@ def collecting(kwargs, **env):
         else LocalCopies(EnvFactory.of(parameters), range(count))
     )
     with contextlib.closing(copies):
-        collector = Collector(SeededCopies(copies, parameters.env, 0))
+        collector = Collector(
+            RestartingCopies(copies, parameters.env, 0, Restarts(parameters.env.max_restarts))
+        )
         collector.set_attribute("phase", "train")
         yield collector
 

@@ -8,8 +8,7 @@ import pandas as pd
 import pytest
 from gymnasium import spaces
 
-from coachlite.environments.levels import find_level
-from coachlite.environments.pettingzoo_levels import find_game
+from coachlite.environments.levels import find_game, find_level
 from coachlite.environments.spaces.checks import require_no_dates
 from coachlite.environments.spaces.observations import Observations
 from coachlite.errors import PresetError, UserCodeError

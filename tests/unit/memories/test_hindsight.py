@@ -13,8 +13,7 @@ import coachlite
 from coachlite.environments.factory import EnvFactory
 from coachlite.environments.goals import Goals, goal_slices
 from coachlite.environments.spaces.observations import Observations
-from coachlite.environments.tasks.bit_flip import BitFlip
-from coachlite.environments.tasks.chain import Chain
+from coachlite.environments.tasks import BitFlip, Chain
 from coachlite.environments.vector.collector import Collector
 from coachlite.environments.vector.copies import LocalCopies
 from coachlite.environments.vector.seeded import SeededCopies

@@ -1,4 +1,4 @@
-"""Ordering stock against uncertain demand."""
+"""Ordering stock, pricing it, and delivering it."""
 
 import functools
 from typing import Any
@@ -125,3 +125,87 @@ class Pharmacy(gymnasium.Env[Any, Any]):
             costs = cls.LINE_FEE * (cartons > 0) + ((cost + to_go[left]) @ chance)[available]
             to_go = costs.min(1)
         return costs.argmin(1)
+
+
+class Tickets(gymnasium.Env[Any, Any]):
+    """Price a flight's remaining seats on each of its last 14 days. Late buyers will pay more."""
+
+    observation_space = spaces.Box(0, np.inf, (2,))  # seats and days left
+    action_space = spaces.Discrete(8)
+    FARES = np.array([49, 69, 99, 129, 169, 219, 289, 379])  # euros
+    DAYS, MOST_SEATS, VISITORS = 14, 120, 24  # the last in a day
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.seats, self.days_left = int(self.np_random.integers(10, self.MOST_SEATS + 1)), self.DAYS
+        return np.array([self.seats, self.days_left], np.float32), {}
+
+    @classmethod
+    def _chance_to_buy(cls, fare: Any, days_left: int) -> Any:
+        typical_limit = 70 + 150 * (1 - days_left / cls.DAYS) ** 2
+        return 2.0 ** -((fare / typical_limit) ** 2)
+
+    def step(self, action: int) -> StepResult:
+        fare = float(self.FARES[action])
+        buyers = self.np_random.random(self.VISITORS) < self._chance_to_buy(fare, self.days_left)
+        sold = min(int(np.count_nonzero(buyers)), self.seats)
+        self.seats, self.days_left = self.seats - sold, self.days_left - 1
+        is_over = 0 in (self.seats, self.days_left)
+        return np.array([self.seats, self.days_left], np.float32), fare * sold, is_over, False, {}
+
+    def reference_action(self) -> int:
+        """Optimal, by dynamic programming."""
+        return int(self._best_fares()[self.days_left][self.seats])
+
+    @classmethod
+    @functools.cache
+    def _best_fares(cls) -> dict[int, np.ndarray]:
+        from scipy.stats import binom
+
+        seats, buyers = np.arange(cls.MOST_SEATS + 1)[:, None], np.arange(cls.VISITORS + 1)
+        sold, value, best = np.minimum(buyers, seats), np.zeros(len(seats)), {}
+        for days_left in range(1, cls.DAYS + 1):
+            chance = binom.pmf(buyers[:, None], cls.VISITORS, cls._chance_to_buy(cls.FARES, days_left))
+            values = cls.FARES * (sold @ chance) + value[seats - sold] @ chance
+            value, best[days_left] = values.max(1), values.argmax(1)
+        return best
+
+
+# Kilometres east and north. The last is the depot.
+SITES = np.array(
+    [[3, 41], [12, 8], [18, 55], [25, 30], [33, 4], [41, 47], [48, 19], [57, 58], [64, 33], [70, 6], [35, 25]]
+)
+DEPOT = len(SITES) - 1
+KILOMETRES = np.linalg.norm(SITES[:, None] - SITES, axis=-1)
+
+
+class Courier(gymnasium.Env[Any, Any]):
+    """Drive to the day's customers, six of ten, and back to the depot, in the fewest kilometres."""
+
+    observation_space = spaces.Dict(at=spaces.Discrete(len(SITES)), waiting=spaces.MultiBinary(DEPOT))
+    action_space = spaces.Discrete(DEPOT)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.at, self.waiting = DEPOT, self.np_random.permutation(DEPOT) < 6
+        return {"at": self.at, "waiting": self.waiting.astype(np.int8)}, {"action_mask": self.waiting.copy()}
+
+    def step(self, action: int) -> StepResult:
+        self.waiting[action] = False
+        is_done = not self.waiting.any()
+        driven = KILOMETRES[self.at, action] + is_done * KILOMETRES[action, DEPOT]
+        self.at = action
+        observation = {"at": self.at, "waiting": self.waiting.astype(np.int8)}
+        return observation, -float(driven), is_done, False, {"action_mask": self.waiting.copy()}
+
+    def reference_action(self) -> int:
+        """The shortest tour, by dynamic programming (Held and Karp, 1962)."""
+        return _shortest(int(self.at), frozenset(np.flatnonzero(self.waiting).tolist()))[1]
+
+
+@functools.cache
+def _shortest(at: int, waiting: frozenset[int]) -> tuple[float, int]:
+    """The rest of the tour's length, and its next stop."""
+    if not waiting:
+        return KILOMETRES[at, DEPOT], DEPOT
+    return min((KILOMETRES[at, site] + _shortest(site, waiting - {site})[0], site) for site in waiting)

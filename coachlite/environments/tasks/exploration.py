@@ -1,4 +1,4 @@
-"""The bit-flipping task of Andrychowicz et al. (2017), "Hindsight experience replay"."""
+"""Two tasks in which random play seldom finds the reward."""
 
 from typing import Any
 
@@ -9,7 +9,10 @@ from coachlite.environments.wrapper import StepResult
 
 
 class BitFlip(gymnasium.Env[Any, Any]):
-    """Flip one bit a step until all match a random goal. Each step that does not get there costs 1."""
+    """Flip one bit a step until all match a random goal. Each step that does not get there costs 1.
+
+    From Andrychowicz et al. (2017), "Hindsight experience replay".
+    """
 
     def __init__(self, bits: int = 15) -> None:
         if type(bits) is not int or bits < 1:
@@ -49,3 +52,34 @@ class BitFlip(gymnasium.Env[Any, Any]):
     def _observe(self) -> dict[str, np.ndarray]:
         state, goal = self._state, self._goal
         return {"observation": state.copy(), "achieved_goal": state.copy(), "desired_goal": goal.copy()}
+
+
+class Chain(gymnasium.Env[int, Any]):
+    """Walk along a row of states from the second. Pushing against the far end pays 1, the near end `lure`.
+
+    The time limit allows a return of 10. Which action leads onwards differs from state to state, so no
+    liking for one action gets there. `layout` seeds that choice, which holds for every episode.
+
+    After Osband et al. (2016), "Deep exploration via bootstrapped DQN".
+    """
+
+    def __init__(self, length: int = 20, lure: float = 0.001, layout: int = 0) -> None:
+        if type(length) is not int or length < 3:
+            raise ValueError(f"length must be a whole number from 3 up, not {length!r}")
+        self.length = length
+        self.lure = float(lure)
+        self.onwards = np.random.default_rng(layout).permutation(np.arange(length) % 2).tolist()
+        self.observation_space: Any = gymnasium.spaces.Discrete(length)
+        self.action_space = gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[int, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._state, self._steps = 1, 0
+        return self._state, {}
+
+    def step(self, action: Any) -> StepResult:
+        aim = self._state + (1 if action == self.onwards[self._state] else -1)
+        reward = 1.0 if aim == self.length else self.lure if aim < 0 else 0.0
+        self._state = min(max(aim, 0), self.length - 1)
+        self._steps += 1
+        return self._state, reward, False, self._steps >= self.length + 8, {}
