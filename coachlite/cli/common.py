@@ -12,7 +12,7 @@ from typing import Any, TextIO
 
 import click
 
-from coachlite.config.scalars import read_plain
+from coachlite.config.yaml_files import read_plain
 from coachlite.system.process import prepare_for_libraries
 from coachlite.system.streams import reserve_stdout
 

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import itertools
 import os
 import sys
 from collections.abc import Iterable, Iterator
@@ -10,6 +11,8 @@ from typing import Any
 
 import coachlite
 from coachlite.config import imports
+from coachlite.config.document import leaves
+from coachlite.config.sources import files_of, imports_in, parsed
 from coachlite.errors import PresetError
 from coachlite.system.context import Snapshot
 
@@ -28,7 +31,7 @@ class Bundle:
         self.homes = [Path(entry).parent for entry in entries if imports.is_path(entry)]
         paths = {
             *_code_and_its_data(entries, self.homes),
-            *_files_named(_texts(preset), [self.working_folder]),
+            *_files_named((leaf for _, leaf in leaves(preset)), [self.working_folder]),
             *also,
         }
         sizes = {path: path.stat().st_size for path in paths}
@@ -68,35 +71,18 @@ def _code_and_its_data(entries: tuple[str, ...], homes: list[Path]) -> set[Path]
         if (path := unread.pop()) not in found:
             found.add(path)
             if path.suffix == ".py":
-                unread += _files_named(_names_in(path), [path.parent, *homes, Path.cwd()])
+                folders = [path.parent, *homes, Path.cwd()]
+                constants = (node.value for node in ast.walk(parsed(path)) if isinstance(node, ast.Constant))
+                unread += _files_named(constants, folders)
+                for statement, folder in itertools.product(imports_in(path), folders):
+                    if statement.top != "coachlite":
+                        unread += files_of(statement, folder)
     return found
 
 
-def _names_in(source: Path) -> Iterator[str]:
-    """Its strings, and the files of its imports, which inside a function may not have run yet."""
-    with contextlib.suppress(SyntaxError, ValueError):
-        for node in ast.walk(ast.parse(source.read_bytes())):
-            if isinstance(node, ast.Constant) and isinstance(node.value, str):
-                yield node.value
-            elif isinstance(node, ast.Import | ast.ImportFrom):
-                package = (getattr(node, "module", None) or "").split(".")
-                for parts in ([*filter(None, package), *alias.name.split(".")] for alias in node.names):
-                    depths = range(1, len(parts) + 1) if parts[0] != "coachlite" else ()
-                    for stem in ("/".join(parts[:depth]) for depth in depths):
-                        yield from (f"{stem}.py", f"{stem}/__init__.py")
-
-
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)
-
-
-def _files_named(names: Iterable[str], folders: list[Path]) -> Iterator[Path]:
-    """Only from inside these folders. An absolute path would not lead to the copy."""
-    for name in set(names):
+def _files_named(values: Iterable[Any], folders: list[Path]) -> Iterator[Path]:
+    """The files in these folders that the values name. An absolute path would not lead to a node's copy."""
+    for name in {value for value in values if isinstance(value, str)}:
         for folder in folders:
             with contextlib.suppress(OSError, ValueError):  # most strings are no paths
                 path = Path(os.path.normpath(folder / name))

@@ -1,7 +1,9 @@
 """A preset's data together with the place where each key was written."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -40,7 +42,7 @@ class Document:
     origins: dict[KeyPath, Origin] = field(default_factory=dict)
 
     def value(self, dotted_key: str) -> Any:
-        """As it was written, or None."""
+        """The value as it was written, or None if the key is absent."""
         value: Any = self.data
         for name in dotted_key.split("."):
             value = value.get(name) if isinstance(value, dict) else None
@@ -68,7 +70,7 @@ class Document:
         origins = {path: origin for path, origin in self.origins.items() if not path or path[0] in inherited}
         # A missing key is reported at its section in a file, not at an override that only passes through it.
         passing = {path for path, origin in upper.origins.items() if origin.line is None} & set(origins)
-        passing = {path for path in passing if isinstance(_lookup(upper.data, path), dict)}
+        passing = {path for path in passing if isinstance(reduce(getitem, path, upper.data), dict)}
         origins |= {path: origin for path, origin in upper.origins.items() if path not in passing}
         return Document(merge(inherited, upper.data), origins)
 
@@ -80,10 +82,13 @@ def merge(lower: Any, upper: Any) -> Any:
     return lower | {key: merge(lower.get(key), value) for key, value in upper.items()}
 
 
-def _lookup(data: Any, path: KeyPath) -> Any:
-    for key in path:
-        data = data[key]
-    return data
+def leaves(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
+    """Each value that is no mapping, list or tuple, with its path."""
+    if isinstance(value, dict | list | tuple):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from leaves(item, (*path, key))
+    else:
+        yield path, value
 
 
 def _changes_type(section: str, lower: Any, upper: Any, same_type: SameType) -> bool:

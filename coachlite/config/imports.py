@@ -1,19 +1,18 @@
 """The two ways in which a preset runs code: `imports`, and `module:name` references."""
 
-import functools
 import importlib
 import importlib.machinery
 import importlib.util
 import logging
+import operator
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from coachlite.config.clashes import own_modules, require_no_clash
 from coachlite.config.objects import PythonObject
-from coachlite.config.sources import module_file, with_imported
+from coachlite.config.sources import module_file, own_modules, require_no_clash, with_imported
 from coachlite.errors import PresetError, one_line, suggest
 from coachlite.system.state import StateSaver, register_saver
 
@@ -43,7 +42,7 @@ def located(path: Path) -> Path:
 
 
 def working_folder() -> Path:
-    """On another machine, the sender's."""
+    """The working directory. On a Ray node, this is the sender's."""
     here = Path.cwd()
     return here.anchor / here.relative_to(_root) if _root and here.is_relative_to(_root) else here
 
@@ -76,7 +75,7 @@ def _imported_by(load: Callable[[], ModuleType], entry: str) -> ModuleType:
         except SystemExit as stop:
             if stop.code != _BAD_ARGUMENTS or not sys.argv[1:]:
                 raise
-        # A script may share its arguments with the module. A notebook's are of no use to it.
+        # The module has parsed this program's arguments, which may be a notebook kernel's, and exited.
         log.warning("%s refused this program's arguments, and is imported again without them.", entry)
         arguments, sys.argv = sys.argv, sys.argv[:1]
         try:
@@ -98,7 +97,7 @@ def _import_name(name: str) -> ModuleType:
     package = _imported.get(name.partition(".")[0], "")
     if is_path(package) and name not in sys.modules:
         home = located(Path(package)).parent
-        _make_way(module_file(home, name), home)
+        _expose_neighbours(module_file(home, name), home)
     return importlib.import_module(name)
 
 
@@ -111,7 +110,7 @@ def _import_path(name: str, path: Path) -> ModuleType:
         raise PresetError(f"{path} would hide the module {name!r}, which is in use; rename it")
     _forget(name)
     file = path / "__init__.py" if path.is_dir() else path
-    _make_way(file, path.parent)
+    _expose_neighbours(file, path.parent)
     if file.is_file():
         spec = importlib.util.spec_from_file_location(name, file)
     else:
@@ -128,10 +127,10 @@ def _import_path(name: str, path: Path) -> ModuleType:
     return module
 
 
-def _make_way(file: Path | None, home: Path) -> None:
-    """Sees to it that the file gets the modules in `home` when it imports their names."""
+def _expose_neighbours(file: Path | None, home: Path) -> None:
+    """Makes the file's imports find the modules in `home`."""
     if str(home) not in sys.path or str(home) in _added_folders:
-        # After all that is installed, but before the folders of other presets.
+        # The folder goes after installed packages, but before the folders of other presets.
         _added_folders.add(str(home))
         sys.path[:] = [folder for folder in sys.path if folder != str(home)]
         others = (index for index, folder in enumerate(sys.path) if folder in _added_folders)
@@ -184,7 +183,7 @@ def source_files(entries: tuple[str, ...]) -> dict[Path, Path]:
 
 
 def imported_entries() -> list[str]:
-    """Without those whose files are gone."""
+    """The entries that have been imported, without those whose files are gone."""
     gone = {name for name, entry in _imported.items() if is_path(entry) and not located(Path(entry)).exists()}
     return [entry for name, entry in _imported.items() if name.partition(".")[0] not in gone]
 
@@ -196,7 +195,7 @@ def resolve(reference: str) -> Any:
     name, _, attribute = reference.partition(":")
     module = _imported_by(lambda: _import_name(name), name)
     try:
-        return functools.reduce(getattr, attribute.split("."), module)
+        return operator.attrgetter(attribute)(module)
     except AttributeError:
         raise PresetError(f"{name} has no {attribute!r}{suggest(attribute, dir(module))}") from None
 

@@ -1,13 +1,23 @@
-"""Python objects in a preset. A run keeps a description of each, and never the object."""
+"""Python objects in a preset.
 
+An object becomes a `module:Name` reference where it can. Of any other, a run stores only a description.
+"""
+
+import contextlib
+import operator
 import re
+import sys
+import sysconfig
+import traceback
 import zlib
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from coachlite.config.document import KeyPath
+from coachlite.config.document import Document, KeyPath, leaves
+from coachlite.config.yaml_files import PointGrouped, SeparatedNumber, YesOrNo
 
 _LARGEST_RECORD = 5_000  # characters of one value, since a stored preset must stay small enough to be read
 _LARGEST_COPIED_ARRAY = 10_000_000  # bytes
@@ -15,7 +25,7 @@ _MISSING = re.compile(r"<missing: .*?(?P<checksum>, checksum [0-9a-f]{8})?>")
 
 
 class PythonObject(str):
-    """Reads as its description, so that it can stand wherever a name does."""
+    """Holds an object. As a string it is the object's description, so it fits wherever a name does."""
 
     value: Any
     record: Any  # what a stored preset has in its place
@@ -36,7 +46,7 @@ class PythonObject(str):
 
 
 def _restored(value: Any, record: Any) -> PythonObject:
-    """Without looking at the value, which a pickle may not have finished yet."""
+    """Rebuilds a `PythonObject` without looking at its value, which may not be fully unpickled yet."""
     held = str.__new__(PythonObject, record)
     held.value, held.record = value, record
     return held
@@ -58,7 +68,7 @@ def is_stored_exactly(value: Any) -> bool:
 
 
 def recorded(value: Any) -> Any:
-    """As plain data, with a description for each object."""
+    """The value as plain data, with a description in place of each object."""
     if isinstance(value, PythonObject):
         return value.record
     if type(value) is dict and all(map(is_scalar, value)):
@@ -86,11 +96,7 @@ def is_missing(value: Any) -> bool:
 
 
 def missing_in(value: Any, path: KeyPath) -> Iterator[tuple[KeyPath, str]]:
-    if is_missing(value):
-        yield path, value
-    elif isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from missing_in(item, (*path, key))
+    return ((place, leaf) for place, leaf in leaves(value, path) if is_missing(leaf))
 
 
 def may_be_same(stored: Any, given: Any) -> bool:
@@ -106,7 +112,7 @@ def may_be_same(stored: Any, given: Any) -> bool:
 
 
 def as_arguments(value: Any) -> Any:
-    """With the objects themselves. Containers and small arrays are copies, which the callee may change."""
+    """Unwraps each `PythonObject`. Copies containers and small arrays, which the callee may change."""
     if isinstance(value, PythonObject):
         return as_arguments(value.value)
     if type(value) is dict:
@@ -115,3 +121,94 @@ def as_arguments(value: Any) -> Any:
         return type(value)(map(as_arguments, value))
     is_small_array = type(value) is np.ndarray and value.nbytes <= _LARGEST_COPIED_ARRAY
     return value.copy(order="K") if is_small_array else value
+
+
+def name_objects(document: Document) -> Document:
+    """Replaces each object by a reference, whose file joins `imports`, or else by a `PythonObject`."""
+    data, files = document.data, []
+
+    def named(value: Any) -> Any:
+        if value is None or isinstance(value, str):
+            return value
+        if not (reference := _reference_to(value)):
+            return PythonObject(value)
+        files.extend(_own_code(reference))
+        return reference
+
+    def named_entry(entry: Any) -> Any:
+        if not isinstance(entry, dict):
+            return entry if is_scalar(entry) else named(entry)
+        converters = {"type": named, "kwargs": _held}
+        return {key: converters[key](item) if key in converters else item for key, item in entry.items()}
+
+    def name_entries(section: dict[str, Any], key: str) -> None:
+        if isinstance(section.get(key), list | tuple):
+            section[key] = [named_entry(entry) for entry in section[key]]
+
+    if isinstance(env := data.get("env"), dict):
+        if not isinstance(env.get("level"), int | float | list | dict | None):  # validation explains those
+            env["level"] = named(env["level"])
+        env |= {key: _held(env[key]) for key in ("kwargs", "evaluation_kwargs") if type(env.get(key)) is dict}
+        name_entries(env, "wrappers")
+    name_entries(data, "callbacks")
+    entries = data.get("imports") or []
+    if files and isinstance(entries, str | list | tuple):
+        data["imports"] = [*([entries] if isinstance(entries, str) else entries), *files]
+    return document
+
+
+def _held(value: Any) -> Any:
+    if isinstance(value, dict) and all(map(_is_data, value)):
+        return {key: _held(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_held(item) for item in value]
+    return value if _is_data(value) else PythonObject(value)
+
+
+def _is_data(value: Any) -> bool:
+    settled_later = PythonObject | YesOrNo | SeparatedNumber | PointGrouped | np.generic
+    return is_scalar(value) or isinstance(value, settled_later)
+
+
+def _reference_to(value: Any) -> str | None:
+    """The name by which another process would get this very class or function."""
+    module, name = getattr(value, "__module__", None), getattr(value, "__qualname__", None)
+    if not (isinstance(module, str) and isinstance(name, str) and _is_importable(module)):
+        return None
+    with contextlib.suppress(AttributeError):
+        if operator.attrgetter(name)(sys.modules[module]) == value:
+            return f"{module}:{name}"
+    return None
+
+
+def _is_importable(name: str) -> bool:
+    """False for a script or a notebook, and for a module that trains on import and would do so again."""
+    attributes = getattr(sys.modules.get(name), "__dict__", {})
+    is_running = any(
+        frame.f_globals is attributes and frame.f_code.co_name == "<module>"
+        for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+    if name == "__main__" or is_running or not attributes.get("__file__"):
+        return False
+    top = _top_level_path(name)
+    return top is not None and top.name.partition(".")[0] == name.partition(".")[0]
+
+
+def _top_level_path(name: str) -> Path | None:
+    """The module's file, or the folder of the outermost package around it."""
+    file = Path(sys.modules[name].__file__ or "").absolute()
+    depth = name.count(".") + file.name.startswith("__init__.")
+    return [file, *file.parents][depth] if depth < len(file.parents) and file.is_file() else None
+
+
+def _own_code(reference: str) -> list[str]:
+    """The file or package that a reference needs in `imports`. An installed module needs none."""
+    name = reference.partition(":")[0]
+    path = _top_level_path(name)
+    assert path
+    is_installed = (
+        name.partition(".")[0] == "coachlite"
+        or {"site-packages", "dist-packages"} & set(path.parts)
+        or path.is_relative_to(sysconfig.get_path("stdlib"))
+    )
+    return [] if is_installed or not (path.is_dir() or path.suffix == ".py") else [str(path)]

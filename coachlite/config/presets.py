@@ -1,12 +1,16 @@
-"""Finding a preset's file, and following its `extends` chain."""
+"""Finding a preset's file, the presets that it `extends`, and the Python files that it names."""
 
+import filecmp
+import logging
 import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-from coachlite.config.document import Document, Problem, SameType
-from coachlite.config.references import anchor_imports
+from coachlite.config.document import Document, KeyPath, Problem, SameType
+from coachlite.config.imports import is_path, located, module_name
 from coachlite.config.search import join_nested_keys
+from coachlite.config.sources import enclosing_package, imports_in, module_file
 from coachlite.config.yaml_files import read_document
 from coachlite.errors import PresetError, suggest
 
@@ -14,6 +18,8 @@ MAX_EXTENDS = 20
 _PACKAGE = Path(__file__).parent.parent
 # A wheel carries the presets inside the package; in a clone they stand beside it.
 BUNDLED = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.parent / "presets"
+
+log = logging.getLogger(__name__)
 
 
 def bundled_presets() -> dict[str, Path]:
@@ -37,7 +43,7 @@ def find_preset(source: str | Path, folder: Path = Path()) -> Path:
 
 
 def is_level(source: object) -> bool:
-    """Such as `LunarLander-v3` or `my_env:MyEnv`, in place of a preset. A file of that name wins."""
+    """Whether `source` is a level, such as `LunarLander-v3` or `my_env:MyEnv`, and names no file."""
     return (
         isinstance(source, str)
         and bool(re.search(r":[\w./-]+$|-v\d+$", source))
@@ -72,7 +78,7 @@ def with_bases(
     read: Callable[[Path], Document] = read_document,
     chain: tuple[Path, ...] = (),
 ) -> Document:
-    """The document over all that it extends."""
+    """The document, laid over every preset that it extends."""
     anchor_imports(document)
     join_nested_keys(document)
     base_name = document.data.pop("extends", None)
@@ -92,11 +98,11 @@ def with_bases(
 
 
 def layered(lower: Document, upper: Document, same_type: SameType) -> Document:
-    """Like any merge, but `imports` add up: what is inherited still needs its own."""
+    """Lays `upper` over `lower`. Their `imports` add up, since inherited settings still need theirs."""
     merged = lower.under(upper, same_type)
     budget, stop = "schedule.budget_seconds", "schedule.stop_at_step"
     if upper.value(budget) not in (None, lower.value(budget)) and lower.value(stop) and not upper.value(stop):
-        merged.data["schedule"]["stop_at_step"] = None  # that is where another budget ran out
+        merged.data["schedule"]["stop_at_step"] = None  # that step belongs to the inherited budget
     inherited, own = lower.data.get("imports"), upper.data.get("imports")
     if isinstance(inherited, list) and isinstance(own, list):
         merged.data["imports"] = inherited + own
@@ -106,3 +112,139 @@ def layered(lower: Document, upper: Document, same_type: SameType) -> Document:
         for position, (document, index) in enumerate(sources):
             merged.origins["imports", position] = document.origin(("imports", index))
     return merged
+
+
+def anchor_imports(document: Document) -> None:
+    """Makes the paths in `imports` absolute, and adds the files and packages that references name.
+
+    A reference by path, such as `envs/shop.py:Shop`, becomes one by module.
+    """
+    entries = document.data.get("imports") or []
+    entries = [entries] if isinstance(entries, str) else entries
+    if not (isinstance(entries, list | tuple) and all(isinstance(entry, str) for entry in entries)):
+        return  # validation will say what is wrong
+    anchored = _AnchoredImports(document)
+    for index, entry in enumerate(entries):
+        anchored.add_entry(entry, ("imports", index))
+    for key, value in document.data.items():
+        document.data[key] = anchored.with_references(value, (key,))
+    document.data["imports"] = list(anchored.origins)
+    for index, origin in enumerate(anchored.origins.values()):
+        document.origins["imports", index] = origin
+
+
+class _AnchoredImports:
+    def __init__(self, document: Document) -> None:
+        self.document = document
+        self.folder = document.origin(()).folder
+        self.origins: dict[str, Any] = {}  # each entry of `imports`, in order, with where it was written
+        self._full_names: dict[str, str] = {}  # for files that can be imported only through their package
+
+    def _add(self, entry: str | Path, key: KeyPath) -> None:
+        self.origins.setdefault(str(entry), self.document.origin(key))
+
+    def _paths_by_name(self) -> dict[str, str]:
+        return {module_name(entry): entry for entry in self.origins if is_path(entry)}
+
+    def add_entry(self, entry: str, key: KeyPath) -> None:
+        if is_path(entry):
+            self._add_path(self._original_or_copy(entry), key)
+        elif not self._add_beside(entry, key) or "." in entry:
+            self._add(entry, key)
+
+    def _add_path(self, path: Path, key: KeyPath) -> None:
+        is_relative = any(statement.level and statement.is_unconditional for statement in imports_in(path))
+        if path.name == "__init__.py":
+            self._add(path.parent if is_relative or _names_its_folder(path) else path, key)
+            return
+        package = enclosing_package(path)
+        if package and is_relative:
+            self._full_names[path.stem] = _name_in(package, path)
+            self._add(package, key)
+            self._add(self._full_names[path.stem], key)
+            return
+        if package and any(statement.top == package.name for statement in imports_in(path)):
+            self._add(package, key)
+        self._add(path, key)
+
+    def _add_beside(self, module: str, key: KeyPath) -> bool:
+        """Adds the module if it is a file beside the preset, or in a package there. Returns whether it is."""
+        top = module.partition(".")[0]
+        if top == "coachlite" or top in self._paths_by_name() or top in self._full_names:
+            return False
+        if module == top and (file := self.folder / f"{top}.py").is_file():
+            self._add_path(file.resolve(), key)
+        elif module_file(self.folder, module) or (self.folder / top / "__init__.py").is_file():
+            self._add(self.folder.resolve() / top, key)
+        else:
+            return False
+        return True
+
+    def with_references(self, value: Any, key: KeyPath) -> Any:
+        if str(key[-1]).endswith("kwargs") or key == ("dataset", "policy"):
+            return value
+        if isinstance(value, dict):
+            return {name: self.with_references(item, (*key, name)) for name, item in value.items()}
+        if isinstance(value, list):
+            return [self.with_references(item, (*key, index)) for index, item in enumerate(value)]
+        if not (isinstance(value, str) and ":" in value):
+            return value
+        module, _, name = value.partition(":")
+        if module.endswith(".py") and not module_file(self.folder, module):
+            return f"{self._add_referenced_file(module, key)}:{name}"
+        if all(part.isidentifier() for part in module.split(".")):
+            self._add_beside(module, key)
+        return f"{self._full_names[module]}:{name}" if module in self._full_names else value
+
+    def _add_referenced_file(self, written: str, key: KeyPath) -> str:
+        """Adds the file of a reference by path, and returns the name of its module."""
+        file = (self.folder / Path(written).expanduser()).resolve()
+        package = enclosing_package(file) if file.is_file() and str(file) not in self.origins else None
+        entry = str(package or file)
+        name = module_name(entry)
+        if (other := self._paths_by_name().get(name, entry)) != entry:
+            message = f"{entry} and {other} would both be the module {name!r}; rename one"
+            raise self.document.error([Problem(key, message)])
+        if "." in name:
+            raise self.document.error(
+                [Problem(key, f"Python cannot import {entry}; rename it without the dot")]
+            )
+        self._add(entry, key)
+        return _name_in(package, file) if package else name
+
+    def _original_or_copy(self, entry: str) -> Path:
+        path = self.folder / Path(entry).expanduser()
+        # A link to a package keeps its name, which is what references use.
+        path = path.parent.resolve() / path.name if path.is_dir() and path.is_symlink() else path.resolve()
+        copy = self.folder / "code" / path.name  # if this preset is a run's
+        if Path(entry).is_absolute() and copy.exists() and copy.resolve() != path:
+            if _is_gone(path):
+                log.warning("%s is gone; using the run's copy of it.", path)
+                return copy.resolve()
+            _notice_changes(path.parent, copy.parent)
+        return path
+
+
+def _name_in(package: Path, file: Path) -> str:
+    return ".".join(file.relative_to(package.parent).with_suffix("").parts).removesuffix(".__init__")
+
+
+def _names_its_folder(file: Path) -> bool:
+    """Whether the file names its own folder, in an import or in the entry point of a registered id."""
+    name = re.escape(file.parent.name)
+    return file.is_file() and bool(
+        re.search(rf"""(from |import |["']){name}[.: ]""".encode(), file.read_bytes())
+    )
+
+
+def _is_gone(path: Path) -> bool:
+    """A folder with no Python files counts as gone, since `__pycache__` can keep a moved package's folder."""
+    here = located(path)
+    return not (here.is_file() or any(here.rglob("*.py")))
+
+
+def _notice_changes(originals: Path, copies: Path) -> None:
+    for copy in sorted(copies.rglob("*.py")):
+        original = originals / copy.relative_to(copies)
+        if original.is_file() and not filecmp.cmp(original, copy, shallow=False):
+            log.warning("%s has changed since the run last trained, with %s.", original, copy)

@@ -45,7 +45,7 @@ class Registry:
                 for entry_point in importlib.metadata.entry_points(group=group):
                     self._add(entry_point.name, f"{entry_point.module}:{entry_point.attr}")
             except PresetError as error:
-                self._entry_points = group  # so that the clash is never passed over
+                self._entry_points = group  # so that every later lookup reports the clash too
                 raise PresetError(f"the entry point {entry_point.value} in {group}: {error}") from None
         return self.built_in | self._added
 

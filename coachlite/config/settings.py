@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, Wr
 from coachlite.config.document import KeyPath, Problem
 from coachlite.config.objects import PythonObject, is_missing, is_scalar, recorded
 from coachlite.config.sb3_names import sb3_hint, sb3_keys_within
-from coachlite.config.scalars import SEPARATOR_ADVICE, PointGrouped, SeparatedNumber, YesOrNo
+from coachlite.config.yaml_files import SEPARATOR_ADVICE, PointGrouped, SeparatedNumber, YesOrNo
 from coachlite.errors import suggest
 
 

@@ -1,9 +1,17 @@
-"""What a Python file imports, read from its text. Imports inside functions may not have run yet."""
+"""What a Python file imports, and whether those names clash with installed modules.
+
+Imports are read from the file's text, since those inside functions may not have run yet.
+"""
 
 import ast
+import filecmp
+import importlib.util
+import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
+
+from coachlite.errors import PresetError
 
 
 class Import(NamedTuple):
@@ -18,7 +26,7 @@ class Import(NamedTuple):
 
 
 def parsed(file: Path) -> ast.Module:
-    """Empty for a file that cannot be read. Importing it says why."""
+    """The syntax tree, which is empty for a file that cannot be parsed. Importing the file reports why."""
     try:
         return ast.parse(file.read_bytes())
     except (OSError, SyntaxError, ValueError):
@@ -41,7 +49,7 @@ def module_file(folder: Path, module: str) -> Path | None:
     return next((file for file in files if file.is_file()), None)
 
 
-def _files_of(statement: Import, folder: Path) -> Iterator[Path]:
+def files_of(statement: Import, folder: Path) -> Iterator[Path]:
     """The module's file, those of the packages around it, and those of the modules taken from it."""
     parts = statement.module.split(".") if statement.module else []
     modules = [parts[: depth + 1] for depth in range(len(parts))]
@@ -59,17 +67,17 @@ def with_imported(files: Iterable[Path], home: Path) -> set[Path]:
             for statement in imports_in(file):
                 if statement.top != "coachlite" and statement.level <= len(file.parents):
                     folder = file.parents[statement.level - 1] if statement.level else home
-                    unread += _files_of(statement, folder)
+                    unread += files_of(statement, folder)
     return found
 
 
 def enclosing_package(file: Path) -> Path | None:
-    """The top folder of the package that the file is written to be part of. It need have no `__init__.py`."""
+    """The top folder of the package that the file's imports assume, with or without an `__init__.py`."""
     statements = list(imports_in(file))
     absolute = [statement for statement in statements if not statement.level]
     for folder in file.parents:
         own = (statement for statement in absolute if statement.top == folder.name != file.stem)
-        if any(any(_files_of(statement, folder.parent)) for statement in own):
+        if any(any(files_of(statement, folder.parent)) for statement in own):
             return folder
     level = max((statement.level for statement in statements), default=0)
     if not level:
@@ -84,3 +92,68 @@ def enclosing_package(file: Path) -> Path | None:
 
 def _is_package(folder: Path) -> bool:
     return folder.name.isidentifier() and (folder / "__init__.py").is_file()
+
+
+def own_modules(files: Iterable[Path], home: Path) -> Iterator[tuple[Path, str, Path]]:
+    """Yields (file, module name, module's file) for each module in `home` that one of `files` imports."""
+    for file in sorted(files):
+        for name in sorted({statement.top for statement in imports_in(file) if not statement.level}):
+            own = module_file(home, name)
+            if own and own != file and name != "coachlite" and _is_meant(own, name, file):
+                yield file, name, own
+
+
+def require_no_clash(file: Path, name: str, own: Path) -> None:
+    """Refuses a user's module that has the name of another module.
+
+    Putting the user's folder first on the path would not do, since TensorFlow would get that file too.
+    """
+    other = _origin(name)
+    if other is None or (Path(other).is_file() and filecmp.cmp(other, own, shallow=False)):
+        return
+    yours = own.parent if own.name == "__init__.py" else own
+    is_the_programs = Path(other) == module_file(Path(sys.path[0]).absolute(), name)
+    # A run's copy of a module is no clash with its original, which the running program has imported.
+    if not (is_the_programs and _is_copy_in_a_run(yours)):
+        raise PresetError(
+            f"{file} imports {name!r}, which is both {yours} and another module ({other}); rename yours"
+        )
+
+
+def _is_copy_in_a_run(module: Path) -> bool:
+    return module.parent.name == "code" and (module.parent.parent / "preset.yaml").is_file()
+
+
+def _origin(name: str) -> str | None:
+    if name in sys.modules:
+        return getattr(sys.modules[name], "__file__", None) or "built-in"
+    spec = importlib.util.find_spec(name)
+    return spec.origin if spec else None
+
+
+def _is_meant(own: Path, name: str, importer: Path) -> bool:
+    """Whether `import name` means the file `own`. Not so if `own` has none of the names that are used."""
+    taken, aliases = set(), {name}
+    nodes = list(ast.walk(parsed(importer)))
+    for node in nodes:
+        if isinstance(node, ast.ImportFrom) and node.module == name and not node.level:
+            taken |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.Import):
+            aliases |= {alias.asname for alias in node.names if alias.name == name and alias.asname}
+    for node in nodes:
+        if isinstance(node, ast.Attribute) and getattr(node.value, "id", None) in aliases:
+            taken.add(node.attr)
+    defined = set(_defined_in(parsed(own)))
+    return own.name == "__init__.py" or not taken or "*" in taken | defined or bool(taken & defined)
+
+
+def _defined_in(scope: ast.AST) -> Iterator[str]:
+    for node in ast.iter_child_nodes(scope):
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            yield node.name
+        elif isinstance(node, ast.ImportFrom):
+            yield from (alias.asname or alias.name for alias in node.names)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            yield node.id
+        else:
+            yield from _defined_in(node)

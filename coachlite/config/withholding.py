@@ -9,7 +9,7 @@ from coachlite.config.document import KeyPath
 from coachlite.config.filters import WrapperSettings
 from coachlite.config.objects import is_missing, recorded
 
-# It reads as a missing object, so that a preset asks for the value instead of passing this text on.
+# This reads as a missing object, so that loading the preset asks for the real value.
 WITHHELD = "<missing: withheld>"
 _WITHHELD_PATH = "<missing: path to "
 
@@ -20,7 +20,7 @@ _SECRET_NAME = re.compile(
 )
 _SECRET_TEXT_NAME = re.compile(r"(^|_)(key|auth\w*|login|user(name)?|host|licen[cs]e|dsn)$", re.IGNORECASE)
 _SHORTEST_QUOTED_SECRET = 4  # characters. Shorter values are more likely ordinary words of a message
-# Their keys are the user's own names, and their values only coachlite's words or agents.
+# The user chooses the keys of these sections, so a key such as `host` there does not mark a secret.
 _NAMED_BY_THE_USER = ("kpis", "teams")
 
 
@@ -65,7 +65,7 @@ def is_withheld(record: str) -> bool:
 
 
 def shareable_text(text: Any) -> Any:
-    """Of a path it keeps the last name. Text with an address or a login in it is withheld whole."""
+    """Keeps only the last name of a path. Text with an address or a login in it is withheld whole."""
     if not isinstance(text, str):
         return text
     if _ADDRESS_OR_LOGIN.search(text):

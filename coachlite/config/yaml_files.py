@@ -1,8 +1,13 @@
-"""Reading YAML into a `Document`, and writing data that reads back the same."""
+"""Reading YAML into a `Document`, and writing data that reads back the same.
+
+PyYAML follows YAML 1.1, where `1e-4` is text, `010` is 8 and `no` is false. Here numbers read as they do in
+Python. An ambiguous word gets a marker class, so that the type of its key can settle it.
+"""
 
 import itertools
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,19 +15,79 @@ from typing import Any
 import yaml
 
 from coachlite.config.document import Document, KeyPath, Origin, dotted
-from coachlite.config.scalars import SEPARATOR_ADVICE, is_zero_padded, lookalike_in, read_plain
 from coachlite.errors import PresetError
+
+_DIGITS = r"[0-9]+(?:_[0-9]+)*"
+_INTEGER = re.compile(rf"[-+]?{_DIGITS}")
+_HEXADECIMAL = re.compile(r"0x[0-9a-fA-F]+")
+_FLOAT = re.compile(rf"[-+]?(?:{_DIGITS}\.?(?:{_DIGITS})?|\.{_DIGITS})(?:[eE][-+]?[0-9]+)?")
+_NOT_FINITE = re.compile(r"[-+]?\.(?:inf|nan)", re.IGNORECASE)
+_GROUPED = re.compile(r"[1-9][0-9]{0,2}\.000")
+_SEPARATED = re.compile(r"[-+]?[0-9]+(?:[.,'\s][0-9]+)+(?:[eE][-+]?[0-9]+)?")
+# What web pages and word processors put in place of spaces, quotes and minus signs.
+_LOOKALIKE = re.compile(
+    r"[\xa0\u2000-\u200b\u202f\u2060\u3000\ufeff]|^[\u2018\u2019\u201c-\u201e]|^[\u2013\u2212](?=\.?[0-9])"
+)
+_CONSTANTS = {"": None, "~": None, "null": None, "true": True, "false": False}
+_MAX_DIGITS = 100
+
+SEPARATOR_ADVICE = "write decimals with a point (0.99) and thousands with an underscore (100_000)"
 
 MAX_BYTES = 100_000
 MAX_DEPTH = 20
-MAX_VALUES = 50_000  # this and the next count with aliases expanded
+MAX_VALUES = 50_000  # this limit and the next apply with aliases expanded
 MAX_CHARACTERS = 1_000_000
 
 _PLAIN, _STANDARD_TAG = "plain", "tag:yaml.org,2002:"
-_NO_COLON = "no colon"  # the style of the value that a key in braces gets without one
+_NO_COLON = "no colon"  # marks the empty value of a key in braces that has no colon
 _UNTYPED = {"kwargs", "evaluation_kwargs", "options"}  # what stands under these goes to the user's code
 
 IsText = Callable[[KeyPath], bool]
+
+
+class YesOrNo(str):
+    """`yes`, `no`, `on` or `off`: a truth value where one is expected, and otherwise ambiguous."""
+
+
+class SeparatedNumber(str):
+    """Such as `0,99` or `100 000`."""
+
+
+class PointGrouped(float):
+    """Such as `100.000`: as a count, it may be a hundred or a hundred thousand."""
+
+
+def lookalike_in(text: str) -> str | None:
+    """The name of a character that passes for part of YAML's syntax, but is not."""
+    found = _LOOKALIKE.search(text)
+    return unicodedata.name(found[0]).lower() if found else None
+
+
+def is_zero_padded(text: str) -> bool:
+    """Such as the postal code `01067`, which as a number loses a digit."""
+    return bool(re.fullmatch(r"0[0-9]+", text))
+
+
+def read_plain(text: str) -> Any:
+    lower_case = text.lower()
+    if lower_case in _CONSTANTS:
+        return _CONSTANTS[lower_case]
+    if lower_case in ("yes", "no", "on", "off"):
+        return YesOrNo(text)
+    if len(text) > _MAX_DIGITS:
+        return text
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    if _HEXADECIMAL.fullmatch(text):
+        return int(text, 16)
+    if _FLOAT.fullmatch(text):
+        return PointGrouped(text) if _GROUPED.fullmatch(text) else float(text)
+    if _NOT_FINITE.fullmatch(text):
+        return float(text.replace(".", ""))
+    # Digits with only points between them are a version or an address, not a number.
+    if _SEPARATED.fullmatch(text) and re.search(r"[,'\s]", text):
+        return SeparatedNumber(text)
+    return text
 
 
 class _Composer(yaml.SafeLoader):
@@ -197,7 +262,7 @@ def _parse(
 
 
 def read_yaml(path: Path, is_text: IsText | None = None) -> tuple[Any, dict[KeyPath, Origin]]:
-    """The data, and where each of its keys and items stands. `is_text` tells where a word stays as typed."""
+    """The data, and where each of its keys and items stands. Where `is_text` holds, a word stays text."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)

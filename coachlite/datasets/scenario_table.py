@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from coachlite.config.scalars import YesOrNo, is_zero_padded, read_plain
-from coachlite.config.yaml_files import parse_value
+from coachlite.config.yaml_files import YesOrNo, is_zero_padded, parse_value, read_plain
 from coachlite.errors import PresetError, suggest
 from coachlite.runs.spreadsheet import TRUTH_VALUES, Spreadsheet, plain_name
 

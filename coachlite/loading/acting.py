@@ -14,8 +14,7 @@ from coachlite.config.document import Document, Problem
 from coachlite.config.env import EnvSettings
 from coachlite.config.imports import import_entry, is_path, located, module_name
 from coachlite.config.objects import missing_in
-from coachlite.config.presets import read_preset
-from coachlite.config.references import anchor_imports
+from coachlite.config.presets import anchor_imports, read_preset
 from coachlite.config.sections import Command, TuningParameters
 from coachlite.config.withholding import is_withheld
 from coachlite.environments.spaces.game import stored_spaces

@@ -9,13 +9,11 @@ from coachlite.config.document import Document
 from coachlite.config.presets import is_level, layered, preset_name
 from coachlite.config.sections import Command, TuningParameters
 from coachlite.config.yaml_files import document_from
-from coachlite.environments.levels import PETTINGZOO
-from coachlite.environments.pettingzoo_levels import names_game
+from coachlite.environments.levels import PETTINGZOO, names_game
 from coachlite.environments.running_statistics import refuse_unsaved_statistics
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.game import stored_spaces
 from coachlite.errors import PresetError
-from coachlite.loading import resuming
 from coachlite.loading.auto.planning import asks_for_auto, is_auto_name, without_auto
 from coachlite.loading.auto.rules import ON_POLICY
 from coachlite.loading.reading import Source, find_run, overridden, read_source
@@ -23,6 +21,7 @@ from coachlite.loading.registries import class_named, same_type
 from coachlite.loading.resolve import Resolver
 from coachlite.loading.stored import (
     StartingPoint,
+    check_changes,
     lift_default_share,
     over_stored,
 )
@@ -129,9 +128,7 @@ def _resumed(run: RunFolder, document: Document, command: Command) -> TuningPara
     # Validated too, so that keys newer than the run have their defaults on both sides.
     stored_document.data.update(imports=[], callbacks=[])
     stored = Resolver(stored_document, command).resolve(given.spaces)
-    if problems := list(resuming.conflicts(stored, given)):
-        raise document.error(problems)
-    resuming.announce_changes(stored, given)
+    check_changes(stored.preset, given.preset, document)
     return given
 
 

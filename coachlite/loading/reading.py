@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from coachlite.config.document import Document
-from coachlite.config.naming import name_objects
+from coachlite.config.objects import name_objects
 from coachlite.config.presets import find_preset, is_level, layered, preset_name, with_bases
 from coachlite.config.yaml_files import document_from
 from coachlite.environments.factory import ENV_TYPES

@@ -1,21 +1,26 @@
-"""What a preset takes from a stored run, so that a changed default never changes that run."""
+"""What a preset takes from a stored run, when it resumes that run or starts from its weights."""
 
+import logging
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from coachlite.config.document import Document, dotted
+from coachlite.config.document import Document, KeyPath, Problem, dotted
+from coachlite.config.objects import may_be_same
 from coachlite.config.presets import layered
-from coachlite.config.sections import EVALUATION_SHARE
+from coachlite.config.schedules import Schedule
+from coachlite.config.sections import EVALUATION_SHARE, Preset
+from coachlite.config.settings import Settings
 from coachlite.config.teams import TEAM_ENV_KEYS
 from coachlite.config.yaml_files import read_document
 from coachlite.loading.registries import same_type
-from coachlite.loading.resuming import MAY_CHANGE
 from coachlite.migrations.presets import read_stored_preset
 from coachlite.runs.folder import RunFolder
 from coachlite.training.fine_tuning import OfflinePolicy
 
-Sections = dict[str, dict[str, Any]]
+log = logging.getLogger(__name__)
 
+# A resume may change these keys, and keeps their stored values if its preset leaves them out.
 _KEPT_UNLESS_GIVEN = (
     "schedule.total_steps",
     "schedule.budget_seconds",
@@ -29,6 +34,95 @@ _KEPT_UNLESS_GIVEN = (
     "env.shared_state",
     "memory.check_rewards",
 )
+# All keys that a resume may change. None of them changes the meaning of what is stored.
+MAY_CHANGE = (
+    *_KEPT_UNLESS_GIVEN,
+    "imports",
+    "callbacks",
+    "expect",
+    "search",
+    "visualization",
+    "compute",
+    # The checksum tells whether these still give the same data.
+    "dataset.path",
+    "dataset.columns",
+    "dataset.decimal",
+    "env.num_workers",
+    "env.resume",
+    "env.max_restarts",
+    "env.step_timeout",
+    "env.info_keys",
+    "env.kpis",
+    "env.evaluation_kwargs",
+    "schedule.evaluate_every",
+    "schedule.evaluation_episodes",
+    "schedule.checkpoint_every",
+    "schedule.keep_checkpoints",
+    "schedule.log_every",
+    "schedule.stop_at_return",
+    "schedule.max_seconds",
+    "schedule.stop_at_step",
+)
+
+Sections = dict[str, dict[str, Any]]
+
+
+def _conflicts(stored: dict[str, Any], given: dict[str, Any]) -> Iterator[Problem]:
+    for path, was, now in _differences(stored, given, ()):
+        if path == ("schedule", "total_steps") and now < was:
+            yield Problem(
+                path, f"the run has {was:,}, and resuming can raise that but not lower it to {now:,}"
+            )
+        elif not any(dotted(path[:depth]) in MAY_CHANGE for depth in (1, 2)):
+            yield Problem(
+                path,
+                f"the run has {was!r}, and resuming cannot change that to {now!r}. "
+                "To go on from its weights with other settings, start a new run with --init-from.",
+            )
+
+
+def check_changes(stored: Preset, given: Preset, document: Document) -> None:
+    """Refuses the changes that a resume cannot make, and logs those with side effects."""
+    if problems := list(_conflicts(stored.to_data(), given.to_data())):
+        raise document.error(problems)
+    if given.compute != stored.compute:
+        log.warning(
+            "The run had compute: %s. With %s, sums may round differently.", stored.compute, given.compute
+        )
+    total = given.schedule.total_steps
+    if total > stored.schedule.total_steps:
+        stretched = [
+            name
+            for section in ("agent", "exploration", "memory")
+            for name in _whole_run_schedules(section, getattr(given, section))
+        ]
+        effect = (
+            "These schedules now stretch over all of them, so they step back towards their start: "
+            f"{', '.join(stretched)}."
+        )
+        log.info(
+            "Extending the run to %s steps. %s", f"{total:,}", effect if stretched else "No schedule changes."
+        )
+
+
+def _whole_run_schedules(name: str, value: Any) -> Iterator[str]:
+    if isinstance(value, Schedule):
+        if value.steps is None:
+            yield name
+    elif isinstance(value, Settings):
+        for key, inner in value:
+            yield from _whole_run_schedules(f"{name}.{key}", inner)
+
+
+def _differences(stored: Any, given: Any, path: KeyPath) -> Iterator[tuple[KeyPath, Any, Any]]:
+    if isinstance(stored, dict) and isinstance(given, dict):
+        if len(path) == 1 and stored.get("type") != given.get("type"):
+            yield (*path, "type"), stored.get("type"), given.get("type")
+            return
+        for key in stored | given:
+            yield from _differences(stored.get(key), given.get(key), (*path, key))
+    elif not may_be_same(stored, given):
+        yield path, stored, given
 
 
 def read_with_newer_keys(path: Path, *, as_base: bool = False) -> Document:
@@ -46,7 +140,7 @@ def read_as_base(path: Path) -> Document:
 
 
 def lift_default_share(stored: Document, changes: Document) -> None:
-    """A run stores the default `evaluation_share`, which asking for evaluations lifts, then as at first."""
+    """Asking for evaluations lifts the default `evaluation_share` in a stored run, as in a new one."""
     schedule, given = stored.data.get("schedule"), changes.data.get("schedule")
     if isinstance(schedule, dict) and isinstance(given, dict) and "evaluation_share" not in given:
         asks = any(given.get(key) is not None for key in ("evaluate_every", "stop_at_return"))
@@ -55,11 +149,11 @@ def lift_default_share(stored: Document, changes: Document) -> None:
 
 
 def over_stored(document: Document, stored: Document) -> Document:
-    """`document`, with the stored values of the keys that it leaves out and that cannot change."""
+    """Fills in `document` from the run that it resumes, so that a changed default does not reach that run."""
     given = {key: value for key, value in document.data.items() if value is not None}
     if given.get("self_play") is True:  # the same as an empty section, which keeps the stored keys
         given["self_play"] = {}
-    for name in ("agent", "env"):  # resuming refuses this, and other sections' errors would hide why
+    for name in ("agent", "env"):  # another type is refused later, and merging first would hide that error
         own, theirs = given.get(name), stored.data.get(name)
         if isinstance(own, dict) and isinstance(theirs, dict) and not _is_same_type(name, own, theirs):
             return document
@@ -105,13 +199,13 @@ class StartingPoint:
         return section if isinstance(section, dict) else {}
 
     def offline_policy(self, agent_name: str) -> OfflinePolicy | None:
-        """The run's, if it learned from a dataset alone and the agent so named can go on from there."""
+        """The run's policy, if it learned from a dataset alone and this agent can fine-tune it."""
         if "normalize_observation" not in self._section("agent"):
             return None
         return OfflinePolicy.for_agent(agent_name, *RunFolder(self._run_dir).checkpoints.load_weights())
 
     def normalizes(self) -> dict[str, bool]:
-        """An offline agent has these keys in its own section."""
+        """The run's two `normalize_*` keys, from `env` or, for an offline agent, from `agent`."""
         sections = self._section("env"), self._section("agent")
         keys = [
             key for key in ("normalize_observation", "normalize_reward") if any(key in s for s in sections)
@@ -119,7 +213,7 @@ class StartingPoint:
         return {key: any(section.get(key) for section in sections) for key in keys}
 
     def normalizes_in_env(self) -> dict[str, bool]:
-        """An older offline run never passed its scaling of rewards on to an online one."""
+        """Under `normalization: absolute`, an offline run does not pass on its scaling of rewards."""
         if self.normalization != "absolute":
             return self.normalizes()
         return self.normalizes() | {"normalize_reward": bool(self._section("env").get("normalize_reward"))}

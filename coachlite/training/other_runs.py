@@ -5,7 +5,7 @@ from typing import Any
 
 from coachlite.config import imports
 from coachlite.config.document import Document, Origin
-from coachlite.config.references import anchor_imports
+from coachlite.config.presets import anchor_imports
 from coachlite.runs import checkpoints
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, get_args
 
+from coachlite.config.document import leaves
 from coachlite.config.env import EnvSettings
 from coachlite.config.filters import WrapperSettings
 from coachlite.config.imports import is_path, module_name
@@ -16,12 +17,12 @@ from coachlite.memories.replay import MEMORIES
 from coachlite.policy.exploration.registry import EXPLORATIONS
 from coachlite.runs.archive import write_archive
 from coachlite.runs.checkpoints import POLICY
-from coachlite.runs.files import write_bytes
+from coachlite.runs.files import write_bytes, write_record
 from coachlite.runs.folder import RunFolder
 
 Data = dict[str, Any]
 
-_CHOICES = ("type", "policy_value", "shape")  # the keys of bundled agents that hold text
+_CHOICES = {"type", "policy_value", "shape"}  # the keys of bundled agents that hold text
 
 
 def shareable_preset(preset: Data, disclose: Sequence[str]) -> Data:
@@ -50,14 +51,8 @@ def _own_agents_text(preset: Data) -> list[str]:
     teams = preset.get("teams")
     holders = [preset, *(teams.values() if isinstance(teams, dict) else ())]
     agents = [holder.get("agent") for holder in holders if isinstance(holder, dict)]
-    settings = [item for agent in agents if isinstance(agent, dict) for item in agent.items()]
-    return [f"agent.{key}" for key, value in settings if _has_free_text({key: value})]
-
-
-def _has_free_text(value: Any) -> bool:
-    if isinstance(value, dict):
-        return any(_has_free_text(item) for key, item in value.items() if key not in _CHOICES)
-    return any(map(_has_free_text, value)) if isinstance(value, list | tuple) else isinstance(value, str)
+    texts = (path for agent in agents for path, value in leaves(agent) if isinstance(value, str))
+    return [f"agent.{path[0]}" for path in texts if path and _CHOICES.isdisjoint(path)]
 
 
 def disclosed_keys(parameters: TuningParameters) -> list[str]:
@@ -77,7 +72,7 @@ def _words_of(annotation: Any) -> list[str]:
 
 
 def shareable_summary(summary: Data, disclose: Sequence[str]) -> Data:
-    """The reason for a failure is an error's message, which may quote anything."""
+    """Also withholds the reason for a failure, since an error's message may quote anything."""
     private = ["summary.stop_reason"] if summary.get("status") == "failed" else []
     return shareable(summary, disclose, private, at="summary")
 
@@ -91,11 +86,11 @@ def shareable_policy(policy: Data, shared_preset: Data, disclose: Sequence[str])
     if "teams" in policy:
         teams = policy["teams"].items()
         shared["teams"] = {name: shareable_policy(own, shared_preset, disclose) for name, own in teams}
-    elif description := policy.get("description"):
+    elif description := policy["description"]:
         wrappers = (shared_preset.get("env") or {}).get("wrappers", ())
         settings = description["settings"] | {
             "wrappers": tuple(str(WrapperSettings.model_construct(**wrapper)) for wrapper in wrappers),
-            "gymnasium_id": shareable_text(description["settings"].get("gymnasium_id")),
+            "gymnasium_id": shareable_text(description["settings"]["gymnasium_id"]),
         }
         shared["description"] = description | {"settings": settings}
     return shared
@@ -111,8 +106,7 @@ def write_uploads(run_dir: Path, target: Path, disclose: Sequence[str]) -> dict[
         return {}
     preset = shareable_preset(read_document(run.preset).data, disclose)
     write_bytes(target / run.preset.name, to_yaml(preset).encode())
-    shared_summary = shareable_summary(json.loads(summary.read_bytes()), disclose)
-    write_bytes(target / summary.name, f"{json.dumps(shared_summary, indent=2)}\n".encode())
+    write_record(target / summary.name, shareable_summary(json.loads(summary.read_bytes()), disclose))
     for checkpoint in (*run.checkpoints.newest_first()[:1], run.checkpoints.best):
         if (file := checkpoint / POLICY).exists():
             policy = shareable_policy(run.checkpoints.load_policy(str(checkpoint)), preset, disclose)

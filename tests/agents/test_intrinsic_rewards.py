@@ -8,9 +8,10 @@ from stopping import assert_same_run, brief, resume, train_until
 
 import coachlite
 from coachlite.agents.registry import AGENTS
+from coachlite.config.document import Document
 from coachlite.learning.learner import Learner
 from coachlite.learning.rnd import RND
-from coachlite.loading.resuming import announce_changes
+from coachlite.loading.stored import check_changes
 from coachlite.networks.numpy_forward import numpy_steps
 
 CHAIN = "coachlite.environments.tasks:Chain"
@@ -110,7 +111,8 @@ def test_distillation_resumes_exactly_and_with_no_weight_changes_nothing(agent):
 def test_extending_a_run_names_the_weights_schedule(caplog):
     preset = tiny("DQN", exploration__distillation={"weight": {"from": 1, "to": 0}})
     with caplog.at_level("INFO", "coachlite"):
-        announce_changes(*(coachlite.load_preset(preset | {"schedule.total_steps": n}) for n in (500, 900)))
+        stored, given = (coachlite.load_preset(preset | {"schedule.total_steps": n}) for n in (500, 900))
+        check_changes(stored.preset, given.preset, Document())
     assert "their start: exploration.distillation.weight." in caplog.text
 
 

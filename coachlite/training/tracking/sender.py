@@ -22,18 +22,18 @@ from coachlite.training.shareable import write_uploads
 
 _PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 300.0  # between deliveries. It doubles while they fail
 _POINTS_AT_ONCE = 100
-# How long it may outlive a trainer that is killed during the run, or as it waits for the last uploads.
+# How long this process may live after its trainer is killed, and after it has got the summary.
 _ORPHAN_SECONDS, _ENDING_SECONDS = 20, 300
 
 
 class Sender:
-    """What a failure holds up is sent later, so a server that comes back gets all of it."""
+    """Retries after a failure, so that a server that comes back gets every point."""
 
     def __init__(self, library: str, patience: float, replies: TextIO) -> None:
         self._library, self._patience, self._replies = library, patience, replies
         self._start = json.loads(sys.stdin.readline())
         self._points: deque[dict[str, Any]] = deque()
-        self._summary: dict[str, Any] = {"status": "interrupted"}  # unless the trainer lives to tell
+        self._summary: dict[str, Any] = {"status": "interrupted"}  # stands if the trainer is killed
         self._ended, self._calls = threading.Event(), ThreadPoolExecutor(1)
         self._run: Any = None
         self._is_open = self._has_complained = False
@@ -88,7 +88,7 @@ class Sender:
         return True
 
     def _timed(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """A call that is overdue is waited for only as long as the run lasts."""
+        """Warns if the call is overdue, and then waits for it only until the run ends."""
         call = self._calls.submit(function, *arguments)
         if not wait([call], self._patience).done:
             self._complain(f"has had no answer for {self._patience:.0f} s")
@@ -109,6 +109,6 @@ class Sender:
 
 
 if __name__ == "__main__":
-    for number in STOP_SIGNALS:  # a scheduler sends them to every process, and the trainer has more to say
+    for number in STOP_SIGNALS:  # a scheduler sends them to every process, and the summary is still to come
         signal.signal(number, signal.SIG_IGN)
     Sender(sys.argv[1], float(sys.argv[2]), reserve_stdout()).run()

@@ -13,13 +13,13 @@ from mlflow import MlflowClient, MlflowException
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.utils.time import get_current_time_millis
 
-_ID_TAG = "coachlite.id"  # MLflow chooses its own ids, which a server that is down cannot do
+_ID_TAG = "coachlite.id"  # a tag holds our id, since only the server can give a run an MLflow id
 _STATUSES = {"finished": "FINISHED", "interrupted": "KILLED", "failed": "FAILED"}
 _LONGEST_NAME, _LONGEST_VALUE = 250, 6000
 
 
 def accepted(name: str) -> str:
-    """The name, if MLflow takes it. Otherwise one like it, with a checksum that keeps two such apart."""
+    """A name that MLflow accepts. One that had to change gets a checksum, so that it stays unique."""
     parts = re.sub(r"[^/\w.\- :]", "_", name).split("/")
     plain = "/".join(re.sub(r"^\.\.|^\.?$", "_", part) for part in parts)[:_LONGEST_NAME]
     if plain == name:
@@ -44,7 +44,7 @@ def _as_text(value: Any) -> str:
 class TrackedRun:
     def __init__(self, start: dict[str, Any]) -> None:
         self._start, self._id = start, ""
-        self._known: set[tuple[str, int, float]] = set()  # what a run that was killed will send again
+        self._known: set[tuple[str, int, float]] = set()  # stored points, which a resumed run sends again
         os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")  # the sender tries again
         if not os.environ.get("MLFLOW_TRACKING_URI"):
             with contextlib.suppress(OSError):  # a local store is where the run began, unless that is gone
@@ -102,7 +102,7 @@ class TrackedRun:
         )
 
     def finish(self, summary: dict[str, Any], files: dict[str, Path]) -> None:
-        """The summary's numbers become metrics, by which runs can be sorted, and its words tags."""
+        """The summary's numbers become metrics, by which runs can be sorted. Its text becomes tags."""
         metrics, tags, now = [], [], get_current_time_millis()
         for name, value in _flattened(summary, "summary/", "/").items():
             if type(value) in (int, float):

@@ -8,9 +8,9 @@ from typing import Any
 
 import wandb
 
-# Its own step may never repeat or go back, as a resumed run's does.
+# W&B's own step may never repeat or go back, but a resumed run's does. So the step is a metric.
 _STEP = "global_step"
-_EXIT_CODES = {"finished": 0, "failed": 1, "interrupted": 255}  # the last is its own for Ctrl-C
+_EXIT_CODES = {"finished": 0, "failed": 1, "interrupted": 255}  # 255 is W&B's code for Ctrl-C
 _LONGEST_NAME = 128
 # By default W&B uploads the host's name, the git remote, the command line, code, packages and the console.
 _GATHER_NOTHING: dict[str, Any] = {
@@ -28,14 +28,14 @@ _GATHER_NOTHING: dict[str, Any] = {
 
 
 def accepted(name: str) -> str:
-    """Names that begin with an underscore are its own."""
+    """Prefixes a name that is reserved: W&B keeps those that begin with an underscore."""
     return f"signal/{name}" if name.startswith("_") or name == _STEP else name
 
 
 class TrackedRun:
     def __init__(self, start: dict[str, Any]) -> None:
         self._start = start
-        os.environ.pop("WANDB_SERVICE", None)  # a program that uses W&B itself keeps its service to itself
+        os.environ.pop("WANDB_SERVICE", None)  # the user's program may have a W&B service of its own
 
     def open(self) -> str:
         root = Path(wandb.setup(wandb.Settings(**_GATHER_NOTHING)).settings.root_dir).absolute()

@@ -68,7 +68,7 @@ def _tell_what_is_withheld(preset: dict[str, Any], disclose: Sequence[str]) -> N
 
 
 class Tracker:
-    """A run may have millions of episodes, so their numbers go out as means, along with the losses."""
+    """Sends a run to one library. Episodes are sent as means, since a run may have millions of them."""
 
     def __init__(
         self, library: str, settings: dict[str, Any], request: StopRequest, disclose: Sequence[str] = ()
@@ -147,7 +147,7 @@ class Tracker:
                 if time.monotonic() > self._ended_at + limit:
                     break
                 time.sleep(0.05)
-            self._hear()
+            self._log_replies()
             if process.returncode is None:
                 self._warn("took too long over its last uploads")
         finally:
@@ -167,17 +167,17 @@ class Tracker:
     def _send(self, message: dict[str, Any]) -> None:
         if self._process and self._process.poll() is None:
             self._lines.put(f"{json.dumps(message, default=str)}\n".encode())
-        self._hear()
+        self._log_replies()
 
     def _write_lines(self, pipe: IO[bytes]) -> None:
-        """In a thread, since a pipe can be full."""
+        """Runs in a thread, since writing to a full pipe blocks."""
         with contextlib.suppress(OSError), pipe:
             while line := self._lines.get():
                 pipe.write(line)
                 pipe.flush()
 
-    def _hear(self) -> None:
-        """The process says where the run is tracked, and what went wrong."""
+    def _log_replies(self) -> None:
+        """Logs the sender's replies, which say where the run is tracked and what went wrong."""
         if self._process and self._process.stdout:
             with contextlib.suppress(BlockingIOError):
                 for line in os.read(self._process.stdout.fileno(), 65536).splitlines():
@@ -208,7 +208,7 @@ def _with_cuts_marked(summary: dict[str, Any]) -> dict[str, Any]:
 
 
 def _identity(folder: RunFolder) -> dict[str, Any]:
-    """The tracked run's id, name and group. They move with the folder, and are no part of its preset."""
+    """The tracked run's id, name and group. They are kept in the folder, and not in the preset."""
     file = folder.path / TRACKING_FILE
     if not file.exists():
         name = _name_of(folder.path)
@@ -219,7 +219,7 @@ def _identity(folder: RunFolder) -> dict[str, Any]:
 
 
 def _name_of(path: Path) -> str:
-    """Its path from the working directory. For a run elsewhere, only its own folder or its study's."""
+    """The run's relative path. Outside the working directory, it begins at the run's or study's folder."""
     path, here = Path(os.path.normpath(path)), Path.cwd()
     if path.is_relative_to(here) and here != here.parent:
         return "/".join(path.relative_to(here).parts).removeprefix(f"{EXPERIMENTS}/") or path.name
