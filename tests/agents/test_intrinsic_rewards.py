@@ -109,7 +109,7 @@ def test_distillation_resumes_exactly_and_with_no_weight_changes_nothing(agent):
 
 
 def test_extending_a_run_names_the_weights_schedule(caplog):
-    preset = tiny("DQN", exploration__distillation={"weight": {"from": 1, "to": 0}})
+    preset = tiny("DQN", exploration__epsilon=0.1, exploration__distillation={"weight": {"from": 1, "to": 0}})
     with caplog.at_level("INFO", "coachlite"):
         stored, given = (coachlite.load_preset(preset | {"schedule.total_steps": n}) for n in (500, 900))
         check_changes(stored.preset, given.preset, Document())

@@ -123,7 +123,11 @@ def test_a_summary_loses_its_error_and_its_folders():
 
 def test_each_teams_policy_loses_its_wrappers_text():
     preset = {"env": {"wrappers": [{"type": "own:Login", "kwargs": {"key": "hunter2", "tries": 3}}]}}
-    own = {"description": {"settings": {"wrappers": ("own:Login(key='hunter2', tries=3)",)}}}
+    own = {
+        "description": {
+            "settings": {"gymnasium_id": None, "wrappers": ("own:Login(key='hunter2', tries=3)",)}
+        }
+    }
     policy = {"description": True, "teams": {"red": own}, "evaluation": {"opponent": "/home/hunter2/run"}}
     shared = repr(shareable_policy(policy, shareable_preset(preset, []), []))
     assert "hunter2" not in shared and f"own:Login(key='{WITHHELD}', tries=3)" in shared
