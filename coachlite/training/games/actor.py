@@ -10,7 +10,8 @@ from coachlite.environments.spaces.description import PolicyInput
 from coachlite.environments.spaces.game import Game
 from coachlite.environments.vector.collector import Choice
 from coachlite.environments.vector.restarts import Restarts
-from coachlite.environments.vector.seats import Seats, Standings
+from coachlite.environments.vector.seats import Seats
+from coachlite.evaluation.lineup import Decisions, GameLineup, Player
 from coachlite.memories.minibatches import AUTORESET, Columns
 from coachlite.memories.seats import OpenTransitions
 from coachlite.policy.exploration.policies import Exploration
@@ -20,7 +21,6 @@ from coachlite.system.seeds import stream
 from coachlite.training.actor import BaseActor, Explorer
 from coachlite.training.games.opponents import keep_other_runs, trained_teams
 from coachlite.training.games.self_play import Pool
-from coachlite.training.games.turns import Seated, Turn
 from coachlite.training.games.updates import by_team
 
 
@@ -29,15 +29,14 @@ class _Learners:
 
     def __init__(self, agent: Any, seats: Seats, num_envs: int) -> None:
         self.agent, self.seats, self.explorer = agent, seats, Explorer(agent)
-        self._seated = Seated(seats, num_envs)
         self._open = OpenTransitions(num_envs * len(seats.agents))
 
     def forget(self, copies: np.ndarray) -> None:
         """A restart may have left their transitions open."""
         self._open.is_open.reshape(-1, len(self.seats.agents))[copies] = False
 
-    def act(self, turn: Turn, learns: np.ndarray) -> None:
-        if decisions := self._seated.act(self.agent, self.explorer.now(), turn, learns):
+    def open(self, decisions: Decisions | None) -> None:
+        if decisions:
             rows, before, actions, action_info = decisions
             columns = {"observation": before.observation, "episode_start": before.episode_start}
             masks = {} if before.action_mask is None else {"action_mask": before.action_mask}
@@ -60,13 +59,11 @@ class _Learners:
         }
 
     def get_state(self) -> dict[str, Any]:
-        own = {"open": vars(self._open), "recurrent_state": self._seated.recurrent_state}
-        return self.explorer.get_state() | own
+        return self.explorer.get_state() | {"open": vars(self._open)}
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.explorer.set_state(state)
         vars(self._open).update(state["open"])
-        self._seated.recurrent_state = state["recurrent_state"]
 
 
 class GameActor(BaseActor):
@@ -80,8 +77,14 @@ class GameActor(BaseActor):
         self._teams = {name: _Learners(each, seats[name], num_envs) for name, each in agent.members.items()}
         self._pool = Pool(agent, seats) if parameters.self_play else None
         keep_other_runs(parameters)
-        self._trained, self._rng = trained_teams(parameters, num_envs), stream(parameters.seed, "fixed teams")
-        self._copies, self._standings = np.arange(num_envs), Standings(num_envs, len(game.agents))
+        self._rng = stream(parameters.seed, "fixed teams")
+        self._fixed = [
+            Player(policy, self._drawing(policy), Seats(game, [seat], policy.spaces))
+            for trained in trained_teams(parameters, num_envs)
+            for seat, policy in trained.policies.items()
+        ]
+        self._copies, self._lineup = np.arange(num_envs), GameLineup(game, num_envs)
+        self._standings = self._lineup.standings
         self._members = {name: game.among(team.agents) for name, team in game.teams.items()}
         self._learns = np.tile(np.any([self._members[name] for name in self._teams], 0), (num_envs, 1))
         self._team_returns = np.zeros((len(game.teams), 2))  # since the last signals: their sum and count
@@ -94,13 +97,14 @@ class GameActor(BaseActor):
         joint, episodes = super().step(heating_up=heating_up)
         transitions = {}
         if joint:
-            before, after = (self._game.records(joint[name]) for name in ("observation", "next_observation"))
+            after = joint["next_observation"]
             if AUTORESET in joint:  # these copies failed, and took no step
                 after = after.copy()
                 after[joint[AUTORESET]] = 0
-            self._standings.add(slice(None), before, after)
+            self._lineup.see(slice(None), after)
+            records = self._game.records(after)
             for name, team in self._teams.items():
-                if rows := team.transitions(after):
+                if rows := team.transitions(records):
                     transitions[name] = rows
         if episodes and self._pool and joint:
             has_failed = joint.get(AUTORESET, np.zeros(len(self._copies), bool))
@@ -108,21 +112,19 @@ class GameActor(BaseActor):
         return transitions, self._scored(episodes) if episodes else None
 
     def choose(self, inputs: PolicyInput) -> Choice:
-        records = self._game.records(inputs.observation)
         if len(begun := np.flatnonzero(inputs.episode_start)):
-            self._standings.begin(begun, records[begun])
             for team in self._teams.values():
                 team.forget(begun)
             if self._pool:
                 self._learns[begun] = self._pool.begin(begun)
-        turn = Turn(self._game, self._copies, records, self._standings)
-        for team in self._teams.values():
-            team.act(turn, self._learns)
+        teams = self._teams.values()
+        players = [Player(team.agent, team.explorer.now(), team.seats, self._learns) for team in teams]
         if self._pool:
-            self._pool.act(turn, self._learns)
-        for trained in self._trained:
-            trained.act(turn, turn.acts, self._drawing)
-        return turn.actions, {}
+            players += self._pool.players(self._game.records(inputs.observation)["acts"] & ~self._learns)
+        actions, decisions = self._lineup.act(self._copies, inputs, players + self._fixed)
+        for team, own in zip(teams, decisions, strict=False):
+            team.open(own)
+        return actions, {}
 
     def _drawing(self, policy: Policy) -> Exploration:
         """A fixed policy that never varied could be beaten by one line of play."""
@@ -157,7 +159,7 @@ class GameActor(BaseActor):
             "learns": self._learns,
             "team_returns": self._team_returns,
             "fixed_random": self._rng.bit_generator.state,
-            "fixed_recurrent_states": [seated.recurrent_state for seated in self._fixed_seats()],
+            "fixed_recurrent_states": [player.exploration.recurrent_state for player in self._fixed],
         }
 
     def set_state(self, state: dict[str, Any]) -> str | None:
@@ -168,9 +170,6 @@ class GameActor(BaseActor):
         vars(self._standings).update(state["standings"])
         self._learns, self._team_returns = state["learns"], state["team_returns"]
         self._rng.bit_generator.state = state["fixed_random"]
-        for seated, memory in zip(self._fixed_seats(), state["fixed_recurrent_states"], strict=True):
-            seated.recurrent_state = memory
+        for player, memory in zip(self._fixed, state["fixed_recurrent_states"], strict=True):
+            player.exploration.recurrent_state = memory
         return self.collector.set_state(state["collector"])
-
-    def _fixed_seats(self) -> list[Seated]:
-        return [seated for trained in self._trained for seated in trained.seated.values()]

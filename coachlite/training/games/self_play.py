@@ -1,17 +1,18 @@
 """Self-play against the latest policy and a pool of earlier ones, as in ML-Agents (Juliani et al., 2020)."""
 
 import copy
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from coachlite.config.teams import SelfPlaySettings
 from coachlite.environments.vector.seats import Seats, Standings
+from coachlite.evaluation.lineup import Player
 from coachlite.policy.network import NetworkPolicy
 from coachlite.policy.policy import PolicySettings, drawing
 from coachlite.system.seeds import stream
 from coachlite.training.games.sides import sides_of
-from coachlite.training.games.turns import Seated, Turn
 
 LATEST = -1  # in place of a snapshot
 FIRST_RATING = 1200.0
@@ -26,7 +27,7 @@ class Pool:
         self.settings: SelfPlaySettings = parameters.self_play
         self._agent, num_envs = agent, parameters.env.num_envs
         self._sides, self._rng = sides_of(parameters), stream(parameters.seed, "pool")
-        self._seated = {name: Seated(own, num_envs) for name, own in seats.items()}
+        self._seats = seats
         self._explorations = {
             name: drawing(PolicySettings.of_agent(member).has_values, member.spaces.actions, self._rng)
             for name, member in agent.members.items()
@@ -65,12 +66,13 @@ class Pool:
         self.own_sides[copies] = sides = self._rng.integers(len(self._sides), size=len(copies))
         return np.where(is_latest[:, None], self._sides.any(0), self._sides[sides])
 
-    def act(self, turn: Turn, learns: np.ndarray) -> None:
-        theirs = turn.acts & ~learns & self._sides.any(0)
+    def players(self, to_move: np.ndarray) -> Iterator[Player]:
+        """The snapshots that move now. `to_move` marks, as [copy, agent], the seats that do not learn."""
+        theirs = to_move & self._sides.any(0)
         for slot in np.unique(self.opponents[theirs.any(1)]).tolist():
-            which = theirs & (self.opponents == slot)[:, None]
+            where = theirs & (self.opponents == slot)[:, None]
             for name, policy in self._policies[slot].items():
-                self._seated[name].act(policy, self._explorations[name], turn, which)
+                yield Player(policy, self._explorations[name], self._seats[name], where)
 
     def rate(self, copies: np.ndarray, standings: Standings) -> None:
         """Elo (1978), after these copies' episodes. A snapshot keeps the rating that it was taken with."""
@@ -85,14 +87,14 @@ class Pool:
         return {
             **{name: getattr(self, name) for name in _STORED},
             "random": self._rng.bit_generator.state,
-            "recurrent_states": {name: seated.recurrent_state for name, seated in self._seated.items()},
+            "recurrent_states": {name: each.recurrent_state for name, each in self._explorations.items()},
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
         vars(self).update({name: state[name] for name in _STORED})
         self._rng.bit_generator.state = state["random"]
-        for name, seated in self._seated.items():
-            seated.recurrent_state = state["recurrent_states"][name]
+        for name, exploration in self._explorations.items():
+            exploration.recurrent_state = state["recurrent_states"][name]
         for slot in range(len(self.snapshots)):
             self._load(slot)
 

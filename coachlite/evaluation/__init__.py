@@ -1,0 +1,1 @@
+"""Playing policies without learning: the episode loop, baselines, opponents and the verdict."""

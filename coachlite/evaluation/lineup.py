@@ -1,0 +1,132 @@
+"""Turning policies and one step's observations into the environment's actions, to train or to evaluate."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from coachlite.environments.spaces.description import PolicyInput
+from coachlite.environments.spaces.game import CHANCE, Game
+from coachlite.environments.vector.seats import Seats, Standings
+from coachlite.policy.baselines import RandomPolicy, RulePolicy
+from coachlite.policy.exploration.policies import Exploration
+from coachlite.policy.policy import Policy
+
+
+class Player(NamedTuple):
+    """A policy with its exploration, which also holds the recurrent state of each of its seats."""
+
+    policy: Policy
+    exploration: Exploration
+    seats: Any = None  # in a game, the `Seats` that it can take
+    where: Any = True  # marks the seats that it takes now, as [agent] or [copy, agent]
+
+    def rows(self, which: np.ndarray) -> "Player":
+        """The same player in only these copies."""
+        return self._replace(where=self.where[which]) if np.ndim(self.where) == 2 else self
+
+
+class Decisions(NamedTuple):
+    """What one player saw and did at a step. Each field has an entry for each seat that it moved in."""
+
+    rows: np.ndarray
+    inputs: PolicyInput
+    actions: np.ndarray
+    action_info: dict[str, Any]
+
+
+class Lineup:
+    """For a single agent, whose one player acts in every copy."""
+
+    def __init__(self, num_envs: int) -> None:
+        self.num_envs = num_envs
+
+    def act(
+        self, copies: np.ndarray, inputs: PolicyInput, players: Iterable[Player]
+    ) -> tuple[np.ndarray, list[Decisions | None]]:
+        """The actions of `copies`, which `inputs` has a row each for, and each player's decisions."""
+        ((policy, exploration, _, _),) = players
+        if len(copies) == self.num_envs or (memory := exploration.recurrent_state) is None:
+            actions, action_info = policy.choose(inputs, exploration)
+        else:
+            exploration.recurrent_state = memory[copies]
+            actions, action_info = policy.choose(inputs, exploration)
+            memory = memory.copy()
+            memory[copies] = exploration.recurrent_state
+            exploration.recurrent_state = memory
+        return actions, [Decisions(copies, inputs, actions, action_info)]
+
+    def see(self, copies: np.ndarray, observations: np.ndarray) -> None:
+        """Takes note of the observations that the latest actions led to."""
+
+
+class GameLineup(Lineup):
+    """For a game. A seat that no player takes is played by its team's rule, or else at random."""
+
+    def __init__(self, game: Game, num_envs: int) -> None:
+        super().__init__(num_envs)
+        self.game, self.standings = game, Standings(num_envs, len(game.agents))
+
+    def act(
+        self, copies: np.ndarray, inputs: PolicyInput, players: Iterable[Player]
+    ) -> tuple[np.ndarray, list[Decisions | None]]:
+        records = self._records = self.game.records(inputs.observation)
+        if len(begun := np.flatnonzero(inputs.episode_start)):
+            self.standings.begin(copies[begun], records[begun])
+        joint, acts = self.game.actions.by_stand_ins(len(copies)), records["acts"]
+        first_turns = self.standings.is_new[copies] & acts
+        seen: dict[Seats, PolicyInput] = {}  # a team's snapshots share its seats, which are read only once
+        decisions: list[Any] = [None] * len(players := list(players))
+        for number, player in enumerate(players):
+            seats = player.seats
+            if not len(rows := np.flatnonzero(seats.column(acts & player.where))):
+                continue
+            if (chooser := self._chooser(player.policy)) is not None:
+                joint[rows // len(seats.agents), seats.agents[rows % len(seats.agents)]] = chooser
+                continue
+            if seats not in seen:
+                seen[seats] = seats.inputs(records, first_turns)
+            decisions[number] = self._decide(player, copies, rows, seen[seats])
+            seats.place(joint, rows, decisions[number].actions)
+        return joint, decisions
+
+    def _chooser(self, policy: Policy) -> int | None:
+        """Random play and rules choose inside each copy, so that replaying an episode repeats their moves."""
+        if type(policy) is RulePolicy:
+            return self.game.chooser(policy.source)
+        return CHANCE if type(policy) is RandomPolicy else None
+
+    def _decide(self, player: Player, copies: np.ndarray, rows: np.ndarray, seen: PolicyInput) -> Decisions:
+        """Asks the policy for `rows` of `seen`, which has a row for each of the player's seats."""
+        policy, exploration, seats, _ = player
+        is_whole, count = len(rows) == len(seen.observation), len(seats.agents)
+        inputs = asked_inputs = seen if is_whole else seen.rows(rows)
+        asked: np.ndarray = rows
+        kept: Any = slice(None)
+        if not (is_whole or exploration.treats_rows_alike):
+            # This exploration keeps state for each row, so the seats that are waiting are asked too.
+            asked, kept, asked_inputs = np.arange(len(seen.observation)), rows, seen
+            if seen.action_mask is not None:
+                asked_inputs = seen._replace(action_mask=seen.action_mask | ~np.isin(asked, rows)[:, None])
+
+        def slots(rows: np.ndarray) -> np.ndarray:
+            return copies[rows // count] * count + rows % count
+
+        if (memory := exploration.recurrent_state) is not None:
+            exploration.recurrent_state = memory[slots(asked)]
+        actions, action_info = policy.choose(asked_inputs, exploration)
+        if (after := exploration.recurrent_state) is not None:
+            if memory is None:
+                memory = np.zeros((self.num_envs * count, after.shape[1]), after.dtype)
+            memory[slots(rows)] = after[kept]
+            exploration.recurrent_state = memory
+        action_info = {name: np.asarray(column)[kept] for name, column in action_info.items()}
+        return Decisions(rows, inputs, actions[kept], action_info)
+
+    def see(self, copies: Any, observations: np.ndarray) -> None:
+        self.standings.add(copies, self._records, self.game.records(observations))
+
+
+def lineup_for(spaces: Any, num_envs: int) -> Lineup:
+    """`spaces` are a run's `Spaces` or `Game`."""
+    return GameLineup(spaces, num_envs) if isinstance(spaces, Game) else Lineup(num_envs)
