@@ -15,25 +15,25 @@ from coachlite.config import imports
 from coachlite.config.objects import PythonObject, as_arguments
 from coachlite.config.sections import EnvSettings
 from coachlite.environments.given import given_instance
-from coachlite.environments.levels import find_level
-from coachlite.environments.methods import outermost
+from coachlite.environments.layers import outermost
+from coachlite.environments.levels import find_level, is_vector_class
 from coachlite.environments.spaces.masks import KEY, METHOD, mask_row, with_lists_of_rows
 from coachlite.errors import PresetError, UserCodeError, one_line
 
 
 def implied_by(level: Any) -> dict[str, Any]:
-    """The keys of `env` that go without saying for a `VectorEnv` class, or for one that is already made."""
+    """The keys of `env` that follow from a `level` which is a `VectorEnv` class or instance."""
     if isinstance(instance := given_instance(level), VectorEnv):
         return {"batched": True, "num_envs": instance.num_envs}
     if isinstance(level, PythonObject) or (isinstance(level, str) and ":" in level):
-        with contextlib.suppress(PresetError):  # making the environment reports it
+        with contextlib.suppress(PresetError):  # a bad level is reported when the environment is made
             if is_vector_class(find_level(level)):
                 return {"batched": True}
     return {}
 
 
 def make_batched(settings: EnvSettings, num_envs: int) -> VectorEnv[Any, Any, Any]:
-    """One that was given from Python has the copies that it has."""
+    """An instance that was given from Python keeps its own number of copies."""
     assert settings.level is not None
     source, kwargs = find_level(settings.level), dict(settings.kwargs)
     if isinstance(source, EnvSpec):
@@ -63,10 +63,6 @@ def close_batched(env: VectorEnv[Any, Any, Any], settings: EnvSettings) -> None:
         env.close()
 
 
-def is_vector_class(source: Any) -> bool:
-    return isinstance(source, type) and issubclass(source, VectorEnv)
-
-
 def _require_num_envs(source: Any, level: str) -> None:
     if isinstance(source, type) and issubclass(source, gymnasium.Env):
         raise PresetError(f"{level} is a single environment. Without env.batched, it is copied.")
@@ -74,7 +70,7 @@ def _require_num_envs(source: Any, level: str) -> None:
         inspect.signature(source).bind_partial(num_envs=1)
     except TypeError:
         raise PresetError(f"with env.batched, {level} must take the argument num_envs") from None
-    except ValueError:  # compiled code need not tell its arguments
+    except ValueError:  # compiled code may have no signature
         pass
 
 
@@ -108,7 +104,7 @@ def _check(env: VectorEnv[Any, Any, Any], settings: EnvSettings, num_envs: int, 
 
 
 def autoreset_mode(env: VectorEnv[Any, Any, Any]) -> AutoresetMode:
-    """Gymnasium's own wrappers take the same default."""
+    """The default is NEXT_STEP, as in Gymnasium's own wrappers."""
     mode = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
     try:
         return AutoresetMode(mode)
@@ -125,7 +121,7 @@ def checked_reset(result: Any, env: VectorEnv[Any, Any, Any]) -> tuple[Any, dict
 
 
 def checked_step(result: Any, env: VectorEnv[Any, Any, Any], mode: AutoresetMode) -> tuple[Any, ...]:
-    """With the rewards and the endings as arrays of their own."""
+    """The step's five results, with the rewards and both ending flags copied into flat arrays."""
     if not (isinstance(result, tuple | list) and len(result) == 5 and isinstance(result[4], dict)):
         raise PresetError(
             "A vector environment's step must return (observations, rewards, terminated, truncated, info), "
@@ -151,7 +147,7 @@ def _with_mask_rows(info: dict[str, Any], env: VectorEnv[Any, Any, Any]) -> dict
 
 
 def final_info(info: dict[str, Any]) -> Any:
-    """Of the episodes that ended at a step which also reset them."""
+    """The `info` of the episodes that ended, from a step that also reset them."""
     return info.get("final_info", info)
 
 
@@ -189,7 +185,7 @@ def mask_method(env: VectorEnv[Any, Any, Any]) -> Any:
 
 
 class FirstCopy(gymnasium.Env[Any, Any]):
-    """A vector environment as a single one, for all that checks, shows or records one episode at a time."""
+    """A vector environment as a single one, for code that plays one episode at a time."""
 
     def __init__(self, settings: EnvSettings) -> None:
         self.settings, self.vector = settings, make_batched(settings, 1)
@@ -237,7 +233,7 @@ def _batch_of(space: Any, actions: list[Any]) -> Any:
 
 
 def final_observations(info: dict[str, Any], is_needed: np.ndarray) -> Any:
-    """What a vector environment that resets in the same step keeps of the episodes that ended."""
+    """The ended episodes' last observations, from a vector environment that resets in the same step."""
     if "final_obs" not in info and is_needed.any():
         raise PresetError(
             "The vector environment resets a truncated copy in the same step, but gives no "
@@ -247,5 +243,5 @@ def final_observations(info: dict[str, Any], is_needed: np.ndarray) -> Any:
 
 
 def is_list_of_rows(values: Any) -> bool:
-    """As opposed to arrays with a first axis for the copies."""
+    """Whether there is an object for each copy, rather than arrays whose first axis is the copies."""
     return isinstance(values, list) or (isinstance(values, np.ndarray) and values.dtype == object)

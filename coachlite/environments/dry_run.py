@@ -23,9 +23,9 @@ from coachlite.system.seeds import derive_seed, globals_seeded, stream
 
 log = logging.getLogger(__name__)
 
-STEPS, SECONDS = 300, 3  # whichever comes first
+STEPS, SECONDS = 300, 3  # the dry run ends at whichever comes first
 _BATCH_STEPS, _BATCH_COPIES, _BATCH_EPISODES = 5000, 16, 100  # enough episodes for `AutoresetCheck`
-_LEAST_LEVELS = 8  # of float32, that an entry's largest change should span
+_LEAST_LEVELS = 8  # an entry's largest change should span this many steps of float32's precision
 _FLOAT64_NOISE = 1e-13  # a relative change this small is a constant's rounding error
 # Below this, a value that comes as float32 and barely moves is taken for a constant, such as a sum of shares.
 _FAR = 1000
@@ -33,7 +33,7 @@ _FAR = 1000
 
 def dry_run(parameters: TuningParameters) -> None:
     """Raises `PresetError` for what would stop training, and warns of what would only harm it."""
-    if parameters.env is None or parameters.env.resume == "restart":  # it may be real hardware
+    if parameters.env is None or parameters.env.resume == "restart":  # `restart` may mean real hardware
         return
     factory, seed = EnvFactory.of(parameters), derive_seed(parameters.seed, "dry run")
     record = _Record([] if parameters.teams else factory.spaces.observations.parts)
@@ -63,7 +63,7 @@ def _play_batch(factory: EnvFactory, seed: int) -> None:
             try:
                 actions = vector.spaces.actions.random(rng, vector.num_envs, vector.observe().action_mask)
                 episodes += len(vector.step(actions).ended)
-            except EpisodesCut:  # `env.max_restarts` allows for this
+            except EpisodesCut:  # a failure that `env.max_restarts` permits
                 return
             except UserCodeError as error:
                 raise PresetError(f"After {step:,} steps of random play in all copies: {error}") from error

@@ -70,7 +70,7 @@ class EnvFactory:
     budget_seconds: float | None  # the run's, of which a probe takes only a share
     evaluates: bool  # this command evaluates, and does not train
     beside_trainer: Path | None  # the run that it evaluates, if another process is still training that
-    evaluation_index: int  # of evaluation's first copy, chosen so that no open copy has the same
+    evaluation_index: int  # the index of evaluation's first copy, which no open copy has
     needs_final_masks: bool  # the learner reads the action mask of an episode's last observation
     # Builds the `tuning_parameters` that an `EnvironmentWrapper`'s documented constructor takes.
     constructor_argument: Callable[..., TuningParameters]

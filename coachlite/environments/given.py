@@ -26,7 +26,7 @@ def given_instance(level: str | None) -> Any:
 
 
 def maker_of(given: Any) -> Any:
-    """What `find_level` gives for an object."""
+    """A function, class or spec that makes the environment, for a `level` that is an object."""
     if is_environment(given):
         return lambda **_: given
     if isinstance(given, type | gymnasium.envs.registration.EnvSpec):
@@ -35,11 +35,11 @@ def maker_of(given: Any) -> Any:
         raise PresetError(
             f"expected an id, module:Name, a class, a function or an environment, not {given!r:.60}"
         )
-    return wraps(given, updated=())(partial(_make_new, given))  # with its signature
+    return wraps(given, updated=())(partial(_make_new, given))  # keeps its signature
 
 
 def _make_new(make: Callable[..., Any], /, **kwargs: Any) -> Any:
-    """With `lambda: env`, evaluating would reset the episode that training is in."""
+    """Refuses a function like `lambda: env`, with which evaluation would reset training's episode."""
     env = make(**kwargs)
     simulator = getattr(env, "unwrapped", env)
     if _made.get(id(simulator)) is simulator and simulator is not None:
@@ -53,7 +53,7 @@ def _make_new(make: Callable[..., Any], /, **kwargs: Any) -> Any:
 
 
 def missing_objects(settings: EnvSettings, *, for_evaluation: bool) -> Iterator[Problem]:
-    """What a stored run was given from Python, and is needed to make its environment."""
+    """The objects that a stored run was given from Python, and that its environment needs again."""
     needed: dict[KeyPath, Any] = {("level",): settings.level}
     if given_instance(settings.level) is None:
         replacing = settings.evaluation_kwargs if for_evaluation else {}

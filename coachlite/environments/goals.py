@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from coachlite.environments.methods import outermost
+from coachlite.environments.layers import outermost
 from coachlite.environments.spaces.observations import Observations, decoded
 from coachlite.environments.wrapper import EnvironmentWrapper
 from coachlite.errors import PresetError, UserCodeError

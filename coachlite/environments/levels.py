@@ -1,8 +1,9 @@
-"""Finding the Gymnasium or PettingZoo environment that a `level` names, and the simulator that it needs."""
+"""Finding and making the environment that a `level` names, and loading the simulator that it needs."""
 
 import contextlib
 import importlib
 import importlib.util
+import inspect
 import math
 import operator
 import re
@@ -10,7 +11,6 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
@@ -21,17 +21,18 @@ from coachlite.config import imports
 from coachlite.config.objects import PythonObject
 from coachlite.config.sections import LONGEST_EPISODE, EnvSettings
 from coachlite.environments.given import maker_of
-from coachlite.errors import PresetError, import_extra, suggest
+from coachlite.environments.spaces.observations import refuse_old_gym
+from coachlite.errors import PresetError, import_extra, install_advice, suggest
 from coachlite.system.state import StateSaver, register_saver
 
 
 def _ignore_missing_display() -> None:
-    """GLFW warns of it when the Control Suite is imported, though only a window needs one."""
+    """GLFW warns of a missing display when the Control Suite is imported, though only a window needs one."""
     warnings.filterwarnings("ignore", module="glfw")
 
 
 class DisplayWarningSaver(StateSaver):
-    """A subprocess imports the simulators as it receives Gymnasium's registry, whose saver comes later."""
+    """Hides that warning in a subprocess, before `GymRegistrySaver` makes it import the simulators."""
 
     def collect_state(self) -> None:
         return None
@@ -50,14 +51,14 @@ class Simulator:
     name: str
     extra: str
     modules: tuple[str, ...]  # importing these registers its ids
-    ids: str  # a pattern for them, whose groups are a short name
+    ids: str  # a regular expression for those ids, whose groups form the short name
 
     @property
     def is_installed(self) -> bool:
         return all(importlib.util.find_spec(module.partition(".")[0]) for module in self.modules)
 
     def load(self, purpose: str) -> Any:
-        """Returns the first of its modules."""
+        """Imports the simulator's modules, and returns the first."""
         with warnings.catch_warnings():
             _ignore_missing_display()
             modules = [import_extra(module, extra=self.extra, purpose=purpose) for module in self.modules]
@@ -71,13 +72,13 @@ class Simulator:
         }
 
     def by_short_name(self, level: str) -> EnvSpec | None:
-        """In any letter case, and with or without underscores."""
+        """The spec for a name such as `space_invaders`, in any case and with or without underscores."""
         self.load(level)
         plain = {name.replace("_", ""): spec for name, spec in self._short_names().items()}
         return plain.get(level.lower().replace("_", ""))
 
     def find(self, level: str) -> EnvSpec:
-        """By a short name or an id."""
+        """The spec for a short name or an id."""
         if named := self.by_short_name(level):
             return named
         if not (re.search(r"-v\d+$", level) or _current_id(level)):
@@ -100,7 +101,7 @@ CONTROL_SUITE = Simulator(
 MINATAR = Simulator(
     "MinAtar", "minatar", ("minatar", "coachlite.environments.simulators.minatar"), r"MinAtar/.*"
 )
-PETTINGZOO = Simulator("PettingZoo", "pettingzoo", ("pettingzoo",), "")  # whose ids are not Gymnasium's
+PETTINGZOO = Simulator("PettingZoo", "pettingzoo", ("pettingzoo",), "")  # it has no Gymnasium ids
 _SIMULATORS = (
     ATARI,
     MINATAR,
@@ -130,7 +131,7 @@ def simulator_of(env_id: str) -> Simulator | None:
 
 
 def is_bundled(settings: EnvSettings) -> bool:
-    """Whether it is all code that is known to hold no port or licence, so that copies are free."""
+    """Whether all of the environment's code is known to need no port or licence, so that copies are safe."""
     if settings.index_kwarg or not all(_is_known(wrapper.type) for wrapper in settings.wrappers):
         return False
     if settings.type == PETTINGZOO.name:
@@ -143,7 +144,7 @@ def is_bundled(settings: EnvSettings) -> bool:
 
 
 def declared_time_limit(settings: EnvSettings) -> int | None:
-    """In steps: the preset's, or the one that a Gymnasium id was registered with."""
+    """The time limit in steps: the preset's, or the one that a Gymnasium id was registered with."""
     name = settings.level.rpartition(":")[2] if type(settings.level) is str and settings.type == "Gym" else ""
     frames = settings.kwargs.get("max_episode_steps") or getattr(
         gymnasium.registry.get(name), "max_episode_steps", None
@@ -168,7 +169,7 @@ def find_level(level: str) -> Any:
         raise PresetError(f"name the file and the class in it, as in {file}.py:{name if colon else 'MyEnv'}")
     if colon:
         try:
-            module = sys.modules.get(module_name) or imports.import_entry(module_name)
+            module = _module(module_name)
         except PresetError:
             _refuse_short_name(level, CONTROL_SUITE)
             raise
@@ -184,7 +185,7 @@ def find_level(level: str) -> Any:
     if not _current_id(name) and (simulator := simulator_of(name)):
         simulator.load(name)
     if name not in gymnasium.registry and re.search(r"-v[04]$", name) and ATARI.is_installed:
-        ATARI.load(name)  # nothing marks its older ids, such as Pong-v4
+        ATARI.load(name)  # older Atari ids, such as Pong-v4, have no prefix that identifies them
     if name in gymnasium.registry:
         return gymnasium.registry[name]
     current = _current_id(name)
@@ -213,7 +214,6 @@ def _current_id(env_id: str) -> str | None:
     return current if current in gymnasium.registry else None
 
 
-EXTRA = "pettingzoo"
 IS_GAME = (
     "is a PettingZoo environment, with several agents. Write `type: PettingZoo` in the preset's env, "
     "or add --set env.type=PettingZoo."
@@ -221,7 +221,7 @@ IS_GAME = (
 
 
 def is_game(env: Any) -> bool:
-    """An environment or its class, told without importing PettingZoo."""
+    """Whether this is a PettingZoo environment or class. It does not import PettingZoo."""
     kinds = (env if isinstance(env, type) else type(env)).__mro__
     is_derived = any(kind.__module__.partition(".")[0] == "pettingzoo" for kind in kinds)
     return is_derived or (hasattr(env, "possible_agents") and callable(getattr(env, "action_space", None)))
@@ -238,12 +238,12 @@ def is_registered(level: str) -> bool:
 
 
 def names_game(level: str) -> bool:
-    """As far as can be told without making it."""
+    """Whether the level is a PettingZoo environment, as far as can be told without making it."""
     return is_registered(level) or is_game_class(level)
 
 
 def is_game_class(level: Any) -> bool:
-    """Or an instance. It imports nothing but the level's own module."""
+    """Whether the level is a PettingZoo class or instance. It imports only the level's own module."""
     if isinstance(level, PythonObject):
         return is_game(level.value)
     module_name, _, name = str(level).rpartition(":")
@@ -257,9 +257,11 @@ def _module(name: str) -> ModuleType:
 
 
 def not_registered(package: str, name: str, known: Iterable[str]) -> PresetError:
-    """An id exists only once the package that registers it is imported."""
+    """The error for an unknown id, whose package may simply not have been imported."""
     namespace = name.rpartition("/")[0]
-    is_package = namespace.isidentifier() and namespace not in sys.modules and find_spec(namespace)
+    is_package = (
+        namespace.isidentifier() and namespace not in sys.modules and importlib.util.find_spec(namespace)
+    )
     return PresetError(
         f"{package} knows no environment {name!r}{suggest(name, known)} If a package registers this id when "
         f"it is imported, name that too, as in {namespace if is_package else 'my_package'}:{name}"
@@ -267,7 +269,7 @@ def not_registered(package: str, name: str, known: Iterable[str]) -> PresetError
 
 
 def find_game(level: str) -> Callable[..., Any]:
-    """What makes the environment. One that offers both APIs is made with simultaneous moves."""
+    """The function or class that makes a game. If the game offers both APIs, it is the parallel one."""
     if isinstance(level, PythonObject):
         return maker_of(level.value)
     module_name, colon, name = level.rpartition(":")
@@ -293,12 +295,12 @@ def find_game(level: str) -> Callable[..., Any]:
 
 
 def _registered() -> dict[str, Any]:
-    """By id, with and without its namespace and its version."""
-    pettingzoo = import_extra("pettingzoo", extra=EXTRA, purpose="env.type PettingZoo")
+    """PettingZoo's specs by id, with and without the namespace and the version."""
+    pettingzoo = PETTINGZOO.load("env.type PettingZoo")
     if not hasattr(pettingzoo, "aec_registry"):
         raise PresetError('Finding a game by its id needs pip install "pettingzoo>=1.28".')
     with contextlib.suppress(ModuleNotFoundError):
-        importlib.import_module("mpe2")  # which registers its own
+        importlib.import_module("mpe2")  # importing it registers its ids
     specs = sorted(
         (pettingzoo.aec_registry | pettingzoo.parallel_registry).values(), key=lambda spec: spec.version or 0
     )
@@ -313,3 +315,70 @@ def _registered() -> dict[str, Any]:
 def _plain(level: str) -> str:
     """PettingZoo takes `_v3` for `-v3`."""
     return re.sub(r"_v(?=\d+$)", "-v", level)
+
+
+def is_vector_class(source: Any) -> bool:
+    return isinstance(source, type) and issubclass(source, gymnasium.vector.VectorEnv)
+
+
+def make_single(settings: EnvSettings) -> gymnasium.Env[Any, Any]:
+    """Makes what `level` names, and refuses anything but one environment with Gymnasium's interface."""
+    assert settings.level is not None
+    source = find_level(settings.level)
+    if is_vector_class(source) or (isinstance(source, EnvSpec) and source.entry_point is None):
+        raise PresetError(f"{settings.level} is a vector environment; set env.batched to true")
+    env = make_registered(source, settings) if isinstance(source, EnvSpec) else source(**settings.kwargs)
+    if is_game(env):
+        raise wrong_type(settings.level)
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        raise PresetError(
+            f"{settings.level} gives a vector environment. Set env.batched to true, "
+            "and have it take the argument num_envs."
+        )
+    if not all(hasattr(env, name) for name in ("observation_space", "action_space", "reset", "step")):
+        raise PresetError(f"{settings.level} must have observation_space, action_space, reset and step")
+    reset_parameters = inspect.signature(getattr(env, "unwrapped", env).reset).parameters.values()
+    if not any(
+        parameter.name == "seed" or parameter.kind is parameter.VAR_KEYWORD for parameter in reset_parameters
+    ):
+        refuse_old_gym(env.action_space)
+        raise PresetError(
+            f"the reset of {settings.level} takes no seed, like the old Gym's. Define "
+            "`reset(self, *, seed=None, options=None)`, which returns (observation, info), and a step "
+            "that returns (observation, reward, terminated, truncated, info)."
+        )
+    return env
+
+
+def make_registered(spec: EnvSpec, settings: EnvSettings, **overrides: Any) -> gymnasium.Env[Any, Any]:
+    # The checker warns of harmless things, such as float64, and the spaces are checked at every step anyway.
+    options: dict[str, Any] = {"disable_env_checker": True}
+    if settings.max_episode_steps:
+        options["max_episode_steps"] = -1  # the base class keeps the preset's limit
+    try:
+        return gymnasium.make(spec, **options | settings.kwargs | overrides)
+    except gymnasium.error.DependencyNotInstalled as error:
+        simulator = simulator_of(spec.id)
+        raise PresetError(
+            f"{spec.id} needs {install_advice(simulator.extra)}." if simulator else str(error)
+        ) from None
+    except TypeError as error:
+        if "Gym is incompatible with Gymnasium" not in str(error):
+            raise
+        raise PresetError(
+            f"{spec.id} is built on the old `gym` package. Inherit from gymnasium.Env, and use "
+            "gymnasium.spaces: write `import gymnasium as gym` and `from gymnasium import spaces`."
+        ) from None
+
+
+class GymRegistrySaver(StateSaver):
+    def collect_state(self) -> dict[str, EnvSpec]:
+        return dict(gymnasium.registry)
+
+    def restore_state(self, state: dict[str, EnvSpec]) -> None:
+        gymnasium.registry.update(state)
+        # A simulator's package is imported here later, and then registers the same ids once more.
+        warnings.filterwarnings("ignore", message=".*Overriding environment .* already in registry")
+
+
+register_saver("Gymnasium's registry", GymRegistrySaver())

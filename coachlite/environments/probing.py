@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from coachlite.environments.running_statistics import refuse_running_statistics
 from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.spaces.checks import ObservationCheck, require_no_dates, require_observation
 from coachlite.environments.spaces.description import Spaces, encodings_of
@@ -13,6 +12,7 @@ from coachlite.environments.spaces.game import Game
 from coachlite.environments.spaces.masks import KEY, holds_mask
 from coachlite.environments.spaces.observations import Observations
 from coachlite.environments.spaces.reader import warn_of_choices_beyond_the_set
+from coachlite.environments.strictness import refuse_running_statistics
 from coachlite.environments.wrapper import EnvironmentWrapper, require_spaces
 from coachlite.environments.wrappers.filtered import FilteredEnvironment
 from coachlite.environments.wrappers.minigrid import MISSION_NOTICE
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 def read_spaces(env: EnvironmentWrapper, seed: int, *, grows: bool = False) -> Spaces:
-    """Resets the environment, since only that tells of masks and measurements. A game gives its `Game`."""
+    """Resets the environment, since only a reset shows masks and measurements. A game gives its `Game`."""
     if env._game:
         return env._read_game(seed)  # type: ignore[attr-defined]
     observations, actions = declared_spaces(env)
@@ -51,7 +51,7 @@ def read_spaces(env: EnvironmentWrapper, seed: int, *, grows: bool = False) -> S
 
 
 def require_fit(spaces: Any, env: EnvironmentWrapper, name: str) -> None:
-    """`spaces` are a run's `Spaces` or `Game`."""
+    """Raises `PresetError` unless the environment has the run's `Spaces` or `Game`."""
     if isinstance(spaces, Game) != bool(env._game):
         several, one = (name, "this run") if env._game else ("this run", name)
         raise PresetError(f"The spaces differ: {several} has several agents, but {one} has one.")

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from coachlite.environments.methods import accepts
+from coachlite.environments.layers import accepts
 from coachlite.environments.runner import failure
 from coachlite.environments.spaces import nesting
 from coachlite.environments.spaces.description import Spaces

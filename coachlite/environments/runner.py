@@ -13,7 +13,7 @@ import numpy as np
 from coachlite.config.objects import as_arguments
 from coachlite.environments.goals import Goals
 from coachlite.environments.kpis import EpisodeKpis
-from coachlite.environments.methods import offers_state
+from coachlite.environments.layers import offers_state
 from coachlite.environments.probing import declared_spaces, require_fit
 from coachlite.environments.spaces.checks import require_finite, require_observation
 from coachlite.environments.spaces.description import Spaces

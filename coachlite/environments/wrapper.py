@@ -11,8 +11,8 @@ import numpy as np
 from coachlite.config.sections import EnvSettings, TuningParameters
 from coachlite.environments.descriptions import SpaceDescriptions
 from coachlite.environments.kpis import FRAMES, kpi_values
+from coachlite.environments.layers import outermost
 from coachlite.environments.levels import Simulator
-from coachlite.environments.methods import outermost
 from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.spaces.masks import KEY, METHOD, MaskFinder, encode_mask, refuse_unread_mask
 from coachlite.errors import PresetError, UserCodeError

@@ -18,8 +18,8 @@ from coachlite.config.sections import EnvSettings, TuningParameters
 from coachlite.config.settings import Level
 from coachlite.environments.games.apis import Api, Arrival, InTurns, api_of
 from coachlite.environments.given import given_instance
+from coachlite.environments.layers import accepts, offers_state, outermost
 from coachlite.environments.levels import PETTINGZOO, find_game, is_game
-from coachlite.environments.methods import accepts, offers_state, outermost
 from coachlite.environments.spaces.description import Spaces, encodings_of
 from coachlite.environments.spaces.game import Game
 from coachlite.environments.spaces.masks import (

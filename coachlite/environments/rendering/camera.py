@@ -33,7 +33,7 @@ class Display(NamedTuple):
 
 
 def prepare_to_draw() -> None:
-    """Sets what SDL and MuJoCo read from the environment as they start, unless the user has."""
+    """Sets the environment variables that SDL and MuJoCo read as they start, unless the user has."""
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")  # or SDL swallows SIGTERM
@@ -45,7 +45,7 @@ def prepare_to_draw() -> None:
 
 
 def _opengl_without_display() -> str | None:
-    if (in_use := os.environ.get("PYOPENGL_PLATFORM")) in ("egl", "osmesa"):  # a process can have only one
+    if (in_use := os.environ.get("PYOPENGL_PLATFORM")) in ("egl", "osmesa"):  # a process keeps its first
         return in_use
     if not Path("/dev/nvidiactl").exists() and ctypes.util.find_library("OSMesa"):
         return "osmesa"
@@ -55,7 +55,7 @@ def _opengl_without_display() -> str | None:
 def steps_per_second(env: EnvironmentWrapper) -> float:
     settings = env.env_settings
     fps = (getattr(_renderer(env), "metadata", None) or {}).get("render_fps") or DEFAULT_FPS
-    return fps / settings.frame_skip if settings.type == "Gym" else fps  # other types count in steps
+    return fps / settings.frame_skip if settings.type == "Gym" else fps  # other types give it in steps
 
 
 def render_frame(env: EnvironmentWrapper) -> np.ndarray:
@@ -108,7 +108,7 @@ def _randomness_kept(renderer: Any) -> Iterator[None]:
 
 
 def _as_image(array: Any) -> np.ndarray | None:
-    """Grey, RGB or RGBA, with the channels last. Of frames that are stacked in front, the newest."""
+    """RGB from a grey, RGB or RGBA array, or None if it is no image. Of stacked frames, the newest."""
     if not (isinstance(array, np.ndarray) and array.dtype == np.uint8 and array.size):
         return None
     if array.ndim == 4 or (array.ndim == 3 and array.shape[-1] > 4):
@@ -124,7 +124,7 @@ SMALLEST_SIDE = 400
 
 
 class Screen(ABC):
-    """Shows every step or, of a simulator that steps faster than `max_fps`, every second or third."""
+    """A window or a video. It skips steps if the simulator is faster than `max_fps`."""
 
     max_fps: ClassVar[float] = 60
 
@@ -134,7 +134,7 @@ class Screen(ABC):
         self._steps = -1
 
     def wants_step(self) -> bool:
-        """Asked once a step, before the image is drawn."""
+        """Whether to draw this step. Call it once for each step."""
         self._steps += 1
         return self._steps % self._stride == 0
 
@@ -146,6 +146,6 @@ class Screen(ABC):
 
 
 def enlarged(image: np.ndarray) -> np.ndarray:
-    """A small image with each pixel repeated, which stays sharp where a player would blur it."""
+    """Enlarges a small image by repeating pixels, since a video player's scaling would blur it."""
     times = math.ceil(SMALLEST_SIDE / max(image.shape[:2]))
     return image.repeat(times, 0).repeat(times, 1) if times > 1 else image

@@ -66,7 +66,7 @@ class Mp4(Video):
     def __init__(self, path: Path, steps_per_second: float) -> None:
         self._av = import_extra("av", extra="video", purpose="An .mp4 video")
         super().__init__(path, steps_per_second)
-        # By name, since Ctrl-C would be lost in a call from FFmpeg to a Python file.
+        # Opened by name, since Ctrl-C would be lost in a call from FFmpeg to a Python file.
         self._container = self._draft.enter_context(self._av.open(self._file.name, "w", format="mp4"))
         rate = Fraction(self.fps).limit_denominator(1000)
         self._stream = self._container.add_stream("h264", rate, {"preset": "veryfast"}, pix_fmt="yuv420p")
@@ -105,7 +105,7 @@ class Gif(Video):
 
     def _finish(self) -> None:
         pillow = self._pillow
-        # With one palette and no dithering, what stands still is stored once.
+        # With one palette and no dithering, pixels that do not change are stored once.
         samples = self._images[:: max(len(self._images) // 16, 1)]
         palette = pillow.fromarray(np.vstack(samples)).quantize(self.COLOURS, pillow.Quantize.FASTOCTREE)
         images = [image.quantize(palette=palette, dither=pillow.Dither.NONE) for image in self._images]
@@ -116,7 +116,7 @@ class Gif(Video):
             log.info("The GIF holds the first %.0f s of play. An .mp4 holds all.", len(images) / self.fps)
 
     def _encode(self, images: list[Any]) -> bytes:
-        milliseconds = round(100 / self.fps) * 10  # the format counts hundredths
+        milliseconds = round(100 / self.fps) * 10  # GIF counts in hundredths of a second
         file = io.BytesIO()
         images[0].save(file, "GIF", save_all=True, append_images=images[1:], duration=milliseconds, loop=0)
         return file.getvalue()

@@ -17,12 +17,12 @@ class WindowClosed(KeyboardInterrupt):
 
 
 def connect_to_display() -> Any:
-    """pygame, ready to open a window."""
+    """Returns pygame, ready to open a window."""
     prepare_to_draw()
     pygame = import_extra("pygame", extra="video", purpose="A window")
     try:
         pygame.display.init()
-        if pygame.display.get_driver() != "offscreen":  # which SDL falls back on
+        if pygame.display.get_driver() != "offscreen":  # SDL's fallback when there is no display
             return pygame
     except pygame.error:
         pass
@@ -30,7 +30,7 @@ def connect_to_display() -> Any:
 
 
 class Window(Screen):
-    """Keeps the simulator's own pace. With 0 steps a second, it keeps none."""
+    """Sleeps to keep the simulator's own pace, unless `steps_per_second` is 0."""
 
     def __init__(self, title: str, steps_per_second: float) -> None:
         super().__init__(steps_per_second)
@@ -55,7 +55,7 @@ class Window(Screen):
         self._listen()
 
     def take_keys(self) -> set[int]:
-        """Those that are held, and those that were struck since the last call, however briefly."""
+        """The keys that are held, or that were pressed since the last call, however briefly."""
         keys, self._struck = self._held | self._struck, set()
         return keys
 
@@ -98,7 +98,7 @@ LETTERS = {"RIGHT": ord("d"), "LEFT": ord("a"), "DOWN": ord("s"), "UP": ord("w")
 def key_map(
     buttons_of_actions: Iterable[list[str]], *layouts: Mapping[str, int]
 ) -> dict[tuple[int, ...], int]:
-    """Each action under the keys of its buttons, in every layout that has them all."""
+    """Maps the keys of each action's buttons to the action, in every layout that has all those buttons."""
     return {
         tuple(sorted(layout[button] for button in buttons)): action
         for action, buttons in enumerate(buttons_of_actions)
@@ -137,7 +137,7 @@ class Keyboard:
         return _OLD_CODES.get(int(key), int(key))
 
     def action_for(self, pressed: set[int], mask: np.ndarray | None) -> Any:
-        """That of the most keys among those pressed, if the mask allows it; otherwise None."""
+        """The allowed action whose binding uses the most of the pressed keys, or None."""
         fitting = [
             keys for keys, action in self._bindings.items() if keys <= pressed and self._allows(mask, action)
         ]

@@ -11,8 +11,8 @@ from pydantic import Field, model_validator
 from coachlite.config.filters import FilterSettings, with_defaults
 from coachlite.config.sections import EnvSettings
 from coachlite.config.settings import Count, Fraction, PositiveCount
-from coachlite.environments.gym import GymEnvironmentWrapper, make_registered
-from coachlite.environments.levels import ATARI
+from coachlite.environments.gym import GymEnvironmentWrapper
+from coachlite.environments.levels import ATARI, make_registered
 from coachlite.environments.rendering.window import ARROWS, LETTERS, SPACE, key_map
 from coachlite.environments.wrapper import StepResult
 from coachlite.errors import PresetError
@@ -62,7 +62,7 @@ class AtariSettings(EnvSettings):
             try:
                 vars(self)["sticky_actions"] = ATARI.find(self.level).kwargs.get(_STICKY, 0.25)
             except PresetError:
-                return self  # making the environment reports it, at `level`
+                return self  # a bad level is reported when the environment is made
         return self
 
 

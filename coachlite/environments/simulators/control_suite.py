@@ -6,8 +6,8 @@ import gymnasium
 import numpy as np
 
 from coachlite.config.sections import EnvSettings
-from coachlite.environments.gym import GymEnvironmentWrapper, make_registered
-from coachlite.environments.levels import CONTROL_SUITE
+from coachlite.environments.gym import GymEnvironmentWrapper
+from coachlite.environments.levels import CONTROL_SUITE, make_registered
 
 
 class ControlSuiteSettings(EnvSettings):
@@ -28,7 +28,7 @@ class ControlSuiteEnvironmentWrapper(GymEnvironmentWrapper):
     def make(self, settings: Any) -> gymnasium.Env[Any, Any]:
         spec, overrides = CONTROL_SUITE.find(settings.level), {}
         if is_lqr := spec.name.startswith("lqr-"):
-            # Its springs are drawn as it is made, so each copy and each resume would have others.
+            # Its springs are random. Without a fixed seed, each copy and each resume would get new ones.
             overrides["task_kwargs"] = {"random": 0} | (settings.kwargs.get("task_kwargs") or {})
         env: Any = make_registered(spec, settings, **overrides)
         simulator = env.unwrapped

@@ -15,8 +15,8 @@ from pydantic import Field, model_validator
 from coachlite.config.filters import FilterSettings, with_defaults
 from coachlite.config.sections import EnvSettings
 from coachlite.config.settings import PositiveCount
-from coachlite.environments.gym import GymEnvironmentWrapper, make_registered
-from coachlite.environments.levels import DOOM
+from coachlite.environments.gym import GymEnvironmentWrapper
+from coachlite.environments.levels import DOOM, make_registered
 from coachlite.environments.rendering.window import ARROWS, LETTERS, SPACE, key_map
 from coachlite.environments.wrapper import StepResult
 from coachlite.errors import PresetError
@@ -62,7 +62,7 @@ class DoomEnvironmentWrapper(GymEnvironmentWrapper):
     def make(self, settings: Any) -> gymnasium.Env[Any, Any]:
         options = {"frame_skip": settings.frame_skip, "max_buttons_pressed": settings.max_buttons_pressed}
         spec, trial = DOOM.find(settings.level), sys.modules["vizdoom"].DoomGame()
-        for key, value in settings.kwargs.items():  # ViZDoom would go on without one that it cannot read
+        for key, value in settings.kwargs.items():  # ViZDoom would silently ignore an unknown setting
             if key not in _NOT_CONFIGURATION and not trial.set_config({key: value}):
                 raise PresetError(f"kwargs has `{key}: {value}`, which is no setting that ViZDoom knows")
         self._game = _Game(make_registered(spec, settings, **options).unwrapped)
@@ -126,13 +126,13 @@ class _Game(gymnasium.Wrapper[Any, Any, Any, Any]):
         if self._still_mouse.size:
             action = {"binary": action, "continuous": self._still_mouse}
         observation, reward, finished, timed_out, _ = self.env.step(action)
-        if not finished:  # else the screen is black, which is no state to bootstrap from
+        if not finished:  # the last screen is black, and useless for bootstrapping
             self._seen, _ = split_observation(observation)
         terminated = finished and (self.game.is_player_dead() or not timed_out)
         return self._seen, float(reward), terminated, timed_out, self._info()
 
     def render(self) -> Any:
-        if not self.game.is_episode_finished():  # else it is black, and a video would flash
+        if not self.game.is_episode_finished():  # the last screen is black, and would flash in a video
             self._image = self.env.render()
         return self._image
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from coachlite.environments.methods import accepts
+from coachlite.environments.layers import accepts
 from coachlite.environments.spaces import nesting
 from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.strictness import refuse_if_strict

@@ -18,7 +18,7 @@ class Inventory(gymnasium.Env[Any, Any]):
     observation_space = spaces.Box(-np.inf, np.inf, (3,))  # parts in stock less backlog, and two open orders
     action_space = spaces.Box(0, 4000, (1,))
     DAYS, MEAN_DEMAND, DEMAND_DEVIATION = 100, 1000, 300
-    HOLDING_COST, BACKLOG_COST = 0.8, 7.2  # for a part and a day
+    HOLDING_COST, BACKLOG_COST = 0.8, 7.2  # euros for one part for one day
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
@@ -85,7 +85,8 @@ class Pharmacy(gymnasium.Env[Any, Any]):
     action_space = spaces.MultiDiscrete([4, 4, 4])
     DAYS, SHELF_CARTONS = 60, 6
     CARTON, MEAN_DEMAND = np.array([12, 40, 100]), np.array([8, 20, 90])  # packs
-    LINE_FEE = 14.0  # euros, as are these, for a pack
+    LINE_FEE = 14.0  # euros
+    # Euros for a pack of each drug.
     HOLDING_COST, LOST_MARGIN = np.array([0.45, 0.09, 0.04]), np.array([9.0, 2.5, 0.6])
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -133,7 +134,7 @@ class Tickets(gymnasium.Env[Any, Any]):
     observation_space = spaces.Box(0, np.inf, (2,))  # seats and days left
     action_space = spaces.Discrete(8)
     FARES = np.array([49, 69, 99, 129, 169, 219, 289, 379])  # euros
-    DAYS, MOST_SEATS, VISITORS = 14, 120, 24  # the last in a day
+    DAYS, MOST_SEATS, VISITORS = 14, 120, 24  # visitors a day
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)

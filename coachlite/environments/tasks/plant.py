@@ -23,7 +23,7 @@ class Battery(gymnasium.Env[Any, Any]):
     # The charge in kWh, the price in euros a MWh, and the hour as a sine and a cosine.
     observation_space = spaces.Box(-np.inf, np.inf, (4,))
     action_space = spaces.Box(-2000, 2000, (1,))  # kW
-    HOURS, CAPACITY, EFFICIENCY = 168, 8000, 0.94  # each way
+    HOURS, CAPACITY, EFFICIENCY = 168, 8000, 0.94  # the efficiency applies to charging and to discharging
     USUAL_PRICE = tuple(90 - 35 * math.cos(math.tau * (hour - 4) / 24) for hour in range(24))
     PERSISTENCE, SURPRISE = 0.8, 14.0  # of the price's distance from the usual
     _PREMIUMS = np.linspace(-90, 90, 61)
@@ -72,7 +72,7 @@ class Reservoir(gymnasium.Env[Any, Any]):
     # The lake in cubic metres, the river in cubic metres a second, and the price in euros a kWh.
     observation_space = spaces.Box(0, np.inf, (3,))
     action_space = spaces.Discrete(5)
-    DAYS, CAPACITY, TURBINE = 730, 4e7, 2e6  # cubic metres, the last in a day
+    DAYS, CAPACITY, TURBINE = 730, 4e7, 2e6  # cubic metres in the lake, and through a turbine in a day
     PERSISTENCE, SURPRISE = 0.7, 0.25  # of the price's logarithm
     _LOG_PRICES = np.linspace(-1.4, 1.4, 41)
 
@@ -125,7 +125,7 @@ class Reactor(gymnasium.Env[Any, Any]):
     # The concentration and its set point in mol a litre, the tank in kelvin, and the feed in mol a litre.
     observation_space = spaces.Box(0, np.inf, (4,))
     action_space = spaces.Box(310, 370, (1,))  # kelvin
-    MINUTES, FLOW, COOLING = 120, 0.2, 0.5  # the last two as shares of the tank in a minute
+    MINUTES, FLOW, COOLING = 120, 0.2, 0.5  # flow and cooling are shares of the tank a minute
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
@@ -243,8 +243,8 @@ class Gearbox(gymnasium.Env[Any, Any]):
     observation_space = spaces.Box(-np.inf, np.inf, (1,))  # millimetres a second
     action_space = spaces.Discrete(2)
     DAYS, CHANCE_OF_CRACK = 200, 0.03
-    SOUND, CRACKED, NOISE = 2.8, 3.6, 0.6  # vibration
-    SCRAP_COST, OVERHAUL_COST = 900.0, 2500.0  # euros, the first for each day with a crack
+    SOUND, CRACKED, NOISE = 2.8, 3.6, 0.6  # the vibration's two means, and its deviation
+    SCRAP_COST, OVERHAUL_COST = 900.0, 2500.0  # euros for each day with a crack, and for an overhaul
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)

@@ -16,7 +16,11 @@ class Autoscaler(gymnasium.Env[Any, Any]):
     # Bytes waiting, bytes that came in the last minute, and servers running.
     observation_space = spaces.Box(0, np.inf, (3,))
     action_space = spaces.Discrete(10, start=1)
-    MINUTES, THROUGHPUT, BUFFER = 1440, 6e9, 2e11  # bytes, the second for a server in a minute
+    MINUTES, THROUGHPUT, BUFFER = (
+        1440,
+        6e9,
+        2e11,
+    )  # throughput is bytes a minute for a server; buffer is bytes
     RENT, WAITING_COST, DROPPING_COST = 0.004, 5e-13, 1e-11  # euros for a server, and for a byte
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -50,7 +54,7 @@ class Dispatch(gymnasium.Env[Any, Any]):
 
     observation_space = spaces.Box(0, np.inf, (5,))  # seconds of work at each machine, and the job's parts
     action_space = spaces.Discrete(4)
-    JOBS, MEAN_GAP, FULL = 100, 60.0, 1500.0  # the last two in seconds
+    JOBS, MEAN_GAP, FULL = 100, 60.0, 1500.0  # the gap between jobs and a full queue, in seconds
     SECONDS_PER_PART = np.array([0.4, 0.8, 1.2, 2.0])
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -83,7 +87,7 @@ class Milling(gymnasium.Env[Any, Any]):
     # Minutes of work at each mill, the cubic centimetres to cut, and the euros for each minute of delay.
     observation_space = spaces.Box(0, np.inf, (6,))
     action_space = spaces.Dict(mill=spaces.Discrete(4), rate=spaces.Box(40, 280, ()))  # cm³ a minute
-    PARTS, MEAN_GAP = 100, 5.0  # the last in minutes
+    PARTS, MEAN_GAP = 100, 5.0  # the gap between parts is in minutes
     # Euros for a cubic centimetre: at any rate, and for wear at 100 cm³ a minute, which goes as its square.
     HIRE, WEAR = np.array([0.002, 0.006, 0.010, 0.013]), np.array([0.016, 0.007, 0.003, 0.0015])
 
@@ -121,7 +125,7 @@ class PaintShop(gymnasium.Env[Any, Any]):
     A day begins with `jobs` of them, and never has more waiting. It needs `env.action_selects: jobs`.
     """
 
-    COLOURS, CLEANING, CHANCE_OF_ARRIVAL = 3, 20.0, 0.5  # the second in minutes
+    COLOURS, CLEANING, CHANCE_OF_ARRIVAL = 3, 20.0, 0.5  # cleaning is in minutes
     _job = spaces.Dict(
         colour=spaces.Discrete(COLOURS),
         minutes=spaces.Box(0, np.inf, ()),

@@ -13,9 +13,9 @@ from gymnasium.vector import AutoresetMode
 
 from coachlite.environments.strictness import refuse_if_strict, warn_once
 
-_LEAST_SAMPLES, _MOST_SAMPLES = 8, 32  # of episodes' ends, for a judgement
-_LEAST_RETURNS = 6  # of an entry to its initial value, so that chance is ruled out
-# The usual changes are learned from no more than this.
+_LEAST_SAMPLES, _MOST_SAMPLES = 8, 32  # episode ends that a check needs, and that it reads at most
+_LEAST_RETURNS = 6  # times that an entry must go back to its initial value, to rule out chance
+# The most steps, copies and values from which the usual size of a change is learned.
 _WATCHED_STEPS, _WATCHED_COPIES, _WATCHED_VALUES = 2000, 64, 50_000_000
 
 _RESETS_EARLY = (
@@ -51,7 +51,7 @@ _IGNORES_MASK = (
 
 
 class ResetOptions(dict[str, Any]):
-    """The options of a masked reset, which note whether the environment took the mask out of them."""
+    """The options of a masked reset, which record whether the environment read the mask."""
 
     was_read = False
 
@@ -131,7 +131,7 @@ class _UsualSteps:
         return (self._low == 0) & (self._high == 0)
 
     def jumps(self, before: np.ndarray, after: np.ndarray) -> np.ndarray:
-        """For each row and entry. With no usual step to compare with, nothing is a jump."""
+        """Marks each entry that changed far more than usual, or none before a usual step is seen."""
         change, margin = after - before, np.maximum(-self._low, self._high) / 2
         if not self._steps:
             return np.zeros(change.shape, bool)
@@ -139,7 +139,7 @@ class _UsualSteps:
 
 
 class AutoresetCheck:
-    """It begins at a reset of all copies, with their initial observations. All observations are encoded."""
+    """Made after a reset of all copies, from their initial observations. All observations are encoded."""
 
     def __init__(self, initial: np.ndarray, mode: AutoresetMode, *, is_declared: bool, strict: bool) -> None:
         self._initial, self._mode, self._is_declared, self._strict = initial, mode, is_declared, strict
@@ -158,7 +158,7 @@ class AutoresetCheck:
         self._checks_timing = self._checks_finals = False
 
     def get_state(self) -> dict[str, np.ndarray]:
-        """Without the samples, which a resumed run takes anew. So a refused run is refused again."""
+        """Leaves out the samples. A resumed run takes new ones, so a refused run is refused again."""
         return {"ages": self._ages.copy(), "first_lengths": self._first_lengths.copy()}
 
     def resume(self, state: dict[str, np.ndarray] | None, ended: np.ndarray) -> None:
@@ -177,7 +177,7 @@ class AutoresetCheck:
         terminated: np.ndarray,
         truncated: np.ndarray,
     ) -> None:
-        """With the step's results as the environment gave them, even in rows that should only reset."""
+        """Takes the step's results as the environment gave them, even in rows that should only reset."""
         follows_end, over = self._ended, terminated | truncated
         self._usual.add(before, after, reward, ~(follows_end | over))
         if self._has_final_changed:
@@ -210,7 +210,7 @@ class AutoresetCheck:
         before, last, following, initial, reward, over = self._ends.columns()
         first_lengths, lengths = self._lengths.columns()
         longer_by, pays = lengths - first_lengths, reward.any()
-        if not longer_by.any():  # a reset at another step would add a step to each later episode, or take one
+        if not longer_by.any():  # with a wrong mode, later episodes would be a step longer or shorter
             return
         at_end, after_end = self._usual.jumps(before, last), self._usual.jumps(last, following)
         # A clock that wraps, or a last observation of zeros, jumps at the end too, with no reset.
@@ -249,10 +249,10 @@ class AutoresetCheck:
         jumps, is_first = self._usual.jumps(before, final).mean(0) >= 1 / 2, (final == first).all(0)
         # In a task that goes on across episodes, these entries rightly have the same value in both.
         carries_on = np.abs(final - before).mean(0) < np.abs(final - initial).mean(0) / 2
-        # A clock that wraps is the same before each end, and a day's price is constant until then.
+        # Two jumps are no reset: a clock that wraps, and a value that only ever changes at the end.
         is_reset = _varies(before) & ((jumps & ~self._usual.is_constant) | _go_to(first[0], before, final))
         is_like_first = is_first | (_varies(first) & _varies(final) & ~carries_on)
-        if self._mode is AutoresetMode.DISABLED:  # whose `first` is drawn anew
+        if self._mode is AutoresetMode.DISABLED:  # here `first` comes from a separate reset
             if is_like_first.all() and is_reset.any():
                 self._refuse(_RESETS_EARLY)
         elif self._is_final_shared and (is_first & (is_reset | (jumps & _varies(first)))).any():
@@ -300,7 +300,7 @@ def _go_to(start: np.ndarray, others: np.ndarray, rows: np.ndarray) -> np.ndarra
 
 
 def _share(marked: np.ndarray) -> float:
-    """Of the rows that have a marked entry."""
+    """The share of rows that have a marked entry."""
     return float(marked.any(1).mean())
 
 

@@ -27,7 +27,7 @@ class SingleEpisodes:
     """Single environments, each reset with its episode's own seed."""
 
     has_one_seed = False
-    has_time_limit: bool  # from the first reset on
+    has_time_limit: bool  # known after the first reset
 
     def __init__(self, copies: LocalCopies | WorkerCopies, num_envs: int, restarts: Restarts) -> None:
         self.num_envs, self._copies, self._restarts = num_envs, copies, restarts
@@ -38,7 +38,7 @@ class SingleEpisodes:
 
     def __exit__(self, *exception: Any) -> None:
         if isinstance(self._copies, LocalCopies):
-            self._copies.cleanup.__exit__(*exception)  # a video that failed is discarded
+            self._copies.cleanup.__exit__(*exception)  # tells a video of the error, which discards it
         self._copies.close()
 
     def show_to(self, observers: Sequence[Observer]) -> None:
@@ -48,11 +48,11 @@ class SingleEpisodes:
     def reset(
         self, seeds: np.ndarray, *, with_globals: bool = False, options: dict[str, Any] | None = None
     ) -> PolicyInput:
-        """`with_globals` seeds `random` and `numpy.random` too, so that no earlier episode shifts these."""
+        """`with_globals` seeds `random` and `numpy.random` too, so earlier episodes have no effect."""
         try:
             if options:
                 self._copies.call("set_options", dict.fromkeys(range(len(seeds)), (options,)))
-            self._copies.call("set_attribute", {0: ("phase", RunPhase.TEST)})  # it may have trained since
+            self._copies.call("set_attribute", {0: ("phase", RunPhase.TEST)})  # it may be training's copy
             self.has_time_limit = bool(self._copies.call("has_time_limit", {0: ()})[0])
             if with_globals:
                 calls = {copy: (derive_seed(seed, "globals"),) for copy, seed in enumerate(seeds)}
@@ -70,15 +70,16 @@ class SingleEpisodes:
         return step
 
     def raw_observations(self, copies: np.ndarray) -> list[Any]:
-        return self._ask("raw_observation", copies)
+        return self.ask("raw_observation", copies)
 
     def latest_kpis(self, copies: np.ndarray) -> np.ndarray:
-        return np.array(self._ask("latest_kpis", copies))
+        return np.array(self.ask("latest_kpis", copies))
 
     def kpis_so_far(self, copy: int) -> dict[str, float]:
-        return self._ask("kpis_so_far", [copy])[0]
+        return self.ask("kpis_so_far", [copy])[0]
 
-    def _ask(self, method: str, copies: Iterable[int]) -> list[Any]:
+    def ask(self, method: str, copies: Iterable[int]) -> list[Any]:
+        """Calls a `Runner` method that takes no arguments."""
         try:
             return self._copies.call(method, dict.fromkeys(map(int, copies), ()))
         except CopiesFailed as failure:
@@ -93,7 +94,7 @@ class SingleEpisodes:
         return self._copies.call("get_state", dict.fromkeys(range(self.num_envs), ()))
 
     def set_states(self, states: list[Any], seed: int) -> bool:
-        """Returns whether they could be set."""
+        """Returns whether the states could be set."""
         calls = {copy: (state,) for copy, state in enumerate(states[: self.num_envs]) if state}
         with contextlib.suppress(EpisodesCut):
             self.reset(np.full(self.num_envs, seed))
@@ -105,7 +106,7 @@ class SingleEpisodes:
 
 
 class BatchedEpisodes:
-    """A vector environment, seeded once for each round. A copy whose episode is over steps on unseen."""
+    """A vector environment, seeded once for each round. A finished copy plays on at random, unseen."""
 
     has_one_seed = True  # so an episode can be played again only with its whole round
 

@@ -1,4 +1,4 @@
-"""A batched environment's copies in training: one `VectorEnv`, or several that stand at different steps."""
+"""A batched environment's copies in training: one `VectorEnv`, or several at different steps."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +13,7 @@ from coachlite.environments.vector.time_step import EpisodesCut, Restored, Skipp
 
 
 class VectorGroups:
-    """A `VectorEnv` cannot step some of its copies alone. So copies that are to skip ahead need their own."""
+    """Copies that start at different steps of a long episode need a `VectorEnv` for each group."""
 
     def __init__(self, factory: EnvFactory, restarts: Restarts, groups: int = 1) -> None:
         self._factory, self._restarts, self.num_envs = factory, restarts, factory.settings.num_envs
@@ -87,7 +87,7 @@ class VectorGroups:
         if self._only:
             return self._only.get_state()
         has_failed = self.is_amid_step
-        for _, vector in self._groups:  # the groups before one that failed are a step ahead
+        for _, vector in self._groups:  # if one group failed, those before it are a step ahead
             vector.is_amid_step = has_failed
         return {"groups": [vector.get_state() for _, vector in self._groups]}
 

@@ -8,13 +8,13 @@ from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorWrapper
+from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space, iterate
 
 from coachlite.environments import batched
 from coachlite.environments.factory import EnvFactory
 from coachlite.environments.kpis import BatchKpis
-from coachlite.environments.methods import offers_state
+from coachlite.environments.layers import innermost_with, state_holder, unsaved_wrapper
 from coachlite.environments.runner import blamed_on, logged_numbers
 from coachlite.environments.spaces.actions import Decoded
 from coachlite.environments.spaces.description import PolicyInput, Spaces, encodings_of
@@ -32,7 +32,7 @@ from coachlite.system.watchdog import watched
 
 log = logging.getLogger(__name__)
 
-# These hold nothing that an agent sees, beyond what the environment under them does.
+# The wrappers in these modules have no state that affects what an agent sees.
 _STATELESS = tuple(
     f"gymnasium.wrappers.vector.{module}" for module in ("vectorize_", "common", "array_conversion")
 )
@@ -43,7 +43,7 @@ def _is_stateless(layer: Any) -> bool:
 
 
 class GymVector:
-    """It is seeded once, and from there on draws its own episodes."""
+    """The `VectorEnv` is seeded only at its first reset, and draws later episodes by itself."""
 
     def __init__(
         self,
@@ -76,7 +76,7 @@ class GymVector:
     def _open(self) -> None:
         seed = derive_seed(self.seed, "environment", self._index)
         settings = self._factory.settings_of_copy(self._index, self._phase)
-        # Its own processes must not hear the terminal, or their step would fail before the run is saved.
+        # Its subprocesses inherit these blocked signals, so Ctrl-C cannot kill them before the run is saved.
         with blamed_on(self.name), globals_seeded(seed), signals_held((signal.SIGINT, signal.SIGHUP)):
             env: Any = batched.make_batched(settings, self.num_envs)
         self.env, self._is_open = env, True
@@ -93,7 +93,7 @@ class GymVector:
             self.set_attribute(*attribute)
 
     def _restart(self, error: UserCodeError) -> NoReturn:
-        """All the copies go together. They are made anew at the next reset."""
+        """Closes all the copies, which fail together. The next reset makes them anew."""
         if not self.settings.max_restarts:
             raise error
         self._failures_in_a_row += 1
@@ -120,8 +120,8 @@ class GymVector:
             self._restart(error)
         self._ended, self._lengths[:] = self._none, 0
         self.kpis.begin()
-        # Evaluation plays only first episodes, which only a masked reset of another copy can disturb.
-        # Its sets may grow from step to step, so observations that hold them cannot be compared.
+        # Evaluation plays one episode in each copy, which only another copy's masked reset can disturb.
+        # Observations that can grow from step to step cannot be compared.
         checks_evaluation = self._mode is AutoresetMode.DISABLED and not self.spaces.observations.sets
         if self._phase is not RunPhase.TEST or checks_evaluation:
             self._check = AutoresetCheck(
@@ -137,7 +137,8 @@ class GymVector:
     @watched
     def observe(self) -> PolicyInput:
         if self._inputs is None:
-            tries = [self._failures_in_a_row] if self._failures_in_a_row else []  # the seed may be the cause
+            # The seed may have caused a failure, so each new try gets another one.
+            tries = [self._failures_in_a_row] if self._failures_in_a_row else []
             return self.reset(derive_seed(self._group_seed, "episode", self._steps, *tries))
         if self._mode is AutoresetMode.DISABLED and self._ended.any():
             self.is_amid_step, options = True, ResetOptions(self._ended)
@@ -208,7 +209,7 @@ class GymVector:
         return TimeStep(*reached[:3], reward, terminated, truncated, self._none, ended, logged, autoreset)
 
     def skip(self, steps: np.ndarray) -> Skipped:
-        """All copies take the most of `steps`, since none can wait."""
+        """Every copy takes `steps.max()` steps, since a `VectorEnv` cannot step only some of them."""
         result, rng = Skipped.nothing(self.num_envs), stream(self._group_seed, "skip", self._steps)
         if not steps.any():
             return result
@@ -232,28 +233,21 @@ class GymVector:
         return {row: found for row in rows if (found := logged_numbers(batched.row_of(info, row), keys))}
 
     def raw_observations(self) -> list[Any]:
-        """The latest of each copy, as a single environment would give it."""
+        """Each copy's latest observation, as a single environment would give it."""
         return list(iterate(self._batch_space, self._raw))
 
     @cached_property
     def _batch_space(self) -> Any:
         return batch_space(self.env.single_observation_space, self.num_envs)
 
-    def _layers(self) -> list[Any]:
-        """From the outermost wrapper to the simulator."""
-        layers = [self.env]
-        while isinstance(layers[-1], VectorWrapper):
-            layers.append(layers[-1].env)
-        return layers
-
     def set_attribute(self, name: str, value: Any) -> None:
-        if name == "phase":  # only an `EnvironmentWrapper` has one
+        if name == "phase":  # only an `EnvironmentWrapper` has a phase
             return
         with blamed_on(self.name):
             if not self._is_open:
-                pass  # it gets all of them when it is made anew
-            elif holders := [layer for layer in self._layers() if hasattr(layer, name)]:
-                setattr(holders[-1], name, copy.deepcopy(value))
+                pass  # `_open` sets every attribute on the new environment
+            elif (holder := innermost_with(self.env, name)) is not None:
+                setattr(holder, name, copy.deepcopy(value))
             elif hasattr(vector := self.env.unwrapped, "set_attr"):
                 vector.get_attr(name)  # raises if the copies lack it, where `set_attr` would add it
                 vector.set_attr(name, [copy.deepcopy(value) for _ in range(self.num_envs)])
@@ -266,23 +260,14 @@ class GymVector:
             self._is_open = False
             close_or_warn(lambda: batched.close_batched(self.env, self.settings))
 
-    def _state_holder(self) -> Any:
-        """The layer with `get_state` and `set_state`, unless a wrapper around it may hold state too."""
-        for layer in self._layers():
-            if offers_state(layer):
-                return layer
-            if not _is_stateless(layer):
-                break
-        return None
-
     @watched
     def get_state(self) -> dict[str, Any]:
-        simulator, holder = None, self._state_holder()
+        simulator, holder = None, state_holder(self.env, _is_stateless)
         is_wanted = bool(holder and self._inputs and self.settings.resume == "auto")
         if is_wanted and not self.is_amid_step:
             try:
                 with blamed_on(self.name):
-                    generator = getattr(holder, "_np_random", None)  # the property would make one
+                    generator = getattr(holder, "_np_random", None)  # reading `np_random` would create one
                     simulator = {
                         "own": savable_copy(holder.get_state(), "get_state()"),
                         "random": generator and generator.bit_generator.state,
@@ -321,11 +306,12 @@ class GymVector:
         """Returns why the copies could not be brought back, if they could not."""
         if self.settings.resume == "restart":
             return "env.resume is restart"
-        if (holder := self._state_holder()) is None:
-            stateful = next(each for each in self._layers() if not _is_stateless(each))
-            is_wrapper = any(map(offers_state, self._layers()))
-            wrapper = f"{type(stateful).__name__}, a wrapper of " * is_wrapper
-            return f"{wrapper}the batched environment{',' * is_wrapper} has no get_state and set_state"
+        if (holder := state_holder(self.env, _is_stateless)) is None:
+            wrapper = unsaved_wrapper(self.env, _is_stateless)
+            owner = (
+                f"{wrapper}, a wrapper of the batched environment," if wrapper else "the batched environment"
+            )
+            return f"{owner} has no get_state and set_state"
         if simulator is None:
             return "the checkpoint has no state from the batched environment's get_state"
         try:

@@ -14,9 +14,9 @@ from coachlite.config.filters import WrapperSettings
 from coachlite.config.objects import as_arguments
 from coachlite.config.sections import EnvSettings
 from coachlite.environments.gym import GymEnvironmentWrapper
-from coachlite.environments.methods import offers_state
-from coachlite.environments.running_statistics import refuse_running_statistics
+from coachlite.environments.layers import layers_of, offers_state
 from coachlite.environments.spaces.masks import METHOD, given_mask
+from coachlite.environments.strictness import refuse_running_statistics
 from coachlite.environments.wrapper import LIFE_LOST, EnvironmentWrapper, RunPhase, StepResult, require_spaces
 from coachlite.environments.wrappers.filters import Env, steps_before_the_network, with_filters
 from coachlite.environments.wrappers.minigrid import has_mission, without_mission
@@ -24,7 +24,7 @@ from coachlite.errors import PresetError, one_line
 
 
 def filtered(simulator: EnvironmentWrapper) -> EnvironmentWrapper:
-    """The simulator itself, if nothing is to stand in front of it. If this fails, the simulator is closed."""
+    """The simulator behind its wrappers and filters, if it has any. On a failure, it is closed."""
     with contextlib.ExitStack() as on_failure:
         on_failure.callback(simulator.close)
         env = FilteredEnvironment(simulator) if _needs_filtering(simulator) else simulator
@@ -35,14 +35,14 @@ def filtered(simulator: EnvironmentWrapper) -> EnvironmentWrapper:
 
 def _needs_filtering(simulator: EnvironmentWrapper) -> bool:
     settings = simulator.env_settings
-    if settings.batched or simulator._applies_wrappers:  # they are of another kind, and already around it
+    if settings.batched or simulator._applies_wrappers:  # these have applied `env.wrappers` already
         return False
     is_asked_for = steps_before_the_network(settings) or settings.filters.terminal_on_life_loss
     return bool(is_asked_for or has_mission(getattr(simulator, "observation_space", None)))
 
 
 class FilteredEnvironment(GymEnvironmentWrapper):
-    """Attributes that this lacks are the simulator's."""
+    """Applies `env.wrappers` and `env.filters`. An attribute that it lacks is read from the simulator."""
 
     _skips_frames = True
 
@@ -64,7 +64,7 @@ class FilteredEnvironment(GymEnvironmentWrapper):
             env = without_mission(env)
         self.unfiltered_space = env.observation_space
         if settings.filters.changes_observations:
-            # Gymnasium copies a wrapper's arguments, and with a bound method the whole simulator.
+            # A lambda, because Gymnasium deep-copies its arguments, and a bound method would copy `self`.
             env = TransformObservation(env, lambda seen: self._note_unfiltered(seen), env.observation_space)
         env = with_filters(env, settings.filters, check_spaces=settings.check_spaces)
         return _MarkLostLives(env) if settings.filters.terminal_on_life_loss else env
@@ -77,7 +77,7 @@ class FilteredEnvironment(GymEnvironmentWrapper):
         return vars(self).get("_unfiltered", self.observation)
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("simulator", "get_state", "set_state"):  # the simulator's state is not all there is
+        if name in ("simulator", "get_state", "set_state"):  # the simulator's state would omit the wrappers'
             raise AttributeError(name)
         return getattr(self.simulator, name)
 
@@ -106,7 +106,7 @@ class FilteredEnvironment(GymEnvironmentWrapper):
             super().set_attribute(name, value)
 
     def _find_attribute(self, name: str) -> Any:
-        for layer in self._layers():
+        for layer in layers_of(self.env):
             if isinstance(layer, _AsGymnasium):
                 break
             if hasattr(layer, name):
@@ -135,7 +135,7 @@ class FilteredEnvironment(GymEnvironmentWrapper):
         return type(layer) in (FrameStackObservation, _MarkLostLives) or super()._is_saved(layer)
 
     def _unsaved_wrapper(self) -> str | None:
-        own = itertools.takewhile(lambda layer: not isinstance(layer, _AsGymnasium), self._layers())
+        own = itertools.takewhile(lambda layer: not isinstance(layer, _AsGymnasium), layers_of(self.env))
         if any(map(offers_state, own)):
             return super()._unsaved_wrapper()
         outer = super()._unsaved_wrapper() if offers_state(self.simulator) else None
@@ -143,15 +143,15 @@ class FilteredEnvironment(GymEnvironmentWrapper):
 
     def _get_state(self) -> dict[str, Any]:
         return super()._get_state() | {
-            "stacks": [list(stack.obs_queue) for stack in self._layers_of(FrameStackObservation)],
-            "lives": [marker.lives for marker in self._layers_of(_MarkLostLives)],
+            "stacks": [list(stack.obs_queue) for stack in self._wrappers_of(FrameStackObservation)],
+            "lives": [marker.lives for marker in self._wrappers_of(_MarkLostLives)],
         }
 
     def _set_state(self, state: dict[str, Any]) -> None:
         super()._set_state(state)
-        for stack, frames in zip(self._layers_of(FrameStackObservation), state["stacks"], strict=True):
+        for stack, frames in zip(self._wrappers_of(FrameStackObservation), state["stacks"], strict=True):
             stack.obs_queue.extend(frames)
-        for marker, lives in zip(self._layers_of(_MarkLostLives), state["lives"], strict=True):
+        for marker, lives in zip(self._wrappers_of(_MarkLostLives), state["lives"], strict=True):
             marker.lives = lives
 
 
@@ -173,7 +173,7 @@ def _wrapped(env: Env, wrapper: WrapperSettings) -> Env:
 
 
 class _AsGymnasium(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Steps through the simulator's type, while wrappers can still reach what lies beneath it."""
+    """An `EnvironmentWrapper` as a Gymnasium environment, whose `unwrapped` is the simulator under it."""
 
     def __init__(self, simulator: Any) -> None:
         require_spaces(simulator)

@@ -44,7 +44,7 @@ def with_filters(env: Env, settings: FilterSettings, *, check_spaces: bool = Fal
             f"filters.frame_stack cannot stack {observations.sets[0].name}, since a set's items have no "
             "fixed places. Put what has changed into the items, or use network.recurrent."
         )
-    if check_spaces:  # before the filters' casts hide a fault
+    if check_spaces:  # before the filters, whose casts could hide a fault
         env = TransformObservation(env, ObservationCheck(observations), env.observation_space)
     env = TransformObservation(env, *_transform(env.observation_space, settings, check_spaces))
     return FrameStackObservation(env, settings.frame_stack) if settings.frame_stack > 1 else env
@@ -60,7 +60,7 @@ def _holds_image(space: Any) -> bool:
 def _transform(
     space: Any, settings: FilterSettings, check_flags: bool
 ) -> tuple[Transform, spaces.Space[Any]]:
-    """A function and the space of its results."""
+    """The function that filters values of this space, and the space of its results."""
     if isinstance(space, spaces.Dict):
         named = {key: _transform(inner, settings, check_flags) for key, inner in space.items()}
         return (
@@ -97,7 +97,7 @@ def _copy_in(space: Any, value: Any, check_flags: bool = False) -> np.ndarray:
 
 
 def _image_transform(shape: tuple[int, ...], settings: FilterSettings) -> Transform:
-    """Gymnasium's own take no Dict, and its grey is slow. This grey is that of Atari's emulator (BT.601)."""
+    """Gymnasium's image wrappers take no Dict, and are slow. Grey is BT.601, as in Atari's emulator."""
     crop, (height, width, *channels) = settings.crop or CropSettings(), shape
     if crop.top + crop.bottom >= height or crop.left + crop.right >= width:
         raise PresetError(f"filters.crop leaves nothing of an image {height} high and {width} wide")
@@ -130,7 +130,7 @@ class DetachedFilters:
 
     @property
     def frames(self) -> tuple[Any, ...]:
-        """The stack, so that one set of filters can serve several episodes in turn."""
+        """The stacked frames, which a caller swaps in order to filter several episodes in turn."""
         return tuple(self._env.obs_queue) if isinstance(self._env, FrameStackObservation) else ()
 
     @frames.setter

@@ -1,0 +1,61 @@
+"""Looking through an environment's wrappers for its optional methods and attributes."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from gymnasium import Wrapper
+from gymnasium.vector import VectorWrapper
+
+
+def layers_of(env: Any) -> list[Any]:
+    """From the outermost wrapper to the simulator."""
+    layers = [env]
+    while isinstance(layers[-1], Wrapper | VectorWrapper):
+        layers.append(layers[-1].env)
+    return layers
+
+
+def innermost_with(env: Any, name: str) -> Any:
+    """The innermost layer that has this attribute, or None."""
+    return next((layer for layer in reversed(layers_of(env)) if hasattr(layer, name)), None)
+
+
+def outermost(env: Any, name: str) -> Any:
+    """The attribute of the outermost wrapper that has it, or else the simulator's, or None."""
+    while not hasattr(env, name):
+        inner = getattr(env, "env", None)
+        if inner is None or inner is env:
+            return None
+        env = inner
+    return getattr(env, name)
+
+
+def accepts(method: Any, *args: Any, **kwargs: Any) -> bool:
+    """Whether the method can be called with these arguments."""
+    try:
+        inspect.signature(method).bind(*args, **kwargs)
+    except TypeError:
+        return False
+    except ValueError:  # a compiled method may have no signature
+        return True
+    return True
+
+
+def offers_state(env: Any) -> bool:
+    """Whether it has `get_state()` and `set_state(state)`. MuJoCo's `set_state(qpos, qvel)` is not that."""
+    return accepts(getattr(env, "get_state", None)) and accepts(getattr(env, "set_state", None), None)
+
+
+def state_holder(env: Any, is_saved: Callable[[Any], bool]) -> Any:
+    """The outermost layer that offers its state. None if a wrapper around it has state that is not saved."""
+    layer = next((layer for layer in layers_of(env) if offers_state(layer) or not is_saved(layer)), None)
+    return layer if offers_state(layer) else None
+
+
+def unsaved_wrapper(env: Any, is_saved: Callable[[Any], bool]) -> str | None:
+    """The name of the wrapper that keeps `state_holder` from a layer which offers its state."""
+    layers = layers_of(env)
+    if state_holder(env, is_saved) is not None or not any(map(offers_state, layers)):
+        return None
+    return next(type(layer).__name__ for layer in layers if not is_saved(layer))
