@@ -1,6 +1,6 @@
 """The stated limits of a preset's sizes. `docs/limits.md` lists them.
 
-They go by key, so that they hold for every agent and are checked before anything is imported or made.
+They are listed by key, so that they hold for every agent and are checked before anything is imported or made.
 A count that sizes nothing, such as `schedule.total_steps`, needs none.
 """
 
@@ -68,7 +68,7 @@ def past_limits(document: Document) -> Iterator[Problem]:
 
 
 def _sizes(value: Any) -> list[float]:
-    """What is no number is left to the key's own model."""
+    """The numbers in a value or a list. The key's own validation reports anything else."""
     sizes = []
     for entry in value if isinstance(value, list | tuple) else [value]:
         with contextlib.suppress(TypeError, ValueError, OverflowError):

@@ -172,7 +172,7 @@ def sb3_hint(path: KeyPath, valid: Sequence[str] = ()) -> str | None:
 
 
 def sb3_keys_within(path: KeyPath, value: Any) -> Iterator[Problem]:
-    """In a value that is refused whole, such as `policy_kwargs`, which RL Zoo writes as Python in quotes."""
+    """Hints for SB3's keys inside a refused value such as `policy_kwargs`, which may be a string."""
     if isinstance(value, str):
         value = dict.fromkeys(re.findall(r"\w+(?=['\"]?\s*[=:])", value))
     for key, inner in value.items() if isinstance(value, dict) else ():

@@ -13,7 +13,6 @@ import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TextIO
 
 from coachlite.errors import PresetError
 
@@ -24,7 +23,7 @@ _ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
 # Keras imports these wherever they are installed, for features that a trainer does not use.
 _UNUSED_BY_TRAINING = {"matplotlib", "scipy", "cv2", "pandas"}
 _YOUNG_OBJECTS = 100_000
-_is_own_process = False  # rather than a program of the user's
+_is_own_process = False  # False in a user's program that calls the Python API
 
 
 def keep_freed_memory() -> None:
@@ -41,19 +40,10 @@ def return_freed_memory() -> None:
 
 
 def wake_without_preempting() -> None:
-    """For a worker, which would take the trainer's core before the other workers had their actions."""
+    """Keeps a waking worker off the trainer's core until the trainer has sent every worker its actions."""
     with contextlib.suppress(AttributeError, OSError):  # only Linux has this, and a sandbox may refuse it
         if os.sched_getscheduler(0) == os.SCHED_OTHER:
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-
-
-def reserve_stdout() -> TextIO:
-    """Returns the real standard output. All other prints, from C and children too, go to standard error."""
-    sys.stdout.flush()
-    reserved = os.fdopen(os.dup(1), "w", buffering=1)
-    os.dup2(2, 1)
-    sys.stdout = sys.stderr
-    return reserved
 
 
 def prepare_for_libraries(*, verbose: bool) -> None:
@@ -62,9 +52,9 @@ def prepare_for_libraries(*, verbose: bool) -> None:
     _is_own_process = True
     if not verbose:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-        # After all other handlers. Extensions such as ale-py take frozen objects for leaks, and list them.
+        # This handler runs last, and hides the false leak reports of extensions such as ale-py.
         atexit.register(_hide_stderr)
-    # Unless this is set one way or the other, TensorFlow announces it before it reads its log level.
+    # Unless this variable is set, TensorFlow prints a notice about oneDNN, whatever its log level.
     # It changes how sums round, so it must not depend on `verbose`.
     os.environ.setdefault(_ONEDNN, "0")
     os.environ["KERAS_BACKEND"] = "tensorflow"
@@ -75,7 +65,7 @@ def prepare_for_libraries(*, verbose: bool) -> None:
 
 
 def load_tensorflow(*, for_convolutions: bool) -> None:
-    """Imports TensorFlow and Keras. In a program of the user's, it imports them as that program would."""
+    """Imports TensorFlow and Keras, with shortcuts for speed only in a process that coachlite owns."""
     refuse_other_backend()
     is_first = _is_own_process and "tensorflow" not in sys.modules
     with _lean_import(for_convolutions) if is_first else _host_kept():
@@ -94,7 +84,7 @@ def refuse_other_backend() -> None:
 
 
 def _configured_backend() -> str:
-    """Read before Keras is imported, which would fail obscurely on a backend that is not installed."""
+    """Reads `keras.json`, because importing Keras fails obscurely if its backend is not installed."""
     with contextlib.suppress(OSError, ValueError, KeyError):
         file = Path(os.environ.get("KERAS_HOME", "~/.keras"), "keras.json").expanduser()
         return json.loads(file.read_bytes())["backend"]
@@ -103,8 +93,8 @@ def _configured_backend() -> str:
 
 @contextlib.contextmanager
 def _host_kept() -> Iterator[None]:
-    """The import sets variables, which the host's children would inherit, and draws random numbers."""
-    from coachlite.system.seeds import globals_kept  # not at the top, which comes before NumPy
+    """Undoes two side effects of importing TensorFlow: it sets variables, and draws random numbers."""
+    from coachlite.system.seeds import globals_kept  # this module must load before NumPy does
 
     before = dict(os.environ)
     try:

@@ -9,8 +9,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
-from coachlite.system import process
-
 _RESPELL = "coachlite.respell"
 _IN_ASCII = {"±": "+/-", "µ": "u", "…": "..."}
 
@@ -60,7 +58,11 @@ def _outlasting(stream: TextIO) -> TextIO:
 
 @contextlib.contextmanager
 def reserve_stdout() -> Iterator[TextIO]:
-    with process.reserve_stdout() as reserved, _outlasting(reserved) as out:
+    """Yields the real standard output. All other prints, from C and children too, go to standard error."""
+    sys.stdout.flush()
+    with os.fdopen(os.dup(1), "w") as reserved, _outlasting(reserved) as out:
+        os.dup2(2, 1)
+        sys.stdout = sys.stderr
         yield out
 
 
