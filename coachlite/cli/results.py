@@ -103,15 +103,15 @@ def plot(
     if any(run.lower().endswith(".csv") and not Path(run).is_dir() for run in runs):
         if len(runs) > 1 or by == "time":
             raise click.UsageError("A trace is drawn alone, and by step.")
-        from coachlite.experiments.results.plot import plot_trace
+        from coachlite.experiments.results.plot import as_image, draw_trace
 
-        return _write(path, plot_trace(Path(runs[0]), episode, signals, kind), out)
+        return _write(path, as_image(lambda: draw_trace(Path(runs[0]), episode, signals), kind), out)
     if episode is not None:
         raise click.UsageError("--episode is for a trace, which `evaluate --trace` writes.")
     from coachlite.experiments.results.groups import find_groups
-    from coachlite.experiments.results.plot import plot as image_of
+    from coachlite.experiments.results.plot import as_image, draw
 
-    _write(path, image_of(find_groups(runs), signals, by, smooth, kind), out)
+    _write(path, as_image(lambda: draw(find_groups(runs), signals, by, smooth), kind), out)
 
 
 @command("dashboard", "coachlite dashboard experiments\ncoachlite dashboard runs --out page.html")
@@ -130,8 +130,7 @@ def dashboard(out: Output, folder: Path, path: Path | None, host: str, port: int
     """
     import asyncio
 
-    from coachlite.experiments.dashboard.runs import Runs
-    from coachlite.experiments.dashboard.server import page, serve
+    from coachlite.experiments.dashboard import Runs, page, serve
 
     def announce(address: str, is_private: bool) -> None:
         if not is_private:

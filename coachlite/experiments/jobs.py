@@ -8,13 +8,17 @@ import os
 import signal
 import time
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
 from coachlite.config.bundle import Bundle
 from coachlite.config.sections import TuningParameters
+from coachlite.environments.factory import EnvFactory
+from coachlite.environments.probe import CopyId
+from coachlite.environments.shared_state import can_be_tried, find_shared_state, finding
+from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import PresetError, RunError, TrainingInterrupted
 from coachlite.experiments.run import run
 from coachlite.loading.load import load_preset
@@ -36,18 +40,20 @@ from coachlite.system.streams import outlast_readers
 
 log = logging.getLogger(__name__)
 
+POLL_SECONDS = 0.025
+REFRESH_SECONDS = 0.25
+
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """It continues the run in `run_dir` if there is one, and starts it otherwise."""
+    """One run to train. It continues the run in `run_dir` if there is one, and starts it otherwise."""
 
     run_dir: Path
     preset: Source
     overrides: Mapping[str, Any] = field(default_factory=dict)
     init_from: Path | None = None
-    is_held: bool = False  # once checked, it writes nothing until it is told to go on
-    started_at: float | None = None  # of the command, if the time of the job counts from there
-    slot: int = 0  # no two jobs that run at once have the same
+    started_at: float | None = None  # when the command began, if the job's time budget counts from then
+    slot: int = 0  # a number that differs between the jobs that run at once
 
     @property
     def name(self) -> str:
@@ -64,30 +70,26 @@ class Job:
         ).replace(slot=self.slot)
 
 
-class Checked(NamedTuple):
-    preset: dict[str, Any]
-
-
 class Message(NamedTuple):
     level: int
     text: str
 
 
 class Saved(NamedTuple):
-    """Only on a node of a cluster. The folder stands still until the job is told to go on."""
+    """Sent only on a Ray node. The job then waits for `go_on`, so that its folder can be copied."""
 
 
 class Ended(NamedTuple):
-    status: Literal["finished", "interrupted", "failed", "refused"]  # the last is for bad input
+    status: Literal["finished", "interrupted", "failed", "refused"]  # `refused` means bad input
     reason: str = ""
 
 
-Event = Checked | progress.Standing | Evaluation | Message | Saved | Ended
+Event = Standing | Evaluation | Message | Saved | Ended
 
 
 class JobProcess:
     def __init__(self, job: Job, bundle: tuple[Bundle, Path] | None = None) -> None:
-        """`bundle` comes with the folder in which it is to be unpacked."""
+        """On a Ray node, `bundle` is the user's files and the folder to unpack them in."""
         context = get_context()
         self._connection, far_end = context.Pipe()
         self._process = context.Process(target=_serve, args=(far_end, job, bundle))
@@ -114,7 +116,7 @@ class JobProcess:
             self._connection.send(None)
 
     def stop(self) -> None:
-        """It saves first."""
+        """Asks the job to save its run and end."""
         self._process.terminate()
 
     def kill(self) -> None:
@@ -147,14 +149,12 @@ def _serve(connection: Any, job: Job, bundle: tuple[Bundle, Path] | None) -> Non
     logger.handlers, logger.propagate = [reporter], False
     logger.setLevel(logging.WARNING)
     progress.listen(reporter.hear)
-    reporter.send(work(job, reporter.checked))
+    reporter.send(work(job))
 
 
-def work(job: Job, on_checked: Callable[[Checked, bool], None]) -> Ended:
+def work(job: Job) -> Ended:
     try:
-        parameters = job.load()
-        on_checked(Checked(parameters.to_preset()), job.is_held)
-        run(parameters)
+        run(job.load())
     except TrainingInterrupted as interruption:
         return Ended("interrupted", f"it was stopped by {signal.Signals(interruption.signal_number).name}")
     except PresetError as error:
@@ -167,26 +167,20 @@ def work(job: Job, on_checked: Callable[[Checked, bool], None]) -> Ended:
 
 
 class _Reporter(logging.Handler):
-    """The job's end of the pipe. A parent that has died must not keep the run from being saved."""
+    """The job's end of the pipe. It ignores a dead parent, so that the run can still be saved."""
 
     def __init__(self, connection: Any, *, reports_saves: bool) -> None:
         super().__init__()
         self._connection, self._reports_saves = connection, reports_saves
 
-    def send(self, event: Event, *, wait: bool = False) -> bool:
+    def send(self, event: Event, *, wait: bool = False) -> None:
         with contextlib.suppress(EOFError, ConnectionError):
             self._connection.send(event)
             if wait:
                 self._connection.recv()
-            return True
-        return False
 
     def emit(self, record: logging.LogRecord) -> None:
         self.send(Message(record.levelno, record.getMessage()))
-
-    def checked(self, event: Checked, is_held: bool) -> None:
-        if not self.send(event, wait=is_held):
-            raise SystemExit
 
     def hear(self, news: progress.News) -> None:
         if not isinstance(news, Summary):
@@ -195,14 +189,10 @@ class _Reporter(logging.Handler):
             self.send(Saved(), wait=True)
 
 
-POLL_SECONDS = 0.025
-REFRESH_SECONDS = 0.25
-
-
 class Handle(Protocol):
-    def poll(self) -> list[Event]: ...
+    """A running job: a `JobProcess`, or a task on Ray."""
 
-    def go_on(self) -> None: ...
+    def poll(self) -> list[Event]: ...
 
     def stop(self) -> None: ...
 
@@ -220,7 +210,25 @@ class Slots:
         return JobProcess(job)
 
 
+def require_independent_runs(factory: EnvFactory, jobs: int) -> None:
+    """Refuses to train runs at once if their environments would share state, such as a file or a port."""
+    if jobs < 2:
+        return
+    env, shared_state = factory.settings, factory.settings.shared_state
+    # Loading may have tried only copies with different arguments, but two runs give theirs the same ones.
+    arguments_differ = shared_state != "machine" and (env.index_kwarg or env.evaluation_kwargs)
+    if (shared_state is None or arguments_differ) and can_be_tried(env):
+        shared_state = find_shared_state(factory, [CopyId(0, RunPhase.TRAIN)] * 2)
+    if shared_state == "machine":
+        raise PresetError(
+            f"{finding(shared_state)} So {jobs} runs cannot train at once. Use --jobs 1, or give each copy "
+            "its own state, such as a folder from tempfile.mkdtemp()."
+        )
+
+
 class JobsInterrupted(TrainingInterrupted):
+    """A signal stopped the jobs. `folder` is the one to resume."""
+
     def __init__(self, signal_number: int, folder: Path) -> None:
         super().__init__(signal_number, None)
         self.folder = folder
@@ -233,6 +241,7 @@ class JobPool:
         self.slots, self.folder = slots, folder
         self.noun, self.total, self.done = noun, total, done
         self.running: dict[Job, Handle] = {}
+        self.started_at: dict[Job, float] = {}
         self._standings: dict[Job, Standing] = {}
         self._slot_of: dict[Job, int] = {}
         self._request = StopRequest()
@@ -256,7 +265,7 @@ class JobPool:
                     handle.kill()
 
     def events(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, Event]]:
-        """Runs the jobs. Each is taken only when a slot is free, so it may depend on what happened before."""
+        """Runs the jobs. Each is taken from `jobs` only when a slot is free, so it can use past results."""
         waiting = iter(jobs)
         while True:
             self._raise_if_signalled()
@@ -265,12 +274,13 @@ class JobPool:
             if not self.running:
                 return
             for job, event in self._poll():
-                self._raise_if_signalled()  # a signal to the whole group ends jobs, but fails none
+                self._raise_if_signalled()  # jobs that the same signal ended must not be reported as failed
                 yield job, event
 
     def _start(self, job: Job) -> None:
         taken = {self._slot_of[other] for other in self.running}
         slot = self._slot_of[job] = next(slot for slot in itertools.count() if slot not in taken)
+        self.started_at[job] = time.monotonic()
         self.running[job] = self.slots.start(dataclasses.replace(job, slot=slot))
 
     def _raise_if_signalled(self) -> None:
@@ -286,7 +296,7 @@ class JobPool:
                 self.done += 1
             for event in events:
                 if isinstance(event, Message):
-                    # Before training, all jobs have the same to say, and unnamed it is said once.
+                    # All jobs give the same warnings as they start. Without a name, each is shown once.
                     log.log(event.level, "%s%s", f"{job.name}: " * (job in self._standings), event.text)
                     continue
                 if isinstance(event, Standing):

@@ -1,4 +1,4 @@
-"""A job as a Ray task. Its run folder travels out with it, and comes back at each checkpoint."""
+"""A job as a Ray task. Its run folder is sent to the node, and copied back at each checkpoint."""
 
 import contextlib
 import dataclasses
@@ -22,20 +22,20 @@ from coachlite.system.cluster import import_ray
 
 log = logging.getLogger(__name__)
 
-MOST_LOSSES = 3  # of its node, with no new checkpoint in between
+MOST_LOSSES = 3  # a job fails if its node is lost this often with no new checkpoint in between
 _POLL_SECONDS = 0.1
 _ITEMS_IN_FLIGHT = 16
 
 
 def _flags() -> Any:
-    """The cluster's key-value store. A task is stopped through it, since a cancelled one sends no more."""
+    """Ray's key-value store. A flag there stops a task, since a cancelled task cannot send its last save."""
     from ray.experimental import internal_kv
 
     return internal_kv
 
 
 class RayJob:
-    """The job's preset is resolved, since the node has none of the files that it was read from."""
+    """The job's preset must be resolved already, since the node lacks the files that it was read from."""
 
     def __init__(self, job: Job) -> None:
         self._ray, self._job, self._folder = import_ray(), job, RunFolder(job.run_dir)
@@ -51,7 +51,7 @@ class RayJob:
         files = {name: ray.put((path / name).read_bytes()) for name in mirror.versions(path)}
         task = ray.remote(
             **resources_for(self._job, ray.nodes()),
-            max_retries=0,  # Ray would begin again from the folder as it was when the task was made
+            max_retries=0,  # Ray's own retry would restart from the folder as it was first sent
             _generator_backpressure_num_objects=_ITEMS_IN_FLIGHT,
         )(_on_node)
         self._stream = task.remote(self._job, self._bundle, files, self._stop_flag)
@@ -77,7 +77,8 @@ class RayJob:
     def _take(self, item: Any) -> list[Event]:
         if isinstance(item, mirror.File | mirror.Listing):
             self._receiver.take(item)
-            self._losses *= isinstance(item, mirror.File)
+            if isinstance(item, mirror.Listing):  # a whole checkpoint has arrived
+                self._losses = 0
             return []
         if isinstance(item, Ended) and item.status == "interrupted":  # its node may be shutting down
             return [self._after_loss(item.reason)]
@@ -93,13 +94,10 @@ class RayJob:
         step = summary.steps if (summary := self._folder.read_summary()) else 0
         return Message(logging.WARNING, f"Its node was lost ({cause}). Going on from step {step:,}.")
 
-    def go_on(self) -> None:
-        """No job on a cluster is held."""
-
     def stop(self) -> None:
         self._is_stopping = True
         _flags()._internal_kv_put(self._stop_flag, b"1")
-        if not self._has_started:  # it may wait for a free CPU
+        if not self._has_started:  # the task may still be waiting for a free CPU
             self._ray.cancel(self._stream)
 
     def kill(self) -> None:
@@ -141,9 +139,10 @@ def _dataset_files(preset: Any) -> list[Path]:
 
 
 def resources_for(job: Job, nodes: list[dict[str, Any]]) -> dict[str, int]:
-    """No more than some node has, since the task would wait for ever. Ray shows a task only its own GPU."""
+    """Asks for no more than some node has, or the task would wait for ever."""
     offers = [node["Resources"] for node in nodes if node["Alive"]]
     with_gpu = [offer for offer in offers if offer.get("GPU", 0) >= 1]
+    # Ray hides the GPUs from a task that did not ask for one.
     takes_gpu = bool(with_gpu) and _wants_gpu(job)
     most_cpus = max(1, *(int(offer.get("CPU", 0)) for offer in (with_gpu if takes_gpu else offers)))
     return {"num_cpus": min(_cpus_wanted(job.preset), most_cpus), "num_gpus": int(takes_gpu)}
@@ -161,7 +160,7 @@ def _wants_gpu(job: Job) -> bool:
 
 
 def _on_node(job: Job, bundle: Bundle, files: Mapping[str, Any], stop_flag: str) -> Iterator[Any]:
-    """Trains in a fresh process, as a local job does. Ray's own worker is used again by other tasks."""
+    """The task. It trains in a fresh process, as a local job does, since Ray reuses its own workers."""
     yield Message(
         logging.DEBUG, f"{job.name} runs on the node {import_ray().get_runtime_context().get_node_id()}"
     )
@@ -199,6 +198,7 @@ def _events(process: JobProcess, stop_flag: str) -> Iterator[Event]:
 
 
 def _with_home_paths(item: Any, root: Path) -> Any:
+    """Removes the node's temporary folder from the paths in a summary or a message."""
     if isinstance(item, mirror.File) and item.name == "summary.json":
         return item._replace(content=item.content.replace(bytes(root), b""))
     if isinstance(item, Ended):

@@ -1,21 +1,20 @@
 """Training a preset once for each of several seeds, in `seed-N` folders under one folder."""
 
 import contextlib
-import dataclasses
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from coachlite.config.yaml_files import to_yaml
-from coachlite.errors import PresetError, RunError
-from coachlite.experiments.jobs import Checked, Ended, Event, Job, JobPool, Slots
+from coachlite.environments.factory import EnvFactory
+from coachlite.errors import PresetError
+from coachlite.experiments.jobs import Ended, Job, JobPool, Slots, require_independent_runs
 from coachlite.experiments.run import run
-from coachlite.loading.load import is_auto, load_preset
-from coachlite.loading.parallel_runs import require_independent_runs
+from coachlite.loading.load import load_preset
 from coachlite.loading.reading import Source, find_run
 from coachlite.runs.files import read_record, write_record
 from coachlite.runs.folder import SEEDS_FILE, RunFolder
@@ -32,8 +31,8 @@ FORMAT = 1
 @dataclass(frozen=True)
 class SeedRun:
     seed: int
-    summary: Summary | None  # None unless it finished
-    seconds: float  # of the whole process
+    summary: Summary | None  # None unless the run finished
+    seconds: float  # that its process took
     error: str | None = None
 
     @cached_property
@@ -126,13 +125,16 @@ def train_seeds(
     was_empty = not group.holds_seeds()
     with group.locked():
         try:
-            runs = _Seeds(group, preset, overrides, seeds, init_from, extend).train(slots)
-            return sorted(runs, key=lambda run: run.seed)
+            seeds = list(dict.fromkeys([*seeds_in(group), *seeds]))
+            waiting = [seed for seed in seeds if extend or not _has_finished(group.seed(seed))]
+            jobs = _plan(group, preset, overrides, seeds, waiting, init_from, slots) if waiting else {}
+            runs = _run_jobs(group, jobs, len(seeds), slots)
         except BaseException:
             if was_empty and not group.begun_seeds():
                 (group.path / SEEDS_FILE).unlink(missing_ok=True)
                 group.remove()
             raise
+    return [runs.get(seed) or SeedRun(seed, group.seed(seed).read_summary(), 0.0) for seed in sorted(seeds)]
 
 
 def seeds_to_resume(preset: str | None, run_dir: str | None) -> Path | None:
@@ -146,7 +148,7 @@ def seeds_to_resume(preset: str | None, run_dir: str | None) -> Path | None:
 
 
 def seeds_in(group: RunFolder) -> list[int]:
-    """Those that were asked for earlier, and those that have begun."""
+    """The folder's seeds: those that an earlier command asked for, and those that have begun."""
     path = group.path / SEEDS_FILE
     planned = read_record(path, FORMAT, "seeds")["seeds"] if path.exists() else []
     if not (isinstance(planned, list) and all(type(seed) is int and seed >= 0 for seed in planned)):
@@ -154,126 +156,89 @@ def seeds_in(group: RunFolder) -> list[int]:
     return list(dict.fromkeys([*planned, *group.begun_seeds()]))
 
 
-class _Seeds:
-    """Validating a preset loads TensorFlow, which takes seconds. So the first job does that for all.
+def _plan(
+    group: RunFolder,
+    preset: Source,
+    overrides: Mapping[str, Any],
+    seeds: list[int],
+    waiting: list[int],
+    init_from: str | None,
+    slots: Slots,
+) -> dict[Job, int]:
+    """Validates the preset, writes seeds.json, and returns a job for each waiting seed that has work left.
 
-    Those that start beside it are held until it has. Later ones get the preset as it resolved it,
-    and so never see an edit to the file.
+    The preset is resolved once for all seeds, so they share `Auto`'s plan and never see an edit to the file.
     """
+    path = group.path / SEEDS_FILE
+    init_from = (read_record(path, FORMAT).get("init_from") if path.exists() else None) or init_from
+    stored = {seed: file for seed in group.begun_seeds() if (file := group.seed(seed).preset).exists()}
+    if preset is None and not stored:
+        raise PresetError(f"{group.path} holds no run, so a preset is needed.")
+    preset = preset or max(stored.values(), key=lambda file: file.stat().st_mtime).parent
+    # The preset is loaded for a seed that has begun, if any has, so that a change of settings is refused.
+    first = min(waiting, key=lambda seed: (seed not in stored, _is_complete(group.seed(seed))))
+    start = Path(init_from) if init_from else None
+    parameters = Job(group.seed(first).path, preset, {**overrides, "seed": first}, start).load()
+    resolved = parameters.to_preset()
+    waiting = [seed for seed in waiting if not _is_done(group.seed(seed), resolved | {"seed": seed})]
+    if parameters.env:
+        require_independent_runs(EnvFactory.of(parameters), min(slots.jobs, len(waiting)))
 
-    def __init__(
-        self,
-        group: RunFolder,
-        preset: Source,
-        overrides: Mapping[str, Any],
-        seeds: Sequence[int],
-        init_from: str | None,
-        extend: bool,
-    ) -> None:
-        self.group, self.overrides = group, overrides
-        path = group.path / SEEDS_FILE
-        record = read_record(path, FORMAT, "seeds") if path.exists() else {}
-        begun = group.begun_seeds()
-        self.seeds = list(dict.fromkeys([*seeds_in(group), *seeds]))
-        self.init_from = record.get("init_from") or init_from
-        stored = {seed: group.seed(seed).preset for seed in begun if group.seed(seed).preset.exists()}
-        if preset is None and not stored:
-            raise PresetError(f"{group.path} holds no run, so a preset is needed.")
-        self.preset = preset or max(stored.values(), key=lambda file: file.stat().st_mtime).parent
-        self.resolved: dict[str, Any] | None = None
-        self.unchanged = [] if extend else list(filter(self._has_finished, self.seeds))
-        order = sorted((seed for seed in self.seeds if seed not in self.unchanged), key=self._is_complete)
-        # One that has begun goes first, since it can object to a change of settings.
-        first = [seed for seed in order if seed in stored][:1]
-        self.waiting = list(dict.fromkeys(first + order))
-        self.was_begun, self.is_input_good = bool(stored), False
-        self.started: dict[Job, tuple[int, float]] = {}
-
-    def train(self, slots: Slots) -> Iterator[SeedRun]:
-        require_independent_runs(self.preset, self.overrides, min(slots.jobs, len(self.waiting)))
-        # Only this machine has the preset's files, and only a seed that has begun has the group's settings.
-        adds_seeds = (
-            self.was_begun and slots.jobs > 1 and not set(self.waiting) <= set(self.group.begun_seeds())
-        )
-        is_planned = is_auto(self.preset, self.overrides)  # once, for all the seeds
-        if (slots.on_ray or adds_seeds or is_planned) and self.waiting:
-            self._accept(self._job(self.waiting[0]).load().to_preset())
-        ended: list[SeedRun] = []
-        total, done = len(self.seeds), len(self.unchanged)
-        with JobPool(slots, self.group.path, noun="seeds", total=total, done=done) as pool:
-            for job, event in pool.events(self._jobs(pool)):
-                if not self.is_input_good and job is next(iter(self.started)):
-                    self._judge_input(event, pool)
-                if isinstance(event, Ended):
-                    ended.append(self._outcome(job, event))
-                while ended and self.is_input_good:
-                    yield _told(ended.pop(0))
-        for seed in self.unchanged:
-            yield SeedRun(seed, self.group.seed(seed).read_summary(), 0.0)
-
-    def _judge_input(self, event: Event, pool: JobPool) -> None:
-        """By the first job's events. Some faults of a new preset show only as training begins."""
-        if isinstance(event, Ended) and event.status == "refused":
-            raise PresetError(event.reason)
-        if self.resolved is None and isinstance(event, Ended):
-            raise RunError(f"Checking the preset failed: {event.reason}")
-        if self.resolved is None and isinstance(event, Checked):
-            self._accept(event.preset)
-            for handle in pool.running.values():
-                handle.go_on()
-        self.is_input_good = isinstance(event, Standing | Ended) or (
-            self.was_begun and isinstance(event, Checked)
-        )
-
-    def _accept(self, resolved: dict[str, Any]) -> None:
-        self.resolved = resolved
-        if self.init_from and (start := find_run(self.init_from)):
-            self.init_from = str(start.path)
-        record = {"format": FORMAT, "seeds": self.seeds, "init_from": self.init_from}
-        write_record(self.group.path / SEEDS_FILE, record)
-        log.info("Training seeds %s in %s", ", ".join(map(str, self.seeds)), self.group.path)
-
-    def _job(self, seed: int) -> Job:
-        run_dir, start = self.group.seed(seed).path, Path(self.init_from) if self.init_from else None
-        if self.resolved is None:
-            return Job(run_dir, self.preset, {**self.overrides, "seed": seed}, start, is_held=True)
-        return Job(run_dir, self.resolved, {"seed": seed}, start)
-
-    def _jobs(self, pool: JobPool) -> Iterator[Job]:
-        for seed in self.waiting:
-            if self._is_complete(seed) and self._has_resolved_preset(seed):
-                self.unchanged.append(seed)
-                pool.done += 1
-            else:
-                job = self._job(seed)
-                if "schedule.budget_seconds" in self.overrides and not (pool.done or pool.slots.on_ray):
-                    job = dataclasses.replace(job, started_at=STARTED)
-                self.started[job] = seed, time.monotonic()
-                yield job
-
-    def _has_finished(self, seed: int) -> bool:
-        summary = self.group.seed(seed).read_summary()
-        return summary is not None and summary.status == "finished"
-
-    def _is_complete(self, seed: int) -> bool:
-        summary = self.group.seed(seed).read_summary()
-        return summary is not None and summary.stop_reason in ("total_steps", "stop_at_return")
-
-    def _has_resolved_preset(self, seed: int) -> bool:
-        with contextlib.suppress(OSError):
-            stored = self.group.seed(seed).preset.read_bytes()
-            return self.resolved is not None and stored == to_yaml(self.resolved | {"seed": seed}).encode()
-        return False
-
-    def _outcome(self, job: Job, event: Ended) -> SeedRun:
-        seed, started = self.started[job]
-        summary = RunFolder(job.run_dir).read_summary() if event.status == "finished" else None
-        return SeedRun(seed, summary, time.monotonic() - started, event.reason or None)
+    if start and (found := find_run(start)):
+        start = found.path
+    write_record(path, {"format": FORMAT, "seeds": seeds, "init_from": start and str(start)})
+    log.info("Training seeds %s in %s", ", ".join(map(str, seeds)), group.path)
+    # With a time budget, the jobs that start at once also pay for this command's start-up.
+    is_timed = "schedule.budget_seconds" in overrides and not slots.on_ray
+    first_round = waiting[: slots.jobs] if is_timed else []
+    return {
+        Job(
+            group.seed(seed).path, resolved, {"seed": seed}, start, STARTED if seed in first_round else None
+        ): seed
+        for seed in waiting
+    }
 
 
-def _told(outcome: SeedRun) -> SeedRun:
+def _has_finished(folder: RunFolder) -> bool:
+    return (summary := folder.read_summary()) is not None and summary.status == "finished"
+
+
+def _is_complete(folder: RunFolder) -> bool:
+    """Whether the run reached the end that its preset sets. A run that `max_seconds` stopped has not."""
+    summary = folder.read_summary()
+    return summary is not None and summary.stop_reason in ("total_steps", "stop_at_return")
+
+
+def _is_done(folder: RunFolder, preset: dict[str, Any]) -> bool:
+    """Whether the run is complete under exactly this preset."""
+    with contextlib.suppress(OSError):
+        return _is_complete(folder) and folder.preset.read_bytes() == to_yaml(preset).encode()
+    return False
+
+
+def _run_jobs(group: RunFolder, jobs: dict[Job, int], total: int, slots: Slots) -> dict[int, SeedRun]:
+    """Some faults of a new preset show only as training begins. The first job's is then raised, for all."""
+    runs: dict[int, SeedRun] = {}
+    unreported: list[SeedRun] = []
+    is_preset_sound = bool(group.begun_seeds())
+    with JobPool(slots, group.path, noun="seeds", total=total, done=total - len(jobs)) as pool:
+        for job, event in pool.events(jobs):
+            if not is_preset_sound and job is next(iter(jobs)):
+                if isinstance(event, Ended) and event.status == "refused":
+                    raise PresetError(event.reason)
+                is_preset_sound = isinstance(event, Standing | Ended)
+            if isinstance(event, Ended):
+                summary = RunFolder(job.run_dir).read_summary() if event.status == "finished" else None
+                seconds = time.monotonic() - pool.started_at[job]
+                runs[jobs[job]] = SeedRun(jobs[job], summary, seconds, event.reason or None)
+                unreported.append(runs[jobs[job]])
+            while unreported and is_preset_sound:
+                _log_outcome(unreported.pop(0))
+    return runs
+
+
+def _log_outcome(outcome: SeedRun) -> None:
     if outcome.summary:
         log.info("seed-%d finished: %s", outcome.seed, outcome)
     else:
         log.warning("seed-%d failed: %s", outcome.seed, outcome.error)
-    return outcome

@@ -11,12 +11,12 @@ from typing import Any
 
 from coachlite.config.sections import ScheduleSettings
 from coachlite.config.yaml_files import to_yaml
+from coachlite.environments.factory import EnvFactory
 from coachlite.errors import PresetError, RunError
-from coachlite.experiments.jobs import Checked, Ended, Job, JobPool, JobsInterrupted, Slots
+from coachlite.experiments.jobs import Ended, Job, JobPool, JobsInterrupted, Slots, require_independent_runs
 from coachlite.experiments.seeds import SeedRun, score_text, score_texts, train_to_score
 from coachlite.experiments.study import Objective, Study, as_stored, draw, from_stored
 from coachlite.loading.load import load_preset
-from coachlite.loading.parallel_runs import require_independent_runs
 from coachlite.runs.files import write_bytes
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.results import Evaluation
@@ -41,7 +41,6 @@ class Trials:
         """`record` is Optuna's study."""
         self.study, self.record, self.optuna = study, record, study.optuna
         self.states = self.optuna.trial.TrialState
-        self.schedules: dict[Job, ScheduleSettings] = {}  # the search may vary a trial's schedule
         self.open: dict[Job, Any] = {}  # Optuna's trial, until it is told the result
         self._endless_trials = 0
         record.pruner = self.optuna.pruners.MedianPruner(n_startup_trials=TRIALS_BEFORE_PRUNING)
@@ -60,8 +59,6 @@ class Trials:
                 if job not in self.open:  # it was pruned, and is saving
                     if isinstance(event, Ended):
                         _mark_pruned(RunFolder(job.run_dir))
-                elif isinstance(event, Checked):
-                    self.schedules[job] = ScheduleSettings(**event.preset["schedule"])
                 elif isinstance(event, Ended):
                     self._conclude(job, event)
                 elif isinstance(event, Evaluation) and self._should_prune(job, event):
@@ -85,7 +82,10 @@ class Trials:
             yield job
 
     def _should_prune(self, job: Job, evaluation: Evaluation) -> bool:
-        trial, schedule = self.open[job], self.schedules[job]
+        # The search may vary the schedule, so a trial is judged by its own.
+        searched = {key.removeprefix("schedule."): value for key, value in job.overrides.items()}
+        own = {key: searched.get(key, value) for key, value in self.study.base["schedule"].items()}
+        trial, schedule = self.open[job], ScheduleSettings(**own).completed()
         if (score := self.study.score(evaluation)) is None or not schedule.evaluate_every:
             return False
         # Trials are compared at their nth evaluation, since its exact step depends on env.num_envs.
@@ -196,7 +196,7 @@ class Result:
 
 def run_study(study: Study, slots: Slots) -> Result:
     require_trackers(study.parameters)  # without them, every trial would fail
-    require_independent_runs(study.base, {}, slots.jobs)
+    require_independent_runs(EnvFactory.of(study.parameters), slots.jobs)
     objective = study.objective
     with study.opened() as record:
         log.info("Searching %s in %s", ", ".join(study.space), study.folder.path)

@@ -5,7 +5,7 @@ from pathlib import Path
 from unittest import mock
 
 from coachlite.config.yaml_files import document_from, to_yaml
-from coachlite.experiments.jobs import Checked, Ended, Slots, work
+from coachlite.experiments.jobs import Ended, Slots, work
 from coachlite.runs import progress
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.recorder import Recorder
@@ -21,9 +21,6 @@ class Played:
     def poll(self):
         return [Ended("interrupted") if self.is_stopped else next(self.events)]
 
-    def go_on(self):
-        pass
-
     def stop(self):
         self.is_stopped = True
 
@@ -34,7 +31,7 @@ def trained(job):
     """Really trains, and then tells what happened."""
     events = []
     with mock.patch.object(progress, "_listeners", [events.append]):
-        events.append(work(job, lambda checked, is_held: events.append(checked)))
+        events.append(work(job))
     yield from (event for event in events if not isinstance(event, Summary))
 
 
@@ -43,7 +40,6 @@ def scripted(curve):
 
     def events(job):
         parameters = job.load()
-        yield Checked(parameters.to_preset())
         folder, summary = RunFolder(job.run_dir), Summary(job.run_dir, status="interrupted")  # until it ends
         folder.write_summary(summary)
         folder.write_preset(parameters)

@@ -18,6 +18,7 @@ from coachlite.experiments.results.curves import CONFIDENCE, TEST_RETURN, interq
 from coachlite.experiments.results.groups import (
     Group,
     Run,
+    Settings,
     compared_settings,
     differing,
     last_kpis,
@@ -27,6 +28,7 @@ from coachlite.experiments.results.groups import (
 log = logging.getLogger(__name__)
 
 ONE_SEED = "one seed gives no interval."
+_NOTHING = "-"
 
 
 @dataclass(frozen=True)
@@ -36,11 +38,11 @@ class RunResult:
     stop_reason: str | None
     steps: int
     seconds: float
-    mean_return: float | None  # of its last evaluation
+    mean_return: float | None  # this, `kpis` and `cut_episodes` are of the last evaluation
     steps_to_score: int | None
     seconds_to_score: float | None
-    kpis: dict[str, float]  # of that evaluation too
-    cut_episodes: int  # of that evaluation. With any, the run is left out of its group's figures
+    kpis: dict[str, float]
+    cut_episodes: int  # if there are any, the run is left out of its group's figures
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ class GroupResult:
     settings: dict[str, Any]  # those that differ between the groups
     notes: list[str]
     runs: list[RunResult]
-    kpis: dict[str, dict[str, float | None]]  # `iqm`, `low` and `high` of each, as for the return
+    kpis: dict[str, dict[str, float | None]]  # each KPI's `iqm`, `low` and `high`
 
 
 @dataclass(frozen=True)
@@ -68,21 +70,21 @@ class Comparison:
 
 
 def compare(groups: Sequence[Group], score: float | None) -> Comparison:
-    """Without `score`, the one to reach is the `expect.min_return` that the presets agree on, if any."""
+    """`score` is the return to reach. By default it is `expect.min_return`, if the presets agree on one."""
     settings = [[compared_settings(run) for run in group.runs] for group in groups]
-    everyones = [each for of_group in settings for each in of_group]
+    of_all_runs = [each for of_group in settings for each in of_group]
     if score is None:
-        expected = [each.get("expect.min_return") for each in everyones]
+        expected = [each.get("expect.min_return") for each in of_all_runs]
         numbers = {value for value in expected if isinstance(value, int | float)}
         score = numbers.pop() if len(numbers) == 1 else None
-    keys = differing(everyones)
+    keys = differing(of_all_runs)
     kpis = last_kpis([run for group in groups for run in group.runs])
     results = [_of_group(*pair, keys, score, kpis) for pair in zip(groups, settings, strict=True)]
     opponents = [_opponent_of(group) for group in groups]
     for result, opponent in zip(results, opponents, strict=True):
         if len(set(opponents)) > 1:
             result.notes.append(
-                f"{result.name}: its return is against {opponent or 'no opponent'}, unlike some others'."
+                f"{result.name}: its return is against {opponent or 'no opponent'}, but other groups differ."
             )
     return Comparison(score, results)
 
@@ -92,25 +94,24 @@ def _opponent_of(group: Group) -> str | None:
 
 
 def _of_run(run: Run, score: float | None, kpis: dict[str, float]) -> RunResult:
-    summary, steps, seconds = run.summary, None, None
+    summary, last = run.summary, run.summary.last_evaluation
+    steps, seconds = None, None
     evaluations = score is not None and read_episodes(run).get(TEST_RETURN)
     if evaluations and len(hits := np.flatnonzero(evaluations.value >= score)):
         steps, seconds = int(evaluations.step[hits[0]]), float(evaluations.time[hits[0]])
     elif summary.last_reaches(score):
         log.warning("%s reached the score but is not counted: metrics.csv lacks that evaluation.", run.name)
-    last = summary.last_evaluation.mean_return if summary.last_evaluation else None
-    mean_return = last if last is not None and math.isfinite(last) else None
     return RunResult(
         run.name,
         summary.status,
         summary.stop_reason,
         summary.steps,
         summary.wall_time,
-        mean_return,
+        run.last_return,
         steps,
         seconds,
         kpis,
-        summary.last_evaluation.cut_episodes if summary.last_evaluation else 0,
+        last.cut_episodes if last else 0,
     )
 
 
@@ -122,7 +123,7 @@ def _over_seeds(values: list[float]) -> dict[str, Any]:
 
 def _of_group(
     group: Group,
-    settings: list[dict[str, Any]],
+    settings: list[Settings],
     keys: list[str],
     score: float | None,
     kpis_by_run: dict[Path, dict[str, float]],
@@ -151,7 +152,7 @@ def _of_group(
         notes.append(f"{group.name}: evaluated only at the end, so it may have reached {score:g} sooner.")
     if any(run.stop_reason == "stop_at_return" for run in runs):
         notes.append(
-            f"{group.name}: stop_at_return ends a run on a high evaluation, which flatters its return."
+            f"{group.name}: stop_at_return ends a run on a high evaluation, so its return is optimistic."
         )
     return GroupResult(
         name=group.name,
@@ -170,7 +171,7 @@ def _of_group(
 
 
 def _median_cost(costs: Iterable[float | None]) -> float | None:
-    """A seed that never got there counts as slower than all that did, so over half must have."""
+    """A seed that never reached the score counts as the slowest. None unless over half reached it."""
     median = statistics.median(math.inf if cost is None else cost for cost in costs)
     return median if math.isfinite(median) else None
 
@@ -186,9 +187,6 @@ def _why_unscored(run: RunResult) -> str | None:
         latest += f" with {run.cut_episodes:,} of its episodes cut off before the end"
     saved = f"saved at step {run.steps:,}" if run.steps else "nothing saved"
     return f"{run.name}: {run.status}{reason}, {saved}{latest}; left out of the return."
-
-
-_NOTHING = "-"
 
 
 def print_comparison(comparison: Comparison, out: TextIO) -> None:
@@ -211,7 +209,7 @@ def print_comparison(comparison: Comparison, out: TextIO) -> None:
     if keys := list(dict.fromkeys(key for group in groups for key in group.settings)):
         grid = [["Setting", *keys]]
         grid += [[group.name, *(_setting(group, key) for key in keys)] for group in groups]
-        # The longer side runs down the page.
+        # The table is transposed if that makes it narrower.
         console.line()
         console.print(_table(grid if len(groups) > max(len(keys), 4) else list(zip(*grid, strict=True))))
 
@@ -221,7 +219,7 @@ def print_comparison(comparison: Comparison, out: TextIO) -> None:
 
 
 def _notes(groups: Sequence[GroupResult]) -> list[str]:
-    """Among a study's trials, a line for each single seed would bury the failures."""
+    """Over three notes about a single seed become one, or they would bury a study's failed trials."""
     notes = [note for group in groups for note in group.notes]
     others = [note for note in notes if not note.endswith(ONE_SEED)]
     singles = len(notes) - len(others)

@@ -24,6 +24,9 @@ _PHASES = [phase for phases in _PHASES_BY_PREFIX.values() for phase in phases]
 _WHEN = {"step": pl.UInt64, "wall_time": pl.Float64}
 _METRICS = _WHEN | {"phase": pl.Enum(_PHASES), RETURN: pl.Float64, "episode_length": pl.Float64}
 _SIGNALS = _WHEN | {"name": pl.String, "value": pl.Float64}
+MAX_POINTS = 400  # that a curve is drawn with
+_RESAMPLES = 2000
+_SLACK = 0.05  # a seed may outlast the others by this share of its length without that part being drawn
 
 
 class Series(NamedTuple):
@@ -32,6 +35,7 @@ class Series(NamedTuple):
     step: np.ndarray
     time: np.ndarray
     value: np.ndarray
+    rows: np.ndarray  # how many logged rows each value is the mean of
 
 
 def read_episode_rows(run: Run) -> pl.DataFrame:
@@ -44,44 +48,32 @@ def read_episode_rows(run: Run) -> pl.DataFrame:
 
 
 def read_episodes(run: Run) -> dict[str, Series]:
-    return {name: as_series(points) for name, points in episode_points(run).items()}
+    """The returns and lengths in metrics.csv, by names such as `test/episode_return`."""
+    rows = read_episode_rows(run)
+    return {
+        prefix + column: series
+        for prefix, phases in _PHASES_BY_PREFIX.items()
+        for column in (RETURN, "episode_length")
+        if (series := _series(rows.filter(pl.col("phase").is_in(phases)), column))
+    }
 
 
 def read_signals(run: Run) -> dict[str, Series]:
-    return {name: as_series(points) for name, points in signal_points(run).items()}
-
-
-def as_series(points: pl.DataFrame) -> Series:
-    return Series(*(points[name].cast(pl.Float64).to_numpy() for name in Series._fields))
-
-
-def episode_points(run: Run) -> dict[str, pl.DataFrame]:
-    rows = read_episode_rows(run)
-    return {
-        prefix + column: points
-        for prefix, phases in _PHASES_BY_PREFIX.items()
-        for column in (RETURN, "episode_length")
-        if len(points := _points(rows.filter(pl.col("phase").is_in(phases)), column))
-    }
-
-
-def signal_points(run: Run) -> dict[str, pl.DataFrame]:
     rows = _read(run, "signals.csv", _SIGNALS).with_columns(pl.col("name").str.strip_chars())
     parts = rows.partition_by("name", as_dict=True)
-    return {
-        printable(name): points for (name,), part in parts.items() if len(points := _points(part, "value"))
-    }
+    return {printable(name): series for (name,), part in parts.items() if (series := _series(part, "value"))}
 
 
-def _points(rows: pl.DataFrame, column: str) -> pl.DataFrame:
-    """The columns of a `Series`, and the `count` of rows that each value is the mean of."""
-    return (
+def _series(rows: pl.DataFrame, column: str) -> Series | None:
+    """None if the column has no finite value."""
+    points = (
         rows.select("step", "wall_time", column)
         .filter(pl.col(column).is_finite())
         .sort("step", maintain_order=True)
         .group_by("step", maintain_order=True)
-        .agg(time=pl.col("wall_time").max(), value=pl.col(column).mean(), count=pl.len())
+        .agg(pl.col("wall_time").max(), pl.col(column).mean(), pl.len())
     )
+    return Series(*(each.cast(pl.Float64).to_numpy() for each in points)) if len(points) else None
 
 
 def _read(run: Run, name: str, schema: dict[str, Any]) -> pl.DataFrame:
@@ -98,17 +90,17 @@ def _read(run: Run, name: str, schema: dict[str, Any]) -> pl.DataFrame:
         content = content[: max(content.rfind(b"\n"), content.rfind(b"\r")) + 1]
     if not content:
         return pl.DataFrame(schema=schema)
-    if content.startswith(
-        f"{','.join(schema)}\n".encode()
-    ):  # as it was recorded, it reads many times as fast
+    # A log that is still as training wrote it can be read many times faster.
+    if content.startswith(f"{','.join(schema)}\n".encode()):
         with contextlib.suppress(pl.exceptions.PolarsError):
             rows = pl.read_csv(content, schema=schema)
             if not any(rows.null_count().row(0)) and rows["wall_time"].is_finite().all():
                 return rows
-    return _as_saved(path, content, schema)
+    return _read_edited(path, content, schema)
 
 
-def _as_saved(path: Path, content: bytes, schema: dict[str, Any]) -> pl.DataFrame:
+def _read_edited(path: Path, content: bytes, schema: dict[str, Any]) -> pl.DataFrame:
+    """Reads a log that a spreadsheet has saved. An error names the first cell that is wrong."""
     sheet = Spreadsheet(path, schema.__contains__, content)
     for name in schema:
         if (count := sheet.names.count(name)) != 1:
@@ -138,11 +130,8 @@ def _as_saved(path: Path, content: bytes, schema: dict[str, Any]) -> pl.DataFram
     return pl.DataFrame(columns)
 
 
-_RESAMPLES = 2000
-
-
 class Estimate(NamedTuple):
-    """One seed gives no interval."""
+    """A value with its interval. One seed gives no interval."""
 
     value: np.ndarray
     low: np.ndarray | None = None
@@ -150,13 +139,14 @@ class Estimate(NamedTuple):
 
 
 def interquartile_mean(by_seed: np.ndarray) -> Estimate:
-    """Over the last axis, with an interval that spans two, and that the same numbers always repeat.
+    """The interquartile mean over the last axis. The same values always give the same interval.
 
-    The percentile bootstrap is too narrow for a few seeds, and the t interval where some seeds fail outright.
+    The interval is the union of two, because the percentile bootstrap is too narrow for a few seeds, and
+    the t interval is too narrow if some seeds fail outright.
     """
     if by_seed.shape[-1] == 1:
         return Estimate(by_seed[..., 0])
-    from scipy import stats  # a second of loading, which one seed is spared
+    from scipy import stats  # imported late, since it takes a second
 
     def middle_half(values: np.ndarray, axis: int) -> np.ndarray:
         return stats.trim_mean(values, 0.25, axis=axis)
@@ -177,7 +167,7 @@ def interquartile_mean(by_seed: np.ndarray) -> Estimate:
 
 
 def _t_margin(ordered: np.ndarray) -> np.ndarray:
-    """From the winsorised variance (Tukey and McLaughlin, 1963). Under four seeds, it is Student's."""
+    """Half of Tukey and McLaughlin's t interval (1963). For under four seeds it equals Student's."""
     from scipy.special import stdtrit
 
     count = ordered.shape[-1]
@@ -187,17 +177,13 @@ def _t_margin(ordered: np.ndarray) -> np.ndarray:
     return stdtrit(kept - 1, (1 + CONFIDENCE) / 2) * error
 
 
-MAX_POINTS = 400
-_SLACK = 0.05  # seeds of one length still differ in when their first and last episodes end
-
-
 class Line(NamedTuple):
     x: np.ndarray
     y: np.ndarray
 
 
 def thinned(series: Series) -> Series:
-    """At most `MAX_POINTS`, each the mean over an equal stretch of steps."""
+    """At most `MAX_POINTS` points, each the mean over an equal range of steps."""
     if len(series.step) <= MAX_POINTS:
         return series
     edges = np.linspace(series.step[0], series.step[-1], MAX_POINTS, endpoint=False)
@@ -209,7 +195,7 @@ def thinned(series: Series) -> Series:
 def smoothed(lines: Sequence[Line], share: float) -> list[Line]:
     """A centred moving average, whose window is `share` of the longest line.
 
-    It averages x too. At a line's ends the window is one-sided, and a value belongs in its middle.
+    x is averaged too, because near a line's ends the window is one-sided and its centre shifts.
     """
     reach = share * max(line.x[-1] for line in lines) / 2
     windows = [np.abs(line.x[:, None] - line.x) <= reach for line in lines]
@@ -220,7 +206,7 @@ def smoothed(lines: Sequence[Line], share: float) -> list[Line]:
 
 
 def across_seeds(lines: Sequence[Line]) -> tuple[np.ndarray, Estimate] | None:
-    """Only where every seed has data: a curve that went on with fewer would jump where one ends."""
+    """The seeds' curve, only where they all have data. With fewer seeds it would jump where one ends."""
     start, end = max(line.x[0] for line in lines), min(line.x[-1] for line in lines)
     if start > end:
         return None
@@ -232,6 +218,6 @@ def across_seeds(lines: Sequence[Line]) -> tuple[np.ndarray, Estimate] | None:
 
 
 def beyond(line: Line, start: float, end: float) -> list[Line]:
-    """The parts of a line before `start` and after `end`, but for slight ones."""
+    """The parts of a line before `start` and after `end`, unless they are very short."""
     parts = np.append(line.x[line.x < start], start), np.append(end, line.x[line.x > end])
     return [Line(x, np.interp(x, *line)) for x in parts if x[-1] - x[0] > _SLACK * line.x[-1]]

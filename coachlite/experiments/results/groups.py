@@ -1,4 +1,4 @@
-"""Finding runs, grouping their seeds, and reading their settings."""
+"""Finding runs, grouping their seeds, and telling which of their settings differ."""
 
 import contextlib
 import json
@@ -21,9 +21,13 @@ from coachlite.runs.results import Summary
 
 _SEED_FOLDER = re.compile(r"seed-\d+")
 
+Settings = dict[str, Any]  # by dotted key
+
 
 @dataclass(frozen=True)
 class Run:
+    """A run folder as data. Its status may also be `unfinished`, if no trainer has it, or `pruned`."""
+
     name: str
     path: Path
     summary: Summary
@@ -31,7 +35,7 @@ class Run:
     @classmethod
     def at(cls, path: Path, name: str) -> "Run":
         folder = RunFolder(path)
-        # The lock is tried before and after, or a run that ends or begins just now would look killed.
+        # The lock is tested before and after, or a run that is just starting or ending would look dead.
         was_training = folder.is_training()
         summary = folder.read_summary() or Summary(path)
         if summary.status == "running" and not (was_training or folder.is_training()):
@@ -40,10 +44,16 @@ class Run:
             summary.status, summary.stop_reason = "pruned", None
         return cls(name, path, summary)
 
-    def settings(self) -> dict[str, Any]:
-        """By dotted key, without the seed."""
+    def settings(self) -> Settings:
+        """The preset as it is stored."""
         preset = RunFolder(self.path).preset
         return by_dotted_key(read_document(preset).data if preset.exists() else {})
+
+    @property
+    def last_return(self) -> float | None:
+        """The last evaluation's mean return, if there is one that JSON can hold."""
+        last = self.summary.last_evaluation
+        return finite(last.mean_return) if last else None
 
     @cached_property
     def summed_kpis(self) -> set[str]:
@@ -61,9 +71,9 @@ class Group:
     runs: list[Run]
 
 
-def by_dotted_key(preset: dict[str, Any]) -> dict[str, Any]:
-    """Without the seed."""
-    flat: dict[str, Any] = {}
+def by_dotted_key(preset: dict[str, Any]) -> Settings:
+    """Flattens the preset by one level, and leaves out the seed."""
+    flat: Settings = {}
     for key, value in preset.items():
         if isinstance(value, dict):
             flat |= {f"{key}.{inner}": item for inner, item in value.items()}
@@ -92,7 +102,7 @@ def find_groups(sources: Sequence[str]) -> list[Group]:
 
 
 def groups_under(folder: Path) -> list[Group]:
-    """Named from `folder`, so that no name changes when another run begins. There may be none."""
+    """The groups, if any. Their names are relative to `folder`, so none changes when another run begins."""
     folder = folder.resolve()
     return [
         _group(path, runs, folder.name if path == folder else path.relative_to(folder))
@@ -101,7 +111,7 @@ def groups_under(folder: Path) -> list[Group]:
 
 
 def last_kpis(runs: Sequence[Run]) -> dict[Path, dict[str, float]]:
-    """Of each run's last evaluation. An event that only other runs have met has a sum of 0 in this one."""
+    """The KPIs of each run's last evaluation. A summed KPI that only other runs reported counts as 0."""
     means = [run.summary.last_evaluation.kpis if run.summary.last_evaluation else {} for run in runs]
     seen = {name for own in means for name, mean in own.items() if mean is not None}
     return {
@@ -114,8 +124,12 @@ def last_kpis(runs: Sequence[Run]) -> dict[Path, dict[str, float]]:
     }
 
 
+def finite(value: object) -> float | None:
+    return value if isinstance(value, int | float) and math.isfinite(value) else None
+
+
 def printable(text: object) -> str:
-    """Without what a terminal would obey, or an image file cannot hold."""
+    """Replaces control characters, which a terminal would act on and an SVG file cannot hold."""
     return "".join(character if character.isprintable() else "?" for character in str(text))
 
 
@@ -126,22 +140,22 @@ def _group(path: Path, runs: list[Path], name: Path | str) -> Group:
 
 
 def _is_run(path: Path) -> bool:
-    """One that failed as it began has no logs, and one that was handed on may have nothing else."""
-    files = set(_listing(path)[1])
+    """A run that failed at its start has no logs, and a shared copy of a run may have only logs."""
+    files = set(listing(path)[1])
     return bool(files & {"metrics.csv", "signals.csv"}) or files >= {"summary.json", "preset.yaml"}
 
 
-def _listing(folder: Path) -> tuple[list[str], list[str]]:
-    """Its folders and its files; none if it has gone or cannot be read."""
+def listing(folder: Path) -> tuple[list[str], list[str]]:
+    """The names of the subfolders and of the files. Both are empty if the folder cannot be read."""
     return next(os.walk(folder), ("", [], []))[1:]
 
 
 def _walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[tuple[Path, list[Path]]]:
-    """Each group's folder with its runs. Links are followed, but not in circles."""
+    """Yields each group's folder with its runs. Symbolic links are followed, except in a cycle."""
     if _is_run(folder):
         yield folder, [folder]
     elif (real := folder.resolve()) not in above:
-        names = {name for name in _listing(folder)[0] if not name.startswith(".")} | _planned_seeds(folder)
+        names = {name for name in listing(folder)[0] if not name.startswith(".")} | _planned_seeds(folder)
         children = [folder / name for name in sorted(names, key=_in_natural_order)]
         seeds = [child for child in children if _SEED_FOLDER.fullmatch(child.name)]
         if any(map(_is_run, seeds)):
@@ -152,7 +166,7 @@ def _walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[tuple[
 
 
 def _planned_seeds(folder: Path) -> set[str]:
-    """Those that have not begun have no folder yet, and count all the same."""
+    """The folder names of the seeds in seeds.json. A seed that has not begun has no folder, but counts."""
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
         return {f"seed-{seed:d}" for seed in json.loads((folder / SEEDS_FILE).read_bytes())["seeds"]}
     return set()
@@ -163,7 +177,7 @@ def _in_natural_order(name: str) -> list[Any]:
 
 
 def _newest_of_preset(source: str) -> Path:
-    """The folder of its newest run or, if that is one of several seeds, of them all."""
+    """The folder of the preset's newest run or, if that run is a seed, the folder of all the seeds."""
     from coachlite.loading.reading import find_run
 
     advice = f"There is no run at {source}, nor of such a preset under ./experiments"
@@ -176,11 +190,8 @@ def _newest_of_preset(source: str) -> Path:
     return run.path.parent if _SEED_FOLDER.fullmatch(run.path.name) else run.path
 
 
-Settings = dict[str, Any]  # by dotted key
-
-
 def extended_preset(run: Run) -> dict[str, Any]:
-    """Its preset, with what else decides the result: the first weights, data, code and release."""
+    """The run's preset, plus the other things that decide its result: start, data, code and release."""
     file, summary = RunFolder(run.path).preset, run.summary
     if not file.exists():
         return {}
@@ -198,7 +209,10 @@ def compared_settings(run: Run) -> Settings:
 
 
 def scope_of(key: str, settings: Settings) -> str:
-    """Runs of one release that share a scope have the same keys in it. A section's keys follow its type."""
+    """Names the set of keys that `key` belongs to, such as "agent PPO".
+
+    Two runs of one release that both have a scope have the same keys in it.
+    """
     section, dot, _ = key.partition(".")
     if section in ("teams", "search"):
         return key
@@ -208,7 +222,10 @@ def scope_of(key: str, settings: Settings) -> str:
 
 
 def differing(runs: list[Settings]) -> list[str]:
-    """A key that a run lacks is a difference, unless the run has its scope and is just older than the key."""
+    """The keys whose values differ, or that only some runs have.
+
+    A key does not count as missing from a run that has its scope, since that run is just older than the key.
+    """
     runs = [settings for settings in runs if settings]
     shared_scopes = set.intersection(*({scope_of(key, each) for key in each} for each in runs or [{}]))
     keys = []
@@ -221,7 +238,7 @@ def differing(runs: list[Settings]) -> list[str]:
 
 
 def _code_checksum(folder: Path) -> str | None:
-    """Of the user's files as they last trained."""
+    """A checksum of the user's Python files, as the run last used them."""
     files = [
         file for file in folder.rglob("*.py") if not str(file.relative_to(folder)).startswith("earlier-")
     ]

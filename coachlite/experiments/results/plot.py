@@ -53,15 +53,14 @@ _STYLE: Any = {
     "axes.xmargin": 0.02,
     "font.size": 9,
 }
-_DOTS_UP_TO = 30  # points on a line
-
-
-def plot(groups: Sequence[Group], signals: Sequence[str], by: str, smoothing: float, kind: str) -> bytes:
-    return as_image(lambda: draw(groups, signals, by, smoothing), kind)
+_DOTS_UP_TO = 30  # a line with no more points than this shows them as dots
+_NEEDED = (POLICY, "episode", "step")  # columns that every trace has
+_UNDRAWN = re.compile(rf"{'|'.join(_NEEDED)}|{SCENARIO}|terminated|truncated|action_mask_\d+|")
+_MOST_OF_A_SERIES = 8  # by default, only this many of a trace's columns such as obs_N are drawn
 
 
 def as_image(make_figure: Callable[[], Figure], kind: str) -> bytes:
-    """As `png` or `svg`. The figure is made here, since the style applies as it is drawn."""
+    """`kind` is `png` or `svg`. The figure is made in here, because the style must be set by then."""
     image = io.BytesIO()
     with matplotlib.rc_context(_STYLE):
         make_figure().savefig(image, format=kind, dpi=130, bbox_inches="tight")
@@ -69,17 +68,14 @@ def as_image(make_figure: Callable[[], Figure], kind: str) -> bytes:
 
 
 def draw(groups: Sequence[Group], signals: Sequence[str], by: str, smoothing: float) -> Figure:
-    """A panel for each signal. With none given, the returns or else the first signal that was logged."""
+    """A panel for each signal. By default it draws the return, or else the first signal that was logged."""
     logged = {run.path: read_episodes(run) for group in groups for run in group.runs}
     if not (names := _names(logged)) or not set(signals) <= set(names):
         for run in (run for group in groups for run in group.runs):
             logged[run.path] |= read_signals(run)
     signals = _chosen(signals, _names(logged))
 
-    height = 1 + 2.2 * len(signals)
-    figure = Figure(figsize=(5.8, height))
-    figure.subplots_adjust(left=0, right=1, top=1, bottom=0.5 / height, hspace=0.1)  # saving adds the margins
-    panels = figure.subplots(len(signals), sharex=True, squeeze=False)[:, 0]
+    figure, panels = _panels(len(signals), height=1 + 2.2 * len(signals), gap=0.1)
     styles = itertools.cycle(itertools.product(["-", "--", ":"], range(10)))
     handles = []
     for group, (dashes, number) in zip(groups, styles, strict=False):
@@ -88,11 +84,11 @@ def draw(groups: Sequence[Group], signals: Sequence[str], by: str, smoothing: fl
         for panel, signal in zip(panels, signals, strict=True):
             if lines := _lines(group, logged, signal, by):
                 counts.append(len(lines))
-                if _is_cut(signal):  # such scores give no mean or interval
+                if _is_cut(signal):  # scores of cut episodes get no mean or interval
                     for line in lines:
                         panel.plot(*line, marker="x", linewidth=0.6, **style)
                 elif _draw_seeds(panel, smoothed(lines, smoothing), style):
-                    log.info("%s, %s: thin lines are seeds that go beyond the rest.", group.name, signal)
+                    log.info("%s, %s: thin lines are seeds that go on beyond the others.", group.name, signal)
         if len(group.runs) == 1:
             log.info("%s: one seed gives no interval.", group.name)
         handles.append(Line2D([], [], label=_label(group, counts), **style))
@@ -106,8 +102,15 @@ def draw(groups: Sequence[Group], signals: Sequence[str], by: str, smoothing: fl
     if any(len(group.runs) > 1 for group in groups):
         caption = f"Interquartile mean over seeds, with a {CONFIDENCE:.0%} bootstrap interval"
         panels[0].set_title(caption, loc="left", fontsize="medium", color="0.35")
-    add_legend(figure, handles)
+    _add_legend(figure, handles)
     return figure
+
+
+def _panels(count: int, height: float, gap: float) -> tuple[Figure, Any]:
+    """A figure with panels one above the other. It has no margins, since saving adds them."""
+    figure = Figure(figsize=(5.8, height))
+    figure.subplots_adjust(left=0, right=1, top=1, bottom=0.5 / height, hspace=gap)
+    return figure, figure.subplots(count, sharex=True, squeeze=False)[:, 0]
 
 
 def _is_cut(signal: str) -> bool:
@@ -143,7 +146,7 @@ def _lines(group: Group, logged: Logged, signal: str, by: str) -> list[Line]:
 
 
 def _draw_seeds(panel: Axes, lines: list[Line], style: dict[str, Any]) -> bool:
-    """Returns whether a seed goes well beyond the group's curve. That part of it is drawn thin."""
+    """Draws the group's curve, and thin lines for seeds that outlast it. Returns whether there are any."""
     rests = lines
     if curve := across_seeds(lines):
         x, (value, low, high) = curve
@@ -171,20 +174,11 @@ def _label(group: Group, counts: list[int]) -> str:
     return f"{group.name} ({', '.join([seeds, *remarks])})"
 
 
-def add_legend(figure: Figure, handles: list[Line2D]) -> None:
-    """Below the panels, where it hides nothing and the image grows to hold it."""
+def _add_legend(figure: Figure, handles: list[Line2D]) -> None:
+    """The legend goes below the panels, where it hides nothing. The image grows to hold it."""
     labels = [str(handle.get_label()) for handle in handles]
     columns = max(1, 90 // (max(map(len, labels)) + 8))
     figure.legend(handles, labels, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=columns, frameon=False)
-
-
-_NEEDED = (POLICY, "episode", "step")
-_UNDRAWN = re.compile(rf"{'|'.join(_NEEDED)}|{SCENARIO}|terminated|truncated|action_mask_\d+|")
-_MOST_OF_A_SERIES = 8  # of the numbered columns, such as the observation's, unless they are asked for
-
-
-def plot_trace(path: Path, episode: str | None, columns: Sequence[str], kind: str) -> bytes:
-    return as_image(lambda: draw_trace(path, episode, columns), kind)
 
 
 def draw_trace(path: Path, episode: str | None, columns: Sequence[str]) -> Figure:
@@ -192,7 +186,7 @@ def draw_trace(path: Path, episode: str | None, columns: Sequence[str]) -> Figur
     sheet = Spreadsheet(path, lambda name: name in _NEEDED or is_reserved(name))
     if lacking := [name for name in _NEEDED if name not in sheet.names]:
         raise PresetError(
-            f"{path} is no trace, since it has no column {lacking[0]}. `evaluate --trace` writes one. "
+            f"{path} is not a trace, since it has no column {lacking[0]}. `evaluate --trace` writes one. "
             "For a run's learning curves, give its folder."
         )
     if not len(sheet.rows):
@@ -204,15 +198,12 @@ def draw_trace(path: Path, episode: str | None, columns: Sequence[str]) -> Figur
         raise sheet.refusal(unread[0], step, "the step's number")
     policies = np.array(sheet.literal_texts(sheet.names.index(POLICY)))
 
-    height = 0.6 + 1.2 * len(drawn)
-    figure = Figure(figsize=(5.8, height))
-    figure.subplots_adjust(left=0, right=1, top=1, bottom=0.5 / height, hspace=0.4)  # saving adds the margins
-    panels = figure.subplots(len(drawn), sharex=True, squeeze=False)[:, 0]
+    figure, panels = _panels(len(drawn), height=0.6 + 1.2 * len(drawn), gap=0.4)
     handles = []
     for number, policy in enumerate(dict.fromkeys(policies.tolist())):
         rows = np.flatnonzero(policies == policy)
         rows = rows[np.argsort(numbers[step][rows], kind="stable")]
-        # The first is the one that is judged, and lies on top.
+        # The first policy is the one being evaluated, so it is drawn thicker and on top.
         style: dict[str, Any] = {
             "color": f"C{number}",
             "linewidth": 1 if number else 1.8,
@@ -220,9 +211,9 @@ def draw_trace(path: Path, episode: str | None, columns: Sequence[str]) -> Figur
         }
         for panel, column in zip(panels, drawn, strict=True):
             values = numbers[column][rows]
-            is_held = re.fullmatch(r"action(_\d+(_\(.*)?)?", sheet.names[column])
+            is_action = re.fullmatch(r"action(_\d+(_\(.*)?)?", sheet.names[column])
             marker = "." if len(rows) == 1 or np.isnan(values).any() else ""
-            drawstyle = "steps-post" if is_held else "default"
+            drawstyle = "steps-post" if is_action else "default"
             panel.plot(numbers[step][rows], values, drawstyle=drawstyle, marker=marker, **style)
         handles.append(Line2D([], [], label=printable(policy), **style))
     for panel, column in zip(panels, drawn, strict=True):
@@ -230,7 +221,7 @@ def draw_trace(path: Path, episode: str | None, columns: Sequence[str]) -> Figur
     panels[0].set_title(printable(title), loc="right", fontsize="medium", color="0.35", pad=3)
     panels[-1].set_xlabel("step")
     panels[-1].xaxis.set_major_locator(MaxNLocator(integer=True))
-    add_legend(figure, handles)
+    _add_legend(figure, handles)
     return figure
 
 

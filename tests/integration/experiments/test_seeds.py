@@ -87,6 +87,12 @@ def test_a_bad_preset_is_reported_once(cli):
     assert said.count("did you mean 'agent'") == 1 and not Path("experiments").exists()
 
 
+def test_a_fault_that_shows_only_as_training_begins_is_reported_once(cli):
+    with jobs_by(lambda job: iter([Ended("refused", "no server")])):
+        said = cli("train", save(brief()), "--seeds", "0,1,2", "--jobs", "2", status=2).err
+    assert said.count("no server") == 1 and not Path("experiments").exists()
+
+
 @pytest.mark.slow
 def test_a_job_whose_process_dies_is_a_failure():
     Path("crash.py").write_text("import os\nos._exit(7)")
@@ -141,10 +147,9 @@ def test_resume_starts_only_what_is_unfinished_or_changed(cli):
     with jobs_by(steady) as started:
         cli("train", preset, "--seeds", "0,1")
         cli("train", preset, "--seeds", "2", "--resume")
-        # The first is there to check the preset.
-        assert [job.name for job in started[2:]] == ["seed-0", "seed-2"]
+        assert [job.name for job in started[2:]] == ["seed-2"]
         cli("train", "--resume", "--set", "schedule.total_steps=192")
-    assert [job.load().schedule.total_steps for job in started[4:]] == [192] * 3
+    assert [job.load().schedule.total_steps for job in started[3:]] == [192] * 3
 
 
 def test_later_seeds_do_not_see_an_edit_to_the_preset(cli):
@@ -187,7 +192,8 @@ def test_a_seed_with_damaged_checkpoints_does_not_hold_up_the_others(cli):
         cli("train", save(brief()), "--seeds", "0", "--run-dir", "runs")
         for file in Path("runs").rglob("training.npz"):
             file.write_bytes(b"")
-        assert "seed-1: mean" in cli("train", "--resume", "--run-dir", "runs", "--seeds", "1", status=1).out
+        more = "--seeds", "1", "--set", "schedule.total_steps=120"
+        assert "seed-1: mean" in cli("train", "--resume", "--run-dir", "runs", *more, status=1).out
     assert "this takes only seed-1" in cli("evaluate", "runs", "--episodes", "1").err
 
 

@@ -13,8 +13,9 @@ from running import make_agent, rows, same_weights, tiny, train
 
 import coachlite
 from coachlite.environments import shared_state as trial
+from coachlite.environments.factory import EnvFactory
 from coachlite.errors import PresetError, UserCodeError
-from coachlite.loading.parallel_runs import require_independent_runs
+from coachlite.experiments.jobs import require_independent_runs
 from coachlite.runs.folder import RunFolder
 
 FINDING = "Copies of the environment share state"
@@ -162,10 +163,11 @@ def test_a_vector_of_copies_that_share_is_refused(name):
 @pytest.mark.slow
 def test_runs_that_would_use_the_same_file_cannot_train_at_once(few_repeats):
     own_files = {"env.index_kwarg": "index", "env.kwargs": {"own_file": True}, "env.shared_state": "none"}
-    require_independent_runs(preset("InFile"), own_files, 1)
-    require_independent_runs(preset("Walk"), {}, 2)
+    in_file = EnvFactory.of(coachlite.load_preset(preset("InFile"), overrides=own_files))
+    require_independent_runs(in_file, 1)
+    require_independent_runs(EnvFactory.of(load("Walk")), 2)
     with pytest.raises(PresetError, match=r"2 runs cannot train at once. Use --jobs 1"):
-        require_independent_runs(preset("InFile"), own_files, 2)
+        require_independent_runs(in_file, 2)
 
 
 def test_more_copies_than_a_licence_has_are_refused(monkeypatch):

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from made_runs import make_run
 
-from coachlite.experiments.dashboard import runs as details
-from coachlite.experiments.dashboard.runs import Runs, snapshot
+from coachlite.experiments import dashboard as details
+from coachlite.experiments.dashboard import Runs, snapshot
 from coachlite.experiments.diagnosis.findings import Diagnosis
 from coachlite.experiments.results.groups import Run, compared_settings, differing
 from coachlite.runs import folder as run_folder
@@ -37,7 +37,7 @@ def test_a_run_is_read_again_only_when_it_has_changed():
 def test_diagnosing_waits_to_be_asked_and_is_seldom_repeated_in_training(monkeypatch):
     diagnosed = []
     monkeypatch.setattr(details, "diagnose", lambda path: diagnosed.append(path.name) or Diagnosis([], []))
-    monkeypatch.setattr("coachlite.experiments.dashboard.runs._DIAGNOSIS_SECONDS", math.inf)
+    monkeypatch.setattr("coachlite.experiments.dashboard._DIAGNOSIS_SECONDS", math.inf)
     make_run("runs/done", [1])
     runs = Runs(Path("runs"))
     with make_run("runs/live", status="running").locked():
@@ -47,7 +47,7 @@ def test_diagnosing_waits_to_be_asked_and_is_seldom_repeated_in_training(monkeyp
             make_run("runs/live", [1] * length, status="running")
             details_of(runs)
         assert diagnosed == ["done", "live"]
-        monkeypatch.setattr("coachlite.experiments.dashboard.runs._DIAGNOSIS_SECONDS", -1)
+        monkeypatch.setattr("coachlite.experiments.dashboard._DIAGNOSIS_SECONDS", -1)
         make_run("runs/live", [1] * 3, status="running")
         details_of(runs)
     details_of(runs)  # it has been killed

@@ -108,7 +108,9 @@ def record(*, unit=1.0, offset=0.0, agent=PPO, settings=(), summary=(), **change
             np.full(len(played), given["played"]),
         ),
         {
-            name: Series(np.linspace(0, STEPS, len(values) + 1)[1:], np.zeros(len(values)), np.array(values))
+            name: Series(
+                np.linspace(0, STEPS, len(values) + 1)[1:], np.zeros(len(values)), np.array(values), 1
+            )
             for name, values in (
                 {"value": [0.0, 1.0], "predicted_value": [0.0], "entropy": [0.5] * 8} | given["signals"]
             ).items()

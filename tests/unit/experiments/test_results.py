@@ -51,7 +51,7 @@ def texts_in(svg):
 def logged(path="run"):
     run = Run.at(Path(path), path)
     series = read_episodes(run) | read_signals(run)
-    return {name: [column.tolist() for column in each] for name, each in series.items()}
+    return {name: [column.tolist() for column in each[:3]] for name, each in series.items()}
 
 
 # Which runs are meant
@@ -214,7 +214,7 @@ def test_the_interval_covers_the_truth_about_as_often_as_it_says(seeds):
 
 def test_thinning_and_smoothing_leave_a_straight_line_straight_to_its_ends():
     steps = np.cumsum(np.random.default_rng(0).integers(1, 100, 10_000))
-    series = thinned(Series(steps, steps / 10, 3.0 * steps))
+    series = thinned(Series(steps, steps / 10, 3.0 * steps, np.ones(len(steps))))
     assert len(series.step) == MAX_POINTS
     (line,) = smoothed([Line(series.step, series.value)], 0.2)
     np.testing.assert_allclose(line.y, 3 * line.x)
@@ -251,7 +251,7 @@ def test_compare_scores_finished_seeds_and_counts_those_that_never_get_there(cli
     ):
         assert note in table
     assert "poor: evaluated only at the end" in table
-    assert "flatters" in table
+    assert "optimistic" in table
 
 
 def test_a_run_is_running_only_while_a_trainer_holds_it(cli):

@@ -20,7 +20,7 @@ export function table(header, rows) {
   return element("div", { className: "scrolling" }, element("table", {}, ...parts));
 }
 
-// Nodes that are as they should be stay, so that a refresh takes no click, focus, selection or scrolling.
+// Unchanged nodes stay in place, so that a refresh does not disturb a click, focus, selection or scroll.
 export function updateChildren(parent, nodes) {
   nodes.forEach((node, index) => {
     const old = parent.childNodes[index];

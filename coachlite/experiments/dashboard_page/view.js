@@ -1,4 +1,4 @@
-// What the user has chosen. It lives in the address, after the #, which a saved page has too.
+// What the user has chosen. It is kept in the URL after the #, which also works in a saved page.
 //
 // `only` lists the chosen runs. Without it, all but those in `hide` are chosen, and so is a new run.
 

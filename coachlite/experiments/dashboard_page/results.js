@@ -7,7 +7,7 @@ import { number, seedName } from "dashboard/format.js";
 const NOTE =
   "The score is the last evaluation's mean return or, for a group, the interquartile mean of finished seeds.";
 const KPI_NOTE = " The same goes for each KPI.";
-const CUT_NOTE = " A cut score is of episodes that did not end, and counts for no group.";
+const CUT_NOTE = " A cut score comes from episodes that did not end, and is left out of its group's.";
 
 const marked = (run, value) => number(value) + (run.isCut && value !== null ? " (cut)" : "");
 const numberCell = (text, tag = "td") => element(tag, { className: "number" }, text);
@@ -65,7 +65,7 @@ function runRow(run, name, className, kpis) {
     ...(run.details?.problems ?? []).map((problem) => element("p", { className: "problem" }, problem)),
     ...(run.details?.diagnosis ? findingsOf(run.details.diagnosis) : []),
   ];
-  // The summary counts only as far as the newest checkpoint.
+  // The logs may be ahead of the summary, which is written only at checkpoints.
   const steps = Math.max(run.steps, ...(run.details?.signals ?? []).map(({ logged }) => logged.step.at(-1)));
   const cells = [
     element("th", {}, name),

@@ -1,7 +1,7 @@
 // Where the runs come from: the page itself if it was saved, or else the server.
 
 const POLL_MILLISECONDS = 2000;
-const PATIENCE_MILLISECONDS = 6000; // after this the page says so, but a slow answer still counts
+const PATIENCE_MILLISECONDS = 6000; // the page then warns of a slow server, but keeps waiting
 const GIVE_UP_MILLISECONDS = 120_000;
 const PROGRESS_MILLISECONDS = 1500;
 

@@ -21,8 +21,8 @@ function colorAt(slot) {
   return `rgb(${palette[slot].join(", ")})`;
 }
 
-// A name takes the slot of its arrival among all runs, so that choosing others seldom changes its colour.
-// There are no more slots than it takes, since the first ten are the easiest to tell apart.
+// A run's colour follows from its age among all runs, so that choosing other runs seldom changes it.
+// As few colours as possible are used, since the first ten are the easiest to tell apart.
 export function coloring(view, runs, chosen) {
   const nameOf = (run) => (view.grouped ? run.group : run.name);
   const everyName = [...new Set(runs.toSorted((a, b) => a.arrival - b.arrival).map(nameOf))];

@@ -41,7 +41,7 @@ export class Chart {
     this.#drawing = drawing;
     const plot = await this.#plot;
     const named = (name) => plot.model.document.get_model_by_name(name);
-    // A zoom in steps means nothing in seconds.
+    // The zoom is reset when the x axis changes between steps and seconds.
     if (named("x axis").axis_label !== drawing.unit) plot.model.reset.emit();
     named("x axis").axis_label = drawing.unit;
     for (const [name, rows] of Object.entries(drawing.shapes)) {

@@ -1,4 +1,4 @@
-// The page follows from the address and the runs, and is shown again whenever either changes.
+// The page depends only on the URL and the runs, and is redrawn whenever either changes.
 
 import { showCharts } from "dashboard/charts.js";
 import { coloring } from "dashboard/colors.js";

@@ -1,4 +1,4 @@
-// The maths of curves, as in results/curves.py and estimates.py. A line is {x, y}, with x ascending.
+// The maths of curves, as in results/curves.py. A line is {x, y}, with x ascending.
 
 const MAX_POINTS = 400;
 const SLACK = 0.05; // seeds of one length still differ in when their first and last episodes end
@@ -26,7 +26,7 @@ export function smoothed(lines, share) {
   });
 }
 
-// Beyond the line's ends, it is their value.
+// Beyond the line's ends, this gives the nearer end's value.
 export function interpolate({ x, y }, at) {
   const right = x.findIndex((each) => each >= at);
   if (right <= 0 || x[right] === at) return y.at(right);

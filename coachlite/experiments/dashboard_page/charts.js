@@ -1,11 +1,11 @@
-// A chart for each chosen signal in each environment, since their numbers cannot be compared.
+// A chart for each chosen signal in each environment, since environments cannot share an axis.
 
 import { Chart } from "dashboard/chart.js";
 import { byId, element } from "dashboard/dom.js";
 import { drawingOf, signalOf } from "dashboard/drawing.js";
 import { chosenSignals } from "dashboard/view.js";
 
-const charts = new Map(); // those not shown are kept, with their zoom
+const charts = new Map(); // hidden charts are kept, so that they keep their zoom
 const drawnFrom = new Map(); // so that one run in training does not redraw every chart
 
 export function showCharts({ view, chosen, colorOf }) {

@@ -1,4 +1,4 @@
-// The settings in which the chosen runs differ, by the rule of results/settings.py.
+// The settings in which the chosen runs differ, by the rule of `differing` in results/groups.py.
 
 import { byId, element, table, updateChildren } from "dashboard/dom.js";
 
@@ -40,7 +40,7 @@ function differences(runs) {
     return [group, ...keys.map((key) => values.get(key)?.join(" or ") ?? "–")];
   });
   const grid = [["", ...keys], ...groups];
-  // The longer side runs down the page.
+  // The table is transposed if that makes it narrower.
   const isLong = groups.length > Math.max(keys.length, GROUPS_SIDE_BY_SIDE);
   const [header, ...rows] = isLong ? grid : grid[0].map((_, column) => grid.map((row) => row[column]));
   const cells = (row) => row.map((text, column) => element(column ? "td" : "th", {}, text));

@@ -1,4 +1,4 @@
-// A chart's one tooltip. It tells of the logged point nearest to the pointer, never of a place between two.
+// A chart's one tooltip. It describes the logged point nearest to the pointer, and never interpolates.
 
 import { interpolate, interquartileMean, valuesAt } from "dashboard/curves.js";
 import { element } from "dashboard/dom.js";
@@ -21,7 +21,7 @@ export class Tooltip {
     holder.append(this.#marker, this.#box);
     holder.onpointermove = holder.onpointerdown = (event) => this.#pointAt(event);
     holder.onpointerleave = (event) => {
-      if (event.pointerType !== "touch") this.#pointAt(null); // a tap ends with this too
+      if (event.pointerType !== "touch") this.#pointAt(null); // a tap also ends with this event
     };
     plot.repainted.connect(() => this.#pointAt(this.#pointer));
   }
@@ -65,7 +65,7 @@ export class Tooltip {
 }
 
 function linesAbout({ logged, at, heights, isSmoothed, groupLines = [] }, index) {
-  const [step, time, value, count] = ["step", "time", "value", "count"].map((key) => logged[key][index]);
+  const [step, time, value, count] = ["step", "time", "value", "rows"].map((key) => logged[key][index]);
   const ofSeeds = valuesAt(groupLines, at[index]);
   const ofGroup = `${isSmoothed ? "Smoothed mean" : "Mean"} of ${counted(ofSeeds.length, "seed")}`;
   return [
