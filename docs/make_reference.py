@@ -12,8 +12,8 @@ from coachlite.config.agent import ReplayAgentSettings
 from coachlite.config.dataset import DatasetSettings
 from coachlite.config.schedules import Schedule
 from coachlite.config.settings import Settings, models_in
+from coachlite.loading.checks import example_spaces
 from coachlite.loading.describe import description, inline, summary
-from coachlite.loading.fit import example_spaces
 from coachlite.loading.registries import REGISTRIES, class_named
 from coachlite.system.process import prepare_for_libraries
 

@@ -1,7 +1,6 @@
 """The commands that train nothing: `check`, `list`, `init` and `schema`."""
 
 import json
-import os
 from pathlib import Path
 from typing import Any
 
@@ -57,9 +56,9 @@ def _entries(kind: str) -> dict[str, dict[str, Any]]:
             name: {"description": path.read_text("utf-8").partition("\n")[0].lstrip("# ")}
             for name, path in bundled_presets().items()
         }
-    from coachlite.loading.auto.planning import AUTO, SUMMARY
+    from coachlite.loading.auto.planning import SUMMARY
     from coachlite.loading.describe import summary
-    from coachlite.loading.registries import usable_classes
+    from coachlite.loading.registries import AUTO, usable_classes
 
     return ({AUTO: {"description": SUMMARY}} if kind == "agents" else {}) | {
         name: {"description": summary(cls), **(_installation(cls._needed_package) if kind == "envs" else {})}
@@ -85,14 +84,9 @@ def _status(entry: dict[str, Any]) -> str:
 @click.option("-o", "--output", type=click.Path(path_type=Path), help="Write to this new file.")
 def init(out: Output, agent: str, level: str | None, output: Path | None) -> None:
     """Print a commented starter preset."""
-    from coachlite.loading.auto.planning import is_auto_name
-    from coachlite.loading.describe import auto_starter_preset, starter_preset
-    from coachlite.loading.load import load_starter
+    from coachlite.loading.describe import starter_preset
 
-    parameters = load_starter(agent, level)
-    text = (auto_starter_preset if is_auto_name(agent) else starter_preset)(
-        parameters, [os.path.relpath(file, output and output.parent) for file in parameters.imports]
-    )
+    text = starter_preset(agent, level, output.parent if output else Path())
     if output is None:
         out.stream.write(text)
         return

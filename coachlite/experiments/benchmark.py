@@ -15,10 +15,9 @@ from coachlite.experiments.jobs import Slots
 from coachlite.experiments.policy import load_policy
 from coachlite.experiments.seeds import SeedRun, score_text, score_texts, train_to_score
 from coachlite.experiments.study import require_return
-from coachlite.loading.auto.planning import is_auto_name
 from coachlite.loading.auto.rules import ON_POLICY
 from coachlite.loading.load import load_preset
-from coachlite.loading.registries import class_named
+from coachlite.loading.registries import class_named, is_auto_name
 from coachlite.runs.folder import RunFolder
 
 SCORED_STEPS = 20_000  # that a policy plays for its score on a task, rounded up to whole episodes

@@ -60,7 +60,7 @@ class StoredPlayer(BasePlayer):
 def run(tuning_parameters: TuningParameters, **evaluation: Any) -> Any:
     """Returns the summary of training or, with `tuning_parameters.evaluate`, the evaluation."""
     if not tuning_parameters.evaluate:
-        require_room_for_workers(tuning_parameters)
+        require_room_for_workers(tuning_parameters.env, tuning_parameters.cluster)
     with opened_agent(tuning_parameters) as agent:
         return agent.evaluate(**evaluation) if tuning_parameters.evaluate else agent.improve()
 

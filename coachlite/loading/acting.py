@@ -21,7 +21,7 @@ from coachlite.environments.spaces.game import stored_spaces
 from coachlite.errors import PresetError
 from coachlite.loading.reading import overridden
 from coachlite.loading.registries import REGISTRIES, same_type
-from coachlite.loading.resolve import Resolver
+from coachlite.loading.resolve import resolve
 from coachlite.loading.stored import read_with_newer_keys
 from coachlite.runs.folder import RunFolder, explaining_missing_files
 
@@ -52,7 +52,7 @@ def load_for_acting(
     command = Command(name=run_dir.resolve().name, run_dir=run_dir, evaluate=True, checkpoint=checkpoint)
     try:
         with explaining_missing_files(run_dir):
-            parameters = Resolver(document, command).resolve(spaces)
+            parameters = resolve(document, command, spaces)
     except PresetError as error:
         if not absent:
             raise

@@ -1,9 +1,6 @@
 """The settings with which each agent's paper plays Atari, in steps of four frames."""
 
-from typing import Any
-
-from coachlite.config.document import merge
-from coachlite.loading.stored import Sections
+from coachlite.config.document import Sections, merge
 
 _EXPLORING_STEPS = 1_000_000
 
@@ -27,7 +24,7 @@ _PPO: Sections = {
 }
 _PQN = {"learning_rate": 2.5e-4, "rollout_steps_per_env": 32, "epochs": 2, "batch_size": 128}
 
-# For each agent: its sections, and where epsilon ends, if it explores by that.
+# For each agent: its sections, and the final epsilon if it explores by EGreedy.
 _PAPERS: dict[str, tuple[Sections, float | None]] = {
     **dict.fromkeys(("DQN", "DDQN", "PAL", "MMC"), (_DQN, 0.1)),
     "BootstrappedDQN": (_DQN, None),
@@ -52,8 +49,8 @@ _PAPERS: dict[str, tuple[Sections, float | None]] = {
 }
 
 
-def atari_defaults(agent: str, total_steps: int) -> dict[str, dict[str, Any]]:
-    """A short run still has half of its steps for using what it found."""
+def atari_defaults(agent: str, total_steps: int) -> Sections:
+    """In a short run, epsilon falls over half of the steps."""
     sections, epsilon = _PAPERS.get(agent, ({}, None))
     if epsilon is None:
         return dict(sections)

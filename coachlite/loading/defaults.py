@@ -1,102 +1,115 @@
-"""The defaults that depend on the rest of the preset: its units, its copies and its length."""
+"""The defaults that depend on the rest of the preset: its units, copies, length and network size."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from coachlite.agents.registry import AGENTS
-from coachlite.config.agent import RolloutAgentSettings
-from coachlite.config.document import Document, merge
+from coachlite.config.agent import ReplayAgentSettings, RolloutAgentSettings
+from coachlite.config.document import Document, Sections, merge
 from coachlite.config.registry import is_bundled
 from coachlite.config.schedules import schedules_in
-from coachlite.config.sections import ScheduleSettings, TuningParameters
+from coachlite.config.sections import ComputeSettings, LearnerSettings, ScheduleSettings
 from coachlite.config.settings import validate
+from coachlite.config.teams import SelfPlay
 from coachlite.environments.levels import ATARI
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.images import FLAT_TORSOS
 from coachlite.loading.atari import atari_defaults
-from coachlite.loading.stored import Sections, StartingPoint
+from coachlite.loading.sets import set_defaults
 from coachlite.loading.torso import torso_defaults
-from coachlite.loading.units import (
-    is_chosen,
-    only_in_reward_units,
-    reasons_for_raw_units,
-)
+from coachlite.loading.validation import Validator
+from coachlite.networks.size import work_of
+from coachlite.system.resources import usable_cores
 
-_LEAST_ROLLOUTS = 10  # so that whole rollouts end within a tenth of `total_steps`
-_ROLLOUT_STEPS = 1024  # over all copies, unless the agent wants more of a single one
-_CAPACITY_WITH_SETS = 100_000
+_LEAST_ROLLOUTS = 10  # in a run, so that the last one overshoots `total_steps` by at most a tenth
+_ROLLOUT_STEPS = 1024  # summed over the copies, unless the agent's default for one copy is longer
+_WORK_FOR_THREADS = 8_000_000  # multiplications in a minibatch's forward pass, from which more threads pay
+_MOST_THREADS = 4
+# The keys whose values are in the reward's units, each with the values that are the same in any unit.
+_IN_RAW_UNITS: dict[str, tuple[Any, ...]] = {
+    "env.filters.reward_scale": (1,),
+    "env.filters.reward_clip": (),
+    "agent.v_min": (),
+    "agent.v_max": (),
+    "agent.initial_temperature": (),
+    "agent.prior_scale": (0,),
+    "exploration.temperature": (),
+    "exploration.distillation.weight": (0, 1),  # these only turn it off and on
+}
 
 
 class Defaults:
-    """`sections` are for what the preset leaves out, and `env` is its settings with normalisation settled."""
+    """`sections` has values for what the preset leaves out. `env` has its normalisation keys decided."""
 
     def __init__(
         self,
-        document: Document,
-        agent_class: Any,
-        draft: TuningParameters,
-        *,
+        validator: Validator,
+        spec: Any,
+        env: Any,
         spaces: Spaces,
         torso: str,
-        start: StartingPoint | None,
+        normalization: str,
+        self_play: SelfPlay,
     ) -> None:
-        env = self.env = draft.env
+        document, start, name = validator.document, validator.start, validator.type_of("agent")
+        self.env = env
+        self.sections: Sections = spec.defaults(spaces)
         self.notice: str | None = None
-        self.sections: Sections = agent_class.defaults(spaces)
-        self.scales_rewards = False  # so that values are near 1
-        name = str(AGENTS.canonical(document.data["agent"]["type"]))
+        self.scales_rewards = False  # if so, values are near 1
         offline_policy = start and start.offline_policy(name)
         is_bytes = spaces.observations.dtype is np.uint8
-        if agent_class.learns_offline:  # its own section normalises
+        if spec.learns_offline:  # the keys that normalise are in its `agent` section
             self._normalize(normalize_observation=False, normalize_reward=False)
-            if is_bundled(agent_class) and ":" not in torso:
+            if is_bundled(spec) and ":" not in torso:
                 self._add({"agent": {"normalize_observation": not is_bytes}})
         elif env:
             inherited = start.normalizes_in_env() if start else {}
-            if offline_policy:  # the critics begin anew
+            if offline_policy:  # the critics start untrained, so the scale of rewards is free
                 inherited.pop("normalize_reward", None)
             self._normalize(**inherited)
-            reasons = list(reasons_for_raw_units(document, agent_class, self.sections, torso))
+            reasons = list(_reasons_for_raw_units(document, spec, self.sections, torso))
             on_by_default = {"normalize_observation": not is_bytes, "normalize_reward": True}
             if reasons and (off := [key for key, on in on_by_default.items() if on and self._is_open(key)]):
                 self.notice = _raw_units_notice(off, reasons)
             self._normalize(**{key: on and not reasons for key, on in on_by_default.items()})
-            self.scales_rewards = self.env.normalize_reward and draft.normalization == "relative"
+            self.scales_rewards = self.env.normalize_reward and normalization == "relative"
         if env and env.type == ATARI.name:
             self._add_atari(atari_defaults(name, self._checked_schedule(document).total_steps))
         if self.scales_rewards:
-            scaled = _suiting(document, agent_class.normalized_defaults(spaces))
-            if not is_bundled(agent_class):  # what its author chose stands
-                scaled = merge(only_in_reward_units(scaled), self.sections)
-            self._add(scaled)
-        if draft.self_play:
-            self._add(_for_self_play(agent_class, spaces))
-        self._add({"network": torso_defaults(torso, agent_class)})
-        if spaces.observations.sets:  # replay holds their padding too
-            self._add({"memory": {"capacity": _CAPACITY_WITH_SETS} | self.sections.get("memory", {})})
-        if spaces.actions.selects is not None:  # the hidden layers run once for each item
-            self._add({"network": {"hidden": [64, 64]} | self.sections["network"]})
-        usual_hidden = document.value("network.hidden") or self.sections["network"].get(
-            "hidden", agent_class.NetworkSettings.model_fields["hidden"].default
+            scaled = _without_ruled_out(document, spec.normalized_defaults(spaces))
+            # A user's agent keeps its own defaults, and takes only the values that depend on units.
+            self._add(scaled if is_bundled(spec) else merge(_only_in_reward_units(scaled), self.sections))
+        if self_play:
+            self._add(_for_self_play(spec, spaces))
+        self._add({"network": torso_defaults(torso, spec)})
+        self.sections = merge(set_defaults(spaces), self.sections)
+        usual_hidden = document.value("network.hidden") or self._usual(
+            "network", "hidden", spec.NetworkSettings
         )
         if start:
-            self._add(start.defaults(agent_class))
+            self._add(start.defaults(spec))
 
         checked = self._checked_schedule(document)
         self.total_steps = checked.total_steps
         self._add({"schedule": {"heatup_steps": min(checked.heatup_steps, self.total_steps // 4)}})
         if offline_policy:
-            # A critic with layers of its own has no need of the offline policy's sizes.
+            # A critic that shares no layers with the actor need not have the offline policy's widths.
             is_apart = torso in FLAT_TORSOS and not document.value("network.recurrent")
             self._add(offline_policy.defaults(name, self.total_steps, usual_hidden if is_apart else None))
-        if (env := self.env) and issubclass(agent_class.Settings, RolloutAgentSettings):
-            key = "rollout_steps_per_env"
-            usual = self.sections.get("agent", {}).get(key, agent_class.Settings.model_fields[key].default)
-            if isinstance(usual, int):
-                least = max(agent_class.least_rollout_steps, steps_needed(document, env.num_envs))
-                self._add({"agent": {key: _rollout_steps(usual, least, env.num_envs, self.total_steps)}})
+        if document.data.get("dataset") is not None:  # the dataset replaces the heat-up
+            self._add({"schedule": {"heatup_steps": 0}})
+        if issubclass(spec.Settings, ReplayAgentSettings):
+            self.sections = merge({"memory": {"type": "Uniform"}}, self.sections)
+        if env and issubclass(spec.Settings, RolloutAgentSettings):
+            key, num_envs = "rollout_steps_per_env", self.env.num_envs
+            if isinstance(usual := self._usual("agent", key, spec.Settings), int):
+                least = max(spec.least_rollout_steps, steps_needed(document, num_envs))
+                self._add({"agent": {key: _rollout_steps(usual, least, num_envs, self.total_steps)}})
+
+    def _usual(self, section: str, key: str, model: Any) -> Any:
+        return self.sections.get(section, {}).get(key, model.model_fields[key].default)
 
     def _checked_schedule(self, document: Document) -> ScheduleSettings:
         given = document.data.get("schedule")
@@ -123,7 +136,7 @@ class Defaults:
             self.env = self.env.model_copy(update=settled)
 
     def fitted_exploration(self, exploration: Any) -> Any:
-        """With default schedules that leave half of the run for using what was found."""
+        """Shortens the default schedules of exploration to at most half of the run."""
         values = dict(exploration) | (
             getattr(exploration, "for_scaled_rewards", {}) if self.scales_rewards else {}
         )
@@ -134,32 +147,36 @@ class Defaults:
         return exploration.model_copy(update={key: values[key] for key in left_out})
 
 
-def _for_self_play(agent_class: Any, spaces: Spaces) -> Sections:
-    """Entropy damps a policy's cycling (Rudolph et al., 2025), and one game's result says little."""
-    is_mixed = "entropy_weight" in agent_class.Settings.model_fields and spaces.actions.kind != "continuous"
+def _for_self_play(spec: Any, spaces: Spaces) -> Sections:
+    """Entropy damps cycles in self-play (Rudolph et al., 2025). Noisy results need more episodes."""
+    is_mixed = "entropy_weight" in spec.Settings.model_fields and spaces.actions.kind != "continuous"
     return {"agent": {"entropy_weight": 0.2} if is_mixed else {}, "schedule": {"evaluation_episodes": 100}}
 
 
-def _suiting(document: Document, defaults: Sections) -> Sections:
-    """Without what the preset's own keys rule out."""
+def _without_ruled_out(document: Document, defaults: Sections) -> Sections:
+    """Drops the defaults that would conflict with keys that the preset sets or searches."""
     widths, search = [document.value("network.hidden")], document.data.get("search")
     if isinstance(search, dict) and isinstance(searched := search.get("network.hidden"), dict):
         widths += choices if isinstance(choices := searched.get("choices"), list) else []
     if [] in widths or () in widths:
         defaults.get("network", {}).pop("dueling", None)  # there is no layer to split
-    ratio = "train_every", "updates_per_train"  # one of them alone is meant against the other's plain default
-    if any(is_chosen(document, f"agent.{key}") for key in ratio):
+    ratio = "train_every", "updates_per_train"  # a user who sets one expects the other's plain default
+    if any(
+        document.value(f"agent.{key}") is not None or _is_searched(document, f"agent.{key}") for key in ratio
+    ):
         defaults["agent"] = {
             key: value for key, value in defaults.get("agent", {}).items() if key not in ratio
         }
     rate = defaults.get("agent", {}).get("learning_rate")
     if isinstance(search, dict) and "agent.learning_rate" in search and isinstance(rate, dict):
-        defaults["agent"]["learning_rate"] = rate["from"]  # a number, so that the first trial can have it
+        defaults["agent"]["learning_rate"] = rate[
+            "from"
+        ]  # the first trial takes the default, which must be a number
     return defaults
 
 
 def steps_needed(document: Document, num_envs: int) -> int:
-    """Of each copy, for the sequences and the minibatches that the preset asks for."""
+    """The fewest rollout steps of each copy that fill the preset's sequences and minibatches."""
     sequence, batch = (document.value(key) for key in ("network.sequence_steps", "agent.batch_size"))
     return max(
         sequence if type(sequence) is int else 0, math.ceil(batch / num_envs) if type(batch) is int else 0
@@ -167,10 +184,40 @@ def steps_needed(document: Document, num_envs: int) -> int:
 
 
 def _rollout_steps(usual: int, least: int, num_envs: int, total_steps: int) -> int:
-    """A shortened rollout is a power of two, which a recurrent policy's sequences divide."""
+    """Shortens the rollout for many copies or a short run, to a power of two that sequences divide."""
     for_copies = max(max(usual, _ROLLOUT_STEPS) // num_envs, 2 ** (least - 1).bit_length())
     most = min(for_copies, total_steps // (_LEAST_ROLLOUTS * num_envs))
     return usual if usual <= most else max(2 ** max(most.bit_length() - 1, 0), 2 // num_envs)
+
+
+def _only_in_reward_units(defaults: Sections) -> Sections:
+    return {
+        name: {key: value for key, value in section.items() if f"{name}.{key}" in _IN_RAW_UNITS}
+        for name, section in defaults.items()
+    }
+
+
+def _reasons_for_raw_units(document: Document, spec: type, defaults: Sections, torso: str) -> Iterator[str]:
+    if not is_bundled(spec):
+        yield "the agent is your own"
+    if ":" in torso:
+        yield "network.torso is your own"
+    if document.value("agent.batch_transform") is not None:
+        yield "agent.batch_transform works on raw values"
+    keys = _IN_RAW_UNITS
+    standardizes = document.value("agent.normalize_advantage")
+    if not (
+        defaults.get("agent", {}).get("normalize_advantage", True) if standardizes is None else standardizes
+    ):
+        keys = keys | {"agent.entropy_weight": (0,)}  # it is weighed against the advantages
+    for key, neutral in keys.items():
+        if document.value(key) not in (None, *neutral) or _is_searched(document, key):
+            yield f"{key} is in the reward's units"
+
+
+def _is_searched(document: Document, key: str) -> bool:
+    search = document.data.get("search")
+    return isinstance(search, dict) and any(f"{name}.".startswith(f"{key}.") for name in search)
 
 
 def _raw_units_notice(keys: list[str], reasons: list[str]) -> str:
@@ -180,3 +227,19 @@ def _raw_units_notice(keys: list[str], reasons: list[str]) -> str:
         f"{'are' if keys[1:] else 'is'} off. Unless observations and rewards are near 1, set "
         f"{'them' if keys[1:] else 'it'} to true."
     )
+
+
+def compute_defaults(learner: LearnerSettings, compute: ComputeSettings) -> dict[str, Any]:
+    """The `compute` and `env` sections, with the threads, compiler and workers that suit the network."""
+    defaults: dict[str, Any] = {}
+    if not compute.threads:
+        is_large = work_of(learner) >= _WORK_FOR_THREADS
+        defaults["threads"] = min(usable_cores(), _MOST_THREADS) if is_large else 1
+    has_images = any(len(part["shape"]) > 1 for part in learner.spaces.observations.parts)
+    has_convolutions = has_images and learner.network.torso not in (*FLAT_TORSOS, "board")
+    if has_convolutions and "compile" not in compute.model_fields_set:
+        defaults["compile"] = "graph"  # on a CPU, XLA's convolutions take twice as long
+    compute, env = compute.model_copy(update=defaults), learner.env
+    if env and "num_workers" not in env.model_fields_set:
+        env = env.model_copy(update={"num_workers": env.useful_workers(env.num_envs, compute.threads)})
+    return {"compute": compute, "env": env}

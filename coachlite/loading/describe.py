@@ -1,8 +1,10 @@
 """The settings models, described for people and editors: a starter preset, and the JSON Schema."""
 
 import inspect
+import os
 import textwrap
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from pydantic.json_schema import models_json_schema
@@ -11,17 +13,20 @@ from coachlite.config.dataset import DatasetSettings
 from coachlite.config.sections import (
     PLAIN_SECTIONS,
     SECTIONS,
+    Command,
     GeneralSettings,
     TuningParameters,
 )
 from coachlite.config.settings import Settings
 from coachlite.config.yaml_files import to_yaml
-from coachlite.environments.spaces.sets import key_of
-from coachlite.loading.auto.rules import DEFAULT_SECONDS
-from coachlite.loading.fit import unselected_set
-from coachlite.loading.registries import REGISTRIES, usable_classes
+from coachlite.environments.levels import PETTINGZOO, names_game
+from coachlite.loading.auto.rules import DEFAULT_SECONDS, ON_POLICY
+from coachlite.loading.reading import read_source
+from coachlite.loading.registries import REGISTRIES, class_named, is_auto_name, usable_classes
+from coachlite.loading.resolve import resolve
+from coachlite.loading.sets import selectable_set
 
-# Editors take `100_000`, and some take `1e-4`, for text.
+# Editors read `100_000` as text, and some also `1e-4`, so the schema must allow that.
 _NUMBER_AS_TEXT = r"^[-+]?[0-9][0-9_]*\.?[0-9_]*([eE][-+]?[0-9]+)?$"
 
 
@@ -46,8 +51,23 @@ def inline(value: Any) -> str:
     return to_yaml({"value": value}).removeprefix("value:").strip()
 
 
-def starter_preset(parameters: TuningParameters, imports: list[str]) -> str:
-    """What must be chosen is live. Every other key stands as a comment, with its default."""
+def load_starter(agent: str, level: str | None) -> TuningParameters:
+    """The defaults for `coachlite init`. An offline agent gets a placeholder for its dataset."""
+    agent = ON_POLICY if is_auto_name(agent) else agent  # Auto's starter shows only the environment
+    spec = class_named("agent", agent)
+    own_type = {"type": PETTINGZOO.name} if level and names_game(level) else {}
+    level = level or ("CartPole-v1" if "discrete" in spec.action_kinds else "Pendulum-v1")
+    dataset = {"dataset": {"path": "log.csv"}} if spec.learns_offline else {}
+    document = read_source({"env": own_type | {"level": level}, **dataset, "agent": {"type": agent}})
+    return resolve(document, Command(), probes=False)
+
+
+def starter_preset(agent: str, level: str | None, folder: Path) -> str:
+    """The text of a preset for `folder`. A key that need not be chosen is a comment with its default."""
+    parameters = load_starter(agent, level)
+    imports = [os.path.relpath(file, folder) for file in parameters.imports]
+    if is_auto_name(agent):
+        return _auto_starter_preset(parameters.env, parameters.spaces, imports)
     lines = [
         f"# {parameters.agent.type} on {parameters.env.level or parameters.env.type}.",
         "# Remove the # before a setting to change it from its default.",
@@ -62,25 +82,24 @@ def starter_preset(parameters: TuningParameters, imports: list[str]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def auto_starter_preset(parameters: TuningParameters, imports: list[str]) -> str:
-    """Without the other keys, whose values are not known until it plans."""
+def _auto_starter_preset(env: Any, spaces: Any, imports: list[str]) -> str:
+    """It lists no other keys, since their values are not known until Auto plans."""
     lines = [
         "# Auto chooses the agent and its settings. Any key that you add wins.",
         "# `coachlite check` on this file shows its choices, and every key.",
         *([f"imports: {inline(imports)}"] if imports else []),
-        *_env_lines(parameters),
+        *_env_lines(env, spaces),
         "agent: {type: Auto}",
         f"schedule: {inline({'budget_seconds': round(DEFAULT_SECONDS)})}",
     ]
     return "\n".join(lines) + "\n"
 
 
-def _env_lines(parameters: TuningParameters) -> list[str]:
-    env = parameters.env
-    if parameters.teams:
+def _env_lines(env: Any, spaces: Any) -> list[str]:
+    if env.type == PETTINGZOO.name:
         return [f"env: {inline({'type': env.type, 'level': env.level})}"]
-    if unselected := unselected_set(parameters.spaces):
-        offer = f"action_selects: {key_of(unselected.part['path'])}  # if the action is an index into it"
+    if selectable := selectable_set(spaces):
+        offer = f"action_selects: {selectable[1]}  # if the action is an index into it"
         return ["env:", f"  level: {inline(env.level)}", f"  # {offer}"]
     return [f"env: {inline({'level': env.level})}"]
 

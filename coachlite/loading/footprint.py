@@ -1,6 +1,6 @@
-"""Whether a run can fit into memory, since sizes that are each within their limit multiply.
+"""Whether a run fits into memory. Sizes that are each within their limit may multiply to too much.
 
-Every figure is the least that the run could take, so that nothing which would fit is refused.
+Every figure is a lower bound, so that no run is refused which would fit.
 """
 
 import itertools
@@ -11,37 +11,44 @@ from typing import Any, NamedTuple
 from coachlite.config.agent import ReplayAgentSettings, RolloutAgentSettings, collection_period
 from coachlite.config.document import Document, Problem
 from coachlite.config.limits import MAX_SINGLE_COPIES
-from coachlite.config.sections import TuningParameters
+from coachlite.config.sections import LearnerSettings, ScheduleSettings
 from coachlite.errors import PresetError
+from coachlite.loading.sets import choices_scored_at_once, encoder_weights, keys_that_size_sets
 from coachlite.system.resources import shortage, spare_memory, usable_memory
 
 log = logging.getLogger(__name__)
 
-_UP_TO_TIMES = 5  # with targets, gradients and the compiler's buffers
+_UP_TO_TIMES = 5  # targets, gradients and the compiler's buffers may multiply the estimate by this
+# Sizes in bytes.
 _FLOAT = 4
-_WEIGHT = 6 * _FLOAT  # itself and Adam's two moments, and a checkpoint's copy of all three
-_COPY = 4000  # of the smallest environment, with its wrappers and random streams
+_WEIGHT = 6 * _FLOAT  # the weight and Adam's two moments, and a checkpoint's copy of all three
+_COPY = 4000  # the smallest environment, with its wrappers and random streams
 _WORKER = 20_000_000  # Python, NumPy and Gymnasium
 
 
 class _Need(NamedTuple):
     what: str
     size: float
-    keys: tuple[str, ...]  # that it grows with
+    keys: tuple[str, ...]  # the preset's keys that it grows with
 
 
-def footprint_misfits(parameters: TuningParameters, document: Document) -> Iterator[Problem]:
-    if parameters.env and not parameters.env.batched and parameters.env.num_envs > MAX_SINGLE_COPIES:
-        count, limit = f"{parameters.env.num_envs:,}", f"the limit of {MAX_SINGLE_COPIES:,}"
+def footprint_problems(
+    learner: LearnerSettings, schedule: ScheduleSettings, document: Document
+) -> Iterator[Problem]:
+    if learner.env and not learner.env.batched and learner.env.num_envs > MAX_SINGLE_COPIES:
+        count, limit = f"{learner.env.num_envs:,}", f"the limit of {MAX_SINGLE_COPIES:,}"
         message = (
             f"the team's agents in all the copies are {count}, past {limit}"
-            if parameters.team
+            if learner.team
             else f"{count} is past {limit} without env.batched"
         )
         yield Problem.at("env.num_envs", message)
         return
-    slots = ("env.max_items",) * bool(parameters.spaces.observations.sets)
-    needs = [*_networks(parameters), *(need._replace(keys=need.keys + slots) for need in _data(parameters))]
+    slots = keys_that_size_sets(learner.spaces)
+    needs = [
+        *_networks(learner),
+        *(need._replace(keys=need.keys + slots) for need in _data(learner, schedule)),
+    ]
     total, spare = sum(need.size for need in needs), spare_memory()
     largest = max(needs, key=lambda need: need.size)
     keys = [key for key in largest.keys if document.value(key) is not None] or [largest.keys[0]]
@@ -52,9 +59,9 @@ def footprint_misfits(parameters: TuningParameters, document: Document) -> Itera
         log.warning("Memory may run out: %s. If it does, lower %s.", needing, " or ".join(keys))
 
 
-def require_room_for_workers(parameters: TuningParameters) -> None:
-    """Apart from the rest, since a preset does not say whether they run here or on a cluster."""
-    workers = parameters.env.num_workers if parameters.env and not parameters.cluster else 0
+def require_room_for_workers(env: Any, cluster: str | None) -> None:
+    """Checked after loading, since only the command says whether workers run here or on a cluster."""
+    workers = env.num_workers if env and not cluster else 0
     if workers * _WORKER > usable_memory():
         raise PresetError(
             f"env.num_workers: {workers:,} processes need {shortage(workers * _WORKER, usable_memory())}. "
@@ -63,24 +70,24 @@ def require_room_for_workers(parameters: TuningParameters) -> None:
 
 
 def _count(settings: Any, key: str, otherwise: int = 1) -> int:
-    """A user's own agent may mean something else by the key."""
+    """The key's value if it is a whole number. A user's agent may use the name for something else."""
     return value if type(value := getattr(settings, key, None)) is int else otherwise
 
 
-def _batch_rows(parameters: TuningParameters) -> int:
-    agent = parameters.agent
-    if isinstance(agent, RolloutAgentSettings) and parameters.env:
-        rollout = collection_period(agent, parameters.env.num_envs)
+def _batch_rows(learner: LearnerSettings) -> int:
+    agent = learner.agent
+    if isinstance(agent, RolloutAgentSettings) and learner.env:
+        rollout = collection_period(agent, learner.env.num_envs)
         return rollout // -(-rollout // _count(agent, "batch_size", rollout))  # minibatches are made equal
     return _count(agent, "batch_size")
 
 
-def _networks(parameters: TuningParameters) -> Iterator[_Need]:
-    agent, network, actions = parameters.agent, parameters.network, parameters.spaces.actions
-    is_continuous, rows = actions.kind == "continuous", _batch_rows(parameters)
-    inputs = parameters.spaces.observations.shape[0] if network.torso == "dense" else 1
+def _networks(learner: LearnerSettings) -> Iterator[_Need]:
+    agent, network, actions = learner.agent, learner.network, learner.spaces.actions
+    is_continuous, rows = actions.kind == "continuous", _batch_rows(learner)
+    inputs = learner.spaces.observations.shape[0] if network.torso == "dense" else 1
     per_action = _count(agent, "atoms") * _count(agent, "quantiles") * _count(agent, "heads")
-    choices = 1 if is_continuous or actions.selects is not None else actions.size
+    choices = 1 if is_continuous else choices_scored_at_once(learner.spaces)
     outputs = _count(agent, "key_size", per_action * choices)
     memory = _count(network, "recurrent_size") if getattr(network, "recurrent", False) else 0
     names_critics = hasattr(network, "critic_dropout") or hasattr(network, "critic_hidden")
@@ -101,8 +108,7 @@ def _networks(parameters: TuningParameters) -> Iterator[_Need]:
     )
     own, each_critic = (1, outputs) if critics else (outputs, 1)
     count = weights(network.hidden, own) + critics * weights(critic_hidden, each_critic)
-    if sets := parameters.spaces.observations.sets:
-        count += len(sets) * sum(a * b for a, b in itertools.pairwise(network.item_hidden))
+    count += encoder_weights(learner.spaces, network.item_hidden)
     yield _Need(f"{count:,} weights", count * _WEIGHT, widths)
 
     # The gradient needs each layer's output for each row.
@@ -117,17 +123,17 @@ def _networks(parameters: TuningParameters) -> Iterator[_Need]:
         yield _Need(f"searching {entries:,} entries", size, keys)
 
 
-def _data(parameters: TuningParameters) -> Iterator[_Need]:
-    agent, env, observations = parameters.agent, parameters.env, parameters.spaces.observations
+def _data(learner: LearnerSettings, schedule: ScheduleSettings) -> Iterator[_Need]:
+    agent, env, observations = learner.agent, learner.env, learner.spaces.observations
     observation = observations.shape[0] * observations.dtype().itemsize
     transition = 2 * observation + 4 * _FLOAT
     if not (env and isinstance(agent, ReplayAgentSettings | RolloutAgentSettings)):
-        rows = _batch_rows(parameters)
+        rows = _batch_rows(learner)
         yield _Need(f"a minibatch of {rows:,} transitions", rows * transition, ("agent.batch_size",))
         return
     each_copy = observation + (0 if env.batched else _COPY)
     yield _Need(f"{env.num_envs:,} copies", env.num_envs * each_copy, ("env.num_envs",))
-    evaluating = min(parameters.schedule.evaluation_envs or 1, parameters.schedule.evaluation_episodes)
+    evaluating = min(schedule.evaluation_envs or 1, schedule.evaluation_episodes)
     yield _Need(f"{evaluating:,} copies that evaluate", evaluating * each_copy, ("schedule.evaluation_envs",))
     steps = collection_period(agent, env.num_envs)
     if isinstance(agent, RolloutAgentSettings):

@@ -12,16 +12,14 @@ from coachlite.environments.factory import ENV_TYPES
 from coachlite.environments.levels import simulator_of
 from coachlite.errors import PresetError
 from coachlite.loading.registries import same_type
-from coachlite.loading.stored import (
-    read_as_base,
-    read_with_newer_keys,
-)
+from coachlite.loading.stored import read_as_base, read_with_newer_keys
 from coachlite.runs.folder import RunFolder
 
 Source = str | Path | Mapping[str, Any] | None
 
 
 def overridden(base: Document, overrides: Mapping[str, Any]) -> Document:
+    """`overrides` maps dotted keys to values, as `--set` does."""
     changes = name_objects(document_from(overrides, "--set"))
     if "extends" in changes.data:
         raise PresetError("--set: extends: only a preset can extend another; write this in its file.")
@@ -40,7 +38,7 @@ def find_run(source: Source) -> RunFolder | None:
             return run
         is_name = not (path.exists() or is_level(source)) and len(path.parts) == 1
         if is_name and (run := RunFolder.newest(path.stem)):
-            return run  # by the name of a preset that stands elsewhere
+            return run  # the name of a preset whose file is in another folder
     return RunFolder.newest(None if source is None else preset_name(source))
 
 
@@ -55,3 +53,11 @@ def read_source(source: Source) -> Document:
     inside = Path(source) / "preset.yaml"
     path = inside if inside.is_file() else find_preset(source)
     return with_bases(read_with_newer_keys(path), same_type, read_as_base, (path.resolve(),))
+
+
+def read_to_play(source: Source) -> Document:
+    """A run's preset without `compute.device`, so that a policy trained on a GPU plays anywhere."""
+    document = read_source(source)
+    if isinstance(compute := document.data.get("compute"), dict):
+        compute.pop("device", None)
+    return document

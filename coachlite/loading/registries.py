@@ -4,6 +4,7 @@ import logging
 from typing import Any
 
 from coachlite.agents.registry import AGENTS, spec_of
+from coachlite.config.document import Document
 from coachlite.config.registry import Registry
 from coachlite.environments.factory import ENV_TYPES, EnvTypes
 from coachlite.errors import PresetError
@@ -18,6 +19,19 @@ REGISTRIES: dict[str, Registry] = {
     "exploration": EXPLORATIONS,
     "memory": MEMORIES,
 }
+AUTO = "Auto"  # as `agent.type` it is no class, and stands for a plan that names an agent
+
+
+def is_auto_name(name: Any) -> bool:
+    return isinstance(name, str) and name.lower() == AUTO.lower()
+
+
+def asks_for_auto(document: Document) -> bool:
+    """Also true of an `agent` section with no `type`, unless that key is only misspelt."""
+    agent = document.data.get("agent") or {}
+    if not isinstance(agent, dict) or document.data.get("env") is None:
+        return False
+    return is_auto_name(agent.get("type")) or not any(str(key).lower().startswith("typ") for key in agent)
 
 
 def same_type(section: str, inherited: Any, given: Any) -> bool:
@@ -26,13 +40,14 @@ def same_type(section: str, inherited: Any, given: Any) -> bool:
 
 
 def class_named(section: str, name: Any) -> Any:
+    """For a bundled agent this is its spec, so that TensorFlow is not imported."""
     if section == "env":
         return EnvTypes().verify(name)[1]
     return spec_of(name) if section == "agent" else REGISTRIES[section].find(name)[1]
 
 
 def usable_classes(section: str) -> dict[str, Any]:
-    """By name. Another package's class that fails to load is left out, with a warning."""
+    """The classes by name. Another package's class that fails to load is left out, with a warning."""
     classes = {}
     for name in REGISTRIES[section].names():
         try:

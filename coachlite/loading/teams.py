@@ -1,13 +1,24 @@
-"""Which agents of a game make up which team."""
+"""The teams of a preset: which agents are in each, and each one's settings.
 
+A single agent is one team. A game's team is resolved as a single agent whose copies are the team's seats.
+"""
+
+import copy
 import fnmatch
+import logging
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+from coachlite.config.agent import ReplayAgentSettings
 from coachlite.config.document import Document, Problem
-from coachlite.config.sections import TuningParameters
+from coachlite.config.presets import layered
+from coachlite.config.sections import LearnerSettings, TuningParameters
+from coachlite.config.settings import Settings, validate
 from coachlite.config.teams import (
     RANDOM,
     TEAM_ENV_KEYS,
@@ -17,14 +28,58 @@ from coachlite.config.teams import (
     is_rule,
     stem_of,
 )
-from coachlite.environments.spaces.game import Game, Team
-from coachlite.errors import suggest
+from coachlite.config.yaml_files import document_from
+from coachlite.environments.levels import IS_GAME, PETTINGZOO, is_game_class
+from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.game import STATE, Game, Team, without
+from coachlite.errors import PresetError, UserCodeError, suggest
+from coachlite.loading.learner import resolve_learner
+from coachlite.loading.registries import same_type
+from coachlite.loading.torso import with_frames
+from coachlite.loading.validation import Validator
+from coachlite.memories.hindsight import HindsightSettings
+from coachlite.runs.folder import RunFolder
+from coachlite.system.seeds import derive_seed
+from coachlite.training.games.opponents import expected_opponent, open_opponent, trained_teams
+from coachlite.training.games.partners import refuse_unnamed_sides, sides_in_random_play, written
+from coachlite.training.games.sides import seating
+
+log = logging.getLogger(__name__)
 
 
-def with_teams(parameters: TuningParameters, game: Game, document: Document) -> TuningParameters:
-    """With every agent named in one of `teams`, and the game that follows from them as `spaces`."""
-    problems: list[Problem] = []
-    teams = {name: _named(name, team, game, document, problems) for name, team in parameters.teams.items()}
+def retyped_as_game(validator: Validator, problems: Sequence[Problem] | None = None) -> bool:
+    """Sets `env.type` to PettingZoo, if the preset names no type and the level is a game.
+
+    A class shows that at once. An id or a function shows it by the `problems` of making it.
+    """
+    env = validator.document.data.get("env")
+    if not isinstance(env, dict) or env.get("type") is not None:
+        return False
+    if problems is None:
+        is_game = is_game_class(env.get("level"))
+    else:
+        is_game = any(IS_GAME in problem.message for problem in problems)
+    if is_game:
+        data = validator.document.data | {"env": env | {"type": PETTINGZOO.name}}
+        validator.document = Document(data, validator.document.origins)
+        validator.problems, validator.defaults["env"] = [], {"type": "Gym"}
+    return is_game
+
+
+def with_teams(validator: Validator, draft: TuningParameters) -> TuningParameters:
+    """Puts every agent of a game into a team. A single agent's preset may have no key that is for games."""
+    game, document = draft.spaces, validator.document
+    if not game:
+        return draft
+    if not isinstance(game, Game):
+        message = "this is for an environment with several agents, of `type: PettingZoo`"
+        for key in ("teams", "self_play", "expect.opponent"):
+            if (value := document.value(key)) or (key == "self_play" and value == {}):
+                validator.problems.append(Problem.at(key, message))
+        return draft.replace(spaces=with_frames(document, game, validator.start))
+    validator.raise_problems()
+    problems = validator.problems
+    teams = {name: _named(name, team, game, document, problems) for name, team in draft.teams.items()}
     problems += _overlaps(teams)
     teams |= _teams_of_the_rest(game, teams)
     if not problems and all(team.policy for team in teams.values()):
@@ -35,13 +90,14 @@ def with_teams(parameters: TuningParameters, game: Game, document: Document) -> 
     }
     rules = list(dict.fromkeys(team.policy for team in teams.values() if is_rule(team.policy)))
     game = game.replace(teams=members, rules=rules)
-    problems += _misfits(game, parameters) if not problems else ()
-    self_play = _with_named_sides(parameters.self_play, game, problems)
-    if problems:
-        raise document.error(problems)
-    opponent = _anchored(parameters.expect.opponent, document, "expect", "opponent")
-    expect = parameters.expect.model_copy(update={"opponent": opponent})
-    return parameters.replace(teams=teams, spaces=game, expect=expect, self_play=self_play)
+    problems += _team_problems(game, draft.self_play) if not problems else ()
+    self_play = _with_named_sides(draft.self_play, game, problems)
+    if document.data.get("dataset") is not None:
+        problems.append(Problem(("dataset",), "a dataset holds a single agent's steps, and this has several"))
+    validator.raise_problems()
+    opponent = _anchored(draft.expect.opponent, document, "expect", "opponent")
+    expect = draft.expect.model_copy(update={"opponent": opponent})
+    return draft.replace(teams=teams, spaces=game, expect=expect, self_play=self_play)
 
 
 def _named(
@@ -61,7 +117,7 @@ def _named(
 def _matching(
     alternatives: Sequence[tuple[str, ...]], agents: list[str], key: tuple[str, ...], problems: list[Problem]
 ) -> tuple[str, ...]:
-    """In the game's order. Each of the `alternatives` must match some agent."""
+    """The matching agents, in the game's order. Each tuple of patterns must match at least one."""
     matched: list[str] = []
     for patterns in alternatives or [("",)]:
         found = [agent for agent in agents if agent in patterns] or [
@@ -104,7 +160,7 @@ def _overlaps(teams: Mapping[str, TeamSettings]) -> Iterator[Problem]:
 
 
 def _teams_of_the_rest(game: Game, teams: Mapping[str, TeamSettings]) -> dict[str, TeamSettings]:
-    """Agents with equal spaces, under the name that they share: `player` for `player_1` and `player_2`."""
+    """Groups the unnamed agents by their spaces. The team of `player_1` and `player_2` is named `player`."""
     named = {agent for team in teams.values() for agent in team.agents or ()}
     groups: dict[int, list[str]] = {}
     for agent, alike in zip(game.agents, game.alike, strict=True):
@@ -122,7 +178,7 @@ def _teams_of_the_rest(game: Game, teams: Mapping[str, TeamSettings]) -> dict[st
     return rest
 
 
-def _misfits(game: Game, parameters: TuningParameters) -> Iterator[Problem]:
+def _team_problems(game: Game, self_play: SelfPlay) -> Iterator[Problem]:
     for name, team in game.learners.items():
         first, *others = team.agents
         for agent in others:
@@ -138,5 +194,162 @@ def _misfits(game: Game, parameters: TuningParameters) -> Iterator[Problem]:
                     f"{theirs.actions}). Give each a team.",
                 )
                 break
-    if parameters.self_play and sum(len(team.agents) for team in game.learners.values()) < 2:
+    if self_play and sum(len(team.agents) for team in game.learners.values()) < 2:
         yield Problem(("self_play",), "this needs at least two agents that learn, to play each other")
+
+
+def resolve_teams(validator: Validator, draft: TuningParameters, *, trains: bool) -> TuningParameters:
+    """A game's preset gets the first team's sections, and `teams` records where the others differ."""
+    game = draft.spaces
+    if not isinstance(game, Game):
+        return resolve_learner(validator, draft, trains=trains)
+    validator.raise_problems()
+    validator.notices, resolved = [], {}
+    for name in game.learners:
+        document = _document_of(name, validator.document)
+        document.data["env"] |= {"num_envs": draft.env.num_envs * len(game.teams[name].agents)}
+        spaces = _spaces_of(name, game, draft.teams[name].identify, document)
+        try:
+            own = Validator(document, validator.command, name)
+            normalizes = draft.teams[name].model_dump(include=set(TEAM_ENV_KEYS), exclude_none=True)
+            env = own.settings("env", type(draft.env), type=draft.env.type, **normalizes)
+            team = draft.replace(env=env, spaces=with_frames(document, spaces, own.start), team=name)
+            resolved[name] = resolve_learner(own, team, trains=trains)
+            if isinstance(resolved[name].memory, HindsightSettings):
+                raise document.error([Problem(("memory", "type"), "Hindsight is for a single agent")])
+        except PresetError as error:
+            if len(game.learners) == 1:
+                raise
+            raise PresetError(f"For the team {name}:\n{error}") from error
+        validator.notices += own.notices
+    if len(lengths := {each.schedule.total_steps for each in resolved.values()}) > 1:  # different defaults
+        longest = document_from({"schedule.total_steps": max(lengths)}, "the default")
+        validator.document = layered(validator.document, longest, same_type)
+        return resolve_teams(validator, draft, trains=trains)
+
+    first, learners = next(iter(resolved.values())), {name: each.learner for name, each in resolved.items()}
+    heatup_steps = max(each.schedule.heatup_steps for each in resolved.values())
+    teams = {
+        name: team.model_copy(update=_differences(learners[name], first.learner))
+        if name in learners
+        else team
+        for name, team in draft.teams.items()
+    }
+    has_central_critic = any(
+        without(each.spaces.observations, STATE) is not each.spaces.observations for each in learners.values()
+    )
+    parameters = draft.replace(
+        **{name: getattr(first, name) for name in (*TEAM_SECTIONS, "compute")},
+        schedule=first.schedule.model_copy(update={"heatup_steps": heatup_steps}),
+        env=draft.env.model_copy(update={key: getattr(first.env, key) for key in TEAM_ENV_KEYS}),
+        teams=teams,
+        spaces=game.replace(reads_state=has_central_critic),
+        learners={name: _own_values(each) for name, each in learners.items()},
+    )
+    if trains:
+        _try_opponents(parameters, validator.document)
+        parameters = _with_found_sides(parameters)
+        if has_central_critic:
+            log.info(
+                "The central critic sees %s.", "state()" if game.state else "all the agents' observations"
+            )
+    return parameters
+
+
+class _CentralCritic(Settings):
+    central_critic: bool = False
+
+
+def _spaces_of(name: str, game: Game, identify: bool, document: Document) -> Spaces:
+    """What the team's policy and critic observe, and how its agents act."""
+    agents, asked = game.teams[name].agents, document.value("agent.central_critic")
+    checked = validate(_CentralCritic, {"central_critic": asked}, (), [])
+    spaces = game.team_spaces(agents, identify=identify, with_state=bool(checked and checked.central_critic))
+    if (
+        spaces.observations.item_sizes
+        and spaces.observations.parts != game.spaces[agents[0]].observations.parts
+    ):
+        key = ("teams", name, "identify") if identify else ("agent", "central_critic")
+        raise document.error([Problem(key, "this cannot be had where an observation holds a Sequence")])
+    return spaces
+
+
+def _document_of(name: str, document: Document) -> Document:
+    """The preset with the team's own sections over the others, and no `teams`."""
+    data = copy.copy(document.data)
+    team = (data.pop("teams", None) or {}).get(name) or {}
+    data["env"] = dict(data["env"])
+    own = {section: team[section] for section in TEAM_SECTIONS if team.get(section) is not None}
+    given_type = own.get("agent", {}).get("type")
+    if given_type is not None and not same_type("agent", document.value("agent.type"), given_type):
+        data = {key: value for key, value in data.items() if key not in TEAM_SECTIONS}
+    origins = {
+        path[2:]: origin
+        for path, origin in document.origins.items()
+        if path[:2] == ("teams", name) and path[2:] and path[2] in own
+    }
+    return layered(Document(data, document.origins), Document(own, origins), same_type)
+
+
+def _keys_of(section: Settings | None) -> dict[str, Any]:
+    return section.model_dump() if section else {}
+
+
+def _differences(own: LearnerSettings, first: LearnerSettings) -> dict[str, Any]:
+    """Only differences are recorded, so that a later change at the preset's top level reaches every team."""
+    inherits, differences = own.agent.type == first.agent.type, {}
+    for name in TEAM_SECTIONS:
+        values, usual = _keys_of(getattr(own, name)), _keys_of(getattr(first, name))
+        if inherits and values.get("type") == usual.get("type"):
+            values = {key: value for key, value in values.items() if value != usual[key]}
+        differences[name] = values or None
+    normalizes: dict[str, Any] = {key: getattr(own.env, key) for key in TEAM_ENV_KEYS}
+    return differences | {
+        key: None if on == getattr(first.env, key) else on for key, on in normalizes.items()
+    }
+
+
+def _own_values(team: LearnerSettings) -> dict[str, Any]:
+    """What `of_team` replaces. Replay takes the seats' episodes one after another, as if from one copy."""
+    has_replay = isinstance(team.agent, ReplayAgentSettings)
+    env = team.env.model_copy(update={"num_envs": 1}) if has_replay else team.env
+    sections = {section: getattr(team, section) for section in TEAM_SECTIONS}
+    return sections | {
+        "env": env,
+        "spaces": team.spaces,
+        "seed": derive_seed(team.seed, "team", str(team.team)),
+    }
+
+
+def _with_found_sides(parameters: TuningParameters) -> TuningParameters:
+    """Puts agents on one side if they win together in random play. A resumed run keeps its sides."""
+    is_resumed = parameters.resume and parameters.run_dir and RunFolder(parameters.run_dir).holds_run()
+    if is_resumed or not (parameters.self_play or parameters.expect.opponent):
+        return parameters
+    if not (sides := sides_in_random_play(parameters)):
+        return parameters
+    if not parameters.self_play:
+        refuse_unnamed_sides(sides, strict=parameters.env.strict)
+        return parameters
+    log.info("In random play some agents win and lose together, so self_play.sides is %s.", written(sides))
+    return parameters.replace(self_play=parameters.self_play.model_copy(update={"sides": sides}))
+
+
+def _try_opponents(parameters: TuningParameters, document: Document) -> None:
+    """Opens each opponent, so that one which does not fit is refused at loading and not at its first move."""
+    game, opponent = parameters.spaces, parameters.expect.opponent
+    key: tuple[str, ...] = ()
+    try:
+        for name, team in game.teams.items():
+            key = ("teams", name, "policy")
+            if is_rule(team.policy):
+                open_opponent(team.policy, game, team.agents, 1)
+            else:
+                trained_teams(parameters.replace(spaces=game.replace(teams={name: team})), 1)
+        if opponent:
+            key = ("expect", "opponent")
+            seats = np.flatnonzero(seating(parameters)[0][1]).tolist()
+            with_rule = game.replace(rules=[opponent] * is_rule(opponent))
+            expected_opponent(parameters.replace(spaces=with_rule), seats, 1)
+    except (PresetError, UserCodeError) as error:
+        raise document.error([Problem(key, str(error))]) from error

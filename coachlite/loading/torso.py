@@ -5,14 +5,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from coachlite.config import imports
-from coachlite.config.document import Problem
+from coachlite.config.document import Document, Problem
 from coachlite.environments.levels import MINATAR, simulator_of
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.images import FLAT_TORSOS, LEAST_SIDE, is_image, layout_for
-from coachlite.environments.spaces.observations import Observations
 from coachlite.errors import PresetError
+from coachlite.loading.registries import AUTO, asks_for_auto
+from coachlite.loading.sets import flat_torso, set_torso_problem
+from coachlite.loading.stored import StartingPoint
 
-# The dense layer that follows the convolutions in each one's paper.
+# The width of the dense layer that follows the convolutions in each torso's paper.
 _HIDDEN = {"nature": 512, "impala": 256, "small": 128, "board": 64}
 _NEEDS = {
     "nature": "an image of at least {0} by {0}".format(LEAST_SIDE["nature"]),
@@ -31,36 +33,30 @@ def has_grid(spaces: Spaces) -> bool:
     return any(layout_for("small", part) for part in spaces.observations.parts)
 
 
-def chosen_torso(network: Any, spaces: Spaces | None, default: str | None = None, level: Any = None) -> str:
-    """What the `network` section asks for, before it is validated."""
-    torso = str((isinstance(network, dict) and network.get("torso")) or default or "auto")
+def chosen_torso(document: Document, spaces: Spaces | None, start: StartingPoint | None) -> str:
+    """The torso that the preset names, or that the `--init-from` run has, or that suits the observation."""
+    torso = str(document.value("network.torso") or (start and start.torso) or "auto")
     torso = torso if ":" in torso else torso.lower()
-    if torso == "auto":
-        if spaces and isinstance(level, str) and simulator_of(level) is MINATAR and has_grid(spaces):
-            return "small"
-        if _has_large_images(spaces):
-            return "nature"
-        return "set" if spaces and spaces.observations.sets else "dense"
-    return torso
+    if torso != "auto":
+        return torso
+    is_auto = asks_for_auto(document) or document.origin(("agent", "type")).source == AUTO
+    level = None if is_auto else document.value("env.level")  # Auto treats no level specially
+    if spaces and isinstance(level, str) and simulator_of(level) is MINATAR and has_grid(spaces):
+        return "small"
+    return "nature" if _has_large_images(spaces) else flat_torso(spaces)
 
 
-def torso_defaults(torso: str, agent_class: Any) -> dict[str, Any]:
+def torso_defaults(torso: str, spec: Any) -> dict[str, Any]:
     if torso not in _HIDDEN:
         return {}
-    # A critic meets its action only after the torso, so it keeps its usual layers.
-    return {"activation": "relu"} | (
-        {} if agent_class.needs_bounded_actions else {"hidden": [_HIDDEN[torso]]}
-    )
+    # A critic of continuous actions gets the action after the torso, so it keeps its usual hidden layers.
+    return {"activation": "relu"} | ({} if spec.needs_bounded_actions else {"hidden": [_HIDDEN[torso]]})
 
 
-def torso_misfits(torso: str, observations: Observations, env: Any) -> Iterator[Problem]:
-    if torso == "set" and not observations.sets:
-        yield Problem.at("network.torso", f"set needs a Sequence, but there is {observations}")
-    elif observations.sets and (torso == "dense" or (":" in torso and not observations.ordinary)):
-        yield Problem.at(
-            "network.torso",
-            f"{observations.sets[0].name} is a set, which {torso} does not take; use set, or leave this out",
-        )
+def torso_problems(torso: str, spaces: Spaces, env: Any) -> Iterator[Problem]:
+    observations = spaces.observations
+    if problem := set_torso_problem(torso, observations):
+        yield problem
     elif ":" in torso:
         try:
             imports.resolve(torso)
@@ -79,14 +75,15 @@ def torso_misfits(torso: str, observations: Observations, env: Any) -> Iterator[
             yield Problem.at(
                 "network.torso",
                 f"{torso} needs {_NEEDS[torso]}, but there is {observations}{stacked}; "
-                f"{others}{'set' if observations.sets else 'dense'} takes anything",
+                f"{others}{flat_torso(spaces)} takes anything",
             )
 
 
-def with_frames(spaces: Spaces, torso: str, memory: Any) -> Spaces:
-    """With a torso, images are kept as bytes. Hindsight needs its goals as numbers."""
+def with_frames(document: Document, spaces: Spaces, start: StartingPoint | None) -> Spaces:
+    """Images that go to a torso are kept as bytes, unless Hindsight needs them as numbers for its goals."""
+    torso = chosen_torso(document, spaces, start)
     kinds = {part["kind"] for part in spaces.observations.parts}
-    relabels = isinstance(memory, dict) and "hindsight" in str(memory.get("type")).lower()
+    relabels = "hindsight" in str(document.value("memory.type")).lower()
     # Small grids of bytes are often counts or codes, far below 255, which need normalising as numbers do.
     has_images = (
         _has_large_images(spaces)

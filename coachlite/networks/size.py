@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from coachlite.config.sections import TuningParameters
+from coachlite.config.sections import LearnerSettings, TuningParameters
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.images import FLAT_TORSOS
 
@@ -29,19 +29,19 @@ def dense_work(
     return items * encoders + work * (1 if spaces.actions.selects is None else items)
 
 
-def work_of(parameters: TuningParameters) -> int:
+def work_of(learner: LearnerSettings) -> int:
     """About the multiplications in the largest network's forward pass over a minibatch."""
-    inputs = parameters.spaces.observations.ordinary_size
-    shapes = parameters.network.hidden, getattr(parameters.network, "critic_hidden", None) or ()
-    work = max(dense_work(parameters.spaces, hidden, parameters.network.item_hidden) for hidden in shapes)
-    rows = getattr(parameters.agent, "batch_size", None)
-    if parameters.network.torso not in FLAT_TORSOS:
+    inputs = learner.spaces.observations.ordinary_size
+    shapes = learner.network.hidden, getattr(learner.network, "critic_hidden", None) or ()
+    work = max(dense_work(learner.spaces, hidden, learner.network.item_hidden) for hidden in shapes)
+    rows = getattr(learner.agent, "batch_size", None)
+    if learner.network.torso not in FLAT_TORSOS:
         work = max(work, CONVOLUTION_WORK * inputs)
-        if not rows and hasattr(parameters.agent, "rollout_steps_per_env"):  # the rollout is one minibatch
-            rows = parameters.agent.rollout_steps_per_env * parameters.env.num_envs
+        if not rows and hasattr(learner.agent, "rollout_steps_per_env"):  # the rollout is one minibatch
+            rows = learner.agent.rollout_steps_per_env * learner.env.num_envs
     return work * (rows or 1)
 
 
 def wants_gpu(parameters: TuningParameters) -> bool:
     device = parameters.compute.device
-    return device == "gpu" or (device == "auto" and work_of(parameters) >= _WORK_FOR_A_GPU)
+    return device == "gpu" or (device == "auto" and work_of(parameters.learner) >= _WORK_FOR_A_GPU)

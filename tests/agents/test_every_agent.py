@@ -16,7 +16,7 @@ from coachlite.agents.registry import AGENTS
 from coachlite.config.presets import bundled_presets
 from coachlite.environments.spaces.description import PolicyInput
 from coachlite.learning.learner import Learner
-from coachlite.loading.fit import example_spaces
+from coachlite.loading.checks import example_spaces
 from coachlite.policy.exploration.outputs import ActionValues, PointAction
 
 

@@ -9,7 +9,7 @@ import time
 from typing import Any
 
 from coachlite.config.agent import ReplayAgentSettings
-from coachlite.config.document import Document, merge
+from coachlite.config.document import Document, Sections, merge
 from coachlite.config.presets import layered
 from coachlite.config.sections import LONGEST_EPISODE, TuningParameters
 from coachlite.config.yaml_files import document_from
@@ -21,19 +21,19 @@ from coachlite.environments.spaces.images import FLAT_TORSOS
 from coachlite.errors import PresetError
 from coachlite.loading.auto import rules
 from coachlite.loading.auto.survey import Allowance, Survey, survey
+from coachlite.loading.checks import can_act
 from coachlite.loading.copy_limits import copy_limits
 from coachlite.loading.defaults import steps_needed
 from coachlite.loading.episode_length import defaults_without_end
-from coachlite.loading.fit import can_act
-from coachlite.loading.registries import class_named, same_type
-from coachlite.loading.stored import Sections
+from coachlite.loading.registries import AUTO, asks_for_auto, class_named, same_type
+from coachlite.loading.stored import StartingPoint
+from coachlite.loading.torso import chosen_torso
 from coachlite.system.context import pack
 from coachlite.system.resources import usable_cores
 from coachlite.training.budget import LEAVING_SECONDS, seconds_for_verdict, warn_if_over_budget
 
 log = logging.getLogger(__name__)
 
-AUTO = "Auto"
 SUMMARY = "Chooses the agent and its settings for the environment, and for the time or steps that there are."
 _IMPORTING_SECONDS, _COMPILING_SECONDS = 2.0, 3.0  # TensorFlow takes these before the first update
 _SLOW_RESET_SECONDS = 0.5
@@ -43,18 +43,6 @@ _SEARCH_STEPS_FACTOR = 10  # times the run's steps, at which that search ends
 _TRIAL_OPENINGS, _TRIAL_SHARE = 7, 0.3
 _SPARE_FOR_A_GUESS = 100  # hardware may be this much quicker than is assumed, and should still get its time
 _WITH_SCHEDULES = ("agent", "exploration", "memory")
-
-
-def is_auto_name(name: Any) -> bool:
-    return isinstance(name, str) and name.lower() == AUTO.lower()
-
-
-def asks_for_auto(document: Document) -> bool:
-    """An `agent` section with no `type` does too, unless the type is only misspelt."""
-    agent = document.data.get("agent") or {}
-    if not isinstance(agent, dict) or document.data.get("env") is None:
-        return False
-    return is_auto_name(agent.get("type")) or not any(str(key).lower().startswith("typ") for key in agent)
 
 
 def without_auto(document: Document) -> Document:
@@ -73,8 +61,10 @@ def copies_for_workers(document: Document) -> dict[str, Any]:
     return {"type": document.value("env.type") or "Gym", "num_envs": workers}
 
 
-def planned(document: Document, draft: TuningParameters, spaces: Any, torso: str, start: Any) -> Document:
-    """`start` is the `StartingPoint` of `--init-from`, if any. A game is planned for by its first team."""
+def planned(document: Document, draft: TuningParameters, start: StartingPoint | None) -> Document:
+    """The document over Auto's plan. In a game, the plan is made for the first team that learns."""
+    spaces = draft.spaces
+    torso = chosen_torso(document, spaces.spaces[0] if isinstance(spaces, Game) else spaces, start)
     document = without_auto(document)
     steps = draft.schedule.total_steps if document.value("schedule.total_steps") is not None else None
     budget = draft.schedule.budget_seconds

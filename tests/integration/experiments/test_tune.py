@@ -20,8 +20,8 @@ from coachlite.config.search import settings_by_key
 from coachlite.config.sections import Command
 from coachlite.config.yaml_files import document_from
 from coachlite.experiments.study import search_space
-from coachlite.loading.load import load_starter
-from coachlite.loading.resolve import Resolver
+from coachlite.loading.describe import load_starter
+from coachlite.loading.resolve import resolve
 
 RATES = {"agent.learning_rate": {"low": 1e-5, "high": 1e-1, "log": True}}
 # Best at a rate of 1e-3, and each further seed is worth 100.
@@ -101,7 +101,7 @@ def test_every_agent_has_a_default_space_around_its_own_values(agent):
     for end, place in (("low", 0), ("high", -1)):
         values = {key: each[end] if end in each else each["choices"][place] for key, each in space.items()}
         document = document_from(parameters.to_preset() | values, "trial")
-        Resolver(document, Command(), reads_data=False).resolve()
+        resolve(document, Command(), probes=False)
 
 
 def test_the_best_trial_is_confirmed_on_other_seeds_and_poor_ones_are_pruned(cli):

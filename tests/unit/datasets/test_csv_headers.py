@@ -13,7 +13,7 @@ from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.observations import Observations
 from coachlite.errors import PresetError
-from coachlite.loading.data import read_data
+from coachlite.loading.data import load_data
 
 STORED = {"strict": False, "check_masks": False}
 STEP = "action,reward,terminated"
@@ -70,7 +70,7 @@ def test_columns_that_name_no_part_need_their_order_given():
 
 def test_a_run_keeps_the_order_of_its_named_columns_for_other_logs():
     Path("log.csv").write_text(one_step("obs_temp,obs_flow"))
-    settings, _ = read_data(DatasetSettings(path="log.csv"), Document(), None, lambda spaces: spaces)
+    settings, _ = load_data(DatasetSettings(path="log.csv"), Document(), None, lambda spaces: spaces)
     Path("log.csv").write_text(one_step("obs_flow,obs_temp"))
     assert load_dataset(settings).steps["observation"].tolist() == [[2, 1]]
 

@@ -11,7 +11,7 @@ from coachlite.config.sb3_names import EQUIVALENTS, WITHOUT_EQUIVALENT, sb3_hint
 from coachlite.config.sections import PLAIN_SECTIONS, SECTIONS
 from coachlite.config.settings import models_in
 from coachlite.loading.registries import REGISTRIES, class_named
-from coachlite.loading.resolve import TOP_LEVEL_KEYS
+from coachlite.loading.validation import TOP_LEVEL_KEYS
 
 SAC = "env: {level: Pendulum-v1}\nagent: {type: SAC}\n"
 PAGE = (TESTS.parent / "docs/stable-baselines3.md").read_text("utf-8")

@@ -1,0 +1,98 @@
+"""Resolving the sections that one team learns with. A single agent is one team."""
+
+import logging
+from typing import Any
+
+from coachlite.agents.registry import AGENTS
+from coachlite.config import imports
+from coachlite.config.agent import ReplayAgentSettings
+from coachlite.config.network import LARGE_CNNS
+from coachlite.config.sb3_names import sb3_keys_within
+from coachlite.config.search import search_misfits
+from coachlite.config.sections import ScheduleSettings, TuningParameters
+from coachlite.environments.spaces.description import Spaces
+from coachlite.errors import PresetError
+from coachlite.loading import checks, notices
+from coachlite.loading.data import capacity_problems
+from coachlite.loading.defaults import Defaults, compute_defaults
+from coachlite.loading.footprint import footprint_problems
+from coachlite.loading.torso import chosen_torso, torso_problems
+from coachlite.loading.validation import Validator
+from coachlite.system.process import load_tensorflow, refuse_other_backend
+
+
+def resolve_learner(validator: Validator, draft: TuningParameters, *, trains: bool) -> TuningParameters:
+    """`draft` has the team's `env` and spaces. This adds the agent's sections, or raises every problem."""
+    document, sections = validator.document, {}
+    torso = chosen_torso(document, draft.spaces, validator.start)
+    _prepare_for_keras(document.value("agent.type"), torso)
+    if spec := validator.class_of("agent"):
+        name, spaces = validator.type_of("agent"), draft.spaces
+        if spaces:
+            validator.problems += checks.action_problems(name, spec, spaces, document)
+            validator.problems += torso_problems(torso, spaces, draft.env)
+        if not (spaces and checks.can_act(spec, spaces)):  # the other sections are still checked
+            spaces = checks.example_spaces(spec)
+        defaults = Defaults(validator, spec, draft.env, spaces, torso, draft.normalization, draft.self_play)
+        validator.notices += [(logging.INFO, defaults.notice)] if trains and defaults.notice else []
+        sections = _agent_sections(validator, spec, spaces, defaults, torso)
+    schedule = validator.settings("schedule", ScheduleSettings)
+    validator.raise_problems()
+
+    assert schedule
+    env = sections["env"]
+    parameters = draft.replace(**sections, schedule=schedule.completed(env.num_envs if env else 1))
+    learner = parameters.learner
+    validator.problems += checks.conflicts(spec, learner, parameters.schedule, evaluates=draft.evaluate)
+    validator.problems += capacity_problems(parameters.dataset, parameters.data, learner.memory)
+    if trains:
+        validator.problems += search_misfits(parameters.preset)
+        validator.problems += footprint_problems(learner, parameters.schedule, document)
+    for section in ("exploration", "memory"):
+        if sections.get(section):
+            validator.problems += validator.class_of(section).conflicts(parameters)
+    validator.raise_problems()
+
+    if trains:
+        validator.notices += notices.about_learner(learner, parameters.schedule)
+        validator.notices += notices.about_unused_keys(validator, spec, learner, parameters.preset)
+    return parameters.replace(**compute_defaults(learner, parameters.compute))
+
+
+def _prepare_for_keras(agent_type: Any, torso: str) -> None:
+    """A user's own agent or torso imports Keras as it is validated, so TensorFlow is started first."""
+    refuse_other_backend()
+    if ":" in torso or AGENTS.canonical(agent_type) not in (None, *AGENTS.built_in):
+        load_tensorflow(for_convolutions=torso in LARGE_CNNS)
+
+
+def _agent_sections(
+    validator: Validator, spec: Any, spaces: Spaces, defaults: Defaults, torso: str
+) -> dict[str, Any]:
+    data, name = validator.document.data, validator.type_of("agent")
+    validator.defaults |= defaults.sections
+    sections = {
+        "env": defaults.env,
+        "agent": validator.typed_settings("agent"),
+        "network": validator.settings("network", spec.NetworkSettings, torso=torso),
+    }
+    if sections["agent"] and sections["agent"].batch_transform and not validator.command.evaluate:
+        with validator.blaming("agent", "batch_transform"):
+            if not callable(imports.resolve(sections["agent"].batch_transform)):
+                raise PresetError("expected a function f(batch, rng)")
+    validator.problems += checks.section_problems(name, spec, data)
+
+    if not spec.learns_offline:
+        exploration = validator.typed_settings("exploration")
+        sections["exploration"] = exploration and defaults.fitted_exploration(exploration)
+        if exploration_class := validator.class_of("exploration"):
+            validator.problems += checks.exploration_problems(
+                name, spec.output_kind(spaces), exploration_class
+            )
+        if issubclass(spec.Settings, ReplayAgentSettings):
+            sections["memory"] = validator.typed_settings("memory")
+    elif data.get("env") is None:  # if the dataset is missing too, only that is reported
+        validator.problems = [problem for problem in validator.problems if problem.path[:1] != ("env",)]
+    for refused in {"exploration", "memory"} - sections.keys():
+        validator.problems += sb3_keys_within((refused,), data.get(refused))
+    return sections

@@ -1,0 +1,126 @@
+"""Validating a preset's document one section at a time."""
+
+import contextlib
+import secrets
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from coachlite.config import imports
+from coachlite.config.document import Document, Problem, Sections
+from coachlite.config.limits import past_limits
+from coachlite.config.sections import SECTIONS, Command, GeneralSettings
+from coachlite.config.settings import Model, unknown_key, unknown_key_problems, validate
+from coachlite.errors import PresetError
+from coachlite.loading.registries import REGISTRIES, class_named, is_auto_name, same_type
+from coachlite.loading.stored import StartingPoint
+from coachlite.runs.folder import RunFolder
+from coachlite.training.callbacks import check_callback
+
+TOP_LEVEL_KEYS = ["extends", *GeneralSettings.model_fields, *SECTIONS]
+
+
+class Validator:
+    """Collects problems and goes on where it can, so that all of a file's errors are reported at once."""
+
+    def __init__(self, document: Document, command: Command, team: str | None = None) -> None:
+        self.document, self.command = document, command
+        self.start = StartingPoint(command.init_from, team) if command.init_from else None
+        self.defaults: Sections = {"env": {"type": "Gym"}}  # the agent's are added once it is known
+        self.notices: list[tuple[int, str]] = []  # log levels and messages, logged if the preset is used
+        # Huge sizes are refused first, since making the environment with them might never end.
+        self.problems = [problem for problem in past_limits(document) if not self._is_stored(problem)]
+        self.raise_problems()
+
+    def _is_stored(self, problem: Problem) -> bool:
+        """Whether the key comes from the run's own preset.yaml. A stored run keeps its sizes."""
+        if not (self.command.run_dir and (run := RunFolder(self.command.run_dir)).holds_run()):
+            return False
+        return Path(self.document.origin(problem.path).source).resolve() == run.preset.resolve()
+
+    def raise_problems(self) -> None:
+        if self.problems:
+            raise self.document.error(self.problems)
+
+    @contextlib.contextmanager
+    def blaming(self, *path: Any) -> Iterator[None]:
+        """Records a `PresetError` as a problem with the key at `path`."""
+        try:
+            yield
+        except PresetError as error:
+            self.problems.append(Problem(path, str(error)))
+
+    def top_level(self) -> dict[str, Any]:
+        """The values of the keys that are not sections. This runs the preset's `imports`."""
+        for key, value in self.document.data.items():
+            if key not in TOP_LEVEL_KEYS:
+                self.problems += unknown_key_problems((key,), value, TOP_LEVEL_KEYS)
+        values = {key: self.top_level_value(key) for key in GeneralSettings.model_fields}
+        known = len(self.problems)
+        for index, entry in enumerate(values["imports"]):
+            with self.blaming("imports", index):
+                imports.import_entry(entry)
+        if len(self.problems) > known:  # going on would only report the names that it failed to register
+            self.raise_problems()
+        for index, callback in enumerate(() if self.command.evaluate else values["callbacks"]):
+            with self.blaming("callbacks", index):
+                check_callback(callback)
+        seed = secrets.randbelow(1_000_000) if values["seed"] is None else values["seed"]
+        return values | {"seed": seed, "imports": tuple(dict.fromkeys(values["imports"]))}
+
+    def top_level_value(self, key: str) -> Any:
+        given = self.document.data.get(key)
+        if given is None and key == "normalization" and self.start:
+            given = self.start.normalization
+        checked = validate(GeneralSettings, {} if given is None else {key: given}, (), self.problems)
+        return getattr(checked or GeneralSettings(), key)
+
+    def section(self, name: str) -> Any:
+        """The section as written, over its defaults. The defaults of another `type` do not apply."""
+        given, defaults = self.document.data.get(name), self.defaults.get(name, {})
+        if not isinstance(given, dict):
+            return defaults if given is None else given
+        has_other_type = "type" in given and not same_type(name, defaults.get("type"), given["type"])
+        return given if has_other_type else defaults | given
+
+    def settings(self, name: str, model: type[Model], **decided: Any) -> Model | None:
+        """The validated section, or None if it has problems. `decided` values replace the written ones."""
+        section = self.section(name)
+        section = section | decided if isinstance(section, dict) else section
+        return validate(model, section, (name,), self.problems)
+
+    def typed_settings(self, name: str) -> Any:
+        """The section, validated by the model of the class that its `type` names. None if either fails."""
+        if (cls := self.class_of(name)) is None:
+            return None
+        return self.settings(name, cls.Settings, type=self.type_of(name))
+
+    def type_of(self, name: str) -> str:
+        """The registered spelling of the section's `type`."""
+        return str(REGISTRIES[name].canonical(self.section(name)["type"]))
+
+    def class_of(self, name: str) -> Any:
+        """The class that the section's `type` names, or None if it names none."""
+        section, registry = self.section(name), REGISTRIES[name]
+        if not isinstance(section, dict):
+            known = registry.canonical(section) or registry.names()[0]
+            example = "{level: CartPole-v1}" if name == "env" else f"{{type: {known}}}"
+            message = f"expected keys and values, such as {example}, not {section!r}"
+            self.problems.append(Problem((name,), message))
+        elif section.get("type") is None:
+            self.problems.append(_missing_type(name, section))
+        elif name == "agent" and is_auto_name(section["type"]):
+            message = "Auto needs an env. To learn from a dataset alone, name an agent, such as IQL or BC."
+            self.problems.append(Problem((name, "type"), message))
+        else:
+            with self.blaming(name, "type"):
+                return class_named(name, section["type"])
+        return None
+
+
+def _missing_type(name: str, section: dict[Any, Any]) -> Problem:
+    for key in (key for key in section if key != "type"):
+        if "did you mean" in (message := unknown_key(key, ["type"])) or "lower case" in message:
+            return Problem((name, key), message.partition(" The keys")[0])
+    choices = ", ".join(REGISTRIES[name].names())
+    return Problem((name, "type"), f"this key is required. The choices are {choices}.")
