@@ -59,7 +59,7 @@ def estimate(out: Output, **options: Any) -> None:
 
     RUN is a run folder, or a preset for its newest run. No simulator is needed.
     """
-    from coachlite.experiments.estimates.run import estimate_run
+    from coachlite.experiments.estimates.report import estimate_run
 
     report = estimate_run(**options)
     for warning in report.warnings:

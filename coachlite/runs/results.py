@@ -22,6 +22,13 @@ IN_SAMPLE = (
 )
 
 
+def t_margin(standard_error: Any, degrees_of_freedom: float) -> Any:
+    """Half the width of Student's t interval."""
+    from scipy.special import stdtrit  # slow to import
+
+    return standard_error * float(stdtrit(max(degrees_of_freedom, 1), (1 + CONFIDENCE) / 2))
+
+
 @dataclass(frozen=True)
 class Episode:
     step: int

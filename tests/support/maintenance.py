@@ -50,11 +50,11 @@ def record(episodes, rng, repairs=LOGGED):
 
 
 class Mechanic:
-    """Stands in for a trained agent."""
+    """Stands in for a trained policy."""
 
     spaces = Spaces(Observations.of(spaces.Box(0, LEVELS, (1,))), Actions.of(spaces.Discrete(2)))
 
-    def act(self, inputs, exploration):
+    def choose(self, inputs, exploration):
         repairs = CAREFUL[inputs.observation[:, 0].astype(int)]
         logits = np.log(np.stack([1 - repairs, repairs], 1))
         return exploration.choose(ActionLogits(logits, self.spaces.actions, None), inputs), {}

@@ -1,13 +1,12 @@
-"""Importance sampling."""
+"""Importance sampling: the probability ratios of a policy on a log, and the estimates that use them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import log_softmax, ndtr, stdtrit
+from scipy.special import log_softmax, ndtr
 
-from coachlite.agents.agent import Agent
 from coachlite.datasets.dataset import Dataset
 from coachlite.datasets.encoding import ROUNDING
 from coachlite.environments.spaces.actions import DiscreteActions
@@ -21,9 +20,17 @@ from coachlite.policy.exploration.outputs import (
     SquashedGaussianAction,
 )
 from coachlite.policy.exploration.policies import Exploration
+from coachlite.policy.policy import Policy
+from coachlite.runs.results import t_margin
 
-CONFIDENCE = 0.95
+margin = t_margin
 MAX_HORIZON = 10_000
+DRAWS = 8  # of a stochastic policy's action, in each state
+ROWS_AT_ONCE = 256
+# The share of a Gaussian's draws that may be clipped to a bound, where they have no density.
+MAX_CLIPPED = 0.01
+JACKKNIFE_GROUPS = 100
+NEGLIGIBLE = 0.01  # steps that are discounted to less than this do not count for the effective sample size
 
 
 class Estimate(NamedTuple):
@@ -40,11 +47,6 @@ class Estimate(NamedTuple):
         return (self.high - self.low) / 2
 
 
-def margin(standard_error: float, degrees_of_freedom: float) -> float:
-    """Half of Student's interval."""
-    return standard_error * stdtrit(max(degrees_of_freedom, 1), (1 + CONFIDENCE) / 2)
-
-
 @dataclass(frozen=True)
 class Quantity:
     """The expected discounted return of an episode's first `horizon` steps, or else of all of it."""
@@ -54,7 +56,7 @@ class Quantity:
 
     @classmethod
     def of(cls, dataset: Dataset, discount: float, horizon: int | None = None) -> "Quantity":
-        """The longest episode shows the time limit, if it was cut off."""
+        """By default the horizon is the log's time limit: the longest episode's length, if it was cut."""
         longest = int(dataset.time.max()) + 1
         is_limited = dataset.steps["truncated"][dataset.time == longest - 1].any()
         if horizon is None and (is_limited or longest > MAX_HORIZON):
@@ -66,42 +68,36 @@ class Quantity:
         return cls(discount, horizon)
 
     def discounted_steps(self, steps: np.ndarray | float) -> np.ndarray:
-        """The return of so many rewards of 1."""
+        """The discounted return of a reward of 1 at each of `steps` steps."""
         if self.discount == 1:
             return np.asarray(steps, float)
         return (1 - self.discount ** np.asarray(steps, float)) / (1 - self.discount)
 
 
-DRAWS = 8  # of a stochastic policy's action, in each state
-ROWS_AT_ONCE = 256
-# The share of a Gaussian's draws that may be clipped to the bounds, where they have no density.
-MAX_CLIPPED = 0.01
-
-
 class NoRatios(Exception):
-    """Why importance sampling is not possible."""
+    """Importance sampling is not possible. The message says why."""
 
 
-class _Watching(Exploration):
-    """Acts as evaluation does, and keeps the output that it acted on."""
+class TargetPolicy(Exploration):
+    """Applies the policy being estimated to a log's observations.
 
-    stochastic = False
-    output: Output | None = None
+    It is also the policy's exploration, which lets it see the distribution that each action came from.
+    """
+
+    output: Output  # of the latest batch
+
+    def __init__(
+        self, policy: Policy, dataset: Dataset, *, stochastic: bool, rng: np.random.Generator
+    ) -> None:
+        super().__init__(None, policy.spaces.actions, rng)
+        self.policy, self.dataset, self.stochastic = policy, dataset, stochastic
 
     def choose(self, output: Output, inputs: PolicyInput) -> np.ndarray:
         self.output = output
         return output.sample(self.rng) if self.stochastic else output.greedy()
 
-
-class TargetPolicy:
-    def __init__(self, agent: Agent, dataset: Dataset, *, stochastic: bool, rng: np.random.Generator) -> None:
-        self.agent, self.dataset, self.stochastic = agent, dataset, stochastic
-        self.actions = agent.spaces.actions
-        self._exploration = _Watching(None, self.actions, rng)
-        self._exploration.stochastic = stochastic
-
     def draws(self, prefix: str = "") -> np.ndarray:
-        """Its actions as [draw, step, ...], at each step or, with the prefix `next_`, after it."""
+        """The policy's actions as [draw, step, ...]. The prefix `next_` gives those in the next states."""
         draws = np.array(
             [
                 np.concatenate([action for _, action in self._act(prefix)])
@@ -114,17 +110,17 @@ class TargetPolicy:
         return draws
 
     def ratios(self) -> np.ndarray:
-        """For each step, the chance of its action under this policy, over that under the logged one."""
+        """For each step, its action's probability under this policy, divided by the logged probability."""
         steps, discrete = self.dataset.steps, isinstance(self.actions, DiscreteActions)
         if self.actions.kind == "hybrid":
-            raise NoRatios("they are not worked out for actions with discrete and continuous parts")
+            raise NoRatios("they are not supported for actions with discrete and continuous parts")
         if "action_probability" not in steps:
             raise NoRatios(
                 "they need each logged action's probability, and the log has no action_probability"
             )
         chances, clipped = [], 0.0
         for rows, action in self._act():
-            output, logged = self._exploration.output, steps["action"][rows]
+            output, logged = self.output, steps["action"][rows]
             if discrete and not self.stochastic:
                 chances.append((action == logged).reshape(len(logged), -1).all(1))
             elif not self.stochastic or isinstance(output, PointAction):
@@ -137,7 +133,7 @@ class TargetPolicy:
             elif isinstance(output, GaussianAction):
                 if not self.actions.unit_volume:
                     raise NoRatios("a dimension of the action has only one value, and so no density")
-                # Another log may go beyond the bounds that the policy has from its own.
+                # The policy's bounds may come from its training log, and this log may exceed them.
                 is_possible = (np.abs(logged - self._clip(logged)) <= ROUNDING).all(1)
                 chances.append(is_possible * _density(output, logged) / self.actions.unit_volume)
                 clipped += self._clipped(output).sum() / len(steps["action"])
@@ -159,13 +155,14 @@ class TargetPolicy:
             ]
             assert observation is not None
             inputs = PolicyInput(observation, mask, measurements, steps["episode_start"][rows] & (not prefix))
-            yield rows, self.agent.act(inputs, self._exploration)[0]
+            yield rows, self.policy.choose(inputs, self)[0]
 
     def _clip(self, action: np.ndarray) -> np.ndarray:
         values = self.actions.continuous
         return np.clip(action, *values.encode(np.reshape([values.low, values.high], (2, -1))))
 
     def _clipped(self, output: GaussianAction) -> np.ndarray:
+        """For each row, the probability that a draw falls outside the bounds."""
         if isinstance(output, SquashedGaussianAction):
             return np.zeros(1)
         bounds = self.actions.encode(np.reshape([self.actions.low, self.actions.high], (2, 1, -1)))
@@ -192,11 +189,6 @@ def _density(output: GaussianAction, action: np.ndarray) -> np.ndarray:
     return (normal / stretch).prod(1)
 
 
-JACKKNIFE_GROUPS = 100
-# Steps that the discount leaves less than this may do without weight.
-NEGLIGIBLE = 0.01
-
-
 class ImportanceWeights:
     """Each step's product of probability ratios so far. An episode that has terminated keeps its weight.
 
@@ -218,7 +210,7 @@ class ImportanceWeights:
         logs = (
             np.concatenate([np.cumsum(episode) for episode in episodes]) - np.log(self._uncut())[self._time]
         )
-        # Long products leave the range of floats, so each time has its own unit: its largest weight.
+        # Long products leave the range of floats, so each time's weights are divided by the largest.
         largest, ended = np.full((2, self._length), -1e300)
         np.maximum.at(largest, self._time, logs)
         np.maximum.at(ended, self._time[self._terminated], logs[self._terminated])
@@ -227,7 +219,7 @@ class ImportanceWeights:
         self._totals = self._totals_of(1)
 
         squares = self._totals_of(2).sum(0)
-        self.sample_sizes = self._totals.sum(0) ** 2 / np.where(squares, squares, 1)  # Kish's, at each time
+        self.sample_sizes = self._totals.sum(0) ** 2 / np.where(squares, squares, 1)  # Kish's, for each time
         self.effective_sample_size = float(self.sample_sizes[self._discounts >= NEGLIGIBLE][-1])
 
     def sampling(self) -> Estimate:
@@ -236,21 +228,21 @@ class ImportanceWeights:
 
     def doubly_robust(self, start_values: np.ndarray, errors: np.ndarray, model_margin: float) -> Estimate:
         """A model's values of the first states, corrected by its weighted temporal-difference errors."""
-        # Where the weights are few or none, the model stands uncorrected, and so does its uncertainty.
+        # Where few episodes have weight, the model is hardly corrected, so its own uncertainty is added.
         uncorrected = np.average(1 / np.maximum(self.sample_sizes, 1), weights=self._discounts)
         estimate = self._estimate(start_values, errors, 1 / uncorrected)
         return Estimate.around(estimate.value, np.hypot(estimate.margin, uncorrected * model_margin))
 
     def _estimate(self, first: np.ndarray, terms: np.ndarray, sample_size: float) -> Estimate:
         """The mean of `first` plus the discounted weighted means of `terms`, with a jackknife interval."""
-        # Each row leaves out one group of episodes, and the last row none.
+        # Each row leaves out one group of episodes, but the last row keeps them all.
         kept = 1 - np.eye(self._groups + 1, self._groups)
         group = np.arange(len(first)) % self._groups
         sums, totals = kept @ self._by_group(self._weights * terms[self._counted]), kept @ self._totals
         values = kept @ np.bincount(group, first) / (kept @ np.bincount(group))
         values += (sums / np.where(totals, totals, 1)) @ self._discounts
         standard_error = np.sqrt((self._groups - 1) * values[:-1].var())
-        return Estimate.around(values[-1], margin(standard_error, min(sample_size, self._groups) - 1))
+        return Estimate.around(values[-1], t_margin(standard_error, min(sample_size, self._groups) - 1))
 
     def _by_group(self, values: np.ndarray) -> np.ndarray:
         """Sums, as [group of episodes, time]."""
@@ -258,8 +250,9 @@ class ImportanceWeights:
         return np.bincount(cells, values, self._groups * self._length).reshape(self._groups, -1)
 
     def _totals_of(self, power: int) -> np.ndarray:
+        """Sums of the weights to this power, as [group, time], including episodes that have terminated."""
         totals, ending = (self._by_group(self._weights**power * part) for part in (1, self._terminated))
-        ended = np.zeros(self._groups)  # in the unit of the time before
+        ended = np.zeros(self._groups)  # on the scale of the previous time's weights
         for time in range(1, self._length):
             if (ended := ended + ending[:, time - 1]).any():
                 change = min(power * (self._log_units[time - 1] - self._log_units[time]), 700)
@@ -267,7 +260,7 @@ class ImportanceWeights:
         return totals
 
     def _uncut(self) -> np.ndarray:
-        """Kaplan and Meier's chance that the log follows an episode up to each time.
+        """The Kaplan-Meier probability that the log has not cut an episode off before each time.
 
         Dividing by it lets the episodes that go on stand in for those that were cut off early.
         """

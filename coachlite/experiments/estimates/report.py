@@ -1,31 +1,44 @@
-"""All estimates of a policy on a dataset, with warnings where the data cannot support them."""
+"""The `estimate` command: a policy's estimated return on a log, with warnings where the log is too weak."""
 
 import dataclasses
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from coachlite.agents.agent import Agent
-from coachlite.datasets.dataset import Dataset
-from coachlite.errors import RunError
+from coachlite.agents.registry import create_agent
+from coachlite.config.dataset import DatasetSettings
+from coachlite.config.document import Problem, merge
+from coachlite.config.settings import validate
+from coachlite.config.yaml_files import document_from
+from coachlite.datasets.dataset import Dataset, load_dataset, locate
+from coachlite.errors import PresetError, RunError
 from coachlite.experiments.estimates.fitted_q import MAX_WIDTH, Features, Fit, FittedQ
 from coachlite.experiments.estimates.importance import (
-    CONFIDENCE,
     Estimate,
     ImportanceWeights,
     NoRatios,
     Quantity,
     TargetPolicy,
 )
+from coachlite.experiments.run import run_to_evaluate
+from coachlite.loading.acting import load_for_acting
+from coachlite.policy.policy import Policy
+from coachlite.runs.folder import RunFolder
+from coachlite.runs.results import CONFIDENCE
 from coachlite.system.seeds import stream
 
+log = logging.getLogger(__name__)
+
+TITLES = {"wis": "weighted importance sampling", "fqe": "fitted Q evaluation", "dr": "doubly robust"}
 MIN_SAMPLE_SIZE = 30
 USABLE_SAMPLE_SIZE = 3  # below this, the interval of wis often misses a return that comes as a final reward
-MAX_UNTRIED = 0.05
+MAX_UNTRIED = 0.05  # the share of states in which the policy may take an action that the log lacks
 STATES_ASKED, STATES_SEARCHED, NEIGHBOURS = 300, 50_000, 100
-NEAR_ACTION = 0.25  # root mean square, in agents' units
+NEAR_ACTION = 0.25  # the root mean square distance within which actions from -1 to 1 count as alike
 
 
 class Caveat(NamedTuple):
@@ -38,9 +51,9 @@ def about_the_log(dataset: Dataset, quantity: Quantity) -> Iterator[Caveat]:
         yield Caveat(f"With only {dataset.num_episodes} episodes, the intervals themselves are uncertain.")
     if early := int((dataset.steps["truncated"] & (dataset.time + 1 < (quantity.horizon or np.inf))).sum()):
         yield Caveat(
-            f"{early:,} of the {dataset.num_episodes:,} episodes were cut off early. They are taken to have "
-            "gone on as the others did, which is wrong if how they were going decided the cut. "
-            "A shorter --horizon needs less of that."
+            f"{early:,} of the {dataset.num_episodes:,} episodes were cut off early. The estimates assume "
+            "that they would have gone on as the others did, which is wrong if they were cut because of "
+            "how they were going. A shorter --horizon relies less on that assumption."
         )
     if (width := dataset.spaces.observations.shape[0]) > MAX_WIDTH:
         yield Caveat(
@@ -53,12 +66,12 @@ def about_the_log(dataset: Dataset, quantity: Quantity) -> Iterator[Caveat]:
 def about_the_weights(ratios: np.ndarray, sample_size: float, episodes: int) -> Iterator[Caveat]:
     if sample_size < min(MIN_SAMPLE_SIZE, episodes / 2):
         yield Caveat(
-            f"The effective sample size is {sample_size:.1f} of {episodes:,} episodes, as the policy seldom "
-            "acts as the log did for long. So wis is rough at best, and dr says little more than fqe. "
+            f"The effective sample size is {sample_size:.1f} of {episodes:,} episodes, because the policy "
+            "seldom takes the logged actions for long. So wis is rough at best, and dr adds little to fqe. "
             "Try --stochastic, or a shorter --horizon.",
             ("wis",) if sample_size < USABLE_SAMPLE_SIZE else (),
         )
-    # The ratios' expectation is 1 if the probabilities are right and allow all that the policy does.
+    # The ratios average 1 if the probabilities are right and the log's policy could take every action.
     if abs(ratios.mean() - 1) > 0.02 + 4 * ratios.std() / np.sqrt(len(ratios)):
         yield Caveat(
             f"The probability ratios average {ratios.mean():.2f} instead of 1. Either the logged "
@@ -71,11 +84,11 @@ def about_the_weights(ratios: np.ndarray, sample_size: float, episodes: int) -> 
 def about_the_actions(
     dataset: Dataset, observations: np.ndarray, chosen: np.ndarray, rng: np.random.Generator
 ) -> Iterator[Caveat]:
-    """Looks for the policy's action among those of the nearest logged states, its own state included."""
+    """Checks that the log has the policy's action in the same state, or in one of the nearest."""
     searched = rng.permutation(len(observations))[:STATES_SEARCHED]
     states, logged = observations[searched], dataset.steps["action"][searched].reshape(len(searched), -1)
     actions = dataset.spaces.actions
-    choices = len(actions.sizes) if actions.discrete else 0  # which come before any continuous values
+    choices = len(actions.sizes) if actions.discrete else 0  # these entries come first in an action
     squares, last, untried = (states**2).sum(1), min(NEIGHBOURS, len(states)) - 1, []
     for row in searched[:STATES_ASKED]:
         distances = squares - 2 * (states @ observations[row])
@@ -118,9 +131,6 @@ def untrusted(found: list[Caveat], *, has_wis: bool) -> set[str]:
     return names | {"dr"} if "fqe" in names and ("wis" in names or not has_wis) else names
 
 
-TITLES = {"wis": "weighted importance sampling", "fqe": "fitted Q evaluation", "dr": "doubly robust"}
-
-
 @dataclass
 class Report:
     """The fields match the JSON."""
@@ -155,7 +165,7 @@ class Report:
 
 
 def estimate_policy(
-    agent: Agent,
+    policy: Policy,
     dataset: Dataset,
     quantity: Quantity,
     *,
@@ -165,9 +175,9 @@ def estimate_policy(
 ) -> Report:
     """An estimate that the log cannot support is None, unless `unreliable` asks for it."""
     rng, found = stream(seed, "estimate"), list(about_the_log(dataset, quantity))
-    policy = TargetPolicy(agent, dataset, stochastic=stochastic, rng=rng)
-    chosen = policy.draws()
-    features = Features(dataset, chosen, policy.draws("next_"), rng)
+    target = TargetPolicy(policy, dataset, stochastic=stochastic, rng=rng)
+    chosen = target.draws()
+    features = Features(dataset, chosen, target.draws("next_"), rng)
     found += about_the_actions(dataset, features.observations, chosen[0], rng)
 
     estimates: dict[str, Estimate | None] = dict.fromkeys(TITLES)
@@ -183,7 +193,7 @@ def estimate_policy(
         found += about_the_fit(fit, dataset, quantity)
 
     try:
-        ratios = policy.ratios()
+        ratios = target.ratios()
     except NoRatios as reason:
         sample_size = None
         found.append(Caveat(f"There is no wis or dr: {reason}."))
@@ -213,3 +223,110 @@ def estimate_policy(
     return Report(
         dataset.num_episodes, quantity.discount, quantity.horizon, logged, sample_size, estimates, warnings
     )
+
+
+def estimate_run(
+    run: str,
+    path: str,
+    *,
+    checkpoint: str,
+    overrides: dict[str, Any],
+    discount: float | None,
+    horizon: int | None,
+    stochastic: bool,
+    held_out: bool,
+    unreliable: bool,
+) -> Report:
+    # Overrides of `dataset` say how to read this log, whether or not the run has that section.
+    reading = {key: value for key, value in overrides.items() if key.partition(".")[0] == "dataset"}
+    others = {key: value for key, value in overrides.items() if key not in reading}
+    run_dir = run_to_evaluate(run, checkpoint, wait=False)
+    parameters = load_for_acting(run_dir, checkpoint, may_run_copies=True, overrides=others)
+    if parameters.teams:
+        raise PresetError("A log holds a single agent's steps, and this run has several. Use `evaluate`.")
+    if getattr(parameters.network, "recurrent", False):
+        raise PresetError(
+            "A recurrent policy cannot be estimated: its action depends on the episode so far, "
+            "but fitted Q evaluation sees one observation at a time."
+        )
+    settings = _settings(parameters.dataset, reading, path, held_out=held_out)
+    dataset = load_dataset(settings, parameters.spaces, bounded=parameters.env is not None)
+    summary = RunFolder(run_dir).read_summary()
+    learned_from = parameters.dataset if summary and summary.dataset_checksum == dataset.checksum else None
+    # A log that has grown, or is read with other columns, still holds episodes that the run has seen.
+    has_changed = (
+        not learned_from and parameters.dataset and Path(parameters.dataset.path) == locate(path).resolve()
+    )
+    changed = f"The run learned from {dataset.name}, which has since changed or is now read differently"
+    if has_changed and not (held_out or unreliable):
+        raise PresetError(
+            f"{changed}, so it is not known which episodes are new to the run. Save the new ones as another "
+            "file, or pass --unreliable for estimates that may be too high."
+        )
+    if learned_from and not (held_out or unreliable):
+        held_out = True
+        log.info("The run learned from this data, so only the episodes that it held out are used.")
+    if held_out:
+        if has_changed:
+            raise PresetError(f"{changed}, so its held-out episodes are not known. Give it as it was then.")
+        if not learned_from:
+            raise PresetError(
+                f"The run did not learn from the data in {dataset.name}, so it held none of it out. "
+                "If these episodes are all new to the run, leave out --held-out."
+            )
+        dataset = dataset.split(learned_from.held_out)[1]
+    if dataset.num_episodes < 2:
+        source = "the run held out" if held_out else f"{dataset.name} has"
+        advice = " Give a log that the run has not learned from, or pass --unreliable." * held_out
+        raise PresetError(
+            f"An estimate needs at least 2 episodes, but {source} {dataset.num_episodes}.{advice}"
+        )
+    if _is_one_episode_repeated(dataset) and not unreliable:
+        raise PresetError(
+            f"All {dataset.num_episodes:,} episodes of {dataset.name} are the same, which gives no interval. "
+            "Record episodes that differ, as `collect --epsilon 0.1` does."
+        )
+    quantity = Quantity.of(dataset, parameters.agent.discount if discount is None else discount, horizon)
+    log.info(
+        "Estimating from %s steps in %s episodes.", f"{len(dataset.time):,}", f"{dataset.num_episodes:,}"
+    )
+    policy = create_agent(None, parameters.replace(configures_tensorflow=True)).current_policy()
+    report = estimate_policy(
+        policy, dataset, quantity, stochastic=stochastic, seed=parameters.seed, unreliable=unreliable
+    )
+    if learned_from and not held_out:
+        report.warnings.append(
+            "The policy learned from these episodes, so the estimates may be too high. "
+            "Use --held-out, or another log."
+        )
+    if has_changed:
+        report.warnings.append(f"{changed}. It has seen some episodes, so the estimates may be too high.")
+    return report
+
+
+def _is_one_episode_repeated(dataset: Dataset) -> bool:
+    first = dataset.time  # for each step, the row of the first episode's step at that time
+    return len(set(np.bincount(dataset.episode))) == 1 and all(
+        np.array_equal(dataset.steps[name], dataset.steps[name][first])
+        for name in ("reward", "action", "observation")
+    )
+
+
+def _settings(
+    trained_with: DatasetSettings | None, overrides: dict[str, Any], path: str, *, held_out: bool
+) -> DatasetSettings:
+    """How to read the log at `path`: as the run read its own, with `overrides` on top."""
+    changes = document_from(overrides, "--set")
+    given = changes.data.get("dataset", {})
+    if not isinstance(given, dict) or given.keys() & {"path", "held_out"}:
+        raise PresetError("--set: here --dataset names the data, and the run decides what is held out.")
+    problems: list[Problem] = []
+    if trained_with and Path(trained_with.path) != locate(path).resolve():
+        given = {"policy": None} | given  # the run's `policy` named one in another file
+        # A stored run's lenient rules apply only to its own data. With --held-out, this is a moved copy.
+        if not (trained_with.strict or held_out):
+            given = {"strict": True, "check_masks": True, "check_order": True} | given
+    data = merge(trained_with and trained_with.model_dump(), given | {"path": path})
+    if (settings := validate(DatasetSettings, data, ("dataset",), problems)) is None:
+        raise changes.error(problems)
+    return settings

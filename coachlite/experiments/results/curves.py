@@ -12,7 +12,7 @@ import polars as pl
 from coachlite.errors import PresetError
 from coachlite.experiments.results.groups import Run, printable
 from coachlite.migrations.summaries import steps_with_unmarked_cuts
-from coachlite.runs.results import CONFIDENCE, CUT_PHASE
+from coachlite.runs.results import CONFIDENCE, CUT_PHASE, t_margin
 from coachlite.runs.spreadsheet import Spreadsheet
 
 log = logging.getLogger(__name__)
@@ -161,20 +161,17 @@ def interquartile_mean(by_seed: np.ndarray) -> Estimate:
         method="percentile",
         rng=0,
     ).confidence_interval
-    value, margin = middle_half(by_seed, -1), _t_margin(np.sort(by_seed))
+    value, margin = middle_half(by_seed, -1), _trimmed_margin(np.sort(by_seed))
     low, high = np.minimum(interval.low, value - margin), np.maximum(interval.high, value + margin)
     return Estimate(value, low, high)
 
 
-def _t_margin(ordered: np.ndarray) -> np.ndarray:
+def _trimmed_margin(ordered: np.ndarray) -> np.ndarray:
     """Half of Tukey and McLaughlin's t interval (1963). For under four seeds it equals Student's."""
-    from scipy.special import stdtrit
-
     count = ordered.shape[-1]
     middle = ordered[..., count // 4 : count - count // 4]
     kept, winsorised = middle.shape[-1], ordered.clip(middle[..., :1], middle[..., -1:])
-    error = np.sqrt(count * winsorised.var(-1) / (kept * (kept - 1)))
-    return stdtrit(kept - 1, (1 + CONFIDENCE) / 2) * error
+    return t_margin(np.sqrt(count * winsorised.var(-1) / (kept * (kept - 1))), kept - 1)
 
 
 class Line(NamedTuple):

@@ -5,7 +5,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
-from coachlite.runs.results import CONFIDENCE, SHORTEST_REPEAT, Difference, Episode
+from coachlite.runs.results import SHORTEST_REPEAT, Difference, Episode, t_margin
 
 Values = Callable[[Episode], float | None]  # an episode's return, or a KPI
 
@@ -43,10 +43,8 @@ def paired_difference(
     differences = [difference for cluster in by_cluster.values() for difference in cluster]
     if (count := len(by_cluster)) < 2:
         return Difference(statistics.fmean(differences) if differences else None)
-    from scipy.special import stdtrit  # slow to import
-
     mean = statistics.fmean(differences)
     squares = math.fsum(math.fsum(each - mean for each in cluster) ** 2 for cluster in by_cluster.values())
     error = math.sqrt(squares * count / (count - 1)) / len(differences)
-    margin = float(stdtrit(count - 1, (1 + CONFIDENCE) / 2)) * error
+    margin = t_margin(error, count - 1)
     return Difference(mean, mean - margin, mean + margin)

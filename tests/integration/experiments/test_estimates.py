@@ -117,7 +117,7 @@ def continuous_policy(output, stochastic=True, bounds=(0, 4)):
         path="log.csv", actions="continuous", action_low=bounds[0], action_high=bounds[1]
     )
     dataset = load_dataset(settings, bounded=False)
-    agent = SimpleNamespace(spaces=dataset.spaces, act=lambda seen, how: (how.choose(output, seen), {}))
+    agent = SimpleNamespace(spaces=dataset.spaces, choose=lambda seen, how: (how.choose(output, seen), {}))
     return policy(agent, dataset, stochastic)
 
 
@@ -352,10 +352,10 @@ def test_a_log_that_has_grown_is_not_taken_for_unseen_episodes(cli, tmp_path):
     run = cloned(recorded(10), tmp_path).run
     recorded(20).write_csv("log.csv")
     assert "not known which episodes are new" in cli("estimate", run, "--dataset=log.csv", status=2).err
-    assert "may flatter it" in cli("estimate", run, "--dataset=log.csv", "--unreliable").err
+    assert "may be too high" in cli("estimate", run, "--dataset=log.csv", "--unreliable").err
     assert "has since changed" in cli("estimate", run, "--dataset=log.csv", "--held-out", status=2).err
     recorded(20).write_csv("other.csv")
-    assert "flatter" not in cli("estimate", run, "--dataset=other.csv").err
+    assert "too high" not in cli("estimate", run, "--dataset=other.csv").err
 
 
 def barely_trained(agent, **overrides):
