@@ -82,6 +82,7 @@ def typed_section(section: str, introduction: str) -> Iterator[str]:
     shared = shared_keys({name: cls.Settings for name, cls in classes.items()}, len(classes))
     yield f"\n## {section}\n\n{introduction}"
     yield from table([row for (key, _), model in shared.items() for row in rows_of(model, key)])
+    inner_rows: set[tuple[str, str, str]] = set()  # such as those of `filters`, which are listed once
     for name, cls in classes.items():
         model = cls.Settings
         own = [
@@ -91,7 +92,9 @@ def typed_section(section: str, introduction: str) -> Iterator[str]:
             and default_of(model, key) != _default_in(shared.get((key, description(model, key))), key)
         ]
         yield f"\n### {name}\n\n{summary(cls)}"
-        yield from table([row for key in own for row in rows_of(model, key)])
+        rows = [row for key in own for row in rows_of(model, key)]
+        yield from table([row for row in rows if row not in inner_rows])
+        inner_rows |= {row for row in rows if "." in row[0]}
 
 
 def _default_in(model: type[Settings] | None, key: str) -> str | None:
@@ -197,7 +200,7 @@ def reference() -> str:
         HEAD,
         "## Top level",
         *table([extends, *all_rows(sections.GeneralSettings)]),
-        *typed_section("env", "`type` defaults to Gym."),
+        *typed_section("env", "`type` defaults to Gym. The keys inside `filters` are listed under Gym."),
         *plain_section("dataset", DatasetSettings),
         *(line for name, model in sections.PLAIN_SECTIONS.items() for line in plain_section(name, model)),
         *plain_section("Schedules of rates", Schedule),

@@ -1,4 +1,4 @@
-"""Settings that many agents share. An agent's own model extends one of the others."""
+"""The `agent` section: the keys that many agents share. An agent's own model extends one of these."""
 
 import math
 from typing import Any, ClassVar
@@ -8,16 +8,16 @@ from coachlite.config.settings import Fraction, NonNegative, Positive, PositiveC
 
 
 class AgentSettings(TypedSettings):
-    uses_next_action_mask: ClassVar[bool] = False  # its targets take the best of the allowed next actions
+    uses_next_action_mask: ClassVar[bool] = False  # its targets maximise over the allowed next actions
 
     learning_rate: Rate = 3e-4
-    """Adam's step size."""
+    """Adam's learning rate."""
     discount: Fraction = 0.99
     """How much a reward one step later is worth."""
     max_gradient_norm: NonNegative | None = None
-    """Longer gradients are scaled down to this length. `null` for no limit."""
+    """A gradient with a larger norm is scaled down to this norm. `null` for no limit."""
     adam_epsilon: Positive = 1e-8
-    """Added to the root of the squared gradients, so that far smaller gradients take smaller steps."""
+    """Adam's epsilon. Gradients that are much smaller than this take smaller steps."""
     weight_decay: NonNegative = 0.0
     """As in AdamW: each update shrinks the kernels by this times the learning rate. Biases are left alone."""
     batch_transform: Reference | None = None
@@ -28,7 +28,8 @@ class ActorCriticSettings(AgentSettings):
     """For agents that learn an actor and a critic."""
 
     critic_learning_rate: Rate | None = None
-    """The critics' step size, if not `learning_rate`. Layers that they share with the actor keep that."""
+    """The critics' learning rate. By default `learning_rate`, which layers shared with the actor always
+    use."""
 
 
 class ReplayAgentSettings(AgentSettings):
@@ -67,12 +68,12 @@ class OfflineAgentSettings(AgentSettings):
 
 
 class OfflineValueSettings(OfflineAgentSettings):
-    """For those that learn values from it."""
+    """For agents that learn values from a dataset alone."""
 
     normalize_reward: bool = True
     """Divide rewards by their root mean square in the dataset, so that their unit does not matter."""
     target_update_rate: Fraction = 0.005
-    """How far the target networks move towards the learning ones each time they follow."""
+    """The fraction by which the target networks move towards the online networks in each target update."""
 
 
 def collection_period(settings: Any, num_envs: int) -> int:
@@ -83,6 +84,6 @@ def collection_period(settings: Any, num_envs: int) -> int:
 
 
 def heatup_steps(settings: Any, num_envs: int, asked_for: int) -> int:
-    """Without replay, whole rollouts, so that none that is learned from holds a random action."""
+    """Without replay, the heat-up is rounded up to whole rollouts, so that no update sees a random action."""
     period = 1 if isinstance(settings, ReplayAgentSettings) else collection_period(settings, num_envs)
     return math.ceil(asked_for / period) * period

@@ -1,24 +1,20 @@
 """The `dataset` section."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from coachlite.config.settings import AnyCase, Fraction, Number, Settings
+from coachlite.config.settings import AnyCase, Fraction, Number, OneOrMany, Settings
 
 ALL_POLICIES = "*"
 
 
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
-
-
-Names = Annotated[tuple[str, ...], Field(min_length=1), BeforeValidator(_listed)]
-Bounds = Annotated[tuple[Number, ...], Field(min_length=1), BeforeValidator(_listed)]
+Names = Annotated[tuple[str, ...], Field(min_length=1), OneOrMany]
+Bounds = Annotated[tuple[Number, ...], Field(min_length=1), OneOrMany]
 
 
 class ColumnSettings(Settings):
-    """What a CSV file calls its columns, where that is not the usual name."""
+    """The names of a CSV file's columns, if they are not the usual ones."""
 
     episode: str | None = None
     """The episode's id, a number or text. Usually `episode` or `episode_id`."""
@@ -28,7 +24,7 @@ class ColumnSettings(Settings):
     """Optional, in place of `step`: a time, or a date and a time. Usually `time`, `timestamp` or `date`."""
     observation: Names | None = None
     """The observation's columns, in order. Usually `obs_0`, `obs_1`, ... or `state_feature_0`, ..."""
-    next_observation: Annotated[tuple[str, ...], BeforeValidator(_listed)] | None = None
+    next_observation: Annotated[tuple[str, ...], OneOrMany] | None = None
     """Optional: the observation after the action, in the same order. Usually `next_obs_0`, ...
     `[]` reads none."""
     action: Names | None = None
@@ -40,7 +36,7 @@ class ColumnSettings(Settings):
     truncated: str | None = None
     """Optional: whether the episode was cut off after the row's action. Usually `truncated`."""
     action_probability: str | None = None
-    """Optional: the probability, or density, that the action had. Usually `action_probability`."""
+    """Optional: the probability or density with which the action was chosen. Usually `action_probability`."""
     action_mask: Names | None = None
     """Optional: for each choice, whether it was allowed. Usually `action_mask_0`, `action_mask_1`, ..."""
     measurements: Names | None = None
@@ -53,10 +49,10 @@ class DatasetSettings(Settings):
     path: Annotated[str, Field(min_length=1)]
     """A CSV file, the folder of a Minari dataset, or the id of one in the local Minari folder."""
     policy: Annotated[str, Field(coerce_numbers_to_str=True)] | None = None
-    """Read only the rows that have this in a CSV file's column `policy`. A trace with several needs it.
-    `"*"` ignores the column, as a stored run does that lacks this key."""
+    """Read only the rows whose column `policy` has this value. It is required for a trace of several
+    policies. `"*"` ignores the column, and is what a stored run from before this key gets."""
     held_out: Annotated[Fraction, Field(lt=1)] = 0.1
-    """The share of the episodes that is kept out of training, to judge it by."""
+    """The share of the episodes that is left out of training and used to validate it."""
     actions: Annotated[Literal["discrete", "continuous"], AnyCase] | None = None
     """Without `env`: the kind of the actions. By default, whole numbers in a small range are discrete."""
     action_low: Bounds | None = None
@@ -66,22 +62,25 @@ class DatasetSettings(Settings):
     columns: ColumnSettings = ColumnSettings()
     """The names of a CSV file's columns."""
     decimal: Annotated[Literal["point", "comma"], AnyCase] | None = None
-    """A CSV file's decimal mark. Needed only where its numbers leave that open, as 1,234 does."""
+    """A CSV file's decimal mark. Needed only if its numbers are ambiguous, as 1,234 is."""
     ending: Annotated[Literal["terminated", "truncated"], AnyCase] | None = None
-    """How episodes end in a CSV file with no `terminated` column. For Coach's layout, `terminated`."""
+    """How episodes end in a CSV file with no `terminated` column. For a file in Coach's layout,
+    `terminated`."""
     reused_ids: bool | None = None
-    """Whether an id that comes again in a CSV file begins a new episode. Needed only where that is open."""
+    """Whether an episode id that appears again later in a CSV file begins a new episode. Needed only if the
+    file is ambiguous."""
     check_order: bool = True
     """Refuse a CSV file whose times go backwards within its episodes."""
     check_masks: bool = True
-    """Refuse data that lacks the environment's masks, or whose masks forbid its own actions. With false,
-    those actions count as allowed."""
+    """Refuse data that lacks the environment's action masks, or that holds actions which its own masks
+    forbid. With false, such actions count as allowed."""
     strict: bool = True
-    """Match a CSV file's observation to a Dict by name, read `next_obs` columns and masks with parts, and
-    refuse what may be misread. A stored run that does not name this key has it off, and `check_masks` too."""
+    """Match a CSV file's columns to a Dict observation by name, read `next_obs` columns and the masks of an
+    action with several parts, and refuse a file that might be misread. A stored run from before this key has
+    it off, and `check_masks` too."""
     literal: bool = False
-    """Take no CSV column whose name has a unit, and trust every id and quotation mark. A stored run that
-    does not name this key has it on, and `check_order` off."""
+    """Take a CSV file literally: recognise no column whose name includes a unit, and trust every id and
+    quotation mark. A stored run from before this key has it on, and `check_order` off."""
 
     @model_validator(mode="after")
     def _bounds_come_together(self) -> Self:

@@ -1,17 +1,90 @@
-"""The `env` section."""
+"""The `env` section, with its `filters` and `wrappers`."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
+import numpy as np
 from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
-from coachlite.config.filters import FilterSettings, WrapperSettings
 from coachlite.config.settings import (
     AnyCase,
     Count,
     Keywords,
+    NonNegative,
+    Number,
     PositiveCount,
+    ReferenceOrObject,
+    Settings,
     TypedSettings,
 )
+
+Side = Annotated[PositiveCount, Field(le=4096)]
+
+
+class CropSettings(Settings):
+    """Pixels to cut from each edge."""
+
+    top: Count = 0
+    """Rows cut from the top."""
+    bottom: Count = 0
+    """Rows cut from the bottom."""
+    left: Count = 0
+    """Columns cut from the left."""
+    right: Count = 0
+    """Columns cut from the right."""
+
+
+class FilterSettings(Settings):
+    """Applied in this order. `crop`, `grey` and `resize` change every image in the observation."""
+
+    crop: CropSettings | None = None
+    """Pixels to cut from the edges: `{top, bottom, left, right}`."""
+    grey: bool = False
+    """Turn colour images grey."""
+    resize: Annotated[tuple[Side, ...], Field(min_length=2, max_length=2)] | None = None
+    """`[height, width]` to which images are resized."""
+    frame_stack: Annotated[PositiveCount, Field(le=1024)] = 1
+    """How many of the latest observations the agent sees, along a new first axis."""
+    reward_scale: Number = 1
+    """For learning, multiply rewards by this."""
+    reward_clip: NonNegative | None = None
+    """For learning, clip the scaled rewards to plus or minus this."""
+    terminal_on_life_loss: bool = False
+    """For learning, treat a fall in `info["lives"]` as the end of an episode. The game itself goes on."""
+
+    @property
+    def changes_images(self) -> bool:
+        return bool(self.crop or self.grey or self.resize)
+
+    @property
+    def changes_observations(self) -> bool:
+        return self.changes_images or self.frame_stack > 1
+
+    def learned_rewards(self, rewards: np.ndarray) -> np.ndarray:
+        scaled, bound = rewards * self.reward_scale, self.reward_clip
+        return scaled if bound is None else np.clip(scaled, -bound, bound)
+
+
+def with_defaults(**defaults: Any) -> BeforeValidator:
+    """Gives an environment type its own default filters. A preset may override them key by key."""
+    return BeforeValidator(lambda given: defaults | given if isinstance(given, dict) else given)
+
+
+class WrapperSettings(Settings):
+    """A Gymnasium wrapper. `module:Class` alone stands for `{type: module:Class}`."""
+
+    type: ReferenceOrObject
+    """`module:Class`, which is called with the environment."""
+    kwargs: Keywords = {}
+    """Its further arguments."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name_alone(cls, value: Any) -> Any:
+        return {"type": value} if isinstance(value, str) else value
+
+    def __str__(self) -> str:
+        arguments = ", ".join(f"{key}={value!r}" for key, value in self.kwargs.items())
+        return f"{self.type}({arguments})" if arguments else self.type
 
 
 def _name_of_set(value: object) -> object:
@@ -30,77 +103,84 @@ class EnvSettings(TypedSettings):
     kwargs: Keywords = {}
     """Arguments for the environment."""
     evaluation_kwargs: Keywords = {}
-    """Overrides of `kwargs` for the copy that evaluates."""
+    """Arguments that override `kwargs` in the copies used for evaluation."""
     index_kwarg: str | None = None
-    """The argument that gets each copy's index, for ports and licences."""
+    """The name of an argument that receives each copy's index, for example to choose a port."""
     resume: Annotated[Literal["auto", "restart"], AnyCase] = "auto"
-    """`auto` resumes inside an episode where it can. `restart` never replays actions, for real hardware."""
+    """`auto` resumes in the middle of an episode where it can. `restart` begins a new episode and never
+    replays actions: use it for real hardware."""
     action_mask: Annotated[Literal["auto", "info"], AnyCase] = "auto"
     """`auto` takes masks from `info["action_mask"]`, or else a method `action_masks()`, or else the key
     `action_mask` of a Dict observation. `info` takes only the first."""
     indirect_masks: bool = True
-    """With `action_mask: auto`, also read a game's `action_masks()`, its observed masks for an action in
-    parts, and a mask that a wrapper takes out of the observation. Off in a stored run that began without."""
+    """With `action_mask: auto`, also read three indirect masks: a game's `action_masks()`, a game's observed
+    masks for an action with several parts, and a mask that a wrapper removes from the observation. Off in a
+    stored run from before this key."""
     action_selects: Annotated[StrictBool | Count | str | None, BeforeValidator(_name_of_set)] = None
-    """The Discrete action is an index into this set of the observation: its key, a path such as `plant/jobs`,
-    or `true` where there is only one set. If the set is empty, the action is the first index."""
+    """Makes the Discrete action an index into a set in the observation. Give the set's key, a path such as
+    `plant/jobs`, or `true` if there is only one set. When the set is empty, the action is the first index."""
     max_items: PositiveCount = 64
-    """The most items that a set, which is a `Sequence` in the observation, may have in training."""
+    """The most items that a set (a `Sequence` in the observation) may hold during training."""
     check_spaces: bool = True
-    """Stop if the action space changes, or if an image or a flag is on another scale than its space says."""
+    """Stop if the action space changes, or if the values of an image or a flag are not on the scale that its
+    space declares."""
     strict: bool = True
-    """Refuse an environment whose results are known to come out wrong. A stored run that does not name this
-    key has it off, so that it still plays."""
+    """Refuse an environment that is known to give wrong results. Off in a stored run from before this key, so
+    that the run still plays."""
     shared_state: Annotated[Literal["none", "process", "machine"], AnyCase] | None = None
-    """Whether copies disturb each other: never, in one `process`, or anywhere on the `machine`. By default a
-    short trial finds that out before a second copy is used, and the run records it."""
+    """Whether copies disturb each other: `none`, within one `process`, or anywhere on the `machine`. By
+    default a short trial finds out before a second copy is used, and the run records the answer."""
     num_envs: PositiveCount = 1
-    """Copies that step side by side. By default 1, or 4 for an agent without replay whose episodes are longer
-    than 5,000 steps."""
+    """The number of copies of the environment that training steps. By default 1, or 4 if the agent has no
+    replay and episodes are longer than 5,000 steps."""
     batched: bool = False
-    """`level` takes `num_envs` and gives a Gymnasium `VectorEnv`, which steps all the copies at once.
-    An id is made through its vector entry point. For a `VectorEnv` class this is implied."""
+    """`level` takes the argument `num_envs` and returns a Gymnasium `VectorEnv`, which steps all the copies
+    at once. An id is made through its vector entry point. A `VectorEnv` class implies this key."""
     num_workers: Count = 0
-    """Processes that share the copies. With 0 they run in the trainer's process. By default 0 but for
-    four or more Atari games without `wrappers`, which get as many as `compute.threads`."""
+    """Worker processes over which the copies are divided. With 0, they run in the trainer's process. By
+    default 0, except that four or more Atari copies without `wrappers` get up to `compute.threads`
+    workers."""
     max_restarts: Count = 0
-    """How often, in one command, a copy that raises, dies or times out is made anew before the run fails."""
+    """How many times, in one command, a copy that raises, dies or times out is replaced before the run
+    fails."""
     step_timeout: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
-    """Seconds after which a step or a reset counts as hung. It needs workers."""
+    """Seconds after which a step or a reset counts as hung. This needs `num_workers` of 1 or more."""
     frame_skip: PositiveCount = 1
     """How many times each action is repeated. The repeats count as one step, and their rewards are summed."""
     max_episode_steps: PositiveCount | None = None
     """A time limit in steps, which replaces the one that a Gymnasium id was registered with."""
     episode_steps: Count | None = None
-    """An episode's length. If it is long, the copies' first episodes begin spread over it; 0 for never. By
-    default it is measured by random play."""
+    """The length of an episode. If it is long, the copies start at different points of their first episode. 0
+    turns that off. By default the length is measured by random play."""
     wrappers: tuple[WrapperSettings, ...] = ()
     """Gymnasium wrappers, the innermost first: `module:Class`, or `{type: module:Class, kwargs: {...}}`."""
     filters: FilterSettings = FilterSettings()
-    """What is done to observations after the wrappers, and to rewards for learning."""
+    """Changes to observations, applied after the wrappers, and to the rewards that are learned from."""
     human_control: bool = False
     """Play with the keyboard in place of the agent, as `coachlite play` does."""
     normalize_observation: bool | None = None
     """Standardise observations by their running mean and deviation, and clip them to 10. Flags stay 0 and 1.
-    By default on, but for images of bytes that go to a CNN, and presets that work in raw units."""
+    On by default, except for images of bytes that go to a CNN and for presets in raw units."""
     sparse_observation: bool = False
-    """Standardise an entry that is often 0, such as a contact force, by its size when it is not. Otherwise
-    its rare values come out far larger than the other entries. `Auto` turns this on."""
+    """Scale an entry that is usually 0, such as a contact force, by the size of its non-zero values.
+    Otherwise those rare values come out far larger than the other entries. `Auto` turns this on."""
     normalize_reward: bool | None = None
-    """For learning, scale rewards so that returns are near 1. By default on, but for presets in raw units."""
+    """For learning, scale rewards so that returns are near 1. On by default, except for presets in raw
+    units."""
     info_keys: tuple[str, ...] = ()
     """Numbers in `info` to log at the end of each episode. `is_success` is always logged."""
     kpis: dict[str, Annotated[Literal["sum", "mean", "min", "max", "last"], AnyCase]] = {}
-    """Numbers in each step's `info` by which to judge a policy, and how an episode's values combine, as in
-    `{energy: sum, temperature: max}`."""
+    """Numbers in each step's `info` by which to judge a policy, each with the way to combine its values over
+    an episode, as in `{energy: sum, temperature: max}`."""
 
-    # Whether a step takes so long, and copies are so independent, that workers pay without being asked for.
+    # Whether steps are slow and copies independent, so that workers are used by default.
     gains_from_workers: ClassVar[bool] = False
-    # Whether its episodes are known not to depend on those before them, which then need no replay.
+    # Whether an episode never depends on earlier ones, so that resuming need not replay those.
     has_independent_episodes: ClassVar[bool] = False
 
     def useful_workers(self, num_envs: int, threads: int | None) -> int:
-        """TensorFlow's cores are idle while the copies step. A user's wrapper may need this process."""
+        """The default `num_workers`: TensorFlow's cores, which are idle while the copies step. It is 0 with
+        wrappers, since they may need the trainer's process."""
         workers = min(threads or 1, num_envs // 2)
         return workers if self.gains_from_workers and not self.wrappers and workers > 1 else 0
 

@@ -23,9 +23,9 @@ class NetworkSettings(Settings):
     """The shape of each of the agent's networks."""
 
     torso: Annotated[str, AfterValidator(_torso)] = "auto"
-    """Before the hidden layers: `dense` (nothing), `set`, the CNNs `small` (for grids), `board` (for board
-    games), `nature` and `impala`, or `module:name` for your own Keras layer. `auto` is `nature` for images of
-    at least 36 by 36, `small` for MinAtar, `set` for a `Sequence`, and otherwise `dense`."""
+    """The layers before the hidden ones: `dense` (none), `set`, the CNNs `small` (for grids), `board` (for
+    board games), `nature` and `impala`, or `module:name` for your own Keras layer. `auto` is `nature` for
+    images of at least 36 by 36, `small` for MinAtar, `set` for a `Sequence`, and otherwise `dense`."""
     item_hidden: Annotated[tuple[PositiveCount, ...], Field(min_length=1)] = ITEM_HIDDEN
     """The widths of the layers that each item of a set goes through before they are pooled."""
     hidden: tuple[PositiveCount, ...] = (256, 256)
@@ -33,9 +33,10 @@ class NetworkSettings(Settings):
     activation: Annotated[Literal["relu", "tanh", "elu", "silu"], AnyCase] = "relu"
     """The function after each hidden layer."""
     layer_norm: bool = False
-    """Normalise each hidden layer before its activation."""
+    """Apply layer normalisation to each hidden layer, before its activation."""
     torso_layer_norm: bool = False
-    """Likewise for the channels of each convolution in a bundled CNN, outside its residual blocks."""
+    """Apply layer normalisation to the channels of each convolution in a bundled CNN, except in residual
+    blocks."""
 
 
 class ActorCriticNetworkSettings(NetworkSettings):
@@ -49,7 +50,7 @@ class ValueNetworkSettings(NetworkSettings):
     """The shape of the network that values the actions."""
 
     dueling: bool = False
-    """Learn the state's value and the actions' advantages apart, each with a last hidden layer of its own."""
+    """Learn the state's value and the actions' advantages separately, each with its own last hidden layer."""
     noisy: bool = False
     """Explore by learned noise on the weights, usually with `Greedy` exploration. Evaluation has no noise."""
 
@@ -64,7 +65,7 @@ class CriticNetworkSettings(ActorCriticNetworkSettings):
     """The shape of the actor and of each critic."""
 
     critic_layer_norm: bool = False
-    """`layer_norm` for the critics alone."""
+    """Apply `layer_norm` to the critics only."""
     critic_dropout: Annotated[NonNegative, Field(lt=1)] = 0.0
     """The share of the critics' hidden units that each pass drops. DroQ uses about 0.01."""
 
@@ -73,11 +74,13 @@ class SquashingNetworkSettings(CriticNetworkSettings):
     """The shape of the actor and of each critic."""
 
     squash_mean: bool = True
-    """The actor's last layer goes through tanh. With false it gives the action itself, as in `BC`."""
+    """Pass the actor's last layer through tanh. With false, that layer gives the action directly, as in
+    `BC`."""
 
 
 class RecurrentNetworkSettings(ActorCriticNetworkSettings):
-    """The shape of the actor and the critic. With a torso or a memory, they share all but their outputs."""
+    """The shape of the actor and the critic. With a torso or an LSTM, they share all but their last
+    layers."""
 
     recurrent: bool = False
     """Put an LSTM after the hidden layers, so that the policy remembers its episode."""

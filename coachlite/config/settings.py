@@ -62,7 +62,7 @@ def _unless_object(value: Any, validate: Any) -> Any:
 
 
 def _plain_data(value: Any) -> Any:
-    """Where no type is known, nothing can settle an ambiguous word."""
+    """Checks a value that has no declared type. An ambiguous word, such as `no`, is refused."""
     if isinstance(value, YesOrNo):
         truth = str(value.lower() in ("yes", "on")).lower()
         raise ValueError(f'{value} is ambiguous here; write {truth} for a truth value or "{value}" for text')
@@ -92,6 +92,7 @@ Level = Annotated[str, WrapValidator(_unless_object), PlainSerializer(recorded)]
 ReferenceOrObject = Annotated[Reference, WrapValidator(_unless_object), PlainSerializer(recorded)]
 Keywords = dict[str, Annotated[Any, AfterValidator(_plain_data), PlainSerializer(recorded)]]
 AnyCase = BeforeValidator(_lower_case)
+OneOrMany = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 
 Model = TypeVar("Model", bound=Settings)
 
@@ -102,7 +103,7 @@ def validate(model: type[Model], data: Any, path: KeyPath, problems: list[Proble
         return model.model_validate({} if data is None else data)
     except pydantic.ValidationError as error:
         for fault in error.errors():
-            # A union's branches, named in angle brackets, are no keys of the preset.
+            # pydantic's path includes a union's tags, such as <number>, which are not keys of the preset.
             keys = tuple(key for key in fault["loc"] if not str(key).startswith(("<", "[key]")))
             if fault["type"] in ("extra_forbidden", "invalid_key"):
                 problems += unknown_key_problems((*path, *keys), fault["input"], _keys_at(model, keys[:-1]))
@@ -131,10 +132,10 @@ def _explain(fault: Any) -> str:
 
 
 def unknown_key_problems(path: KeyPath, value: Any, valid: list[str]) -> list[Problem]:
-    """A key of Stable-Baselines3 gets its translation, since the nearest spelling means something else."""
+    """For a key of Stable-Baselines3 it names our equivalent, since the closest spelling would mislead."""
     hint = sb3_hint(path, valid)
     message = f"unknown key; {hint}" if hint else unknown_key(path[-1], valid)
-    is_misspelt = not hint and suggest(path[-1], valid) != "."  # then the keys within may well be ours
+    is_misspelt = not hint and suggest(path[-1], valid) != "."  # if so, the keys inside are probably ours
     return [Problem(path, message), *([] if is_misspelt else sb3_keys_within(path, value))]
 
 

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, TypeAdapter, ValidationError, field_validator
 
-from coachlite.config.settings import AnyCase, Count, Settings
+from coachlite.config.settings import AnyCase, Count, OneOrMany, Settings
 
 
 class MLflowSettings(Settings):
@@ -52,28 +52,27 @@ def _switched(model: Any) -> BeforeValidator:
     return BeforeValidator(_on_or_off, json_schema_input_type=model | bool | None)
 
 
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
 class VisualizationSettings(Settings):
     """Watching a run. None of this changes what it learns."""
 
     render: bool = False
-    """Show the environment in a window, at its own pace. Once the window is closed, training speeds up."""
+    """Show the environment in a window, at its own frame rate. Closing the window lets training go on at full
+    speed."""
     record_video_every: Count = 0
-    """Episodes of the first training environment between videos; 0 for none."""
+    """Record a video of every nth episode of the first training copy; 0 for none."""
     video_path: str = "videos"
     """The folder for those videos, relative to the run folder."""
     tensorboard: bool = False
     """Also write the returns and signals for TensorBoard, in the run folder's `tensorboard/`."""
     mlflow: Annotated[MLflowSettings | None, _switched(MLflowSettings)] = None
-    """`true`, or any of these keys, [tracks the run](results.md#other-trackers) in MLflow."""
+    """[Track the run](results.md#other-trackers) in MLflow. Give `true`, or any of the keys below."""
     wandb: Annotated[WandbSettings | None, _switched(WandbSettings)] = None
-    """Likewise for Weights & Biases. It takes its key from `wandb login` or `WANDB_API_KEY`."""
-    disclose: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
+    """Track the run in Weights & Biases, with the API key from `wandb login` or `WANDB_API_KEY`. Give `true`,
+    or any of the keys below."""
+    disclose: Annotated[tuple[str, ...], OneOrMany] = ()
     """Dotted keys, such as `env.kwargs.city`, whose text may go to trackers, exports and saved dashboards.
-    Otherwise text in any `kwargs`, addresses and absolute paths are [withheld](results.md#what-is-shared)."""
+    Otherwise, text in any `kwargs`, addresses and absolute paths are
+    [withheld](results.md#what-is-shared)."""
 
     @field_validator("disclose")
     @classmethod

@@ -6,7 +6,7 @@ from pathlib import PurePath
 from typing import Any
 
 from coachlite.config.document import KeyPath
-from coachlite.config.filters import WrapperSettings
+from coachlite.config.env import WrapperSettings
 from coachlite.config.objects import is_missing, recorded
 
 # This reads as a missing object, so that loading the preset asks for the real value.

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from coachlite.config.document import leaves
-from coachlite.config.env import EnvSettings
-from coachlite.config.filters import WrapperSettings
+from coachlite.config.env import EnvSettings, WrapperSettings
 from coachlite.config.imports import is_path, module_name
 from coachlite.config.sections import TuningParameters
 from coachlite.config.withholding import shareable, shareable_text

@@ -18,7 +18,7 @@ from coachlite.policy.exploration.outputs import Output, PointAction, SquashedGa
 
 class TargetSettings(ReplayAgentSettings):
     target_update_rate: Fraction = 0.005
-    """How far the target networks move towards the learning ones each time they follow."""
+    """The fraction by which the target networks move towards the online networks in each target update."""
 
 
 class DelaySettings(ActorCriticSettings, ReplayAgentSettings):
@@ -49,7 +49,7 @@ class DDPGSettings(ActorCriticSettings, TargetSettings):
 
 
 class DDPGSpec(DeterministicSpec):
-    """Deep deterministic policy gradient: an actor that climbs its critic."""
+    """Deep deterministic policy gradient: an actor that follows its critic's gradient."""
 
     Settings: ClassVar[type[AgentSettings]] = DDPGSettings
     NetworkSettings = SquashingNetworkSettings
@@ -59,7 +59,7 @@ class TD3Settings(DelaySettings, TargetSettings):
     target_noise_std: Rate = 0.2
     """The deviation of the noise on the target's action, where [-1, 1] spans the action's bounds."""
     target_noise_limit: NonNegative = 0.5
-    """Where that noise is clipped."""
+    """That noise is clipped to plus or minus this."""
 
 
 class TD3Spec(DDPGSpec):
@@ -84,21 +84,21 @@ class NAFSpec(DeterministicSpec):
 
     @classmethod
     def normalized_defaults(cls, spaces: Spaces) -> Sections:
-        # The untrained network's values are large beside scaled rewards, and a slow target holds on to them.
+        # An untrained network's values are large compared with scaled rewards. A faster target forgets them.
         return {"agent": {"target_update_rate": 0.02}}
 
 
-SCALED_TEMPERATURE = 0.01  # about one step's reward, where values are near 1
-_FEW_INPUTS = 16  # for which narrow critics learn as well, several times sooner
+SCALED_TEMPERATURE = 0.01  # about one step's reward, when rewards are scaled so that values are near 1
+_FEW_INPUTS = 16  # up to this many, narrow critics learn just as well and several times faster
 
 
 class TemperatureSettings(ActorCriticSettings):
     initial_temperature: Positive = 1.0
     """The weight of entropy at the start."""
     learn_temperature: bool = True
-    """Steer the temperature by the entropy. Otherwise it stays at `initial_temperature`."""
+    """Adjust the temperature to reach the target entropy. Otherwise it stays at `initial_temperature`."""
     target_entropy_per_dimension: Number = -1.0
-    """The entropy that the temperature steers towards, for each dimension of the action."""
+    """The target entropy, for each dimension of the action."""
 
 
 class SoftActorSettings(TemperatureSettings, DelaySettings):
@@ -107,7 +107,7 @@ class SoftActorSettings(TemperatureSettings, DelaySettings):
 
 class SACSettings(SoftActorSettings, TargetSettings):
     policy_value: Annotated[Literal["min", "mean"], AnyCase] = "min"
-    """What the actor maximises of the two critics' values. DroQ takes the mean."""
+    """Whether the actor maximises the minimum or the mean of the two critics' values. DroQ takes the mean."""
 
 
 class SACSpec(PolicySpec):
@@ -131,7 +131,7 @@ class SACSpec(PolicySpec):
             "agent": {
                 "learning_rate": {"from": 1e-3, "to": 0},
                 "batch_size": 128,
-                "train_every": 8,  # an update a step, in fewer calls
+                "train_every": 8,  # still one update for each step, but in fewer calls
                 "updates_per_train": 8,
                 "initial_temperature": SCALED_TEMPERATURE,
             },
@@ -150,7 +150,8 @@ class TQCSettings(SoftActorSettings, TargetSettings):
     quantiles: PositiveCount = 25
     """How many quantiles of the return each critic learns."""
     dropped_quantiles_per_critic: Count = 2
-    """The target drops the pool's highest quantiles, this many for each critic. More is more cautious."""
+    """How many of the highest quantiles the target drops, for each critic. More gives lower value
+    estimates."""
 
 
 class TQCSpec(SACSpec):
@@ -176,7 +177,7 @@ class TQCSpec(SACSpec):
 
 class CrossQSettings(SoftActorSettings):
     renorm_warmup_updates: Count = 100_000
-    """A network's updates with plain batch normalisation, before renormalisation begins."""
+    """Updates for which a network uses plain batch normalisation, before renormalisation begins."""
 
 
 class CrossQSpec(SACSpec):

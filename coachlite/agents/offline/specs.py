@@ -20,7 +20,7 @@ from coachlite.policy.exploration.outputs import ActionLogits, Output, SquashedG
 
 
 class OfflineSpec(AgentSpec):
-    """Goes first among a class's bases, before the family that says how it acts."""
+    """Agents that learn from a dataset alone. Its `defaults` replace those of any base after it."""
 
     learns_offline = True
 
@@ -46,11 +46,12 @@ class BCSpec(OfflineSpec, PolicySpec):
 
 class BCQSettings(OfflineValueSettings):
     threshold: Fraction = 0.3
-    """How likely in the log an action must be, relative to the likeliest. 0 is Q-learning; 1 is cloning."""
+    """The least probability of an action in the dataset, relative to the likeliest action, for it to be
+    chosen. 0 is Q-learning; 1 is cloning."""
 
 
 class BCQSpec(OfflineSpec, ValueSpec):
-    """Batch-constrained Q-learning: Double DQN among the actions that the log makes likely."""
+    """Batch-constrained Q-learning: Double DQN among the actions that are likely in the dataset."""
 
     Settings = BCQSettings
     NetworkSettings = NetworkSettings
@@ -59,14 +60,16 @@ class BCQSpec(OfflineSpec, ValueSpec):
 
 class CQLSettings(TemperatureSettings, OfflineValueSettings):
     conservative_weight: NonNegative = 1.0
-    """How hard the values of actions that the log did not take are pushed down. It is the paper's alpha, but
-    against scaled rewards, and half the `min_q_weight` of its code, whose squared error is not halved."""
+    """The weight of the penalty on the values of actions that the dataset did not take. It is the paper's
+    alpha, applied to scaled rewards. The authors' code does not halve its squared error, so its
+    `min_q_weight` is twice this."""
     action_samples: PositiveCount = 10
-    """For continuous actions: how many of those are drawn uniformly, and as many again from the policy."""
+    """For continuous actions: how many actions the penalty draws uniformly. It draws as many from the
+    policy."""
 
 
 class CQLSpec(OfflineSpec, SACSpec):
-    """Conservative Q-learning: lowers the values of actions that the log does not vouch for."""
+    """Conservative Q-learning: lowers the values of actions that the dataset does not contain."""
 
     Settings = CQLSettings
     action_kinds = ("discrete", "continuous")
@@ -96,13 +99,13 @@ class CQLSpec(OfflineSpec, SACSpec):
 
 class TD3BCSettings(ActorCriticSettings, OfflineValueSettings):
     value_weight: NonNegative = 2.5
-    """The paper's alpha: how much the actor follows its critic, beside the log. 0 is cloning."""
+    """The paper's alpha: the weight of the critic's value against imitating the dataset. 0 is cloning."""
     updates_per_policy_update: PositiveCount = 2
     """Updates of the critics for each one of the actor."""
     target_noise_std: Rate = 0.2
     """The deviation of the noise on the target's action, where [-1, 1] spans the action's bounds."""
     target_noise_limit: NonNegative = 0.5
-    """Where that noise is clipped."""
+    """That noise is clipped to plus or minus this."""
 
 
 class TD3BCSpec(OfflineSpec, TD3Spec):
@@ -113,7 +116,8 @@ class TD3BCSpec(OfflineSpec, TD3Spec):
 
 class IQLSettings(ActorCriticSettings, OfflineValueSettings):
     expectile: Annotated[Fraction, Field(gt=0, lt=1)] = 0.7
-    """A state is worth the mean of its logged actions at 0.5, and the best of them towards 1."""
+    """At 0.5, a state's value is the mean over its actions in the dataset. Towards 1, it approaches their
+    maximum."""
     inverse_temperature: NonNegative = 3.0
     """How strongly the policy prefers the better logged actions. 0 is cloning."""
 

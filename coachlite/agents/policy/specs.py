@@ -14,7 +14,7 @@ from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.images import FLAT_TORSOS
 from coachlite.policy.exploration.outputs import ActionLogits, GaussianAction, HybridAction, Output
 
-# For each kind of action that is not only discrete: its exploration, and what the policy gives.
+# The exploration type and the policy's output for each kind of action. Other kinds are `_CATEGORICAL`.
 _DRAWN_BY: dict[str, tuple[str, type[Output]]] = {
     "continuous": ("Gaussian", GaussianAction),
     "hybrid": ("Hybrid", HybridAction),
@@ -38,9 +38,9 @@ class PolicySpec(AgentSpec):
 
 class OnPolicySettings(RolloutAgentSettings):
     adam_epsilon: Positive = 1e-5
-    """Added to the root of the squared gradients, so that far smaller gradients take smaller steps."""
+    """Adam's epsilon. Gradients that are much smaller than this take smaller steps."""
     entropy_weight: Rate = 0.0
-    """The bonus for a policy that stays undecided."""
+    """The weight of the entropy bonus, which keeps the policy exploring."""
     normalize_advantage: bool = True
     """Standardise the advantages of each minibatch."""
     initial_log_std: Number = 0.0
@@ -53,7 +53,7 @@ class OnPolicySpec(PolicySpec):
     Settings: ClassVar[type[AgentSettings]] = OnPolicySettings
     selects_items = True
     needs_sampled_actions = True
-    # Whether the objective allows for the policy having moved since it collected the rollout.
+    # Whether the objective stays valid after the policy has changed, so that a rollout can be used again.
     reuses_rollouts: ClassVar[bool] = False
 
     @classmethod
@@ -86,12 +86,13 @@ class AdvantageSettings(OnPolicySettings, ActorCriticSettings):
     gae_lambda: Fraction = 0.95
     """From one-step advantages (0) to whole returns (1)."""
     advantage_spread_floor: NonNegative = 0.01
-    """Standardising divides advantages by at least this share of the values. 0 is as in the papers."""
+    """When advantages are standardised, the divisor is at least this share of the mean absolute value target.
+    The papers have 0."""
     value_weight: NonNegative = 0.5
     """The weight of the critic's loss."""
     bound_weight: NonNegative = 0.0
-    """The weight of a penalty on mean actions beyond their bounds, where all draws are clipped alike and
-    no gradient would bring them back. Only for continuous actions that are all bounded."""
+    """The weight of a penalty on mean actions beyond their bounds. There, every sample is clipped to the same
+    action, so no other gradient brings the mean back. Only for continuous actions that are all bounded."""
     central_critic: bool = False
     """With several agents, the critic also sees the environment's `state()`, or else all their observations.
     With PPO, that is MAPPO (Yu et al., 2022). Acting needs only an agent's own."""
@@ -110,7 +111,7 @@ class PolicyGradientSpec(OnPolicySpec):
 
     @classmethod
     def defaults(cls, spaces: Spaces) -> Sections:
-        # Its few updates would take long to narrow a wide Gaussian.
+        # It makes few updates, so its Gaussian starts narrow.
         own = {"learning_rate": 3e-3, "rollout_steps_per_env": 128, "initial_log_std": -0.7}
         return merge(super().defaults(spaces), {"agent": own})
 
@@ -137,8 +138,8 @@ class PPOSettings(AdvantageSettings):
     clip_range: Rate = 0.2
     """How far an action's probability ratio may move from 1 and still be rewarded."""
     target_kl: Rate | None = None
-    """Ends a rollout's updates at the first minibatch on which the policy has moved 1.5 times this far, as
-    a KL divergence. The signal `updates_taken` counts those before it."""
+    """Stop a rollout's updates once the policy's KL divergence on a minibatch exceeds 1.5 times this. The
+    signal `updates_taken` counts the updates made."""
 
 
 class PPOSpec(AdvantageSpec):
@@ -176,7 +177,8 @@ class KLPenaltyPPOSettings(AdvantageSettings):
     target_kl: Rate = 0.01
     """How far the policy should move with each rollout, as a KL divergence."""
     initial_kl_penalty: Positive = 1.0
-    """The divergence's weight at the start. It doubles or halves after a rollout that misses `target_kl`."""
+    """The weight of the KL penalty at the start. It doubles or halves after a rollout that misses
+    `target_kl`."""
 
 
 class KLPenaltyPPOSpec(PPOSpec):

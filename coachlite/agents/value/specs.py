@@ -89,9 +89,10 @@ class C51Settings(DQNSettings):
     atoms: Annotated[PositiveCount, Field(ge=2)] = 51
     """How many evenly spaced returns, from `v_min` to `v_max`, are given a probability."""
     v_min: Number = -100.0
-    """The lowest discounted return that can be told apart. Any lower one counts as this."""
+    """The lowest discounted return that is represented. Lower returns are clipped to it."""
     v_max: Number = 100.0
-    """The highest, likewise. The signal `edge_probability` nears 1 when returns lie beyond either."""
+    """The highest return that is represented. The signal `edge_probability` nears 1 if returns lie outside
+    the range."""
 
     @model_validator(mode="after")
     def _support_has_a_width(self) -> Self:
@@ -149,7 +150,8 @@ class RainbowSpec(C51Spec):
 
 class PALSettings(DQNSettings):
     gap_weight: Annotated[NonNegative, Field(lt=1)] = 0.9
-    """The paper's alpha: the share of an action's gap to the best that is taken off its target. 0 is DQN."""
+    """The paper's alpha: the share of an action's gap to the best action that is subtracted from its target.
+    0 is DQN."""
 
 
 class PALSpec(DQNSpec):
@@ -160,7 +162,7 @@ class PALSpec(DQNSpec):
 
 class MMCSettings(DQNSettings):
     monte_carlo_weight: Fraction = 0.1
-    """The share of the target that is the return of the episode's remainder. 0 is Double DQN."""
+    """The weight in the target of the actual return from the rest of the episode. 0 is Double DQN."""
 
 
 class MMCSpec(DDQNSpec):
@@ -172,11 +174,12 @@ class MMCSpec(DDQNSpec):
 
 class BootstrappedDQNSettings(DQNSettings):
     heads: PositiveCount = 10
-    """Value functions on the shared hidden layers."""
+    """The number of value heads on the shared hidden layers."""
     mask_probability: Annotated[Fraction, Field(gt=0)] = 0.5
     """The chance, drawn once for each transition and head, that the head learns from the transition."""
     prior_scale: NonNegative = 0.0
-    """Adds a fixed random function to each head, of about this size for an observation of length 1."""
+    """Adds a fixed random function to each head. Its output is about this large for an observation of norm
+    1."""
 
 
 class BootstrappedDQNSpec(DQNSpec):
@@ -283,19 +286,21 @@ class NECSpec(ValueSpec):
         yield from super().conflicts(learner)
         if learner.agent.batch_transform:
             yield Problem.at(
-                "agent.batch_transform", "NEC writes its dictionaries past this, so it must be null"
+                "agent.batch_transform",
+                "NEC fills its dictionaries without this transform, so it must be null",
             )
 
 
 class DFPSettings(ReplayAgentSettings):
     discount: Fraction = 0.99
-    """Only for scaling rewards and bonuses. DFP weighs the future by `offset_weights`."""
+    """Used only to scale rewards and bonuses. DFP weighs the future by `offset_weights`."""
     offsets: Annotated[tuple[PositiveCount, ...], Field(min_length=1)] = (1, 2, 4, 8, 16, 32)
     """How many steps ahead the predictions look, in rising order."""
     offset_weights: tuple[NonNegative, ...] | None = None
-    """How much each offset counts in acting. By default, equally; the paper has [0, 0, 0, 0.5, 0.5, 1]."""
+    """The weight of each offset in choosing actions. By default equal; the paper has [0, 0, 0, 0.5, 0.5,
+    1]."""
     goal: tuple[Number, ...] | None = None
-    """What a unit of each measurement is worth; negative for one to keep low. By default, 1 each."""
+    """The weight of each measurement; negative for one that should stay low. By default, 1 each."""
 
     @model_validator(mode="after")
     def _offsets_make_sense(self) -> Self:
@@ -323,7 +328,7 @@ class DFPSpec(ValueSpec):
         own = {
             "agent": {"learning_rate": 1e-3, "batch_size": 64, "train_every": 64, "updates_per_train": 16},
             "network": {"hidden": [128, 64]},
-            # Targets are what past policies brought about, so the paper keeps few of them.
+            # Targets are outcomes under older policies, so the paper keeps replay small.
             "memory": {"capacity": 20_000},
             "schedule": {"heatup_steps": 1000},
         }

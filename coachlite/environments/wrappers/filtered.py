@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium.wrappers import FrameStackObservation, TransformObservation
 
 from coachlite.config import imports
-from coachlite.config.filters import WrapperSettings
+from coachlite.config.env import WrapperSettings
 from coachlite.config.objects import as_arguments
 from coachlite.config.sections import EnvSettings
 from coachlite.environments.gym import GymEnvironmentWrapper

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from coachlite.config.filters import CropSettings, FilterSettings
+from coachlite.config.env import CropSettings, FilterSettings
 
 _GREY_WEIGHTS = np.array([9798, 19235, 3735]) / 2**15  # BT.601 in fixed point, so float32 sums are exact
 _LEAST_OVERLAP = 1e-3

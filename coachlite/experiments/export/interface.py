@@ -4,8 +4,7 @@ import math
 import re
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from coachlite.config.env import EnvSettings
-from coachlite.config.filters import CropSettings, FilterSettings
+from coachlite.config.env import CropSettings, EnvSettings, FilterSettings
 from coachlite.config.withholding import shareable_wrappers
 from coachlite.environments.spaces.nesting import subscripts
 from coachlite.environments.wrappers.filters import steps_before_the_network

@@ -20,7 +20,7 @@ from running import TESTS, tiny, train
 
 import coachlite
 from coachlite.agents.registry import AGENTS
-from coachlite.config.filters import FilterSettings
+from coachlite.config.env import FilterSettings
 from coachlite.environments.wrappers.filters import DetachedFilters
 from coachlite.experiments.export import graph
 from coachlite.experiments.export.check import TOLERANCE
