@@ -1,34 +1,32 @@
 """`env.kpis`: numbers in each step's `info`, combined over an episode.
 
-A step has no value where its `info` lacks the key, or holds None or NaN there. A sum of no values is 0 in
-training. An evaluation's is left out, so that it can tell of a key that never comes.
+A step has no value if its `info` lacks the key, or holds None or NaN there. In training, a sum of no values
+is logged as 0. An evaluation leaves it out, so that it can report a key that never appears.
 """
 
+import copy
 import math
-from collections.abc import Callable, Mapping
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from coachlite.environments.spaces.game import AFTER_MOVE, ARRIVALS
 from coachlite.errors import UserCodeError
 from coachlite.runs.results import KPI
 
 Rules = Mapping[str, str]  # for each KPI, how its values combine
 FRAMES = "coachlite.kpis"  # in `info`, with `frame_skip`: the values at each of the step's frames
 
-_OF_LIST: dict[str, Callable[[list[float]], float]] = {
-    "sum": sum,
-    "mean": sum,
-    "min": min,
-    "max": max,
-    "last": lambda values: values[-1],
-}
-_OF_ARRAYS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
-    "sum": np.add,
-    "mean": np.add,
-    "min": np.minimum,
-    "max": np.maximum,
-    "last": lambda _, newer: newer,
+# For each rule, how to combine a list of numbers, and how to combine two arrays entry by entry.
+_COMBINE: dict[str, tuple[Callable[[list[float]], float], Callable[[Any, Any], np.ndarray]]] = {
+    "sum": (sum, np.add),
+    "mean": (sum, np.add),
+    "min": (min, np.minimum),
+    "max": (max, np.maximum),
+    "last": (lambda values: values[-1], lambda _, newer: newer),
 }
 
 
@@ -52,7 +50,7 @@ def _refusal(name: str, value: Any, expected: str) -> UserCodeError:
 
 
 def empty_sums(rules: Rules) -> dict[str, float]:
-    """As they are logged for an episode in which an event has not occurred."""
+    """The logged value of each summed KPI, for an episode in which it never appeared."""
     return {KPI + name: 0.0 for name, rule in rules.items() if rule == "sum"}
 
 
@@ -60,100 +58,60 @@ def _result(rule: str, total: float, count: int) -> float:
     return total / count if rule == "mean" else total
 
 
-class EpisodeKpis:
-    """Of a single environment."""
+class Kpis:
+    """The KPIs of `count` episodes under way: one environment's, a batch's, or those of a game's seats.
 
-    def __init__(self, rules: Rules, *, trains: bool) -> None:
+    Each array is indexed by [KPI, episode].
+    """
+
+    def __init__(self, rules: Rules, count: int = 1, *, trains: bool) -> None:
         self._rules, self._trains = rules, trains
-        self._latest: dict[str, float] = {}
-        self.begin()
-
-    def begin(self) -> None:
-        self._totals: dict[str, tuple[float, int]] = {}  # each with the number of its values
-        self._followed = dict(self._rules)  # from the episode's start on
-
-    def add(self, info: Mapping[str, Any]) -> None:
-        own, frames, self._latest = kpi_values(info, self._rules), info.get(FRAMES), {}
-        for name, rule in self._followed.items():
-            # A wrapper sees only a step's last frame. If it has changed the value, its own stands.
-            sources = frames if frames and frames[-1].get(name) == own.get(name) else [own]
-            if values := [source[name] for source in sources if name in source]:
-                total, count = _OF_LIST[rule](values), len(values)
-                self._latest[name] = _result(rule, total, count)
-                if earlier := self._totals.get(name):
-                    total, count = _OF_LIST[rule]([earlier[0], total]), earlier[1] + count
-                self._totals[name] = total, count
-
-    def latest(self) -> list[float]:
-        """The last step's, with NaN for no value."""
-        return [self._latest.get(name, math.nan) for name in self._rules]
-
-    def logged(self) -> dict[str, float]:
-        """For the episode so far."""
-        totals = self._totals
-        return (empty_sums(self._followed) if self._trains else {}) | {
-            KPI + name: _result(rule, *totals[name]) for name, rule in self._rules.items() if name in totals
-        }
-
-    def get_state(self) -> dict[str, Any]:
-        return {"rules": dict(self._followed), "totals": dict(self._totals)}
-
-    def set_state(self, state: dict[str, Any] | None) -> None:
-        """A KPI that the state lacks has no value in this episode, whose start it missed."""
-        state = state or {"rules": {}, "totals": {}}
-        self._followed = {
-            name: rule for name, rule in self._rules.items() if state["rules"].get(name) == rule
-        }
-        self._totals = {name: each for name, each in state["totals"].items() if name in self._followed}
-
-
-class BatchKpis:
-    """Of a vector environment. Each array has a row for each KPI, and a column for each copy."""
-
-    def __init__(self, rules: Rules, num_envs: int, *, trains: bool) -> None:
-        self._rules, self._num_envs, self._trains = rules, num_envs, trains
-        self._totals = np.zeros((len(rules), num_envs))  # NaN in an episode whose start was missed
+        self._totals = np.zeros((len(rules), count))  # NaN for a KPI that was added after the episode began
         self._counts = np.zeros(self._totals.shape, np.int64)
-        self.latest = np.full(self._totals.shape, np.nan)  # the last step's
+        self.latest = np.full(self._totals.shape, np.nan)  # the last step's values
 
-    def begin(self, copies: Any = slice(None)) -> None:
-        self._totals[:, copies] = self._counts[:, copies] = 0
+    def begin(self, episodes: Any = slice(None)) -> None:
+        self._totals[:, episodes] = self._counts[:, episodes] = 0
 
-    def add(self, info: Any, final_info: Any, over: np.ndarray, autoreset: np.ndarray | None) -> None:
-        """`final_info` is that of the copies that are `over`. Those in `autoreset` took no step."""
+    def add(self, info: Mapping[str, Any], episode: int = 0) -> None:
+        """One episode's step. This uses Python's numbers, which for one value are quicker than NumPy."""
+        own, frames = kpi_values(info, self._rules), info.get(FRAMES)
         for row, (name, rule) in enumerate(self._rules.items()):
-            values = self._column(info, name)
+            # A wrapper sees only a step's last frame. If it changed that value, the frames' are not used.
+            sources = frames if frames and frames[-1].get(name) == own.get(name) else [own]
+            values, place = [source[name] for source in sources if name in source], (row, episode)
+            if not values or math.isnan(earlier := self._totals.item(place)):
+                self.latest[place] = math.nan
+                continue
+            combine, count = _COMBINE[rule][0], self._counts.item(place)
+            total = combine(values)
+            self.latest[place] = _result(rule, total, len(values))
+            self._totals[place] = combine([earlier, total]) if count else total
+            self._counts[place] = count + len(values)
+
+    def add_batch(self, info: Any, final_info: Any, over: np.ndarray, autoreset: np.ndarray | None) -> None:
+        """A vector environment's step. `final_info` serves the copies that are `over`.
+
+        The copies in `autoreset` only reset, so they have no value.
+        """
+        for row, (name, rule) in enumerate(self._rules.items()):
+            values = _column(info, name, len(over))
             if final_info is not info:
-                values = np.where(over, self._column(final_info, name), values)
+                values = np.where(over, _column(final_info, name, len(over)), values)
             if autoreset is not None:
                 values = np.where(autoreset, np.nan, values)
             totals, is_given = self._totals[row], ~np.isnan(values)
-            combined = np.where(self._counts[row], _OF_ARRAYS[rule](totals, values), values)
+            combined = np.where(self._counts[row], _COMBINE[rule][1](totals, values), values)
             np.copyto(totals, combined, where=is_given & ~np.isnan(totals))
             self._counts[row] += is_given
             self.latest[row] = values
 
-    def _column(self, info: Any, name: str) -> np.ndarray:
-        """Gymnasium marks under `_name` which copies have `name`."""
-        if not isinstance(info, Mapping):  # a dict for each copy
-            info = {name: [(each or {}).get(name) for each in info]}
-        try:
-            values = np.broadcast_to(np.asarray(info.get(name), float).ravel(), self._num_envs)
-        except (TypeError, ValueError):
-            raise _refusal(name, info[name], "a finite number for each copy") from None
-        values = np.where(info.get(f"_{name}", True), values, np.nan)
-        if np.isinf(values).any():
-            raise _refusal(name, info[name], "a finite number for each copy")
-        return values
-
-    def logged(self, copy: int) -> dict[str, float]:
-        """For the copy's episode so far."""
-        rows = zip(
-            self._rules.items(), self._totals[:, copy].tolist(), self._counts[:, copy].tolist(), strict=True
-        )
+    def logged(self, episode: int = 0) -> dict[str, float]:
+        """For the episode so far."""
+        totals, counts = self._totals[:, episode].tolist(), self._counts[:, episode].tolist()
         return {
             KPI + name: _result(rule, total, count)
-            for (name, rule), total, count in rows
+            for (name, rule), total, count in zip(self._rules.items(), totals, counts, strict=True)
             if (count or (self._trains and rule == "sum")) and not math.isnan(total)
         }
 
@@ -164,9 +122,101 @@ class BatchKpis:
         }
 
     def set_state(self, state: dict[str, Any] | None) -> None:
+        """A KPI that was added or changed since the state was saved has no value in these episodes."""
         for row, (name, rule) in enumerate(self._rules.items()):
             saved = (state or {}).get(name, {})
             is_same = saved.get("rule") == rule
             self._totals[row], self._counts[row] = (
                 (saved["totals"], saved["counts"]) if is_same else (np.nan, 0)
             )
+
+
+def _column(info: Any, name: str, count: int) -> np.ndarray:
+    """Each copy's value, or NaN. Gymnasium marks under `_name` which copies have `name`."""
+    if not isinstance(info, Mapping):  # a dict for each copy
+        info = {name: [(each or {}).get(name) for each in info]}
+    try:
+        values = np.broadcast_to(np.asarray(info.get(name), float).ravel(), count)
+    except (TypeError, ValueError):
+        raise _refusal(name, info[name], "a finite number for each copy") from None
+    values = np.where(info.get(f"_{name}", True), values, np.nan)
+    if np.isinf(values).any():
+        raise _refusal(name, info[name], "a finite number for each copy")
+    return values
+
+
+class SeatKpis:
+    """A game's KPIs, `is_success` and `env.info_keys`, for each seat.
+
+    A seat gets one value for each of its moves, whether agents take turns or move at once. Only the trainer
+    or the evaluation knows which seats count in an episode, so it calls `mean_over_seats` afterwards.
+    """
+
+    def __init__(
+        self, agents: Sequence[Any], rules: Rules, info_keys: Iterable[str], *, trains: bool
+    ) -> None:
+        self._seats = {agent: seat for seat, agent in enumerate(agents)}
+        self._rules, self._info_keys = rules, dict.fromkeys(info_keys, "last")
+        self._kpis = Kpis(rules, len(agents), trains=trains)
+        self.latest = self._kpis.latest  # of each seat's last move
+        self.begin()
+
+    def begin(self) -> None:
+        self._kpis.begin()
+        self._final: list[dict[str, float]] = [{} for _ in self._seats]  # the `info_keys`, as each seat left
+        self._after_move: list[dict[str, float]] = [{} for _ in self._seats]
+        self._waiting: list[int] = []
+
+    def skip_first_turns(self, agents: Iterable[Any]) -> None:
+        """These agents have not had a turn yet. Their first turn's `info` is ignored, like a reset's."""
+        self._waiting = [self._seats[agent] for agent in agents if agent in self._seats]
+
+    def add(self, info: Mapping[str, Any]) -> None:
+        if info[AFTER_MOVE]:
+            agent, entries = info[AFTER_MOVE]
+            self._after_move[self._seats[agent]] = kpi_values(entries, {**self._rules, **self._info_keys})
+        for arrival in info[ARRIVALS]:
+            seat, has_left = self._seats[arrival.agent], arrival.terminated or arrival.truncated
+            own = arrival.info
+            if self._after_move[seat]:  # for a game that clears the agent's `info` before its next turn
+                own, self._after_move[seat] = {**self._after_move[seat], **own}, {}
+            if is_first_turn := seat in self._waiting:
+                self._waiting.remove(seat)
+            if self._rules and (has_left or not is_first_turn):
+                self._kpis.add(own, seat)
+            if has_left:
+                self._final[seat] = kpi_values(own, self._info_keys)
+
+    def logged(self) -> dict[str, float]:
+        """For the episode so far, with the seat's number before each name."""
+        return {
+            f"{seat}/{name}": value
+            for seat, final in enumerate(self._final)
+            for name, value in (final | self._kpis.logged(seat) if self._rules else final).items()
+        }
+
+    def get_state(self) -> dict[str, Any]:
+        lists = {"final": self._final, "after_move": self._after_move, "waiting": self._waiting}
+        return {"seats": self._kpis.get_state()} | copy.deepcopy(lists)
+
+    def set_state(self, state: dict[str, Any] | None) -> None:
+        """Without a state, the KPIs have no value in this episode."""
+        self.begin()
+        self._kpis.set_state(state and state["seats"])
+        if state:
+            self._final, self._after_move = list(state["final"]), list(state["after_move"])
+            self._waiting = list(state["waiting"])
+
+
+def mean_over_seats(logged: Mapping[str, float], counted: np.ndarray, rules: Rules) -> dict[str, float]:
+    """Averages over the `counted` seats. A seat with no value is left out, except that its sum is 0."""
+    values: dict[str, list[float]] = defaultdict(list)
+    for key, value in logged.items():
+        seat, _, name = key.partition("/")
+        values[name] += [value] if counted[int(seat)] else []
+    sums, seats = empty_sums(rules), max(int(counted.sum()), 1)
+    return {
+        name: sum(own) / seats if name in sums else statistics.fmean(own)
+        for name, own in values.items()
+        if own or name in sums
+    }

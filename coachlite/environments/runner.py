@@ -1,4 +1,4 @@
-"""One environment, seen from the agent's side of the edge."""
+"""Steps one environment for an agent: decodes its actions, and encodes and checks what comes back."""
 
 import contextlib
 import copy
@@ -12,7 +12,7 @@ import numpy as np
 
 from coachlite.config.objects import as_arguments
 from coachlite.environments.goals import Goals
-from coachlite.environments.kpis import EpisodeKpis
+from coachlite.environments.kpis import Kpis
 from coachlite.environments.layers import offers_state
 from coachlite.environments.probing import declared_spaces, require_fit
 from coachlite.environments.spaces.checks import require_finite, require_observation
@@ -42,7 +42,7 @@ class Observer(Protocol):
     """A window, a video or a dataset."""
 
     def see(self, runner: "Runner", action: Any, outcome: Outcome) -> None:
-        """After each step, with the environment's own action, and after each reset, with None."""
+        """Called after each step with the environment's own action, and after a reset with None."""
 
 
 class Runner:
@@ -56,12 +56,12 @@ class Runner:
         self.observers: list[Observer] = []
         self.episode_number: int | None = None
         self._reset_arguments: dict[str, Any] = {}
-        self._info_keys = ("is_success", *env.tuning_parameters.env.info_keys)
-        rules = env.tuning_parameters.env.kpis
-        self._kpis = EpisodeKpis(rules, trains=trains) if rules else None
+        self._info_keys = ("is_success", *env.env_settings.info_keys)
+        rules = env.env_settings.kpis
+        self._kpis = Kpis(rules, trains=trains) if rules else None
 
     def _prepare(self, env: EnvironmentWrapper, spaces: Spaces) -> None:
-        if env.tuning_parameters.env.check_spaces:
+        if env.env_settings.check_spaces:
             reader = Reader(spaces, declared=declared_spaces(env)[0], action_space=env._current_action_space)
         else:
             reader = Reader(spaces)
@@ -75,7 +75,7 @@ class Runner:
             raise_as_users(self.name, error)
 
     def reset(self, seed: int, episode_number: int | None = None) -> Outcome:
-        """Training numbers each episode, but not when it replays one in order to resume."""
+        """Training gives an `episode_number`, except when it replays an episode in order to resume."""
         self.episode_number = episode_number
         if self._kpis:
             self._kpis.begin()
@@ -111,7 +111,7 @@ class Runner:
         return self._shown(taken, outcome) if self.observers else outcome
 
     def play_at_random(self, seed: int, steps: int, mask: np.ndarray | None) -> tuple[int, float, Outcome]:
-        """Up to `steps` steps, the first under `mask`. Gives their number, return and last outcome."""
+        """Plays up to `steps` steps, starting with `mask`. Returns their count, return and last outcome."""
         rng, actions, total = np.random.default_rng(seed), self.spaces.actions, 0.0
         drawn = iter(actions.decode_each(actions.random(rng, steps, None))) if mask is None else None
         for taken in range(1, steps + 1):  # noqa: B007
@@ -130,15 +130,16 @@ class Runner:
         return require_finite("measurements", np.array(self.env.measurements, np.float32).ravel())
 
     def set_options(self, options: dict[str, Any]) -> None:
-        """For the next reset, which may change them."""
+        """Sets the options of the next reset. They are copied, since `reset` may change them."""
         self._reset_arguments = {"options": as_arguments(options)}
 
     def raw_observation(self) -> Any:
-        """After the wrappers, and before the filters."""
+        """The latest observation after the wrappers, and before the filters."""
         return self.env._unfiltered_observation()
 
     def latest_kpis(self) -> list[float]:
-        return self._kpis.latest() if self._kpis else []
+        """The last step's value of each KPI, or NaN."""
+        return self._kpis.latest[:, 0].tolist() if self._kpis else []
 
     def kpis_so_far(self) -> dict[str, float]:
         return self._kpis.logged() if self._kpis else {}
@@ -209,7 +210,7 @@ def _number(key: str, value: Any) -> float:
 
 
 def raise_as_users(source: str, error: BaseException) -> NoReturn:
-    """Whatever an environment raises becomes an error that can leave a worker, traceback and all."""
+    """Raises an environment's error as one that a worker can send back, with the traceback in its text."""
     if isinstance(error, PresetError):
         raise error
     if isinstance(error, RunError | UnsavableError):
@@ -227,15 +228,8 @@ def blamed_on(source: str) -> Iterator[None]:
 
 def failure(source: str, error: BaseException) -> UserCodeError:
     """An error that shows the traceback from the first frame of the user's code onwards."""
-    frames = error.__traceback__
-    while (
-        frames
-        and frames.tb_next
-        and frames.tb_frame.f_globals.get("__name__", "").startswith(
-            ("coachlite.", "gymnasium.", "contextlib")
-        )
-    ):
+    frames, ours = error.__traceback__, ("coachlite.", "gymnasium.", "contextlib")
+    while frames and frames.tb_next and frames.tb_frame.f_globals.get("__name__", "").startswith(ours):
         frames = frames.tb_next
-    return UserCodeError(
-        f"{source} failed:\n{''.join(traceback.format_exception(type(error), error, frames)).rstrip()}"
-    )
+    trace = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+    return UserCodeError(f"{source} failed:\n{trace}")

@@ -14,7 +14,7 @@ from coachlite.environments.kpis import FRAMES, kpi_values
 from coachlite.environments.layers import outermost
 from coachlite.environments.levels import Simulator
 from coachlite.environments.spaces.actions import Actions
-from coachlite.environments.spaces.masks import KEY, METHOD, MaskFinder, encode_mask, refuse_unread_mask
+from coachlite.environments.spaces.masks import KEY, METHOD, MaskFinder, encode_mask
 from coachlite.errors import PresetError, UserCodeError
 
 StepResult = tuple[Any, float, bool, bool, dict[str, Any]]
@@ -114,16 +114,10 @@ class EnvironmentWrapper(SpaceDescriptions, ABC):
         self.measurements = info.get("measurements", self.measurements)
         if self.__finds_masks and self._mask_reader is None:
             settings = self.env_settings
-            reader = MaskFinder(
-                self.action_space,
-                self._find_attribute(METHOD),
-                observation,
-                info,
-                frames=self._stacked_frames(),
-                selects=settings.action_selects is not None,
-            )
+            method, frames = self._find_attribute(METHOD), self._stacked_frames()
+            reader = MaskFinder(settings, self.action_space, method, observation, info, frames)
             if not self._is_behind_filters:
-                refuse_unread_mask(reader.fault, strict=settings.strict)
+                reader.refuse_unread(strict=settings.strict)
             self._mask_reader = reader
             self.__adds_masks = self._mask_reader.source not in (None, "info") and not self._is_behind_filters
         return observation, self.__with_mask(info, episode_over=False) if self.__adds_masks else info

@@ -30,12 +30,14 @@ def upgrade_training(training: State, stored_format: int, run_dir: Path) -> Stat
             format_2_environments,
             format_2_evaluation,
             format_2_keys,
+            format_2_kpis,
             format_2_training,
         )
 
         if stored_format < 2:
             format_1.upgrade_training(training)
         format_2_keys.complete_training(training, run_dir)
+        format_2_kpis.upgrade(training)
         format_2_environments.upgrade(training)
         format_2_evaluation.upgrade(training)
         format_2_training.upgrade(training)

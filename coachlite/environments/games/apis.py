@@ -20,11 +20,11 @@ _CHECKERS = (
 
 
 class Arrival(NamedTuple):
-    """Where an agent's last action has led it. The observation may be None if it has terminated."""
+    """The result of an agent's last action. The observation may be None if the agent has terminated."""
 
     agent: Any
     observation: Any
-    reward: Any  # all since that action
+    reward: Any  # the sum since that action
     terminated: bool
     truncated: bool
     info: dict[str, Any]
@@ -36,7 +36,7 @@ class Api(ABC):
 
     def __init__(self, env: Any, *, strict: bool = True) -> None:
         self.env, self._strict = env, strict
-        self.present: dict[Any, None] = {}  # those that have not left, in order
+        self.present: dict[Any, None] = {}  # the agents that have not left, as an ordered set
 
     @abstractmethod
     def reset(self, **arguments: Any) -> list[Arrival]: ...
@@ -46,18 +46,18 @@ class Api(ABC):
 
     @abstractmethod
     def cut(self, arrivals: list[Arrival]) -> list[Arrival]:
-        """A step's arrivals, as they are if a time limit ends the episode there."""
+        """Truncates the episode at a time limit, and returns the step's arrivals with that ending."""
 
     def get_state(self) -> dict[str, Any]:
         return {"present": [list(self.env.possible_agents).index(agent) for agent in self.present]}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        """After the environment's own."""
+        """Call this after the environment's own `set_state`."""
         agents = list(self.env.possible_agents)
         self.present = dict.fromkeys(agents[position] for position in state["present"])
 
     def infos(self, arrivals: list[Arrival]) -> list[dict[str, Any]]:
-        """Of all the agents that are present."""
+        """The `info` of every agent that is present."""
         return [arrival.info for arrival in arrivals]
 
 
@@ -86,7 +86,7 @@ class Simultaneous(Api):
     def _check_keys(
         self, arrivals: list[Arrival], rewards: Mapping[Any, Any], *endings: Mapping[Any, Any]
     ) -> None:
-        """What stands under any other key would be lost."""
+        """Refuses a reward or an ending for an agent that is not in the game, since it would be lost."""
         arrived = {each.agent for each in arrivals}
         paid = [key for key in rewards if key not in arrived and np.any(rewards[key])]
         ended = [key for each in endings for key in each if key not in arrived and each[key] and self.present]
@@ -100,7 +100,7 @@ class Simultaneous(Api):
             refuse_lost_reward(paid[0], strict=self._strict)
 
     def _arrivals(self, *by_agent: Mapping[Any, Any]) -> list[Arrival]:
-        """Leaving `agents` counts as terminating, and an ending counts even for one that stays in it."""
+        """An agent that disappears from `agents` has terminated. One that ends but stays listed has left."""
         observations, rewards, terminations, truncations, infos = by_agent
         listed, arrivals, before, self.present = dict.fromkeys(self.env.agents), [], self.present, {}
         for agent in before | listed:
@@ -120,10 +120,10 @@ class Simultaneous(Api):
 
 
 class InTurns(Api):
-    """`last()` gives the reward since the agent's own action. One that has left gets a last turn for it."""
+    """An `AECEnv`. An agent that has left gets one more turn, in which `last()` gives its final reward."""
 
     def __init__(self, env: Any, *, strict: bool = True) -> None:
-        # It takes as long as a move, and has nothing to do unless a rule ignores the mask.
+        # The wrapper that punishes illegal moves takes as long as a move, so legal moves bypass it.
         self._referee = env if _name_of(env) == _ENDS_ON_ILLEGAL_MOVES else None
         super().__init__(env.env if self._referee else env, strict=strict)
         self._to_act: Arrival | None = None
@@ -159,11 +159,11 @@ class InTurns(Api):
         while listed := env.agents:
             agent = env.agent_selection
             observation, reward, terminated, truncated, info = env.last()
-            if agent not in arrivals:  # or else one of the errors below is due
+            if agent not in arrivals:  # otherwise one of the errors below is raised
                 reward = self._ledger.settle(agent, reward)
             if not (terminated or truncated):
                 self.present[agent] = None
-                if len(self.present) != len(listed):  # the game may end before their first turn
+                if len(self.present) != len(listed):  # add agents that have not had a turn yet
                     self.present |= dict.fromkeys(each for each in listed if not self._has_ended(each))
                 if agent in arrivals:
                     raise UserCodeError(f"{agent} is to act at the step at which it left; let it join later")
@@ -180,7 +180,7 @@ class InTurns(Api):
             self.present.pop(agent, None)
             with self._ledger.last_turn():
                 env.step(None)
-        for agent in [agent for agent in self.present if agent not in listed]:  # with no last turn
+        for agent in [agent for agent in self.present if agent not in listed]:  # left with no last turn
             truncated = bool(env.truncations.get(agent))
             arrivals[agent] = self._out_of_turn(agent, bool(env.terminations.get(agent)) or not truncated)
             del self.present[agent]
@@ -215,7 +215,7 @@ class InTurns(Api):
 
 
 class _InCycles(Simultaneous):
-    """An `AECEnv` that PettingZoo has converted. Its own conversion computes each observation twice."""
+    """An `AECEnv` converted to parallel. It is stepped directly, since the converter observes twice."""
 
     def __init__(self, env: Any, *, strict: bool = True) -> None:
         super().__init__(_unchecked(env.aec_env), strict=strict)
@@ -253,14 +253,14 @@ def api_of(env: Any, *, strict: bool = True) -> Api:
 
 
 def _unchecked(env: Any) -> Any:
-    """Without the wrappers that only check what coachlite ensures, and that can take longer than the game."""
+    """Removes PettingZoo's checking wrappers, which can be slower than the game and are not needed here."""
     while _name_of(env) in _CHECKERS:
         env = env.env
     return env
 
 
 def _name_of(env: Any) -> str:
-    """Of its very class, since a subclass may do more."""
+    """The full name of its exact class. `isinstance` would also match a subclass, which may do more."""
     return f"{type(env).__module__}.{type(env).__name__}"
 
 
@@ -295,15 +295,15 @@ class RewardLedger:
 
     def __init__(self, env: Any, *, strict: bool) -> None:
         self._env, self._strict = env, strict
-        self._owed: dict[Any, float] = {}  # by `rewards`, since each agent's last turn
-        self._paid: dict[Any, float] = {}  # in this episode, to each agent that has had a turn
+        self._owed: dict[Any, float] = {}  # each agent's sum of `rewards` since its last turn
+        self._paid: dict[Any, float] = {}  # the return so far of each agent that has had a turn
         self._largest, self._is_on = 0.0, False
 
     def begin(self) -> None:
         self._owed, self._paid, self._is_on = self._cumulative(), {}, True
 
     def add_step(self, present: Container[Any]) -> None:
-        """After a move. `present` holds the agents that had not left before it."""
+        """Adds the `rewards` of a move. `present` holds the agents that had not left before it."""
         for agent, reward in _nonzero(getattr(self._env, "rewards", {})).items():
             if agent in self._paid and agent not in present and agent not in self._env.agents:
                 refuse_lost_reward(agent, strict=self._strict)
@@ -312,7 +312,7 @@ class RewardLedger:
 
     @contextlib.contextmanager
     def last_turn(self) -> Iterator[None]:
-        """Around `step(None)`, in which a game may pay the others, or may leave `rewards` as they were."""
+        """Wraps `step(None)`. A game may pay others there but leave `rewards` stale, so totals are used."""
         before = self._cumulative()
         yield
         for agent, total in self._cumulative().items():
@@ -363,7 +363,7 @@ def _nonzero(rewards: Mapping[Any, Any]) -> dict[Any, float]:
 
 
 def _finite(reward: Any) -> float | None:
-    """None for a reward that the runner will refuse with its own message."""
+    """The reward as a number, or None if it is no finite number, which the runner then refuses."""
     try:
         number = float(reward.item() if isinstance(reward, np.ndarray) else reward)
     except (TypeError, ValueError):

@@ -21,23 +21,14 @@ from coachlite.environments.given import given_instance
 from coachlite.environments.layers import accepts, offers_state, outermost
 from coachlite.environments.levels import PETTINGZOO, find_game, is_game
 from coachlite.environments.spaces.description import Spaces, encodings_of
-from coachlite.environments.spaces.game import Game
-from coachlite.environments.spaces.masks import (
-    KEY,
-    METHOD,
-    MaskFinder,
-    given_mask,
-    holds_mask,
-    refuse_unread_mask,
-)
+from coachlite.environments.spaces.game import AFTER_MOVE, ARRIVALS, Game
+from coachlite.environments.spaces.masks import KEY, METHOD, MaskFinder, given_mask, holds_mask
 from coachlite.environments.spaces.observations import Observations
 from coachlite.environments.strictness import warn_once
 from coachlite.environments.wrapper import EnvironmentWrapper, StepResult
 from coachlite.errors import PresetError, UserCodeError, one_line
 
 log = logging.getLogger(__name__)
-
-ARRIVALS, AFTER_MOVE = "coachlite.arrivals", "coachlite.after_move"  # in `info`
 
 
 class PettingZooSettings(EnvSettings):
@@ -72,7 +63,7 @@ class PettingZooEnvironmentWrapper(EnvironmentWrapper):
 
     def __init__(self, tuning_parameters: TuningParameters) -> None:
         super().__init__(tuning_parameters)
-        settings = tuning_parameters.env
+        self._settings = settings = tuning_parameters.env
         PETTINGZOO.load("env.type PettingZoo")
         self.api = api_of(_made(settings), strict=settings.strict)
         self.env = self.api.env
@@ -85,45 +76,33 @@ class PettingZooEnvironmentWrapper(EnvironmentWrapper):
         )
         self._masks: GameMasks | None = None  # from the first reset on, with `action_mask: auto`
         self._step_limit = settings.max_episode_steps or math.inf
-        # A wrapper passes these methods on, but not its own state.
+        # Methods that a wrapper merely forwards do not count, since they leave out the wrapper's own state.
         if offers_state(self.env) and hasattr(type(self.env), "get_state"):
             self.get_state, self.set_state = self._get_state, self._set_state
 
     def reset(self, seed: int | None = None, **options: Any) -> tuple[Any, dict[str, Any]]:
-        observations, info = self._told(self.api.reset(seed=seed, **options))
+        observations, info = self._as_observation(self.api.reset(seed=seed, **options))
         if not self.api.present:
             raise PresetError("After the environment's reset, no agent is to act. It must set self.agents.")
-        if self._masks is None and self.tuning_parameters.env.action_mask == "auto":
-            self._masks = self._find_masks(info[ARRIVALS])
+        if self._masks is None and self._settings.action_mask == "auto":
+            self._masks = GameMasks(self.api, info[ARRIVALS], self._settings)
         return observations, info
 
     def step(self, action: Any) -> StepResult:
         arrivals = self.api.step(action)
         if self.episode_steps_taken + 1 >= self._step_limit:
             arrivals = self.api.cut(arrivals)
-        observations, info = self._told(arrivals)
-        is_over = not any(not (each.terminated or each.truncated) for each in arrivals)
+        observations, info = self._as_observation(arrivals)
+        is_over = all(each.terminated or each.truncated for each in arrivals)
         terminated = is_over and all(each.terminated for each in arrivals)
         return observations, 0.0, terminated, is_over and not terminated, info
 
-    def _told(self, arrivals: list[Arrival]) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _as_observation(self, arrivals: list[Arrival]) -> tuple[dict[str, Any], dict[str, Any]]:
         info = {ARRIVALS: arrivals, AFTER_MOVE: self.api.after_move}
         return {str(each.agent): each.observation for each in arrivals}, info
 
-    def _find_masks(self, arrivals: list[Arrival]) -> "GameMasks":
-        settings = self.tuning_parameters.env
-        masks = GameMasks(self.api, arrivals, selects=settings.action_selects is not None)
-        if not self._has_masks_in_info(arrivals):
-            for agent, reader in masks.readers.items():
-                refuse_unread_mask(reader.fault and f"for {agent}, {reader.fault}", strict=settings.strict)
-        return masks
-
-    def _has_masks_in_info(self, arrivals: list[Arrival]) -> bool:
-        """In a game of turns, an agent may get its mask only with its turn. So one's stands for them all."""
-        return any(info.get(KEY) is not None for info in self.api.infos(arrivals))
-
     def mask_of(self, arrival: Arrival) -> Any:
-        """From the agent's observation or `action_masks`, or None."""
+        """The agent's mask from its observation or from `action_masks`, or None."""
         return self._masks.read(arrival) if self._masks else None
 
     def _find_attribute(self, name: str) -> Any:
@@ -131,12 +110,12 @@ class PettingZooEnvironmentWrapper(EnvironmentWrapper):
         return None if name == METHOD else super()._find_attribute(name)
 
     def close(self) -> None:
-        if hasattr(self.env, "close") and given_instance(self.tuning_parameters.env.level) is None:
+        if hasattr(self.env, "close") and given_instance(self._settings.level) is None:
             self.env.close()
 
     def set_attribute(self, name: str, value: Any) -> None:
         if not hasattr(holder := getattr(self.env, "unwrapped", self.env), name):
-            raise AttributeError(f"{self.tuning_parameters.env.level} has no attribute {name!r}")
+            raise AttributeError(f"{self._settings.level} has no attribute {name!r}")
         setattr(holder, name, value)
 
     def global_state(self) -> Any:
@@ -152,7 +131,7 @@ class PettingZooEnvironmentWrapper(EnvironmentWrapper):
 
     @cached_property
     def _game(self) -> Game:
-        """As far as the spaces tell."""
+        """The game as its declared spaces describe it. `_read_game` adds what only a reset shows."""
         names = list(map(str, self.agents))
         pairs = [(self.observation_space[name], self.action_space[name]) for name in names]  # type: ignore[index]
         each = [self._spaces_of(name, *pair) for name, pair in zip(names, pairs, strict=True)]
@@ -160,19 +139,17 @@ class PettingZooEnvironmentWrapper(EnvironmentWrapper):
 
     def _spaces_of(self, agent: str, observation_space: Any, action_space: Any) -> Spaces:
         try:
-            observations, actions = encodings_of(observation_space, action_space, self.tuning_parameters.env)
+            observations, actions = encodings_of(observation_space, action_space, self._settings)
         except PresetError as error:
             raise PresetError(f"{agent}: {error}") from None
         flags = sum(span.stop - span.start for part, span in observations.spans if holds_mask(part))
-        is_sought = (
-            self.tuning_parameters.env.action_mask == "auto" and actions.discrete and not actions.has_parts
-        )
+        is_sought = self._settings.action_mask == "auto" and actions.discrete and not actions.has_parts
         is_observed = bool(is_sought) and flags == actions.size
         return Spaces(observations, actions, masked=is_observed, mask_in_observation=is_observed)
 
     def _read_game(self, seed: int) -> Game:
-        """Resets the environment, since only that tells of masks and of `state()`."""
-        in_info = self._has_masks_in_info(self.reset(seed=seed)[1][ARRIVALS])
+        """Resets the environment, to find out whether it has masks and a `state()`."""
+        in_info = _has_masks_in_info(self.api, self.reset(seed=seed)[1][ARRIVALS])
         each = [
             dataclasses.replace(own, masked=self._is_masked(agent, own, in_info=in_info))
             for agent, own in zip(self.agents, self._game.spaces, strict=True)
@@ -182,21 +159,19 @@ class PettingZooEnvironmentWrapper(EnvironmentWrapper):
     def _is_masked(self, agent: Any, own: Spaces, *, in_info: bool) -> bool:
         if own.masked or in_info:
             return bool(own.actions.discrete)
-        if not (self._masks and self._masks.readers[agent].source):
+        if not (self._masks and self._masks.finders[agent].source):
             return False
-        settings = self.tuning_parameters.env
-        if not settings.indirect_masks and own.actions.selects is None:
+        if not (self._settings.indirect_masks or own.has_mask):
             warn_once(
                 "With env.indirect_masks off, this game's masks are not read, so forbidden actions are "
                 "played. A new run with it on reads them."
             )
-        return settings.indirect_masks
+        return self._settings.indirect_masks
 
     def _state_observations(self) -> Observations | None:
         method = getattr(getattr(self.env, "unwrapped", self.env), "state", None)
-        if (
-            not callable(method) or getattr(method, "__module__", "") == "pettingzoo.utils.env"
-        ):  # only inherited
+        is_inherited = getattr(method, "__module__", "") == "pettingzoo.utils.env"
+        if is_inherited or not callable(method):
             return None
         try:
             state = self.env.state()
@@ -258,9 +233,12 @@ def _space(env: Any, kind: str, agent: Any) -> Any:
 
 
 class GameMasks:
-    """Made after a reset, from its arrivals. The observation is tried first, since it is there already."""
+    """Finds each agent's masks outside its `info`, from the arrivals of the first reset.
 
-    def __init__(self, api: Api, arrivals: list[Arrival], *, selects: bool) -> None:
+    The observation is tried before `action_masks`, since reading it costs no call.
+    """
+
+    def __init__(self, api: Api, arrivals: list[Arrival], settings: EnvSettings) -> None:
         self._api, env = api, api.env
         inner = getattr(env, "unwrapped", env)
         self._method = outermost(env, METHOD)
@@ -270,18 +248,21 @@ class GameMasks:
             self._method = partial(_mask_beneath_wrappers, inner)
         self._takes_agent, self._is_ready = accepts(self._method, None), False
         seen = {each.agent: each.observation for each in arrivals}
-        self.readers: dict[Any, MaskFinder] = {}
+        self.finders: dict[Any, MaskFinder] = {}
         for agent in env.possible_agents:
-            reader_of = partial(MaskFinder, env.action_space(agent), info={}, selects=selects)
+            space = env.action_space(agent)
             observation = seen[agent] if agent in seen else self._example(agent, seen)
-            reader = reader_of(None, observation)
-            if not reader.source and self._method is not None:
-                reader = reader_of(self._method_of(agent, has_arrived=agent in seen), observation)
-            self.readers[agent] = reader
+            finder = MaskFinder(settings, space, None, observation, {})
+            if not finder.source and self._method is not None:
+                method = self._method_of(agent, has_arrived=agent in seen)
+                finder = MaskFinder(settings, space, method, observation, {})
+            if not _has_masks_in_info(api, arrivals):
+                finder.refuse_unread(strict=settings.strict, whose=f"for {agent}, ")
+            self.finders[agent] = finder
         self._is_ready = True
 
     def _example(self, agent: Any, seen: dict[Any, Any]) -> Any:
-        """An observation for an agent that has none yet: that of one with its spaces, or a sample."""
+        """An observation for an agent that has none yet: another agent's with equal spaces, or a sample."""
         env = self._api.env
         space = env.observation_space(agent)
         for other, observation in seen.items():
@@ -291,7 +272,7 @@ class GameMasks:
 
     def _method_of(self, agent: Any, *, has_arrived: bool) -> Any:
         if not (self._takes_agent or accepts(self._method)):
-            return self._method  # which the reader rejects
+            return self._method  # which `MaskFinder` rejects
         # The game may have no mask for an agent before its first turn.
         return lambda: self._ask(agent) if has_arrived or self._is_ready else None
 
@@ -309,8 +290,13 @@ class GameMasks:
         return masks if agent == env.agent_selection else None
 
     def read(self, arrival: Arrival) -> Any:
-        reader, has_left = self.readers[arrival.agent], arrival.terminated or arrival.truncated
-        return reader.read(arrival.observation, {}, episode_over=has_left)
+        finder, has_left = self.finders[arrival.agent], arrival.terminated or arrival.truncated
+        return finder.read(arrival.observation, {}, episode_over=has_left)
+
+
+def _has_masks_in_info(api: Api, arrivals: list[Arrival]) -> bool:
+    """One agent's mask counts for all, since in a game of turns the others may get theirs with their turn."""
+    return any(info.get(KEY) is not None for info in api.infos(arrivals))
 
 
 def _declares_mask(space: Any) -> bool:

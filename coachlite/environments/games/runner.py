@@ -10,20 +10,20 @@ import numpy as np
 
 from coachlite.config import imports
 from coachlite.environments.games.apis import Arrival
-from coachlite.environments.games.kpis import SeatKpis
-from coachlite.environments.games.pettingzoo import ARRIVALS
+from coachlite.environments.kpis import SeatKpis
 from coachlite.environments.rules import Rule
 from coachlite.environments.runner import Outcome, Runner
 from coachlite.environments.spaces.checks import ObservationCheck, require_finite, require_observation
 from coachlite.environments.spaces.description import Spaces
-from coachlite.environments.spaces.game import CHANCE, FIRST_RULE, GIVEN, Game, compact
+from coachlite.environments.spaces.game import ARRIVALS, CHANCE, FIRST_RULE, GIVEN, Game, compact
 from coachlite.environments.spaces.masks import KEY
 from coachlite.environments.spaces.reader import Reader
 from coachlite.environments.wrapper import EnvironmentWrapper, one_number
 from coachlite.errors import UserCodeError
 from coachlite.system.seeds import stream
 
-_CHECK_EVERY = 16  # of an agent's observations: a wrong scale lasts, and a check takes as long as a move
+# A check takes as long as a move, and a wrong scale persists, so only every nth observation is checked.
+_CHECK_EVERY = 16
 
 
 def runner_for(env: EnvironmentWrapper, spaces: Any, name: str, *, trains: bool = False) -> Runner:
@@ -73,7 +73,7 @@ class _Seat:
         self.mask[:] = self._reader.mask(given, self.observation, arrival.terminated or arrival.truncated)
 
     def _copies_whole_numbers(self, observation: Any) -> bool:
-        """A board beside its mask is the usual observation of a game, and needs no more than copying."""
+        """Copies a dict of integer arrays, such as a board and its mask. False for anything else."""
         if not (self._by_key and type(observation) is dict):
             return False
         for key, field in self._by_key.items():
@@ -89,7 +89,10 @@ class _Seat:
 
 
 class GameRunner(Runner):
-    """Chance and rules choose here, by the episode's seed, so that replaying an episode brings them back."""
+    """Steps a game with a joint action, and gives the game's record as the observation.
+
+    Random players and rules choose here, seeded by the episode, so that replaying an episode repeats them.
+    """
 
     _kpis: Any
 
@@ -100,16 +103,19 @@ class GameRunner(Runner):
     def _prepare(self, env: Any, game: Any) -> None:
         self._game: Game = game
         self._read, self._has_measurements = self._read_record, False
-        self._api, self._mask_of = env.api, env.mask_of
+        self._api, self._mask_of, self._names = env.api, env.mask_of, env.agents
+        self._taken: dict[Any, Any] = {}
         self._positions = {agent: position for position, agent in enumerate(env.agents)}
         self._bytes = np.zeros(game.record.itemsize, np.uint8)
         record = self._record = self._bytes.view(game.record).reshape(())
         self._columns = [record[name] for name in ("reward", "acts", "terminated", "truncated")]
-        self._news = self._bytes[: game.record.fields["truncated"][1] + len(game.agents)]  # those four
+        self._news = self._bytes[
+            : game.record.fields["truncated"][1] + len(game.agents)
+        ]  # the bytes of those four
         checks = env.tuning_parameters.env.check_spaces
         self._seats = [_Seat(game, agent, record, checks=checks) for agent in range(len(game.agents))]
         self._state = compact(game.state) if game.reads_state and game.state else None
-        self._rules: dict[tuple[int, int], Rule] = {}  # by chooser and agent, from their first use on
+        self._rules: dict[tuple[int, int], Rule] = {}  # by chooser and agent, made at first use
         self._begun: set[Rule] = set()
         self._acting: list[int] = []
         self._leaving: list[int] = []
@@ -125,8 +131,16 @@ class GameRunner(Runner):
         return outcome
 
     def take(self, action: Any) -> Outcome:
-        names: list[Any] = self.env.agents  # type: ignore[attr-defined]
-        return super().take({names[agent]: self._action_of(agent, action) for agent in self._acting})
+        self._taken = {self._names[agent]: self._action_of(agent, action) for agent in self._acting}
+        return super().take(self._taken)
+
+    def latest_actions(self) -> dict[int, Any]:
+        """The last step's actions in the environment's terms, by each agent's position."""
+        return {self._positions[name]: action for name, action in self._taken.items()}
+
+    def latest_kpis(self) -> list[Any]:
+        """For each seat, the value of each KPI at its last move, or NaN."""
+        return self._kpis.latest.T.tolist()
 
     def _action_of(self, agent: int, joint: np.ndarray) -> Any:
         chooser, seat = int(joint[agent]), self._seats[agent]
@@ -179,7 +193,7 @@ class GameRunner(Runner):
         return self._bytes.copy(), None
 
     def offers_state(self) -> bool:
-        """What a rule remembers comes back only by replaying."""
+        """False if a rule has a memory, which can be restored only by replaying the episode."""
         return super().offers_state() and not any(map(_remembers, self._game.rules))
 
     def get_state(self) -> dict[str, Any] | None:

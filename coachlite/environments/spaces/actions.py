@@ -13,7 +13,7 @@ from coachlite.environments.spaces.observations import choices, refuse_old_gym
 from coachlite.environments.spaces.sets import MAX_ITEMS
 from coachlite.errors import PresetError
 
-# A bound this large is a way of writing "none".
+# A bound this large counts as no bound.
 UNBOUNDED = 1e15
 _INSTEAD = {
     spaces.OneOf: "Use a Dict with a Discrete for which one it is, and a part for each.",
@@ -24,18 +24,20 @@ _INSTEAD = {
 
 
 class Decoded(np.ndarray):
-    """Rows of actions that are in the environment's terms already, and reach it unrounded."""
+    """Marks a batch of actions that is already in the environment's terms, and must not be decoded again."""
 
 
 class Actions(ABC):
     kind: str  # discrete, multi-discrete, continuous or hybrid
-    size: int  # the choices, which a mask has a flag for; where there are none, the dimensions
+    size: int  # the number of choices, which is a mask's length, or else of continuous dimensions
     low: Any
     high: Any
-    # What there is of each sort.
+    # All the choices as one flat space, and all the continuous values as another, if there are any.
     discrete: "DiscreteActions | None" = None
     continuous: "ContinuousActions | None" = None
-    selects: nesting.Path | None = None  # where in the observation the set is that the choice is an index of
+    selects: nesting.Path | None = (
+        None  # the path of the observation's set, if the choice is an index into one
+    )
     has_parts = False
 
     def __init__(self, description: dict[str, Any]) -> None:
@@ -78,11 +80,6 @@ class Actions(ABC):
             description, leaves
         )
 
-    def encode_mask(self, mask: Any) -> np.ndarray:  # TEMPORARY, until wrapper.py is free
-        import importlib
-
-        return importlib.import_module("coachlite.environments.spaces.masks").encode_mask(self, mask)
-
     def conformed(self, action: Any) -> np.ndarray | None:
         """An action in the environment's terms, with the space's shape and dtype. None if it is outside."""
         try:
@@ -108,7 +105,7 @@ class Actions(ABC):
 
     @abstractmethod
     def decode_each(self, actions: np.ndarray) -> Iterable[Any]:
-        """The same, as single environments take them."""
+        """A batch of actions, each as a single environment takes it."""
 
     def by_leaf(self, decoded: np.ndarray) -> list[np.ndarray]:
         """From what `decode_batch` gives to an array for each of `leaves`."""
@@ -126,7 +123,7 @@ class Actions(ABC):
 
     @abstractmethod
     def random(self, rng: np.random.Generator, count: int, mask: np.ndarray | None) -> np.ndarray:
-        """Uniformly random actions, as agents write them."""
+        """Uniformly random actions, in the agents' encoding."""
 
 
 def _description(space: Any) -> dict[str, Any]:
@@ -229,7 +226,7 @@ class ContinuousActions(Actions):
         low, high = np.where(bounded, self._low, -1.0), np.where(bounded, self._high, 1.0)
         self.is_whole = self._dtype.kind != "f"
         self.half_range = (high - low + self.is_whole) / 2  # whole numbers get equal shares of the range
-        # With one bound only, begin a unit inside it.
+        # An unbounded dimension is centred on 0, or one unit inside its only bound if 0 is nearer to that.
         near_zero = np.clip(0.0, self._low + 1, np.maximum(self._low + 1, self._high - 1))
         self.centre = np.where(bounded, (low + high) / 2, near_zero)
         self._is_plain = (
@@ -255,12 +252,12 @@ class ContinuousActions(Actions):
         return bounded.astype(self._dtype).reshape(len(actions), *self._shape)
 
     def encode(self, actions: np.ndarray) -> np.ndarray:
-        """Rows of the environment's actions, as agents write them."""
+        """The inverse of `decode_batch`."""
         return ((actions - self.centre) / np.where(self.half_range, self.half_range, 1)).astype(np.float32)
 
     @property
     def unit_volume(self) -> float:
-        """What a unit cube of an agent's actions covers of the environment's."""
+        """The volume, in the environment's units, of a unit cube of encoded actions."""
         return float(self.half_range.prod())
 
     def random(self, rng: np.random.Generator, count: int, mask: np.ndarray | None) -> np.ndarray:
@@ -271,9 +268,10 @@ class ContinuousActions(Actions):
 
 
 class Parts:
-    """A Dict or a Tuple. An agent writes all its choices, and then all its continuous values.
+    """What the `Actions` of every Dict and Tuple share: converting between one row and the parts.
 
-    A decoded row is of float64, and has the values of one leaf after those of another.
+    An encoded row holds all the choices, and then all the continuous values. A decoded row is of float64,
+    and holds the values of each leaf in the space's order.
     """
 
     has_parts = True
@@ -330,7 +328,7 @@ class Parts:
         ]
 
     def conformed(self, action: Any) -> np.ndarray | None:
-        """As a decoded row."""
+        """The action as a decoded row, or None if it is outside the space."""
         try:
             given = nesting.taken_apart(self._structure, action)
         except ValueError:
@@ -398,7 +396,7 @@ class HybridActions(Parts, Actions):
         )
 
     def join(self, choices: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """From a row of each for each environment."""
+        """A batch of encoded actions, from a batch of choices and one of continuous values."""
         return np.concatenate([choices.reshape(len(values), -1), values], 1, dtype=np.float32)
 
     def split(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -48,14 +48,14 @@ def require_finite(name: str, values: np.ndarray, layout: Observations | None = 
 
 
 def require_no_dates(observations: Observations, observation: Any) -> None:
-    """NumPy casts its own dates to the time since 1970, in which float32 sees next to no change."""
+    """NumPy casts its dates to the time since 1970, which is too large for float32 to show changes."""
     for part in observations.ordinary:
         if part_of(observation, part).dtype.kind in "MO":
             require_numbers(part, sequence_of(observation, part))
 
 
 class ObservationCheck:
-    """Only images and flags are scaled by what their space says, so no other part costs any time."""
+    """Checks the range of images and flags, the only parts whose scaling relies on the declared space."""
 
     def __init__(self, observations: Observations) -> None:
         self._images = [part for part in observations.parts if part["kind"] == "image"]
@@ -78,7 +78,7 @@ class ObservationCheck:
         for part in self._flags:
             flags = part_of(observation, part)
             if flags.dtype.kind in "iuf" and (largest := np.abs(flags).max(initial=0)) > _LARGEST_FLAG:
-                raise _misfit(
+                raise _outside_space(
                     f"{part_name(part)} reaches {largest:g}, but its space holds only 0 and 1. "
                     "Declare a Box with the bounds that it really has."
                 )
@@ -88,18 +88,18 @@ class ObservationCheck:
         largest = np.abs(image).max(initial=0)
         if largest == 0:  # black on any scale
             return
-        # Black and white, divided by 255, leaves no fractions.
+        # A black and white image that was divided by 255 has no fractions, but its largest value is 1.
         if largest <= 1 or (largest < _DARK and (image != np.rint(image)).any()):
-            raise _misfit(
+            raise _outside_space(
                 f"{part_name(part)} holds {image.dtype} from {image.min():.3g} to {image.max():.3g}, but its "
                 "space says uint8, up to 255. coachlite divides bytes by 255 itself: give it the bytes, or "
                 "declare a Box of float32."
             )
-        # It is on the scale of bytes, so a dark frame later on means nothing.
+        # The image is on the scale of bytes. It is not checked again, since a later frame may be dark.
         self._images = [other for other in self._images if other is not part]
 
 
-def _misfit(fault: str) -> UserCodeError:
+def _outside_space(fault: str) -> UserCodeError:
     return UserCodeError(f"the observations do not fit their declared space: {fault} {_OPT_OUT}")
 
 
@@ -130,7 +130,7 @@ class ActionSpaceCheck:
 
 
 def _extent(space: Any) -> tuple[Any, ...]:
-    """Far quicker to compare than the space."""
+    """The space's bounds or sizes, which are far quicker to compare than the space."""
     if isinstance(space, spaces.Box):
         return space.low.tobytes(), space.high.tobytes()
     if isinstance(space, spaces.Discrete):
@@ -143,7 +143,7 @@ def _extent(space: Any) -> tuple[Any, ...]:
 
 
 def _is_same(first: Actions, second: Actions) -> bool:
-    """But for the dtype."""
+    """Compares all but the dtypes."""
     forms = [
         [(path, leaf.kind, np.shape(leaf.low)) for path, leaf in each.leaves] for each in (first, second)
     ]

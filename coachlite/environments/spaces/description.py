@@ -25,7 +25,7 @@ class PolicyInput(NamedTuple):
         return PolicyInput._make(None if column is None else column[which] for column in self)
 
     def with_rows(self, which: np.ndarray, others: "PolicyInput") -> "PolicyInput":
-        """A copy, since a rollout may hold these arrays."""
+        """With the rows `which` replaced by `others`. It is a copy, since a rollout may hold these arrays."""
         columns: Any = [None if column is None else column.copy() for column in self]
         for position, (column, rows) in enumerate(zip(columns, others, strict=True)):
             if column is not None and rows is not None:
@@ -36,7 +36,7 @@ class PolicyInput(NamedTuple):
 
 
 def stack(rows: Any) -> Any:
-    """A column of a `PolicyInput` from its rows, or None for one that the environment lacks."""
+    """Stacks rows into a field of a `PolicyInput`. It is None if the rows are, as when there are no masks."""
     try:
         return None if rows[0] is None else np.array(rows)
     except ValueError:
@@ -47,10 +47,10 @@ def stack(rows: Any) -> Any:
 class Spaces:
     observations: Observations
     actions: Any  # DiscreteActions, ContinuousActions or HybridActions
-    masked: bool = False  # by the environment. An action that selects an item has a mask in any case
+    masked: bool = False  # whether the environment gives masks; see also `has_mask`
     measurements_size: int = 0
     unfiltered: list[dict[str, Any]] | None = None  # the observation's parts before `env.filters` change them
-    mask_in_observation: bool = False  # so that a policy needs no other input for it
+    mask_in_observation: bool = False  # if so, a policy needs no separate input for the mask
 
     @property
     def has_mask(self) -> bool:
@@ -73,14 +73,8 @@ class Spaces:
         max_items = state.get("max_items", MAX_ITEMS)
         observations = Observations(state["observations"], max_items=max_items)
         actions = Actions.described(state["actions"], max_items)
-        return cls(
-            observations,
-            actions,
-            state["masked"],
-            state["measurements_size"],
-            state.get("unfiltered"),
-            state.get("mask_in_observation", False),
-        )
+        names = "masked", "measurements_size", "unfiltered", "mask_in_observation"
+        return cls(observations, actions, **{name: state[name] for name in names})
 
     def with_max_items(self, max_items: int) -> "Spaces":
         observations = self.observations.replace(max_items=max_items)

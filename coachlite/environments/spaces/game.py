@@ -1,6 +1,7 @@
-"""An environment with several agents, as a single one: a record of all that they see, and a joint action.
+"""The spaces of a game, which present several agents as one environment.
 
-So workers, restarts and exact resume serve it as they serve any other.
+Its observation is a record of what every agent sees, and its action joins theirs. So workers, restarts and
+exact resume need no code for games.
 """
 
 import dataclasses
@@ -16,19 +17,21 @@ from coachlite.environments.spaces.nesting import spans
 from coachlite.environments.spaces.observations import Observations
 from coachlite.errors import PresetError
 
-# The paths of the parts that follow an agent's own in its team's observation.
+# A team's observation adds parts under these keys: which agent it is, and what a central critic sees.
 IDENTITY, STATE = "coachlite.agent", "coachlite.state"
-# Who chooses for an agent: the joint action itself, chance, or from here on one of the game's `rules`.
+# Keys of a game's `info`: the step's `Arrival`s, and `Api.after_move`.
+ARRIVALS, AFTER_MOVE = "coachlite.arrivals", "coachlite.after_move"
+# Who chooses an agent's action: the caller, random play, or the rule at `chooser - FIRST_RULE` in `rules`.
 GIVEN, CHANCE, FIRST_RULE = range(3)
 
 
 class Team(NamedTuple):
     agents: list[int]
-    policy: str | None = None  # of one that does not learn
+    policy: str | None = None  # the fixed policy of a team that does not learn
 
 
 class JointActions:
-    """A row says for each agent who chooses, and then holds each one's action as agents write it."""
+    """A row holds each agent's chooser, such as `GIVEN`, and then each agent's encoded action."""
 
     def __init__(self, spaces: Sequence[Spaces], stand_ins: Sequence[int]) -> None:
         rng = np.random.default_rng(0)
@@ -44,13 +47,13 @@ class JointActions:
         return self.by_stand_ins(count)
 
     def by_stand_ins(self, count: int) -> np.ndarray:
-        """Chance chooses for every agent that has no rule."""
+        """Rows in which each agent plays its team's rule, or at random if it has none."""
         rows = np.zeros((count, self.size), np.float32)
         rows[:, : len(self.spans)] = self._stand_ins
         return rows
 
     def decode(self, row: np.ndarray) -> np.ndarray:
-        """Only the copy that takes it knows whose turn it is."""
+        """Leaves the row as it is. The runner decodes it, since only the runner knows whose turn it is."""
         return row
 
     decode_each = decode
@@ -58,22 +61,22 @@ class JointActions:
 
 @dataclass(frozen=True, eq=False)
 class Game:
-    """What `Spaces` is to a single agent. Everything goes by an agent's position in `agents`."""
+    """The counterpart of `Spaces` for several agents. An agent's number is its position in `agents`."""
 
     agents: list[str]
     spaces: list[Spaces]
     alike: list[int]  # for each agent, the first one whose spaces equal its own
     state: Observations | None  # of the environment's `state()`
-    # The rest is the preset's.
+    # The remaining fields come from the preset.
     teams: Mapping[str, Team] = field(default_factory=dict)
-    rules: Sequence[Any] = ()  # as `module:Name` or as objects, which choose within each copy
+    rules: Sequence[Any] = ()  # as `module:Name` or as objects; they run inside each copy
     reads_state: bool = False
 
     def replace(self, **changes: Any) -> "Game":
         return dataclasses.replace(self, **changes)
 
     def growing(self) -> "Game":
-        """A record has one size, so here a set never outgrows `env.max_items`."""
+        """A record has a fixed size, so in a game a set never grows beyond `env.max_items`."""
         return self
 
     @cached_property
@@ -89,9 +92,10 @@ class Game:
 
     @cached_property
     def record(self) -> np.dtype:
-        """An agent's reward is all since its last action, and comes when it is to act or has left.
+        """The layout of one copy's observation.
 
-        Its observation stays until it has a newer one, and is zeros while the agent is absent.
+        An agent's reward is the sum since its last action, and is given when it is to act or has left. Its
+        observation is kept until it has a newer one, and is zeros while the agent is absent.
         """
         count = (len(self.agents),)
         fields: list[Any] = [("reward", np.float64, count)]
@@ -106,7 +110,7 @@ class Game:
         return np.dtype(fields, align=True)
 
     def records(self, rows: np.ndarray) -> np.ndarray:
-        """They travel as the bytes of an observation."""
+        """Views a batch of observations, which are rows of bytes, as records."""
         return rows.view(self.record)[:, 0]
 
     @property
@@ -163,20 +167,16 @@ def stored_spaces(state: dict[str, Any]) -> Any:
     if "agents" not in state:
         return Spaces.from_state(state)
     spaces = [Spaces.from_state(each) for each in state["spaces"]]
-    fields: dict[str, Any] = state | {
-        "spaces": spaces,
-        "state": state["state"] and Observations(state["state"]),
-    }
-    return Game(**fields)
+    return Game(state["agents"], spaces, state["alike"], state["state"] and Observations(state["state"]))
 
 
 def compact(observations: Observations) -> Observations:
-    """With images as bytes, where there is nothing else."""
+    """The same observations, encoded as bytes if they hold only images."""
     return observations.replace(framed=True)
 
 
 def without(observations: Observations, *paths: str) -> Observations:
-    """Of a team's observation, the parts before those under `IDENTITY` or `STATE`."""
+    """A team's observations without the parts under these keys, which are `IDENTITY` or `STATE`."""
     parts = [part for part in observations.parts if not (part["path"] and part["path"][0] in paths)]
     if len(parts) == len(observations.parts):
         return observations
@@ -184,7 +184,7 @@ def without(observations: Observations, *paths: str) -> Observations:
 
 
 def identity_of(observations: Observations, agent: str) -> np.ndarray:
-    """What follows the agent's own observation in its team's, with zeros for any state."""
+    """The entries that a team's observation adds to this agent's own, with zeros for the state."""
     row = np.zeros(observations.shape, np.float32)
     for part, span in observations.spans:
         if part["path"] == [IDENTITY]:

@@ -9,7 +9,7 @@ FLAT_TORSOS = "dense", "set"  # which take the ordinary parts of an observation 
 
 
 class Layout(NamedTuple):
-    """An image's values, in the order in which they stand: [planes, height, width, channels]."""
+    """The axes of an image's flat values, which are ordered as [planes, height, width, channels]."""
 
     planes: int  # stacked frames, and colours that come first
     height: int
@@ -38,20 +38,20 @@ class Layout(NamedTuple):
 
 
 def is_image(part: dict[str, Any], least_side: int = 1) -> bool:
-    """Bytes, or numbers with three or four axes."""
+    """Whether the part is bytes with two to four axes, or other numbers with three or four."""
     ranks = {"image": (2, 3, 4), "numbers": (3, 4)}.get(part["kind"], ())
     return len(part["shape"]) in ranks and Layout.of(part["shape"]).shorter_side >= least_side
 
 
 def layout_for(torso: str, part: dict[str, Any], frame_stack: int = 1) -> Layout | None:
-    """How a bundled torso convolves this part of the observation, or None where it lets it pass by."""
+    """How a bundled torso convolves this part of the observation, or None if it does not convolve it."""
     if torso in ("small", "board"):
         return _grid_layout(part, frame_stack)
     return Layout.of(part["shape"]) if is_image(part, LEAST_SIDE[torso]) else None
 
 
 def _grid_layout(part: dict[str, Any], frame_stack: int) -> Layout | None:
-    """A stack may be as long as a grid's sides, so its axis is set aside before the others are read."""
+    """The axis of stacked frames is removed first, since its length may equal a side of the grid."""
     shape = part["shape"][1:] if frame_stack > 1 else part["shape"]
     if len(shape) not in (2, 3, 4):
         return None

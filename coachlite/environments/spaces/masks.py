@@ -30,37 +30,40 @@ class MaskFinder:
 
     def __init__(
         self,
+        settings: Any,
         action_space: Any,
         method: Any,
         observation: Any,
         info: dict[str, Any],
-        *,
         frames: int = 1,
-        selects: bool = False,
     ) -> None:
-        """`method` is whatever the environment has under the name `action_masks`.
+        """`settings` is the `env` section, and `frames` is the number of stacked observations.
 
-        `frames` is the number of stacked observations. With `selects`, the action is an index into a set,
-        so a mask of any length fits.
+        `method` is whatever the environment has under the name `action_masks`.
         """
         self.source: str | None = None
         self._faults: list[str] = []
-        self._method, self._frames, self._any_length = method, frames, selects
+        self._method, self._frames = method, frames
+        self._any_length = settings.action_selects is not None  # a mask over a set's items has no fixed size
         if info.get(KEY) is not None:
             self.source = "info"
         elif actions := _with_choices(action_space):
             self._actions = actions
+            observed = given_mask(observation, frames)
             if method is not None and self._method_fits():
                 self.source = "method"
-            elif (mask := given_mask(observation, frames)) is not None and self._fits(
-                f"observation[{KEY!r}]", mask
-            ):
+            elif observed is not None and self._fits(f"observation[{KEY!r}]", observed):
                 self.source = "observation"
 
-    @property
-    def fault(self) -> str | None:
-        """Why no mask is read, although the environment has one."""
-        return self._faults[0] if self._faults and not self.source else None
+    def refuse_unread(self, *, strict: bool, whose: str = "") -> None:
+        """Refuses an environment that has a mask, but none that fits. Without `strict`, it only warns."""
+        if self._faults and not self.source:
+            refuse_if_strict(
+                f"The action mask cannot be used, so forbidden actions would be played: {whose}"
+                f"{self._faults[0]}. Give a flag for each choice. If this is no mask for these actions, set "
+                "env.action_mask to info.",
+                strict=strict,
+            )
 
     def _method_fits(self) -> bool:
         if not accepts(self._method):
@@ -96,16 +99,6 @@ class MaskFinder:
         with contextlib.suppress(Exception):
             return self._method()
         return None
-
-
-def refuse_unread_mask(fault: str | None, *, strict: bool) -> None:
-    """`fault` is a `MaskFinder`'s, and `strict` is `env.strict`."""
-    if fault:
-        refuse_if_strict(
-            f"The action mask cannot be used, so forbidden actions would be played: {fault}. Give a flag for "
-            "each choice. If this is no mask for these actions, set env.action_mask to info.",
-            strict=strict,
-        )
 
 
 def _with_choices(action_space: Any) -> Actions | None:
@@ -269,6 +262,3 @@ def is_regular(masks: Any) -> bool:
             np.all(part) if str(key).startswith("_") else is_regular(part) for key, part in masks.items()
         )
     return not (isinstance(masks, list) or (isinstance(masks, np.ndarray) and masks.dtype == object))
-
-
-MaskReader = MaskFinder  # TEMPORARY, until wrapper.py is free

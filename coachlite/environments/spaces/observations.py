@@ -25,9 +25,11 @@ _INSTEAD = {
 class Observations:
     """Numbers are flattened, choices are one-hot, and bytes of images are scaled to [0, 1].
 
-    `parts` is plain data, so that a checkpoint can rebuild this without the environment. Replay stores the
-    images of a `framed` observation frame by frame. One that holds nothing else is encoded as bytes, and
-    `scaled` only just before a network sees it. Sets follow the `ordinary` parts, in `max_items` slots.
+    `parts` is plain data, so that a checkpoint can rebuild this without the environment. The `ordinary`
+    parts are all but the sets, which follow them in `max_items` slots.
+
+    Replay stores the images of a `framed` observation frame by frame. If such an observation holds only
+    images, it is encoded as bytes, and is `scaled` just before a network sees it.
     """
 
     def __init__(
@@ -77,7 +79,7 @@ class Observations:
         return Observations(**own | changes)
 
     def width(self, slots: int) -> int:
-        """Of the flat array, if it has so many slots."""
+        """The length of the flat array, if it has this many slots."""
         return self.ordinary_size + slots * self.slot_size
 
     def slots(self, encoded: np.ndarray) -> np.ndarray:
@@ -86,7 +88,7 @@ class Observations:
         return encoded[..., self.ordinary_size :].reshape(*encoded.shape[:-1], count, self.slot_size)
 
     def entry_name(self, position: int) -> str:
-        """Of a position in the flat array, such as `observation['price'][3]`."""
+        """The name of a position in the flat array, such as `observation['price'][3]`."""
         for part, span in self.spans:
             if position < span.stop:
                 index = np.unravel_index(position - span.start, part["shape"]) if "sizes" not in part else ()
@@ -134,7 +136,7 @@ class Observations:
         return np.concatenate([self._encode(part, _values(part, observation)) for part in self.parts])
 
     def encode_batch(self, observations: Any, count: int, rows: np.ndarray | None = None) -> np.ndarray:
-        """A vector environment's, in which each part has a first axis for the copies: all, or some `rows`."""
+        """Encodes observations whose parts have a first axis of `count` copies: all, or only some `rows`."""
         encoded = []
         for part in self.ordinary:
             values = _values(part | {"shape": [count, *part["shape"]]}, observations).reshape(count, -1)
@@ -234,7 +236,7 @@ def _part(space: Any, path: list[Any]) -> dict[str, Any]:
                 f"the items of observation{subscripts(path)} hold a Sequence, but must have a fixed size. "
                 "Make that a set of its own, whose items say what they belong to."
             )
-        # Only there does the value itself not show whether it is stacked.
+        # A stacked Tuple looks like a tuple of items, so only the space can tell the two apart.
         stacked = {"stacked": True} if space.stack and isinstance(space.feature_space, spaces.Tuple) else {}
         return {"path": path, "kind": "set", "shape": [], "items": items, **stacked}
     refuse_old_gym(space)
@@ -246,7 +248,7 @@ def _part(space: Any, path: list[Any]) -> dict[str, Any]:
 
 
 def refuse_old_gym(space: Any) -> None:
-    """Its spaces print just as Gymnasium's do, so any other refusal would be a riddle."""
+    """The old `gym`'s spaces print just as Gymnasium's do, so the general refusal would confuse."""
     if any(kind.__module__.partition(".")[0] == "gym" for kind in type(space).__mro__):
         raise PresetError(
             f"the space {space!r:.80} comes from the old `gym` package. Use gymnasium.spaces, which has the "
@@ -255,7 +257,7 @@ def refuse_old_gym(space: Any) -> None:
 
 
 def _flag_paths(space: Any) -> list[list[Any]]:
-    """Those within a set go on from the set's own path."""
+    """The paths of the parts that hold only 0 and 1. Within a set, they begin with the set's path."""
     paths = []
     for path, leaf in leaves(space):
         if isinstance(leaf, spaces.Sequence):
@@ -280,7 +282,7 @@ def part_name(part: dict[str, Any]) -> str:
 
 
 def part_of(observation: Any, part: dict[str, Any], dtype: Any = None, convert: Any = np.asarray) -> Any:
-    """The part's array, in the shape that it was given."""
+    """The part's array, in the shape in which the environment gave it."""
     try:
         for key in part["path"]:
             observation = observation[key]
@@ -326,7 +328,7 @@ def _is_number(entry: Any) -> bool:
 
 
 def sequence_of(observation: Any, part: dict[str, Any]) -> Any:
-    """A set, as it was given."""
+    """The part's value as the environment gave it, without making an array of it."""
     return part_of(observation, part, convert=lambda value, _: value)
 
 
@@ -362,14 +364,14 @@ def _one_hot(part: dict[str, Any], values: np.ndarray) -> np.ndarray:
 
 
 def _one_hot_rows(part: dict[str, Any], values: np.ndarray) -> np.ndarray:
-    if len(part["sizes"]) == 1:  # as for the items of a set at every step, and several times quicker
+    if len(part["sizes"]) == 1:  # a quicker way for a Discrete, which the items of a set often hold
         flags = values == np.arange(part["starts"][0], part["starts"][0] + part["sizes"][0])
         if np.count_nonzero(flags) == len(values):
             return flags.astype(np.float32)
     positions, sizes = values - part["starts"], part["sizes"]
     fits = ((positions >= 0) & (positions < sizes) & (positions == np.rint(positions))).all(1)
     if not fits.all():
-        _one_hot(part, values[fits.argmin()])  # which says what is wrong
+        _one_hot(part, values[fits.argmin()])  # raises the error for the first bad row
     one_hot = np.zeros((len(values), sum(sizes)), np.float32)
     np.put_along_axis(one_hot, positions.astype(int) + np.cumsum([0, *sizes[:-1]]), 1, axis=1)
     return one_hot

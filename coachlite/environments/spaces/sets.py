@@ -1,7 +1,7 @@
 """Sets of items, which a flat observation holds at its end.
 
-There, each slot has a place for one item of each set: a 1 if there is such an item, and then its values.
-So slots are added and taken away by changing the array's width, and nothing else moves.
+Slot n holds the nth item of every set: for each set, a 1 if it has such an item, and then the item's values.
+So slots can be added and removed by changing the array's width, and no other entry moves.
 """
 
 from collections.abc import Mapping, Sequence
@@ -48,7 +48,7 @@ class ItemSet:
             raise UserCodeError(str(error).replace("observation", f"{self.name}[:]", 1)) from None
 
     def is_one(self, sequence: Any) -> bool:
-        """As opposed to a batch of sequences."""
+        """Whether this is one sequence of items, and not a batch of sequences."""
         try:
             pairs = zip(self.columns(sequence), self.items.parts, strict=True)
         except UserCodeError:

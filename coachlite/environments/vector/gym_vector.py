@@ -13,7 +13,7 @@ from gymnasium.vector.utils import batch_space, iterate
 
 from coachlite.environments import batched
 from coachlite.environments.factory import EnvFactory
-from coachlite.environments.kpis import BatchKpis
+from coachlite.environments.kpis import Kpis
 from coachlite.environments.layers import innermost_with, state_holder, unsaved_wrapper
 from coachlite.environments.runner import blamed_on, logged_numbers
 from coachlite.environments.spaces.actions import Decoded
@@ -65,7 +65,7 @@ class GymVector:
         self._open()
         self._none = np.zeros(self.num_envs, bool)
         self._info_keys = ("is_success", *self.settings.info_keys)
-        self.kpis = BatchKpis(self.settings.kpis, self.num_envs, trains=phase is not RunPhase.TEST)
+        self.kpis = Kpis(self.settings.kpis, self.num_envs, trains=phase is not RunPhase.TEST)
         self._inputs: Any = None
         self._check: AutoresetCheck | None = None
         self._ended = self._none  # the copies that are yet to be reset
@@ -122,7 +122,7 @@ class GymVector:
         self.kpis.begin()
         # Evaluation plays one episode in each copy, which only another copy's masked reset can disturb.
         # Observations that can grow from step to step cannot be compared.
-        checks_evaluation = self._mode is AutoresetMode.DISABLED and not self.spaces.observations.sets
+        checks_evaluation = self._mode is AutoresetMode.DISABLED and not self.spaces.observations.grows
         if self._phase is not RunPhase.TEST or checks_evaluation:
             self._check = AutoresetCheck(
                 self._inputs.observation,
@@ -202,7 +202,7 @@ class GymVector:
                 self._check.same_step_finals(reached.observation, info.get("final_obs"), observation)
         logged = self._logged(final_info, ended)
         if self.settings.kpis:
-            self.kpis.add(info, final_info, over, autoreset)
+            self.kpis.add_batch(info, final_info, over, autoreset)
             logged = {row: logged.get(row, {}) | self.kpis.logged(row) for row in ended.tolist()}
             self.kpis.begin(ended)
         self._inputs = latest

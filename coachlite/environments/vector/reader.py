@@ -9,14 +9,7 @@ from coachlite.config.sections import EnvSettings
 from coachlite.environments import batched
 from coachlite.environments.spaces.checks import require_finite
 from coachlite.environments.spaces.description import PolicyInput, Spaces, stack
-from coachlite.environments.spaces.masks import (
-    KEY,
-    MaskFinder,
-    given_mask,
-    mask_row,
-    refuse_unread_mask,
-    with_lists_of_rows,
-)
+from coachlite.environments.spaces.masks import KEY, MaskFinder, given_mask, mask_row, with_lists_of_rows
 from coachlite.environments.spaces.reader import Reader
 from coachlite.environments.strictness import refuse_if_strict
 
@@ -61,14 +54,14 @@ class BatchReader:
         """The first copy decides where the masks of all copies are."""
         method, searches = self._method, self._settings.action_mask == "auto"
         finder = MaskFinder(
+            self._settings,
             self.env.single_action_space,
             method and (lambda: mask_row(method(), 0)),
             {KEY: mask_row(self._observed_masks(observations), 0)} if searches else None,
             info,
-            selects=self._settings.action_selects is not None,
         )
         if self.spaces.masked:  # the mask fitted at loading, when there was one copy
-            refuse_unread_mask(finder.fault, strict=True)
+            finder.refuse_unread(strict=True)
         if finder.source:
             self._reader.expect_masks()
         self._source, self._has_searched = finder.source, True

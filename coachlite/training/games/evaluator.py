@@ -12,8 +12,8 @@ import numpy as np
 
 from coachlite.config.sections import TuningParameters
 from coachlite.config.teams import RANDOM, is_rule
-from coachlite.environments.games.kpis import mean_over_seats
 from coachlite.environments.games.runner import name_of
+from coachlite.environments.kpis import mean_over_seats
 from coachlite.environments.spaces.description import PolicyInput
 from coachlite.environments.spaces.game import CHANCE, Game
 from coachlite.environments.vector.seats import Seats, Standings, cancel_out

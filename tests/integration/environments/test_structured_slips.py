@@ -13,7 +13,7 @@ from structured import Jobs, Machines, box, selecting
 
 import coachlite
 from coachlite.environments.spaces.actions import Actions
-from coachlite.environments.spaces.masks import with_lists_of_rows
+from coachlite.environments.spaces.masks import encode_mask, with_lists_of_rows
 from coachlite.errors import UserCodeError
 from coachlite.experiments.export.formats import ONNX
 from coachlite.experiments.export.interface import Interface
@@ -91,9 +91,9 @@ def test_predict_keeps_the_other_masks_where_a_row_has_none(unmasked):
 
 def test_truth_values_for_a_multi_binary_part_are_ambiguous():
     actions = Actions.of(spaces.Dict(valves=spaces.MultiBinary(2)))
-    assert actions.encode_mask({"valves": [2, 0]}).tolist() == [True, True, True, False]
+    assert encode_mask(actions, {"valves": [2, 0]}).tolist() == [True, True, True, False]
     with pytest.raises(UserCodeError, match="2 allows both"):
-        actions.encode_mask({"valves": [True, False]})
+        encode_mask(actions, {"valves": [True, False]})
 
 
 def test_a_choice_beyond_the_set_is_spoken_of(caplog):
