@@ -39,7 +39,7 @@ def peer_python(folder):
 
 
 def training_seconds(run_dir):
-    """Like the peers' `wall_time`, that of the logs leaves out the start-up. That of the summary does not."""
+    """The logs' `wall_time`, which leaves out start-up as the peers' does. The summary's includes it."""
     logs = [(run_dir / name).read_text().splitlines() for name in ("metrics.csv", "signals.csv")]
     return max(float(row["wall_time"]) for lines in logs for row in csv.DictReader(lines))
 

@@ -1,4 +1,4 @@
-"""Trains Stable-Baselines3's PPO on a task of the suite until a time is up, in the peers' environment.
+"""Trains Stable-Baselines3's PPO on a task of the suite for a given time, in the peers' environment.
 
 Usage: python in_time.py JSON, with the keys that `main` takes. Prints the mean return as JSON.
 """
@@ -50,7 +50,7 @@ def main(task, seed, seconds, normalized, episodes):
     torch.set_num_threads(1)  # the faster choice for networks this small
     vector = DummyVecEnv([lambda: made(task, normalized)])
     has_parts = isinstance(vector.observation_space, gymnasium.spaces.Dict)
-    if normalized:  # it takes only Boxes, and the suite's parts are choices and flags
+    if normalized:  # VecNormalize takes only Boxes, and the suite's other parts are discrete
         vector = VecNormalize(vector, norm_obs=not has_parts)
     policy = "MultiInputPolicy" if has_parts else "MlpPolicy"
     model = PPO(policy, vector, seed=seed).learn(10**9, callback=Clock(seconds))
@@ -65,14 +65,14 @@ def main(task, seed, seconds, normalized, episodes):
             returns[-1] += float(reward)
             if terminated or truncated:
                 break
-        else:  # it knows no masks, and can repeat a forbidden action for ever
+        else:  # SB3's PPO ignores masks, and can repeat a forbidden action for ever
             returns = [math.nan]
             break
     print(json.dumps({"mean_return": statistics.fmean(returns), "steps": model.num_timesteps}))
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == "clock":  # the work whose time the long tasks get
+    if sys.argv[1] == "clock":  # the time that this takes is the budget of the long tasks
         SAC("MlpPolicy", "HalfCheetah-v5", seed=0).learn(30_000)
         print("{}")
     else:

@@ -39,7 +39,7 @@ def rate(value):
 
 
 class Batched(VecEnv):
-    """The thinnest adapter: a step that only resets is learned from, which costs the peer no time."""
+    """A minimal adapter. The peer also learns from steps that only reset, since filtering would slow it."""
 
     def __init__(self, level, copies, seed):
         self.env, self.first_seed = gymnasium.make_vec(level, copies, "vector_entry_point"), seed
@@ -140,7 +140,7 @@ def main():
     started = time.perf_counter()
     model.learn(schedule["total_steps"], reset_num_timesteps=not is_trial)
     result = {"steps": model.num_timesteps, "updates": model._n_updates}
-    if isinstance(model, library.PPO):  # which counts epochs
+    if isinstance(model, library.PPO):  # PPO counts epochs, not minibatches
         result["updates"] *= math.ceil(model.n_steps * model.n_envs / model.batch_size)
     if not is_trial:
         mean_return, _ = evaluate_policy(model, make_env(preset, 1), schedule["evaluation_episodes"])

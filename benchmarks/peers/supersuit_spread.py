@@ -31,7 +31,7 @@ def main(seed, seconds, episodes):
             return time_left() > 0
 
     torch.set_num_threads(1)
-    set_random_seed(seed)  # SuperSuit's vector environment takes none from PPO
+    set_random_seed(seed)  # SuperSuit's vector environment takes no seed from PPO
     vector = supersuit.pettingzoo_env_to_vec_env_v1(simple_spread_v4.parallel_env())
     vector = VecNormalize(
         supersuit.concat_vec_envs_v1(vector, COPIES, base_class="stable_baselines3"), gamma=0.85

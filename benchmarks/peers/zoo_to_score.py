@@ -20,7 +20,7 @@ from stable_baselines3.common.vec_env import sync_envs_normalization  # noqa: E4
 
 
 class Over(Exception):
-    """Not every agent stops when a callback asks it to."""
+    """Raised to end training, since not every agent stops when a callback asks it to."""
 
 
 class StoppingTest(BaseCallback):

@@ -1,7 +1,7 @@
-"""Trains each special part beside its control, on the same budget, and prints a Markdown table.
+"""Trains each technique and a control without it, on the same budget, and prints a table.
 
 Usage: python -m benchmarks.scores.controls [--seeds 101,102,103] [--runs FILE]
-Exits 1 unless every part's median return beats its control's and reaches its preset's `expect`.
+Exits 1 unless every technique's median return beats its control's and reaches its preset's `expect`.
 """
 
 import argparse
@@ -15,7 +15,7 @@ from pathlib import Path
 import coachlite
 from coachlite.system.process import prepare_for_libraries
 
-# The part, its preset, its control, and the changes to the preset that make the control.
+# The technique, its preset, its control, and the changes to the preset that make the control.
 COMPARISONS = [
     ("Hindsight", "bitflip_dqn_hindsight", "Uniform replay", {"memory.type": "Uniform"}),
     (

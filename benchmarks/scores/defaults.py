@@ -23,9 +23,9 @@ STEPS, OFF_POLICY_CONTINUOUS_STEPS = 40_000, 6_000
 
 
 class DelayedCue(gymnasium.Env):
-    """The first step shows one of three cues, and its action is the answer. The reward comes 3 steps on.
+    """The first step shows one of three cues, and its action is the answer. The reward comes 3 steps later.
 
-    A right answer earns 1 and a wrong one 0. A continuous answer earns 1 less its distance from the
+    A right answer earns 1 and a wrong one 0. A continuous answer earns 1 minus its distance from the
     cue's own value, so that 0.9 needs an error below a twentieth of the range. Chance earns about 0.35.
     """
 

@@ -1,4 +1,4 @@
-"""How often `diagnose` names a planted fault first, and how often it faults a run that reached its score.
+"""How often `diagnose` names a planted fault first, and how often it finds one in a healthy run.
 
 Usage: python -m benchmarks.scores.diagnose FOLDER planted [KIND ...] [--seeds 1,2,3,4,5]
        python -m benchmarks.scores.diagnose FOLDER healthy [PRESET or TASK ...] [--seeds 1]

@@ -20,7 +20,7 @@ from coachlite.system.process import prepare_for_libraries
 RULES = {
     # Covers three days' mean demand, with little to spare.
     "Inventory": lambda observation: np.clip([3200 - observation.sum()], 0, 4000),
-    # The fewer days are left, and the fewer seats for each, the higher the fare.
+    # The fare rises as fewer days are left, and as fewer seats are left per day.
     "Tickets": lambda observation: int(
         np.clip(7 - (observation[1] + observation[0] / observation[1]) / 4, 3, 7)
     ),
@@ -45,7 +45,7 @@ def write_log(task: str, path: Path) -> None:
 
 
 def clone(task: str, folder: Path) -> Path:
-    """From the log alone, with no environment."""
+    """Clones the rule from its log, with no environment."""
     if not (run_dir := folder / task).exists():
         write_log(task, log := folder / f"{task}.csv")
         coachlite.train(None, "BC", dataset={"path": str(log)}, seed=0, run_dir=run_dir, **SMALL_CLONE)

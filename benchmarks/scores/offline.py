@@ -20,11 +20,11 @@ from coachlite.system.process import prepare_for_libraries
 
 
 class Share(NamedTuple):
-    """Of a dataset."""
+    """One part of a mixed dataset."""
 
     episodes: int
     flaws: dict[str, float]  # options of `coachlite collect`
-    steps: int | None = None  # where the teacher's training is cut short
+    steps: int | None = None  # if set, the teacher stops training at this step
 
 
 class Task(NamedTuple):

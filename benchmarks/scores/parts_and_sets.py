@@ -1,4 +1,4 @@
-"""Scores agents on actions with parts and sets, beside the usual ways round. Exits 1 if a target is missed.
+"""Scores agents on actions with parts and sets, and on the usual workarounds. Exits 1 if a target is missed.
 
     python -m benchmarks.scores.parts_and_sets [PART ...] [--seeds 0 1 2]
 
@@ -53,7 +53,7 @@ class PaddedPaintShop(PaintShop):
 
 
 class Van(gymnasium.Env):
-    """Park a van so that the day's customers walk least, by the square of the way. It has a set and a Box."""
+    """Park a van to minimise the customers' squared walking distance. It sees a set, and acts in a Box."""
 
     observation_space = spaces.Sequence(
         spaces.Box(0, np.inf, (3,)), stack=True
@@ -81,7 +81,7 @@ def scale(task, **kwargs):
 
 
 def score(run, task, played_as=None, **kwargs):
-    """`played_as` is the same task in other spaces, which meets the same episodes."""
+    """`played_as` is the same task in other spaces, with the same episodes."""
     own, policy = scale(task, **kwargs), coachlite.load_policy(run)
     return own.of_return(mean_return((played_as or task)(**kwargs), policy.act, own.seeds))
 
@@ -94,7 +94,7 @@ def reference_rule(observation):
 
 
 def cloned(seed, folder):
-    """From a trace of the reference rule, of about 6,000 steps."""
+    """Clones the reference rule from a trace of about 6,000 steps."""
     trace, env = folder.with_suffix(".csv"), SELECTS | {"max_items": 10}
     parameters = coachlite.load_preset({"env": env, "agent": {"type": "PPO"}, "seed": seed})
     untrained = coachlite.create_agent(coachlite.create_environment(parameters), parameters)

@@ -22,7 +22,7 @@ TARGETS = {
     "sac_pendulum": {"sb3": 2.5, "sbx": 1.3},
     "ppo_pong": {"sb3": 1.7},
 }
-TRIAL_SHARE = 40  # a peer's thread count is chosen on this fraction of the steps
+TRIAL_SHARE = 40  # a peer's thread count is chosen in a run this many times shorter
 HEADER = ["Workload", "Trainer", "Whole", "Each", "After start-up", "Memory", "Returns", "Ratio", "Target"]
 
 

@@ -66,7 +66,7 @@ def main() -> int:
     parser.add_argument("--repeats", type=int, default=3)
     repeats, is_short = parser.parse_args().repeats, False
     with tempfile.TemporaryDirectory() as scratch:
-        # In another process, since a child's peak memory counts its parent's.
+        # The logs are written in another process, since a child's peak memory includes its parent's.
         writer = multiprocessing.Process(target=write_logs, args=(Path(scratch),))
         writer.start()
         writer.join()

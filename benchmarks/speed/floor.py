@@ -29,7 +29,7 @@ def make_env(settings):
 
 def step_seconds(env):
     env.reset(seed=0)
-    copies = getattr(env, "num_envs", 0)  # a vector environment resets its own
+    copies = getattr(env, "num_envs", 0)  # a vector environment resets its own copies
     actions = [env.action_space.sample() for _ in range(SAMPLED_STEPS)]
     started = time.perf_counter()
     for action in actions:
@@ -40,7 +40,7 @@ def step_seconds(env):
 
 
 def product_seconds(rows, inner, columns):
-    """With NumPy's BLAS, at the better thread count."""
+    """The time of one matrix product with NumPy's BLAS, at the faster thread count."""
     left, right = np.ones((rows, inner), np.float32), np.ones((inner, columns), np.float32)
     result, times = left @ right, []
     for threads in (1, 2):

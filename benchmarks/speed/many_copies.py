@@ -22,7 +22,7 @@ LIMIT = 2
 
 
 def bare_seconds(level, copies, steps):
-    """A rule balances the pole, since a trained policy has few resets to pay for either."""
+    """A rule balances the pole, so that resets are as rare as under a trained policy."""
     environments = [gymnasium.make(level, disable_env_checker=True) for _ in range(copies)]
     observations = [env.reset(seed=seed)[0] for seed, env in enumerate(environments)]
     seconds = 0.0

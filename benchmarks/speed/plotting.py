@@ -34,7 +34,7 @@ def write_run(folder: Path, rows: int, seed: int) -> None:
 
 
 def seconds_to_plot(folder: Path) -> tuple[float, float]:
-    """By the clock, and of CPU."""
+    """Wall-clock seconds and CPU seconds."""
     command = [sys.executable, "-m", "coachlite", "plot", folder, "-o", folder.with_suffix(".png"), "--quiet"]
     used, began = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]), time.perf_counter()
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)

@@ -21,7 +21,7 @@ class Race(NamedTuple):
     level: str
     score: float
     every: int  # steps of the simulator between tests
-    zoo_agents: str  # all that it has settings for, the likeliest first, since each caps the later trials
+    zoo_agents: str  # all that RL Zoo has settings for. The likely winner is first, as its time caps the rest
 
 
 RACES = {
@@ -38,7 +38,7 @@ def our_seconds(race, seed):
     frame_skip = resolved(race.preset)["env"]["frame_skip"]
     every = race.every // frame_skip
     test = {"stop_at_return": race.score, "evaluate_every": every, "evaluation_episodes": EPISODES}
-    test["evaluation_seeds"] = "fresh"  # as the other side's are
+    test["evaluation_seeds"] = "fresh"  # RL Zoo's side also tests on fresh seeds
     run = train(race.preset, seed, "--profile", *(f"--set=schedule.{key}={test[key]}" for key in test))
     passed = run["last_evaluation"]["mean_return"] >= race.score
     seconds = run["seconds"] - run["profile"]["evaluating"] if passed else math.inf

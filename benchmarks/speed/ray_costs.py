@@ -1,4 +1,4 @@
-"""What a step costs in this process, in workers and in Ray actors, and from which step time each pays.
+"""What a step costs in this process, in workers and in Ray actors, and when each is worth using.
 
 Usage: python -m benchmarks.speed.ray_costs. Run it on a quiet machine.
 """

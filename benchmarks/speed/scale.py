@@ -1,4 +1,4 @@
-"""Whether a long run stays level, and how long saving and resuming take with a large replay.
+"""Whether a long run keeps its speed and memory, and how fast a large replay saves and resumes.
 
     python -m benchmarks.speed.scale [--steps 1000000]
 
@@ -61,7 +61,7 @@ def report(what: str, value: float, limit: float, unit: str) -> bool:
 
 
 def stays_level(folder: Path, steps: int) -> list[bool]:
-    """Replay is full after the first tenth, which also holds the compiling and so is not judged."""
+    """Replay is full after the first tenth, which includes compiling and so is not judged."""
     tenth, saves = steps // 10, []
     with watching("save", saves):
         began = time.perf_counter()

@@ -1,7 +1,7 @@
 """Lillicrap et al. (2016), "Continuous control with deep reinforcement learning".
 
-The action enters the critic beside the observation, with no batch normalisation and by default no weight
-decay and one learning rate: the form that Fujimoto et al. (2018) compare against.
+This is the form that Fujimoto et al. (2018) compare against. The action enters the critic's first layer,
+and there is no batch normalisation. By default there is no weight decay, and one learning rate.
 """
 
 from typing import ClassVar
@@ -64,7 +64,7 @@ class DDPGAgent(DDPGSpec, DeterministicAgent):
     def update_policy_and_targets(self, batch: Batch, now: Now) -> Signals:
         def loss() -> tuple[tf.Tensor, Signals]:
             action = self.policy(batch.observation, training=True)
-            # Not a slice of `action_values`, so that compiling can drop a second critic's work.
+            # `action_values` is avoided here, so that the compiler can skip the unused second critic.
             first_critic, *_ = self.critics(tf.concat([batch.observation, action], -1), training=True)
             value = self.policy_loss(batch, action, first_critic)
             return value, {"policy_loss": value}

@@ -33,7 +33,7 @@ def regression(q: tf.Tensor, target: tf.Tensor, batch: Batch) -> tuple[tf.Tensor
 
 
 def delayed(step: Callable[[], Signals], now: Now, *, every: int, signals: tuple[str, ...]) -> Signals:
-    """Takes `step` at one update in `every`. Its scalar `signals` count for the updates between as well."""
+    """Calls `step` at one update in `every`, and scales its `signals` so that their mean stays right."""
     if every == 1:
         return step()
     return tf.cond(

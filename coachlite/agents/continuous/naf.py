@@ -22,7 +22,7 @@ class NAFAgent(NAFSpec, DeterministicAgent):
 
     def build(self) -> None:
         size = self.spaces.actions.size
-        # The best action before tanh, its value, and the lower triangle that shapes the parabola around it.
+        # The outputs: the best action before tanh, its value, and the Cholesky factor of the curvature.
         self.widths = size, 1, size * (size + 1) // 2
         self.q = Network(
             mlp(
@@ -52,8 +52,8 @@ class NAFAgent(NAFSpec, DeterministicAgent):
         def loss() -> tuple[tf.Tensor, Signals]:
             outputs = self.q(batch.observation, training=True)
             value, signals = regression(self.action_value(outputs, batch.action)[:, None], target, batch)
-            # Not in the paper. While values are too high, the regression lowers them by driving the best
-            # action away from those taken, and deep in tanh's flat ends no gradient would bring it back.
+            # The penalty is not in the paper. While values are too high, the regression lowers them by moving
+            # the best action away from those taken. Once tanh saturates, no gradient could bring it back.
             return value + saturation_penalty(outputs[:, : self.spaces.actions.size]), signals
 
         signals = self.optimizer.minimize(loss, now.rate("learning_rate"), log_norm=True)

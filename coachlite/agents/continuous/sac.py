@@ -61,7 +61,7 @@ class SACAgent(SACSpec, PolicyOptimizationAgent):
     def entropy_weight(self) -> tf.Tensor:
         if self.settings.learn_temperature:
             return tf.exp(self.temperature["log"])
-        return tf.constant(self.settings.initial_temperature)  # whatever a run behind --init-from learned
+        return tf.constant(self.settings.initial_temperature)  # ignores a value loaded by --init-from
 
     def update(self, batch: Batch, now: Now) -> Signals:
         temperature = self.entropy_weight()

@@ -51,5 +51,5 @@ class TQCAgent(TQCSpec, SACAgent):
         return signals
 
     def policy_value(self, observation: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
-        """Of all the atoms, since the critics have learned from truncated targets already."""
+        """The mean of all atoms. None is dropped, since the critics' targets were truncated already."""
         return tf.reduce_mean(action_values(self.critics, observation, action), -1)

@@ -20,7 +20,7 @@ class BCAgent(BCSpec, OfflineAgent, PolicyOptimizationAgent):
     imitates = True
 
     def build(self) -> None:
-        # An action that never varies would drive its deviation to nothing.
+        # The deviation is bounded, since an action that never varies would drive it to zero.
         head = self.actor_head(initial_log_std=0.0, bounds_log_std=True)
         self.policy = Network(self.body_model("actor", *head))
         self.optimizer = self.make_optimizer(self.policy)

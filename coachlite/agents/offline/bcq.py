@@ -1,6 +1,6 @@
 """Fujimoto et al. (2019), "Benchmarking batch deep reinforcement learning algorithms".
 
-The values and the imitation of the log share all layers but the last, where the paper's share only the
+The Q-network and the imitation network share all layers but the last. In the paper they share only the
 convolutions.
 """
 
@@ -44,7 +44,7 @@ class BCQAgent(BCQSpec, OfflineAgent, ValueOptimizationAgent):
         def loss() -> tuple[tf.Tensor, Signals]:
             values, logits = tf.split(self.q(batch.observation, training=True), 2, -1)
             q = value_of(values, batch.action)
-            # Without the mask, so that an action which is never allowed becomes unlikely.
+            # The mask is not applied, so that an action that is never allowed becomes unlikely.
             imitation = -value_of(tf.nn.log_softmax(logits), batch.action)
             penalty = _LOGIT_PENALTY * tf.reduce_mean(tf.square(logits), -1)
             value = tf.reduce_mean(batch.weight * (huber(target - q) + imitation + penalty))

@@ -1,6 +1,6 @@
 """Kumar et al. (2020), "Conservative Q-learning for offline reinforcement learning".
 
-This is CQL(H) with a fixed weight. For discrete actions it builds on Double DQN, where the paper has QR-DQN.
+This is CQL(H) with a fixed weight. For discrete actions it builds on Double DQN, while the paper uses QR-DQN.
 For continuous ones it builds on SAC, with no entropy in the critics' target and by default one learning rate.
 """
 

@@ -9,10 +9,10 @@ from coachlite.agents.offline.specs import OfflineSpec
 
 
 class OfflineAgent(OfflineSpec, Agent):
-    """Goes first among a class's bases, before the family that says how it acts."""
+    """A mixin. List it first among a class's bases, before the base class that defines acting."""
 
-    imitates: ClassVar[bool] = False  # so that the nearer to held-out actions it comes, the better it is
+    imitates: ClassVar[bool] = False  # if true, the `best` checkpoint is the one nearest to held-out actions
 
     def action_value(self, observation: tf.Tensor, action: tf.Tensor) -> tf.Tensor | None:
-        """What it takes each row's action to be worth, if it learns values. This must change no state."""
+        """The estimated value of each row's action, if the agent learns values. It must change no state."""
         return None

@@ -1,6 +1,6 @@
 """Kostrikov, Nair and Levine (2022), "Offline reinforcement learning with implicit Q-learning".
 
-The value network counts as a critic. The policy's mean is not squashed.
+The value network uses the critics' layer sizes and learning rate. The policy's mean is not squashed.
 """
 
 import tensorflow as tf

@@ -1,4 +1,4 @@
-"""Agents whose network gives a distribution over actions, and what those that learn from rollouts share."""
+"""Agents whose network gives a distribution over actions, and the base classes of the on-policy ones."""
 
 import math
 from functools import cached_property
@@ -29,7 +29,7 @@ from coachlite.policy.predictions import Prediction, RecurrentPolicy, RecurrentS
 
 
 class PolicyOptimizationAgent(PolicySpec, Agent):
-    """Acts on `self.policy`, which gives logits, or means beside log deviations, or all three."""
+    """Acts on `self.policy`, which outputs logits, or means and log deviations, or all three."""
 
     acts_with = ("policy",)
     policy: Network
@@ -51,7 +51,7 @@ class PolicyOptimizationAgent(PolicySpec, Agent):
         return head
 
     def _scores_each_choice(self) -> bool:
-        """With one network, as the items of a set and the places on a board are."""
+        """Whether one shared network scores each choice, as for a set's items or a board's squares."""
         if self.spaces.actions.selects is not None:
             return True
         is_plain = self.network_settings.torso == "board" and not getattr(
@@ -78,7 +78,7 @@ class PolicyOptimizationAgent(PolicySpec, Agent):
         return stack(name, (inputs,), layers or [keras.layers.Activation("linear")])
 
     def distribution(self, outputs: tf.Tensor, mask: tf.Tensor | None) -> Distribution:
-        """The actor's outputs, for learning."""
+        """The distribution that the actor's outputs describe, in TensorFlow."""
         actions = self.spaces.actions
         if actions.kind == "continuous":
             return DiagonalGaussian(*tf.split(outputs, 2, axis=-1))
@@ -105,12 +105,12 @@ class OnPolicyAgent(OnPolicySpec, PolicyOptimizationAgent):
     """Follows a policy gradient over fresh rollouts."""
 
     def row_weights(self, batch: Batch) -> tf.Tensor | None:
-        """Rows on which a copy only reset do not count. A restarted copy's stay only within a sequence."""
+        """Weights that leave out rows in which a copy only reset. None if a minibatch has no such rows."""
         env = self.tuning_parameters.env
         return batch.weight if env.batched or (env.max_restarts and self.sequence_steps > 1) else None
 
     def least_deviation(self, batch: Batch) -> tf.Tensor:
-        """Advantages that spread less than this are not scaled up any further."""
+        """The lowest standard deviation that advantages are divided by when they are normalised."""
         return tf.zeros(())
 
     def advantage(self, batch: Batch) -> tf.Tensor:
@@ -148,7 +148,7 @@ class AdvantageAgent(AdvantageSpec, OnPolicyAgent):
         self.optimizer = self.make_optimizer(self.policy)
 
     def learning_rates(self, now: Now) -> tf.Tensor:
-        """One for each weight, if the critic has its own."""
+        """The learning rate. If the critic has its own rate, this is a vector with one for each weight."""
         if self.settings.critic_learning_rate is None:
             return now.rate("learning_rate")
         is_critic = self.policy.mask(lambda name, shape: name.startswith("critic/"))
@@ -172,12 +172,12 @@ class AdvantageAgent(AdvantageSpec, OnPolicyAgent):
 
     def least_deviation(self, batch: Batch) -> tf.Tensor:
         # Once every action does equally well, advantages are only the critic's error. Scaled up to
-        # unit size, that noise can walk a solved policy off its solution.
+        # unit size, that noise can push a good policy away from the solution.
         value = weighted_mean(tf.abs(batch.value_target), self.row_weights(batch))
         return self.settings.advantage_spread_floor * value
 
     def critic_signals(self, rollout: Batch) -> Signals:
-        """How the critic fared on a rollout before it learned from it."""
+        """How well the critic predicted a rollout's returns before it learned from them."""
         if not {"advantage", "value_target"} <= rollout.keys():  # a subclass prepares other columns
             return {}
         target, weight = rollout.value_target, self.row_weights(rollout)

@@ -1,8 +1,8 @@
 """Williams (1992), "Simple statistical gradient-following algorithms for connectionist reinforcement
 learning".
 
-There is no critic. The baseline is the rollout's mean return, which also completes the return of an episode
-that a time limit or the rollout's end has cut, so that a cut never looks like a termination.
+There is no critic. The baseline is the rollout's mean return. That mean also stands for the rest of an
+episode that a time limit or the rollout's end cuts off, so that a cut never looks like a termination.
 """
 
 import tensorflow as tf

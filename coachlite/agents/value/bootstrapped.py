@@ -66,7 +66,7 @@ class BootstrappedDQNAgent(BootstrappedDQNSpec, DQNAgent):
         return tf.transpose(values + self.prior(observation) if self.prior else values, [2, 0, 1])
 
     def target(self, batch: Batch) -> tf.Tensor:
-        """Equation 2, Double DQN's target, for each head from its own target head."""
+        """Equation 2: Double DQN's target. Each head uses its own head of the target network."""
         action = greedy_action(self.head_values(self.q, batch.next_observation), batch.next_action_mask)
         next_value = value_of(self.head_values(self.target_q, batch.next_observation), action)
         return td_target(reward=batch.reward, discount=batch.discount, next_value=next_value)

@@ -50,7 +50,7 @@ class ValueOptimizationAgent(ValueSpec, Agent):
     def plain_model(
         self, name: str, hidden: list[keras.Layer], output: Callable[[int], keras.Layer], per_action: int
     ) -> keras.Model:
-        """Shaped as `q_model`, with no torso but for sets. `output` makes the last layer from its width."""
+        """A model with `q_model`'s outputs, and a torso only for sets. `output(width)` is its last layer."""
         actions, item_hidden = self.spaces.actions, self.network_settings.item_hidden
         torso = torso_layers(
             "dense", self.spaces.observations, item_hidden=item_hidden, selects=actions.selects

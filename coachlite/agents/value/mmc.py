@@ -20,7 +20,7 @@ class MMCAgent(MMCSpec, DDQNAgent):
         return {f"episode_{name}": column for name, column in rest_of_episode(memory, rows).items()}
 
     def target(self, batch: Batch) -> tf.Tensor:
-        # The remainder is one long transition, so it bootstraps wherever the episode did not terminate.
+        # The rest of the episode is one long transition, which bootstraps unless the episode terminated.
         rest = Batch(
             {name.removeprefix("episode_"): batch[name] for name in batch if name.startswith("episode_")}
         )

@@ -67,7 +67,7 @@ class NECAgent(NECSpec, ValueOptimizationAgent):
         return self.embedding.predict(self.standardized(raw))
 
     def update(self, batch: Batch, now: Now) -> Signals:
-        """The paper replays each return as it was written. Here its bootstrap is looked up afresh."""
+        """The paper replays stored returns. Here the bootstrap value is looked up again at each update."""
         next_values = self.dictionaries(self.embedding(batch.next_observation))
         next_value = best_value(next_values, batch.next_action_mask)
         target = td_target(reward=batch.reward, discount=batch.discount, next_value=next_value)
@@ -82,6 +82,6 @@ class NECAgent(NECSpec, ValueOptimizationAgent):
 
 
 def identities(observations: np.ndarray) -> np.ndarray:
-    """An observation's key drifts as the embedding learns, so it is known again by a hash."""
+    """A hash of each observation, to recognise it by. Its key cannot serve, as it drifts with learning."""
     digests = (hashlib.blake2b(row.tobytes(), digest_size=8).digest() for row in observations)
     return np.frombuffer(b"".join(digests), "<u8")

@@ -1,6 +1,6 @@
 """Algorithm S2 of Mnih et al. (2016), "Asynchronous methods for deep reinforcement learning".
 
-Environments that step side by side stand in for the paper's threads.
+Copies of the environment replace the paper's threads.
 """
 
 from coachlite.agents.value.rollout_family import RolloutValueAgent

@@ -1,4 +1,4 @@
-"""Gallici et al. (2025), "Simplifying deep temporal difference learning", with Adam for their RAdam."""
+"""Gallici et al. (2025), "Simplifying deep temporal difference learning". It uses Adam instead of RAdam."""
 
 from coachlite.agents.value.rollout_family import RolloutValueAgent
 from coachlite.agents.value.specs import PQNSpec

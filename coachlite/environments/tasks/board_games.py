@@ -12,7 +12,7 @@ _LINES = ((0, 1, 2), (3, 4, 5), (6, 7, 8), (0, 3, 6), (1, 4, 7), (2, 5, 8), (0, 
 
 
 def perfect_tic_tac_toe(observation: Any, rng: np.random.Generator) -> int:
-    """At random among the moves with the best minimax value."""
+    """Chooses at random among the moves with the best minimax value."""
     own, other = (
         frozenset(np.flatnonzero(observation["observation"][..., plane]).tolist()) for plane in (0, 1)
     )

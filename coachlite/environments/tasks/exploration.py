@@ -55,10 +55,10 @@ class BitFlip(gymnasium.Env[Any, Any]):
 
 
 class Chain(gymnasium.Env[int, Any]):
-    """Walk along a row of states from the second. Pushing against the far end pays 1, the near end `lure`.
+    """Walk along a row of states, starting at the second. The far end pays 1, and the near end `lure`.
 
-    The time limit allows a return of 10. Which action leads onwards differs from state to state, so no
-    liking for one action gets there. `layout` seeds that choice, which holds for every episode.
+    The time limit allows a return of 10. Which action leads onwards differs from state to state, so
+    repeating one action does not work. `layout` seeds those directions, which are the same in every episode.
 
     After Osband et al. (2016), "Deep exploration via bootstrapped DQN".
     """

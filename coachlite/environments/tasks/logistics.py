@@ -13,9 +13,9 @@ from coachlite.environments.wrapper import StepResult
 
 
 class Inventory(gymnasium.Env[Any, Any]):
-    """Order up to 4,000 parts a day, which arrive on the third. Stock and backlog both cost euros."""
+    """Order up to 4,000 parts a day, which arrive on the third day. Stock and backlog both cost euros."""
 
-    observation_space = spaces.Box(-np.inf, np.inf, (3,))  # parts in stock less backlog, and two open orders
+    observation_space = spaces.Box(-np.inf, np.inf, (3,))  # stock minus backlog, and two open orders
     action_space = spaces.Box(0, 4000, (1,))
     DAYS, MEAN_DEMAND, DEMAND_DEVIATION = 100, 1000, 300
     HOLDING_COST, BACKLOG_COST = 0.8, 7.2  # euros for one part for one day
@@ -40,7 +40,7 @@ class Inventory(gymnasium.Env[Any, Any]):
 
 
 class BatchedInventory(VectorEnv[Any, Any, Any]):
-    """`Inventory` for many warehouses at once. They all begin anew in the step of their last day."""
+    """`Inventory` for many warehouses at once. They all reset within the step of their last day."""
 
     metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
     single_observation_space, single_action_space = Inventory.observation_space, Inventory.action_space

@@ -12,7 +12,7 @@ from coachlite.environments.wrapper import StepResult
 
 
 def _chances(grid: np.ndarray, persistence: float, deviation: float) -> np.ndarray:
-    """How an autoregressive process moves between the grid's points, as [from, to]."""
+    """The transition probabilities of an autoregressive process on a grid, as [from, to]."""
     density = np.exp(-0.5 * ((grid - persistence * grid[:, None]) / deviation) ** 2)
     return density / density.sum(1, keepdims=True)
 
@@ -25,7 +25,7 @@ class Battery(gymnasium.Env[Any, Any]):
     action_space = spaces.Box(-2000, 2000, (1,))  # kW
     HOURS, CAPACITY, EFFICIENCY = 168, 8000, 0.94  # the efficiency applies to charging and to discharging
     USUAL_PRICE = tuple(90 - 35 * math.cos(math.tau * (hour - 4) / 24) for hour in range(24))
-    PERSISTENCE, SURPRISE = 0.8, 14.0  # of the price's distance from the usual
+    PERSISTENCE, SURPRISE = 0.8, 14.0  # of the autoregressive deviation from the usual price
     _PREMIUMS = np.linspace(-90, 90, 61)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -73,7 +73,7 @@ class Reservoir(gymnasium.Env[Any, Any]):
     observation_space = spaces.Box(0, np.inf, (3,))
     action_space = spaces.Discrete(5)
     DAYS, CAPACITY, TURBINE = 730, 4e7, 2e6  # cubic metres in the lake, and through a turbine in a day
-    PERSISTENCE, SURPRISE = 0.7, 0.25  # of the price's logarithm
+    PERSISTENCE, SURPRISE = 0.7, 0.25  # of the autoregressive log price
     _LOG_PRICES = np.linspace(-1.4, 1.4, 41)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -189,7 +189,7 @@ class Fermenter(gymnasium.Env[Any, Any]):
 
 
 class Bearing(gymnasium.Env[Any, Any]):
-    """Each week, run on (0) or replace a wearing bearing (1). Most weeks cost nothing, and a failure much."""
+    """Each week, run on (0) or replace a wearing bearing (1). Failures are rare but costly."""
 
     observation_space = spaces.Box(0, np.inf, (2,))  # the wear in metres, and the crew's quote in euros
     action_space = spaces.Discrete(2)
@@ -254,7 +254,7 @@ class Gearbox(gymnasium.Env[Any, Any]):
     def _observation(self) -> np.ndarray:
         self.is_cracked |= self.np_random.random() < self.CHANCE_OF_CRACK
         vibration = self.np_random.normal(self.CRACKED if self.is_cracked else self.SOUND, self.NOISE)
-        # What Bayes's rule makes of the readings since the last overhaul. Only the reference uses it.
+        # The probability of a crack, by Bayes's rule. Only the reference policy uses it.
         prior = self.belief + (1 - self.belief) * self.CHANCE_OF_CRACK
         evidence = ((vibration - self.SOUND) ** 2 - (vibration - self.CRACKED) ** 2) / (2 * self.NOISE**2)
         self.belief = prior / (prior + (1 - prior) * math.exp(-evidence))
@@ -268,5 +268,5 @@ class Gearbox(gymnasium.Env[Any, Any]):
         return self._observation(), -float(cost), False, self.day == self.DAYS, {}
 
     def reference_action(self) -> int:
-        """A limit on the chance of a crack, which is the form of the optimal policy."""
+        """Overhauls once a crack is likely enough. The optimal policy is such a threshold too."""
         return int(self.belief > 0.5)

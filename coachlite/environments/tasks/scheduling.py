@@ -11,16 +11,14 @@ from coachlite.environments.wrapper import StepResult
 
 
 class Autoscaler(gymnasium.Env[Any, Any]):
-    """Rent 1 to 10 servers each minute of a day. They start a minute later, and waiting bytes cost too."""
+    """Rent 1 to 10 servers each minute of a day. They start a minute later. Queued bytes also cost."""
 
     # Bytes waiting, bytes that came in the last minute, and servers running.
     observation_space = spaces.Box(0, np.inf, (3,))
     action_space = spaces.Discrete(10, start=1)
-    MINUTES, THROUGHPUT, BUFFER = (
-        1440,
-        6e9,
-        2e11,
-    )  # throughput is bytes a minute for a server; buffer is bytes
+    MINUTES = 1440
+    THROUGHPUT = 6e9  # bytes a minute for each server
+    BUFFER = 2e11  # bytes
     RENT, WAITING_COST, DROPPING_COST = 0.004, 5e-13, 1e-11  # euros for a server, and for a byte
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -43,14 +41,14 @@ class Autoscaler(gymnasium.Env[Any, Any]):
         return observation, -cost, False, self.minute == self.MINUTES, {}
 
     def reference_action(self) -> int:
-        """Enough for the present load, and for what will still be waiting when they start."""
+        """Enough servers for the current load, and for what will still be queued when they start."""
         load = 2.2e10 * math.exp(self.log_load)
         waiting = max(self.waiting + load - self.servers * self.THROUGHPUT, 0)
         return min(max(round((load + waiting) / self.THROUGHPUT), 1), 10)
 
 
 class Dispatch(gymnasium.Env[Any, Any]):
-    """Send each job to one of four unequal machines, unless its queue is full. Every second's delay costs."""
+    """Send each job to one of four unequal machines, unless its queue is full. The cost is its delay."""
 
     observation_space = spaces.Box(0, np.inf, (5,))  # seconds of work at each machine, and the job's parts
     action_space = spaces.Discrete(4)
@@ -82,13 +80,13 @@ class Dispatch(gymnasium.Env[Any, Any]):
 
 
 class Milling(gymnasium.Env[Any, Any]):
-    """Send each part to one of four mills, and say how fast to cut. Speed wears tools, and delay costs."""
+    """Send each part to one of four mills, and say how fast to cut. Both tool wear and delay cost money."""
 
     # Minutes of work at each mill, the cubic centimetres to cut, and the euros for each minute of delay.
     observation_space = spaces.Box(0, np.inf, (6,))
     action_space = spaces.Dict(mill=spaces.Discrete(4), rate=spaces.Box(40, 280, ()))  # cm³ a minute
     PARTS, MEAN_GAP = 100, 5.0  # the gap between parts is in minutes
-    # Euros for a cubic centimetre: at any rate, and for wear at 100 cm³ a minute, which goes as its square.
+    # Euros for each cubic centimetre. WEAR is for 100 cm³ a minute, and grows with the square of the rate.
     HIRE, WEAR = np.array([0.002, 0.006, 0.010, 0.013]), np.array([0.016, 0.007, 0.003, 0.0015])
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -112,7 +110,7 @@ class Milling(gymnasium.Env[Any, Any]):
         return self._next_part(), -float(cost), False, self.parts == self.PARTS, {}
 
     def reference_action(self) -> dict[str, Any]:
-        """The mill and the rate at which this part costs least. Charging for later parts gains nothing."""
+        """The mill and the rate at which this part costs least. Planning for later parts gains nothing."""
         rates = np.clip(100 * (self.urgency / (200 * self.WEAR)) ** (1 / 3), 40, 280)
         costs = self._cutting_cost(slice(None), rates) + self.urgency * (self.work + self.volume / rates)
         mill = int(costs.argmin())
@@ -122,14 +120,14 @@ class Milling(gymnasium.Env[Any, Any]):
 class PaintShop(gymnasium.Env[Any, Any]):
     """Choose the next job for a paint booth. Lateness costs, a change of colour takes time, and jobs come in.
 
-    A day begins with `jobs` of them, and never has more waiting. It needs `env.action_selects: jobs`.
+    A day begins with `jobs` jobs, and no more than that ever wait. It needs `env.action_selects: jobs`.
     """
 
     COLOURS, CLEANING, CHANCE_OF_ARRIVAL = 3, 20.0, 0.5  # cleaning is in minutes
     _job = spaces.Dict(
         colour=spaces.Discrete(COLOURS),
         minutes=spaces.Box(0, np.inf, ()),
-        due=spaces.Box(0, np.inf, ()),  # in so many minutes, or 0 once it is late
+        due=spaces.Box(0, np.inf, ()),  # minutes until it is due, or 0 once it is late
         penalty=spaces.Box(0, np.inf, ()),  # euros for each minute that it is late
     )
     observation_space = spaces.Dict(colour=spaces.Discrete(COLOURS), jobs=spaces.Sequence(_job, stack=True))
@@ -158,7 +156,7 @@ class PaintShop(gymnasium.Env[Any, Any]):
     def step(self, action: int) -> StepResult:
         colour, minutes = self.jobs[action, :2]
         minutes += self.CLEANING * (colour != self.colour)
-        # Every waiting job is charged for the part of this time by which it is late.
+        # Each waiting job is charged for the minutes of this step in which it is overdue.
         cost = self.jobs[:, 3] @ np.maximum(minutes - self.jobs[:, 2], 0)
         self.colour, self.jobs = int(colour), np.delete(self.jobs, action, 0)
         self.jobs[:, 2] = np.maximum(self.jobs[:, 2] - minutes, 0)
