@@ -17,10 +17,11 @@ from coachlite.config.sections import (
     Preset,
     TuningParameters,
 )
+from coachlite.environments.factory import EnvFactory
 from coachlite.environments.gym import GymSettings
 from coachlite.environments.probing import read_spaces
-from coachlite.environments.vector.copies import LocalCopies
-from coachlite.environments.vector.workers import WorkerCopies
+from coachlite.environments.vector.workers import open_copies
+from coachlite.environments.wrapper import RunPhase
 from coachlite.system.cluster import connected
 
 SHAPES = {"8 numbers": (8,), "28,224 numbers": (84 * 84 * 4,)}
@@ -49,7 +50,7 @@ def milliseconds(shape, workers, cluster=None):
     parameters = parameters.replace(spaces=read_spaces(coachlite.create_environment(parameters), 0))
     times = []
     copies, zeros = np.arange(COPIES), np.zeros(COPIES, int)
-    batch = WorkerCopies(parameters, COPIES, workers) if workers else LocalCopies(parameters, range(COPIES))
+    batch = open_copies(EnvFactory.of(parameters), range(COPIES), RunPhase.TRAIN, workers)
     with contextlib.closing(batch):
         batch.reset(copies, zeros)
         for _ in range(STEPS):

@@ -63,13 +63,13 @@ def can_be_tried(env: EnvSettings) -> bool:
     return not (env.resume == "restart" or given_instance(env.level) is not None or is_bundled(env))
 
 
-def can_have_workers(env: EnvSettings) -> bool:
-    """False if the settings cannot be pickled, as when an object from Python holds a lock."""
+def can_be_sent(env: EnvSettings) -> bool:
+    """Whether the settings can be pickled for a worker. An object from Python may hold a lock."""
     try:
         pack(env)
     except Exception:
         return False
-    return not env.batched
+    return True
 
 
 def find_shared_state(factory: EnvFactory, ids: Sequence[CopyId]) -> Any:

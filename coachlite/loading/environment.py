@@ -3,7 +3,6 @@
 import contextlib
 
 from coachlite.config.document import Problem
-from coachlite.config.sections import TuningParameters
 from coachlite.environments.factory import EnvFactory
 from coachlite.environments.probing import read_spaces, require_fit
 from coachlite.environments.spaces.description import Spaces
@@ -15,11 +14,10 @@ from coachlite.system.watchdog import watched
 
 
 @watched
-def try_environment(draft: TuningParameters) -> tuple[Spaces | Game | None, list[Problem]]:
-    """Its spaces, if it can be made, and what is wrong with it."""
-    factory = EnvFactory.of(draft)
-    phase, seed = RunPhase.TEST if draft.evaluate else RunPhase.TRAIN, derive_seed(draft.seed, "spaces")
-    key = "level" if draft.env.level else "type"
+def try_environment(factory: EnvFactory) -> tuple[Spaces | Game | None, list[Problem]]:
+    """Makes one copy. Returns its spaces, or None if that fails, and the problems found."""
+    phase, seed = RunPhase.TEST if factory.evaluates else RunPhase.TRAIN, derive_seed(factory.seed, "spaces")
+    key = "level" if factory.settings.level else "type"
     try:
         with globals_seeded(seed), contextlib.closing(factory.create(0, phase)) as env:
             spaces = read_spaces(env, seed, grows=factory.evaluates)
@@ -29,10 +27,10 @@ def try_environment(draft: TuningParameters) -> tuple[Spaces | Game | None, list
     except UserCodeError as error:
         message = f"at the first reset, {error}"
     except (Exception, SystemExit) as error:
-        key = "kwargs" if isinstance(error, TypeError) and draft.env.kwargs else "level"
+        key = "kwargs" if isinstance(error, TypeError) and factory.settings.kwargs else "level"
         message = _not_made(error)
     else:
-        has_own_evaluation = draft.env.evaluation_kwargs and not draft.evaluate
+        has_own_evaluation = factory.settings.evaluation_kwargs and not factory.evaluates
         return spaces, _evaluation_problems(factory, spaces, seed) if has_own_evaluation else []
     return None, [Problem(("env", key), message)]
 

@@ -18,10 +18,11 @@ from coachlite.config.sections import (
 from coachlite.config.settings import validate
 from coachlite.config.yaml_files import document_from
 from coachlite.environments.batched import implied_by
+from coachlite.environments.factory import EnvFactory
 from coachlite.environments.given import given_instance, instance_misfits, missing_objects
 from coachlite.errors import PresetError
 from coachlite.loading.auto.planning import copies_for_workers, planned
-from coachlite.loading.copy_limits import with_safe_copies
+from coachlite.loading.copy_limits import changed, safe_copies
 from coachlite.loading.data import read_data
 from coachlite.loading.environment import try_environment
 from coachlite.loading.episode_length import copies_to_try, with_episode_length
@@ -60,7 +61,9 @@ def resolve(
             parameters = with_episode_length(parameters)
             if with_more_copies := _with_more_copies(parameters, validator.document):
                 return with_more_copies
-        parameters = with_safe_copies(parameters, validator.document, trains=acts)
+        changes = safe_copies(EnvFactory.of(parameters), parameters.schedule, validator.document, trains=acts)
+        for section, values in changes.items():
+            parameters = changed(parameters, section, **values)
     for level, message in dict.fromkeys(validator.notices):
         log.log(level, "%s", message)
     return parameters
@@ -88,7 +91,7 @@ def read_environment(validator: Validator, spaces: Any = None) -> TuningParamete
     draft = TuningParameters(preset, validator.command, Found(spaces=spaces))
     if can_be_made:
         with noticing_compiled_hangs():
-            spaces, problems = try_environment(draft)
+            spaces, problems = try_environment(EnvFactory.of(draft))
         if retyped_as_game(validator, problems):
             return read_environment(validator)
         validator.problems += problems
@@ -118,9 +121,9 @@ def _with_more_copies(parameters: TuningParameters, document: Document) -> Tunin
     """The preset resolved again, if its episodes are so long that it needs several copies and allows them."""
     for values in copies_to_try(parameters, document):
         found = {"seed": parameters.seed, "env.episode_steps": parameters.env.episode_steps}
-        changed = layered(document, document_from(values | found, "the default"), same_type)
+        with_values = layered(document, document_from(values | found, "the default"), same_type)
         with contextlib.suppress(PresetError):
-            more = resolve(changed, parameters.command, parameters.spaces, trains=True)
+            more = resolve(with_values, parameters.command, parameters.spaces, trains=True)
             log.info(
                 "Episodes are long, so env.num_envs is %d. With one copy, each update would see only "
                 "one part of an episode.",

@@ -12,9 +12,10 @@ from coachlite.config.sections import (
     Preset,
     TuningParameters,
 )
+from coachlite.environments.factory import EnvFactory
 from coachlite.environments.probing import read_spaces
 from coachlite.environments.vector.collector import Collector
-from coachlite.environments.vector.copies import LocalCopies
+from coachlite.environments.vector.copies import Borrowed, LocalCopies
 from coachlite.environments.vector.seeded import SeededCopies
 
 
@@ -88,7 +89,11 @@ def collecting(level, type="Gym", **env):
     with opened(level, type, **env) as environment:
         parameters = environment.tuning_parameters.replace(spaces=read_spaces(environment, 0))
         collector = Collector(
-            SeededCopies(LocalCopies(parameters, [0], environment), parameters.env, parameters.seed)
+            SeededCopies(
+                LocalCopies(EnvFactory.of(parameters), [0], borrowed=Borrowed(environment)),
+                parameters.env,
+                parameters.seed,
+            )
         )
         collector.actions = parameters.spaces.actions
         collector.set_attribute("phase", "train")

@@ -11,10 +11,11 @@ from typing import Any
 from coachlite.config.agent import ReplayAgentSettings
 from coachlite.config.document import Document, Sections, merge
 from coachlite.config.presets import layered
-from coachlite.config.sections import LONGEST_EPISODE, TuningParameters
+from coachlite.config.sections import LONGEST_EPISODE, ScheduleSettings, TuningParameters
 from coachlite.config.yaml_files import document_from
+from coachlite.environments.factory import EnvFactory
 from coachlite.environments.given import given_instance
-from coachlite.environments.shared_state import finding
+from coachlite.environments.shared_state import can_be_sent, finding
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.game import Game
 from coachlite.environments.spaces.images import FLAT_TORSOS
@@ -28,7 +29,6 @@ from coachlite.loading.episode_length import defaults_without_end
 from coachlite.loading.registries import AUTO, asks_for_auto, class_named, same_type
 from coachlite.loading.stored import StartingPoint
 from coachlite.loading.torso import chosen_torso
-from coachlite.system.context import pack
 from coachlite.system.resources import usable_cores
 from coachlite.training.budget import LEAVING_SECONDS, seconds_for_verdict, warn_if_over_budget
 
@@ -63,7 +63,7 @@ def copies_for_workers(document: Document) -> dict[str, Any]:
 
 def planned(document: Document, draft: TuningParameters, start: StartingPoint | None) -> Document:
     """The document over Auto's plan. In a game, the plan is made for the first team that learns."""
-    spaces = draft.spaces
+    factory, spaces = EnvFactory.of(draft), draft.spaces
     torso = chosen_torso(document, spaces.spaces[0] if isinstance(spaces, Game) else spaces, start)
     document = without_auto(document)
     steps = draft.schedule.total_steps if document.value("schedule.total_steps") is not None else None
@@ -72,7 +72,7 @@ def planned(document: Document, draft: TuningParameters, start: StartingPoint | 
         budget = rules.DEFAULT_SECONDS
     seconds = budget or (None if steps else draft.schedule.max_seconds)
     started_at = draft.started_at or time.monotonic()
-    seen = survey(draft, spaces, _allowance(seconds, steps, started_at + (budget or math.inf)))
+    seen = survey(factory, _allowance(seconds, steps, started_at + (budget or math.inf)))
     spent = _COMPILING_SECONDS + (_seconds_besides_training(draft, seen, budget, started_at) if budget else 0)
     is_counted = document.value("env.num_envs") is not None or given_instance(draft.env.level) is not None
     hidden = document.value("network.hidden")
@@ -95,9 +95,9 @@ def planned(document: Document, draft: TuningParameters, start: StartingPoint | 
         hidden=hidden if isinstance(hidden, list) and all(type(width) is int for width in hidden) else None,
     )
     plan = rules.plan(request)
-    if "num_workers" in plan.sections["env"] and request.num_workers is None and not _can_be_sent(draft):
+    if "num_workers" in plan.sections["env"] and request.num_workers is None and not can_be_sent(draft.env):
         plan = rules.plan(request := dataclasses.replace(request, num_workers=0))
-    if fitted := _with_copy_limits(request, plan, draft, spaces):
+    if fitted := _with_copy_limits(request, plan, factory, draft.schedule):
         request, shared_state = fitted
         plan = rules.plan(request)
         plan.sections["env"]["shared_state"] = shared_state
@@ -158,7 +158,7 @@ def _seconds_besides_training(
 
 
 def _with_copy_limits(
-    request: rules.Request, plan: rules.Plan, draft: TuningParameters, spaces: Any
+    request: rules.Request, plan: rules.Plan, factory: EnvFactory, schedule: ScheduleSettings
 ) -> tuple[rules.Request, str | None] | None:
     """The request for the copies that can be had, and their shared state. None if the plan stands as it is.
 
@@ -169,11 +169,12 @@ def _with_copy_limits(
     if is_alone or not seen.can_be_copied or (request.num_envs or 1) > 1:
         return None
     began = time.monotonic()
+    shared_state: str | None
     if request.seconds and _TRIAL_OPENINGS * seen.opening_seconds > _TRIAL_SHARE * request.seconds:
         log.info("A copy takes %.1f s to make and reset, so Auto takes only one.", seen.opening_seconds)
-        shared_state, most = draft.env.shared_state, 1
+        shared_state, most = factory.settings.shared_state, 1
     else:
-        shared_state, most = copy_limits(draft, spaces, wanted)
+        shared_state, most = copy_limits(factory, schedule, wanted)
     needs_workers = shared_state == "process" and not request.is_batched
     if needs_workers and most > 1:
         workers_pay = seen.step_seconds > rules.ROUND_TRIP_SECONDS
@@ -205,15 +206,6 @@ def _findings(seen: Survey, draft: TuningParameters) -> str:
     are_resets_slow = seen.opening_seconds > _SLOW_RESET_SECONDS and seen.episode_length
     resets = " with its share of the resets" if are_resets_slow else ""
     return f"a step takes {seen.step_seconds * 1e6:,.0f} µs{resets}, and {episodes}"
-
-
-def _can_be_sent(draft: TuningParameters) -> bool:
-    """To a worker. What was given from Python may hold a lock or a connection."""
-    try:
-        pack(draft.env)
-    except Exception:
-        return False
-    return True
 
 
 def _end_schedules_at(steps: int, document: Document) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv
 from numpy.lib.recfunctions import repack_fields
 
-from coachlite.config.sections import LONGEST_EPISODE, TuningParameters
+from coachlite.config.sections import LONGEST_EPISODE
 from coachlite.environments.factory import EnvFactory
 from coachlite.environments.given import given_instance
 from coachlite.environments.levels import declared_time_limit
@@ -30,9 +30,10 @@ from coachlite.system.signals import noticing_compiled_hangs
 
 log = logging.getLogger(__name__)
 
-MOST_STEPS = 3000  # that are timed
+MOST_STEPS = 3000  # the most steps that are timed
 _LEAST_SEARCH_STEPS = 10_000
-# The search may take this many times as long to get past a year of quarter hours, or to the longest episode.
+# The search for an episode's end may overrun its time by this factor, if it can then reach one of these
+# lengths: a year of quarter hours, or the longest episode.
 _LONGER_SEARCH, _LENGTHS_TO_REACH = 3, (36_000, LONGEST_EPISODE)
 _LEAST_STEP_SECONDS = 1e-7  # so that a coarse clock never gives 0
 _LAST_REWARD_FACTOR = 10
@@ -41,36 +42,36 @@ HARDWARE_STEP_SECONDS = 0.1  # a guess, since hardware is not moved just to time
 
 
 class Survey(NamedTuple):
-    step_seconds: float  # with its share of the resets
+    step_seconds: float  # including the resets' time, averaged over the steps
     episode_length: float | None  # the mean under random play, if any episode ended
-    can_terminate: bool  # so that a better policy's episodes may be of another length
-    mean_reward: float  # of a step
-    pays_at_end: bool  # an episode's last reward dwarfs the others
+    can_terminate: bool  # if so, a better policy's episodes may have another length
+    mean_reward: float  # per step
+    pays_at_end: bool  # an episode's last reward is far larger than its others
     can_be_copied: bool
-    multiplication_seconds: float  # on this machine, within a product of matrices
+    multiplication_seconds: float  # for one multiplication in a matrix product, on this machine
     opening_seconds: float = 0.0  # to make and reset a copy
-    steps_as_one: bool = False  # it is batched, and further copies cost next to nothing
+    steps_as_one: bool = False  # a batched step takes hardly longer with more copies
     most_items: int = 1  # in a set
-    moves_per_step: float = 1.0  # in a game, of the agents that learn
-    is_zero_sum: bool = False  # what one of them wins, the others lose
+    moves_per_step: float = 1.0  # in a game, how many learning agents act in a step
+    is_zero_sum: bool = False  # in a game, the learning agents' returns add up to 0
     steps_played: int = 0
-    full_length: int = 0  # of an episode, as the preset or the environment's registration states it
+    full_length: int = 0  # an episode's length according to the preset or the registered time limit
 
 
 class Allowance(NamedTuple):
     """What the survey may spend."""
 
     seconds: float
-    search_seconds: float  # if no episode has ended by then, to find where one does
+    search_seconds: float  # more time to find an episode's end, if none has ended within `seconds`
     search_steps: int
     deadline: float = math.inf  # of the whole command, by `time.monotonic`
 
 
-def survey(draft: TuningParameters, spaces: Any, allowance: Allowance) -> Survey:
+def survey(factory: EnvFactory, allowance: Allowance) -> Survey:
     """A failure of the environment raises `UserCodeError`, with its traceback."""
-    if draft.env.resume == "restart":
+    if factory.settings.resume == "restart":
         return Survey(HARDWARE_STEP_SECONDS, None, True, 0.0, False, False, _multiplication_seconds())
-    factory, seed = EnvFactory.of(draft).replace(spaces=spaces), derive_seed(draft.seed, "survey")
+    seed = derive_seed(factory.seed, "survey")
     with noticing_compiled_hangs():
         seen = _survey_one_copy(factory, allowance, seed)
         if not factory.settings.batched:
@@ -93,7 +94,7 @@ def _survey_one_copy(factory: EnvFactory, allowance: Allowance, seed: int) -> Su
                     raise UserCodeError(
                         f"At step {len(play.timings):,} of Auto's random play: {error}"
                     ) from error
-                if len(play.timings) < 2:  # with more, it is timed, and training will restart it
+                if len(play.timings) < 2:  # two timings are enough, since training can restart it
                     continue
             else:
                 if len(play.episodes) == 1 and env.episode_steps is None:
@@ -111,8 +112,7 @@ class _SetNotes:
         self._observations, self._most_items = spaces.observations, 1
 
     def see(self, outcome: Outcome) -> None:
-        if self._observations.sets:
-            self._most_items = max(self._most_items, self._observations.most_items(outcome.observation))
+        self._most_items = max(self._most_items, self._observations.most_items(outcome.observation))
 
     def found(self) -> dict[str, Any]:
         return {"most_items": self._most_items}
@@ -141,7 +141,7 @@ class _GameNotes:
 class _RandomPlay:
     def __init__(self, seed: int) -> None:
         self.seed = seed
-        self.episodes: list[list[float]] = [[]]  # their rewards; the last one is under way
+        self.episodes: list[list[float]] = [[]]  # each episode's rewards; the last episode is under way
         self.timings: list[float] = []  # of each step, with the reset that follows it
         self._can_terminate = False
 
@@ -162,12 +162,12 @@ class _RandomPlay:
             see(self._probe.outcome)
             if has_ended:
                 is_late = time.monotonic() + self._opening_seconds > allowance.deadline
-                if is_late and self._reset_seconds > allowance.seconds:  # another would only add to that
+                if is_late and self._reset_seconds > allowance.seconds:  # no time is left for a slow reset
                     self.timings.append(time.perf_counter() - before + self._reset_seconds)
                     return
                 self._probe.reset(derive_seed(self.seed, len(self.timings)))
             self.timings.append(time.perf_counter() - before)
-            if len(self.timings) == 2:  # the first step may compile the simulator, so it counts for nothing
+            if len(self.timings) == 2:  # the first step may compile the simulator, so its time is ignored
                 deadline = time.monotonic() + allowance.seconds - self.timings[1]
 
     def search_for_end(self, allowance: Allowance) -> None:
@@ -181,7 +181,7 @@ class _RandomPlay:
                     within_reach = len(rewards) / seconds * _LONGER_SEARCH * allowance.search_seconds
                     if not any(len(rewards) < length <= within_reach for length in _LENGTHS_TO_REACH):
                         return
-        except UserCodeError as error:  # training may never come so far, or only with better actions
+        except UserCodeError as error:  # only a warning, since training may never reach this state
             log.warning("At step %s of one episode of random play: %s", f"{len(rewards):,}", error)
 
     def found(self) -> Survey:
@@ -218,7 +218,7 @@ def _mean(values: Iterable[float]) -> float:
 
 
 def _steps_as_one(factory: EnvFactory, step_seconds: float, seed: int) -> bool:
-    """Some vector environments only loop over their copies, or start a process for each."""
+    """False for a vector environment that only loops over its copies, or starts a process for each."""
     rng, timings = stream(seed, "actions"), []
     with (
         globals_seeded(seed),
