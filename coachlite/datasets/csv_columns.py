@@ -312,7 +312,8 @@ def _matched_to_parts(
     for field in parts.keys() & columns.keys():
         count = sum(part.size for part in parts[field])
         own, slots = columns[field][:count], columns[field][count:]
-        if len(own) < count or (slots and not spaces.observations.sets) or len(parts[field]) < 2:
+        has_slots = field == "observation" and spaces.observations.slots_in_log(len(columns[field]))
+        if not (len(columns[field]) == count or has_slots) or len(parts[field]) < 2:
             continue  # a wrong count is refused later
         ordered, unnamed = _by_name(own, sheet.header, parts[field])
         keys = [".".join(map(str, part.path)) for part in unnamed if str in map(type, part.path)]

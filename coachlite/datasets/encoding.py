@@ -56,8 +56,7 @@ def _with_sets(log: Log, observations: Observations) -> np.ndarray:
     """
     first, places = observations.value_count, [1 + each.items.value_count for each in observations.sets]
     given = log.fields["observation"]
-    slots, rest = divmod(given.shape[1] - first, sum(places))
-    if rest or slots < 1:
+    if not (slots := observations.slots_in_log(given.shape[1])):
         raise PresetError(
             f"{log.name} does not fit the spaces: it has {given.shape[1]} values for a step's observation, "
             f"where {first} are needed, and then {sum(places)} for each slot: a 1 if it holds an item, and "

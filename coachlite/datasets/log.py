@@ -99,7 +99,7 @@ def _actions(log: Log, settings: DatasetSettings) -> Actions:
     declared = log.actions and log.actions.kind.removeprefix("multi-")
     if log.actions and settings.action_low is None and settings.actions in (None, declared):
         return log.actions
-    if log.actions and (log.actions.has_parts or log.actions.selects is not None):
+    if log.actions and not log.actions.is_one_array:
         raise PresetError(
             f"{log.name} declares its actions, {log.actions}. Leave out dataset.actions, action_low and "
             "action_high."
@@ -144,10 +144,6 @@ def _bounds(taken: np.ndarray, settings: DatasetSettings) -> tuple[np.ndarray, n
     return low, high
 
 
-def _layout(actions: Actions) -> list[tuple[Any, ...]]:
-    return [(path, leaf.kind, leaf.size) for path, leaf in actions.leaves]
-
-
 def require_fit(log: Log, spaces: Spaces, *, bounded: bool) -> None:
     """Refuses a log that declares other spaces, since its values would be misread even if they fit."""
     if log.observations and log.observations.parts != spaces.observations.parts:
@@ -155,11 +151,5 @@ def require_fit(log: Log, spaces: Spaces, *, bounded: bool) -> None:
             f"{log.name} does not fit the spaces: it has {log.observations}, not {spaces.observations}."
         )
     theirs, ours = log.actions, spaces.actions
-    if theirs and (
-        theirs.kind != ours.kind
-        or theirs.selects != ours.selects
-        or (theirs.has_parts and ours.has_parts and _layout(theirs) != _layout(ours))
-        or (bounded and theirs.size != ours.size)
-        or (bounded and not np.allclose(np.ravel([theirs.low, theirs.high]), np.ravel([ours.low, ours.high])))
-    ):
+    if theirs and not theirs.means_same_as(ours, bounded=bounded):
         raise PresetError(f"{log.name} does not fit the spaces: its actions are {theirs}, not {ours}.")

@@ -1,4 +1,8 @@
-"""A CSV file of scenarios. Rows and cells are checked, since any would pass for a scenario or a value."""
+"""A CSV file of scenarios.
+
+Almost any row would be a valid scenario, and any cell a valid value. So totals, comments, units and mistyped
+numbers are looked for here, since nothing later would notice them.
+"""
 
 import difflib
 import re
@@ -26,9 +30,9 @@ _SUMMARY = re.compile(
 _EXTREME = re.compile(r"(min|max)(imum)?", re.IGNORECASE)
 _COMMENT = re.compile(r"(#+|//)\s.*|#+\s*[-=].*|-{3,}|={3,}", re.DOTALL)
 _LABEL_OF_COMMENT = re.compile(r"#(?!\d)|(note|source|comment)s?:\s", re.IGNORECASE)
-_NO_NUMBER = re.compile(r".*\d.*|nan|n/?a|#.*|(?-i:None)|tbd|\W+", re.IGNORECASE)  # but meant for one
+_NO_NUMBER = re.compile(r".*\d.*|nan|n/?a|#.*|(?-i:None)|tbd|\W+", re.IGNORECASE)  # a failed number
 _FORMULA_ERROR = re.compile(r"#+|#[A-Z/0]+[!?]|#N/?[AV]")
-# As text, the second of each pair would be true to Python.
+# Other words for true and false. They are refused, since Python would take the text "nein" for true.
 _OTHER_FLAGS = (
     *(("y", "n"), ("j", "n"), ("t", "f"), ("on", "off"), ("ja", "nein"), ("ja", "nee")),
     *(("oui", "non"), ("sim", "não")),
@@ -57,7 +61,7 @@ def read_rows(path: Path) -> Iterator[tuple[dict[str, Any], str]]:
 
 
 def _keys(sheet: Spreadsheet) -> dict[int, str]:
-    """The dotted key of each column that has one. Past its first part, it keeps its letter case."""
+    """The dotted key of each column that has one. Only the part before the dot is put in lower case."""
     keys: dict[int, str] = {}
     where = f"{sheet.path}, row {sheet.header_row}"
     for column, (title, name) in enumerate(zip(map(str.strip, sheet.header), sheet.names, strict=True)):
@@ -105,7 +109,7 @@ def _drop_comments(sheet: Spreadsheet, keys: dict[int, str]) -> None:
 
 
 def _numbers(sheet: Spreadsheet, keys: dict[int, str]) -> dict[int, np.ndarray]:
-    """Each value's column, with NaN where a cell is no number."""
+    """Every column but `name` as numbers, with NaN where a cell is no number."""
     values = [column for column, key in keys.items() if key != "name"]
     if not (values and len(sheet.rows)):
         return {}
@@ -117,7 +121,7 @@ def _numbers(sheet: Spreadsheet, keys: dict[int, str]) -> dict[int, np.ndarray]:
 
 
 def _refuse_headings(sheet: Spreadsheet, keys: dict[int, str], numbers: dict[int, np.ndarray]) -> None:
-    """Files that were joined repeat the header, and some tables have a row of units below it."""
+    """Refuses a repeated header, as in files that were joined, and a row of units below the header."""
     rows = list(zip(*map(sheet.texts, keys), strict=True))
     header = tuple(sheet.header[column].strip() for column in keys)
     if header in rows:
@@ -133,7 +137,11 @@ def _refuse_headings(sheet: Spreadsheet, keys: dict[int, str], numbers: dict[int
 
 
 def _refuse_summaries(sheet: Spreadsheet, keys: dict[int, str], numbers: dict[int, np.ndarray]) -> None:
-    """`mean` or `max` may name a scenario, unless it closes the table or holds that of the rows above."""
+    """Refuses a row of totals or averages.
+
+    A scenario may be called `mean` or `max`, unless its numbers are that statistic of the rows above. A
+    `mean` among the table's closing rows is refused whatever it holds.
+    """
     table = np.transpose([each for each in numbers.values() if not np.isnan(each).all()])
     # A row's label is its name or, where it has none, its note.
     columns = [column for column in range(len(sheet.header)) if column not in numbers]
@@ -144,7 +152,8 @@ def _refuse_summaries(sheet: Spreadsheet, keys: dict[int, str], numbers: dict[in
     last = max((row for row, text in enumerate(texts) if not _is_statistic(text)), default=len(texts))
     for row, text in enumerate(texts):
         label = text.rstrip(":. ")
-        # `Mean of all` counts only in the last row, and `max load` may well hold the greatest values.
+        # A longer label such as `Mean of all` is suspect only in the last row. `max load` never is, since
+        # such a scenario may well hold the greatest values.
         words = re.findall(r"[^\W_]+", label) if row == len(texts) - 1 else []
         statistics: list[Any] = [np.mean, np.min, np.max] if _is_statistic(label) else []
         statistics += [np.mean for word in words if _SUMMARY.fullmatch(word)]
@@ -209,10 +218,10 @@ def _values(sheet: Spreadsheet, column: int, numbers: np.ndarray, key: str) -> l
 
 
 def _unclear_flag(texts: list[str], words: set[str]) -> int | None:
-    """The first row whose text may be meant as a truth value, or stands among such."""
+    """The first row with an unusual word for true or false, or with other text among truth values."""
     others = {word for word in words if word not in TRUTH_VALUES and not re.match(r"[-+.,\d\[{]", word)}
     flags = {text for text in texts if text.lower() in TRUTH_VALUES}
-    if flags == {"NO"}:  # among other words it is as likely to be Norway, unless one is nearly `YES`
+    if flags == {"NO"}:  # this may mean Norway, unless another cell looks like a mistyped `YES`
         unclear = {word for word in others if difflib.get_close_matches(word, ["yes"], cutoff=0.65)}
         unclear |= others & {"y", "n"}
         unclear -= {"es", "ye"}  # Spain and Yemen

@@ -80,6 +80,21 @@ class Actions(ABC):
             description, leaves
         )
 
+    @property
+    def is_one_array(self) -> bool:
+        """Whether the space is one array with fixed bounds: not a Dict, a Tuple or an index into a set."""
+        return not self.has_parts and self.selects is None
+
+    def means_same_as(self, other: "Actions", *, bounded: bool) -> bool:
+        """Whether one's flat values can be read as the other's. With `bounded`, the bounds must agree."""
+        own, theirs = ([(path, leaf.kind, leaf.size) for path, leaf in each.leaves] for each in (self, other))
+        if (self.kind, self.selects) != (other.kind, other.selects):
+            return False
+        if self.has_parts and other.has_parts and own != theirs:
+            return False
+        ends = [np.ravel([each.low, each.high]) for each in (self, other)]
+        return not bounded or (self.size == other.size and np.allclose(*ends))
+
     def conformed(self, action: Any) -> np.ndarray | None:
         """An action in the environment's terms, with the space's shape and dtype. None if it is outside."""
         try:

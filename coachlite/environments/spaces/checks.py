@@ -34,11 +34,16 @@ def require_observation(observation: Any) -> Any:
     return observation
 
 
-def require_finite(name: str, values: np.ndarray, layout: Observations | None = None) -> np.ndarray:
-    """Returns the values, of one row or a batch. With an observation's `layout`, an error names the entry."""
+def require_finite(
+    name: str, values: np.ndarray, layout: Observations | None = None, *, copies: Any = None
+) -> np.ndarray:
+    """Returns the values, which are one row or a batch with a row for each of `copies`, by default all.
+
+    With an observation's `layout`, an error names the entry.
+    """
     if values.dtype != np.uint8 and not np.isfinite(values).all():
         *row, position = index = np.argwhere(~np.isfinite(values))[0].tolist()
-        whose = f" of copy {row[0]}" if row else ""
+        whose = f" of copy {row[0] if copies is None else copies[row[0]]}" if row else ""
         entry = f" ({layout.entry_name(position)})" if layout else ""
         value = values[tuple(index)]
         raise UserCodeError(

@@ -82,6 +82,12 @@ class Observations:
         """The length of the flat array, if it has this many slots."""
         return self.ordinary_size + slots * self.slot_size
 
+    def slots_in_log(self, values: int) -> int | None:
+        """How many slots a log's row of this many raw values has, or None if no observation has that many."""
+        per_slot = sum(1 + each.items.value_count for each in self.sets)
+        slots = (values - self.value_count) // per_slot if per_slot else 0
+        return slots if values == self.value_count + slots * per_slot and slots >= bool(per_slot) else None
+
     def slots(self, encoded: np.ndarray) -> np.ndarray:
         """A view of the sets, as [..., slot, value]."""
         count = (encoded.shape[-1] - self.ordinary_size) // self.slot_size

@@ -122,7 +122,7 @@ class Reader:
 
     def observed_mask(self, observation: Any, frames: int = 1) -> Any:
         """The mask for these actions that an observation of `frames` stacked frames holds, or None."""
-        if self._actions.has_parts or self._selects is not None:
+        if not self._actions.is_one_array:
             return masks.given_mask(observation, frames)
         if (mask := masks.given_mask(observation)) is None:
             return None

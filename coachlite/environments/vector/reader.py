@@ -100,8 +100,7 @@ class BatchReader:
                 if last.measurements is not None and "measurements" in own:
                     last.measurements[position] = np.ravel(own["measurements"])
                     require_finite("final measurements", last.measurements[position])
-        for row in encoded[~np.isfinite(encoded).all(1)]:
-            require_finite("final observation", row, layout)
+        require_finite("final observation", encoded, layout, copies=ended)
         return last._replace(observation=encoded, action_mask=np.array(masks) if masks else None)
 
     def _final_mask(self, observations: Any, row: int, info: dict[str, Any], *, is_needed: bool) -> Any:
