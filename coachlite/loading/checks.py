@@ -11,8 +11,8 @@ from coachlite.config.sections import LearnerSettings, ScheduleSettings
 from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.observations import Observations
+from coachlite.loading import sets
 from coachlite.loading.registries import usable_classes
-from coachlite.loading.sets import cannot_select
 from coachlite.memories.hindsight import HindsightSettings
 
 
@@ -24,31 +24,33 @@ def example_spaces(spec: Any) -> Spaces:
 
 
 def can_act(spec: Any, spaces: Spaces) -> bool:
-    if spaces.actions.kind not in spec.action_kinds or cannot_select(spec, spaces):
-        return False
-    return not spec.needs_bounded_actions or getattr(spaces.actions, "is_bounded", True)
+    return _action_fault(spec, spaces) is None
+
+
+def _action_fault(spec: Any, spaces: Spaces, source: str = "environment") -> str | None:
+    actions = spaces.actions
+    if actions.kind not in spec.action_kinds:
+        parts = ", which have discrete and continuous parts" if actions.kind == "hybrid" else ""
+        return f"cannot take this {source}'s {actions.kind} actions{parts}"
+    if fault := sets.selection_fault(spec, spaces):
+        return fault
+    if spec.needs_bounded_actions and not getattr(actions, "is_bounded", True):
+        return (
+            f"needs finite bounds, but the actions are {actions}. "
+            "Give the action space the bounds that the simulator really has"
+        )
+    return None
 
 
 def action_problems(name: str, spec: Any, spaces: Spaces, document: Document) -> Iterator[Problem]:
-    if can_act(spec, spaces):
+    if not (fault := _action_fault(spec, spaces, "environment" if document.data.get("env") else "dataset")):
         return
-    if spaces.actions.kind in spec.action_kinds and cannot_select(spec, spaces):
-        fault = f"{name} has no network that scores each item, which env.action_selects needs"
-    elif spaces.actions.kind in spec.action_kinds:
-        fault = (
-            f"{name} needs finite bounds, but the actions are {spaces.actions}. "
-            "Give the action space the bounds that the simulator really has"
-        )
-    else:
-        source = "environment" if document.data.get("env") else "dataset"
-        fault = f"{name} cannot take this {source}'s {spaces.actions.kind} actions"
-        fault += ", which have discrete and continuous parts" * (spaces.actions.kind == "hybrid")
     able = [
         known
         for known, cls in usable_classes("agent").items()
         if can_act(cls, spaces) and cls.learns_offline == spec.learns_offline
     ]
-    yield Problem.at("agent.type", f"{fault}. Agents that can: {', '.join(able)}.")
+    yield Problem.at("agent.type", f"{name} {fault}. Agents that can: {', '.join(able)}.")
 
 
 def exploration_problems(name: str, output: Any, exploration_class: Any) -> Iterator[Problem]:

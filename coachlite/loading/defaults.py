@@ -1,5 +1,6 @@
 """The defaults that depend on the rest of the preset: its units, copies, length and network size."""
 
+import logging
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -12,12 +13,11 @@ from coachlite.config.registry import is_bundled
 from coachlite.config.schedules import schedules_in
 from coachlite.config.sections import ComputeSettings, LearnerSettings, ScheduleSettings
 from coachlite.config.settings import validate
-from coachlite.config.teams import SelfPlay
 from coachlite.environments.levels import ATARI
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.images import FLAT_TORSOS
+from coachlite.loading import sets
 from coachlite.loading.atari import atari_defaults
-from coachlite.loading.sets import set_defaults
 from coachlite.loading.torso import torso_defaults
 from coachlite.loading.validation import Validator
 from coachlite.networks.size import work_of
@@ -44,19 +44,11 @@ class Defaults:
     """`sections` has values for what the preset leaves out. `env` has its normalisation keys decided."""
 
     def __init__(
-        self,
-        validator: Validator,
-        spec: Any,
-        env: Any,
-        spaces: Spaces,
-        torso: str,
-        normalization: str,
-        self_play: SelfPlay,
+        self, validator: Validator, spec: Any, env: Any, spaces: Spaces, torso: str, normalization: str
     ) -> None:
         document, start, name = validator.document, validator.start, validator.type_of("agent")
         self.env = env
         self.sections: Sections = spec.defaults(spaces)
-        self.notice: str | None = None
         self.scales_rewards = False  # if so, values are near 1
         offline_policy = start and start.offline_policy(name)
         is_bytes = spaces.observations.dtype is np.uint8
@@ -72,7 +64,7 @@ class Defaults:
             reasons = list(_reasons_for_raw_units(document, spec, self.sections, torso))
             on_by_default = {"normalize_observation": not is_bytes, "normalize_reward": True}
             if reasons and (off := [key for key, on in on_by_default.items() if on and self._is_open(key)]):
-                self.notice = _raw_units_notice(off, reasons)
+                validator.notices.append((logging.INFO, _raw_units_notice(off, reasons)))
             self._normalize(**{key: on and not reasons for key, on in on_by_default.items()})
             self.scales_rewards = self.env.normalize_reward and normalization == "relative"
         if env and env.type == ATARI.name:
@@ -81,10 +73,13 @@ class Defaults:
             scaled = _without_ruled_out(document, spec.normalized_defaults(spaces))
             # A user's agent keeps its own defaults, and takes only the values that depend on units.
             self._add(scaled if is_bundled(spec) else merge(_only_in_reward_units(scaled), self.sections))
-        if self_play:
-            self._add(_for_self_play(spec, spaces))
+        for_team = validator.defaults.get("agent", {})  # self-play's, which apply if the agent has the key
+        self._add(
+            {"agent": {key: for_team[key] for key in for_team.keys() & spec.Settings.model_fields.keys()}}
+        )
+        self._add({"schedule": validator.defaults.get("schedule", {})})
         self._add({"network": torso_defaults(torso, spec)})
-        self.sections = merge(set_defaults(spaces), self.sections)
+        self.sections = merge(sets.defaults(spaces), self.sections)
         usual_hidden = document.value("network.hidden") or self._usual(
             "network", "hidden", spec.NetworkSettings
         )
@@ -145,12 +140,6 @@ class Defaults:
             values[key] = schedule.model_copy(update={"steps": schedule.steps and min(schedule.steps, half)})
         left_out = values.keys() - exploration.model_fields_set
         return exploration.model_copy(update={key: values[key] for key in left_out})
-
-
-def _for_self_play(spec: Any, spaces: Spaces) -> Sections:
-    """Entropy damps cycles in self-play (Rudolph et al., 2025). Noisy results need more episodes."""
-    is_mixed = "entropy_weight" in spec.Settings.model_fields and spaces.actions.kind != "continuous"
-    return {"agent": {"entropy_weight": 0.2} if is_mixed else {}, "schedule": {"evaluation_episodes": 100}}
 
 
 def _without_ruled_out(document: Document, defaults: Sections) -> Sections:

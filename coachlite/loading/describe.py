@@ -20,11 +20,11 @@ from coachlite.config.sections import (
 from coachlite.config.settings import Settings
 from coachlite.config.yaml_files import to_yaml
 from coachlite.environments.levels import PETTINGZOO, names_game
+from coachlite.loading import sets
 from coachlite.loading.auto.rules import DEFAULT_SECONDS, ON_POLICY
 from coachlite.loading.reading import read_source
 from coachlite.loading.registries import REGISTRIES, class_named, is_auto_name, usable_classes
 from coachlite.loading.resolve import resolve
-from coachlite.loading.sets import selectable_set
 
 # Editors read `100_000` as text, and some also `1e-4`, so the schema must allow that.
 _NUMBER_AS_TEXT = r"^[-+]?[0-9][0-9_]*\.?[0-9_]*([eE][-+]?[0-9]+)?$"
@@ -98,9 +98,8 @@ def _auto_starter_preset(env: Any, spaces: Any, imports: list[str]) -> str:
 def _env_lines(env: Any, spaces: Any) -> list[str]:
     if env.type == PETTINGZOO.name:
         return [f"env: {inline({'type': env.type, 'level': env.level})}"]
-    if selectable := selectable_set(spaces):
-        offer = f"action_selects: {selectable[1]}  # if the action is an index into it"
-        return ["env:", f"  level: {inline(env.level)}", f"  # {offer}"]
+    if comment := sets.selection_comment(spaces):
+        return ["env:", f"  level: {inline(env.level)}", f"  {comment}"]
     return [f"env: {inline({'level': env.level})}"]
 
 

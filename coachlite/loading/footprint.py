@@ -13,7 +13,7 @@ from coachlite.config.document import Document, Problem
 from coachlite.config.limits import MAX_SINGLE_COPIES
 from coachlite.config.sections import LearnerSettings, ScheduleSettings
 from coachlite.errors import PresetError
-from coachlite.loading.sets import choices_scored_at_once, encoder_weights, keys_that_size_sets
+from coachlite.loading import sets
 from coachlite.system.resources import shortage, spare_memory, usable_memory
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ def footprint_problems(
         )
         yield Problem.at("env.num_envs", message)
         return
-    slots = keys_that_size_sets(learner.spaces)
+    slots = sets.size_keys(learner.spaces)
     needs = [
         *_networks(learner),
         *(need._replace(keys=need.keys + slots) for need in _data(learner, schedule)),
@@ -87,7 +87,7 @@ def _networks(learner: LearnerSettings) -> Iterator[_Need]:
     is_continuous, rows = actions.kind == "continuous", _batch_rows(learner)
     inputs = learner.spaces.observations.shape[0] if network.torso == "dense" else 1
     per_action = _count(agent, "atoms") * _count(agent, "quantiles") * _count(agent, "heads")
-    choices = 1 if is_continuous else choices_scored_at_once(learner.spaces)
+    choices = 1 if is_continuous else sets.choices_scored_at_once(learner.spaces)
     outputs = _count(agent, "key_size", per_action * choices)
     memory = _count(network, "recurrent_size") if getattr(network, "recurrent", False) else 0
     names_critics = hasattr(network, "critic_dropout") or hasattr(network, "critic_hidden")
@@ -108,7 +108,7 @@ def _networks(learner: LearnerSettings) -> Iterator[_Need]:
     )
     own, each_critic = (1, outputs) if critics else (outputs, 1)
     count = weights(network.hidden, own) + critics * weights(critic_hidden, each_critic)
-    count += encoder_weights(learner.spaces, network.item_hidden)
+    count += sets.encoder_weights(learner.spaces, network.item_hidden)
     yield _Need(f"{count:,} weights", count * _WEIGHT, widths)
 
     # The gradient needs each layer's output for each row.

@@ -12,7 +12,7 @@ from coachlite.config.search import search_misfits
 from coachlite.config.sections import ScheduleSettings, TuningParameters
 from coachlite.environments.spaces.description import Spaces
 from coachlite.errors import PresetError
-from coachlite.loading import checks, notices
+from coachlite.loading import checks, notices, sets
 from coachlite.loading.data import capacity_problems
 from coachlite.loading.defaults import Defaults, compute_defaults
 from coachlite.loading.footprint import footprint_problems
@@ -33,8 +33,7 @@ def resolve_learner(validator: Validator, draft: TuningParameters, *, trains: bo
             validator.problems += torso_problems(torso, spaces, draft.env)
         if not (spaces and checks.can_act(spec, spaces)):  # the other sections are still checked
             spaces = checks.example_spaces(spec)
-        defaults = Defaults(validator, spec, draft.env, spaces, torso, draft.normalization, draft.self_play)
-        validator.notices += [(logging.INFO, defaults.notice)] if trains and defaults.notice else []
+        defaults = Defaults(validator, spec, draft.env, spaces, torso, draft.normalization)
         sections = _agent_sections(validator, spec, spaces, defaults, torso)
     schedule = validator.settings("schedule", ScheduleSettings)
     validator.raise_problems()
@@ -54,7 +53,8 @@ def resolve_learner(validator: Validator, draft: TuningParameters, *, trains: bo
     validator.raise_problems()
 
     if trains:
-        validator.notices += notices.about_learner(learner, parameters.schedule)
+        validator.notices += notices.about_exploration(learner)
+        validator.notices += [(logging.INFO, advice) for advice in sets.selection_advice(learner.spaces)]
         validator.notices += notices.about_unused_keys(validator, spec, learner, parameters.preset)
     return parameters.replace(**compute_defaults(learner, parameters.compute))
 

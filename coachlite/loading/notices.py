@@ -10,31 +10,25 @@ from coachlite.config.agent import RolloutAgentSettings, collection_period, heat
 from coachlite.config.network import LEAST_WIDTH_TO_REDUCE
 from coachlite.config.registry import is_bundled
 from coachlite.config.sections import LearnerSettings, Preset, ScheduleSettings
-from coachlite.loading.sets import selectable_set, unused_set_keys
+from coachlite.loading import sets
 from coachlite.loading.validation import Validator
 
 Notices = Iterator[tuple[int, str]]  # log levels and messages
 Reasons = Iterator[tuple[str, str]]  # keys with spaces between them, and why they have no effect
 
 
-def about_learner(learner: LearnerSettings, schedule: ScheduleSettings) -> Notices:
+def about_exploration(learner: LearnerSettings) -> Notices:
     exploration, is_noisy = learner.exploration, getattr(learner.network, "noisy", False)
     if exploration and exploration.type == "Greedy" and not (is_noisy or exploration.distillation):
-        name = learner.agent.type
-        yield (
-            WARNING,
-            f"With exploration.type Greedy and no noisy layers, {name} explores only during heat-up.",
-        )
-    # An offline agent has no collection period, and a team's period is not counted in environment steps.
-    if exploration and learner.team is None:
-        yield from _about_length(learner.agent, learner.env.num_envs, schedule)
-    if selectable := selectable_set(learner.spaces):  # without the key it cannot learn, and nothing says why
-        name, key = selectable
-        advice = f"If the action is an index into it, set env.action_selects to {key}."
-        yield INFO, f"The agent does not see the order of {name}. {advice}"
+        reason = "With exploration.type Greedy and no noisy layers"
+        yield WARNING, f"{reason}, {learner.agent.type} explores only during heat-up."
 
 
-def _about_length(agent: Any, num_envs: int, schedule: ScheduleSettings) -> Notices:
+def about_length(learner: LearnerSettings, schedule: ScheduleSettings) -> Notices:
+    """For a single agent. A team's collection period is not counted in the environment's steps."""
+    if learner.exploration is None:  # it learns from a dataset, and every step is an update
+        return
+    agent, num_envs = learner.agent, learner.env.num_envs
     period = collection_period(agent, num_envs)
     periods = -(-schedule.total_steps // period)  # rounded up in whole numbers, which stay exact
     steps = -(-periods * period // num_envs) * num_envs
@@ -60,7 +54,7 @@ def about_unused_keys(validator: Validator, spec: type, learner: LearnerSettings
     reasons = [*_unused_by_agent(learner), *_unused_precision(learner)] if is_bundled(spec) else []
     if preset.normalization == "absolute":
         reasons.append(("env.sparse_observation", "normalization is absolute"))
-    reasons += unused_set_keys(learner.spaces)
+    reasons += sets.unused_keys(learner.spaces)
     if preset.dataset and preset.env:
         reasons.append(("dataset.actions dataset.action_low dataset.action_high", "env decides the actions"))
     if preset.dataset and Path(preset.dataset.path).is_dir():

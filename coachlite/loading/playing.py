@@ -12,10 +12,10 @@ from coachlite.config.settings import validate
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.game import stored_spaces
 from coachlite.errors import PresetError
+from coachlite.loading import teams
 from coachlite.loading.load import load_preset
 from coachlite.loading.reading import Source, overridden, read_source, read_to_play
 from coachlite.loading.resolve import read_environment
-from coachlite.loading.teams import with_teams
 from coachlite.loading.validation import Validator
 from coachlite.runs.folder import RunFolder, explaining_missing_files
 
@@ -81,7 +81,7 @@ def _values_for_the_agent(document: Document) -> list[Any]:
 
 
 def _without_agent(validator: Validator, spaces: Any) -> TuningParameters:
-    draft = with_teams(validator, read_environment(validator, spaces))
+    draft = teams.with_teams(validator, read_environment(validator, spaces))
     schedule = validator.settings("schedule", ScheduleSettings)
     validator.raise_problems()
     assert schedule

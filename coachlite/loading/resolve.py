@@ -21,13 +21,13 @@ from coachlite.environments.batched import implied_by
 from coachlite.environments.factory import EnvFactory
 from coachlite.environments.given import given_instance, instance_misfits, missing_objects
 from coachlite.errors import PresetError
+from coachlite.loading import teams
 from coachlite.loading.auto.planning import copies_for_workers, planned
 from coachlite.loading.copy_limits import changed, safe_copies
 from coachlite.loading.data import read_data
 from coachlite.loading.environment import try_environment
 from coachlite.loading.episode_length import copies_to_try, with_episode_length
 from coachlite.loading.registries import asks_for_auto, class_named, same_type
-from coachlite.loading.teams import resolve_teams, retyped_as_game, with_teams
 from coachlite.loading.validation import Validator
 from coachlite.system.signals import noticing_compiled_hangs
 
@@ -44,7 +44,7 @@ def resolve(
     """
     trains = trains or not (spaces or command.evaluate)
     validator = Validator(document, command)
-    draft = with_teams(validator, read_environment(validator, spaces))
+    draft = teams.with_teams(validator, read_environment(validator, spaces))
     if document.data.get("dataset") is not None:
         is_needed = (trains and draft.spaces) or not (draft.spaces or _needs_env(document))
         draft = draft.replace(**read_data(validator, draft.spaces, loads=probes and bool(is_needed)))
@@ -52,8 +52,8 @@ def resolve(
         validator.raise_problems()
         validator.document = planned(validator.document, draft, validator.start)
         env, self_play = validator.typed_settings("env"), validator.top_level_value("self_play")
-        draft = with_teams(validator, draft.replace(env=env or draft.env, self_play=self_play))
-    parameters = resolve_teams(validator, draft, trains=trains)
+        draft = teams.with_teams(validator, draft.replace(env=env or draft.env, self_play=self_play))
+    parameters = teams.resolve_teams(validator, draft, trains=trains)
 
     if trains and probes and parameters.env:
         acts = not class_named("agent", parameters.agent.type).learns_offline
@@ -64,7 +64,7 @@ def resolve(
         changes = safe_copies(EnvFactory.of(parameters), parameters.schedule, validator.document, trains=acts)
         for section, values in changes.items():
             parameters = changed(parameters, section, **values)
-    for level, message in dict.fromkeys(validator.notices):
+    for level, message in dict.fromkeys(validator.notices) if trains else ():
         log.log(level, "%s", message)
     return parameters
 
@@ -78,7 +78,7 @@ def read_environment(validator: Validator, spaces: Any = None) -> TuningParamete
         if name != "schedule"
     }
     if not spaces and isinstance(given, dict):
-        if retyped_as_game(validator):
+        if teams.retyped_as_game(validator):
             return read_environment(validator)
         is_gym = same_type("env", "Gym", given.get("type", "Gym"))
         validator.defaults["env"] |= copies_for_workers(validator.document)
@@ -92,7 +92,7 @@ def read_environment(validator: Validator, spaces: Any = None) -> TuningParamete
     if can_be_made:
         with noticing_compiled_hangs():
             spaces, problems = try_environment(EnvFactory.of(draft))
-        if retyped_as_game(validator, problems):
+        if teams.retyped_as_game(validator, problems):
             return read_environment(validator)
         validator.problems += problems
     return draft.replace(spaces=spaces)

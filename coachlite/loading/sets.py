@@ -7,13 +7,13 @@ from typing import Any
 from coachlite.config.document import Problem, Sections
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.observations import Observations
-from coachlite.environments.spaces.sets import key_of
+from coachlite.environments.spaces.sets import ItemSet, key_of
 
 _CAPACITY = 100_000  # replay stores the padding too, so it holds fewer steps
 _HIDDEN_FOR_EACH_ITEM = [64, 64]  # narrow, since these layers run once for each item
 
 
-def set_defaults(spaces: Spaces) -> Sections:
+def defaults(spaces: Spaces) -> Sections:
     """Defaults for the keys to which the agent gives none."""
     memory: Sections = {"memory": {"capacity": _CAPACITY}} if spaces.observations.sets else {}
     return (
@@ -26,7 +26,7 @@ def flat_torso(spaces: Spaces | None) -> str:
     return "set" if spaces and spaces.observations.sets else "dense"
 
 
-def set_torso_problem(torso: str, observations: Observations) -> Problem | None:
+def torso_problem(torso: str, observations: Observations) -> Problem | None:
     if torso == "set" and not observations.sets:
         return Problem.at("network.torso", f"set needs a Sequence, but there is {observations}")
     if observations.sets and (torso == "dense" or (":" in torso and not observations.ordinary)):
@@ -37,26 +37,42 @@ def set_torso_problem(torso: str, observations: Observations) -> Problem | None:
     return None
 
 
-def cannot_select(spec: Any, spaces: Spaces) -> bool:
-    """Whether the action picks an item of a set, and the agent has no network that scores items."""
-    return spaces.actions.selects is not None and not spec.selects_items
-
-
-def selectable_set(spaces: Spaces) -> tuple[str, str] | None:
-    """The name and key of a set that the action may be an index into, if `env.action_selects` is not set."""
-    has_choice = any(leaf.kind == "discrete" for _, leaf in spaces.actions.leaves)
-    sets = spaces.observations.sets
-    if sets and has_choice and spaces.actions.selects is None:
-        return sets[0].name, key_of(sets[0].part["path"])
+def selection_fault(spec: Any, spaces: Spaces) -> str | None:
+    """Why the agent cannot act, if the action picks an item of a set."""
+    if spaces.actions.selects is not None and not spec.selects_items:
+        return "has no network that scores each item, which env.action_selects needs"
     return None
 
 
-def unused_set_keys(spaces: Spaces) -> Iterator[tuple[str, str]]:
+def _selectable_set(spaces: Spaces) -> ItemSet | None:
+    """A set that the action may be an index into, though the preset does not say so."""
+    has_choice = any(leaf.kind == "discrete" for _, leaf in spaces.actions.leaves)
+    sets = spaces.observations.sets
+    return sets[0] if sets and has_choice and spaces.actions.selects is None else None
+
+
+def selection_advice(spaces: Spaces) -> Iterator[str]:
+    """An index into a set cannot be learned without the key, and nothing else would say why."""
+    if found := _selectable_set(spaces):
+        yield (
+            f"The agent does not see the order of {found.name}. If the action is an index into it, set "
+            f"env.action_selects to {key_of(found.part['path'])}."
+        )
+
+
+def selection_comment(spaces: Spaces) -> str | None:
+    """The same advice, as a line for a starter preset."""
+    if found := _selectable_set(spaces):
+        return f"# action_selects: {key_of(found.part['path'])}  # if the action is an index into it"
+    return None
+
+
+def unused_keys(spaces: Spaces) -> Iterator[tuple[str, str]]:
     if not spaces.observations.sets:
         yield "env.max_items network.item_hidden", "the observation has no Sequence"
 
 
-def keys_that_size_sets(spaces: Spaces) -> tuple[str, ...]:
+def size_keys(spaces: Spaces) -> tuple[str, ...]:
     return ("env.max_items",) if spaces.observations.sets else ()
 
 

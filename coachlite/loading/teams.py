@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from coachlite.config.agent import ReplayAgentSettings
-from coachlite.config.document import Document, Problem
+from coachlite.config.document import Document, Problem, Sections
 from coachlite.config.presets import layered
 from coachlite.config.sections import LearnerSettings, TuningParameters
 from coachlite.config.settings import Settings, validate
@@ -34,6 +34,7 @@ from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.game import STATE, Game, Team, without
 from coachlite.errors import PresetError, UserCodeError, suggest
 from coachlite.loading.learner import resolve_learner
+from coachlite.loading.notices import about_length
 from coachlite.loading.registries import same_type
 from coachlite.loading.torso import with_frames
 from coachlite.loading.validation import Validator
@@ -202,7 +203,9 @@ def resolve_teams(validator: Validator, draft: TuningParameters, *, trains: bool
     """A game's preset gets the first team's sections, and `teams` records where the others differ."""
     game = draft.spaces
     if not isinstance(game, Game):
-        return resolve_learner(validator, draft, trains=trains)
+        parameters = resolve_learner(validator, draft, trains=trains)
+        validator.notices += about_length(parameters.learner, parameters.schedule)
+        return parameters
     validator.raise_problems()
     validator.notices, resolved = [], {}
     for name in game.learners:
@@ -211,6 +214,7 @@ def resolve_teams(validator: Validator, draft: TuningParameters, *, trains: bool
         spaces = _spaces_of(name, game, draft.teams[name].identify, document)
         try:
             own = Validator(document, validator.command, name)
+            own.defaults |= _self_play_defaults(spaces) if draft.self_play else {}
             normalizes = draft.teams[name].model_dump(include=set(TEAM_ENV_KEYS), exclude_none=True)
             env = own.settings("env", type(draft.env), type=draft.env.type, **normalizes)
             team = draft.replace(env=env, spaces=with_frames(document, spaces, own.start), team=name)
@@ -289,6 +293,12 @@ def _document_of(name: str, document: Document) -> Document:
         if path[:2] == ("teams", name) and path[2:] and path[2] in own
     }
     return layered(Document(data, document.origins), Document(own, origins), same_type)
+
+
+def _self_play_defaults(spaces: Spaces) -> Sections:
+    """Entropy damps cycles in self-play (Rudolph et al., 2025). Noisy results need more episodes."""
+    agent = {} if spaces.actions.kind == "continuous" else {"entropy_weight": 0.2}
+    return {"agent": agent, "schedule": {"evaluation_episodes": 100}}
 
 
 def _keys_of(section: Settings | None) -> dict[str, Any]:

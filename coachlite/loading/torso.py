@@ -10,8 +10,8 @@ from coachlite.environments.levels import MINATAR, simulator_of
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.images import FLAT_TORSOS, LEAST_SIDE, is_image, layout_for
 from coachlite.errors import PresetError
+from coachlite.loading import sets
 from coachlite.loading.registries import AUTO, asks_for_auto
-from coachlite.loading.sets import flat_torso, set_torso_problem
 from coachlite.loading.stored import StartingPoint
 
 # The width of the dense layer that follows the convolutions in each torso's paper.
@@ -43,7 +43,7 @@ def chosen_torso(document: Document, spaces: Spaces | None, start: StartingPoint
     level = None if is_auto else document.value("env.level")  # Auto treats no level specially
     if spaces and isinstance(level, str) and simulator_of(level) is MINATAR and has_grid(spaces):
         return "small"
-    return "nature" if _has_large_images(spaces) else flat_torso(spaces)
+    return "nature" if _has_large_images(spaces) else sets.flat_torso(spaces)
 
 
 def torso_defaults(torso: str, spec: Any) -> dict[str, Any]:
@@ -55,7 +55,7 @@ def torso_defaults(torso: str, spec: Any) -> dict[str, Any]:
 
 def torso_problems(torso: str, spaces: Spaces, env: Any) -> Iterator[Problem]:
     observations = spaces.observations
-    if problem := set_torso_problem(torso, observations):
+    if problem := sets.torso_problem(torso, observations):
         yield problem
     elif ":" in torso:
         try:
@@ -75,7 +75,7 @@ def torso_problems(torso: str, spaces: Spaces, env: Any) -> Iterator[Problem]:
             yield Problem.at(
                 "network.torso",
                 f"{torso} needs {_NEEDS[torso]}, but there is {observations}{stacked}; "
-                f"{others}{flat_torso(spaces)} takes anything",
+                f"{others}{sets.flat_torso(spaces)} takes anything",
             )
 
 

@@ -1,1 +1,1 @@
-"""`Auto`: from an environment, and the time or steps that there are, to an ordinary preset."""
+"""`Auto`: from an environment, and the time or steps available, to an ordinary preset."""

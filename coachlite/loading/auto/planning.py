@@ -1,4 +1,4 @@
-"""Laying `Auto`'s plan under what the user wrote."""
+"""`Auto`: surveying the environment, asking the rules for a plan, and merging that with the preset."""
 
 import contextlib
 import dataclasses
@@ -17,7 +17,6 @@ from coachlite.environments.factory import EnvFactory
 from coachlite.environments.given import given_instance
 from coachlite.environments.shared_state import can_be_sent, finding
 from coachlite.environments.spaces.description import Spaces
-from coachlite.environments.spaces.game import Game
 from coachlite.environments.spaces.images import FLAT_TORSOS
 from coachlite.errors import PresetError
 from coachlite.loading.auto import rules
@@ -34,19 +33,20 @@ from coachlite.training.budget import LEAVING_SECONDS, seconds_for_verdict, warn
 
 log = logging.getLogger(__name__)
 
-SUMMARY = "Chooses the agent and its settings for the environment, and for the time or steps that there are."
+SUMMARY = "Chooses the agent and its settings to suit the environment, and the time or steps available."
 _IMPORTING_SECONDS, _COMPILING_SECONDS = 2.0, 3.0  # TensorFlow takes these before the first update
 _SLOW_RESET_SECONDS = 0.5
-_SURVEY_SHARE, _SEARCH_SHARE = 0.02, 0.1  # of the time; the second to find the end of a long episode
-_SEARCH_STEPS_FACTOR = 10  # times the run's steps, at which that search ends
-# Trying out further copies costs about this many openings, and may take this share of the time.
+# Shares of the time: for timing the environment, and for searching for the end of a long episode.
+_SURVEY_SHARE, _SEARCH_SHARE = 0.02, 0.1
+_SEARCH_STEPS_FACTOR = 10  # that search gives up after this many times the run's steps
+# The trial for shared state makes about this many copies, and may take this share of the time.
 _TRIAL_OPENINGS, _TRIAL_SHARE = 7, 0.3
-_SPARE_FOR_A_GUESS = 100  # hardware may be this much quicker than is assumed, and should still get its time
+_SPARE_FOR_A_GUESS = 100  # real hardware is not timed, and may be this many times faster than assumed
 _WITH_SCHEDULES = ("agent", "exploration", "memory")
 
 
 def without_auto(document: Document) -> Document:
-    """And without empty sections, which would wipe out those of the plan."""
+    """The document without `agent.type`, and without null sections, which would erase the plan's."""
     agent = {key: value for key, value in (document.data.get("agent") or {}).items() if key != "type"}
     origins = {path: origin for path, origin in document.origins.items() if path != ("agent", "type")}
     data = {name: section for name, section in document.data.items() if section is not None}
@@ -54,7 +54,7 @@ def without_auto(document: Document) -> Document:
 
 
 def copies_for_workers(document: Document) -> dict[str, Any]:
-    """Defaults of `env` under which the user's `num_workers` is valid until there is a plan."""
+    """Defaults for `env` that make the user's `num_workers` valid until the plan sets `num_envs`."""
     workers = document.value("env.num_workers")
     if not (asks_for_auto(document) and type(workers) is int and workers > 1):
         return {}
@@ -63,57 +63,60 @@ def copies_for_workers(document: Document) -> dict[str, Any]:
 
 def planned(document: Document, draft: TuningParameters, start: StartingPoint | None) -> Document:
     """The document over Auto's plan. In a game, the plan is made for the first team that learns."""
-    factory, spaces = EnvFactory.of(draft), draft.spaces
-    torso = chosen_torso(document, spaces.spaces[0] if isinstance(spaces, Game) else spaces, start)
+    factory, env, schedule = EnvFactory.of(draft), draft.env, draft.schedule
+    teams, seats = rules.learning_teams(draft.spaces)
+    torso = chosen_torso(document, teams[0], start)
     document = without_auto(document)
-    steps = draft.schedule.total_steps if document.value("schedule.total_steps") is not None else None
-    budget = draft.schedule.budget_seconds
-    if not (budget or steps or draft.schedule.max_seconds):
+    steps = schedule.total_steps if document.value("schedule.total_steps") is not None else None
+    budget = schedule.budget_seconds
+    if not (budget or steps or schedule.max_seconds):
         budget = rules.DEFAULT_SECONDS
-    seconds = budget or (None if steps else draft.schedule.max_seconds)
+    seconds = budget or (None if steps else schedule.max_seconds)
     started_at = draft.started_at or time.monotonic()
     seen = survey(factory, _allowance(seconds, steps, started_at + (budget or math.inf)))
-    spent = _COMPILING_SECONDS + (_seconds_besides_training(draft, seen, budget, started_at) if budget else 0)
-    is_counted = document.value("env.num_envs") is not None or given_instance(draft.env.level) is not None
-    hidden = document.value("network.hidden")
-    teams = list(spaces.learners.values()) if isinstance(spaces, Game) else []
-    each = [spaces.spaces[team.agents[0]] for team in teams] or [spaces]
-    fitting = [_fitting_agents(document, own, start) for own in each]
+    spent = _COMPILING_SECONDS
+    if budget:
+        costs = _seconds_besides_training(schedule, seen, started_at, counts_import=bool(draft.started_at))
+        warn_if_over_budget(draft, budget, costs | {"to save": LEAVING_SECONDS})
+        spent += sum(costs.values()) + seconds_for_verdict(budget) * schedule.verdict
+    is_counted = document.value("env.num_envs") is not None or given_instance(env.level) is not None
+    hidden, self_play = document.value("network.hidden"), document.value("self_play")
+    fitting = [_fitting_agents(document, spaces, start) for spaces in teams]
     request = rules.Request(
-        spaces=each[0],
-        seats=len(teams[0].agents) if teams else None,
-        self_play=_has_self_play(document, draft, seen),
+        spaces=teams[0],
+        seats=seats,
+        self_play=seen.is_zero_sum if self_play is None else self_play is not False,
         survey=seen,
         seconds=seconds and max(seconds - spent, seconds / 10),
         steps=steps,
         agents=[name for name in fitting[0] if all(name in names for names in fitting)],
-        num_envs=draft.env.num_envs if is_counted else None,
-        is_batched=draft.env.batched,
+        num_envs=env.num_envs if is_counted else None,
+        is_batched=env.batched,
         has_torso=torso not in FLAT_TORSOS,
         cores=usable_cores(),
-        num_workers=None if document.value("env.num_workers") is None else draft.env.num_workers,
+        num_workers=None if document.value("env.num_workers") is None else env.num_workers,
         hidden=hidden if isinstance(hidden, list) and all(type(width) is int for width in hidden) else None,
     )
     plan = rules.plan(request)
-    if "num_workers" in plan.sections["env"] and request.num_workers is None and not can_be_sent(draft.env):
+    if "num_workers" in plan.sections["env"] and request.num_workers is None and not can_be_sent(env):
         plan = rules.plan(request := dataclasses.replace(request, num_workers=0))
-    if fitted := _with_copy_limits(request, plan, factory, draft.schedule):
+    if fitted := _with_copy_limits(request, plan, factory, schedule):
         request, shared_state = fitted
         plan = rules.plan(request)
         plan.sections["env"]["shared_state"] = shared_state
     sections = plan.sections
-    if not seen.episode_length and "episode_steps" in sections["env"] and draft.env.episode_steps is None:
+    if not seen.episode_length and "episode_steps" in sections["env"] and env.episode_steps is None:
         sections = merge(sections, defaults_without_end(draft, seen.steps_played))
     sections["schedule"]["budget_seconds"] = budget
-    if draft.env.resume == "restart" and not steps:
+    if env.resume == "restart" and not steps:
         sections["schedule"]["total_steps"] *= _SPARE_FOR_A_GUESS
-    if start:  # its weights decide the network
+    if start:  # the weights from `--init-from` decide the network
         sections.pop("network", None)
         sections["schedule"].pop("heatup_steps", None)
-        if start.offline_policy(sections["agent"]["type"]):  # and a cloned policy needs its gentler rates
+        if start.offline_policy(sections["agent"]["type"]):  # fine-tuning has lower default rates
             sections["agent"].pop("learning_rate")
             sections["schedule"]["critic_warmup_steps"] = plan.steps // 10
-    _give_way(sections, document, draft)
+    _drop_ruled_out(sections, document, schedule, draft.normalization)
     _fit_sizes(sections["agent"], sections["env"]["num_envs"] * (request.seats or 1), document)
     merged = layered(document_from(sections, AUTO), document, _keeps_plan)
     if not steps:
@@ -123,9 +126,9 @@ def planned(document: Document, draft: TuningParameters, start: StartingPoint | 
     copies, workers = merged.value("env.num_envs"), merged.value("env.num_workers")
     log.info(
         "Auto: %s. It plans for %s.\nIt chose %s, since %s: %s of the environment%s, and batches of %s.",
-        _findings(seen, draft),
+        _findings(seen, env),
         how_long,
-        merged.value("agent.type") + " with self-play" * request.self_play,
+        plan.name,
         plan.reason,
         "1 copy" if copies == 1 else f"{copies} copies",
         f" in {workers} worker{'s' * (workers != 1)}" if workers else "",
@@ -141,28 +144,26 @@ def _allowance(seconds: float | None, steps: int | None, deadline: float) -> All
 
 
 def _seconds_besides_training(
-    draft: TuningParameters, seen: Survey, budget: float, started_at: float
-) -> float:
-    """With a warning, before any more time is spent, if they alone exceed the budget."""
-    length = min(seen.episode_length or 0, draft.schedule.evaluation_step_limit or math.inf)
-    costs = {
+    schedule: ScheduleSettings, seen: Survey, started_at: float, *, counts_import: bool
+) -> dict[str, float]:
+    """The seconds that the command needs besides training, by what they are for."""
+    length = min(seen.episode_length or 0, schedule.evaluation_step_limit or math.inf)
+    return {
         "so far": time.monotonic() - started_at,
-        "to import TensorFlow": _IMPORTING_SECONDS if draft.started_at and "keras" not in sys.modules else 0,
+        "to import TensorFlow": _IMPORTING_SECONDS if counts_import and "keras" not in sys.modules else 0,
         "to make and reset the environment": seen.opening_seconds,
         "to evaluate one episode": length
         * rules.evaluation_step_seconds(seen)
-        * bool(draft.schedule.evaluation_episodes),
+        * bool(schedule.evaluation_episodes),
     }
-    warn_if_over_budget(draft, budget, costs | {"to save": LEAVING_SECONDS})
-    return sum(costs.values()) + seconds_for_verdict(budget) * draft.schedule.verdict
 
 
 def _with_copy_limits(
     request: rules.Request, plan: rules.Plan, factory: EnvFactory, schedule: ScheduleSettings
 ) -> tuple[rules.Request, str | None] | None:
-    """The request for the copies that can be had, and their shared state. None if the plan stands as it is.
+    """The request limited to the copies that can run together, and their shared state. None if not tried.
 
-    Several copies that the user asked for are checked later, like those of any agent.
+    If the user asked for several copies, those are checked later, as for any agent.
     """
     wanted, seen = plan.sections["env"]["num_envs"], request.survey
     is_alone = wanted == 1 and not plan.sections["schedule"]["evaluate_every"]
@@ -191,12 +192,8 @@ def _with_copy_limits(
     return request, shared_state
 
 
-def _has_self_play(document: Document, draft: TuningParameters, seen: Survey) -> bool:
-    return seen.is_zero_sum if document.value("self_play") is None else bool(draft.self_play)
-
-
-def _findings(seen: Survey, draft: TuningParameters) -> str:
-    if draft.env.resume == "restart":
+def _findings(seen: Survey, env: Any) -> str:
+    if env.resume == "restart":
         return f"it does not move hardware to time it, and assumes {seen.step_seconds:g} s for a step"
     episodes = (
         f"random episodes last {seen.episode_length:,.0f}"
@@ -209,7 +206,7 @@ def _findings(seen: Survey, draft: TuningParameters) -> str:
 
 
 def _end_schedules_at(steps: int, document: Document) -> None:
-    """The user's own, which would stretch over a `total_steps` that the run is never meant to reach."""
+    """Ends the user's schedules at the planned steps, since the run stops well before `total_steps`."""
     for name in _WITH_SCHEDULES:
         if isinstance(section := document.data.get(name), dict):
             document.data[name] = {
@@ -219,26 +216,28 @@ def _end_schedules_at(steps: int, document: Document) -> None:
 
 
 def _keeps_plan(section: str, planned_type: Any, given_type: Any) -> bool:
-    """Any memory has a capacity, but another exploration has other keys."""
+    """Whether the plan's keys apply under the user's `type`. Those for exploration suit only EGreedy."""
     return section != "exploration" or same_type(section, "EGreedy", given_type)
 
 
-def _give_way(sections: Sections, document: Document, draft: TuningParameters) -> None:
-    """Drops what the user's own keys rule out."""
-    if draft.normalization == "absolute":
+def _drop_ruled_out(
+    sections: Sections, document: Document, schedule: ScheduleSettings, normalization: str
+) -> None:
+    """Drops the plan's keys that would conflict with the user's."""
+    if normalization == "absolute":
         sections["env"].pop("sparse_observation")
     if "hindsight" in str(document.value("memory.type")).lower():
         sections["agent"].pop("n_step", None)
-    if document.data.get("dataset"):  # it stands in for the heat-up
+    if document.data.get("dataset"):  # the dataset replaces the heat-up
         sections["schedule"].pop("heatup_steps", None)
-    if document.value("schedule.evaluate_every") is not None or draft.schedule.stop_at_return is not None:
+    if document.value("schedule.evaluate_every") is not None or schedule.stop_at_return is not None:
         sections["schedule"].pop("evaluation_share")
-    if draft.schedule.stop_at_return is not None and not sections["schedule"]["evaluate_every"]:
+    if schedule.stop_at_return is not None and not sections["schedule"]["evaluate_every"]:
         sections["schedule"].pop("evaluate_every")
 
 
 def _fit_sizes(agent: dict[str, Any], num_envs: int, document: Document) -> None:
-    """The plan's sizes go together, so the others follow one that the user set."""
+    """If the user set one of the sizes of an update, adjusts the plan's other sizes to it."""
 
     def given(key: str) -> int:
         return value if type(value := document.value(key)) is int and value > 0 else 0
@@ -257,28 +256,28 @@ def _fit_sizes(agent: dict[str, Any], num_envs: int, document: Document) -> None
 
 def _fitting_agents(document: Document, spaces: Spaces, start: Any) -> list[str]:
     def fits(name: str) -> bool:
-        agent_class = class_named("agent", name)
+        spec = class_named("agent", name)
         needs_replay = _named_keys(document, "memory") or any(map(document.data.get, ("memory", "dataset")))
-        if needs_replay and not issubclass(agent_class.Settings, ReplayAgentSettings):
+        if needs_replay and not issubclass(spec.Settings, ReplayAgentSettings):
             return False
-        models = {"agent": agent_class.Settings, "network": agent_class.NetworkSettings}
-        if exploration := _exploration_class(document, agent_class, spaces):
-            if not issubclass(agent_class.output_kind(spaces), exploration.accepts):
+        models = {"agent": spec.Settings, "network": spec.NetworkSettings}
+        if exploration := _exploration_class(document, spec, spaces):
+            if not issubclass(spec.output_kind(spaces), exploration.accepts):
                 return False
             models["exploration"] = exploration.Settings
-        return can_act(agent_class, spaces) and all(
+        return can_act(spec, spaces) and all(
             _named_keys(document, section) <= model.model_fields.keys() for section, model in models.items()
         )
 
     names = [*filter(fits, rules.AGENTS)]
     if start:
         same = [name for name in names if name == start.agent_type]
-        return same or [name for name in names if name in ("PPO", "SAC")]  # which have an actor
+        return same or [name for name in names if name in ("PPO", "SAC")]  # only these have an actor to load
     return names
 
 
 def _named_keys(document: Document, section: str) -> set[Any]:
-    """Those that the user set, or wants searched."""
+    """The section's keys that the user set, or wants searched."""
     given, search = (document.data.get(name) for name in (section, "search"))
     searched = [str(key).split(".") for key in search] if isinstance(search, dict) else []
     return {*(given if isinstance(given, dict) else ())} | {
@@ -286,8 +285,8 @@ def _named_keys(document: Document, section: str) -> set[Any]:
     }
 
 
-def _exploration_class(document: Document, agent_class: Any, spaces: Spaces) -> Any:
-    """None for a name that is unknown, which is reported later."""
-    name = document.value("exploration.type") or agent_class.defaults(spaces)["exploration"]["type"]
+def _exploration_class(document: Document, spec: Any, spaces: Spaces) -> Any:
+    """None if the name is unknown. That error is reported later."""
+    name = document.value("exploration.type") or spec.defaults(spaces)["exploration"]["type"]
     with contextlib.suppress(PresetError):
         return class_named("exploration", name)

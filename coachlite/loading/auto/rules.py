@@ -1,35 +1,35 @@
-"""All that `Auto` decides. docs/benchmarks.md says what has been measured, and benchmarks/auto.py how."""
+"""The rules by which `Auto` chooses an agent and its settings. benchmarks/scores/auto.py measures them."""
 
 import math
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from coachlite.config.document import merge
+from coachlite.config.document import Sections, merge
 from coachlite.config.network import ITEM_HIDDEN
 from coachlite.config.sections import LONGEST_EPISODE
 from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.game import Game
 from coachlite.environments.spaces.images import layout_for
 from coachlite.loading.auto.survey import Survey
-from coachlite.loading.stored import Sections
 from coachlite.loading.torso import has_grid
 from coachlite.networks.size import CONVOLUTION_WORK, dense_work
 from coachlite.training.long_episodes import LONG_EPISODE, MOST_GROUPS, ORDINARY_EPISODE
 
 DEFAULT_SECONDS = 60.0
-ON_POLICY = "PPO"  # which takes any actions
+ON_POLICY = "PPO"  # the fallback, since it takes every kind of action
 
-_STEPS_FOR_PPO = 100_000  # with fewer, learning from each step many times does better
-# SAC overtakes PPO only after this long, and after this many steps for each input of its critics.
+_STEPS_FOR_PPO = 100_000  # with fewer steps, an agent with replay does better
+# SAC overtakes PPO only with this many seconds, and this many steps for each input of its critics.
 _SECONDS_FOR_SAC, _STEPS_FOR_AN_INPUT = 100, 5000
-_SHARE_FOR_DQN = 0.6  # of PPO's steps in the same time; with under half of them, it did far worse
+_SHARE_FOR_DQN = 0.6  # DQN is chosen only if it gets this share of PPO's steps in the same time
 _STEPS_FOR_LONG_ROLLOUTS = 30_000
-_MANY_INPUTS = 64  # from which PPO makes fewer passes over a rollout
+_MANY_INPUTS = 64  # with more, PPO makes fewer passes over a rollout
 ROUND_TRIP_SECONDS = 0.5e-3  # to a worker and back
-_SECONDS_FOR_A_WORKER = 3 * ROUND_TRIP_SECONDS  # that its copies take for a step
-_LONGEST_ROUND = 0.05  # seconds for a step of all copies, since slow ones tend to hold much memory too
-_SPARE_STEPS = 4  # `total_steps` is this many times the estimate, so that it is the time that ends the run
-_EVALUATION_SHARE, _OPENING_SHARE = 0.05, 0.1  # of the time
-_SPREADING_SHARE = 0.2  # of the time
+_SECONDS_FOR_A_WORKER = 3 * ROUND_TRIP_SECONDS  # a worker pays if its copies take this long to step
+_LONGEST_ROUND = 0.05  # seconds for one step of all copies. Slow simulators tend to need much memory too
+_SPARE_STEPS = 4  # `total_steps` is this many times the estimate, so that the time limit ends the run
+# Shares of the time: for evaluating, for making the copies, and for spreading them over a long episode.
+_EVALUATION_SHARE, _OPENING_SHARE, _SPREADING_SHARE = 0.05, 0.1, 0.2
 _LEAST_BOARD_SIDE, _LONGEST_BOARD_SIDE = 4, 19
 _RATE_FOR_IMAGES = 3e-4
 _FEW_EPISODES = 4  # in a whole run
@@ -37,40 +37,51 @@ _WITH_REPLAY = "DQN", "SAC"
 _ONE_COPY = "one copy meets a long episode's parts in turn, and replay keeps the earlier ones"
 _FEW_STEPS = "steps are few, and replay gets most out of each"
 
-# What the trainer itself takes, in units of a multiplication's time.
+# The trainer's own overheads, each as the number of multiplications that take as long.
 _FOR_ACTING, _FOR_A_COPY, _FOR_AN_UPDATE = 2e6, 2e5, 3e6
-_FOR_A_MOVE, _FOR_A_BOARD = 1e6, 2e4  # in a game; and for each value of a board, in each pass
+_FOR_A_MOVE, _FOR_A_BOARD = 1e6, 2e4  # for a move of a game, and for each cell of a board in each pass
 
 
 @dataclass(frozen=True)
 class Request:
+    """All that a plan depends on."""
+
     spaces: Spaces
     survey: Survey
-    seconds: float | None  # that are left for training
+    seconds: float | None  # left for training
     steps: int | None
-    agents: list[str]  # those that can act here, and that have the keys which the user set
+    agents: list[str]  # those that can take these actions and have the keys that the user set
     num_envs: int | None  # if the user set it
     is_batched: bool
     has_torso: bool
     cores: int
-    num_workers: int | None = None  # if the user set it, or none can be had
+    num_workers: int | None = None  # if the user set it; 0 if workers are impossible
     hidden: list[int] | None = None  # if the user set it
-    seats: int | None = None  # in a game, of the first team that learns
+    seats: int | None = None  # in a game, the size of the first team that learns
     self_play: bool = False
-    most_copies: int | None = None  # for training, where no more can be had
-    has_process_for_each: bool = False  # since copies in one process would share their state
-    evaluates_beside: bool = True  # whether one more copy can be had, to evaluate during training
+    most_copies: int | None = None  # the limit on training copies, if there is one
+    has_process_for_each: bool = False  # set if copies in one process would share state
+    evaluates_beside: bool = True  # whether there is a spare copy for evaluating during training
 
 
 class Recipe(NamedTuple):
     sections: Sections
-    steps: int  # that it expects to take
+    steps: int  # the estimated length of the run
 
 
 class Plan(NamedTuple):
     sections: Sections
     steps: int
+    name: str
     reason: str
+
+
+def learning_teams(spaces: Spaces | Game) -> tuple[list[Spaces], int | None]:
+    """The spaces of each team that learns, and the `Request.seats`. A single agent is one team."""
+    if not isinstance(spaces, Game):
+        return [spaces], None
+    teams = [team.agents for team in spaces.learners.values()]
+    return [spaces.spaces[agents[0]] for agents in teams], len(teams[0])
 
 
 def plan(request: Request) -> Plan:
@@ -86,7 +97,7 @@ def plan(request: Request) -> Plan:
             return plan(fewer)
     if (alone := _as_one_copy_with_replay(request, env["num_envs"], spread, steps)) != request:
         return plan(alone)._replace(reason=_ONE_COPY)
-    # Where only steps are counted and the survey saw no end, training has the time to look for one.
+    # With no time limit and no episode's end in the survey, the length is measured again after planning.
     is_settled = request.seconds or request.survey.episode_length or _is_endless(request.survey)
     shared = {
         "env": {"sparse_observation": True} | ({"episode_steps": spread} if is_settled else {}),
@@ -95,24 +106,26 @@ def plan(request: Request) -> Plan:
     }
     if request.self_play:
         shared["self_play"] = {"snapshot_every": max(_rounded(steps / 30), 1), "latest_share": 0.8}
-    return Plan(merge(shared, sections), steps, reason)
+    return Plan(
+        merge(shared, sections), steps, f"{agent} with self-play" if request.self_play else agent, reason
+    )
 
 
 def _steps_to_spread_over(survey: Survey, copies: int, steps: int) -> int:
-    """An episode's length, if copies that all began at its start would meet its parts unevenly. Else 0."""
+    """The episode length if it is so long that the copies should start at different points, or else 0."""
     length = round(survey.episode_length or 0)
     return length if length > min(LONG_EPISODE, max(ORDINARY_EPISODE, steps / copies)) else 0
 
 
 def _as_one_copy_with_replay(request: Request, copies: int, spread: int, steps: int) -> Request:
-    """Where copies cannot begin spread over a long episode. Otherwise the request stands."""
+    """Limits the request to agents with replay, if copies cannot be spread over a long episode."""
     survey, agents = request.survey, [name for name in request.agents if name in _WITH_REPLAY]
     if request.seats or not agents:
         return request
     if copies == 1 and spread > LONG_EPISODE:
         return replace(request, agents=agents)
-    # If random play fails early, only the policy reaches the later parts, and one copy needs all the steps.
-    # Under a time budget, that would slow every task whose limit is only a safeguard.
+    # If random play fails early, only a trained policy reaches an episode's later parts, so one copy gets
+    # all the steps. Not under a time budget, where that would slow every task with a generous time limit.
     fails_early = survey.can_terminate and 2 * (survey.episode_length or math.inf) < survey.full_length
     are_steps_few = max(LONG_EPISODE, steps / _FEW_EPISODES) < survey.full_length <= steps
     if fails_early and are_steps_few and not (request.num_envs or request.seconds):
@@ -121,7 +134,7 @@ def _as_one_copy_with_replay(request: Request, copies: int, spread: int, steps: 
 
 
 def _can_spread(request: Request, env: dict[str, int], length: int, steps: int) -> bool:
-    """Each copy plays up to its start. Those of a batched environment do so in groups."""
+    """Whether there is time to step each copy to its starting point. Batched copies do so in groups."""
     if request.is_batched:
         return env["num_envs"] <= MOST_GROUPS * max(steps // length, 1)
     seconds = (env["num_envs"] - 1) * length / 2 * request.survey.step_seconds / env.get("num_workers", 1)
@@ -152,7 +165,7 @@ def _best_agent(request: Request) -> tuple[str, str]:
 
 
 def _is_grid(request: Request) -> bool:
-    """A small table of readings has two axes as well."""
+    """A grid must be large, since a small table of readings has two axes too."""
     is_large = request.spaces.observations.ordinary_size > _MANY_INPUTS
     return is_large and has_grid(request.spaces) and not request.has_torso
 
@@ -165,10 +178,10 @@ def _ppo(request: Request) -> Recipe:
         return env, batch_size, _steps(request, env, epochs / batch_size * work)
 
     env, batch_size, steps = sized(256 if request.survey.steps_as_one else 16, 256)
-    # Many short rollouts, but enough steps of each copy that a return is more than the critic's guess.
+    # About 150 rollouts, each long enough that returns do not rest on the critic alone.
     rollout, rate = min(max(steps / 150, 1024), 8192), 1.5e-3
     agent: dict[str, Any] = {"discount": 0.999 if request.survey.pays_at_end else 0.99, "epochs": epochs}
-    if steps < _STEPS_FOR_LONG_ROLLOUTS:  # so it learns more often, and leans on its critic
+    if steps < _STEPS_FOR_LONG_ROLLOUTS:  # short rollouts give more updates, and rely on the critic
         (env, batch_size, steps), rollout, rate = sized(min(8, _power_of_two(steps / 160)), 64), 256, 3e-3
         agent |= {} if request.has_torso or request.survey.pays_at_end else {"gae_lambda": 0.5}
     rollout = _power_of_two(min(rollout, steps / 10))
@@ -181,7 +194,7 @@ def _ppo(request: Request) -> Recipe:
 
 
 def _ppo_in_game(request: Request) -> Recipe:
-    """The other agents make returns noisy, so it has a short horizon and leans on its critic."""
+    """The other agents make returns noisy, so the horizon is short and advantages rely on the critic."""
     survey, seats, hidden = request.survey, request.seats or 1, [128, 128]
     is_board = request.self_play and not request.has_torso and _is_board(request.spaces)
     env, batch_size, epochs = _copies(request, 64), 256, 2 if is_board else 4 if request.self_play else 8
@@ -190,7 +203,9 @@ def _ppo_in_game(request: Request) -> Recipe:
     steps = _steps(request, env, survey.moves_per_step * (epochs * work + _FOR_A_MOVE))
     moves = steps * survey.moves_per_step
     rollout = _power_of_two(min(max(moves / 200, 1024), 4096, moves / 10))
-    turns = (survey.episode_length or math.inf) * survey.moves_per_step / seats  # of an agent
+    turns = (
+        (survey.episode_length or math.inf) * survey.moves_per_step / seats
+    )  # for each agent in an episode
     agent: dict[str, Any] = {
         "learning_rate": _falling(5e-3 if request.self_play else 2e-3, steps, request),
         "discount": round(min(max(1 - 2 / turns, 0.9), 0.99), 2),
@@ -210,7 +225,7 @@ def _is_board(spaces: Spaces) -> bool:
 
 
 def _pqn(request: Request) -> Recipe:
-    """Dense layers, which take several times the steps of convolutions in the same time."""
+    """It uses dense layers, which manage several times as many steps as convolutions in the same time."""
     env, hidden, batch_size, epochs = _copies(request, 64), [128, 64], 256, 2
     steps = _steps(request, env, epochs / batch_size * _update_work(request, hidden, batch_size, passes=2))
     rollout = _power_of_two(min(2048, steps / 10))
@@ -229,7 +244,7 @@ def _pqn(request: Request) -> Recipe:
 
 
 def _dqn(request: Request) -> Recipe:
-    """Its own defaults did better than more updates and longer returns."""
+    """Close to DQN's own defaults, which scored better than more updates or longer returns."""
     env = _copies(request, 1 if request.seconds is None else 4)
     batch_size = 32 if request.spaces.observations.framed else 128
     steps = _steps(request, env, _update_work(request, [128, 64], batch_size, passes=4) / 4)
@@ -249,11 +264,11 @@ def _dqn(request: Request) -> Recipe:
 
 
 def _sac(request: Request) -> Recipe:
-    """Small and plain: in equal time, no normalisation or categorical critic did better."""
+    """Small, plain networks. In equal time, neither normalisation nor a categorical critic scored better."""
     survey, hidden, batch_size = request.survey, [64, 64], 128
     env = _copies(request, 8 if request.steps is None or request.steps > 20_000 else 1)
     work = _update_work(request, hidden, batch_size, passes=9)
-    # About as much time for updates as for steps, and more of them where steps are counted.
+    # Updates get about as much time as steps. With a limit on steps only, there are two for each step.
     affordable = survey.step_seconds / (work * survey.multiplication_seconds)
     ratio = 2.0 if request.seconds is None else _power_of_two(min(max(affordable, 0.5), 4) * 2) / 2
     steps = _steps(request, env, ratio * work)
@@ -279,16 +294,16 @@ def _sac(request: Request) -> Recipe:
 
 
 def _sac_returns(survey: Survey, steps: int) -> dict[str, Any]:
-    """Longer returns carry a fall, or scarce news, back sooner. Otherwise their bias costs more."""
+    """N-step returns help if episodes can terminate or steps are few. Otherwise their bias costs more."""
     if not survey.can_terminate:
         return {"n_step": 3 if steps < _STEPS_FOR_PPO else 1}
-    if survey.mean_reward < 0:  # they would count what exploring costs, and so teach ending the episode
+    if survey.mean_reward < 0:  # n-step returns include exploration's costs, which teach it to quit
         return {"n_step": 1}
-    # Where it pays to last, a short horizon and the lower critic both settle for a lunge and a fall.
+    # With a bonus for staying alive, a short horizon and the critics' minimum both favour falling early.
     return {"n_step": 3} | ({} if survey.pays_at_end else {"discount": 0.995, "policy_value": "mean"})
 
 
-# In the order in which they are tried, where the best does not fit.
+# If the best agent does not fit the preset, the first of these that does is taken.
 AGENTS = {"PPO": _ppo, "DQN": _dqn, "SAC": _sac, "PQN": _pqn}
 
 
@@ -318,7 +333,7 @@ def _copies(request: Request, wanted: int) -> dict[str, int]:
 
 
 def _update_work(request: Request, hidden: list[int], batch_size: int, *, passes: int) -> float:
-    """`passes` is an update's cost in forward passes through the network, as timed."""
+    """An update's cost in multiplications. `passes` is its measured cost in forward passes."""
     inputs = request.spaces.observations.ordinary_size
     dense = dense_work(request.spaces, request.hidden or hidden, ITEM_HIDDEN, request.survey.most_items)
     return _FOR_AN_UPDATE + passes * batch_size * (CONVOLUTION_WORK * inputs if request.has_torso else dense)
@@ -337,7 +352,7 @@ def _steps(request: Request, env: dict[str, int], work_for_a_step: float) -> int
 
 
 def _falling(rate: float, steps: int, request: Request) -> dict[str, float]:
-    """It names its length, so that it does not depend on when the run ends, and leaves room to go on."""
+    """A falling learning rate. Under a time limit it ends above 0, since the run may outlast the estimate."""
     rate = _RATE_FOR_IMAGES if request.spaces.observations.framed else rate
     return {"from": rate, "to": 0 if request.seconds is None else rate / 20, "steps": steps}
 
@@ -361,7 +376,7 @@ def _schedule(request: Request, steps: int) -> dict[str, Any]:
         length > LONG_EPISODE and schedule["evaluation_episodes"] * length > _EVALUATION_SHARE * steps
     )
     if is_too_long or not (survey.episode_length or survey.steps_played < LONG_EPISODE):
-        schedule["evaluate_every"] = 0  # one during training would be given up, or cut
+        schedule["evaluate_every"] = 0  # an evaluation during training would be abandoned or cut off
     return schedule
 
 
