@@ -19,7 +19,7 @@ from coachlite.config.sections import (
 )
 from coachlite.environments.factory import EnvFactory
 from coachlite.environments.gym import GymSettings
-from coachlite.environments.probing import read_spaces
+from coachlite.environments.probe import read_spaces
 from coachlite.environments.vector.workers import open_copies
 from coachlite.environments.wrapper import RunPhase
 from coachlite.system.cluster import connected

@@ -9,7 +9,7 @@ from coachlite.config.network import LARGE_CNNS
 from coachlite.config.registry import Class, Registry
 from coachlite.config.sections import TuningParameters
 from coachlite.environments.factory import wrap_instance
-from coachlite.environments.probing import require_fit
+from coachlite.environments.runner import require_fit
 from coachlite.environments.wrapper import EnvironmentWrapper
 from coachlite.errors import PresetError
 from coachlite.runs.checkpoints import Checkpoints

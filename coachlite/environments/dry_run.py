@@ -36,7 +36,7 @@ def dry_run(parameters: TuningParameters) -> None:
     if parameters.env is None or parameters.env.resume == "restart":  # `restart` may mean real hardware
         return
     factory, seed = EnvFactory.of(parameters), derive_seed(parameters.seed, "dry run")
-    record = _Record([] if parameters.teams else factory.spaces.observations.parts)
+    record = _Record(factory.spaces.fixed_parts)
     try:
         with globals_seeded(seed), Probe(factory, seed) as probe:
             assert probe.runner

@@ -14,11 +14,13 @@ from coachlite.config.objects import as_arguments
 from coachlite.environments.goals import Goals
 from coachlite.environments.kpis import Kpis
 from coachlite.environments.layers import offers_state
-from coachlite.environments.probing import declared_spaces, require_fit
+from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.spaces.checks import require_finite, require_observation
-from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.description import Spaces, encodings_of
+from coachlite.environments.spaces.game import Game
+from coachlite.environments.spaces.observations import Observations
 from coachlite.environments.spaces.reader import Reader
-from coachlite.environments.wrapper import LIFE_LOST, EnvironmentWrapper, RunPhase
+from coachlite.environments.wrapper import LIFE_LOST, EnvironmentWrapper, RunPhase, require_spaces
 from coachlite.errors import PresetError, RunError, UserCodeError
 from coachlite.runs.archive import UnsavableError, savable_copy
 from coachlite.system.seeds import get_global_random, seed_globals, set_global_random
@@ -196,6 +198,19 @@ class Runner:
     @cached_property
     def _goals(self) -> Goals:
         return Goals(self.env, self.spaces.observations)
+
+
+def require_fit(spaces: Any, env: EnvironmentWrapper, name: str) -> None:
+    """Raises `PresetError` unless the environment has the run's `Spaces` or `Game`."""
+    if isinstance(spaces, Game) != bool(env._game):
+        several, one = (name, "this run") if env._game else ("this run", name)
+        raise PresetError(f"The spaces differ: {several} has several agents, but {one} has one.")
+    spaces.require_same(*([env._game] if env._game else declared_spaces(env)), name)
+
+
+def declared_spaces(env: EnvironmentWrapper) -> tuple[Observations, Actions]:
+    require_spaces(env)
+    return encodings_of(env.observation_space, env.action_space, env.env_settings)
 
 
 def logged_numbers(info: dict[str, Any], keys: tuple[str, ...]) -> dict[str, float]:

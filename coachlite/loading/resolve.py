@@ -20,12 +20,12 @@ from coachlite.config.yaml_files import document_from
 from coachlite.environments.batched import implied_by
 from coachlite.environments.factory import EnvFactory
 from coachlite.environments.given import given_instance, instance_misfits, missing_objects
+from coachlite.environments.probe import try_environment
 from coachlite.errors import PresetError
 from coachlite.loading import teams
 from coachlite.loading.auto.planning import copies_for_workers, planned
 from coachlite.loading.copy_limits import changed, safe_copies
 from coachlite.loading.data import read_data
-from coachlite.loading.environment import try_environment
 from coachlite.loading.episode_length import copies_to_try, with_episode_length
 from coachlite.loading.registries import asks_for_auto, class_named, same_type
 from coachlite.loading.validation import Validator

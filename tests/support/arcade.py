@@ -13,7 +13,7 @@ from coachlite.config.sections import (
     TuningParameters,
 )
 from coachlite.environments.factory import EnvFactory
-from coachlite.environments.probing import read_spaces
+from coachlite.environments.probe import read_spaces
 from coachlite.environments.vector.collector import Collector
 from coachlite.environments.vector.copies import Borrowed, LocalCopies
 from coachlite.environments.vector.seeded import SeededCopies

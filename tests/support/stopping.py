@@ -15,7 +15,7 @@ from coachlite.config.sections import (
     TuningParameters,
 )
 from coachlite.environments.gym import GymSettings
-from coachlite.environments.probing import read_spaces
+from coachlite.environments.probe import read_spaces
 
 
 def brief(agent="DQN", level="simulators:Walk", **overrides):

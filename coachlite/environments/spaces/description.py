@@ -1,6 +1,7 @@
 """All that an agent knows of its environment."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -41,6 +42,13 @@ def stack(rows: Any) -> Any:
         return None if rows[0] is None else np.array(rows)
     except ValueError:
         return np.array(equally_wide(rows))
+
+
+def concatenate(pieces: Sequence[Any]) -> Any:
+    """As `stack`, from pieces that each have several rows."""
+    if pieces[0] is None:
+        return None
+    return np.concatenate(equally_wide(pieces) if pieces[0].ndim > 1 else pieces)
 
 
 @dataclass(frozen=True)
@@ -108,6 +116,19 @@ class Spaces:
         if mask is not None and actions.selects is not None:
             mask = mask[: self.observations.present(encoded, actions.selects).sum()]
         return actions.decode_mask(np.ones(actions.size, bool) if mask is None else mask)
+
+    @property
+    def fixed_parts(self) -> list[dict[str, Any]]:
+        """The parts that each of the environment's observations has."""
+        return self.observations.parts
+
+    def note(self, encoded: np.ndarray) -> int:
+        """What `summary` needs of one observation."""
+        return self.observations.most_items(encoded)
+
+    def summary(self, notes: Sequence[int], ends: Sequence[bool]) -> dict[str, Any]:
+        """What some steps of play show that the spaces do not. `ends` marks each episode's last step."""
+        return {"most_items": max(1, *notes)}
 
     def require_same(self, observations: Observations, actions: Actions, other: str) -> None:
         if observations.parts != self.observations.parts:

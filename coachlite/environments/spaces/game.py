@@ -144,6 +144,26 @@ class Game:
             for name, spaces in zip(self.agents, self.spaces, strict=True):
                 yield [STATE, name], spaces.observations
 
+    @property
+    def fixed_parts(self) -> list[dict[str, Any]]:
+        """No part, since the environment's observation holds only the agents that have news."""
+        return []
+
+    def note(self, encoded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What `summary` needs of one observation: each agent's reward, and whether it is to act."""
+        record = self.records(encoded[None])[0]
+        return record["reward"].copy(), record["acts"].copy()
+
+    def summary(self, notes: Sequence[Any], ends: Sequence[bool]) -> dict[str, Any]:
+        """How many learning agents act in a step, and whether their returns add up to 0."""
+        learners = [agent for team in self.learners.values() for agent in team.agents]
+        rewards, acts = (np.array(column)[:, learners] for column in zip(*notes, strict=True))
+        so_far = np.cumsum(rewards, 0)
+        returns = np.diff(so_far[list(ends)] if any(ends) else so_far[-1:], axis=0, prepend=0)
+        is_zero_sum = returns.any() and all(cancel_out(each) for each in returns)
+        moves = max(acts.sum(1).mean(), 1 / len(self.agents))
+        return {"moves_per_step": float(moves), "is_zero_sum": bool(is_zero_sum)}
+
     def require_same(self, other: "Game", name: str) -> None:
         if other.agents != self.agents:
             raise PresetError(
@@ -160,6 +180,11 @@ class Game:
             "alike": self.alike,
             "state": self.state and self.state.parts,
         }
+
+
+def cancel_out(returns: np.ndarray) -> bool:
+    """Whether several agents' returns are those of a zero-sum game."""
+    return len(returns) > 1 and bool(abs(returns.sum()) <= 1e-6 * np.abs(returns).sum())
 
 
 def stored_spaces(state: dict[str, Any]) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from coachlite.environments.factory import EnvFactory
-from coachlite.environments.spaces.description import PolicyInput
+from coachlite.environments.spaces.description import PolicyInput, concatenate
 from coachlite.environments.vector.gym_vector import GymVector
 from coachlite.environments.vector.restarts import Restarts
 from coachlite.environments.vector.time_step import EpisodesCut, Restored, Skipped, TimeStep
@@ -44,8 +44,7 @@ class VectorGroups:
         if self._only:
             return self._only.observe()
         self._inputs = self._each(lambda _, vector: vector.observe())
-        columns = zip(*self._inputs, strict=True)
-        return PolicyInput._make(None if parts[0] is None else np.concatenate(parts) for parts in columns)
+        return PolicyInput._make(map(concatenate, zip(*self._inputs, strict=True)))
 
     def _each(self, call: Callable[[np.ndarray, GymVector], Any]) -> list[Any]:
         results = []

@@ -96,8 +96,3 @@ class Standings:
         is_own = np.arange(len(sides)) == own[:, None]
         ours, theirs = returns[is_own], np.where(is_own, -np.inf, returns).max(1)
         return np.where(np.isclose(ours, theirs, rtol=1e-9, atol=0), 0, np.where(ours > theirs, 1, -1))
-
-
-def cancel_out(returns: np.ndarray) -> bool:
-    """Whether several agents' returns are those of a zero-sum game."""
-    return len(returns) > 1 and bool(abs(returns.sum()) <= 1e-6 * np.abs(returns).sum())

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from coachlite.environments.runner import Outcome
-from coachlite.environments.spaces.description import PolicyInput, stack
-from coachlite.environments.spaces.sets import equally_wide
+from coachlite.environments.spaces.description import PolicyInput, concatenate, stack
 from coachlite.errors import UserCodeError
 
 SKIPPED_AT_ONCE = 256  # random steps in one call: few enough that a stop signal is noticed soon
@@ -54,7 +53,7 @@ class TimeStep(NamedTuple):
         offsets = np.cumsum([0, *(len(part.reward) for part in parts[:-1])]).tolist()
         placed = list(zip(offsets, parts, strict=True))
         columns: Any = zip(*(part[: cls._fields.index("ended")] for part in parts), strict=True)
-        arrays: Any = [None if pieces[0] is None else _joined(pieces) for pieces in columns]
+        arrays: Any = list(map(concatenate, columns))
         arrays.append(np.concatenate([offset + part.ended for offset, part in placed]))
         arrays.append({offset + row: info for offset, part in placed for row, info in part.info.items()})
         return cls(*arrays)
@@ -87,10 +86,6 @@ class TimeStep(NamedTuple):
 
     def inputs(self, episode_start: np.ndarray) -> PolicyInput:
         return PolicyInput(self.observation, self.action_mask, self.measurements, episode_start)
-
-
-def _joined(pieces: Sequence[np.ndarray]) -> np.ndarray:
-    return np.concatenate(equally_wide(pieces) if pieces[0].ndim > 1 else pieces)
 
 
 @functools.cache

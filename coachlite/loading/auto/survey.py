@@ -6,23 +6,18 @@ import logging
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv
-from numpy.lib.recfunctions import repack_fields
 
 from coachlite.config.sections import LONGEST_EPISODE
 from coachlite.environments.factory import EnvFactory
 from coachlite.environments.given import given_instance
 from coachlite.environments.levels import declared_time_limit
 from coachlite.environments.probe import Probe
-from coachlite.environments.runner import Outcome
-from coachlite.environments.spaces.description import Spaces
-from coachlite.environments.spaces.game import Game
 from coachlite.environments.vector.gym_vector import GymVector
-from coachlite.environments.vector.seats import cancel_out
 from coachlite.environments.vector.time_step import EpisodesCut
 from coachlite.errors import UserCodeError
 from coachlite.system.seeds import derive_seed, globals_seeded, stream
@@ -81,14 +76,13 @@ def survey(factory: EnvFactory, allowance: Allowance) -> Survey:
 
 
 def _survey_one_copy(factory: EnvFactory, allowance: Allowance, seed: int) -> Survey:
-    env, spaces = factory.settings, factory.spaces
+    env = factory.settings
     for attempt in itertools.count():
-        notes = _GameNotes(spaces) if isinstance(spaces, Game) else _SetNotes(spaces)
-        play = _RandomPlay(derive_seed(seed, "attempt", attempt) if attempt else seed)
+        play = _RandomPlay(factory, derive_seed(seed, "attempt", attempt) if attempt else seed)
         with globals_seeded(play.seed), contextlib.ExitStack() as cleanup:
             try:
-                play.begin(factory, cleanup)
-                play.time_steps(allowance, notes.see)
+                play.begin(cleanup)
+                play.time_steps(allowance)
             except UserCodeError as error:
                 if attempt >= env.max_restarts:
                     raise UserCodeError(
@@ -100,66 +94,36 @@ def _survey_one_copy(factory: EnvFactory, allowance: Allowance, seed: int) -> Su
                 if len(play.episodes) == 1 and env.episode_steps is None:
                     play.search_for_end(allowance)
         break
-    seen = play.found()._replace(can_be_copied=given_instance(env.level) is None, **notes.found())
+    seen = play.found()._replace(can_be_copied=given_instance(env.level) is None)
     full_length = env.episode_steps or declared_time_limit(env) or 0
     is_likely = env.episode_steps or seen.steps_played >= _LEAST_SEARCH_STEPS
     length = seen.episode_length or (full_length if is_likely and full_length else None)
     return seen._replace(episode_length=length, full_length=full_length)
 
 
-class _SetNotes:
-    def __init__(self, spaces: Spaces) -> None:
-        self._observations, self._most_items = spaces.observations, 1
-
-    def see(self, outcome: Outcome) -> None:
-        self._most_items = max(self._most_items, self._observations.most_items(outcome.observation))
-
-    def found(self) -> dict[str, Any]:
-        return {"most_items": self._most_items}
-
-
-class _GameNotes:
-    def __init__(self, game: Game) -> None:
-        self._game, self._steps = game, list[tuple[np.ndarray, bool]]()
-
-    def see(self, outcome: Outcome) -> None:
-        news = self._game.records(outcome.observation[None])[["reward", "acts"]]
-        self._steps.append((repack_fields(news), outcome.terminated or outcome.truncated))
-
-    def found(self) -> dict[str, Any]:
-        if not self._steps:
-            return {}
-        learners = [agent for team in self._game.learners.values() for agent in team.agents]
-        steps, ends = np.concatenate([news for news, _ in self._steps]), [end for _, end in self._steps]
-        so_far = np.cumsum(steps["reward"][:, learners], 0)
-        returns = np.diff(so_far[ends] if any(ends) else so_far[-1:], axis=0, prepend=0)
-        is_zero_sum = returns.any() and all(cancel_out(each) for each in returns)
-        moves = max(steps["acts"][:, learners].sum(1).mean(), 1 / len(self._game.agents))
-        return {"moves_per_step": float(moves), "is_zero_sum": bool(is_zero_sum)}
-
-
 class _RandomPlay:
-    def __init__(self, seed: int) -> None:
-        self.seed = seed
+    def __init__(self, factory: EnvFactory, seed: int) -> None:
+        self._factory, self.seed = factory, seed
         self.episodes: list[list[float]] = [[]]  # each episode's rewards; the last episode is under way
         self.timings: list[float] = []  # of each step, with the reset that follows it
         self._can_terminate = False
+        self._notes: list[tuple[Any, bool]] = []  # the spaces' note of each timed step, and if it ended
 
-    def begin(self, factory: EnvFactory, cleanup: contextlib.ExitStack) -> None:
-        before, in_worker = time.perf_counter(), factory.needs_isolation
-        self._probe = cleanup.enter_context(Probe(factory, self.seed, in_worker=in_worker))
+    def begin(self, cleanup: contextlib.ExitStack) -> None:
+        before, in_worker = time.perf_counter(), self._factory.needs_isolation
+        self._probe = cleanup.enter_context(Probe(self._factory, self.seed, in_worker=in_worker))
         made = time.perf_counter()
         self._probe.reset(self.seed)
         self._reset_seconds = time.perf_counter() - made
         # A worker's start says nothing about further copies, which share the workers.
         self._opening_seconds = self._reset_seconds + (0 if in_worker else made - before)
 
-    def time_steps(self, allowance: Allowance, see: Callable[[Outcome], None]) -> None:
+    def time_steps(self, allowance: Allowance) -> None:
         deadline = math.inf
         while len(self.timings) < MOST_STEPS and time.monotonic() < deadline:
             action, before = self._probe.random_action(), time.perf_counter()
             has_ended = self._step(action)
-            see(self._probe.outcome)
+            self._notes.append((self._factory.spaces.note(self._probe.outcome.observation), has_ended))
             if has_ended:
                 is_late = time.monotonic() + self._opening_seconds > allowance.deadline
                 if is_late and self._reset_seconds > allowance.seconds:  # no time is left for a slow reset
@@ -198,6 +162,7 @@ class _RandomPlay:
             multiplication_seconds=_multiplication_seconds(),
             opening_seconds=self._opening_seconds,
             steps_played=sum(map(len, self.episodes)),
+            **(self._factory.spaces.summary(*zip(*self._notes, strict=True)) if self._notes else {}),
         )
 
     def _step_seconds(self) -> float:

@@ -15,8 +15,8 @@ from coachlite.config.teams import RANDOM, is_rule
 from coachlite.environments.games.runner import name_of
 from coachlite.environments.kpis import mean_over_seats
 from coachlite.environments.spaces.description import PolicyInput
-from coachlite.environments.spaces.game import CHANCE, Game
-from coachlite.environments.vector.seats import Seats, Standings, cancel_out
+from coachlite.environments.spaces.game import CHANCE, Game, cancel_out
+from coachlite.environments.vector.seats import Seats, Standings
 from coachlite.environments.vector.time_step import TimeStep
 from coachlite.policy.exploration.policies import Evaluating, Exploration
 from coachlite.runs.results import Episode, Evaluation

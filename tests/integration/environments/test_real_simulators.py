@@ -20,7 +20,7 @@ from stopping import brief, stored_summary
 
 import coachlite
 from coachlite.config.document import Document
-from coachlite.environments.probing import read_spaces
+from coachlite.environments.probe import read_spaces
 from coachlite.environments.rendering.window import ARROWS, SPACE
 from coachlite.errors import PresetError
 from coachlite.migrations.presets import upgrade_preset

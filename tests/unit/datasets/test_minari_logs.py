@@ -19,7 +19,7 @@ from gymnasium import spaces
 
 from coachlite.config.dataset import DatasetSettings
 from coachlite.datasets.dataset import load_dataset
-from coachlite.environments.probing import read_spaces
+from coachlite.environments.probe import read_spaces
 from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.observations import Observations
