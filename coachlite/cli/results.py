@@ -83,7 +83,9 @@ def compare(out: Output, runs: tuple[str, ...], score: float | None) -> None:
     help="The moving average's window, as a share of the run. 0 turns smoothing off.",
 )
 @click.option(
-    "--episode", metavar="NAME", help="The episode of a trace: a scenario's name or a number.  [default: 0]"
+    "--episode",
+    metavar="NAME",
+    help="The episode of a trace: a scenario's name or a number from 0.  [default: the first]",
 )
 def plot(
     out: Output,

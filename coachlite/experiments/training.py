@@ -57,12 +57,12 @@ def train(
 
 
 def _env_section(env: Any) -> dict[str, Any] | None:
-    """A preset would turn tuples into lists and any mapping into a dict, so such arguments are held whole."""
+    """The `env` section. Arguments that YAML would change, such as tuples, are kept as Python objects."""
     if env is None:
         return None
     section = dict(env) if isinstance(env, Mapping) else {"level": env}
     if isinstance(level := section.get("level"), str) and level.startswith("__main__:"):
-        section["level"] = find_level(level)  # no other process can import it
+        section["level"] = find_level(level)  # a worker process could not import it by that name
     for key in ("kwargs", "evaluation_kwargs"):
         if isinstance(section.get(key), Mapping):
             section[key] = {
@@ -73,7 +73,7 @@ def _env_section(env: Any) -> dict[str, Any] | None:
 
 
 def _run_name(env: Mapping[str, Any], agent: Mapping[str, Any]) -> str:
-    """Such as `CartPole-v1_PPO`. It names the folder under ./experiments."""
+    """The name of the run's folder under ./experiments, such as `CartPole-v1_PPO`."""
     level = env.get("level", env.get("type", "dataset"))
     if not isinstance(level, str):
         level = getattr(level, "unwrapped", level) if not callable(level) else getattr(level, "func", level)

@@ -47,7 +47,7 @@ def too_short(record: Record) -> Fault | None:
 def worse_than_baseline(record: Record) -> Fault | None:
     record.require_online()
     summary = record.summary
-    if summary.status != "finished" or record.team:  # a game has no verdict
+    if summary.status != "finished":
         return None
     if not (verdict := summary.verdict):
         raise CannotTell("the run has no verdict")
