@@ -8,20 +8,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from coachlite.config.network import (
-    NetworkSettings,
-    RecurrentNetworkSettings,
-)
+from coachlite.config.network import NetworkSettings, RecurrentNetworkSettings
 from coachlite.config.sections import TuningParameters
 from coachlite.environments.spaces.images import FLAT_TORSOS
-from coachlite.networks.dense import (
-    SideBySide,
-    hidden_layers,
-    orthogonal,
-    stack,
-)
+from coachlite.networks.dense import SideBySide, hidden_layers, orthogonal, stack
 from coachlite.networks.layers import FormulaLayer
-from coachlite.networks.network import Network
+from coachlite.networks.network import Network, Parameters
 from coachlite.networks.sets import item_scorer
 from coachlite.policy.formulas import lstm_step
 
@@ -208,3 +200,28 @@ def passes_of(network: Network, tuning_parameters: TuningParameters) -> FeedForw
 
 def _sequence_steps(tuning_parameters: TuningParameters) -> int:
     return min(tuning_parameters.network.sequence_steps, tuning_parameters.agent.rollout_steps_per_env)
+
+
+# Where an input's deviation grows by more than this factor, the old estimate was poor, and so are the
+# weights that were fitted to it. They are not rescaled.
+_MOST_GROWTH = 2
+
+
+def preserve_outputs(
+    network: Parameters, *, old_scale: np.ndarray, scale: np.ndarray, centre_shift: np.ndarray
+) -> None:
+    """Keeps a network's outputs as they are while the statistics of its inputs move.
+
+    This is the output-preserving step of PopArt (van Hasselt et al., 2016), on each layer named `hidden_1`,
+    whose inputs are `(observation - centre) * scale`. An actor beside a central critic has fewer inputs.
+    """
+    is_kept = (old_scale > 0) & (scale > 0) & (old_scale <= _MOST_GROWTH * scale)
+    growth = np.divide(old_scale, scale, out=np.ones_like(scale), where=is_kept)
+    shift = np.where(is_kept, centre_shift * old_scale, 0)
+    weights = network.split(network.flat.numpy())
+    for name, kernel in weights.items():
+        if name.endswith("hidden_1/kernel") and len(kernel) <= len(scale):
+            bias, own = name.removesuffix("kernel") + "bias", slice(len(kernel))
+            weights[name], weights[bias] = kernel * growth[own, None], weights[bias] + shift[own] @ kernel
+    network.flat.assign(network.join(weights))
+    network.forget_copy()

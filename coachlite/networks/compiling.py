@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from coachlite.networks.determinism import deterministic, xla_refuses
-from coachlite.networks.keras_settings import keras_defaults
+from coachlite.networks.backend import deterministic, keras_defaults, xla_refuses
 
 log = logging.getLogger(__name__)
 

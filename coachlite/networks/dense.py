@@ -11,7 +11,7 @@ from coachlite.config.network import (
     LEAST_WIDTH_TO_REDUCE,
     NetworkSettings,
 )
-from coachlite.networks.precision import in_bfloat16, is_reduced
+from coachlite.networks.backend import in_bfloat16, is_reduced
 
 
 def of_critic(settings: NetworkSettings) -> NetworkSettings:

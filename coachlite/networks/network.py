@@ -15,9 +15,8 @@ import numpy as np
 import tensorflow as tf
 
 from coachlite.errors import PresetError
+from coachlite.networks.backend import deterministic, keras_defaults
 from coachlite.networks.compiling import direct_call
-from coachlite.networks.determinism import deterministic
-from coachlite.networks.keras_settings import keras_defaults
 from coachlite.networks.numpy_forward import described_layers, numpy_steps, takes_any_width
 from coachlite.policy.forward import Layer, Step
 

@@ -11,10 +11,10 @@ from coachlite.config import imports
 from coachlite.environments.spaces.images import FLAT_TORSOS, Layout, is_image, layout_for
 from coachlite.environments.spaces.observations import Observations
 from coachlite.errors import PresetError, one_line
+from coachlite.networks.backend import in_bfloat16, is_reduced
 from coachlite.networks.boards import BoardLines, PlacesInContext
 from coachlite.networks.dense import orthogonal, stack, uniform
 from coachlite.networks.onednn import on_two_rows_or_more
-from coachlite.networks.precision import in_bfloat16, is_reduced
 from coachlite.networks.sets import SetEncoder
 
 _LONGEST_SMALL_SIDE = 16  # beyond it, the dense layer after `small` would no longer be small

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from coachlite.objectives.returns import sum_backwards
+from coachlite.objectives.temporal_difference import sum_backwards
 
 
 def weighted_mean(values: tf.Tensor, weight: tf.Tensor | None) -> tf.Tensor:
@@ -63,7 +63,7 @@ def adapted_penalty(*, penalty: tf.Tensor, kl: tf.Tensor, target_kl: tf.Tensor) 
 def baselined_returns(
     *, reward: tf.Tensor, discount: tf.Tensor, continues: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """Each step's discounted return, and their mean. The tensors are a rollout's, as in `returns`.
+    """Each step's discounted return, and their mean. The tensors are a rollout's: [time, environment].
 
     Where a time limit or the rollout's end cuts an episode, that same mean stands for the unseen rest.
     """

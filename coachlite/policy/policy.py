@@ -16,17 +16,10 @@ from coachlite.environments.spaces.observations import Observations
 from coachlite.environments.spaces.reader import Reader, split_masks, split_observations, split_rows
 from coachlite.errors import UserCodeError
 from coachlite.policy.exploration.outputs import ActionValues
-from coachlite.policy.exploration.policies import EGreedy, Exploration, Greedy, Sampling
+from coachlite.policy.exploration.policies import Exploration, Greedy, Sampling, drawing
 from coachlite.system.seeds import stream
 
 Choice = tuple[np.ndarray, dict[str, Any]]
-
-_EPSILON = 0.05  # of `predict`: where Stable-Baselines3's DQN ends by default
-
-
-def drawing(has_values: bool, actions: Any, rng: np.random.Generator) -> Exploration:
-    """A trained policy's varied play. A softmax over action values that lie close would be near random."""
-    return EGreedy({"epsilon": _EPSILON}, actions, rng) if has_values else Sampling(None, actions, rng)
 
 
 class PolicyState(NamedTuple):
@@ -122,7 +115,7 @@ class Policy(ABC):
     def _filters(self) -> Any:
         if not self.spaces.unfiltered:
             return None
-        from coachlite.config.filters import FilterSettings
+        from coachlite.config.env import FilterSettings
         from coachlite.environments.wrappers.filters import DetachedFilters
 
         return DetachedFilters(self.spaces.unfiltered, FilterSettings(**self.settings.filters or {}))

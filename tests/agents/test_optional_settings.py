@@ -24,7 +24,7 @@ from coachlite.environments.spaces.description import PolicyInput
 from coachlite.learning.optimizer import Adam
 from coachlite.networks.network import Network, Parameters
 from coachlite.policy.exploration.outputs import GaussianAction, SquashedGaussianAction
-from coachlite.policy.exploration.policies import Gaussian
+from coachlite.policy.exploration.registry import Gaussian
 
 WITH_CRITICS = (
     "PPO",

@@ -10,7 +10,7 @@ from coachlite.agents.policy.specs import ActorCriticSpec
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
 from coachlite.objectives.policy_gradient import likelihood_surrogate
-from coachlite.objectives.returns import generalized_advantage
+from coachlite.objectives.temporal_difference import generalized_advantage
 
 
 class ActorCriticAgent(ActorCriticSpec, AdvantageAgent):

@@ -7,10 +7,10 @@ from coachlite.agents.policy.family import AdvantageAgent
 from coachlite.agents.policy.specs import PPOSpec
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import STOP, Signals
+from coachlite.networks.actor_critic import preserve_outputs
 from coachlite.networks.distributions import Distribution
-from coachlite.networks.rescaling import preserve_outputs
 from coachlite.objectives.policy_gradient import clipped_surrogate, weighted_mean
-from coachlite.objectives.returns import generalized_advantage
+from coachlite.objectives.temporal_difference import generalized_advantage
 
 _KL_TOLERANCE = 1.5  # as in Stable-Baselines3, so that `target_kl` carries over
 

@@ -1,6 +1,7 @@
 """Dosovitskiy and Koltun (2017), "Learning to act by predicting the future"."""
 
 import logging
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -17,7 +18,6 @@ from coachlite.memories.replay import UniformReplay
 from coachlite.networks.action_values import action_value_model
 from coachlite.networks.network import Network
 from coachlite.objectives.distributional import distribution_of
-from coachlite.objectives.future_prediction import future_target
 from coachlite.objectives.temporal_difference import greedy_action
 from coachlite.policy.normalization import running_moments
 from coachlite.policy.predictions import FutureMeasurements
@@ -105,3 +105,23 @@ class DFPAgent(DFPSpec, ValueOptimizationAgent):
             return value, {"loss": value, "q": q, "td_error": tf.reduce_mean(tf.abs(error), [1, 2])}
 
         return self.optimizer.minimize(loss, now.rate("learning_rate"), log_norm=True)
+
+
+def future_target(
+    *, change: tf.Tensor, steps_missing: tf.Tensor, next_prediction: tf.Tensor, offsets: Sequence[int]
+) -> tf.Tensor:
+    """The observed change plus, where the record was cut short, the change predicted for the missing steps.
+
+    That prediction is linear between the offsets, and 0 for no steps. `change` and `next_prediction` are
+    [batch, offset, measurement], and `steps_missing` is [batch, offset].
+    """
+    known = np.array([0, *offsets], np.float32)
+    # Nothing discounts, so predictions that feed on themselves could grow without end. They are clipped to
+    # the slowest and fastest change per step in the batch.
+    pace = change / (known[1:] - steps_missing)[..., None]
+    lowest, highest = (known[1:, None] * bound(pace, [0, 1]) for bound in (tf.reduce_min, tf.reduce_max))
+    next_prediction = tf.minimum(tf.maximum(next_prediction, lowest), highest)
+    # The share of each stretch between two offsets that the missing steps cover.
+    covered = tf.clip_by_value((steps_missing[..., None] - known[:-1]) / np.diff(known), 0, 1)
+    stretches = next_prediction - tf.pad(next_prediction[:, :-1], [[0, 0], [1, 0], [0, 0]])
+    return tf.stop_gradient(change + covered @ stretches)

@@ -9,8 +9,7 @@ from coachlite.agents.value.specs import RolloutValueSpec
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
 from coachlite.networks.network import Network
-from coachlite.objectives.returns import lambda_return
-from coachlite.objectives.temporal_difference import best_value, value_of
+from coachlite.objectives.temporal_difference import best_value, lambda_return, value_of
 
 
 class RolloutValueAgent(RolloutValueSpec, ValueOptimizationAgent):

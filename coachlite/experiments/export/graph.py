@@ -17,7 +17,7 @@ from coachlite.environments.spaces.masks import holds_mask
 from coachlite.errors import PresetError
 from coachlite.experiments.export.images import filtered_image
 from coachlite.experiments.export.interface import PREDICTION, Interface, Part, is_filtered_image
-from coachlite.networks.keras_settings import keras_defaults
+from coachlite.networks.backend import keras_defaults
 from coachlite.networks.network import Network
 from coachlite.policy.normalization import SetMoments
 from coachlite.policy.predictions import EpisodicValues, FutureMeasurements, Prediction, RecurrentPolicy

@@ -1,6 +1,5 @@
-"""Ways to turn an agent's output into an action."""
+"""The basic ways to turn a network's output into an action. `registry.py` has the others."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from importlib import import_module
@@ -11,10 +10,7 @@ import numpy as np
 from coachlite.environments.spaces.actions import Decoded
 from coachlite.environments.spaces.description import PolicyInput
 from coachlite.policy.exploration.outputs import (
-    ActionLogits,
     ActionValues,
-    GaussianAction,
-    HybridAction,
     Output,
 )
 
@@ -22,25 +18,27 @@ if TYPE_CHECKING:
     from coachlite.config.document import Problem
     from coachlite.config.sections import TuningParameters
 
+_TRAINED_EPSILON = 0.05  # the value at which Stable-Baselines3's DQN ends by default
+
 
 class _SettingsModel:
-    """Imported on first use. A stored policy needs none, and pydantic is slow to import."""
+    """Imports a settings class on first use: pydantic is slow to import, and `load_policy` needs none."""
 
     def __init__(self, name: str) -> None:
         self.name = name
 
     def __get__(self, instance: Any, owner: type) -> Any:
-        return getattr(import_module("coachlite.policy.exploration.settings"), self.name)
+        return getattr(import_module("coachlite.policy.exploration.registry"), self.name)
 
 
 class Exploration(ABC):
-    """Owns its random stream, so that evaluating never disturbs training."""
+    """Each has its own random stream, so that evaluating never disturbs training."""
 
     Settings: ClassVar[Any] = _SettingsModel("ExplorationSettings")
     accepts: ClassVar[tuple[type[Output], ...]] = (Output,)
-    # Whether it keeps nothing for each environment, so that a game may ask it for only some of its seats.
+    # True if it keeps no state for each row. A game then passes it only the seats whose turn it is.
     treats_rows_alike: ClassVar[bool] = False
-    # What a recurrent policy remembers of the episodes that this explores, a row for each environment.
+    # A recurrent policy's memory of the current episodes, with a row for each environment.
     recurrent_state: np.ndarray | None = None
 
     def __init__(self, settings: Any, actions: Any, rng: np.random.Generator) -> None:
@@ -51,7 +49,7 @@ class Exploration(ABC):
         self.rates: dict[str, Any] = dict(settings or {})
 
     def __init_subclass__(cls, treats_rows_alike: bool = False) -> None:
-        cls.treats_rows_alike = treats_rows_alike  # a subclass may add what its base lacks
+        cls.treats_rows_alike = treats_rows_alike  # not inherited, since a subclass may add state
 
     @classmethod
     def conflicts(cls, tuning_parameters: "TuningParameters") -> Iterator["Problem"]:
@@ -76,49 +74,10 @@ class Greedy(Exploration, treats_rows_alike=True):
 
 
 class Sampling(Exploration, treats_rows_alike=True):
-    """A draw from whatever the agent gives."""
+    """A draw from the distribution that the network's output defines."""
 
     def choose(self, output: Output, inputs: PolicyInput) -> np.ndarray:
         return output.sample(self.rng)
-
-
-class Categorical(Sampling, treats_rows_alike=True):
-    """A draw from the policy's own probabilities of discrete actions."""
-
-    accepts = (ActionLogits,)
-
-
-class Gaussian(Sampling):
-    """A draw from the policy's own distribution of continuous actions."""
-
-    Settings: ClassVar[Any] = _SettingsModel("GaussianSettings")
-    accepts = (GaussianAction,)
-    _noise: np.ndarray | None = None  # the latest of each environment, if it is correlated
-
-    def choose(self, output: Output, inputs: PolicyInput) -> np.ndarray:
-        if not (correlation := self.rates.get("correlation")):
-            return output.sample(self.rng)
-        assert isinstance(output, GaussianAction)
-        noise = self.rng.standard_normal(output.mean.shape, np.float32)
-        if self._noise is not None:
-            # Still standard normal, so that each action alone is a draw from the policy.
-            carried = correlation * self._noise + math.sqrt(1 - correlation**2) * noise
-            noise = np.where(inputs.episode_start[:, None], noise, carried)
-        self._noise = noise
-        return output.with_noise(noise)
-
-    def get_state(self) -> dict[str, Any]:
-        return super().get_state() | ({} if self._noise is None else {"noise": self._noise})
-
-    def set_state(self, state: dict[str, Any]) -> None:
-        super().set_state(state)
-        self._noise = state.get("noise")
-
-
-class Hybrid(Sampling, treats_rows_alike=True):
-    """A draw of the discrete parts of an action from the policy, and then of the continuous ones."""
-
-    accepts = (HybridAction,)
 
 
 class UniformlyRandom(Exploration, treats_rows_alike=True):
@@ -158,7 +117,7 @@ class EGreedy(Exploration, treats_rows_alike=True):
     accepts: ClassVar[tuple[type[Output], ...]] = (ActionValues,)
 
     def preferred(self, output: Any, inputs: PolicyInput) -> np.ndarray:
-        """What is done when no random action is due."""
+        """The action for the steps that do not explore."""
         return output.greedy()
 
     def choose(self, output: ActionValues, inputs: PolicyInput) -> np.ndarray:
@@ -171,11 +130,8 @@ class EGreedy(Exploration, treats_rows_alike=True):
         return action
 
 
-class Boltzmann(Exploration, treats_rows_alike=True):
-    """A draw from the softmax of the action values."""
-
-    Settings: ClassVar[Any] = _SettingsModel("BoltzmannSettings")
-    accepts = (ActionValues,)
-
-    def choose(self, output: ActionValues, inputs: PolicyInput) -> np.ndarray:
-        return output.sample(self.rng, self.rates["temperature"])
+def drawing(has_values: bool, actions: Any, rng: np.random.Generator) -> Exploration:
+    """Varied play for a trained policy. A softmax over action values that lie close would be near random."""
+    return (
+        EGreedy({"epsilon": _TRAINED_EPSILON}, actions, rng) if has_values else Sampling(None, actions, rng)
+    )

@@ -21,8 +21,8 @@ from linear_agents import (
 from running import same_weights, tiny, train
 
 import coachlite
+from coachlite.agents.continuous.crossq import BatchRenorm
 from coachlite.environments.spaces.description import PolicyInput
-from coachlite.networks.batch_renorm import BatchRenorm
 from coachlite.networks.critics import action_values
 from coachlite.networks.dense import stack
 from coachlite.networks.network import Network

@@ -20,7 +20,7 @@ from coachlite.environments.spaces.observations import Observations
 from coachlite.errors import UserCodeError
 from coachlite.learning.batch import Batch
 from coachlite.networks.actor_critic import FeedForward
-from coachlite.networks.devices import chosen_gpu
+from coachlite.networks.backend import chosen_gpu
 from coachlite.networks.numpy_forward import numpy_steps
 from coachlite.networks.torsos import torso_layers
 

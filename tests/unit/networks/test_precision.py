@@ -6,9 +6,9 @@ import tensorflow as tf
 from running import same_weights, tiny, train, weights
 from stopping import assert_same_run, resume, train_until
 
+from coachlite.networks.backend import products_in
 from coachlite.networks.dense import Dense, stack
 from coachlite.networks.network import Network
-from coachlite.networks.precision import products_in
 from coachlite.networks.torsos import Conv2D
 
 REDUCED = {"compute.precision": "bfloat16"}

@@ -23,7 +23,7 @@ from coachlite.objectives.policy_gradient import (
     penalized_surrogate,
     standardized,
 )
-from coachlite.objectives.returns import generalized_advantage
+from coachlite.objectives.temporal_difference import generalized_advantage
 
 LOG_ROOT_TWO_PI = 0.5 * log(2 * pi)
 

@@ -16,12 +16,13 @@ from coachlite.objectives.distributional import (
     quantile_huber,
     shifted_atoms,
 )
-from coachlite.objectives.returns import generalized_advantage, lambda_return
 from coachlite.objectives.temporal_difference import (
     action_gap,
     best_value,
+    generalized_advantage,
     greedy_action,
     huber,
+    lambda_return,
     td_target,
     value_of,
 )
