@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import threading
+import types
 from pathlib import Path
 from unittest import mock
 
@@ -116,9 +117,13 @@ def test_a_hang_while_loading_draws_the_usual_warning(method, monkeypatch, caplo
     assert "has not answered for" in caplog.text and "is_told.wait" in caplog.text
 
 
-def test_slow_resets_are_timed_and_a_budget_that_they_exceed_is_said_before_training(clock, caplog):
+@pytest.mark.parametrize(("imported", "seconds"), [({"keras"}, 83), (set(), 85)])
+def test_slow_resets_are_timed_and_a_budget_that_they_exceed_is_said_before_training(
+    clock, caplog, monkeypatch, imported, seconds
+):
+    monkeypatch.setattr(planning, "sys", types.SimpleNamespace(modules=imported))
     parameters = planned(timed(clock, reset=20))
-    assert "The budget of 60 s cannot be met. The run needs about 83 s" in caplog.text
+    assert f"The budget of 60 s cannot be met. The run needs about {seconds} s" in caplog.text
     assert (parameters.env.num_envs, parameters.schedule.evaluate_every) == (1, 0)
     assert clock.now < 42  # one reset for the spaces, and one for the plan
 
