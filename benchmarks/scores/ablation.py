@@ -21,11 +21,11 @@ import numpy as np  # noqa: E402
 import tensorflow as tf  # noqa: E402
 
 import coachlite  # noqa: E402
+from coachlite.agents.continuous.crossq import BatchRenorm  # noqa: E402
 from coachlite.agents.continuous.family import regression  # noqa: E402
 from coachlite.agents.continuous.sac import SACAgent  # noqa: E402
 from coachlite.agents.continuous.specs import SACSettings  # noqa: E402
 from coachlite.config.schedules import rate_at  # noqa: E402
-from coachlite.networks.batch_renorm import BatchRenorm  # noqa: E402
 from coachlite.networks.dense import Dense, SideBySide, of_critic, stack  # noqa: E402
 from coachlite.networks.network import Network  # noqa: E402
 from coachlite.objectives.temporal_difference import td_target  # noqa: E402
@@ -144,7 +144,7 @@ def train(level, variant, seed, seconds):
     preset["env"]["kwargs"] = {}
     with tempfile.TemporaryDirectory() as run_dir:
         parameters = coachlite.load_preset(preset, overrides=overrides, run_dir=run_dir)
-        with mock.patch("coachlite.learning.learner.rate_at", budget.rate_at):
+        with mock.patch("coachlite.learning.updater.rate_at", budget.rate_at):
             summary = coachlite.create_agent(coachlite.create_environment(parameters), parameters).improve()
     return f"{summary.last_evaluation.mean_return:,.0f} ({summary.steps:,})"
 

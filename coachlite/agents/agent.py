@@ -11,6 +11,7 @@ import numpy as np
 from coachlite.agents.spec import AgentSpec
 from coachlite.config.registry import is_bundled
 from coachlite.config.sections import TuningParameters
+from coachlite.config.teams import ONLY_TEAM
 from coachlite.environments.spaces.description import PolicyInput
 from coachlite.environments.spaces.game import STATE, without
 from coachlite.environments.spaces.observations import scaled
@@ -20,8 +21,7 @@ from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Adam, Signals
 from coachlite.memories.minibatches import Columns
 from coachlite.memories.replay import UniformReplay
-from coachlite.networks.devices import start_tensorflow
-from coachlite.networks.keras_settings import keras_defaults
+from coachlite.networks.backend import keras_defaults, start_tensorflow
 from coachlite.networks.layers import FormulaLayer
 from coachlite.networks.network import Network, OtherNetworksError, Parameters
 from coachlite.networks.sets import has_set_encoder
@@ -208,10 +208,13 @@ class Agent(AgentSpec, BasePlayer):
 
     def improve(self) -> Summary:
         """Heats up, then acts and learns in turn, evaluating and saving on schedule and at the end."""
-        return run_trainer(self)
+        return run_trainer(self, {ONLY_TEAM: self})
 
     def _load_policy(self, policy: dict[str, Any]) -> None:
         self.weights.load_policy(policy)
+
+    def _policy_state(self) -> dict[str, Any]:
+        return self.weights.policy_state()
 
     def start_from(self, run_dir: Path) -> None:
         """Takes another run's weights and observation statistics, and nothing of its progress."""

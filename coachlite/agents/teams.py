@@ -14,7 +14,7 @@ State = dict[str, Any]
 
 
 class Teams(BasePlayer):
-    """`members` has each one's `Agent`, by the team's name."""
+    """`members` has each team's `Agent`, by the team's name."""
 
     learns_offline = False
 
@@ -24,7 +24,6 @@ class Teams(BasePlayer):
         self.members = members
         super().__init__(env, tuning_parameters)
         self.threads = next(iter(members.values())).threads
-        self.weights = TeamWeights(self)
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
@@ -38,48 +37,25 @@ class Teams(BasePlayer):
         )
 
     def improve(self) -> Summary:
-        return run_trainer(self)  # type: ignore[arg-type]
+        return run_trainer(self, self.members)  # type: ignore[arg-type]
 
     def _load_policy(self, policy: State) -> None:
-        self.weights.load_policy(policy)
+        for name, state in team_policies(policy, self.tuning_parameters.spaces).items():
+            self.members[name].weights.load_policy(state)
+        self.step = policy["step"]
 
-    def start_from(self, run_dir: Path) -> None:
-        """Each team takes the weights of the one with its name, or of the only one."""
-        for member in self.members.values():
-            member.start_from(run_dir)
-
-
-class TeamWeights:
-    """What `Weights` is to one agent."""
-
-    def __init__(self, teams: Teams) -> None:
-        self._teams, self._members = teams, teams.members
-
-    def policy_state(self) -> State:
-        game = self._teams.tuning_parameters.spaces
-        states = {name: member.weights.policy_state() for name, member in self._members.items()}
+    def _policy_state(self) -> State:
+        game = self.tuning_parameters.spaces
+        states = {name: member.weights.policy_state() for name, member in self.members.items()}
         return {
-            "step": self._teams.step,
+            "step": self.step,
             "spaces": game.get_state(),
             "description": all(state["description"] for state in states.values()),
             "agents": {name: [game.agents[agent] for agent in game.teams[name].agents] for name in states},
             "teams": states,
         }
 
-    def training_state(self) -> State:
-        return {name: member.weights.training_state() for name, member in self._members.items()}
-
-    def load_policy(self, policy: State) -> None:
-        for name, state in team_policies(policy, self._teams.tuning_parameters.spaces).items():
-            self._members[name].weights.load_policy(state)
-        self._teams.step = policy["step"]
-
-    def load_everything(self, policy: State, training: State) -> None:
-        self.load_policy(policy)
-        for name, member in self._members.items():
-            member.weights.load_everything(policy["teams"][name], {"parts": training["parts"][name]})
-
-    def reinitialize(self) -> None:
-        for member in self._members.values():
-            member.weights.reinitialize()
-        self._teams.step = 0
+    def start_from(self, run_dir: Path) -> None:
+        """Each team takes the weights of that run's team with the same name, or of its only team."""
+        for member in self.members.values():
+            member.start_from(run_dir)

@@ -177,6 +177,7 @@ class LearnerSettings:
     env: Any  # in a game, `num_envs` counts the team's seats in all the copies
     spaces: Any
     seed: int
+    normalization: str
     team: str | None
 
 

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, model_validator
 from coachlite.config.settings import Fraction, PositiveCount, Settings
 
 RANDOM = "random"
+ONLY_TEAM = "agent"  # the team of a single agent. A game's team may have this name too
 # Those in which a team may differ from the rest of the preset.
 TEAM_SECTIONS = ("agent", "network", "exploration", "memory")
 TEAM_ENV_KEYS = ("normalize_observation", "normalize_reward")

@@ -56,8 +56,8 @@ class Lineup:
             exploration.recurrent_state = memory
         return actions, [Decisions(copies, inputs, actions, action_info)]
 
-    def see(self, copies: np.ndarray, observations: np.ndarray) -> None:
-        """Takes note of the observations that the latest actions led to."""
+    def see(self, copies: np.ndarray, before: np.ndarray, after: np.ndarray) -> None:
+        """Takes note of a step of these copies, from its observations before and after."""
 
 
 class GameLineup(Lineup):
@@ -70,7 +70,7 @@ class GameLineup(Lineup):
     def act(
         self, copies: np.ndarray, inputs: PolicyInput, players: Iterable[Player]
     ) -> tuple[np.ndarray, list[Decisions | None]]:
-        records = self._records = self.game.records(inputs.observation)
+        records = self.game.records(inputs.observation)
         if len(begun := np.flatnonzero(inputs.episode_start)):
             self.standings.begin(copies[begun], records[begun])
         joint, acts = self.game.actions.by_stand_ins(len(copies)), records["acts"]
@@ -123,8 +123,8 @@ class GameLineup(Lineup):
         action_info = {name: np.asarray(column)[kept] for name, column in action_info.items()}
         return Decisions(rows, inputs, actions[kept], action_info)
 
-    def see(self, copies: Any, observations: np.ndarray) -> None:
-        self.standings.add(copies, self._records, self.game.records(observations))
+    def see(self, copies: Any, before: np.ndarray, after: np.ndarray) -> None:
+        self.standings.add(copies, self.game.records(before), self.game.records(after))
 
 
 def lineup_for(spaces: Any, num_envs: int) -> Lineup:

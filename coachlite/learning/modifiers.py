@@ -1,4 +1,4 @@
-"""Optional changes to any agent's update: a warm-up for the critic, and `agent.batch_transform`."""
+"""Optional changes to any agent's update: critic warm-up, `agent.batch_transform` and trimmed padding."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,9 +7,11 @@ import numpy as np
 import tensorflow as tf
 
 from coachlite.environments.runner import failure
+from coachlite.environments.spaces.description import Spaces
 from coachlite.errors import PresetError, RunError
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
+from coachlite.memories.minibatches import Columns
 from coachlite.networks.network import Parameters
 from coachlite.system.np_function import np_function
 from coachlite.system.seeds import derive_seed
@@ -110,3 +112,22 @@ def errors_by_position(errors: tf.Tensor, position: tf.Tensor, batch_size: int) 
     """Maps the errors of a transformed batch back to the sampled rows. A dropped row gets the mean error."""
     highest = tf.math.unsorted_segment_max(errors, position, batch_size)
     return tf.where(highest >= 0, highest, tf.reduce_mean(errors))
+
+
+def without_padding(spaces: Spaces, columns: Columns) -> Columns:
+    """Cuts off the slots that no set fills. The width depends only on the columns, so a resume repeats it."""
+    observations = spaces.observations
+    encoded = [name for name in columns if name.endswith("observation")]
+    slots = _rounded_up(max(observations.most_items(columns[name]) for name in encoded))
+    trimmed = {name: columns[name][..., : observations.width(slots)] for name in encoded}
+    if spaces.actions.selects is not None:
+        trimmed |= {
+            name: masks[..., :slots] for name, masks in columns.items() if name.endswith("action_mask")
+        }
+    return columns | trimmed
+
+
+def _rounded_up(items: int) -> int:
+    """Rounds up to 4, 8, 12, 16, 24, 32, 48 and so on, since each width needs its own compilation."""
+    step = max(2 ** (items - 1).bit_length() // 4, 4)
+    return max(-(-items // step), 1) * step

@@ -7,13 +7,13 @@ import numpy as np
 import tensorflow as tf
 
 from coachlite.config.schedules import rate_at
-from coachlite.config.sections import TuningParameters
+from coachlite.config.sections import ComputeSettings, LearnerSettings
 from coachlite.learning.batch import Batch, Now
-from coachlite.learning.learner import Learner
 from coachlite.learning.optimizer import Adam, Signals
+from coachlite.learning.updater import Updater
 from coachlite.memories.minibatches import AUTORESET, Minibatches
+from coachlite.networks.backend import keras_defaults
 from coachlite.networks.dense import Dense, stack
-from coachlite.networks.keras_settings import keras_defaults
 from coachlite.networks.network import Network
 from coachlite.networks.torsos import torso_layers
 from coachlite.policy.normalization import AbsoluteRewardScaler, observation_moments, running_moments
@@ -30,46 +30,36 @@ class RND:
     The predictor learns in one compiled call for each `BATCH_SIZE` observations.
     """
 
-    def __init__(self, tuning_parameters: TuningParameters) -> None:
-        self.settings = tuning_parameters.exploration.distillation
-        self.seed = derive_seed(tuning_parameters.seed, "distillation")
-        self.total_steps = tuning_parameters.schedule.total_steps
-        observations, normalization = tuning_parameters.spaces.observations, tuning_parameters.normalization
+    def __init__(self, team: LearnerSettings, compute: ComputeSettings, total_steps: int) -> None:
+        self.settings, self.total_steps = team.exploration.distillation, total_steps
+        self.seed = derive_seed(team.seed, "distillation")
+        observations, normalization = team.spaces.observations, team.normalization
         shape = observations.shape
         with globals_seeded(self.seed):
-            self.target, self.predictor = (
-                _network(name, tuning_parameters, depth) for name, depth in (("target", 1), ("predictor", 2))
-            )
+            self.target, self.predictor = _network("target", team, 1), _network("predictor", team, 2)
         self.optimizer = Adam(self.predictor)
         self.moments = (
             observation_moments(normalization, observations)
             if observations.sets
             else running_moments(normalization, shape)
         )
-        # Errors on whitened observations have no units.
-        self.scaler = AbsoluteRewardScaler(tuning_parameters.env.num_envs, tuning_parameters.agent.discount)
-        self.learner = Learner(
-            self,
-            [self.predictor],
-            compute=tuning_parameters.compute,
-            seed=self.seed,
-            normalizer=None,
-            transform=None,
-        )
+        # Errors on whitened observations have no units, so the absolute scaler suits any environment.
+        self.scaler = AbsoluteRewardScaler(team.env.num_envs, team.agent.discount)
+        self.updater = Updater(self, [self.predictor], compute=compute, seed=self.seed)
         self.mean_bonus = 0.0  # of the latest period
         self._waiting = np.zeros((0, *shape), np.float32)
 
     def bonus(self, next_observation: np.ndarray, step: int, resets: np.ndarray | None = None) -> np.ndarray:
         """The rewards for a period's [time, environment] of observations, which then become more familiar.
 
-        `resets` marks the rows that are no transitions. They earn nothing, and nothing is learned from them.
+        `resets` marks the rows that are not transitions. They earn nothing, and nothing is learned from them.
         """
         bonus = np.zeros(next_observation.shape[:2], np.float32)
         is_step = np.ones(bonus.shape, bool) if resets is None else ~resets
         if not len(observations := next_observation[is_step]):
             return bonus
         self.moments.update(observations)
-        if self.moments.count >= BATCH_SIZE:  # statistics of fewer would make up large bonuses
+        if self.moments.count >= BATCH_SIZE:  # statistics of fewer observations would inflate the bonuses
             error = np.zeros_like(bonus)
             error[is_step] = self.error(observations)
             # As in the paper, the bonuses' return runs on from one episode to the next.
@@ -90,18 +80,15 @@ class RND:
     def _learn(self, observations: np.ndarray, step: int) -> None:
         self._waiting = np.concatenate([self._waiting, observations])
         if len(self._waiting) > BATCH_SIZE:
-            self._waiting = stream(self.seed, self.learner.updates).permutation(self._waiting)
+            self._waiting = stream(self.seed, self.updater.updates).permutation(self._waiting)
         while len(self._waiting) >= BATCH_SIZE:
             batch, self._waiting = np.split(self._waiting, [BATCH_SIZE])
-            columns = {
-                "observation": np.stack([self._whiten(batch)] * EPOCHS),
-                "reward": np.zeros(
-                    (EPOCHS, BATCH_SIZE), np.float32
-                ),  # tells the learner the minibatches' shape
-            }
-            self.learner.learn(Minibatches(columns), step, self.total_steps)
+            # The updater reads the minibatches' shape from `reward`.
+            reward = np.zeros((EPOCHS, BATCH_SIZE), np.float32)
+            columns = {"observation": np.stack([self._whiten(batch)] * EPOCHS), "reward": reward}
+            self.updater.learn(Minibatches(columns), step, self.total_steps)
 
-    # What the learner calls.
+    # What the updater calls.
 
     def prepare(self, rollout: Batch, now: Now) -> Batch:
         return rollout
@@ -124,21 +111,21 @@ class RND:
         }
 
     def get_state(self) -> dict[str, Any]:
-        own = {"updates": self.learner.updates, "mean_bonus": self.mean_bonus, "waiting": self._waiting}
+        own = {"updates": self.updater.updates, "mean_bonus": self.mean_bonus, "waiting": self._waiting}
         return own | {name: part.get_state() for name, part in self._parts().items()}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self.learner.updates = state["updates"]
+        self.updater.updates = state["updates"]
         self.mean_bonus, self._waiting = state["mean_bonus"], state["waiting"]
         for name, part in self._parts().items():
             part.set_state(state[name])
 
 
 @keras_defaults()
-def _network(name: str, parameters: TuningParameters, depth: int) -> Network:
-    torso, observations = parameters.network.torso, parameters.spaces.observations
-    convolves = parameters.exploration.distillation.convolutional and ":" not in torso
-    frame_stack, item_hidden = parameters.env.filters.frame_stack, parameters.network.item_hidden
+def _network(name: str, team: LearnerSettings, depth: int) -> Network:
+    torso, observations = team.network.torso, team.spaces.observations
+    convolves = team.exploration.distillation.convolutional and ":" not in torso
+    frame_stack, item_hidden = team.env.filters.frame_stack, team.network.item_hidden
     first = torso_layers(torso if convolves else "dense", observations, frame_stack, item_hidden=item_hidden)
     hidden = [
         Dense(WIDTH, gain=math.sqrt(2), activation="relu", name=f"hidden_{level + 1}")

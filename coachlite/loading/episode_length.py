@@ -49,7 +49,9 @@ def with_episode_length(parameters: TuningParameters) -> TuningParameters:
     if length is None:
         for section, values in defaults_without_end(parameters, measured.steps).items():
             parameters = changed(parameters, section, **values)
-    elif is_long(length, parameters) and not is_trial(length, parameters.schedule.total_steps):
+    elif is_long(length, parameters.env, parameters.schedule) and not is_trial(
+        length, parameters.schedule.total_steps
+    ):
         parameters = changed(parameters, "env", episode_steps=length)
     return parameters
 
@@ -84,7 +86,8 @@ def copies_to_try(parameters: TuningParameters, document: Document) -> Iterator[
     """Defaults with several copies, the best first, where the user named no number and one would not do."""
     env = parameters.env
     is_fixed = env.batched or env.resume == "restart" or given_instance(env.level) is not None
-    if is_fixed or document.value("env.num_envs") is not None or not forgets_earlier_parts(parameters):
+    is_chosen = document.value("env.num_envs") is not None
+    if is_fixed or is_chosen or not forgets_earlier_parts(env, parameters.agent, parameters.schedule):
         return
     ids = [CopyId(number, RunPhase.TRAIN) for number in range(max(_COPIES))] + [CopyId(0, RunPhase.TEST)]
     most = limit[0] if (limit := count_copies(EnvFactory.of(parameters), ids)) else len(ids)

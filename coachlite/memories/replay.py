@@ -153,10 +153,11 @@ class UniformReplay:
         return self.rewards(self.table.read("reward", rows), intrinsic)
 
     def get_state(self) -> dict[str, Any]:
-        return {"transitions": self.table.get_state()}
+        return {"transitions": self.table.get_state(), "recorded_rows": self.recorded_rows}
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.table.set_state(state["transitions"])
+        self.recorded_rows = state["recorded_rows"]
 
 
 _BYTES_AT_ONCE = 4_000_000

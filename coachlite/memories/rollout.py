@@ -1,6 +1,7 @@
 """The transitions of one collection period, and an on-policy agent's minibatches of them."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,11 +17,21 @@ from coachlite.memories.minibatches import (
 
 
 class RecentSteps:
-    def __init__(self) -> None:
+    """A single agent's transitions since the last period ended."""
+
+    def __init__(self, heatup_steps: int = 0) -> None:
+        self._heatup_steps = heatup_steps
         self._steps: list[dict[str, Any]] = []
 
     def add(self, transitions: dict[str, Any]) -> None:
         self._steps.append(transitions)
+
+    def periods(self, end: int) -> Iterator[tuple[Columns, bool]]:
+        """The steps of the period that ends at step `end`, and whether it is part of heat-up.
+
+        There are no steps if one step of all copies spans several periods, and an earlier period took them.
+        """
+        yield self.take(), end <= self._heatup_steps
 
     def take(self) -> Columns:
         """Removes the steps and returns them as columns of [time, environment, ...]."""

@@ -4,6 +4,7 @@ A seat is one agent in one copy of a game.
 """
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,50 +15,32 @@ SEAT = "seat"  # the column that holds the number of each transition's seat
 _LONGEST_WAIT = 256  # an unfinished episode goes to replay once it has this many transitions
 
 
-class OpenTransitions:
-    """Each seat's last observation and action, kept until the seat acts again or leaves the game."""
-
-    def __init__(self, seats: int) -> None:
-        self.is_open = np.zeros(seats, bool)
-        self.columns: Columns = {}
-
-    def open(self, rows: np.ndarray, decisions: Columns) -> None:
-        for name in decisions.keys() - self.columns.keys():
-            values = np.asarray(decisions[name])
-            dtype = np.float32 if values.dtype == np.float64 else values.dtype
-            self.columns[name] = np.zeros((len(self.is_open), *values.shape[1:]), dtype)
-        for name, column in self.columns.items():
-            column[rows] = decisions.get(name, 0)  # `action_info` may hold a key at some steps only
-        self.is_open[rows] = True
-
-    def close(self, rows: np.ndarray) -> Columns:
-        self.is_open[rows] = False
-        return {name: self.columns[name][rows] for name in sorted(self.columns)} | {SEAT: rows}
-
-
 class SeatRollouts:
     """Gives rollouts of [time, column], in which each seat's transitions are consecutive.
 
     If all seats act at every step, each seat fills one column.
     """
 
-    def __init__(self, steps: int, columns: int) -> None:
-        self._shape, self._size = (columns, steps), steps * columns
+    def __init__(self, steps: int, columns: int, heatup_steps: int = 0) -> None:
+        self._shape, self.size = (columns, steps), steps * columns
         self._ready: list[Columns] = []
         self._count = 0
+        self._heatup_steps, self._period_began = heatup_steps, 0  # in the environment's steps
 
     def add(self, transitions: Columns) -> None:
         self._ready.append(transitions)
         self._count += len(transitions[SEAT])
 
-    @property
-    def is_full(self) -> bool:
-        return self._count >= self._size
+    def periods(self, end: int) -> Iterator[tuple[Columns, bool]]:
+        """The steps of each period that is complete at step `end`, and whether it began during heat-up."""
+        while self._count >= self.size:
+            began, self._period_began = self._period_began, end
+            yield self.take(), began < self._heatup_steps
 
     def _take_oldest(self) -> Columns:
-        rows, self._count = _joined(self._ready), self._count - self._size
-        self._ready = [{name: column[self._size :] for name, column in rows.items()}] if self._count else []
-        return {name: column[: self._size] for name, column in rows.items()}
+        rows, self._count = _joined(self._ready), self._count - self.size
+        self._ready = [{name: column[self.size :] for name, column in rows.items()}] if self._count else []
+        return {name: column[: self.size] for name, column in rows.items()}
 
     def take(self) -> Columns:
         rows = self._take_oldest()
@@ -72,18 +55,18 @@ class SeatRollouts:
         return steps
 
     def get_state(self) -> dict[str, Any]:
-        return {"ready": [_joined(self._ready)] if self._ready else []}
+        return {"ready": [_joined(self._ready)] if self._ready else [], "period_began": self._period_began}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self._ready = state["ready"]
+        self._ready, self._period_began = state["ready"], state["period_began"]
         self._count = sum(len(rows[SEAT]) for rows in self._ready)
 
 
 class SeatEpisodes(SeatRollouts):
     """Gives one column of whole episodes, one after another, so that replay can find n-step successors."""
 
-    def __init__(self, steps: int) -> None:
-        super().__init__(steps, 1)
+    def __init__(self, steps: int, heatup_steps: int = 0) -> None:
+        super().__init__(steps, 1, heatup_steps)
         self._under_way: dict[int, list[Columns]] = defaultdict(list)
 
     def add(self, transitions: Columns) -> None:

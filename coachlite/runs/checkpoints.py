@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
+from coachlite.config.teams import ONLY_TEAM
 from coachlite.errors import PresetError
 from coachlite.migrations.checkpoints import upgrade_policy, upgrade_training
 from coachlite.runs.archive import (
@@ -144,13 +145,14 @@ class Checkpoints:
     def load_weights(self, team: str | None = None) -> tuple[State, State]:
         """Both parts of the newest checkpoint, without reading replay or changing the folder.
 
-        Of a game's teams it gives the one so named, the only one or, without a name, the first.
+        The training part also has the keys of one team's learner, such as `parts` and `evidence`. In a game,
+        that team is the one so named, the only one or, without a name, the first.
         """
         _, (policy, training) = self._newest_whole(
             lambda path: (self._read_policy(path), self._read_training(path))
         )
         if "teams" not in policy:
-            return policy, training
+            return policy, training | training["learners"][ONLY_TEAM]
         if team is None or len(policy["teams"]) == 1:
             team = next(iter(policy["teams"]))
         elif team not in policy["teams"]:
@@ -158,8 +160,7 @@ class Checkpoints:
                 f"{self.folder.parent} has no weights for the team {team}. Name your teams as it does: "
                 f"{', '.join(policy['teams'])}."
             )
-        own = {"parts": training["parts"][team], "practice": training["practice"]["teams"][team]}
-        return policy["teams"][team] | {"team": team}, training | own
+        return policy["teams"][team] | {"team": team}, training | training["learners"][team]
 
     def load_to_resume(self) -> tuple[State, State]:
         """Both parts of the newest whole checkpoint. Damaged ones after it are set aside, not deleted."""

@@ -1,131 +1,139 @@
-"""Acting in the training environments."""
+"""Acting in the training environments, with the policies that the learners give."""
 
-from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from coachlite.config.schedules import rate_at, schedules_in
-from coachlite.environments.factory import EnvFactory
-from coachlite.environments.opening import open_for_training
+from coachlite.config.sections import LearnerSettings
+from coachlite.config.teams import ONLY_TEAM
 from coachlite.environments.spaces.description import PolicyInput
 from coachlite.environments.vector.collector import Choice, Collector, Columns
-from coachlite.environments.vector.copies import Borrowed, close_or_warn
-from coachlite.environments.vector.restarts import Restarts
+from coachlite.environments.vector.copies import close_or_warn
 from coachlite.environments.wrapper import RunPhase
 from coachlite.policy.exploration.policies import Exploration, UniformlyRandom
 from coachlite.policy.exploration.registry import EXPLORATIONS
-from coachlite.runs.results import Episodes, Evaluation
+from coachlite.policy.policy import Policy
+from coachlite.runs.results import Episodes
 from coachlite.system.seeds import stream
-from coachlite.training.algorithm import Player
-from coachlite.training.long_episodes import SkippingAhead, Spread, planned_spread, warn_of_unmet_steps
+
+State = dict[str, Any]
+Players = dict[str, tuple[Policy, Exploration]]  # by team
+TeamTransitions = Iterable[tuple[str, Columns]]
+
+
+def by_team(signals: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
+    """Merges the teams' signals. If several teams learn, each name is prefixed with its team's."""
+    prefix = "{}/" if len(signals) > 1 else ""
+    return {prefix.format(team) + name: value for team, own in signals.items() for name, value in own.items()}
 
 
 class Explorer:
-    """How an agent explores: at random during heat-up, and then as `exploration` says."""
+    """How a team explores: at random during heat-up, and then as its `exploration` section says."""
 
-    def __init__(self, agent: Player) -> None:
-        parameters, actions = agent.tuning_parameters, agent.spaces.actions
-        self.agent = agent
-        self.heatup = UniformlyRandom(None, actions, stream(parameters.seed, "heatup"))
-        self.exploration: Exploration = EXPLORATIONS.find(parameters.exploration.type)[1](
-            parameters.exploration, actions, stream(parameters.seed, "exploration")
+    def __init__(self, team: LearnerSettings, total_steps: int) -> None:
+        settings, actions = team.exploration, team.spaces.actions
+        self.heatup = UniformlyRandom(None, actions, stream(team.seed, "heatup"))
+        self.exploration: Exploration = EXPLORATIONS.find(settings.type)[1](
+            settings, actions, stream(team.seed, "exploration")
         )
-        self._schedules = schedules_in(parameters.exploration)
+        self.schedules, self._total_steps = schedules_in(settings), total_steps
 
-    def now(self) -> Exploration:
-        if self.agent.phase is RunPhase.HEATUP:
-            return self.heatup
-        if self._schedules:
-            self.exploration.rates.update(self.rates())
-        return self.exploration
+    def rates(self, step: int) -> dict[str, float]:
+        return {name: rate_at(schedule, step, self._total_steps) for name, schedule in self.schedules.items()}
 
-    def rates(self) -> dict[str, float]:
-        """The exploration's schedules, now."""
-        step, total_steps = self.agent.step, self.agent.tuning_parameters.schedule.total_steps
-        return {name: rate_at(schedule, step, total_steps) for name, schedule in self._schedules.items()}
-
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> State:
         return {
             "heatup": self.heatup.get_state(),
             "exploration": self.exploration.get_state(),
             "recurrent_states": [self.heatup.recurrent_state, self.exploration.recurrent_state],
         }
 
-    def set_state(self, state: dict[str, Any]) -> None:
+    def set_state(self, state: State) -> None:
         self.heatup.set_state(state["heatup"])
         self.exploration.set_state(state["exploration"])
         self.heatup.recurrent_state, self.exploration.recurrent_state = state["recurrent_states"]
 
 
-class BaseActor(ABC):
-    def __init__(self, agent: Player, restarts: Restarts) -> None:
-        self.agent = agent
-        parameters, env = agent.tuning_parameters, agent.tuning_parameters.env
-        spread = Spread() if agent.step else planned_spread(parameters)  # a checkpoint holds its own
-        borrowed = Borrowed(agent.env, agent.close_env)
-        self.environments = open_for_training(EnvFactory.of(parameters), restarts, spread.groups, borrowed)
-        self.collector = Collector(self.environments)
-        self.collector.starts.episode_steps = spread.episode_steps
-        self.collector.starts.to_skip = spread.starts(env.num_envs)
-        self._skipping = SkippingAhead(parameters, self.collector)
-        self.close = self.environments.close
+class Seating:
+    """Maps the environment's rows to teams. Here one team plays every row; `GameSeating` serves games."""
 
-    def step(self, *, heating_up: bool) -> tuple[Columns, Episodes | None]:
-        """Steps every copy once."""
-        self._set_phase(heating_up)
-        result = self.collector.step(self.choose)
-        self.agent.step = self.collector.steps
-        return result
+    def choose(self, inputs: PolicyInput, players: Players, step: int) -> Choice:
+        policy, exploration = players[ONLY_TEAM]
+        return policy.choose(inputs, exploration)
 
-    def skip_ahead(self, *, heating_up: bool) -> bool:
-        """Moves the copies some way towards their starts in a long episode. False once they are there."""
-        if not self.collector.starts.to_skip.any():
-            return False
-        self._set_phase(heating_up)
-        return self._skipping.advance()
+    def split(self, rows: Columns, episodes: Episodes | None) -> tuple[TeamTransitions, Episodes | None]:
+        """From the result of the collector's step to each team's transitions, and the episodes to log."""
+        return ((ONLY_TEAM, rows),) if rows else (), episodes
 
-    def _set_phase(self, heating_up: bool) -> None:
-        phase = self.agent.phase = RunPhase.HEATUP if heating_up else RunPhase.TRAIN
+    def signals(self) -> dict[str, float]:
+        return {}
+
+    def get_state(self) -> State:
+        return {}
+
+    def set_state(self, state: State) -> None:
+        pass
+
+
+class Actor:
+    """`close_lent` closes the agent's own environment, if training and evaluation both borrow it."""
+
+    def __init__(
+        self,
+        collector: Collector,
+        seating: Seating,
+        explorers: dict[str, Explorer],
+        close_lent: Callable[[], None] | None = None,
+    ) -> None:
+        self.collector, self.seating, self.explorers = collector, seating, explorers
+        self._close_lent = close_lent
+        self._players: Players = {}
+        self._scheduled: list[Explorer] = []  # those whose rates change at each step
+
+    def use(self, policies: Mapping[str, Policy], phase: RunPhase) -> None:
+        """Acts with these policies from the next step on."""
+        self.set_phase(phase)
+        is_heatup = phase is RunPhase.HEATUP
+        for team, explorer in self.explorers.items():
+            self._players[team] = policies[team], explorer.heatup if is_heatup else explorer.exploration
+        self._scheduled = [] if is_heatup else [each for each in self.explorers.values() if each.schedules]
+
+    def set_phase(self, phase: RunPhase) -> None:
         if self.collector.attributes.get("phase") != phase:
             self.collector.set_attribute("phase", phase.value)
 
-    def warn_of_unmet_steps(self, last: Evaluation | None) -> None:
-        warn_of_unmet_steps(self.agent.tuning_parameters, self.collector, last)
-
-    def release(self) -> None:
-        """Makes way for the closing evaluation, which is of the preset's task and not a curriculum's."""
-        self.collector.release()
-        is_lent = self.agent.tuning_parameters.schedule.evaluate_every == 0
-        if is_lent and self.collector.attributes.keys() - {"phase"}:
-            close_or_warn(self.agent.close_env)
-
-    @abstractmethod
-    def choose(self, inputs: PolicyInput) -> Choice: ...
-
-    @abstractmethod
-    def signals(self) -> dict[str, float]: ...
-
-    @abstractmethod
-    def get_state(self) -> dict[str, Any]: ...
-
-    @abstractmethod
-    def set_state(self, state: dict[str, Any]) -> str | None:
-        """Returns why the run may now go otherwise, if it may."""
-
-
-class Actor(BaseActor):
-    def __init__(self, agent: Player, restarts: Restarts) -> None:
-        self.explorer = Explorer(agent)
-        super().__init__(agent, restarts)
+    def step(self) -> tuple[TeamTransitions, Episodes | None]:
+        """Steps every copy once. Returns the transitions that this completes, and the ended episodes."""
+        rows, episodes = self.collector.step(self.choose)
+        return self.seating.split(rows, episodes)
 
     def choose(self, inputs: PolicyInput) -> Choice:
-        return self.agent.act(inputs, self.explorer.now())
+        step = self.collector.steps
+        for explorer in self._scheduled:
+            explorer.exploration.rates.update(explorer.rates(step))
+        return self.seating.choose(inputs, self._players, step)
+
+    def release(self) -> None:
+        """Closes the training copies before the closing evaluation, which may need their port or licence."""
+        self.collector.release()
+        # The evaluation must play the preset's task, and not one that a callback has set.
+        if self._close_lent and self.collector.attributes.keys() - {"phase"}:
+            close_or_warn(self._close_lent)
 
     def signals(self) -> dict[str, float]:
-        return self.explorer.rates()
+        rates = {team: explorer.rates(self.collector.steps) for team, explorer in self.explorers.items()}
+        return by_team(rates) | self.seating.signals()
 
-    def get_state(self) -> dict[str, Any]:
-        return {"collector": self.collector.get_state()} | self.explorer.get_state()
+    def get_state(self) -> State:
+        return {
+            "collector": self.collector.get_state(),
+            "explorers": {team: explorer.get_state() for team, explorer in self.explorers.items()},
+            "seating": self.seating.get_state(),
+        }
 
-    def set_state(self, state: dict[str, Any]) -> str | None:
-        self.explorer.set_state(state)
+    def set_state(self, state: State) -> str | None:
+        """Returns the reason why the resume is not exact, if it is not."""
+        for team, explorer in self.explorers.items():
+            explorer.set_state(state["explorers"][team])
+        self.seating.set_state(state["seating"])
         return self.collector.set_state(state["collector"])

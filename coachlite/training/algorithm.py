@@ -11,6 +11,7 @@ from coachlite.memories.minibatches import Columns
 from coachlite.memories.replay import UniformReplay
 from coachlite.policy.exploration.policies import Exploration
 from coachlite.policy.normalization import RunningMoments
+from coachlite.policy.policy import Policy
 
 
 class Player(Protocol):
@@ -39,6 +40,12 @@ class Algorithm(Player, Protocol):
 
     @property
     def sequence_steps(self) -> int: ...
+
+    def current_policy(self, phase: RunPhase = ...) -> Policy: ...
+
+    def _policy_state(self) -> dict[str, Any]: ...
+
+    def _load_policy(self, policy: dict[str, Any]) -> None: ...
 
     def normalizes(self, what: Literal["observation", "reward"]) -> bool: ...
 

@@ -5,8 +5,9 @@ import math
 import statistics
 import time
 from collections import deque
+from typing import Any
 
-from coachlite.config.sections import LONGEST_EPISODE, SHORT_CAP, TuningParameters
+from coachlite.config.sections import LONGEST_EPISODE, SHORT_CAP, ScheduleSettings
 from coachlite.environments.levels import declared_time_limit
 from coachlite.runs.results import Episode, Episodes
 from coachlite.training.verdict_size import LONG_EPISODE, fewest_episodes
@@ -16,15 +17,15 @@ log = logging.getLogger(__name__)
 LEAVING_SECONDS = 1.3  # for the last save, for the diagnosis, and for the process to end
 _ENDLESS_SHARE = 0.05  # of the time, for an evaluation whose episodes may never end
 _MOST_EVALUATION_SHARE = 0.3  # of the time, for an evaluation of more than one episode
-_ACTING_SECONDS = 5e-5  # for a forward pass, which an evaluation does not share among copies
+_ACTING_SECONDS = 5e-5  # for one forward pass, which an evaluation makes for each copy
 _SAVING_SHARE, _MOST_UNSAVED_SECONDS = 0.2, 600.0
 _FORECAST_EVERY_SECONDS = 1.0
 
-_warned_commands: set[float] = set()  # by their start, since both `Auto` and the trainer make forecasts
+_warned_commands: set[float] = set()  # by start time. Both `Auto` and the trainer forecast
 
 
 def seconds_for_verdict(budget_seconds: float) -> float:
-    """5% of the time. A short run gives up to 10%, so that it can afford the smallest verdict."""
+    """5% of the budget. A short run gives up to 10%, so that it can afford the smallest verdict."""
     return max(0.05 * budget_seconds, min(1.2, 0.1 * budget_seconds))
 
 
@@ -33,37 +34,46 @@ def _tolerance(budget_seconds: float) -> float:
     return max(0.1 * budget_seconds, 1.0)
 
 
-def warn_if_over_budget(parameters: TuningParameters, budget_seconds: float, costs: dict[str, float]) -> bool:
-    """`costs` are the seconds that the command cannot do without, by what they are for."""
+def warn_if_over_budget(started_at: float | None, budget_seconds: float, costs: dict[str, float]) -> bool:
+    """Warns once for the command that began at `started_at`. `costs` are its unavoidable seconds, by use."""
     total = sum(costs.values())
     if total <= budget_seconds + _tolerance(budget_seconds):
         return False
-    if parameters.started_at not in _warned_commands:
+    if started_at not in _warned_commands:
         log.warning(
             "The budget of %g s cannot be met. The run needs about %.0f s: %s. Raise --seconds.",
             budget_seconds,
             total,
             ", ".join(f"{seconds:.0f} s {use}" for use, seconds in costs.items() if seconds >= 1),
         )
-    if parameters.started_at:
-        _warned_commands.add(parameters.started_at)
+    if started_at:
+        _warned_commands.add(started_at)
     return True
 
 
 class Budget:
     """`started_at` is by `time.monotonic`, less the seconds that a resumed run has already taken."""
 
-    def __init__(self, parameters: TuningParameters, started_at: float, period: int) -> None:
-        self.parameters, self.schedule, self.period = parameters, parameters.schedule, period
-        self._seconds = self.schedule.budget_seconds or 0.0
+    def __init__(
+        self,
+        schedule: ScheduleSettings,
+        env: Any,
+        period: int,
+        started_at: float,
+        command_started_at: float | None,
+        *,
+        has_verdict: bool,
+    ) -> None:
+        self.schedule, self.env, self.period = schedule, env, period
+        self._command_started_at, self._has_verdict = command_started_at, has_verdict
+        self._seconds = schedule.budget_seconds or 0.0
         self.deadline = started_at + self._seconds
-        env = parameters.env
         self._long_episode = (env and env.episode_steps) or 0
         self._time_limit = (env and declared_time_limit(env)) or 0
         self._lengths: deque[int] = deque(maxlen=20)  # of the latest episodes, in training or evaluation
         self._longest = 0  # of all episodes
-        self._step_times: deque[float] = deque(maxlen=50)  # of all copies together, where none was reset
-        self._reset_times: deque[float] = deque(maxlen=5)  # for each copy that was reset, with the step
+        self._step_times: deque[float] = deque(maxlen=50)  # seconds for a step of all copies, with no reset
+        self._reset_times: deque[float] = deque(maxlen=5)  # seconds for a step with resets, per reset copy
         self._resetting = env.num_envs if env else 0  # copies that the next step resets first
         self._evaluation_step_seconds: float | None = None  # with its share of the resets
         self._steps_in_period = 0
@@ -78,7 +88,7 @@ class Budget:
             self._reset_times.append(seconds / self._resetting)
         else:
             self._step_times.append(seconds)
-        self._steps_in_period += self.parameters.env.num_envs
+        self._steps_in_period += self.env.num_envs
         self._resetting = len(episodes) if episodes else 0
         if episodes:
             self._note_lengths(episodes.lengths.tolist())
@@ -96,7 +106,7 @@ class Budget:
         self._longest = max([self._longest, *lengths])
 
     def note_skipped(self) -> None:
-        """The copies were reset and moved to their starts in a long episode, which no period repeats."""
+        """Leaves skipping ahead in a long episode out of the period's time, since it happens only once."""
         self._period_began = self._stepped_at = time.monotonic()
         self._resetting = 0
 
@@ -104,7 +114,7 @@ class Budget:
         self._saved_at = self._stepped_at = time.monotonic()
 
     def is_save_overdue(self) -> bool:
-        """Steps may be far slower than was planned, so that `checkpoint_every` would never be reached."""
+        """Whether to save early: steps may be so slow that `checkpoint_every` would never be reached."""
         longest = min(_SAVING_SHARE * self._seconds, _MOST_UNSAVED_SECONDS)
         return bool(self.schedule.checkpoint_every) and time.monotonic() - self._saved_at > longest
 
@@ -120,32 +130,32 @@ class Budget:
         return True
 
     def seconds_left(self) -> float:
-        """For training, evaluating and the verdict. It is negative once the run is late."""
+        """The seconds for training, evaluating and the verdict. It is negative once the run is late."""
         return self.deadline - LEAVING_SECONDS - time.monotonic()
 
     @property
     def verdict_seconds(self) -> float:
         """The time that is set aside for the verdict, which is 0 where none can be had."""
         schedule, seconds = self.schedule, seconds_for_verdict(self._seconds)
-        is_online = (self._reset_times or self._step_times) and not self.parameters.teams
-        is_wanted = schedule.verdict and is_online and self.parameters.env.resume != "restart"
+        is_online = self._reset_times or self._step_times
+        is_wanted = self._has_verdict and is_online and self.env.resume != "restart"
         if not (is_wanted and schedule.evaluation_episodes and self._length()):
             return 0.0
         needed = self._seconds_for(fewest_episodes(self._length()))
         if self._length() < LONG_EPISODE:
             return seconds if needed <= seconds else 0.0
-        # It borrows the evaluation's share, and is quicker than `needed`, as baselines have no network.
+        # Long episodes may use the evaluation's share. `needed` is too high, as baselines run no network.
         most = _MOST_EVALUATION_SHARE * self._seconds
         return max(seconds, min(needed, most)) if needed <= 1.25 * most else 0.0
 
     def has_time_to_evaluate(self) -> bool:
-        """During training, and then once more at its end."""
+        """Whether there is time for an evaluation now, and for the closing one."""
         return 2 * self._evaluation_seconds() + self.verdict_seconds < self.seconds_left()
 
     def evaluation_episodes(self) -> int:
-        """The schedule's, or fewer if they would take much of the time: whole ones beat cut ones."""
+        """The schedule's number, or fewer if they would take too long: that is better than cutting them."""
         episodes = self.schedule.evaluation_episodes
-        if not self._step_seconds() or (self.parameters.env.batched and self._length()):
+        if not self._step_seconds() or (self.env.batched and self._length()):
             return episodes
         if not (self._length() or self.schedule.evaluation_step_limit):
             return min(episodes, 1)
@@ -172,12 +182,12 @@ class Budget:
         return max(statistics.fmean(self._lengths or [0]), self._long_episode) or self._time_limit
 
     def _step_seconds(self) -> float:
-        """For one step of one evaluation episode. Until an evaluation is timed, training tells."""
+        """The seconds for one step of one evaluation episode, estimated from training until one is timed."""
         if self._evaluation_step_seconds is not None:
             return self._evaluation_step_seconds
         if not self._step_times:
             return 0.0
-        env, all_copies = self.parameters.env, statistics.median(self._step_times)
+        env, all_copies = self.env, statistics.median(self._step_times)
         if env.batched:  # its episodes play side by side
             return all_copies / (self.schedule.evaluation_episodes or 1)
         return min(all_copies * (env.num_workers or 1) / env.num_envs + _ACTING_SECONDS, all_copies)
@@ -201,12 +211,12 @@ class Budget:
         )
 
     def _forecast(self, *, is_closing: bool = False) -> None:
-        """A run ends only at the end of a period, so the rest of this one counts too."""
+        """Warns if the budget cannot be met. A run stops only at a period's end, so that counts too."""
         if self._next_forecast == math.inf:
             return
         rounds = 0.0
         if self._step_times and not is_closing:
-            rounds = max(self.period - self._steps_in_period, 0) / self.parameters.env.num_envs
+            rounds = max(self.period - self._steps_in_period, 0) / self.env.num_envs
         # Episodes may end long before their time limit.
         is_sure = self._lengths or self._long_episode or is_closing
         costs = {
@@ -217,12 +227,5 @@ class Budget:
             else 0,
             "to save": LEAVING_SECONDS,
         }
-        has_warned = warn_if_over_budget(self.parameters, self._seconds, costs)
+        has_warned = warn_if_over_budget(self._command_started_at, self._seconds, costs)
         self._next_forecast = math.inf if has_warned else time.monotonic() + _FORECAST_EVERY_SECONDS
-
-
-def budget_of(parameters: TuningParameters, started_at: float, period: int) -> Budget | None:
-    schedule = parameters.schedule
-    if schedule.budget_seconds is None or schedule.stop_at_step:
-        return None
-    return Budget(parameters, started_at, period)

@@ -86,7 +86,7 @@ class Evaluations:
         if agent.tuning_parameters.env:
             self._play(most_steps)
         self.cadence.done_at(agent.step)  # before a callback can fail
-        self.reporter.deliver_events()
+        self.reporter.callbacks.deliver()
 
     def _play(self, most_steps: float | None) -> None:
         def before_step(steps: int) -> None:
@@ -151,13 +151,21 @@ class Evaluations:
             return True
         return last.signals["action_error"] <= best.signals["action_error"]
 
+    @property
+    def lacking(self) -> str | None:
+        """What a checkpoint would lack for an exact resume, if anything."""
+        return "the state of the evaluation's environment" if self.evaluator.could_not_get_state else None
+
     def get_state(self) -> dict[str, Any]:
         return {
             "evaluator": self.evaluator.carried,
             "evaluation_steps": self.steps_played,
             "evaluation_cap": self.evaluator.cap,
+            "seed_check": self.evaluator.seed_check.get_state(),
         }
 
     def set_state(self, saved: dict[str, Any]) -> None:
         self.evaluator.carried, self.steps_played = saved["evaluator"], saved["evaluation_steps"]
-        self.evaluator.cap = saved.get("evaluation_cap")
+        self.evaluator.cap = saved["evaluation_cap"]
+        if saved["seed_check"]:
+            self.evaluator.seed_check.set_state(saved["seed_check"])

@@ -1,16 +1,16 @@
-"""What training notes of its transitions, so that `diagnose` need take no step. Its size is bounded."""
+"""A bounded record of the training transitions, so that `diagnose` need not step the environment."""
 
 from typing import Any
 
 import numpy as np
 
-from coachlite.config.sections import TuningParameters
+from coachlite.config.env import FilterSettings
 from coachlite.memories.minibatches import AUTORESET, Columns, transitions_of
 
 EXCERPT_STEPS = 1024
 _MOST_COPIES, _MOST_EXCERPTS, _MOST_ENTRIES = 4, 12, 64
 _NEAR_BOUND = 0.99  # a squashed action never quite reaches 1
-# Short periods wait until there is this much of them, since NumPy's calls cost more than their rows.
+# Short periods are processed in batches of this size, since NumPy's cost per call exceeds its cost per row.
 _ROWS_AT_ONCE, _BYTES_AT_ONCE = 1024, 500_000
 _COLUMNS = "observation", "action", "reward", "terminated", "truncated"
 
@@ -18,15 +18,12 @@ _COLUMNS = "observation", "action", "reward", "terminated", "truncated"
 class Evidence:
     """Counts over all transitions, and excerpts of the first few copies. Columns are [time, copy, ...]."""
 
-    def __init__(self, parameters: TuningParameters) -> None:
-        env = parameters.env
+    def __init__(self, num_envs: int, discount: float, filters: FilterSettings, actions: Any) -> None:
         self.counts, self.excerpts = Counts(), Excerpts()
-        self._returns = DiscountedReturns(env.num_envs, parameters.agent.discount)
-        self._filtered = env.filters.learned_rewards
-        self._has_bounds = getattr(parameters.spaces.actions, "is_bounded", False)
-        self._choices = len(
-            getattr(parameters.spaces.actions, "sizes", ())
-        )  # which a hybrid action begins with
+        self._returns = DiscountedReturns(num_envs, discount)
+        self._filtered = filters.learned_rewards
+        self._has_bounds = getattr(actions, "is_bounded", False)
+        self._choices = len(getattr(actions, "sizes", ()))  # a hybrid action's discrete entries come first
         self._at_bounds = self._actions = 0  # since the last signals
         self._waiting: list[Columns] = []
         self._waiting_rows = 0
@@ -40,7 +37,7 @@ class Evidence:
             self._take_in()
 
     def signals(self) -> dict[str, float]:
-        """Of the periods since it was last asked."""
+        """Statistics of the transitions since the last call."""
         self._take_in()
         signals = self._returns.signals()
         if self._actions:
@@ -54,7 +51,7 @@ class Evidence:
         steps, self._waiting, self._waiting_rows = _joined(self._waiting), [], 0
         self.excerpts.add(steps)
         self._returns.add(self._filtered(steps["reward"]), steps)
-        if not steps[AUTORESET].any():  # which spares copying the rest
+        if not steps[AUTORESET].any():  # without this column, `transitions_of` makes no copies
             steps = {name: steps[name] for name in _COLUMNS}
         self.counts.add(steps)
         if self._has_bounds:
@@ -63,7 +60,7 @@ class Evidence:
             self._actions += actions.size
 
     def get_state(self) -> dict[str, Any]:
-        """What waits stays as it is, so that no sum depends on when the run was saved."""
+        """Waiting steps are saved unprocessed, so that the sums do not depend on when the run was saved."""
         return {name: dict(vars(part)) for name, part in self._parts().items()} | {
             "actions_at_bounds": [self._at_bounds, self._actions],
             "waiting": [_joined(self._waiting)] if self._waiting else [],
@@ -81,14 +78,16 @@ class Evidence:
 
 
 class Counts:
-    """Its attributes are stored by name, as are those of the two classes below."""
+    """Totals over the run. Checkpoints store the attributes of this and the next two classes by name."""
 
     def __init__(self) -> None:
         self.steps = self.terminations = self.episodes = 0
-        self.usual_reward = 0.0  # the median of the first ones
+        self.usual_reward = 0.0  # the median of the first batch of rewards
         self.other_rewards = 0
         self.largest_reward = 0.0  # in magnitude
-        self.only_observation: np.ndarray | None = None  # until there has been another
+        self.only_observation: np.ndarray | None = (
+            None  # the first observation, until a different one is seen
+        )
 
     def add(self, steps: Columns) -> None:
         if not len(rewards := transitions_of(steps["reward"], steps)):
@@ -112,13 +111,13 @@ class Excerpts:
     def __init__(self) -> None:
         self.earlier: list[Columns] = []
         self.latest: Columns = {}  # from one to two excerpts long, once there are that many steps
-        self.passed, self.stride = 0, 1  # one is kept of every `stride` that have passed
+        self.passed, self.stride = 0, 1  # one in `stride` of the passed excerpts is kept
 
     def add(self, steps: Columns) -> None:
         kept = {name: column[:, :_MOST_COPIES] for name, column in steps.items()}
         time, copies = kept["reward"].shape
         kept["action"] = kept["action"].reshape(time, copies, -1)[..., :_MOST_ENTRIES]
-        if kept["observation"].shape[2] > _MOST_ENTRIES:  # a part of it would prove nothing
+        if kept["observation"].shape[2] > _MOST_ENTRIES:  # too large to keep, and useless in part
             del kept["observation"]
         latest = _joined([self.latest, kept] if self.latest else [kept])
         while len(latest["reward"]) >= 2 * EXCERPT_STEPS:
@@ -132,15 +131,15 @@ class Excerpts:
 
 
 class DiscountedReturns:
-    """The mean over steps of the return that followed, in the episodes that have ended.
+    """The discounted return that followed each step, averaged over the steps of the episodes that have ended.
 
-    That mean also stands for what a time limit has cut off, so that it is on the scale of a value.
+    Where a time limit cut an episode, the average itself estimates the rest. So it is comparable to a value.
     """
 
     def __init__(self, num_envs: int, discount: float) -> None:
         self.discount = discount
         self.ages = np.zeros(num_envs, np.int64)
-        # The sums of the returns, and of the shares of their horizons that were seen.
+        # Each holds two sums: of the returns, and of the fraction of each return's horizon that was observed.
         self.under_way, self.ended = np.zeros((2, num_envs)), np.zeros(2)
 
     def add(self, rewards: np.ndarray, steps: Columns) -> None:

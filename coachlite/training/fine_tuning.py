@@ -49,7 +49,8 @@ class OfflinePolicy:
     def for_agent(cls, name: str, policy: State, training: State) -> Self | None:
         """From a checkpoint, if that is an offline agent's and the agent so named can take its policy."""
         weights = policy["parts"].get("policy", {}).get("weights", ())
-        if not (is_offline(training) and {"output/kernel", "items/output/kernel"} & set(weights)):
+        is_offline = "reward_unit" in training
+        if not (is_offline and {"output/kernel", "items/output/kernel"} & set(weights)):
             return None
         found = cls(policy)
         return found if name in _SQUASHED or (name in _UNSQUASHED and not found.squashes_mean) else None
@@ -137,10 +138,6 @@ class OfflinePolicy:
         agent.policy.set_state(state)
         if hasattr(agent, "target_policy"):
             agent.target_policy.set_state(state)
-
-
-def is_offline(training: State) -> bool:
-    return "reward_unit" in training["practice"]
 
 
 def _choices(actions: Any) -> list[tuple[int, int]]:

@@ -5,15 +5,16 @@ import copy
 import logging
 import math
 import signal
+from collections.abc import Mapping
 
 from coachlite.environments.vector.copies import close_or_warn
 from coachlite.errors import PresetError, RunError, TrainingInterrupted, UserCodeError
-from coachlite.runs.events import require_tensorboard
-from coachlite.runs.folder import RunFolder
+from coachlite.runs.folder import RunFolder, explaining_missing_files
+from coachlite.runs.recorder import require_tensorboard
 from coachlite.runs.results import Summary
-from coachlite.runs.working_dir import explaining_missing_files
 from coachlite.system.signals import StopRequest, Stuck
 from coachlite.training.algorithm import Algorithm
+from coachlite.training.assembly import Assembly
 from coachlite.training.callbacks import Callbacks
 from coachlite.training.evaluations import Abandoned
 from coachlite.training.reporter import Reporter
@@ -25,7 +26,8 @@ from coachlite.training.verdict import add_verdict
 log = logging.getLogger(__name__)
 
 
-def run_trainer(agent: Algorithm) -> Summary:
+def run_trainer(agent: Algorithm, members: Mapping[str, Algorithm]) -> Summary:
+    """`members` has the agent of each team that learns. A single agent is its own only member."""
     parameters = agent.tuning_parameters
     request = StopRequest()
     trackers = trackers_for(parameters, request)
@@ -44,27 +46,29 @@ def run_trainer(agent: Algorithm) -> Summary:
         # A second call of `improve()` continues this run.
         agent.tuning_parameters = parameters.replace(run_dir=folder.path, resume=True)
         try:
-            summary, saved, _ = start = restore(agent, folder)
+            summary, saved, _ = start = restore(agent, members, folder)
             agent._trains_here = True
             if saved and (remedy := needed_to_go_on(summary, saved, parameters.schedule)):
                 log.info("%s is finished, at step %s. %s", folder.path, f"{agent.step:,}", remedy)
                 _keep_verdict(summary, folder.read_summary())
                 folder.write_summary(summary)
                 return summary
-            return _Attempt(Reporter(agent, folder, summary, callbacks), request, start).run()
+            reporter = Reporter(agent, folder, summary, callbacks)
+            return _Attempt(Assembly(agent.tuning_parameters, members, reporter), request, start).run()
         except OSError as error:
             raise RunError(_cannot_write(folder, error)) from error
         finally:
-            with contextlib.ExitStack() as closing:  # all of them, even after another Ctrl-C
+            with contextlib.ExitStack() as closing:  # closes every tracker, even after another Ctrl-C
                 for tracker in trackers:
                     closing.callback(tracker.close)
 
 
 class _Attempt:
-    """If it resumes and then gains no ground, it leaves the checkpoints as they were."""
+    """Trains until the run ends or fails. If it resumes and makes no progress, no checkpoint changes."""
 
-    def __init__(self, reporter: Reporter, request: StopRequest, start: StartingState) -> None:
-        self.reporter, self.request, self.start = reporter, request, start
+    def __init__(self, assembly: Assembly, request: StopRequest, start: StartingState) -> None:
+        self.assembly, self.request, self.start = assembly, request, start
+        self.reporter = reporter = assembly.reporter
         self.agent, self.folder, self.summary = reporter.agent, reporter.folder, reporter.summary
         self.is_new = not self.folder.holds_run()
         self.is_resumed = bool(self.folder.checkpoints.newest_first())
@@ -77,12 +81,12 @@ class _Attempt:
         doing = f"Resuming at step {self.agent.step:,}" if self.is_resumed else "Training"
         log.info("%s in %s (on %s)", doing, self.folder.path, self.summary.device)
         try:
-            with contextlib.ExitStack() as cleanup:
-                if self.is_resumed:  # until it is back where it was, nothing is written
-                    self.trainer = self._resume(cleanup)
-                self._train(cleanup)
+            with self.assembly.cleanup:
+                if self.is_resumed:  # nothing is written until the state is restored
+                    self.trainer = self._resume()
+                self._train()
         except Stuck as stuck:
-            close_or_warn(self.agent.close_env)  # here, where hanging again is noticed
+            close_or_warn(self.agent.close_env)  # inside the watchdog, in case closing hangs too
             if not self.request.signal_number:
                 raise RunError(f"{stuck}, and schedule.max_seconds is over. --resume goes on.") from None
             raise TrainingInterrupted(self.request.signal_number, self._stored_summary()) from None
@@ -90,31 +94,29 @@ class _Attempt:
             raise TrainingInterrupted(self.request.signal_number or signal.SIGINT, self.summary)
         return self.summary
 
-    def _resume(self, cleanup: contextlib.ExitStack) -> Trainer:
+    def _resume(self) -> Trainer:
         try:
-            with self.request.interrupting():  # a replay may be long, and there is nothing to save
-                return Trainer(
-                    self.agent, self.reporter, self.request, self.start.saved, cleanup, self._save_again_at()
-                )
+            with self.request.interrupting():  # replaying may take long, and there is nothing to save
+                trainer = self.assembly.trainer(self.request, self.start.saved)
         except UserCodeError as error:
             raise UserCodeError(
                 f"While resuming: {error}\nThe run is unchanged. Try again, or begin a new episode with "
                 "--set env.resume=restart."
             ) from error
+        trainer.saves.next = min(trainer.saves.next, self._save_again_at())
+        return trainer
 
     def _save_again_at(self) -> float:
-        """Where a run that has gone back failed last, so that it gains ground however often it fails."""
+        """A run that resumed an older checkpoint saves near its last failure, so each try gets further."""
         if (newer := self.start.gone_back_from) is None:
             return math.inf
-        worth_the_newer = self.first_step + math.ceil((newer.steps - self.first_step) / 4)
-        return max(
-            min(self.last_try.failed_at or newer.steps, newer.steps), worth_the_newer, self.first_step + 1
-        )
+        earliest = self.first_step + math.ceil((newer.steps - self.first_step) / 4)
+        return max(min(self.last_try.failed_at or newer.steps, newer.steps), earliest, self.first_step + 1)
 
-    def _train(self, cleanup: contextlib.ExitStack) -> None:
+    def _train(self) -> None:
         try:
             self._mark_as_running()
-            self.trainer = self.trainer or Trainer(self.agent, self.reporter, self.request, None, cleanup)
+            self.trainer = self.trainer or self.assembly.trainer(self.request, None)
             self._train_and_save(self.trainer)
         except BaseException as error:
             if self.summary.status != "failed":
@@ -131,9 +133,8 @@ class _Attempt:
     def _train_and_save(self, trainer: Trainer) -> None:
         try:
             self.reporter.callbacks.start(self.reporter.handle)
-            self.reporter.deliver_events()  # any that a failure held up
-            if not (reason := trainer.train()).startswith("SIG"):
-                trainer.finish()
+            self.reporter.callbacks.deliver()  # the events that a failure left in the queue
+            reason = self.assembly.run(trainer)
         except Abandoned:
             reason = trainer.stop_reason() or ""
         except (UserCodeError, PresetError, Stuck) as error:
@@ -154,13 +155,13 @@ class _Attempt:
             trainer.save()
         if reason == "budget_seconds":
             parameters = self.agent.tuning_parameters
-            schedule = parameters.schedule.model_copy(update={"stop_at_step": trainer.source.period_start})
+            schedule = parameters.schedule.model_copy(update={"stop_at_step": trainer.period_start})
             self.folder.write_preset(parameters.replace(schedule=schedule))
         if self.summary.status == "finished":
             self._play_verdict(trainer)
 
     def _play_verdict(self, trainer: Trainer) -> None:
-        """After the last save, so that it can neither change the run nor lose it."""
+        """The verdict is played after the last save, so that it cannot change or lose the run."""
         parameters, summary = self.agent.tuning_parameters, self.summary
         if not parameters.schedule.verdict or self.agent.learns_offline or parameters.teams:
             return
@@ -170,22 +171,22 @@ class _Attempt:
         self.folder.write_summary(summary)
 
     def _end_early(self, trainer: Trainer, status: str, reason: str) -> None:
-        """Saving a step again would only push out older checkpoints."""
+        """Saves the run, unless it made no progress: a duplicate would only push out older checkpoints."""
         is_behind = self.folder.checkpoints.has_gone_back
         is_void = is_behind or (self.is_resumed and self.agent.step == self.first_step)
         if is_void:
             self.summary = self.start.gone_back_from or self.last_try
         self.summary.status, self.summary.stop_reason = status, reason
         self.summary.failed_at = self.agent.step if status == "failed" else None
-        # A first reset that failed has left its mark on the random streams, and nothing else.
+        # If the first reset failed, only the random streams have changed, and a retry must not see that.
         if is_void or self.agent.step == trainer.saved_step or self.summary.failed_at == 0:
             self.folder.write_summary(self.summary)
         else:
             trainer.save()
 
     def _never_began(self, error: BaseException) -> bool:
-        """Bad input that only stepping could reveal, in a run that has nothing to lose."""
-        updates = self.trainer.updater.updates if self.trainer else 0
+        """Whether stepping revealed bad input in a new run that has not yet learned or saved anything."""
+        updates = self.trainer.updates if self.trainer else 0
         has_learned = updates or self.folder.checkpoints.newest_first()
         return isinstance(error, PresetError) and self.is_new and not has_learned
 
@@ -210,7 +211,7 @@ class _Attempt:
         if parameters.init_from and not self.is_resumed:
             summary.init_from = str(parameters.init_from)
         summary.dataset_checksum = parameters.data and parameters.data.checksum
-        self.folder.write_summary(summary)  # first, since it is what marks the folder as a run's
+        self.folder.write_summary(summary)  # first, since the summary marks the folder as a run's
         self.folder.write_preset(parameters)
         if not self.is_resumed:
             self.folder.write_working_dir()

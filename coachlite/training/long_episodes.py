@@ -7,12 +7,13 @@ first plays at random up to a start of its own. Those steps are neither counted 
 import logging
 import math
 import time
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from coachlite.config.agent import RolloutAgentSettings
-from coachlite.config.sections import EnvSettings, TuningParameters
+from coachlite.config.sections import EnvSettings, ScheduleSettings
 from coachlite.environments.given import given_instance
 from coachlite.environments.levels import is_bundled
 from coachlite.environments.vector.collector import Collector
@@ -37,38 +38,37 @@ class Spread(NamedTuple):
         return np.repeat(np.arange(self.groups) * self.episode_steps // self.groups, sizes)
 
 
-def is_long(episode_steps: int, parameters: TuningParameters) -> bool:
+def is_long(episode_steps: int, env: EnvSettings, schedule: ScheduleSettings) -> bool:
     """Whether copies that all began at the beginning would meet the episode's parts unevenly."""
-    env, schedule = parameters.env, parameters.schedule
     # Under a budget, it is not known yet how many steps the time allows.
     usual = ORDINARY_EPISODE if schedule.budget_seconds else LONG_EPISODE
     return episode_steps > min(schedule.total_steps / env.num_envs, usual)
 
 
-def forgets_earlier_parts(parameters: TuningParameters) -> bool:
+def forgets_earlier_parts(env: EnvSettings, agent: Any, schedule: ScheduleSettings) -> bool:
     """With one copy and no replay, each update sees only one part of a long episode.
 
-    That is of no account in a run that is far too short to meet the other parts.
+    That does not matter in a run that is far too short to reach the other parts.
     """
-    env, agent, length = parameters.env, parameters.agent, parameters.env.episode_steps or 0
+    length = env.episode_steps or 0
     if env.num_envs > 1 or not isinstance(agent, RolloutAgentSettings):
         return False
-    return max(LONG_EPISODE, agent.rollout_steps_per_env) < length <= 2 * parameters.schedule.total_steps
+    return max(LONG_EPISODE, agent.rollout_steps_per_env) < length <= 2 * schedule.total_steps
 
 
-def planned_spread(parameters: TuningParameters) -> Spread:
-    """For a new run."""
-    env, length = parameters.env, parameters.env.episode_steps or 0
-    if forgets_earlier_parts(parameters):
+def planned_spread(env: EnvSettings, agent: Any, schedule: ScheduleSettings) -> Spread:
+    """How a new run spreads its copies. `agent` is the preset's section."""
+    length = env.episode_steps or 0
+    if forgets_earlier_parts(env, agent, schedule):
         log.warning(
             "With one copy, each update sees only one part of an episode's %s steps. If the parts differ, "
             "as seasons do, the policy will suit only the latest. Set env.num_envs to 4, or use an agent "
             "with replay, such as DQN or SAC. If all parts are alike, set env.episode_steps to 0.",
             f"{length:,}",
         )
-    if env.num_envs == 1 or not is_long(length, parameters):
+    if env.num_envs == 1 or not is_long(length, env, schedule):
         return Spread()
-    each = parameters.schedule.total_steps / env.num_envs
+    each = schedule.total_steps / env.num_envs
     if env.batched and (remedy := _how_to_divide(env)):
         if env.strict and length > max(each, ORDINARY_EPISODE):
             raise PresetError(
@@ -94,7 +94,7 @@ def is_trial(episode_steps: int, run_steps: int) -> bool:
 
 
 def _how_to_divide(env: EnvSettings) -> str | None:
-    """None if several of this batched environment can be open at once already."""
+    """How to let several instances of a batched environment be open at once, or None if they can."""
     if given_instance(env.level) is not None:
         return "give its class or a function in place of the instance"
     if env.shared_state == "none" or is_bundled(env):
@@ -102,29 +102,22 @@ def _how_to_divide(env: EnvSettings) -> str | None:
     return "let several run side by side, and set env.shared_state to none"
 
 
-class SkippingAhead:
-    """Takes the copies to their starts: in a new run, and after a resume that could not bring them back."""
+def skip_to_starts(collector: Collector, env: EnvSettings, budget_seconds: float | None) -> Iterator[None]:
+    """Plays the copies to their starts, and yields after each stretch so that the caller can stop.
 
-    def __init__(self, parameters: TuningParameters, collector: Collector) -> None:
-        self._parameters, self._collector = parameters, collector
-        self._deadline: float | None = None
-
-    def advance(self) -> bool:
-        """Returns False if they are to stay where they are."""
-        starts, parameters = self._collector.starts, self._parameters
-        now, seconds = time.monotonic(), parameters.schedule.budget_seconds or math.inf
-        self._deadline = self._deadline or now + _SKIPPING_SHARE * seconds
-        is_replay = parameters.env.resume == "restart" and self._collector.steps
-        if now > self._deadline or is_replay:
-            starts.to_skip[:] = 0
-            return False
-        self._collector.skip()
-        return True
+    This is needed in a new run, and after a resume that could not restore the copies.
+    """
+    deadline = time.monotonic() + _SKIPPING_SHARE * (budget_seconds or math.inf)
+    may_skip = not (env.resume == "restart" and collector.steps)  # `restart` rules out replaying on resume
+    while may_skip and collector.starts.to_skip.any() and time.monotonic() <= deadline:
+        collector.skip()
+        yield
+    collector.starts.to_skip[:] = 0
 
 
-def warn_of_unmet_steps(parameters: TuningParameters, collector: Collector, last: Evaluation | None) -> None:
-    """At a run's end, if it was too short for its copies to meet a whole episode between them."""
-    env, each = parameters.env, collector.steps // parameters.env.num_envs
+def warn_of_unmet_steps(env: EnvSettings, collector: Collector, last: Evaluation | None) -> None:
+    """Warns at a run's end if its copies, taken together, have not covered a whole episode."""
+    each = collector.steps // env.num_envs
     evaluated = last and not (last.cut_episodes or env.evaluation_kwargs) and last.mean_length
     length = int(collector.starts.episode_steps or env.episode_steps or evaluated or 0)
     if each >= length or is_trial(length, collector.steps) or is_bundled(env):
@@ -146,5 +139,5 @@ def _how_to_meet_all(env: EnvSettings, collector: Collector, length: int) -> str
     if collector.starts.episode_steps and env.batched and env.num_envs > MOST_GROUPS:
         return f"Train for longer, or set env.num_envs to {MOST_GROUPS}"
     if env.episode_steps is None and (collector.ages == collector.steps // env.num_envs).all():
-        return f"Set env.episode_steps to {length:,}"  # measuring gave up too soon
+        return f"Set env.episode_steps to {length:,}"  # loading did not find the length
     return "Train for longer, or set env.num_envs to 1 and use an agent with replay, such as DQN or SAC"

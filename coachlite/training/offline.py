@@ -9,55 +9,57 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from coachlite.config.filters import FilterSettings
+from coachlite.config.env import FilterSettings
+from coachlite.config.sections import ComputeSettings, LearnerSettings, ScheduleSettings
 from coachlite.datasets.dataset import Dataset
 from coachlite.environments.spaces.description import PolicyInput
 from coachlite.environments.spaces.observations import scaled
 from coachlite.errors import PresetError
 from coachlite.memories.minibatches import FOLDED, Columns, Minibatches
 from coachlite.policy.exploration.policies import Greedy
-from coachlite.runs.checkpoints import Checkpoints
 from coachlite.runs.results import HeldOut
 from coachlite.system.seeds import stream
 from coachlite.training.algorithm import Algorithm
-from coachlite.training.sources import RewardShaping
+from coachlite.training.learner import Learner, RewardShaping
 
 UPDATES_IN_A_BLOCK = 100
 _BYTES_AT_ONCE = 8_000_000
 _EPISODES_ON_RECORD = 200
 
 
-class DatasetSource:
-    """A step is an update.
+class DatasetLearner(Learner):
+    """Learns from a dataset alone. A step is an update.
 
     Updates come in blocks that count from step 0. A block's minibatches and rates follow from its number,
     so the weights do not depend on where logging, saving or stopping cuts it.
     """
 
-    period = 1
-
-    def __init__(self, agent: Algorithm) -> None:
-        parameters = agent.tuning_parameters
-        assert parameters.dataset
-        self.agent = agent
-        self.period_start = self.schedule_step = 0
-        self.data: Dataset = parameters.data
-        self.rows, self.held_out_rows = self.data.transition_rows(parameters.dataset.held_out)
-        self._rows_at_once = math.ceil(_BYTES_AT_ONCE / self.data.steps["observation"][0].nbytes)
-        self._block = min(UPDATES_IN_A_BLOCK, math.ceil(self._rows_at_once / agent.settings.batch_size))
-        self.reward_unit = 1.0  # the reward that is learned as 1
-        filters = parameters.env.filters if parameters.env else FilterSettings()
+    def __init__(
+        self,
+        agent: Algorithm,
+        team: LearnerSettings,
+        schedule: ScheduleSettings,
+        compute: ComputeSettings,
+        data: Dataset,
+        held_out: Any,
+    ) -> None:
+        super().__init__(agent, team, schedule, compute)
+        self.data = data
+        self.rows, self.held_out_rows = data.transition_rows(held_out)
+        self._rows_at_once = math.ceil(_BYTES_AT_ONCE / data.steps["observation"][0].nbytes)
+        self._block = min(UPDATES_IN_A_BLOCK, math.ceil(self._rows_at_once / team.agent.batch_size))
+        self.reward_unit = 1.0  # rewards are divided by this
+        filters = team.env.filters if team.env else FilterSettings()
         self.rewards = RewardShaping(filters, lambda rewards: (rewards / self.reward_unit).astype(np.float32))
 
-    def begin(self) -> None:
-        agent, steps, source = self.agent, self.data.steps, self.agent.tuning_parameters.init_from
-        if agent.normalizer and not agent.normalizer.count:  # or it came with another run's weights
+    def begin(self, inherited: dict[str, Any]) -> None:
+        agent, steps = self.agent, self.data.steps
+        if agent.normalizer and not agent.normalizer.count:  # unless it came with another run's weights
             for rows in self.pieces(self.rows):
                 agent.normalizer.update(scaled(steps["observation"][rows]))
         if agent.normalizes("reward"):
-            theirs = source and Checkpoints(source).load_weights()[1]["practice"].get("reward_unit")
             own = np.square(self.rewards.filtered(steps["reward"][self.rows]), dtype=np.float64).mean()
-            self.reward_unit = theirs or math.sqrt(own) or 1.0
+            self.reward_unit = inherited.get("reward_unit") or math.sqrt(own) or 1.0
 
     def pieces(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         """Parts that are small enough to go through a network at once."""
@@ -65,41 +67,36 @@ class DatasetSource:
         return (rows[start : start + size] for start in range(0, len(rows), size))
 
     def transitions(self, rows: np.ndarray) -> Columns:
-        """With the columns that replay gives."""
+        """These rows, with the same columns as a sample from replay."""
         steps, unlearned = self.data.steps, (*FOLDED, "action_probability")
         return {name: column.take(rows, 0) for name, column in steps.items() if name not in unlearned} | {
             "reward": self.rewards(steps["reward"][rows]),
-            "discount": np.float32(self.agent.settings.discount) * ~steps["terminated"][rows],
+            "discount": np.float32(self.settings.discount) * ~steps["terminated"][rows],
             "weight": np.ones(rows.shape, np.float32),
         }
 
-    def advance(self, until: int) -> int:
-        """The step that one compiled call can reach."""
-        return min(until, (self.period_start // self._block + 1) * self._block)
+    def reach(self, step: int) -> int:
+        """The furthest step that one compiled call can reach from `step`: the end of its block."""
+        return (step // self._block + 1) * self._block
 
-    def end_period(self) -> Minibatches:
-        """Those from the period's start to the agent's step."""
-        agent = self.agent
-        number, done = divmod(self.period_start, self._block)
-        count, self.period_start = agent.step - self.period_start, agent.step
-        self.schedule_step = number * self._block
-        rng = stream(agent.tuning_parameters.seed, "sampling", number)
-        rows = self.rows[rng.integers(len(self.rows), size=(self._block, agent.settings.batch_size))]
-        return Minibatches(self.transitions(np.roll(rows, -done, 0)), updates=count)
-
-    def signals(self, learned: dict[str, float]) -> dict[str, float]:
-        return {}
+    def learn(self, start: int, end: int) -> bool:
+        number, done = divmod(start, self._block)
+        rng = stream(self.seed, "sampling", number)
+        rows = self.rows[rng.integers(len(self.rows), size=(self._block, self.settings.batch_size))]
+        minibatches = Minibatches(self.transitions(np.roll(rows, -done, 0)), updates=end - start)
+        self.update(minibatches, number * self._block)
+        return True
 
     def set_attribute(self, name: str, value: Any) -> None:
-        raise PresetError(f"{self.agent.settings.type} trains in no environment, so it cannot set {name}")
+        raise PresetError(f"{self.settings.type} trains in no environment, so it cannot set {name}")
 
     def get_state(self) -> dict[str, Any]:
         unit = self.reward_unit if self.agent.normalizes("reward") else None
-        return {"reward_unit": unit, "logged": self._logged_episodes}
+        return super().get_state() | {"reward_unit": unit, "logged": self._logged_episodes}
 
     @cached_property
     def _logged_episodes(self) -> dict[str, Any]:
-        """An even sample of the log's episodes, against which `diagnose` holds the policy."""
+        """An even sample of the log's episodes, with which `diagnose` compares the policy."""
         kept = slice(None, None, math.ceil(self.data.num_episodes / _EPISODES_ON_RECORD))
         return {
             "returns": self.data.returns()[kept],
@@ -108,10 +105,11 @@ class DatasetSource:
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
+        super().set_state(state)
         self.reward_unit = state["reward_unit"] or 1.0
 
 
-def judge(agent: Any, source: DatasetSource) -> HeldOut | None:
+def judge(agent: Any, source: DatasetLearner) -> HeldOut | None:
     """None if nothing is held out. Values are in the units of the log's rewards."""
     data, rows = source.data, source.held_out_rows
     sums: Counter[str] = Counter()
@@ -144,7 +142,7 @@ def _figures(agent: Any, batch: Columns, is_first: np.ndarray) -> Columns:
         return agent.action_value(tf.constant(observation), tf.constant(action))
 
     actions = agent.spaces.actions
-    choices = len(actions.sizes) if actions.discrete else 0  # which come before any continuous values
+    choices = len(actions.sizes) if actions.discrete else 0  # discrete entries come first in an action
     chosen = greedy()
     distance = (chosen - batch["action"]).reshape(len(chosen), -1)
     error = distance[:, :choices].any(1)

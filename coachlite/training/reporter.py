@@ -8,13 +8,13 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from coachlite.environments.global_random import get_global_random
 from coachlite.environments.kpis import empty_sums
 from coachlite.environments.vector.restarts import Restarts
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.progress import Progress
 from coachlite.runs.recorder import Recorder
 from coachlite.runs.results import Episode, Episodes, Evaluation, Summary
+from coachlite.system.seeds import get_global_random
 from coachlite.training.algorithm import Algorithm
 from coachlite.training.callbacks import Callbacks, Run
 
@@ -24,7 +24,7 @@ REFRESH_SECONDS = 0.25
 
 
 class Every:
-    """Due whenever the step has passed a multiple of `steps` since it was last done. With 0, never."""
+    """A task that is due again at the next multiple of `steps` after it was last done. With 0, never."""
 
     def __init__(self, steps: int | None, last: int = 0) -> None:
         self.steps = steps
@@ -36,7 +36,7 @@ class Every:
 
 
 class Reporter:
-    recorder: Recorder  # these three, once it is opened
+    recorder: Recorder  # these three are set by `opened`
     progress: Progress
     handle: Run
 
@@ -58,7 +58,7 @@ class Reporter:
         saved: dict[str, Any] | None,
         deadline: float | None,
     ) -> Iterator[None]:
-        """This cuts the logs back to the checkpoint, so it comes once all else is restored."""
+        """Opening cuts the logs back to the checkpoint, so call it only after all else is restored."""
         path, tensorboard = self.folder.path, self.parameters.visualization.tensorboard
         noting = self._noting_use
         actions = noting(self._stop), noting(self._log_value), noting(set_attribute)
@@ -75,16 +75,13 @@ class Reporter:
             with contextlib.closing(self.progress):
                 yield
 
-    def deliver_events(self) -> None:
-        self.callbacks.deliver()
-
     def episodes(self, episodes: Episodes) -> None:
         self.summary.episodes += len(episodes)
         self.recorder.episodes(episodes)
         self.progress.recent_returns.extend(episodes.returns.tolist())
         self._unseen_info_keys.difference_update(*episodes.info.values())
         self.callbacks.post("on_episode_end", episodes)
-        self.deliver_events()
+        self.callbacks.deliver()
 
     def evaluation(self, evaluation: Evaluation, episodes: list[Episode]) -> None:
         zeros = empty_sums(self.parameters.env.kpis)
@@ -97,7 +94,7 @@ class Reporter:
     def refresh(self, now: float, evaluation_steps: int | None = None) -> None:
         if evaluation_steps == 0:
             self._evaluating_since = now
-        # An evaluation that is soon over is told of only by its result.
+        # A short evaluation shows no progress, only its result.
         is_brief = evaluation_steps is not None and now < self._evaluating_since + 4 * REFRESH_SECONDS
         if now >= self._next_refresh and not is_brief:
             self._next_refresh = now + REFRESH_SECONDS
@@ -123,21 +120,19 @@ class Reporter:
 
     def _count_restart(self) -> None:
         self.summary.restarts += 1
-        self.summary.exact_resume = False  # no other run would fail just there
+        self.summary.exact_resume = False  # a repeat of the run would not fail at the same step
 
     def save_best(self, grounds: dict[str, Any]) -> None:
         self.folder.require_held()
-        self.folder.checkpoints.save_best(self.agent.weights.policy_state() | grounds)
+        self.folder.checkpoints.save_best(self.agent._policy_state() | grounds)
 
-    def save(
-        self, training: dict[str, Any], *, updates: int, lacking: str | None, follows: int | None
-    ) -> None:
-        """Writes a checkpoint, of the agent's weights, the trainer's state and its own.
+    def save(self, training: dict[str, Any], *, updates: int, lacking: str | None) -> None:
+        """Writes a checkpoint with the policy, the trainer's state and the reporter's own.
 
-        `lacking` is what the trainer's state lacks, if anything. `follows` is the last checkpoint's step.
+        `lacking` names any state that the trainer could not get.
         """
         self.folder.require_held()
-        step, weights, recorder = self.agent.step, self.agent.weights, self.recorder.get_state()
+        step, recorder = self.agent.step, self.recorder.get_state()
         counts = {
             "steps": step,
             "updates": updates,
@@ -150,29 +145,29 @@ class Reporter:
             lacking = f"the state of {callbacks['lost'][0]}"
         training |= {
             "lacking": lacking,
-            "follows": follows,
             "amid_callback": self.callbacks.has_acted,
-            "parts": weights.training_state(),
             "callbacks": callbacks,
             "stop_pending": self._stopped_by_callback and self.summary.status != "finished",
             "global_random": get_global_random(),
             "recorder": recorder,
             "summary": self.summary.to_json() | counts,
         }
-        keep = max(self.parameters.schedule.keep_checkpoints, 2 if lacking else 1)  # to go back to
-        self.folder.checkpoints.save(step, weights.policy_state(), training, keep)
-        vars(self.summary).update(counts)  # only now, so that they are always those of a checkpoint
+        keep = max(
+            self.parameters.schedule.keep_checkpoints, 2 if lacking else 1
+        )  # a resume may need the older one
+        self.folder.checkpoints.save(step, self.agent._policy_state(), training, keep)
+        vars(self.summary).update(counts)  # after the save, so that the counts always match a checkpoint
         self.folder.write_summary(self.summary)
 
     def set_state(self, saved: dict[str, Any]) -> None:
         self._stopped_by_callback = saved["stop_pending"]
-        self._unseen_info_keys.clear()  # an earlier episode may have held them
+        self._unseen_info_keys.clear()  # an episode before the checkpoint may have had them
         for name in self.callbacks.set_state(saved["callbacks"]):
             self.admit_inexact(f"the state of {name} could not be saved. It begins anew")
         if saved.get("lacking") and self.summary.exact_resume:
             self.admit_inexact(f"the checkpoint lacks {saved['lacking']}")
 
-    # What callbacks call.
+    # The actions of `Run`, which callbacks call.
 
     def _noting_use(self, function: Callable[..., None]) -> Callable[..., None]:
         def noted(*arguments: Any, **keywords: Any) -> None:

@@ -4,19 +4,22 @@ import importlib.metadata
 import logging
 import math
 import platform
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from coachlite.config import imports
 from coachlite.config.sections import ScheduleSettings
 from coachlite.environments.given import given_instance
 from coachlite.errors import PresetError
-from coachlite.networks.devices import device_in_use
+from coachlite.networks.backend import device_in_use
 from coachlite.runs.checkpoints import NoCheckpointError
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.results import Evaluation, HeldOut, Summary
 from coachlite.training.algorithm import Algorithm
 
 log = logging.getLogger(__name__)
+
+State = dict[str, Any]
 
 _PACKAGES = ("coachlite", "tensorflow", "keras", "gymnasium", "numpy")
 
@@ -27,8 +30,8 @@ class StartingState(NamedTuple):
     gone_back_from: Summary | None = None  # that of a newer checkpoint, which lacks something
 
 
-def restore(agent: Algorithm, folder: RunFolder) -> StartingState:
-    """Loads the agent."""
+def restore(agent: Algorithm, members: Mapping[str, Algorithm], folder: RunFolder) -> StartingState:
+    """Loads the weights. `members` has the agent of each team that learns."""
     try:
         policy, saved = folder.checkpoints.load_to_resume()
     except NoCheckpointError:
@@ -54,11 +57,13 @@ def restore(agent: Algorithm, folder: RunFolder) -> StartingState:
         )
         newer = Summary.from_json(folder.path, saved["summary"])
         if before[0]:
-            return _load(agent, folder, *before)._replace(gone_back_from=newer)
+            return _load(agent, members, folder, *before)._replace(gone_back_from=newer)
         newer.require_same_data(agent.tuning_parameters.data)
-        agent.weights.reinitialize()
+        for member in members.values():
+            member.weights.reinitialize()
+        agent.step = 0
         return StartingState(_with_best(Summary(folder.path), folder), gone_back_from=newer)
-    return _load(agent, folder, policy, saved)
+    return _load(agent, members, folder, policy, saved)
 
 
 def _is_worth_going_back(agent: Algorithm, saved: dict[str, Any]) -> bool:
@@ -80,11 +85,13 @@ def _is_as_at_start(agent: Algorithm, summary: dict[str, Any]) -> bool:
 
 
 def _load(
-    agent: Algorithm, folder: RunFolder, policy: dict[str, Any], saved: dict[str, Any]
+    agent: Algorithm, members: Mapping[str, Algorithm], folder: RunFolder, policy: State, saved: State
 ) -> StartingState:
     summary = Summary.from_json(folder.path, saved["summary"])
     summary.require_same_data(agent.tuning_parameters.data)
-    agent.weights.load_everything(policy, saved)
+    agent._load_policy(policy)  # this checks that the checkpoint has the agent's teams
+    for team, member in members.items():
+        member.weights.load_everything(policy.get("teams", {team: policy})[team], saved["learners"][team])
     return StartingState(_with_best(summary, folder), saved)
 
 

@@ -15,7 +15,7 @@ import coachlite
 from coachlite.agents.registry import AGENTS
 from coachlite.config.presets import bundled_presets
 from coachlite.environments.spaces.description import PolicyInput
-from coachlite.learning.learner import Learner
+from coachlite.learning.updater import Updater
 from coachlite.loading.checks import example_spaces
 from coachlite.policy.exploration.outputs import ActionValues, PointAction
 
@@ -46,8 +46,8 @@ def test_resumes_exactly_and_loads_the_same_policy(name, continuous, tmp_path, m
     if has_setting(name, "train_every"):
         preset["memory.capacity"] = 101  # it wraps around before the checkpoint
     learners = set()
-    learn = Learner.learn
-    monkeypatch.setattr(Learner, "learn", lambda self, *args: learners.add(self) or learn(self, *args))
+    learn = Updater.learn
+    monkeypatch.setattr(Updater, "learn", lambda self, *args: learners.add(self) or learn(self, *args))
     agent = make_agent(preset, run_dir="whole")
     untrained = {key: network.flat.numpy() for key, network in agent.weights.networks().items()}
     agent.improve()

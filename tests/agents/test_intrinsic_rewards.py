@@ -9,8 +9,8 @@ from stopping import assert_same_run, brief, resume, train_until
 import coachlite
 from coachlite.agents.registry import AGENTS
 from coachlite.config.document import Document
-from coachlite.learning.learner import Learner
 from coachlite.learning.rnd import RND
+from coachlite.learning.updater import Updater
 from coachlite.loading.stored import check_changes
 from coachlite.networks.numpy_forward import numpy_steps
 
@@ -20,7 +20,8 @@ STATES = np.eye(20, dtype=np.float32)
 
 def distillation(compile="eager", **settings):
     preset = tiny("DQN", CHAIN, exploration__distillation=settings, compute__compile=compile)
-    return RND(coachlite.load_preset(preset))
+    parameters = coachlite.load_preset(preset)
+    return RND(parameters.learner, parameters.compute, parameters.schedule.total_steps)
 
 
 def test_rare_observations_earn_more_until_they_are_familiar():
@@ -34,7 +35,7 @@ def test_rare_observations_earn_more_until_they_are_familiar():
         novelty.bonus(STATES[rng.integers(10, size=(64, 1))], 0)
     assert novelty.bonus(STATES[5:10, None], 0).max() < bonus[5:].min() / 10
     assert_array_equal(novelty.target.flat.numpy(), target)
-    assert novelty.learner.traces == 1
+    assert novelty.updater.traces == 1
 
 
 def test_the_bonus_is_the_weighted_error_over_the_deviation_of_its_return(monkeypatch):
@@ -47,7 +48,7 @@ def test_the_bonus_is_the_weighted_error_over_the_deviation_of_its_return(monkey
 
 def test_single_steps_earn_nothing_at_first_and_share_one_call_into_tensorflow(monkeypatch):
     novelty, calls = distillation(), []
-    monkeypatch.setattr(novelty.learner, "learn", lambda *arguments: calls.append(arguments))
+    monkeypatch.setattr(novelty.updater, "learn", lambda *arguments: calls.append(arguments))
     bonuses = np.ravel([novelty.bonus(STATES[None, [step % 20]], step) for step in range(200)])
     assert not bonuses[:126].any() and bonuses[126:].all()
     assert len(calls) == 3
@@ -69,7 +70,7 @@ def test_bonuses_are_added_after_scaling_and_never_reported(agent, monkeypatch):
     monkeypatch.setattr(base, "choose_action", choose_action)
     monkeypatch.setattr(RND, "bonus", lambda self, seen, *rest: np.full(seen.shape[:2], 20, "float32"))
     monkeypatch.setattr(
-        Learner, "learn", lambda self, sample, *_: learned.append(sample.columns["reward"]) or {}
+        Updater, "learn", lambda self, sample, *_: learned.append(sample.columns["reward"]) or {}
     )
     preset = brief(agent, "probes:Constant", env__num_envs=2)
     train(preset | {"env.normalize_reward": False}, "plain")

@@ -10,8 +10,8 @@ from running import RAW_UNITS, make_agent, tiny, train
 import coachlite
 from coachlite.environments.spaces.description import PolicyInput
 from coachlite.experiments.export.write import export_run
+from coachlite.policy.exploration.policies import drawing
 from coachlite.policy.network import NetworkPolicy
-from coachlite.policy.policy import drawing
 from coachlite.runs.checkpoints import Checkpoints
 
 pytestmark = pytest.mark.slow
@@ -45,7 +45,7 @@ def test_rock_paper_scissors_stays_near_a_third_each_over_the_pool():
         "schedule": {"total_steps": 30_000, "evaluation_episodes": 0},
     }
     train(preset)
-    snapshots = Checkpoints(Path("run")).load_to_resume()[1]["practice"]["pool"]["snapshots"]
+    snapshots = Checkpoints(Path("run")).load_to_resume()[1]["actor"]["seating"]["pool"]["snapshots"]
     inputs, shares = PolicyInput(np.zeros((3000, 2), np.float32), None, None, np.ones(3000, bool)), []
     for snapshot in snapshots:
         policy = NetworkPolicy.from_state(snapshot["teams"]["player"])

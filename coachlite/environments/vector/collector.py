@@ -113,8 +113,8 @@ class Collector:
             "environments": self._released or self.environments.get_state(),
             "steps": self.steps,
             "returns": self._returns.copy(),
-            "starts": self._began_at.copy(),
-            "spread": self.starts.get_state(),
+            "began_at": self._began_at.copy(),
+            "starts": self.starts.get_state(),
             "attributes": self.attributes,
             "unsent": self._unsent,
             "chosen": self._chosen,
@@ -122,10 +122,10 @@ class Collector:
 
     def set_state(self, state: dict[str, Any]) -> str | None:
         """Returns the reason why the resume is not exact, or None if every copy was restored."""
-        self.steps, self._returns, self._began_at = state["steps"], state["returns"], state["starts"]
+        self.steps, self._returns, self._began_at = state["steps"], state["returns"], state["began_at"]
         self.attributes = state["attributes"]
         why, anew = self.environments.set_state(state["environments"])
-        self.starts.set_state(state.get("spread"))
+        self.starts.set_state(state["starts"])
         copies = np.array(anew, np.intp)
         places = (self.ages + self.starts.to_skip)[copies]
         self._begin_episodes(copies)
@@ -175,7 +175,7 @@ class Starts:
         }
 
     def set_state(self, state: dict[str, Any] | None) -> None:
-        if state is None:  # an older run kept no count, so nothing is known to be unmet
+        if state is None:  # not recorded, so every step is assumed to have been covered
             self._longest = np.iinfo(np.int64).max
             return
         self.episode_steps, self._longest = state["episode_steps"], state["longest"]

@@ -295,11 +295,10 @@ def read_records(run_dir: Path) -> list[Record]:
         record.inherited, record.team, record.has_rivals = inherited, team, len(teams) > 1
         with contextlib.suppress(NoCheckpointError, UnreadableError):
             policy, saved = Checkpoints(run_dir).load_weights(team)
-            learner = saved["practice"]
             record.actions = Actions.described(policy["spaces"]["actions"])
             record.seed_check = saved["seed_check"]
-            record.evidence, record.logged = learner.get("evidence"), learner.get("logged")
-            record.summary = dataclasses.replace(run.summary, updates=learner["updates"])
+            record.evidence, record.logged = saved.get("evidence"), saved.get("logged")
+            record.summary = dataclasses.replace(run.summary, updates=saved["updates"])
         records.append(record)
     return records
 

@@ -16,8 +16,8 @@ from coachlite.config.settings import Settings
 from coachlite.datasets.dataset import Dataset
 from coachlite.experiments.estimates.importance import Estimate, Quantity, margin
 from coachlite.learning.batch import Batch, Now
-from coachlite.learning.learner import Learner
 from coachlite.learning.optimizer import Adam, Signals
+from coachlite.learning.updater import Updater
 from coachlite.memories.minibatches import Columns, Minibatches
 from coachlite.networks.network import Parameters
 from coachlite.objectives.temporal_difference import td_target
@@ -152,14 +152,7 @@ class FittedQ:
         longest = int(self.dataset.time.max()) + 1
         steps = float(self.quantity.discounted_steps(self.quantity.horizon or 3 * longest))
         calls = int(np.clip(UPDATES_PER_STEP * steps, MIN_UPDATES, MAX_UPDATES)) // UPDATES_PER_CALL
-        learner = Learner(
-            self.ensemble,
-            [self.ensemble.q],
-            compute=ComputeSettings(),
-            seed=0,
-            normalizer=None,
-            transform=None,
-        )
+        updater = Updater(self.ensemble, [self.ensemble.q], compute=ComputeSettings(), seed=0)
         usable = ~self.dataset.unfinished | bool(self.quantity.horizon)
         pools = [np.flatnonzero(sees[self.dataset.episode] & usable) for sees in self.sees]
         pools = [pool if len(pool) else np.flatnonzero(usable) for pool in pools]
@@ -169,7 +162,7 @@ class FittedQ:
             rows = np.concatenate(
                 [self.rng.choice(pool, (UPDATES_PER_CALL, BATCH_SIZE)) for pool in pools], 1
             )
-            learner.learn(Minibatches(self._batches(rows)), call, calls)
+            updater.learn(Minibatches(self._batches(rows)), call, calls)
 
         start_values = self._start_values()
         members = start_values.mean(1, where=self.sees)

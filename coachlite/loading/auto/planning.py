@@ -77,7 +77,7 @@ def planned(document: Document, draft: TuningParameters, start: StartingPoint | 
     spent = _COMPILING_SECONDS
     if budget:
         costs = _seconds_besides_training(schedule, seen, started_at, counts_import=bool(draft.started_at))
-        warn_if_over_budget(draft, budget, costs | {"to save": LEAVING_SECONDS})
+        warn_if_over_budget(draft.started_at, budget, costs | {"to save": LEAVING_SECONDS})
         spent += sum(costs.values()) + seconds_for_verdict(budget) * schedule.verdict
     is_counted = document.value("env.num_envs") is not None or given_instance(env.level) is not None
     hidden, self_play = document.value("network.hidden"), document.value("self_play")

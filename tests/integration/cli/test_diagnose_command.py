@@ -169,6 +169,6 @@ def test_a_resumed_run_has_the_same_evidence():
     shutil.rmtree("cut/checkpoints/step-000002048")
     train(preset, "cut", resume=True)
     whole, cut = (Checkpoints(Path(run)).load_weights()[1] for run in ("whole", "cut"))
-    assert whole["practice"]["evidence"]["counts"]["steps"] == 2048
-    np.testing.assert_equal(cut["practice"]["evidence"], whole["practice"]["evidence"])
+    assert whole["evidence"]["counts"]["steps"] == 2048
+    np.testing.assert_equal(cut["evidence"], whole["evidence"])
     assert (cut["seed_check"], list(cut["seed_check"]["repeated"].values())) == (whole["seed_check"], [True])

@@ -19,8 +19,8 @@ from coachlite.environments.factory import EnvFactory
 from coachlite.environments.tasks import BatchedInventory, Inventory
 from coachlite.environments.vector.collector import Collector
 from coachlite.environments.vector.gym_vector import GymVector
-from coachlite.learning.learner import Learner
 from coachlite.learning.rnd import RND
+from coachlite.learning.updater import Updater
 
 
 def collected(level, steps, num_envs=3, **env):
@@ -87,7 +87,7 @@ def test_gymnasiums_own_vector_is_encoded_as_its_single_environments_are(mode):
     ],
 )
 def test_a_step_that_only_resets_is_never_learned_from(agent, overrides):
-    learn, seen = Learner.learn, []
+    learn, seen = Updater.learn, []
 
     def noting(learner, minibatches, *steps):
         flat = {name: column.reshape(-1, *column.shape[2:]) for name, column in minibatches.columns.items()}
@@ -99,7 +99,7 @@ def test_a_step_that_only_resets_is_never_learned_from(agent, overrides):
         seen.append(np.column_stack([flat["observation"][used], flat["reward"][used]]))
         return learn(learner, minibatches, *steps)
 
-    with mock.patch.object(Learner, "learn", noting):
+    with mock.patch.object(Updater, "learn", noting):
         train(batched(agent, **overrides))
     copy, _, step, _, reward = np.concatenate(seen).T
     assert len(step) > 40 and np.all(step < copy + 2)

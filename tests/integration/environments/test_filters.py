@@ -11,10 +11,11 @@ from running import make_agent, rows, train
 from stopping import brief
 
 import coachlite
-from coachlite.config.filters import FilterSettings
+from coachlite.config.env import FilterSettings
 from coachlite.environments.wrappers.filters import steps_before_the_network
 from coachlite.errors import PresetError
-from coachlite.training.sources import online_source
+from coachlite.memories.rollout import RecentSteps
+from coachlite.training.learner import ReplayLearner, RolloutLearner
 
 IMAGES = {"crop": {"top": 2, "right": 4}, "grey": True, "resize": [3, 4], "frame_stack": 3}
 LIVES = {"reward_clip": 1, "terminal_on_life_loss": True}
@@ -118,7 +119,9 @@ def source_of_one_game(agent, **overrides):
     agent = make_agent(
         brief(agent, "arcade:ThreeLives", env__filters=LIVES, agent__discount=0.5, **overrides)
     )
-    source = online_source(agent, None)
+    parameters = agent.tuning_parameters
+    arguments = agent, parameters.learner, parameters.schedule, parameters.compute, RecentSteps()
+    source = ReplayLearner(*arguments, None) if parameters.agent.type == "DQN" else RolloutLearner(*arguments)
     with arcade.collecting("arcade:ThreeLives", filters=LIVES) as collector:
         steps, (episode,) = arcade.play(collector, 6)
     assert (episode.episode_return, episode.episode_length) == (21, 6)

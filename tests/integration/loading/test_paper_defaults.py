@@ -79,7 +79,7 @@ def test_rnd_convolves_and_an_older_run_keeps_its_networks():
         from coachlite.runs.checkpoints import Checkpoints
 
         policy, training = Checkpoints(Path(run_dir)).load_weights()
-        rnd = training["practice"]["experience"]["distillation"]
+        rnd = training["distillation"]
         return [" ".join(part["weights"]) for part in (policy["parts"]["q"], rnd["target"], rnd["predictor"])]
 
     preset = tiny("PQN", BREAKOUT, compute__compile="eager", exploration__distillation={"weight": 1})

@@ -276,7 +276,7 @@ def test_init_from_takes_weights_and_statistics_and_nothing_of_the_progress(unbr
 
     def reward_statistics(run_dir):
         training = Checkpoints(Path(run_dir)).load_weights()[1]
-        return flatten(training["practice"]["experience"]["reward_scaler"]["moments"])
+        return flatten(training["reward_scaler"]["moments"])
 
     assert reward_statistics("run") == reward_statistics(unbroken)
 

@@ -11,14 +11,27 @@ from running import rows, train
 
 import coachlite
 from coachlite.environments.games.apis import Simultaneous, api_of
-from coachlite.training.games.updates import TeamSources
+from coachlite.training.game_seating import GameSeating
+
+
+def diverted_to(note):
+    """Gives each step's transitions to `note`, by team, and none to the learners."""
+    split = GameSeating.split
+
+    def diverted(seating, *arguments):
+        transitions, episodes = split(seating, *arguments)
+        if transitions:
+            note(dict(transitions))
+        return (), episodes
+
+    return mock.patch.object(GameSeating, "split", diverted)
 
 
 def transitions(preset):
     """Those of the first copy, as (seat, time, reward, next time, ending). It learns nothing."""
     seen = []
 
-    def note(sources, by_team):
+    def note(by_team):
         for team in by_team.values():
             for row, observation in enumerate(team["observation"]):
                 ending = (
@@ -28,7 +41,7 @@ def transitions(preset):
                 if team["seat"][row] < 2:
                     seen.append((observation[1], observation[0], team["reward"][row], after, ending))
 
-    with mock.patch.object(TeamSources, "add", note):
+    with diverted_to(note):
         train(preset)
     return sorted(seen, key=lambda each: each[:2])
 
@@ -78,13 +91,13 @@ def test_the_return_is_of_the_agents_that_learn_and_each_teams_is_a_signal():
 def test_the_loser_of_pettingzoos_own_game_learns_of_the_last_move():
     ends = []
 
-    def note(sources, by_team):
+    def note(by_team):
         (team,) = by_team.values()
         assert team["action_mask"][np.arange(len(team["action"])), team["action"]].all()
         if team["terminated"].any():
             ends.append(sorted(team["reward"].tolist()))
 
-    with mock.patch.object(TeamSources, "add", note):
+    with diverted_to(note):
         train(game("classic/tictactoe_v3"))
     assert [-1, 1] in ends
     assert all(each in ([-1, 1], [0, 0]) for each in ends)

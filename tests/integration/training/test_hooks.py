@@ -77,7 +77,7 @@ def test_signals_that_a_failure_held_up_come_on_resuming():
 
 
 def test_on_end_follows_a_failure_inside_an_update(monkeypatch):
-    monkeypatch.setattr("coachlite.learning.learner.Learner.learn", lambda *arguments: 1 / 0)
+    monkeypatch.setattr("coachlite.learning.updater.Updater.learn", lambda *arguments: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         train(heard_by(listener := Listener()))
     assert [(each.status, each.stop_reason) for each in listener.ends] == [("failed", "division by zero")]

@@ -14,11 +14,11 @@ from stopping import assert_same_run, brief, environment_only, resume, train_unt
 
 import coachlite
 from coachlite.config.sections import ScheduleSettings
+from coachlite.environments.vector.collector import Collector
 from coachlite.loading import episode_length
 from coachlite.training import long_episodes
-from coachlite.training.actor import BaseActor
-from coachlite.training.long_episodes import Spread, planned_spread
-from coachlite.training.sources import OnlineSource
+from coachlite.training.learner import OnlineLearner
+from coachlite.training.long_episodes import Spread
 
 LENGTH = 1200
 
@@ -32,13 +32,13 @@ def years(level="Year", agent="PPO", length=LENGTH, **overrides):
 
 @contextlib.contextmanager
 def steps_learned_from():
-    take_in, met = OnlineSource.take_in, []
+    take_in, met = OnlineLearner.take_in, []
 
     def noting(source, steps):
         met.extend(np.rint(steps["observation"][..., 0] * LENGTH).ravel().tolist())
         take_in(source, steps)
 
-    with mock.patch.object(OnlineSource, "take_in", noting):
+    with mock.patch.object(OnlineLearner, "take_in", noting):
         yield met
 
 
@@ -64,15 +64,14 @@ def test_training_meets_every_step_and_logs_whole_episodes(level, agent, overrid
 @pytest.mark.parametrize("level", ["Year", slow("SavedYears")])
 def test_it_resumes_exactly_even_from_amid_the_random_play(level):
     train(years(level), "whole")
-    skip_ahead = BaseActor.skip_ahead
+    skip = Collector.skip
 
-    def interrupted(actor, **arguments):
-        skip_ahead(actor, **arguments)
+    def interrupted(collector):
+        skip(collector)
         signal.raise_signal(signal.SIGTERM)
-        return True
 
     with (
-        mock.patch.object(BaseActor, "skip_ahead", interrupted),
+        mock.patch.object(Collector, "skip", interrupted),
         pytest.raises(coachlite.TrainingInterrupted),
     ):
         train(years(level))
@@ -124,6 +123,10 @@ def test_a_copy_that_fails_in_the_random_play_is_restarted(level):
     preset = years(level, env__episode_steps=LENGTH, env__max_restarts=9, schedule__evaluation_episodes=0)
     summary = train(preset | {"env.kwargs": {"length": LENGTH, "fails_at": 800}})
     assert (summary.status, summary.restarts) == ("finished", 2)  # the second as it trains, from step 600
+
+
+def planned_spread(parameters):
+    return long_episodes.planned_spread(parameters.env, parameters.agent, parameters.schedule)
 
 
 def planned(level, total_steps, **env):

@@ -18,7 +18,7 @@ from coachlite.config.yaml_files import to_yaml
 from coachlite.runs.checkpoints import Checkpoints
 from coachlite.runs.results import HeldOut
 from coachlite.training import evaluations
-from coachlite.training.sources import ReplaySource
+from coachlite.training.learner import ReplayLearner
 from coachlite.training.trainer import Trainer
 
 
@@ -172,11 +172,11 @@ def test_a_dataset_fills_replay_once_and_stands_in_for_the_heat_up(monkeypatch):
     )
     del preset["schedule"]["heatup_steps"]
     preset["dataset"] = {"path": random_log(preset), "held_out": 0}
-    filled, begin = [], ReplaySource.begin
+    filled, prefill = [], ReplayLearner.prefill
 
-    def begin_and_look(source):
-        begin(source)
-        memory = source.memory
+    def fill_and_look(learner, transitions):
+        prefill(learner, transitions)
+        memory = learner.memory
         stored = np.arange(memory.table.stop)
         following, goes_on = memory.successors(stored)
         arrived, left = (
@@ -186,7 +186,7 @@ def test_a_dataset_fills_replay_once_and_stands_in_for_the_heat_up(monkeypatch):
         assert goes_on.any() and np.array_equal(arrived[goes_on], left[goes_on])
         filled.append(set(memory.table.read("reward", stored)))
 
-    monkeypatch.setattr(ReplaySource, "begin", begin_and_look)
+    monkeypatch.setattr(ReplayLearner, "prefill", fill_and_look)
     assert train(preset, "whole").updates == 256 // 8 * 2
     shutil.copytree("whole", "cut")
     shutil.rmtree(max(Path("cut/checkpoints").glob("step-*")))

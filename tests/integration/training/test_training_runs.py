@@ -49,7 +49,7 @@ def test_replay_holds_what_the_environments_did_though_they_reuse_an_array():
         )
     )
     training = Checkpoints(Path("run")).load_to_resume()[1]
-    (stored,) = training["practice"]["experience"]["memory"]["transitions"]
+    (stored,) = training["learners"]["agent"]["memory"]["transitions"]
     expected = [
         (index, t // length + 1, t % length) for t in range(48) for index, length in enumerate((3, 5))
     ]
@@ -189,7 +189,7 @@ def test_changing_schedules_trace_once_and_memory_is_flat_once_replay_is_full():
 
     def save_and_measure(trainer):
         save(trainer)
-        traces.add(trainer.updater.learner.traces)
+        traces.add(trainer.learners["agent"].updater.traces)
         if trainer.agent.step == 500:
             tracemalloc.start()
         if trainer.agent.step in (1500, 3500):

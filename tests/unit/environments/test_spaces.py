@@ -147,7 +147,7 @@ def test_normalisation_travels_with_the_policy_and_replay_stays_raw(tmp_path):
     assert agent.normalizer.count == statistics["count"] == 256
     assert agent.normalizer.mean == pytest.approx(1000, abs=20)
 
-    (replay,) = Checkpoints(tmp_path / "run").load_to_resume()[1]["practice"]["experience"]["memory"][
+    (replay,) = Checkpoints(tmp_path / "run").load_to_resume()[1]["learners"]["agent"]["memory"][
         "transitions"
     ]
     assert replay["observation"].min() > 900

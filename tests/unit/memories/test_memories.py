@@ -119,9 +119,7 @@ def test_priorities_decide_chances_and_weights(exponent, chances):
 
 def test_training_feeds_errors_back_as_priorities(tmp_path):
     train(tiny(memory__type="Prioritized", agent__n_step=3))
-    priorities = Checkpoints(tmp_path / "run").load_weights()[1]["practice"]["experience"]["memory"][
-        "priorities"
-    ]
+    priorities = Checkpoints(tmp_path / "run").load_weights()[1]["memory"]["priorities"]
     assert len(priorities) == 256
     assert len(set(priorities)) > 100
 

@@ -34,8 +34,7 @@ def taken(memory, steps):
     blocks = []
     for step in steps:
         memory.add(step)
-        while memory.is_full:
-            blocks.append(memory.take())
+        blocks += [block for block, _ in memory.periods(0)]
     return blocks
 
 

@@ -220,8 +220,7 @@ def test_reordering_rows_changes_no_priority():
             name,
         )
     reordered, plain = (
-        Checkpoints(Path(name)).load_weights()[1]["practice"]["experience"]["memory"]["priorities"]
-        for name in ("reverse", "unchanged")
+        Checkpoints(Path(name)).load_weights()[1]["memory"]["priorities"] for name in ("reverse", "unchanged")
     )
     assert reordered == pytest.approx(plain, rel=1e-4)
 

@@ -11,7 +11,7 @@ from marks import slow
 from structured import selecting
 
 from coachlite.environments.spaces.description import PolicyInput
-from coachlite.learning.padding import without_padding
+from coachlite.learning.modifiers import without_padding
 
 SELECTING = [
     ("PPO", "discrete"),

@@ -5,20 +5,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from coachlite.config.filters import FilterSettings
+from coachlite.config.env import FilterSettings
 from coachlite.runs.archive import read_archive, write_archive
 from coachlite.training.evidence import EXCERPT_STEPS, Evidence
 from coachlite.training.seed_check import SeedCheck
 
 
 def evidence(copies=1, discount=0.5, **filters):
-    return Evidence(
-        SimpleNamespace(
-            env=SimpleNamespace(num_envs=copies, filters=FilterSettings(**filters)),
-            agent=SimpleNamespace(discount=discount),
-            spaces=SimpleNamespace(actions=SimpleNamespace(is_bounded=True)),
-        )
-    )
+    return Evidence(copies, discount, FilterSettings(**filters), SimpleNamespace(is_bounded=True))
 
 
 def steps_of(reward, entries=2, **columns):

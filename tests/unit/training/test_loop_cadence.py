@@ -1,5 +1,8 @@
-"""When the loop learns, logs, evaluates and saves, seen through a fake that only counts."""
+"""When the loop learns, logs, evaluates and saves, seen through fakes that only count."""
 
+import math
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -8,46 +11,111 @@ from hypothesis import strategies as st
 from running import train
 from stopping import brief
 
+from coachlite.config.sections import ScheduleSettings
+from coachlite.environments.wrapper import RunPhase
 from coachlite.training.reporter import Every
 from coachlite.training.trainer import Trainer
 
 
-class Counting(Trainer):
-    """The real loop over parts that only note when they are called."""
+class CountingLearner:
+    """It updates once for each `batch` transitions, or else in every period. Its policy is that count."""
 
-    def __init__(self, num_envs, period=4, stop_at=None, total_steps=240, every=(100, 50, 70)):
-        self.num_envs, self.stop_at, self.total_steps, self.events = num_envs, stop_at, total_steps, []
-        self.agent, self.budget, self.actor = SimpleNamespace(step=0), None, None
-        self.source = SimpleNamespace(period=period, period_start=0)
-        self.logs, evaluations, self.saves = map(Every, every)
-        self.evaluations = SimpleNamespace(
-            cadence=evaluations, if_affordable=lambda: self.note("evaluate", evaluations)
-        )
+    def __init__(self, note, batch):
+        self.note, self.batch = note, batch
+        self.updates = self.transitions = 0
 
-    def note(self, event, cadence=None):
+    def add(self, rows):
+        self.transitions += rows
+
+    def learn(self, start, end):
+        is_due = self.transitions >= (self.updates + 1) * self.batch
+        if is_due:
+            self.updates += 1
+            self.note()
+        return is_due
+
+    def policy(self, phase):
+        return self.updates
+
+    def update_signals(self):
+        return {"updates": self.updates}
+
+    def data_signals(self):
+        return {}
+
+    def get_state(self):
+        return {"updates": self.updates}
+
+
+class Counting:
+    """The real trainer, for which this is the actor, the evaluations and the reporter.
+
+    `teams` has the `batch` of each team's learner. Each step gives every team a transition for each copy.
+    """
+
+    lacking = None
+
+    def __init__(
+        self, num_envs, period=4, stop_at=None, total_steps=240, every=(100, 50, 70), teams=None, heatup=0
+    ):
+        self.num_envs, self.stop_at = num_envs, stop_at
+        self.events, self.handed_over, self.logged, self.saved = [], [], [], []
+        self.agent, self.cadence = SimpleNamespace(step=0), Every(every[1])
+        self.collector = SimpleNamespace(steps=0, environments=None)
+        self.recorder = SimpleNamespace(signals=self.log)
+        self.callbacks = SimpleNamespace(deliver=lambda: None)
+        self.learners = {
+            team: CountingLearner(lambda team=team: self.note(f"{team} learn" if teams else "learn"), batch)
+            for team, batch in (teams or {"agent": 0}).items()
+        }
+        schedule = ScheduleSettings(total_steps=total_steps, log_every=every[0], checkpoint_every=every[2])
+        request = SimpleNamespace(signal_number=None, deadline=math.inf)
+        self.train = Trainer(
+            self.learners, self, self, self, request, schedule, None, period=period, heatup_steps=heatup
+        ).train
+
+    def note(self, event):
         self.events.append((event, self.agent.step))
-        if cadence:
-            cadence.done_at(self.agent.step)
 
-    def collect(self):
-        self.agent.step += self.num_envs
-        self.note("act")
+    def steps_of(self, kind):
+        return [step for event, step in self.events if event == kind]
 
-    def learn(self):
-        self.source.period_start += self.source.period
-        self.note("learn")
+    def use(self, policies, phase):
+        self.handed_over.append((self.agent.step, phase, policies))
 
-    def log(self):
-        self.note("log", self.logs)
+    def step(self):
+        self.collector.steps += self.num_envs
+        self.events.append(("act", self.collector.steps))
+        return [(team, self.num_envs) for team in self.learners], None
 
-    def save(self):
-        self.note("save", self.saves)
+    def signals(self):
+        return {}
+
+    def get_state(self):
+        return {}
+
+    def if_affordable(self):
+        self.note("evaluate")
+        self.cadence.done_at(self.agent.step)
+
+    def log(self, step, signals):
+        self.note("log")
+        self.logged.append(signals)
+
+    def save(self, training, *, updates, lacking):
+        self.note("save")
+        self.saved.append((training["learners"], updates))
+
+    def refresh(self, now):
+        pass
 
     def stop_reason(self):
         return "asked" if self.stop_at is not None and self.agent.step >= self.stop_at else None
 
-    def steps_of(self, kind):
-        return [step for event, step in self.events if event == kind]
+
+def test_the_loop_imports_no_tensorflow():
+    check = "import sys, coachlite.training.trainer; assert 'tensorflow' not in sys.modules"
+    subprocess.run([sys.executable, "-c", check], check=True)
 
 
 @pytest.mark.parametrize("period", [1, 4, 16])
@@ -86,9 +154,42 @@ def test_zero_means_never():
     assert loop.steps_of("evaluate") == loop.steps_of("save") == []
 
 
-@given(num_envs=st.integers(1, 9), period=st.integers(1, 40), stop_at=st.integers(0, 239))
-def test_a_stopped_loop_takes_up_what_was_left_undone(num_envs, period, stop_at):
-    unbroken, stopped = Counting(num_envs, period), Counting(num_envs, period, stop_at=stop_at)
+def test_the_actor_gets_a_policy_after_learning_and_at_the_end_of_heat_up():
+    loop = Counting(1, total_steps=12, heatup=6)
+    loop.train()
+    assert loop.handed_over == [
+        (0, RunPhase.HEATUP, {"agent": 0}),
+        (4, RunPhase.HEATUP, {"agent": 1}),
+        (6, RunPhase.TRAIN, {"agent": 1}),
+        (8, RunPhase.TRAIN, {"agent": 2}),
+    ]
+
+
+def test_two_teams_learn_at_their_own_pace_and_share_logs_and_checkpoints():
+    loop = Counting(2, period=2, total_steps=24, every=(12, 0, 12), teams={"cats": 6, "mice": 8})
+    loop.train()
+    assert (loop.steps_of("cats learn"), loop.steps_of("mice learn")) == ([6, 12, 18, 24], [8, 16, 24])
+    handed_over = [(step, policies["cats"], policies["mice"]) for step, _, policies in loop.handed_over]
+    assert handed_over == [(0, 0, 0), (6, 1, 0), (8, 1, 1), (12, 2, 1), (16, 2, 2), (18, 3, 2)]
+    assert loop.logged == [{"cats/updates": 2, "mice/updates": 1}]
+    assert loop.saved == [({"cats": {"updates": 2}, "mice": {"updates": 1}}, 3)]
+
+
+def test_a_single_teams_signals_have_no_prefix():
+    loop = Counting(1, total_steps=120)
+    loop.train()
+    assert loop.logged == [{"updates": 25}]
+
+
+@given(
+    num_envs=st.integers(1, 9),
+    period=st.integers(1, 40),
+    stop_at=st.integers(0, 239),
+    teams=st.sampled_from([None, {"cats": 6, "mice": 50}]),
+)
+def test_a_stopped_loop_takes_up_what_was_left_undone(num_envs, period, stop_at, teams):
+    unbroken = Counting(num_envs, period, teams=teams)
+    stopped = Counting(num_envs, period, stop_at=stop_at, teams=teams)
     unbroken.train()
     stopped.train()
     stopped.stop_at = None

@@ -1,7 +1,7 @@
 """Self-play against the latest policy and a pool of earlier ones, as in ML-Agents (Juliani et al., 2020)."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,10 @@ import numpy as np
 from coachlite.config.teams import SelfPlaySettings
 from coachlite.environments.vector.seats import Seats, Standings
 from coachlite.evaluation.lineup import Player
+from coachlite.policy.exploration.policies import drawing
 from coachlite.policy.network import NetworkPolicy
-from coachlite.policy.policy import PolicySettings, drawing
+from coachlite.policy.policy import PolicySettings
 from coachlite.system.seeds import stream
-from coachlite.training.games.sides import sides_of
 
 LATEST = -1  # in place of a snapshot
 FIRST_RATING = 1200.0
@@ -22,26 +22,31 @@ _RATING_STEP = 4.0  # Elo's K, which is small since games are many
 class Pool:
     """In an episode against a snapshot, one side learns and the snapshot takes the other seats."""
 
-    def __init__(self, agent: Any, seats: dict[str, Seats]) -> None:
-        parameters = agent.tuning_parameters
-        self.settings: SelfPlaySettings = parameters.self_play
-        self._agent, num_envs = agent, parameters.env.num_envs
-        self._sides, self._rng = sides_of(parameters), stream(parameters.seed, "pool")
-        self._seats = seats
+    def __init__(
+        self,
+        settings: SelfPlaySettings,
+        members: Mapping[str, Any],
+        seats: dict[str, Seats],
+        sides: np.ndarray,
+        num_envs: int,
+        seed: int,
+    ) -> None:
+        self.settings, self._members, self._seats, self._sides = settings, members, seats, sides
+        self._rng = stream(seed, "pool")
         self._explorations = {
             name: drawing(PolicySettings.of_agent(member).has_values, member.spaces.actions, self._rng)
-            for name, member in agent.members.items()
+            for name, member in members.items()
         }
         self.snapshots: list[dict[str, Any]] = []  # a ring: each has a `rating`, and the `teams`' weights
         self._policies: dict[int, dict[str, Any]] = {}  # by snapshot and team
         self.taken, self.rating = 0, FIRST_RATING
         self.opponents, self.own_sides = np.full(num_envs, LATEST), np.zeros(num_envs, np.int64)
 
-    def add_if_due(self) -> None:
+    def add_if_due(self, step: int) -> None:
         last = self.snapshots[(self.taken - 1) % self.settings.pool]["step"] if self.snapshots else None
-        every, step = self.settings.snapshot_every, self._agent.step
+        every = self.settings.snapshot_every
         if last is None or step // every > last // every:
-            teams = {name: member.weights.policy_state() for name, member in self._agent.members.items()}
+            teams = {name: member.weights.policy_state() for name, member in self._members.items()}
             slot, self.taken = self.taken % self.settings.pool, self.taken + 1
             self.snapshots[slot : slot + 1] = [
                 {"step": step, "rating": self.rating, "teams": copy.deepcopy(teams)}
@@ -54,7 +59,7 @@ class Pool:
             if state["description"]:
                 policies[name] = NetworkPolicy.from_state(state)
             else:
-                member = self._agent.members[name]
+                member = self._members[name]
                 policies[name] = policies.get(name) or type(member)(None, member.tuning_parameters)
                 policies[name].weights.load_policy(state)
 

@@ -15,16 +15,16 @@ from coachlite.learning.batch import Batch, Now
 from coachlite.learning.modifiers import BatchTransform, errors_by_position
 from coachlite.learning.optimizer import STOP, Signals
 from coachlite.memories.minibatches import Columns, Minibatches
+from coachlite.networks.backend import products_in
 from coachlite.networks.compiling import Compiled
 from coachlite.networks.network import Parameters
-from coachlite.networks.precision import products_in
 from coachlite.policy.normalization import RunningMoments, standardized
 from coachlite.system.process import return_freed_memory
 from coachlite.system.seeds import derive_seed
 
 log = logging.getLogger(__name__)
 
-# A loop's accumulator needs its size before the loop's body has said which signals it gives.
+# The compiled loop's accumulator needs a size before tracing reveals which signals an update returns.
 MAX_SIGNALS = 16
 UPDATES_TAKEN = "updates_taken"  # the signal of a period whose updates may stop early
 _TRIED = "_tried"
@@ -40,7 +40,7 @@ class Algorithm(Protocol):
     def conclude(self, rollout: Batch, now: Now) -> Signals: ...
 
 
-class Learner:
+class Updater:
     def __init__(
         self,
         algorithm: Algorithm,
@@ -48,11 +48,11 @@ class Learner:
         *,
         compute: ComputeSettings,
         seed: int,
-        normalizer: RunningMoments | None,
-        transform: Callable[..., Any] | None,
+        normalizer: RunningMoments | None = None,
+        transform: Callable[..., Any] | None = None,
         trim: Callable[[Columns], Columns] | None = None,
     ) -> None:
-        """`trim` narrows the observations, of which `transform` is always given all."""
+        """`trim` cuts padding off the observations, unless there is a `transform`, which needs them whole."""
         self.trim = None if transform else trim
         self.algorithm = algorithm
         self.parameters = parameters
@@ -111,7 +111,7 @@ class Learner:
         return (self._compiled.get(_signature(inputs)) or self.compile_and_call)(inputs)
 
     def compile_and_call(self, inputs: dict[str, Any]) -> tuple[tf.Tensor, Any]:
-        """One step, since XLA compiles only at the first call."""
+        """The two go together, since XLA compiles only at the first call."""
         run = products_in(self.precision)(self._run)
         compiled = self._compiled[_signature(inputs)] = Compiled(run, inputs, self.mode)
         outputs = compiled(inputs)
@@ -132,7 +132,7 @@ class Learner:
 
         if positions is not None:
             prepared = self.algorithm.prepare(_standardized(columns, statistics), moment(0, "prepare"))
-            # Minibatches begin raw again, since `batch_transform` comes before normalisation.
+            # The raw observations are put back, since `batch_transform` comes before normalisation.
             prepared.update({name: columns[name] for name in _observations(columns) if name in prepared})
             columns = prepared.flattened()
 
@@ -196,7 +196,7 @@ class Learner:
 
 
 def _signature(inputs: dict[str, Any]) -> frozenset[Any]:
-    """`action_info` may bring a new column late in a run, and a larger set a wider observation."""
+    """Changes when `action_info` adds a column or a larger set widens the observation."""
     return frozenset([*inputs, np.shape(inputs.get("observation", ()))[-1:]])
 
 
@@ -209,7 +209,7 @@ def _observations(batch: Batch) -> list[str]:
 
 
 def _scaled(batch: Batch) -> Batch:
-    """Images cross into TensorFlow as bytes."""
+    """Images are passed to TensorFlow as bytes, and become floats here."""
     images = [name for name in _observations(batch) if batch[name].dtype == tf.uint8]
     return Batch(batch | {name: tf.cast(batch[name], tf.float32) / 255 for name in images})
 

@@ -1,0 +1,170 @@
+"""Making a trainer's parts from the preset, and the work that comes before and after its loop."""
+
+import contextlib
+import logging
+import math
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from coachlite.config.agent import ReplayAgentSettings, collection_period, heatup_steps
+from coachlite.config.sections import TuningParameters
+from coachlite.environments.factory import EnvFactory
+from coachlite.environments.opening import open_for_training
+from coachlite.environments.vector.collector import Collector
+from coachlite.environments.vector.copies import Borrowed
+from coachlite.memories.rollout import RecentSteps
+from coachlite.memories.seats import SeatEpisodes, SeatRollouts
+from coachlite.runs.checkpoints import Checkpoints
+from coachlite.runs.progress import Stopwatch
+from coachlite.system.seeds import derive_seed, globals_seeded
+from coachlite.system.signals import StopRequest
+from coachlite.training.actor import Actor, Explorer, Seating
+from coachlite.training.algorithm import Algorithm
+from coachlite.training.budget import Budget
+from coachlite.training.evaluations import Evaluations
+from coachlite.training.game_seating import GameSeating
+from coachlite.training.learner import Learner, ReplayLearner, RolloutLearner
+from coachlite.training.long_episodes import Spread, planned_spread, skip_to_starts, warn_of_unmet_steps
+from coachlite.training.offline import DatasetLearner
+from coachlite.training.reporter import Reporter
+from coachlite.training.trainer import Trainer
+
+log = logging.getLogger(__name__)
+
+
+class Assembly:
+    """`members` has the agent of each team that learns. `cleanup` closes whatever is opened here."""
+
+    def __init__(
+        self, parameters: TuningParameters, members: Mapping[str, Algorithm], reporter: Reporter
+    ) -> None:
+        self.parameters, self.members, self.reporter = parameters, members, reporter
+        self.cleanup = contextlib.ExitStack()
+        self.agent, self.env, self.schedule = reporter.agent, parameters.env, parameters.schedule
+        self.is_game = bool(parameters.teams)
+        if self.agent.learns_offline:
+            self.period, self.heatup_steps = 1, 0
+        elif self.is_game:  # any step may complete a team's period, since its agents act at uneven times
+            self.period, self.heatup_steps = self.env.num_envs, self.schedule.heatup_steps
+        else:
+            self.period = collection_period(parameters.agent, self.env.num_envs)
+            self.heatup_steps = heatup_steps(parameters.agent, self.env.num_envs, self.schedule.heatup_steps)
+
+    def trainer(self, request: StopRequest, saved: dict[str, Any] | None) -> Trainer:
+        """`saved` is the training part of the checkpoint to resume, if there is one."""
+        parameters, schedule, reporter = self.parameters, self.schedule, self.reporter
+        self.cleanup.enter_context(globals_seeded(derive_seed(parameters.seed, "training")))
+        actor = None if self.agent.learns_offline else self._actor()
+        learners = {team: self._learner(member, actor) for team, member in self.members.items()}
+        budget = None
+        if schedule.budget_seconds is not None and not schedule.stop_at_step:
+            has_verdict = schedule.verdict and not self.is_game
+            starts = reporter.started_at, parameters.started_at
+            budget = Budget(schedule, self.env, self.period, *starts, has_verdict=has_verdict)
+        first: Any = next(iter(learners.values()))
+        evaluations = Evaluations(self.agent, reporter, request, first, self.cleanup, budget)
+        pace = {"period": self.period, "heatup_steps": self.heatup_steps}
+        trainer = Trainer(learners, actor, evaluations, reporter, request, schedule, budget, **pace)
+        if saved:
+            trainer.resume(saved)
+        else:
+            for team, learner in learners.items():
+                self._begin(learner, team)
+        set_attribute = (actor.collector if actor else first).set_attribute
+        self.cleanup.enter_context(
+            reporter.opened(trainer.total_steps, set_attribute, saved, budget.deadline if budget else None)
+        )
+        if parameters.stopwatch:
+            _time_with(parameters.stopwatch, trainer)
+        request.deadline = time.monotonic() + (schedule.max_seconds or math.inf)
+        return trainer
+
+    def _actor(self) -> Actor:
+        parameters, agent, schedule = self.parameters, self.agent, self.schedule
+        explorers = {
+            team: Explorer(member.tuning_parameters.learner, schedule.total_steps)
+            for team, member in self.members.items()
+        }
+        seating = GameSeating(parameters, self.members) if self.is_game else Seating()
+        # A checkpoint holds the spread of the run that it resumes.
+        spread = Spread() if agent.step else planned_spread(self.env, parameters.agent, schedule)
+        factory, borrowed = EnvFactory.of(parameters), Borrowed(agent.env, agent.close_env)
+        environments = open_for_training(factory, self.reporter.restarts, spread.groups, borrowed)
+        self.cleanup.callback(environments.close)
+        collector = Collector(environments)
+        collector.starts.episode_steps = spread.episode_steps
+        collector.starts.to_skip = spread.starts(self.env.num_envs)
+        return Actor(collector, seating, explorers, agent.close_env if schedule.evaluate_every == 0 else None)
+
+    def _learner(self, member: Algorithm, actor: Actor | None) -> Learner:
+        team, compute = member.tuning_parameters.learner, self.parameters.compute
+        if actor is None:
+            assert self.parameters.dataset
+            data, held_out = self.parameters.data, self.parameters.dataset.held_out
+            return DatasetLearner(member, team, self.schedule, compute, data, held_out)
+        has_replay, columns = isinstance(team.agent, ReplayAgentSettings), team.env.num_envs
+        pending: RecentSteps | SeatRollouts
+        if not self.is_game:
+            pending = RecentSteps(self.heatup_steps)
+        elif has_replay:
+            pending = SeatEpisodes(team.agent.train_every, self.heatup_steps)
+        else:
+            pending = SeatRollouts(team.agent.rollout_steps_per_env, columns, self.heatup_steps)
+        if has_replay:
+            return ReplayLearner(member, team, self.schedule, compute, pending, actor.collector.environments)
+        return RolloutLearner(member, team, self.schedule, compute, pending)
+
+    def _begin(self, learner: Learner, team: str) -> None:
+        run, dataset = self.parameters.init_from, self.parameters.dataset
+        learner.begin(Checkpoints(run).load_weights(team if self.is_game else None)[1] if run else {})
+        if dataset and isinstance(learner, ReplayLearner):
+            learner.prefill(self.parameters.data.split(dataset.held_out)[0].transitions())
+
+    def run(self, trainer: Trainer) -> str:
+        """Trains and, unless a signal stops that, plays the closing evaluation. Returns why it stopped."""
+        reason = self._skip_ahead(trainer) or trainer.train()
+        if not reason.startswith("SIG"):
+            trainer.finish()
+            self._warn_at_end(trainer)
+        return reason
+
+    def _skip_ahead(self, trainer: Trainer) -> str | None:
+        """Moves the copies to their starts in a long episode. Returns why the run must stop, if it must."""
+        if not (trainer.actor and trainer.actor.collector.starts.to_skip.any()):
+            return None
+        trainer.actor.set_phase(trainer.phase)
+        for _ in skip_to_starts(trainer.actor.collector, self.env, self.schedule.budget_seconds):
+            if trainer.budget:
+                trainer.budget.note_skipped()
+            if reason := trainer.stop_reason():
+                return reason
+        return None
+
+    def _warn_at_end(self, trainer: Trainer) -> None:
+        self.reporter.warn_of_unseen_info()
+        for team, learner in trainer.learners.items():
+            if self.is_game and not learner.updates:
+                log.warning(
+                    "The team %s has learned nothing: after heat-up, its agents never made the %s moves "
+                    "that its first update needs. Train for longer.",
+                    team,
+                    f"{learner.pending.size:,}",
+                )
+        if trainer.actor:
+            warn_of_unmet_steps(self.env, trainer.actor.collector, self.reporter.summary.last_evaluation)
+
+
+def _time_with(stopwatch: Stopwatch, trainer: Trainer) -> None:
+    if trainer.actor:
+        stopwatch.watch("environment", trainer.actor.collector.environments, "observe", "step")
+        stopwatch.watch("acting", trainer.actor, "choose")
+    for learner in trainer.learners.values():
+        stopwatch.watch("acting", learner, "policy")
+        stopwatch.watch("sampling", learner, "learn")
+        stopwatch.watch("updates", learner.updater, "learn")
+        stopwatch.watch("compiling", learner.updater, "compile_and_call")
+    stopwatch.watch("evaluating", trainer.evaluations, "evaluate")
+    stopwatch.watch("saving", trainer, "save")
+    stopwatch.watch("saving", trainer.reporter, "save_best")
+    stopwatch.switch("other")

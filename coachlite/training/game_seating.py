@@ -1,0 +1,177 @@
+"""Who plays which seat in the training copies of a game, and which transitions each team gets from it.
+
+A seat is one agent in one copy of the game.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from coachlite.config.sections import TuningParameters
+from coachlite.environments.kpis import mean_over_seats
+from coachlite.environments.spaces.description import PolicyInput
+from coachlite.environments.spaces.game import Game
+from coachlite.environments.vector.collector import Choice
+from coachlite.environments.vector.seats import Seats
+from coachlite.evaluation.lineup import Decisions, GameLineup, Player
+from coachlite.memories.minibatches import AUTORESET, Columns
+from coachlite.memories.seats import SEAT
+from coachlite.policy.exploration.policies import drawing
+from coachlite.runs.results import Episodes
+from coachlite.system.seeds import stream
+from coachlite.training.actor import Players, Seating, State, TeamTransitions
+from coachlite.training.games.opponents import keep_other_runs, trained_teams
+from coachlite.training.games.sides import sides_of
+from coachlite.training.self_play import Pool
+
+
+class OpenTransitions:
+    """The last observation and action of each seat of a team, kept until it acts again or leaves."""
+
+    def __init__(self, seats: Seats, num_envs: int) -> None:
+        self.seats = seats
+        self.is_open = np.zeros(num_envs * len(seats.agents), bool)
+        self.columns: Columns = {}
+
+    def forget(self, copies: np.ndarray) -> None:
+        """Drops the transitions that a restart of these copies has left open."""
+        self.is_open.reshape(-1, len(self.seats.agents))[copies] = False
+
+    def open(self, decisions: Decisions) -> None:
+        rows, before, actions, action_info = decisions
+        new = {"observation": before.observation, "episode_start": before.episode_start, "action": actions}
+        new = action_info | new | ({} if before.action_mask is None else {"action_mask": before.action_mask})
+        for name in new.keys() - self.columns.keys():
+            dtype = np.float32 if new[name].dtype == np.float64 else new[name].dtype
+            self.columns[name] = np.zeros((len(self.is_open), *new[name].shape[1:]), dtype)
+        for name, column in self.columns.items():
+            column[rows] = new.get(name, 0)  # `action_info` may hold a key at some steps only
+        self.is_open[rows] = True
+
+    def close(self, records: np.ndarray) -> Columns | None:
+        """The transitions that the game's latest records complete, if there are any."""
+        seats = self.seats
+        terminated, truncated = seats.column(records["terminated"]), seats.column(records["truncated"])
+        has_arrived = seats.column(records["acts"]) | terminated | truncated
+        if not len(rows := np.flatnonzero(self.is_open & has_arrived)):
+            return None
+        self.is_open[rows] = False
+        masks = seats.masks(records)
+        return {name: self.columns[name][rows] for name in sorted(self.columns)} | {
+            SEAT: rows,
+            "reward": seats.column(records["reward"])[rows].astype(np.float32),
+            "terminated": terminated[rows],
+            "truncated": truncated[rows],
+            "next_observation": seats.observations(records)[rows],
+            **({} if masks is None else {"next_action_mask": masks[rows]}),
+        }
+
+
+class GameSeating(Seating):
+    """Seats the teams that learn, self-play's snapshots, and the teams that an earlier run plays for."""
+
+    def __init__(self, parameters: TuningParameters, members: Mapping[str, Any]) -> None:
+        game: Game = parameters.spaces
+        self._game, self._kpis, num_envs = game, parameters.env.kpis, parameters.env.num_envs
+        seats = {name: Seats(game, game.teams[name].agents, each.spaces) for name, each in members.items()}
+        self._open = {name: OpenTransitions(own, num_envs) for name, own in seats.items()}
+        self._pool = None
+        if parameters.self_play:
+            sides = sides_of(parameters)
+            self._pool = Pool(parameters.self_play, members, seats, sides, num_envs, parameters.seed)
+        keep_other_runs(parameters)
+        # Fixed teams vary their play, since one line of play could beat a deterministic policy.
+        self._rng = rng = stream(parameters.seed, "fixed teams")
+        self._fixed = [
+            Player(
+                policy,
+                drawing(policy.settings.has_values, policy.spaces.actions, rng),
+                Seats(game, [seat], policy.spaces),
+            )
+            for trained in trained_teams(parameters, num_envs)
+            for seat, policy in trained.policies.items()
+        ]
+        self._copies, self._lineup = np.arange(num_envs), GameLineup(game, num_envs)
+        self._agents = {name: game.among(team.agents) for name, team in game.teams.items()}
+        # [copy, agent]: the seats that learn in the current episodes.
+        self._learns = np.tile(np.any([self._agents[name] for name in members], 0), (num_envs, 1))
+        self._team_returns = np.zeros((len(game.teams), 2))  # their sum and count since the last log
+
+    def choose(self, inputs: PolicyInput, players: Players, step: int) -> Choice:
+        if len(begun := np.flatnonzero(inputs.episode_start)):
+            for transitions in self._open.values():
+                transitions.forget(begun)
+        others = self._fixed
+        if self._pool:
+            self._pool.add_if_due(step)
+            if len(begun):
+                self._learns[begun] = self._pool.begin(begun)
+            to_move = self._game.records(inputs.observation)["acts"] & ~self._learns
+            others = [*self._pool.players(to_move), *others]
+        learners = [Player(*players[name], own.seats, self._learns) for name, own in self._open.items()]
+        actions, decisions = self._lineup.act(self._copies, inputs, learners + others)
+        for transitions, own in zip(self._open.values(), decisions, strict=False):
+            if own:
+                transitions.open(own)
+        return actions, {}
+
+    def split(self, rows: Columns, episodes: Episodes | None) -> tuple[TeamTransitions, Episodes | None]:
+        completed = []
+        if rows:
+            after, has_failed = rows["next_observation"], rows.get(AUTORESET)
+            if has_failed is not None:  # these copies took no step
+                after = after.copy()
+                after[has_failed] = 0
+            self._lineup.see(slice(None), rows["observation"], after)
+            records = self._game.records(after)
+            completed = [(name, own) for name, each in self._open.items() if (own := each.close(records))]
+            if episodes and self._pool:
+                copies = (
+                    episodes.copies if has_failed is None else episodes.copies[~has_failed[episodes.copies]]
+                )
+                self._pool.rate(copies, self._lineup.standings)
+        return completed, self._scored(episodes) if episodes else None
+
+    def _scored(self, episodes: Episodes) -> Episodes:
+        """An episode's return and KPIs are means over the agents that learned in it."""
+        copies, standings = episodes.copies, self._lineup.standings
+        learns = self._learns[copies]
+        for row, (name, agents) in enumerate(self._agents.items()):
+            returns = standings.mean_returns(copies, agents & learns if name in self._open else agents)
+            self._team_returns[row] += np.nansum(returns), np.count_nonzero(~np.isnan(returns))
+        counted = self._learns & standings.took_part
+        info = {copy: mean_over_seats(own, counted[copy], self._kpis) for copy, own in episodes.info.items()}
+        returns = np.nan_to_num(standings.mean_returns(copies, learns))
+        return dataclasses.replace(episodes, returns=returns, info=info)
+
+    def signals(self) -> dict[str, float]:
+        sums = zip(self._agents, self._team_returns.tolist(), strict=True)
+        signals = {f"{name}/episode_return": total / count for name, (total, count) in sums if count}
+        self._team_returns[:] = 0
+        return signals | ({"rating": self._pool.rating} if self._pool else {})
+
+    def get_state(self) -> State:
+        return {
+            "open_transitions": {
+                name: {"is_open": own.is_open, "columns": own.columns} for name, own in self._open.items()
+            },
+            "pool": self._pool and self._pool.get_state(),
+            "standings": vars(self._lineup.standings),
+            "learns": self._learns,
+            "team_returns": self._team_returns,
+            "fixed_random": self._rng.bit_generator.state,
+            "fixed_recurrent_states": [player.exploration.recurrent_state for player in self._fixed],
+        }
+
+    def set_state(self, state: State) -> None:
+        for name, own in self._open.items():
+            vars(own).update(state["open_transitions"][name])
+        if self._pool:
+            self._pool.set_state(state["pool"])
+        vars(self._lineup.standings).update(state["standings"])
+        self._learns, self._team_returns = state["learns"], state["team_returns"]
+        self._rng.bit_generator.state = state["fixed_random"]
+        for player, memory in zip(self._fixed, state["fixed_recurrent_states"], strict=True):
+            player.exploration.recurrent_state = memory
