@@ -8,15 +8,31 @@ from pydantic import AfterValidator, BeforeValidator, model_validator
 from coachlite.config.settings import Fraction, PositiveCount, Settings
 
 RANDOM = "random"
-ONLY_TEAM = "agent"  # the team of a single agent. A game's team may have this name too
-# Those in which a team may differ from the rest of the preset.
+ONLY_TEAM = "agent"
+# The sections in which a team may differ from the rest of the preset.
 TEAM_SECTIONS = ("agent", "network", "exploration", "memory")
 TEAM_ENV_KEYS = ("normalize_observation", "normalize_reward")
 
 
 def is_rule(player: Any) -> bool:
-    """As against `random`, or the path of a run."""
+    """Whether the player is a `module:Name`, and not `random` or the path of a run."""
     return isinstance(player, str) and bool(re.fullmatch(r"[^\W\d][\w.-]*:[\w.]+", player))
+
+
+def with_teams(preset: dict[str, Any]) -> list[dict[str, Any]]:
+    """A preset's data and then each team's entry in it: every mapping that may hold `TEAM_SECTIONS`."""
+    teams = preset.get("teams")
+    entries = teams.values() if isinstance(teams, dict) else ()
+    return [preset, *(entry for entry in entries if isinstance(entry, dict))]
+
+
+def stored_for_team(preset: dict[str, Any], name: str | None) -> dict[str, Any]:
+    """A run's preset with one team's own agent, network and normalisation in place of the shared ones."""
+    if not (own := (preset.get("teams") or {}).get(name)):
+        return preset
+    shared = {} if "type" in own.get("agent", {}) else preset  # another type of agent inherits nothing
+    sections = {key: shared.get(key, {}) | own.get(key, {}) for key in ("agent", "network")}
+    return preset | sections | {"env": preset["env"] | {key: own[key] for key in TEAM_ENV_KEYS if key in own}}
 
 
 def stem_of(agent: str) -> str:

@@ -21,7 +21,7 @@ from coachlite.runs.files import write_bytes
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.results import Evaluation
 from coachlite.system.seeds import derive_seed
-from coachlite.training.tracking.tracker import require_trackers
+from coachlite.training.tracking.tracker import installed_trackers
 
 log = logging.getLogger(__name__)
 
@@ -195,7 +195,7 @@ class Result:
 
 
 def run_study(study: Study, slots: Slots) -> Result:
-    require_trackers(study.parameters)  # without them, every trial would fail
+    installed_trackers(study.parameters.visualization)  # without them, every trial would fail
     require_independent_runs(EnvFactory.of(study.parameters), slots.jobs)
     objective = study.objective
     with study.opened() as record:

@@ -16,6 +16,7 @@ from coachlite.config.imports import import_entry, is_path, located, module_name
 from coachlite.config.objects import missing_in
 from coachlite.config.presets import anchor_imports, read_preset
 from coachlite.config.sections import Command, TuningParameters
+from coachlite.config.teams import with_teams
 from coachlite.config.withholding import is_withheld
 from coachlite.environments.spaces.game import stored_spaces
 from coachlite.errors import PresetError
@@ -34,7 +35,7 @@ def load_for_acting(
     """With `may_run_copies`, an agent that is not bundled may come from the run's `code/`."""
     run = RunFolder(run_dir)
     document, entries = _read_without_imports(run)
-    holders = [document.data, *filter(None, (document.data.get("teams") or {}).values())]
+    holders = with_teams(document.data)
     has_own_agent = any(_has_own_type(holder, "agent") for holder in holders)
     if has_own_agent:
         needed = entries

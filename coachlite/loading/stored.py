@@ -11,7 +11,7 @@ from coachlite.config.presets import layered
 from coachlite.config.schedules import Schedule
 from coachlite.config.sections import EVALUATION_SHARE, Preset
 from coachlite.config.settings import Settings
-from coachlite.config.teams import TEAM_ENV_KEYS
+from coachlite.config.teams import stored_for_team
 from coachlite.config.yaml_files import read_document
 from coachlite.loading.registries import same_type
 from coachlite.migrations.presets import read_stored_preset
@@ -182,12 +182,7 @@ class StartingPoint:
 
     def __init__(self, run_dir: Path, team: str | None = None) -> None:
         preset = RunFolder(run_dir).preset
-        self._data = read_stored_preset(preset).data if preset.is_file() else {}
-        if own := self._section("teams").get(team or ""):
-            inherits = "type" not in own.get("agent", {})
-            for name in ("agent", "network"):
-                self._data[name] = (self._section(name) if inherits else {}) | own.get(name, {})
-            self._data["env"] |= {key: own[key] for key in TEAM_ENV_KEYS if key in own}
+        self._data = stored_for_team(read_stored_preset(preset).data, team) if preset.is_file() else {}
         self._run_dir = run_dir
         self.normalization = self._data.get("normalization")
         self.wrappers = self._section("env").get("wrappers")

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from coachlite.config.teams import ONLY_TEAM
 from coachlite.errors import PresetError
 from coachlite.migrations.checkpoints import upgrade_policy, upgrade_training
 from coachlite.runs.archive import (
@@ -24,6 +23,7 @@ from coachlite.runs.files import UNFINISHED, rename
 log = logging.getLogger(__name__)
 
 POLICY, TRAINING, CHUNK_LIST = "policy.npz", "training.npz", "chunks.npz"
+ONLY_TEAM = "agent"  # the team of a single agent. A game's team may have this name too
 State = dict[str, Any]
 Loaded = TypeVar("Loaded")
 
@@ -41,7 +41,7 @@ class Checkpoints:
         self.folder = run_dir / "checkpoints"
         self.best = self.folder / "best"
         self._chunks = ChunkStore(self.folder / "replay")
-        self._passed_over: Path | None = None  # it stays until the next save takes its place
+        self._passed_over: Path | None = None  # skipped by `go_back`, and kept until the next save
 
     def newest_first(self) -> list[Path]:
         # A step is saved twice when, say, an interrupted run evaluates there after resuming.
@@ -59,7 +59,7 @@ class Checkpoints:
         return [path for path in self.newest_first() if path != self._passed_over]
 
     def save(self, step: int, policy: State, training: State, keep: int) -> None:
-        """The checkpoint appears whole, by one rename. Only then are older ones removed."""
+        """Makes the checkpoint appear whole, by one rename, and only then removes older ones."""
         name = f"step-{step:09d}"
         same_step = [path.name for path in self._in_use() if path.name.startswith(name)]
         if same_step:
@@ -88,12 +88,12 @@ class Checkpoints:
         try:
             needed = {file for path in self.newest_first() for file in read_archive(path / CHUNK_LIST)}
         except DamagedError:
-            return  # what that checkpoint needs is unknown, so chunks stay until it is pruned itself
+            return  # a damaged checkpoint may need any chunk, so all stay until it is pruned
         self._chunks.keep_only(needed)
 
     def _newest_whole(self, load: Callable[[Path], Loaded]) -> tuple[Path, Loaded]:
         damaged: dict[Path, DamagedError] = {}
-        # Listed anew each time, because a trainer may prune while this reads.
+        # The folder is listed anew each time, because a trainer may prune while this reads.
         while path := next((path for path in self.newest_first() if path not in damaged), None):
             try:
                 loaded = load(path)
@@ -177,10 +177,9 @@ class Checkpoints:
         return parts
 
     def go_back(self, step: int | None, is_usable: Callable[[State], bool]) -> tuple[State, State] | None:
-        """Passes over the newest checkpoint for that at `step`, or with None for the run's start.
+        """Skips the newest checkpoint, and loads the one at `step`. A `step` of None means the run's start.
 
-        Returns None if there is no such checkpoint or its training part is not usable, and empty parts for
-        the start.
+        Returns both parts, which are empty for the start, or None if that checkpoint is gone or not usable.
         """
         newest, *older = self.newest_first()
         parts: tuple[State, State] = {}, {}
@@ -215,6 +214,11 @@ class Checkpoints:
         return upgrade_training(*read_with_format(checkpoint / TRAINING, open_table), self.folder.parent)
 
 
+def policies_by_team(policy: State) -> dict[str, State]:
+    """Each learning team's part of `policy.npz`. A single agent's is the whole file."""
+    return policy.get("teams", {ONLY_TEAM: policy})
+
+
 def _discard(path: Path) -> None:
-    """Readers see it whole or not at all. Pruning removes it."""
+    """Hides a checkpoint by one rename, so that no reader sees half of it. Pruning deletes it."""
     path.rename(path.with_name(f".{uuid.uuid4().hex}{UNFINISHED}"))

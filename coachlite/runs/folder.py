@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import IO, Any
 
 from coachlite.config.imports import source_files, working_folder
-from coachlite.config.sections import TuningParameters
 from coachlite.config.yaml_files import to_yaml
 from coachlite.errors import PresetError, RunError, one_line
 from coachlite.migrations.summaries import upgrade_summary
@@ -189,9 +188,9 @@ class RunFolder:
                 write_bytes(earlier / relative, replaced)
             write_bytes(copy, content)
 
-    def write_preset(self, tuning_parameters: TuningParameters) -> None:
-        self.copy_code(tuning_parameters.imports)
-        write_bytes(self.preset, to_yaml(tuning_parameters.to_preset()).encode())
+    def write_preset(self, preset: dict[str, Any]) -> None:
+        self.copy_code(tuple(preset["imports"]))
+        write_bytes(self.preset, to_yaml(preset).encode())
 
     def write_working_dir(self) -> None:
         write_bytes(self._working_dir, os.fsencode(working_folder()) + b"\n")

@@ -94,7 +94,7 @@ class _Log:
                 return
             self._set_aside("the run's own is back")
         self._file.seek(0)
-        write_bytes(self.path, self._file.buffer.read())
+        write_bytes(self.path, bytes(self._file.buffer.read()))
         self._file.close()
         self._open()
 

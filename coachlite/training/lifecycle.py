@@ -19,7 +19,7 @@ from coachlite.training.callbacks import Callbacks
 from coachlite.training.evaluations import Abandoned
 from coachlite.training.reporter import Reporter
 from coachlite.training.restoring import StartingState, device_since, needed_to_go_on, restore, versions_since
-from coachlite.training.tracking.tracker import require_trackers, trackers_for
+from coachlite.training.tracking.tracker import trackers_for
 from coachlite.training.trainer import Trainer
 from coachlite.training.verdict import add_verdict
 
@@ -29,16 +29,15 @@ log = logging.getLogger(__name__)
 def run_trainer(agent: Algorithm, members: Mapping[str, Algorithm]) -> Summary:
     """`members` has the agent of each team that learns. A single agent is its own only member."""
     parameters = agent.tuning_parameters
-    request = StopRequest()
-    trackers = trackers_for(parameters, request)
-    callbacks = Callbacks(parameters.callbacks, trackers)
     if parameters.evaluate:
         raise PresetError(
             "These tuning parameters are for evaluating. Load the preset with resume=True to train on."
         )
     if parameters.visualization.tensorboard:
         require_tensorboard()
-    require_trackers(parameters)
+    request = StopRequest()
+    trackers = trackers_for(parameters, request)
+    callbacks = Callbacks(parameters.callbacks, trackers)
     folder = RunFolder(parameters.run_dir) if parameters.run_dir else RunFolder.new(parameters.name)
     with request.listening(), request.watching(), folder.locked(), explaining_missing_files(folder.path):
         if not (parameters.resume and folder.holds_run()):
@@ -156,7 +155,7 @@ class _Attempt:
         if reason == "budget_seconds":
             parameters = self.agent.tuning_parameters
             schedule = parameters.schedule.model_copy(update={"stop_at_step": trainer.period_start})
-            self.folder.write_preset(parameters.replace(schedule=schedule))
+            self.folder.write_preset(parameters.replace(schedule=schedule).to_preset())
         if self.summary.status == "finished":
             self._play_verdict(trainer)
 
@@ -212,7 +211,7 @@ class _Attempt:
             summary.init_from = str(parameters.init_from)
         summary.dataset_checksum = parameters.data and parameters.data.checksum
         self.folder.write_summary(summary)  # first, since the summary marks the folder as a run's
-        self.folder.write_preset(parameters)
+        self.folder.write_preset(parameters.to_preset())
         if not self.is_resumed:
             self.folder.write_working_dir()
 

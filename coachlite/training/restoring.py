@@ -1,4 +1,4 @@
-"""Taking up a run from its newest checkpoint."""
+"""Resuming a run from its newest checkpoint, or from the one before if only that resumes exactly."""
 
 import importlib.metadata
 import logging
@@ -12,7 +12,7 @@ from coachlite.config.sections import ScheduleSettings
 from coachlite.environments.given import given_instance
 from coachlite.errors import PresetError
 from coachlite.networks.backend import device_in_use
-from coachlite.runs.checkpoints import NoCheckpointError
+from coachlite.runs.checkpoints import NoCheckpointError, policies_by_team
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.results import Evaluation, HeldOut, Summary
 from coachlite.training.algorithm import Algorithm
@@ -27,7 +27,7 @@ _PACKAGES = ("coachlite", "tensorflow", "keras", "gymnasium", "numpy")
 class StartingState(NamedTuple):
     summary: Summary
     saved: dict[str, Any] | None = None  # the rest of the checkpoint, if there is one
-    gone_back_from: Summary | None = None  # that of a newer checkpoint, which lacks something
+    gone_back_from: Summary | None = None  # the summary of a newer, incomplete checkpoint that was skipped
 
 
 def restore(agent: Algorithm, members: Mapping[str, Algorithm], folder: RunFolder) -> StartingState:
@@ -76,7 +76,7 @@ def _is_worth_going_back(agent: Algorithm, saved: dict[str, Any]) -> bool:
 
 
 def _is_as_at_start(agent: Algorithm, summary: dict[str, Any]) -> bool:
-    """Nothing can be known of objects that were given, or that an earlier `improve()` used."""
+    """Whether starting again is exact. Objects that were given, or used before, may have changed."""
     parameters = agent.tuning_parameters
     callbacks = [imports.resolve(entry.type) for entry in parameters.callbacks]
     is_instance = parameters.env and given_instance(parameters.env.level) is not None
@@ -91,12 +91,12 @@ def _load(
     summary.require_same_data(agent.tuning_parameters.data)
     agent._load_policy(policy)  # this checks that the checkpoint has the agent's teams
     for team, member in members.items():
-        member.weights.load_everything(policy.get("teams", {team: policy})[team], saved["learners"][team])
+        member.weights.load_everything(policies_by_team(policy)[team], saved["learners"][team])
     return StartingState(_with_best(summary, folder), saved)
 
 
 def _with_best(summary: Summary, folder: RunFolder) -> Summary:
-    """The best checkpoint may be newer than the one that the run goes on from."""
+    """Takes the best scores from the best checkpoint, which may be newer than the one that is resumed."""
     try:
         best = folder.checkpoints.load_policy("best")
     except PresetError:
@@ -109,7 +109,7 @@ def _with_best(summary: Summary, folder: RunFolder) -> Summary:
 
 
 def needed_to_go_on(summary: Summary, saved: dict[str, Any], schedule: ScheduleSettings) -> str | None:
-    """None unless the run is complete."""
+    """For a run that is complete, advice on how to train it further. Otherwise None."""
     if summary.status != "finished":
         return None
     if summary.last_reaches(schedule.stop_at_return):

@@ -1,5 +1,6 @@
 """A run's preset, summary and policy, with private values withheld so that they can be shared."""
 
+import copy
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,13 +10,14 @@ from coachlite.config.document import leaves
 from coachlite.config.env import EnvSettings, WrapperSettings
 from coachlite.config.imports import is_path, module_name
 from coachlite.config.sections import TuningParameters
+from coachlite.config.teams import with_teams
 from coachlite.config.withholding import shareable, shareable_text
 from coachlite.config.yaml_files import read_document, to_yaml
 from coachlite.environments.factory import ENV_TYPES
 from coachlite.memories.replay import MEMORIES
 from coachlite.policy.exploration.registry import EXPLORATIONS
 from coachlite.runs.archive import write_archive
-from coachlite.runs.checkpoints import POLICY
+from coachlite.runs.checkpoints import POLICY, policies_by_team
 from coachlite.runs.files import write_bytes, write_record
 from coachlite.runs.folder import RunFolder
 
@@ -47,9 +49,7 @@ def _own_settings(preset: Data) -> list[str]:
 
 def _own_agents_text(preset: Data) -> list[str]:
     """The keys of a user-defined agent whose values contain text."""
-    teams = preset.get("teams")
-    holders = [preset, *(teams.values() if isinstance(teams, dict) else ())]
-    agents = [holder.get("agent") for holder in holders if isinstance(holder, dict)]
+    agents = (holder.get("agent") for holder in with_teams(preset))
     texts = (path for agent in agents for path, value in leaves(agent) if isinstance(value, str))
     return [f"agent.{path[0]}" for path in texts if path and _CHOICES.isdisjoint(path)]
 
@@ -78,20 +78,18 @@ def shareable_summary(summary: Data, disclose: Sequence[str]) -> Data:
 
 def shareable_policy(policy: Data, shared_preset: Data, disclose: Sequence[str]) -> Data:
     """A checkpoint's policy with private text withheld. Its actions do not change."""
-    shared = dict(policy)
-    for key, at in ("settings", ""), ("agent_settings", "agent"), ("evaluation", "summary.best_evaluation"):
-        if key in policy:
-            shared[key] = shareable(policy[key], disclose, at=at)
-    if "teams" in policy:
-        teams = policy["teams"].items()
-        shared["teams"] = {name: shareable_policy(own, shared_preset, disclose) for name, own in teams}
-    elif description := policy["description"]:
-        wrappers = (shared_preset.get("env") or {}).get("wrappers", ())
-        settings = description["settings"] | {
-            "wrappers": tuple(str(WrapperSettings.model_construct(**wrapper)) for wrapper in wrappers),
-            "gymnasium_id": shareable_text(description["settings"]["gymnasium_id"]),
-        }
-        shared["description"] = description | {"settings": settings}
+    shared = copy.deepcopy(policy)
+    if "evaluation" in shared:
+        shared["evaluation"] = shareable(shared["evaluation"], disclose, at="summary.best_evaluation")
+    wrappers = (shared_preset.get("env") or {}).get("wrappers", ())
+    for own in policies_by_team(shared).values():
+        for key, at in ("settings", ""), ("agent_settings", "agent"):
+            if key in own:
+                own[key] = shareable(own[key], disclose, at=at)
+        if own["description"]:
+            settings = own["description"]["settings"]
+            settings["wrappers"] = tuple(str(WrapperSettings.model_construct(**each)) for each in wrappers)
+            settings["gymnasium_id"] = shareable_text(settings["gymnasium_id"])
     return shared
 
 

@@ -38,7 +38,7 @@ ONLY_IN_THIS_FORMAT = ("BootstrappedDQN", "NEC", "DFP", "CrossQ", "BCQ")
 def saved(agent):
     run = RunFolder(Path("run"))
     run.checkpoints.save(0, agent.weights.policy_state(), {}, keep=1)
-    run.write_preset(agent.tuning_parameters)
+    run.write_preset(agent.tuning_parameters.to_preset())
     return run.checkpoints.load_policy()
 
 

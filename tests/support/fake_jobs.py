@@ -42,7 +42,7 @@ def scripted(curve):
         parameters = job.load()
         folder, summary = RunFolder(job.run_dir), Summary(job.run_dir, status="interrupted")  # until it ends
         folder.write_summary(summary)
-        folder.write_preset(parameters)
+        folder.write_preset(parameters.to_preset())
         Recorder(folder.path, None).close()
         for ordinal, score in enumerate(curve(parameters), 1):
             summary.steps = ordinal * parameters.schedule.evaluate_every

@@ -23,6 +23,7 @@ from typing import IO, Any
 
 from coachlite.config.document import dotted
 from coachlite.config.sections import TuningParameters
+from coachlite.config.visualization import VisualizationSettings
 from coachlite.config.withholding import changes
 from coachlite.errors import PresetError, require_extra
 from coachlite.runs.files import read_record, write_record
@@ -44,27 +45,22 @@ _WITHIN_A_GROUP = re.compile(r"(seed|trial)-[0-9]+|trials|confirmation")
 _OF_AN_EPISODE = tuple(phase + kind for phase in ("", "test/", f"{CUT_PHASE}/") for kind in ("info/", KPI))
 
 
-def _chosen(parameters: TuningParameters) -> dict[str, Any]:
-    return {name: settings for name in LIBRARIES if (settings := getattr(parameters.visualization, name))}
-
-
-def require_trackers(parameters: TuningParameters) -> None:
-    for library in _chosen(parameters):
+def installed_trackers(visualization: VisualizationSettings) -> dict[str, Any]:
+    """The settings of each library that is turned on. One that is not installed is an error."""
+    chosen = {name: settings for name in LIBRARIES if (settings := getattr(visualization, name))}
+    for library in chosen:
         require_extra(library, extra=library, purpose=f"visualization.{library}")
+    return chosen
 
 
 def trackers_for(parameters: TuningParameters, request: StopRequest) -> list["Tracker"]:
-    if not (chosen := _chosen(parameters)):
+    if not (chosen := installed_trackers(parameters.visualization)):
         return []
-    disclose = disclosed_keys(parameters)
-    _tell_what_is_withheld(parameters.to_preset(), disclose)
-    return [Tracker(name, settings.model_dump(), request, disclose) for name, settings in chosen.items()]
-
-
-def _tell_what_is_withheld(preset: dict[str, Any], disclose: Sequence[str]) -> None:
+    preset, disclose = parameters.to_preset(), disclosed_keys(parameters)
     paths = (path for path, _ in changes(preset, shareable_preset(preset, disclose)))
     if keys := [dotted(path) for path in paths if path[0] not in ("imports", "visualization")]:
         log.info("Withheld from the tracker, unless visualization.disclose names it: %s", ", ".join(keys))
+    return [Tracker(name, settings.model_dump(), request, disclose) for name, settings in chosen.items()]
 
 
 class Tracker:

@@ -117,7 +117,7 @@ def test_more_workers_than_fit_are_refused_before_any_starts(monkeypatch):
 
 def test_a_stored_run_keeps_its_sizes(monkeypatch):
     folder = RunFolder(Path("run"))
-    folder.write_preset(load(agent__n_step=5, memory__capacity=1_000_000))
+    folder.write_preset(load(agent__n_step=5, memory__capacity=1_000_000).to_preset())
     Path("run/summary.json").write_text("{}")
     monkeypatch.setitem(limits.LIMITS, "agent.n_step", 4)
     monkeypatch.setattr(replay, "spare_memory", lambda: 1_000_000)
