@@ -282,6 +282,15 @@ class TuningParameters:
         """The single agent's or, after `of_team`, that team's."""
         return LearnerSettings(**{key: getattr(self, key) for key in LearnerSettings.__annotations__})
 
+    def updated(self, sections: dict[str, dict[str, Any]]) -> "TuningParameters":
+        """With new values for some keys of some sections, also in the sections that a team has of its own."""
+
+        def update(own: dict[str, Any]) -> dict[str, Any]:
+            return {name: own[name].model_copy(update=sections[name]) for name in sections if name in own}
+
+        learners = {team: own | update(own) for team, own in self.found.learners.items()}
+        return self.replace(**update({name: getattr(self, name) for name in sections}), learners=learners)
+
     def of_team(self, name: str) -> "TuningParameters":
         """The parameters of one team of a game, whose seats count as copies of the environment."""
         return self.replace(**self.found.learners[name], team=name)

@@ -157,6 +157,12 @@ class Probe:
         """Takes the encoded action, or else a random one."""
         return self._advance("step", self.random_action() if action is None else action)
 
+    def skip(self, seed: int, steps: int) -> int:
+        """Plays up to `steps` random steps in one call, which is faster. Returns how many it took."""
+        taken, _, self.outcome = self._call("play_at_random", seed, steps, self.outcome.action_mask)
+        self.is_over = self.outcome.terminated or self.outcome.truncated
+        return taken
+
     def _advance(self, method: str, argument: Any) -> Outcome:
         self.is_over = True  # in case the call fails
         self.outcome = outcome = self._call(method, argument)

@@ -4,7 +4,7 @@ import logging
 from typing import Any, NamedTuple
 
 from coachlite.config.document import Document, Problem
-from coachlite.config.sections import EnvSettings, ScheduleSettings, TuningParameters
+from coachlite.config.sections import EnvSettings, ScheduleSettings
 from coachlite.environments.factory import EnvFactory
 from coachlite.environments.probe import CopyId
 from coachlite.environments.shared_state import (
@@ -162,12 +162,3 @@ def _for_one_real_system(env: EnvSettings, schedule: ScheduleSettings, document:
         "only at its end. If copies are independent, set env.shared_state: none."
     )
     return {"evaluate_every": 0}
-
-
-def changed(parameters: TuningParameters, section: str, **values: Any) -> TuningParameters:
-    learners = {
-        name: own | {section: own[section].model_copy(update=values)} if section in own else own
-        for name, own in parameters.learners.items()  # a game's teams each hold a copy of `env`
-    }
-    changed = {section: getattr(parameters, section).model_copy(update=values)}
-    return parameters.replace(**changed, learners=learners)

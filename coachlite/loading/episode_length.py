@@ -9,17 +9,16 @@ from typing import Any, NamedTuple
 
 from coachlite.config.agent import RolloutAgentSettings
 from coachlite.config.document import Document
-from coachlite.config.sections import LONGEST_EPISODE, SHORT_CAP, TuningParameters
+from coachlite.config.sections import LONGEST_EPISODE, SHORT_CAP, EnvSettings, ScheduleSettings
 from coachlite.environments.factory import EnvFactory
 from coachlite.environments.given import given_instance
 from coachlite.environments.levels import declared_time_limit, is_bundled
 from coachlite.environments.probe import CopyId, Probe, without_side_effects
 from coachlite.environments.shared_state import count_copies
+from coachlite.environments.vector.time_step import SKIPPED_AT_ONCE
 from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import UserCodeError
-from coachlite.loading.copy_limits import changed
 from coachlite.loading.stored import Sections
-from coachlite.runs.folder import RunFolder
 from coachlite.system.seeds import derive_seed, globals_seeded
 from coachlite.training.long_episodes import (
     LONG_EPISODE,
@@ -31,7 +30,7 @@ from coachlite.training.long_episodes import (
 
 log = logging.getLogger(__name__)
 
-_MEASURING_SECONDS, _MEASURING_SHARE = 30.0, 0.1  # the second of `budget_seconds`
+_MEASURING_SECONDS, _MEASURING_SHARE = 30.0, 0.1  # the share is of `schedule.budget_seconds`
 _COPIES = 4, 2  # for an agent without replay, in order of preference
 
 
@@ -40,25 +39,24 @@ class Measured(NamedTuple):
     has_ended: bool
 
 
-def with_episode_length(parameters: TuningParameters) -> TuningParameters:
-    """The run's preset records a length that matters, so that seeds and trials need not measure it again."""
-    env = parameters.env
-    if not (_is_worth_measuring(parameters) and (measured := measure_episode(parameters))):
-        return parameters
+def found_episode_length(factory: EnvFactory, schedule: ScheduleSettings, agent: Any) -> Sections:
+    """The changes to a new run's preset. It records a long episode's length, for its seeds and trials."""
+    env = factory.settings
+    if not (_is_worth_measuring(env, schedule) and (measured := measure_episode(factory, schedule, agent))):
+        return {}
     length = measured.steps if measured.has_ended else declared_time_limit(env)
     if length is None:
-        for section, values in defaults_without_end(parameters, measured.steps).items():
-            parameters = changed(parameters, section, **values)
-    elif is_long(length, parameters.env, parameters.schedule) and not is_trial(
-        length, parameters.schedule.total_steps
-    ):
-        parameters = changed(parameters, "env", episode_steps=length)
-    return parameters
+        return defaults_without_end(env, schedule, measured.steps)
+    matters = is_long(
+        length, schedule.total_steps / env.num_envs, may_stop_early=bool(schedule.budget_seconds)
+    )
+    return (
+        {"env": {"episode_steps": length}} if matters and not is_trial(length, schedule.total_steps) else {}
+    )
 
 
-def defaults_without_end(parameters: TuningParameters, steps_played: int) -> Sections:
-    """For an episode that random play has not ended. The user hears the remedy before the run begins."""
-    env, schedule = parameters.env, parameters.schedule
+def defaults_without_end(env: EnvSettings, schedule: ScheduleSettings, steps_played: int) -> Sections:
+    """The defaults for an episode that random play has not ended, with a warning that names the remedy."""
     if steps_played < LONGEST_EPISODE:
         if steps_played >= SHORT_CAP:
             log.warning(
@@ -82,15 +80,17 @@ def defaults_without_end(parameters: TuningParameters, steps_played: int) -> Sec
     return {"env": {"episode_steps": 0}, "schedule": {"evaluation_step_limit": limit}}
 
 
-def copies_to_try(parameters: TuningParameters, document: Document) -> Iterator[dict[str, Any]]:
-    """Defaults with several copies, the best first, where the user named no number and one would not do."""
-    env = parameters.env
+def copies_to_try(
+    factory: EnvFactory, schedule: ScheduleSettings, agent: Any, document: Document
+) -> Iterator[dict[str, Any]]:
+    """Defaults with several copies, the best first, if one would not do and the user named no number."""
+    env = factory.settings
     is_fixed = env.batched or env.resume == "restart" or given_instance(env.level) is not None
     is_chosen = document.value("env.num_envs") is not None
-    if is_fixed or is_chosen or not forgets_earlier_parts(env, parameters.agent, parameters.schedule):
+    if is_fixed or is_chosen or not forgets_earlier_parts(env, agent, schedule):
         return
     ids = [CopyId(number, RunPhase.TRAIN) for number in range(max(_COPIES))] + [CopyId(0, RunPhase.TEST)]
-    most = limit[0] if (limit := count_copies(EnvFactory.of(parameters), ids)) else len(ids)
+    most = limit[0] if (limit := count_copies(factory, ids)) else len(ids)
     for copies in _COPIES:
         if copies < most:
             yield {"env.num_envs": copies}
@@ -98,41 +98,41 @@ def copies_to_try(parameters: TuningParameters, document: Document) -> Iterator[
             yield {"env.num_envs": copies, "schedule.evaluate_every": 0}
 
 
-def _is_worth_measuring(parameters: TuningParameters) -> bool:
-    env, run_dir = parameters.env, parameters.run_dir
-    if env.episode_steps is not None or (run_dir and RunFolder(run_dir).holds_run()):
+def _is_worth_measuring(env: EnvSettings, schedule: ScheduleSettings) -> bool:
+    if env.episode_steps is not None or env.resume == "restart":
         return False
-    if parameters.schedule.total_steps <= ORDINARY_EPISODE or env.resume == "restart" or is_bundled(env):
+    if schedule.total_steps <= ORDINARY_EPISODE or is_bundled(env):
         return False
     is_short = (declared_time_limit(env) or math.inf) <= LONG_EPISODE
     return env.num_envs > 1 or not (is_short or given_instance(env.level) is not None)
 
 
-def measure_episode(parameters: TuningParameters) -> Measured | None:
+def measure_episode(factory: EnvFactory, schedule: ScheduleSettings, agent: Any) -> Measured | None:
     """One episode of random play, for as long as there is time. None if the environment fails."""
-    env, schedule = parameters.env, parameters.schedule
+    env = factory.settings
     seconds, least_steps = _MEASURING_SECONDS, 0
     if schedule.budget_seconds:
         seconds = _MEASURING_SHARE * schedule.budget_seconds
-    elif env.num_envs > 1 or isinstance(parameters.agent, RolloutAgentSettings):
-        # The policy depends on the answer, so slow steps may take as long here as they will in training.
+    elif env.num_envs > 1 or isinstance(agent, RolloutAgentSettings):
+        # The length decides what is learned, so measuring may take as long as training's own steps will.
         least_steps = schedule.total_steps // (env.num_envs if env.batched else env.num_workers or 1)
-    seed, steps = derive_seed(parameters.seed, "episode length"), 0
-    factory = EnvFactory.of(parameters).replace(seed=seed)
+    seed, steps = derive_seed(factory.seed, "episode length"), 0
+    factory = factory.replace(seed=seed)
     with (
         without_side_effects(),
         globals_seeded(seed),
         contextlib.suppress(UserCodeError),  # training meets the failure too, and reports it
         Probe(factory, seed, in_worker=factory.needs_isolation) as probe,
     ):
-        probe.reset(seed)
+        episode_seed = derive_seed(seed, "episode", 0, 0)
+        probe.reset(episode_seed)
         deadline = time.monotonic() + seconds
         while (
             not probe.is_over
             and steps < LONGEST_EPISODE
             and (steps < least_steps or time.monotonic() < deadline)
         ):
-            probe.step()
-            steps += 1
+            # The stretches start short and double, since a step may be slow.
+            steps += probe.skip(derive_seed(episode_seed, "skip", steps), min(steps + 1, SKIPPED_AT_ONCE))
         return Measured(steps, has_ended=probe.is_over)
     return None

@@ -24,11 +24,12 @@ from coachlite.environments.probe import try_environment
 from coachlite.errors import PresetError
 from coachlite.loading import teams
 from coachlite.loading.auto.planning import copies_for_workers, planned
-from coachlite.loading.copy_limits import changed, safe_copies
+from coachlite.loading.copy_limits import safe_copies
 from coachlite.loading.data import read_data
-from coachlite.loading.episode_length import copies_to_try, with_episode_length
+from coachlite.loading.episode_length import copies_to_try, found_episode_length
 from coachlite.loading.registries import asks_for_auto, class_named, same_type
 from coachlite.loading.validation import Validator
+from coachlite.runs.folder import RunFolder
 from coachlite.system.signals import noticing_compiled_hangs
 
 log = logging.getLogger(__name__)
@@ -57,13 +58,14 @@ def resolve(
 
     if trains and probes and parameters.env:
         acts = not class_named("agent", parameters.agent.type).learns_offline
-        if acts:
-            parameters = with_episode_length(parameters)
-            if with_more_copies := _with_more_copies(parameters, validator.document):
-                return with_more_copies
+        is_new = not (command.run_dir and RunFolder(command.run_dir).holds_run())
+        if acts and is_new:
+            found = found_episode_length(EnvFactory.of(parameters), parameters.schedule, parameters.agent)
+            parameters = parameters.updated(found)
+        if acts and (with_more_copies := _with_more_copies(parameters, validator.document)):
+            return with_more_copies
         changes = safe_copies(EnvFactory.of(parameters), parameters.schedule, validator.document, trains=acts)
-        for section, values in changes.items():
-            parameters = changed(parameters, section, **values)
+        parameters = parameters.updated(changes)
     for level, message in dict.fromkeys(validator.notices) if trains else ():
         log.log(level, "%s", message)
     return parameters
@@ -119,7 +121,7 @@ def _has_its_objects(validator: Validator, env: Any) -> bool:
 
 def _with_more_copies(parameters: TuningParameters, document: Document) -> TuningParameters | None:
     """The preset resolved again, if its episodes are so long that it needs several copies and allows them."""
-    for values in copies_to_try(parameters, document):
+    for values in copies_to_try(EnvFactory.of(parameters), parameters.schedule, parameters.agent, document):
         found = {"seed": parameters.seed, "env.episode_steps": parameters.env.episode_steps}
         with_values = layered(document, document_from(values | found, "the default"), same_type)
         with contextlib.suppress(PresetError):

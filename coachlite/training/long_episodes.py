@@ -38,11 +38,12 @@ class Spread(NamedTuple):
         return np.repeat(np.arange(self.groups) * self.episode_steps // self.groups, sizes)
 
 
-def is_long(episode_steps: int, env: EnvSettings, schedule: ScheduleSettings) -> bool:
-    """Whether copies that all began at the beginning would meet the episode's parts unevenly."""
-    # Under a budget, it is not known yet how many steps the time allows.
-    usual = ORDINARY_EPISODE if schedule.budget_seconds else LONG_EPISODE
-    return episode_steps > min(schedule.total_steps / env.num_envs, usual)
+def is_long(episode_steps: int, steps_per_copy: float, *, may_stop_early: bool = False) -> bool:
+    """Whether copies that all began at the beginning would meet the episode's parts unevenly.
+
+    With `may_stop_early`, a time budget may end the run before a copy has taken its steps.
+    """
+    return episode_steps > min(steps_per_copy, ORDINARY_EPISODE if may_stop_early else LONG_EPISODE)
 
 
 def forgets_earlier_parts(env: EnvSettings, agent: Any, schedule: ScheduleSettings) -> bool:
@@ -66,9 +67,9 @@ def planned_spread(env: EnvSettings, agent: Any, schedule: ScheduleSettings) -> 
             "with replay, such as DQN or SAC. If all parts are alike, set env.episode_steps to 0.",
             f"{length:,}",
         )
-    if env.num_envs == 1 or not is_long(length, env, schedule):
-        return Spread()
     each = schedule.total_steps / env.num_envs
+    if env.num_envs == 1 or not is_long(length, each, may_stop_early=bool(schedule.budget_seconds)):
+        return Spread()
     if env.batched and (remedy := _how_to_divide(env)):
         if env.strict and length > max(each, ORDINARY_EPISODE):
             raise PresetError(

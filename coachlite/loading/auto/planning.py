@@ -106,7 +106,7 @@ def planned(document: Document, draft: TuningParameters, start: StartingPoint | 
         plan.sections["env"]["shared_state"] = shared_state
     sections = plan.sections
     if not seen.episode_length and "episode_steps" in sections["env"] and env.episode_steps is None:
-        sections = merge(sections, defaults_without_end(draft, seen.steps_played))
+        sections = merge(sections, defaults_without_end(draft.env, draft.schedule, seen.steps_played))
     sections["schedule"]["budget_seconds"] = budget
     if env.resume == "restart" and not steps:
         sections["schedule"]["total_steps"] *= _SPARE_FOR_A_GUESS

@@ -13,7 +13,7 @@ from coachlite.environments.spaces.images import layout_for
 from coachlite.loading.auto.survey import Survey
 from coachlite.loading.torso import has_grid
 from coachlite.networks.size import CONVOLUTION_WORK, dense_work
-from coachlite.training.long_episodes import LONG_EPISODE, MOST_GROUPS, ORDINARY_EPISODE
+from coachlite.training.long_episodes import LONG_EPISODE, MOST_GROUPS, ORDINARY_EPISODE, is_long
 
 DEFAULT_SECONDS = 60.0
 ON_POLICY = "PPO"  # the fallback, since it takes every kind of action
@@ -114,7 +114,7 @@ def plan(request: Request) -> Plan:
 def _steps_to_spread_over(survey: Survey, copies: int, steps: int) -> int:
     """The episode length if it is so long that the copies should start at different points, or else 0."""
     length = round(survey.episode_length or 0)
-    return length if length > min(LONG_EPISODE, max(ORDINARY_EPISODE, steps / copies)) else 0
+    return length if length > ORDINARY_EPISODE and is_long(length, steps / copies) else 0
 
 
 def _as_one_copy_with_replay(request: Request, copies: int, spread: int, steps: int) -> Request:

@@ -14,6 +14,7 @@ from stopping import assert_same_run, brief, environment_only, resume, train_unt
 
 import coachlite
 from coachlite.config.sections import ScheduleSettings
+from coachlite.environments.factory import EnvFactory
 from coachlite.environments.vector.collector import Collector
 from coachlite.loading import episode_length
 from coachlite.training import long_episodes
@@ -132,7 +133,8 @@ def planned_spread(parameters):
 def planned(level, total_steps, **env):
     parameters = environment_only(level, **env)
     schedule = ScheduleSettings(total_steps=total_steps).completed()
-    return planned_spread(episode_length.with_episode_length(parameters.replace(schedule=schedule)))
+    found = episode_length.found_episode_length(EnvFactory.of(parameters), schedule, None)
+    return planned_spread(parameters.replace(schedule=schedule).updated(found))
 
 
 @pytest.mark.parametrize(
