@@ -1,4 +1,4 @@
-"""Which parts of SimbaV2, XQC and FlashSAC earn their time on a CPU: SAC with each, for equal CPU seconds.
+"""Which parts of SimbaV2, XQC and FlashSAC help on a CPU. SAC trains with each for equal CPU seconds.
 
 Usage: python -m benchmarks.scores.ablation LEVEL [VARIANT ...] [--seconds 150] [--seeds 100,101]
 Each variant changes the preset `walker2d_sac`. The seconds are this process's own and begin after compiling.
@@ -118,7 +118,7 @@ class AblatedAgent(SACAgent):
 
 
 class Budget:
-    """A callback that ends the run, and the clock of its learning rate."""
+    """A callback that ends the run on time. It is also the clock of the learning rate's schedule."""
 
     def __init__(self, seconds):
         self.seconds, self.calls, self.started, self.run = seconds, 0, 0.0, None

@@ -93,7 +93,7 @@ class CrossQAgent(CrossQSpec, SACAgent):
     def update_critics(
         self, batch: Batch, now: Now, next_action: tf.Tensor, next_bonus: tf.Tensor
     ) -> Signals:
-        # One pass over both halves, so that the statistics are those of their mixture.
+        # Current and next states go through in one pass, so that the batch statistics cover both.
         observations = tf.concat([batch.observation, batch.next_observation], 0)
         actions = tf.concat([batch.action, next_action], 0)
 

@@ -1,6 +1,6 @@
 """Mnih et al. (2016), "Asynchronous methods for deep reinforcement learning", in its synchronous form.
 
-Copies of the environment (`env.num_envs`, `env.num_workers`) stand in for the paper's actor-learners.
+Copies of the environment (`env.num_envs`, `env.num_workers`) replace the paper's actor-learners.
 """
 
 import tensorflow as tf

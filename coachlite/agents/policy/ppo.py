@@ -19,7 +19,7 @@ class PPOAgent(PPOSpec, AdvantageAgent):
     """Proximal policy optimisation with the clipped objective."""
 
     def prepare(self, rollout: Batch, now: Now) -> Batch:
-        """Once for each rollout: the advantages of equation 11, and the policy that collected it."""
+        """Once for each rollout, computes the advantages (equation 11) and the old policy's outputs."""
         steps = rollout.flattened()
         outputs, value, next_value = self.actor_critic.over_rollout(rollout)
         advantage = generalized_advantage(
@@ -76,7 +76,10 @@ class PPOAgent(PPOSpec, AdvantageAgent):
         return self.critic_signals(rollout)
 
     def update_normalizer(self, observations: np.ndarray) -> None:
-        """Not in the paper. A policy that moves a little at a time could not keep up with the statistics."""
+        """Not in the paper: when the statistics change, the weights are adjusted to keep the same outputs.
+
+        Otherwise the statistics would move the policy faster than PPO's small steps can follow.
+        """
         assert self.normalizer
         centre, scale = self.normalizer.centre, self.normalizer.scale
         super().update_normalizer(observations)

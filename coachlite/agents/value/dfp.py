@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 class DFPAgent(DFPSpec, ValueOptimizationAgent):
     """Direct future prediction: takes the action whose predicted measurements, or rewards, best suit a goal.
 
-    The goal is fixed during a run, so it is no input of the network. It only weighs the predictions.
+    The goal is fixed during a run, so it is not an input of the network. It only weights the predictions.
     """
 
     acts_with = ("predictor", "moments")
@@ -42,7 +42,7 @@ class DFPAgent(DFPSpec, ValueOptimizationAgent):
         self.moments = (
             running_moments(self.tuning_parameters.normalization, (measured,)) if measured else None
         )
-        # The expectation stream plus the action stream, less its mean over the actions, is a dueling head.
+        # The paper's expectation stream and normalised action stream together are a dueling head.
         model = action_value_model(
             ValueNetworkSettings(**dict(self.network_settings), dueling=True),
             (self.observation_shape[0] + measured,),
@@ -64,12 +64,12 @@ class DFPAgent(DFPSpec, ValueOptimizationAgent):
 
     def digest(self, memory: UniformReplay, rows: np.ndarray) -> None:
         if self.moments and len(rows := rows[memory.is_transition(rows)]):
-            # Both ends of each step, or a change that comes only as episodes end would have no deviation.
+            # Both ends of each step count, since a measurement may change only in an episode's last step.
             for name in ("measurements", "next_measurements"):
                 self.moments.update(memory.table.read(name, rows))
 
     def extra_columns(self, memory: UniformReplay, rows: np.ndarray) -> Columns:
-        """Each transition is stretched to the furthest offset, or as far as its episode is stored."""
+        """Extends each transition to the furthest offset, or to the last stored step of its episode."""
         table, future = memory.table, future_of(memory, rows, np.array(self.settings.offsets))
         columns = {name: table.read(name, future.last) for name in table.columns if name.startswith("next_")}
         columns["change"] = future.change
@@ -87,7 +87,7 @@ class DFPAgent(DFPSpec, ValueOptimizationAgent):
 
     def update(self, batch: Batch, now: Now) -> Signals:
         shape = -1, *batch.change.shape[1:]
-        # The paper's future is always on record. Past a time limit, the best action's prediction stands in.
+        # Not in the paper: where a time limit hides the future, the best action's prediction is used.
         later = self.predictions(batch, "next_")
         best = greedy_action(tf.reduce_sum(later * batch.worth[:, None], -1), batch.next_action_mask)
         target = future_target(

@@ -1,4 +1,4 @@
-"""Value agents that keep no replay: they regress on returns over their latest rollout."""
+"""Value agents without replay. They learn from the returns in their latest rollout."""
 
 from abc import abstractmethod
 

@@ -1,7 +1,8 @@
 """Fitted Q evaluation (Le, Voloshin and Yue, 2019), by several networks that each see half of the episodes.
 
-Such halves scatter around the whole as the whole does around the truth, which gives the interval. They also
-give each episode values from networks that never saw it, as the doubly robust estimator needs.
+The spread of the networks' estimates gives the interval, since halves of a sample vary around it as the
+sample varies around the truth. Each episode also gets values from networks that never saw it, which the
+doubly robust estimator needs.
 """
 
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from coachlite.config.schedules import Rate, schedule
 from coachlite.config.sections import ComputeSettings
 from coachlite.config.settings import Settings
 from coachlite.datasets.dataset import Dataset
-from coachlite.experiments.estimates.importance import Estimate, Quantity, margin
+from coachlite.experiments.estimates.importance import Estimate, Quantity
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Adam, Signals
 from coachlite.learning.updater import Updater
@@ -22,16 +23,19 @@ from coachlite.memories.minibatches import Columns, Minibatches
 from coachlite.networks.network import Parameters
 from coachlite.objectives.temporal_difference import td_target
 from coachlite.policy.normalization import CLIP
+from coachlite.runs.results import t_margin
 
 # Wider observations, such as images, are projected at random to fewer numbers.
 MAX_WIDTH, PROJECTED_WIDTH = 512, 128
 
 
 class Features:
+    """The networks' inputs: a standardised observation joined to an action."""
+
     def __init__(
         self, dataset: Dataset, chosen: np.ndarray, following: np.ndarray, rng: np.random.Generator
     ) -> None:
-        """The policy's actions at each step and after it, as [draw, step, ...]."""
+        """`chosen` and `following` are the policy's actions in each state and the next: [draw, step, ...]."""
         self._dataset, self._chosen, self._following = dataset, chosen, following
         self.draws = len(chosen)
         now, after = dataset.steps["observation"], dataset.steps["next_observation"]
@@ -73,7 +77,7 @@ MEMBERS = 8
 WIDTH = 64
 BATCH_SIZE = 64  # for each member
 UPDATES_PER_CALL = 100
-# Each step of the horizon takes some updates to reach the first state's value.
+# Longer horizons get more updates, since values travel back to the first state one step at a time.
 UPDATES_PER_STEP, MIN_UPDATES, MAX_UPDATES = 100, 2000, 30_000
 TARGET_RATE = 0.1
 ROWS_AT_ONCE = 512  # when predicting, so that all members' layers fit the processor's cache
@@ -130,8 +134,9 @@ class Ensemble:
 class Fit(NamedTuple):
     estimate: Estimate
     earlier_value: float  # when two thirds of the updates were done
-    start_values: np.ndarray  # for each episode, and
-    errors: np.ndarray  # for each step, by the members that did not see it
+    # These two come from the members that did not see the episode.
+    start_values: np.ndarray  # for each episode
+    errors: np.ndarray  # the temporal-difference error of each step
 
 
 class FittedQ:
@@ -166,13 +171,15 @@ class FittedQ:
 
         start_values = self._start_values()
         members = start_values.mean(1, where=self.sees)
-        estimate = Estimate.around(members.mean(), margin(members.std(), min(MEMBERS, len(self.starts)) - 1))
+        estimate = Estimate.around(
+            members.mean(), t_margin(members.std(), min(MEMBERS, len(self.starts)) - 1)
+        )
         return Fit(estimate, earlier_value, start_values.mean(0, where=~self.sees), self._errors())
 
     def _batches(self, rows: np.ndarray) -> Columns:
-        # What an action leads to does not depend on the time, so each step teaches of any time.
+        # A transition does not depend on the time, so each is given a random number of steps left.
         left = self.rng.integers(self.quantity.horizon or 1, size=rows.shape) + 1
-        left[self.dataset.unfinished[rows]] = 1  # with no next observation, only of the last
+        left[self.dataset.unfinished[rows]] = 1  # with no next observation, it can only be a last step
         draw = int(self.rng.integers(self.features.draws))
         return {
             "inputs": self._inputs(rows, left),
@@ -196,7 +203,7 @@ class FittedQ:
         return np.concatenate([features, 4 * share[..., None] - 2], -1, dtype=np.float32)
 
     def _predict(self, rows: np.ndarray, inputs: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """[member, row]"""
+        """The values of these rows, as [member, row]."""
         parts = np.array_split(rows, len(rows) // ROWS_AT_ONCE + 1)
         return self.unit * np.concatenate(
             [self.ensemble.values(self.ensemble.q, inputs(part)[None]) for part in parts], 1

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import log_softmax, ndtr
+from scipy.special import ndtr
 
 from coachlite.datasets.dataset import Dataset
 from coachlite.datasets.encoding import ROUNDING
@@ -23,7 +23,6 @@ from coachlite.policy.exploration.policies import Exploration
 from coachlite.policy.policy import Policy
 from coachlite.runs.results import t_margin
 
-margin = t_margin
 MAX_HORIZON = 10_000
 DRAWS = 8  # of a stochastic policy's action, in each state
 ROWS_AT_ONCE = 256
@@ -129,13 +128,13 @@ class TargetPolicy(Exploration):
                     f"importance sampling is undefined for a deterministic continuous policy{advice}"
                 )
             elif isinstance(output, Scores):
-                chances.append(_probability(output, logged))
+                chances.append(output.likelihood(logged))
             elif isinstance(output, GaussianAction):
                 if not self.actions.unit_volume:
                     raise NoRatios("a dimension of the action has only one value, and so no density")
                 # The policy's bounds may come from its training log, and this log may exceed them.
                 is_possible = (np.abs(logged - self._clip(logged)) <= ROUNDING).all(1)
-                chances.append(is_possible * _density(output, logged) / self.actions.unit_volume)
+                chances.append(is_possible * output.likelihood(logged) / self.actions.unit_volume)
                 clipped += self._clipped(output).sum() / len(steps["action"])
             else:
                 raise NoRatios("this agent does not say how likely its actions are")
@@ -168,25 +167,6 @@ class TargetPolicy(Exploration):
         bounds = self.actions.encode(np.reshape([self.actions.low, self.actions.high], (2, 1, -1)))
         below, up_to = ndtr((bounds.astype(float) - output.mean) / np.exp(output.log_std))
         return 1 - (up_to - below).prod(1)
-
-
-def _probability(output: Scores, action: np.ndarray) -> np.ndarray:
-    scores = np.where(True if output.mask is None else output.mask, output.scores.astype(float), -np.inf)
-    parts = np.split(scores, np.cumsum(output.actions.sizes)[:-1], 1)
-    choices, rows = action.reshape(len(action), -1).T, np.arange(len(action))
-    return np.exp(
-        sum(log_softmax(part, 1)[rows, choice] for part, choice in zip(parts, choices, strict=True))
-    )
-
-
-def _density(output: GaussianAction, action: np.ndarray) -> np.ndarray:
-    draw, stretch = action.astype(float), 1.0
-    if isinstance(output, SquashedGaussianAction):
-        inside = np.clip(draw, -1 + 6e-8, 1 - 6e-8)  # as near to the bounds as a float32 can be
-        draw, stretch = np.arctanh(inside), 1 - inside**2
-    deviation = np.exp(output.log_std.astype(float))
-    normal = np.exp(-0.5 * ((draw - output.mean) / deviation) ** 2) / (deviation * np.sqrt(2 * np.pi))
-    return (normal / stretch).prod(1)
 
 
 class ImportanceWeights:

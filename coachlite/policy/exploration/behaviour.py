@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtr, ndtri, softmax
+from scipy.special import ndtr, ndtri
 
 from coachlite.environments.spaces.actions import UNBOUNDED, DiscreteActions
 from coachlite.environments.spaces.description import PolicyInput
@@ -16,8 +16,6 @@ from coachlite.policy.exploration.outputs import (
     SquashedGaussianAction,
 )
 from coachlite.policy.exploration.policies import Exploration
-
-_BELOW_ONE = float(np.nextafter(np.float32(1), np.float32(0)))
 
 
 class Behaviour(Exploration):
@@ -44,8 +42,9 @@ class Behaviour(Exploration):
         if self.actions.kind == "hybrid":
             return action
         if isinstance(self.actions, DiscreteActions):
-            own = self._softmax_chance(output, action) if samples else np.array_equal(action, intended)
-            random = self._chance(np.zeros(self.actions.size if mask is None else mask.size), mask, action)
+            own = self._sample_chance(output, action) if samples else np.array_equal(action, intended)
+            uniform = np.zeros((1, self.actions.size if mask is None else mask.size))
+            random = Scores(uniform, self.actions, mask).likelihood(action)[0]
         else:
             own = self._sample_density(output, action) if samples else self._noise_density(intended, action)
             random = (np.abs(action) <= 1).all() / 2.0**self.actions.size
@@ -53,13 +52,8 @@ class Behaviour(Exploration):
         self.probability = float(mixed / _unit_volume(self.actions))
         return action
 
-    def _softmax_chance(self, output: Output, action: np.ndarray) -> float:
-        return self._chance(output.scores, output.mask, action) if isinstance(output, Scores) else math.nan
-
-    def _chance(self, scores: np.ndarray, mask: np.ndarray | None, action: np.ndarray) -> float:
-        allowed = np.where(True if mask is None else mask, scores.astype(float), -np.inf).ravel()
-        parts = np.split(allowed, np.cumsum(self.actions.sizes[:-1], dtype=int))
-        return math.prod(softmax(part)[choice] for part, choice in zip(parts, action.ravel(), strict=True))
+    def _sample_chance(self, output: Output, action: np.ndarray) -> float:
+        return output.likelihood(action)[0] if isinstance(output, Scores) else math.nan
 
     def _noise_range(self, intended: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The noise's centre, and the quantiles at which it meets the bounds."""
@@ -76,21 +70,14 @@ class Behaviour(Exploration):
         if not self.noise:
             return math.nan
         centre, low, high = self._noise_range(intended)
-        return np.prod(_normal(action, centre, self.noise) / (high - low))
+        noisy = GaussianAction(centre, np.log([self.noise]))
+        return noisy.likelihood(action)[0] / np.prod(high - low)
 
     def _sample_density(self, output: Output, action: np.ndarray) -> float:
         if self.noise or not isinstance(output, GaussianAction):
             return math.nan
-        deviation = np.exp(output.log_std.astype(float))
-        if isinstance(output, SquashedGaussianAction):
-            inside = np.clip(action.astype(float), -_BELOW_ONE, _BELOW_ONE)
-            return np.prod(_normal(np.arctanh(inside), output.mean, deviation) / (1 - inside**2))
-        is_clipped = self.actions.is_bounded
-        return math.nan if is_clipped else np.prod(_normal(action, output.mean, deviation))
-
-
-def _normal(value: np.ndarray, mean: np.ndarray, deviation: Any) -> np.ndarray:
-    return np.exp(-0.5 * ((value.astype(float) - mean) / deviation) ** 2) / (deviation * math.sqrt(math.tau))
+        is_clipped = self.actions.is_bounded and not isinstance(output, SquashedGaussianAction)
+        return math.nan if is_clipped else output.likelihood(action)[0]
 
 
 def _unit_volume(actions: Any) -> float:

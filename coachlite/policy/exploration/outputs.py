@@ -8,6 +8,8 @@ import numpy as np
 
 from coachlite.environments.spaces.actions import DiscreteActions, HybridActions
 
+_BELOW_ONE = float(np.nextafter(np.float32(1), np.float32(0)))
+
 
 class Output(ABC):
     meaning: ClassVar[str]
@@ -35,6 +37,16 @@ class Scores(Output):
     def sample(self, rng: np.random.Generator, temperature: float = 1.0) -> np.ndarray:
         """A draw from the softmax, by the Gumbel-max trick."""
         return self.actions.best(self.scores + temperature * rng.gumbel(size=self.scores.shape), self.mask)
+
+    def likelihood(self, action: np.ndarray) -> np.ndarray:
+        """For each row, the probability that `sample` gives that row's action."""
+        scores = np.where(True if self.mask is None else self.mask, self.scores.astype(float), -np.inf)
+        parts = np.split(scores, np.cumsum(self.actions.sizes[:-1], dtype=int), 1)
+        rows, probability = np.arange(len(action)), np.ones(len(action))
+        for part, choice in zip(parts, action.reshape(len(action), -1).T, strict=True):
+            weights = np.exp(part - part.max(1, keepdims=True))
+            probability *= weights[rows, choice] / weights.sum(1)
+        return probability
 
 
 class ActionValues(Scores):
@@ -78,6 +90,12 @@ class GaussianAction(Output):
         """The action for this draw from the standard normal."""
         return self.mean + np.exp(self.log_std) * noise
 
+    def likelihood(self, action: np.ndarray) -> np.ndarray:
+        """For each row, the density of `sample` at that row's action."""
+        deviation = np.exp(self.log_std.astype(float))
+        distance = (action.astype(float) - self.mean) / deviation
+        return (np.exp(-0.5 * distance**2) / (deviation * np.sqrt(2 * np.pi))).prod(1)
+
 
 class SquashedGaussianAction(GaussianAction):
     def greedy(self) -> np.ndarray:
@@ -85,6 +103,10 @@ class SquashedGaussianAction(GaussianAction):
 
     def with_noise(self, noise: np.ndarray) -> np.ndarray:
         return np.tanh(super().with_noise(noise))
+
+    def likelihood(self, action: np.ndarray) -> np.ndarray:
+        inside = np.clip(action.astype(float), -_BELOW_ONE, _BELOW_ONE)  # arctanh is infinite at the bounds
+        return super().likelihood(np.arctanh(inside)) / (1 - inside**2).prod(1)
 
 
 @dataclass
