@@ -1,4 +1,4 @@
-"""What an agent's `update` is given: a minibatch, and the moment at which it happens."""
+"""The arguments of an agent's `update`: a minibatch, and the update's number, rates and seeds."""
 
 import itertools
 from typing import Any
@@ -30,7 +30,7 @@ class Batch(dict[str, tf.Tensor]):
         return Batch({name: tf.gather(column, positions) for name, column in self.items()})
 
     def decisions(self, **targets: tf.Tensor) -> "Batch":
-        """What was seen and done, with `targets` in place of what came of it."""
+        """The observation and action columns, with `targets` in place of rewards and next observations."""
         spent = ("reward", "discount", "continues")
         kept = {
             name: column
@@ -41,7 +41,7 @@ class Batch(dict[str, tf.Tensor]):
 
 
 class Now:
-    """The update's number, the schedules' values, and randomness that depends on nothing else."""
+    """The update's number, the schedules' values, and random seeds that follow from that number."""
 
     def __init__(self, update: tf.Tensor, rates: dict[str, Any], seed: int) -> None:
         self.update = update  # counted from 1
@@ -49,7 +49,7 @@ class Now:
         self._seeds = (derive_seed(seed, "draw", draw) for draw in itertools.count())
 
     def rate(self, name: str) -> tf.Tensor:
-        """The present value of an agent's setting that may be a schedule."""
+        """The current value of one of the agent's settings, which may be a schedule."""
         return tf.convert_to_tensor(self._rates[name], tf.float32)
 
     def critic_rate(self) -> tf.Tensor:
@@ -60,7 +60,7 @@ class Now:
         return tf.equal(self.update % updates, 0)
 
     def seed(self) -> tf.Tensor:
-        """For a stateless random operation. Each call gives another."""
+        """A seed for a stateless random operation. Each call gives a different one."""
         return tf.stack([next(self._seeds), tf.cast(self.update, tf.int32)])
 
     def normal(self, shape: Any) -> tf.Tensor:

@@ -120,11 +120,8 @@ def without_padding(spaces: Spaces, columns: Columns) -> Columns:
     encoded = [name for name in columns if name.endswith("observation")]
     slots = _rounded_up(max(observations.most_items(columns[name]) for name in encoded))
     trimmed = {name: columns[name][..., : observations.width(slots)] for name in encoded}
-    if spaces.actions.selects is not None:
-        trimmed |= {
-            name: masks[..., :slots] for name, masks in columns.items() if name.endswith("action_mask")
-        }
-    return columns | trimmed
+    masks = [name for name in columns if name.endswith("action_mask")]
+    return columns | trimmed | {name: columns[name][..., : spaces.mask_width(slots)] for name in masks}
 
 
 def _rounded_up(items: int) -> int:

@@ -10,7 +10,7 @@ from coachlite.networks.network import Parameters
 
 Signals = dict[str, tf.Tensor]
 
-# Where a loss gives this signal and it is true, no step is taken, nor any of the period's later ones.
+# If a loss returns this signal as true, that step and the rest of the period's steps are skipped.
 STOP = "stop"
 
 
@@ -78,7 +78,7 @@ class Adam:
             lr=tf.reshape(learning_rate, []),
             beta1=beta_1,
             beta2=beta_2,
-            epsilon=self.epsilon * tf.sqrt(1 - beta_2**steps),  # it is added to the uncorrected root
+            epsilon=self.epsilon * tf.sqrt(1 - beta_2**steps),  # the op adds it before bias correction
             grad=gradient,
         )
 
@@ -97,4 +97,4 @@ class Adam:
 
 
 def _norm(gradient: tf.Tensor) -> tf.Tensor:
-    return tf.sqrt(2 * tf.nn.l2_loss(gradient))  # one pass, to `tf.norm`'s two
+    return tf.sqrt(2 * tf.nn.l2_loss(gradient))  # one pass over the data, where `tf.norm` makes two

@@ -88,11 +88,6 @@ class RND:
             columns = {"observation": np.stack([self._whiten(batch)] * EPOCHS), "reward": reward}
             self.updater.learn(Minibatches(columns), step, self.total_steps)
 
-    # What the updater calls.
-
-    def prepare(self, rollout: Batch, now: Now) -> Batch:
-        return rollout
-
     def update(self, batch: Batch, now: Now) -> Signals:
         target = self.target(batch.observation)
 
@@ -101,9 +96,6 @@ class RND:
             return value, {"distillation_loss": value}
 
         return self.optimizer.minimize(loss, now.rate("learning_rate"))
-
-    def conclude(self, rollout: Batch, now: Now) -> Signals:
-        return {}
 
     def _parts(self) -> dict[str, Any]:
         return {

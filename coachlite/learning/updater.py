@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -26,24 +26,19 @@ log = logging.getLogger(__name__)
 
 # The compiled loop's accumulator needs a size before tracing reveals which signals an update returns.
 MAX_SIGNALS = 16
-UPDATES_TAKEN = "updates_taken"  # the signal of a period whose updates may stop early
-_TRIED = "_tried"
-
-
-class Algorithm(Protocol):
-    settings: Any
-
-    def prepare(self, rollout: Batch, now: Now) -> Batch: ...
-
-    def update(self, batch: Batch, now: Now) -> Signals: ...
-
-    def conclude(self, rollout: Batch, now: Now) -> Signals: ...
+UPDATES_TAKEN = "updates_taken"  # a signal, logged if a period's updates may stop early
+_TRIED = "_tried"  # counts the updates that were run, including one that stopped
 
 
 class Updater:
+    """Repeats `algorithm.update` on minibatches, with the schedules in `algorithm.settings`.
+
+    For a rollout it also calls `prepare` before and `conclude` after. `Agent` describes these three.
+    """
+
     def __init__(
         self,
-        algorithm: Algorithm,
+        algorithm: Any,
         parameters: list[Parameters],
         *,
         compute: ComputeSettings,
@@ -115,7 +110,7 @@ class Updater:
         run = products_in(self.precision)(self._run)
         compiled = self._compiled[_signature(inputs)] = Compiled(run, inputs, self.mode)
         outputs = compiled(inputs)
-        return_freed_memory()  # the compiler is done with about 100 MB
+        return_freed_memory()  # compiling leaves about 100 MB of freed memory behind
         return outputs
 
     def _run(self, inputs: dict[str, tf.Tensor]) -> tuple[tf.Tensor, Any]:
@@ -126,12 +121,12 @@ class Updater:
         rates = dict(self.algorithm.settings)
         rates |= {name: inputs["_rates"][position] for position, name in enumerate(self._schedules)}
 
-        def moment(index: Any, purpose: str) -> Now:
+        def now_at(index: Any, purpose: str) -> Now:
             update = inputs["_updates"] + tf.cast(index, tf.int64) + 1
             return Now(update, rates, derive_seed(self.seed, purpose))
 
         if positions is not None:
-            prepared = self.algorithm.prepare(_standardized(columns, statistics), moment(0, "prepare"))
+            prepared = self.algorithm.prepare(_standardized(columns, statistics), now_at(0, "prepare"))
             # The raw observations are put back, since `batch_transform` comes before normalisation.
             prepared.update({name: columns[name] for name in _observations(columns) if name in prepared})
             columns = prepared.flattened()
@@ -139,7 +134,7 @@ class Updater:
         def update(index: Any) -> Signals:
             rows = index if positions is None else positions[index]
             batch = _scaled(columns.rows(rows))
-            now = moment(index, "update")
+            now = now_at(index, "update")
             if self.transform:
                 if self._wants_errors:
                     batch["position"] = tf.range(batch_size)
@@ -153,13 +148,14 @@ class Updater:
         signals, errors = self._repeat(update, inputs.get("_count", count), batch_size)
         if positions is not None:
             signals |= self.algorithm.conclude(
-                _standardized(columns, statistics), moment(count - 1, "conclude")
+                _standardized(columns, statistics), now_at(count - 1, "conclude")
             )
         self._signal_names = list(signals)
         weights_sum = tf.add_n([tf.reduce_sum(parameters.flat) for parameters in self.parameters])
         return tf.stack([*map(_mean, signals.values()), weights_sum]), errors
 
     def _repeat(self, update: Callable[[Any], Signals], count: Any, batch_size: int) -> tuple[Signals, Any]:
+        """Runs up to `count` updates in a loop of the graph. Returns their mean signals, and any errors."""
         names: list[str] = []
 
         def once(index: Any, sums: tf.Tensor, errors: tf.TensorArray) -> tuple[Any, ...]:

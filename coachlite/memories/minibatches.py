@@ -33,3 +33,17 @@ class Minibatches(NamedTuple):
 def transitions_of(column: np.ndarray, steps: Columns) -> np.ndarray:
     """From [time, environment, ...] to a row for each transition."""
     return column[~steps[AUTORESET]] if AUTORESET in steps else column.reshape(-1, *column.shape[2:])
+
+
+def joined(parts: list[Columns]) -> Columns:
+    """Concatenates along the first axis. A column that a part lacks is filled with zeros."""
+    if len(parts) == 1:
+        return parts[0]
+    examples = max(parts, key=len)
+
+    def column(part: Columns, name: str) -> np.ndarray:
+        if name in part:
+            return part[name]
+        return np.zeros((len(part["terminated"]), *examples[name].shape[1:]), examples[name].dtype)
+
+    return {name: np.concatenate([column(part, name) for part in parts]) for name in examples}

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from coachlite.memories.minibatches import Columns
+from coachlite.memories.minibatches import Columns, joined
 
 SEAT = "seat"  # the column that holds the number of each transition's seat
 _LONGEST_WAIT = 256  # an unfinished episode goes to replay once it has this many transitions
@@ -38,7 +38,7 @@ class SeatRollouts:
             yield self.take(), began < self._heatup_steps
 
     def _take_oldest(self) -> Columns:
-        rows, self._count = _joined(self._ready), self._count - self.size
+        rows, self._count = joined(self._ready), self._count - self.size
         self._ready = [{name: column[self.size :] for name, column in rows.items()}] if self._count else []
         return {name: column[: self.size] for name, column in rows.items()}
 
@@ -55,7 +55,7 @@ class SeatRollouts:
         return steps
 
     def get_state(self) -> dict[str, Any]:
-        return {"ready": [_joined(self._ready)] if self._ready else [], "period_began": self._period_began}
+        return {"ready": [joined(self._ready)] if self._ready else [], "period_began": self._period_began}
 
     def set_state(self, state: dict[str, Any]) -> None:
         self._ready, self._period_began = state["ready"], state["period_began"]
@@ -83,7 +83,7 @@ class SeatEpisodes(SeatRollouts):
 
     def _release(self, seat: int) -> None:
         if rows := self._under_way.pop(seat, None):
-            episode = {name: column.copy() for name, column in _joined(rows).items()}
+            episode = {name: column.copy() for name, column in joined(rows).items()}
             episode["episode_start"][0] = True
             episode["truncated"][-1] |= ~episode["terminated"][-1]
             super().add(episode)
@@ -92,22 +92,9 @@ class SeatEpisodes(SeatRollouts):
         return {name: column[:, None].copy() for name, column in self._take_oldest().items() if name != SEAT}
 
     def get_state(self) -> dict[str, Any]:
-        return super().get_state() | {"under_way": [_joined(rows) for rows in self._under_way.values()]}
+        return super().get_state() | {"under_way": [joined(rows) for rows in self._under_way.values()]}
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
         for episode in state["under_way"]:
             self.add(episode)
-
-
-def _joined(parts: list[Columns]) -> Columns:
-    if len(parts) == 1:
-        return parts[0]
-    examples = max(parts, key=len)  # a column that earlier parts lack is filled with zeros
-
-    def column(part: Columns, name: str) -> np.ndarray:
-        if name in part:
-            return part[name]
-        return np.zeros((len(part[SEAT]), *examples[name].shape[1:]), examples[name].dtype)
-
-    return {name: np.concatenate([column(part, name) for part in parts]) for name in examples}

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from coachlite.config.env import FilterSettings
-from coachlite.memories.minibatches import AUTORESET, Columns, transitions_of
+from coachlite.memories.minibatches import AUTORESET, Columns, joined, transitions_of
 
 EXCERPT_STEPS = 1024
 _MOST_COPIES, _MOST_EXCERPTS, _MOST_ENTRIES = 4, 12, 64
@@ -48,7 +48,7 @@ class Evidence:
     def _take_in(self) -> None:
         if not self._waiting:
             return
-        steps, self._waiting, self._waiting_rows = _joined(self._waiting), [], 0
+        steps, self._waiting, self._waiting_rows = joined(self._waiting), [], 0
         self.excerpts.add(steps)
         self._returns.add(self._filtered(steps["reward"]), steps)
         if not steps[AUTORESET].any():  # without this column, `transitions_of` makes no copies
@@ -63,7 +63,7 @@ class Evidence:
         """Waiting steps are saved unprocessed, so that the sums do not depend on when the run was saved."""
         return {name: dict(vars(part)) for name, part in self._parts().items()} | {
             "actions_at_bounds": [self._at_bounds, self._actions],
-            "waiting": [_joined(self._waiting)] if self._waiting else [],
+            "waiting": [joined(self._waiting)] if self._waiting else [],
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
@@ -119,10 +119,11 @@ class Excerpts:
         kept["action"] = kept["action"].reshape(time, copies, -1)[..., :_MOST_ENTRIES]
         if kept["observation"].shape[2] > _MOST_ENTRIES:  # too large to keep, and useless in part
             del kept["observation"]
-        latest = _joined([self.latest, kept] if self.latest else [kept])
+        latest = joined([self.latest, kept] if self.latest else [kept])
         while len(latest["reward"]) >= 2 * EXCERPT_STEPS:
             if self.passed % self.stride == 0:
-                self.earlier = [*self.earlier, _copied(latest, slice(EXCERPT_STEPS))]
+                excerpt = {name: column[:EXCERPT_STEPS].copy() for name, column in latest.items()}
+                self.earlier = [*self.earlier, excerpt]
             if len(self.earlier) * copies > _MOST_EXCERPTS:
                 self.earlier, self.stride = self.earlier[::2], 2 * self.stride
             self.passed += 1
@@ -160,13 +161,3 @@ class DiscountedReturns:
     def signals(self) -> dict[str, float]:
         (returns, seen), self.ended = self.ended.tolist(), np.zeros(2)
         return {"discounted_return": returns / seen} if seen else {}
-
-
-def _joined(parts: list[Columns]) -> Columns:
-    if len(parts) == 1:
-        return parts[0]
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-
-
-def _copied(steps: Columns, when: slice) -> Columns:
-    return {name: column[when].copy() for name, column in steps.items()}

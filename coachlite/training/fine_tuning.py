@@ -1,6 +1,6 @@
 """Starting an online agent from the policy of an offline one, so that it acts alike at first.
 
-The critics begin anew, since an offline agent's values are of rewards on another scale, if it has any.
+The critics are not copied, since an offline agent's values are of rewards on another scale, if it has any.
 """
 
 import math
@@ -22,13 +22,13 @@ WHAT_FITS = (
     "Otherwise, a run starts agents with the same networks as its own."
 )
 
-# The clone of a rule is certain of itself, and would never try anything else.
+# A policy that imitates a rule is nearly deterministic. These two values make it explore.
 _LOG_STD = math.log(0.1)
-_OTHER_CHOICES = 0.1  # how often a choice is not the likeliest one
-_UNSEEN_LOGIT_GAP = 5.0
-_ITEMS = 4  # in the made-up sets by which a clone is softened
+_OTHER_CHOICES = 0.1  # how often a sampled discrete action is not the most likely one
+_UNSEEN_LOGIT_GAP = 5.0  # lowers the logit of an action that the dataset never had
+_ITEMS = 4  # the items in each set of the random inputs that `_softening` draws
 
-# The critic has all to learn, and the actor much to lose.
+# The new critic must learn quickly, and the trained actor should change slowly.
 _OFF_POLICY_RATES = {"learning_rate": 1e-4, "critic_learning_rate": 1e-3, "target_update_rate": 0.02}
 
 _ACTOR_SETTINGS = tuple(
@@ -47,7 +47,7 @@ class OfflinePolicy:
 
     @classmethod
     def for_agent(cls, name: str, policy: State, training: State) -> Self | None:
-        """From a checkpoint, if that is an offline agent's and the agent so named can take its policy."""
+        """The checkpoint's policy, if it is an offline agent's and the agent type `name` can use it."""
         weights = policy["parts"].get("policy", {}).get("weights", ())
         is_offline = "reward_unit" in training
         if not (is_offline and {"output/kernel", "items/output/kernel"} & set(weights)):
@@ -61,7 +61,7 @@ class OfflinePolicy:
         has_critic = name != "PolicyGradient"
         if name in _SQUASHED:
             agent = _OFF_POLICY_RATES
-        elif self.spaces.actions.continuous:  # a narrow Gaussian bears only small steps
+        elif self.spaces.actions.continuous:  # a narrow Gaussian needs a small learning rate
             agent = {"initial_log_std": _LOG_STD, "learning_rate": {"from": 3e-4, "to": 0}}
         if has_critic:
             network["critic_hidden"] = critic_hidden
@@ -97,7 +97,7 @@ class OfflinePolicy:
         if getattr(network, "squash_mean", self.squashes_mean) != self.squashes_mean:
             raise PresetError(f"network.squash_mean must be {self.squashes_mean} to start from this policy.")
         agent.weights.require_same_meaning(self.policy, network_keys=_ACTOR_SETTINGS)
-        # A log with no environment has flat observations, and only as wide a range as its actions span.
+        # A dataset with no environment has flat observations, and bounds that only span its actions.
         observations, actions = self.spaces.observations, self.spaces.actions
         kinds = {part["kind"] for part in (*observations.parts, *spaces.observations.parts)}
         if (
@@ -114,7 +114,7 @@ class OfflinePolicy:
             raise PresetError(f"{error} Train that run with this one's env section.") from None
 
     def _head(self, agent: Any) -> State:
-        """The last layer, for the agent's actions and with its deviation."""
+        """The last layer's weights, converted to the agent's actions, with a standard deviation added."""
         theirs, own = self.spaces.actions, agent.spaces.actions
         if _must_be_same(own):
             return {"log_std/value": np.full(_outputs_for_a_choice(own) - 1, agent.settings.initial_log_std)}
@@ -141,7 +141,7 @@ class OfflinePolicy:
 
 
 def _choices(actions: Any) -> list[tuple[int, int]]:
-    """What each output stands for: a dimension of the action, and its value there."""
+    """For each output, the dimension of the action and the value that it stands for."""
     ranges = zip(actions.starts, actions.sizes, strict=True)
     return [
         (dimension, start + step) for dimension, (start, size) in enumerate(ranges) for step in range(size)
@@ -149,7 +149,7 @@ def _choices(actions: Any) -> list[tuple[int, int]]:
 
 
 def _outputs_for_a_choice(actions: Any) -> int:
-    """Its logit, and the means that go with it."""
+    """The outputs for one discrete choice: its logit, and the means of any continuous part."""
     return 1 + (actions.continuous.size if actions.continuous else 0)
 
 
@@ -166,7 +166,7 @@ def _can_convert(theirs: Any, own: Any) -> bool:
 
 
 def _with_choices(kernel: np.ndarray, bias: np.ndarray, theirs: Any, own: Any) -> State:
-    """A choice that the log never had is a less likely twin of the nearest one that it had."""
+    """A choice that the dataset never had copies the weights of the nearest one, with a lower logit."""
     known = {choice: position for position, choice in enumerate(_choices(theirs))}
     low, high, wanted = np.ravel(theirs.low).astype(int), np.ravel(theirs.high).astype(int), _choices(own)
     nearest = [
@@ -177,9 +177,9 @@ def _with_choices(kernel: np.ndarray, bias: np.ndarray, theirs: Any, own: Any) -
 
 
 def _softening(agent: Any) -> float:
-    """A factor on the logits, which leaves the likeliest choice as it is.
+    """A factor on the logits that makes the policy explore, and keeps the most likely choice the same.
 
-    The log may be gone, so this is judged on inputs that are drawn to have its statistics.
+    The dataset may be gone, so the factor is measured on random inputs with the dataset's statistics.
     """
     rng, shape = stream(agent.tuning_parameters.seed, "softening"), (256, *agent.observation_shape)
     inputs = rng.random(shape)
@@ -187,8 +187,7 @@ def _softening(agent: Any) -> float:
         inputs = np.where(normalizer.unchanged, inputs < normalizer.mean, rng.standard_normal(shape))
     observations, actions = agent.spaces.observations, agent.spaces.actions
     inputs = inputs[:, : observations.width(_ITEMS)]
-    for each in observations.sets:
-        observations.slots(inputs)[..., each.marker] = 1
+    observations.mark_all_present(inputs)
     outputs, stride = agent.policy.predict(inputs.astype(np.float32)), _outputs_for_a_choice(actions)
     parts = np.split(outputs[:, : 1 - stride or None : stride], actions.discrete.offsets[1:], -1)
     gaps = [part - part.max(-1, keepdims=True) for part in parts]

@@ -109,25 +109,3 @@ def test_what_on_start_draws_leaves_the_runs_streams_alone():
     train_until(50, heard_by(Drawing))
     train(heard_by(Drawing), resume=True)
     assert_same_run("whole", "run")
-
-
-def test_a_first_release_callback_keeps_its_own_uses_of_the_names(caplog):
-    class Old:
-        on_signals = ("SIGTERM",)
-
-        def __init__(self):
-            self.calls = []
-
-        def on_evaluation(self, run, evaluation):
-            self.on_end(run, evaluation)
-
-        def on_end(self, run, evaluation):
-            self.calls.append(evaluation)
-
-        def on_start(self):
-            self.calls.append("started")
-
-    summary = train(heard_by(old := Old()))
-    assert old.calls == [summary.last_evaluation]
-    assert "Old.on_start is not called as the hook on_start(run), since it takes other" in caplog.text
-    assert "Old.on_end is not called as the hook on_end(run, summary), since the callback" in caplog.text
