@@ -12,7 +12,7 @@ from coachlite.environments.spaces.nesting import leaves
 
 
 class SpaceDescriptions:
-    """Each is computed at its first use. A subclass may assign its own instead."""
+    """Each attribute is computed at its first use. A subclass may assign its own instead."""
 
     observation_space: gymnasium.Space[Any]
     action_space: gymnasium.Space[Any]
@@ -81,7 +81,7 @@ class SpaceDescriptions:
 
     @cached_property
     def key_to_action(self) -> dict[tuple[Any, ...], Any]:
-        """Keys held together, as key codes, to the action that they stand for. By default, the digits."""
+        """Maps a tuple of key codes, held together, to an action. By default the digits choose actions."""
         if not isinstance(self.action_space, gymnasium.spaces.Discrete):
             return {}
         return {

@@ -56,7 +56,7 @@ def dry_run(parameters: TuningParameters) -> None:
 
 
 def _play_batch(factory: EnvFactory, seed: int) -> None:
-    """Several copies for several episodes, so that the environment resets them as it will in training."""
+    """Plays several episodes in several copies, so that the environment resets them as in training."""
     with contextlib.closing(GymVector(factory, min(factory.settings.num_envs, _BATCH_COPIES))) as vector:
         rng, deadline, episodes = stream(seed, "actions"), time.monotonic() + SECONDS, 0
         for step in range(_BATCH_STEPS):
@@ -111,7 +111,7 @@ class _Record:
 
 
 def _unresolved(values: np.ndarray, follows_step: np.ndarray, is_cast: bool) -> np.ndarray:
-    """The columns whose changes are lost in float32: those within episodes, or else those between them."""
+    """The columns whose changes float32 loses. One that no step changes is compared across episodes."""
     within = np.abs(np.diff(values, axis=0))[follows_step[1:]].max(0)
     change, size = np.where(within > 0, within, np.ptp(values, axis=0)), np.abs(values).max(0)
     is_rounded = size > _FAR if is_cast else (values.astype(np.float32) != values).any(0)

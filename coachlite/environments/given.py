@@ -76,7 +76,7 @@ def ask_again(record: str, assignment: str) -> str:
     )
 
 
-def instance_misfits(settings: EnvSettings, schedule: dict[str, Any]) -> Iterator[Problem]:
+def instance_problems(settings: EnvSettings, schedule: dict[str, Any]) -> Iterator[Problem]:
     """Settings that need more than the one environment that was given."""
     remedy = "Give its class, or a function that makes it"
     instance = given_instance(settings.level)

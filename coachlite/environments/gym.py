@@ -52,7 +52,7 @@ class GymEnvironmentWrapper(EnvironmentWrapper):
         super().__init__(tuning_parameters)
         self.env = self.make(tuning_parameters.env)
         for layer in layers_of(self.env)[1:]:
-            # Gymnasium's wrappers always pass `options` on, and making an id adds such wrappers.
+            # Gymnasium's wrappers pass `options` to every reset, even to one that does not take it.
             if accepts(layer.reset, seed=None) and not accepts(layer.reset, seed=None, options=None):
                 layer.reset = partial(_reset_without_options, layer.reset)
         self.observation_space = self.env.observation_space
@@ -70,7 +70,7 @@ class GymEnvironmentWrapper(EnvironmentWrapper):
         try:
             return self.env.step(action)  # type: ignore[return-value]
         except ValueError as error:
-            if "expected 5, got 4" in str(error):  # one of Gymnasium's wrappers met the result first
+            if "expected 5, got 4" in str(error):  # a Gymnasium wrapper failed to unpack the result
                 raise wrong_step_result((None,) * 4) from None
             raise
 
@@ -84,7 +84,7 @@ class GymEnvironmentWrapper(EnvironmentWrapper):
         setattr(holder, name, value)
 
     def _current_action_space(self) -> Any:
-        # A subclass that declares actions of its own translates them for the environment.
+        # If a subclass has set its own action space, the inner environment's does not matter.
         return self.env.action_space if self.action_space is self._first_action_space else self.action_space
 
     def _wrappers_of(self, kind: type) -> list[Any]:

@@ -46,7 +46,7 @@ register_saver("display warning", DisplayWarningSaver())
 
 @dataclass(frozen=True)
 class Simulator:
-    """A package that an extra installs."""
+    """An optional simulator, which one of coachlite's extras installs."""
 
     name: str
     extra: str
@@ -354,7 +354,7 @@ def make_registered(spec: EnvSpec, settings: EnvSettings, **overrides: Any) -> g
     # The checker warns of harmless things, such as float64, and the spaces are checked at every step anyway.
     options: dict[str, Any] = {"disable_env_checker": True}
     if settings.max_episode_steps:
-        options["max_episode_steps"] = -1  # the base class keeps the preset's limit
+        options["max_episode_steps"] = -1  # no `TimeLimit`, since `EnvironmentWrapper` applies the preset's
     try:
         return gymnasium.make(spec, **options | settings.kwargs | overrides)
     except gymnasium.error.DependencyNotInstalled as error:

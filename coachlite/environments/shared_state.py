@@ -33,7 +33,7 @@ from coachlite.system.seeds import ModuleGenerators, derive_seed, seed_globals, 
 
 log = logging.getLogger(__name__)
 
-SECONDS = 1.0  # for playing alone. Playing beside another copy then takes twice as long.
+SECONDS = 1.0  # how long a copy plays alone. Playing beside another copy then takes twice as long.
 _BUDGET_SHARE = 0.01  # of `schedule.budget_seconds`, which replaces `SECONDS` if it is less
 _FEWEST_STEPS, _MOST_STEPS, _MOST_EPISODES = 3, 1100, 12
 _NEIGHBOURS_RESET_AT = (2, 9, 40, 150, 600)  # steps of an episode
@@ -41,7 +41,7 @@ _NEIGHBOURS_RESET_AT = (2, 9, 40, 150, 600)  # steps of an episode
 _FEWEST_REPEATS, _MOST_REPEATS = 4, 10
 _MOST_PAIRS, _ENTRIES_COMPARED = 600, 64
 _SIGNIFICANT = 5.0  # standard deviations
-_ROW_STEPS = 16  # for which the rows of a batched environment are compared
+_ROW_STEPS = 16  # steps over which the rows of a batched environment are compared
 
 FAILURES = UserCodeError, PresetError
 Checksums = list[int | None]  # of a reset and the steps after it; None for a call that failed
@@ -97,7 +97,7 @@ def independent_copies(factory: EnvFactory, count: int) -> int:
     has_several = count > 1 and not env.batched
     if not (has_several or factory.beside_trainer):
         return count
-    if shared_state is None and factory.evaluates and can_be_tried(env):  # training tries them at loading
+    if shared_state is None and factory.evaluates and can_be_tried(env):  # training did so at loading
         shared_state = find_shared_state(factory, [CopyId(0, RunPhase.TEST), CopyId(1, RunPhase.TEST)])
     if shared_state == "machine" and factory.beside_trainer:
         raise PresetError(
@@ -181,7 +181,7 @@ def _count(factory: EnvFactory, ids: Sequence[CopyId], seconds: float) -> tuple[
 
 @contextlib.contextmanager
 def _ending_process_after(seconds: float | None) -> Iterator[None]:
-    """The alarm's default action ends a process even where it hangs in compiled code."""
+    """Ends this process if the block takes too long. An alarm does so even in compiled code."""
     if seconds:
         signal.setitimer(signal.ITIMER_REAL, seconds)
     try:
@@ -325,7 +325,7 @@ class Trial:
                 alone = self._play_alone(copy)
             for seed, checksums in alone.items():
                 if (call := self._departure(copy, seed, checksums, neighbours)) is not None:
-                    # Another first observation may only mean that episodes depend on earlier ones.
+                    # If the reset differs, episodes may just depend on earlier ones, so all steps are kept.
                     return seed, checksums[: call + 1] if call else checksums
         return None
 

@@ -7,12 +7,14 @@ import re
 from collections.abc import Iterator
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gymnasium.vector import AsyncVectorEnv
 
-from coachlite.config.sections import EnvSettings
 from coachlite.errors import PresetError
+
+if TYPE_CHECKING:  # a loaded policy imports this module, and must not load pydantic
+    from coachlite.config.sections import EnvSettings
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +58,7 @@ def refuse_running_statistics(env: Any, *, strict: bool) -> None:
     )
 
 
-def refuse_unsaved_statistics(run: Path, its_wrappers: Any, settings: EnvSettings) -> None:
+def refuse_unsaved_statistics(run: Path, its_wrappers: Any, settings: "EnvSettings") -> None:
     """Checks the run behind `--init-from`. A new environment with this wrapper is refused in any case."""
     if "NormalizeObservation" in str(its_wrappers) and "NormalizeObservation" not in str(settings.wrappers):
         refuse_if_strict(

@@ -18,7 +18,7 @@ from coachlite.environments.spaces.masks import KEY, METHOD, MaskFinder, encode_
 from coachlite.errors import PresetError, UserCodeError
 
 StepResult = tuple[Any, float, bool, bool, dict[str, Any]]
-LIFE_LOST = "coachlite.life_lost"  # in `info`, with `filters.terminal_on_life_loss`
+LIFE_LOST = "coachlite.life_lost"  # the key in `info` that `filters.terminal_on_life_loss` sets
 
 
 class RunPhase(enum.StrEnum):
@@ -42,7 +42,7 @@ class EnvironmentWrapper(SpaceDescriptions, ABC):
     _game: Any = None  # the `Game`, if there are several agents
     _is_behind_filters = False  # if so, the outer environment reads the masks, since wrappers may change them
     _is_as_preset = False  # True if coachlite made it and kept it, so that no program can have changed it
-    _mask_reader: MaskFinder | None = None  # from the first reset on, with `action_mask: auto`
+    _mask_reader: MaskFinder | None = None  # made at the first reset, with `action_mask: auto`
 
     def __init__(self, tuning_parameters: TuningParameters) -> None:
         self.tuning_parameters = tuning_parameters

@@ -37,7 +37,7 @@ class _Limit(NamedTuple):
 
 
 def copy_limits(factory: EnvFactory, schedule: ScheduleSettings, num_envs: int) -> CopyLimits:
-    """For `Auto`, which would like `num_envs` training copies and one for evaluation."""
+    """The limits for `Auto`, which would like `num_envs` training copies and one for evaluation."""
     factory = factory.with_settings(num_envs=num_envs)
     env, most = factory.settings, num_envs + 1
     ids = _open_together(env, schedule.model_copy(update={"evaluate_every": 1}), trains=True)
@@ -57,7 +57,10 @@ def copy_limits(factory: EnvFactory, schedule: ScheduleSettings, num_envs: int) 
 def safe_copies(
     factory: EnvFactory, schedule: ScheduleSettings, document: Document, *, trains: bool
 ) -> Sections:
-    """The changes that keep the copies apart, with `env.shared_state`. Offline, `trains` is False."""
+    """The preset's changes that record `env.shared_state` and keep the copies from disturbing each other.
+
+    `trains` is False for an offline agent, which has only evaluation's copies.
+    """
     env, ids = factory.settings, _open_together(factory.settings, schedule, trains=trains)
     if len(ids) == 1 and not (env.batched and env.num_envs > 1):
         return {}
@@ -153,7 +156,7 @@ def _within(
 
 
 def _for_one_real_system(env: EnvSettings, schedule: ScheduleSettings, document: Document) -> dict[str, Any]:
-    """Copies with equal arguments might drive the same hardware, which a trial must not move to find out."""
+    """Turns off evaluation during training, since its copy might drive the same hardware."""
     has_others = env.num_envs > 1 or env.index_kwarg or env.evaluation_kwargs
     if has_others or not schedule.evaluate_every or _asks_for_evaluations(schedule, document):
         return {}

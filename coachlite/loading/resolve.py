@@ -19,7 +19,7 @@ from coachlite.config.settings import validate
 from coachlite.config.yaml_files import document_from
 from coachlite.environments.batched import implied_by
 from coachlite.environments.factory import EnvFactory
-from coachlite.environments.given import given_instance, instance_misfits, missing_objects
+from coachlite.environments.given import given_instance, instance_problems, missing_objects
 from coachlite.environments.probe import try_environment
 from coachlite.errors import PresetError
 from coachlite.loading import teams
@@ -112,7 +112,7 @@ def _has_its_objects(validator: Validator, env: Any) -> bool:
         problems = [Problem.at("env.level", f"env.type {env.type} takes a name here, not an object")]
     schedule = data.get("schedule") or {}
     if given_instance(env.level) is not None and isinstance(schedule, dict):
-        problems += instance_misfits(env, schedule)
+        problems += instance_problems(env, schedule)
         if not problems:
             data["schedule"] = schedule | {"evaluate_every": 0}
     validator.problems += problems

@@ -45,7 +45,7 @@ def prepare_to_draw() -> None:
 
 
 def _opengl_without_display() -> str | None:
-    if (in_use := os.environ.get("PYOPENGL_PLATFORM")) in ("egl", "osmesa"):  # a process keeps its first
+    if (in_use := os.environ.get("PYOPENGL_PLATFORM")) in ("egl", "osmesa"):  # it cannot be changed later
         return in_use
     if not Path("/dev/nvidiactl").exists() and ctypes.util.find_library("OSMesa"):
         return "osmesa"
@@ -55,7 +55,7 @@ def _opengl_without_display() -> str | None:
 def steps_per_second(env: EnvironmentWrapper) -> float:
     settings = env.env_settings
     fps = (getattr(_renderer(env), "metadata", None) or {}).get("render_fps") or DEFAULT_FPS
-    return fps / settings.frame_skip if settings.type == "Gym" else fps  # other types give it in steps
+    return fps / settings.frame_skip if settings.type == "Gym" else fps  # other types allow for the skip
 
 
 def render_frame(env: EnvironmentWrapper) -> np.ndarray:

@@ -81,7 +81,7 @@ class Mp4(Video):
 
 
 class Gif(Video):
-    """Small and short, for a web page. Its frames wait in memory."""
+    """A small, short video for a web page. Its frames are kept in memory until it is closed."""
 
     max_fps = 25
     SECONDS, BYTES, LONGEST_SIDE, COLOURS = 15, 3_000_000, 320, 64
@@ -109,7 +109,7 @@ class Gif(Video):
         samples = self._images[:: max(len(self._images) // 16, 1)]
         palette = pillow.fromarray(np.vstack(samples)).quantize(self.COLOURS, pillow.Quantize.FASTOCTREE)
         images = [image.quantize(palette=palette, dither=pillow.Dither.NONE) for image in self._images]
-        while len(encoded := self._encode(images)) > self.BYTES:  # a moving camera changes every pixel
+        while len(encoded := self._encode(images)) > self.BYTES:  # too large, as with a moving camera
             images = images[: int(0.95 * len(images) * self.BYTES / len(encoded))]
         self._file.write(encoded)
         if len(images) < self.frames or self._is_full:

@@ -83,7 +83,7 @@ class TrainingViewing(Viewing):
 
     def see(self, runner: Runner, action: Any, outcome: Outcome) -> None:
         if action is None and runner.episode_number is not None:
-            self._close("video")  # of an episode that a restart cut short
+            self._close("video")  # it is still open if a restart cut the last episode short
             self._open_window(runner.env)
             self._open_video(runner.env, runner.episode_number)
         try:

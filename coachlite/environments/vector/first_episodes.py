@@ -126,15 +126,15 @@ class BatchedEpisodes:
         return self._vector.reset(int(seeds[0])).rows(np.arange(len(seeds)))
 
     def step(self, copies: np.ndarray, actions: np.ndarray) -> TimeStep:
-        everyones = self._actions.random(self._rng, self.num_envs, self._vector.observe().action_mask)
+        all_rows = self._actions.random(self._rng, self.num_envs, self._vector.observe().action_mask)
         if isinstance(actions, Decoded):
-            everyones = self._actions.decode_batch(everyones).view(Decoded)
-        everyones[copies] = actions
-        return self._vector.step(everyones).rows(copies)
+            all_rows = self._actions.decode_batch(all_rows).view(Decoded)
+        all_rows[copies] = actions
+        return self._vector.step(all_rows).rows(copies)
 
     def raw_observations(self, copies: np.ndarray) -> list[Any]:
-        everyones = self._vector.raw_observations()
-        return [everyones[copy] for copy in copies]
+        all_rows = self._vector.raw_observations()
+        return [all_rows[copy] for copy in copies]
 
     def latest_kpis(self, copies: np.ndarray) -> np.ndarray:
         return self._vector.kpis.latest[:, copies].T

@@ -140,13 +140,13 @@ class WorkerCopies:
                 fatal.append(reply)
             elif method == "step" and reply is not None:
                 others.append(reply)
-        if fatal and not (reasons and method == "call"):  # the caller repeats a call, and then sees it
+        if fatal and not (reasons and method == "call"):  # a repeated call will raise it again
             return fatal[0]
         return CopiesFailed(reasons, copies, TimeStep.joined(others) if others else None)
 
     def close(self) -> None:
         for worker in self._workers:
             worker.hang_up()
-        deadline = time.monotonic() + CLOSING_SECONDS / (5 if self._lost else 1)  # time is short after a hang
+        deadline = time.monotonic() + CLOSING_SECONDS / (5 if self._lost else 1)  # hurry after a hang
         while self._workers:
             self._workers.pop().end(max(0, deadline - time.monotonic()))

@@ -1,4 +1,4 @@
-"""A wrapper that makes a task need memory."""
+"""A wrapper that hides part of the observation, so that a task needs memory."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import gymnasium
 
 
 class KeepEntries(gymnasium.ObservationWrapper[Any, Any, Any]):
-    """Of a vector, shows only the entries at `indices`."""
+    """Shows only the entries at `indices` of a vector observation."""
 
     def __init__(self, env: gymnasium.Env[Any, Any], indices: list[int]) -> None:
         super().__init__(env)
