@@ -2,9 +2,10 @@
 
 import importlib
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from coachlite.agents.spec import AgentSpec
+from coachlite.config import imports
 from coachlite.config.network import LARGE_CNNS
 from coachlite.config.registry import Class, Registry
 from coachlite.config.sections import TuningParameters
@@ -14,9 +15,6 @@ from coachlite.environments.wrapper import EnvironmentWrapper
 from coachlite.errors import PresetError
 from coachlite.runs.checkpoints import Checkpoints
 from coachlite.system.process import load_tensorflow
-
-if TYPE_CHECKING:
-    from coachlite.agents.agent import Agent
 
 # Each bundled agent's module. That defines `<name>Agent`, and the `specs.py` beside it `<name>Spec`.
 _MODULES = {
@@ -90,19 +88,8 @@ def require_playable(env: EnvironmentWrapper, tuning_parameters: TuningParameter
     require_fit(tuning_parameters.spaces, env, "the environment")
 
 
-def _one(env: EnvironmentWrapper | None, tuning_parameters: TuningParameters) -> Any:
-    return AGENTS.find(tuning_parameters.agent.type)[1](env, tuning_parameters)
-
-
-def _teams(env: EnvironmentWrapper | None, tuning_parameters: TuningParameters) -> Any:
-    from coachlite.agents.teams import Teams  # not at the top, since it imports TensorFlow
-
-    members = {name: _one(None, tuning_parameters.of_team(name)) for name in tuning_parameters.learners}
-    return Teams(env, tuning_parameters, members)
-
-
-def create_agent(env: Any, tuning_parameters: TuningParameters) -> "Agent":
-    """The preset's agent. With `evaluate` it holds the checkpoint's weights, or this raises.
+def create_agent(env: Any, tuning_parameters: TuningParameters) -> Any:
+    """The preset's `Agent` or, for a game, its `Teams`. With `evaluate`, it has the checkpoint's weights.
 
     `env` is what `create_environment` gave, or a Gymnasium environment that takes that copy's place.
     """
@@ -111,9 +98,12 @@ def create_agent(env: Any, tuning_parameters: TuningParameters) -> "Agent":
             env = wrap_instance(env, tuning_parameters)
         require_playable(env, tuning_parameters)
     load_tensorflow(for_convolutions=tuning_parameters.network.torso in LARGE_CNNS)
-    agent: Agent = (
-        _teams(env, tuning_parameters) if tuning_parameters.learners else _one(env, tuning_parameters)
-    )
+    # The classes are named by reference, so that importing this module imports no TensorFlow.
+    teams = {name: tuning_parameters.of_team(name) for name in tuning_parameters.learners}
+    if members := {name: AGENTS.find(team.agent.type)[1](None, team) for name, team in teams.items()}:
+        agent = imports.resolve("coachlite.agents.teams:Teams")(env, tuning_parameters, members)
+    else:
+        agent = AGENTS.find(tuning_parameters.agent.type)[1](env, tuning_parameters)
     run_dir = tuning_parameters.run_dir
     if tuning_parameters.evaluate:
         if run_dir is None:

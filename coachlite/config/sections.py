@@ -25,7 +25,7 @@ from coachlite.config.teams import SelfPlay, TeamName, TeamSettings
 from coachlite.config.visualization import VisualizationSettings
 
 EVALUATION_SHARE = 0.2
-# Where evaluation cuts an episode with no time limit: at first, and once one has reached the longer cap.
+# Evaluation cuts an unlimited episode at LONGEST_EPISODE steps, and any later ones at SHORT_CAP.
 LONGEST_EPISODE, SHORT_CAP = 1_000_000, 10_000
 
 
@@ -33,53 +33,57 @@ class ScheduleSettings(Settings):
     """How long the run is, and when it evaluates and saves."""
 
     total_steps: PositiveCount = 100_000
-    """Environment steps over all copies, heat-up included. Rounded up to a whole collection period.
-    For an agent that learns from a dataset alone, a step is an update, here and in the keys below."""
+    """Environment steps, summed over all copies and including heat-up. Rounded up to a whole collection
+    period. For an agent that learns from a dataset alone, a step is one update, here and in the keys
+    below."""
     heatup_steps: Count = 0
     """Steps of random actions before learning begins."""
     critic_warmup_steps: Count = 0
-    """Steps in which only the critic learns. Over as many again, the policy's updates grow to their full
-    size. By default a tenth of a run that starts from an offline agent's policy."""
+    """Steps in which only the critic learns. The policy's updates then grow to full size over the same number
+    of steps. By default a tenth of the run, if it starts from an offline agent's policy."""
     evaluate_every: Count | None = None
     """Steps between evaluations; 0 for only at the end. By default, a tenth of the run and at least 1,000."""
     evaluation_episodes: Count = 10
     """Episodes in an evaluation; 0 for no evaluations."""
     evaluation_seeds: Annotated[Literal["fixed", "fresh"], AnyCase] = "fixed"
-    """With `fixed`, all of a run's evaluations play the same episodes, so that `best` is not the easiest
-    draw. With `fresh`, each draws its own. `coachlite evaluate` plays others in either case."""
+    """With `fixed`, all of a run's evaluations play the same episodes, so that the `best` checkpoint is not
+    just the one with the easiest episodes. With `fresh`, each draws new ones. `coachlite evaluate` plays
+    different episodes in either case."""
     evaluation_epsilon: Fraction = 0.0
-    """The chance of a random action in evaluations, which frees a policy that is stuck in a loop. DQN's
-    paper has 0.05. A loaded or exported policy takes no such actions."""
+    """The chance of a random action in evaluations, which frees a policy that is stuck in a loop. DQN's paper
+    has 0.05. A loaded or exported policy ignores this."""
     evaluation_envs: PositiveCount | None = None
-    """The most episodes of an evaluation that play side by side, each in a copy of its own. By default 10
-    for greedy play in the bundled simulators, and 100 or `num_envs` in a batched environment. It is 1 for
-    your own, which may hold a port, and for one that was given to `create_agent`."""
+    """The most copies of the environment that an evaluation uses at once. By default 10 for greedy play in
+    the bundled simulators, and 100 or `num_envs` in a batched environment. It is 1 for your own environment,
+    which may hold a port, and for an instance given to `create_agent`."""
     evaluation_share: Positive | None = None
-    """The steps that evaluations during training may take, as a share of the steps trained. One that is due
-    is skipped if none are to spare. By default 0.2, unless `evaluate_every` or `stop_at_return` is set."""
+    """The steps that evaluations during training may take, as a share of the training steps. An evaluation is
+    skipped while that share is used up. By default 0.2, unless `evaluate_every` or `stop_at_return` is
+    set."""
     evaluation_step_limit: PositiveCount | None = None
-    """Where an evaluation episode is cut off, if the environment declares no time limit. By default at
-    1,000,000 steps; at 10,000 once an episode has been cut there, and in a bundled simulator with no
-    `kwargs`. A score that was cut is marked, and decides nothing."""
+    """The step at which an evaluation episode is cut off, if the environment declares no time limit. By
+    default 1,000,000. It is 10,000 once an episode has reached that, and in a bundled simulator with no
+    `kwargs`. A score with a cut episode is marked, and is not used to choose a checkpoint or a trial."""
     verdict: bool = True
-    """End the run by playing against random and constant play, and say which is better."""
+    """At the end, compare the policy with random and constant play, and say which is better."""
     checkpoint_every: Count | None = None
-    """Steps between saves; 0 for only at the end. By default, a tenth of the run, from 1,000 to 100,000
-    or, if that is more, to 1,000 of each copy."""
+    """Steps between saves; 0 for only at the end. By default a tenth of the run, but at least 1,000. The
+    default is at most 100,000, or 1,000 for each copy if that is more."""
     keep_checkpoints: PositiveCount = 3
-    """How many of the newest checkpoints are kept, beside the best."""
+    """How many of the newest checkpoints are kept, in addition to the best."""
     log_every: PositiveCount = 1000
     """Steps over which losses are averaged for `signals.csv`."""
     stop_at_return: Number | None = None
     """Finish once an evaluation's mean return reaches this."""
     max_seconds: Positive | None = None
-    """Evaluate, save and stop after this long. Each `--resume` gets the time anew."""
+    """Evaluate, save and stop after this many seconds. Each `--resume` starts the clock again."""
     budget_seconds: Positive | None = None
-    """The time for the whole command, from start-up to the closing evaluation, which `Auto` plans for.
-    A resumed run gets what is left. It saves at least after each fifth. `train --seconds` sets it."""
+    """Seconds for the whole command, from start-up to the closing evaluation. `Auto` plans for them, and a
+    resumed run gets what is left. The run saves at least after each fifth of them. `train --seconds` sets
+    this."""
     stop_at_step: PositiveCount | None = None
-    """Finish here, whatever the time, with the schedules of `total_steps`. A run that `budget_seconds` ends
-    records it, so that its `preset.yaml` repeats it."""
+    """Finish at this step, while schedules still span `total_steps`. A run that `budget_seconds` ends records
+    its last step here, so that its `preset.yaml` repeats the run."""
 
     @property
     def last_step(self) -> int:
@@ -95,7 +99,7 @@ class ScheduleSettings(Settings):
         return self
 
     def completed(self, num_envs: int = 1) -> Self:
-        """With the defaults that follow from the run's length."""
+        """With the defaults that depend on the run's length filled in."""
         tenth = max(self.total_steps // 10, 1000)
         defaults: dict[str, Any] = {
             "evaluate_every": tenth,
@@ -113,12 +117,13 @@ class ComputeSettings(Settings):
     """How updates are run."""
 
     compile: Annotated[Literal["xla", "graph", "eager"], AnyCase] = "xla"
-    """`xla` is fastest for dense layers, and `graph` for convolutions, whose default it is. `graph` also
-    allows operations that XLA lacks, and `eager` allows a debugger."""
+    """`xla` is fastest for dense layers. `graph` is faster for convolutions, and is the default with them. It
+    also allows operations that XLA lacks. `eager` allows a debugger."""
     device: Annotated[Literal["auto", "cpu", "gpu"], AnyCase] = "auto"
     """`auto` takes a GPU for large networks, if TensorFlow sees one."""
     precision: Annotated[Literal["float32", "bfloat16"], AnyCase] = "float32"
-    """Of the large products in an update. `bfloat16` is faster only where the processor supports it."""
+    """The precision of the large matrix products in an update. `bfloat16` is faster only if the processor
+    supports it."""
     threads: PositiveCount | None = None
     """TensorFlow's threads. By default one, or up to four for large updates."""
 
@@ -141,9 +146,10 @@ class ExpectSettings(Settings):
     """What the preset is known to reach."""
 
     min_return: Number | None = None
-    """`coachlite benchmark` holds the median of the seeds' final evaluations against this."""
+    """`coachlite benchmark` passes if the median of the seeds' final evaluations reaches this."""
     opponent: str | None = None
-    """Whom a game's evaluations are against: `random`, `module:Name` or a run. With `self_play`, `random`."""
+    """The opponent in a game's evaluations: `random`, `module:Name` or a run. With `self_play`, the default
+    is `random`."""
 
 
 class GeneralSettings(Settings):
@@ -156,14 +162,15 @@ class GeneralSettings(Settings):
     callbacks: tuple[CallbackSettings, ...] = ()
     """Objects with any of `on_start`, `on_episode_end`, `on_signals`, `on_evaluation` and `on_end`."""
     normalization: Annotated[Literal["relative", "absolute"], AnyCase] = "relative"
-    """`relative` does not depend on units. `absolute` adds 1e-8 to variances, standardises flags too, and
-    clips scaled rewards to 10. A stored run that names neither has `absolute`."""
+    """`relative` works the same in any units. `absolute` adds 1e-8 to variances, standardises flags too, and
+    clips scaled rewards to 10. A stored run from before this key has `absolute`."""
     search: dict[str, Dimension] = {}
     """Dotted keys, each with the values that `coachlite tune` may try."""
     teams: dict[TeamName, TeamSettings] = {}
-    """With several agents, who shares a policy, by the team's name. By default, agents with equal spaces."""
+    """For several agents: the teams by name, each of which shares one policy. By default, agents with equal
+    spaces form a team."""
     self_play: SelfPlay = None
-    """With several agents, play against a pool of earlier policies too. `{}` takes the defaults."""
+    """For several agents: also play against a pool of earlier policies. `{}` takes the defaults."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -246,7 +253,7 @@ class Found:
 
     spaces: Any = None  # `Spaces` or, with several agents, a `Game`
     data: Any = field(default=None, repr=False, compare=False)  # the `Dataset`, if training needs it
-    learners: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)  # each team's own values
+    learners: dict[str, LearnerSettings] = field(default_factory=dict, repr=False)  # of a game, by team
     team: str | None = None  # set by `of_team`
 
 
@@ -283,17 +290,20 @@ class TuningParameters:
         return LearnerSettings(**{key: getattr(self, key) for key in LearnerSettings.__annotations__})
 
     def updated(self, sections: dict[str, dict[str, Any]]) -> "TuningParameters":
-        """With new values for some keys of some sections, also in the sections that a team has of its own."""
+        """A copy with new values for some keys of some sections, also in each team's own sections."""
 
-        def update(own: dict[str, Any]) -> dict[str, Any]:
-            return {name: own[name].model_copy(update=sections[name]) for name in sections if name in own}
+        def update(holder: Any) -> Any:
+            own = {name: getattr(holder, name) for name in sections if hasattr(holder, name)}
+            return dataclasses.replace(
+                holder, **{name: own[name].model_copy(update=sections[name]) for name in own}
+            )
 
-        learners = {team: own | update(own) for team, own in self.found.learners.items()}
-        return self.replace(**update({name: getattr(self, name) for name in sections}), learners=learners)
+        learners = {team: update(learner) for team, learner in self.found.learners.items()}
+        return TuningParameters(update(self.preset), self.command, self.found).replace(learners=learners)
 
     def of_team(self, name: str) -> "TuningParameters":
         """The parameters of one team of a game, whose seats count as copies of the environment."""
-        return self.replace(**self.found.learners[name], team=name)
+        return self.replace(**vars(self.found.learners[name]))
 
     def to_preset(self) -> dict[str, Any]:
         return self.preset.to_data()

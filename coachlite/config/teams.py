@@ -15,7 +15,7 @@ TEAM_ENV_KEYS = ("normalize_observation", "normalize_reward")
 
 
 def is_rule(player: Any) -> bool:
-    """Whether the player is a `module:Name`, and not `random` or the path of a run."""
+    """Whether `player` is a `module:Name`, and not `random` or the path of a run."""
     return isinstance(player, str) and bool(re.fullmatch(r"[^\W\d][\w.-]*:[\w.]+", player))
 
 
@@ -60,19 +60,21 @@ class TeamSettings(Settings):
     """Agents that share a policy."""
 
     agents: Agents | None = None
-    """A name or a pattern such as `adversary_*`, or a list of them. By default, the team's namesakes."""
+    """A name, a pattern such as `adversary_*`, or a list of them. By default, the agents named after the
+    team: `red` and `red_*` for the team `red`."""
     policy: str | None = None
     """For a team that does not learn: `random`, a rule as `module:Name`, or an earlier run."""
     identify: bool = False
-    """Tell the shared policy which agent it acts for."""
+    """Add to each observation which of the team's agents it belongs to."""
     agent: dict[str, Any] | None = None
-    """Keys in which the team differs from that section. With another `type`, it inherits from none."""
+    """Keys in which the team differs from the preset's `agent` section. With another `type`, the team
+    inherits none of `agent`, `network`, `exploration` and `memory`."""
     network: dict[str, Any] | None = None
-    """Likewise."""
+    """Keys in which it differs from the `network` section."""
     exploration: dict[str, Any] | None = None
-    """Likewise."""
+    """Keys in which it differs from the `exploration` section."""
     memory: dict[str, Any] | None = None
-    """Likewise."""
+    """Keys in which it differs from the `memory` section."""
     normalize_observation: bool | None = None
     """In place of `env.normalize_observation`."""
     normalize_reward: bool | None = None
@@ -94,8 +96,9 @@ class SelfPlaySettings(Settings):
     snapshot_every: PositiveCount = 20_000
     """Steps between snapshots."""
     sides: tuple[Agents, ...] | None = None
-    """Who wins together, as in `[[north, south], [east, west]]`. By default, each team that learns. Within a
-    single one, those with one name such as `red_0` and `red_1` or, if all have one name, each alone."""
+    """The agents that win together, as in `[[north, south], [east, west]]`. By default, each team that learns
+    is a side. If only one team learns, agents such as `red_0` and `red_1` form a side by their name. If all
+    its agents have the same name, each is a side."""
 
 
 def _on_or_off(value: Any) -> Any:

@@ -36,12 +36,7 @@ def footprint_problems(
     learner: LearnerSettings, schedule: ScheduleSettings, document: Document
 ) -> Iterator[Problem]:
     if learner.env and not learner.env.batched and learner.env.num_envs > MAX_SINGLE_COPIES:
-        count, limit = f"{learner.env.num_envs:,}", f"the limit of {MAX_SINGLE_COPIES:,}"
-        message = (
-            f"the team's agents in all the copies are {count}, past {limit}"
-            if learner.team
-            else f"{count} is past {limit} without env.batched"
-        )
+        message = f"{learner.env.num_envs:,} is past the limit of {MAX_SINGLE_COPIES:,} without env.batched"
         yield Problem.at("env.num_envs", message)
         return
     slots = sets.size_keys(learner.spaces)

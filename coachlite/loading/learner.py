@@ -47,9 +47,8 @@ def resolve_learner(validator: Validator, draft: TuningParameters, *, trains: bo
     if trains:
         validator.problems += search_misfits(parameters.preset)
         validator.problems += footprint_problems(learner, parameters.schedule, document)
-    for section in ("exploration", "memory"):
-        if sections.get(section):
-            validator.problems += validator.class_of(section).conflicts(parameters)
+    if learner.memory:
+        validator.problems += validator.class_of("memory").conflicts(parameters)
     validator.raise_problems()
 
     if trains:

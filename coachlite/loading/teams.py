@@ -4,6 +4,7 @@ A single agent is one team. A game's team is resolved as a single agent whose co
 """
 
 import copy
+import dataclasses
 import fnmatch
 import logging
 import os
@@ -16,6 +17,7 @@ import numpy as np
 
 from coachlite.config.agent import ReplayAgentSettings
 from coachlite.config.document import Document, Problem, Sections
+from coachlite.config.limits import MAX_SINGLE_COPIES
 from coachlite.config.presets import layered
 from coachlite.config.sections import LearnerSettings, TuningParameters
 from coachlite.config.settings import Settings, validate
@@ -210,10 +212,14 @@ def resolve_teams(validator: Validator, draft: TuningParameters, *, trains: bool
     validator.notices, resolved = [], {}
     for name in game.learners:
         document = _document_of(name, validator.document)
-        document.data["env"] |= {"num_envs": draft.env.num_envs * len(game.teams[name].agents)}
+        document.data["env"]["num_envs"] = seats = draft.env.num_envs * len(game.teams[name].agents)
         spaces = _spaces_of(name, game, draft.teams[name].identify, document)
         try:
             own = Validator(document, validator.command, name)
+            if trains and seats > MAX_SINGLE_COPIES:
+                limit = f"the limit of {MAX_SINGLE_COPIES:,}"
+                message = f"the team's agents in all the copies are {seats:,}, past {limit}"
+                raise document.error([Problem.at("env.num_envs", message)])
             own.defaults |= _self_play_defaults(spaces) if draft.self_play else {}
             normalizes = draft.teams[name].model_dump(include=set(TEAM_ENV_KEYS), exclude_none=True)
             env = own.settings("env", type(draft.env), type=draft.env.type, **normalizes)
@@ -248,7 +254,7 @@ def resolve_teams(validator: Validator, draft: TuningParameters, *, trains: bool
         env=draft.env.model_copy(update={key: getattr(first.env, key) for key in TEAM_ENV_KEYS}),
         teams=teams,
         spaces=game.replace(reads_state=has_central_critic),
-        learners={name: _own_values(each) for name, each in learners.items()},
+        learners={name: _for_training(each) for name, each in learners.items()},
     )
     if trains:
         _try_opponents(parameters, validator.document)
@@ -319,16 +325,11 @@ def _differences(own: LearnerSettings, first: LearnerSettings) -> dict[str, Any]
     }
 
 
-def _own_values(team: LearnerSettings) -> dict[str, Any]:
-    """What `of_team` replaces. Replay takes the seats' episodes one after another, as if from one copy."""
+def _for_training(team: LearnerSettings) -> LearnerSettings:
+    """Each team gets its own seed. Replay takes the seats' episodes in turn, as if from a single copy."""
     has_replay = isinstance(team.agent, ReplayAgentSettings)
     env = team.env.model_copy(update={"num_envs": 1}) if has_replay else team.env
-    sections = {section: getattr(team, section) for section in TEAM_SECTIONS}
-    return sections | {
-        "env": env,
-        "spaces": team.spaces,
-        "seed": derive_seed(team.seed, "team", str(team.team)),
-    }
+    return dataclasses.replace(team, env=env, seed=derive_seed(team.seed, "team", str(team.team)))
 
 
 def _with_found_sides(parameters: TuningParameters) -> TuningParameters:

@@ -9,7 +9,6 @@ import numpy as np
 import tensorflow as tf
 
 from coachlite.config.network import NetworkSettings, RecurrentNetworkSettings
-from coachlite.config.sections import TuningParameters
 from coachlite.environments.spaces.images import FLAT_TORSOS
 from coachlite.networks.dense import SideBySide, hidden_layers, orthogonal, stack
 from coachlite.networks.layers import FormulaLayer
@@ -189,17 +188,12 @@ class Recurrent(FeedForward):
         return outputs, value, arrivals
 
 
-def passes_of(network: Network, tuning_parameters: TuningParameters) -> FeedForward:
-    sparing = (
-        tuning_parameters.network.torso not in FLAT_TORSOS and tuning_parameters.compute.compile != "xla"
-    )
+def passes_of(network: Network, settings: Any, rollout_steps: int, compile: str) -> FeedForward:
+    """`settings` is the `network` section, and `compile` is `compute.compile`."""
+    sparing = settings.torso not in FLAT_TORSOS and compile != "xla"
     if isinstance(network.model, RecurrentBody):
-        return Recurrent(network, sparing=sparing, sequence_steps=_sequence_steps(tuning_parameters))
+        return Recurrent(network, sparing=sparing, sequence_steps=min(settings.sequence_steps, rollout_steps))
     return FeedForward(network, sparing=sparing)
-
-
-def _sequence_steps(tuning_parameters: TuningParameters) -> int:
-    return min(tuning_parameters.network.sequence_steps, tuning_parameters.agent.rollout_steps_per_env)
 
 
 # Where an input's deviation grows by more than this factor, the old estimate was poor, and so are the

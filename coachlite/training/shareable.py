@@ -56,7 +56,7 @@ def _own_agents_text(preset: Data) -> list[str]:
 
 def disclosed_keys(parameters: TuningParameters) -> list[str]:
     """The keys in `visualization.disclose`, and the agent settings whose value is a choice of a `Literal`."""
-    agents = {f"teams.{name}.agent": sections["agent"] for name, sections in parameters.learners.items()}
+    agents = {f"teams.{name}.agent": learner.agent for name, learner in parameters.learners.items()}
     keys = list(parameters.visualization.disclose)
     for at, agent in ({"agent": parameters.agent} | agents).items():
         fields = type(agent).model_fields.items() if agent else ()

@@ -157,7 +157,8 @@ class AdvantageAgent(AdvantageSpec, OnPolicyAgent):
     @cached_property
     def actor_critic(self) -> actor_critic.FeedForward:
         """Runs `self.policy` on a minibatch, or over a whole rollout."""
-        return actor_critic.passes_of(self.policy, self.tuning_parameters)
+        steps, compile = self.settings.rollout_steps_per_env, self.tuning_parameters.compute.compile
+        return actor_critic.passes_of(self.policy, self.network_settings, steps, compile)
 
     @property
     def sequence_steps(self) -> int:

@@ -1,9 +1,8 @@
 """The basic ways to turn a network's output into an action. `registry.py` has the others."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -13,10 +12,6 @@ from coachlite.policy.exploration.outputs import (
     ActionValues,
     Output,
 )
-
-if TYPE_CHECKING:
-    from coachlite.config.document import Problem
-    from coachlite.config.sections import TuningParameters
 
 _TRAINED_EPSILON = 0.05  # the value at which Stable-Baselines3's DQN ends by default
 
@@ -50,11 +45,6 @@ class Exploration(ABC):
 
     def __init_subclass__(cls, treats_rows_alike: bool = False) -> None:
         cls.treats_rows_alike = treats_rows_alike  # not inherited, since a subclass may add state
-
-    @classmethod
-    def conflicts(cls, tuning_parameters: "TuningParameters") -> Iterator["Problem"]:
-        """Why this makes no sense with the rest of the preset, if it does not."""
-        return iter(())
 
     @abstractmethod
     def choose(self, output: Any, inputs: PolicyInput) -> np.ndarray: ...

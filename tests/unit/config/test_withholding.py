@@ -94,7 +94,9 @@ def test_an_own_agents_choice_among_fixed_words_is_no_secret():
         site: str = "double"
 
     parameters = SimpleNamespace(
-        agent=Own(), learners={"red": {"agent": Own()}}, visualization=VisualizationSettings(disclose="env")
+        agent=Own(),
+        learners={"red": SimpleNamespace(agent=Own())},
+        visualization=VisualizationSettings(disclose="env"),
     )
     assert disclosed_keys(parameters) == ["env", "agent.target", "teams.red.agent.target"]
 
