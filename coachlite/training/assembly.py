@@ -11,7 +11,6 @@ from coachlite.config.agent import ReplayAgentSettings, collection_period, heatu
 from coachlite.config.sections import TuningParameters
 from coachlite.environments.factory import EnvFactory
 from coachlite.environments.opening import open_for_training
-from coachlite.environments.vector.collector import Collector
 from coachlite.environments.vector.copies import Borrowed
 from coachlite.memories.rollout import RecentSteps
 from coachlite.memories.seats import SeatEpisodes, SeatRollouts
@@ -25,7 +24,7 @@ from coachlite.training.budget import Budget
 from coachlite.training.evaluations import Evaluations
 from coachlite.training.game_seating import GameSeating
 from coachlite.training.learner import Learner, ReplayLearner, RolloutLearner
-from coachlite.training.long_episodes import Spread, planned_spread, skip_to_starts, warn_of_unmet_steps
+from coachlite.training.long_episodes import Spread, SpreadCollector, planned_spread
 from coachlite.training.offline import DatasetLearner
 from coachlite.training.reporter import Reporter
 from coachlite.training.trainer import Trainer
@@ -92,9 +91,7 @@ class Assembly:
         factory, borrowed = EnvFactory.of(parameters), Borrowed(agent.env, agent.close_env)
         environments = open_for_training(factory, self.reporter.restarts, spread.groups, borrowed)
         self.cleanup.callback(environments.close)
-        collector = Collector(environments)
-        collector.starts.episode_steps = spread.episode_steps
-        collector.starts.to_skip = spread.starts(self.env.num_envs)
+        self._collector = collector = SpreadCollector(environments, self.env, spread)
         return Actor(collector, seating, explorers, agent.close_env if schedule.evaluate_every == 0 else None)
 
     def _learner(self, member: Algorithm, actor: Actor | None) -> Learner:
@@ -131,10 +128,10 @@ class Assembly:
 
     def _skip_ahead(self, trainer: Trainer) -> str | None:
         """Moves the copies to their starts in a long episode. Returns why the run must stop, if it must."""
-        if not (trainer.actor and trainer.actor.collector.starts.to_skip.any()):
+        if not (trainer.actor and self._collector.to_skip.any()):
             return None
         trainer.actor.set_phase(trainer.phase)
-        for _ in skip_to_starts(trainer.actor.collector, self.env, self.schedule.budget_seconds):
+        for _ in self._collector.skip_to_starts(self.schedule.budget_seconds):
             if trainer.budget:
                 trainer.budget.note_skipped()
             if reason := trainer.stop_reason():
@@ -152,7 +149,7 @@ class Assembly:
                     f"{learner.pending.size:,}",
                 )
         if trainer.actor:
-            warn_of_unmet_steps(self.env, trainer.actor.collector, self.reporter.summary.last_evaluation)
+            self._collector.warn_of_unmet_steps(self.reporter.summary.last_evaluation)
 
 
 def _time_with(stopwatch: Stopwatch, trainer: Trainer) -> None:

@@ -17,6 +17,7 @@ from coachlite.config.sections import EnvSettings, ScheduleSettings
 from coachlite.environments.given import given_instance
 from coachlite.environments.levels import is_bundled
 from coachlite.environments.vector.collector import Collector
+from coachlite.environments.vector.time_step import SKIPPED_AT_ONCE, EpisodesCut, VectorEnvironment
 from coachlite.errors import PresetError
 from coachlite.runs.results import Evaluation
 
@@ -103,42 +104,108 @@ def _how_to_divide(env: EnvSettings) -> str | None:
     return "let several run side by side, and set env.shared_state to none"
 
 
-def skip_to_starts(collector: Collector, env: EnvSettings, budget_seconds: float | None) -> Iterator[None]:
-    """Plays the copies to their starts, and yields after each stretch so that the caller can stop.
+class SpreadCollector(Collector):
+    """A collector whose copies first skip to their starts. It also tracks which steps training has covered.
 
-    This is needed in a new run, and after a resume that could not restore the copies.
+    A copy's age is the number of steps in its current episode, skipped ones included.
     """
-    deadline = time.monotonic() + _SKIPPING_SHARE * (budget_seconds or math.inf)
-    may_skip = not (env.resume == "restart" and collector.steps)  # `restart` rules out replaying on resume
-    while may_skip and collector.starts.to_skip.any() and time.monotonic() <= deadline:
-        collector.skip()
-        yield
-    collector.starts.to_skip[:] = 0
 
+    def __init__(self, environments: VectorEnvironment, env: EnvSettings, spread: Spread) -> None:
+        super().__init__(environments)
+        self._env, self._episode_steps = env, spread.episode_steps  # 0 if the starts are not spread
+        self.to_skip = spread.starts(env.num_envs)
+        self._skipped = np.zeros(env.num_envs, np.int64)  # in each copy's current episode
+        self._longest: float = 0  # the length of the longest past episode with no skipped steps
+        self._stretches: list[list[int]] = []  # the first and last age trained on in each other past episode
 
-def warn_of_unmet_steps(env: EnvSettings, collector: Collector, last: Evaluation | None) -> None:
-    """Warns at a run's end if its copies, taken together, have not covered a whole episode."""
-    each = collector.steps // env.num_envs
-    evaluated = last and not (last.cut_episodes or env.evaluation_kwargs) and last.mean_length
-    length = int(collector.starts.episode_steps or env.episode_steps or evaluated or 0)
-    if each >= length or is_trial(length, collector.steps) or is_bundled(env):
-        return
-    met = collector.starts.steps_met(collector.ages, length)
-    if met >= _ENOUGH_MET * length:
-        return
-    log.warning(
-        "Training met only %s of an episode's %s steps, so the policy is untrained in the rest. %s.",
-        f"{met:,}",
-        f"{length:,}",
-        _how_to_meet_all(env, collector, length),
-    )
+    @property
+    def _ages(self) -> np.ndarray:
+        return (self.steps - self._began_at) // len(self._began_at)
 
+    def skip_to_starts(self, budget_seconds: float | None) -> Iterator[None]:
+        """Plays the copies to their starts, and yields after each stretch so that the caller can stop.
 
-def _how_to_meet_all(env: EnvSettings, collector: Collector, length: int) -> str:
-    if collector.steps < length:
-        return f"Train for at least {length:,} steps"
-    if collector.starts.episode_steps and env.batched and env.num_envs > MOST_GROUPS:
-        return f"Train for longer, or set env.num_envs to {MOST_GROUPS}"
-    if env.episode_steps is None and (collector.ages == collector.steps // env.num_envs).all():
-        return f"Set env.episode_steps to {length:,}"  # loading did not find the length
-    return "Train for longer, or set env.num_envs to 1 and use an agent with replay, such as DQN or SAC"
+        This is needed in a new run, and after a resume that could not restore the copies.
+        """
+        deadline = time.monotonic() + _SKIPPING_SHARE * (budget_seconds or math.inf)
+        may_skip = not (self._env.resume == "restart" and self.steps)  # `restart` forbids replaying
+        while may_skip and self.to_skip.any() and time.monotonic() <= deadline:
+            self.skip()
+            yield
+        self.to_skip[:] = 0
+
+    def skip(self) -> None:
+        """Plays some of `to_skip`. Such steps add only to their episode's length and return."""
+        try:
+            self.environments.observe()
+            skipped = self.environments.skip(np.minimum(self.to_skip, SKIPPED_AT_ONCE))
+        except EpisodesCut as cut:
+            self._begin_episodes(cut.copies)
+            return
+        self.to_skip -= skipped.steps
+        self._skipped += skipped.steps
+        self._returns += skipped.rewards
+        self._began_at -= skipped.steps * len(self._began_at)
+        self._begin_episodes(skipped.ended)
+
+    def _begin_episodes(self, copies: np.ndarray) -> None:
+        ages = self._ages[copies]
+        if self._episode_steps:
+            skipped, self._skipped[copies], self.to_skip[copies] = self._skipped[copies], 0, 0
+            self._stretches += np.column_stack([skipped, ages])[skipped > 0].tolist()
+            ages = ages[skipped == 0]
+        self._longest = max(self._longest, int(ages.max(initial=0)))
+        super()._begin_episodes(copies)
+
+    def _restart_episodes(self, copies: np.ndarray) -> None:
+        places = (self._ages + self.to_skip)[copies]
+        self._begin_episodes(copies)
+        if self._episode_steps:  # these copies skip back to where they were
+            self.to_skip[copies] = places
+
+    def warn_of_unmet_steps(self, last: Evaluation | None) -> None:
+        """Warns at a run's end if its copies, taken together, have not covered a whole episode."""
+        env = self._env
+        evaluated = last and not (last.cut_episodes or env.evaluation_kwargs) and last.mean_length
+        length = int(self._episode_steps or env.episode_steps or evaluated or 0)
+        if self.steps // env.num_envs >= length or is_trial(length, self.steps) or is_bundled(env):
+            return
+        is_met = np.arange(length) < self._longest
+        for start, stop in [*self._stretches, *zip(self._skipped, self._ages, strict=True)]:
+            is_met[start:stop] = True
+        if is_met.sum() < _ENOUGH_MET * length:
+            log.warning(
+                "Training met only %s of an episode's %s steps, so the policy is untrained in the rest. %s.",
+                f"{is_met.sum():,}",
+                f"{length:,}",
+                self._how_to_meet_all(length),
+            )
+
+    def _how_to_meet_all(self, length: int) -> str:
+        env = self._env
+        if self.steps < length:
+            return f"Train for at least {length:,} steps"
+        if self._episode_steps and env.batched and env.num_envs > MOST_GROUPS:
+            return f"Train for longer, or set env.num_envs to {MOST_GROUPS}"
+        if env.episode_steps is None and (self._ages == self.steps // env.num_envs).all():
+            return f"Set env.episode_steps to {length:,}"  # loading did not find the length
+        return "Train for longer, or set env.num_envs to 1 and use an agent with replay, such as DQN or SAC"
+
+    def get_state(self) -> dict[str, Any]:
+        starts = {
+            "episode_steps": self._episode_steps,
+            "to_skip": self.to_skip.copy(),
+            "skipped": self._skipped.copy(),
+            "longest": self._longest,
+            "stretches": np.array(self._stretches, np.int64),
+        }
+        return super().get_state() | {"starts": starts}
+
+    def set_state(self, state: dict[str, Any]) -> str | None:
+        if starts := state["starts"]:
+            self._episode_steps, self._longest = starts["episode_steps"], starts["longest"]
+            self.to_skip, self._skipped = starts["to_skip"], starts["skipped"]
+            self._stretches = starts["stretches"].tolist()
+        else:  # not recorded, so every step is assumed to have been covered
+            self._longest = np.iinfo(np.int64).max
+        return super().set_state(state)

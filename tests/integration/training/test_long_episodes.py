@@ -15,11 +15,10 @@ from stopping import assert_same_run, brief, environment_only, resume, train_unt
 import coachlite
 from coachlite.config.sections import ScheduleSettings
 from coachlite.environments.factory import EnvFactory
-from coachlite.environments.vector.collector import Collector
 from coachlite.loading import episode_length
 from coachlite.training import long_episodes
 from coachlite.training.learner import OnlineLearner
-from coachlite.training.long_episodes import Spread
+from coachlite.training.long_episodes import Spread, SpreadCollector
 
 LENGTH = 1200
 
@@ -65,14 +64,14 @@ def test_training_meets_every_step_and_logs_whole_episodes(level, agent, overrid
 @pytest.mark.parametrize("level", ["Year", slow("SavedYears")])
 def test_it_resumes_exactly_even_from_amid_the_random_play(level):
     train(years(level), "whole")
-    skip = Collector.skip
+    skip = SpreadCollector.skip
 
     def interrupted(collector):
         skip(collector)
         signal.raise_signal(signal.SIGTERM)
 
     with (
-        mock.patch.object(Collector, "skip", interrupted),
+        mock.patch.object(SpreadCollector, "skip", interrupted),
         pytest.raises(coachlite.TrainingInterrupted),
     ):
         train(years(level))
