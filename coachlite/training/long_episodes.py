@@ -142,14 +142,14 @@ class SpreadCollector(Collector):
         except EpisodesCut as cut:
             self._begin_episodes(cut.copies)
             return
-        self.to_skip -= skipped.steps
+        self.to_skip = np.maximum(self.to_skip - SKIPPED_AT_ONCE, 0)
+        self._begin_episodes(np.flatnonzero(skipped.is_new))
         self._skipped += skipped.steps
-        self._returns += skipped.rewards
+        self._returns += skipped.returns
         self._began_at -= skipped.steps * len(self._began_at)
-        self._begin_episodes(skipped.ended)
 
     def _begin_episodes(self, copies: np.ndarray) -> None:
-        ages = self._ages[copies]
+        ages = (self.steps - self._began_at[copies]) // len(self._began_at)  # `_ages` would cover all copies
         if self._episode_steps:
             skipped, self._skipped[copies], self.to_skip[copies] = self._skipped[copies], 0, 0
             self._stretches += np.column_stack([skipped, ages])[skipped > 0].tolist()

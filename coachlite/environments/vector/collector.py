@@ -65,7 +65,6 @@ class Collector:
         return transitions, self._end_episodes(after.ended, after.info) if len(after.ended) else None
 
     def _begin_episodes(self, copies: np.ndarray) -> None:
-        self.starts.end(copies, (self.steps - self._began_at[copies]) // len(self._began_at))
         self._returns[copies], self._began_at[copies] = 0, self.steps
 
     def _restart_episodes(self, copies: np.ndarray) -> None:
