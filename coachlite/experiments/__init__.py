@@ -1,1 +1,1 @@
-"""Whole runs: training, evaluating, benchmarks and trained policies."""
+"""What the commands do: one run, seeds, tuning, benchmarks, results, diagnosis, estimates and export."""

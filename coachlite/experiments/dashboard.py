@@ -43,7 +43,7 @@ from coachlite.runs.folder import RunFolder
 from coachlite.training.shareable import shareable_preset
 
 _PAGE = Path(__file__).parent / "dashboard_page"
-_DIAGNOSIS_SECONDS = 30  # between diagnoses of a run that is training, since each reads a checkpoint
+_DIAGNOSIS_SECONDS = 30  # a running run is diagnosed at most this often, as that reads a checkpoint
 
 
 def read_details(run: Run) -> dict[str, Any]:

@@ -112,7 +112,7 @@ class JobProcess:
         return events
 
     def go_on(self) -> None:
-        with contextlib.suppress(OSError):  # `poll` reports its death
+        with contextlib.suppress(OSError):  # if the process has died, `poll` reports that
             self._connection.send(None)
 
     def stop(self) -> None:
@@ -215,7 +215,7 @@ def require_independent_runs(factory: EnvFactory, jobs: int) -> None:
     if jobs < 2:
         return
     env, shared_state = factory.settings, factory.settings.shared_state
-    # Loading may have tried only copies with different arguments, but two runs give theirs the same ones.
+    # The preset's finding may be for copies with different arguments. Two runs' copies get equal ones.
     arguments_differ = shared_state != "machine" and (env.index_kwarg or env.evaluation_kwargs)
     if (shared_state is None or arguments_differ) and can_be_tried(env):
         shared_state = find_shared_state(factory, [CopyId(0, RunPhase.TRAIN)] * 2)

@@ -26,7 +26,7 @@ from coachlite.training.tracking.tracker import installed_trackers
 log = logging.getLogger(__name__)
 
 TRIALS_BEFORE_PRUNING = 5
-SHARE_BEFORE_PRUNING = 0.3  # of a trial's steps, since a slow start says little
+SHARE_BEFORE_PRUNING = 0.3  # the share of its steps before which no trial is pruned
 _MAX_ENDLESS_TRIALS = 5
 _CUT = (
     "its evaluation was cut off before the episodes' end, so it has no score. Set env.max_episode_steps, "
@@ -105,7 +105,7 @@ class Trials:
             self.open[job].set_user_attr("steps", summary.steps)
             self._tell(job, self.states.COMPLETE, f"with {self.study.objective.text(score)}", score)
         else:
-            # The reason may mention --set, which the user did not write, and resuming, which is never done.
+            # The user wrote no --set and cannot resume a trial, so both are removed from the reason.
             reason = ended.reason.replace("--set: ", "").partition("\nThe run is saved")[0]
             reason = _CUT if evaluation and evaluation.cut_episodes else reason
             reason = reason or f"it ended with no {self.study.objective.name}"

@@ -6,11 +6,11 @@ from coachlite.experiments.diagnosis.record import CannotTell
 from coachlite.memories.minibatches import Columns
 
 LEAST_GAIN = 0.01  # the share of an outcome's variance that an informative observation explains
-_LEAST_EVENTS = 100  # unusual rewards, or terminations that matter
-_STEPS_AHEAD = 4, 16, 64  # over which rewards are summed
-_HIDDEN = 64  # random features
-_MOST_PRODUCTS = 128  # of an observation's entry and an action's
-_MOST_CHOICES = 8  # for which a discrete action is one-hot encoded
+_LEAST_EVENTS = 100  # the regression needs this many unusual rewards or terminations
+_STEPS_AHEAD = 4, 16, 64  # rewards are also summed over this many steps
+_HIDDEN = 64  # the number of random features
+_MOST_PRODUCTS = 128  # the limit on features that multiply an observation's entry by an action's
+_MOST_CHOICES = 8  # a discrete action with up to this many choices is one-hot encoded
 _FOLDS, _BLOCK = 2, 128  # cross-validation's folds, and the consecutive rows that stay in one fold
 _RIDGES = 1e-3, 0.1, 1.0  # the ridge penalties that are tried, per row
 

@@ -23,9 +23,9 @@ from coachlite.runs.checkpoints import Checkpoints, NoCheckpointError, Unreadabl
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.results import Summary
 
-LEAST_EPISODES = 5  # in a stretch
-LEAST_STEPS = 500  # that a run needs before it is judged
-_STANDARD_ERRORS = 3.0  # by which two means must differ
+LEAST_EPISODES = 5  # a stretch of the curve has at least this many episodes
+LEAST_STEPS = 500  # a shorter run is not judged
+_STANDARD_ERRORS = 3.0  # two means must differ by this many standard errors
 _ROUNDING = 1e-6  # a relative difference this small is not a real one
 _LONG_EPISODE = 2000  # steps
 _NEEDED_KEYS = {"agent.discount", "agent.learning_rate", "schedule.total_steps"}
@@ -186,7 +186,7 @@ class Record:
     logged: dict[str, Any] | None = None  # some of a dataset's episodes
     inherited: Stretch | None = None  # the returns of the policy that `init_from` named, on the same task
     team: str = ""  # empty for a single agent
-    has_rivals: bool = False  # other teams learn too
+    others_learn: bool = False  # whether other teams learn too
 
     @cached_property
     def steps(self) -> int:
@@ -211,7 +211,7 @@ class Record:
         evaluations = [Stretch(part, int(step)) for part, step in zip(parts, steps, strict=True)]
         if "self_play.pool" in self.settings:
             return SelfPlayCurve(self.training.step, evaluations, self._against_random())
-        if not self.has_rivals:
+        if not self.others_learn:
             return Curve(self.training.step, self.training.episode_return, evaluations)
         own = self.signals.get(RETURN)  # metrics.csv has only the mean over all the teams that learn
         return TeamCurve(own.step, own.value, []) if own else TeamCurve(np.empty(0), np.empty(0), [])
@@ -224,9 +224,9 @@ class Record:
         return Stretch(np.repeat([1.0, 0.0, -1.0], games), int(shares[0].step[-1]))
 
     def for_team(self, remedy: str) -> str:
-        """The remedy with each `--set` aimed at this team, unless the top-level keys are the team's alone."""
+        """Rewrites `--set agent.x` as `--set teams.NAME.agent.x`, if the team needs keys of its own."""
         own_keys = self.settings.get(f"teams.{self.team}", {}).keys() & {*TEAM_SECTIONS, *TEAM_ENV_KEYS}
-        if not (self.has_rivals or own_keys):
+        if not (self.others_learn or own_keys):
             return remedy
         key = rf"(--set '?)(?:env\.(?=normalize_)|(?=(?:{'|'.join(TEAM_SECTIONS)})\.))"
         return re.sub(key, rf"\1teams.{self.team}.", remedy)
@@ -292,7 +292,7 @@ def read_records(run_dir: Path) -> list[Record]:
     for team, own in (teams or {"": {}}).items():
         own_signals = signals | {name.removeprefix(f"{team}/"): each for name, each in signals.items()}
         record = Record(run.summary, _team_settings(settings, own), training, evaluations, own_signals)
-        record.inherited, record.team, record.has_rivals = inherited, team, len(teams) > 1
+        record.inherited, record.team, record.others_learn = inherited, team, len(teams) > 1
         with contextlib.suppress(NoCheckpointError, UnreadableError):
             policy, saved = Checkpoints(run_dir).load_weights(team)
             record.actions = Actions.described(policy["spaces"]["actions"])

@@ -16,10 +16,10 @@ from coachlite.experiments.diagnosis.record import (
 )
 
 # These four are shares of the return that was gained since the start.
-_LOST_SHARE = 1 / 3  # that must be lost again for `forgetting`
-_KEPT_WITHIN = 0.1  # within which the last evaluation counts as equal to the best
-_GAP_SHARE = 0.5  # by which evaluation must be below training for `evaluation_gap`
-_RECENT_SHARE = 0.05  # that the last quarter must add for `still_improving`
+_LOST_SHARE = 1 / 3  # losing this much again is `forgetting`
+_KEPT_WITHIN = 0.1  # an evaluation this near to the best one has lost nothing
+_GAP_SHARE = 0.5  # an evaluation this far below training is an `evaluation_gap`
+_RECENT_SHARE = 0.05  # a last quarter that adds this much is `still_improving`
 
 _OF_A_PEAK = 4.0  # standard errors. It is more than usual, since the best of many stretches is partly luck
 _FAR_SHARE = 0.25  # a return is far below another if it is lower by this share of the other's magnitude

@@ -124,12 +124,6 @@ class Ensemble:
         self.target_q.flat.assign_add(TARGET_RATE * (self.q.flat - self.target_q.flat))
         return signals
 
-    def prepare(self, rollout: Batch, now: Now) -> Batch:
-        return rollout
-
-    def conclude(self, rollout: Batch, now: Now) -> Signals:
-        return {}
-
 
 class Fit(NamedTuple):
     estimate: Estimate

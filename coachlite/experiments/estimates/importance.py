@@ -24,7 +24,7 @@ from coachlite.policy.policy import Policy
 from coachlite.runs.results import t_margin
 
 MAX_HORIZON = 10_000
-DRAWS = 8  # of a stochastic policy's action, in each state
+DRAWS = 8  # a stochastic policy's action is sampled this often in each state
 ROWS_AT_ONCE = 256
 # The share of a Gaussian's draws that may be clipped to a bound, where they have no density.
 MAX_CLIPPED = 0.01

@@ -219,7 +219,7 @@ def print_comparison(comparison: Comparison, out: TextIO) -> None:
 
 
 def _notes(groups: Sequence[GroupResult]) -> list[str]:
-    """Over three notes about a single seed become one, or they would bury a study's failed trials."""
+    """If over three groups have one seed, as in a study, their notes are merged so that others stand out."""
     notes = [note for group in groups for note in group.notes]
     others = [note for note in notes if not note.endswith(ONE_SEED)]
     singles = len(notes) - len(others)

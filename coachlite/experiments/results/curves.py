@@ -24,7 +24,7 @@ _PHASES = [phase for phases in _PHASES_BY_PREFIX.values() for phase in phases]
 _WHEN = {"step": pl.UInt64, "wall_time": pl.Float64}
 _METRICS = _WHEN | {"phase": pl.Enum(_PHASES), RETURN: pl.Float64, "episode_length": pl.Float64}
 _SIGNALS = _WHEN | {"name": pl.String, "value": pl.Float64}
-MAX_POINTS = 400  # that a curve is drawn with
+MAX_POINTS = 400  # a longer curve is thinned to this many points
 _RESAMPLES = 2000
 _SLACK = 0.05  # a seed may outlast the others by this share of its length without that part being drawn
 
