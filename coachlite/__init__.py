@@ -9,7 +9,7 @@ __version__ = "0.1.0"
 _MODULE_OF = {
     "train": "experiments.training",
     "load_preset": "loading.load",
-    "load_policy": "experiments.policy",
+    "load_policy": "loading.policies",
     "create_environment": "environments.factory",
     "EnvTypes": "environments.factory",
     "EnvironmentWrapper": "environments.wrapper",

@@ -13,8 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import coachlite
-from coachlite.experiments.collect import collect
-from coachlite.experiments.recording import DatasetWriter
+from coachlite.experiments.collect import DatasetWriter, collect
 from coachlite.experiments.run import run
 from coachlite.system.process import prepare_for_libraries
 

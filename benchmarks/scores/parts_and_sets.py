@@ -19,7 +19,6 @@ from gymnasium import spaces
 
 import coachlite
 from coachlite.environments.tasks import Milling, PaintShop
-from coachlite.experiments.baselines import mean_return
 from coachlite.experiments.benchmark import Scale
 
 AUTO_SECONDS = 30
@@ -83,7 +82,7 @@ def scale(task, **kwargs):
 def score(run, task, played_as=None, **kwargs):
     """`played_as` is the same task in other spaces, with the same episodes."""
     own, policy = scale(task, **kwargs), coachlite.load_policy(run)
-    return own.of_return(mean_return((played_as or task)(**kwargs), policy.act, own.seeds))
+    return own.score(policy, played_as and played_as(**kwargs))
 
 
 def reference_rule(observation):

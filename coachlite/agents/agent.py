@@ -17,6 +17,7 @@ from coachlite.environments.spaces.game import STATE, without
 from coachlite.environments.spaces.observations import scaled
 from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
 from coachlite.errors import PresetError
+from coachlite.evaluation.evaluable import BasePlayer
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Adam, Signals
 from coachlite.memories.minibatches import Columns
@@ -36,7 +37,6 @@ from coachlite.runs.results import Summary
 from coachlite.system.seeds import derive_seed, globals_seeded
 from coachlite.training.fine_tuning import WHAT_FITS, OfflinePolicy
 from coachlite.training.lifecycle import run_trainer
-from coachlite.training.player import BasePlayer
 from coachlite.training.weights import Weights
 
 log = logging.getLogger(__name__)
@@ -187,6 +187,9 @@ class Agent(AgentSpec, BasePlayer):
     def current_policy(self, phase: RunPhase = RunPhase.TEST) -> Policy:
         """The policy as it is now, for acting in `phase`. Ask again after the agent has learned."""
         return HookPolicy(self, phase)
+
+    def current_policies(self) -> dict[str, Policy]:
+        return {ONLY_TEAM: self.current_policy()}
 
     def choose(self, inputs: PolicyInput, exploration: Exploration) -> Choice:
         return self.act(inputs, exploration)

@@ -6,9 +6,9 @@ from typing import Any
 from coachlite.config.sections import TuningParameters
 from coachlite.environments.wrapper import EnvironmentWrapper
 from coachlite.errors import PresetError
+from coachlite.evaluation.evaluable import BasePlayer, team_policies
 from coachlite.runs.results import Summary
 from coachlite.training.lifecycle import run_trainer
-from coachlite.training.player import BasePlayer, team_policies
 
 State = dict[str, Any]
 
@@ -35,6 +35,9 @@ class Teams(BasePlayer):
         raise PresetError(
             "Each team acts by itself: use members[name], or coachlite.load_policy(run, team=name)."
         )
+
+    def current_policies(self) -> dict[str, Any]:
+        return {name: member.current_policy() for name, member in self.members.items()}
 
     def improve(self) -> Summary:
         return run_trainer(self, self.members)  # type: ignore[arg-type]

@@ -116,10 +116,10 @@ def evaluate(
         signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGINT))
     try:
         from coachlite.environments.rendering.window import connect_to_display
+        from coachlite.evaluation.evaluator import EPISODES
         from coachlite.experiments import run as experiment
         from coachlite.loading.playing import asks_for_keyboard, load_for_evaluating
-        from coachlite.loading.reading import find_run
-        from coachlite.training.evaluator import EPISODES
+        from coachlite.loading.reading import find_run, run_to_evaluate
 
         source = run or ((newest := find_run(None)) and newest.path)
         if source and asks_for_keyboard(source, overrides):
@@ -133,7 +133,7 @@ def evaluate(
         if render:
             connect_to_display()
             overrides["visualization.render"] = True
-        run_dir = experiment.run_to_evaluate(run, checkpoint, wait=forever)
+        run_dir = run_to_evaluate(run, checkpoint, wait=forever)
         evaluation = experiment.run(
             load_for_evaluating(run_dir, overrides, checkpoint).replace(video=video),
             num_episodes=sys.maxsize if forever else None if "scenarios" in given else episodes or EPISODES,
@@ -206,9 +206,9 @@ def collect(
     RUN is a run folder, or a preset for its newest run.
     """
     from coachlite.experiments import collect as experiment
-    from coachlite.experiments.recording import DatasetWriter
-    from coachlite.experiments.run import run_to_evaluate
+    from coachlite.experiments.collect import DatasetWriter
     from coachlite.loading.load import load_preset
+    from coachlite.loading.reading import run_to_evaluate
 
     interrupt_once()
     overrides = {"visualization.render": False} | overrides
@@ -255,7 +255,7 @@ def play_preset(
 ) -> None:
     """The body of `play`. `train` and `evaluate` also call it, if `env.human_control` is on."""
     from coachlite.experiments import play as experiment
-    from coachlite.experiments.recording import DatasetWriter
+    from coachlite.experiments.collect import DatasetWriter
     from coachlite.loading.playing import load_for_playing
 
     interrupt_once()

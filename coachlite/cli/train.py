@@ -12,8 +12,7 @@ from coachlite.cli.playing import play_preset
 from coachlite.cli.results import log_main_finding
 from coachlite.errors import PresetError, TrainingInterrupted
 from coachlite.runs.progress import Stopwatch
-from coachlite.runs.results import IN_SAMPLE, Summary
-from coachlite.runs.verdict import verdict_line
+from coachlite.runs.results import IN_SAMPLE, Summary, verdict_line
 from coachlite.system.process import STARTED
 
 
@@ -79,7 +78,7 @@ def train(
         raise click.UsageError("--jobs is for --seeds. To use more cores for one run, set env.num_workers.")
 
     # The text result includes the verdict, so it is logged as well only with --json.
-    logging.getLogger("coachlite.training.verdict").setLevel(
+    logging.getLogger("coachlite.evaluation.verdict").setLevel(
         logging.NOTSET if out.as_json else logging.WARNING
     )
     stopwatch = Stopwatch(STARTED) if profile else None

@@ -245,6 +245,7 @@ class Command:
     slot: int = 0  # the index among the jobs that run at once, which selects the GPU
     configures_tensorflow: bool = True  # `load_policy` leaves threads and devices to the host program
     stopwatch: Any = None  # for `train --profile`
+    open_run: Any = field(default=None, repr=False, compare=False)  # opens another run's policies
 
 
 @dataclass(frozen=True, kw_only=True)

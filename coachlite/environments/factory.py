@@ -86,7 +86,9 @@ class EnvFactory:
         else:
             index = 0 if (evaluates and run_dir) or schedule.evaluate_every == 0 else env.num_envs
         # The agent's sections could bring TensorFlow into a worker, and callbacks may not be picklable.
-        unneeded = dict.fromkeys(("agent", "network", "exploration", "memory", "data", "stopwatch"))
+        unneeded = dict.fromkeys(
+            ("agent", "network", "exploration", "memory", "data", "stopwatch", "open_run")
+        )
         return cls(
             settings=env,
             seed=parameters.seed,

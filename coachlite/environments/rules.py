@@ -23,7 +23,7 @@ class Rule:
     """A function, or a class or an object with `act` and `reset`. `title` begins its error messages."""
 
     def __init__(self, title: str, source: Any, spaces: Spaces) -> None:
-        self.title, self._source, self._spaces = title, source, spaces
+        self.title, self._source, self.spaces = title, source, spaces
         self._has_warned = False
         self.clipped_actions = 0
         if isinstance(source, type) and not accepts(source):
@@ -31,7 +31,7 @@ class Rule:
         with self._blamed():
             self._actors = [source() if isinstance(source, type) else source]
         act, self._wanted = _act_of(self._actors[0]), set[str]()
-        with contextlib.suppress(TypeError, ValueError):  # compiled code need not tell its arguments
+        with contextlib.suppress(TypeError, ValueError):  # compiled code may have no signature
             self._wanted = inspect.signature(act).parameters.keys() & {"action_mask", "rng"}
         if not accepts(act, None, **dict.fromkeys(self._wanted)):
             raise PresetError(
@@ -47,11 +47,11 @@ class Rule:
             raise failure(self.title, error) from error
 
     def begin(self, count: int) -> None:
-        """Before so many episodes side by side, each of which has an object of its own."""
+        """Begins so many episodes side by side, each with its own instance of the rule."""
         is_class = isinstance(self._source, type)
         with self._blamed():
             if is_class and not hasattr(self._actors[0], "reset"):
-                self._actors = []  # so that no episode inherits from the last
+                self._actors = []  # new instances, so that no episode inherits state from the last
             while len(self._actors) < count:
                 self._actors.append(self._source() if is_class else copy.deepcopy(self._source))
             for actor in self._actors[:count]:
@@ -67,11 +67,11 @@ class Rule:
         rng: np.random.Generator,
     ) -> Any:
         """The action in the environment's terms, conformed to its space and clipped as a policy's is."""
-        actions, arguments = self._spaces.actions, dict[str, Any]()
+        actions, arguments = self.spaces.actions, dict[str, Any]()
         if "rng" in self._wanted:
             arguments["rng"] = rng
         if "action_mask" in self._wanted:
-            arguments["action_mask"] = self._shown(encoded, mask)
+            arguments["action_mask"] = self.spaces.decode_mask(encoded, mask)
         with self._blamed():
             given = _act_of(self._actors[episode])(copy.deepcopy(observation), **arguments)
         if (action := actions.conformed(given)) is None:
@@ -87,8 +87,8 @@ class Rule:
         return action
 
     def _clipped(self, given: Any) -> np.ndarray:
-        """An action that is not in the space, with its Box parts clipped. Any other fault is an error."""
-        actions = self._spaces.actions
+        """Clips the Box parts of an action that is not in the space. Any other fault raises."""
+        actions = self.spaces.actions
         structure, parts = actions.description.get("structure"), []
         try:
             for (path, leaf), part in zip(actions.leaves, _parts_of(structure, given), strict=True):
@@ -103,14 +103,6 @@ class Rule:
         self.clipped_actions += 1
         return actions.conformed(nesting.assembled(structure, iter(parts)))
 
-    def _shown(self, encoded: np.ndarray, mask: np.ndarray | None) -> Any:
-        """The mask in the environment's terms."""
-        if not (actions := self._spaces.actions).discrete:
-            return None
-        if mask is not None and actions.selects is not None:  # a flag for each item
-            mask = mask[: self._spaces.observations.present(encoded, actions.selects).sum()]
-        return actions.decode_mask(np.ones(actions.size, bool) if mask is None else mask)
-
 
 def _parts_of(structure: Any, given: Any) -> list[Any]:
     try:
@@ -120,7 +112,7 @@ def _parts_of(structure: Any, given: Any) -> list[Any]:
 
 
 def _within_bounds(leaf: Any, given: Any, name: str) -> Any:
-    """One part of an action. The `ValueError` names the entry at fault, since the array may be long."""
+    """Clips one part of an action, or raises a `ValueError` that names the entry at fault."""
     try:
         values = np.asarray(given, float)
     except (TypeError, ValueError):

@@ -1,24 +1,36 @@
 """Scoring presets against their `expect`, and an agent's defaults on the task suite."""
 
+import itertools
 import re
 import statistics
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from coachlite.config.objects import PythonObject
+from coachlite.config.sections import Preset, TuningParameters
+from coachlite.environments.factory import EnvFactory
+from coachlite.environments.gym import GymSettings
+from coachlite.environments.probe import read_spaces
+from coachlite.environments.rules import Rule
 from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.tasks import HELD_OUT, SUITE
+from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import PresetError, suggest
-from coachlite.experiments.baselines import best_constant_policy, mean_return, play, random_policy
+from coachlite.evaluation.loop import play_in_one_copy
 from coachlite.experiments.jobs import Slots
-from coachlite.experiments.policy import load_policy
 from coachlite.experiments.seeds import SeedRun, score_text, score_texts, train_to_score
 from coachlite.experiments.study import require_return
 from coachlite.loading.auto.rules import ON_POLICY
 from coachlite.loading.load import load_preset
+from coachlite.loading.policies import load_policy
 from coachlite.loading.registries import class_named, is_auto_name
+from coachlite.policy.baselines import ConstantPolicy, RandomPolicy, RulePolicy, WithOwnFilters
+from coachlite.policy.constant import best_constant
+from coachlite.policy.policy import Policy
 from coachlite.runs.folder import RunFolder
+from coachlite.runs.results import Episode
 
 SCORED_STEPS = 20_000  # that a policy plays for its score on a task, rounded up to whole episodes
 _MARKUP = re.compile(r"[\\|<>\[\]*`$~&]|\b_|_\b")  # in Markdown, where an underscore inside a word is plain
@@ -133,6 +145,25 @@ def suite_medians(results: list[TaskResult]) -> str:
     return f"Median score: {', '.join(known) or 'none'}"
 
 
+class _Task:
+    """An instance of a task, wrapped as a preset with no other setting would wrap it."""
+
+    def __init__(self, env: Any) -> None:
+        settings = GymSettings(level=PythonObject(env), action_selects=getattr(env, "action_selects", None))
+        factory = EnvFactory.of(TuningParameters(Preset(seed=0, env=settings)).replace(evaluate=True))
+        self._copy = factory.create(0, RunPhase.TEST)
+        self.factory = factory.replace(spaces=read_spaces(self._copy, 0))
+
+    def play(self, policy: Any, seeds: Iterable[int]) -> Iterator[Episode]:
+        """`policy` is a `Policy` or a rule."""
+        if not isinstance(policy, Policy):
+            policy = RulePolicy(Rule("The rule", policy, self.factory.spaces))
+        return play_in_one_copy(self.factory, self._copy, policy, seeds)
+
+    def mean_return(self, policy: Any, seeds: Iterable[int]) -> float:
+        return statistics.fmean(episode.episode_return for episode in self.play(policy, seeds))
+
+
 class Scale:
     """Scores on a task: 0 for the better of random play and the best constant, 1 for the reference policy.
 
@@ -140,21 +171,29 @@ class Scale:
     """
 
     def __init__(self, task: Callable[[], Any], steps: int = SCORED_STEPS) -> None:
-        env = self.env = task()
-        returns: list[float] = []
-        played = 0
-        while played < steps:
-            rewards = play(env, lambda *_: env.reference_action(), seed=len(returns))
-            returns.append(sum(rewards))
-            played += len(rewards)
+        self.env = task()
+        self._task = _Task(self.env)
+        spaces, returns, played = self._task.factory.spaces, list[float](), 0
+        for episode in self._task.play(lambda _: self.env.reference_action(), itertools.count()):
+            returns.append(episode.episode_return)
+            if (played := played + episode.episode_length) >= steps:
+                break
         count = len(returns)
         self.seeds, others = range(count), range(count, count + max(count // 10, 2))
         self.reference_return = statistics.fmean(returns)
-        baselines = random_policy(env), best_constant_policy(env, others)
-        self.baseline_return = max(mean_return(env, act, self.seeds) for act in baselines)
+        self.constant = best_constant(
+            spaces.actions,
+            lambda actions: [
+                self._task.mean_return(ConstantPolicy(spaces, each), others) for each in actions
+            ],
+        )
+        baselines = RandomPolicy(spaces), ConstantPolicy(spaces, self.constant)
+        self.baseline_return = max(self._task.mean_return(policy, self.seeds) for policy in baselines)
 
-    def score(self, policy: Any) -> float:
-        return self.of_return(mean_return(self.env, policy.act, self.seeds, policy.reset))
+    def score(self, policy: Any, env: Any = None) -> float:
+        """Of a run's policy or a rule. `env` is the same task in other spaces, if the policy needs those."""
+        own = WithOwnFilters(policy) if isinstance(policy, Policy) else policy
+        return self.of_return((_Task(env) if env else self._task).mean_return(own, self.seeds))
 
     def of_return(self, mean: float) -> float:
         return (mean - self.baseline_return) / (self.reference_return - self.baseline_return)

@@ -1,17 +1,161 @@
-"""Recording a trained agent's episodes."""
+"""Recording episodes as a Minari dataset."""
 
+import copy
 import logging
+import os
+import re
+import shutil
+import signal
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from gymnasium import spaces
 
 from coachlite.config.sections import TuningParameters
-from coachlite.errors import PresetError
-from coachlite.experiments.recording import DatasetWriter
+from coachlite.datasets.minari_sets import SELECTS, SETS, padded_space, padded_value
+from coachlite.environments.runner import Outcome, Runner
+from coachlite.environments.spaces.masks import KEY
+from coachlite.environments.spaces.nesting import at, nested
+from coachlite.environments.spaces.observations import Observations
+from coachlite.environments.spaces.sets import widened
+from coachlite.errors import PresetError, RunError, import_extra
+from coachlite.evaluation.evaluator import Evaluator
 from coachlite.experiments.run import opened_agent
 from coachlite.policy.exploration.behaviour import Behaviour
 from coachlite.runs.results import Evaluation
 from coachlite.system.seeds import derive_seed, stream
-from coachlite.training.evaluator import Evaluator
+from coachlite.system.signals import StopRequest
 
 log = logging.getLogger(__name__)
+
+_HDF5_FILE = "main_data.hdf5"  # as Minari names it
+_HDF5_OVERHEAD_BYTES, _BLOCK_BYTES = 8192, 2**20
+
+
+class _Moment(NamedTuple):
+    """A reset or a step. The last three are Minari's `infos`."""
+
+    observation: Any
+    action: Any
+    reward: float
+    terminated: bool
+    truncated: bool
+    action_probability: float
+    action_mask: np.ndarray | None
+    measurements: np.ndarray | None
+
+
+class DatasetWriter:
+    """Observes one copy. It makes its folder on entry, and removes it on exit if no episode was written."""
+
+    def __init__(self, path: Path) -> None:
+        self._minari = import_extra("minari", extra="offline", purpose="Recording a dataset")
+        import_extra("h5py", extra="offline", purpose="Recording a dataset")
+        self.path = path
+        self.algorithm = "human"
+        self.behaviour: Behaviour | None = None  # gives the probability of each action
+        self.episodes = self.steps = 0
+        self.has_probabilities = False
+        self._storage: Any = None
+        self._moments: list[_Moment] = []
+
+    def __enter__(self) -> Self:
+        try:
+            self.path.mkdir(parents=True)
+        except FileExistsError as error:
+            raise PresetError(f"{error.filename} already exists. Give the dataset a new folder.") from None
+        except OSError as error:
+            raise PresetError(f"Cannot make {self.path}: {error.strerror}.") from None
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if not self.episodes:
+            shutil.rmtree(self.path, ignore_errors=True)
+
+    def __str__(self) -> str:
+        if not self.episodes:
+            return "No episode finished, so no dataset was written."
+        episodes = f"{self.episodes:,} episode{'s' * (self.episodes != 1)}"
+        return f"Wrote {episodes}, {self.steps:,} steps in all, to {self.path}"
+
+    def see(self, runner: Runner, action: Any, outcome: Outcome) -> None:
+        env, observations, selects = runner.env, runner.spaces.observations, runner.spaces.actions.selects
+        slots, mask = env.tuning_parameters.env.max_items, outcome.action_mask
+        if action is None:
+            self._moments, space = [], env.observation_space
+            if selects is not None and isinstance(space, spaces.Dict):  # any mask goes into `infos`
+                space = spaces.Dict([(key, part) for key, part in space.items() if key != KEY])
+            space, sets = padded_space(space, slots)
+            self._spaces = space, env.action_space
+            self._metadata = {SETS: sets, SELECTS: selects} if sets else {}
+        if mask is not None and selects is not None:
+            mask = widened(mask, slots)[:slots] if runner.spaces.masked else None
+        self._moments.append(
+            _Moment(
+                _as_stored(observations, env.observation, slots),
+                action,
+                outcome.reward,
+                outcome.terminated,
+                outcome.truncated,
+                self.behaviour.probability if self.behaviour and action is not None else np.nan,
+                None if mask is None else mask.astype(np.int8),
+                outcome.measurements,
+            )
+        )
+
+    def end_episode(self) -> None:
+        """Writes the steps since the last reset. A signal waits, as half an episode spoils the file."""
+        request = StopRequest()
+        try:
+            with request.listening():
+                self._write(dict(zip(_Moment._fields, zip(*self._moments, strict=True), strict=True)))
+        except OSError as error:
+            raise RunError(f"Cannot write to {self.path}: {error.strerror or error}.") from error
+        if request.signal_number:
+            signal.raise_signal(request.signal_number)
+
+    def _write(self, columns: dict[str, Any]) -> None:
+        observation_space, action_space = self._spaces
+        terminations, truncations = np.array(columns["terminated"][1:]), np.array(columns["truncated"][1:])
+        truncations[-1] |= not terminations[-1]  # it was cut off
+        infos = {
+            name: np.array(columns[name])
+            for name in ("action_mask", "measurements")
+            if columns[name][0] is not None
+        }
+        self.has_probabilities = not np.isnan(columns["action_probability"][1:]).any()
+        if self.has_probabilities:
+            infos["action_probability"] = np.array(columns["action_probability"])
+        episode = self._minari.data_collector.EpisodeBuffer(
+            observations=_stacked(observation_space, columns["observation"]),
+            actions=_stacked(action_space, columns["action"][1:]),
+            rewards=np.array(columns["reward"][1:]),
+            terminations=terminations,
+            truncations=truncations,
+            infos=infos,
+        )
+        self._storage = self._storage or self._new_storage()
+        arrays = [episode.observations, episode.actions, episode.rewards, terminations, truncations, infos]
+        _reserve(self._storage.data_path / _HDF5_FILE, _most_bytes(arrays))
+        self._storage.update_episodes([episode])
+        self.episodes += 1
+        self.steps += len(episode)
+
+    def _new_storage(self) -> Any:
+        storage = self._minari.dataset.minari_storage.MinariStorage.new(
+            (self.path / "data").absolute(), *self._spaces, jpeg_encoding=False
+        )
+        name = re.sub(r"[^-\w]", "_", self.path.name)
+        storage.update_metadata(
+            {
+                "dataset_id": name if re.search(r".-v\d+$", name) else f"{name}-v0",
+                "minari_version": self._minari.__version__,
+                "algorithm_name": self.algorithm,
+                **self._metadata,
+            }
+        )
+        return storage
 
 
 def collect(
@@ -35,9 +179,9 @@ def collect(
     )
     with (
         opened_agent(tuning_parameters) as agent,
-        Evaluator(agent, beside_training=False, observers=[dataset]) as evaluator,
+        Evaluator(tuning_parameters, agent, in_turn=True, viewers=[dataset]) as evaluator,
     ):
-        evaluation = evaluator.play(
+        evaluation = evaluator.evaluate(
             num_episodes, seed, exploration=dataset.behaviour, on_episode=lambda _: dataset.end_episode()
         )
     if actions.kind == "hybrid":
@@ -48,3 +192,53 @@ def collect(
             "--noise without --stochastic gives real-valued actions one."
         )
     return evaluation
+
+
+def _most_bytes(arrays: Any) -> int:
+    """An upper bound on their size in HDF5, which pads each array to whole chunks and indexes those."""
+    if isinstance(arrays, np.ndarray):
+        return 2 * arrays.nbytes + _HDF5_OVERHEAD_BYTES
+    return _HDF5_OVERHEAD_BYTES + sum(
+        map(_most_bytes, arrays.values() if isinstance(arrays, dict) else arrays)
+    )
+
+
+def _reserve(path: Path, count: int) -> None:
+    """Pads the file first, since HDF5 corrupts it if the disk fills. HDF5 trims the unused padding."""
+    size, keeps_padding = path.stat().st_size, False
+    try:
+        with path.open("ab") as file:
+            for start in range(0, count, _BLOCK_BYTES):
+                file.write(bytes(min(_BLOCK_BYTES, count - start)))
+        keeps_padding = size > 0  # a new file must be empty, or HDF5 takes it for a damaged one
+    finally:
+        if not keeps_padding:
+            os.truncate(path, size)
+
+
+def _as_stored(observations: Observations, observation: Any, slots: int) -> Any:
+    observation = copy.deepcopy(observation)  # the environment may reuse its array
+    if not observations.sets:
+        return observation
+    values = [at(observation, part["path"]) for part in observations.ordinary]
+    values += [padded_value(each, at(observation, each.part["path"]), slots) for each in observations.sets]
+    parts = [*observations.ordinary, *(each.part for each in observations.sets)]
+    return nested((part["path"] for part in parts), values)
+
+
+def _stacked(space: Any, values: Any) -> Any:
+    """An array for each leaf of the space, with a row for each value."""
+    if isinstance(space, spaces.Dict):
+        return {key: _stacked(inner, [value[key] for value in values]) for key, inner in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_stacked(inner, [value[index] for value in values]) for index, inner in enumerate(space))
+    given = np.array([np.reshape(value, space.shape) for value in values])
+    stored = given.astype(space.dtype)
+    # An image may lose its fractions, since one on a wrong scale has been refused already.
+    is_image = space.dtype == np.uint8 and len(space.shape) > 1
+    if stored.dtype.kind != "f" and not np.array_equal(stored, np.floor(given) if is_image else given):
+        raise PresetError(
+            f"The environment gives values that its space {space!r:.80} cannot hold, so the dataset would "
+            "have others. Declare a Box of float32."
+        )
+    return stored

@@ -1,57 +1,50 @@
 """A person plays the environment with the keyboard."""
 
 import contextlib
-import copy
 import time
 from collections.abc import Callable
 from typing import Any
 
 from coachlite.config.sections import TuningParameters
+from coachlite.environments.factory import EnvFactory
 from coachlite.environments.rendering.camera import render_frame
 from coachlite.environments.rendering.watching import window_on
 from coachlite.environments.rendering.window import Keyboard
+from coachlite.environments.rules import Rule
 from coachlite.environments.runner import Outcome, Runner
-from coachlite.environments.wrapper import RunPhase
-from coachlite.experiments.recording import DatasetWriter
+from coachlite.environments.wrapper import EnvironmentWrapper
+from coachlite.evaluation.loop import play_in_one_copy
+from coachlite.evaluation.scores import RETURNS_KEPT_FOREVER, Tally
+from coachlite.experiments.collect import DatasetWriter
 from coachlite.experiments.run import open_environment
+from coachlite.policy.baselines import RulePolicy
 from coachlite.runs.results import Episode, Evaluation
-from coachlite.runs.tally import RETURNS_KEPT_FOREVER, Tally
 from coachlite.system.seeds import derive_seed, globals_seeded
 
 SECONDS_TO_GET_READY = 0.5
 
 
-class Player:
-    """With `fps` 0, each step waits for a key."""
+class Person:
+    """Shows each step in a window, and acts by the keys pressed. With `fps` 0, each step waits for a key."""
 
-    def __init__(self, runner: Runner, fps: float | None) -> None:
-        self.runner = runner
+    def __init__(self, env: EnvironmentWrapper, fps: float | None) -> None:
         self.takes_turns = fps == 0
-        self.keyboard = Keyboard(runner.env)
-        self.window = window_on(runner.env, fps)
-        runner.observers.append(self)
+        self.keyboard, self.window = Keyboard(env), window_on(env, fps)
 
     def see(self, runner: Runner, action: Any, outcome: Outcome) -> None:
+        self._mask = outcome.action_mask
         if self.window.wants_step() or action is None:
             self.window.show(render_frame(runner.env))
-
-    def episode(self, seed: int) -> Episode:
-        outcome, total_reward, length = self.runner.call("reset", seed), 0.0, 0
-        if not self.takes_turns:
+        if action is None and not self.takes_turns:
             time.sleep(SECONDS_TO_GET_READY)
-        while not (outcome.terminated or outcome.truncated):
-            outcome = self.runner.call("take", copy.copy(self._action(outcome)))
-            total_reward += outcome.reward
-            length += 1
-        return Episode(0, RunPhase.TEST.value, total_reward, length, outcome.info or {})
 
-    def _action(self, outcome: Outcome) -> Any:
+    def act(self, observation: Any) -> Any:
         while True:
             pressed = self.window.wait_for_keys() if self.takes_turns else self.window.take_keys()
-            if (action := self.keyboard.action_for(pressed, outcome.action_mask)) is not None:
+            if (action := self.keyboard.action_for(pressed, self._mask)) is not None:
                 return action
             if not self.takes_turns:
-                return self.keyboard.idle(outcome.action_mask)
+                return self.keyboard.idle(self._mask)
 
 
 def play(
@@ -64,16 +57,17 @@ def play(
     on_episode: Callable[[Episode], None],
 ) -> Evaluation:
     """Until the episodes are played, the window is closed, or Ctrl-C. `on_start` gets the list of keys."""
-    tally = Tally(RETURNS_KEPT_FOREVER, tuning_parameters.env.kpis)
-    seed = derive_seed(tuning_parameters.seed, "play")
+    factory = EnvFactory.of(tuning_parameters)
+    tally, seed = Tally(RETURNS_KEPT_FOREVER, factory.settings.kpis), derive_seed(factory.seed, "play")
     with contextlib.closing(open_environment(tuning_parameters)) as env, globals_seeded(seed):
-        player = Player(Runner(env, tuning_parameters.spaces, "The environment"), fps)
-        if dataset:
-            player.runner.observers.append(dataset)
-        with contextlib.closing(player.window), contextlib.suppress(KeyboardInterrupt):
-            on_start(player.keyboard.legend(with_idle=not player.takes_turns))
-            for number in range(num_episodes):
-                episode = player.episode(derive_seed(seed, number))
+        person = Person(env, fps)
+        policy = RulePolicy(Rule("The keyboard", person, factory.spaces))
+        seeds = (derive_seed(seed, number) for number in range(num_episodes))
+        with contextlib.closing(person.window), contextlib.suppress(KeyboardInterrupt):
+            on_start(person.keyboard.legend(with_idle=not person.takes_turns))
+            for episode in play_in_one_copy(
+                factory, env, policy, seeds, [person, dataset] if dataset else [person]
+            ):
                 if dataset:
                     dataset.end_episode()
                 tally.add(episode)

@@ -19,8 +19,7 @@ from coachlite.loading.reading import Source, find_run
 from coachlite.runs.files import read_record, write_record
 from coachlite.runs.folder import SEEDS_FILE, RunFolder
 from coachlite.runs.progress import Standing
-from coachlite.runs.results import IN_SAMPLE, Evaluation, Summary
-from coachlite.runs.verdict import verdict_line
+from coachlite.runs.results import IN_SAMPLE, Evaluation, Summary, verdict_line
 from coachlite.system.process import STARTED
 
 log = logging.getLogger(__name__)

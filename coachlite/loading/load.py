@@ -14,6 +14,7 @@ from coachlite.environments.spaces.game import stored_spaces
 from coachlite.environments.strictness import refuse_unsaved_statistics
 from coachlite.errors import PresetError
 from coachlite.loading.auto.planning import without_auto
+from coachlite.loading.policies import open_run
 from coachlite.loading.reading import Source, find_run, overridden, read_source, read_to_play
 from coachlite.loading.registries import asks_for_auto, same_type
 from coachlite.loading.resolve import resolve
@@ -77,6 +78,7 @@ def load_preset(
         evaluate=evaluate,
         checkpoint=str(checkpoint),
         init_from=_starting_point(init_from, run if resume else None),
+        open_run=open_run,
     )
     if not (run and is_stored):
         _forget_findings_of_another_environment(base, document)
@@ -145,7 +147,7 @@ def _going_on_from(stored: Document, document: Document) -> Document:
 def load_continuing(source: Source, overrides: Mapping[str, Any], stored: Path) -> TuningParameters:
     """The preset that continues a study. It takes the study's stored values for what it leaves out."""
     document = _going_on_from(read_source(stored), overridden(read_source(source), overrides))
-    return resolve(document, Command(name=preset_name(source)))
+    return resolve(document, Command(name=preset_name(source), open_run=open_run))
 
 
 def _stored_spaces(run: RunFolder, checkpoint: str) -> Spaces | None:

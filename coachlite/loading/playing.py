@@ -14,6 +14,7 @@ from coachlite.environments.spaces.game import stored_spaces
 from coachlite.errors import PresetError
 from coachlite.loading import teams
 from coachlite.loading.load import load_preset
+from coachlite.loading.policies import open_run
 from coachlite.loading.reading import Source, overridden, read_source, read_to_play
 from coachlite.loading.resolve import read_environment
 from coachlite.loading.validation import Validator
@@ -68,7 +69,11 @@ def load_for_evaluating(run_dir: Path, overrides: Mapping[str, Any], checkpoint:
         document = overridden(stored, overrides)
         if _values_for_the_agent(document) == as_trained:
             command = Command(
-                name=run_dir.resolve().name, run_dir=run_dir, evaluate=True, checkpoint=checkpoint
+                name=run_dir.resolve().name,
+                run_dir=run_dir,
+                evaluate=True,
+                checkpoint=checkpoint,
+                open_run=open_run,
             )
             with explaining_missing_files(run_dir):
                 return _without_agent(Validator(document, command), stored_spaces(state["spaces"]))

@@ -1,5 +1,7 @@
 """Finding and reading what a preset is given as: a file, a bundled name, a mapping, a run or a level."""
 
+import logging
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,12 @@ from coachlite.errors import PresetError
 from coachlite.loading.registries import same_type
 from coachlite.loading.stored import read_as_base, read_with_newer_keys
 from coachlite.runs.folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+# How long `--forever` waits for a run that may have been started together with it.
+STARTING_SECONDS = 20.0
+_POLL_SECONDS = 0.2
 
 Source = str | Path | Mapping[str, Any] | None
 
@@ -61,3 +69,43 @@ def read_to_play(source: Source) -> Document:
     if isinstance(compute := document.data.get("compute"), dict):
         compute.pop("device", None)
     return document
+
+
+def run_to_evaluate(source: str | None, checkpoint: str, *, wait: bool) -> Path:
+    """The folder of the run that is meant. With `wait`, not before it has the checkpoint."""
+    if source is None and checkpoint not in ("last", "best"):
+        source = next(
+            (str(parent) for parent in Path(checkpoint).absolute().parents if RunFolder(parent).holds_run()),
+            None,
+        )
+    deadline = time.monotonic() + STARTING_SECONDS * wait
+    if wait and _find(source) is None:
+        log.info("There is no run yet. Waiting %.0f s for one to start.", STARTING_SECONDS)
+    while (folder := _find(source)) is None and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+    if folder is None:
+        where = (
+            "under ./experiments"
+            if source is None
+            else f"at {source}, nor of such a preset under ./experiments"
+        )
+        raise PresetError(f"There is no run {where}. Train one first.")
+    if source and RunFolder(Path(source)).holds_seeds():
+        log.warning(
+            "Of the seeds in %s, this takes only %s. `compare` sums up all.", source, folder.path.name
+        )
+    elif source is None or Path(source).absolute() != folder.path:
+        log.info("Using the run %s", folder.path)
+    if wait and checkpoint in ("last", "best") and not folder.checkpoints.version(checkpoint):
+        log.info("Waiting for the run's first checkpoint.")
+        while folder.is_training() and not folder.checkpoints.version(checkpoint):
+            time.sleep(_POLL_SECONDS)
+    folder.checkpoints.load_policy(checkpoint)  # says what is wrong before anything heavy loads
+    return folder.path
+
+
+def _find(source: str | None) -> RunFolder | None:
+    try:
+        return find_run(source)
+    except PresetError:
+        return None

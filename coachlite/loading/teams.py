@@ -31,10 +31,18 @@ from coachlite.config.teams import (
     stem_of,
 )
 from coachlite.config.yaml_files import document_from
+from coachlite.environments.factory import EnvFactory
 from coachlite.environments.levels import IS_GAME, PETTINGZOO, is_game_class
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.game import STATE, Game, Team, without
 from coachlite.errors import PresetError, UserCodeError, suggest
+from coachlite.evaluation.players import GamePlayers
+from coachlite.evaluation.sides import (
+    refuse_unnamed_sides,
+    sides_against_opponent,
+    sides_in_random_play,
+    written,
+)
 from coachlite.loading.learner import resolve_learner
 from coachlite.loading.notices import about_length
 from coachlite.loading.registries import same_type
@@ -43,9 +51,6 @@ from coachlite.loading.validation import Validator
 from coachlite.memories.hindsight import HindsightSettings
 from coachlite.runs.folder import RunFolder
 from coachlite.system.seeds import derive_seed
-from coachlite.training.games.opponents import expected_opponent, open_opponent, trained_teams
-from coachlite.training.games.partners import refuse_unnamed_sides, sides_in_random_play, written
-from coachlite.training.games.sides import seating
 
 log = logging.getLogger(__name__)
 
@@ -337,7 +342,7 @@ def _with_found_sides(parameters: TuningParameters) -> TuningParameters:
     is_resumed = parameters.resume and parameters.run_dir and RunFolder(parameters.run_dir).holds_run()
     if is_resumed or not (parameters.self_play or parameters.expect.opponent):
         return parameters
-    if not (sides := sides_in_random_play(parameters)):
+    if not (sides := sides_in_random_play(EnvFactory.of(parameters), parameters.self_play)):
         return parameters
     if not parameters.self_play:
         refuse_unnamed_sides(sides, strict=parameters.env.strict)
@@ -349,18 +354,16 @@ def _with_found_sides(parameters: TuningParameters) -> TuningParameters:
 def _try_opponents(parameters: TuningParameters, document: Document) -> None:
     """Opens each opponent, so that one which does not fit is refused at loading and not at its first move."""
     game, opponent = parameters.spaces, parameters.expect.opponent
+    others = GamePlayers(game, parameters.env, parameters.command, opponent)
     key: tuple[str, ...] = ()
     try:
         for name, team in game.teams.items():
             key = ("teams", name, "policy")
-            if is_rule(team.policy):
-                open_opponent(team.policy, game, team.agents, 1)
-            else:
-                trained_teams(parameters.replace(spaces=game.replace(teams={name: team})), 1)
+            if team.policy:
+                others.named_in_preset(name, team.policy, team.agents)
         if opponent:
             key = ("expect", "opponent")
-            seats = np.flatnonzero(seating(parameters)[0][1]).tolist()
-            with_rule = game.replace(rules=[opponent] * is_rule(opponent))
-            expected_opponent(parameters.replace(spaces=with_rule), seats, 1)
+            sides, _ = sides_against_opponent(game, parameters.self_play)
+            others.opponent(opponent, np.flatnonzero(sides[1]).tolist())
     except (PresetError, UserCodeError) as error:
         raise document.error([Problem(key, str(error))]) from error

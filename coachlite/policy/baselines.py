@@ -44,10 +44,10 @@ class RawPolicy(Policy):
 class RulePolicy(RawPolicy):
     """A user's function or class. Its actions are already in the environment's terms."""
 
-    def __init__(self, spaces: Spaces, source: Any, rule: Rule, rng: np.random.Generator) -> None:
-        """`source` is what `rule` was made from, and `rng` is passed to a rule that asks for one."""
-        super().__init__(spaces)
-        self.source, self.rule, self.rng = source, rule, rng
+    def __init__(self, rule: Rule, rng: Any = None, source: Any = None) -> None:
+        """`rng` is for a rule that asks for one. In a game, each copy makes its own rule from `source`."""
+        super().__init__(rule.spaces)
+        self.rule, self.rng, self.source = rule, rng, source
 
     def begin(self, count: int) -> None:
         self.rule.begin(count)

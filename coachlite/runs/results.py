@@ -1,6 +1,7 @@
-"""What episodes, evaluations and runs come to. The fields match the JSON that the commands print."""
+"""The results of episodes, evaluations and runs. The fields match the JSON that the commands print."""
 
 import dataclasses
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,7 +9,6 @@ from typing import Any
 
 from coachlite.errors import PresetError
 from coachlite.runs.markdown import figure, table
-from coachlite.runs.verdict import Verdict
 from coachlite.system.streams import for_stdout
 
 KPI = "kpi/"  # before a KPI's name, in an episode's `info` and in the logs
@@ -29,6 +29,9 @@ def t_margin(standard_error: Any, degrees_of_freedom: float) -> Any:
     return standard_error * float(stdtrit(max(degrees_of_freedom, 1), (1 + CONFIDENCE) / 2))
 
 
+_OUTCOMES = {"better": "better than", "worse": "worse than", "undecided": "undecided against"}
+
+
 @dataclass(frozen=True)
 class Episode:
     step: int
@@ -38,11 +41,17 @@ class Episode:
     info: dict[str, float] = field(default_factory=dict)
     env_index: int = 0
     cut: bool = False  # evaluation stopped it before its end
-    # In an evaluation: of its first observation, and of all its observations and rewards.
+    # In an evaluation: checksums of its first observation, and of all its observations and rewards.
     start_checksum: int | None = field(default=None, repr=False, compare=False)
     checksum: int | None = field(default=None, repr=False, compare=False)
     # The same for episodes that replay the same data. None where nothing looks like recorded data.
     series: int | None = field(default=None, repr=False, compare=False)
+    # In the evaluation of a game. Against an opponent: the policy's side, and 1, 0 or -1 unless it was cut.
+    side: int = field(default=0, repr=False)
+    result: int | None = field(default=None, repr=False)
+    # With no opponent: the return of each team that took part, and whether those that learned cancel out.
+    team_returns: dict[str, float] = field(default_factory=dict, repr=False)
+    is_zero_sum: bool | None = field(default=None, repr=False)
 
     @property
     def kpis(self) -> dict[str, float]:
@@ -51,7 +60,7 @@ class Episode:
 
 @dataclass(frozen=True)
 class Episodes:
-    """Those that ended at one step, with a row for each."""
+    """The training episodes that ended at one step, with a row for each."""
 
     step: int
     phase: str
@@ -95,7 +104,7 @@ class BaselineResult:
     high: float | None
     kpi_differences: dict[str, Difference]
     returns: list[float]
-    paired: bool  # whether the environment gave it the policy's very episodes
+    paired: bool  # whether it met exactly the episodes that the policy met
     action: Any = None  # of `constant`
     cut_episodes: int = 0
     clipped_actions: int = 0  # of a rule
@@ -129,7 +138,7 @@ class Evaluation:
     cut_episodes: int = 0  # stopped before their end. With any, the score decides nothing
     distinct_episodes: int | None = None  # None where that was not recorded
     replayed_episodes: int = 0  # that replay the recorded data of an earlier one
-    in_sample: bool = False  # half or more do, in the environment that the policy trained in
+    in_sample: bool = False  # half or more are such replays, in the environment that the policy trained in
 
     @property
     def score(self) -> float | None:
@@ -210,6 +219,44 @@ class Evaluation:
 
 
 @dataclass(frozen=True)
+class Verdict:
+    against: str  # whichever of `random` and `constant` did better
+    difference: float  # the policy's mean return less theirs
+    low: float | None  # these two bound its 95% interval
+    high: float | None
+    outcome: str  # better, worse or undecided
+    episodes: int
+    distinct_episodes: int | None
+    mean_returns: dict[str, float]  # of `policy`, and of `random` and `constant` if they could be played
+    action: Any = None  # of `constant`
+    note: str | None = None  # such as why there is no interval
+
+    @property
+    def opponent(self) -> str:
+        if self.against != "constant":
+            return "random play"
+        action = re.sub(r"\d+\.\d{3,}(?![\de])", lambda digits: f"{float(digits[0]):.4g}", str(self.action))
+        return f"the constant action {action}" if len(action) <= 40 else "a constant action"
+
+    @property
+    def figures(self) -> str:
+        ours, theirs = figure(self.mean_returns["policy"]), figure(self.mean_returns[self.against])
+        text = f"mean return {ours} against {theirs} over {self.episodes:,} episodes"
+        text += f", a difference of {figure(self.difference, '+')}"
+        if self.low is not None:
+            text += f" (95% interval {figure(self.low, '+')} to {figure(self.high, '+')})"
+        return text
+
+    def __str__(self) -> str:
+        return f"{_OUTCOMES[self.outcome]} {self.opponent}: {self.figures}. {self.note or ''}".rstrip()
+
+
+def verdict_line(verdict: Verdict | None, why_none: str | None) -> str | None:
+    """None for a run in which verdicts are off."""
+    return f"Verdict: {verdict}" if verdict else why_none and f"No verdict: {why_none}"
+
+
+@dataclass(frozen=True)
 class HeldOut:
     """How a policy fares on recorded episodes that it has not learned from."""
 
@@ -240,7 +287,7 @@ class Summary:
     init_from: str | None = None
     threads: int | None = None
     versions: dict[str, str] = field(default_factory=dict)
-    failed_at: int | None = None  # the step, which is before `steps` if the run had gone back
+    failed_at: int | None = None  # the step. It is below `steps` if the run had resumed an older checkpoint
     restarts: int = 0
     device: str | None = None
     verdict: Verdict | None = None

@@ -1,34 +1,23 @@
-"""What the trainer and the evaluator ask of an agent. `Agent` says what each of these does."""
+"""What the trainer asks of an agent. `Agent` says what each of these does."""
 
 from typing import Any, ClassVar, Literal, Protocol
 
 import numpy as np
 
 from coachlite.config.sections import TuningParameters
-from coachlite.environments.spaces.description import PolicyInput, Spaces
-from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
+from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.wrapper import RunPhase
+from coachlite.evaluation.evaluator import Run
 from coachlite.memories.minibatches import Columns
 from coachlite.memories.replay import UniformReplay
-from coachlite.policy.exploration.policies import Exploration
 from coachlite.policy.normalization import RunningMoments
 from coachlite.policy.policy import Policy
 
 
-class Player(Protocol):
-    """All that evaluating needs."""
-
+class Algorithm(Run, Protocol):
     tuning_parameters: TuningParameters
-    env: EnvironmentWrapper | None  # a copy that is already made
     spaces: Spaces
     phase: RunPhase
-    step: int
-
-    def act(self, inputs: PolicyInput, exploration: Exploration) -> tuple[np.ndarray, Columns]: ...
-
-    def close_env(self) -> None: ...
-
-
-class Algorithm(Player, Protocol):
     learns_offline: ClassVar[bool]
     predicts_returns: ClassVar[bool]
     settings: Any

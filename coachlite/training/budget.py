@@ -9,8 +9,8 @@ from typing import Any
 
 from coachlite.config.sections import LONGEST_EPISODE, SHORT_CAP, ScheduleSettings
 from coachlite.environments.levels import declared_time_limit
+from coachlite.evaluation.verdict import LONG_EPISODE, fewest_episodes
 from coachlite.runs.results import Episode, Episodes
-from coachlite.training.verdict_size import LONG_EPISODE, fewest_episodes
 
 log = logging.getLogger(__name__)
 

@@ -8,13 +8,13 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from coachlite.evaluation.evaluator import Evaluator
+from coachlite.evaluation.repeats import with_in_sample
 from coachlite.runs.results import CUT_PHASE, Episode, Evaluation
 from coachlite.system.seeds import derive_seed
 from coachlite.system.signals import StopRequest
 from coachlite.training.algorithm import Algorithm
 from coachlite.training.budget import Budget
-from coachlite.training.games.evaluator import evaluator_for
-from coachlite.training.in_sample import with_in_sample
 from coachlite.training.offline import judge
 from coachlite.training.reporter import Every, Reporter
 
@@ -48,7 +48,7 @@ class Evaluations:
         self.steps_played = 0  # during training
         is_beside = self.schedule.evaluate_every != 0 and not agent.learns_offline
         self.evaluator = cleanup.enter_context(
-            evaluator_for(agent, beside_training=is_beside, restarts=reporter.restarts)
+            Evaluator(agent.tuning_parameters, agent, beside_training=is_beside, restarts=reporter.restarts)
         )
 
     def if_affordable(self) -> None:
@@ -103,7 +103,7 @@ class Evaluations:
         if self.budget:
             count = self.budget.evaluation_episodes()
             self.evaluator.step_limit = self.budget.step_limit(is_closing=most_steps is None)
-        evaluation = self.evaluator.play(count, seed, before_step=before_step, on_episode=episodes.append)
+        evaluation = self.evaluator.evaluate(count, seed, before_step, on_episode=episodes.append)
         evaluation = with_in_sample(evaluation, self.agent.tuning_parameters)
         signals = self.evaluator.signals(evaluation, seed, before_step)
         if self.budget:

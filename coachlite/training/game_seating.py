@@ -16,14 +16,14 @@ from coachlite.environments.spaces.game import Game
 from coachlite.environments.vector.collector import Choice
 from coachlite.environments.vector.seats import Seats
 from coachlite.evaluation.lineup import Decisions, GameLineup, Player
+from coachlite.evaluation.players import GamePlayers
+from coachlite.evaluation.sides import sides_of
 from coachlite.memories.minibatches import AUTORESET, Columns
 from coachlite.memories.seats import SEAT
 from coachlite.policy.exploration.policies import drawing
 from coachlite.runs.results import Episodes
 from coachlite.system.seeds import stream
 from coachlite.training.actor import Players, Seating, State, TeamTransitions
-from coachlite.training.games.opponents import keep_other_runs, trained_teams
-from coachlite.training.games.sides import sides_of
 from coachlite.training.self_play import Pool
 
 
@@ -79,19 +79,19 @@ class GameSeating(Seating):
         self._open = {name: OpenTransitions(own, num_envs) for name, own in seats.items()}
         self._pool = None
         if parameters.self_play:
-            sides = sides_of(parameters)
+            sides = sides_of(game, parameters.self_play)
             self._pool = Pool(parameters.self_play, members, seats, sides, num_envs, parameters.seed)
-        keep_other_runs(parameters)
+        others = GamePlayers(game, parameters.env, parameters.command, parameters.expect.opponent)
+        others.keep_other_runs()
         # Fixed teams vary their play, since one line of play could beat a deterministic policy.
         self._rng = rng = stream(parameters.seed, "fixed teams")
         self._fixed = [
             Player(
                 policy,
                 drawing(policy.settings.has_values, policy.spaces.actions, rng),
-                Seats(game, [seat], policy.spaces),
+                Seats(game, agents, policy.spaces),
             )
-            for trained in trained_teams(parameters, num_envs)
-            for seat, policy in trained.policies.items()
+            for agents, policy in others.fixed_teams().items()
         ]
         self._copies, self._lineup = np.arange(num_envs), GameLineup(game, num_envs)
         self._agents = {name: game.among(team.agents) for name, team in game.teams.items()}

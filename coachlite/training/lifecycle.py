@@ -9,6 +9,7 @@ from collections.abc import Mapping
 
 from coachlite.environments.vector.copies import close_or_warn
 from coachlite.errors import PresetError, RunError, TrainingInterrupted, UserCodeError
+from coachlite.evaluation.verdict import Contest
 from coachlite.runs.folder import RunFolder, explaining_missing_files
 from coachlite.runs.recorder import require_tensorboard
 from coachlite.runs.results import Summary
@@ -21,7 +22,6 @@ from coachlite.training.reporter import Reporter
 from coachlite.training.restoring import StartingState, device_since, needed_to_go_on, restore, versions_since
 from coachlite.training.tracking.tracker import trackers_for
 from coachlite.training.trainer import Trainer
-from coachlite.training.verdict import add_verdict
 
 log = logging.getLogger(__name__)
 
@@ -166,7 +166,11 @@ class _Attempt:
             return
         if parameters.stopwatch:
             parameters.stopwatch.switch("evaluating")
-        add_verdict(trainer)
+        seconds_left = math.inf
+        if budget := trainer.budget:
+            seconds_left = budget.seconds_left() if budget.verdict_seconds else 0
+        evaluator, refresh = trainer.evaluations.evaluator, self.reporter.refresh
+        Contest(parameters, evaluator, summary, self.request, seconds_left, refresh).add_verdict()
         self.folder.write_summary(summary)
 
     def _end_early(self, trainer: Trainer, status: str, reason: str) -> None:

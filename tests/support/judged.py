@@ -7,7 +7,10 @@ from gymnasium.vector import SyncVectorEnv
 from stopping import environment_only
 
 import coachlite
-from coachlite.training.player import BasePlayer
+from coachlite.evaluation.evaluable import BasePlayer
+from coachlite.loading.policies import open_run
+from coachlite.policy.baselines import RandomPolicy
+from coachlite.policy.policy import Policy
 
 RULES = {"total": "sum", "usual": "mean", "least": "min", "most": "max", "final": "last"}
 
@@ -105,18 +108,26 @@ def track(observation):
     return observation
 
 
+class _Chosen(Policy):
+    def __init__(self, spaces, function):
+        super().__init__(spaces)
+        self.function = function
+
+    def choose(self, inputs, exploration):
+        return self.function(inputs.observation), {}
+
+
 class Scripted(BasePlayer):
     """`choose` takes encoded observations and gives agents' actions. Without it, play is random."""
 
     def __init__(self, level, choose=None, seed=0, **env):
-        parameters = environment_only(level if ":" in level else f"judged:{level}", **env).replace(seed=seed)
+        parameters = environment_only(level if ":" in level else f"judged:{level}", **env)
+        parameters = parameters.replace(seed=seed, open_run=open_run)
         super().__init__(coachlite.create_environment(parameters), parameters)
         self.env._is_as_preset, self.choose = True, choose
 
-    def act(self, inputs, exploration):
-        if self.choose:
-            return self.choose(inputs.observation), {}
-        return self.spaces.actions.random(exploration.rng, len(inputs.observation), inputs.action_mask), {}
+    def current_policies(self):
+        return {"agent": _Chosen(self.spaces, self.choose) if self.choose else RandomPolicy(self.spaces)}
 
     def _load_policy(self, policy):
         raise NotImplementedError

@@ -11,7 +11,7 @@ from coachlite.experiments.diagnosis import causes, symptoms
 from coachlite.experiments.diagnosis.record import CannotTell, Fault, Record, read_records
 from coachlite.experiments.results.groups import Group, printable
 from coachlite.runs.folder import RunFolder
-from coachlite.runs.verdict import verdict_line
+from coachlite.runs.results import verdict_line
 
 # The most serious come first, and causes before their symptoms. A check's name is the kind of its finding.
 CHECKS: tuple[Callable[[Record], Fault | None], ...] = (

@@ -24,8 +24,8 @@ from coachlite.experiments.estimates.importance import (
     Quantity,
     TargetPolicy,
 )
-from coachlite.experiments.run import run_to_evaluate
 from coachlite.loading.acting import load_for_acting
+from coachlite.loading.reading import run_to_evaluate
 from coachlite.policy.policy import Policy
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.results import CONFIDENCE

@@ -17,8 +17,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from coachlite.datasets.csv_columns import is_reserved
-from coachlite.datasets.trace import SCENARIO
 from coachlite.errors import PresetError, suggest
+from coachlite.evaluation.trace import SCENARIO
 from coachlite.experiments.results.curves import (
     CONFIDENCE,
     CUT_RETURN,

@@ -12,7 +12,7 @@ from stopping import assert_same_run, brief, environment_only, resume, train_unt
 
 import coachlite
 from coachlite.environments.dry_run import dry_run
-from coachlite.experiments.recording import _stacked
+from coachlite.experiments.collect import _stacked
 
 IMAGE = spaces.Box(0, 255, (8, 8), np.uint8)
 NUMBERS = spaces.Box(-np.inf, np.inf, (2,), np.float64)

@@ -1,17 +1,26 @@
 """The practice tasks, and the scale on which they score an agent."""
 
 import json
-from types import SimpleNamespace
+import statistics
 
 import gymnasium.utils.env_checker
 import pytest
 
 from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.tasks import SUITE, Inventory, Tickets
-from coachlite.experiments.baselines import best_constant_policy, mean_return, play
 from coachlite.experiments.benchmark import Scale
 
 TASKS = list(SUITE)
+
+
+def play(env, act, seed):
+    """The rewards of one episode, played as a program that knows only Gymnasium would play it."""
+    (observation, info), rewards, is_over = env.reset(seed=seed), [], False
+    while not is_over:
+        observation, reward, terminated, truncated, info = env.step(act(observation, info.get("action_mask")))
+        rewards.append(float(reward))
+        is_over = terminated or truncated
+    return rewards
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")  # the checker advises against natural units
@@ -34,8 +43,7 @@ def test_a_task_is_a_gymnasium_environment_whose_reference_keeps_to_its_spaces(t
 def test_the_reference_beats_the_baselines_and_scores_1(task):
     scale = Scale(task, steps=1000)
     assert scale.reference_return > scale.baseline_return
-    reference = SimpleNamespace(act=lambda *_: scale.env.reference_action(), reset=None)
-    assert scale.score(reference) == pytest.approx(1)
+    assert scale.score(lambda _: scale.env.reference_action()) == pytest.approx(1)
 
 
 def test_the_tasks_have_every_kind_of_action():
@@ -48,12 +56,17 @@ def test_the_tasks_have_every_kind_of_action():
 
 
 def test_the_best_constant_order_is_near_the_mean_demand():
-    assert best_constant_policy(Inventory(), range(5))(None, None) == pytest.approx(1000, abs=60)
+    assert Actions.of(Inventory.action_space).decode(Scale(Inventory, steps=5000).constant) == pytest.approx(
+        1000, abs=60
+    )
 
 
 def test_no_fixed_fare_beats_the_baseline():
     scale = Scale(Tickets, steps=5000)
-    fixed = [mean_return(Tickets(), lambda *_, fare=fare: fare, scale.seeds) for fare in range(8)]
+    fixed = [
+        statistics.fmean(sum(play(Tickets(), lambda *_, fare=fare: fare, seed)) for seed in scale.seeds)
+        for fare in range(8)
+    ]
     assert scale.baseline_return == max(fixed)
 
 

@@ -15,11 +15,11 @@ from running import rows, train
 from stopping import brief
 
 import coachlite
+from coachlite.evaluation import evaluator
 from coachlite.experiments.results.groups import find_groups
 from coachlite.experiments.results.plot import draw
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.results import Evaluation
-from coachlite.training import evaluator
 
 BUILDING = f"{__name__}:Building"
 
@@ -66,9 +66,10 @@ def test_an_episode_that_ends_just_at_the_cap_is_whole(low_caps):
 
 
 def test_a_limit_that_the_time_sets_cuts_even_an_episode_with_a_time_limit():
-    with evaluator.Evaluator(steady(BUILDING, max_episode_steps=20), beside_training=False) as playing:
+    run = steady(BUILDING, max_episode_steps=20)
+    with evaluator.Evaluator(run.tuning_parameters, run) as playing:
         playing.step_limit = 8
-        evaluation = playing.play(2, seed=0)
+        evaluation = playing.evaluate(2, seed=0)
     assert (evaluation.returns, evaluation.cut_episodes) == ([-8, -8], 2)
 
 

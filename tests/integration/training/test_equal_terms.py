@@ -14,6 +14,7 @@ import coachlite
 from coachlite.environments.rules import Rule
 from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.spaces.description import Spaces
+from coachlite.policy.policy import Policy
 
 
 @pytest.fixture(scope="module")
@@ -23,16 +24,20 @@ def skipping(tmp_path_factory):
         return Path("run").absolute()
 
 
+class Middle(Policy):
+    """Takes the middle of the range, and random actions where a network would."""
+
+    def choose(self, inputs, exploration):
+        return exploration.with_random_actions(np.zeros((len(inputs.observation), 1), np.float32), inputs), {}
+
+
 @pytest.mark.parametrize("env", [{"level": "Room"}, {"level": "rooms", "batched": True}])
 def test_a_rule_meets_the_same_random_actions_as_the_policy(env):
     player = steady(**env)
     greedy, parameters = player.evaluate(8), player.tuning_parameters
     schedule = parameters.schedule.model_copy(update={"evaluation_epsilon": 0.5})
     player.tuning_parameters = parameters.replace(schedule=schedule)
-    player.act = lambda seen, exploration: (
-        exploration.with_random_actions(np.zeros((len(seen.observation), 1), np.float32), seen),
-        {},
-    )
+    player.current_policies = lambda: {"agent": Middle(player.spaces)}
     evaluation = player.evaluate(8, baselines=lambda _: 0.5)
     assert evaluation.mean_return < greedy.mean_return
     assert evaluation.baselines[0].returns == pytest.approx(evaluation.returns)

@@ -244,11 +244,3 @@ def test_seeds_and_compare():
     result = command("compare", "both", "both/seed-0")
     assert result.returncode == 0, result.stderr
     assert "both" in result.stdout
-
-
-@pytest.mark.parametrize(
-    "arguments", [{"trace": "steps.csv"}, {"scenarios": [{"seed": 1}]}, {"baselines": "constant"}]
-)
-def test_what_a_game_cannot_be_judged_by(nim, arguments):
-    with pytest.raises(coachlite.PresetError, match="several"):
-        evaluate(nim, 1, **arguments)

@@ -8,16 +8,17 @@ from games import game
 from running import make_agent, train
 
 import coachlite
+from coachlite.evaluation.sides import sides_of
 from coachlite.experiments.results.compare import compare
 from coachlite.experiments.results.groups import Group, Run
-from coachlite.training.games.sides import sides_of
 
 PAIRS = [[True, True, False, False], [False, False, True, True]]
 IN_RAW_UNITS = {"agent": {"type": "C51", "v_min": -5, "v_max": 5}}
 
 
 def sides(level, **self_play):
-    return sides_of(coachlite.load_preset(game(level, self_play=self_play))).tolist()
+    parameters = coachlite.load_preset(game(level, self_play=self_play))
+    return sides_of(parameters.spaces, parameters.self_play).tolist()
 
 
 def test_partners_are_known_by_their_names_or_else_are_named():

@@ -17,9 +17,9 @@ from vectors import MODES
 
 import coachlite
 from coachlite.environments.spaces.actions import Actions
+from coachlite.evaluation.evaluable import BasePlayer
+from coachlite.evaluation.scores import paired_difference
 from coachlite.policy.constant import best_constant, repeated
-from coachlite.training.judging.differences import paired_difference
-from coachlite.training.player import BasePlayer
 
 KPIS = {"energy": "sum", "alarms": "sum"}
 

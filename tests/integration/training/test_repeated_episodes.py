@@ -13,8 +13,9 @@ from stopping import brief
 
 import coachlite
 from coachlite.environments.factory import ENV_TYPES
+from coachlite.evaluation.scores import clusters_of, paired_difference
+from coachlite.policy.policy import Policy
 from coachlite.runs.results import Episode
-from coachlite.training.judging.differences import clusters_of, paired_difference
 
 MARKET = f"{__name__}:Market"
 
@@ -75,11 +76,12 @@ def test_one_episode_repeated_gives_no_interval_even_against_random_play(env):
 
 @pytest.mark.parametrize(("walks", "distinct"), [(1, 1), (1000, 6)])
 def test_a_policys_own_draws_make_no_new_episodes(walks, distinct):
-    class Sampling(Scripted):
-        def act(self, inputs, exploration):
+    class Sampling(Policy):
+        def choose(self, inputs, exploration):
             return np.float32([[exploration.rng.random() if exploration.stochastic else 0.5]]), {}
 
-    player = trained(Sampling(MARKET, kwargs={"walks": walks}))
+    player = trained(Scripted(MARKET, kwargs={"walks": walks}))
+    player.current_policies = lambda: {"agent": Sampling(player.spaces)}
     plain, judged = (player.evaluate(6, deterministic=False, baselines=each) for each in ([], ["random"]))
     assert len(set(plain.returns)) == 6
     assert plain.distinct_episodes == judged.distinct_episodes == distinct

@@ -12,7 +12,7 @@ from fake_jobs import save
 from running import rows, same_weights, tiny, train
 
 from coachlite.agents.policy.ppo import PPOAgent
-from coachlite.training import verdict
+from coachlite.evaluation import verdict
 
 pytestmark = pytest.mark.slow
 

@@ -13,8 +13,7 @@ from coachlite.environments.spaces.actions import Actions
 from coachlite.experiments.diagnosis.findings import CHECKS, diagnosis_of
 from coachlite.experiments.diagnosis.record import Episodes, Record, Stretch
 from coachlite.experiments.results.curves import Series
-from coachlite.runs.results import Evaluation, Summary
-from coachlite.runs.verdict import Verdict
+from coachlite.runs.results import Evaluation, Summary, Verdict
 from coachlite.training.evidence import Counts, Excerpts
 
 STEPS, LENGTH = 4000, 20

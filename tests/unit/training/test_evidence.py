@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from coachlite.config.env import FilterSettings
+from coachlite.evaluation.repeats import SeedCheck
 from coachlite.runs.archive import read_archive, write_archive
 from coachlite.training.evidence import EXCERPT_STEPS, Evidence
-from coachlite.training.seed_check import SeedCheck
 
 
 def evidence(copies=1, discount=0.5, **filters):

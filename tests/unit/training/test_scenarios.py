@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from coachlite.errors import PresetError
-from coachlite.training.judging.scenarios import Scenario, read_scenarios
+from coachlite.evaluation.scenarios import Scenario, read_scenarios
 
 CLEAN = """name,seed,options.Start,options.open,kwargs.plant.size,kwargs.city
 cold,1200,-2.5,true,3,Oslo

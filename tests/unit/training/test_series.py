@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from coachlite.training.series import SeriesMatcher
+from coachlite.evaluation.repeats import SeriesMatcher
 
 TIME = np.arange(200)
 MOVES = np.random.default_rng(0).normal(size=(3, 400))

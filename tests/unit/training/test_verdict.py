@@ -5,10 +5,9 @@ import pytest
 from gymnasium import spaces
 
 from coachlite.environments.spaces.actions import Actions
+from coachlite.evaluation.verdict import fewest_episodes, size_of, usual_episodes, verdict_of
 from coachlite.policy.constant import best_constant, typical_action
 from coachlite.runs.results import Episode
-from coachlite.training.verdict import verdict_of
-from coachlite.training.verdict_size import fewest_episodes, size_of, usual_episodes
 
 
 def search(space, target, most):

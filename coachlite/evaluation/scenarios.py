@@ -1,9 +1,9 @@
-"""The episodes on which a policy is to be judged, from a CSV file, a YAML file or a list."""
+"""Reading the scenarios of an evaluation from a CSV file, a YAML file or a list."""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -12,13 +12,7 @@ from coachlite.config.settings import Count, Keywords, Settings, validate
 from coachlite.config.yaml_files import document_from, read_yaml
 from coachlite.datasets.scenario_table import REMARKS, read_rows
 from coachlite.errors import PresetError
-
-
-class Scenario(NamedTuple):
-    name: str
-    seed: int | None = None
-    options: dict[str, Any] = {}  # for `reset`
-    kwargs: dict[str, Any] = {}  # for the constructor
+from coachlite.evaluation.loop import Scenario
 
 
 class _Written(Settings):
@@ -34,7 +28,7 @@ class _FromPython(_Written):
 
 
 def read_scenarios(source: Any) -> list[Scenario]:
-    """One without a name has its number, from 1."""
+    """A scenario without a name is named by its number, counted from 1."""
     is_file = isinstance(source, str | Path)
     where = str(source) if is_file else "scenarios"
     if not is_file:
@@ -59,12 +53,12 @@ def read_scenarios(source: Any) -> list[Scenario]:
 
 
 def _is_text(path: KeyPath) -> bool:
-    """So that the name `1.10` is not the number 1.1."""
+    """Names are read as text, so that `1.10` does not become the number 1.1."""
     return path[1:] == ("name",)
 
 
 def _nested(values: Mapping[str, Any], origin: Origin) -> Document:
-    """Keys may be dotted, so two of them can set one value."""
+    """Expands dotted keys, and refuses two keys that set the same value."""
     paths = [path for key, value in values.items() for path in _leaves(tuple(str(key).split(".")), value)]
     for first, second in itertools.pairwise(sorted(paths)):
         if second[: len(first)] == first:

@@ -1,10 +1,11 @@
-"""`load_policy`: a trained policy, for use in another program.
+"""Opening a run's trained policy: for another program, or as a baseline or an opponent.
 
 A described policy needs nothing but its checkpoint, so all else is imported only where it is needed.
 """
 
 import functools
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,10 @@ def load_policy(run: str | Path, checkpoint: str | Path = "last", *, team: str |
     With several agents, `team` is the name of a team or of an agent. A bundled agent's run loads without
     running any code in its folder.
     """
-    run_dir, policy = open_policy(run, str(checkpoint), team, may_run_copies=True)
+    run_dir = _find_run_dir(run, which := str(checkpoint))
+    (policy,) = _policies(
+        run_dir, which, Checkpoints(run_dir).load_policy(which), [team], may_run_copies=True
+    )
     # A program may count on this call to register the id that it goes on to make.
     if policy.settings.gymnasium_id and policy.settings.gymnasium_id not in gymnasium.registry:
         from coachlite.loading.acting import try_own_imports
@@ -35,36 +39,40 @@ def load_policy(run: str | Path, checkpoint: str | Path = "last", *, team: str |
     return policy
 
 
-def open_policy(
-    run: str | Path, which: str, team: str | None = None, *, may_run_copies: bool = False
-) -> tuple[Path, Policy]:
-    """With its run's folder. With `may_run_copies`, an agent that is not bundled may come from `code/`."""
-    run_dir = find_run_dir(run, which)
+def open_run(run: Path, which: str, agents: list[str] | None) -> tuple[Path, list[Policy]]:
+    """Opens a baseline or an opponent. Returns its folder, and its policy or one for each of `agents`.
+
+    Evaluation gets this function as `Command.open_run`, since it cannot import the agent that a run may need.
+    """
+    run_dir = _find_run_dir(run, which) if which in ("last", "best") else run.absolute()
     state = Checkpoints(run_dir).load_policy(which)
-    return run_dir, _policies(run_dir, which, state, [team], may_run_copies=may_run_copies)[0]
+    teams = state.get("agents", {})
+    known = {agent for members in teams.values() for agent in members}
+    # A run's only policy also serves agents that it never played.
+    names = (
+        [None] if agents is None else [each if each in known or len(teams) > 1 else None for each in agents]
+    )
+    return run_dir, _policies(run_dir, which, state, names)
 
 
-def find_run_dir(run: str | Path, which: str) -> Path:
+def _find_run_dir(run: str | Path, which: str) -> Path:
     if Checkpoints(run_dir := Path(run).absolute()).newest_first():
         return run_dir
-    from coachlite.experiments.run import run_to_evaluate
+    from coachlite.loading.reading import run_to_evaluate
 
     return run_to_evaluate(str(run), which, wait=False)
 
 
-def policies_for(run_dir: Path, which: str, agents: list[str]) -> list[Policy]:
-    """For agents of a game. A run's only policy also serves those that it never played."""
-    state = Checkpoints(run_dir).load_policy(which)
-    teams = state.get("agents", {})
-    known = {agent for members in teams.values() for agent in members}
-    return _policies(
-        run_dir, which, state, [each if each in known or len(teams) > 1 else None for each in agents]
-    )
-
-
 def _policies(
-    run_dir: Path, which: str, state: dict[str, Any], names: list[str | None], *, may_run_copies: bool = False
+    run_dir: Path,
+    which: str,
+    state: dict[str, Any],
+    names: Sequence[str | None],
+    *,
+    may_run_copies: bool = False,
 ) -> list[Policy]:
+    """With `may_run_copies`, an agent that is not bundled may come from the run's `code/`."""
+
     @functools.cache
     def agent() -> Any:
         from coachlite.agents.registry import create_agent

@@ -1,0 +1,110 @@
+"""What an agent and a stored policy have in common: they load a checkpoint, and can be evaluated."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from coachlite.config.sections import TuningParameters
+from coachlite.config.teams import ONLY_TEAM
+from coachlite.environments.factory import require_simulator
+from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.game import Game, stored_spaces
+from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
+from coachlite.errors import PresetError
+from coachlite.evaluation.comparison import Comparison
+from coachlite.evaluation.players import Policies
+from coachlite.evaluation.repeats import with_in_sample
+from coachlite.runs.checkpoints import Checkpoints
+from coachlite.runs.folder import explaining_missing_files
+from coachlite.runs.results import Episode, Evaluation
+from coachlite.system.signals import StopRequest
+
+
+def team_policies(checkpoint: dict[str, Any], game: Game | Spaces) -> dict[str, dict[str, Any]]:
+    """The stored policy of each team that learns. Raises if the checkpoint does not fit the spaces."""
+    if not isinstance(game, Game):
+        stored = Spaces.from_state(checkpoint["spaces"])
+        game.require_same(stored.observations, stored.actions, "the checkpoint")
+        return {ONLY_TEAM: checkpoint}
+    if "teams" not in checkpoint:
+        raise PresetError("The checkpoint is of a single agent, but this environment has several.")
+    game.require_same(stored_spaces(checkpoint["spaces"]), "the checkpoint")
+    for name, team in game.learners.items():
+        if not {game.agents[agent] for agent in team.agents} <= set(checkpoint["agents"].get(name, ())):
+            held = "; ".join(f"{each} ({', '.join(agents)})" for each, agents in checkpoint["agents"].items())
+            raise PresetError(f"The checkpoint has no policy for all of the team {name}. It has {held}.")
+    return {name: checkpoint["teams"][name] for name in game.learners}
+
+
+class BasePlayer(ABC):
+    def __init__(self, env: EnvironmentWrapper | None, tuning_parameters: TuningParameters) -> None:
+        self.env = env
+        self.tuning_parameters = tuning_parameters
+        self.spaces: Spaces = tuning_parameters.spaces
+        self.phase = RunPhase.TEST
+        self.step = 0
+        self._loaded_version: object = None
+        self._trains_here = False
+
+    @abstractmethod
+    def current_policies(self) -> Policies:
+        """The policy of each team that learns, as it is now."""
+
+    @abstractmethod
+    def _load_policy(self, policy: dict[str, Any]) -> None: ...
+
+    def evaluate(
+        self,
+        num_episodes: int | None = None,
+        keep_networks_synced: bool = False,
+        *,
+        deterministic: bool = True,
+        on_episode: Callable[[Episode], None] | None = None,
+        baselines: Any = (),
+        scenarios: str | Path | Sequence[Mapping[str, Any]] | None = None,
+        trace: str | Path | None = None,
+        opponent: Any = None,
+    ) -> Evaluation:
+        """Plays without learning or storing. With `sys.maxsize` episodes, Ctrl-C returns the result.
+
+        Each of `baselines` plays the same episodes: by default 10, or one for each of `scenarios`.
+        `trace` is a new CSV file, which gets a row for each step. `opponent` takes a game's other seats.
+        """
+        parameters = self.tuning_parameters
+        require_simulator(parameters.env)
+        follows = keep_networks_synced and parameters.run_dir and not self._trains_here
+        if not isinstance(baselines, list | tuple):
+            baselines = [] if baselines is None else [baselines]
+        if follows and (baselines or scenarios is not None or trace):
+            raise PresetError("Baselines, scenarios and a trace need a policy that stays the same.")
+        # An environment that the caller gave to a loaded agent may hold other data than the preset names.
+        is_known = self._trains_here or self.env is None or self.env._is_as_preset
+        with explaining_missing_files(parameters.run_dir), StopRequest().watching():
+            comparison = Comparison(
+                parameters,
+                self,
+                num_episodes,
+                stochastic=not deterministic,
+                baselines=baselines,
+                scenarios=scenarios,
+                trace=Path(trace) if trace else None,
+                opponent=opponent,
+            )
+            evaluation = comparison.play(on_episode, reload=self.load_checkpoint if follows else None)
+        return with_in_sample(evaluation, parameters) if is_known else evaluation
+
+    def load_checkpoint(self) -> None:
+        """Loads the policy from the run folder, unless that checkpoint is loaded already."""
+        assert self.tuning_parameters.run_dir
+        checkpoints, which = Checkpoints(self.tuning_parameters.run_dir), self.tuning_parameters.checkpoint
+        version = checkpoints.version(which)
+        if self._loaded_version is None or version not in (None, self._loaded_version):
+            self._load_policy(checkpoints.load_policy(which))
+            self._loaded_version = version
+
+    def close_env(self) -> None:
+        """Frees the port or licence of the environment that the agent was given."""
+        if self.env is not None:
+            env, self.env = self.env, None
+            env.close()

@@ -1,0 +1,303 @@
+"""A run's evaluation environments, in which the episode loop plays the run's policy or any other."""
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+import logging
+import math
+import sys
+from collections.abc import Callable, Generator, Mapping, Sequence
+from typing import Any, Protocol, Self
+
+from coachlite.config.document import merge
+from coachlite.config.sections import LONGEST_EPISODE, SHORT_CAP, TuningParameters
+from coachlite.environments import runner
+from coachlite.environments.factory import EnvFactory
+from coachlite.environments.levels import is_bundled
+from coachlite.environments.opening import open_for_evaluation
+from coachlite.environments.rendering.window import WindowClosed
+from coachlite.environments.vector.copies import Borrowed
+from coachlite.environments.vector.first_episodes import SingleEpisodes
+from coachlite.environments.vector.restarts import Restarts
+from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
+from coachlite.errors import UserCodeError
+from coachlite.evaluation.games import Match, match_for
+from coachlite.evaluation.loop import Environments, EpisodeLoop, Limits, Observer, Scenario
+from coachlite.evaluation.players import Policies
+from coachlite.evaluation.repeats import Checksums, SeedCheck
+from coachlite.evaluation.scores import RETURNS_KEPT_FOREVER, Tally
+from coachlite.policy.exploration.policies import Evaluating
+from coachlite.runs.results import SHORTEST_REPEAT, Episode, Evaluation
+from coachlite.system.seeds import globals_seeded, stream
+
+log = logging.getLogger(__name__)
+
+EPISODES, FOREVER = 10, sys.maxsize  # by default, and until Ctrl-C
+_GREEDY_EPISODES = 3  # that show whether the environment has only one episode
+
+
+class Run(Protocol):
+    """An agent, or a stored policy."""
+
+    env: EnvironmentWrapper | None  # a copy that is already made
+    step: int
+
+    def current_policies(self) -> Policies: ...
+
+    def close_env(self) -> None: ...
+
+
+class Evaluator:
+    """Opens the environments at their first use, and keeps them for later evaluations."""
+
+    def __init__(
+        self,
+        parameters: TuningParameters,
+        run: Run,
+        match: Match | None = None,
+        *,
+        beside_training: bool = False,
+        in_turn: bool = False,
+        is_paired: bool = False,
+        viewers: Sequence[runner.Observer] = (),
+        restarts: Restarts | None = None,
+    ) -> None:
+        """With `in_turn`, one copy plays all episodes. `viewers` see that copy's own observations.
+
+        `is_paired` says that others play the same episodes, whose seeds must then decide everything.
+        """
+        self.run, self.match = run, match or match_for(parameters)
+        self._env, self._schedule, self._threads = (
+            parameters.env,
+            parameters.schedule,
+            parameters.compute.threads,
+        )
+        # A run that learns from a dataset alone has no environment, and plays no episodes.
+        self._factory: Any = self._env and EnvFactory.of(parameters).replace(spaces=self.match.spaces)
+        self._beside_training, self._in_turn, self._viewers = beside_training, in_turn, viewers
+        self._seeds_globals = is_paired or self._schedule.evaluation_seeds == "fixed"
+        # With restarts, a recording would also hold the episodes that were abandoned.
+        self.restarts = restarts or Restarts(self._env.max_restarts if self._env and not viewers else 0)
+        self._environments: Environments | None = None
+        self._cleanup = contextlib.ExitStack()
+        self._kwargs = repr(self._env and self._env.evaluation_kwargs)
+        self.scenario = Scenario()  # the first of the latest round
+        self.seed_check = SeedCheck(self._kwargs)
+        self.step_limit: int | None = None  # cuts every episode, even one that has a time limit
+        self.cap: int | None = None  # replaces the default of `schedule.evaluation_step_limit`
+        self.warns_of_kpis = self._warns_of_cap = True
+        self.carried: dict[str, Any] | None = None  # the environments' state after the last evaluation
+        self.could_not_get_state = self.could_not_set_state = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        self._cleanup.__exit__(*exception)
+
+    def close(self) -> None:
+        """The next evaluation makes new environments."""
+        self._environments = None
+        self._cleanup.close()
+
+    @property
+    def is_watched(self) -> bool:
+        return self._factory.is_watched(0, RunPhase.TEST)
+
+    def exploration(self, seed: int, *, stochastic: bool = False, epsilon: float | None = None) -> Evaluating:
+        epsilon = self._schedule.evaluation_epsilon if epsilon is None else epsilon
+        actions = self.match.spaces.actions
+        return Evaluating(actions, stream(seed, "actions"), stochastic=stochastic, epsilon=epsilon)
+
+    def rounds(
+        self,
+        count: int,
+        seed: int,
+        *,
+        policies: Policies | None = None,
+        exploration: Any = None,
+        scenarios: Sequence[Scenario] = (),
+        observers: Sequence[Observer] = (),
+        limits: Limits | None = None,
+        before_step: Callable[[int], None] | None = None,
+        reload: Callable[[], None] | None = None,
+    ) -> Generator[list[Episode]]:
+        """Plays `count` episodes, which are `scenarios` if there are any. By default the run's policy plays.
+
+        `before_step` is given the steps played so far. `reload` may change the run's policy before a round.
+        """
+        exploration, steps = exploration or self.exploration(seed), 0
+
+        def on_step(copies: int) -> None:
+            nonlocal steps
+            if before_step:
+                before_step(steps)
+            steps += copies
+
+        given = scenarios or itertools.repeat(Scenario(), count)
+        waiting = (self.match.scenario(each, number, seed) for number, each in enumerate(given))
+        checksums = None
+        with globals_seeded(seed):
+            for first in waiting:
+                if not are_equal(first.kwargs, self.scenario.kwargs):
+                    self.close()
+                self.scenario = first
+                if not (self._environments and checksums):
+                    checksums = Checksums(self.match.spaces.actions, finds_series=not is_bundled(self._env))
+                if not self._environments:
+                    with globals_seeded(seed):
+                        self._environments = self._open(count, exploration.stochastic)
+                if reload:
+                    reload()
+                if reload or policies is None:
+                    policies = self.run.current_policies()
+                batch = [first, *itertools.islice(waiting, self._environments.num_envs - 1)]
+                loop = EpisodeLoop(
+                    self._environments,
+                    self.match.spaces,
+                    [self.seed_check, checksums, self.match, *observers],
+                    limits or self._usual_limits(),
+                    self._seeds_globals,
+                    on_step,
+                    self.run.step,
+                )
+                yield loop.play(self.match.players(policies, exploration, batch), batch)
+
+    def play(
+        self, count: int, seed: int, on_episode: Callable[[Episode], None] | None = None, **options: Any
+    ) -> Tally:
+        """Sums up `rounds`. Closing the window ends them early, and so does Ctrl-C if they are endless."""
+        tally = Tally(RETURNS_KEPT_FOREVER if count == FOREVER else count, self._env.kpis)
+        try:
+            with contextlib.closing(self.rounds(count, seed, **options)) as rounds:
+                for episode in itertools.chain.from_iterable(rounds):
+                    tally.add(episode)
+                    if on_episode:
+                        on_episode(episode)
+        except KeyboardInterrupt as interrupt:
+            if count != FOREVER and not isinstance(interrupt, WindowClosed):
+                raise
+        return tally
+
+    def evaluate(
+        self, count: int, seed: int, before_step: Callable[[int], None] | None = None, **options: Any
+    ) -> Evaluation:
+        """Plays the run's policy, and warns of whatever makes its score misleading."""
+        exploration = options.setdefault("exploration", self.exploration(seed))
+        tally = self.play(count, seed, before_step=before_step, **options)
+        evaluation = tally.result(self.run.step)
+        if self.warns_of_kpis:
+            self.warns_of_kpis = not warn_of_missing_kpis(evaluation.kpis)
+
+        def play_more(count: int, seed: int, **noise: Any) -> Tally:
+            return self.play(
+                count, seed, exploration=self.exploration(seed, **noise), before_step=before_step
+            )
+
+        can_add = not (count == FOREVER or self._viewers or options.get("scenarios") or options.get("reload"))
+        if can_add and (exploration.stochastic or exploration.epsilon) and self._may_be_one(tally.first_few):
+            if self.is_watched:  # the window or video is to show only the episodes that count
+                self.close()
+                self._factory, self._in_turn = self._factory.unwatched(), True
+            greedy = play_more(_GREEDY_EPISODES, seed, epsilon=0.0)
+            if greedy.count == _GREEDY_EPISODES and greedy.distinct_episodes == 1:
+                replayed = 0 if greedy.first_few[0].series is None else evaluation.episodes - 1
+                evaluation = dataclasses.replace(evaluation, distinct_episodes=1, replayed_episodes=replayed)
+        return self.match.reviewed(evaluation, tally, play_more)
+
+    def _may_be_one(self, episodes: Sequence[Episode]) -> bool:
+        """Whether these could all be one episode, which only the policy's random actions vary."""
+        return (
+            len({episode.start_checksum for episode in episodes}) == 1
+            and len({episode.checksum for episode in episodes}) > 1
+            and all(episode.episode_length >= SHORTEST_REPEAT and not episode.cut for episode in episodes)
+            and not (self.match.has_other_players or is_bundled(self._env))
+        )
+
+    def signals(
+        self, evaluation: Evaluation, seed: int, before_step: Callable[[int], None]
+    ) -> dict[str, float]:
+        """What a run logs of this evaluation, beside its episodes."""
+        return self.match.signals(
+            evaluation, functools.partial(self.evaluate, evaluation.episodes, seed, before_step)
+        )
+
+    def limits(self, cap: int | None, step_limit: int | None) -> Limits:
+        """`cap` replaces the default for episodes with no time limit, unless the preset has set one."""
+        env = self._env
+        # In a bundled simulator, only a policy that is stuck plays for long.
+        is_short = is_bundled(env) and not (env.kwargs or env.evaluation_kwargs or self.scenario.kwargs)
+        cap = self._schedule.evaluation_step_limit or cap or (SHORT_CAP if is_short else LONGEST_EPISODE)
+        return Limits(cap, step_limit or math.inf)
+
+    def _usual_limits(self) -> Limits:
+        limits = self.limits(self.cap, self.step_limit)
+        # After one cut episode the cap is SHORT_CAP, and all cut episodes are to be scored on one length.
+        shortens = limits.cap == LONGEST_EPISODE and not self._schedule.evaluation_step_limit
+        return limits._replace(scored_steps=SHORT_CAP if shortens else None, on_cap=self._note_cap)
+
+    def _note_cap(self, length: int) -> None:
+        """The score already counts as cut, so later episodes need not be played for as long."""
+        if is_default := not (self._schedule.evaluation_step_limit or self.cap):
+            self.cap = SHORT_CAP
+        if self._warns_of_cap:
+            self._warns_of_cap = False
+            log.warning(
+                "An evaluation episode had not ended after %s steps, and was cut off there%s. A score "
+                "that was cut decides nothing. Set env.max_episode_steps, or raise "
+                "schedule.evaluation_step_limit.",
+                f"{length:,}",
+                f". Cut episodes are scored on their first {SHORT_CAP:,} steps"
+                if is_default and length > SHORT_CAP
+                else "",
+            )
+
+    def _open(self, count: int, stochastic: bool) -> Environments:
+        env = self._env
+        usual = env.kwargs | env.evaluation_kwargs
+        changed = {key: merge(usual.get(key), value) for key, value in self.scenario.kwargs.items()}
+        environments = self._cleanup.enter_context(
+            open_for_evaluation(
+                self._factory.with_settings(evaluation_kwargs=env.evaluation_kwargs | changed),
+                self.restarts,
+                Borrowed(self.run.env, self.run.close_env),
+                num_episodes=count,
+                num_envs=self._schedule.evaluation_envs,
+                threads=self._threads,
+                in_turn=self._in_turn,
+                deterministic=not stochastic,
+                beside_training=self._beside_training,
+                observers=self._viewers,
+            )
+        )
+        carried = self.carried if self._beside_training else None
+        if carried and carried["kwargs"] == self._kwargs and isinstance(environments, SingleEpisodes):
+            self.could_not_set_state = not environments.set_states(carried["simulators"], self._factory.seed)
+        return environments
+
+    def remember_environments(self) -> None:
+        """Keeps their state between evaluations, so that a resumed run evaluates as an unbroken one does."""
+        may_save = self._beside_training and self._env.resume == "auto"
+        if may_save and isinstance(self._environments, SingleEpisodes):
+            self.could_not_get_state = False
+            try:
+                states = self._environments.get_states()
+            except UserCodeError as error:
+                log.warning("Saving without the state of the evaluation's environment. %s", error)
+                self.could_not_get_state, states = True, []
+            self.carried = {"simulators": states, "kwargs": self._kwargs} if any(states) else None
+
+
+def warn_of_missing_kpis(means: Mapping[str, float | None]) -> bool:
+    """Returns whether any is missing."""
+    if missing := [name for name, mean in means.items() if mean is None]:
+        log.warning("env.kpis has %s, which no step of the evaluation held in its info.", ", ".join(missing))
+    return bool(missing)
+
+
+def are_equal(first: dict[str, Any], second: dict[str, Any]) -> bool:
+    """Of two scenarios' `kwargs`. Arrays, which `==` cannot compare, count as different."""
+    with contextlib.suppress(ValueError):
+        return first == second
+    return False

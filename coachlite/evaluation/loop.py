@@ -1,0 +1,222 @@
+"""The episode loop: it plays the given players in the given episodes, and shows every step to observers.
+
+Episodes are played in rounds, one in each copy of the environment. No copy begins another before all have
+ended, since that would favour short episodes.
+"""
+
+import dataclasses
+import logging
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from coachlite.environments import runner
+from coachlite.environments.factory import EnvFactory
+from coachlite.environments.spaces.description import PolicyInput
+from coachlite.environments.vector.copies import Borrowed, LocalCopies
+from coachlite.environments.vector.first_episodes import BatchedEpisodes, SingleEpisodes
+from coachlite.environments.vector.restarts import Restarts
+from coachlite.environments.vector.time_step import EpisodesCut, TimeStep
+from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
+from coachlite.evaluation.lineup import Player, lineup_for
+from coachlite.policy.baselines import RawPolicy
+from coachlite.policy.exploration.policies import Greedy
+from coachlite.policy.policy import Policy
+from coachlite.runs.results import Episode
+from coachlite.system.seeds import derive_seed
+
+log = logging.getLogger(__name__)
+
+_MOST_TRIES = 3  # at an episode in which the simulator fails
+
+Environments = SingleEpisodes | BatchedEpisodes
+
+
+class Scenario(NamedTuple):
+    """One episode to play."""
+
+    name: str = ""
+    seed: Any = None  # None until it has been derived from the evaluation's
+    options: dict[str, Any] = {}  # for `reset`
+    kwargs: dict[str, Any] = {}  # for the environment's constructor
+    number: int = 0  # its position in the evaluation
+    side: int = 0  # in a game, the side that the evaluated policy plays
+
+
+class Limits(NamedTuple):
+    """The steps after which an episode is cut off."""
+
+    cap: float = math.inf  # applies if the environment has no time limit
+    step_limit: float = math.inf  # applies in any case
+    scored_steps: int | None = None  # an episode that reaches `cap` is scored on only so many first steps
+    on_cap: Callable[[int], None] | None = None  # is given the length of an episode that reaches `cap`
+
+
+class Observer:
+    """Follows the episodes. A subclass overrides the calls that it needs."""
+
+    def begin(self, current: "Round") -> None:
+        """After the copies were reset."""
+
+    def before_step(self, current: "Round", actions: np.ndarray) -> np.ndarray:
+        """Returns the actions that are to be taken."""
+        return actions
+
+    def after_step(self, current: "Round", actions: np.ndarray, step: TimeStep) -> None:
+        """`current.inputs` are still those that the actions were chosen on."""
+
+    def scored(self, current: "Round", copy: int, episode: Episode) -> Episode:
+        """Adds to the copy's episode as it stands. After a failure, the same one may be played again."""
+        return episode
+
+    def add(self, scenario: Scenario, episode: Episode) -> None:
+        """After a round, with each episode that counts, in order."""
+
+
+@dataclasses.dataclass
+class EpisodeLoop:
+    environments: Environments
+    spaces: Any  # `Spaces` or a `Game`
+    observers: Sequence[Observer] = ()
+    limits: Limits = dataclasses.field(default_factory=Limits)
+    seeds_globals: bool = False  # an episode's seed then also seeds `random` and `numpy.random`
+    on_step: Callable[[int], None] = lambda copies: None  # is told how many copies are about to step
+    training_step: int = 0  # recorded in each episode
+
+    def play(self, players: Sequence[Player], scenarios: Sequence[Scenario]) -> list[Episode]:
+        """Plays one round. An episode that a restart interrupts would misstate the score, and is redone."""
+        scenarios, episodes, failures = list(scenarios), dict[int, Episode](), Counter[int]()
+        while pending := [index for index in range(len(scenarios)) if index not in episodes]:
+            if self.environments.has_one_seed:
+                pending = list(range(len(scenarios)))
+            seated = [player.rows(np.array(pending)) for player in players]
+            for copy, episode, has_failed in Round(
+                self, seated, [scenarios[each] for each in pending]
+            ).play():
+                index = pending[copy]
+                if episode is None:  # it failed before its first step, perhaps because of its seed
+                    seed = derive_seed(scenarios[index].seed, "again")
+                    scenarios[index] = scenarios[index]._replace(seed=seed)
+                    continue
+                failures[index] += has_failed
+                if not has_failed:
+                    episodes[index] = episode
+                elif failures[index] >= _MOST_TRIES:
+                    episodes[index] = episode
+                    log.warning("An evaluation episode failed %d times, and counts as cut off.", _MOST_TRIES)
+        for index, scenario in enumerate(scenarios):
+            for observer in self.observers:
+                observer.add(scenario, episodes[index])
+        return [episodes[index] for index in range(len(scenarios))]
+
+
+class Round:
+    """One try at an episode in each of the first copies. A step's arrays have a row for each of `playing`."""
+
+    inputs: PolicyInput
+
+    def __init__(self, loop: EpisodeLoop, players: list[Player], scenarios: list[Scenario]) -> None:
+        self._loop, self._players, self.scenarios = loop, players, scenarios
+        self.environments, self.lineup = loop.environments, lineup_for(loop.spaces, len(scenarios))
+        self.seeds = np.array([scenario.seed for scenario in scenarios])
+        self.playing, self.length = np.arange(len(scenarios)), 0
+        self._returns = np.zeros(len(scenarios))
+        # In a game, a rule is shown its observations inside the copy.
+        self._raw = [each.policy for each in players if isinstance(each.policy, RawPolicy) and not each.seats]
+
+    def play(self) -> Iterator[tuple[int, Episode | None, bool]]:
+        """Each copy with its episode, and whether it failed. A failure abandons the other episodes too."""
+        try:
+            self._begin()
+            cap, step_limit, scored_steps, on_cap = self._loop.limits
+            if self.environments.has_time_limit or step_limit < cap:
+                cap, scored_steps, on_cap = step_limit, None, None
+            shortened: dict[int, Episode] = {}
+            while len(self.playing):
+                step = self._step()
+                if self.length == scored_steps:
+                    shortened = self._cut_off(step)
+                if not (len(step.ended) or self.length >= cap):
+                    continue
+                ended = {
+                    int(self.playing[row]): self._episode(row, step.info.get(row, {}))
+                    for row in step.ended.tolist()
+                }
+                if self.length >= cap and (cut := self._cut_off(step)):
+                    ended |= {copy: shortened.get(copy, episode) for copy, episode in cut.items()}
+                    if on_cap:
+                        on_cap(self.length)
+                yield from ((copy, episode, False) for copy, episode in ended.items())
+                self._keep(np.flatnonzero([copy not in ended for copy in self.playing.tolist()]))
+        except EpisodesCut as failure:
+            self._loop.on_step(0)  # so that a signal is noticed while the simulator is down
+            for row in np.flatnonzero(np.isin(self.playing, failure.copies)).tolist():
+                yield int(self.playing[row]), self._episode(row, {}, cut=True) if self.length else None, True
+
+    def _begin(self) -> None:
+        self.inputs = self.environments.reset(
+            self.seeds, with_globals=self._loop.seeds_globals, options=self.scenarios[0].options
+        )
+        for player in self._players:
+            player.exploration.recurrent_state = None
+        for policy in self._raw:
+            policy.begin(len(self.scenarios))
+        for observer in self._loop.observers:
+            observer.begin(self)
+
+    def _step(self) -> TimeStep:
+        playing, observers = self.playing, self._loop.observers
+        self._loop.on_step(len(playing))
+        for policy in self._raw:
+            policy.show(playing, self.environments.raw_observations(playing))
+        actions, _ = self.lineup.act(playing, self.inputs, self._players)
+        for observer in observers:
+            actions = observer.before_step(self, actions)
+        step = self.environments.step(playing, actions.copy())  # an environment may change them in place
+        self.lineup.see(playing, self.inputs.observation, step.observation)
+        for observer in observers:
+            observer.after_step(self, actions, step)
+        self.inputs = step.inputs(step.life_lost)
+        self._returns += step.reward
+        self.length += 1
+        return step
+
+    def _cut_off(self, step: TimeStep) -> dict[int, Episode]:
+        """By copy, the episodes that this step did not end, as they stand."""
+        rows = np.delete(np.arange(len(self.playing)), step.ended)
+        return {
+            copy: self._episode(row, self.environments.kpis_so_far(copy), cut=True)
+            for row, copy in zip(rows.tolist(), self.playing[rows].tolist(), strict=True)
+        }
+
+    def _episode(self, row: int, info: dict[str, float], *, cut: bool = False) -> Episode:
+        step, episode_return = self._loop.training_step, float(self._returns[row])
+        episode = Episode(step, RunPhase.TEST.value, episode_return, self.length, info, cut=cut)
+        for observer in self._loop.observers:
+            episode = observer.scored(self, int(self.playing[row]), episode)
+        return episode
+
+    def _keep(self, rows: np.ndarray) -> None:
+        self.playing, self._returns = self.playing[rows], self._returns[rows]
+        self.inputs, self._players = self.inputs.rows(rows), [player.rows(rows) for player in self._players]
+
+
+def play_in_one_copy(
+    factory: EnvFactory,
+    env: EnvironmentWrapper,
+    policy: Policy,
+    seeds: Iterable[int],
+    viewers: Sequence[runner.Observer] = (),
+) -> Iterator[Episode]:
+    """Plays a single agent's episodes in `env`, which stays open. They are neither cut off nor restarted."""
+    factory = factory.unwatched().with_settings(max_restarts=0)
+    copies = LocalCopies(factory, [0], RunPhase.TEST, Borrowed(env))
+    player = Player(policy, Greedy(None, factory.spaces.actions, np.random.default_rng(0)))
+    with SingleEpisodes(copies, 1, Restarts(0)) as environments:
+        environments.show_to(viewers)
+        loop = EpisodeLoop(environments, factory.spaces)
+        for seed in seeds:
+            yield from loop.play([player], [Scenario(seed=seed)])

@@ -1,0 +1,127 @@
+"""Summing up an evaluation's episodes, and the paired difference between a policy's and a baseline's."""
+
+import math
+import statistics
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+
+from coachlite.runs.results import SHORTEST_REPEAT, Difference, Episode, Evaluation, t_margin
+
+RETURNS_KEPT_FOREVER = 10_000
+_FIRST_FEW = 10
+
+Values = Callable[[Episode], float | None]  # an episode's return, or a KPI
+
+
+class Tally:
+    """The mean and deviation of any number of episodes, in bounded memory (Welford, 1962)."""
+
+    def __init__(self, returns_kept: int, kpis: Mapping[str, str]) -> None:
+        """`kpis` is `env.kpis`."""
+        self._kpis, self._kpi_sums, self._kpi_counts = kpis, defaultdict[str, float](float), Counter[str]()
+        self.returns: deque[float] = deque(maxlen=returns_kept)
+        self.count, self.steps, self.mean, self.squares = 0, 0, 0.0, 0.0
+        self.cut_episodes = self._repeats = self._replays = 0
+        self.first_few: list[Episode] = []
+        self._checksums: set[int] = set()
+        self._series: set[int] = set()
+        # The rest is for games.
+        self.results, self.zero_sums = Counter[int | None](), set[bool | None]()
+        self._team_sums, self._team_counts = defaultdict[str, float](float), Counter[str]()
+
+    def add(self, episode: Episode) -> None:
+        self.returns.append(episode.episode_return)
+        self.count += 1
+        self.steps += episode.episode_length
+        self.cut_episodes += episode.cut
+        if self.count <= _FIRST_FEW:
+            self.first_few.append(episode)
+        self._repeats += episode.checksum in self._checksums
+        if episode.checksum is not None and len(self._checksums) < len(self.returns):
+            self._checksums.add(episode.checksum)
+        self._replays += episode.series in self._series
+        if episode.series is not None and len(self._series) < len(self.returns):
+            self._series.add(episode.series)
+        surprise = episode.episode_return - self.mean
+        self.mean += surprise / self.count
+        self.squares += surprise * (episode.episode_return - self.mean)
+        for name, value in episode.kpis.items():
+            self._kpi_sums[name] += value
+            self._kpi_counts[name] += 1
+        self.results[episode.result] += 1
+        self.zero_sums.add(episode.is_zero_sum)
+        for name, value in episode.team_returns.items():
+            self._team_sums[name] += value
+            self._team_counts[name] += 1
+
+    @property
+    def distinct_episodes(self) -> int:
+        return self.count - self._repeats
+
+    def _mean_of(self, kpi: str) -> float | None:
+        """An episode with no value counts as 0 if the KPI is a sum, and is left out otherwise."""
+        if not self._kpi_counts[kpi]:
+            return None
+        return self._kpi_sums[kpi] / (self.count if self._kpis[kpi] == "sum" else self._kpi_counts[kpi])
+
+    def result(self, step: int) -> Evaluation:
+        if not self.count:
+            return Evaluation(0, None, None, None, [], step)
+        # With all returns kept the sum is exact, so rounding never decides whether a score was reached.
+        mean = math.fsum(self.returns) / self.count if self.count == len(self.returns) else self.mean
+        deviation = math.sqrt(self.squares / self.count)
+        kpis = {name: self._mean_of(name) for name in self._kpis}
+        return Evaluation(
+            self.count,
+            mean,
+            deviation,
+            self.steps / self.count,
+            list(self.returns),
+            step,
+            kpis,
+            teams={name: total / self._team_counts[name] for name, total in self._team_sums.items()},
+            cut_episodes=self.cut_episodes,
+            distinct_episodes=self.distinct_episodes if self._checksums else None,
+            replayed_episodes=self._replays,
+        )
+
+
+def clusters_of(episodes: Sequence[Episode]) -> list[Hashable]:
+    """A label for each episode. Those with the same label repeat one another, and are one sample."""
+    if len({(each.side, each.checksum) for each in episodes}) == len({each.side for each in episodes}):
+        return [0] * len(episodes)  # one episode, or in a game one on each side
+    return [
+        (each.series or each.checksum) if each.episode_length >= SHORTEST_REPEAT else f"episode {n}"
+        for n, each in enumerate(episodes)
+    ]
+
+
+def episode_difference(ours: Sequence[Episode], theirs: Sequence[Episode], values: Values) -> Difference:
+    """The policy's values less a baseline's on the same episodes. A cut episode leaves no interval."""
+    clusters = clusters_of(ours)
+    if all(each.series is not None for each in theirs):  # a policy that does nothing may hide the series
+        clusters = min(clusters, clusters_of(theirs), key=lambda labels: len(set(labels)))
+    result = paired_difference(map(values, ours), map(values, theirs), clusters)
+    return Difference(result.difference) if any(each.cut for each in (*ours, *theirs)) else result
+
+
+def paired_difference(
+    ours: Iterable[float | None], theirs: Iterable[float | None], clusters: Iterable[Hashable] | None = None
+) -> Difference:
+    """The mean difference and its Student's t interval, over the episodes in which both have a value.
+
+    The standard error is cluster-robust. By default each episode is a cluster; one cluster gives no interval.
+    """
+    pairs = list(zip(ours, theirs, strict=True))
+    by_cluster = defaultdict[Hashable, list[float]](list)
+    for (first, second), cluster in zip(pairs, clusters or range(len(pairs)), strict=True):
+        if first is not None and second is not None:
+            by_cluster[cluster].append(first - second)
+    differences = [difference for cluster in by_cluster.values() for difference in cluster]
+    if (count := len(by_cluster)) < 2:
+        return Difference(statistics.fmean(differences) if differences else None)
+    mean = statistics.fmean(differences)
+    squares = math.fsum(math.fsum(each - mean for each in cluster) ** 2 for cluster in by_cluster.values())
+    error = math.sqrt(squares * count / (count - 1)) / len(differences)
+    margin = t_margin(error, count - 1)
+    return Difference(mean, mean - margin, mean + margin)

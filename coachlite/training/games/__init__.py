@@ -1,1 +1,0 @@
-"""Training and evaluating in an environment with several agents."""
