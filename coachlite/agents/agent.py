@@ -11,7 +11,6 @@ import numpy as np
 from coachlite.agents.spec import AgentSpec
 from coachlite.config.registry import is_bundled
 from coachlite.config.sections import TuningParameters
-from coachlite.config.teams import ONLY_TEAM
 from coachlite.environments.spaces.description import PolicyInput
 from coachlite.environments.spaces.game import STATE, without
 from coachlite.environments.spaces.observations import scaled
@@ -32,7 +31,7 @@ from coachlite.policy.exploration.policies import Exploration
 from coachlite.policy.formulas import first_entries
 from coachlite.policy.normalization import observation_moments
 from coachlite.policy.policy import Choice, Policy, PolicySettings
-from coachlite.runs.checkpoints import Checkpoints
+from coachlite.runs.checkpoints import ONLY_TEAM, Checkpoints
 from coachlite.runs.results import Summary
 from coachlite.system.seeds import derive_seed, globals_seeded
 from coachlite.training.fine_tuning import WHAT_FITS, OfflinePolicy

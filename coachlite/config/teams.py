@@ -8,7 +8,6 @@ from pydantic import AfterValidator, BeforeValidator, model_validator
 from coachlite.config.settings import Fraction, PositiveCount, Settings
 
 RANDOM = "random"
-ONLY_TEAM = "agent"
 # The sections in which a team may differ from the rest of the preset.
 TEAM_SECTIONS = ("agent", "network", "exploration", "memory")
 TEAM_ENV_KEYS = ("normalize_observation", "normalize_reward")

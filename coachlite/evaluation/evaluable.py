@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from coachlite.config.sections import TuningParameters
-from coachlite.config.teams import ONLY_TEAM
 from coachlite.environments.factory import require_simulator
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.game import Game, stored_spaces
@@ -15,7 +14,7 @@ from coachlite.errors import PresetError
 from coachlite.evaluation.comparison import Comparison
 from coachlite.evaluation.players import Policies
 from coachlite.evaluation.repeats import with_in_sample
-from coachlite.runs.checkpoints import Checkpoints
+from coachlite.runs.checkpoints import ONLY_TEAM, Checkpoints
 from coachlite.runs.folder import explaining_missing_files
 from coachlite.runs.results import Episode, Evaluation
 from coachlite.system.signals import StopRequest

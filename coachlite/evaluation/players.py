@@ -11,7 +11,7 @@ from coachlite.config import imports
 from coachlite.config.document import Document, Origin
 from coachlite.config.presets import anchor_imports
 from coachlite.config.sections import Command
-from coachlite.config.teams import ONLY_TEAM, RANDOM, is_rule
+from coachlite.config.teams import RANDOM, is_rule
 from coachlite.environments.games.runner import name_of, rule_of
 from coachlite.environments.rules import Rule
 from coachlite.environments.spaces.description import Spaces
@@ -21,7 +21,7 @@ from coachlite.errors import PresetError, suggest
 from coachlite.policy.baselines import ConstantPolicy, RandomPolicy, RulePolicy, WithOwnFilters
 from coachlite.policy.policy import Policy
 from coachlite.runs.archive import write_archive
-from coachlite.runs.checkpoints import POLICY, Checkpoints
+from coachlite.runs.checkpoints import ONLY_TEAM, POLICY, Checkpoints
 from coachlite.system.seeds import derive_seed, stream
 
 # By the name of a team or, for other groups of a game's agents, by their positions.

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from coachlite.config.sections import TuningParameters
-from coachlite.config.teams import ONLY_TEAM
 from coachlite.environments.vector.copies import close_or_warn
 from coachlite.errors import last_line
 from coachlite.evaluation.evaluator import Evaluator
@@ -26,6 +25,7 @@ from coachlite.policy.constant import (
     zero_action,
 )
 from coachlite.policy.policy import Policy
+from coachlite.runs.checkpoints import ONLY_TEAM
 from coachlite.runs.results import POLICY, Episode, Summary, Verdict, verdict_line
 from coachlite.system.seeds import derive_seed
 from coachlite.system.signals import StopRequest

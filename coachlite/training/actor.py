@@ -5,7 +5,6 @@ from typing import Any
 
 from coachlite.config.schedules import rate_at, schedules_in
 from coachlite.config.sections import LearnerSettings
-from coachlite.config.teams import ONLY_TEAM
 from coachlite.environments.spaces.description import PolicyInput
 from coachlite.environments.vector.collector import Choice, Collector, Columns
 from coachlite.environments.vector.copies import close_or_warn
@@ -13,6 +12,7 @@ from coachlite.environments.wrapper import RunPhase
 from coachlite.policy.exploration.policies import Exploration, UniformlyRandom
 from coachlite.policy.exploration.registry import EXPLORATIONS
 from coachlite.policy.policy import Policy
+from coachlite.runs.checkpoints import ONLY_TEAM
 from coachlite.runs.results import Episodes
 from coachlite.system.seeds import stream
 
