@@ -1,4 +1,4 @@
-"""A run's evaluations: which of those that are due are played, and which checkpoint is the best."""
+"""A run's evaluations: when they are played, what they log, and which checkpoint is the best."""
 
 import contextlib
 import dataclasses
@@ -10,12 +10,12 @@ from typing import Any
 
 from coachlite.evaluation.evaluator import Evaluator
 from coachlite.evaluation.repeats import with_in_sample
+from coachlite.evaluation.verdict import Contest
 from coachlite.runs.results import CUT_PHASE, Episode, Evaluation
 from coachlite.system.seeds import derive_seed
 from coachlite.system.signals import StopRequest
-from coachlite.training.algorithm import Algorithm
 from coachlite.training.budget import Budget
-from coachlite.training.offline import judge
+from coachlite.training.offline import DatasetLearner, judge
 from coachlite.training.reporter import Every, Reporter
 
 log = logging.getLogger(__name__)
@@ -26,35 +26,40 @@ class Abandoned(Exception):
 
 
 class _TooLong(Exception):
-    pass
+    """An evaluation during training has used up `schedule.evaluation_share`."""
 
 
 class Evaluations:
-    """An offline agent's also judge the held-out episodes, and play only if there is an `env`."""
+    """In offline training they also score the held-out episodes, and play only if there is an `env`."""
 
     def __init__(
         self,
-        agent: Algorithm,
         reporter: Reporter,
         request: StopRequest,
-        source: Any,
-        cleanup: contextlib.ExitStack,
         budget: Budget | None,
+        offline: DatasetLearner | None,
+        cleanup: contextlib.ExitStack,
+        *,
+        has_verdict: bool,
     ) -> None:
-        self.budget = budget
-        self.agent, self.reporter, self.request, self.source = agent, reporter, request, source
+        self.reporter, self.request, self.budget, self.offline = reporter, request, budget, offline
+        self.agent = agent = reporter.agent
+        self.has_verdict = has_verdict
         self.summary, self.schedule = reporter.summary, agent.tuning_parameters.schedule
         self.cadence = Every(self.schedule.evaluate_every if self.schedule.evaluation_episodes else 0)
-        self.steps_played = 0  # during training
-        is_beside = self.schedule.evaluate_every != 0 and not agent.learns_offline
+        self.steps_played = 0  # by the evaluations during training
+        is_beside = self.schedule.evaluate_every != 0 and not offline
         self.evaluator = cleanup.enter_context(
             Evaluator(agent.tuning_parameters, agent, beside_training=is_beside, restarts=reporter.restarts)
         )
 
     def if_affordable(self) -> None:
-        """The rule counts steps, so that a run repeats. Only a budget that is nearly spent overrules it."""
+        """Evaluates unless that would exceed `schedule.evaluation_share`, or the time budget.
+
+        The share counts steps and not seconds, so that a seeded run repeats.
+        """
         # An offline run has no steps in the environment to take a share of.
-        share = math.inf if self.agent.learns_offline else self.schedule.evaluation_share or math.inf
+        share = math.inf if self.offline else self.schedule.evaluation_share or math.inf
         step, left = self.agent.step, share * self.schedule.total_steps - self.steps_played
         if self.steps_played < share * step and (not self.budget or self.budget.has_time_to_evaluate()):
             try:
@@ -70,19 +75,21 @@ class Evaluations:
         self.cadence.done_at(step)
 
     def at_end(self, make_way: Callable[[], None] | None) -> None:
+        """Plays the closing evaluation, unless this step has one. `make_way` closes the training copies."""
         last, step = self.summary.last_evaluation, self.agent.step
-        is_done = self.cadence.last == step if self.agent.learns_offline else last and last.step == step
+        is_done = self.cadence.last == step if self.offline else last and last.step == step
         if self.schedule.evaluation_episodes and not is_done:
             if make_way:
                 make_way()
-            if self.summary.episodes:  # episodes can end, so this policy's may be long and yet whole
+            if self.summary.episodes:  # episodes are known to end, so long ones are not cut short
                 self.evaluator.cap = None
             self.evaluate()
 
     def evaluate(self, most_steps: float | None = None) -> None:
         agent, last = self.agent, self.summary.last_held_out
-        if agent.learns_offline and not (last and last.step == agent.step):  # or only playing was interrupted
-            self._judge_held_out()
+        # After an interrupted evaluation, the held-out episodes may have been scored at this step already.
+        if self.offline and not (last and last.step == agent.step):
+            self._judge_held_out(self.offline)
         if agent.tuning_parameters.env:
             self._play(most_steps)
         self.cadence.done_at(agent.step)  # before a callback can fail
@@ -122,6 +129,15 @@ class Evaluations:
             self.reporter.recorder.signals(self.agent.step, signals)
         self.reporter.evaluation(evaluation, episodes)
 
+    def play_verdict(self) -> None:
+        parameters, seconds_left = self.agent.tuning_parameters, math.inf
+        if parameters.stopwatch:
+            parameters.stopwatch.switch("evaluating")
+        if self.budget:
+            seconds_left = self.budget.seconds_left() if self.budget.verdict_seconds else 0
+        refresh = self.reporter.refresh
+        Contest(parameters, self.evaluator, self.summary, self.request, seconds_left, refresh).add_verdict()
+
     def _is_best(self, evaluation: Evaluation) -> bool:
         best = self.summary.best_evaluation
         if best is None or best.score is None or best.opponent != evaluation.opponent:
@@ -134,8 +150,8 @@ class Evaluations:
             self.reporter.admit_inexact("the state of the evaluation's environment could not be set")
         self.evaluator.remember_environments()
 
-    def _judge_held_out(self) -> None:
-        held_out = self.summary.last_held_out = judge(self.agent, self.source)
+    def _judge_held_out(self, learner: DatasetLearner) -> None:
+        held_out = self.summary.last_held_out = judge(self.agent, learner)
         if held_out:
             log.info("Held out: %s", held_out)
             named = {f"held_out/{name}": value for name, value in held_out.signals.items()}
@@ -145,7 +161,7 @@ class Evaluations:
             self.summary.best_held_out = held_out
 
     def _is_best_yet(self) -> bool:
-        """No figure here ranks policies that are meant to outdo the log, so of those the newest is best."""
+        """Held-out figures rank only agents that imitate the log. For the others, the newest is best."""
         last, best = self.summary.last_held_out, self.summary.best_held_out
         if not (getattr(self.agent, "imitates", False) and last and best):
             return True

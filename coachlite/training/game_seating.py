@@ -4,12 +4,14 @@ A seat is one agent in one copy of the game.
 """
 
 import dataclasses
+import logging
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from coachlite.config.sections import TuningParameters
+from coachlite.config.agent import ReplayAgentSettings
+from coachlite.config.sections import LearnerSettings, TuningParameters
 from coachlite.environments.kpis import mean_over_seats
 from coachlite.environments.spaces.description import PolicyInput
 from coachlite.environments.spaces.game import Game
@@ -19,12 +21,32 @@ from coachlite.evaluation.lineup import Decisions, GameLineup, Player
 from coachlite.evaluation.players import GamePlayers
 from coachlite.evaluation.sides import sides_of
 from coachlite.memories.minibatches import AUTORESET, Columns
-from coachlite.memories.seats import SEAT
+from coachlite.memories.seats import SEAT, SeatEpisodes, SeatRollouts
 from coachlite.policy.exploration.policies import drawing
 from coachlite.runs.results import Episodes
 from coachlite.system.seeds import stream
 from coachlite.training.actor import Players, Seating, State, TeamTransitions
 from coachlite.training.self_play import Pool
+
+log = logging.getLogger(__name__)
+
+
+def seat_buffer(team: LearnerSettings, heatup_steps: int) -> SeatRollouts:
+    """Where a team's transitions wait until they fill one of its periods."""
+    if isinstance(team.agent, ReplayAgentSettings):
+        return SeatEpisodes(team.agent.train_every, heatup_steps)
+    return SeatRollouts(team.agent.rollout_steps_per_env, team.env.num_envs, heatup_steps)
+
+
+def warn_of_idle_teams(learners: Mapping[str, Any]) -> None:
+    for team, learner in learners.items():
+        if not learner.updates:
+            log.warning(
+                "The team %s has learned nothing: after heat-up, its agents never made the %s moves "
+                "that its first update needs. Train for longer.",
+                team,
+                f"{learner.pending.size:,}",
+            )
 
 
 class OpenTransitions:

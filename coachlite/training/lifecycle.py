@@ -1,25 +1,38 @@
-"""One call of `improve()`: taking the run folder, training in it, and ending safely whatever happens."""
+"""One call of `improve()`: taking the run folder, making a trainer from the preset, and running it."""
 
 import contextlib
-import copy
 import logging
 import math
-import signal
+import time
 from collections.abc import Mapping
+from typing import Any
 
-from coachlite.environments.vector.copies import close_or_warn
-from coachlite.errors import PresetError, RunError, TrainingInterrupted, UserCodeError
-from coachlite.evaluation.verdict import Contest
+from coachlite.config.agent import ReplayAgentSettings, collection_period, heatup_steps
+from coachlite.config.sections import TuningParameters
+from coachlite.environments.factory import EnvFactory
+from coachlite.environments.opening import open_for_training
+from coachlite.environments.vector.copies import Borrowed
+from coachlite.errors import PresetError, RunError
+from coachlite.memories.rollout import RecentSteps
+from coachlite.runs.checkpoints import ONLY_TEAM, Checkpoints
 from coachlite.runs.folder import RunFolder, explaining_missing_files
+from coachlite.runs.progress import Stopwatch
 from coachlite.runs.recorder import require_tensorboard
 from coachlite.runs.results import Summary
-from coachlite.system.signals import StopRequest, Stuck
+from coachlite.system.seeds import derive_seed, globals_seeded
+from coachlite.system.signals import StopRequest
+from coachlite.training.actor import Actor, Explorer, Seating
 from coachlite.training.algorithm import Algorithm
-from coachlite.training.assembly import Assembly
+from coachlite.training.attempt import Attempt, cannot_write
+from coachlite.training.budget import Budget
 from coachlite.training.callbacks import Callbacks
-from coachlite.training.evaluations import Abandoned
+from coachlite.training.evaluations import Evaluations
+from coachlite.training.game_seating import GameSeating, seat_buffer, warn_of_idle_teams
+from coachlite.training.learner import Learner, ReplayLearner, RolloutLearner
+from coachlite.training.long_episodes import Spread, SpreadCollector, planned_spread
+from coachlite.training.offline import DatasetLearner
 from coachlite.training.reporter import Reporter
-from coachlite.training.restoring import StartingState, device_since, needed_to_go_on, restore, versions_since
+from coachlite.training.restoring import needed_to_go_on, restore
 from coachlite.training.tracking.tracker import trackers_for
 from coachlite.training.trainer import Trainer
 
@@ -53,171 +66,137 @@ def run_trainer(agent: Algorithm, members: Mapping[str, Algorithm]) -> Summary:
                 folder.write_summary(summary)
                 return summary
             reporter = Reporter(agent, folder, summary, callbacks)
-            return _Attempt(Assembly(agent.tuning_parameters, members, reporter), request, start).run()
+            training = _Training(agent.tuning_parameters, members, reporter, request)
+            return Attempt(reporter, request, start, training.build, training.run).run()
         except OSError as error:
-            raise RunError(_cannot_write(folder, error)) from error
+            raise RunError(cannot_write(folder, error)) from error
         finally:
             with contextlib.ExitStack() as closing:  # closes every tracker, even after another Ctrl-C
                 for tracker in trackers:
                     closing.callback(tracker.close)
 
 
-class _Attempt:
-    """Trains until the run ends or fails. If it resumes and makes no progress, no checkpoint changes."""
+class _Training:
+    """Makes the trainer's parts, each from its own settings, and runs it from start to finish."""
 
-    def __init__(self, assembly: Assembly, request: StopRequest, start: StartingState) -> None:
-        self.assembly, self.request, self.start = assembly, request, start
-        self.reporter = reporter = assembly.reporter
-        self.agent, self.folder, self.summary = reporter.agent, reporter.folder, reporter.summary
-        self.is_new = not self.folder.holds_run()
-        self.is_resumed = bool(self.folder.checkpoints.newest_first())
-        self.first_step = self.agent.step
-        self.last_try = self.folder.read_summary() or copy.copy(self.summary)
-        self.trainer: Trainer | None = None
+    def __init__(
+        self,
+        parameters: TuningParameters,
+        members: Mapping[str, Algorithm],
+        reporter: Reporter,
+        request: StopRequest,
+    ) -> None:
+        self.parameters, self.members, self.reporter, self.request = parameters, members, reporter, request
+        self.agent, self.env, self.schedule = reporter.agent, parameters.env, parameters.schedule
+        self.is_game = bool(parameters.teams)
+        if self.agent.learns_offline:
+            self.period, self.heatup_steps = 1, 0
+        elif self.is_game:  # any step may complete a team's period, since its agents act at uneven times
+            self.period, self.heatup_steps = self.env.num_envs, self.schedule.heatup_steps
+        else:
+            self.period = collection_period(parameters.agent, self.env.num_envs)
+            self.heatup_steps = heatup_steps(parameters.agent, self.env.num_envs, self.schedule.heatup_steps)
 
-    def run(self) -> Summary:
-        self._describe_machine()
-        doing = f"Resuming at step {self.agent.step:,}" if self.is_resumed else "Training"
-        log.info("%s in %s (on %s)", doing, self.folder.path, self.summary.device)
-        try:
-            with self.assembly.cleanup:
-                if self.is_resumed:  # nothing is written until the state is restored
-                    self.trainer = self._resume()
-                self._train()
-        except Stuck as stuck:
-            close_or_warn(self.agent.close_env)  # inside the watchdog, in case closing hangs too
-            if not self.request.signal_number:
-                raise RunError(f"{stuck}, and schedule.max_seconds is over. --resume goes on.") from None
-            raise TrainingInterrupted(self.request.signal_number, self._stored_summary()) from None
-        if self.summary.status == "interrupted":
-            raise TrainingInterrupted(self.request.signal_number or signal.SIGINT, self.summary)
-        return self.summary
-
-    def _resume(self) -> Trainer:
-        try:
-            with self.request.interrupting():  # replaying may take long, and there is nothing to save
-                trainer = self.assembly.trainer(self.request, self.start.saved)
-        except UserCodeError as error:
-            raise UserCodeError(
-                f"While resuming: {error}\nThe run is unchanged. Try again, or begin a new episode with "
-                "--set env.resume=restart."
-            ) from error
-        trainer.saves.next = min(trainer.saves.next, self._save_again_at())
+    def build(self, saved: dict[str, Any] | None, cleanup: contextlib.ExitStack) -> Trainer:
+        """`saved` is the training part of the checkpoint to resume, if there is one."""
+        parameters, schedule, reporter, request = self.parameters, self.schedule, self.reporter, self.request
+        cleanup.enter_context(globals_seeded(derive_seed(parameters.seed, "training")))
+        actor = None if self.agent.learns_offline else self._actor(cleanup)
+        learners = {team: self._learner(member, actor) for team, member in self.members.items()}
+        offline: Any = None if actor else learners[ONLY_TEAM]
+        budget, has_verdict = None, schedule.verdict and not (offline or self.is_game)
+        if schedule.budget_seconds is not None and not schedule.stop_at_step:
+            starts = reporter.started_at, parameters.started_at
+            budget = Budget(schedule, self.env, self.period, *starts, has_verdict=has_verdict)
+        evaluations = Evaluations(reporter, request, budget, offline, cleanup, has_verdict=has_verdict)
+        pace = {"period": self.period, "heatup_steps": self.heatup_steps}
+        trainer = Trainer(learners, actor, evaluations, reporter, request, schedule, budget, **pace)
+        if saved:
+            trainer.resume(saved)
+        else:
+            for team, learner in learners.items():
+                self._begin(learner, team)
+        set_attribute = (actor.collector if actor else offline).set_attribute
+        deadline = budget.deadline if budget else None
+        cleanup.enter_context(reporter.opened(trainer.total_steps, set_attribute, saved, deadline))
+        if parameters.stopwatch:
+            _time_with(parameters.stopwatch, trainer)
+        request.deadline = time.monotonic() + (schedule.max_seconds or math.inf)
         return trainer
 
-    def _save_again_at(self) -> float:
-        """A run that resumed an older checkpoint saves near its last failure, so each try gets further."""
-        if (newer := self.start.gone_back_from) is None:
-            return math.inf
-        earliest = self.first_step + math.ceil((newer.steps - self.first_step) / 4)
-        return max(min(self.last_try.failed_at or newer.steps, newer.steps), earliest, self.first_step + 1)
+    def _actor(self, cleanup: contextlib.ExitStack) -> Actor:
+        parameters, agent, schedule = self.parameters, self.agent, self.schedule
+        explorers = {
+            team: Explorer(member.tuning_parameters.learner, schedule.total_steps)
+            for team, member in self.members.items()
+        }
+        seating = GameSeating(parameters, self.members) if self.is_game else Seating()
+        # A checkpoint holds the spread of the run that it resumes.
+        spread = Spread() if agent.step else planned_spread(self.env, parameters.agent, schedule)
+        factory, borrowed = EnvFactory.of(parameters), Borrowed(agent.env, agent.close_env)
+        environments = open_for_training(factory, self.reporter.restarts, spread.groups, borrowed)
+        cleanup.callback(environments.close)
+        self._collector = collector = SpreadCollector(environments, self.env, spread)
+        return Actor(collector, seating, explorers, agent.close_env if schedule.evaluate_every == 0 else None)
 
-    def _train(self) -> None:
-        try:
-            self._mark_as_running()
-            self.trainer = self.trainer or self.assembly.trainer(self.request, None)
-            self._train_and_save(self.trainer)
-        except BaseException as error:
-            if self.summary.status != "failed":
-                self.summary.status, self.summary.stop_reason = self._ending_by(error)
-            if self.folder.is_held() and self._never_began(error):
-                self.folder.remove()
-            elif self.folder.is_held():
-                with contextlib.suppress(OSError):
-                    self.folder.write_summary(self.summary)
-            raise
-        finally:
-            self.reporter.callbacks.end(self.summary)
+    def _learner(self, member: Algorithm, actor: Actor | None) -> Learner:
+        team, compute = member.tuning_parameters.learner, self.parameters.compute
+        if actor is None:
+            assert self.parameters.dataset
+            data, held_out = self.parameters.data, self.parameters.dataset.held_out
+            return DatasetLearner(member, team, self.schedule, compute, data, held_out)
+        pending = seat_buffer(team, self.heatup_steps) if self.is_game else RecentSteps(self.heatup_steps)
+        if isinstance(team.agent, ReplayAgentSettings):
+            return ReplayLearner(member, team, self.schedule, compute, pending, actor.collector.environments)
+        return RolloutLearner(member, team, self.schedule, compute, pending)
 
-    def _train_and_save(self, trainer: Trainer) -> None:
-        try:
-            self.reporter.callbacks.start(self.reporter.handle)
-            self.reporter.callbacks.deliver()  # the events that a failure left in the queue
-            reason = self.assembly.run(trainer)
-        except Abandoned:
-            reason = trainer.stop_reason() or ""
-        except (UserCodeError, PresetError, Stuck) as error:
-            if trainer.is_amid_learning or self._never_began(error):
-                raise
-            try:
-                self._end_early(trainer, *self._ending_by(error))
-                sequel = f"The run is saved at step {self.summary.steps:,}; --resume continues it."
-            except OSError as failure:
-                sequel = _cannot_write(self.folder, failure)
-            if isinstance(error, Stuck):
-                raise
-            raise UserCodeError(f"{error}\n{sequel}") from error
-        if reason.startswith("SIG"):
-            self._end_early(trainer, "interrupted", reason)
-        else:
-            self.summary.status, self.summary.stop_reason = "finished", reason
-            trainer.save()
-        if reason == "budget_seconds":
-            parameters = self.agent.tuning_parameters
-            schedule = parameters.schedule.model_copy(update={"stop_at_step": trainer.period_start})
-            self.folder.write_preset(parameters.replace(schedule=schedule).to_preset())
-        if self.summary.status == "finished":
-            self._play_verdict(trainer)
+    def _begin(self, learner: Learner, team: str) -> None:
+        run, dataset = self.parameters.init_from, self.parameters.dataset
+        learner.begin(Checkpoints(run).load_weights(team if self.is_game else None)[1] if run else {})
+        if dataset and isinstance(learner, ReplayLearner):
+            learner.prefill(self.parameters.data.split(dataset.held_out)[0].transitions())
 
-    def _play_verdict(self, trainer: Trainer) -> None:
-        """The verdict is played after the last save, so that it cannot change or lose the run."""
-        parameters, summary = self.agent.tuning_parameters, self.summary
-        if not parameters.schedule.verdict or self.agent.learns_offline or parameters.teams:
-            return
-        if parameters.stopwatch:
-            parameters.stopwatch.switch("evaluating")
-        seconds_left = math.inf
-        if budget := trainer.budget:
-            seconds_left = budget.seconds_left() if budget.verdict_seconds else 0
-        evaluator, refresh = trainer.evaluations.evaluator, self.reporter.refresh
-        Contest(parameters, evaluator, summary, self.request, seconds_left, refresh).add_verdict()
-        self.folder.write_summary(summary)
+    def run(self, trainer: Trainer) -> str:
+        """Trains and, unless a signal stops that, plays the closing evaluation. Returns why it stopped."""
+        reason = self._skip_ahead(trainer) or trainer.train()
+        if not reason.startswith("SIG"):
+            trainer.finish()
+            self._warn_at_end(trainer)
+        return reason
 
-    def _end_early(self, trainer: Trainer, status: str, reason: str) -> None:
-        """Saves the run, unless it made no progress: a duplicate would only push out older checkpoints."""
-        is_behind = self.folder.checkpoints.has_gone_back
-        is_void = is_behind or (self.is_resumed and self.agent.step == self.first_step)
-        if is_void:
-            self.summary = self.start.gone_back_from or self.last_try
-        self.summary.status, self.summary.stop_reason = status, reason
-        self.summary.failed_at = self.agent.step if status == "failed" else None
-        # If the first reset failed, only the random streams have changed, and a retry must not see that.
-        if is_void or self.agent.step == trainer.saved_step or self.summary.failed_at == 0:
-            self.folder.write_summary(self.summary)
-        else:
-            trainer.save()
+    def _skip_ahead(self, trainer: Trainer) -> str | None:
+        """Moves the copies to their starts in a long episode. Returns why the run must stop, if it must."""
+        if not (trainer.actor and self._collector.to_skip.any()):
+            return None
+        trainer.actor.set_phase(trainer.phase)
+        for _ in self._collector.skip_to_starts(self.schedule.budget_seconds):
+            if trainer.budget:
+                trainer.budget.note_skipped()
+            if reason := trainer.stop_reason():
+                return reason
+        return None
 
-    def _never_began(self, error: BaseException) -> bool:
-        """Whether stepping revealed bad input in a new run that has not yet learned or saved anything."""
-        updates = self.trainer.updates if self.trainer else 0
-        has_learned = updates or self.folder.checkpoints.newest_first()
-        return isinstance(error, PresetError) and self.is_new and not has_learned
+    def _warn_at_end(self, trainer: Trainer) -> None:
+        self.reporter.warn_of_unseen_info()
+        if self.is_game:
+            warn_of_idle_teams(trainer.learners)
+        if trainer.actor:
+            self._collector.warn_of_unmet_steps(self.reporter.summary.last_evaluation)
 
-    def _ending_by(self, error: BaseException) -> tuple[str, str]:
-        """The run's status, and the reason."""
-        if isinstance(error, Stuck):
-            number = self.request.signal_number
-            return ("interrupted", signal.Signals(number).name) if number else ("failed", str(error))
-        return "interrupted" if isinstance(error, KeyboardInterrupt) else "failed", _headline(error)
 
-    def _stored_summary(self) -> Summary | None:
-        return self.folder.read_summary() if self.folder.checkpoints.newest_first() else None
-
-    def _describe_machine(self) -> None:
-        summary = self.summary
-        summary.threads = self.agent.threads
-        summary.versions, summary.device = versions_since(summary.versions), device_since(summary.device)
-
-    def _mark_as_running(self) -> None:
-        parameters, summary = self.agent.tuning_parameters, self.summary
-        summary.status, summary.stop_reason, summary.failed_at = "running", None, None
-        if parameters.init_from and not self.is_resumed:
-            summary.init_from = str(parameters.init_from)
-        summary.dataset_checksum = parameters.data and parameters.data.checksum
-        self.folder.write_summary(summary)  # first, since the summary marks the folder as a run's
-        self.folder.write_preset(parameters.to_preset())
-        if not self.is_resumed:
-            self.folder.write_working_dir()
+def _time_with(stopwatch: Stopwatch, trainer: Trainer) -> None:
+    if trainer.actor:
+        stopwatch.watch("environment", trainer.actor.collector.environments, "observe", "step")
+        stopwatch.watch("acting", trainer.actor, "choose")
+    for learner in trainer.learners.values():
+        stopwatch.watch("acting", learner, "policy")
+        stopwatch.watch("sampling", learner, "learn")
+        stopwatch.watch("updates", learner.updater, "learn")
+        stopwatch.watch("compiling", learner.updater, "compile_and_call")
+    stopwatch.watch("evaluating", trainer.evaluations, "evaluate")
+    stopwatch.watch("saving", trainer, "save")
+    stopwatch.watch("saving", trainer.reporter, "save_best")
+    stopwatch.switch("other")
 
 
 def _keep_verdict(summary: Summary, stored: Summary | None) -> None:
@@ -225,12 +204,3 @@ def _keep_verdict(summary: Summary, stored: Summary | None) -> None:
     if stored and (stored.status, stored.steps) == ("finished", summary.steps):
         summary.verdict, summary.why_no_verdict = stored.verdict, stored.why_no_verdict
         summary.wall_time = stored.wall_time
-
-
-def _cannot_write(folder: RunFolder, error: OSError) -> str:
-    return f"Cannot write to {folder.path}: {error}. Earlier checkpoints are intact."
-
-
-def _headline(error: BaseException) -> str:
-    lines = str(error).splitlines() or [type(error).__name__]
-    return lines[0] if len(lines) == 1 else f"{lines[0]} {lines[-1]}"

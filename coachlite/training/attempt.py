@@ -1,0 +1,187 @@
+"""Ending a run safely however training ends: finished, interrupted, failed or hung."""
+
+import contextlib
+import copy
+import logging
+import math
+import signal
+from collections.abc import Callable
+from typing import Any
+
+from coachlite.environments.vector.copies import close_or_warn
+from coachlite.errors import PresetError, RunError, TrainingInterrupted, UserCodeError
+from coachlite.runs.folder import RunFolder
+from coachlite.runs.results import Summary
+from coachlite.system.signals import StopRequest, Stuck
+from coachlite.training.evaluations import Abandoned
+from coachlite.training.reporter import Reporter
+from coachlite.training.restoring import StartingState, device_since, versions_since
+from coachlite.training.trainer import Trainer
+
+log = logging.getLogger(__name__)
+
+
+class Attempt:
+    """One try at training. If it resumes and makes no progress, no checkpoint changes.
+
+    `build` makes the trainer, from a checkpoint's training part if there is one, and leaves what it opens
+    on the exit stack. `train` runs that trainer, and returns why it stopped.
+    """
+
+    def __init__(
+        self,
+        reporter: Reporter,
+        request: StopRequest,
+        start: StartingState,
+        build: Callable[[dict[str, Any] | None, contextlib.ExitStack], Trainer],
+        train: Callable[[Trainer], str],
+    ) -> None:
+        self.reporter, self.request, self.start = reporter, request, start
+        self._build, self._run_trainer = build, train
+        self.agent, self.folder, self.summary = reporter.agent, reporter.folder, reporter.summary
+        self.is_new = not self.folder.holds_run()
+        self.is_resumed = bool(self.folder.checkpoints.newest_first())
+        self.first_step = self.agent.step
+        self.last_try = self.folder.read_summary() or copy.copy(self.summary)
+        self.trainer: Trainer | None = None
+
+    def run(self) -> Summary:
+        self._describe_machine()
+        doing = f"Resuming at step {self.agent.step:,}" if self.is_resumed else "Training"
+        log.info("%s in %s (on %s)", doing, self.folder.path, self.summary.device)
+        try:
+            with contextlib.ExitStack() as cleanup:
+                if self.is_resumed:  # nothing is written until the state is restored
+                    self.trainer = self._resume(cleanup)
+                self._train(cleanup)
+        except Stuck as stuck:
+            close_or_warn(self.agent.close_env)  # inside the watchdog, in case closing hangs too
+            if not self.request.signal_number:
+                raise RunError(f"{stuck}, and schedule.max_seconds is over. --resume goes on.") from None
+            raise TrainingInterrupted(self.request.signal_number, self._stored_summary()) from None
+        if self.summary.status == "interrupted":
+            raise TrainingInterrupted(self.request.signal_number or signal.SIGINT, self.summary)
+        return self.summary
+
+    def _resume(self, cleanup: contextlib.ExitStack) -> Trainer:
+        try:
+            with self.request.interrupting():  # replaying may take long, and there is nothing to save
+                trainer = self._build(self.start.saved, cleanup)
+        except UserCodeError as error:
+            raise UserCodeError(
+                f"While resuming: {error}\nThe run is unchanged. Try again, or begin a new episode with "
+                "--set env.resume=restart."
+            ) from error
+        trainer.saves.next = min(trainer.saves.next, self._save_again_at())
+        return trainer
+
+    def _save_again_at(self) -> float:
+        """A run that resumed an older checkpoint saves near its last failure, so each try gets further."""
+        if (newer := self.start.gone_back_from) is None:
+            return math.inf
+        earliest = self.first_step + math.ceil((newer.steps - self.first_step) / 4)
+        return max(min(self.last_try.failed_at or newer.steps, newer.steps), earliest, self.first_step + 1)
+
+    def _train(self, cleanup: contextlib.ExitStack) -> None:
+        try:
+            self._mark_as_running()
+            self.trainer = self.trainer or self._build(None, cleanup)
+            self._train_and_save(self.trainer)
+        except BaseException as error:
+            if self.summary.status != "failed":
+                self.summary.status, self.summary.stop_reason = self._ending_by(error)
+            if self.folder.is_held() and self._never_began(error):
+                self.folder.remove()
+            elif self.folder.is_held():
+                with contextlib.suppress(OSError):
+                    self.folder.write_summary(self.summary)
+            raise
+        finally:
+            self.reporter.callbacks.end(self.summary)
+
+    def _train_and_save(self, trainer: Trainer) -> None:
+        try:
+            self.reporter.callbacks.start(self.reporter.handle)
+            self.reporter.callbacks.deliver()  # the events that a failure left in the queue
+            reason = self._run_trainer(trainer)
+        except Abandoned:
+            reason = trainer.stop_reason() or ""
+        except (UserCodeError, PresetError, Stuck) as error:
+            if trainer.is_amid_learning or self._never_began(error):
+                raise
+            try:
+                self._end_early(trainer, *self._ending_by(error))
+                outcome = f"The run is saved at step {self.summary.steps:,}; --resume continues it."
+            except OSError as failure:
+                outcome = cannot_write(self.folder, failure)
+            if isinstance(error, Stuck):
+                raise
+            raise UserCodeError(f"{error}\n{outcome}") from error
+        if reason.startswith("SIG"):
+            self._end_early(trainer, "interrupted", reason)
+        else:
+            self.summary.status, self.summary.stop_reason = "finished", reason
+            trainer.save()
+        if reason == "budget_seconds":
+            parameters = self.agent.tuning_parameters
+            schedule = parameters.schedule.model_copy(update={"stop_at_step": trainer.period_start})
+            self.folder.write_preset(parameters.replace(schedule=schedule).to_preset())
+        # The verdict is played after the last save, so that it cannot change or lose the run.
+        if self.summary.status == "finished" and trainer.evaluations.has_verdict:
+            trainer.evaluations.play_verdict()
+            self.folder.write_summary(self.summary)
+
+    def _end_early(self, trainer: Trainer, status: str, reason: str) -> None:
+        """Saves the run, unless it made no progress: a duplicate would only push out older checkpoints."""
+        is_behind = self.folder.checkpoints.has_gone_back
+        made_no_progress = is_behind or (self.is_resumed and self.agent.step == self.first_step)
+        if made_no_progress:
+            self.summary = self.start.gone_back_from or self.last_try
+        self.summary.status, self.summary.stop_reason = status, reason
+        self.summary.failed_at = self.agent.step if status == "failed" else None
+        # If the first reset failed, only the random streams have changed, and a retry must not see that.
+        if made_no_progress or self.agent.step == trainer.saved_step or self.summary.failed_at == 0:
+            self.folder.write_summary(self.summary)
+        else:
+            trainer.save()
+
+    def _never_began(self, error: BaseException) -> bool:
+        """Whether stepping revealed bad input in a new run that has not yet learned or saved anything."""
+        updates = self.trainer.updates if self.trainer else 0
+        has_learned = updates or self.folder.checkpoints.newest_first()
+        return isinstance(error, PresetError) and self.is_new and not has_learned
+
+    def _ending_by(self, error: BaseException) -> tuple[str, str]:
+        """The run's status, and the reason."""
+        if isinstance(error, Stuck):
+            number = self.request.signal_number
+            return ("interrupted", signal.Signals(number).name) if number else ("failed", str(error))
+        return "interrupted" if isinstance(error, KeyboardInterrupt) else "failed", _headline(error)
+
+    def _stored_summary(self) -> Summary | None:
+        return self.folder.read_summary() if self.folder.checkpoints.newest_first() else None
+
+    def _describe_machine(self) -> None:
+        summary = self.summary
+        summary.threads = self.agent.threads
+        summary.versions, summary.device = versions_since(summary.versions), device_since(summary.device)
+
+    def _mark_as_running(self) -> None:
+        parameters, summary = self.agent.tuning_parameters, self.summary
+        summary.status, summary.stop_reason, summary.failed_at = "running", None, None
+        if parameters.init_from and not self.is_resumed:
+            summary.init_from = str(parameters.init_from)
+        summary.dataset_checksum = parameters.data and parameters.data.checksum
+        self.folder.write_summary(summary)  # first, since the summary marks the folder as a run's
+        self.folder.write_preset(parameters.to_preset())
+        if not self.is_resumed:
+            self.folder.write_working_dir()
+
+
+def cannot_write(folder: RunFolder, error: OSError) -> str:
+    return f"Cannot write to {folder.path}: {error}. Earlier checkpoints are intact."
+
+
+def _headline(error: BaseException) -> str:
+    lines = str(error).splitlines() or [type(error).__name__]
+    return lines[0] if len(lines) == 1 else f"{lines[0]} {lines[-1]}"
