@@ -93,7 +93,7 @@ class Actions(ABC):
         if self.has_parts and other.has_parts and own != theirs:
             return False
         ends = [np.ravel([each.low, each.high]) for each in (self, other)]
-        return not bounded or (self.size == other.size and np.allclose(*ends))
+        return not bounded or (self.size == other.size and np.allclose(ends[0], ends[1]))
 
     def conformed(self, action: Any) -> np.ndarray | None:
         """An action in the environment's terms, with the space's shape and dtype. None if it is outside."""
