@@ -6,6 +6,7 @@ from typing import Any
 
 from coachlite.agents.spec import AgentSpec
 from coachlite.config import imports
+from coachlite.config.env import EnvSettings
 from coachlite.config.network import LARGE_CNNS
 from coachlite.config.registry import Class, Registry
 from coachlite.config.sections import TuningParameters
@@ -82,10 +83,10 @@ def spec_of(name: object) -> type[AgentSpec]:
     return cls
 
 
-def require_playable(env: EnvironmentWrapper, tuning_parameters: TuningParameters) -> None:
-    if tuning_parameters.env.human_control:
+def require_playable(env: EnvironmentWrapper, settings: EnvSettings, spaces: Any) -> None:
+    if settings.human_control:
         raise PresetError("env.human_control is on, so no agent acts. Use `coachlite play`.")
-    require_fit(tuning_parameters.spaces, env, "the environment")
+    require_fit(spaces, env, "the environment")
 
 
 def create_agent(env: Any, tuning_parameters: TuningParameters) -> Any:
@@ -96,7 +97,7 @@ def create_agent(env: Any, tuning_parameters: TuningParameters) -> Any:
     if env is not None:
         if not isinstance(env, EnvironmentWrapper):
             env = wrap_instance(env, tuning_parameters)
-        require_playable(env, tuning_parameters)
+        require_playable(env, tuning_parameters.env, tuning_parameters.spaces)
     load_tensorflow(for_convolutions=tuning_parameters.network.torso in LARGE_CNNS)
     # The classes are named by reference, so that importing this module imports no TensorFlow.
     teams = {name: tuning_parameters.of_team(name) for name in tuning_parameters.learners}

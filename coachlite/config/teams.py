@@ -25,6 +25,11 @@ def with_teams(preset: dict[str, Any]) -> list[dict[str, Any]]:
     return [preset, *(entry for entry in entries if isinstance(entry, dict))]
 
 
+def section_of(path: tuple[Any, ...]) -> Any:
+    """The section that a key is in, whether at the preset's top level or in a team."""
+    return path[2] if path[0] == "teams" and path[2:] else path[0]
+
+
 def stored_for_team(preset: dict[str, Any], name: str | None) -> dict[str, Any]:
     """A run's preset with one team's own agent, network and normalisation in place of the shared ones."""
     if not (own := (preset.get("teams") or {}).get(name)):

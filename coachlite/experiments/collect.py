@@ -15,6 +15,7 @@ from gymnasium import spaces
 from coachlite.config.sections import TuningParameters
 from coachlite.datasets.minari_sets import SELECTS, SETS, padded_space, padded_value
 from coachlite.environments.runner import Outcome, Runner
+from coachlite.environments.spaces.game import require_single_agent
 from coachlite.environments.spaces.masks import KEY
 from coachlite.environments.spaces.nesting import at, nested
 from coachlite.environments.spaces.observations import Observations
@@ -167,8 +168,9 @@ def collect(
     epsilon: float = 0.0,
     noise: float = 0.0,
 ) -> Evaluation:
-    if tuning_parameters.teams:
-        raise PresetError("A dataset holds a single agent's steps, and this run has several.")
+    require_single_agent(
+        tuning_parameters.spaces, "A dataset holds a single agent's steps, and this run has several."
+    )
     actions = tuning_parameters.spaces.actions
     if noise and actions.kind != "continuous":
         raise PresetError(f"--noise is for continuous actions, and these are {actions.kind}. Use --epsilon.")

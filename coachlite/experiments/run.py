@@ -22,7 +22,7 @@ class StoredPlayer(BasePlayer):
     """Evaluates a described policy, with no agent and no TensorFlow."""
 
     def __init__(self, env: EnvironmentWrapper, tuning_parameters: TuningParameters) -> None:
-        require_playable(env, tuning_parameters)
+        require_playable(env, tuning_parameters.env, tuning_parameters.spaces)
         super().__init__(env, tuning_parameters)
         self.load_checkpoint()
 

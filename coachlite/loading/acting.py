@@ -16,7 +16,7 @@ from coachlite.config.imports import import_entry, is_path, located, module_name
 from coachlite.config.objects import missing_in
 from coachlite.config.presets import anchor_imports, read_preset
 from coachlite.config.sections import Command, TuningParameters
-from coachlite.config.teams import with_teams
+from coachlite.config.teams import section_of, with_teams
 from coachlite.config.withholding import is_withheld
 from coachlite.environments.spaces.game import stored_spaces
 from coachlite.errors import PresetError
@@ -100,8 +100,7 @@ def _read_without_imports(run: RunFolder) -> tuple[Document, list[str]]:
 def _withheld_from_agent(document: Document) -> Iterator[Problem]:
     """The agent would take the placeholder for its setting, and might act otherwise than it learned to."""
     for path, record in missing_in(document.data, ()):
-        section = path[2:3] if path[0] == "teams" else path[:1]
-        if section in (("agent",), ("network",)) and is_withheld(record):
+        if section_of(path) in ("agent", "network") and is_withheld(record):
             yield Problem(path, "this value was withheld when the run was shared. Write it in here")
 
 

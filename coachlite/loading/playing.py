@@ -9,8 +9,7 @@ from coachlite.config.document import Document
 from coachlite.config.env import EnvSettings
 from coachlite.config.sections import SECTIONS, Command, ScheduleSettings, TuningParameters
 from coachlite.config.settings import validate
-from coachlite.environments.spaces.description import Spaces
-from coachlite.environments.spaces.game import stored_spaces
+from coachlite.environments.spaces.game import require_single_agent, stored_spaces
 from coachlite.errors import PresetError
 from coachlite.loading import teams
 from coachlite.loading.load import load_preset
@@ -54,8 +53,7 @@ def load_for_playing(source: Source, overrides: Mapping[str, Any]) -> TuningPara
     validator = Validator(document, Command(evaluate=True))
     parameters = read_environment(validator)
     validator.raise_problems()
-    if not isinstance(parameters.spaces, Spaces):
-        raise PresetError("`play` is for a single agent, and this environment has several.")
+    require_single_agent(parameters.spaces, "`play` is for a single agent, and this environment has several.")
     return parameters
 
 

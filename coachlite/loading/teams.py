@@ -262,7 +262,7 @@ def resolve_teams(validator: Validator, draft: TuningParameters, *, trains: bool
         learners={name: _for_training(each) for name, each in learners.items()},
     )
     if trains:
-        _try_opponents(parameters, validator.document)
+        _try_opponents(parameters.spaces, parameters.env, draft.expect.opponent, draft.self_play, validator)
         parameters = _with_found_sides(parameters)
         if has_central_critic:
             log.info(
@@ -351,10 +351,11 @@ def _with_found_sides(parameters: TuningParameters) -> TuningParameters:
     return parameters.replace(self_play=parameters.self_play.model_copy(update={"sides": sides}))
 
 
-def _try_opponents(parameters: TuningParameters, document: Document) -> None:
+def _try_opponents(
+    game: Game, env: Any, opponent: str | None, self_play: SelfPlay, validator: Validator
+) -> None:
     """Opens each opponent, so that one which does not fit is refused at loading and not at its first move."""
-    game, opponent = parameters.spaces, parameters.expect.opponent
-    others = GamePlayers(game, parameters.env, parameters.command, opponent)
+    others = GamePlayers(game, env, validator.command, opponent)
     key: tuple[str, ...] = ()
     try:
         for name, team in game.teams.items():
@@ -363,7 +364,7 @@ def _try_opponents(parameters: TuningParameters, document: Document) -> None:
                 others.named_in_preset(name, team.policy, team.agents)
         if opponent:
             key = ("expect", "opponent")
-            sides, _ = sides_against_opponent(game, parameters.self_play)
+            sides, _ = sides_against_opponent(game, self_play)
             others.opponent(opponent, np.flatnonzero(sides[1]).tolist())
     except (PresetError, UserCodeError) as error:
-        raise document.error([Problem(key, str(error))]) from error
+        raise validator.document.error([Problem(key, str(error))]) from error

@@ -187,6 +187,12 @@ def cancel_out(returns: np.ndarray) -> bool:
     return len(returns) > 1 and bool(abs(returns.sum()) <= 1e-6 * np.abs(returns).sum())
 
 
+def require_single_agent(spaces: Spaces | Game, message: str) -> None:
+    """Refuses a game, for a command that serves only a single agent."""
+    if isinstance(spaces, Game):
+        raise PresetError(message)
+
+
 def stored_spaces(state: dict[str, Any]) -> Any:
     """A checkpoint's `Spaces` or `Game`."""
     if "agents" not in state:

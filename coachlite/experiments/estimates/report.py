@@ -15,6 +15,7 @@ from coachlite.config.document import Problem, merge
 from coachlite.config.settings import validate
 from coachlite.config.yaml_files import document_from
 from coachlite.datasets.dataset import Dataset, load_dataset, locate
+from coachlite.environments.spaces.game import require_single_agent
 from coachlite.errors import PresetError, RunError
 from coachlite.experiments.estimates.fitted_q import MAX_WIDTH, Features, Fit, FittedQ
 from coachlite.experiments.estimates.importance import (
@@ -242,8 +243,9 @@ def estimate_run(
     others = {key: value for key, value in overrides.items() if key not in reading}
     run_dir = run_to_evaluate(run, checkpoint, wait=False)
     parameters = load_for_acting(run_dir, checkpoint, may_run_copies=True, overrides=others)
-    if parameters.teams:
-        raise PresetError("A log holds a single agent's steps, and this run has several. Use `evaluate`.")
+    require_single_agent(
+        parameters.spaces, "A log holds a single agent's steps, and this run has several. Use `evaluate`."
+    )
     if getattr(parameters.network, "recurrent", False):
         raise PresetError(
             "A recurrent policy cannot be estimated: its action depends on the episode so far, "
