@@ -1,7 +1,6 @@
 """The commands that play episodes: `evaluate`, `collect` and `play`."""
 
 import contextlib
-import dataclasses
 import itertools
 import logging
 import signal
@@ -31,7 +30,6 @@ from coachlite.system.streams import has_lost_reader
 
 log = logging.getLogger(__name__)
 
-_MATCH_FIELDS = "teams", "opponent", "wins", "draws", "losses"  # left out of the JSON of a single agent
 _episode_seed_option = seed_option("The seed of the episodes. By default, the run's seed.")
 
 
@@ -146,10 +144,7 @@ def evaluate(
         if not forever:
             raise
         evaluation = Evaluation(0, None, None, None, [], 0)
-    fields = dataclasses.asdict(evaluation)
-    if not any(fields[name] for name in _MATCH_FIELDS):
-        fields = {name: value for name, value in fields.items() if name not in _MATCH_FIELDS}
-    out.result(fields, str(evaluation))
+    out.result(evaluation.to_json(), str(evaluation))
     if evaluation.in_sample:
         log.warning(IN_SAMPLE)
 

@@ -1,4 +1,4 @@
-"""The one dispatch that `train` and `evaluate` both reach."""
+"""One run: make the environment, build the agent, and call its `improve()` or `evaluate()`."""
 
 import contextlib
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ from coachlite.system.watchdog import noticing_hangs, watched
 
 
 class StoredPlayer(BasePlayer):
-    """Evaluates a described policy, with no agent and no TensorFlow."""
+    """Evaluates a checkpoint whose policy runs in NumPy, with no agent and no TensorFlow."""
 
     def __init__(self, env: EnvironmentWrapper, tuning_parameters: TuningParameters) -> None:
         require_playable(env, tuning_parameters.env, tuning_parameters.spaces)
@@ -28,7 +28,9 @@ class StoredPlayer(BasePlayer):
 
     def _load_policy(self, policy: dict[str, Any]) -> None:
         if not policy["description"]:
-            raise PresetError("The run's newest checkpoint is of another kind of agent. Evaluate it anew.")
+            raise PresetError(
+                "The run's newest checkpoint is of another kind of agent. Run `evaluate` again."
+            )
         states = team_policies(policy, self.spaces)
         self._policies = {name: NetworkPolicy.from_state(own) for name, own in states.items()}
         self.step = policy["step"]
@@ -60,7 +62,7 @@ def open_environment(tuning_parameters: TuningParameters) -> EnvironmentWrapper:
 
 @contextlib.contextmanager
 def opened_agent(tuning_parameters: TuningParameters) -> Iterator[Any]:
-    """The agent in its environment, which is closed afterwards. With no `agent`, the stored policy."""
+    """Yields the agent, or a `StoredPlayer` if there is no `agent` section. Closes the environment after."""
     with noticing_hangs():
         env, agent = open_environment(tuning_parameters), None
         try:

@@ -145,6 +145,11 @@ class Evaluation:
         """The mean return, if every episode was played to its end."""
         return None if self.cut_episodes else self.mean_return
 
+    def to_json(self) -> dict[str, Any]:
+        """What `evaluate --json` prints. The fields of a game are left out for a single agent."""
+        left_out = () if self.teams or self.opponent else ("teams", "opponent", "wins", "draws", "losses")
+        return {name: value for name, value in dataclasses.asdict(self).items() if name not in left_out}
+
     def reaches(self, score: float | None) -> bool:
         return score is not None and self.score is not None and self.score >= score
 
