@@ -4,7 +4,6 @@ import functools
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,9 +11,8 @@ import numpy as np
 import polars as pl
 
 from coachlite.config.dataset import DatasetSettings
-from coachlite.environments.spaces.actions import Actions
+from coachlite.datasets.log import observation_names
 from coachlite.environments.spaces.description import Spaces
-from coachlite.environments.spaces.observations import Observations
 from coachlite.errors import PresetError, suggest
 from coachlite.runs.spreadsheet import Spreadsheet, plain_name, uncommented
 
@@ -276,20 +274,6 @@ def _before_next(name: str) -> str | None:
 class _Part(NamedTuple):
     path: list[Any]
     size: int
-
-
-def value_names(path: list[Any], shape: Sequence[int]) -> list[str]:
-    """A name for each value of a part, such as `speed 1`. They are empty for a space without parts."""
-    name, size = " ".join(" ".join(map(str, path)).split()), math.prod(shape)
-    return [name] * size if size == 1 or not name else [f"{name} {index}" for index in range(size)]
-
-
-def action_names(actions: Actions) -> list[str]:
-    return [name for path, leaf in actions.leaves for name in value_names(path, np.shape(leaf.low))]
-
-
-def observation_names(observations: Observations) -> list[str]:
-    return [name for part in observations.ordinary for name in value_names(part["path"], part["shape"])]
 
 
 def _matched_to_parts(

@@ -12,14 +12,12 @@ from coachlite.datasets.csv_columns import (
     NUMBERED,
     SEEN,
     Positions,
-    action_names,
     listed,
     no_column,
-    observation_names,
     unread_columns,
 )
 from coachlite.datasets.csv_episodes import sort_into_episodes
-from coachlite.datasets.log import Log
+from coachlite.datasets.log import Log, action_names, observation_names
 from coachlite.datasets.older_rules import open_header
 from coachlite.environments.spaces.actions import Actions, DiscreteActions
 from coachlite.environments.spaces.description import Spaces

@@ -6,12 +6,12 @@ import numpy as np
 
 from coachlite.config.dataset import DatasetSettings
 from coachlite.datasets.log import Log
+from coachlite.datasets.sets import encoded_observations, existing_choices, mask_fits
 from coachlite.environments.spaces import nesting
 from coachlite.environments.spaces.actions import ContinuousActions, DiscreteActions
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.masks import encode_mask, holds_mask, newest_frame
-from coachlite.environments.spaces.observations import Observations
-from coachlite.environments.spaces.sets import too_many_items, widened
+from coachlite.environments.spaces.sets import widened
 from coachlite.errors import PresetError, UserCodeError
 from coachlite.memories.minibatches import Columns
 
@@ -22,9 +22,9 @@ ROUNDING = 1e-3
 
 def encode(log: Log, spaces: Spaces, settings: DatasetSettings, *, bounded: bool) -> Columns:
     """The log's fields, with a row for each of its rows."""
-    fields, observations = log.fields, spaces.observations
+    fields = log.fields
     columns = {name: fields[name] for name in ("reward", "terminated")}
-    columns["observation"] = (_with_sets if observations.sets else _ordinary)(log, observations)
+    columns["observation"] = encoded_observations(log, spaces.observations)
     columns["action"] = _actions(log, spaces.actions, bounded)
     if spaces.has_mask:
         columns["action_mask"] = _masks(log, spaces, columns, settings)
@@ -41,63 +41,6 @@ def encode(log: Log, spaces: Spaces, settings: DatasetSettings, *, bounded: bool
     return columns
 
 
-def _require_whole(
-    log: Log, field: str, low: np.ndarray, high: np.ndarray, checked: np.ndarray | bool
-) -> None:
-    values = log.fields[field]
-    valid = ((values >= low) & (values <= high) & (values == np.rint(values))) | np.logical_not(checked)
-    log.require(field, valid, lambda index: f"a whole number from {low[index]:g} to {high[index]:g}")
-
-
-def _with_sets(log: Log, observations: Observations) -> np.ndarray:
-    """A log may have any number of slots after the ordinary parts.
-
-    In a slot, each set has a 1 followed by an item, or a 0 followed by padding.
-    """
-    first, places = observations.value_count, [1 + each.items.value_count for each in observations.sets]
-    given = log.fields["observation"]
-    if not (slots := observations.slots_in_log(given.shape[1])):
-        raise PresetError(
-            f"{log.name} does not fit the spaces: it has {given.shape[1]} values for a step's observation, "
-            f"where {first} are needed, and then {sum(places)} for each slot: a 1 if it holds an item, and "
-            "the item."
-        )
-    encoded = np.zeros((len(given), observations.shape[0]), np.float32)
-    if first:
-        encoded[:, : observations.ordinary_size] = _ordinary(
-            log.with_components("observation", range(first)), observations
-        )
-    for number, each in enumerate(observations.sets):
-        markers = first + sum(places[:number]) + sum(places) * np.arange(slots)
-        present = given[:, markers]
-        is_valid = ((present == 0) | (present == 1)) & (present <= np.minimum.accumulate(present, 1))
-        log.with_components("observation", markers).require(
-            "observation", is_valid, lambda _: "a 1 for an item, or 0 once there are no more"
-        )
-        if (count := int(present.any(0).sum())) > observations.max_items:
-            raise PresetError(f"In {log.name}, {too_many_items(each.name, count, observations.max_items)}")
-        for slot, marker in enumerate(markers[:count]):
-            rows, target = present[:, slot] == 1, observations.slots(encoded)[:, slot]
-            own = log.with_components("observation", range(marker + 1, marker + places[number]))
-            values = own.fields["observation"]
-            values[~rows] = values[rows.argmax()]  # overwrites the padding, which need not fit the space
-            target[rows, each.marker], target[rows, each.values] = 1, _ordinary(own, each.items)[rows]
-    return encoded
-
-
-def _ordinary(log: Log, observations: Observations) -> np.ndarray:
-    count = observations.value_count
-    values = log.of_width("observation", count)
-    low, high, checked = np.zeros(count), np.full(count, 255), np.zeros(count, bool)
-    for part, span in observations.value_spans:
-        checked[span] = part["kind"] == "choices" or (part["kind"] == "image" and log.observations is None)
-        if part["kind"] == "choices":
-            low[span], high[span] = part["starts"], np.add(part["starts"], part["sizes"]) - 1
-    if checked.any():
-        _require_whole(log, "observation", low, high, checked)
-    return observations.encode_values(values)
-
-
 def _actions(log: Log, actions: Any, bounded: bool) -> np.ndarray:
     if not actions.continuous:
         return _choices(log, actions)
@@ -111,7 +54,7 @@ def _actions(log: Log, actions: Any, bounded: bool) -> np.ndarray:
 
 def _choices(log: Log, actions: DiscreteActions) -> np.ndarray:
     values, low = log.of_width("action", len(actions.sizes)), np.ravel(actions.low)
-    _require_whole(log, "action", low, np.ravel(actions.high), True)
+    log.require_whole("action", low, np.ravel(actions.high))
     indices = np.where(log.is_step[:, None], values - low, 0).astype(np.int64)
     return indices[:, 0] if actions.kind == "discrete" else indices
 
@@ -134,7 +77,7 @@ def _masks(log: Log, spaces: Spaces, columns: Columns, settings: DatasetSettings
     actions, taken = spaces.actions, columns["action"]
     offsets = actions.discrete.offsets
     taken = taken.reshape(len(taken), -1)[:, : len(offsets)].astype(int) + offsets
-    exists = _existing_choices(log, spaces, columns["observation"], taken)
+    exists = existing_choices(log, spaces, columns["observation"], taken)
     is_observed = settings.strict and any(map(holds_mask, spaces.observations.ordinary))
     if "action_mask" in log.fields:
         masks = log.fields["action_mask"]
@@ -149,7 +92,7 @@ def _masks(log: Log, spaces: Spaces, columns: Columns, settings: DatasetSettings
     else:
         return exists
     found, needed = masks.shape[1], int(exists.any(0).sum())
-    if found != needed if actions.selects is None else found < needed and settings.check_masks:
+    if not mask_fits(actions, found, needed, is_checked=settings.check_masks):
         raise PresetError(
             f"{log.name} does not fit the spaces: it has {found} values for a step's action_mask, where "
             f"{needed} are needed, one for each choice. Without env, dataset.action_low and action_high give "
@@ -159,18 +102,6 @@ def _masks(log: Log, spaces: Spaces, columns: Columns, settings: DatasetSettings
     _allow_taken(log, allowed, taken, settings)
     # As in training, a final observation that allows nothing allows everything.
     return np.where(np.logical_or.reduceat(allowed, offsets, 1).all(1, keepdims=True), allowed, exists)
-
-
-def _existing_choices(log: Log, spaces: Spaces, observations: np.ndarray, taken: np.ndarray) -> np.ndarray:
-    """All choices exist, unless the action picks an item of a set. Refuses an action that picks no item."""
-    actions = spaces.actions
-    if actions.selects is None:
-        return np.ones((len(taken), actions.size), bool)
-    present = spaces.observations.present(observations, actions.selects)
-    present[:, 0] = True
-    is_valid = np.take_along_axis(present, taken, 1) | ~getattr(actions, "is_choice", np.ones(1, bool))
-    log.require("action", is_valid, lambda _: "the index of one of this step's items")
-    return present
 
 
 def _allow_taken(log: Log, masks: np.ndarray, taken: np.ndarray, settings: DatasetSettings) -> None:

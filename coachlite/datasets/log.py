@@ -2,7 +2,8 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,6 +54,25 @@ class Log:
                 f"{self.place(row, field, component)}: expected {expected(component)}, not {value:g}."
             )
 
+    def require_whole(self, field: str, low: np.ndarray, high: np.ndarray, checked: Any = True) -> None:
+        """Refuses anything but whole numbers within the bounds, in the components that `checked` marks."""
+        values = self.fields[field]
+        valid = ((values >= low) & (values <= high) & (values == np.rint(values))) | np.logical_not(checked)
+        self.require(field, valid, lambda index: f"a whole number from {low[index]:g} to {high[index]:g}")
+
+    def encoded_parts(self, observations: Observations) -> np.ndarray:
+        """Checks and encodes the field `observation`, which must hold just the ordinary parts."""
+        count = observations.value_count
+        values = self.of_width("observation", count)
+        low, high, checked = np.zeros(count), np.full(count, 255), np.zeros(count, bool)
+        for part, span in observations.value_spans:
+            checked[span] = part["kind"] == "choices" or (part["kind"] == "image" and not self.observations)
+            if part["kind"] == "choices":
+                low[span], high[span] = part["starts"], np.add(part["starts"], part["sizes"]) - 1
+        if checked.any():
+            self.require_whole("observation", low, high, checked)
+        return observations.encode_values(values)
+
     def of_width(self, field: str, width: int) -> np.ndarray:
         """The field's values. Refuses any other number of components."""
         if (found := self.fields[field].shape[1] if field in self.fields else 0) != width:
@@ -80,6 +100,20 @@ class Log:
             # Adding zero makes -0.0 into 0.0.
             digest.update(np.ascontiguousarray(values + 0 if values.dtype.kind == "f" else values).data)
         return digest.hexdigest()
+
+
+def value_names(path: list[Any], shape: Sequence[int]) -> list[str]:
+    """A name for each value of a part, such as `speed 1`. They are empty for a space without parts."""
+    name, size = " ".join(" ".join(map(str, path)).split()), math.prod(shape)
+    return [name] * size if size == 1 or not name else [f"{name} {index}" for index in range(size)]
+
+
+def action_names(actions: Actions) -> list[str]:
+    return [name for path, leaf in actions.leaves for name in value_names(path, np.shape(leaf.low))]
+
+
+def observation_names(observations: Observations) -> list[str]:
+    return [name for part in observations.ordinary for name in value_names(part["path"], part["shape"])]
 
 
 def spaces_of(log: Log, settings: DatasetSettings) -> Spaces:

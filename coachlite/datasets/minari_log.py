@@ -11,7 +11,7 @@ from gymnasium import spaces
 from coachlite.config.dataset import DatasetSettings
 from coachlite.datasets.encoding import UNMASKED
 from coachlite.datasets.log import Log
-from coachlite.datasets.minari_sets import declared_spaces, mask_flags, slot_values
+from coachlite.datasets.sets import declared_spaces, mask_flags, slot_values
 from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.nesting import at

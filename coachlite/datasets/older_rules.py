@@ -12,7 +12,8 @@ from pathlib import Path
 import polars as pl
 
 from coachlite.config.dataset import DatasetSettings
-from coachlite.datasets.csv_columns import CsvHeader, Positions, action_names, listed, observation_names
+from coachlite.datasets.csv_columns import CsvHeader, Positions, listed
+from coachlite.datasets.log import action_names, observation_names
 from coachlite.environments.spaces.description import Spaces
 
 log = logging.getLogger(__name__)

@@ -81,8 +81,7 @@ def read_spaces(env: EnvironmentWrapper, seed: int, *, grows: bool = False) -> S
     encoded = observations.replace(grows=grows).encode(observation)
     if env.env_settings.strict:
         require_no_dates(observations, observation)
-    if actions.selects is not None and info.get(KEY) is not None:
-        warn_of_choices_beyond_the_set(Spaces(observations, actions), encoded, info[KEY])
+    warn_of_choices_beyond_the_set(Spaces(observations, actions), encoded, info.get(KEY))
     if env.env_settings.check_spaces:
         ObservationCheck(observations)(observation)
     source = env._mask_source()

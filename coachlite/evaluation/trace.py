@@ -4,7 +4,6 @@ import contextlib
 import csv
 import dataclasses
 import io
-import itertools
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -12,12 +11,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from coachlite.datasets.csv_columns import action_names, is_reserved, observation_names, value_names
+from coachlite.datasets.csv_columns import is_reserved
+from coachlite.datasets.log import action_names
+from coachlite.datasets.sets import logged_names, logged_values
 from coachlite.environments.spaces.actions import Decoded
 from coachlite.environments.spaces.description import PolicyInput, Spaces
 from coachlite.environments.spaces.game import Game
-from coachlite.environments.spaces.observations import Observations, decoded
-from coachlite.environments.spaces.sets import too_many_items, widened
+from coachlite.environments.spaces.sets import widened
 from coachlite.environments.vector.seats import Seats
 from coachlite.environments.vector.time_step import TimeStep
 from coachlite.errors import PresetError
@@ -88,7 +88,7 @@ class Trace(Observer):
         """`spaces` has an entry for each agent."""
         self._write, self._spaces = write, spaces
         self._moves_of: dict[int, list[_Move]] = {}  # by the episode's number
-        self._seen = _shared_names([_observation_names(each.observations) for each in spaces])
+        self._seen = _shared_names([logged_names(each.observations) for each in spaces])
         self._taken = _shared_names([action_names(each.actions) for each in spaces])
         self._mask_size = max(each.actions.size * each.masked for each in spaces)
 
@@ -120,10 +120,9 @@ class Trace(Observer):
             "truncated",
         ]
         if len(header) > MAX_COLUMNS:
-            has_sets = any(each.observations.sets for each in self._spaces)
             raise PresetError(
                 f"A trace would have {len(header):,} columns, and the limit is {MAX_COLUMNS:,}. "
-                + ("Lower env.max_items." if has_sets else "`coachlite collect` records images.")
+                "Lower env.max_items if the observation holds sets. `coachlite collect` records images."
             )
         return header
 
@@ -146,7 +145,9 @@ class Trace(Observer):
         masks = [widened(allowed, size)[:, :size]] if spaces.masked and allowed is not None else []
         rows = zip(
             copies.tolist(),
-            _cells(count, list(_observed(spaces.observations, seen.observation)), len(self._seen)),
+            _cells(
+                count, list(logged_values(spaces.observations, seen.observation, _texts)), len(self._seen)
+            ),
             _cells(count, spaces.actions.by_leaf(actions), len(self._taken)),
             _cells(count, masks, self._mask_size),
             _cells(count, [] if seen.measurements is None else [seen.measurements]),
@@ -233,41 +234,6 @@ def _texts(values: np.ndarray) -> np.ndarray:
     if values.dtype.kind != "f":
         return values.astype(np.int64).astype(str)
     return np.where(np.isnan(values), "", values.astype(str))
-
-
-def _observed(observations: Observations, encoded: np.ndarray) -> Iterator[np.ndarray]:
-    """Each part in the environment's terms again, as a dataset holds it."""
-    yield from (decoded(part, encoded[:, span]) for part, span in observations.spans)
-    if observations.sets:
-        yield _slot_texts(observations, encoded)
-
-
-def _slot_texts(observations: Observations, encoded: np.ndarray) -> np.ndarray:
-    """The items of the sets, as [row, slot, cell], with zeros where there is no item."""
-    places, count = [], observations.max_items
-    slots = observations.slots(widened(encoded, observations.shape[0]))
-    for each in observations.sets:
-        present = slots[..., each.marker] != 0
-        if present[:, count:].any():
-            raise PresetError(
-                f"A trace has a fixed width. {too_many_items(each.name, present.sum(1).max(), count)}"
-            )
-        items = slots[present][:, each.values]
-        texts = np.hstack([np.full((len(items), 1), "1"), *map(_texts, _observed(each.items, items))])
-        places.append(np.full((len(encoded), count, texts.shape[1]), "0", texts.dtype))
-        places[-1][present[:, :count]] = texts
-    return np.concatenate(places, -1)
-
-
-def _observation_names(observations: Observations) -> list[str]:
-    names = observation_names(observations)
-    for slot, each in itertools.product(range(observations.max_items), observations.sets):
-        path = [*(each.part["path"] or ["item"]), slot]
-        names += value_names([*path, "present"], [])
-        names += [
-            name for part in each.items.parts for name in value_names(path + part["path"], part["shape"])
-        ]
-    return names
 
 
 def _shared_names(by_agent: list[list[str]]) -> list[str]:

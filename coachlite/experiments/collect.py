@@ -1,6 +1,5 @@
 """Recording episodes as a Minari dataset."""
 
-import copy
 import logging
 import os
 import re
@@ -13,13 +12,9 @@ import numpy as np
 from gymnasium import spaces
 
 from coachlite.config.sections import TuningParameters
-from coachlite.datasets.minari_sets import SELECTS, SETS, padded_space, padded_value
+from coachlite.datasets.sets import MinariPadding
 from coachlite.environments.runner import Outcome, Runner
 from coachlite.environments.spaces.game import require_single_agent
-from coachlite.environments.spaces.masks import KEY
-from coachlite.environments.spaces.nesting import at, nested
-from coachlite.environments.spaces.observations import Observations
-from coachlite.environments.spaces.sets import widened
 from coachlite.errors import PresetError, RunError, import_extra
 from coachlite.evaluation.evaluator import Evaluator
 from coachlite.experiments.run import opened_agent
@@ -81,20 +76,14 @@ class DatasetWriter:
         return f"Wrote {episodes}, {self.steps:,} steps in all, to {self.path}"
 
     def see(self, runner: Runner, action: Any, outcome: Outcome) -> None:
-        env, observations, selects = runner.env, runner.spaces.observations, runner.spaces.actions.selects
-        slots, mask = env.tuning_parameters.env.max_items, outcome.action_mask
+        env = runner.env
         if action is None:
-            self._moments, space = [], env.observation_space
-            if selects is not None and isinstance(space, spaces.Dict):  # any mask goes into `infos`
-                space = spaces.Dict([(key, part) for key, part in space.items() if key != KEY])
-            space, sets = padded_space(space, slots)
-            self._spaces = space, env.action_space
-            self._metadata = {SETS: sets, SELECTS: selects} if sets else {}
-        if mask is not None and selects is not None:
-            mask = widened(mask, slots)[:slots] if runner.spaces.masked else None
+            self._moments, self._padding = [], MinariPadding(env, runner.spaces)
+            self._spaces = self._padding.space, env.action_space
+        mask = self._padding.mask(outcome.action_mask)
         self._moments.append(
             _Moment(
-                _as_stored(observations, env.observation, slots),
+                self._padding.observation(env.observation),
                 action,
                 outcome.reward,
                 outcome.terminated,
@@ -153,7 +142,7 @@ class DatasetWriter:
                 "dataset_id": name if re.search(r".-v\d+$", name) else f"{name}-v0",
                 "minari_version": self._minari.__version__,
                 "algorithm_name": self.algorithm,
-                **self._metadata,
+                **self._padding.metadata,
             }
         )
         return storage
@@ -216,16 +205,6 @@ def _reserve(path: Path, count: int) -> None:
     finally:
         if not keeps_padding:
             os.truncate(path, size)
-
-
-def _as_stored(observations: Observations, observation: Any, slots: int) -> Any:
-    observation = copy.deepcopy(observation)  # the environment may reuse its array
-    if not observations.sets:
-        return observation
-    values = [at(observation, part["path"]) for part in observations.ordinary]
-    values += [padded_value(each, at(observation, each.part["path"]), slots) for each in observations.sets]
-    parts = [*observations.ordinary, *(each.part for each in observations.sets)]
-    return nested((part["path"] for part in parts), values)
 
 
 def _stacked(space: Any, values: Any) -> Any:

@@ -21,6 +21,11 @@ def defaults(spaces: Spaces) -> Sections:
     )
 
 
+def largest_capacity(spaces: Spaces, usual: int) -> int:
+    """The most steps that `Auto` lets replay hold."""
+    return min(usual, _CAPACITY) if spaces.observations.sets else usual
+
+
 def flat_torso(spaces: Spaces | None) -> str:
     """The default torso of an observation with no image."""
     return "set" if spaces and spaces.observations.sets else "dense"

@@ -98,7 +98,7 @@ class GameRunner(Runner):
 
     def __init__(self, env: Any, spaces: Any, name: str, *, trains: bool = False) -> None:
         super().__init__(env, spaces, name, trains=trains)
-        self._kpis = SeatKpis(env.agents, env.tuning_parameters.env.kpis, self._info_keys, trains=trains)
+        self._kpis = SeatKpis(env.agents, env.env_settings.kpis, self._info_keys, trains=trains)
 
     def _prepare(self, env: Any, game: Any) -> None:
         self._game: Game = game
@@ -109,10 +109,9 @@ class GameRunner(Runner):
         self._bytes = np.zeros(game.record.itemsize, np.uint8)
         record = self._record = self._bytes.view(game.record).reshape(())
         self._columns = [record[name] for name in ("reward", "acts", "terminated", "truncated")]
-        self._news = self._bytes[
-            : game.record.fields["truncated"][1] + len(game.agents)
-        ]  # the bytes of those four
-        checks = env.tuning_parameters.env.check_spaces
+        end = game.record.fields["truncated"][1] + len(game.agents)
+        self._news = self._bytes[:end]  # those four fields, which are cleared at every step
+        checks = env.env_settings.check_spaces
         self._seats = [_Seat(game, agent, record, checks=checks) for agent in range(len(game.agents))]
         self._state = compact(game.state) if game.reads_state and game.state else None
         self._rules: dict[tuple[int, int], Rule] = {}  # by chooser and agent, made at first use

@@ -78,6 +78,14 @@ def selected_path(observations: Any, name: Any) -> Path:
     return paths[str(name)]
 
 
+def refuse_stacking(observations: Any) -> None:
+    if observations.sets:
+        raise PresetError(
+            f"filters.frame_stack cannot stack {observations.sets[0].name}, since a set's items have no "
+            "fixed places. Put what has changed into the items, or use network.recurrent."
+        )
+
+
 def allowed_items(present: np.ndarray, flags: np.ndarray | None, episode_over: bool) -> np.ndarray:
     """Clears in `present` the items that the environment's `flags` forbid, and returns it.
 

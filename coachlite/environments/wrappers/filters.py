@@ -14,6 +14,7 @@ from coachlite.config.env import CropSettings, FilterSettings
 from coachlite.config.sections import EnvSettings
 from coachlite.environments.spaces.checks import ObservationCheck
 from coachlite.environments.spaces.observations import Observations
+from coachlite.environments.spaces.sets import refuse_stacking
 from coachlite.errors import PresetError, UserCodeError, import_extra
 
 Env = gymnasium.Env[Any, Any]
@@ -39,11 +40,8 @@ def with_filters(env: Env, settings: FilterSettings, *, check_spaces: bool = Fal
             f"or (height, width, 1 to 4 channels). The observation is {env.observation_space!r:.200}."
         )
     observations = Observations.of(env.observation_space)  # refuses the spaces that no agent takes
-    if observations.sets and settings.frame_stack > 1:
-        raise PresetError(
-            f"filters.frame_stack cannot stack {observations.sets[0].name}, since a set's items have no "
-            "fixed places. Put what has changed into the items, or use network.recurrent."
-        )
+    if settings.frame_stack > 1:
+        refuse_stacking(observations)
     if check_spaces:  # before the filters, whose casts could hide a fault
         env = TransformObservation(env, ObservationCheck(observations), env.observation_space)
     env = TransformObservation(env, *_transform(env.observation_space, settings, check_spaces))

@@ -11,6 +11,7 @@ from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.game import Game
 from coachlite.environments.spaces.images import layout_for
 from coachlite.loading.auto.survey import Survey
+from coachlite.loading.sets import largest_capacity
 from coachlite.loading.torso import has_grid
 from coachlite.networks.size import CONVOLUTION_WORK, dense_work
 from coachlite.training.long_episodes import LONG_EPISODE, MOST_GROUPS, ORDINARY_EPISODE, is_long
@@ -273,7 +274,7 @@ def _sac(request: Request) -> Recipe:
     ratio = 2.0 if request.seconds is None else _power_of_two(min(max(affordable, 0.5), 4) * 2) / 2
     steps = _steps(request, env, ratio * work)
     period = max(_power_of_two(min(32 / ratio, steps / 100)), math.ceil(1 / ratio))
-    has_large_rows = request.has_torso or request.spaces.observations.sets
+    capacity = largest_capacity(request.spaces, 100_000 if request.has_torso else 1_000_000)
     sections: Sections = {
         "env": env,
         "agent": {
@@ -287,7 +288,7 @@ def _sac(request: Request) -> Recipe:
             **_sac_returns(survey, steps),
         },
         "network": {} if request.has_torso else {"hidden": hidden},
-        "memory": {"capacity": min(max(2 * steps, 1000), 100_000 if has_large_rows else 1_000_000)},
+        "memory": {"capacity": min(max(2 * steps, 1000), capacity)},
         "schedule": {"heatup_steps": min(steps // 10, 5000)},
     }
     return Recipe(sections, steps)
