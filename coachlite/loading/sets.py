@@ -49,6 +49,11 @@ def selection_fault(spec: Any, spaces: Spaces) -> str | None:
     return None
 
 
+def has_parts_after_sets(team: Spaces, agent: Spaces) -> bool:
+    """Whether a team's observation adds parts to an agent's own that has sets, which must come last."""
+    return bool(team.observations.sets) and team.observations.parts != agent.observations.parts
+
+
 def _selectable_set(spaces: Spaces) -> ItemSet | None:
     """A set that the action may be an index into, though the preset does not say so."""
     has_choice = any(leaf.kind == "discrete" for _, leaf in spaces.actions.leaves)

@@ -43,6 +43,7 @@ from coachlite.evaluation.sides import (
     sides_in_random_play,
     written,
 )
+from coachlite.loading import sets
 from coachlite.loading.learner import resolve_learner
 from coachlite.loading.notices import about_length
 from coachlite.loading.registries import same_type
@@ -214,30 +215,9 @@ def resolve_teams(validator: Validator, draft: TuningParameters, *, trains: bool
         validator.notices += about_length(parameters.learner, parameters.schedule)
         return parameters
     validator.raise_problems()
-    validator.notices, resolved = [], {}
-    for name in game.learners:
-        document = _document_of(name, validator.document)
-        document.data["env"]["num_envs"] = seats = draft.env.num_envs * len(game.teams[name].agents)
-        spaces = _spaces_of(name, game, draft.teams[name].identify, document)
-        try:
-            own = Validator(document, validator.command, name)
-            if trains and seats > MAX_SINGLE_COPIES:
-                limit = f"the limit of {MAX_SINGLE_COPIES:,}"
-                message = f"the team's agents in all the copies are {seats:,}, past {limit}"
-                raise document.error([Problem.at("env.num_envs", message)])
-            own.defaults |= _self_play_defaults(spaces) if draft.self_play else {}
-            normalizes = draft.teams[name].model_dump(include=set(TEAM_ENV_KEYS), exclude_none=True)
-            env = own.settings("env", type(draft.env), type=draft.env.type, **normalizes)
-            team = draft.replace(env=env, spaces=with_frames(document, spaces, own.start), team=name)
-            resolved[name] = resolve_learner(own, team, trains=trains)
-            if isinstance(resolved[name].memory, HindsightSettings):
-                raise document.error([Problem(("memory", "type"), "Hindsight is for a single agent")])
-        except PresetError as error:
-            if len(game.learners) == 1:
-                raise
-            raise PresetError(f"For the team {name}:\n{error}") from error
-        validator.notices += own.notices
-    if len(lengths := {each.schedule.total_steps for each in resolved.values()}) > 1:  # different defaults
+    validator.notices = []
+    resolved = {name: _resolve_team(name, validator, draft, trains=trains) for name in game.learners}
+    if len(lengths := {each.schedule.total_steps for each in resolved.values()}) > 1:  # their defaults differ
         longest = document_from({"schedule.total_steps": max(lengths)}, "the default")
         validator.document = layered(validator.document, longest, same_type)
         return resolve_teams(validator, draft, trains=trains)
@@ -271,6 +251,35 @@ def resolve_teams(validator: Validator, draft: TuningParameters, *, trains: bool
     return parameters
 
 
+def _resolve_team(
+    name: str, validator: Validator, draft: TuningParameters, *, trains: bool
+) -> TuningParameters:
+    """Resolves one team of a game as a single agent, with a copy of the environment for each seat."""
+    game = draft.spaces
+    document = _document_of(name, validator.document)
+    document.data["env"]["num_envs"] = seats = draft.env.num_envs * len(game.teams[name].agents)
+    spaces = _spaces_of(name, game, draft.teams[name].identify, document)
+    try:
+        own = Validator(document, validator.command, name)
+        if trains and seats > MAX_SINGLE_COPIES:
+            limit = f"the limit of {MAX_SINGLE_COPIES:,}"
+            message = f"the team's agents in all the copies are {seats:,}, past {limit}"
+            raise document.error([Problem.at("env.num_envs", message)])
+        own.defaults |= _self_play_defaults(spaces) if draft.self_play else {}
+        normalizes = draft.teams[name].model_dump(include=set(TEAM_ENV_KEYS), exclude_none=True)
+        env = own.settings("env", type(draft.env), type=draft.env.type, **normalizes)
+        team = draft.replace(env=env, spaces=with_frames(document, spaces, own.start), team=name)
+        resolved = resolve_learner(own, team, trains=trains)
+        if isinstance(resolved.memory, HindsightSettings):
+            raise document.error([Problem(("memory", "type"), "Hindsight is for a single agent")])
+    except PresetError as error:
+        if len(game.learners) == 1:
+            raise
+        raise PresetError(f"For the team {name}:\n{error}") from error
+    validator.notices += own.notices
+    return resolved
+
+
 class _CentralCritic(Settings):
     central_critic: bool = False
 
@@ -280,10 +289,7 @@ def _spaces_of(name: str, game: Game, identify: bool, document: Document) -> Spa
     agents, asked = game.teams[name].agents, document.value("agent.central_critic")
     checked = validate(_CentralCritic, {"central_critic": asked}, (), [])
     spaces = game.team_spaces(agents, identify=identify, with_state=bool(checked and checked.central_critic))
-    if (
-        spaces.observations.item_sizes
-        and spaces.observations.parts != game.spaces[agents[0]].observations.parts
-    ):
+    if sets.has_parts_after_sets(spaces, game.spaces[agents[0]]):
         key = ("teams", name, "identify") if identify else ("agent", "central_critic")
         raise document.error([Problem(key, "this cannot be had where an observation holds a Sequence")])
     return spaces

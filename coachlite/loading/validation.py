@@ -111,6 +111,8 @@ class Validator:
             self.problems.append(_missing_type(name, section))
         elif name == "agent" and is_auto_name(section["type"]):
             message = "Auto needs an env. To learn from a dataset alone, name an agent, such as IQL or BC."
+            if self.document.data.get("env") is not None:
+                message = "Auto plans for all the teams, so it belongs in the preset's own agent section."
             self.problems.append(Problem((name, "type"), message))
         else:
             with self.blaming(name, "type"):

@@ -92,6 +92,7 @@ def test_a_level_in_place_of_a_preset_takes_that_type():
         ("classic/tictactoe_v1", {}, "the current version is classic/tictactoe-v3"),
         ("classic/tictacto_v3", {}, "did you mean 'classic/tictactoe-v3'"),
         ("Nim", {"env__level": "simulators:Walk"}, "use `type: Gym`"),
+        ("Nim", {"teams": {"player": {"agent": {"type": "Auto"}}}}, "Auto plans for all the teams"),
         (
             "Nim",
             {"teams": {"x": {"agents": "plyer_0"}}},

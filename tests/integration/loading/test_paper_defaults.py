@@ -10,7 +10,7 @@ from running import make_agent, tiny, train
 from stopping import assert_same_run, brief, resume, train_until
 
 import coachlite
-from coachlite.loading.atari import _PAPERS, atari_defaults
+from coachlite.loading.defaults import _PAPERS, atari_defaults
 from coachlite.loading.registries import class_named
 
 BREAKOUT = "MinAtar/Breakout-v1"
