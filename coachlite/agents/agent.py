@@ -1,6 +1,5 @@
 """The base class of every agent."""
 
-import logging
 from abc import abstractmethod
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -13,7 +12,6 @@ from coachlite.config.registry import is_bundled
 from coachlite.config.sections import TuningParameters
 from coachlite.environments.spaces.description import PolicyInput
 from coachlite.environments.spaces.game import STATE, without
-from coachlite.environments.spaces.observations import scaled
 from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
 from coachlite.errors import PresetError
 from coachlite.evaluation.evaluable import BasePlayer
@@ -24,13 +22,16 @@ from coachlite.memories.replay import UniformReplay
 from coachlite.networks.backend import keras_defaults, start_tensorflow
 from coachlite.networks.layers import FormulaLayer
 from coachlite.networks.network import Network, OtherNetworksError, Parameters
-from coachlite.networks.sets import has_set_encoder
+from coachlite.networks.sets import warn_if_sets_are_flat
 from coachlite.networks.torsos import torso_layers
-from coachlite.policy.exploration.outputs import Output
+from coachlite.policy.exploration.outputs import ActionValues, Output
 from coachlite.policy.exploration.policies import Exploration
 from coachlite.policy.formulas import first_entries
-from coachlite.policy.normalization import observation_moments
+from coachlite.policy.network import NetworkPolicy
+from coachlite.policy.normalization import network_input
 from coachlite.policy.policy import Choice, Policy, PolicySettings
+from coachlite.policy.predictions import Prediction
+from coachlite.policy.set_formulas import observation_moments
 from coachlite.runs.checkpoints import ONLY_TEAM, Checkpoints
 from coachlite.runs.results import Summary
 from coachlite.system.seeds import derive_seed, globals_seeded
@@ -38,20 +39,17 @@ from coachlite.training.fine_tuning import WHAT_FITS, OfflinePolicy
 from coachlite.training.lifecycle import run_trainer
 from coachlite.training.weights import Weights
 
-log = logging.getLogger(__name__)
 
-
-class HookPolicy(Policy):
-    """Acts through the agent's own methods, and so with its newest weights."""
+class ThroughHooks(Prediction):
+    """For an agent that acts through a user's code. Such a policy always has the agent's newest weights."""
 
     def __init__(self, agent: "Agent", phase: RunPhase) -> None:
-        super().__init__(agent.spaces, PolicySettings.of_agent(agent))
         self.agent, self.phase = agent, phase
 
-    def choose(self, inputs: PolicyInput, exploration: Exploration) -> Choice:
+    def choose(self, parts: Any, inputs: PolicyInput, exploration: Exploration) -> Choice:
         before, self.agent.phase = self.agent.phase, self.phase
         try:
-            return self.agent.act(inputs, exploration)
+            return self.agent.choose_action(inputs, exploration)
         finally:
             self.agent.phase = before
 
@@ -64,6 +62,7 @@ class Agent(AgentSpec, BasePlayer):
     """
 
     acts_with: ClassVar[tuple[str, ...]]  # the attributes that a trained policy needs
+    prediction: Any = None  # a `Prediction`, unless a user's agent defines `predict` in its place
 
     def __init__(self, env: EnvironmentWrapper | None, tuning_parameters: TuningParameters) -> None:
         super().__init__(env, tuning_parameters)
@@ -76,30 +75,29 @@ class Agent(AgentSpec, BasePlayer):
             if self.normalizes("observation")
             else None
         )
-        # A user's agent may count on `observation_shape` and `actions.size`.
-        self.skips_padding = is_bundled(type(self)) and bool(self.spaces.observations.sets)
+        self.policy_settings = PolicySettings(
+            tuning_parameters.seed,
+            has_values=issubclass(self.output_kind(self.spaces), ActionValues),
+            fixed_width=not is_bundled(type(self)),
+        ).with_env(tuning_parameters.env, self.spaces, has_imports=bool(tuning_parameters.imports))
         self.weights = Weights(self)
         with globals_seeded(derive_seed(tuning_parameters.seed, "weights")), keras_defaults():
             self.build()
         self.weights.require_all_saved()
-        if self.spaces.observations.sets and not is_bundled(type(self)):
-            self._warn_if_sets_are_flat()
-
-    def _warn_if_sets_are_flat(self) -> None:
-        networks = [each for each in self.weights.networks().values() if isinstance(each, Network)]
-        if not any(has_set_encoder(network.model) for network in networks):
-            log.warning(
-                "%s builds its own model, which gets a set as env.max_items padded slots. So it depends on "
-                "the items' order, and takes no larger set. Build on the preset's network instead.",
-                type(self).__name__,
+        if not (self.prediction or self.own_hooks()):
+            raise PresetError(
+                f"{type(self).__name__} cannot act: it must define `predict` or `choose_action`."
             )
+        if self.policy_settings.fixed_width:
+            models = [each.model for each in self.weights.networks().values() if isinstance(each, Network)]
+            warn_if_sets_are_flat(type(self).__name__, self.spaces.observations, models)
 
     @property
     def observation_shape(self) -> tuple[int, ...]:
         return self.spaces.observations.shape
 
     def normalizes(self, what: Literal["observation", "reward"]) -> bool:
-        """Since there may be no `env`, an offline agent's own section can ask for it too."""
+        """An offline agent may have no `env`, so its own section can ask for this too."""
         sections = self.tuning_parameters.env, self.settings if self.learns_offline else None
         return any(getattr(section, f"normalize_{what}", False) for section in sections)
 
@@ -141,21 +139,22 @@ class Agent(AgentSpec, BasePlayer):
     def build(self) -> None:
         """Makes the networks and optimisers."""
 
-    @abstractmethod
-    def predict(self, inputs: PolicyInput) -> Output: ...
+    def predict(self, inputs: PolicyInput) -> Output:
+        return self.prediction.predict(self, inputs)
 
-    def choose_action(
-        self, inputs: PolicyInput, exploration: Exploration
-    ) -> tuple[np.ndarray, dict[str, Any]]:
+    def choose_action(self, inputs: PolicyInput, exploration: Exploration) -> Choice:
         """The actions, and `action_info`: arrays with a row for each environment, stored as batch columns."""
-        return exploration.choose(self.predict(inputs), inputs), {}
+        if type(self).predict is Agent.predict or (self.prediction and self.prediction.memory_size):
+            return self.prediction.choose(self, inputs, exploration)
+        actions = exploration.choose(self.predict(inputs), inputs)
+        return actions, self.drawn_columns(len(actions), exploration.rng)
 
     def drawn_columns(self, count: int, rng: np.random.Generator) -> Columns:
-        """What of `action_info` is pure chance, so that a dataset's transitions can be given it too."""
+        """The columns of `action_info` that are purely random. A dataset's transitions get them too."""
         return {}
 
     def digest(self, memory: UniformReplay, rows: np.ndarray) -> None:
-        """After these rows were added to replay, at the end of a collection period and before its updates."""
+        """Called with the rows that a collection period has added to replay, before its updates."""
 
     def extra_columns(self, memory: UniformReplay, rows: np.ndarray) -> Columns:
         """Further columns for the transitions that were sampled from replay, such as their later rewards."""
@@ -183,26 +182,35 @@ class Agent(AgentSpec, BasePlayer):
 
     # What every agent does.
 
-    def current_policy(self, phase: RunPhase = RunPhase.TEST) -> Policy:
-        """The policy as it is now, for acting in `phase`. Ask again after the agent has learned."""
-        return HookPolicy(self, phase)
+    def current_policy(self, phase: RunPhase = RunPhase.TEST) -> NetworkPolicy:
+        """A snapshot for acting in `phase`. Ask again after the agent has learned."""
+        spaces, settings, normalizer = self.spaces, self.policy_settings, self.normalizer
+        if self.own_hooks() or not all(map(self._is_plain, self.prediction.uses)):
+            return NetworkPolicy(spaces, settings, ThroughHooks(self, phase), {}, normalizer)
+        parts = {name: (part := getattr(self, name)) and part.snapshot() for name in self.prediction.uses}
+        return NetworkPolicy(
+            spaces, settings, self.prediction, parts, normalizer and normalizer.snapshot(), phase
+        )
 
     def current_policies(self) -> dict[str, Policy]:
         return {ONLY_TEAM: self.current_policy()}
 
-    def choose(self, inputs: PolicyInput, exploration: Exploration) -> Choice:
-        return self.act(inputs, exploration)
+    def own_hooks(self) -> dict[str, str]:
+        """The acting hooks that a user has overridden, each with its qualified name."""
+        hooks = {name: getattr(self, name) for name in ("predict", "choose_action")}
+        return {
+            name: getattr(hook, "__qualname__", name)
+            for name, hook in hooks.items()
+            if getattr(hook, "__func__", None) is not getattr(Agent, name)
+        }
 
-    def act(self, inputs: PolicyInput, exploration: Exploration) -> tuple[np.ndarray, dict[str, Any]]:
-        if self.skips_padding:
-            inputs = self.spaces.trimmed(inputs)
-        if (observation := self.standardized(inputs.observation)) is not inputs.observation:
-            inputs = inputs._replace(observation=observation)
-        return self.choose_action(inputs, exploration)
+    def _is_plain(self, name: str) -> bool:
+        """Whether this attribute is saved with the policy, and is of no class of a user's."""
+        part = getattr(self, name)
+        return part is None or (name in self.acts_with and is_bundled(type(part)))
 
     def standardized(self, encoded: np.ndarray) -> np.ndarray:
-        """Observations as the networks take them."""
-        return self.normalizer.standardize(scaled(encoded)) if self.normalizer else scaled(encoded)
+        return network_input(encoded, self.normalizer)
 
     def update_normalizer(self, observations: np.ndarray) -> None:
         assert self.normalizer

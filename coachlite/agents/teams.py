@@ -5,7 +5,6 @@ from typing import Any
 
 from coachlite.config.sections import TuningParameters
 from coachlite.environments.wrapper import EnvironmentWrapper
-from coachlite.errors import PresetError
 from coachlite.evaluation.evaluable import BasePlayer, team_policies
 from coachlite.runs.results import Summary
 from coachlite.training.lifecycle import run_trainer
@@ -30,11 +29,6 @@ class Teams(BasePlayer):
         if name in ("step", "phase"):
             for member in self.members.values():
                 setattr(member, name, value)
-
-    def act(self, *arguments: Any) -> Any:
-        raise PresetError(
-            "Each team acts by itself: use members[name], or coachlite.load_policy(run, team=name)."
-        )
 
     def current_policies(self) -> dict[str, Any]:
         return {name: member.current_policy() for name, member in self.members.items()}

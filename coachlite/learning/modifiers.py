@@ -1,6 +1,7 @@
 """Optional changes to any agent's update: critic warm-up, `agent.batch_transform` and trimmed padding."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -112,6 +113,10 @@ def errors_by_position(errors: tf.Tensor, position: tf.Tensor, batch_size: int) 
     """Maps the errors of a transformed batch back to the sampled rows. A dropped row gets the mean error."""
     highest = tf.math.unsorted_segment_max(errors, position, batch_size)
     return tf.where(highest >= 0, highest, tf.reduce_mean(errors))
+
+
+def padding_remover(spaces: Spaces) -> Callable[[Columns], Columns] | None:
+    return partial(without_padding, spaces) if spaces.observations.sets else None
 
 
 def without_padding(spaces: Spaces, columns: Columns) -> Columns:

@@ -16,7 +16,8 @@ from coachlite.networks.backend import keras_defaults
 from coachlite.networks.dense import Dense, stack
 from coachlite.networks.network import Network
 from coachlite.networks.torsos import torso_layers
-from coachlite.policy.normalization import AbsoluteRewardScaler, observation_moments, running_moments
+from coachlite.policy.normalization import AbsoluteRewardScaler, running_moments
+from coachlite.policy.set_formulas import observation_moments
 from coachlite.system.seeds import derive_seed, globals_seeded, stream
 
 WIDTH, FEATURES = 64, 32

@@ -87,6 +87,6 @@ def _policies(
         own = state["teams"][team] if team else state
         if own["description"]:
             return acting_for(NetworkPolicy.from_state(own), seat)
-        return (acting_for(agent().members[team], seat) if team else agent()).current_policy()
+        return acting_for((agent().members[team] if team else agent()).current_policy(), seat)
 
     return list(map(policy, names))

@@ -1,18 +1,97 @@
-"""Networks with an output for each discrete action: plain, dueling or noisy."""
+"""Networks with an output for each discrete action: plain, dueling or noisy.
 
-from collections.abc import Sequence
+The noise is the factorised Gaussian noise of Fortunato et al. (2018), "Noisy networks for exploration".
+"""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import keras
+import numpy as np
 
-from coachlite.config.network import (
-    ValueNetworkSettings,
-)
+from coachlite.config.network import ValueNetworkSettings
+from coachlite.environments.spaces.description import PolicyInput
 from coachlite.networks.dense import Dense, hidden_layers, stack
 from coachlite.networks.layers import FormulaLayer
-from coachlite.networks.noisy import Linear, Noise
 from coachlite.networks.sets import item_scorer, layers_for_actions, scores_items
-from coachlite.policy.formulas import dueling
+from coachlite.policy.exploration.policies import Exploration
+from coachlite.policy.formulas import dueling, linear
+from coachlite.policy.policy import Choice
+from coachlite.policy.predictions import Prediction
+
+_INITIAL_SIGMA = 0.5
+
+
+class Noise:
+    """Where one model's noisy layers get their noise. Outside `drawn_by` they have none."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self.draw: Callable[[], Any] | None = None
+        self._factors: Any = None
+
+    def reserve(self, count: int) -> Callable[[Any], Any]:
+        """The `noise` for one layer's formula. Layers must reserve in the order in which they run."""
+        self.size += count
+        return partial(self.factors, part=slice(self.size - count, self.size))
+
+    @contextlib.contextmanager
+    def drawn_by(self, normal: Callable[[tuple[int, int]], Any], rows: int = 1) -> Iterator[None]:
+        """Each forward pass inside draws anew: for each of its `rows` or, with 1, once for the batch."""
+        self.draw = lambda: normal((rows, self.size))
+        try:
+            yield
+        finally:
+            self.draw = self._factors = None
+
+    def factors(self, xp: Any, part: slice) -> Any:
+        if not self.draw:
+            return None
+        if part.start == 0:  # the first layer draws for all, since each draw is slow to compile
+            normal = self.draw()
+            self._factors = xp.sign(normal) * xp.sqrt(xp.abs(normal))
+        return self._factors[:, part]
+
+
+@dataclass
+class WithNoise(Prediction):
+    """Acting in training: each row gets its own noise, from the exploration's random stream."""
+
+    inner: Prediction
+    noise: Noise
+
+    def choose(self, parts: Any, inputs: PolicyInput, exploration: Exploration) -> Choice:
+        normal = partial(exploration.rng.standard_normal, dtype=np.float32)
+        with self.noise.drawn_by(normal, len(inputs.observation)):
+            return self.inner.choose(parts, inputs, exploration)
+
+
+class Linear(FormulaLayer):
+    """A linear layer. Given `noise`, each weight has a learned deviation beside its mean."""
+
+    def __init__(self, units: int, noise: Noise | None, *, name: str) -> None:
+        super().__init__(linear, name=name)
+        self.units = units
+        self.noise = noise
+
+    def build(self, input_shape: tuple[Any, ...]) -> None:
+        bound = 1 / math.sqrt(input_shape[-1])
+        shapes = {"kernel": (input_shape[-1], self.units), "bias": (self.units,)}
+        for name, shape in shapes.items():
+            self.add_weight(
+                name=name,
+                shape=shape,
+                initializer=lambda shape, dtype=None: np.random.uniform(-bound, bound, shape),
+            )
+        if self.noise:
+            self.formula.keywords["noise"] = self.noise.reserve(input_shape[-1] + self.units)
+            sigma = keras.initializers.Constant(_INITIAL_SIGMA * bound)
+            for name, shape in shapes.items():
+                self.add_weight(name=f"{name}_sigma", shape=shape, initializer=sigma)
 
 
 class DuelingHead(FormulaLayer):
@@ -28,10 +107,7 @@ class DuelingHead(FormulaLayer):
     def build(self, input_shape: tuple[int, ...]) -> None:
         for layer in self.layers:
             layer.build((None, input_shape[-1] // 2))
-
-    def formula(self, xp: Any, x: Any, *weights: Any) -> Any:
-        value, advantage = self.layers
-        return self.function(xp, x, *weights, streams=(value.formula, advantage.formula))
+        self.formula.keywords["noise"] = tuple(layer.formula.keywords.get("noise") for layer in self.layers)
 
 
 def action_value_model(

@@ -44,6 +44,8 @@ class LSTMStep(FormulaLayer):
 
 
 class RecurrentBody(keras.Model):
+    acting_parts = "body", "lstm", "actor"
+
     def __init__(self, body: keras.Model, lstm: LSTMStep, actor: keras.Model, critic: keras.Model) -> None:
         super().__init__()
         self.body, self.lstm, self.actor, self.critic = body, lstm, actor, critic

@@ -48,20 +48,25 @@ class NeuralDictionaries(Parameters):
 
     def lookup(self, key: np.ndarray, *, counts_as_use: bool = False) -> np.ndarray:
         """The same in NumPy."""
+        return self.snapshot().lookup(key, counts_as_use=counts_as_use)
+
+    def snapshot(self) -> Dictionaries:
         if self._copy is None:
+            arrays, counts = self.split(self.flat.numpy()), self._counts.copy()
             self._copy = Dictionaries(
-                **self.split(self.flat.numpy()), counts=self._counts, neighbors=self.neighbors
+                **arrays, counts=counts, neighbors=self.neighbors, on_use=self._mark_used
             )
-        slots = self._copy.nearest(key)
-        if counts_as_use and self._counts.any():  # so that the clock follows from `last_used`
+        return self._copy
+
+    def _mark_used(self, slots: np.ndarray) -> None:
+        if self._counts.any():  # otherwise `set_state` could not work out the clock from `last_used`
             self.clock += 1
             self.last_used[self._each_action, slots] = self.clock * (slots < self._counts[:, None])
-        return self._copy.mean_value(key, slots)
 
     def write(
         self, *, action: np.ndarray, identity: np.ndarray, key: np.ndarray, value: np.ndarray, rate: float
     ) -> None:
-        """Equation 4 for an observation that is there. Any other takes the least recently used slot."""
+        """Equation 4 for an observation that is stored. Any other takes the least recently used slot."""
         flat = self.flat.numpy()
         keys, values = self.split(flat).values()
         for row, own in enumerate(action.tolist()):

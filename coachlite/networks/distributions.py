@@ -1,13 +1,16 @@
-"""Distributions over actions, inside the training graph."""
+"""Distributions over actions, inside the training graph, and the layers that give their deviations."""
 
 import math
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
+import keras
 import tensorflow as tf
 
+from coachlite.networks.layers import FormulaLayer
 from coachlite.objectives.distributional import distribution_of
 from coachlite.objectives.temporal_difference import masked, value_of
+from coachlite.policy import formulas
 
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
@@ -111,3 +114,23 @@ def squashed_sample(*, mean: tf.Tensor, log_std: tf.Tensor, noise: tf.Tensor) ->
     log_slope = 2 * (math.log(2) - unsquashed - tf.nn.softplus(-2 * unsquashed))  # log(1 - tanh²), stably
     log_density = -0.5 * tf.square(noise) - log_std - _HALF_LOG_TWO_PI - log_slope
     return tf.tanh(unsquashed), tf.reduce_sum(log_density, -1)
+
+
+class SharedLogStd(FormulaLayer):
+    def __init__(self, initial: float, *, size: int | None = None, name: str | None = None) -> None:
+        """By default there is one for each input."""
+        super().__init__(formulas.shared_log_std, name=name)
+        self.initial, self.size = initial, size
+
+    def build(self, input_shape: tuple[int, ...]) -> None:
+        self.add_weight(
+            name="value",
+            shape=(self.size or input_shape[-1],),
+            initializer=keras.initializers.Constant(self.initial),
+        )
+
+
+class BoundLogStd(FormulaLayer):
+    def __init__(self, size: int | None = None) -> None:
+        options: dict[str, Any] = {"size": size} if size else {}
+        super().__init__(formulas.bound_log_std, **options)

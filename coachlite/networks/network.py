@@ -8,7 +8,8 @@ import contextlib
 import math
 import re
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import Any
 
 import keras
 import numpy as np
@@ -17,12 +18,12 @@ import tensorflow as tf
 from coachlite.errors import PresetError
 from coachlite.networks.backend import deterministic, keras_defaults
 from coachlite.networks.compiling import direct_call
-from coachlite.networks.numpy_forward import described_layers, numpy_steps, takes_any_width
-from coachlite.policy.forward import Layer, Step
+from coachlite.networks.layers import described_layers, in_order
+from coachlite.policy.forward import Layer, PlainNetwork
 
 
 class OtherNetworksError(PresetError):
-    """Stored weights are those of other networks than an agent's."""
+    """The stored weights do not fit the agent's networks."""
 
 
 class Parameters:
@@ -73,11 +74,6 @@ class Parameters:
         self.forget_copy()
 
 
-class _ForwardPass(NamedTuple):
-    concrete: Any  # for the layers that NumPy cannot follow
-    steps: list[Step]
-
-
 class Network(Parameters):
     def __init__(self, model: keras.Model, *, acting: keras.Model | None = None) -> None:
         """`model` must be built. `acting` is the part of it that `predict` runs; by default, all of it."""
@@ -92,12 +88,11 @@ class Network(Parameters):
             self._names[id(variable)]: tf.Variable(variable.numpy(), trainable=False)
             for variable in model.non_trainable_variables
         }
-        self._passes: dict[str, _ForwardPass] = {}
-        self._copy: dict[str, np.ndarray] = {}  # only what the NumPy steps read, refreshed in place
-        self._copy_is_stale = True
+        self._torsos: dict[str, Callable[..., tf.Tensor]] = {}
+        self._snapshot: PlainNetwork | None = None
 
     def __call__(self, inputs: Any, *, training: bool = False) -> Any:
-        with self._holding(self.tensors()) as scope:
+        with self._holding([*self.tensors(), *self.statistics.values()]) as scope:
             outputs = self.model(inputs, training=training)
         if training:
             for variable, kept in zip(
@@ -107,67 +102,71 @@ class Network(Parameters):
         return outputs
 
     @contextlib.contextmanager
-    def _holding(self, weights: list[tf.Tensor]) -> Iterator[keras.StatelessScope]:
-        values = [*weights, *self.statistics.values()]
+    def _holding(self, values: list[tf.Tensor]) -> Iterator[keras.StatelessScope]:
         variables = [*self.model.trainable_variables, *self.model.non_trainable_variables]
         with keras_defaults(), keras.StatelessScope(list(zip(variables, values, strict=True))) as scope:
             yield scope
 
-    def run_layers(self, layers: list[keras.Layer], x: tf.Tensor) -> tf.Tensor:
-        """Some of the model's layers in turn, for acting. Slices spare copying the others' weights."""
-        with self._holding(list(self.split(self.flat).values())):
+    def run_layers(self, layers: list[keras.Layer], x: tf.Tensor, *values: tf.Tensor) -> tf.Tensor:
+        """Some of the model's layers in turn. `values` replace `flat` and the statistics."""
+        flat, *statistics = values or (self.flat, *self.statistics.values())
+        with self._holding([*self.split(flat).values(), *statistics]):  # `tensors` would copy all weights
             for layer in layers:
                 x = layer(x, training=False)
         return x
 
     def part(self, name: str) -> keras.Layer:
-        """`acting`, or an attribute of the model."""
+        """`acting`, or one of the `acting_parts` of a recurrent model."""
         return self.acting if name == "acting" else getattr(self.model, name)
 
-    def describe(self, part: str) -> list[Layer] | None:
-        """The part in plain data, unless some of it needs TensorFlow."""
-        left, described = described_layers(self.part(part))
-        if left:
-            return None
-        return [
-            description | {"weights": [self._names[id(weight)] for weight in layer.weights]}
-            for layer, description in described
-        ]
-
     def predict(self, inputs: np.ndarray, part: str = "acting") -> np.ndarray:
-        """The forward pass for acting: in NumPy, after a concrete function for any layers that need one."""
-        if (forward := self._passes.get(part)) is None:
-            forward = self._passes[part] = self._forward_pass(self.part(part), inputs)
-        if forward.concrete:
-            inputs = forward.concrete(inputs).numpy()
-        if self._copy_is_stale and forward.steps:
-            self._refresh_copy()
-        for step in forward.steps:
-            inputs = step(inputs)
-        return inputs
+        """The forward pass for acting."""
+        return (self._snapshot or self.snapshot()).predict(inputs, part)
 
-    def _copy_of(self, variable: keras.Variable) -> np.ndarray:
-        self._copy_is_stale = True
-        return self._copy.setdefault(self._names[id(variable)], np.empty(variable.shape, variable.dtype))
+    def snapshot(self) -> PlainNetwork:
+        """The network for acting, with the weights that it has now. Calls share it until they change."""
+        if self._snapshot is None:
+            parts, names, torsos = self._layout
+            # A variable's value is a tensor that never changes: TensorFlow copies it before the next write.
+            values = [
+                variable.value() for variable in (self.flat, *(self.statistics.values() if torsos else ()))
+            ]
+            weights = self.split(np.asarray(memoryview(values[0])))  # `numpy()` would copy them all
+            arrays = {
+                name: weights[name].copy() if name in weights else self.statistics[name].numpy()
+                for name in names
+            }
+            runs = {part: partial(self._run_torso, part, values) for part in torsos}
+            self._snapshot = PlainNetwork(parts, arrays, runs)
+        return self._snapshot
 
-    def _refresh_copy(self) -> None:
-        weights = self.split(np.asarray(memoryview(self.flat.value())))  # `numpy()` would copy them all
-        for name, copy in self._copy.items():
-            copy[...] = weights[name] if name in weights else self.statistics[name].numpy()
-        self._copy_is_stale = False
+    @cached_property
+    def _layout(self) -> tuple[dict[str, list[Layer]], list[str], dict[str, list[keras.Layer]]]:
+        """Each part's plain layers, the names of their weights, and the layers left to TensorFlow."""
+        parts, torsos = {}, {}
+        for part in getattr(self.model, "acting_parts", ["acting"]):
+            torso, described = described_layers(self.part(part))
+            if torso:
+                torsos[part] = torso
+            parts[part] = [
+                description | {"weights": [self._names[id(weight)] for weight in layer.weights]}
+                for layer, description in described
+            ]
+        names = [name for layers in parts.values() for layer in layers for name in layer["weights"]]
+        return parts, names, torsos
 
-    def _forward_pass(self, part: keras.Layer, example: np.ndarray) -> _ForwardPass:
-        layers, steps = numpy_steps(part, self._copy_of)
-        if not layers:
-            return _ForwardPass(None, steps)
-        shape = [None] if takes_any_width(part) else example.shape[1:]
-        signature = tf.TensorSpec((None, *shape), example.dtype)
-        function = tf.function(lambda x: self.run_layers(layers, x))
-        call = deterministic(direct_call(deterministic(function.get_concrete_function)(signature)))
-        return _ForwardPass(lambda x: call(tf.constant(x)), steps)
+    def _run_torso(self, part: str, values: list[tf.Tensor], x: np.ndarray) -> np.ndarray:
+        if part not in self._torsos:
+            is_open = any(hasattr(layer, "takes_any_width") for layer in in_order(self.part(part)))
+            signature = [tf.TensorSpec((None, *([None] if is_open else x.shape[1:])), x.dtype)]
+            signature += [tf.TensorSpec(value.shape, value.dtype) for value in values]
+            function = tf.function(lambda *tensors: self.run_layers(self._layout[2][part], *tensors))
+            concrete = deterministic(function.get_concrete_function)(*signature)
+            self._torsos[part] = deterministic(direct_call(concrete))
+        return self._torsos[part](tf.constant(x), *values).numpy()
 
     def forget_copy(self) -> None:
-        self._copy_is_stale = True
+        self._snapshot = None
 
     def target(self) -> "Network":
         """A network of the same layers and weights, which changes only through `track` and `copy`."""
@@ -202,7 +201,7 @@ class Network(Parameters):
 
 
 def _named_variables(layer: keras.Layer, prefix: str = "") -> Iterator[tuple[str, keras.Variable]]:
-    """Names from the layers' own names or else their positions: Keras's automatic ones vary by process."""
+    """Names a variable by its layers' names, or by position where Keras chose the name, which can vary."""
     inner_layers = [inner for inner in getattr(layer, "layers", ()) if inner.variables]
     for position, inner in enumerate(inner_layers, 1):
         automatic = re.sub(r"_\d+$", "", inner.name).replace("_", "") == type(inner).__name__.lower().strip(

@@ -1,5 +1,6 @@
 """The torso for sets of items, and networks that score each item of a set."""
 
+import logging
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,8 +9,11 @@ import keras
 
 from coachlite.environments.spaces.observations import Observations
 from coachlite.networks.dense import orthogonal, stack
-from coachlite.networks.layers import FormulaLayer
+from coachlite.networks.layers import FormulaLayer, describe
 from coachlite.policy import set_formulas
+from coachlite.policy.forward import Layer
+
+log = logging.getLogger(__name__)
 
 
 class SetEncoder(FormulaLayer):
@@ -18,10 +22,12 @@ class SetEncoder(FormulaLayer):
     It is built for `max_items`, and then takes any number of slots.
     """
 
+    takes_any_width = True
+
     def __init__(
         self, observations: Observations, hidden: Sequence[int], *, before: int, selects: list[Any] | None
     ) -> None:
-        """`before` is how many features the ordinary parts have become."""
+        """`before` is the number of features that precede the slots in its input."""
         self.observations, self.hidden, self.before, self.selects = (
             observations,
             tuple(hidden),
@@ -39,7 +45,7 @@ class SetEncoder(FormulaLayer):
         sets, width = self.observations.sets, self.hidden[-1]
         others = input_shape[-1] - self.observations.max_items * self.observations.slot_size
         places = [1 + each.items.shape[0] for each in sets]
-        self.function.keywords.update(before=self.before, after=others - self.before, places=places)
+        self.formula.keywords.update(before=self.before, after=others - self.before, places=places)
         for number, each in enumerate(sets, 1):
             inputs = each.items.shape[0] + others
             for depth, units in enumerate(self.hidden, 1):
@@ -59,9 +65,9 @@ class SetEncoder(FormulaLayer):
         return input_shape[0], self.observations.max_items, 1 + 2 * self.hidden[-1]
 
 
-class EachItem(keras.layers.Layer):
+class EachItem(FormulaLayer):
     def __init__(self, layers: list[keras.Layer]) -> None:
-        super().__init__(name="items")
+        super().__init__(set_formulas.each_item, name="items")
         self.layers = layers
 
     def build(self, input_shape: tuple[int, ...]) -> None:
@@ -73,14 +79,27 @@ class EachItem(keras.layers.Layer):
                 rows = layer(rows)
             return rows
 
-        return set_formulas.each_item(keras.ops, x, network=network)
+        return self.formula(keras.ops, x, network=network)
+
+    def describe(self) -> Layer | None:
+        inner = [(each := describe(own)) and each | {"weights": len(own.weights)} for own in self.layers]
+        return {"kind": "each_item", "layers": inner} if all(inner) else None
 
     def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
         return *input_shape[:2], 1 + self.outputs
 
 
-def has_set_encoder(layer: keras.Layer) -> bool:
-    return isinstance(layer, SetEncoder) or any(map(has_set_encoder, getattr(layer, "layers", ())))
+def warn_if_sets_are_flat(agent: str, observations: Observations, models: list[keras.Layer]) -> None:
+    if observations.sets and not any(map(_has_set_encoder, models)):
+        log.warning(
+            "%s builds its own model, which gets a set as env.max_items padded slots. So it depends on "
+            "the items' order, and takes no larger set. Build on the preset's network instead.",
+            agent,
+        )
+
+
+def _has_set_encoder(layer: keras.Layer) -> bool:
+    return isinstance(layer, SetEncoder) or any(map(_has_set_encoder, getattr(layer, "layers", ())))
 
 
 def scores_items(torso: Sequence[keras.Layer]) -> bool:

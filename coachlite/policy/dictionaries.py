@@ -1,5 +1,7 @@
 """Looking up the dictionaries of Pritzel et al. (2017), "Neural episodic control", in NumPy."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 DELTA = 1e-3  # of the kernel, equation 5
@@ -9,8 +11,17 @@ FAR = np.float32(1e30)
 class Dictionaries:
     """For each action, keys and values, of which the first `counts` are filled."""
 
-    def __init__(self, *, keys: np.ndarray, values: np.ndarray, counts: np.ndarray, neighbors: int) -> None:
-        width = max(counts.max(), neighbors)
+    def __init__(
+        self,
+        *,
+        keys: np.ndarray,
+        values: np.ndarray,
+        counts: np.ndarray,
+        neighbors: int,
+        on_use: Callable[[np.ndarray], None] | None = None,
+    ) -> None:
+        """`on_use` is told which slots a lookup in training has used."""
+        width, self._on_use = max(counts.max(), neighbors), on_use
         self._keys, self._values, self._counts, self._neighbors = keys[:, :width], values, counts, neighbors
         free = np.arange(width) >= counts[:, None]
         self._squares = np.where(free, FAR, np.einsum("ack,ack->ac", self._keys, self._keys))
@@ -29,5 +40,7 @@ class Dictionaries:
         return (kernel * self._values[entries]).sum(-1) / np.maximum(kernel.sum(-1), 1 / FAR)
 
     def lookup(self, key: np.ndarray, *, counts_as_use: bool = False) -> np.ndarray:
-        """These never change, so no entry's use matters."""
-        return self.mean_value(key, self.nearest(key))
+        slots = self.nearest(key)
+        if counts_as_use and self._on_use:
+            self._on_use(slots)
+        return self.mean_value(key, slots)

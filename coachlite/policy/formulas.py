@@ -14,12 +14,19 @@ from coachlite.policy.set_formulas import item_outputs, items_in_context, pooled
 LOG_STD_BOUNDS = -20.0, 2.0
 RENORM_EPSILON = 1e-3
 _NEARLY_ONE = 0.999
-_RULED_OUT = 20.0  # so far below the other scores that sampling from their softmax does not pick it
+_RULED_OUT = 20.0  # a score this far below the others is never drawn from their softmax
 
 
-def linear(xp: Any, x: Any, kernel: Any, bias: Any, *deviations: Any) -> Any:
-    """A noisy layer's deviations matter only in training."""
-    return x @ kernel + bias
+def linear(xp: Any, x: Any, kernel: Any, bias: Any, *deviations: Any, noise: Any = None) -> Any:
+    """In training, a noisy layer's `noise(xp)` gives a factor for each input and then for each output."""
+    mean = x @ kernel + bias
+    if noise is None or (factors := noise(xp)) is None:
+        return mean
+    if factors.shape[0] not in (1, x.shape[0]):  # each item of a set is a row, with its environment's noise
+        factors = xp.repeat(factors, x.shape[0] // factors.shape[0], axis=0)
+    # Equations 10 and 11 of Fortunato et al. (2018), without forming the outer product of the factors.
+    (kernel_sigma, bias_sigma), inputs = deviations, x.shape[-1]
+    return mean + ((x * factors[:, :inputs]) @ kernel_sigma + bias_sigma) * factors[:, inputs:]
 
 
 def batch_renorm(xp: Any, x: Any, gamma: Any, beta: Any, mean: Any, variance: Any, batches: Any) -> Any:
@@ -43,7 +50,7 @@ def bound_log_std(xp: Any, x: Any, *, size: int | None = None) -> Any:
 
 
 def inverse_tanh(xp: Any, x: Any, *, actions: int) -> Any:
-    """Of the first `actions` entries, so that tanh gives them back. Beyond its range, this has slope 1."""
+    """Applies atanh to the first `actions` entries. Outside the range of tanh, it goes on with slope 1."""
     mean = x[:, :actions]
     within = xp.clip(mean, -_NEARLY_ONE, _NEARLY_ONE)
     inverse = 0.5 * xp.log((1 + within) / (1 - within)) + mean - within
@@ -51,20 +58,16 @@ def inverse_tanh(xp: Any, x: Any, *, actions: int) -> Any:
 
 
 def dueling(
-    xp: Any,
-    x: Any,
-    *weights: Any,
-    actions: int,
-    per_action: int,
-    streams: Sequence[Callable[..., Any]] = (linear, linear),
+    xp: Any, x: Any, *weights: Any, actions: int, per_action: int, noise: Sequence[Any] = (None, None)
 ) -> Any:
     """Equation 9 of Wang et al. (2016), "Dueling network architectures for deep reinforcement learning".
 
     The first half of the input and of the weights is the value's stream, and the second the advantages'.
     """
     half, each = x.shape[-1] // 2, len(weights) // 2
-    value = streams[0](xp, x[:, :half], *weights[:each])
-    advantage = xp.reshape(streams[1](xp, x[:, half:], *weights[each:]), (-1, actions, per_action))
+    value = linear(xp, x[:, :half], *weights[:each], noise=noise[0])
+    advantage = linear(xp, x[:, half:], *weights[each:], noise=noise[1])
+    advantage = xp.reshape(advantage, (-1, actions, per_action))
     centred = advantage - xp.sum(advantage, axis=1, keepdims=True) / actions
     return xp.reshape(value[:, None] + centred, (-1, actions * per_action))
 
@@ -80,9 +83,10 @@ def mean_of_quantiles(xp: Any, x: Any) -> Any:
 
 
 def constrained_values(xp: Any, x: Any, *, threshold: float) -> Any:
-    """From values beside logits to the values of the actions at least `threshold` as likely as the likeliest.
+    """BCQ's scores, from action values followed by the logits of the logged policy.
 
-    The others come after them, the likelier first, for when a mask allows nothing else.
+    An action at least `threshold` times as likely as the likeliest keeps its value. The others rank below all
+    of those, by their likelihood, in case a mask allows nothing else.
     """
     half = x.shape[-1] // 2
     values, logits = x[:, :half], x[:, half:]
@@ -92,7 +96,7 @@ def constrained_values(xp: Any, x: Any, *, threshold: float) -> Any:
 
 
 def lstm_step(xp: Any, x: Any, kernel: Any, bias: Any) -> Any:
-    """From features beside the state to the next state, which is the output beside the cell.
+    """From [features, output, cell] to the next [output, cell].
 
     Hochreiter and Schmidhuber (1997), with the forget gate of Gers et al. (2000).
     """

@@ -4,7 +4,7 @@ A layer is described in plain data: its `kind`, the names of its `weights`, and 
 """
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
@@ -17,7 +17,7 @@ Layer = dict[str, Any]
 Step = Callable[[np.ndarray], np.ndarray]
 
 _ZERO = np.zeros((), np.float32)  # NumPy would convert a Python number at every call
-# `xp` for formulas. NumPy's own functions of these names spend longer in Python than on a row of numbers.
+# The `xp` for formulas. `np.sum` and the like spend longer in Python than they take for a short row.
 NUMPY = SimpleNamespace(**vars(np))
 NUMPY.sum, NUMPY.max, NUMPY.min = np.add.reduce, np.maximum.reduce, np.minimum.reduce
 NUMPY.reshape = np.ndarray.reshape
@@ -31,7 +31,6 @@ ACTIVATIONS: dict[str, Step] = {
 
 
 def step_of(layer: Layer, weights: list[np.ndarray]) -> Step:
-    """The step keeps these very arrays, so it sees whatever is later written into them."""
     match layer["kind"]:
         case "dense":
             return _dense(weights[0], weights[1], layer["activation"])
@@ -41,13 +40,13 @@ def step_of(layer: Layer, weights: list[np.ndarray]) -> Step:
             return lambda x: x.reshape(len(x), *layer["shape"])
         case "layer_norm":
             return lambda x: _layer_norm(x, layer["epsilon"]) * weights[0] + weights[1]
-        case "each_item":  # whose inner layers say only how many of its weights they have
+        case "each_item":  # an inner layer's `weights` is a count, not a list of names
             unused = iter(weights)
             inner = [
                 step_of(each, list(itertools.islice(unused, each["weights"]))) for each in layer["layers"]
             ]
-            return on_each_item(inner)
-        case "shared_log_std":  # on every step of most continuous policies, and twice as quick as its formula
+            return lambda x: each_item(NUMPY, x, network=lambda rows: _run(inner, rows))
+        case "shared_log_std":  # most continuous policies have it, and this is twice as quick as its formula
             row = weights[0][None]
             return lambda x: np.concatenate((x, row if len(x) == 1 else row.repeat(len(x), 0)), 1)
     formula = FORMULAS[layer["kind"]]
@@ -59,13 +58,10 @@ def step_of(layer: Layer, weights: list[np.ndarray]) -> Step:
     return lambda x: formula(NUMPY, x, *weights, **options)
 
 
-def on_each_item(steps: list[Step]) -> Step:
-    def network(rows: np.ndarray) -> np.ndarray:
-        for step in steps:
-            rows = step(rows)
-        return rows
-
-    return lambda x: each_item(NUMPY, x, network=network)
+def _run(steps: list[Step], x: np.ndarray) -> np.ndarray:
+    for step in steps:
+        x = step(x)
+    return x
 
 
 def _dense(kernel: np.ndarray, bias: np.ndarray, activation: str) -> Step:
@@ -85,17 +81,32 @@ def _layer_norm(x: np.ndarray, epsilon: float) -> np.ndarray:
     return centred / np.sqrt((centred * centred).sum(-1, keepdims=True) / width + epsilon)
 
 
-class StoredNetwork:
-    """What a `Network` is to acting, from its description and its state in a checkpoint."""
+class PlainNetwork:
+    """A network for acting, whose weights never change. A recurrent one has several parts."""
 
-    def __init__(self, parts: dict[str, list[Layer]], state: dict[str, Any]) -> None:
-        arrays = state["weights"] | state["statistics"]
+    def __init__(
+        self,
+        parts: Mapping[str, list[Layer]],
+        arrays: Mapping[str, np.ndarray],
+        torsos: Mapping[str, Step] | None = None,
+        make_step: Callable[[Layer, list[np.ndarray]], Step] = step_of,
+    ) -> None:
+        """`torsos` has, for some parts, a function that runs their first layers in TensorFlow."""
+        self.parts, self.arrays, self.torsos = parts, arrays, torsos or {}
         self._steps = {
-            part: [step_of(layer, [arrays[name] for name in layer["weights"]]) for layer in layers]
+            part: [make_step(layer, [arrays[name] for name in layer["weights"]]) for layer in layers]
             for part, layers in parts.items()
         }
+        for part, torso in self.torsos.items():
+            self._steps[part].insert(0, torso)
 
     def predict(self, inputs: np.ndarray, part: str = "acting") -> np.ndarray:
         for step in self._steps[part]:
             inputs = step(inputs)
         return inputs
+
+
+def without_noise(layer: Layer) -> Layer:
+    """The layer as a checkpoint stores it. Its source of noise is an object that only training has."""
+    inner = {"layers": list(map(without_noise, layer["layers"]))} if "layers" in layer else {}
+    return {key: value for key, value in layer.items() if key != "noise"} | inner

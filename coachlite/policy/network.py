@@ -1,83 +1,75 @@
-"""A policy that acts from a checkpoint's `policy.npz` alone.
+"""The policy of an agent's networks: standardise the observation, predict, and choose.
 
-The checkpoint's `description` is plain data: the `prediction` with its fields, the layers of the `networks`
-that it runs, the rules of `normalization`, and the `settings` of a `Policy`. It is None for a policy that
-needs TensorFlow, or code of the user's.
+A checkpoint's `description` lets it act with no agent and no TensorFlow. That is plain data: the `prediction`
+with its fields, the layers of the `networks`, the rules of `normalization`, and the policy's `settings`.
 """
 
 import dataclasses
 from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
-
 from coachlite.environments.spaces.description import PolicyInput, Spaces
-from coachlite.environments.spaces.observations import Observations, scaled
-from coachlite.policy.dictionaries import Dictionaries
 from coachlite.policy.exploration.policies import Exploration
-from coachlite.policy.forward import StoredNetwork
-from coachlite.policy.normalization import RunningMoments, observation_moments, running_moments
-from coachlite.policy.policy import Policy, PolicySettings
-from coachlite.policy.predictions import PREDICTIONS, EpisodicValues, Prediction
+from coachlite.policy.forward import PlainNetwork, without_noise
+from coachlite.policy.normalization import RunningMoments, network_input
+from coachlite.policy.policy import Choice, Policy, PolicySettings
+from coachlite.policy.predictions import PREDICTIONS, Prediction
+from coachlite.policy.set_formulas import observation_moments
 
 State = dict[str, Any]
 
 
-def description_of(
-    prediction: Prediction, networks: State, normalization: str, settings: PolicySettings
-) -> State:
-    return {
-        "prediction": {"kind": type(prediction).__name__, **dataclasses.asdict(prediction)},
-        "networks": networks,
-        "normalization": normalization,
-        "settings": settings._asdict(),
-    }
-
-
 class NetworkPolicy(Policy):
-    """Acts as the agent did in evaluation, number for number."""
+    """A value: it holds copies of the weights and statistics, so it stays the same while its agent learns."""
+
+    def __init__(
+        self,
+        spaces: Spaces,
+        settings: PolicySettings,
+        prediction: Prediction,
+        parts: dict[str, Any],
+        normalizer: RunningMoments | None,
+        phase: str = "test",
+    ) -> None:
+        """`parts` has what the prediction `uses`, by name."""
+        super().__init__(spaces, settings)
+        self.prediction, self.parts, self.normalizer = prediction, parts, normalizer
+        self._parts = SimpleNamespace(spaces=spaces, phase=phase, **parts)
+
+    def choose(self, inputs: PolicyInput, exploration: Exploration) -> Choice:
+        if not self.settings.fixed_width:
+            inputs = self.spaces.trimmed(inputs)
+        if (observation := network_input(inputs.observation, self.normalizer)) is not inputs.observation:
+            inputs = PolicyInput(observation, *inputs[1:])
+        return self.prediction.choose(self._parts, inputs, exploration)
+
+    def description(self, normalization: str) -> State | None:
+        """None for a policy that needs TensorFlow, or a user's code."""
+        kind = type(self.prediction)
+        networks = {name: part for name, part in self.parts.items() if isinstance(part, PlainNetwork)}
+        if kind not in PREDICTIONS.values() or any(network.torsos for network in networks.values()):
+            return None
+        return {
+            "prediction": {"kind": kind.__name__, **dataclasses.asdict(self.prediction)},
+            "networks": {
+                name: {part: list(map(without_noise, layers)) for part, layers in network.parts.items()}
+                for name, network in networks.items()
+            },
+            "normalization": normalization,
+            "settings": self.settings._asdict(),
+        }
 
     @classmethod
     def from_state(cls, checkpoint: State) -> "NetworkPolicy":
-        return cls(checkpoint)
-
-    def __init__(self, checkpoint: State) -> None:
+        """From a checkpoint's `policy.npz`, which must have a description."""
         description, states = checkpoint["description"], checkpoint["parts"]
-        super().__init__(Spaces.from_state(checkpoint["spaces"]), PolicySettings(**description["settings"]))
-        fields = dict(description["prediction"])
-        self._prediction = PREDICTIONS[fields.pop("kind")](**fields)
-        self.normalizer = _moments(description, checkpoint["normalizer"], self.spaces.observations)
-        self._parts = SimpleNamespace(
-            spaces=self.spaces,
-            phase="test",
-            moments=_moments(description, states.get("moments")),
-            **{name: StoredNetwork(parts, states[name]) for name, parts in description["networks"].items()},
-        )
-        if isinstance(self._prediction, EpisodicValues):
-            stored = states["dictionaries"]
-            self._parts.dictionaries = Dictionaries(
-                **stored["weights"],
-                counts=np.count_nonzero(stored["last_used"], -1),
-                neighbors=self._prediction.neighbors,
-            )
-
-    def choose(self, inputs: PolicyInput, exploration: Exploration) -> tuple[np.ndarray, dict[str, Any]]:
-        if self.spaces.observations.sets:
-            inputs = self.spaces.trimmed(inputs)
-        observation = scaled(inputs.observation)
-        if self.normalizer:
-            observation = self.normalizer.standardize(observation)
-        return self._prediction.choose(self._parts, inputs._replace(observation=observation), exploration)
-
-
-def _moments(
-    description: State, state: State | None, observations: Observations | None = None
-) -> RunningMoments | None:
-    if not state:
-        return None
-    if observations and observations.sets:
-        moments = observation_moments(description["normalization"], observations)
-    else:
-        moments = running_moments(description["normalization"], state["mean"].shape)
-    moments.set_state(state)
-    return moments
+        spaces, fields = Spaces.from_state(checkpoint["spaces"]), dict(description["prediction"])
+        prediction = PREDICTIONS[fields.pop("kind")](**fields)
+        parts = dict.fromkeys(prediction.uses) | prediction.other_parts(states, description["normalization"])
+        for name, layers in description["networks"].items():
+            parts[name] = PlainNetwork(layers, states[name]["weights"] | states[name]["statistics"])
+        normalizer = None
+        if checkpoint["normalizer"]:
+            normalizer = observation_moments(description["normalization"], spaces.observations)
+            normalizer.set_state(checkpoint["normalizer"])
+        return cls(spaces, PolicySettings(**description["settings"]), prediction, parts, normalizer)

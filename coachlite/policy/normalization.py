@@ -4,20 +4,22 @@ No constant here is in the environment's units, so a change of units changes not
 The classes named `Absolute` are the exception: they serve runs with `normalization: absolute`.
 """
 
+import copy
 import math
 from typing import Any
 
 import numpy as np
 
-from coachlite.environments.spaces.observations import Observations
+from coachlite.environments.spaces.observations import Observations, scaled
 from coachlite.memories.minibatches import AUTORESET, transitions_of
 
 CLIP = 10.0  # deviations
 LARGEST_RETURN = 5.0  # once it is scaled
 _LONGEST_DISCOUNT = 0.999  # a return that runs on past time limits must stay finite
 _EPSILON = 1e-8
-# Early random play can lose a hundred times what a good policy does, and its scale would hide what is left
-# to gain. Observations get no such weighting: a policy would chase their moving mean.
+# Recent rewards weigh more. Early random play can lose a hundred times what a good policy does, and at that
+# scale later gains would be too small to learn from. Observations are weighted evenly, or a policy would have
+# to keep up with their moving mean.
 _REWARD_RECENCY = 3
 
 
@@ -56,8 +58,12 @@ class RunningMoments:
         self.set_state(moved | {"count": count, "frozen": self.frozen})
 
     def freeze(self) -> None:
-        """The entries that have varied keep their statistics from now on, for a policy that needs them."""
+        """Fixes the statistics of the entries that have varied, since a pretrained policy depends on them."""
         self.frozen: Any = self.variance > 0
+
+    def snapshot(self) -> "RunningMoments":
+        """A shallow copy is enough, since an update replaces the arrays and never writes into them."""
+        return copy.copy(self)
 
     def standardize(self, values: Any, xp: Any = np) -> Any:
         return standardized(xp, values, self.centre, self.scale)
@@ -90,74 +96,16 @@ class AbsoluteMoments(RunningMoments):
         return np.sqrt(self.variance + _EPSILON)
 
 
-class SetMoments(RunningMoments):
-    """For observations with sets. The items of a set share their statistics, and empty slots have no say."""
-
-    def __init__(
-        self, observations: Observations, ordinary: RunningMoments, items: list[RunningMoments]
-    ) -> None:
-        self.observations, self.ordinary, self.items = observations, ordinary, items
-        self._spread()
-
-    def _spread(self) -> None:
-        """Over the slots, in which a marker passes as it is."""
-        self.count = self.ordinary.count
-        self.centre, self.scale = self._tiled("centre", 0), self._tiled("scale", 1)
-        self.mean, self.unchanged = self._tiled("mean", 1), self._tiled("unchanged", True)
-
-    def _tiled(self, name: str, of_marker: Any) -> np.ndarray:
-        slot = np.concatenate([np.insert(getattr(each, name), 0, of_marker) for each in self.items])
-        return np.append(getattr(self.ordinary, name), np.tile(slot, self.observations.max_items))
-
-    def update(self, rows: np.ndarray, recency: float = 0.0) -> None:
-        self.ordinary.update(rows[:, : self.observations.ordinary_size], recency)
-        slots = self.observations.slots(rows)
-        for item_set, moments in zip(self.observations.sets, self.items, strict=True):
-            if len(real := slots[slots[..., item_set.marker] != 0][:, item_set.values]):
-                moments.update(real, recency)
-        self._spread()
-
-    def freeze(self) -> None:
-        for moments in self._parts().values():
-            moments.freeze()
-
-    def standardize(self, values: Any, xp: Any = np) -> Any:
-        """With any number of slots."""
-        width, first = values.shape[-1], self.observations.ordinary_size
-        centre, scale = (
-            each[:width]
-            if width <= len(each)
-            else np.append(each[:first], np.resize(each[first:], width - first))
-            for each in (self.centre, self.scale)
-        )
-        return standardized(xp, values, centre, scale)
-
-    def _parts(self) -> dict[str, RunningMoments]:
-        return {"ordinary": self.ordinary} | {f"set_{n}": each for n, each in enumerate(self.items, 1)}
-
-    def get_state(self) -> dict[str, Any]:
-        return {name: moments.get_state() for name, moments in self._parts().items()}
-
-    def set_state(self, state: dict[str, Any]) -> None:
-        for name, moments in self._parts().items():
-            moments.set_state(state[name])
-        self._spread()
-
-
 def running_moments(normalization: str, shape: tuple[int, ...]) -> RunningMoments:
     return AbsoluteMoments(shape) if normalization == "absolute" else RunningMoments(shape)
 
 
-def observation_moments(
-    normalization: str, observations: Observations, *, sparse: bool = False
-) -> RunningMoments:
-    ordinary = _ordinary_moments(normalization, observations, sparse)
-    items = [_ordinary_moments(normalization, each.items, sparse) for each in observations.sets]
-    return SetMoments(observations, ordinary, items) if items else ordinary
+def network_input(encoded: np.ndarray, normalizer: RunningMoments | None) -> np.ndarray:
+    return normalizer.standardize(scaled(encoded)) if normalizer else scaled(encoded)
 
 
-def _ordinary_moments(normalization: str, observations: Observations, sparse: bool) -> RunningMoments:
-    """Flags stay 0 and 1. So does the range of an image that a torso takes beside other parts."""
+def ordinary_moments(normalization: str, observations: Observations, sparse: bool) -> RunningMoments:
+    """Flags are not standardised, and nor is an image that a torso takes beside other parts."""
     shape = (observations.ordinary_size,)
     if normalization == "absolute":
         return AbsoluteMoments(shape)
@@ -217,7 +165,7 @@ class RewardScaler:
         self._returns = state["returns"]
 
     def take_scale(self, state: dict[str, Any]) -> None:
-        """From another run, whose episodes are not this one's."""
+        """Takes another run's scale, but not the returns of its unfinished episodes."""
         self.moments.set_state(state["moments"])
         self._least_unit = state.get("least_unit", 0.0)
 
@@ -247,6 +195,6 @@ class AbsoluteRewardScaler(RewardScaler):
 
 
 def _reciprocal(spread: Any) -> np.ndarray:
-    """0 where there is no spread that float32 could hold."""
+    """1 / spread, or 0 where the spread is too small for float32."""
     is_held = spread >= np.finfo(np.float32).tiny
     return is_held / np.where(is_held, spread, 1)

@@ -1,6 +1,6 @@
-"""From raw observations to the environment's actions, in another program.
+"""The base class of everything that acts, and its way from raw observations to the environment's actions.
 
-Settings models take longer to import than all the rest, so only a policy with filters imports them.
+Pydantic is slow to import, so settings classes are imported only by a policy that has filters.
 """
 
 from abc import ABC, abstractmethod
@@ -15,7 +15,6 @@ from coachlite.environments.spaces.description import PolicyInput, Spaces, stack
 from coachlite.environments.spaces.observations import Observations
 from coachlite.environments.spaces.reader import Reader, split_masks, split_observations, split_rows
 from coachlite.errors import UserCodeError
-from coachlite.policy.exploration.outputs import ActionValues
 from coachlite.policy.exploration.policies import Exploration, Greedy, Sampling, drawing
 from coachlite.system.seeds import stream
 
@@ -33,44 +32,29 @@ class PolicySettings(NamedTuple):
     """All that a `Policy` needs of the preset, in plain data."""
 
     seed: int = 0
-    has_values: bool = False  # of actions, rather than their probabilities
-    reads_masks: bool = False  # from the observation, where none is passed
+    has_values: bool = False  # its network gives action values, not probabilities
+    reads_masks: bool = False  # it takes the mask from the observation, if none is passed
     filters: dict[str, Any] | None = None
     wrappers: tuple[str, ...] = ()
     is_doom: bool = False
-    gymnasium_id: str | None = None  # if the preset has `imports`, which may be what registers it
+    gymnasium_id: str | None = None  # set if the preset's `imports` may be what registers this id
     frame_skip: int | None = None  # None where it was not recorded
+    fixed_width: bool = False  # a user's network may need a set's empty slots too
 
-    @classmethod
-    def of(
-        cls, env: Any, spaces: Spaces, *, seed: int, has_values: bool, has_imports: bool
-    ) -> "PolicySettings":
-        """`env` is the preset's section, or None."""
+    def with_env(self, env: Any, spaces: Spaces, *, has_imports: bool) -> "PolicySettings":
+        """With the settings that come from the preset's `env` section, if it has one."""
         from coachlite.environments.simulators.doom import DoomSettings
 
         if env is None:
-            return cls(seed, has_values)
+            return self
         is_id = env.type == "Gym" and ":" not in (env.level or ":")
-        return cls(
-            seed,
-            has_values,
+        return self._replace(
             reads_masks=env.action_mask == "auto" and spaces.masked,
             filters=env.filters.model_dump() if spaces.unfiltered else None,
             wrappers=tuple(map(str, env.wrappers)),
             is_doom=isinstance(env, DoomSettings),
             gymnasium_id=str(env.level) if is_id and has_imports else None,
             frame_skip=env.frame_skip,
-        )
-
-    @classmethod
-    def of_agent(cls, agent: Any) -> "PolicySettings":
-        parameters = agent.tuning_parameters
-        return cls.of(
-            parameters.env,
-            agent.spaces,
-            seed=parameters.seed,
-            has_values=issubclass(agent.output_kind(agent.spaces), ActionValues),
-            has_imports=bool(parameters.imports),
         )
 
 
@@ -95,16 +79,17 @@ class Policy(ABC):
         return Reader(self._spaces)
 
     @cached_property
-    def _greedy(self) -> Exploration:
+    def greedy(self) -> Exploration:
+        """How `act` chooses by default."""
         return Greedy(None, self.spaces.actions, stream(self.settings.seed, "policy"))
 
     @cached_property
     def _sampling(self) -> Exploration:
-        return Sampling(None, self.spaces.actions, self._greedy.rng)
+        return Sampling(None, self.spaces.actions, self.greedy.rng)
 
     @cached_property
     def _predicting(self) -> Exploration:
-        return drawing(self.settings.has_values, self.spaces.actions, self._greedy.rng)
+        return drawing(self.settings.has_values, self.spaces.actions, self.greedy.rng)
 
     @cached_property
     def _unfiltered(self) -> Observations | None:
@@ -135,7 +120,7 @@ class Policy(ABC):
         """From one observation, as the environment gives it, to the action that the environment takes."""
         observation, measurements = self._without_variables(observation, measurements)
         rows = [(observation, action_mask, measurements)]
-        exploration = self._greedy if deterministic else self._sampling
+        exploration = self.greedy if deterministic else self._sampling
         (action,), self._state = self._choose(rows, self._state, np.array([False]), exploration)
         return self._spaces.actions.decode(action)
 
@@ -168,7 +153,7 @@ class Policy(ABC):
             raise ValueError(f"episode_start has {len(starts)} entries for {len(rows)} observations")
         if state is not None and not (isinstance(state, PolicyState) and len(state.frames) == len(rows)):
             raise ValueError(f"state must be None, or what predict gave for {len(rows)} observations")
-        exploration = self._greedy if deterministic else self._predicting
+        exploration = self.greedy if deterministic else self._predicting
         # A vector environment that resets at its next step asks for an action at an episode's end too.
         is_batch = observations is not None
         actions, state = self._choose(

@@ -1,8 +1,7 @@
 """From standardised observations, through an agent's networks, to what it says about the actions.
 
-These are the only definitions of that. `parts` has the networks under the names in the agent's `acts_with`,
-each with a `predict`: it is the agent in training, a checkpoint's arrays in a stored policy, and the graph's
-layers in an export. `xp` is `numpy`, or `keras.ops` for an export.
+`parts` holds the networks by the names in `uses`. They are plain networks in a policy, the agent's own in a
+user's hook, and Keras layers in an export. `xp` is `numpy`, or `keras.ops` in an export.
 """
 
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from coachlite.environments.spaces.description import PolicyInput
+from coachlite.policy.dictionaries import Dictionaries
 from coachlite.policy.exploration.outputs import (
     ActionLogits,
     ActionValues,
@@ -22,31 +22,43 @@ from coachlite.policy.exploration.outputs import (
     SquashedGaussianAction,
 )
 from coachlite.policy.exploration.policies import Exploration
+from coachlite.policy.normalization import running_moments
+from coachlite.policy.policy import Choice
 
 
 @dataclass
 class Prediction:
     """Its fields are plain data, which a checkpoint stores with the name of its class."""
 
-    network_parts: ClassVar[tuple[str, ...]] = ("acting",)  # what it runs of each network
+    uses: ClassVar[tuple[str, ...]] = ("q",)  # the agent's attributes that it reads
+
+    @property
+    def memory_size(self) -> int:
+        return 0
 
     def formula(self, xp: Any, parts: Any, x: Any) -> Any:
         raise NotImplementedError
 
+    def step(self, xp: Any, parts: Any, x: Any, measurements: Any, memory: Any) -> tuple[Any, Any]:
+        """The outputs, and a recurrent policy's memory after them."""
+        return self.formula(xp, parts, x), None
+
+    def other_parts(self, states: dict[str, Any], normalization: str) -> dict[str, Any]:
+        """The parts that are not networks, from their states in a checkpoint."""
+        return {}
+
     def preferred(self, xp: Any, outputs: Any) -> Any:
-        """From what `formula` gave to scores, an ensemble's [batch, head, action], or the best action."""
+        """What a greedy action is chosen from: scores, an ensemble's [batch, head, action], or the action."""
         return outputs
 
     def output(self, outputs: np.ndarray, actions: Any, mask: np.ndarray | None) -> Output:
         return ActionValues(outputs, actions, mask)
 
     def predict(self, parts: Any, inputs: PolicyInput) -> Output:
-        outputs = self.formula(np, parts, inputs.observation)
+        outputs, _ = self.step(np, parts, inputs.observation, inputs.measurements, None)
         return self.output(outputs, parts.spaces.actions, inputs.action_mask)
 
-    def choose(
-        self, parts: Any, inputs: PolicyInput, exploration: Exploration
-    ) -> tuple[np.ndarray, dict[str, Any]]:
+    def choose(self, parts: Any, inputs: PolicyInput, exploration: Exploration) -> Choice:
         """The actions, and any columns that learning needs."""
         return exploration.choose(self.predict(parts, inputs), inputs), {}
 
@@ -62,6 +74,9 @@ class Ensemble(Prediction):
 
     heads: int
     has_prior: bool
+    mask_probability: float = 1.0  # that a head learns from a transition
+
+    uses = ("q", "prior")
 
     def formula(self, xp: Any, parts: Any, x: Any) -> Any:
         values = parts.q.predict(x)
@@ -70,20 +85,22 @@ class Ensemble(Prediction):
     def output(self, outputs: np.ndarray, actions: Any, mask: np.ndarray | None) -> Output:
         return EnsembleValues(outputs, actions, mask)
 
-    def choose(
-        self, parts: Any, inputs: PolicyInput, exploration: Exploration
-    ) -> tuple[np.ndarray, dict[str, Any]]:
-        action, action_info = super().choose(parts, inputs, exploration)
-        exploration.rng.random((len(action), self.heads))  # the agent draws masks here, and both play alike
-        return action, action_info
+    def choose(self, parts: Any, inputs: PolicyInput, exploration: Exploration) -> Choice:
+        action, _ = super().choose(parts, inputs, exploration)
+        return action, self.drawn_columns(len(action), exploration.rng)
+
+    def drawn_columns(self, count: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        return {"bootstrap_mask": rng.random((count, self.heads)) < self.mask_probability}
 
 
 @dataclass
 class FutureMeasurements(Prediction):
-    """DFP's: how well the predicted measurements suit the goal. `x` ends in the present ones, if any."""
+    """DFP's: how well the predicted measurements suit the goal."""
 
     goal: list[float]
     offset_weights: list[float]
+
+    uses = ("predictor", "moments")
 
     def __post_init__(self) -> None:
         weights = np.array(self.offset_weights, np.float32)
@@ -94,18 +111,21 @@ class FutureMeasurements(Prediction):
         goal = self._goal * moments.deviation.astype(np.float32) if moments else self._goal
         return (self._weights[:, None] * goal).ravel()
 
-    def formula(self, xp: Any, parts: Any, x: Any) -> Any:
-        return xp.matmul(parts.predictor.predict(x), self.worth(parts.moments))
-
-    def predict(self, parts: Any, inputs: PolicyInput) -> Output:
+    def step(self, xp: Any, parts: Any, x: Any, measurements: Any, memory: Any) -> tuple[Any, Any]:
         if parts.moments:
-            if inputs.measurements is None:
+            if measurements is None:
                 raise ValueError(
                     "This DFP agent acts on the environment's measurements: pass `measurements`."
                 )
-            both = [inputs.observation, parts.moments.standardize(inputs.measurements)]
-            inputs = inputs._replace(observation=np.concatenate(both, -1))
-        return super().predict(parts, inputs)
+            x = xp.concatenate([x, parts.moments.standardize(measurements, xp)], axis=-1)
+        return xp.matmul(parts.predictor.predict(x), self.worth(parts.moments)), None
+
+    def other_parts(self, states: dict[str, Any], normalization: str) -> dict[str, Any]:
+        if not (state := states.get("moments")):
+            return {}
+        moments = running_moments(normalization, state["mean"].shape)
+        moments.set_state(state)
+        return {"moments": moments}
 
 
 @dataclass
@@ -114,11 +134,20 @@ class EpisodicValues(Prediction):
 
     neighbors: int
 
+    uses = ("embedding", "dictionaries")
+
     def formula(self, xp: Any, parts: Any, x: Any) -> Any:
         return parts.dictionaries.lookup(parts.embedding.predict(x), counts_as_use=parts.phase != "test")
 
+    def other_parts(self, states: dict[str, Any], normalization: str) -> dict[str, Any]:
+        state = states["dictionaries"]
+        counts = np.count_nonzero(state["last_used"], -1)
+        return {"dictionaries": Dictionaries(**state["weights"], counts=counts, neighbors=self.neighbors)}
+
 
 class DeterministicActor(Prediction):
+    uses = ("policy",)
+
     def formula(self, xp: Any, parts: Any, x: Any) -> Any:
         return parts.policy.predict(x)
 
@@ -132,16 +161,20 @@ class QuadraticPeak(DeterministicActor):
 
     size: int
 
+    uses = ("q",)
+
     def formula(self, xp: Any, parts: Any, x: Any) -> Any:
         return xp.tanh(parts.q.predict(x)[:, : self.size])
 
 
 @dataclass
 class StochasticPolicy(Prediction):
-    """Logits, or `size` means followed by as many log deviations. `HybridAction` tells of that one."""
+    """Logits, or `size` means followed by as many log deviations, or the layout of a `HybridAction`."""
 
     size: int
     distribution: str  # logits, gaussian, squashed or hybrid
+
+    uses = ("policy",)
 
     def formula(self, xp: Any, parts: Any, x: Any) -> Any:
         return parts.policy.predict(x)
@@ -163,29 +196,28 @@ class StochasticPolicy(Prediction):
 
 @dataclass
 class RecurrentPolicy(StochasticPolicy):
-    """Its state is the LSTM's output beside its cell, and is kept by the exploration."""
+    """Its memory is the LSTM's output followed by its cell. The exploration keeps it between steps."""
 
     units: int
 
-    network_parts = ("body", "lstm", "actor")
+    @property
+    def memory_size(self) -> int:
+        return 2 * self.units
 
-    def step(self, xp: Any, parts: Any, x: Any, state: Any) -> tuple[Any, Any]:
-        """The actor's outputs, and the state after them."""
+    def step(self, xp: Any, parts: Any, x: Any, measurements: Any, memory: Any) -> tuple[Any, Any]:
         predict = parts.policy.predict
-        state = predict(xp.concatenate([predict(x, "body"), state], axis=-1), "lstm")
-        return predict(self.actor_inputs(xp, x, state[:, : self.units]), "actor"), state
+        memory = predict(xp.concatenate([predict(x, "body"), memory], axis=-1), "lstm")
+        return predict(self.actor_inputs(xp, x, memory[:, : self.units]), "actor"), memory
 
     def actor_inputs(self, xp: Any, x: Any, memory: Any) -> Any:
         return memory
 
-    def choose(
-        self, parts: Any, inputs: PolicyInput, exploration: Exploration
-    ) -> tuple[np.ndarray, dict[str, Any]]:
+    def choose(self, parts: Any, inputs: PolicyInput, exploration: Exploration) -> Choice:
         remembers = (~inputs.episode_start).astype(np.float32)
         if (state := exploration.recurrent_state) is None:
-            state = np.zeros((len(remembers), 2 * self.units), np.float32)
+            state = np.zeros((len(remembers), self.memory_size), np.float32)
         outputs, exploration.recurrent_state = self.step(
-            np, parts, inputs.observation, state * remembers[:, None]
+            np, parts, inputs.observation, None, state * remembers[:, None]
         )
         output = self.output(outputs, parts.spaces.actions, inputs.action_mask)
         return exploration.choose(output, inputs), {"recurrent_state": state, "remembers": remembers}

@@ -1,10 +1,16 @@
-"""The formulas of the set torso, after Zaheer et al. (2017), "Deep sets", and Qi et al. (2017), "PointNet".
+"""Sets of items: the formulas of their torso, and their statistics. Both take any number of slots.
 
-They take any number of slots, and no weight depends on that number. `formulas.py` has the rules of a formula.
+The torso follows Zaheer et al. (2017), "Deep sets", and Qi et al. (2017), "PointNet". `formulas.py` has the
+rules of a formula.
 """
 
 from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
+
+from coachlite.environments.spaces.observations import Observations
+from coachlite.policy.normalization import RunningMoments, ordinary_moments, standardized
 
 
 def pooled_sets(xp: Any, x: Any, *weights: Any, before: int, after: int, places: Sequence[int]) -> Any:
@@ -38,7 +44,7 @@ def each_item(xp: Any, x: Any, *, network: Callable[[Any], Any]) -> Any:
 def item_outputs(xp: Any, x: Any, *, dueling: bool, flat: bool) -> Any:
     """From what `each_item` gave to [batch, slot, output] or, if `flat`, one slot's outputs after another's.
 
-    With `dueling`, each item's first half is its say in the state's value, and the second is its advantage.
+    With `dueling`, an item's first half is its share of the state's value, and the second is its advantage.
     """
     counts, outputs = x[:, :, :1], x[:, :, 1:]
     if dueling:
@@ -70,7 +76,7 @@ def _encoded(
 
 
 def _item_encoder(xp: Any, items: Any, rest: Any, weights: Sequence[Any]) -> Any:
-    """An item is seen beside the `rest` of the input, whose share of the first layer is worked out once."""
+    """Each item is encoded together with the `rest` of the input, which the first layer multiplies once."""
     (first, shift, *deeper), width = weights, items.shape[-1]
     if rest is not None:
         shift = (rest @ first[width:] + shift)[:, None]
@@ -88,3 +94,67 @@ def _on_slots(xp: Any, x: Any, function: Callable[[Any], Any]) -> Any:
     """With a row for each slot, since one large product is far quicker than a batch of small ones."""
     rows = function(xp.reshape(x, (-1, x.shape[-1])))
     return xp.reshape(rows, (-1, xp.shape(x)[1], rows.shape[-1]))
+
+
+class SetMoments(RunningMoments):
+    """The items of a set share their statistics, and empty slots do not count."""
+
+    def __init__(
+        self, observations: Observations, ordinary: RunningMoments, items: list[RunningMoments]
+    ) -> None:
+        self.observations, self.ordinary, self.items = observations, ordinary, items
+        self._spread()
+
+    def _spread(self) -> None:
+        """Repeats the items' statistics for each slot. The flag that marks a filled slot stays as it is."""
+        self.count = self.ordinary.count
+        self.centre, self.scale = self._tiled("centre", 0), self._tiled("scale", 1)
+        self.mean, self.unchanged = self._tiled("mean", 1), self._tiled("unchanged", True)
+
+    def _tiled(self, name: str, of_marker: Any) -> np.ndarray:
+        slot = np.concatenate([np.insert(getattr(each, name), 0, of_marker) for each in self.items])
+        return np.append(getattr(self.ordinary, name), np.tile(slot, self.observations.max_items))
+
+    def update(self, rows: np.ndarray, recency: float = 0.0) -> None:
+        self.ordinary.update(rows[:, : self.observations.ordinary_size], recency)
+        slots = self.observations.slots(rows)
+        for item_set, moments in zip(self.observations.sets, self.items, strict=True):
+            if len(real := slots[slots[..., item_set.marker] != 0][:, item_set.values]):
+                moments.update(real, recency)
+        self._spread()
+
+    def freeze(self) -> None:
+        for moments in self._parts().values():
+            moments.freeze()
+
+    def standardize(self, values: Any, xp: Any = np) -> Any:
+        """With any number of slots. In an exported graph, that number is not known until it runs."""
+        width, first, slot = values.shape[-1], self.observations.ordinary_size, self.observations.slot_size
+        if width is not None and width <= len(self.centre):
+            return standardized(xp, values, self.centre[:width], self.scale[:width])
+        slots = (xp.shape(values)[1] - first) // slot
+        centre, scale = (
+            xp.concat([each[:first], xp.tile(each[first : first + slot], [slots])], axis=0)
+            for each in (self.centre, self.scale)
+        )
+        return standardized(xp, values, centre, scale)
+
+    def _parts(self) -> dict[str, RunningMoments]:
+        return {"ordinary": self.ordinary} | {f"set_{n}": each for n, each in enumerate(self.items, 1)}
+
+    def get_state(self) -> dict[str, Any]:
+        return {name: moments.get_state() for name, moments in self._parts().items()}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        for name, moments in self._parts().items():
+            moments.set_state(state[name])
+        self._spread()
+
+
+def observation_moments(
+    normalization: str, observations: Observations, *, sparse: bool = False
+) -> RunningMoments:
+    """The statistics for these observations, whether or not they have sets."""
+    ordinary = ordinary_moments(normalization, observations, sparse)
+    items = [ordinary_moments(normalization, each.items, sparse) for each in observations.sets]
+    return SetMoments(observations, ordinary, items) if items else ordinary

@@ -1,6 +1,5 @@
 """One team's policy out of a run with several agents, acting on an agent's own observation alone."""
 
-import copy
 import dataclasses
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from coachlite.environments.spaces.game import IDENTITY, STATE, identity_of, is_identified, without
 from coachlite.environments.spaces.observations import Observations
 from coachlite.errors import PresetError, suggest
+from coachlite.policy.network import NetworkPolicy
 
 
 def chosen_team(checkpoint: dict[str, Any], name: object, argument: str) -> tuple[str, str]:
@@ -36,27 +36,24 @@ def chosen_team(checkpoint: dict[str, Any], name: object, argument: str) -> tupl
     return team_of[name], name
 
 
-class _Completing:
-    """In place of a normaliser: it first adds what follows an agent's own observation in its team's."""
+class _AddingIdentity:
+    """A normaliser that first extends an agent's own observation to the one that its team's policy takes."""
 
-    def __init__(self, normalizer: Any, rest: np.ndarray, size: int) -> None:
-        self._normalizer, self._rest = normalizer, rest
+    def __init__(self, normalizer: Any, identity: np.ndarray, size: int) -> None:
+        self._normalizer, self._identity = normalizer, identity
         self.mean = normalizer.mean if normalizer else np.zeros(size)
         self.variance = normalizer.variance if normalizer else np.ones(size)
 
     def standardize(self, values: Any, xp: Any = np) -> Any:
-        whole = xp.concat([values, xp.zeros_like(values[:, :1]) + self._rest], axis=-1)
+        whole = xp.concat([values, xp.zeros_like(values[:, :1]) + self._identity], axis=-1)
         return self._normalizer.standardize(whole, xp) if self._normalizer else whole
 
 
-def acting_for(policy: Any, agent: str) -> Any:
-    """A team's `Agent` or `NetworkPolicy`, as one whose observation is that agent's own."""
+def acting_for(policy: NetworkPolicy, agent: str) -> NetworkPolicy:
+    """A team's policy, as one that takes this agent's own observation."""
     observations = policy.spaces.observations
     if (own := without(observations, IDENTITY, STATE)) is observations:
         return policy
-    seated = copy.copy(policy)
-    seated.spaces = dataclasses.replace(policy.spaces, observations=own)
-    seated.normalizer = _Completing(
-        policy.normalizer, identity_of(observations, agent), observations.shape[0]
-    )
-    return seated
+    spaces = dataclasses.replace(policy.spaces, observations=own)
+    adding: Any = _AddingIdentity(policy.normalizer, identity_of(observations, agent), observations.shape[0])
+    return NetworkPolicy(spaces, policy.settings, policy.prediction, policy.parts, adding)

@@ -11,7 +11,7 @@ from coachlite.evaluation.evaluator import Run
 from coachlite.memories.minibatches import Columns
 from coachlite.memories.replay import UniformReplay
 from coachlite.policy.normalization import RunningMoments
-from coachlite.policy.policy import Policy
+from coachlite.policy.policy import Policy, PolicySettings
 
 
 class Algorithm(Run, Protocol):
@@ -24,7 +24,7 @@ class Algorithm(Run, Protocol):
     normalizer: RunningMoments | None
     weights: Any
     threads: int
-    skips_padding: bool
+    policy_settings: PolicySettings
     _trains_here: bool
 
     @property

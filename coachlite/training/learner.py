@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from coachlite.config.env import FilterSettings
 from coachlite.config.sections import ComputeSettings, LearnerSettings, ScheduleSettings
 from coachlite.environments.spaces.observations import scaled
 from coachlite.environments.wrapper import RunPhase
-from coachlite.learning.modifiers import CriticWarmup, without_padding
+from coachlite.learning.modifiers import CriticWarmup, padding_remover
 from coachlite.learning.rnd import RND
 from coachlite.learning.updater import Updater
 from coachlite.memories.hindsight import HindsightReplay
@@ -63,7 +62,7 @@ class Learner(ABC):
             seed=self.seed,
             normalizer=agent.normalizer,
             transform=transform and imports.resolve(transform),
-            trim=partial(without_padding, agent.spaces) if agent.skips_padding else None,
+            trim=None if agent.policy_settings.fixed_width else padding_remover(agent.spaces),
         )
         self._sums: dict[str, float] = {}  # of each signal since the last log
         self._count = 0

@@ -132,7 +132,7 @@ def _figures(agent: Any, batch: Columns, is_first: np.ndarray) -> Columns:
             batch.get(f"{prefix}measurements"),
             is_first & (not prefix),
         )
-        action = agent.act(inputs, Greedy(None, actions, np.random.default_rng(0)))[0]
+        action = policy.choose(inputs, Greedy(None, actions, np.random.default_rng(0)))[0]
         if not getattr(actions, "is_bounded", False):
             return action
         return np.hstack([action[:, :choices], np.clip(action[:, choices:], -1, 1)])
@@ -141,7 +141,7 @@ def _figures(agent: Any, batch: Columns, is_first: np.ndarray) -> Columns:
         observation = agent.standardized(batch[f"{prefix}observation"])
         return agent.action_value(tf.constant(observation), tf.constant(action))
 
-    actions = agent.spaces.actions
+    actions, policy = agent.spaces.actions, agent.current_policy()
     choices = len(actions.sizes) if actions.discrete else 0  # discrete entries come first in an action
     chosen = greedy()
     distance = (chosen - batch["action"]).reshape(len(chosen), -1)

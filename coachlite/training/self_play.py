@@ -11,7 +11,6 @@ from coachlite.environments.vector.seats import Seats, Standings
 from coachlite.evaluation.lineup import Player
 from coachlite.policy.exploration.policies import drawing
 from coachlite.policy.network import NetworkPolicy
-from coachlite.policy.policy import PolicySettings
 from coachlite.system.seeds import stream
 
 LATEST = -1  # in place of a snapshot
@@ -34,11 +33,12 @@ class Pool:
         self.settings, self._members, self._seats, self._sides = settings, members, seats, sides
         self._rng = stream(seed, "pool")
         self._explorations = {
-            name: drawing(PolicySettings.of_agent(member).has_values, member.spaces.actions, self._rng)
+            name: drawing(member.policy_settings.has_values, member.spaces.actions, self._rng)
             for name, member in members.items()
         }
         self.snapshots: list[dict[str, Any]] = []  # a ring: each has a `rating`, and the `teams`' weights
         self._policies: dict[int, dict[str, Any]] = {}  # by snapshot and team
+        self._copies: dict[tuple[int, str], Any] = {}  # agents, for the policies that have no description
         self.taken, self.rating = 0, FIRST_RATING
         self.opponents, self.own_sides = np.full(num_envs, LATEST), np.zeros(num_envs, np.int64)
 
@@ -60,8 +60,9 @@ class Pool:
                 policies[name] = NetworkPolicy.from_state(state)
             else:
                 member = self._members[name]
-                policies[name] = policies.get(name) or type(member)(None, member.tuning_parameters)
-                policies[name].weights.load_policy(state)
+                agent = self._copies.get((slot, name)) or type(member)(None, member.tuning_parameters)
+                agent.weights.load_policy(state)
+                self._copies[slot, name], policies[name] = agent, agent.current_policy()
 
     def begin(self, copies: np.ndarray) -> np.ndarray:
         """Draws these copies' opponents, and returns [copy, agent] of the seats that learn."""

@@ -5,8 +5,6 @@ from typing import Any
 from coachlite.environments.spaces.description import Spaces
 from coachlite.errors import PresetError
 from coachlite.networks.network import Network, OtherNetworksError, Parameters
-from coachlite.policy.network import description_of
-from coachlite.policy.policy import PolicySettings
 
 State = dict[str, Any]
 
@@ -52,27 +50,12 @@ class Weights:
     def _own_meaning(self) -> State:
         return self.agent.settings.model_dump(include=set(self.agent.weights_depend_on))
 
-    def _description(self) -> State | None:
-        """None for a policy that needs TensorFlow, and for a user's class, which may act in any way."""
-        agent = self.agent
-        if not type(agent).__module__.startswith("coachlite.agents."):
-            return None
-        networks = {
-            name: {part: network.describe(part) for part in agent.prediction.network_parts}
-            for name, network in self.networks().items()
-            if self._acts(name) and isinstance(network, Network)
-        }
-        if any(None in parts.values() for parts in networks.values()):
-            return None
-        normalization = agent.tuning_parameters.normalization
-        return description_of(agent.prediction, networks, normalization, PolicySettings.of_agent(agent))
-
     def policy_state(self) -> State:
         agent = self.agent
         return {
             "step": agent.step,
             "spaces": agent.spaces.get_state(),
-            "description": self._description(),
+            "description": agent.current_policy().description(agent.tuning_parameters.normalization),
             "settings": self._meaning(),
             "agent_settings": self._own_meaning(),
             "normalizer": agent.normalizer and agent.normalizer.get_state(),

@@ -12,7 +12,7 @@ from coachlite.config.document import Document
 from coachlite.learning.rnd import RND
 from coachlite.learning.updater import Updater
 from coachlite.loading.stored import check_changes
-from coachlite.networks.numpy_forward import numpy_steps
+from coachlite.networks.layers import described_layers
 
 CHAIN = "coachlite.environments.tasks:Chain"
 STATES = np.eye(20, dtype=np.float32)
@@ -52,10 +52,7 @@ def test_single_steps_earn_nothing_at_first_and_share_one_call_into_tensorflow(m
     bonuses = np.ravel([novelty.bonus(STATES[None, [step % 20]], step) for step in range(200)])
     assert not bonuses[:126].any() and bonuses[126:].all()
     assert len(calls) == 3
-    assert (
-        not numpy_steps(novelty.predictor.model, np.array)[0]
-        and not numpy_steps(novelty.target.model, np.array)[0]
-    )
+    assert not described_layers(novelty.predictor.model)[0] and not described_layers(novelty.target.model)[0]
 
 
 @pytest.mark.parametrize("agent", ["DQN", "PPO"])

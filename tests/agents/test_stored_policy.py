@@ -1,19 +1,23 @@
 """A checkpoint's policy acts as its agent does, without it."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import exported
 import numpy as np
 import pytest
 from exporting import scrambled
+from linear_agents import set_weights
 from running import make_agent, tiny
 
 import coachlite
 from coachlite.agents.registry import AGENTS
 from coachlite.environments.spaces.description import PolicyInput
-from coachlite.migrations import format_1
+from coachlite.migrations import format_1, format_2_policy
 from coachlite.policy.exploration.policies import Greedy, Sampling
 from coachlite.policy.network import NetworkPolicy
+from coachlite.policy.population import population
 from coachlite.runs.checkpoints import Checkpoints
 from coachlite.runs.folder import RunFolder
 
@@ -54,6 +58,17 @@ def actions_of(player, choose):
     return actions
 
 
+class Outputs(Greedy):
+    """Gives the network's scores, or its mean action, in place of an action."""
+
+    def choose(self, output, inputs):
+        return getattr(output, "scores", output.greedy())
+
+
+def outputs_of(policy):
+    return np.array(actions_of(policy, Outputs))
+
+
 def assert_acts_alike(agent, checkpoint):
     for choose in (Greedy, Sampling):
         np.testing.assert_array_equal(
@@ -75,6 +90,8 @@ def test_the_stored_policy_takes_the_agents_actions(name, level, settings):
     assert_acts_alike(agent, checkpoint)
 
     derived = format_1.describe(checkpoint, Path("run"))
+    if derived:
+        format_2_policy.upgrade({"description": derived})
     assert derived == (None if name in ONLY_IN_THIS_FORMAT else checkpoint["description"])
 
 
@@ -97,4 +114,65 @@ def test_a_subclass_of_a_bundled_agent_acts_through_its_own_code(monkeypatch):
     agent = make_agent(tiny("Contrary"))
     saved(agent)
     assert Checkpoints(Path("run")).load_policy()["description"] is None
-    assert type(coachlite.load_policy("run").agent) is exported.Contrary
+    assert type(coachlite.load_policy("run").prediction.agent) is exported.Contrary
+
+
+def test_a_subclass_that_only_learns_differently_loads_without_tensorflow_or_its_code(monkeypatch):
+    monkeypatch.setitem(AGENTS._added, "Patient", exported.Patient)
+    agent = scrambled("Patient", "CartPole-v1")
+    assert_acts_alike(agent, saved(agent))
+    program = (
+        "import coachlite, sys; coachlite.load_policy('run').act([0] * 4); print('tensorflow' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "level", "settings"),
+    [
+        ("DQN", "CartPole-v1", {}),
+        ("NEC", "CartPole-v1", {}),
+        ("DFP", "goal_tasks:Shop", {}),
+        ("CrossQ", "Pendulum-v1", {}),
+        ("PPO", "CartPole-v1", {"network__recurrent": True}),
+        ("PPO", "images:Lamp", {"network__torso": "nature"}),
+    ],
+)
+def test_a_policy_stays_the_same_while_its_agent_learns(name, level, settings):
+    agent = make_agent(tiny(name, level, **settings), run_dir="run")
+    policy = agent.current_policy()
+    before = outputs_of(policy)
+    agent.improve()
+    np.testing.assert_array_equal(outputs_of(policy), before)
+    assert not np.array_equal(outputs_of(agent.current_policy()), before)
+
+
+@pytest.mark.parametrize(
+    ("name", "level", "settings"),
+    [
+        ("PPO", "Pendulum-v1", {"network__layer_norm": True}),
+        ("PPO", "CartPole-v1", {"network__recurrent": True}),
+        ("Rainbow", "CartPole-v1", {}),
+    ],
+)
+def test_each_row_of_a_population_acts_as_its_member_does_alone(name, level, settings):
+    agent, rng = scrambled(name, level, **settings), np.random.default_rng(0)
+    policy, (network,) = agent.current_policy(), agent.acts_with
+    weights = {
+        key: (array + rng.normal(0, 0.3, (20, *array.shape))).astype(np.float32)
+        for key, array in policy.parts[network].arrays.items()
+    }
+    together = outputs_of(population(policy, {network: weights}))
+    for member in range(20):
+        set_weights(getattr(agent, network), {key: rows[member] for key, rows in weights.items()})
+        alone = outputs_of(agent.current_policy())
+        np.testing.assert_allclose(together[:, member], alone[:, member], rtol=1e-4, atol=1e-4)
+    assert not np.allclose(together, alone, atol=1e-2)
+
+
+def test_a_population_refuses_weights_and_batches_that_do_not_fit():
+    policy = scrambled("PPO", "CartPole-v1").current_policy()
+    with pytest.raises(ValueError, match=r"no weights actor/output/bias of shape \(5,\)"):
+        population(policy, {"policy": {"actor/output/bias": np.zeros((3, 5))}})
+    with pytest.raises(ValueError, match="3 members was given 20 rows"):
+        outputs_of(population(policy, {"policy": {"actor/output/bias": np.zeros((3, 2))}}))

@@ -21,6 +21,11 @@ class Curious(coachlite.DQNAgent):
         return action, action_info | {"action_intrinsic_reward": np.ones(len(action))}
 
 
+class Patient(coachlite.DQNAgent):
+    def next_value(self, batch):
+        return 1.01 * super().next_value(batch)
+
+
 class Contrary(coachlite.DQNAgent):
     def choose_action(self, inputs, exploration):
         action, action_info = super().choose_action(inputs, exploration)

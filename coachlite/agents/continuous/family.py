@@ -7,11 +7,9 @@ import tensorflow as tf
 
 from coachlite.agents.agent import Agent
 from coachlite.agents.continuous.specs import DeterministicSpec
-from coachlite.environments.spaces.description import PolicyInput
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
 from coachlite.objectives.continuous_control import squared_error_loss
-from coachlite.policy.exploration.outputs import Output
 from coachlite.policy.predictions import DeterministicActor, Prediction
 
 
@@ -21,9 +19,6 @@ class DeterministicAgent(DeterministicSpec, Agent):
     @cached_property
     def prediction(self) -> Prediction:
         return DeterministicActor()
-
-    def predict(self, inputs: PolicyInput) -> Output:
-        return self.prediction.predict(self, inputs)
 
 
 def regression(q: tf.Tensor, target: tf.Tensor, batch: Batch) -> tuple[tf.Tensor, Signals]:

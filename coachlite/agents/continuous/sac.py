@@ -16,8 +16,7 @@ from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Adam, Signals
 from coachlite.networks import dense
 from coachlite.networks.critics import action_values, before_tanh, critics_and_targets
-from coachlite.networks.distributions import squashed_sample
-from coachlite.networks.layers import BoundLogStd
+from coachlite.networks.distributions import BoundLogStd, squashed_sample
 from coachlite.networks.network import Network, Parameters
 from coachlite.objectives.temporal_difference import td_target
 

@@ -13,7 +13,7 @@ from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
 from coachlite.networks.critics import action_values, critics_and_targets
 from coachlite.networks.dense import mlp, of_critic
-from coachlite.networks.layers import BoundLogStd
+from coachlite.networks.distributions import BoundLogStd
 from coachlite.networks.network import Network
 from coachlite.objectives.offline import advantage_weight, expectile_loss
 from coachlite.objectives.temporal_difference import td_target

@@ -2,29 +2,30 @@
 
 import math
 from functools import cached_property
-from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from coachlite.agents.agent import Agent
 from coachlite.agents.policy.specs import AdvantageSpec, OnPolicySpec, PolicySpec
-from coachlite.environments.spaces.description import PolicyInput
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
 from coachlite.networks import actor_critic
 from coachlite.networks.dense import Dense, hidden_layers, of_critic, stack
-from coachlite.networks.distributions import Categorical, DiagonalGaussian, Distribution, Hybrid
-from coachlite.networks.layers import BoundLogStd, SharedLogStd
+from coachlite.networks.distributions import (
+    BoundLogStd,
+    Categorical,
+    DiagonalGaussian,
+    Distribution,
+    Hybrid,
+    SharedLogStd,
+)
 from coachlite.networks.network import Network
 from coachlite.networks.sets import item_scorer, scores_items
 from coachlite.objectives.policy_gradient import bound_loss, explained_variance, standardized, weighted_mean
 from coachlite.policy.exploration.outputs import (
-    Output,
     SquashedGaussianAction,
 )
-from coachlite.policy.exploration.policies import Exploration
 from coachlite.policy.predictions import Prediction, RecurrentPolicy, RecurrentSelection, StochasticPolicy
 
 
@@ -97,9 +98,6 @@ class PolicyOptimizationAgent(PolicySpec, Agent):
             return kind(size, distribution, model.lstm.units)
         return StochasticPolicy(size, distribution)
 
-    def predict(self, inputs: PolicyInput) -> Output:
-        return self.prediction.predict(self, inputs)
-
 
 class OnPolicyAgent(OnPolicySpec, PolicyOptimizationAgent):
     """Follows a policy gradient over fresh rollouts."""
@@ -163,13 +161,6 @@ class AdvantageAgent(AdvantageSpec, OnPolicyAgent):
     @property
     def sequence_steps(self) -> int:
         return self.actor_critic.sequence_steps
-
-    def choose_action(
-        self, inputs: PolicyInput, exploration: Exploration
-    ) -> tuple[np.ndarray, dict[str, Any]]:
-        if isinstance(self.prediction, RecurrentPolicy):
-            return self.prediction.choose(self, inputs, exploration)
-        return super().choose_action(inputs, exploration)
 
     def least_deviation(self, batch: Batch) -> tf.Tensor:
         # Once every action does equally well, advantages are only the critic's error. Scaled up to

@@ -6,7 +6,6 @@ reinforcement learning".
 
 import math
 from functools import cached_property
-from typing import Any
 
 import keras
 import numpy as np
@@ -14,14 +13,12 @@ import tensorflow as tf
 
 from coachlite.agents.value.dqn import DQNAgent
 from coachlite.agents.value.specs import BootstrappedDQNSpec
-from coachlite.environments.spaces.description import PolicyInput
 from coachlite.learning.batch import Batch
 from coachlite.learning.optimizer import Signals
 from coachlite.networks.dense import Dense
 from coachlite.networks.network import Network
 from coachlite.objectives.temporal_difference import greedy_action, huber, td_target, value_of
-from coachlite.policy.exploration.policies import Exploration
-from coachlite.policy.predictions import Ensemble, Prediction
+from coachlite.policy.predictions import Ensemble
 
 _PRIOR_WIDTH = 64
 
@@ -48,17 +45,11 @@ class BootstrappedDQNAgent(BootstrappedDQNSpec, DQNAgent):
         return self.plain_model("prior", [hidden], output, per_action=self.settings.heads)
 
     @cached_property
-    def prediction(self) -> Prediction:
-        return Ensemble(self.settings.heads, has_prior=self.prior is not None)
-
-    def choose_action(
-        self, inputs: PolicyInput, exploration: Exploration
-    ) -> tuple[np.ndarray, dict[str, Any]]:
-        action, action_info = super().choose_action(inputs, exploration)
-        return action, action_info | self.drawn_columns(len(action), exploration.rng)
+    def prediction(self) -> Ensemble:
+        return Ensemble(self.settings.heads, self.prior is not None, self.settings.mask_probability)
 
     def drawn_columns(self, count: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        return {"bootstrap_mask": rng.random((count, self.settings.heads)) < self.settings.mask_probability}
+        return self.prediction.drawn_columns(count, rng)
 
     def head_values(self, network: Network, observation: tf.Tensor, *, training: bool = False) -> tf.Tensor:
         """As [head, batch, action], so that a batch's columns broadcast over the heads."""

@@ -2,24 +2,20 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import keras
-import numpy as np
 
 from coachlite.agents.agent import Agent
 from coachlite.agents.value.specs import ValueSpec
 from coachlite.config.sections import TuningParameters
-from coachlite.environments.spaces.description import PolicyInput
 from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
 from coachlite.networks import dense
-from coachlite.networks.action_values import action_value_model
+from coachlite.networks.action_values import Noise, WithNoise, action_value_model
 from coachlite.networks.network import Network
-from coachlite.networks.noisy import Noise
 from coachlite.networks.sets import layers_for_actions
 from coachlite.networks.torsos import torso_layers
-from coachlite.policy.exploration.outputs import Output
-from coachlite.policy.exploration.policies import Exploration
+from coachlite.policy.network import NetworkPolicy
 from coachlite.policy.predictions import Prediction, Values
 
 
@@ -65,13 +61,8 @@ class ValueOptimizationAgent(ValueSpec, Agent):
     def prediction(self) -> Prediction:
         return Values()
 
-    def predict(self, inputs: PolicyInput) -> Output:
-        return self.prediction.predict(self, inputs)
-
-    def act(self, inputs: PolicyInput, exploration: Exploration) -> tuple[np.ndarray, dict[str, Any]]:
-        if not self.noise.size or self.phase is not RunPhase.TRAIN:
-            return super().act(inputs, exploration)
-        with self.noise.drawn_by(
-            lambda shape: exploration.rng.standard_normal(shape, np.float32), len(inputs.observation)
-        ):
-            return super().act(inputs, exploration)
+    def current_policy(self, phase: RunPhase = RunPhase.TEST) -> NetworkPolicy:
+        policy = super().current_policy(phase)
+        if self.noise.size and phase is RunPhase.TRAIN:
+            policy.prediction = WithNoise(policy.prediction, self.noise)
+        return policy

@@ -1,32 +1,38 @@
-"""Holding a written file against the live policy.
+"""Checking a written file against the live policy, on made-up episodes, since no simulator may be at hand.
 
 Actions alone would tell little: a tie may fall either way, and a policy that always pushes left hides any
 fault. So the file's prediction must be near the live one, and its action the one that this prediction gives.
 """
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from coachlite.agents.agent import Agent, HookPolicy
+from coachlite.agents.agent import Agent
 from coachlite.environments.spaces.description import PolicyInput
-from coachlite.environments.spaces.nesting import at
+from coachlite.environments.spaces.masks import holds_mask
+from coachlite.environments.spaces.nesting import at, nested
 from coachlite.environments.spaces.sets import widened
-from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import PresetError, one_line
-from coachlite.experiments.export.examples import ALLOWED, EPISODES, STEPS, made_up_step, observation_of
-from coachlite.experiments.export.formats import Arrays, Runner
-from coachlite.experiments.export.interface import PREDICTION, Interface
+from coachlite.experiments.export.formats import PREDICTION, Arrays, Runner
+from coachlite.experiments.export.interface import Interface
+from coachlite.experiments.export.sets import Part
 from coachlite.policy.exploration.outputs import EnsembleValues, HybridAction, Output, Scores
 from coachlite.policy.exploration.policies import Greedy
+from coachlite.policy.normalization import RunningMoments
+from coachlite.policy.teams import acting_for
 
+EPISODES, STEPS = 12, 6
+ALLOWED = "allowed"  # among the made-up inputs: the choices that an action may be
 TOLERANCE = 1e-5  # of the actions' range, or of the largest score
-# Large inputs make float32 itself coarser than that. This multiplies what the weights' last bits change.
+# With large inputs, float32 rounding alone exceeds that. The file may then differ by this many times the
+# effect of changing the weights' last bits.
 _ROUNDING_ALLOWANCE = 10
 _SPREADS = 0.1, 1, 3, 30
-_IS_GIVEN = "is_given"  # a prediction's entries but for those of empty slots, which the live policy skips
+_IS_GIVEN = "is_given"  # marks a prediction's entries that are not for empty slots
 
 
 class Agreement(NamedTuple):
@@ -34,7 +40,7 @@ class Agreement(NamedTuple):
     largest_difference: float  # in the units of `TOLERANCE`
 
 
-class _Noting(Greedy):
+class _Recording(Greedy):
     prediction: Any = None
 
     def choose(self, output: Output, inputs: PolicyInput) -> np.ndarray:
@@ -45,31 +51,25 @@ class _Noting(Greedy):
         return super().choose(output, inputs)
 
 
-class _WatchedPolicy(HookPolicy):
-    """What `load_policy` gives, with a look at each prediction."""
-
-    def __init__(self, agent: Agent) -> None:
-        super().__init__(agent, RunPhase.TEST)
-        self._greedy = self.watch = _Noting(None, self._greedy.actions, self._greedy.rng)
-
-
-def check(agent: Agent, interface: Interface, run: Runner) -> Agreement:
+def check(agent: Agent, seat: str, interface: Interface, run: Runner) -> Agreement:
+    """In a game, `seat` is the name of the agent that the file acts for."""
+    normalizer, actions = acting_for(agent.current_policy(), seat).normalizer, interface.spaces.actions
     rng, largest = np.random.default_rng(0), 0.0
     for spread in _SPREADS:
-        steps = [made_up_step(agent, interface, spread, rng) for _ in range(STEPS)]
-        live = _play_live(agent, interface, steps)
+        steps = [_made_up_step(interface, normalizer, spread, rng) for _ in range(STEPS)]
+        live = _play_live(agent, seat, interface, steps)
         if not np.isfinite(live[PREDICTION]).all():
             raise _refusal(agent, "its network gives values that are not finite")
-        if not _follows(agent, interface, live, steps):
+        if not _follows(interface, live, steps):
             raise _refusal(agent, "it does not always take the action that its network prefers")
 
         exported = _play_exported(run, interface, steps)
-        scale = _scale(agent, live[PREDICTION])
+        scale = _scale(actions, live[PREDICTION])
         difference = np.abs(exported[PREDICTION] - live[PREDICTION]).max(where=live[_IS_GIVEN], initial=0)
         limit = TOLERANCE * scale
         if difference > limit:
             with _last_bits_changed(agent, rng):
-                nudged = _play_live(agent, interface, steps)[PREDICTION]
+                nudged = _play_live(agent, seat, interface, steps)[PREDICTION]
             limit += _ROUNDING_ALLOWANCE * np.abs(nudged - live[PREDICTION]).max()
         if not difference <= limit:
             raise _refusal(
@@ -77,30 +77,34 @@ def check(agent: Agent, interface: Interface, run: Runner) -> Agreement:
                 f"the file's network differs from the live policy's by {difference:.2g}, "
                 f"on a scale of {scale:.2g}",
             )
-        if not _follows(agent, interface, exported, steps):
+        if not _follows(interface, exported, steps):
             raise _refusal(agent, "the file does not take the action that its network prefers")
         largest = max(largest, float(difference / scale))
     return Agreement(len(_SPREADS) * STEPS * EPISODES, largest)
 
 
-def _play_live(agent: Agent, interface: Interface, steps: list[Arrays]) -> Arrays:
+def _play_live(agent: Agent, seat: str, interface: Interface, steps: list[Arrays]) -> Arrays:
     """Actions and predictions, with the rows of one step after those of another."""
-    policies = [_WatchedPolicy(agent) for _ in range(EPISODES)]
+    space, policies = (
+        interface.spaces.actions,
+        [acting_for(agent.current_policy(), seat) for _ in range(EPISODES)],
+    )
+    recording = _Recording(None, space, np.random.default_rng(0))
     beside_observation = {"action_mask", "measurements"} & {port.name for port in interface.inputs}
     actions, predictions = [], []
     for inputs in steps:
         for row, policy in enumerate(policies):
             named: Any = {name: inputs[name][row] for name in beside_observation}
-            policy.watch.prediction = None
+            policy.greedy, recording.prediction = recording, None
             try:
-                actions.append(policy.act(observation_of(inputs, agent, interface, row), **named))
+                actions.append(policy.act(_observation_of(inputs, interface, row), **named))
             except Exception as error:
                 raise _refusal(agent, f"given only the file's inputs, it raises {one_line(error)}") from error
-            if policy.watch.prediction is None:
+            if recording.prediction is None:
                 raise _refusal(agent, "it chooses some actions without its network")
-            predictions.append(policy.watch.prediction)
-    space, width = agent.spaces.actions, predictions[0].shape[-1]
-    if space.selects is not None:
+            predictions.append(recording.prediction)
+    width = predictions[0].shape[-1]
+    if interface.set_inputs.selects:
         width = steps[0][ALLOWED].shape[1] * (1 + (space.continuous.size if space.continuous else 0))
         predictions = [each[..., :width] for each in predictions]  # a user's agent scores the padding too
     return {
@@ -137,9 +141,9 @@ def _joined(batches: list[Arrays]) -> Arrays:
     return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
 
 
-def _follows(agent: Agent, interface: Interface, played: Arrays, steps: list[Arrays]) -> bool:
+def _follows(interface: Interface, played: Arrays, steps: list[Arrays]) -> bool:
     """Whether each action is the one that the live policy makes of such a prediction."""
-    actions, chosen, mask = agent.spaces.actions, played[PREDICTION], _joined(steps).get(ALLOWED)
+    actions, chosen, mask = interface.spaces.actions, played[PREDICTION], _joined(steps).get(ALLOWED)
     rounding = 2.0
     if actions.kind == "hybrid":
         rounding += len(actions.sizes) * float(np.abs(chosen).max())  # in the sum of the choices' means
@@ -158,11 +162,11 @@ def _follows(agent: Agent, interface: Interface, played: Arrays, steps: list[Arr
     return True
 
 
-def _scale(agent: Agent, predictions: np.ndarray) -> float:
+def _scale(actions: Any, predictions: np.ndarray) -> float:
     largest = float(np.abs(predictions).max())
-    if agent.spaces.actions.discrete:
+    if actions.discrete:
         return largest or 1.0
-    return 2.0 if agent.spaces.actions.is_bounded else max(largest, 2.0)
+    return 2.0 if actions.is_bounded else max(largest, 2.0)
 
 
 @contextlib.contextmanager
@@ -176,13 +180,75 @@ def _last_bits_changed(agent: Agent, rng: np.random.Generator) -> Iterator[None]
         yield
 
 
-def own_acting_code(agent: Agent) -> list[str]:
-    """The user's methods that take part in acting, and that no file holds."""
-    methods = (getattr(agent, name, None) for name in ("act", "standardized", "choose_action"))
-    return [each.__qualname__ for each in methods if each and not each.__module__.startswith("coachlite.")]
-
-
 def _refusal(agent: Agent, reason: str) -> PresetError:
-    own = own_acting_code(agent)
+    own = agent.own_hooks().values()
     cause = f" An export cannot hold what {' and '.join(own)} does in Python." if own else ""
     return PresetError(f"{agent.settings.type} cannot be exported: {reason}.{cause} Nothing was written.")
+
+
+def _made_up_step(interface: Interface, normalizer: Any, spread: float, rng: np.random.Generator) -> Arrays:
+    """Each input but the state, with a row for each episode.
+
+    Numbers lie about `spread` deviations from their mean in training or, without statistics, from 0.
+    """
+    spaces, values = interface.spaces, functools.partial(_values, spread=spread, rng=rng)
+    inputs, ordinary = {}, getattr(normalizer, "ordinary", normalizer)
+    for part, port in zip(interface.parts, interface.observations, strict=True):
+        inputs[port.name] = (
+            values(spaces.observations, ordinary, part).reshape(-1, *port.shape).astype(port.dtype)
+        )
+    items, allowed = interface.set_inputs.made_up(EPISODES, normalizer, values, rng)
+    if allowed is not None:
+        inputs[ALLOWED] = allowed
+    elif spaces.masked:
+        draws = [rng.random((EPISODES, size)) for size in spaces.actions.sizes]
+        flags = [(draw > 0.4) | (draw == draw.max(-1, keepdims=True)) for draw in draws]
+        inputs[ALLOWED] = inputs["action_mask"] = np.concatenate(flags, -1)
+        if spaces.mask_in_observation:
+            inputs |= _observed_mask(interface, inputs["action_mask"])
+    if moments := interface.measurements:
+        inputs["measurements"] = _around(moments, spread, rng).astype(np.float32)
+    return inputs | items
+
+
+def _observed_mask(interface: Interface, mask: np.ndarray) -> dict[str, np.ndarray]:
+    """The mask as the inputs that hold it. Earlier frames, if the caller stacks them, get its opposite."""
+    ports = [
+        port for part, port in zip(interface.parts, interface.observations, strict=True) if holds_mask(part)
+    ]
+    sizes = np.array([np.prod(port.shape, dtype=int) for port in ports])
+    frames = sizes.sum() // mask.shape[1]
+    newest = np.split(mask, np.cumsum(sizes // frames)[:-1], -1)
+    return {
+        port.name: np.hstack([*[~flags] * (frames - 1), flags]).reshape(-1, *port.shape).astype(port.dtype)
+        for port, flags in zip(ports, newest, strict=True)
+    }
+
+
+def _values(
+    observations: Any, normalizer: RunningMoments | None, part: Part, spread: float, rng: np.random.Generator
+) -> np.ndarray:
+    size = int(np.prod(part["shape"]))
+    if part["kind"] == "choices":
+        return part["starts"] + rng.integers(part["sizes"], size=(EPISODES, size))
+    if part["kind"] == "image":
+        brightness = rng.uniform(0, 255, (EPISODES, 1))
+        return np.clip(rng.normal(brightness, 64 * spread, (EPISODES, size)), 0, 255)
+    if normalizer is None:
+        return rng.normal(0, spread, (EPISODES, size))
+    own, span = next(each for each in observations.spans if each[0]["path"] == part["path"])
+    newest_frame = _around(normalizer, spread, rng)[:, span][:, -size:]
+    # A stack of bytes counts as an image.
+    return np.clip(np.rint(255 * newest_frame), 0, 255) if own["kind"] == "image" else newest_frame
+
+
+def _around(moments: RunningMoments, spread: float, rng: np.random.Generator) -> np.ndarray:
+    return rng.normal(moments.mean, spread * np.sqrt(moments.variance), (EPISODES, len(moments.mean)))
+
+
+def _observation_of(inputs: Arrays, interface: Interface, row: int) -> Any:
+    """One row, nested as the environment gives it. A Tuple is a dict of its positions; a set is stacked."""
+    ports = zip(interface.parts, interface.observations, strict=True)
+    parts = [(part["path"], inputs[port.name][row]) for part, port in ports]
+    parts += interface.set_inputs.of_row(inputs, row)
+    return nested([path for path, _ in parts], [values for _, values in parts])

@@ -1,4 +1,4 @@
-"""Writing a policy's graph, knowing such a file again, and running it as its users will."""
+"""The file formats: writing a `PolicyGraph`, recognising an earlier export, and running the file."""
 
 import json
 import logging
@@ -6,20 +6,18 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from coachlite.errors import PresetError, import_extra
-from coachlite.experiments.export.interface import PREDICTION
 from coachlite.runs.files import NO_ROOM, write_bytes
-
-if TYPE_CHECKING:
-    from coachlite.experiments.export.graph import PolicyGraph
 
 Arrays = dict[str, np.ndarray]
 Runner = Callable[[Arrays], Arrays]
 
+# The scores that the action is chosen from. Only the check reads them, so a file does not output them.
+PREDICTION = "prediction"
 _OPSET = 17
 _MAKER = "coachlite"
 
@@ -33,7 +31,7 @@ class Format(ABC):
         """Whether what is at `path` is an earlier export, and nothing more."""
 
     @abstractmethod
-    def write(self, graph: "PolicyGraph", metadata: dict[str, Any], path: Path) -> None: ...
+    def write(self, graph: Any, metadata: dict[str, Any], path: Path) -> None: ...
 
     @abstractmethod
     def load(self, path: Path) -> Runner:
@@ -57,7 +55,7 @@ class ONNX(Format):
         except DecodeError:
             return False
 
-    def write(self, graph: "PolicyGraph", metadata: dict[str, Any], path: Path) -> None:
+    def write(self, graph: Any, metadata: dict[str, Any], path: Path) -> None:
         converter = _onnx_extra("tf2onnx")
         if not logging.getLogger("coachlite").isEnabledFor(logging.DEBUG):
             logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)  # `load` says what it could not convert
@@ -111,7 +109,7 @@ class SavedModel(Format):
         is_export = (path / self._METADATA).is_file() and all(file in self._FILES for file in files)
         return is_export or (path.is_dir() and not any(path.iterdir()))
 
-    def write(self, graph: "PolicyGraph", metadata: dict[str, Any], path: Path) -> None:
+    def write(self, graph: Any, metadata: dict[str, Any], path: Path) -> None:
         import tensorflow as tf
 
         def giving(*names: str) -> Any:
@@ -127,10 +125,8 @@ class SavedModel(Format):
         signatures = {"serving_default": serving, PREDICTION: giving(PREDICTION)}
         try:
             tf.saved_model.save(module, str(path), signatures)
-        except (
-            tf.errors.OpError,
-            ValueError,
-        ) as error:  # TensorFlow keeps only the text of the system's error
+        except (tf.errors.OpError, ValueError) as error:
+            # TensorFlow keeps only the text of the system's error.
             for number in NO_ROOM:
                 if os.strerror(number) in str(error):
                     raise OSError(number, os.strerror(number)) from error

@@ -1,6 +1,5 @@
 """All that `Policy.act` does, from raw observations to the environment's action, as one graph."""
 
-import functools
 import math
 from collections.abc import Iterator
 from types import SimpleNamespace
@@ -11,29 +10,36 @@ import numpy as np
 import tensorflow as tf
 
 from coachlite.agents.agent import Agent
+from coachlite.config.env import CropSettings, EnvSettings, FilterSettings
 from coachlite.environments.spaces.actions import ContinuousActions, DiscreteActions
 from coachlite.environments.spaces.description import Spaces
-from coachlite.environments.spaces.masks import holds_mask
+from coachlite.environments.spaces.masks import holds_mask, newest_frame
 from coachlite.errors import PresetError
-from coachlite.experiments.export.images import filtered_image
-from coachlite.experiments.export.interface import PREDICTION, Interface, Part, is_filtered_image
+from coachlite.experiments.export.formats import PREDICTION
+from coachlite.experiments.export.interface import Interface, is_filtered_image
+from coachlite.experiments.export.sets import Part
 from coachlite.networks.backend import keras_defaults
 from coachlite.networks.network import Network
-from coachlite.policy.normalization import SetMoments
-from coachlite.policy.predictions import EpisodicValues, FutureMeasurements, Prediction, RecurrentPolicy
+from coachlite.policy.network import NetworkPolicy
+from coachlite.policy.predictions import EpisodicValues, Prediction
 
 _CALLS_TO_PYTHON = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
+_GREY_WEIGHTS = np.array([9798, 19235, 3735]) / 2**15  # BT.601 in fixed point, so float32 sums are exact
+_LEAST_OVERLAP = 1e-3
 
 
 class PolicyGraph:
-    def __init__(self, agent: Agent) -> None:
-        self.agent = agent
-        prediction = self._prediction = _prediction_of(agent)
-        self._parts = SimpleNamespace(**{name: _in_graph(part) for name, part in vars(agent).items()})
+    def __init__(self, agent: Agent, policy: NetworkPolicy) -> None:
+        """`policy` is the agent's. The graph runs its prediction on the agent's Keras layers."""
+        self._policy, self._prediction = policy, _prediction_of(agent)
+        parts = {name: _in_graph(getattr(agent, name)) for name in self._prediction.uses}
+        self._parts = SimpleNamespace(**parts)
         self.interface = Interface(
-            agent,
-            measurements=self._parts.moments if isinstance(prediction, FutureMeasurements) else None,
-            memory_size=2 * prediction.units if isinstance(prediction, RecurrentPolicy) else 0,
+            policy.spaces,
+            agent.tuning_parameters.env or EnvSettings(),
+            agent.tuning_parameters.visualization.disclose,
+            measurements=parts.get("moments"),
+            memory_size=self._prediction.memory_size,
         )
         self.signature = [
             tf.TensorSpec(
@@ -50,65 +56,29 @@ class PolicyGraph:
 
     @keras_defaults()
     def _act(self, *tensors: tf.Tensor) -> dict[str, tf.Tensor]:
-        agent, interface, actions = self.agent, self.interface, self.agent.spaces.actions
+        interface, spaces, normalizer = self.interface, self._policy.spaces, self._policy.normalizer
         inputs = {port.name: tensor for port, tensor in zip(interface.inputs, tensors, strict=True)}
         values, state = self._filtered(inputs), []
-        mask = (
-            _mask_in(agent.spaces, values) if agent.spaces.mask_in_observation else inputs.get("action_mask")
-        )
+        mask = _mask_in(spaces, values) if spaces.mask_in_observation else inputs.get("action_mask")
         if interface.stack_size:
             values, stack = _stacked(values, inputs["state"][:, : interface.stack_size])
             state.append(stack)
-        observations, normalizer = agent.spaces.observations, agent.normalizer
-        if values:
-            x = tf.concat(list(map(_encoded, observations.ordinary, values)), -1)
-            if normalizer:
-                moments = normalizer.ordinary if isinstance(normalizer, SetMoments) else normalizer
-                x = moments.standardize(x, tf)
-        if observations.sets:
-            slots, mask = self._sets(inputs, mask)
-            x = tf.concat([x, slots], -1) if values else slots
-        if interface.measurements:
-            x = tf.concat([x, interface.measurements.standardize(inputs["measurements"], tf)], -1)
+        slots, mask = interface.set_inputs.slots(inputs, mask, _encoded)
+        x = tf.concat([*map(_encoded, spaces.observations.ordinary, values), *slots], -1)
+        x = normalizer.standardize(x, tf) if normalizer else x
 
-        if isinstance(self._prediction, RecurrentPolicy):
-            memory = inputs["state"][:, interface.stack_size :]
-            x, memory = self._prediction.step(keras.ops, self._parts, x, memory)
-            state.append(memory)
-        else:
-            x = self._prediction.formula(keras.ops, self._parts, x)
+        memory = inputs["state"][:, interface.stack_size :] if self._prediction.memory_size else None
+        x, memory = self._prediction.step(keras.ops, self._parts, x, inputs.get("measurements"), memory)
+        state += [] if memory is None else [memory]
         prediction = self._prediction.preferred(keras.ops, x)
 
         outputs = {
             port.name: tf.reshape(tf.cast(action, port.dtype), [-1, *port.shape])
-            for port, action in zip(interface.actions, _by_leaf(actions, prediction, mask), strict=True)
+            for port, action in zip(
+                interface.actions, _by_leaf(spaces.actions, prediction, mask), strict=True
+            )
         }
         return outputs | {PREDICTION: prediction} | ({"next_state": tf.concat(state, -1)} if state else {})
-
-    def _sets(self, inputs: dict[str, tf.Tensor], mask: Any) -> tuple[tf.Tensor, Any]:
-        """The flat, standardised slots, of which there is at least one, and the mask that goes with them."""
-        spaces, normalizer, places = self.agent.spaces, self.agent.normalizer, []
-        count = functools.reduce(
-            tf.maximum, [tf.shape(inputs[each.items[0].name])[1] for each in self.interface.sets], 1
-        )
-        for number, (each, ports) in enumerate(
-            zip(spaces.observations.sets, self.interface.sets, strict=True)
-        ):
-            columns = [
-                tf.reshape(_padded(inputs[port.name], count), [-1, math.prod(port.shape[1:])])
-                for port in ports.items
-            ]
-            items = tf.concat(list(map(_encoded, each.items.parts, columns)), -1)
-            if isinstance(normalizer, SetMoments):
-                items = normalizer.items[number].standardize(items, tf)
-            present = tf.range(count) < tf.cast(inputs[ports.length.name], tf.int32)[:, None]
-            items = tf.reshape(
-                tf.concat([tf.ones_like(items[:, :1]), items], -1), [-1, count, 1 + items.shape[1]]
-            )
-            places.append(tf.where(present[..., None], items, 0.0))
-            if each.part["path"] == spaces.actions.selects:  # where nothing is allowed, the first index wins
-                mask = present if mask is None else present & (_padded(mask[:, :count], count) > 0)
-        return tf.reshape(tf.concat(places, -1), [-1, count * spaces.observations.slot_size]), mask
 
     def _filtered(self, inputs: dict[str, tf.Tensor]) -> list[tf.Tensor]:
         """The flat values of each part, in the order in which the network takes them."""
@@ -118,13 +88,12 @@ class PolicyGraph:
             if interface.filters and is_filtered_image(part):
                 values = filtered_image(values, interface.filters)
             by_path[tuple(part["path"])] = tf.reshape(values, [-1, math.prod(values.shape[1:])])
-        return [by_path[tuple(part["path"])] for part in self.agent.spaces.observations.ordinary]
+        return [by_path[tuple(part["path"])] for part in interface.spaces.observations.ordinary]
 
 
 def _prediction_of(agent: Any) -> Prediction:
-    predict = type(agent).predict
-    if not predict.__module__.startswith("coachlite."):
-        reason = f"it acts through {predict.__qualname__}, which is Python that the exporter does not know"
+    if predict := agent.own_hooks().get("predict"):
+        reason = f"it acts through {predict}, which is Python that the exporter does not know"
     elif isinstance(agent.prediction, EpisodicValues):
         reason = (
             "it averages the nearest entries of its dictionaries, and which are nearest turns on "
@@ -158,12 +127,11 @@ def _stacked(newest: list[tf.Tensor], state: tf.Tensor) -> tuple[list[tf.Tensor]
 
 
 def _mask_in(spaces: Spaces, values: list[tf.Tensor]) -> tf.Tensor:
-    """From the parts' flat values. Of frames that the caller stacked, the newest counts."""
+    """The mask among the parts' flat values. If the caller stacks frames, the newest one has it."""
     flags = [
         each for part, each in zip(spaces.observations.ordinary, values, strict=True) if holds_mask(part)
     ]
-    frames = sum(each.shape[1] for each in flags) // spaces.actions.size
-    return tf.not_equal(tf.concat([each[:, -each.shape[1] // frames :] for each in flags], -1), 0)
+    return tf.not_equal(tf.concat(newest_frame(flags, spaces.actions.size), -1), 0)
 
 
 def _encoded(part: Part, values: tf.Tensor) -> tf.Tensor:
@@ -173,12 +141,6 @@ def _encoded(part: Part, values: tf.Tensor) -> tf.Tensor:
     choices = np.concatenate([start + np.arange(n) for start, n in zip(part["starts"], sizes, strict=True)])
     repeated = tf.gather(values, np.repeat(np.arange(len(sizes)), sizes), axis=1)
     return tf.cast(tf.equal(repeated, choices.astype(np.float32)), tf.float32)
-
-
-def _padded(items: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
-    """As float32, with zeros added along the second axis."""
-    paddings = [[0, 0], [0, count - tf.shape(items)[1]], *[[0, 0]] * (items.shape.rank - 2)]
-    return tf.pad(tf.cast(items, tf.float32), paddings)
 
 
 def _by_leaf(actions: Any, prediction: tf.Tensor, mask: tf.Tensor | None) -> Iterator[tf.Tensor]:
@@ -202,7 +164,7 @@ def _by_leaf(actions: Any, prediction: tf.Tensor, mask: tf.Tensor | None) -> Ite
 
 
 def _positions(scores: tf.Tensor) -> tf.Tensor:
-    """Along the second axis."""
+    """The indices along the second axis."""
     return tf.range(tf.cast(tf.shape(scores)[1], tf.int64))
 
 
@@ -237,10 +199,45 @@ def _scaled(actions: ContinuousActions, action: tf.Tensor) -> tf.Tensor:
 
 
 def _require_no_python(graph: Any) -> None:
-    """Such a graph would pass the check, since the function that it calls lives in this process."""
+    """A graph that calls Python would pass the check in this process, and fail in any other."""
     nodes = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
     if any(node.op in _CALLS_TO_PYTHON for node in nodes):
         raise PresetError(
             "The policy cannot be exported: one of its layers calls Python, through np_function, "
             "tf.numpy_function or tf.py_function. Write that layer with keras.ops."
         )
+
+
+def filtered_image(image: tf.Tensor, settings: FilterSettings) -> tf.Tensor:
+    """`env.filters`, to [batch, height, width, channels]. It rounds as OpenCV does, for equal bytes."""
+    crop, (_, height, width, *channels) = settings.crop or CropSettings(), image.shape
+    image = tf.reshape(image, [-1, height, width, math.prod(channels)])
+    image = image[:, crop.top : height - crop.bottom, crop.left : width - crop.right]
+    if settings.grey and channels in ([3], [4]):
+        image = tf.floor(tf.reduce_sum(image[..., :3] * _GREY_WEIGHTS, -1, keepdims=True) + 0.5)
+    return _shrunk(image, *settings.resize) if settings.resize else image
+
+
+def _shrunk(image: tf.Tensor, height: int, width: int) -> tf.Tensor:
+    """Each pixel is the mean of the area that it covers."""
+    _, old_height, old_width, channels = image.shape
+    if old_height % height or old_width % width:
+        return tf.round(_averaged(_averaged(image, width, axis=2), height, axis=1))
+    rows, columns = old_height // height, old_width // width
+    sums = tf.reduce_sum(tf.reshape(image, [-1, height, rows, width, columns, channels]), [2, 4])
+    means = sums * (1 / (rows * columns))
+    rounds_halves_up = rows == columns == 2 and channels != 2
+    return tf.floor(means + 0.5) if rounds_halves_up else tf.round(means)
+
+
+def _averaged(image: tf.Tensor, length: int, *, axis: int) -> tf.Tensor:
+    """Adds term by term, since a matrix product would add in another order than OpenCV."""
+    old_length = image.shape[axis]
+    span = old_length / length
+    start, total = span * np.arange(length), 0.0
+    for offset in range(math.ceil(span) + 1):
+        source = start.astype(int) + offset
+        overlap = np.minimum(source + 1, start + span) - np.maximum(source, start)
+        share = np.where(overlap > _LEAST_OVERLAP, overlap / span, 0).reshape(-1, *[1] * (3 - axis))
+        total += tf.gather(image, np.minimum(source, old_length - 1), axis=axis) * share
+    return total

@@ -2,21 +2,15 @@
 
 import math
 import re
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from coachlite.config.env import CropSettings, EnvSettings, FilterSettings
 from coachlite.config.withholding import shareable_wrappers
+from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.nesting import subscripts
 from coachlite.environments.wrappers.filters import steps_before_the_network
+from coachlite.experiments.export.sets import Part, SetInputs
 from coachlite.policy.normalization import RunningMoments
-
-if TYPE_CHECKING:
-    from coachlite.agents.agent import Agent
-
-Part = dict[str, Any]
-
-# What the action is chosen from. Only the check reads it, so it is none of a file's outputs.
-PREDICTION = "prediction"
 
 _DTYPES = {"numbers": "float32", "choices": "int64", "image": "uint8"}
 
@@ -24,34 +18,35 @@ _DTYPES = {"numbers": "float32", "choices": "int64", "image": "uint8"}
 class Port(NamedTuple):
     name: str
     dtype: str
-    shape: list[Any]  # after the batch's axis. An axis of any length has a name
+    shape: list[Any]  # without the batch axis. An axis of variable length is given by its name
     meaning: str
 
 
-class SetPorts(NamedTuple):
-    items: list[Port]  # one for each part of an item
-    length: Port
-
-
 class Interface:
-    def __init__(self, agent: "Agent", *, measurements: RunningMoments | None, memory_size: int) -> None:
-        spaces, settings = agent.spaces, agent.tuning_parameters.env or EnvSettings()
+    def __init__(
+        self,
+        spaces: Spaces,
+        settings: EnvSettings,
+        disclose: Any,
+        *,
+        measurements: RunningMoments | None,
+        memory_size: int,
+    ) -> None:
+        """`disclose` is `visualization.disclose`, for the wrappers' arguments in the file's notes."""
+        self.spaces = spaces
         self.filters: FilterSettings | None = None  # those that the graph applies
         self.parts: list[Part] = spaces.observations.parts
         if spaces.unfiltered and not any(_enlarges(settings.filters, part) for part in spaces.unfiltered):
             self.filters, self.parts = settings.filters, spaces.unfiltered
         outside = settings.model_copy(update={"filters": FilterSettings()}) if self.filters else settings
-        wrappers = shareable_wrappers(settings.wrappers, agent.tuning_parameters.visualization.disclose)
+        wrappers = shareable_wrappers(settings.wrappers, disclose)
         self.applied_by_caller = steps_before_the_network(outside.model_copy(update={"wrappers": wrappers}))
         self.notes = _notes(settings, self.applied_by_caller)
 
         self.parts, self._names = [part for part in self.parts if part["kind"] != "set"], set[str]()
         self.observations = [self._observation_port(part["path"], part) for part in self.parts]
-        self.sets = [self._set_ports(each.part) for each in spaces.observations.sets]
-        self.inputs = [
-            *self.observations,
-            *(port for each in self.sets for port in (*each.items, each.length)),
-        ]
+        self.set_inputs = SetInputs(spaces, self._observation_port)
+        self.inputs = [*self.observations, *self.set_inputs.ports]
         actions = spaces.actions
         self.actions = [
             Port(self._name("action", path), leaf.description["dtype"], leaf.description["shape"], str(leaf))
@@ -59,7 +54,7 @@ class Interface:
         ]
         self.outputs = list(self.actions)
         if spaces.masked and not spaces.mask_in_observation:
-            choices = actions.size if actions.selects is None else "choices"
+            choices = "choices" if self.set_inputs.selects else actions.size
             self.inputs.append(Port("action_mask", "bool", [choices], "true for each allowed choice"))
         self.measurements = measurements  # their statistics, if the agent takes them
         if measurements:
@@ -86,22 +81,6 @@ class Interface:
         meaning = f"the environment's observation{subscripts(path)}"
         return Port(self._name("observation", path), _DTYPES[part["kind"]], part["shape"], meaning)
 
-    def _set_ports(self, part: Part) -> SetPorts:
-        path, whole = part["path"], f"observation{subscripts(part['path'])}"
-        length = Port(
-            self._name("observation", [*path, "length"]), "int64", [], f"how many items {whole} has"
-        )
-        ports = [self._observation_port(path + each["path"], each) for each in part["items"]]
-        axis = length.name.replace("_length", "_items")
-        items = [
-            port._replace(
-                shape=[axis, *port.shape],
-                meaning=f"item{subscripts(each['path'])} for each item of {whole}, and any padding",
-            )
-            for port, each in zip(ports, part["items"], strict=True)
-        ]
-        return SetPorts(items, length)
-
     def to_json(self) -> dict[str, Any]:
         return {
             "inputs": [port._asdict() for port in self.inputs],
@@ -117,7 +96,7 @@ def is_filtered_image(part: Part) -> bool:
 
 
 def _enlarges(filters: FilterSettings, part: Part) -> bool:
-    """OpenCV then interpolates in another way, which the graph does not follow."""
+    """To enlarge an image, OpenCV interpolates in a way that the graph does not reproduce."""
     if not (filters.resize and is_filtered_image(part)):
         return False
     crop, (height, width, *_) = filters.crop or CropSettings(), part["shape"]

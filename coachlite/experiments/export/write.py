@@ -9,8 +9,8 @@ import coachlite
 from coachlite.agents.registry import create_agent
 from coachlite.errors import PresetError
 from coachlite.experiments.export.formats import FORMATS, Format
-from coachlite.experiments.run import run_to_evaluate
 from coachlite.loading.acting import load_for_acting
+from coachlite.loading.reading import run_to_evaluate
 from coachlite.policy.teams import acting_for, chosen_team
 from coachlite.runs.checkpoints import Checkpoints
 from coachlite.runs.files import UNFINISHED, rename, writing_to
@@ -26,28 +26,27 @@ def export_run(
     with writing_to(path):
         _require_replaceable(path, file_format)
     state = Checkpoints(run_dir).load_policy(checkpoint)
-    seat = chosen_team(state, team, "--team") if "teams" in state or team is not None else None
+    team, seat = chosen_team(state, team, "--team") if "teams" in state or team is not None else (None, "")
     parameters = load_for_acting(run_dir, checkpoint, may_run_copies=True)
     on_cpu = parameters.compute.model_copy(update={"device": "cpu"})
     agent: Any = create_agent(None, parameters.replace(compute=on_cpu, configures_tensorflow=True))
-    if seat:
-        agent = acting_for(agent.members[seat[0]], seat[1])
     with writing_to(path):
-        written = write(agent, path, file_format)
+        written = write(agent.members[team] if team else agent, path, file_format, seat)
     return {"run_dir": str(run_dir), "path": str(path), "format": format_name} | written
 
 
-def write(agent: Any, path: Path, file_format: Format) -> dict[str, Any]:
-    # Not at the top, since the preset decides how TensorFlow is loaded.
-    from coachlite.experiments.export.check import check, own_acting_code
+def write(agent: Any, path: Path, file_format: Format, seat: str = "") -> dict[str, Any]:
+    """In a game, `seat` is the name of the agent that the file acts for."""
+    # These import TensorFlow, which must wait until the preset has configured it.
+    from coachlite.experiments.export.check import check
     from coachlite.experiments.export.graph import PolicyGraph
     from coachlite.networks.onednn import padding
 
     with padding(file_format.runs_in_tensorflow):
-        graph = PolicyGraph(agent)
+        graph = PolicyGraph(agent, acting_for(agent.current_policy(), seat))
     graph.interface.notes += [
         f"{method} is not in this file. It changed no action in the check, but may on other observations."
-        for method in own_acting_code(agent)
+        for method in agent.own_hooks().values()
     ]
     metadata = {
         "coachlite": coachlite.__version__,
@@ -60,10 +59,10 @@ def write(agent: Any, path: Path, file_format: Format) -> dict[str, Any]:
         tempfile.TemporaryDirectory(UNFINISHED, ".export-", path.parent) as folder,
         tempfile.TemporaryDirectory() as scratch,
     ):
-        # By a plain name, since TensorFlow takes the brackets in a path for a pattern.
+        # TensorFlow reads brackets in a path as a pattern, so it writes through a link with a plain name.
         (link := Path(scratch, "link")).symlink_to(Path(folder).absolute())
         file_format.write(graph, metadata, link / "draft")
-        agreement = check(agent, graph.interface, file_format.load(link / "draft"))
+        agreement = check(agent, seat, graph.interface, file_format.load(link / "draft"))
         _require_replaceable(path, file_format)
         _put_in_place(Path(folder, "draft"), path)
     return metadata | {"check": agreement._asdict()}

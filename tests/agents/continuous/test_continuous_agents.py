@@ -25,8 +25,8 @@ from coachlite.agents.continuous.crossq import BatchRenorm
 from coachlite.environments.spaces.description import PolicyInput
 from coachlite.networks.critics import action_values
 from coachlite.networks.dense import stack
+from coachlite.networks.layers import described_layers
 from coachlite.networks.network import Network
-from coachlite.networks.numpy_forward import numpy_steps
 
 # Of a squashed standard normal at its mean: where that gives action 0, and where it gives 0.5.
 LOG_DENSITY_NOW = -0.5 * log(2 * pi)
@@ -294,7 +294,7 @@ def test_numpy_acts_as_keras_does(kind):
     observation = rng.normal(3, 2, (16, 1)).astype(np.float32)
     set_weights(network, {name: rng.normal(0, 0.5, shape) for name, shape in network.shapes.items()})
     network(observation, training=True)  # moves any statistics off their start
-    assert not numpy_steps(network.model, np.array)[0]
+    assert not described_layers(network.model)[0]
     close(network.predict(observation), network(observation))
 
 

@@ -112,7 +112,7 @@ def test_the_prior_counts_in_acting_and_in_targets_and_never_learns():
 def test_bootstrap_masks_are_independent_draws():
     agent = two_heads(agent__mask_probability=0.25)
     greedy = Greedy(None, agent.spaces.actions, np.random.default_rng(0))
-    mask = agent.act(inputs(STATES[[0] * 5000]), greedy)[1]["bootstrap_mask"]
+    mask = agent.current_policy().choose(inputs(STATES[[0] * 5000]), greedy)[1]["bootstrap_mask"]
     assert_allclose([*mask.mean(0), mask.all(1).mean()], [0.25, 0.25, 0.0625], atol=0.02)
 
 

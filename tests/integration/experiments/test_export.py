@@ -25,7 +25,7 @@ from coachlite.environments.wrappers.filters import DetachedFilters
 from coachlite.experiments.export import graph
 from coachlite.experiments.export.check import TOLERANCE
 from coachlite.experiments.export.formats import ONNX, SavedModel
-from coachlite.experiments.export.images import filtered_image
+from coachlite.experiments.export.graph import filtered_image
 from coachlite.experiments.export.write import write
 from coachlite.policy.normalization import RunningMoments
 from coachlite.policy.predictions import RecurrentPolicy, StochasticPolicy

@@ -21,7 +21,7 @@ from coachlite.errors import UserCodeError
 from coachlite.learning.batch import Batch
 from coachlite.networks.actor_critic import FeedForward
 from coachlite.networks.backend import chosen_gpu
-from coachlite.networks.numpy_forward import numpy_steps
+from coachlite.networks.layers import described_layers
 from coachlite.networks.torsos import torso_layers
 
 
@@ -142,7 +142,7 @@ def test_a_policy_learns_from_images(agent, kwargs, overrides):
 )
 def test_a_large_plain_layer_acts_with_its_torso(noisy, width, in_tensorflow):
     q = make_agent(lamp(network__hidden=[width], network__noisy=noisy)).q
-    assert [layer.name for layer in numpy_steps(q.model, np.array)[0]] == in_tensorflow
+    assert [layer.name for layer in described_layers(q.model)[0]] == in_tensorflow
     observation = np.random.default_rng(0).random((2, 36 * 36), np.float32)
     before = q.predict(observation)
     q.set_state(q.get_state() | {"weights": q.split(2 * q.flat.numpy())})

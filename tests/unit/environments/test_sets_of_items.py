@@ -15,7 +15,7 @@ from coachlite.environments.spaces.description import Spaces, encodings_of
 from coachlite.environments.spaces.observations import Observations
 from coachlite.environments.spaces.reader import Reader
 from coachlite.errors import PresetError, UserCodeError
-from coachlite.policy.normalization import observation_moments
+from coachlite.policy.set_formulas import observation_moments
 
 JOBS = spaces.Dict(jobs=spaces.Sequence(box(1)), clock=box(1))
 

@@ -12,8 +12,8 @@ from coachlite.learning.modifiers import errors_by_position
 from coachlite.learning.optimizer import Adam
 from coachlite.networks.compiling import direct_call
 from coachlite.networks.dense import NetworkSettings, mlp
+from coachlite.networks.layers import described_layers
 from coachlite.networks.network import Network, Parameters
-from coachlite.networks.numpy_forward import numpy_steps
 from coachlite.runs.checkpoints import Checkpoints
 
 INPUTS = 3 * np.random.default_rng(0).standard_normal((5, 3), np.float32)
@@ -30,7 +30,7 @@ def shaken(network):
 def test_numpy_and_keras_agree(activation, layer_norm):
     settings = NetworkSettings(hidden=(8, 4), activation=activation, layer_norm=layer_norm)
     network = Network(mlp("q", settings, (3,), 2))
-    assert not numpy_steps(network.model, np.array)[0]
+    assert not described_layers(network.model)[0]
     network.predict(INPUTS)  # a copy that the next line must replace
     assert shaken(network).predict(INPUTS) == pytest.approx(network(INPUTS).numpy(), rel=1e-4, abs=1e-5)
 
@@ -43,7 +43,7 @@ def users_model():
 
 def test_any_other_model_acts_through_a_graph_and_has_stable_names():
     network, other = shaken(Network(users_model())), Network(users_model())
-    assert numpy_steps(network.model, np.array)[0]
+    assert described_layers(network.model)[0]
     before = other.predict(INPUTS)
     network(INPUTS, training=True)
     assert np.any(network.get_state()["statistics"]["layer_2/moving_mean"])

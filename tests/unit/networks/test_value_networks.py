@@ -9,11 +9,10 @@ from running import make_agent, tiny
 from coachlite import RunPhase
 from coachlite.environments.spaces.description import PolicyInput
 from coachlite.learning.batch import Batch, Now
-from coachlite.networks.action_values import DuelingHead
+from coachlite.networks.action_values import DuelingHead, Linear, Noise
 from coachlite.networks.dense import stack
+from coachlite.networks.layers import described_layers
 from coachlite.networks.network import Network
-from coachlite.networks.noisy import Linear, Noise
-from coachlite.networks.numpy_forward import numpy_steps
 from coachlite.policy.exploration.policies import Greedy
 
 OBSERVATIONS = np.random.default_rng(0).standard_normal((5, 4), np.float32)
@@ -80,7 +79,7 @@ def test_plain_network_keeps_its_weight_names_and_a_noisy_one_starts_as_in_the_p
 )
 def test_numpy_and_keras_agree(name, dueling, noisy):
     agent = make_agent(tiny(name, network__dueling=dueling, network__noisy=noisy, network__hidden=[8, 6]))
-    assert not numpy_steps(agent.q.model, np.array)[0]
+    assert not described_layers(agent.q.model)[0]
     with agent.noise.drawn_by(seeded_normal()):
         fast = agent.q.predict(OBSERVATIONS)
     with agent.noise.drawn_by(seeded_normal()):
@@ -99,8 +98,9 @@ def test_noise_comes_from_the_exploration_stream_and_only_in_training():
     inputs = PolicyInput(np.ones((200, 4), np.float32), None, None, None)
 
     def actions(phase, seed):
-        agent.phase = phase
-        return agent.act(inputs, Greedy(None, agent.spaces.actions, np.random.default_rng(seed)))[0]
+        return agent.current_policy(phase).choose(
+            inputs, Greedy(None, agent.spaces.actions, np.random.default_rng(seed))
+        )[0]
 
     assert set(actions(RunPhase.TRAIN, 0)) == {0, 1}
     assert_array_equal(actions(RunPhase.TRAIN, 0), actions(RunPhase.TRAIN, 0))

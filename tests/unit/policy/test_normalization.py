@@ -5,7 +5,8 @@ import pytest
 from gymnasium import spaces
 
 from coachlite.environments.spaces.observations import Observations
-from coachlite.policy.normalization import CLIP, RewardScaler, RunningMoments, observation_moments
+from coachlite.policy.normalization import CLIP, RewardScaler, RunningMoments
+from coachlite.policy.set_formulas import observation_moments
 
 
 def test_flags_stay_0_and_1_however_rare():
