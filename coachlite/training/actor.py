@@ -17,7 +17,8 @@ from coachlite.runs.results import Episodes
 from coachlite.system.seeds import stream
 
 State = dict[str, Any]
-Players = dict[str, tuple[Policy, Exploration]]  # by team
+Policies = Mapping[str, Policy]  # by team
+Explorations = Mapping[str, Exploration]
 TeamTransitions = Iterable[tuple[str, Columns]]
 
 
@@ -57,9 +58,10 @@ class Explorer:
 class Seating:
     """Maps the environment's rows to teams. Here one team plays every row; `GameSeating` serves games."""
 
-    def choose(self, inputs: PolicyInput, players: Players, step: int) -> Choice:
-        policy, exploration = players[ONLY_TEAM]
-        return policy.choose(inputs, exploration)
+    def choose(
+        self, inputs: PolicyInput, policies: Policies, explorations: Explorations, step: int
+    ) -> Choice:
+        return policies[ONLY_TEAM].choose(inputs, explorations[ONLY_TEAM])
 
     def split(self, rows: Columns, episodes: Episodes | None) -> tuple[TeamTransitions, Episodes | None]:
         """From the result of the collector's step to each team's transitions, and the episodes to log."""
@@ -87,20 +89,24 @@ class Actor:
     ) -> None:
         self.collector, self.seating, self.explorers = collector, seating, explorers
         self._close_lent = close_lent
-        self._players: Players = {}
+        self._phase: RunPhase | None = None
+        self._policies: Policies = {}
+        self._explorations: dict[str, Exploration] = {}
         self._scheduled: list[Explorer] = []  # those whose rates change at each step
 
-    def use(self, policies: Mapping[str, Policy], phase: RunPhase) -> None:
+    def use(self, policies: Policies, phase: RunPhase) -> None:
         """Acts with these policies from the next step on."""
-        self.set_phase(phase)
-        is_heatup = phase is RunPhase.HEATUP
-        for team, explorer in self.explorers.items():
-            self._players[team] = policies[team], explorer.heatup if is_heatup else explorer.exploration
-        self._scheduled = [] if is_heatup else [each for each in self.explorers.values() if each.schedules]
+        self._policies = policies
+        if phase is not self._phase:
+            self.set_phase(phase)
 
     def set_phase(self, phase: RunPhase) -> None:
-        if self.collector.attributes.get("phase") != phase:
+        if self.collector.attributes.get("phase") != phase:  # a resumed collector has its phase already
             self.collector.set_attribute("phase", phase.value)
+        self._phase, is_heatup = phase, phase is RunPhase.HEATUP
+        for team, explorer in self.explorers.items():
+            self._explorations[team] = explorer.heatup if is_heatup else explorer.exploration
+        self._scheduled = [] if is_heatup else [each for each in self.explorers.values() if each.schedules]
 
     def step(self) -> tuple[TeamTransitions, Episodes | None]:
         """Steps every copy once. Returns the transitions that this completes, and the ended episodes."""
@@ -111,7 +117,7 @@ class Actor:
         step = self.collector.steps
         for explorer in self._scheduled:
             explorer.exploration.rates.update(explorer.rates(step))
-        return self.seating.choose(inputs, self._players, step)
+        return self.seating.choose(inputs, self._policies, self._explorations, step)
 
     def release(self) -> None:
         """Closes the training copies before the closing evaluation, which may need their port or licence."""

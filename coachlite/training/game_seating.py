@@ -25,7 +25,7 @@ from coachlite.memories.seats import SEAT, SeatEpisodes, SeatRollouts
 from coachlite.policy.exploration.policies import drawing
 from coachlite.runs.results import Episodes
 from coachlite.system.seeds import stream
-from coachlite.training.actor import Players, Seating, State, TeamTransitions
+from coachlite.training.actor import Explorations, Policies, Seating, State, TeamTransitions
 from coachlite.training.self_play import Pool
 
 log = logging.getLogger(__name__)
@@ -121,7 +121,9 @@ class GameSeating(Seating):
         self._learns = np.tile(np.any([self._agents[name] for name in members], 0), (num_envs, 1))
         self._team_returns = np.zeros((len(game.teams), 2))  # their sum and count since the last log
 
-    def choose(self, inputs: PolicyInput, players: Players, step: int) -> Choice:
+    def choose(
+        self, inputs: PolicyInput, policies: Policies, explorations: Explorations, step: int
+    ) -> Choice:
         if len(begun := np.flatnonzero(inputs.episode_start)):
             for transitions in self._open.values():
                 transitions.forget(begun)
@@ -132,7 +134,10 @@ class GameSeating(Seating):
                 self._learns[begun] = self._pool.begin(begun)
             to_move = self._game.records(inputs.observation)["acts"] & ~self._learns
             others = [*self._pool.players(to_move), *others]
-        learners = [Player(*players[name], own.seats, self._learns) for name, own in self._open.items()]
+        learners = [
+            Player(policies[name], explorations[name], own.seats, self._learns)
+            for name, own in self._open.items()
+        ]
         actions, decisions = self._lineup.act(self._copies, inputs, learners + others)
         for transitions, own in zip(self._open.values(), decisions, strict=False):
             if own:

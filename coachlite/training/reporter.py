@@ -46,7 +46,7 @@ class Reporter:
         # The run's clock counts the command's start-up, and the time that a resumed run has already taken.
         self.started_at = (parameters.started_at or time.monotonic()) - summary.wall_time
         self._unseen_info_keys = set(parameters.env.info_keys if parameters.env else ())
-        self._stopped_by_callback = False
+        self._stopped_by_callback, self._stop_at_return = False, parameters.schedule.stop_at_return
         self._next_refresh = self._evaluating_since = 0.0
         self.restarts = Restarts(parameters.env.max_restarts if parameters.env else 0, self._count_restart)
 
@@ -104,9 +104,8 @@ class Reporter:
     def stop_reason(self) -> str | None:
         if self._stopped_by_callback:
             return "callback"
-        return (
-            "stop_at_return" if self.summary.last_reaches(self.parameters.schedule.stop_at_return) else None
-        )
+        target = self._stop_at_return
+        return "stop_at_return" if target is not None and self.summary.last_reaches(target) else None
 
     def warn_of_unseen_info(self) -> None:
         if self._unseen_info_keys and self.summary.episodes:

@@ -157,6 +157,15 @@ class FailingNim(Nim):
         super().move(agent, action)
 
 
+class SavedNimWithOutage(SavedNim):
+    is_down = False
+
+    def step(self, action):
+        if SavedNimWithOutage.is_down:
+            raise OSError("the table is gone")
+        super().step(action)
+
+
 def perfect_nim(stones, rng):
     return stones % 4 - 1 if stones % 4 else int(rng.integers(3))
 

@@ -15,11 +15,12 @@ import numpy as np
 import pytest
 from games import game
 from running import COMMAND, ENVIRON, command, flatten, make_agent, rows, train
-from stopping import assert_same_run, resume, train_until
+from stopping import assert_same_run, at_step, resume, train_until
 
 import coachlite
 from coachlite.agents.registry import AGENTS
 from coachlite.config.yaml_files import to_yaml
+from coachlite.errors import UserCodeError
 from coachlite.experiments.diagnosis.findings import diagnose
 from coachlite.experiments.export.write import export_run
 from coachlite.runs.checkpoints import Checkpoints
@@ -113,6 +114,17 @@ def test_the_board_torso_trains_and_exports_and_plays_in_numpy(level, agent, key
     assert train(preset).updates
     assert Checkpoints(Path("run")).load_policy()["description"]
     assert export_run("run", Path("policy.onnx"), "onnx")["check"]["largest_difference"] < 1e-4
+
+
+def test_a_run_that_failed_in_a_step_resumes_with_the_moves_that_it_had_chosen(monkeypatch):
+    preset = game("SavedNimWithOutage", "DQN", **SELF_PLAY)
+    train(preset, "whole")
+    outage = at_step(31, lambda: monkeypatch.setattr(games.SavedNimWithOutage, "is_down", True))
+    with outage, pytest.raises(UserCodeError, match="saved at step"):
+        train(preset)
+    games.SavedNimWithOutage.is_down = False
+    assert resume().exact_resume
+    assert_same_teams("whole", "run")
 
 
 def test_a_copy_that_fails_is_made_anew():
