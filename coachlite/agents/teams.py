@@ -24,11 +24,15 @@ class Teams(BasePlayer):
         super().__init__(env, tuning_parameters)
         self.threads = next(iter(members.values())).threads
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, value)
-        if name in ("step", "phase"):
-            for member in self.members.values():
-                setattr(member, name, value)
+    @property
+    def step(self) -> int:
+        """All the teams share the game's step."""
+        return next(iter(self.members.values())).step
+
+    @step.setter
+    def step(self, step: int) -> None:
+        for member in self.members.values():
+            member.step = step
 
     def current_policies(self) -> dict[str, Any]:
         return {name: member.current_policy() for name, member in self.members.items()}

@@ -106,7 +106,7 @@ class Updater:
         return (self._compiled.get(_signature(inputs)) or self.compile_and_call)(inputs)
 
     def compile_and_call(self, inputs: dict[str, Any]) -> tuple[tf.Tensor, Any]:
-        """The two go together, since XLA compiles only at the first call."""
+        """Compiles and makes the first call, since XLA does its work only when it is called."""
         run = products_in(self.precision)(self._run)
         compiled = self._compiled[_signature(inputs)] = Compiled(run, inputs, self.mode)
         outputs = compiled(inputs)

@@ -15,13 +15,13 @@ from coachlite.runs.results import Episode, Episodes
 log = logging.getLogger(__name__)
 
 LEAVING_SECONDS = 1.3  # for the last save, for the diagnosis, and for the process to end
-_ENDLESS_SHARE = 0.05  # of the time, for an evaluation whose episodes may never end
-_MOST_EVALUATION_SHARE = 0.3  # of the time, for an evaluation of more than one episode
+_ENDLESS_SHARE = 0.05  # of the budget, for an evaluation whose episodes may never end
+_MOST_EVALUATION_SHARE = 0.3  # of the budget, for an evaluation of more than one episode
 _ACTING_SECONDS = 5e-5  # for one forward pass, which an evaluation makes for each copy
 _SAVING_SHARE, _MOST_UNSAVED_SECONDS = 0.2, 600.0
 _FORECAST_EVERY_SECONDS = 1.0
 
-_warned_commands: set[float] = set()  # by start time. Both `Auto` and the trainer forecast
+_warned_commands: set[float] = set()  # start times, so that `Auto` and the trainer do not both warn
 
 
 def seconds_for_verdict(budget_seconds: float) -> float:
@@ -35,7 +35,7 @@ def _tolerance(budget_seconds: float) -> float:
 
 
 def warn_if_over_budget(started_at: float | None, budget_seconds: float, costs: dict[str, float]) -> bool:
-    """Warns once for the command that began at `started_at`. `costs` are its unavoidable seconds, by use."""
+    """Warns at most once per command. `costs` maps each unavoidable task to its seconds."""
     total = sum(costs.values())
     if total <= budget_seconds + _tolerance(budget_seconds):
         return False
@@ -52,7 +52,10 @@ def warn_if_over_budget(started_at: float | None, budget_seconds: float, costs: 
 
 
 class Budget:
-    """`started_at` is by `time.monotonic`, less the seconds that a resumed run has already taken."""
+    """Times the run's steps and evaluations, and decides what still fits before the deadline.
+
+    `started_at` is a `time.monotonic` value, less the seconds that a resumed run has already taken.
+    """
 
     def __init__(
         self,
@@ -71,11 +74,13 @@ class Budget:
         self._long_episode = (env and env.episode_steps) or 0
         self._time_limit = (env and declared_time_limit(env)) or 0
         self._lengths: deque[int] = deque(maxlen=20)  # of the latest episodes, in training or evaluation
-        self._longest = 0  # of all episodes
+        self._longest = 0  # the steps of the longest episode so far
         self._step_times: deque[float] = deque(maxlen=50)  # seconds for a step of all copies, with no reset
         self._reset_times: deque[float] = deque(maxlen=5)  # seconds for a step with resets, per reset copy
         self._resetting = env.num_envs if env else 0  # copies that the next step resets first
-        self._evaluation_step_seconds: float | None = None  # with its share of the resets
+        self._evaluation_step_seconds: float | None = (
+            None  # includes the time for resets, spread over the steps
+        )
         self._steps_in_period = 0
         self._period_began = self._saved_at = self._stepped_at = self._next_forecast = time.monotonic()
         self._forecast()
@@ -119,7 +124,7 @@ class Budget:
         return bool(self.schedule.checkpoint_every) and time.monotonic() - self._saved_at > longest
 
     def is_spent(self) -> bool:
-        """Asked after each collection period: whether another would leave too little time to close."""
+        """Called after each period: whether another would leave too little time to finish the run."""
         now = self._stepped_at = time.monotonic()
         period_seconds, self._period_began, self._steps_in_period = now - self._period_began, now, 0
         if self._reset_times and not (self._step_times or self._lengths):
@@ -135,7 +140,7 @@ class Budget:
 
     @property
     def verdict_seconds(self) -> float:
-        """The time that is set aside for the verdict, which is 0 where none can be had."""
+        """The time that is set aside for the verdict, or 0 if there will be no verdict."""
         schedule, seconds = self.schedule, seconds_for_verdict(self._seconds)
         is_online = self._reset_times or self._step_times
         is_wanted = self._has_verdict and is_online and self.env.resume != "restart"
@@ -211,7 +216,7 @@ class Budget:
         )
 
     def _forecast(self, *, is_closing: bool = False) -> None:
-        """Warns if the budget cannot be met. A run stops only at a period's end, so that counts too."""
+        """Warns if the budget cannot be met. The run must at least finish the current period."""
         if self._next_forecast == math.inf:
             return
         rounds = 0.0

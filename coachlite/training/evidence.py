@@ -51,7 +51,7 @@ class Evidence:
         steps, self._waiting, self._waiting_rows = joined(self._waiting), [], 0
         self.excerpts.add(steps)
         self._returns.add(self._filtered(steps["reward"]), steps)
-        if not steps[AUTORESET].any():  # without this column, `transitions_of` makes no copies
+        if not steps[AUTORESET].any():  # dropping an empty column saves `transitions_of` a copy
             steps = {name: steps[name] for name in _COLUMNS}
         self.counts.add(steps)
         if self._has_bounds:
@@ -85,9 +85,7 @@ class Counts:
         self.usual_reward = 0.0  # the median of the first batch of rewards
         self.other_rewards = 0
         self.largest_reward = 0.0  # in magnitude
-        self.only_observation: np.ndarray | None = (
-            None  # the first observation, until a different one is seen
-        )
+        self.only_observation: np.ndarray | None = None  # None once two observations have differed
 
     def add(self, steps: Columns) -> None:
         if not len(rewards := transitions_of(steps["reward"], steps)):
@@ -117,7 +115,7 @@ class Excerpts:
         kept = {name: column[:, :_MOST_COPIES] for name, column in steps.items()}
         time, copies = kept["reward"].shape
         kept["action"] = kept["action"].reshape(time, copies, -1)[..., :_MOST_ENTRIES]
-        if kept["observation"].shape[2] > _MOST_ENTRIES:  # too large to keep, and useless in part
+        if kept["observation"].shape[2] > _MOST_ENTRIES:  # too large, and `diagnose` can use only whole ones
             del kept["observation"]
         latest = joined([self.latest, kept] if self.latest else [kept])
         while len(latest["reward"]) >= 2 * EXCERPT_STEPS:

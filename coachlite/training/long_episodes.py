@@ -27,7 +27,7 @@ ORDINARY_EPISODE, LONG_EPISODE = 1000, 5000  # steps
 _TRIAL_RUN = 5000  # steps
 _SKIPPING_SHARE = 1 / 3  # of `budget_seconds`
 MOST_GROUPS = 16  # of a batched environment's copies
-_ENOUGH_MET = 0.95  # of an episode's steps
+_ENOUGH_MET = 0.95  # the share of an episode's steps that training must cover to avoid a warning
 
 
 class Spread(NamedTuple):
@@ -40,7 +40,7 @@ class Spread(NamedTuple):
 
 
 def is_long(episode_steps: int, steps_per_copy: float, *, may_stop_early: bool = False) -> bool:
-    """Whether copies that all began at the beginning would meet the episode's parts unevenly.
+    """Whether copies that all start at step 0 would cover the parts of an episode unevenly.
 
     With `may_stop_early`, a time budget may end the run before a copy has taken its steps.
     """
@@ -149,7 +149,7 @@ class SpreadCollector(Collector):
         self._began_at -= skipped.steps * len(self._began_at)
 
     def _begin_episodes(self, copies: np.ndarray) -> None:
-        ages = (self.steps - self._began_at[copies]) // len(self._began_at)  # `_ages` would cover all copies
+        ages = (self.steps - self._began_at[copies]) // len(self._began_at)
         if self._episode_steps:
             skipped, self._skipped[copies], self.to_skip[copies] = self._skipped[copies], 0, 0
             self._stretches += np.column_stack([skipped, ages])[skipped > 0].tolist()

@@ -109,15 +109,15 @@ class DatasetLearner(Learner):
         self.reward_unit = state["reward_unit"] or 1.0
 
 
-def judge(agent: Any, source: DatasetLearner) -> HeldOut | None:
-    """None if nothing is held out. Values are in the units of the log's rewards."""
-    data, rows = source.data, source.held_out_rows
+def judge(agent: Any, learner: DatasetLearner) -> HeldOut | None:
+    """Scores the policy on any held-out episodes. Values are in the units of the dataset's rewards."""
+    data, rows = learner.data, learner.held_out_rows
     sums: Counter[str] = Counter()
     counts: Counter[str] = Counter()
-    for piece in source.pieces(rows):
-        figures = _figures(agent, source.transitions(piece), data.steps["episode_start"][piece])
+    for piece in learner.pieces(rows):
+        figures = _figures(agent, learner.transitions(piece), data.steps["episode_start"][piece])
         for name, values in figures.items():
-            unit = 1.0 if name == "action_error" else source.reward_unit
+            unit = 1.0 if name == "action_error" else learner.reward_unit
             sums.update({name: unit * float(values.sum(dtype=np.float64))})
             counts[name] += len(values)
     means = {name: total / counts[name] for name, total in sums.items()}

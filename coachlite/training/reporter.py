@@ -151,9 +151,8 @@ class Reporter:
             "recorder": recorder,
             "summary": self.summary.to_json() | counts,
         }
-        keep = max(
-            self.parameters.schedule.keep_checkpoints, 2 if lacking else 1
-        )  # a resume may need the older one
+        # If this checkpoint lacks something, a resume may need the one before it.
+        keep = max(self.parameters.schedule.keep_checkpoints, 2 if lacking else 1)
         self.folder.checkpoints.save(step, self.agent._policy_state(), training, keep)
         vars(self.summary).update(counts)  # after the save, so that the counts always match a checkpoint
         self.folder.write_summary(self.summary)

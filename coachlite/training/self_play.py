@@ -13,9 +13,10 @@ from coachlite.policy.exploration.policies import drawing
 from coachlite.policy.network import NetworkPolicy
 from coachlite.system.seeds import stream
 
-LATEST = -1  # in place of a snapshot
+LATEST = -1  # in `Pool.opponents`: the latest policy takes every seat, and no snapshot plays
 FIRST_RATING = 1200.0
 _RATING_STEP = 4.0  # Elo's K, which is small since games are many
+_STORED = "snapshots", "taken", "rating", "opponents", "own_sides"
 
 
 class Pool:
@@ -36,9 +37,9 @@ class Pool:
             name: drawing(member.policy_settings.has_values, member.spaces.actions, self._rng)
             for name, member in members.items()
         }
-        self.snapshots: list[dict[str, Any]] = []  # a ring: each has a `rating`, and the `teams`' weights
+        self.snapshots: list[dict[str, Any]] = []  # a ring buffer. Each has `step`, `rating` and `teams`
         self._policies: dict[int, dict[str, Any]] = {}  # by snapshot and team
-        self._copies: dict[tuple[int, str], Any] = {}  # agents, for the policies that have no description
+        self._copies: dict[tuple[int, str], Any] = {}  # agents for snapshots that NumPy alone cannot play
         self.taken, self.rating = 0, FIRST_RATING
         self.opponents, self.own_sides = np.full(num_envs, LATEST), np.zeros(num_envs, np.int64)
 
@@ -65,7 +66,7 @@ class Pool:
                 self._copies[slot, name], policies[name] = agent, agent.current_policy()
 
     def begin(self, copies: np.ndarray) -> np.ndarray:
-        """Draws these copies' opponents, and returns [copy, agent] of the seats that learn."""
+        """Draws these copies' opponents, and returns a [copy, agent] mask of the seats that learn."""
         is_latest = self._rng.random(len(copies)) < self.settings.latest_share
         drawn = self._rng.integers(len(self.snapshots), size=len(copies))
         self.opponents[copies] = np.where(is_latest, LATEST, drawn)
@@ -81,7 +82,7 @@ class Pool:
                 yield Player(policy, self._explorations[name], self._seats[name], where)
 
     def rate(self, copies: np.ndarray, standings: Standings) -> None:
-        """Elo (1978), after these copies' episodes. A snapshot keeps the rating that it was taken with."""
+        """Updates the rating (Elo, 1978) by these copies' results. A snapshot's rating never changes."""
         if not len(copies := copies[self.opponents[copies] != LATEST]):
             return
         results = standings.results(copies, self._sides, self.own_sides[copies])
@@ -103,6 +104,3 @@ class Pool:
             exploration.recurrent_state = state["recurrent_states"][name]
         for slot in range(len(self.snapshots)):
             self._load(slot)
-
-
-_STORED = "snapshots", "taken", "rating", "opponents", "own_sides"

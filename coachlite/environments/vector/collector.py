@@ -68,7 +68,7 @@ class Collector:
         self._returns[copies], self._began_at[copies] = 0, self.steps
 
     def _restart_episodes(self, copies: np.ndarray) -> None:
-        """For the copies that a resume could not restore."""
+        """Begins new episodes in the copies that a resume could not restore."""
         self._begin_episodes(copies)
 
     def _end_episodes(self, copies: np.ndarray, info: dict[int, dict[str, float]]) -> Episodes:

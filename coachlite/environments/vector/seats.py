@@ -11,7 +11,7 @@ from coachlite.environments.spaces.observations import scaled
 
 
 class Seats:
-    """Rows go by copy, and within a copy by agent. `spaces` are those of the policy that is to act."""
+    """Rows are ordered by copy, and then by agent. `spaces` are those of the policy in these seats."""
 
     def __init__(self, game: Game, agents: Sequence[int], spaces: Spaces) -> None:
         self.agents, self.spaces = np.array(agents), spaces
@@ -47,7 +47,7 @@ class Seats:
         return rows.reshape(-1, *observations.shape)
 
     def masks(self, records: np.ndarray) -> np.ndarray | None:
-        """The rows of agents that are not to act may allow nothing."""
+        """The mask of an agent whose turn it is not may allow no action."""
         if not (self.spaces.masked or any(self._masks)):
             return None
         rows = np.ones((len(records), len(self.agents), self.spaces.actions.size), bool)
@@ -67,12 +67,12 @@ class Seats:
 
 
 class Standings:
-    """Each agent's part in the episodes under way. Its attributes are [copy, agent], and stored by name."""
+    """Each agent's return in the current episodes. The attributes are [copy, agent], and saved by name."""
 
     def __init__(self, num_envs: int, agents: int) -> None:
         self.returns = np.zeros((num_envs, agents))
         self.took_part = np.zeros((num_envs, agents), bool)
-        self.is_new = np.ones((num_envs, agents), bool)  # it has not acted since it joined
+        self.is_new = np.ones((num_envs, agents), bool)  # the agent has not acted since it joined
 
     def begin(self, copies: np.ndarray, records: np.ndarray) -> None:
         self.returns[copies], self.took_part[copies] = records["reward"], records["acts"]
@@ -85,13 +85,13 @@ class Standings:
         self.is_new[copies] = (self.is_new[copies] & ~before["acts"]) | has_left
 
     def mean_returns(self, copies: Any, agents: np.ndarray) -> np.ndarray:
-        """Over those of the marked agents that took part, and NaN where none did."""
+        """The mean over the marked agents that took part, or NaN for a copy in which none did."""
         counted = self.took_part[copies] & agents
         count = counted.sum(-1)
         return (self.returns[copies] * counted).sum(-1) / np.where(count, count, np.nan)
 
     def results(self, copies: np.ndarray, sides: np.ndarray, own: np.ndarray) -> np.ndarray:
-        """1, 0 or -1 for each copy: its `own` side's return against the best other's. `sides` mark agents."""
+        """For each copy, 1, 0 or -1 as its `own` side beat, tied or lost to the best of the other sides."""
         returns = np.nan_to_num(np.stack([self.mean_returns(copies, side) for side in sides], 1), nan=-np.inf)
         is_own = np.arange(len(sides)) == own[:, None]
         ours, theirs = returns[is_own], np.where(is_own, -np.inf, returns).max(1)
