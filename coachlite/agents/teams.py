@@ -5,7 +5,8 @@ from typing import Any
 
 from coachlite.config.sections import TuningParameters
 from coachlite.environments.wrapper import EnvironmentWrapper
-from coachlite.evaluation.evaluable import BasePlayer, team_policies
+from coachlite.evaluation.evaluable import BasePlayer
+from coachlite.evaluation.games import team_policies
 from coachlite.runs.results import Summary
 from coachlite.training.lifecycle import run_trainer
 

@@ -8,32 +8,16 @@ from typing import Any
 from coachlite.config.sections import TuningParameters
 from coachlite.environments.factory import require_simulator
 from coachlite.environments.spaces.description import Spaces
-from coachlite.environments.spaces.game import Game, stored_spaces
 from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
 from coachlite.errors import PresetError
 from coachlite.evaluation.comparison import Comparison
+from coachlite.evaluation.games import team_policies  # noqa: F401
 from coachlite.evaluation.players import Policies
 from coachlite.evaluation.repeats import with_in_sample
-from coachlite.runs.checkpoints import ONLY_TEAM, Checkpoints
+from coachlite.runs.checkpoints import Checkpoints
 from coachlite.runs.folder import explaining_missing_files
 from coachlite.runs.results import Episode, Evaluation
 from coachlite.system.signals import StopRequest
-
-
-def team_policies(checkpoint: dict[str, Any], game: Game | Spaces) -> dict[str, dict[str, Any]]:
-    """The stored policy of each team that learns. Raises if the checkpoint does not fit the spaces."""
-    if not isinstance(game, Game):
-        stored = Spaces.from_state(checkpoint["spaces"])
-        game.require_same(stored.observations, stored.actions, "the checkpoint")
-        return {ONLY_TEAM: checkpoint}
-    if "teams" not in checkpoint:
-        raise PresetError("The checkpoint is of a single agent, but this environment has several.")
-    game.require_same(stored_spaces(checkpoint["spaces"]), "the checkpoint")
-    for name, team in game.learners.items():
-        if not {game.agents[agent] for agent in team.agents} <= set(checkpoint["agents"].get(name, ())):
-            held = "; ".join(f"{each} ({', '.join(agents)})" for each, agents in checkpoint["agents"].items())
-            raise PresetError(f"The checkpoint has no policy for all of the team {name}. It has {held}.")
-    return {name: checkpoint["teams"][name] for name in game.learners}
 
 
 class BasePlayer(ABC):

@@ -22,9 +22,9 @@ from coachlite.environments.vector.first_episodes import SingleEpisodes
 from coachlite.environments.vector.restarts import Restarts
 from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
 from coachlite.errors import UserCodeError
-from coachlite.evaluation.games import Match, match_for
+from coachlite.evaluation.games import match_for
 from coachlite.evaluation.loop import Environments, EpisodeLoop, Limits, Observer, Scenario
-from coachlite.evaluation.players import Policies
+from coachlite.evaluation.players import Match, Policies
 from coachlite.evaluation.repeats import Checksums, SeedCheck
 from coachlite.evaluation.scores import RETURNS_KEPT_FOREVER, Tally
 from coachlite.policy.exploration.policies import Evaluating
@@ -65,16 +65,13 @@ class Evaluator:
     ) -> None:
         """With `in_turn`, one copy plays all episodes. `viewers` see that copy's own observations.
 
-        `is_paired` says that others play the same episodes, whose seeds must then decide everything.
+        `is_paired` says that baselines play the same episodes, so their seeds must seed `random` too.
         """
         self.run, self.match = run, match or match_for(parameters)
-        self._env, self._schedule, self._threads = (
-            parameters.env,
-            parameters.schedule,
-            parameters.compute.threads,
-        )
+        self._env, self._schedule, self._compute = parameters.env, parameters.schedule, parameters.compute
         # A run that learns from a dataset alone has no environment, and plays no episodes.
         self._factory: Any = self._env and EnvFactory.of(parameters).replace(spaces=self.match.spaces)
+        self._is_bundled = bool(self._env) and is_bundled(self._env)
         self._beside_training, self._in_turn, self._viewers = beside_training, in_turn, viewers
         self._seeds_globals = is_paired or self._schedule.evaluation_seeds == "fixed"
         # With restarts, a recording would also hold the episodes that were abandoned.
@@ -144,7 +141,7 @@ class Evaluator:
                     self.close()
                 self.scenario = first
                 if not (self._environments and checksums):
-                    checksums = Checksums(self.match.spaces.actions, finds_series=not is_bundled(self._env))
+                    checksums = Checksums(self.match.spaces.actions, finds_series=not self._is_bundled)
                 if not self._environments:
                     with globals_seeded(seed):
                         self._environments = self._open(count, exploration.stochastic)
@@ -191,13 +188,13 @@ class Evaluator:
             self.warns_of_kpis = not warn_of_missing_kpis(evaluation.kpis)
 
         def play_more(count: int, seed: int, **noise: Any) -> Tally:
-            return self.play(
-                count, seed, exploration=self.exploration(seed, **noise), before_step=before_step
-            )
+            """Plays episodes that only serve a check, and that no observer sees."""
+            own = self.exploration(seed, **noise)
+            return self.play(count, seed, exploration=own, before_step=before_step)
 
         can_add = not (count == FOREVER or self._viewers or options.get("scenarios") or options.get("reload"))
         if can_add and (exploration.stochastic or exploration.epsilon) and self._may_be_one(tally.first_few):
-            if self.is_watched:  # the window or video is to show only the episodes that count
+            if self.is_watched:  # a window or a video shows only the episodes that count
                 self.close()
                 self._factory, self._in_turn = self._factory.unwatched(), True
             greedy = play_more(_GREEDY_EPISODES, seed, epsilon=0.0)
@@ -212,7 +209,7 @@ class Evaluator:
             len({episode.start_checksum for episode in episodes}) == 1
             and len({episode.checksum for episode in episodes}) > 1
             and all(episode.episode_length >= SHORTEST_REPEAT and not episode.cut for episode in episodes)
-            and not (self.match.has_other_players or is_bundled(self._env))
+            and not (self.match.has_other_players or self._is_bundled)
         )
 
     def signals(
@@ -227,7 +224,7 @@ class Evaluator:
         """`cap` replaces the default for episodes with no time limit, unless the preset has set one."""
         env = self._env
         # In a bundled simulator, only a policy that is stuck plays for long.
-        is_short = is_bundled(env) and not (env.kwargs or env.evaluation_kwargs or self.scenario.kwargs)
+        is_short = self._is_bundled and not (env.kwargs or env.evaluation_kwargs or self.scenario.kwargs)
         cap = self._schedule.evaluation_step_limit or cap or (SHORT_CAP if is_short else LONGEST_EPISODE)
         return Limits(cap, step_limit or math.inf)
 
@@ -264,7 +261,7 @@ class Evaluator:
                 Borrowed(self.run.env, self.run.close_env),
                 num_episodes=count,
                 num_envs=self._schedule.evaluation_envs,
-                threads=self._threads,
+                threads=self._compute.threads,
                 in_turn=self._in_turn,
                 deterministic=not stochastic,
                 beside_training=self._beside_training,

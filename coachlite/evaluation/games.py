@@ -1,32 +1,46 @@
-"""Who plays in an evaluation, and whose return counts: a single agent's, all teams', or one side's."""
+"""Evaluating in a game: opponents and fixed teams, who takes which seat, and whose return counts."""
 
 import contextlib
 import dataclasses
 import logging
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from coachlite.config.sections import TuningParameters
-from coachlite.config.teams import RANDOM
-from coachlite.environments.games.runner import name_of
+from coachlite.config.sections import Command, TuningParameters
+from coachlite.config.teams import RANDOM, is_rule
+from coachlite.environments.games.runner import name_of, rule_of
 from coachlite.environments.kpis import mean_over_seats
-from coachlite.environments.spaces.game import CHANCE, Game, cancel_out
+from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.game import CHANCE, Game, cancel_out, stored_spaces
 from coachlite.environments.vector.seats import Seats
 from coachlite.errors import PresetError
-from coachlite.evaluation.lineup import Player
-from coachlite.evaluation.loop import Observer, Round, Scenario
-from coachlite.evaluation.players import Baseline, GamePlayers, OtherPlayers, Policies
+from coachlite.evaluation.lineup import GameLineup, Player
+from coachlite.evaluation.loop import Round, Scenario
+from coachlite.evaluation.players import (
+    BY_NAME,
+    Baseline,
+    Match,
+    OtherPlayers,
+    Policies,
+    require_same_wrappers,
+    rule_in,
+)
 from coachlite.evaluation.scores import Tally
 from coachlite.evaluation.sides import MOST_GAMES, Partners, refuse_unnamed_sides, sides_against_opponent
 from coachlite.policy.baselines import RulePolicy
 from coachlite.policy.exploration.policies import Evaluating
-from coachlite.runs.results import Episode, Evaluation
+from coachlite.policy.policy import Policy
+from coachlite.runs.archive import write_archive
+from coachlite.runs.checkpoints import ONLY_TEAM, POLICY, Checkpoints
+from coachlite.runs.results import Evaluation
 from coachlite.system.seeds import derive_seed
 
 log = logging.getLogger(__name__)
 
+_EXPECTED = "expect.opponent"  # names a folder beside those of teams, none of which can have this name
 _ENOUGH_GAMES = 10  # to tell that they repeat
 _REPEATS = (
     "On each side, one game was repeated. Greedy policies do that where nothing is left to chance; "
@@ -38,7 +52,7 @@ _ZERO_SUM = (
 )
 
 
-def match_for(parameters: TuningParameters, opponent: Any = None) -> "Match":
+def match_for(parameters: TuningParameters, opponent: Any = None) -> Match:
     """`opponent` replaces the preset's."""
     arguments = parameters.spaces, parameters.env, parameters.command
     if isinstance(parameters.spaces, Game):
@@ -49,34 +63,118 @@ def match_for(parameters: TuningParameters, opponent: Any = None) -> "Match":
     return Match(OtherPlayers(*arguments))
 
 
-class Match(Observer):
-    """A single agent plays alone, and its return is the episode's."""
+def team_policies(checkpoint: dict[str, Any], game: Game | Spaces) -> dict[str, dict[str, Any]]:
+    """The stored policy of each team that learns. Raises if the checkpoint does not fit the spaces."""
+    if not isinstance(game, Game):
+        stored = Spaces.from_state(checkpoint["spaces"])
+        game.require_same(stored.observations, stored.actions, "the checkpoint")
+        return {ONLY_TEAM: checkpoint}
+    if "teams" not in checkpoint:
+        raise PresetError("The checkpoint is of a single agent, but this environment has several.")
+    game.require_same(stored_spaces(checkpoint["spaces"]), "the checkpoint")
+    for name, team in game.learners.items():
+        if not {game.agents[agent] for agent in team.agents} <= set(checkpoint["agents"].get(name, ())):
+            held = "; ".join(f"{each} ({', '.join(agents)})" for each, agents in checkpoint["agents"].items())
+            raise PresetError(f"The checkpoint has no policy for all of the team {name}. It has {held}.")
+    return {name: checkpoint["teams"][name] for name in game.learners}
 
-    has_other_players = False
 
-    def __init__(self, others: OtherPlayers) -> None:
-        self._others, self.spaces = others, others.spaces
+class GamePlayers(OtherPlayers):
+    """For a game. Runs that its preset names are copied into its folder, and then played from there."""
+
+    def __init__(self, spaces: Any, env: Any, command: Command, expected: str | None) -> None:
+        """`expected` is the preset's `expect.opponent`."""
+        super().__init__(spaces, env, command)
+        self.expected = expected
+        named = {name: team.policy for name, team in spaces.teams.items()} | {_EXPECTED: expected}
+        self._runs = {
+            name: each for name, each in named.items() if each and each != RANDOM and not is_rule(each)
+        }
 
     def baseline(self, source: Any, name: str, seed: int) -> Baseline:
-        """What `source` names, ready to take the place of the run's policy."""
-        return self._others.baseline(source, name, seed)
+        """It replaces the teams that learned, and shares their seed so that an opponent draws alike."""
+        agents = sorted(agent for team in self.spaces.learners.values() for agent in team.agents)
+        return Baseline(name, self._given(source, "baseline", agents), seed)
 
-    def scenario(self, given: Scenario, number: int, seed: int) -> Scenario:
-        """Completes the evaluation's episode with this number. `seed` is the evaluation's."""
-        return given._replace(
-            number=number, seed=derive_seed(seed, number) if given.seed is None else given.seed
-        )
+    def opponent(self, source: Any, agents: Sequence[int]) -> Policies:
+        if isinstance(source, str) and source == self.expected:
+            return self.named_in_preset(_EXPECTED, source, agents)
+        return self._given(source, "opponent", agents)
 
-    def players(self, policies: Policies, exploration: Any, scenarios: Sequence[Scenario]) -> list[Player]:
-        """Everyone who plays in a round of these episodes."""
-        return [Player(policy, exploration) for policy in policies.values()]
+    def fixed_teams(self) -> Policies:
+        """The policies of the teams that an earlier run plays for."""
+        teams = {name: team for name, team in self.spaces.teams.items() if name in self._runs}
+        return {
+            seat: policy
+            for name, team in teams.items()
+            for seat, policy in self.named_in_preset(name, team.policy, team.agents).items()
+        }
 
-    def reviewed(self, evaluation: Evaluation, tally: Tally, play_more: Callable[..., Tally]) -> Evaluation:
-        """Completes and checks the evaluation of the run's own policy."""
-        return evaluation
+    def named_in_preset(self, team: str, source: str, agents: Sequence[int]) -> Policies:
+        """`source` is what the preset gives as this team's policy."""
+        role = "opponent" if team == _EXPECTED else "fixed team's run"
+        if is_rule(source):
+            return self._rules(source, agents)
+        if not (kept := self._kept(team, source)):
+            return self._given(source, role, agents)
+        run_dir = Path(source).resolve().parent.parent if (Path(source) / POLICY).is_file() else Path(source)
+        _, policies = self._command.open_run(run_dir, str(kept), self._names(agents))
+        return self._fitted(source, role, agents, policies)
 
-    def signals(self, evaluation: Evaluation, evaluate_again: Callable[[], Evaluation]) -> dict[str, float]:
-        return {}
+    def keep_other_runs(self) -> None:
+        """Copies their weights, since they may train on or be deleted while this run must resume exactly."""
+        for team, source in self._runs.items():
+            if not self._kept(team, source):
+                run_dir, which, _ = self._open_run(source, "run", [])
+                state = Checkpoints(run_dir).load_policy(which) | {"source": source}
+                write_archive(self._folder_for(team) / POLICY, state)
+
+    def _kept(self, team: str, source: str) -> Path | None:
+        """The folder with this run's copy of `source`, if it has one."""
+        if not (self._command.run_dir and ((folder := self._folder_for(team)) / POLICY).is_file()):
+            return None
+        return folder if Checkpoints(folder).load_policy(str(folder))["source"] == source else None
+
+    def _folder_for(self, team: str) -> Path:
+        assert self._command.run_dir
+        return self._command.run_dir / "checkpoints" / "teams" / team
+
+    def _given(self, source: Any, role: str, agents: Sequence[int]) -> Policies:
+        if isinstance(source, str) and source in (BY_NAME if role == "baseline" else [RANDOM]):
+            return {seats: BY_NAME[source](spaces) for seats, spaces in self._by_spaces(agents).items()}
+        if (rule := rule_in(source, f"--{role}")) is not None:
+            return self._rules(rule, agents)
+        if isinstance(source, Policy):
+            return self._fitted(source, role, agents, [source] * len(agents))
+        return self._fitted(source, role, agents, self._open_run(source, role, self._names(agents))[2])
+
+    def _rules(self, source: Any, agents: Sequence[int]) -> Policies:
+        return {
+            seats: RulePolicy(rule_of(source, spaces), source=source)
+            for seats, spaces in self._by_spaces(agents).items()
+        }
+
+    def _by_spaces(self, agents: Sequence[int]) -> dict[tuple[int, ...], Spaces]:
+        """The agents in groups with equal spaces."""
+        game = self.spaces
+        return {
+            tuple(other for other in agents if game.alike[other] == game.alike[agent]): game.spaces[agent]
+            for agent in agents
+        }
+
+    def _names(self, agents: Sequence[int]) -> list[str]:
+        return [self.spaces.agents[agent] for agent in agents]
+
+    def _fitted(self, source: Any, role: str, agents: Sequence[int], policies: list[Policy]) -> Policies:
+        """Each agent has a policy of its own, since the other run's teams need not be this run's."""
+        title = f"{role} {name_of(source)}"
+        for agent, policy in zip(agents, policies, strict=True):
+            spaces = policy.spaces
+            if spaces.unfiltered or spaces.measurements_size:
+                raise PresetError(f"The {title} needs filters or measurements, which a game does not have.")
+            self.spaces.spaces[agent].require_same(spaces.observations, spaces.actions, f"the {title}")
+        require_same_wrappers(f"The {title}", policies[0].settings.wrappers, self.env)
+        return {(agent,): policy for agent, policy in zip(agents, policies, strict=True)}
 
 
 class GameMatch(Match):
@@ -152,24 +250,21 @@ class GameMatch(Match):
             choosers[(self._exploration.rng.random(choosers.shape) < epsilon) & self._is_contested] = CHANCE
         return actions
 
-    def scored(self, current: Round, copy: int, episode: Episode) -> Episode:
-        standings, side = current.lineup.standings, current.scenarios[copy].side  # type: ignore[attr-defined]
+    def scored(self, current: Round, copy: int, fields: dict[str, Any]) -> None:
+        assert isinstance(current.lineup, GameLineup)
+        standings, side = current.lineup.standings, current.scenarios[copy].side
         counted = self.sides[side] & standings.took_part[copy]
-        fields: dict[str, Any] = {
-            "episode_return": float(np.nan_to_num(standings.mean_returns(copy, counted))),
-            "info": mean_over_seats(episode.info, counted, self._others.env.kpis),
-            "side": side,
-        }
+        fields["episode_return"] = float(np.nan_to_num(standings.mean_returns(copy, counted)))
+        fields["info"], fields["side"] = mean_over_seats(fields["info"], counted, self._others.env.kpis), side
         if not self._opponent:
             means = {name: float(standings.mean_returns(copy, each)) for name, each in self._members.items()}
             returns = standings.returns[copy][self._learners]
             fields["team_returns"] = {name: mean for name, mean in means.items() if not np.isnan(mean)}
             fields["is_zero_sum"] = cancel_out(returns) if returns.any() else None
-        elif not episode.cut:
+        elif not fields["cut"]:
             fields["result"] = int(standings.results(np.array([copy]), self.sides, np.array([side]))[0])
             if self._partners:
                 self._partners.add(standings.returns[copy])
-        return dataclasses.replace(episode, **fields)
 
     def reviewed(self, evaluation: Evaluation, tally: Tally, play_more: Callable[..., Tally]) -> Evaluation:
         if not self._opponent:
@@ -178,10 +273,9 @@ class GameMatch(Match):
             return evaluation
         if self._partners and self._partners.are_suspected:
             self._check_sides(play_more)
-        is_repeated = (
-            tally.distinct_episodes <= self._own_sides < tally.count and tally.count >= _ENOUGH_GAMES
-        )
-        if is_repeated and self._opponent_name != RANDOM:
+        games = {(each.side, each.checksum) for each in tally.first_few}
+        is_repeated = max(len(games), tally.distinct_episodes) <= self._own_sides < tally.count
+        if is_repeated and tally.count >= _ENOUGH_GAMES and self._opponent_name != RANDOM:
             self._warn_once(_REPEATS)
         wins, draws, losses = (tally.results[result] for result in (1, 0, -1))
         return dataclasses.replace(

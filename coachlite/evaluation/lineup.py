@@ -23,7 +23,7 @@ class Player(NamedTuple):
 
     def rows(self, which: np.ndarray) -> "Player":
         """The same player in only these copies."""
-        return self._replace(where=self.where[which]) if np.ndim(self.where) == 2 else self
+        return self._replace(where=self.where[which]) if getattr(self.where, "ndim", 0) == 2 else self
 
 
 class Decisions(NamedTuple):

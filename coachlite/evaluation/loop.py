@@ -30,6 +30,7 @@ from coachlite.system.seeds import derive_seed
 
 log = logging.getLogger(__name__)
 
+_TEST = RunPhase.TEST.value
 _MOST_TRIES = 3  # at an episode in which the simulator fails
 
 Environments = SingleEpisodes | BatchedEpisodes
@@ -68,9 +69,8 @@ class Observer:
     def after_step(self, current: "Round", actions: np.ndarray, step: TimeStep) -> None:
         """`current.inputs` are still those that the actions were chosen on."""
 
-    def scored(self, current: "Round", copy: int, episode: Episode) -> Episode:
-        """Adds to the copy's episode as it stands. After a failure, the same one may be played again."""
-        return episode
+    def scored(self, current: "Round", copy: int, fields: dict[str, Any]) -> None:
+        """May change the `fields` of the copy's `Episode`. After a failure, that may be played again."""
 
     def add(self, scenario: Scenario, episode: Episode) -> None:
         """After a round, with each episode that counts, in order."""
@@ -141,8 +141,9 @@ class Round:
                     shortened = self._cut_off(step)
                 if not (len(step.ended) or self.length >= cap):
                     continue
+                copies = self.playing.tolist()
                 ended = {
-                    int(self.playing[row]): self._episode(row, step.info.get(row, {}))
+                    copies[row]: self._episode(copies[row], step.info.get(row, {}))
                     for row in step.ended.tolist()
                 }
                 if self.length >= cap and (cut := self._cut_off(step)):
@@ -150,11 +151,11 @@ class Round:
                     if on_cap:
                         on_cap(self.length)
                 yield from ((copy, episode, False) for copy, episode in ended.items())
-                self._keep(np.flatnonzero([copy not in ended for copy in self.playing.tolist()]))
+                self._keep(np.array([row for row, copy in enumerate(copies) if copy not in ended], np.intp))
         except EpisodesCut as failure:
             self._loop.on_step(0)  # so that a signal is noticed while the simulator is down
-            for row in np.flatnonzero(np.isin(self.playing, failure.copies)).tolist():
-                yield int(self.playing[row]), self._episode(row, {}, cut=True) if self.length else None, True
+            for copy in np.intersect1d(self.playing, failure.copies).tolist():
+                yield copy, self._episode(copy, {}, cut=True) if self.length else None, True
 
     def _begin(self) -> None:
         self.inputs = self.environments.reset(
@@ -180,28 +181,24 @@ class Round:
         for observer in observers:
             observer.after_step(self, actions, step)
         self.inputs = step.inputs(step.life_lost)
-        self._returns += step.reward
+        self._returns[playing] += step.reward
         self.length += 1
         return step
 
     def _cut_off(self, step: TimeStep) -> dict[int, Episode]:
         """By copy, the episodes that this step did not end, as they stand."""
-        rows = np.delete(np.arange(len(self.playing)), step.ended)
-        return {
-            copy: self._episode(row, self.environments.kpis_so_far(copy), cut=True)
-            for row, copy in zip(rows.tolist(), self.playing[rows].tolist(), strict=True)
-        }
+        copies = np.delete(self.playing, step.ended).tolist()
+        return {copy: self._episode(copy, self.environments.kpis_so_far(copy), cut=True) for copy in copies}
 
-    def _episode(self, row: int, info: dict[str, float], *, cut: bool = False) -> Episode:
-        step, episode_return = self._loop.training_step, float(self._returns[row])
-        episode = Episode(step, RunPhase.TEST.value, episode_return, self.length, info, cut=cut)
+    def _episode(self, copy: int, info: dict[str, float], *, cut: bool = False) -> Episode:
+        fields: dict[str, Any] = {"episode_return": float(self._returns[copy]), "info": info, "cut": cut}
         for observer in self._loop.observers:
-            episode = observer.scored(self, int(self.playing[row]), episode)
-        return episode
+            observer.scored(self, copy, fields)
+        return Episode(self._loop.training_step, _TEST, episode_length=self.length, **fields)
 
     def _keep(self, rows: np.ndarray) -> None:
-        self.playing, self._returns = self.playing[rows], self._returns[rows]
-        self.inputs, self._players = self.inputs.rows(rows), [player.rows(rows) for player in self._players]
+        self.playing, self.inputs = self.playing[rows], self.inputs.rows(rows)
+        self._players = [player.rows(rows) for player in self._players]
 
 
 def play_in_one_copy(

@@ -15,7 +15,7 @@ from coachlite.environments.spaces.actions import Decoded
 from coachlite.environments.vector.time_step import TimeStep
 from coachlite.evaluation.loop import Observer, Round
 from coachlite.runs.folder import RunFolder
-from coachlite.runs.results import SHORTEST_REPEAT, Episode, Evaluation
+from coachlite.runs.results import SHORTEST_REPEAT, Evaluation
 
 _KEYS_THAT_CHOOSE_DATA = ("level", "kwargs", "wrappers")
 _MOST_RESETS = 16  # that `SeedCheck` remembers
@@ -96,12 +96,10 @@ class Checksums(Observer):
         if self._matcher:
             self._matcher.add(current.playing, step)
 
-    def scored(self, current: Round, copy: int, episode: Episode) -> Episode:
-        checksum = self._running[copy]
-        series = self._matcher.series_of(copy, checksum) if self._matcher and not episode.cut else None
-        return dataclasses.replace(
-            episode, start_checksum=self._starts[copy], checksum=checksum, series=series
-        )
+    def scored(self, current: Round, copy: int, fields: dict[str, Any]) -> None:
+        fields["start_checksum"], fields["checksum"] = self._starts[copy], self._running[copy]
+        if self._matcher and not fields["cut"]:
+            fields["series"] = self._matcher.series_of(copy, self._running[copy])
 
 
 class SeriesMatcher:

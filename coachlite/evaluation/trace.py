@@ -21,8 +21,9 @@ from coachlite.environments.spaces.sets import widened
 from coachlite.environments.vector.seats import Seats
 from coachlite.environments.vector.time_step import TimeStep
 from coachlite.errors import PresetError
-from coachlite.evaluation.games import GameMatch, Match
+from coachlite.evaluation.games import GameMatch
 from coachlite.evaluation.loop import Observer, Round, Scenario
+from coachlite.evaluation.players import Match
 from coachlite.runs.files import atomically, writing_to
 from coachlite.runs.results import POLICY, Episode
 from coachlite.runs.spreadsheet import as_text, plain_name
@@ -36,9 +37,9 @@ MAX_COLUMNS = 16_384  # as a spreadsheet has
 
 @contextlib.contextmanager
 def writing_trace(
-    path: Path, match: Match, env: Any, names: Sequence[str], *, has_scenarios: bool
+    path: Path, match: Match, env: Any, baselines: Sequence[str], scenarios: Sequence[str]
 ) -> Iterator["Trace"]:
-    """The file appears only once it is whole. `names` are those of the policies and scenarios in it."""
+    """Takes the names of the baselines and of any scenarios. The file appears only once it is whole."""
     if path.suffix.lower() != ".csv":
         raise PresetError(f"{path}: the name of a trace must end in .csv.")
     with writing_to(path):
@@ -54,12 +55,16 @@ def writing_trace(
         if isinstance(match, GameMatch)
         else Trace(write, [match.spaces.with_max_items(env.max_items)])
     )
-    header = trace.header(env.kpis, has_scenarios=has_scenarios)
+    header = trace.header(env.kpis, has_scenarios=bool(scenarios))
     with contextlib.ExitStack() as unfinished:
         with writing_to(path):
             file = unfinished.enter_context(atomically(path))
         # Excel takes a file for UTF-8 only if it begins with this byte order mark.
-        write("\ufeff" * (not "".join([*header, *names, *trace.agents]).isascii()) + _line(header) + "\n")
+        write(
+            "\ufeff" * (not "".join([*header, *baselines, *scenarios, *trace.agents]).isascii())
+            + _line(header)
+            + "\n"
+        )
         yield trace
         with writing_to(path):
             unfinished.close()
@@ -107,7 +112,7 @@ class Trace(Observer):
         ]
         header += _labelled("obs", self._seen)
         header += [*(["action"] if self._taken == [""] else _labelled("action", self._taken)), "reward"]
-        taken, self._no_result = {POLICY, SCENARIO, *header}, "," * (1 + len(kpis))
+        taken, self._no_result = {POLICY, SCENARIO, AGENT, OWN_SIDE}, "," * (1 + len(kpis))
         for name in kpis:
             while is_reserved(plain_name(name)) or plain_name(name) in taken:
                 name = f"kpi_{name}"
@@ -167,9 +172,8 @@ class Trace(Observer):
             if move := self._latest.pop((copy, agent), None):
                 move.result, move.terminated, move.truncated = result, terminated, truncated
 
-    def scored(self, current: Round, copy: int, episode: Episode) -> Episode:
+    def scored(self, current: Round, copy: int, fields: dict[str, Any]) -> None:
         self._moves_of[current.scenarios[copy].number] = self._moves[copy]
-        return episode
 
     def add(self, scenario: Scenario, episode: Episode) -> None:
         moves = self._moves_of.pop(scenario.number)

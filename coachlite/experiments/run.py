@@ -10,10 +10,10 @@ from coachlite.environments.factory import create_environment
 from coachlite.environments.vector.copies import close_or_warn
 from coachlite.environments.wrapper import EnvironmentWrapper
 from coachlite.errors import PresetError, one_line
-from coachlite.evaluation.evaluable import BasePlayer, team_policies
+from coachlite.evaluation.evaluable import BasePlayer
+from coachlite.evaluation.games import team_policies
 from coachlite.evaluation.players import Policies
 from coachlite.loading.footprint import require_room_for_workers
-from coachlite.loading.reading import run_to_evaluate  # noqa: F401
 from coachlite.policy.network import NetworkPolicy
 from coachlite.system.watchdog import noticing_hangs, watched
 

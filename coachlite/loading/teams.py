@@ -36,7 +36,7 @@ from coachlite.environments.levels import IS_GAME, PETTINGZOO, is_game_class
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.game import STATE, Game, Team, without
 from coachlite.errors import PresetError, UserCodeError, suggest
-from coachlite.evaluation.players import GamePlayers
+from coachlite.evaluation.games import GamePlayers
 from coachlite.evaluation.sides import (
     refuse_unnamed_sides,
     sides_against_opponent,

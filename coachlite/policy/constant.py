@@ -1,4 +1,4 @@
-"""The policy that always takes one action, and the search for the best such action."""
+"""Searching for the best constant action, and fitting one to each step's mask."""
 
 import itertools
 import math
@@ -9,33 +9,33 @@ import numpy as np
 
 from coachlite.environments.spaces.actions import UNBOUNDED, Actions
 
-_LARGEST_GRID, _GRID_POINTS = 100, 9  # points in all, and along a continuous dimension
-_FEW_CHOICES = 9  # so few may have no order, and each is tried
-# Shares of the way from zero to a bound, the most telling first. Bounds are often far too loose.
+_LARGEST_GRID, _GRID_POINTS = 100, 9  # the most points in a grid, and those along a continuous dimension
+_FEW_CHOICES = 9  # a discrete part with at most so many choices may be unordered, so each is tried
+# Fractions of the way from zero to a bound, in the order tried. Many are small, as bounds are often loose.
 _SHARES = 1 / 2, 1 / 32, 1 / 8, 1, 1 / 256, 1 / 4, 3 / 4
 _REFINEMENTS = 8
 _LINE_CANDIDATES = 25  # about what the search along one line takes
 _SCALE_CANDIDATES = 16
 _UNBOUNDED_REACH = 64.0
 
-# The mean return of each of these actions, which are written as agents write them.
+# Takes encoded actions, and gives the mean return of each.
 Scores = Callable[[list[np.ndarray]], Sequence[float]]
 
 
 def repeated(actions: Any, action: np.ndarray, count: int, mask: np.ndarray | None) -> np.ndarray:
-    """A row for each environment. Where the mask forbids a choice, it takes the next one that is allowed."""
+    """The action in `count` rows. Where the mask forbids a choice, the next allowed one replaces it."""
     if mask is None or not actions.discrete:
         return np.array([action] * count)
     return actions.nearest_allowed(action, mask)
 
 
 def plain_action(actions: Actions, action: np.ndarray) -> Any:
-    """In the environment's terms, as JSON can hold it."""
+    """Decodes the action to the environment's terms, in types that JSON can hold."""
     return _plain(actions.decode(action))
 
 
 def _plain(action: Any) -> Any:
-    """By way of text, since the float32 nearest to 0.1 would print as 0.10000000149."""
+    """Floats are converted through text, since the float32 nearest to 0.1 prints as 0.10000000149."""
     if isinstance(action, dict):
         return {key: _plain(part) for key, part in action.items()}
     if isinstance(action, tuple):
@@ -54,7 +54,7 @@ def candidates_needed(actions: Actions) -> int:
 
 
 def typical_action(actions: Actions, taken: np.ndarray) -> np.ndarray:
-    """Of these actions, which have a row each: the most frequent choices, and the median amounts."""
+    """The most frequent choice of each discrete part in `taken`, and the median of each continuous one."""
     columns = taken.reshape(len(taken), -1).T
     choices = len(actions.discrete.sizes) if actions.discrete else 0
     typical = [np.bincount(column.astype(np.int64)).argmax() for column in columns[:choices]]
@@ -77,8 +77,8 @@ def best_constant(
 ) -> np.ndarray:
     """Tries at most `most` actions. The first is zero, or the action nearest to it, which also wins ties.
 
-    A small grid is tried whole. Then all dimensions move away from zero together, and then each on its own,
-    from the best so far. That may be `guess`.
+    A small grid is tried whole. Then all dimensions move away from zero together. Last, each dimension moves
+    on its own from the best action so far, which may be `guess`.
     """
     search = _Search(actions, scores, most)
     sizes, dimensions = search.sizes, range(len(search.zero))
@@ -92,14 +92,14 @@ def best_constant(
     if guess is not None:
         search.score([search.within_bounds(guess)])
 
-    # A choice such as whether to order may matter only together with an amount, so each gets its own line.
+    # A choice, such as whether to order, may matter only with an amount, so each gets its own line search.
     few = [each for each, size in enumerate(sizes) if size <= _FEW_CHOICES]
     held = few if len(few) < len(dimensions) and math.prod(sizes[each] for each in few) <= 4 else []
     combinations = list(itertools.product(*(axes[each] for each in held)))
     for combination in combinations:
         start = search.zero.copy()
         start[held] = combination
-        # Where the limit allows a few candidates for each dimension, this line only finds the scale.
+        # If each dimension can have a few candidates later, this search only finds the scale.
         tries = most / len(combinations)
         if 1 < len(dimensions) <= most / 4:
             tries = min(0.4 * tries, _SCALE_CANDIDATES)
@@ -137,7 +137,7 @@ class _Search:
         return np.ravel(action).clip(self._low, self._high)
 
     def score(self, points: Iterable[np.ndarray]) -> list[float]:
-        """No action is played twice. One that is past the limit scores minus infinity."""
+        """Plays no action twice. Once the limit is reached, a new one scores minus infinity."""
         points, actions = list(points), self._actions
         keys = [(actions.decode_batch(_as_action(actions, each)[None]) + 0).tobytes() for each in points]
         new = {key: point for key, point in zip(keys, points, strict=True) if key not in self._known}
@@ -151,7 +151,7 @@ class _Search:
         return [self._known.get(key, -math.inf) for key in keys]
 
     def along(self, moved: list[int], start: np.ndarray, most: float) -> None:
-        """Moves these dimensions by one share of the way from zero to their upper (+) or lower (-) bounds."""
+        """A line search that moves these dimensions alike, towards their upper (+) or lower (-) bounds."""
         up, down = (self._high - self.zero)[moved], (self.zero - self._low)[moved]
 
         def point_at(share: float) -> np.ndarray:

@@ -17,8 +17,8 @@ from coachlite.environments.spaces.description import PolicyInput
 from coachlite.environments.spaces.game import Game
 from coachlite.environments.vector.collector import Choice
 from coachlite.environments.vector.seats import Seats
+from coachlite.evaluation.games import GamePlayers
 from coachlite.evaluation.lineup import Decisions, GameLineup, Player
-from coachlite.evaluation.players import GamePlayers
 from coachlite.evaluation.sides import sides_of
 from coachlite.memories.minibatches import AUTORESET, Columns
 from coachlite.memories.seats import SEAT, SeatEpisodes, SeatRollouts

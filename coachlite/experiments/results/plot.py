@@ -18,7 +18,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from coachlite.datasets.csv_columns import is_reserved
 from coachlite.errors import PresetError, suggest
-from coachlite.evaluation.trace import SCENARIO
+from coachlite.evaluation.trace import AGENT, OWN_SIDE, SCENARIO
 from coachlite.experiments.results.curves import (
     CONFIDENCE,
     CUT_RETURN,
@@ -55,7 +55,9 @@ _STYLE: Any = {
 }
 _DOTS_UP_TO = 30  # a line with no more points than this shows them as dots
 _NEEDED = (POLICY, "episode", "step")  # columns that every trace has
-_UNDRAWN = re.compile(rf"{'|'.join(_NEEDED)}|{SCENARIO}|terminated|truncated|action_mask_\d+|")
+_UNDRAWN = re.compile(
+    rf"{'|'.join([*_NEEDED, SCENARIO, AGENT, OWN_SIDE])}|terminated|truncated|action_mask_\d+|"
+)
 _MOST_OF_A_SERIES = 8  # by default, only this many of a trace's columns such as obs_N are drawn
 
 
@@ -196,7 +198,10 @@ def draw_trace(path: Path, episode: str | None, columns: Sequence[str]) -> Figur
     numbers = sheet.numbers([step, *drawn], None, "Save it with points before decimals.")
     if len(unread := np.flatnonzero(np.isnan(numbers[step]))):
         raise sheet.refusal(unread[0], step, "the step's number")
-    policies = np.array(sheet.literal_texts(sheet.names.index(POLICY)))
+    # A game's trace gets a line for each agent under each policy.
+    labels = [POLICY, AGENT] if OWN_SIDE in sheet.names else [POLICY]
+    texts = [sheet.literal_texts(sheet.names.index(name)) for name in labels]
+    policies = np.array([", ".join(row) for row in zip(*texts, strict=True)])
 
     figure, panels = _panels(len(drawn), height=0.6 + 1.2 * len(drawn), gap=0.4)
     handles = []

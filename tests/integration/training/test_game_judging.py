@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 from games import game
 from gymnasium import spaces
+from marks import slow
 from running import make_agent
 
 import coachlite
+from coachlite.experiments.results.plot import draw_trace
 
 
 class Piles(games.Nim):
@@ -51,7 +53,9 @@ def trace_rows():
         return list(csv.DictReader(file))
 
 
-@pytest.mark.parametrize("env", [{}, {"schedule__evaluation_envs": 3}])
+@pytest.mark.parametrize(
+    "env", [{}, {"schedule__evaluation_envs": 3}, slow({"env__num_workers": 1, "env__step_timeout": 60})]
+)
 def test_a_trace_has_every_move_of_the_policy_the_baseline_and_the_opponent(env):
     agent = untrained(Piles, env__kpis={"stones": "last"}, **env)
     arguments = {"opponent": games.takes_one, "baselines": ["random"]}
@@ -86,6 +90,8 @@ def test_a_trace_follows_agents_that_join_and_leave():
     }
     assert moves["host"] == [(step, 1, "01" if step == 5 else "00") for step in range(6)]
     assert moves["guest"] == [(2, 0, "00"), (3, 5, "10")]
+    (panel,) = draw_trace(Path("steps.csv"), None, ["reward"]).axes
+    assert [line.get_ydata().tolist() for line in panel.lines] == [[1] * 6, [0, 5]]
 
 
 def test_a_game_that_is_cut_off_ends_each_agents_rows():
