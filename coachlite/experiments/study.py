@@ -18,8 +18,7 @@ from coachlite.experiments.seeds import score_text
 from coachlite.loading.load import load_continuing, load_preset
 from coachlite.runs.files import read_record, write_bytes, write_record
 from coachlite.runs.folder import STUDY_FILE, RunFolder
-from coachlite.runs.markdown import figure
-from coachlite.runs.results import Evaluation
+from coachlite.runs.results import Evaluation, figure
 
 FORMAT = 1
 DEFAULT_CONFIRMATIONS = 3

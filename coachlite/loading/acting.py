@@ -23,7 +23,7 @@ from coachlite.errors import PresetError
 from coachlite.loading.reading import overridden
 from coachlite.loading.registries import REGISTRIES, same_type
 from coachlite.loading.resolve import resolve
-from coachlite.loading.stored import read_with_newer_keys
+from coachlite.loading.stored import read_preset_file
 from coachlite.runs.folder import RunFolder, explaining_missing_files
 
 log = logging.getLogger(__name__)
@@ -85,7 +85,7 @@ def _read_without_imports(run: RunFolder) -> tuple[Document, list[str]]:
     entries: list[str] = []
 
     def read(path: Path) -> Document:
-        document = read_with_newer_keys(path)
+        document = read_preset_file(path)
         written = document.data.pop("imports", None) or []
         entries.extend(map(str, written if isinstance(written, list) else [written]))
         return document

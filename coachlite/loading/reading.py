@@ -14,7 +14,7 @@ from coachlite.environments.factory import ENV_TYPES
 from coachlite.environments.levels import simulator_of
 from coachlite.errors import PresetError
 from coachlite.loading.registries import same_type
-from coachlite.loading.stored import read_as_base, read_with_newer_keys
+from coachlite.loading.stored import read_as_base, read_preset_file
 from coachlite.runs.folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -60,7 +60,7 @@ def read_source(source: Source) -> Document:
         return with_bases(document_from({"env": own_type | {"level": source}}, str(source)), same_type)
     inside = Path(source) / "preset.yaml"
     path = inside if inside.is_file() else find_preset(source)
-    return with_bases(read_with_newer_keys(path), same_type, read_as_base, (path.resolve(),))
+    return with_bases(read_preset_file(path), same_type, read_as_base, (path.resolve(),))
 
 
 def read_to_play(source: Source) -> Document:

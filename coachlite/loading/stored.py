@@ -125,7 +125,7 @@ def _differences(stored: Any, given: Any, path: KeyPath) -> Iterator[tuple[KeyPa
         yield path, stored, given
 
 
-def read_with_newer_keys(path: Path, *, as_base: bool = False) -> Document:
+def read_preset_file(path: Path, *, as_base: bool = False) -> Document:
     """Reads any preset's file. One that a run or a study wrote keeps the rules of its release."""
     folder = RunFolder(path.parent)
     is_stored = (path.name == "preset.yaml" and folder.holds_run()) or (
@@ -136,7 +136,7 @@ def read_with_newer_keys(path: Path, *, as_base: bool = False) -> Document:
 
 def read_as_base(path: Path) -> Document:
     """Reads the file that a preset `extends`."""
-    return read_with_newer_keys(path, as_base=True)
+    return read_preset_file(path, as_base=True)
 
 
 def lift_default_share(stored: Document, changes: Document) -> None:

@@ -170,7 +170,7 @@ class HindsightReplay(UniformReplay):
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
-        self._success_ends = state.get("success_ends")
+        self._success_ends = state["success_ends"]
         self._first_rows = [0] * self.num_envs
         if self.table.stop:
             self._note_episodes(self.table.first)

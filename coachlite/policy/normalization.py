@@ -167,7 +167,7 @@ class RewardScaler:
     def take_scale(self, state: dict[str, Any]) -> None:
         """Takes another run's scale, but not the returns of its unfinished episodes."""
         self.moments.set_state(state["moments"])
-        self._least_unit = state.get("least_unit", 0.0)
+        self._least_unit = state["least_unit"]
 
 
 class AbsoluteRewardScaler(RewardScaler):

@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from coachlite.errors import PresetError, RunError
-from coachlite.migrations.checkpoints import FORMAT
+from coachlite.migrations import FORMAT
 from coachlite.runs.files import atomically
 
 _TREE, _TAG = "state.json", "$"

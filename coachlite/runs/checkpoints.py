@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from coachlite.errors import PresetError
-from coachlite.migrations.checkpoints import upgrade_policy, upgrade_training
+from coachlite.migrations import upgrade_policy, upgrade_training
 from coachlite.runs.archive import (
     ChunkStore,
     DamagedError,

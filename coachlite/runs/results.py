@@ -1,15 +1,20 @@
-"""The results of episodes, evaluations and runs. The fields match the JSON that the commands print."""
+"""The results of episodes, evaluations and runs, and how they are printed.
+
+The fields match the JSON that the commands print. Tables are Markdown, so they can be pasted into a report.
+"""
 
 import dataclasses
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from coachlite.errors import PresetError
-from coachlite.runs.markdown import figure, table
 from coachlite.system.streams import for_stdout
+
+NOTHING = "-"
 
 KPI = "kpi/"  # before a KPI's name, in an episode's `info` and in the logs
 POLICY = "policy"  # what the judged policy is called beside its baselines
@@ -20,6 +25,37 @@ IN_SAMPLE = (
     "The evaluation's episodes repeat, so the policy was judged on what it trained on. If the environment "
     "replays recorded data, hold some out: name it in env.evaluation_kwargs, or use evaluate --scenarios."
 )
+
+
+def figure(value: float | None, sign: str = "") -> str:
+    """A number with four significant digits, or with all its digits before the point."""
+    if value is None:
+        return NOTHING
+    if not value:
+        return "0"
+    decimals = 3 - math.floor(math.log10(abs(value))) if math.isfinite(value) else 0
+    return f"{value:{sign},.{max(decimals, 0)}f}" if -12 < decimals < 8 else f"{value:{sign}.3e}"
+
+
+def table(rows: Sequence[Sequence[str]], text_columns: int) -> str:
+    """The first row is the header. Columns after the first `text_columns` are aligned right."""
+    cells = [[_escaped(cell) for cell in row] for row in rows]
+    widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
+    is_text = [column < text_columns for column in range(len(widths))]
+    cells.insert(1, ["-" * (width - 1) + ":-"[text] for width, text in zip(widths, is_text, strict=True)])
+
+    def line(row: list[str]) -> str:
+        padded = (
+            cell.ljust(width) if text else cell.rjust(width)
+            for cell, width, text in zip(row, widths, is_text, strict=True)
+        )
+        return f"| {' | '.join(padded)} |"
+
+    return "\n".join(map(line, cells))
+
+
+def _escaped(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text).replace("|", r"\|")
 
 
 def t_margin(standard_error: Any, degrees_of_freedom: float) -> Any:

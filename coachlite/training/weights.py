@@ -66,7 +66,7 @@ class Weights:
         return {name: part.get_state() for name, part in self.parts().items() if not self._acts(name)}
 
     def require_same_meaning(self, policy: State, network_keys: tuple[str, ...] = ("network.",)) -> None:
-        trained = {"normalization": "absolute", "network.squash_mean": True} | policy["settings"]
+        trained = {"network.squash_mean": True} | policy["settings"]
         for key, value in self._meaning().items():
             matters = key.startswith(network_keys) or not key.startswith("network.")
             if matters and trained.get(key, value) != value:
@@ -78,7 +78,7 @@ class Weights:
         agent, spaces = self.agent, Spaces.from_state(policy["spaces"])
         agent.spaces.require_same(spaces.observations, spaces.actions, "the checkpoint")
         self.require_same_meaning(policy)
-        if (stored := policy.get("agent_settings", {})) != self._own_meaning():
+        if (stored := policy["agent_settings"]) != self._own_meaning():
             raise OtherNetworksError(
                 "The checkpoint's weights mean something else: they were trained by an agent with "
                 f"{stored or 'no such settings'}, and this one has {self._own_meaning() or 'none'}."

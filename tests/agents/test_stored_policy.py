@@ -14,7 +14,7 @@ from running import make_agent, tiny
 import coachlite
 from coachlite.agents.registry import AGENTS
 from coachlite.environments.spaces.description import PolicyInput
-from coachlite.migrations import format_1, format_2_policy
+from coachlite.migrations import format_1, format_2
 from coachlite.policy.exploration.policies import Greedy, Sampling
 from coachlite.policy.network import NetworkPolicy
 from coachlite.policy.population import population
@@ -91,7 +91,7 @@ def test_the_stored_policy_takes_the_agents_actions(name, level, settings):
 
     derived = format_1.describe(checkpoint, Path("run"))
     if derived:
-        format_2_policy.upgrade({"description": derived})
+        format_2.upgrade_policy(checkpoint | {"description": derived}, Path("run"))
     assert derived == (None if name in ONLY_IN_THIS_FORMAT else checkpoint["description"])
 
 

@@ -201,7 +201,7 @@ class InTurns(Api):
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
         self._to_act = None
-        self._ledger.set_state(state.get("ledger"))
+        self._ledger.set_state(state["ledger"])
 
     def cut(self, arrivals: list[Arrival]) -> list[Arrival]:
         arrived, self.present = {each.agent for each in arrivals}, {}

@@ -15,7 +15,7 @@ from typing import Any
 from coachlite.config.sections import PLAIN_SECTIONS
 from coachlite.config.yaml_files import read_document
 from coachlite.errors import PresetError
-from coachlite.loading.stored import read_with_newer_keys
+from coachlite.loading.stored import read_preset_file
 from coachlite.runs.folder import SEEDS_FILE, RunFolder
 from coachlite.runs.results import Summary
 
@@ -201,7 +201,7 @@ def extended_preset(run: Run) -> dict[str, Any]:
         "coachlite": (summary.versions or {}).get("coachlite"),
     }
     extras = {"init_from": summary.init_from} | {key: value for key, value in known.items() if value}
-    return read_with_newer_keys(file).data | extras
+    return read_preset_file(file).data | extras
 
 
 def compared_settings(run: Run) -> Settings:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from coachlite.environments.kpis import Kpis, SeatKpis
-from coachlite.migrations import format_2_kpis
+from coachlite.migrations import format_2
 
 RULES = {name: name for name in ("sum", "mean", "min", "max", "last")}
 
@@ -27,7 +27,7 @@ def test_an_episode_of_format_2_goes_on_with_its_kpis():
     old = {"rules": {"mean": "mean", "max": "max"}, "totals": {"mean": [8.0, 2]}}
     seats = {"seats": [old, old | {"totals": {}}], "final": [{}, {}], "after_move": [{}, {}], "waiting": []}
     single, game = {"kpis": old}, {"record": None, "kpis": seats}
-    format_2_kpis.upgrade({"evaluator": {"simulators": [single, None, game]}})
+    format_2.upgrade_copies([single, None, game])
 
     kpis = Kpis(RULES, trains=True)
     kpis.set_state(single["kpis"])

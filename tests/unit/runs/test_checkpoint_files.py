@@ -31,7 +31,8 @@ class Saver:
         for _ in range(times):
             self.table.append({"number": np.arange(self.table.stop, self.table.stop + 10)})
             step = self.table.stop
-            self.checkpoints.save(step, {"step": step}, {"table": self.table.get_state()}, self.keep)
+            training = {"table": self.table.get_state(), "learners": {"agent": {}}}
+            self.checkpoints.save(step, {"step": step}, training, self.keep)
         return self
 
 

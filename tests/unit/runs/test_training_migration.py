@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from coachlite.migrations.format_2_training import upgrade
+from coachlite.migrations.format_2 import split_practice
 from coachlite.runs.archive import StoredTable
 
 EXPLORER = {"heatup": "h", "exploration": "e", "recurrent_states": [None, None]}
@@ -23,14 +23,14 @@ def test_a_single_agent_becomes_one_team():
         "parts": "optimisers",
         "practice": learner("practice") | EXPLORER | {"collector": collector()},
     }
-    upgrade(training)
+    split_practice(training)
     assert training["actor"] == {
         "collector": {"began_at": "when episodes began", "starts": "where copies start"},
         "explorers": {"agent": EXPLORER},
         "seating": {},
     }
     own = training["learners"]["agent"]
-    assert own.keys() == {"parts", "updates", "signals", "pending", "memory"}
+    assert own.keys() == {"parts", "updates", "signals", "pending", "memory", "evidence"}
     assert (own["parts"], own["signals"]["count"], own["memory"]["recorded_rows"]) == ("optimisers", 2, 7)
     # Under its old name, the next save would write all of replay again and never remove the old chunks.
     assert own["memory"]["transitions"].name == "learners/agent/memory/transitions"
@@ -40,7 +40,7 @@ def test_a_games_teams_keep_their_waiting_transitions():
     team = learner("practice/teams/cats") | {"waiting": {"ready": []}, "period_began": 40}
     seats = {"cats": EXPLORER | {"open": "transitions"}}
     practice = {"teams": {"cats": team}, "seats": seats, "pool": None, "collector": collector()}
-    upgrade(training := {"parts": {"cats": "optimisers"}, "practice": practice})
+    split_practice(training := {"parts": {"cats": "optimisers"}, "practice": practice})
     assert training["actor"]["explorers"] == {"cats": EXPLORER}
     assert training["actor"]["seating"] == {"open_transitions": {"cats": "transitions"}, "pool": None}
     own = training["learners"]["cats"]
@@ -50,5 +50,5 @@ def test_a_games_teams_keep_their_waiting_transitions():
 
 def test_an_offline_run_has_no_actor():
     practice = {"updates": 3, "signals": {"sums": {}, "lessons": 2}, "reward_unit": 0.5}
-    upgrade(training := {"parts": {}, "practice": practice})
+    split_practice(training := {"parts": {}, "practice": practice})
     assert training["actor"] is None and training["learners"]["agent"]["reward_unit"] == 0.5
