@@ -1,6 +1,7 @@
 """The base class of every agent."""
 
 from abc import abstractmethod
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -68,7 +69,9 @@ class Agent(AgentSpec, BasePlayer):
         super().__init__(env, tuning_parameters)
         self.settings: Any = tuning_parameters.agent
         self.network_settings: Any = tuning_parameters.network
-        self.threads = start_tensorflow(tuning_parameters)
+        self.threads = start_tensorflow(
+            tuning_parameters.command, tuning_parameters.compute, tuning_parameters.learner
+        )
         sparse = getattr(tuning_parameters.env, "sparse_observation", False)
         self.normalizer = (
             observation_moments(tuning_parameters.normalization, self.spaces.observations, sparse=sparse)
@@ -104,23 +107,15 @@ class Agent(AgentSpec, BasePlayer):
     def torso_layers(self, *, for_actions: bool = False) -> list[keras.Layer]:
         """The layers that `network.torso` puts before the hidden ones, with weights of their own.
 
-        `for_actions` is for a network with outputs for each action. Those may be the items of a set, and
-        it never sees what the observation holds for a central critic.
+        `for_actions` is for a network with outputs for each action. It does not see the part of the
+        observation that is meant for a central critic.
         """
-        env = self.tuning_parameters.env
-        frame_stack = env.filters.frame_stack if env else 1
-        network, observations = self.network_settings, self.spaces.observations
-        seen, actions = without(observations, STATE) if for_actions else observations, self.spaces.actions
+        env, observations = self.tuning_parameters.env, self.spaces.observations
+        seen = without(observations, STATE) if for_actions else observations
         cut = [] if seen is observations else [FormulaLayer(first_entries, count=seen.shape[0])]
+        frame_stack, each = env.filters.frame_stack if env else 1, for_actions and self.selects_items
         return cut + torso_layers(
-            network.torso,
-            seen,
-            frame_stack,
-            layer_norm=network.torso_layer_norm,
-            item_hidden=network.item_hidden,
-            selects=actions.selects if for_actions else None,
-            choices=actions.size if actions.kind == "discrete" else None,
-            for_actions=for_actions and self.selects_items,
+            self.network_settings, seen, frame_stack, self.spaces.actions, scores_each_choice=each
         )
 
     def make_optimizer(self, network: Parameters, betas: tuple[float, float] = (0.9, 0.999)) -> Adam:
@@ -144,7 +139,7 @@ class Agent(AgentSpec, BasePlayer):
 
     def choose_action(self, inputs: PolicyInput, exploration: Exploration) -> Choice:
         """The actions, and `action_info`: arrays with a row for each environment, stored as batch columns."""
-        if type(self).predict is Agent.predict or (self.prediction and self.prediction.memory_size):
+        if type(self).predict is Agent.predict or getattr(self.prediction, "memory_size", None):
             return self.prediction.choose(self, inputs, exploration)
         actions = exploration.choose(self.predict(inputs), inputs)
         return actions, self.drawn_columns(len(actions), exploration.rng)
@@ -185,7 +180,7 @@ class Agent(AgentSpec, BasePlayer):
     def current_policy(self, phase: RunPhase = RunPhase.TEST) -> NetworkPolicy:
         """A snapshot for acting in `phase`. Ask again after the agent has learned."""
         spaces, settings, normalizer = self.spaces, self.policy_settings, self.normalizer
-        if self.own_hooks() or not all(map(self._is_plain, self.prediction.uses)):
+        if self._needs_own_code:
             return NetworkPolicy(spaces, settings, ThroughHooks(self, phase), {}, normalizer)
         parts = {name: (part := getattr(self, name)) and part.snapshot() for name in self.prediction.uses}
         return NetworkPolicy(
@@ -204,10 +199,13 @@ class Agent(AgentSpec, BasePlayer):
             if getattr(hook, "__func__", None) is not getattr(Agent, name)
         }
 
-    def _is_plain(self, name: str) -> bool:
-        """Whether this attribute is saved with the policy, and is of no class of a user's."""
-        part = getattr(self, name)
-        return part is None or (name in self.acts_with and is_bundled(type(part)))
+    @cached_property
+    def _needs_own_code(self) -> bool:
+        """True if a user has overridden a hook, or replaced a network with a class of their own."""
+        if self.own_hooks():
+            return True
+        parts = {name: part for name in self.prediction.uses if (part := getattr(self, name)) is not None}
+        return not all(name in self.acts_with and is_bundled(type(part)) for name, part in parts.items())
 
     def standardized(self, encoded: np.ndarray) -> np.ndarray:
         return network_input(encoded, self.normalizer)

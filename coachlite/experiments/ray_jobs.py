@@ -154,7 +154,8 @@ def _cpus_wanted(preset: Any) -> int:
 
 def _wants_gpu(job: Job) -> bool:
     try:
-        return wants_gpu(job.load())  # a trial's values may change the size of its networks
+        parameters = job.load()  # a trial's values may change the size of its networks
+        return wants_gpu(parameters.compute, parameters.learner)
     except PresetError:
         return False  # the job itself reports it
 

@@ -116,10 +116,10 @@ class RND:
 
 @keras_defaults()
 def _network(name: str, team: LearnerSettings, depth: int) -> Network:
-    torso, observations = team.network.torso, team.spaces.observations
-    convolves = team.exploration.distillation.convolutional and ":" not in torso
-    frame_stack, item_hidden = team.env.filters.frame_stack, team.network.item_hidden
-    first = torso_layers(torso if convolves else "dense", observations, frame_stack, item_hidden=item_hidden)
+    network, observations = team.network, team.spaces.observations
+    convolves = team.exploration.distillation.convolutional and ":" not in network.torso
+    own = {"torso": network.torso if convolves else "dense", "torso_layer_norm": False}
+    first = torso_layers(network.model_copy(update=own), observations, team.env.filters.frame_stack)
     hidden = [
         Dense(WIDTH, gain=math.sqrt(2), activation="relu", name=f"hidden_{level + 1}")
         for level in range(depth)

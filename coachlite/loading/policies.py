@@ -12,7 +12,8 @@ from typing import Any
 import gymnasium
 
 from coachlite.policy.network import NetworkPolicy
-from coachlite.policy.policy import Policy, wrapper_advice
+from coachlite.policy.policy import Policy
+from coachlite.policy.raw_inputs import wrapper_advice
 from coachlite.policy.teams import acting_for, chosen_team
 from coachlite.runs.checkpoints import Checkpoints
 
@@ -81,9 +82,7 @@ def _policies(
         return create_agent(None, load_for_acting(run_dir, which, may_run_copies=may_run_copies))
 
     def policy(name: str | None) -> Policy:
-        team, seat = (
-            chosen_team(state, name, "`team`") if "teams" in state or name is not None else (None, "")
-        )
+        team, seat = chosen_team(state, name, "`team`")
         own = state["teams"][team] if team else state
         if own["description"]:
             return acting_for(NetworkPolicy.from_state(own), seat)

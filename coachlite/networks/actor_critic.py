@@ -1,4 +1,4 @@
-"""An actor and a critic: apart, on one body, or on one body with a memory."""
+"""An actor and a critic: as two networks, on a shared body, or on a shared body with an LSTM."""
 
 import math
 from collections.abc import Callable
@@ -29,7 +29,7 @@ class SharedBody(keras.Model):
 
 
 class LSTMStep(FormulaLayer):
-    """Its forget gate starts open."""
+    """One step of an LSTM. The forget gate's bias starts at 1, so that it first keeps its memory."""
 
     def __init__(self, features: int, units: int) -> None:
         super().__init__(lstm_step, name="lstm")
@@ -85,7 +85,7 @@ def network_of(
 ) -> Network:
     """`body_model(name, *head)` makes a torso and hidden layers, which end in any `head`.
 
-    An actor that `selects` an item needs each of them, so it has its own torso, to which any memory is added.
+    An actor that `selects` an item must see every item, so it has its own torso, beside any memory.
     """
     recurrent = settings if isinstance(settings, RecurrentNetworkSettings) and settings.recurrent else None
     if (settings.torso in FLAT_TORSOS or selects or central_critic) and not recurrent:
@@ -111,7 +111,7 @@ def on_one_board(
     actor_head: list[keras.Layer],
     critic_head: list[keras.Layer],
 ) -> Network:
-    """They share the board's features. From there, the actor's hidden layers run for each place."""
+    """Actor and critic share the board's features. The actor's hidden layers then run for each place."""
     body = stack("body", input_shape, torso[:-1])
     own, critics = (hidden_layers(settings, gain=math.sqrt(2)) for _ in range(2))
     actor = stack("actor", body.output_shape[1:], [torso[-1], *item_scorer([*own, *actor_head])])
@@ -128,7 +128,10 @@ class FeedForward:
     sequence_steps = 1
 
     def __init__(self, network: Network, *, sparing: bool) -> None:
-        """`sparing` values only those next observations that no later row holds, which XLA cannot count."""
+        """With `sparing`, the critic runs only on the next observations that the following row does not hold.
+
+        Their number varies, so XLA cannot compile that.
+        """
         self.network = network
         self.sparing = sparing
 
@@ -161,7 +164,7 @@ class FeedForward:
 
 
 class Recurrent(FeedForward):
-    """Each sequence starts from the state that acting had there, and forgets where an episode begins."""
+    """A sequence starts from the state that acting stored. The state is zeroed at an episode's start."""
 
     def __init__(self, network: Network, *, sparing: bool, sequence_steps: int) -> None:
         super().__init__(network, sparing=sparing)

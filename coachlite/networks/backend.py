@@ -9,20 +9,20 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from coachlite.config.sections import TuningParameters
+from coachlite.config.sections import Command, ComputeSettings, LearnerSettings
 from coachlite.errors import PresetError
 from coachlite.networks.size import wants_gpu
 
 log = logging.getLogger(__name__)
 
 
-def start_tensorflow(parameters: TuningParameters) -> int:
+def start_tensorflow(command: Command, compute: ComputeSettings, learner: LearnerSettings) -> int:
     """Sets the threads and the device, unless TensorFlow is running already. Returns the threads, or 0."""
-    if not parameters.configures_tensorflow:
+    if not command.configures_tensorflow:
         return 0
-    gpu = chosen_gpu(parameters)
+    gpu = chosen_gpu(compute, learner, command.slot)
     with contextlib.suppress(RuntimeError):
-        tf.config.threading.set_intra_op_parallelism_threads(parameters.compute.threads or 1)
+        tf.config.threading.set_intra_op_parallelism_threads(compute.threads or 1)
         tf.config.threading.set_inter_op_parallelism_threads(1)
     try:
         tf.config.set_visible_devices([gpu] if gpu else [], "GPU")
@@ -34,16 +34,18 @@ def start_tensorflow(parameters: TuningParameters) -> int:
     return tf.config.threading.get_intra_op_parallelism_threads()
 
 
-def chosen_gpu(parameters: TuningParameters) -> tf.config.PhysicalDevice | None:
-    if not wants_gpu(parameters):
+def chosen_gpu(
+    compute: ComputeSettings, learner: LearnerSettings, slot: int = 0
+) -> tf.config.PhysicalDevice | None:
+    if not wants_gpu(compute, learner):
         return None
     gpus = tf.config.list_physical_devices("GPU")
-    if parameters.compute.device == "gpu" and not gpus:
+    if compute.device == "gpu" and not gpus:
         raise PresetError(
             "The device is gpu, but TensorFlow sees none. It needs NVIDIA's driver and "
             '`pip install "tensorflow[and-cuda]"`. To run on the CPU, use --device cpu.'
         )
-    return gpus[parameters.slot % len(gpus)] if gpus else None
+    return gpus[slot % len(gpus)] if gpus else None
 
 
 def device_in_use() -> str:

@@ -16,7 +16,7 @@ _BIAS = keras.initializers.Constant(0.01)
 
 
 class BoardLines(FormulaLayer):
-    """Of the first grid in the observation. Its `places` are the columns, if those are the `choices`."""
+    """Encodes the observation's first grid. `places` counts its cells, or its columns if actions pick one."""
 
     def __init__(self, observations: Observations, frame_stack: int, choices: int | None) -> None:
         layouts = ((layout_for("board", part, frame_stack), span) for part, span in observations.spans)
@@ -43,7 +43,7 @@ class BoardLines(FormulaLayer):
 
 
 class PlacesInContext(FormulaLayer):
-    """Where each action is a column or a cell, one network scores them all, and learns from each."""
+    """Features for each action that is a column or a cell, so that one shared network can score them all."""
 
     scores_items = True
 

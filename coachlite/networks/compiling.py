@@ -14,9 +14,9 @@ log = logging.getLogger(__name__)
 
 
 def direct_call(concrete: Any) -> Callable[..., Any]:
-    """The public call matches its arguments against the signature each time, in Python.
+    """Calls a concrete function by TensorFlow's private path, which skips the matching of its arguments.
 
-    It serves only where TensorFlow no longer has the private one, in the form that is known here.
+    If this version of TensorFlow lacks that path, the slower public call is used.
     """
     flat = getattr(concrete, "_call_flat", None)
     if flat is None or list(inspect.signature(flat).parameters) != ["tensor_inputs", "captured_inputs"]:

@@ -41,7 +41,7 @@ def critics_and_targets(
     critics = network()
     if not settings.critic_dropout:
         return critics, critics.target()
-    targets = network()  # `target()` would share the seeds, and so drop the same units
+    targets = network()  # `target()` would share the dropout seeds, and so drop the same units
     targets.flat.assign(critics.flat)
     return critics, targets
 

@@ -1,4 +1,4 @@
-"""The `network` section, and the stacks of dense layers that it describes."""
+"""Stacks of dense layers, as the preset's `network` section describes them."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -38,7 +38,7 @@ def uniform(shape: tuple[int, ...], dtype: Any = None) -> np.ndarray:
 
 
 class Dense(keras.layers.Dense):
-    """Starts orthogonal with `gain` or, without one, uniform within 1 / sqrt(inputs), bias included."""
+    """With `gain`, the kernel starts orthogonal. Otherwise it and the bias are uniform in ±1/sqrt(inputs)."""
 
     def __init__(self, units: int, *, gain: float | None = None, **kwargs: Any) -> None:
         super().__init__(units, **kwargs)
@@ -66,7 +66,7 @@ def hidden_layers(
     gain: float | None = None,
     linear: Callable[[int, str], keras.Layer] | None = None,
 ) -> list[keras.Layer]:
-    """`linear` makes a layer to stand in for each `Dense`, from its width and name."""
+    """`linear(width, name)`, if given, makes each layer in place of `Dense`."""
     layers: list[keras.Layer] = []
     # An observation that never varies is standardised to 0, where a ReLU without a bias has no gradient.
     bias = keras.initializers.Constant(0.01 if settings.activation == "relu" else 0.0)

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from coachlite.networks.network import Parameters
-from coachlite.policy.dictionaries import DELTA, FAR, Dictionaries
+from coachlite.policy.other_predictions import DELTA, FAR, Dictionaries
 
 
 class NeuralDictionaries(Parameters):

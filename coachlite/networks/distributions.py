@@ -118,7 +118,7 @@ def squashed_sample(*, mean: tf.Tensor, log_std: tf.Tensor, noise: tf.Tensor) ->
 
 class SharedLogStd(FormulaLayer):
     def __init__(self, initial: float, *, size: int | None = None, name: str | None = None) -> None:
-        """By default there is one for each input."""
+        """`size` is the number of log deviations: by default, one for each input."""
         super().__init__(formulas.shared_log_std, name=name)
         self.initial, self.size = initial, size
 

@@ -5,6 +5,7 @@ however many layers there are.
 """
 
 import contextlib
+import itertools
 import math
 import re
 from collections.abc import Callable, Iterator
@@ -32,7 +33,8 @@ class Parameters:
     def __init__(self, **initial: Any) -> None:
         self.shapes = {name: np.shape(value) for name, value in initial.items()}
         self._sizes = [math.prod(shape) for shape in self.shapes.values()]
-        self._ends = np.cumsum(self._sizes).tolist()
+        edges = itertools.pairwise(itertools.accumulate(self._sizes, initial=0))
+        self._spans = dict(zip(self.shapes, itertools.starmap(slice, edges), strict=True))
         self.flat = tf.Variable(self.join(initial))
 
     def tensors(self) -> list[tf.Tensor]:
@@ -44,10 +46,7 @@ class Parameters:
 
     def split(self, flat: Any) -> dict[str, Any]:
         reshape: Any = np.reshape if isinstance(flat, np.ndarray) else tf.reshape
-        return {
-            name: reshape(flat[end - size : end], shape)
-            for (name, shape), size, end in zip(self.shapes.items(), self._sizes, self._ends, strict=True)
-        }
+        return {name: reshape(flat[span], self.shapes[name]) for name, span in self._spans.items()}
 
     def join(self, arrays: dict[str, Any]) -> np.ndarray:
         for name in sorted({*arrays, *self.shapes}):
@@ -126,23 +125,19 @@ class Network(Parameters):
     def snapshot(self) -> PlainNetwork:
         """The network for acting, with the weights that it has now. Calls share it until they change."""
         if self._snapshot is None:
-            parts, names, torsos = self._layout
+            parts, spans, torsos = self._layout
             # A variable's value is a tensor that never changes: TensorFlow copies it before the next write.
-            values = [
-                variable.value() for variable in (self.flat, *(self.statistics.values() if torsos else ()))
-            ]
-            weights = self.split(np.asarray(memoryview(values[0])))  # `numpy()` would copy them all
-            arrays = {
-                name: weights[name].copy() if name in weights else self.statistics[name].numpy()
-                for name in names
-            }
+            values = [self.flat.value(), *(each.value() for each in self.statistics.values() if torsos)]
+            flat = np.asarray(memoryview(values[0]))  # `numpy()` would also copy what acting does not need
+            arrays = {name: flat[span].reshape(self.shapes[name]).copy() for name, span in spans.items()}
+            arrays |= {name: each.numpy() for name, each in self.statistics.items()}
             runs = {part: partial(self._run_torso, part, values) for part in torsos}
             self._snapshot = PlainNetwork(parts, arrays, runs)
         return self._snapshot
 
     @cached_property
-    def _layout(self) -> tuple[dict[str, list[Layer]], list[str], dict[str, list[keras.Layer]]]:
-        """Each part's plain layers, the names of their weights, and the layers left to TensorFlow."""
+    def _layout(self) -> tuple[dict[str, list[Layer]], dict[str, slice], dict[str, list[keras.Layer]]]:
+        """Each part's plain layers, their weights' places in `flat`, and the layers left to TensorFlow."""
         parts, torsos = {}, {}
         for part in getattr(self.model, "acting_parts", ["acting"]):
             torso, described = described_layers(self.part(part))
@@ -153,7 +148,7 @@ class Network(Parameters):
                 for layer, description in described
             ]
         names = [name for layers in parts.values() for layer in layers for name in layer["weights"]]
-        return parts, names, torsos
+        return parts, {name: self._spans[name] for name in names if name in self._spans}, torsos
 
     def _run_torso(self, part: str, values: list[tf.Tensor], x: np.ndarray) -> np.ndarray:
         if part not in self._torsos:

@@ -1,7 +1,7 @@
 """Keeps convolutions off oneDNN's reference kernel, which is a hundred times slower than its others.
 
-Without AVX-512, oneDNN's usual kernel declines a batch of one, and the rest decline the layout of the arrays
-that TensorFlow hands over. So such a batch is run as two equal rows.
+Without AVX-512, oneDNN's usual kernel does not accept a batch of one, and its other fast kernels do not
+accept TensorFlow's array layout. So a batch of one is run as two equal rows.
 """
 
 import contextlib
@@ -19,7 +19,7 @@ _pads: ContextVar[bool | None] = ContextVar("pads", default=None)
 
 @contextlib.contextmanager
 def padding(is_on: bool) -> Iterator[None]:
-    """For tracing a graph that will run elsewhere, where this machine's processor says nothing."""
+    """Turns the second row on or off, for an exported graph, which may run on any processor."""
     token = _pads.set(is_on)
     try:
         yield
@@ -33,7 +33,7 @@ def on_two_rows_or_more(function: Callable[[tf.Tensor], tf.Tensor], x: tf.Tensor
     if x.shape[0] not in (None, 1) or not (is_slow_on_one_row() if pads is None else pads):
         return function(x)
     rows = x.shape[0] or tf.shape(x)[0]
-    copies = 2 if x.shape[0] else 1 + tf.cast(tf.equal(rows, 1), tf.int32)  # one copy costs nothing
+    copies = 2 if x.shape[0] else 1 + tf.cast(tf.equal(rows, 1), tf.int32)  # tiling once costs nothing
     return function(tf.ensure_shape(tf.tile(x, [copies, 1]), [None, x.shape[1]]))[:rows]
 
 

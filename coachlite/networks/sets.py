@@ -28,12 +28,8 @@ class SetEncoder(FormulaLayer):
         self, observations: Observations, hidden: Sequence[int], *, before: int, selects: list[Any] | None
     ) -> None:
         """`before` is the number of features that precede the slots in its input."""
-        self.observations, self.hidden, self.before, self.selects = (
-            observations,
-            tuple(hidden),
-            before,
-            selects,
-        )
+        self.observations, self.hidden = observations, tuple(hidden)
+        self.before, self.selects = before, selects
         self.scores_items = selects is not None
         if selects is None:
             super().__init__(set_formulas.pooled_sets, name="sets")
@@ -87,6 +83,15 @@ class EachItem(FormulaLayer):
 
     def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
         return *input_shape[:2], 1 + self.outputs
+
+
+def set_layers(
+    observations: Observations, hidden: Sequence[int], before: int, actions: Any
+) -> list[keras.Layer]:
+    """The encoder, if there are sets. Given `actions` that select an item, it keeps the items apart."""
+    if not observations.sets:
+        return []
+    return [SetEncoder(observations, hidden, before=before, selects=actions.selects if actions else None)]
 
 
 def warn_if_sets_are_flat(agent: str, observations: Observations, models: list[keras.Layer]) -> None:

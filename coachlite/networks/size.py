@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from coachlite.config.sections import LearnerSettings, TuningParameters
+from coachlite.config.sections import ComputeSettings, LearnerSettings
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.images import FLAT_TORSOS
 
@@ -42,6 +42,5 @@ def work_of(learner: LearnerSettings) -> int:
     return work * (rows or 1)
 
 
-def wants_gpu(parameters: TuningParameters) -> bool:
-    device = parameters.compute.device
-    return device == "gpu" or (device == "auto" and work_of(parameters.learner) >= _WORK_FOR_A_GPU)
+def wants_gpu(compute: ComputeSettings, learner: LearnerSettings) -> bool:
+    return compute.device == "gpu" or (compute.device == "auto" and work_of(learner) >= _WORK_FOR_A_GPU)

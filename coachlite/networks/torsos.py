@@ -1,13 +1,14 @@
 """What stands between an observation and the hidden layers: convolutions or the user's layer, then sets."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import keras
 from keras import layers, ops
 
 from coachlite.config import imports
+from coachlite.config.network import NetworkSettings
 from coachlite.environments.spaces.images import FLAT_TORSOS, Layout, is_image, layout_for
 from coachlite.environments.spaces.observations import Observations
 from coachlite.errors import PresetError, one_line
@@ -15,7 +16,7 @@ from coachlite.networks.backend import in_bfloat16, is_reduced
 from coachlite.networks.boards import BoardLines, PlacesInContext
 from coachlite.networks.dense import orthogonal, stack, uniform
 from coachlite.networks.onednn import on_two_rows_or_more
-from coachlite.networks.sets import SetEncoder
+from coachlite.networks.sets import set_layers
 
 _LONGEST_SMALL_SIDE = 16  # beyond it, the dense layer after `small` would no longer be small
 
@@ -52,7 +53,7 @@ def impala_cnn() -> list[keras.Layer]:
 def small_cnn(layout: Layout) -> list[keras.Layer]:
     """The one convolution of MinAtar (Young and Tian, 2019), padded so that a grid of any size fits.
 
-    Further ones halve a large grid.
+    On a large grid, further convolutions each halve its size.
     """
     halvings = max(math.ceil(math.log2(max(layout.height, layout.width) / _LONGEST_SMALL_SIDE)), 0)
     return [
@@ -105,7 +106,7 @@ _CNNS: dict[str, Callable[[Layout], list[keras.Layer]]] = {
 
 
 def _channels_last(x: Any, layout: Layout) -> Any:
-    """From flat images to [batch, height, width, channels], frames and all."""
+    """From flat images to [batch, height, width, channels]. Stacked frames become channels."""
     planes, height, width, channels, _ = layout
     if planes > 1:
         x = ops.transpose(ops.reshape(x, (-1, planes, height * width, channels)), (0, 2, 1, 3))
@@ -154,7 +155,7 @@ class Torso(keras.layers.Layer):
 
 
 class Convolutions(Torso):
-    """A network for each image. The other parts of the observation pass by them."""
+    """A network for each image. The other parts of the observation are passed on unchanged."""
 
     def __init__(self, kind: str, observations: Observations, frame_stack: int, layer_norm: bool) -> None:
         layouts = [(layout_for(kind, part, frame_stack), span) for part, span in observations.spans]
@@ -212,27 +213,27 @@ def _by_path(observations: Observations, values: list[Any]) -> Any:
 
 
 def torso_layers(
-    torso: str,
+    network: NetworkSettings,
     observations: Observations,
     frame_stack: int = 1,
+    actions: Any = None,
     *,
-    layer_norm: bool = False,
-    item_hidden: Sequence[int] = (),
-    selects: list[Any] | None = None,
-    choices: int | None = None,
-    for_actions: bool = False,
+    scores_each_choice: bool = False,
 ) -> list[keras.Layer]:
-    """A new torso with weights of its own, or nothing for `dense`. Whichever it is, it encodes any sets."""
-    sequence: list[Any] = []
+    """A new torso with weights of its own, or nothing for `dense`. Whichever it is, it encodes any sets.
+
+    With `scores_each_choice`, it ends in features for each action, if those are items or places on a board.
+    """
+    torso, sequence, places = network.torso, list[Any](), list[Any]()
     if torso in _CNNS:
-        sequence.append(Convolutions(torso, observations, frame_stack, layer_norm))
+        sequence.append(Convolutions(torso, observations, frame_stack, network.torso_layer_norm))
     elif torso == "board":
+        choices = actions.size if actions and actions.kind == "discrete" else None
         sequence.append(board := BoardLines(observations, frame_stack, choices))
-        if for_actions and board.places == choices and not observations.sets:
-            sequence.append(PlacesInContext(board.places))
+        if scores_each_choice and board.places == choices:
+            places.append(PlacesInContext(board.places))
     elif torso not in FLAT_TORSOS:
         sequence.append(OwnTorso(torso, observations))
-    if observations.sets:
-        before = sequence[0].features if sequence else observations.ordinary_size
-        sequence.append(SetEncoder(observations, item_hidden, before=before, selects=selects))
-    return sequence
+    before = sequence[0].features if sequence else observations.ordinary_size
+    sets = set_layers(observations, network.item_hidden, before, actions if scores_each_choice else None)
+    return sequence + (sets or places)

@@ -74,7 +74,9 @@ class WithOwnFilters(RawPolicy):
     def choose(self, inputs: PolicyInput, exploration: Exploration) -> Choice:
         rows = []
         for copy, observation in self._shown:
-            row, self._frames[copy], _ = self._policy._encode(observation, self._frames[copy], False)
+            row, self._frames[copy], _ = self._policy.raw_inputs.encode(
+                observation, self._frames[copy], False
+            )
             rows.append(row)
         return self._policy.choose(inputs._replace(observation=stack(rows)), exploration)
 

@@ -4,7 +4,6 @@ No constant here is in the environment's units, so a change of units changes not
 The classes named `Absolute` are the exception: they serve runs with `normalization: absolute`.
 """
 
-import copy
 import math
 from typing import Any
 
@@ -63,7 +62,9 @@ class RunningMoments:
 
     def snapshot(self) -> "RunningMoments":
         """A shallow copy is enough, since an update replaces the arrays and never writes into them."""
-        return copy.copy(self)
+        copy = object.__new__(type(self))  # several times quicker than `copy.copy`
+        vars(copy).update(vars(self))
+        return copy
 
     def standardize(self, values: Any, xp: Any = np) -> Any:
         return standardized(xp, values, self.centre, self.scale)

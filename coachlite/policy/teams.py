@@ -11,9 +11,14 @@ from coachlite.errors import PresetError, suggest
 from coachlite.policy.network import NetworkPolicy
 
 
-def chosen_team(checkpoint: dict[str, Any], name: object, argument: str) -> tuple[str, str]:
-    """The team and the agent that `name` stands for. `argument` is how the caller asked for it."""
+def chosen_team(checkpoint: dict[str, Any], name: object, argument: str) -> tuple[str | None, str]:
+    """The team and the agent that `name` stands for. `argument` is how the caller asked for it.
+
+    A run with a single agent has no team.
+    """
     if "teams" not in checkpoint:
+        if name is None:
+            return None, ""
         raise PresetError(f"{argument} is for a run with several agents, and this has one.")
     teams: dict[str, list[str]] = checkpoint["agents"]
     team_of = {agent: team for team, agents in teams.items() for agent in agents}

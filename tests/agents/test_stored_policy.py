@@ -117,6 +117,12 @@ def test_a_subclass_of_a_bundled_agent_acts_through_its_own_code(monkeypatch):
     assert type(coachlite.load_policy("run").prediction.agent) is exported.Contrary
 
 
+def test_an_agent_that_cannot_act_is_refused(monkeypatch):
+    monkeypatch.setitem(AGENTS._added, "Mute", type("Mute", (coachlite.DQNAgent,), {"prediction": None}))
+    with pytest.raises(coachlite.PresetError, match="Mute cannot act"):
+        make_agent(tiny("Mute"))
+
+
 def test_a_subclass_that_only_learns_differently_loads_without_tensorflow_or_its_code(monkeypatch):
     monkeypatch.setitem(AGENTS._added, "Patient", exported.Patient)
     agent = scrambled("Patient", "CartPole-v1")

@@ -23,10 +23,9 @@ from coachlite.networks.distributions import (
 from coachlite.networks.network import Network
 from coachlite.networks.sets import item_scorer, scores_items
 from coachlite.objectives.policy_gradient import bound_loss, explained_variance, standardized, weighted_mean
-from coachlite.policy.exploration.outputs import (
-    SquashedGaussianAction,
-)
-from coachlite.policy.predictions import Prediction, RecurrentPolicy, RecurrentSelection, StochasticPolicy
+from coachlite.policy.exploration.outputs import SquashedGaussianAction
+from coachlite.policy.other_predictions import RecurrentPolicy, RecurrentSelection
+from coachlite.policy.predictions import Prediction, StochasticPolicy
 
 
 class PolicyOptimizationAgent(PolicySpec, Agent):
@@ -55,9 +54,8 @@ class PolicyOptimizationAgent(PolicySpec, Agent):
         """Whether one shared network scores each choice, as for a set's items or a board's squares."""
         if self.spaces.actions.selects is not None:
             return True
-        is_plain = self.network_settings.torso == "board" and not getattr(
-            self.network_settings, "recurrent", False
-        )
+        network = self.network_settings
+        is_plain = network.torso == "board" and not getattr(network, "recurrent", False)
         return is_plain and scores_items(self.torso_layers(for_actions=True))
 
     def critic_model(self) -> keras.Model:
@@ -125,10 +123,8 @@ class AdvantageAgent(AdvantageSpec, OnPolicyAgent):
 
     def build(self) -> None:
         actor_head, critic_head = self.actor_head(self.settings.initial_log_std), self.critic_head()
-        selects, is_central = (
-            self.spaces.actions.selects is not None,
-            getattr(self.settings, "central_critic", False),
-        )
+        selects = self.spaces.actions.selects is not None
+        is_central = getattr(self.settings, "central_critic", False)
         if self._scores_each_choice() and not (selects or is_central):
             torso = self.torso_layers(for_actions=True)
             self.policy = actor_critic.on_one_board(

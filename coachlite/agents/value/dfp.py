@@ -20,7 +20,7 @@ from coachlite.networks.network import Network
 from coachlite.objectives.distributional import distribution_of
 from coachlite.objectives.temporal_difference import greedy_action
 from coachlite.policy.normalization import running_moments
-from coachlite.policy.predictions import FutureMeasurements
+from coachlite.policy.other_predictions import FutureMeasurements
 
 log = logging.getLogger(__name__)
 

@@ -47,10 +47,8 @@ class ValueOptimizationAgent(ValueSpec, Agent):
         self, name: str, hidden: list[keras.Layer], output: Callable[[int], keras.Layer], per_action: int
     ) -> keras.Model:
         """A model with `q_model`'s outputs, and a torso only for sets. `output(width)` is its last layer."""
-        actions, item_hidden = self.spaces.actions, self.network_settings.item_hidden
-        torso = torso_layers(
-            "dense", self.spaces.observations, item_hidden=item_hidden, selects=actions.selects
-        )
+        actions, network = self.spaces.actions, self.network_settings.model_copy(update={"torso": "dense"})
+        torso = torso_layers(network, self.spaces.observations, actions=actions, scores_each_choice=True)
         layers = layers_for_actions(torso, hidden, output, actions=actions.size, per_action=per_action)
         return dense.stack(name, self.observation_shape, layers)
 

@@ -15,7 +15,8 @@ from coachlite.networks import dense
 from coachlite.networks.dictionary import NeuralDictionaries
 from coachlite.networks.network import Network
 from coachlite.objectives.temporal_difference import best_value, td_target, value_of
-from coachlite.policy.predictions import EpisodicValues, Prediction
+from coachlite.policy.other_predictions import EpisodicValues
+from coachlite.policy.predictions import Prediction
 
 
 class NECAgent(NECSpec, ValueOptimizationAgent):

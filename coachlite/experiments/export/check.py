@@ -104,7 +104,7 @@ def _play_live(agent: Agent, seat: str, interface: Interface, steps: list[Arrays
                 raise _refusal(agent, "it chooses some actions without its network")
             predictions.append(recording.prediction)
     width = predictions[0].shape[-1]
-    if interface.set_inputs.selects:
+    if ALLOWED in steps[0]:
         width = steps[0][ALLOWED].shape[1] * (1 + (space.continuous.size if space.continuous else 0))
         predictions = [each[..., :width] for each in predictions]  # a user's agent scores the padding too
     return {

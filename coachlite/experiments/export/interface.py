@@ -54,8 +54,9 @@ class Interface:
         ]
         self.outputs = list(self.actions)
         if spaces.masked and not spaces.mask_in_observation:
-            choices = "choices" if self.set_inputs.selects else actions.size
-            self.inputs.append(Port("action_mask", "bool", [choices], "true for each allowed choice"))
+            self.inputs.append(
+                Port("action_mask", "bool", [self.set_inputs.choices], "true for each allowed choice")
+            )
         self.measurements = measurements  # their statistics, if the agent takes them
         if measurements:
             self.inputs.append(Port("measurements", "float32", [spaces.measurements_size], "unscaled"))

@@ -28,7 +28,7 @@ class SetInputs:
     def __init__(self, spaces: Spaces, port_of: Callable[[list[Any], Part], Any]) -> None:
         """`port_of` makes the port for the part of the observation at a path."""
         self._spaces, self._sets = spaces, list[_Set]()
-        self.selects = spaces.actions.selects is not None
+        self.choices = spaces.actions.size if spaces.actions.selects is None else "choices"  # in a mask
         for layout in spaces.observations.sets:
             path, parts = layout.part["path"], layout.part["items"]
             whole = f"observation{subscripts(path)}"

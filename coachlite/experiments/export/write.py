@@ -25,8 +25,7 @@ def export_run(
     path = Path(os.path.realpath(path))
     with writing_to(path):
         _require_replaceable(path, file_format)
-    state = Checkpoints(run_dir).load_policy(checkpoint)
-    team, seat = chosen_team(state, team, "--team") if "teams" in state or team is not None else (None, "")
+    team, seat = chosen_team(Checkpoints(run_dir).load_policy(checkpoint), team, "--team")
     parameters = load_for_acting(run_dir, checkpoint, may_run_copies=True)
     on_cpu = parameters.compute.model_copy(update={"device": "cpu"})
     agent: Any = create_agent(None, parameters.replace(compute=on_cpu, configures_tensorflow=True))

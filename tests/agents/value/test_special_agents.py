@@ -338,7 +338,7 @@ def test_dfp_resumes_exactly_with_measurements():
         ),
         ("NEC", {"network__dueling": True}, "network.dueling: unknown key"),
         ("DFP", {"network__noisy": True}, "network.noisy: unknown key"),
-        ("NEC", {"agent__batch_transform": "copy:copy"}, "agent.batch_transform: NEC writes"),
+        ("NEC", {"agent__batch_transform": "copy:copy"}, "agent.batch_transform: NEC fills"),
         ("DFP", {"agent__batch_transform": "copy:copy"}, "agent.batch_transform: DFP's targets"),
         ("DFP", {"network__hidden": []}, "two streams"),
         ("DFP", {"agent__n_step": 2}, "looks ahead by agent.offsets"),

@@ -16,7 +16,7 @@ from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.spaces.masks import encode_mask, with_lists_of_rows
 from coachlite.errors import UserCodeError
 from coachlite.experiments.export.formats import ONNX
-from coachlite.experiments.export.interface import Interface
+from coachlite.experiments.export.graph import PolicyGraph
 from coachlite.experiments.export.write import write
 
 CHOOSING = {"env.level": "structured:Jobs"} | selecting()
@@ -162,8 +162,8 @@ def test_an_items_length_does_not_take_the_name_of_the_sets():
             self.observation_space = self.jobs = spaces.Sequence(spaces.Dict(length=box()), stack=True)
 
     agent = make_agent(tiny("PPO") | {"env.level": Pipes})
-    (ports,) = Interface(agent, measurements=None, memory_size=0).sets
-    assert (ports.length.name, ports.items[0].name) == ("observation_length", "observation_length_")
+    items, length = PolicyGraph(agent, agent.current_policy()).interface.inputs
+    assert (length.name, items.name) == ("observation_length", "observation_length_")
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,8 @@ from coachlite.experiments.export.formats import ONNX, SavedModel
 from coachlite.experiments.export.graph import filtered_image
 from coachlite.experiments.export.write import write
 from coachlite.policy.normalization import RunningMoments
-from coachlite.policy.predictions import RecurrentPolicy, StochasticPolicy
+from coachlite.policy.other_predictions import RecurrentPolicy
+from coachlite.policy.predictions import StochasticPolicy
 
 
 def files_in(folder="."):

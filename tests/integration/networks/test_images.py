@@ -15,6 +15,7 @@ from stopping import assert_same_run, resume, train_until
 
 import coachlite
 from coachlite.agents.registry import AGENTS
+from coachlite.config.network import NetworkSettings
 from coachlite.environments.spaces.images import Layout
 from coachlite.environments.spaces.observations import Observations
 from coachlite.errors import UserCodeError
@@ -49,7 +50,7 @@ def test_a_stack_of_colour_frames_reaches_a_torso_as_channels(monkeypatch):
     monkeypatch.setattr(images, "identity", images.keras.layers.Identity, raising=False)
     observations = Observations.of(gymnasium.spaces.Box(0, 255, (2, 5, 6, 3), np.uint8))
     frames = np.arange(180, dtype=np.float32).reshape(2, 5, 6, 3)
-    (torso,) = torso_layers("images:identity", observations)
+    (torso,) = torso_layers(NetworkSettings(torso="images:identity"), observations)
     features = torso(np.append(frames, np.float32(-7))[None]).numpy()[0]
     assert features[:-1].reshape(5, 6, 6).tolist() == np.concatenate(frames, -1).tolist()
     assert features[-1] == -7, "an action after the observation passes by"
@@ -72,7 +73,9 @@ def test_the_observation_chooses_the_network(shape, network, resolved):
 
 def test_the_cnns_have_their_papers_sizes():
     observations = Observations.of(gymnasium.spaces.Box(0, 255, (4, 84, 84), np.uint8))
-    (nature,), (impala,) = (torso_layers(kind, observations) for kind in ("nature", "impala"))
+    (nature,), (impala,) = (
+        torso_layers(NetworkSettings(torso=kind), observations) for kind in ("nature", "impala")
+    )
     assert (nature.features, nature.count_params()) == (7 * 7 * 64, 8224 + 32832 + 36928)
     assert (impala.features, len(impala.weights)) == (11 * 11 * 32, 2 * 15)
 
@@ -231,14 +234,14 @@ def test_a_gpu_is_for_large_networks_unless_chosen(device, is_large, is_taken):
     preset = lamp("PPO", {"shape": [84, 84, 3]}, agent__batch_size=32) if is_large else tiny("PPO")
     parameters = coachlite.load_preset(preset | {"compute.device": device})
     with mock.patch.object(tf.config, "list_physical_devices", return_value=["first", "second"]):
-        assert chosen_gpu(parameters) == ("first" if is_taken else None)
+        assert chosen_gpu(parameters.compute, parameters.learner) == ("first" if is_taken else None)
 
 
 def test_a_rollout_that_is_one_minibatch_counts_whole_towards_a_gpu():
     env = {"level": "images:Lamp", "kwargs": {"shape": [84, 84, 3]}, "num_envs": 8}
     parameters = coachlite.load_preset({"env": env, "agent": {"type": "ActorCritic"}})
     with mock.patch.object(tf.config, "list_physical_devices", return_value=["first"]):
-        assert chosen_gpu(parameters) == "first"
+        assert chosen_gpu(parameters.compute, parameters.learner) == "first"
 
 
 def test_without_a_gpu_asking_for_one_is_refused_and_its_runs_still_play():

@@ -39,7 +39,13 @@ def test_jobs_take_the_gpus_in_turn_and_a_later_one_takes_the_place_that_came_fr
     with jobs_by(events) as started, JobPool(Slots(3), Path(), noun="seeds", total=4) as pool:
         list(pool.events(jobs))
     with mock.patch.object(tf.config, "list_physical_devices", return_value=GPUS):
-        assert [GPUS.index(chosen_gpu(job.load())) for job in started] == [0, 1, 0, 1]
+        loaded = [job.load() for job in started]
+        assert [GPUS.index(chosen_gpu(each.compute, each.learner, each.slot)) for each in loaded] == [
+            0,
+            1,
+            0,
+            1,
+        ]
     assert [job.slot for job in started] == [0, 1, 2, 1]
 
 

@@ -9,6 +9,7 @@ from running import make_agent, tiny, train
 from stopping import assert_same_run, resume, train_until
 
 import coachlite
+from coachlite.config.network import NetworkSettings
 from coachlite.environments.spaces.images import layout_for
 from coachlite.environments.spaces.observations import Observations
 from coachlite.networks.torsos import torso_layers
@@ -44,7 +45,7 @@ def test_what_the_convolution_sees(space, frame_stack, seen):
 )
 def test_a_grid_of_any_size_gives_few_features(shape, features):
     space = spaces.Dict(grid=spaces.Box(0, 1, shape), speed=spaces.Box(0, 1, (3,)))
-    (torso,) = torso_layers("small", Observations.of(space))
+    (torso,) = torso_layers(NetworkSettings(torso="small"), Observations.of(space))
     assert torso(np.ones((2, np.prod(shape) + 3), np.float32)).shape == (2, features + 3)
 
 
@@ -54,7 +55,7 @@ def test_the_convolution_sees_a_moved_pattern_as_the_same(form):
     observations, grid = Observations.of(env.observation_space), np.zeros_like(env.reset(seed=0)[0])
     axes = (1, 2) if form == "planes" else (0, 1)
     np.moveaxis(grid, axes, (0, 1))[2, 3] = 1
-    (torso,) = torso_layers("small", observations)
+    (torso,) = torso_layers(NetworkSettings(torso="small"), observations)
     pair = [observations.encode(each) for each in (grid, np.roll(grid, (2, 1), axes))]
     here, moved = torso(np.array(pair)).numpy().reshape(2, 8, 8, 16)
     assert here[1:4, 2:5] == pytest.approx(moved[3:6, 3:6], abs=1e-6)

@@ -12,6 +12,7 @@ import pytest
 import tensorflow as tf
 from running import ENVIRON, make_agent, tiny
 
+from coachlite.config.network import NetworkSettings
 from coachlite.environments.spaces.observations import Observations
 from coachlite.experiments.export.formats import ONNX
 from coachlite.experiments.export.write import write
@@ -56,7 +57,9 @@ def test_no_convolution_takes_the_reference_kernel_without_avx512():
 @pytest.mark.parametrize("declared_rows", ["known", "unknown"])
 @pytest.mark.parametrize("rows", [0, 1, 3])
 def test_padding_changes_neither_features_nor_gradients(rows, declared_rows):
-    (torso,) = torso_layers("nature", Observations.of(gymnasium.spaces.Box(0, 255, (36, 36), np.uint8)))
+    (torso,) = torso_layers(
+        NetworkSettings(torso="nature"), Observations.of(gymnasium.spaces.Box(0, 255, (36, 36), np.uint8))
+    )
     x = tf.constant(np.random.default_rng(0).random((rows, 36 * 36 + 1), np.float32))
 
     def run(x):
