@@ -162,7 +162,7 @@ class Reporter:
         self._unseen_info_keys.clear()  # an episode before the checkpoint may have had them
         for name in self.callbacks.set_state(saved["callbacks"]):
             self.admit_inexact(f"the state of {name} could not be saved. It begins anew")
-        if saved.get("lacking") and self.summary.exact_resume:
+        if saved["lacking"] and self.summary.exact_resume:
             self.admit_inexact(f"the checkpoint lacks {saved['lacking']}")
 
     # The actions of `Run`, which callbacks call.

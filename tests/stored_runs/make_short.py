@@ -14,8 +14,6 @@ from stored_environments import Boiler
 
 SMALL = {"network": {"hidden": [16]}}
 PPO = SMALL | {"agent": {"type": "PPO", "rollout_steps_per_env": 32}}
-DQN = SMALL | {"agent": {"type": "DQN"}}
-NORMALIZING = ["gymnasium.wrappers:NormalizeObservation", "gymnasium.wrappers:NormalizeReward"]
 # Each preset, the step at which it is stored, and a later one, after some more updates.
 RUNS = {
     "auto": (
@@ -43,7 +41,6 @@ RUNS = {
         200,
         300,
     ),
-    "wrapped": (DQN | {"env": {"level": "CartPole-v1", "wrappers": NORMALIZING}}, 1270, 1350),
 }
 
 

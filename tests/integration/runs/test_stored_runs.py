@@ -52,9 +52,13 @@ def test_a_stored_run_resumes(stored):
 
 
 SHORT = TESTS / "stored_runs/format-1-short"
-PRESETS = {path.stem: path for path in sorted(TESTS.glob("stored_runs/*-short/*.yaml"))}
+PRESETS = {
+    f"{path.parent.name}/{path.stem}": path for path in sorted(TESTS.glob("stored_runs/*-short/*.yaml"))
+}
 # Gymnasium's normalising wrappers start afresh in each copy, so that run's returns depend on the copies.
-NOT_WRAPPED = pytest.mark.parametrize("short", [name for name in PRESETS if name != "wrapped"], indirect=True)
+NOT_WRAPPED = pytest.mark.parametrize(
+    "short", [name for name in PRESETS if "wrapped" not in name], indirect=True
+)
 
 
 @pytest.fixture(params=PRESETS)
