@@ -11,7 +11,6 @@ from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
 from coachlite.errors import PresetError
 from coachlite.evaluation.comparison import Comparison
-from coachlite.evaluation.games import team_policies  # noqa: F401
 from coachlite.evaluation.players import Policies
 from coachlite.evaluation.repeats import with_in_sample
 from coachlite.runs.checkpoints import Checkpoints

@@ -40,8 +40,8 @@ from coachlite.system.seeds import derive_seed
 
 log = logging.getLogger(__name__)
 
-_EXPECTED = "expect.opponent"  # names a folder beside those of teams, none of which can have this name
-_ENOUGH_GAMES = 10  # to tell that they repeat
+_EXPECTED = "expect.opponent"  # stands for the opponent where a team's name is needed
+_ENOUGH_GAMES = 10  # in an evaluation, to tell that its games repeat
 _REPEATS = (
     "On each side, one game was repeated. Greedy policies do that where nothing is left to chance; "
     "`evaluate --stochastic` varies them."
@@ -80,7 +80,7 @@ def team_policies(checkpoint: dict[str, Any], game: Game | Spaces) -> dict[str, 
 
 
 class GamePlayers(OtherPlayers):
-    """For a game. Runs that its preset names are copied into its folder, and then played from there."""
+    """Opens a game's other players. A run that the preset names is copied into this run's folder."""
 
     def __init__(self, spaces: Any, env: Any, command: Command, expected: str | None) -> None:
         """`expected` is the preset's `expect.opponent`."""
@@ -92,7 +92,7 @@ class GamePlayers(OtherPlayers):
         }
 
     def baseline(self, source: Any, name: str, seed: int) -> Baseline:
-        """It replaces the teams that learned, and shares their seed so that an opponent draws alike."""
+        """A baseline replaces the teams that learned. It has their seed, so an opponent draws alike."""
         agents = sorted(agent for team in self.spaces.learners.values() for agent in team.agents)
         return Baseline(name, self._given(source, "baseline", agents), seed)
 
@@ -122,7 +122,7 @@ class GamePlayers(OtherPlayers):
         return self._fitted(source, role, agents, policies)
 
     def keep_other_runs(self) -> None:
-        """Copies their weights, since they may train on or be deleted while this run must resume exactly."""
+        """Copies those runs' weights, so that this run resumes exactly even if they change or go."""
         for team, source in self._runs.items():
             if not self._kept(team, source):
                 run_dir, which, _ = self._open_run(source, "run", [])
@@ -166,7 +166,7 @@ class GamePlayers(OtherPlayers):
         return [self.spaces.agents[agent] for agent in agents]
 
     def _fitted(self, source: Any, role: str, agents: Sequence[int], policies: list[Policy]) -> Policies:
-        """Each agent has a policy of its own, since the other run's teams need not be this run's."""
+        """Checks another run's policies. Each agent has its own, since that run's teams may differ."""
         title = f"{role} {name_of(source)}"
         for agent, policy in zip(agents, policies, strict=True):
             spaces = policy.spaces
@@ -205,7 +205,7 @@ class GameMatch(Match):
         self._warnings: set[str] = set()
 
     def _admitted(self, policies: Policies) -> Policies:
-        """Adds any rules to the game, from which the copies take them."""
+        """Adds any rules among the policies to the game, since its copies run them."""
         rules = [policy.source for policy in policies.values() if isinstance(policy, RulePolicy)]
         self.spaces = self.spaces.replace(rules=[*self.spaces.rules, *rules])
         return policies
@@ -223,7 +223,7 @@ class GameMatch(Match):
         return given._replace(number=number, seed=own, side=own % sides)
 
     def players(self, policies: Policies, exploration: Any, scenarios: Sequence[Scenario]) -> list[Player]:
-        game, self._exploration = self.spaces, exploration
+        game, rng, self._exploration = self.spaces, exploration.rng, exploration
         own = self.sides[[scenario.side for scenario in scenarios]]
         places = (
             (policies, own),
@@ -233,9 +233,7 @@ class GameMatch(Match):
         return [
             Player(
                 policy,
-                Evaluating(
-                    policy.spaces.actions, exploration.rng, stochastic=exploration.stochastic, epsilon=0
-                ),
+                Evaluating(policy.spaces.actions, rng, stochastic=exploration.stochastic, epsilon=0),
                 Seats(game, game.teams[team].agents if isinstance(team, str) else team, policy.spaces),
                 where,
             )

@@ -31,7 +31,7 @@ from coachlite.system.seeds import derive_seed
 log = logging.getLogger(__name__)
 
 _TEST = RunPhase.TEST.value
-_MOST_TRIES = 3  # at an episode in which the simulator fails
+_MOST_TRIES = 3  # for an episode in which the simulator keeps failing
 
 Environments = SingleEpisodes | BatchedEpisodes
 
@@ -40,7 +40,7 @@ class Scenario(NamedTuple):
     """One episode to play."""
 
     name: str = ""
-    seed: Any = None  # None until it has been derived from the evaluation's
+    seed: Any = None  # None until it has been derived from the evaluation's seed
     options: dict[str, Any] = {}  # for `reset`
     kwargs: dict[str, Any] = {}  # for the environment's constructor
     number: int = 0  # its position in the evaluation
@@ -60,7 +60,7 @@ class Observer:
     """Follows the episodes. A subclass overrides the calls that it needs."""
 
     def begin(self, current: "Round") -> None:
-        """After the copies were reset."""
+        """Called after the copies were reset."""
 
     def before_step(self, current: "Round", actions: np.ndarray) -> np.ndarray:
         """Returns the actions that are to be taken."""
@@ -70,10 +70,10 @@ class Observer:
         """`current.inputs` are still those that the actions were chosen on."""
 
     def scored(self, current: "Round", copy: int, fields: dict[str, Any]) -> None:
-        """May change the `fields` of the copy's `Episode`. After a failure, that may be played again."""
+        """May change the `fields` of the copy's `Episode`. A failure may still cause a second try."""
 
     def add(self, scenario: Scenario, episode: Episode) -> None:
-        """After a round, with each episode that counts, in order."""
+        """Called after a round with each episode that counts, in order."""
 
 
 @dataclasses.dataclass
@@ -128,7 +128,7 @@ class Round:
         self._raw = [each.policy for each in players if isinstance(each.policy, RawPolicy) and not each.seats]
 
     def play(self) -> Iterator[tuple[int, Episode | None, bool]]:
-        """Each copy with its episode, and whether it failed. A failure abandons the other episodes too."""
+        """Yields each copy, its episode, and whether it failed. A failure abandons the other episodes."""
         try:
             self._begin()
             cap, step_limit, scored_steps, on_cap = self._loop.limits

@@ -27,7 +27,7 @@ from coachlite.runs.checkpoints import ONLY_TEAM, POLICY
 from coachlite.runs.results import Evaluation
 from coachlite.system.seeds import derive_seed, stream
 
-# By the name of a team or, for other groups of a game's agents, by their positions.
+# A key is a team's name, or a tuple of the positions of some of a game's agents.
 Policies = Mapping[Any, Policy]
 
 BY_NAME: dict[str, type[RandomPolicy | ConstantPolicy]] = {RANDOM: RandomPolicy, "constant": ConstantPolicy}
@@ -42,7 +42,7 @@ _UNSEEN_WRAPPERS = (
 class Baseline(NamedTuple):
     name: str
     policies: Policies
-    seed: int  # of its exploration. The run's own seed gives it random actions at the same steps
+    seed: int  # for its exploration. With the policy's seed, both act at random at the same steps
     env_changes: dict[str, Any] = {}  # to the run's `env` section, while it plays
     in_turn: bool = False  # it must play one episode at a time
 
@@ -54,7 +54,7 @@ class Baseline(NamedTuple):
 
     @property
     def constant_actions(self) -> dict[Any, Any]:
-        """In the environment's terms, by the keys of `policies`. It is empty for other kinds of baseline."""
+        """The decoded action of each constant among `policies`, by the same keys."""
         return {
             key: plain_action(each.spaces.actions, each.action)
             for key, each in self.policies.items()
@@ -63,7 +63,7 @@ class Baseline(NamedTuple):
 
 
 class OtherPlayers:
-    """For a run of a single agent. Whatever does not fit that run is refused here, before any episode."""
+    """Opens a single agent's baselines, and refuses any that does not fit its run."""
 
     def __init__(self, spaces: Any, env: Any, command: Command) -> None:
         self.spaces, self.env, self._command = spaces, env, command

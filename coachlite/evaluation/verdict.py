@@ -42,7 +42,7 @@ _TIMED_STEPS, _ACTIONS_KEPT = 100, 100_000
 _LONGER, _LEAST_CAP = 5, 1000
 
 _BY_HAND = "To play them, use `coachlite evaluate RUN --baseline random --baseline constant`."
-_TOO_DEAR = f"its episodes would take more than a small share of this run's time. {_BY_HAND}"
+_TOO_SLOW = f"its episodes would take more than a small share of this run's time. {_BY_HAND}"
 _ON_HARDWARE = f"env.resume is restart, as for hardware, where extreme actions may do harm. {_BY_HAND}"
 
 
@@ -50,7 +50,7 @@ class VerdictSize(NamedTuple):
     judged: int  # episodes that each player plays
     candidates: int  # constant actions that the search tries
     tries: int  # episodes for each candidate
-    stretch: int | None = None  # the steps after which those are cut, where whole ones would take too long
+    stretch: int | None = None  # cuts the candidates' episodes at this step, if whole ones take too long
 
 
 def usual_episodes(steps_trained: float, length: float) -> int:
@@ -90,7 +90,7 @@ def size_of(episodes: int, length: float, candidates_needed: int) -> VerdictSize
 
 
 class _NoVerdict(Exception):
-    """Its text says why."""
+    """No verdict can be given. The message says why."""
 
 
 class _TakenActions(Observer):
@@ -122,7 +122,7 @@ class Contest:
         self._steps, self._failure, self._taken = 0, "", _TakenActions()
 
     def add_verdict(self) -> None:
-        """Adds it to the summary. The run is saved already, and nothing that happens here fails it."""
+        """Puts the verdict in the summary. No error here fails the run, which is saved already."""
         summary = self._summary
         try:
             self._prepare()
@@ -143,15 +143,14 @@ class Contest:
         if env.resume == "restart":
             raise _NoVerdict(_ON_HARDWARE)
         if self._seconds_left <= 0:
-            raise _NoVerdict(_TOO_DEAR)
+            raise _NoVerdict(_TOO_SLOW)
         self._length, self._in_sample = last.mean_length, last.in_sample
         # If the policy's episodes were cut off, every player's are cut at the same step.
         self._own_cap = self._baselines_cap = self._evaluator.cap
         self._step_limit = self._evaluator.step_limit
         if not last.cut_episodes:
-            self._baselines_cap = max(
-                math.ceil(_LONGER * max(self._length, env.episode_steps or 0)), _LEAST_CAP
-            )
+            usual = max(self._length, env.episode_steps or 0)
+            self._baselines_cap = max(math.ceil(_LONGER * usual), _LEAST_CAP)
             self._own_cap, self._step_limit = 10 * self._baselines_cap, None
         self._evaluator.restarts.limit = 0  # an episode that failed halfway must not count
         self._allow(usual_seconds(self._summary.wall_time))
@@ -189,9 +188,9 @@ class Contest:
         episodes = min(usual, int(0.8 * (self._began + self._seconds - time.monotonic()) / episode_seconds))
         if episodes < fewest:
             self._allow(most_seconds(self._summary.wall_time, step_seconds))
-            # The timing was of the policy, and the baselines are quicker.
+            # The factor allows for the baselines, which are quicker than the policy that was timed.
             if time.monotonic() + 0.8 * fewest * episode_seconds > self._began + self._seconds:
-                raise _NoVerdict(_TOO_DEAR)
+                raise _NoVerdict(_TOO_SLOW)
         return size_of(max(episodes, fewest), self._length, candidates_needed(self._spaces.actions))
 
     def _timed(self) -> tuple[float, float]:
@@ -202,7 +201,7 @@ class Contest:
             self._before_step(steps)
             times.append(time.monotonic())
             if times[-1] > self._began + self._seconds / 2:
-                raise _NoVerdict(_TOO_DEAR)
+                raise _NoVerdict(_TOO_SLOW)
 
         for steps in (1, _TIMED_STEPS):
             times[:] = [time.monotonic()]
@@ -217,12 +216,11 @@ class Contest:
 
         def play(action: np.ndarray) -> None:
             if not any(np.array_equal(action, other) for other, _ in finalists):
-                finalists.append(
-                    (action, self._try(ConstantPolicy(self._spaces, action), size.judged, "judged"))
-                )
+                episodes = self._try(ConstantPolicy(self._spaces, action), size.judged, "judged")
+                finalists.append((action, episodes))
 
         play(self._search(size, typical))
-        if size.stretch:  # the best constant for an episode's start may be worse over all of it than none
+        if size.stretch:  # over whole episodes, zero may beat the best constant for their first steps
             play(zero_action(self._spaces.actions))
         # A policy that has learned only a constant must not win because the search missed that constant.
         if all(_mean(episodes) < policy_return for _, episodes in finalists):
@@ -238,13 +236,8 @@ class Contest:
                 if means and time.monotonic() > self._began + 0.55 * (self._deadline - self._began):
                     means.append(-math.inf)
                 else:
-                    means.append(
-                        _mean(
-                            self._try(
-                                ConstantPolicy(self._spaces, action), size.tries, "search", size.stretch
-                            )
-                        )
-                    )
+                    constant = ConstantPolicy(self._spaces, action)
+                    means.append(_mean(self._try(constant, size.tries, "search", size.stretch)))
             return means[-len(actions) :]
 
         return best_constant(self._spaces.actions, scores, size.candidates, guess=guess)
@@ -279,7 +272,7 @@ class Contest:
             seed,
             played.append,
             policies=baseline and {ONLY_TEAM: baseline},
-            exploration=evaluator.exploration(seed, epsilon=0.0),  # as the policy that the user gets
+            exploration=evaluator.exploration(seed, epsilon=0.0),  # a loaded policy takes no random actions
             observers=[self._taken] if purpose == "judged" and not baseline else [],
             limits=evaluator.limits(self._baselines_cap if baseline else self._own_cap, step_limit),
             before_step=before_step or self._before_step,
@@ -295,7 +288,7 @@ class Contest:
         if self._request.signal_number:
             raise _NoVerdict("it was interrupted.")
         if now > self._deadline:
-            raise _NoVerdict(_TOO_DEAR)
+            raise _NoVerdict(_TOO_SLOW)
 
 
 def verdict_of(
@@ -315,7 +308,7 @@ def verdict_of(
     theirs = baselines[against]
     gaps = np.subtract([each.episode_return for each in ours], [each.episode_return for each in theirs])
     interval = episode_difference(ours, theirs, lambda episode: episode.episode_return)
-    if interval.low is None or interval.high is None:  # then every single episode must agree
+    if interval.low is None or interval.high is None:  # with no interval, every episode must agree
         is_better, is_worse = (gaps > 0).all(), (gaps < 0).all()
     else:
         is_better, is_worse = interval.low > 0, interval.high < 0

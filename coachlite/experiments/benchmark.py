@@ -145,6 +145,17 @@ def suite_medians(results: list[TaskResult]) -> str:
     return f"Median score: {', '.join(known) or 'none'}"
 
 
+class _Unpadded(Policy):
+    """Hides a set's empty slots from a baseline, so that a task's scale does not depend on their number."""
+
+    def __init__(self, baseline: Policy) -> None:
+        super().__init__(baseline.spaces)
+        self._baseline = baseline
+
+    def choose(self, inputs: Any, exploration: Any) -> Any:
+        return self._baseline.choose(self.spaces.trimmed(inputs), exploration)
+
+
 class _Task:
     """An instance of a task, wrapped as a preset with no other setting would wrap it."""
 
@@ -181,14 +192,15 @@ class Scale:
         count = len(returns)
         self.seeds, others = range(count), range(count, count + max(count // 10, 2))
         self.reference_return = statistics.fmean(returns)
-        self.constant = best_constant(
-            spaces.actions,
-            lambda actions: [
-                self._task.mean_return(ConstantPolicy(spaces, each), others) for each in actions
-            ],
-        )
+
+        def scores(actions: list[Any]) -> list[float]:
+            return [
+                self._task.mean_return(_Unpadded(ConstantPolicy(spaces, each)), others) for each in actions
+            ]
+
+        self.constant = best_constant(Actions.of(self.env.action_space), scores)
         baselines = RandomPolicy(spaces), ConstantPolicy(spaces, self.constant)
-        self.baseline_return = max(self._task.mean_return(policy, self.seeds) for policy in baselines)
+        self.baseline_return = max(self._task.mean_return(_Unpadded(each), self.seeds) for each in baselines)
 
     def score(self, policy: Any, env: Any = None) -> float:
         """Of a run's policy or a rule. `env` is the same task in other spaces, if the policy needs those."""
