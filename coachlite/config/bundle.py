@@ -17,7 +17,7 @@ from coachlite.errors import PresetError
 from coachlite.system.context import Snapshot
 
 MAX_BYTES = 500_000_000
-# The first two change how sums round.
+# Variables that a node takes from the sender. The first two change how sums round.
 _VARIABLES = ("TF_ENABLE_ONEDNN_OPTS", "XLA_FLAGS", "TF_CPP_MIN_LOG_LEVEL", "OPENBLAS_NUM_THREADS")
 
 

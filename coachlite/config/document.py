@@ -68,7 +68,7 @@ class Document:
             if not _changes_type(section, value, upper.data.get(section), same_type)
         }
         origins = {path: origin for path, origin in self.origins.items() if not path or path[0] in inherited}
-        # A missing key is reported at its section in a file, not at an override that only passes through it.
+        # A section keeps its place in the file when `--set` only changes a key inside it.
         passing = {path for path, origin in upper.origins.items() if origin.line is None} & set(origins)
         passing = {path for path in passing if isinstance(reduce(getitem, path, upper.data), dict)}
         origins |= {path: origin for path, origin in upper.origins.items() if path not in passing}

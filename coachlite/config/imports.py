@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 _BAD_ARGUMENTS = 2  # the status with which argparse and click exit
 # Module name to what was imported under it: a path, or the name itself.
 _imported: dict[str, str] = {}
-_added_folders: set[str] = set()  # to `sys.path`
+_added_folders: set[str] = set()  # the folders that presets have added to `sys.path`
 # On another machine, the folder under which copies of the user's files have their original paths.
 _root: Path | None = None
 
@@ -63,7 +63,7 @@ def import_entry(entry: str) -> ModuleType:
         module = _imported_by(lambda: _import_path(name, located(Path(entry))), entry)
     else:
         module = _imported_by(lambda: _import_name(name), entry)
-    if is_path(entry) or name not in _imported:  # a file's bare name must not hide where it came from
+    if is_path(entry) or name not in _imported:  # a file's path is kept if its name is imported later
         _imported[name] = entry
     return module
 

@@ -28,7 +28,7 @@ class PythonObject(str):
     """Holds an object. As a string it is the object's description, so it fits wherever a name does."""
 
     value: Any
-    record: Any  # what a stored preset has in its place
+    record: Any  # the description that a stored preset holds
 
     def __new__(cls, value: Any) -> Self:
         record = recorded(value)
@@ -100,7 +100,7 @@ def missing_in(value: Any, path: KeyPath) -> Iterator[tuple[KeyPath, str]]:
 
 
 def may_be_same(stored: Any, given: Any) -> bool:
-    """Compares two records. Without checksums, anything may be the object that is missing."""
+    """Compares a stored value with a given one. A missing object with no checksum matches anything."""
     if is_missing(stored):
         matches = (_MISSING.fullmatch(str(record)) for record in (stored, given))
         return stored == given or not all(match and match["checksum"] for match in matches)
@@ -146,7 +146,7 @@ def name_objects(document: Document) -> Document:
             section[key] = [named_entry(entry) for entry in section[key]]
 
     if isinstance(env := data.get("env"), dict):
-        if not isinstance(env.get("level"), int | float | list | dict | None):  # validation explains those
+        if not isinstance(env.get("level"), int | float | list | dict | None):  # these fail validation
             env["level"] = named(env["level"])
         env |= {key: _held(env[key]) for key in ("kwargs", "evaluation_kwargs") if type(env.get(key)) is dict}
         name_entries(env, "wrappers")

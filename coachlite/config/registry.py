@@ -12,7 +12,7 @@ from coachlite.system.state import StateSaver, register_saver
 
 Class = TypeVar("Class", bound=type)
 
-# By kind, then by name. Kept apart from the registries so that a child can hold entries for a
+# The user's entries, by kind and name. They are kept here so that a child can hold entries for a
 # registry whose module it has not imported yet.
 _added: dict[str, dict[str, Any]] = {}
 

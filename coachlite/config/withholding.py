@@ -112,7 +112,7 @@ def _path_of(key: str) -> tuple[str, ...]:
 
 
 def _names_in(path: KeyPath) -> tuple[str, ...]:
-    """A key of `search` counts as the key that it searches."""
+    """The names along a path. `search.agent.discount` counts as `agent.discount`."""
     names = tuple(name for key in path for name in _path_of(str(key)))
     return names[1:] if names[:1] == ("search",) else names
 

@@ -43,7 +43,7 @@ MAY_CHANGE = (
     "search",
     "visualization",
     "compute",
-    # The checksum tells whether these still give the same data.
+    # The dataset's checksum shows whether these three keys still give the same data.
     "dataset.path",
     "dataset.columns",
     "dataset.decimal",

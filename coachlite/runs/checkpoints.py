@@ -143,9 +143,9 @@ class Checkpoints:
             raise PresetError(str(error)) from None
 
     def load_weights(self, team: str | None = None) -> tuple[State, State]:
-        """Both parts of the newest checkpoint, without reading replay or changing the folder.
+        """The newest policy and training state, without reading replay or changing the folder.
 
-        The training part also has the keys of one team's learner, such as `parts` and `evidence`. In a game,
+        The training state also has the keys of one team's learner, such as `parts` and `evidence`. In a game,
         that team is the one so named, the only one or, without a name, the first.
         """
         _, (policy, training) = self._newest_whole(
@@ -163,7 +163,7 @@ class Checkpoints:
         return policy["teams"][team] | {"team": team}, training | training["learners"][team]
 
     def load_to_resume(self) -> tuple[State, State]:
-        """Both parts of the newest whole checkpoint. Damaged ones after it are set aside, not deleted."""
+        """The newest undamaged policy and training state. Later, damaged checkpoints are set aside."""
         try:
             used, parts = self._newest_whole(self._load_whole)
         except UnreadableError as error:

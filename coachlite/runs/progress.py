@@ -16,7 +16,7 @@ from coachlite.runs.results import Evaluation, Summary
 log = logging.getLogger(__name__)
 
 LINE_SECONDS = 5.0
-_SPEED_WINDOW = 40  # refreshes
+_SPEED_WINDOW = 40  # the speed is measured over this many refreshes
 
 PARTS = {
     "start-up": "importing, checking the preset, building and restoring",

@@ -326,7 +326,7 @@ def _find_header(top: str, is_known: Callable[[str], bool], savetxt: bool) -> tu
                     cells = cells[1:] if separator == " " and not first else [first, *cells[1:]]
                 known = sum(is_known(name) for name in set(map(plain_name, cells)))
                 if separator == " " and (known < 4 or 2 * known <= len(cells)):
-                    continue  # a sentence may hold a few of the names too
+                    continue  # this may be a sentence that happens to hold a few column names
                 rank = known, separator != " ", not is_comment, len(cells), -row
                 candidates.append((rank, (separator, row, reader.line_num, cells)))
     return max(candidates, key=lambda candidate: candidate[0], default=((), (",", 0, 0, [])))[1]

@@ -19,7 +19,7 @@ CONNECT_SECONDS = 5.0
 _LONGEST_TMPDIR = 26
 # Ray reads these when it is imported, and its own processes inherit them.
 _NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0"}
-# Despite its name, this holds on Linux too. Without it Ray replaces 127.0.0.1 by the machine's outside
+# This variable also works on Linux. Without it, Ray replaces 127.0.0.1 by the machine's outside
 # address, which it finds by connecting a socket to a public name server.
 _ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 # Under `uv run`, Ray would install the project anew for its workers.
@@ -63,7 +63,7 @@ def connected(address: str) -> Iterator[int]:
     with contextlib.ExitStack() as stack:
         ray = _start_private(stack) if address == "local" else _join(address, stack)
         stack.callback(ray.shutdown)
-        signal.signal(signal.SIGTERM, handler)  # Ray's own exits without saving
+        signal.signal(signal.SIGTERM, handler)  # Ray's own handler would exit without saving
         yield max(1, int(ray.cluster_resources().get("CPU", 0)))
 
 
@@ -94,7 +94,7 @@ def _join(address: str, stack: contextlib.ExitStack) -> Any:
 
 
 def _reach(address: str) -> str:
-    """The IP address that answers. Ray itself would keep trying for minutes."""
+    """Connects once, and returns the IP address. Ray would retry a dead address for minutes."""
     try:
         parts = urlsplit(f"//{address}")
         if not (parts.hostname and parts.port) or parts.path:

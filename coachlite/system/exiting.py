@@ -52,7 +52,7 @@ class _Exit:
     def begin(self) -> None:
         """Starts two threads that force the exit, unless the interpreter shuts down in time."""
         self._deadline = time.monotonic() + GRACE_SECONDS
-        self._stderr = os.dup(2)  # since an exit handler hides standard error
+        self._stderr = os.dup(2)  # a copy, since an exit handler redirects standard error
         timer = threading.Timer(GRACE_SECONDS + _EXIT_HANDLER_SECONDS, self._give_up)
         timer.daemon = True
         timer.start()
@@ -100,7 +100,7 @@ class _Exit:
         for thread in threads:
             thread.join(_TERMINATING_SECONDS / len(threads))
         if any(thread.is_alive() for thread in threads):
-            atexit._run_exitfuncs()  # which Python would run only once the threads have ended
+            atexit._run_exitfuncs()  # Python would run the handlers only after the threads end
             self._exit()
 
     def _give_up(self) -> None:

@@ -43,7 +43,7 @@ def np_function(func: Callable[..., Any] | None = None, output_dtypes: Any = Non
     wrapper = tf.autograph.experimental.do_not_convert(on_tensors)
     # `tf.function` replaces an argument that has `__wrapped__` by the bare function.
     del wrapper.__wrapped__
-    with contextlib.suppress(ValueError):  # a built-in that declares none
+    with contextlib.suppress(ValueError):  # a built-in with no signature
         wrapper.__signature__ = inspect.signature(func)
     return wrapper
 
@@ -113,7 +113,7 @@ def _canonical(
     """The arguments in one form, since `tf.function` fills in defaults and makes keywords positional."""
     try:
         signature = inspect.signature(func)
-    except ValueError:  # a built-in that declares none
+    except ValueError:  # a built-in with no signature
         return args, kwargs
     bound = signature.bind(*args, **kwargs)
     for name, value in reversed(list(bound.arguments.items())):

@@ -55,7 +55,7 @@ def prepare_for_libraries(*, verbose: bool) -> None:
         # This handler runs last, and hides the false leak reports of extensions such as ale-py.
         atexit.register(_hide_stderr)
     # Unless this variable is set, TensorFlow prints a notice about oneDNN, whatever its log level.
-    # It changes how sums round, so it must not depend on `verbose`.
+    # oneDNN changes how sums round, so the value must not depend on `verbose`.
     os.environ.setdefault(_ONEDNN, "0")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     # Acting multiplies small matrices, and idle BLAS threads would spin on TensorFlow's cores.

@@ -1,4 +1,4 @@
-"""Standard streams that take any text, and outlast their reader: a closed terminal, or `head` in a pipe."""
+"""Standard streams that accept any text, and survive a closed terminal or `head` in a pipe."""
 
 import codecs
 import contextlib
