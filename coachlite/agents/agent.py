@@ -15,7 +15,7 @@ from coachlite.environments.spaces.description import PolicyInput
 from coachlite.environments.spaces.game import STATE, without
 from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
 from coachlite.errors import PresetError
-from coachlite.evaluation.evaluable import BasePlayer
+from coachlite.evaluation.evaluable import Evaluable
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Adam, Signals
 from coachlite.memories.minibatches import Columns
@@ -55,7 +55,7 @@ class ThroughHooks(Prediction):
             self.agent.phase = before
 
 
-class Agent(AgentSpec, BasePlayer):
+class Agent(AgentSpec, Evaluable):
     """An algorithm: its networks, its update, and how its outputs become actions.
 
     Each attribute that a subclass adds and that has `get_state` and `set_state`, as networks and

@@ -5,7 +5,7 @@ from typing import Any
 
 from coachlite.config.sections import TuningParameters
 from coachlite.environments.wrapper import EnvironmentWrapper
-from coachlite.evaluation.evaluable import BasePlayer
+from coachlite.evaluation.evaluable import Evaluable
 from coachlite.evaluation.games import team_policies
 from coachlite.runs.results import Summary
 from coachlite.training.lifecycle import run_trainer
@@ -13,7 +13,7 @@ from coachlite.training.lifecycle import run_trainer
 State = dict[str, Any]
 
 
-class Teams(BasePlayer):
+class Teams(Evaluable):
     """`members` has each team's `Agent`, by the team's name."""
 
     learns_offline = False

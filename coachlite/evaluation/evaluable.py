@@ -19,7 +19,7 @@ from coachlite.runs.results import Episode, Evaluation
 from coachlite.system.signals import StopRequest
 
 
-class BasePlayer(ABC):
+class Evaluable(ABC):
     def __init__(self, env: EnvironmentWrapper | None, tuning_parameters: TuningParameters) -> None:
         self.env = env
         self.tuning_parameters = tuning_parameters

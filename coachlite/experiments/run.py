@@ -10,7 +10,7 @@ from coachlite.environments.factory import create_environment
 from coachlite.environments.vector.copies import close_or_warn
 from coachlite.environments.wrapper import EnvironmentWrapper
 from coachlite.errors import PresetError, one_line
-from coachlite.evaluation.evaluable import BasePlayer
+from coachlite.evaluation.evaluable import Evaluable
 from coachlite.evaluation.games import team_policies
 from coachlite.evaluation.players import Policies
 from coachlite.loading.footprint import require_room_for_workers
@@ -18,7 +18,7 @@ from coachlite.policy.network import NetworkPolicy
 from coachlite.system.watchdog import noticing_hangs, watched
 
 
-class StoredPlayer(BasePlayer):
+class StoredRun(Evaluable):
     """Evaluates a checkpoint whose policy runs in NumPy, with no agent and no TensorFlow."""
 
     def __init__(self, env: EnvironmentWrapper, tuning_parameters: TuningParameters) -> None:
@@ -62,11 +62,11 @@ def open_environment(tuning_parameters: TuningParameters) -> EnvironmentWrapper:
 
 @contextlib.contextmanager
 def opened_agent(tuning_parameters: TuningParameters) -> Iterator[Any]:
-    """Yields the agent, or a `StoredPlayer` if there is no `agent` section. Closes the environment after."""
+    """Yields the agent, or a `StoredRun` if there is no `agent` section. Closes the environment after."""
     with noticing_hangs():
         env, agent = open_environment(tuning_parameters), None
         try:
-            agent = (create_agent if tuning_parameters.agent else StoredPlayer)(env, tuning_parameters)
+            agent = (create_agent if tuning_parameters.agent else StoredRun)(env, tuning_parameters)
             yield agent
         finally:
             if env is not None and (agent is None or agent.env is env):

@@ -7,7 +7,7 @@ from gymnasium.vector import SyncVectorEnv
 from stopping import environment_only
 
 import coachlite
-from coachlite.evaluation.evaluable import BasePlayer
+from coachlite.evaluation.evaluable import Evaluable
 from coachlite.loading.policies import open_run
 from coachlite.policy.baselines import RandomPolicy
 from coachlite.policy.policy import Policy
@@ -117,7 +117,7 @@ class _Chosen(Policy):
         return self.function(inputs.observation), {}
 
 
-class Scripted(BasePlayer):
+class Scripted(Evaluable):
     """`choose` takes encoded observations and gives agents' actions. Without it, play is random."""
 
     def __init__(self, level, choose=None, seed=0, **env):

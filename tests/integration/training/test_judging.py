@@ -17,7 +17,7 @@ from vectors import MODES
 
 import coachlite
 from coachlite.environments.spaces.actions import Actions
-from coachlite.evaluation.evaluable import BasePlayer
+from coachlite.evaluation.evaluable import Evaluable
 from coachlite.evaluation.scores import paired_difference
 from coachlite.policy.constant import best_constant, repeated
 
@@ -310,6 +310,6 @@ def test_an_evaluate_that_knows_nothing_of_judging_still_serves_the_command(cli,
     def evaluate(self, num_episodes, keep_networks_synced=False, *, deterministic=True, on_episode=None):
         return inherited(self, num_episodes + 1)
 
-    inherited = BasePlayer.evaluate
-    monkeypatch.setattr(BasePlayer, "evaluate", evaluate)
+    inherited = Evaluable.evaluate
+    monkeypatch.setattr(Evaluable, "evaluate", evaluate)
     assert "over 11 episodes" in cli("evaluate", run).out
