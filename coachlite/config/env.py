@@ -184,6 +184,11 @@ class EnvSettings(TypedSettings):
         workers = min(threads or 1, num_envs // 2)
         return workers if self.gains_from_workers and not self.wrappers and workers > 1 else 0
 
+    @property
+    def can_skip_frames(self) -> bool:
+        """Whether `frame_skip` may be above 1. The next two validators give the reasons."""
+        return not self.batched and self.action_selects is None
+
     @model_validator(mode="after")
     def _batched_steps_as_one(self) -> Self:
         filters = self.filters

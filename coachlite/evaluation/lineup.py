@@ -73,7 +73,7 @@ class GameLineup(Lineup):
         records = self.game.records(inputs.observation)
         if len(begun := np.flatnonzero(inputs.episode_start)):
             self.standings.begin(copies[begun], records[begun])
-        joint, acts = self.game.actions.by_stand_ins(len(copies)), records["acts"]
+        joint, acts = self.game.actions.defaults(len(copies)), records["acts"]
         first_turns = self.standings.is_new[copies] & acts
         seen: dict[Seats, PolicyInput] = {}  # a team's snapshots share its seats, which are read only once
         decisions: list[Any] = [None] * len(players := list(players))

@@ -168,7 +168,7 @@ def _own_frame_skip(name: str, frame_skip: int | None, env: Any) -> dict[str, in
     if frame_skip is None or frame_skip == env.frame_skip:
         return {}
     steps, rest = divmod((env.max_episode_steps or 0) * env.frame_skip, frame_skip)
-    if env.batched or env.action_selects is not None:
+    if not env.can_skip_frames:
         raise PresetError(f"The baseline {name} has env.frame_skip {frame_skip}, which this env cannot have.")
     if rest:
         raise PresetError(

@@ -120,7 +120,7 @@ def sides_in_random_play(factory: EnvFactory, self_play: Any) -> tuple[tuple[str
     is_unsafe = factory.settings.resume == "restart" or factory.needs_isolation
     if is_unsafe or not (partners := Partners.if_in_doubt(game, self_play)):
         return None
-    seed, by_chance = derive_seed(factory.seed, "sides"), game.actions.by_stand_ins(1)[0]
+    seed, by_chance = derive_seed(factory.seed, "sides"), game.actions.defaults(1)[0]
     # If the environment fails here, it will fail again in training, which reports it.
     with globals_seeded(seed), contextlib.suppress(UserCodeError), Probe(factory, seed) as probe:
         deadline = time.monotonic() + _MOST_SECONDS

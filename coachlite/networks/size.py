@@ -24,9 +24,9 @@ def dense_work(
         return sum(map(math.prod, itertools.pairwise(widths)))
 
     observations = spaces.observations
-    work = through(observations.ordinary_size + 2 * item_hidden[-1] * len(observations.sets), *hidden)
-    encoders = sum(through(each.items.shape[0], *item_hidden) for each in observations.sets)
-    return items * encoders + work * (1 if spaces.actions.selects is None else items)
+    work = through(observations.ordinary_size + 2 * item_hidden[-1] * len(observations.item_sizes), *hidden)
+    encoders = sum(through(size, *item_hidden) for size in observations.item_sizes)
+    return items * encoders + work * spaces.hidden_passes(items)
 
 
 def work_of(learner: LearnerSettings) -> int:

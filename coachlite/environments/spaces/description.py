@@ -109,6 +109,10 @@ class Spaces:
         """The number of flags in a mask, when the observation has this many slots."""
         return self.actions.size if self.actions.selects is None else slots
 
+    def hidden_passes(self, items: int) -> int:
+        """How often the hidden layers run for one observation: once, or once for each item to choose from."""
+        return 1 if self.actions.selects is None else items
+
     def decode_mask(self, encoded: np.ndarray, mask: np.ndarray | None) -> Any:
         """One row's mask in the environment's terms, or None for continuous actions."""
         if not (actions := self.actions).discrete:

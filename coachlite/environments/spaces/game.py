@@ -33,23 +33,23 @@ class Team(NamedTuple):
 class JointActions:
     """A row holds each agent's chooser, such as `GIVEN`, and then each agent's encoded action."""
 
-    def __init__(self, spaces: Sequence[Spaces], stand_ins: Sequence[int]) -> None:
+    def __init__(self, spaces: Sequence[Spaces], choosers: Sequence[int]) -> None:
         rng = np.random.default_rng(0)
         self._examples = [each.actions.random(rng, 1, None)[0] for each in spaces]
         self.spans = spans((each.size for each in self._examples), start=len(spaces))
-        self.size, self._stand_ins = self.spans[-1].stop, stand_ins
+        self.size, self._choosers = self.spans[-1].stop, choosers
 
     def of_agent(self, row: np.ndarray, agent: int) -> np.ndarray:
         example = self._examples[agent]
         return row[self.spans[agent]].astype(example.dtype).reshape(example.shape)
 
     def random(self, rng: np.random.Generator, count: int, mask: None) -> np.ndarray:
-        return self.by_stand_ins(count)
+        return self.defaults(count)
 
-    def by_stand_ins(self, count: int) -> np.ndarray:
+    def defaults(self, count: int) -> np.ndarray:
         """Rows in which each agent plays its team's rule, or at random if it has none."""
         rows = np.zeros((count, self.size), np.float32)
-        rows[:, : len(self.spans)] = self._stand_ins
+        rows[:, : len(self.spans)] = self._choosers
         return rows
 
     def decode(self, row: np.ndarray) -> np.ndarray:
@@ -81,11 +81,11 @@ class Game:
 
     @cached_property
     def actions(self) -> JointActions:
-        stand_ins = [CHANCE] * len(self.agents)
+        choosers = [CHANCE] * len(self.agents)
         for team in self.teams.values():
             for agent in team.agents if team.policy in self.rules else ():
-                stand_ins[agent] = self.chooser(team.policy)
-        return JointActions(self.spaces, stand_ins)
+                choosers[agent] = self.chooser(team.policy)
+        return JointActions(self.spaces, choosers)
 
     def chooser(self, rule: Any) -> int:
         return FIRST_RULE + self.rules.index(rule)
