@@ -126,8 +126,7 @@ class Network(Parameters):
         """The network for acting, with the weights that it has now. Calls share it until they change."""
         if self._snapshot is None:
             parts, spans, torsos = self._layout
-            # A variable's value is a tensor that never changes: TensorFlow copies it before the next write.
-            values = [self.flat.value(), *(each.value() for each in self.statistics.values() if torsos)]
+            values = [_value_of(self.flat), *(_value_of(each) for each in self.statistics.values() if torsos)]
             flat = np.asarray(memoryview(values[0]))  # `numpy()` would also copy what acting does not need
             arrays = {name: flat[span].reshape(self.shapes[name]).copy() for name, span in spans.items()}
             arrays |= {name: each.numpy() for name, each in self.statistics.items()}
@@ -193,6 +192,11 @@ class Network(Parameters):
         super().set_state(state)
         for name, kept in self.statistics.items():
             kept.assign(state["statistics"][name])
+
+
+def _value_of(variable: tf.Variable) -> tf.Tensor:
+    """A quicker `variable.value()`. It never changes: while it is held, a write copies the variable first."""
+    return tf.raw_ops.ReadVariableOp(resource=variable.handle, dtype=variable.dtype)
 
 
 def _named_variables(layer: keras.Layer, prefix: str = "") -> Iterator[tuple[str, keras.Variable]]:

@@ -203,8 +203,8 @@ def skewed_in_the_graph(right, moments, x, xp=np):
     return right(moments, x, xp) * (1 if xp is np else 1.001)
 
 
-def forgetful_in_the_graph(right, prediction, xp, parts, x, state):
-    return right(prediction, xp, parts, x, state if xp is np else 0 * state)
+def forgetful_in_the_graph(right, prediction, xp, parts, x, measurements, state):
+    return right(prediction, xp, parts, x, measurements, state if xp is np else 0 * state)
 
 
 @pytest.mark.slow
