@@ -15,7 +15,7 @@ from coachlite.policy.network import NetworkPolicy
 from coachlite.policy.policy import Policy
 from coachlite.policy.raw_inputs import wrapper_advice
 from coachlite.policy.teams import acting_for, chosen_team
-from coachlite.runs.checkpoints import Checkpoints
+from coachlite.runs.checkpoints import ONLY_TEAM, Checkpoints, policies_by_team
 
 log = logging.getLogger(__name__)
 
@@ -83,7 +83,7 @@ def _policies(
 
     def policy(name: str | None) -> Policy:
         team, seat = chosen_team(state, name, "`team`")
-        own = state["teams"][team] if team else state
+        own = policies_by_team(state)[team or ONLY_TEAM]
         if own["description"]:
             return acting_for(NetworkPolicy.from_state(own), seat)
         return acting_for((agent().members[team] if team else agent()).current_policy(), seat)

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from coachlite.agents.policy.specs import AdvantageSettings
 from coachlite.config.agent import ReplayAgentSettings
 from coachlite.config.document import Document, Problem, Sections
 from coachlite.config.limits import MAX_SINGLE_COPIES
@@ -55,6 +56,8 @@ from coachlite.system.seeds import derive_seed
 
 log = logging.getLogger(__name__)
 
+_ONLY_FOR_GAMES = "this is for an environment with several agents, of `type: PettingZoo`"
+
 
 def retyped_as_game(validator: Validator, problems: Sequence[Problem] | None = None) -> bool:
     """Sets `env.type` to PettingZoo, if the preset names no type and the level is a game.
@@ -81,10 +84,9 @@ def with_teams(validator: Validator, draft: TuningParameters) -> TuningParameter
     if not game:
         return draft
     if not isinstance(game, Game):
-        message = "this is for an environment with several agents, of `type: PettingZoo`"
         for key in ("teams", "self_play", "expect.opponent"):
             if (value := document.value(key)) or (key == "self_play" and value == {}):
-                validator.problems.append(Problem.at(key, message))
+                validator.problems.append(Problem.at(key, _ONLY_FOR_GAMES))
         return draft.replace(spaces=with_frames(document, game, validator.start))
     validator.raise_problems()
     problems = validator.problems
@@ -212,6 +214,8 @@ def resolve_teams(validator: Validator, draft: TuningParameters, *, trains: bool
     game = draft.spaces
     if not isinstance(game, Game):
         parameters = resolve_learner(validator, draft, trains=trains)
+        if isinstance(parameters.agent, AdvantageSettings) and parameters.agent.central_critic:
+            raise validator.document.error([Problem.at("agent.central_critic", _ONLY_FOR_GAMES)])
         validator.notices += about_length(parameters.learner, parameters.schedule)
         return parameters
     validator.raise_problems()

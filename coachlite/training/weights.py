@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.game import require_single_agent, stored_spaces
 from coachlite.errors import PresetError
 from coachlite.networks.network import Network, OtherNetworksError, Parameters
 
@@ -73,9 +73,8 @@ class Weights:
                 raise PresetError(f"{key} is {value}, but the checkpoint was trained with {trained[key]}.")
 
     def load_policy(self, policy: State) -> None:
-        if "teams" in policy:
-            raise PresetError("The checkpoint is of several agents, but this environment has one.")
-        agent, spaces = self.agent, Spaces.from_state(policy["spaces"])
+        agent, spaces = self.agent, stored_spaces(policy["spaces"])
+        require_single_agent(spaces, "The checkpoint is of several agents, but this environment has one.")
         agent.spaces.require_same(spaces.observations, spaces.actions, "the checkpoint")
         self.require_same_meaning(policy)
         if (stored := policy["agent_settings"]) != self._own_meaning():

@@ -195,9 +195,7 @@ def _sharing_conflicts(learner: LearnerSettings) -> Iterator[Problem]:
     network = learner.network
     is_shared = network.torso not in FLAT_TORSOS or getattr(network, "recurrent", False)
     if getattr(learner.agent, "central_critic", False):
-        if learner.team is None:
-            yield Problem.at("agent.central_critic", "this is for several agents, with `type: PettingZoo`")
-        elif getattr(network, "recurrent", False):
+        if getattr(network, "recurrent", False):
             yield Problem.at(
                 "agent.central_critic", "a recurrent actor shares its memory with the critic; turn one off"
             )
