@@ -7,7 +7,7 @@ __version__ = "0.1.0"
 
 # Resolved on first use, so that `import coachlite` and `coachlite --help` load nothing heavy.
 _MODULE_OF = {
-    "train": "experiments.training",
+    "train": "experiments.run",
     "load_preset": "loading.load",
     "load_policy": "loading.policies",
     "create_environment": "environments.factory",

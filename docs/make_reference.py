@@ -10,8 +10,7 @@ from pydantic import BaseModel
 from coachlite.config import sections
 from coachlite.config.agent import ReplayAgentSettings
 from coachlite.config.dataset import DatasetSettings
-from coachlite.config.schedules import Schedule
-from coachlite.config.settings import Settings, models_in
+from coachlite.config.settings import Schedule, Settings, models_in
 from coachlite.loading.checks import example_spaces
 from coachlite.loading.describe import description, inline, summary
 from coachlite.loading.registries import REGISTRIES, class_named

@@ -25,7 +25,7 @@ from coachlite.agents.continuous.crossq import BatchRenorm  # noqa: E402
 from coachlite.agents.continuous.family import regression  # noqa: E402
 from coachlite.agents.continuous.sac import SACAgent  # noqa: E402
 from coachlite.agents.continuous.specs import SACSettings  # noqa: E402
-from coachlite.config.schedules import rate_at  # noqa: E402
+from coachlite.config.settings import rate_at  # noqa: E402
 from coachlite.networks.dense import Dense, SideBySide, of_critic, stack  # noqa: E402
 from coachlite.networks.network import Network  # noqa: E402
 from coachlite.objectives.temporal_difference import td_target  # noqa: E402

@@ -21,7 +21,7 @@ from coachlite.learning.optimizer import Adam, Signals
 from coachlite.memories.minibatches import Columns
 from coachlite.memories.replay import UniformReplay
 from coachlite.networks.backend import keras_defaults, start_tensorflow
-from coachlite.networks.layers import FormulaLayer
+from coachlite.networks.dense import FormulaLayer
 from coachlite.networks.network import Network, OtherNetworksError, Parameters
 from coachlite.networks.sets import warn_if_sets_are_flat
 from coachlite.networks.torsos import torso_layers

@@ -13,8 +13,7 @@ from typing import Any, TextIO
 import click
 
 from coachlite.config.yaml_files import read_plain
-from coachlite.system.process import prepare_for_libraries
-from coachlite.system.streams import reserve_stdout
+from coachlite.system.process import prepare_for_libraries, reserve_stdout
 
 set_option = click.option(
     "--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Override a key of the preset. Repeatable."

@@ -20,7 +20,7 @@ _KINDS = ("presets", *_SECTION_OF)
 def check(out: Output, preset: str, overrides: dict[str, Any]) -> None:
     """Validate a preset, play a few random steps, and print it with every default filled in."""
     from coachlite.config.yaml_files import to_yaml
-    from coachlite.environments.dry_run import dry_run
+    from coachlite.environments.probe import dry_run
     from coachlite.loading.load import load_preset
 
     try:

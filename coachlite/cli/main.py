@@ -15,9 +15,9 @@ import click
 import coachlite.cli
 from coachlite.errors import PresetError, RunError, TrainingInterrupted
 from coachlite.system.exiting import exiting_afterwards
+from coachlite.system.process import outlast_readers
 from coachlite.system.signals import allow_ending_process
 from coachlite.system.state import handle_main
-from coachlite.system.streams import outlast_readers
 
 
 @click.group(

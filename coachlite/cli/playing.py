@@ -25,8 +25,8 @@ from coachlite.cli.common import (
 )
 from coachlite.config.limits import MAX_EPISODES
 from coachlite.runs.results import IN_SAMPLE, Episode, Evaluation
+from coachlite.system.process import has_lost_reader
 from coachlite.system.signals import interrupt_once
-from coachlite.system.streams import has_lost_reader
 
 log = logging.getLogger(__name__)
 
@@ -116,7 +116,7 @@ def evaluate(
         from coachlite.environments.rendering.window import connect_to_display
         from coachlite.evaluation.evaluator import EPISODES
         from coachlite.experiments import run as experiment
-        from coachlite.loading.playing import asks_for_keyboard, load_for_evaluating
+        from coachlite.loading.load import asks_for_keyboard, load_for_evaluating
         from coachlite.loading.reading import find_run, run_to_evaluate
 
         source = run or ((newest := find_run(None)) and newest.path)
@@ -251,7 +251,7 @@ def play_preset(
     """The body of `play`. `train` and `evaluate` also call it, if `env.human_control` is on."""
     from coachlite.experiments import play as experiment
     from coachlite.experiments.collect import DatasetWriter
-    from coachlite.loading.playing import load_for_playing
+    from coachlite.loading.load import load_for_playing
 
     interrupt_once()
     parameters = load_for_playing(source, overrides)

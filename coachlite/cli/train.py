@@ -61,7 +61,7 @@ def train(
     if preset is None and not start["resume"]:
         raise click.UsageError("Missing argument 'PRESET'. `coachlite list presets` shows the bundled ones.")
     from coachlite.experiments.seeds import seeds_to_resume
-    from coachlite.loading.playing import asks_for_keyboard
+    from coachlite.loading.load import asks_for_keyboard
 
     if seconds is not None:
         overrides["schedule.budget_seconds"] = seconds

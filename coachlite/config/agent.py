@@ -3,8 +3,15 @@
 import math
 from typing import Any, ClassVar
 
-from coachlite.config.schedules import Rate
-from coachlite.config.settings import Fraction, NonNegative, Positive, PositiveCount, Reference, TypedSettings
+from coachlite.config.settings import (
+    Fraction,
+    NonNegative,
+    Positive,
+    PositiveCount,
+    Rate,
+    Reference,
+    TypedSettings,
+)
 
 
 class AgentSettings(TypedSettings):

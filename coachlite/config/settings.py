@@ -1,13 +1,23 @@
-"""The base of every settings model, the types of their values, and their errors in plain words."""
+"""The base of every settings model, the types of its values, and its errors in plain words."""
 
+import math
 import re
 import typing
-from collections.abc import Iterator
-from typing import Annotated, Any, TypeVar
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 import numpy as np
 import pydantic
-from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, WrapValidator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Discriminator,
+    Field,
+    PlainSerializer,
+    Tag,
+    WrapValidator,
+    model_validator,
+)
 
 from coachlite.config.document import KeyPath, Problem
 from coachlite.config.objects import PythonObject, is_missing, is_scalar, recorded
@@ -157,3 +167,60 @@ def _keys_at(model: type[Settings], path: KeyPath) -> list[str]:
         if key in model.model_fields:
             model = next(models_in(model.model_fields[key].annotation))
     return [field.alias or name for name, field in model.model_fields.items()]
+
+
+class Schedule(Settings):
+    """A rate that moves from one value to another, and then stays there."""
+
+    start: NonNegative = Field(alias="from")
+    """The value at step 0."""
+    to: NonNegative
+    """The final value."""
+    steps: PositiveCount | None = None
+    """How long the change takes. By default, the whole run."""
+    shape: Annotated[Literal["linear", "cosine", "exponential"], AnyCase] = "linear"
+    """The curve between the two values."""
+
+    @model_validator(mode="after")
+    def _exponential_stays_positive(self) -> Self:
+        if self.shape == "exponential" and 0 in (self.start, self.to):
+            raise ValueError("an exponential schedule needs 'from' and 'to' above 0")
+        return self
+
+
+def _branch(value: Any) -> str:
+    return "<schedule>" if isinstance(value, dict | Schedule) else "<number>"
+
+
+def _at_most_one(rate: float | Schedule) -> float | Schedule:
+    if (highest := max(rate.start, rate.to) if isinstance(rate, Schedule) else rate) > 1:
+        raise ValueError(f"expected a value from 0 to 1, not {highest:g}")
+    return rate
+
+
+Rate = Annotated[
+    Annotated[NonNegative, Tag("<number>")] | Annotated[Schedule, Tag("<schedule>")], Discriminator(_branch)
+]
+UnitRate = Annotated[Rate, AfterValidator(_at_most_one)]
+
+
+def schedule(start: float, to: float, steps: int | None = None) -> Schedule:
+    """A linear schedule, for defaults written in Python."""
+    return Schedule.model_validate({"from": start, "to": to, "steps": steps})
+
+
+def rate_at(rate: float | Schedule, step: int, total_steps: int) -> float:
+    if not isinstance(rate, Schedule):
+        return rate
+    progress = step / (rate.steps or total_steps)
+    if progress >= 1:
+        return rate.to
+    if rate.shape == "exponential":
+        return rate.start * (rate.to / rate.start) ** progress
+    if rate.shape == "cosine":
+        progress = (1 - math.cos(math.pi * progress)) / 2
+    return rate.start + (rate.to - rate.start) * progress
+
+
+def schedules_in(settings: Iterable[tuple[str, Any]]) -> dict[str, Schedule]:
+    return {name: value for name, value in settings if isinstance(value, Schedule)}

@@ -10,7 +10,7 @@ from coachlite.environments.runner import Observer
 from coachlite.environments.shared_state import independent_copies
 from coachlite.environments.vector.copies import Borrowed, close_or_warn
 from coachlite.environments.vector.first_episodes import BatchedEpisodes, SingleEpisodes
-from coachlite.environments.vector.groups import VectorGroups
+from coachlite.environments.vector.gym_vector import VectorGroups
 from coachlite.environments.vector.restarts import RestartingCopies, Restarts
 from coachlite.environments.vector.seeded import SeededCopies
 from coachlite.environments.vector.time_step import VectorEnvironment

@@ -23,8 +23,7 @@ from coachlite.evaluation.games import match_for
 from coachlite.evaluation.loop import Scenario
 from coachlite.evaluation.players import Baseline
 from coachlite.evaluation.scores import episode_difference
-from coachlite.policy.baselines import ConstantPolicy
-from coachlite.policy.constant import best_constant
+from coachlite.policy.baselines import ConstantPolicy, best_constant
 from coachlite.runs.results import POLICY, BaselineResult, Difference, Episode, Evaluation, ScenarioResult
 from coachlite.system.seeds import derive_seed
 

@@ -15,9 +15,8 @@ from coachlite.environments.games.runner import name_of, rule_of
 from coachlite.environments.kpis import mean_over_seats
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.game import CHANCE, Game, cancel_out, stored_spaces
-from coachlite.environments.vector.seats import Seats
 from coachlite.errors import PresetError
-from coachlite.evaluation.lineup import GameLineup, Player
+from coachlite.evaluation.lineup import GameLineup, Player, Seats
 from coachlite.evaluation.loop import Round, Scenario
 from coachlite.evaluation.players import (
     BY_NAME,

@@ -20,8 +20,7 @@ from coachlite.errors import PresetError, suggest
 from coachlite.evaluation.lineup import Player
 from coachlite.evaluation.loop import Observer, Scenario
 from coachlite.evaluation.scores import Tally
-from coachlite.policy.baselines import ConstantPolicy, RandomPolicy, RulePolicy, WithOwnFilters
-from coachlite.policy.constant import plain_action
+from coachlite.policy.baselines import ConstantPolicy, RandomPolicy, RulePolicy, WithOwnFilters, plain_action
 from coachlite.policy.policy import Policy
 from coachlite.runs.checkpoints import ONLY_TEAM, POLICY
 from coachlite.runs.results import Evaluation

@@ -1,18 +1,250 @@
-"""Reading the scenarios of an evaluation from a CSV file, a YAML file or a list."""
+"""Reading the scenarios of an evaluation from a CSV file, a YAML file or a list.
 
+Almost any row would be a valid scenario, and any cell a valid value. So totals, comments, units and mistyped
+numbers are looked for here, since nothing later would notice them.
+"""
+
+import difflib
 import itertools
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 from pydantic import Field
 
 from coachlite.config.document import Document, KeyPath, Origin, Problem, dotted
 from coachlite.config.settings import Count, Keywords, Settings, validate
-from coachlite.config.yaml_files import document_from, read_yaml
-from coachlite.datasets.scenario_table import REMARKS, read_rows
-from coachlite.errors import PresetError
+from coachlite.config.yaml_files import (
+    YesOrNo,
+    document_from,
+    is_zero_padded,
+    parse_value,
+    read_plain,
+    read_yaml,
+)
+from coachlite.errors import PresetError, suggest
 from coachlite.evaluation.loop import Scenario
+from coachlite.runs.spreadsheet import TRUTH_VALUES, Spreadsheet, plain_name
+
+REMARKS = re.compile(r"(note|comment|remark|description)s?", re.IGNORECASE)
+_SECTIONS = ("options", "kwargs")
+_KEYED = re.compile(rf"({'|'.join(_SECTIONS)})\s*\.\s*(\S.*)", re.IGNORECASE)
+_OR_TEXT = "or text with ' before it"
+
+_TOTAL = re.compile(r"((grand|sub)[ -]?)?totals?|sum|summe|gesamt|```", re.IGNORECASE)
+_SUMMARY = re.compile(
+    r"(overall )?(mean|average|avg|median)|overall|count|std\.? ?(dev)?|stdev|standard deviation|mittelwert"
+    r"|durchschnitt|moyenne|promedio|ø|⌀",
+    re.IGNORECASE,
+)
+_EXTREME = re.compile(r"(min|max)(imum)?", re.IGNORECASE)
+_COMMENT = re.compile(r"(#+|//)\s.*|#+\s*[-=].*|-{3,}|={3,}", re.DOTALL)
+_LABEL_OF_COMMENT = re.compile(r"#(?!\d)|(note|source|comment)s?:\s", re.IGNORECASE)
+_NO_NUMBER = re.compile(r".*\d.*|nan|n/?a|#.*|(?-i:None)|tbd|\W+", re.IGNORECASE)  # a failed number
+_FORMULA_ERROR = re.compile(r"#+|#[A-Z/0]+[!?]|#N/?[AV]")
+# Other words for true and false. They are refused, since Python would take the text "nein" for true.
+_OTHER_FLAGS = (
+    *(("y", "n"), ("j", "n"), ("t", "f"), ("on", "off"), ("ja", "nein"), ("ja", "nee")),
+    *(("oui", "non"), ("sim", "não")),
+)
+
+
+def read_rows(path: Path) -> Iterator[tuple[dict[str, Any], str]]:
+    """Each scenario's values by their dotted keys, and its place in the file."""
+    sheet = Spreadsheet(path, lambda name: name in ("name", "seed") or bool(_KEYED.fullmatch(name)))
+    keys = _keys(sheet)
+    _drop_comments(sheet, keys)
+    for column in keys:
+        if len(garbled := sheet.texts(column).str.contains("\N{REPLACEMENT CHARACTER}").arg_true()):
+            raise PresetError(f"{sheet.place(garbled[0], column)}: this is not UTF-8. Save it as CSV UTF-8.")
+    numbers = _numbers(sheet, keys)
+    _refuse_headings(sheet, keys, numbers)
+    _refuse_summaries(sheet, keys, numbers)
+    columns = {
+        key: _values(sheet, column, numbers[column], key)
+        if column in numbers
+        else sheet.literal_texts(column)
+        for column, key in keys.items()
+    }
+    for row in range(len(sheet.rows)):
+        yield {key: cells[row] for key, cells in columns.items() if cells[row] != ""}, sheet.place(row)
+
+
+def _keys(sheet: Spreadsheet) -> dict[int, str]:
+    """The dotted key of each column that has one. Only the part before the dot is put in lower case."""
+    keys: dict[int, str] = {}
+    where = f"{sheet.path}, row {sheet.header_row}"
+    for column, (title, name) in enumerate(zip(map(str.strip, sheet.header), sheet.names, strict=True)):
+        if REMARKS.fullmatch(name) or (not name and (column == 0 or not any(sheet.texts(column)))):
+            continue  # a first column with no name numbers the rows
+        keyed = _KEYED.fullmatch(title)
+        if not (keyed or name in ("name", "seed")):
+            key = title.rpartition(".")[2]
+            near = suggest(title, ["name", "seed", *(f"{section}.{key}" for section in _SECTIONS)])
+            named = repr(title) if title else f"column {column + 1}"
+            raise PresetError(
+                f"{where}: {named} is no column of a scenario{near} "
+                "They are name, seed, options.<key> for reset, kwargs.<key> for the constructor, and notes."
+            )
+        key = f"{plain_name(keyed[1])}.{keyed[2]}" if keyed else name
+        if key in keys.values():
+            raise PresetError(f"{where}: two columns are called {key}. Remove one.")
+        keys[column] = key
+    return keys
+
+
+def _drop_comments(sheet: Spreadsheet, keys: dict[int, str]) -> None:
+    """Leaves out rows such as `# winter`, and refuses those that may be a remark or a scenario."""
+    is_kept = []
+    for row, cells in enumerate(zip(*map(sheet.texts, range(len(sheet.header))), strict=True)):
+        column, first = next((column, cell) for column, cell in enumerate(cells) if cell)
+        # A value such as `#ff0000` and a name such as `#2` are no comments.
+        is_label = keys.get(column, "name") == "name" and _LABEL_OF_COMMENT.match(first)
+        is_comment = bool(is_label or _COMMENT.fullmatch(first))
+        is_comment &= column == 0 or not any(cells[column + 1 :])
+        is_comment &= not (column in keys and _FORMULA_ERROR.fullmatch(first) and column > 0)
+        given = [other for other in keys if cells[other]]
+        if is_comment and set(given) - {column}:
+            raise PresetError(
+                f"{sheet.place(row, column)}: {first[:40]!r} begins like a comment, but the row has values. "
+                "Remove the row, or put ' before this cell."
+            )
+        if not (is_comment or given):
+            raise PresetError(
+                f"{sheet.place(row, column)}: this row holds only {first[:40]!r}. Give it a name if it is a "
+                "scenario, and otherwise remove it or begin it with #."
+            )
+        is_kept.append(not is_comment)
+    sheet.keep(is_kept)
+
+
+def _numbers(sheet: Spreadsheet, keys: dict[int, str]) -> dict[int, np.ndarray]:
+    """Every column but `name` as numbers, with NaN where a cell is no number."""
+    values = [column for column, key in keys.items() if key != "name"]
+    if not (values and len(sheet.rows)):
+        return {}
+    advice = "Write it without that mark, or with more or fewer than three decimals."
+    decimal = sheet.decimal_mark(values, advice)
+    if decimal == "comma" and (fractional := [column for column in values if keys[column] != "seed"]):
+        sheet.refuse_lone_points(fractional, "Use one decimal mark throughout, and none between thousands.")
+    return sheet.numbers(values, decimal, advice)
+
+
+def _refuse_headings(sheet: Spreadsheet, keys: dict[int, str], numbers: dict[int, np.ndarray]) -> None:
+    """Refuses a repeated header, as in files that were joined, and a row of units below the header."""
+    rows = list(zip(*map(sheet.texts, keys), strict=True))
+    header = tuple(sheet.header[column].strip() for column in keys)
+    if header in rows:
+        raise PresetError(f"{sheet.place(rows.index(header))}: this row repeats the header. Remove it.")
+    names = [sheet.texts(column) for column, key in keys.items() if key == "name"]
+    if len(rows) > 1 and names and not names[0][0] and names[0][1]:
+        given = [each for column, each in numbers.items() if sheet.texts(column)[0]]
+        if all(np.isnan(each[0]) and not np.isnan(each[1:]).any() for each in given):
+            raise PresetError(
+                f"{sheet.place(0)}: this row looks like units, with text above numbers. Remove it, or give "
+                "it a name if it is a scenario."
+            )
+
+
+def _refuse_summaries(sheet: Spreadsheet, keys: dict[int, str], numbers: dict[int, np.ndarray]) -> None:
+    """Refuses a row of totals or averages.
+
+    A scenario may be called `mean` or `max`, unless its numbers are that statistic of the rows above. A
+    `mean` among the table's closing rows is refused whatever it holds.
+    """
+    table = np.transpose([each for each in numbers.values() if not np.isnan(each).all()])
+    # A row's label is its name or, where it has none, its note.
+    columns = [column for column in range(len(sheet.header)) if column not in numbers]
+    cells = [sheet.texts(column) for column in sorted(columns, key=lambda column: column not in keys)]
+    texts = [
+        next((text for text in row if text and not text.isdecimal()), "") for row in zip(*cells, strict=True)
+    ]
+    last = max((row for row, text in enumerate(texts) if not _is_statistic(text)), default=len(texts))
+    for row, text in enumerate(texts):
+        label = text.rstrip(":. ")
+        # A longer label such as `Mean of all` is suspect only in the last row. `max load` never is, since
+        # such a scenario may well hold the greatest values.
+        words = re.findall(r"[^\W_]+", label) if row == len(texts) - 1 else []
+        statistics: list[Any] = [np.mean, np.min, np.max] if _is_statistic(label) else []
+        statistics += [np.mean for word in words if _SUMMARY.fullmatch(word)]
+        statistics += [np.sum for word in words if _TOTAL.fullmatch(word)]
+        if (
+            _TOTAL.fullmatch(label)
+            or (row > last and _SUMMARY.fullmatch(label))
+            or (statistics and len(table) and _sums_up(table[row], table[:row], statistics))
+        ):
+            raise PresetError(
+                f"{sheet.place(row)}: {text!r} looks like no scenario. Remove it, or put ' before it."
+            )
+
+
+def _is_statistic(text: str) -> bool:
+    return any(pattern.fullmatch(text.rstrip(":. ")) for pattern in (_TOTAL, _SUMMARY, _EXTREME))
+
+
+def _sums_up(row: np.ndarray, above: np.ndarray, statistics: list[Any]) -> bool:
+    """Whether the row's numbers are one of these statistics of two or more rows just above."""
+    given = ~np.isnan(row)
+    blocks = (above[start:, given] for start in range(len(above) - 1))
+    return bool(given.any()) and any(
+        np.allclose(row[given], statistic(block, 0), rtol=0.005, atol=0)
+        for block in blocks
+        for statistic in statistics
+    )
+
+
+def _values(sheet: Spreadsheet, column: int, numbers: np.ndarray, key: str) -> list[Any]:
+    """Numbers, truth values, `[lists]` and text. An empty cell stays empty."""
+    texts = sheet.texts(column).to_list()
+    words = {text.lower() for text in texts if text and not text.startswith("'")} - {"null", "~"}
+    has_flags = {text.lower() for text in texts} <= TRUTH_VALUES.keys() | {"", "0", "1", "null", "~"}
+    has_numbers = any(
+        not np.isnan(number) and text.lower() not in TRUTH_VALUES
+        for text, number in zip(texts, numbers, strict=True)
+    )
+    if (unclear := _unclear_flag(texts, words)) is not None:
+        raise sheet.refusal(unclear, column, f"true or false, {_OR_TEXT}")
+
+    def value(row: int, text: str, number: float) -> Any:
+        if text.startswith("'") or not text:
+            return text[1:]
+        if text.lower() in TRUTH_VALUES:
+            return bool(number) if has_flags or text != "NO" else text
+        if text[0] in "[{":
+            return parse_value(text, sheet.place(row, column), tuple(key.split(".")))
+        if is_zero_padded(text) and key != "seed":
+            raise sheet.refusal(row, column, f"a number with no leading zero, {_OR_TEXT}")
+        if (plain := read_plain(text)) is None or type(plain) is int:
+            return plain
+        if not np.isnan(number):
+            is_grouped_count = number.is_integer() and f"{abs(number):.0f}" == re.sub(r"\D", "", text)
+            return int(number) if is_grouped_count else number
+        is_spoiled = has_numbers and (_NO_NUMBER.fullmatch(text) or (column == 0 and _is_statistic(text)))
+        if is_spoiled or type(plain) not in (str, YesOrNo) or _FORMULA_ERROR.fullmatch(text):
+            raise sheet.refusal(row, column, f"a number like the file's others, {_OR_TEXT}")
+        return text
+
+    return [value(row, *cell) for row, cell in enumerate(zip(texts, numbers.tolist(), strict=True))]
+
+
+def _unclear_flag(texts: list[str], words: set[str]) -> int | None:
+    """The first row with an unusual word for true or false, or with other text among truth values."""
+    others = {word for word in words if word not in TRUTH_VALUES and not re.match(r"[-+.,\d\[{]", word)}
+    flags = {text for text in texts if text.lower() in TRUTH_VALUES}
+    if flags == {"NO"}:  # this may mean Norway, unless another cell looks like a mistyped `YES`
+        unclear = {word for word in others if difflib.get_close_matches(word, ["yes"], cutoff=0.65)}
+        unclear |= others & {"y", "n"}
+        unclear -= {"es", "ye"}  # Spain and Yemen
+    elif flags:
+        # Among `low` and `high`, the cell in doubt is `no`, and among `no` and `yes` it is `ys`.
+        is_text = len(others) > len(flags) or any(text.startswith("'") for text in texts)
+        unclear = ({flag.lower() for flag in flags} - {"true", "false"} if is_text else set()) or others
+    else:
+        is_flags = any(others <= set(pair) for pair in _OTHER_FLAGS) and others not in ({"t"}, {"f"}, {"j"})
+        unclear = others if is_flags or {"y", "n"} <= others else set()
+    return next((row for row, text in enumerate(texts) if text.lower() in unclear), None)
 
 
 class _Written(Settings):

@@ -18,10 +18,10 @@ from coachlite.environments.spaces.actions import Decoded
 from coachlite.environments.spaces.description import PolicyInput, Spaces
 from coachlite.environments.spaces.game import Game
 from coachlite.environments.spaces.sets import widened
-from coachlite.environments.vector.seats import Seats
 from coachlite.environments.vector.time_step import TimeStep
 from coachlite.errors import PresetError
 from coachlite.evaluation.games import GameMatch
+from coachlite.evaluation.lineup import Seats
 from coachlite.evaluation.loop import Observer, Round, Scenario
 from coachlite.evaluation.players import Match
 from coachlite.runs.files import atomically, writing_to

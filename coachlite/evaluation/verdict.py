@@ -16,8 +16,9 @@ from coachlite.evaluation.evaluator import Evaluator
 from coachlite.evaluation.loop import Observer, Round
 from coachlite.evaluation.repeats import with_in_sample
 from coachlite.evaluation.scores import clusters_of, episode_difference
-from coachlite.policy.baselines import ConstantPolicy, RandomPolicy
-from coachlite.policy.constant import (
+from coachlite.policy.baselines import (
+    ConstantPolicy,
+    RandomPolicy,
     best_constant,
     candidates_needed,
     plain_action,

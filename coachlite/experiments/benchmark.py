@@ -26,8 +26,7 @@ from coachlite.loading.auto.rules import ON_POLICY
 from coachlite.loading.load import load_preset
 from coachlite.loading.policies import load_policy
 from coachlite.loading.registries import class_named, is_auto_name
-from coachlite.policy.baselines import ConstantPolicy, RandomPolicy, RulePolicy, WithOwnFilters
-from coachlite.policy.constant import best_constant
+from coachlite.policy.baselines import ConstantPolicy, RandomPolicy, RulePolicy, WithOwnFilters, best_constant
 from coachlite.policy.policy import Policy
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.results import Episode

@@ -28,7 +28,7 @@ from coachlite.runs.progress import Display, Standing
 from coachlite.runs.results import Evaluation, Summary
 from coachlite.system.context import get_context
 from coachlite.system.exiting import exiting_afterwards
-from coachlite.system.process import STARTED, prepare_for_libraries
+from coachlite.system.process import STARTED, outlast_readers, prepare_for_libraries
 from coachlite.system.signals import (
     STOP_SIGNALS,
     StopRequest,
@@ -36,7 +36,6 @@ from coachlite.system.signals import (
     allow_ending_process,
     signals_held,
 )
-from coachlite.system.streams import outlast_readers
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from coachlite.config.schedules import rate_at
 from coachlite.config.sections import ComputeSettings, LearnerSettings
+from coachlite.config.settings import rate_at
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Adam, Signals
 from coachlite.learning.updater import Updater

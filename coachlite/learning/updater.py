@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from coachlite.config.schedules import Schedule, rate_at, schedules_in
 from coachlite.config.sections import ComputeSettings
+from coachlite.config.settings import Schedule, rate_at, schedules_in
 from coachlite.errors import PresetError, RunError
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.modifiers import BatchTransform, errors_by_position
 from coachlite.learning.optimizer import STOP, Signals
 from coachlite.memories.minibatches import Columns, Minibatches
-from coachlite.networks.backend import products_in
-from coachlite.networks.compiling import Compiled
+from coachlite.networks.backend import Compiled, products_in
 from coachlite.networks.network import Parameters
 from coachlite.policy.normalization import RunningMoments, standardized
 from coachlite.system.process import return_freed_memory

@@ -24,9 +24,8 @@ from coachlite.environments.probe import try_environment
 from coachlite.errors import PresetError
 from coachlite.loading import teams
 from coachlite.loading.auto.planning import copies_for_workers, planned
-from coachlite.loading.copy_limits import safe_copies
-from coachlite.loading.data import read_data
-from coachlite.loading.episode_length import copies_to_try, found_episode_length
+from coachlite.loading.environment_limits import copies_to_try, found_episode_length, safe_copies
+from coachlite.loading.learner import read_data
 from coachlite.loading.registries import asks_for_auto, class_named, same_type
 from coachlite.loading.validation import Validator
 from coachlite.runs.folder import RunFolder

@@ -8,9 +8,8 @@ from typing import Any
 from coachlite.config.document import Document, KeyPath, Problem, dotted
 from coachlite.config.objects import may_be_same
 from coachlite.config.presets import layered
-from coachlite.config.schedules import Schedule
 from coachlite.config.sections import EVALUATION_SHARE, Preset
-from coachlite.config.settings import Settings
+from coachlite.config.settings import Schedule, Settings
 from coachlite.config.teams import stored_for_team
 from coachlite.config.yaml_files import read_document
 from coachlite.loading.registries import same_type

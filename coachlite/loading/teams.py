@@ -45,10 +45,10 @@ from coachlite.evaluation.sides import (
     written,
 )
 from coachlite.loading import sets
+from coachlite.loading.checks import about_length
+from coachlite.loading.defaults import with_frames
 from coachlite.loading.learner import resolve_learner
-from coachlite.loading.notices import about_length
 from coachlite.loading.registries import same_type
-from coachlite.loading.torso import with_frames
 from coachlite.loading.validation import Validator
 from coachlite.memories.hindsight import HindsightSettings
 from coachlite.runs.folder import RunFolder

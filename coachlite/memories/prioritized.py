@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from coachlite.config.schedules import UnitRate, rate_at, schedule
-from coachlite.config.settings import Fraction
+from coachlite.config.settings import Fraction, UnitRate, rate_at, schedule
 from coachlite.memories.minibatches import Columns, Minibatches
 from coachlite.memories.replay import ReplaySettings, UniformReplay
 

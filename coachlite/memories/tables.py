@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from coachlite.environments.spaces.images import Layout
-from coachlite.environments.spaces.observations import Observations, scaled
+from coachlite.environments.spaces.observations import Layout, Observations, scaled
 from coachlite.memories.minibatches import Columns
 from coachlite.runs.archive import GrowingTable, StoredTable
 from coachlite.system.resources import usable_memory

@@ -1,4 +1,4 @@
-"""Networks with an output for each discrete action: plain, dueling or noisy.
+"""Networks that value actions: plain, dueling or noisy for discrete ones, and critics for continuous.
 
 The noise is the factorised Gaussian noise of Fortunato et al. (2018), "Noisy networks for exploration".
 """
@@ -12,14 +12,26 @@ from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 
-from coachlite.config.network import ValueNetworkSettings
+from coachlite.config.network import (
+    CriticNetworkSettings,
+    NetworkSettings,
+    ValueNetworkSettings,
+)
 from coachlite.environments.spaces.description import PolicyInput
-from coachlite.networks.dense import Dense, hidden_layers, stack
-from coachlite.networks.layers import FormulaLayer
+from coachlite.networks.dense import (
+    Dense,
+    FormulaLayer,
+    SideBySide,
+    hidden_layers,
+    of_critic,
+    stack,
+)
+from coachlite.networks.network import Network
 from coachlite.networks.sets import item_scorer, layers_for_actions, scores_items
 from coachlite.policy.exploration.policies import Exploration
-from coachlite.policy.formulas import dueling, linear
+from coachlite.policy.formulas import dueling, inverse_tanh, linear
 from coachlite.policy.policy import Choice
 from coachlite.policy.predictions import Prediction
 
@@ -142,3 +154,48 @@ def action_value_model(
     return stack(
         "q", input_shape, layers_for_actions(torso, hidden, head, actions=actions, per_action=per_action)
     )
+
+
+def before_tanh(settings: NetworkSettings, actions: int) -> list[keras.Layer]:
+    return [] if getattr(settings, "squash_mean", True) else [FormulaLayer(inverse_tanh, actions=actions)]
+
+
+def critics_and_targets(
+    settings: CriticNetworkSettings,
+    *,
+    inputs: int,
+    count: int,
+    outputs: int = 1,
+    torso: Callable[[], list[keras.Layer]] = list,
+) -> tuple[Network, Network]:
+    def network() -> Network:
+        members = (_critic(f"critic_{n + 1}", settings, inputs, outputs, torso()) for n in range(count))
+        return Network(SideBySide(*members))
+
+    critics = network()
+    if not settings.critic_dropout:
+        return critics, critics.target()
+    targets = network()  # `target()` would share the dropout seeds, and so drop the same units
+    targets.flat.assign(critics.flat)
+    return critics, targets
+
+
+def _critic(
+    name: str, settings: CriticNetworkSettings, inputs: int, outputs: int, torso: list[keras.Layer]
+) -> keras.Model:
+    if settings.critic_layer_norm:
+        settings = settings.model_copy(update={"layer_norm": True})
+    layers = [*torso]
+    for layer in hidden_layers(of_critic(settings)):
+        layers.append(layer)
+        # Before the normalisation, as in Hiraoka et al. (2022).
+        if settings.critic_dropout and isinstance(layer, Dense):
+            layers.append(keras.layers.Dropout(settings.critic_dropout, seed=np.random.randint(2**30)))
+    return stack(name, (inputs,), [*layers, Dense(outputs, name="output")])
+
+
+def action_values(
+    critics: Network, observation: tf.Tensor, action: tf.Tensor, *, training: bool = True
+) -> tf.Tensor:
+    """The critics' outputs side by side: [batch, critic] if each has one. Dropout applies to targets too."""
+    return tf.concat(critics(tf.concat([observation, action], -1), training=training), -1)

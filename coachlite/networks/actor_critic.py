@@ -9,9 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from coachlite.config.network import NetworkSettings, RecurrentNetworkSettings
-from coachlite.environments.spaces.images import FLAT_TORSOS
-from coachlite.networks.dense import SideBySide, hidden_layers, orthogonal, stack
-from coachlite.networks.layers import FormulaLayer
+from coachlite.environments.spaces.observations import FLAT_TORSOS
+from coachlite.networks.dense import FormulaLayer, SideBySide, hidden_layers, orthogonal, stack
 from coachlite.networks.network import Network, Parameters
 from coachlite.networks.sets import item_scorer
 from coachlite.policy.formulas import lstm_step

@@ -7,7 +7,7 @@ from typing import Any, Self
 import keras
 import tensorflow as tf
 
-from coachlite.networks.layers import FormulaLayer
+from coachlite.networks.dense import FormulaLayer
 from coachlite.objectives.distributional import distribution_of
 from coachlite.objectives.temporal_difference import masked, value_of
 from coachlite.policy import formulas

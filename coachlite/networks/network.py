@@ -17,9 +17,8 @@ import numpy as np
 import tensorflow as tf
 
 from coachlite.errors import PresetError
-from coachlite.networks.backend import deterministic, keras_defaults
-from coachlite.networks.compiling import direct_call
-from coachlite.networks.layers import described_layers, in_order
+from coachlite.networks.backend import deterministic, direct_call, keras_defaults
+from coachlite.networks.dense import described_layers, in_order
 from coachlite.policy.forward import Layer, PlainNetwork
 
 

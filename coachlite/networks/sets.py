@@ -8,8 +8,7 @@ from typing import Any
 import keras
 
 from coachlite.environments.spaces.observations import Observations
-from coachlite.networks.dense import orthogonal, stack
-from coachlite.networks.layers import FormulaLayer, describe
+from coachlite.networks.dense import FormulaLayer, describe, orthogonal, stack
 from coachlite.policy import set_formulas
 from coachlite.policy.forward import Layer
 

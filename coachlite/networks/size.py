@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from coachlite.config.sections import ComputeSettings, LearnerSettings
 from coachlite.environments.spaces.description import Spaces
-from coachlite.environments.spaces.images import FLAT_TORSOS
+from coachlite.environments.spaces.observations import FLAT_TORSOS
 
 # Multiplications for each value of an image: the Nature CNN has about 9 million for 84 x 84 x 4.
 CONVOLUTION_WORK = 300

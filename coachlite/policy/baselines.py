@@ -1,16 +1,188 @@
 """Policies that a trained one is compared with: random play, a constant, a user's rule and another run."""
 
+import itertools
+import math
 from abc import abstractmethod
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from coachlite.environments.rules import Rule
-from coachlite.environments.spaces.actions import Decoded
+from coachlite.environments.spaces.actions import UNBOUNDED, Actions, Decoded
 from coachlite.environments.spaces.description import PolicyInput, Spaces, stack
-from coachlite.policy.constant import repeated, zero_action
 from coachlite.policy.exploration.policies import Evaluating, Exploration
 from coachlite.policy.policy import Choice, Policy
+
+_LARGEST_GRID, _GRID_POINTS = 100, 9  # the most points in a grid, and those along a continuous dimension
+_FEW_CHOICES = 9  # a discrete part with at most so many choices may be unordered, so each is tried
+# Fractions of the way from zero to a bound, in the order tried. Many are small, as bounds are often loose.
+_SHARES = 1 / 2, 1 / 32, 1 / 8, 1, 1 / 256, 1 / 4, 3 / 4
+_REFINEMENTS = 8
+_LINE_CANDIDATES = 25  # about what the search along one line takes
+_SCALE_CANDIDATES = 16
+_UNBOUNDED_REACH = 64.0
+
+# Takes encoded actions, and gives the mean return of each.
+Scores = Callable[[list[np.ndarray]], Sequence[float]]
+
+
+def repeated(actions: Any, action: np.ndarray, count: int, mask: np.ndarray | None) -> np.ndarray:
+    """The action in `count` rows. Where the mask forbids a choice, the next allowed one replaces it."""
+    if mask is None or not actions.discrete:
+        return np.array([action] * count)
+    return actions.nearest_allowed(action, mask)
+
+
+def plain_action(actions: Actions, action: np.ndarray) -> Any:
+    """Decodes the action to the environment's terms, in types that JSON can hold."""
+    return _plain(actions.decode(action))
+
+
+def _plain(action: Any) -> Any:
+    """Floats are converted through text, since the float32 nearest to 0.1 prints as 0.10000000149."""
+    if isinstance(action, dict):
+        return {key: _plain(part) for key, part in action.items()}
+    if isinstance(action, tuple):
+        return list(map(_plain, action))
+    values = np.asarray(action)
+    return (values.astype(str).astype(float) if values.dtype.kind == "f" else values).tolist()
+
+
+def candidates_needed(actions: Actions) -> int:
+    """About how many actions `best_constant` tries if it has no limit."""
+    sizes = actions.discrete.sizes if actions.discrete else []
+    if not actions.continuous and math.prod(sizes) <= _LARGEST_GRID:
+        return math.prod(sizes)
+    dimensions = len(sizes) + (actions.continuous.size if actions.continuous else 0)
+    return _LINE_CANDIDATES * (dimensions + (dimensions > 1))
+
+
+def typical_action(actions: Actions, taken: np.ndarray) -> np.ndarray:
+    """The most frequent choice of each discrete part in `taken`, and the median of each continuous one."""
+    columns = taken.reshape(len(taken), -1).T
+    choices = len(actions.discrete.sizes) if actions.discrete else 0
+    typical = [np.bincount(column.astype(np.int64)).argmax() for column in columns[:choices]]
+    return _as_action(actions, np.append(typical, np.median(columns[choices:], 1)))
+
+
+def zero_action(actions: Actions) -> np.ndarray:
+    """Doing nothing, or the action that is nearest to it."""
+    return best_constant(actions, lambda _: [0.0], most=1)
+
+
+def _as_action(actions: Actions, point: np.ndarray) -> np.ndarray:
+    if actions.continuous:
+        return point
+    return point.astype(np.int64).reshape(() if actions.kind == "discrete" else -1)
+
+
+def best_constant(
+    actions: Actions, scores: Scores, most: float = math.inf, *, guess: np.ndarray | None = None
+) -> np.ndarray:
+    """Tries at most `most` actions. The first is zero, or the action nearest to it, which also wins ties.
+
+    A small grid is tried whole. Then all dimensions move away from zero together. Last, each dimension moves
+    on its own from the best action so far, which may be `guess`.
+    """
+    search = _Search(actions, scores, most)
+    sizes, dimensions = search.sizes, range(len(search.zero))
+    search.score([search.zero])
+    axes: list[Any] = [range(size) for size in sizes]
+    axes += [np.linspace(-1, 1, _GRID_POINTS)] * (len(dimensions) - len(sizes))
+    if math.prod(map(len, axes)) <= min(_LARGEST_GRID, most / 3 if actions.continuous else most):
+        search.score(map(np.array, itertools.product(*axes)))
+        if not actions.continuous:
+            return _as_action(actions, search.best)
+    if guess is not None:
+        search.score([search.within_bounds(guess)])
+
+    # A choice, such as whether to order, may matter only with an amount, so each gets its own line search.
+    few = [each for each, size in enumerate(sizes) if size <= _FEW_CHOICES]
+    held = few if len(few) < len(dimensions) and math.prod(sizes[each] for each in few) <= 4 else []
+    combinations = list(itertools.product(*(axes[each] for each in held)))
+    for combination in combinations:
+        start = search.zero.copy()
+        start[held] = combination
+        # If each dimension can have a few candidates later, this search only finds the scale.
+        tries = most / len(combinations)
+        if 1 < len(dimensions) <= most / 4:
+            tries = min(0.4 * tries, _SCALE_CANDIDATES)
+        search.along([each for each in dimensions if each not in held], start, tries)
+
+    for _ in range(2 if 1 < len(dimensions) <= 8 else 1):
+        for dimension in dimensions:
+            if dimension in few:
+                is_moved = np.array(dimensions) == dimension
+                search.score([np.where(is_moved, choice, search.best) for choice in axes[dimension]])
+            else:
+                search.along([dimension], search.best, max(search.left / (len(dimensions) - dimension), 2))
+    return _as_action(actions, search.best)
+
+
+class _Search:
+    """A point has an entry for each choice, and then one for each continuous dimension."""
+
+    def __init__(self, actions: Actions, scores: Scores, most: float) -> None:
+        self._actions, self._scores, self.left = actions, scores, most
+        self.sizes = actions.discrete.sizes if actions.discrete else []
+        starts = actions.discrete.starts if actions.discrete else []
+        zero, low, high = -np.array(starts, float), np.zeros(len(starts)), np.array(self.sizes, float) - 1
+        if box := actions.continuous:
+            ends = np.array([np.ravel(box.low), np.ravel(box.high)], float)
+            encoded = (ends - box.centre) / np.where(box.half_range, box.half_range, 1)
+            encoded = np.where(np.abs(ends) < UNBOUNDED, encoded, np.sign(ends) * _UNBOUNDED_REACH)
+            zero = np.append(zero, -box.centre / np.where(box.half_range, box.half_range, 1))
+            low, high = np.append(low, encoded[0]), np.append(high, encoded[1])
+        self.zero, self._low, self._high = zero.clip(low, high), low, high
+        self.best, self._best_score = self.zero, -math.inf
+        self._known: dict[bytes, float] = {}
+
+    def within_bounds(self, action: np.ndarray) -> np.ndarray:
+        return np.ravel(action).clip(self._low, self._high)
+
+    def score(self, points: Iterable[np.ndarray]) -> list[float]:
+        """Plays no action twice. Once the limit is reached, a new one scores minus infinity."""
+        points, actions = list(points), self._actions
+        keys = [(actions.decode_batch(_as_action(actions, each)[None]) + 0).tobytes() for each in points]
+        new = {key: point for key, point in zip(keys, points, strict=True) if key not in self._known}
+        if tried := list(new)[: int(min(self.left, len(new)))]:
+            self.left -= len(tried)
+            scores = self._scores([_as_action(actions, new[key]) for key in tried])
+            for key, score in zip(tried, scores, strict=True):
+                self._known[key] = score
+                if score > self._best_score:
+                    self.best, self._best_score = new[key].astype(float), score
+        return [self._known.get(key, -math.inf) for key in keys]
+
+    def along(self, moved: list[int], start: np.ndarray, most: float) -> None:
+        """A line search that moves these dimensions alike, towards their upper (+) or lower (-) bounds."""
+        up, down = (self._high - self.zero)[moved], (self.zero - self._low)[moved]
+
+        def point_at(share: float) -> np.ndarray:
+            point = start.copy()
+            point[moved] = self.zero[moved] + share * (up if share > 0 else down)
+            point[: len(self.sizes)] = np.rint(point[: len(self.sizes)])
+            return point
+
+        signs = [sign for sign, room in ((1, up), (-1, down)) if room.any()]
+        coarse = [sign * share for share in _SHARES for sign in signs]
+        offset = (start - self.zero)[moved[0]]
+        if present := offset and offset / (up if offset > 0 else down)[0]:
+            coarse = [present / 2, float(np.clip(2 * present, -1, 1)), 0, *coarse]
+        shares = [present, *coarse[: math.ceil(min(0.6 * most, len(coarse)))]]
+        left_at_end, scores = self.left - most if most < math.inf else 0, dict[float, float]()
+        for _ in range(1 + _REFINEMENTS):
+            scores |= zip(shares, self.score(map(point_at, shares)), strict=True)
+            if self.left <= left_at_end:
+                return
+            best = max(scores, key=lambda share: (scores[share], -abs(share)))
+            below, above = [each for each in scores if each < best], [each for each in scores if each > best]
+            neighbours = sorted(below)[-1:] + sorted(above)[:1]
+            # Next to zero the scale is unknown, so the search closes in faster.
+            shares = [(best + other) / (2 if best else 8) for other in neighbours]
+            if 0 < abs(best) < 1 and not (above if best > 0 else below):  # the optimum may lie further out
+                shares.insert(0, float(np.clip(3 * best, -1, 1)))
 
 
 class RandomPolicy(Policy):

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from coachlite.errors import PresetError
-from coachlite.system.streams import for_stdout
+from coachlite.system.process import for_stdout
 
 NOTHING = "-"
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from coachlite.config.schedules import rate_at, schedules_in
 from coachlite.config.sections import LearnerSettings
+from coachlite.config.settings import rate_at, schedules_in
 from coachlite.environments.spaces.description import PolicyInput
 from coachlite.environments.vector.collector import Choice, Collector, Columns
 from coachlite.environments.vector.copies import close_or_warn

@@ -17,8 +17,7 @@ from coachlite.learning.updater import Updater
 from coachlite.memories.hindsight import HindsightReplay
 from coachlite.memories.minibatches import AUTORESET, INTRINSIC_REWARD, Columns, Minibatches, transitions_of
 from coachlite.memories.replay import MEMORIES, interleaved
-from coachlite.memories.rollout import RecentSteps, rollout_minibatches
-from coachlite.memories.seats import SeatRollouts
+from coachlite.memories.rollout import RecentSteps, SeatRollouts, rollout_minibatches
 from coachlite.policy.normalization import AbsoluteRewardScaler, RewardScaler
 from coachlite.policy.policy import Policy
 from coachlite.system.seeds import stream

@@ -12,7 +12,7 @@ from coachlite.config.document import Document
 from coachlite.learning.rnd import RND
 from coachlite.learning.updater import Updater
 from coachlite.loading.stored import check_changes
-from coachlite.networks.layers import described_layers
+from coachlite.networks.dense import described_layers
 
 CHAIN = "coachlite.environments.tasks:Chain"
 STATES = np.eye(20, dtype=np.float32)

@@ -16,8 +16,7 @@ from coachlite.agents.registry import AGENTS
 from coachlite.environments.spaces.description import PolicyInput
 from coachlite.migrations import format_1, format_2
 from coachlite.policy.exploration.policies import Greedy, Sampling
-from coachlite.policy.network import NetworkPolicy
-from coachlite.policy.population import population
+from coachlite.policy.network import NetworkPolicy, population
 from coachlite.runs.checkpoints import Checkpoints
 from coachlite.runs.folder import RunFolder
 

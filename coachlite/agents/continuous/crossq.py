@@ -14,10 +14,9 @@ from coachlite.agents.continuous.sac import SACAgent
 from coachlite.agents.continuous.specs import CrossQSpec
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
-from coachlite.networks.critics import action_values
-from coachlite.networks.dense import Dense, SideBySide, of_critic, stack
+from coachlite.networks.action_values import action_values
+from coachlite.networks.dense import Dense, FormulaLayer, SideBySide, of_critic, stack
 from coachlite.networks.distributions import BoundLogStd
-from coachlite.networks.layers import FormulaLayer
 from coachlite.networks.network import Network
 from coachlite.objectives.temporal_difference import td_target
 from coachlite.policy.formulas import RENORM_EPSILON, batch_renorm

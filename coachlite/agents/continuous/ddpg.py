@@ -13,7 +13,7 @@ from coachlite.agents.continuous.family import DeterministicAgent, regression
 from coachlite.agents.continuous.specs import DDPGSpec
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
-from coachlite.networks.critics import action_values, before_tanh, critics_and_targets
+from coachlite.networks.action_values import action_values, before_tanh, critics_and_targets
 from coachlite.networks.dense import Dense, hidden_layers, stack
 from coachlite.networks.network import Network
 from coachlite.objectives.temporal_difference import td_target

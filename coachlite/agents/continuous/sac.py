@@ -15,7 +15,7 @@ from coachlite.agents.policy.family import PolicyOptimizationAgent
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Adam, Signals
 from coachlite.networks import dense
-from coachlite.networks.critics import action_values, before_tanh, critics_and_targets
+from coachlite.networks.action_values import action_values, before_tanh, critics_and_targets
 from coachlite.networks.distributions import BoundLogStd, squashed_sample
 from coachlite.networks.network import Network, Parameters
 from coachlite.objectives.temporal_difference import td_target

@@ -9,9 +9,17 @@ from coachlite.config import network
 from coachlite.config.agent import ActorCriticSettings, AgentSettings, ReplayAgentSettings
 from coachlite.config.document import Problem, Sections, merge
 from coachlite.config.network import ActorCriticNetworkSettings, SquashingNetworkSettings
-from coachlite.config.schedules import Rate
 from coachlite.config.sections import LearnerSettings
-from coachlite.config.settings import AnyCase, Count, Fraction, NonNegative, Number, Positive, PositiveCount
+from coachlite.config.settings import (
+    AnyCase,
+    Count,
+    Fraction,
+    NonNegative,
+    Number,
+    Positive,
+    PositiveCount,
+    Rate,
+)
 from coachlite.environments.spaces.description import Spaces
 from coachlite.policy.exploration.outputs import Output, PointAction, SquashedGaussianAction
 

@@ -7,7 +7,7 @@ from coachlite.agents.continuous.family import delayed
 from coachlite.agents.continuous.specs import TD3Spec
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
-from coachlite.networks.critics import action_values
+from coachlite.networks.action_values import action_values
 from coachlite.objectives.continuous_control import smoothed_action
 
 

@@ -7,7 +7,7 @@ from coachlite.agents.continuous.sac import SACAgent
 from coachlite.agents.continuous.specs import TQCSpec
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
-from coachlite.networks.critics import action_values, critics_and_targets
+from coachlite.networks.action_values import action_values, critics_and_targets
 from coachlite.objectives.continuous_control import truncated_mixture
 from coachlite.objectives.distributional import quantile_huber
 from coachlite.objectives.temporal_difference import td_target

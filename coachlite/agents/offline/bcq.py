@@ -13,7 +13,7 @@ from coachlite.agents.value.family import ValueOptimizationAgent
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
 from coachlite.networks import dense
-from coachlite.networks.layers import FormulaLayer
+from coachlite.networks.dense import FormulaLayer
 from coachlite.networks.network import Network
 from coachlite.objectives.temporal_difference import greedy_action, huber, td_target, value_of
 from coachlite.policy.formulas import constrained_values

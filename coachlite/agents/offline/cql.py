@@ -14,7 +14,7 @@ from coachlite.agents.offline.family import OfflineAgent
 from coachlite.agents.offline.specs import CQLSpec
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
-from coachlite.networks.critics import action_values
+from coachlite.networks.action_values import action_values
 from coachlite.networks.dense import mlp
 from coachlite.networks.distributions import squashed_sample
 from coachlite.networks.network import Network

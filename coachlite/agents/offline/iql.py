@@ -11,7 +11,7 @@ from coachlite.agents.offline.specs import IQLSpec
 from coachlite.agents.policy.family import PolicyOptimizationAgent
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
-from coachlite.networks.critics import action_values, critics_and_targets
+from coachlite.networks.action_values import action_values, critics_and_targets
 from coachlite.networks.dense import mlp, of_critic
 from coachlite.networks.distributions import BoundLogStd
 from coachlite.networks.network import Network

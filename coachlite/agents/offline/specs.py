@@ -12,9 +12,8 @@ from coachlite.agents.value.specs import ValueSpec
 from coachlite.config.agent import ActorCriticSettings, OfflineAgentSettings, OfflineValueSettings
 from coachlite.config.document import Problem, Sections, merge
 from coachlite.config.network import CriticNetworkSettings, NetworkSettings
-from coachlite.config.schedules import Rate
 from coachlite.config.sections import LearnerSettings
-from coachlite.config.settings import Fraction, NonNegative, PositiveCount
+from coachlite.config.settings import Fraction, NonNegative, PositiveCount, Rate
 from coachlite.environments.spaces.description import Spaces
 from coachlite.policy.exploration.outputs import ActionLogits, Output, SquashedGaussianAction
 

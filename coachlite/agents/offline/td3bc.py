@@ -6,7 +6,7 @@ from coachlite.agents.continuous.td3 import TD3Agent
 from coachlite.agents.offline.family import OfflineAgent
 from coachlite.agents.offline.specs import TD3BCSpec
 from coachlite.learning.batch import Batch
-from coachlite.networks.critics import action_values
+from coachlite.networks.action_values import action_values
 from coachlite.objectives.offline import cloning_regularized_loss
 
 

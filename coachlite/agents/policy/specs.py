@@ -7,11 +7,10 @@ from coachlite.agents.spec import AgentSpec
 from coachlite.config.agent import ActorCriticSettings, AgentSettings, RolloutAgentSettings
 from coachlite.config.document import Problem, Sections, merge
 from coachlite.config.network import RecurrentNetworkSettings
-from coachlite.config.schedules import Rate
 from coachlite.config.sections import LearnerSettings
-from coachlite.config.settings import Fraction, NonNegative, Number, Positive
+from coachlite.config.settings import Fraction, NonNegative, Number, Positive, Rate
 from coachlite.environments.spaces.description import Spaces
-from coachlite.environments.spaces.images import FLAT_TORSOS
+from coachlite.environments.spaces.observations import FLAT_TORSOS
 from coachlite.policy.exploration.outputs import ActionLogits, GaussianAction, HybridAction, Output
 
 # The exploration type and the policy's output for each kind of action. Other kinds are `_CATEGORICAL`.

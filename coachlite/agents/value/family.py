@@ -1,20 +1,25 @@
-"""Agents whose network gives a value for each discrete action."""
+"""Agents whose network gives a value for each discrete action, with replay or from rollouts."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from functools import cached_property
 from typing import ClassVar
 
 import keras
+import tensorflow as tf
 
 from coachlite.agents.agent import Agent
-from coachlite.agents.value.specs import ValueSpec
+from coachlite.agents.value.specs import RolloutValueSpec, ValueSpec
 from coachlite.config.sections import TuningParameters
 from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
+from coachlite.learning.batch import Batch, Now
+from coachlite.learning.optimizer import Signals
 from coachlite.networks import dense
 from coachlite.networks.action_values import Noise, WithNoise, action_value_model
 from coachlite.networks.network import Network
 from coachlite.networks.sets import layers_for_actions
 from coachlite.networks.torsos import torso_layers
+from coachlite.objectives.temporal_difference import best_value, lambda_return, value_of
 from coachlite.policy.network import NetworkPolicy
 from coachlite.policy.predictions import Prediction, Values
 
@@ -64,3 +69,37 @@ class ValueOptimizationAgent(ValueSpec, Agent):
         if self.noise.size and phase is RunPhase.TRAIN:
             policy.prediction = WithNoise(policy.prediction, self.noise)
         return policy
+
+
+class RolloutValueAgent(RolloutValueSpec, ValueOptimizationAgent):
+    """Minimises the squared error of `self.q` against the `value_target` that `prepare` gives."""
+
+    def build(self) -> None:
+        self.q = self.q_network()
+        self.optimizer = self.make_optimizer(self.q)
+
+    @abstractmethod
+    def prepare(self, rollout: Batch, now: Now) -> Batch: ...
+
+    def with_returns(self, rollout: Batch, now: Now, *, bootstrap_from: Network, q_lambda: float) -> Batch:
+        steps = rollout.flattened()
+        with self.noise.drawn_by(now.normal):
+            next_value = best_value(bootstrap_from(steps.next_observation), steps.next_action_mask)
+        returns = lambda_return(
+            reward=rollout.reward,
+            discount=rollout.discount,
+            continues=rollout.continues,
+            next_value=rollout.unflatten(next_value),
+            q_lambda=q_lambda,
+        )
+        return rollout.decisions(value_target=returns)
+
+    def update(self, batch: Batch, now: Now) -> Signals:
+        def loss() -> tuple[tf.Tensor, Signals]:
+            q = value_of(self.q(batch.observation, training=True), batch.action)
+            error = batch.value_target - q
+            value = tf.reduce_mean(batch.weight * 0.5 * tf.square(error))
+            return value, {"loss": value, "q": q, "td_error": tf.abs(error)}
+
+        with self.noise.drawn_by(now.normal):
+            return self.optimizer.minimize(loss, now.rate("learning_rate"), log_norm=True)

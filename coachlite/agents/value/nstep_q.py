@@ -3,7 +3,7 @@
 Copies of the environment replace the paper's threads.
 """
 
-from coachlite.agents.value.rollout_family import RolloutValueAgent
+from coachlite.agents.value.family import RolloutValueAgent
 from coachlite.agents.value.specs import NStepQSpec
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals

@@ -1,6 +1,6 @@
 """Gallici et al. (2025), "Simplifying deep temporal difference learning". It uses Adam instead of RAdam."""
 
-from coachlite.agents.value.rollout_family import RolloutValueAgent
+from coachlite.agents.value.family import RolloutValueAgent
 from coachlite.agents.value.specs import PQNSpec
 from coachlite.learning.batch import Batch, Now
 

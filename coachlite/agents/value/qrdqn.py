@@ -6,8 +6,7 @@ from coachlite.agents.value.dqn import DQNAgent
 from coachlite.agents.value.specs import QRDQNSpec
 from coachlite.learning.batch import Batch
 from coachlite.learning.optimizer import Signals
-from coachlite.networks.dense import stack
-from coachlite.networks.layers import FormulaLayer
+from coachlite.networks.dense import FormulaLayer, stack
 from coachlite.networks.network import Network
 from coachlite.objectives.distributional import distribution_of, quantile_huber, shifted_atoms
 from coachlite.objectives.temporal_difference import greedy_action

@@ -1,27 +1,167 @@
-"""Bringing single environments back to where a checkpoint left them: by their own state, or by replaying."""
+"""Bringing single environments back to where a checkpoint left them: by their own state, or by replaying.
+
+One unit of time is one step of all the copies, so their actions make one array of [time, copy, ...].
+"""
 
 import contextlib
 import logging
+import struct
+import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from operator import ne
+from operator import attrgetter, ne
 from typing import Any
 
 import numpy as np
 
 from coachlite.config.sections import EnvSettings
 from coachlite.environments.runner import Outcome
-from coachlite.environments.vector import history
 from coachlite.environments.vector.copies import Copies
-from coachlite.environments.vector.history import UNDER_WAY, EpisodeLog, History, checksum_of
-from coachlite.environments.vector.time_step import SKIPPED_AT_ONCE, Restored
+from coachlite.environments.vector.time_step import SKIPPED_AT_ONCE, Restored, TimeStep
 from coachlite.errors import UserCodeError
-from coachlite.system.seeds import changed_streams, marked_streams, reseeded_streams
+from coachlite.system.seeds import changed_streams, derive_seed, marked_streams, reseeded_streams
+
+MAX_REPLAYED_STEPS = 100_000
+# One episode can replay well by luck in a simulator that carries state across resets, so a few
+# earlier ones must replay too before a resume counts as exact.
+EARLIER_EPISODES, EARLIER_STEPS = 4, 10_000
+UNDER_WAY = -1
+
+_STEPS_AT_ONCE, _BYTES_AT_ONCE = 256, 2_000_000  # how much may wait before it is checksummed
+_fields_of = attrgetter("copy", "seed", "start", "stop", "checksum", "skipped")
+_SCALARS = struct.Struct("d??")  # a reward and the two endings
+
 
 log = logging.getLogger(__name__)
 
 _DIFFERS = "the environment answers the same seed and actions differently, and has no get_state"
+
+
+@dataclass(slots=True)
+class EpisodeLog:
+    copy: int
+    seed: int
+    start: int
+    stop: int
+    checksum: int  # of every observation, reward and ending since `start`
+    skipped: int = 0  # steps of random play before `start`. Their actions follow from the seed
+
+    def random_play(self, done: int, steps: int, mask: np.ndarray | None) -> tuple[Any, ...]:
+        """The arguments of `Runner.play_at_random`, after `done` such steps."""
+        return derive_seed(self.seed, "skip", done), steps, mask
+
+
+def checksum_of(
+    observation: np.ndarray, scalars: tuple[Any, ...] = (0, False, False), so_far: int = 0
+) -> int:
+    return zlib.crc32(observation.tobytes() + _SCALARS.pack(*scalars), so_far)
+
+
+class History:
+    """Each copy's current episode, and the few before it."""
+
+    def __init__(self, num_envs: int) -> None:
+        self.time = 0
+        self.logs = [deque[EpisodeLog](maxlen=EARLIER_EPISODES + 1) for _ in range(num_envs)]
+        self.changes: list[tuple[int, str, Any]] = []  # attributes that were set: the time, name and value
+        self._actions: deque[np.ndarray] = deque()  # blocks of [time, copy, ...], without `_waiting`
+        self._waiting: list[tuple[np.ndarray, TimeStep]] = []
+        self._unsummed: list[EpisodeLog] = []  # the episodes whose checksums are not final yet
+
+    def begin(self, copies: np.ndarray, seeds: np.ndarray, observations: np.ndarray) -> None:
+        for copy, seed, observation in zip(copies.tolist(), seeds.tolist(), observations, strict=True):
+            logs = self.logs[copy]
+            while len(logs) > 1 and self.time - logs[0].start > EARLIER_STEPS:
+                logs.popleft()
+            if self.is_too_long(copy):
+                logs.clear()
+            logs.append(EpisodeLog(copy, seed, self.time, UNDER_WAY, checksum_of(observation)))
+            self._unsummed.append(logs[-1])
+
+    def skip(self, copy: int, steps: int, observation: np.ndarray) -> None:
+        log = self.logs[copy][-1]
+        log.skipped, log.checksum = log.skipped + steps, checksum_of(observation)
+
+    def add(self, actions: np.ndarray, step: TimeStep) -> None:
+        self.time += 1
+        for copy in step.ended.tolist():
+            if self.logs[copy]:  # a copy that failed has none
+                self.logs[copy][-1].stop = self.time
+        self._waiting.append((actions, step))
+        count = len(self._waiting)
+        if count >= _STEPS_AT_ONCE or count * step.observation.nbytes >= _BYTES_AT_ONCE:
+            self._sum_up()
+
+    def is_too_long(self, copy: int) -> bool:
+        return bool(self.logs[copy]) and self.time - self.logs[copy][-1].start > MAX_REPLAYED_STEPS
+
+    def forget(self, copy: int) -> None:
+        for log in self.logs[copy]:
+            log.stop = log.start
+        self.logs[copy].clear()
+
+    def _sum_up(self) -> None:
+        """Adds the waiting steps to their episodes' checksums, and drops what no replay needs."""
+        if not self._waiting:
+            return
+        actions, steps = zip(*self._waiting, strict=True)
+        first, answers = self.time - len(steps), _packed(steps)
+        for log in self._unsummed:
+            stop = self.time if log.stop == UNDER_WAY else log.stop
+            span = slice(max(log.start - first, 0), max(stop - first, 0))
+            log.checksum = zlib.crc32(answers[log.copy, span].view(np.uint8).data, log.checksum)
+        self._unsummed = [log for log in self._unsummed if log.stop == UNDER_WAY]
+        self._waiting = []
+        self._actions.append(_narrowed(np.array(actions)))
+        starts = [logs[0].start for copy, logs in enumerate(self.logs) if logs and not self.is_too_long(copy)]
+        oldest = min(starts, default=self.time)
+        spare = sum(map(len, self._actions)) - (self.time - oldest)
+        while self._actions and len(self._actions[0]) <= spare:
+            spare -= len(self._actions.popleft())
+        settled = {name: (oldest, name, value) for time, name, value in self.changes if time <= oldest}
+        self.changes = [*settled.values(), *(change for change in self.changes if change[0] > oldest)]
+
+    def action_at(self, time: int, copy: int) -> np.ndarray:
+        """Only straight after `set_state`, when all the actions are in one block."""
+        return self._actions[0][time - self.time, copy]
+
+    def send_attributes(self, copies: Copies, copy: int) -> None:
+        """Gives the copy the latest value of each attribute that was set."""
+        for attribute in {name: value for _, name, value in self.changes}.items():
+            copies.call("set_attribute", {copy: attribute})
+
+    def get_state(self) -> dict[str, Any]:
+        self._sum_up()
+        episodes = [_fields_of(log) for logs in self.logs for log in logs]
+        return {
+            "time": self.time,
+            "episodes": np.array(episodes, np.int64),
+            "actions": np.concatenate(self._actions) if self._actions else None,
+            "changes": list(self.changes),
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.time, self.changes = state["time"], state["changes"]
+        self._actions = deque([] if state["actions"] is None else [state["actions"]])
+        self._unsummed = [EpisodeLog(*fields) for fields in state["episodes"].tolist()]
+        for log in self._unsummed:
+            self.logs[log.copy].append(log)
+
+
+def _packed(steps: tuple[TimeStep, ...]) -> np.ndarray:
+    """The bytes that `checksum_of` covers, as [copy, time], so that one call can cover many steps."""
+    observation = steps[0].observation
+    layout = [("observation", observation.dtype, observation.shape[1:]), ("reward", "d")]
+    answers = np.empty((len(observation), len(steps)), [*layout, ("terminated", "?"), ("truncated", "?")])
+    for name in answers.dtype.names or ():
+        answers[name] = np.array(list(map(attrgetter(name), steps))).swapaxes(0, 1)
+    return answers
+
+
+def _narrowed(actions: np.ndarray) -> np.ndarray:
+    is_small = actions.dtype.kind == "i" and np.abs(actions).max() <= np.iinfo(np.int8).max
+    return actions.astype(np.int8) if is_small else actions
 
 
 def why_state_is_unsaved(copies: Copies) -> str | None:
@@ -74,7 +214,7 @@ class Restoration:
         if self.settings.resume == "restart":
             return "env.resume is restart"
         if self.history.is_too_long(copy):
-            return f"the episode is longer than the {history.MAX_REPLAYED_STEPS:,} steps that can be replayed"
+            return f"the episode is longer than the {MAX_REPLAYED_STEPS:,} steps that can be replayed"
         if after_failure:
             return self._replay_with_streams(copy)
         return None if self._replays(copy) else _DIFFERS

@@ -8,8 +8,7 @@ import numpy as np
 from coachlite.config.sections import EnvSettings
 from coachlite.environments.spaces.description import PolicyInput
 from coachlite.environments.vector.copies import Calls, Copies
-from coachlite.environments.vector.history import UNDER_WAY, History
-from coachlite.environments.vector.restoration import Restoration, why_state_is_unsaved
+from coachlite.environments.vector.restoration import UNDER_WAY, History, Restoration, why_state_is_unsaved
 from coachlite.environments.vector.time_step import Restored, Skipped, TimeStep
 from coachlite.errors import UserCodeError
 from coachlite.system.seeds import derive_seed

@@ -26,10 +26,9 @@ from coachlite.system import watchdog
 from coachlite.system.cluster import import_ray
 from coachlite.system.context import get_context, pack, unpack
 from coachlite.system.guardian import main_stack
-from coachlite.system.process import keep_freed_memory, wake_without_preempting
+from coachlite.system.process import keep_freed_memory, outlast_readers, wake_without_preempting
 from coachlite.system.seeds import derive_seed, seed_globals
 from coachlite.system.signals import STOP_SIGNALS, heeded_signals, signals_held
-from coachlite.system.streams import outlast_readers
 from coachlite.system.watchdog import watched
 
 

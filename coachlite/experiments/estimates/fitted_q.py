@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from coachlite.config.schedules import Rate, schedule
 from coachlite.config.sections import ComputeSettings
-from coachlite.config.settings import Settings
+from coachlite.config.settings import Rate, Settings, schedule
 from coachlite.datasets.dataset import Dataset
 from coachlite.experiments.estimates.importance import Estimate, Quantity
 from coachlite.learning.batch import Batch, Now

@@ -17,17 +17,15 @@ from coachlite.environments.factory import EnvFactory
 from coachlite.environments.given import given_instance
 from coachlite.environments.shared_state import can_be_sent, finding
 from coachlite.environments.spaces.description import Spaces
-from coachlite.environments.spaces.images import FLAT_TORSOS
+from coachlite.environments.spaces.observations import FLAT_TORSOS
 from coachlite.errors import PresetError
 from coachlite.loading.auto import rules
 from coachlite.loading.auto.survey import Allowance, Survey, survey
 from coachlite.loading.checks import can_act
-from coachlite.loading.copy_limits import copy_limits
-from coachlite.loading.defaults import steps_needed
-from coachlite.loading.episode_length import defaults_without_end
+from coachlite.loading.defaults import chosen_torso, steps_needed
+from coachlite.loading.environment_limits import copy_limits, defaults_without_end
 from coachlite.loading.registries import AUTO, asks_for_auto, class_named, same_type
 from coachlite.loading.stored import StartingPoint
-from coachlite.loading.torso import chosen_torso
 from coachlite.system.resources import usable_cores
 from coachlite.training.budget import LEAVING_SECONDS, seconds_for_verdict, warn_if_over_budget
 

@@ -9,10 +9,10 @@ from coachlite.config.network import ITEM_HIDDEN
 from coachlite.config.sections import LONGEST_EPISODE
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.game import Game
-from coachlite.environments.spaces.images import layout_for
+from coachlite.environments.spaces.observations import layout_for
 from coachlite.loading.auto.survey import Survey
+from coachlite.loading.defaults import has_grid
 from coachlite.loading.sets import largest_capacity
-from coachlite.loading.torso import has_grid
 from coachlite.networks.size import CONVOLUTION_WORK, dense_work
 from coachlite.training.long_episodes import LONG_EPISODE, MOST_GROUPS, ORDINARY_EPISODE, is_long
 

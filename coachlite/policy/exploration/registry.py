@@ -6,8 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from coachlite.config.registry import Registry
-from coachlite.config.schedules import Rate, UnitRate, schedule
-from coachlite.config.settings import Fraction, Settings, TypedSettings
+from coachlite.config.settings import Fraction, Rate, Settings, TypedSettings, UnitRate, schedule
 from coachlite.environments.spaces.description import PolicyInput
 from coachlite.policy.exploration.outputs import (
     ActionLogits,

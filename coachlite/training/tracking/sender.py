@@ -16,8 +16,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any, TextIO
 
+from coachlite.system.process import reserve_stdout
 from coachlite.system.signals import STOP_SIGNALS
-from coachlite.system.streams import reserve_stdout
 from coachlite.training.shareable import write_uploads
 
 _PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 300.0  # between deliveries. It doubles while they fail

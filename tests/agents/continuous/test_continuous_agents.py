@@ -23,9 +23,8 @@ from running import same_weights, tiny, train
 import coachlite
 from coachlite.agents.continuous.crossq import BatchRenorm
 from coachlite.environments.spaces.description import PolicyInput
-from coachlite.networks.critics import action_values
-from coachlite.networks.dense import stack
-from coachlite.networks.layers import described_layers
+from coachlite.networks.action_values import action_values
+from coachlite.networks.dense import described_layers, stack
 from coachlite.networks.network import Network
 
 # Of a squashed standard normal at its mean: where that gives action 0, and where it gives 0.5.

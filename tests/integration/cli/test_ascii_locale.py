@@ -34,7 +34,7 @@ def test_arguments_files_and_results_are_utf8():
 
 def test_a_stream_respells_what_its_encoding_lacks():
     script = (
-        "from coachlite.system.streams import outlast_readers, reserve_stdout\n"
+        "from coachlite.system.process import outlast_readers, reserve_stdout\n"
         "outlast_readers()\n"
         "with reserve_stdout() as out: print('1 \\xb1 2 \\u20ac \\udce4', file=out)"
     )

@@ -13,7 +13,7 @@ from running import make_agent, random_log, same_weights, train
 from stopping import assert_same_run, brief, environment_only, resume, train_until
 
 import coachlite
-from coachlite.environments.dry_run import dry_run
+from coachlite.environments.probe import dry_run
 from coachlite.environments.strictness import warn_once
 
 LEVEL = "as_written:Masked"

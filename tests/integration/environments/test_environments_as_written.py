@@ -11,7 +11,7 @@ from running import make_agent, rows, train
 from stopping import assert_same_run, brief, environment_only, resume, train_until
 
 import coachlite
-from coachlite.environments.dry_run import dry_run
+from coachlite.environments.probe import dry_run
 from coachlite.experiments.collect import _stacked
 
 IMAGE = spaces.Box(0, 255, (8, 8), np.uint8)

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from running import tiny
 
 import coachlite
-from coachlite.environments.dry_run import dry_run
+from coachlite.environments.probe import dry_run
 from coachlite.errors import UserCodeError
 
 PLAYED = []  # for each action, whether it was allowed

@@ -17,7 +17,7 @@ from structured import Machines, selecting
 
 import coachlite
 from coachlite.agents.registry import AGENTS
-from coachlite.environments.dry_run import dry_run
+from coachlite.environments.probe import dry_run
 from coachlite.environments.spaces.masks import encode_mask
 from coachlite.environments.spaces.nesting import at, leaves
 from coachlite.errors import RunError

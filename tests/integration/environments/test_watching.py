@@ -18,11 +18,11 @@ from running import COMMAND, FIXED_RATES, TESTS, command, rows, same_weights, ti
 import coachlite
 from coachlite.environments.factory import EnvFactory
 from coachlite.environments.rendering.camera import render_frame
-from coachlite.environments.rendering.video import Gif, Mp4
+from coachlite.environments.rendering.watching import Gif, Mp4
 from coachlite.environments.vector.copies import LocalCopies
 from coachlite.errors import PresetError, RunError
 from coachlite.experiments.run import run
-from coachlite.loading.playing import load_for_playing
+from coachlite.loading.load import load_for_playing
 
 RAMP = pytest.approx([0, 40, 80, 120, 160, 200], abs=3)
 NEEDS_OPENGL = pytest.mark.system("libosmesa6")

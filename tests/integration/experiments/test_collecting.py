@@ -20,8 +20,7 @@ from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.spaces.description import PolicyInput, Spaces
 from coachlite.environments.spaces.observations import Observations
 from coachlite.errors import PresetError
-from coachlite.experiments.collect import DatasetWriter, collect
-from coachlite.policy.exploration.behaviour import Behaviour
+from coachlite.experiments.collect import Behaviour, DatasetWriter, collect
 from coachlite.policy.exploration.outputs import (
     ActionLogits,
     GaussianAction,

@@ -126,7 +126,7 @@ TRAINING = """
 import numpy as np
 from coachlite.environments.factory import EnvFactory
 from coachlite.environments.vector.copies import LocalCopies
-from coachlite.loading.playing import load_for_playing
+from coachlite.loading.load import load_for_playing
 parameters = load_for_playing({"env": {"level": "watched:WithMode"}}, {}).replace(evaluate=False)
 batch = LocalCopies(EnvFactory.of(parameters), [0])
 for number in range(2000):  # ten minutes at the window's pace

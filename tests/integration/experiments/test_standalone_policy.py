@@ -13,7 +13,7 @@ from running import ENVIRON, TESTS, make_agent, tiny, train
 
 import coachlite
 from coachlite.experiments.run import opened_agent
-from coachlite.loading.playing import load_for_evaluating
+from coachlite.loading.load import load_for_evaluating
 from coachlite.runs.checkpoints import Checkpoints
 
 STORED = TESTS / "stored_runs"

@@ -20,7 +20,7 @@ from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.observations import Observations
 from coachlite.errors import UserCodeError
 from coachlite.loading.auto import planning, rules, survey
-from coachlite.loading.copy_limits import CopyLimits
+from coachlite.loading.environment_limits import CopyLimits
 from coachlite.system import watchdog
 from coachlite.training import budget, reporter
 
@@ -137,7 +137,7 @@ def test_a_budget_that_can_be_met_draws_no_warning(clock, caplog):
 def test_a_late_run_says_so_once_reports_all_its_seconds_and_plays_a_whole_episode(
     clock, caplog, monkeypatch
 ):
-    monkeypatch.setattr("coachlite.experiments.training.time", clock)
+    monkeypatch.setattr("coachlite.experiments.run.time", clock)
     summary = coachlite.train(
         timed(clock, reset=20), schedule={"budget_seconds": 60}, compute={"compile": "eager"}
     )

@@ -171,7 +171,7 @@ def test_runs_that_would_use_the_same_file_cannot_train_at_once(few_repeats):
 
 
 def test_more_copies_than_a_licence_has_are_refused(monkeypatch):
-    monkeypatch.setattr("coachlite.loading.copy_limits._COUNTING_SECONDS", 1e6)
+    monkeypatch.setattr("coachlite.loading.environment_limits._COUNTING_SECONDS", 1e6)
     with pytest.raises(
         PresetError, match=r"env.num_envs: Only 2 copies .* no licence is free.* Set this to 2"
     ):

@@ -16,13 +16,12 @@ from stopping import assert_same_run, resume, train_until
 import coachlite
 from coachlite.agents.registry import AGENTS
 from coachlite.config.network import NetworkSettings
-from coachlite.environments.spaces.images import Layout
-from coachlite.environments.spaces.observations import Observations
+from coachlite.environments.spaces.observations import Layout, Observations
 from coachlite.errors import UserCodeError
 from coachlite.learning.batch import Batch
 from coachlite.networks.actor_critic import FeedForward
 from coachlite.networks.backend import chosen_gpu
-from coachlite.networks.layers import described_layers
+from coachlite.networks.dense import described_layers
 from coachlite.networks.torsos import torso_layers
 
 

@@ -9,7 +9,7 @@ from pettingzoo.utils.conversions import parallel_to_aec
 from running import train
 
 import coachlite
-from coachlite.environments.dry_run import dry_run
+from coachlite.environments.probe import dry_run
 from coachlite.environments.strictness import warn_once
 
 FORBIDDEN = []

@@ -9,7 +9,7 @@ from games import game
 from running import command, rows, train
 
 import coachlite
-from coachlite.environments.dry_run import dry_run
+from coachlite.environments.probe import dry_run
 from coachlite.environments.strictness import warn_once
 
 

@@ -19,7 +19,7 @@ import coachlite
 from coachlite.environments.spaces.actions import Actions
 from coachlite.evaluation.evaluable import Evaluable
 from coachlite.evaluation.scores import paired_difference
-from coachlite.policy.constant import best_constant, repeated
+from coachlite.policy.baselines import best_constant, repeated
 
 KPIS = {"energy": "sum", "alarms": "sum"}
 

@@ -15,7 +15,7 @@ from stopping import assert_same_run, brief, environment_only, resume, train_unt
 import coachlite
 from coachlite.config.sections import ScheduleSettings
 from coachlite.environments.factory import EnvFactory
-from coachlite.loading import episode_length
+from coachlite.loading import environment_limits
 from coachlite.training import long_episodes
 from coachlite.training.learner import OnlineLearner
 from coachlite.training.long_episodes import Spread, SpreadCollector
@@ -132,7 +132,7 @@ def planned_spread(parameters):
 def planned(level, total_steps, **env):
     parameters = environment_only(level, **env)
     schedule = ScheduleSettings(total_steps=total_steps).completed()
-    found = episode_length.found_episode_length(EnvFactory.of(parameters), schedule, None)
+    found = environment_limits.found_episode_length(EnvFactory.of(parameters), schedule, None)
     return planned_spread(parameters.replace(schedule=schedule).updated(found))
 
 
@@ -223,11 +223,11 @@ def test_the_default_copies_keep_within_a_licence(seats, plan):
 
 @pytest.mark.parametrize(("env", "limit"), [({}, 10_000), ({"evaluation_kwargs": {"length": 500}}, None)])
 def test_an_endless_task_gets_a_stated_cap_and_its_remedy_before_it_trains(env, limit, monkeypatch, caplog):
-    monkeypatch.setattr(episode_length, "LONGEST_EPISODE", 2000)
+    monkeypatch.setattr(environment_limits, "LONGEST_EPISODE", 2000)
     parameters = loaded(shared_state="none", **env)
     assert (parameters.env.episode_steps, parameters.schedule.evaluation_step_limit) == (0, limit)
     assert ("set env.max_episode_steps to 10000" in caplog.text) == bool(limit)
-    monkeypatch.setattr(episode_length, "measure_episode", None)  # seeds and trials do not pay again
+    monkeypatch.setattr(environment_limits, "measure_episode", None)  # seeds and trials do not pay again
     assert coachlite.load_preset(parameters.to_preset()).schedule.evaluation_step_limit == limit
 
 

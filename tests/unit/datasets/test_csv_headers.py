@@ -13,7 +13,7 @@ from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.observations import Observations
 from coachlite.errors import PresetError
-from coachlite.loading.data import load_data
+from coachlite.loading.learner import load_data
 
 STORED = {"strict": False, "check_masks": False}
 STEP = "action,reward,terminated"

@@ -16,7 +16,7 @@ from coachlite.environments.spaces.masks import encode_mask
 from coachlite.environments.spaces.nesting import at, leaves
 from coachlite.environments.spaces.observations import Observations
 from coachlite.errors import PresetError, UserCodeError
-from coachlite.policy.constant import best_constant, repeated
+from coachlite.policy.baselines import best_constant, repeated
 
 
 def assert_like_a_sample(space, action):

@@ -11,7 +11,7 @@ from stopping import environment_only
 
 import coachlite
 from coachlite.config.objects import PythonObject
-from coachlite.environments import dry_run
+from coachlite.environments import probe
 from coachlite.environments.factory import EnvFactory
 from coachlite.environments.strictness import warn_once
 from coachlite.environments.vector.gym_vector import GymVector
@@ -148,9 +148,9 @@ def test_resetting_copies_outside_the_mask_is_refused_or_without_strict_warned_o
 def test_a_dry_run_finds_what_training_would_refuse(monkeypatch):
     def check(**kwargs):
         parameters = environment_only(PythonObject(Tanks), batched=True, num_envs=64, kwargs=kwargs | VARIED)
-        dry_run.dry_run(parameters)
+        probe.dry_run(parameters)
 
-    monkeypatch.setattr(dry_run, "SECONDS", 600)
+    monkeypatch.setattr(probe, "DRY_RUN_SECONDS", 600)
     check(does=SAME, declares=SAME)
     with pytest.raises(coachlite.PresetError, match=EARLY):
         check(does=SAME, declares=None)

@@ -12,7 +12,7 @@ from marks import needing, slow
 from stopping import environment_only
 
 from coachlite.environments.factory import EnvFactory
-from coachlite.environments.vector import history
+from coachlite.environments.vector import restoration
 from coachlite.environments.vector.collector import Collector
 from coachlite.environments.vector.copies import LocalCopies
 from coachlite.environments.vector.seeded import SeededCopies
@@ -143,7 +143,7 @@ def test_restart_sends_no_action_to_the_hardware(monkeypatch):
 
 
 def test_an_episode_past_the_cap_is_not_kept(monkeypatch):
-    monkeypatch.setattr(history, "MAX_REPLAYED_STEPS", 10)
+    monkeypatch.setattr(restoration, "MAX_REPLAYED_STEPS", 10)
     assert_exact("Walk", 10)
     assert "longer than the 10 steps" in restored("Walk", 11)[0]
     assert_exact("WornWithState", 11)

@@ -6,7 +6,7 @@ from gymnasium import spaces
 
 from coachlite.environments.spaces.actions import Actions
 from coachlite.evaluation.verdict import fewest_episodes, size_of, usual_episodes, verdict_of
-from coachlite.policy.constant import best_constant, typical_action
+from coachlite.policy.baselines import best_constant, typical_action
 from coachlite.runs.results import Episode
 
 

@@ -15,7 +15,7 @@ from coachlite import load_preset
 from coachlite.cli.common import overrides_from
 from coachlite.config import imports
 from coachlite.config.presets import bundled_presets
-from coachlite.config.schedules import rate_at
+from coachlite.config.settings import rate_at
 from coachlite.config.yaml_files import to_yaml
 
 LEVEL = f"{__name__}:cartpole"

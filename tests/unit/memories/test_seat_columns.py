@@ -6,8 +6,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from coachlite.memories import seats
-from coachlite.memories.seats import SeatEpisodes, SeatRollouts
+from coachlite.memories import rollout
+from coachlite.memories.rollout import SeatEpisodes, SeatRollouts
 
 # At each step, the seats that complete a transition, and whether it ends their episode.
 SCRIPTS = st.lists(st.dictionaries(st.integers(0, 3), st.booleans(), min_size=1), min_size=4, max_size=40)
@@ -70,7 +70,7 @@ def test_going_on_from_a_state_changes_nothing(script, make, stop):
 
 
 def test_an_endless_episode_reaches_replay_in_truncated_pieces(monkeypatch):
-    monkeypatch.setattr(seats, "_LONGEST_WAIT", 2)
+    monkeypatch.setattr(rollout, "_LONGEST_WAIT", 2)
     (block,) = taken(SeatEpisodes(4), steps_of([{0: False}] * 5))
     assert block["episode_start"].ravel().tolist() == [True, False, True, False]
     assert block["truncated"].ravel().tolist() == [False, True, False, True]

@@ -5,7 +5,7 @@ import pytest
 from gymnasium import spaces
 
 from coachlite.environments.spaces.observations import Observations
-from coachlite.networks.boards import BoardLines
+from coachlite.networks.torsos import BoardLines
 from coachlite.policy.board_formulas import lines_of
 from coachlite.policy.forward import NUMPY
 

@@ -16,8 +16,7 @@ from tensorflow.python.framework.config import is_op_determinism_enabled
 
 from coachlite.experiments.jobs import Ended, Job, JobPool, Message, Slots
 from coachlite.experiments.ray_jobs import resources_for
-from coachlite.networks.backend import chosen_gpu
-from coachlite.networks.compiling import Compiled
+from coachlite.networks.backend import Compiled, chosen_gpu
 
 GPUS = [tf.config.PhysicalDevice(f"/physical_device:GPU:{index}", "GPU") for index in range(2)]
 

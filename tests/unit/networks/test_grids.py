@@ -10,8 +10,7 @@ from stopping import assert_same_run, resume, train_until
 
 import coachlite
 from coachlite.config.network import NetworkSettings
-from coachlite.environments.spaces.images import layout_for
-from coachlite.environments.spaces.observations import Observations
+from coachlite.environments.spaces.observations import Observations, layout_for
 from coachlite.networks.torsos import torso_layers
 
 FORMS = ["flags", "planes", "codes", "bytes", "choices"]

@@ -10,9 +10,8 @@ import coachlite
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.modifiers import errors_by_position
 from coachlite.learning.optimizer import Adam
-from coachlite.networks.compiling import direct_call
-from coachlite.networks.dense import NetworkSettings, mlp
-from coachlite.networks.layers import described_layers
+from coachlite.networks.backend import direct_call
+from coachlite.networks.dense import NetworkSettings, described_layers, mlp
 from coachlite.networks.network import Network, Parameters
 from coachlite.runs.checkpoints import Checkpoints
 

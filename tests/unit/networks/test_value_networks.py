@@ -10,8 +10,7 @@ from coachlite import RunPhase
 from coachlite.environments.spaces.description import PolicyInput
 from coachlite.learning.batch import Batch, Now
 from coachlite.networks.action_values import DuelingHead, Linear, Noise
-from coachlite.networks.dense import stack
-from coachlite.networks.layers import described_layers
+from coachlite.networks.dense import described_layers, stack
 from coachlite.networks.network import Network
 from coachlite.policy.exploration.policies import Greedy
 
