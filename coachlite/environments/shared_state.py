@@ -24,8 +24,7 @@ from coachlite.environments.levels import is_bundled
 from coachlite.environments.probe import CopyId, Probe, without_side_effects
 from coachlite.environments.runner import Outcome
 from coachlite.environments.vector.gym_vector import GymVector
-from coachlite.environments.vector.worker import ProcessWorker, Share
-from coachlite.environments.vector.workers import CLOSING_SECONDS, STARTING_SECONDS
+from coachlite.environments.vector.workers import CLOSING_SECONDS, STARTING_SECONDS, ProcessWorker, Share
 from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import PresetError, UserCodeError, last_line
 from coachlite.system.context import pack

@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from coachlite.config.limits import MAX_EPISODES
-from coachlite.config.sections import LONGEST_EPISODE, SHORT_CAP, TuningParameters
-from coachlite.config.visualization import VisualizationSettings
+from coachlite.config.sections import LONGEST_EPISODE, SHORT_CAP, TuningParameters, VisualizationSettings
 from coachlite.environments.games.runner import name_of
 from coachlite.environments.given import given_instance
 from coachlite.environments.vector.copies import close_or_warn

@@ -1,10 +1,14 @@
 """How TensorFlow runs: its threads, device, determinism and precision, and compiled functions."""
 
 import contextlib
+import functools
 import inspect
 import logging
+import os
+import platform
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -16,6 +20,10 @@ from coachlite.errors import PresetError
 from coachlite.networks.size import wants_gpu
 
 log = logging.getLogger(__name__)
+
+# Without AVX-512, oneDNN runs a convolution on a batch of one with its reference kernel, which is a hundred
+# times slower than its others. Such a batch is therefore padded to two equal rows.
+_pads: ContextVar[bool | None] = ContextVar("pads", default=None)
 
 
 def start_tensorflow(command: Command, compute: ComputeSettings, learner: LearnerSettings) -> int:
@@ -187,3 +195,47 @@ class Compiled:
 
     def __call__(self, arrays: dict[str, np.ndarray]) -> Any:
         return self._call(*self._buffers(arrays))
+
+
+@contextlib.contextmanager
+def padding_single_rows(is_on: bool) -> Iterator[None]:
+    """Turns the second row on or off, for an exported graph, which may run on any processor."""
+    token = _pads.set(is_on)
+    try:
+        yield
+    finally:
+        _pads.reset(token)
+
+
+def on_two_rows_or_more(function: Callable[[tf.Tensor], tf.Tensor], x: tf.Tensor) -> tf.Tensor:
+    """`function(x)`, for [batch, values] in and out."""
+    pads = _pads.get()
+    if x.shape[0] not in (None, 1) or not (is_slow_on_one_row() if pads is None else pads):
+        return function(x)
+    rows = x.shape[0] or tf.shape(x)[0]
+    copies = 2 if x.shape[0] else 1 + tf.cast(tf.equal(rows, 1), tf.int32)  # tiling once costs nothing
+    return function(tf.ensure_shape(tf.tile(x, [copies, 1]), [None, x.shape[1]]))[:rows]
+
+
+@functools.cache
+def is_slow_on_one_row() -> bool:
+    return platform.machine() == "x86_64" and _uses_onednn() and not _may_use_avx512()
+
+
+def _uses_onednn() -> bool:
+    try:
+        # There is no public way to ask, and the variable that decided it may have changed since.
+        from tensorflow.python.util._pywrap_util_port import IsMklEnabled
+    except ImportError:
+        return True
+    return bool(IsMklEnabled())
+
+
+def _may_use_avx512() -> bool:
+    limit = os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA") or ""
+    if limit.upper().startswith(("SSE", "AVX2")) or limit.upper() == "AVX":
+        return False
+    try:
+        return "avx512bw" in Path("/proc/cpuinfo").read_text("utf-8")
+    except OSError:
+        return False

@@ -11,11 +11,10 @@ from coachlite.config import imports
 from coachlite.config.network import NetworkSettings
 from coachlite.environments.spaces.observations import FLAT_TORSOS, Layout, Observations, is_image, layout_for
 from coachlite.errors import PresetError, one_line
-from coachlite.networks.backend import in_bfloat16, is_reduced
+from coachlite.networks.backend import in_bfloat16, is_reduced, on_two_rows_or_more
 from coachlite.networks.dense import FormulaLayer, orthogonal, stack, uniform
-from coachlite.networks.onednn import on_two_rows_or_more
 from coachlite.networks.sets import set_layers
-from coachlite.policy.board_formulas import DIRECTIONS, board_lines, lines_of, places_in_context
+from coachlite.policy.formulas import DIRECTIONS, board_lines, lines_of, places_in_context
 
 _PATTERNS, _FEATURES, _CONTEXT = 24, 16, 32
 _BIAS = keras.initializers.Constant(0.01)

@@ -15,9 +15,8 @@ from coachlite.environments.spaces.description import PolicyInput, Spaces
 from coachlite.policy.exploration.policies import Exploration
 from coachlite.policy.forward import ACTIVATIONS, Layer, PlainNetwork, Step, step_of, without_noise
 from coachlite.policy.normalization import RunningMoments, network_input
-from coachlite.policy.other_predictions import PREDICTIONS
 from coachlite.policy.policy import Choice, Policy, PolicySettings
-from coachlite.policy.predictions import Prediction
+from coachlite.policy.predictions import PREDICTIONS, Prediction
 from coachlite.policy.set_formulas import observation_moments
 
 State = dict[str, Any]

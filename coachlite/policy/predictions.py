@@ -4,6 +4,7 @@
 user's hook, and Keras layers in an export. `xp` is `numpy`, or `keras.ops` in an export.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -13,6 +14,7 @@ from coachlite.environments.spaces.description import PolicyInput
 from coachlite.policy.exploration.outputs import (
     ActionLogits,
     ActionValues,
+    EnsembleValues,
     GaussianAction,
     HybridAction,
     Output,
@@ -20,7 +22,11 @@ from coachlite.policy.exploration.outputs import (
     SquashedGaussianAction,
 )
 from coachlite.policy.exploration.policies import Exploration
+from coachlite.policy.normalization import running_moments
 from coachlite.policy.policy import Choice
+
+DELTA = 1e-3  # of NEC's kernel, equation 5
+FAR = np.float32(1e30)  # the distance to a free slot of a dictionary
 
 
 @dataclass
@@ -100,3 +106,182 @@ class StochasticPolicy(Prediction):
             return HybridAction(outputs[:, : -self.size], outputs[:, -self.size :], actions, mask)
         gaussian = SquashedGaussianAction if self.distribution == "squashed" else GaussianAction
         return gaussian(outputs[:, : self.size], outputs[:, self.size :])
+
+
+@dataclass
+class Ensemble(Prediction):
+    """Bootstrapped DQN's heads."""
+
+    heads: int
+    has_prior: bool
+    mask_probability: float = 1.0  # that a head learns from a transition
+
+    uses = ("q", "prior")
+
+    def formula(self, xp: Any, parts: Any, x: Any) -> Any:
+        values = parts.q.predict(x)
+        return xp.swapaxes(values + parts.prior.predict(x) if self.has_prior else values, 1, 2)
+
+    def output(self, outputs: np.ndarray, actions: Any, mask: np.ndarray | None) -> Output:
+        return EnsembleValues(outputs, actions, mask)
+
+    def choose(self, parts: Any, inputs: PolicyInput, exploration: Exploration) -> Choice:
+        action, _ = super().choose(parts, inputs, exploration)
+        return action, self.drawn_columns(len(action), exploration.rng)
+
+    def drawn_columns(self, count: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        return {"bootstrap_mask": rng.random((count, self.heads)) < self.mask_probability}
+
+
+@dataclass
+class FutureMeasurements(Prediction):
+    """DFP's: how well the predicted measurements suit the goal."""
+
+    goal: list[float]
+    offset_weights: list[float]
+
+    uses = ("predictor", "moments")
+
+    def __post_init__(self) -> None:
+        weights = np.array(self.offset_weights, np.float32)
+        self._goal, self._weights = np.array(self.goal, np.float32), weights / weights.sum()
+
+    def worth(self, moments: Any) -> np.ndarray:
+        """The paper's g, for a flat prediction. Predictions are in each measurement's standard deviations."""
+        goal = self._goal * moments.deviation.astype(np.float32) if moments else self._goal
+        return (self._weights[:, None] * goal).ravel()
+
+    def step(self, xp: Any, parts: Any, x: Any, measurements: Any, memory: Any) -> tuple[Any, Any]:
+        if parts.moments:
+            if measurements is None:
+                raise ValueError(
+                    "This DFP agent acts on the environment's measurements: pass `measurements`."
+                )
+            x = xp.concatenate([x, parts.moments.standardize(measurements, xp)], axis=-1)
+        return xp.matmul(parts.predictor.predict(x), self.worth(parts.moments)), None
+
+    def other_parts(self, states: dict[str, Any], normalization: str) -> dict[str, Any]:
+        if not (state := states.get("moments")):
+            return {}
+        moments = running_moments(normalization, state["mean"].shape)
+        moments.set_state(state)
+        return {"moments": moments}
+
+
+class Dictionaries:
+    """NEC's dictionaries in NumPy. For each action, keys and values, of which `counts` are filled."""
+
+    def __init__(
+        self,
+        *,
+        keys: np.ndarray,
+        values: np.ndarray,
+        counts: np.ndarray,
+        neighbors: int,
+        on_use: Callable[[np.ndarray], None] | None = None,
+    ) -> None:
+        """`on_use` is told which slots a lookup in training has used."""
+        width, self._on_use = max(counts.max(), neighbors), on_use
+        self._keys, self._values, self._counts, self._neighbors = keys[:, :width], values, counts, neighbors
+        free = np.arange(width) >= counts[:, None]
+        self._squares = np.where(free, FAR, np.einsum("ack,ack->ac", self._keys, self._keys))
+        self._each_action = np.arange(len(counts))[:, None]
+
+    def nearest(self, key: np.ndarray) -> np.ndarray:
+        """The slots of the nearest keys, as [batch, action, neighbor]."""
+        farness = self._squares - 2 * (self._keys @ key.T).transpose(2, 0, 1)
+        return farness.argpartition(self._neighbors - 1)[..., : self._neighbors]
+
+    def mean_value(self, key: np.ndarray, slots: np.ndarray) -> np.ndarray:
+        """Equations 1 and 2, as [batch, action]. An empty dictionary gives 0."""
+        entries, filled = (self._each_action, slots), slots < self._counts[:, None]
+        offsets = key[:, None, None] - self._keys[entries]
+        kernel = filled / (np.einsum("bank,bank->ban", offsets, offsets) + np.float32(DELTA))
+        return (kernel * self._values[entries]).sum(-1) / np.maximum(kernel.sum(-1), 1 / FAR)
+
+    def lookup(self, key: np.ndarray, *, counts_as_use: bool = False) -> np.ndarray:
+        slots = self.nearest(key)
+        if counts_as_use and self._on_use:
+            self._on_use(slots)
+        return self.mean_value(key, slots)
+
+
+@dataclass
+class EpisodicValues(Prediction):
+    """Pritzel et al. (2017), "Neural episodic control". It cannot be exported."""
+
+    neighbors: int
+
+    uses = ("embedding", "dictionaries")
+
+    def formula(self, xp: Any, parts: Any, x: Any) -> Any:
+        return parts.dictionaries.lookup(parts.embedding.predict(x), counts_as_use=parts.phase != "test")
+
+    def other_parts(self, states: dict[str, Any], normalization: str) -> dict[str, Any]:
+        state = states["dictionaries"]
+        counts = np.count_nonzero(state["last_used"], -1)
+        return {"dictionaries": Dictionaries(**state["weights"], counts=counts, neighbors=self.neighbors)}
+
+
+@dataclass
+class QuadraticPeak(DeterministicActor):
+    """NAF's best action, which comes first among its network's outputs."""
+
+    size: int
+
+    uses = ("q",)
+
+    def formula(self, xp: Any, parts: Any, x: Any) -> Any:
+        return xp.tanh(parts.q.predict(x)[:, : self.size])
+
+
+@dataclass
+class RecurrentPolicy(StochasticPolicy):
+    """Its memory is the LSTM's output followed by its cell. The exploration keeps it between steps."""
+
+    units: int
+
+    @property
+    def memory_size(self) -> int:
+        return 2 * self.units
+
+    def step(self, xp: Any, parts: Any, x: Any, measurements: Any, memory: Any) -> tuple[Any, Any]:
+        predict = parts.policy.predict
+        memory = predict(xp.concatenate([predict(x, "body"), memory], axis=-1), "lstm")
+        return predict(self.actor_inputs(xp, x, memory[:, : self.units]), "actor"), memory
+
+    def actor_inputs(self, xp: Any, x: Any, memory: Any) -> Any:
+        return memory
+
+    def choose(self, parts: Any, inputs: PolicyInput, exploration: Exploration) -> Choice:
+        remembers = (~inputs.episode_start).astype(np.float32)
+        if (state := exploration.recurrent_state) is None:
+            state = np.zeros((len(remembers), self.memory_size), np.float32)
+        outputs, exploration.recurrent_state = self.step(
+            np, parts, inputs.observation, None, state * remembers[:, None]
+        )
+        output = self.output(outputs, parts.spaces.actions, inputs.action_mask)
+        return exploration.choose(output, inputs), {"recurrent_state": state, "remembers": remembers}
+
+
+class RecurrentSelection(RecurrentPolicy):
+    """The memory holds only a summary of the set, so the actor is shown the items too."""
+
+    def actor_inputs(self, xp: Any, x: Any, memory: Any) -> Any:
+        return xp.concatenate([x, memory], axis=-1)
+
+
+PREDICTIONS: dict[str, type[Prediction]] = {
+    kind.__name__: kind
+    for kind in (
+        Values,
+        Ensemble,
+        FutureMeasurements,
+        EpisodicValues,
+        DeterministicActor,
+        QuadraticPeak,
+        StochasticPolicy,
+        RecurrentPolicy,
+        RecurrentSelection,
+    )
+}

@@ -12,8 +12,7 @@ from coachlite.networks.dense import mlp
 from coachlite.networks.network import Network
 from coachlite.objectives.continuous_control import quadratic_advantage, saturation_penalty
 from coachlite.objectives.temporal_difference import td_target
-from coachlite.policy.other_predictions import QuadraticPeak
-from coachlite.policy.predictions import Prediction
+from coachlite.policy.predictions import Prediction, QuadraticPeak
 
 
 class NAFAgent(NAFSpec, DeterministicAgent):

@@ -24,8 +24,7 @@ from coachlite.networks.network import Network
 from coachlite.networks.sets import item_scorer, scores_items
 from coachlite.objectives.policy_gradient import bound_loss, explained_variance, standardized, weighted_mean
 from coachlite.policy.exploration.outputs import SquashedGaussianAction
-from coachlite.policy.other_predictions import RecurrentPolicy, RecurrentSelection
-from coachlite.policy.predictions import Prediction, StochasticPolicy
+from coachlite.policy.predictions import Prediction, RecurrentPolicy, RecurrentSelection, StochasticPolicy
 
 
 class PolicyOptimizationAgent(PolicySpec, Agent):

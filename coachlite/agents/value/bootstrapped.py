@@ -18,7 +18,7 @@ from coachlite.learning.optimizer import Signals
 from coachlite.networks.dense import Dense
 from coachlite.networks.network import Network
 from coachlite.objectives.temporal_difference import greedy_action, huber, td_target, value_of
-from coachlite.policy.other_predictions import Ensemble
+from coachlite.policy.predictions import Ensemble
 
 _PRIOR_WIDTH = 64
 

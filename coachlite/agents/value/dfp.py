@@ -12,15 +12,14 @@ from coachlite.agents.value.specs import DFPSpec
 from coachlite.config.network import ValueNetworkSettings
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
-from coachlite.memories.futures import future_of
 from coachlite.memories.minibatches import Columns
-from coachlite.memories.replay import UniformReplay
+from coachlite.memories.replay import UniformReplay, future_of
 from coachlite.networks.action_values import action_value_model
 from coachlite.networks.network import Network
 from coachlite.objectives.distributional import distribution_of
 from coachlite.objectives.temporal_difference import greedy_action
 from coachlite.policy.normalization import running_moments
-from coachlite.policy.other_predictions import FutureMeasurements
+from coachlite.policy.predictions import FutureMeasurements
 
 log = logging.getLogger(__name__)
 

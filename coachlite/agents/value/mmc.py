@@ -8,9 +8,8 @@ import tensorflow as tf
 from coachlite.agents.value.ddqn import DDQNAgent
 from coachlite.agents.value.specs import MMCSpec
 from coachlite.learning.batch import Batch
-from coachlite.memories.futures import rest_of_episode
 from coachlite.memories.minibatches import Columns
-from coachlite.memories.replay import UniformReplay
+from coachlite.memories.replay import UniformReplay, rest_of_episode
 
 
 class MMCAgent(MMCSpec, DDQNAgent):

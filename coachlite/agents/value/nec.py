@@ -2,6 +2,7 @@
 
 import hashlib
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -12,11 +13,101 @@ from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
 from coachlite.memories.replay import UniformReplay
 from coachlite.networks import dense
-from coachlite.networks.dictionary import NeuralDictionaries
-from coachlite.networks.network import Network
+from coachlite.networks.network import Network, Parameters
 from coachlite.objectives.temporal_difference import best_value, td_target, value_of
-from coachlite.policy.other_predictions import EpisodicValues
-from coachlite.policy.predictions import Prediction
+from coachlite.policy.predictions import DELTA, FAR, Dictionaries, EpisodicValues, Prediction
+
+
+class NeuralDictionaries(Parameters):
+    """For each action, keys and values. A lookup is the kernel-weighted mean of the nearest keys' values.
+
+    Updates read it in TensorFlow, where gradients reach the keys and values. Acting and writing use a copy
+    in NumPy. The search is exhaustive, which suits some thousands of entries.
+    """
+
+    def __init__(self, *, actions: int, capacity: int, key_size: int, neighbors: int) -> None:
+        super().__init__(keys=np.zeros((actions, capacity, key_size)), values=np.zeros((actions, capacity)))
+        self.capacity = capacity
+        self.neighbors = min(neighbors, capacity)
+        self.identities = np.zeros((actions, capacity), np.uint64)  # of the observations behind the keys
+        self.last_used = np.zeros((actions, capacity), np.int64)  # 0 for a free slot
+        self.clock = 0
+        self._counts = np.zeros(actions, np.int32)
+        # TensorFlow keeps an int32 variable on the host, where XLA on a GPU cannot reach it.
+        self._counts_in_graph = tf.Variable(self._counts.astype(np.int64))
+        self._each_action = np.arange(actions)[:, None]
+        self._copy: Dictionaries | None = None
+
+    def __call__(self, key: tf.Tensor) -> tf.Tensor:
+        """Equations 1 and 2, as [batch, action]. An empty dictionary gives 0."""
+        keys, values = self.tensors()
+        counts = tf.cast(self._counts_in_graph, tf.int32)[:, None]
+        filled = tf.range(self.capacity) < counts
+        # Minus the squared distance, but for a term that is the same for every entry.
+        nearness = 2 * tf.einsum("bk,ack->bac", key, keys) - tf.reduce_sum(tf.square(keys), -1)
+        nearness = tf.stop_gradient(tf.where(filled, nearness, -FAR))
+        slots = tf.math.top_k(tf.reshape(nearness, [-1, self.capacity]), self.neighbors).indices
+        slots = tf.reshape(slots, [-1, len(self._counts), self.neighbors])
+        entries = slots + self.capacity * self._each_action
+        near_keys = tf.gather(tf.reshape(keys, [-1, keys.shape[-1]]), entries)
+        kernel = 1 / (tf.reduce_sum(tf.square(key[:, None, None] - near_keys), -1) + DELTA)
+        kernel = tf.where(slots < counts, kernel, 0)
+        total = tf.reduce_sum(kernel * tf.gather(tf.reshape(values, [-1]), entries), -1)
+        return tf.math.divide_no_nan(total, tf.reduce_sum(kernel, -1))
+
+    def lookup(self, key: np.ndarray, *, counts_as_use: bool = False) -> np.ndarray:
+        """The same in NumPy."""
+        return self.snapshot().lookup(key, counts_as_use=counts_as_use)
+
+    def snapshot(self) -> Dictionaries:
+        if self._copy is None:
+            arrays, counts = self.split(self.flat.numpy()), self._counts.copy()
+            self._copy = Dictionaries(
+                **arrays, counts=counts, neighbors=self.neighbors, on_use=self._mark_used
+            )
+        return self._copy
+
+    def _mark_used(self, slots: np.ndarray) -> None:
+        if self._counts.any():  # otherwise `set_state` could not work out the clock from `last_used`
+            self.clock += 1
+            self.last_used[self._each_action, slots] = self.clock * (slots < self._counts[:, None])
+
+    def write(
+        self, *, action: np.ndarray, identity: np.ndarray, key: np.ndarray, value: np.ndarray, rate: float
+    ) -> None:
+        """Equation 4 for an observation that is stored. Any other takes the least recently used slot."""
+        flat = self.flat.numpy()
+        keys, values = self.split(flat).values()
+        for row, own in enumerate(action.tolist()):
+            same = np.flatnonzero(self.identities[own, : self._counts[own]] == identity[row])
+            if len(same):
+                slot = same[0]
+                values[own, slot] += rate * (value[row] - values[own, slot])
+            else:
+                slot = self.last_used[own].argmin()
+                values[own, slot], self.identities[own, slot] = value[row], identity[row]
+                self._counts[own] = max(self._counts[own], slot + 1)
+            self.clock += 1
+            keys[own, slot], self.last_used[own, slot] = key[row], self.clock
+        self.flat.assign(flat)
+        self._counts_in_graph.assign(self._counts.astype(np.int64))
+        self.forget_copy()
+
+    def forget_copy(self) -> None:
+        self._copy = None
+
+    def get_state(self) -> dict[str, Any]:
+        return super().get_state() | {
+            "identities": self.identities.copy(),
+            "last_used": self.last_used.copy(),
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        super().set_state(state)
+        self.identities, self.last_used = state["identities"].copy(), state["last_used"].copy()
+        self.clock = int(self.last_used.max())
+        self._counts = (self.last_used > 0).sum(-1, np.int32)
+        self._counts_in_graph.assign(self._counts.astype(np.int64))
 
 
 class NECAgent(NECSpec, ValueOptimizationAgent):

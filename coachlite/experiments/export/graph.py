@@ -21,8 +21,7 @@ from coachlite.experiments.export.sets import Part
 from coachlite.networks.backend import keras_defaults
 from coachlite.networks.network import Network
 from coachlite.policy.network import NetworkPolicy
-from coachlite.policy.other_predictions import EpisodicValues
-from coachlite.policy.predictions import Prediction
+from coachlite.policy.predictions import EpisodicValues, Prediction
 
 _CALLS_TO_PYTHON = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 _GREY_WEIGHTS = np.array([9798, 19235, 3735]) / 2**15  # BT.601 in fixed point, so float32 sums are exact

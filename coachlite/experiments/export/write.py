@@ -39,9 +39,9 @@ def write(agent: Any, path: Path, file_format: Format, seat: str = "") -> dict[s
     # These import TensorFlow, which must wait until the preset has configured it.
     from coachlite.experiments.export.check import check
     from coachlite.experiments.export.graph import PolicyGraph
-    from coachlite.networks.onednn import padding
+    from coachlite.networks.backend import padding_single_rows
 
-    with padding(file_format.runs_in_tensorflow):
+    with padding_single_rows(file_format.runs_in_tensorflow):
         graph = PolicyGraph(agent, acting_for(agent.current_policy(), seat))
     graph.interface.notes += [
         f"{method} is not in this file. It changed no action in the check, but may on other observations."

@@ -22,8 +22,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from coachlite.config.document import dotted
-from coachlite.config.sections import TuningParameters
-from coachlite.config.visualization import VisualizationSettings
+from coachlite.config.sections import TuningParameters, VisualizationSettings
 from coachlite.config.withholding import changes
 from coachlite.errors import PresetError, require_extra
 from coachlite.runs.files import read_record, write_record

@@ -9,12 +9,11 @@ from stopping import assert_same_run, brief, resume, train_until
 
 import coachlite
 from coachlite.agents.value.dfp import future_target
+from coachlite.agents.value.nec import NeuralDictionaries
 from coachlite.environments.spaces.description import PolicyInput
 from coachlite.environments.wrapper import RunPhase
 from coachlite.learning.batch import Batch, Now
-from coachlite.memories.futures import future_of
-from coachlite.memories.replay import ReplaySettings, UniformReplay
-from coachlite.networks.dictionary import NeuralDictionaries
+from coachlite.memories.replay import ReplaySettings, UniformReplay, future_of
 from coachlite.policy.exploration.policies import Greedy
 
 CHAIN = "coachlite.environments.tasks:Chain"

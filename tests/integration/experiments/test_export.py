@@ -28,8 +28,7 @@ from coachlite.experiments.export.formats import ONNX, SavedModel
 from coachlite.experiments.export.graph import filtered_image
 from coachlite.experiments.export.write import write
 from coachlite.policy.normalization import RunningMoments
-from coachlite.policy.other_predictions import RecurrentPolicy
-from coachlite.policy.predictions import StochasticPolicy
+from coachlite.policy.predictions import RecurrentPolicy, StochasticPolicy
 
 
 def files_in(folder="."):

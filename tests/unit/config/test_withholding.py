@@ -6,8 +6,8 @@ from typing import Literal
 import pytest
 
 from coachlite.config.env import EnvSettings
+from coachlite.config.sections import VisualizationSettings
 from coachlite.config.settings import Settings
-from coachlite.config.visualization import VisualizationSettings
 from coachlite.config.withholding import WITHHELD
 from coachlite.config.yaml_files import to_yaml
 from coachlite.environments.given import missing_objects

@@ -6,7 +6,7 @@ import pytest
 from stopping import environment_only
 
 import coachlite
-from coachlite.config.visualization import VisualizationSettings
+from coachlite.config.sections import VisualizationSettings
 from coachlite.config.yaml_files import to_yaml
 from coachlite.environments import tasks
 from coachlite.environments.factory import EnvFactory

@@ -6,8 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from plain_spaces import PLAIN
 
-from coachlite.memories.futures import MAX_STEPS, rest_of_episode
-from coachlite.memories.replay import ReplaySettings, UniformReplay
+from coachlite.memories.replay import MAX_STEPS, ReplaySettings, UniformReplay, rest_of_episode
 
 
 def filled(*, reward, terminated, truncated, discount, capacity=10_000):

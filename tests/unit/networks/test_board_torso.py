@@ -6,7 +6,7 @@ from gymnasium import spaces
 
 from coachlite.environments.spaces.observations import Observations
 from coachlite.networks.torsos import BoardLines
-from coachlite.policy.board_formulas import lines_of
+from coachlite.policy.formulas import lines_of
 from coachlite.policy.forward import NUMPY
 
 SPACE = spaces.Dict(

@@ -16,7 +16,7 @@ from coachlite.config.network import NetworkSettings
 from coachlite.environments.spaces.observations import Observations
 from coachlite.experiments.export.formats import ONNX
 from coachlite.experiments.export.write import write
-from coachlite.networks import onednn
+from coachlite.networks import backend
 from coachlite.networks.torsos import torso_layers
 
 # One environment, and one episode to a rollout, so that acting and valuing its end both have one row.
@@ -70,7 +70,7 @@ def test_padding_changes_neither_features_nor_gradients(rows, declared_rows):
     results = []
     for is_on in (False, True):
         signature = [tf.TensorSpec((rows if declared_rows == "known" else None, x.shape[1]))]
-        with onednn.padding(is_on):
+        with backend.padding_single_rows(is_on):
             results.append(tf.function(run, input_signature=signature, autograph=False)(x))
     for plain, padded in zip(*results, strict=True):
         np.testing.assert_allclose(padded, plain, rtol=1e-4, atol=1e-5)
@@ -80,7 +80,7 @@ def test_padding_changes_neither_features_nor_gradients(rows, declared_rows):
 def test_an_onnx_file_is_never_padded(monkeypatch):
     import onnx
 
-    monkeypatch.setattr(onednn, "is_slow_on_one_row", lambda: True)
+    monkeypatch.setattr(backend, "is_slow_on_one_row", lambda: True)
     write(make_agent(tiny("PPO", "images:Lamp")), Path("policy.onnx"), ONNX())
     operations = {node.op_type for node in onnx.load("policy.onnx").graph.node}
     assert "Conv" in operations and "Tile" not in operations
@@ -98,8 +98,8 @@ def test_an_onnx_file_is_never_padded(monkeypatch):
 )
 def test_only_a_processor_that_needs_it_pays_for_padding(flags, limit, uses_onednn, is_slow, monkeypatch):
     Path("cpuinfo").write_text(f"flags : {flags}")
-    monkeypatch.setattr(onednn, "Path", lambda _: Path("cpuinfo"))
-    monkeypatch.setattr(onednn, "_uses_onednn", lambda: uses_onednn)
+    monkeypatch.setattr(backend, "Path", lambda _: Path("cpuinfo"))
+    monkeypatch.setattr(backend, "_uses_onednn", lambda: uses_onednn)
     monkeypatch.setattr(platform, "machine", lambda: "x86_64")
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", limit)
-    assert onednn.is_slow_on_one_row.__wrapped__() == is_slow
+    assert backend.is_slow_on_one_row.__wrapped__() == is_slow
