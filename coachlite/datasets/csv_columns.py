@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import polars as pl
 
 from coachlite.config.dataset import DatasetSettings
 from coachlite.datasets.log import observation_names
@@ -41,8 +40,8 @@ TIME_NAMES = (
     ("date", "time"),
     *((name,) for name in ("time", "time_s", "time_sec", "time_ms", "date", "t")),
     *((f"step{ending}",) for ending in ("s", "_#", "_no", "_no.", "_number", "_index")),
-    *((name,) for name in ("time_min", "time_h", "t_s", "sim_time", "elapsed_time")),
 )
+_STRICT_TIME_NAMES = tuple((name,) for name in ("time_min", "time_h", "t_s", "sim_time", "elapsed_time"))
 _STEM = r"(action ?mask|mask|action|obs|observations?|state ?feature)"  # may stand before a part's name
 _OF_MASK = re.compile(r"action_?masks?([\W_\d].*)?", re.DOTALL)
 _OF_NEXT_OBSERVATION = re.compile(r"next_?(obs|observation|state_feature)s?([\W_\d].*)?", re.DOTALL)
@@ -52,10 +51,8 @@ _OF_OBSERVATION = re.compile(rf"({'|'.join(USUAL_NAMES['observation'])})s?[\W_\d
 class CsvHeader:
     """Opens a CSV log as `sheet`, and finds its columns. `older_rules.py` overrides some of these rules."""
 
-    _reads_savetxt, _trusts_quotes = True, False
-
     def __init__(self, path: Path, settings: DatasetSettings) -> None:
-        self._checks_order = settings.check_order
+        self._settings = settings
         self._given = {
             field: [names] if isinstance(names, str) else list(names)
             for field, names in settings.columns
@@ -67,7 +64,7 @@ class CsvHeader:
         def is_known(name: str) -> bool:
             return name in spellings or any(_usual(field, self._without_unit(name)) for field in USUAL_NAMES)
 
-        self.sheet = Spreadsheet(path, is_known, literal=self._trusts_quotes, savetxt=self._reads_savetxt)
+        self.sheet = Spreadsheet(path, is_known, literal=settings.literal, savetxt=settings.strict)
         self._positions: dict[str, list[int]] = {}
         for position, name in enumerate(self.sheet.names):
             self._positions.setdefault(name, []).append(position)
@@ -85,22 +82,18 @@ class CsvHeader:
         bare = {name: name if own in self._positions else own for name, own in bare.items()}
         for field in USUAL_NAMES:
             names = self._given.get(field) or self._usual_names(field, bare)
-            if not names and field == "observation":
+            if not names and field == "observation" and not self._settings.literal:
                 names = self._named_observation(spaces.observations.value_count if spaces else None)
             if names:
                 found[field] = [self._position(field, name) for name in names]
             elif field in REQUIRED:
                 raise no_column(self.sheet, field, USUAL_NAMES[field][0] + "_0" * (field == "observation"))
-        if self._checks_order and "step" not in found and (times := self._time_columns(bare)):
+        if self._settings.check_order and "step" not in found and (times := self._time_columns(bare)):
             found["time"] = times
         return self._completed(found, spaces)
 
-    def episode_ids(self, column: int) -> pl.Series:
-        """Unicode can encode an accented letter in two ways, which must give one id."""
-        return self.sheet.texts(column).str.normalize("NFC")
-
     def _without_unit(self, name: str) -> str:
-        return _bare(name)
+        return name if self._settings.literal else _bare(name)
 
     def _usual_names(self, field: str, bare: dict[str, str]) -> list[str]:
         usual = {name: match.groups() for name in self._free if (match := _usual(field, bare[name]))}
@@ -126,7 +119,8 @@ class CsvHeader:
         places = {own: self._positions[name][0] for name, own in bare.items()}
         if "t" in places and "t" not in self.sheet.header[places["t"]].strip(' "')[0]:
             del places["t"]  # a capital T is a temperature
-        names = next((names for names in TIME_NAMES if places.keys() >= set(names)), ())
+        known = TIME_NAMES + _STRICT_TIME_NAMES if self._settings.strict else TIME_NAMES
+        names = next((names for names in known if places.keys() >= set(names)), ())
         return [places[name] for name in names]
 
     def _completed(self, found: Positions, spaces: Spaces | None) -> Positions:

@@ -9,15 +9,16 @@ import numpy as np
 import polars as pl
 
 from coachlite.config.dataset import DatasetSettings
-from coachlite.datasets.csv_columns import CsvHeader, Positions
+from coachlite.datasets.csv_columns import Positions
 from coachlite.errors import PresetError
 from coachlite.runs.spreadsheet import Spreadsheet
 
 log = logging.getLogger(__name__)
 
 NEW_EPISODE = "If the id is used again for a new episode, set dataset.reused_ids to true."
-# If ids are used again, this share of the steps may go back. Shuffled rows go back half of the time.
-_RARE = 0.25
+# A log is always refused if its time goes backwards in more than this share of its steps, since it is
+# probably shuffled. In a shuffled log, the share is about a half.
+_MAX_BACKWARD_SHARE = 0.25
 _HOUR = 3_600e6  # in microseconds
 _DAY = 24 * _HOUR
 _DAY_LENGTHS = (24, 1_440, 86_400)  # in hours, minutes and seconds
@@ -28,7 +29,7 @@ _Times = tuple[np.ndarray, float | None]
 
 
 def sort_into_episodes(
-    header: CsvHeader,
+    sheet: Spreadsheet,
     columns: Positions,
     *,
     is_step: np.ndarray,
@@ -41,10 +42,11 @@ def sort_into_episodes(
     Episodes keep the order of their first rows in the file. `ends` marks the terminated and truncated rows.
     """
     (id_column,), reused_ids = columns["episode"], settings.reused_ids
-    sheet, texts = header.sheet, header.episode_ids(id_column)
+    texts = sheet.texts(id_column)
     if len(missing := (texts == "").arg_true()):
         raise sheet.refusal(missing[0], id_column, "the episode's id")
     if not settings.literal:
+        texts = texts.str.normalize("NFC")  # Unicode has two encodings for an accented letter
         _refuse_mistyped_ids(sheet, id_column, texts, ends | ~is_step)
     order = np.argsort(ids := texts.rank("dense").to_numpy(), kind="stable")
     # The arrays from here on have an entry for each pair of neighbours in that order.
@@ -139,7 +141,9 @@ def _check_order(
     if step_numbers is not None:
         column, readings = columns["step"][0], [(step_numbers, None)]
     elif times := columns.get("time"):
-        column, readings = times[-1], list(_times(sheet, times)) or list(_unusual_times(sheet, times))
+        column, readings = times[-1], list(_times(sheet, times))
+        if settings.strict and not readings:
+            readings = list(_unusual_times(sheet, times))
     else:
         return
     if not readings:
@@ -153,7 +157,7 @@ def _check_order(
         if cycle:
             rise = (rise + cycle / 2) % cycle - cycle / 2
         back = rise < 0
-        if step_numbers is None and (rise > 0).any():
+        if settings.strict and step_numbers is None and (rise > 0).any():
             back[back] = ~_ends_summer_time(times[later][back], rise[back])
         if back.any() and (rise > 0).any():  # a reused id returns to its first time, which is no fault
             rows = pl.DataFrame({"id": ids, "time": times}, nan_to_null=True)
@@ -174,10 +178,11 @@ def _check_order(
     remedy = f"Sort the rows by {sheet.header[column].strip()}, the oldest first"
     order = "in reverse order, the newest first" if len(back) == moves else "out of order"
     refusal = f"{found}, so the rows are {order}. {remedy}"
+    is_shuffled = len(back) > _MAX_BACKWARD_SHARE * moves
     if step_numbers is not None:
-        if len(back) > _RARE * moves or not settings.reused_ids:
+        if is_shuffled or not settings.reused_ids:
             raise PresetError(f"{refusal}.")
-    elif settings.strict:
+    elif is_shuffled or settings.strict:
         raise PresetError(f"{refusal}, or set dataset.check_order to false if they are right.")
     else:
         log.warning(

@@ -11,6 +11,7 @@ from coachlite.datasets.csv_columns import (
     NEXT,
     NUMBERED,
     SEEN,
+    CsvHeader,
     Positions,
     listed,
     no_column,
@@ -18,7 +19,7 @@ from coachlite.datasets.csv_columns import (
 )
 from coachlite.datasets.csv_episodes import sort_into_episodes
 from coachlite.datasets.log import Log, action_names, observation_names
-from coachlite.datasets.older_rules import open_header
+from coachlite.datasets.older_rules import LenientHeader
 from coachlite.environments.spaces.actions import Actions, DiscreteActions
 from coachlite.environments.spaces.description import Spaces
 from coachlite.errors import PresetError, suggest
@@ -35,7 +36,7 @@ _ROUNDING = 0.01
 
 
 def read_csv_log(path: Path, settings: DatasetSettings, spaces: Spaces | None) -> Log:
-    header = open_header(path, settings)
+    header = (CsvHeader if settings.strict else LenientHeader)(path, settings)
     sheet, columns = header.sheet, header.find(spaces)
     ending = _ending(sheet, columns, settings)
     if not len(sheet.rows):
@@ -47,7 +48,7 @@ def read_csv_log(path: Path, settings: DatasetSettings, spaces: Spaces | None) -
     terminated, truncated = fields.pop("terminated", never), fields.pop("truncated", never)
     ends = terminated | truncated
     order, starts = sort_into_episodes(
-        header, columns, is_step=is_step, ends=ends, step_numbers=step_numbers, settings=settings
+        sheet, columns, is_step=is_step, ends=ends, step_numbers=step_numbers, settings=settings
     )
     choices = None
     if "all_action_probabilities" in columns and "action_probability" not in fields:

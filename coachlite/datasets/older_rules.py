@@ -1,17 +1,11 @@
-"""How a CSV header is read with `dataset.strict` off or `dataset.literal` on.
+"""How a CSV header is read with `dataset.strict` off.
 
-Runs of earlier releases have those settings, and must get the same data from their log as they did then.
-Outside this file the two settings only turn refusals off, except that without `strict` a log's masks are
-read only from its `action_mask` field, or from an observation in which the environment has them too.
+Runs of earlier releases have that setting, and must get the same data from their log as they did then.
 """
 
 import logging
 import re
-from pathlib import Path
 
-import polars as pl
-
-from coachlite.config.dataset import DatasetSettings
 from coachlite.datasets.csv_columns import CsvHeader, Positions, listed
 from coachlite.datasets.log import action_names, observation_names
 from coachlite.environments.spaces.description import Spaces
@@ -19,31 +13,8 @@ from coachlite.environments.spaces.description import Spaces
 log = logging.getLogger(__name__)
 
 
-def open_header(path: Path, settings: DatasetSettings) -> CsvHeader:
-    if settings.strict:
-        return (_Literal if settings.literal else CsvHeader)(path, settings)
-    return (_LiteralAndLenient if settings.literal else _Lenient)(path, settings)
-
-
-class _Literal(CsvHeader):
-    """Takes names, ids and quotation marks exactly as they stand."""
-
-    _trusts_quotes = True
-
-    def episode_ids(self, column: int) -> pl.Series:
-        return self.sheet.texts(column)
-
-    def _without_unit(self, name: str) -> str:
-        return name
-
-    def _named_observation(self, width: int | None) -> list[str]:
-        return []
-
-
-class _Lenient(CsvHeader):
+class LenientHeader(CsvHeader):
     """Reads no next observation, and keeps the observation's columns in the file's order."""
-
-    _reads_savetxt = False
 
     def _named_observation(self, width: int | None) -> list[str]:
         return self._like_observation
@@ -69,10 +40,6 @@ class _Lenient(CsvHeader):
                 ", ".join(sheet.header[position].strip() for position in ordered),
             )
         return found | {"action": _by_exact_name(found["action"], sheet.header, action_names(spaces.actions))}
-
-
-class _LiteralAndLenient(_Literal, _Lenient):
-    pass
 
 
 def _by_exact_name(positions: list[int], header: list[str], names: list[str]) -> list[int]:

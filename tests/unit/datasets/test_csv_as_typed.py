@@ -85,6 +85,25 @@ def test_the_first_number_of_a_time_may_begin_anew(cells):
         load(log_with("time", cells.split(","), [1, 0, 2, 3]))
 
 
+def test_without_strict_a_log_is_refused_once_over_a_quarter_of_its_times_go_back(caplog):
+    cells = list("01234")
+    one_of_four = log_with("time", cells, [0, 2, 1, 3, 4])
+    assert observed(one_of_four, strict=False) == [[0], [2], [1], [3], [4]]
+    assert "They are read as they stand" in caplog.text
+    with pytest.raises(PresetError, match="out of order"):
+        load(one_of_four)
+    with pytest.raises(PresetError, match=r"out of order.* set dataset\.check_order to false"):
+        load(log_with("time", cells, [1, 0, 3, 2, 4]), strict=False)
+
+
+@pytest.mark.parametrize(("name", "cells"), [("sim_time", "0,1,2,3"), ("time", "0 s,1 s,2 s,3 s")])
+def test_without_strict_times_that_older_releases_did_not_read_refuse_no_log(name, cells):
+    shuffled = log_with(name, cells.split(","), [2, 1, 0, 3])
+    assert observed(shuffled, strict=False) == [[2], [1], [0], [3]]
+    with pytest.raises(PresetError, match="out of order"):
+        load(shuffled)
+
+
 def test_a_temperature_is_not_taken_for_a_time():
     assert observed(log_with("T", ["21", "20", "19", "18"])) == FOUR
 
