@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -53,6 +53,7 @@ def concatenate(pieces: Sequence[Any]) -> Any:
 
 @dataclass(frozen=True)
 class Spaces:
+    kind: ClassVar[str] = "a single agent"
     observations: Observations
     actions: Any  # DiscreteActions, ContinuousActions or HybridActions
     masked: bool = False  # whether the environment gives masks; see also `has_mask`
@@ -134,16 +135,26 @@ class Spaces:
         """What some steps of play show that the spaces do not. `ends` marks each episode's last step."""
         return {"most_items": max(1, *notes)}
 
-    def require_same(self, observations: Observations, actions: Actions, other: str) -> None:
-        if observations.parts != self.observations.parts:
+    def require_same(self, other: Any, name: Any, *old: str) -> None:
+        """Raises `PresetError` unless `other`, called `name`, has the same observations and actions."""
+        if old:
+            other, name = Spaces(other, name), old[0]
+        require_same_kind(self, other, name)
+        if other.observations.parts != self.observations.parts:
             raise PresetError(
-                f"The spaces differ: this agent has {self.observations}, but {other} has {observations}."
+                f"The spaces differ: this agent has {self.observations}, but {name} has {other.observations}."
             )
-        if actions.description != self.actions.description:
+        if other.actions.description != self.actions.description:
             raise PresetError(
                 f"The spaces differ: this agent's actions are {self.actions}, "
-                f"but those of {other} are {actions}."
+                f"but those of {name} are {other.actions}."
             )
+
+
+def require_same_kind(own: Any, other: Any, name: str) -> None:
+    """Raises `PresetError` if one argument is a `Spaces` and the other is a `Game`."""
+    if own.kind != other.kind:
+        raise PresetError(f"The spaces differ: this run has {own.kind}, but {name} has {other.kind}.")
 
 
 def encodings_of(observation_space: Any, action_space: Any, settings: Any) -> tuple[Observations, Actions]:

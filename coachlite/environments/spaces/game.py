@@ -8,11 +8,11 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.description import Spaces, require_same_kind
 from coachlite.environments.spaces.nesting import spans
 from coachlite.environments.spaces.observations import Observations
 from coachlite.errors import PresetError
@@ -63,6 +63,7 @@ class JointActions:
 class Game:
     """The counterpart of `Spaces` for several agents. An agent's number is its position in `agents`."""
 
+    kind: ClassVar[str] = "several agents"
     agents: list[str]
     spaces: list[Spaces]
     alike: list[int]  # for each agent, the first one whose spaces equal its own
@@ -164,14 +165,15 @@ class Game:
         moves = max(acts.sum(1).mean(), 1 / len(self.agents))
         return {"moves_per_step": float(moves), "is_zero_sum": bool(is_zero_sum)}
 
-    def require_same(self, other: "Game", name: str) -> None:
+    def require_same(self, other: Any, name: str) -> None:
+        require_same_kind(self, other, name)
         if other.agents != self.agents:
             raise PresetError(
                 f"The agents differ: this run has {', '.join(self.agents)}, "
                 f"but {name} has {', '.join(other.agents)}."
             )
         for agent, own, theirs in zip(self.agents, self.spaces, other.spaces, strict=True):
-            own.require_same(theirs.observations, theirs.actions, f"{agent} in {name}")
+            own.require_same(theirs, f"{agent} in {name}")
 
     def get_state(self) -> dict[str, Any]:
         return {
