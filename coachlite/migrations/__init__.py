@@ -1,8 +1,8 @@
-"""All that knows how earlier releases stored their data, which is upgraded as it is read.
+"""Upgrades data that earlier releases stored, as it is read. No other package knows the older formats.
 
-A checkpoint is upgraded one format at a time. Each step changes plain data in place, and imports nothing from
-above this package, so that it stays right when the classes change. The steps are imported only for an older
-checkpoint, which keeps `load_policy` quick to start.
+A checkpoint is upgraded one format at a time. Each upgrade changes plain data in place and uses none of the
+trainer's classes, so it stays correct when those classes change. The upgrades are imported only for an older
+checkpoint, so that `load_policy` starts quickly.
 """
 
 from pathlib import Path
@@ -17,7 +17,7 @@ def upgrade_policy(policy: State, stored_format: int, run_dir: Path) -> State:
     if stored_format < 3:
         from coachlite.migrations import format_1, format_2
 
-        if "description" not in policy:  # format 2 also stored copies of policies that had format 1
+        if "description" not in policy:  # a file of format 2 may be a copy of a policy of format 1
             policy["description"] = format_1.describe(policy, run_dir)
         format_2.upgrade_policy(policy, run_dir)
     return policy

@@ -9,7 +9,7 @@ from coachlite.migrations.presets import read_stored_preset
 
 State = dict[str, Any]
 
-_UNDER_WAY = -1  # in place of the step at which an episode ended
+_UNDER_WAY = -1  # the end step that is stored for an unfinished episode
 
 _VALUES = ("DQN", "DDQN", "PAL", "MMC", "NStepQ", "PQN", "C51", "Rainbow", "QRDQN")
 _ON_POLICY = ("PPO", "KLPenaltyPPO", "ActorCritic", "PolicyGradient")
@@ -32,7 +32,7 @@ def upgrade_training(saved: State) -> None:
 
 
 def _collector(old: State) -> State:
-    """Format 1 held a list of episodes and a latest outcome for each copy."""
+    """Converts the collector's state. Format 1 stored each copy's episodes and last step separately."""
     histories = old["histories"]
     under_way = [
         each["logs"][-1]
@@ -68,7 +68,10 @@ def _inputs(outcomes: list[State], lengths: np.ndarray) -> State | None:
 
 
 def _history(logs_of_copies: list[list[State]], attributes: State) -> State:
-    """The copies' logs are aligned at their ends. A very long episode has no actions in its log."""
+    """Merges the copies' episode logs into one history, in which all logs end at the same step.
+
+    The log of a very long episode holds no actions.
+    """
     spans = [sum(log["length"] for log in logs) for logs in logs_of_copies]
     now, longest = max(spans), int(np.argmax(spans))
     episodes, stretches, changes = [], [], []
@@ -97,7 +100,7 @@ def _history(logs_of_copies: list[list[State]], attributes: State) -> State:
 
 
 def describe(policy: State, run_dir: Path) -> State | None:
-    """The `description` of format 2, or None for a policy that must play through its agent."""
+    """Returns the `description` that lets NumPy play this policy, or None if it needs its agent's code."""
     file = run_dir / "preset.yaml"
     preset = read_stored_preset(file).data if file.is_file() else {}
     agent, env, trained = preset.get("agent", {}).get("type"), preset.get("env") or {}, policy["settings"]
@@ -130,7 +133,7 @@ def _wrapper_text(wrapper: State) -> str:
 
 
 def _network(agent: str, policy: State, weights: State) -> tuple[State, State]:
-    """The prediction and the layers, which follow from the names of the weights."""
+    """Returns descriptions of the policy's prediction and layers, inferred from the names of its weights."""
     trained, own, actions = policy["settings"], policy.get("agent_settings", {}), policy["spaces"]["actions"]
     is_continuous = "low" in actions
     size = int(np.size(actions["low"])) if is_continuous else sum(actions["sizes"])

@@ -1,7 +1,7 @@
 """Upgrading a checkpoint from format 2 to format 3.
 
-Format 2 gained keys from release to release, so each step also adds those that an older file lacks. Where
-such a key holds None, its part was not recorded.
+Later releases added keys to format 2 without changing its number. The upgrade adds any of those keys that a
+file lacks, with the value None for state that was not recorded.
 """
 
 import contextlib
@@ -29,13 +29,13 @@ def upgrade_policy(policy: State, run_dir: Path) -> None:
             _add(own["settings"], normalization="absolute")
         if own["description"]:
             settings = own["description"]["settings"]
-            settings["fixed_width"] = False  # only bundled agents were described
+            settings["fixed_width"] = False  # True only for a user's agent, which had no description
             if "frame_skip" not in settings:
                 settings["frame_skip"] = _frame_skip(run_dir)
 
 
 def _frame_skip(run_dir: Path) -> int | None:
-    with contextlib.suppress(PresetError):  # a policy also plays without its preset
+    with contextlib.suppress(PresetError):  # a policy must load even if its preset.yaml is gone
         return read_document(run_dir / "preset.yaml").value("env.frame_skip")
     return None
 
@@ -50,7 +50,7 @@ def upgrade_training(training: State, run_dir: Path) -> None:
     if "collector" in practice:
         _upgrade_environments(practice["collector"]["environments"])
     for team in practice.get("seats", {}).values():
-        # A team's recurrent state has moved onto its two explorations: that of heat-up, and the later one.
+        # Format 2 has one recurrent state for a team. Format 3 has one for heat-up, and one for training.
         recurrent = team.pop("recurrent_state")
         team["recurrent_states"] = [recurrent, None if recurrent is None else recurrent.copy()]
     for snapshot in (practice.get("pool") or {}).get("snapshots", ()):
@@ -69,10 +69,10 @@ def _upgrade_environments(environments: State) -> None:
 
 
 def upgrade_copies(copies: list[State | None]) -> None:
-    """Format 3 stores the KPIs of a single environment, and of a game's seats, as those of a batch."""
+    """Converts each copy's KPI totals to arrays, with one entry or, in a game, an entry for each seat."""
     for copy in filter(None, copies):
         kpis = copy.get("kpis") or {}
-        if "record" in copy:  # a game, whose oldest states kept no KPIs for each seat
+        if "record" in copy:  # a game. Its earliest checkpoints have no KPIs by seat
             _add(copy.get("own"), ledger=None)
             copy["kpis"] = kpis | {"seats": _as_batch(kpis["seats"])} if "seats" in kpis else None
         elif kpis:
@@ -88,9 +88,9 @@ def _as_batch(episodes: list[State]) -> State:
 
 
 def split_practice(training: State) -> None:
-    """Replaces `practice`, which had one layout for a single agent and another for games.
+    """Splits format 2's `practice` into format 3's `actor` and `learners`.
 
-    Format 3 has `actor` and `learners`, and both go by team in either case.
+    `practice` has one layout for a single agent and another for a game. Format 3 stores both by team.
     """
     old, parts = training.pop("practice"), training.pop("parts")
     if "teams" in old:
@@ -98,7 +98,7 @@ def split_practice(training: State) -> None:
         for own in teams.values():
             own["experience"]["recent"] = own.pop("waiting") | {"period_began": own.pop("period_began")}
         old["open_transitions"] = {team: own["open"] for team, own in seats.items()}
-        seating = old  # what is left of it, once the collector is taken out below
+        seating = old  # the keys that remain after `collector` is popped below
     else:
         teams, seats, parts, seating = {_ONLY_TEAM: old}, {_ONLY_TEAM: old}, {_ONLY_TEAM: parts}, {}
     training["actor"] = None
@@ -122,7 +122,7 @@ def _learner(old: State, team: str) -> State:
 
 
 def _rename_tables(value: Any, path: str) -> None:
-    """A stored table is named by its path in the state. A later save finds its chunks by that name."""
+    """Names each replay table by its new path in the state, so that the next save reuses its chunk files."""
     if hasattr(value, "chunks"):
         object.__setattr__(value, "name", path)  # the table is a frozen dataclass
     elif isinstance(value, dict):

@@ -8,8 +8,8 @@ from coachlite.config.yaml_files import read_document
 
 EARLIER_STEP_LIMIT = 10_000  # the default at which earlier releases cut evaluation episodes short
 
-# A stored preset has every key of its release. A key that it lacks gets the value that keeps the run's
-# behaviour. A new key needs a line here, unless its default is that value.
+# Settings that later releases added, with the values that reproduce the earlier behaviour. A stored preset
+# that lacks a key gets this value. List a new setting here if its default changes how runs behave.
 _ADDED_KEYS: dict[str, dict[str, Any]] = {
     "network": {"torso": "dense", "torso_layer_norm": False},
     "exploration.distillation": {"convolutional": False},
@@ -47,11 +47,11 @@ MOVED = {
 
 
 def read_stored_preset(path: Path, *, as_base: bool = False) -> Document:
-    """Reads a preset that a run or a study wrote. `as_base` is for a new run that `extends` it."""
+    """Reads a preset that a run or a study wrote. Set `as_base` if a new run's preset `extends` it."""
     document = read_document(path)
-    if "extends" in document.data:  # a user has replaced the file
+    if "extends" in document.data:  # coachlite never writes `extends`, so this file is a user's own
         return document
-    # A new run does not inherit the leniency that only keeps an older one playing.
+    # The upgrade turns these two settings off so that old runs still load. A new run gets their defaults.
     unwritten = [key for key in ("strict", "indirect_masks") if document.value(f"env.{key}") is None]
     upgrade_preset(document)
     if as_base and isinstance(env := document.data.get("env"), dict):
@@ -64,7 +64,7 @@ def upgrade_preset(stored: Document) -> Document:
     if stored.value("schedule.verdict") is None and (
         stored.value("schedule.evaluation_step_limit") == EARLIER_STEP_LIMIT
     ):
-        stored.data["schedule"]["evaluation_step_limit"] = None  # that default gave wrong scores
+        stored.data["schedule"]["evaluation_step_limit"] = None  # cutting long episodes gave wrong scores
     stored.data.setdefault("normalization", "absolute")
     for name, keys in _ADDED_KEYS.items():
         if isinstance(section := stored.value(name), dict):
@@ -76,7 +76,7 @@ def upgrade_preset(stored: Document) -> Document:
 
 
 def with_moved_classes(value: Any) -> Any:
-    """A copy of a preset's data in which each module of coachlite has today's name."""
+    """Returns a copy of a preset's data, with references to coachlite's moved modules updated."""
     if isinstance(value, dict):
         return {
             key: item if str(key).endswith("kwargs") else with_moved_classes(item)

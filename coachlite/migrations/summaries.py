@@ -1,4 +1,4 @@
-"""Marking the cut episodes of releases that cut evaluations at 10,000 steps and did not record it."""
+"""Finding which evaluations an earlier release cut off at 10,000 steps, since it did not record that."""
 
 import contextlib
 import json
@@ -29,7 +29,7 @@ def upgrade_evaluation(evaluation: dict[str, Any] | None, run_dir: Path) -> None
 
 
 def steps_with_unmarked_cuts(run_dir: Path) -> list[int]:
-    """The steps of the evaluations that were cut, but whose rows in metrics.csv have the phase `test`."""
+    """Returns the steps of the evaluations that were cut off, but that metrics.csv logs as plain `test`."""
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
         if _counts_no_cuts(json.loads((run_dir / "summary.json").read_bytes())["last_evaluation"]):
             return list(_cuts_by_step(run_dir))
@@ -37,18 +37,18 @@ def steps_with_unmarked_cuts(run_dir: Path) -> list[int]:
 
 
 def _counts_no_cuts(evaluation: dict[str, Any]) -> bool:
-    """`distinct_episodes` came with the release that began to count cuts."""
+    """Whether the evaluation predates `cut_episodes`. The same release added `distinct_episodes`."""
     return evaluation.get("distinct_episodes") is None
 
 
 def _cuts_by_step(run_dir: Path) -> Counter[int]:
-    """How many episodes each evaluation cut, as far as metrics.csv shows."""
+    """Counts the cut episodes of each evaluation, by its step, from the episode lengths in metrics.csv."""
     with contextlib.suppress(OSError, PresetError):
         rows = _LONG_EPISODE.findall((run_dir / "metrics.csv").read_bytes())
         tested = [(int(step), int(length)) for step, phase, length in rows if phase == b"test"]
         uncapped = {step for step, length in tested if length > EARLIER_STEP_LIMIT}
         cuts = Counter(step for step, _ in tested if step not in uncapped)
-        # Training is never cut, so a training episode of that length met the environment's own limit.
+        # Training episodes were never cut, so one of exactly that length shows the environment's own limit.
         is_own_limit = any(
             phase != b"test" and int(length) == EARLIER_STEP_LIMIT for _, phase, length in rows
         )

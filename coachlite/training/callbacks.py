@@ -9,7 +9,7 @@ import logging
 import random
 import re
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -37,10 +37,10 @@ HOOKS = {
     "on_signals": ("run", "step", "signals"),
     "on_end": ("run", "summary"),
 }
-# How similar a method's name must be to a hook's, by `difflib`, to count as a misspelling. The short names
-# need a closer match, since names such as `on_restart` resemble them by chance.
+# The `difflib` similarity to a hook's name from which a method's name counts as a misspelling. Short hook
+# names need a closer match, since unrelated names such as `on_restart` resemble them by chance.
 _SIMILARITY = dict.fromkeys(HOOKS, 0.85) | {"on_episode_end": 0.65, "on_evaluation": 0.65}
-_TYPO_SIMILARITY = 0.9  # if the callback also has the hook itself
+_TYPO_SIMILARITY = 0.9  # replaces `_SIMILARITY` if the callback also defines the correctly spelt hook
 _WITHOUT_PREFIX = {"episodeend": "on_episode_end", "evaluation": "on_evaluation"}
 
 
@@ -65,11 +65,19 @@ class _Signals:
 _SUBJECTS = {"on_episode_end": Episode, "on_evaluation": Evaluation, "on_signals": _Signals}
 
 
-def check_callback(entry: CallbackSettings) -> None:
+def check_callback(entry: CallbackSettings, *, is_resuming: bool = False) -> None:
+    """Raises a `PresetError` if the entry is not a usable callback.
+
+    When a run is resumed, a method that would never be called only gets a warning, since the release that
+    began the run may have accepted it.
+    """
     if is_missing(entry.type):
         raise PresetError(ask_again(entry.type, "callbacks=[module:Name], or callbacks=[] for none"))
     found, name = imports.resolve(entry.type), _name_of(entry)
-    _check_methods(found, name)
+    for problem in _method_problems(found, name):
+        if not is_resuming:
+            raise PresetError(problem)
+        log.warning("%s", problem)
     is_object = isinstance(entry.type, PythonObject) and not isinstance(found, type)
     if not ((is_object or isinstance(found, type)) and any(hasattr(found, hook) for hook in HOOKS)):
         raise PresetError(
@@ -81,28 +89,28 @@ def check_callback(entry: CallbackSettings) -> None:
         raise PresetError(f"{name} must have both get_state and set_state, or neither")
 
 
-def _check_methods(callback: Any, name: str) -> None:
-    """Refuses a hook with the wrong parameters or a misspelt name. `callback` is a class or an instance."""
+def _method_problems(callback: Any, name: str) -> Iterator[str]:
+    """Describes each hook with wrong parameters or a misspelt name. `callback` is a class or an instance."""
     for method in dir(callback):
         member = inspect.getattr_static(callback, method, None)
         if not (callable(member) or isinstance(member, classmethod)):
             continue
         if method in HOOKS:
             if not _accepts(callback, method, HOOKS[method]):
-                raise PresetError(f"{name}.{method} must take the arguments ({', '.join(HOOKS[method])})")
+                yield f"{name}.{method} must take the arguments ({', '.join(HOOKS[method])}) to be called."
         elif intended := _intended_hook(callback, method):
-            raise PresetError(f"{name}.{method} would never be called; did you mean {intended!r}?")
+            yield f"{name}.{method} would never be called; did you mean {intended!r}? If not, rename it."
         elif _looks_like_hook(method):
             log.warning("%s.%s is never called as a hook. The hooks are %s.", name, method, ", ".join(HOOKS))
 
 
 def _intended_hook(callback: Any, method: str) -> str | None:
-    """The hook of which the method's name seems to be a misspelling, if any."""
+    """Returns the hook that the method's name seems to misspell, or None."""
     letters = method.replace("_", "").lower()
     for hook, arguments in HOOKS.items():
         hook_letters = hook.replace("_", "")
         similarity = difflib.SequenceMatcher(None, hook_letters, letters).ratio()
-        if hasattr(callback, hook):  # then a method such as `_on_evaluation` is the hook's helper
+        if hasattr(callback, hook):  # the hook exists, so a method such as `_on_evaluation` is just a helper
             is_misspelt = _looks_like_hook(method) and _TYPO_SIMILARITY <= similarity < 1
         elif _looks_like_hook(method):
             is_misspelt = similarity >= _SIMILARITY[hook]
@@ -130,8 +138,16 @@ def _accepts(callback: Any, method: str, arguments: tuple[str, ...]) -> bool:
     return True
 
 
+def _hooks_of(callback: Any) -> dict[str, Callable[..., None]]:
+    return {
+        hook: method
+        for hook, arguments in HOOKS.items()
+        if callable(method := getattr(callback, hook, None)) and _accepts(callback, hook, arguments)
+    }
+
+
 def _name_of(entry: CallbackSettings) -> str:
-    """The key of the callback's saved state: the same for a class, an instance and a reference."""
+    """Returns the callback's `module:Class` name, under which a checkpoint stores its state."""
     if not isinstance(entry.type, PythonObject):
         return entry.type
     named = entry.type.value if hasattr(entry.type.value, "__qualname__") else type(entry.type.value)
@@ -139,9 +155,10 @@ def _name_of(entry: CallbackSettings) -> str:
 
 
 class Callbacks:
-    """An event stays queued until its callback returns, so a resumed run delivers it after a failure.
+    """Delivers a run's events to the preset's callbacks, and to MLflow and W&B `trackers`.
 
-    `trackers` have every hook, and cannot fail or affect the run. So they are called at once, with no queue.
+    An event stays queued until its callback returns, so a resumed run delivers it again after a failure.
+    Trackers cannot fail or affect the run, so they get each event at once, without the queue.
     """
 
     _run: Run  # set by `start`
@@ -162,10 +179,7 @@ class Callbacks:
                 self._named[name] = found(**as_arguments(entry.kwargs)) if isinstance(found, type) else found
             except Exception as error:
                 raise PresetError(f"callbacks: making {name} failed with {one_line(error)}") from error
-        self._hooks = {
-            name: {hook: method for hook in HOOKS if callable(method := getattr(callback, hook, None))}
-            for name, callback in self._named.items()
-        }
+        self._hooks = {name: _hooks_of(callback) for name, callback in self._named.items()}
 
     def start(self, run: Run) -> None:
         self._run, self._started = run, []
@@ -173,11 +187,11 @@ class Callbacks:
             tracker.on_start(run)
         for name in self._having("on_start"):
             self._started.append(name)
-            with globals_kept():  # a resumed run calls this again, which must not move the random streams
+            with globals_kept():  # `on_start` runs again at each resume, so undo its random draws
                 self._call(name, "on_start")
 
     def end(self, summary: Summary) -> None:
-        """The run is over and saved, so a failure here changes nothing."""
+        """Calls the `on_end` hooks. An error in one is only a warning, since the run is already saved."""
         if self._started is None:
             return
         try:
@@ -249,7 +263,7 @@ class Callbacks:
         return {"own": own, "lost": lost, "queue": queue}
 
     def set_state(self, state: dict[str, Any]) -> list[str]:
-        """Returns the callbacks whose state could not be saved."""
+        """Restores the queue and the callbacks. Returns the names of callbacks whose state was not saved."""
         self._queue.extend(
             (name, event, _SUBJECTS[event](**fields)) for name, event, fields in state["queue"]
         )
