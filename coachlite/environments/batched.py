@@ -14,7 +14,6 @@ from gymnasium.vector.utils import batch_space, concatenate, create_empty_array,
 from coachlite.config import imports
 from coachlite.config.objects import PythonObject, as_arguments
 from coachlite.config.sections import EnvSettings
-from coachlite.environments import batched
 from coachlite.environments.given import given_instance
 from coachlite.environments.layers import outermost
 from coachlite.environments.levels import find_level, is_vector_class
@@ -195,9 +194,7 @@ def mask_method(env: VectorEnv[Any, Any, Any]) -> Any:
     if method := outermost(env, METHOD):
         return lambda: with_lists_of_rows(method(), env.single_action_space)
     vector: Any = env.unwrapped
-    if isinstance(vector, gymnasium.vector.SyncVectorEnv | gymnasium.vector.AsyncVectorEnv) and all(
-        vector.call("has_wrapper_attr", METHOD)
-    ):
+    if isinstance(vector, SyncVectorEnv | AsyncVectorEnv) and all(vector.call("has_wrapper_attr", METHOD)):
         return lambda: list(vector.call(METHOD))
     return None
 
@@ -206,12 +203,10 @@ class FirstCopy(gymnasium.Env[Any, Any]):
     """A vector environment as a single one, for code that plays one episode at a time."""
 
     def __init__(self, settings: EnvSettings) -> None:
-        self.settings, self.vector = settings, make_batched(settings, 1)
-        vector = self.vector
-        self.observation_space, self.action_space = (
-            vector.single_observation_space,
-            vector.single_action_space,
-        )
+        self.settings = settings
+        self.vector = vector = make_batched(settings, 1)
+        self.observation_space = vector.single_observation_space
+        self.action_space = vector.single_action_space
         self.metadata, self.render_mode = vector.metadata, vector.render_mode
         self._batch_space = batch_space(self.observation_space, vector.num_envs)
         self._mode = autoreset_mode(vector)
@@ -274,7 +269,7 @@ class BatchReader:
             if settings.check_spaces
             else Reader(spaces)
         )
-        self._method: Any = batched.mask_method(env) if settings.action_mask == "auto" else None
+        self._method: Any = mask_method(env) if settings.action_mask == "auto" else None
         self._source: str | None = None  # of the masks, as `MaskFinder` names it
         self._has_searched = not spaces.actions.discrete
 
@@ -323,9 +318,9 @@ class BatchReader:
         the row from `before` the step is used.
         """
         layout, last = self.spaces.observations, before.rows(ended)
-        observations, infos = batched.final_observations(info, is_needed), info.get("final_info")
+        observations, infos = final_observations(info, is_needed), info.get("final_info")
         encoded = last.observation
-        if batched.is_list_of_rows(observations):
+        if is_list_of_rows(observations):
             rows = [
                 earlier
                 if observations[row] is None and not is_needed[row]
@@ -338,7 +333,7 @@ class BatchReader:
         masks = []
         if last.action_mask is not None or last.measurements is not None:
             for position, row in enumerate(ended.tolist()):
-                own = {} if infos is None else batched.row_of(infos, row)
+                own = {} if infos is None else row_of(infos, row)
                 if last.action_mask is not None:
                     given = self._final_mask(observations, row, own, is_needed=is_needed[row])
                     masks.append(self._reader.mask(given, encoded[position], episode_over=True))
@@ -353,7 +348,7 @@ class BatchReader:
         mask = info.get(KEY)
         is_observed = self._source == "observation" or self.spaces.mask_in_observation
         if mask is None and observations is not None and is_observed:
-            if batched.is_list_of_rows(observations):
+            if is_list_of_rows(observations):
                 mask = given_mask(observations[row])
             else:
                 mask = mask_row(self._observed_masks(observations), row)

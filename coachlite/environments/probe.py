@@ -15,7 +15,7 @@ import numpy as np
 from coachlite.config.document import Problem
 from coachlite.config.sections import TuningParameters
 from coachlite.environments.factory import EnvFactory
-from coachlite.environments.runner import Outcome, Runner, declared_spaces, require_fit
+from coachlite.environments.runner import Outcome, Runner, require_fit
 from coachlite.environments.spaces.checks import ObservationCheck, require_no_dates, require_observation
 from coachlite.environments.spaces.description import Spaces, encodings_of
 from coachlite.environments.spaces.game import Game
@@ -36,9 +36,8 @@ from coachlite.system.watchdog import watched
 
 log = logging.getLogger(__name__)
 
-
 _ACTIONS_AT_ONCE = 256  # drawing one action at a time can cost more than a step
-
+_STEPS_AFTER_END = 32  # enough steps for `AutoresetCheck` to notice a copy that is never reset
 
 DRY_RUN_STEPS, DRY_RUN_SECONDS = 300, 3  # whichever comes first
 _BATCH_STEPS, _BATCH_COPIES, _BATCH_EPISODES = 5000, 16, 100  # enough episodes for `AutoresetCheck`
@@ -90,14 +89,15 @@ def read_spaces(env: EnvironmentWrapper, seed: int, *, grows: bool = False) -> S
     """Resets the environment, since only a reset shows masks and measurements. A game gives its `Game`."""
     if env._game:
         return env._read_game(seed)  # type: ignore[attr-defined]
-    observations, actions = declared_spaces(env)
+    declared = env._declared_spaces()
+    observations, actions = declared.observations, declared.actions
     observation, info = env.reset(seed=seed)
     refuse_running_statistics(env, strict=env.env_settings.strict)  # again, for wrappers that `reset` builds
     require_observation(observation)
     encoded = observations.replace(grows=grows).encode(observation)
     if env.env_settings.strict:
         require_no_dates(observations, observation)
-    warn_of_choices_beyond_the_set(Spaces(observations, actions), encoded, info.get(KEY))
+    warn_of_choices_beyond_the_set(declared, encoded, info.get(KEY))
     if env.env_settings.check_spaces:
         ObservationCheck(observations)(observation)
     source = env._mask_source()
@@ -133,11 +133,12 @@ class Probe:
         factory = factory.unwatched().with_settings(max_restarts=0)
         self._number, self._actions = which.number, factory.spaces.actions
         self._copies = open_copies(factory, [which.number], which.phase, workers=int(in_worker))
-        self.runner = None  # only a copy in this process has one
+        self.runner = None  # stays None if the copy is in a worker
         if isinstance(self._copies, LocalCopies):
             self.runner = self._copies.runners[which.number]
             self.runner.name = "The environment"
         else:
+            self._copies.limits_called_steps = True
             try:
                 self._call("has_time_limit")  # any call waits until the worker has made its copy
             except BaseException:
@@ -190,6 +191,29 @@ class Probe:
         return self._copies.call(method, {self._number: arguments})[0]
 
 
+class BatchProbe:
+    """Offers `Probe`'s `reset` and `skip` for a batched environment, and checks how it resets its copies."""
+
+    def __init__(self, factory: EnvFactory) -> None:
+        self._vector = GymVector(factory.with_settings(max_restarts=0), 1)
+        self.close, self.is_over = self._vector.close, True
+
+    def reset(self, seed: int) -> None:
+        self._vector.reset(seed)
+        self.is_over = False
+
+    def skip(self, seed: int, steps: int) -> int:
+        """Plays up to `steps` random steps of the first copy's episode, and returns how many it played."""
+        rng = stream(seed, "actions")
+        for taken in range(1, steps + 1):
+            if 0 in self._vector.random_step(rng).ended:
+                self.is_over = True
+                for _ in range(_STEPS_AFTER_END):
+                    self._vector.random_step(rng)
+                return taken
+        return steps
+
+
 @contextlib.contextmanager
 def without_side_effects() -> Iterator[None]:
     """Hides warnings, and afterwards restores the random generators that all copies share."""
@@ -227,8 +251,7 @@ def _play_batch(factory: EnvFactory, seed: int) -> None:
         rng, deadline, episodes = stream(seed, "actions"), time.monotonic() + DRY_RUN_SECONDS, 0
         for step in range(_BATCH_STEPS):
             try:
-                actions = vector.spaces.actions.random(rng, vector.num_envs, vector.observe().action_mask)
-                episodes += len(vector.step(actions).ended)
+                episodes += len(vector.random_step(rng).ended)
             except EpisodesCut:  # a failure that `env.max_restarts` permits
                 return
             except UserCodeError as error:

@@ -14,6 +14,7 @@ from coachlite.environments.kpis import FRAMES, kpi_values
 from coachlite.environments.layers import outermost
 from coachlite.environments.levels import Simulator
 from coachlite.environments.spaces.actions import Actions
+from coachlite.environments.spaces.description import Spaces, encodings_of
 from coachlite.environments.spaces.masks import KEY, METHOD, MaskFinder, encode_mask
 from coachlite.environments.spaces.nesting import leaves
 from coachlite.errors import PresetError, UserCodeError
@@ -85,9 +86,8 @@ class SpaceDescriptions:
     @cached_property
     def actions_description(self) -> dict[int, str]:
         """A name for each choice of a Discrete space, and otherwise for each dimension."""
-        first = (
-            int(self.action_space.start) if isinstance(self.action_space, gymnasium.spaces.Discrete) else 0
-        )
+        space = self.action_space
+        first = int(space.start) if isinstance(space, gymnasium.spaces.Discrete) else 0
         return {action: str(action) for action in range(first, first + self.action_space_size)}
 
     @cached_property
@@ -161,6 +161,11 @@ class EnvironmentWrapper(SpaceDescriptions, ABC):
         if not hasattr(self, name):
             raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
         setattr(self, name, value)
+
+    def _declared_spaces(self) -> Any:
+        """Returns the `Spaces` that are known without a reset. A game returns its `Game`."""
+        require_spaces(self)
+        return Spaces(*encodings_of(self.observation_space, self.action_space, self.env_settings))
 
     def _find_attribute(self, name: str) -> Any:
         return outermost(self, name)

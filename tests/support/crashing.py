@@ -111,6 +111,8 @@ class Crashing(Counter):
                     raise ConnectionResetError("the simulator crashed")
                 case "dies":
                     os._exit(7)
+                case "is slow":
+                    time.sleep(1)
                 case "hangs":
                     time.sleep(600)
                 case "hangs in C":

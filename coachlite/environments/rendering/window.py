@@ -164,9 +164,6 @@ class Keyboard:
         return "\n".join(["Keys:", *(f"  {keys:{width}}  {action}" for keys, action in rows)])
 
     def _describe(self, action: Any) -> str:
-        name = (
-            self._descriptions.get(int(action))
-            if self._actions.kind == "discrete" and not self._actions.has_parts
-            else None
-        )
+        is_one_choice = self._actions.kind == "discrete" and not self._actions.has_parts
+        name = self._descriptions.get(int(action)) if is_one_choice else None
         return f"action {action}" if name in (None, str(action)) else str(name)

@@ -65,13 +65,13 @@ class DoomEnvironmentWrapper(GymEnvironmentWrapper):
         for key, value in settings.kwargs.items():  # ViZDoom would silently ignore an unknown setting
             if key not in _NOT_CONFIGURATION and not trial.set_config({key: value}):
                 raise PresetError(f"kwargs has `{key}: {value}`, which is no setting that ViZDoom knows")
-        self._game = _Game(make_registered(spec, settings, **options).unwrapped)
-        self.has_time_limit = bool(settings.max_episode_steps or self._game.game.get_episode_timeout())
-        return self._game
+        self._scenario = _Scenario(make_registered(spec, settings, **options).unwrapped)
+        self.has_time_limit = bool(settings.max_episode_steps or self._scenario.game.get_episode_timeout())
+        return self._scenario
 
     @cached_property
     def actions_description(self) -> dict[int, str]:
-        return {action: "+".join(buttons) or "NOOP" for action, buttons in enumerate(self._game.buttons)}
+        return {action: "+".join(buttons) or "NOOP" for action, buttons in enumerate(self._scenario.buttons)}
 
     @cached_property
     def key_to_action(self) -> dict[tuple[Any, ...], Any]:
@@ -82,10 +82,10 @@ class DoomEnvironmentWrapper(GymEnvironmentWrapper):
             "MOVE_RIGHT": LETTERS["RIGHT"],
         }
         # The arrows turn, or step sideways in a scenario that has no turning.
-        sideways = "TURN" if ["TURN_LEFT"] in self._game.buttons else "MOVE"
+        sideways = "TURN" if ["TURN_LEFT"] in self._scenario.buttons else "MOVE"
         arrows = {f"{sideways}_{side}": ARROWS[side] for side in ("LEFT", "RIGHT")}
         forwards = [{"MOVE_FORWARD": keys["UP"], "MOVE_BACKWARD": keys["DOWN"]} for keys in (ARROWS, LETTERS)]
-        return key_map(self._game.buttons, common, *(common | arrows | keys for keys in forwards))
+        return key_map(self._scenario.buttons, common, *(common | arrows | keys for keys in forwards))
 
 
 def split_observation(observation: Mapping[str, Any]) -> tuple[Any, Any]:
@@ -94,7 +94,7 @@ def split_observation(observation: Mapping[str, Any]) -> tuple[Any, Any]:
     return seen["screen"] if list(seen) == ["screen"] else seen, observation.get("gamevariables")
 
 
-class _Game(gymnasium.Wrapper[Any, Any, Any, Any]):
+class _Scenario(gymnasium.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: Any) -> None:
         super().__init__(env)
         self.game = env.game

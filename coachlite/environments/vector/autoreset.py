@@ -115,10 +115,8 @@ class _UsualSteps:
         is_watching = self._steps < _WATCHED_STEPS and self._rows * len(self._low) < _WATCHED_VALUES
         if is_watching and len(rows := np.flatnonzero(which)[:_WATCHED_COPIES]):
             change = after[rows].astype(np.float32) - before[rows]
-            self._low, self._high = (
-                np.minimum(self._low, change.min(0)),
-                np.maximum(self._high, change.max(0)),
-            )
+            self._low = np.minimum(self._low, change.min(0))
+            self._high = np.maximum(self._high, change.max(0))
             self._steps, self._rows = self._steps + 1, self._rows + len(rows)
             self._paid += int(np.count_nonzero(reward[rows]))
 

@@ -135,10 +135,8 @@ class LocalCopies:
 
     def step(self, copies: np.ndarray, actions: np.ndarray) -> TimeStep:
         outcomes, reasons = [], {}
-        taken = (self._actions.for_each if isinstance(actions, Decoded) else self._actions.decode_each)(
-            actions
-        )
-        for index, action in zip(copies.tolist(), taken, strict=True):
+        split = self._actions.for_each if isinstance(actions, Decoded) else self._actions.decode_each
+        for index, action in zip(copies.tolist(), split(actions), strict=True):
             runner = self.runners[index]
             try:
                 try:

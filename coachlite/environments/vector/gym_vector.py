@@ -3,7 +3,7 @@
 import copy
 import logging
 import signal
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -82,7 +82,7 @@ class GymVector:
         self.env, self._is_open = env, True
         try:
             declared = encodings_of(env.single_observation_space, env.single_action_space, settings)
-            self.spaces.require_same(*declared, self.name.lower())
+            self.spaces.require_same(Spaces(*declared), self.name.lower())
         except PresetError:
             self.close()
             raise
@@ -208,6 +208,9 @@ class GymVector:
         self._inputs = latest
         return TimeStep(*reached[:3], reward, terminated, truncated, self._none, ended, logged, autoreset)
 
+    def random_step(self, rng: np.random.Generator) -> TimeStep:
+        return self.step(self.spaces.actions.random(rng, self.num_envs, self.observe().action_mask))
+
     def skip(self, steps: np.ndarray) -> Skipped:
         """Every copy takes `steps.max()` steps, since a `VectorEnv` cannot step only some of them."""
         result, rng = Skipped.nothing(self.num_envs), stream(self._group_seed, "skip", self._steps)
@@ -215,7 +218,7 @@ class GymVector:
             return result
         try:
             for _ in range(steps.max()):
-                step = self.step(self.spaces.actions.random(rng, self.num_envs, self.observe().action_mask))
+                step = self.random_step(rng)
                 result.steps[:] += 1 if step.autoreset is None else ~step.autoreset
                 result.returns[:] += step.reward
                 result.steps[step.ended] = result.returns[step.ended] = 0
@@ -307,11 +310,9 @@ class GymVector:
         if self.settings.resume == "restart":
             return "env.resume is restart"
         if (holder := state_holder(self.env, _is_stateless)) is None:
-            wrapper = unsaved_wrapper(self.env, _is_stateless)
-            owner = (
-                f"{wrapper}, a wrapper of the batched environment," if wrapper else "the batched environment"
-            )
-            return f"{owner} has no get_state and set_state"
+            if wrapper := unsaved_wrapper(self.env, _is_stateless):
+                return f"{wrapper}, a wrapper of the batched environment, has no get_state and set_state"
+            return "the batched environment has no get_state and set_state"
         if simulator is None:
             return "the checkpoint has no state from the batched environment's get_state"
         try:
@@ -360,17 +361,13 @@ class VectorGroups:
     def observe(self) -> PolicyInput:
         if self._only:
             return self._only.observe()
-        self._inputs = self._each(lambda _, vector: vector.observe())
-        return PolicyInput._make(map(concatenate, zip(*self._inputs, strict=True)))
-
-    def _each(self, call: Callable[[np.ndarray, GymVector], Any]) -> list[Any]:
-        results = []
+        self._inputs = []
         for rows, vector in self._groups:
             try:
-                results.append(call(rows, vector))
+                self._inputs.append(vector.observe())
             except EpisodesCut:
                 raise EpisodesCut(rows) from None
-        return results
+        return PolicyInput._make(map(concatenate, zip(*self._inputs, strict=True)))
 
     def step(self, actions: np.ndarray) -> TimeStep:
         if self._only:

@@ -8,10 +8,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from coachlite.config.sections import EnvSettings
-from coachlite.environments.spaces.description import PolicyInput
 from coachlite.environments.vector.copies import Calls, Copies
 from coachlite.environments.vector.seeded import SeededCopies
-from coachlite.environments.vector.time_step import CopiesFailed, EpisodesCut, Restored, Skipped, TimeStep
+from coachlite.environments.vector.time_step import CopiesFailed, Restored, Skipped, TimeStep
 from coachlite.errors import UserCodeError
 
 log = logging.getLogger(__name__)
@@ -50,21 +49,16 @@ class RestartingCopies(SeededCopies):
         self._reasons: list[str] = []  # of the failures that have not been counted yet
         self._failed_at: list[int] = []  # the step of the latest failure, once for each failure at that step
         self._new: set[int] = set()  # restarted copies that have not been sent their attributes yet
-        self._cut: set[int] = set()  # restarted copies that the caller has not been told of yet
 
-    def observe(self) -> PolicyInput:
-        if len(copies := self._to_reset) and not self._cut:
-            self.is_amid_step = True
-            try:
-                self._prepare_new(copies.tolist())
-                self._reset()
-            except CopiesFailed as failure:
-                self._restart(failure)
-                # The seed may have caused the failure, so these copies move on to the next one.
-                self._episodes_begun[np.intersect1d(copies, failure.copies)] += 1
-        if self._cut:
-            self._raise_cut()
-        return self._inputs
+    def _reset(self) -> None:
+        copies, self.is_amid_step = self._to_reset, True
+        try:
+            self._prepare_new(copies.tolist())
+            super()._reset()
+        except CopiesFailed as failure:
+            self._restart(failure)
+            # The seed may have caused the failure, so these copies use their next episode's seed.
+            self._episodes_begun[np.intersect1d(copies, failure.copies)] += 1
 
     def step(self, actions: np.ndarray) -> TimeStep:
         try:
@@ -114,13 +108,6 @@ class RestartingCopies(SeededCopies):
             self._give_up(failure)
             raise
 
-    def get_state(self) -> dict[str, Any]:
-        return super().get_state() | {"cut": sorted(self._cut)}
-
-    def set_state(self, state: dict[str, Any]) -> Restored:
-        self._cut = set(state["cut"])  # the next `observe` reports these
-        return super().set_state(state | {"cut": []})
-
     def _restore(self, state: dict[str, Any]) -> Restored:
         try:
             return super()._restore(state)
@@ -151,8 +138,7 @@ class RestartingCopies(SeededCopies):
 
     def _raise_cut(self) -> NoReturn:
         self._count_restarts()
-        cut, self._cut, self.is_amid_step = self._cut, set(), False
-        raise EpisodesCut(cut)
+        super()._raise_cut()
 
     def _prepare_new(self, copies: Iterable[int]) -> None:
         for copy in sorted(self._new.intersection(copies)):

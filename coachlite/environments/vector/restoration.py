@@ -22,6 +22,8 @@ from coachlite.environments.vector.time_step import SKIPPED_AT_ONCE, Restored, T
 from coachlite.errors import UserCodeError
 from coachlite.system.seeds import changed_streams, derive_seed, marked_streams, reseeded_streams
 
+log = logging.getLogger(__name__)
+
 MAX_REPLAYED_STEPS = 100_000
 # One episode can replay well by luck in a simulator that carries state across resets, so a few
 # earlier ones must replay too before a resume counts as exact.
@@ -31,10 +33,6 @@ UNDER_WAY = -1
 _STEPS_AT_ONCE, _BYTES_AT_ONCE = 256, 2_000_000  # how much may wait before it is checksummed
 _fields_of = attrgetter("copy", "seed", "start", "stop", "checksum", "skipped")
 _SCALARS = struct.Struct("d??")  # a reward and the two endings
-
-
-log = logging.getLogger(__name__)
-
 _DIFFERS = "the environment answers the same seed and actions differently, and has no get_state"
 
 

@@ -1,7 +1,7 @@
 """Single environments as one vector environment, which can be saved without pickling any."""
 
 import logging
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from coachlite.config.sections import EnvSettings
 from coachlite.environments.spaces.description import PolicyInput
 from coachlite.environments.vector.copies import Calls, Copies
 from coachlite.environments.vector.restoration import UNDER_WAY, History, Restoration, why_state_is_unsaved
-from coachlite.environments.vector.time_step import Restored, Skipped, TimeStep
+from coachlite.environments.vector.time_step import EpisodesCut, Restored, Skipped, TimeStep
 from coachlite.errors import UserCodeError
 from coachlite.system.seeds import derive_seed
 from coachlite.system.signals import Stuck
@@ -34,11 +34,21 @@ class SeededCopies:
         self._inputs: Any = None
         self._offers_state: bool | None = None  # cached, because a crashed environment cannot be queried
         self._has_warned = False
+        # The failed copies whose cut episodes have not been reported yet. A checkpoint can hold some, even
+        # if the run resumes without `env.max_restarts`.
+        self._cut: set[int] = set()
 
     def observe(self) -> PolicyInput:
         if len(self._to_reset):
-            self._reset()
+            if not self._cut:
+                self._reset()
+            if self._cut:
+                self._raise_cut()
         return self._inputs
+
+    def _raise_cut(self) -> NoReturn:
+        cut, self._cut, self.is_amid_step = self._cut, set(), False
+        raise EpisodesCut(cut)
 
     def _reset(self) -> None:
         copies, numbers = self._to_reset, self._episodes_begun[self._to_reset]
@@ -117,7 +127,7 @@ class SeededCopies:
             "episodes_begun": self._episodes_begun.copy(),
             "history": self._history.get_state(),
             "inputs": self._inputs and self._inputs._asdict(),
-            "cut": [],  # see `RestartingCopies`
+            "cut": sorted(self._cut),
             "amid_step": self.is_amid_step,
         }
 
@@ -133,13 +143,13 @@ class SeededCopies:
             log.warning("A resume will not be exact: %s.", why)
 
     def set_state(self, state: dict[str, Any]) -> Restored:
-        self._episodes_begun = state["episodes_begun"]
+        self._episodes_begun, self._cut = state["episodes_begun"], set(state["cut"])
         self._inputs = state["inputs"] and PolicyInput(**state["inputs"])
         self._history.set_state(state["history"])
-        why, begun_anew = self._restore(state)
+        restored = self._restore(state)
         goes_on = [bool(logs) and logs[-1].stop == UNDER_WAY for logs in self._history.logs]
         self._to_reset = np.flatnonzero(np.logical_not(goes_on))
-        return Restored(why, [*begun_anew, *state["cut"]])
+        return restored
 
     def _restore(self, state: dict[str, Any]) -> Restored:
         self._offers_state = bool(self.copies.call("offers_state", {0: ()})[0])

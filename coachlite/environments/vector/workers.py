@@ -286,6 +286,12 @@ def open_copies(
 
 
 class WorkerCopies:
+    """Copies that are divided among worker processes or Ray actors."""
+
+    # Whether `env.step_timeout` also limits a step or a reset that is sent through `call`. A resume replays
+    # episodes that way, and a timeout in the replay would lose them.
+    limits_called_steps = False
+
     def __init__(
         self, factory: EnvFactory, indices: Sequence[int], num_workers: int, phase: RunPhase = RunPhase.TRAIN
     ) -> None:
@@ -356,7 +362,7 @@ class WorkerCopies:
     def _allowance(self, method: str, arguments: tuple[Any, ...]) -> float:
         """The seconds that a worker has for a request."""
         timeout, copies = self._settings.step_timeout or math.inf, arguments[0]
-        if method == "call":
+        if method == "call" and self.limits_called_steps:
             method, copies = arguments
         return timeout * len(copies) if method in ("step", "reset") else max(timeout, STARTING_SECONDS)
 

@@ -178,6 +178,11 @@ def test_games_have_keys_frames_and_a_time_limit(type, level, keys, meaning, sha
         assert env.env.render().shape == shape and env.has_time_limit
 
 
+def test_doom_loads_without_filters():
+    parameters = load(type="Doom", level="basic", filters={"grey": False, "resize": None})
+    assert parameters.spaces.observations.parts[0]["shape"] == [240, 320, 3]
+
+
 def test_doom_tells_a_timeout_from_a_death_and_leaves_no_files():
     with collecting("basic", "Doom", kwargs={"episode_timeout": 40}) as collector:
         last = [collector.step(lambda _: (np.array([0]), {}))[0] for _ in range(10)][-1]

@@ -160,6 +160,20 @@ def test_a_dry_run_finds_what_training_would_refuse(monkeypatch):
         check(does=DISABLED, declares=DISABLED, quirks=["ignores mask"])
 
 
+@pytest.mark.parametrize("length", [30, 100, 250])
+def test_measuring_an_episode_finds_a_copy_that_is_never_reset(length):
+    def measure(does):
+        kwargs = {"does": does, "declares": NEXT, "lengths": (length, length)}
+        factory = EnvFactory.of(environment_only(PythonObject(Tanks), batched=True, kwargs=kwargs))
+        with contextlib.closing(probe.BatchProbe(factory)) as batch:
+            batch.reset(0)
+            return batch.skip(0, 20), batch.is_over, batch.skip(1, 256), batch.is_over
+
+    assert measure(NEXT) == (20, False, length - 20, True)
+    with pytest.raises(coachlite.PresetError, match="does not reset a copy"):
+        measure(DISABLED)
+
+
 class SavedTanks(Tanks):
     def get_state(self):
         return {name: getattr(self, name).copy() for name in ("clock", "level", "length", "over")}

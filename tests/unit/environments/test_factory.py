@@ -13,7 +13,7 @@ from coachlite.environments.factory import EnvFactory
 from coachlite.environments.vector.copies import LocalCopies
 from coachlite.environments.vector.restarts import RestartingCopies, Restarts
 from coachlite.environments.vector.seeded import SeededCopies
-from coachlite.environments.vector.time_step import CopiesFailed
+from coachlite.environments.vector.time_step import CopiesFailed, EpisodesCut
 from coachlite.environments.wrapper import RunPhase
 from coachlite.migrations.presets import read_stored_preset
 
@@ -43,7 +43,7 @@ def test_only_the_first_training_copy_is_watched():
     assert not unwatched.create(0, RunPhase.TRAIN).tuning_parameters.visualization.render
 
 
-def test_a_copy_that_failed_begins_anew_in_a_run_that_resumes_without_restarts():
+def test_a_copy_that_failed_reports_its_cut_episode_in_a_run_that_resumes_without_restarts():
     factory = EnvFactory.of(environment_only("simulators:Walk", num_envs=2, max_restarts=1))
     first = RestartingCopies(LocalCopies(factory, range(2)), factory.settings, 0, Restarts(1))
     with contextlib.closing(first):
@@ -52,7 +52,10 @@ def test_a_copy_that_failed_begins_anew_in_a_run_that_resumes_without_restarts()
         first._give_up(CopiesFailed(["its worker died"], [1]))
         state = first.get_state()
     with contextlib.closing(SeededCopies(LocalCopies(factory, range(2)), factory.settings, 0)) as second:
-        assert second.set_state(state).begun_anew == [1]
+        assert second.set_state(state) == (None, [])
+        with pytest.raises(EpisodesCut) as cut:  # which makes the collector log the episode
+            second.observe()
+        assert cut.value.copies.tolist() == [1]
         assert second.observe().episode_start.tolist() == [False, True]
 
 
