@@ -1,1 +1,1 @@
-"""The agents, their families and the training loop."""
+"""The learning algorithms, their base classes, and the registry that finds them by name."""

@@ -21,7 +21,7 @@ from coachlite.learning.optimizer import Adam, Signals
 from coachlite.memories.minibatches import Columns
 from coachlite.memories.replay import UniformReplay
 from coachlite.networks.backend import keras_defaults, start_tensorflow
-from coachlite.networks.dense import FormulaLayer
+from coachlite.networks.dense import FormulaLayer, mlp
 from coachlite.networks.network import Network, OtherNetworksError, Parameters
 from coachlite.networks.sets import warn_if_sets_are_flat
 from coachlite.networks.torsos import torso_layers
@@ -42,7 +42,10 @@ from coachlite.training.weights import Weights
 
 
 class ThroughHooks(Prediction):
-    """For an agent that acts through a user's code. Such a policy always has the agent's newest weights."""
+    """Acts by calling the agent's `choose_action`, for agents that act through a user's code.
+
+    This is not a snapshot: it always uses the agent's latest weights.
+    """
 
     def __init__(self, agent: "Agent", phase: RunPhase) -> None:
         self.agent, self.phase = agent, phase
@@ -56,14 +59,14 @@ class ThroughHooks(Prediction):
 
 
 class Agent(AgentSpec, Evaluable):
-    """An algorithm: its networks, its update, and how its outputs become actions.
+    """A learning algorithm: its networks, its update, and how its outputs become actions.
 
-    Each attribute that a subclass adds and that has `get_state` and `set_state`, as networks and
-    optimisers do, is saved with the run under the attribute's name.
+    Checkpoints save every attribute of a subclass that has `get_state` and `set_state`, such as networks and
+    optimisers, under the attribute's name.
     """
 
-    acts_with: ClassVar[tuple[str, ...]]  # the attributes that a trained policy needs
-    prediction: Any = None  # a `Prediction`, unless a user's agent defines `predict` in its place
+    acts_with: ClassVar[tuple[str, ...]]  # the names of the attributes that a trained policy needs
+    prediction: Any = None  # a `Prediction`; a user's agent may override `predict` instead
 
     def __init__(self, env: EnvironmentWrapper | None, tuning_parameters: TuningParameters) -> None:
         super().__init__(env, tuning_parameters)
@@ -100,15 +103,15 @@ class Agent(AgentSpec, Evaluable):
         return self.spaces.observations.shape
 
     def normalizes(self, what: Literal["observation", "reward"]) -> bool:
-        """An offline agent may have no `env`, so its own section can ask for this too."""
+        """Returns whether to normalise `what`. An offline agent can also set this in `agent`."""
         sections = self.tuning_parameters.env, self.settings if self.learns_offline else None
         return any(getattr(section, f"normalize_{what}", False) for section in sections)
 
     def torso_layers(self, *, for_actions: bool = False) -> list[keras.Layer]:
-        """The layers that `network.torso` puts before the hidden ones, with weights of their own.
+        """Builds a new set of the layers that `network.torso` puts before the hidden layers.
 
-        `for_actions` is for a network with outputs for each action. It does not see the part of the
-        observation that is meant for a central critic.
+        Pass `for_actions` for a network that outputs a score for each action. Such a network is not shown
+        the part of the observation that is meant for a central critic.
         """
         env, observations = self.tuning_parameters.env, self.spaces.observations
         seen = without(observations, STATE) if for_actions else observations
@@ -118,8 +121,13 @@ class Agent(AgentSpec, Evaluable):
             self.network_settings, seen, frame_stack, self.spaces.actions, scores_each_choice=each
         )
 
+    def dense_model(self, name: str, outputs: int, *head: keras.Layer) -> keras.Model:
+        """Builds the preset's torso and hidden layers, a linear layer of `outputs` units, and then `head`."""
+        network, shape = self.network_settings, self.observation_shape
+        return mlp(name, network, shape, outputs, *head, torso=self.torso_layers())
+
     def make_optimizer(self, network: Parameters, betas: tuple[float, float] = (0.9, 0.999)) -> Adam:
-        """Adam, as the preset's `agent` section sets it."""
+        """Returns an Adam optimiser for `network`, with the settings of the preset's `agent` section."""
         return Adam(
             network,
             max_gradient_norm=self.settings.max_gradient_norm,
@@ -128,7 +136,7 @@ class Agent(AgentSpec, Evaluable):
             weight_decay=self.settings.weight_decay if isinstance(network, Network) else 0.0,
         )
 
-    # What an algorithm defines.
+    # The methods that an algorithm overrides.
 
     @abstractmethod
     def build(self) -> None:
@@ -138,47 +146,49 @@ class Agent(AgentSpec, Evaluable):
         return self.prediction.predict(self, inputs)
 
     def choose_action(self, inputs: PolicyInput, exploration: Exploration) -> Choice:
-        """The actions, and `action_info`: arrays with a row for each environment, stored as batch columns."""
-        if type(self).predict is Agent.predict or getattr(self.prediction, "memory_size", None):
+        """Returns the actions and `action_info`, whose per-environment arrays become batch columns."""
+        is_default = getattr(self.predict, "__func__", None) is Agent.predict
+        if is_default or getattr(self.prediction, "memory_size", None):
             return self.prediction.choose(self, inputs, exploration)
         actions = exploration.choose(self.predict(inputs), inputs)
         return actions, self.drawn_columns(len(actions), exploration.rng)
 
     def drawn_columns(self, count: int, rng: np.random.Generator) -> Columns:
-        """The columns of `action_info` that are purely random. A dataset's transitions get them too."""
+        """Draws the purely random columns of `action_info`. Transitions from a dataset get them too."""
         return {}
 
     def digest(self, memory: UniformReplay, rows: np.ndarray) -> None:
-        """Called with the rows that a collection period has added to replay, before its updates."""
+        """Is called after new `rows` were added to the replay memory, before the updates that follow."""
 
     def extra_columns(self, memory: UniformReplay, rows: np.ndarray) -> Columns:
-        """Further columns for the transitions that were sampled from replay, such as their later rewards."""
+        """Returns extra columns for the `rows` that were sampled from replay, such as their later rewards."""
         return {}
 
     @property
     def sequence_steps(self) -> int:
-        """Consecutive steps that a rollout's minibatches keep together."""
+        """The number of consecutive steps of a rollout that stay together in a minibatch."""
         return 1
 
     def prepare(self, rollout: Batch, now: Now) -> Batch:
-        """From a rollout's columns of [time, environment, ...] to those that its minibatches need."""
+        """Returns the columns that minibatches need. A rollout's columns are [time, environment, ...]."""
         return rollout
 
     @abstractmethod
     def update(self, batch: Batch, now: Now) -> Signals:
-        """One minibatch of learning. It is traced once, so it can keep state only in variables.
+        """Learns from one minibatch, and returns signals. The mean of each signal is logged.
 
-        Each signal's mean is logged. Prioritised replay needs `td_error`: each transition's absolute error.
+        This method is traced once, so it can keep state only in variables. Prioritised replay needs the
+        signal `td_error`, which is each transition's absolute error.
         """
 
     def conclude(self, rollout: Batch, now: Now) -> Signals:
-        """After a rollout's last update. `rollout` is what `prepare` gave, flattened."""
+        """Returns signals after a rollout's last update. `rollout` is `prepare`'s result, flattened."""
         return {}
 
-    # What every agent does.
+    # The methods that all agents share.
 
     def current_policy(self, phase: RunPhase = RunPhase.TEST) -> NetworkPolicy:
-        """A snapshot for acting in `phase`. Ask again after the agent has learned."""
+        """Returns a snapshot of the policy for acting in `phase`. It does not follow later learning."""
         spaces, settings, normalizer = self.spaces, self.policy_settings, self.normalizer
         if self._needs_own_code:
             return NetworkPolicy(spaces, settings, ThroughHooks(self, phase), {}, normalizer)
@@ -191,7 +201,7 @@ class Agent(AgentSpec, Evaluable):
         return {ONLY_TEAM: self.current_policy()}
 
     def own_hooks(self) -> dict[str, str]:
-        """The acting hooks that a user has overridden, each with its qualified name."""
+        """Returns the acting hooks that a user has overridden, as {name: the override's qualified name}."""
         hooks = {name: getattr(self, name) for name in ("predict", "choose_action")}
         return {
             name: getattr(hook, "__qualname__", name)
@@ -201,7 +211,7 @@ class Agent(AgentSpec, Evaluable):
 
     @cached_property
     def _needs_own_code(self) -> bool:
-        """True if a user has overridden a hook, or replaced a network with a class of their own."""
+        """True if a user has overridden an acting hook, or acts with an object that cannot be snapshotted."""
         if self.own_hooks():
             return True
         parts = {name: part for name in self.prediction.uses if (part := getattr(self, name)) is not None}
@@ -215,7 +225,7 @@ class Agent(AgentSpec, Evaluable):
         self.normalizer.update(observations)
 
     def improve(self) -> Summary:
-        """Heats up, then acts and learns in turn, evaluating and saving on schedule and at the end."""
+        """Trains the agent. It evaluates and saves a checkpoint on schedule, and again at the end."""
         return run_trainer(self, {ONLY_TEAM: self})
 
     def _load_policy(self, policy: dict[str, Any]) -> None:
@@ -225,7 +235,7 @@ class Agent(AgentSpec, Evaluable):
         return self.weights.policy_state()
 
     def start_from(self, run_dir: Path) -> None:
-        """Takes another run's weights and observation statistics, and nothing of its progress."""
+        """Loads another run's weights and observation statistics, but starts counting steps from 0."""
         policy, training = Checkpoints(run_dir).load_weights(self.tuning_parameters.team)
         if offline_policy := OfflinePolicy.for_agent(self.settings.type, policy, training):
             offline_policy.give_to(self)

@@ -1,4 +1,4 @@
-"""The values that `agent.type` may have, and making an agent from a preset."""
+"""The registry of the values of `agent.type`, and the function that creates an agent from a preset."""
 
 import importlib
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from coachlite.errors import PresetError
 from coachlite.runs.checkpoints import Checkpoints
 from coachlite.system.process import load_tensorflow
 
-# Each bundled agent's module. That defines `<name>Agent`, and the `specs.py` beside it `<name>Spec`.
+# The module of each bundled agent. It defines `<name>Agent`, and its package's `specs.py` has `<name>Spec`.
 _MODULES = {
     "DQN": "value.dqn",
     "DDQN": "value.ddqn",
@@ -65,12 +65,12 @@ AGENTS = Registry(
 
 
 def register_agent(name: str) -> Callable[[Class], Class]:
-    """A class decorator that makes `name` a value of `agent.type`."""
+    """Returns a class decorator that registers an agent, so that a preset can set `agent.type` to `name`."""
     return AGENTS.register(name)
 
 
 def spec_of(name: object) -> type[AgentSpec]:
-    """A bundled agent's spec, without importing TensorFlow. For a user's agent, its own class."""
+    """Returns a bundled agent's spec without importing TensorFlow, or else the user's agent class."""
     if (known := AGENTS.canonical(name)) in _MODULES:
         family = _MODULES[known].partition(".")[0]
         return getattr(importlib.import_module(f"coachlite.agents.{family}.specs"), f"{known}Spec")
@@ -90,16 +90,16 @@ def require_playable(env: EnvironmentWrapper, settings: EnvSettings, spaces: Any
 
 
 def create_agent(env: Any, tuning_parameters: TuningParameters) -> Any:
-    """The preset's `Agent` or, for a game, its `Teams`. With `evaluate`, it has the checkpoint's weights.
+    """Returns the preset's `Agent` or, for a game, its `Teams`. With `evaluate`, the checkpoint is loaded.
 
-    `env` is what `create_environment` gave, or a Gymnasium environment that takes that copy's place.
+    `env` is the result of `create_environment`, or a Gymnasium environment to use instead.
     """
     if env is not None:
         if not isinstance(env, EnvironmentWrapper):
             env = wrap_instance(env, tuning_parameters)
         require_playable(env, tuning_parameters.env, tuning_parameters.spaces)
     load_tensorflow(for_convolutions=tuning_parameters.network.torso in LARGE_CNNS)
-    # The classes are named by reference, so that importing this module imports no TensorFlow.
+    # The agent classes and `Teams` are imported by name here, so that this module loads without TensorFlow.
     teams = {name: tuning_parameters.of_team(name) for name in tuning_parameters.learners}
     if members := {name: AGENTS.find(team.agent.type)[1](None, team) for name, team in teams.items()}:
         agent = imports.resolve("coachlite.agents.teams:Teams")(env, tuning_parameters, members)

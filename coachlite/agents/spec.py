@@ -13,40 +13,42 @@ from coachlite.policy.exploration.outputs import Output
 
 
 class AgentSpec(ABC):
-    """An agent's settings models and defaults, and the environments that it can act in.
+    """An agent's settings classes, its defaults, and the kinds of environment that it supports.
 
-    A bundled agent inherits these from its class in `specs.py`, which is all that loading imports.
-    A user's agent overrides them in its own class.
+    Each bundled agent inherits these from a class in `specs.py`, so loading a preset needs only that module.
+    A user's agent overrides them directly in the agent class.
     """
 
     Settings: ClassVar[type[AgentSettings]]
     NetworkSettings: ClassVar[type[network.NetworkSettings]] = network.NetworkSettings
     action_kinds: ClassVar[tuple[str, ...]]  # any of discrete, multi-discrete, continuous and hybrid
-    selects_items: ClassVar[bool] = False  # it can score each item of a set, for `env.action_selects`
+    selects_items: ClassVar[bool] = False  # the agent can score each item of a set (`env.action_selects`)
     needs_bounded_actions: ClassVar[bool] = False
-    needs_sampled_actions: ClassVar[bool] = False  # it cannot learn from Greedy exploration
-    weights_depend_on: ClassVar[tuple[str, ...]] = ()  # its own settings that change what the weights mean
-    learns_from_real_returns: ClassVar[bool] = False  # it cannot learn from goals relabelled by Hindsight
-    least_rollout_steps: ClassVar[int] = 8  # for each copy; shorter rollouts rely too much on the critic
-    learns_offline: ClassVar[bool] = False  # it learns from `dataset` alone
-    predicts_returns: ClassVar[bool] = True  # its signal `q` or `value`, if any, is a discounted return
+    needs_sampled_actions: ClassVar[bool] = False  # the agent cannot learn with Greedy exploration
+    weights_depend_on: ClassVar[tuple[str, ...]] = ()  # the settings that must match for weights to load
+    learns_from_real_returns: ClassVar[bool] = (
+        False  # the agent cannot learn from Hindsight's relabelled goals
+    )
+    least_rollout_steps: ClassVar[int] = 8  # per environment; shorter rollouts rely too much on the critic
+    learns_offline: ClassVar[bool] = False  # the agent learns only from `dataset`
+    predicts_returns: ClassVar[bool] = True  # the logged signal `q` or `value` estimates a discounted return
 
     @classmethod
     def defaults(cls, spaces: Spaces) -> Sections:
-        """Settings by section, for whatever the preset leaves out."""
+        """Returns default settings by section, which apply wherever the preset sets nothing."""
         return {}
 
     @classmethod
     def normalized_defaults(cls, spaces: Spaces) -> Sections:
-        """Settings that override `defaults` when rewards are scaled so that values are near 1."""
+        """Returns the settings that override `defaults` when rewards are scaled so that values are near 1."""
         return {}
 
     @classmethod
     def conflicts(cls, learner: LearnerSettings) -> Iterator[Problem]:
-        """Settings that are valid one by one, but make no sense together."""
+        """Yields a problem for each combination of settings that are valid alone but not together."""
         return iter(())
 
     @classmethod
     @abstractmethod
     def output_kind(cls, spaces: Spaces) -> type[Output]:
-        """What `predict` returns, which decides the exploration policies that fit."""
+        """Returns the class of `predict`'s result, which decides the exploration types that can be used."""

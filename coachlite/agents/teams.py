@@ -1,4 +1,4 @@
-"""The agents of all the teams that learn in a game, which train, evaluate and are saved as one."""
+"""Groups the agents of a game's learning teams, so that they train, evaluate and save together."""
 
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ State = dict[str, Any]
 
 
 class Teams(Evaluable):
-    """`members` has each team's `Agent`, by the team's name."""
+    """Stands in for an `Agent` in a game. `members` maps each team's name to the team's `Agent`."""
 
     learns_offline = False
 
@@ -27,7 +27,7 @@ class Teams(Evaluable):
 
     @property
     def step(self) -> int:
-        """All the teams share the game's step."""
+        """The game's step count, which all the teams share."""
         return next(iter(self.members.values())).step
 
     @step.setter
@@ -58,6 +58,6 @@ class Teams(Evaluable):
         }
 
     def start_from(self, run_dir: Path) -> None:
-        """Each team takes the weights of that run's team with the same name, or of its only team."""
+        """Loads each team's weights from the team of the same name in `run_dir`, or from its only team."""
         for member in self.members.values():
             member.start_from(run_dir)

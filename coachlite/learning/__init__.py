@@ -1,1 +1,1 @@
-"""The compiled learner, Adam, and the batches that updates are given."""
+"""The compiled update loop, the Adam optimiser, and the batches that updates learn from."""

@@ -9,7 +9,7 @@ from coachlite.system.seeds import derive_seed
 
 
 class Batch(dict[str, tf.Tensor]):
-    """Columns of transitions, which read as attributes. Without masks, the two mask columns read as None."""
+    """Columns of transitions, readable as attributes. The two mask columns are None if there are no masks."""
 
     def __getattr__(self, name: str) -> Any:
         if name in self:
@@ -18,7 +18,7 @@ class Batch(dict[str, tf.Tensor]):
             return None
         raise AttributeError(f"The batch has no column {name!r}. It has {', '.join(self)}.")
 
-    # For rollouts, whose columns are [time, environment, ...].
+    # The following methods are for rollouts, whose columns are [time, environment, ...].
 
     def flattened(self) -> "Batch":
         return Batch({name: tf.reshape(column, [-1, *column.shape[2:]]) for name, column in self.items()})
@@ -30,7 +30,7 @@ class Batch(dict[str, tf.Tensor]):
         return Batch({name: tf.gather(column, positions) for name, column in self.items()})
 
     def decisions(self, **targets: tf.Tensor) -> "Batch":
-        """The observation and action columns, with `targets` in place of rewards and next observations."""
+        """Returns the rollout with `targets` in place of its rewards, discounts and next-step columns."""
         spent = ("reward", "discount", "continues")
         kept = {
             name: column
@@ -41,7 +41,7 @@ class Batch(dict[str, tf.Tensor]):
 
 
 class Now:
-    """The update's number, the schedules' values, and random seeds that follow from that number."""
+    """Gives an update its number, the current values of scheduled settings, and repeatable random seeds."""
 
     def __init__(self, update: tf.Tensor, rates: dict[str, Any], seed: int) -> None:
         self.update = update  # counted from 1
@@ -49,7 +49,7 @@ class Now:
         self._seeds = (derive_seed(seed, "draw", draw) for draw in itertools.count())
 
     def rate(self, name: str) -> tf.Tensor:
-        """The current value of one of the agent's settings, which may be a schedule."""
+        """Returns the current value of the agent's setting `name`, which may be a schedule."""
         return tf.convert_to_tensor(self._rates[name], tf.float32)
 
     def critic_rate(self) -> tf.Tensor:
@@ -60,7 +60,7 @@ class Now:
         return tf.equal(self.update % updates, 0)
 
     def seed(self) -> tf.Tensor:
-        """A seed for a stateless random operation. Each call gives a different one."""
+        """Returns a seed for a stateless random operation. Each call returns a different seed."""
         return tf.stack([next(self._seeds), tf.cast(self.update, tf.int32)])
 
     def normal(self, shape: Any) -> tf.Tensor:

@@ -19,16 +19,16 @@ from coachlite.system.seeds import derive_seed
 
 
 class CriticWarmup:
-    """Trains the critic first, so that an untrained critic does not ruin a good policy.
+    """Trains only the critic at first, so that an untrained critic does not ruin a pretrained policy.
 
-    This wraps an agent: its update runs as usual, and the change to the policy's weights is then undone.
+    This class wraps an agent. The agent's update runs as usual, and its change to the policy is then undone.
     """
 
     def __init__(self, agent: Any, steps: int) -> None:
         self.agent, self.steps = agent, steps
         self.settings, self.prepare = agent.settings, agent.prepare
         self._kept_share = tf.Variable(0.0)
-        # A temperature or a KL penalty is frozen too, since it would diverge while the policy cannot respond.
+        # SAC's temperature and PPO's KL penalty are frozen too. They would diverge with the policy frozen.
         parts = vars(agent)
         self._held: list[tuple[tf.Variable, Any]] = [
             (part, False)
@@ -47,16 +47,16 @@ class CriticWarmup:
         self._held += [(flat, of_critic) for flat, of_critic in networks if not of_critic.all()]
 
     def move_to(self, step: int) -> None:
-        """The policy is frozen for `steps`, and its updates are then phased in over as many again."""
+        """Freezes the policy for the first `steps` steps, and phases its updates in over the next `steps`."""
         self._kept_share.assign(min(max(step / self.steps - 1, 0.0), 1.0))
 
     def update(self, batch: Batch, now: Now) -> Signals:
-        return self._holding(lambda: self.agent.update(batch, now))
+        return self._limiting_policy_change(lambda: self.agent.update(batch, now))
 
     def conclude(self, rollout: Batch, now: Now) -> Signals:
-        return self._holding(lambda: self.agent.conclude(rollout, now))
+        return self._limiting_policy_change(lambda: self.agent.conclude(rollout, now))
 
-    def _holding(self, learn: Callable[[], Signals]) -> Signals:
+    def _limiting_policy_change(self, learn: Callable[[], Signals]) -> Signals:
         earlier = [variable.read_value() for variable, _ in self._held]
         signals = learn()
         for (variable, of_critic), before in zip(self._held, earlier, strict=True):
@@ -65,7 +65,7 @@ class CriticWarmup:
 
 
 def _of_critic(name: str, part: Parameters) -> np.ndarray:
-    """Marks the weights in `part` that belong to the critic alone, and are not shared with the actor."""
+    """Returns a mask of the weights in `part` that only the critic uses."""
     return part.mask(lambda path, shape: "critic" in name or path.startswith("critic")).astype(bool)
 
 
@@ -80,11 +80,11 @@ class BatchTransform:
     def __call__(self, batch: Batch, update: tf.Tensor) -> Batch:
         dtypes = {name: column.dtype for name, column in batch.items()}
         changed = np_function(self._apply, output_dtypes=dtypes)(dict(batch), update)
-        # The function may add rows, as a mirror image does.
+        # The function may add rows, for example mirror images, so the number of rows is left unknown.
         return Batch({name: tf.ensure_shape(changed[name], [None, *batch[name].shape[1:]]) for name in batch})
 
     def _apply(self, batch: dict[str, np.ndarray], update: np.ndarray) -> dict[str, np.ndarray]:
-        """TensorFlow would wrap an exception in its own, so it is stored and raised afterwards."""
+        """Calls the user's function. An exception is stored for later, because TensorFlow would wrap it."""
         if self.error is None:
             try:
                 changed = self.function(dict(batch), np.random.default_rng([self.seed, int(update)]))
@@ -120,7 +120,10 @@ def padding_remover(spaces: Spaces) -> Callable[[Columns], Columns] | None:
 
 
 def without_padding(spaces: Spaces, columns: Columns) -> Columns:
-    """Cuts off the slots that no set fills. The width depends only on the columns, so a resume repeats it."""
+    """Removes the trailing slots that every set in the batch leaves empty.
+
+    The resulting width depends only on `columns`, so a resumed run gets the same widths.
+    """
     observations = spaces.observations
     encoded = [name for name in columns if name.endswith("observation")]
     slots = _rounded_up(max(observations.most_items(columns[name]) for name in encoded))

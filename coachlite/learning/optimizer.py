@@ -1,4 +1,4 @@
-"""Adam (Kingma and Ba, 2015) on one flat variable, with decoupled decay (Loshchilov and Hutter, 2019)."""
+"""Adam (Kingma and Ba, 2015) on one flat variable, with AdamW's decay (Loshchilov and Hutter, 2019)."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +10,7 @@ from coachlite.networks.network import Parameters
 
 Signals = dict[str, tf.Tensor]
 
-# If a loss returns this signal as true, that step and the rest of the period's steps are skipped.
+# If a loss returns a true signal of this name, this update and the period's remaining updates are skipped.
 STOP = "stop"
 
 
@@ -39,9 +39,9 @@ class Adam:
         *,
         log_norm: bool = False,
     ) -> Signals:
-        """One step down `loss`, a function that returns the loss and any signals. Returns the signals.
+        """Takes one gradient step, and returns the signals. `loss()` must return (loss, signals).
 
-        `log_norm` adds `gradient_norm` to them, as it is before clipping.
+        With `log_norm`, the signals also include `gradient_norm`, measured before clipping.
         """
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(self.parameters.flat)
@@ -54,7 +54,7 @@ class Adam:
         return signals | {"gradient_norm": _norm(gradient)} if log_norm else signals
 
     def apply(self, gradient: tf.Tensor, learning_rate: tf.Tensor) -> None:
-        """`learning_rate` is one number, or one for each weight."""
+        """Takes one Adam step. `learning_rate` is a scalar, or a vector with a rate for each weight."""
         flat, learning_rate = self.parameters.flat, tf.cast(learning_rate, tf.float32)
         if self.weight_decay:
             is_kernel = self.parameters.mask(lambda name, shape: len(shape) > 1)
@@ -68,7 +68,7 @@ class Adam:
             square = self.square.assign(beta_2 * self.square + (1 - beta_2) * tf.square(gradient))
             flat.assign_sub(learning_rate * mean / (tf.sqrt(square / (1 - beta_2**steps)) + self.epsilon))
             return
-        # One pass over the buffers, where the formula above would make ten in a plain graph.
+        # The fused op makes one pass over the weights. Without XLA, the formula above would make ten.
         tf.raw_ops.ResourceApplyAdam(
             var=flat.handle,
             m=self.mean.handle,
@@ -78,7 +78,7 @@ class Adam:
             lr=tf.reshape(learning_rate, []),
             beta1=beta_1,
             beta2=beta_2,
-            epsilon=self.epsilon * tf.sqrt(1 - beta_2**steps),  # the op adds it before bias correction
+            epsilon=self.epsilon * tf.sqrt(1 - beta_2**steps),  # the op adds epsilon before bias correction
             grad=gradient,
         )
 
@@ -97,4 +97,4 @@ class Adam:
 
 
 def _norm(gradient: tf.Tensor) -> tf.Tensor:
-    return tf.sqrt(2 * tf.nn.l2_loss(gradient))  # one pass over the data, where `tf.norm` makes two
+    return tf.sqrt(2 * tf.nn.l2_loss(gradient))  # one pass over the data, while `tf.norm` makes two

@@ -26,9 +26,9 @@ CLIP = 5.0
 
 
 class RND:
-    """A predictor learns to copy a fixed random network. Its error, large for what is new, is a reward.
+    """Trains a predictor to imitate a fixed random network, and uses the prediction error as a reward bonus.
 
-    The predictor learns in one compiled call for each `BATCH_SIZE` observations.
+    The error is large for unfamiliar observations. The predictor trains once per `BATCH_SIZE` observations.
     """
 
     def __init__(self, team: LearnerSettings, compute: ComputeSettings, total_steps: int) -> None:
@@ -47,13 +47,13 @@ class RND:
         # Errors on whitened observations have no units, so the absolute scaler suits any environment.
         self.scaler = AbsoluteRewardScaler(team.env.num_envs, team.agent.discount)
         self.updater = Updater(self, [self.predictor], compute=compute, seed=self.seed)
-        self.mean_bonus = 0.0  # of the latest period
+        self.mean_bonus = 0.0  # over the latest call of `bonus`
         self._waiting = np.zeros((0, *shape), np.float32)
 
     def bonus(self, next_observation: np.ndarray, step: int, resets: np.ndarray | None = None) -> np.ndarray:
-        """The rewards for a period's [time, environment] of observations, which then become more familiar.
+        """Returns the bonuses for [time, environment] observations, and then trains the predictor on them.
 
-        `resets` marks the rows that are not transitions. They earn nothing, and nothing is learned from them.
+        `resets` marks the rows that only record a reset. Those rows get no bonus, and are not trained on.
         """
         bonus = np.zeros(next_observation.shape[:2], np.float32)
         is_step = np.ones(bonus.shape, bool) if resets is None else ~resets
@@ -63,7 +63,7 @@ class RND:
         if self.moments.count >= BATCH_SIZE:  # statistics of fewer observations would inflate the bonuses
             error = np.zeros_like(bonus)
             error[is_step] = self.error(observations)
-            # As in the paper, the bonuses' return runs on from one episode to the next.
+            # As in the paper, the bonuses' discounted return is not reset between episodes.
             self.scaler.update(error, {"episode_start": np.zeros(bonus.shape, bool), AUTORESET: ~is_step})
             if self.scaler.moments.count >= BATCH_SIZE:
                 bonus = rate_at(self.settings.weight, step, self.total_steps) * self.scaler(error)
@@ -84,7 +84,7 @@ class RND:
             self._waiting = stream(self.seed, self.updater.updates).permutation(self._waiting)
         while len(self._waiting) >= BATCH_SIZE:
             batch, self._waiting = np.split(self._waiting, [BATCH_SIZE])
-            # The updater reads the minibatches' shape from `reward`.
+            # `reward` is a placeholder, because the updater reads the minibatches' shape from that column.
             reward = np.zeros((EPOCHS, BATCH_SIZE), np.float32)
             columns = {"observation": np.stack([self._whiten(batch)] * EPOCHS), "reward": reward}
             self.updater.learn(Minibatches(columns), step, self.total_steps)

@@ -1,4 +1,4 @@
-"""The one place that compiles: all of a period's updates run in a single call."""
+"""Compiles an agent's update, so that all the updates of one training period run in a single call."""
 
 import logging
 import math
@@ -23,16 +23,16 @@ from coachlite.system.seeds import derive_seed
 
 log = logging.getLogger(__name__)
 
-# The compiled loop's accumulator needs a size before tracing reveals which signals an update returns.
+# The compiled loop sums the signals in a vector, whose size must be fixed before the update is traced.
 MAX_SIGNALS = 16
-UPDATES_TAKEN = "updates_taken"  # a signal, logged if a period's updates may stop early
-_TRIED = "_tried"  # counts the updates that were run, including one that stopped
+UPDATES_TAKEN = "updates_taken"  # this signal is logged if a period's updates can stop early
+_TRIED = "_tried"  # this signal counts the updates that ran, including the one that asked to stop
 
 
 class Updater:
-    """Repeats `algorithm.update` on minibatches, with the schedules in `algorithm.settings`.
+    """Runs `algorithm.update` on each minibatch, with the scheduled values from `algorithm.settings`.
 
-    For a rollout it also calls `prepare` before and `conclude` after. `Agent` describes these three.
+    For a rollout, it also calls `prepare` first and `conclude` last. `Agent` documents these three methods.
     """
 
     def __init__(
@@ -46,7 +46,7 @@ class Updater:
         transform: Callable[..., Any] | None = None,
         trim: Callable[[Columns], Columns] | None = None,
     ) -> None:
-        """`trim` cuts padding off the observations, unless there is a `transform`, which needs them whole."""
+        """`trim` removes the padding of sets. It is not used with a `transform`, which expects full rows."""
         self.trim = None if transform else trim
         self.algorithm = algorithm
         self.parameters = parameters
@@ -68,7 +68,7 @@ class Updater:
         self._compiled: dict[frozenset[Any], Compiled] = {}
 
     def learn(self, minibatches: Minibatches, step: int, total_steps: int) -> dict[str, float]:
-        """Runs the minibatches' updates, and returns their mean signals with the schedules' values."""
+        """Runs an update on each minibatch. Returns the mean signals and the scheduled settings' values."""
         rates = {name: rate_at(schedule, step, total_steps) for name, schedule in self._schedules.items()}
         columns = self.trim(minibatches.columns) if self.trim else minibatches.columns
         inputs = {**columns, "_updates": np.int64(self.updates)}
@@ -88,7 +88,7 @@ class Updater:
         updates = minibatches.columns["reward"] if minibatches.positions is None else minibatches.positions
         self.updates += int(signals.get(UPDATES_TAKEN, minibatches.updates or len(updates)))
         for parameters in self.parameters:
-            parameters.forget_copy()
+            parameters.drop_snapshot()
         if self.transform and self.transform.error:
             raise self.transform.error
         for name, value in (*signals.items(), ("the sum of the weights", weights_sum)):
@@ -105,15 +105,15 @@ class Updater:
         return (self._compiled.get(_signature(inputs)) or self.compile_and_call)(inputs)
 
     def compile_and_call(self, inputs: dict[str, Any]) -> tuple[tf.Tensor, Any]:
-        """Compiles and makes the first call, since XLA does its work only when it is called."""
+        """Compiles the updates and runs them once, because XLA only compiles during the first call."""
         run = products_in(self.precision)(self._run)
         compiled = self._compiled[_signature(inputs)] = Compiled(run, inputs, self.mode)
         outputs = compiled(inputs)
-        return_freed_memory()  # compiling leaves about 100 MB of freed memory behind
+        return_freed_memory()  # after compiling, the process holds about 100 MB that it no longer uses
         return outputs
 
     def _run(self, inputs: dict[str, tf.Tensor]) -> tuple[tf.Tensor, Any]:
-        """The mean signals followed by the sum of all weights, and the errors if they are wanted."""
+        """Returns a vector of the mean signals and the sum of all weights, and the TD errors if needed."""
         self.traces += 1
         columns = Batch({name: value for name, value in inputs.items() if not name.startswith("_")})
         positions, statistics = inputs.get("_positions"), inputs.get("_statistics")
@@ -126,7 +126,7 @@ class Updater:
 
         if positions is not None:
             prepared = self.algorithm.prepare(_standardized(columns, statistics), now_at(0, "prepare"))
-            # The raw observations are put back, since `batch_transform` comes before normalisation.
+            # Restore the raw observations, because `batch_transform` runs before normalisation.
             prepared.update({name: columns[name] for name in _observations(columns) if name in prepared})
             columns = prepared.flattened()
 
@@ -154,7 +154,7 @@ class Updater:
         return tf.stack([*map(_mean, signals.values()), weights_sum]), errors
 
     def _repeat(self, update: Callable[[Any], Signals], count: Any, batch_size: int) -> tuple[Signals, Any]:
-        """Runs up to `count` updates in a loop of the graph. Returns their mean signals, and any errors."""
+        """Runs up to `count` updates in a `tf.while_loop`. Returns the mean signals, and any TD errors."""
         names: list[str] = []
 
         def once(index: Any, sums: tf.Tensor, errors: tf.TensorArray) -> tuple[Any, ...]:
@@ -191,7 +191,7 @@ class Updater:
 
 
 def _signature(inputs: dict[str, Any]) -> frozenset[Any]:
-    """Changes when `action_info` adds a column or a larger set widens the observation."""
+    """Returns the key of the compiled function. A new column or a wider observation needs a new one."""
     return frozenset([*inputs, np.shape(inputs.get("observation", ()))[-1:]])
 
 
@@ -204,7 +204,7 @@ def _observations(batch: Batch) -> list[str]:
 
 
 def _scaled(batch: Batch) -> Batch:
-    """Images are passed to TensorFlow as bytes, and become floats here."""
+    """Converts images from bytes to floats in [0, 1]. They are passed to TensorFlow as bytes."""
     images = [name for name in _observations(batch) if batch[name].dtype == tf.uint8]
     return Batch(batch | {name: tf.cast(batch[name], tf.float32) / 255 for name in images})
 

@@ -1,1 +1,1 @@
-"""Keras models, their optimiser, and the compiled paths for learning and acting."""
+"""Keras models and layers, and the settings that TensorFlow runs them with."""

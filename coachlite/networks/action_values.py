@@ -1,4 +1,4 @@
-"""Networks that value actions: plain, dueling or noisy for discrete ones, and critics for continuous.
+"""Q-networks for discrete actions (plain, dueling or noisy), and critics for continuous actions.
 
 The noise is the factorised Gaussian noise of Fortunato et al. (2018), "Noisy networks for exploration".
 """
@@ -14,20 +14,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from coachlite.config.network import (
-    CriticNetworkSettings,
-    NetworkSettings,
-    ValueNetworkSettings,
-)
+from coachlite.config.network import CriticNetworkSettings, NetworkSettings, ValueNetworkSettings
 from coachlite.environments.spaces.description import PolicyInput
-from coachlite.networks.dense import (
-    Dense,
-    FormulaLayer,
-    SideBySide,
-    hidden_layers,
-    of_critic,
-    stack,
-)
+from coachlite.networks.dense import Dense, FormulaLayer, SideBySide, fan_in, hidden_layers, of_critic, stack
 from coachlite.networks.network import Network
 from coachlite.networks.sets import item_scorer, layers_for_actions, scores_items
 from coachlite.policy.exploration.policies import Exploration
@@ -39,7 +28,7 @@ _INITIAL_SIGMA = 0.5
 
 
 class Noise:
-    """Where one model's noisy layers get their noise. Outside `drawn_by` they have none."""
+    """The source of noise for one model's noisy layers. The layers add noise only inside `drawn_by`."""
 
     def __init__(self) -> None:
         self.size = 0
@@ -47,13 +36,16 @@ class Noise:
         self._factors: Any = None
 
     def reserve(self, count: int) -> Callable[[Any], Any]:
-        """The `noise` for one layer's formula. Layers must reserve in the order in which they run."""
+        """Reserves `count` numbers of each draw for one layer, and returns the function that reads them.
+
+        Layers must call this in the order in which they run.
+        """
         self.size += count
         return partial(self.factors, part=slice(self.size - count, self.size))
 
     @contextlib.contextmanager
     def drawn_by(self, normal: Callable[[tuple[int, int]], Any], rows: int = 1) -> Iterator[None]:
-        """Each forward pass inside draws anew: for each of its `rows` or, with 1, once for the batch."""
+        """Turns the noise on. Each forward pass draws new noise for `rows` rows, or by default per batch."""
         self.draw = lambda: normal((rows, self.size))
         try:
             yield
@@ -63,7 +55,7 @@ class Noise:
     def factors(self, xp: Any, part: slice) -> Any:
         if not self.draw:
             return None
-        if part.start == 0:  # the first layer draws for all, since each draw is slow to compile
+        if part.start == 0:  # the first layer draws for all layers, since each random op is slow to compile
             normal = self.draw()
             self._factors = xp.sign(normal) * xp.sqrt(xp.abs(normal))
         return self._factors[:, part]
@@ -71,7 +63,7 @@ class Noise:
 
 @dataclass
 class WithNoise(Prediction):
-    """Acting in training: each row gets its own noise, from the exploration's random stream."""
+    """Acts with the noisy layers on. Each environment gets separate noise, from the exploration's stream."""
 
     inner: Prediction
     noise: Noise
@@ -83,7 +75,7 @@ class WithNoise(Prediction):
 
 
 class Linear(FormulaLayer):
-    """A linear layer. Given `noise`, each weight has a learned deviation beside its mean."""
+    """A linear layer. If `noise` is given, each weight has a learned standard deviation as well as a mean."""
 
     def __init__(self, units: int, noise: Noise | None, *, name: str) -> None:
         super().__init__(linear, name=name)
@@ -94,11 +86,7 @@ class Linear(FormulaLayer):
         bound = 1 / math.sqrt(input_shape[-1])
         shapes = {"kernel": (input_shape[-1], self.units), "bias": (self.units,)}
         for name, shape in shapes.items():
-            self.add_weight(
-                name=name,
-                shape=shape,
-                initializer=lambda shape, dtype=None: np.random.uniform(-bound, bound, shape),
-            )
+            self.add_weight(name=name, shape=shape, initializer=fan_in(input_shape[-1]))
         if self.noise:
             self.formula.keywords["noise"] = self.noise.reserve(input_shape[-1] + self.units)
             sigma = keras.initializers.Constant(_INITIAL_SIGMA * bound)
@@ -107,7 +95,7 @@ class Linear(FormulaLayer):
 
 
 class DuelingHead(FormulaLayer):
-    """The first half of the input is the value's stream, and the second half the advantages'."""
+    """Computes the state's value from the first half of its input, and the advantages from the second."""
 
     def __init__(self, actions: int, per_action: int, noise: Noise | None, *, name: str) -> None:
         super().__init__(dueling, name=name, actions=actions, per_action=per_action)
@@ -131,7 +119,7 @@ def action_value_model(
     noise: Noise,
     torso: Sequence[keras.Layer] = (),
 ) -> keras.Sequential:
-    """Gives [batch, actions] or, with `per_action`, [batch, actions, per_action]."""
+    """Builds a Q-network whose output is [batch, actions] or, if given, [batch, actions, per_action]."""
 
     def linear(units: int, name: str) -> keras.Layer:
         return Linear(units, noise, name=name) if settings.noisy else Dense(units, name=name)
@@ -140,7 +128,7 @@ def action_value_model(
         return linear(units, "output")
 
     if settings.dueling and scores_items(torso):
-        # The streams part only at the last layer, since every hidden one runs for each item.
+        # Value and advantage share all layers but the last, because hidden layers run once for each item.
         scorer = [*hidden_layers(settings, linear=linear), output(2 * (per_action or 1))]
         return stack("q", input_shape, [*torso, *item_scorer(scorer, dueling=True, flat=not per_action)])
 
@@ -148,7 +136,7 @@ def action_value_model(
         return DuelingHead(actions, units // actions, noise if settings.noisy else None, name="output")
 
     if settings.dueling:
-        # One layer of twice the width holds both streams' hidden layers, for a single product.
+        # One layer of twice the width holds both streams' hidden layers, which saves a matrix product.
         settings = settings.model_copy(update={"hidden": (*settings.hidden[:-1], 2 * settings.hidden[-1])})
     hidden, head = hidden_layers(settings, linear=linear), dueling_output if settings.dueling else output
     return stack(
@@ -157,6 +145,7 @@ def action_value_model(
 
 
 def before_tanh(settings: NetworkSettings, actions: int) -> list[keras.Layer]:
+    """Returns the layers that cancel the policy's tanh on the mean, if `network.squash_mean` is off."""
     return [] if getattr(settings, "squash_mean", True) else [FormulaLayer(inverse_tanh, actions=actions)]
 
 
@@ -175,7 +164,7 @@ def critics_and_targets(
     critics = network()
     if not settings.critic_dropout:
         return critics, critics.target()
-    targets = network()  # `target()` would share the dropout seeds, and so drop the same units
+    targets = network()  # `critics.target()` would share the dropout seeds, and so drop the same units
     targets.flat.assign(critics.flat)
     return critics, targets
 
@@ -188,7 +177,7 @@ def _critic(
     layers = [*torso]
     for layer in hidden_layers(of_critic(settings)):
         layers.append(layer)
-        # Before the normalisation, as in Hiraoka et al. (2022).
+        # Dropout comes before layer normalisation, as in Hiraoka et al. (2022).
         if settings.critic_dropout and isinstance(layer, Dense):
             layers.append(keras.layers.Dropout(settings.critic_dropout, seed=np.random.randint(2**30)))
     return stack(name, (inputs,), [*layers, Dense(outputs, name="output")])
@@ -197,5 +186,8 @@ def _critic(
 def action_values(
     critics: Network, observation: tf.Tensor, action: tf.Tensor, *, training: bool = True
 ) -> tf.Tensor:
-    """The critics' outputs side by side: [batch, critic] if each has one. Dropout applies to targets too."""
+    """Returns the critics' outputs, concatenated on the last axis.
+
+    `training` turns dropout on. It is on by default because target critics use dropout too.
+    """
     return tf.concat(critics(tf.concat([observation, action], -1), training=training), -1)

@@ -1,4 +1,4 @@
-"""An actor and a critic: as two networks, on a shared body, or on a shared body with an LSTM."""
+"""Actor-critic networks: two separate networks, one shared body, or a shared body with an LSTM."""
 
 import math
 from collections.abc import Callable
@@ -28,7 +28,7 @@ class SharedBody(keras.Model):
 
 
 class LSTMStep(FormulaLayer):
-    """One step of an LSTM. The forget gate's bias starts at 1, so that it first keeps its memory."""
+    """One step of an LSTM. The forget gate's bias starts at 1, so an untrained LSTM keeps its state."""
 
     def __init__(self, features: int, units: int) -> None:
         super().__init__(lstm_step, name="lstm")
@@ -51,10 +51,10 @@ class RecurrentBody(keras.Model):
         self.built = True
 
     def call(self, inputs: tuple[Any, Any, Any], training: bool = False) -> list[Any]:
-        """The actor's outputs, the value, and the state after each step.
+        """Returns the actor's outputs, the critic's value, and the LSTM's state after each step.
 
-        `remembers` is [time, sequence], with 0 where an episode begins. `observation` and the results have
-        those two axes flattened, and `state` has a row for each sequence.
+        `remembers` is [time, sequence], and is 0 where an episode begins. `observation` and the results have
+        those two axes flattened into one. `state` is each sequence's initial LSTM state.
         """
         observation, state, remembers = inputs
         features = self.body(observation, training=training)
@@ -82,9 +82,9 @@ def network_of(
     selects: bool = False,
     central_critic: bool = False,
 ) -> Network:
-    """`body_model(name, *head)` makes a torso and hidden layers, which end in any `head`.
+    """Builds an actor-critic network. `body_model(name, *head)` must build a torso, hidden layers and `head`.
 
-    An actor that `selects` an item must see every item, so it has its own torso, beside any memory.
+    An actor that `selects` an item of a set needs features for every item, so it gets a separate torso.
     """
     recurrent = settings if isinstance(settings, RecurrentNetworkSettings) and settings.recurrent else None
     if (settings.torso in FLAT_TORSOS or selects or central_critic) and not recurrent:
@@ -110,7 +110,7 @@ def on_one_board(
     actor_head: list[keras.Layer],
     critic_head: list[keras.Layer],
 ) -> Network:
-    """Actor and critic share the board's features. The actor's hidden layers then run for each place."""
+    """Builds an actor and a critic that share a board encoder. The actor runs once per cell or column."""
     body = stack("body", input_shape, torso[:-1])
     own, critics = (hidden_layers(settings, gain=math.sqrt(2)) for _ in range(2))
     actor = stack("actor", body.output_shape[1:], [torso[-1], *item_scorer([*own, *actor_head])])
@@ -122,51 +122,54 @@ Columns = dict[str, tf.Tensor]
 
 
 class FeedForward:
-    """The passes that learning makes through an actor and a critic."""
+    """Runs a non-recurrent actor-critic network on minibatches and on whole rollouts."""
 
     sequence_steps = 1
 
-    def __init__(self, network: Network, *, sparing: bool) -> None:
-        """With `sparing`, the critic runs only on the next observations that the following row does not hold.
+    def __init__(self, network: Network, *, reuses_values: bool) -> None:
+        """With `reuses_values`, a step's next value is copied from the following step where possible.
 
-        Their number varies, so XLA cannot compile that.
+        The critic then runs again only on steps that end an episode or the rollout. The number of those
+        steps varies, so XLA cannot compile this.
         """
         self.network = network
-        self.sparing = sparing
+        self.reuses_values = reuses_values
 
     def __call__(
         self, batch: Columns, *, steps: int | None = None, training: bool = False
     ) -> list[tf.Tensor]:
-        """The actor's outputs and the critic's. `batch` holds sequences of `steps`, time first."""
+        """Returns the actor's and critic's outputs. Only `Recurrent` uses `steps`, the sequence length."""
         return self.network(batch["observation"], training=training)
 
     def over_rollout(self, rollout: Any) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """From a rollout's `Batch`: the actor's flat outputs, and the values before and after each step."""
-        outputs, value, arrivals = self.follow(rollout)
+        """Returns the actor's flattened outputs, and the critic's values before and after each step."""
+        outputs, value, next_inputs = self._forward(rollout)
         value = rollout.unflatten(value[:, 0])
-        if not self.sparing:
-            return outputs, value, rollout.unflatten(self.value_on_arrival(arrivals))
+        if not self.reuses_values:
+            return outputs, value, rollout.unflatten(self._value(next_inputs))
         ends = tf.where(tf.reshape(rollout.continues, [-1]) == 0)
         following = tf.reshape(tf.roll(value, -1, axis=0), [-1])
-        at_ends = self.value_on_arrival(
-            {name: tf.gather(rows, ends[:, 0]) for name, rows in arrivals.items()}
-        )
+        at_ends = self._value({name: tf.gather(rows, ends[:, 0]) for name, rows in next_inputs.items()})
         return outputs, value, rollout.unflatten(tf.tensor_scatter_nd_update(following, ends, at_ends))
 
-    def follow(self, rollout: Any) -> tuple[tf.Tensor, tf.Tensor, Columns]:
+    def _forward(self, rollout: Any) -> tuple[tf.Tensor, tf.Tensor, Columns]:
+        """Returns the actor's outputs, the values, and the network's inputs after each step."""
         steps = rollout.flattened()
         outputs, value = self(steps)
         return outputs, value, {"observation": steps.next_observation}
 
-    def value_on_arrival(self, arrivals: Columns) -> tf.Tensor:
-        return self(arrivals, steps=1)[1][:, 0]
+    def _value(self, inputs: Columns) -> tf.Tensor:
+        return self(inputs, steps=1)[1][:, 0]
 
 
 class Recurrent(FeedForward):
-    """A sequence starts from the state that acting stored. The state is zeroed at an episode's start."""
+    """Runs a recurrent actor-critic network on sequences of steps.
 
-    def __init__(self, network: Network, *, sparing: bool, sequence_steps: int) -> None:
-        super().__init__(network, sparing=sparing)
+    Each sequence starts from the LSTM state that was stored while acting. A new episode resets the state.
+    """
+
+    def __init__(self, network: Network, *, reuses_values: bool, sequence_steps: int) -> None:
+        super().__init__(network, reuses_values=reuses_values)
         self.sequence_steps = sequence_steps
         self.state_size = 2 * network.model.lstm.units
 
@@ -180,38 +183,40 @@ class Recurrent(FeedForward):
     ) -> list[tf.Tensor]:
         return self.unroll(batch, steps or self.sequence_steps, training)[:2]
 
-    def follow(self, rollout: Any) -> tuple[tf.Tensor, tf.Tensor, Columns]:
+    def _forward(self, rollout: Any) -> tuple[tf.Tensor, tf.Tensor, Columns]:
         steps = rollout.flattened()
         outputs, value, after = self.unroll(steps, rollout.reward.shape[0])
-        # The observations' statistics have moved since acting, so the stored states are brought up to date.
+        # The observation statistics have changed since acting, so the stored LSTM states are replaced.
         rollout["recurrent_state"] = tf.concat(
             [rollout.recurrent_state[:1], rollout.unflatten(after)[:-1]], 0
         )
         remembers = tf.ones_like(steps.remembers)
-        arrivals = {"observation": steps.next_observation, "recurrent_state": after, "remembers": remembers}
-        return outputs, value, arrivals
+        inputs = {"observation": steps.next_observation, "recurrent_state": after, "remembers": remembers}
+        return outputs, value, inputs
 
 
 def passes_of(network: Network, settings: Any, rollout_steps: int, compile: str) -> FeedForward:
-    """`settings` is the `network` section, and `compile` is `compute.compile`."""
-    sparing = settings.torso not in FLAT_TORSOS and compile != "xla"
+    """Returns the object that runs `network` in training. `settings` is the preset's `network` section."""
+    reuses = settings.torso not in FLAT_TORSOS and compile != "xla"
     if isinstance(network.model, RecurrentBody):
-        return Recurrent(network, sparing=sparing, sequence_steps=min(settings.sequence_steps, rollout_steps))
-    return FeedForward(network, sparing=sparing)
+        steps = min(settings.sequence_steps, rollout_steps)
+        return Recurrent(network, reuses_values=reuses, sequence_steps=steps)
+    return FeedForward(network, reuses_values=reuses)
 
 
-# Where an input's deviation grows by more than this factor, the old estimate was poor, and so are the
-# weights that were fitted to it. They are not rescaled.
+# If an input's standard deviation grows by more than this factor, the old estimate was poor. The weights
+# that were fitted to that estimate are then not worth preserving, and are not rescaled.
 _MOST_GROWTH = 2
 
 
 def preserve_outputs(
     network: Parameters, *, old_scale: np.ndarray, scale: np.ndarray, centre_shift: np.ndarray
 ) -> None:
-    """Keeps a network's outputs as they are while the statistics of its inputs move.
+    """Adjusts a network's first layers so that new observation statistics do not change its outputs.
 
-    This is the output-preserving step of PopArt (van Hasselt et al., 2016), on each layer named `hidden_1`,
-    whose inputs are `(observation - centre) * scale`. An actor beside a central critic has fewer inputs.
+    This is the output-preserving step of PopArt (van Hasselt et al., 2016). It applies to each layer named
+    `hidden_1`, whose inputs are `(observation - centre) * scale`. With a central critic, the actor's layer
+    reads only the first entries of the observation.
     """
     is_kept = (old_scale > 0) & (scale > 0) & (old_scale <= _MOST_GROWTH * scale)
     growth = np.divide(old_scale, scale, out=np.ones_like(scale), where=is_kept)
@@ -222,4 +227,4 @@ def preserve_outputs(
             bias, own = name.removesuffix("kernel") + "bias", slice(len(kernel))
             weights[name], weights[bias] = kernel * growth[own, None], weights[bias] + shift[own] @ kernel
     network.flat.assign(network.join(weights))
-    network.forget_copy()
+    network.drop_snapshot()

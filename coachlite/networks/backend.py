@@ -1,4 +1,4 @@
-"""How TensorFlow runs: its threads, device, determinism and precision, and compiled functions."""
+"""Configures TensorFlow's threads, device, determinism and precision, and compiles functions."""
 
 import contextlib
 import functools
@@ -21,13 +21,16 @@ from coachlite.networks.size import wants_gpu
 
 log = logging.getLogger(__name__)
 
-# Without AVX-512, oneDNN runs a convolution on a batch of one with its reference kernel, which is a hundred
-# times slower than its others. Such a batch is therefore padded to two equal rows.
+# Without AVX-512, oneDNN convolves a batch of one row with its reference kernel, which is a hundred times
+# slower than usual, so the row is duplicated. This variable forces that on or off. None detects the CPU.
 _pads: ContextVar[bool | None] = ContextVar("pads", default=None)
 
 
 def start_tensorflow(command: Command, compute: ComputeSettings, learner: LearnerSettings) -> int:
-    """Sets the threads and the device, unless TensorFlow is running already. Returns the threads, or 0."""
+    """Sets the threads and the device, unless TensorFlow has already started.
+
+    Returns the number of threads, or 0 if TensorFlow's own default applies.
+    """
     if not command.configures_tensorflow:
         return 0
     gpu = chosen_gpu(compute, learner, command.slot)
@@ -37,7 +40,7 @@ def start_tensorflow(command: Command, compute: ComputeSettings, learner: Learne
     try:
         tf.config.set_visible_devices([gpu] if gpu else [], "GPU")
         if gpu:
-            tf.config.experimental.set_memory_growth(gpu, True)  # several seeds may share it
+            tf.config.experimental.set_memory_growth(gpu, True)  # runs of several seeds may share the GPU
     except RuntimeError:
         if bool(gpu) != bool(tf.config.get_visible_devices("GPU")):
             log.warning("TensorFlow is running already, so compute.device cannot change its device.")
@@ -59,7 +62,7 @@ def chosen_gpu(
 
 
 def device_in_use() -> str:
-    """`CPU`, or such as `GPU:1`."""
+    """Returns `CPU`, or a GPU's name such as `GPU:1`."""
     gpus = tf.config.get_visible_devices("GPU")
     return gpus[0].name.removeprefix("/physical_device:") if gpus else "CPU"
 
@@ -69,20 +72,21 @@ def has_gpu() -> bool:
 
 
 def deterministic(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Makes a GPU compute `function` as a CPU does: repeatably, and in full float32.
+    """Wraps `function` so that on a GPU it runs deterministically and in full float32, as on a CPU.
 
-    TensorFlow's switches for that are process-wide, so they are set only while `function` traces or runs.
+    TensorFlow's switches for this affect the whole process, so they are set only during each call.
     """
-    return _switched()(function) if has_gpu() else function
+    return _deterministic_ops()(function) if has_gpu() else function
 
 
 @contextlib.contextmanager
-def _switched() -> Iterator[None]:
+def _deterministic_ops() -> Iterator[None]:
     from tensorflow.python.framework import config  # the public API can switch determinism on, but not off
 
     switches = tf.config.experimental
     with contextlib.ExitStack() as undo:
-        # TensorFloat-32 keeps 10 bits, so an update would not see the probabilities that NumPy acted on.
+        # TensorFloat-32 has a 10-bit mantissa. With it, updates would compute different action
+        # probabilities from the ones that NumPy acted on.
         undo.callback(switches.enable_tensor_float_32_execution, switches.tensor_float_32_execution_enabled())
         switches.enable_tensor_float_32_execution(False)
         if not config.is_op_determinism_enabled():
@@ -92,7 +96,7 @@ def _switched() -> Iterator[None]:
 
 
 def xla_refuses(graph: tf.Graph) -> bool:
-    """On a GPU, XLA has no deterministic gradient of max pooling. A plain graph has one."""
+    """Returns whether `graph` trains max pooling on a GPU, which XLA cannot do deterministically."""
     if not has_gpu():
         return False
     definition = graph.as_graph_def()
@@ -111,7 +115,7 @@ _KERAS_DEFAULTS = (
 
 @contextlib.contextmanager
 def keras_defaults() -> Iterator[None]:
-    """Overrides what a user's `keras.json` or program has set, while coachlite makes or calls its layers."""
+    """Restores Keras's default settings inside the block, whatever a user's `keras.json` or code has set."""
     with contextlib.ExitStack() as undo:
         for read, write, default in _KERAS_DEFAULTS:
             undo.callback(write, read())
@@ -124,7 +128,7 @@ _is_reduced = ContextVar("is_reduced", default=False)
 
 @contextlib.contextmanager
 def products_in(precision: str) -> Iterator[None]:
-    """Applies `compute.precision` to large matrix products. Everything around them stays in float32."""
+    """Runs large matrix products in `precision` inside the block. All other operations stay in float32."""
     token = _is_reduced.set(precision == "bfloat16")
     try:
         yield
@@ -141,9 +145,9 @@ def in_bfloat16(product: Callable[..., tf.Tensor], x: tf.Tensor, kernel: tf.Tens
 
 
 def direct_call(concrete: Any) -> Callable[..., Any]:
-    """Calls a concrete function by TensorFlow's private path, which skips the matching of its arguments.
+    """Returns a faster way to call a concrete function, which skips TensorFlow's argument matching.
 
-    If this version of TensorFlow lacks that path, the slower public call is used.
+    That relies on a private method. If this version of TensorFlow lacks the method, `concrete` is returned.
     """
     flat = getattr(concrete, "_call_flat", None)
     if flat is None or list(inspect.signature(flat).parameters) != ["tensor_inputs", "captured_inputs"]:
@@ -161,10 +165,10 @@ def _traced(function: Callable[..., Any], examples: list[tf.Tensor], by_xla: boo
 
 
 class Compiled:
-    """Traced once, for arrays like `examples`.
+    """A function that is traced once, for arrays with the shapes and dtypes of `examples`.
 
-    Handing TensorFlow a tensor costs as much as a small network's update, so arrays of one dtype
-    cross together in one buffer, and are taken apart again inside the graph.
+    Passing one tensor to TensorFlow takes as long as a small network's update. So all arrays of the same
+    dtype are passed in one buffer, which the graph splits again.
     """
 
     def __init__(
@@ -199,7 +203,7 @@ class Compiled:
 
 @contextlib.contextmanager
 def padding_single_rows(is_on: bool) -> Iterator[None]:
-    """Turns the second row on or off, for an exported graph, which may run on any processor."""
+    """Forces the duplication of single rows on or off, since an exported graph may run on any CPU."""
     token = _pads.set(is_on)
     try:
         yield
@@ -208,12 +212,12 @@ def padding_single_rows(is_on: bool) -> Iterator[None]:
 
 
 def on_two_rows_or_more(function: Callable[[tf.Tensor], tf.Tensor], x: tf.Tensor) -> tf.Tensor:
-    """`function(x)`, for [batch, values] in and out."""
+    """Returns `function(x)` for a 2-D `x`. A single row is duplicated first on CPUs where that is faster."""
     pads = _pads.get()
     if x.shape[0] not in (None, 1) or not (is_slow_on_one_row() if pads is None else pads):
         return function(x)
     rows = x.shape[0] or tf.shape(x)[0]
-    copies = 2 if x.shape[0] else 1 + tf.cast(tf.equal(rows, 1), tf.int32)  # tiling once costs nothing
+    copies = 2 if x.shape[0] else 1 + tf.cast(tf.equal(rows, 1), tf.int32)  # a tile of one copy is free
     return function(tf.ensure_shape(tf.tile(x, [copies, 1]), [None, x.shape[1]]))[:rows]
 
 
@@ -224,7 +228,7 @@ def is_slow_on_one_row() -> bool:
 
 def _uses_onednn() -> bool:
     try:
-        # There is no public way to ask, and the variable that decided it may have changed since.
+        # There is no public API for this, and TF_ENABLE_ONEDNN_OPTS may have changed since the import.
         from tensorflow.python.util._pywrap_util_port import IsMklEnabled
     except ImportError:
         return True

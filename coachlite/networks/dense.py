@@ -8,10 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from coachlite.config.network import (
-    LEAST_WIDTH_TO_REDUCE,
-    NetworkSettings,
-)
+from coachlite.config.network import LEAST_WIDTH_TO_REDUCE, NetworkSettings
 from coachlite.networks.backend import in_bfloat16, is_reduced
 from coachlite.policy.forward import ACTIVATIONS, Layer
 
@@ -24,8 +21,8 @@ def of_critic(settings: NetworkSettings) -> NetworkSettings:
     return settings if hidden is None else settings.model_copy(update={"hidden": hidden})
 
 
-# Initial weights are drawn in NumPy, which is quicker than a first call into TensorFlow.
-# `Agent` seeds the global stream around `build`.
+# Initial weights are drawn with NumPy, which is faster than TensorFlow's first call. The draws are
+# repeatable because `Agent` seeds NumPy's global generator while `build` runs.
 
 
 def orthogonal(gain: float) -> Any:
@@ -38,12 +35,18 @@ def orthogonal(gain: float) -> Any:
     return draw
 
 
+def fan_in(inputs: int) -> Any:
+    """Returns an initialiser that is uniform in ±1/sqrt(inputs)."""
+    bound = 1 / math.sqrt(inputs)
+    return lambda shape, dtype=None: np.random.uniform(-bound, bound, shape)
+
+
 def uniform(shape: tuple[int, ...], dtype: Any = None) -> np.ndarray:
     return np.random.uniform(-1, 1, shape) / math.sqrt(math.prod(shape[:-1]))
 
 
 class Dense(keras.layers.Dense):
-    """With `gain`, the kernel starts orthogonal. Otherwise it and the bias are uniform in ±1/sqrt(inputs)."""
+    """A dense layer. With `gain` the kernel starts orthogonal, and otherwise uniform in ±1/sqrt(inputs)."""
 
     def __init__(self, units: int, *, gain: float | None = None, **kwargs: Any) -> None:
         super().__init__(units, **kwargs)
@@ -51,10 +54,7 @@ class Dense(keras.layers.Dense):
 
     def build(self, input_shape: tuple[int, ...]) -> None:
         if self.gain is None:
-            bound = 1 / math.sqrt(input_shape[-1])
-            self.kernel_initializer = self.bias_initializer = lambda shape, dtype=None: np.random.uniform(
-                -bound, bound, shape
-            )
+            self.kernel_initializer = self.bias_initializer = fan_in(input_shape[-1])
         else:
             self.kernel_initializer = orthogonal(self.gain)
         super().build(input_shape)
@@ -71,9 +71,9 @@ def hidden_layers(
     gain: float | None = None,
     linear: Callable[[int, str], keras.Layer] | None = None,
 ) -> list[keras.Layer]:
-    """`linear(width, name)`, if given, makes each layer in place of `Dense`."""
+    """Returns the layers for `settings.hidden`. `linear(width, name)`, if given, replaces `Dense`."""
     layers: list[keras.Layer] = []
-    # An observation that never varies is standardised to 0, where a ReLU without a bias has no gradient.
+    # A constant observation is standardised to 0. With a zero bias, a ReLU would then have no gradient.
     bias = keras.initializers.Constant(0.01 if settings.activation == "relu" else 0.0)
     for depth, width in enumerate(settings.hidden, 1):
         name = f"hidden_{depth}"
@@ -98,12 +98,12 @@ def mlp(
     *head: keras.Layer,
     torso: Sequence[keras.Layer] = (),
 ) -> keras.Sequential:
-    """Any `torso`, the hidden layers, a linear layer of `outputs` units, and then any `head`."""
+    """Builds a model from `torso`, the hidden layers, a linear layer of `outputs` units, and `head`."""
     return stack(name, input_shape, [*torso, *hidden_layers(settings), Dense(outputs, name="output"), *head])
 
 
 class SideBySide(keras.Model):
-    """Several models that get the same input and share an optimiser. It returns a list of their outputs."""
+    """Runs several models on the same input, and returns a list of their outputs."""
 
     def __init__(self, *members: keras.Model) -> None:
         super().__init__()
@@ -115,10 +115,10 @@ class SideBySide(keras.Model):
 
 
 class FormulaLayer(keras.layers.Layer):
-    """Runs one of the formulas of `policy/`, so that learning and acting share its definition."""
+    """A Keras layer that runs a formula from `coachlite.policy`, so training and acting share the code."""
 
     def __init__(self, function: Callable[..., Any], *, name: str | None = None, **options: Any) -> None:
-        """`options` are the formula's keywords."""
+        """`options` are passed to `function` as keyword arguments."""
         super().__init__(name=name)
         self.formula = partial(function, **options)
 
@@ -134,7 +134,7 @@ class FormulaLayer(keras.layers.Layer):
 
 
 def described_layers(model: keras.Layer) -> tuple[list[keras.Layer], list[tuple[keras.Layer, Layer]]]:
-    """The first layers, which are left to TensorFlow, and those after them, each with its description."""
+    """Splits a model into leading layers that need TensorFlow, and (layer, description) pairs for NumPy."""
     layers, described = in_order(model), []
     while layers and not _stays_with_torso(layers) and (description := describe(layers[-1])):
         described.append((layers.pop(), description))
@@ -142,7 +142,10 @@ def described_layers(model: keras.Layer) -> tuple[list[keras.Layer], list[tuple[
 
 
 def _stays_with_torso(layers: list[keras.Layer]) -> bool:
-    """A large layer after a torso is quicker in TensorFlow, which has more threads and needs no copy."""
+    """Returns whether the last layer is a large dense layer that directly follows a TensorFlow torso.
+
+    Such a layer is faster in TensorFlow, which uses more threads and does not have to copy the weights.
+    """
     *earlier, last = layers
     is_large = type(last) is Dense and last.count_params() >= _WEIGHTS_FOR_TENSORFLOW
     return is_large and bool(earlier) and not describe(earlier[-1])
@@ -155,10 +158,10 @@ def in_order(layer: keras.Layer) -> list[keras.Layer]:
 
 
 def describe(layer: keras.Layer) -> Layer | None:
-    """None for a layer that NumPy cannot run."""
+    """Returns the layer as plain data for the NumPy forward pass, or None if NumPy cannot run the layer."""
     if isinstance(layer, FormulaLayer):
         return layer.describe()
-    # Exact types, since a subclass may compute anything.
+    # Types are compared exactly, because a subclass may compute something else.
     kind, activation = type(layer), _ACTIVATION_NAMES.get(getattr(layer, "activation", None))
     if kind in (Dense, keras.layers.Dense) and activation and len(layer.weights) == 2 and layer.use_bias:
         return {"kind": "dense", "activation": activation}

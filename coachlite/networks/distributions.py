@@ -1,4 +1,4 @@
-"""Distributions over actions, inside the training graph, and the layers that give their deviations."""
+"""Action distributions in TensorFlow, and the layers that output their log standard deviations."""
 
 import math
 from collections.abc import Callable
@@ -16,7 +16,7 @@ _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
 class Categorical:
-    """Independent choices among `sizes` options each, whose logits stand side by side."""
+    """Independent categorical choices. Choice i has `sizes[i]` options, and the logits are concatenated."""
 
     def __init__(self, logits: tf.Tensor, sizes: list[int], mask: tf.Tensor | None = None) -> None:
         self.log_probabilities = [
@@ -31,7 +31,7 @@ class Categorical:
         return -tf.add_n([tf.reduce_sum(tf.exp(part) * part, -1) for part in self.log_probabilities])
 
     def kl(self, other: Self) -> tf.Tensor:
-        """KL(self || other)"""
+        """Returns KL(self || other)."""
         pairs = zip(self.log_probabilities, other.log_probabilities, strict=True)
         return tf.add_n([tf.reduce_sum(tf.exp(own) * (own - others), -1) for own, others in pairs])
 
@@ -48,7 +48,7 @@ class DiagonalGaussian:
         return tf.reduce_sum(self.log_std + 0.5 + _HALF_LOG_TWO_PI, -1)
 
     def kl(self, other: Self) -> tf.Tensor:
-        """KL(self || other)"""
+        """Returns KL(self || other)."""
         log_ratio = self.log_std - other.log_std
         shift = (self.mean - other.mean) * tf.exp(-other.log_std)
         return tf.reduce_sum(0.5 * (tf.exp(2 * log_ratio) + tf.square(shift) - 1) - log_ratio, -1)
@@ -58,9 +58,10 @@ class DiagonalGaussian:
 
 
 class Hybrid:
-    """Choices, and continuous values whose mean depends on them, laid out as for `HybridAction`.
+    """Discrete choices, and continuous values whose mean depends on the choices. See `HybridAction`.
 
-    The deviation is the same for all choices, or an entropy bonus would favour those that ignore the values.
+    All choices share one standard deviation. Otherwise an entropy bonus would favour the choices for which
+    the continuous values do not matter.
     """
 
     def __init__(
@@ -68,7 +69,7 @@ class Hybrid:
     ) -> None:
         by_choice = tf.reshape(outputs[:, :-values], [-1, sum(sizes), 1 + values])
         self.choices = Categorical(by_choice[..., 0], sizes, mask)
-        self.means = tf.split(by_choice[..., 1:], sizes, 1)  # [batch, choice, value] for each dimension
+        self.means = tf.split(by_choice[..., 1:], sizes, 1)  # one [batch, choice, value] per discrete part
         self.log_std = outputs[:, -values:]
 
     def log_probability(self, action: tf.Tensor) -> tf.Tensor:
@@ -82,7 +83,8 @@ class Hybrid:
         return self.choices.entropy() + DiagonalGaussian(None, self.log_std).entropy()
 
     def kl(self, other: Self) -> tf.Tensor:
-        """KL(self || other). The means' expected squared distance is `shift` squared plus `variance`."""
+        """Returns KL(self || other)."""
+        # Over the choices, the expected squared distance between the means is `shift` ** 2 + `variance`.
         shift = variance = tf.zeros_like(self.log_std)
         for log_probability, own, others in zip(
             self.choices.log_probabilities, self.means, other.means, strict=True
@@ -99,7 +101,7 @@ class Hybrid:
         )
 
     def over_means(self, function: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
-        """The function of each choice's means, averaged by the choices' chances, which get no gradient."""
+        """Averages `function(means)` over the choices, by their probabilities (which get no gradient)."""
         pairs = zip(self.choices.log_probabilities, self.means, strict=True)
         terms = [tf.reduce_sum(tf.stop_gradient(tf.exp(logs)) * function(means), -1) for logs, means in pairs]
         return tf.add_n(terms) / len(terms)
@@ -109,16 +111,17 @@ Distribution = Categorical | DiagonalGaussian | Hybrid
 
 
 def squashed_sample(*, mean: tf.Tensor, log_std: tf.Tensor, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """A reparameterised draw through tanh, and its log density (Haarnoja et al., 2018, appendix C)."""
+    """Returns a reparameterised tanh-Gaussian sample and its log density (Haarnoja et al., 2018)."""
     unsquashed = mean + tf.exp(log_std) * noise
-    log_slope = 2 * (math.log(2) - unsquashed - tf.nn.softplus(-2 * unsquashed))  # log(1 - tanh²), stably
+    # This is log(1 - tanh(x) ** 2), in a numerically stable form. See the paper's appendix C.
+    log_slope = 2 * (math.log(2) - unsquashed - tf.nn.softplus(-2 * unsquashed))
     log_density = -0.5 * tf.square(noise) - log_std - _HALF_LOG_TWO_PI - log_slope
     return tf.tanh(unsquashed), tf.reduce_sum(log_density, -1)
 
 
 class SharedLogStd(FormulaLayer):
     def __init__(self, initial: float, *, size: int | None = None, name: str | None = None) -> None:
-        """`size` is the number of log deviations: by default, one for each input."""
+        """`size` is the number of log standard deviations. The default is one for each input."""
         super().__init__(formulas.shared_log_std, name=name)
         self.initial, self.size = initial, size
 

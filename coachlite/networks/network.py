@@ -1,7 +1,7 @@
 """A Keras model whose weights live in one flat variable.
 
-One buffer makes an optimiser step, a target update and the copy out to NumPy one operation each,
-however many layers there are.
+With one buffer, an optimiser step, a target update and a copy to NumPy each take a single operation,
+however many layers the model has.
 """
 
 import contextlib
@@ -58,30 +58,30 @@ class Parameters:
         return np.concatenate([np.ravel(arrays[name]) for name in self.shapes], dtype=np.float32)
 
     def mask(self, chosen: Callable[[str, tuple[int, ...]], bool]) -> np.ndarray:
-        """Laid out as `flat`: 1 in the arrays that are chosen by name and shape, and 0 in the others."""
+        """Returns a vector like `flat`, with 1 where `chosen(name, shape)` is true and 0 elsewhere."""
         return self.join({name: np.full(shape, chosen(name, shape)) for name, shape in self.shapes.items()})
 
-    def forget_copy(self) -> None:
-        """Called whenever the weights have changed."""
+    def drop_snapshot(self) -> None:
+        """Discards any cached NumPy copy of the weights. Call this whenever the weights have changed."""
 
     def get_state(self) -> dict[str, Any]:
         return {"weights": self.split(self.flat.numpy())}
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.flat.assign(self.join(state["weights"]))
-        self.forget_copy()
+        self.drop_snapshot()
 
 
 class Network(Parameters):
     def __init__(self, model: keras.Model, *, acting: keras.Model | None = None) -> None:
-        """`model` must be built. `acting` is the part of it that `predict` runs; by default, all of it."""
+        """`model` must be built. `acting` is the submodel that `predict` runs, and defaults to `model`."""
         self.model = model
         self.acting = acting or model
         self._names = {id(variable): name for name, variable in _named_variables(model)}
         super().__init__(
             **{self._names[id(variable)]: variable.numpy() for variable in model.trainable_variables}
         )
-        # Such as batch normalisation's statistics and dropout's seeds.
+        # The non-trainable variables, such as batch normalisation's statistics and dropout's seeds.
         self.statistics = {
             self._names[id(variable)]: tf.Variable(variable.numpy(), trainable=False)
             for variable in model.non_trainable_variables
@@ -90,7 +90,7 @@ class Network(Parameters):
         self._snapshot: PlainNetwork | None = None
 
     def __call__(self, inputs: Any, *, training: bool = False) -> Any:
-        with self._holding([*self.tensors(), *self.statistics.values()]) as scope:
+        with self._using([*self.tensors(), *self.statistics.values()]) as scope:
             outputs = self.model(inputs, training=training)
         if training:
             for variable, kept in zip(
@@ -100,33 +100,34 @@ class Network(Parameters):
         return outputs
 
     @contextlib.contextmanager
-    def _holding(self, values: list[tf.Tensor]) -> Iterator[keras.StatelessScope]:
+    def _using(self, values: list[tf.Tensor]) -> Iterator[keras.StatelessScope]:
+        """Makes the model's layers read `values` in place of their Keras variables."""
         variables = [*self.model.trainable_variables, *self.model.non_trainable_variables]
         with keras_defaults(), keras.StatelessScope(list(zip(variables, values, strict=True))) as scope:
             yield scope
 
     def run_layers(self, layers: list[keras.Layer], x: tf.Tensor, *values: tf.Tensor) -> tf.Tensor:
-        """Some of the model's layers in turn. `values` replace `flat` and the statistics."""
+        """Applies some of the model's layers in order. Any `values` replace `flat` and the statistics."""
         flat, *statistics = values or (self.flat, *self.statistics.values())
-        with self._holding([*self.split(flat).values(), *statistics]):  # `tensors` would copy all weights
+        with self._using([*self.split(flat).values(), *statistics]):  # `tensors()` would copy all weights
             for layer in layers:
                 x = layer(x, training=False)
         return x
 
     def part(self, name: str) -> keras.Layer:
-        """`acting`, or one of the `acting_parts` of a recurrent model."""
+        """Returns the submodel `name`, which is "acting" or one of a recurrent model's `acting_parts`."""
         return self.acting if name == "acting" else getattr(self.model, name)
 
     def predict(self, inputs: np.ndarray, part: str = "acting") -> np.ndarray:
-        """The forward pass for acting."""
+        """Runs the network on a NumPy batch, for acting."""
         return (self._snapshot or self.snapshot()).predict(inputs, part)
 
     def snapshot(self) -> PlainNetwork:
-        """The network for acting, with the weights that it has now. Calls share it until they change."""
+        """Returns a copy of the network for acting. The copy is cached until the weights change."""
         if self._snapshot is None:
             parts, spans, torsos = self._layout
             values = [_value_of(self.flat), *(_value_of(each) for each in self.statistics.values() if torsos)]
-            flat = np.asarray(memoryview(values[0]))  # `numpy()` would also copy what acting does not need
+            flat = np.asarray(memoryview(values[0]))  # `numpy()` would also copy weights that acting skips
             arrays = {name: flat[span].reshape(self.shapes[name]).copy() for name, span in spans.items()}
             arrays |= {name: each.numpy() for name, each in self.statistics.items()}
             runs = {part: partial(self._run_torso, part, values) for part in torsos}
@@ -135,7 +136,7 @@ class Network(Parameters):
 
     @cached_property
     def _layout(self) -> tuple[dict[str, list[Layer]], dict[str, slice], dict[str, list[keras.Layer]]]:
-        """Each part's plain layers, their weights' places in `flat`, and the layers left to TensorFlow."""
+        """Three dicts: NumPy layers by part, slices of `flat` by weight, and TensorFlow layers by part."""
         parts, torsos = {}, {}
         for part in getattr(self.model, "acting_parts", ["acting"]):
             torso, described = described_layers(self.part(part))
@@ -158,25 +159,25 @@ class Network(Parameters):
             self._torsos[part] = deterministic(direct_call(concrete))
         return self._torsos[part](tf.constant(x), *values).numpy()
 
-    def forget_copy(self) -> None:
+    def drop_snapshot(self) -> None:
         self._snapshot = None
 
     def target(self) -> "Network":
-        """A network of the same layers and weights, which changes only through `track` and `copy`."""
+        """Returns a copy to use as a target network. It changes only through `track` and `copy`."""
         target = Network(self.model, acting=self.acting)
         target.set_state(self.get_state())
         return target
 
     def track(self, source: "Network", rate: Any) -> None:
-        """Polyak averaging: moves `rate` of the way towards `source`."""
-        for own, other in self._beside(source):
+        """Moves the weights a fraction `rate` of the way towards those of `source` (Polyak averaging)."""
+        for own, other in self._paired_with(source):
             own.assign_add(rate * (other - own))
 
     def copy(self, source: "Network", when: tf.Tensor) -> None:
-        for own, other in self._beside(source):
+        for own, other in self._paired_with(source):
             own.assign(tf.where(when, other, own))
 
-    def _beside(self, source: "Network") -> Iterator[tuple[tf.Variable, tf.Variable]]:
+    def _paired_with(self, source: "Network") -> Iterator[tuple[tf.Variable, tf.Variable]]:
         yield self.flat, source.flat
         yield from (
             (own, source.statistics[name]) for name, own in self.statistics.items() if own.dtype.is_floating
@@ -194,17 +195,19 @@ class Network(Parameters):
 
 
 def _value_of(variable: tf.Variable) -> tf.Tensor:
-    """A quicker `variable.value()`. It never changes: while it is held, a write copies the variable first."""
+    """Returns `variable.value()`, but faster. Later writes to the variable do not change the result."""
     return tf.raw_ops.ReadVariableOp(resource=variable.handle, dtype=variable.dtype)
 
 
 def _named_variables(layer: keras.Layer, prefix: str = "") -> Iterator[tuple[str, keras.Variable]]:
-    """Names a variable by its layers' names, or by position where Keras chose the name, which can vary."""
+    """Yields each variable with a stable name, made from the names of the layers that contain it.
+
+    The names that Keras generates can differ between runs, so such layers are named by position instead.
+    """
     inner_layers = [inner for inner in getattr(layer, "layers", ()) if inner.variables]
     for position, inner in enumerate(inner_layers, 1):
-        automatic = re.sub(r"_\d+$", "", inner.name).replace("_", "") == type(inner).__name__.lower().strip(
-            "_"
-        )
+        stem = re.sub(r"_\d+$", "", inner.name).replace("_", "")
+        automatic = stem == type(inner).__name__.lower().strip("_")
         yield from _named_variables(inner, f"{prefix}{f'layer_{position}' if automatic else inner.name}/")
     nested = {id(variable) for inner in inner_layers for variable in inner.variables}
     own = [variable for variable in layer.variables if id(variable) not in nested]

@@ -16,9 +16,9 @@ log = logging.getLogger(__name__)
 
 
 class SetEncoder(FormulaLayer):
-    """Pools each set. With `selects`, the path of a set, it gives features for each item of that set.
+    """Encodes and pools each set. If `selects` is the path of a set, outputs features for each of its items.
 
-    It is built for `max_items`, and then takes any number of slots.
+    The layer is built for `max_items` slots, but then accepts any number of slots.
     """
 
     takes_any_width = True
@@ -26,7 +26,7 @@ class SetEncoder(FormulaLayer):
     def __init__(
         self, observations: Observations, hidden: Sequence[int], *, before: int, selects: list[Any] | None
     ) -> None:
-        """`before` is the number of features that precede the slots in its input."""
+        """`before` is the number of input features that come before the slots."""
         self.observations, self.hidden = observations, tuple(hidden)
         self.before, self.selects = before, selects
         self.scores_items = selects is not None
@@ -87,7 +87,7 @@ class EachItem(FormulaLayer):
 def set_layers(
     observations: Observations, hidden: Sequence[int], before: int, actions: Any
 ) -> list[keras.Layer]:
-    """The encoder, if there are sets. Given `actions` that select an item, it keeps the items apart."""
+    """Returns the set encoder, if there are sets. Its output is per item if `actions` select an item."""
     if not observations.sets:
         return []
     return [SetEncoder(observations, hidden, before=before, selects=actions.selects if actions else None)]
@@ -107,12 +107,12 @@ def _has_set_encoder(layer: keras.Layer) -> bool:
 
 
 def scores_items(torso: Sequence[keras.Layer]) -> bool:
-    """Whether it ends in features for each action: an item of a set, or a place on a board."""
+    """Returns whether the torso outputs features for each action (a set's item or a board's cell)."""
     return bool(torso) and getattr(torso[-1], "scores_items", False)
 
 
 def item_scorer(layers: list[keras.Layer], *, dueling: bool = False, flat: bool = True) -> list[keras.Layer]:
-    """What follows a torso that `scores_items`. The last of `layers` gives one item's outputs."""
+    """Returns layers that apply `layers` to each item's features, to follow a torso that `scores_items`."""
     return [EachItem(layers), FormulaLayer(set_formulas.item_outputs, dueling=dueling, flat=flat)]
 
 
@@ -124,7 +124,10 @@ def layers_for_actions(
     actions: int,
     per_action: int | None,
 ) -> list[keras.Layer]:
-    """To [batch, actions] or [batch, actions, per_action]. `output` makes the last layer from its width."""
+    """Returns layers that output [batch, actions] or, if given, [batch, actions, per_action].
+
+    `output(width)` must build the last layer.
+    """
     if scores_items(torso):
         return [*torso, *item_scorer([*hidden, output(per_action or 1)], flat=not per_action)]
     layers = [*torso, *hidden, output(actions * (per_action or 1))]

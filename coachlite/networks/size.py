@@ -1,4 +1,4 @@
-"""How large an update is, which decides its threads and its device."""
+"""Estimates the cost of an update, in order to choose the number of threads and the device."""
 
 import itertools
 import math
@@ -8,17 +8,17 @@ from coachlite.config.sections import ComputeSettings, LearnerSettings
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.observations import FLAT_TORSOS
 
-# Multiplications for each value of an image: the Nature CNN has about 9 million for 84 x 84 x 4.
+# Multiplications per input value of an image. The Nature CNN does about 9 million for 84 x 84 x 4 values.
 CONVOLUTION_WORK = 300
-# Below this, launching kernels is likely to cost more than a GPU saves.
+# With fewer multiplications per minibatch, launching kernels is likely to cost more than a GPU saves.
 _WORK_FOR_A_GPU = 100_000_000
-_USUAL_ITEMS = 16  # in a set, since padding costs nothing
+_USUAL_ITEMS = 16  # the assumed size of a set; `max_items` would overestimate, as padding is cut off
 
 
 def dense_work(
     spaces: Spaces, hidden: Sequence[int], item_hidden: Sequence[int], items: int = _USUAL_ITEMS
 ) -> int:
-    """About the multiplications for one observation, whose sets have so many `items`."""
+    """Estimates the multiplications for one observation, assuming that each set has `items` items."""
 
     def through(*widths: int) -> int:
         return sum(map(math.prod, itertools.pairwise(widths)))
@@ -30,7 +30,7 @@ def dense_work(
 
 
 def work_of(learner: LearnerSettings) -> int:
-    """About the multiplications in the largest network's forward pass over a minibatch."""
+    """Estimates the multiplications in the largest network's forward pass over one minibatch."""
     inputs = learner.spaces.observations.ordinary_size
     shapes = learner.network.hidden, getattr(learner.network, "critic_hidden", None) or ()
     work = max(dense_work(learner.spaces, hidden, learner.network.item_hidden) for hidden in shapes)

@@ -1,7 +1,7 @@
-"""What stands between an observation and the hidden layers: convolutions or the user's layer, then sets."""
+"""Torsos: the layers between an observation and the hidden layers, such as a CNN or a user's own layer."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import keras
@@ -18,13 +18,14 @@ from coachlite.policy.formulas import DIRECTIONS, board_lines, lines_of, places_
 
 _PATTERNS, _FEATURES, _CONTEXT = 24, 16, 32
 _BIAS = keras.initializers.Constant(0.01)
-
-
-_LONGEST_SMALL_SIDE = 16  # beyond it, the dense layer after `small` would no longer be small
+_LONGEST_SMALL_SIDE = 16  # the `small` CNN halves larger grids, to keep the following dense layer small
 
 
 class BoardLines(FormulaLayer):
-    """Encodes the observation's first grid. `places` counts its cells, or its columns if actions pick one."""
+    """Encodes the first grid in the observation as a game board.
+
+    `places` is the number of columns if the actions pick a column, and otherwise the number of cells.
+    """
 
     def __init__(self, observations: Observations, frame_stack: int, choices: int | None) -> None:
         layouts = ((layout_for("board", part, frame_stack), span) for part, span in observations.spans)
@@ -51,7 +52,7 @@ class BoardLines(FormulaLayer):
 
 
 class PlacesInContext(FormulaLayer):
-    """Features for each action that is a column or a cell, so that one shared network can score them all."""
+    """Outputs features for each column or cell of a board, so that one shared network can score them all."""
 
     scores_items = True
 
@@ -75,8 +76,8 @@ class Conv2D(layers.Conv2D):
         return in_bfloat16(convolve, inputs, kernel) if is_reduced() else convolve(inputs, kernel)
 
 
-def nature_cnn() -> list[keras.Layer]:
-    """Mnih et al. (2015), up to the dense layer, which is `network.hidden`."""
+def nature_cnn(layout: Layout) -> list[keras.Layer]:
+    """Returns the convolutions of Mnih et al. (2015). Their dense layer comes from `network.hidden`."""
     start = orthogonal(math.sqrt(2))
     return [
         Conv2D(32, 8, strides=4, activation="relu", kernel_initializer=start, name="convolution_1"),
@@ -85,8 +86,8 @@ def nature_cnn() -> list[keras.Layer]:
     ]
 
 
-def impala_cnn() -> list[keras.Layer]:
-    """The large network in figure 3 of Espeholt et al. (2018), up to its dense layer."""
+def impala_cnn(layout: Layout) -> list[keras.Layer]:
+    """Returns the large network in figure 3 of Espeholt et al. (2018), without its dense layer."""
     sequence = []
     for stage, channels in enumerate((16, 32, 32), 1):
         sequence += [
@@ -99,9 +100,9 @@ def impala_cnn() -> list[keras.Layer]:
 
 
 def small_cnn(layout: Layout) -> list[keras.Layer]:
-    """The one convolution of MinAtar (Young and Tian, 2019), padded so that a grid of any size fits.
+    """Returns MinAtar's single convolution (Young and Tian, 2019), padded so that any size of grid fits.
 
-    On a large grid, further convolutions each halve its size.
+    For a large grid, further convolutions are added, each of which halves the grid's height and width.
     """
     halvings = max(math.ceil(math.log2(max(layout.height, layout.width) / _LONGEST_SMALL_SIDE)), 0)
     return [
@@ -119,7 +120,7 @@ def small_cnn(layout: Layout) -> list[keras.Layer]:
 
 
 def _with_layer_norm(cnn: list[keras.Layer]) -> Iterator[keras.Layer]:
-    """Between each convolution and its activation, as in Gallici et al. (2025)."""
+    """Inserts layer normalisation between each convolution and its activation (Gallici et al., 2025)."""
     for layer in cnn:
         yield layer
         if isinstance(layer, Conv2D):
@@ -146,15 +147,11 @@ class Residual(keras.layers.Layer):
         return x + second(ops.relu(first(ops.relu(x))))
 
 
-_CNNS: dict[str, Callable[[Layout], list[keras.Layer]]] = {
-    "nature": lambda _: nature_cnn(),
-    "impala": lambda _: impala_cnn(),
-    "small": small_cnn,
-}
+_CNNS = {"nature": nature_cnn, "impala": impala_cnn, "small": small_cnn}
 
 
 def _channels_last(x: Any, layout: Layout) -> Any:
-    """From flat images to [batch, height, width, channels]. Stacked frames become channels."""
+    """Reshapes flat images to [batch, height, width, channels]. Stacked frames become channels."""
     planes, height, width, channels, _ = layout
     if planes > 1:
         x = ops.transpose(ops.reshape(x, (-1, planes, height * width, channels)), (0, 2, 1, 3))
@@ -168,14 +165,14 @@ def _shape(part: dict[str, Any], span: slice) -> tuple[int, ...]:
 
 
 def _shaped(x: Any, part: dict[str, Any], span: slice) -> Any:
-    """One part of flat observations."""
+    """Returns one part of the flat observations `x`, restored to that part's shape."""
     if is_image(part):
         return _channels_last(x[:, span], Layout.of(part["shape"]))
     return ops.reshape(x[:, span], (-1, *_shape(part, span)))
 
 
 class Torso(keras.layers.Layer):
-    """From flat observations to features. What follows the ordinary parts, such as an action, is kept."""
+    """Maps flat observations to features. Trailing inputs, such as sets or an action, pass through."""
 
     def __init__(self, observations: Observations, inner: list[keras.Layer], features: int) -> None:
         super().__init__(name="torso")
@@ -203,7 +200,7 @@ class Torso(keras.layers.Layer):
 
 
 class Convolutions(Torso):
-    """A network for each image. The other parts of the observation are passed on unchanged."""
+    """Runs a separate CNN on each image. The other parts of the observation pass through unchanged."""
 
     def __init__(self, kind: str, observations: Observations, frame_stack: int, layer_norm: bool) -> None:
         layouts = [(layout_for(kind, part, frame_stack), span) for part, span in observations.spans]
@@ -230,7 +227,7 @@ class Convolutions(Torso):
 
 
 class OwnTorso(Torso):
-    """The user's layer gets the observation in its own shape, or a dict of its parts by their paths."""
+    """Runs a user's layer on the observation in its original shape, or on a dict of its parts by path."""
 
     def __init__(self, reference: str, observations: Observations) -> None:
         examples = _by_path(observations, [keras.Input(_shape(*each)) for each in observations.spans])
@@ -244,7 +241,7 @@ class OwnTorso(Torso):
             raise PresetError(
                 f"network.torso: {reference} fails on inputs of shape {shapes}. {one_line(error)}"
             ) from error
-        layer.name = "own"  # its weights are stored under this name
+        layer.name = "own"  # checkpoints store the layer's weights under this name
         super().__init__(observations, [layer], features)
 
     def features_of(self, x: Any, training: bool) -> list[Any]:
@@ -268,9 +265,9 @@ def torso_layers(
     *,
     scores_each_choice: bool = False,
 ) -> list[keras.Layer]:
-    """A new torso with weights of its own, or nothing for `dense`. Whichever it is, it encodes any sets.
+    """Builds the layers for `network.torso` (none for `dense`), followed by an encoder for any sets.
 
-    With `scores_each_choice`, it ends in features for each action, if those are items or places on a board.
+    With `scores_each_choice`, if actions pick an item or a board position, the output is per-action features.
     """
     torso, sequence, places = network.torso, list[Any](), list[Any]()
     if torso in _CNNS:

@@ -1,1 +1,1 @@
-"""Stateless maths on tensors."""
+"""Losses and targets, as stateless functions of tensors."""

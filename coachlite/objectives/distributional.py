@@ -1,4 +1,4 @@
-"""Targets and losses for learning the distribution of returns. The last axis holds its atoms or quantiles."""
+"""Targets and losses for learning the distribution of returns. Atoms or quantiles are on the last axis."""
 
 import tensorflow as tf
 
@@ -6,19 +6,19 @@ from coachlite.objectives.temporal_difference import huber
 
 
 def distribution_of(distributions: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
-    """From [batch, action, atom] to each row's atoms for its action."""
+    """Selects each row's `action` from [batch, action, atom], and returns [batch, atom]."""
     return tf.reduce_sum(distributions * tf.one_hot(action, distributions.shape[1])[:, :, None], axis=1)
 
 
 def shifted_atoms(*, reward: tf.Tensor, discount: tf.Tensor, atoms: tf.Tensor) -> tf.Tensor:
-    """The Bellman operator, on each return that the next state may have."""
+    """Returns reward + discount * atom, for each atom of the next state's return distribution."""
     return tf.stop_gradient(reward[:, None] + discount[:, None] * atoms)
 
 
 def projected(*, atoms: tf.Tensor, probabilities: tf.Tensor, support: tf.Tensor) -> tf.Tensor:
-    """Equation 7 of Bellemare, Dabney and Munos (2017), onto an evenly spaced `support`.
+    """Projects a distribution onto an evenly spaced `support` (Bellemare et al., 2017, equation 7).
 
-    Each atom's probability is split between its two neighbours. Beyond either end, it all goes to that end.
+    Each atom's probability is split between the two nearest support points. Outlying atoms are clipped.
     """
     count = support.shape[0]
     position = tf.clip_by_value((atoms - support[0]) / (support[-1] - support[0]), 0, 1) * (count - 1)
@@ -27,13 +27,16 @@ def projected(*, atoms: tf.Tensor, probabilities: tf.Tensor, support: tf.Tensor)
 
 
 def kl_divergence(*, target: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-    """The cross-entropy less the target's entropy: the same gradient, but 0 for a perfect match."""
+    """Returns KL(target || softmax(logits)). Its gradient is the cross-entropy's, but its minimum is 0."""
     target = tf.stop_gradient(target)
     return tf.reduce_sum(tf.math.xlogy(target, target) - target * tf.nn.log_softmax(logits), axis=-1)
 
 
 def quantile_huber(*, target: tf.Tensor, quantiles: tf.Tensor) -> tf.Tensor:
-    """The loss of Dabney et al. (2018) with kappa 1: a mean over target atoms, summed over quantiles."""
+    """Returns the quantile Huber loss of Dabney et al. (2018), with kappa = 1.
+
+    The loss is averaged over the target's atoms, and summed over the quantiles.
+    """
     count = quantiles.shape[-1]
     midpoints = (tf.range(count, dtype=tf.float32) + 0.5) / count
     error = tf.stop_gradient(target)[:, :, None] - quantiles[:, None, :]

@@ -1,1 +1,1 @@
-"""From an observation to an action, in NumPy alone."""
+"""Policies, which turn observations into actions. Nothing in this package imports TensorFlow."""

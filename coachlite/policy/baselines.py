@@ -1,4 +1,4 @@
-"""Policies that a trained one is compared with: random play, a constant, a user's rule and another run."""
+"""Baselines for a trained policy: random play, a constant action, a user's rule and another run's policy."""
 
 import itertools
 import math
@@ -14,43 +14,46 @@ from coachlite.environments.spaces.description import PolicyInput, Spaces, stack
 from coachlite.policy.exploration.policies import Evaluating, Exploration
 from coachlite.policy.policy import Choice, Policy
 
-_LARGEST_GRID, _GRID_POINTS = 100, 9  # the most points in a grid, and those along a continuous dimension
-_FEW_CHOICES = 9  # a discrete part with at most so many choices may be unordered, so each is tried
-# Fractions of the way from zero to a bound, in the order tried. Many are small, as bounds are often loose.
+_LARGEST_GRID = 100  # the most actions that a grid search tries
+_GRID_POINTS = 9  # the grid's values along each continuous dimension
+_FEW_CHOICES = 9  # a discrete part with at most this many choices may be unordered, so every choice is tried
+# The line search tries these fractions of the way from zero to a bound, in this order. Many are small,
+# because action bounds are often much wider than the useful actions.
 _SHARES = 1 / 2, 1 / 32, 1 / 8, 1, 1 / 256, 1 / 4, 3 / 4
 _REFINEMENTS = 8
-_LINE_CANDIDATES = 25  # about what the search along one line takes
+_LINE_CANDIDATES = 25  # roughly how many actions one line search tries
 _SCALE_CANDIDATES = 16
 _UNBOUNDED_REACH = 64.0
 
-# Takes encoded actions, and gives the mean return of each.
+# A function that takes encoded actions, and returns the mean episode return of each action.
 Scores = Callable[[list[np.ndarray]], Sequence[float]]
 
 
 def repeated(actions: Any, action: np.ndarray, count: int, mask: np.ndarray | None) -> np.ndarray:
-    """The action in `count` rows. Where the mask forbids a choice, the next allowed one replaces it."""
+    """Returns `count` rows of `action`. A choice that `mask` forbids is replaced by the next allowed one."""
     if mask is None or not actions.discrete:
         return np.array([action] * count)
     return actions.nearest_allowed(action, mask)
 
 
 def plain_action(actions: Actions, action: np.ndarray) -> Any:
-    """Decodes the action to the environment's terms, in types that JSON can hold."""
+    """Returns the action as the environment takes it, converted to types that JSON can hold."""
     return _plain(actions.decode(action))
 
 
 def _plain(action: Any) -> Any:
-    """Floats are converted through text, since the float32 nearest to 0.1 prints as 0.10000000149."""
+    """Converts an action to dicts, lists and Python numbers."""
     if isinstance(action, dict):
         return {key: _plain(part) for key, part in action.items()}
     if isinstance(action, tuple):
         return list(map(_plain, action))
     values = np.asarray(action)
+    # Floats are converted through text, since the float32 nearest to 0.1 would print as 0.10000000149.
     return (values.astype(str).astype(float) if values.dtype.kind == "f" else values).tolist()
 
 
 def candidates_needed(actions: Actions) -> int:
-    """About how many actions `best_constant` tries if it has no limit."""
+    """Returns roughly how many actions `best_constant` tries when it is given no limit."""
     sizes = actions.discrete.sizes if actions.discrete else []
     if not actions.continuous and math.prod(sizes) <= _LARGEST_GRID:
         return math.prod(sizes)
@@ -59,7 +62,7 @@ def candidates_needed(actions: Actions) -> int:
 
 
 def typical_action(actions: Actions, taken: np.ndarray) -> np.ndarray:
-    """The most frequent choice of each discrete part in `taken`, and the median of each continuous one."""
+    """Returns the mode of each discrete part of the `taken` actions, and each continuous part's median."""
     columns = taken.reshape(len(taken), -1).T
     choices = len(actions.discrete.sizes) if actions.discrete else 0
     typical = [np.bincount(column.astype(np.int64)).argmax() for column in columns[:choices]]
@@ -67,7 +70,7 @@ def typical_action(actions: Actions, taken: np.ndarray) -> np.ndarray:
 
 
 def zero_action(actions: Actions) -> np.ndarray:
-    """Doing nothing, or the action that is nearest to it."""
+    """Returns the encoded action that is closest to zero in the environment's units."""
     return best_constant(actions, lambda _: [0.0], most=1)
 
 
@@ -80,10 +83,12 @@ def _as_action(actions: Actions, point: np.ndarray) -> np.ndarray:
 def best_constant(
     actions: Actions, scores: Scores, most: float = math.inf, *, guess: np.ndarray | None = None
 ) -> np.ndarray:
-    """Tries at most `most` actions. The first is zero, or the action nearest to it, which also wins ties.
+    """Searches for the constant action with the highest score, trying at most `most` actions.
 
-    A small grid is tried whole. Then all dimensions move away from zero together. Last, each dimension moves
-    on its own from the best action so far, which may be `guess`.
+    The action closest to zero is tried first, and wins ties. The search then has three stages:
+    1. If a grid over all the dimensions is small, try every point of the grid.
+    2. Move all the dimensions away from zero together.
+    3. Move one dimension at a time, starting from the best action so far, which may be `guess`.
     """
     search = _Search(actions, scores, most)
     sizes, dimensions = search.sizes, range(len(search.zero))
@@ -97,14 +102,15 @@ def best_constant(
     if guess is not None:
         search.score([search.within_bounds(guess)])
 
-    # A choice, such as whether to order, may matter only with an amount, so each gets its own line search.
+    # A discrete choice (whether to order) may matter only together with an amount (how much to order).
+    # So each combination of choices gets a separate line search.
     few = [each for each, size in enumerate(sizes) if size <= _FEW_CHOICES]
     held = few if len(few) < len(dimensions) and math.prod(sizes[each] for each in few) <= 4 else []
     combinations = list(itertools.product(*(axes[each] for each in held)))
     for combination in combinations:
         start = search.zero.copy()
         start[held] = combination
-        # If each dimension can have a few candidates later, this search only finds the scale.
+        # If the limit allows a few tries for each dimension later, this stage only finds the right scale.
         tries = most / len(combinations)
         if 1 < len(dimensions) <= most / 4:
             tries = min(0.4 * tries, _SCALE_CANDIDATES)
@@ -121,7 +127,10 @@ def best_constant(
 
 
 class _Search:
-    """A point has an entry for each choice, and then one for each continuous dimension."""
+    """Remembers the scores of the points that were tried, and the best point.
+
+    A point is a vector with an entry for each discrete part, and then for each continuous dimension.
+    """
 
     def __init__(self, actions: Actions, scores: Scores, most: float) -> None:
         self._actions, self._scores, self.left = actions, scores, most
@@ -142,7 +151,7 @@ class _Search:
         return np.ravel(action).clip(self._low, self._high)
 
     def score(self, points: Iterable[np.ndarray]) -> list[float]:
-        """Plays no action twice. Once the limit is reached, a new one scores minus infinity."""
+        """Returns each point's score, playing no action twice. Past the limit, new points score -inf."""
         points, actions = list(points), self._actions
         keys = [(actions.decode_batch(_as_action(actions, each)[None]) + 0).tobytes() for each in points]
         new = {key: point for key, point in zip(keys, points, strict=True) if key not in self._known}
@@ -156,7 +165,10 @@ class _Search:
         return [self._known.get(key, -math.inf) for key in keys]
 
     def along(self, moved: list[int], start: np.ndarray, most: float) -> None:
-        """A line search that moves these dimensions alike, towards their upper (+) or lower (-) bounds."""
+        """Runs a line search from `start`, in which all the `moved` dimensions change together.
+
+        A `share` is the fraction of the way from zero to the upper bounds or, if negative, the lower bounds.
+        """
         up, down = (self._high - self.zero)[moved], (self.zero - self._low)[moved]
 
         def point_at(share: float) -> np.ndarray:
@@ -179,7 +191,7 @@ class _Search:
             best = max(scores, key=lambda share: (scores[share], -abs(share)))
             below, above = [each for each in scores if each < best], [each for each in scores if each > best]
             neighbours = sorted(below)[-1:] + sorted(above)[:1]
-            # Next to zero the scale is unknown, so the search closes in faster.
+            # If zero is best, the right scale is unknown, so the step is divided by 8 instead of 2.
             shares = [(best + other) / (2 if best else 8) for other in neighbours]
             if 0 < abs(best) < 1 and not (above if best > 0 else below):  # the optimum may lie further out
                 shares.insert(0, float(np.clip(3 * best, -1, 1)))
@@ -191,7 +203,7 @@ class RandomPolicy(Policy):
 
 
 class ConstantPolicy(Policy):
-    """Always takes one encoded action, which by default is the one nearest to doing nothing."""
+    """Always takes the same encoded action. The default is the action closest to zero."""
 
     def __init__(self, spaces: Spaces, action: np.ndarray | None = None) -> None:
         super().__init__(spaces)
@@ -203,21 +215,21 @@ class ConstantPolicy(Policy):
 
 
 class RawPolicy(Policy):
-    """Acts on observations before `env.filters`, which it must be shown before each `choose`."""
+    """A policy that reads unfiltered observations. Pass them to `show` before each call of `choose`."""
 
     @abstractmethod
     def begin(self, count: int) -> None:
-        """Begins an episode in each of so many copies."""
+        """Starts a new episode in each of `count` copies of the environment."""
 
     def show(self, copies: np.ndarray, observations: list[Any]) -> None:
         self._shown = list(zip(copies.tolist(), observations, strict=True))
 
 
 class RulePolicy(RawPolicy):
-    """A user's function or class. Its actions are already in the environment's terms."""
+    """Acts by calling a user's function or class. The actions that it returns need no decoding."""
 
     def __init__(self, rule: Rule, rng: Any = None, source: Any = None) -> None:
-        """`rng` is for a rule that asks for one. In a game, each copy makes its own rule from `source`."""
+        """Passes `rng` to a rule that takes one. Games use `source` to make a separate rule for each copy."""
         super().__init__(rule.spaces)
         self.rule, self.rng, self.source = rule, rng, source
 
@@ -234,7 +246,7 @@ class RulePolicy(RawPolicy):
 
 
 class WithOwnFilters(RawPolicy):
-    """Another run's policy, which sees observations through the filters that it was trained with."""
+    """Another run's policy. Observations pass through the filters that this other run was trained with."""
 
     def __init__(self, policy: Policy) -> None:
         super().__init__(policy.spaces, policy.settings)
@@ -254,7 +266,7 @@ class WithOwnFilters(RawPolicy):
 
 
 def _with_epsilon(actions: np.ndarray, inputs: PolicyInput, exploration: Exploration) -> np.ndarray:
-    """Applies `schedule.evaluation_epsilon`, so that a baseline plays on the same terms as a network."""
+    """Applies `schedule.evaluation_epsilon`, so that a baseline acts at random as often as the agent."""
     return (
         exploration.with_random_actions(actions, inputs) if isinstance(exploration, Evaluating) else actions
     )

@@ -1,8 +1,8 @@
-"""Layers as formulas, which training, acting and an exported graph all run.
+"""Network layers as plain functions ("formulas"), shared by training, acting and exported graphs.
 
-`xp` is `numpy` or `keras.ops`, so a formula uses only operators and what both of those have, and names
-the axis of each reduction. Its positional arguments are the input and then the layer's weights. A checkpoint
-stores the formula's name and its keywords, so these must not change.
+A formula's arguments are `xp`, the input, the layer's weights, and then options as keywords. `xp` is either
+`numpy` or `keras.ops`, so a formula may use only what both provide, and must name each reduction's axis.
+Checkpoints store the names of formulas and of their keywords, so do not rename them.
 """
 
 import functools
@@ -13,22 +13,21 @@ import numpy as np
 
 from coachlite.policy.set_formulas import item_outputs, items_in_context, pooled_sets
 
-REACH = 3  # cells in each direction, so that a cell sees every four in a row that it is part of
+REACH = 3  # a board line extends this many cells each way, enough to cover any four in a row
 DIRECTIONS = [(0, 1), (1, 0), (1, 1), (1, -1)]
-
-
 LOG_STD_BOUNDS = -20.0, 2.0
 RENORM_EPSILON = 1e-3
 _NEARLY_ONE = 0.999
-_RULED_OUT = 20.0  # a score this far below the others is never drawn from their softmax
+_RULED_OUT = 20.0  # a softmax practically never picks a score that is this far below the others
 
 
 @functools.cache
 def lines_of(planes: int, height: int, width: int, channels: int) -> tuple[np.ndarray, np.ndarray]:
-    """The lines through each cell: along its row, its column and its diagonals.
+    """Returns the indices of the lines (row, column and two diagonals) through each cell of a board.
 
-    Returns [value, line] of positions in the flat board, where the one past its end stands for nothing,
-    and [neighbour, line] with a 1 for those that are off the board. The lines are by direction, then by cell.
+    The first result is [value, line], and holds indices into the flattened board. Off-board cells get the
+    index one past the board's end. The second is [neighbour, line], with a 1 where a neighbour is off the
+    board. Lines are ordered by direction, and then by cell.
     """
     size, reach = planes * height * width * channels, min(REACH, max(height, width) - 1)
     cells = (
@@ -48,9 +47,8 @@ def lines_of(planes: int, height: int, width: int, channels: int) -> tuple[np.nd
         ]
     ).swapaxes(1, 2)
     lines = len(DIRECTIONS) * height * width
-    return seen.reshape(-1, lines).astype(np.int32), (seen[:, 0] == size).reshape(-1, lines).astype(
-        np.float32
-    )
+    is_outside = (seen[:, 0] == size).astype(np.float32)
+    return seen.reshape(-1, lines).astype(np.int32), is_outside.reshape(-1, lines)
 
 
 def board_lines(
@@ -64,10 +62,10 @@ def board_lines(
     channels: int,
     by_column: bool,
 ) -> Any:
-    """Two layers: one finds the same patterns in every line, and one joins the four lines through a cell.
+    """Encodes a board with two layers. The first runs on each line, and the second joins a cell's four lines.
 
-    Gives each cell's features or, with `by_column`, their sums down each column, and then the rest of `x`.
-    The batch is the last axis on the way, so that gathering copies whole rows.
+    Returns each cell's features (summed over each column if `by_column`), followed by the rest of `x`.
+    Intermediate arrays have the batch as their last axis, so that `take` copies contiguous rows.
     """
     kernel, edges, bias, mixing, mixing_bias = weights
     (positions, is_outside), (features, joined) = lines_of(planes, height, width, channels), mixing.shape
@@ -86,18 +84,21 @@ def board_lines(
 
 
 def places_in_context(xp: Any, x: Any, kernel: Any, bias: Any, *, count: int, features: int) -> Any:
-    """From what `board_lines` gave to [batch, place, ...]: a 1, its features, and a summary of all of `x`."""
+    """Splits the output of `board_lines` into [batch, place, feature]. A place is a cell or a column.
+
+    Each place gets a 1 (the flag that `each_item` expects), its features, and a summary of all of `x`.
+    """
     own = xp.reshape(x[:, : count * features], (-1, count, features))
     ones = xp.ones_like(own[:, :, :1])
     return xp.concatenate([ones, own, ones * xp.maximum(x @ kernel + bias, 0.0)[:, None]], axis=-1)
 
 
 def linear(xp: Any, x: Any, kernel: Any, bias: Any, *deviations: Any, noise: Any = None) -> Any:
-    """In training, a noisy layer's `noise(xp)` gives a factor for each input and then for each output."""
+    """Applies a linear layer. If noisy, `noise(xp)` returns a factor for each input and then each output."""
     mean = x @ kernel + bias
     if noise is None or (factors := noise(xp)) is None:
         return mean
-    if factors.shape[0] not in (1, x.shape[0]):  # each item of a set is a row, with its environment's noise
+    if factors.shape[0] not in (1, x.shape[0]):  # `x` has a row for each item of each environment's set
         factors = xp.repeat(factors, x.shape[0] // factors.shape[0], axis=0)
     # Equations 10 and 11 of Fortunato et al. (2018), without forming the outer product of the factors.
     (kernel_sigma, bias_sigma), inputs = deviations, x.shape[-1]
@@ -109,23 +110,23 @@ def batch_renorm(xp: Any, x: Any, gamma: Any, beta: Any, mean: Any, variance: An
 
 
 def first_entries(xp: Any, x: Any, *, count: int) -> Any:
-    """An actor's own observation, without what only a central critic may see."""
+    """Keeps the first `count` entries, which hides a central critic's extra inputs from the actor."""
     return x[:, :count]
 
 
 def shared_log_std(xp: Any, x: Any, log_std: Any) -> Any:
-    """Puts log deviations, which are the same in every state, after the means and any logits."""
+    """Appends the log standard deviations, which do not depend on the state, to each row."""
     return xp.concatenate([x, xp.zeros_like(x[:, : log_std.shape[0]]) + log_std], axis=-1)
 
 
 def bound_log_std(xp: Any, x: Any, *, size: int | None = None) -> Any:
-    """Keeps the log deviations, the last `size` inputs or else half, where their exponentials are safe."""
+    """Clips the log standard deviations. They are the last `size` entries or, by default, the second half."""
     first = -size if size else x.shape[-1] // 2
     return xp.concatenate([x[:, :first], xp.clip(x[:, first:], *LOG_STD_BOUNDS)], axis=-1)
 
 
 def inverse_tanh(xp: Any, x: Any, *, actions: int) -> Any:
-    """Applies atanh to the first `actions` entries. Outside the range of tanh, it goes on with slope 1."""
+    """Applies atanh to the first `actions` entries. Beyond ±0.999, the function continues with slope 1."""
     mean = x[:, :actions]
     within = xp.clip(mean, -_NEARLY_ONE, _NEARLY_ONE)
     inverse = 0.5 * xp.log((1 + within) / (1 - within)) + mean - within
@@ -135,9 +136,9 @@ def inverse_tanh(xp: Any, x: Any, *, actions: int) -> Any:
 def dueling(
     xp: Any, x: Any, *weights: Any, actions: int, per_action: int, noise: Sequence[Any] = (None, None)
 ) -> Any:
-    """Equation 9 of Wang et al. (2016), "Dueling network architectures for deep reinforcement learning".
+    """Combines the value and advantage streams of a dueling network (Wang et al., 2016, equation 9).
 
-    The first half of the input and of the weights is the value's stream, and the second the advantages'.
+    The first halves of `x` and `weights` belong to the value stream, and the rest to the advantage stream.
     """
     half, each = x.shape[-1] // 2, len(weights) // 2
     value = linear(xp, x[:, :half], *weights[:each], noise=noise[0])
@@ -148,7 +149,7 @@ def dueling(
 
 
 def mean_of_atoms(xp: Any, x: Any, *, support: Any) -> Any:
-    """From logits over `support`, along the last axis, to the distribution's mean."""
+    """Returns the mean of the distribution over `support` whose logits are the last axis of `x`."""
     odds = xp.exp(x - xp.max(x, axis=-1, keepdims=True))
     return xp.sum(odds * support, axis=-1) / xp.sum(odds, axis=-1)
 
@@ -158,10 +159,10 @@ def mean_of_quantiles(xp: Any, x: Any) -> Any:
 
 
 def constrained_values(xp: Any, x: Any, *, threshold: float) -> Any:
-    """BCQ's scores, from action values followed by the logits of the logged policy.
+    """Returns BCQ's action scores. `x` holds the action values, followed by the logged policy's logits.
 
-    An action at least `threshold` times as likely as the likeliest keeps its value. The others rank below all
-    of those, by their likelihood, in case a mask allows nothing else.
+    An action keeps its value if it is at least `threshold` times as likely as the most likely action. The
+    other actions get lower scores, ordered by likelihood, in case a mask allows only such actions.
     """
     half = x.shape[-1] // 2
     values, logits = x[:, :half], x[:, half:]
@@ -171,7 +172,7 @@ def constrained_values(xp: Any, x: Any, *, threshold: float) -> Any:
 
 
 def lstm_step(xp: Any, x: Any, kernel: Any, bias: Any) -> Any:
-    """From [features, output, cell] to the next [output, cell].
+    """Runs one LSTM step. `x` is [features, output, cell], concatenated, and the result is [output, cell].
 
     Hochreiter and Schmidhuber (1997), with the forget gate of Gers et al. (2000).
     """

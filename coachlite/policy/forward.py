@@ -1,6 +1,6 @@
-"""The forward pass in NumPy: some 10 µs a call, where TensorFlow needs 100 or more.
+"""Runs a network in NumPy. A call takes about 10 µs, where TensorFlow needs 100 µs or more.
 
-A layer is described in plain data: its `kind`, the names of its `weights`, and the kind's own options.
+Each layer is described by a dict: its `kind`, the names of its `weights`, and any options of that kind.
 """
 
 import itertools
@@ -16,8 +16,9 @@ from coachlite.policy.set_formulas import each_item
 Layer = dict[str, Any]
 Step = Callable[[np.ndarray], np.ndarray]
 
-_ZERO = np.zeros((), np.float32)  # NumPy would convert a Python number at every call
-# The `xp` for formulas. `np.sum` and the like spend longer in Python than they take for a short row.
+_ZERO = np.zeros((), np.float32)  # faster than a Python 0, which NumPy would convert at every call
+# The `xp` that formulas are given. It calls the ufuncs directly, because on a short row the Python wrappers
+# (`np.sum` and so on) take longer than the computation.
 NUMPY = SimpleNamespace(**vars(np))
 NUMPY.sum, NUMPY.max, NUMPY.min = np.add.reduce, np.maximum.reduce, np.minimum.reduce
 NUMPY.reshape = np.ndarray.reshape
@@ -40,13 +41,13 @@ def step_of(layer: Layer, weights: list[np.ndarray]) -> Step:
             return lambda x: x.reshape(len(x), *layer["shape"])
         case "layer_norm":
             return lambda x: _layer_norm(x, layer["epsilon"]) * weights[0] + weights[1]
-        case "each_item":  # an inner layer's `weights` is a count, not a list of names
+        case "each_item":  # for the inner layers, `weights` is the number of arrays and not their names
             unused = iter(weights)
             inner = [
                 step_of(each, list(itertools.islice(unused, each["weights"]))) for each in layer["layers"]
             ]
             return lambda x: each_item(NUMPY, x, network=lambda rows: _run(inner, rows))
-        case "shared_log_std":  # most continuous policies have it, and this is twice as quick as its formula
+        case "shared_log_std":  # common in continuous policies, and twice as fast as the general formula
             row = weights[0][None]
             return lambda x: np.concatenate((x, row if len(x) == 1 else row.repeat(len(x), 0)), 1)
     formula = FORMULAS[layer["kind"]]
@@ -65,7 +66,7 @@ def _run(steps: list[Step], x: np.ndarray) -> np.ndarray:
 
 
 def _dense(kernel: np.ndarray, bias: np.ndarray, activation: str) -> Step:
-    row, activate = bias[None], ACTIVATIONS[activation]  # a row spares broadcasting for one environment
+    row, activate = bias[None], ACTIVATIONS[activation]  # a 2-D bias avoids broadcasting for a batch of one
 
     def affine(x: np.ndarray) -> np.ndarray:
         y = x.dot(kernel)
@@ -82,7 +83,10 @@ def _layer_norm(x: np.ndarray, epsilon: float) -> np.ndarray:
 
 
 class PlainNetwork:
-    """A network for acting, whose weights never change. A recurrent one has several parts."""
+    """A NumPy network with fixed weights, used for acting.
+
+    `parts` maps names to lists of layers. A recurrent network has several parts, and others have one.
+    """
 
     def __init__(
         self,
@@ -91,7 +95,7 @@ class PlainNetwork:
         torsos: Mapping[str, Step] | None = None,
         make_step: Callable[[Layer, list[np.ndarray]], Step] = step_of,
     ) -> None:
-        """`torsos` has, for some parts, a function that runs their first layers in TensorFlow."""
+        """`torsos` maps a part's name to a function that runs the part's first layers in TensorFlow."""
         self.parts, self.arrays, self.torsos = parts, arrays, torsos or {}
         self._steps = {
             part: [make_step(layer, [arrays[name] for name in layer["weights"]]) for layer in layers]
@@ -107,6 +111,6 @@ class PlainNetwork:
 
 
 def without_noise(layer: Layer) -> Layer:
-    """The layer as a checkpoint stores it. Its source of noise is an object that only training has."""
+    """Returns the layer without its noise source, which only training uses and a checkpoint cannot store."""
     inner = {"layers": list(map(without_noise, layer["layers"]))} if "layers" in layer else {}
     return {key: value for key, value in layer.items() if key != "noise"} | inner

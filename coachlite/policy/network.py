@@ -1,7 +1,7 @@
-"""The policy of an agent's networks: standardise the observation, predict, and choose.
+"""The policy of a trained network: it standardises the observation, runs the network and picks an action.
 
-A checkpoint's `description` lets it act with no agent and no TensorFlow. That is plain data: the `prediction`
-with its fields, the layers of the `networks`, the rules of `normalization`, and the policy's `settings`.
+A checkpoint's `description` is enough to rebuild this policy without the agent or TensorFlow. It is plain
+data: the `prediction`, the layers of the `networks`, the `normalization` mode and the policy's `settings`.
 """
 
 import dataclasses
@@ -23,7 +23,7 @@ State = dict[str, Any]
 
 
 class NetworkPolicy(Policy):
-    """A value: it holds copies of the weights and statistics, so it stays the same while its agent learns."""
+    """Holds copies of an agent's weights and statistics, so it does not change when the agent learns."""
 
     def __init__(
         self,
@@ -34,7 +34,7 @@ class NetworkPolicy(Policy):
         normalizer: RunningMoments | None,
         phase: str = "test",
     ) -> None:
-        """`parts` has what the prediction `uses`, by name."""
+        """`parts` maps each name in `prediction.uses` to a network, or to other state that acting reads."""
         super().__init__(spaces, settings)
         self.prediction, self.parts, self.normalizer = prediction, parts, normalizer
         self._parts = SimpleNamespace(spaces=spaces, phase=phase, **parts)
@@ -47,7 +47,7 @@ class NetworkPolicy(Policy):
         return self.prediction.choose(self._parts, inputs, exploration)
 
     def description(self, normalization: str) -> State | None:
-        """None for a policy that needs TensorFlow, or a user's code."""
+        """Describes the policy in plain data. Returns None if acting needs TensorFlow or a user's code."""
         kind = type(self.prediction)
         networks = {name: part for name, part in self.parts.items() if isinstance(part, PlainNetwork)}
         if kind not in PREDICTIONS.values() or any(network.torsos for network in networks.values()):
@@ -64,7 +64,7 @@ class NetworkPolicy(Policy):
 
     @classmethod
     def from_state(cls, checkpoint: State) -> "NetworkPolicy":
-        """From a checkpoint's `policy.npz`, which must have a description."""
+        """Rebuilds a policy from a checkpoint's loaded `policy.npz`, which must have a description."""
         description, states = checkpoint["description"], checkpoint["parts"]
         spaces, fields = Spaces.from_state(checkpoint["spaces"]), dict(description["prediction"])
         prediction = PREDICTIONS[fields.pop("kind")](**fields)
@@ -79,10 +79,10 @@ class NetworkPolicy(Policy):
 
 
 def population(policy: NetworkPolicy, weights: Mapping[str, Mapping[str, np.ndarray]]) -> NetworkPolicy:
-    """A policy whose row i acts as `policy` would with member i's weights.
+    """Returns a policy that acts in row i of a batch with the weights of member i of a population.
 
-    `weights` has arrays of [member, ...], by the network's name and then their own. The members share
-    whatever it leaves out, and the statistics of observations.
+    `weights[network][name]` is an array of [member, ...]. All members share the weights that are not listed,
+    and the observation statistics, which are taken from `policy`.
     """
     counts = {len(array) for arrays in weights.values() for array in arrays.values()}
     if len(counts) != 1:
@@ -109,7 +109,7 @@ def _step_for_each_row(layer: Layer, weights: list[np.ndarray]) -> Step:
     def step(x: np.ndarray) -> np.ndarray:
         if len(x) != count:
             raise ValueError(f"a population of {count} members was given {len(x)} rows")
-        if layer["kind"] == "dense" and x.ndim == 2:  # most of the work, so it is one batched product
+        if layer["kind"] == "dense" and x.ndim == 2:  # dense layers dominate the cost, so they are batched
             kernel, bias = weights
             return ACTIVATIONS[layer["activation"]]((x[:, None] @ kernel)[:, 0] + bias)
         return np.concatenate([member(row[None]) for member, row in zip(members, x, strict=True)])

@@ -1,7 +1,7 @@
 """Running statistics that standardise observations and scale rewards.
 
-No constant here is in the environment's units, so a change of units changes nothing that a network sees.
-The classes named `Absolute` are the exception: they serve runs with `normalization: absolute`.
+The results do not depend on the environment's units, because no constant here has units. The exceptions are
+the `Absolute...` classes, which serve runs with `normalization: absolute`.
 """
 
 import math
@@ -12,27 +12,27 @@ import numpy as np
 from coachlite.environments.spaces.observations import Observations, scaled
 from coachlite.memories.minibatches import AUTORESET, transitions_of
 
-CLIP = 10.0  # deviations
-LARGEST_RETURN = 5.0  # once it is scaled
-_LONGEST_DISCOUNT = 0.999  # a return that runs on past time limits must stay finite
+CLIP = 10.0  # standardised values are clipped to this many standard deviations
+LARGEST_RETURN = 5.0  # rewards are scaled so that no recent discounted return is larger than this
+_LONGEST_DISCOUNT = 0.999  # the running return is not reset at time limits, so it needs a discount below 1
 _EPSILON = 1e-8
-# Recent rewards weigh more. Early random play can lose a hundred times what a good policy does, and at that
-# scale later gains would be too small to learn from. Observations are weighted evenly, or a policy would have
-# to keep up with their moving mean.
+# The reward statistics favour recent steps. Early random play can lose a hundred times as much as a good
+# policy, and at that scale later gains would be too small to learn from. Observation statistics weigh all
+# steps equally, because a policy would otherwise have to keep adapting to a moving mean.
 _REWARD_RECENCY = 3
 
 
 def standardized(xp: Any, values: Any, centre: Any, scale: Any) -> Any:
-    """`xp` is `numpy` for acting, and `tensorflow` in a graph."""
+    """Centres, scales and clips `values`. `xp` is `numpy` when acting, and `tensorflow` in a graph."""
     return xp.minimum(xp.maximum((values - centre) * scale, -CLIP), CLIP)
 
 
 class RunningMoments:
-    """Mean and variance, merged a batch at a time (Chan, Golub and LeVeque, 1979).
+    """A running mean and variance, updated one batch at a time (Chan, Golub and LeVeque, 1979).
 
-    An entry that has not varied yet is standardised to 0, and those marked `unchanged` pass as they are.
-    With `sparse`, the variance is shared among only the rows in which the entry is not 0, so that a rare
-    value such as a contact force comes out near 1, as a flag does.
+    An entry that has not varied yet is standardised to 0. Entries marked `unchanged` are not standardised.
+    With `sparse`, an entry's variance is divided by the fraction of rows in which the entry is not 0. A rare
+    value, such as a contact force, is then standardised to about 1.
     """
 
     def __init__(
@@ -43,7 +43,7 @@ class RunningMoments:
         self.set_state(state | {"zero_share": np.zeros(shape) if sparse else None})
 
     def update(self, rows: np.ndarray, recency: float = 0.0) -> None:
-        """A row's weight grows with its number to the power of `recency`."""
+        """Adds rows to the statistics. The nth row ever seen gets a weight proportional to n ** `recency`."""
         rows = rows.astype(np.float64)
         count = self.count + len(rows)
         share = 1 - (self.count / count) ** (1 + recency) if recency else len(rows) / count
@@ -57,12 +57,12 @@ class RunningMoments:
         self.set_state(moved | {"count": count, "frozen": self.frozen})
 
     def freeze(self) -> None:
-        """Fixes the statistics of the entries that have varied, since a pretrained policy depends on them."""
+        """Stops updating the entries that have varied, because a pretrained policy depends on their scale."""
         self.frozen: Any = self.variance > 0
 
     def snapshot(self) -> "RunningMoments":
-        """A shallow copy is enough, since an update replaces the arrays and never writes into them."""
-        copy = object.__new__(type(self))  # several times quicker than `copy.copy`
+        """Returns a shallow copy, which later updates cannot change because they replace the arrays."""
+        copy = object.__new__(type(self))  # several times faster than `copy.copy`
         vars(copy).update(vars(self))
         return copy
 
@@ -106,7 +106,10 @@ def network_input(encoded: np.ndarray, normalizer: RunningMoments | None) -> np.
 
 
 def ordinary_moments(normalization: str, observations: Observations, sparse: bool) -> RunningMoments:
-    """Flags are not standardised, and nor is an image that a torso takes beside other parts."""
+    """Returns the statistics for the parts of an observation that are not sets.
+
+    Flags are left unstandardised. So are images, when a torso takes them together with other parts.
+    """
     shape = (observations.ordinary_size,)
     if normalization == "absolute":
         return AbsoluteMoments(shape)
@@ -120,9 +123,9 @@ def ordinary_moments(normalization: str, observations: Observations, sparse: boo
 class RewardScaler:
     """Divides rewards by the root mean square of the discounted return, so that values are near 1.
 
-    Where rewards are rare, that would make them huge. So the divisor is also at least the largest reward,
-    which keeps its error within Huber's threshold, and a fifth of the largest return (Lee et al., 2025).
-    Later steps weigh more in all three.
+    That alone would make rare rewards huge, so the divisor has two lower limits. One is the largest reward,
+    which keeps TD errors within the Huber threshold. The other is a fifth of the largest return (Lee et al.,
+    2025). All three statistics favour recent steps.
     """
 
     def __init__(self, num_envs: int, discount: float) -> None:
@@ -132,9 +135,9 @@ class RewardScaler:
         self._least_unit = 0.0
 
     def update(self, rewards: np.ndarray, steps: dict[str, np.ndarray]) -> None:
-        """`rewards` and the columns of `steps` are [time, environment]."""
+        """Adds steps to the statistics. `rewards` and the columns of `steps` are [time, environment]."""
         returns = np.empty(rewards.shape)
-        carried = self.discount * ~steps["terminated"]  # values run on past a time limit too
+        carried = self.discount * ~steps["terminated"]  # like a value, the return continues past a time limit
         if (resets := steps.get(AUTORESET)) is not None:
             carried[resets] = 1
         for t in range(len(rewards)):
@@ -151,11 +154,12 @@ class RewardScaler:
 
     @property
     def unit(self) -> float:
-        """The reward that is learned as 1, or 0 while there has been none."""
+        """The raw reward that is scaled to 1. It is 0 until the first non-zero reward."""
         return max(math.sqrt(self.moments.variance + self.moments.mean**2), self._least_unit)
 
     def __call__(self, rewards: np.ndarray) -> np.ndarray:
-        unit = self.unit or float(np.abs(rewards).max())  # hindsight finds rewards before any is earned
+        # `unit` may still be 0 here, because hindsight replay relabels rewards before any is really earned.
+        unit = self.unit or float(np.abs(rewards).max())
         return rewards * np.float32(_reciprocal(unit))
 
     def get_state(self) -> dict[str, Any]:
@@ -166,7 +170,7 @@ class RewardScaler:
         self._returns = state["returns"]
 
     def take_scale(self, state: dict[str, Any]) -> None:
-        """Takes another run's scale, but not the returns of its unfinished episodes."""
+        """Loads another run's reward scale, without the running returns of that run's unfinished episodes."""
         self.moments.set_state(state["moments"])
         self._least_unit = state["least_unit"]
 
@@ -196,6 +200,6 @@ class AbsoluteRewardScaler(RewardScaler):
 
 
 def _reciprocal(spread: Any) -> np.ndarray:
-    """1 / spread, or 0 where the spread is too small for float32."""
-    is_held = spread >= np.finfo(np.float32).tiny
-    return is_held / np.where(is_held, spread, 1)
+    """Returns 1 / spread, or 0 where `spread` is too small for float32."""
+    is_usable = spread >= np.finfo(np.float32).tiny
+    return is_usable / np.where(is_usable, spread, 1)

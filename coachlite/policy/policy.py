@@ -15,27 +15,27 @@ Choice = tuple[np.ndarray, dict[str, Any]]
 
 
 class PolicyState(NamedTuple):
-    """What `predict` remembers of the episodes under way. Each field has an entry for each environment."""
+    """The state that `predict` carries between steps. Each field has an entry for each environment."""
 
     recurrent: np.ndarray | None
     frames: list[Frames]
 
 
 class PolicySettings(NamedTuple):
-    """All that a `Policy` needs of the preset, in plain data."""
+    """The settings from the preset that a `Policy` needs, as plain data."""
 
     seed: int = 0
-    has_values: bool = False  # its network gives action values, not probabilities
-    reads_masks: bool = False  # it takes the mask from the observation, if none is passed
+    has_values: bool = False  # the network outputs action values, and not probabilities
+    reads_masks: bool = False  # if the caller passes no action mask, read the mask from the observation
     filters: dict[str, Any] | None = None
     wrappers: tuple[str, ...] = ()
     is_doom: bool = False
-    gymnasium_id: str | None = None  # set if the preset's `imports` may be what registers this id
-    frame_skip: int | None = None  # None where it was not recorded
-    fixed_width: bool = False  # a user's network may need a set's empty slots too
+    gymnasium_id: str | None = None  # set only if the preset has `imports`, which may register this id
+    frame_skip: int | None = None  # None if the checkpoint did not record it
+    fixed_width: bool = False  # keep the empty slots of sets, since a user's network may expect them
 
     def with_env(self, env: Any, spaces: Spaces, *, has_imports: bool) -> "PolicySettings":
-        """With the settings that come from the preset's `env` section, if it has one."""
+        """Returns a copy with the settings from `env`, which is the preset's `env` section or None."""
         from coachlite.environments.simulators.doom import DoomSettings
 
         if env is None:
@@ -52,7 +52,7 @@ class PolicySettings(NamedTuple):
 
 
 class Policy(ABC):
-    """The one thing that acts. A subclass defines `choose`, on which `act` and `predict` are built."""
+    """Chooses actions. A subclass defines `choose`, and inherits `act` and `predict`, which call it."""
 
     _state: PolicyState | None = None
 
@@ -61,7 +61,7 @@ class Policy(ABC):
 
     @abstractmethod
     def choose(self, inputs: PolicyInput, exploration: Exploration) -> Choice:
-        """For a batch of encoded observations, the encoded actions and any columns that learning needs."""
+        """Returns encoded actions for a batch of encoded observations, and any extra columns for learning."""
 
     @cached_property
     def raw_inputs(self) -> RawInputs:
@@ -69,11 +69,11 @@ class Policy(ABC):
 
     @cached_property
     def greedy(self) -> Exploration:
-        """How `act` chooses by default. Its random stream also serves the other ways."""
+        """The default exploration of `act`. Stochastic actions are also drawn from its random stream."""
         return Greedy(None, self.spaces.actions, stream(self.settings.seed, "policy"))
 
     def reset(self) -> None:
-        """Begins an episode of `act`, with an empty memory and stack of frames."""
+        """Starts a new episode for `act`, by clearing the recurrent state and the stacked frames."""
         self._state = None
 
     def act(
@@ -84,7 +84,7 @@ class Policy(ABC):
         *,
         measurements: Any = None,
     ) -> Any:
-        """From one observation, as the environment gives it, to the action that the environment takes."""
+        """Returns the action to pass to the environment, for one observation from the environment."""
         rows = [self.raw_inputs.row(observation, action_mask, measurements)]
         exploration = self.greedy if deterministic else Sampling(None, self.spaces.actions, self.greedy.rng)
         (action,), self._state = self._choose(rows, self._state, np.array([False]), exploration)
@@ -100,9 +100,10 @@ class Policy(ABC):
         *,
         measurements: Any = None,
     ) -> tuple[Any, PolicyState | None]:
-        """Stable-Baselines3's convention: for one observation or a batch, the actions and the next state.
+        """Returns the actions and the next state for one observation or a batch, as in Stable-Baselines3.
 
-        The state is None unless the policy is recurrent or stacks frames. Without one, every episode begins.
+        The returned state is None unless the policy is recurrent or stacks frames. Passing `state=None`
+        starts a new episode in every environment.
         """
         row, space = self.raw_inputs.row(observation, action_masks, measurements), self.spaces.actions
         rows = self.raw_inputs.split(*row) or [row]
@@ -115,7 +116,8 @@ class Policy(ABC):
         exploration = (
             self.greedy if deterministic else drawing(self.settings.has_values, space, self.greedy.rng)
         )
-        # A vector environment that resets at its next step asks for an action at an episode's end too.
+        # A vector environment with next-step autoreset also asks for an action for an episode's final
+        # observation, whose mask may forbid everything.
         actions, state = self._choose(
             rows, state, np.resize(starts, len(rows)), exploration, may_be_over=is_batch
         )
@@ -135,7 +137,7 @@ class Policy(ABC):
         *,
         may_be_over: bool = False,
     ) -> tuple[np.ndarray, PolicyState]:
-        """The encoded actions, and the next state."""
+        """Returns the encoded actions and the next state."""
         if state is None:
             state, starts = PolicyState(None, [()] * len(rows)), np.ones(len(rows), bool)
         inputs, frames = self.raw_inputs.read(rows, state.frames, starts, may_be_over)

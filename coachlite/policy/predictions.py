@@ -1,7 +1,8 @@
-"""From standardised observations, through an agent's networks, to what it says about the actions.
+"""How each kind of agent runs its networks on standardised observations, and what the outputs mean.
 
-`parts` holds the networks by the names in `uses`. They are plain networks in a policy, the agent's own in a
-user's hook, and Keras layers in an export. `xp` is `numpy`, or `keras.ops` in an export.
+`parts` is an object with an attribute for each name in `Prediction.uses`. The attributes are NumPy networks
+in a policy, the agent's `Network`s in a user's hook, and Keras layers in an export. `xp` is `keras.ops` in
+an export, and `numpy` otherwise.
 """
 
 from collections.abc import Callable
@@ -25,33 +26,30 @@ from coachlite.policy.exploration.policies import Exploration
 from coachlite.policy.normalization import running_moments
 from coachlite.policy.policy import Choice
 
-DELTA = 1e-3  # of NEC's kernel, equation 5
-FAR = np.float32(1e30)  # the distance to a free slot of a dictionary
+DELTA = 1e-3  # the delta in NEC's kernel (equation 5 of its paper)
+FAR = np.float32(1e30)  # the distance given to the empty slots of NEC's dictionaries
 
 
 @dataclass
 class Prediction:
-    """Its fields are plain data, which a checkpoint stores with the name of its class."""
+    """Runs an agent's networks for acting. A checkpoint stores the class's name and its dataclass fields."""
 
-    uses: ClassVar[tuple[str, ...]] = ("q",)  # the agent's attributes that it reads
+    uses: ClassVar[tuple[str, ...]] = ("q",)  # the names of the agent's attributes that acting reads
 
     @property
     def memory_size(self) -> int:
         return 0
 
-    def formula(self, xp: Any, parts: Any, x: Any) -> Any:
-        raise NotImplementedError
-
     def step(self, xp: Any, parts: Any, x: Any, measurements: Any, memory: Any) -> tuple[Any, Any]:
-        """The outputs, and a recurrent policy's memory after them."""
-        return self.formula(xp, parts, x), None
+        """Returns the networks' outputs, and the next hidden state (None unless the policy is recurrent)."""
+        return getattr(parts, self.uses[0]).predict(x), None
 
     def other_parts(self, states: dict[str, Any], normalization: str) -> dict[str, Any]:
-        """The parts that are not networks, from their states in a checkpoint."""
+        """Rebuilds the parts that are not networks, from their states in a checkpoint."""
         return {}
 
     def preferred(self, xp: Any, outputs: Any) -> Any:
-        """What a greedy action is chosen from: scores, an ensemble's [batch, head, action], or the action."""
+        """Returns the action scores or the continuous action, from which an export picks its action."""
         return outputs
 
     def output(self, outputs: np.ndarray, actions: Any, mask: np.ndarray | None) -> Output:
@@ -62,20 +60,16 @@ class Prediction:
         return self.output(outputs, parts.spaces.actions, inputs.action_mask)
 
     def choose(self, parts: Any, inputs: PolicyInput, exploration: Exploration) -> Choice:
-        """The actions, and any columns that learning needs."""
+        """Returns the actions, and any extra columns for learning."""
         return exploration.choose(self.predict(parts, inputs), inputs), {}
 
 
 class Values(Prediction):
-    def formula(self, xp: Any, parts: Any, x: Any) -> Any:
-        return parts.q.predict(x)
+    """Action values, read directly from the network `q`."""
 
 
 class DeterministicActor(Prediction):
     uses = ("policy",)
-
-    def formula(self, xp: Any, parts: Any, x: Any) -> Any:
-        return parts.policy.predict(x)
 
     def output(self, outputs: np.ndarray, actions: Any, mask: np.ndarray | None) -> Output:
         return PointAction(outputs)
@@ -83,15 +77,15 @@ class DeterministicActor(Prediction):
 
 @dataclass
 class StochasticPolicy(Prediction):
-    """Logits, or `size` means followed by as many log deviations, or the layout of a `HybridAction`."""
+    """A distribution over actions, read from the network `policy`.
+
+    The outputs are logits, or `size` means and then `size` log deviations, or as `HybridAction` describes.
+    """
 
     size: int
     distribution: str  # logits, gaussian, squashed or hybrid
 
     uses = ("policy",)
-
-    def formula(self, xp: Any, parts: Any, x: Any) -> Any:
-        return parts.policy.predict(x)
 
     def preferred(self, xp: Any, outputs: Any) -> Any:
         if self.distribution == "logits":
@@ -110,17 +104,17 @@ class StochasticPolicy(Prediction):
 
 @dataclass
 class Ensemble(Prediction):
-    """Bootstrapped DQN's heads."""
+    """The action values of Bootstrapped DQN's heads, as [batch, head, action]."""
 
     heads: int
     has_prior: bool
-    mask_probability: float = 1.0  # that a head learns from a transition
+    mask_probability: float = 1.0  # the probability that a given head learns from a given transition
 
     uses = ("q", "prior")
 
-    def formula(self, xp: Any, parts: Any, x: Any) -> Any:
+    def step(self, xp: Any, parts: Any, x: Any, measurements: Any, memory: Any) -> tuple[Any, Any]:
         values = parts.q.predict(x)
-        return xp.swapaxes(values + parts.prior.predict(x) if self.has_prior else values, 1, 2)
+        return xp.swapaxes(values + parts.prior.predict(x) if self.has_prior else values, 1, 2), None
 
     def output(self, outputs: np.ndarray, actions: Any, mask: np.ndarray | None) -> Output:
         return EnsembleValues(outputs, actions, mask)
@@ -135,7 +129,7 @@ class Ensemble(Prediction):
 
 @dataclass
 class FutureMeasurements(Prediction):
-    """DFP's: how well the predicted measurements suit the goal."""
+    """DFP's action scores: each action's predicted future measurements, weighted by the goal."""
 
     goal: list[float]
     offset_weights: list[float]
@@ -147,7 +141,10 @@ class FutureMeasurements(Prediction):
         self._goal, self._weights = np.array(self.goal, np.float32), weights / weights.sum()
 
     def worth(self, moments: Any) -> np.ndarray:
-        """The paper's g, for a flat prediction. Predictions are in each measurement's standard deviations."""
+        """Returns the weight of each entry of a flattened prediction (the paper's g).
+
+        Predictions are in standard deviations of each measurement, so the goal is converted to those units.
+        """
         goal = self._goal * moments.deviation.astype(np.float32) if moments else self._goal
         return (self._weights[:, None] * goal).ravel()
 
@@ -169,7 +166,7 @@ class FutureMeasurements(Prediction):
 
 
 class Dictionaries:
-    """NEC's dictionaries in NumPy. For each action, keys and values, of which `counts` are filled."""
+    """NEC's dictionaries in NumPy. Each action has keys and values, and `counts[action]` slots are filled."""
 
     def __init__(
         self,
@@ -180,7 +177,7 @@ class Dictionaries:
         neighbors: int,
         on_use: Callable[[np.ndarray], None] | None = None,
     ) -> None:
-        """`on_use` is told which slots a lookup in training has used."""
+        """During training, `on_use` is called with the slots that each lookup has read."""
         width, self._on_use = max(counts.max(), neighbors), on_use
         self._keys, self._values, self._counts, self._neighbors = keys[:, :width], values, counts, neighbors
         free = np.arange(width) >= counts[:, None]
@@ -188,12 +185,12 @@ class Dictionaries:
         self._each_action = np.arange(len(counts))[:, None]
 
     def nearest(self, key: np.ndarray) -> np.ndarray:
-        """The slots of the nearest keys, as [batch, action, neighbor]."""
+        """Returns the slots of the nearest keys, as [batch, action, neighbor]."""
         farness = self._squares - 2 * (self._keys @ key.T).transpose(2, 0, 1)
         return farness.argpartition(self._neighbors - 1)[..., : self._neighbors]
 
     def mean_value(self, key: np.ndarray, slots: np.ndarray) -> np.ndarray:
-        """Equations 1 and 2, as [batch, action]. An empty dictionary gives 0."""
+        """Returns the kernel-weighted mean value (equations 1 and 2), or 0 for an empty dictionary."""
         entries, filled = (self._each_action, slots), slots < self._counts[:, None]
         offsets = key[:, None, None] - self._keys[entries]
         kernel = filled / (np.einsum("bank,bank->ban", offsets, offsets) + np.float32(DELTA))
@@ -208,14 +205,15 @@ class Dictionaries:
 
 @dataclass
 class EpisodicValues(Prediction):
-    """Pritzel et al. (2017), "Neural episodic control". It cannot be exported."""
+    """NEC's action values, looked up in its dictionaries. This prediction cannot be exported."""
 
     neighbors: int
 
     uses = ("embedding", "dictionaries")
 
-    def formula(self, xp: Any, parts: Any, x: Any) -> Any:
-        return parts.dictionaries.lookup(parts.embedding.predict(x), counts_as_use=parts.phase != "test")
+    def step(self, xp: Any, parts: Any, x: Any, measurements: Any, memory: Any) -> tuple[Any, Any]:
+        key = parts.embedding.predict(x)
+        return parts.dictionaries.lookup(key, counts_as_use=parts.phase != "test"), None
 
     def other_parts(self, states: dict[str, Any], normalization: str) -> dict[str, Any]:
         state = states["dictionaries"]
@@ -225,19 +223,22 @@ class EpisodicValues(Prediction):
 
 @dataclass
 class QuadraticPeak(DeterministicActor):
-    """NAF's best action, which comes first among its network's outputs."""
+    """NAF's best action, which is the tanh of the first `size` outputs of its network."""
 
     size: int
 
     uses = ("q",)
 
-    def formula(self, xp: Any, parts: Any, x: Any) -> Any:
-        return xp.tanh(parts.q.predict(x)[:, : self.size])
+    def step(self, xp: Any, parts: Any, x: Any, measurements: Any, memory: Any) -> tuple[Any, Any]:
+        return xp.tanh(parts.q.predict(x)[:, : self.size]), None
 
 
 @dataclass
 class RecurrentPolicy(StochasticPolicy):
-    """Its memory is the LSTM's output followed by its cell. The exploration keeps it between steps."""
+    """A policy with an LSTM, whose hidden state is the LSTM's output followed by its cell.
+
+    Between steps, the hidden state is kept in `Exploration.recurrent_state`.
+    """
 
     units: int
 
@@ -265,7 +266,10 @@ class RecurrentPolicy(StochasticPolicy):
 
 
 class RecurrentSelection(RecurrentPolicy):
-    """The memory holds only a summary of the set, so the actor is shown the items too."""
+    """A recurrent policy that selects an item of a set.
+
+    The LSTM holds only a summary of the set, so the actor also gets the observation with the items.
+    """
 
     def actor_inputs(self, xp: Any, x: Any, memory: Any) -> Any:
         return xp.concatenate([x, memory], axis=-1)

@@ -1,4 +1,4 @@
-"""From observations and masks as an environment gives them, to a policy's inputs."""
+"""Converts observations and action masks, as an environment returns them, to a policy's inputs."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,14 +12,14 @@ from coachlite.environments.spaces.reader import Reader, split_masks, split_obse
 from coachlite.errors import UserCodeError
 
 Frames = tuple[Any, ...]  # the latest observations of one episode, for `env.filters.frame_stack`
-Row = tuple[Any, Any, Any]  # an observation, with the mask and the measurements that were passed
+Row = tuple[Any, Any, Any]  # the observation, action mask and measurements that the caller passed
 
 
 class RawInputs:
-    """Applies the filters that a policy was trained with, and then the `Reader` that training uses."""
+    """Applies the filters that a policy was trained with, and then encodes the result as training does."""
 
     def __init__(self, spaces: Spaces, settings: Any) -> None:
-        """`settings` are the policy's."""
+        """`settings` is a `PolicySettings`."""
         self.spaces, self.settings = spaces.growing(), settings
         self._reader, self._unfiltered, self._filters = Reader(self.spaces), None, None
         if spaces.unfiltered:
@@ -30,9 +30,8 @@ class RawInputs:
             self._filters = DetachedFilters(spaces.unfiltered, FilterSettings(**settings.filters or {}))
 
     def row(self, observation: Any, mask: Any, measurements: Any) -> Row:
-        if self.settings.is_doom and isinstance(
-            observation, Mapping
-        ):  # its observation holds the measurements
+        # A ViZDoom observation contains the measurements.
+        if self.settings.is_doom and isinstance(observation, Mapping):
             from coachlite.environments.simulators.doom import split_observation
 
             observation, variables = split_observation(observation)
@@ -40,7 +39,7 @@ class RawInputs:
         return observation, mask, measurements
 
     def split(self, observation: Any, masks: Any, measurements: Any) -> list[Row] | None:
-        """The rows of a batch, or None for a single observation."""
+        """Splits a batch into rows. Returns None if `observation` is a single observation."""
         layouts, actions = filter(None, [self._unfiltered, self.spaces.observations]), self.spaces.actions
         if (observations := split_observations(observation, layouts, actions)) is None:
             return None
@@ -51,7 +50,10 @@ class RawInputs:
     def read(
         self, rows: list[Row], frames: list[Frames], starts: np.ndarray, may_be_over: bool
     ) -> tuple[PolicyInput, list[Frames]]:
-        """The inputs, and each row's next frames. With `may_be_over`, a mask may forbid every action."""
+        """Returns the policy's inputs, and each row's updated stack of frames.
+
+        With `may_be_over`, an episode may have ended, so a mask is allowed to forbid every action.
+        """
         observations, masks, measurements = zip(*rows, strict=True)
         reader, observes = self._reader, self.settings.reads_masks
         try:
@@ -75,7 +77,7 @@ class RawInputs:
         return values
 
     def encode(self, observation: Any, frames: Frames, episode_start: bool) -> tuple[np.ndarray, Frames, int]:
-        """The encoded observation, the next frames, and how many frames the caller had stacked."""
+        """Returns the encoded observation, the updated frames, and how many frames the caller had stacked."""
         filtered = self.spaces.observations
         try:
             encoded = (self._unfiltered or filtered).encode(observation)

@@ -1,7 +1,7 @@
-"""Sets of items: the formulas of their torso, and their statistics. Both take any number of slots.
+"""The layer formulas and observation statistics for sets of items. Both work with any number of slots.
 
-The torso follows Zaheer et al. (2017), "Deep sets", and Qi et al. (2017), "PointNet". `formulas.py` has the
-rules of a formula.
+The layers follow Zaheer et al. (2017), "Deep sets", and Qi et al. (2017), "PointNet". See `formulas.py` for
+what a formula may use.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,9 +14,10 @@ from coachlite.policy.normalization import RunningMoments, ordinary_moments, sta
 
 
 def pooled_sets(xp: Any, x: Any, *weights: Any, before: int, after: int, places: Sequence[int]) -> Any:
-    """The features that are no set, beside each set's summary.
+    """Returns the features outside the sets, followed by a pooled summary of each set.
 
-    The slots stand between `before` and `after` other features. `places` has each set's width in a slot.
+    `x` holds `before` other features, then the slots, then `after` other features. A slot holds one item
+    of every set, and `places` lists how many entries of the slot each set takes.
     """
     return _encoded(xp, x, weights, before, after, places)[0]
 
@@ -24,9 +25,10 @@ def pooled_sets(xp: Any, x: Any, *weights: Any, before: int, after: int, places:
 def items_in_context(
     xp: Any, x: Any, *weights: Any, before: int, after: int, places: Sequence[int], selects: int
 ) -> Any:
-    """For set number `selects`, [batch, slot, feature]: whether the slot counts, its item, and all the rest.
+    """Returns [batch, slot, feature] for the set with index `selects`.
 
-    The first slot always counts, since it stands for the one action that an empty set allows.
+    A slot's features are a flag for whether the slot is in use, the item's encoding, and a summary of the
+    whole observation. The first slot is always in use, because it is the only action of an empty set.
     """
     *encoders, kernel, bias = weights
     pooled, sets = _encoded(xp, x, encoders, before, after, places)
@@ -37,14 +39,15 @@ def items_in_context(
 
 
 def each_item(xp: Any, x: Any, *, network: Callable[[Any], Any]) -> Any:
-    """One network on every slot of what `items_in_context` gave. Whether the slot counts stays first."""
+    """Runs `network` on the features of each slot. The slot's leading in-use flag is passed through."""
     return xp.concatenate([x[:, :, :1], _on_slots(xp, x[:, :, 1:], network)], axis=-1)
 
 
 def item_outputs(xp: Any, x: Any, *, dueling: bool, flat: bool) -> Any:
-    """From what `each_item` gave to [batch, slot, output] or, if `flat`, one slot's outputs after another's.
+    """Drops the in-use flags, and returns [batch, slot, output] or, if `flat`, [batch, slot * output].
 
-    With `dueling`, an item's first half is its share of the state's value, and the second is its advantage.
+    With `dueling`, the first half of an item's outputs is averaged over the items to give the state's value.
+    The second half is the item's advantage.
     """
     counts, outputs = x[:, :, :1], x[:, :, 1:]
     if dueling:
@@ -57,7 +60,7 @@ def item_outputs(xp: Any, x: Any, *, dueling: bool, flat: bool) -> Any:
 def _encoded(
     xp: Any, x: Any, weights: Sequence[Any], before: int, after: int, places: Sequence[int]
 ) -> tuple[Any, list[tuple[Any, Any]]]:
-    """What `pooled_sets` gives, and for each set which slots are filled and what its items became."""
+    """Returns the result of `pooled_sets`, and each set's (filled-slot flags, encoded items)."""
     count = (xp.shape(x)[1] - before - after) // sum(places)
     slots = xp.reshape(x[:, before : -after or None], (-1, count, sum(places)))
     others = [x[:, span] for span, size in ((slice(before), before), (slice(-after, None), after)) if size]
@@ -67,8 +70,8 @@ def _encoded(
         present, items = slots[:, :, start : start + 1], slots[:, :, start + 1 : start + place]
         items = present * _item_encoder(xp, items, rest, weights[number * each : (number + 1) * each])
         size = xp.sum(present, axis=1)
-        # Unlike a sum, a mean and a maximum stay in their range on larger sets. After a ReLU, an empty
-        # slot's zeros cannot win the maximum.
+        # Pooling uses the mean and the maximum because, unlike a sum, they do not grow with the set's size.
+        # Encodings are non-negative after the ReLU, so the zeros of empty slots do not affect the maximum.
         features += [xp.sum(items, axis=1) / xp.maximum(size, 1.0), xp.max(items, axis=1), xp.log(1 + size)]
         sets.append((present, items))
         start += place
@@ -76,7 +79,10 @@ def _encoded(
 
 
 def _item_encoder(xp: Any, items: Any, rest: Any, weights: Sequence[Any]) -> Any:
-    """Each item is encoded together with the `rest` of the input, which the first layer multiplies once."""
+    """Encodes each item together with `rest`, the features outside the sets.
+
+    `rest` is the same for all items, so its product with the first kernel is computed only once.
+    """
     (first, shift, *deeper), width = weights, items.shape[-1]
     if rest is not None:
         shift = (rest @ first[width:] + shift)[:, None]
@@ -91,13 +97,13 @@ def _item_encoder(xp: Any, items: Any, rest: Any, weights: Sequence[Any]) -> Any
 
 
 def _on_slots(xp: Any, x: Any, function: Callable[[Any], Any]) -> Any:
-    """With a row for each slot, since one large product is far quicker than a batch of small ones."""
+    """Applies `function` to all slots as one 2-D batch, since one large product is faster than many small."""
     rows = function(xp.reshape(x, (-1, x.shape[-1])))
     return xp.reshape(rows, (-1, xp.shape(x)[1], rows.shape[-1]))
 
 
 class SetMoments(RunningMoments):
-    """The items of a set share their statistics, and empty slots do not count."""
+    """Statistics for observations with sets. A set's items share statistics, and empty slots are ignored."""
 
     def __init__(
         self, observations: Observations, ordinary: RunningMoments, items: list[RunningMoments]
@@ -106,7 +112,7 @@ class SetMoments(RunningMoments):
         self._spread()
 
     def _spread(self) -> None:
-        """Repeats the items' statistics for each slot. The flag that marks a filled slot stays as it is."""
+        """Repeats the items' statistics for each slot. A slot's in-use flag is not standardised."""
         self.count = self.ordinary.count
         self.centre, self.scale = self._tiled("centre", 0), self._tiled("scale", 1)
         self.mean, self.unchanged = self._tiled("mean", 1), self._tiled("unchanged", True)
@@ -128,7 +134,7 @@ class SetMoments(RunningMoments):
             moments.freeze()
 
     def standardize(self, values: Any, xp: Any = np) -> Any:
-        """With any number of slots. In an exported graph, that number is not known until it runs."""
+        """Standardises any number of slots. An exported graph knows that number only at run time."""
         width, first, slot = values.shape[-1], self.observations.ordinary_size, self.observations.slot_size
         if width is not None and width <= len(self.centre):
             return standardized(xp, values, self.centre[:width], self.scale[:width])
@@ -154,7 +160,7 @@ class SetMoments(RunningMoments):
 def observation_moments(
     normalization: str, observations: Observations, *, sparse: bool = False
 ) -> RunningMoments:
-    """The statistics for these observations, whether or not they have sets."""
+    """Returns new running statistics for these observations, with or without sets."""
     ordinary = ordinary_moments(normalization, observations, sparse)
     items = [ordinary_moments(normalization, each.items, sparse) for each in observations.sets]
     return SetMoments(observations, ordinary, items) if items else ordinary

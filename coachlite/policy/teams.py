@@ -1,4 +1,4 @@
-"""One team's policy out of a run with several agents, acting on an agent's own observation alone."""
+"""Picks one team's policy from a multi-agent run, and lets it act on a single agent's observation."""
 
 import dataclasses
 from typing import Any
@@ -12,9 +12,9 @@ from coachlite.policy.network import NetworkPolicy
 
 
 def chosen_team(checkpoint: dict[str, Any], name: object, argument: str) -> tuple[str | None, str]:
-    """The team and the agent that `name` stands for. `argument` is how the caller asked for it.
+    """Returns the (team, agent) that `name` refers to, or (None, "") for a single-agent run.
 
-    A run with a single agent has no team.
+    `argument` is the name of the option or parameter that `name` came from, for error messages.
     """
     if "teams" not in checkpoint:
         if name is None:
@@ -42,7 +42,7 @@ def chosen_team(checkpoint: dict[str, Any], name: object, argument: str) -> tupl
 
 
 class _AddingIdentity:
-    """A normaliser that first extends an agent's own observation to the one that its team's policy takes."""
+    """Wraps a normaliser, and first appends the agent's identity, which the team's network expects."""
 
     def __init__(self, normalizer: Any, identity: np.ndarray, size: int) -> None:
         self._normalizer, self._identity = normalizer, identity
@@ -55,7 +55,7 @@ class _AddingIdentity:
 
 
 def acting_for(policy: NetworkPolicy, agent: str) -> NetworkPolicy:
-    """A team's policy, as one that takes this agent's own observation."""
+    """Adapts a team's policy to take `agent`'s observation, without the identity and the central state."""
     observations = policy.spaces.observations
     if (own := without(observations, IDENTITY, STATE)) is observations:
         return policy

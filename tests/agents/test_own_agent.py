@@ -6,6 +6,7 @@ from running import FIXED_RATES, make_agent, same_weights, tiny, train
 
 import coachlite
 from coachlite.config import registry
+from coachlite.policy.exploration.outputs import ActionLogits
 
 
 @pytest.fixture(autouse=True)
@@ -61,3 +62,28 @@ def test_weights_of_the_same_shape_and_another_meaning_are_refused(other):
     assert make_agent(tiny("C51", agent__discount=0.5), init_from="source").step == 0
     with pytest.raises(coachlite.PresetError, match="mean something else"):
         make_agent(tiny("C51") | other, init_from="source")
+
+
+@pytest.mark.parametrize("hook", ["predict", "choose_action"])
+def test_a_policy_agent_may_give_its_network_another_name(hook):
+    def logits(self, inputs):
+        return ActionLogits(self.actor.predict(inputs.observation), self.spaces.actions, inputs.action_mask)
+
+    def choose_action(self, inputs, exploration):
+        return exploration.choose(logits(self, inputs), inputs), {}
+
+    class Renamed(coachlite.PolicyOptimizationAgent):
+        Settings = coachlite.RolloutAgentSettings
+        acts_with = ("actor",)
+
+        def build(self):
+            last = keras.layers.Dense(2, kernel_initializer="zeros", bias_initializer=lambda *_, **__: [0, 1])
+            self.actor = coachlite.Network(keras.Sequential([keras.Input(self.observation_shape), last]))
+
+        def update(self, batch, now):
+            return {}
+
+    setattr(Renamed, hook, logits if hook == "predict" else choose_action)
+    coachlite.register_agent("Renamed")(Renamed)
+    agent = make_agent({"env": {"level": "CartPole-v1"}, "agent": {"type": "Renamed"}})
+    assert agent.current_policy().act(np.zeros(4, np.float32)) == 1

@@ -22,7 +22,7 @@ def scrambled(name="DQN", level="probes:Wander", **overrides):
         for statistic in getattr(network, "statistics", {}).values():
             if statistic.dtype.is_floating:
                 statistic.assign_add(rng.uniform(0, 0.5, statistic.shape).astype(np.float32))
-        network.forget_copy()
+        network.drop_snapshot()
     if agent.normalizer:
         seen = [agent.spaces.observations.encode(agent.env.reset(seed=seed)[0]) for seed in range(20)]
         agent.normalizer.update(scaled(np.array(seen)))

@@ -1,7 +1,7 @@
 """Bhatt et al. (2024), "CrossQ: batch normalization in deep reinforcement learning for greater sample
 efficiency and simplicity".
 
-The paper's `network.critic_hidden` is [2048, 2048].
+To match the paper, set `network.critic_hidden` to [2048, 2048].
 """
 
 from typing import Any
@@ -22,14 +22,14 @@ from coachlite.objectives.temporal_difference import td_target
 from coachlite.policy.formulas import RENORM_EPSILON, batch_renorm
 
 MOMENTUM = 0.99
-MAX_SCALE, MAX_SHIFT = 3.0, 5.0  # Ioffe's limits on r and d
+MAX_SCALE, MAX_SHIFT = 3.0, 5.0  # the limits on r and d in Ioffe (2017)
 
 
 class BatchRenorm(FormulaLayer):
     """Batch renormalisation, from Ioffe (2017).
 
-    It standardises by running statistics, yet in training its gradient is that of batch normalisation.
-    For its first `warmup_batches` it is plain batch normalisation, while the running statistics settle.
+    The layer standardises with running statistics, but in training has the gradient of batch normalisation.
+    For the first `warmup_batches`, while the running statistics settle, it is plain batch normalisation.
     """
 
     def __init__(self, warmup_batches: int, *, name: str) -> None:
@@ -58,10 +58,8 @@ class BatchRenorm(FormulaLayer):
         scale = tf.clip_by_value(std / running_std, 1 / MAX_SCALE, MAX_SCALE)
         shift = tf.clip_by_value((mean - running_mean) / running_std, -MAX_SHIFT, MAX_SHIFT)
         warm = batches >= self.warmup_batches
-        scale, shift = (
-            tf.stop_gradient(tf.where(warm, scale, 1.0)),
-            tf.stop_gradient(tf.where(warm, shift, 0.0)),
-        )
+        scale = tf.stop_gradient(tf.where(warm, scale, 1.0))
+        shift = tf.stop_gradient(tf.where(warm, shift, 0.0))
         self.mean.assign(MOMENTUM * running_mean + (1 - MOMENTUM) * mean)
         self.variance.assign(MOMENTUM * running_variance + (1 - MOMENTUM) * variance)
         self.batches.assign(batches + 1)

@@ -1,7 +1,7 @@
 """Lillicrap et al. (2016), "Continuous control with deep reinforcement learning".
 
-This is the form that Fujimoto et al. (2018) compare against. The action enters the critic's first layer,
-and there is no batch normalisation. By default there is no weight decay, and one learning rate.
+This is the variant that Fujimoto et al. (2018) compare against. The action enters the critic's first layer,
+and there is no batch normalisation. By default there is no weight decay, and both networks share a rate.
 """
 
 from typing import ClassVar
@@ -20,14 +20,14 @@ from coachlite.objectives.temporal_difference import td_target
 
 
 class DDPGAgent(DDPGSpec, DeterministicAgent):
-    """Deep deterministic policy gradient: an actor that climbs its critic."""
+    """Deep deterministic policy gradient: an actor that follows its critic's gradient."""
 
     acts_with = ("policy",)
     critic_count: ClassVar[int] = 1
 
     def build(self) -> None:
         network, size = self.network_settings, self.spaces.actions.size
-        # A small last layer starts the actions where tanh still has a slope.
+        # Small initial weights in the last layer keep tanh from starting saturated.
         head = [Dense(size, gain=0.01, activation="tanh", name="output")]
         if inverse := before_tanh(network, size):
             head = [Dense(size, gain=0.01, name="output"), *inverse, keras.layers.Activation("tanh")]
@@ -64,7 +64,7 @@ class DDPGAgent(DDPGSpec, DeterministicAgent):
     def update_policy_and_targets(self, batch: Batch, now: Now) -> Signals:
         def loss() -> tuple[tf.Tensor, Signals]:
             action = self.policy(batch.observation, training=True)
-            # `action_values` is avoided here, so that the compiler can skip the unused second critic.
+            # `action_values` would concatenate all the critics. This way the compiler drops the unused ones.
             first_critic, *_ = self.critics(tf.concat([batch.observation, action], -1), training=True)
             value = self.policy_loss(batch, action, first_critic)
             return value, {"policy_loss": value}

@@ -1,4 +1,4 @@
-"""What the off-policy agents for continuous control have in common."""
+"""The base class and helper functions of the off-policy agents for continuous control."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -14,7 +14,7 @@ from coachlite.policy.predictions import DeterministicActor, Prediction
 
 
 class DeterministicAgent(DeterministicSpec, Agent):
-    """Gives one action in each state, and explores by adding noise to it."""
+    """An agent with a deterministic policy, which explores by adding noise to its actions."""
 
     @cached_property
     def prediction(self) -> Prediction:
@@ -22,13 +22,16 @@ class DeterministicAgent(DeterministicSpec, Agent):
 
 
 def regression(q: tf.Tensor, target: tf.Tensor, batch: Batch) -> tuple[tf.Tensor, Signals]:
-    """The loss and signals of critics whose values `q` [batch, critic] should be `target`."""
+    """Returns the critics' squared-error loss against `target`, and signals. `q` is [batch, critic]."""
     loss, td_error = squared_error_loss(target=target, values=q, weight=batch.weight)
     return loss, {"critic_loss": loss, "q": q, "td_error": td_error}
 
 
 def delayed(step: Callable[[], Signals], now: Now, *, every: int, signals: tuple[str, ...]) -> Signals:
-    """Calls `step` at one update in `every`, and scales its `signals` so that their mean stays right."""
+    """Calls `step` once per `every` updates, and returns its signals, whose names are `signals`.
+
+    The signals are 0 at the other updates, so they are multiplied by `every` to keep their mean correct.
+    """
     if every == 1:
         return step()
     return tf.cond(

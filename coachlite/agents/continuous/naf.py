@@ -8,7 +8,6 @@ from coachlite.agents.continuous.family import DeterministicAgent, regression
 from coachlite.agents.continuous.specs import NAFSpec
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
-from coachlite.networks.dense import mlp
 from coachlite.networks.network import Network
 from coachlite.objectives.continuous_control import quadratic_advantage, saturation_penalty
 from coachlite.objectives.temporal_difference import td_target
@@ -22,17 +21,9 @@ class NAFAgent(NAFSpec, DeterministicAgent):
 
     def build(self) -> None:
         size = self.spaces.actions.size
-        # The outputs: the best action before tanh, its value, and the Cholesky factor of the curvature.
+        # The network outputs the best action (before tanh), its value, and the curvature's Cholesky factor.
         self.widths = size, 1, size * (size + 1) // 2
-        self.q = Network(
-            mlp(
-                "q",
-                self.network_settings,
-                self.observation_shape,
-                sum(self.widths),
-                torso=self.torso_layers(),
-            )
-        )
+        self.q = Network(self.dense_model("q", sum(self.widths)))
         self.target_q = self.q.target()
         self.optimizer = self.make_optimizer(self.q)
 
@@ -52,8 +43,8 @@ class NAFAgent(NAFSpec, DeterministicAgent):
         def loss() -> tuple[tf.Tensor, Signals]:
             outputs = self.q(batch.observation, training=True)
             value, signals = regression(self.action_value(outputs, batch.action)[:, None], target, batch)
-            # The penalty is not in the paper. While values are too high, the regression lowers them by moving
-            # the best action away from those taken. Once tanh saturates, no gradient could bring it back.
+            # The penalty is not in the paper. If values are too high, regression lowers them by moving the
+            # best action away from the actions taken. Once tanh saturates, no gradient could move it back.
             return value + saturation_penalty(outputs[:, : self.spaces.actions.size]), signals
 
         signals = self.optimizer.minimize(loss, now.rate("learning_rate"), log_norm=True)

@@ -1,6 +1,6 @@
 """Haarnoja et al. (2018), "Soft actor-critic algorithms and applications".
 
-DroQ (Hiraoka et al., 2022) is a choice of its settings: see the preset `pendulum_droq`.
+DroQ (Hiraoka et al., 2022) is SAC with particular settings: see the preset `pendulum_droq`.
 """
 
 import math
@@ -14,7 +14,6 @@ from coachlite.agents.continuous.specs import SACSpec
 from coachlite.agents.policy.family import PolicyOptimizationAgent
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Adam, Signals
-from coachlite.networks import dense
 from coachlite.networks.action_values import action_values, before_tanh, critics_and_targets
 from coachlite.networks.distributions import BoundLogStd, squashed_sample
 from coachlite.networks.network import Network, Parameters
@@ -36,15 +35,8 @@ class SACAgent(SACSpec, PolicyOptimizationAgent):
         self.temperature_optimizer = Adam(self.temperature)
 
     def soft_actor_model(self, outputs: int) -> keras.Model:
-        return dense.mlp(
-            "actor",
-            self.network_settings,
-            self.observation_shape,
-            outputs,
-            *before_tanh(self.network_settings, self.spaces.actions.size),
-            BoundLogStd(),
-            torso=self.torso_layers(),
-        )
+        head = before_tanh(self.network_settings, self.spaces.actions.size)
+        return self.dense_model("actor", outputs, *head, BoundLogStd())
 
     def build_critics(self, inputs: int) -> None:
         self.critics, self.target_critics = critics_and_targets(
@@ -60,7 +52,8 @@ class SACAgent(SACSpec, PolicyOptimizationAgent):
     def entropy_weight(self) -> tf.Tensor:
         if self.settings.learn_temperature:
             return tf.exp(self.temperature["log"])
-        return tf.constant(self.settings.initial_temperature)  # ignores a value loaded by --init-from
+        # The setting is read directly, because --init-from may have loaded another value into `temperature`.
+        return tf.constant(self.settings.initial_temperature)
 
     def update(self, batch: Batch, now: Now) -> Signals:
         temperature = self.entropy_weight()
@@ -77,7 +70,7 @@ class SACAgent(SACSpec, PolicyOptimizationAgent):
     def update_critics(
         self, batch: Batch, now: Now, next_action: tf.Tensor, next_bonus: tf.Tensor
     ) -> Signals:
-        """`next_bonus` is what the entropy of `next_action` adds to its value."""
+        """Takes one step on the critics. `next_bonus` is the entropy bonus of `next_action`."""
         next_q = tf.reduce_min(action_values(self.target_critics, batch.next_observation, next_action), -1)
         target = td_target(reward=batch.reward, discount=batch.discount, next_value=next_q + next_bonus)
 

@@ -31,11 +31,11 @@ class TargetSettings(ReplayAgentSettings):
 
 class DelaySettings(ActorCriticSettings, ReplayAgentSettings):
     updates_per_policy_update: PositiveCount = 1
-    """Updates of the critics for each one of the actor."""
+    """The number of critic updates for each actor update."""
 
 
 class DeterministicSpec(AgentSpec):
-    """Gives one action in each state, and explores by adding noise to it."""
+    """Agents with a deterministic policy, which explore by adding noise to their actions."""
 
     action_kinds = ("continuous",)
     needs_bounded_actions = True
@@ -65,9 +65,9 @@ class DDPGSpec(DeterministicSpec):
 
 class TD3Settings(DelaySettings, TargetSettings):
     target_noise_std: Rate = 0.2
-    """The deviation of the noise on the target's action, where [-1, 1] spans the action's bounds."""
+    """The standard deviation of the noise on the target's action, where the action's bounds are -1 and 1."""
     target_noise_limit: NonNegative = 0.5
-    """That noise is clipped to plus or minus this."""
+    """The noise on the target's action is clipped to plus or minus this limit."""
 
 
 class TD3Spec(DDPGSpec):
@@ -92,17 +92,17 @@ class NAFSpec(DeterministicSpec):
 
     @classmethod
     def normalized_defaults(cls, spaces: Spaces) -> Sections:
-        # An untrained network's values are large compared with scaled rewards. A faster target forgets them.
+        # An untrained network's values are large next to scaled rewards. A faster target fixes that sooner.
         return {"agent": {"target_update_rate": 0.02}}
 
 
-SCALED_TEMPERATURE = 0.01  # about one step's reward, when rewards are scaled so that values are near 1
-_FEW_INPUTS = 16  # up to this many, narrow critics learn just as well and several times faster
+SCALED_TEMPERATURE = 0.01  # roughly one step's reward, when rewards are scaled so that values are near 1
+_FEW_INPUTS = 16  # with at most this many inputs, narrow critics learn as well and run several times faster
 
 
 class TemperatureSettings(ActorCriticSettings):
     initial_temperature: Positive = 1.0
-    """The weight of entropy at the start."""
+    """The initial temperature, which is the weight of the entropy bonus."""
     learn_temperature: bool = True
     """Adjust the temperature to reach the target entropy. Otherwise it stays at `initial_temperature`."""
     target_entropy_per_dimension: Number = -1.0
@@ -154,11 +154,11 @@ class SACSpec(PolicySpec):
 
 class TQCSettings(SoftActorSettings, TargetSettings):
     critics: PositiveCount = 2
-    """How many critics pool their quantiles. The paper has 5."""
+    """The number of critics, whose quantiles are pooled for the target. The paper uses 5."""
     quantiles: PositiveCount = 25
     """How many quantiles of the return each critic learns."""
     dropped_quantiles_per_critic: Count = 2
-    """How many of the highest quantiles the target drops, for each critic. More gives lower value
+    """How many of the highest quantiles the target drops, for each critic. Dropping more lowers the value
     estimates."""
 
 
@@ -185,7 +185,7 @@ class TQCSpec(SACSpec):
 
 class CrossQSettings(SoftActorSettings):
     renorm_warmup_updates: Count = 100_000
-    """Updates for which a network uses plain batch normalisation, before renormalisation begins."""
+    """The number of updates with plain batch normalisation, before batch renormalisation begins."""
 
 
 class CrossQSpec(SACSpec):

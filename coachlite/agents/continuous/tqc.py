@@ -51,5 +51,5 @@ class TQCAgent(TQCSpec, SACAgent):
         return signals
 
     def policy_value(self, observation: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
-        """The mean of all atoms. None is dropped, since the critics' targets were truncated already."""
+        """Returns the mean of all atoms. No atom is dropped here, since the targets are truncated."""
         return tf.reduce_mean(action_values(self.critics, observation, action), -1)

@@ -1,7 +1,7 @@
 """Pomerleau (1991), "Efficient training of artificial neural networks for autonomous navigation".
 
-A continuous policy is a Gaussian with one learned deviation for each dimension, so its mean is fitted by
-least squares.
+For continuous actions, the policy is a Gaussian whose standard deviations do not depend on the state. Its
+mean is therefore fitted by least squares.
 """
 
 import tensorflow as tf
@@ -15,12 +15,12 @@ from coachlite.networks.network import Network
 
 
 class BCAgent(BCSpec, OfflineAgent, PolicyOptimizationAgent):
-    """Behavioural cloning: makes the dataset's actions likely, and ignores its rewards."""
+    """Behavioural cloning: maximises the likelihood of the dataset's actions, and ignores the rewards."""
 
     imitates = True
 
     def build(self) -> None:
-        # The deviation is bounded, since an action that never varies would drive it to zero.
+        # The standard deviation is bounded, since an action that never varies would drive it to zero.
         head = self.actor_head(initial_log_std=0.0, bounds_log_std=True)
         self.policy = Network(self.body_model("actor", *head))
         self.optimizer = self.make_optimizer(self.policy)

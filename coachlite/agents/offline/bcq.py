@@ -1,6 +1,6 @@
 """Fujimoto et al. (2019), "Benchmarking batch deep reinforcement learning algorithms".
 
-The Q-network and the imitation network share all layers but the last. In the paper they share only the
+The Q-network and the imitation network share all layers except the last. In the paper they share only the
 convolutions.
 """
 
@@ -12,8 +12,7 @@ from coachlite.agents.offline.specs import BCQSpec
 from coachlite.agents.value.family import ValueOptimizationAgent
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
-from coachlite.networks import dense
-from coachlite.networks.dense import FormulaLayer
+from coachlite.networks.dense import FormulaLayer, stack
 from coachlite.networks.network import Network
 from coachlite.objectives.temporal_difference import greedy_action, huber, td_target, value_of
 from coachlite.policy.formulas import constrained_values
@@ -22,13 +21,12 @@ _LOGIT_PENALTY = 0.01
 
 
 class BCQAgent(BCQSpec, OfflineAgent, ValueOptimizationAgent):
-    """Batch-constrained Q-learning: Double DQN among the actions that the log makes likely."""
+    """Batch-constrained Q-learning: Double DQN among the actions that are likely in the dataset."""
 
     def build(self) -> None:
-        shape, outputs = self.observation_shape, 2 * self.spaces.actions.size
-        model = dense.mlp("q", self.network_settings, shape, outputs, torso=self.torso_layers())
+        model = self.dense_model("q", 2 * self.spaces.actions.size)  # the values, and then the logits
         self.constraint = FormulaLayer(constrained_values, threshold=self.settings.threshold)
-        self.q = Network(model, acting=dense.stack("acting", shape, [model, self.constraint]))
+        self.q = Network(model, acting=stack("acting", self.observation_shape, [model, self.constraint]))
         self.target_q = self.q.target()
         self.optimizer = self.make_optimizer(self.q)
 
@@ -44,7 +42,7 @@ class BCQAgent(BCQSpec, OfflineAgent, ValueOptimizationAgent):
         def loss() -> tuple[tf.Tensor, Signals]:
             values, logits = tf.split(self.q(batch.observation, training=True), 2, -1)
             q = value_of(values, batch.action)
-            # The mask is not applied, so that an action that is never allowed becomes unlikely.
+            # The action mask is ignored here, so the network learns that a never-allowed action is unlikely.
             imitation = -value_of(tf.nn.log_softmax(logits), batch.action)
             penalty = _LOGIT_PENALTY * tf.reduce_mean(tf.square(logits), -1)
             value = tf.reduce_mean(batch.weight * (huber(target - q) + imitation + penalty))

@@ -15,7 +15,6 @@ from coachlite.agents.offline.specs import CQLSpec
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
 from coachlite.networks.action_values import action_values
-from coachlite.networks.dense import mlp
 from coachlite.networks.distributions import squashed_sample
 from coachlite.networks.network import Network
 from coachlite.objectives.offline import discrete_conservative_gap, sampled_conservative_gap
@@ -23,7 +22,7 @@ from coachlite.objectives.temporal_difference import greedy_action, huber, td_ta
 
 
 class CQLAgent(CQLSpec, OfflineAgent, SACAgent):
-    """Conservative Q-learning: lowers the values of actions that the log does not vouch for."""
+    """Conservative Q-learning: lowers the values of actions that the dataset does not contain."""
 
     @property
     def is_discrete(self) -> bool:
@@ -33,9 +32,8 @@ class CQLAgent(CQLSpec, OfflineAgent, SACAgent):
         if not self.is_discrete:
             super().build()
             return
-        # The values are the policy's logits too.
-        shape, size = self.observation_shape, self.spaces.actions.size
-        self.policy = Network(mlp("q", self.network_settings, shape, size, torso=self.torso_layers()))
+        # The Q-network is stored as `policy`, because acting treats its values as logits.
+        self.policy = Network(self.dense_model("q", self.spaces.actions.size))
         self.target_policy = self.policy.target()
         self.policy_optimizer = self.make_optimizer(self.policy)
 
@@ -73,7 +71,7 @@ class CQLAgent(CQLSpec, OfflineAgent, SACAgent):
     # Continuous actions.
 
     def proposals(self, observation: tf.Tensor, now: Now) -> tuple[tf.Tensor, tf.Tensor]:
-        """Uniform actions and the policy's, as [sample, batch, action], and their log densities."""
+        """Samples uniform and policy actions, as [sample, batch, action], with their log densities."""
         mean, log_std = tf.split(self.policy(observation), 2, axis=-1)
         shape = self.settings.action_samples, *mean.shape
         own, own_density = squashed_sample(mean=mean, log_std=log_std, noise=now.normal(shape))
@@ -86,7 +84,7 @@ class CQLAgent(CQLSpec, OfflineAgent, SACAgent):
         next_q = tf.reduce_min(action_values(self.target_critics, batch.next_observation, next_action), -1)
         target = td_target(reward=batch.reward, discount=batch.discount, next_value=next_q)
         proposed, log_density = self.proposals(batch.observation, now)
-        actions = tf.concat([batch.action[None], proposed], 0)  # so that one pass values them all
+        actions = tf.concat([batch.action[None], proposed], 0)  # so the critics need only one forward pass
         count, rows, size = actions.shape
 
         def loss() -> tuple[tf.Tensor, Signals]:

@@ -1,4 +1,4 @@
-"""What the agents that learn from a dataset alone have in common."""
+"""The base class of the agents that learn only from a dataset."""
 
 from typing import ClassVar
 
@@ -9,10 +9,14 @@ from coachlite.agents.offline.specs import OfflineSpec
 
 
 class OfflineAgent(OfflineSpec, Agent):
-    """A mixin. List it first among a class's bases, before the base class that defines acting."""
+    """A mixin for offline agents. List it before the base class that defines how the agent acts."""
 
-    imitates: ClassVar[bool] = False  # if true, the `best` checkpoint is the one nearest to held-out actions
+    # If true, the `best` checkpoint is the one whose actions are closest to the held-out data's actions.
+    imitates: ClassVar[bool] = False
 
     def action_value(self, observation: tf.Tensor, action: tf.Tensor) -> tf.Tensor | None:
-        """The estimated value of each row's action, if the agent learns values. It must change no state."""
+        """Returns each row's estimated action value, or None if the agent learns no values.
+
+        An override must not change any state.
+        """
         return None

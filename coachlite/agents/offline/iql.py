@@ -20,7 +20,7 @@ from coachlite.objectives.temporal_difference import td_target
 
 
 class IQLAgent(IQLSpec, OfflineAgent, PolicyOptimizationAgent):
-    """Implicit Q-learning: values only the logged actions, and clones the better ones."""
+    """Implicit Q-learning: learns the values of logged actions only, and imitates the better actions."""
 
     def build(self) -> None:
         network, shape = self.network_settings, self.observation_shape

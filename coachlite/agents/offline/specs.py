@@ -19,7 +19,7 @@ from coachlite.policy.exploration.outputs import ActionLogits, Output, SquashedG
 
 
 class OfflineSpec(AgentSpec):
-    """Agents that learn from a dataset alone. Its `defaults` replace those of any base after it."""
+    """Agents that learn only from a dataset. `defaults` does not inherit from the later base classes."""
 
     learns_offline = True
 
@@ -32,7 +32,7 @@ class OfflineSpec(AgentSpec):
 
 
 class BCSpec(OfflineSpec, PolicySpec):
-    """Behavioural cloning: makes the dataset's actions likely, and ignores its rewards."""
+    """Behavioural cloning: maximises the likelihood of the dataset's actions, and ignores the rewards."""
 
     Settings = OfflineAgentSettings
     selects_items = True
@@ -45,8 +45,8 @@ class BCSpec(OfflineSpec, PolicySpec):
 
 class BCQSettings(OfflineValueSettings):
     threshold: Fraction = 0.3
-    """The least probability of an action in the dataset, relative to the likeliest action, for it to be
-    chosen. 0 is Q-learning; 1 is cloning."""
+    """An action may be chosen only if, in the dataset, it is at least this many times as likely as the most
+    likely action. 0 gives Q-learning, and 1 gives cloning."""
 
 
 class BCQSpec(OfflineSpec, ValueSpec):
@@ -59,12 +59,11 @@ class BCQSpec(OfflineSpec, ValueSpec):
 
 class CQLSettings(TemperatureSettings, OfflineValueSettings):
     conservative_weight: NonNegative = 1.0
-    """The weight of the penalty on the values of actions that the dataset did not take. It is the paper's
-    alpha, applied to scaled rewards. The authors' code does not halve its squared error, so its
-    `min_q_weight` is twice this."""
+    """The weight of the penalty on the values of actions outside the dataset. It is the paper's alpha,
+    applied to scaled rewards. The authors' code does not halve the squared error, so their `min_q_weight` is
+    twice this."""
     action_samples: PositiveCount = 10
-    """For continuous actions: how many actions the penalty draws uniformly. It draws as many from the
-    policy."""
+    """For continuous actions, the penalty samples this many uniform actions, and as many from the policy."""
 
 
 class CQLSpec(OfflineSpec, SACSpec):
@@ -98,13 +97,13 @@ class CQLSpec(OfflineSpec, SACSpec):
 
 class TD3BCSettings(ActorCriticSettings, OfflineValueSettings):
     value_weight: NonNegative = 2.5
-    """The paper's alpha: the weight of the critic's value against imitating the dataset. 0 is cloning."""
+    """The paper's alpha: the weight of the critic's value relative to imitation. 0 gives cloning."""
     updates_per_policy_update: PositiveCount = 2
-    """Updates of the critics for each one of the actor."""
+    """The number of critic updates for each actor update."""
     target_noise_std: Rate = 0.2
-    """The deviation of the noise on the target's action, where [-1, 1] spans the action's bounds."""
+    """The standard deviation of the noise on the target's action, where the action's bounds are -1 and 1."""
     target_noise_limit: NonNegative = 0.5
-    """That noise is clipped to plus or minus this."""
+    """The noise on the target's action is clipped to plus or minus this limit."""
 
 
 class TD3BCSpec(OfflineSpec, TD3Spec):
@@ -115,14 +114,14 @@ class TD3BCSpec(OfflineSpec, TD3Spec):
 
 class IQLSettings(ActorCriticSettings, OfflineValueSettings):
     expectile: Annotated[Fraction, Field(gt=0, lt=1)] = 0.7
-    """At 0.5, a state's value is the mean over its actions in the dataset. Towards 1, it approaches their
-    maximum."""
+    """At 0.5, a state's value is the mean value of its actions in the dataset. Towards 1, a state's value
+    approaches the value of its best such action."""
     inverse_temperature: NonNegative = 3.0
     """How strongly the policy prefers the better logged actions. 0 is cloning."""
 
 
 class IQLSpec(OfflineSpec, PolicySpec):
-    """Implicit Q-learning: values only the logged actions, and clones the better ones."""
+    """Implicit Q-learning: learns the values of logged actions only, and imitates the better actions."""
 
     Settings = IQLSettings
     NetworkSettings = CriticNetworkSettings

@@ -48,6 +48,3 @@ class ActorCriticAgent(ActorCriticSpec, AdvantageAgent):
             return tf.reduce_mean(batch.weight * total), signals | self.deviation(policy)
 
         return self.optimizer.minimize(loss, self.learning_rates(now), log_norm=True)
-
-    def conclude(self, rollout: Batch, now: Now) -> Signals:
-        return self.critic_signals(rollout)

@@ -28,13 +28,13 @@ from coachlite.policy.predictions import Prediction, RecurrentPolicy, RecurrentS
 
 
 class PolicyOptimizationAgent(PolicySpec, Agent):
-    """Acts on `self.policy`, which outputs logits, or means and log deviations, or all three."""
+    """An agent that acts on the network `self.policy`.
+
+    That network outputs logits for discrete actions, and means and log deviations for continuous actions.
+    """
 
     acts_with = ("policy",)
     policy: Network
-
-    def actor_model(self, initial_log_std: float = 0.0) -> keras.Model:
-        return self.body_model("actor", *self.actor_head(initial_log_std))
 
     def actor_head(self, initial_log_std: float, *, bounds_log_std: bool = False) -> list[keras.Layer]:
         actions = self.spaces.actions
@@ -50,21 +50,15 @@ class PolicyOptimizationAgent(PolicySpec, Agent):
         return head
 
     def _scores_each_choice(self) -> bool:
-        """Whether one shared network scores each choice, as for a set's items or a board's squares."""
+        """Returns whether one shared network scores each choice, as for a set's items or a board's cells."""
         if self.spaces.actions.selects is not None:
             return True
         network = self.network_settings
         is_plain = network.torso == "board" and not getattr(network, "recurrent", False)
         return is_plain and scores_items(self.torso_layers(for_actions=True))
 
-    def critic_model(self) -> keras.Model:
-        return self.body_model("critic", *self.critic_head())
-
-    def critic_head(self) -> list[keras.Layer]:
-        return [Dense(1, gain=1.0, name="output")]
-
     def body_model(self, name: str, *head: keras.Layer, memory: int = 0) -> keras.Model:
-        """The torso and the hidden layers, and then any `head`. `memory` inputs follow the observation."""
+        """Builds the torso, the hidden layers and `head`. `memory` extra inputs follow the observation."""
         settings = of_critic(self.network_settings) if name == "critic" else self.network_settings
         torso = self.torso_layers(for_actions=name == "actor")
         hidden = hidden_layers(settings, gain=math.sqrt(2))
@@ -76,7 +70,7 @@ class PolicyOptimizationAgent(PolicySpec, Agent):
         return stack(name, (inputs,), layers or [keras.layers.Activation("linear")])
 
     def distribution(self, outputs: tf.Tensor, mask: tf.Tensor | None) -> Distribution:
-        """The distribution that the actor's outputs describe, in TensorFlow."""
+        """Returns the action distribution, in TensorFlow, that the actor's `outputs` describe."""
         actions = self.spaces.actions
         if actions.kind == "continuous":
             return DiagonalGaussian(*tf.split(outputs, 2, axis=-1))
@@ -90,7 +84,9 @@ class PolicyOptimizationAgent(PolicySpec, Agent):
         is_squashed = issubclass(self.output_kind(self.spaces), SquashedGaussianAction)
         unsquashed = {"continuous": "gaussian", "hybrid": "hybrid"}.get(actions.kind, "logits")
         size, distribution = (actions.continuous or actions).size, "squashed" if is_squashed else unsquashed
-        if isinstance(model := getattr(self.policy, "model", None), actor_critic.RecurrentBody):
+        # A user's agent may name its network differently, and then has no `policy`.
+        model = getattr(getattr(self, "policy", None), "model", None)
+        if isinstance(model, actor_critic.RecurrentBody):
             kind = RecurrentPolicy if actions.selects is None else RecurrentSelection
             return kind(size, distribution, model.lstm.units)
         return StochasticPolicy(size, distribution)
@@ -100,12 +96,12 @@ class OnPolicyAgent(OnPolicySpec, PolicyOptimizationAgent):
     """Follows a policy gradient over fresh rollouts."""
 
     def row_weights(self, batch: Batch) -> tf.Tensor | None:
-        """Weights that leave out rows in which a copy only reset. None if a minibatch has no such rows."""
+        """Returns weights that are 0 for rows that only record a reset, or None if no such row can occur."""
         env = self.tuning_parameters.env
         return batch.weight if env.batched or (env.max_restarts and self.sequence_steps > 1) else None
 
     def least_deviation(self, batch: Batch) -> tf.Tensor:
-        """The lowest standard deviation that advantages are divided by when they are normalised."""
+        """Returns the lower limit on the standard deviation that advantages are divided by."""
         return tf.zeros(())
 
     def advantage(self, batch: Batch) -> tf.Tensor:
@@ -121,7 +117,8 @@ class AdvantageAgent(AdvantageSpec, OnPolicyAgent):
     """An actor and a critic in one network, with one optimiser."""
 
     def build(self) -> None:
-        actor_head, critic_head = self.actor_head(self.settings.initial_log_std), self.critic_head()
+        actor_head = self.actor_head(self.settings.initial_log_std)
+        critic_head: list[keras.Layer] = [Dense(1, gain=1.0, name="output")]
         selects = self.spaces.actions.selects is not None
         is_central = getattr(self.settings, "central_critic", False)
         if self._scores_each_choice() and not (selects or is_central):
@@ -141,7 +138,7 @@ class AdvantageAgent(AdvantageSpec, OnPolicyAgent):
         self.optimizer = self.make_optimizer(self.policy)
 
     def learning_rates(self, now: Now) -> tf.Tensor:
-        """The learning rate. If the critic has its own rate, this is a vector with one for each weight."""
+        """Returns the learning rate or, if the critic has a separate rate, a vector of per-weight rates."""
         if self.settings.critic_learning_rate is None:
             return now.rate("learning_rate")
         is_critic = self.policy.mask(lambda name, shape: name.startswith("critic/"))
@@ -149,7 +146,7 @@ class AdvantageAgent(AdvantageSpec, OnPolicyAgent):
 
     @cached_property
     def actor_critic(self) -> actor_critic.FeedForward:
-        """Runs `self.policy` on a minibatch, or over a whole rollout."""
+        """The object that runs `self.policy` on a minibatch, or over a whole rollout."""
         steps, compile = self.settings.rollout_steps_per_env, self.tuning_parameters.compute.compile
         return actor_critic.passes_of(self.policy, self.network_settings, steps, compile)
 
@@ -158,14 +155,14 @@ class AdvantageAgent(AdvantageSpec, OnPolicyAgent):
         return self.actor_critic.sequence_steps
 
     def least_deviation(self, batch: Batch) -> tf.Tensor:
-        # Once every action does equally well, advantages are only the critic's error. Scaled up to
-        # unit size, that noise can push a good policy away from the solution.
+        # Once every action does equally well, the advantages are only the critic's error. Scaling that
+        # noise up to unit variance could push a good policy away from the solution.
         value = weighted_mean(tf.abs(batch.value_target), self.row_weights(batch))
         return self.settings.advantage_spread_floor * value
 
-    def critic_signals(self, rollout: Batch) -> Signals:
-        """How well the critic predicted a rollout's returns before it learned from them."""
-        if not {"advantage", "value_target"} <= rollout.keys():  # a subclass prepares other columns
+    def conclude(self, rollout: Batch, now: Now) -> Signals:
+        """Returns signals for how well the critic predicted the rollout's returns before the updates."""
+        if not {"advantage", "value_target"} <= rollout.keys():  # a subclass's `prepare` may omit these
             return {}
         target, weight = rollout.value_target, self.row_weights(rollout)
         return {

@@ -36,4 +36,4 @@ class KLPenaltyPPOAgent(KLPenaltyPPOSpec, PPOAgent):
         kl = weighted_mean(old.kl(policy), self.row_weights(rollout))
         penalty = adapted_penalty(penalty=self.kl_penalty, kl=kl, target_kl=now.rate("target_kl"))
         self.kl_penalty.assign(penalty)
-        return self.critic_signals(rollout) | {"kl": kl, "kl_penalty": penalty}
+        return super().conclude(rollout, now) | {"kl": kl, "kl_penalty": penalty}

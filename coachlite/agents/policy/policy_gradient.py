@@ -1,8 +1,8 @@
 """Williams (1992), "Simple statistical gradient-following algorithms for connectionist reinforcement
 learning".
 
-There is no critic. The baseline is the rollout's mean return. That mean also stands for the rest of an
-episode that a time limit or the rollout's end cuts off, so that a cut never looks like a termination.
+There is no critic. The baseline is the rollout's mean return. If a time limit or the rollout's end cuts an
+episode short, the baseline also estimates the missing rewards, so the cut is not treated as a termination.
 """
 
 import tensorflow as tf
@@ -19,7 +19,7 @@ class PolicyGradientAgent(PolicyGradientSpec, OnPolicyAgent):
     """REINFORCE: the policy gradient from Monte Carlo returns, with no critic."""
 
     def build(self) -> None:
-        self.policy = Network(self.actor_model(self.settings.initial_log_std))
+        self.policy = Network(self.body_model("actor", *self.actor_head(self.settings.initial_log_std)))
         self.optimizer = self.make_optimizer(self.policy)
 
     def prepare(self, rollout: Batch, now: Now) -> Batch:

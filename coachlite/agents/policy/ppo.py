@@ -12,14 +12,14 @@ from coachlite.networks.distributions import Distribution
 from coachlite.objectives.policy_gradient import clipped_surrogate, weighted_mean
 from coachlite.objectives.temporal_difference import generalized_advantage
 
-_KL_TOLERANCE = 1.5  # as in Stable-Baselines3, so that `target_kl` carries over
+_KL_TOLERANCE = 1.5  # Stable-Baselines3's factor, so that `target_kl` means the same in both libraries
 
 
 class PPOAgent(PPOSpec, AdvantageAgent):
     """Proximal policy optimisation with the clipped objective."""
 
     def prepare(self, rollout: Batch, now: Now) -> Batch:
-        """Once for each rollout, computes the advantages (equation 11) and the old policy's outputs."""
+        """Computes the advantages (equation 11) and the old policy's outputs, once for each rollout."""
         steps = rollout.flattened()
         outputs, value, next_value = self.actor_critic.over_rollout(rollout)
         advantage = generalized_advantage(
@@ -40,7 +40,7 @@ class PPOAgent(PPOSpec, AdvantageAgent):
     def surrogate(
         self, policy: Distribution, advantage: tf.Tensor, batch: Batch, now: Now
     ) -> tuple[tf.Tensor, Signals]:
-        """Equation 7, for each transition, and any signals."""
+        """Returns each transition's clipped objective (equation 7), and signals to log."""
         log_ratio = policy.log_probability(batch.action) - batch.old_log_probability
         ratio = tf.exp(log_ratio)
         clip_range = now.rate("clip_range")
@@ -52,7 +52,7 @@ class PPOAgent(PPOSpec, AdvantageAgent):
         return surrogate, signals
 
     def update(self, batch: Batch, now: Now) -> Signals:
-        """One step on equation 9."""
+        """Takes one gradient step on the combined loss (equation 9)."""
         advantage = self.advantage(batch)
 
         def loss() -> tuple[tf.Tensor, Signals]:
@@ -72,13 +72,10 @@ class PPOAgent(PPOSpec, AdvantageAgent):
 
         return self.optimizer.minimize(loss, self.learning_rates(now), log_norm=True)
 
-    def conclude(self, rollout: Batch, now: Now) -> Signals:
-        return self.critic_signals(rollout)
-
     def update_normalizer(self, observations: np.ndarray) -> None:
-        """Not in the paper: when the statistics change, the weights are adjusted to keep the same outputs.
+        """Updates the observation statistics, and adjusts the weights so that the outputs stay the same.
 
-        Otherwise the statistics would move the policy faster than PPO's small steps can follow.
+        This is not in the paper. Without it, new statistics would change the policy more than PPO's steps do.
         """
         assert self.normalizer
         centre, scale = self.normalizer.centre, self.normalizer.scale

@@ -13,7 +13,7 @@ from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.observations import FLAT_TORSOS
 from coachlite.policy.exploration.outputs import ActionLogits, GaussianAction, HybridAction, Output
 
-# The exploration type and the policy's output for each kind of action. Other kinds are `_CATEGORICAL`.
+# The default exploration and the policy's output for each kind of action. Other kinds use `_CATEGORICAL`.
 _DRAWN_BY: dict[str, tuple[str, type[Output]]] = {
     "continuous": ("Gaussian", GaussianAction),
     "hybrid": ("Hybrid", HybridAction),
@@ -37,13 +37,13 @@ class PolicySpec(AgentSpec):
 
 class OnPolicySettings(RolloutAgentSettings):
     adam_epsilon: Positive = 1e-5
-    """Adam's epsilon. Gradients that are much smaller than this take smaller steps."""
+    """Adam's epsilon. Weights whose gradients are much smaller than this take smaller steps."""
     entropy_weight: Rate = 0.0
     """The weight of the entropy bonus, which keeps the policy exploring."""
     normalize_advantage: bool = True
     """Standardise the advantages of each minibatch."""
     initial_log_std: Number = 0.0
-    """The log deviation that continuous actions start with, where [-1, 1] spans their bounds."""
+    """The initial log standard deviation of continuous actions, in units where their bounds are -1 and 1."""
 
 
 class OnPolicySpec(PolicySpec):
@@ -52,7 +52,7 @@ class OnPolicySpec(PolicySpec):
     Settings: ClassVar[type[AgentSettings]] = OnPolicySettings
     selects_items = True
     needs_sampled_actions = True
-    # Whether the objective stays valid after the policy has changed, so that a rollout can be used again.
+    # Whether the objective stays valid after the policy has changed, which allows several epochs per rollout.
     reuses_rollouts: ClassVar[bool] = False
 
     @classmethod
@@ -83,18 +83,18 @@ class OnPolicySpec(PolicySpec):
 
 class AdvantageSettings(OnPolicySettings, ActorCriticSettings):
     gae_lambda: Fraction = 0.95
-    """From one-step advantages (0) to whole returns (1)."""
+    """The lambda of GAE. 0 gives one-step advantages, and 1 gives whole returns."""
     advantage_spread_floor: NonNegative = 0.01
-    """When advantages are standardised, the divisor is at least this share of the mean absolute value target.
-    The papers have 0."""
+    """When advantages are standardised, the divisor is at least this fraction of the mean absolute value
+    target. The papers use 0."""
     value_weight: NonNegative = 0.5
     """The weight of the critic's loss."""
     bound_weight: NonNegative = 0.0
-    """The weight of a penalty on mean actions beyond their bounds. There, every sample is clipped to the same
-    action, so no other gradient brings the mean back. Only for continuous actions that are all bounded."""
+    """The weight of a penalty on mean actions outside their bounds. There, all samples are clipped to one
+    action, so no other gradient pulls the mean back. It needs all continuous actions to be bounded."""
     central_critic: bool = False
-    """With several agents, the critic also sees the environment's `state()`, or else all their observations.
-    With PPO, that is MAPPO (Yu et al., 2022). Acting needs only an agent's own."""
+    """With several agents, the critic also sees the environment's `state()`, or else all observations.
+    With PPO, this is MAPPO (Yu et al., 2022). Each actor still sees only its own agent's observation."""
 
 
 class AdvantageSpec(OnPolicySpec):
@@ -110,7 +110,7 @@ class PolicyGradientSpec(OnPolicySpec):
 
     @classmethod
     def defaults(cls, spaces: Spaces) -> Sections:
-        # It makes few updates, so its Gaussian starts narrow.
+        # REINFORCE makes few updates and so is slow to narrow its Gaussian, which therefore starts narrow.
         own = {"learning_rate": 3e-3, "rollout_steps_per_env": 128, "initial_log_std": -0.7}
         return merge(super().defaults(spaces), {"agent": own})
 
@@ -127,7 +127,7 @@ class ActorCriticSpec(AdvantageSpec):
             "rollout_steps_per_env": 16,
             "gae_lambda": 1.0,  # the paper's n-step returns
             "normalize_advantage": False,
-            # A Gaussian's entropy has no ceiling, so a bonus can widen it without end.
+            # A Gaussian's entropy has no upper limit, so an entropy bonus could widen it forever.
             "entropy_weight": 0.0 if spaces.actions.continuous else 0.01,
         }
         return merge(super().defaults(spaces), {"agent": own})
@@ -135,7 +135,7 @@ class ActorCriticSpec(AdvantageSpec):
 
 class PPOSettings(AdvantageSettings):
     clip_range: Rate = 0.2
-    """How far an action's probability ratio may move from 1 and still be rewarded."""
+    """The objective is clipped where an action's probability ratio is further than this from 1."""
     target_kl: Rate | None = None
     """Stop a rollout's updates once the policy's KL divergence on a minibatch exceeds 1.5 times this. The
     signal `updates_taken` counts the updates made."""
@@ -176,8 +176,8 @@ class KLPenaltyPPOSettings(AdvantageSettings):
     target_kl: Rate = 0.01
     """How far the policy should move with each rollout, as a KL divergence."""
     initial_kl_penalty: Positive = 1.0
-    """The weight of the KL penalty at the start. It doubles or halves after a rollout that misses
-    `target_kl`."""
+    """The initial weight of the KL penalty. The weight doubles or halves after each rollout whose KL
+    divergence is far from `target_kl`."""
 
 
 class KLPenaltyPPOSpec(PPOSpec):

@@ -15,8 +15,10 @@ from coachlite.agents.value.dqn import DQNAgent
 from coachlite.agents.value.specs import BootstrappedDQNSpec
 from coachlite.learning.batch import Batch
 from coachlite.learning.optimizer import Signals
-from coachlite.networks.dense import Dense
+from coachlite.networks.dense import Dense, stack
 from coachlite.networks.network import Network
+from coachlite.networks.sets import layers_for_actions
+from coachlite.networks.torsos import torso_layers
 from coachlite.objectives.temporal_difference import greedy_action, huber, td_target, value_of
 from coachlite.policy.predictions import Ensemble
 
@@ -24,7 +26,7 @@ _PRIOR_WIDTH = 64
 
 
 class BootstrappedDQNAgent(BootstrappedDQNSpec, DQNAgent):
-    """Bootstrapped DQN: an ensemble whose heads disagree where little is known, and so explore there."""
+    """Bootstrapped DQN: explores with an ensemble of heads, which disagree in unfamiliar states."""
 
     acts_with = ("q", "prior")
 
@@ -36,13 +38,19 @@ class BootstrappedDQNAgent(BootstrappedDQNSpec, DQNAgent):
         return Network(self.q_model(per_action=self.settings.heads))
 
     def prior_model(self) -> keras.Model:
+        """Builds a fixed random network with the Q-network's outputs. It has no torso, except for sets."""
+
         def output(units: int) -> keras.Layer:
             # An orthogonal matrix times this gain has entries whose deviation is `prior_scale`.
             gain = self.settings.prior_scale * math.sqrt(max(_PRIOR_WIDTH, units))
             return Dense(units, gain=gain, name="output")
 
         hidden = Dense(_PRIOR_WIDTH, gain=math.sqrt(2), activation="relu", name="hidden_1")
-        return self.plain_model("prior", [hidden], output, per_action=self.settings.heads)
+        actions, network = self.spaces.actions, self.network_settings.model_copy(update={"torso": "dense"})
+        torso = torso_layers(network, self.spaces.observations, actions=actions, scores_each_choice=True)
+        heads = self.settings.heads
+        layers = layers_for_actions(torso, [hidden], output, actions=actions.size, per_action=heads)
+        return stack("prior", self.observation_shape, layers)
 
     @cached_property
     def prediction(self) -> Ensemble:
@@ -52,12 +60,12 @@ class BootstrappedDQNAgent(BootstrappedDQNSpec, DQNAgent):
         return self.prediction.drawn_columns(count, rng)
 
     def head_values(self, network: Network, observation: tf.Tensor, *, training: bool = False) -> tf.Tensor:
-        """As [head, batch, action], so that a batch's columns broadcast over the heads."""
+        """Returns the values as [head, batch, action], so that a batch's columns broadcast over the heads."""
         values = network(observation, training=training)
         return tf.transpose(values + self.prior(observation) if self.prior else values, [2, 0, 1])
 
     def target(self, batch: Batch) -> tf.Tensor:
-        """Equation 2: Double DQN's target. Each head uses its own head of the target network."""
+        """Returns each head's Double DQN target, from the same head of the target network (equation 2)."""
         action = greedy_action(self.head_values(self.q, batch.next_observation), batch.next_action_mask)
         next_value = value_of(self.head_values(self.target_q, batch.next_observation), action)
         return td_target(reward=batch.reward, discount=batch.discount, next_value=next_value)
@@ -65,7 +73,7 @@ class BootstrappedDQNAgent(BootstrappedDQNSpec, DQNAgent):
     def losses(self, batch: Batch, target: tf.Tensor) -> tuple[tf.Tensor, Signals]:
         q = value_of(self.head_values(self.q, batch.observation, training=True), batch.action)
         mask = tf.cast(tf.transpose(batch.bootstrap_mask), tf.float32)
-        # A mean over the heads scales the shared layers' gradient by 1 / K, as the paper does.
+        # Averaging over the K heads scales the shared layers' gradient by 1 / K, as in the paper.
         losses = tf.reduce_mean(mask * huber(target - q), axis=0)
         error = tf.reduce_sum(mask * tf.abs(target - q), axis=0) / tf.maximum(tf.reduce_sum(mask, axis=0), 1)
         return losses, {"q": q, "disagreement": tf.math.reduce_std(q, axis=0), "td_error": error}

@@ -38,10 +38,9 @@ class DFPAgent(DFPSpec, ValueOptimizationAgent):
             log.info("DFP predicts the environment's measurements (%d), and not its reward.", measured)
         else:
             log.info("DFP predicts the reward, since the environment's reset gave no measurements.")
-        self.moments = (
-            running_moments(self.tuning_parameters.normalization, (measured,)) if measured else None
-        )
-        # The paper's expectation stream and normalised action stream together are a dueling head.
+        normalization = self.tuning_parameters.normalization
+        self.moments = running_moments(normalization, (measured,)) if measured else None
+        # The paper's expectation stream and normalised action stream are equivalent to a dueling head.
         model = action_value_model(
             ValueNetworkSettings(**dict(self.network_settings), dueling=True),
             (self.observation_shape[0] + measured,),
@@ -63,12 +62,12 @@ class DFPAgent(DFPSpec, ValueOptimizationAgent):
 
     def digest(self, memory: UniformReplay, rows: np.ndarray) -> None:
         if self.moments and len(rows := rows[memory.is_transition(rows)]):
-            # Both ends of each step count, since a measurement may change only in an episode's last step.
+            # Include the values after each step, since a measurement may change only as an episode ends.
             for name in ("measurements", "next_measurements"):
                 self.moments.update(memory.table.read(name, rows))
 
     def extra_columns(self, memory: UniformReplay, rows: np.ndarray) -> Columns:
-        """Extends each transition to the furthest offset, or to the last stored step of its episode."""
+        """Returns each transition's future, up to the largest offset or its episode's last stored step."""
         table, future = memory.table, future_of(memory, rows, np.array(self.settings.offsets))
         columns = {name: table.read(name, future.last) for name in table.columns if name.startswith("next_")}
         columns["change"] = future.change
@@ -86,7 +85,7 @@ class DFPAgent(DFPSpec, ValueOptimizationAgent):
 
     def update(self, batch: Batch, now: Now) -> Signals:
         shape = -1, *batch.change.shape[1:]
-        # Not in the paper: where a time limit hides the future, the best action's prediction is used.
+        # Not in the paper: if a time limit cut off the future, bootstrap from the best action's prediction.
         later = self.predictions(batch, "next_")
         best = greedy_action(tf.reduce_sum(later * batch.worth[:, None], -1), batch.next_action_mask)
         target = future_target(
@@ -109,18 +108,18 @@ class DFPAgent(DFPSpec, ValueOptimizationAgent):
 def future_target(
     *, change: tf.Tensor, steps_missing: tf.Tensor, next_prediction: tf.Tensor, offsets: Sequence[int]
 ) -> tf.Tensor:
-    """The observed change plus, where the record was cut short, the change predicted for the missing steps.
+    """Returns the observed change in the measurements, plus the predicted change for any missing steps.
 
-    That prediction is linear between the offsets, and 0 for no steps. `change` and `next_prediction` are
-    [batch, offset, measurement], and `steps_missing` is [batch, offset].
+    The prediction for the missing steps is interpolated linearly between the offsets, and is 0 for 0 steps.
+    `change` and `next_prediction` are [batch, offset, measurement], and `steps_missing` is [batch, offset].
     """
     known = np.array([0, *offsets], np.float32)
-    # Nothing discounts, so predictions that feed on themselves could grow without end. They are clipped to
-    # the slowest and fastest change per step in the batch.
+    # Without a discount, bootstrapped predictions could grow forever. So they are clipped to the range
+    # of the changes per step that were observed in this batch.
     pace = change / (known[1:] - steps_missing)[..., None]
     lowest, highest = (known[1:, None] * bound(pace, [0, 1]) for bound in (tf.reduce_min, tf.reduce_max))
     next_prediction = tf.minimum(tf.maximum(next_prediction, lowest), highest)
-    # The share of each stretch between two offsets that the missing steps cover.
+    # The fraction of each interval between consecutive offsets that the missing steps cover.
     covered = tf.clip_by_value((steps_missing[..., None] - known[:-1]) / np.diff(known), 0, 1)
     stretches = next_prediction - tf.pad(next_prediction[:, :-1], [[0, 0], [1, 0], [0, 0]])
     return tf.stop_gradient(change + covered @ stretches)

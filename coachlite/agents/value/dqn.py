@@ -24,7 +24,7 @@ class DQNAgent(DQNSpec, ValueOptimizationAgent):
         return td_target(reward=batch.reward, discount=batch.discount, next_value=self.next_value(batch))
 
     def losses(self, batch: Batch, target: tf.Tensor) -> tuple[tf.Tensor, Signals]:
-        """Each transition's loss, and the signals."""
+        """Returns each transition's loss, and signals to log."""
         q = value_of(self.q(batch.observation, training=True), batch.action)
         return huber(target - q), {"q": q, "td_error": tf.abs(target - q)}
 

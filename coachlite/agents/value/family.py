@@ -1,7 +1,6 @@
 """Agents whose network gives a value for each discrete action, with replay or from rollouts."""
 
 from abc import abstractmethod
-from collections.abc import Callable
 from functools import cached_property
 from typing import ClassVar
 
@@ -14,20 +13,17 @@ from coachlite.config.sections import TuningParameters
 from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
-from coachlite.networks import dense
 from coachlite.networks.action_values import Noise, WithNoise, action_value_model
 from coachlite.networks.network import Network
-from coachlite.networks.sets import layers_for_actions
-from coachlite.networks.torsos import torso_layers
 from coachlite.objectives.temporal_difference import best_value, lambda_return, value_of
 from coachlite.policy.network import NetworkPolicy
 from coachlite.policy.predictions import Prediction, Values
 
 
 class ValueOptimizationAgent(ValueSpec, Agent):
-    """Acts on the values of `self.q`.
+    """An agent that acts on the action values of the network `self.q`.
 
-    For `network.noisy` to be learned, an update runs its networks inside `self.noise.drawn_by(now.normal)`.
+    To support `network.noisy`, an update must run its networks inside `self.noise.drawn_by(now.normal)`.
     """
 
     acts_with: ClassVar[tuple[str, ...]] = ("q",)
@@ -38,7 +34,7 @@ class ValueOptimizationAgent(ValueSpec, Agent):
         super().__init__(env, tuning_parameters)
 
     def q_model(self, per_action: int | None = None) -> keras.Model:
-        """Gives [batch, actions] or, with `per_action`, [batch, actions, per_action]."""
+        """Builds the preset's Q-network, with output [batch, actions] or [batch, actions, per_action]."""
         return action_value_model(
             self.network_settings,
             self.observation_shape,
@@ -47,15 +43,6 @@ class ValueOptimizationAgent(ValueSpec, Agent):
             noise=self.noise,
             torso=self.torso_layers(for_actions=True),
         )
-
-    def plain_model(
-        self, name: str, hidden: list[keras.Layer], output: Callable[[int], keras.Layer], per_action: int
-    ) -> keras.Model:
-        """A model with `q_model`'s outputs, and a torso only for sets. `output(width)` is its last layer."""
-        actions, network = self.spaces.actions, self.network_settings.model_copy(update={"torso": "dense"})
-        torso = torso_layers(network, self.spaces.observations, actions=actions, scores_each_choice=True)
-        layers = layers_for_actions(torso, hidden, output, actions=actions.size, per_action=per_action)
-        return dense.stack(name, self.observation_shape, layers)
 
     def q_network(self) -> Network:
         return Network(self.q_model())
@@ -72,7 +59,7 @@ class ValueOptimizationAgent(ValueSpec, Agent):
 
 
 class RolloutValueAgent(RolloutValueSpec, ValueOptimizationAgent):
-    """Minimises the squared error of `self.q` against the `value_target` that `prepare` gives."""
+    """Fits `self.q` by least squares to the column `value_target`, which `prepare` must add."""
 
     def build(self) -> None:
         self.q = self.q_network()

@@ -1,5 +1,5 @@
 """The mixed Monte Carlo update of Bellemare et al. (2016), "Unifying count-based exploration and intrinsic
-motivation", as Ostrovski et al. (2017), "Count-based exploration with neural density models", study it.
+motivation", as used by Ostrovski et al. (2017), "Count-based exploration with neural density models".
 """
 
 import numpy as np
@@ -13,13 +13,13 @@ from coachlite.memories.replay import UniformReplay, rest_of_episode
 
 
 class MMCAgent(MMCSpec, DDQNAgent):
-    """Mixed Monte Carlo: Double DQN with a share of the episode's actual return in its target."""
+    """Mixed Monte Carlo: Double DQN with the episode's actual return mixed into its target."""
 
     def extra_columns(self, memory: UniformReplay, rows: np.ndarray) -> Columns:
         return {f"episode_{name}": column for name, column in rest_of_episode(memory, rows).items()}
 
     def target(self, batch: Batch) -> tf.Tensor:
-        # The rest of the episode is one long transition, which bootstraps unless the episode terminated.
+        # Treat the rest of the episode as one long transition. It bootstraps unless the episode terminated.
         rest = Batch(
             {name.removeprefix("episode_"): batch[name] for name in batch if name.startswith("episode_")}
         )

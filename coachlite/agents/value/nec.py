@@ -12,38 +12,37 @@ from coachlite.agents.value.specs import NECSpec
 from coachlite.learning.batch import Batch, Now
 from coachlite.learning.optimizer import Signals
 from coachlite.memories.replay import UniformReplay
-from coachlite.networks import dense
 from coachlite.networks.network import Network, Parameters
 from coachlite.objectives.temporal_difference import best_value, td_target, value_of
 from coachlite.policy.predictions import DELTA, FAR, Dictionaries, EpisodicValues, Prediction
 
 
 class NeuralDictionaries(Parameters):
-    """For each action, keys and values. A lookup is the kernel-weighted mean of the nearest keys' values.
+    """A dictionary of keys and values for each action. A lookup averages the values of the nearest keys.
 
-    Updates read it in TensorFlow, where gradients reach the keys and values. Acting and writing use a copy
-    in NumPy. The search is exhaustive, which suits some thousands of entries.
+    Updates do lookups in TensorFlow, so that gradients reach the keys and values. Acting and writing use a
+    NumPy copy. Each lookup searches all the keys, which is fast enough for a few thousand entries.
     """
 
     def __init__(self, *, actions: int, capacity: int, key_size: int, neighbors: int) -> None:
         super().__init__(keys=np.zeros((actions, capacity, key_size)), values=np.zeros((actions, capacity)))
         self.capacity = capacity
         self.neighbors = min(neighbors, capacity)
-        self.identities = np.zeros((actions, capacity), np.uint64)  # of the observations behind the keys
-        self.last_used = np.zeros((actions, capacity), np.int64)  # 0 for a free slot
+        self.identities = np.zeros((actions, capacity), np.uint64)  # a hash of each entry's observation
+        self.last_used = np.zeros((actions, capacity), np.int64)  # the `clock` at last use, or 0 if empty
         self.clock = 0
         self._counts = np.zeros(actions, np.int32)
-        # TensorFlow keeps an int32 variable on the host, where XLA on a GPU cannot reach it.
+        # This must be int64. TensorFlow keeps int32 variables on the CPU, out of reach of XLA on a GPU.
         self._counts_in_graph = tf.Variable(self._counts.astype(np.int64))
         self._each_action = np.arange(actions)[:, None]
         self._copy: Dictionaries | None = None
 
     def __call__(self, key: tf.Tensor) -> tf.Tensor:
-        """Equations 1 and 2, as [batch, action]. An empty dictionary gives 0."""
+        """Returns the action values (equations 1 and 2) as [batch, action]. An empty dictionary gives 0."""
         keys, values = self.tensors()
         counts = tf.cast(self._counts_in_graph, tf.int32)[:, None]
         filled = tf.range(self.capacity) < counts
-        # Minus the squared distance, but for a term that is the same for every entry.
+        # This is minus the squared distance, leaving out a term that is the same for every entry.
         nearness = 2 * tf.einsum("bk,ack->bac", key, keys) - tf.reduce_sum(tf.square(keys), -1)
         nearness = tf.stop_gradient(tf.where(filled, nearness, -FAR))
         slots = tf.math.top_k(tf.reshape(nearness, [-1, self.capacity]), self.neighbors).indices
@@ -56,7 +55,7 @@ class NeuralDictionaries(Parameters):
         return tf.math.divide_no_nan(total, tf.reduce_sum(kernel, -1))
 
     def lookup(self, key: np.ndarray, *, counts_as_use: bool = False) -> np.ndarray:
-        """The same in NumPy."""
+        """Returns the action values for `key`, computed in NumPy."""
         return self.snapshot().lookup(key, counts_as_use=counts_as_use)
 
     def snapshot(self) -> Dictionaries:
@@ -68,14 +67,14 @@ class NeuralDictionaries(Parameters):
         return self._copy
 
     def _mark_used(self, slots: np.ndarray) -> None:
-        if self._counts.any():  # otherwise `set_state` could not work out the clock from `last_used`
+        if self._counts.any():  # `set_state` derives the clock from `last_used`, so both must stay 0 if empty
             self.clock += 1
             self.last_used[self._each_action, slots] = self.clock * (slots < self._counts[:, None])
 
     def write(
         self, *, action: np.ndarray, identity: np.ndarray, key: np.ndarray, value: np.ndarray, rate: float
     ) -> None:
-        """Equation 4 for an observation that is stored. Any other takes the least recently used slot."""
+        """Updates a known observation's value (equation 4), or replaces the least recently used entry."""
         flat = self.flat.numpy()
         keys, values = self.split(flat).values()
         for row, own in enumerate(action.tolist()):
@@ -91,9 +90,9 @@ class NeuralDictionaries(Parameters):
             keys[own, slot], self.last_used[own, slot] = key[row], self.clock
         self.flat.assign(flat)
         self._counts_in_graph.assign(self._counts.astype(np.int64))
-        self.forget_copy()
+        self.drop_snapshot()
 
-    def forget_copy(self) -> None:
+    def drop_snapshot(self) -> None:
         self._copy = None
 
     def get_state(self) -> dict[str, Any]:
@@ -117,15 +116,7 @@ class NECAgent(NECSpec, ValueOptimizationAgent):
 
     def build(self) -> None:
         settings = self.settings
-        self.embedding = Network(
-            dense.mlp(
-                "embedding",
-                self.network_settings,
-                self.observation_shape,
-                settings.key_size,
-                torso=self.torso_layers(),
-            )
-        )
+        self.embedding = Network(self.dense_model("embedding", settings.key_size))
         self.dictionaries = NeuralDictionaries(
             actions=self.spaces.actions.size,
             capacity=settings.entries_per_action,
@@ -139,7 +130,7 @@ class NECAgent(NECSpec, ValueOptimizationAgent):
         return EpisodicValues(self.dictionaries.neighbors)
 
     def digest(self, memory: UniformReplay, rows: np.ndarray) -> None:
-        """Writes the steps whose N-step return (equation 3) has just become complete."""
+        """Writes to the dictionaries the steps whose N-step return (equation 3) has just become known."""
         rows = rows - min((memory.n_step - 1) * memory.num_envs, memory.table.capacity // 2)
         rows = rows[(rows >= memory.table.first) & memory.is_transition(rows)]
         if not len(rows):
@@ -159,7 +150,7 @@ class NECAgent(NECSpec, ValueOptimizationAgent):
         return self.embedding.predict(self.standardized(raw))
 
     def update(self, batch: Batch, now: Now) -> Signals:
-        """The paper replays stored returns. Here the bootstrap value is looked up again at each update."""
+        """Fits the values to N-step targets. Unlike in the paper, the bootstrap value is looked up afresh."""
         next_values = self.dictionaries(self.embedding(batch.next_observation))
         next_value = best_value(next_values, batch.next_action_mask)
         target = td_target(reward=batch.reward, discount=batch.discount, next_value=next_value)
@@ -174,6 +165,6 @@ class NECAgent(NECSpec, ValueOptimizationAgent):
 
 
 def identities(observations: np.ndarray) -> np.ndarray:
-    """A hash of each observation, to recognise it by. Its key cannot serve, as it drifts with learning."""
+    """Returns a hash of each observation. Keys cannot identify observations, as they change with learning."""
     digests = (hashlib.blake2b(row.tobytes(), digest_size=8).digest() for row in observations)
     return np.frombuffer(b"".join(digests), "<u8")

@@ -1,4 +1,4 @@
-"""Gallici et al. (2025), "Simplifying deep temporal difference learning". It uses Adam instead of RAdam."""
+"""Gallici et al. (2025), "Simplifying deep temporal difference learning", with Adam instead of RAdam."""
 
 from coachlite.agents.value.family import RolloutValueAgent
 from coachlite.agents.value.specs import PQNSpec

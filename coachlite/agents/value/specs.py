@@ -9,9 +9,7 @@ from coachlite.agents.spec import AgentSpec
 from coachlite.config import network
 from coachlite.config.agent import ReplayAgentSettings, RolloutAgentSettings
 from coachlite.config.document import Problem, Sections, merge
-from coachlite.config.network import (
-    ValueNetworkSettings,
-)
+from coachlite.config.network import ValueNetworkSettings
 from coachlite.config.sections import LearnerSettings
 from coachlite.config.settings import Fraction, NonNegative, Number, PositiveCount
 from coachlite.environments.spaces.description import Spaces
@@ -87,7 +85,7 @@ class DDQNSpec(DQNSpec):
 
 class C51Settings(DQNSettings):
     atoms: Annotated[PositiveCount, Field(ge=2)] = 51
-    """How many evenly spaced returns, from `v_min` to `v_max`, are given a probability."""
+    """The number of atoms: evenly spaced returns, from `v_min` to `v_max`, that each get a probability."""
     v_min: Number = -100.0
     """The lowest discounted return that is represented. Lower returns are clipped to it."""
     v_max: Number = 100.0
@@ -115,7 +113,7 @@ class C51Spec(DQNSpec):
 
 class QRDQNSettings(DQNSettings):
     quantiles: PositiveCount = 32
-    """Quantiles of the return for each action. The loss's cost grows with their square; the paper has 200."""
+    """The number of quantiles for each action. The loss's cost grows with its square. The paper uses 200."""
 
 
 class QRDQNSpec(DQNSpec):
@@ -150,8 +148,8 @@ class RainbowSpec(C51Spec):
 
 class PALSettings(DQNSettings):
     gap_weight: Annotated[NonNegative, Field(lt=1)] = 0.9
-    """The paper's alpha: the share of an action's gap to the best action that is subtracted from its target.
-    0 is DQN."""
+    """The paper's alpha. This fraction of the gap between an action and the best action is subtracted from
+    the action's target. 0 gives DQN."""
 
 
 class PALSpec(DQNSpec):
@@ -162,11 +160,11 @@ class PALSpec(DQNSpec):
 
 class MMCSettings(DQNSettings):
     monte_carlo_weight: Fraction = 0.1
-    """The weight in the target of the actual return from the rest of the episode. 0 is Double DQN."""
+    """The weight of the episode's actual remaining return in the target. 0 gives Double DQN."""
 
 
 class MMCSpec(DDQNSpec):
-    """Mixed Monte Carlo: Double DQN with a share of the episode's actual return in its target."""
+    """Mixed Monte Carlo: Double DQN with the episode's actual return mixed into its target."""
 
     Settings = MMCSettings
     learns_from_real_returns = True
@@ -176,14 +174,14 @@ class BootstrappedDQNSettings(DQNSettings):
     heads: PositiveCount = 10
     """The number of value heads on the shared hidden layers."""
     mask_probability: Annotated[Fraction, Field(gt=0)] = 0.5
-    """The chance, drawn once for each transition and head, that the head learns from the transition."""
+    """The probability that a head learns from a transition. It is drawn once for each transition and head."""
     prior_scale: NonNegative = 0.0
-    """Adds a fixed random function to each head. Its output is about this large for an observation of norm
-    1."""
+    """Adds a fixed random network to each head's values. For an observation of norm 1, that network's outputs
+    are about this large."""
 
 
 class BootstrappedDQNSpec(DQNSpec):
-    """Bootstrapped DQN: an ensemble whose heads disagree where little is known, and so explore there."""
+    """Bootstrapped DQN: explores with an ensemble of heads, which disagree in unfamiliar states."""
 
     Settings = BootstrappedDQNSettings
     weights_depend_on = ("heads", "prior_scale")
@@ -228,7 +226,7 @@ class PQNSettings(RolloutAgentSettings):
     uses_next_action_mask: ClassVar[bool] = True
 
     q_lambda: Fraction = 0.65
-    """From one-step targets (0) to the longest returns that the rollout holds (1)."""
+    """The lambda of Q(lambda). 0 gives one-step targets, and 1 gives the rollout's longest returns."""
 
 
 class PQNSpec(RolloutValueSpec):
@@ -251,9 +249,9 @@ class NECSettings(ReplayAgentSettings):
     key_size: PositiveCount = 16
     """The length of an observation's embedding."""
     neighbors: PositiveCount = 50
-    """The nearest entries whose values a lookup averages (the paper's p)."""
+    """The number of nearest entries whose values a lookup averages (the paper's p)."""
     write_rate: Fraction = 0.1
-    """How far a new return moves the value of an observation that is already stored (the paper's alpha)."""
+    """The learning rate for the value of an observation that is already stored (the paper's alpha)."""
 
 
 class NECSpec(ValueSpec):
@@ -295,12 +293,12 @@ class DFPSettings(ReplayAgentSettings):
     discount: Fraction = 0.99
     """Used only to scale rewards and bonuses. DFP weighs the future by `offset_weights`."""
     offsets: Annotated[tuple[PositiveCount, ...], Field(min_length=1)] = (1, 2, 4, 8, 16, 32)
-    """How many steps ahead the predictions look, in rising order."""
+    """The numbers of steps ahead for which measurements are predicted, in increasing order."""
     offset_weights: tuple[NonNegative, ...] | None = None
-    """The weight of each offset in choosing actions. By default equal; the paper has [0, 0, 0, 0.5, 0.5,
-    1]."""
+    """The weight of each offset in choosing actions. By default the weights are equal. The paper uses
+    [0, 0, 0, 0.5, 0.5, 1]."""
     goal: tuple[Number, ...] | None = None
-    """The weight of each measurement; negative for one that should stay low. By default, 1 each."""
+    """The weight of each measurement, by default 1. Use a negative weight for a measurement to keep low."""
 
     @model_validator(mode="after")
     def _offsets_make_sense(self) -> Self:
@@ -328,7 +326,7 @@ class DFPSpec(ValueSpec):
         own = {
             "agent": {"learning_rate": 1e-3, "batch_size": 64, "train_every": 64, "updates_per_train": 16},
             "network": {"hidden": [128, 64]},
-            # Targets are outcomes under older policies, so the paper keeps replay small.
+            # The targets were produced by older policies, so the paper keeps the replay memory small.
             "memory": {"capacity": 20_000},
             "schedule": {"heatup_steps": 1000},
         }

@@ -1,1 +1,1 @@
-"""From a policy's output to an action, in NumPy."""
+"""Exploration: how an action is chosen from a network's output."""

@@ -1,4 +1,4 @@
-"""What an agent's network says about the actions, with a row for each environment."""
+"""The kinds of network output that actions are chosen from. Arrays have a row for each environment."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -16,11 +16,11 @@ class Output(ABC):
 
     @abstractmethod
     def greedy(self) -> np.ndarray:
-        """The best, likeliest or mean action."""
+        """Returns the action with the highest value, or the most likely action."""
 
     @abstractmethod
     def sample(self, rng: np.random.Generator) -> np.ndarray:
-        """An action as `evaluate --stochastic` takes it."""
+        """Returns a random draw from the action distribution, as `evaluate --stochastic` does."""
 
 
 @dataclass
@@ -35,11 +35,11 @@ class Scores(Output):
         return self.actions.best(self.scores, self.mask)
 
     def sample(self, rng: np.random.Generator, temperature: float = 1.0) -> np.ndarray:
-        """A draw from the softmax, by the Gumbel-max trick."""
+        """Samples from the softmax of the scores, using the Gumbel-max trick."""
         return self.actions.best(self.scores + temperature * rng.gumbel(size=self.scores.shape), self.mask)
 
     def likelihood(self, action: np.ndarray) -> np.ndarray:
-        """For each row, the probability that `sample` gives that row's action."""
+        """Returns, for each row, the probability that `sample` returns that row's `action`."""
         scores = np.where(True if self.mask is None else self.mask, self.scores.astype(float), -np.inf)
         parts = np.split(scores, np.cumsum(self.actions.sizes[:-1], dtype=int), 1)
         rows, probability = np.arange(len(action)), np.ones(len(action))
@@ -54,7 +54,7 @@ class ActionValues(Scores):
 
 
 class EnsembleValues(ActionValues):
-    """The values of several heads, as [environment, head, action]. The scores are their mean."""
+    """The action values of several heads, as [environment, head, action]. `scores` is the mean over heads."""
 
     meaning = "an ensemble of action values"
 
@@ -63,7 +63,7 @@ class EnsembleValues(ActionValues):
         self.heads = heads
 
     def greedy(self) -> np.ndarray:
-        """The action that most heads vote for. The mean value settles a tie."""
+        """Returns the action that most heads rank first. Ties go to the action with the higher mean value."""
         choices = self.actions.best(self.heads, None if self.mask is None else self.mask[:, None])
         votes = (choices[..., None] == np.arange(self.scores.shape[-1])).sum(1)
         return self.actions.best(self.scores, votes == votes.max(-1, keepdims=True))
@@ -87,11 +87,11 @@ class GaussianAction(Output):
         return self.with_noise(rng.standard_normal(self.mean.shape, np.float32))
 
     def with_noise(self, noise: np.ndarray) -> np.ndarray:
-        """The action for this draw from the standard normal."""
+        """Returns the action that `noise`, a draw from the standard normal distribution, leads to."""
         return self.mean + np.exp(self.log_std) * noise
 
     def likelihood(self, action: np.ndarray) -> np.ndarray:
-        """For each row, the density of `sample` at that row's action."""
+        """Returns the Gaussian's probability density at each row's `action`."""
         deviation = np.exp(self.log_std.astype(float))
         distance = (action.astype(float) - self.mean) / deviation
         return (np.exp(-0.5 * distance**2) / (deviation * np.sqrt(2 * np.pi))).prod(1)
@@ -111,9 +111,10 @@ class SquashedGaussianAction(GaussianAction):
 
 @dataclass
 class HybridAction(Output):
-    """`choices` has a logit and then the means for one choice after another.
+    """A distribution over actions that have both discrete and continuous parts.
 
-    The continuous values are drawn around the average of the means of the choices that were made.
+    For each discrete choice in turn, `choices` holds a logit followed by the continuous parts' means. The
+    discrete parts are drawn first. The continuous parts are then drawn around the average of their means.
     """
 
     meaning = "a distribution of actions with discrete and continuous parts"

@@ -8,16 +8,13 @@ import numpy as np
 
 from coachlite.environments.spaces.actions import Decoded
 from coachlite.environments.spaces.description import PolicyInput
-from coachlite.policy.exploration.outputs import (
-    ActionValues,
-    Output,
-)
+from coachlite.policy.exploration.outputs import ActionValues, Output
 
-_TRAINED_EPSILON = 0.05  # the value at which Stable-Baselines3's DQN ends by default
+_TRAINED_EPSILON = 0.05  # the default final epsilon of Stable-Baselines3's DQN
 
 
 class _SettingsModel:
-    """Imports a settings class on first use: pydantic is slow to import, and `load_policy` needs none."""
+    """Imports a settings class on first use, so that `load_policy` avoids the slow import of Pydantic."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -27,20 +24,23 @@ class _SettingsModel:
 
 
 class Exploration(ABC):
-    """Each has its own random stream, so that evaluating never disturbs training."""
+    """Chooses actions from a network's output.
+
+    Each instance has a separate random stream, so evaluating does not change the random numbers of training.
+    """
 
     Settings: ClassVar[Any] = _SettingsModel("ExplorationSettings")
     accepts: ClassVar[tuple[type[Output], ...]] = (Output,)
-    # True if it keeps no state for each row. A game then passes it only the seats whose turn it is.
+    # True if the class keeps no state per environment. A game may then pass only the players that must move.
     treats_rows_alike: ClassVar[bool] = False
-    # A recurrent policy's memory of the current episodes, with a row for each environment.
+    # A recurrent policy's hidden state in the current episodes, with a row for each environment.
     recurrent_state: np.ndarray | None = None
 
     def __init__(self, settings: Any, actions: Any, rng: np.random.Generator) -> None:
         self.settings = settings
         self.actions = actions
         self.rng = rng
-        # The settings at the current step: whoever steps the environments keeps the schedules up to date.
+        # The settings' current values. The training actor overwrites the scheduled ones as the run proceeds.
         self.rates: dict[str, Any] = dict(settings or {})
 
     def __init_subclass__(cls, treats_rows_alike: bool = False) -> None:
@@ -57,28 +57,28 @@ class Exploration(ABC):
 
 
 class Greedy(Exploration, treats_rows_alike=True):
-    """Always the best action."""
+    """Always takes the best action."""
 
     def choose(self, output: Output, inputs: PolicyInput) -> np.ndarray:
         return output.greedy()
 
 
 class Sampling(Exploration, treats_rows_alike=True):
-    """A draw from the distribution that the network's output defines."""
+    """Samples from the distribution that the network's output defines."""
 
     def choose(self, output: Output, inputs: PolicyInput) -> np.ndarray:
         return output.sample(self.rng)
 
 
 class UniformlyRandom(Exploration, treats_rows_alike=True):
-    """Heat-up: any allowed action, whatever the agent says."""
+    """Takes a random allowed action, and ignores the network's output. Heat-up uses this."""
 
     def choose(self, output: Output, inputs: PolicyInput) -> np.ndarray:
         return self.actions.random(self.rng, len(inputs.observation), inputs.action_mask)
 
 
 class Evaluating(Exploration, treats_rows_alike=True):
-    """The best action or a draw, and with chance `epsilon` a random one, of any kind."""
+    """Takes the best action, or samples if `stochastic`. With probability `epsilon`, it acts at random."""
 
     def __init__(self, actions: Any, rng: np.random.Generator, *, stochastic: bool, epsilon: float) -> None:
         super().__init__(None, actions, rng)
@@ -89,7 +89,7 @@ class Evaluating(Exploration, treats_rows_alike=True):
         return self.with_random_actions(action, inputs)
 
     def with_random_actions(self, action: np.ndarray, inputs: PolicyInput) -> np.ndarray:
-        """Replaces each row with chance `epsilon`. Baselines use it too, so that all play on equal terms."""
+        """Replaces each row of `action` by a random action with probability `epsilon`."""
         if not self.epsilon:
             return action
         explores = self.rng.random(len(action)) < self.epsilon
@@ -101,19 +101,19 @@ class Evaluating(Exploration, treats_rows_alike=True):
 
 
 class EGreedy(Exploration, treats_rows_alike=True):
-    """The best action or, with chance epsilon, a random one."""
+    """Takes a random action with probability epsilon, and the best action otherwise."""
 
     Settings: ClassVar[Any] = _SettingsModel("EGreedySettings")
     accepts: ClassVar[tuple[type[Output], ...]] = (ActionValues,)
 
     def preferred(self, output: Any, inputs: PolicyInput) -> np.ndarray:
-        """The action for the steps that do not explore."""
+        """Returns the action to take when not acting at random."""
         return output.greedy()
 
     def choose(self, output: ActionValues, inputs: PolicyInput) -> np.ndarray:
         action = self.preferred(output, inputs)
         explores = self.rng.random(len(action)) < self.rates["epsilon"]
-        if np.count_nonzero(explores):  # quicker than `any`
+        if np.count_nonzero(explores):  # faster than `explores.any()`
             action = np.where(
                 explores, self.actions.random(self.rng, len(action), inputs.action_mask), action
             )
@@ -121,7 +121,10 @@ class EGreedy(Exploration, treats_rows_alike=True):
 
 
 def drawing(has_values: bool, actions: Any, rng: np.random.Generator) -> Exploration:
-    """Varied play for a trained policy. A softmax over action values that lie close would be near random."""
+    """Returns the exploration that makes a trained policy stochastic.
+
+    Value agents use epsilon-greedy, because a softmax over similar action values would be almost uniform.
+    """
     return (
         EGreedy({"epsilon": _TRAINED_EPSILON}, actions, rng) if has_values else Sampling(None, actions, rng)
     )

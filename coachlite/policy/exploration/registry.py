@@ -25,11 +25,12 @@ class RNDSettings(Settings):
     """Random network distillation: an intrinsic reward for reaching unfamiliar observations."""
 
     weight: Rate = 1.0
-    """In units of the reward that is learned from: the deviation that the bonuses' return is scaled to."""
+    """The bonuses are scaled so that their discounted return has this standard deviation. The unit is the
+    reward that the agent learns from, after any scaling."""
     learning_rate: Rate = 1e-3
-    """Adam's step size for the predictor. The higher it is, the sooner an observation is familiar."""
+    """Adam's step size for the predictor. With a higher rate, observations lose their bonus sooner."""
     convolutional: bool = True
-    """Where `network.torso` is a bundled CNN, the target and the predictor each begin with one too."""
+    """If `network.torso` is a bundled CNN, give the target and predictor networks the same kind of CNN."""
 
 
 class ExplorationSettings(TypedSettings):
@@ -39,8 +40,8 @@ class ExplorationSettings(TypedSettings):
 
 class GaussianSettings(ExplorationSettings):
     correlation: UnitRate = 0.0
-    """Of the noise from one step to the next. At 0.9 it lasts about ten steps, which moves a system with
-    inertia further than fresh noise does. Rollout agents learn as if it were fresh."""
+    """The correlation of the noise between consecutive steps. At 0.9 the noise lasts about ten steps, and so
+    moves a system with inertia further. Rollout agents learn as if the noise were uncorrelated."""
 
 
 class EGreedySettings(ExplorationSettings):
@@ -50,20 +51,20 @@ class EGreedySettings(ExplorationSettings):
 
 class BoltzmannSettings(ExplorationSettings):
     temperature: Rate = schedule(1, 0.05, steps=10_000)
-    """In the units of the values: actions this far apart are chosen e times more and less often.
-    Where rewards are scaled, the default is a tenth of this."""
+    """The softmax temperature. An action whose value is higher by this much is chosen e times as often. If
+    rewards are scaled, the default is divided by ten."""
 
     for_scaled_rewards: ClassVar[dict[str, Any]] = {"temperature": schedule(0.1, 0.005, steps=10_000)}
 
 
 class Categorical(Sampling, treats_rows_alike=True):
-    """A draw from the policy's own probabilities of discrete actions."""
+    """Samples a discrete action from the policy's probabilities."""
 
     accepts = (ActionLogits,)
 
 
 class Gaussian(Sampling):
-    """A draw from the policy's own distribution of continuous actions."""
+    """Samples a continuous action from the policy's Gaussian."""
 
     Settings = GaussianSettings
     accepts = (GaussianAction,)
@@ -75,7 +76,7 @@ class Gaussian(Sampling):
         assert isinstance(output, GaussianAction)
         noise = self.rng.standard_normal(output.mean.shape, np.float32)
         if self._noise is not None:
-            # Still standard normal, so that each action alone is a draw from the policy.
+            # This mix is still standard normal, so each single action is a true sample from the policy.
             carried = correlation * self._noise + math.sqrt(1 - correlation**2) * noise
             noise = np.where(inputs.episode_start[:, None], noise, carried)
         self._noise = noise
@@ -90,13 +91,13 @@ class Gaussian(Sampling):
 
 
 class Hybrid(Sampling, treats_rows_alike=True):
-    """A draw of the discrete parts of an action from the policy, and then of the continuous ones."""
+    """Samples the discrete parts of an action from the policy, and then the continuous parts."""
 
     accepts = (HybridAction,)
 
 
 class Boltzmann(Exploration, treats_rows_alike=True):
-    """A draw from the softmax of the action values."""
+    """Samples from the softmax of the action values."""
 
     Settings = BoltzmannSettings
     accepts = (ActionValues,)
@@ -107,14 +108,14 @@ class Boltzmann(Exploration, treats_rows_alike=True):
 
 class AdditiveNoiseSettings(ExplorationSettings):
     std: Rate = 0.1
-    """The noise's deviation, where [-1, 1] spans the action's bounds."""
+    """The noise's standard deviation, in units where the action's bounds are -1 and 1."""
 
 
 class AdditiveNoise(Exploration):
-    """The best continuous action, plus fresh Gaussian noise at every step."""
+    """Adds independent Gaussian noise to the best continuous action at every step."""
 
     Settings: ClassVar[type[TypedSettings]] = AdditiveNoiseSettings
-    # An unsquashed Gaussian is not accepted, since its agents learn from the probability of each action.
+    # `GaussianAction` is left out: its on-policy agents need actions that were sampled from the policy.
     accepts = (PointAction, SquashedGaussianAction)
 
     def choose(self, output: Output, inputs: PolicyInput) -> np.ndarray:
@@ -127,13 +128,13 @@ class AdditiveNoise(Exploration):
 
 class OUProcessSettings(ExplorationSettings):
     std: Rate = 0.2
-    """The deviation of each step's push (sigma), where [-1, 1] spans the action's bounds."""
+    """The standard deviation of each step's new noise (sigma), where the action's bounds are -1 and 1."""
     reversion: Fraction = 0.15
-    """The share of the noise that fades at each step (theta)."""
+    """The fraction of the accumulated noise that decays at each step (theta)."""
 
 
 class OUProcess(AdditiveNoise):
-    """The best continuous action, plus Ornstein-Uhlenbeck noise, which persists from step to step."""
+    """Adds Ornstein-Uhlenbeck noise, which is correlated over time, to the best continuous action."""
 
     Settings = OUProcessSettings
     _drift: Any = 0.0
@@ -157,7 +158,7 @@ class BootstrappedSettings(EGreedySettings):
 
 
 class Bootstrapped(EGreedy):
-    """Follows one head of an ensemble for a whole episode, and draws another for the next.
+    """Follows one randomly chosen head of an ensemble for each whole episode.
 
     Osband et al. (2016), "Deep exploration via bootstrapped DQN".
     """
@@ -168,7 +169,7 @@ class Bootstrapped(EGreedy):
 
     def preferred(self, output: EnsembleValues, inputs: PolicyInput) -> np.ndarray:
         count, heads, _ = output.heads.shape
-        if self._heads is None:  # heat-up may end inside an episode
+        if self._heads is None:  # the first call may come in the middle of an episode, when heat-up ends
             self._heads = self.rng.integers(heads, size=count)
         elif inputs.episode_start.any():
             self._heads = np.where(inputs.episode_start, self.rng.integers(heads, size=count), self._heads)
@@ -190,7 +191,7 @@ class UCBSettings(EGreedySettings):
 
 
 class UCB(EGreedy):
-    """The action with the highest upper confidence bound over an ensemble's heads.
+    """Takes the action with the highest upper confidence bound over an ensemble's heads.
 
     Chen et al. (2017), "UCB exploration via Q-ensembles".
     """

@@ -253,7 +253,7 @@ def test_the_check_allows_for_rounding_where_the_network_amplifies_it():
         "PPO", env__kwargs={"continuous": True}, network__activation="relu", network__hidden=[64] * 3
     )
     agent.policy.flat.assign(agent.policy.flat * 3)
-    agent.policy.forget_copy()
+    agent.policy.drop_snapshot()
     weights = agent.policy.flat.numpy()
     assert write(agent, FILE, ONNX())["check"]["largest_difference"] > TOLERANCE
     assert np.array_equal(agent.policy.flat.numpy(), weights)

@@ -185,7 +185,7 @@ def test_a_run_on_images_resumes_exactly(preset):
     assert_same_run("run", "unbroken")
 
 
-def test_sparing_next_values_changes_none():
+def test_reusing_next_values_changes_none():
     agent = make_agent(lamp("PPO", network__torso="images:pooled"))
     seen = np.random.default_rng(0).random((5, 2, 36 * 36), np.float32)
     continues = np.array([[1, 1], [0, 1], [1, 1], [0, 0]], np.float32)
@@ -195,8 +195,8 @@ def test_sparing_next_values_changes_none():
         next_observation=tf.constant(arrivals),
         continues=tf.constant(continues),
     )
-    assert agent.actor_critic.sparing
-    *_, every = FeedForward(agent.policy, sparing=False).over_rollout(rollout)
+    assert agent.actor_critic.reuses_values
+    *_, every = FeedForward(agent.policy, reuses_values=False).over_rollout(rollout)
     assert agent.actor_critic.over_rollout(rollout)[2].numpy() == pytest.approx(every.numpy(), abs=1e-6)
 
 
