@@ -1,4 +1,4 @@
-"""What `evaluate` does: the run's policy plays its episodes, and then each baseline plays the same ones."""
+"""The `evaluate` command's work: the run's policy plays episodes, then each baseline plays the same ones."""
 
 import contextlib
 import dataclasses
@@ -28,7 +28,7 @@ from coachlite.system.seeds import derive_seed
 
 log = logging.getLogger(__name__)
 
-_FEWEST_TRIED, _MOST_TRIED = 5, 10  # episodes on which each constant action is tried
+_FEWEST_TRIED, _MOST_TRIED = 5, 10  # the number of episodes on which each constant action is tried
 
 OnEpisode = Callable[[Episode], None]
 
@@ -43,7 +43,7 @@ class _Played(NamedTuple):
 
 
 class Comparison:
-    """The constructor raises for whatever can be refused before any episode is played."""
+    """One evaluation. The constructor checks all arguments, so bad input fails before any episode."""
 
     def __init__(
         self,
@@ -62,19 +62,19 @@ class Comparison:
             raise PresetError(f"Baselines, scenarios and a trace need from 1 to {MAX_EPISODES:,} episodes.")
         self._parameters, self._run, self._stochastic, self._trace_path = parameters, run, stochastic, trace
         self._seed, self._match = derive_seed(parameters.seed, "evaluate"), match_for(parameters, opponent)
-        self._scenarios = [] if scenarios is None else self._read(scenarios, count)
+        self._scenarios = [] if scenarios is None else self._read_scenarios(scenarios, count)
         self._count = len(self._scenarios) or (EPISODES if count is None else count)
         self._in_turn = bool(self._scenarios) or self._count == FOREVER
         self._baselines: list[Baseline] = []
         for source in baselines:
-            self._baselines.append(self._opened(source))
+            self._baselines.append(self._open_baseline(source))
 
-    def _read(self, source: Any, count: int | None) -> list[Scenario]:
-        from coachlite.evaluation.scenarios import read_scenarios  # which imports Polars
+    def _read_scenarios(self, source: Any, count: int | None) -> list[Scenario]:
+        from coachlite.evaluation.scenarios import read_scenarios  # imported late, since it imports Polars
 
         scenarios = read_scenarios(source)
         if count not in (None, len(scenarios)):
-            raise PresetError(f"There are {len(scenarios)} scenarios, each an episode, so not {count}.")
+            raise PresetError(f"There are {len(scenarios)} scenarios, so there cannot be {count} episodes.")
         level = (self._run.env.env_settings if self._run.env else self._parameters.env).level
         if _have_kwargs(scenarios) and given_instance(level) is not None:
             raise PresetError(
@@ -88,24 +88,28 @@ class Comparison:
             )
         return scenarios
 
-    def _opened(self, source: Any) -> Baseline:
-        """Opens a baseline under a name that no other has."""
+    def _open_baseline(self, source: Any) -> Baseline:
+        """Opens a baseline, and adds a number to its name if another baseline has the same name."""
         stem, taken = name_of(source), {POLICY, *(each.name for each in self._baselines)}
         names = stem, *(f"{stem} ({number})" for number in range(2, len(taken) + 2))
         baseline = self._match.baseline(source, next(name for name in names if name not in taken), self._seed)
         if baseline.env_changes and self._run.env and not self._run.env._is_as_preset:
             raise PresetError(
                 f"The baseline {baseline.name} has another env.frame_skip, but the environment is "
-                "already made. Give create_agent None in its place."
+                "already made. Pass None as create_agent's environment."
             )
         return baseline
 
     def play(self, on_episode: OnEpisode | None, reload: Callable[[], None] | None) -> Evaluation:
-        """`reload` loads the run's newest policy, and is called before each episode."""
+        """Plays the policy and the baselines, and compares them.
+
+        `reload` is called before each episode, to load the run's newest checkpoint.
+        """
         ours: list[Episode] = []
 
         def note(episode: Episode) -> None:
-            if self._baselines or self._scenarios:  # otherwise the episodes may be too many to keep
+            # Only baselines and scenarios need the list, and without them the episodes may never end.
+            if self._baselines or self._scenarios:
                 ours.append(episode)
             if on_episode:
                 on_episode(episode)
@@ -113,13 +117,16 @@ class Comparison:
         self._in_turn |= bool(reload)
         with self._tracing() as self._trace:
             with self._evaluator(is_shown=True) as evaluator:
-                self._in_turn |= evaluator.is_watched  # so that the baselines get the same episodes
-                evaluator.warns_of_kpis = not self._baselines  # one of those may yet report a missing KPI
+                # A window plays one episode at a time, so the baselines must too.
+                self._in_turn |= evaluator.is_watched
+                # A baseline may still report a KPI that the policy's episodes lack.
+                evaluator.warns_of_kpis = not self._baselines
                 options = self._options(evaluator, traces=True)
                 evaluation = evaluator.evaluate(on_episode=note, reload=reload, **options)
             if not ours:
                 return evaluation
-            self._count, self._scenarios = len(ours), self._scenarios[: len(ours)]  # if a window was closed
+            # Closing the window ends the episodes early.
+            self._count, self._scenarios = len(ours), self._scenarios[: len(ours)]
             for baseline in self._baselines:
                 self._choose_constants(baseline, ours)
             theirs = list(map(self._play_baseline, self._baselines))
@@ -129,14 +136,17 @@ class Comparison:
     def _tracing(self) -> contextlib.AbstractContextManager[Any]:
         if not self._trace_path:
             return contextlib.nullcontext()
-        from coachlite.evaluation.trace import writing_trace  # which imports Polars
+        from coachlite.evaluation.trace import writing_trace  # imported late, since it imports Polars
 
         names = [each.name for each in self._baselines], [each.name for each in self._scenarios]
-        return writing_trace(self._trace_path, self._match, self._parameters.env, *names)
+        return writing_trace(self._trace_path, self._match, list(self._parameters.env.kpis), *names)
 
     @contextlib.contextmanager
     def _evaluator(self, baseline: Baseline | None = None, *, is_shown: bool = False) -> Iterator[Evaluator]:
-        """For a baseline, or else for the run's policy. It names the baseline and scenario in errors."""
+        """Yields an evaluator for `baseline`, or for the run's policy if that is None.
+
+        An error inside the block is raised again with the names of the baseline and the scenario.
+        """
         run, parameters = self._run, self._parameters
         if not is_shown:
             parameters = parameters.replace(video=None, visualization=VisualizationSettings())
@@ -162,7 +172,7 @@ class Comparison:
     def _options(
         self, evaluator: Evaluator, baseline: Baseline | None = None, *, traces: bool = False
     ) -> Any:
-        """The arguments with which a baseline, or else the run's policy, plays all the episodes."""
+        """Returns the arguments of `Evaluator.play` for `baseline`, or for the run's policy if None."""
         name, policies, seed = baseline[:3] if baseline else (POLICY, None, self._seed)
         return {
             "count": self._count,
@@ -177,12 +187,14 @@ class Comparison:
         episodes: list[Episode] = []
         with self._evaluator(baseline) as evaluator:
             options = self._options(evaluator, baseline, traces=True)
-            return _Played(
-                evaluator.play(on_episode=episodes.append, **options).result(self._run.step), episodes
-            )
+            tally = evaluator.play(on_episode=episodes.append, **options)
+        return _Played(tally.result(self._run.step), episodes)
 
     def _choose_constants(self, baseline: Baseline, ours: list[Episode]) -> None:
-        """Searches on other episodes, since the best of many scores too well on those that selected it."""
+        """Searches for the best action of each constant policy in `baseline`.
+
+        The search uses new episodes, because the winner's score on the episodes that selected it is too high.
+        """
         constants = [each for each in baseline.policies.values() if isinstance(each, ConstantPolicy)]
         if not constants:
             return
@@ -190,7 +202,8 @@ class Comparison:
         sample = (given * math.ceil(_FEWEST_TRIED / len(given)))[:: math.ceil(len(given) / _MOST_TRIED)]
         others = [each._replace(seed=derive_seed(self._seed, "constant", n)) for n, each in enumerate(sample)]
         log.info("Searching for the best constant action, on %d other episodes.", len(others))
-        # A scenario with kwargs needs its own environment, so all candidates play it before the next one.
+        # Each scenario with kwargs needs a new environment. All candidates play such a scenario before the
+        # next begins, so that fewer environments are created.
         groups = [[each] for each in others] if _have_kwargs(others) else [others]
 
         def scores(candidates: list[np.ndarray]) -> list[float]:
@@ -202,14 +215,18 @@ class Comparison:
             return list(map(statistics.fmean, returns))
 
         with self._evaluator(baseline) as evaluator:
-            # A constant may never end an episode, and the search tries many.
+            # A constant action may never end an episode, so cut episodes at twice the policy's longest.
             whole = (min(2 * each.episode_length, LONGEST_EPISODE) for each in ours if not each.cut)
             evaluator.cap = max([SHORT_CAP, *whole])
-            for constant in constants:  # a game has several if its agents' spaces differ
+            # In a game, each group of agents with equal spaces has a constant policy.
+            for constant in constants:
                 constant.action = best_constant(constant.spaces.actions, scores)
 
     def _is_reproducible(self, ours: list[Episode]) -> bool:
-        """Whether the policy's first round goes as it did. Equal first observations would not prove that."""
+        """Replays the policy's first round, and returns whether the episodes are identical.
+
+        Equal first observations are not enough, since `step` may use an unseeded generator.
+        """
         with self._evaluator() as own, contextlib.closing(own.rounds(**self._options(own))) as rounds:
             again = next(rounds)
         return [each.checksum for each in again] == [each.checksum for each in ours[: len(again)]]
@@ -217,7 +234,7 @@ class Comparison:
     def _compared(self, ours: _Played, theirs: list[_Played], is_reproducible: bool) -> Evaluation:
         rules = self._parameters.env.kpis
         seen = {kpi for _, episodes in (ours, *theirs) for each in episodes for kpi in each.kpis}
-        # A KPI that is summed, and that any episode reported, is 0 in the episodes that did not.
+        # For a KPI with the rule `sum`, an episode that did not report the KPI counts as 0.
         zeros = {kpi: 0.0 for kpi, rule in rules.items() if rule == "sum" and kpi in seen}
 
         def kpis_of(played: _Played) -> dict[str, float | None]:
@@ -249,8 +266,9 @@ class Comparison:
             warn_of_missing_kpis({kpi: None for kpi in rules if kpi not in seen})
         if not all(result.paired for result in results):
             log.warning(
-                "The environment ignores its seed, so the baselines met other episodes than the policy, and "
-                "the differences are not paired. Call super().reset(seed=seed), and draw from self.np_random."
+                "The environment ignores its seed, so the baselines played different episodes from the "
+                "policy, and the differences are not paired. Call super().reset(seed=seed), and draw from "
+                "self.np_random."
             )
         scenarios = [
             ScenarioResult(given.name, each.episode_return, each.episode_length, zeros | each.kpis, each.cut)
@@ -259,7 +277,10 @@ class Comparison:
         return dataclasses.replace(ours.total, kpis=kpis_of(ours), scenarios=scenarios, baselines=results)
 
     def _constant_action(self, baseline: Baseline) -> Any:
-        """None for other baselines. If a game's agents have different spaces, an action for each agent."""
+        """Returns a constant baseline's action, or None for any other baseline.
+
+        If a game's agents have different spaces, the result is a dict with an action for each agent.
+        """
         if len(actions := baseline.constant_actions) < 2:
             return next(iter(actions.values()), None)
         return {

@@ -1,4 +1,4 @@
-"""What an agent and a stored policy have in common: they load a checkpoint, and can be evaluated."""
+"""The base class of agents and stored policies, both of which can load a checkpoint and be evaluated."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -31,7 +31,7 @@ class Evaluable(ABC):
 
     @abstractmethod
     def current_policies(self) -> Policies:
-        """The policy of each team that learns, as it is now."""
+        """Returns the current policy of each team that learns."""
 
     @abstractmethod
     def _load_policy(self, policy: dict[str, Any]) -> None: ...
@@ -48,10 +48,11 @@ class Evaluable(ABC):
         trace: str | Path | None = None,
         opponent: Any = None,
     ) -> Evaluation:
-        """Plays without learning or storing. With `sys.maxsize` episodes, Ctrl-C returns the result.
+        """Plays episodes without learning, and returns their scores.
 
-        Each of `baselines` plays the same episodes: by default 10, or one for each of `scenarios`.
-        `trace` is a new CSV file, which gets a row for each step. `opponent` takes a game's other seats.
+        By default it plays 10 episodes, or one for each of `scenarios`. With `sys.maxsize` episodes, Ctrl-C
+        stops it and returns the result. Each of `baselines` then plays the same episodes. `trace` names a new
+        CSV file, which gets a row for each step. In a game, `opponent` plays the other sides.
         """
         parameters = self.tuning_parameters
         require_simulator(parameters.env)
@@ -60,7 +61,8 @@ class Evaluable(ABC):
             baselines = [] if baselines is None else [baselines]
         if follows and (baselines or scenarios is not None or trace):
             raise PresetError("Baselines, scenarios and a trace need a policy that stays the same.")
-        # An environment that the caller gave to a loaded agent may hold other data than the preset names.
+        # If the caller gave a loaded agent its own environment, we cannot tell whether that environment holds
+        # the training data.
         is_known = self._trains_here or self.env is None or self.env._is_as_preset
         with explaining_missing_files(parameters.run_dir), StopRequest().watching():
             comparison = Comparison(
@@ -86,7 +88,7 @@ class Evaluable(ABC):
             self._loaded_version = version
 
     def close_env(self) -> None:
-        """Frees the port or licence of the environment that the agent was given."""
+        """Closes the environment that the agent was given, which frees its port or licence."""
         if self.env is not None:
             env, self.env = self.env, None
             env.close()

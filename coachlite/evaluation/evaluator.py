@@ -1,4 +1,4 @@
-"""A run's evaluation environments, in which the episode loop plays the run's policy or any other."""
+"""Opens a run's evaluation environments, and plays the run's policy or a baseline in them."""
 
 import contextlib
 import dataclasses
@@ -33,14 +33,15 @@ from coachlite.system.seeds import globals_seeded, stream
 
 log = logging.getLogger(__name__)
 
-EPISODES, FOREVER = 10, sys.maxsize  # by default, and until Ctrl-C
-_GREEDY_EPISODES = 3  # that show whether the environment has only one episode
+# The default number of episodes, and the number that means "until Ctrl-C".
+EPISODES, FOREVER = 10, sys.maxsize
+_GREEDY_EPISODES = 3  # greedy episodes played to check whether the environment has only one episode
 
 
 class Run(Protocol):
-    """An agent, or a stored policy."""
+    """What an evaluator needs from an agent or a stored policy."""
 
-    env: EnvironmentWrapper | None  # a copy that is already made
+    env: EnvironmentWrapper | None  # an existing environment, which the evaluator may borrow
     step: int
 
     def current_policies(self) -> Policies: ...
@@ -49,7 +50,7 @@ class Run(Protocol):
 
 
 class Evaluator:
-    """Opens the environments at their first use, and keeps them for later evaluations."""
+    """Plays evaluation episodes. Its environments are opened at first use, and reused until `close`."""
 
     def __init__(
         self,
@@ -63,9 +64,10 @@ class Evaluator:
         viewers: Sequence[runner.Observer] = (),
         restarts: Restarts | None = None,
     ) -> None:
-        """With `in_turn`, one copy plays all episodes. `viewers` see that copy's own observations.
+        """With `in_turn`, one copy of the environment plays all episodes, and `viewers` see its raw steps.
 
-        `is_paired` says that baselines play the same episodes, so their seeds must seed `random` too.
+        `is_paired` means that baselines will play the same episodes. Each episode's seed then also seeds
+        `random` and `numpy.random`.
         """
         self.run, self.match = run, match or match_for(parameters)
         self._env, self._schedule, self._compute = parameters.env, parameters.schedule, parameters.compute
@@ -74,17 +76,17 @@ class Evaluator:
         self._is_bundled = bool(self._env) and is_bundled(self._env)
         self._beside_training, self._in_turn, self._viewers = beside_training, in_turn, viewers
         self._seeds_globals = is_paired or self._schedule.evaluation_seeds == "fixed"
-        # With restarts, a recording would also hold the episodes that were abandoned.
+        # Restarts are off while `viewers` record, since the recording would include abandoned episodes.
         self.restarts = restarts or Restarts(self._env.max_restarts if self._env and not viewers else 0)
         self._environments: Environments | None = None
         self._cleanup = contextlib.ExitStack()
         self._kwargs = repr(self._env and self._env.evaluation_kwargs)
-        self.scenario = Scenario()  # the first of the latest round
+        self.scenario = Scenario()  # the first scenario of the latest round
         self.seed_check = SeedCheck(self._kwargs)
-        self.step_limit: int | None = None  # cuts every episode, even one that has a time limit
+        self.step_limit: int | None = None  # every episode is cut at this step, even if it has a time limit
         self.cap: int | None = None  # replaces the default of `schedule.evaluation_step_limit`
         self.warns_of_kpis = self._warns_of_cap = True
-        self.carried: dict[str, Any] | None = None  # the environments' state after the last evaluation
+        self.carried: dict[str, Any] | None = None  # the environments' saved state after the last evaluation
         self.could_not_get_state = self.could_not_set_state = False
 
     def __enter__(self) -> Self:
@@ -94,7 +96,7 @@ class Evaluator:
         self._cleanup.__exit__(*exception)
 
     def close(self) -> None:
-        """The next evaluation makes new environments."""
+        """Closes the environments. The next evaluation opens new ones."""
         self._environments = None
         self._cleanup.close()
 
@@ -120,9 +122,10 @@ class Evaluator:
         before_step: Callable[[int], None] | None = None,
         reload: Callable[[], None] | None = None,
     ) -> Generator[list[Episode]]:
-        """Plays `count` episodes, which are `scenarios` if there are any. By default the run's policy plays.
+        """Plays `count` episodes, or the given `scenarios`, and yields each round's episodes.
 
-        `before_step` is given the steps played so far. `reload` may change the run's policy before a round.
+        `policies` defaults to the run's own. `before_step` is called with the number of steps played so far.
+        `reload` is called before each round, and may load a newer policy into the run.
         """
         exploration, steps = exploration or self.exploration(seed), 0
 
@@ -164,7 +167,10 @@ class Evaluator:
     def play(
         self, count: int, seed: int, on_episode: Callable[[Episode], None] | None = None, **options: Any
     ) -> Tally:
-        """Sums up `rounds`. Closing the window ends them early, and so does Ctrl-C if they are endless."""
+        """Plays `rounds`, and returns the totals.
+
+        Closing the window stops it early without an error. With `FOREVER` episodes, so does Ctrl-C.
+        """
         tally = Tally(RETURNS_KEPT_FOREVER if count == FOREVER else count, self._env.kpis)
         try:
             with contextlib.closing(self.rounds(count, seed, **options)) as rounds:
@@ -180,7 +186,7 @@ class Evaluator:
     def evaluate(
         self, count: int, seed: int, before_step: Callable[[int], None] | None = None, **options: Any
     ) -> Evaluation:
-        """Plays the run's policy, and warns of whatever makes its score misleading."""
+        """Plays the run's policy, and warns of anything that makes its score misleading."""
         exploration = options.setdefault("exploration", self.exploration(seed))
         tally = self.play(count, seed, before_step=before_step, **options)
         evaluation = tally.result(self.run.step)
@@ -188,13 +194,17 @@ class Evaluator:
             self.warns_of_kpis = not warn_of_missing_kpis(evaluation.kpis)
 
         def play_more(count: int, seed: int, **noise: Any) -> Tally:
-            """Plays episodes that only serve a check, and that no observer sees."""
+            """Plays extra episodes for a check. They are not traced, and do not count in the score."""
             own = self.exploration(seed, **noise)
             return self.play(count, seed, exploration=own, before_step=before_step)
 
         can_add = not (count == FOREVER or self._viewers or options.get("scenarios") or options.get("reload"))
-        if can_add and (exploration.stochastic or exploration.epsilon) and self._may_be_one(tally.first_few):
-            if self.is_watched:  # a window or a video shows only the episodes that count
+        if (
+            can_add
+            and (exploration.stochastic or exploration.epsilon)
+            and self._may_be_one_episode(tally.first_few)
+        ):
+            if self.is_watched:  # the extra episodes must not appear in the window or the video
                 self.close()
                 self._factory, self._in_turn = self._factory.unwatched(), True
             greedy = play_more(_GREEDY_EPISODES, seed, epsilon=0.0)
@@ -203,8 +213,8 @@ class Evaluator:
                 evaluation = dataclasses.replace(evaluation, distinct_episodes=1, replayed_episodes=replayed)
         return self.match.reviewed(evaluation, tally, play_more)
 
-    def _may_be_one(self, episodes: Sequence[Episode]) -> bool:
-        """Whether these could all be one episode, which only the policy's random actions vary."""
+    def _may_be_one_episode(self, episodes: Sequence[Episode]) -> bool:
+        """Returns whether the episodes start identically, so that only random actions may set them apart."""
         return (
             len({episode.start_checksum for episode in episodes}) == 1
             and len({episode.checksum for episode in episodes}) > 1
@@ -215,27 +225,32 @@ class Evaluator:
     def signals(
         self, evaluation: Evaluation, seed: int, before_step: Callable[[int], None]
     ) -> dict[str, float]:
-        """What a run logs of this evaluation, beside its episodes."""
+        """Returns extra values to log for this evaluation, such as a game's share of wins."""
         return self.match.signals(
             evaluation, functools.partial(self.evaluate, evaluation.episodes, seed, before_step)
         )
 
     def limits(self, cap: int | None, step_limit: int | None) -> Limits:
-        """`cap` replaces the default for episodes with no time limit, unless the preset has set one."""
+        """Returns the steps at which episodes are cut off.
+
+        An episode with no time limit is cut at `schedule.evaluation_step_limit`, or else at `cap`, or else at
+        a default.
+        """
         env = self._env
-        # In a bundled simulator, only a policy that is stuck plays for long.
+        # Bundled simulators have short episodes, so a long episode there means that the policy is stuck.
         is_short = self._is_bundled and not (env.kwargs or env.evaluation_kwargs or self.scenario.kwargs)
         cap = self._schedule.evaluation_step_limit or cap or (SHORT_CAP if is_short else LONGEST_EPISODE)
         return Limits(cap, step_limit or math.inf)
 
     def _usual_limits(self) -> Limits:
         limits = self.limits(self.cap, self.step_limit)
-        # After one cut episode the cap is SHORT_CAP, and all cut episodes are to be scored on one length.
+        # Once an episode has been cut, later ones are cut at SHORT_CAP. The first is therefore scored on
+        # SHORT_CAP steps too, so that all cut episodes are comparable.
         shortens = limits.cap == LONGEST_EPISODE and not self._schedule.evaluation_step_limit
         return limits._replace(scored_steps=SHORT_CAP if shortens else None, on_cap=self._note_cap)
 
     def _note_cap(self, length: int) -> None:
-        """The score already counts as cut, so later episodes need not be played for as long."""
+        """Warns that an episode was cut off, and lowers the default cap to save time on later episodes."""
         if is_default := not (self._schedule.evaluation_step_limit or self.cap):
             self.cap = SHORT_CAP
         if self._warns_of_cap:
@@ -274,7 +289,7 @@ class Evaluator:
         return environments
 
     def remember_environments(self) -> None:
-        """Keeps their state between evaluations, so that a resumed run evaluates as an unbroken one does."""
+        """Saves the environments' state, so that a resumed run evaluates like an uninterrupted one."""
         may_save = self._beside_training and self._env.resume == "auto"
         if may_save and isinstance(self._environments, SingleEpisodes):
             self.could_not_get_state = False
@@ -287,14 +302,14 @@ class Evaluator:
 
 
 def warn_of_missing_kpis(means: Mapping[str, float | None]) -> bool:
-    """Returns whether any is missing."""
+    """Warns of the KPIs whose mean is None, and returns whether there are any."""
     if missing := [name for name, mean in means.items() if mean is None]:
         log.warning("env.kpis has %s, which no step of the evaluation held in its info.", ", ".join(missing))
     return bool(missing)
 
 
 def are_equal(first: dict[str, Any], second: dict[str, Any]) -> bool:
-    """Of two scenarios' `kwargs`. Arrays, which `==` cannot compare, count as different."""
+    """Compares two scenarios' `kwargs`. Arrays count as different, since `==` cannot compare them."""
     with contextlib.suppress(ValueError):
         return first == second
     return False

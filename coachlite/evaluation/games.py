@@ -1,7 +1,8 @@
-"""Evaluating in a game: opponents and fixed teams, who takes which seat, and whose return counts."""
+"""Evaluation in games: opening opponents and fixed teams, seating the players, and scoring each side."""
 
 import contextlib
 import dataclasses
+import functools
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ from coachlite.environments.games.runner import name_of, rule_of
 from coachlite.environments.kpis import mean_over_seats
 from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.game import CHANCE, Game, cancel_out, stored_spaces
+from coachlite.environments.vector.time_step import TimeStep
 from coachlite.errors import PresetError
 from coachlite.evaluation.lineup import GameLineup, Player, Seats
 from coachlite.evaluation.loop import Round, Scenario
@@ -22,7 +24,9 @@ from coachlite.evaluation.players import (
     BY_NAME,
     Baseline,
     Match,
+    Moves,
     OtherPlayers,
+    Outcomes,
     Policies,
     require_same_wrappers,
     rule_in,
@@ -39,20 +43,20 @@ from coachlite.system.seeds import derive_seed
 
 log = logging.getLogger(__name__)
 
-_EXPECTED = "expect.opponent"  # stands for the opponent where a team's name is needed
-_ENOUGH_GAMES = 10  # in an evaluation, to tell that its games repeat
+_EXPECTED = "expect.opponent"  # used in place of a team's name for the preset's opponent
+_ENOUGH_GAMES = 10  # the fewest games in an evaluation for a warning that its games repeat
 _REPEATS = (
-    "On each side, one game was repeated. Greedy policies do that where nothing is left to chance; "
+    "On each side, one game was repeated. Greedy policies do that in a deterministic game; "
     "`evaluate --stochastic` varies them."
 )
 _ZERO_SUM = (
-    "What one agent wins another loses, so the mean return says nothing of the policy. "
+    "The game is zero-sum, so the mean return says nothing about the policy. "
     "Train with `self_play: {}` in the preset, and evaluate with --opponent."
 )
 
 
 def match_for(parameters: TuningParameters, opponent: Any = None) -> Match:
-    """`opponent` replaces the preset's."""
+    """Returns the `Match` for a single agent or a game. `opponent` overrides `expect.opponent`."""
     arguments = parameters.spaces, parameters.env, parameters.command
     if isinstance(parameters.spaces, Game):
         others = GamePlayers(*arguments, parameters.expect.opponent)
@@ -63,14 +67,10 @@ def match_for(parameters: TuningParameters, opponent: Any = None) -> Match:
 
 
 def team_policies(checkpoint: dict[str, Any], game: Game | Spaces) -> dict[str, dict[str, Any]]:
-    """The stored policy of each team that learns. Raises if the checkpoint does not fit the spaces."""
-    if not isinstance(game, Game):
-        stored = Spaces.from_state(checkpoint["spaces"])
-        game.require_same(stored.observations, stored.actions, "the checkpoint")
-        return {ONLY_TEAM: checkpoint}
-    if "teams" not in checkpoint:
-        raise PresetError("The checkpoint is of a single agent, but this environment has several.")
+    """Returns each learning team's part of a checkpoint. Raises if the checkpoint's spaces differ."""
     game.require_same(stored_spaces(checkpoint["spaces"]), "the checkpoint")
+    if not isinstance(game, Game):
+        return {ONLY_TEAM: checkpoint}
     for name, team in game.learners.items():
         if not {game.agents[agent] for agent in team.agents} <= set(checkpoint["agents"].get(name, ())):
             held = "; ".join(f"{each} ({', '.join(agents)})" for each, agents in checkpoint["agents"].items())
@@ -79,7 +79,7 @@ def team_policies(checkpoint: dict[str, Any], game: Game | Spaces) -> dict[str, 
 
 
 class GamePlayers(OtherPlayers):
-    """Opens a game's other players. A run that the preset names is copied into this run's folder."""
+    """Opens a game's baselines, opponents and fixed teams."""
 
     def __init__(self, spaces: Any, env: Any, command: Command, expected: str | None) -> None:
         """`expected` is the preset's `expect.opponent`."""
@@ -91,17 +91,20 @@ class GamePlayers(OtherPlayers):
         }
 
     def baseline(self, source: Any, name: str, seed: int) -> Baseline:
-        """A baseline replaces the teams that learned. It has their seed, so an opponent draws alike."""
+        """Opens a baseline to play for all the teams that learn.
+
+        It uses the evaluation's seed, so the opponent gets the same random stream as against the policy.
+        """
         agents = sorted(agent for team in self.spaces.learners.values() for agent in team.agents)
-        return Baseline(name, self._given(source, "baseline", agents), seed)
+        return Baseline(name, self._open(source, "baseline", agents), seed)
 
     def opponent(self, source: Any, agents: Sequence[int]) -> Policies:
         if isinstance(source, str) and source == self.expected:
             return self.named_in_preset(_EXPECTED, source, agents)
-        return self._given(source, "opponent", agents)
+        return self._open(source, "opponent", agents)
 
     def fixed_teams(self) -> Policies:
-        """The policies of the teams that an earlier run plays for."""
+        """Returns the policies of the fixed teams whose `policy` in the preset is an earlier run."""
         teams = {name: team for name, team in self.spaces.teams.items() if name in self._runs}
         return {
             seat: policy
@@ -110,26 +113,29 @@ class GamePlayers(OtherPlayers):
         }
 
     def named_in_preset(self, team: str, source: str, agents: Sequence[int]) -> Policies:
-        """`source` is what the preset gives as this team's policy."""
+        """Opens `source`, the preset's policy for `team`. For a run, this run's saved copy is preferred."""
         role = "opponent" if team == _EXPECTED else "fixed team's run"
         if is_rule(source):
             return self._rules(source, agents)
-        if not (kept := self._kept(team, source)):
-            return self._given(source, role, agents)
+        if not (kept := self._saved_copy(team, source)):
+            return self._open(source, role, agents)
         run_dir = Path(source).resolve().parent.parent if (Path(source) / POLICY).is_file() else Path(source)
         _, policies = self._command.open_run(run_dir, str(kept), self._names(agents))
-        return self._fitted(source, role, agents, policies)
+        return self._checked_policies(source, role, agents, policies)
 
     def keep_other_runs(self) -> None:
-        """Copies those runs' weights, so that this run resumes exactly even if they change or go."""
+        """Copies the weights of the runs that the preset names into this run's folder.
+
+        This run can then resume exactly, even if those runs train further or are deleted.
+        """
         for team, source in self._runs.items():
-            if not self._kept(team, source):
+            if not self._saved_copy(team, source):
                 run_dir, which, _ = self._open_run(source, "run", [])
                 state = Checkpoints(run_dir).load_policy(which) | {"source": source}
                 write_archive(self._folder_for(team) / POLICY, state)
 
-    def _kept(self, team: str, source: str) -> Path | None:
-        """The folder with this run's copy of `source`, if it has one."""
+    def _saved_copy(self, team: str, source: str) -> Path | None:
+        """Returns the folder with this run's copy of the run `source`, or None if there is no copy."""
         if not (self._command.run_dir and ((folder := self._folder_for(team)) / POLICY).is_file()):
             return None
         return folder if Checkpoints(folder).load_policy(str(folder))["source"] == source else None
@@ -138,14 +144,16 @@ class GamePlayers(OtherPlayers):
         assert self._command.run_dir
         return self._command.run_dir / "checkpoints" / "teams" / team
 
-    def _given(self, source: Any, role: str, agents: Sequence[int]) -> Policies:
+    def _open(self, source: Any, role: str, agents: Sequence[int]) -> Policies:
         if isinstance(source, str) and source in (BY_NAME if role == "baseline" else [RANDOM]):
             return {seats: BY_NAME[source](spaces) for seats, spaces in self._by_spaces(agents).items()}
         if (rule := rule_in(source, f"--{role}")) is not None:
             return self._rules(rule, agents)
         if isinstance(source, Policy):
-            return self._fitted(source, role, agents, [source] * len(agents))
-        return self._fitted(source, role, agents, self._open_run(source, role, self._names(agents))[2])
+            return self._checked_policies(source, role, agents, [source] * len(agents))
+        return self._checked_policies(
+            source, role, agents, self._open_run(source, role, self._names(agents))[2]
+        )
 
     def _rules(self, source: Any, agents: Sequence[int]) -> Policies:
         return {
@@ -154,7 +162,7 @@ class GamePlayers(OtherPlayers):
         }
 
     def _by_spaces(self, agents: Sequence[int]) -> dict[tuple[int, ...], Spaces]:
-        """The agents in groups with equal spaces."""
+        """Groups the agents that have equal spaces, and returns the spaces of each group."""
         game = self.spaces
         return {
             tuple(other for other in agents if game.alike[other] == game.alike[agent]): game.spaces[agent]
@@ -164,20 +172,29 @@ class GamePlayers(OtherPlayers):
     def _names(self, agents: Sequence[int]) -> list[str]:
         return [self.spaces.agents[agent] for agent in agents]
 
-    def _fitted(self, source: Any, role: str, agents: Sequence[int], policies: list[Policy]) -> Policies:
-        """Checks another run's policies. Each agent has its own, since that run's teams may differ."""
+    def _checked_policies(
+        self, source: Any, role: str, agents: Sequence[int], policies: list[Policy]
+    ) -> Policies:
+        """Checks that another run's policies fit these agents, and returns them by agent.
+
+        They are keyed by agent and not by team, since the other run may have had different teams.
+        """
         title = f"{role} {name_of(source)}"
         for agent, policy in zip(agents, policies, strict=True):
             spaces = policy.spaces
             if spaces.unfiltered or spaces.measurements_size:
                 raise PresetError(f"The {title} needs filters or measurements, which a game does not have.")
-            self.spaces.spaces[agent].require_same(spaces.observations, spaces.actions, f"the {title}")
+            self.spaces.spaces[agent].require_same(spaces, f"the {title}")
         require_same_wrappers(f"The {title}", policies[0].settings.wrappers, self.env)
         return {(agent,): policy for agent, policy in zip(agents, policies, strict=True)}
 
 
 class GameMatch(Match):
-    """Each team takes its own seats. An opponent takes all but those of one side, which changes in turn."""
+    """Seats and scores the players of a game.
+
+    Without an opponent, each team plays its own agents. With an opponent, the policy plays one side, which
+    changes from episode to episode, and the opponent plays the other sides.
+    """
 
     has_other_players = True
     _others: GamePlayers
@@ -188,7 +205,8 @@ class GameMatch(Match):
         self.spaces, self._self_play, self._seed = game.replace(reads_state=False), self_play, seed
         self._members = {name: game.among(team.agents) for name, team in game.teams.items()}
         self._learners = np.any([self._members[name] for name in game.learners], 0)
-        self.sides, self._own_sides = self._learners[None], 1  # the policy plays the first `_own_sides`
+        # The policy plays the first `_own_sides` sides in turn.
+        self.sides, self._own_sides = self._learners[None], 1
         if opponent is None:
             opponent = others.expected or (RANDOM if self_play else None)
         self._opponent_name = None if opponent is None else name_of(opponent)
@@ -198,24 +216,26 @@ class GameMatch(Match):
             self.sides, self._own_sides = sides_against_opponent(game, self_play)
             self._partners = Partners.if_in_doubt(game, self_play)
             theirs = self.sides[1:] if self._own_sides == 1 else self.sides
-            self._opponent = self._admitted(others.opponent(opponent, np.flatnonzero(theirs.any(0)).tolist()))
-        self._is_contested = self.sides.any(0)  # the other seats are those of fixed teams
+            self._opponent = self._register_rules(
+                others.opponent(opponent, np.flatnonzero(theirs.any(0)).tolist())
+            )
+        self._is_contested = self.sides.any(0)  # False for the agents of fixed teams
         self._fixed = {} if self._is_contested.all() else others.fixed_teams()
         self._warnings: set[str] = set()
 
-    def _admitted(self, policies: Policies) -> Policies:
-        """Adds any rules among the policies to the game, since its copies run them."""
+    def _register_rules(self, policies: Policies) -> Policies:
+        """Registers any rules among `policies` with the game, since rules run inside its copies."""
         rules = [policy.source for policy in policies.values() if isinstance(policy, RulePolicy)]
         self.spaces = self.spaces.replace(rules=[*self.spaces.rules, *rules])
         return policies
 
     def baseline(self, source: Any, name: str, seed: int) -> Baseline:
         baseline = super().baseline(source, name, seed)
-        self._admitted(baseline.policies)
+        self._register_rules(baseline.policies)
         return baseline
 
     def scenario(self, given: Scenario, number: int, seed: int) -> Scenario:
-        """An episode's `seed % sides` selects the policy's side."""
+        """Fills in an episode's number and seed. `seed % sides` selects the policy's side."""
         sides, own = self._own_sides, given.seed
         if own is None:
             own = derive_seed(seed, number) // sides * sides + number % sides
@@ -280,7 +300,7 @@ class GameMatch(Match):
         )
 
     def _check_sides(self, play_more: Callable[..., Tally]) -> None:
-        """Agents on different sides have won together. Extra games show whether they always do."""
+        """Plays extra games to check whether agents on different sides always win together. Raises if so."""
         partners = self._partners = Partners(self.spaces, self.sides)
         with self._against_random():
             for first in range(0, MOST_GAMES, _ENOUGH_GAMES):
@@ -301,7 +321,10 @@ class GameMatch(Match):
             self._opponent = usual
 
     def signals(self, evaluation: Evaluation, evaluate_again: Callable[[], Evaluation]) -> dict[str, float]:
-        """Self-play is always evaluated against random play too, which is comparable between runs."""
+        """Returns each team's return, or the shares of wins, draws and losses, for the log.
+
+        Self-play is also evaluated against random play, since that result can be compared between runs.
+        """
         signals = {f"test/{name}/episode_return": mean for name, mean in evaluation.teams.items()}
         if not self._opponent:
             return signals
@@ -313,6 +336,40 @@ class GameMatch(Match):
                 evaluation = evaluate_again()
         return signals | _shares("against_random", evaluation)
 
+    @functools.cached_property
+    def agent_spaces(self) -> Sequence[Spaces]:
+        return self.spaces.spaces
+
+    @functools.cached_property
+    def _agent_seats(self) -> list[Seats]:
+        return [Seats(self.spaces, [agent], spaces) for agent, spaces in enumerate(self.agent_spaces)]
+
+    def agents(self, side: int) -> dict[str, bool]:
+        return dict(zip(self.spaces.agents, self.sides[side], strict=True))
+
+    def moves(self, current: Round, actions: np.ndarray) -> Iterator[Moves]:
+        """Asks the copies which actions were taken, since rules and random players choose inside them."""
+        records = self.spaces.records(current.inputs.observation)
+        taken = current.environments.ask("latest_actions", current.playing)  # type: ignore[union-attr]
+        for agent, seats in enumerate(self._agent_seats):
+            if len(rows := np.flatnonzero(records["acts"][:, agent])):
+                own = np.array([seats.spaces.actions.conformed(taken[row][agent]) for row in rows])
+                yield Moves(
+                    agent, current.playing[rows], seats.inputs(records, records["acts"]).rows(rows), own
+                )
+
+    def outcomes(self, current: Round, step: TimeStep) -> Iterator[Outcomes]:
+        """A move's reward and KPIs arrive at the agent's next turn, or when the agent leaves the game."""
+        records, kpis = (
+            self.spaces.records(step.observation),
+            current.environments.latest_kpis(current.playing),
+        )
+        has_arrived = records["acts"] | records["terminated"] | records["truncated"]
+        columns = records["reward"], kpis, records["terminated"], records["truncated"]
+        for agent in range(len(self.agent_spaces)):
+            if len(rows := np.flatnonzero(has_arrived[:, agent])):
+                yield Outcomes(agent, current.playing[rows], *(each[rows, agent] for each in columns))
+
     def _warn_once(self, message: str) -> None:
         if message not in self._warnings:
             self._warnings.add(message)
@@ -320,7 +377,7 @@ class GameMatch(Match):
 
 
 def _shares(prefix: str, evaluation: Evaluation) -> dict[str, float]:
-    """The shares of wins, draws and losses, unless a game was cut off."""
+    """Returns the shares of wins, draws and losses, or nothing if a game was cut off."""
     if evaluation.cut_episodes:
         return {}
     counts: Any = {"wins": evaluation.wins, "draws": evaluation.draws, "losses": evaluation.losses}

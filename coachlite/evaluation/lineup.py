@@ -1,4 +1,4 @@
-"""Turning policies and one step's observations into the environment's actions, to train or to evaluate."""
+"""Asks the players for their actions at one step, for a single agent or a game. Training uses this too."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -8,13 +8,17 @@ import numpy as np
 from coachlite.environments.spaces.description import PolicyInput, Spaces
 from coachlite.environments.spaces.game import CHANCE, GIVEN, IDENTITY, STATE, Game, identity_of, without
 from coachlite.environments.spaces.observations import scaled
-from coachlite.policy.baselines import RandomPolicy, RulePolicy
+from coachlite.policy.baselines import RandomPolicy, RawPolicy, RulePolicy
 from coachlite.policy.exploration.policies import Exploration
 from coachlite.policy.policy import Policy
 
 
 class Seats:
-    """Rows are ordered by copy, and then by agent. `spaces` are those of the policy in these seats."""
+    """Converts between a game's observations and actions and those of one policy.
+
+    A seat is one of `agents` in one copy of the game. The policy gets a row for each seat, ordered by copy
+    and then by agent. `spaces` are the policy's.
+    """
 
     def __init__(self, game: Game, agents: Sequence[int], spaces: Spaces) -> None:
         self.agents, self.spaces = np.array(agents), spaces
@@ -33,7 +37,7 @@ class Seats:
         )
 
     def column(self, by_agent: np.ndarray) -> np.ndarray:
-        """From [copy, agent] to a value for each row."""
+        """Flattens an array of shape [copy, agent] to one value for each of the policy's rows."""
         return by_agent[:, self.agents].ravel()
 
     def observations(self, records: np.ndarray) -> np.ndarray:
@@ -50,7 +54,7 @@ class Seats:
         return rows.reshape(-1, *observations.shape)
 
     def masks(self, records: np.ndarray) -> np.ndarray | None:
-        """The mask of an agent whose turn it is not may allow no action."""
+        """Returns each row's action mask. An agent that is waiting for its turn may have no legal action."""
         if not (self.spaces.masked or any(self._masks)):
             return None
         rows = np.ones((len(records), len(self.agents), self.spaces.actions.size), bool)
@@ -70,7 +74,10 @@ class Seats:
 
 
 class Standings:
-    """Each agent's return in the current episodes. The attributes are [copy, agent], and saved by name."""
+    """Each agent's return in the current episodes.
+
+    The attributes have the shape [copy, agent], and a checkpoint stores them under their names.
+    """
 
     def __init__(self, num_envs: int, agents: int) -> None:
         self.returns = np.zeros((num_envs, agents))
@@ -88,13 +95,13 @@ class Standings:
         self.is_new[copies] = (self.is_new[copies] & ~before["acts"]) | has_left
 
     def mean_returns(self, copies: Any, agents: np.ndarray) -> np.ndarray:
-        """The mean over the marked agents that took part, or NaN for a copy in which none did."""
+        """Returns each copy's mean return over those `agents` that took part, or NaN if none did."""
         counted = self.took_part[copies] & agents
         count = counted.sum(-1)
         return (self.returns[copies] * counted).sum(-1) / np.where(count, count, np.nan)
 
     def results(self, copies: np.ndarray, sides: np.ndarray, own: np.ndarray) -> np.ndarray:
-        """For each copy, 1, 0 or -1 as its `own` side beat, tied or lost to the best of the other sides."""
+        """Returns 1, 0 or -1 for each copy: side `own` beat, tied or lost to the best other side."""
         returns = np.nan_to_num(np.stack([self.mean_returns(copies, side) for side in sides], 1), nan=-np.inf)
         is_own = np.arange(len(sides)) == own[:, None]
         ours, theirs = returns[is_own], np.where(is_own, -np.inf, returns).max(1)
@@ -102,20 +109,20 @@ class Standings:
 
 
 class Player(NamedTuple):
-    """A policy with its exploration, which also holds the recurrent state of each of its seats."""
+    """A policy with its exploration. The exploration also holds the policy's recurrent state."""
 
     policy: Policy
     exploration: Exploration
-    seats: Any = None  # in a game, the `Seats` that it can take
-    where: Any = True  # marks the seats that it takes now, as [agent] or [copy, agent]
+    seats: Any = None  # in a game, the `Seats` that this player can play
+    where: Any = True  # a mask of the seats that it plays in this round: [agent] or [copy, agent]
 
     def rows(self, which: np.ndarray) -> "Player":
-        """The same player in only these copies."""
+        """Returns this player restricted to the copies that `which` selects."""
         return self._replace(where=self.where[which]) if getattr(self.where, "ndim", 0) == 2 else self
 
 
 class Decisions(NamedTuple):
-    """What one player saw and did at a step. Each field has an entry for each seat that it moved in."""
+    """What one player saw and did at a step. Each field has a row for each seat in which it moved."""
 
     rows: np.ndarray
     inputs: PolicyInput
@@ -124,15 +131,19 @@ class Decisions(NamedTuple):
 
 
 class Lineup:
-    """For a single agent, whose one player acts in every copy."""
+    """Chooses actions for a single agent: one player acts in every copy of the environment."""
 
     def __init__(self, num_envs: int) -> None:
         self.num_envs = num_envs
 
+    def raw_policies(self, players: Iterable[Player]) -> list[RawPolicy]:
+        """Returns the policies that must be shown unfiltered observations before each step."""
+        return [player.policy for player in players if isinstance(player.policy, RawPolicy)]
+
     def act(
         self, copies: np.ndarray, inputs: PolicyInput, players: Iterable[Player]
     ) -> tuple[np.ndarray, list[Decisions | None]]:
-        """The actions of `copies`, which `inputs` has a row each for, and each player's decisions."""
+        """Returns the actions for `copies`, and each player's decisions. `inputs` has a row per copy."""
         ((policy, exploration, _, _),) = players
         if len(copies) == self.num_envs or (memory := exploration.recurrent_state) is None:
             actions, action_info = policy.choose(inputs, exploration)
@@ -145,15 +156,18 @@ class Lineup:
         return actions, [Decisions(copies, inputs, actions, action_info)]
 
     def see(self, copies: np.ndarray, before: np.ndarray, after: np.ndarray) -> None:
-        """Takes note of a step of these copies, from its observations before and after."""
+        """Records a step of these copies, given the observations before and after the step."""
 
 
 class GameLineup(Lineup):
-    """For a game. A seat that no player takes is played by its team's rule, or else at random."""
+    """Chooses actions in a game. An agent with no player follows its team's rule, or else plays at random."""
 
     def __init__(self, game: Game, num_envs: int) -> None:
         super().__init__(num_envs)
         self.game, self.standings = game, Standings(num_envs, len(game.agents))
+
+    def raw_policies(self, players: Iterable[Player]) -> list[RawPolicy]:
+        return []  # a game's rules run inside its copies, and get their observations there
 
     def act(
         self, copies: np.ndarray, inputs: PolicyInput, players: Iterable[Player]
@@ -163,7 +177,7 @@ class GameLineup(Lineup):
             self.standings.begin(copies[begun], records[begun])
         joint, acts = self.game.actions.defaults(len(copies)), records["acts"]
         first_turns = self.standings.is_new[copies] & acts
-        seen: dict[Seats, PolicyInput] = {}  # a team's snapshots share its seats, which are read only once
+        seen: dict[Seats, PolicyInput] = {}  # cached, since a team's self-play snapshots share one `Seats`
         decisions: list[Any] = [None] * len(players := list(players))
         for number, player in enumerate(players):
             seats = player.seats
@@ -179,20 +193,24 @@ class GameLineup(Lineup):
         return joint, decisions
 
     def _chooser(self, policy: Policy) -> int | None:
-        """Random play and rules choose inside each copy, so that replaying an episode repeats their moves."""
+        """Returns the code that makes the environment choose for a rule or random play, and otherwise None.
+
+        Those players choose inside each copy, so that replaying an episode repeats their moves.
+        """
         if type(policy) is RulePolicy:
             return self.game.chooser(policy.source)
         return CHANCE if type(policy) is RandomPolicy else None
 
     def _decide(self, player: Player, copies: np.ndarray, rows: np.ndarray, seen: PolicyInput) -> Decisions:
-        """Asks the policy for `rows` of `seen`, which has a row for each of the player's seats."""
+        """Asks the policy to act in `rows` of `seen`. `seen` has a row for each of the player's seats."""
         policy, exploration, seats, _ = player
         is_whole, count = len(rows) == len(seen.observation), len(seats.agents)
         inputs = asked_inputs = seen if is_whole else seen.rows(rows)
         asked: np.ndarray = rows
         kept: Any = slice(None)
         if not (is_whole or exploration.treats_rows_alike):
-            # This exploration keeps state for each row, so the seats that are waiting are asked too.
+            # This exploration keeps state for each row, so it must be given all rows, even those of waiting
+            # agents. Their actions are discarded.
             asked, kept, asked_inputs = np.arange(len(seen.observation)), rows, seen
             if seen.action_mask is not None:
                 asked_inputs = seen._replace(action_mask=seen.action_mask | ~np.isin(asked, rows)[:, None])
@@ -216,5 +234,5 @@ class GameLineup(Lineup):
 
 
 def lineup_for(spaces: Any, num_envs: int) -> Lineup:
-    """`spaces` are a run's `Spaces` or `Game`."""
+    """Returns the lineup for a run's `Spaces` or `Game`."""
     return GameLineup(spaces, num_envs) if isinstance(spaces, Game) else Lineup(num_envs)

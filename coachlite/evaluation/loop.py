@@ -1,7 +1,7 @@
 """The episode loop: it plays the given players in the given episodes, and shows every step to observers.
 
-Episodes are played in rounds, one in each copy of the environment. No copy begins another before all have
-ended, since that would favour short episodes.
+Episodes are played in rounds, one in each copy of the environment. No copy starts a second episode before the
+round has ended, since short episodes would then be counted too often.
 """
 
 import dataclasses
@@ -22,7 +22,6 @@ from coachlite.environments.vector.restarts import Restarts
 from coachlite.environments.vector.time_step import EpisodesCut, TimeStep
 from coachlite.environments.wrapper import EnvironmentWrapper, RunPhase
 from coachlite.evaluation.lineup import Player, lineup_for
-from coachlite.policy.baselines import RawPolicy
 from coachlite.policy.exploration.policies import Greedy
 from coachlite.policy.policy import Policy
 from coachlite.runs.results import Episode
@@ -31,7 +30,7 @@ from coachlite.system.seeds import derive_seed
 log = logging.getLogger(__name__)
 
 _TEST = RunPhase.TEST.value
-_MOST_TRIES = 3  # for an episode in which the simulator keeps failing
+_MOST_TRIES = 3  # attempts at an episode in which the simulator keeps failing
 
 Environments = SingleEpisodes | BatchedEpisodes
 
@@ -43,37 +42,40 @@ class Scenario(NamedTuple):
     seed: Any = None  # None until it has been derived from the evaluation's seed
     options: dict[str, Any] = {}  # for `reset`
     kwargs: dict[str, Any] = {}  # for the environment's constructor
-    number: int = 0  # its position in the evaluation
+    number: int = 0  # the episode's position in the evaluation, from 0
     side: int = 0  # in a game, the side that the evaluated policy plays
 
 
 class Limits(NamedTuple):
-    """The steps after which an episode is cut off."""
+    """The numbers of steps after which an episode is cut off."""
 
-    cap: float = math.inf  # applies if the environment has no time limit
-    step_limit: float = math.inf  # applies in any case
-    scored_steps: int | None = None  # an episode that reaches `cap` is scored on only so many first steps
-    on_cap: Callable[[int], None] | None = None  # is given the length of an episode that reaches `cap`
+    cap: float = math.inf  # applies only if the environment has no time limit
+    step_limit: float = math.inf  # applies even if the environment has a time limit
+    scored_steps: int | None = None  # an episode that reaches `cap` is scored on this many first steps
+    on_cap: Callable[[int], None] | None = None  # called with the length of an episode that reaches `cap`
 
 
 class Observer:
-    """Follows the episodes. A subclass overrides the calls that it needs."""
+    """Receives calls from the episode loop. A subclass overrides the methods that it needs."""
 
     def begin(self, current: "Round") -> None:
         """Called after the copies were reset."""
 
     def before_step(self, current: "Round", actions: np.ndarray) -> np.ndarray:
-        """Returns the actions that are to be taken."""
+        """Returns the actions to take, and may change them."""
         return actions
 
     def after_step(self, current: "Round", actions: np.ndarray, step: TimeStep) -> None:
-        """`current.inputs` are still those that the actions were chosen on."""
+        """Called after a step. `current.inputs` still holds the observations from before the step."""
 
     def scored(self, current: "Round", copy: int, fields: dict[str, Any]) -> None:
-        """May change the `fields` of the copy's `Episode`. A failure may still cause a second try."""
+        """Called when a copy's episode ends, and may change the `fields` of its `Episode`.
+
+        If the simulator failed, the episode may be played again and this result discarded.
+        """
 
     def add(self, scenario: Scenario, episode: Episode) -> None:
-        """Called after a round with each episode that counts, in order."""
+        """Called after a round, in order, with the final result of each episode."""
 
 
 @dataclasses.dataclass
@@ -82,30 +84,29 @@ class EpisodeLoop:
     spaces: Any  # `Spaces` or a `Game`
     observers: Sequence[Observer] = ()
     limits: Limits = dataclasses.field(default_factory=Limits)
-    seeds_globals: bool = False  # an episode's seed then also seeds `random` and `numpy.random`
-    on_step: Callable[[int], None] = lambda copies: None  # is told how many copies are about to step
+    seeds_globals: bool = False  # whether an episode's seed also seeds `random` and `numpy.random`
+    on_step: Callable[[int], None] = lambda copies: None  # called with the number of copies about to step
     training_step: int = 0  # recorded in each episode
 
     def play(self, players: Sequence[Player], scenarios: Sequence[Scenario]) -> list[Episode]:
-        """Plays one round. An episode that a restart interrupts would misstate the score, and is redone."""
+        """Plays one round. An episode that a restart interrupts is played again, as its score is partial."""
         scenarios, episodes, failures = list(scenarios), dict[int, Episode](), Counter[int]()
         while pending := [index for index in range(len(scenarios)) if index not in episodes]:
             if self.environments.has_one_seed:
                 pending = list(range(len(scenarios)))
             seated = [player.rows(np.array(pending)) for player in players]
-            for copy, episode, has_failed in Round(
-                self, seated, [scenarios[each] for each in pending]
-            ).play():
+            attempt = Round(self, seated, [scenarios[index] for index in pending])
+            for copy, episode, has_failed in attempt.play():
                 index = pending[copy]
-                if episode is None:  # it failed before its first step, perhaps because of its seed
+                if episode is None:  # the simulator failed before the first step, so try another seed
                     seed = derive_seed(scenarios[index].seed, "again")
                     scenarios[index] = scenarios[index]._replace(seed=seed)
                     continue
                 failures[index] += has_failed
-                if not has_failed:
-                    episodes[index] = episode
-                elif failures[index] >= _MOST_TRIES:
-                    episodes[index] = episode
+                if has_failed and failures[index] < _MOST_TRIES:
+                    continue
+                episodes[index] = episode
+                if has_failed:
                     log.warning("An evaluation episode failed %d times, and counts as cut off.", _MOST_TRIES)
         for index, scenario in enumerate(scenarios):
             for observer in self.observers:
@@ -114,7 +115,10 @@ class EpisodeLoop:
 
 
 class Round:
-    """One try at an episode in each of the first copies. A step's arrays have a row for each of `playing`."""
+    """One attempt at an episode for each scenario, each in its own copy of the environment.
+
+    `playing` holds the copies whose episodes have not ended. A step's arrays have a row for each of them.
+    """
 
     inputs: PolicyInput
 
@@ -124,11 +128,10 @@ class Round:
         self.seeds = np.array([scenario.seed for scenario in scenarios])
         self.playing, self.length = np.arange(len(scenarios)), 0
         self._returns = np.zeros(len(scenarios))
-        # In a game, a rule is shown its observations inside the copy.
-        self._raw = [each.policy for each in players if isinstance(each.policy, RawPolicy) and not each.seats]
+        self._raw = self.lineup.raw_policies(players)
 
     def play(self) -> Iterator[tuple[int, Episode | None, bool]]:
-        """Yields each copy, its episode, and whether it failed. A failure abandons the other episodes."""
+        """Yields `(copy, episode, has_failed)` as episodes end. If one copy fails, the round is abandoned."""
         try:
             self._begin()
             cap, step_limit, scored_steps, on_cap = self._loop.limits
@@ -176,7 +179,8 @@ class Round:
         actions, _ = self.lineup.act(playing, self.inputs, self._players)
         for observer in observers:
             actions = observer.before_step(self, actions)
-        step = self.environments.step(playing, actions.copy())  # an environment may change them in place
+        # The actions are copied, since an environment may change them in place.
+        step = self.environments.step(playing, actions.copy())
         self.lineup.see(playing, self.inputs.observation, step.observation)
         for observer in observers:
             observer.after_step(self, actions, step)
@@ -186,7 +190,7 @@ class Round:
         return step
 
     def _cut_off(self, step: TimeStep) -> dict[int, Episode]:
-        """By copy, the episodes that this step did not end, as they stand."""
+        """Returns the episodes that are still running after `step`, by copy, marked as cut off."""
         copies = np.delete(self.playing, step.ended).tolist()
         return {copy: self._episode(copy, self.environments.kpis_so_far(copy), cut=True) for copy in copies}
 
@@ -208,7 +212,7 @@ def play_in_one_copy(
     seeds: Iterable[int],
     viewers: Sequence[runner.Observer] = (),
 ) -> Iterator[Episode]:
-    """Plays a single agent's episodes in `env`, which stays open. They are neither cut off nor restarted."""
+    """Plays a single agent's episodes in `env`, with no step limit or restarts. `env` stays open."""
     factory = factory.unwatched().with_settings(max_restarts=0)
     copies = LocalCopies(factory, [0], RunPhase.TEST, Borrowed(env))
     player = Player(policy, Greedy(None, factory.spaces.actions, np.random.default_rng(0)))

@@ -1,11 +1,13 @@
-"""Who plays in a single agent's evaluation, and how baselines are opened. `games.py` extends both."""
+"""Opens a single agent's baselines, and seats and scores its policy. `games.py` extends this to games."""
 
+import functools
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium
+import numpy as np
 
 from coachlite.config import imports
 from coachlite.config.document import Document, Origin
@@ -13,12 +15,14 @@ from coachlite.config.presets import anchor_imports
 from coachlite.config.sections import Command
 from coachlite.config.teams import RANDOM
 from coachlite.environments.rules import Rule
-from coachlite.environments.spaces.description import Spaces
+from coachlite.environments.spaces.actions import Decoded
+from coachlite.environments.spaces.description import PolicyInput, Spaces
 from coachlite.environments.spaces.observations import Observations
 from coachlite.environments.strictness import refuse_if_strict
+from coachlite.environments.vector.time_step import TimeStep
 from coachlite.errors import PresetError, suggest
 from coachlite.evaluation.lineup import Player
-from coachlite.evaluation.loop import Observer, Scenario
+from coachlite.evaluation.loop import Observer, Round, Scenario
 from coachlite.evaluation.scores import Tally
 from coachlite.policy.baselines import ConstantPolicy, RandomPolicy, RulePolicy, WithOwnFilters, plain_action
 from coachlite.policy.policy import Policy
@@ -26,11 +30,11 @@ from coachlite.runs.checkpoints import ONLY_TEAM, POLICY
 from coachlite.runs.results import Evaluation
 from coachlite.system.seeds import derive_seed, stream
 
-# A key is a team's name, or a tuple of the positions of some of a game's agents.
+# A key is a team's name, or a tuple of agent numbers in a game.
 Policies = Mapping[Any, Policy]
 
 BY_NAME: dict[str, type[RandomPolicy | ConstantPolicy]] = {RANDOM: RandomPolicy, "constant": ConstantPolicy}
-# These change neither what a policy sees nor what its actions do.
+# These wrappers change neither a policy's observations nor the effect of its actions.
 _UNSEEN_WRAPPERS = (
     gymnasium.RewardWrapper,
     gymnasium.wrappers.TimeLimit,
@@ -41,9 +45,10 @@ _UNSEEN_WRAPPERS = (
 class Baseline(NamedTuple):
     name: str
     policies: Policies
-    seed: int  # for its exploration. With the policy's seed, both act at random at the same steps
-    env_changes: dict[str, Any] = {}  # to the run's `env` section, while it plays
-    in_turn: bool = False  # it must play one episode at a time
+    # Seeds the baseline's exploration. With the policy's seed, both take random actions at the same steps.
+    seed: int
+    env_changes: dict[str, Any] = {}  # overrides of the run's `env` section while this baseline plays
+    in_turn: bool = False  # whether it must play one episode at a time
 
     @property
     def clipped_actions(self) -> int:
@@ -53,7 +58,7 @@ class Baseline(NamedTuple):
 
     @property
     def constant_actions(self) -> dict[Any, Any]:
-        """The decoded action of each constant among `policies`, by the same keys."""
+        """The decoded action of each constant policy, under its key in `policies`."""
         return {
             key: plain_action(each.spaces.actions, each.action)
             for key, each in self.policies.items()
@@ -62,41 +67,40 @@ class Baseline(NamedTuple):
 
 
 class OtherPlayers:
-    """Opens a single agent's baselines, and refuses any that does not fit its run."""
+    """Opens a single agent's baselines, and refuses any that does not fit the run being evaluated."""
 
     def __init__(self, spaces: Any, env: Any, command: Command) -> None:
         self.spaces, self.env, self._command = spaces, env, command
 
     def baseline(self, source: Any, name: str, seed: int) -> Baseline:
-        """`seed` is the evaluation's."""
+        """Opens `source`: "random", "constant", a rule, a `Policy` or a run. `seed` is the evaluation's."""
         spaces, own_seed = self.spaces, derive_seed(seed, "baseline", name)
         if isinstance(source, str) and source in BY_NAME:
-            return Baseline(
-                name, {ONLY_TEAM: BY_NAME[source](spaces)}, own_seed if source == RANDOM else seed
-            )
+            policy: Any = BY_NAME[source](spaces)
+            return Baseline(name, {ONLY_TEAM: policy}, own_seed if source == RANDOM else seed)
         if (rule := rule_in(source, "--baseline")) is not None:
             checked = Rule(f"The baseline {name}", rule, spaces)
             policies = {ONLY_TEAM: RulePolicy(checked, stream(own_seed, "actions"))}
-            # Even a function may remember the previous step, so episodes must not be interleaved.
+            # Even a plain function may keep state between steps, so a rule plays one episode at a time.
             return Baseline(name, policies, seed, in_turn=not self.env.batched)
         policy = source
         if not isinstance(source, Policy):
             run_dir, which, (policy,) = self._open_run(source, "baseline", None)
             own_dir = self._command.run_dir
             if own_dir and own_dir.resolve() == run_dir.resolve() and which == self._command.checkpoint:
-                own_seed = seed  # the run against itself draws the same actions, and so differs by exactly 0
+                own_seed = seed  # the same seed makes a run's difference from itself exactly 0
         changes = _own_frame_skip(name, policy.settings.frame_skip, self.env)
-        theirs = policy.spaces
-        Spaces(_unfiltered(spaces), spaces.actions).require_same(
-            _unfiltered(theirs), theirs.actions, f"the baseline {name}"
-        )
-        if theirs.measurements_size not in (0, spaces.measurements_size):
+        _unfiltered(spaces).require_same(_unfiltered(policy.spaces), f"the baseline {name}")
+        if policy.spaces.measurements_size not in (0, spaces.measurements_size):
             raise PresetError(f"The baseline {name} needs measurements that this environment does not give.")
         require_same_wrappers(f"The baseline {name}", policy.settings.wrappers, self.env)
         return Baseline(name, {ONLY_TEAM: WithOwnFilters(policy)}, own_seed, changes)
 
     def _open_run(self, source: Any, role: str, agents: list[str] | None) -> tuple[Path, str, list[Policy]]:
-        """The run's folder, the checkpoint that is meant, and a policy for each of a game's `agents`."""
+        """Returns another run's folder, the checkpoint to use, and its policies.
+
+        There is a policy for each of `agents` in a game, and one policy if `agents` is None.
+        """
         path, is_baseline = Path(source).expanduser(), role == "baseline"
         which = "best" if is_baseline and self._command.checkpoint == "best" else "last"
         if (path / POLICY).is_file():  # a checkpoint's folder
@@ -114,8 +118,28 @@ class OtherPlayers:
         return run_dir, which, policies
 
 
+class Moves(NamedTuple):
+    """What one agent saw and did at a step, with a row for each copy in which it moved."""
+
+    agent: int
+    copies: np.ndarray
+    inputs: PolicyInput
+    actions: np.ndarray  # decoded, as the environment received them
+
+
+class Outcomes(NamedTuple):
+    """The results of one agent's latest moves, with a row for each copy in which they have just arrived."""
+
+    agent: int
+    copies: np.ndarray
+    rewards: np.ndarray
+    kpis: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+
+
 class Match(Observer):
-    """A single agent plays alone, and its return is the episode's."""
+    """Decides who plays an evaluation's episodes, and how they are scored. This class is for one agent."""
 
     has_other_players = False
 
@@ -123,34 +147,58 @@ class Match(Observer):
         self._others, self.spaces = others, others.spaces
 
     def baseline(self, source: Any, name: str, seed: int) -> Baseline:
-        """What `source` names, ready to take the place of the run's policy."""
+        """Opens the baseline that `source` names, to play in place of the run's policy."""
         return self._others.baseline(source, name, seed)
 
     def scenario(self, given: Scenario, number: int, seed: int) -> Scenario:
-        """Completes the evaluation's episode with this number. `seed` is the evaluation's."""
+        """Fills in an episode's number and, if it has none, a seed derived from the evaluation's `seed`."""
         return given._replace(
             number=number, seed=derive_seed(seed, number) if given.seed is None else given.seed
         )
 
     def players(self, policies: Policies, exploration: Any, scenarios: Sequence[Scenario]) -> list[Player]:
-        """Everyone who plays in a round of these episodes."""
+        """Returns the players for one round of `scenarios`."""
         return [Player(policy, exploration) for policy in policies.values()]
 
     def reviewed(self, evaluation: Evaluation, tally: Tally, play_more: Callable[..., Tally]) -> Evaluation:
-        """Completes and checks the evaluation of the run's own policy."""
+        """Returns the policy's evaluation with any further results added, and warns if it is misleading."""
         return evaluation
 
     def signals(self, evaluation: Evaluation, evaluate_again: Callable[[], Evaluation]) -> dict[str, float]:
+        """Returns extra values to log for this evaluation."""
         return {}
+
+    # The remaining methods describe the steps to a trace.
+
+    @functools.cached_property
+    def agent_spaces(self) -> Sequence[Spaces]:
+        return [self.spaces.with_max_items(self._others.env.max_items)]
+
+    def agents(self, side: int) -> dict[str, bool]:
+        """Returns, by name, whether each agent's return counts for `side`. A single agent has no name."""
+        return {}
+
+    def moves(self, current: Round, actions: np.ndarray) -> Iterator[Moves]:
+        taken = (
+            actions if isinstance(actions, Decoded) else self.agent_spaces[0].actions.decode_batch(actions)
+        )
+        yield Moves(0, current.playing, current.inputs, taken)
+
+    def outcomes(self, current: Round, step: TimeStep) -> Iterator[Outcomes]:
+        kpis = current.environments.latest_kpis(current.playing)
+        yield Outcomes(0, current.playing, step.reward, kpis, step.terminated, step.truncated)
 
 
 def rule_in(source: Any, flag: str) -> Any:
-    """The user's function, class or object, if `source` is one or names one as `module:Name`."""
+    """Returns the user's rule if `source` is one or names one as `module:Name`, and otherwise None.
+
+    `flag` is the command-line option to name in errors.
+    """
     if not isinstance(source, str | Path | Policy):
         return source
     if not isinstance(source, str) or ":" not in source or Path(source).exists():
         return None
-    # The module is looked for as if a preset in the working folder had named it.
+    # Import the module in the same way as for a preset in the working folder.
     document = Document({"rule": source}, {(): Origin(flag)})
     anchor_imports(document)
     for entry in document.data["imports"]:
@@ -158,12 +206,16 @@ def rule_in(source: Any, flag: str) -> Any:
     return imports.resolve(document.data["rule"])
 
 
-def _unfiltered(spaces: Spaces) -> Observations:
-    return Observations(spaces.unfiltered) if spaces.unfiltered else spaces.observations
+def _unfiltered(spaces: Spaces) -> Spaces:
+    """Returns the spaces as they are before `env.filters`."""
+    return Spaces(Observations(spaces.unfiltered), spaces.actions) if spaces.unfiltered else spaces
 
 
 def _own_frame_skip(name: str, frame_skip: int | None, env: Any) -> dict[str, int]:
-    """The changes to `env` that give a baseline its own `frame_skip`, in episodes of as many frames."""
+    """Returns the overrides of `env` that give a baseline its own `frame_skip`.
+
+    The time limit is rescaled, so that the baseline's episodes have as many frames as the policy's.
+    """
     if frame_skip is None or frame_skip == env.frame_skip:
         return {}
     steps, rest = divmod((env.max_episode_steps or 0) * env.frame_skip, frame_skip)
@@ -178,7 +230,10 @@ def _own_frame_skip(name: str, frame_skip: int | None, env: Any) -> dict[str, in
 
 
 def require_same_wrappers(title: str, wrappers: Sequence[str], env: Any) -> None:
-    """Another run cannot bring its own wrappers: they may change rewards, and would run that run's code."""
+    """Refuses another run that was trained with different wrappers.
+
+    That run's wrappers cannot be used instead: they may change rewards, and would execute its code.
+    """
     theirs, ours = ([*filter(_affects_policy, each)] for each in (wrappers, map(str, env.wrappers)))
     if theirs == ours:
         return
@@ -193,7 +248,10 @@ def require_same_wrappers(title: str, wrappers: Sequence[str], env: Any) -> None
 
 
 def _affects_policy(wrapper: str) -> bool:
-    """`wrapper` is `module:Class(arguments)`. Nothing is imported to find out."""
+    """Returns whether a wrapper, written `module:Class(arguments)`, may change observations or actions.
+
+    The wrapper's module is not imported.
+    """
     module, _, name = wrapper.partition("(")[0].partition(":")
     if module.startswith(("pettingzoo", "supersuit")) and name.startswith(("ClipReward", "clip_reward")):
         return False

@@ -1,4 +1,4 @@
-"""Noticing when episodes repeat: exactly, or by replaying one recorded series such as prices."""
+"""Detects episodes that repeat, either exactly or by replaying one recorded series such as prices."""
 
 import dataclasses
 import inspect
@@ -18,26 +18,29 @@ from coachlite.runs.folder import RunFolder
 from coachlite.runs.results import SHORTEST_REPEAT, Evaluation
 
 _KEYS_THAT_CHOOSE_DATA = ("level", "kwargs", "wrappers")
-_MOST_RESETS = 16  # that `SeedCheck` remembers
+_MOST_RESETS = 16  # the most resets that `SeedCheck` remembers
 _MOST_ACTIONS_KEPT = 100_000
-_ROUNDING = 1e-4  # in encoded actions, which are from -1 to 1
+_ROUNDING = 1e-4  # encoded actions, from -1 to 1, that differ by less than this count as equal
 
-_STEPS, _ENTRIES = 1000, 32  # the first steps of an episode that are kept, and entries of its observation
-_MOST_REMEMBERED = 200  # episodes, against which each later one is matched
-_FEWEST_TURNS = 3
-_OVERLAP = 24  # steps that two stretches of one series must share
-_STRIDE = 8  # steps between the starts of the stretches that are remembered
+# `SeriesMatcher` keeps this many steps of an episode, and entries of an observation.
+_STEPS, _ENTRIES = 1000, 32
+_MOST_REMEMBERED = 200  # the most episodes that later ones are compared with
+_FEWEST_CHANGES = 3  # the changes of direction that make values look like recorded data
+_OVERLAP = 24  # two episodes with this many equal rewards in a row replay the same series
+_STRIDE = 8  # the steps between the remembered windows of `_OVERLAP` rewards
 _LEAST_CORRELATION, _STANDARD_ERRORS = 0.6, 6.0
 
 
 class SeedCheck(Observer):
-    """Finds out whether an environment follows its seed, from resets that evaluations make in any case."""
+    """Checks whether equal seeds give equal first observations, using the resets of the evaluations."""
 
     def __init__(self, kwargs: str = "") -> None:
-        """`kwargs` tells apart environments that were made with different arguments."""
+        """`kwargs` is the text of the environment's arguments. Resets are compared only if it is equal."""
         self._kwargs = kwargs
-        self._starts: dict[str, int] = {}  # the checksum of the first observations, by that of the seeds
-        self._repeated: dict[str, bool] = {}  # the latest result only, since the user may have fixed it
+        # The checksum of the first observations, keyed by the seeds' checksum.
+        self._starts: dict[str, int] = {}
+        # Whether those seeds gave the same observations the last time that they were repeated.
+        self._repeated: dict[str, bool] = {}
 
     def begin(self, current: Round) -> None:
         self.note(current.seeds, self._kwargs, current.inputs.observation)
@@ -58,12 +61,13 @@ class SeedCheck(Observer):
 
 
 class Checksums(Observer):
-    """Gives each episode of one evaluation a checksum of its observations and rewards, and its series."""
+    """Labels each episode with a checksum of its observations and rewards, and the series it replays."""
 
     def __init__(self, actions: Any, *, finds_series: bool) -> None:
-        self._has_amounts = bool(getattr(actions, "continuous", None))
+        self._is_continuous = bool(getattr(actions, "continuous", None))
         self._matcher = SeriesMatcher() if finds_series else None
-        self._actions: dict[int, np.ndarray] = {}  # by a checksum that several copies have had at once
+        # The action taken after a history that several copies shared, keyed by the history's checksum.
+        self._actions: dict[int, np.ndarray] = {}
 
     def begin(self, current: Round) -> None:
         self._starts = [zlib.crc32(row.tobytes()) for row in current.inputs.observation]
@@ -76,16 +80,17 @@ class Checksums(Observer):
 
         A matrix product rounds equal rows differently, which would make one episode look like several.
         """
-        if not self._has_amounts or isinstance(actions, Decoded):
+        if not self._is_continuous or isinstance(actions, Decoded):
             return actions
         running, kept = [self._running[copy] for copy in current.playing.tolist()], self._actions
-        has_twins = len(set(running)) < len(running)
-        if not (has_twins or any(checksum in kept for checksum in running)):
+        has_duplicates = len(set(running)) < len(running)
+        if not (has_duplicates or any(checksum in kept for checksum in running)):
             return actions
         firsts: dict[int, np.ndarray] = {}
         rows = zip(running, actions, strict=True)
         wanted = np.array([firsts.setdefault(checksum, kept.get(checksum, own)) for checksum, own in rows])
-        if has_twins and len(kept) < _MOST_ACTIONS_KEPT:  # for later rounds, which may have fewer copies
+        # Later rounds may have fewer copies, which round differently, so they reuse these actions.
+        if has_duplicates and len(kept) < _MOST_ACTIONS_KEPT:
             kept.update((checksum, action.copy()) for checksum, action in firsts.items())
         return np.where(np.abs(actions - wanted) < _ROUNDING, wanted, actions)
 
@@ -103,7 +108,7 @@ class Checksums(Observer):
 
 
 class SeriesMatcher:
-    """Finds episodes that replay the same data, by irregular rewards that rise and fall together."""
+    """Finds episodes that replay the same recorded data: their irregular rewards rise and fall together."""
 
     def __init__(self) -> None:
         self._by_directions: list[tuple[np.ndarray, int]] = []
@@ -113,7 +118,7 @@ class SeriesMatcher:
 
     def begin(self, copies: int) -> None:
         self._steps, self._copies = 0, copies
-        self._table = np.empty((copies, 0, 0))  # by copy and step: the reward, and then the observation
+        self._table = np.empty((copies, 0, 0))  # [copy, step, reward followed by the observation]
 
     def add(self, playing: np.ndarray, step: TimeStep) -> None:
         is_futile = self._episodes >= _MOST_REMEMBERED and not self._has_matched
@@ -132,13 +137,15 @@ class SeriesMatcher:
         """
         table = self._table[copy, : self._steps]
         self._episodes += 1
-        if len(table) <= _FEWEST_TURNS or not _fluctuates(table[:, 0], table[:, 1:]):
+        if len(table) <= _FEWEST_CHANGES or not _fluctuates(table[:, 0], table[:, 1:]):
             return None
-        rewards = np.ascontiguousarray(table[:, 0]) + 0  # without negative zeros
+        # Adding 0 turns -0.0 into 0.0, so that their bytes are equal.
+        rewards = np.ascontiguousarray(table[:, 0]) + 0
         directions = _directions(rewards)
         is_irregular = _is_irregular(directions)
         stretches = [rewards[first : first + _OVERLAP] for first in range(len(rewards) - _OVERLAP + 1)]
-        series = self._overlapping(stretches)
+        keys = (stretch.tobytes() for stretch in stretches)
+        series = next((self._by_stretch[key] for key in keys if key in self._by_stretch), None)
         if series is None and is_irregular:
             series = next((each for other, each in self._by_directions if _agree(directions, other)), None)
         series = checksum if series is None else series
@@ -149,35 +156,36 @@ class SeriesMatcher:
         if is_irregular:
             self._by_directions.append((directions, series))
             for stretch in stretches[::_STRIDE]:
-                if len(set(stretch.tolist())) > _OVERLAP / 2:  # a few values would also recur by chance
+                # A window with few distinct values could match by chance.
+                if len(set(stretch.tolist())) > _OVERLAP / 2:
                     self._by_stretch.setdefault(stretch.tobytes(), series)
         return series
 
-    def _overlapping(self, stretches: list[np.ndarray]) -> int | None:
-        known = self._by_stretch
-        return next((known[key] for each in stretches if (key := each.tobytes()) in known), None)
-
 
 def _directions(values: np.ndarray) -> np.ndarray:
-    """1 for each rise, -1 for each fall, and 0 for no change."""
+    """Returns 1 for each rise, -1 for each fall, and 0 for no change."""
     return np.sign(np.diff(values))
 
 
-def _turns(values: np.ndarray) -> int:
+def _direction_changes(values: np.ndarray) -> int:
     directions = _directions(values)
     return int(np.count_nonzero(np.diff(directions[directions != 0])))
 
 
 def _fluctuates(rewards: np.ndarray, observations: np.ndarray) -> bool:
-    """An observation must change direction more often than a reward, since a walk in a maze does so too."""
-    fewest = max(_FEWEST_TURNS, len(rewards) / 10)
-    return _turns(rewards) >= _FEWEST_TURNS or any(
-        _turns(entry) >= fewest and len(np.unique(entry)) > _FEWEST_TURNS for entry in observations.T
+    """Returns whether the reward, or an entry of the observation, rises and falls like recorded data.
+
+    An observation must change direction more often than a reward, since a position in a maze also does.
+    """
+    fewest = max(_FEWEST_CHANGES, len(rewards) / 10)
+    return _direction_changes(rewards) >= _FEWEST_CHANGES or any(
+        _direction_changes(entry) >= fewest and len(np.unique(entry)) > _FEWEST_CHANGES
+        for entry in observations.T
     )
 
 
 def _is_irregular(directions: np.ndarray) -> bool:
-    """False for flat, smooth or periodic rewards, which a simulator may give in every episode."""
+    """Returns False for flat, smooth or periodic rewards, which a simulator may give in every episode."""
     changes = np.count_nonzero(directions)
     if changes < max(len(directions) / 2, _OVERLAP - 1):
         return False
@@ -186,7 +194,7 @@ def _is_irregular(directions: np.ndarray) -> bool:
 
 
 def _agree(first: np.ndarray, second: np.ndarray) -> bool:
-    """Whether two episodes' rewards rise and fall together, far more often than chance explains."""
+    """Returns whether two episodes' rewards rise and fall together far more often than by chance."""
     steps = min(len(first), len(second))
     first, second = first[:steps], second[:steps]
     changes = max(np.count_nonzero(first), np.count_nonzero(second))
@@ -194,7 +202,7 @@ def _agree(first: np.ndarray, second: np.ndarray) -> bool:
 
 
 def with_in_sample(evaluation: Evaluation, parameters: TuningParameters) -> Evaluation:
-    """Marks an evaluation whose episodes seem to be the very ones that the policy trained on."""
+    """Returns `evaluation` with `in_sample` set if its episodes seem to be the training episodes."""
     env, run_dir = parameters.env, parameters.run_dir
     in_sample = (
         _repeats(evaluation)
@@ -204,7 +212,7 @@ def with_in_sample(evaluation: Evaluation, parameters: TuningParameters) -> Eval
         and _evaluates_as_it_trains(env)
     )
     if in_sample and parameters.evaluate and run_dir and (preset := RunFolder(run_dir).preset).is_file():
-        # `evaluate --set env.kwargs...` may have named other data.
+        # The data differs from training's if `evaluate --set` changed one of these keys.
         trained, played = read_document(preset).value("env") or {}, env.model_dump()
         in_sample = all(
             to_yaml({key: trained.get(key)}) == to_yaml({key: played.get(key)})
@@ -214,7 +222,7 @@ def with_in_sample(evaluation: Evaluation, parameters: TuningParameters) -> Eval
 
 
 def _repeats(evaluation: Evaluation) -> bool:
-    """Whether the environment seems to replay one series, or only a few."""
+    """Returns whether the environment seems to replay one series, or only a few."""
     if evaluation.cut_episodes or 2 * evaluation.replayed_episodes < max(evaluation.episodes, 1):
         return False
     return evaluation.distinct_episodes == 1 or (evaluation.mean_length or 0) >= SHORTEST_REPEAT
@@ -224,11 +232,12 @@ def _evaluates_as_it_trains(env: Any) -> bool:
     own = {key: value for key, value in env.evaluation_kwargs.items() if key != "render_mode"}
     if any(repr(value) != repr(env.kwargs.get(key)) for key, value in own.items()):
         return False
-    return not (env.index_kwarg or _may_read_phase(env.type))  # either could tell a copy that it evaluates
+    # An environment that is given its index, or reads its phase, can choose other data for evaluation.
+    return not (env.index_kwarg or _may_read_phase(env.type))
 
 
 def _may_read_phase(env_type: str) -> bool:
-    """Whether the user's own `EnvironmentWrapper` could choose its data by `self.phase`."""
+    """Returns whether a user's `EnvironmentWrapper` subclass might choose its data by `self.phase`."""
     classes = ENV_TYPES.find(env_type)[1].__mro__
     own = [
         each for each in classes if each.__module__.partition(".")[0] not in ("coachlite", "abc", "builtins")

@@ -1,7 +1,7 @@
-"""Reading the scenarios of an evaluation from a CSV file, a YAML file or a list.
+"""Reads an evaluation's scenarios from a CSV file, a YAML file or a list.
 
-Almost any row would be a valid scenario, and any cell a valid value. So totals, comments, units and mistyped
-numbers are looked for here, since nothing later would notice them.
+Almost any row would be a valid scenario, and any cell a valid value. So this module checks for totals,
+comments, units and mistyped numbers, which no later check would catch.
 """
 
 import difflib
@@ -42,9 +42,10 @@ _SUMMARY = re.compile(
 _EXTREME = re.compile(r"(min|max)(imum)?", re.IGNORECASE)
 _COMMENT = re.compile(r"(#+|//)\s.*|#+\s*[-=].*|-{3,}|={3,}", re.DOTALL)
 _LABEL_OF_COMMENT = re.compile(r"#(?!\d)|(note|source|comment)s?:\s", re.IGNORECASE)
-_NO_NUMBER = re.compile(r".*\d.*|nan|n/?a|#.*|(?-i:None)|tbd|\W+", re.IGNORECASE)  # a failed number
+# Text that may be a mistyped number.
+_BAD_NUMBER = re.compile(r".*\d.*|nan|n/?a|#.*|(?-i:None)|tbd|\W+", re.IGNORECASE)
 _FORMULA_ERROR = re.compile(r"#+|#[A-Z/0]+[!?]|#N/?[AV]")
-# Other words for true and false. They are refused, since Python would take the text "nein" for true.
+# Other words for true and false. They are refused, since Python treats any text, even "nein", as true.
 _OTHER_FLAGS = (
     *(("y", "n"), ("j", "n"), ("t", "f"), ("on", "off"), ("ja", "nein"), ("ja", "nee")),
     *(("oui", "non"), ("sim", "não")),
@@ -52,7 +53,7 @@ _OTHER_FLAGS = (
 
 
 def read_rows(path: Path) -> Iterator[tuple[dict[str, Any], str]]:
-    """Each scenario's values by their dotted keys, and its place in the file."""
+    """Yields each scenario of a CSV file: its values by dotted key, and its place for error messages."""
     sheet = Spreadsheet(path, lambda name: name in ("name", "seed") or bool(_KEYED.fullmatch(name)))
     keys = _keys(sheet)
     _drop_comments(sheet, keys)
@@ -73,20 +74,21 @@ def read_rows(path: Path) -> Iterator[tuple[dict[str, Any], str]]:
 
 
 def _keys(sheet: Spreadsheet) -> dict[int, str]:
-    """The dotted key of each column that has one. Only the part before the dot is put in lower case."""
+    """Returns the dotted key of each column that has one. Only the part before the dot is lower-cased."""
     keys: dict[int, str] = {}
     where = f"{sheet.path}, row {sheet.header_row}"
     for column, (title, name) in enumerate(zip(map(str.strip, sheet.header), sheet.names, strict=True)):
         if REMARKS.fullmatch(name) or (not name and (column == 0 or not any(sheet.texts(column)))):
-            continue  # a first column with no name numbers the rows
+            continue  # an unnamed first column holds row numbers
         keyed = _KEYED.fullmatch(title)
         if not (keyed or name in ("name", "seed")):
             key = title.rpartition(".")[2]
             near = suggest(title, ["name", "seed", *(f"{section}.{key}" for section in _SECTIONS)])
             named = repr(title) if title else f"column {column + 1}"
             raise PresetError(
-                f"{where}: {named} is no column of a scenario{near} "
-                "They are name, seed, options.<key> for reset, kwargs.<key> for the constructor, and notes."
+                f"{where}: {named} is not a column of a scenario{near} "
+                "The columns are name, seed, options.<key> for reset, kwargs.<key> for the constructor, "
+                "and notes."
             )
         key = f"{plain_name(keyed[1])}.{keyed[2]}" if keyed else name
         if key in keys.values():
@@ -96,11 +98,11 @@ def _keys(sheet: Spreadsheet) -> dict[int, str]:
 
 
 def _drop_comments(sheet: Spreadsheet, keys: dict[int, str]) -> None:
-    """Leaves out rows such as `# winter`, and refuses those that may be a remark or a scenario."""
+    """Drops comment rows such as `# winter`. Refuses a row that could be a comment or a scenario."""
     is_kept = []
     for row, cells in enumerate(zip(*map(sheet.texts, range(len(sheet.header))), strict=True)):
         column, first = next((column, cell) for column, cell in enumerate(cells) if cell)
-        # A value such as `#ff0000` and a name such as `#2` are no comments.
+        # A value such as `#ff0000` and a name such as `#2` are not comments.
         is_label = keys.get(column, "name") == "name" and _LABEL_OF_COMMENT.match(first)
         is_comment = bool(is_label or _COMMENT.fullmatch(first))
         is_comment &= column == 0 or not any(cells[column + 1 :])
@@ -121,7 +123,7 @@ def _drop_comments(sheet: Spreadsheet, keys: dict[int, str]) -> None:
 
 
 def _numbers(sheet: Spreadsheet, keys: dict[int, str]) -> dict[int, np.ndarray]:
-    """Every column but `name` as numbers, with NaN where a cell is no number."""
+    """Parses every column except `name` as numbers, with NaN for a cell that is not a number."""
     values = [column for column, key in keys.items() if key != "name"]
     if not (values and len(sheet.rows)):
         return {}
@@ -151,11 +153,11 @@ def _refuse_headings(sheet: Spreadsheet, keys: dict[int, str], numbers: dict[int
 def _refuse_summaries(sheet: Spreadsheet, keys: dict[int, str], numbers: dict[int, np.ndarray]) -> None:
     """Refuses a row of totals or averages.
 
-    A scenario may be called `mean` or `max`, unless its numbers are that statistic of the rows above. A
-    `mean` among the table's closing rows is refused whatever it holds.
+    A scenario may be named `mean` or `max`, unless its numbers are that statistic of the rows above. A row
+    named `mean` that has no ordinary row below it is always refused.
     """
     table = np.transpose([each for each in numbers.values() if not np.isnan(each).all()])
-    # A row's label is its name or, where it has none, its note.
+    # A row's label is its name, or its note if it has no name.
     columns = [column for column in range(len(sheet.header)) if column not in numbers]
     cells = [sheet.texts(column) for column in sorted(columns, key=lambda column: column not in keys)]
     texts = [
@@ -164,8 +166,8 @@ def _refuse_summaries(sheet: Spreadsheet, keys: dict[int, str], numbers: dict[in
     last = max((row for row, text in enumerate(texts) if not _is_statistic(text)), default=len(texts))
     for row, text in enumerate(texts):
         label = text.rstrip(":. ")
-        # A longer label such as `Mean of all` is suspect only in the last row. `max load` never is, since
-        # such a scenario may well hold the greatest values.
+        # A longer label such as `Mean of all` is checked only in the last row. A label such as `max load` is
+        # never checked, since a real scenario of that name may hold the largest values.
         words = re.findall(r"[^\W_]+", label) if row == len(texts) - 1 else []
         statistics: list[Any] = [np.mean, np.min, np.max] if _is_statistic(label) else []
         statistics += [np.mean for word in words if _SUMMARY.fullmatch(word)]
@@ -173,10 +175,10 @@ def _refuse_summaries(sheet: Spreadsheet, keys: dict[int, str], numbers: dict[in
         if (
             _TOTAL.fullmatch(label)
             or (row > last and _SUMMARY.fullmatch(label))
-            or (statistics and len(table) and _sums_up(table[row], table[:row], statistics))
+            or (statistics and len(table) and _is_statistic_of(table[row], table[:row], statistics))
         ):
             raise PresetError(
-                f"{sheet.place(row)}: {text!r} looks like no scenario. Remove it, or put ' before it."
+                f"{sheet.place(row)}: {text!r} looks like a summary row. Remove it, or put ' before it."
             )
 
 
@@ -184,8 +186,8 @@ def _is_statistic(text: str) -> bool:
     return any(pattern.fullmatch(text.rstrip(":. ")) for pattern in (_TOTAL, _SUMMARY, _EXTREME))
 
 
-def _sums_up(row: np.ndarray, above: np.ndarray, statistics: list[Any]) -> bool:
-    """Whether the row's numbers are one of these statistics of two or more rows just above."""
+def _is_statistic_of(row: np.ndarray, above: np.ndarray, statistics: list[Any]) -> bool:
+    """Returns whether `row` equals one of these statistics of two or more rows directly above it."""
     given = ~np.isnan(row)
     blocks = (above[start:, given] for start in range(len(above) - 1))
     return bool(given.any()) and any(
@@ -196,7 +198,7 @@ def _sums_up(row: np.ndarray, above: np.ndarray, statistics: list[Any]) -> bool:
 
 
 def _values(sheet: Spreadsheet, column: int, numbers: np.ndarray, key: str) -> list[Any]:
-    """Numbers, truth values, `[lists]` and text. An empty cell stays empty."""
+    """Parses a column's cells as numbers, booleans, `[lists]` or text. An empty cell stays empty."""
     texts = sheet.texts(column).to_list()
     words = {text.lower() for text in texts if text and not text.startswith("'")} - {"null", "~"}
     has_flags = {text.lower() for text in texts} <= TRUTH_VALUES.keys() | {"", "0", "1", "null", "~"}
@@ -221,8 +223,8 @@ def _values(sheet: Spreadsheet, column: int, numbers: np.ndarray, key: str) -> l
         if not np.isnan(number):
             is_grouped_count = number.is_integer() and f"{abs(number):.0f}" == re.sub(r"\D", "", text)
             return int(number) if is_grouped_count else number
-        is_spoiled = has_numbers and (_NO_NUMBER.fullmatch(text) or (column == 0 and _is_statistic(text)))
-        if is_spoiled or type(plain) not in (str, YesOrNo) or _FORMULA_ERROR.fullmatch(text):
+        is_mistyped = has_numbers and (_BAD_NUMBER.fullmatch(text) or (column == 0 and _is_statistic(text)))
+        if is_mistyped or type(plain) not in (str, YesOrNo) or _FORMULA_ERROR.fullmatch(text):
             raise sheet.refusal(row, column, f"a number like the file's others, {_OR_TEXT}")
         return text
 
@@ -230,15 +232,16 @@ def _values(sheet: Spreadsheet, column: int, numbers: np.ndarray, key: str) -> l
 
 
 def _unclear_flag(texts: list[str], words: set[str]) -> int | None:
-    """The first row with an unusual word for true or false, or with other text among truth values."""
+    """Returns the first row with an unusual word for true or false, or with text among booleans."""
     others = {word for word in words if word not in TRUTH_VALUES and not re.match(r"[-+.,\d\[{]", word)}
     flags = {text for text in texts if text.lower() in TRUTH_VALUES}
-    if flags == {"NO"}:  # this may mean Norway, unless another cell looks like a mistyped `YES`
+    if flags == {"NO"}:  # a lone `NO` may mean Norway, unless another cell looks like a mistyped `YES`
         unclear = {word for word in others if difflib.get_close_matches(word, ["yes"], cutoff=0.65)}
         unclear |= others & {"y", "n"}
         unclear -= {"es", "ye"}  # Spain and Yemen
     elif flags:
-        # Among `low` and `high`, the cell in doubt is `no`, and among `no` and `yes` it is `ys`.
+        # If the column is mostly text (`low`, `high`, `no`), the boolean is the doubtful cell. If it is
+        # mostly booleans (`no`, `yes`, `ys`), the text is.
         is_text = len(others) > len(flags) or any(text.startswith("'") for text in texts)
         unclear = ({flag.lower() for flag in flags} - {"true", "false"} if is_text else set()) or others
     else:
@@ -260,7 +263,7 @@ class _FromPython(_Written):
 
 
 def read_scenarios(source: Any) -> list[Scenario]:
-    """A scenario without a name is named by its number, counted from 1."""
+    """Reads scenarios from a file or a list. A scenario with no name gets its number, from 1."""
     is_file = isinstance(source, str | Path)
     where = str(source) if is_file else "scenarios"
     if not is_file:
@@ -285,7 +288,7 @@ def read_scenarios(source: Any) -> list[Scenario]:
 
 
 def _is_text(path: KeyPath) -> bool:
-    """Names are read as text, so that `1.10` does not become the number 1.1."""
+    """Selects the names, which are read as text so that `1.10` does not become the number 1.1."""
     return path[1:] == ("name",)
 
 

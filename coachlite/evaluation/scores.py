@@ -1,4 +1,4 @@
-"""Summing up an evaluation's episodes, and the paired difference between a policy's and a baseline's."""
+"""The totals of an evaluation's episodes, and the paired difference between a policy and a baseline."""
 
 import math
 import statistics
@@ -10,14 +10,14 @@ from coachlite.runs.results import SHORTEST_REPEAT, Difference, Episode, Evaluat
 RETURNS_KEPT_FOREVER = 10_000
 _FIRST_FEW = 10
 
-Values = Callable[[Episode], float | None]  # an episode's return, or a KPI
+Values = Callable[[Episode], float | None]  # gives an episode's return, or one of its KPIs
 
 
 class Tally:
-    """The mean and deviation of any number of episodes, in bounded memory (Welford, 1962)."""
+    """Running totals of any number of episodes, in bounded memory. The variance follows Welford (1962)."""
 
     def __init__(self, returns_kept: int, kpis: Mapping[str, str]) -> None:
-        """`kpis` is `env.kpis`."""
+        """`kpis` is `env.kpis`, which gives each KPI's rule, such as "sum"."""
         self._kpis, self._kpi_sums, self._kpi_counts = kpis, defaultdict[str, float](float), Counter[str]()
         self.returns: deque[float] = deque(maxlen=returns_kept)
         self.count, self.steps, self.mean, self.squares = 0, 0, 0.0, 0.0
@@ -25,7 +25,7 @@ class Tally:
         self.first_few: list[Episode] = []
         self._checksums: set[int] = set()
         self._series: set[int] = set()
-        # The rest is for games.
+        # Only games use these totals.
         self.results, self.zero_sums = Counter[int | None](), set[bool | None]()
         self._team_sums, self._team_counts = defaultdict[str, float](float), Counter[str]()
 
@@ -42,9 +42,9 @@ class Tally:
         self._replays += episode.series in self._series
         if episode.series is not None and len(self._series) < len(self.returns):
             self._series.add(episode.series)
-        surprise = episode.episode_return - self.mean
-        self.mean += surprise / self.count
-        self.squares += surprise * (episode.episode_return - self.mean)
+        delta = episode.episode_return - self.mean
+        self.mean += delta / self.count
+        self.squares += delta * (episode.episode_return - self.mean)
         for name, value in episode.kpis.items():
             self._kpi_sums[name] += value
             self._kpi_counts[name] += 1
@@ -59,7 +59,7 @@ class Tally:
         return self.count - self._repeats
 
     def _mean_of(self, kpi: str) -> float | None:
-        """An episode with no value counts as 0 if the KPI is a sum, and is left out otherwise."""
+        """Returns a KPI's mean. A missing value counts as 0 for a "sum" KPI, and is otherwise skipped."""
         if not self._kpi_counts[kpi]:
             return None
         return self._kpi_sums[kpi] / (self.count if self._kpis[kpi] == "sum" else self._kpi_counts[kpi])
@@ -67,7 +67,7 @@ class Tally:
     def result(self, step: int) -> Evaluation:
         if not self.count:
             return Evaluation(0, None, None, None, [], step)
-        # With all returns kept the sum is exact, so rounding never decides whether a score was reached.
+        # `fsum` is exact, so that rounding cannot decide whether a target return was reached.
         mean = math.fsum(self.returns) / self.count if self.count == len(self.returns) else self.mean
         deviation = math.sqrt(self.squares / self.count)
         kpis = {name: self._mean_of(name) for name in self._kpis}
@@ -87,9 +87,9 @@ class Tally:
 
 
 def clusters_of(episodes: Sequence[Episode]) -> list[Hashable]:
-    """A label for each episode. Those with the same label repeat one another, and are one sample."""
+    """Returns a label for each episode. Episodes that repeat one another share a label, as one sample."""
     if len({(each.side, each.checksum) for each in episodes}) == len({each.side for each in episodes}):
-        return [0] * len(episodes)  # one episode, or in a game one on each side
+        return [0] * len(episodes)  # one episode was repeated, or in a game one episode for each side
     return [
         (each.series or each.checksum) if each.episode_length >= SHORTEST_REPEAT else f"episode {n}"
         for n, each in enumerate(episodes)
@@ -97,9 +97,10 @@ def clusters_of(episodes: Sequence[Episode]) -> list[Hashable]:
 
 
 def episode_difference(ours: Sequence[Episode], theirs: Sequence[Episode], values: Values) -> Difference:
-    """The policy's values less a baseline's on the same episodes. A cut episode leaves no interval."""
+    """Returns the policy's mean value minus a baseline's, with no interval if an episode was cut off."""
     clusters = clusters_of(ours)
-    if all(each.series is not None for each in theirs):  # a policy that does nothing may hide the series
+    # A policy that does nothing may not reveal a repeated series, so the baseline's episodes are checked too.
+    if all(each.series is not None for each in theirs):
         clusters = min(clusters, clusters_of(theirs), key=lambda labels: len(set(labels)))
     result = paired_difference(map(values, ours), map(values, theirs), clusters)
     return Difference(result.difference) if any(each.cut for each in (*ours, *theirs)) else result
@@ -108,9 +109,10 @@ def episode_difference(ours: Sequence[Episode], theirs: Sequence[Episode], value
 def paired_difference(
     ours: Iterable[float | None], theirs: Iterable[float | None], clusters: Iterable[Hashable] | None = None
 ) -> Difference:
-    """The mean difference and its Student's t interval, over the episodes in which both have a value.
+    """Returns the mean difference and its Student's t interval, over the episodes where both have a value.
 
-    The standard error is cluster-robust. By default each episode is a cluster; one cluster gives no interval.
+    The standard error is cluster-robust. By default each episode is a cluster. With only one cluster there is
+    no interval.
     """
     pairs = list(zip(ours, theirs, strict=True))
     by_cluster = defaultdict[Hashable, list[float]](list)

@@ -1,4 +1,7 @@
-"""Which of a game's agents win or lose together. Sides are arrays of [side, agent] that mark their agents."""
+"""Finds a game's sides: the groups of agents that win or lose together.
+
+Sides are stored as a boolean array of shape [side, agent].
+"""
 
 import contextlib
 import time
@@ -16,26 +19,33 @@ from coachlite.system.seeds import derive_seed, globals_seeded
 
 MOST_GAMES = 300
 _MOST_SECONDS = 2.0
-_ENOUGH = 10  # shared wins, and as many shared losses. Chance gives those less than once in a million
+# Two agents are partners once they have shared this many wins and this many losses. Unrelated agents do that
+# less than once in a million times.
+_ENOUGH = 10
 
 
 def sides_of(game: Game, self_play: Any) -> np.ndarray:
-    """The sides among the agents that learn: `self_play.sides`, or else by team, by name or one each."""
+    """Returns the sides of the agents that learn.
+
+    `self_play.sides` gives them if it is set. Otherwise each team is a side. A single team is split by the
+    stem of its agents' names (`red_0`, `blue_0`), or else into one side for each agent.
+    """
     sides = [team.agents for team in game.learners.values()]
     if self_play and self_play.sides:
         sides = [[game.agents.index(agent) for agent in side] for side in self_play.sides]
     elif len(sides) == 1:
-        namesakes: dict[str, list[int]] = {}
+        by_stem: dict[str, list[int]] = {}
         for agent in sides[0]:
-            namesakes.setdefault(stem_of(game.agents[agent]), []).append(agent)
-        sides = list(namesakes.values()) if len(namesakes) > 1 else [[agent] for agent in sides[0]]
+            by_stem.setdefault(stem_of(game.agents[agent]), []).append(agent)
+        sides = list(by_stem.values()) if len(by_stem) > 1 else [[agent] for agent in sides[0]]
     return np.array([game.among(side) for side in sides])
 
 
 def sides_against_opponent(game: Game, self_play: Any) -> tuple[np.ndarray, int]:
-    """All sides, and the number of them that the policy takes in turn. Those come first.
+    """Returns all sides, and a count n: the policy plays the first n sides in turn.
 
-    A single team that trained against fixed ones keeps its seats, and the opponent takes theirs.
+    If a single team trained against fixed teams, it keeps its side, and the opponent replaces the fixed
+    teams.
     """
     if len(game.learners) == 1 < len(game.teams) and not self_play:
         (team,) = game.learners.values()
@@ -46,9 +56,10 @@ def sides_against_opponent(game: Game, self_play: Any) -> tuple[np.ndarray, int]
 
 
 class Partners:
-    """Finds agents on different sides that always win and lose together, which makes their wins draws.
+    """Finds agents that are on different sides but always win and lose together.
 
-    Two agents fare alike in a game if their returns are equal or, where signs differ, have the same sign.
+    With the sides wrong, their wins would count as draws. Two agents fare alike in a game if their returns
+    are equal. If the game has both positive and negative returns, only the signs are compared.
     """
 
     def __init__(self, game: Game, sides: np.ndarray) -> None:
@@ -56,18 +67,19 @@ class Partners:
         self._names = [game.agents[agent] for agent in self._agents]
         side_of = sides[:, self._agents].argmax(0)
         self._are_rivals = side_of[:, None] != side_of
-        self._fared_alike = np.ones_like(self._are_rivals)  # in every game so far
+        # [agent, agent]: True if the two agents fared alike in every game so far.
+        self._fared_alike = np.ones_like(self._are_rivals)
         self._wins, self._losses = np.zeros((2, len(self._agents)), int)
 
     @classmethod
     def if_in_doubt(cls, game: Game, self_play: Any) -> "Partners | None":
-        """None if the preset names the sides, or if they can be only one way."""
+        """Returns a `Partners`, or None if the preset names the sides or only one grouping is possible."""
         sides, own_sides = sides_against_opponent(game, self_play)
         is_named = self_play and self_play.sides
         return None if is_named or own_sides == 1 or sides.sum() < 3 else cls(game, sides)
 
     def add(self, returns: np.ndarray) -> None:
-        """Takes every agent's return in one game."""
+        """Records one game, given every agent's return."""
         own = returns[self._agents]
         ranks = np.sign(own) if own.min() < 0 < own.max() else own
         self._fared_alike &= ranks[:, None] == ranks
@@ -89,11 +101,11 @@ class Partners:
 
     @property
     def are_settled(self) -> bool:
-        """Whether more games could change nothing."""
+        """Whether every suspected partnership is proven, so that no more games are needed."""
         return bool((self._candidates == self._proven).all())
 
     def sides(self) -> tuple[tuple[str, ...], ...] | None:
-        """The right value for `self_play.sides`, if any partners were found on different sides."""
+        """Returns the right value for `self_play.sides`, or None if no partners were on different sides."""
         if not self._proven.any():
             return None
         together = self._fared_alike & (self._wins > 0) | np.eye(len(self._names), dtype=bool)
@@ -115,7 +127,7 @@ def refuse_unnamed_sides(sides: tuple[tuple[str, ...], ...], *, strict: bool) ->
 
 
 def sides_in_random_play(factory: EnvFactory, self_play: Any) -> tuple[tuple[str, ...], ...] | None:
-    """The sides that a few random games show, or None if the default ones stand."""
+    """Plays random games, and returns the sides that they reveal, or None if the defaults are right."""
     game: Game = factory.spaces
     is_unsafe = factory.settings.resume == "restart" or factory.needs_isolation
     if is_unsafe or not (partners := Partners.if_in_doubt(game, self_play)):

@@ -1,4 +1,4 @@
-"""The verdict: a finished run's policy against random and constant play, in a share of the run's time."""
+"""The verdict at the end of a run: does its policy beat random play and the best constant action?"""
 
 import logging
 import math
@@ -33,29 +33,36 @@ from coachlite.system.signals import StopRequest
 
 log = logging.getLogger(__name__)
 
-LONG_EPISODE = 1000  # steps. Such a return sums so many rewards that two episodes can decide a verdict
-_PLAYERS = 4  # the policy, random play, the constant that was searched for, and the policy's typical action
+# An episode of this many steps averages out so much noise that two episodes can decide a verdict.
+LONG_EPISODE = 1000
+# The policy, random play, the best constant found, and the policy's typical action as a constant.
+_PLAYERS = 4
 _USUAL_CANDIDATES, _FEWEST_CANDIDATES = 24, 12
-_SHORTEST_STRETCH = 100  # steps
+_SHORTEST_STRETCH = 100  # the fewest steps on which a constant action is tried
 _CHEAP_STEP_SECONDS = 5e-4
 _TIMED_STEPS, _ACTIONS_KEPT = 100, 100_000
-# A baseline may never reach the goal, so with no time limit it is cut at this multiple of the policy's steps.
+# A baseline may never reach the goal. Without a time limit, its episodes are cut at `_LONGER` times the
+# policy's length, but not before `_LEAST_CAP` steps.
 _LONGER, _LEAST_CAP = 5, 1000
 
-_BY_HAND = "To play them, use `coachlite evaluate RUN --baseline random --baseline constant`."
-_TOO_SLOW = f"its episodes would take more than a small share of this run's time. {_BY_HAND}"
-_ON_HARDWARE = f"env.resume is restart, as for hardware, where extreme actions may do harm. {_BY_HAND}"
+_HOW_TO_PLAY = "To play them, use `coachlite evaluate RUN --baseline random --baseline constant`."
+_TOO_SLOW = f"its episodes would take more than a small share of this run's time. {_HOW_TO_PLAY}"
+_ON_HARDWARE = f"env.resume is restart, as for hardware, where extreme actions may do harm. {_HOW_TO_PLAY}"
 
 
 class VerdictSize(NamedTuple):
-    judged: int  # episodes that each player plays
-    candidates: int  # constant actions that the search tries
-    tries: int  # episodes for each candidate
-    stretch: int | None = None  # cuts the candidates' episodes at this step, if whole ones take too long
+    judged: int  # the episodes that the policy and each baseline play
+    candidates: int  # the constant actions that the search tries
+    tries: int  # the episodes for each candidate
+    # If whole episodes take too long, the step at which candidates' episodes are cut.
+    stretch: int | None = None
 
 
 def usual_episodes(steps_trained: float, length: float) -> int:
-    """The episodes of all players together. No clock is read, so that a seeded run repeats its verdict."""
+    """Returns the number of episodes for the whole verdict, given the mean episode `length`.
+
+    It depends on step counts and not on the clock, so that a seeded run repeats its verdict.
+    """
     steps = max(0.03 * steps_trained, min(0.15 * steps_trained, 15_000))
     return int(np.clip(steps / length, 56, 1000))
 
@@ -69,22 +76,17 @@ def _fewest_judged(length: float) -> int:
     return 2 if length >= LONG_EPISODE else 4
 
 
-def most_seconds(run_seconds: float, step_seconds: float) -> float:
-    """The time allowed for the smallest verdict. Fast simulators get more, to finish long episodes."""
-    return max(usual_seconds(run_seconds), 40.0 if step_seconds < _CHEAP_STEP_SECONDS else 0)
-
-
-def usual_seconds(run_seconds: float) -> float:
+def _usual_seconds(run_seconds: float) -> float:
     return max(0.2 * run_seconds, 4.0)
 
 
 def size_of(episodes: int, length: float, candidates_needed: int) -> VerdictSize:
-    """Shares out `episodes`, which are at least `fewest_episodes`."""
+    """Divides `episodes` between the comparison and the search. There must be `fewest_episodes` or more."""
     judged = int(np.clip(episodes // 7, _fewest_judged(length), 100))
     searched = episodes - _PLAYERS * judged
     candidates = min(candidates_needed, max(searched // 2, _USUAL_CANDIDATES))
     if searched < min(candidates, _FEWEST_CANDIDATES):
-        steps = max(searched - judged, 0.5) * length  # the zero action will also play whole episodes
+        steps = max(searched - judged, 0.5) * length  # leaves room for the zero action to play whole episodes
         return VerdictSize(judged, candidates, 1, max(int(steps / candidates), _SHORTEST_STRETCH))
     candidates = min(candidates, searched)
     return VerdictSize(judged, candidates, min(searched // candidates, judged))
@@ -105,7 +107,7 @@ class _TakenActions(Observer):
 
 
 class Contest:
-    """Plays in the environments of the run's evaluations, on episodes that those did not play."""
+    """Plays the verdict's episodes. It reuses the evaluation's environments, with new seeds."""
 
     def __init__(
         self,
@@ -116,21 +118,21 @@ class Contest:
         seconds_left: float,
         show_progress: Callable[[float, int], None],
     ) -> None:
-        """`seconds_left` is what a time budget leaves. `show_progress` takes the time and a step count."""
+        """`seconds_left` is the rest of the time budget. `show_progress` takes the time and a step count."""
         self._parameters, self._spaces, self._evaluator = parameters, parameters.spaces, evaluator
         self._summary, self._request, self._show_progress = summary, request, show_progress
         self._began, self._seconds_left = time.monotonic(), seconds_left
         self._steps, self._failure, self._taken = 0, "", _TakenActions()
 
     def add_verdict(self) -> None:
-        """Puts the verdict in the summary. No error here fails the run, which is saved already."""
+        """Adds the verdict to the summary. An error does not fail the run, which is already saved."""
         summary = self._summary
         try:
             self._prepare()
             summary.verdict = self._decide()
         except _NoVerdict as reason:
             summary.why_no_verdict = str(reason)
-        except KeyboardInterrupt as interrupt:  # also raised in a simulator that hangs
+        except KeyboardInterrupt as interrupt:  # the watchdog also raises this in a simulator that hangs
             summary.why_no_verdict = f"it was interrupted. {interrupt}".rstrip()
         except Exception as error:
             summary.why_no_verdict = f"playing the policy failed. {last_line(error)}"
@@ -146,7 +148,7 @@ class Contest:
         if self._seconds_left <= 0:
             raise _NoVerdict(_TOO_SLOW)
         self._length, self._in_sample = last.mean_length, last.in_sample
-        # If the policy's episodes were cut off, every player's are cut at the same step.
+        # If the policy's episodes were cut off, the baselines' episodes are cut at the same step.
         self._own_cap = self._baselines_cap = self._evaluator.cap
         self._step_limit = self._evaluator.step_limit
         if not last.cut_episodes:
@@ -154,17 +156,18 @@ class Contest:
             self._baselines_cap = max(math.ceil(_LONGER * usual), _LEAST_CAP)
             self._own_cap, self._step_limit = 10 * self._baselines_cap, None
         self._evaluator.restarts.limit = 0  # an episode that failed halfway must not count
-        self._allow(usual_seconds(self._summary.wall_time))
+        self._allow(_usual_seconds(self._summary.wall_time))
 
     def _allow(self, seconds: float) -> None:
-        """Plans for so many seconds. The verdict is given up at twice as many, or at the budget's end."""
+        """Plans to take `seconds`. The verdict is abandoned after twice that, or when the budget ends."""
         self._seconds = min(seconds, self._seconds_left)
         self._deadline = self._began + min(2 * seconds, self._seconds_left)
-        self._request.deadline = self._deadline  # after which a step that hangs is interrupted
+        self._request.deadline = self._deadline  # a step that hangs past the deadline is interrupted
 
     def _decide(self) -> Verdict:
         size = self._affordable_size()
-        if self._parameters.env.batched:  # its copies all step in any case, so more episodes cost nothing
+        # All copies of a batched environment step together, so more episodes are free.
+        if self._parameters.env.batched:
             usual = self._parameters.schedule.evaluation_episodes
             size = size._replace(judged=max(size.judged, usual), tries=usual)
         ours = self._play(None, size.judged, "judged")
@@ -179,7 +182,7 @@ class Contest:
         return verdict_of(ours, baselines, in_sample=self._in_sample, action=shown, stretch=size.stretch)
 
     def _affordable_size(self) -> VerdictSize:
-        """The size follows from step counts, and from the clock only if that would take too long."""
+        """Returns the usual size for the steps trained, or a smaller size if that would take too long."""
         env = self._parameters.env
         side_by_side = env.num_envs if env.batched else max(env.num_workers, 1)
         usual = usual_episodes(self._evaluator.run.step / side_by_side, self._length)
@@ -188,14 +191,15 @@ class Contest:
         episode_seconds = reset_seconds + self._length * step_seconds + 1e-9
         episodes = min(usual, int(0.8 * (self._began + self._seconds - time.monotonic()) / episode_seconds))
         if episodes < fewest:
-            self._allow(most_seconds(self._summary.wall_time, step_seconds))
-            # The factor allows for the baselines, which are quicker than the policy that was timed.
+            if step_seconds < _CHEAP_STEP_SECONDS:  # a fast simulator gets time to finish its long episodes
+                self._allow(max(_usual_seconds(self._summary.wall_time), 40.0))
+            # The factor is below 1 because the baselines are faster than the policy that was timed.
             if time.monotonic() + 0.8 * fewest * episode_seconds > self._began + self._seconds:
                 raise _NoVerdict(_TOO_SLOW)
         return size_of(max(episodes, fewest), self._length, candidates_needed(self._spaces.actions))
 
     def _timed(self) -> tuple[float, float]:
-        """The seconds of a reset and of a step. The first try may compile, or make the environment."""
+        """Returns the seconds that a reset and a step take. A first, one-step episode serves as a warm-up."""
         times: list[float] = []
 
         def note_time(steps: int) -> None:
@@ -211,7 +215,7 @@ class Contest:
         return reset, statistics.median(steps_seconds)
 
     def _constant_play(self, size: VerdictSize, policy_return: float) -> tuple[np.ndarray, list[Episode]]:
-        """The best of up to three constant actions on the policy's episodes, and its episodes."""
+        """Plays up to three constant actions on the policy's episodes, and returns the best one's results."""
         typical = typical_action(self._spaces.actions, np.concatenate(self._taken.rows))
         finalists: list[tuple[np.ndarray, list[Episode]]] = []
 
@@ -221,7 +225,7 @@ class Contest:
                 finalists.append((action, episodes))
 
         play(self._search(size, typical))
-        if size.stretch:  # over whole episodes, zero may beat the best constant for their first steps
+        if size.stretch:  # the search saw only the first steps, and zero may do better over whole episodes
             play(zero_action(self._spaces.actions))
         # A policy that has learned only a constant must not win because the search missed that constant.
         if all(_mean(episodes) < policy_return for _, episodes in finalists):
@@ -233,7 +237,8 @@ class Contest:
 
         def scores(actions: list[np.ndarray]) -> list[float]:
             for action in actions:
-                # A search that is slower than planned leaves time for the rest.
+                # If the search is running late, skip the remaining candidates to leave time for the
+                # comparison.
                 if means and time.monotonic() > self._began + 0.55 * (self._deadline - self._began):
                     means.append(-math.inf)
                 else:
@@ -244,7 +249,7 @@ class Contest:
         return best_constant(self._spaces.actions, scores, size.candidates, guess=guess)
 
     def _try(self, baseline: Policy, count: int, purpose: str, stretch: int | None = None) -> list[Episode]:
-        """Gives no episodes if the environment fails, as it may under actions that training never took."""
+        """Plays a baseline. Returns no episodes if the environment fails, as it may under unusual actions."""
         try:
             return self._play(baseline, count, purpose, stretch)
         except _NoVerdict:
@@ -264,7 +269,10 @@ class Contest:
         stretch: int | None = None,
         before_step: Callable[[int], None] | None = None,
     ) -> list[Episode]:
-        """By default the run's policy plays. `purpose` selects the seeds, and `stretch` cuts episodes."""
+        """Plays `baseline`, or the run's policy if that is None.
+
+        `purpose` selects the seeds. `stretch` is a step at which to cut every episode.
+        """
         evaluator, seed = self._evaluator, derive_seed(self._parameters.seed, "verdict", purpose)
         step_limit = min(filter(None, (stretch, self._step_limit)), default=None)
         played: list[Episode] = []
@@ -273,12 +281,14 @@ class Contest:
             seed,
             played.append,
             policies=baseline and {ONLY_TEAM: baseline},
-            exploration=evaluator.exploration(seed, epsilon=0.0),  # a loaded policy takes no random actions
+            # No random actions, as in a policy from `load_policy`.
+            exploration=evaluator.exploration(seed, epsilon=0.0),
             observers=[self._taken] if purpose == "judged" and not baseline else [],
             limits=evaluator.limits(self._baselines_cap if baseline else self._own_cap, step_limit),
             before_step=before_step or self._before_step,
         )
-        if purpose == "judged":  # these may outnumber an evaluation's episodes, and so show more repeats
+        # The verdict may play more episodes than an evaluation, and so find more repeats.
+        if purpose == "judged":
             self._in_sample |= with_in_sample(tally.result(evaluator.run.step), self._parameters).in_sample
         self._steps += tally.steps
         return played
@@ -300,9 +310,10 @@ def verdict_of(
     action: Any = None,
     stretch: int | None = None,
 ) -> Verdict:
-    """Compares the policy's episodes with the same ones of each baseline, which are empty if it failed.
+    """Compares the policy's episodes with the same episodes of the best baseline.
 
-    `stretch` is the number of first steps on which the constant was chosen, if not on whole episodes.
+    A baseline has no episodes if the environment failed under it. If the constant was chosen on shortened
+    episodes, `stretch` is their length in steps.
     """
     means = {name: _mean(episodes) for name, episodes in baselines.items() if episodes}
     against = max(means, key=means.__getitem__)
@@ -323,7 +334,8 @@ def verdict_of(
         notes.append(f"One {'episode' if distinct == 1 else 'series'} was repeated, which gives no interval.")
     if in_sample:
         notes.append("The policy was judged on what it trained on.")
-    # A win on one recorded series may be luck. In a deterministic simulator, one episode is the whole task.
+    # A win on one recorded series may be luck, so it does not count. A win on the one episode of a
+    # deterministic simulator counts, since that episode is the whole task.
     is_one_series = any(
         played and played[0].series is not None and len(set(clusters_of(played))) == 1
         for played in (ours, baselines.get("constant"))
@@ -347,5 +359,5 @@ def verdict_of(
 
 
 def _mean(episodes: list[Episode]) -> float:
-    """Minus infinity for a player under which the environment failed."""
+    """Returns the mean return, or minus infinity if there are no episodes because the environment failed."""
     return statistics.fmean(episode.episode_return for episode in episodes) if episodes else -math.inf
