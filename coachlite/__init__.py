@@ -5,7 +5,7 @@ from typing import Any
 
 __version__ = "0.1.0"
 
-# Resolved on first use, so that `import coachlite` and `coachlite --help` load nothing heavy.
+# Each name is imported at first use, so that `import coachlite` and `coachlite --help` are fast.
 _MODULE_OF = {
     "train": "experiments.run",
     "load_preset": "loading.load",
@@ -43,8 +43,8 @@ __all__ = list(_MODULE_OF)
 def __getattr__(name: str) -> Any:
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'coachlite' has no attribute {name!r}")
-    if name != "load_policy":  # which starts no subprocess, and must be quick
-        # This brings in every layer that registers a state saver, and no TensorFlow.
+    if name != "load_policy":  # `load_policy` starts no subprocess, and must import quickly
+        # This import registers all the state savers that subprocesses need. It does not load TensorFlow.
         importlib.import_module("coachlite.loading.load")
     if name.endswith("Agent") or name in ("Network", "Adam"):  # these import Keras
         importlib.import_module("coachlite.system.process").refuse_other_backend()

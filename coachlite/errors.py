@@ -1,4 +1,4 @@
-"""The errors, sorted by exit status, and the parts that their messages share."""
+"""The error classes, which decide the exit status, and helpers for writing error messages."""
 
 import difflib
 import importlib.util
@@ -31,19 +31,19 @@ class TrainingInterrupted(KeyboardInterrupt):
 
 
 def suggest(name: object, choices: Iterable[str]) -> str:
-    """The tail of a message about an unknown name: the nearest valid one, if any is near."""
+    """Returns the end of a message about an unknown name: "; did you mean ...?", or just a full stop."""
     by_lower_case = {choice.lower(): choice for choice in choices}
     nearest = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1, cutoff=0.6)
     return f"; did you mean {by_lower_case[nearest[0]]!r}?" if nearest else "."
 
 
 def last_line(error: BaseException) -> str:
-    """The last line of the message, which in a message that holds a traceback is the error itself."""
+    """Returns the last line of the error's message, which is the cause if the message has a traceback."""
     return (str(error).splitlines() or [type(error).__name__])[-1]
 
 
 def one_line(error: BaseException) -> str:
-    """An exception from the user's code and where it arose, for messages that carry no traceback."""
+    """Describes an exception in one line, with the file and line of the user's code that raised it."""
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
@@ -57,13 +57,14 @@ def one_line(error: BaseException) -> str:
 
 def install_advice(extra: str) -> str:
     advice = f'the {extra} extra: pip install ".[{extra}]" in coachlite\'s folder'
-    if extra == "control" and sys.version_info >= (3, 13):  # there the extra installs nothing
+    # The extra installs nothing on Python 3.13 and later.
+    if extra == "control" and sys.version_info >= (3, 13):
         return f"{advice}, with Python 3.11 or 3.12"
     return advice
 
 
 def import_extra(module: str, *, extra: str, purpose: str) -> Any:
-    """Imports an optional library. If it is missing, the error says which extra `purpose` needs."""
+    """Imports an optional library, or raises an error that says which extra to install for `purpose`."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError:
@@ -73,5 +74,5 @@ def import_extra(module: str, *, extra: str, purpose: str) -> Any:
 def require_extra(module: str, *, extra: str, purpose: str) -> None:
     """Checks that an optional library is installed, without importing it."""
     found = importlib.util.find_spec(module)
-    if not (found and found.origin):  # a mere folder of that name has no origin
+    if not (found and found.origin):  # a plain folder with the module's name is found too, but has no origin
         raise PresetError(f"{purpose} needs {install_advice(extra)}.")

@@ -1,1 +1,1 @@
-"""The commands: parse, call, print."""
+"""The commands. Each parses its arguments, calls the library and prints the result."""

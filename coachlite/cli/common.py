@@ -37,7 +37,7 @@ def seed_option(text: str) -> Any:
 
 
 class Count(click.IntRange):
-    """A whole number from 1, written as in a preset: `1e6` is a million."""
+    """A whole number of at least 1. As in a preset, it may be written like `1e6`."""
 
     name = "count"
 
@@ -54,7 +54,7 @@ class Count(click.IntRange):
 
 
 class Finite(click.FloatRange):
-    """A range of numbers that refuses NaN, which Click's own range accepts, and infinity."""
+    """A `FloatRange` that also refuses NaN and infinity."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         if not math.isfinite(number := super().convert(value, param, ctx)):
@@ -62,7 +62,7 @@ class Finite(click.FloatRange):
         return number
 
     def _describe_range(self) -> str:
-        return "" if self.min is None else super()._describe_range()  # or --help would show "x<=None"
+        return "" if self.min is None else super()._describe_range()  # otherwise --help would show "x<=None"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Output:
         print(*lines, sep="\n", file=self.stream)
 
     def result(self, data: Any, text: str | None = None) -> None:
-        """Prints `data` as JSON, or else `text`, which is `str(data)` by default."""
+        """Prints `data` as JSON with --json. Otherwise prints `text`, which defaults to `str(data)`."""
         if self.as_json:
             self.print(json.dumps(data, default=dataclasses.asdict))
         else:
@@ -84,7 +84,7 @@ class Output:
 
     @property
     def commentary(self) -> TextIO:
-        """The stream for lines that accompany the result. They must stay out of JSON."""
+        """The stream for progress lines. With --json it is standard error, to keep the JSON valid."""
         return sys.stderr if self.as_json else self.stream
 
 
@@ -102,15 +102,17 @@ class _Messages(logging.Handler):
                 return
             self._warnings.add(message)
             message = f"Warning: {message}"
-        # A closed terminal must not end a run. `sys.stderr` is not cached, since a progress bar replaces it.
+        # Errors are ignored, so that a closed terminal does not end a run. `sys.stderr` is looked up each
+        # time, since a progress bar replaces it.
         with contextlib.suppress(OSError):
             print(message, file=sys.stderr, flush=True)
 
 
 def command(name: str, example: str) -> Callable[[Callable[..., Any]], click.Command]:
-    """Makes a command with --verbose and --quiet. The function's first argument is an `Output`.
+    """Returns a decorator that makes a command with --verbose and --quiet.
 
-    If the command has --set, then --set, --seed and --device reach it as one dict, `overrides`.
+    The function receives an `Output` as its first argument. If the command has --set, the function receives
+    --set, --seed and --device merged into one dict, `overrides`.
     """
 
     def decorate(function: Callable[..., Any]) -> click.Command:

@@ -25,7 +25,8 @@ def check(out: Output, preset: str, overrides: dict[str, Any]) -> None:
 
     try:
         parameters = load_preset(preset, overrides=overrides)
-    except UserCodeError as error:  # raised in `Auto`'s random play. `check` reports it as bad input
+    except UserCodeError as error:
+        # The environment failed while `Auto` probed it. For `check`, that counts as bad input.
         raise PresetError(str(error)) from error
     dry_run(parameters)
     resolved = parameters.to_preset()

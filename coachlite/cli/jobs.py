@@ -35,7 +35,10 @@ def seed_list(context: click.Context, parameter: click.Parameter, text: str | No
 
 @contextlib.contextmanager
 def _job_slots(jobs: int | None, address: str | None, *, resumed_by: str) -> Iterator["Slots"]:
-    """Connects to Ray if there is an address. After a signal, prints the command that resumes the jobs."""
+    """Yields the slots that jobs run in, on Ray if there is an `address`.
+
+    If a signal stops the jobs, it prints the command that resumes them.
+    """
     from coachlite.experiments.jobs import JobsInterrupted, Slots
     from coachlite.experiments.ray_jobs import RaySlots
     from coachlite.runs.folder import RunFolder
@@ -64,7 +67,7 @@ def train_several(
     run_dir: str | Path | None,
     **start: Any,  # resume and init_from
 ) -> int:
-    """The body of `train --seeds`. With no `seeds`, it resumes those in `run_dir`."""
+    """Runs `train --seeds`, and returns the exit status. With no `seeds`, it resumes those in `run_dir`."""
     from coachlite.config.presets import preset_name
     from coachlite.experiments.seeds import seeds_in, seeds_report, train_seeds
     from coachlite.runs.folder import RunFolder

@@ -38,7 +38,7 @@ for module in pkgutil.iter_modules(coachlite.cli.__path__):
 
 
 def exit_status() -> int:
-    # Our arguments are hidden from the user's code, which may parse `sys.argv` too, here or in a worker.
+    # Hide our arguments from the user's code, which may also parse `sys.argv`, here or in a worker.
     arguments, sys.argv = sys.argv[1:], sys.argv[:1]
     try:
         return cli.main(arguments, prog_name="coachlite", standalone_mode=False) or 0
@@ -54,7 +54,7 @@ def exit_status() -> int:
     except MemoryError as error:
         click.echo(f"Error: out of memory. {error}", err=True)
         return 1
-    except click.Abort as abort:  # click's name for a KeyboardInterrupt
+    except click.Abort as abort:  # Click turns a KeyboardInterrupt or an EOFError into Abort
         cause = abort.__cause__
         if isinstance(cause, EOFError):
             raise cause from None
@@ -67,7 +67,7 @@ def exit_status() -> int:
 
 
 def _restart_in_utf8_mode() -> None:
-    """In an ASCII locale, Python cannot read an argument, or open a file, with an umlaut in its name."""
+    """Restarts Python in UTF-8 mode if the locale is ASCII, where non-ASCII file names would fail."""
     # Only our own command is restarted. A user's program that calls `main` must not run twice.
     is_command = Path(sys.argv[0]).name == "coachlite" or sys.argv[0].endswith("/coachlite/__main__.py")
     if is_command and sys.getfilesystemencoding() == "ascii" and os.environ.get("PYTHONUTF8") != "1":

@@ -110,7 +110,7 @@ def evaluate(
     if video and video.suffix.lower() not in (".mp4", ".gif"):
         raise click.BadParameter(f"{video} must end in .mp4 or .gif.", param_hint="--video")
     interrupt_once()
-    if video or "trace" in given:  # SIGTERM then acts as Ctrl-C does, and leaves no file half written
+    if video or "trace" in given:  # SIGTERM then acts like Ctrl-C, so that no half-written file is left
         signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGINT))
     try:
         from coachlite.environments.rendering.window import connect_to_display
@@ -150,7 +150,10 @@ def evaluate(
 
 
 def _episode_printer(out: Output, *, follows_run: bool) -> Callable[[Episode], None]:
-    """With `follows_run`, each line gives the checkpoint's step, and a closed pipe ends the command."""
+    """Returns a callback that prints a line for each episode.
+
+    With `follows_run`, the line includes the checkpoint's step, and a closed output pipe ends the command.
+    """
     numbers = itertools.count(1)
 
     def show(episode: Episode) -> None:
@@ -248,7 +251,7 @@ def play_preset(
     fps: float | None = None,
     output: Path | None = None,
 ) -> None:
-    """The body of `play`. `train` and `evaluate` also call it, if `env.human_control` is on."""
+    """Runs the `play` command. `train` and `evaluate` also call this if `env.human_control` is on."""
     from coachlite.experiments import play as experiment
     from coachlite.experiments.collect import DatasetWriter
     from coachlite.loading.load import load_for_playing

@@ -17,7 +17,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 def _kind_of(path: Path, *kinds: str) -> str:
-    """The file's ending, which must be one of `kinds`. That also keeps a typo from overwriting a log."""
+    """Returns the file's extension. It must be in `kinds`, so that a typo cannot overwrite a log."""
     if (kind := path.suffix[1:].lower()) not in kinds:
         raise PresetError(f"{path}: the name must end in {' or '.join(f'.{kind}' for kind in kinds)}.")
     return kind
@@ -170,9 +170,9 @@ def diagnose(out: Output, run: str) -> None:
 
 
 def log_main_finding(folder: Path) -> None:
-    """Logs the most serious finding of a run or a folder of seeds, after training.
+    """Logs the most serious finding of `diagnose` for a run or a folder of seeds.
 
-    It goes to the log because scripts read the last line of the standard output.
+    The finding is logged and not printed, because scripts read the last line of the standard output.
     """
     if not log.isEnabledFor(logging.INFO):
         return

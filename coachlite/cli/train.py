@@ -77,7 +77,7 @@ def train(
     if jobs and jobs > 1:
         raise click.UsageError("--jobs is for --seeds. To use more cores for one run, set env.num_workers.")
 
-    # The text result includes the verdict, so it is logged as well only with --json.
+    # The text report includes the verdict, so the verdict is logged only with --json.
     logging.getLogger("coachlite.evaluation.verdict").setLevel(
         logging.NOTSET if out.as_json else logging.WARNING
     )

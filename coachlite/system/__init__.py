@@ -1,1 +1,1 @@
-"""Processes, signals, seeds and the bridge from NumPy into graphs."""
+"""Processes, signals, seeds, and calling NumPy functions from TensorFlow graphs."""

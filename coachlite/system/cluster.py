@@ -1,4 +1,4 @@
-"""Joining a Ray cluster, or starting a private one that talks to loopback alone."""
+"""Joins a Ray cluster, or starts a private cluster that uses only the loopback address."""
 
 import contextlib
 import logging
@@ -15,16 +15,17 @@ from coachlite.errors import PresetError, import_extra
 from coachlite.system.signals import signals_held
 
 CONNECT_SECONDS = 5.0
-# A socket's path may have 103 bytes on macOS, of which our folder's name and Ray's names in it take 77.
+# A socket's path may have 103 bytes on macOS. Our temporary folder and Ray's files inside it use 77, which
+# leaves this many for TMPDIR.
 _LONGEST_TMPDIR = 26
-# Ray reads these when it is imported, and its own processes inherit them.
+# Ray reads the variables below when it is imported, and its processes inherit them.
 _NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0"}
-# This variable also works on Linux. Without it, Ray replaces 127.0.0.1 by the machine's outside
-# address, which it finds by connecting a socket to a public name server.
+# Despite its name, this variable works on Linux too. Without it, Ray replaces 127.0.0.1 with the machine's
+# outside address, which it finds by connecting a socket to a public name server.
 _ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-# Under `uv run`, Ray would install the project anew for its workers.
+# Without this, Ray would reinstall the project for its workers under `uv run`.
 _NO_INSTALLS = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
-# A node that finds a TPU asks the cloud's metadata service about it. With a count given, it does not look.
+# Ray asks the cloud's metadata service about any TPU that it detects. Giving a count skips the detection.
 PRIVATE_NODE = {"include_dashboard": False, "resources": {"TPU": 0}}
 
 
@@ -40,25 +41,25 @@ def _variables(values: dict[str, str]) -> Any:
 
 @contextlib.contextmanager
 def loopback_only() -> Iterator[Any]:
-    """Yields Ray. Nodes that are started inside, with `PRIVATE_NODE`, try no address but loopback."""
+    """Yields the `ray` module, patched so that a node started with `PRIVATE_NODE` uses only loopback."""
     from unittest.mock import patch
 
     with _variables(_NO_REPORTS | _ON_LOOPBACK | _NO_INSTALLS):
         ray = import_ray()
-        # Each patch raises if a later Ray has no such name, and then nothing starts.
+        # If a later version of Ray lacks one of these names, `patch` raises and no node is started.
         with (
-            patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),  # if Ray was imported before
-            # With the dashboard and the statistics both off, Ray still starts this server, whose first
-            # act is to ask the metadata services of three clouds where it is. It has no switch.
+            patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),  # in case Ray was imported earlier
+            # Ray starts this server even with the dashboard and statistics off, and no option disables it.
+            # The server would contact the metadata services of three clouds.
             patch("ray._private.node.Node.start_api_server"),
-            patch("ray._private.node.Node.start_monitor"),  # the autoscaler, which has nothing to do
+            patch("ray._private.node.Node.start_monitor"),  # the autoscaler, which one node does not need
         ):
             yield ray
 
 
 @contextlib.contextmanager
 def connected(address: str) -> Iterator[int]:
-    """Yields the number of the cluster's CPUs."""
+    """Connects to Ray for the duration of the block, and yields the number of CPUs in the cluster."""
     handler = signal.getsignal(signal.SIGTERM)
     with contextlib.ExitStack() as stack:
         ray = _start_private(stack) if address == "local" else _join(address, stack)
@@ -68,7 +69,7 @@ def connected(address: str) -> Iterator[int]:
 
 
 def _start_private(stack: contextlib.ExitStack) -> Any:
-    # Other users of this machine can reach loopback too.
+    # A token is required, since other users of this machine can also connect to loopback.
     token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
     stack.enter_context(_variables(token))
     parent = None if len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TMPDIR else "/tmp"
@@ -88,13 +89,13 @@ def _join(address: str, stack: contextlib.ExitStack) -> Any:
         ray.init(address, logging_level=logging.ERROR)
     except ConnectionError as error:
         raise PresetError(f"--ray {address}: {error}\nThis machine must be a node of the cluster.") from None
-    except (RuntimeError, ray.exceptions.RayError) as error:  # another version, or a wrong token
+    except (RuntimeError, ray.exceptions.RayError) as error:  # a different Ray version, or a wrong token
         raise PresetError(f"--ray {address}: {error}") from None
     return ray
 
 
 def _reach(address: str) -> str:
-    """Connects once, and returns the IP address. Ray would retry a dead address for minutes."""
+    """Tests the address with one connection, and returns its IP address. Ray would retry for minutes."""
     try:
         parts = urlsplit(f"//{address}")
         if not (parts.hostname and parts.port) or parts.path:

@@ -1,6 +1,6 @@
-"""A multiprocessing context whose children start fresh and then receive the parent's state.
+"""A multiprocessing context whose children are spawned, and then receive the parent's saved state.
 
-Code travels to a child by cloudpickle, so the child never imports the main module.
+Code is sent to a child with cloudpickle, so the child never imports the main module.
 """
 
 import io
@@ -42,7 +42,8 @@ class Snapshot:
             ) from error
 
     def restore(self) -> None:
-        # Payloads are unpacked one at a time, since one may name a module that an earlier saver imports.
+        # Each payload is unpacked just before it is restored, since it may need a module that an earlier
+        # saver imports.
         savers = []
         for name, payload in self._built_in + self._extra:
             try:
@@ -58,11 +59,11 @@ _starting = threading.Lock()
 
 
 class _FreshProcess(multiprocessing.context.SpawnProcess):
-    """A spawned process, because a forked TensorFlow hangs."""
+    """A spawned process that does not import the main module. Forking is avoided, since TensorFlow hangs."""
 
     def start(self) -> None:
-        # All code travels by value. Importing the main module again would load whatever it loads,
-        # and would run a script that has no `__main__` guard a second time.
+        # The child receives its code pickled by value, so it does not need the main module. Importing that
+        # module would be slow, and would run a script with no `__main__` guard a second time.
         def without_main_module(name: str) -> dict[str, Any]:
             data = prepare(name)
             if name == self.name:
@@ -100,8 +101,8 @@ def _revive(snapshot: Snapshot, process_payload: bytes) -> Process:
     return process
 
 
-# A pool silently replaces a dead worker, again and again. So a worker whose set-up failed stays alive,
-# and answers every task with the reason.
+# A pool replaces a dead worker silently and endlessly. So a worker whose set-up failed stays alive, and
+# raises this error for every task.
 _set_up_failure: Exception | None = None
 
 
@@ -132,7 +133,7 @@ class Pool(multiprocessing.pool.Pool):
 
     def _setup_queues(self) -> None:
         super()._setup_queues()  # type: ignore[misc]
-        send = self._quick_put  # every method's tasks pass through here
+        send = self._quick_put  # the pool sends all tasks through `_quick_put`
         self._quick_put = lambda task: send(task and (*task[:2], _run_task, (pack(task[2:]),), {}))
 
 
@@ -148,13 +149,13 @@ class Context(multiprocessing.context.SpawnContext):
     ) -> Pool:
         if initializer is not None and not callable(initializer):
             raise TypeError("initializer must be a callable")
-        # Workers that replace others later start from the same state as the first.
+        # The state is captured once, so that replacement workers start from the same state as the first ones.
         set_up = Snapshot(), Pickled((initializer, tuple(initargs)))
         return Pool(processes, _set_up_worker, set_up, maxtasksperchild, context=self)
 
 
 def get_context() -> Context:
-    """A multiprocessing context that never forks, and whose children get every saver's state."""
+    """Returns a multiprocessing context that never forks, and whose children get every saver's state."""
     return Context()
 
 
@@ -196,7 +197,10 @@ class _Unpacker(pickle.Unpickler):
 
 
 def _first_time_only(set_attributes: Callable[[type, Any], Any]) -> Callable[[type, Any], None]:
-    """Sets a class's attributes only once. Otherwise each payload would undo what a saver set on it."""
+    """Wraps cloudpickle's setter of class attributes, so that it runs only once for each class.
+
+    Otherwise each later payload would overwrite the attributes that a saver has set.
+    """
 
     def set_once(cls: type, state: Any) -> None:
         if cls not in _unpacked_classes:
@@ -209,14 +213,14 @@ def _first_time_only(set_attributes: Callable[[type, Any], Any]) -> Callable[[ty
 def pack(value: object) -> bytes:
     buffer = io.BytesIO()
     packer = _Packer(buffer)
-    # The definitions are gathered while the value is pickled. The child gives them their names,
-    # so that results which it sends back by plain pickle can refer to them.
+    # `script_definitions` fills up while `value` is pickled, so it must come second. The child adds these
+    # definitions to its `__main__`, so that plain pickle can find them when it sends results back.
     packer.dump((value, packer.script_definitions))
     return buffer.getvalue()
 
 
 def unpack(payload: bytes) -> Any:
-    """Reverses `pack`. Globals of the script that this process already has keep their values."""
+    """Reverses `pack`. Globals that this process's `__main__` already has keep their values."""
     present = dict(_script_globals())
     try:
         value, definitions = _Unpacker(io.BytesIO(payload)).load()
@@ -227,7 +231,7 @@ def unpack(payload: bytes) -> Any:
 
 
 class Pickled:
-    """Delays packing its value until it is pickled, since a queue can be pickled only as a process starts."""
+    """Packs its value only when it is itself pickled. A queue can be pickled only while a process starts."""
 
     def __init__(self, value: object) -> None:
         self.value = value

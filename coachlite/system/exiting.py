@@ -1,7 +1,7 @@
-"""Ending a process that coachlite owns, though the user's code has left threads or processes running.
+"""Makes a coachlite process exit even if the user's code has left threads or processes running.
 
-Python waits for such threads and for `multiprocessing`'s children. Other children keep the command's output
-open, so that its reader waits. A program that calls the Python API is never ended.
+Python would wait for such threads and for `multiprocessing`'s children. Other children would keep the
+command's output pipe open, and block its reader. This is not used in a user's program that calls the API.
 """
 
 import atexit
@@ -17,19 +17,19 @@ from types import FrameType
 
 import psutil
 
-GRACE_SECONDS = 5.0  # for threads and processes to end by themselves
-_IDLE_SECONDS = 1.0  # the shorter grace when every thread is only waiting to be woken
+GRACE_SECONDS = 5.0  # the time that threads and processes get to end by themselves
+_IDLE_SECONDS = 1.0  # a shorter wait, used if all the remaining threads are blocked
 _EXIT_HANDLER_SECONDS = 30.0
 _TERMINATING_SECONDS = 1.0
-# These helpers of `multiprocessing` and joblib end by themselves, but only after their parent.
+# These helper processes of `multiprocessing` and joblib exit by themselves after their parent does.
 _HELPERS = ("resource_tracker", "multiprocessing.forkserver")
 
 
 @contextlib.contextmanager
 def exiting_afterwards() -> Iterator[None]:
-    """Wraps all of a process's work. The interpreter must begin to shut down right after the block."""
+    """Forces the process to exit soon after the block, which must therefore wrap all of its work."""
     ending = _Exit()
-    atexit.register(ending.end_children)  # first, so that it runs after the exit handlers of the user's code
+    atexit.register(ending.end_children)  # registered first, so that it runs after the user's exit handlers
     try:
         yield
     except SystemExit as request:
@@ -45,14 +45,14 @@ def exiting_afterwards() -> Iterator[None]:
 class _Exit:
     def __init__(self) -> None:
         self.status = 0
-        self._inherited = _children()  # such as `tee` in `coachlite ... > >(tee log)`
+        self._inherited = _children()  # not ours to end, such as `tee` in `coachlite ... > >(tee log)`
         self._deadline = 0.0
         self._ending_children = threading.Lock()
 
     def begin(self) -> None:
         """Starts two threads that force the exit, unless the interpreter shuts down in time."""
         self._deadline = time.monotonic() + GRACE_SECONDS
-        self._stderr = os.dup(2)  # a copy, since an exit handler redirects standard error
+        self._stderr = os.dup(2)  # duplicated, since an exit handler redirects standard error
         timer = threading.Timer(GRACE_SECONDS + _EXIT_HANDLER_SECONDS, self._give_up)
         timer.daemon = True
         timer.start()
@@ -62,7 +62,8 @@ class _Exit:
         with self._ending_children:
             if not _still_running(_children() - self._inherited, self._deadline - time.monotonic()):
                 return
-            children = _still_running(_children() - self._inherited, 0)  # they may have started others
+            # List the children again, since they may have started more processes.
+            children = _still_running(_children() - self._inherited, 0)
             for child in children:
                 with contextlib.suppress(psutil.Error):
                     self._warn(
@@ -86,7 +87,8 @@ class _Exit:
     def _end_leftovers(self) -> None:
         self._wait_while_threads_work()
         threads, frames = _leftover_threads(), sys._current_frames()
-        names_at = defaultdict(list)  # each copy of the environment may have left one
+        # Threads are grouped by stack, since each environment copy may leave one.
+        names_at = defaultdict(list)
         for thread in threads:
             names_at[_stack(frames.get(thread.ident or 0))].append(thread.name)
         for stack, (name, *others) in names_at.items():
@@ -96,7 +98,7 @@ class _Exit:
                 "the environment's close(), or start it with daemon=True."
                 + (stack and f" It is at:\n{stack}")
             )
-        self.end_children()  # a thread, or `multiprocessing`'s exit handler, may be waiting for one
+        self.end_children()  # a thread, or `multiprocessing`'s exit handler, may be waiting for a child
         for thread in threads:
             thread.join(_TERMINATING_SECONDS / len(threads))
         if any(thread.is_alive() for thread in threads):
@@ -104,7 +106,7 @@ class _Exit:
             self._exit()
 
     def _give_up(self) -> None:
-        self._warn(f"An exit handler has not returned for {_EXIT_HANDLER_SECONDS:.0f} s, and is given up.")
+        self._warn(f"An exit handler has not returned for {_EXIT_HANDLER_SECONDS:.0f} s, and is abandoned.")
         self._exit()
 
     def _exit(self) -> None:
@@ -123,14 +125,14 @@ def _leftover_threads() -> list[threading.Thread]:
 
 
 def _waits_without_timeout(frame: FrameType | None) -> bool:
-    """Whether the frame waits with no timeout, as in `Event.wait()` and `Queue.get()`."""
+    """Returns whether the frame is waiting with no timeout, as in `Event.wait()` and `Queue.get()`."""
     if frame is None or frame.f_code is not threading.Condition.wait.__code__:
         return False
     return frame.f_locals["timeout"] is None
 
 
 def _children() -> set[psutil.Process]:
-    """All descendants, except those with their own process group, which are meant to outlast this one."""
+    """Returns this process's descendants, except those in another process group, which may outlive it."""
     children = set()
     for child in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.Error, OSError):
@@ -141,7 +143,10 @@ def _children() -> set[psutil.Process]:
 
 
 def _still_running(processes: set[psutil.Process], seconds: float) -> set[psutil.Process]:
-    """Waits up to `seconds` for them to end. It collects no exit status, which other code may need."""
+    """Waits up to `seconds` for the processes to end, and returns those that have not.
+
+    It does not reap them, since other code may need their exit status.
+    """
     deadline = time.monotonic() + seconds
     while (processes := set(filter(_is_running, processes))) and time.monotonic() < deadline:
         time.sleep(0.05)
@@ -155,7 +160,7 @@ def _is_running(process: psutil.Process) -> bool:
 
 
 def _stack(frame: FrameType | None) -> str:
-    """The frame's innermost calls, without those in `threading` and `queue`."""
+    """Formats the frame's three innermost calls, without those in `threading` and `queue`."""
     calls = traceback.extract_stack(frame) if frame else []
     own = [call for call in calls if not call.filename.endswith(("threading.py", "queue.py"))]
     return "".join(traceback.format_list(own[-3:])).rstrip()

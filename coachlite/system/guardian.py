@@ -1,8 +1,8 @@
-"""A process that kills the trainer if that is told to stop while compiled code hangs in it.
+"""A helper process that kills the trainer after a stop signal, if the trainer hangs in compiled code.
 
-Compiled code that hangs while it holds Python's lock stops every thread and signal handler. Only the
-interpreter's own handler still runs, and writes each signal's number to a pipe, which this process reads.
-It is run as a script, and imports only the standard library.
+Compiled code that hangs while holding the GIL blocks every Python thread and signal handler. Only the
+interpreter's C signal handler still runs. It writes each signal's number to a pipe, which the guardian reads.
+This file is run as a script, and imports only the standard library.
 """
 
 import contextlib
@@ -35,7 +35,8 @@ def guarded() -> Iterator[Callable[[], None]]:
         def heartbeat() -> None:
             with contextlib.suppress(OSError):
                 os.write(pipe, _HEARTBEAT)
-            # A timer asks for the stacks, because a signal could make a healthy simulator's system call fail.
+            # A timer dumps the stacks if the heartbeats stop. Requesting them by signal could make a system
+            # call fail in a healthy simulator.
             faulthandler.dump_traceback_later(SILENT_SECONDS - 1, file=pipe)
 
         try:
@@ -48,7 +49,7 @@ def guarded() -> Iterator[Callable[[], None]]:
 
 
 def main_stack(dump: bytes) -> str:
-    """The main thread's innermost frames. `faulthandler` writes that thread last, innermost frame first."""
+    """Returns the main thread's innermost frames from a `faulthandler` dump, which lists that thread last."""
     _, *frames = dump.decode(errors="replace").rpartition("Thread 0x")[2].splitlines() or [""]
     return "\n".join(reversed(frames[:4]))
 
@@ -59,7 +60,7 @@ def _guard(trainer: int, patience: int, *sentinels: int) -> None:
     while os.getppid() == trainer:
         ready = select.select(sources, [], [], 1)[0]
         silent = 0 if _is_suspended(trainer) else silent + (not ready)
-        if set(ready) - {0}:  # the trainer's own parent has died
+        if set(ready) - {0}:  # a sentinel is ready, so the trainer's parent has died
             is_told_to_stop, sources = True, [0]
         if 0 in ready:
             if not (received := os.read(0, 65536)):
@@ -76,7 +77,7 @@ def _guard(trainer: int, patience: int, *sentinels: int) -> None:
 
 
 def _is_suspended(process: int) -> bool:
-    """Whether Ctrl-Z, a debugger or a scheduler has stopped the process. This is known only on Linux."""
+    """Returns whether Ctrl-Z, a debugger or a scheduler has suspended the process. Always False off Linux."""
     with contextlib.suppress(OSError), open(f"/proc/{process}/stat", "rb") as file:  # noqa: PTH123
         return file.read().rpartition(b")")[2].split()[0] in b"Tt"
     return False
@@ -84,7 +85,8 @@ def _is_suspended(process: int) -> bool:
 
 _WARNING = (
     "Warning: Compiled code, most likely an environment's, has not returned for {} s. SIGTERM or a second "
-    "Ctrl-C will end the run without saving. With env.num_workers, the trainer stays free. It is at:\n{}\n"
+    "Ctrl-C will end the run without saving. With env.num_workers, the trainer would not hang. "
+    "The code is at:\n{}\n"
 )
 
 if __name__ == "__main__":

@@ -14,8 +14,8 @@ import tensorflow as tf
 def np_function(func: Callable[..., Any] | None = None, output_dtypes: Any = None) -> Any:
     """Makes `func`, which takes and returns ndarrays, callable on tensors eagerly and in graphs.
 
-    `output_dtypes` is a dtype, a nest of them, or a callable that gets the dtypes of the arguments
-    that hold numbers, in order. Without it, the dtypes are those that `func` first returns.
+    `output_dtypes` is a dtype, a nest of dtypes, or a callable that computes them from the dtypes of the
+    numeric arguments, in order. By default, the dtypes are inferred from `func`'s first result.
     """
     if func is None:
         return functools.partial(np_function, output_dtypes=output_dtypes)
@@ -41,7 +41,7 @@ def np_function(func: Callable[..., Any] | None = None, output_dtypes: Any = Non
         return tf.nest.pack_sequence_as(dtypes, tf.nest.flatten(outputs))
 
     wrapper = tf.autograph.experimental.do_not_convert(on_tensors)
-    # `tf.function` replaces an argument that has `__wrapped__` by the bare function.
+    # `tf.function` would replace an argument that has `__wrapped__` with the unwrapped function.
     del wrapper.__wrapped__
     with contextlib.suppress(ValueError):  # a built-in with no signature
         wrapper.__signature__ = inspect.signature(func)
@@ -66,13 +66,13 @@ class _Call:
 
     @property
     def kind(self) -> Hashable:
-        """What the output's dtypes may depend on: structure, dtypes and constants."""
+        """The cache key for inferred output dtypes: the arguments' structure, dtypes and constants."""
         structure = repr(tf.nest.map_structure(lambda _: None, self.arguments))
         leaves = tf.nest.flatten(self._with(tensor.dtype for tensor in self.tensors))
         return structure, *((type(leaf), _hashable(leaf)) for leaf in leaves)
 
     def on_arrays(self, *arrays: Any) -> Any:
-        # Copies, because TensorFlow may lend its own buffers and `func` may write to them.
+        # The arrays are copied, because TensorFlow may pass its own buffers and `func` may write to them.
         args, kwargs = self._with(np.array(array) for array in arrays)
         return self.func(*args, **kwargs)
 
@@ -110,7 +110,10 @@ class _Call:
 def _canonical(
     func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """The arguments in one form, since `tf.function` fills in defaults and makes keywords positional."""
+    """Normalises the arguments: makes them positional where possible, and drops those equal to defaults.
+
+    `tf.function` fills in defaults and makes keywords positional, which must not change the dtypes.
+    """
     try:
         signature = inspect.signature(func)
     except ValueError:  # a built-in with no signature
@@ -122,7 +125,7 @@ def _canonical(
         if value is default or (type(value) is type(default) and np.isscalar(value) and value == default):
             del bound.arguments[name]
         elif parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
-            break  # the arguments before it must stay positional
+            break  # earlier arguments must stay positional, so none of them can be dropped
     return bound.args, bound.kwargs
 
 
@@ -133,7 +136,7 @@ def _is_numeric(value: object) -> bool:
 
 
 def _input_dtypes(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
-    """A dtype, or a nest of them, for each argument that holds numbers."""
+    """Returns a dtype, or a nest of dtypes, for each argument that holds numbers."""
     return [
         tf.nest.map_structure(
             lambda leaf: tf.convert_to_tensor(leaf).dtype if _is_numeric(leaf) else leaf, value
@@ -165,10 +168,10 @@ def _dtypes_of(result: Any) -> Any:
 
 
 def _cast(result: Any, dtypes: Any) -> list[np.ndarray]:
-    """The result as a flat list of arrays, in the order and with the types of `dtypes`."""
+    """Returns `result` as a flat list of arrays, in the order and with the types of `dtypes`."""
     if not tf.nest.is_nested(dtypes):
         if not isinstance(result, dict | tuple | None):
-            # A copy, because TensorFlow may keep the buffer and `func` may use it again.
+            # Copied, because TensorFlow may keep the buffer while `func` reuses it.
             return [np.array(result, dtypes.as_numpy_dtype)]
     elif isinstance(dtypes, dict):
         if isinstance(result, dict) and set(result) == set(dtypes):

@@ -1,4 +1,4 @@
-"""Settings for a process that coachlite owns: its standard streams, logging and allocator."""
+"""Sets up a process that coachlite owns: its standard streams, memory allocator and TensorFlow import."""
 
 import atexit
 import codecs
@@ -19,11 +19,11 @@ from typing import Any, TextIO
 
 from coachlite.errors import PresetError
 
-STARTED = time.monotonic()  # a command imports this before anything heavy
+STARTED = time.monotonic()  # close to the command's start, since this module is imported before the slow ones
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 _ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
-# Keras imports these wherever they are installed, for features that a trainer does not use.
+# Keras imports these packages if they are installed, for features that training does not use.
 _UNUSED_BY_TRAINING = {"matplotlib", "scipy", "cv2", "pandas"}
 _YOUNG_OBJECTS = 100_000
 _is_own_process = False  # False in a user's program that calls the Python API
@@ -34,7 +34,7 @@ _IN_ASCII = {"±": "+/-", "µ": "u", "…": "..."}
 
 
 def keep_freed_memory() -> None:
-    """Stops glibc from returning each update's buffers to the kernel, only to fault them in again."""
+    """Makes glibc keep freed memory. Otherwise each update would take page faults for the same buffers."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_TRIM_THRESHOLD, 256 << 20)
         mallopt(_M_TOP_PAD, 16 << 20)
@@ -47,35 +47,35 @@ def return_freed_memory() -> None:
 
 
 def wake_without_preempting() -> None:
-    """Keeps a waking worker off the trainer's core until the trainer has sent every worker its actions."""
+    """Stops a waking worker from preempting the trainer, which is still sending actions to other workers."""
     with contextlib.suppress(AttributeError, OSError):  # only Linux has this, and a sandbox may refuse it
         if os.sched_getscheduler(0) == os.SCHED_OTHER:
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def prepare_for_libraries(*, verbose: bool) -> None:
-    """Must come before NumPy and TensorFlow are imported. Children inherit the variables."""
+    """Sets environment variables and the allocator. Call it before importing NumPy or TensorFlow."""
     global _is_own_process
     _is_own_process = True
     if not verbose:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-        # This handler runs last, and hides the false leak reports of extensions such as ale-py.
+        # This exit handler runs last. It hides the false leak reports of extensions such as ale-py.
         atexit.register(_hide_stderr)
     # Unless this variable is set, TensorFlow prints a notice about oneDNN, whatever its log level.
     # oneDNN changes how sums round, so the value must not depend on `verbose`.
     os.environ.setdefault(_ONEDNN, "0")
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    # Acting multiplies small matrices, and idle BLAS threads would spin on TensorFlow's cores.
+    # Acting multiplies only small matrices, and idle BLAS threads would busy-wait on TensorFlow's cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(_YOUNG_OBJECTS)
     keep_freed_memory()
 
 
 def load_tensorflow(*, for_convolutions: bool) -> None:
-    """Imports TensorFlow and Keras, with shortcuts for speed only in a process that coachlite owns."""
+    """Imports TensorFlow and Keras. In a process that coachlite owns, it takes shortcuts for speed."""
     refuse_other_backend()
     is_first = _is_own_process and "tensorflow" not in sys.modules
-    with _lean_import(for_convolutions) if is_first else _host_kept():
+    with _lean_import(for_convolutions) if is_first else _without_side_effects():
         importlib.import_module("tensorflow")
         importlib.import_module("keras")
 
@@ -91,7 +91,7 @@ def refuse_other_backend() -> None:
 
 
 def _configured_backend() -> str:
-    """Reads `keras.json`, because importing Keras fails obscurely if its backend is not installed."""
+    """Reads the backend from `keras.json`, since importing Keras fails obscurely without its backend."""
     with contextlib.suppress(OSError, ValueError, KeyError):
         file = Path(os.environ.get("KERAS_HOME", "~/.keras"), "keras.json").expanduser()
         return json.loads(file.read_bytes())["backend"]
@@ -99,9 +99,9 @@ def _configured_backend() -> str:
 
 
 @contextlib.contextmanager
-def _host_kept() -> Iterator[None]:
+def _without_side_effects() -> Iterator[None]:
     """Undoes two side effects of importing TensorFlow: it sets variables, and draws random numbers."""
-    from coachlite.system.seeds import globals_kept  # this module must load before NumPy does
+    from coachlite.system.seeds import globals_kept  # imported late, since this module must load before NumPy
 
     before = dict(os.environ)
     try:
@@ -117,7 +117,8 @@ def _host_kept() -> Iterator[None]:
 def _lean_import(for_convolutions: bool) -> Iterator[None]:
     with contextlib.ExitStack() as undo:
         if for_convolutions and platform.machine() == "x86_64":
-            # oneDNN's convolutions take little more than half the time. It announces itself at any log level.
+            # oneDNN nearly halves the time of convolutions. It prints a notice at any log level, so standard
+            # error is hidden.
             undo.callback(os.environ.update, {_ONEDNN: os.environ.get(_ONEDNN, "0")})
             os.environ[_ONEDNN] = "1"
             if not logging.getLogger("coachlite").isEnabledFor(logging.DEBUG):
@@ -125,7 +126,7 @@ def _lean_import(for_convolutions: bool) -> Iterator[None]:
         for name in _UNUSED_BY_TRAINING - sys.modules.keys():
             sys.modules[name] = None  # type: ignore[assignment]  # makes importing it fail
             undo.callback(sys.modules.pop, name)
-        # The import makes a million lasting objects. Looking for garbage among them is wasted time.
+        # The import creates a million long-lived objects, which the garbage collector need not scan.
         gc.disable()
         undo.callback(gc.enable)
         undo.callback(gc.freeze)
@@ -148,7 +149,7 @@ def _stderr_hidden() -> Iterator[None]:
 
 
 def _respell(error: UnicodeError) -> tuple[bytes, int]:
-    """Spells a character that the encoding lacks in ASCII. An undecodable byte of a file name is kept."""
+    """Replaces a character that the encoding lacks with ASCII. A file name's undecodable byte is kept."""
     assert isinstance(error, UnicodeEncodeError)
     character = error.object[error.start]
     errors = "surrogateescape" if "\udc80" <= character <= "\udcff" else "backslashreplace"
@@ -159,13 +160,13 @@ codecs.register_error(_RESPELL, _respell)
 
 
 def for_stdout(text: str) -> str:
-    """The text in a spelling that `print` accepts, where a user's program has an encoding such as ASCII."""
+    """Returns `text` with the characters that standard output cannot encode replaced with ASCII."""
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
     return text.encode(encoding, _RESPELL).decode(encoding, "surrogateescape")
 
 
-class _Outlet(io.FileIO):
-    """A standard stream that drops output once its reader is gone. Other broken pipes are still errors."""
+class _PipeSafeFile(io.FileIO):
+    """A standard stream that discards output once its reader has closed the pipe or the terminal."""
 
     def __init__(self, descriptor: int) -> None:
         super().__init__(descriptor, "w", closefd=False)
@@ -178,23 +179,24 @@ class _Outlet(io.FileIO):
         except OSError as error:
             if isinstance(error, BrokenPipeError) or self._is_terminal:
                 self.is_unread = True
-            elif not self._has_failed:  # Python flushes again as it exits, and would print a traceback
+            # Raise only once, since Python flushes again at exit and would print a traceback.
+            elif not self._has_failed:
                 self._has_failed, error.filename = True, self._name
                 raise
             return len(data)
 
 
-def _outlasting(stream: TextIO) -> TextIO:
-    """A second stream to the file of `stream`, which still owns that file."""
-    outlet = io.BufferedWriter(_Outlet(stream.fileno()))
-    return io.TextIOWrapper(outlet, stream.encoding, _RESPELL, line_buffering=True)
+def _pipe_safe(stream: TextIO) -> TextIO:
+    """Returns a stream to the same file that survives a closed pipe. `stream` still owns the file."""
+    buffer = io.BufferedWriter(_PipeSafeFile(stream.fileno()))
+    return io.TextIOWrapper(buffer, stream.encoding, _RESPELL, line_buffering=True)
 
 
 @contextlib.contextmanager
 def reserve_stdout() -> Iterator[TextIO]:
     """Yields the real standard output. All other prints, from C and children too, go to standard error."""
     sys.stdout.flush()
-    with os.fdopen(os.dup(1), "w") as reserved, _outlasting(reserved) as out:
+    with os.fdopen(os.dup(1), "w") as reserved, _pipe_safe(reserved) as out:
         os.dup2(2, 1)
         sys.stdout = sys.stderr
         yield out
@@ -205,8 +207,11 @@ def has_lost_reader(stream: Any) -> bool:
 
 
 def outlast_readers() -> None:
-    """Replaces both streams. One that the shell closed, with `>&-`, gets the null device in its place."""
+    """Makes standard output and error survive a closed pipe.
+
+    A stream that the shell closed with `>&-` is replaced with the null device.
+    """
     sys.stdout, sys.stderr = (
-        _outlasting(stream) if stream else Path(os.devnull).open("w", errors=_RESPELL)  # noqa: SIM115
+        _pipe_safe(stream) if stream else Path(os.devnull).open("w", errors=_RESPELL)  # noqa: SIM115
         for stream in (sys.stdout, sys.stderr)
     )

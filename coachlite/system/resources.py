@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 PROC = Path("/proc/self")
-_TRAINER_BYTES = 1_000_000_000  # what a run takes without its data
-# Each of `ulimit -v` and `-d`, with the entry of `statm` that counts against it.
+_TRAINER_BYTES = 1_000_000_000  # the memory that a run needs apart from its data
+# The limits `ulimit -v` and `ulimit -d`, each with the index of its current usage in `/proc/self/statm`.
 _MAPPING_LIMITS = {resource.RLIMIT_AS: 0, resource.RLIMIT_DATA: 5}
 
 
 def usable_memory() -> int:
-    """In bytes: the machine's, or the lowest limit of the cgroups that hold this process."""
+    """Returns the machine's memory in bytes, or the lowest limit of this process's cgroups."""
     sizes = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     for group in _cgroups("memory"):
         sizes += _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")
@@ -22,7 +22,7 @@ def usable_memory() -> int:
 
 
 def spare_memory() -> int:
-    """The bytes that are left for a run's data."""
+    """Returns the bytes that are left for a run's data."""
     sizes, pages = [max(usable_memory() - _TRAINER_BYTES, _TRAINER_BYTES // 2)], _numbers(PROC / "statm")
     for kind, entry in _MAPPING_LIMITS.items():
         if pages and (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
@@ -31,12 +31,12 @@ def spare_memory() -> int:
 
 
 def shortage(needed: float, spare: int) -> str:
-    """The end of an error message about a lack of memory."""
+    """Returns the end of an error message about a lack of memory."""
     return f"at least {needed / 1e9:,.1f} GB of memory, and this run has {spare / 1e9:,.1f} GB to spare"
 
 
 def usable_cores() -> int:
-    """The cores that this process may run on, or fewer if a cgroup limits its CPU time."""
+    """Returns the number of cores that this process may use, or fewer if a cgroup limits its CPU time."""
     counts = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
     for group in _cgroups("cpu"):
         first_version = _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
@@ -47,14 +47,14 @@ def usable_cores() -> int:
 
 
 def _cgroups(controller: str) -> Iterator[Path]:
-    """The folders of this process's cgroup and of those above it, in both versions of the interface."""
+    """Yields the folders of this process's cgroup and its ancestors, for cgroups v1 and v2."""
     memberships = [line.split(":", 2) for line in _text(PROC / "cgroup").splitlines()]
     for mount in _text(PROC / "mountinfo").splitlines():
         _, _, _, root, folder, *_, kind, _, options = mount.split(" ")
         if kind == "cgroup2" or (kind == "cgroup" and controller in options.split(",")):
             for _, controllers, group in memberships:
                 if controller in controllers.split(",") if kind == "cgroup" else not controllers:
-                    # A container may be shown only its own part of the tree.
+                    # A container may see only its own part of the cgroup tree.
                     own = Path(group).relative_to(root) if Path(group).is_relative_to(root) else Path()
                     yield from (folder / each for each in (own, *own.parents))
 
@@ -66,7 +66,7 @@ def _text(file: Path) -> str:
 
 
 def _numbers(file: Path) -> list[int]:
-    """The numbers in the file. The list is empty if the file is absent, or says `max`."""
+    """Returns the numbers in the file, or an empty list if the file is missing or says `max`."""
     with contextlib.suppress(ValueError):
         return [int(word) for word in _text(file).split()]
     return []

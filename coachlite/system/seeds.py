@@ -18,7 +18,7 @@ _GENERATORS = np.random.Generator, np.random.RandomState, random.Random
 
 
 def derive_seed(seed: int, *names: str | int) -> int:
-    """A seed below 2**31, which every simulator accepts."""
+    """Derives a seed from `seed` and `names`. It is below 2**31, so that every simulator accepts it."""
     digest = hashlib.blake2b(" ".join(map(str, (seed, *names))).encode(), digest_size=4).digest()
     return int.from_bytes(digest) >> 1
 
@@ -67,14 +67,15 @@ def set_global_random(state: dict[str, Any]) -> None:
 
 
 def changed_streams(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
-    """The generators that were drawn from, or seeded, between two calls of `get_global_random`."""
+    """Returns the new state of each global generator that changed between two `get_global_random` calls."""
     return {name: after[name] for name in before if dumps(after[name]) != dumps(before[name])}
 
 
 def marked_streams() -> dict[str, Any]:
-    """States for `reseeded_streams`, in which each generator has just made its next block of 624 words.
+    """Returns known states of the global generators, with which `reseeded_streams` can detect seeding.
 
-    Until those words are used up, the block changes only if the generator is seeded.
+    Each Mersenne Twister has just generated its block of 624 words. Until those words are used up, the block
+    changes only if the generator is seeded.
     """
     with globals_seeded(0):
         random.random(), np.random.random()
@@ -89,13 +90,14 @@ def reseeded_streams(marked: dict[str, Any], now: dict[str, Any]) -> set[str]:
 
 
 class ModuleGenerators:
-    """The random generators that the user's own modules and classes hold, which all their copies share."""
+    """Finds the random generators in the user's module and class attributes, which all copies share."""
 
     def __init__(self) -> None:
         installed = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
         holders: list[Any] = []
         for name, module in sys.modules.copy().items():
-            attributes = vars(module) if type(module) is type(sys) else {}  # a lazy module would load
+            # Lazy modules are skipped, as `vars` would load them.
+            attributes = vars(module) if type(module) is type(sys) else {}
             if name == "__main__" or not (attributes.get("__file__") or installed[0]).startswith(installed):
                 holders += [module, *(each for each in attributes.values() if issubclass(type(each), type))]
         self._places = [
@@ -107,9 +109,10 @@ class ModuleGenerators:
 
     @contextlib.contextmanager
     def kept(self) -> Iterator[None]:
-        """Restores each generator after the block, in its place and with its state."""
+        """Restores each attribute's generator, and that generator's state, after the block."""
         held = [(holder, name, vars(holder).get(name)) for holder, name in self._places]
-        held = [place for place in held if type(place[2]) in _GENERATORS]  # `close` may have dropped one
+        # An environment's `close` may have removed a generator.
+        held = [place for place in held if type(place[2]) in _GENERATORS]
         states = [_state_of(generator) for _, _, generator in held]
         try:
             yield

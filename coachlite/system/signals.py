@@ -1,4 +1,4 @@
-"""Turning signals into a request that the training loop honours between steps."""
+"""Turns signals into a stop request, which the training loop checks between steps."""
 
 import contextlib
 import faulthandler
@@ -18,31 +18,32 @@ from coachlite.system.watchdog import Watchdog, name_in, noticing_hangs, watched
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # Launchers often deliver one signal twice: to the process, and to its group.
 REPEAT_SECONDS = 3.0
-# The time after a signal for the user's code to return, and then for saving. Slurm allows 30 s in all.
-RETURNING_SECONDS, ENDING_SECONDS = 18.0, 10.0
+# Together, these two times fit into the 30 s that Slurm allows after its signal.
+RETURNING_SECONDS = 18.0  # for the user's code to return
+ENDING_SECONDS = 10.0  # for saving the run
 
 _may_end_process = False
 
 
 def allow_ending_process() -> None:
-    """Lets a hang end this process. The command line calls this; a user's program must never be ended."""
+    """Allows this process to be killed if it hangs. A user's own program never calls this."""
     global _may_end_process
     _may_end_process = True
 
 
 class Stuck(KeyboardInterrupt):
-    """Raised inside the user's code when it is time to stop and that code does not return."""
+    """Raised inside the user's code when the run must stop and that code does not return."""
 
 
 class StopRequest:
     def __init__(self) -> None:
         self.signal_number: int | None = None
-        self.deadline = math.inf  # by `time.monotonic`
+        self.deadline = math.inf  # a value of `time.monotonic()`
         self._received_at = 0.0
         self._terminated_at: float | None = None
-        self._overdue: FrameType | None = None  # the call that the next signal is to interrupt
+        self._overdue: FrameType | None = None  # the hung call that the next signal should interrupt
         self._interrupts = False
-        self._last_resort: threading.Timer | None = None
+        self._forced_exit: threading.Timer | None = None
 
     def _receive(self, signal_number: int, frame: FrameType | None) -> None:
         if overdue := self._overdue:
@@ -69,7 +70,7 @@ class StopRequest:
 
     @contextlib.contextmanager
     def interrupting(self) -> Iterator[None]:
-        """Inside, a signal raises `Stuck` at once."""
+        """Makes a stop signal raise `Stuck` at once during the block."""
         self._interrupts = True
         try:
             yield
@@ -78,16 +79,16 @@ class StopRequest:
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        """Warns of user code that does not return, and interrupts it once it is time to stop."""
+        """Warns if the user's code hangs during the block, and interrupts it once the run must stop."""
         in_main_thread = threading.current_thread() is threading.main_thread()
         with contextlib.ExitStack() as undo:
             heartbeat = undo.enter_context(guarded()) if in_main_thread and _may_end_process else None
-            undo.callback(self._spare_host)
+            undo.callback(self._cancel_forced_exit)
 
             def after_look(watchdog: Watchdog) -> None:
                 if heartbeat:
                     heartbeat()
-                if in_main_thread and not self._last_resort and self._is_overdue(watchdog):
+                if in_main_thread and not self._forced_exit and self._is_overdue(watchdog):
                     self._interrupt(watchdog)
 
             undo.enter_context(noticing_hangs(after_look))
@@ -104,26 +105,27 @@ class StopRequest:
     def _interrupt(self, watchdog: Watchdog) -> None:
         assert watchdog.call
         watchdog.warn()
-        # The code may swallow the exception, never get it, or hang again as it is closed.
+        # Exit by force if the interrupt fails: the user's code may catch the exception, never receive it, or
+        # hang again in `close`.
         status = 128 + self.signal_number if self.signal_number else 1
-        self._last_resort = threading.Timer(ENDING_SECONDS, os._exit, [status])
-        self._last_resort.daemon = True
+        self._forced_exit = threading.Timer(ENDING_SECONDS, os._exit, [status])
+        self._forced_exit.daemon = True
         if _may_end_process or self._terminated_at:
-            self._last_resort.start()
+            self._forced_exit.start()
         self._overdue = watchdog.call.frame
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
 
-    def _spare_host(self) -> None:
-        if self._last_resort and not _may_end_process:
-            self._last_resort.cancel()
+    def _cancel_forced_exit(self) -> None:
+        if self._forced_exit and not _may_end_process:
+            self._forced_exit.cancel()
 
 
 @contextlib.contextmanager
 def noticing_compiled_hangs() -> Iterator[None]:
-    """As `noticing_hangs`, for a short block that is not worth a guardian process.
+    """Works like `noticing_hangs`, and also reports hangs in compiled code, without a guardian process.
 
-    If compiled code stops all threads, `faulthandler` prints their stacks. A process has only one such
-    timer, so a user's program keeps it for itself.
+    If compiled code blocks all threads, a `faulthandler` timer prints their stacks. A process has only one
+    such timer, so it is not used in a user's program.
     """
     if not _may_end_process:
         with noticing_hangs():
@@ -142,13 +144,13 @@ def noticing_compiled_hangs() -> Iterator[None]:
 
 
 def heeded_signals() -> list[signal.Signals]:
-    """The stop signals, without SIGHUP if `nohup` has set that to be ignored."""
+    """Returns the stop signals to handle. SIGHUP is left out under `nohup`, which ignores it."""
     is_under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
     return [number for number in STOP_SIGNALS if not (is_under_nohup and number == signal.SIGHUP)]
 
 
 def interrupt_once() -> None:
-    """Makes SIGINT raise KeyboardInterrupt, but not a second time while the first is being handled."""
+    """Makes SIGINT raise KeyboardInterrupt, but ignores a repeat within `REPEAT_SECONDS`."""
     last = -math.inf
 
     def interrupt(signal_number: int, frame: object) -> None:
@@ -162,8 +164,9 @@ def interrupt_once() -> None:
 
 @contextlib.contextmanager
 def signals_held(numbers: tuple[int, ...] = STOP_SIGNALS) -> Iterator[None]:
-    """Blocks the signals. A child started inside inherits that, and unblocks them once it has handlers."""
-    multiprocessing.resource_tracker.ensure_running()  # starting it later would unblock the signals
+    """Blocks the signals during the block. A child process started inside inherits the blocked mask."""
+    # Started first, since starting the tracker unblocks the signals.
+    multiprocessing.resource_tracker.ensure_running()
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
     try:
         yield
@@ -172,7 +175,7 @@ def signals_held(numbers: tuple[int, ...] = STOP_SIGNALS) -> Iterator[None]:
 
 
 def after_parent_dies(action: Callable[[], object]) -> None:
-    """In a child: runs `action` in a thread once the parent is gone, however it went."""
+    """Runs `action` in a thread of this child process as soon as the parent process ends."""
     parent = multiprocessing.parent_process()
     assert parent
 

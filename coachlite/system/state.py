@@ -1,4 +1,4 @@
-"""State that every subprocess inherits, and the entry points that declare it."""
+"""Global state that subprocesses inherit, and the entry points that register its savers."""
 
 import logging
 from abc import ABC, abstractmethod
@@ -38,7 +38,7 @@ def extra_savers() -> list[StateSaver]:
 
 
 def enable_interactive_mode(extra_state_savers: Iterable[StateSaver] = ()) -> None:
-    """Sets the savers for a notebook, which has no main function. They apply until the next call."""
+    """Sets the extra savers in a notebook, which has no main function. They apply until the next call."""
     savers = list(extra_state_savers)
     for saver in savers:
         if not isinstance(saver, StateSaver):
@@ -61,7 +61,7 @@ def handle_main(
         enable_interactive_mode(outer)
 
 
-# Children never import the main module again, so a test runner's main needs nothing special.
+# Children never import the main module, so tests need no separate entry point.
 handle_test_main = handle_main
 
 

@@ -1,4 +1,4 @@
-"""Noticing that a call into the user's code does not return, at no cost to the calls that do."""
+"""Detects calls into the user's code that hang, without slowing the calls that return."""
 
 import contextlib
 import logging
@@ -19,20 +19,21 @@ _SHOWN_FRAMES = 4
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _watched: set[CodeType] = set()
-_watchdogs: dict[int, "Watchdog | None"] = {}  # by the thread that is watched
+_watchdogs: dict[int, "Watchdog | None"] = {}  # the innermost watchdog of each thread, by thread id
 
 
 def watched(function: Function) -> Function:
-    """Marks a function that calls the user's code. Warnings use its local `name`, or else `self.name`.
+    """Marks a function that calls the user's code, so that the watchdog times it.
 
-    If that code runs in another process, `self.whereabouts()` gives the name and the stack there.
+    A warning names the function's local variable `name`, or else `self.name`. If the user's code runs in
+    another process, `self.whereabouts()` must return its name and stack.
     """
     _watched.add(function.__code__)
     return function
 
 
 def watched_call(frame: FrameType | None) -> FrameType | None:
-    """The innermost frame of a `watched` function, at or above this frame."""
+    """Returns the innermost frame of a `watched` function among `frame` and its callers."""
     while frame and frame.f_code not in _watched:
         frame = frame.f_back
     return frame
@@ -43,7 +44,7 @@ def name_in(call: FrameType) -> str:
 
 
 def whereabouts(thread: int) -> tuple[str, str]:
-    """The name of the user's code that the thread is running, and the end of its stack."""
+    """Returns the name of the user's code that the thread is running, and the end of its stack."""
     top = sys._current_frames().get(thread)
     call = watched_call(top)
     return name_in(call) if call else "An environment", "".join(traceback.format_stack(top, _SHOWN_FRAMES))
@@ -55,18 +56,18 @@ class Call(NamedTuple):
 
 
 class Watchdog:
-    """Samples the stack of the thread that made it. A call hangs if its frame stays there for too long."""
+    """Samples the stack of the thread that created it, and warns if one watched call stays there too long."""
 
     def __init__(self) -> None:
         self.call: Call | None = None
-        self.lasted = 0.0  # seconds, counted by samples, so that time spent suspended is left out
+        self.lasted = 0.0  # the call's seconds so far, counted in samples to leave out time spent suspended
         self._thread = threading.get_ident()
         self._longest = 0.0  # the duration of the slowest call that returned
         self._has_warned = False
 
     @property
     def patience(self) -> float:
-        """The seconds before a warning. A simulator that has been slow before gets longer."""
+        """The seconds before a warning. The wait is longer if an earlier call was slow."""
         return max(WARNING_SECONDS, 3 * self._longest)
 
     def look(self) -> None:
@@ -92,15 +93,16 @@ class Watchdog:
 
 @contextlib.contextmanager
 def noticing_hangs(after_look: Callable[[Watchdog], None] | None = None) -> Iterator[None]:
-    """Inside, a call into the user's code that does not return draws a warning. It may be nested."""
+    """Warns if a call into the user's code hangs during the block. Blocks may be nested."""
     outer = _watchdogs.get(thread := threading.get_ident())
     is_over, watchdog = threading.Event(), Watchdog()
 
     def watch() -> None:
-        # A signal that this thread took would not wake a main thread that hangs in a system call.
+        # Block the signals in this thread, so that they reach the main thread and wake it from a system call.
         signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM, signal.SIGHUP))
         while not is_over.wait(LOOK_SECONDS):
-            if _watchdogs[thread] is watchdog:  # only the innermost looks, so that a hang warns once
+            # Only the innermost watchdog samples, so that a hang warns once.
+            if _watchdogs[thread] is watchdog:
                 watchdog.look()
             if after_look:
                 after_look(watchdog)
