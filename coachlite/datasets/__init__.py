@@ -1,1 +1,1 @@
-"""Recorded episodes, from a CSV file or a Minari dataset."""
+"""Reads recorded episodes from a CSV file or a Minari dataset."""

@@ -1,6 +1,5 @@
-"""Which columns of a CSV log hold which field of a step, and which part of a Dict or a Tuple."""
+"""Maps a CSV log's columns to the fields of a step, and to the parts of Dict and Tuple spaces."""
 
-import functools
 import math
 import re
 from collections import Counter
@@ -32,9 +31,9 @@ USUAL_NAMES = {
 }
 NUMBERED = ("observation", "action", "action_mask", "measurements")
 REQUIRED = ("episode", "observation", "action", "reward")
-SEEN = ("observation", "action_mask", "measurements")  # the fields that a row with no action still has
+SEEN = ("observation", "action_mask", "measurements")  # the fields that a final observation's row has
 NEXT = {f"next_{field}": field for field in SEEN}
-# Times serve only to check the rows' order. The first of these that the file has is used.
+# Names of time columns, in order of preference. Times are used only to check the order of the rows.
 TIME_NAMES = (
     *((name,) for name in ("timestep", "time_step", "timestamp", "time_stamp", "datetime", "date_time")),
     ("date", "time"),
@@ -42,14 +41,14 @@ TIME_NAMES = (
     *((f"step{ending}",) for ending in ("s", "_#", "_no", "_no.", "_number", "_index")),
 )
 _STRICT_TIME_NAMES = tuple((name,) for name in ("time_min", "time_h", "t_s", "sim_time", "elapsed_time"))
-_STEM = r"(action ?mask|mask|action|obs|observations?|state ?feature)"  # may stand before a part's name
+_STEM = r"(action ?mask|mask|action|obs|observations?|state ?feature)"  # a prefix to a part's name
 _OF_MASK = re.compile(r"action_?masks?([\W_\d].*)?", re.DOTALL)
 _OF_NEXT_OBSERVATION = re.compile(r"next_?(obs|observation|state_feature)s?([\W_\d].*)?", re.DOTALL)
 _OF_OBSERVATION = re.compile(rf"({'|'.join(USUAL_NAMES['observation'])})s?[\W_\d].*", re.DOTALL)
 
 
 class CsvHeader:
-    """Opens a CSV log as `sheet`, and finds its columns. `older_rules.py` overrides some of these rules."""
+    """Opens a CSV log as `sheet`, and finds the columns of each field."""
 
     def __init__(self, path: Path, settings: DatasetSettings) -> None:
         self._settings = settings
@@ -72,12 +71,12 @@ class CsvHeader:
         self._free = [name for name in self._positions if name not in taken]
         # The columns whose names begin like an observation's, such as `obs_speed`.
         self._like_observation = list(filter(_OF_OBSERVATION.fullmatch, self._free))
-        # After `find`: the observation's column names, if only their order in the file identifies them.
+        # `find` puts the observation's column names here if they are neither numbered nor listed by the user.
         self.unordered_names: tuple[str, ...] = ()
 
     def find(self, spaces: Spaces | None) -> Positions:
         found: Positions = {}
-        # A name's unit is dropped only if the file has no column with the name that remains.
+        # Treat `reward (usd)` as `reward`, unless the file also has a column `reward`.
         bare = {name: self._without_unit(name) for name in self._free}
         bare = {name: name if own in self._positions else own for name, own in bare.items()}
         for field in USUAL_NAMES:
@@ -98,15 +97,17 @@ class CsvHeader:
     def _usual_names(self, field: str, bare: dict[str, str]) -> list[str]:
         usual = {name: match.groups() for name in self._free if (match := _usual(field, bare[name]))}
         exact = {name: parts for name, parts in usual.items() if name == bare[name]}
-        # If some names have no unit, one with a unit counts only where it continues their numbering.
+        # Prefer names without a unit. Beside `obs_0`, `obs_1 (m)` is still read, but `obs (m)` is not.
         kinds = {(stem, bool(number)) for stem, number in exact.values()}
         usual = exact | {n: p for n, p in usual.items() if not exact or (p[1] and (p[0], True) in kinds)}
         return _in_order(self.sheet, field, usual) if usual else []
 
     def _named_observation(self, width: int | None) -> list[str]:
-        """For a header with no numbered observation. `width` is the number of values that the spaces need.
+        """Returns the observation's columns when they are named, like `obs_price`, and not numbered.
 
-        A name such as `obs_next_price` is a part of the observation, unless every part has such a twin.
+        If every column has a partner like `obs_next_price`, the partners are left out as the next
+        observation, unless the spaces need all the columns. `width` is the number of values that the spaces
+        need.
         """
         names = self._like_observation
         now = [name for name in names if _before_next(name) is None]
@@ -118,13 +119,13 @@ class CsvHeader:
             return [self._position("time", name) for name in self._given["time"]]
         places = {own: self._positions[name][0] for name, own in bare.items()}
         if "t" in places and "t" not in self.sheet.header[places["t"]].strip(' "')[0]:
-            del places["t"]  # a capital T is a temperature
+            del places["t"]  # a capital T usually means temperature
         known = TIME_NAMES + _STRICT_TIME_NAMES if self._settings.strict else TIME_NAMES
         names = next((names for names in known if places.keys() >= set(names)), ())
         return [places[name] for name in names]
 
     def _completed(self, found: Positions, spaces: Spaces | None) -> Positions:
-        """Adds the next observation's columns, and puts the columns of a Dict or Tuple in its order."""
+        """Adds the next observation's columns, and sorts a Dict's or Tuple's columns like the space."""
         sheet = self.sheet
         found |= self._next_columns(found)
         self._refuse_unread(found)
@@ -137,7 +138,7 @@ class CsvHeader:
         return found
 
     def _next_columns(self, found: Positions) -> Positions:
-        """Columns such as `next_obs_0`, each in the order of the field that it follows."""
+        """Finds columns such as `next_obs_0`, and orders them like the matching columns such as `obs_0`."""
         names = self.sheet.names
         unread = [names[position] for position in unread_columns(self.sheet, found)]
         free = {key: name for name in unread if (key := _before_next(name)) is not None}
@@ -156,7 +157,7 @@ class CsvHeader:
         return following if "next_observation" in following else {}
 
     def _refuse_unread(self, found: Positions) -> None:
-        """Refuses to drop a column that is named like a field, since the user surely wants it read."""
+        """Raises if a column is named like a field but would not be read, since that is surely a mistake."""
         sheet, ignores_next = self.sheet, self._given.get("next_observation") == []
         for field, pattern in (
             ("observation", _OF_OBSERVATION),
@@ -179,7 +180,7 @@ class CsvHeader:
                 )
 
     def _as_in_header(self, name: str) -> str:
-        """A name from `dataset.columns` may include the `#` that `numpy.savetxt` puts before a header."""
+        """Normalises a name from `dataset.columns`, dropping any `#` that `numpy.savetxt` put before it."""
         return plain_name(name if plain_name(name) in self._positions else uncommented(name))
 
     def _position(self, field: str, name: str) -> int:
@@ -200,7 +201,7 @@ def unread_columns(sheet: Spreadsheet, found: Positions) -> list[int]:
 
 
 def listed(sheet: Spreadsheet, positions: list[int]) -> str:
-    """The columns' names, with the middle of a long list left out."""
+    """Returns the columns' names for a message, omitting the middle of a long list."""
     names = [sheet.header[position].strip() or f"column {position + 1}" for position in positions]
     if len(names) > 20:
         names[10:-2] = [f"{len(names) - 12:,} more"]
@@ -219,30 +220,29 @@ def no_column(sheet: Spreadsheet, field: str, name: str, otherwise: str = "") ->
 
 
 def is_reserved(name: str) -> bool:
-    """Whether a column with this plain name could be read as a field of a step."""
+    """Returns whether a column with this normalised name could be read as a field of a step."""
     patterns = _OF_OBSERVATION, _OF_NEXT_OBSERVATION, _OF_MASK
     is_usual = any(_usual(field, _bare(name)) for field in USUAL_NAMES)
     return is_usual or any(pattern.fullmatch(name) for pattern in patterns)
 
 
 def _bare(name: str) -> str:
-    """Drops a unit in brackets, and writes an index in the usual way: `obs[1]_(k)` gives `obs_1`."""
+    """Drops a unit in brackets, and rewrites an index with an underscore: `obs[1]_(k)` becomes `obs_1`."""
     name = re.sub(r"^([a-z_]+?)_?(?:[.-]([0-9]+)|\[([0-9]+)\]|\(([0-9]+)\))", r"\1_\2\3\4", name)
     return re.sub(r"_?(\(.*\)|\[.*\])$", "", name)
 
 
 def _usual(field: str, name: str) -> re.Match[str] | None:
-    return _pattern(field).fullmatch(name)
-
-
-@functools.cache
-def _pattern(field: str) -> re.Pattern[str]:
+    """Matches `name` against the field's usual names. The match's groups are the stem and the number."""
     number = "_?([0-9]{0,9})" if field in NUMBERED else "()"
-    return re.compile(f"({'|'.join(USUAL_NAMES[field])}){number}")
+    return re.fullmatch(f"({'|'.join(USUAL_NAMES[field])}){number}", name)
 
 
 def _in_order(sheet: Spreadsheet, field: str, parts: dict[str, tuple[str, ...]]) -> list[str]:
-    """Sorts names by number, given each one's stem and number. They must count from 0 or 1 with no gap."""
+    """Sorts column names by their number, and raises unless they count from 0 or 1 without a gap.
+
+    `parts` maps each name to its stem and number, such as `("obs", "2")`.
+    """
     ordered = sorted(parts, key=lambda name: int(parts[name][1] or -1))
     where, advice = f"{sheet.path}, row {sheet.header_row}", f"Say which to read in dataset.columns.{field}."
     stem, first = parts[ordered[0]]
@@ -255,12 +255,15 @@ def _in_order(sheet: Spreadsheet, field: str, parts: dict[str, tuple[str, ...]])
 
 
 def _key(name: str) -> str:
-    """What a column and that of its next value have in common: `obs_0`, `state_0` and `obs[0]` give `0`."""
+    """Returns the name without its observation prefix: `obs_0`, `state_0` and `obs[0]` all give `0`."""
     return re.sub(r"^(obs|observations?|state feature|state)\b ?", "", " ".join(_tokens(_bare(name))))
 
 
 def _before_next(name: str) -> str | None:
-    """For `next_obs_0`, `obs_next_0` or `obs_0_next`, the `_key` of `obs_0`. None for other names."""
+    """Returns the `_key` of the column that a "next" column follows, or None for any other column.
+
+    For example, `next_obs_0`, `obs_next_0` and `obs_0_next` all follow `obs_0`.
+    """
     rest, count = re.subn(r"^next_?|[\W_]next(?![^\W\d_])", "", name, count=1)
     return _key(rest) if count else None
 
@@ -273,9 +276,9 @@ class _Part(NamedTuple):
 def _matched_to_parts(
     columns: Positions, sheet: Spreadsheet, spaces: Spaces, *, is_ordered: bool
 ) -> Positions:
-    """Sorts each field's columns by the parts that they name.
+    """Sorts each field's columns into the order of the space's parts, by matching their names.
 
-    Gymnasium sorts a Dict's keys, so the space's order is often not the one that its author wrote.
+    Gymnasium sorts a Dict's keys, so the space's order often differs from the order in the user's code.
     `is_ordered` says that the user has numbered or listed the observation's columns.
     """
     leaves = spaces.actions.leaves
@@ -292,7 +295,7 @@ def _matched_to_parts(
         own, slots = columns[field][:count], columns[field][count:]
         has_slots = field == "observation" and spaces.observations.slots_in_log(len(columns[field]))
         if not (len(columns[field]) == count or has_slots) or len(parts[field]) < 2:
-            continue  # a wrong count is refused later
+            continue  # nothing to sort, or a wrong number of columns, which encoding reports
         ordered, unnamed = _by_name(own, sheet.header, parts[field])
         keys = [".".join(map(str, part.path)) for part in unnamed if str in map(type, part.path)]
         if field == "observation" and not is_ordered and len(keys) > 1:
@@ -310,19 +313,20 @@ def _matched_to_parts(
 
 
 def _by_name(positions: list[int], header: list[str], parts: list[_Part]) -> tuple[list[int], list[_Part]]:
-    """The columns in the parts' order, and the parts that too few columns name.
+    """Returns the columns in the order of `parts`, and the parts for which too few names matched.
 
-    Those parts get the columns that are left over, in the file's order.
+    Those parts are filled with the leftover columns, in the file's order.
     """
     names = _part_names(parts)
-    claims: list[dict[int, list[str]]] = [{} for _ in parts]  # columns, and their words after the name
+    # For each part, the columns that name it, each with the words that follow the name.
+    claims: list[dict[int, list[str]]] = [{} for _ in parts]
     for position in positions:
         if found := _named_part(header[position], names):
             claims[found[0]][position] = found[1]
     chosen: list[list[int]] = []
     for part, own in zip(parts, claims, strict=True):
         numbered = {position: rest for position, rest in own.items() if all(map(str.isdecimal, rest))}
-        if len(own) > part.size:  # such as `temp` and `temp_outside`
+        if len(own) > part.size:  # too many match, as when `temp_outside` also matches `temp`
             own = numbered if len(numbered) <= part.size else {}
         if own == numbered and len(own) == part.size:
             own = dict(sorted(own.items(), key=lambda claim: list(map(int, claim[1]))))
@@ -336,7 +340,7 @@ def _by_name(positions: list[int], header: list[str], parts: list[_Part]) -> tup
 
 
 def _part_names(parts: list[_Part]) -> dict[str, int]:
-    """Maps each part's whole path and its last key to the part's number, unless two parts share the name."""
+    """Maps each part's full path, and its last key, to the part's index. Ambiguous names are left out."""
     names: dict[str, int] = {}
     for first in (-1, 0):
         own = [_joined(_tokens(" ".join(map(str, part.path[first:])))) for part in parts]
@@ -346,7 +350,10 @@ def _part_names(parts: list[_Part]) -> dict[str, int]:
 
 
 def _named_part(column: str, names: dict[str, int]) -> tuple[int, list[str]] | None:
-    """`Steer`, `steer [deg]`, `action_steer_1` and `action_0 (steer)` all name the part `steer`."""
+    """Returns the index of the part that a column names and the words after that name, or None.
+
+    `Steer`, `steer [deg]`, `action_steer_1` and `action_0 (steer)` all name the part `steer`.
+    """
     before, _, bracketed = re.sub(r"\[(\d+)\]", r" \1 ", column).replace("[", "(").partition("(")
     bare = " ".join(_tokens(before))
     if re.fullmatch(rf"{_STEM} \d+", bare):

@@ -1,4 +1,4 @@
-"""Which rows of a CSV log make up each episode, and whether they go forward in time."""
+"""Groups a CSV log's rows into episodes, and checks that each episode goes forward in time."""
 
 import itertools
 import logging
@@ -24,7 +24,7 @@ _DAY = 24 * _HOUR
 _DAY_LENGTHS = (24, 1_440, 86_400)  # in hours, minutes and seconds
 _DATES = ("%Y-%m-%d", "%d-%m-%Y", "%m-%d-%Y", "%d-%m-%y", "%m-%d-%y", "%d-%b-%Y", "%d-%b-%y", "%Y-%m")
 _CLOCKS = ("%H:%M:%S%.f", "%H:%M:%S%.f%#z", "%I:%M:%S%.f %p")
-# Each row's time, and the period after which times begin again, such as a day for a clock.
+# Each row's time, and the period at which the times wrap around (a day for clock times), or None.
 _Times = tuple[np.ndarray, float | None]
 
 
@@ -37,7 +37,7 @@ def sort_into_episodes(
     step_numbers: np.ndarray | None,
     settings: DatasetSettings,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The rows' order, episode after episode, and for each row in that order whether it begins one.
+    """Returns the row indices grouped by episode, and a flag for each that marks an episode's start.
 
     Episodes keep the order of their first rows in the file. `ends` marks the terminated and truncated rows.
     """
@@ -49,7 +49,7 @@ def sort_into_episodes(
         texts = texts.str.normalize("NFC")  # Unicode has two encodings for an accented letter
         _refuse_mistyped_ids(sheet, id_column, texts, ends | ~is_step)
     order = np.argsort(ids := texts.rank("dense").to_numpy(), kind="stable")
-    # The arrays from here on have an entry for each pair of neighbours in that order.
+    # The arrays below have one entry for each pair of rows that are adjacent in `order`.
     earlier, later = order[:-1], order[1:]
     goes_on = ids[earlier] == ids[later]
     if settings.check_order:
@@ -57,7 +57,7 @@ def sort_into_episodes(
         _check_order(sheet, columns, pairs, ids=ids, step_numbers=step_numbers, settings=settings)
 
     def separate(pairs: np.ndarray, column: int, problem: str) -> None:
-        """Begins a new episode between these pairs, if the user has said that ids are used again."""
+        """Splits the episode between these pairs of rows if `reused_ids` is on, and otherwise raises."""
         if (pairs := pairs & goes_on).any() and not reused_ids:
             first = np.flatnonzero(pairs)[later[pairs].argmin()]
             episode, row = texts[int(later[first])], sheet.rows[earlier[first]]
@@ -77,15 +77,19 @@ def sort_into_episodes(
     if step_numbers is not None:
         (step_column,) = columns["step"]
         rise = step_numbers[later] - step_numbers[earlier]  # NaN where a final observation has no number
-        separate(rise <= 0, step_column, "was as far in row {row}. Sort the rows by step. " + NEW_EPISODE)
+        separate(
+            rise <= 0,
+            step_column,
+            "already reached this step in row {row}. Sort the rows by step. " + NEW_EPISODE,
+        )
         if len(skips := later[goes_on & (rise > 1)]) and (rise[goes_on] == 1).mean() > 0.5:
             raise PresetError(
                 f"{sheet.place(skips.min(), step_column)}: a step is missing before this one. "
                 "Give the rows from here on an episode id of their own."
             )
     elif reused_ids is not False:
-        # An id that returns after a single row comes from simulators that were logged in turns. One that
-        # returns after a block of rows may come from a second log that was appended.
+        # Ids that alternate row by row come from parallel simulators, and each id is one episode. An id
+        # that reappears only after a block of its rows is ambiguous, since a second log may be appended.
         returns = goes_on & (later - earlier > 1)
         begins_block = np.append(True, returns | ~goes_on)[:-1]
         if not (returns & begins_block).any():
@@ -99,9 +103,9 @@ def sort_into_episodes(
 
 
 def _refuse_mistyped_ids(sheet: Spreadsheet, column: int, texts: pl.Series, ends: np.ndarray) -> None:
-    """Refuses a single row with the id `Mon` or `mon.` next to rows with `mon`.
+    """Raises for a likely typo in an episode id, such as one row of `Mon` or `mon.` among rows of `mon`.
 
-    Similar ids such as `aB` and `Ab` pass if each has a row that ends its episode.
+    Similar ids such as `aB` and `Ab` are accepted if each has a row that ends its episode.
     """
     ids = (
         pl.DataFrame({"id": texts, "ends": ends})
@@ -122,7 +126,7 @@ def _refuse_mistyped_ids(sheet: Spreadsheet, column: int, texts: pl.Series, ends
         row, spelling, other = strays.sort("first").select("first", "id", "id_other").row(0)
         raise PresetError(
             f"{sheet.place(row, column)}: only this row has the id {spelling!r}, and those beside it have "
-            f"{other!r}. Spell them alike if they are one episode, and further apart if not."
+            f"{other!r}. Use one spelling if they are one episode, and clearly different ids if not."
         )
 
 
@@ -135,7 +139,10 @@ def _check_order(
     step_numbers: np.ndarray | None,
     settings: DatasetSettings,
 ) -> None:
-    """`pairs` holds each row that has a later row with the same id, and the first such later row."""
+    """Raises or warns if step numbers or times go backwards within an episode.
+
+    `pairs` is two arrays of row indices: each row, and the next row that has the same episode id.
+    """
     earlier, later = pairs
     readings: list[_Times]
     if step_numbers is not None:
@@ -147,9 +154,7 @@ def _check_order(
     else:
         return
     if not readings:
-        log.warning(
-            "%s: these are no times that can be read, so the order is not checked.", sheet.place(0, column)
-        )
+        log.warning("%s: these times cannot be parsed, so the order is not checked.", sheet.place(0, column))
         return
 
     def goes_back(times: np.ndarray, cycle: float | None) -> tuple[np.ndarray, int]:
@@ -159,14 +164,14 @@ def _check_order(
         back = rise < 0
         if settings.strict and step_numbers is None and (rise > 0).any():
             back[back] = ~_ends_summer_time(times[later][back], rise[back])
-        if back.any() and (rise > 0).any():  # a reused id returns to its first time, which is no fault
+        if back.any() and (rise > 0).any():  # allow a reused id to restart at its earliest time
             rows = pl.DataFrame({"id": ids, "time": times}, nan_to_null=True)
             time = pl.col("time")
             restarts = rows.select(((time == time.min()) & time.is_duplicated().any()).over("id"))
             back &= ~restarts.to_series().fill_null(False).to_numpy()[later]
         return np.flatnonzero(back), int(np.count_nonzero(np.abs(rise) > 0))
 
-    # Where dates can be read in several ways, it is enough that the rows are in order under one.
+    # If the dates fit several formats, use the format that puts the fewest rows out of order.
     back, moves = min(itertools.starmap(goes_back, readings), key=lambda found: len(found[0]))
     if not len(back):
         return
@@ -195,7 +200,11 @@ def _check_order(
 
 
 def _ends_summer_time(times: np.ndarray, rise: np.ndarray) -> np.ndarray:
-    """Local clocks go back by an hour early on a Sunday in October or November, or in the south in April."""
+    """Returns which backward jumps in time can be explained by the end of daylight saving time.
+
+    Clocks go back by an hour early on a Sunday in October or November, or in April in the southern
+    hemisphere.
+    """
     dates = pl.Series(times).cast(pl.Int64, strict=False).clip(0, 10**16).cast(pl.Datetime("us")).dt
     is_then = (dates.weekday() == 7) & dates.month().is_in([4, 10, 11]) & dates.hour().is_between(1, 3)
     return is_then.fill_null(False).to_numpy() & (rise >= -_HOUR)
@@ -206,7 +215,10 @@ def _cells(sheet: Spreadsheet, positions: list[int]) -> pl.Series:
 
 
 def _unusual_times(sheet: Spreadsheet, positions: list[int]) -> Iterator[_Times]:
-    """Reads dates such as `Mon, 5 January 2026 9:00`, or else ranks cells that differ only in numbers."""
+    """Parses dates in words, such as `Mon, 5 January 2026 9:00`.
+
+    Failing that, if the cells differ only in their numbers, it ranks the cells by those numbers.
+    """
     cells = _cells(sheet, positions).str.replace(r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*[,. ]+", "")
     cells = (
         cells.str.replace(r"^([A-Za-z]{3})[a-z]*\.? +(\d{1,2}),? (\d{4})", "$2-$1-$3")
@@ -217,11 +229,11 @@ def _unusual_times(sheet: Spreadsheet, positions: list[int]) -> Iterator[_Times]
     if dated := list(_dates(cells)):
         yield from dated
         return
-    # A point stands before decimals in `1.5 s`, and between a day and a month in `31.01.`.
+    # Try a point both as a decimal mark, as in `1.5 s`, and as a separator, as in the date `31.01.`.
     for number in r"(^-)?[0-9]+(\.[0-9]+)?", "[0-9]+":
         if cells.str.replace_all(number, "0").n_unique() == 1 and cells.str.contains(number).all():
             numbers = cells.str.extract_all(number).explode().cast(float).to_numpy().reshape(len(cells), -1).T
-            # The day, month and year before a clock may stand in any order.
+            # The order of day, month and year is unknown, so try each.
             count = min(len(re.findall(number, re.sub(r"\d+:.*", "", cells[0]))), 3)
             for date in itertools.permutations(numbers[:count]):
                 ranks = pl.DataFrame([*date, *numbers[count:]]).to_struct().rank("dense")
@@ -229,14 +241,14 @@ def _unusual_times(sheet: Spreadsheet, positions: list[int]) -> Iterator[_Times]
 
 
 def _times(sheet: Spreadsheet, positions: list[int]) -> Iterator[_Times]:
-    """The times as numbers, clocks or dates, once for each format that fits most of the cells."""
+    """Parses the cells as numbers, clock times or dates, and yields a result for each format that fits."""
     cells = _cells(sheet, positions)
     is_clock = cells.head(100).str.contains(":", literal=True).all()
     for decimal in () if is_clock else ("point", "comma"):
         numbers = sheet.numbers(positions[-1:], decimal, advice="")[positions[-1]]
         if np.isfinite(numbers).mean() > 0.5:
             yield numbers, None
-            # A time of day, such as the hour, begins again at midnight.
+            # The numbers may be a time of day, such as the hour, which wraps around at midnight.
             latest = np.nanmax(numbers)
             yield from ((numbers, day) for day in _DAY_LENGTHS if 0.8 * day < latest <= day)
             return

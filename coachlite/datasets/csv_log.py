@@ -1,4 +1,4 @@
-"""A CSV file with a row for each step."""
+"""Reads a CSV file that has a row for each step."""
 
 import dataclasses
 import logging
@@ -96,7 +96,7 @@ def _part_order(spaces: Spaces) -> str:
 
 
 def _keep_policy(sheet: Spreadsheet, chosen: str | None) -> str:
-    """Drops the rows of other policies from `sheet`, and returns a sentence about that for the user."""
+    """Keeps only the `chosen` policy's rows in `sheet`, and returns a sentence that tells the user so."""
     if chosen == ALL_POLICIES or (chosen is None and POLICY not in sheet.names):
         return ""
     if POLICY not in sheet.names:
@@ -106,7 +106,8 @@ def _keep_policy(sheet: Spreadsheet, chosen: str | None) -> str:
     names = list(dict.fromkeys(policies))
     shown = f"{', '.join(map(repr, names)):.300}"
     if chosen is None:
-        # Only a trace has a policy that is called `policy`. Other logs may mix policies on purpose.
+        # A policy named `policy` marks an evaluation's trace, which also holds the baselines' rows.
+        # Any other log may mix policies on purpose.
         if len(names) > 1 and POLICY in names:
             raise PresetError(
                 f"{sheet.path} holds several policies: {shown}. Choose one with dataset.policy, or give "
@@ -134,7 +135,7 @@ def _ending(sheet: Spreadsheet, columns: Positions, settings: DatasetSettings) -
 def _read_fields(
     sheet: Spreadsheet, columns: Positions, settings: DatasetSettings
 ) -> tuple[Columns, np.ndarray, np.ndarray | None]:
-    """The fields that are numbers or flags, which rows have an action, and the steps' numbers."""
+    """Returns the numeric and boolean fields, a flag for each row that has an action, and step numbers."""
     numeric = {field: positions for field, positions in columns.items() if field not in TEXTS}
     read = sorted({position for positions in numeric.values() for position in positions})
     advice = "Set dataset.decimal to point or comma."
@@ -182,9 +183,10 @@ def _is_blank(sheet: Spreadsheet, column: int) -> np.ndarray:
 def _read_listed_probabilities(
     sheet: Spreadsheet, column: int, fields: Columns, is_step: np.ndarray
 ) -> Actions | None:
-    """Adds `action_probability` from Coach's cells such as `[0.2, 0.8]`, and returns their choices.
+    """Adds `action_probability` from cells such as `[0.2, 0.8]`, and returns the action space they imply.
 
-    Coach demands the column, so files fill it with anything where the probabilities are not known.
+    Intel's Coach requires this column, so its users fill it with placeholders if the probabilities are
+    unknown. Such a column is ignored with a warning.
     """
     cells = sheet.texts(column).filter(is_step).str.extract_all(r"[^\s,;\[\]()]+")
     lengths, action = cells.list.len().to_numpy(), fields["action"][is_step, 0]
@@ -209,9 +211,10 @@ def _read_listed_probabilities(
 def _with_final_observations(
     log: Log, following: Columns, sheet: Spreadsheet, columns: Positions, order: np.ndarray
 ) -> Log:
-    """Adds a row after each episode's last step, from columns such as `next_obs_0`.
+    """Adds a final observation's row after each episode's last step, from columns such as `next_obs_0`.
 
-    `following` holds those columns, with NaN for blanks. `order` gives the sheet's row for each of the log's.
+    `following` holds those columns, with NaN for blanks. `order` maps each row of `log` to its row in
+    `sheet`.
     """
     is_last = np.roll(log.episode_start, -1)
     _require_next_rows_agree(log, following["next_observation"], sheet, columns, order)
@@ -224,7 +227,7 @@ def _with_final_observations(
     for name, values in following.items():
         is_blank = np.isnan(values[last])
         is_complete &= ~is_blank.any(1)
-        # Nothing is learned from what follows a termination, so it may be left out.
+        # The observation after a termination is never learned from, so it may be blank.
         if len(blanks := np.argwhere(is_blank & ~log.fields["terminated"][last, None])):
             row, component = blanks[0]
             raise sheet.refusal(order[last[row]], columns[name][component], "a number")
@@ -255,7 +258,7 @@ def _with_final_observations(
 def _require_next_rows_agree(
     log: Log, following: np.ndarray, sheet: Spreadsheet, columns: Positions, order: np.ndarray
 ) -> None:
-    """Each next observation must equal the next row's, since learning assumes that no step is missing."""
+    """Raises unless each next observation equals the following row's, since learning assumes no gaps."""
     for component, observed in enumerate(log.fields["observation"].T):
         stated = following[:-1, component]
         agrees = np.isclose(stated, observed[1:], atol=_ROUNDING * observed.std(dtype=float))

@@ -1,4 +1,4 @@
-"""Recorded episodes as agents see them, and loading them as the `dataset` section says."""
+"""`Dataset` holds encoded episodes, and `load_dataset` reads them as a preset's `dataset` section says."""
 
 import dataclasses
 import logging
@@ -23,10 +23,11 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Dataset:
-    """`steps` has the collector's columns, episode after episode, and may have `action_probability`.
+    """Recorded steps, encoded for an agent, in order of episode.
 
-    Where the log lacks a step's next observation, the step's own observation is used. That is harmless after
-    a termination. Any other such step is `unfinished`: it counts in returns, but is not learned from.
+    `steps` has the same columns as online collection gives, and may also have `action_probability`. If the
+    log lacks a step's next observation, the step's own observation is used, which is harmless after a
+    termination. Any other such step is marked `unfinished`: it counts in returns, but is not learned from.
     """
 
     name: str
@@ -34,16 +35,16 @@ class Dataset:
     spaces: Spaces
     steps: Columns
     unfinished: np.ndarray
-    observation_columns: tuple[str, ...] = ()  # their names, if only the order in the file identifies them
+    observation_columns: tuple[str, ...] = ()  # the CSV names, if they are neither numbered nor listed
 
     @cached_property
     def episode(self) -> np.ndarray:
-        """For each step, its episode's index."""
+        """The index of each step's episode."""
         return np.cumsum(self.steps["episode_start"]) - 1
 
     @cached_property
     def time(self) -> np.ndarray:
-        """For each step, how many came before it in its episode."""
+        """The index of each step within its episode."""
         return np.arange(len(self.episode)) - np.flatnonzero(self.steps["episode_start"])[self.episode]
 
     @property
@@ -54,24 +55,24 @@ class Dataset:
         return np.bincount(self.episode, self.steps["reward"] * float(discount) ** self.time)
 
     def transitions(self) -> Columns:
-        """A copy of the steps that can be learned from, with exactly the collector's columns."""
+        """Returns a copy of the steps that can be learned from, with the columns of online collection."""
         kept = ~self.unfinished
         columns = {name: values[kept] for name, values in self.steps.items() if name != "action_probability"}
         columns["truncated"] |= np.roll(self.unfinished & ~self.steps["episode_start"], -1)[kept]
         return columns
 
     def split(self, held_out: float) -> tuple["Dataset", "Dataset"]:
-        """Episodes to train on, and the others."""
+        """Returns the training episodes and the held-out episodes. `held_out` is the share to hold out."""
         is_held = self._is_held(held_out)
         return self._only(~is_held), self._only(is_held)
 
     def transition_rows(self, held_out: float) -> tuple[np.ndarray, np.ndarray]:
-        """The rows of `steps` that are transitions to train on, and those that are held out."""
+        """Returns the indices in `steps` of the training transitions, and of the held-out transitions."""
         is_held = self._is_held(held_out)
         return np.flatnonzero(~is_held & ~self.unfinished), np.flatnonzero(is_held & ~self.unfinished)
 
     def _is_held(self, held_out: float) -> np.ndarray:
-        """For each step, whether it is held out. The run's seed is not used, so all runs hold out the same.
+        """Returns a flag for each held-out step. The seed is fixed, so all runs hold out the same episodes.
 
         A share above 0 holds out at least one episode, unless there is only one.
         """
@@ -85,7 +86,7 @@ class Dataset:
 
 
 def locate(path: str, base: Path = Path()) -> Path:
-    """The absolute path of a file or folder relative to `base`, or else of the Minari dataset of that id."""
+    """Returns the absolute path of a dataset, given a path relative to `base` or a Minari dataset's id."""
     nearby, by_id = (base / Path(path).expanduser()).absolute(), minari_folder() / path
     if nearby.exists():
         return nearby
@@ -103,9 +104,10 @@ def load_dataset(
     bounded: bool = True,
     adapt: Callable[[Spaces], Spaces] = lambda spaces: spaces,
 ) -> Dataset:
-    """Refuses data that does not fit `spaces`. If none are given, they are inferred and passed to `adapt`.
+    """Reads and encodes a dataset, and raises `PresetError` if it does not fit `spaces`.
 
-    With `bounded=False`, continuous actions may exceed the bounds, as when those came from another dataset.
+    Without `spaces`, they are inferred from the data and passed through `adapt`. `bounded=False` lets
+    continuous actions exceed the bounds, which is needed if the bounds were inferred from another dataset.
     """
     # Imported here, so that a run without a dataset does not import Polars.
     from coachlite.datasets.csv_log import read_csv_log
@@ -144,7 +146,7 @@ def load_dataset(
 
 
 def _what_was_read(log: Log, dataset: Dataset) -> str:
-    """A summary for the user, whose counts add up to the number of rows."""
+    """Returns a summary for the user that accounts for every row of the log."""
     rows = len(log.is_step) - log.added_rows
     steps, unfinished = len(dataset.unfinished), int(dataset.unfinished.sum())
     uses = {

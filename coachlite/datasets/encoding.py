@@ -1,4 +1,4 @@
-"""From a log's values to what agents see, for all rows at once. What does not fit the spaces is refused."""
+"""Encodes all rows of a log for an agent, and refuses values that do not fit the spaces."""
 
 from typing import Any
 
@@ -16,12 +16,12 @@ from coachlite.errors import PresetError, UserCodeError
 from coachlite.memories.minibatches import Columns
 
 UNMASKED = "If every action was allowed in this data, set dataset.check_masks to false."
-# How far rounding may have put a continuous action beyond its bounds, in agents' units.
+# How far a logged continuous action may exceed its bounds through rounding, on the encoded scale [-1, 1].
 ROUNDING = 1e-3
 
 
 def encode(log: Log, spaces: Spaces, settings: DatasetSettings, *, bounded: bool) -> Columns:
-    """The log's fields, with a row for each of its rows."""
+    """Returns the log's fields in encoded form, with a row for each row of the log."""
     fields = log.fields
     columns = {name: fields[name] for name in ("reward", "terminated")}
     columns["observation"] = encoded_observations(log, spaces.observations)
@@ -73,7 +73,7 @@ def _quantities(log: Log, actions: ContinuousActions, bounded: bool) -> np.ndarr
 
 
 def _masks(log: Log, spaces: Spaces, columns: Columns, settings: DatasetSettings) -> np.ndarray:
-    """A flag for each choice: whether it exists in that row, and the log's mask allows it."""
+    """Returns each row's mask, which allows the choices that exist in the row and that the log allows."""
     actions, taken = spaces.actions, columns["action"]
     offsets = actions.discrete.offsets
     taken = taken.reshape(len(taken), -1)[:, : len(offsets)].astype(int) + offsets
@@ -85,9 +85,9 @@ def _masks(log: Log, spaces: Spaces, columns: Columns, settings: DatasetSettings
         masks = _observed_masks(log, spaces)
     elif spaces.masked and settings.check_masks:
         raise PresetError(
-            f"{log.name} has no action masks, but the environment has, so forbidden actions would count in "
-            "what is learned. Record them as the columns action_mask_0, action_mask_1, ..., or in Minari's "
-            f"infos. {UNMASKED}"
+            f"{log.name} has no action masks, but the environment has, so the agent would learn to count "
+            "on forbidden actions. Record the masks as the columns action_mask_0, action_mask_1, ..., or in "
+            f"Minari's infos. {UNMASKED}"
         )
     else:
         return exists
@@ -100,12 +100,12 @@ def _masks(log: Log, spaces: Spaces, columns: Columns, settings: DatasetSettings
         )
     allowed = exists & widened(masks, actions.size)[:, : actions.size]
     _allow_taken(log, allowed, taken, settings)
-    # As in training, a final observation that allows nothing allows everything.
+    # As in online training, a final observation's mask that forbids every action is replaced by a full one.
     return np.where(np.logical_or.reduceat(allowed, offsets, 1).all(1, keepdims=True), allowed, exists)
 
 
 def _allow_taken(log: Log, masks: np.ndarray, taken: np.ndarray, settings: DatasetSettings) -> None:
-    """Refuses masks that forbid the logged actions, or without `check_masks` sets those flags in place."""
+    """Raises if a mask forbids its row's action. Without `check_masks`, allows that action in `masks`."""
     is_allowed = np.take_along_axis(masks, taken, 1)
     if len(rows := np.flatnonzero(~is_allowed.all(1) & log.is_step)) and settings.check_masks:
         raise PresetError(
@@ -118,7 +118,7 @@ def _allow_taken(log: Log, masks: np.ndarray, taken: np.ndarray, settings: Datas
 
 
 def _observed_masks(log: Log, spaces: Spaces) -> np.ndarray:
-    """The masks that the observations hold. Of stacked frames, the newest counts."""
+    """Returns the masks that are inside the observations. With stacked frames, uses the newest frame."""
     actions, values = spaces.actions, log.fields["observation"]
     own = [(part, values[:, span]) for part, span in spaces.observations.value_spans if holds_mask(part)]
     paths = [part["path"][1:] for part, _ in own]
@@ -132,7 +132,7 @@ def _observed_masks(log: Log, spaces: Spaces) -> np.ndarray:
 
 
 def _newest_of_part(part: dict[str, Any], values: np.ndarray, actions: Any) -> np.ndarray:
-    """The mask for one part of the action. If it is too long for one frame, its first axis is a stack."""
+    """Returns the mask for one part of the action, keeping only the newest frame if it is stacked."""
     path = part["path"][1:]
     leaf = next((leaf for own, leaf in actions.leaves if own == path and leaf.discrete), None)
     is_one_frame = leaf is not None and values.shape[1] in (leaf.size, len(leaf.sizes))

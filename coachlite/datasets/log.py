@@ -1,4 +1,4 @@
-"""A log: episodes as their source holds them, in the environment's own terms, and the spaces they imply."""
+"""`Log` holds recorded episodes before they are encoded. This module also infers and checks their spaces."""
 
 import dataclasses
 import hashlib
@@ -18,17 +18,19 @@ from coachlite.environments.spaces.observations import Observations
 from coachlite.errors import PresetError
 from coachlite.memories.minibatches import Columns
 
-# Actions with more whole values than this may be a quantity, such as a motor's speed, and not choices.
+# Integer actions with more values than this may be a quantity, such as a motor's speed, so the user must say
+# whether they are discrete.
 MAX_GUESSED_CHOICES = 32
 MAX_CHOICES = 10_000
 
 
 @dataclass(frozen=True)
 class Log:
-    """A row for each observation, episode after episode.
+    """Raw recorded data, with a row for each observation, in order of episode.
 
-    `fields` holds `observation` and `action`, as [row, component], and `reward` and `terminated`. It may hold
-    `action_probability`, `action_mask` and `measurements`. An episode's last row may be only an observation.
+    `fields` holds `observation` and `action`, as [row, component], and `reward` and `terminated`. It may also
+    hold `action_probability`, `action_mask` and `measurements`. An episode's last row may hold only the final
+    observation, and then `is_step` is false for that row.
     """
 
     name: str
@@ -36,14 +38,17 @@ class Log:
     episode_start: np.ndarray
     is_step: np.ndarray
     place: Callable[[int, str, int], str]  # names a row, field and component in the source, for messages
-    observations: Observations | None = None  # the spaces, where the source declares them
+    observations: Observations | None = None  # None, like `actions`, unless the source declares its spaces
     actions: Actions | None = None
-    layout: str = ""  # for the user: what was read from where
-    added_rows: int = 0  # final observations that have no row of their own in the source
-    observation_columns: tuple[str, ...] = ()  # their names, if only the order in the file identifies them
+    layout: str = ""  # a message that tells the user which columns were read as which field
+    added_rows: int = 0  # the number of final observations that were taken from `next_obs` columns
+    observation_columns: tuple[str, ...] = ()  # the CSV names, if they are neither numbered nor listed
 
     def require(self, field: str, valid: np.ndarray, expected: Callable[[int], str]) -> None:
-        """Refuses the first value of the field that is not valid. `expected` is given its component."""
+        """Raises for the field's first value that is not `valid`.
+
+        `expected(component)` returns the message's description of a valid value.
+        """
         valid = valid.reshape(len(valid), -1)
         if field in ("action", "reward", "action_probability"):
             valid = valid | ~self.is_step[:, None]
@@ -55,13 +60,13 @@ class Log:
             )
 
     def require_whole(self, field: str, low: np.ndarray, high: np.ndarray, checked: Any = True) -> None:
-        """Refuses anything but whole numbers within the bounds, in the components that `checked` marks."""
+        """Raises unless the components that `checked` marks are whole numbers from `low` to `high`."""
         values = self.fields[field]
         valid = ((values >= low) & (values <= high) & (values == np.rint(values))) | np.logical_not(checked)
         self.require(field, valid, lambda index: f"a whole number from {low[index]:g} to {high[index]:g}")
 
     def encoded_parts(self, observations: Observations) -> np.ndarray:
-        """Checks and encodes the field `observation`, which must hold just the ordinary parts."""
+        """Checks and encodes the field `observation`, which must not include any set."""
         count = observations.value_count
         values = self.of_width("observation", count)
         low, high, checked = np.zeros(count), np.full(count, 255), np.zeros(count, bool)
@@ -74,7 +79,7 @@ class Log:
         return observations.encode_values(values)
 
     def of_width(self, field: str, width: int) -> np.ndarray:
-        """The field's values. Refuses any other number of components."""
+        """Returns the field's values, or raises unless each row has `width` of them."""
         if (found := self.fields[field].shape[1] if field in self.fields else 0) != width:
             raise PresetError(
                 f"{self.name} does not fit the spaces: it has {found} values for a step's {field}, "
@@ -83,7 +88,7 @@ class Log:
         return self.fields[field]
 
     def with_components(self, field: str, components: Any) -> "Log":
-        """A log in which the field is a copy of only these components."""
+        """Returns a log in which `field` holds a copy of only these components."""
         return dataclasses.replace(
             self,
             fields=self.fields | {field: self.fields[field][:, components]},
@@ -91,7 +96,7 @@ class Log:
         )
 
     def checksum(self) -> str:
-        """Covers the parsed values and not the text, so that saving a file again does not change it."""
+        """Hashes the parsed values and not the text, so that re-saving the file keeps the checksum."""
         digest = hashlib.sha256()
         for name, values in sorted(
             (self.fields | {"start": self.episode_start, "step": self.is_step}).items()
@@ -103,7 +108,7 @@ class Log:
 
 
 def value_names(path: list[Any], shape: Sequence[int]) -> list[str]:
-    """A name for each value of a part, such as `speed 1`. They are empty for a space without parts."""
+    """Returns a name for each value of a part, such as `speed 1`. The names are empty if `path` is."""
     name, size = " ".join(" ".join(map(str, path)).split()), math.prod(shape)
     return [name] * size if size == 1 or not name else [f"{name} {index}" for index in range(size)]
 
@@ -117,7 +122,7 @@ def observation_names(observations: Observations) -> list[str]:
 
 
 def spaces_of(log: Log, settings: DatasetSettings) -> Spaces:
-    """The spaces of a log that comes with no environment."""
+    """Infers the spaces from a log, for a run that has no environment."""
     fields = log.fields
     observations = log.observations or Observations.of(Box(-np.inf, np.inf, fields["observation"].shape[1:]))
     actions = _actions(log, settings)
@@ -179,7 +184,7 @@ def _bounds(taken: np.ndarray, settings: DatasetSettings) -> tuple[np.ndarray, n
 
 
 def require_fit(log: Log, spaces: Spaces, *, bounded: bool) -> None:
-    """Refuses a log that declares other spaces, since its values would be misread even if they fit."""
+    """Raises if the log declares spaces other than `spaces`, since its values would then be misread."""
     if log.observations and log.observations.parts != spaces.observations.parts:
         raise PresetError(
             f"{log.name} does not fit the spaces: it has {log.observations}, not {spaces.observations}."

@@ -1,4 +1,4 @@
-"""A Minari dataset on this machine."""
+"""Reads a Minari dataset that is stored on this machine."""
 
 import logging
 import os
@@ -25,12 +25,12 @@ logger = logging.getLogger(__name__)
 
 
 def minari_folder() -> Path:
-    """Where Minari keeps datasets by id. Minari's own function is not used, since it creates the folder."""
+    """Returns Minari's dataset folder. Minari's own function is not used, since it creates the folder."""
     return Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser()
 
 
 def read_minari_log(folder: Path, settings: DatasetSettings, given: Spaces | None) -> Log:
-    """Minari sorts the keys of a Dict space, so `given` decides their order where it has the same ones."""
+    """Reads the dataset. Minari sorts a Dict's keys, so the order of matching keys is taken from `given`."""
     storage = import_extra(
         "minari.dataset.minari_storage", extra="offline", purpose="Reading a Minari dataset"
     )
@@ -40,7 +40,8 @@ def read_minari_log(folder: Path, settings: DatasetSettings, given: Spaces | Non
     try:
         metadata = storage.MinariStorage.read_raw_metadata(data)
         if not {"observation_space", "action_space"} <= metadata.keys():
-            # Minari would find them by making the environment, which imports whatever the dataset names.
+            # Minari would get the spaces by making the environment, which imports code that the dataset
+            # names. That is unsafe.
             raise PresetError("its metadata.json does not give observation_space and action_space")
         source = storage.MinariStorage.read(data)
         space, wanted = source.observation_space, given.observations if given else None
@@ -95,7 +96,7 @@ def read_minari_log(folder: Path, settings: DatasetSettings, given: Spaces | Non
 
 
 def _require_room(steps: int, observations: Observations) -> None:
-    """Each observation is held three times: as it was read, as a step's own, and as a step's next."""
+    """Raises unless memory can hold each observation three times: raw, encoded, and as a next observation."""
     values = observations.value_count + observations.shape[0] - observations.ordinary_size
     needed = 3 * steps * values * observations.dtype().itemsize
     if needed > (spare := spare_memory()):
@@ -103,7 +104,7 @@ def _require_room(steps: int, observations: Observations) -> None:
 
 
 def _is_minigrid(space: Any) -> bool:
-    """Minari cannot store MiniGrid's own space for a mission, so its datasets declare `Text`."""
+    """Recognises MiniGrid's observations. Minari cannot store `MissionSpace`, so it declares `Text`."""
     return (
         isinstance(space, spaces.Dict)
         and isinstance(space.get("mission"), spaces.Text)
@@ -112,9 +113,10 @@ def _is_minigrid(space: Any) -> bool:
 
 
 def _without_mission(space: spaces.Dict, wanted: Observations | None) -> spaces.Dict:
-    """The space as agents see MiniGrid's: with no mission, and with `image` as a grid of codes.
+    """Returns MiniGrid's space as agents see it: without the mission, and with `image` as a grid of codes.
 
-    The environment's `wanted` observations say whether `image` holds codes. Without them, its shape decides.
+    `wanted`, the environment's encoder, says whether `image` holds codes or pixels. If `wanted` is None, the
+    image's shape decides.
     """
     kept: dict[str, Any] = {key: part for key, part in space.items() if key != "mission"}
     shape = kept["image"].shape
@@ -131,12 +133,12 @@ def _by_path(parts: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _leaves_by_path(actions: Actions) -> dict[str, Any]:
-    """Leaves out the dtypes, since Minari does not keep them all."""
+    """Describes each part of the action by its path, without dtypes, which Minari does not always keep."""
     return {str(path): leaf.description | {"dtype": None} for path, leaf in actions.leaves}
 
 
 def _masks(episode: dict[str, Any], actions: Actions, is_checked: bool) -> np.ndarray | None:
-    """An episode's masks as flags. None if it has none, or has one flat array, which `_rows` reads."""
+    """Returns an episode's nested masks as flags, or None if they are absent or flat (see `_rows`)."""
     masks, rows = (episode.get("infos") or {}).get("action_mask"), len(episode["rewards"]) + 1
     if masks is None or (isinstance(masks, np.ndarray) and len(masks) == rows):
         return None
@@ -152,7 +154,7 @@ def _masks(episode: dict[str, Any], actions: Actions, is_checked: bool) -> np.nd
 
 
 def _with_tuples(info: Any) -> Any:
-    """Minari stores a tuple in `infos` as a dict with the keys `_index_0`, `_index_1` and so on."""
+    """Restores the tuples in `infos`, which Minari stores as dicts keyed `_index_0`, `_index_1` and so on."""
     if not isinstance(info, dict):
         return info
     if "_index_0" in info:
@@ -161,7 +163,7 @@ def _with_tuples(info: Any) -> Any:
 
 
 def _rows(episode: dict[str, Any], observations: Observations, actions: Actions) -> Columns:
-    """A row for each step, and one for the final observation."""
+    """Returns an episode's fields, with a row for each step and one more for the final observation."""
     steps, infos = len(episode["rewards"]), episode.get("infos") or {}
 
     def table(name: str, values: Any, rows: int, dtype: Any = np.float32) -> np.ndarray:
@@ -197,8 +199,8 @@ def _rows(episode: dict[str, Any], observations: Observations, actions: Actions)
     for name, dtype in (("action_mask", bool), ("measurements", np.float32)):
         if isinstance(values := infos.get(name), np.ndarray) and len(values) == steps + 1:
             rows[name] = table(name, values, steps + 1, dtype)
-    # A step's info comes after the reset's, which some tools leave out.
+    # Take the last `steps` entries, because only some tools also store the reset's info.
     if "action_probability" in infos and not np.isnan(chances := infos["action_probability"][-steps:]).all():
-        # A density over many dimensions can be beyond the range of 32-bit numbers.
+        # Use float64, because a density over many dimensions can exceed the range of float32.
         rows["action_probability"] = table("action probabilities", chances, steps, np.float64)[:, 0]
     return rows

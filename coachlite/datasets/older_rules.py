@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 class LenientHeader(CsvHeader):
-    """Reads no next observation, and keeps the observation's columns in the file's order."""
+    """Ignores `next_obs` columns, and keeps the observation's columns in the file's order."""
 
     def _named_observation(self, width: int | None) -> list[str]:
         return self._like_observation
@@ -43,7 +43,7 @@ class LenientHeader(CsvHeader):
 
 
 def _by_exact_name(positions: list[int], header: list[str], names: list[str]) -> list[int]:
-    """A column that bears a value's name goes to that value's place, and the others keep their order."""
+    """Moves each column whose name is in `names` to that name's position. The others keep their order."""
     places = {_words(name): place for place, name in enumerate(names) if any(map(str.isalpha, name))}
     if not places or len(positions) != len(names):
         return positions
@@ -56,7 +56,7 @@ def _by_exact_name(positions: list[int], header: list[str], names: list[str]) ->
 
 
 def _readings(column: str) -> list[str]:
-    """`Steer`, `steer [deg]`, `action_steer` and `action_0 (steer)` can all be read as `steer`."""
+    """Returns the names that a column may stand for: `steer [deg]` and `action_0 (steer)` give `steer`."""
     before, _, bracketed = column.replace("[", "(").partition("(")
     bare = _words(before)
     return [_words(column), bare, re.sub(r"^(action|obs|observation) ", "", bare), _words(bracketed)]

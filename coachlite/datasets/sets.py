@@ -1,10 +1,10 @@
-"""How logs and traces hold sets. Every function also serves spaces that have none.
+"""How sets of items are stored in logs, traces and Minari datasets. The functions also work without sets.
 
-A log's observation has any number of slots after its ordinary parts. In a slot, each set has a 1 followed by
-an item, or a 0 followed by padding.
+In a log, an observation's other parts come first, followed by any number of slots. In a slot, each set has a
+1 followed by an item, or a 0 followed by padding.
 
 A Minari dataset cannot hold a Sequence. It stores each set as a Dict of the padded `items` and their
-`length`, and its metadata says which Dicts those are.
+`length`, and its metadata lists those Dicts.
 """
 
 import copy
@@ -64,7 +64,11 @@ def encoded_observations(log: Log, observations: Observations) -> np.ndarray:
 
 
 def existing_choices(log: Log, given: Spaces, observations: np.ndarray, taken: np.ndarray) -> np.ndarray:
-    """All choices exist, unless the action picks an item of a set. Refuses an action that picks no item."""
+    """Returns a flag for each choice that exists in each row.
+
+    All choices exist, unless the action selects an item of a set. Raises if a logged action selects an empty
+    slot.
+    """
     actions = given.actions
     if actions.selects is None:
         return np.ones((len(taken), actions.size), bool)
@@ -76,19 +80,22 @@ def existing_choices(log: Log, given: Spaces, observations: np.ndarray, taken: n
 
 
 def mask_fits(actions: Actions, found: int, needed: int, *, is_checked: bool) -> bool:
-    """A mask over items may be longer than the set, and unless `is_checked` also shorter."""
+    """Returns whether a mask of `found` flags can serve `needed` choices.
+
+    A mask over a set's items may be longer than needed, and without `is_checked` also shorter.
+    """
     return found == needed if actions.selects is None else found >= needed or not is_checked
 
 
 def logged_values(observations: Observations, encoded: np.ndarray, texts: _Texts) -> Iterator[np.ndarray]:
-    """The inverse of `encoded_observations`, part by part. The slots come as text, formatted by `texts`."""
+    """Decodes observations into a log's values, part by part. `texts` formats the sets' values as text."""
     yield from (decoded(part, encoded[:, span]) for part, span in observations.spans)
     if observations.sets:
         yield _slot_texts(observations, encoded, texts)
 
 
 def _slot_texts(observations: Observations, encoded: np.ndarray, texts: _Texts) -> np.ndarray:
-    """The items of the sets, as [row, slot, cell], with zeros where there is no item."""
+    """Returns the sets' items as text, with the axes [row, slot, cell] and zeros in the empty slots."""
     places, count = [], observations.max_items
     slots = observations.slots(widened(encoded, observations.shape[0]))
     for each in observations.sets:
@@ -106,7 +113,7 @@ def _slot_texts(observations: Observations, encoded: np.ndarray, texts: _Texts) 
 
 
 def logged_names(observations: Observations) -> list[str]:
-    """A name for each of `logged_values`."""
+    """Returns a column name for each value that `logged_values` gives."""
     names = observation_names(observations)
     for slot, each in itertools.product(range(observations.max_items), observations.sets):
         path = [*(each.part["path"] or ["item"]), slot]
@@ -118,13 +125,13 @@ def logged_names(observations: Observations) -> list[str]:
 
 
 class MinariPadding:
-    """Turns an environment's observations and masks into what Minari can store."""
+    """Pads the sets in an environment's observations and masks to a fixed size, which Minari can store."""
 
     def __init__(self, env: Any, given: Spaces) -> None:
         from minari.serialization import serialize_space
 
         self._spaces, self._slots, space = given, env.env_settings.max_items, env.observation_space
-        if given.actions.selects is not None and isinstance(space, spaces.Dict):  # a mask goes into `infos`
+        if given.actions.selects is not None and isinstance(space, spaces.Dict):  # masks are kept in `infos`
             space = spaces.Dict([(key, part) for key, part in space.items() if key != KEY])
         sets = [
             {"path": path, "item": serialize_space(leaf.feature_space), "stack": leaf.stack}
@@ -168,7 +175,10 @@ class MinariPadding:
 def declared_spaces(
     space: Any, action_space: Any, metadata: dict[str, Any], wanted: Observations | None
 ) -> tuple[Observations, Actions]:
-    """A Minari dataset's spaces, with each padded Dict as a set again, and `wanted`'s slots."""
+    """Returns the encoders for a Minari dataset's spaces, with each padded Dict turned back into a set.
+
+    The number of slots is that of `wanted`, or else the dataset's own.
+    """
     from minari.serialization import deserialize_space
 
     sets = metadata.get(SETS, [])
@@ -186,7 +196,7 @@ def declared_spaces(
 
 
 def mask_flags(masks: Any, actions: Actions, rows: int) -> Any:
-    """A Minari episode's masks as flags. A mask over a set's items may have any length."""
+    """Encodes a Minari episode's masks as flags. A mask over a set's items may have any length."""
     if actions.selects is not None:
         return item_flags(actions, masks, (rows,))
     return encode_mask(actions, masks, episode_over=np.ones(rows, bool))
@@ -205,7 +215,10 @@ def _replaced(space: Any, paths: list[Path], change: Callable[[Path, Any], Any],
 
 
 def slot_values(observations: Observations, stored: Any) -> list[np.ndarray]:
-    """A Minari episode's sets as a log has them: one array of [row, slot, value], or none without sets."""
+    """Converts a Minari episode's sets to a log's layout, [row, slot, value].
+
+    Returns a list with that one array, or an empty list if the space has no sets.
+    """
     places = []
     for each in observations.sets:
         own = at(stored, each.part["path"])

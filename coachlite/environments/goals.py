@@ -1,4 +1,4 @@
-"""Goal-conditioned environments: where the goals lie in an observation, and what other goals would earn."""
+"""Support for goal-conditioned environments: finds the goals in an observation, and scores other goals."""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +14,7 @@ GOAL_KEYS = ("achieved_goal", "desired_goal")
 
 
 def goal_slices(observations: Observations) -> tuple[slice, slice]:
-    """Where the achieved and the desired goal lie in the flat observation."""
+    """Returns the slices of the flat observation that hold the achieved and the desired goal."""
     slices, forms = {}, {}
     for part, span in observations.spans:
         if len(part["path"]) == 1:
@@ -31,7 +31,7 @@ def goal_slices(observations: Observations) -> tuple[slice, slice]:
 
 
 class Goals:
-    """Asks the environment's `compute_reward` and `compute_terminated` about goals as agents see them."""
+    """Decodes goals, and passes them to the environment's `compute_reward` and `compute_terminated`."""
 
     def __init__(self, env: EnvironmentWrapper, observations: Observations) -> None:
         goal_slices(observations)
@@ -44,7 +44,7 @@ class Goals:
         self._takes_batches: dict[str, bool] = {}
 
     def judge(self, achieved: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each row, the reward, and whether that goal would have ended the episode."""
+        """Returns the reward for each pair of goals, and whether the pair would have ended the episode."""
         achieved, desired = self._decode(achieved), self._decode(desired)
         reward = self._ask("compute_reward", achieved, desired).astype(np.float32)
         if not np.isfinite(reward).all():
@@ -70,10 +70,13 @@ class Goals:
 
 
 def _takes_batches(method: Callable[..., Any], achieved: np.ndarray, desired: np.ndarray) -> bool:
-    """No interface says so, and Gymnasium-Robotics has methods of both kinds."""
-    count = achieved.size + 1  # the length of no axis of a goal
+    """Finds out by a trial call whether `method` accepts a batch of goals.
+
+    No interface declares this, and Gymnasium-Robotics has methods of both kinds.
+    """
+    count = achieved.size + 1  # a batch size that cannot be confused with an axis of the goal
     try:
         answers = method(np.stack([achieved] * count), np.stack([desired] * count), np.full(count, {}))
-    except Exception:  # a fault that has nothing to do with batches comes again for a single pair
+    except Exception:  # an error unrelated to batching will be raised again by the unbatched call
         return False
     return np.shape(answers) == (count,)

@@ -1,7 +1,8 @@
-"""`env.kpis`: numbers in each step's `info`, combined over an episode.
+"""Computes `env.kpis`: numbers from each step's `info`, combined over an episode.
 
-A step has no value if its `info` lacks the key, or holds None or NaN there. In training, a sum of no values
-is logged as 0. An evaluation leaves it out, so that it can report a key that never appears.
+A step has no value for a KPI if `info` lacks the key, or holds None or NaN there. If a summed KPI has no
+value in a whole episode, training logs 0. An evaluation omits the KPI instead, so that it can report a key
+that never appears.
 """
 
 import copy
@@ -17,8 +18,8 @@ from coachlite.environments.spaces.game import AFTER_MOVE, ARRIVALS
 from coachlite.errors import UserCodeError
 from coachlite.runs.results import KPI
 
-Rules = Mapping[str, str]  # for each KPI, how its values combine
-FRAMES = "coachlite.kpis"  # in `info`, with `frame_skip`: the values at each of the step's frames
+Rules = Mapping[str, str]  # maps each KPI's name to sum, mean, min, max or last
+FRAMES = "coachlite.kpis"  # with `frame_skip`, the key in `info` for the KPI values of each frame
 
 # For each rule, how to combine a list of numbers, and how to combine two arrays entry by entry.
 _COMBINE: dict[str, tuple[Callable[[list[float]], float], Callable[[Any, Any], np.ndarray]]] = {
@@ -50,7 +51,7 @@ def _refusal(name: str, value: Any, expected: str) -> UserCodeError:
 
 
 def empty_sums(rules: Rules) -> dict[str, float]:
-    """The logged value of each summed KPI, for an episode in which it never appeared."""
+    """Returns 0 for each summed KPI, which is what is logged if the KPI never appears in an episode."""
     return {KPI + name: 0.0 for name, rule in rules.items() if rule == "sum"}
 
 
@@ -59,7 +60,7 @@ def _result(rule: str, total: float, count: int) -> float:
 
 
 class Kpis:
-    """The KPIs of `count` episodes under way: one environment's, a batch's, or those of a game's seats.
+    """Accumulates the KPIs of `count` running episodes: one per environment copy, or per seat of a game.
 
     Each array is indexed by [KPI, episode].
     """
@@ -74,10 +75,10 @@ class Kpis:
         self._totals[:, episodes] = self._counts[:, episodes] = 0
 
     def add(self, info: Mapping[str, Any], episode: int = 0) -> None:
-        """One episode's step. This uses Python's numbers, which for one value are quicker than NumPy."""
+        """Adds one step of one episode. It uses Python floats, which are quicker than NumPy for one value."""
         own, frames = kpi_values(info, self._rules), info.get(FRAMES)
         for row, (name, rule) in enumerate(self._rules.items()):
-            # A wrapper sees only a step's last frame. If it changed that value, the frames' are not used.
+            # Use the per-frame values, unless a wrapper has since changed the value in the step's `info`.
             sources = frames if frames and frames[-1].get(name) == own.get(name) else [own]
             values, place = [source[name] for source in sources if name in source], (row, episode)
             if not values or math.isnan(earlier := self._totals.item(place)):
@@ -90,9 +91,10 @@ class Kpis:
             self._counts[place] = count + len(values)
 
     def add_batch(self, info: Any, final_info: Any, over: np.ndarray, autoreset: np.ndarray | None) -> None:
-        """A vector environment's step. `final_info` serves the copies that are `over`.
+        """Adds one step of a vector environment.
 
-        The copies in `autoreset` only reset, so they have no value.
+        Copies whose episode is `over` are read from `final_info`. Copies marked in `autoreset` were reset and
+        took no step, so they add no value.
         """
         for row, (name, rule) in enumerate(self._rules.items()):
             values = _column(info, name, len(over))
@@ -107,7 +109,7 @@ class Kpis:
             self.latest[row] = values
 
     def logged(self, episode: int = 0) -> dict[str, float]:
-        """For the episode so far."""
+        """Returns the KPIs of the episode so far, under the names that are logged."""
         totals, counts = self._totals[:, episode].tolist(), self._counts[:, episode].tolist()
         return {
             KPI + name: _result(rule, total, count)
@@ -122,7 +124,7 @@ class Kpis:
         }
 
     def set_state(self, state: dict[str, Any] | None) -> None:
-        """A KPI that was added or changed since the state was saved has no value in these episodes."""
+        """Restores the totals. A KPI that was added or changed since the save skips the running episodes."""
         for row, (name, rule) in enumerate(self._rules.items()):
             saved = (state or {}).get(name, {})
             is_same = saved.get("rule") == rule
@@ -132,8 +134,8 @@ class Kpis:
 
 
 def _column(info: Any, name: str, count: int) -> np.ndarray:
-    """Each copy's value, or NaN. Gymnasium marks under `_name` which copies have `name`."""
-    if not isinstance(info, Mapping):  # a dict for each copy
+    """Returns each copy's value of `name`, or NaN. Gymnasium's key `_name` says which copies have one."""
+    if not isinstance(info, Mapping):  # `info` is a list with a dict for each copy
         info = {name: [(each or {}).get(name) for each in info]}
     try:
         values = np.broadcast_to(np.asarray(info.get(name), float).ravel(), count)
@@ -146,10 +148,11 @@ def _column(info: Any, name: str, count: int) -> np.ndarray:
 
 
 class SeatKpis:
-    """A game's KPIs, `is_success` and `env.info_keys`, for each seat.
+    """Accumulates a game's KPIs, `is_success` and `env.info_keys` separately for each seat (agent).
 
     A seat gets one value for each of its moves, whether agents take turns or move at once. Only the trainer
-    or the evaluation knows which seats count in an episode, so it calls `mean_over_seats` afterwards.
+    or the evaluation knows which seats count in an episode, so that caller applies `mean_over_seats`
+    afterwards.
     """
 
     def __init__(
@@ -158,17 +161,18 @@ class SeatKpis:
         self._seats = {agent: seat for seat, agent in enumerate(agents)}
         self._rules, self._info_keys = rules, dict.fromkeys(info_keys, "last")
         self._kpis = Kpis(rules, len(agents), trains=trains)
-        self.latest = self._kpis.latest  # of each seat's last move
+        self.latest = self._kpis.latest  # the values at each seat's last move
         self.begin()
 
     def begin(self) -> None:
         self._kpis.begin()
-        self._final: list[dict[str, float]] = [{} for _ in self._seats]  # the `info_keys`, as each seat left
+        # Each seat's values of `info_keys` at the step at which it left the game.
+        self._final: list[dict[str, float]] = [{} for _ in self._seats]
         self._after_move: list[dict[str, float]] = [{} for _ in self._seats]
         self._waiting: list[int] = []
 
     def skip_first_turns(self, agents: Iterable[Any]) -> None:
-        """These agents have not had a turn yet. Their first turn's `info` is ignored, like a reset's."""
+        """Ignores the `info` at these agents' first turn, which like a reset's follows no move of theirs."""
         self._waiting = [self._seats[agent] for agent in agents if agent in self._seats]
 
     def add(self, info: Mapping[str, Any]) -> None:
@@ -178,7 +182,7 @@ class SeatKpis:
         for arrival in info[ARRIVALS]:
             seat, has_left = self._seats[arrival.agent], arrival.terminated or arrival.truncated
             own = arrival.info
-            if self._after_move[seat]:  # for a game that clears the agent's `info` before its next turn
+            if self._after_move[seat]:  # some games clear an agent's `info` before its next turn
                 own, self._after_move[seat] = {**self._after_move[seat], **own}, {}
             if is_first_turn := seat in self._waiting:
                 self._waiting.remove(seat)
@@ -188,7 +192,7 @@ class SeatKpis:
                 self._final[seat] = kpi_values(own, self._info_keys)
 
     def logged(self) -> dict[str, float]:
-        """For the episode so far, with the seat's number before each name."""
+        """Returns the values of the episode so far, under keys of the form `seat/name`."""
         return {
             f"{seat}/{name}": value
             for seat, final in enumerate(self._final)
@@ -200,7 +204,7 @@ class SeatKpis:
         return {"seats": self._kpis.get_state()} | copy.deepcopy(lists)
 
     def set_state(self, state: dict[str, Any] | None) -> None:
-        """Without a state, the KPIs have no value in this episode."""
+        """Restores the totals. If `state` is None, the KPIs get no value for the running episode."""
         self.begin()
         self._kpis.set_state(state and state["seats"])
         if state:
@@ -209,7 +213,7 @@ class SeatKpis:
 
 
 def mean_over_seats(logged: Mapping[str, float], counted: np.ndarray, rules: Rules) -> dict[str, float]:
-    """Averages over the `counted` seats. A seat with no value is left out, except that its sum is 0."""
+    """Averages over the `counted` seats. A seat with no value is skipped, or adds 0 for a summed KPI."""
     values: dict[str, list[float]] = defaultdict(list)
     for key, value in logged.items():
         seat, _, name = key.partition("/")

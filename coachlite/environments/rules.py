@@ -1,4 +1,4 @@
-"""A rule of the user's, which acts on observations as the environment gives them."""
+"""Runs a user's hand-written policy, called a rule, on the environment's raw observations."""
 
 import contextlib
 import copy
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 class Rule:
-    """A function, or a class or an object with `act` and `reset`. `title` begins its error messages."""
+    """Wraps a function, or a class or object with `act` and `reset`. Error messages begin with `title`."""
 
     def __init__(self, title: str, source: Any, spaces: Spaces) -> None:
         self.title, self._source, self.spaces = title, source, spaces
@@ -47,11 +47,11 @@ class Rule:
             raise failure(self.title, error) from error
 
     def begin(self, count: int) -> None:
-        """Begins so many episodes side by side, each with its own instance of the rule."""
+        """Starts `count` parallel episodes, each with a separate instance of the rule."""
         is_class = isinstance(self._source, type)
         with self._blamed():
             if is_class and not hasattr(self._actors[0], "reset"):
-                self._actors = []  # new instances, so that no episode inherits state from the last
+                self._actors = []  # make new instances, so that no episode inherits the previous one's state
             while len(self._actors) < count:
                 self._actors.append(self._source() if is_class else copy.deepcopy(self._source))
             for actor in self._actors[:count]:
@@ -66,7 +66,7 @@ class Rule:
         mask: np.ndarray | None,
         rng: np.random.Generator,
     ) -> Any:
-        """The action in the environment's terms, conformed to its space and clipped as a policy's is."""
+        """Returns the rule's action in the space's shape and dtype, with continuous values clipped."""
         actions, arguments = self.spaces.actions, dict[str, Any]()
         if "rng" in self._wanted:
             arguments["rng"] = rng
@@ -79,7 +79,7 @@ class Rule:
         if mask is not None and not self._has_warned and not actions.allows(action, mask):
             self._has_warned = True
             log.warning(
-                "%s took action %s, which the mask forbids. To heed the mask, give it the argument "
+                "%s took action %s, which the mask forbids. To receive the mask, give the rule an argument "
                 "action_mask.",
                 self.title,
                 given if actions.has_parts else action,
@@ -87,7 +87,7 @@ class Rule:
         return action
 
     def _clipped(self, given: Any) -> np.ndarray:
-        """Clips the Box parts of an action that is not in the space. Any other fault raises."""
+        """Clips the Box parts of an action that is outside the space. Raises if clipping does not fix it."""
         actions = self.spaces.actions
         structure, parts = actions.description.get("structure"), []
         try:

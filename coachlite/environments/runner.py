@@ -1,4 +1,4 @@
-"""Steps one environment for an agent: decodes its actions, and encodes and checks what comes back."""
+"""Steps one environment for an agent: decodes the actions, and encodes and checks the results."""
 
 import contextlib
 import copy
@@ -36,15 +36,15 @@ class Outcome(NamedTuple):
     reward: float = 0.0
     terminated: bool = False
     truncated: bool = False
-    info: dict[str, float] | None = None  # what is logged, once the episode is over
-    life_lost: bool = False  # ends the episode for the learner alone
+    info: dict[str, float] | None = None  # the values to log, given only at an episode's last step
+    life_lost: bool = False  # the learner treats this as an episode's end, but the game continues
 
 
 class Observer(Protocol):
-    """A window, a video or a dataset."""
+    """Watches a runner's steps, to show a window or to record a video or a dataset."""
 
     def see(self, runner: "Runner", action: Any, outcome: Outcome) -> None:
-        """Called after each step with the environment's own action, and after a reset with None."""
+        """Receives each step with its decoded action, and each reset with `action=None`."""
 
 
 class Runner:
@@ -77,7 +77,7 @@ class Runner:
             raise_as_users(self.name, error)
 
     def reset(self, seed: int, episode_number: int | None = None) -> Outcome:
-        """Training gives an `episode_number`, except when it replays an episode in order to resume."""
+        """Begins an episode. `episode_number` is None outside training, and while a resume replays steps."""
         self.episode_number = episode_number
         if self._kpis:
             self._kpis.begin()
@@ -87,17 +87,17 @@ class Runner:
             self._reader.expect_masks()
         encoded, mask = self._read(require_observation(observation), info, False)
         measurements = self._measurements() if self._has_measurements else None
-        return self._shown(None, Outcome(encoded, mask, measurements))
+        return self._notify_observers(None, Outcome(encoded, mask, measurements))
 
     def step(self, action: np.ndarray) -> Outcome:
         return self.take(self.spaces.actions.decode(action))
 
     @watched
     def take(self, action: Any) -> Outcome:
-        """A step with an action in the environment's own terms."""
-        taken = copy.deepcopy(action) if self.observers else action  # an environment may change it in place
+        """Takes a step with an action that is already in the environment's form."""
+        taken = copy.deepcopy(action) if self.observers else action  # `step` may modify the action in place
         observation, reward, terminated, truncated, info = self.env.step(action)
-        if not abs(reward) < 3e38:  # NaN fails this too
+        if not abs(reward) < 3e38:  # also true for NaN
             raise UserCodeError(f"the reward is {reward}")
         over = terminated or truncated
         if observation is None:
@@ -109,11 +109,14 @@ class Runner:
             self._kpis.add(info)
             logged = None if logged is None else logged | self._kpis.logged()
         fields = encoded, mask, measurements, reward, terminated, truncated, logged, bool(info.get(LIFE_LOST))
-        outcome = tuple.__new__(Outcome, fields)  # a third of the time that its own constructor takes
-        return self._shown(taken, outcome) if self.observers else outcome
+        outcome = tuple.__new__(Outcome, fields)  # three times as fast as `Outcome(*fields)`
+        return self._notify_observers(taken, outcome) if self.observers else outcome
 
     def play_at_random(self, seed: int, steps: int, mask: np.ndarray | None) -> tuple[int, float, Outcome]:
-        """Plays up to `steps` steps, starting with `mask`. Returns their count, return and last outcome."""
+        """Takes up to `steps` random steps, and returns their count, total reward and last outcome.
+
+        `mask` is the action mask for the first step.
+        """
         rng, actions, total = np.random.default_rng(seed), self.spaces.actions, 0.0
         drawn = iter(actions.decode_each(actions.random(rng, steps, None))) if mask is None else None
         for taken in range(1, steps + 1):  # noqa: B007
@@ -123,7 +126,7 @@ class Runner:
                 break
         return taken, total, outcome
 
-    def _shown(self, action: Any, outcome: Outcome) -> Outcome:
+    def _notify_observers(self, action: Any, outcome: Outcome) -> Outcome:
         for observer in self.observers:
             observer.see(self, action, outcome)
         return outcome
@@ -136,11 +139,11 @@ class Runner:
         self._reset_arguments = {"options": as_arguments(options)}
 
     def raw_observation(self) -> Any:
-        """The latest observation after the wrappers, and before the filters."""
+        """Returns the latest observation as it was after `env.wrappers` and before `env.filters`."""
         return self.env._unfiltered_observation()
 
     def latest_kpis(self) -> list[float]:
-        """The last step's value of each KPI, or NaN."""
+        """Returns each KPI's value at the last step, or NaN if it had none."""
         return self._kpis.latest[:, 0].tolist() if self._kpis else []
 
     def kpis_so_far(self) -> dict[str, float]:
@@ -153,7 +156,8 @@ class Runner:
         if name == "phase":
             self.env.phase = RunPhase(value)
         else:
-            self.env.set_attribute(name, copy.deepcopy(value))  # the history keeps the value as it was given
+            # Pass a copy, since the environment may modify the value and a resume replays the original.
+            self.env.set_attribute(name, copy.deepcopy(value))
 
     def offers_state(self) -> bool:
         return offers_state(self.env) and not self.unsaved_wrapper()
@@ -162,7 +166,7 @@ class Runner:
         return self.env._unsaved_wrapper()
 
     def get_state(self) -> dict[str, Any] | None:
-        """None unless the environment offers its state."""
+        """Returns the state to resume from, or None if the environment cannot save its state."""
         env: Any = self.env
         if not self.offers_state():
             return None
@@ -225,7 +229,7 @@ def _number(key: str, value: Any) -> float:
 
 
 def raise_as_users(source: str, error: BaseException) -> NoReturn:
-    """Raises an environment's error as one that a worker can send back, with the traceback in its text."""
+    """Re-raises an environment's exception as an error that a worker process can send to the trainer."""
     if isinstance(error, PresetError):
         raise error
     if isinstance(error, RunError | UnsavableError):
@@ -242,7 +246,7 @@ def blamed_on(source: str) -> Iterator[None]:
 
 
 def failure(source: str, error: BaseException) -> UserCodeError:
-    """An error that shows the traceback from the first frame of the user's code onwards."""
+    """Returns an error whose message has the traceback, starting at the first frame of the user's code."""
     frames, ours = error.__traceback__, ("coachlite.", "gymnasium.", "contextlib")
     while frames and frames.tb_next and frames.tb_frame.f_globals.get("__name__", "").startswith(ours):
         frames = frames.tb_next

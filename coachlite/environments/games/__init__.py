@@ -1,1 +1,1 @@
-"""Environments with several agents, presented as single ones."""
+"""Multi-agent environments, each presented to the trainer as a single environment."""

@@ -1,4 +1,7 @@
-"""PettingZoo's two APIs as one: after each step, the agents that are to act and those that have left."""
+"""One interface over PettingZoo's parallel and turn-based APIs.
+
+Each reset or step returns an `Arrival` for every agent that is now to act or has just left the game.
+"""
 
 import contextlib
 import math
@@ -24,7 +27,7 @@ class Arrival(NamedTuple):
 
     agent: Any
     observation: Any
-    reward: Any  # the sum since that action
+    reward: Any  # the sum since the agent's last action
     terminated: bool
     truncated: bool
     info: dict[str, Any]
@@ -46,18 +49,18 @@ class Api(ABC):
 
     @abstractmethod
     def cut(self, arrivals: list[Arrival]) -> list[Arrival]:
-        """Truncates the episode at a time limit, and returns the step's arrivals with that ending."""
+        """Truncates the episode at a time limit, and returns a final arrival for every agent."""
 
     def get_state(self) -> dict[str, Any]:
         return {"present": [list(self.env.possible_agents).index(agent) for agent in self.present]}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        """Call this after the environment's own `set_state`."""
+        """Restores which agents are present. Call it after the environment's own `set_state`."""
         agents = list(self.env.possible_agents)
         self.present = dict.fromkeys(agents[position] for position in state["present"])
 
     def infos(self, arrivals: list[Arrival]) -> list[dict[str, Any]]:
-        """The `info` of every agent that is present."""
+        """Returns the `info` of every agent that is present."""
         return [arrival.info for arrival in arrivals]
 
 
@@ -100,14 +103,18 @@ class Simultaneous(Api):
             refuse_lost_reward(paid[0], strict=self._strict)
 
     def _arrivals(self, *by_agent: Mapping[Any, Any]) -> list[Arrival]:
-        """An agent that disappears from `agents` has terminated. One that ends but stays listed has left."""
+        """Builds the arrivals from a step's five dicts, and updates `present`.
+
+        An agent that disappears from `env.agents` counts as terminated. An agent that is terminated or
+        truncated has left, even if `env.agents` still lists it.
+        """
         observations, rewards, terminations, truncations, infos = by_agent
         listed, arrivals, before, self.present = dict.fromkeys(self.env.agents), [], self.present, {}
         for agent in before | listed:
             truncated = bool(truncations.get(agent))
             terminated = bool(terminations.get(agent)) or not (truncated or agent in listed)
             if agent not in before and (terminated or truncated or agent not in observations):
-                continue  # it left at an earlier step
+                continue  # the agent left at an earlier step
             if not (terminated or truncated):
                 self.present[agent] = None
             observation, reward, info = observations.get(agent), rewards.get(agent, 0.0), infos.get(agent)
@@ -120,12 +127,12 @@ class Simultaneous(Api):
 
 
 class InTurns(Api):
-    """An `AECEnv`. An agent that has left gets one more turn, in which `last()` gives its final reward."""
+    """Steps an `AECEnv`. A departing agent gets one more turn, in which `last()` gives its final reward."""
 
     def __init__(self, env: Any, *, strict: bool = True) -> None:
-        # The wrapper that punishes illegal moves takes as long as a move, so legal moves bypass it.
-        self._referee = env if _name_of(env) == _ENDS_ON_ILLEGAL_MOVES else None
-        super().__init__(env.env if self._referee else env, strict=strict)
+        # `TerminateIllegalWrapper` takes as long as the move itself, so only illegal moves go through it.
+        self._illegal_wrapper: Any = env if _name_of(env) == _ENDS_ON_ILLEGAL_MOVES else None
+        super().__init__(env.env if self._illegal_wrapper else env, strict=strict)
         self._to_act: Arrival | None = None
         self._ledger = RewardLedger(self.env, strict=strict)
 
@@ -138,7 +145,8 @@ class InTurns(Api):
     def step(self, actions: dict[Any, Any]) -> list[Arrival]:
         ((agent, action),) = actions.items()
         known = set(self._info_of(agent))
-        (self._referee if self._referee and not self._is_allowed(action) else self.env).step(action)
+        is_illegal = self._illegal_wrapper and not self._is_allowed(action)
+        (self._illegal_wrapper if is_illegal else self.env).step(action)
         self._ledger.add_step(self.present)
         info = self._info_of(agent)
         added = info and {key: value for key, value in info.items() if key not in known}
@@ -149,7 +157,7 @@ class InTurns(Api):
         return self.env.infos.get(agent) or {}
 
     def _is_allowed(self, action: Any) -> bool:
-        if self._to_act is None:  # after `set_state`
+        if self._to_act is None:  # the mask is unknown just after `set_state`
             return False
         _, observation, *_, info = self._to_act
         return (observation if isinstance(observation, dict) else info)["action_mask"][action]
@@ -159,14 +167,14 @@ class InTurns(Api):
         while listed := env.agents:
             agent = env.agent_selection
             observation, reward, terminated, truncated, info = env.last()
-            if agent not in arrivals:  # otherwise one of the errors below is raised
+            if agent not in arrivals:  # a repeated agent raises one of the errors below
                 reward = self._ledger.settle(agent, reward)
             if not (terminated or truncated):
                 self.present[agent] = None
                 if len(self.present) != len(listed):  # add agents that have not had a turn yet
                     self.present |= dict.fromkeys(each for each in listed if not self._has_ended(each))
                 if agent in arrivals:
-                    raise UserCodeError(f"{agent} is to act at the step at which it left; let it join later")
+                    raise UserCodeError(f"{agent} is selected to act just as it leaves; let it rejoin later")
                 arrivals[agent] = self._to_act = Arrival(agent, observation, reward, False, False, info or {})
                 break
             if agent in arrivals:
@@ -180,7 +188,7 @@ class InTurns(Api):
             self.present.pop(agent, None)
             with self._ledger.last_turn():
                 env.step(None)
-        for agent in [agent for agent in self.present if agent not in listed]:  # left with no last turn
+        for agent in [agent for agent in self.present if agent not in listed]:  # removed without a turn
             truncated = bool(env.truncations.get(agent))
             arrivals[agent] = self._out_of_turn(agent, bool(env.terminations.get(agent)) or not truncated)
             del self.present[agent]
@@ -214,8 +222,8 @@ class InTurns(Api):
         return [info or {} for info in self.env.infos.values()]
 
 
-class _InCycles(Simultaneous):
-    """An `AECEnv` converted to parallel. It is stepped directly, since the converter observes twice."""
+class _ConvertedToParallel(Simultaneous):
+    """Steps an `AECEnv` that was converted to parallel, bypassing the converter, which observes twice."""
 
     def __init__(self, env: Any, *, strict: bool = True) -> None:
         super().__init__(_unchecked(env.aec_env), strict=strict)
@@ -244,9 +252,9 @@ class _InCycles(Simultaneous):
 
 
 def api_of(env: Any, *, strict: bool = True) -> Api:
-    """`strict` is `env.strict`."""
+    """Returns the `Api` that fits the environment. `strict` is the setting `env.strict`."""
     if _name_of(env) == "pettingzoo.utils.conversions.aec_to_parallel_wrapper":
-        return _InCycles(env, strict=strict)
+        return _ConvertedToParallel(env, strict=strict)
     if hasattr(env, "agent_iter"):
         return InTurns(_unchecked(env), strict=strict)
     return Simultaneous(env, strict=strict)
@@ -260,7 +268,7 @@ def _unchecked(env: Any) -> Any:
 
 
 def _name_of(env: Any) -> str:
-    """The full name of its exact class. `isinstance` would also match a subclass, which may do more."""
+    """Returns the full name of the exact class. `isinstance` would match subclasses, which may do more."""
     return f"{type(env).__module__}.{type(env).__name__}"
 
 
@@ -288,9 +296,10 @@ def refuse_lost_reward(agent: Any, *, strict: bool) -> None:
 
 
 class RewardLedger:
-    """Compares an `AECEnv`'s `last()` with its `rewards`, as PettingZoo's `api_test` does.
+    """Checks that an `AECEnv`'s `last()` agrees with its `rewards`, as PettingZoo's `api_test` does.
 
-    A game that never zeroes `_cumulative_rewards` reports running totals, which are turned back into rewards.
+    If a game never resets `_cumulative_rewards`, `last()` reports running totals. The ledger converts those
+    back to rewards.
     """
 
     def __init__(self, env: Any, *, strict: bool) -> None:
@@ -303,7 +312,7 @@ class RewardLedger:
         self._owed, self._paid, self._is_on = self._cumulative(), {}, True
 
     def add_step(self, present: Container[Any]) -> None:
-        """Adds the `rewards` of a move. `present` holds the agents that had not left before it."""
+        """Adds the `rewards` of one move. `present` holds the agents that were in the game before it."""
         for agent, reward in _nonzero(getattr(self._env, "rewards", {})).items():
             if agent in self._paid and agent not in present and agent not in self._env.agents:
                 refuse_lost_reward(agent, strict=self._strict)
@@ -312,14 +321,18 @@ class RewardLedger:
 
     @contextlib.contextmanager
     def last_turn(self) -> Iterator[None]:
-        """Wraps `step(None)`. A game may pay others there but leave `rewards` stale, so totals are used."""
+        """Records the rewards that other agents get during a departed agent's `step(None)`.
+
+        It compares `_cumulative_rewards` before and after, because games may leave `rewards` stale in that
+        step.
+        """
         before = self._cumulative()
         yield
         for agent, total in self._cumulative().items():
             self._owed[agent] = self._owed.get(agent, 0.0) + total - before.get(agent, 0.0)
 
     def settle(self, agent: Any, reported: Any) -> Any:
-        """The agent's reward since its last action, given what `last()` has `reported`."""
+        """Returns the agent's reward since its last action. `reported` is the reward that `last()` gave."""
         owed = self._owed.pop(agent, 0.0)
         total = self._paid[agent] = self._paid.get(agent, 0.0) + owed
         if not self._is_on or (number := _finite(reported)) is None or self._agrees(number, owed):
@@ -331,7 +344,7 @@ class RewardLedger:
         return reported
 
     def _agrees(self, first: float, second: float) -> bool:
-        """The tolerance allows for a game that adds up in float32."""
+        """Compares two rewards, with enough tolerance for a game that sums in float32."""
         return math.isclose(first, second, rel_tol=1e-3, abs_tol=1e-5 * self._largest)
 
     def _cumulative(self) -> dict[Any, float]:
@@ -345,7 +358,7 @@ class RewardLedger:
         return {"owed": owed, "paid": paid, "largest": self._largest}
 
     def set_state(self, state: dict[str, Any] | None) -> None:
-        """Without a state, `last()` is trusted until the next episode."""
+        """Restores the sums. If `state` is None, `last()` is not checked until the next episode."""
         self._is_on, self._largest = bool(state), state["largest"] if state else 0.0
         self._owed, self._paid = (self._by_agent(state[name]) if state else {} for name in ("owed", "paid"))
 
@@ -357,13 +370,13 @@ class RewardLedger:
 def _nonzero(rewards: Mapping[Any, Any]) -> dict[Any, float]:
     numbers = {}
     for agent, reward in rewards.items():
-        if (type(reward) not in (int, float) or reward) and (number := _finite(reward)):  # most are a plain 0
+        if (type(reward) not in (int, float) or reward) and (number := _finite(reward)):  # skip zeros quickly
             numbers[agent] = number
     return numbers
 
 
 def _finite(reward: Any) -> float | None:
-    """The reward as a number, or None if it is no finite number, which the runner then refuses."""
+    """Returns the reward as a float, or None if it is not a finite number. The runner reports that error."""
     try:
         number = float(reward.item() if isinstance(reward, np.ndarray) else reward)
     except (TypeError, ValueError):

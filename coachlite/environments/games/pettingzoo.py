@@ -35,8 +35,8 @@ class PettingZooSettings(EnvSettings):
     __doc__ = EnvSettings.__doc__
     level: Level
     """An id such as `classic/tictactoe-v3`, or `module:Name` for a class or function that makes a
-    `ParallelEnv` or an `AECEnv`. `wrappers` are then PettingZoo's or SuperSuit's, which also stand in
-    for `frame_skip` and all `filters` but those of rewards."""
+    `ParallelEnv` or an `AECEnv`. `wrappers` must be PettingZoo's or SuperSuit's. Use those in place of
+    `frame_skip` and of `filters`, since only the reward filters work with several agents."""
 
     @model_validator(mode="after")
     def _has_no_filters(self) -> Self:
@@ -65,7 +65,7 @@ class PettingZooEnvironmentWrapper(EnvironmentWrapper):
         super().__init__(tuning_parameters)
         self._settings = settings = tuning_parameters.env
         PETTINGZOO.load("env.type PettingZoo")
-        self.api = api_of(_made(settings), strict=settings.strict)
+        self.api = api_of(_make_game(settings), strict=settings.strict)
         self.env = self.api.env
         self.agents = list(getattr(self.env, "possible_agents", ()))
         if not self.agents:
@@ -74,9 +74,9 @@ class PettingZooEnvironmentWrapper(EnvironmentWrapper):
             spaces.Dict([(str(agent), _space(self.env, kind, agent)) for agent in self.agents])
             for kind in ("observation", "action")
         )
-        self._masks: GameMasks | None = None  # from the first reset on, with `action_mask: auto`
+        self._masks: GameMasks | None = None  # made at the first reset, if `env.action_mask` is auto
         self._step_limit = settings.max_episode_steps or math.inf
-        # Methods that a wrapper merely forwards do not count, since they leave out the wrapper's own state.
+        # Require `get_state` on the class itself. One that a wrapper forwards would omit the wrapper's state.
         if offers_state(self.env) and hasattr(type(self.env), "get_state"):
             self.get_state, self.set_state = self._get_state, self._set_state
 
@@ -102,11 +102,11 @@ class PettingZooEnvironmentWrapper(EnvironmentWrapper):
         return {str(each.agent): each.observation for each in arrivals}, info
 
     def mask_of(self, arrival: Arrival) -> Any:
-        """The agent's mask from its observation or from `action_masks`, or None."""
+        """Returns the agent's mask from its observation or from `action_masks`, or None."""
         return self._masks.read(arrival) if self._masks else None
 
     def _find_attribute(self, name: str) -> Any:
-        """The joint action has no mask. Each agent's is read by `mask_of`."""
+        """Hides `action_masks` from the base class, because `mask_of` reads each agent's mask separately."""
         return None if name == METHOD else super()._find_attribute(name)
 
     def close(self) -> None:
@@ -131,7 +131,7 @@ class PettingZooEnvironmentWrapper(EnvironmentWrapper):
 
     @cached_property
     def _game(self) -> Game:
-        """The game as its declared spaces describe it. `_read_game` adds what only a reset shows."""
+        """The `Game` that the declared spaces imply. `_read_game` adds what only a reset reveals."""
         names = list(map(str, self.agents))
         pairs = [(self.observation_space[name], self.action_space[name]) for name in names]  # type: ignore[index]
         each = [self._spaces_of(name, *pair) for name, pair in zip(names, pairs, strict=True)]
@@ -148,7 +148,7 @@ class PettingZooEnvironmentWrapper(EnvironmentWrapper):
         return Spaces(observations, actions, masked=is_observed, mask_in_observation=is_observed)
 
     def _read_game(self, seed: int) -> Game:
-        """Resets the environment, to find out whether it has masks and a `state()`."""
+        """Returns the complete `Game`. It resets the environment, to find the masks and `state()`."""
         in_info = _has_masks_in_info(self.api, self.reset(seed=seed)[1][ARRIVALS])
         each = [
             dataclasses.replace(own, masked=self._is_masked(agent, own, in_info=in_info))
@@ -180,7 +180,7 @@ class PettingZooEnvironmentWrapper(EnvironmentWrapper):
             observations.encode(state)
         except NotImplementedError:
             return None
-        except Exception as error:  # only a central critic would need it
+        except Exception as error:  # not fatal, since only a central critic needs the state
             log.warning("The environment's state() is not used, since it fails with %s", one_line(error))
             return None
         return observations
@@ -197,7 +197,7 @@ class PettingZooEnvironmentWrapper(EnvironmentWrapper):
         self.api.set_state(state)
 
 
-def _made(settings: EnvSettings) -> Any:
+def _make_game(settings: EnvSettings) -> Any:
     assert settings.level is not None
     make = find_game(settings.level)
     try:
@@ -210,7 +210,7 @@ def _made(settings: EnvSettings) -> Any:
         ) from None
     if not is_game(env):
         raise PresetError(
-            f"{settings.level} gives {env!r:.60}, which is no ParallelEnv or AECEnv. "
+            f"{settings.level} gives {env!r:.60}, which is not a ParallelEnv or an AECEnv. "
             "For a Gymnasium environment, use `type: Gym`."
         )
     for wrapper in settings.wrappers:
@@ -233,9 +233,10 @@ def _space(env: Any, kind: str, agent: Any) -> Any:
 
 
 class GameMasks:
-    """Finds each agent's masks outside its `info`, from the arrivals of the first reset.
+    """Reads the masks that a game gives in its observations or through `action_masks`.
 
-    The observation is tried before `action_masks`, since reading it costs no call.
+    Each agent's source is chosen at the first reset. The observation is preferred, since reading it needs no
+    extra call.
     """
 
     def __init__(self, api: Api, arrivals: list[Arrival], settings: EnvSettings) -> None:
@@ -262,7 +263,7 @@ class GameMasks:
         self._is_ready = True
 
     def _example(self, agent: Any, seen: dict[Any, Any]) -> Any:
-        """An observation for an agent that has none yet: another agent's with equal spaces, or a sample."""
+        """Returns an observation for an agent that has none yet: a similar agent's, or a random sample."""
         env = self._api.env
         space = env.observation_space(agent)
         for other, observation in seen.items():
@@ -272,7 +273,7 @@ class GameMasks:
 
     def _method_of(self, agent: Any, *, has_arrived: bool) -> Any:
         if not (self._takes_agent or accepts(self._method)):
-            return self._method  # which `MaskFinder` rejects
+            return self._method  # `MaskFinder` will report that it cannot be called
         # The game may have no mask for an agent before its first turn.
         return lambda: self._ask(agent) if has_arrived or self._is_ready else None
 
@@ -295,7 +296,7 @@ class GameMasks:
 
 
 def _has_masks_in_info(api: Api, arrivals: list[Arrival]) -> bool:
-    """One agent's mask counts for all, since in a game of turns the others may get theirs with their turn."""
+    """Returns whether any agent has a mask in `info`. With turns, the others may get theirs only later."""
     return any(info.get(KEY) is not None for info in api.infos(arrivals))
 
 
@@ -308,7 +309,7 @@ def _observes_masks(env: Any) -> bool:
 
 
 def _mask_beneath_wrappers(inner: Any, agent: Any) -> Any:
-    """For a wrapper that takes the mask's key out of the observation, as flattening does."""
-    if not hasattr(inner, "agent_iter"):  # only an `AECEnv` can be asked for an observation
+    """Reads the mask from the unwrapped game, for when a wrapper removes it from the observation."""
+    if not hasattr(inner, "agent_iter"):  # only an `AECEnv` has `observe`
         raise UserCodeError(f"a wrapper takes {KEY} out of the observation; give it in `info` too")
     return given_mask(inner.observe(agent))

@@ -1,4 +1,4 @@
-"""One environment with several agents, from the joint action to the record of what they see."""
+"""Steps a multi-agent environment: splits the joint action, and writes the results into `Game.record`."""
 
 import copy
 import dataclasses
@@ -22,7 +22,8 @@ from coachlite.environments.wrapper import EnvironmentWrapper, one_number
 from coachlite.errors import UserCodeError
 from coachlite.system.seeds import stream
 
-# A check takes as long as a move, and a wrong scale persists, so only every nth observation is checked.
+# Only every nth observation has its range checked. A check takes as long as a move, and a wrongly scaled
+# observation stays wrong, so it is still caught.
 _CHECK_EVERY = 16
 
 
@@ -31,7 +32,7 @@ def runner_for(env: EnvironmentWrapper, spaces: Any, name: str, *, trains: bool 
 
 
 class _Seat:
-    """One agent's fields of the record."""
+    """Writes one agent's observation and mask into the game's record."""
 
     def __init__(self, game: Game, agent: int, record: np.ndarray, *, checks: bool) -> None:
         self.spaces = spaces = game.spaces[agent]
@@ -51,11 +52,11 @@ class _Seat:
         self._observed_flags = self._by_key[KEY].ravel() if is_observed else None  # a view of the record
 
     def write(self, arrival: Arrival, mask_of: Callable[[Arrival], Any]) -> None:
-        """`mask_of` gives the mask of an agent that has none in its `info`."""
+        """Stores the agent's new observation and mask. `mask_of` is called if `info` holds no mask."""
         observation = arrival.observation
-        if observation is None and arrival.terminated:  # nothing is learned from it
+        if observation is None and arrival.terminated:  # a terminal observation is never learned from
             return
-        if not self._copies_whole_numbers(require_observation(observation)):
+        if not self._copy_integers(require_observation(observation)):
             self.observation[:] = self._reader.observation(observation)
         if self._check and not self._until_check:
             self._check(observation)
@@ -72,8 +73,11 @@ class _Seat:
         given = mask_of(arrival) if given is None else given
         self.mask[:] = self._reader.mask(given, self.observation, arrival.terminated or arrival.truncated)
 
-    def _copies_whole_numbers(self, observation: Any) -> bool:
-        """Copies a dict of integer arrays, such as a board and its mask. False for anything else."""
+    def _copy_integers(self, observation: Any) -> bool:
+        """Copies a dict of integer arrays, such as a board and its mask, straight into the record.
+
+        Returns False for any other observation, which then needs the slower general encoder.
+        """
         if not (self._by_key and type(observation) is dict):
             return False
         for key, field in self._by_key.items():
@@ -89,9 +93,10 @@ class _Seat:
 
 
 class GameRunner(Runner):
-    """Steps a game with a joint action, and gives the game's record as the observation.
+    """Steps a game with a joint action, and returns the game's record as the observation.
 
-    Random players and rules choose here, seeded by the episode, so that replaying an episode repeats them.
+    Random players and rules choose their actions here, from the episode's seed, so that a replayed episode
+    repeats their moves.
     """
 
     _kpis: Any
@@ -110,11 +115,11 @@ class GameRunner(Runner):
         record = self._record = self._bytes.view(game.record).reshape(())
         self._columns = [record[name] for name in ("reward", "acts", "terminated", "truncated")]
         end = game.record.fields["truncated"][1] + len(game.agents)
-        self._news = self._bytes[:end]  # those four fields, which are cleared at every step
+        self._column_bytes = self._bytes[:end]  # the bytes of `_columns`, which are cleared at every step
         checks = env.env_settings.check_spaces
         self._seats = [_Seat(game, agent, record, checks=checks) for agent in range(len(game.agents))]
         self._state = compact(game.state) if game.reads_state and game.state else None
-        self._rules: dict[tuple[int, int], Rule] = {}  # by chooser and agent, made at first use
+        self._rules: dict[tuple[int, int], Rule] = {}  # keyed by (chooser, agent), and made at first use
         self._begun: set[Rule] = set()
         self._acting: list[int] = []
         self._leaving: list[int] = []
@@ -134,11 +139,11 @@ class GameRunner(Runner):
         return super().take(self._taken)
 
     def latest_actions(self) -> dict[int, Any]:
-        """The last step's actions in the environment's terms, by each agent's position."""
+        """Returns the last step's actions in the environment's form, keyed by agent number."""
         return {self._positions[name]: action for name, action in self._taken.items()}
 
     def latest_kpis(self) -> list[Any]:
-        """For each seat, the value of each KPI at its last move, or NaN."""
+        """Returns, for each seat, each KPI's value at the seat's last move, or NaN."""
         return self._kpis.latest.T.tolist()
 
     def _action_of(self, agent: int, joint: np.ndarray) -> Any:
@@ -167,7 +172,7 @@ class GameRunner(Runner):
     def _read_record(self, observation: Any, info: dict[str, Any], episode_over: bool) -> tuple[Any, None]:
         for gone in self._leaving:
             self._seats[gone].observation[:] = 0
-        self._news[:] = 0
+        self._column_bytes[:] = 0
         self._acting, self._leaving = [], []
         rewards, acts, terminated, truncated = self._columns
         for arrival in info[ARRIVALS]:
@@ -176,7 +181,7 @@ class GameRunner(Runner):
             try:
                 self._seats[agent].write(arrival, self._mask_of)
                 rewards[agent] = reward = one_number(arrival.reward)
-                if not abs(reward) < 3e38:  # NaN fails this too
+                if not abs(reward) < 3e38:  # also true for NaN
                     raise UserCodeError(f"the reward is {reward}")
             except UserCodeError as error:
                 raise UserCodeError(f"for {arrival.agent}, {error}") from None
@@ -192,8 +197,8 @@ class GameRunner(Runner):
         return self._bytes.copy(), None
 
     def offers_state(self) -> bool:
-        """False if a rule has a memory, which can be restored only by replaying the episode."""
-        return super().offers_state() and not any(map(_remembers, self._game.rules))
+        """Returns False if a rule may keep state, because only replaying the episode can restore that."""
+        return super().offers_state() and not any(map(_has_state, self._game.rules))
 
     def get_state(self) -> dict[str, Any] | None:
         if (state := super().get_state()) is None:
@@ -222,7 +227,7 @@ def name_of(player: Any) -> str:
 
 
 def rule_of(source: Any, spaces: Spaces) -> Rule:
-    """`source` is a `module:Name` or an object, of which each agent gets a copy."""
+    """Builds a `Rule` from a copy of `source`, which is a `module:Name` or an object."""
     return Rule(f"The rule {name_of(source)}", copy.deepcopy(_resolved(source)), spaces)
 
 
@@ -230,5 +235,5 @@ def _resolved(source: Any) -> Any:
     return imports.resolve(source) if isinstance(source, str) else source
 
 
-def _remembers(source: Any) -> bool:
+def _has_state(source: Any) -> bool:
     return hasattr(_resolved(source), "act")

@@ -1,1 +1,1 @@
-"""Observations and actions, between the environment's terms and the agent's."""
+"""Converts observations, masks and actions between the environment's form and the agent's arrays."""

@@ -1,4 +1,4 @@
-"""Agents choose indices from 0, or numbers in [-1, 1]. These turn them into what the environment expects."""
+"""Converts an agent's actions, which are indices from 0 or numbers in [-1, 1], to the environment's form."""
 
 import math
 from abc import ABC, abstractmethod
@@ -15,8 +15,8 @@ from coachlite.errors import PresetError
 
 # A bound this large counts as no bound.
 UNBOUNDED = 1e15
-_INSTEAD = {
-    spaces.OneOf: "Use a Dict with a Discrete for which one it is, and a part for each.",
+_ALTERNATIVES = {
+    spaces.OneOf: "Use a Dict with a Discrete that selects the alternative, and a part for each.",
     spaces.Sequence: "Choose one item at each step, with a Discrete and env.action_selects.",
     spaces.Graph: "Choose one node or edge at each step, with a Discrete and env.action_selects.",
     spaces.Text: "Use a Discrete over the texts, or over their tokens, one at each step.",
@@ -24,24 +24,23 @@ _INSTEAD = {
 
 
 class Decoded(np.ndarray):
-    """Marks a batch of actions that is already in the environment's terms, and must not be decoded again."""
+    """Marks a batch of actions that is already in the environment's form, so it is not decoded again."""
 
 
 class Actions(ABC):
     kind: str  # discrete, multi-discrete, continuous or hybrid
-    size: int  # the number of choices, which is a mask's length, or else of continuous dimensions
+    size: int  # the number of discrete choices (a mask's length), or of dimensions if purely continuous
     low: Any
     high: Any
-    # All the choices as one flat space, and all the continuous values as another, if there are any.
+    # The action's discrete parts as one flat space, and its continuous parts as another. None if absent.
     discrete: "DiscreteActions | None" = None
     continuous: "ContinuousActions | None" = None
-    selects: nesting.Path | None = (
-        None  # the path of the observation's set, if the choice is an index into one
-    )
+    # If the action is an index into a set in the observation, this is the set's path.
+    selects: nesting.Path | None = None
     has_parts = False
 
     def __init__(self, description: dict[str, Any]) -> None:
-        """`description` is plain data, so that a checkpoint can rebuild this without the environment."""
+        """Takes the space as plain data, so that a checkpoint can rebuild it without the environment."""
         self.description = description
         self._shape, self._dtype = tuple(description["shape"]), np.dtype(description["dtype"])
         self.leaves: list[tuple[nesting.Path, Any]] = [([], self)]
@@ -61,32 +60,32 @@ class Actions(ABC):
             del chosen[0]["sizes"]
             chosen[0]["selects"] = selects
         structure = nesting.structure_of(space)
-        return Actions.described(
-            {"structure": structure, "leaves": leaves} if structure else leaves[0], max_items
-        )
+        description = {"structure": structure, "leaves": leaves} if structure else leaves[0]
+        return Actions.described(description, max_items)
 
     @staticmethod
     def described(description: dict[str, Any], max_items: int = MAX_ITEMS) -> "Actions":
+        if "low" in description:
+            return ContinuousActions(description)
         if "structure" not in description:
-            return (
-                ContinuousActions(description)
-                if "low" in description
-                else DiscreteActions(description, max_items)
-            )
+            return DiscreteActions(description, max_items)
         leaves = [Actions.described(leaf, max_items) for leaf in description["leaves"]]
         if all(leaf.discrete for leaf in leaves):
             return DiscreteParts(description, leaves)
-        return (HybridActions if any(leaf.discrete for leaf in leaves) else ContinuousParts)(
-            description, leaves
-        )
+        if any(leaf.discrete for leaf in leaves):
+            return HybridActions(description, leaves)
+        return ContinuousParts(description, leaves)
 
     @property
     def is_one_array(self) -> bool:
-        """Whether the space is one array with fixed bounds: not a Dict, a Tuple or an index into a set."""
+        """Whether an action is one array with fixed bounds: not a Dict, a Tuple or an index into a set."""
         return not self.has_parts and self.selects is None
 
     def means_same_as(self, other: "Actions", *, bounded: bool) -> bool:
-        """Whether one's flat values can be read as the other's. With `bounded`, the bounds must agree."""
+        """Returns whether flat action values mean the same in both spaces.
+
+        With `bounded`, the sizes and bounds must be equal too.
+        """
         own, theirs = ([(path, leaf.kind, leaf.size) for path, leaf in each.leaves] for each in (self, other))
         if (self.kind, self.selects) != (other.kind, other.selects):
             return False
@@ -96,7 +95,7 @@ class Actions(ABC):
         return not bounded or (self.size == other.size and np.allclose(ends[0], ends[1]))
 
     def conformed(self, action: Any) -> np.ndarray | None:
-        """An action in the environment's terms, with the space's shape and dtype. None if it is outside."""
+        """Casts an environment action to the space's shape and dtype. Returns None if it does not fit."""
         try:
             given = np.asarray(action, float)
         except (TypeError, ValueError):
@@ -112,33 +111,33 @@ class Actions(ABC):
 
     @abstractmethod
     def decode(self, action: np.ndarray) -> Any:
-        """One action as the environment takes it."""
+        """Converts one encoded action to the form that the environment takes."""
 
     @abstractmethod
     def decode_batch(self, actions: np.ndarray) -> np.ndarray:
-        """An array in the environment's terms, with a row for each copy."""
+        """Converts a batch of encoded actions to one array of environment actions."""
 
     @abstractmethod
     def decode_each(self, actions: np.ndarray) -> Iterable[Any]:
-        """A batch of actions, each as a single environment takes it."""
+        """Converts a batch of encoded actions to a separate action for each environment."""
 
     def by_leaf(self, decoded: np.ndarray) -> list[np.ndarray]:
-        """From what `decode_batch` gives to an array for each of `leaves`."""
+        """Splits the result of `decode_batch` into one array for each of `leaves`."""
         return [np.asarray(decoded)]
 
     def for_vector(self, decoded: np.ndarray) -> Any:
-        """From what `decode_batch` gives to what a vector environment takes."""
+        """Converts the result of `decode_batch` to the form that a vector environment takes."""
         return np.asarray(decoded)
 
     def for_each(self, decoded: np.ndarray) -> list[Any]:
-        """From what `decode_batch` gives to what single environments take."""
+        """Splits the result of `decode_batch` into a separate action for each environment."""
         rows = np.asarray(decoded)
         is_plain = rows.ndim == 1 and rows.dtype.kind == "i"
         return rows.tolist() if is_plain else [rows[row, ...] for row in range(len(rows))]
 
     @abstractmethod
     def random(self, rng: np.random.Generator, count: int, mask: np.ndarray | None) -> np.ndarray:
-        """Uniformly random actions, in the agents' encoding."""
+        """Returns `count` uniformly random encoded actions."""
 
 
 def _description(space: Any) -> dict[str, Any]:
@@ -151,15 +150,15 @@ def _description(space: Any) -> dict[str, Any]:
     else:
         refuse_old_gym(space)
         usual = "Use Gymnasium's Box, Discrete, MultiDiscrete or MultiBinary, or a Tuple or Dict of them."
-        advice = next((text for kind, text in _INSTEAD.items() if isinstance(space, kind)), usual)
+        advice = next((text for kind, text in _ALTERNATIVES.items() if isinstance(space, kind)), usual)
         raise PresetError(f"no agent can act in the space {space!r:.80}. {advice}")
     return {"shape": list(space.shape or ()), "dtype": str(space.dtype), **details}
 
 
 class DiscreteActions(Actions):
-    """One index for a Discrete space; a vector of them for MultiDiscrete and MultiBinary.
+    """Encodes a Discrete action as one index, and a MultiDiscrete or MultiBinary as a vector of indices.
 
-    Where it `selects` an item, scores and masks may have any number of entries, and not only `size`.
+    If the action selects an item of a set, scores and masks may be shorter or longer than `size`.
     """
 
     def __init__(self, description: dict[str, Any], max_items: int = MAX_ITEMS) -> None:
@@ -189,7 +188,7 @@ class DiscreteActions(Actions):
         return actions.tolist() if is_plain else map(self.decode, actions)
 
     def best(self, scores: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
-        """The allowed choices with the highest scores, from a row of `size` scores for each environment."""
+        """Returns the allowed action with the highest score, for each row of `scores`."""
         if mask is not None:
             scores = np.where(mask, scores, -np.inf)
         if not self._shape:
@@ -200,7 +199,7 @@ class DiscreteActions(Actions):
         return self.best(rng.random((count, self.size if mask is None else mask.shape[-1])), mask)
 
     def nearest_allowed(self, action: np.ndarray, masks: np.ndarray) -> np.ndarray:
-        """For each mask, the action with each forbidden choice moved on to the next one that is allowed."""
+        """Returns `action` once for each mask, with any forbidden choice replaced by the next allowed one."""
         sizes = self.sizes if self._shape else [masks.shape[-1]]
         distances = [
             (np.arange(size) - choice) % size for size, choice in zip(sizes, np.ravel(action), strict=True)
@@ -208,12 +207,12 @@ class DiscreteActions(Actions):
         return self.best(-np.concatenate(distances), masks)
 
     def allows(self, action: Any, mask: np.ndarray) -> bool:
-        """Whether the encoded mask allows an action that is in the environment's terms."""
+        """Returns whether the encoded `mask` allows `action`, which is in the environment's form."""
         positions = (self.offsets + np.ravel(action) - self._starts).astype(int)
         return bool(positions[-1] < len(mask) and mask[positions].all())
 
     def decode_mask(self, mask: np.ndarray) -> Any:
-        """The mask in the form that a user's rule is given."""
+        """Returns the mask in the form that a user's rule receives."""
         return mask.copy()
 
     def __str__(self) -> str:
@@ -224,7 +223,7 @@ class DiscreteActions(Actions):
 
 
 class ContinuousActions(Actions):
-    """[-1, 1] spans each bounded dimension. An unbounded one keeps its own scale."""
+    """Maps [-1, 1] to the range of each bounded dimension. An unbounded dimension is not rescaled."""
 
     kind = "continuous"
 
@@ -240,8 +239,9 @@ class ContinuousActions(Actions):
         self.is_bounded = bool(bounded.all())
         low, high = np.where(bounded, self._low, -1.0), np.where(bounded, self._high, 1.0)
         self.is_whole = self._dtype.kind != "f"
-        self.half_range = (high - low + self.is_whole) / 2  # whole numbers get equal shares of the range
-        # An unbounded dimension is centred on 0, or one unit inside its only bound if 0 is nearer to that.
+        # An integer range is widened by 1, so that rounding gives every value an equal share of [-1, 1].
+        self.half_range = (high - low + self.is_whole) / 2
+        # An unbounded dimension is centred on 0. If it has one bound, the centre stays at least 1 inside it.
         near_zero = np.clip(0.0, self._low + 1, np.maximum(self._low + 1, self._high - 1))
         self.centre = np.where(bounded, (low + high) / 2, near_zero)
         self._is_plain = (
@@ -251,7 +251,7 @@ class ContinuousActions(Actions):
         )
 
     def decode(self, action: np.ndarray) -> Any:
-        if self._is_plain:  # the usual space, in which there is nothing to scale
+        if self._is_plain:  # a float32 vector in [-1, 1] needs only clipping
             return np.minimum(np.maximum(action, self.low), self.high, dtype=np.float32)
         return self.decode_batch(np.asarray(action)[None])[0, ...]
 
@@ -267,7 +267,7 @@ class ContinuousActions(Actions):
         return bounded.astype(self._dtype).reshape(len(actions), *self._shape)
 
     def encode(self, actions: np.ndarray) -> np.ndarray:
-        """The inverse of `decode_batch`."""
+        """Converts a batch of environment actions to encoded ones. This inverts `decode_batch`."""
         return ((actions - self.centre) / np.where(self.half_range, self.half_range, 1)).astype(np.float32)
 
     @property
@@ -283,24 +283,24 @@ class ContinuousActions(Actions):
 
 
 class Parts:
-    """What the `Actions` of every Dict and Tuple share: converting between one row and the parts.
+    """A mixin for Dict and Tuple actions, which converts between one flat row and the separate parts.
 
-    An encoded row holds all the choices, and then all the continuous values. A decoded row is of float64,
-    and holds the values of each leaf in the space's order.
+    An encoded row holds all the discrete choices, and then all the continuous values. A decoded row is
+    float64, and holds each leaf's values in the space's order.
     """
 
     has_parts = True
     discrete: DiscreteActions | None
 
-    def _hold(self, description: dict[str, Any], leaves: list[Any]) -> None:
+    def _set_parts(self, description: dict[str, Any], leaves: list[Any]) -> None:
         self.description, self._structure = description, description["structure"]
         self.leaves = list(zip(nesting.paths_of(self._structure), leaves, strict=True))
         widths = [np.size(leaf.low) for leaf in leaves]
         self._in_decoded = nesting.spans(widths)
         order = sorted(range(len(leaves)), key=lambda number: not leaves[number].discrete)
-        in_agents = dict(zip(order, nesting.spans([widths[number] for number in order]), strict=True))
-        self._in_agents = [in_agents[number] for number in range(len(leaves))]
-        # The columns of a decoded row that hold choices.
+        in_encoded = dict(zip(order, nesting.spans([widths[number] for number in order]), strict=True))
+        self._in_encoded = [in_encoded[number] for number in range(len(leaves))]
+        # For each column of a decoded row, whether it holds a discrete choice.
         self.is_choice = np.repeat([bool(leaf.discrete) for leaf in leaves], widths)
 
     def decode(self, action: np.ndarray) -> Any:
@@ -317,7 +317,7 @@ class Parts:
         rows = actions.reshape(len(actions), -1)
         return [
             leaf.decode_batch(rows[:, span])
-            for (_, leaf), span in zip(self.leaves, self._in_agents, strict=True)
+            for (_, leaf), span in zip(self.leaves, self._in_encoded, strict=True)
         ]
 
     def by_leaf(self, decoded: np.ndarray) -> list[np.ndarray]:
@@ -333,7 +333,10 @@ class Parts:
         return self._split(self.by_leaf(decoded))
 
     def _split(self, arrays: list[np.ndarray]) -> list[Any]:
-        """As in Gymnasium's samples, a Discrete is a scalar, and a Box is an array even if it has no axes."""
+        """Builds one dict or tuple action for each row, from one array for each leaf.
+
+        As in Gymnasium's samples, a Discrete becomes a scalar, and a Box is an array even if it has no axes.
+        """
         pairs = [(array, leaf.discrete) for array, (_, leaf) in zip(arrays, self.leaves, strict=True)]
         return [
             nesting.assembled(
@@ -343,15 +346,15 @@ class Parts:
         ]
 
     def conformed(self, action: Any) -> np.ndarray | None:
-        """The action as a decoded row, or None if it is outside the space."""
+        """Converts the action to a decoded row. Returns None if it is outside the space."""
         try:
             given = nesting.taken_apart(self._structure, action)
         except ValueError:
             return None
         values: Any = [leaf.conformed(each) for (_, leaf), each in zip(self.leaves, given, strict=True)]
-        return (
-            None if any(each is None for each in values) else np.concatenate(values, None, dtype=np.float64)
-        )
+        if any(each is None for each in values):
+            return None
+        return np.concatenate(values, None, dtype=np.float64)
 
     def allows(self, action: Any, mask: np.ndarray) -> bool:
         row = action if isinstance(action, np.ndarray) else self.conformed(action)
@@ -359,7 +362,7 @@ class Parts:
         return row is not None and DiscreteActions.allows(self.discrete, row[self.is_choice], mask)
 
     def decode_mask(self, mask: np.ndarray) -> Any:
-        """In the action's structure, with None for each Box."""
+        """Returns the mask nested like the action, with None for each Box."""
         edges = np.cumsum([leaf.size for _, leaf in self.leaves if leaf.discrete])[:-1]
         flags = iter(np.split(mask.copy(), edges))
         return nesting.assembled(self._structure, (leaf.discrete and next(flags) for _, leaf in self.leaves))
@@ -369,7 +372,7 @@ class Parts:
 
 
 def _joined_choices(leaves: list[Any]) -> tuple[dict[str, Any], int]:
-    """The arguments of one `DiscreteActions` for all the discrete leaves."""
+    """Returns the arguments for a single `DiscreteActions` that covers all the discrete leaves."""
     chosen = [leaf for leaf in leaves if leaf.discrete]
     if len(chosen) == 1 and chosen[0].kind == "discrete":
         return chosen[0].description, chosen[0].size
@@ -380,7 +383,7 @@ def _joined_choices(leaves: list[Any]) -> tuple[dict[str, Any], int]:
 class DiscreteParts(Parts, DiscreteActions):
     def __init__(self, description: dict[str, Any], leaves: list[Any]) -> None:
         DiscreteActions.__init__(self, *_joined_choices(leaves))
-        self._hold(description, leaves)
+        self._set_parts(description, leaves)
 
 
 class ContinuousParts(Parts, ContinuousActions):
@@ -389,11 +392,11 @@ class ContinuousParts(Parts, ContinuousActions):
         ContinuousActions.__init__(self, {"shape": [len(ends["low"])], "dtype": "float64", **ends})
         self.half_range = np.concatenate([leaf.half_range for leaf in leaves])
         self.is_whole = any(leaf.is_whole for leaf in leaves)
-        self._hold(description, leaves)
+        self._set_parts(description, leaves)
 
 
 class HybridActions(Parts, Actions):
-    """Choices beside continuous values, in one array of floats."""
+    """Actions with both discrete and continuous parts, encoded as one array of floats."""
 
     kind = "hybrid"
     discrete: DiscreteActions
@@ -401,7 +404,7 @@ class HybridActions(Parts, Actions):
 
     def __init__(self, description: dict[str, Any], leaves: list[Any]) -> None:
         self.discrete = DiscreteActions(*_joined_choices(leaves))
-        self._hold(description, leaves)
+        self._set_parts(description, leaves)
         boxes = [leaf for leaf in leaves if leaf.continuous]
         self.continuous = ContinuousParts({"structure": {"inner": [None] * len(boxes)}}, boxes)
         self.size, self.sizes, self.selects = self.discrete.size, self.discrete.sizes, self.discrete.selects
@@ -411,11 +414,11 @@ class HybridActions(Parts, Actions):
         )
 
     def join(self, choices: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """A batch of encoded actions, from a batch of choices and one of continuous values."""
+        """Joins a batch of discrete choices and a batch of continuous values into encoded actions."""
         return np.concatenate([choices.reshape(len(values), -1), values], 1, dtype=np.float32)
 
     def split(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The choices as whole numbers, and the continuous values, each along the last axis."""
+        """Splits encoded actions into integer choices and continuous values."""
         return actions[..., : len(self.sizes)].astype(np.int64), actions[..., len(self.sizes) :]
 
     def nearest_allowed(self, action: np.ndarray, masks: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Checks, at every step, for breaches of the declared spaces that would spoil learning unnoticed."""
+"""Per-step checks for violations of the declared spaces that would otherwise spoil learning silently."""
 
 from typing import Any
 
@@ -17,19 +17,19 @@ from coachlite.environments.spaces.observations import (
 )
 from coachlite.errors import UserCodeError
 
-# An image that was divided by 255, or standardised, stays below this.
-_DARK = 16
-# Flags are not normalised, so one beyond this would outweigh every other input.
+# The pixels of an image that was divided by 255, or standardised, stay below this value.
+_MAX_SCALED_PIXEL = 16
+# Inputs that are declared as 0 or 1 are not normalised, so a value above this would dominate the others.
 _LARGEST_FLAG = 10
 
-_OPT_OUT = "To go on regardless, set env.check_spaces to false."
+_OPT_OUT = "To skip this check, set env.check_spaces to false."
 
 
 def require_observation(observation: Any) -> Any:
     if observation is None:
         raise UserCodeError(
             "the observation is None, which only a step that terminates the episode may give. "
-            "After a truncation too, the agent needs it to judge what would have followed."
+            "After a truncation, the agent needs the observation to estimate the remaining return."
         )
     return observation
 
@@ -37,9 +37,10 @@ def require_observation(observation: Any) -> Any:
 def require_finite(
     name: str, values: np.ndarray, layout: Observations | None = None, *, copies: Any = None
 ) -> np.ndarray:
-    """Returns the values, which are one row or a batch with a row for each of `copies`, by default all.
+    """Returns `values`, which are one row or a batch, or raises if any of them is NaN or infinite.
 
-    With an observation's `layout`, an error names the entry.
+    For the error message, `layout` names an observation's entries, and `copies` gives the number of the
+    environment copy in each row.
     """
     if values.dtype != np.uint8 and not np.isfinite(values).all():
         *row, position = index = np.argwhere(~np.isfinite(values))[0].tolist()
@@ -53,14 +54,17 @@ def require_finite(
 
 
 def require_no_dates(observations: Observations, observation: Any) -> None:
-    """NumPy casts its dates to the time since 1970, which is too large for float32 to show changes."""
+    """Raises if the observation holds a date.
+
+    NumPy would cast the date to the time since 1970, which is so large that float32 hides small changes.
+    """
     for part in observations.ordinary:
         if part_of(observation, part).dtype.kind in "MO":
             require_numbers(part, sequence_of(observation, part))
 
 
 class ObservationCheck:
-    """Checks the range of images and flags, the only parts whose scaling relies on the declared space."""
+    """Checks the range of images and 0/1 flags, the only parts whose scaling trusts the declared space."""
 
     def __init__(self, observations: Observations) -> None:
         self._images = [part for part in observations.parts if part["kind"] == "image"]
@@ -75,7 +79,7 @@ class ObservationCheck:
         return bool(self._images or self._flags)
 
     def __call__(self, observation: Any) -> Any:
-        """Returns the observation."""
+        """Checks the observation, and returns it."""
         require_observation(observation)
         for part in self._images:
             if (image := part_of(observation, part)).dtype.kind == "f":
@@ -91,16 +95,16 @@ class ObservationCheck:
 
     def _check_scale(self, part: dict[str, Any], image: np.ndarray) -> None:
         largest = np.abs(image).max(initial=0)
-        if largest == 0:  # black on any scale
+        if largest == 0:  # an all-black image says nothing about the scale
             return
         # A black and white image that was divided by 255 has no fractions, but its largest value is 1.
-        if largest <= 1 or (largest < _DARK and (image != np.rint(image)).any()):
+        if largest <= 1 or (largest < _MAX_SCALED_PIXEL and (image != np.rint(image)).any()):
             raise _outside_space(
                 f"{part_name(part)} holds {image.dtype} from {image.min():.3g} to {image.max():.3g}, but its "
                 "space says uint8, up to 255. coachlite divides bytes by 255 itself: give it the bytes, or "
                 "declare a Box of float32."
             )
-        # The image is on the scale of bytes. It is not checked again, since a later frame may be dark.
+        # The image is in the range 0 to 255. Stop checking it, since a later dark frame would look scaled.
         self._images = [other for other in self._images if other is not part]
 
 
@@ -109,11 +113,11 @@ def _outside_space(fault: str) -> UserCodeError:
 
 
 class ActionSpaceCheck:
-    """The network's outputs are fixed, so the action space must neither be replaced nor changed in place."""
+    """Raises if the action space changes during a run, because the network's outputs are fixed."""
 
     def __init__(self, actions: Actions) -> None:
         self._actions = actions
-        self._known: tuple[Any, ...] | None = None  # the extent of the last space that passed
+        self._known: tuple[Any, ...] | None = None  # `_extent` of the last space that passed the check
 
     def __call__(self, space: Any) -> None:
         if type(space) is spaces.Discrete and (space.n, space.start) == self._known:
@@ -135,7 +139,7 @@ class ActionSpaceCheck:
 
 
 def _extent(space: Any) -> tuple[Any, ...]:
-    """The space's bounds or sizes, which are far quicker to compare than the space."""
+    """Returns the space's bounds or sizes, which are far quicker to compare than the space itself."""
     if isinstance(space, spaces.Box):
         return space.low.tobytes(), space.high.tobytes()
     if isinstance(space, spaces.Discrete):
@@ -148,7 +152,7 @@ def _extent(space: Any) -> tuple[Any, ...]:
 
 
 def _is_same(first: Actions, second: Actions) -> bool:
-    """Compares all but the dtypes."""
+    """Returns whether two action spaces are equal, ignoring their dtypes."""
     forms = [
         [(path, leaf.kind, np.shape(leaf.low)) for path, leaf in each.leaves] for each in (first, second)
     ]

@@ -1,4 +1,4 @@
-"""All that an agent knows of its environment."""
+"""`Spaces` describes an environment to an agent, and `PolicyInput` holds what the agent sees at a step."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from coachlite.errors import PresetError
 
 
 class PolicyInput(NamedTuple):
-    """What an agent acts on. Each array has a row for each environment."""
+    """The inputs from which a policy chooses actions. Each array has a row for each environment."""
 
     observation: np.ndarray
     action_mask: np.ndarray | None
@@ -26,7 +26,10 @@ class PolicyInput(NamedTuple):
         return PolicyInput._make(None if column is None else column[which] for column in self)
 
     def with_rows(self, which: np.ndarray, others: "PolicyInput") -> "PolicyInput":
-        """With the rows `which` replaced by `others`. It is a copy, since a rollout may hold these arrays."""
+        """Returns a copy in which `others` replace the rows `which`.
+
+        The arrays are not changed in place, because a rollout may still refer to them.
+        """
         columns: Any = [None if column is None else column.copy() for column in self]
         for position, (column, rows) in enumerate(zip(columns, others, strict=True)):
             if column is not None and rows is not None:
@@ -37,7 +40,7 @@ class PolicyInput(NamedTuple):
 
 
 def stack(rows: Any) -> Any:
-    """Stacks rows into a field of a `PolicyInput`. It is None if the rows are, as when there are no masks."""
+    """Stacks rows into one field of a `PolicyInput`. Returns None if the rows are None."""
     try:
         return None if rows[0] is None else np.array(rows)
     except ValueError:
@@ -45,7 +48,7 @@ def stack(rows: Any) -> Any:
 
 
 def concatenate(pieces: Sequence[Any]) -> Any:
-    """As `stack`, from pieces that each have several rows."""
+    """Joins batches into one field of a `PolicyInput`. Returns None if the batches are None."""
     if pieces[0] is None:
         return None
     return np.concatenate(equally_wide(pieces) if pieces[0].ndim > 1 else pieces)
@@ -59,11 +62,11 @@ class Spaces:
     masked: bool = False  # whether the environment gives masks; see also `has_mask`
     measurements_size: int = 0
     unfiltered: list[dict[str, Any]] | None = None  # the observation's parts before `env.filters` change them
-    mask_in_observation: bool = False  # if so, a policy needs no separate input for the mask
+    mask_in_observation: bool = False  # if true, a policy needs no separate input for the mask
 
     @property
     def has_mask(self) -> bool:
-        """Whether a `PolicyInput` has masks: the environment's, or those of the items that a set holds."""
+        """Whether a `PolicyInput` has masks, either from the environment or to mark a set's filled slots."""
         return self.masked or self.actions.selects is not None
 
     def get_state(self) -> dict[str, Any]:
@@ -91,13 +94,13 @@ class Spaces:
         return dataclasses.replace(self, observations=observations, actions=actions)
 
     def growing(self) -> "Spaces":
-        """For playing without learning, where a set may have any size."""
+        """Returns spaces in which a set may exceed `env.max_items`, for playing without learning."""
         if not self.observations.sets:
             return self
         return dataclasses.replace(self, observations=self.observations.replace(grows=True))
 
     def trimmed(self, inputs: PolicyInput) -> PolicyInput:
-        """Without the slots that are empty in every row, so that padding costs a network nothing."""
+        """Drops the set slots that are empty in every row, so that the network spends no time on padding."""
         if not self.observations.sets:
             return inputs
         observation, mask = inputs.observation, inputs.action_mask
@@ -107,15 +110,15 @@ class Spaces:
         return PolicyInput(observation[:, : self.observations.width(slots)], mask, *inputs[2:])
 
     def mask_width(self, slots: int) -> int:
-        """The number of flags in a mask, when the observation has this many slots."""
+        """Returns the length of a mask, for an observation with this many set slots."""
         return self.actions.size if self.actions.selects is None else slots
 
     def hidden_passes(self, items: int) -> int:
-        """How often the hidden layers run for one observation: once, or once for each item to choose from."""
+        """Returns how often the hidden layers run per observation: once, or once per selectable item."""
         return 1 if self.actions.selects is None else items
 
     def decode_mask(self, encoded: np.ndarray, mask: np.ndarray | None) -> Any:
-        """One row's mask in the environment's terms, or None for continuous actions."""
+        """Returns one row's mask in the environment's form, or None for continuous actions."""
         if not (actions := self.actions).discrete:
             return None
         if mask is not None and actions.selects is not None:
@@ -124,15 +127,15 @@ class Spaces:
 
     @property
     def fixed_parts(self) -> list[dict[str, Any]]:
-        """The parts that each of the environment's observations has."""
+        """The parts that are present in every observation of the environment."""
         return self.observations.parts
 
     def note(self, encoded: np.ndarray) -> int:
-        """What `summary` needs of one observation."""
+        """Extracts from one observation what `summary` needs: the size of its largest set."""
         return self.observations.most_items(encoded)
 
     def summary(self, notes: Sequence[int], ends: Sequence[bool]) -> dict[str, Any]:
-        """What some steps of play show that the spaces do not. `ends` marks each episode's last step."""
+        """Summarises the results of `note` over some steps. `ends` marks each episode's last step."""
         return {"most_items": max(1, *notes)}
 
     def require_same(self, other: Any, name: Any, *old: str) -> None:
@@ -158,11 +161,12 @@ def require_same_kind(own: Any, other: Any, name: str) -> None:
 
 
 def encodings_of(observation_space: Any, action_space: Any, settings: Any) -> tuple[Observations, Actions]:
-    """From Gymnasium's spaces and the `env` section."""
+    """Builds the observation and action encoders from Gymnasium spaces and the preset's `env` section."""
     observations = Observations.of(observation_space, max_items=settings.max_items)
     if settings.action_selects is None:
         return observations, Actions.of(action_space)
-    # A mask over the items would show the network their order, and tie its weights to their number.
+    # Drop the mask from the observation. As an input, it would make the network depend on the order and
+    # the number of the items.
     observations = observations.replace(parts=[part for part in observations.parts if not holds_mask(part)])
     path = selected_path(observations, settings.action_selects)
     return observations, Actions.of(action_space, selects=path, max_items=settings.max_items)

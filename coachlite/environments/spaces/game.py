@@ -1,7 +1,7 @@
-"""The spaces of a game, which present several agents as one environment.
+"""The spaces of a multi-agent game, presented as those of a single environment.
 
-Its observation is a record of what every agent sees, and its action joins theirs. So workers, restarts and
-exact resume need no code for games.
+The joint observation is a record of what every agent sees, and the joint action holds every agent's action.
+Workers, restarts and exact resume therefore need no special code for games.
 """
 
 import dataclasses
@@ -17,11 +17,11 @@ from coachlite.environments.spaces.nesting import spans
 from coachlite.environments.spaces.observations import Observations
 from coachlite.errors import PresetError
 
-# A team's observation adds parts under these keys: which agent it is, and what a central critic sees.
+# Keys of the extra parts in a team's observation: the agent's one-hot identity, and the global state.
 IDENTITY, STATE = "coachlite.agent", "coachlite.state"
-# Keys of a game's `info`: the step's `Arrival`s, and `Api.after_move`.
+# Keys in a game's `info`, for the step's list of `Arrival`s and for the value of `Api.after_move`.
 ARRIVALS, AFTER_MOVE = "coachlite.arrivals", "coachlite.after_move"
-# Who chooses an agent's action: the caller, random play, or the rule at `chooser - FIRST_RULE` in `rules`.
+# Who chooses an agent's action: the caller (GIVEN), random play (CHANCE), or rule n (FIRST_RULE + n).
 GIVEN, CHANCE, FIRST_RULE = range(3)
 
 
@@ -31,7 +31,7 @@ class Team(NamedTuple):
 
 
 class JointActions:
-    """A row holds each agent's chooser, such as `GIVEN`, and then each agent's encoded action."""
+    """The layout of a joint action: first who chooses for each agent (such as `GIVEN`), then each action."""
 
     def __init__(self, spaces: Sequence[Spaces], choosers: Sequence[int]) -> None:
         rng = np.random.default_rng(0)
@@ -47,13 +47,13 @@ class JointActions:
         return self.defaults(count)
 
     def defaults(self, count: int) -> np.ndarray:
-        """Rows in which each agent plays its team's rule, or at random if it has none."""
+        """Returns joint actions in which each agent follows its team's rule, or else plays at random."""
         rows = np.zeros((count, self.size), np.float32)
         rows[:, : len(self.spans)] = self._choosers
         return rows
 
     def decode(self, row: np.ndarray) -> np.ndarray:
-        """Leaves the row as it is. The runner decodes it, since only the runner knows whose turn it is."""
+        """Returns the row unchanged. `GameRunner` decodes it, since the runner knows whose turn it is."""
         return row
 
     decode_each = decode
@@ -66,18 +66,18 @@ class Game:
     kind: ClassVar[str] = "several agents"
     agents: list[str]
     spaces: list[Spaces]
-    alike: list[int]  # for each agent, the first one whose spaces equal its own
-    state: Observations | None  # of the environment's `state()`
+    alike: list[int]  # for each agent, the number of the first agent that has the same spaces
+    state: Observations | None  # encodes the environment's `state()`, if it has one
     # The remaining fields come from the preset.
     teams: Mapping[str, Team] = field(default_factory=dict)
-    rules: Sequence[Any] = ()  # as `module:Name` or as objects; they run inside each copy
+    rules: Sequence[Any] = ()  # users' fixed policies, as `module:Name` or objects; `GameRunner` runs them
     reads_state: bool = False
 
     def replace(self, **changes: Any) -> "Game":
         return dataclasses.replace(self, **changes)
 
     def growing(self) -> "Game":
-        """A record has a fixed size, so in a game a set never grows beyond `env.max_items`."""
+        """Returns the game unchanged: its record has a fixed size, so sets cannot exceed `env.max_items`."""
         return self
 
     @cached_property
@@ -93,10 +93,11 @@ class Game:
 
     @cached_property
     def record(self) -> np.dtype:
-        """The layout of one copy's observation.
+        """The structured dtype of the joint observation.
 
-        An agent's reward is the sum since its last action, and is given when it is to act or has left. Its
-        observation is kept until it has a newer one, and is zeros while the agent is absent.
+        An agent's reward is the sum since its last action, and is filled in when the agent is next to act or
+        has left the game. An agent's observation stays until a newer one arrives, and is zeros while the
+        agent is absent.
         """
         count = (len(self.agents),)
         fields: list[Any] = [("reward", np.float64, count)]
@@ -111,7 +112,7 @@ class Game:
         return np.dtype(fields, align=True)
 
     def records(self, rows: np.ndarray) -> np.ndarray:
-        """Views a batch of observations, which are rows of bytes, as records."""
+        """Views a batch of joint observations, which are rows of bytes, as an array of dtype `record`."""
         return rows.view(self.record)[:, 0]
 
     @property
@@ -122,7 +123,11 @@ class Game:
         return np.isin(np.arange(len(self.agents)), list(agents))
 
     def team_spaces(self, agents: Sequence[int], *, identify: bool, with_state: bool) -> Spaces:
-        """An agent's own observation, then which agent it is, and then what only a central critic sees."""
+        """Returns the spaces of a team's policy.
+
+        The observation is the agent's own. `identify` adds a one-hot of which agent it is, and `with_state`
+        then adds the global state, which only a central critic sees.
+        """
         own = self.spaces[agents[0]]
         parts, flags = list(own.observations.parts), list(own.observations.flags)
         if identify:
@@ -147,16 +152,16 @@ class Game:
 
     @property
     def fixed_parts(self) -> list[dict[str, Any]]:
-        """No part, since the environment's observation holds only the agents that have news."""
+        """Always empty, because a game's observation holds only the agents that are to act or have left."""
         return []
 
     def note(self, encoded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """What `summary` needs of one observation: each agent's reward, and whether it is to act."""
+        """Extracts from one observation what `summary` needs: the rewards, and which agents are to act."""
         record = self.records(encoded[None])[0]
         return record["reward"].copy(), record["acts"].copy()
 
     def summary(self, notes: Sequence[Any], ends: Sequence[bool]) -> dict[str, Any]:
-        """How many learning agents act in a step, and whether their returns add up to 0."""
+        """Returns how many learning agents act per step, and whether their returns add up to 0."""
         learners = [agent for team in self.learners.values() for agent in team.agents]
         rewards, acts = (np.array(column)[:, learners] for column in zip(*notes, strict=True))
         so_far = np.cumsum(rewards, 0)
@@ -185,18 +190,18 @@ class Game:
 
 
 def cancel_out(returns: np.ndarray) -> bool:
-    """Whether several agents' returns are those of a zero-sum game."""
+    """Returns whether two or more agents' returns add up to 0, as in a zero-sum game."""
     return len(returns) > 1 and bool(abs(returns.sum()) <= 1e-6 * np.abs(returns).sum())
 
 
 def require_single_agent(spaces: Spaces | Game, message: str) -> None:
-    """Refuses a game, for a command that serves only a single agent."""
+    """Raises `PresetError(message)` if `spaces` is a game."""
     if isinstance(spaces, Game):
         raise PresetError(message)
 
 
 def stored_spaces(state: dict[str, Any]) -> Any:
-    """A checkpoint's `Spaces` or `Game`."""
+    """Rebuilds a `Spaces` or a `Game` from its state in a checkpoint."""
     if "agents" not in state:
         return Spaces.from_state(state)
     spaces = [Spaces.from_state(each) for each in state["spaces"]]
@@ -204,12 +209,12 @@ def stored_spaces(state: dict[str, Any]) -> Any:
 
 
 def compact(observations: Observations) -> Observations:
-    """The same observations, encoded as bytes if they hold only images."""
+    """Returns an encoder for the same space that keeps bytes if the space holds only images."""
     return observations.replace(framed=True)
 
 
 def without(observations: Observations, *paths: str) -> Observations:
-    """A team's observations without the parts under these keys, which are `IDENTITY` or `STATE`."""
+    """Removes the parts under the given keys (`IDENTITY`, `STATE`) from a team's observation encoder."""
     parts = [part for part in observations.parts if not (part["path"] and part["path"][0] in paths)]
     if len(parts) == len(observations.parts):
         return observations
@@ -217,7 +222,7 @@ def without(observations: Observations, *paths: str) -> Observations:
 
 
 def identity_of(observations: Observations, agent: str) -> np.ndarray:
-    """The entries that a team's observation adds to this agent's own, with zeros for the state."""
+    """Returns the entries to append to this agent's observation: its one-hot, and zeros for the state."""
     row = np.zeros(observations.shape, np.float32)
     for part, span in observations.spans:
         if part["path"] == [IDENTITY]:

@@ -1,7 +1,7 @@
-"""Action masks: where an environment keeps them, and how each form becomes one flag for each choice.
+"""Finds an environment's action masks, and encodes them as one flag for each discrete choice.
 
-A mask is a flat array, a tuple with an array for each dimension, or a dict or tuple with the action's own
-structure. In a batch, every array has a first axis for the copies.
+A mask may be a flat array, a tuple with an array for each dimension, or a dict or tuple that is nested like
+the action. In a batch of masks, the first axis of every array counts the copies of the environment.
 """
 
 import contextlib
@@ -17,15 +17,15 @@ from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.strictness import refuse_if_strict
 from coachlite.errors import PresetError, UserCodeError
 
-KEY = "action_mask"  # in `info`, and in a Dict observation
-METHOD = "action_masks"  # sb3-contrib's name
+KEY = "action_mask"  # the mask's key in `info` or in a Dict observation
+METHOD = "action_masks"  # the method that returns a mask, as in sb3-contrib
 
 
 class MaskFinder:
-    """Decides at the first reset where the masks are: `source` is "info", "method", "observation" or None.
+    """Finds out at the first reset where the environment gives its masks.
 
-    A mask that does not fit the actions may be meant for other actions, as under a wrapper that changes
-    them, so the next place is tried.
+    `source` is "info", "method", "observation" or None. A mask that does not fit the action space is skipped,
+    and the next source is tried, because a wrapper may have changed the actions.
     """
 
     def __init__(
@@ -37,9 +37,9 @@ class MaskFinder:
         info: dict[str, Any],
         frames: int = 1,
     ) -> None:
-        """`settings` is the `env` section, and `frames` is the number of stacked observations.
+        """Tries each source. `settings` is the `env` section, and `frames` counts the stacked frames.
 
-        `method` is whatever the environment has under the name `action_masks`.
+        `method` is the environment's attribute `action_masks`, or None if there is none.
         """
         self.source: str | None = None
         self._faults: list[str] = []
@@ -56,11 +56,11 @@ class MaskFinder:
                 self.source = "observation"
 
     def refuse_unread(self, *, strict: bool, whose: str = "") -> None:
-        """Refuses an environment that has a mask, but none that fits. Without `strict`, it only warns."""
+        """Raises if the environment has masks but none fits the actions. Without `strict`, only warns."""
         if self._faults and not self.source:
             refuse_if_strict(
                 f"The action mask cannot be used, so forbidden actions would be played: {whose}"
-                f"{self._faults[0]}. Give a flag for each choice. If this is no mask for these actions, set "
+                f"{self._faults[0]}. Give a flag for each choice. If it is not meant as an action mask, set "
                 "env.action_mask to info.",
                 strict=strict,
             )
@@ -87,7 +87,7 @@ class MaskFinder:
         return True
 
     def read(self, observation: Any, info: dict[str, Any], *, episode_over: bool = False) -> Any:
-        """The mask as the environment gives it, or None."""
+        """Returns the current mask as the environment gives it, or None."""
         if self.source == "observation":
             mask = given_mask(observation, self._frames)
             return mask if mask is None or self._actions.has_parts else flattened(mask)
@@ -95,14 +95,14 @@ class MaskFinder:
             return info.get(KEY)
         if not episode_over:
             return self._method()
-        # sb3-contrib never asks after an episode's last step, so the method need not work there.
+        # sb3-contrib never calls the method after an episode's last step, so users' methods may fail there.
         with contextlib.suppress(Exception):
             return self._method()
         return None
 
 
 def _with_choices(action_space: Any) -> Actions | None:
-    """None for continuous actions, and for a space that only a wrapper makes usable."""
+    """Returns the space's `Actions`, or None if the space is unsupported or has no discrete part."""
     try:
         actions = Actions.of(action_space)
     except PresetError:
@@ -111,31 +111,32 @@ def _with_choices(action_space: Any) -> Actions | None:
 
 
 def given_mask(observation: Any, frames: int = 1) -> Any:
-    """The mask in a Dict observation, or None. Of a stack of `frames`, the newest."""
+    """Returns the mask in a Dict observation, or None. With stacked `frames`, returns the newest mask."""
     mask = observation.get(KEY) if isinstance(observation, Mapping) else None
     return mask if frames == 1 else mask_row(mask, -1)
 
 
 def holds_mask(part: dict[str, Any]) -> bool:
-    """Whether this part of an observation space lies under the mask's key."""
+    """Returns whether this part of an observation lies under the key `action_mask`."""
     return bool(part["path"][:1] == [KEY])
 
 
 def newest_frame(arrays: Sequence[Any], choices: int) -> list[Any]:
-    """Cuts older frames off the flat arrays or tensors of an observed mask.
+    """Keeps only the newest frame in each flat array or tensor of a frame-stacked mask.
 
-    The number of frames follows from their total length. If that is no multiple of `choices`, they stay
-    whole, and are refused when the mask is encoded.
+    If the arrays' total length is not a multiple of `choices`, they are returned whole, and `encode_mask`
+    refuses them later.
     """
     frames, rest = divmod(sum(each.shape[-1] for each in arrays), choices)
     return [each if rest or not frames else each[..., -each.shape[-1] // frames :] for each in arrays]
 
 
 def encode_mask(actions: Any, mask: Any, episode_over: Any = False, *, name: str = KEY) -> np.ndarray:
-    """One flag for each choice. None allows everything.
+    """Returns one flag for each discrete choice. A mask of None allows every choice.
 
-    A mask may forbid everything only once the episode is over, and then it allows everything instead. For a
-    batch, `episode_over` is an array with an entry for each copy. `name` is the mask's name in errors.
+    A mask that forbids every action is an error while the episode runs, and is replaced by all true once the
+    episode is over. For a batch, `episode_over` is an array with an entry for each copy. Errors call the mask
+    `name`.
     """
     copies = getattr(episode_over, "shape", ())
     if mask is None:
@@ -158,25 +159,25 @@ def encode_mask(actions: Any, mask: Any, episode_over: Any = False, *, name: str
 
 
 def item_flags(actions: Actions, mask: Any, copies: tuple[int, ...] = ()) -> np.ndarray | None:
-    """The environment's mask over a set's items, however long it is, or None if it gives none."""
+    """Returns the environment's mask over a set's items as flags of any length, or None without a mask."""
     if mask is not None and actions.has_parts and not _is_flat(mask):
         _, _, mask = _by_leaf(actions, mask, KEY)[0]
     return None if mask is None else _flags(KEY, mask, copies).astype(bool)
 
 
 def _is_flat(mask: Any) -> bool:
-    """Whether it is one array of all the flags, and not in the action's structure."""
+    """Returns whether the mask is one flat array of flags, and not nested like the action."""
     if isinstance(mask, tuple | list):
         return all(map(np.isscalar, mask))
     return isinstance(mask, np.ndarray)
 
 
 def _by_leaf(actions: Actions, mask: Any, name: str) -> list[tuple[str, Any, Any]]:
-    """For each discrete part of a Dict or Tuple action: its mask's name, its `Actions` and its mask."""
+    """Returns (name for errors, `Actions`, mask) for each discrete part of a Dict or Tuple action."""
     structure = actions.description["structure"]
     with_choices = list(dict.fromkeys(path[0] for path, leaf in actions.leaves if leaf.discrete))
     if isinstance(mask, tuple | list) and "keys" not in structure and len(mask) == len(with_choices):
-        mask = dict(zip(with_choices, mask, strict=True))  # a tuple may leave out the Boxes
+        mask = dict(zip(with_choices, mask, strict=True))  # the mask has no entries for the Boxes
     try:
         given = nesting.taken_apart(structure, mask)
     except ValueError as error:
@@ -205,7 +206,7 @@ def _leaf_flags(name: str, leaf: Any, mask: Any, copies: tuple[int, ...]) -> np.
 
 
 def _flags(name: str, mask: Any, copies: tuple[int, ...]) -> np.ndarray:
-    """The values of an array, or of an array for each dimension, along one last axis."""
+    """Flattens a mask, or a tuple with a mask for each dimension, along the last axis."""
     if type(mask) is not np.ndarray and isinstance(mask, Mapping):
         raise UserCodeError(f"{name} is a dict, but the action is not")
     if not copies:
@@ -222,7 +223,10 @@ def flattened(mask: Any) -> np.ndarray:
 
 
 def flat_arrays(mask: Any) -> list[np.ndarray]:
-    """Each array of one copy's mask. A dict stands for a Tuple that was rebuilt from its parts' paths."""
+    """Returns the arrays in one environment's mask, each flattened.
+
+    A dict is read like a tuple, because `nesting.nested` turns a Tuple into a dict.
+    """
     if isinstance(mask, Mapping):
         mask = list(mask.values())
     if isinstance(mask, tuple | list) and mask and not np.isscalar(mask[0]):
@@ -231,9 +235,9 @@ def flat_arrays(mask: Any) -> list[np.ndarray]:
 
 
 def with_lists_of_rows(masks: Any, action_space: Any) -> Any:
-    """Turns each tuple in a batch of masks into a list if it holds the copies' rows.
+    """Converts a tuple with one mask for each copy into a list, anywhere in a batch of masks.
 
-    A tuple that holds an array for each part or dimension of the action stays a tuple.
+    After that, any remaining tuple has one array for each part or dimension of the action.
     """
     if isinstance(action_space, spaces.Dict) and isinstance(masks, Mapping):
         return {key: with_lists_of_rows(each, action_space.get(key)) for key, each in masks.items()}
@@ -246,7 +250,7 @@ def with_lists_of_rows(masks: Any, action_space: Any) -> Any:
 
 
 def mask_row(masks: Any, row: int) -> Any:
-    """One copy's mask out of a batch. Gymnasium marks under `_key` which copies have `key`."""
+    """Returns one copy's mask from a batch. Gymnasium's key `_x` says which copies have the key `x`."""
     if isinstance(masks, Mapping):
         has_own = [key for key in masks if f"_{key}" not in masks or masks[f"_{key}"][row]]
         return {key: mask_row(masks[key], row) for key in has_own if not str(key).startswith("_")}
@@ -256,7 +260,7 @@ def mask_row(masks: Any, row: int) -> Any:
 
 
 def is_regular(masks: Any) -> bool:
-    """Whether a batch of masks can be encoded at once: it holds arrays of numbers that every copy fills."""
+    """Returns whether a batch of masks can be encoded in one call: it is numeric, and no copy is missing."""
     if isinstance(masks, Mapping):
         return all(
             np.all(part) if str(key).startswith("_") else is_regular(part) for key, part in masks.items()

@@ -1,4 +1,4 @@
-"""Dicts and Tuples, as their leaves and the paths that lead to those."""
+"""Helpers for nested Dict and Tuple spaces. A path is the list of keys that leads to one leaf."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,7 +18,7 @@ def leaves(space: Any, path: Path | None = None) -> Iterator[tuple[Path, Any]]:
 
 
 def nested(paths: Iterable[Path], values: Iterable[Any]) -> Any:
-    """Each value at its path. A Tuple comes out as a dict of its positions."""
+    """Builds nested dicts with each value at its path. A Tuple becomes a dict keyed by position."""
     root: dict[Any, Any] = {}
     for path, value in zip(paths, values, strict=True):
         node, keys = root, [None, *path]
@@ -39,14 +39,12 @@ def subscripts(path: Path) -> str:
 
 
 def spans(widths: Iterable[int], start: int = 0) -> list[slice]:
-    """Where each of several leaves stands in one flat row, given their widths."""
+    """Returns consecutive slices of the given widths, beginning at `start`."""
     return list(itertools.starmap(slice, itertools.pairwise(itertools.accumulate(widths, initial=start))))
 
 
-# A structure is plain data that also tells a Tuple from a Dict. A leaf is None.
-
-
 def structure_of(space: Any) -> dict[str, Any] | None:
+    """Describes a space's nesting in plain data: a Dict has `keys`, a Tuple has none, and a leaf is None."""
     if isinstance(space, spaces.Dict):
         return {"keys": list(space.keys()), "inner": list(map(structure_of, space.values()))}
     return {"inner": list(map(structure_of, space))} if isinstance(space, spaces.Tuple) else None
@@ -59,7 +57,7 @@ def paths_of(structure: dict[str, Any] | None) -> list[Path]:
 
 
 def assembled(structure: dict[str, Any] | None, values: Iterator[Any]) -> Any:
-    """Dicts and tuples that hold the values as their leaves."""
+    """Builds the dicts and tuples of `structure`, with `values` as the leaves."""
     if structure is None:
         return next(values)
     inner = [assembled(each, values) for each in structure["inner"]]
@@ -67,14 +65,17 @@ def assembled(structure: dict[str, Any] | None, values: Iterator[Any]) -> Any:
 
 
 def taken_apart(structure: dict[str, Any] | None, value: Any) -> list[Any]:
-    """The leaves, with None for those that are absent. Raises `ValueError` for another structure."""
+    """Returns the leaves of `value`, with None for missing ones.
+
+    Raises `ValueError` if `value` is not nested as `structure` says.
+    """
     if structure is None:
         return [value]
     given = dict(enumerate(value)) if isinstance(value, tuple | list) and "keys" not in structure else value
     if not (given is None or isinstance(given, Mapping)):
         raise ValueError(f"{value!r:.60} is no {'dict' if 'keys' in structure else 'tuple'}")
     branches, given = dict(_branches(structure)), given or {}
-    # A vector environment's `info` marks under `_key` which copies have `key`.
+    # Skip keys such as `_x`, which a vector environment adds to say which copies have `x`.
     if unknown := [key for key in given if key not in branches and not str(key).startswith("_")]:
         raise ValueError(f"it has {unknown[0]!r}, where the space has {', '.join(map(repr, branches))}")
     return [leaf for key, inner in branches.items() for leaf in taken_apart(inner, given.get(key))]

@@ -1,4 +1,4 @@
-"""Any observation, as the one flat array that agents see."""
+"""Encodes an observation of any supported space as the flat array that an agent takes."""
 
 import datetime
 import math
@@ -15,26 +15,26 @@ from coachlite.errors import PresetError, UserCodeError
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _DTYPES = {"numbers": np.float32, "choices": np.float64, "image": None}
 _TABLE_DTYPES = {"numbers": np.float32, "choices": np.float32, "image": np.uint8}
-_INSTEAD = {
+_ALTERNATIVES = {
     spaces.Graph: "Give its nodes, and its edges if they matter, each as a Sequence in a Dict.",
     spaces.Text: "Give a Discrete if there are few texts, and otherwise their embedding as a Box.",
-    spaces.OneOf: "Give a Dict with a Discrete for which one it is, and a part for each, filled with zeros.",
+    spaces.OneOf: "Give a Dict with a Discrete that selects the case, and a part for each, zero if unused.",
 }
-
-
-# The shortest side of an image that each convolutional torso can take.
+# The minimum height and width of an image, in pixels, for each convolutional torso.
 LEAST_SIDE = {"nature": 36, "impala": 1, "board": 1, "small": 1}
-FLAT_TORSOS = "dense", "set"  # which take the ordinary parts of an observation as flat numbers
+FLAT_TORSOS = "dense", "set"  # the torsos that use no convolution
 
 
 class Observations:
-    """Numbers are flattened, choices are one-hot, and bytes of images are scaled to [0, 1].
+    """The encoder of an observation space.
 
-    `parts` is plain data, so that a checkpoint can rebuild this without the environment. The `ordinary`
-    parts are all but the sets, which follow them in `max_items` slots.
+    It flattens numbers, one-hot encodes discrete values, and scales images from bytes to [0, 1]. `parts`
+    describes each leaf of the space in plain data, so that a checkpoint can rebuild the encoder without the
+    environment. The parts that are not sets are called `ordinary`. The sets come after them in the flat
+    array, in `max_items` slots.
 
-    Replay stores the images of a `framed` observation frame by frame. If such an observation holds only
-    images, it is encoded as bytes, and is `scaled` just before a network sees it.
+    `framed` means that replay stores the images frame by frame. A framed observation that holds only images
+    is encoded as bytes, and `scaled` converts it just before it enters a network.
     """
 
     def __init__(
@@ -46,16 +46,17 @@ class Observations:
         max_items: int = MAX_ITEMS,
         grows: bool = False,
     ) -> None:
-        """`flags` are the paths of the parts that are declared to hold only 0 and 1.
+        """Lays out the flat array. `flags` lists the paths of the parts that hold only 0 and 1.
 
-        With `grows`, a set of more than `max_items` makes a wider array, and no error.
+        If a set has more than `max_items` items, encoding raises an error, or with `grows` returns a wider
+        array.
         """
         self.parts, self.framed, self.flags = parts, framed, flags
         self.max_items, self.grows = max_items, grows
         self.ordinary = ordinary = [part for part in parts if part["kind"] != "set"]
         counts = [math.prod(part["shape"]) for part in ordinary]
         sizes = [sum(part.get("sizes", [count])) for part, count in zip(ordinary, counts, strict=True)]
-        # Each ordinary part, with where it stands in the encoded array, and among the raw values of a log.
+        # Each ordinary part with its slice: of the encoded array in `spans`, of a log's row in `value_spans`.
         self.spans = list(zip(ordinary, spans(sizes), strict=True))
         self.value_spans = list(zip(ordinary, spans(counts), strict=True))
         self.ordinary_size, self.value_count, self.slot_size = sum(sizes), sum(counts), 0
@@ -69,7 +70,7 @@ class Observations:
         is_bytes = framed and all(part["kind"] == "image" for part in parts)
         self.dtype: Any = np.uint8 if is_bytes else np.float32
         is_plain = parts == [{"path": [], "kind": "numbers", "shape": [self.ordinary_size]}]
-        self._plain_shape = self.shape if is_plain else None  # the usual space, which needs only a copy
+        self._plain_shape = self.shape if is_plain else None  # a flat Box is encoded by copying it
 
     @classmethod
     def of(cls, space: spaces.Space[Any], *, max_items: int = MAX_ITEMS) -> "Observations":
@@ -84,22 +85,25 @@ class Observations:
         return Observations(**own | changes)
 
     def width(self, slots: int) -> int:
-        """The length of the flat array, if it has this many slots."""
+        """Returns the length of a flat array with this many slots for set items."""
         return self.ordinary_size + slots * self.slot_size
 
     def slots_in_log(self, values: int) -> int | None:
-        """How many slots a log's row of this many raw values has, or None if no observation has that many."""
+        """Returns the number of item slots in a logged observation of this many raw values.
+
+        Returns None if no number of slots gives that many values.
+        """
         per_slot = sum(1 + each.items.value_count for each in self.sets)
         slots = (values - self.value_count) // per_slot if per_slot else 0
         return slots if values == self.value_count + slots * per_slot and slots >= bool(per_slot) else None
 
     def slots(self, encoded: np.ndarray) -> np.ndarray:
-        """A view of the sets, as [..., slot, value]."""
+        """Returns a view of the sets in `encoded`, with the axes [..., slot, value]."""
         count = (encoded.shape[-1] - self.ordinary_size) // self.slot_size
         return encoded[..., self.ordinary_size :].reshape(*encoded.shape[:-1], count, self.slot_size)
 
     def entry_name(self, position: int) -> str:
-        """The name of a position in the flat array, such as `observation['price'][3]`."""
+        """Returns the name of a position in the flat array, such as `observation['price'][3]`."""
         for part, span in self.spans:
             if position < span.stop:
                 index = np.unravel_index(position - span.start, part["shape"]) if "sizes" not in part else ()
@@ -113,11 +117,11 @@ class Observations:
         return next(each for each in self.sets if each.part["path"] == path)
 
     def present(self, encoded: np.ndarray, path: list[Any]) -> np.ndarray:
-        """For each slot, whether the set at `path` has an item there."""
+        """Returns a flag for each slot, which is true if the set at `path` has an item there."""
         return encoded[..., self.ordinary_size + self.set_at(path).marker :: self.slot_size] != 0
 
     def most_items(self, encoded: np.ndarray) -> int:
-        """The size of the largest set in these observations, or 0 if the space has no sets."""
+        """Returns the size of the largest set in these observations, or 0 if the space has no sets."""
         rows, first, step = encoded.reshape(-1, encoded.shape[-1]), self.ordinary_size, self.slot_size
         sizes = (np.count_nonzero(rows[:, first + each.marker :: step].any(0)) for each in self.sets)
         return int(max(sizes, default=0))
@@ -133,7 +137,7 @@ class Observations:
             self.slots(encoded)[..., each.marker] = 1
 
     def encode(self, observation: Any) -> np.ndarray:
-        """Always a copy, since an environment may reuse its array."""
+        """Encodes one observation into a new array, since the environment may reuse the one it gave."""
         if type(observation) is np.ndarray and observation.shape == self._plain_shape:
             if observation.dtype is _FLOAT32:
                 return observation.copy()
@@ -147,7 +151,7 @@ class Observations:
         return np.concatenate([self._encode(part, _values(part, observation)) for part in self.parts])
 
     def encode_batch(self, observations: Any, count: int, rows: np.ndarray | None = None) -> np.ndarray:
-        """Encodes observations whose parts have a first axis of `count` copies: all, or only some `rows`."""
+        """Encodes a batch of `count` observations, or only the given `rows` of the batch."""
         encoded = []
         for part in self.ordinary:
             values = _values(part | {"shape": [count, *part["shape"]]}, observations).reshape(count, -1)
@@ -162,7 +166,7 @@ class Observations:
         return encoded[0] if len(encoded) == 1 else np.concatenate(encoded, 1)
 
     def encode_values(self, values: np.ndarray) -> np.ndarray:
-        """The ordinary parts, from a table with a row of raw values for each observation, as in a log."""
+        """Encodes the ordinary parts from a log's table, which has a row of raw values per observation."""
         encoded = [
             self._encode(part, values[:, span].astype(_TABLE_DTYPES[part["kind"]], copy=False))
             for part, span in self.value_spans
@@ -179,14 +183,14 @@ class Observations:
             if len(items) > self.max_items and not self.grows:
                 problem = too_many_items(each.name, len(items), self.max_items)
                 raise UserCodeError(
-                    f"{problem} That needs a new run, which --init-from can start from this one."
+                    f"{problem} That needs a new run. Use --init-from to start it from this run's weights."
                 )
             slots[: len(items), each.marker] = 1
             slots[: len(items), each.values] = items
         return encoded
 
     def _encode(self, part: dict[str, Any], values: np.ndarray) -> np.ndarray:
-        """The part's values lie along the last axis."""
+        """Encodes one part, whose raw values lie along the last axis of `values`."""
         if part["kind"] == "numbers":
             return values
         if part["kind"] == "choices":
@@ -214,12 +218,12 @@ def _summary(part: dict[str, Any]) -> str:
 
 
 def scaled(encoded: np.ndarray) -> np.ndarray:
-    """Encoded observations as the numbers that networks take."""
+    """Scales observations that are encoded as bytes to [0, 1], and returns others unchanged."""
     return np.divide(encoded, 255, dtype=np.float32) if encoded.dtype.char == "B" else encoded
 
 
 def decoded(part: dict[str, Any], encoded: np.ndarray) -> np.ndarray:
-    """The raw values of one part, from its columns of a batch of encoded observations."""
+    """Recovers one part's raw values from that part's columns in a batch of encoded observations."""
     if part["kind"] == "choices":
         one_hots = np.split(encoded, np.cumsum(part["sizes"])[:-1], -1)
         return np.stack([one_hot.argmax(-1) for one_hot in one_hots], -1) + part["starts"]
@@ -245,21 +249,24 @@ def _part(space: Any, path: list[Any]) -> dict[str, Any]:
         if any(each["kind"] == "set" for each in items):
             raise PresetError(
                 f"the items of observation{subscripts(path)} hold a Sequence, but must have a fixed size. "
-                "Make that a set of its own, whose items say what they belong to."
+                "Make the inner Sequence a set of its own, in which each item says what it belongs to."
             )
-        # A stacked Tuple looks like a tuple of items, so only the space can tell the two apart.
+        # Record whether Tuple items are stacked, since a tuple of arrays looks just like a tuple of items.
         stacked = {"stacked": True} if space.stack and isinstance(space.feature_space, spaces.Tuple) else {}
         return {"path": path, "kind": "set", "shape": [], "items": items, **stacked}
     refuse_old_gym(space)
     usual = (
         "Use Gymnasium's Box, Discrete, MultiDiscrete, MultiBinary or Sequence, or a Tuple or Dict of them."
     )
-    advice = next((text for kind, text in _INSTEAD.items() if isinstance(space, kind)), usual)
+    advice = next((text for kind, text in _ALTERNATIVES.items() if isinstance(space, kind)), usual)
     raise PresetError(f"observations of the space {space!r:.80} are not supported. {advice}")
 
 
 def refuse_old_gym(space: Any) -> None:
-    """The old `gym`'s spaces print just as Gymnasium's do, so the general refusal would confuse."""
+    """Raises a specific error for a space from the old `gym` package.
+
+    Such a space prints exactly like Gymnasium's, so the general "not supported" error would be confusing.
+    """
     if any(kind.__module__.partition(".")[0] == "gym" for kind in type(space).__mro__):
         raise PresetError(
             f"the space {space!r:.80} comes from the old `gym` package. Use gymnasium.spaces, which has the "
@@ -268,7 +275,7 @@ def refuse_old_gym(space: Any) -> None:
 
 
 def _flag_paths(space: Any) -> list[list[Any]]:
-    """The paths of the parts that hold only 0 and 1. Within a set, they begin with the set's path."""
+    """Returns the paths of the parts that hold only 0 and 1, including parts of a set's items."""
     paths = []
     for path, leaf in leaves(space):
         if isinstance(leaf, spaces.Sequence):
@@ -293,7 +300,7 @@ def part_name(part: dict[str, Any]) -> str:
 
 
 def part_of(observation: Any, part: dict[str, Any], dtype: Any = None, convert: Any = np.asarray) -> Any:
-    """The part's array, in the shape in which the environment gave it."""
+    """Returns one part of a raw observation as an array, without reshaping it."""
     try:
         for key in part["path"]:
             observation = observation[key]
@@ -311,11 +318,11 @@ def _not_fitting(part: dict[str, Any], error: Exception) -> UserCodeError:
 
 
 def require_numbers(part: dict[str, Any], values: Any) -> None:
-    """Names the first entry that is no number, and its label if it is in a row of a pandas table."""
+    """Raises an error that names the first non-numeric entry, with its pandas label if it has one."""
     try:
         is_dates = getattr(getattr(values, "dtype", None), "kind", None) == "M"
-        entries = np.asarray(values, None if is_dates else object)  # as objects, NumPy's dates become ints
-    except ValueError:  # they have no shape, which the caller reports
+        entries = np.asarray(values, None if is_dates else object)  # `object` would turn dates into ints
+    except ValueError:  # the values are ragged, and the caller reports that
         return
     for index, entry in np.ndenumerate(entries):
         if np.ndim(entry) or isinstance(entry, Mapping) or _is_number(entry):
@@ -339,7 +346,7 @@ def _is_number(entry: Any) -> bool:
 
 
 def sequence_of(observation: Any, part: dict[str, Any]) -> Any:
-    """The part's value as the environment gave it, without making an array of it."""
+    """Returns one part of a raw observation unchanged, without converting it to an array."""
     return part_of(observation, part, convert=lambda value, _: value)
 
 
@@ -354,7 +361,7 @@ def _values(part: dict[str, Any], observation: Any) -> np.ndarray:
     values = part_of(observation, part, _DTYPES[part["kind"]], np.array)
     if list(values.shape) == part["shape"]:
         return values if values.ndim == 1 else values.ravel()
-    # Axes of length one may come and go; any other change of shape would scramble the values.
+    # Extra or missing axes of length 1 are harmless. Any other difference would scramble the values.
     if list(values.squeeze().shape) != [n for n in part["shape"] if n != 1]:
         raise UserCodeError(
             f"{part_name(part)} has shape {values.shape}, but its space says {tuple(part['shape'])}"
@@ -375,7 +382,7 @@ def _one_hot(part: dict[str, Any], values: np.ndarray) -> np.ndarray:
 
 
 def _one_hot_rows(part: dict[str, Any], values: np.ndarray) -> np.ndarray:
-    if len(part["sizes"]) == 1:  # a quicker way for a Discrete, which the items of a set often hold
+    if len(part["sizes"]) == 1:  # a fast path for a single Discrete, which is common in a set's items
         flags = values == np.arange(part["starts"][0], part["starts"][0] + part["sizes"][0])
         if np.count_nonzero(flags) == len(values):
             return flags.astype(np.float32)
@@ -389,17 +396,17 @@ def _one_hot_rows(part: dict[str, Any], values: np.ndarray) -> np.ndarray:
 
 
 class Layout(NamedTuple):
-    """The axes of an image's flat values, which are ordered as [planes, height, width, channels]."""
+    """The sizes of an image's axes. Its flat values are ordered as [planes, height, width, channels]."""
 
-    planes: int  # stacked frames, and colours that come first
+    planes: int  # the product of the axes before the height: stacked frames and leading channels
     height: int
     width: int
     channels: int
-    frames: int  # the length of a leading axis that may be a stack
+    frames: int  # the length of the first of those axes, which may count stacked frames
 
     @classmethod
     def of(cls, shape: list[int]) -> "Layout":
-        """From (H, W), (H, W, C) or (C, H, W), with or without a stack's axis before it."""
+        """Infers the layout from (H, W), (H, W, C) or (C, H, W), optionally after an axis of frames."""
         if len(shape) == 2 or shape[-3] < min(shape[-2:]):
             *leading, height, width = shape
             channels = 1
@@ -409,7 +416,7 @@ class Layout(NamedTuple):
 
     @property
     def channels_last(self) -> tuple[int, int, int]:
-        """The shape that a convolution takes, in which planes are channels too."""
+        """The input shape for a convolution, with the planes merged into the channels."""
         return self.height, self.width, self.planes * self.channels
 
     @property
@@ -418,20 +425,23 @@ class Layout(NamedTuple):
 
 
 def is_image(part: dict[str, Any], least_side: int = 1) -> bool:
-    """Whether the part is bytes with two to four axes, or other numbers with three or four."""
+    """Returns whether the part is an image: bytes with 2 to 4 axes, or other numbers with 3 or 4."""
     ranks = {"image": (2, 3, 4), "numbers": (3, 4)}.get(part["kind"], ())
     return len(part["shape"]) in ranks and Layout.of(part["shape"]).shorter_side >= least_side
 
 
 def layout_for(torso: str, part: dict[str, Any], frame_stack: int = 1) -> Layout | None:
-    """How a bundled torso convolves this part of the observation, or None if it does not convolve it."""
+    """Returns the layout in which the named torso convolves this part, or None if it does not."""
     if torso in ("small", "board"):
         return _grid_layout(part, frame_stack)
     return Layout.of(part["shape"]) if is_image(part, LEAST_SIDE[torso]) else None
 
 
 def _grid_layout(part: dict[str, Any], frame_stack: int) -> Layout | None:
-    """The axis of stacked frames is removed first, since its length may equal a side of the grid."""
+    """Returns the layout of a board or small grid, or None if the part is not a grid.
+
+    The axis of stacked frames is set aside first, because it could be mistaken for a side of the grid.
+    """
     shape = part["shape"][1:] if frame_stack > 1 else part["shape"]
     if len(shape) not in (2, 3, 4):
         return None

@@ -1,6 +1,6 @@
-"""The one way from what an environment gives to the arrays that an agent acts on.
+"""Turns an environment's observations and masks into the arrays that an agent acts on.
 
-Single and batched environments, each agent of a game and a loaded policy all read through a `Reader`.
+Single environments, batched environments, each agent of a game and loaded policies all use a `Reader`.
 """
 
 import logging
@@ -37,10 +37,10 @@ class Reader:
         declared: Observations | None = None,
         action_space: Callable[[], Any] | None = None,
     ) -> None:
-        """The optional arguments turn on the checks of `env.check_spaces`.
+        """Sets up the reader. The optional arguments turn on the checks of `env.check_spaces`.
 
-        `declared` comes from the environment's own observation space, and `action_space` gives its action
-        space as it is at that moment.
+        `declared` describes the environment's own observation space. `action_space` is a function that
+        returns the environment's current action space.
         """
         self.spaces, self._observations, self._actions = spaces, spaces.observations, spaces.actions
         self._selects = spaces.actions.selects
@@ -50,18 +50,18 @@ class Reader:
         self._action_space, self._check_actions = action_space, ActionSpaceCheck(spaces.actions)
 
     def expect_masks(self) -> None:
-        """So that a policy that learned without masks, as from a dataset, obeys the environment's."""
+        """Turns on reading masks, so that a policy that was trained without masks still obeys them."""
         self.has_masks = bool(self._actions.discrete)
 
     def read(self, observation: Any, info: dict[str, Any], episode_over: bool) -> tuple[np.ndarray, Any]:
-        """The encoded observation, and the mask in `info` as flags, or None if there are no masks."""
+        """Returns the encoded observation, and the encoded mask from `info` or None if masks are not used."""
         encoded = self._observations.encode(observation)
         # For a few values, Python's sum is several times quicker than two calls into NumPy.
         if not (len(encoded) < 64 and math.isfinite(sum(encoded.tolist()))):
             require_finite("observation", encoded, self._observations)
         if self._check_observation:
             self._check_observation(observation)
-        if self.has_masks:  # they say which actions are allowed, whatever becomes of the action space
+        if self.has_masks:  # masks say which actions are allowed, so the action space is not checked
             return encoded, self.mask(info.get(KEY), encoded, episode_over)
         if self._action_space and not episode_over:
             self._check_actions(self._action_space())
@@ -72,7 +72,7 @@ class Reader:
     def read_batch(
         self, observations: Any, info: dict[str, Any], episode_over: np.ndarray
     ) -> tuple[np.ndarray, Any]:
-        """The same for a vector environment. `episode_over` has an entry for each copy."""
+        """Does what `read` does, for a vector environment. `episode_over` has an entry for each copy."""
         count, given = len(episode_over), info.get(KEY)
         encoded = self._observations.encode_batch(require_observation(observations), count)
         require_finite("observation", encoded, self._observations)
@@ -84,7 +84,7 @@ class Reader:
             if given is not None:
                 self.refuse_late_mask()
             return encoded, None
-        is_given = info.get(f"_{KEY}", True)  # Gymnasium's mark of the copies that gave a mask
+        is_given = info.get(f"_{KEY}", True)  # Gymnasium records here which copies gave a mask
         if self._selects is None and masks.is_regular(given):
             return encoded, masks.encode_mask(self._actions, given, episode_over | np.logical_not(is_given))
         rows = [
@@ -97,9 +97,9 @@ class Reader:
         return require_finite("observation", self._observations.encode(observation), self._observations)
 
     def mask(self, given: Any, encoded: np.ndarray, episode_over: bool = False) -> np.ndarray:
-        """A flag for each choice, or for each slot of the `encoded` observation if the action picks an item.
+        """Encodes the mask `given` as a flag for each choice, or for each slot if the action selects an item.
 
-        None allows everything. Only once the episode is over may a mask forbid everything.
+        None allows every action. A mask that forbids every action is an error unless the episode is over.
         """
         if self._selects is None:
             return masks.encode_mask(self._actions, given, episode_over)
@@ -107,13 +107,13 @@ class Reader:
         return allowed_items(present, masks.item_flags(self._actions, given), episode_over)
 
     def masks_if_any(self, given: list[Any], encoded: Any, episode_over: bool) -> np.ndarray | None:
-        """A mask for each row of `encoded`, or None if nothing is forbidden in any row."""
+        """Returns a mask for each row of `encoded`, or None if no row needs a mask."""
         if not self._actions.discrete or (self._selects is None and all(each is None for each in given)):
             return None
         return stack([self.mask(*row, episode_over) for row in zip(given, encoded, strict=True)])
 
     def refuse_late_mask(self) -> None:
-        """For a mask from an environment that had none at first. Continuous actions ignore it."""
+        """Raises for a mask that the first reset did not have. With continuous actions, does nothing."""
         if self._actions.discrete:
             raise PresetError(
                 "The environment gives info['action_mask'] now, but did not at the first reset of training. "
@@ -121,7 +121,7 @@ class Reader:
             )
 
     def observed_mask(self, observation: Any, frames: int = 1) -> Any:
-        """The mask for these actions that an observation of `frames` stacked frames holds, or None."""
+        """Returns the action mask inside an observation of `frames` stacked frames, or None."""
         if not self._actions.is_one_array:
             return masks.given_mask(observation, frames)
         if (mask := masks.given_mask(observation)) is None:
@@ -129,28 +129,28 @@ class Reader:
         arrays, choices = masks.flat_arrays(mask), self._actions.size
         if self.spaces.mask_in_observation:
             return np.concatenate(masks.newest_frame(arrays, choices))
-        # Training took its masks from elsewhere, so this one may be meant for other actions.
+        # Training did not use the observation's mask, so use it only if its length fits the actions.
         return mask if not isinstance(mask, Mapping) and sum(map(len, arrays)) == choices else None
 
 
 def warn_of_choices_beyond_the_set(spaces: Spaces, encoded: np.ndarray, given: Any) -> None:
-    """Warns of a mask that allows indices beyond the last item of the set that the action picks from."""
+    """Warns if the mask allows an index beyond the last item of the set that the action selects from."""
     if spaces.actions.selects is None or (flags := masks.item_flags(spaces.actions, given)) is None:
         return
     count = np.count_nonzero(spaces.observations.present(encoded, spaces.actions.selects))
     if count and flags[count:].any():
         log.warning(
-            "action_mask allows more choices than the set's %d items, and those are never made. If one "
-            "stands for waiting, add an item for it.",
+            "action_mask allows more choices than the set's %d items, and the extra ones are never chosen. "
+            "If one stands for waiting, add an item for it.",
             count,
         )
 
 
 def split_observations(observation: Any, layouts: Iterable[Observations], actions: Any) -> list[Any] | None:
-    """The rows of a batch, or None for anything else. The first layout that fits decides.
+    """Splits a batch into single observations. Returns None if `observation` is not a batch.
 
-    In a batch, each part has one more axis than its space, and a set is a tuple of sets. A Tuple's rows are
-    dicts of its positions.
+    The first of `layouts` that fits is used. In a batch, each part has one more axis than its space, and each
+    set is a tuple of sets. A Tuple observation is returned as a dict keyed by position.
     """
     for layout in layouts:
         try:
@@ -180,7 +180,7 @@ def split_observations(observation: Any, layouts: Iterable[Observations], action
 
 
 def split_masks(batch: Any, count: int, name: str, actions: Any) -> list[Any]:
-    """A mask for each of `count` observations. For actions with parts, `batch` may have their structure."""
+    """Splits a batch of masks into `count` masks. The batch may be nested like a Dict or Tuple action."""
     is_structured = isinstance(batch, Mapping) or (
         isinstance(batch, tuple) and any(part is None or getattr(part, "ndim", 0) > 1 for part in batch)
     )
@@ -193,7 +193,7 @@ def split_masks(batch: Any, count: int, name: str, actions: Any) -> list[Any]:
 
 
 def split_rows(values: Any, count: int, name: str) -> list[Any]:
-    """A row for each of `count` observations. One flat array is taken for the rows joined."""
+    """Splits `values` into `count` rows. A flat array is read as the rows laid end to end."""
     if values is None:
         return [None] * count
     if len(values) and np.isscalar(values[0]) and len(values) % count == 0:

@@ -1,7 +1,8 @@
-"""Sets of items, which a flat observation holds at its end.
+"""Variable-length sets of items, which are stored at the end of a flat observation.
 
-Slot n holds the nth item of every set: for each set, a 1 if it has such an item, and then the item's values.
-So slots can be added and removed by changing the array's width, and no other entry moves.
+Slot n holds the nth item of every set. For each set, a slot has a marker (1 if the item exists) followed by
+the item's values. Slots can therefore be added or removed by changing the array's width, without moving any
+other entry.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,19 +13,19 @@ import numpy as np
 from coachlite.environments.spaces.nesting import Path, at, nested, subscripts
 from coachlite.errors import PresetError, UserCodeError, suggest
 
-MAX_ITEMS = 64  # by default
+MAX_ITEMS = 64  # the default of `env.max_items`
 
 
 class ItemSet:
     def __init__(self, part: dict[str, Any], items: Any, start: int) -> None:
-        """`items` is the `Observations` of one item, and `start` is where its place begins in a slot."""
+        """Describes one set. `items` encodes a single item, and `start` is the set's offset within a slot."""
         self.part, self.items = part, items
         self.name = "observation" + subscripts(part["path"])
         self.marker, self.values = start, slice(start + 1, start + 1 + items.shape[0])
         self._paths = [each["path"] for each in items.parts]
 
     def columns(self, sequence: Any) -> list[np.ndarray]:
-        """An array for each part of the items, with a row for each item, whether or not they came stacked."""
+        """Returns an array for each part of an item, with a row per item. The items may be stacked or not."""
         try:
             if self._paths == [[]]:
                 columns = [np.asarray(sequence)]
@@ -38,7 +39,7 @@ class ItemSet:
         return columns
 
     def encode(self, sequence: Any) -> np.ndarray:
-        """A row for each item."""
+        """Encodes the items as an array with a row for each item."""
         columns = self.columns(sequence)
         if not any(map(len, columns)):
             return np.zeros((0, *self.items.shape), np.float32)
@@ -48,7 +49,7 @@ class ItemSet:
             raise UserCodeError(str(error).replace("observation", f"{self.name}[:]", 1)) from None
 
     def is_one(self, sequence: Any) -> bool:
-        """Whether this is one sequence of items, and not a batch of sequences."""
+        """Returns whether `sequence` is a single set of items, and not a batch of sets."""
         try:
             pairs = zip(self.columns(sequence), self.items.parts, strict=True)
         except UserCodeError:
@@ -57,12 +58,12 @@ class ItemSet:
 
 
 def key_of(path: Path) -> str:
-    """The value of `env.action_selects` that names the set at this path."""
+    """Returns the value of `env.action_selects` that names the set at this path."""
     return "/".join(map(str, path)) or "true"
 
 
 def selected_path(observations: Any, name: Any) -> Path:
-    """The path of the set that `env.action_selects` names."""
+    """Returns the path of the set that `name`, the value of `env.action_selects`, refers to."""
     paths = {key_of(each.part["path"]): each.part["path"] for each in observations.sets}
     if not paths:
         raise PresetError(
@@ -87,9 +88,9 @@ def refuse_stacking(observations: Any) -> None:
 
 
 def allowed_items(present: np.ndarray, flags: np.ndarray | None, episode_over: bool) -> np.ndarray:
-    """Clears in `present` the items that the environment's `flags` forbid, and returns it.
+    """Clears the entries of `present` that the environment's mask `flags` forbids, and returns `present`.
 
-    An empty set allows the first index, so that there is always an action.
+    For an empty set, index 0 is allowed, so that the agent always has an action.
     """
     if not (count := np.count_nonzero(present)):
         present[0] = True
@@ -110,13 +111,13 @@ def too_many_items(name: str, count: int, max_items: int) -> str:
 
 
 def widened(rows: np.ndarray, width: int) -> np.ndarray:
-    """With empty slots added to observations, or forbidden choices to masks."""
+    """Pads the last axis with zeros up to `width`. Zeros are empty slots, or forbidden choices in a mask."""
     if rows.shape[-1] >= width:
         return rows
     return np.concatenate([rows, np.zeros((*rows.shape[:-1], width - rows.shape[-1]), rows.dtype)], -1)
 
 
 def equally_wide(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """Outside training, a set may outgrow `env.max_items`, and then its observation and mask are wider."""
+    """Pads observations or masks to one width. Widths differ if a set exceeds `env.max_items` in play."""
     width = max(array.shape[-1] for array in arrays)
     return [widened(array, width) for array in arrays]
