@@ -14,13 +14,10 @@ from coachlite.config.objects import as_arguments
 from coachlite.environments.goals import Goals
 from coachlite.environments.kpis import Kpis
 from coachlite.environments.layers import offers_state
-from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.spaces.checks import require_finite, require_observation
-from coachlite.environments.spaces.description import Spaces, encodings_of
-from coachlite.environments.spaces.game import Game
-from coachlite.environments.spaces.observations import Observations
+from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.reader import Reader
-from coachlite.environments.wrapper import LIFE_LOST, EnvironmentWrapper, RunPhase, require_spaces
+from coachlite.environments.wrapper import LIFE_LOST, EnvironmentWrapper, RunPhase
 from coachlite.errors import PresetError, RunError, UserCodeError
 from coachlite.runs.archive import UnsavableError, savable_copy
 from coachlite.system.seeds import get_global_random, seed_globals, set_global_random
@@ -64,7 +61,8 @@ class Runner:
 
     def _prepare(self, env: EnvironmentWrapper, spaces: Spaces) -> None:
         if env.env_settings.check_spaces:
-            reader = Reader(spaces, declared=declared_spaces(env)[0], action_space=env._current_action_space)
+            declared = env._declared_spaces().observations
+            reader = Reader(spaces, declared=declared, action_space=env._current_action_space)
         else:
             reader = Reader(spaces)
         self._reader, self._read, self._has_measurements = reader, reader.read, bool(spaces.measurements_size)
@@ -206,15 +204,7 @@ class Runner:
 
 def require_fit(spaces: Any, env: EnvironmentWrapper, name: str) -> None:
     """Raises `PresetError` unless the environment has the run's `Spaces` or `Game`."""
-    if isinstance(spaces, Game) != bool(env._game):
-        several, one = (name, "this run") if env._game else ("this run", name)
-        raise PresetError(f"The spaces differ: {several} has several agents, but {one} has one.")
-    spaces.require_same(*([env._game] if env._game else declared_spaces(env)), name)
-
-
-def declared_spaces(env: EnvironmentWrapper) -> tuple[Observations, Actions]:
-    require_spaces(env)
-    return encodings_of(env.observation_space, env.action_space, env.env_settings)
+    spaces.require_same(env._declared_spaces(), name)
 
 
 def logged_numbers(info: dict[str, Any], keys: tuple[str, ...]) -> dict[str, float]:

@@ -13,8 +13,9 @@ from gymnasium import spaces
 from pydantic import model_validator
 
 from coachlite.config import imports
+from coachlite.config.env import EnvSettings
 from coachlite.config.objects import as_arguments
-from coachlite.config.sections import EnvSettings, TuningParameters
+from coachlite.config.sections import TuningParameters
 from coachlite.config.settings import Level
 from coachlite.environments.games.apis import Api, Arrival, InTurns, api_of
 from coachlite.environments.given import given_instance
@@ -136,6 +137,9 @@ class PettingZooEnvironmentWrapper(EnvironmentWrapper):
         pairs = [(self.observation_space[name], self.action_space[name]) for name in names]  # type: ignore[index]
         each = [self._spaces_of(name, *pair) for name, pair in zip(names, pairs, strict=True)]
         return Game(names, each, [pairs.index(pair) for pair in pairs], None)
+
+    def _declared_spaces(self) -> Game:
+        return self._game
 
     def _spaces_of(self, agent: str, observation_space: Any, action_space: Any) -> Spaces:
         try:

@@ -1,5 +1,6 @@
 """Slips in a user's own game, which must not change what is learned unnoticed."""
 
+import contextlib
 import re
 
 import games
@@ -9,7 +10,9 @@ from games import game
 from running import command, rows, train
 
 import coachlite
+from coachlite.environments.factory import EnvFactory
 from coachlite.environments.probe import dry_run
+from coachlite.environments.runner import Runner
 from coachlite.environments.strictness import warn_once
 
 
@@ -78,3 +81,20 @@ def test_an_older_pettingzoo_spoils_no_other_error(monkeypatch):
 def test_init_writes_a_games_type(level, agent):
     command("init", "--level", level, "--agent", agent, "-o", "game.yaml")
     assert coachlite.load_preset("game.yaml", overrides={"agent.type": "PPO"}).env.type == "PettingZoo"
+
+
+@pytest.mark.parametrize(
+    ("run", "other", "message"),
+    [
+        (0, 1, "this run has a single agent, but the copy has several agents"),
+        (1, 0, "this run has several agents, but the copy has a single agent"),
+    ],
+)
+def test_a_game_and_a_single_environment_do_not_pass_for_each_other(run, other, message):
+    presets = [
+        coachlite.load_preset({"agent": {"type": "DQN"}, "env": {"level": level}})
+        for level in ("CartPole-v1", "classic/tictactoe-v3")
+    ]
+    env = EnvFactory.of(presets[other]).create(0, coachlite.RunPhase.TRAIN)
+    with contextlib.closing(env), pytest.raises(coachlite.PresetError, match=message):
+        Runner(env, presets[run].spaces, "The copy")

@@ -141,9 +141,9 @@ def test_a_mask_must_cover_the_items_and_allow_one_until_the_episode_ends(own, m
 def test_neither_the_spaces_n_nor_max_items_is_compared():
     settings = EnvSettings(action_selects=True, max_items=50)
     masked = spaces.Dict(**JOBS, action_mask=spaces.MultiBinary(30))
-    selecting().require_same(*encodings_of(masked, ACTIONS["discrete"](30), settings), "the other")
+    selecting().require_same(Spaces(*encodings_of(masked, ACTIONS["discrete"](30), settings)), "the other")
     with pytest.raises(PresetError, match=r"an index into observation\['jobs'\]"):
-        selecting().require_same(*encodings_of(JOBS, ACTIONS["discrete"](), EnvSettings()), "the other")
+        selecting().require_same(Spaces(*encodings_of(JOBS, ACTIONS["discrete"](), EnvSettings())), "other")
 
 
 @pytest.mark.parametrize(
