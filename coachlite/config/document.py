@@ -65,7 +65,7 @@ class Document:
         inherited = {
             section: value
             for section, value in self.data.items()
-            if not _changes_type(section, value, upper.data.get(section), same_type)
+            if not changes_type(section, value, upper.data.get(section), same_type)
         }
         origins = {path: origin for path, origin in self.origins.items() if not path or path[0] in inherited}
         # A section keeps its place in the file when `--set` only changes a key inside it.
@@ -91,6 +91,7 @@ def leaves(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
         yield path, value
 
 
-def _changes_type(section: str, lower: Any, upper: Any, same_type: SameType) -> bool:
+def changes_type(section: str, lower: Any, upper: Any, same_type: SameType) -> bool:
+    """Returns whether `upper` gives the section a different `type` from the one in `lower`."""
     both_sections = isinstance(lower, dict) and isinstance(upper, dict)
     return both_sections and "type" in upper and not same_type(section, lower.get("type"), upper["type"])

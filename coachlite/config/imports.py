@@ -60,15 +60,15 @@ def import_entry(entry: str) -> ModuleType:
     """Imports a module by its name, or a file or a folder as the module that its name spells."""
     name = module_name(entry)
     if is_path(entry):
-        module = _imported_by(lambda: _import_path(name, located(Path(entry))), entry)
+        module = _run_import(lambda: _import_path(name, located(Path(entry))), entry)
     else:
-        module = _imported_by(lambda: _import_name(name), entry)
+        module = _run_import(lambda: _import_name(name), entry)
     if is_path(entry) or name not in _imported:  # a file's path is kept if its name is imported later
         _imported[name] = entry
     return module
 
 
-def _imported_by(load: Callable[[], ModuleType], entry: str) -> ModuleType:
+def _run_import(load: Callable[[], ModuleType], entry: str) -> ModuleType:
     try:
         try:
             return load()
@@ -103,10 +103,11 @@ def _import_name(name: str) -> ModuleType:
 
 def _import_path(name: str, path: Path) -> ModuleType:
     if not (path.is_file() if path.suffix == ".py" else path.is_dir()):
-        raise PresetError(f"there is no file {path}{suggest(path.name, _python_files(path.parent))}")
-    if path.resolve() in (place.resolve() for place in _places_of(name)):
+        nearby = [file.name for file in path.parent.glob("*.py")]
+        raise PresetError(f"there is no file {path}{suggest(path.name, nearby)}")
+    if path.resolve() in (place.resolve() for place in _locations_of(name)):
         return sys.modules[name]
-    if name in sys.stdlib_module_names or (name in sys.modules and not _is_users(name)):
+    if name in sys.stdlib_module_names or (name in sys.modules and not _is_from_preset(name)):
         raise PresetError(f"{path} would hide the module {name!r}, which is in use; rename it")
     _forget(name)
     file = path / "__init__.py" if path.is_dir() else path
@@ -137,20 +138,20 @@ def _expose_neighbours(file: Path | None, home: Path) -> None:
         sys.path.insert(next(others, len(sys.path)), str(home))
     importlib.invalidate_caches()
     for importer, name, own in own_modules(with_imported([file] if file else [], home), home):
-        if _is_users(name) and home not in (place.parent for place in _places_of(name)):
+        if _is_from_preset(name) and home not in (place.parent for place in _locations_of(name)):
             _forget(name)
         require_no_clash(importer, name, own)
 
 
-def _places_of(name: str) -> list[Path]:
+def _locations_of(name: str) -> list[Path]:
     """The file of an imported module, or the folders of a package."""
     attributes = getattr(sys.modules.get(name), "__dict__", {})
     return [Path(place) for place in (attributes.get("__file__"), *attributes.get("__path__", ())) if place]
 
 
-def _is_users(name: str) -> bool:
+def _is_from_preset(name: str) -> bool:
     """Whether a preset brought the module in, so that another preset's may take its place."""
-    is_beside = any(str(place.parent) in _added_folders for place in _places_of(name))
+    is_beside = any(str(place.parent) in _added_folders for place in _locations_of(name))
     return is_beside or is_path(_imported.get(name, ""))
 
 
@@ -158,10 +159,6 @@ def _forget(name: str) -> None:
     for modules in (sys.modules, _imported):
         for known in [known for known in modules if known.partition(".")[0] == name]:
             del modules[known]
-
-
-def _python_files(folder: Path) -> list[str]:
-    return [path.name for path in folder.glob("*.py")]
 
 
 def source_files(entries: tuple[str, ...]) -> dict[Path, Path]:
@@ -193,7 +190,7 @@ def resolve(reference: str) -> Any:
     if isinstance(reference, PythonObject):
         return reference.value
     name, _, attribute = reference.partition(":")
-    module = _imported_by(lambda: _import_name(name), name)
+    module = _run_import(lambda: _import_name(name), name)
     try:
         return operator.attrgetter(attribute)(module)
     except AttributeError:

@@ -138,7 +138,7 @@ def name_objects(document: Document) -> Document:
     def named_entry(entry: Any) -> Any:
         if not isinstance(entry, dict):
             return entry if is_scalar(entry) else named(entry)
-        converters = {"type": named, "kwargs": _held}
+        converters = {"type": named, "kwargs": _wrapped}
         return {key: converters[key](item) if key in converters else item for key, item in entry.items()}
 
     def name_entries(section: dict[str, Any], key: str) -> None:
@@ -148,7 +148,9 @@ def name_objects(document: Document) -> Document:
     if isinstance(env := data.get("env"), dict):
         if not isinstance(env.get("level"), int | float | list | dict | None):  # these fail validation
             env["level"] = named(env["level"])
-        env |= {key: _held(env[key]) for key in ("kwargs", "evaluation_kwargs") if type(env.get(key)) is dict}
+        env |= {
+            key: _wrapped(env[key]) for key in ("kwargs", "evaluation_kwargs") if type(env.get(key)) is dict
+        }
         name_entries(env, "wrappers")
     name_entries(data, "callbacks")
     entries = data.get("imports") or []
@@ -157,11 +159,11 @@ def name_objects(document: Document) -> Document:
     return document
 
 
-def _held(value: Any) -> Any:
+def _wrapped(value: Any) -> Any:
     if isinstance(value, dict) and all(map(_is_data, value)):
-        return {key: _held(item) for key, item in value.items()}
+        return {key: _wrapped(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_held(item) for item in value]
+        return [_wrapped(item) for item in value]
     return value if _is_data(value) else PythonObject(value)
 
 

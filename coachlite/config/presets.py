@@ -218,7 +218,7 @@ class _AnchoredImports:
         path = path.parent.resolve() / path.name if path.is_dir() and path.is_symlink() else path.resolve()
         copy = self.folder / "code" / path.name  # if this preset is a run's
         if Path(entry).is_absolute() and copy.exists() and copy.resolve() != path:
-            if _is_gone(path):
+            if is_gone(path):
                 log.warning("%s is gone; using the run's copy of it.", path)
                 return copy.resolve()
             _notice_changes(path.parent, copy.parent)
@@ -237,7 +237,7 @@ def _names_its_folder(file: Path) -> bool:
     )
 
 
-def _is_gone(path: Path) -> bool:
+def is_gone(path: Path) -> bool:
     """A folder with no Python files counts as gone, since `__pycache__` can keep a moved package's folder."""
     here = located(path)
     return not (here.is_file() or any(here.rglob("*.py")))

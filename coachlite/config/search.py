@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated, Any, Self, get_args
 
 from pydantic import WrapValidator, model_validator
@@ -142,15 +142,14 @@ def setting_at(key: str, settings: Mapping[str, Setting]) -> Setting | None:
     return settings.get(key) or (Setting(None, frozenset()) if owner and dict in owner.types else None)
 
 
-def search_misfits(parameters: Any) -> Iterator[Problem]:
-    """Keys of the search that the rest of the preset does not have, or not with such values."""
-    settings = settings_by_key(parameters) if parameters.search else {}
-    for key, dimension in parameters.search.items():
-        if fault := _fault(key, dimension, settings, parameters.search):
+def search_problems(search: dict[str, Dimension], settings: dict[str, Setting]) -> Iterator[Problem]:
+    """Reports each searched key that is not in `settings`, or that cannot take the values to be tried."""
+    for key, dimension in search.items():
+        if fault := _fault(key, dimension, settings, search):
             yield Problem(("search", key), fault)
 
 
-def _fault(key: str, dimension: Dimension, settings: dict[str, Setting], search: Any) -> str | None:
+def _fault(key: str, dimension: Dimension, settings: dict[str, Setting], search: Iterable[str]) -> str | None:
     if (setting := setting_at(key, settings)) is None:
         same_ending = [known for known in settings if known.endswith(f".{key}")]
         advice = f"; did you mean {same_ending[0]!r}?" if same_ending else suggest(key, settings)

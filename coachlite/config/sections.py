@@ -4,7 +4,7 @@ import dataclasses
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, TypeAdapter, ValidationError, field_validator, model_validator
@@ -23,6 +23,7 @@ from coachlite.config.settings import (
     PositiveCount,
     ReferenceOrObject,
     Settings,
+    keys_of,
 )
 from coachlite.config.teams import SelfPlay, TeamName, TeamSettings
 
@@ -288,20 +289,18 @@ class Preset:
     self_play: Any = None
 
     def to_data(self) -> dict[str, Any]:
-        """Plain data, as a run's `preset.yaml` holds it."""
-        sections = {name: getattr(self, name) for name in SECTIONS}
-        search = {key: values.model_dump(exclude_defaults=True) for key, values in self.search.items()}
-        teams = {name: team.model_dump(exclude_defaults=True) for name, team in self.teams.items()}
-        return {
+        """Returns the plain data that a run's `preset.yaml` holds, without absent or empty sections."""
+        data = {
             "seed": self.seed,
             "imports": list(self.imports),
             "normalization": self.normalization,
-            **{name: section.model_dump() for name, section in sections.items() if section is not None},
+            **{name: keys_of(getattr(self, name)) for name in SECTIONS},
             "callbacks": [callback.model_dump() for callback in self.callbacks],
-            **({"search": search} if search else {}),
-            **({"teams": teams} if teams else {}),
-            **({"self_play": self.self_play.model_dump()} if self.self_play else {}),
+            "search": {key: values.model_dump(exclude_defaults=True) for key, values in self.search.items()},
+            "teams": {name: team.model_dump(exclude_defaults=True) for name, team in self.teams.items()},
+            "self_play": keys_of(self.self_play),
         }
+        return {key: value for key, value in data.items() if value != {}}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -341,18 +340,30 @@ _PART_WITH = {
 }
 
 
+if TYPE_CHECKING:  # mypy takes the types of the forwarded attributes from these base classes
+
+    class _Forwarding(Preset, Command, Found): ...
+
+else:
+
+    class _Forwarding:
+        def __getattr__(self, name: str) -> Any:
+            if name not in _PART_WITH:
+                raise AttributeError(f"tuning parameters have no attribute {name!r}")
+            return getattr(getattr(self, _PART_WITH[name]), name)
+
+
 @dataclass(frozen=True)
-class TuningParameters:
+class TuningParameters(_Forwarding):
     """What `load_preset` returns. Each attribute of its three parts can also be read from it directly."""
 
     preset: Preset
     command: Command = Command()
     found: Found = Found()
 
-    def __getattr__(self, name: str) -> Any:
-        if name not in _PART_WITH:
-            raise AttributeError(f"tuning parameters have no attribute {name!r}")
-        return getattr(getattr(self, _PART_WITH[name]), name)
+    if TYPE_CHECKING:  # otherwise mypy would expect the base classes' fields as arguments too
+
+        def __init__(self, preset: Preset, command: Command = ..., found: Found = ...) -> None: ...
 
     def replace(self, **changes: Any) -> "TuningParameters":
         """A copy with other values for attributes of its parts."""

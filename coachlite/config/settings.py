@@ -43,6 +43,11 @@ class TypedSettings(Settings):
     """A name from `coachlite list`, in any letter case."""
 
 
+def keys_of(section: Settings | None) -> dict[str, Any]:
+    """Returns the section's keys and values. An absent section has none."""
+    return section.model_dump() if section else {}
+
+
 def _number(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError(f"expected a number, not {str(value).lower()}")

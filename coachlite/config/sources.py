@@ -99,7 +99,7 @@ def own_modules(files: Iterable[Path], home: Path) -> Iterator[tuple[Path, str, 
     for file in sorted(files):
         for name in sorted({statement.top for statement in imports_in(file) if not statement.level}):
             own = module_file(home, name)
-            if own and own != file and name != "coachlite" and _is_meant(own, name, file):
+            if own and own != file and name != "coachlite" and _refers_to(own, name, file):
                 yield file, name, own
 
 
@@ -131,7 +131,7 @@ def _origin(name: str) -> str | None:
     return spec.origin if spec else None
 
 
-def _is_meant(own: Path, name: str, importer: Path) -> bool:
+def _refers_to(own: Path, name: str, importer: Path) -> bool:
     """Whether `import name` means the file `own`. Not so if `own` has none of the names that are used."""
     taken, aliases = set(), {name}
     nodes = list(ast.walk(parsed(importer)))

@@ -39,7 +39,7 @@ def shareable(data: Any, disclose: Sequence[str] = (), private: Iterable[str] = 
         if any(_is_disclosed(names, key) for key in shown):
             return value
         in_kwargs = any(name.endswith("kwargs") for name in names)
-        is_private = in_kwargs or any(_holds(names, key) for key in hidden)
+        is_private = in_kwargs or any(_contains_key(names, key) for key in hidden)
         if isinstance(value, dict):
             # Keys may be data too, such as addresses or the user names under `passwords`.
             has_addresses = any(re.search("[/@:=]", str(key)) for key in value)
@@ -123,7 +123,7 @@ def _is_disclosed(names: tuple[str, ...], key: tuple[str, ...]) -> bool:
     return bool(key) and key in (names[: len(key)], without_positions[: len(key)])
 
 
-def _holds(names: tuple[str, ...], key: tuple[str, ...]) -> bool:
+def _contains_key(names: tuple[str, ...], key: tuple[str, ...]) -> bool:
     return any(names[start : start + len(key)] == key for start in range(len(names)))
 
 

@@ -14,13 +14,13 @@ from coachlite.config.document import Document, Problem
 from coachlite.config.env import EnvSettings
 from coachlite.config.imports import import_entry, is_path, located, module_name
 from coachlite.config.objects import missing_in
-from coachlite.config.presets import anchor_imports, read_preset
+from coachlite.config.presets import anchor_imports, is_gone, read_preset
 from coachlite.config.sections import Command, TuningParameters
 from coachlite.config.teams import section_of, with_teams
 from coachlite.config.withholding import is_withheld
 from coachlite.environments.spaces.game import stored_spaces
 from coachlite.errors import PresetError
-from coachlite.loading.reading import overridden
+from coachlite.loading.reading import on_any_device, overridden
 from coachlite.loading.registries import REGISTRIES, same_type
 from coachlite.loading.resolve import resolve
 from coachlite.loading.stored import read_preset_file
@@ -44,7 +44,7 @@ def load_for_acting(
         packages = {_package(torso.partition(":")[0]) for torso in torsos if ":" in torso}
         needed = [entry for entry in entries if _package(module_name(entry)) in packages]
         _drop_own_types(document, holders)
-    document.data["imports"], absent = _located(needed, document, run, has_own_agent and may_run_copies)
+    document.data["imports"], absent = _find_imports(needed, document, run, has_own_agent and may_run_copies)
     document = overridden(document, overrides or {})
     if problems := list(_withheld_from_agent(document)):
         raise document.error(problems)
@@ -69,7 +69,7 @@ def try_own_imports(run_dir: Path) -> None:
     run = RunFolder(run_dir)
     try:
         document, entries = _read_without_imports(run)
-        present, absent = _located(entries, document, run, may_run_copies=False)
+        present, absent = _find_imports(entries, document, run, may_run_copies=False)
         for entry in present:
             import_entry(entry)
         if absent:
@@ -92,9 +92,7 @@ def _read_without_imports(run: RunFolder) -> tuple[Document, list[str]]:
 
     document = read_preset(run.preset, same_type, read)
     document.data.pop("search", None)  # a tracker's copy may have its choices withheld
-    if isinstance(compute := document.data.get("compute"), dict):
-        compute.pop("device", None)  # a policy that was trained on a GPU plays anywhere
-    return document, entries
+    return on_any_device(document), entries
 
 
 def _withheld_from_agent(document: Document) -> Iterator[Problem]:
@@ -121,7 +119,7 @@ def _drop_own_types(document: Document, holders: list[dict[str, Any]]) -> None:
                 holder.pop(section, None)
 
 
-def _located(
+def _find_imports(
     entries: list[str], document: Document, run: RunFolder, may_run_copies: bool
 ) -> tuple[list[str], list[str]]:
     """The entries to import, and the modules that this program cannot have."""
@@ -138,7 +136,7 @@ def _is_original(entry: str, run: RunFolder) -> bool:
     """Whether the file or package that the run trained with is still in its place on this machine."""
     path = located(Path(entry))
     is_copy = path.resolve().is_relative_to(run.path.resolve())
-    return path.is_absolute() and not is_copy and (path.is_file() or any(path.rglob("*.py")))
+    return path.is_absolute() and not is_copy and not is_gone(Path(entry))
 
 
 def _is_installed(module: str) -> bool:

@@ -128,14 +128,14 @@ def conflicts(
         yield Problem.at("schedule.stop_at_return", "there is no env, and so no return to stop at")
 
 
-def about_exploration(learner: LearnerSettings) -> Notices:
+def exploration_notices(learner: LearnerSettings) -> Notices:
     exploration, is_noisy = learner.exploration, getattr(learner.network, "noisy", False)
     if exploration and exploration.type == "Greedy" and not (is_noisy or exploration.distillation):
         reason = "With exploration.type Greedy and no noisy layers"
         yield WARNING, f"{reason}, {learner.agent.type} explores only during heat-up."
 
 
-def about_length(learner: LearnerSettings, schedule: ScheduleSettings) -> Notices:
+def length_notices(learner: LearnerSettings, schedule: ScheduleSettings) -> Notices:
     """For a single agent. A team's collection period is not counted in the environment's steps."""
     if learner.exploration is None:  # it learns from a dataset, and every step is an update
         return
@@ -159,7 +159,7 @@ def about_length(learner: LearnerSettings, schedule: ScheduleSettings) -> Notice
         yield WARNING, message
 
 
-def about_unused_keys(validator: Validator, spec: type, learner: LearnerSettings, preset: Preset) -> Notices:
+def unused_key_notices(validator: Validator, spec: type, learner: LearnerSettings, preset: Preset) -> Notices:
     """Keys that the preset sets to other than their defaults, and that the rest of it makes useless."""
     # A user's agent may use any key in its own way.
     reasons = [*_unused_by_agent(learner), *_unused_precision(learner)] if is_bundled(spec) else []

@@ -27,7 +27,7 @@ from coachlite.system.resources import usable_cores
 
 # The width of the dense layer that follows the convolutions in each torso's paper.
 _HIDDEN = {"nature": 512, "impala": 256, "small": 128, "board": 64}
-_NEEDS = {
+_TORSO_INPUTS = {
     "nature": "an image of at least {0} by {0}".format(LEAST_SIDE["nature"]),
     "impala": "an image",
     "small": "a grid, such as a Box of two or three axes",
@@ -40,7 +40,7 @@ _ROLLOUT_STEPS = 1024  # summed over the copies, unless the agent's default for 
 _WORK_FOR_THREADS = 8_000_000  # multiplications in a minibatch's forward pass, from which more threads pay
 _MOST_THREADS = 4
 # The keys whose values are in the reward's units, each with the values that are the same in any unit.
-_IN_RAW_UNITS: dict[str, tuple[Any, ...]] = {
+_KEYS_IN_REWARD_UNITS: dict[str, tuple[Any, ...]] = {
     "env.filters.reward_scale": (1,),
     "env.filters.reward_clip": (),
     "agent.v_min": (),
@@ -102,7 +102,7 @@ def torso_problems(torso: str, spaces: Spaces, env: Any) -> Iterator[Problem]:
             others = f"{' or '.join(fitting)} takes that, and " if fitting else ""
             yield Problem.at(
                 "network.torso",
-                f"{torso} needs {_NEEDS[torso]}, but there is {observations}{stacked}; "
+                f"{torso} needs {_TORSO_INPUTS[torso]}, but there is {observations}{stacked}; "
                 f"{others}{sets.flat_torso(spaces)} takes anything",
             )
 
@@ -145,14 +145,14 @@ class Defaults:
             self._normalize(**inherited)
             reasons = list(_reasons_for_raw_units(document, spec, self.sections, torso))
             on_by_default = {"normalize_observation": not is_bytes, "normalize_reward": True}
-            if reasons and (off := [key for key, on in on_by_default.items() if on and self._is_open(key)]):
+            if reasons and (off := [key for key, on in on_by_default.items() if on and self._is_unset(key)]):
                 validator.notices.append((logging.INFO, _raw_units_notice(off, reasons)))
             self._normalize(**{key: on and not reasons for key, on in on_by_default.items()})
             self.scales_rewards = self.env.normalize_reward and normalization == "relative"
         if env and env.type == ATARI.name:
             self._add_atari(atari_defaults(name, self._checked_schedule(document).total_steps))
         if self.scales_rewards:
-            scaled = _without_ruled_out(document, spec.normalized_defaults(spaces))
+            scaled = _without_conflicts(document, spec.normalized_defaults(spaces))
             # A user's agent keeps its own defaults, and takes only the values that depend on units.
             self._add(scaled if is_bundled(spec) else merge(_only_in_reward_units(scaled), self.sections))
         for_team = validator.defaults.get("agent", {})  # self-play's, which apply if the agent has the key
@@ -162,7 +162,7 @@ class Defaults:
         self._add({"schedule": validator.defaults.get("schedule", {})})
         self._add({"network": torso_defaults(torso, spec)})
         self.sections = merge(sets.defaults(spaces), self.sections)
-        usual_hidden = document.value("network.hidden") or self._usual(
+        usual_hidden = document.value("network.hidden") or self._default_of(
             "network", "hidden", spec.NetworkSettings
         )
         if start:
@@ -181,11 +181,11 @@ class Defaults:
             self.sections = merge({"memory": {"type": "Uniform"}}, self.sections)
         if env and issubclass(spec.Settings, RolloutAgentSettings):
             key, num_envs = "rollout_steps_per_env", self.env.num_envs
-            if isinstance(usual := self._usual("agent", key, spec.Settings), int):
+            if isinstance(usual := self._default_of("agent", key, spec.Settings), int):
                 least = max(spec.least_rollout_steps, steps_needed(document, num_envs))
                 self._add({"agent": {key: _rollout_steps(usual, least, num_envs, self.total_steps)}})
 
-    def _usual(self, section: str, key: str, model: Any) -> Any:
+    def _default_of(self, section: str, key: str, model: Any) -> Any:
         return self.sections.get(section, {}).get(key, model.model_fields[key].default)
 
     def _checked_schedule(self, document: Document) -> ScheduleSettings:
@@ -205,11 +205,11 @@ class Defaults:
     def _add(self, sections: Sections) -> None:
         self.sections |= {name: self.sections.get(name, {}) | values for name, values in sections.items()}
 
-    def _is_open(self, key: str) -> bool:
+    def _is_unset(self, key: str) -> bool:
         return self.env is not None and getattr(self.env, key) is None
 
     def _normalize(self, **values: bool) -> None:
-        if settled := {key: value for key, value in values.items() if self._is_open(key)}:
+        if settled := {key: value for key, value in values.items() if self._is_unset(key)}:
             self.env = self.env.model_copy(update=settled)
 
     def fitted_exploration(self, exploration: Any) -> Any:
@@ -224,7 +224,7 @@ class Defaults:
         return exploration.model_copy(update={key: values[key] for key in left_out})
 
 
-def _without_ruled_out(document: Document, defaults: Sections) -> Sections:
+def _without_conflicts(document: Document, defaults: Sections) -> Sections:
     """Drops the defaults that would conflict with keys that the preset sets or searches."""
     widths, search = [document.value("network.hidden")], document.data.get("search")
     if isinstance(search, dict) and isinstance(searched := search.get("network.hidden"), dict):
@@ -263,7 +263,7 @@ def _rollout_steps(usual: int, least: int, num_envs: int, total_steps: int) -> i
 
 def _only_in_reward_units(defaults: Sections) -> Sections:
     return {
-        name: {key: value for key, value in section.items() if f"{name}.{key}" in _IN_RAW_UNITS}
+        name: {key: value for key, value in section.items() if f"{name}.{key}" in _KEYS_IN_REWARD_UNITS}
         for name, section in defaults.items()
     }
 
@@ -275,7 +275,7 @@ def _reasons_for_raw_units(document: Document, spec: type, defaults: Sections, t
         yield "network.torso is your own"
     if document.value("agent.batch_transform") is not None:
         yield "agent.batch_transform works on raw values"
-    keys = _IN_RAW_UNITS
+    keys = _KEYS_IN_REWARD_UNITS
     standardizes = document.value("agent.normalize_advantage")
     if not (
         defaults.get("agent", {}).get("normalize_advantage", True) if standardizes is None else standardizes

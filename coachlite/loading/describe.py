@@ -19,7 +19,6 @@ from coachlite.config.sections import (
 )
 from coachlite.config.settings import Settings
 from coachlite.config.yaml_files import to_yaml
-from coachlite.environments.levels import PETTINGZOO, names_game
 from coachlite.loading import sets
 from coachlite.loading.auto.rules import DEFAULT_SECONDS, ON_POLICY
 from coachlite.loading.reading import read_source
@@ -55,10 +54,9 @@ def load_starter(agent: str, level: str | None) -> TuningParameters:
     """The defaults for `coachlite init`. An offline agent gets a placeholder for its dataset."""
     agent = ON_POLICY if is_auto_name(agent) else agent  # Auto's starter shows only the environment
     spec = class_named("agent", agent)
-    own_type = {"type": PETTINGZOO.name} if level and names_game(level) else {}
     level = level or ("CartPole-v1" if "discrete" in spec.action_kinds else "Pendulum-v1")
     dataset = {"dataset": {"path": "log.csv"}} if spec.learns_offline else {}
-    document = read_source({"env": own_type | {"level": level}, **dataset, "agent": {"type": agent}})
+    document = read_source({"env": {"level": level}, **dataset, "agent": {"type": agent}})
     return resolve(document, Command(), probes=False)
 
 
@@ -96,7 +94,7 @@ def _auto_starter_preset(env: Any, spaces: Any, imports: list[str]) -> str:
 
 
 def _env_lines(env: Any, spaces: Any) -> list[str]:
-    if env.type == PETTINGZOO.name:
+    if env.type != "Gym":
         return [f"env: {inline({'type': env.type, 'level': env.level})}"]
     if comment := sets.selection_comment(spaces):
         return ["env:", f"  level: {inline(env.level)}", f"  {comment}"]

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from coachlite.config.agent import RolloutAgentSettings
-from coachlite.config.document import Document, Problem
-from coachlite.config.sections import LONGEST_EPISODE, SHORT_CAP, EnvSettings, ScheduleSettings
+from coachlite.config.document import Document, Problem, Sections
+from coachlite.config.env import EnvSettings
+from coachlite.config.sections import LONGEST_EPISODE, SHORT_CAP, ScheduleSettings
 from coachlite.environments.factory import EnvFactory
 from coachlite.environments.given import given_instance
 from coachlite.environments.levels import declared_time_limit, is_bundled
@@ -25,7 +26,7 @@ from coachlite.environments.shared_state import (
 from coachlite.environments.vector.time_step import SKIPPED_AT_ONCE
 from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import UserCodeError
-from coachlite.loading.stored import Sections
+from coachlite.loading.registries import AUTO
 from coachlite.system.resources import usable_cores
 from coachlite.system.seeds import derive_seed, globals_seeded
 from coachlite.training.long_episodes import (
@@ -43,12 +44,7 @@ _GIVE_EACH_ITS_OWN = "give each copy its own state (env.index_kwarg passes it an
 
 
 _MEASURING_SECONDS, _MEASURING_SHARE = 30.0, 0.1  # the share is of `schedule.budget_seconds`
-_COPIES = 4, 2  # for an agent without replay, in order of preference
-
-
-class CopyLimits(NamedTuple):
-    shared_state: str | None
-    most: int  # copies that can be open at once, including evaluation's
+_COPY_COUNTS = 4, 2  # for an agent without replay, in order of preference
 
 
 class _Limit(NamedTuple):
@@ -57,22 +53,22 @@ class _Limit(NamedTuple):
     remedy: str
 
 
-def copy_limits(factory: EnvFactory, schedule: ScheduleSettings, num_envs: int) -> CopyLimits:
+def copy_limits(factory: EnvFactory, schedule: ScheduleSettings, num_envs: int) -> tuple[str | None, int]:
     """The limits for `Auto`, which would like `num_envs` training copies and one for evaluation."""
     factory = factory.with_settings(num_envs=num_envs)
     env, most = factory.settings, num_envs + 1
-    ids = _open_together(env, schedule.model_copy(update={"evaluate_every": 1}), trains=True)
-    shared_state = env.shared_state or (_try_copies(factory, ids) if can_be_tried(env) else None)
+    ids = _copies_open_at_once(env, schedule.model_copy(update={"evaluate_every": 1}), trains=True)
+    shared_state = env.shared_state or (_test_for_shared_state(factory, ids) if can_be_tried(env) else None)
     if _allows_one_copy(env, shared_state):
         assert shared_state
         log.warning("%s Auto takes one copy, and evaluates only at the end.", finding(shared_state))
-        return CopyLimits(shared_state, 1)
+        return shared_state, 1
     if shared_state == "process":
         most = min(most, usable_cores() + 1)
     if can_be_tried(env) and (limit := count_copies(factory, ids[:most])):
-        log.warning("%s Auto plans for that many, evaluation's included.", _only(*limit))
+        log.warning("%s Auto plans for that many, evaluation's included.", _limit_message(*limit))
         most = limit[0]
-    return CopyLimits(shared_state, most)
+    return shared_state, most
 
 
 def safe_copies(
@@ -82,21 +78,21 @@ def safe_copies(
 
     `trains` is False for an offline agent, which has only evaluation's copies.
     """
-    env, ids = factory.settings, _open_together(factory.settings, schedule, trains=trains)
+    env, ids = factory.settings, _copies_open_at_once(factory.settings, schedule, trains=trains)
     if len(ids) == 1 and not (env.batched and env.num_envs > 1):
         return {}
     shared_state = env.shared_state
     if shared_state is None and env.resume == "restart":
-        return {"schedule": _for_one_real_system(env, schedule, document)} if trains else {}
+        return {"schedule": _schedule_for_hardware(env, schedule, document)} if trains else {}
     if shared_state is None and can_be_tried(env):
-        shared_state = _try_copies(factory, ids)
+        shared_state = _test_for_shared_state(factory, ids)
         may_be_limited = shared_state is None or (shared_state == "none" and len(ids) > 2)
         # A limit in this process says nothing about workers. With restarts, a failure may be temporary.
         is_counted = may_be_limited and not (env.num_workers or env.max_restarts)
         if is_counted and (limit := count_copies(factory, ids, _COUNTING_SECONDS)):
             # `shared_state` is not recorded, so that a resumed run counts again.
-            cause = _Limit(limit[0], _only(*limit), "free the licence or port that is lacking")
-            return {"schedule": _within(cause, env, schedule, document, trains=trains)}
+            cause = _Limit(limit[0], _limit_message(*limit), "free the licence or port that is lacking")
+            return {"schedule": _schedule_within(cause, env, schedule, document, trains=trains)}
     found = {"shared_state": shared_state}
     if shared_state in (None, "none"):
         return {"env": found}
@@ -115,10 +111,10 @@ def safe_copies(
         )
         return {"env": found | {"num_workers": env.num_envs}, "schedule": {"evaluation_envs": 1}}
     cause = _Limit(1, finding(shared_state), _GIVE_EACH_ITS_OWN)
-    return {"env": found, "schedule": _within(cause, env, schedule, document, trains=trains)}
+    return {"env": found, "schedule": _schedule_within(cause, env, schedule, document, trains=trains)}
 
 
-def _open_together(env: EnvSettings, schedule: ScheduleSettings, *, trains: bool) -> list[CopyId]:
+def _copies_open_at_once(env: EnvSettings, schedule: ScheduleSettings, *, trains: bool) -> list[CopyId]:
     """The most copies that the run has at one time. A batched environment counts as one."""
     episodes = min(1 if env.batched else schedule.evaluation_envs or 1, schedule.evaluation_episodes)
     training = [CopyId(n, RunPhase.TRAIN) for n in range(1 if env.batched or not trains else env.num_envs)]
@@ -126,7 +122,7 @@ def _open_together(env: EnvSettings, schedule: ScheduleSettings, *, trains: bool
     return training + evaluating if trains and schedule.evaluate_every else max(training, evaluating, key=len)
 
 
-def _try_copies(factory: EnvFactory, ids: list[CopyId]) -> Any:
+def _test_for_shared_state(factory: EnvFactory, ids: list[CopyId]) -> Any:
     """Finds `env.shared_state`. Two copies are enough, and a third if evaluation has other arguments."""
     if len(ids) == 1:  # a batched environment gets a second instance
         ids = [*ids, CopyId(1, RunPhase.TRAIN)]
@@ -138,7 +134,7 @@ def _allows_one_copy(env: Any, shared_state: str | None) -> bool:
     return shared_state == "machine" or (shared_state == "process" and (env.batched or not can_be_sent(env)))
 
 
-def _only(count: int, error: str) -> str:
+def _limit_message(count: int, error: str) -> str:
     copies = "1 copy" if count == 1 else f"{count} copies"
     return f"Only {copies} of the environment can be open at once, since one more failed with `{error}`."
 
@@ -147,11 +143,11 @@ def _asks_for_evaluations(schedule: ScheduleSettings, document: Document) -> str
     """The key by which the user asks for evaluations during training."""
     if schedule.stop_at_return is not None:
         return "schedule.stop_at_return"
-    is_planned = document.origin(("schedule", "evaluate_every")).source == "Auto"
+    is_planned = document.origin(("schedule", "evaluate_every")).source == AUTO
     return "schedule.evaluate_every" if document.value("schedule.evaluate_every") and not is_planned else None
 
 
-def _within(
+def _schedule_within(
     limit: _Limit, env: EnvSettings, schedule: ScheduleSettings, document: Document, *, trains: bool
 ) -> dict[str, Any]:
     """The changes to `schedule` that meet the limit. Raises if the user asked for more, with `env.strict`."""
@@ -176,7 +172,9 @@ def _within(
     return changes
 
 
-def _for_one_real_system(env: EnvSettings, schedule: ScheduleSettings, document: Document) -> dict[str, Any]:
+def _schedule_for_hardware(
+    env: EnvSettings, schedule: ScheduleSettings, document: Document
+) -> dict[str, Any]:
     """Turns off evaluation during training, since its copy might drive the same hardware."""
     has_others = env.num_envs > 1 or env.index_kwarg or env.evaluation_kwargs
     if has_others or not schedule.evaluate_every or _asks_for_evaluations(schedule, document):
@@ -243,9 +241,9 @@ def copies_to_try(
     is_chosen = document.value("env.num_envs") is not None
     if is_fixed or is_chosen or not forgets_earlier_parts(env, agent, schedule):
         return
-    ids = [CopyId(number, RunPhase.TRAIN) for number in range(max(_COPIES))] + [CopyId(0, RunPhase.TEST)]
+    ids = [CopyId(number, RunPhase.TRAIN) for number in range(max(_COPY_COUNTS))] + [CopyId(0, RunPhase.TEST)]
     most = limit[0] if (limit := count_copies(factory, ids)) else len(ids)
-    for copies in _COPIES:
+    for copies in _COPY_COUNTS:
         if copies < most:
             yield {"env.num_envs": copies}
         elif copies == most and not document.value("schedule.evaluate_every"):

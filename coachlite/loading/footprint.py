@@ -18,7 +18,7 @@ from coachlite.system.resources import shortage, spare_memory, usable_memory
 
 log = logging.getLogger(__name__)
 
-_UP_TO_TIMES = 5  # targets, gradients and the compiler's buffers may multiply the estimate by this
+_OVERHEAD_FACTOR = 5  # targets, gradients and the compiler's buffers may multiply the estimate by this
 # Sizes in bytes.
 _FLOAT = 4
 _WEIGHT = 6 * _FLOAT  # the weight and Adam's two moments, and a checkpoint's copy of all three
@@ -50,7 +50,7 @@ def footprint_problems(
     needing = f"mostly for {largest.what}, this needs {shortage(total, spare)}"
     if total > spare:
         yield Problem.at(keys[0], f"{needing}; lower {' or '.join(keys)}")
-    elif total * _UP_TO_TIMES > spare:
+    elif total * _OVERHEAD_FACTOR > spare:
         log.warning("Memory may run out: %s. If it does, lower %s.", needing, " or ".join(keys))
 
 

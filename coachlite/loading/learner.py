@@ -12,7 +12,7 @@ from coachlite.config.dataset import DatasetSettings
 from coachlite.config.document import Document, Problem
 from coachlite.config.network import LARGE_CNNS
 from coachlite.config.sb3_names import sb3_keys_within
-from coachlite.config.search import search_misfits
+from coachlite.config.search import search_problems, settings_by_key
 from coachlite.config.sections import ScheduleSettings, TuningParameters
 from coachlite.datasets.dataset import Dataset, load_dataset, locate
 from coachlite.environments.spaces.description import Spaces
@@ -28,7 +28,7 @@ def read_data(validator: Validator, spaces: Spaces | None, *, loads: bool) -> di
     """The validated `dataset` section and, if it `loads`, the `data` and its `spaces`."""
     settings = validator.settings("dataset", DatasetSettings)
     if settings and loads:
-        with validator.blaming("dataset", "path"):
+        with validator.reporting_at("dataset", "path"):
             framed = partial(with_frames, validator.document, start=validator.start)
             settings, data = load_data(settings, validator.document, spaces, framed)
             return {"dataset": settings, "data": data, "spaces": data.spaces}
@@ -87,17 +87,18 @@ def resolve_learner(validator: Validator, draft: TuningParameters, *, trains: bo
     learner = parameters.learner
     validator.problems += checks.conflicts(spec, learner, parameters.schedule, evaluates=draft.evaluate)
     validator.problems += capacity_problems(parameters.dataset, parameters.data, learner.memory)
+    if trains and parameters.search:
+        validator.problems += search_problems(parameters.search, settings_by_key(parameters.preset))
     if trains:
-        validator.problems += search_misfits(parameters.preset)
         validator.problems += footprint_problems(learner, parameters.schedule, document)
     if learner.memory:
         validator.problems += validator.class_of("memory").conflicts(parameters)
     validator.raise_problems()
 
     if trains:
-        validator.notices += checks.about_exploration(learner)
+        validator.notices += checks.exploration_notices(learner)
         validator.notices += [(logging.INFO, advice) for advice in sets.selection_advice(learner.spaces)]
-        validator.notices += checks.about_unused_keys(validator, spec, learner, parameters.preset)
+        validator.notices += checks.unused_key_notices(validator, spec, learner, parameters.preset)
     return parameters.replace(**compute_defaults(learner, parameters.compute))
 
 
@@ -119,7 +120,7 @@ def _agent_sections(
         "network": validator.settings("network", spec.NetworkSettings, torso=torso),
     }
     if sections["agent"] and sections["agent"].batch_transform and not validator.command.evaluate:
-        with validator.blaming("agent", "batch_transform"):
+        with validator.reporting_at("agent", "batch_transform"):
             if not callable(imports.resolve(sections["agent"].batch_transform)):
                 raise PresetError("expected a function f(batch, rng)")
     validator.problems += checks.section_problems(name, spec, data)

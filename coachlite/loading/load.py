@@ -19,7 +19,7 @@ from coachlite.errors import PresetError
 from coachlite.loading import teams
 from coachlite.loading.auto.planning import without_auto
 from coachlite.loading.policies import open_run
-from coachlite.loading.reading import Source, find_run, overridden, read_source, read_to_play
+from coachlite.loading.reading import Source, find_run, on_any_device, overridden, read_source
 from coachlite.loading.registries import asks_for_auto, same_type
 from coachlite.loading.resolve import read_environment, resolve
 from coachlite.loading.stored import StartingPoint, check_changes, lift_default_share, over_stored
@@ -82,7 +82,7 @@ def load_preset(
     if run and is_stored and (evaluate or source is None):
         source = run.path
 
-    base = (read_to_play if is_stored and evaluate else read_source)(source)
+    base = on_any_device(read_source(source)) if is_stored and evaluate else read_source(source)
     if is_level(source) and "env.type" in (overrides or {}):  # another type would inherit no level
         overrides = {"env.level": base.value("env.level"), **(overrides or {})}
     if run and source == run.path:
@@ -99,7 +99,7 @@ def load_preset(
         open_run=open_run,
     )
     if not (run and is_stored):
-        _forget_findings_of_another_environment(base, document)
+        _drop_stale_measurements(base, document)
         parameters = resolve(document, command)
         if (start := parameters.init_from) and parameters.env:
             refuse_unsaved_statistics(start, StartingPoint(start).wrappers, parameters.env)
@@ -110,7 +110,7 @@ def load_preset(
         return _resumed(run, document, command)
 
 
-def _forget_findings_of_another_environment(base: Document, document: Document) -> None:
+def _drop_stale_measurements(base: Document, document: Document) -> None:
     """Drops the measurements in a run's preset.yaml, if `--set` has changed the environment since."""
     if all(repr(base.value(f"env.{key}")) == repr(document.value(f"env.{key}")) for key in _DEFINING_KEYS):
         return
@@ -129,7 +129,7 @@ def _resumed(run: RunFolder, document: Document, command: Command) -> TuningPara
     if asks_for_auto(document) and _failed_before_first_step(run):
         return resolve(document, command)
     stored_document = read_source(run.path)
-    document = _going_on_from(stored_document, document)
+    document = _continued_from(stored_document, document)
     summary = run.read_summary()
     if summary and summary.stop_reason == "budget_seconds":
         document.data["schedule"]["stop_at_step"] = None  # it was recorded only to repeat the run
@@ -154,7 +154,7 @@ def _failed_before_first_step(run: RunFolder) -> bool:
     return has_failed and not (run.checkpoints.newest_first() or RunFolder(run.path.parent).holds_seeds())
 
 
-def _going_on_from(stored: Document, document: Document) -> Document:
+def _continued_from(stored: Document, document: Document) -> Document:
     """The document over the stored preset. Auto's stored choices all stand, since a new plan would differ."""
     document.data = with_moved_classes(document.data)  # as in the stored preset, so that they compare equal
     if asks_for_auto(document):
@@ -164,7 +164,7 @@ def _going_on_from(stored: Document, document: Document) -> Document:
 
 def load_continuing(source: Source, overrides: Mapping[str, Any], stored: Path) -> TuningParameters:
     """The preset that continues a study. It takes the study's stored values for what it leaves out."""
-    document = _going_on_from(read_source(stored), overridden(read_source(source), overrides))
+    document = _continued_from(read_source(stored), overridden(read_source(source), overrides))
     return resolve(document, Command(name=preset_name(source), open_run=open_run))
 
 
@@ -218,7 +218,7 @@ def load_for_evaluating(run_dir: Path, overrides: Mapping[str, Any], checkpoint:
     run = RunFolder(run_dir)
     state = run.checkpoints.load_policy(checkpoint)
     if state["description"] and run.preset.is_file():
-        stored = read_to_play(run_dir)
+        stored = on_any_device(read_source(run_dir))
         as_trained = copy.deepcopy(_values_for_the_agent(stored))
         document = overridden(stored, overrides)
         if _values_for_the_agent(document) == as_trained:
@@ -240,7 +240,7 @@ def _values_for_the_agent(document: Document) -> list[Any]:
 
 
 def _without_agent(validator: Validator, spaces: Any) -> TuningParameters:
-    draft = teams.with_teams(validator, read_environment(validator, spaces))
+    draft = teams.assign_teams(validator, read_environment(validator, spaces))
     schedule = validator.settings("schedule", ScheduleSettings)
     validator.raise_problems()
     assert schedule

@@ -75,17 +75,18 @@ def _policies(
     """With `may_run_copies`, an agent that is not bundled may come from the run's `code/`."""
 
     @functools.cache
-    def agent() -> Any:
+    def from_agent() -> dict[str, NetworkPolicy]:
         from coachlite.agents.registry import create_agent
         from coachlite.loading.acting import load_for_acting
 
-        return create_agent(None, load_for_acting(run_dir, which, may_run_copies=may_run_copies))
+        parameters = load_for_acting(run_dir, which, may_run_copies=may_run_copies)
+        return create_agent(None, parameters).current_policies()
 
     def policy(name: str | None) -> Policy:
         team, seat = chosen_team(state, name, "`team`")
         own = policies_by_team(state)[team or ONLY_TEAM]
         if own["description"]:
             return acting_for(NetworkPolicy.from_state(own), seat)
-        return acting_for((agent().members[team] if team else agent()).current_policy(), seat)
+        return acting_for(from_agent()[team or ONLY_TEAM], seat)
 
     return list(map(policy, names))

@@ -63,9 +63,8 @@ def read_source(source: Source) -> Document:
     return with_bases(read_preset_file(path), same_type, read_as_base, (path.resolve(),))
 
 
-def read_to_play(source: Source) -> Document:
-    """A run's preset without `compute.device`, so that a policy trained on a GPU plays anywhere."""
-    document = read_source(source)
+def on_any_device(document: Document) -> Document:
+    """Removes `compute.device` from a run's preset, so that a policy trained on a GPU plays without one."""
     if isinstance(compute := document.data.get("compute"), dict):
         compute.pop("device", None)
     return document

@@ -44,7 +44,7 @@ def resolve(
     """
     trains = trains or not (spaces or command.evaluate)
     validator = Validator(document, command)
-    draft = teams.with_teams(validator, read_environment(validator, spaces))
+    draft = teams.assign_teams(validator, read_environment(validator, spaces))
     if document.data.get("dataset") is not None:
         is_needed = (trains and draft.spaces) or not (draft.spaces or _needs_env(document))
         draft = draft.replace(**read_data(validator, draft.spaces, loads=probes and bool(is_needed)))
@@ -52,7 +52,7 @@ def resolve(
         validator.raise_problems()
         validator.document = planned(validator.document, draft, validator.start)
         env, self_play = validator.typed_settings("env"), validator.top_level_value("self_play")
-        draft = teams.with_teams(validator, draft.replace(env=env or draft.env, self_play=self_play))
+        draft = teams.assign_teams(validator, draft.replace(env=env or draft.env, self_play=self_play))
     parameters = teams.resolve_teams(validator, draft, trains=trains)
 
     if trains and probes and parameters.env:

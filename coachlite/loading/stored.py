@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from coachlite.config.document import Document, KeyPath, Problem, dotted
+from coachlite.config.document import Document, KeyPath, Problem, Sections, changes_type, dotted
 from coachlite.config.objects import may_be_same
 from coachlite.config.presets import layered
 from coachlite.config.sections import EVALUATION_SHARE, Preset
@@ -62,8 +62,6 @@ MAY_CHANGE = (
     "schedule.max_seconds",
     "schedule.stop_at_step",
 )
-
-Sections = dict[str, dict[str, Any]]
 
 
 def _conflicts(stored: dict[str, Any], given: dict[str, Any]) -> Iterator[Problem]:
@@ -153,8 +151,7 @@ def over_stored(document: Document, stored: Document) -> Document:
     if given.get("self_play") is True:  # the same as an empty section, which keeps the stored keys
         given["self_play"] = {}
     for name in ("agent", "env"):  # another type is refused later, and merging first would hide that error
-        own, theirs = given.get(name), stored.data.get(name)
-        if isinstance(own, dict) and isinstance(theirs, dict) and not _is_same_type(name, own, theirs):
+        if changes_type(name, stored.data.get(name), given.get(name), same_type):
             return document
 
     lift_default_share(stored, document)
@@ -170,10 +167,6 @@ def over_stored(document: Document, stored: Document) -> Document:
         if is_kept(name) and (name in given or name not in ("env", "dataset"))
     }
     return layered(Document(kept, stored.origins), Document(given, document.origins), same_type)
-
-
-def _is_same_type(name: str, own: dict[str, Any], theirs: dict[str, Any]) -> bool:
-    return "type" not in own or same_type(name, theirs.get("type"), own["type"])
 
 
 class StartingPoint:

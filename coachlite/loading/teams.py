@@ -21,7 +21,7 @@ from coachlite.config.document import Document, Problem, Sections
 from coachlite.config.limits import MAX_SINGLE_COPIES
 from coachlite.config.presets import layered
 from coachlite.config.sections import LearnerSettings, TuningParameters
-from coachlite.config.settings import Settings, validate
+from coachlite.config.settings import Settings, keys_of, validate
 from coachlite.config.teams import (
     RANDOM,
     TEAM_ENV_KEYS,
@@ -45,7 +45,7 @@ from coachlite.evaluation.sides import (
     written,
 )
 from coachlite.loading import sets
-from coachlite.loading.checks import about_length
+from coachlite.loading.checks import length_notices
 from coachlite.loading.defaults import with_frames
 from coachlite.loading.learner import resolve_learner
 from coachlite.loading.registries import same_type
@@ -78,21 +78,20 @@ def retyped_as_game(validator: Validator, problems: Sequence[Problem] | None = N
     return is_game
 
 
-def with_teams(validator: Validator, draft: TuningParameters) -> TuningParameters:
+def assign_teams(validator: Validator, draft: TuningParameters) -> TuningParameters:
     """Puts every agent of a game into a team. A single agent's preset may have no key that is for games."""
     game, document = draft.spaces, validator.document
-    if not game:
+    if not game and document.data.get("env") is not None:  # making the environment failed
         return draft
     if not isinstance(game, Game):
-        for key in ("teams", "self_play", "expect.opponent"):
-            if (value := document.value(key)) or (key == "self_play" and value == {}):
-                validator.problems.append(Problem.at(key, _ONLY_FOR_GAMES))
-        return draft.replace(spaces=with_frames(document, game, validator.start))
+        return _as_single_agent(validator, draft)
     validator.raise_problems()
     problems = validator.problems
-    teams = {name: _named(name, team, game, document, problems) for name, team in draft.teams.items()}
+    teams = {
+        name: _with_named_agents(name, team, game, document, problems) for name, team in draft.teams.items()
+    }
     problems += _overlaps(teams)
-    teams |= _teams_of_the_rest(game, teams)
+    teams |= _default_teams(game, teams)
     if not problems and all(team.policy for team in teams.values()):
         problems.append(Problem(("teams",), "every team has a fixed policy, so none is left to learn"))
     members = {
@@ -106,26 +105,37 @@ def with_teams(validator: Validator, draft: TuningParameters) -> TuningParameter
     if document.data.get("dataset") is not None:
         problems.append(Problem(("dataset",), "a dataset holds a single agent's steps, and this has several"))
     validator.raise_problems()
-    opponent = _anchored(draft.expect.opponent, document, "expect", "opponent")
+    opponent = _with_absolute_path(draft.expect.opponent, document, "expect", "opponent")
     expect = draft.expect.model_copy(update={"opponent": opponent})
     return draft.replace(teams=teams, spaces=game, expect=expect, self_play=self_play)
 
 
-def _named(
+def _as_single_agent(validator: Validator, draft: TuningParameters) -> TuningParameters:
+    """Refuses the keys for games. A stored run that learned from a dataset may have some: it ignores them."""
+    for key in ("teams", "self_play", "expect.opponent"):
+        value, problem = validator.document.value(key), Problem.at(key, _ONLY_FOR_GAMES)
+        if (value or (key == "self_play" and value == {})) and not validator.is_stored(problem.path):
+            validator.problems.append(problem)
+    spaces = draft.spaces and with_frames(validator.document, draft.spaces, validator.start)
+    expect = draft.expect.model_copy(update={"opponent": None})
+    return draft.replace(spaces=spaces, teams={}, self_play=None, expect=expect)
+
+
+def _with_named_agents(
     name: str, team: TeamSettings, game: Game, document: Document, problems: list[Problem]
 ) -> TeamSettings:
     patterns = [(name, f"{name}_*")] if team.agents is None else [(each,) for each in team.agents]
-    agents = _matching(patterns, game.agents, ("teams", name, "agents"), problems)
+    agents = _matching_agents(patterns, game.agents, ("teams", name, "agents"), problems)
     if team.policy:
         keys = [key for key in ("identify", *TEAM_ENV_KEYS, *TEAM_SECTIONS) if getattr(team, key)]
         problems += [
             Problem(("teams", name, key), "a team with a fixed policy does not learn") for key in keys
         ]
-    policy = _anchored(team.policy, document, "teams", name, "policy")
+    policy = _with_absolute_path(team.policy, document, "teams", name, "policy")
     return team.model_copy(update={"agents": agents, "policy": policy})
 
 
-def _matching(
+def _matching_agents(
     alternatives: Sequence[tuple[str, ...]], agents: list[str], key: tuple[str, ...], problems: list[Problem]
 ) -> tuple[str, ...]:
     """The matching agents, in the game's order. Each tuple of patterns must match at least one."""
@@ -149,14 +159,14 @@ def _with_named_sides(settings: SelfPlay, game: Game, problems: list[Problem]) -
         [game.agents[each] for team in game.learners.values() for each in team.agents],
     )
     sides = tuple(
-        _matching([(each,) for each in side], game.agents, key, problems) for side in settings.sides
+        _matching_agents([(each,) for each in side], game.agents, key, problems) for side in settings.sides
     )
     if not problems and (len(sides) < 2 or sorted(sum(sides, ())) != sorted(learners)):
         problems.append(Problem(key, f"give two or more sides, with each of {', '.join(learners)} on one"))
     return settings.model_copy(update={"sides": sides})
 
 
-def _anchored(player: str | None, document: Document, *key: str) -> str | None:
+def _with_absolute_path(player: str | None, document: Document, *key: str) -> str | None:
     """A run's path is relative to the preset that names it."""
     if player is None or player == RANDOM or is_rule(player):
         return player
@@ -170,7 +180,7 @@ def _overlaps(teams: Mapping[str, TeamSettings]) -> Iterator[Problem]:
             yield Problem(("teams", name, "agents"), f"{taken[0]} is in the team {first[taken[0]]} already")
 
 
-def _teams_of_the_rest(game: Game, teams: Mapping[str, TeamSettings]) -> dict[str, TeamSettings]:
+def _default_teams(game: Game, teams: Mapping[str, TeamSettings]) -> dict[str, TeamSettings]:
     """Groups the unnamed agents by their spaces. The team of `player_1` and `player_2` is named `player`."""
     named = {agent for team in teams.values() for agent in team.agents or ()}
     groups: dict[int, list[str]] = {}
@@ -216,7 +226,7 @@ def resolve_teams(validator: Validator, draft: TuningParameters, *, trains: bool
         parameters = resolve_learner(validator, draft, trains=trains)
         if isinstance(parameters.agent, AdvantageSettings) and parameters.agent.central_critic:
             raise validator.document.error([Problem.at("agent.central_critic", _ONLY_FOR_GAMES)])
-        validator.notices += about_length(parameters.learner, parameters.schedule)
+        validator.notices += length_notices(parameters.learner, parameters.schedule)
         return parameters
     validator.raise_problems()
     validator.notices = []
@@ -322,15 +332,11 @@ def _self_play_defaults(spaces: Spaces) -> Sections:
     return {"agent": agent, "schedule": {"evaluation_episodes": 100}}
 
 
-def _keys_of(section: Settings | None) -> dict[str, Any]:
-    return section.model_dump() if section else {}
-
-
 def _differences(own: LearnerSettings, first: LearnerSettings) -> dict[str, Any]:
     """Only differences are recorded, so that a later change at the preset's top level reaches every team."""
     inherits, differences = own.agent.type == first.agent.type, {}
     for name in TEAM_SECTIONS:
-        values, usual = _keys_of(getattr(own, name)), _keys_of(getattr(first, name))
+        values, usual = keys_of(getattr(own, name)), keys_of(getattr(first, name))
         if inherits and values.get("type") == usual.get("type"):
             values = {key: value for key, value in values.items() if value != usual[key]}
         differences[name] = values or None

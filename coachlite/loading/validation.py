@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from coachlite.config import imports
-from coachlite.config.document import Document, Problem, Sections
+from coachlite.config.document import Document, KeyPath, Problem, Sections, changes_type
 from coachlite.config.limits import past_limits
 from coachlite.config.sections import SECTIONS, Command, GeneralSettings
 from coachlite.config.settings import Model, unknown_key, unknown_key_problems, validate
@@ -29,21 +29,21 @@ class Validator:
         self.defaults: Sections = {"env": {"type": "Gym"}}  # the agent's are added once it is known
         self.notices: list[tuple[int, str]] = []  # log levels and messages, logged if the preset is used
         # Huge sizes are refused first, since making the environment with them might never end.
-        self.problems = [problem for problem in past_limits(document) if not self._is_stored(problem)]
+        self.problems = [problem for problem in past_limits(document) if not self.is_stored(problem.path)]
         self.raise_problems()
 
-    def _is_stored(self, problem: Problem) -> bool:
-        """Whether the key comes from the run's own preset.yaml. A stored run keeps its sizes."""
+    def is_stored(self, key: KeyPath) -> bool:
+        """Returns whether the key comes from the run's own preset.yaml, which newer checks must accept."""
         if not (self.command.run_dir and (run := RunFolder(self.command.run_dir)).holds_run()):
             return False
-        return Path(self.document.origin(problem.path).source).resolve() == run.preset.resolve()
+        return Path(self.document.origin(key).source).resolve() == run.preset.resolve()
 
     def raise_problems(self) -> None:
         if self.problems:
             raise self.document.error(self.problems)
 
     @contextlib.contextmanager
-    def blaming(self, *path: Any) -> Iterator[None]:
+    def reporting_at(self, *path: Any) -> Iterator[None]:
         """Records a `PresetError` as a problem with the key at `path`."""
         try:
             yield
@@ -58,12 +58,12 @@ class Validator:
         values = {key: self.top_level_value(key) for key in GeneralSettings.model_fields}
         known = len(self.problems)
         for index, entry in enumerate(values["imports"]):
-            with self.blaming("imports", index):
+            with self.reporting_at("imports", index):
                 imports.import_entry(entry)
         if len(self.problems) > known:  # going on would only report the names that it failed to register
             self.raise_problems()
         for index, callback in enumerate(() if self.command.evaluate else values["callbacks"]):
-            with self.blaming("callbacks", index):
+            with self.reporting_at("callbacks", index):
                 check_callback(callback)
         seed = secrets.randbelow(1_000_000) if values["seed"] is None else values["seed"]
         return values | {"seed": seed, "imports": tuple(dict.fromkeys(values["imports"]))}
@@ -80,8 +80,7 @@ class Validator:
         given, defaults = self.document.data.get(name), self.defaults.get(name, {})
         if not isinstance(given, dict):
             return defaults if given is None else given
-        has_other_type = "type" in given and not same_type(name, defaults.get("type"), given["type"])
-        return given if has_other_type else defaults | given
+        return given if changes_type(name, defaults, given, same_type) else defaults | given
 
     def settings(self, name: str, model: type[Model], **decided: Any) -> Model | None:
         """The validated section, or None if it has problems. `decided` values replace the written ones."""
@@ -115,7 +114,7 @@ class Validator:
                 message = "Auto plans for all the teams, so it belongs in the preset's own agent section."
             self.problems.append(Problem((name, "type"), message))
         else:
-            with self.blaming(name, "type"):
+            with self.reporting_at(name, "type"):
                 return class_named(name, section["type"])
         return None
 

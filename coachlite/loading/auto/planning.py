@@ -114,7 +114,7 @@ def planned(document: Document, draft: TuningParameters, start: StartingPoint | 
         if start.offline_policy(sections["agent"]["type"]):  # fine-tuning has lower default rates
             sections["agent"].pop("learning_rate")
             sections["schedule"]["critic_warmup_steps"] = plan.steps // 10
-    _drop_ruled_out(sections, document, schedule, draft.normalization)
+    _drop_conflicts(sections, document, schedule, draft.normalization)
     _fit_sizes(sections["agent"], sections["env"]["num_envs"] * (request.seats or 1), document)
     merged = layered(document_from(sections, AUTO), document, _keeps_plan)
     if not steps:
@@ -124,7 +124,7 @@ def planned(document: Document, draft: TuningParameters, start: StartingPoint | 
     copies, workers = merged.value("env.num_envs"), merged.value("env.num_workers")
     log.info(
         "Auto: %s. It plans for %s.\nIt chose %s, since %s: %s of the environment%s, and batches of %s.",
-        _findings(seen, env),
+        _survey_summary(seen, env),
         how_long,
         plan.name,
         plan.reason,
@@ -190,7 +190,7 @@ def _with_copy_limits(
     return request, shared_state
 
 
-def _findings(seen: Survey, env: Any) -> str:
+def _survey_summary(seen: Survey, env: Any) -> str:
     if env.resume == "restart":
         return f"it does not move hardware to time it, and assumes {seen.step_seconds:g} s for a step"
     episodes = (
@@ -218,7 +218,7 @@ def _keeps_plan(section: str, planned_type: Any, given_type: Any) -> bool:
     return section != "exploration" or same_type(section, "EGreedy", given_type)
 
 
-def _drop_ruled_out(
+def _drop_conflicts(
     sections: Sections, document: Document, schedule: ScheduleSettings, normalization: str
 ) -> None:
     """Drops the plan's keys that would conflict with the user's."""

@@ -39,8 +39,8 @@ _ONE_COPY = "one copy meets a long episode's parts in turn, and replay keeps the
 _FEW_STEPS = "steps are few, and replay gets most out of each"
 
 # The trainer's own overheads, each as the number of multiplications that take as long.
-_FOR_ACTING, _FOR_A_COPY, _FOR_AN_UPDATE = 2e6, 2e5, 3e6
-_FOR_A_MOVE, _FOR_A_BOARD = 1e6, 2e4  # for a move of a game, and for each cell of a board in each pass
+_ACTING_WORK, _COPY_WORK, _UPDATE_WORK = 2e6, 2e5, 3e6
+_MOVE_WORK, _BOARD_CELL_WORK = 1e6, 2e4  # for a move of a game, and for each cell of a board in each pass
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ def plan(request: Request) -> Plan:
     spread = _steps_to_spread_over(request.survey, env["num_envs"], steps)
     if spread and not request.num_envs and not _can_spread(request, env, spread, steps):
         fewer = replace(request, most_copies=env["num_envs"] // 2)
-        if _copies(fewer, env["num_envs"])["num_envs"] < env["num_envs"]:
+        if _env_section(fewer, env["num_envs"])["num_envs"] < env["num_envs"]:
             return plan(fewer)
     if (alone := _as_one_copy_with_replay(request, env["num_envs"], spread, steps)) != request:
         return plan(alone)._replace(reason=_ONE_COPY)
@@ -175,8 +175,11 @@ def _ppo(request: Request) -> Recipe:
     epochs = 4 if request.has_torso or request.spaces.observations.width(1) > _MANY_INPUTS else 8
 
     def sized(copies: int, batch_size: int) -> tuple[dict[str, int], int, int]:
-        env, work = _copies(request, copies), _update_work(request, [64, 64], batch_size, passes=6)
-        return env, batch_size, _steps(request, env, epochs / batch_size * work)
+        env, work = (
+            _env_section(request, copies),
+            _update_work(request, [64, 64], batch_size, passes=6),
+        )
+        return env, batch_size, _estimated_steps(request, env, epochs / batch_size * work)
 
     env, batch_size, steps = sized(256 if request.survey.steps_as_one else 16, 256)
     # About 150 rollouts, each long enough that returns do not rest on the critic alone.
@@ -187,8 +190,8 @@ def _ppo(request: Request) -> Recipe:
         agent |= {} if request.has_torso or request.survey.pays_at_end else {"gae_lambda": 0.5}
     rollout = _power_of_two(min(rollout, steps / 10))
     agent |= {
-        "learning_rate": _falling(rate, steps, request),
-        "rollout_steps_per_env": _steps_of_each(env, rollout),
+        "learning_rate": _decaying_rate(rate, steps, request),
+        "rollout_steps_per_env": _rollout_steps_per_env(env, rollout),
         "batch_size": min(batch_size, max(rollout, 2)),
     }
     return Recipe({"env": env, "agent": agent}, steps)
@@ -198,17 +201,21 @@ def _ppo_in_game(request: Request) -> Recipe:
     """The other agents make returns noisy, so the horizon is short and advantages rely on the critic."""
     survey, seats, hidden = request.survey, request.seats or 1, [128, 128]
     is_board = request.self_play and not request.has_torso and _is_board(request.spaces)
-    env, batch_size, epochs = _copies(request, 64), 256, 2 if is_board else 4 if request.self_play else 8
+    env, batch_size, epochs = (
+        _env_section(request, 64),
+        256,
+        2 if is_board else 4 if request.self_play else 8,
+    )
     work = _update_work(request, hidden, batch_size, passes=6) / batch_size
-    work += _FOR_A_BOARD * request.spaces.observations.ordinary_size * is_board
-    steps = _steps(request, env, survey.moves_per_step * (epochs * work + _FOR_A_MOVE))
+    work += _BOARD_CELL_WORK * request.spaces.observations.ordinary_size * is_board
+    steps = _estimated_steps(request, env, survey.moves_per_step * (epochs * work + _MOVE_WORK))
     moves = steps * survey.moves_per_step
     rollout = _power_of_two(min(max(moves / 200, 1024), 4096, moves / 10))
     turns = (
         (survey.episode_length or math.inf) * survey.moves_per_step / seats
     )  # for each agent in an episode
     agent: dict[str, Any] = {
-        "learning_rate": _falling(5e-3 if request.self_play else 2e-3, steps, request),
+        "learning_rate": _decaying_rate(5e-3 if request.self_play else 2e-3, steps, request),
         "discount": round(min(max(1 - 2 / turns, 0.9), 0.99), 2),
         "gae_lambda": 0.4 if request.self_play else 0.8,
         "rollout_steps_per_env": max(_power_of_two(rollout / (env["num_envs"] * seats)), 4),
@@ -227,14 +234,16 @@ def _is_board(spaces: Spaces) -> bool:
 
 def _pqn(request: Request) -> Recipe:
     """It uses dense layers, which manage several times as many steps as convolutions in the same time."""
-    env, hidden, batch_size, epochs = _copies(request, 64), [128, 64], 256, 2
-    steps = _steps(request, env, epochs / batch_size * _update_work(request, hidden, batch_size, passes=2))
+    env, hidden, batch_size, epochs = _env_section(request, 64), [128, 64], 256, 2
+    steps = _estimated_steps(
+        request, env, epochs / batch_size * _update_work(request, hidden, batch_size, passes=2)
+    )
     rollout = _power_of_two(min(2048, steps / 10))
     sections: Sections = {
         "env": env,
         "agent": {
-            "learning_rate": _falling(2e-3, steps, request),
-            "rollout_steps_per_env": _steps_of_each(env, rollout),
+            "learning_rate": _decaying_rate(2e-3, steps, request),
+            "rollout_steps_per_env": _rollout_steps_per_env(env, rollout),
             "batch_size": min(batch_size, max(rollout, 2)),
             "epochs": epochs,
         },
@@ -246,14 +255,14 @@ def _pqn(request: Request) -> Recipe:
 
 def _dqn(request: Request) -> Recipe:
     """Close to DQN's own defaults, which scored better than more updates or longer returns."""
-    env = _copies(request, 1 if request.seconds is None else 4)
+    env = _env_section(request, 1 if request.seconds is None else 4)
     batch_size = 32 if request.spaces.observations.framed else 128
-    steps = _steps(request, env, _update_work(request, [128, 64], batch_size, passes=4) / 4)
+    steps = _estimated_steps(request, env, _update_work(request, [128, 64], batch_size, passes=4) / 4)
     period = _power_of_two(min(max(steps / 100, 4), 64))
     sections: Sections = {
         "env": env,
         "agent": {
-            "learning_rate": _falling(1e-3, steps, request),
+            "learning_rate": _decaying_rate(1e-3, steps, request),
             "batch_size": batch_size,
             "train_every": period,
             "updates_per_train": period // 4,
@@ -267,18 +276,18 @@ def _dqn(request: Request) -> Recipe:
 def _sac(request: Request) -> Recipe:
     """Small, plain networks. In equal time, neither normalisation nor a categorical critic scored better."""
     survey, hidden, batch_size = request.survey, [64, 64], 128
-    env = _copies(request, 8 if request.steps is None or request.steps > 20_000 else 1)
+    env = _env_section(request, 8 if request.steps is None or request.steps > 20_000 else 1)
     work = _update_work(request, hidden, batch_size, passes=9)
     # Updates get about as much time as steps. With a limit on steps only, there are two for each step.
     affordable = survey.step_seconds / (work * survey.multiplication_seconds)
     ratio = 2.0 if request.seconds is None else _power_of_two(min(max(affordable, 0.5), 4) * 2) / 2
-    steps = _steps(request, env, ratio * work)
+    steps = _estimated_steps(request, env, ratio * work)
     period = max(_power_of_two(min(32 / ratio, steps / 100)), math.ceil(1 / ratio))
     capacity = largest_capacity(request.spaces, 100_000 if request.has_torso else 1_000_000)
     sections: Sections = {
         "env": env,
         "agent": {
-            "learning_rate": _falling(2e-3, steps, request),
+            "learning_rate": _decaying_rate(2e-3, steps, request),
             "batch_size": batch_size,
             "train_every": period,
             "updates_per_train": round(period * ratio),
@@ -308,11 +317,11 @@ def _sac_returns(survey: Survey, steps: int) -> dict[str, Any]:
 AGENTS = {"PPO": _ppo, "DQN": _dqn, "SAC": _sac, "PQN": _pqn}
 
 
-def _steps_of_each(env: dict[str, int], rollout: int) -> int:
+def _rollout_steps_per_env(env: dict[str, int], rollout: int) -> int:
     return max(_power_of_two(rollout / env["num_envs"]), min(16, max(rollout, 2)))
 
 
-def _copies(request: Request, wanted: int) -> dict[str, int]:
+def _env_section(request: Request, wanted: int) -> dict[str, int]:
     step = request.survey.step_seconds
     if not request.survey.steps_as_one:
         wanted = min(wanted, max(request.cores, _power_of_two(_LONGEST_ROUND / step)))
@@ -337,22 +346,22 @@ def _update_work(request: Request, hidden: list[int], batch_size: int, *, passes
     """An update's cost in multiplications. `passes` is its measured cost in forward passes."""
     inputs = request.spaces.observations.ordinary_size
     dense = dense_work(request.spaces, request.hidden or hidden, ITEM_HIDDEN, request.survey.most_items)
-    return _FOR_AN_UPDATE + passes * batch_size * (CONVOLUTION_WORK * inputs if request.has_torso else dense)
+    return _UPDATE_WORK + passes * batch_size * (CONVOLUTION_WORK * inputs if request.has_torso else dense)
 
 
-def _steps(request: Request, env: dict[str, int], work_for_a_step: float) -> int:
+def _estimated_steps(request: Request, env: dict[str, int], work_for_a_step: float) -> int:
     if request.seconds is None:
         assert request.steps
         return request.steps
     survey, count = request.survey, env["num_envs"]
     side_by_side = count if survey.steps_as_one else env.get("num_workers", 1)
-    own_work = _FOR_ACTING / count + _FOR_A_COPY / (count if survey.steps_as_one else 1) + work_for_a_step
+    own_work = _ACTING_WORK / count + _COPY_WORK / (count if survey.steps_as_one else 1) + work_for_a_step
     each = survey.step_seconds / side_by_side + own_work * survey.multiplication_seconds
     each += ROUND_TRIP_SECONDS / count * request.has_process_for_each
     return max(min(_rounded(request.seconds / each), request.steps or math.inf), 1)  # type: ignore[return-value]
 
 
-def _falling(rate: float, steps: int, request: Request) -> dict[str, float]:
+def _decaying_rate(rate: float, steps: int, request: Request) -> dict[str, float]:
     """A falling learning rate. Under a time limit it ends above 0, since the run may outlast the estimate."""
     rate = _RATE_FOR_IMAGES if request.spaces.observations.framed else rate
     return {"from": rate, "to": 0 if request.seconds is None else rate / 20, "steps": steps}
@@ -382,7 +391,7 @@ def _schedule(request: Request, steps: int) -> dict[str, Any]:
 
 
 def evaluation_step_seconds(survey: Survey) -> float:
-    return survey.step_seconds + _FOR_ACTING * survey.multiplication_seconds
+    return survey.step_seconds + _ACTING_WORK * survey.multiplication_seconds
 
 
 def _power_of_two(number: float) -> int:

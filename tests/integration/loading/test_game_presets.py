@@ -1,6 +1,7 @@
 """Teams and self-play in a preset, and what is refused."""
 
 import logging
+import shutil
 from pathlib import Path
 
 import games
@@ -10,6 +11,7 @@ from running import tiny
 
 import coachlite
 from coachlite.environments.probe import dry_run
+from coachlite.loading.load import load_for_evaluating
 
 
 def teams_of(level, **overrides):
@@ -142,6 +144,22 @@ def test_what_is_refused(level, overrides, message):
 def test_a_single_agent_cannot_have_a_games_keys(key):
     with pytest.raises(coachlite.PresetError, match="several agents"):
         coachlite.load_preset(tiny("PPO", **key))
+
+
+def test_a_dataset_alone_cannot_have_a_games_keys():
+    with pytest.raises(coachlite.PresetError, match=r"self_play: .*several agents"):
+        coachlite.load_preset(tiny("BC") | {"env": None, "self_play": {}})
+
+
+def test_a_stored_single_agent_run_ignores_a_games_keys():
+    """Earlier releases let a run that learned from a dataset alone store such keys."""
+    run = Path(shutil.copytree(Path(__file__).parents[2] / "stored_runs/format-2-short/log", "run"))
+    stored = (run / "preset.yaml").read_text().replace("opponent: null", "opponent: random")
+    (run / "preset.yaml").write_text(f"{stored}self_play: {{}}\nteams: {{a: {{}}}}\n")
+    for parameters in (load_for_evaluating(run, {}, "last"), coachlite.load_preset(run, evaluate=True)):
+        assert (parameters.expect.opponent, parameters.self_play, parameters.teams) == (None, None, {})
+    with pytest.raises(coachlite.PresetError, match=r"--set: expect\.opponent: .*several agents"):
+        load_for_evaluating(run, {"expect.opponent": "random"}, "last")
 
 
 def test_check_plays_the_rules_too():
