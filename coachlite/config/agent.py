@@ -15,12 +15,12 @@ from coachlite.config.settings import (
 
 
 class AgentSettings(TypedSettings):
-    uses_next_action_mask: ClassVar[bool] = False  # its targets maximise over the allowed next actions
+    uses_next_action_mask: ClassVar[bool] = False  # whether targets maximise over the allowed next actions
 
     learning_rate: Rate = 3e-4
     """Adam's learning rate."""
     discount: Fraction = 0.99
-    """How much a reward one step later is worth."""
+    """The discount factor, gamma: how much a reward one step later is worth."""
     max_gradient_norm: NonNegative | None = None
     """A gradient with a larger norm is scaled down to this norm. `null` for no limit."""
     adam_epsilon: Positive = 1e-8
@@ -84,13 +84,13 @@ class OfflineValueSettings(OfflineAgentSettings):
 
 
 def collection_period(settings: Any, num_envs: int) -> int:
-    """The steps from one round of updates to the next."""
+    """Returns the environment steps from one round of updates to the next."""
     if isinstance(settings, ReplayAgentSettings):
         return settings.train_every
     return settings.rollout_steps_per_env * num_envs
 
 
 def heatup_steps(settings: Any, num_envs: int, asked_for: int) -> int:
-    """Without replay, the heat-up is rounded up to whole rollouts, so that no update sees a random action."""
+    """Returns the heat-up steps. Without replay they fill whole rollouts, so no update sees random play."""
     period = 1 if isinstance(settings, ReplayAgentSettings) else collection_period(settings, num_envs)
     return math.ceil(asked_for / period) * period

@@ -1,4 +1,4 @@
-"""What a process on another machine needs of this one: the user's files, and the savers' state."""
+"""Packs the user's files and this process's registered state, to send to a Ray node on another machine."""
 
 import ast
 import contextlib
@@ -17,13 +17,13 @@ from coachlite.errors import PresetError
 from coachlite.system.context import Snapshot
 
 MAX_BYTES = 500_000_000
-# Variables that a node takes from the sender. The first two change how sums round.
+# The environment variables that are sent to a node. The first two affect floating-point rounding.
 _VARIABLES = ("TF_ENABLE_ONEDNN_OPTS", "XLA_FLAGS", "TF_CPP_MIN_LOG_LEVEL", "OPENBLAS_NUM_THREADS")
 
 
 class Bundle:
     def __init__(self, preset: Any, also: Iterable[Path] = ()) -> None:
-        """`preset` is plain data. Its imports must have been imported."""
+        """Reads the files that `preset`, given as plain data, needs. Its `imports` must already have run."""
         self.version, self.working_folder = coachlite.__version__, Path.cwd()
         self.variables = {name: os.environ[name] for name in _VARIABLES if name in os.environ}
         self.snapshot = Snapshot()
@@ -43,7 +43,7 @@ class Bundle:
         self.files = {path: path.read_bytes() for path in paths}
 
     def unpack(self, root: Path) -> None:
-        """Makes this process like the one that packed, with copies of its files under `root`."""
+        """Writes the files under `root`, and restores the sender's imports and state in this process."""
         if self.version != coachlite.__version__:
             raise PresetError(f"--ray: a node has coachlite {coachlite.__version__}, not {self.version}.")
         for path, content in self.files.items():
@@ -51,7 +51,7 @@ class Bundle:
             copy.parent.mkdir(parents=True, exist_ok=True)
             copy.write_bytes(content)
         imports.relocate(root)
-        # Ray adds the sender's working folder, where this machine may have other files of the same names.
+        # Ray puts the sender's folder on `sys.path`. Use the copy, since this node's own files may differ.
         sys.path[:] = [
             str(imports.located(Path(each))) if Path(each) in self.homes else each for each in sys.path
         ]
@@ -64,7 +64,7 @@ class Bundle:
 
 
 def _code_and_its_data(entries: tuple[str, ...], homes: list[Path]) -> set[Path]:
-    """The imported files, the modules that they import from beside them, and the files that they name."""
+    """Returns the imported files, the local modules that they import, and the data files that they name."""
     found: set[Path] = set()
     unread = list(imports.source_files(entries).values())
     while unread:
@@ -81,10 +81,10 @@ def _code_and_its_data(entries: tuple[str, ...], homes: list[Path]) -> set[Path]
 
 
 def _files_named(values: Iterable[Any], folders: list[Path]) -> Iterator[Path]:
-    """The files in these folders that the values name. An absolute path would not lead to a node's copy."""
+    """Yields the files in `folders` that the values name. Skips absolute paths, which a node cannot remap."""
     for name in {value for value in values if isinstance(value, str)}:
         for folder in folders:
-            with contextlib.suppress(OSError, ValueError):  # most strings are no paths
+            with contextlib.suppress(OSError, ValueError):  # most strings are not paths
                 path = Path(os.path.normpath(folder / name))
                 if not Path(name).is_absolute() and path.is_relative_to(folder) and path.is_file():
                     yield path

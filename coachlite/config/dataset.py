@@ -26,7 +26,7 @@ class ColumnSettings(Settings):
     """The observation's columns, in order. Usually `obs_0`, `obs_1`, ... or `state_feature_0`, ..."""
     next_observation: Annotated[tuple[str, ...], OneOrMany] | None = None
     """Optional: the observation after the action, in the same order. Usually `next_obs_0`, ...
-    `[]` reads none."""
+    Give `[]` to ignore such columns."""
     action: Names | None = None
     """The action's column or columns. Usually `action`, or `action_0`, `action_1`, ..."""
     reward: str | None = None
@@ -50,7 +50,7 @@ class DatasetSettings(Settings):
     """A CSV file, the folder of a Minari dataset, or the id of one in the local Minari folder."""
     policy: Annotated[str, Field(coerce_numbers_to_str=True)] | None = None
     """Read only the rows whose column `policy` has this value. It is required for a trace of several
-    policies. `"*"` ignores the column, and is what a stored run from before this key gets."""
+    policies. `"*"` ignores the column. Runs stored before this key existed use `"*"`."""
     held_out: Annotated[Fraction, Field(lt=1)] = 0.1
     """The share of the episodes that is left out of training and used to validate it."""
     actions: Annotated[Literal["discrete", "continuous"], AnyCase] | None = None
@@ -64,8 +64,8 @@ class DatasetSettings(Settings):
     decimal: Annotated[Literal["point", "comma"], AnyCase] | None = None
     """A CSV file's decimal mark. Needed only if its numbers are ambiguous, as 1,234 is."""
     ending: Annotated[Literal["terminated", "truncated"], AnyCase] | None = None
-    """How episodes end in a CSV file with no `terminated` column. For a file in Coach's layout,
-    `terminated`."""
+    """How episodes end in a CSV file with no `terminated` column. For a file in Coach's layout, the default
+    is `terminated`."""
     reused_ids: bool | None = None
     """Whether an episode id that appears again later in a CSV file begins a new episode. Needed only if the
     file is ambiguous."""
@@ -76,11 +76,11 @@ class DatasetSettings(Settings):
     forbid. With false, such actions count as allowed."""
     strict: bool = True
     """Match a CSV file's columns to a Dict observation by name, read `next_obs` columns and the masks of an
-    action with several parts, and refuse a file that might be misread. A stored run from before this key has
-    it off, and `check_masks` too."""
+    action with several parts, and refuse a file that might be misread. Runs stored before this key existed
+    have both this and `check_masks` off."""
     literal: bool = False
     """Take a CSV file literally: recognise no column whose name includes a unit, and trust every id and
-    quotation mark. A stored run from before this key has it on, and `check_order` off."""
+    quotation mark. Runs stored before this key existed have this on and `check_order` off."""
 
     @model_validator(mode="after")
     def _bounds_come_together(self) -> Self:

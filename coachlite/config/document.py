@@ -17,7 +17,7 @@ SameType = Callable[[str, Any, Any], bool]
 class Origin(NamedTuple):
     source: str
     line: int | None = None
-    folder: Path = Path()  # relative paths start here
+    folder: Path = Path()  # the folder against which the file's relative paths are resolved
 
     def __str__(self) -> str:
         return self.source if self.line is None else f"{self.source}, line {self.line}"
@@ -42,14 +42,14 @@ class Document:
     origins: dict[KeyPath, Origin] = field(default_factory=dict)
 
     def value(self, dotted_key: str) -> Any:
-        """The value as it was written, or None if the key is absent."""
+        """Returns the value as it was written, or None if the key is absent."""
         value: Any = self.data
         for name in dotted_key.split("."):
             value = value.get(name) if isinstance(value, dict) else None
         return value
 
     def origin(self, path: KeyPath) -> Origin:
-        """Where the key stands or, for one that is absent, its nearest parent."""
+        """Returns where the key was written. For an absent key, returns where its nearest parent was."""
         while path and path not in self.origins:
             path = path[:-1]
         return self.origins.get(path, Origin("preset"))
@@ -61,14 +61,14 @@ class Document:
         return PresetError("\n".join(dict.fromkeys(lines)))
 
     def under(self, upper: "Document", same_type: SameType) -> "Document":
-        """This document with `upper` laid over it. A section whose `type` changes inherits nothing."""
+        """Returns this document with `upper` merged over it. A section whose `type` changes is replaced."""
         inherited = {
             section: value
             for section, value in self.data.items()
             if not changes_type(section, value, upper.data.get(section), same_type)
         }
         origins = {path: origin for path, origin in self.origins.items() if not path or path[0] in inherited}
-        # A section keeps its place in the file when `--set` only changes a key inside it.
+        # A section keeps its file and line as its origin when `--set` only changes a key inside it.
         passing = {path for path, origin in upper.origins.items() if origin.line is None} & set(origins)
         passing = {path for path in passing if isinstance(reduce(getitem, path, upper.data), dict)}
         origins |= {path: origin for path, origin in upper.origins.items() if path not in passing}
@@ -76,14 +76,14 @@ class Document:
 
 
 def merge(lower: Any, upper: Any) -> Any:
-    """Mappings merge key by key; anything else, lists included, is replaced."""
+    """Merges mappings key by key, with `upper` winning. Any other value, even a list, is replaced whole."""
     if not (isinstance(lower, dict) and isinstance(upper, dict)):
         return upper
     return lower | {key: merge(lower.get(key), value) for key, value in upper.items()}
 
 
 def leaves(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
-    """Each value that is no mapping, list or tuple, with its path."""
+    """Yields the path and value of every nested item that is not a mapping, list or tuple."""
     if isinstance(value, dict | list | tuple):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from leaves(item, (*path, key))

@@ -34,7 +34,7 @@ class CropSettings(Settings):
 
 
 class FilterSettings(Settings):
-    """Applied in this order. `crop`, `grey` and `resize` change every image in the observation."""
+    """The filters apply in this order. `crop`, `grey` and `resize` change every image in the observation."""
 
     crop: CropSettings | None = None
     """Pixels to cut from the edges: `{top, bottom, left, right}`."""
@@ -75,7 +75,7 @@ class WrapperSettings(Settings):
     type: ReferenceOrObject
     """`module:Class`, which is called with the environment."""
     kwargs: Keywords = {}
-    """Its further arguments."""
+    """The wrapper's other arguments."""
 
     @model_validator(mode="before")
     @classmethod
@@ -111,11 +111,11 @@ class EnvSettings(TypedSettings):
     replays actions: use it for real hardware."""
     action_mask: Annotated[Literal["auto", "info"], AnyCase] = "auto"
     """`auto` takes masks from `info["action_mask"]`, or else a method `action_masks()`, or else the key
-    `action_mask` of a Dict observation. `info` takes only the first."""
+    `action_mask` of a Dict observation. `info` uses only `info["action_mask"]`."""
     indirect_masks: bool = True
     """With `action_mask: auto`, also read three indirect masks: a game's `action_masks()`, a game's observed
-    masks for an action with several parts, and a mask that a wrapper removes from the observation. Off in a
-    stored run from before this key."""
+    masks for an action with several parts, and a mask that a wrapper removes from the observation. Off in
+    runs stored before this key existed."""
     action_selects: Annotated[StrictBool | Count | str | None, BeforeValidator(_name_of_set)] = None
     """Makes the Discrete action an index into a set in the observation. Give the set's key, a path such as
     `plant/jobs`, or `true` if there is only one set. When the set is empty, the action is the first index."""
@@ -125,8 +125,8 @@ class EnvSettings(TypedSettings):
     """Stop if the action space changes, or if the values of an image or a flag are not on the scale that its
     space declares."""
     strict: bool = True
-    """Refuse an environment that is known to give wrong results. Off in a stored run from before this key, so
-    that the run still plays."""
+    """Refuse an environment that is known to give wrong results. Off in runs stored before this key existed,
+    so that they still play."""
     shared_state: Annotated[Literal["none", "process", "machine"], AnyCase] | None = None
     """Whether copies disturb each other: `none`, within one `process`, or anywhere on the `machine`. By
     default a short trial finds out before a second copy is used, and the run records the answer."""
@@ -175,18 +175,20 @@ class EnvSettings(TypedSettings):
 
     # Whether steps are slow and copies independent, so that workers are used by default.
     gains_from_workers: ClassVar[bool] = False
-    # Whether an episode never depends on earlier ones, so that resuming need not replay those.
+    # Whether episodes are independent, so that resuming need not replay the earlier episodes.
     has_independent_episodes: ClassVar[bool] = False
 
     def useful_workers(self, num_envs: int, threads: int | None) -> int:
-        """The default `num_workers`: TensorFlow's cores, which are idle while the copies step. It is 0 with
-        wrappers, since they may need the trainer's process."""
+        """Returns the default `num_workers`: one for each of TensorFlow's threads, which idle during steps.
+
+        Returns 0 if there are wrappers, since a wrapper may need to run in the trainer's process.
+        """
         workers = min(threads or 1, num_envs // 2)
         return workers if self.gains_from_workers and not self.wrappers and workers > 1 else 0
 
     @property
     def can_skip_frames(self) -> bool:
-        """Whether `frame_skip` may be above 1. The next two validators give the reasons."""
+        """Whether `frame_skip` may be above 1. `batched` and `action_selects` each forbid that."""
         return not self.batched and self.action_selects is None
 
     @model_validator(mode="after")

@@ -19,10 +19,10 @@ from coachlite.system.state import StateSaver, register_saver
 log = logging.getLogger(__name__)
 
 _BAD_ARGUMENTS = 2  # the status with which argparse and click exit
-# Module name to what was imported under it: a path, or the name itself.
+# Maps each imported module's name to its entry in `imports`, which is a path or that same name.
 _imported: dict[str, str] = {}
 _added_folders: set[str] = set()  # the folders that presets have added to `sys.path`
-# On another machine, the folder under which copies of the user's files have their original paths.
+# On a Ray node, the folder that holds copies of the user's files: `/a/b.py` is at `_root/a/b.py`.
 _root: Path | None = None
 
 
@@ -36,19 +36,19 @@ def under(root: Path, path: Path) -> Path:
 
 
 def located(path: Path) -> Path:
-    """Where the file that a preset names is on this machine. The preset itself keeps the original path."""
+    """Returns the path of a preset's file on this machine: a Ray node's copy, or else the path itself."""
     copy = under(_root, path) if _root else path
     return copy if copy.exists() else path
 
 
 def working_folder() -> Path:
-    """The working directory. On a Ray node, this is the sender's."""
+    """Returns the working directory. On a Ray node, returns that of the machine that sent the job."""
     here = Path.cwd()
     return here.anchor / here.relative_to(_root) if _root and here.is_relative_to(_root) else here
 
 
 def is_path(entry: str) -> bool:
-    """Whether it is a `.py` file or a package's folder, rather than a module's name."""
+    """Returns whether an entry of `imports` is a `.py` file or a folder, rather than a module's name."""
     return entry.endswith(".py") or "/" in entry
 
 
@@ -57,13 +57,13 @@ def module_name(entry: str) -> str:
 
 
 def import_entry(entry: str) -> ModuleType:
-    """Imports a module by its name, or a file or a folder as the module that its name spells."""
+    """Imports an entry of `imports`. A file or folder becomes the module with the same name."""
     name = module_name(entry)
     if is_path(entry):
         module = _run_import(lambda: _import_path(name, located(Path(entry))), entry)
     else:
         module = _run_import(lambda: _import_name(name), entry)
-    if is_path(entry) or name not in _imported:  # a file's path is kept if its name is imported later
+    if is_path(entry) or name not in _imported:  # importing by name must not overwrite a known path
         _imported[name] = entry
     return module
 
@@ -129,7 +129,7 @@ def _import_path(name: str, path: Path) -> ModuleType:
 
 
 def _expose_neighbours(file: Path | None, home: Path) -> None:
-    """Makes the file's imports find the modules in `home`."""
+    """Puts `home` on `sys.path`, so that the file can import the modules there. Refuses name clashes."""
     if str(home) not in sys.path or str(home) in _added_folders:
         # The folder goes after installed packages, but before the folders of other presets.
         _added_folders.add(str(home))
@@ -144,13 +144,13 @@ def _expose_neighbours(file: Path | None, home: Path) -> None:
 
 
 def _locations_of(name: str) -> list[Path]:
-    """The file of an imported module, or the folders of a package."""
+    """Returns the file of an imported module and, for a package, its folders."""
     attributes = getattr(sys.modules.get(name), "__dict__", {})
     return [Path(place) for place in (attributes.get("__file__"), *attributes.get("__path__", ())) if place]
 
 
 def _is_from_preset(name: str) -> bool:
-    """Whether a preset brought the module in, so that another preset's may take its place."""
+    """Returns whether a preset imported the module. If so, another preset's module may replace it."""
     is_beside = any(str(place.parent) in _added_folders for place in _locations_of(name))
     return is_beside or is_path(_imported.get(name, ""))
 
@@ -162,7 +162,7 @@ def _forget(name: str) -> None:
 
 
 def source_files(entries: tuple[str, ...]) -> dict[Path, Path]:
-    """The imported files and the modules that they take from their folders, by relative path."""
+    """Returns the entries' files and the local modules that they import, keyed by relative path."""
     paths = [located(Path(entry)) for entry in entries if is_path(entry)]
     by_home = {path.parent: [each for each in paths if each.parent == path.parent] for path in paths}
     for name, module in list(sys.modules.items()):
@@ -180,13 +180,13 @@ def source_files(entries: tuple[str, ...]) -> dict[Path, Path]:
 
 
 def imported_entries() -> list[str]:
-    """The entries that have been imported, without those whose files are gone."""
+    """Returns the entries that have been imported, except for entries whose files no longer exist."""
     gone = {name for name, entry in _imported.items() if is_path(entry) and not located(Path(entry)).exists()}
     return [entry for name, entry in _imported.items() if name.partition(".")[0] not in gone]
 
 
 def resolve(reference: str) -> Any:
-    """The object that `module:name` stands for."""
+    """Imports and returns the object that `module:name` refers to."""
     if isinstance(reference, PythonObject):
         return reference.value
     name, _, attribute = reference.partition(":")

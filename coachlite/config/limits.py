@@ -1,7 +1,7 @@
-"""The stated limits of a preset's sizes. `docs/limits.md` lists them.
+"""The upper limits on the sizes in a preset. `docs/limits.md` lists them.
 
-They are listed by key, so that they hold for every agent and are checked before anything is imported or made.
-A count that sizes nothing, such as `schedule.total_steps`, needs none.
+The limits are listed by key, so they hold for every agent and can be checked before anything is imported.
+A count that allocates no memory, such as `schedule.total_steps`, needs no limit.
 """
 
 import contextlib
@@ -12,11 +12,11 @@ from typing import Any
 from coachlite.config.document import Document, Problem
 
 MAX_EPISODES = 10_000_000
-MAX_ENTRIES = 1024  # of a list of sizes
-MAX_PIXELS = 100_000_000  # of a resized and stacked image
+MAX_ENTRIES = 1024  # the longest list of sizes, such as `network.hidden`
+MAX_PIXELS = 100_000_000  # in one observed image, after resizing and frame stacking
 MAX_SINGLE_COPIES = 131_072
 _WIDTH = 131_072
-_INT64 = 2**63 - 1  # for counts that TensorFlow holds
+_INT64 = 2**63 - 1  # the limit for counts that are stored in TensorFlow integers
 
 LIMITS = {
     "env.num_envs": 1_048_576,
@@ -68,7 +68,7 @@ def past_limits(document: Document) -> Iterator[Problem]:
 
 
 def _sizes(value: Any) -> list[float]:
-    """The numbers in a value or a list. The key's own validation reports anything else."""
+    """Returns the numbers in a value or a list. Skips anything else, which validation reports later."""
     sizes = []
     for entry in value if isinstance(value, list | tuple) else [value]:
         with contextlib.suppress(TypeError, ValueError, OverflowError):

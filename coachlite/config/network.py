@@ -1,4 +1,4 @@
-"""The `network` section, in the variants that the agents take."""
+"""The `network` section. Each family of agents has its own variant."""
 
 from typing import Annotated, Literal, Self
 

@@ -1,6 +1,6 @@
-"""Python objects in a preset.
+"""Handles Python objects, such as classes and arrays, in a preset that is given as a mapping.
 
-An object becomes a `module:Name` reference where it can. Of any other, a run stores only a description.
+An importable object becomes a `module:Name` reference. For any other object, a run stores only a description.
 """
 
 import contextlib
@@ -19,13 +19,13 @@ import numpy as np
 from coachlite.config.document import Document, KeyPath, leaves
 from coachlite.config.yaml_files import PointGrouped, SeparatedNumber, YesOrNo
 
-_LARGEST_RECORD = 5_000  # characters of one value, since a stored preset must stay small enough to be read
+_LARGEST_RECORD = 5_000  # characters stored for one value, so that the preset stays within YAML's size limit
 _LARGEST_COPIED_ARRAY = 10_000_000  # bytes
 _MISSING = re.compile(r"<missing: .*?(?P<checksum>, checksum [0-9a-f]{8})?>")
 
 
 class PythonObject(str):
-    """Holds an object. As a string it is the object's description, so it fits wherever a name does."""
+    """Wraps an object as a string that describes it, so that the object can go wherever a name is allowed."""
 
     value: Any
     record: Any  # the description that a stored preset holds
@@ -57,7 +57,7 @@ def is_scalar(value: Any) -> bool:
 
 
 def is_stored_exactly(value: Any) -> bool:
-    """Whether a stored preset would give this value back, in the same types."""
+    """Returns whether the value would survive being stored in a preset and read back, with the same types."""
 
     def is_plain(item: Any) -> bool:
         if type(item) is dict:
@@ -68,7 +68,7 @@ def is_stored_exactly(value: Any) -> bool:
 
 
 def recorded(value: Any) -> Any:
-    """The value as plain data, with a description in place of each object."""
+    """Returns the value as plain data, with a description in place of each object."""
     if isinstance(value, PythonObject):
         return value.record
     if type(value) is dict and all(map(is_scalar, value)):
@@ -91,7 +91,7 @@ def _description(value: Any) -> str:
 
 
 def is_missing(value: Any) -> bool:
-    """Whether this is what a stored preset has in place of an object."""
+    """Returns whether the value is the `<missing: ...>` text that a run stores in place of an object."""
     return type(value) is str and bool(_MISSING.fullmatch(value))
 
 
@@ -124,7 +124,10 @@ def as_arguments(value: Any) -> Any:
 
 
 def name_objects(document: Document) -> Document:
-    """Replaces each object by a reference, whose file joins `imports`, or else by a `PythonObject`."""
+    """Replaces each importable object by a `module:Name` reference, and adds its file to `imports`.
+
+    Any other object is wrapped in a `PythonObject`.
+    """
     data, files = document.data, []
 
     def named(value: Any) -> Any:
@@ -146,7 +149,7 @@ def name_objects(document: Document) -> Document:
             section[key] = [named_entry(entry) for entry in section[key]]
 
     if isinstance(env := data.get("env"), dict):
-        if not isinstance(env.get("level"), int | float | list | dict | None):  # these fail validation
+        if not isinstance(env.get("level"), int | float | list | dict | None):  # left for validation
             env["level"] = named(env["level"])
         env |= {
             key: _wrapped(env[key]) for key in ("kwargs", "evaluation_kwargs") if type(env.get(key)) is dict
@@ -173,7 +176,7 @@ def _is_data(value: Any) -> bool:
 
 
 def _reference_to(value: Any) -> str | None:
-    """The name by which another process would get this very class or function."""
+    """Returns the `module:Name` by which another process can import this class or function, or None."""
     module, name = getattr(value, "__module__", None), getattr(value, "__qualname__", None)
     if not (isinstance(module, str) and isinstance(name, str) and _is_importable(module)):
         return None
@@ -184,7 +187,10 @@ def _reference_to(value: Any) -> str | None:
 
 
 def _is_importable(name: str) -> bool:
-    """False for a script or a notebook, and for a module that trains on import and would do so again."""
+    """Returns whether another process can safely import the module.
+
+    That is false for a script or a notebook, and for a module that is training as it is being imported.
+    """
     attributes = getattr(sys.modules.get(name), "__dict__", {})
     is_running = any(
         frame.f_globals is attributes and frame.f_code.co_name == "<module>"
@@ -197,14 +203,14 @@ def _is_importable(name: str) -> bool:
 
 
 def _top_level_path(name: str) -> Path | None:
-    """The module's file, or the folder of the outermost package around it."""
+    """Returns the module's file or, if the module is in a package, the outermost package's folder."""
     file = Path(sys.modules[name].__file__ or "").absolute()
     depth = name.count(".") + file.name.startswith("__init__.")
     return [file, *file.parents][depth] if depth < len(file.parents) and file.is_file() else None
 
 
 def _own_code(reference: str) -> list[str]:
-    """The file or package that a reference needs in `imports`. An installed module needs none."""
+    """Returns the file or package to add to `imports` for a reference. An installed module needs none."""
     name = reference.partition(":")[0]
     path = _top_level_path(name)
     assert path

@@ -1,4 +1,4 @@
-"""Finding a preset's file, the presets that it `extends`, and the Python files that it names."""
+"""Finds a preset's file, the presets that it `extends`, and the Python files that it names."""
 
 import filecmp
 import logging
@@ -16,7 +16,7 @@ from coachlite.errors import PresetError, suggest
 
 MAX_EXTENDS = 20
 _PACKAGE = Path(__file__).parent.parent
-# A wheel carries the presets inside the package; in a clone they stand beside it.
+# In an installed wheel the presets are inside the package. In a git clone they are next to it.
 BUNDLED = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.parent / "presets"
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ def bundled_presets() -> dict[str, Path]:
 
 
 def find_preset(source: str | Path, folder: Path = Path()) -> Path:
-    """A file, relative to `folder`, or else a bundled preset."""
+    """Returns the file `source`, relative to `folder`, or else the bundled preset with that name."""
     path = folder / Path(source).expanduser()
     if path.exists() and not path.is_dir():
         return path
@@ -43,7 +43,7 @@ def find_preset(source: str | Path, folder: Path = Path()) -> Path:
 
 
 def is_level(source: object) -> bool:
-    """Whether `source` is a level, such as `LunarLander-v3` or `my_env:MyEnv`, and names no file."""
+    """Returns whether `source` is a level, such as `LunarLander-v3` or `my_env:MyEnv`, and names no file."""
     return (
         isinstance(source, str)
         and bool(re.search(r":[\w./-]+$|-v\d+$", source))
@@ -52,7 +52,7 @@ def is_level(source: object) -> bool:
 
 
 def preset_name(source: object) -> str:
-    """Names the folder of a preset's runs."""
+    """Returns the name of the folder that holds the preset's runs."""
     if not isinstance(source, str | Path):
         return "preset"
     if is_level(source):
@@ -78,7 +78,7 @@ def with_bases(
     read: Callable[[Path], Document] = read_document,
     chain: tuple[Path, ...] = (),
 ) -> Document:
-    """The document, laid over every preset that it extends."""
+    """Returns the document merged over every preset that it extends."""
     anchor_imports(document)
     join_nested_keys(document)
     base_name = document.data.pop("extends", None)
@@ -98,11 +98,11 @@ def with_bases(
 
 
 def layered(lower: Document, upper: Document, same_type: SameType) -> Document:
-    """Lays `upper` over `lower`. Their `imports` add up, since inherited settings still need theirs."""
+    """Merges `upper` over `lower`. `imports` are concatenated, since inherited keys still need them."""
     merged = lower.under(upper, same_type)
     budget, stop = "schedule.budget_seconds", "schedule.stop_at_step"
     if upper.value(budget) not in (None, lower.value(budget)) and lower.value(stop) and not upper.value(stop):
-        merged.data["schedule"]["stop_at_step"] = None  # that step belongs to the inherited budget
+        merged.data["schedule"]["stop_at_step"] = None  # it marked where the old time budget ended
     inherited, own = lower.data.get("imports"), upper.data.get("imports")
     if isinstance(inherited, list) and isinstance(own, list):
         merged.data["imports"] = inherited + own
@@ -117,7 +117,7 @@ def layered(lower: Document, upper: Document, same_type: SameType) -> Document:
 def anchor_imports(document: Document) -> None:
     """Makes the paths in `imports` absolute, and adds the files and packages that references name.
 
-    A reference by path, such as `envs/shop.py:Shop`, becomes one by module.
+    A reference by path, such as `envs/shop.py:Shop`, is rewritten to name the module, as in `shop:Shop`.
     """
     entries = document.data.get("imports") or []
     entries = [entries] if isinstance(entries, str) else entries
@@ -138,7 +138,7 @@ class _AnchoredImports:
         self.document = document
         self.folder = document.origin(()).folder
         self.origins: dict[str, Any] = {}  # each entry of `imports`, in order, with where it was written
-        self._full_names: dict[str, str] = {}  # for files that can be imported only through their package
+        self._full_names: dict[str, str] = {}  # dotted names of files that use relative imports, by file stem
 
     def _add(self, entry: str | Path, key: KeyPath) -> None:
         self.origins.setdefault(str(entry), self.document.origin(key))
@@ -168,7 +168,7 @@ class _AnchoredImports:
         self._add(path, key)
 
     def _add_beside(self, module: str, key: KeyPath) -> bool:
-        """Adds the module if it is a file beside the preset, or in a package there. Returns whether it is."""
+        """Adds the module to `imports` if its file or package is next to the preset. Returns True if so."""
         top = module.partition(".")[0]
         if top == "coachlite" or top in self._paths_by_name() or top in self._full_names:
             return False
@@ -214,9 +214,9 @@ class _AnchoredImports:
 
     def _original_or_copy(self, entry: str) -> Path:
         path = self.folder / Path(entry).expanduser()
-        # A link to a package keeps its name, which is what references use.
+        # A symlink to a package is not resolved, since references use the link's name.
         path = path.parent.resolve() / path.name if path.is_dir() and path.is_symlink() else path.resolve()
-        copy = self.folder / "code" / path.name  # if this preset is a run's
+        copy = self.folder / "code" / path.name  # exists only if this preset is in a run folder
         if Path(entry).is_absolute() and copy.exists() and copy.resolve() != path:
             if is_gone(path):
                 log.warning("%s is gone; using the run's copy of it.", path)
@@ -230,7 +230,7 @@ def _name_in(package: Path, file: Path) -> str:
 
 
 def _names_its_folder(file: Path) -> bool:
-    """Whether the file names its own folder, in an import or in the entry point of a registered id."""
+    """Returns whether the file mentions its own package, in an import or in a Gymnasium entry point."""
     name = re.escape(file.parent.name)
     return file.is_file() and bool(
         re.search(rf"""(from |import |["']){name}[.: ]""".encode(), file.read_bytes())
@@ -238,7 +238,10 @@ def _names_its_folder(file: Path) -> bool:
 
 
 def is_gone(path: Path) -> bool:
-    """A folder with no Python files counts as gone, since `__pycache__` can keep a moved package's folder."""
+    """Returns whether the file or package no longer exists.
+
+    A folder with no Python files counts as gone, since a moved package may leave its `__pycache__` behind.
+    """
     here = located(path)
     return not (here.is_file() or any(here.rglob("*.py")))
 

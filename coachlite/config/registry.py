@@ -1,4 +1,4 @@
-"""Names in presets, and the classes that they stand for."""
+"""Maps the `type` names in presets to classes."""
 
 import functools
 import importlib.metadata
@@ -12,8 +12,8 @@ from coachlite.system.state import StateSaver, register_saver
 
 Class = TypeVar("Class", bound=type)
 
-# The user's entries, by kind and name. They are kept here so that a child can hold entries for a
-# registry whose module it has not imported yet.
+# The classes that the user registered, by kind and name. They are kept outside the registries, so that a
+# child process can receive them before it has imported a registry's module.
 _added: dict[str, dict[str, Any]] = {}
 
 
@@ -22,7 +22,7 @@ def is_bundled(agent_class: type) -> bool:
 
 
 class Registry:
-    """Built-in entries are `module:name` references, so that naming an agent imports nothing."""
+    """The classes of one kind, by name. Built-in ones are `module:name` references, imported on first use."""
 
     def __init__(
         self,
@@ -53,16 +53,16 @@ class Registry:
         return list(self._entries())
 
     def canonical(self, name: object) -> str | None:
-        """The registered spelling of a name, whatever its letter case or `Agent` suffix."""
+        """Returns the registered spelling of a name, ignoring letter case and an `Agent` suffix."""
         spellings = {known: known for known in self._entries()} | self.aliases
         return next((known for spelling, known in spellings.items() if _key(spelling) == _key(name)), None)
 
     def same(self, first: object, second: object) -> bool:
-        """Whether two names mean one class. Neither needs to be registered yet."""
+        """Returns whether two names mean the same class. Neither name needs to be registered yet."""
         return _key(self.canonical(first) or first) == _key(self.canonical(second) or second)
 
     def find(self, name: object) -> tuple[str, Any]:
-        """The registered spelling and the class."""
+        """Returns the name's registered spelling and its class. Raises `PresetError` for an unknown name."""
         known = self.canonical(name)
         if known is None:
             advice = suggest(name, [*self.names(), *self.aliases])
@@ -96,7 +96,7 @@ def _key(name: object) -> str:
 
 
 def _same_class(holder: Any, entry: Any) -> bool:
-    """The same class may be imported again, and an entry point may name the package that re-exports it."""
+    """Returns whether two entries are one class, perhaps imported twice or re-exported by its package."""
     (held_module, held_name), (module, name) = (_reference(each).split(":") for each in (holder, entry))
     exported = isinstance(holder, str) and module.startswith(f"{held_module}.")
     return name == held_name and (module == held_module or exported)
@@ -109,7 +109,7 @@ def _reference(entry: Any) -> str:
 
 
 class _Packed:
-    """A class on its way to a child, unpacked on first use: an agent would bring TensorFlow with it."""
+    """A class pickled for a child process. Unpickling waits until first use, as it may import TensorFlow."""
 
     def __init__(self, cls: type) -> None:
         self.reference, self._payload = _reference(cls), pack(cls)

@@ -1,4 +1,4 @@
-"""The keys of Stable-Baselines3 (SB3), SB3-Contrib and RL Zoo, and what stands for each in a preset."""
+"""The keys of Stable-Baselines3 (SB3), SB3-Contrib and RL Zoo, and their equivalents in a preset."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ _EPSILON = "a schedule such as {from: 1, to: 0.05, steps: 10_000}"
 _IN_PLACE_OF_GSDE = "which makes noise persist as gSDE does, but not depend on the state"
 _NOISE = "exploration.type", "AdditiveNoise for normal noise, or OUProcess"
 
-# For each name, our key with a note on it. Where there are several, the agent decides which applies.
+# Maps each SB3 name to pairs of coachlite's key and a note. If there are several, the agent decides.
 EQUIVALENTS: dict[str, list[tuple[str, str]]] = {
     # The run.
     "algo": [("agent.type", "")],
@@ -132,7 +132,7 @@ EQUIVALENTS: dict[str, list[tuple[str, str]]] = {
 }
 
 _ADAM = "the optimiser is always Adam"
-# For each name, why there is no such key.
+# Maps each SB3 name that has no equivalent to the reason.
 WITHOUT_EQUIVALENT = {
     "use_sde_at_warmup": "heat-up's actions are always uniform",
     "use_rms_prop": _ADAM,
@@ -156,7 +156,7 @@ WITHOUT_EQUIVALENT = {
 
 
 def sb3_hint(path: KeyPath, valid: Sequence[str] = ()) -> str | None:
-    """What to write for the key at `path`, if it is one of SB3's. `valid` are the keys of its section."""
+    """Returns what to write instead, if the key at `path` is SB3's. `valid` lists the section's keys."""
     name = str(path[-1])
     if name in WITHOUT_EQUIVALENT:
         return f"Stable-Baselines3's {name} has no equivalent: {WITHOUT_EQUIVALENT[name]}."
@@ -172,7 +172,7 @@ def sb3_hint(path: KeyPath, valid: Sequence[str] = ()) -> str | None:
 
 
 def sb3_keys_within(path: KeyPath, value: Any) -> Iterator[Problem]:
-    """Hints for SB3's keys inside a refused value such as `policy_kwargs`, which may be a string."""
+    """Yields advice for each SB3 key inside a refused mapping or string, such as `policy_kwargs`."""
     if isinstance(value, str):
         value = dict.fromkeys(re.findall(r"\w+(?=['\"]?\s*[=:])", value))
     for key, inner in value.items() if isinstance(value, dict) else ():

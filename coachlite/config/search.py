@@ -13,7 +13,7 @@ from coachlite.config.sb3_names import sb3_hint
 from coachlite.config.settings import Keywords, Number, Settings
 from coachlite.errors import suggest
 
-# The other sections say how a trial is run and judged, not what it is.
+# The sections whose keys may be tuned. The other sections only control how a trial is run and scored.
 SEARCHABLE = ("env", "agent", "network", "exploration", "memory", "schedule", "dataset")
 
 
@@ -36,7 +36,7 @@ class Dimension(Settings):
     log: bool = False
     """Draw evenly on a logarithmic scale."""
     choices: tuple[PlainData, ...] | None = None
-    """The values themselves, in place of a range."""
+    """A list of the values to try, in place of a range."""
 
     @model_validator(mode="before")
     @classmethod
@@ -64,7 +64,7 @@ class Dimension(Settings):
 
 
 def join_nested_keys(document: Document) -> None:
-    """`agent: {discount: {...}}` becomes `agent.discount: {...}`. That is how `--set` writes it."""
+    """Flattens nested keys in `search`, as `--set` makes: `agent: {discount: x}` to `agent.discount: x`."""
 
     def dimensions(path: KeyPath, value: Any) -> Iterator[tuple[KeyPath, Any]]:
         if isinstance(value, dict) and value and all(isinstance(inner, dict) for inner in value.values()):
@@ -93,7 +93,7 @@ def join_nested_keys(document: Document) -> None:
 
 @dataclasses.dataclass(frozen=True)
 class Setting:
-    """What a dotted key names in a resolved preset."""
+    """The value and the allowed types of one dotted key in a resolved preset."""
 
     value: Any
     types: frozenset[Any]  # empty where none is declared, as in `env.kwargs`
@@ -125,7 +125,7 @@ def settings_by_key(parameters: Any) -> dict[str, Setting]:
 
 
 def _types_in(annotation: Any) -> Iterator[Any]:
-    """The types that a value may have, as against those of its items."""
+    """Yields the types that an annotation allows. For `list[int]`, that is `list` and not `int`."""
     origin = getattr(annotation, "__origin__", None)
     if isinstance(annotation, type) and annotation is not Any:
         yield annotation
@@ -137,7 +137,7 @@ def _types_in(annotation: Any) -> Iterator[Any]:
 
 
 def setting_at(key: str, settings: Mapping[str, Setting]) -> Setting | None:
-    """Keyword arguments may be searched though the preset does not give them."""
+    """Returns the key's setting, or None. A key inside `kwargs` exists even if the preset leaves it out."""
     owner = settings.get(key.rpartition(".")[0])
     return settings.get(key) or (Setting(None, frozenset()) if owner and dict in owner.types else None)
 

@@ -1,4 +1,4 @@
-"""The sections of a preset that are the same for every agent, and the whole of a validated preset."""
+"""The sections that are the same for every agent, and the classes that hold a whole validated preset."""
 
 import dataclasses
 import re
@@ -28,7 +28,7 @@ from coachlite.config.settings import (
 from coachlite.config.teams import SelfPlay, TeamName, TeamSettings
 
 EVALUATION_SHARE = 0.2
-# Evaluation cuts an unlimited episode at LONGEST_EPISODE steps, and any later ones at SHORT_CAP.
+# Evaluation cuts off an endless episode at LONGEST_EPISODE steps. After that, it cuts episodes at SHORT_CAP.
 LONGEST_EPISODE, SHORT_CAP = 1_000_000, 10_000
 
 
@@ -38,7 +38,7 @@ class MLflowSettings(Settings):
     tracking_uri: str | None = None
     """A server or a database. By default `MLFLOW_TRACKING_URI`, or `mlflow.db` where the run began."""
     experiment: str | None = None
-    """By default `MLFLOW_EXPERIMENT_NAME`, or `coachlite`."""
+    """The experiment's name. By default `MLFLOW_EXPERIMENT_NAME`, or `coachlite`."""
 
     @field_validator("tracking_uri")
     @classmethod
@@ -55,9 +55,9 @@ class WandbSettings(Settings):
     """Where Weights & Biases keeps the run."""
 
     project: str | None = None
-    """By default `WANDB_PROJECT`, or `coachlite`."""
+    """The project's name. By default `WANDB_PROJECT`, or `coachlite`."""
     entity: str | None = None
-    """The team. By default `WANDB_ENTITY`, or your own."""
+    """The W&B team that owns the run. By default `WANDB_ENTITY`, or your own account."""
     mode: Annotated[Literal["online", "offline"], AnyCase] | None = None
     """`offline` writes to `./wandb`, for `wandb sync`. By default `WANDB_MODE`, or `online`."""
 
@@ -76,7 +76,7 @@ def _switched(model: Any) -> BeforeValidator:
 
 
 class VisualizationSettings(Settings):
-    """Watching a run. None of this changes what it learns."""
+    """Rendering, videos and trackers. None of these keys changes what the run learns."""
 
     render: bool = False
     """Show the environment in a window, at its own frame rate. Closing the window lets training go on at full
@@ -84,7 +84,7 @@ class VisualizationSettings(Settings):
     record_video_every: Count = 0
     """Record a video of every nth episode of the first training copy; 0 for none."""
     video_path: str = "videos"
-    """The folder for those videos, relative to the run folder."""
+    """The folder for recorded videos, relative to the run folder."""
     tensorboard: bool = False
     """Also write the returns and signals for TensorBoard, in the run folder's `tensorboard/`."""
     mlflow: Annotated[MLflowSettings | None, _switched(MLflowSettings)] = None
@@ -144,8 +144,8 @@ class ScheduleSettings(Settings):
     verdict: bool = True
     """At the end, compare the policy with random and constant play, and say which is better."""
     checkpoint_every: Count | None = None
-    """Steps between saves; 0 for only at the end. By default a tenth of the run, but at least 1,000. The
-    default is at most 100,000, or 1,000 for each copy if that is more."""
+    """Steps between saves; 0 for only at the end. By default a tenth of the run, but at least 1,000 and at
+    most 100,000. With more than 100 copies, the upper bound is 1,000 for each copy."""
     keep_checkpoints: PositiveCount = 3
     """How many of the newest checkpoints are kept, in addition to the best."""
     log_every: PositiveCount = 1000
@@ -176,7 +176,7 @@ class ScheduleSettings(Settings):
         return self
 
     def completed(self, num_envs: int = 1) -> Self:
-        """With the defaults that depend on the run's length filled in."""
+        """Returns a copy in which the defaults that depend on the run's length are filled in."""
         tenth = max(self.total_steps // 10, 1000)
         defaults: dict[str, Any] = {
             "evaluate_every": tenth,
@@ -206,12 +206,12 @@ class ComputeSettings(Settings):
 
 
 class CallbackSettings(Settings):
-    """An object that is told how the run goes. `module:Class` alone is short for it."""
+    """An object that is notified of the run's events. `module:Class` is short for `{type: module:Class}`."""
 
     type: ReferenceOrObject
     """The class, as `module:Class`."""
     kwargs: Keywords = {}
-    """Its arguments."""
+    """The arguments for the class."""
 
     @model_validator(mode="before")
     @classmethod
@@ -220,7 +220,7 @@ class CallbackSettings(Settings):
 
 
 class ExpectSettings(Settings):
-    """What the preset is known to reach."""
+    """The score that the preset is known to reach, and the opponent against which it is measured."""
 
     min_return: Number | None = None
     """`coachlite benchmark` passes if the median of the seeds' final evaluations reaches this."""
@@ -252,13 +252,13 @@ class GeneralSettings(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class LearnerSettings:
-    """What one team learns with. A single agent is one team, which has no name."""
+    """The settings with which one team learns. A single agent counts as one team, whose `team` is None."""
 
     agent: Any
     network: Any
     exploration: Any
     memory: Any
-    env: Any  # in a game, `num_envs` counts the team's seats in all the copies
+    env: Any  # in a game, `num_envs` is the team's number of agents times the number of copies
     spaces: Any
     seed: int
     normalization: str
@@ -272,9 +272,9 @@ class Preset:
     seed: int
     imports: tuple[str, ...] = ()
     normalization: str = "relative"
-    env: Any = None  # the `EnvSettings` of its type, or None if there is only a dataset
+    env: Any = None  # an `EnvSettings` subclass chosen by `env.type`, or None with only a dataset
     dataset: DatasetSettings | None = None
-    # The model of each of these four depends on a `type`. They are None where no agent is needed.
+    # The classes of the next four sections depend on a `type`. They are None if no agent is needed.
     agent: Any = None
     network: Any = None
     exploration: Any = None
@@ -308,7 +308,7 @@ class Command:
     """What this command, or this call from Python, was asked to do with the preset."""
 
     name: str = "preset"  # names a new run's folder
-    # By `time.monotonic`. It is None after a bare `load_preset`, and then the clock starts with `improve()`.
+    # The command's start, by `time.monotonic`. If None, as from Python, the clock starts with `improve()`.
     started_at: float | None = field(default=None, repr=False, compare=False)
     run_dir: Path | None = None
     resume: bool = False
@@ -318,9 +318,9 @@ class Command:
     init_from: Path | None = None
     cluster: str | None = None  # the Ray address at which environment workers run
     slot: int = 0  # the index among the jobs that run at once, which selects the GPU
-    configures_tensorflow: bool = True  # `load_policy` leaves threads and devices to the host program
-    stopwatch: Any = None  # for `train --profile`
-    open_run: Any = field(default=None, repr=False, compare=False)  # opens another run's policies
+    configures_tensorflow: bool = True  # False in `load_policy`, whose caller controls threads and devices
+    stopwatch: Any = None  # times the phases of training, for `train --profile`
+    open_run: Any = field(default=None, repr=False, compare=False)  # `loading.policies.open_run`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -329,8 +329,8 @@ class Found:
 
     spaces: Any = None  # `Spaces` or, with several agents, a `Game`
     data: Any = field(default=None, repr=False, compare=False)  # the `Dataset`, if training needs it
-    learners: dict[str, LearnerSettings] = field(default_factory=dict, repr=False)  # of a game, by team
-    team: str | None = None  # set by `of_team`
+    learners: dict[str, LearnerSettings] = field(default_factory=dict, repr=False)  # a game's teams, by name
+    team: str | None = None  # the team's name, in the result of `TuningParameters.of_team`
 
 
 _PART_WITH = {
@@ -355,7 +355,7 @@ else:
 
 @dataclass(frozen=True)
 class TuningParameters(_Forwarding):
-    """What `load_preset` returns. Each attribute of its three parts can also be read from it directly."""
+    """The result of `load_preset`. It forwards to its parts, so `.seed` is short for `.preset.seed`."""
 
     preset: Preset
     command: Command = Command()
@@ -366,7 +366,7 @@ class TuningParameters(_Forwarding):
         def __init__(self, preset: Preset, command: Command = ..., found: Found = ...) -> None: ...
 
     def replace(self, **changes: Any) -> "TuningParameters":
-        """A copy with other values for attributes of its parts."""
+        """Returns a copy with these attributes replaced, each in the part that holds it."""
         parts = dict(vars(self))
         for name, value in changes.items():
             parts[_PART_WITH[name]] = dataclasses.replace(parts[_PART_WITH[name]], **{name: value})
@@ -374,11 +374,11 @@ class TuningParameters(_Forwarding):
 
     @property
     def learner(self) -> LearnerSettings:
-        """The single agent's or, after `of_team`, that team's."""
+        """The single agent's learner settings or, on the result of `of_team`, that team's."""
         return LearnerSettings(**{key: getattr(self, key) for key in LearnerSettings.__annotations__})
 
     def updated(self, sections: dict[str, dict[str, Any]]) -> "TuningParameters":
-        """A copy with new values for some keys of some sections, also in each team's own sections."""
+        """Returns a copy with the given keys of each section changed, in the preset and in every team."""
 
         def update(holder: Any) -> Any:
             own = {name: getattr(holder, name) for name in sections if hasattr(holder, name)}
@@ -390,14 +390,14 @@ class TuningParameters(_Forwarding):
         return TuningParameters(update(self.preset), self.command, self.found).replace(learners=learners)
 
     def of_team(self, name: str) -> "TuningParameters":
-        """The parameters of one team of a game, whose seats count as copies of the environment."""
+        """Returns the parameters of one team of a game. Each of its agents counts as an environment copy."""
         return self.replace(**vars(self.found.learners[name]))
 
     def to_preset(self) -> dict[str, Any]:
         return self.preset.to_data()
 
 
-# The sections whose model depends on no type.
+# The sections that have no `type` key, and so always have the same model.
 PLAIN_SECTIONS: dict[str, type[Settings]] = {
     "schedule": ScheduleSettings,
     "compute": ComputeSettings,

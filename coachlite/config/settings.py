@@ -1,4 +1,4 @@
-"""The base of every settings model, the types of its values, and its errors in plain words."""
+"""The base class of all settings, the types of their values, and readable validation errors."""
 
 import math
 import re
@@ -113,7 +113,7 @@ Model = TypeVar("Model", bound=Settings)
 
 
 def validate(model: type[Model], data: Any, path: KeyPath, problems: list[Problem]) -> Model | None:
-    """The validated settings, or None after adding all that is wrong with them to `problems`."""
+    """Returns the validated settings. If they are invalid, adds each error to `problems` and returns None."""
     try:
         return model.model_validate({} if data is None else data)
     except pydantic.ValidationError as error:
@@ -147,10 +147,10 @@ def _explain(fault: Any) -> str:
 
 
 def unknown_key_problems(path: KeyPath, value: Any, valid: list[str]) -> list[Problem]:
-    """For a key of Stable-Baselines3 it names our equivalent, since the closest spelling would mislead."""
+    """Reports an unknown key. For a Stable-Baselines3 key, suggests its equivalent and not a similar name."""
     hint = sb3_hint(path, valid)
     message = f"unknown key; {hint}" if hint else unknown_key(path[-1], valid)
-    is_misspelt = not hint and suggest(path[-1], valid) != "."  # if so, the keys inside are probably ours
+    is_misspelt = not hint and suggest(path[-1], valid) != "."  # then its inner keys are probably not SB3's
     return [Problem(path, message), *([] if is_misspelt else sb3_keys_within(path, value))]
 
 
@@ -210,7 +210,7 @@ UnitRate = Annotated[Rate, AfterValidator(_at_most_one)]
 
 
 def schedule(start: float, to: float, steps: int | None = None) -> Schedule:
-    """A linear schedule, for defaults written in Python."""
+    """Returns a linear schedule, for defaults that are written in Python."""
     return Schedule.model_validate({"from": start, "to": to, "steps": steps})
 
 

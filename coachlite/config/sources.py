@@ -1,6 +1,6 @@
-"""What a Python file imports, and whether those names clash with installed modules.
+"""Finds what a Python file imports, and checks those names for clashes with installed modules.
 
-Imports are read from the file's text, since those inside functions may not have run yet.
+Imports are read from the file's text, since an import inside a function may not have run yet.
 """
 
 import ast
@@ -16,8 +16,8 @@ from coachlite.errors import PresetError
 
 class Import(NamedTuple):
     module: str
-    names: tuple[str, ...]  # after `from module import`
-    level: int  # its leading dots
+    names: tuple[str, ...]  # the names that follow `from module import`
+    level: int  # the number of leading dots in a relative import
     is_unconditional: bool
 
     @property
@@ -26,7 +26,7 @@ class Import(NamedTuple):
 
 
 def parsed(file: Path) -> ast.Module:
-    """The syntax tree, which is empty for a file that cannot be parsed. Importing the file reports why."""
+    """Returns the file's syntax tree, or an empty tree if parsing fails. Importing the file reports why."""
     try:
         return ast.parse(file.read_bytes())
     except (OSError, SyntaxError, ValueError):
@@ -50,7 +50,7 @@ def module_file(folder: Path, module: str) -> Path | None:
 
 
 def files_of(statement: Import, folder: Path) -> Iterator[Path]:
-    """The module's file, those of the packages around it, and those of the modules taken from it."""
+    """Yields the files under `folder` that the statement runs: the module, its packages and submodules."""
     parts = statement.module.split(".") if statement.module else []
     modules = [parts[: depth + 1] for depth in range(len(parts))]
     modules += [[*parts, name] for name in statement.names]
@@ -58,7 +58,7 @@ def files_of(statement: Import, folder: Path) -> Iterator[Path]:
 
 
 def with_imported(files: Iterable[Path], home: Path) -> set[Path]:
-    """These files, and all that they import from under `home`."""
+    """Returns `files`, plus every file under `home` that they import directly or indirectly."""
     found: set[Path] = set()
     unread = list(files)
     while unread:
@@ -72,7 +72,7 @@ def with_imported(files: Iterable[Path], home: Path) -> set[Path]:
 
 
 def enclosing_package(file: Path) -> Path | None:
-    """The top folder of the package that the file's imports assume, with or without an `__init__.py`."""
+    """Returns the top folder of the package that the file's imports imply, even without an `__init__.py`."""
     statements = list(imports_in(file))
     absolute = [statement for statement in statements if not statement.level]
     for folder in file.parents:
@@ -106,14 +106,14 @@ def own_modules(files: Iterable[Path], home: Path) -> Iterator[tuple[Path, str, 
 def require_no_clash(file: Path, name: str, own: Path) -> None:
     """Refuses a user's module that has the name of another module.
 
-    Putting the user's folder first on the path would not do, since TensorFlow would get that file too.
+    Putting the user's folder first on `sys.path` is no fix, since TensorFlow would then import that file too.
     """
     other = _origin(name)
     if other is None or (Path(other).is_file() and filecmp.cmp(other, own, shallow=False)):
         return
     yours = own.parent if own.name == "__init__.py" else own
     is_the_programs = Path(other) == module_file(Path(sys.path[0]).absolute(), name)
-    # A run's copy of a module is no clash with its original, which the running program has imported.
+    # A run's copy of a module does not clash with the original that the running program has imported.
     if not (is_the_programs and _is_copy_in_a_run(yours)):
         raise PresetError(
             f"{file} imports {name!r}, which is both {yours} and another module ({other}); rename yours"
@@ -132,7 +132,7 @@ def _origin(name: str) -> str | None:
 
 
 def _refers_to(own: Path, name: str, importer: Path) -> bool:
-    """Whether `import name` means the file `own`. Not so if `own` has none of the names that are used."""
+    """Returns whether `import name` means the file `own`: False if `own` defines none of the names used."""
     taken, aliases = set(), {name}
     nodes = list(ast.walk(parsed(importer)))
     for node in nodes:

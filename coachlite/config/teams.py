@@ -1,4 +1,4 @@
-"""`teams` and `self_play`: who plays for whom in an environment with several agents."""
+"""The `teams` and `self_play` sections, for an environment with several agents."""
 
 import re
 from typing import Annotated, Any
@@ -14,24 +14,24 @@ TEAM_ENV_KEYS = ("normalize_observation", "normalize_reward")
 
 
 def is_rule(player: Any) -> bool:
-    """Whether `player` is a `module:Name`, and not `random` or the path of a run."""
+    """Returns whether `player` is a `module:Name`, and not `random` or the path of a run."""
     return isinstance(player, str) and bool(re.fullmatch(r"[^\W\d][\w.-]*:[\w.]+", player))
 
 
 def with_teams(preset: dict[str, Any]) -> list[dict[str, Any]]:
-    """A preset's data and then each team's entry in it: every mapping that may hold `TEAM_SECTIONS`."""
+    """Returns every mapping that may hold `TEAM_SECTIONS`: the preset, followed by each entry of `teams`."""
     teams = preset.get("teams")
     entries = teams.values() if isinstance(teams, dict) else ()
     return [preset, *(entry for entry in entries if isinstance(entry, dict))]
 
 
 def section_of(path: tuple[Any, ...]) -> Any:
-    """The section that a key is in, whether at the preset's top level or in a team."""
+    """Returns the section that a key is in, whether at the preset's top level or in a team."""
     return path[2] if path[0] == "teams" and path[2:] else path[0]
 
 
 def stored_for_team(preset: dict[str, Any], name: str | None) -> dict[str, Any]:
-    """A run's preset with one team's own agent, network and normalisation in place of the shared ones."""
+    """Returns a run's preset with one team's agent, network and normalisation merged over the shared keys."""
     if not (own := (preset.get("teams") or {}).get(name)):
         return preset
     shared = {} if "type" in own.get("agent", {}) else preset  # another type of agent inherits nothing
@@ -40,12 +40,12 @@ def stored_for_team(preset: dict[str, Any], name: str | None) -> dict[str, Any]:
 
 
 def stem_of(agent: str) -> str:
-    """`player`, for `player_1`."""
+    """Returns the agent's name without its number: `player` for `player_1`."""
     return re.sub(r"[_-]?\d+$", "", agent)
 
 
 def _names(value: Any) -> Any:
-    """PettingZoo's agents may be numbers."""
+    """Converts one agent or a list of agents to a list of strings, since PettingZoo's agents may be ints."""
     names = value if isinstance(value, list | tuple) else [value]
     return [str(name) if type(name) is int else name for name in names]
 
@@ -69,20 +69,20 @@ class TeamSettings(Settings):
     policy: str | None = None
     """For a team that does not learn: `random`, a rule as `module:Name`, or an earlier run."""
     identify: bool = False
-    """Add to each observation which of the team's agents it belongs to."""
+    """Add the agent's identity to each observation, so that the shared policy can tell its agents apart."""
     agent: dict[str, Any] | None = None
     """Keys in which the team differs from the preset's `agent` section. With another `type`, the team
     inherits none of `agent`, `network`, `exploration` and `memory`."""
     network: dict[str, Any] | None = None
-    """Keys in which it differs from the `network` section."""
+    """Keys in which the team differs from the `network` section."""
     exploration: dict[str, Any] | None = None
-    """Keys in which it differs from the `exploration` section."""
+    """Keys in which the team differs from the `exploration` section."""
     memory: dict[str, Any] | None = None
-    """Keys in which it differs from the `memory` section."""
+    """Keys in which the team differs from the `memory` section."""
     normalize_observation: bool | None = None
-    """In place of `env.normalize_observation`."""
+    """Overrides `env.normalize_observation` for this team."""
     normalize_reward: bool | None = None
-    """In place of `env.normalize_reward`."""
+    """Overrides `env.normalize_reward` for this team."""
 
     @model_validator(mode="before")
     @classmethod
@@ -96,13 +96,13 @@ class SelfPlaySettings(Settings):
     pool: PositiveCount = 10
     """How many of the latest snapshots are kept as opponents."""
     latest_share: Fraction = 0.5
-    """The share of the episodes in which the latest policy takes every seat."""
+    """The share of the episodes in which the latest policy plays for every agent."""
     snapshot_every: PositiveCount = 20_000
     """Steps between snapshots."""
     sides: tuple[Agents, ...] | None = None
     """The agents that win together, as in `[[north, south], [east, west]]`. By default, each team that learns
     is a side. If only one team learns, agents such as `red_0` and `red_1` form a side by their name. If all
-    its agents have the same name, each is a side."""
+    the names differ only in their number, each agent is a side."""
 
 
 def _on_or_off(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What is left out of anything that is made to be shared: text that may be a secret, and absolute paths."""
+"""Removes possible secrets and absolute paths from anything that is shared, such as a tracker's preset."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,7 +9,7 @@ from coachlite.config.document import KeyPath
 from coachlite.config.env import WrapperSettings
 from coachlite.config.objects import is_missing, recorded
 
-# This reads as a missing object, so that loading the preset asks for the real value.
+# The placeholder has the form of a missing Python object, so loading the preset asks for the real value.
 WITHHELD = "<missing: withheld>"
 _WITHHELD_PATH = "<missing: path to "
 
@@ -25,10 +25,10 @@ _NAMED_BY_THE_USER = ("kpis", "teams")
 
 
 def shareable(data: Any, disclose: Sequence[str] = (), private: Iterable[str] = (), at: str = "") -> Any:
-    """A copy of plain data, such as a preset or a summary, in which `WITHHELD` replaces what may be secret.
+    """Copies plain data, such as a preset or a summary, with `WITHHELD` in place of possible secrets.
 
-    `disclose` and `private` are dotted keys. Below those of `private`, as in any `kwargs`, no text is kept.
-    `at` is the dotted key of `data` itself.
+    `disclose` and `private` list dotted keys. Everything under a `disclose` key is kept. All text under a
+    `private` key, or under any `kwargs`, is withheld. `at` is the dotted key of `data` itself.
     """
     shown, hidden = [_path_of(key) for key in disclose], [_path_of(key) for key in private]
 
@@ -65,7 +65,7 @@ def is_withheld(record: str) -> bool:
 
 
 def shareable_text(text: Any) -> Any:
-    """Keeps only the last name of a path. Text with an address or a login in it is withheld whole."""
+    """Shortens a path to its last component. Text that holds an address or a login is withheld entirely."""
     if not isinstance(text, str):
         return text
     if _ADDRESS_OR_LOGIN.search(text):
@@ -76,7 +76,7 @@ def shareable_text(text: Any) -> Any:
 
 
 def shareable_sentence(text: str, withheld: Iterable[Any] = ()) -> str:
-    """A message without the folders of its paths, its addresses, and the `withheld` values that it quotes."""
+    """Returns the message with folders, addresses and any of the `withheld` values removed."""
     text = _ABSOLUTE_PATH.sub(lambda path: f".../{PurePath(path[0]).name}", text)
     for value in sorted(map(str, withheld), key=len, reverse=True):
         if len(value) >= _SHORTEST_QUOTED_SECRET:
@@ -96,7 +96,7 @@ def shareable_wrappers(wrappers: Sequence[WrapperSettings], disclose: Sequence[s
 
 
 def changes(data: Any, shared: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
-    """The keys and the original values of what `shareable` has withheld."""
+    """Yields the path and the original value of everything that `shareable` withheld."""
     if isinstance(data, dict) and isinstance(shared, dict) and data.keys() == shared.keys():
         for key, item in data.items():
             yield from changes(item, shared[key], (*path, key))
@@ -112,13 +112,13 @@ def _path_of(key: str) -> tuple[str, ...]:
 
 
 def _names_in(path: KeyPath) -> tuple[str, ...]:
-    """The names along a path. `search.agent.discount` counts as `agent.discount`."""
+    """Splits a path into single names. `search.agent.discount` counts as `agent.discount`."""
     names = tuple(name for key in path for name in _path_of(str(key)))
     return names[1:] if names[:1] == ("search",) else names
 
 
 def _is_disclosed(names: tuple[str, ...], key: tuple[str, ...]) -> bool:
-    """A key that leaves out the position in a list stands for every item."""
+    """Returns whether `names` is at or under `key`. A key with no list index covers the whole list."""
     without_positions = tuple(name for name in names if not name.isdigit())
     return bool(key) and key in (names[: len(key)], without_positions[: len(key)])
 

@@ -1,7 +1,7 @@
-"""Reading YAML into a `Document`, and writing data that reads back the same.
+"""Reads YAML into a `Document`, and writes YAML that reads back as the same data.
 
 PyYAML follows YAML 1.1, where `1e-4` is text, `010` is 8 and `no` is false. Here numbers read as they do in
-Python. An ambiguous word gets a marker class, so that the type of its key can settle it.
+Python. An ambiguous word is wrapped in a marker class, and validation interprets it by its key's type.
 """
 
 import itertools
@@ -24,7 +24,7 @@ _FLOAT = re.compile(rf"[-+]?(?:{_DIGITS}\.?(?:{_DIGITS})?|\.{_DIGITS})(?:[eE][-+
 _NOT_FINITE = re.compile(r"[-+]?\.(?:inf|nan)", re.IGNORECASE)
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}\.000")
 _SEPARATED = re.compile(r"[-+]?[0-9]+(?:[.,'\s][0-9]+)+(?:[eE][-+]?[0-9]+)?")
-# What web pages and word processors put in place of spaces, quotes and minus signs.
+# The Unicode characters that web pages and word processors substitute for spaces, quotes and minus signs.
 _LOOKALIKE = re.compile(
     r"[\xa0\u2000-\u200b\u202f\u2060\u3000\ufeff]|^[\u2018\u2019\u201c-\u201e]|^[\u2013\u2212](?=\.?[0-9])"
 )
@@ -40,7 +40,7 @@ MAX_CHARACTERS = 1_000_000
 
 _PLAIN, _STANDARD_TAG = "plain", "tag:yaml.org,2002:"
 _NO_COLON = "no colon"  # marks the empty value of a key in braces that has no colon
-_UNTYPED = {"kwargs", "evaluation_kwargs", "options"}  # what stands under these goes to the user's code
+_UNTYPED = {"kwargs", "evaluation_kwargs", "options"}  # values under these keys go to the user's code
 
 IsText = Callable[[KeyPath], bool]
 
@@ -50,21 +50,21 @@ class YesOrNo(str):
 
 
 class SeparatedNumber(str):
-    """Such as `0,99` or `100 000`."""
+    """A number that is written with a comma, apostrophe or space, such as `0,99` or `100 000`."""
 
 
 class PointGrouped(float):
-    """Such as `100.000`: as a count, it may be a hundred or a hundred thousand."""
+    """A number such as `100.000`, which as a count may mean a hundred or a hundred thousand."""
 
 
 def lookalike_in(text: str) -> str | None:
-    """The name of a character that passes for part of YAML's syntax, but is not."""
+    """Returns the Unicode name of a character that only looks like a space, quote or minus sign, if any."""
     found = _LOOKALIKE.search(text)
     return unicodedata.name(found[0]).lower() if found else None
 
 
 def is_zero_padded(text: str) -> bool:
-    """Such as the postal code `01067`, which as a number loses a digit."""
+    """Returns whether the text is digits with a leading zero, such as the postal code `01067`."""
     return bool(re.fullmatch(r"0[0-9]+", text))
 
 
@@ -91,7 +91,7 @@ def read_plain(text: str) -> Any:
 
 
 class _Composer(yaml.SafeLoader):
-    """Leaves unquoted words unresolved, and gives up on deep nesting as soon as it meets it."""
+    """A YAML loader that leaves unquoted words as text, and raises as soon as nesting is too deep."""
 
     depth = 0
 
@@ -124,7 +124,7 @@ def _fault(where: Any, message: str) -> yaml.MarkedYAMLError:
 
 
 class _Builder:
-    """Turns nodes into plain data. It constructs no objects, so a tag can run nothing."""
+    """Turns YAML nodes into plain data. It constructs no objects, so a YAML tag cannot run code."""
 
     def __init__(self, origin: Origin, is_text: IsText | None) -> None:
         self.origin, self.is_text = origin, is_text
@@ -211,7 +211,7 @@ def _is_merge(key_node: yaml.Node) -> bool:
 
 
 def _split_by_comma(previous_value: yaml.Node, key: yaml.Node, value: yaml.Node) -> bool:
-    """In braces, `{discount: 0,99}` is valid YAML: a discount of 0, and a key 99 with no value."""
+    """Detects a decimal comma as in `{discount: 0,99}`, which YAML reads as a discount of 0 and a key 99."""
     return (
         previous_value.tag == key.tag == value.tag == _PLAIN
         and value.value == ""
@@ -221,7 +221,10 @@ def _split_by_comma(previous_value: yaml.Node, key: yaml.Node, value: yaml.Node)
 
 
 def _number_split_in_list(items: list[Any]) -> str | None:
-    """`[64,64]` is two numbers. `[1,024]` and `[0,5, 1,5]` are valid YAML too, but hardly what was meant."""
+    """Returns the text of a number that a comma probably split in two, as in `[1,024]` or `[0,5, 1,5]`.
+
+    `[64,64]` is accepted as two numbers.
+    """
     pairs = list(itertools.pairwise(items))
     tight = [pair for pair in pairs if pair[1].start_mark.index - pair[0].end_mark.index == 1]
     for left, right in tight:
@@ -262,7 +265,7 @@ def _parse(
 
 
 def read_yaml(path: Path, is_text: IsText | None = None) -> tuple[Any, dict[KeyPath, Origin]]:
-    """The data, and where each of its keys and items stands. Where `is_text` holds, a word stays text."""
+    """Returns the file's data and each key's origin. Values at paths that `is_text` accepts stay strings."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -292,7 +295,7 @@ def parse_assignment(assignment: str) -> tuple[str, Any]:
 
 
 def document_from(values: Mapping[str, Any], source: str) -> Document:
-    """A document from nested values, whose outer keys may be dotted."""
+    """Builds a document from nested mappings. The outermost keys may be dotted, as in `agent.discount`."""
     document = Document()
 
     def insert(section: dict[Any, Any], path: KeyPath, value: Any) -> None:

@@ -1,1 +1,1 @@
-"""From a preset to validated tuning parameters."""
+"""Turns a preset into validated tuning parameters."""

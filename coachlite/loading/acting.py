@@ -1,6 +1,7 @@
-"""A stored run's preset, for building its agent where no environment is made.
+"""Loads a stored run's preset in order to build its agent without making the environment.
 
-The run may be a stranger's, so this imports only what the networks need. A bundled agent needs nothing.
+The run may come from an untrusted source, so only the user code that the networks need is imported.
+A bundled agent needs no user code.
 """
 
 import importlib.util
@@ -32,7 +33,10 @@ log = logging.getLogger(__name__)
 def load_for_acting(
     run_dir: Path, checkpoint: str, *, may_run_copies: bool, overrides: Mapping[str, Any] | None = None
 ) -> TuningParameters:
-    """With `may_run_copies`, an agent that is not bundled may come from the run's `code/`."""
+    """Returns the parameters that rebuild the run's agent from a checkpoint.
+
+    With `may_run_copies`, a user's agent may be imported from the copy in the run's `code/` folder.
+    """
     run = RunFolder(run_dir)
     document, entries = _read_without_imports(run)
     holders = with_teams(document.data)
@@ -62,9 +66,9 @@ def load_for_acting(
 
 
 def try_own_imports(run_dir: Path) -> None:
-    """Imports what this machine has of the preset's `imports`, and none of the run's copies.
+    """Imports the preset's `imports` that exist on this machine, but never the copies in the run folder.
 
-    A policy acts without them, so a simulator that is absent is no error.
+    A policy can act without these imports, so a missing simulator is only logged.
     """
     run = RunFolder(run_dir)
     try:
@@ -79,7 +83,7 @@ def try_own_imports(run_dir: Path) -> None:
 
 
 def _read_without_imports(run: RunFolder) -> tuple[Document, list[str]]:
-    """The preset, and its `imports` as they are written."""
+    """Returns the run's preset without its `imports`, and those entries as they were written."""
     if not run.preset.is_file():
         raise PresetError(f"{run.path} has no preset.yaml.")
     entries: list[str] = []
@@ -91,25 +95,25 @@ def _read_without_imports(run: RunFolder) -> tuple[Document, list[str]]:
         return document
 
     document = read_preset(run.preset, same_type, read)
-    document.data.pop("search", None)  # a tracker's copy may have its choices withheld
+    document.data.pop("search", None)  # in a preset shared with a tracker, its values may be withheld
     return on_any_device(document), entries
 
 
 def _withheld_from_agent(document: Document) -> Iterator[Problem]:
-    """The agent would take the placeholder for its setting, and might act otherwise than it learned to."""
+    """Reports agent and network settings that sharing replaced by a placeholder, which changes the policy."""
     for path, record in missing_in(document.data, ()):
         if section_of(path) in ("agent", "network") and is_withheld(record):
             yield Problem(path, "this value was withheld when the run was shared. Write it in here")
 
 
 def _has_own_type(holder: dict[str, Any], section: str) -> bool:
-    """`holder` is the preset or one of its teams."""
+    """Returns whether the section names a user's class. `holder` is the preset or one of its teams."""
     name, registry = (holder.get(section) or {}).get("type"), REGISTRIES[section]
     return name is not None and registry.canonical(name) not in registry.built_in
 
 
 def _drop_own_types(document: Document, holders: list[dict[str, Any]]) -> None:
-    """A bundled agent acts the same without the user's environment type, exploration and memory."""
+    """Removes the user's environment type, exploration and memory, which a bundled agent can act without."""
     if _has_own_type(document.data, "env"):
         env = {key: value for key, value in document.data["env"].items() if key in EnvSettings.model_fields}
         document.data["env"] = env | {"type": "Gym", "level": f"{env['type']}:{env.get('level')}"}
@@ -122,7 +126,7 @@ def _drop_own_types(document: Document, holders: list[dict[str, Any]]) -> None:
 def _find_imports(
     entries: list[str], document: Document, run: RunFolder, may_run_copies: bool
 ) -> tuple[list[str], list[str]]:
-    """The entries to import, and the modules that this program cannot have."""
+    """Returns the entries that can be imported here, and the names of the modules that are missing."""
     paths = [entry for entry in entries if is_path(entry) and (may_run_copies or _is_original(entry, run))]
     anchored = Document({"imports": paths}, dict(document.origins))
     anchor_imports(anchored)
@@ -133,7 +137,7 @@ def _find_imports(
 
 
 def _is_original(entry: str, run: RunFolder) -> bool:
-    """Whether the file or package that the run trained with is still in its place on this machine."""
+    """Returns whether the file or package that the run trained with is still at its original path."""
     path = located(Path(entry))
     is_copy = path.resolve().is_relative_to(run.path.resolve())
     return path.is_absolute() and not is_copy and not is_gone(Path(entry))

@@ -1,4 +1,4 @@
-"""Whether an agent suits the environment and the preset's other sections: errors, and then notices."""
+"""Checks that an agent suits the environment and the rest of the preset. Yields errors and log notices."""
 
 import itertools
 from collections.abc import Iterator
@@ -22,11 +22,11 @@ from coachlite.loading.validation import Validator
 from coachlite.memories.hindsight import HindsightSettings
 
 Notices = Iterator[tuple[int, str]]  # log levels and messages
-Reasons = Iterator[tuple[str, str]]  # keys with spaces between them, and why they have no effect
+Reasons = Iterator[tuple[str, str]]  # pairs of space-separated dotted keys, and why they have no effect
 
 
 def example_spaces(spec: Any) -> Spaces:
-    """Spaces that suit the agent, for when there is no environment to ask."""
+    """Returns small spaces that the agent accepts, for use when the real spaces are not available."""
     box = gymnasium.spaces.Box(-1, 1, (1,))
     actions = gymnasium.spaces.Discrete(2) if "discrete" in spec.action_kinds else box
     return Spaces(Observations.of(box), Actions.of(actions))
@@ -75,7 +75,7 @@ def exploration_problems(name: str, output: Any, exploration_class: Any) -> Iter
 
 
 def section_problems(name: str, spec: Any, preset: dict[str, Any]) -> Iterator[Problem]:
-    """Sections that the agent needs and the preset lacks, or that the agent has no use for."""
+    """Reports sections that the agent needs but the preset lacks, and sections that the agent cannot use."""
     has_dataset = preset.get("dataset") is not None
     if spec.learns_offline:
         if not has_dataset:
@@ -107,7 +107,7 @@ def _offline_agents() -> str:
 def conflicts(
     spec: Any, learner: LearnerSettings, schedule: ScheduleSettings, *, evaluates: bool
 ) -> Iterator[Problem]:
-    """Problems between sections that are each valid."""
+    """Reports settings that are valid on their own but conflict with another section."""
     name = learner.agent.type
     yield from spec.conflicts(learner)
     if spec.needs_sampled_actions and learner.exploration.type == "Greedy" and not evaluates:
@@ -136,12 +136,15 @@ def exploration_notices(learner: LearnerSettings) -> Notices:
 
 
 def length_notices(learner: LearnerSettings, schedule: ScheduleSettings) -> Notices:
-    """For a single agent. A team's collection period is not counted in the environment's steps."""
-    if learner.exploration is None:  # it learns from a dataset, and every step is an update
+    """Warns if the run will overshoot `total_steps`, or will end before its first update.
+
+    This is only for a single agent, since a team counts its collection period in moves and not in steps.
+    """
+    if learner.exploration is None:  # an offline agent, for which every step is an update
         return
     agent, num_envs = learner.agent, learner.env.num_envs
     period = collection_period(agent, num_envs)
-    periods = -(-schedule.total_steps // period)  # rounded up in whole numbers, which stay exact
+    periods = -(-schedule.total_steps // period)  # ceiling division, without a float's rounding
     steps = -(-periods * period // num_envs) * num_envs
     if steps > 1.1 * schedule.total_steps:
         key = "train_every" if hasattr(agent, "train_every") else "rollout_steps_per_env"
@@ -160,8 +163,8 @@ def length_notices(learner: LearnerSettings, schedule: ScheduleSettings) -> Noti
 
 
 def unused_key_notices(validator: Validator, spec: type, learner: LearnerSettings, preset: Preset) -> Notices:
-    """Keys that the preset sets to other than their defaults, and that the rest of it makes useless."""
-    # A user's agent may use any key in its own way.
+    """Warns of each key that the preset changes from its default, but that has no effect in this run."""
+    # Only bundled agents are checked, since a user's agent may give a key another meaning.
     reasons = [*_unused_by_agent(learner), *_unused_precision(learner)] if is_bundled(spec) else []
     if preset.normalization == "absolute":
         reasons.append(("env.sparse_observation", "normalization is absolute"))
@@ -227,14 +230,14 @@ def _unused_precision(learner: LearnerSettings) -> Reasons:
     if getattr(network, "noisy", False):
         yield "compute.precision", "noisy layers always work in float32"
         return
-    # These are upper bounds on a network's inputs and outputs, so that the warning is never wrong.
+    # The numbers of inputs and outputs are overestimated, so that the warning is never a false alarm.
     inputs = spaces.observations.shape[0] + spaces.actions.size + spaces.measurements_size
     for_each_action = [getattr(agent, key, 2) for key in ("atoms", "quantiles", "heads", "key_size")]
     for_each_action.append(len(getattr(agent, "offsets", ())) * max(spaces.measurements_size, 1))
     outputs = spaces.actions.size * max(*for_each_action, spaces.actions.size)
     stacks: list[Any] = [list(network.hidden), list(getattr(network, "critic_hidden", None) or ())]
     if getattr(network, "dueling", False) or hasattr(agent, "offsets"):
-        stacks[0][-1] *= 2  # one layer holds both streams
+        stacks[0][-1] *= 2  # the last hidden layer holds both the value and the advantage stream
     layers = (pair for hidden in stacks for pair in itertools.pairwise([inputs, *hidden, outputs]))
     if all(min(pair) < LEAST_WIDTH_TO_REDUCE for pair in layers):
         yield "compute.precision", f"no layer has {LEAST_WIDTH_TO_REDUCE} inputs and as many outputs"

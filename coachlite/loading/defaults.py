@@ -1,4 +1,4 @@
-"""The defaults that depend on the rest of the preset: its units, copies, length and network size."""
+"""Defaults that depend on other settings: reward units, environment copies, run length and network size."""
 
 import dataclasses
 import logging
@@ -35,11 +35,13 @@ _TORSO_INPUTS = {
 }
 
 
-_LEAST_ROLLOUTS = 10  # in a run, so that the last one overshoots `total_steps` by at most a tenth
-_ROLLOUT_STEPS = 1024  # summed over the copies, unless the agent's default for one copy is longer
-_WORK_FOR_THREADS = 8_000_000  # multiplications in a minibatch's forward pass, from which more threads pay
+_LEAST_ROLLOUTS = 10  # per run, so that the last rollout overshoots `total_steps` by at most a tenth
+_ROLLOUT_STEPS = 1024  # a rollout's steps over all copies, unless the agent's own default is larger
+# Extra threads speed up an update once a minibatch's forward pass has this many multiplications.
+_WORK_FOR_THREADS = 8_000_000
 _MOST_THREADS = 4
-# The keys whose values are in the reward's units, each with the values that are the same in any unit.
+# Setting one of these keys turns normalisation off by default, because its value is in the reward's units.
+# The values listed with a key are exceptions, since they mean the same in any unit.
 _KEYS_IN_REWARD_UNITS: dict[str, tuple[Any, ...]] = {
     "env.filters.reward_scale": (1,),
     "env.filters.reward_clip": (),
@@ -48,7 +50,7 @@ _KEYS_IN_REWARD_UNITS: dict[str, tuple[Any, ...]] = {
     "agent.initial_temperature": (),
     "agent.prior_scale": (0,),
     "exploration.temperature": (),
-    "exploration.distillation.weight": (0, 1),  # these only turn it off and on
+    "exploration.distillation.weight": (0, 1),  # 0 and 1 only switch the bonus off and on
 }
 
 
@@ -62,13 +64,13 @@ def has_grid(spaces: Spaces) -> bool:
 
 
 def chosen_torso(document: Document, spaces: Spaces | None, start: StartingPoint | None) -> str:
-    """The torso that the preset names, or that the `--init-from` run has, or that suits the observation."""
+    """Returns the preset's torso, or else the `--init-from` run's, or else one that suits the observation."""
     torso = str(document.value("network.torso") or (start and start.torso) or "auto")
     torso = torso if ":" in torso else torso.lower()
     if torso != "auto":
         return torso
     is_auto = asks_for_auto(document) or document.origin(("agent", "type")).source == AUTO
-    level = None if is_auto else document.value("env.level")  # Auto treats no level specially
+    level = None if is_auto else document.value("env.level")  # Auto ignores the level's name
     if spaces and isinstance(level, str) and simulator_of(level) is MINATAR and has_grid(spaces):
         return "small"
     return "nature" if _has_large_images(spaces) else sets.flat_torso(spaces)
@@ -108,11 +110,11 @@ def torso_problems(torso: str, spaces: Spaces, env: Any) -> Iterator[Problem]:
 
 
 def with_frames(document: Document, spaces: Spaces, start: StartingPoint | None) -> Spaces:
-    """Images that go to a torso are kept as bytes, unless Hindsight needs them as numbers for its goals."""
+    """Marks the images for a CNN to be stored as bytes, unless Hindsight needs them as floats for goals."""
     torso = chosen_torso(document, spaces, start)
     kinds = {part["kind"] for part in spaces.observations.parts}
     relabels = "hindsight" in str(document.value("memory.type")).lower()
-    # Small grids of bytes are often counts or codes, far below 255, which need normalising as numbers do.
+    # A small grid of bytes often holds counts or codes far below 255, so it is standardised like a vector.
     has_images = (
         _has_large_images(spaces)
         if torso in ("small", "board")
@@ -123,7 +125,10 @@ def with_frames(document: Document, spaces: Spaces, start: StartingPoint | None)
 
 
 class Defaults:
-    """`sections` has values for what the preset leaves out. `env` has its normalisation keys decided."""
+    """Works out an agent's defaults.
+
+    `sections` holds the default values by section. `env` is the `env` section with `normalize_*` filled in.
+    """
 
     def __init__(
         self, validator: Validator, spec: Any, env: Any, spaces: Spaces, torso: str, normalization: str
@@ -131,16 +136,16 @@ class Defaults:
         document, start, name = validator.document, validator.start, validator.type_of("agent")
         self.env = env
         self.sections: Sections = spec.defaults(spaces)
-        self.scales_rewards = False  # if so, values are near 1
+        self.scales_rewards = False  # whether rewards are normalised, so that returns are near 1
         offline_policy = start and start.offline_policy(name)
         is_bytes = spaces.observations.dtype is np.uint8
-        if spec.learns_offline:  # the keys that normalise are in its `agent` section
+        if spec.learns_offline:  # an offline agent has its `normalize_*` keys in `agent`, not in `env`
             self._normalize(normalize_observation=False, normalize_reward=False)
             if is_bundled(spec) and ":" not in torso:
                 self._add({"agent": {"normalize_observation": not is_bytes}})
         elif env:
             inherited = start.normalizes_in_env() if start else {}
-            if offline_policy:  # the critics start untrained, so the scale of rewards is free
+            if offline_policy:  # the critics start untrained, so they need not keep the old reward scale
                 inherited.pop("normalize_reward", None)
             self._normalize(**inherited)
             reasons = list(_reasons_for_raw_units(document, spec, self.sections, torso))
@@ -153,9 +158,10 @@ class Defaults:
             self._add_atari(atari_defaults(name, self._checked_schedule(document).total_steps))
         if self.scales_rewards:
             scaled = _without_conflicts(document, spec.normalized_defaults(spaces))
-            # A user's agent keeps its own defaults, and takes only the values that depend on units.
+            # A user's agent keeps the defaults that it declares, and gets only the keys in reward units.
             self._add(scaled if is_bundled(spec) else merge(_only_in_reward_units(scaled), self.sections))
-        for_team = validator.defaults.get("agent", {})  # self-play's, which apply if the agent has the key
+        # Self-play adds defaults of its own. Each applies only if this agent has the key.
+        for_team = validator.defaults.get("agent", {})
         self._add(
             {"agent": {key: for_team[key] for key in for_team.keys() & spec.Settings.model_fields.keys()}}
         )
@@ -213,7 +219,7 @@ class Defaults:
             self.env = self.env.model_copy(update=settled)
 
     def fitted_exploration(self, exploration: Any) -> Any:
-        """Shortens the default schedules of exploration to at most half of the run."""
+        """Returns the exploration settings, with each default schedule cut to at most half of the run."""
         values = dict(exploration) | (
             getattr(exploration, "for_scaled_rewards", {}) if self.scales_rewards else {}
         )
@@ -230,8 +236,9 @@ def _without_conflicts(document: Document, defaults: Sections) -> Sections:
     if isinstance(search, dict) and isinstance(searched := search.get("network.hidden"), dict):
         widths += choices if isinstance(choices := searched.get("choices"), list) else []
     if [] in widths or () in widths:
-        defaults.get("network", {}).pop("dueling", None)  # there is no layer to split
-    ratio = "train_every", "updates_per_train"  # a user who sets one expects the other's plain default
+        defaults.get("network", {}).pop("dueling", None)  # dueling needs a hidden layer to split
+    # These two defaults are tuned as a pair, so both are dropped if the user sets or searches either key.
+    ratio = "train_every", "updates_per_train"
     if any(
         document.value(f"agent.{key}") is not None or _is_searched(document, f"agent.{key}") for key in ratio
     ):
@@ -240,14 +247,13 @@ def _without_conflicts(document: Document, defaults: Sections) -> Sections:
         }
     rate = defaults.get("agent", {}).get("learning_rate")
     if isinstance(search, dict) and "agent.learning_rate" in search and isinstance(rate, dict):
-        defaults["agent"]["learning_rate"] = rate[
-            "from"
-        ]  # the first trial takes the default, which must be a number
+        # A study's first trial uses the default, so the default must be a number and not a schedule.
+        defaults["agent"]["learning_rate"] = rate["from"]
     return defaults
 
 
 def steps_needed(document: Document, num_envs: int) -> int:
-    """The fewest rollout steps of each copy that fill the preset's sequences and minibatches."""
+    """Returns the fewest rollout steps per copy that fill one of the preset's sequences and minibatches."""
     sequence, batch = (document.value(key) for key in ("network.sequence_steps", "agent.batch_size"))
     return max(
         sequence if type(sequence) is int else 0, math.ceil(batch / num_envs) if type(batch) is int else 0
@@ -255,7 +261,10 @@ def steps_needed(document: Document, num_envs: int) -> int:
 
 
 def _rollout_steps(usual: int, least: int, num_envs: int, total_steps: int) -> int:
-    """Shortens the rollout for many copies or a short run, to a power of two that sequences divide."""
+    """Returns the default rollout steps per copy: `usual`, or fewer with many copies or a short run.
+
+    A shortened rollout is a power of two, so that an LSTM's training sequences divide it evenly.
+    """
     for_copies = max(max(usual, _ROLLOUT_STEPS) // num_envs, 2 ** (least - 1).bit_length())
     most = min(for_copies, total_steps // (_LEAST_ROLLOUTS * num_envs))
     return usual if usual <= most else max(2 ** max(most.bit_length() - 1, 0), 2 // num_envs)
@@ -280,7 +289,7 @@ def _reasons_for_raw_units(document: Document, spec: type, defaults: Sections, t
     if not (
         defaults.get("agent", {}).get("normalize_advantage", True) if standardizes is None else standardizes
     ):
-        keys = keys | {"agent.entropy_weight": (0,)}  # it is weighed against the advantages
+        keys = keys | {"agent.entropy_weight": (0,)}  # raw advantages put this weight in reward units
     for key, neutral in keys.items():
         if document.value(key) not in (None, *neutral) or _is_searched(document, key):
             yield f"{key} is in the reward's units"
@@ -301,7 +310,7 @@ def _raw_units_notice(keys: list[str], reasons: list[str]) -> str:
 
 
 def compute_defaults(learner: LearnerSettings, compute: ComputeSettings) -> dict[str, Any]:
-    """The `compute` and `env` sections, with the threads, compiler and workers that suit the network."""
+    """Returns the `compute` and `env` sections, with default threads, compiler and workers filled in."""
     defaults: dict[str, Any] = {}
     if not compute.threads:
         is_large = work_of(learner) >= _WORK_FOR_THREADS
@@ -316,7 +325,7 @@ def compute_defaults(learner: LearnerSettings, compute: ComputeSettings) -> dict
     return {"compute": compute, "env": env}
 
 
-# The settings with which each agent's paper plays Atari. A step is four frames.
+# The Atari settings from each agent's paper. One step is four frames.
 
 _EXPLORING_STEPS = 1_000_000
 
@@ -366,7 +375,7 @@ _PAPERS: dict[str, tuple[Sections, float | None]] = {
 
 
 def atari_defaults(agent: str, total_steps: int) -> Sections:
-    """In a short run, epsilon falls over half of the steps."""
+    """Returns the Atari settings of the agent's paper. In a short run, epsilon decays over half the steps."""
     sections, epsilon = _PAPERS.get(agent, ({}, None))
     if epsilon is None:
         return dict(sections)

@@ -1,4 +1,4 @@
-"""The settings models, described for people and editors: a starter preset, and the JSON Schema."""
+"""Generates the starter preset for `coachlite init`, and the JSON Schema for editors."""
 
 import inspect
 import os
@@ -25,7 +25,7 @@ from coachlite.loading.reading import read_source
 from coachlite.loading.registries import REGISTRIES, class_named, is_auto_name, usable_classes
 from coachlite.loading.resolve import resolve
 
-# Editors read `100_000` as text, and some also `1e-4`, so the schema must allow that.
+# Editors parse `100_000`, and sometimes `1e-4`, as a string, so the schema accepts such strings as numbers.
 _NUMBER_AS_TEXT = r"^[-+]?[0-9][0-9_]*\.?[0-9_]*([eE][-+]?[0-9]+)?$"
 
 
@@ -38,7 +38,7 @@ def description(model: type[Settings], key: str) -> str:
 
 
 def inline(value: Any) -> str:
-    """A value as it would stand on one line of a preset."""
+    """Formats a value as YAML on a single line."""
     if isinstance(value, dict):
         return (
             "{"
@@ -51,8 +51,8 @@ def inline(value: Any) -> str:
 
 
 def load_starter(agent: str, level: str | None) -> TuningParameters:
-    """The defaults for `coachlite init`. An offline agent gets a placeholder for its dataset."""
-    agent = ON_POLICY if is_auto_name(agent) else agent  # Auto's starter shows only the environment
+    """Resolves the defaults for `coachlite init`. An offline agent gets a placeholder for its dataset."""
+    agent = ON_POLICY if is_auto_name(agent) else agent  # any agent will do: Auto's starter shows only `env`
     spec = class_named("agent", agent)
     level = level or ("CartPole-v1" if "discrete" in spec.action_kinds else "Pendulum-v1")
     dataset = {"dataset": {"path": "log.csv"}} if spec.learns_offline else {}
@@ -61,7 +61,7 @@ def load_starter(agent: str, level: str | None) -> TuningParameters:
 
 
 def starter_preset(agent: str, level: str | None, folder: Path) -> str:
-    """The text of a preset for `folder`. A key that need not be chosen is a comment with its default."""
+    """Returns the text of a preset to save in `folder`. Optional keys are comments that show defaults."""
     parameters = load_starter(agent, level)
     imports = [os.path.relpath(file, folder) for file in parameters.imports]
     if is_auto_name(agent):
@@ -69,7 +69,7 @@ def starter_preset(agent: str, level: str | None, folder: Path) -> str:
     lines = [
         f"# {parameters.agent.type} on {parameters.env.level or parameters.env.type}.",
         "# Remove the # before a setting to change it from its default.",
-        "# With one in the reward's units, such as v_min or a temperature, remove it before normalize_* too.",
+        "# If you set a key in the reward's units, such as v_min or a temperature, set normalize_* too.",
         "",
         "# seed: 0",
         *([f"imports: {inline(imports)}"] if imports else []),
@@ -81,7 +81,7 @@ def starter_preset(agent: str, level: str | None, folder: Path) -> str:
 
 
 def _auto_starter_preset(env: Any, spaces: Any, imports: list[str]) -> str:
-    """It lists no other keys, since their values are not known until Auto plans."""
+    """Returns the starter for Auto. It lists no defaults, since they are unknown until Auto has planned."""
     lines = [
         "# Auto chooses the agent and its settings. Any key that you add wins.",
         "# `coachlite check` on this file shows its choices, and every key.",
@@ -123,7 +123,7 @@ def preset_schema() -> dict[str, Any]:
     def reference(model: type[Settings]) -> dict[str, Any]:
         return references[model, "validation"]
 
-    for model in (*typed, DatasetSettings):  # `extends` and the agent's defaults may supply any key
+    for model in (*typed, DatasetSettings):  # no key is required, since `extends` or a default may supply it
         definitions[reference(model)["$ref"].rpartition("/")[2]].pop("required", None)
     properties = definitions.pop("GeneralSettings")["properties"]
     properties["extends"] = {"type": "string", "description": "Another preset, by path or bundled name."}
@@ -139,13 +139,13 @@ def preset_schema() -> dict[str, Any]:
         }
         sections[section] = {
             "type": "object",
-            # Suggested, not enforced: a preset's imports may register more.
+            # The types are only examples, since a preset's imports may register more types.
             "properties": {"type": {"type": "string", "examples": list(by_name)}},
             "allOf": [
                 {"if": _has_type(spellings[name], by_default=name == "Gym"), "then": reference(cls.Settings)}
                 for name, cls in by_name.items()
             ],
-            # Where the type is inherited or the agent's default, a key must at least belong to some type.
+            # If the section names no type, accept any key that at least one of the types has.
             "if": {"required": ["type"]},
             "else": {
                 "propertyNames": {

@@ -1,4 +1,4 @@
-"""Fitting a run to what a trial of the environment shows: limits on its copies, and long episodes."""
+"""Tests how many copies of the environment can run and how long episodes are, and adjusts the preset."""
 
 import contextlib
 import logging
@@ -14,7 +14,7 @@ from coachlite.config.sections import LONGEST_EPISODE, SHORT_CAP, ScheduleSettin
 from coachlite.environments.factory import EnvFactory
 from coachlite.environments.given import given_instance
 from coachlite.environments.levels import declared_time_limit, is_bundled
-from coachlite.environments.probe import CopyId, Probe, without_side_effects
+from coachlite.environments.probe import BatchProbe, CopyId, Probe, without_side_effects
 from coachlite.environments.shared_state import (
     can_be_sent,
     can_be_tried,
@@ -39,22 +39,26 @@ from coachlite.training.long_episodes import (
 
 log = logging.getLogger(__name__)
 
-_COUNTING_SECONDS = 1.0  # if copies are slower to make than this allows, training finds the limit
+_COUNTING_SECONDS = 1.0  # the most time spent opening copies to count them; training finds any later limit
 _GIVE_EACH_ITS_OWN = "give each copy its own state (env.index_kwarg passes it an index for a file's name)"
 
 
-_MEASURING_SECONDS, _MEASURING_SHARE = 30.0, 0.1  # the share is of `schedule.budget_seconds`
-_COPY_COUNTS = 4, 2  # for an agent without replay, in order of preference
+# Measuring an episode may take this many seconds or, if `schedule.budget_seconds` is set, this share of it.
+_MEASURING_SECONDS, _MEASURING_SHARE = 30.0, 0.1
+_COPY_COUNTS = 4, 2  # `env.num_envs` to try, in order, when episodes are long and the agent has no replay
 
 
 class _Limit(NamedTuple):
-    most: int  # copies
+    most: int  # how many copies of the environment can be open at once
     reason: str
     remedy: str
 
 
 def copy_limits(factory: EnvFactory, schedule: ScheduleSettings, num_envs: int) -> tuple[str | None, int]:
-    """The limits for `Auto`, which would like `num_envs` training copies and one for evaluation."""
+    """Returns `env.shared_state`, and how many copies can be open at once, including evaluation's.
+
+    `Auto` calls this with the number of training copies that it wants as `num_envs`.
+    """
     factory = factory.with_settings(num_envs=num_envs)
     env, most = factory.settings, num_envs + 1
     ids = _copies_open_at_once(env, schedule.model_copy(update={"evaluate_every": 1}), trains=True)
@@ -74,9 +78,9 @@ def copy_limits(factory: EnvFactory, schedule: ScheduleSettings, num_envs: int) 
 def safe_copies(
     factory: EnvFactory, schedule: ScheduleSettings, document: Document, *, trains: bool
 ) -> Sections:
-    """The preset's changes that record `env.shared_state` and keep the copies from disturbing each other.
+    """Returns changes to the preset that record `env.shared_state` and stop copies disturbing each other.
 
-    `trains` is False for an offline agent, which has only evaluation's copies.
+    `trains` is False for an offline agent, which opens copies of the environment only to evaluate.
     """
     env, ids = factory.settings, _copies_open_at_once(factory.settings, schedule, trains=trains)
     if len(ids) == 1 and not (env.batched and env.num_envs > 1):
@@ -87,10 +91,11 @@ def safe_copies(
     if shared_state is None and can_be_tried(env):
         shared_state = _test_for_shared_state(factory, ids)
         may_be_limited = shared_state is None or (shared_state == "none" and len(ids) > 2)
-        # A limit in this process says nothing about workers. With restarts, a failure may be temporary.
+        # Copies are not counted with workers, since a limit in this process may not hold in theirs, nor
+        # with `max_restarts`, since a failure to open may then be temporary.
         is_counted = may_be_limited and not (env.num_workers or env.max_restarts)
         if is_counted and (limit := count_copies(factory, ids, _COUNTING_SECONDS)):
-            # `shared_state` is not recorded, so that a resumed run counts again.
+            # `shared_state` is left unset, so that a resumed run counts the copies again.
             cause = _Limit(limit[0], _limit_message(*limit), "free the licence or port that is lacking")
             return {"schedule": _schedule_within(cause, env, schedule, document, trains=trains)}
     found = {"shared_state": shared_state}
@@ -115,7 +120,7 @@ def safe_copies(
 
 
 def _copies_open_at_once(env: EnvSettings, schedule: ScheduleSettings, *, trains: bool) -> list[CopyId]:
-    """The most copies that the run has at one time. A batched environment counts as one."""
+    """Returns the ids of the most copies that the run opens at once. A batched environment is one copy."""
     episodes = min(1 if env.batched else schedule.evaluation_envs or 1, schedule.evaluation_episodes)
     training = [CopyId(n, RunPhase.TRAIN) for n in range(1 if env.batched or not trains else env.num_envs)]
     evaluating = [CopyId(n, RunPhase.TEST) for n in range(episodes)]
@@ -123,8 +128,8 @@ def _copies_open_at_once(env: EnvSettings, schedule: ScheduleSettings, *, trains
 
 
 def _test_for_shared_state(factory: EnvFactory, ids: list[CopyId]) -> Any:
-    """Finds `env.shared_state`. Two copies are enough, and a third if evaluation has other arguments."""
-    if len(ids) == 1:  # a batched environment gets a second instance
+    """Finds `env.shared_state` by running two copies, and a third if evaluation has different arguments."""
+    if len(ids) == 1:  # a batched environment is one instance, and the test needs two
         ids = [*ids, CopyId(1, RunPhase.TRAIN)]
     third = ids[2:][-1:] if factory.settings.evaluation_kwargs else []
     return find_shared_state(factory, ids[:2] + third)
@@ -140,7 +145,7 @@ def _limit_message(count: int, error: str) -> str:
 
 
 def _asks_for_evaluations(schedule: ScheduleSettings, document: Document) -> str | None:
-    """The key by which the user asks for evaluations during training."""
+    """Returns the key with which the user asked for evaluations during training, or None."""
     if schedule.stop_at_return is not None:
         return "schedule.stop_at_return"
     is_planned = document.origin(("schedule", "evaluate_every")).source == AUTO
@@ -150,7 +155,10 @@ def _asks_for_evaluations(schedule: ScheduleSettings, document: Document) -> str
 def _schedule_within(
     limit: _Limit, env: EnvSettings, schedule: ScheduleSettings, document: Document, *, trains: bool
 ) -> dict[str, Any]:
-    """The changes to `schedule` that meet the limit. Raises if the user asked for more, with `env.strict`."""
+    """Returns the changes to `schedule` that keep the number of open copies within the limit.
+
+    With `env.strict`, raises if the user explicitly asked for more copies than that.
+    """
     most, reason, remedy = limit
     changes: dict[str, Any] = {}
     training = 0 if not trains else 1 if env.batched else env.num_envs
@@ -175,7 +183,7 @@ def _schedule_within(
 def _schedule_for_hardware(
     env: EnvSettings, schedule: ScheduleSettings, document: Document
 ) -> dict[str, Any]:
-    """Turns off evaluation during training, since its copy might drive the same hardware."""
+    """Turns off evaluation during training, since a second copy might drive the same hardware."""
     has_others = env.num_envs > 1 or env.index_kwarg or env.evaluation_kwargs
     if has_others or not schedule.evaluate_every or _asks_for_evaluations(schedule, document):
         return {}
@@ -192,7 +200,10 @@ class Measured(NamedTuple):
 
 
 def found_episode_length(factory: EnvFactory, schedule: ScheduleSettings, agent: Any) -> Sections:
-    """The changes to a new run's preset. It records a long episode's length, for its seeds and trials."""
+    """Measures an episode, and returns the resulting changes to a new run's preset.
+
+    A long episode's length is recorded, so that other seeds and tuning trials need not measure it again.
+    """
     env = factory.settings
     if not (_is_worth_measuring(env, schedule) and (measured := measure_episode(factory, schedule, agent))):
         return {}
@@ -208,7 +219,7 @@ def found_episode_length(factory: EnvFactory, schedule: ScheduleSettings, agent:
 
 
 def defaults_without_end(env: EnvSettings, schedule: ScheduleSettings, steps_played: int) -> Sections:
-    """The defaults for an episode that random play has not ended, with a warning that names the remedy."""
+    """Returns the defaults for when random play never finished an episode, and warns the user what to set."""
     if steps_played < LONGEST_EPISODE:
         if steps_played >= SHORT_CAP:
             log.warning(
@@ -218,7 +229,8 @@ def defaults_without_end(env: EnvSettings, schedule: ScheduleSettings, steps_pla
                 f"{steps_played:,}",
             )
         return {}
-    if env.evaluation_kwargs or env.max_episode_steps or not schedule.evaluation_episodes:  # nothing is cut
+    # In these cases evaluation's episodes may well end, or there are none, so they need no step limit.
+    if env.evaluation_kwargs or env.max_episode_steps or not schedule.evaluation_episodes:
         return {"env": {"episode_steps": 0}}
     limit = schedule.evaluation_step_limit or SHORT_CAP
     log.warning(
@@ -235,7 +247,10 @@ def defaults_without_end(env: EnvSettings, schedule: ScheduleSettings, steps_pla
 def copies_to_try(
     factory: EnvFactory, schedule: ScheduleSettings, agent: Any, document: Document
 ) -> Iterator[dict[str, Any]]:
-    """Defaults with several copies, the best first, if one would not do and the user named no number."""
+    """Yields overrides that raise `env.num_envs`, the preferred first, if episodes are too long for one copy.
+
+    Yields nothing if the user has set `env.num_envs`.
+    """
     env = factory.settings
     is_fixed = env.batched or env.resume == "restart" or given_instance(env.level) is not None
     is_chosen = document.value("env.num_envs") is not None
@@ -259,22 +274,28 @@ def _is_worth_measuring(env: EnvSettings, schedule: ScheduleSettings) -> bool:
     return env.num_envs > 1 or not (is_short or given_instance(env.level) is not None)
 
 
+def _open_probe(factory: EnvFactory, seed: int) -> Probe | BatchProbe:
+    if factory.settings.batched:
+        return BatchProbe(factory)
+    return Probe(factory, seed, in_worker=factory.needs_isolation)
+
+
 def measure_episode(factory: EnvFactory, schedule: ScheduleSettings, agent: Any) -> Measured | None:
-    """One episode of random play, for as long as there is time. None if the environment fails."""
+    """Plays one random episode until it ends or time runs out. Returns None if the environment fails."""
     env = factory.settings
     seconds, least_steps = _MEASURING_SECONDS, 0
     if schedule.budget_seconds:
         seconds = _MEASURING_SHARE * schedule.budget_seconds
     elif env.num_envs > 1 or isinstance(agent, RolloutAgentSettings):
-        # The length decides what is learned, so measuring may take as long as training's own steps will.
+        # Here the length affects learning, so measuring may take as many steps as one process will train.
         least_steps = schedule.total_steps // (env.num_envs if env.batched else env.num_workers or 1)
     seed, steps = derive_seed(factory.seed, "episode length"), 0
     factory = factory.replace(seed=seed)
     with (
         without_side_effects(),
         globals_seeded(seed),
-        contextlib.suppress(UserCodeError),  # training meets the failure too, and reports it
-        Probe(factory, seed, in_worker=factory.needs_isolation) as probe,
+        contextlib.suppress(UserCodeError),  # training will hit the same failure and report it
+        contextlib.closing(_open_probe(factory, seed)) as probe,
     ):
         episode_seed = derive_seed(seed, "episode", 0, 0)
         probe.reset(episode_seed)
@@ -284,7 +305,7 @@ def measure_episode(factory: EnvFactory, schedule: ScheduleSettings, agent: Any)
             and steps < LONGEST_EPISODE
             and (steps < least_steps or time.monotonic() < deadline)
         ):
-            # The stretches start short and double, since a step may be slow.
+            # The steps per call start at 1 and double, so that slow steps overrun the deadline only a little.
             steps += probe.skip(derive_seed(episode_seed, "skip", steps), min(steps + 1, SKIPPED_AT_ONCE))
         return Measured(steps, has_ended=probe.is_over)
     return None

@@ -1,6 +1,6 @@
-"""Whether a run fits into memory. Sizes that are each within their limit may multiply to too much.
+"""Checks that a run fits into memory, since sizes that are each allowed can multiply to a huge total.
 
-Every figure is a lower bound, so that no run is refused which would fit.
+Every estimate is a lower bound, so a run that would fit is never refused.
 """
 
 import itertools
@@ -21,15 +21,15 @@ log = logging.getLogger(__name__)
 _OVERHEAD_FACTOR = 5  # targets, gradients and the compiler's buffers may multiply the estimate by this
 # Sizes in bytes.
 _FLOAT = 4
-_WEIGHT = 6 * _FLOAT  # the weight and Adam's two moments, and a checkpoint's copy of all three
-_COPY = 4000  # the smallest environment, with its wrappers and random streams
-_WORKER = 20_000_000  # Python, NumPy and Gymnasium
+_WEIGHT = 6 * _FLOAT  # one weight and its two Adam moments, plus a checkpoint's copy of all three
+_COPY = 4000  # one copy of the smallest environment, with its wrappers and random generators
+_WORKER = 20_000_000  # a worker process that has imported NumPy and Gymnasium
 
 
 class _Need(NamedTuple):
     what: str
-    size: float
-    keys: tuple[str, ...]  # the preset's keys that it grows with
+    size: float  # bytes
+    keys: tuple[str, ...]  # the preset's keys that increase `size`
 
 
 def footprint_problems(
@@ -55,7 +55,10 @@ def footprint_problems(
 
 
 def require_room_for_workers(env: Any, cluster: str | None) -> None:
-    """Checked after loading, since only the command says whether workers run here or on a cluster."""
+    """Raises if the worker processes would not fit into this machine's memory.
+
+    This is separate from loading, since only the command knows whether the workers run on a cluster.
+    """
     workers = env.num_workers if env and not cluster else 0
     if workers * _WORKER > usable_memory():
         raise PresetError(
@@ -65,7 +68,7 @@ def require_room_for_workers(env: Any, cluster: str | None) -> None:
 
 
 def _count(settings: Any, key: str, otherwise: int = 1) -> int:
-    """The key's value if it is a whole number. A user's agent may use the name for something else."""
+    """Returns the key's value if it is an int, else `otherwise`. A user's agent may give it another type."""
     return value if type(value := getattr(settings, key, None)) is int else otherwise
 
 
@@ -73,7 +76,7 @@ def _batch_rows(learner: LearnerSettings) -> int:
     agent = learner.agent
     if isinstance(agent, RolloutAgentSettings) and learner.env:
         rollout = collection_period(agent, learner.env.num_envs)
-        return rollout // -(-rollout // _count(agent, "batch_size", rollout))  # minibatches are made equal
+        return rollout // -(-rollout // _count(agent, "batch_size", rollout))  # split into equal minibatches
     return _count(agent, "batch_size")
 
 
@@ -106,14 +109,14 @@ def _networks(learner: LearnerSettings) -> Iterator[_Need]:
     count += sets.encoder_weights(learner.spaces, network.item_hidden)
     yield _Need(f"{count:,} weights", count * _WEIGHT, widths)
 
-    # The gradient needs each layer's output for each row.
+    # Backpropagation keeps every layer's output for every row of the minibatch.
     passes = max(critics, 1) * (_count(agent, "action_samples") if is_continuous else 1)
     values = rows * passes * (sum(critic_hidden) + 4 * memory + outputs)
     batch = ("agent.batch_size", "agent.rollout_steps_per_env", "agent.action_samples")
     yield _Need(f"an update on {rows:,} transitions", values * _FLOAT, batch + widths)
 
     if entries := _count(agent, "entries_per_action", 0) * actions.size:
-        size = entries * (outputs + rows) * _FLOAT  # the keys, and each one's distance from each row
+        size = entries * (outputs + rows) * _FLOAT  # NEC's keys, and their distances to a minibatch
         keys = ("agent.entries_per_action", "agent.key_size", "agent.batch_size")
         yield _Need(f"searching {entries:,} entries", size, keys)
 

@@ -1,4 +1,4 @@
-"""Resolving the sections that one team learns with. A single agent is one team."""
+"""Resolves one team's agent, network, exploration and memory. A single agent counts as one team."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -25,7 +25,7 @@ from coachlite.system.process import load_tensorflow, refuse_other_backend
 
 
 def read_data(validator: Validator, spaces: Spaces | None, *, loads: bool) -> dict[str, Any]:
-    """The validated `dataset` section and, if it `loads`, the `data` and its `spaces`."""
+    """Returns the validated `dataset` section. With `loads`, also reads and returns `data` and `spaces`."""
     settings = validator.settings("dataset", DatasetSettings)
     if settings and loads:
         with validator.reporting_at("dataset", "path"):
@@ -38,7 +38,7 @@ def read_data(validator: Validator, spaces: Spaces | None, *, loads: bool) -> di
 def load_data(
     settings: DatasetSettings, document: Document, spaces: Spaces | None, framed: Callable[[Spaces], Spaces]
 ) -> tuple[DatasetSettings, Dataset]:
-    """Also returns the settings with an absolute path, so that the stored preset works from any folder."""
+    """Reads the dataset. The returned settings have an absolute path, so they work from any folder."""
     folder = document.origin(("dataset", "path")).folder
     path = (folder / settings.path).absolute()
     readable = imports.located(path)  # on a cluster's node, this is the copy that was sent there
@@ -48,7 +48,8 @@ def load_data(
     if not len(dataset.transition_rows(settings.held_out)[0]):
         raise PresetError(f"with held_out at {settings.held_out}, no transition is left to learn from")
     found: dict[str, Any] = {"path": str(path.resolve())}
-    if dataset.observation_columns:  # recorded, so that `estimate` reads another log in the same order
+    # The columns are recorded so that `coachlite estimate` reads another log's columns in the same order.
+    if dataset.observation_columns:
         found["columns"] = settings.columns.model_copy(update={"observation": dataset.observation_columns})
     return settings.model_copy(update=found), dataset
 
@@ -56,7 +57,7 @@ def load_data(
 def capacity_problems(
     settings: DatasetSettings | None, data: Dataset | None, memory: Any
 ) -> Iterator[Problem]:
-    """Whether the replay that the dataset is to fill can hold it."""
+    """Reports a replay memory that is too small for the dataset that will fill it."""
     if settings and data and memory:
         needed = len(data.transition_rows(settings.held_out)[0])
         if needed > memory.capacity:
@@ -65,7 +66,7 @@ def capacity_problems(
 
 
 def resolve_learner(validator: Validator, draft: TuningParameters, *, trains: bool) -> TuningParameters:
-    """`draft` has the team's `env` and spaces. This adds the agent's sections, or raises every problem."""
+    """Adds the agent's sections to `draft`, which has the team's `env` and spaces. Raises on any problem."""
     document, sections = validator.document, {}
     torso = chosen_torso(document, draft.spaces, validator.start)
     _prepare_for_keras(document.value("agent.type"), torso)
@@ -74,7 +75,7 @@ def resolve_learner(validator: Validator, draft: TuningParameters, *, trains: bo
         if spaces:
             validator.problems += checks.action_problems(name, spec, spaces, document)
             validator.problems += torso_problems(torso, spaces, draft.env)
-        if not (spaces and checks.can_act(spec, spaces)):  # the other sections are still checked
+        if not (spaces and checks.can_act(spec, spaces)):  # use stand-in spaces, to check the other sections
             spaces = checks.example_spaces(spec)
         defaults = Defaults(validator, spec, draft.env, spaces, torso, draft.normalization)
         sections = _agent_sections(validator, spec, spaces, defaults, torso)
@@ -103,7 +104,7 @@ def resolve_learner(validator: Validator, draft: TuningParameters, *, trains: bo
 
 
 def _prepare_for_keras(agent_type: Any, torso: str) -> None:
-    """A user's own agent or torso imports Keras as it is validated, so TensorFlow is started first."""
+    """Starts TensorFlow if the preset has a user's agent or torso, since validating those imports Keras."""
     refuse_other_backend()
     if ":" in torso or AGENTS.canonical(agent_type) not in (None, *AGENTS.built_in):
         load_tensorflow(for_convolutions=torso in LARGE_CNNS)
@@ -134,7 +135,7 @@ def _agent_sections(
             )
         if issubclass(spec.Settings, ReplayAgentSettings):
             sections["memory"] = validator.typed_settings("memory")
-    elif data.get("env") is None:  # if the dataset is missing too, only that is reported
+    elif data.get("env") is None:  # an offline agent needs no env, so drop the problems about a missing env
         validator.problems = [problem for problem in validator.problems if problem.path[:1] != ("env",)]
     for refused in {"exploration", "memory"} - sections.keys():
         validator.problems += sb3_keys_within((refused,), data.get(refused))

@@ -1,4 +1,4 @@
-"""`load_preset`: which file to read, for training, resuming, evaluating or playing."""
+"""`load_preset` and its variants, which choose the file to read for training, resuming or evaluating."""
 
 import contextlib
 import copy
@@ -41,7 +41,7 @@ _DEFINING_KEYS = (
 )
 
 
-# If one of these is overridden, the agent is needed: the policy may change, or the value be invalid.
+# Overriding one of these keys may change the policy, so evaluation must then build and validate the agent.
 _KEYS_FOR_THE_AGENT = (
     "agent",
     "network",
@@ -69,7 +69,7 @@ def load_preset(
     """Reads and validates a preset: a file, a bundled name, a mapping, a run folder, or a level.
 
     `overrides` maps dotted keys to values, as `--set` does. With `evaluate` or `resume` and no
-    `run_dir`, a preset stands for its newest run. Bad input raises `PresetError`.
+    `run_dir`, the preset's newest run is used. Bad input raises `PresetError`.
     """
     run = RunFolder(Path(run_dir)) if run_dir else find_run(source) if evaluate or resume else None
     is_stored = run is not None and run.holds_run() and run.preset.exists()
@@ -83,7 +83,8 @@ def load_preset(
         source = run.path
 
     base = on_any_device(read_source(source)) if is_stored and evaluate else read_source(source)
-    if is_level(source) and "env.type" in (overrides or {}):  # another type would inherit no level
+    # Changing `env.type` discards the section's other keys, so the level is repeated as an override.
+    if is_level(source) and "env.type" in (overrides or {}):
         overrides = {"env.level": base.value("env.level"), **(overrides or {})}
     if run and source == run.path:
         lift_default_share(base, document_from(overrides or {}, "--set"))
@@ -111,10 +112,11 @@ def load_preset(
 
 
 def _drop_stale_measurements(base: Document, document: Document) -> None:
-    """Drops the measurements in a run's preset.yaml, if `--set` has changed the environment since."""
+    """Drops what an earlier run measured about its environment, if `--set` changes that environment."""
     if all(repr(base.value(f"env.{key}")) == repr(document.value(f"env.{key}")) for key in _DEFINING_KEYS):
         return
-    # Any other `shared_state` is safe to keep, and an `episode_steps` of 0 may be the user's choice.
+    # A `shared_state` other than "none" is safe for any environment, so it stays. `episode_steps: 0` stays
+    # too, since the user may have chosen it.
     stale = {
         "shared_state": document.value("env.shared_state") == "none",
         "episode_steps": document.value("env.episode_steps"),
@@ -132,13 +134,13 @@ def _resumed(run: RunFolder, document: Document, command: Command) -> TuningPara
     document = _continued_from(stored_document, document)
     summary = run.read_summary()
     if summary and summary.stop_reason == "budget_seconds":
-        document.data["schedule"]["stop_at_step"] = None  # it was recorded only to repeat the run
-    if run.is_training():  # before the environment is made, since the trainer may hold its port
+        document.data["schedule"]["stop_at_step"] = None  # it only serves to reproduce the run
+    if run.is_training():  # checked before making the environment, whose port that trainer may hold
         raise PresetError(f"Another trainer is using {run.path}.")
     given = resolve(document, command)
     if summary:
         summary.require_same_data(given.data)
-    # The stored preset is resolved too, so that keys newer than the run have their defaults in both.
+    # Resolve the stored preset too, so that keys added since the run have defaults on both sides.
     stored_document.data.update(imports=[], callbacks=[])
     stored = resolve(stored_document, command, given.spaces)
     check_changes(stored.preset, given.preset, document)
@@ -146,7 +148,10 @@ def _resumed(run: RunFolder, document: Document, command: Command) -> TuningPara
 
 
 def _failed_before_first_step(run: RunFolder) -> bool:
-    """If so, Auto planned for a broken environment and plans again. Seeds keep the plan that they share."""
+    """Returns whether the run failed before its first step, in which case Auto must plan again.
+
+    This is False for one of several seeds, since all the seeds must keep the same plan.
+    """
     summary = run.read_summary()
     has_failed = (
         summary is not None and summary.status == "failed" and not (summary.failed_at or summary.steps)
@@ -155,21 +160,21 @@ def _failed_before_first_step(run: RunFolder) -> bool:
 
 
 def _continued_from(stored: Document, document: Document) -> Document:
-    """The document over the stored preset. Auto's stored choices all stand, since a new plan would differ."""
-    document.data = with_moved_classes(document.data)  # as in the stored preset, so that they compare equal
+    """Merges the document over the stored preset. Auto does not plan again, since its plan would differ."""
+    document.data = with_moved_classes(document.data)  # rename classes as in the stored preset, to compare
     if asks_for_auto(document):
         return layered(stored, without_auto(document), same_type)
     return over_stored(document, stored)
 
 
 def load_continuing(source: Source, overrides: Mapping[str, Any], stored: Path) -> TuningParameters:
-    """The preset that continues a study. It takes the study's stored values for what it leaves out."""
+    """Loads a preset that continues a study. Keys that it leaves out take the study's stored values."""
     document = _continued_from(read_source(stored), overridden(read_source(source), overrides))
     return resolve(document, Command(name=preset_name(source), open_run=open_run))
 
 
 def _stored_spaces(run: RunFolder, checkpoint: str) -> Spaces | None:
-    """Read from the checkpoint, so that a policy opens where its simulator is not installed."""
+    """Reads the spaces from the checkpoint, so that a policy opens even without its simulator installed."""
     with contextlib.suppress(NoCheckpointError):
         return stored_spaces(run.checkpoints.load_policy(checkpoint)["spaces"])
     return None
@@ -182,14 +187,14 @@ def _starting_point(init_from: str | Path | None, resumed: RunFolder | None) -> 
         init_from = summary.init_from
     if init_from is None:
         return None
-    with contextlib.suppress(PresetError):  # neither a folder nor a preset
+    with contextlib.suppress(PresetError):  # raised if `init_from` is neither a folder nor a preset
         if run := find_run(init_from):
             return run.path
     raise PresetError(f"--init-from: {init_from} has no run.")
 
 
 def asks_for_keyboard(source: Source, overrides: Mapping[str, Any]) -> bool:
-    """Whether `env.human_control` is on. A faulty preset is left for `load_preset` to report."""
+    """Returns whether `env.human_control` is on. A faulty preset is left for `load_preset` to report."""
     try:
         env = overridden(read_source(source), overrides).data.get("env") if source else None
     except PresetError:
@@ -200,7 +205,7 @@ def asks_for_keyboard(source: Source, overrides: Mapping[str, Any]) -> bool:
 
 
 def load_for_playing(source: Source, overrides: Mapping[str, Any]) -> TuningParameters:
-    """The preset for a person at the keyboard. Only its `env` and top-level keys are used."""
+    """Loads a preset for a person to play at the keyboard. Only its `env` and top-level keys are used."""
     document = overridden(read_source(source), overrides)
     document.data = {
         key: value for key, value in document.data.items() if key == "env" or key not in SECTIONS
@@ -214,7 +219,7 @@ def load_for_playing(source: Source, overrides: Mapping[str, Any]) -> TuningPara
 
 
 def load_for_evaluating(run_dir: Path, overrides: Mapping[str, Any], checkpoint: str) -> TuningParameters:
-    """Leaves out the agent's sections if the checkpoint's policy can play without the agent."""
+    """Loads a run's preset for evaluation. Skips the agent's sections if the checkpoint can play alone."""
     run = RunFolder(run_dir)
     state = run.checkpoints.load_policy(checkpoint)
     if state["description"] and run.preset.is_file():

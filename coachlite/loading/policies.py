@@ -1,6 +1,6 @@
-"""Opening a run's trained policy: for another program, or as a baseline or an opponent.
+"""Opens a run's trained policy, for use in another program or as a baseline or an opponent.
 
-A described policy needs nothing but its checkpoint, so all else is imported only where it is needed.
+Most checkpoints describe their own layers and need no agent, so the agent and the preset are imported lazily.
 """
 
 import functools
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 def load_policy(run: str | Path, checkpoint: str | Path = "last", *, team: str | None = None) -> Policy:
-    """The policy of a run folder, or of a preset's newest run. It makes no environment.
+    """Returns the policy of a run folder, or of a preset's newest run, without making an environment.
 
     With several agents, `team` is the name of a team or of an agent. A bundled agent's run loads without
     running any code in its folder.
@@ -30,7 +30,7 @@ def load_policy(run: str | Path, checkpoint: str | Path = "last", *, team: str |
     (policy,) = _policies(
         run_dir, which, Checkpoints(run_dir).load_policy(which), [team], may_run_copies=True
     )
-    # A program may count on this call to register the id that it goes on to make.
+    # The caller may go on to `gymnasium.make` the run's id, so run the imports that register that id.
     if policy.settings.gymnasium_id and policy.settings.gymnasium_id not in gymnasium.registry:
         from coachlite.loading.acting import try_own_imports
 
@@ -43,13 +43,13 @@ def load_policy(run: str | Path, checkpoint: str | Path = "last", *, team: str |
 def open_run(run: Path, which: str, agents: list[str] | None) -> tuple[Path, list[Policy]]:
     """Opens a baseline or an opponent. Returns its folder, and its policy or one for each of `agents`.
 
-    Evaluation gets this function as `Command.open_run`, since it cannot import the agent that a run may need.
+    Evaluation receives this function as `Command.open_run`, because its layer may not import agents.
     """
     run_dir = _find_run_dir(run, which) if which in ("last", "best") else run.absolute()
     state = Checkpoints(run_dir).load_policy(which)
     teams = state.get("agents", {})
     known = {agent for members in teams.values() for agent in members}
-    # A run's only policy also serves agents that it never played.
+    # If the run has only one policy, that policy also plays for agents that were not in its training.
     names = (
         [None] if agents is None else [each if each in known or len(teams) > 1 else None for each in agents]
     )
@@ -72,7 +72,7 @@ def _policies(
     *,
     may_run_copies: bool = False,
 ) -> list[Policy]:
-    """With `may_run_copies`, an agent that is not bundled may come from the run's `code/`."""
+    """Returns a policy for each name. `may_run_copies` lets a user's agent come from the run's `code/`."""
 
     @functools.cache
     def from_agent() -> dict[str, NetworkPolicy]:

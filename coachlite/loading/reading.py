@@ -1,4 +1,4 @@
-"""Finding and reading what a preset is given as: a file, a bundled name, a mapping, a run or a level."""
+"""Finds and reads a preset from its source: a file, a bundled name, a mapping, a run folder or a level."""
 
 import logging
 import time
@@ -19,7 +19,7 @@ from coachlite.runs.folder import RunFolder
 
 log = logging.getLogger(__name__)
 
-# How long `--forever` waits for a run that may have been started together with it.
+# How long `evaluate --forever` waits for a run to appear, in case training was started at the same time.
 STARTING_SECONDS = 20.0
 _POLL_SECONDS = 0.2
 
@@ -27,7 +27,7 @@ Source = str | Path | Mapping[str, Any] | None
 
 
 def overridden(base: Document, overrides: Mapping[str, Any]) -> Document:
-    """`overrides` maps dotted keys to values, as `--set` does."""
+    """Returns `base` with the overrides applied. They map dotted keys to values, as `--set` does."""
     changes = name_objects(document_from(overrides, "--set"))
     if "extends" in changes.data:
         raise PresetError("--set: extends: only a preset can extend another; write this in its file.")
@@ -35,7 +35,7 @@ def overridden(base: Document, overrides: Mapping[str, Any]) -> Document:
 
 
 def find_run(source: Source) -> RunFolder | None:
-    """The run that a folder holds, or a preset's newest; with no source, the newest of all."""
+    """Returns the run in a folder, or a preset's newest run. With no source, returns the newest of all."""
     if isinstance(source, str | Path):
         path = Path(source)
         if path.name == "preset.yaml" and RunFolder(path.parent).holds_run():
@@ -46,7 +46,7 @@ def find_run(source: Source) -> RunFolder | None:
             return run
         is_name = not (path.exists() or is_level(source)) and len(path.parts) == 1
         if is_name and (run := RunFolder.newest(path.stem)):
-            return run  # the name of a preset whose file is in another folder
+            return run  # matched by name, since the preset's file is in another folder
     return RunFolder.newest(None if source is None else preset_name(source))
 
 
@@ -71,7 +71,7 @@ def on_any_device(document: Document) -> Document:
 
 
 def run_to_evaluate(source: str | None, checkpoint: str, *, wait: bool) -> Path:
-    """The folder of the run that is meant. With `wait`, not before it has the checkpoint."""
+    """Returns the folder of the run that `source` names. With `wait`, first waits for its checkpoint."""
     if source is None and checkpoint not in ("last", "best"):
         source = next(
             (str(parent) for parent in Path(checkpoint).absolute().parents if RunFolder(parent).holds_run()),
@@ -99,7 +99,7 @@ def run_to_evaluate(source: str | None, checkpoint: str, *, wait: bool) -> Path:
         log.info("Waiting for the run's first checkpoint.")
         while folder.is_training() and not folder.checkpoints.version(checkpoint):
             time.sleep(_POLL_SECONDS)
-    folder.checkpoints.load_policy(checkpoint)  # says what is wrong before anything heavy loads
+    folder.checkpoints.load_policy(checkpoint)  # raises for a bad checkpoint before any slow import
     return folder.path
 
 

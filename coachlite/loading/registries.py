@@ -1,4 +1,4 @@
-"""The sections of a preset whose `type` names a class."""
+"""Looks up the class that a section's `type` names."""
 
 import logging
 from typing import Any
@@ -19,7 +19,7 @@ REGISTRIES: dict[str, Registry] = {
     "exploration": EXPLORATIONS,
     "memory": MEMORIES,
 }
-AUTO = "Auto"  # as `agent.type` it is no class, and stands for a plan that names an agent
+AUTO = "Auto"  # an `agent.type` that names no class: planning replaces it with a real agent
 
 
 def is_auto_name(name: Any) -> bool:
@@ -27,7 +27,7 @@ def is_auto_name(name: Any) -> bool:
 
 
 def asks_for_auto(document: Document) -> bool:
-    """Also true of an `agent` section with no `type`, unless that key is only misspelt."""
+    """Returns whether `agent.type` is Auto or is left out. A misspelt `type` does not count as left out."""
     agent = document.data.get("agent") or {}
     if not isinstance(agent, dict) or document.data.get("env") is None:
         return False
@@ -40,14 +40,14 @@ def same_type(section: str, inherited: Any, given: Any) -> bool:
 
 
 def class_named(section: str, name: Any) -> Any:
-    """For a bundled agent this is its spec, so that TensorFlow is not imported."""
+    """Returns the class with this name. For a bundled agent, returns its spec, which needs no TensorFlow."""
     if section == "env":
         return EnvTypes().verify(name)[1]
     return spec_of(name) if section == "agent" else REGISTRIES[section].find(name)[1]
 
 
 def usable_classes(section: str) -> dict[str, Any]:
-    """The classes by name. Another package's class that fails to load is left out, with a warning."""
+    """Returns the section's classes by name. A plug-in class that fails to load is skipped with a warning."""
     classes = {}
     for name in REGISTRIES[section].names():
         try:

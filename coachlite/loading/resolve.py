@@ -1,4 +1,4 @@
-"""From a merged document to tuning parameters: the environment first, then what depends on its spaces."""
+"""Turns a merged document into tuning parameters: first the environment, then what needs its spaces."""
 
 import contextlib
 import logging
@@ -37,9 +37,10 @@ log = logging.getLogger(__name__)
 def resolve(
     document: Document, command: Command, spaces: Any = None, *, trains: bool = False, probes: bool = True
 ) -> TuningParameters:
-    """Makes the environment to read its spaces, unless they are given.
+    """Validates the document and fills in its defaults.
 
-    Given `spaces` are taken to be a stored run's, so the checks for training are skipped unless `trains`.
+    Without `spaces`, the environment is made in order to read them. Passing `spaces` implies a stored run,
+    so the checks that matter only for training are skipped, unless `trains` is set.
     Without `probes`, the dataset is not read and no episode is played.
     """
     trains = trains or not (spaces or command.evaluate)
@@ -71,7 +72,7 @@ def resolve(
 
 
 def read_environment(validator: Validator, spaces: Any = None) -> TuningParameters:
-    """A draft with the sections that depend on no agent. Without `spaces`, it makes the environment."""
+    """Returns parameters without the agent's sections. Makes the environment unless `spaces` are given."""
     top_level, given = validator.top_level(), validator.document.data.get("env")
     sections: dict[str, Any] = {
         name: validator.settings(name, model) or model()
@@ -86,7 +87,7 @@ def read_environment(validator: Validator, spaces: Any = None) -> TuningParamete
         validator.defaults["env"] |= implied_by(given.get("level")) if is_gym else {}
     env = validator.typed_settings("env") if _needs_env(validator.document) else None
     can_be_made = env and not spaces and _has_its_objects(validator, env)
-    # An environment may read the schedule. It is validated for good once the agent's defaults are known.
+    # This schedule is provisional, for environments that read it. The final one needs the agent's defaults.
     schedule = validate(ScheduleSettings, validator.section("schedule"), (), []) or ScheduleSettings()
     preset = Preset(**top_level, **sections, env=env, schedule=schedule.completed())
     draft = TuningParameters(preset, validator.command, Found(spaces=spaces))
@@ -104,7 +105,7 @@ def _needs_env(document: Document) -> bool:
 
 
 def _has_its_objects(validator: Validator, env: Any) -> bool:
-    """Whether the Python objects that the environment is made of are present, and suit its settings."""
+    """Checks that any Python objects in `env` are present and suit its settings. Returns whether they do."""
     data = validator.document.data
     problems = [*missing_objects(env, for_evaluation=False), *missing_objects(env, for_evaluation=True)]
     if isinstance(validator.section("env").get("level"), PythonObject) and type(env.level) is str:
@@ -119,7 +120,7 @@ def _has_its_objects(validator: Validator, env: Any) -> bool:
 
 
 def _with_more_copies(parameters: TuningParameters, document: Document) -> TuningParameters | None:
-    """The preset resolved again, if its episodes are so long that it needs several copies and allows them."""
+    """Resolves the preset again with more copies if long episodes need them. Otherwise returns None."""
     for values in copies_to_try(EnvFactory.of(parameters), parameters.schedule, parameters.agent, document):
         found = {"seed": parameters.seed, "env.episode_steps": parameters.env.episode_steps}
         with_values = layered(document, document_from(values | found, "the default"), same_type)

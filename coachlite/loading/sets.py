@@ -1,4 +1,4 @@
-"""What loading does differently for an observation that holds sets. Without sets, these do nothing."""
+"""Defaults and checks for observations that hold sets. Each function also accepts spaces without sets."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -9,12 +9,12 @@ from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.observations import Observations
 from coachlite.environments.spaces.sets import ItemSet, key_of
 
-_CAPACITY = 100_000  # replay stores the padding too, so it holds fewer steps
+_CAPACITY = 100_000  # steps in replay; fewer than usual, since each set is stored padded to its full size
 _HIDDEN_FOR_EACH_ITEM = [64, 64]  # narrow, since these layers run once for each item
 
 
 def defaults(spaces: Spaces) -> Sections:
-    """Defaults for the keys to which the agent gives none."""
+    """Returns the defaults for sets. The agent's own defaults take precedence over these."""
     memory: Sections = {"memory": {"capacity": _CAPACITY}} if spaces.observations.sets else {}
     return (
         memory if spaces.actions.selects is None else memory | {"network": {"hidden": _HIDDEN_FOR_EACH_ITEM}}
@@ -22,12 +22,12 @@ def defaults(spaces: Spaces) -> Sections:
 
 
 def largest_capacity(spaces: Spaces, usual: int) -> int:
-    """The most steps that `Auto` lets replay hold."""
+    """Returns the largest replay capacity, in steps, that `Auto` may choose."""
     return min(usual, _CAPACITY) if spaces.observations.sets else usual
 
 
 def flat_torso(spaces: Spaces | None) -> str:
-    """The default torso of an observation with no image."""
+    """Returns the default torso for an observation with no image."""
     return "set" if spaces and spaces.observations.sets else "dense"
 
 
@@ -43,26 +43,26 @@ def torso_problem(torso: str, observations: Observations) -> Problem | None:
 
 
 def selection_fault(spec: Any, spaces: Spaces) -> str | None:
-    """Why the agent cannot act, if the action picks an item of a set."""
+    """Returns an error message if the action picks an item of a set and the agent cannot do that."""
     if spaces.actions.selects is not None and not spec.selects_items:
         return "has no network that scores each item, which env.action_selects needs"
     return None
 
 
 def has_parts_after_sets(team: Spaces, agent: Spaces) -> bool:
-    """Whether a team's observation adds parts to an agent's own that has sets, which must come last."""
+    """Returns whether the team appends parts to an observation with sets. Sets must be the last parts."""
     return bool(team.observations.sets) and team.observations.parts != agent.observations.parts
 
 
 def _selectable_set(spaces: Spaces) -> ItemSet | None:
-    """A set that the action may be an index into, though the preset does not say so."""
+    """Returns a set that the action might index, if the preset leaves `env.action_selects` unset."""
     has_choice = any(leaf.kind == "discrete" for _, leaf in spaces.actions.leaves)
     sets = spaces.observations.sets
     return sets[0] if sets and has_choice and spaces.actions.selects is None else None
 
 
 def selection_advice(spaces: Spaces) -> Iterator[str]:
-    """An index into a set cannot be learned without the key, and nothing else would say why."""
+    """Suggests `env.action_selects`. Without that key, an action that indexes a set is never learned."""
     if found := _selectable_set(spaces):
         yield (
             f"The agent does not see the order of {found.name}. If the action is an index into it, set "
@@ -71,7 +71,7 @@ def selection_advice(spaces: Spaces) -> Iterator[str]:
 
 
 def selection_comment(spaces: Spaces) -> str | None:
-    """The same advice, as a line for a starter preset."""
+    """Returns a comment for a starter preset that suggests `env.action_selects`, if the key may apply."""
     if found := _selectable_set(spaces):
         return f"# action_selects: {key_of(found.part['path'])}  # if the action is an index into it"
     return None
@@ -87,10 +87,10 @@ def size_keys(spaces: Spaces) -> tuple[str, ...]:
 
 
 def encoder_weights(spaces: Spaces, item_hidden: Sequence[int]) -> int:
-    """A lower bound on the weights of the layers that the sets' items go through."""
+    """Returns a lower bound on the number of weights in the layers that encode the sets' items."""
     return len(spaces.observations.sets) * sum(a * b for a, b in itertools.pairwise(item_hidden))
 
 
 def choices_scored_at_once(spaces: Spaces) -> int:
-    """An action that picks an item gets its scores one item at a time."""
+    """Returns how many actions the last layer scores. This is 1 if the layer runs once for each item."""
     return spaces.actions.size if spaces.actions.selects is None else 1

@@ -1,4 +1,4 @@
-"""What a preset takes from a stored run, when it resumes that run or starts from its weights."""
+"""Merges a stored run's settings into a preset that resumes the run or starts from its weights."""
 
 import logging
 from collections.abc import Iterator
@@ -42,7 +42,7 @@ MAY_CHANGE = (
     "search",
     "visualization",
     "compute",
-    # The dataset's checksum shows whether these three keys still give the same data.
+    # The next three keys may change, since a checksum separately verifies that the data is the same.
     "dataset.path",
     "dataset.columns",
     "dataset.decimal",
@@ -123,7 +123,7 @@ def _differences(stored: Any, given: Any, path: KeyPath) -> Iterator[tuple[KeyPa
 
 
 def read_preset_file(path: Path, *, as_base: bool = False) -> Document:
-    """Reads any preset's file. One that a run or a study wrote keeps the rules of its release."""
+    """Reads a preset file. A file that a run or a study wrote is upgraded, to behave as in its release."""
     folder = RunFolder(path.parent)
     is_stored = (path.name == "preset.yaml" and folder.holds_run()) or (
         path.name in ("base.yaml", "best.yaml") and folder.holds_study()
@@ -137,7 +137,10 @@ def read_as_base(path: Path) -> Document:
 
 
 def lift_default_share(stored: Document, changes: Document) -> None:
-    """Asking for evaluations lifts the default `evaluation_share` in a stored run, as in a new one."""
+    """Removes the stored default of `evaluation_share` if `changes` ask for evaluations.
+
+    A new run that asks for evaluations has no such limit either.
+    """
     schedule, given = stored.data.get("schedule"), changes.data.get("schedule")
     if isinstance(schedule, dict) and isinstance(given, dict) and "evaluation_share" not in given:
         asks = any(given.get(key) is not None for key in ("evaluate_every", "stop_at_return"))
@@ -146,11 +149,12 @@ def lift_default_share(stored: Document, changes: Document) -> None:
 
 
 def over_stored(document: Document, stored: Document) -> Document:
-    """Fills in `document` from the run that it resumes, so that a changed default does not reach that run."""
+    """Fills in missing keys from the run being resumed, so that a newer default cannot change that run."""
     given = {key: value for key, value in document.data.items() if value is not None}
-    if given.get("self_play") is True:  # the same as an empty section, which keeps the stored keys
+    if given.get("self_play") is True:  # as an empty section, it merges with the stored keys
         given["self_play"] = {}
-    for name in ("agent", "env"):  # another type is refused later, and merging first would hide that error
+    # A change of `type` is refused later. Merging first would hide that error behind others.
+    for name in ("agent", "env"):
         if changes_type(name, stored.data.get(name), given.get(name), same_type):
             return document
 
@@ -170,7 +174,7 @@ def over_stored(document: Document, stored: Document) -> Document:
 
 
 class StartingPoint:
-    """The settings that the weights of the run behind `--init-from` depend on."""
+    """The settings of the `--init-from` run that a new run must share in order to use its weights."""
 
     def __init__(self, run_dir: Path, team: str | None = None) -> None:
         preset = RunFolder(run_dir).preset
@@ -186,13 +190,13 @@ class StartingPoint:
         return section if isinstance(section, dict) else {}
 
     def offline_policy(self, agent_name: str) -> OfflinePolicy | None:
-        """The run's policy, if it learned from a dataset alone and this agent can fine-tune it."""
+        """Returns the run's policy if it was learned offline and this agent can fine-tune it, else None."""
         if "normalize_observation" not in self._section("agent"):
             return None
         return OfflinePolicy.for_agent(agent_name, *RunFolder(self._run_dir).checkpoints.load_weights())
 
     def normalizes(self) -> dict[str, bool]:
-        """The run's two `normalize_*` keys, from `env` or, for an offline agent, from `agent`."""
+        """Returns the run's `normalize_*` keys. They are in `env` or, for an offline agent, in `agent`."""
         sections = self._section("env"), self._section("agent")
         keys = [
             key for key in ("normalize_observation", "normalize_reward") if any(key in s for s in sections)
@@ -200,7 +204,10 @@ class StartingPoint:
         return {key: any(section.get(key) for section in sections) for key in keys}
 
     def normalizes_in_env(self) -> dict[str, bool]:
-        """Under `normalization: absolute`, an offline run does not pass on its scaling of rewards."""
+        """Returns the `env.normalize_*` keys that the new run inherits.
+
+        With `normalization: absolute`, an offline run's reward scaling is not inherited.
+        """
         if self.normalization != "absolute":
             return self.normalizes()
         return self.normalizes() | {"normalize_reward": bool(self._section("env").get("normalize_reward"))}

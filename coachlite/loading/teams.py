@@ -1,6 +1,7 @@
-"""The teams of a preset: which agents are in each, and each one's settings.
+"""Assigns a game's agents to teams, and resolves each team's settings.
 
-A single agent is one team. A game's team is resolved as a single agent whose copies are the team's seats.
+A single agent counts as one team. A game's team is resolved like a single agent, with one copy of the
+environment for each seat. A seat is one of the team's agents in one copy of the game.
 """
 
 import copy
@@ -60,9 +61,9 @@ _ONLY_FOR_GAMES = "this is for an environment with several agents, of `type: Pet
 
 
 def retyped_as_game(validator: Validator, problems: Sequence[Problem] | None = None) -> bool:
-    """Sets `env.type` to PettingZoo, if the preset names no type and the level is a game.
+    """Sets `env.type` to PettingZoo if the preset names no type and the level is a game. Returns True if so.
 
-    A class shows that at once. An id or a function shows it by the `problems` of making it.
+    A class can be inspected directly. For an id or a function, pass the `problems` from trying to make it.
     """
     env = validator.document.data.get("env")
     if not isinstance(env, dict) or env.get("type") is not None:
@@ -79,7 +80,7 @@ def retyped_as_game(validator: Validator, problems: Sequence[Problem] | None = N
 
 
 def assign_teams(validator: Validator, draft: TuningParameters) -> TuningParameters:
-    """Puts every agent of a game into a team. A single agent's preset may have no key that is for games."""
+    """Puts every agent of a game into a team. For a single agent, refuses the keys meant for games."""
     game, document = draft.spaces, validator.document
     if not game and document.data.get("env") is not None:  # making the environment failed
         return draft
@@ -111,7 +112,7 @@ def assign_teams(validator: Validator, draft: TuningParameters) -> TuningParamet
 
 
 def _as_single_agent(validator: Validator, draft: TuningParameters) -> TuningParameters:
-    """Refuses the keys for games. A stored run that learned from a dataset may have some: it ignores them."""
+    """Refuses the keys that are only for games, or drops them if they come from a stored run."""
     for key in ("teams", "self_play", "expect.opponent"):
         value, problem = validator.document.value(key), Problem.at(key, _ONLY_FOR_GAMES)
         if (value or (key == "self_play" and value == {})) and not validator.is_stored(problem.path):
@@ -138,7 +139,7 @@ def _with_named_agents(
 def _matching_agents(
     alternatives: Sequence[tuple[str, ...]], agents: list[str], key: tuple[str, ...], problems: list[Problem]
 ) -> tuple[str, ...]:
-    """The matching agents, in the game's order. Each tuple of patterns must match at least one."""
+    """Returns the matching agents in the game's order. Reports each tuple of patterns that matches none."""
     matched: list[str] = []
     for patterns in alternatives or [("",)]:
         found = [agent for agent in agents if agent in patterns] or [
@@ -167,10 +168,10 @@ def _with_named_sides(settings: SelfPlay, game: Game, problems: list[Problem]) -
 
 
 def _with_absolute_path(player: str | None, document: Document, *key: str) -> str | None:
-    """A run's path is relative to the preset that names it."""
+    """Makes a run's path absolute, starting from the folder of its preset. Other players are unchanged."""
     if player is None or player == RANDOM or is_rule(player):
         return player
-    return os.path.abspath(document.origin(key).folder / Path(player).expanduser())  # noqa: PTH100 (links stay)
+    return os.path.abspath(document.origin(key).folder / Path(player).expanduser())  # noqa: PTH100 (keep links)
 
 
 def _overlaps(teams: Mapping[str, TeamSettings]) -> Iterator[Problem]:
@@ -181,7 +182,10 @@ def _overlaps(teams: Mapping[str, TeamSettings]) -> Iterator[Problem]:
 
 
 def _default_teams(game: Game, teams: Mapping[str, TeamSettings]) -> dict[str, TeamSettings]:
-    """Groups the unnamed agents by their spaces. The team of `player_1` and `player_2` is named `player`."""
+    """Groups the agents that are in no team yet into teams with equal spaces.
+
+    A team is named after its agents where possible: `player` for `player_1` and `player_2`.
+    """
     named = {agent for team in teams.values() for agent in team.agents or ()}
     groups: dict[int, list[str]] = {}
     for agent, alike in zip(game.agents, game.alike, strict=True):
@@ -220,7 +224,10 @@ def _team_problems(game: Game, self_play: SelfPlay) -> Iterator[Problem]:
 
 
 def resolve_teams(validator: Validator, draft: TuningParameters, *, trains: bool) -> TuningParameters:
-    """A game's preset gets the first team's sections, and `teams` records where the others differ."""
+    """Resolves the agent's sections for every team that learns.
+
+    In a game, the preset's top level gets the first team's sections, and `teams` records how others differ.
+    """
     game = draft.spaces
     if not isinstance(game, Game):
         parameters = resolve_learner(validator, draft, trains=trains)
@@ -231,7 +238,8 @@ def resolve_teams(validator: Validator, draft: TuningParameters, *, trains: bool
     validator.raise_problems()
     validator.notices = []
     resolved = {name: _resolve_team(name, validator, draft, trains=trains) for name in game.learners}
-    if len(lengths := {each.schedule.total_steps for each in resolved.values()}) > 1:  # their defaults differ
+    # Different agents may default to different run lengths. All teams then train for the longest.
+    if len(lengths := {each.schedule.total_steps for each in resolved.values()}) > 1:
         longest = document_from({"schedule.total_steps": max(lengths)}, "the default")
         validator.document = layered(validator.document, longest, same_type)
         return resolve_teams(validator, draft, trains=trains)
@@ -299,7 +307,7 @@ class _CentralCritic(Settings):
 
 
 def _spaces_of(name: str, game: Game, identify: bool, document: Document) -> Spaces:
-    """What the team's policy and critic observe, and how its agents act."""
+    """Returns the team's spaces, with the agent's identity and the critic's global state if they are used."""
     agents, asked = game.teams[name].agents, document.value("agent.central_critic")
     checked = validate(_CentralCritic, {"central_critic": asked}, (), [])
     spaces = game.team_spaces(agents, identify=identify, with_state=bool(checked and checked.central_critic))
@@ -310,7 +318,7 @@ def _spaces_of(name: str, game: Game, identify: bool, document: Document) -> Spa
 
 
 def _document_of(name: str, document: Document) -> Document:
-    """The preset with the team's own sections over the others, and no `teams`."""
+    """Returns the preset as one team sees it: with the team's sections merged in, and without `teams`."""
     data = copy.copy(document.data)
     team = (data.pop("teams", None) or {}).get(name) or {}
     data["env"] = dict(data["env"])
@@ -327,13 +335,20 @@ def _document_of(name: str, document: Document) -> Document:
 
 
 def _self_play_defaults(spaces: Spaces) -> Sections:
-    """Entropy damps cycles in self-play (Rudolph et al., 2025). Noisy results need more episodes."""
+    """Returns the defaults for self-play.
+
+    An entropy bonus damps the cycling of policies (Rudolph et al., 2025). A single game's result is noisy, so
+    evaluation plays more episodes.
+    """
     agent = {} if spaces.actions.kind == "continuous" else {"entropy_weight": 0.2}
     return {"agent": agent, "schedule": {"evaluation_episodes": 100}}
 
 
 def _differences(own: LearnerSettings, first: LearnerSettings) -> dict[str, Any]:
-    """Only differences are recorded, so that a later change at the preset's top level reaches every team."""
+    """Returns the keys in which a team differs from the first team.
+
+    Only these are stored, so that a later change at the preset's top level still reaches every team.
+    """
     inherits, differences = own.agent.type == first.agent.type, {}
     for name in TEAM_SECTIONS:
         values, usual = keys_of(getattr(own, name)), keys_of(getattr(first, name))
@@ -347,7 +362,7 @@ def _differences(own: LearnerSettings, first: LearnerSettings) -> dict[str, Any]
 
 
 def _for_training(team: LearnerSettings) -> LearnerSettings:
-    """Each team gets its own seed. Replay takes the seats' episodes in turn, as if from a single copy."""
+    """Gives the team its own seed. With replay, `num_envs` is 1, since episodes are stored one at a time."""
     has_replay = isinstance(team.agent, ReplayAgentSettings)
     env = team.env.model_copy(update={"num_envs": 1}) if has_replay else team.env
     return dataclasses.replace(team, env=env, seed=derive_seed(team.seed, "team", str(team.team)))
@@ -370,7 +385,7 @@ def _with_found_sides(parameters: TuningParameters) -> TuningParameters:
 def _try_opponents(
     game: Game, env: Any, opponent: str | None, self_play: SelfPlay, validator: Validator
 ) -> None:
-    """Opens each opponent, so that one which does not fit is refused at loading and not at its first move."""
+    """Opens every opponent, so that an unsuitable opponent is refused now and not at its first move."""
     others = GamePlayers(game, env, validator.command, opponent)
     key: tuple[str, ...] = ()
     try:

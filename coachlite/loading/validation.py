@@ -1,4 +1,4 @@
-"""Validating a preset's document one section at a time."""
+"""Validates a preset's document one section at a time."""
 
 import contextlib
 import secrets
@@ -21,20 +21,24 @@ TOP_LEVEL_KEYS = ["extends", *GeneralSettings.model_fields, *SECTIONS]
 
 
 class Validator:
-    """Collects problems and goes on where it can, so that all of a file's errors are reported at once."""
+    """Collects problems and continues where it can, so that all of a file's errors are reported at once."""
 
     def __init__(self, document: Document, command: Command, team: str | None = None) -> None:
         self.document, self.command = document, command
         self.start = StartingPoint(command.init_from, team) if command.init_from else None
-        self.defaults: Sections = {"env": {"type": "Gym"}}  # the agent's are added once it is known
+        self.defaults: Sections = {"env": {"type": "Gym"}}  # the agent's defaults are added later
         self.notices: list[tuple[int, str]] = []  # log levels and messages, logged if the preset is used
-        # Huge sizes are refused first, since making the environment with them might never end.
+        # Huge sizes are refused first, since making the environment with them might hang.
         self.problems = [problem for problem in past_limits(document) if not self.is_stored(problem.path)]
         self.raise_problems()
 
+    def _stored_run(self) -> RunFolder | None:
+        run = RunFolder(self.command.run_dir) if self.command.run_dir else None
+        return run if run and run.holds_run() else None
+
     def is_stored(self, key: KeyPath) -> bool:
         """Returns whether the key comes from the run's own preset.yaml, which newer checks must accept."""
-        if not (self.command.run_dir and (run := RunFolder(self.command.run_dir)).holds_run()):
+        if not (run := self._stored_run()):
             return False
         return Path(self.document.origin(key).source).resolve() == run.preset.resolve()
 
@@ -51,7 +55,7 @@ class Validator:
             self.problems.append(Problem(path, str(error)))
 
     def top_level(self) -> dict[str, Any]:
-        """The values of the keys that are not sections. This runs the preset's `imports`."""
+        """Validates and returns the top-level keys that are not sections, and runs the preset's `imports`."""
         for key, value in self.document.data.items():
             if key not in TOP_LEVEL_KEYS:
                 self.problems += unknown_key_problems((key,), value, TOP_LEVEL_KEYS)
@@ -60,11 +64,11 @@ class Validator:
         for index, entry in enumerate(values["imports"]):
             with self.reporting_at("imports", index):
                 imports.import_entry(entry)
-        if len(self.problems) > known:  # going on would only report the names that it failed to register
+        if len(self.problems) > known:  # stop, or every name that the failed import registers is an error too
             self.raise_problems()
         for index, callback in enumerate(() if self.command.evaluate else values["callbacks"]):
             with self.reporting_at("callbacks", index):
-                check_callback(callback)
+                check_callback(callback, is_resuming=self.command.resume and self._stored_run() is not None)
         seed = secrets.randbelow(1_000_000) if values["seed"] is None else values["seed"]
         return values | {"seed": seed, "imports": tuple(dict.fromkeys(values["imports"]))}
 
@@ -76,30 +80,30 @@ class Validator:
         return getattr(checked or GeneralSettings(), key)
 
     def section(self, name: str) -> Any:
-        """The section as written, over its defaults. The defaults of another `type` do not apply."""
+        """Returns the written section merged over its defaults, unless those are for another `type`."""
         given, defaults = self.document.data.get(name), self.defaults.get(name, {})
         if not isinstance(given, dict):
             return defaults if given is None else given
         return given if changes_type(name, defaults, given, same_type) else defaults | given
 
     def settings(self, name: str, model: type[Model], **decided: Any) -> Model | None:
-        """The validated section, or None if it has problems. `decided` values replace the written ones."""
+        """Returns the validated section, or None if it has problems. `decided` overrides written values."""
         section = self.section(name)
         section = section | decided if isinstance(section, dict) else section
         return validate(model, section, (name,), self.problems)
 
     def typed_settings(self, name: str) -> Any:
-        """The section, validated by the model of the class that its `type` names. None if either fails."""
+        """Validates the section with the `Settings` of the class that its `type` names. None on failure."""
         if (cls := self.class_of(name)) is None:
             return None
         return self.settings(name, cls.Settings, type=self.type_of(name))
 
     def type_of(self, name: str) -> str:
-        """The registered spelling of the section's `type`."""
+        """Returns the registered spelling of the section's `type`."""
         return str(REGISTRIES[name].canonical(self.section(name)["type"]))
 
     def class_of(self, name: str) -> Any:
-        """The class that the section's `type` names, or None if it names none."""
+        """Returns the class that the section's `type` names. Otherwise records a problem and returns None."""
         section, registry = self.section(name), REGISTRIES[name]
         if not isinstance(section, dict):
             known = registry.canonical(section) or registry.names()[0]

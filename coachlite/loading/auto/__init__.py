@@ -1,1 +1,1 @@
-"""`Auto`: from an environment, and the time or steps available, to an ordinary preset."""
+"""`Auto`, which writes an ordinary preset to suit an environment and a budget of time or steps."""

@@ -1,4 +1,4 @@
-"""`Auto`: surveying the environment, asking the rules for a plan, and merging that with the preset."""
+"""Runs `Auto`: surveys the environment, gets a plan from `rules`, and merges the plan with the preset."""
 
 import contextlib
 import dataclasses
@@ -32,19 +32,19 @@ from coachlite.training.budget import LEAVING_SECONDS, seconds_for_verdict, warn
 log = logging.getLogger(__name__)
 
 SUMMARY = "Chooses the agent and its settings to suit the environment, and the time or steps available."
-_IMPORTING_SECONDS, _COMPILING_SECONDS = 2.0, 3.0  # TensorFlow takes these before the first update
+_IMPORTING_SECONDS, _COMPILING_SECONDS = 2.0, 3.0  # TensorFlow's start-up costs before the first update
 _SLOW_RESET_SECONDS = 0.5
-# Shares of the time: for timing the environment, and for searching for the end of a long episode.
+# Shares of the time budget: for timing the environment, and for playing on to the end of a long episode.
 _SURVEY_SHARE, _SEARCH_SHARE = 0.02, 0.1
-_SEARCH_STEPS_FACTOR = 10  # that search gives up after this many times the run's steps
-# The trial for shared state makes about this many copies, and may take this share of the time.
+_SEARCH_STEPS_FACTOR = 10  # the search for an episode's end stops after this many times the run's steps
+# The test for shared state opens about this many copies, and may take this share of the time budget.
 _TRIAL_OPENINGS, _TRIAL_SHARE = 7, 0.3
 _SPARE_FOR_A_GUESS = 100  # real hardware is not timed, and may be this many times faster than assumed
 _WITH_SCHEDULES = ("agent", "exploration", "memory")
 
 
 def without_auto(document: Document) -> Document:
-    """The document without `agent.type`, and without null sections, which would erase the plan's."""
+    """Returns the document without `agent.type`, and without null sections, which would erase the plan."""
     agent = {key: value for key, value in (document.data.get("agent") or {}).items() if key != "type"}
     origins = {path: origin for path, origin in document.origins.items() if path != ("agent", "type")}
     data = {name: section for name, section in document.data.items() if section is not None}
@@ -52,7 +52,7 @@ def without_auto(document: Document) -> Document:
 
 
 def copies_for_workers(document: Document) -> dict[str, Any]:
-    """Defaults for `env` that make the user's `num_workers` valid until the plan sets `num_envs`."""
+    """Returns a provisional `env.num_envs`, so that the user's `num_workers` is valid before Auto plans."""
     workers = document.value("env.num_workers")
     if not (asks_for_auto(document) and type(workers) is int and workers > 1):
         return {}
@@ -60,7 +60,7 @@ def copies_for_workers(document: Document) -> dict[str, Any]:
 
 
 def planned(document: Document, draft: TuningParameters, start: StartingPoint | None) -> Document:
-    """The document over Auto's plan. In a game, the plan is made for the first team that learns."""
+    """Returns Auto's plan with the document merged over it. A game is planned for its first learning team."""
     factory, env, schedule = EnvFactory.of(draft), draft.env, draft.schedule
     teams, seats = rules.learning_teams(draft.spaces)
     torso = chosen_torso(document, teams[0], start)
@@ -144,7 +144,7 @@ def _allowance(seconds: float | None, steps: int | None, deadline: float) -> All
 def _seconds_besides_training(
     schedule: ScheduleSettings, seen: Survey, started_at: float, *, counts_import: bool
 ) -> dict[str, float]:
-    """The seconds that the command needs besides training, by what they are for."""
+    """Returns the seconds that the command needs besides training, keyed by a description of each cost."""
     length = min(seen.episode_length or 0, schedule.evaluation_step_limit or math.inf)
     return {
         "so far": time.monotonic() - started_at,
@@ -159,9 +159,9 @@ def _seconds_besides_training(
 def _with_copy_limits(
     request: rules.Request, plan: rules.Plan, factory: EnvFactory, schedule: ScheduleSettings
 ) -> tuple[rules.Request, str | None] | None:
-    """The request limited to the copies that can run together, and their shared state. None if not tried.
+    """Tests how many copies can run together. Returns the request with that limit, and `env.shared_state`.
 
-    If the user asked for several copies, those are checked later, as for any agent.
+    Returns None if no test is needed, or if the user asked for several copies, which `safe_copies` checks.
     """
     wanted, seen = plan.sections["env"]["num_envs"], request.survey
     is_alone = wanted == 1 and not plan.sections["schedule"]["evaluate_every"]
@@ -214,7 +214,7 @@ def _end_schedules_at(steps: int, document: Document) -> None:
 
 
 def _keeps_plan(section: str, planned_type: Any, given_type: Any) -> bool:
-    """Whether the plan's keys apply under the user's `type`. Those for exploration suit only EGreedy."""
+    """Returns whether the plan's keys suit the user's `type`. Its exploration keys suit only EGreedy."""
     return section != "exploration" or same_type(section, "EGreedy", given_type)
 
 
@@ -235,7 +235,7 @@ def _drop_conflicts(
 
 
 def _fit_sizes(agent: dict[str, Any], num_envs: int, document: Document) -> None:
-    """If the user set one of the sizes of an update, adjusts the plan's other sizes to it."""
+    """Adjusts the plan's batch size, rollout length and update count to any of these that the user set."""
 
     def given(key: str) -> int:
         return value if type(value := document.value(key)) is int and value > 0 else 0
@@ -270,12 +270,12 @@ def _fitting_agents(document: Document, spaces: Spaces, start: Any) -> list[str]
     names = [*filter(fits, rules.AGENTS)]
     if start:
         same = [name for name in names if name == start.agent_type]
-        return same or [name for name in names if name in ("PPO", "SAC")]  # only these have an actor to load
+        return same or [name for name in names if name in ("PPO", "SAC")]  # only these can load an actor
     return names
 
 
 def _named_keys(document: Document, section: str) -> set[Any]:
-    """The section's keys that the user set, or wants searched."""
+    """Returns the section's keys that the user set or listed under `search`."""
     given, search = (document.data.get(name) for name in (section, "search"))
     searched = [str(key).split(".") for key in search] if isinstance(search, dict) else []
     return {*(given if isinstance(given, dict) else ())} | {
@@ -284,7 +284,7 @@ def _named_keys(document: Document, section: str) -> set[Any]:
 
 
 def _exploration_class(document: Document, spec: Any, spaces: Spaces) -> Any:
-    """None if the name is unknown. That error is reported later."""
+    """Returns the exploration class, or None for an unknown name, which validation reports later."""
     name = document.value("exploration.type") or spec.defaults(spaces)["exploration"]["type"]
     with contextlib.suppress(PresetError):
         return class_named("exploration", name)

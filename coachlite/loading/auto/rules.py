@@ -20,45 +20,47 @@ DEFAULT_SECONDS = 60.0
 ON_POLICY = "PPO"  # the fallback, since it takes every kind of action
 
 _STEPS_FOR_PPO = 100_000  # with fewer steps, an agent with replay does better
-# SAC overtakes PPO only with this many seconds, and this many steps for each input of its critics.
+# SAC beats PPO only given at least this many seconds, and this many steps per input of its critics.
 _SECONDS_FOR_SAC, _STEPS_FOR_AN_INPUT = 100, 5000
 _SHARE_FOR_DQN = 0.6  # DQN is chosen only if it gets this share of PPO's steps in the same time
 _STEPS_FOR_LONG_ROLLOUTS = 30_000
-_MANY_INPUTS = 64  # with more, PPO makes fewer passes over a rollout
-ROUND_TRIP_SECONDS = 0.5e-3  # to a worker and back
-_SECONDS_FOR_A_WORKER = 3 * ROUND_TRIP_SECONDS  # a worker pays if its copies take this long to step
-_LONGEST_ROUND = 0.05  # seconds for one step of all copies. Slow simulators tend to need much memory too
+_MANY_INPUTS = 64  # with more observation entries than this, PPO makes fewer passes over a rollout
+ROUND_TRIP_SECONDS = 0.5e-3  # to send a message to a worker process and get the reply
+_SECONDS_FOR_A_WORKER = 3 * ROUND_TRIP_SECONDS  # a worker helps if its copies take this long to step
+# The most seconds for one step of all copies. Slow simulators get few copies, as they often need much RAM.
+_LONGEST_ROUND = 0.05
 _SPARE_STEPS = 4  # `total_steps` is this many times the estimate, so that the time limit ends the run
-# Shares of the time: for evaluating, for making the copies, and for spreading them over a long episode.
+# Shares of the time budget: for evaluating, for making the copies, and for advancing the copies to different
+# points of a long episode.
 _EVALUATION_SHARE, _OPENING_SHARE, _SPREADING_SHARE = 0.05, 0.1, 0.2
 _LEAST_BOARD_SIDE, _LONGEST_BOARD_SIDE = 4, 19
 _RATE_FOR_IMAGES = 3e-4
-_FEW_EPISODES = 4  # in a whole run
+_FEW_EPISODES = 4  # a run with fewer episodes than this is short for its task
 _WITH_REPLAY = "DQN", "SAC"
 _ONE_COPY = "one copy meets a long episode's parts in turn, and replay keeps the earlier ones"
 _FEW_STEPS = "steps are few, and replay gets most out of each"
 
-# The trainer's own overheads, each as the number of multiplications that take as long.
+# The trainer's overheads, in multiplications that take equal time: per policy call, copy's step and update.
 _ACTING_WORK, _COPY_WORK, _UPDATE_WORK = 2e6, 2e5, 3e6
-_MOVE_WORK, _BOARD_CELL_WORK = 1e6, 2e4  # for a move of a game, and for each cell of a board in each pass
+_MOVE_WORK, _BOARD_CELL_WORK = 1e6, 2e4  # per move of a game, and per board cell in each pass
 
 
 @dataclass(frozen=True)
 class Request:
-    """All that a plan depends on."""
+    """The inputs from which a plan is made."""
 
     spaces: Spaces
     survey: Survey
-    seconds: float | None  # left for training
+    seconds: float | None  # the time left for training
     steps: int | None
-    agents: list[str]  # those that can take these actions and have the keys that the user set
-    num_envs: int | None  # if the user set it
+    agents: list[str]  # the agents that support these actions and have every key that the user set
+    num_envs: int | None  # None unless the user set it
     is_batched: bool
     has_torso: bool
     cores: int
-    num_workers: int | None = None  # if the user set it; 0 if workers are impossible
-    hidden: list[int] | None = None  # if the user set it
-    seats: int | None = None  # in a game, the size of the first team that learns
+    num_workers: int | None = None  # None unless the user set it, or 0 if workers cannot be used
+    hidden: list[int] | None = None  # None unless the user set `network.hidden`
+    seats: int | None = None  # in a game, the number of agents in the first team that learns
     self_play: bool = False
     most_copies: int | None = None  # the limit on training copies, if there is one
     has_process_for_each: bool = False  # set if copies in one process would share state
@@ -78,7 +80,7 @@ class Plan(NamedTuple):
 
 
 def learning_teams(spaces: Spaces | Game) -> tuple[list[Spaces], int | None]:
-    """The spaces of each team that learns, and the `Request.seats`. A single agent is one team."""
+    """Returns each learning team's spaces, and the first team's number of agents (None outside a game)."""
     if not isinstance(spaces, Game):
         return [spaces], None
     teams = [team.agents for team in spaces.learners.values()]
@@ -98,7 +100,7 @@ def plan(request: Request) -> Plan:
             return plan(fewer)
     if (alone := _as_one_copy_with_replay(request, env["num_envs"], spread, steps)) != request:
         return plan(alone)._replace(reason=_ONE_COPY)
-    # With no time limit and no episode's end in the survey, the length is measured again after planning.
+    # If the survey saw no episode end and there is no time limit, leave `episode_steps` to be measured later.
     is_settled = request.seconds or request.survey.episode_length or _is_endless(request.survey)
     shared = {
         "env": {"sparse_observation": True} | ({"episode_steps": spread} if is_settled else {}),
@@ -113,7 +115,7 @@ def plan(request: Request) -> Plan:
 
 
 def _steps_to_spread_over(survey: Survey, copies: int, steps: int) -> int:
-    """The episode length if it is so long that the copies should start at different points, or else 0."""
+    """Returns the episode length if it is so long that copies should start at different points, or else 0."""
     length = round(survey.episode_length or 0)
     return length if length > ORDINARY_EPISODE and is_long(length, steps / copies) else 0
 
@@ -126,7 +128,7 @@ def _as_one_copy_with_replay(request: Request, copies: int, spread: int, steps: 
     if copies == 1 and spread > LONG_EPISODE:
         return replace(request, agents=agents)
     # If random play fails early, only a trained policy reaches an episode's later parts, so one copy gets
-    # all the steps. Not under a time budget, where that would slow every task with a generous time limit.
+    # all the steps. With a time budget this is skipped, as it would slow any task with a high step limit.
     fails_early = survey.can_terminate and 2 * (survey.episode_length or math.inf) < survey.full_length
     are_steps_few = max(LONG_EPISODE, steps / _FEW_EPISODES) < survey.full_length <= steps
     if fails_early and are_steps_few and not (request.num_envs or request.seconds):
@@ -135,7 +137,7 @@ def _as_one_copy_with_replay(request: Request, copies: int, spread: int, steps: 
 
 
 def _can_spread(request: Request, env: dict[str, int], length: int, steps: int) -> bool:
-    """Whether there is time to step each copy to its starting point. Batched copies do so in groups."""
+    """Returns whether there is time to advance each copy, or batched group, to its point in the episode."""
     if request.is_batched:
         return env["num_envs"] <= MOST_GROUPS * max(steps // length, 1)
     seconds = (env["num_envs"] - 1) * length / 2 * request.survey.step_seconds / env.get("num_workers", 1)
@@ -166,7 +168,7 @@ def _best_agent(request: Request) -> tuple[str, str]:
 
 
 def _is_grid(request: Request) -> bool:
-    """A grid must be large, since a small table of readings has two axes too."""
+    """Returns whether the observation is a large grid. A small 2-D array may be just a table of readings."""
     is_large = request.spaces.observations.ordinary_size > _MANY_INPUTS
     return is_large and has_grid(request.spaces) and not request.has_torso
 
@@ -182,7 +184,7 @@ def _ppo(request: Request) -> Recipe:
         return env, batch_size, _estimated_steps(request, env, epochs / batch_size * work)
 
     env, batch_size, steps = sized(256 if request.survey.steps_as_one else 16, 256)
-    # About 150 rollouts, each long enough that returns do not rest on the critic alone.
+    # Aim for about 150 rollouts, each long enough that returns do not depend on the critic alone.
     rollout, rate = min(max(steps / 150, 1024), 8192), 1.5e-3
     agent: dict[str, Any] = {"discount": 0.999 if request.survey.pays_at_end else 0.99, "epochs": epochs}
     if steps < _STEPS_FOR_LONG_ROLLOUTS:  # short rollouts give more updates, and rely on the critic
@@ -198,7 +200,7 @@ def _ppo(request: Request) -> Recipe:
 
 
 def _ppo_in_game(request: Request) -> Recipe:
-    """The other agents make returns noisy, so the horizon is short and advantages rely on the critic."""
+    """Plans PPO for a game. The other agents make returns noisy, so the discount and GAE lambda are low."""
     survey, seats, hidden = request.survey, request.seats or 1, [128, 128]
     is_board = request.self_play and not request.has_torso and _is_board(request.spaces)
     env, batch_size, epochs = (
@@ -211,9 +213,7 @@ def _ppo_in_game(request: Request) -> Recipe:
     steps = _estimated_steps(request, env, survey.moves_per_step * (epochs * work + _MOVE_WORK))
     moves = steps * survey.moves_per_step
     rollout = _power_of_two(min(max(moves / 200, 1024), 4096, moves / 10))
-    turns = (
-        (survey.episode_length or math.inf) * survey.moves_per_step / seats
-    )  # for each agent in an episode
+    turns = (survey.episode_length or math.inf) * survey.moves_per_step / seats  # per agent and episode
     agent: dict[str, Any] = {
         "learning_rate": _decaying_rate(5e-3 if request.self_play else 2e-3, steps, request),
         "discount": round(min(max(1 - 2 / turns, 0.9), 0.99), 2),
@@ -233,7 +233,7 @@ def _is_board(spaces: Spaces) -> bool:
 
 
 def _pqn(request: Request) -> Recipe:
-    """It uses dense layers, which manage several times as many steps as convolutions in the same time."""
+    """Plans PQN with dense layers, which train several times as many steps per second as convolutions."""
     env, hidden, batch_size, epochs = _env_section(request, 64), [128, 64], 256, 2
     steps = _estimated_steps(
         request, env, epochs / batch_size * _update_work(request, hidden, batch_size, passes=2)
@@ -254,7 +254,7 @@ def _pqn(request: Request) -> Recipe:
 
 
 def _dqn(request: Request) -> Recipe:
-    """Close to DQN's own defaults, which scored better than more updates or longer returns."""
+    """Plans DQN close to its defaults, which scored better than more updates or longer n-step returns."""
     env = _env_section(request, 1 if request.seconds is None else 4)
     batch_size = 32 if request.spaces.observations.framed else 128
     steps = _estimated_steps(request, env, _update_work(request, [128, 64], batch_size, passes=4) / 4)
@@ -274,11 +274,11 @@ def _dqn(request: Request) -> Recipe:
 
 
 def _sac(request: Request) -> Recipe:
-    """Small, plain networks. In equal time, neither normalisation nor a categorical critic scored better."""
+    """Plans SAC with small networks. In equal time, normalisation or a categorical critic did no better."""
     survey, hidden, batch_size = request.survey, [64, 64], 128
     env = _env_section(request, 8 if request.steps is None or request.steps > 20_000 else 1)
     work = _update_work(request, hidden, batch_size, passes=9)
-    # Updates get about as much time as steps. With a limit on steps only, there are two for each step.
+    # Updates get about as much time as environment steps. Without a time limit, each step gets two updates.
     affordable = survey.step_seconds / (work * survey.multiplication_seconds)
     ratio = 2.0 if request.seconds is None else _power_of_two(min(max(affordable, 0.5), 4) * 2) / 2
     steps = _estimated_steps(request, env, ratio * work)
@@ -304,16 +304,19 @@ def _sac(request: Request) -> Recipe:
 
 
 def _sac_returns(survey: Survey, steps: int) -> dict[str, Any]:
-    """N-step returns help if episodes can terminate or steps are few. Otherwise their bias costs more."""
+    """Chooses SAC's `n_step` and related keys.
+
+    N-step returns help if episodes can terminate or the run is short. Otherwise their bias does more harm.
+    """
     if not survey.can_terminate:
         return {"n_step": 3 if steps < _STEPS_FOR_PPO else 1}
-    if survey.mean_reward < 0:  # n-step returns include exploration's costs, which teach it to quit
+    if survey.mean_reward < 0:  # n-step returns add up exploration's costs, so the agent learns to quit
         return {"n_step": 1}
-    # With a bonus for staying alive, a short horizon and the critics' minimum both favour falling early.
+    # If each step pays a bonus for staying alive, a low discount and the critics' minimum undervalue that.
     return {"n_step": 3} | ({} if survey.pays_at_end else {"discount": 0.995, "policy_value": "mean"})
 
 
-# If the best agent does not fit the preset, the first of these that does is taken.
+# If the best agent does not suit the preset, Auto takes the first agent here that does.
 AGENTS = {"PPO": _ppo, "DQN": _dqn, "SAC": _sac, "PQN": _pqn}
 
 
@@ -343,7 +346,7 @@ def _env_section(request: Request, wanted: int) -> dict[str, int]:
 
 
 def _update_work(request: Request, hidden: list[int], batch_size: int, *, passes: int) -> float:
-    """An update's cost in multiplications. `passes` is its measured cost in forward passes."""
+    """Estimates an update's multiplications. `passes` is the update's measured cost in forward passes."""
     inputs = request.spaces.observations.ordinary_size
     dense = dense_work(request.spaces, request.hidden or hidden, ITEM_HIDDEN, request.survey.most_items)
     return _UPDATE_WORK + passes * batch_size * (CONVOLUTION_WORK * inputs if request.has_torso else dense)
@@ -362,7 +365,7 @@ def _estimated_steps(request: Request, env: dict[str, int], work_for_a_step: flo
 
 
 def _decaying_rate(rate: float, steps: int, request: Request) -> dict[str, float]:
-    """A falling learning rate. Under a time limit it ends above 0, since the run may outlast the estimate."""
+    """Returns a decaying learning rate. Under a time limit it ends above 0, as the run may exceed `steps`."""
     rate = _RATE_FOR_IMAGES if request.spaces.observations.framed else rate
     return {"from": rate, "to": 0 if request.seconds is None else rate / 20, "steps": steps}
 

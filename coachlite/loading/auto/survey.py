@@ -1,4 +1,4 @@
-"""Playing briefly, to learn what a step costs and how long episodes are."""
+"""Plays random actions briefly, to measure how long a step takes and how long episodes are."""
 
 import contextlib
 import itertools
@@ -37,16 +37,16 @@ HARDWARE_STEP_SECONDS = 0.1  # a guess, since hardware is not moved just to time
 
 
 class Survey(NamedTuple):
-    step_seconds: float  # including the resets' time, averaged over the steps
+    step_seconds: float  # the mean time of a step, including its share of the resets
     episode_length: float | None  # the mean under random play, if any episode ended
-    can_terminate: bool  # if so, a better policy's episodes may have another length
+    can_terminate: bool  # an episode terminated, so a better policy's episodes may differ in length
     mean_reward: float  # per step
     pays_at_end: bool  # an episode's last reward is far larger than its others
     can_be_copied: bool
-    multiplication_seconds: float  # for one multiplication in a matrix product, on this machine
-    opening_seconds: float = 0.0  # to make and reset a copy
-    steps_as_one: bool = False  # a batched step takes hardly longer with more copies
-    most_items: int = 1  # in a set
+    multiplication_seconds: float  # this machine's time for one multiplication in a matrix product
+    opening_seconds: float = 0.0  # the time to make and reset one copy
+    steps_as_one: bool = False  # whether a batched step takes about the same time with more copies
+    most_items: int = 1  # the size of the largest set that was observed
     moves_per_step: float = 1.0  # in a game, how many learning agents act in a step
     is_zero_sum: bool = False  # in a game, the learning agents' returns add up to 0
     steps_played: int = 0
@@ -54,16 +54,16 @@ class Survey(NamedTuple):
 
 
 class Allowance(NamedTuple):
-    """What the survey may spend."""
+    """The time and steps that the survey may use."""
 
     seconds: float
     search_seconds: float  # more time to find an episode's end, if none has ended within `seconds`
     search_steps: int
-    deadline: float = math.inf  # of the whole command, by `time.monotonic`
+    deadline: float = math.inf  # when the whole command must end, by `time.monotonic`
 
 
 def survey(factory: EnvFactory, allowance: Allowance) -> Survey:
-    """A failure of the environment raises `UserCodeError`, with its traceback."""
+    """Measures the environment under random play. Raises `UserCodeError` if the environment fails."""
     if factory.settings.resume == "restart":
         return Survey(HARDWARE_STEP_SECONDS, None, True, 0.0, False, False, _multiplication_seconds())
     seed = derive_seed(factory.seed, "survey")
@@ -88,7 +88,7 @@ def _survey_one_copy(factory: EnvFactory, allowance: Allowance, seed: int) -> Su
                     raise UserCodeError(
                         f"At step {len(play.timings):,} of Auto's random play: {error}"
                     ) from error
-                if len(play.timings) < 2:  # two timings are enough, since training can restart it
+                if len(play.timings) < 2:  # with two timed steps, the survey can do without another attempt
                     continue
             else:
                 if len(play.episodes) == 1 and env.episode_steps is None:
@@ -105,9 +105,10 @@ class _RandomPlay:
     def __init__(self, factory: EnvFactory, seed: int) -> None:
         self._factory, self.seed = factory, seed
         self.episodes: list[list[float]] = [[]]  # each episode's rewards; the last episode is under way
-        self.timings: list[float] = []  # of each step, with the reset that follows it
+        self.timings: list[float] = []  # each step's seconds, including any reset that follows it
         self._can_terminate = False
-        self._notes: list[tuple[Any, bool]] = []  # the spaces' note of each timed step, and if it ended
+        # For each timed step: what `spaces.note` recorded of the observation, and whether the episode ended.
+        self._notes: list[tuple[Any, bool]] = []
 
     def begin(self, cleanup: contextlib.ExitStack) -> None:
         before, in_worker = time.perf_counter(), self._factory.needs_isolation
@@ -115,7 +116,7 @@ class _RandomPlay:
         made = time.perf_counter()
         self._probe.reset(self.seed)
         self._reset_seconds = time.perf_counter() - made
-        # A worker's start says nothing about further copies, which share the workers.
+        # A worker's start-up time is left out, since further copies share the workers that are running.
         self._opening_seconds = self._reset_seconds + (0 if in_worker else made - before)
 
     def time_steps(self, allowance: Allowance) -> None:
@@ -135,7 +136,7 @@ class _RandomPlay:
                 deadline = time.monotonic() + allowance.seconds - self.timings[1]
 
     def search_for_end(self, allowance: Allowance) -> None:
-        """Plays on, unless steps are so slow that a long episode's end is out of reach."""
+        """Continues the first episode to find its length, unless steps are too slow to reach its end."""
         if allowance.search_seconds < _LEAST_SEARCH_STEPS * self._step_seconds():
             return
         rewards, began = self.episodes[0], time.monotonic()
@@ -169,7 +170,7 @@ class _RandomPlay:
         return max(_mean(self.timings[1:] or self.timings), _LEAST_STEP_SECONDS)
 
     def _step(self, action: Any = None) -> bool:
-        """Returns whether the episode has ended."""
+        """Takes one step, and returns whether the episode has ended."""
         outcome = self._probe.step(action)
         self.episodes[-1].append(outcome.reward)
         if has_ended := bool(outcome.terminated or outcome.truncated):
@@ -183,7 +184,10 @@ def _mean(values: Iterable[float]) -> float:
 
 
 def _steps_as_one(factory: EnvFactory, step_seconds: float, seed: int) -> bool:
-    """False for a vector environment that only loops over its copies, or starts a process for each."""
+    """Returns whether a vector environment steps many copies in about the time of one.
+
+    That is false if it only loops over its copies, or starts a process for each.
+    """
     rng, timings = stream(seed, "actions"), []
     with (
         globals_seeded(seed),
@@ -206,4 +210,4 @@ def _multiplication_seconds(size: int = 128) -> float:
         before = time.perf_counter()
         matrix @ matrix
         timings.append(time.perf_counter() - before)
-    return min(timings) / size**3  # on a busy machine, BLAS threads can make most of them far slower
+    return min(timings) / size**3  # the minimum, since on a busy machine most timings are far too slow
