@@ -20,7 +20,6 @@ from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.observations import Observations
 from coachlite.errors import UserCodeError
 from coachlite.loading.auto import planning, rules, survey
-from coachlite.loading.environment_limits import CopyLimits
 from coachlite.system import watchdog
 from coachlite.training import budget, reporter
 
@@ -84,7 +83,7 @@ def test_check_takes_the_typo_for_bad_input(cli):
 @pytest.mark.slow
 def test_a_run_that_failed_at_step_0_gets_a_new_plan(monkeypatch):
     def line(copies):
-        monkeypatch.setattr(planning, "copy_limits", lambda *_: CopyLimits("none", copies + 1))
+        monkeypatch.setattr(planning, "copy_limits", lambda *_: ("none", copies + 1))
         return {"overrides": {"schedule.total_steps": 10**6}, "run_dir": "run", "resume": True}
 
     agent = coachlite.create_agent(
@@ -233,7 +232,7 @@ def test_long_episodes_get_the_copies_and_evaluations_that_there_is_time_for(
     ],
 )
 def test_it_plans_for_the_copies_that_it_can_have(clock, monkeypatch, limits, env, plan):
-    monkeypatch.setattr(planning, "copy_limits", lambda *_: CopyLimits(*limits))
+    monkeypatch.setattr(planning, "copy_limits", lambda *_: limits)
     parameters = planned(timed(clock), env)
     assert (
         parameters.env.num_envs,
@@ -244,7 +243,7 @@ def test_it_plans_for_the_copies_that_it_can_have(clock, monkeypatch, limits, en
 
 
 def test_slow_copies_that_share_a_process_get_one_each(clock, monkeypatch, caplog):
-    monkeypatch.setattr(planning, "copy_limits", lambda *_: CopyLimits("process", 3))
+    monkeypatch.setattr(planning, "copy_limits", lambda *_: ("process", 3))
     env = planned(timed(clock, step=0.001)).env
     assert (env.num_envs, env.num_workers) == (2, 2) and "share state" in caplog.text
 
