@@ -1,4 +1,4 @@
-"""Making the Gymnasium `VectorEnv` that `env.batched` asks for, and reading what it answers."""
+"""Making the Gymnasium `VectorEnv` for `env.batched`, and checking and encoding its results."""
 
 import contextlib
 import inspect
@@ -39,7 +39,7 @@ _UNKNOWN_FINAL = (
 
 
 def implied_by(level: Any) -> dict[str, Any]:
-    """The keys of `env` that follow from a `level` which is a `VectorEnv` class or instance."""
+    """Returns the `env` settings that are implied if `level` is a `VectorEnv` class or instance."""
     if isinstance(instance := given_instance(level), VectorEnv):
         return {"batched": True, "num_envs": instance.num_envs}
     if isinstance(level, PythonObject) or (isinstance(level, str) and ":" in level):
@@ -50,7 +50,7 @@ def implied_by(level: Any) -> dict[str, Any]:
 
 
 def make_batched(settings: EnvSettings, num_envs: int) -> VectorEnv[Any, Any, Any]:
-    """An instance that was given from Python keeps its own number of copies."""
+    """Makes and checks the vector environment. An instance given as `level` ignores `num_envs`."""
     assert settings.level is not None
     source, kwargs = find_level(settings.level), dict(settings.kwargs)
     if isinstance(source, EnvSpec):
@@ -121,7 +121,7 @@ def _check(env: VectorEnv[Any, Any, Any], settings: EnvSettings, num_envs: int, 
 
 
 def autoreset_mode(env: VectorEnv[Any, Any, Any]) -> AutoresetMode:
-    """The default is NEXT_STEP, as in Gymnasium's own wrappers."""
+    """Returns the declared autoreset mode. The default is NEXT_STEP, as in Gymnasium's wrappers."""
     mode = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
     try:
         return AutoresetMode(mode)
@@ -138,7 +138,7 @@ def checked_reset(result: Any, env: VectorEnv[Any, Any, Any]) -> tuple[Any, dict
 
 
 def checked_step(result: Any, env: VectorEnv[Any, Any, Any], mode: AutoresetMode) -> tuple[Any, ...]:
-    """The step's five results, with the rewards and both ending flags copied into flat arrays."""
+    """Checks and returns a step's five results, with the rewards and both flags copied into flat arrays."""
     if not (isinstance(result, tuple | list) and len(result) == 5 and isinstance(result[4], dict)):
         raise PresetError(
             "A vector environment's step must return (observations, rewards, terminated, truncated, info), "
@@ -164,13 +164,13 @@ def _with_mask_rows(info: dict[str, Any], env: VectorEnv[Any, Any, Any]) -> dict
 
 
 def final_info(info: dict[str, Any]) -> Any:
-    """The `info` of the episodes that ended, from a step that also reset them."""
+    """Returns the last `info` of the ended episodes, from a step that also reset their copies."""
     return info.get("final_info", info)
 
 
 def row_of(info: Any, row: int) -> dict[str, Any]:
-    """One copy's `info`. Gymnasium marks under `_key` which copies have `key`."""
-    if not isinstance(info, Mapping):  # a dict for each copy
+    """Returns one copy's `info`. Gymnasium's `info["_key"]` marks the copies that have `info["key"]`."""
+    if not isinstance(info, Mapping):  # a list with a dict for each copy
         return info[row] or {}
     return {
         key: mask_row(column, row) if key == KEY and _has_rows(column) else _entry(column, row)
@@ -190,7 +190,10 @@ def _has_rows(column: Any) -> bool:
 
 
 def mask_method(env: VectorEnv[Any, Any, Any]) -> Any:
-    """`action_masks()` for all the copies: its own, or that of each environment in Gymnasium's vectors."""
+    """Returns a function that gives every copy's action mask by calling `action_masks()`, or None.
+
+    The method is the vector environment's or, in Gymnasium's Sync and Async vectors, each copy's.
+    """
     if method := outermost(env, METHOD):
         return lambda: with_lists_of_rows(method(), env.single_action_space)
     vector: Any = env.unwrapped
@@ -200,7 +203,7 @@ def mask_method(env: VectorEnv[Any, Any, Any]) -> Any:
 
 
 class FirstCopy(gymnasium.Env[Any, Any]):
-    """A vector environment as a single one, for code that plays one episode at a time."""
+    """Presents a vector environment's first copy as a single environment, to play one episode at a time."""
 
     def __init__(self, settings: EnvSettings) -> None:
         self.settings = settings
@@ -246,21 +249,23 @@ def _batch_of(space: Any, actions: list[Any]) -> Any:
 
 
 def final_observations(info: dict[str, Any], is_needed: np.ndarray) -> Any:
-    """The ended episodes' last observations, from a vector environment that resets in the same step."""
+    """Returns the ended episodes' last observations, for a vector environment in SAME_STEP mode."""
     if "final_obs" not in info and is_needed.any():
         raise PresetError(
             "The vector environment resets a truncated copy in the same step, but gives no "
-            "info['final_obs']. The agent needs it to judge what would have followed."
+            "info['final_obs']. The agent needs that last observation to bootstrap its value."
         )
     return info.get("final_obs")
 
 
 def is_list_of_rows(values: Any) -> bool:
-    """Whether there is an object for each copy, rather than arrays whose first axis is the copies."""
+    """Returns whether `values` holds one object per copy, instead of arrays with a row per copy."""
     return isinstance(values, list) or (isinstance(values, np.ndarray) and values.dtype == object)
 
 
 class BatchReader:
+    """Encodes and checks a vector environment's observations, action masks and measurements."""
+
     def __init__(self, env: Any, spaces: Spaces, settings: EnvSettings, *, needs_final_masks: bool) -> None:
         self.env, self.spaces, self._settings = env, spaces, settings
         self._needs_final_masks = needs_final_masks
@@ -270,13 +275,13 @@ class BatchReader:
             else Reader(spaces)
         )
         self._method: Any = mask_method(env) if settings.action_mask == "auto" else None
-        self._source: str | None = None  # of the masks, as `MaskFinder` names it
+        self._source: str | None = None  # where the masks come from: "info", "method" or "observation"
         self._has_searched = not spaces.actions.discrete
 
     def __call__(
         self, observation: Any, info: dict[str, Any], *, starts: np.ndarray, over: np.ndarray
     ) -> PolicyInput:
-        """`over` marks the copies whose episode has ended."""
+        """Returns the policy's input for all copies. `over` marks the copies whose episode has ended."""
         if not self._has_searched:
             self._find_masks(observation, info)
         if self._source == "method":
@@ -291,7 +296,7 @@ class BatchReader:
         return PolicyInput(encoded, masks, measurements, starts)
 
     def _find_masks(self, observations: Any, info: dict[str, Any]) -> None:
-        """The first copy decides where the masks of all copies are."""
+        """Finds where the action masks come from, by looking at the first copy."""
         method, searches = self._method, self._settings.action_mask == "auto"
         finder = MaskFinder(
             self._settings,
@@ -300,7 +305,7 @@ class BatchReader:
             {KEY: mask_row(self._observed_masks(observations), 0)} if searches else None,
             info,
         )
-        if self.spaces.masked:  # the mask fitted at loading, when there was one copy
+        if self.spaces.masked:  # loading read a mask from one copy, so a batch must have readable masks too
             finder.refuse_unread(strict=True)
         if finder.source:
             self._reader.expect_masks()
@@ -312,10 +317,10 @@ class BatchReader:
     def finals(
         self, info: dict[str, Any], before: PolicyInput, ended: np.ndarray, *, is_needed: np.ndarray
     ) -> PolicyInput:
-        """The true last rows of the episodes that `ended`, from a step that also reset them.
+        """Returns the last observation, mask and measurements of the `ended` copies, in SAME_STEP mode.
 
-        Nothing is learned from the observation after a termination. So if the environment leaves that out,
-        the row from `before` the step is used.
+        An environment may omit the last observation of a terminated episode, since the learner never reads
+        it. The observation from `before` the step then takes its place.
         """
         layout, last = self.spaces.observations, before.rows(ended)
         observations, infos = final_observations(info, is_needed), info.get("final_info")
@@ -344,7 +349,7 @@ class BatchReader:
         return last._replace(observation=encoded, action_mask=np.array(masks) if masks else None)
 
     def _final_mask(self, observations: Any, row: int, info: dict[str, Any], *, is_needed: bool) -> Any:
-        """The last mask of a copy that was reset in the same step, from its final `info` or observation."""
+        """Returns an ended episode's last action mask, from its final `info` or observation, or None."""
         mask = info.get(KEY)
         is_observed = self._source == "observation" or self.spaces.mask_in_observation
         if mask is None and observations is not None and is_observed:
@@ -352,7 +357,8 @@ class BatchReader:
                 mask = given_mask(observations[row])
             else:
                 mask = mask_row(self._observed_masks(observations), row)
-        # Gymnasium's own vectors pass on the whole last `info`, in which no mask means that all is allowed.
+        # Gymnasium's Sync and Async vectors keep the whole last `info`. A mask that is missing there means
+        # that every action is allowed.
         is_passed_on = self._source == "info" and isinstance(
             self.env.unwrapped, SyncVectorEnv | AsyncVectorEnv
         )

@@ -42,7 +42,7 @@ class EnvTypes:
     """The values that `env.type` may have."""
 
     def verify(self, name: str) -> tuple[str, type[EnvironmentWrapper]]:
-        """The name in lower case and its wrapper class. An unknown name raises `PresetError`."""
+        """Returns the type's name in lower case and its class. Raises `PresetError` for an unknown name."""
         known, wrapper_class = ENV_TYPES.find(name)
         if not _is_wrapper_class(wrapper_class):
             raise PresetError(f"the environment type {known} is not a subclass of EnvironmentWrapper")
@@ -59,18 +59,18 @@ def _is_wrapper_class(candidate: object) -> bool:
 
 @dataclasses.dataclass(frozen=True)
 class EnvFactory:
-    """Makes copies of a preset's environment. It is pickled to reach a worker."""
+    """Makes copies of a preset's environment. The factory is pickled and sent to each worker."""
 
     settings: EnvSettings
     seed: int
-    spaces: Any  # `Spaces` or a `Game`, and None until they have been read
+    spaces: Any  # `Spaces` or a `Game`; None until loading has read them from the environment
     display: Display
     cluster: str | None  # the Ray address at which training's workers run
-    budget_seconds: float | None  # the run's, of which a probe takes only a share
-    evaluates: bool  # this command evaluates, and does not train
-    beside_trainer: Path | None  # the run that it evaluates, if another process is still training that
-    evaluation_index: int  # the index of evaluation's first copy, which no open copy has
-    needs_final_masks: bool  # the learner reads the action mask of an episode's last observation
+    budget_seconds: float | None  # the run's time budget, which limits how long the probes at loading take
+    evaluates: bool  # True if the current command evaluates a policy instead of training one
+    beside_trainer: Path | None  # the evaluated run's folder, if another process is still training that run
+    evaluation_index: int  # the first evaluation copy's index, which differs from every open copy's
+    needs_final_masks: bool  # whether the learner reads the action mask of an episode's last observation
     # Builds the `tuning_parameters` that an `EnvironmentWrapper`'s documented constructor takes.
     constructor_argument: Callable[..., TuningParameters]
 
@@ -84,7 +84,8 @@ class EnvFactory:
             index = env.num_envs + (0 if schedule.evaluate_every == 0 else schedule.evaluation_envs or 1)
         else:
             index = 0 if (evaluates and run_dir) or schedule.evaluate_every == 0 else env.num_envs
-        # The agent's sections could bring TensorFlow into a worker, and callbacks may not be picklable.
+        # Workers do not get these fields: the agent's sections could import TensorFlow, and callbacks may not
+        # be picklable.
         unneeded = dict.fromkeys(
             ("agent", "network", "exploration", "memory", "data", "stopwatch", "open_run")
         )
@@ -106,7 +107,7 @@ class EnvFactory:
 
     @property
     def needs_isolation(self) -> bool:
-        """Whether the user expects the simulator to die or hang, which only a worker can survive."""
+        """Whether the simulator must run in a worker, because the settings say that it may crash or hang."""
         settings = self.settings
         return bool(settings.num_workers and (settings.max_restarts or settings.step_timeout))
 
@@ -117,19 +118,19 @@ class EnvFactory:
         return self.replace(settings=self.settings.model_copy(update=changes))
 
     def unwatched(self) -> Self:
-        """A factory whose copies get no window and no video."""
+        """Returns a factory whose copies get no window and no video."""
         argument = partial(self.constructor_argument, visualization=VisualizationSettings(), video=None)
         return self.replace(display=Display(), constructor_argument=argument)
 
     def is_watched(self, index: int, phase: RunPhase) -> bool:
-        """Whether a window or a video shows this copy."""
+        """Returns whether a window or a video shows this copy."""
         display = self.display
         if self.evaluates:
             return display.window or display.video is not None
         return index == 0 and phase is not RunPhase.TEST and (display.window or display.video_every > 0)
 
     def settings_of_copy(self, index: int, phase: RunPhase, **more_kwargs: Any) -> EnvSettings:
-        """The settings in which `kwargs` are this copy's own arguments."""
+        """Returns the `env` settings with the `kwargs` for this copy and phase."""
         settings, is_test = self.settings, phase is RunPhase.TEST
         if problems := list(missing_objects(settings, for_evaluation=is_test)):
             raise PresetError("\n".join(f"{dotted(path)}: {message}" for path, message in problems))
@@ -142,11 +143,12 @@ class EnvFactory:
         settings = self.settings_of_copy(index, phase)
         if self.is_watched(index, phase):
             prepare_to_draw()
-            if settings.kwargs.get("render_mode") in (None, "human"):  # another mode may feed observations
+            # Any other `render_mode` is kept, since the observations may depend on it.
+            if settings.kwargs.get("render_mode") in (None, "human"):
                 try:
                     drawing = self.settings_of_copy(index, phase, render_mode="rgb_array")
                     return self._create(drawing, index, phase)
-                except Exception as error:  # it may draw without a mode, and training needs no drawing
+                except Exception as error:  # the constructor may take no `render_mode`
                     log.debug("Making the environment without a render_mode, after %r", error)
         return self._create(settings, index, phase)
 
@@ -167,9 +169,9 @@ class EnvFactory:
 
 
 def create_environment(tuning_parameters: TuningParameters) -> Any:
-    """The preset's `EnvironmentWrapper`: training's first copy or, with `evaluate`, evaluation's.
+    """Returns the preset's environment: the first copy for training or, with `evaluate`, for evaluation.
 
-    It is None for a preset that trains on a dataset alone.
+    Returns None for a preset that trains on a dataset alone.
     """
     if tuning_parameters.env is None and not tuning_parameters.evaluate:
         return None
@@ -181,7 +183,7 @@ def create_environment(tuning_parameters: TuningParameters) -> Any:
 
 
 def wrap_instance(env: Any, tuning_parameters: TuningParameters) -> EnvironmentWrapper:
-    """As `create_environment`, with a Gymnasium environment that is already made in place of `level`."""
+    """Works like `create_environment`, but wraps the existing Gymnasium `env` instead of making `level`."""
     if not is_environment(env):
         raise PresetError(
             f"Expected a Gymnasium environment or what create_environment returns, not {env!r:.60}. "

@@ -1,4 +1,4 @@
-"""An environment, or the means to make one, that was given from Python rather than by name."""
+"""Environments, classes and functions that the user passes as Python objects instead of by name."""
 
 import weakref
 from collections.abc import Callable, Iterator
@@ -21,12 +21,12 @@ def is_environment(value: Any) -> bool:
 
 
 def given_instance(level: str | None) -> Any:
-    """The environment, if `level` is one that is already made. Otherwise None."""
+    """Returns the environment if `level` is an existing instance, and otherwise None."""
     return level.value if isinstance(level, PythonObject) and is_environment(level.value) else None
 
 
 def maker_of(given: Any) -> Any:
-    """A function, class or spec that makes the environment, for a `level` that is an object."""
+    """Returns a function, class or spec that makes the environment, given a `level` that is an object."""
     if is_environment(given):
         return lambda **_: given
     if isinstance(given, type | gymnasium.envs.registration.EnvSpec):
@@ -35,11 +35,14 @@ def maker_of(given: Any) -> Any:
         raise PresetError(
             f"expected an id, module:Name, a class, a function or an environment, not {given!r:.60}"
         )
-    return wraps(given, updated=())(partial(_make_new, given))  # keeps its signature
+    return wraps(given, updated=())(partial(_make_new, given))  # keeps the function's signature
 
 
 def _make_new(make: Callable[..., Any], /, **kwargs: Any) -> Any:
-    """Refuses a function like `lambda: env`, with which evaluation would reset training's episode."""
+    """Calls `make`, and refuses a function like `lambda: env` that returns the same instance twice.
+
+    With a shared instance, evaluation would reset training's episode.
+    """
     env = make(**kwargs)
     simulator = getattr(env, "unwrapped", env)
     if _made.get(id(simulator)) is simulator and simulator is not None:
@@ -53,7 +56,7 @@ def _make_new(make: Callable[..., Any], /, **kwargs: Any) -> Any:
 
 
 def missing_objects(settings: EnvSettings, *, for_evaluation: bool) -> Iterator[Problem]:
-    """The objects that a stored run was given from Python, and that its environment needs again."""
+    """Yields a problem for each Python object that the environment needs but the stored run did not keep."""
     needed: dict[KeyPath, Any] = {("level",): settings.level}
     if given_instance(settings.level) is None:
         replacing = settings.evaluation_kwargs if for_evaluation else {}
@@ -62,7 +65,7 @@ def missing_objects(settings: EnvSettings, *, for_evaluation: bool) -> Iterator[
     needed[("wrappers",)] = [dict(wrapper) for wrapper in settings.wrappers]
     for section, value in needed.items():
         for path, record in missing_in(value, ("env", *section)):
-            # `--set` replaces a list as a whole.
+            # The suggested key ends before any list index, since `--set` replaces a list as a whole.
             key = dotted(path[: next((i for i, part in enumerate(path) if isinstance(part, int)), None)])
             yield Problem(path, ask_again(record, f"{key}={'module:Name' if key == 'env.level' else '...'}"))
 
@@ -77,7 +80,7 @@ def ask_again(record: str, assignment: str) -> str:
 
 
 def instance_problems(settings: EnvSettings, schedule: dict[str, Any]) -> Iterator[Problem]:
-    """Settings that need more than the one environment that was given."""
+    """Yields a problem for each setting that needs more copies than the one instance given as `level`."""
     remedy = "Give its class, or a function that makes it"
     instance = given_instance(settings.level)
     copies = instance.num_envs if isinstance(instance, gymnasium.vector.VectorEnv) else 1
@@ -85,7 +88,7 @@ def instance_problems(settings: EnvSettings, schedule: dict[str, Any]) -> Iterat
         count = "is one copy" if copies == 1 else f"has {copies} copies"
         yield Problem(("env", "num_envs"), f"an instance {count}, already made in this process. {remedy}")
     if schedule.get("evaluation_envs") not in (None, 1):
-        yield Problem(("schedule", "evaluation_envs"), f"an instance is evaluated in itself. {remedy}")
+        yield Problem(("schedule", "evaluation_envs"), f"an instance has no copies to evaluate in. {remedy}")
     for key in ("num_workers", "kwargs", "evaluation_kwargs", "index_kwarg"):
         if getattr(settings, key) != EnvSettings.model_fields[key].default:
             yield Problem(("env", key), f"an instance is one copy, already made in this process. {remedy}")

@@ -24,7 +24,7 @@ from coachlite.environments.levels import make_single
 from coachlite.environments.wrapper import EnvironmentWrapper, StepResult, wrong_step_result
 from coachlite.errors import PresetError
 
-# Wrappers that need no state of their own to resume. Only `TimeLimit` has any, which `_get_state` saves.
+# Wrappers that allow an exact resume. Only `TimeLimit` has state, and `_get_state` saves it.
 _SAVED_WRAPPERS = (
     *(f"gymnasium.wrappers.{module}" for module in ("transform_", "rendering", "array_conversion")),
     *(
@@ -52,7 +52,7 @@ class GymEnvironmentWrapper(EnvironmentWrapper):
         super().__init__(tuning_parameters)
         self.env = self.make(tuning_parameters.env)
         for layer in layers_of(self.env)[1:]:
-            # Gymnasium's wrappers pass `options` to every reset, even to one that does not take it.
+            # Gymnasium's wrappers always pass `options`, which a user's `reset` may not accept.
             if accepts(layer.reset, seed=None) and not accepts(layer.reset, seed=None, options=None):
                 layer.reset = partial(_reset_without_options, layer.reset)
         self.observation_space = self.env.observation_space
@@ -84,20 +84,20 @@ class GymEnvironmentWrapper(EnvironmentWrapper):
         setattr(holder, name, value)
 
     def _current_action_space(self) -> Any:
-        # If a subclass has set its own action space, the inner environment's does not matter.
+        # A subclass may have replaced `action_space`, which then overrides the inner environment's.
         return self.env.action_space if self.action_space is self._first_action_space else self.action_space
 
     def _wrappers_of(self, kind: type) -> list[Any]:
         return [layer for layer in layers_of(self.env) if isinstance(layer, kind)]
 
     def _is_saved(self, layer: Any) -> bool:
-        """Whether `_get_state` covers all that this wrapper holds."""
+        """Returns whether `_get_state` saves all of this wrapper's state."""
         name = f"{type(layer).__module__}.{type(layer).__name__}"
         holds_nothing = isinstance(layer, gymnasium.Wrapper) and vars(layer).keys() <= _WRAPPER_ATTRIBUTES
         return holds_nothing or name.startswith(_SAVED_WRAPPERS)
 
     def _unsaved_wrapper(self) -> str | None:
-        has_own_state = offers_state(self) and "get_state" not in vars(self)  # a subclass defines it
+        has_own_state = offers_state(self) and "get_state" not in vars(self)  # a subclass defines `get_state`
         return None if has_own_state else unsaved_wrapper(self.env, self._is_saved)
 
     def _get_state(self) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from gymnasium.vector import VectorWrapper
 
 
 def layers_of(env: Any) -> list[Any]:
-    """From the outermost wrapper to the simulator."""
+    """Returns the environment's wrappers, outermost first, followed by the simulator."""
     layers = [env]
     while isinstance(layers[-1], Wrapper | VectorWrapper):
         layers.append(layers[-1].env)
@@ -17,12 +17,12 @@ def layers_of(env: Any) -> list[Any]:
 
 
 def innermost_with(env: Any, name: str) -> Any:
-    """The innermost layer that has this attribute, or None."""
+    """Returns the innermost wrapper or simulator that has the attribute, or None."""
     return next((layer for layer in reversed(layers_of(env)) if hasattr(layer, name)), None)
 
 
 def outermost(env: Any, name: str) -> Any:
-    """The attribute of the outermost wrapper that has it, or else the simulator's, or None."""
+    """Returns the attribute's value from the outermost wrapper or simulator that has it, or None."""
     while not hasattr(env, name):
         inner = getattr(env, "env", None)
         if inner is None or inner is env:
@@ -32,7 +32,7 @@ def outermost(env: Any, name: str) -> Any:
 
 
 def accepts(method: Any, *args: Any, **kwargs: Any) -> bool:
-    """Whether the method can be called with these arguments."""
+    """Returns whether the method can be called with these arguments."""
     try:
         inspect.signature(method).bind(*args, **kwargs)
     except TypeError:
@@ -43,18 +43,24 @@ def accepts(method: Any, *args: Any, **kwargs: Any) -> bool:
 
 
 def offers_state(env: Any) -> bool:
-    """Whether it has `get_state()` and `set_state(state)`. MuJoCo's `set_state(qpos, qvel)` is not that."""
+    """Returns whether `env` has `get_state()` and `set_state(state)`.
+
+    MuJoCo's `set_state(qpos, qvel)` does not count.
+    """
     return accepts(getattr(env, "get_state", None)) and accepts(getattr(env, "set_state", None), None)
 
 
 def state_holder(env: Any, is_saved: Callable[[Any], bool]) -> Any:
-    """The outermost layer that offers its state. None if a wrapper around it has state that is not saved."""
+    """Returns the outermost wrapper or simulator that has `get_state` and `set_state`.
+
+    Returns None if there is none, or if `is_saved` is False for a wrapper around it.
+    """
     layer = next((layer for layer in layers_of(env) if offers_state(layer) or not is_saved(layer)), None)
     return layer if offers_state(layer) else None
 
 
 def unsaved_wrapper(env: Any, is_saved: Callable[[Any], bool]) -> str | None:
-    """The name of the wrapper that keeps `state_holder` from a layer which offers its state."""
+    """Returns the name of a wrapper that has unsaved state and wraps a layer with `get_state`, or None."""
     layers = layers_of(env)
     if state_holder(env, is_saved) is not None or not any(map(offers_state, layers)):
         return None

@@ -27,12 +27,12 @@ from coachlite.system.state import StateSaver, register_saver
 
 
 def _ignore_missing_display() -> None:
-    """GLFW warns of a missing display when the Control Suite is imported, though only a window needs one."""
+    """Hides GLFW's warning of a missing display. Importing the Control Suite gives it even with no window."""
     warnings.filterwarnings("ignore", module="glfw")
 
 
 class DisplayWarningSaver(StateSaver):
-    """Hides that warning in a subprocess, before `GymRegistrySaver` makes it import the simulators."""
+    """Hides GLFW's display warning in a subprocess, before `GymRegistrySaver` imports the simulators."""
 
     def collect_state(self) -> None:
         return None
@@ -50,8 +50,8 @@ class Simulator:
 
     name: str
     extra: str
-    modules: tuple[str, ...]  # importing these registers its ids
-    ids: str  # a regular expression for those ids, whose groups form the short name
+    modules: tuple[str, ...]  # importing these modules registers the simulator's Gymnasium ids
+    ids: str  # a regular expression that matches the simulator's ids; its groups form a level's short name
 
     @property
     def is_installed(self) -> bool:
@@ -72,20 +72,23 @@ class Simulator:
         }
 
     def by_short_name(self, level: str) -> EnvSpec | None:
-        """The spec for a name such as `space_invaders`, in any case and with or without underscores."""
+        """Returns the spec for a name such as `space_invaders`, ignoring case and underscores, or None."""
         self.load(level)
         plain = {name.replace("_", ""): spec for name, spec in self._short_names().items()}
         return plain.get(level.lower().replace("_", ""))
 
     def find(self, level: str) -> EnvSpec:
-        """The spec for a short name or an id."""
+        """Returns the spec for a short name or an id.
+
+        Raises `PresetError` if this simulator has no such level.
+        """
         if named := self.by_short_name(level):
             return named
         if not (re.search(r"-v\d+$", level) or _current_id(level)):
             raise PresetError(f"{self.name} has no level {level!r}{suggest(level, self._short_names())}")
         spec = find_level(level)
         if not (isinstance(spec, EnvSpec) and self._makes(spec)):
-            raise PresetError(f"{level} is no level of {self.name}; use `type: Gym` for it")
+            raise PresetError(f"{level} is not a level of {self.name}; use `type: Gym` for it")
         return spec
 
     def _makes(self, spec: EnvSpec) -> bool:
@@ -101,7 +104,7 @@ CONTROL_SUITE = Simulator(
 MINATAR = Simulator(
     "MinAtar", "minatar", ("minatar", "coachlite.environments.simulators.minatar"), r"MinAtar/.*"
 )
-PETTINGZOO = Simulator("PettingZoo", "pettingzoo", ("pettingzoo",), "")  # it has no Gymnasium ids
+PETTINGZOO = Simulator("PettingZoo", "pettingzoo", ("pettingzoo",), "")  # no Gymnasium ids
 _SIMULATORS = (
     ATARI,
     MINATAR,
@@ -131,7 +134,10 @@ def simulator_of(env_id: str) -> Simulator | None:
 
 
 def is_bundled(settings: EnvSettings) -> bool:
-    """Whether all of the environment's code is known to need no port or licence, so that copies are safe."""
+    """Returns whether the environment and its wrappers all come from packages that are safe to copy.
+
+    Other code may need a port or a licence for each copy, or share state between copies.
+    """
     if settings.index_kwarg or not all(_is_known(wrapper.type) for wrapper in settings.wrappers):
         return False
     if settings.type == PETTINGZOO.name:
@@ -144,7 +150,7 @@ def is_bundled(settings: EnvSettings) -> bool:
 
 
 def declared_time_limit(settings: EnvSettings) -> int | None:
-    """The time limit in steps: the preset's, or the one that a Gymnasium id was registered with."""
+    """Returns the time limit in steps, from the preset or from the Gymnasium id's registration, or None."""
     name = settings.level.rpartition(":")[2] if type(settings.level) is str and settings.type == "Gym" else ""
     frames = settings.kwargs.get("max_episode_steps") or getattr(
         gymnasium.registry.get(name), "max_episode_steps", None
@@ -160,7 +166,7 @@ def _is_known(source: Any) -> bool:
 
 
 def find_level(level: str) -> Any:
-    """A registered id's spec, or the attribute that `module:Name` stands for."""
+    """Returns the spec of a registered id, or the class or function that `module:Name` names."""
     if isinstance(level, PythonObject):
         return maker_of(level.value)
     module_name, colon, name = level.rpartition(":")
@@ -221,7 +227,7 @@ IS_GAME = (
 
 
 def is_game(env: Any) -> bool:
-    """Whether this is a PettingZoo environment or class. It does not import PettingZoo."""
+    """Returns whether `env` is a PettingZoo environment or class, without importing PettingZoo."""
     kinds = (env if isinstance(env, type) else type(env)).__mro__
     is_derived = any(kind.__module__.partition(".")[0] == "pettingzoo" for kind in kinds)
     return is_derived or (hasattr(env, "possible_agents") and callable(getattr(env, "action_space", None)))
@@ -238,12 +244,12 @@ def is_registered(level: str) -> bool:
 
 
 def names_game(level: str) -> bool:
-    """Whether the level is a PettingZoo environment, as far as can be told without making it."""
+    """Returns whether the level is a PettingZoo id, class or instance, without making the environment."""
     return is_registered(level) or is_game_class(level)
 
 
 def is_game_class(level: Any) -> bool:
-    """Whether the level is a PettingZoo class or instance. It imports only the level's own module."""
+    """Returns whether the level is a PettingZoo class or instance. Imports only the level's module."""
     if isinstance(level, PythonObject):
         return is_game(level.value)
     module_name, _, name = str(level).rpartition(":")
@@ -257,7 +263,7 @@ def _module(name: str) -> ModuleType:
 
 
 def not_registered(package: str, name: str, known: Iterable[str]) -> PresetError:
-    """The error for an unknown id, whose package may simply not have been imported."""
+    """Returns the error for an unknown id, with the hint that its package may need importing."""
     namespace = name.rpartition("/")[0]
     is_package = (
         namespace.isidentifier() and namespace not in sys.modules and importlib.util.find_spec(namespace)
@@ -269,7 +275,7 @@ def not_registered(package: str, name: str, known: Iterable[str]) -> PresetError
 
 
 def find_game(level: str) -> Callable[..., Any]:
-    """The function or class that makes a game. If the game offers both APIs, it is the parallel one."""
+    """Returns the function or class that makes a game. The parallel API is preferred to the AEC API."""
     if isinstance(level, PythonObject):
         return maker_of(level.value)
     module_name, colon, name = level.rpartition(":")
@@ -295,12 +301,12 @@ def find_game(level: str) -> Callable[..., Any]:
 
 
 def _registered() -> dict[str, Any]:
-    """PettingZoo's specs by id, with and without the namespace and the version."""
+    """Returns PettingZoo's specs by id, with and without the namespace and the version."""
     pettingzoo = PETTINGZOO.load("env.type PettingZoo")
     if not hasattr(pettingzoo, "aec_registry"):
         raise PresetError('Finding a game by its id needs pip install "pettingzoo>=1.28".')
     with contextlib.suppress(ModuleNotFoundError):
-        importlib.import_module("mpe2")  # importing it registers its ids
+        importlib.import_module("mpe2")  # importing mpe2 registers its ids
     specs = sorted(
         (pettingzoo.aec_registry | pettingzoo.parallel_registry).values(), key=lambda spec: spec.version or 0
     )
@@ -313,7 +319,7 @@ def _registered() -> dict[str, Any]:
 
 
 def _plain(level: str) -> str:
-    """PettingZoo takes `_v3` for `-v3`."""
+    """Replaces a suffix like `_v3` by `-v3`, since PettingZoo accepts both."""
     return re.sub(r"_v(?=\d+$)", "-v", level)
 
 
@@ -351,10 +357,10 @@ def make_single(settings: EnvSettings) -> gymnasium.Env[Any, Any]:
 
 
 def make_registered(spec: EnvSpec, settings: EnvSettings, **overrides: Any) -> gymnasium.Env[Any, Any]:
-    # The checker warns of harmless things, such as float64, and the spaces are checked at every step anyway.
+    # Gymnasium's checker warns of harmless things such as float64, and coachlite checks the spaces itself.
     options: dict[str, Any] = {"disable_env_checker": True}
     if settings.max_episode_steps:
-        options["max_episode_steps"] = -1  # no `TimeLimit`, since `EnvironmentWrapper` applies the preset's
+        options["max_episode_steps"] = -1  # no `TimeLimit` wrapper: `EnvironmentWrapper` applies the limit
     try:
         return gymnasium.make(spec, **options | settings.kwargs | overrides)
     except gymnasium.error.DependencyNotInstalled as error:
@@ -372,12 +378,14 @@ def make_registered(spec: EnvSpec, settings: EnvSettings, **overrides: Any) -> g
 
 
 class GymRegistrySaver(StateSaver):
+    """Copies Gymnasium's registry to a subprocess, so that ids that the user registered work there too."""
+
     def collect_state(self) -> dict[str, EnvSpec]:
         return dict(gymnasium.registry)
 
     def restore_state(self, state: dict[str, EnvSpec]) -> None:
         gymnasium.registry.update(state)
-        # A simulator's package is imported here later, and then registers the same ids once more.
+        # The subprocess may import a simulator's package later, which registers the same ids again.
         warnings.filterwarnings("ignore", message=".*Overriding environment .* already in registry")
 
 

@@ -1,4 +1,4 @@
-"""Choosing where copies run, in training and in evaluation: here, in workers, or in a batched environment."""
+"""Opening the copies for training and evaluation: in this process, in workers, or as one batch."""
 
 import contextlib
 import logging
@@ -19,13 +19,13 @@ from coachlite.environments.wrapper import RunPhase
 
 log = logging.getLogger(__name__)
 
-_BUNDLED_COPIES, _BATCHED_COPIES = 10, 100  # evaluation's defaults
+_BUNDLED_COPIES, _BATCHED_COPIES = 10, 100  # default numbers of copies for evaluation
 
 
 def open_for_training(
     factory: EnvFactory, restarts: Restarts, groups: int, borrowed: Borrowed
 ) -> VectorEnvironment:
-    """`groups` is the number of instances among which a batched environment's copies are divided."""
+    """Opens training's copies. A batched environment's copies are divided among `groups` instances."""
     settings = factory.settings
     if settings.batched or settings.num_workers:
         close_or_warn(borrowed.close)  # the new copies may need its port or licence
@@ -55,15 +55,18 @@ def open_for_evaluation(
     beside_training: bool,
     observers: Sequence[Observer] = (),
 ) -> Iterator[SingleEpisodes | BatchedEpisodes]:
-    """`num_envs` is `schedule.evaluation_envs`. With `in_turn`, one copy plays all the episodes."""
+    """Opens evaluation's copies, and closes them on exit.
+
+    `num_envs` is `schedule.evaluation_envs`. With `in_turn`, one copy plays all the episodes.
+    """
     settings, is_watched = factory.settings, factory.is_watched(0, RunPhase.TEST)
     in_turn = in_turn or is_watched
     can_borrow = factory.evaluates or not (beside_training or settings.evaluation_kwargs)
-    # A program may have changed the environment that it holds, and new copies would lack that change.
+    # The user's program may have changed the agent's environment, and new copies would lack that change.
     must_borrow = can_borrow and borrowed.env is not None and not borrowed.env._is_as_preset
     if settings.batched:
         usual = max(settings.num_envs, _BATCHED_COPIES)
-    else:  # sampled actions come from one stream, so more copies would change them
+    else:  # sampled actions share one random stream, so the number of copies would change them
         usual = _BUNDLED_COPIES if deterministic and not must_borrow and is_bundled(settings) else 1
     count = independent_copies(factory, 1 if in_turn else min(num_envs or usual, max(num_episodes, 1)))
     is_batched = settings.batched and not in_turn

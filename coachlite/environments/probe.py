@@ -1,4 +1,4 @@
-"""Trying an environment before training: its spaces, what random play shows, and `coachlite check`."""
+"""Trying an environment before training: reading its spaces, random play, and `coachlite check`."""
 
 import contextlib
 import logging
@@ -39,17 +39,18 @@ log = logging.getLogger(__name__)
 _ACTIONS_AT_ONCE = 256  # drawing one action at a time can cost more than a step
 _STEPS_AFTER_END = 32  # enough steps for `AutoresetCheck` to notice a copy that is never reset
 
-DRY_RUN_STEPS, DRY_RUN_SECONDS = 300, 3  # whichever comes first
+DRY_RUN_STEPS, DRY_RUN_SECONDS = 300, 3  # the dry run stops at whichever limit comes first
 _BATCH_STEPS, _BATCH_COPIES, _BATCH_EPISODES = 5000, 16, 100  # enough episodes for `AutoresetCheck`
-_LEAST_LEVELS = 8  # an entry's largest change should span this many steps of float32's precision
-_FLOAT64_NOISE = 1e-13  # a relative change this small is a constant's rounding error
-# Below this, a value that comes as float32 and barely moves is taken for a constant, such as a sum of shares.
-_FAR = 1000
+_FEWEST_FLOAT32_STEPS = 8  # an entry's largest change should be at least this many times float32's spacing
+_FLOAT64_NOISE = 1e-13  # a smaller relative change is only the rounding error of a constant
+# A float32 entry that barely changes is reported only above this magnitude. A smaller one is probably a
+# constant, such as a sum of probabilities.
+_LARGE_VALUE = 1000
 
 
 @watched
 def try_environment(factory: EnvFactory) -> tuple[Spaces | Game | None, list[Problem]]:
-    """Makes one copy. Returns its spaces, or None if that fails, and the problems found."""
+    """Makes one copy of the environment. Returns its spaces (None on failure) and the problems found."""
     phase, seed = RunPhase.TEST if factory.evaluates else RunPhase.TRAIN, derive_seed(factory.seed, "spaces")
     key = "level" if factory.settings.level else "type"
     try:
@@ -70,7 +71,7 @@ def try_environment(factory: EnvFactory) -> tuple[Spaces | Game | None, list[Pro
 
 
 def _evaluation_problems(factory: EnvFactory, spaces: Spaces, seed: int) -> list[Problem]:
-    """Makes evaluation's copy too, so that its faults show at loading and not at the first evaluation."""
+    """Makes an evaluation copy and returns its problems, so that they show before training starts."""
     try:
         with globals_seeded(seed), contextlib.closing(factory.create(0, RunPhase.TEST)) as env:
             require_fit(spaces, env, "the evaluation's environment")
@@ -86,13 +87,16 @@ def _not_made(error: BaseException) -> str:
 
 
 def read_spaces(env: EnvironmentWrapper, seed: int, *, grows: bool = False) -> Spaces:
-    """Resets the environment, since only a reset shows masks and measurements. A game gives its `Game`."""
+    """Returns the environment's `Spaces`, or its `Game` if it has several agents.
+
+    This resets the environment, since only a reset reveals its action masks and measurements.
+    """
     if env._game:
         return env._read_game(seed)  # type: ignore[attr-defined]
     declared = env._declared_spaces()
     observations, actions = declared.observations, declared.actions
     observation, info = env.reset(seed=seed)
-    refuse_running_statistics(env, strict=env.env_settings.strict)  # again, for wrappers that `reset` builds
+    refuse_running_statistics(env, strict=env.env_settings.strict)  # `reset` may have added wrappers
     require_observation(observation)
     encoded = observations.replace(grows=grows).encode(observation)
     if env.env_settings.strict:
@@ -115,7 +119,7 @@ def read_spaces(env: EnvironmentWrapper, seed: int, *, grows: bool = False) -> S
 
 
 class CopyId(NamedTuple):
-    number: int = 0  # among the copies of its phase
+    number: int = 0  # the copy's index among the copies of its phase
     phase: RunPhase = RunPhase.TRAIN
 
 
@@ -123,9 +127,9 @@ FIRST_COPY = CopyId()
 
 
 class Probe:
-    """A copy that is neither shown nor restarted. A failure of the environment raises `UserCodeError`."""
+    """One copy for random play, with no window, video or restarts. A failure raises `UserCodeError`."""
 
-    outcome: Outcome  # of the latest reset or step
+    outcome: Outcome  # the result of the latest reset or step
 
     def __init__(
         self, factory: EnvFactory, seed: int, which: CopyId = FIRST_COPY, *, in_worker: bool = False
@@ -144,7 +148,7 @@ class Probe:
             except BaseException:
                 self.close()
                 raise
-        self.is_over = True  # the next call must be a reset
+        self.is_over = True  # while True, the next call must be a reset
         self.seed_actions(seed)
 
     def __enter__(self) -> Self:
@@ -170,17 +174,17 @@ class Probe:
         return self._advance("reset", seed)
 
     def step(self, action: Any = None) -> Outcome:
-        """Takes the encoded action, or else a random one."""
+        """Steps with the given encoded action, or with a random action if none is given."""
         return self._advance("step", self.random_action() if action is None else action)
 
     def skip(self, seed: int, steps: int) -> int:
-        """Plays up to `steps` random steps in one call, which is faster. Returns how many it took."""
+        """Plays up to `steps` random steps, faster than `step` would, and returns how many it played."""
         taken, _, self.outcome = self._call("play_at_random", seed, steps, self.outcome.action_mask)
         self.is_over = self.outcome.terminated or self.outcome.truncated
         return taken
 
     def _advance(self, method: str, argument: Any) -> Outcome:
-        self.is_over = True  # in case the call fails
+        self.is_over = True  # stays True if the call raises
         self.outcome = outcome = self._call(method, argument)
         self.is_over = outcome.terminated or outcome.truncated
         return outcome
@@ -222,11 +226,11 @@ def without_side_effects() -> Iterator[None]:
 
 
 def dry_run(parameters: TuningParameters) -> None:
-    """Raises `PresetError` for what would stop training, and warns of what would only harm it."""
+    """Plays a few random steps. Raises `PresetError` for faults that stop training, and warns of others."""
     if parameters.env is None or parameters.env.resume == "restart":  # `restart` may mean real hardware
         return
     factory, seed = EnvFactory.of(parameters), derive_seed(parameters.seed, "dry run")
-    record = _Record(factory.spaces.fixed_parts)
+    record = _ObservationLog(factory.spaces.fixed_parts)
     try:
         with globals_seeded(seed), Probe(factory, seed) as probe:
             assert probe.runner
@@ -246,7 +250,7 @@ def dry_run(parameters: TuningParameters) -> None:
 
 
 def _play_batch(factory: EnvFactory, seed: int) -> None:
-    """Plays several episodes in several copies, so that the environment resets them as in training."""
+    """Plays several episodes in a batched environment, to check how it resets its copies."""
     with contextlib.closing(GymVector(factory, min(factory.settings.num_envs, _BATCH_COPIES))) as vector:
         rng, deadline, episodes = stream(seed, "actions"), time.monotonic() + DRY_RUN_SECONDS, 0
         for step in range(_BATCH_STEPS):
@@ -260,8 +264,8 @@ def _play_batch(factory: EnvFactory, seed: int) -> None:
                 return
 
 
-class _Record:
-    """An observer that keeps the observations' numbers as the environment gave them."""
+class _ObservationLog:
+    """An observer that records the raw observations of the dry run, and warns of their faults."""
 
     def __init__(self, parts: list[dict[str, Any]]) -> None:
         self.steps = 0
@@ -290,7 +294,7 @@ class _Record:
                     "but filters and `collect` refuse them. Declare a Box of float32."
                 )
             is_cast = rows[-1].dtype == np.float32
-            if len(lost := _unresolved(values, np.array(self._follows_step), is_cast)):
+            if len(lost := _lost_in_float32(values, np.array(self._follows_step), is_cast)):
                 yield (
                     f"Entry {lost[0]} of {name} is near {values[0, lost[0]]:.3g}, and changes too little "
                     "for float32, in which the agent sees it. Subtract a fixed offset in the environment, "
@@ -299,10 +303,13 @@ class _Record:
                 )
 
 
-def _unresolved(values: np.ndarray, follows_step: np.ndarray, is_cast: bool) -> np.ndarray:
-    """The columns whose changes float32 loses. One that no step changes is compared across episodes."""
+def _lost_in_float32(values: np.ndarray, follows_step: np.ndarray, is_cast: bool) -> np.ndarray:
+    """Returns the indices of the columns whose changes are too small for float32.
+
+    A column that is constant within episodes is judged by its change between episodes.
+    """
     within = np.abs(np.diff(values, axis=0))[follows_step[1:]].max(0)
     change, size = np.where(within > 0, within, np.ptp(values, axis=0)), np.abs(values).max(0)
-    is_rounded = size > _FAR if is_cast else (values.astype(np.float32) != values).any(0)
-    is_small = change < _LEAST_LEVELS * np.spacing(size.astype(np.float32))
+    is_rounded = size > _LARGE_VALUE if is_cast else (values.astype(np.float32) != values).any(0)
+    is_small = change < _FEWEST_FLOAT32_STEPS * np.spacing(size.astype(np.float32))
     return np.flatnonzero(is_rounded & is_small & (change > _FLOAT64_NOISE * size))

@@ -1,7 +1,7 @@
 """Finding out whether copies of an environment disturb each other, and how many can be open at once.
 
-A trial plays one copy alone, and then beside others. An environment that follows its seed is compared step
-for step. One that does not gets a randomised test.
+A trial plays one copy alone, and then beside other copies, its "neighbours". If the environment is
+deterministic for a seed, the two plays are compared step by step. Otherwise a randomised sign test decides.
 """
 
 import contextlib
@@ -32,18 +32,18 @@ from coachlite.system.seeds import ModuleGenerators, derive_seed, seed_globals, 
 
 log = logging.getLogger(__name__)
 
-SECONDS = 1.0  # how long a copy plays alone. Playing beside another copy then takes twice as long.
-_BUDGET_SHARE = 0.01  # of `schedule.budget_seconds`, which replaces `SECONDS` if it is less
+SECONDS = 1.0  # how long a copy plays alone; playing beside a neighbour takes about twice as long
+_BUDGET_SHARE = 0.01  # a copy plays alone for at most this fraction of `schedule.budget_seconds`
 _FEWEST_STEPS, _MOST_STEPS, _MOST_EPISODES = 3, 1100, 12
-_NEIGHBOURS_RESET_AT = (2, 9, 40, 150, 600)  # steps of an episode
-# Chance explains a difference that repeats n times with a probability below 4 ** -n.
+_NEIGHBOURS_RESET_AT = (2, 9, 40, 150, 600)  # the steps of the tested copy at which its neighbours are reset
+# A difference must repeat this often. The probability that it repeats n times by chance is below 4 ** -n.
 _FEWEST_REPEATS, _MOST_REPEATS = 4, 10
 _MOST_PAIRS, _ENTRIES_COMPARED = 600, 64
-_SIGNIFICANT = 5.0  # standard deviations
+_SIGNIFICANT = 5.0  # the sign test's threshold, in standard deviations
 _ROW_STEPS = 16  # steps over which the rows of a batched environment are compared
 
 FAILURES = UserCodeError, PresetError
-Checksums = list[int | None]  # of a reset and the steps after it; None for a call that failed
+Checksums = list[int | None]  # for a reset and each step after it; None for a call that failed
 
 _FINDINGS = {
     "process": "Copies of the environment share state within a process, such as a module's or a class's "
@@ -58,12 +58,15 @@ def finding(shared_state: str) -> str:
 
 
 def can_be_tried(env: EnvSettings) -> bool:
-    """False for real hardware, for an instance (which has no copies), and for bundled code."""
+    """Returns whether to test the environment: not if it may be hardware, is an instance, or is bundled."""
     return not (env.resume == "restart" or given_instance(env.level) is not None or is_bundled(env))
 
 
 def can_be_sent(env: EnvSettings) -> bool:
-    """Whether the settings can be pickled for a worker. An object from Python may hold a lock."""
+    """Returns whether the settings can be pickled for a worker.
+
+    A user's object may hold a lock, for example.
+    """
     try:
         pack(env)
     except Exception:
@@ -72,11 +75,11 @@ def can_be_sent(env: EnvSettings) -> bool:
 
 
 def find_shared_state(factory: EnvFactory, ids: Sequence[CopyId]) -> Any:
-    """A value of `env.shared_state` for the copies in `ids`, or None if no two could play side by side."""
+    """Returns `env.shared_state` as found for the copies in `ids`, or None if no two can be open at once."""
     in_one_process = _where_copies_run(_shares, factory, ids, False)
     if in_one_process is False:
         return "none"
-    # An engine that allows one copy in a process may still have several, each in its worker.
+    # A simulator that allows only one copy per process can still run one copy in each worker.
     has_several = in_one_process or factory.settings.num_workers
     if has_several and _where_copies_run(_shares, factory, ids, True):
         return "machine"
@@ -86,17 +89,23 @@ def find_shared_state(factory: EnvFactory, ids: Sequence[CopyId]) -> Any:
 def count_copies(
     factory: EnvFactory, ids: Sequence[CopyId], seconds: float = math.inf
 ) -> tuple[int, str] | None:
-    """Opens the copies one after another. If one fails: how many were open, and the error's last line."""
+    """Opens the copies one after another. Returns None if no limit shows within `seconds`.
+
+    If a copy other than the first fails, returns how many were open and the last line of the error.
+    """
     return _where_copies_run(_count, factory, ids, seconds)
 
 
 def independent_copies(factory: EnvFactory, count: int) -> int:
-    """How many of `count` evaluation episodes can play side by side. Raises where not even one can."""
+    """Returns how many of `count` evaluation episodes can play at once.
+
+    Raises `PresetError` if evaluating at all would disturb a trainer that is still running.
+    """
     env, shared_state = factory.settings, factory.settings.shared_state
     has_several = count > 1 and not env.batched
     if not (has_several or factory.beside_trainer):
         return count
-    if shared_state is None and factory.evaluates and can_be_tried(env):  # training did so at loading
+    if shared_state is None and factory.evaluates and can_be_tried(env):  # training tests this at loading
         shared_state = find_shared_state(factory, [CopyId(0, RunPhase.TEST), CopyId(1, RunPhase.TEST)])
     if shared_state == "machine" and factory.beside_trainer:
         raise PresetError(
@@ -110,23 +119,26 @@ def independent_copies(factory: EnvFactory, count: int) -> int:
 
 
 def rows_share_state(factory: EnvFactory) -> bool:
-    """Whether the copies inside one batched environment disturb each other, given that two instances do."""
+    """Returns whether the copies inside one batched environment disturb each other.
+
+    Call this only once two instances of the environment are known to share state.
+    """
     with (
         without_side_effects(),
         contextlib.suppress(*FAILURES),
         contextlib.closing(GymVector(factory.with_settings(max_restarts=0), 2)) as vector,
     ):
         if isinstance(vector.env.unwrapped, SyncVectorEnv | AsyncVectorEnv):
-            return True  # each of its copies is an instance of a single environment
+            return True  # these vectors hold a separate instance for each copy
         first, again, other = (_first_row(vector, others_seed) for others_seed in (1, 1, 2))
         return first == again and any(was != now for was, now in zip(first, other, strict=False))
     return False
 
 
 def _first_row(vector: GymVector, others_seed: int) -> list[bytes]:
-    """What the first copy sees while `others_seed` decides the second's actions.
+    """Returns the first copy's observations while `others_seed` decides the second copy's actions.
 
-    It stops at any ending, since a reset draws from the generator that independent rows may share.
+    Play stops when any episode ends, since even independent copies may share a generator for their resets.
     """
     seed_globals(0)
     inputs, seen = vector.reset(0), []
@@ -142,7 +154,10 @@ def _first_row(vector: GymVector, others_seed: int) -> list[bytes]:
 
 
 def _where_copies_run(function: Callable[..., Any], factory: EnvFactory, *arguments: Any) -> Any:
-    """Calls `function` here or, if the copies have workers, in one. It gives None if that worker dies."""
+    """Calls `function` in a worker if `env.num_workers` is set, or else here.
+
+    Returns None if the worker fails.
+    """
     factory = factory.replace(cluster=None)
     if not factory.settings.num_workers:
         return function(factory, *arguments)
@@ -180,7 +195,7 @@ def _count(factory: EnvFactory, ids: Sequence[CopyId], seconds: float) -> tuple[
 
 @contextlib.contextmanager
 def _ending_process_after(seconds: float | None) -> Iterator[None]:
-    """Ends this process if the block takes too long. An alarm does so even in compiled code."""
+    """Ends this process if the block takes over `seconds`. SIGALRM does so even inside compiled code."""
     if seconds:
         signal.setitimer(signal.ITIMER_REAL, seconds)
     try:
@@ -191,13 +206,13 @@ def _ending_process_after(seconds: float | None) -> Iterator[None]:
 
 
 class TrialCopy(Probe):
-    """An episode's seed decides its actions, and the state of `random` and `numpy.random` before each call.
+    """A `Probe` that reseeds `random` and `numpy.random` from the episode's seed before each call.
 
-    So copies that merely draw from those generators do not appear to disturb each other.
+    Copies that merely draw from those generators then do not appear to disturb each other.
     """
 
     def __init__(self, factory: EnvFactory, which: CopyId, *, in_worker: bool = False) -> None:
-        # `step_timeout` needs workers, so with it the whole trial runs in a worker, which an alarm may end.
+        # With `step_timeout` the whole trial runs in a worker, so the alarm never ends the trainer.
         self._timeout = None if in_worker else factory.settings.step_timeout
         with _ending_process_after(self._timeout and max(self._timeout, STARTING_SECONDS)):
             super().__init__(factory, factory.seed, which, in_worker=in_worker)
@@ -217,7 +232,7 @@ class NoNeighbour(Exception):
 
 
 class Neighbours:
-    """The copies that play beside the one under trial. They are made at their first turn."""
+    """The copies that play beside the tested copy. They are made at the first `take_turn`."""
 
     def __init__(self, factory: EnvFactory, ids: Sequence[CopyId], *, in_workers: bool) -> None:
         self._factory, self._ids, self._in_workers = factory, ids, in_workers
@@ -254,7 +269,10 @@ class Neighbours:
 
 
 class Trial:
-    """The first of `ids` is the copy under trial. Raises `NoNeighbour` if no other can be opened."""
+    """Tests whether the other copies in `ids` disturb the first.
+
+    Raises `NoNeighbour` if none can be opened.
+    """
 
     def __init__(self, factory: EnvFactory, ids: Sequence[CopyId], *, in_workers: bool) -> None:
         self._factory, self._ids, self._in_workers = factory, ids, in_workers
@@ -268,7 +286,7 @@ class Trial:
         if self._repeats(*difference):
             return True
         with self._opened() as (copy, neighbours):
-            # The test that waits is slower. It rules out a simulator that only changes with the clock.
+            # The slower test, with `waits`, rules out a simulator whose state merely follows the wall clock.
             return all(self._changes_more(copy, neighbours, waits=waits) for waits in (False, True))
 
     @contextlib.contextmanager
@@ -296,7 +314,7 @@ class Trial:
             yield None
 
     def _play_alone(self, copy: TrialCopy) -> dict[int, Checksums]:
-        """Each episode's checksums, by its seed. A failure stops the play, and training will report it."""
+        """Returns each episode's checksums by its seed. Stops at a failure, which training will report."""
         episodes: dict[int, Checksums] = {}
         steps, deadline = 0, time.monotonic() + self._seconds
         for number in range(_MOST_EPISODES):
@@ -310,43 +328,47 @@ class Trial:
                     return episodes
         return episodes
 
-    def _departure(
+    def _first_mismatch(
         self, copy: TrialCopy, seed: int, expected: Checksums, neighbours: Neighbours | None
     ) -> int | None:
-        """The first call whose result is not as expected, where the reset is call 0."""
+        """Replays an episode. Returns the index of the first call that differs (0 is the reset), or None."""
         pairs = zip(expected, self._play(copy, seed, neighbours), strict=False)
         return next((call for call, (was, now) in enumerate(pairs) if was != now), None)
 
     def _first_difference(self) -> tuple[int, Checksums] | None:
-        """The seed of an episode that went differently beside the neighbours, and how it went alone."""
+        """Finds an episode that differs beside the neighbours.
+
+        Returns its seed and its checksums when alone.
+        """
         with self._opened() as (copy, neighbours):
             with self._generators.kept():
                 alone = self._play_alone(copy)
             for seed, checksums in alone.items():
-                if (call := self._departure(copy, seed, checksums, neighbours)) is not None:
-                    # If the reset differs, episodes may just depend on earlier ones, so all steps are kept.
+                if (call := self._first_mismatch(copy, seed, checksums, neighbours)) is not None:
+                    # A differing reset may only mean that episodes depend on earlier ones, so keep all steps.
                     return seed, checksums[: call + 1] if call else checksums
         return None
 
     def _repeats(self, seed: int, expected: Checksums) -> bool:
-        """Whether a new copy always plays as expected alone, and never beside new neighbours."""
+        """Returns whether a new copy always plays as `expected` when alone, and never beside neighbours."""
         deadline = time.monotonic() + 3 * self._seconds
         for repeat in range(_MOST_REPEATS):
             if repeat >= _FEWEST_REPEATS and time.monotonic() > deadline:
                 break
-            # In random order, so that a counter which cycles through data cannot keep in step with it.
+            # The order is random, so that a shared counter that cycles through data cannot match it.
             for is_beside in self._rng.permutation([False, True]):
                 with self._opened() as (copy, neighbours):
-                    call = self._departure(copy, seed, expected, neighbours if is_beside else None)
+                    call = self._first_mismatch(copy, seed, expected, neighbours if is_beside else None)
                 if call == 0 or (call is not None) != is_beside:
                     return False
         return True
 
     def _changes_more(self, copy: TrialCopy, neighbours: Neighbours, *, waits: bool) -> bool:
-        """A sign test on pairs of steps. A coin picks the one before which the neighbours play.
+        """Returns whether a step changes the copy more if the neighbours have just played, by a sign test.
 
-        An independent copy cannot depend on that coin, whatever it draws from. With `waits`, the other step
-        is delayed for as long as the neighbours last took.
+        In each pair of steps, a coin decides which step the neighbours play before. An independent copy
+        cannot depend on that coin. With `waits`, the other step is delayed for as long as the neighbours last
+        took.
         """
         leads, decided = np.zeros((2, _ENTRIES_COMPARED + 3))
         deadline, pause = time.monotonic() + 2 * self._seconds, 0.0
@@ -363,30 +385,33 @@ class Trial:
                     time.sleep(pause)
                 changes[is_beside] = _changes_in_a_step(copy)
             signs = (changes[True] > changes[False]) * 1 - (changes[True] < changes[False])
-            signs = np.append(np.sign(signs.sum()), signs)  # the first is the majority's
+            signs = np.append(np.sign(signs.sum()), signs)  # entry 0 is the majority vote of all the signs
             leads += signs
             decided += signs != 0
             if (leads > _SIGNIFICANT * np.sqrt(decided)).any():
                 return True
-            # Slow steps get more time only while the majority keeps pointing to sharing.
+            # Continue past the deadline only while the majority vote still suggests shared state.
             if time.monotonic() > deadline and leads[0] < pair / 3:
                 break
         return False
 
 
 def _checksum(outcome: Outcome) -> int:
-    """Covers only the logged part of `info`, since the rest may hold a harmless counter or a time."""
+    """Returns the outcome's checksum.
+
+    Only logged `info` keys count, as others may hold a counter or a time.
+    """
     numbers = [outcome.reward, outcome.terminated, outcome.truncated, *(outcome.info or {}).values()]
     arrays = outcome.observation, outcome.action_mask, outcome.measurements, np.array(numbers, float)
     return zlib.crc32(b"".join(each.tobytes() for each in arrays if each is not None))
 
 
 def _changes_in_a_step(copy: TrialCopy) -> np.ndarray:
-    """How much one step changes the whole observation, the reward, and a sample of single entries."""
+    """Steps the copy. Returns the change in the whole observation, the reward, and sampled entries."""
     before = copy.outcome
     try:
         after = copy.step()
-    except FAILURES:  # such as a move that a neighbour has made illegal
+    except FAILURES:  # for example, a neighbour has made the move illegal
         return np.full(_ENTRIES_COMPARED + 2, np.inf)
     size = min(before.observation.size, after.observation.size)  # a set may have grown
     changes = np.abs(after.observation[:size].astype(float) - before.observation[:size])

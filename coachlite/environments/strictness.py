@@ -1,4 +1,4 @@
-"""`env.strict`: a fault known to give wrong results stops a new run, and only warns in a stored one."""
+"""Faults that give wrong results, which are errors with `env.strict` and warnings without it."""
 
 import functools
 import itertools
@@ -13,33 +13,36 @@ from gymnasium.vector import AsyncVectorEnv
 
 from coachlite.errors import PresetError
 
-if TYPE_CHECKING:  # a loaded policy imports this module, and must not load pydantic
+if TYPE_CHECKING:  # `load_policy` imports this module, and must not import pydantic
     from coachlite.config.sections import EnvSettings
 
 log = logging.getLogger(__name__)
 
 
 def refuse_if_strict(message: str, *, strict: bool, may_be_right: bool = False) -> None:
-    """`may_be_right` is for a fault that is only inferred. The error then says how to overrule it."""
+    """Raises `PresetError` if `strict`, and otherwise warns.
+
+    Set `may_be_right` if the fault is only suspected. The error then says how to turn the check off.
+    """
     if strict:
-        raise PresetError(message + " If all is right as it is, set env.strict to false." * may_be_right)
+        raise PresetError(message + " If the environment is correct, set env.strict to false." * may_be_right)
     warn_once(message)
 
 
 @functools.cache
 def warn_once(message: str) -> None:
-    """Cached, so that the copies in a process share one warning."""
+    """Logs a warning once per process, however many copies of the environment cause it."""
     log.warning(message)
 
 
-# The names under which Gymnasium, Gym, Stable-Baselines3 and copies of their code keep the statistics.
+# The attributes in which Gymnasium, Gym and Stable-Baselines3 keep their normalisation statistics.
 _STATISTICS = {"obs_rms": "observation", "ob_rms": "observation", "return_rms": "reward", "ret_rms": "reward"}
-# Any of these, if False, freezes the statistics. The scaling is then fixed, and so is harmless.
+# Setting any of these attributes to False freezes the statistics. Frozen statistics are harmless.
 _SWITCHES = {
     "observation": ("update_running_mean", "training", "norm_obs"),
     "reward": ("update_running_mean", "training", "norm_reward"),
 }
-_COUNT_OF_FITTED_STATISTICS = 100  # without a switch, statistics of this many samples count as frozen
+_COUNT_OF_FITTED_STATISTICS = 100  # with no such attribute, statistics of this many samples count as frozen
 _ITEMS_OF_A_CONTAINER = 8
 
 
@@ -59,7 +62,10 @@ def refuse_running_statistics(env: Any, *, strict: bool) -> None:
 
 
 def refuse_unsaved_statistics(run: Path, its_wrappers: Any, settings: "EnvSettings") -> None:
-    """Checks the run behind `--init-from`. A new environment with this wrapper is refused in any case."""
+    """Refuses `--init-from` a run that used `NormalizeObservation`, whose statistics were not saved.
+
+    If the new environment has that wrapper too, `refuse_running_statistics` refuses it instead.
+    """
     if "NormalizeObservation" in str(its_wrappers) and "NormalizeObservation" not in str(settings.wrappers):
         refuse_if_strict(
             f"--init-from: {run} was trained behind NormalizeObservation, whose statistics it did not save. "
@@ -69,7 +75,7 @@ def refuse_unsaved_statistics(run: Path, its_wrappers: Any, settings: "EnvSettin
 
 
 def _running_statistics(env: Any) -> Iterator[tuple[str, str]]:
-    """Yields "observation" or "reward", and the class that holds them, for statistics that still change."""
+    """Yields ("observation" or "reward", class name) for each wrapper whose statistics still change."""
     waiting, seen = [env], set()
     while waiting:
         if id(layer := waiting.pop()) in seen:
@@ -85,7 +91,7 @@ def _running_statistics(env: Any) -> Iterator[tuple[str, str]]:
 
 
 def _kind_of(layer: Any, attribute: str) -> str | None:
-    """What statistics under this attribute would normalise, or None if they may be only for logging."""
+    """Returns "observation" or "reward" if statistics in this attribute normalise that, or else None."""
     class_name = type(layer).__name__.lower()
     if attribute in _STATISTICS or not re.search("normali[sz]|standardi[sz]", class_name):
         return _STATISTICS.get(attribute)
@@ -123,5 +129,5 @@ def _items(value: Any) -> Any:
 
 
 def _is_environment(value: Any) -> bool:
-    """Looks at the class, since reading an attribute of a remote simulator's proxy may have effects."""
+    """Checks the value's class, since reading an attribute of a remote simulator may have side effects."""
     return hasattr(type(value), "reset") and hasattr(type(value), "step")

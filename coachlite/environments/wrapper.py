@@ -24,7 +24,7 @@ LIFE_LOST = "coachlite.life_lost"  # the key in `info` that `filters.terminal_on
 
 
 class SpaceDescriptions:
-    """Each attribute is computed at its first use. A subclass may assign its own instead."""
+    """Attributes that describe the spaces. Each is computed on first use, unless a subclass assigns it."""
 
     observation_space: gymnasium.Space[Any]
     action_space: gymnasium.Space[Any]
@@ -54,7 +54,7 @@ class SpaceDescriptions:
 
     @cached_property
     def default_action(self) -> Any:
-        """The first choice, or the action nearest to zero."""
+        """The first choice of a discrete space, or the continuous action nearest to zero."""
         if isinstance(self.action_space, gymnasium.spaces.Dict | gymnasium.spaces.Tuple):
             actions = Actions.of(self.action_space)
             values = [
@@ -73,13 +73,13 @@ class SpaceDescriptions:
 
     @cached_property
     def width(self) -> int:
-        """An image's width, and otherwise the length of the flattened observation."""
+        """The width of an image observation, or else the length of the flattened observation."""
         space: Any = self.observation_space
         return space.shape[1] if self.is_state_type_image else gymnasium.spaces.flatdim(space)
 
     @cached_property
     def height(self) -> int:
-        """An image's height, and otherwise 1."""
+        """The height of an image observation, or else 1."""
         space: Any = self.observation_space
         return space.shape[0] if self.is_state_type_image else 1
 
@@ -108,21 +108,21 @@ class RunPhase(enum.StrEnum):
 
 
 class EnvironmentWrapper(SpaceDescriptions, ABC):
-    """A simulator that has no Gymnasium interface.
+    """The base class for a simulator that has no Gymnasium interface.
 
-    A subclass calls `super().__init__(tuning_parameters)`, sets `observation_space` and
-    `action_space`, and implements `reset` and `step`. If it also has `get_state()` and
-    `set_state(state)`, runs resume through them.
+    A subclass calls `super().__init__(tuning_parameters)`, sets `observation_space` and `action_space`, and
+    implements `reset` and `step`. If it also has `get_state()` and `set_state(state)`, runs resume through
+    them.
     """
 
     Settings: ClassVar[type[EnvSettings]] = EnvSettings
     _needed_package: ClassVar[Simulator | None] = None
-    _skips_frames: ClassVar[bool] = False  # whether `step` itself honours `frame_skip`
+    _skips_frames: ClassVar[bool] = False  # whether the subclass's `step` applies `frame_skip` itself
     _applies_wrappers: ClassVar[bool] = False  # whether the subclass applies `env.wrappers` itself
     _game: Any = None  # the `Game`, if there are several agents
-    _is_behind_filters = False  # if so, the outer environment reads the masks, since wrappers may change them
-    _is_as_preset = False  # True if coachlite made it and kept it, so that no program can have changed it
-    _mask_reader: MaskFinder | None = None  # made at the first reset, with `action_mask: auto`
+    _is_behind_filters = False  # if True, the `FilteredEnvironment` around this one reads the action masks
+    _is_as_preset = False  # True if the user's program never held this object, so cannot have changed it
+    _mask_reader: MaskFinder | None = None  # created at the first reset, if `env.action_mask` is `auto`
 
     def __init__(self, tuning_parameters: TuningParameters) -> None:
         self.tuning_parameters = tuning_parameters
@@ -135,14 +135,14 @@ class EnvironmentWrapper(SpaceDescriptions, ABC):
         self.__finds_masks = tuning_parameters.env.action_mask == "auto"
         self.__adds_masks = False  # whether masks from a method or an observation are copied into `info`
         self.__step_limit = tuning_parameters.env.max_episode_steps or math.inf
-        # Callers get the subclass's two methods with frame skipping and the time limit around them.
-        # Shadowing them on the instance leaves `super().step()` within subclasses as it is.
+        # Replace `reset` and `step` on the instance by versions that add frame skipping and the time limit.
+        # The class's methods stay unchanged, so `super().step()` in a subclass does not add them twice.
         self.__own_reset, self.__own_step = self.reset, self.step
         vars(self).update(reset=self.__reset, step=self.__step)
 
     @property
     def env_settings(self) -> Any:
-        """The preset's `env` section, whose `kwargs` are this copy's own."""
+        """The preset's `env` section, with the `kwargs` that this copy was made with."""
         return self.tuning_parameters.env
 
     @abstractmethod
@@ -157,7 +157,7 @@ class EnvironmentWrapper(SpaceDescriptions, ABC):
         """Releases the simulator."""
 
     def set_attribute(self, name: str, value: Any) -> None:
-        """Carries out a callback's `run.set_attribute`."""
+        """Sets an attribute of the simulator. A callback's `run.set_attribute` calls this."""
         if not hasattr(self, name):
             raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
         setattr(self, name, value)
@@ -177,7 +177,7 @@ class EnvironmentWrapper(SpaceDescriptions, ABC):
         return self._mask_reader.source if self._mask_reader else None
 
     def _unsaved_wrapper(self) -> str | None:
-        """The name of a wrapper whose state would be lost, which rules out the simulator's `get_state`."""
+        """Returns the name of a wrapper whose state cannot be saved, which makes `get_state` unusable."""
         return None
 
     def _unfiltered_observation(self) -> Any:
@@ -223,9 +223,9 @@ class EnvironmentWrapper(SpaceDescriptions, ABC):
                 break
         if frames:
             info = info | {FRAMES: frames}
-        if observation is None and terminated:  # a terminal observation is not learned from
+        if observation is None and terminated:  # the learner never reads a terminal observation
             observation = self.observation
-        # Every step of every copy comes through here, so the usual case makes no further call.
+        # This code runs at every step, so it avoids function calls in the usual case.
         self.episode_steps_taken += 1
         self.observation = observation
         if info and "measurements" in info:

@@ -1,4 +1,4 @@
-"""Getting images from an environment without changing what it does, and the base of what shows them."""
+"""Getting images from an environment without affecting it, and the base class of windows and videos."""
 
 import contextlib
 import ctypes.util
@@ -28,15 +28,15 @@ class Display(NamedTuple):
     window: bool = False
     video: Path | None = None  # the file in which an evaluation is recorded
     video_every: int = 0  # training episodes between videos, or 0 for none
-    video_folder: str = ""  # for those videos, relative to `run_dir`
+    video_folder: str = ""  # the folder for training's videos, relative to `run_dir`
     run_dir: Path | None = None
 
 
 def prepare_to_draw() -> None:
-    """Sets the environment variables that SDL and MuJoCo read as they start, unless the user has."""
+    """Sets defaults for the environment variables that SDL and MuJoCo read when they start."""
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-    os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")  # or SDL swallows SIGTERM
+    os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")  # otherwise SDL swallows SIGTERM
     if sys.platform != "linux" or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"):
         return
     os.environ.setdefault("SDL_VIDEODRIVER", "offscreen")
@@ -45,7 +45,7 @@ def prepare_to_draw() -> None:
 
 
 def _opengl_without_display() -> str | None:
-    if (in_use := os.environ.get("PYOPENGL_PLATFORM")) in ("egl", "osmesa"):  # it cannot be changed later
+    if (in_use := os.environ.get("PYOPENGL_PLATFORM")) in ("egl", "osmesa"):  # PyOpenGL cannot switch later
         return in_use
     if not Path("/dev/nvidiactl").exists() and ctypes.util.find_library("OSMesa"):
         return "osmesa"
@@ -55,11 +55,11 @@ def _opengl_without_display() -> str | None:
 def steps_per_second(env: EnvironmentWrapper) -> float:
     settings = env.env_settings
     fps = (getattr(_renderer(env), "metadata", None) or {}).get("render_fps") or DEFAULT_FPS
-    return fps / settings.frame_skip if settings.type == "Gym" else fps  # other types allow for the skip
+    return fps / settings.frame_skip if settings.type == "Gym" else fps  # other types' fps include the skip
 
 
 def render_frame(env: EnvironmentWrapper) -> np.ndarray:
-    """RGB bytes: what `render()` returns or, failing that, an observation that is an image."""
+    """Returns an RGB uint8 image: from `render()` if that gives one, and otherwise from the observation."""
     renderer, drawn = _renderer(env), None
     if hasattr(renderer, "render"):
         with _opengl_explained(), _randomness_kept(renderer), contextlib.suppress(NotImplementedError):
@@ -76,7 +76,7 @@ def render_frame(env: EnvironmentWrapper) -> np.ndarray:
 
 
 def _renderer(env: Any) -> Any:
-    """The environment itself if it has `render`, and otherwise the Gymnasium environment that it holds."""
+    """Returns `env` if it has a `render` method, and otherwise the Gymnasium environment inside it."""
     return env if hasattr(type(env), "render") else getattr(env, "env", env)
 
 
@@ -95,7 +95,7 @@ def _opengl_explained() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _randomness_kept(renderer: Any) -> Iterator[None]:
-    """A renderer that draws random numbers would otherwise change the episodes."""
+    """Restores the random generators afterwards, so that rendering cannot change the episodes."""
     simulator = renderer.unwrapped if isinstance(renderer, gymnasium.Env) else renderer
     generator = getattr(getattr(simulator, "np_random", None), "bit_generator", None)
     own_state, global_state = generator and generator.state, get_global_random()
@@ -108,7 +108,7 @@ def _randomness_kept(renderer: Any) -> Iterator[None]:
 
 
 def _as_image(array: Any) -> np.ndarray | None:
-    """RGB from a grey, RGB or RGBA array, or None if it is no image. Of stacked frames, the newest."""
+    """Converts a grey, RGB or RGBA array, or the newest of stacked frames, to RGB. Returns None otherwise."""
     if not (isinstance(array, np.ndarray) and array.dtype == np.uint8 and array.size):
         return None
     if array.ndim == 4 or (array.ndim == 3 and array.shape[-1] > 4):
@@ -134,7 +134,7 @@ class Screen(ABC):
         self._steps = -1
 
     def wants_step(self) -> bool:
-        """Whether to draw this step. Call it once for each step."""
+        """Returns whether to draw this step. Call it once for each step."""
         self._steps += 1
         return self._steps % self._stride == 0
 

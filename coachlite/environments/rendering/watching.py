@@ -64,18 +64,18 @@ class Video(Screen):
 
 
 class Mp4(Video):
-    """H.264, which browsers play too."""
+    """An H.264 video, which browsers can play."""
 
     def __init__(self, path: Path, steps_per_second: float) -> None:
         self._av = import_extra("av", extra="video", purpose="An .mp4 video")
         super().__init__(path, steps_per_second)
-        # Opened by name, since Ctrl-C would be lost in a call from FFmpeg to a Python file.
+        # FFmpeg gets the file's name, since Ctrl-C would be lost while FFmpeg calls a Python file object.
         self._container = self._draft.enter_context(self._av.open(self._file.name, "w", format="mp4"))
         rate = Fraction(self.fps).limit_denominator(1000)
         self._stream = self._container.add_stream("h264", rate, {"preset": "veryfast"}, pix_fmt="yuv420p")
 
     def _add(self, image: np.ndarray) -> None:
-        if not self.frames:  # the format needs even sides
+        if not self.frames:  # yuv420p needs an even height and width
             self._stream.height, self._stream.width = (side + side % 2 for side in image.shape[:2])
         self._container.mux(self._stream.encode(self._av.VideoFrame.from_ndarray(image, "rgb24")))
 
@@ -112,11 +112,13 @@ class Gif(Video):
         samples = self._images[:: max(len(self._images) // 16, 1)]
         palette = pillow.fromarray(np.vstack(samples)).quantize(self.COLOURS, pillow.Quantize.FASTOCTREE)
         images = [image.quantize(palette=palette, dither=pillow.Dither.NONE) for image in self._images]
-        while len(encoded := self._encode(images)) > self.BYTES:  # too large, as with a moving camera
+        while len(encoded := self._encode(images)) > self.BYTES:  # a moving camera makes a GIF large
             images = images[: int(0.95 * len(images) * self.BYTES / len(encoded))]
         self._file.write(encoded)
         if len(images) < self.frames or self._is_full:
-            log.info("The GIF holds the first %.0f s of play. An .mp4 holds all.", len(images) / self.fps)
+            log.info(
+                "The GIF holds the first %.0f s of play. Use .mp4 for all of it.", len(images) / self.fps
+            )
 
     def _encode(self, images: list[Any]) -> bytes:
         milliseconds = round(100 / self.fps) * 10  # GIF counts in hundredths of a second
@@ -134,7 +136,7 @@ def window_on(env: EnvironmentWrapper, fps: float | None = None) -> Window:
 
 
 class Viewing:
-    """An observer that feeds named screens. A screen that fails is dropped, with a warning."""
+    """An observer that draws to a window, a video or both. If one fails, it is closed with a warning."""
 
     def __init__(self, display: Display) -> None:
         self.display = display
@@ -164,7 +166,7 @@ class Viewing:
 
     def _give_up(self, names: tuple[str, ...], error: Exception) -> None:
         reason = error if isinstance(error, PresetError | RunError) else one_line(error)
-        log.warning("Going on without %s. %s", " or ".join(f"a {name}" for name in names), reason)
+        log.warning("Continuing without %s. %s", " or ".join(f"a {name}" for name in names), reason)
         self._given_up.update(names)
         for name in self.screens.keys() & names:
             with contextlib.suppress(Exception):
@@ -187,7 +189,7 @@ class Viewing:
 
 
 class TrainingViewing(Viewing):
-    """Starts at the first episode that has a number. The episodes that a resume replays have none."""
+    """Shows training's episodes. Those that a resume replays have no episode number, and are not shown."""
 
     def __init__(self, display: Display, seed: int) -> None:
         super().__init__(display)
@@ -195,7 +197,7 @@ class TrainingViewing(Viewing):
 
     def see(self, runner: Runner, action: Any, outcome: Outcome) -> None:
         if action is None and runner.episode_number is not None:
-            self._close("video")  # it is still open if a restart cut the last episode short
+            self._close("video")  # a video is still open if a restart cut the last episode short
             self._open_window(runner.env)
             self._open_video(runner.env, runner.episode_number)
         try:
@@ -221,7 +223,7 @@ class TrainingViewing(Viewing):
 
 
 class EvaluationViewing(Viewing):
-    """The video is what the user asked for, so the evaluation fails if the video does."""
+    """Shows an evaluation. The user asked for its video, so the evaluation fails if the video does."""
 
     def __init__(self, env: EnvironmentWrapper, display: Display) -> None:
         super().__init__(display)

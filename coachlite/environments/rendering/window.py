@@ -1,4 +1,4 @@
-"""A window, and playing in it: from the keys that a person presses to an environment's actions."""
+"""The window that shows an environment, and the mapping from key presses to actions."""
 
 import time
 from collections.abc import Iterable, Mapping
@@ -30,7 +30,7 @@ def connect_to_display() -> Any:
 
 
 class Window(Screen):
-    """Sleeps to keep the simulator's own pace, unless `steps_per_second` is 0."""
+    """A pygame window. It sleeps so that play runs in real time, unless `steps_per_second` is 0."""
 
     def __init__(self, title: str, steps_per_second: float) -> None:
         super().__init__(steps_per_second)
@@ -39,7 +39,7 @@ class Window(Screen):
         self._due = 0.0
         self._image: Any = None
         self._held: set[int] = set()
-        self._struck: set[int] = set()
+        self._pressed: set[int] = set()
 
     def show(self, image: np.ndarray) -> None:
         pygame, image = self._pygame, enlarged(image)
@@ -55,12 +55,12 @@ class Window(Screen):
         self._listen()
 
     def take_keys(self) -> set[int]:
-        """The keys that are held, or that were pressed since the last call, however briefly."""
-        keys, self._struck = self._held | self._struck, set()
+        """Returns the keys that are held down, or were pressed at any time since the last call."""
+        keys, self._pressed = self._held | self._pressed, set()
         return keys
 
     def wait_for_keys(self) -> set[int]:
-        while not self._struck:
+        while not self._pressed:
             time.sleep(0.02)
             self._listen()
         return self.take_keys()
@@ -79,7 +79,7 @@ class Window(Screen):
                 raise WindowClosed
             if event.type == pygame.KEYDOWN:
                 self._held.add(event.key)
-                self._struck.add(event.key)
+                self._pressed.add(event.key)
             elif event.type == pygame.KEYUP:
                 self._held.discard(event.key)
             elif event.type == pygame.WINDOWEXPOSED:
@@ -98,7 +98,7 @@ LETTERS = {"RIGHT": ord("d"), "LEFT": ord("a"), "DOWN": ord("s"), "UP": ord("w")
 def key_map(
     buttons_of_actions: Iterable[list[str]], *layouts: Mapping[str, int]
 ) -> dict[tuple[int, ...], int]:
-    """Maps the keys of each action's buttons to the action, in every layout that has all those buttons."""
+    """Returns {key combination: action}, for each layout that has keys for all of the action's buttons."""
     return {
         tuple(sorted(layout[button] for button in buttons)): action
         for action, buttons in enumerate(buttons_of_actions)
@@ -125,7 +125,7 @@ class Keyboard:
             )
 
     def _codes(self, keys: Any) -> frozenset[int]:
-        """As in Gymnasium, a string stands for its characters."""
+        """Returns the pygame codes of `keys`. As in Gymnasium, each character of a string is one key."""
         try:
             return frozenset(map(self._code, keys if isinstance(keys, tuple | str) else [keys]))
         except (TypeError, ValueError):
@@ -137,7 +137,7 @@ class Keyboard:
         return _OLD_CODES.get(int(key), int(key))
 
     def action_for(self, pressed: set[int], mask: np.ndarray | None) -> Any:
-        """The allowed action whose binding uses the most of the pressed keys, or None."""
+        """Returns the allowed action whose binding uses the most of the pressed keys, or None."""
         fitting = [
             keys for keys, action in self._bindings.items() if keys <= pressed and self._allows(mask, action)
         ]

@@ -19,7 +19,7 @@ from coachlite.errors import PresetError
 
 _NOOP, _FIRE = 0, 1
 _STICKY = "repeat_action_probability"
-# With these the emulator gives RAM, which costs nothing, and the screen is read only when it is needed.
+# Fixed emulator options. RAM observations are cheap, and `_Console` reads the screen only when needed.
 _EMULATOR = {"frameskip": 1, _STICKY: 0.0, "obs_type": "ram", "continuous": False, "sound_obs": False}
 
 
@@ -36,17 +36,17 @@ class AtariSettings(EnvSettings):
         FilterSettings,
         with_defaults(grey=True, resize=(84, 84), frame_stack=4, reward_clip=1, terminal_on_life_loss=True),
     ] = Field(default={})  # type: ignore[assignment]
-    """By default 84 by 84 and grey, four stacked, rewards clipped to 1, and terminal on a lost life."""
+    """By default: four stacked grey frames of 84 by 84, rewards clipped to 1, terminal on a lost life."""
     normalize_observation: bool | None = False
     """As for any environment, but off by default, as in the papers."""
     normalize_reward: bool | None = False
-    """Likewise."""
+    """As for any environment, but off by default, as in the papers."""
     max_noops: Annotated[Count, Field(le=1000)] = 30
-    """A game begins with between one and this many frames in which nothing is pressed."""
+    """Each game begins with a random number of frames, from 1 to this, in which no button is pressed."""
     max_pool: bool = True
-    """Show the brighter of a step's last two frames, since games draw some things on every other one."""
+    """Take each pixel's maximum over a step's last two frames, since some sprites flicker."""
     sticky_actions: Fraction | None = None
-    """The chance that a frame repeats the last frame's action. By default the id's: 0 for v4, else 0.25."""
+    """The probability that a frame repeats the previous action. By default the id's: 0 for v4, else 0.25."""
     press_fire: bool = True
     """Press FIRE at the start and for one step after a lost life, since games like Breakout wait for it."""
 
@@ -75,7 +75,7 @@ class AtariEnvironmentWrapper(GymEnvironmentWrapper):
 
     def make(self, settings: Any) -> gymnasium.Env[Any, Any]:
         spec, ale_py = ATARI.find(settings.level), ATARI.load(settings.level)
-        ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)  # hides its banner
+        ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)  # hides the emulator's banner
         return _Console(make_registered(spec, settings, **_EMULATOR).unwrapped, settings)
 
     @cached_property
@@ -88,19 +88,22 @@ class AtariEnvironmentWrapper(GymEnvironmentWrapper):
 
 
 class _Console(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Gymnasium's `AtariPreprocessing` cannot crop, and seeds a game by loading its ROM, which is slow.
+    """Atari's frame skipping, sticky actions and random starts.
 
-    The emulator's seed decides only which actions stick. So those are drawn here, and each game starts
-    from a snapshot of the console: it then depends on nothing but its seed and its actions.
+    Gymnasium's `AtariPreprocessing` is not used, since it cannot crop, and seeds a game by slowly reloading
+    the ROM. The emulator's seed decides only which actions stick. So this class draws the sticky actions
+    itself, and starts each game from a snapshot of the console. A game then depends only on its seed and
+    actions.
 
-    A run resumes by replaying those, since a snapshot in mid-game is incomplete: after one, TicTacToe3D
-    can show another screen, and Qbert and Tetris can take another course.
+    A run resumes by replaying the actions, since a snapshot in mid-game is incomplete: after restoring one,
+    TicTacToe3D can show a different screen, and Qbert and Tetris can play differently.
     """
 
     def __init__(self, env: Any, settings: AtariSettings) -> None:
         super().__init__(env)
         self._settings = settings
-        self._stickiness = settings.kwargs.get(_STICKY, settings.sticky_actions)  # from `evaluation_kwargs`
+        # `evaluation_kwargs` may override `sticky_actions`.
+        self._stickiness = settings.kwargs.get(_STICKY, settings.sticky_actions)
         self._ale = env.ale
         self._switched_on = env.ale.cloneState(include_rng=True)
         meanings = env.get_action_meanings()
@@ -111,7 +114,7 @@ class _Console(gymnasium.Wrapper[Any, Any, Any, Any]):
         self.metadata = env.metadata | {"render_fps": 60 / settings.frame_skip}
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        gymnasium.Env.reset(self.env, seed=seed)  # seeds `np_random` alone
+        gymnasium.Env.reset(self.env, seed=seed)  # seeds `np_random` without reloading the ROM
         self._ale.restoreState(self._switched_on)
         _, info = self.env.reset()
         for _ in range(self.np_random.integers(1, self._max_noops + 1) if self._max_noops else 0):

@@ -16,7 +16,7 @@ class ControlSuiteSettings(EnvSettings):
     level: str
     """`domain:task` such as `cartpole:swingup`, or an id such as `dm_control/cartpole-swingup-v0`."""
     infinite_bounds: bool = True
-    """Take `lqr`'s action bounds of 1e10 for what they mean: none."""
+    """Treat the `lqr` domain's action bounds of 1e10 as infinite."""
 
 
 class ControlSuiteEnvironmentWrapper(GymEnvironmentWrapper):
@@ -28,7 +28,7 @@ class ControlSuiteEnvironmentWrapper(GymEnvironmentWrapper):
     def make(self, settings: Any) -> gymnasium.Env[Any, Any]:
         spec, overrides = CONTROL_SUITE.find(settings.level), {}
         if is_lqr := spec.name.startswith("lqr-"):
-            # Its springs are random. Without a fixed seed, each copy and each resume would get new ones.
+            # The task's spring constants are random, so fix their seed for every copy and every resume.
             overrides["task_kwargs"] = {"random": 0} | (settings.kwargs.get("task_kwargs") or {})
         env: Any = make_registered(spec, settings, **overrides)
         simulator = env.unwrapped
@@ -43,7 +43,11 @@ class ControlSuiteEnvironmentWrapper(GymEnvironmentWrapper):
 
 
 class _WithoutNewContexts:
-    """A task sends new terrain to OpenGL if the physics has `contexts`, but asking for them makes them."""
+    """A proxy for the physics that does not create OpenGL contexts.
+
+    The task uploads new terrain to OpenGL if `physics.contexts` is set, but reading that property creates the
+    contexts.
+    """
 
     def __init__(self, physics: Any) -> None:
         self._physics, self.contexts = physics, physics._contexts

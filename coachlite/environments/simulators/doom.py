@@ -38,9 +38,9 @@ class DoomSettings(EnvSettings):
     level: str
     """A scenario such as `basic` or `health_gathering`, or a Gymnasium id such as `VizdoomBasic-v1`."""
     frame_skip: PositiveCount = 4
-    """The game's tics in a step. A second has 35."""
+    """The number of game tics in a step. One second has 35 tics."""
     filters: Annotated[FilterSettings, with_defaults(grey=True, resize=(60, 80))] = Field(default={})  # type: ignore[assignment]
-    """By default grey, 60 high and 80 wide."""
+    """By default the screen is turned grey, and resized to 60 high and 80 wide."""
     max_buttons_pressed: PositiveCount = 1
     """There is an action for each combination of at most this many buttons."""
 
@@ -64,7 +64,7 @@ class DoomEnvironmentWrapper(GymEnvironmentWrapper):
         spec, trial = DOOM.find(settings.level), sys.modules["vizdoom"].DoomGame()
         for key, value in settings.kwargs.items():  # ViZDoom would silently ignore an unknown setting
             if key not in _NOT_CONFIGURATION and not trial.set_config({key: value}):
-                raise PresetError(f"kwargs has `{key}: {value}`, which is no setting that ViZDoom knows")
+                raise PresetError(f"kwargs has `{key}: {value}`, which is not a setting that ViZDoom knows")
         self._scenario = _Scenario(make_registered(spec, settings, **options).unwrapped)
         self.has_time_limit = bool(settings.max_episode_steps or self._scenario.game.get_episode_timeout())
         return self._scenario
@@ -89,7 +89,7 @@ class DoomEnvironmentWrapper(GymEnvironmentWrapper):
 
 
 def split_observation(observation: Mapping[str, Any]) -> tuple[Any, Any]:
-    """What the agent sees of ViZDoom's observation, and the game's variables. It works on the space too."""
+    """Splits ViZDoom's observation, or its space, into what the agent sees and the game variables."""
     seen = {key: part for key, part in observation.items() if key not in ("gamevariables", "notifications")}
     return seen["screen"] if list(seen) == ["screen"] else seen, observation.get("gamevariables")
 
@@ -137,7 +137,7 @@ class _Scenario(gymnasium.Wrapper[Any, Any, Any, Any]):
         return self._image
 
     def _info(self) -> dict[str, Any]:
-        variables = self.game.get_available_game_variables()  # the last observation has zeros for them
+        variables = self.game.get_available_game_variables()  # the last observation has zeros
         return {
             "measurements": np.array([self.game.get_game_variable(each) for each in variables], np.float32)
         }

@@ -10,12 +10,12 @@ from pathlib import Path
 _PR_SET_PDEATHSIG = 1
 
 if __name__ == "__main__":
-    os.setsid()  # Ctrl-C must reach the trainer alone, which finishes its step and saves
-    if sys.platform == "linux":  # left alone by a trainer that was killed, the engine would wait for ever
+    os.setsid()  # keeps Ctrl-C from the engine, so that the trainer can finish its step and save
+    if sys.platform == "linux":  # end the engine if the trainer is killed, or it would wait for ever
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     command = [
         str(Path(argument).absolute()) if before in ("-iwad", "-file") else argument
         for before, argument in itertools.pairwise(sys.argv[1:])
     ]
-    os.chdir(sys.argv[1])  # it writes files wherever it starts
+    os.chdir(sys.argv[1])  # the engine writes files into its working directory
     os.execv(command[0], command)

@@ -14,7 +14,7 @@ class Game(BaseEnv):
     metadata = {"render_modes": BaseEnv.metadata["render_modes"], "render_fps": 20}
 
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        # The last game's final action could stick, and then a game would not follow from its seed.
+        # Otherwise a sticky action could carry over from the previous game, and break replays.
         self.game.last_action = 0
         return super().reset(seed, options)
 
@@ -26,7 +26,7 @@ class Game(BaseEnv):
 
 
 for game in _GAMES:
-    for version in (0, 1):  # as in the package: all six actions, or only those that the game uses
+    for version in (0, 1):  # as in MinAtar, v0 has all six actions and v1 only those that the game uses
         if (env_id := f"MinAtar/{game.title().replace('_', '')}-v{version}") not in gymnasium.registry:
             kwargs = {"game": game, "use_minimal_action_set": bool(version)}
             gymnasium.register(env_id, f"{__name__}:Game", kwargs=kwargs)

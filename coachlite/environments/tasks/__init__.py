@@ -1,7 +1,7 @@
 """Small problems of the kinds that users bring, each in its natural units.
 
-They are plain Gymnasium environments. Those of the suite also have `reference_action()`: what an optimal
-policy, or a strong known rule, does now. The random draws do not depend on the actions, so that two
+They are plain Gymnasium environments. Each task in `SUITE` also has `reference_action()`, which returns the
+action of an optimal policy or a strong known rule. The random draws do not depend on the actions, so two
 policies face the same events.
 """
 
@@ -12,10 +12,9 @@ from coachlite.environments.tasks.logistics import Courier, Inventory, Pharmacy,
 from coachlite.environments.tasks.plant import Battery, Bearing, Fermenter, Gearbox, Reactor, Reservoir
 from coachlite.environments.tasks.scheduling import Autoscaler, Dispatch, Milling, PaintShop
 
-# Defaults are chosen on TUNING. HELD_OUT shows how well they carry over to other tasks.
+# The defaults are tuned on the TUNING tasks. The HELD_OUT tasks show how well they generalise.
 TUNING = Inventory, Battery, Reactor, Tickets, Bearing, Courier
 HELD_OUT = Pharmacy, Reservoir, Fermenter, Autoscaler, Dispatch, Gearbox
-# Milling's action has parts, and PaintShop's selects from a set.
-# The defaults for such spaces were chosen on these.
+# The defaults for composite actions (Milling) and for selecting from a set (PaintShop) are tuned on these.
 STRUCTURED = Milling, PaintShop
 SUITE = *TUNING, *HELD_OUT, *STRUCTURED

@@ -1,6 +1,6 @@
-"""Rules that play PettingZoo's tic-tac-toe and Connect Four, as opponents to measure a policy by.
+"""Rules that play PettingZoo's tic-tac-toe and Connect Four, as opponents for evaluating a policy.
 
-In both, an observation's first plane holds the player's own pieces, and the second the other's.
+In both games, an observation's first plane holds the player's pieces, and the second the opponent's.
 """
 
 import functools
@@ -32,7 +32,7 @@ def _move_values(own: frozenset[int], other: frozenset[int]) -> dict[int, int]:
 
 
 def win_or_block(observation: Any, rng: np.random.Generator) -> int:
-    """In Connect Four: takes a win, or else blocks a loss, or else moves at random."""
+    """Plays a winning move in Connect Four, or else blocks the opponent's win, or else moves at random."""
     board, columns = observation["observation"], np.flatnonzero(observation["action_mask"]).tolist()
     rows = len(board) - 1 - board.sum((0, 2))  # where a piece would land; the top row comes first
     for plane in (0, 1):

@@ -34,7 +34,7 @@ class Inventory(gymnasium.Env[Any, Any]):
         return np.array([self.stock, *self.orders], np.float32), -cost, False, self.day == self.DAYS, {}
 
     def reference_action(self) -> np.ndarray:
-        """The base-stock policy, which is optimal: cover three days' demand nine times in ten."""
+        """Follows the optimal base-stock policy, which covers three days' demand with probability 0.9."""
         level = 3 * self.MEAN_DEMAND + 1.2816 * self.DEMAND_DEVIATION * 3**0.5
         return np.array([min(max(level - self.stock - sum(self.orders), 0), 4000)], np.float32)
 
@@ -108,7 +108,7 @@ class Pharmacy(gymnasium.Env[Any, Any]):
         return self.stock.astype(np.float32), -float(cost), False, self.day == self.DAYS, {}
 
     def reference_action(self) -> np.ndarray:
-        """Optimal in the long run, by value iteration for each drug."""
+        """Returns the orders that are optimal in the long run, found by value iteration for each drug."""
         return np.array([self._best_orders(drug)[stock] for drug, stock in enumerate(self.stock)])
 
     @classmethod
@@ -155,7 +155,7 @@ class Tickets(gymnasium.Env[Any, Any]):
         return np.array([self.seats, self.days_left], np.float32), fare * sold, is_over, False, {}
 
     def reference_action(self) -> int:
-        """Optimal, by dynamic programming."""
+        """Returns the optimal fare, found by dynamic programming."""
         return int(self._best_fares()[self.days_left][self.seats])
 
     @classmethod
@@ -172,7 +172,7 @@ class Tickets(gymnasium.Env[Any, Any]):
         return best
 
 
-# Kilometres east and north. The last is the depot.
+# Each site's position in kilometres east and north. The last site is the depot.
 SITES = np.array(
     [[3, 41], [12, 8], [18, 55], [25, 30], [33, 4], [41, 47], [48, 19], [57, 58], [64, 33], [70, 6], [35, 25]]
 )
@@ -200,13 +200,13 @@ class Courier(gymnasium.Env[Any, Any]):
         return observation, -float(driven), is_done, False, {"action_mask": self.waiting.copy()}
 
     def reference_action(self) -> int:
-        """The shortest tour, by dynamic programming (Held and Karp, 1962)."""
+        """Returns the next stop of the shortest tour, by dynamic programming (Held and Karp, 1962)."""
         return _shortest(int(self.at), frozenset(np.flatnonzero(self.waiting).tolist()))[1]
 
 
 @functools.cache
 def _shortest(at: int, waiting: frozenset[int]) -> tuple[float, int]:
-    """The rest of the tour's length, and its next stop."""
+    """Returns the length of the shortest remaining tour, and its next stop."""
     if not waiting:
         return KILOMETRES[at, DEPOT], DEPOT
     return min((KILOMETRES[at, site] + _shortest(site, waiting - {site})[0], site) for site in waiting)

@@ -12,7 +12,7 @@ from coachlite.environments.wrapper import StepResult
 
 
 def _chances(grid: np.ndarray, persistence: float, deviation: float) -> np.ndarray:
-    """The transition probabilities of an autoregressive process on a grid, as [from, to]."""
+    """Returns the transition probabilities of an autoregressive process on a grid, as [from, to]."""
     density = np.exp(-0.5 * ((grid - persistence * grid[:, None]) / deviation) ** 2)
     return density / density.sum(1, keepdims=True)
 
@@ -25,7 +25,7 @@ class Battery(gymnasium.Env[Any, Any]):
     action_space = spaces.Box(-2000, 2000, (1,))  # kW
     HOURS, CAPACITY, EFFICIENCY = 168, 8000, 0.94  # the efficiency applies to charging and to discharging
     USUAL_PRICE = tuple(90 - 35 * math.cos(math.tau * (hour - 4) / 24) for hour in range(24))
-    PERSISTENCE, SURPRISE = 0.8, 14.0  # of the autoregressive deviation from the usual price
+    PERSISTENCE, SURPRISE = 0.8, 14.0  # AR(1) coefficient and noise of the deviation from the usual price
     _PREMIUMS = np.linspace(-90, 90, 61)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -46,7 +46,7 @@ class Battery(gymnasium.Env[Any, Any]):
         return self._observation(), euros, False, self.hour == self.HOURS, {}
 
     def reference_action(self) -> np.ndarray:
-        """Optimal in the long run, by value iteration on a grid."""
+        """Returns the action that is optimal in the long run, found by value iteration on a grid."""
         premium = np.abs(self._PREMIUMS - self.premium).argmin()
         return np.array([self._best_power()[self.hour % 24, premium, round(self.charge / 250)]], np.float32)
 
@@ -73,7 +73,7 @@ class Reservoir(gymnasium.Env[Any, Any]):
     observation_space = spaces.Box(0, np.inf, (3,))
     action_space = spaces.Discrete(5)
     DAYS, CAPACITY, TURBINE = 730, 4e7, 2e6  # cubic metres in the lake, and through a turbine in a day
-    PERSISTENCE, SURPRISE = 0.7, 0.25  # of the autoregressive log price
+    PERSISTENCE, SURPRISE = 0.7, 0.25  # AR(1) coefficient and noise of the log price
     _LOG_PRICES = np.linspace(-1.4, 1.4, 41)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -99,7 +99,7 @@ class Reservoir(gymnasium.Env[Any, Any]):
         return self._observation(), euros, False, self.day == self.DAYS, {}
 
     def reference_action(self) -> int:
-        """Optimal in the long run, by value iteration on a grid."""
+        """Returns the action that is optimal in the long run, found by value iteration on a grid."""
         price = np.abs(self._LOG_PRICES - self.log_price).argmin()
         return int(self._best_turbines()[price, round(self.volume / 1e6), int(self.inflow / 1e6) - 1])
 
@@ -125,7 +125,7 @@ class Reactor(gymnasium.Env[Any, Any]):
     # The concentration and its set point in mol a litre, the tank in kelvin, and the feed in mol a litre.
     observation_space = spaces.Box(0, np.inf, (4,))
     action_space = spaces.Box(310, 370, (1,))  # kelvin
-    MINUTES, FLOW, COOLING = 120, 0.2, 0.5  # flow and cooling are shares of the tank a minute
+    MINUTES, FLOW, COOLING = 120, 0.2, 0.5  # flow and cooling are fractions per minute
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
@@ -148,7 +148,7 @@ class Reactor(gymnasium.Env[Any, Any]):
         return self._observation(), -abs(error), False, self.minute == self.MINUTES, {}
 
     def reference_action(self) -> np.ndarray:
-        """Inverts the model, to halve the error at each step."""
+        """Returns the jacket temperature that halves the error in one step, by inverting the model."""
         aim = (self.concentration + self.set_point) / 2
         rate = max((self.concentration + self.FLOW * self.feed) / aim - 1 - self.FLOW, 1e-3)
         kelvin = 1 / (1 / 340 - math.log(rate / 0.2) / 6000)
@@ -156,7 +156,7 @@ class Reactor(gymnasium.Env[Any, Any]):
 
 
 class Fermenter(gymnasium.Env[Any, Any]):
-    """Feed sugar to a batch for a day. Too much inhibits growth, and only the harvest is paid."""
+    """Feed sugar to a batch for a day. Too much inhibits growth, and the only reward is the harvest."""
 
     observation_space = spaces.Box(0, np.inf, (3,))  # the hour, and cells and sugar in grams a litre
     action_space = spaces.Box(0, 60, (1,))  # kilograms an hour, into 10,000 litres
@@ -182,7 +182,7 @@ class Fermenter(gymnasium.Env[Any, Any]):
         return np.array([self.hour, self.cells, self.sugar], np.float32), euros, is_harvest, False, {}
 
     def reference_action(self) -> np.ndarray:
-        """Tops the sugar up to where cells grow fastest, or to what they can eat in an hour."""
+        """Tops the sugar up to the level of fastest growth, or to an hour's consumption if that is more."""
         fastest = math.sqrt(self.SATURATION * self.INHIBITION)
         wanted = max(fastest, self._growth(fastest) * self.cells / self.YIELD)
         return np.array([min(max(wanted - self.sugar, 0) * self.LITRES / 1000, 60)], np.float32)
@@ -221,7 +221,7 @@ class Bearing(gymnasium.Env[Any, Any]):
         return self._observation(), -cost, False, self.week == self.WEEKS, {}
 
     def reference_action(self) -> int:
-        """Optimal in the long run: a limit on wear for each quote, by value iteration."""
+        """Replaces the bearing once its wear passes this quote's optimal limit, from value iteration."""
         return int(self.wear >= self._limits()[self.quote])
 
     @classmethod

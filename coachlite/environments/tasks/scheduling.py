@@ -41,7 +41,7 @@ class Autoscaler(gymnasium.Env[Any, Any]):
         return observation, -cost, False, self.minute == self.MINUTES, {}
 
     def reference_action(self) -> int:
-        """Enough servers for the current load, and for what will still be queued when they start."""
+        """Returns enough servers for the current load, plus what will still be queued when they start."""
         load = 2.2e10 * math.exp(self.log_load)
         waiting = max(self.waiting + load - self.servers * self.THROUGHPUT, 0)
         return min(max(round((load + waiting) / self.THROUGHPUT), 1), 10)
@@ -74,7 +74,7 @@ class Dispatch(gymnasium.Env[Any, Any]):
         return observation, -delay, False, self.jobs == self.JOBS, info
 
     def reference_action(self) -> int:
-        """The machine at which the job would be done soonest."""
+        """Returns the machine at which the job would be done soonest."""
         done = self.work + self.parts * self.SECONDS_PER_PART
         return int(np.where(self.has_room, done, np.inf).argmin())
 
@@ -110,7 +110,7 @@ class Milling(gymnasium.Env[Any, Any]):
         return self._next_part(), -float(cost), False, self.parts == self.PARTS, {}
 
     def reference_action(self) -> dict[str, Any]:
-        """The mill and the rate at which this part costs least. Planning for later parts gains nothing."""
+        """Returns the mill and the rate at which this part costs least. Planning ahead gains nothing."""
         rates = np.clip(100 * (self.urgency / (200 * self.WEAR)) ** (1 / 3), 40, 280)
         costs = self._cutting_cost(slice(None), rates) + self.urgency * (self.work + self.volume / rates)
         mill = int(costs.argmin())
@@ -143,7 +143,7 @@ class PaintShop(gymnasium.Env[Any, Any]):
         return self._observation(), {}
 
     def _drawn(self, count: Any) -> np.ndarray:
-        """A row for each job: its colour, minutes, due time and penalty."""
+        """Draws `count` jobs, each a row of colour, minutes, due time and penalty."""
         jobs = self.np_random.uniform((0, 5, 20, 0.5), (self.COLOURS, 60, 360, 5), (count, 4))
         jobs[:, 0] //= 1
         return jobs
@@ -165,7 +165,7 @@ class PaintShop(gymnasium.Env[Any, Any]):
         return self._observation(), -float(cost), not len(self.jobs), False, {}
 
     def reference_action(self) -> int:
-        """Apparent tardiness cost with setups (Lee, Bhaskaran and Pinedo, 1997), with tuned scales."""
+        """Chooses by apparent tardiness cost with setups (Lee, Bhaskaran and Pinedo, 1997), tuned here."""
         colour, minutes, due, penalty = self.jobs.T
         slack = np.maximum(due - minutes, 0) / (2 * minutes.mean())
         return int((np.log(penalty / minutes) - slack - (colour != self.colour)).argmax())

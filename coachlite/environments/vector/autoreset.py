@@ -1,8 +1,8 @@
-"""Checking that a vector environment resets its copies when, and as, its autoreset mode says.
+"""Checking that a vector environment resets its copies as its autoreset mode declares.
 
-A reset cannot be seen directly. It shows in an entry of the observation that goes back to its initial value,
-or that jumps: changes more than at any step within an episode. Each check reads the first few episodes' ends,
-takes no step of its own, and stops.
+A reset cannot be observed directly, so it is inferred from an entry of the observation that returns to its
+initial value, or that "jumps": changes more than at any step within an episode. The checks watch the ends of
+the first few episodes and then stop. They never step the environment themselves.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -13,9 +13,10 @@ from gymnasium.vector import AutoresetMode
 
 from coachlite.environments.strictness import refuse_if_strict, warn_once
 
-_LEAST_SAMPLES, _MOST_SAMPLES = 8, 32  # episode ends that a check needs, and that it reads at most
-_LEAST_RETURNS = 6  # times that an entry must go back to its initial value, to rule out chance
-# The most steps, copies and values from which the usual size of a change is learned.
+# The fewest episode ends that a check needs, and the most that it reads.
+_LEAST_SAMPLES, _MOST_SAMPLES = 8, 32
+_LEAST_RETURNS = 6  # how often an entry must return to its initial value, to rule out chance
+# Limits on the data from which `_UsualSteps` estimates how much a step changes the observation.
 _WATCHED_STEPS, _WATCHED_COPIES, _WATCHED_VALUES = 2000, 64, 50_000_000
 
 _RESETS_EARLY = (
@@ -51,7 +52,7 @@ _IGNORES_MASK = (
 
 
 class ResetOptions(dict[str, Any]):
-    """The options of a masked reset, which record whether the environment read the mask."""
+    """The `options` for a reset of some copies. Records whether the environment read `reset_mask`."""
 
     was_read = False
 
@@ -71,7 +72,7 @@ class ResetOptions(dict[str, Any]):
         return super().pop(key, *default)
 
     def __iter__(self) -> Iterator[str]:
-        """Overriding this also makes `dict(options)` and `**options` call `__getitem__`."""
+        """Counts iteration as reading. This override also makes `**options` call `__getitem__`."""
         self.was_read = True
         return super().__iter__()
 
@@ -81,7 +82,7 @@ class ResetOptions(dict[str, Any]):
 
 
 class _Samples:
-    """Columns of numbers, with a row for each of the first few episodes' ends."""
+    """A table with one row for each of the first few episode ends."""
 
     def __init__(self) -> None:
         self._rows: list[tuple[Any, ...]] = []
@@ -95,7 +96,7 @@ class _Samples:
         return len(self._rows) >= _MOST_SAMPLES
 
     def add(self, which: np.ndarray, *columns: np.ndarray, most: int = _MOST_SAMPLES) -> bool:
-        """Returns whether a judgement is due: there are new rows, and enough in all."""
+        """Adds the rows that `which` marks. Returns whether any were added and there are now enough."""
         rows = np.flatnonzero(which)[: min(most, _MOST_SAMPLES - len(self._rows))]
         self._rows += zip(*(column[rows] for column in columns), strict=True)
         return len(rows) > 0 and self.are_enough
@@ -105,7 +106,7 @@ class _Samples:
 
 
 class _UsualSteps:
-    """How far each entry of the observation moves within an episode, and how often a step pays."""
+    """Tracks how much each observation entry changes in a step, and how often the reward is not zero."""
 
     def __init__(self, width: int) -> None:
         self._low, self._high = np.zeros((2, width))
@@ -129,7 +130,7 @@ class _UsualSteps:
         return (self._low == 0) & (self._high == 0)
 
     def jumps(self, before: np.ndarray, after: np.ndarray) -> np.ndarray:
-        """Marks each entry that changed far more than usual, or none before a usual step is seen."""
+        """Marks each entry that changed far more than usual. Marks none until a usual step has been seen."""
         change, margin = after - before, np.maximum(-self._low, self._high) / 2
         if not self._steps:
             return np.zeros(change.shape, bool)
@@ -137,30 +138,30 @@ class _UsualSteps:
 
 
 class AutoresetCheck:
-    """Made after a reset of all copies, from their initial observations. All observations are encoded."""
+    """Checks the resets of one vector environment. `initial` holds every copy's first encoded observation."""
 
     def __init__(self, initial: np.ndarray, mode: AutoresetMode, *, is_declared: bool, strict: bool) -> None:
         self._initial, self._mode, self._is_declared, self._strict = initial, mode, is_declared, strict
         self._usual = _UsualSteps(initial.shape[1])
         self._ends, self._lengths, self._finals, self._others = (_Samples() for _ in range(4))
         self._checks_timing, self._checks_finals = mode is not AutoresetMode.DISABLED, True
-        # Of the previous step: its observations before and after, and the copies that it ended and truncated.
+        # The previous step's observations (before and after), and the copies that ended or were truncated.
         self._before: Any = None
         self._after = initial
         self._ended = self._truncated = np.zeros(len(initial), bool)
         self._ages, self._first_lengths = np.zeros((2, len(initial)))
-        self._is_final_shared = False  # info['final_obs'] is an array that the environment goes on writing to
+        self._is_final_shared = False  # whether the environment keeps writing to the info['final_obs'] array
         self._has_final_changed: Callable[[], bool] | None = None
 
     def check_only_masked_resets(self) -> None:
         self._checks_timing = self._checks_finals = False
 
     def get_state(self) -> dict[str, np.ndarray]:
-        """Leaves out the samples. A resumed run takes new ones, so a refused run is refused again."""
+        """Returns the episode lengths. The samples are not saved, since a resumed run collects new ones."""
         return {"ages": self._ages.copy(), "first_lengths": self._first_lengths.copy()}
 
     def resume(self, state: dict[str, np.ndarray] | None, ended: np.ndarray) -> None:
-        """`ended` marks the copies that are yet to be reset."""
+        """Continues from a saved state. `ended` marks the copies that have not been reset yet."""
         self._ended = ended
         if state:
             self._ages, self._first_lengths = state["ages"].copy(), state["first_lengths"].copy()
@@ -175,7 +176,7 @@ class AutoresetCheck:
         terminated: np.ndarray,
         truncated: np.ndarray,
     ) -> None:
-        """Takes the step's results as the environment gave them, even in rows that should only reset."""
+        """Records a step. Pass the results unchanged, even for copies that should only have reset."""
         follows_end, over = self._ended, terminated | truncated
         self._usual.add(before, after, reward, ~(follows_end | over))
         if self._has_final_changed:
@@ -194,7 +195,7 @@ class AutoresetCheck:
         self._ended, self._truncated = over & ~only_resets, truncated & ~terminated
 
     def _note_lengths(self, over: np.ndarray, only_resets: np.ndarray) -> None:
-        """A copy's first episode follows `reset`, so its length is true whatever the mode."""
+        """Records episode lengths. Each copy's first length is the reference, as no autoreset precedes it."""
         self._ages += ~only_resets
         if not over.any():
             return
@@ -204,18 +205,24 @@ class AutoresetCheck:
         self._ages[ends] = 0
 
     def _judge_timing(self) -> None:
-        """`last` came with an episode's end. `following`, `reward` and `over` came a step later."""
+        """Refuses an environment whose resets come a step early, a step late, or never.
+
+        `last` is the observation of the step that ended an episode. `following`, `reward` and `over` are from
+        the step after that.
+        """
         before, last, following, initial, reward, over = self._ends.columns()
         first_lengths, lengths = self._lengths.columns()
         longer_by, pays = lengths - first_lengths, reward.any()
         if not longer_by.any():  # with a wrong mode, later episodes would be a step longer or shorter
             return
         at_end, after_end = self._usual.jumps(before, last), self._usual.jumps(last, following)
-        # A clock that wraps, or a last observation of zeros, jumps at the end too, with no reset.
+        # A jump at an episode's end need not be a reset: a clock may wrap around, or the last observation may
+        # be all zeros. `is_a_start` excludes such entries.
         moves_on = (following != last).any(0) | self._usual.is_constant
         is_a_start = moves_on & (_varies(last) | (last == initial).all(0)) & (following != initial).any(0)
-        is_early = _share(at_end & ~after_end & is_a_start) >= 1 / 2 or _go_to(initial, following, last).any()
-        is_late = _share(after_end & ~at_end) >= 1 / 4 or _go_to(initial, last, following).any()
+        jumps_early = _share(at_end & ~after_end & is_a_start) >= 1 / 2
+        is_early = jumps_early or _return_to(initial, following, last).any()
+        is_late = _share(after_end & ~at_end) >= 1 / 4 or _return_to(initial, last, following).any()
         if (lengths == 1).all() and (first_lengths > 2).mean() >= 1 / 2:
             self._refuse(_NEVER_RESETS)
         elif self._mode is AutoresetMode.SAME_STEP:
@@ -231,33 +238,42 @@ class AutoresetCheck:
                 self._refuse(_PLAYS_IN_RESETS)
 
     def same_step_finals(self, final: np.ndarray, given: Any, returned: Any) -> None:
-        """`given` is info['final_obs'], and `returned` is the step's observations, both unencoded."""
+        """Records the last observations of truncated episodes, in SAME_STEP mode.
+
+        `final` is encoded. `given` is the raw info['final_obs'], and `returned` is the step's raw
+        observations.
+        """
         if not self._checks_finals or self._finals.are_full or not self._truncated.any():
             return
         arrays = list(_arrays(given))[:_MOST_SAMPLES]
         kept = [array.copy() for array in arrays]
         self._has_final_changed = lambda: not all(map(np.array_equal, arrays, kept))
         self._is_final_shared |= any(np.may_share_memory(a, b) for a in arrays for b in _arrays(returned))
-        # They are judged at the next step, which shows whether the environment writes to the arrays again.
+        # The samples are judged at the next step, which shows whether the environment overwrites the arrays.
         self._finals.add(self._truncated, self._before, final, self._after, self._initial)
 
     def _judge_finals(self) -> None:
-        """For truncated episodes: `final` is the last observation, and `first` is the next episode's."""
+        """Refuses an environment that gives the next episode's first observation as a truncated one's last.
+
+        `final` is the reported last observation, and `first` is the next episode's first.
+        """
         before, final, first, initial = self._finals.columns()
         jumps, is_first = self._usual.jumps(before, final).mean(0) >= 1 / 2, (final == first).all(0)
-        # In a task that goes on across episodes, these entries rightly have the same value in both.
-        carries_on = np.abs(final - before).mean(0) < np.abs(final - initial).mean(0) / 2
-        # Two jumps are no reset: a clock that wraps, and a value that only ever changes at the end.
-        is_reset = _varies(before) & ((jumps & ~self._usual.is_constant) | _go_to(first[0], before, final))
-        is_like_first = is_first | (_varies(first) & _varies(final) & ~carries_on)
+        # Entries that carry over between episodes are rightly equal in `final` and `first`.
+        carries_over = np.abs(final - before).mean(0) < np.abs(final - initial).mean(0) / 2
+        # Two kinds of jump are not resets: a clock that wraps, and a value that changes only at the end.
+        is_reset = _varies(before) & (
+            (jumps & ~self._usual.is_constant) | _return_to(first[0], before, final)
+        )
+        is_like_first = is_first | (_varies(first) & _varies(final) & ~carries_over)
         if self._mode is AutoresetMode.DISABLED:  # here `first` comes from a separate reset
             if is_like_first.all() and is_reset.any():
                 self._refuse(_RESETS_EARLY)
         elif self._is_final_shared and (is_first & (is_reset | (jumps & _varies(first)))).any():
-            self._refuse(_OVERWRITES_FINALS)  # in some part of the observation, at least
+            self._refuse(_OVERWRITES_FINALS)  # at least part of the observation is overwritten
         elif is_like_first.all() and (is_first & is_reset).any():
             self._refuse(_OVERWRITES_FINALS)
-        elif is_first.all() and jumps.any() and not carries_on.any():
+        elif is_first.all() and jumps.any() and not carries_over.any():
             if self._is_final_shared:
                 self._refuse(_OVERWRITES_FINALS)
             else:
@@ -266,7 +282,10 @@ class AutoresetCheck:
     def masked_reset(
         self, before: np.ndarray, after: np.ndarray, mask: np.ndarray, *, was_read: bool
     ) -> None:
-        """Other copies' observations may change with no reset, if each reading draws new noise."""
+        """Checks that a reset of the copies in `mask` left the other copies alone.
+
+        A change in their observations does not prove a reset, since each reading may draw new noise.
+        """
         truncated = mask & self._truncated
         is_sampled = self._checks_finals and truncated.any()
         if is_sampled and self._finals.add(truncated, self._before, before, after, self._initial):
@@ -274,14 +293,14 @@ class AutoresetCheck:
         if self._others.are_full:
             return
         has_changed = ~mask & (before != after).any(1)
-        self._ended = self._ended | has_changed  # so that their next step is not taken for a usual one
+        self._ended = self._ended | has_changed  # keeps their next step out of `_UsualSteps`
         if has_changed.any() and not was_read:
             self._refuse(_IGNORES_MASK)
         # An environment that has read the mask may leave the other rows empty.
         # Each reset gives only two samples, since all copies may see the same noise.
         if self._others.add(has_changed & after.any(1), before, after, self._initial, most=2):
             was, now, initial = self._others.columns()
-            if (self._usual.jumps(was, now).mean(0) >= 3 / 4).any() or _go_to(initial, was, now).any():
+            if (self._usual.jumps(was, now).mean(0) >= 3 / 4).any() or _return_to(initial, was, now).any():
                 self._refuse(_IGNORES_MASK)
 
     def _refuse(self, template: str) -> None:
@@ -292,13 +311,13 @@ def _varies(rows: np.ndarray) -> np.ndarray:
     return (rows != rows[0]).any(0)
 
 
-def _go_to(start: np.ndarray, others: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """For each entry: whether all `rows` have the value of `start`, where `others` often have another."""
+def _return_to(start: np.ndarray, others: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Marks the entries that equal `start` in all `rows`, but often have another value in `others`."""
     return (rows == start).all(0) & ((others != rows).sum(0) >= _LEAST_RETURNS)
 
 
 def _share(marked: np.ndarray) -> float:
-    """The share of rows that have a marked entry."""
+    """Returns the fraction of rows that have at least one marked entry."""
     return float(marked.any(1).mean())
 
 

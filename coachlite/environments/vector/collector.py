@@ -16,7 +16,11 @@ Choice = tuple[np.ndarray, Columns]  # actions, and `action_info`
 
 
 class Collector:
-    """Changes its state only once a step has succeeded, so a run can be saved when an environment fails."""
+    """Collects transitions and episodes from a vector environment.
+
+    The state changes only after a step has succeeded, so the run can still be saved when an environment
+    fails.
+    """
 
     def __init__(self, environments: VectorEnvironment) -> None:
         self.environments = environments
@@ -57,7 +61,8 @@ class Collector:
         if before.measurements is not None:
             transitions.update(measurements=before.measurements, next_measurements=after.measurements)
         if after.autoreset is not None:
-            # A reset row is marked as an episode start, so that no return includes it. It adds to no length.
+            # A row that only resets is marked as an episode start, so that no return includes it. The row
+            # does not count towards the episode's length either.
             transitions.update(
                 autoreset=after.autoreset, episode_start=before.episode_start | after.autoreset
             )
@@ -87,7 +92,7 @@ class Collector:
             self.attributes[name] = value
 
     def release(self) -> None:
-        """Closes the environments, so that evaluation may have their ports. The run can still be saved."""
+        """Closes the environments to free their ports for evaluation, and keeps their state for saving."""
         self._released = self.environments.get_state()
         self.environments.close()
 
@@ -103,7 +108,7 @@ class Collector:
         }
 
     def set_state(self, state: dict[str, Any]) -> str | None:
-        """Returns the reason why the resume is not exact, or None if every copy was restored."""
+        """Restores the state. Returns the reason why the resume is not exact, or None if it is exact."""
         self.steps, self._returns, self._began_at = state["steps"], state["returns"], state["began_at"]
         self.attributes = state["attributes"]
         why, anew = self.environments.set_state(state["environments"])

@@ -28,13 +28,13 @@ _IF_LIMITED = (
 
 
 class Copies(Protocol):
-    """Copies in this process or in workers. `copies` are indices in rising order, and each gets a row.
+    """Copies in this process or in workers. `copies` are sorted indices, and results have a row for each.
 
     With `env.max_restarts`, a failed step or reset, and any call that loses a worker, raise `CopiesFailed`.
     """
 
     def reset(self, copies: np.ndarray, seeds: np.ndarray, numbers: np.ndarray | None = None) -> TimeStep:
-        """`numbers` are the training episodes' numbers, which decide when a video is recorded."""
+        """Resets the copies. `numbers` are training's episode numbers, which decide when to record video."""
 
     def step(self, copies: np.ndarray, actions: np.ndarray) -> TimeStep: ...
 
@@ -52,14 +52,14 @@ def _create(factory: EnvFactory, index: int, phase: RunPhase) -> EnvironmentWrap
         raise
     except Exception as error:
         message = str(failure(f"Making copy {index} of the environment", error))
-        if index and not isinstance(error, TypeError | ValueError):  # these two point to a bad argument
+        if index and not isinstance(error, TypeError | ValueError):  # these errors suggest a bad argument
             message = message.replace(":\n", _IF_LIMITED, 1)
         raise UserCodeError(message) from error
 
 
 @watched
 def close_or_warn(close: Callable[[], None]) -> None:
-    """Only warns, so that a simulator which fails to shut down does not fail the run."""
+    """Calls `close`, and only warns if it raises, so that a failed shutdown does not fail the run."""
     try:
         close()
     except Exception as error:
@@ -67,14 +67,17 @@ def close_or_warn(close: Callable[[], None]) -> None:
 
 
 class Borrowed(NamedTuple):
-    """The environment that the agent was given, if it has one, and the call that makes the agent close it."""
+    """The agent's own environment, if it has one, and a function that makes the agent close it."""
 
     env: EnvironmentWrapper | None = None
     close: Callable[[], None] = lambda: None
 
 
 class LocalCopies:
-    """A borrowed environment serves as copy 0, and is closed here only if it fails."""
+    """Copies in this process.
+
+    A borrowed environment serves as copy 0, and is closed here only if it fails.
+    """
 
     def __init__(
         self,
@@ -86,14 +89,14 @@ class LocalCopies:
         self.runners: dict[int, Runner] = {}
         self._factory, self._phase, self._borrowed = factory, phase, borrowed or Borrowed()
         self._actions = factory.spaces.actions
-        self._observers: dict[int, list[Observer]] = {}  # by copy, and kept when a copy is made anew
+        self._observers: dict[int, list[Observer]] = {}  # by copy; they are kept when a copy restarts
         with contextlib.ExitStack() as self.cleanup:
             self.cleanup.callback(self._close_own)
             self.make(indices)
             self.cleanup = self.cleanup.pop_all()
 
     def make(self, indices: Iterable[int]) -> None:
-        """Makes those of the copies that are not open: new ones, and those that have failed."""
+        """Makes each of these copies that is not open, because it is new or has failed."""
         for index in indices:
             if index not in self.runners:
                 try:
@@ -154,7 +157,7 @@ class LocalCopies:
         return [self.runners[index].call(method, *arguments) for index, arguments in calls.items()]
 
     def _give_up(self, index: int, error: UserCodeError) -> str:
-        """Closes a failed copy and returns the reason. Without `env.max_restarts`, it raises the error."""
+        """Closes a failed copy and returns the error's text. Without `env.max_restarts`, raises the error."""
         if not self._factory.settings.max_restarts:
             raise error
         env = self.runners.pop(index).env

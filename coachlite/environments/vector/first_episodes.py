@@ -38,7 +38,7 @@ class SingleEpisodes:
 
     def __exit__(self, *exception: Any) -> None:
         if isinstance(self._copies, LocalCopies):
-            self._copies.cleanup.__exit__(*exception)  # tells a video of the error, which discards it
+            self._copies.cleanup.__exit__(*exception)  # passes on the error, so that a video is discarded
         self._copies.close()
 
     def show_to(self, observers: Sequence[Observer]) -> None:
@@ -48,11 +48,11 @@ class SingleEpisodes:
     def reset(
         self, seeds: np.ndarray, *, with_globals: bool = False, options: dict[str, Any] | None = None
     ) -> PolicyInput:
-        """`with_globals` seeds `random` and `numpy.random` too, so earlier episodes have no effect."""
+        """Begins an episode for each seed. `with_globals` also seeds `random` and `numpy.random` from it."""
         try:
             if options:
                 self._copies.call("set_options", dict.fromkeys(range(len(seeds)), (options,)))
-            self._copies.call("set_attribute", {0: ("phase", RunPhase.TEST)})  # it may be training's copy
+            self._copies.call("set_attribute", {0: ("phase", RunPhase.TEST)})  # copy 0 may be borrowed
             self.has_time_limit = bool(self._copies.call("has_time_limit", {0: ()})[0])
             if with_globals:
                 calls = {copy: (derive_seed(seed, "globals"),) for copy, seed in enumerate(seeds)}
@@ -79,7 +79,7 @@ class SingleEpisodes:
         return self.ask("kpis_so_far", [copy])[0]
 
     def ask(self, method: str, copies: Iterable[int]) -> list[Any]:
-        """Calls a `Runner` method that takes no arguments."""
+        """Calls a `Runner` method without arguments in each of these copies, and returns the results."""
         try:
             return self._copies.call(method, dict.fromkeys(map(int, copies), ()))
         except CopiesFailed as failure:
@@ -94,7 +94,7 @@ class SingleEpisodes:
         return self._copies.call("get_state", dict.fromkeys(range(self.num_envs), ()))
 
     def set_states(self, states: list[Any], seed: int) -> bool:
-        """Returns whether the states could be set."""
+        """Resets the copies and restores their saved states. Returns whether that succeeded."""
         calls = {copy: (state,) for copy, state in enumerate(states[: self.num_envs]) if state}
         with contextlib.suppress(EpisodesCut):
             self.reset(np.full(self.num_envs, seed))
@@ -106,9 +106,12 @@ class SingleEpisodes:
 
 
 class BatchedEpisodes:
-    """A vector environment, seeded once for each round. A finished copy plays on at random, unseen."""
+    """A vector environment, seeded once for each round of episodes.
 
-    has_one_seed = True  # so an episode can be played again only with its whole round
+    A copy whose episode has ended continues with random actions, and its results are dropped.
+    """
+
+    has_one_seed = True  # one seed covers all copies, so repeating an episode means repeating the round
 
     def __init__(self, factory: EnvFactory, num_envs: int, restarts: Restarts) -> None:
         self._vector = GymVector(factory, num_envs, RunPhase.TEST, factory.evaluation_index, restarts)

@@ -43,7 +43,7 @@ def _is_stateless(layer: Any) -> bool:
 
 
 class GymVector:
-    """The `VectorEnv` is seeded only at its first reset, and draws later episodes by itself."""
+    """Steps one `VectorEnv`. Only its first reset gets a seed, and it draws later episodes by itself."""
 
     def __init__(
         self,
@@ -76,7 +76,8 @@ class GymVector:
     def _open(self) -> None:
         seed = derive_seed(self.seed, "environment", self._index)
         settings = self._factory.settings_of_copy(self._index, self._phase)
-        # Its subprocesses inherit these blocked signals, so Ctrl-C cannot kill them before the run is saved.
+        # The environment's subprocesses inherit the blocked signals, so Ctrl-C cannot kill them before the
+        # run is saved.
         with blamed_on(self.name), globals_seeded(seed), signals_held((signal.SIGINT, signal.SIGHUP)):
             env: Any = batched.make_batched(settings, self.num_envs)
         self.env, self._is_open = env, True
@@ -93,7 +94,10 @@ class GymVector:
             self.set_attribute(*attribute)
 
     def _restart(self, error: UserCodeError) -> NoReturn:
-        """Closes all the copies, which fail together. The next reset makes them anew."""
+        """Closes the vector environment after a failure, and raises `EpisodesCut`.
+
+        The next reset reopens it.
+        """
         if not self.settings.max_restarts:
             raise error
         self._failures_in_a_row += 1
@@ -120,8 +124,8 @@ class GymVector:
             self._restart(error)
         self._ended, self._lengths[:] = self._none, 0
         self.kpis.begin()
-        # Evaluation plays one episode in each copy, which only another copy's masked reset can disturb.
-        # Observations that can grow from step to step cannot be compared.
+        # Evaluation plays one episode per copy, so the only fault that matters is a masked reset that also
+        # resets other copies. That check needs observations of a fixed size.
         checks_evaluation = self._mode is AutoresetMode.DISABLED and not self.spaces.observations.grows
         if self._phase is not RunPhase.TEST or checks_evaluation:
             self._check = AutoresetCheck(
@@ -192,7 +196,7 @@ class GymVector:
                 final = self._read.finals(info, self._inputs, ended, is_needed=cut)
                 reached, final_info = latest.with_rows(ended, final), batched.final_info(info)
         else:
-            # A step that only resets is an episode of its own, so that no return runs through it.
+            # A step that only resets counts as a separate episode, so that no return includes it.
             starts = self._none if autoreset is None else autoreset | over
             reached = latest = self._read(observation, info, starts=starts, over=over)
             self._ended = over
@@ -212,7 +216,7 @@ class GymVector:
         return self.step(self.spaces.actions.random(rng, self.num_envs, self.observe().action_mask))
 
     def skip(self, steps: np.ndarray) -> Skipped:
-        """Every copy takes `steps.max()` steps, since a `VectorEnv` cannot step only some of them."""
+        """Plays `steps.max()` random steps in all copies, since a `VectorEnv` cannot step only some."""
         result, rng = Skipped.nothing(self.num_envs), stream(self._group_seed, "skip", self._steps)
         if not steps.any():
             return result
@@ -236,7 +240,7 @@ class GymVector:
         return {row: found for row in rows if (found := logged_numbers(batched.row_of(info, row), keys))}
 
     def raw_observations(self) -> list[Any]:
-        """Each copy's latest observation, as a single environment would give it."""
+        """Returns each copy's latest observation, as a single environment would give it."""
         return list(iterate(self._batch_space, self._raw))
 
     @cached_property
@@ -252,7 +256,7 @@ class GymVector:
             elif (holder := innermost_with(self.env, name)) is not None:
                 setattr(holder, name, copy.deepcopy(value))
             elif hasattr(vector := self.env.unwrapped, "set_attr"):
-                vector.get_attr(name)  # raises if the copies lack it, where `set_attr` would add it
+                vector.get_attr(name)  # raises for a missing attribute, which `set_attr` would add
                 vector.set_attr(name, [copy.deepcopy(value) for _ in range(self.num_envs)])
             else:
                 raise AttributeError(f"{self.settings.level} has no attribute {name!r}")
@@ -270,7 +274,7 @@ class GymVector:
         if is_wanted and not self.is_amid_step:
             try:
                 with blamed_on(self.name):
-                    generator = getattr(holder, "_np_random", None)  # reading `np_random` would create one
+                    generator = getattr(holder, "_np_random", None)  # `np_random` would create a generator
                     simulator = {
                         "own": savable_copy(holder.get_state(), "get_state()"),
                         "random": generator and generator.bit_generator.state,
@@ -293,20 +297,23 @@ class GymVector:
         self._steps = state["steps"]
         for attribute in state["attributes"].items():
             self.set_attribute(*attribute)
-        obstacle = state["inputs"] and self._restore(state["simulator"])
+        reason = state["inputs"] and self._restore(state["simulator"])
         self._inputs = None
-        if state["inputs"] and not obstacle:
+        if state["inputs"] and not reason:
             self._inputs = PolicyInput(**state["inputs"])
             self._ended, self._lengths = state["ended"], state["lengths"]
             self.kpis.set_state(state.get("kpis"))
             self.kpis.begin(self._ended)
             if self._check:
                 self._check.resume(state["check"], self._ended)
-        return Restored(obstacle, range(self.num_envs)) if obstacle else Restored()
+        return Restored(reason, range(self.num_envs)) if reason else Restored()
 
     @watched
     def _restore(self, simulator: Any) -> str | None:
-        """Returns why the copies could not be brought back, if they could not."""
+        """Restores the simulator's state.
+
+        Returns None on success, and otherwise the reason for the failure.
+        """
         if self.settings.resume == "restart":
             return "env.resume is restart"
         if (holder := state_holder(self.env, _is_stateless)) is None:
@@ -318,7 +325,7 @@ class GymVector:
         try:
             self.reset(derive_seed(self._group_seed, "episode", 0))
         except EpisodesCut:
-            return "the batched environment failed as it was brought back"
+            return "the batched environment failed while it was being restored"
         try:
             with blamed_on(self.name):
                 holder.set_state(simulator["own"])
@@ -331,11 +338,14 @@ class GymVector:
 
 
 class VectorGroups:
-    """Copies that start at different steps of a long episode need a `VectorEnv` for each group."""
+    """A batched environment's copies in training, divided among one or more `VectorEnv` instances.
+
+    Several instances let groups of copies start at different steps of a long episode.
+    """
 
     def __init__(self, factory: EnvFactory, restarts: Restarts, groups: int = 1) -> None:
         self._factory, self._restarts, self.num_envs = factory, restarts, factory.settings.num_envs
-        self._groups: list[tuple[np.ndarray, GymVector]] = []  # each with its rows
+        self._groups: list[tuple[np.ndarray, GymVector]] = []  # each group's rows and its environment
         self._open(groups)
 
     def _open(self, count: int) -> None:

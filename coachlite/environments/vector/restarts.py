@@ -15,7 +15,7 @@ from coachlite.errors import UserCodeError
 
 log = logging.getLogger(__name__)
 
-# Seconds between restarts, which double while the simulator stays down. A signal waits for the pause to end.
+# Seconds between restarts. The pause doubles while the simulator stays down, and delays a stop signal.
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 3.0
 
 
@@ -41,13 +41,13 @@ class Restarts:
 
 
 class RestartingCopies(SeededCopies):
-    """A copy that fails has its episode cut, and is made anew at its next reset."""
+    """Copies that restart. A failure ends the copy's episode, and the next reset makes the copy again."""
 
     def __init__(self, copies: Copies, settings: EnvSettings, seed: int, restarts: Restarts) -> None:
         super().__init__(copies, settings, seed)
         self._restarts = restarts
-        self._reasons: list[str] = []  # of the failures that have not been counted yet
-        self._failed_at: list[int] = []  # the step of the latest failure, once for each failure at that step
+        self._reasons: list[str] = []  # the messages of failures that have not been counted yet
+        self._failed_at: list[int] = []  # the latest failure's step, repeated for each failure at that step
         self._new: set[int] = set()  # restarted copies that have not been sent their attributes yet
 
     def _reset(self) -> None:
@@ -74,7 +74,7 @@ class RestartingCopies(SeededCopies):
     def _skip(self, copies: list[int], steps: np.ndarray, result: Skipped) -> None:
         for copy in copies:  # one at a time, so that a failure does not lose the others' results
             try:
-                if self._history.logs[copy]:  # it has none if its worker has just been lost
+                if self._history.logs[copy]:  # a copy whose worker was just lost has no log
                     super()._skip([copy], steps, result)
             except UserCodeError as error:
                 self._restart(
@@ -83,7 +83,7 @@ class RestartingCopies(SeededCopies):
         self._cut.clear()
 
     def call(self, method: str, calls: Calls) -> list[Any]:
-        """Repeats the call if it loses a worker."""
+        """Calls a `Runner` method in these copies, and retries after a restart if a worker is lost."""
         while True:
             try:
                 if new := sorted(self._new.intersection(calls)):
@@ -116,7 +116,7 @@ class RestartingCopies(SeededCopies):
             for copy in range(self.num_envs):
                 self._new.add(copy)
                 self._history.forget(copy)
-            return Restored("the environment failed as it was brought back", self._all.tolist())
+            return Restored("the environment failed while it was being restored", self._all.tolist())
 
     def _restart(self, failure: CopiesFailed) -> None:
         self._give_up(failure)

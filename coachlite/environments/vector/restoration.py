@@ -1,6 +1,6 @@
-"""Bringing single environments back to where a checkpoint left them: by their own state, or by replaying.
+"""Restoring single environments from a checkpoint, through their `set_state` or by replaying actions.
 
-One unit of time is one step of all the copies, so their actions make one array of [time, copy, ...].
+`time` counts steps of all the copies together, so the actions form one array of shape [time, copy, ...].
 """
 
 import contextlib
@@ -25,14 +25,14 @@ from coachlite.system.seeds import changed_streams, derive_seed, marked_streams,
 log = logging.getLogger(__name__)
 
 MAX_REPLAYED_STEPS = 100_000
-# One episode can replay well by luck in a simulator that carries state across resets, so a few
-# earlier ones must replay too before a resume counts as exact.
+# A simulator that keeps state across resets may still replay one episode correctly by chance. So a resume
+# counts as exact only if a few earlier episodes replay correctly too.
 EARLIER_EPISODES, EARLIER_STEPS = 4, 10_000
 UNDER_WAY = -1
 
-_STEPS_AT_ONCE, _BYTES_AT_ONCE = 256, 2_000_000  # how much may wait before it is checksummed
+_STEPS_AT_ONCE, _BYTES_AT_ONCE = 256, 2_000_000  # limits on the steps that are buffered before checksumming
 _fields_of = attrgetter("copy", "seed", "start", "stop", "checksum", "skipped")
-_SCALARS = struct.Struct("d??")  # a reward and the two endings
+_SCALARS = struct.Struct("d??")  # reward, terminated and truncated
 _DIFFERS = "the environment answers the same seed and actions differently, and has no get_state"
 
 
@@ -42,11 +42,11 @@ class EpisodeLog:
     seed: int
     start: int
     stop: int
-    checksum: int  # of every observation, reward and ending since `start`
-    skipped: int = 0  # steps of random play before `start`. Their actions follow from the seed
+    checksum: int  # covers every observation, reward and ending since `start`
+    skipped: int = 0  # the number of random steps before `start`, whose actions follow from `seed`
 
     def random_play(self, done: int, steps: int, mask: np.ndarray | None) -> tuple[Any, ...]:
-        """The arguments of `Runner.play_at_random`, after `done` such steps."""
+        """Returns the arguments for `Runner.play_at_random`, after `done` earlier random steps."""
         return derive_seed(self.seed, "skip", done), steps, mask
 
 
@@ -57,13 +57,13 @@ def checksum_of(
 
 
 class History:
-    """Each copy's current episode, and the few before it."""
+    """The seeds, actions and checksums needed to replay each copy's current episode and a few before it."""
 
     def __init__(self, num_envs: int) -> None:
         self.time = 0
         self.logs = [deque[EpisodeLog](maxlen=EARLIER_EPISODES + 1) for _ in range(num_envs)]
         self.changes: list[tuple[int, str, Any]] = []  # attributes that were set: the time, name and value
-        self._actions: deque[np.ndarray] = deque()  # blocks of [time, copy, ...], without `_waiting`
+        self._actions: deque[np.ndarray] = deque()  # blocks of [time, copy, ...], except those in `_waiting`
         self._waiting: list[tuple[np.ndarray, TimeStep]] = []
         self._unsummed: list[EpisodeLog] = []  # the episodes whose checksums are not final yet
 
@@ -84,12 +84,12 @@ class History:
     def add(self, actions: np.ndarray, step: TimeStep) -> None:
         self.time += 1
         for copy in step.ended.tolist():
-            if self.logs[copy]:  # a copy that failed has none
+            if self.logs[copy]:  # a copy that failed has no log
                 self.logs[copy][-1].stop = self.time
         self._waiting.append((actions, step))
         count = len(self._waiting)
         if count >= _STEPS_AT_ONCE or count * step.observation.nbytes >= _BYTES_AT_ONCE:
-            self._sum_up()
+            self._update_checksums()
 
     def is_too_long(self, copy: int) -> bool:
         return bool(self.logs[copy]) and self.time - self.logs[copy][-1].start > MAX_REPLAYED_STEPS
@@ -99,8 +99,8 @@ class History:
             log.stop = log.start
         self.logs[copy].clear()
 
-    def _sum_up(self) -> None:
-        """Adds the waiting steps to their episodes' checksums, and drops what no replay needs."""
+    def _update_checksums(self) -> None:
+        """Adds the buffered steps to their episodes' checksums, and drops actions that no replay needs."""
         if not self._waiting:
             return
         actions, steps = zip(*self._waiting, strict=True)
@@ -121,7 +121,10 @@ class History:
         self.changes = [*settled.values(), *(change for change in self.changes if change[0] > oldest)]
 
     def action_at(self, time: int, copy: int) -> np.ndarray:
-        """Only straight after `set_state`, when all the actions are in one block."""
+        """Returns a recorded action.
+
+        Valid only right after `set_state`, when all actions are in one block.
+        """
         return self._actions[0][time - self.time, copy]
 
     def send_attributes(self, copies: Copies, copy: int) -> None:
@@ -130,7 +133,7 @@ class History:
             copies.call("set_attribute", {copy: attribute})
 
     def get_state(self) -> dict[str, Any]:
-        self._sum_up()
+        self._update_checksums()
         episodes = [_fields_of(log) for logs in self.logs for log in logs]
         return {
             "time": self.time,
@@ -148,7 +151,7 @@ class History:
 
 
 def _packed(steps: tuple[TimeStep, ...]) -> np.ndarray:
-    """The bytes that `checksum_of` covers, as [copy, time], so that one call can cover many steps."""
+    """Packs the bytes that `checksum_of` covers as [copy, time], so that one CRC call covers many steps."""
     observation = steps[0].observation
     layout = [("observation", observation.dtype, observation.shape[1:]), ("reward", "d")]
     answers = np.empty((len(observation), len(steps)), [*layout, ("terminated", "?"), ("truncated", "?")])
@@ -172,34 +175,36 @@ def why_state_is_unsaved(copies: Copies) -> str | None:
 
 @dataclass
 class Restoration:
+    """Restores each copy through its `set_state` if possible, and otherwise by replaying its episodes."""
+
     copies: Copies
     history: History
     settings: EnvSettings
 
     def run(self, state: dict[str, Any], *, offers_state: bool) -> Restored:
-        obstacles, is_replayed = {}, False
+        reasons, is_replayed = {}, False
         for copy, logs in enumerate(self.history.logs):
-            if logs and not self._takes_state(copy, state["simulators"][copy]):
+            if logs and not self._restore_state(copy, state["simulators"][copy]):
                 is_replayed = True
-                if obstacle := self._replay(copy, state["amid_step"]):
-                    obstacles[copy] = obstacle
+                if reason := self._replay(copy, state["amid_step"]):
+                    reasons[copy] = reason
                     self.history.forget(copy)
             if not logs:
                 self.history.send_attributes(self.copies, copy)
         if self.settings.num_workers:
             calls = {copy: (random,) for copy, random in enumerate(state["worker_random"]) if random}
             self.copies.call("set_global_random", calls)
-        why = next(iter(obstacles.values()), None)
+        why = next(iter(reasons.values()), None)
         if is_replayed and self.settings.resume == "auto":
             # An environment with `get_state` has hidden state, which even a matching replay may not restore.
             unused = "the checkpoint has no usable state from the environment's get_state"
             why = why_state_is_unsaved(self.copies) or (unused if offers_state else why)
-        return Restored(why, list(obstacles))
+        return Restored(why, list(reasons))
 
-    def _takes_state(self, copy: int, simulator: Any) -> bool:
+    def _restore_state(self, copy: int, simulator: Any) -> bool:
         if simulator is None or self.settings.resume == "restart":
             return False
-        self.history.send_attributes(self.copies, copy)  # first, so that the saved state overrides them
+        self.history.send_attributes(self.copies, copy)  # the saved state then overrides these attributes
         self.copies.call("reset", {copy: (self.history.logs[copy][-1].seed,)})
         try:
             return self.copies.call("set_state", {copy: (simulator,)})[0]
@@ -208,7 +213,7 @@ class Restoration:
             return False
 
     def _replay(self, copy: int, after_failure: bool) -> str | None:
-        """Returns why the copy could not be brought back, if it could not."""
+        """Replays the copy's episodes. Returns None on success, and otherwise the reason for the failure."""
         if self.settings.resume == "restart":
             return "env.resume is restart"
         if self.history.is_too_long(copy):
@@ -218,7 +223,7 @@ class Restoration:
         return None if self._replays(copy) else _DIFFERS
 
     def _replays(self, copy: int, after_reset: Callable[[], None] | None = None) -> bool:
-        """Plays the copy's recorded episodes again. Returns whether it answered as it did before."""
+        """Replays the copy's recorded episodes, and returns whether every checksum matches."""
         copies, now, logs = self.copies, self.history.time, self.history.logs[copy]
         changes = deque(self.history.changes)
         latest_only = self.settings.has_independent_episodes and not self.settings.wrappers
@@ -231,7 +236,7 @@ class Restoration:
                 copies.call("set_attribute", {copy: attribute})
 
         def checksums(episode: EpisodeLog) -> Iterator[int | None]:
-            """The checksum after each step, or None if the episode cannot go on as it did."""
+            """Yields the checksum after each step, or None once the recorded actions no longer apply."""
             change_attributes(episode.start)
             outcome: Outcome = copies.call("reset", {copy: (episode.seed,)})[0]
             if after_reset:
@@ -257,12 +262,13 @@ class Restoration:
 
         for episode in [logs[-1]] if latest_only else logs:
             answers: list[int | None] = []
-            is_unchanged = all(time <= episode.start for time, *_ in changes)  # or a retry would differ
+            # An attribute that is set after this episode's start would make a second replay differ.
+            is_unchanged = all(time <= episode.start for time, *_ in changes)
             try:
                 answers.extend(checksums(episode))
             except UserCodeError:
-                # A recorded action can be illegal if the episode took another course. A second try that
-                # gives other answers shows that, and otherwise the error is the environment's own.
+                # A recorded action can be illegal if the replay has diverged. If a second replay gives other
+                # checksums, the environment is not deterministic. Otherwise the error is a real one.
                 with contextlib.suppress(UserCodeError):
                     if is_unchanged and any(map(ne, answers, checksums(episode))):
                         return False
@@ -273,7 +279,10 @@ class Restoration:
         return True
 
     def _replay_with_streams(self, copy: int) -> str | None:
-        """A failed step may have advanced the global generators. Replay restores any that `reset` seeds."""
+        """Replays as `_replay` does, after a failed step that may have advanced the global random generators.
+
+        The replay restores a generator only if the environment's `reset` seeds it.
+        """
 
         def streams() -> dict[str, Any]:
             return self.copies.call("get_global_random", {copy: ()})[0]

@@ -1,4 +1,4 @@
-"""Single environments as one vector environment, which can be saved without pickling any."""
+"""Single environments as one vector environment, which can be saved without pickling them."""
 
 import logging
 from typing import Any, NoReturn
@@ -18,9 +18,10 @@ log = logging.getLogger(__name__)
 
 
 class SeededCopies:
-    """Each episode has a seed of its own, so it can be replayed without those before it.
+    """Copies whose episodes each get their own seed, so that an episode can be replayed on its own.
 
-    The state changes only once a call has succeeded, so a run can be saved when an environment fails.
+    The state changes only after a call has succeeded, so the run can still be saved when an environment
+    fails.
     """
 
     def __init__(self, copies: Copies, settings: EnvSettings, seed: int) -> None:
@@ -132,7 +133,7 @@ class SeededCopies:
         }
 
     def _ask_begun(self, method: str) -> list[Any]:
-        """Each copy's answer, or None for a copy that has not been reset yet."""
+        """Calls a `Runner` method in each copy. The result is None for a copy that has not been reset yet."""
         begun = {copy: () for copy, logs in enumerate(self._history.logs) if logs}
         answers = dict(zip(begun, self.copies.call(method, begun), strict=True))
         return [answers.get(copy) for copy in range(self.num_envs)]

@@ -10,13 +10,13 @@ from coachlite.environments.runner import Outcome
 from coachlite.environments.spaces.description import PolicyInput, concatenate, stack
 from coachlite.errors import UserCodeError
 
-SKIPPED_AT_ONCE = 256  # random steps in one call: few enough that a stop signal is noticed soon
+SKIPPED_AT_ONCE = 256  # the most random steps in one call, so that a stop signal is noticed soon
 
 _NO_ROWS = np.zeros(0, np.intp)
 
 
 class TimeStep(NamedTuple):
-    """The result of a step. Where an episode ended, the observation is its true last one."""
+    """The result of a step. Where an episode ended, `observation` is its last one, from before the reset."""
 
     observation: np.ndarray
     action_mask: np.ndarray | None
@@ -24,10 +24,10 @@ class TimeStep(NamedTuple):
     reward: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
-    life_lost: np.ndarray  # the learner treats this as a termination, but the episode goes on
-    ended: np.ndarray  # the numbers of the rows whose episode is over
-    info: dict[int, dict[str, float]]  # the values to log, for the ended rows that have any
-    autoreset: np.ndarray | None = None  # True where a copy took no step, since it only reset or it failed
+    life_lost: np.ndarray  # the learner treats a lost life as a termination, but the episode continues
+    ended: np.ndarray  # the indices of the rows whose episode is over
+    info: dict[int, dict[str, float]]  # by row, the values to log for an episode that ended
+    autoreset: np.ndarray | None = None  # True for a copy that reset or failed instead of taking a step
 
     @classmethod
     def of(cls, outcomes: Sequence[Outcome]) -> "TimeStep":
@@ -59,7 +59,7 @@ class TimeStep(NamedTuple):
         return cls(*arrays)
 
     def rows(self, which: np.ndarray) -> "TimeStep":
-        """Selects the rows in `which`, which is in rising order."""
+        """Returns the rows whose indices are in `which`, which must be sorted."""
         columns: Any = self[: self._fields.index("ended")]
         arrays: Any = [None if column is None else column[which] for column in columns]
         ended = np.flatnonzero(np.isin(which, self.ended))
@@ -68,13 +68,13 @@ class TimeStep(NamedTuple):
 
     @classmethod
     def cut_at(cls, inputs: PolicyInput) -> "TimeStep":
-        """A time step in which no copy moved, and every episode is truncated at `inputs`."""
+        """Returns a time step in which no copy moves and every episode is truncated at `inputs`."""
         count = len(inputs.observation)
         none, every = _all_false(count), np.ones(count, bool)
         return cls._make((*inputs[:3], np.zeros(count), none, every, none, np.arange(count), {}, every))
 
     def with_rows(self, which: np.ndarray, others: "TimeStep") -> "TimeStep":
-        """Replaces the rows in `which` (in rising order) by `others`. The rest are marked as `autoreset`."""
+        """Replaces the rows at the sorted indices `which` by `others`, and marks the rest as `autoreset`."""
         columns: Any = self[: self._fields.index("ended")]
         arrays: Any = [None if column is None else column.copy() for column in columns]
         for column, rows in zip(arrays, others, strict=False):
@@ -91,24 +91,24 @@ class TimeStep(NamedTuple):
 @functools.cache
 def _all_false(count: int) -> np.ndarray:
     flags = np.zeros(count, bool)
-    flags.flags.writeable = False  # many time steps share it
+    flags.flags.writeable = False  # many time steps share this array
     return flags
 
 
 class EpisodesCut(Exception):
-    """No copy took a step. The given copies are being restarted, so their episodes are over."""
+    """Raised in place of a step when `copies` are being restarted, which ends their episodes."""
 
     def __init__(self, copies: Iterable[int]) -> None:
         self.copies = np.array(sorted(copies), np.intp)
 
 
 class CopiesFailed(UserCodeError):
-    """These copies have been closed, and are made anew at their next use."""
+    """Raised when `copies` failed. They have been closed, and are made again at their next use."""
 
     def __init__(self, reasons: Sequence[str], copies: Sequence[int], others: TimeStep | None = None) -> None:
         super().__init__(reasons, copies, others)
         self.reasons, self.copies = reasons, copies
-        self.others = others  # after a step, the rows of the copies that did not fail
+        self.others = others  # if a step failed, the results of the copies that did not fail
 
     def __str__(self) -> str:
         return self.reasons[0]
@@ -116,13 +116,13 @@ class CopiesFailed(UserCodeError):
 
 class Restored(NamedTuple):
     why_inexact: str | None = None
-    begun_anew: Sequence[int] = ()  # the copies whose episode could not go on
+    begun_anew: Sequence[int] = ()  # the copies whose episode could not be continued
 
 
 class Skipped(NamedTuple):
     """The result of random play, for each copy."""
 
-    steps: np.ndarray  # this and `returns` count only the episode that is still under way
+    steps: np.ndarray  # `steps` and `returns` count only the copy's current episode
     returns: np.ndarray
     is_new: np.ndarray  # True where the episode ended, or the copy failed
 
@@ -132,9 +132,9 @@ class Skipped(NamedTuple):
 
 
 class VectorEnvironment(Protocol):
-    """Copies that step together, and begin a new episode whenever one has ended.
+    """Copies that step together. A copy whose episode has ended is reset by the next `observe`.
 
-    That reset waits for `observe`, so that a callback can change the task between two episodes.
+    The reset is delayed until then so that a callback can change the task between two episodes.
     """
 
     num_envs: int
@@ -148,12 +148,18 @@ class VectorEnvironment(Protocol):
         """Whether the last `get_state` had to leave out the environment's own state."""
 
     def observe(self) -> PolicyInput:
-        """This and `step` may raise `EpisodesCut`."""
+        """Resets the ended copies, and returns the policy's input.
+
+        Like `step`, it may raise `EpisodesCut`.
+        """
 
     def step(self, actions: np.ndarray) -> TimeStep: ...
 
     def skip(self, steps: np.ndarray) -> Skipped:
-        """Plays each copy's `steps` at random. Call it after `observe`, before the episode's first `step`."""
+        """Plays `steps[i]` random steps in copy i.
+
+        Call it between `observe` and an episode's first `step`.
+        """
 
     def set_attribute(self, name: str, value: Any) -> None: ...
 

@@ -35,7 +35,7 @@ from coachlite.system.signals import STOP_SIGNALS, heeded_signals, signals_held
 from coachlite.system.watchdog import watched
 
 CLOSING_SECONDS = 5.0
-# With `env.step_timeout`, making a copy and any call other than a step or a reset get at least this long.
+# With `env.step_timeout`, any request other than a step or a reset still gets at least this many seconds.
 STARTING_SECONDS = 300.0
 
 
@@ -68,9 +68,10 @@ class Host:
         seed_globals(derive_seed(share.factory.seed, "worker", share.indices[0], *restarts))
 
     def answer(self, method: str | Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-        """Calls a method of `LocalCopies`, or a function that takes the factory. An error is the reply.
+        """Calls a method of `LocalCopies`, or a function of the factory. Returns errors instead of raising.
 
-        The copies are made at the first call, so that a failure to make them can be sent as its reply.
+        The copies are made at the first call, so that a failure to make them can be sent as that call's
+        reply.
         """
         factory, indices, phase, _ = self._share
         try:
@@ -90,10 +91,11 @@ class Host:
 
 
 def _serve(connection: Any, asking: Any, dumps: Any, share: Share) -> None:
-    # In a process group of its own, the simulator's processes get no Ctrl-C and can all be killed at once.
+    # A separate process group keeps Ctrl-C from the simulator's processes, and lets one signal kill them all.
     os.setsid()
-    # A job scheduler signals every process. Workers ignore that, since the trainer needs them to save.
-    # Unlike SIG_IGN, an empty handler is not inherited by a simulator's own processes.
+    # A job scheduler sends its stop signal to every process. Workers ignore the signal, since the trainer
+    # needs them to save the run. Unlike SIG_IGN, an empty handler is not inherited by the simulator's
+    # processes.
     for number in heeded_signals():
         signal.signal(number, lambda *_: None)
     threading.Thread(target=_report_stack, args=(asking, dumps, threading.get_ident()), daemon=True).start()
@@ -107,12 +109,15 @@ def _serve(connection: Any, asking: Any, dumps: Any, share: Share) -> None:
         contextlib.suppress(EOFError, ConnectionError),
     ):
         while True:
-            # `send` would use an older protocol, which copies each array twice more.
+            # `connection.send` uses an older pickle protocol, which makes two extra copies of each array.
             connection.send_bytes(pickle.dumps(host.answer(*connection.recv()), protocol=5))
 
 
 def _report_stack(asking: Any, dumps: Any, main_thread: int) -> None:
-    """A thread that reports the main thread's stack. If compiled code blocks it, faulthandler does so."""
+    """Sends the main thread's stack whenever the trainer asks for it.
+
+    If compiled code blocks this thread too, faulthandler writes the stack to `dumps` instead.
+    """
     os.set_blocking(dumps.fileno(), False)
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
@@ -125,7 +130,7 @@ def _report_stack(asking: Any, dumps: Any, main_thread: int) -> None:
 
 @contextlib.contextmanager
 def _ended_with_trainer() -> Iterator[None]:
-    """A shell kills the worker's process group once the trainer is gone, even if the simulator hangs."""
+    """Starts a shell that kills the worker's process group when the trainer dies, even during a hang."""
     trainer = multiprocessing.parent_process()
     assert trainer
     script = 'trap "" HUP INT TERM; read _; sleep 1; kill -s KILL 0'
@@ -176,7 +181,7 @@ class ProcessWorker:
 
     @watched
     def receive(self, deadline: float) -> Any:
-        """Raises `TimeoutError` at the deadline."""
+        """Returns the worker's reply, or a `WorkerLost` if it died. Raises `TimeoutError` at the deadline."""
         with contextlib.suppress(EOFError, ConnectionError):
             while not self.connection.poll(min(max(deadline - time.monotonic(), 0), 1)):
                 if not self.process.is_alive():  # a dead worker's pipe stays open if its simulator forked
@@ -189,7 +194,7 @@ class ProcessWorker:
 
     def whereabouts(self) -> tuple[str, str]:
         with contextlib.suppress(EOFError, OSError):
-            while self._asking.poll():  # an answer that came too late
+            while self._asking.poll():  # discard late answers to earlier requests
                 self._asking.recv()
             self._asking.send(None)
             if self._asking.poll(1):
@@ -207,14 +212,18 @@ class ProcessWorker:
         self.process.join(patience)
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self._id, signal.SIGKILL)
-        self.process.kill()  # in case it had not yet made its process group
+        self.process.kill()  # in case the worker had not yet made its process group
         self.process.join()
         self._asking.close()
         self._dumps.close()
 
 
 class _Actor:
-    """Uses pickles, since the user's classes need the bundle first, and Ray's arrays are read-only."""
+    """A `Host` inside a Ray actor.
+
+    Messages are pickled by hand, since the user's classes can be loaded only after the bundle is unpacked,
+    and since the arrays that Ray passes are read-only.
+    """
 
     def __init__(self, bundle: Bundle, payload: bytes) -> None:
         self._scratch = tempfile.TemporaryDirectory(prefix="coachlite-")
@@ -240,7 +249,7 @@ class ActorWorker:
         self.share, settings = share, share.factory.settings
         self.name = f"The Ray actor of {share.name}"
         self._ray = ray = import_ray()
-        # With fewer CPUs than actors, each asks for a fraction of one, or some would never start.
+        # If there are fewer CPUs than actors, each actor asks for a fraction of a CPU so that all can start.
         sharing = math.ceil(settings.num_workers / max(1, ray.cluster_resources().get("CPU", 0)))
         actor_class = ray.remote(num_cpus=(1000 // sharing) / 1000, scheduling_strategy="SPREAD")(_Actor)
         bundle = Bundle(settings.model_dump())
@@ -251,7 +260,7 @@ class ActorWorker:
 
     @watched
     def receive(self, deadline: float) -> Any:
-        """Raises `TimeoutError` at the deadline."""
+        """Returns the worker's reply, or a `WorkerLost` if it died. Raises `TimeoutError` at the deadline."""
         while not self._ray.wait([self._reply], timeout=min(max(deadline - time.monotonic(), 0), 1))[0]:
             if time.monotonic() >= deadline:
                 raise TimeoutError
@@ -279,7 +288,7 @@ def open_copies(
     workers: int,
     borrowed: Borrowed | None = None,
 ) -> "LocalCopies | WorkerCopies":
-    """With 0 `workers` the copies run in this process, and only then is `borrowed` one of them."""
+    """Opens the copies in `workers` workers, or in this process if that is 0. Workers ignore `borrowed`."""
     if workers:
         return WorkerCopies(factory, indices, workers, phase)
     return LocalCopies(factory, indices, phase, borrowed)
@@ -298,9 +307,9 @@ class WorkerCopies:
         self._settings = factory.settings
         self._start = ActorWorker if factory.cluster and phase is not RunPhase.TEST else ProcessWorker
         self._workers: list[ProcessWorker | ActorWorker] = []
-        self._indices = [share.tolist() for share in np.array_split(indices, num_workers)]  # of each worker
-        self._unmade = set(range(num_workers))  # the positions of workers that have copies to make
-        self._lost: dict[int, WorkerLost] = {}  # by position
+        self._indices = [share.tolist() for share in np.array_split(indices, num_workers)]  # per worker
+        self._unmade = set(range(num_workers))  # the workers that still have copies to make
+        self._lost: dict[int, WorkerLost] = {}  # by position in `_workers`
         try:
             for share in self._indices:
                 self._workers.append(self._start(Share(factory, share, phase)))
@@ -326,7 +335,7 @@ class WorkerCopies:
         return [result for reply in replies for result in reply]
 
     def _ask(self, method: str, requests: list[Any]) -> list[Any]:
-        """`requests` holds each worker's arguments for a method of `LocalCopies`. Empty means none."""
+        """Calls a `LocalCopies` method in each worker whose arguments in `requests` are not empty."""
         asked = {position: each for position, each in enumerate(requests) if each}
         if self._unmade:
             self._make(sorted(self._unmade & asked.keys()))
@@ -348,10 +357,11 @@ class WorkerCopies:
             self._workers[position].send(method, arguments)
         replies, sent_at = {}, time.monotonic()
         try:
-            for position, arguments in requests.items():  # all are read, so that none is left in a pipe
+            for position, arguments in requests.items():  # read every reply, so that none stays in a pipe
                 replies[position] = self._receive(position, sent_at, self._allowance(method, arguments))
         except KeyboardInterrupt:
-            for position in requests.keys() - replies.keys():  # a late reply would answer the next request
+            # A late reply would be mistaken for the next one.
+            for position in requests.keys() - replies.keys():
                 self._lost[position] = WorkerLost(f"{self._workers[position].name} did not answer")
             raise
         for reply in replies.values():
@@ -360,7 +370,7 @@ class WorkerCopies:
         return list(replies.values())
 
     def _allowance(self, method: str, arguments: tuple[Any, ...]) -> float:
-        """The seconds that a worker has for a request."""
+        """Returns the seconds that a worker has to answer a request."""
         timeout, copies = self._settings.step_timeout or math.inf, arguments[0]
         if method == "call" and self.limits_called_steps:
             method, copies = arguments
@@ -398,7 +408,7 @@ class WorkerCopies:
                 fatal.append(reply)
             elif method == "step" and reply is not None:
                 others.append(reply)
-        if fatal and not (reasons and method == "call"):  # a repeated call will raise it again
+        if fatal and not (reasons and method == "call"):  # the call is retried, and raises the error then
             return fatal[0]
         return CopiesFailed(reasons, copies, TimeStep.joined(others) if others else None)
 

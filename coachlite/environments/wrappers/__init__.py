@@ -1,1 +1,1 @@
-"""What stands between a simulator and the agent."""
+"""Wrappers and filters between a simulator and the agent."""

@@ -1,4 +1,4 @@
-"""An environment of any type, behind the preset's wrappers and filters."""
+"""Applying the preset's wrappers and filters to an environment of any type."""
 
 import contextlib
 import itertools
@@ -24,7 +24,10 @@ from coachlite.errors import PresetError, one_line
 
 
 def filtered(simulator: EnvironmentWrapper) -> EnvironmentWrapper:
-    """The simulator behind its wrappers and filters, if it has any. On a failure, it is closed."""
+    """Returns the simulator inside its wrappers and filters, if it has any.
+
+    Closes the simulator on failure.
+    """
     with contextlib.ExitStack() as on_failure:
         on_failure.callback(simulator.close)
         env = FilteredEnvironment(simulator) if _needs_filtering(simulator) else simulator
@@ -35,14 +38,14 @@ def filtered(simulator: EnvironmentWrapper) -> EnvironmentWrapper:
 
 def _needs_filtering(simulator: EnvironmentWrapper) -> bool:
     settings = simulator.env_settings
-    if settings.batched or simulator._applies_wrappers:  # these have applied `env.wrappers` already
+    if settings.batched or simulator._applies_wrappers:  # these types apply `env.wrappers` themselves
         return False
     is_asked_for = steps_before_the_network(settings) or settings.filters.terminal_on_life_loss
     return bool(is_asked_for or has_mission(getattr(simulator, "observation_space", None)))
 
 
 class FilteredEnvironment(GymEnvironmentWrapper):
-    """Applies `env.wrappers` and `env.filters`. An attribute that it lacks is read from the simulator."""
+    """Applies `env.wrappers` and `env.filters`. Missing attributes are read from the simulator."""
 
     _skips_frames = True
 
@@ -77,7 +80,7 @@ class FilteredEnvironment(GymEnvironmentWrapper):
         return vars(self).get("_unfiltered", self.observation)
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("simulator", "get_state", "set_state"):  # the simulator's state would omit the wrappers'
+        if name in ("simulator", "get_state", "set_state"):  # the simulator's state omits the wrappers
             raise AttributeError(name)
         return getattr(self.simulator, name)
 
@@ -116,7 +119,7 @@ class FilteredEnvironment(GymEnvironmentWrapper):
         return self.simulator._find_attribute(name)
 
     def _hides_mask(self) -> bool:
-        """Whether a wrapper, such as `FlattenObservation`, takes the mask's key out of the observation."""
+        """Returns whether a wrapper such as `FlattenObservation` removes the mask from the observation."""
         is_lost = self.simulator._mask_source() == "observation" and given_mask(self.observation) is None
         return is_lost and self.env_settings.indirect_masks
 
@@ -173,7 +176,7 @@ def _wrapped(env: Env, wrapper: WrapperSettings) -> Env:
 
 
 class _AsGymnasium(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """An `EnvironmentWrapper` as a Gymnasium environment, whose `unwrapped` is the simulator under it."""
+    """Presents an `EnvironmentWrapper` as a Gymnasium environment, so that Gymnasium wrappers can wrap it."""
 
     def __init__(self, simulator: Any) -> None:
         require_spaces(simulator)
@@ -212,7 +215,7 @@ class _AsGymnasium(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 
 class _Unwrapped(gymnasium.Env[Any, Any]):
-    """What a wrapper finds as `env.unwrapped`, where the simulator is no Gymnasium environment."""
+    """Serves as `env.unwrapped` for a simulator that is not a Gymnasium environment."""
 
     def __init__(self, simulator: Any) -> None:
         self._source = simulator.env if isinstance(simulator, GymEnvironmentWrapper) else simulator
@@ -239,5 +242,5 @@ class _MarkLostLives(gymnasium.Wrapper[Any, Any, Any, Any]):
     def step(self, action: Any) -> Any:
         *result, info = self.env.step(action)
         before, self.lives = self.lives, int(info.get("lives", self.lives))
-        # Some games run on for a moment after the last life, and then terminate by themselves.
+        # The last life is not marked, since the game then terminates by itself, sometimes a few steps later.
         return *result, info | {LIFE_LOST: 0 < self.lives < before}

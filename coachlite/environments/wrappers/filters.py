@@ -22,7 +22,7 @@ Transform = Callable[[Any], Any]
 
 
 def steps_before_the_network(settings: EnvSettings) -> list[str]:
-    """The wrappers and observation filters between the simulator and the network, in their order."""
+    """Returns a description of each wrapper and observation filter, in the order that they apply."""
     changed = settings.filters.model_dump(mode="json", include={"crop", "grey", "resize", "frame_stack"})
     idle = FilterSettings()
     return [
@@ -39,10 +39,10 @@ def with_filters(env: Env, settings: FilterSettings, *, check_spaces: bool = Fal
             "filters.crop, grey and resize need an image: a Box of uint8 up to 255, shaped (height, width) "
             f"or (height, width, 1 to 4 channels). The observation is {env.observation_space!r:.200}."
         )
-    observations = Observations.of(env.observation_space)  # refuses the spaces that no agent takes
+    observations = Observations.of(env.observation_space)  # raises for an unsupported space
     if settings.frame_stack > 1:
         refuse_stacking(observations)
-    if check_spaces:  # before the filters, whose casts could hide a fault
+    if check_spaces:  # check before the filters, since their casts could hide a fault
         env = TransformObservation(env, ObservationCheck(observations), env.observation_space)
     env = TransformObservation(env, *_transform(env.observation_space, settings, check_spaces))
     return FrameStackObservation(env, settings.frame_stack) if settings.frame_stack > 1 else env
@@ -58,7 +58,7 @@ def _holds_image(space: Any) -> bool:
 def _transform(
     space: Any, settings: FilterSettings, check_flags: bool
 ) -> tuple[Transform, spaces.Space[Any]]:
-    """The function that filters values of this space, and the space of its results."""
+    """Returns the function that filters values of this space, and the space of its results."""
     if isinstance(space, spaces.Dict):
         named = {key: _transform(inner, settings, check_flags) for key, inner in space.items()}
         return (
@@ -81,7 +81,7 @@ def _transform(
 
 
 def _copy_in(space: Any, value: Any, check_flags: bool = False) -> np.ndarray:
-    """A copy, since a simulator may reuse its array, with the shape and dtype of its space."""
+    """Returns a copy of the value with the space's shape and dtype. A simulator may reuse its own array."""
     value = np.asarray(value)
     if value.squeeze().shape != tuple(length for length in space.shape if length != 1):
         raise UserCodeError(f"the observation has shape {value.shape}, but its space says {space.shape}")
@@ -95,7 +95,10 @@ def _copy_in(space: Any, value: Any, check_flags: bool = False) -> np.ndarray:
 
 
 def _image_transform(shape: tuple[int, ...], settings: FilterSettings) -> Transform:
-    """Gymnasium's image wrappers take no Dict, and are slow. Grey is BT.601, as in Atari's emulator."""
+    """Returns a function that crops an image, turns it grey (BT.601, as in Atari) and resizes it.
+
+    Gymnasium's image wrappers are not used, since they are slow and do not accept a Dict.
+    """
     crop, (height, width, *channels) = settings.crop or CropSettings(), shape
     if crop.top + crop.bottom >= height or crop.left + crop.right >= width:
         raise PresetError(f"filters.crop leaves nothing of an image {height} high and {width} wide")
@@ -116,10 +119,10 @@ def _image_transform(shape: tuple[int, ...], settings: FilterSettings) -> Transf
 
 
 class DetachedFilters:
-    """The filters without their environment, for observations that a program hands in one by one."""
+    """Applies the filters to observations that a program passes in one at a time, with no environment."""
 
     def __init__(self, unfiltered: list[dict[str, Any]], settings: FilterSettings) -> None:
-        self._source = _HandedIn(_space_of(unfiltered))
+        self._source = _ObservationSource(_space_of(unfiltered))
         self._env = with_filters(self._source, settings)
 
     def __call__(self, observation: Any, *, episode_start: bool) -> Any:
@@ -128,7 +131,7 @@ class DetachedFilters:
 
     @property
     def frames(self) -> tuple[Any, ...]:
-        """The stacked frames, which a caller swaps in order to filter several episodes in turn."""
+        """The stacked frames. A caller can save and restore them to filter several episodes in turn."""
         return tuple(self._env.obs_queue) if isinstance(self._env, FrameStackObservation) else ()
 
     @frames.setter
@@ -137,7 +140,7 @@ class DetachedFilters:
             self._env.obs_queue.extend(frames)
 
 
-class _HandedIn(gymnasium.Env[Any, Any]):
+class _ObservationSource(gymnasium.Env[Any, Any]):
     observation: Any
 
     def __init__(self, space: spaces.Space[Any]) -> None:
@@ -151,7 +154,10 @@ class _HandedIn(gymnasium.Env[Any, Any]):
 
 
 def _space_of(parts: list[dict[str, Any]], depth: int = 0) -> spaces.Space[Any]:
-    """As much of the space as the filters need. A Tuple becomes a Dict of its positions."""
+    """Rebuilds the observation space from its parts, in enough detail for the filters.
+
+    Tuples become Dicts.
+    """
     if len(parts[0]["path"]) > depth:
         groups = itertools.groupby(parts, lambda part: part["path"][depth])
         return spaces.Dict([(key, _space_of(list(group), depth + 1)) for key, group in groups])
