@@ -12,8 +12,8 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
 from coachlite.config import imports
+from coachlite.config.env import EnvSettings
 from coachlite.config.objects import PythonObject, as_arguments
-from coachlite.config.sections import EnvSettings
 from coachlite.environments.given import given_instance
 from coachlite.environments.layers import outermost
 from coachlite.environments.levels import find_level, is_vector_class

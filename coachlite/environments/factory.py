@@ -10,9 +10,10 @@ from typing import Any, Self
 from gymnasium.vector import VectorEnv
 
 from coachlite.config.document import dotted
+from coachlite.config.env import EnvSettings
 from coachlite.config.objects import PythonObject, as_arguments
 from coachlite.config.registry import Class, Registry
-from coachlite.config.sections import EnvSettings, TuningParameters, VisualizationSettings
+from coachlite.config.sections import TuningParameters, VisualizationSettings
 from coachlite.environments.given import is_environment, missing_objects
 from coachlite.environments.gym import GymEnvironmentWrapper
 from coachlite.environments.levels import find_level

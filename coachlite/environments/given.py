@@ -8,8 +8,8 @@ from typing import Any
 import gymnasium
 
 from coachlite.config.document import KeyPath, Problem, dotted
+from coachlite.config.env import EnvSettings
 from coachlite.config.objects import PythonObject, missing_in
-from coachlite.config.sections import EnvSettings
 from coachlite.config.withholding import is_withheld
 from coachlite.errors import PresetError
 

@@ -8,7 +8,8 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.wrappers import TimeLimit
 
-from coachlite.config.sections import EnvSettings, TuningParameters
+from coachlite.config.env import EnvSettings
+from coachlite.config.sections import TuningParameters
 from coachlite.config.settings import Level
 from coachlite.environments.batched import FirstCopy
 from coachlite.environments.given import given_instance

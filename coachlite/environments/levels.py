@@ -18,8 +18,9 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
 from coachlite.config import imports
+from coachlite.config.env import EnvSettings
 from coachlite.config.objects import PythonObject
-from coachlite.config.sections import LONGEST_EPISODE, EnvSettings
+from coachlite.config.sections import LONGEST_EPISODE
 from coachlite.environments.given import maker_of
 from coachlite.environments.spaces.observations import refuse_old_gym
 from coachlite.errors import PresetError, import_extra, install_advice, suggest

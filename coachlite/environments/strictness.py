@@ -14,7 +14,7 @@ from gymnasium.vector import AsyncVectorEnv
 from coachlite.errors import PresetError
 
 if TYPE_CHECKING:  # `load_policy` imports this module, and must not import pydantic
-    from coachlite.config.sections import EnvSettings
+    from coachlite.config.env import EnvSettings
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,8 @@ from typing import Any, ClassVar
 import gymnasium
 import numpy as np
 
-from coachlite.config.sections import EnvSettings, TuningParameters
+from coachlite.config.env import EnvSettings
+from coachlite.config.sections import TuningParameters
 from coachlite.environments.kpis import FRAMES, kpi_values
 from coachlite.environments.layers import outermost
 from coachlite.environments.levels import Simulator

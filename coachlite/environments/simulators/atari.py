@@ -8,8 +8,7 @@ import gymnasium
 import numpy as np
 from pydantic import Field, model_validator
 
-from coachlite.config.env import FilterSettings, with_defaults
-from coachlite.config.sections import EnvSettings
+from coachlite.config.env import EnvSettings, FilterSettings, with_defaults
 from coachlite.config.settings import Count, Fraction, PositiveCount
 from coachlite.environments.gym import GymEnvironmentWrapper
 from coachlite.environments.levels import ATARI, make_registered

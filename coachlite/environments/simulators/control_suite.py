@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from coachlite.config.sections import EnvSettings
+from coachlite.config.env import EnvSettings
 from coachlite.environments.gym import GymEnvironmentWrapper
 from coachlite.environments.levels import CONTROL_SUITE, make_registered
 

@@ -12,8 +12,7 @@ import gymnasium
 import numpy as np
 from pydantic import Field, model_validator
 
-from coachlite.config.env import FilterSettings, with_defaults
-from coachlite.config.sections import EnvSettings
+from coachlite.config.env import EnvSettings, FilterSettings, with_defaults
 from coachlite.config.settings import PositiveCount
 from coachlite.environments.gym import GymEnvironmentWrapper
 from coachlite.environments.levels import DOOM, make_registered

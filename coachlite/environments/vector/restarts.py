@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from coachlite.config.sections import EnvSettings
+from coachlite.config.env import EnvSettings
 from coachlite.environments.vector.copies import Calls, Copies
 from coachlite.environments.vector.seeded import SeededCopies
 from coachlite.environments.vector.time_step import CopiesFailed, Restored, Skipped, TimeStep

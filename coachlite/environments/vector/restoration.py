@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from coachlite.config.sections import EnvSettings
+from coachlite.config.env import EnvSettings
 from coachlite.environments.runner import Outcome
 from coachlite.environments.vector.copies import Copies
 from coachlite.environments.vector.time_step import SKIPPED_AT_ONCE, Restored, TimeStep

@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from coachlite.config.sections import EnvSettings
+from coachlite.config.env import EnvSettings
 from coachlite.environments.spaces.description import PolicyInput
 from coachlite.environments.vector.copies import Calls, Copies
 from coachlite.environments.vector.restoration import UNDER_WAY, History, Restoration, why_state_is_unsaved

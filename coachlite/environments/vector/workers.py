@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from coachlite.config.bundle import Bundle
-from coachlite.config.sections import EnvSettings
+from coachlite.config.env import EnvSettings
 from coachlite.environments.factory import EnvFactory
 from coachlite.environments.vector.copies import Borrowed, Calls, LocalCopies
 from coachlite.environments.vector.time_step import CopiesFailed, TimeStep

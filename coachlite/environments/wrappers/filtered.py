@@ -10,9 +10,8 @@ import numpy as np
 from gymnasium.wrappers import FrameStackObservation, TransformObservation
 
 from coachlite.config import imports
-from coachlite.config.env import WrapperSettings
+from coachlite.config.env import EnvSettings, WrapperSettings
 from coachlite.config.objects import as_arguments
-from coachlite.config.sections import EnvSettings
 from coachlite.environments.gym import GymEnvironmentWrapper
 from coachlite.environments.layers import layers_of, offers_state
 from coachlite.environments.spaces.masks import METHOD, given_mask

@@ -10,8 +10,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.wrappers import FrameStackObservation, TransformObservation
 
-from coachlite.config.env import CropSettings, FilterSettings
-from coachlite.config.sections import EnvSettings
+from coachlite.config.env import CropSettings, EnvSettings, FilterSettings
 from coachlite.environments.spaces.checks import ObservationCheck
 from coachlite.environments.spaces.observations import Observations
 from coachlite.environments.spaces.sets import refuse_stacking
