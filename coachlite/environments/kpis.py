@@ -32,13 +32,16 @@ _COMBINE: dict[str, tuple[Callable[[list[float]], float], Callable[[Any, Any], n
 
 
 def kpi_values(info: Mapping[str, Any], rules: Rules) -> dict[str, float]:
-    values = {name: _number(name, info[name]) for name in rules if info.get(name) is not None}
-    return {name: value for name, value in values.items() if not math.isnan(value)}
+    return {
+        name: number
+        for name in rules
+        if info.get(name) is not None and not math.isnan(number := _number(name, info[name]))
+    }
 
 
 def _number(name: str, value: Any) -> float:
     try:
-        number = float(value if isinstance(value, float | int) else np.asarray(value).item())
+        number = float(value if isinstance(value, (float, int)) else np.asarray(value).item())
     except (TypeError, ValueError):
         raise _refusal(name, value, "one finite number") from None
     if math.isinf(number):
@@ -79,8 +82,11 @@ class Kpis:
         own, frames = kpi_values(info, self._rules), info.get(FRAMES)
         for row, (name, rule) in enumerate(self._rules.items()):
             # Use the per-frame values, unless a wrapper has since changed the value in the step's `info`.
-            sources = frames if frames and frames[-1].get(name) == own.get(name) else [own]
-            values, place = [source[name] for source in sources if name in source], (row, episode)
+            if frames and frames[-1].get(name) == own.get(name):
+                values = [frame[name] for frame in frames if name in frame]
+            else:
+                values = [own[name]] if name in own else []
+            place = row, episode
             if not values or math.isnan(earlier := self._totals.item(place)):
                 self.latest[place] = math.nan
                 continue
