@@ -11,8 +11,8 @@ import pytest
 from fake_jobs import save
 from running import rows, same_weights, tiny, train
 
-from coachlite.agents.policy.ppo import PPOAgent
 from coachlite.evaluation import verdict
+from coachlite.policy.network import NetworkPolicy
 
 pytestmark = pytest.mark.slow
 
@@ -157,7 +157,9 @@ def test_a_policy_that_is_a_constant_is_no_better_than_that_constant(monkeypatch
         return observation, -float(np.abs(action - orders).sum()), *rest
 
     monkeypatch.setattr(Shop, "step", step_with_six_orders)
-    once_finished(monkeypatch, lambda _: monkeypatch.setattr(PPOAgent, "act", lambda *_: (orders, {})))
+    once_finished(
+        monkeypatch, lambda _: monkeypatch.setattr(NetworkPolicy, "choose", lambda *_: (orders, {}))
+    )
     found = train(shop()).verdict
     assert (found.outcome, found.difference) == ("undecided", 0)
 
