@@ -244,11 +244,6 @@ def is_registered(level: str) -> bool:
     return False
 
 
-def names_game(level: str) -> bool:
-    """Returns whether the level is a PettingZoo id, class or instance, without making the environment."""
-    return is_registered(level) or is_game_class(level)
-
-
 def is_game_class(level: Any) -> bool:
     """Returns whether the level is a PettingZoo class or instance. Imports only the level's module."""
     if isinstance(level, PythonObject):

@@ -174,6 +174,13 @@ def test_measuring_an_episode_finds_a_copy_that_is_never_reset(length):
         measure(DISABLED)
 
 
+def test_loading_refuses_a_long_episode_that_is_never_reset():
+    kwargs = {"does": DISABLED, "declares": NEXT, "lengths": (250, 250)}
+    env = {"level": Tanks, "num_envs": 8, "shared_state": "none", "kwargs": kwargs}
+    with pytest.raises(coachlite.PresetError, match="does not reset a copy"):
+        coachlite.load_preset({"env": env, "agent": {"type": "PPO"}, "schedule": {"total_steps": 1_000_000}})
+
+
 class SavedTanks(Tanks):
     def get_state(self):
         return {name: getattr(self, name).copy() for name in ("clock", "level", "length", "over")}
