@@ -19,6 +19,7 @@ from coachlite.policy.exploration.policies import Greedy, Sampling
 from coachlite.policy.network import NetworkPolicy, population
 from coachlite.runs.checkpoints import Checkpoints
 from coachlite.runs.folder import RunFolder
+from coachlite.training.actor import Actor
 
 KINDS = {"discrete": "CartPole-v1", "continuous": "Pendulum-v1"}
 CASES = [
@@ -150,6 +151,33 @@ def test_a_policy_stays_the_same_while_its_agent_learns(name, level, settings):
     agent.improve()
     np.testing.assert_array_equal(outputs_of(policy), before)
     assert not np.array_equal(outputs_of(agent.current_policy()), before)
+
+
+@pytest.mark.parametrize(
+    ("name", "level", "settings"),
+    [
+        ("DQN", "CartPole-v1", {"network__noisy": True}),  # the statistics move during heat-up too
+        ("NEC", "CartPole-v1", {"agent__n_step": 2}),
+        ("DFP", "goal_tasks:Shop", {}),
+        ("CrossQ", "Pendulum-v1", {}),
+        ("PPO", "CartPole-v1", {}),
+    ],
+)
+def test_every_training_step_acts_on_the_latest_weights_and_statistics(name, level, settings, monkeypatch):
+    preset = tiny(name, level, schedule__total_steps=64, env__normalize_observation=True, **settings)
+    agent, choose, seen = make_agent(preset, run_dir="run"), Actor.choose, set()
+
+    def checked(actor, inputs):
+        for network in agent.weights.networks().values():
+            network.drop_snapshot()
+        (policy,), latest = actor._policies.values(), outputs_of(agent.current_policy(agent.phase))
+        np.testing.assert_array_equal(outputs_of(policy), latest)
+        seen.add(latest.tobytes())
+        return choose(actor, inputs)
+
+    monkeypatch.setattr(Actor, "choose", checked)
+    agent.improve()
+    assert len(seen) > 1
 
 
 @pytest.mark.parametrize(
