@@ -60,7 +60,8 @@ class RND:
         if not len(observations := next_observation[is_step]):
             return bonus
         self.moments.update(observations)
-        if self.moments.count >= BATCH_SIZE:  # statistics of fewer observations would inflate the bonuses
+        # No bonus is given until the statistics cover a batch, because noisy statistics would inflate it.
+        if self.moments.count >= BATCH_SIZE:
             error = np.zeros_like(bonus)
             error[is_step] = self.error(observations)
             # As in the paper, the bonuses' discounted return is not reset between episodes.

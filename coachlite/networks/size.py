@@ -12,7 +12,7 @@ from coachlite.environments.spaces.observations import FLAT_TORSOS
 CONVOLUTION_WORK = 300
 # With fewer multiplications per minibatch, launching kernels is likely to cost more than a GPU saves.
 _WORK_FOR_A_GPU = 100_000_000
-_USUAL_ITEMS = 16  # the assumed size of a set; `max_items` would overestimate, as padding is cut off
+_USUAL_ITEMS = 16  # the assumed number of items in a set, whose empty slots cost nothing
 
 
 def dense_work(

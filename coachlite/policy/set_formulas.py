@@ -138,7 +138,7 @@ class SetMoments(RunningMoments):
         width, first, slot = values.shape[-1], self.observations.ordinary_size, self.observations.slot_size
         if width is not None and width <= len(self.centre):
             return standardized(xp, values, self.centre[:width], self.scale[:width])
-        slots = (xp.shape(values)[1] - first) // slot
+        slots = (xp.shape(values)[-1] - first) // slot
         centre, scale = (
             xp.concat([each[:first], xp.tile(each[first : first + slot], [slots])], axis=0)
             for each in (self.centre, self.scale)

@@ -10,6 +10,7 @@ from running import make_agent, tiny, train
 from units import InUnits
 
 import coachlite
+from coachlite.agents.registry import AGENTS
 from coachlite.objectives.policy_gradient import bound_loss
 
 
@@ -133,9 +134,12 @@ def test_a_preset_in_raw_units_that_asks_for_scaling_gets_defaults_that_suit_it(
 
 
 def test_an_agent_of_ones_own_gets_only_those_in_the_rewards_units(monkeypatch):
-    monkeypatch.setattr(coachlite.SACAgent, "__module__", "my_agent")
-    assert normalizes(tiny("SAC", "Pendulum-v1")) == (False, False)
-    agent = coachlite.load_preset(tiny("SAC", "Pendulum-v1", env__normalize_reward=True)).agent
+    class OwnSAC(coachlite.SACAgent):
+        pass
+
+    monkeypatch.setitem(AGENTS._added, "OwnSAC", OwnSAC)
+    assert normalizes(tiny("OwnSAC", "Pendulum-v1")) == (False, False)
+    agent = coachlite.load_preset(tiny("OwnSAC", "Pendulum-v1", env__normalize_reward=True)).agent
     assert (agent.initial_temperature, agent.learning_rate) == (0.01, 3e-4)
 
 

@@ -139,7 +139,7 @@ class SACSpec(PolicySpec):
             "agent": {
                 "learning_rate": {"from": 1e-3, "to": 0},
                 "batch_size": 128,
-                "train_every": 8,  # still one update for each step, but in fewer calls
+                "train_every": 8,  # with `updates_per_train`, one update per step, run 8 at a time
                 "updates_per_train": 8,
                 "initial_temperature": SCALED_TEMPERATURE,
             },

@@ -41,7 +41,7 @@ class BootstrappedDQNAgent(BootstrappedDQNSpec, DQNAgent):
         """Builds a fixed random network with the Q-network's outputs. It has no torso, except for sets."""
 
         def output(units: int) -> keras.Layer:
-            # An orthogonal matrix times this gain has entries whose deviation is `prior_scale`.
+            # With this gain, the orthogonal kernel's entries have a standard deviation of `prior_scale`.
             gain = self.settings.prior_scale * math.sqrt(max(_PRIOR_WIDTH, units))
             return Dense(units, gain=gain, name="output")
 

@@ -260,7 +260,7 @@ class NECSpec(ValueSpec):
     Settings = NECSettings
     NetworkSettings = network.NetworkSettings
     learns_from_real_returns = True
-    selects_items = False  # each action has a dictionary of its own
+    selects_items = False  # NEC needs a fixed list of actions, since each action has a dictionary
 
     @classmethod
     def defaults(cls, spaces: Spaces) -> Sections:

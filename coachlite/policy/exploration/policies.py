@@ -44,7 +44,7 @@ class Exploration(ABC):
         self.rates: dict[str, Any] = dict(settings or {})
 
     def __init_subclass__(cls, treats_rows_alike: bool = False) -> None:
-        cls.treats_rows_alike = treats_rows_alike  # not inherited, since a subclass may add state
+        cls.treats_rows_alike = treats_rows_alike  # never inherited, since a subclass may add state
 
     @abstractmethod
     def choose(self, output: Any, inputs: PolicyInput) -> np.ndarray: ...
