@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from coachlite.config.objects import PythonObject
 from coachlite.config.sections import Preset, TuningParameters
 from coachlite.environments.factory import EnvFactory
@@ -16,9 +18,13 @@ from coachlite.environments.probe import read_spaces
 from coachlite.environments.rules import Rule
 from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.tasks import HELD_OUT, SUITE
+from coachlite.environments.vector.copies import Borrowed, LocalCopies
+from coachlite.environments.vector.first_episodes import SingleEpisodes
+from coachlite.environments.vector.restarts import Restarts
 from coachlite.environments.wrapper import RunPhase
 from coachlite.errors import PresetError, suggest
-from coachlite.evaluation.loop import play_in_one_copy
+from coachlite.evaluation.lineup import Player
+from coachlite.evaluation.loop import EpisodeLoop, Scenario
 from coachlite.experiments.jobs import Slots
 from coachlite.experiments.seeds import SeedRun, score_text, score_texts, train_to_score
 from coachlite.experiments.study import require_return
@@ -27,16 +33,18 @@ from coachlite.loading.load import load_preset
 from coachlite.loading.policies import load_policy
 from coachlite.loading.registries import class_named, is_auto_name
 from coachlite.policy.baselines import ConstantPolicy, RandomPolicy, RulePolicy, WithOwnFilters, best_constant
+from coachlite.policy.exploration.policies import Greedy
 from coachlite.policy.policy import Policy
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.results import Episode
 
-SCORED_STEPS = 20_000  # that a policy plays for its score on a task, rounded up to whole episodes
-_MARKUP = re.compile(r"[\\|<>\[\]*`$~&]|\b_|_\b")  # in Markdown, where an underscore inside a word is plain
+SCORED_STEPS = 20_000  # a policy is scored over this many steps, rounded up to whole episodes
+_COPIES = 20  # a constant action plays this many episodes at once, which is faster than one at a time
+_MARKUP = re.compile(r"[\\|<>\[\]*`$~&]|\b_|_\b")  # the characters that need escaping in Markdown
 
 
 def _row(cells: dict[str, str], with_header: bool) -> str:
-    """A row of a Markdown table, from its cells by column name."""
+    """Formats a row of a Markdown table. `cells` maps each column's name to its text."""
     header = f"| {' | '.join(cells)} |\n|{'---|' * len(cells)}\n"
     return header * with_header + f"| {' | '.join(cells.values())} |"
 
@@ -48,7 +56,7 @@ def _median(scores: list[float | None]) -> float | None:
 
 @dataclass(frozen=True)
 class _Cost:
-    """The seeds that were trained, and the median steps and seconds of those that finished."""
+    """The cost of training. `steps` and `seconds` are medians over the seeds that finished."""
 
     seeds: list[int]
     steps: int
@@ -69,7 +77,7 @@ class _Cost:
 @dataclass(frozen=True)
 class PresetResult(_Cost):
     preset: str
-    returns: list[float | None]  # each seed's final evaluation, or None if it failed or was cut off
+    returns: list[float | None]  # each seed's final return, or None if the seed failed or was cut off
     median_return: float | None
     min_return: float | None
     passed: bool
@@ -145,7 +153,7 @@ def suite_medians(results: list[TaskResult]) -> str:
 
 
 class _Unpadded(Policy):
-    """Hides a set's empty slots from a baseline, so that a task's scale does not depend on their number."""
+    """Removes a set's padding from a baseline's inputs, so that padding cannot change the return."""
 
     def __init__(self, baseline: Policy) -> None:
         super().__init__(baseline.spaces)
@@ -156,34 +164,44 @@ class _Unpadded(Policy):
 
 
 class _Task:
-    """An instance of a task, wrapped as a preset with no other setting would wrap it."""
+    """Plays episodes in copies of a task, which are wrapped with a preset's default settings."""
 
-    def __init__(self, env: Any) -> None:
-        settings = GymSettings(level=PythonObject(env), action_selects=getattr(env, "action_selects", None))
+    def __init__(self, level: Any, action_selects: str | None, count: int = 1) -> None:
+        """`level` is an environment, or a function that makes each of the `count` copies."""
+        settings = GymSettings(level=PythonObject(level), action_selects=action_selects, check_spaces=False)
         factory = EnvFactory.of(TuningParameters(Preset(seed=0, env=settings)).replace(evaluate=True))
-        self._copy = factory.create(0, RunPhase.TEST)
-        self.factory = factory.replace(spaces=read_spaces(self._copy, 0))
+        first = factory.create(0, RunPhase.TEST)
+        self.spaces, self._count = read_spaces(first, 0), count
+        copies = LocalCopies(
+            factory.replace(spaces=self.spaces), range(count), RunPhase.TEST, Borrowed(first)
+        )
+        self._loop = EpisodeLoop(SingleEpisodes(copies, count, Restarts(0)), self.spaces)
 
     def play(self, policy: Any, seeds: Iterable[int]) -> Iterator[Episode]:
-        """`policy` is a `Policy` or a rule."""
+        """Yields an episode for each seed. `policy` is a `Policy`, or a function of the observation."""
         if not isinstance(policy, Policy):
-            policy = RulePolicy(Rule("The rule", policy, self.factory.spaces))
-        return play_in_one_copy(self.factory, self._copy, policy, seeds)
+            policy = RulePolicy(Rule("The rule", policy, self.spaces))
+        player = Player(policy, Greedy(None, self.spaces.actions, np.random.default_rng(0)))
+        scenarios = (Scenario(seed=seed) for seed in seeds)
+        while batch := list(itertools.islice(scenarios, self._count)):
+            yield from self._loop.play([player], batch)
 
     def mean_return(self, policy: Any, seeds: Iterable[int]) -> float:
         return statistics.fmean(episode.episode_return for episode in self.play(policy, seeds))
 
 
 class Scale:
-    """Scores on a task: 0 for the better of random play and the best constant, 1 for the reference policy.
+    """Converts a task's returns to scores, on which the task's reference policy gets 1.
 
-    Every policy plays the same episodes. The constant action is chosen on separate episodes.
+    The better of random play and the best constant action gets 0. Every policy plays the same episodes, and
+    the constant action is chosen on separate episodes.
     """
 
     def __init__(self, task: Callable[[], Any], steps: int = SCORED_STEPS) -> None:
         self.env = task()
-        self._task = _Task(self.env)
-        spaces, returns, played = self._task.factory.spaces, list[float](), 0
+        selects = getattr(self.env, "action_selects", None)
+        self._task = _Task(self.env, selects)
+        spaces, returns, played = self._task.spaces, list[float](), 0
         for episode in self._task.play(lambda _: self.env.reference_action(), itertools.count()):
             returns.append(episode.episode_return)
             if (played := played + episode.episode_length) >= steps:
@@ -192,19 +210,24 @@ class Scale:
         self.seeds, others = range(count), range(count, count + max(count // 10, 2))
         self.reference_return = statistics.fmean(returns)
 
-        def scores(actions: list[Any]) -> list[float]:
-            return [
-                self._task.mean_return(_Unpadded(ConstantPolicy(spaces, each)), others) for each in actions
-            ]
+        # A batch pads its smaller sets, which would change the item that a constant index selects.
+        batched = self._task if selects else _Task(task, None, _COPIES)
 
-        self.constant = best_constant(Actions.of(self.env.action_space), scores)
-        baselines = RandomPolicy(spaces), ConstantPolicy(spaces, self.constant)
-        self.baseline_return = max(self._task.mean_return(_Unpadded(each), self.seeds) for each in baselines)
+        def constant_return(action: np.ndarray, seeds: range) -> float:
+            return batched.mean_return(_Unpadded(ConstantPolicy(spaces, action)), seeds)
+
+        self.constant = best_constant(
+            Actions.of(self.env.action_space),
+            lambda actions: [constant_return(each, others) for each in actions],
+        )
+        random_return = self._task.mean_return(_Unpadded(RandomPolicy(spaces)), self.seeds)
+        self.baseline_return = max(random_return, constant_return(self.constant, self.seeds))
 
     def score(self, policy: Any, env: Any = None) -> float:
-        """Of a run's policy or a rule. `env` is the same task in other spaces, if the policy needs those."""
-        own = WithOwnFilters(policy) if isinstance(policy, Policy) else policy
-        return self.of_return((_Task(env) if env else self._task).mean_return(own, self.seeds))
+        """Scores a run's policy or a rule. Pass `env` to play a version of the task with other spaces."""
+        task = _Task(env, getattr(env, "action_selects", None)) if env else self._task
+        player = WithOwnFilters(policy) if isinstance(policy, Policy) else policy
+        return self.of_return(task.mean_return(player, self.seeds))
 
     def of_return(self, mean: float) -> float:
         return (mean - self.baseline_return) / (self.reference_return - self.baseline_return)
@@ -213,10 +236,10 @@ class Scale:
 def run_suite(
     agent: str, names: Sequence[str], slots: Slots, overrides: Mapping[str, Any], seeds: Sequence[int]
 ) -> Iterator[TaskResult]:
-    """Trains the agent with its defaults on the named tasks, or on all whose actions it can take."""
+    """Trains the agent with its defaults on the named tasks, or else on every task that it supports."""
     if fixed := [key for key in ("seed", "env.level", "agent.type") if key in overrides]:
         raise PresetError(f"--set: the suite sets {fixed[0]} itself, from --seeds, --suite and the tasks.")
-    # `Auto` can take any kind of action, and so can its on-policy agent.
+    # `Auto` has no class, so `ON_POLICY` is checked instead. Both support every kind of action.
     agent_class = class_named("agent", ON_POLICY if is_auto_name(agent) else agent)
     if agent_class.learns_offline:
         raise PresetError(f"--suite: {agent} learns from a dataset, and the suite's tasks have none.")

@@ -1,4 +1,4 @@
-"""Recording a policy's episodes, with optional noise, as a Minari dataset."""
+"""Records a policy's episodes, with optional noise, as a Minari dataset."""
 
 import logging
 import math
@@ -41,10 +41,11 @@ _HDF5_OVERHEAD_BYTES, _BLOCK_BYTES = 8192, 2**20
 
 
 class Behaviour(Exploration):
-    """For one environment: with chance `epsilon` a random action, and otherwise the policy's plus `noise`.
+    """Takes a random action with probability `epsilon`, and otherwise the policy's action plus `noise`.
 
-    `probability` is that of the latest action. For continuous actions it is a density over the
-    environment's own units, or NaN where there is none. Hybrid actions are given none.
+    It acts in one environment. The attribute `probability` holds the latest action's probability or, for a
+    continuous action, its density in the environment's units. NaN means that the action has no density, or
+    that the action has both discrete and continuous parts.
     """
 
     def __init__(
@@ -78,13 +79,13 @@ class Behaviour(Exploration):
         return output.likelihood(action)[0] if isinstance(output, Scores) else math.nan
 
     def _noise_range(self, intended: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The noise's centre, and the quantiles at which it meets the bounds."""
+        """Returns the noisy action's mean, and its Gaussian CDF at the lower and upper action bounds."""
         bound = 1.0 if self.actions.is_bounded else np.inf
         centre = np.clip(intended.astype(float), -bound, bound)
         return centre, ndtr((-bound - centre) / self.noise), ndtr((bound - centre) / self.noise)
 
     def _with_noise(self, intended: np.ndarray) -> np.ndarray:
-        """Truncated at the bounds. Clipping would pile actions up there, where they have no density."""
+        """Adds truncated Gaussian noise. With clipping instead, actions on a bound would have no density."""
         centre, low, high = self._noise_range(intended)
         return (centre + self.noise * ndtri(self.rng.uniform(low, high))).astype(np.float32)
 
@@ -103,19 +104,22 @@ class Behaviour(Exploration):
 
 
 def _unit_volume(actions: Any) -> float:
-    """What a unit cube of an agent's actions covers in the environment's; NaN if those have no density."""
+    """Returns the volume of a unit cube of encoded actions, in the environment's units.
+
+    The result is NaN if the actions have no density, because they are rounded or clipped.
+    """
     if isinstance(actions, DiscreteActions):
         return 1.0
-    if actions.is_whole:  # rounded
+    if actions.is_whole:
         return math.nan
     low, high = actions.low.astype(float), actions.high.astype(float)
     if actions.is_bounded:
         return float(np.prod((high - low) / 2)) or math.nan
-    return 1.0 if (np.abs([low, high]) >= UNBOUNDED).all() else math.nan  # some are clipped
+    return 1.0 if (np.abs([low, high]) >= UNBOUNDED).all() else math.nan
 
 
-class _Moment(NamedTuple):
-    """A reset or a step. The last three are Minari's `infos`."""
+class _Step(NamedTuple):
+    """The data of one reset or step. The last three fields are stored as Minari's `infos`."""
 
     observation: Any
     action: Any
@@ -128,7 +132,10 @@ class _Moment(NamedTuple):
 
 
 class DatasetWriter:
-    """Observes one copy. It makes its folder on entry, and removes it on exit if no episode was written."""
+    """Writes one environment's episodes as a Minari dataset.
+
+    The `with` block creates the dataset's folder, and removes the folder again if no episode was written.
+    """
 
     def __init__(self, path: Path) -> None:
         self._minari = import_extra("minari", extra="offline", purpose="Recording a dataset")
@@ -139,7 +146,7 @@ class DatasetWriter:
         self.episodes = self.steps = 0
         self.has_probabilities = False
         self._storage: Any = None
-        self._moments: list[_Moment] = []
+        self._steps: list[_Step] = []
 
     def __enter__(self) -> Self:
         try:
@@ -163,11 +170,11 @@ class DatasetWriter:
     def see(self, runner: Runner, action: Any, outcome: Outcome) -> None:
         env = runner.env
         if action is None:
-            self._moments, self._padding = [], MinariPadding(env, runner.spaces)
+            self._steps, self._padding = [], MinariPadding(env, runner.spaces)
             self._spaces = self._padding.space, env.action_space
         mask = self._padding.mask(outcome.action_mask)
-        self._moments.append(
-            _Moment(
+        self._steps.append(
+            _Step(
                 self._padding.observation(env.observation),
                 action,
                 outcome.reward,
@@ -180,11 +187,11 @@ class DatasetWriter:
         )
 
     def end_episode(self) -> None:
-        """Writes the steps since the last reset. A signal waits, as half an episode spoils the file."""
+        """Writes the steps since the last reset. Ctrl-C is delayed, as a partial write corrupts the file."""
         request = StopRequest()
         try:
             with request.listening():
-                self._write(dict(zip(_Moment._fields, zip(*self._moments, strict=True), strict=True)))
+                self._write(dict(zip(_Step._fields, zip(*self._steps, strict=True), strict=True)))
         except OSError as error:
             raise RunError(f"Cannot write to {self.path}: {error.strerror or error}.") from error
         if request.signal_number:
@@ -193,7 +200,7 @@ class DatasetWriter:
     def _write(self, columns: dict[str, Any]) -> None:
         observation_space, action_space = self._spaces
         terminations, truncations = np.array(columns["terminated"][1:]), np.array(columns["truncated"][1:])
-        truncations[-1] |= not terminations[-1]  # it was cut off
+        truncations[-1] |= not terminations[-1]  # an episode that did not terminate counts as truncated
         infos = {
             name: np.array(columns[name])
             for name in ("action_mask", "measurements")
@@ -271,7 +278,7 @@ def collect(
 
 
 def _most_bytes(arrays: Any) -> int:
-    """An upper bound on their size in HDF5, which pads each array to whole chunks and indexes those."""
+    """Returns an upper bound on the nested arrays' size in HDF5, including chunk padding and indexes."""
     if isinstance(arrays, np.ndarray):
         return 2 * arrays.nbytes + _HDF5_OVERHEAD_BYTES
     return _HDF5_OVERHEAD_BYTES + sum(
@@ -280,27 +287,30 @@ def _most_bytes(arrays: Any) -> int:
 
 
 def _reserve(path: Path, count: int) -> None:
-    """Pads the file first, since HDF5 corrupts it if the disk fills. HDF5 trims the unused padding."""
+    """Appends `count` zero bytes to an HDF5 file, so that a full disk is noticed before HDF5 writes.
+
+    HDF5 corrupts a file if the disk fills during a write. HDF5 later removes the unused bytes.
+    """
     size, keeps_padding = path.stat().st_size, False
     try:
         with path.open("ab") as file:
             for start in range(0, count, _BLOCK_BYTES):
                 file.write(bytes(min(_BLOCK_BYTES, count - start)))
-        keeps_padding = size > 0  # a new file must be empty, or HDF5 takes it for a damaged one
+        keeps_padding = size > 0  # HDF5 rejects a new file as damaged unless the file is empty
     finally:
         if not keeps_padding:
             os.truncate(path, size)
 
 
 def _stacked(space: Any, values: Any) -> Any:
-    """An array for each leaf of the space, with a row for each value."""
+    """Stacks `values` into one array for each leaf of `space`, nested as the space is."""
     if isinstance(space, spaces.Dict):
         return {key: _stacked(inner, [value[key] for value in values]) for key, inner in space.items()}
     if isinstance(space, spaces.Tuple):
         return tuple(_stacked(inner, [value[index] for value in values]) for index, inner in enumerate(space))
     given = np.array([np.reshape(value, space.shape) for value in values])
     stored = given.astype(space.dtype)
-    # An image may lose its fractions, since one on a wrong scale has been refused already.
+    # Pixel values may be rounded down safely, since an earlier check refuses images on a wrong scale.
     is_image = space.dtype == np.uint8 and len(space.shape) > 1
     if stored.dtype.kind != "f" and not np.array_equal(stored, np.floor(given) if is_image else given):
         raise PresetError(

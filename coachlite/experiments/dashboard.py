@@ -1,6 +1,6 @@
 """The dashboard: the runs' data, the page that shows it, and a server that keeps the page up to date.
 
-The page's scripts do their own smoothing, grouping and comparing, so that it also works as a saved file.
+The page's scripts smooth, group and compare the runs, so that a saved page works without a server.
 """
 
 import asyncio
@@ -47,7 +47,7 @@ _DIAGNOSIS_SECONDS = 30  # a running run is diagnosed at most this often, as tha
 
 
 def read_details(run: Run) -> dict[str, Any]:
-    """A file that cannot be read is listed under `problems`, and the other files are still read."""
+    """Reads a run's curves and settings. An unreadable file is skipped, and listed under `problems`."""
     problems = []
 
     def read(part: Callable[[Run], dict[str, Any]]) -> dict[str, Any]:
@@ -69,14 +69,18 @@ def read_details(run: Run) -> dict[str, Any]:
 def read_diagnosis(run: Run) -> dict[str, Any]:
     try:
         return dataclasses.asdict(diagnose(run.path))
-    except Exception as error:  # a run that is too odd to diagnose still has its curves
+    except Exception as error:  # the page should still show the run's curves if the diagnosis fails
         cause = str(error) if isinstance(error, PresetError) else repr(error)
         return {"findings": [], "unchecked": [f"anything: {cause}"]}
 
 
 @np.errstate(over="ignore")
 def _curve(series: Series) -> dict[str, Any]:
-    """`logged` has exact points, for tooltips. A long series is sampled, and drawn through its `means`."""
+    """Converts a series to JSON data.
+
+    `logged` holds up to `MAX_POINTS` exact points, for tooltips. A longer series also gets `means`, which are
+    the averaged points that the page draws.
+    """
     # A mean of finite numbers may overflow, and JSON has no infinity.
     count = len(series.step)
     sample = np.linspace(0, count - 1, min(count, MAX_POINTS)).round().astype(int)
@@ -101,12 +105,12 @@ def as_text(value: Any) -> str:
 
 
 @dataclass
-class _Known:
-    """What has been read of one version of a run."""
+class _CachedRun:
+    """The cached data of a run. It is replaced when the run's files change."""
 
     run: Run
     overview: dict[str, Any]
-    created: float  # when its oldest file was written on this machine
+    created: float  # when the run's oldest file was written on this machine
     details: dict[str, Any] | None = None
 
 
@@ -115,14 +119,15 @@ class Runs:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._known: dict[str, _Known] = {}
-        self._diagnoses: dict[Path, tuple[float, dict[str, Any]]] = {}  # of running runs, with their times
+        self._known: dict[str, _CachedRun] = {}
+        # For each run that is training: when it was last diagnosed, and the diagnosis.
+        self._diagnoses: dict[Path, tuple[float, dict[str, Any]]] = {}
 
     def __getitem__(self, run_id: str) -> Run:
         return self._known[run_id].run
 
     def now(self) -> list[dict[str, Any]]:
-        """An overview of each run."""
+        """Returns an up-to-date overview of each run."""
         known = [self._refresh(run, group.name) for group in groups_under(self.folder) for run in group.runs]
         kpis = last_kpis([each.run for each in known])
         # Colours follow the runs' age, so that neither a new run nor a restart of the server changes them.
@@ -134,7 +139,7 @@ class Runs:
         ]
 
     def details(self, run_id: str) -> dict[str, Any] | None:
-        """The curves, settings and diagnosis of a run that `now` has listed."""
+        """Returns a run's curves, settings and diagnosis, or None if `now` has not listed the run."""
         if not (known := self._known.get(run_id)):
             return None
         known.details = known.details or read_details(known.run) | {"diagnosis": self._diagnosis(known.run)}
@@ -149,7 +154,7 @@ class Runs:
             self._diagnoses[run.path] = time.monotonic(), read_diagnosis(run)
         return self._diagnoses[run.path][1]
 
-    def _refresh(self, run: Run, group: str) -> _Known:
+    def _refresh(self, run: Run, group: str) -> _CachedRun:
         run_id, files = _digest(run.path), _files_in(run.path)
         sizes_and_times = {name: (file.st_size, file.st_mtime_ns) for name, file in files.items()}
         version = _digest((group, run.summary, sizes_and_times))
@@ -168,14 +173,14 @@ class Runs:
                 "score": run.last_return,
                 "isCut": bool(evaluation and evaluation.cut_episodes),
             }
-            # The oldest file keeps its time, since training never rewrites working_dir.txt.
+            # The oldest file shows when the run began, since training never rewrites working_dir.txt.
             created = min((file.st_ctime_ns for file in files.values()), default=math.inf)
-            self._known[run_id] = _Known(run, overview, created)
+            self._known[run_id] = _CachedRun(run, overview, created)
         return self._known[run_id]
 
 
 def _status(run: Run, files: dict[str, os.stat_result]) -> tuple[str, str]:
-    """The status and its reason. `unfinished` is split into `killed`, `unknown` and `not started`."""
+    """Returns a run's status and the reason. `unfinished` becomes `killed`, `unknown` or `not started`."""
     status, reason = str(run.summary.status), str(run.summary.stop_reason or "")
     if status != "unfinished":
         return "stopped" if status == "interrupted" else status, "" if reason == "total_steps" else reason
@@ -187,7 +192,7 @@ def _status(run: Run, files: dict[str, os.stat_result]) -> tuple[str, str]:
 
 
 def _environment(run: Run) -> str:
-    """Empty if the preset cannot be read. The run's details then say why."""
+    """Returns the name of the run's environment, or an empty string if the preset cannot be read."""
     with contextlib.suppress(PresetError):
         return environment_of(run.settings())
     return ""
@@ -206,14 +211,14 @@ def _digest(value: object) -> str:
 
 
 def snapshot(runs: Runs) -> dict[str, Any]:
-    """All the data for a saved page, without anything that may be a secret."""
+    """Returns all the data for a saved page, with possible secrets removed."""
     labels = _Labels()
     shared = [_shareable(each, runs.details(each["id"]), runs[each["id"]], labels) for each in runs.now()]
     return {"time": time.time(), "runs": shared}
 
 
 class _Labels:
-    """Numbers withheld values that would look the same, so that the page can tell that they differ."""
+    """Adds a number to a secret's placeholder, so that two different secrets still compare as different."""
 
     def __init__(self) -> None:
         self._originals: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
@@ -229,7 +234,7 @@ class _Labels:
 
 def _shareable(overview: dict[str, Any], details: Any, run: Run, labels: _Labels) -> dict[str, Any]:
     preset: dict[str, Any] = {}
-    with contextlib.suppress(PresetError):  # the details say why
+    with contextlib.suppress(PresetError):  # `details["problems"]` already reports this error
         preset = extended_preset(run)
     disclose = by_dotted_key(preset).get("visualization.disclose") or []
     shared = shareable_preset(preset, [disclose] if isinstance(disclose, str) else disclose)
@@ -276,12 +281,12 @@ def page(runs: Runs, *, is_live: bool) -> str:
 
 
 def _as_url(module: Path) -> str:
-    """With these URLs in an import map, the scripts can import each other without a server or bundler."""
+    """Returns a script as a data URL, which lets other scripts import it without a server or bundler."""
     return f"data:text/javascript;base64,{base64.b64encode(module.read_bytes()).decode()}"
 
 
 def _empty_chart() -> Any:
-    """The template of every chart. Bokeh never gets a user's names, since it would read `$$x$$` as TeX."""
+    """Builds the template of every chart. It has no titles, as Bokeh would read `$$x$$` in a name as TeX."""
     from bokeh.embed import json_item
     from bokeh.models import BasicTickFormatter, ColumnDataSource, NumeralTickFormatter
     from bokeh.plotting import figure
@@ -308,7 +313,7 @@ def _empty_chart() -> Any:
 
 
 async def serve(runs: Runs, host: str, port: int, on_listening: Callable[[str, bool], None]) -> None:
-    """Serves until cancelled. `on_listening` gets the address, and whether it is local to this machine."""
+    """Serves the page until cancelled. `on_listening` gets the URL, and whether the server is local only."""
     html = page(runs, is_live=True)  # built first, so that any error comes before the address is printed
     from tornado import httpserver, netutil, routing, web
 
@@ -337,12 +342,12 @@ def _routes(runs: Runs, html: str) -> list[Any]:
             self.write(html)
 
     def json_of(read: Callable[..., Any]) -> type[web.RequestHandler]:
-        """Each handler has its own thread, so that reading a long log does not make the server look hung."""
+        """Makes a handler that calls `read` in a thread, so that a long log does not block the server."""
         thread = ThreadPoolExecutor(1)
 
         class Json(web.RequestHandler):
             async def get(self, *arguments: str) -> None:
-                with contextlib.suppress(asyncio.CancelledError):  # by Ctrl-C
+                with contextlib.suppress(asyncio.CancelledError):  # Ctrl-C cancels the request
                     if (content := await asyncio.wrap_future(thread.submit(read, *arguments))) is None:
                         raise web.HTTPError(404)
                     self.set_header("Content-Type", "application/json")

@@ -1,4 +1,4 @@
-"""Training several runs at once. Each job trains one run folder in its own process."""
+"""Trains several runs at once. Each job trains one run folder in its own process."""
 
 import contextlib
 import dataclasses
@@ -45,13 +45,13 @@ REFRESH_SECONDS = 0.25
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """One run to train. It continues the run in `run_dir` if there is one, and starts it otherwise."""
+    """One run to train. If `run_dir` already holds a run, the job resumes that run."""
 
     run_dir: Path
     preset: Source
     overrides: Mapping[str, Any] = field(default_factory=dict)
     init_from: Path | None = None
-    started_at: float | None = None  # when the command began, if the job's time budget counts from then
+    started_at: float | None = None  # when the time budget starts; by default, when the process starts
     slot: int = 0  # a number that differs between the jobs that run at once
 
     @property
@@ -75,7 +75,7 @@ class Message(NamedTuple):
 
 
 class Saved(NamedTuple):
-    """Sent only on a Ray node. The job then waits for `go_on`, so that its folder can be copied."""
+    """Says that a job on Ray has saved a checkpoint. The job pauses until its folder has been copied."""
 
 
 class Ended(NamedTuple):
@@ -97,7 +97,7 @@ class JobProcess:
             self._process.start()
 
     def poll(self) -> list[Event]:
-        """What has happened since the last call. `Ended` comes last, once the process is gone."""
+        """Returns the events since the last call. `Ended` comes last, after the process has exited."""
         is_gone, events = not self._process.is_alive(), []
         with contextlib.suppress(EOFError, ConnectionError):
             while self._connection.poll():
@@ -111,7 +111,8 @@ class JobProcess:
         return events
 
     def go_on(self) -> None:
-        with contextlib.suppress(OSError):  # if the process has died, `poll` reports that
+        """Lets the job continue after a `Saved` event."""
+        with contextlib.suppress(OSError):  # `poll` reports a process that has died
             self._connection.send(None)
 
     def stop(self) -> None:
@@ -166,7 +167,7 @@ def work(job: Job) -> Ended:
 
 
 class _Reporter(logging.Handler):
-    """The job's end of the pipe. It ignores a dead parent, so that the run can still be saved."""
+    """Sends a job's events to the parent process. If the parent has died, the job can still save its run."""
 
     def __init__(self, connection: Any, *, reports_saves: bool) -> None:
         super().__init__()
@@ -214,7 +215,8 @@ def require_independent_runs(factory: EnvFactory, jobs: int) -> None:
     if jobs < 2:
         return
     env, shared_state = factory.settings, factory.settings.shared_state
-    # The preset's finding may be for copies with different arguments. Two runs' copies get equal ones.
+    # `env.shared_state` may come from a test of copies with different constructor arguments. Two runs pass
+    # equal arguments to their copies, so the test is repeated with equal arguments.
     arguments_differ = shared_state != "machine" and (env.index_kwarg or env.evaluation_kwargs)
     if (shared_state is None or arguments_differ) and can_be_tried(env):
         shared_state = find_shared_state(factory, [CopyId(0, RunPhase.TRAIN)] * 2)
@@ -226,7 +228,7 @@ def require_independent_runs(factory: EnvFactory, jobs: int) -> None:
 
 
 class JobsInterrupted(TrainingInterrupted):
-    """A signal stopped the jobs. `folder` is the one to resume."""
+    """Raised when a signal stops the jobs. The user can resume them from `folder`."""
 
     def __init__(self, signal_number: int, folder: Path) -> None:
         super().__init__(signal_number, None)
@@ -234,7 +236,7 @@ class JobsInterrupted(TrainingInterrupted):
 
 
 class JobPool:
-    """On leaving the `with` block, jobs that still run are stopped and saved."""
+    """Runs jobs and shows their progress. Leaving the `with` block stops and saves any running jobs."""
 
     def __init__(self, slots: Slots, folder: Path, *, noun: str, total: int, done: int = 0) -> None:
         self.slots, self.folder = slots, folder
@@ -264,7 +266,10 @@ class JobPool:
                     handle.kill()
 
     def events(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, Event]]:
-        """Runs the jobs. Each is taken from `jobs` only when a slot is free, so it can use past results."""
+        """Runs the jobs and yields their events.
+
+        A job is taken from `jobs` only when a slot is free, so a generator can use the results so far.
+        """
         waiting = iter(jobs)
         while True:
             self._raise_if_signalled()
@@ -273,7 +278,7 @@ class JobPool:
             if not self.running:
                 return
             for job, event in self._poll():
-                self._raise_if_signalled()  # jobs that the same signal ended must not be reported as failed
+                self._raise_if_signalled()  # the signal may have killed jobs, which is not their failure
                 yield job, event
 
     def _start(self, job: Job) -> None:
@@ -295,7 +300,8 @@ class JobPool:
                 self.done += 1
             for event in events:
                 if isinstance(event, Message):
-                    # All jobs give the same warnings as they start. Without a name, each is shown once.
+                    # All jobs log the same warnings at start-up. The job's name is left off those warnings,
+                    # so that the log can drop the duplicates.
                     log.log(event.level, "%s%s", f"{job.name}: " * (job in self._standings), event.text)
                     continue
                 if isinstance(event, Standing):

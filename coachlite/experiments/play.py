@@ -25,7 +25,7 @@ SECONDS_TO_GET_READY = 0.5
 
 
 class Person:
-    """Shows each step in a window, and acts by the keys pressed. With `fps` 0, each step waits for a key."""
+    """Shows each step in a window, and turns key presses into actions. At `fps` 0, steps wait for a key."""
 
     def __init__(self, env: EnvironmentWrapper, fps: float | None) -> None:
         self.takes_turns = fps == 0
@@ -56,7 +56,10 @@ def play(
     on_start: Callable[[str], None],
     on_episode: Callable[[Episode], None],
 ) -> Evaluation:
-    """Until the episodes are played, the window is closed, or Ctrl-C. `on_start` gets the list of keys."""
+    """Lets a person play `num_episodes` episodes. Closing the window or pressing Ctrl-C ends play early.
+
+    `on_start` is called with a text that lists the keys.
+    """
     factory = EnvFactory.of(tuning_parameters)
     tally, seed = Tally(RETURNS_KEPT_FOREVER, factory.settings.kpis), derive_seed(factory.seed, "play")
     with contextlib.closing(open_environment(tuning_parameters)) as env, globals_seeded(seed):

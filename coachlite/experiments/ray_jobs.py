@@ -1,4 +1,4 @@
-"""A job as a Ray task. Its run folder is sent to the node, and copied back at each checkpoint."""
+"""Runs a job as a Ray task. The run folder is sent to the node, and copied back at each checkpoint."""
 
 import contextlib
 import dataclasses
@@ -28,19 +28,22 @@ _ITEMS_IN_FLIGHT = 16
 
 
 def _flags() -> Any:
-    """Ray's key-value store. A flag there stops a task, since a cancelled task cannot send its last save."""
+    """Returns Ray's key-value store, which holds the flags that ask tasks to stop.
+
+    `ray.cancel` is not enough, since a cancelled task cannot send back its last checkpoint.
+    """
     from ray.experimental import internal_kv
 
     return internal_kv
 
 
 class RayJob:
-    """The job's preset must be resolved already, since the node lacks the files that it was read from."""
+    """A job that runs on a Ray node. Its preset must be plain data, as the node lacks the preset's files."""
 
     def __init__(self, job: Job) -> None:
         self._ray, self._job, self._folder = import_ray(), job, RunFolder(job.run_dir)
         self._stop_flag, self._is_stopping, self._losses = f"coachlite-stop-{uuid.uuid4()}", False, 0
-        self._bundle = self._ray.put(bundle_for(job))  # Ray's store spills to disk, unlike this process
+        self._bundle = self._ray.put(bundle_for(job))  # saves memory, as Ray's store can spill to disk
         self._lock = contextlib.ExitStack()
         self._lock.enter_context(self._folder.locked())
         self._submit()
@@ -80,7 +83,7 @@ class RayJob:
             if isinstance(item, mirror.Listing):  # a whole checkpoint has arrived
                 self._losses = 0
             return []
-        if isinstance(item, Ended) and item.status == "interrupted":  # its node may be shutting down
+        if isinstance(item, Ended) and item.status == "interrupted":  # the node may be shutting down
             return [self._after_loss(item.reason)]
         return [item]
 
@@ -92,7 +95,7 @@ class RayJob:
             return Ended("failed", f"its node was lost {MOST_LOSSES} times in a row ({cause})")
         self._submit()
         step = summary.steps if (summary := self._folder.read_summary()) else 0
-        return Message(logging.WARNING, f"Its node was lost ({cause}). Going on from step {step:,}.")
+        return Message(logging.WARNING, f"Its node was lost ({cause}). Continuing from step {step:,}.")
 
     def stop(self) -> None:
         self._is_stopping = True
@@ -139,17 +142,15 @@ def _dataset_files(preset: Any) -> list[Path]:
 
 
 def resources_for(job: Job, nodes: list[dict[str, Any]]) -> dict[str, int]:
-    """Asks for no more than some node has, or the task would wait for ever."""
+    """Returns the CPUs and GPUs to request. The request must fit on one node, or the task never starts."""
     offers = [node["Resources"] for node in nodes if node["Alive"]]
     with_gpu = [offer for offer in offers if offer.get("GPU", 0) >= 1]
-    # Ray hides the GPUs from a task that did not ask for one.
+    # A GPU must be requested, because Ray otherwise hides the node's GPUs from the task.
     takes_gpu = bool(with_gpu) and _wants_gpu(job)
     most_cpus = max(1, *(int(offer.get("CPU", 0)) for offer in (with_gpu if takes_gpu else offers)))
-    return {"num_cpus": min(_cpus_wanted(job.preset), most_cpus), "num_gpus": int(takes_gpu)}
-
-
-def _cpus_wanted(preset: Any) -> int:
-    return preset["compute"]["threads"] + (preset.get("env") or {}).get("num_workers", 0)
+    preset: Any = job.preset
+    cpus = preset["compute"]["threads"] + (preset.get("env") or {}).get("num_workers", 0)
+    return {"num_cpus": min(cpus, most_cpus), "num_gpus": int(takes_gpu)}
 
 
 def _wants_gpu(job: Job) -> bool:
@@ -157,11 +158,14 @@ def _wants_gpu(job: Job) -> bool:
         parameters = job.load()  # a trial's values may change the size of its networks
         return wants_gpu(parameters.compute, parameters.learner)
     except PresetError:
-        return False  # the job itself reports it
+        return False  # the job reports this error when it runs
 
 
 def _on_node(job: Job, bundle: Bundle, files: Mapping[str, Any], stop_flag: str) -> Iterator[Any]:
-    """The task. It trains in a fresh process, as a local job does, since Ray reuses its own workers."""
+    """Runs the job on a Ray node, and yields the job's events and changed files.
+
+    The job trains in a new process, since Ray reuses its worker processes for other tasks.
+    """
     yield Message(
         logging.DEBUG, f"{job.name} runs on the node {import_ray().get_runtime_context().get_node_id()}"
     )

@@ -48,7 +48,7 @@ class StoredRun(Evaluable):
 
 
 def run(tuning_parameters: TuningParameters, **evaluation: Any) -> Any:
-    """Returns the summary of training or, with `tuning_parameters.evaluate`, the evaluation."""
+    """Trains and returns a `Summary`. If `tuning_parameters.evaluate` is set, returns an `Evaluation`."""
     if not tuning_parameters.evaluate:
         require_room_for_workers(tuning_parameters.env, tuning_parameters.cluster)
     with opened_agent(tuning_parameters) as agent:
@@ -70,7 +70,7 @@ def open_environment(tuning_parameters: TuningParameters) -> EnvironmentWrapper:
 
 @contextlib.contextmanager
 def opened_agent(tuning_parameters: TuningParameters) -> Iterator[Any]:
-    """Yields the agent, or a `StoredRun` if there is no `agent` section. Closes the environment after."""
+    """Yields the agent, or a `StoredRun` if there is no `agent` section. Closes the environment on exit."""
     with noticing_hangs():
         env, agent = open_environment(tuning_parameters), None
         try:
@@ -123,12 +123,12 @@ def train(
 
 
 def _env_section(env: Any) -> dict[str, Any] | None:
-    """The `env` section. Arguments that YAML would change, such as tuples, are kept as Python objects."""
+    """Builds a preset's `env` section. Arguments that YAML would alter, such as tuples, stay objects."""
     if env is None:
         return None
     section = dict(env) if isinstance(env, Mapping) else {"level": env}
     if isinstance(level := section.get("level"), str) and level.startswith("__main__:"):
-        section["level"] = find_level(level)  # a worker process could not import it by that name
+        section["level"] = find_level(level)  # a worker process cannot import from `__main__`
     for key in ("kwargs", "evaluation_kwargs"):
         if isinstance(section.get(key), Mapping):
             section[key] = {
@@ -139,7 +139,7 @@ def _env_section(env: Any) -> dict[str, Any] | None:
 
 
 def _run_name(env: Mapping[str, Any], agent: Mapping[str, Any]) -> str:
-    """The name of the run's folder under ./experiments, such as `CartPole-v1_PPO`."""
+    """Returns the name of the run's folder under ./experiments, such as `CartPole-v1_PPO`."""
     level = env.get("level", env.get("type", "dataset"))
     if not isinstance(level, str):
         level = getattr(level, "unwrapped", level) if not callable(level) else getattr(level, "func", level)

@@ -1,4 +1,4 @@
-"""Training a preset once for each of several seeds, in `seed-N` folders under one folder."""
+"""Trains a preset once for each of several seeds, in `seed-N` folders under one folder."""
 
 import contextlib
 import logging
@@ -31,12 +31,12 @@ FORMAT = 1
 class SeedRun:
     seed: int
     summary: Summary | None  # None unless the run finished
-    seconds: float  # that its process took
+    seconds: float  # the wall time of the seed's process
     error: str | None = None
 
     @cached_property
     def evaluation(self) -> Evaluation | None:
-        """The evaluation to score the seed by."""
+        """The evaluation that gives the seed's score."""
         return final_evaluation(self.summary) if self.summary else None
 
     @property
@@ -54,7 +54,10 @@ class SeedRun:
 
 
 def final_evaluation(summary: Summary) -> Evaluation | None:
-    """The run's last evaluation. If its high score stopped the run, it is biased, and a new one is played."""
+    """Returns the run's last evaluation, or plays a new evaluation if `stop_at_return` ended the run.
+
+    An evaluation that ends a run by being high overestimates the policy.
+    """
     if summary.stop_reason != "stop_at_return":
         return summary.last_evaluation
     parameters = load_preset(None, run_dir=summary.run_dir, evaluate=True)
@@ -62,7 +65,7 @@ def final_evaluation(summary: Summary) -> Evaluation | None:
 
 
 def seeds_report(runs: list[SeedRun], folder: RunFolder) -> str:
-    """What `train --seeds` prints."""
+    """Returns the text that `train --seeds` prints."""
     lines, in_sample = [], False
     for each in runs:
         lines.append(f"seed-{each.seed}: {each}")
@@ -83,7 +86,7 @@ def score_texts(
     cut_seeds: list[int],
     text: Callable[[float], str] = score_text,
 ) -> list[str]:
-    """Each seed's score, or the reason that it has none."""
+    """Formats each seed's score. A seed with no score is shown as `cut` or `failed`."""
     return [
         text(score) if score is not None else "cut" if seed in cut_seeds else "failed"
         for seed, score in zip(seeds, scores, strict=True)
@@ -91,9 +94,9 @@ def score_texts(
 
 
 def train_to_score(preset: Source, seeds: Sequence[int], folder: Path, slots: Slots) -> list[SeedRun]:
-    """Trains those of `seeds` that have not finished, and returns a run for each, in the same order.
+    """Trains the seeds that have not finished, and returns a `SeedRun` for each of `seeds`, in that order.
 
-    A finished seed never trains further, since its score would no longer be that of the preset.
+    A finished seed is never trained further, since extra training would inflate the preset's score.
     """
     runs = {run.seed: run for run in train_seeds(preset, {}, seeds, folder, slots, resume=True, extend=False)}
     return [runs[seed] for seed in seeds]
@@ -110,13 +113,14 @@ def train_seeds(
     init_from: str | None = None,
     extend: bool = True,
 ) -> list[SeedRun]:
-    """Returns the runs in order of seed. With `resume`, they include the folder's earlier seeds.
+    """Trains each seed in a subfolder of `folder`, and returns the runs sorted by seed.
 
-    Earlier seeds that `max_seconds` or a callback stopped train further, unless `extend` is false.
+    With `resume`, the seeds that are already in the folder are included. If `max_seconds` or a callback
+    stopped such a seed, the seed trains further, unless `extend` is false.
     """
     group = RunFolder(folder)
     if isinstance(preset, str) and Path(preset).absolute() == group.path and group.holds_seeds():
-        preset = None  # as with a single run, the folder stands for its preset
+        preset = None  # the user named the folder, so its stored preset is used
     if group.holds_run():
         raise PresetError(f"{group.path} holds a single run, not seeds. Choose another folder.")
     if not (resume and group.holds_seeds()):
@@ -137,7 +141,7 @@ def train_seeds(
 
 
 def seeds_to_resume(preset: str | None, run_dir: str | None) -> Path | None:
-    """The folder that `train --resume` means, if it is one of seeds."""
+    """Returns the folder of seeds that `train --resume` refers to, or None if it refers to a single run."""
     if run_dir is None:
         newest = find_run(preset)
         if newest is None or (preset and newest.path == Path(preset).absolute()):
@@ -147,7 +151,7 @@ def seeds_to_resume(preset: str | None, run_dir: str | None) -> Path | None:
 
 
 def seeds_in(group: RunFolder) -> list[int]:
-    """The folder's seeds: those that an earlier command asked for, and those that have begun."""
+    """Returns the seeds that are listed in the folder's seeds.json or have begun training."""
     path = group.path / SEEDS_FILE
     planned = read_record(path, FORMAT, "seeds")["seeds"] if path.exists() else []
     if not (isinstance(planned, list) and all(type(seed) is int and seed >= 0 for seed in planned)):
@@ -166,7 +170,7 @@ def _plan(
 ) -> dict[Job, int]:
     """Validates the preset, writes seeds.json, and returns a job for each waiting seed that has work left.
 
-    The preset is resolved once for all seeds, so they share `Auto`'s plan and never see an edit to the file.
+    The preset is resolved only once, so all seeds share `Auto`'s plan and ignore later edits to the file.
     """
     path = group.path / SEEDS_FILE
     init_from = (read_record(path, FORMAT).get("init_from") if path.exists() else None) or init_from
@@ -174,7 +178,7 @@ def _plan(
     if preset is None and not stored:
         raise PresetError(f"{group.path} holds no run, so a preset is needed.")
     preset = preset or max(stored.values(), key=lambda file: file.stat().st_mtime).parent
-    # The preset is loaded for a seed that has begun, if any has, so that a change of settings is refused.
+    # Prefer to load the preset for a seed that has begun, because resuming a seed refuses changed settings.
     first = min(waiting, key=lambda seed: (seed not in stored, _is_complete(group.seed(seed))))
     start = Path(init_from) if init_from else None
     parameters = Job(group.seed(first).path, preset, {**overrides, "seed": first}, start).load()
@@ -187,7 +191,7 @@ def _plan(
         start = found.path
     write_record(path, {"format": FORMAT, "seeds": seeds, "init_from": start and str(start)})
     log.info("Training seeds %s in %s", ", ".join(map(str, seeds)), group.path)
-    # With a time budget, the jobs that start at once also pay for this command's start-up.
+    # For the jobs that start immediately, a time budget counts from the start of this command.
     is_timed = "schedule.budget_seconds" in overrides and not slots.on_ray
     first_round = waiting[: slots.jobs] if is_timed else []
     return {
@@ -203,20 +207,24 @@ def _has_finished(folder: RunFolder) -> bool:
 
 
 def _is_complete(folder: RunFolder) -> bool:
-    """Whether the run reached the end that its preset sets. A run that `max_seconds` stopped has not."""
+    """Returns whether the run reached `total_steps` or `stop_at_return`, and so has no work left."""
     summary = folder.read_summary()
     return summary is not None and summary.stop_reason in ("total_steps", "stop_at_return")
 
 
 def _is_done(folder: RunFolder, preset: dict[str, Any]) -> bool:
-    """Whether the run is complete under exactly this preset."""
+    """Returns whether the run is complete and its stored preset equals `preset`."""
     with contextlib.suppress(OSError):
         return _is_complete(folder) and folder.preset.read_bytes() == to_yaml(preset).encode()
     return False
 
 
 def _run_jobs(group: RunFolder, jobs: dict[Job, int], total: int, slots: Slots) -> dict[int, SeedRun]:
-    """Some faults of a new preset show only as training begins. The first job's is then raised, for all."""
+    """Runs the jobs, logs each outcome, and returns the runs by seed.
+
+    Some errors in a new preset appear only when training begins. If the first job meets such an error, the
+    error is raised once, and is not logged for every seed.
+    """
     runs: dict[int, SeedRun] = {}
     unreported: list[SeedRun] = []
     is_preset_sound = bool(group.begun_seeds())

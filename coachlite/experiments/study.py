@@ -26,7 +26,7 @@ _BASE, _DATABASE, _BEST = "base.yaml", "study.db", "best.yaml"
 
 
 class Objective(NamedTuple):
-    """What a study ranks its trials by: the mean of a KPI or, with none, the mean return."""
+    """The quantity that ranks a study's trials: a KPI's mean, or the mean return if `kpi` is None."""
 
     kpi: str | None = None
     direction: str = "maximize"
@@ -36,7 +36,7 @@ class Objective(NamedTuple):
         return self.kpi or "return"
 
     def text(self, score: float | None) -> str:
-        """A KPI is shown with four significant digits, since its unit may make it of any size."""
+        """Formats a score. A KPI gets four significant digits, since its values may be very small."""
         return figure(score) if self.kpi and score is not None else score_text(score)
 
 
@@ -49,7 +49,7 @@ def require_return(preset: str, env: EnvSettings | None, schedule: ScheduleSetti
         )
 
 
-# For each searched key: `choices`, or `low`, `high`, `log` and `whole`. It is stored in study.json.
+# A search space as study.json stores it. Each setting maps to `choices`, or `low`, `high`, `log` and `whole`.
 Space = dict[str, dict[str, Any]]
 
 # The default search varies whichever of the following keys the agent has. A key with a factor ranges
@@ -71,7 +71,7 @@ _CHOICES: dict[str, list[Any]] = {
 def search_space(
     search: Mapping[str, Dimension], settings: dict[str, Setting]
 ) -> tuple[Space, dict[str, Any]]:
-    """The space of a `search` section, and those of the preset's own values that lie in it."""
+    """Returns the search space, and the preset's value for each searched key whose range contains it."""
     space: Space = {}
     own_values = {}
     for key, dimension in (search or _default_search(settings)).items():
@@ -97,7 +97,7 @@ def search_space(
 def _default_search(settings: dict[str, Setting]) -> dict[str, Dimension]:
     search = {}
     for name in (*_FACTORS, *_CHOICES):
-        key = f"{name}.from" if f"{name}.from" in settings else name  # of a schedule, only the start
+        key = f"{name}.from" if f"{name}.from" in settings else name  # vary a schedule's start value
         value = settings[key].value if key in settings else None
         if not isinstance(value, int | float):
             continue
@@ -115,7 +115,7 @@ def _default_search(settings: dict[str, Setting]) -> dict[str, Dimension]:
 
 
 def as_stored(space: Space, values: dict[str, Any]) -> dict[str, Any]:
-    """Optuna cannot store lists, so each choice is stored as JSON text."""
+    """Converts a trial's values for Optuna. Choices become JSON text, since Optuna cannot store lists."""
     return {key: json.dumps(value) if "choices" in space[key] else value for key, value in values.items()}
 
 
@@ -124,7 +124,7 @@ def from_stored(space: Space, stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def draw(trial: Any, space: Space) -> dict[str, Any]:
-    """The trial's values. For a resumed trial, Optuna gives those that it drew before."""
+    """Samples a value for each searched key. A resumed trial gets the same values as before."""
     for key, dimension in space.items():
         if "choices" in dimension:
             trial.suggest_categorical(key, list(dict.fromkeys(map(json.dumps, dimension["choices"]))))
@@ -135,7 +135,7 @@ def draw(trial: Any, space: Space) -> dict[str, Any]:
 
 
 class Study:
-    """Creating one reads and checks the study's settings. Nothing is written until `opened`."""
+    """A study's settings and folder. The constructor only reads and checks, and `opened` writes the files."""
 
     def __init__(
         self,
@@ -147,7 +147,7 @@ class Study:
         objective: Objective | None,
         **counts: int | None,
     ) -> None:
-        """`counts` are the numbers of `trials` and `confirmations`. None keeps the study's own number."""
+        """`counts` has the keys `trials` and `confirmations`. A count of None keeps the stored count."""
         self.optuna = import_extra("optuna", extra="tune", purpose="tune")
         self.optuna.logging.set_verbosity(self.optuna.logging.ERROR)
         self.folder = RunFolder(path)
@@ -215,18 +215,18 @@ class Study:
             if key := next((key for key in was | now if was.get(key) != now.get(key)), None):
                 raise PresetError(
                     f"{key}: the study has {was.get(key)!r}, which cannot change to {now.get(key)!r}. "
-                    "Leave out PRESET and --set to go on as it was, or choose another folder."
+                    "Leave out PRESET and --set to continue the study unchanged, or choose another folder."
                 )
             self.parameters, self._has_new_base = given, given.to_preset() != stored.to_preset()
         return record
 
     def score(self, evaluation: Evaluation | None) -> float | None:
-        """The evaluation's value of the objective, or None if it was cut off."""
+        """Returns the objective's value in the evaluation, or None if an episode was cut off."""
         if evaluation is None or evaluation.cut_episodes:
             return None
         if not (kpi := self.objective.kpi):
             return evaluation.mean_return
-        # A summed KPI that no step reported is 0, which may well be the best score.
+        # A summed KPI that no step reported counts as 0. For a count of failures, 0 is the best score.
         mean = evaluation.kpis.get(kpi)
         return 0.0 if mean is None and self.parameters.env.kpis.get(kpi) == "sum" else mean
 
@@ -271,7 +271,7 @@ class Study:
 
 
 def _fixed_values(settings: dict[str, Setting], preset: dict[str, Any]) -> dict[str, Any]:
-    """The values that a trial's score depends on, and that a resumed study therefore cannot change."""
+    """Returns the settings that affect a trial's score. A resumed study cannot change these settings."""
     values = {key: setting.value for key, setting in settings.items()}
     values |= {f"search.{key}": dimension for key, dimension in preset.get("search", {}).items()}
     # Inner keys come first, so that an error names the innermost key that differs.

@@ -1,4 +1,4 @@
-"""Running a study's trials, and confirming the best trial's score on fresh seeds."""
+"""Runs a study's trials, and confirms the best trial's score on fresh seeds."""
 
 import json
 import logging
@@ -17,6 +17,7 @@ from coachlite.experiments.jobs import Ended, Job, JobPool, JobsInterrupted, Slo
 from coachlite.experiments.seeds import SeedRun, score_text, score_texts, train_to_score
 from coachlite.experiments.study import Objective, Study, as_stored, draw, from_stored
 from coachlite.loading.load import load_preset
+from coachlite.migrations.summaries import is_trial_score_cut
 from coachlite.runs.files import write_bytes
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.results import Evaluation
@@ -26,7 +27,7 @@ from coachlite.training.tracking.tracker import installed_trackers
 log = logging.getLogger(__name__)
 
 TRIALS_BEFORE_PRUNING = 5
-SHARE_BEFORE_PRUNING = 0.3  # the share of its steps before which no trial is pruned
+SHARE_BEFORE_PRUNING = 0.3  # a trial is not pruned until it has run this share of its steps
 _MAX_ENDLESS_TRIALS = 5
 _CUT = (
     "its evaluation was cut off before the episodes' end, so it has no score. Set env.max_episode_steps, "
@@ -35,13 +36,13 @@ _CUT = (
 
 
 class Trials:
-    """Runs a study's trials. They all have the preset's seed, so they differ only in their values."""
+    """Runs a study's trials. All trials use the preset's seed, so only the searched values differ."""
 
     def __init__(self, study: Study, record: Any) -> None:
         """`record` is Optuna's study."""
         self.study, self.record, self.optuna = study, record, study.optuna
         self.states = self.optuna.trial.TrialState
-        self.open: dict[Job, Any] = {}  # Optuna's trial, until it is told the result
+        self.open: dict[Job, Any] = {}  # Optuna's trial for each job that has no result yet
         self._endless_trials = 0
         record.pruner = self.optuna.pruners.MedianPruner(n_startup_trials=TRIALS_BEFORE_PRUNING)
 
@@ -56,7 +57,7 @@ class Trials:
         total = max(self.study.trials, done + len(unfinished))
         with JobPool(slots, self.study.folder.path, noun="trials", total=total, done=done) as pool:
             for job, event in pool.events(self._jobs(unfinished, total - done - len(unfinished))):
-                if job not in self.open:  # it was pruned, and is saving
+                if job not in self.open:  # the trial was pruned, and is still saving its run
                     if isinstance(event, Ended):
                         _mark_pruned(RunFolder(job.run_dir))
                 elif isinstance(event, Ended):
@@ -68,7 +69,7 @@ class Trials:
                         pool.running[job].stop()
 
     def _jobs(self, unfinished: list[Any], new: int) -> Iterator[Job]:
-        # Trials skip the verdict. Only the seeds that confirm the best trial play one.
+        # Trials skip the final comparison with baselines. Only the best trial's confirmation runs need it.
         preset = self.study.base | {"schedule": self.study.base["schedule"] | {"verdict": False}}
         for earlier in [*unfinished, *[None] * new]:
             trial = self.optuna.Trial(self.record, earlier._trial_id) if earlier else self.record.ask()
@@ -82,16 +83,16 @@ class Trials:
             yield job
 
     def _should_prune(self, job: Job, evaluation: Evaluation) -> bool:
-        # The search may vary the schedule, so a trial is judged by its own.
+        # The search may vary `schedule`, so the trial's values are applied over the study's schedule.
         searched = {key.removeprefix("schedule."): value for key, value in job.overrides.items()}
         own = {key: searched.get(key, value) for key, value in self.study.base["schedule"].items()}
         trial, schedule = self.open[job], ScheduleSettings(**own).completed()
         if (score := self.study.score(evaluation)) is None or not schedule.evaluate_every:
             return False
-        # Trials are compared at their nth evaluation, since its exact step depends on env.num_envs.
+        # Trials are compared by evaluation number, since an evaluation's exact step depends on env.num_envs.
         period = self.study.parameters.schedule.evaluate_every or schedule.evaluate_every
         ordinal = evaluation.step // period
-        if ordinal not in self.record.trials[trial.number].intermediate_values:  # a resume may repeat one
+        if ordinal not in self.record.trials[trial.number].intermediate_values:  # may repeat on resume
             trial.report(score, ordinal)
         is_midway = SHARE_BEFORE_PRUNING <= evaluation.step / schedule.total_steps < 1
         return is_midway and not evaluation.reaches(schedule.stop_at_return) and trial.should_prune()
@@ -105,7 +106,7 @@ class Trials:
             self.open[job].set_user_attr("steps", summary.steps)
             self._tell(job, self.states.COMPLETE, f"with {self.study.objective.text(score)}", score)
         else:
-            # The user wrote no --set and cannot resume a trial, so both are removed from the reason.
+            # Remove the mentions of --set and of resuming from the message, as neither applies to a trial.
             reason = ended.reason.replace("--set: ", "").partition("\nThe run is saved")[0]
             reason = _CUT if evaluation and evaluation.cut_episodes else reason
             reason = reason or f"it ended with no {self.study.objective.name}"
@@ -133,7 +134,7 @@ class Trials:
 
 
 def _mark_pruned(folder: RunFolder) -> None:
-    """Corrects the summary, in which the run recorded only that a signal stopped it."""
+    """Sets the summary's stop reason to `pruned`. The run itself knows only that a signal stopped it."""
     if (summary := folder.read_summary()) and summary.status == "interrupted":
         summary.stop_reason = "pruned"
         folder.write_summary(summary)
@@ -163,14 +164,15 @@ class Result:
     best_preset: str
     best_trial: int
     best_values: dict[str, Any]
-    search_return: float | None  # the best trial's, which is biased upwards by being chosen
-    confirmed_return: float | None  # the mean over fresh seeds; None if any of them failed
+    search_return: float | None  # the best trial's return, which is optimistic as the best of many
+    confirmed_return: float | None  # the mean return over fresh seeds, or None if any seed failed
     confirmation_seeds: list[int]
     confirmation_returns: list[float | None]
     trials: list[Trial]
     objective: str  # `return`, or a KPI
     direction: str
-    search_score: float | None  # these three match the three returns above, but give the objective
+    # The next three fields are like the three fields of returns above, but hold the objective's values.
+    search_score: float | None
     confirmed_score: float | None
     confirmation_scores: list[float | None]
     cut_seeds: list[int]  # seeds that have no score because their evaluation was cut off
@@ -195,7 +197,7 @@ class Result:
 
 
 def run_study(study: Study, slots: Slots) -> Result:
-    installed_trackers(study.parameters.visualization)  # without them, every trial would fail
+    installed_trackers(study.parameters.visualization)  # raises early if a tracker is not installed
     require_independent_runs(EnvFactory.of(study.parameters), slots.jobs)
     objective = study.objective
     with study.opened() as record:
@@ -238,17 +240,19 @@ def run_study(study: Study, slots: Slots) -> Result:
 
 
 def _best(trials: list[Trial], objective: Objective) -> Trial:
-    """Ties go to the trial with the fewest steps, since many trials may reach a task's maximum return."""
+    """Returns the best trial. Many trials may reach the maximum return, so the fewest steps break a tie."""
     if not (finished := [trial for trial in trials if trial.score is not None]):
         raise RunError(f"None of the {len(trials)} trials finished. The last failed with: {trials[-1].error}")
     if objective.kpi and not any(trial.score for trial in finished):
-        log.warning("Every trial's %s is 0, so it ranks none. Does `info` hold that key?", objective.kpi)
+        log.warning(
+            "Every trial's %s is 0, so trials cannot be ranked. Does `info` hold that key?", objective.kpi
+        )
     sign = 1 if objective.direction == "maximize" else -1
     return max(finished, key=lambda trial: (sign * (trial.score or 0), -(trial.steps or 0)))
 
 
 def _mean(of_seeds: list[float | None]) -> float | None:
-    """None unless every seed has a score."""
+    """Returns the mean of the seeds' scores, or None if any seed has no score."""
     known = [score for score in of_seeds if score is not None]
     return statistics.fmean(known) if len(known) == len(of_seeds) else None
 
@@ -257,9 +261,7 @@ def _trial(study: Study, stored: Any) -> Trial:
     status, notes = _STATUSES[stored.state.name], stored.user_attrs
     score = stored.value if status == "finished" else None
     values = from_stored(study.space, stored.params)
-    # The database of a stored study may hold a score for an evaluation that was cut off.
-    summary = study.trial_folder(stored.number).read_summary() if score is not None else None
-    if summary and summary.last_evaluation and summary.last_evaluation.cut_episodes:
+    if score is not None and is_trial_score_cut(study.trial_folder(stored.number).path):
         return Trial(stored.number, "failed", values, None, None, _CUT)
     return Trial(stored.number, status, values, score, notes.get("steps"), notes.get("error"))
 
@@ -275,5 +277,5 @@ def _confirm(
     log.info("Confirming trial-%d on fresh seeds.", best.number)
     try:
         return train_to_score(preset, seeds, study.confirmation_folder(best.number).path, slots)
-    except JobsInterrupted as interruption:  # the user is to resume the study, not its seeds
+    except JobsInterrupted as interruption:  # tell the user to resume the study's folder, not the seeds'
         raise JobsInterrupted(interruption.signal_number, study.folder.path) from None

@@ -60,6 +60,14 @@ def read_stored_preset(path: Path, *, as_base: bool = False) -> Document:
     return document
 
 
+def checks_for_new_log(*, strict: bool) -> dict[str, bool]:
+    """Returns the `dataset` checks to turn back on when a stored run reads a log that it did not train on.
+
+    The upgrade turns these checks off only so that an old run can still read its own log.
+    """
+    return {} if strict else {"strict": True, "check_masks": True, "check_order": True}
+
+
 def upgrade_preset(stored: Document) -> Document:
     if stored.value("schedule.verdict") is None and (
         stored.value("schedule.evaluation_step_limit") == EARLIER_STEP_LIMIT

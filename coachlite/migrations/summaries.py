@@ -36,6 +36,14 @@ def steps_with_unmarked_cuts(run_dir: Path) -> list[int]:
     return []
 
 
+def is_trial_score_cut(run_dir: Path) -> bool:
+    """Returns whether a trial's last evaluation was cut off. Earlier releases still scored such a trial."""
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+        summary = upgrade_summary(json.loads((run_dir / "summary.json").read_bytes()), run_dir)
+        return bool(summary["last_evaluation"]["cut_episodes"])
+    return False
+
+
 def _counts_no_cuts(evaluation: dict[str, Any]) -> bool:
     """Whether the evaluation predates `cut_episodes`. The same release added `distinct_episodes`."""
     return evaluation.get("distinct_episodes") is None

@@ -41,6 +41,11 @@ def chosen_team(checkpoint: dict[str, Any], name: object, argument: str) -> tupl
     return team_of[name], name
 
 
+def team_agent(agent: Any, team: str | None) -> Any:
+    """Returns the `Agent` of a team from `chosen_team`. In a single-agent run, that is `agent` itself."""
+    return agent.members[team] if team else agent
+
+
 class _AddingIdentity:
     """Wraps a normaliser, and first appends the agent's identity, which the team's network expects."""
 

@@ -28,7 +28,7 @@ export class Chart {
       this.#legend,
       this.#notes,
     );
-    // Bokeh measures its holder, so this waits until the caller has put the card on the page.
+    // Bokeh measures the element that holds the plot, so wait until the caller has added the card to the page.
     this.#plot = Promise.resolve()
       .then(() => Bokeh.embed.embed_item(JSON.parse(byId("chart").textContent), holder))
       .then(({ roots: [plot] }) => {

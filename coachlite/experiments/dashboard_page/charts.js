@@ -6,7 +6,7 @@ import { drawingOf, signalOf } from "dashboard/drawing.js";
 import { chosenSignals } from "dashboard/view.js";
 
 const charts = new Map(); // hidden charts are kept, so that they keep their zoom
-const drawnFrom = new Map(); // so that one run in training does not redraw every chart
+const drawnFrom = new Map(); // each chart's inputs, so that only charts whose inputs changed are redrawn
 
 export function showCharts({ view, chosen, colorOf }) {
   const read = chosen.filter((run) => run.details);
@@ -26,7 +26,7 @@ export function showCharts({ view, chosen, colorOf }) {
   });
 }
 
-// A seed that has not started has no preset yet, and goes with its group.
+// A seed that has not started has no preset yet, so it takes the environment of its group.
 function byEnvironment(runs) {
   const ofGroup = (run) => runs.find((other) => other.group === run.group && other.environment)?.environment;
   return Map.groupBy(runs, (run) => run.environment || ofGroup(run) || "");

@@ -1,8 +1,8 @@
-// A colour for each chosen run or group. None repeats, and the same choice always gives the same ones.
+// Gives each chosen run or group a distinct colour. The same selection always gets the same colours.
 
 const FIRST_TEN = "1f77b4 ff7f0e 2ca02c d62728 9467bd 8c564b e377c2 7f7f7f bcbd22 17becf".split(" ");
 const LEVELS = Array.from({ length: 12 }, (_, level) => 22 * level);
-const MAX_LUMINANCE = 195; // a lighter line is lost on white
+const MAX_LUMINANCE = 195; // a lighter line is hard to see on white
 
 const palette = FIRST_TEN.map((hex) => hex.match(/../g).map((byte) => parseInt(byte, 16)));
 const distance = ([r, g, b], [red, green, blue]) =>
@@ -11,7 +11,7 @@ const candidates = LEVELS.flatMap((r) => LEVELS.flatMap((g) => LEVELS.map((b) =>
   .filter(([r, g, b]) => 0.3 * r + 0.59 * g + 0.11 * b < MAX_LUMINANCE)
   .map((color) => ({ color, gap: Math.min(...palette.map((taken) => distance(color, taken))) }));
 
-// Each further colour is the one that is least like all before it.
+// Extends the palette as needed, each time with the colour that differs most from the earlier colours.
 function colorAt(slot) {
   while (palette.length <= slot) {
     const { color } = candidates.reduce((best, each) => (each.gap > best.gap ? each : best));
@@ -21,7 +21,7 @@ function colorAt(slot) {
   return `rgb(${palette[slot].join(", ")})`;
 }
 
-// A run's colour follows from its age among all runs, so that choosing other runs seldom changes it.
+// Colours are assigned by the runs' age, so that a run seldom changes colour when the selection changes.
 // As few colours as possible are used, since the first ten are the easiest to tell apart.
 export function coloring(view, runs, chosen) {
   const nameOf = (run) => (view.grouped ? run.group : run.name);

@@ -11,7 +11,7 @@ import {
   withOrWithout,
 } from "dashboard/view.js";
 
-// On a narrow screen they are folded, so that the charts come first.
+// On a narrow screen the controls are folded, so that the charts come first.
 const narrow = matchMedia("(max-width: 860px)");
 narrow.onchange = () => (byId("controls").open = !narrow.matches);
 narrow.onchange();

@@ -1,7 +1,7 @@
 // The maths of curves, as in results/curves.py. A line is {x, y}, with x ascending.
 
 const MAX_POINTS = 400;
-const SLACK = 0.05; // seeds of one length still differ in when their first and last episodes end
+const SLACK = 0.05; // seeds whose ends differ by less than this share of their length count as equally long
 
 const ascending = (a, b) => a - b;
 const mean = (values) => values.reduce((sum, value) => sum + value, 0) / values.length;
@@ -26,7 +26,7 @@ export function smoothed(lines, share) {
   });
 }
 
-// Beyond the line's ends, this gives the nearer end's value.
+// Returns the line's y at `at`. Beyond the line's ends, returns the y of the nearer end.
 export function interpolate({ x, y }, at) {
   const right = x.findIndex((each) => each >= at);
   if (right <= 0 || x[right] === at) return y.at(right);
@@ -36,8 +36,8 @@ export function interpolate({ x, y }, at) {
 export const valuesAt = (lines, at) =>
   lines.filter(({ x }) => x[0] <= at && at <= x.at(-1)).map((line) => interpolate(line, at));
 
-// The curve where every seed has data and, marked `isPartial`, one for each stretch where only some have.
-// No curve crosses a seed's start or end, since the mean would move there although no run did.
+// Returns the seeds' mean curves. Where only some seeds have data, the curve is marked `isPartial`.
+// A new curve begins wherever a seed starts or ends, since the mean would otherwise jump there.
 export function acrossSeeds(lines) {
   const edges = [...new Set(lines.flatMap(({ x }) => [x[0], x.at(-1)]))].sort(ascending);
   const allBegun = Math.max(...lines.map(({ x }) => x[0]));

@@ -1,4 +1,4 @@
-// Users' text reaches the page through `element` and `textContent` alone, so it is never markup.
+// DOM helpers. A user's text is added only through `element` or `textContent`, so it is never read as HTML.
 
 export const byId = (id) => document.getElementById(id);
 

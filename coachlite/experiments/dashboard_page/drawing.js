@@ -3,7 +3,7 @@
 import { acrossSeeds, smoothed } from "dashboard/curves.js";
 import { listed } from "dashboard/format.js";
 
-const DOTS_UP_TO = 30; // points on a line
+const DOTS_UP_TO = 30; // a line with at most this many points gets a dot at each point
 
 export const signalOf = (run, name) => run.details.signals.find((signal) => signal.name === name);
 
@@ -36,7 +36,7 @@ export function drawingOf(name, runs, view, colorOf) {
   };
 }
 
-// Each run that has the signal, with the points that it `logged`, where they are `at`, and its `line`.
+// For each run that has the signal, returns its `logged` points, their x values (`at`) and its smoothed `line`.
 function seedsOf(name, members, view, colorOf) {
   const having = members.filter((run) => signalOf(run, name));
   const signals = having.map((run) => signalOf(run, name));
@@ -85,6 +85,6 @@ function ofGroup(group, seeds, size) {
 const dotsOf = ({ x, y, color, alpha }) =>
   x.length > DOTS_UP_TO ? [] : x.map((at, index) => ({ x: at, y: y[index], color, alpha }));
 
-// Smoothing shortens a line. These keep its first and last steps on the axis, to be hovered over.
+// Smoothing shortens a line. Invisible dots at its true ends keep those steps on the axis, for the tooltip.
 const unseenEnds = ({ at, line, color }) =>
   [0, -1].map((end) => ({ x: at.at(end), y: line.y.at(end), color, alpha: 0 }));

@@ -30,7 +30,7 @@ function show() {
   showSettings(scene);
 }
 
-// Why the page shows less than the user may expect.
+// Returns the notice that explains why runs or curves are missing from the page.
 function noticeOf({ view, runs, chosen }) {
   const unread = chosen.filter((run) => !run.details).map((run) => run.name);
   const absent = (view.only ?? []).filter((name) => !runs.some((run) => run.name === name));

@@ -10,7 +10,7 @@ export function showSettings({ chosen }) {
   updateChildren(byId("settings"), parts);
 }
 
-// For each key, its values.
+// Maps each setting's key to its distinct values among the runs.
 function valuesByKey(runs) {
   const pairs = Map.groupBy(
     runs.flatMap((run) => run.details.settings),
@@ -19,7 +19,7 @@ function valuesByKey(runs) {
   return new Map([...pairs].map(([key, each]) => [key, [...new Set(each.map(([, value]) => value))]]));
 }
 
-// A key that a run lacks is a difference, unless the run has its scope and is just older than the key.
+// A missing key counts as a difference, unless every run has the key's scope (see `scope_of` in groups.py).
 function differingKeys(runs) {
   const scopes = runs.map((run) => new Set(run.details.settings.map(([, , scope]) => scope)));
   const rows = Map.groupBy(

@@ -22,10 +22,10 @@ export class LiveRuns {
   isStale = false;
   #listing = "[]";
   #heardAt = null;
-  #details = new Map(); // by id
-  #wanted = new Map(); // versions by id
+  #details = new Map(); // by run id
+  #wanted = new Map(); // the version to fetch, by run id
   #isReading = false;
-  #isBehind = false; // the list of runs arrives, but their details do not
+  #isBehind = false; // true while the list of runs arrives but their details do not
   #onChange;
 
   constructor(onChange) {
@@ -48,7 +48,7 @@ export class LiveRuns {
     return this.#listing === "[]" ? "Waiting for a run" : "Following the runs";
   }
 
-  // Only these runs have their details read.
+  // Sets the runs whose details are fetched.
   want(runs) {
     this.#wanted = new Map(runs.map((run) => [run.id, run.version]));
     this.#readDetails();
@@ -70,7 +70,7 @@ export class LiveRuns {
     const isNews = listing !== this.#listing || this.isStale || !this.#heardAt;
     [this.#listing, this.#heardAt, this.isStale] = [listing, new Date(), false];
     if (isNews) this.#onChange();
-    else this.#readDetails(); // any that a lost connection left unread
+    else this.#readDetails(); // fetches any details that a lost connection left unread
   }
 
   async #readDetails() {

@@ -1,6 +1,6 @@
 // What the user has chosen. It is kept in the URL after the #, which also works in a saved page.
 //
-// `only` lists the chosen runs. Without it, all but those in `hide` are chosen, and so is a new run.
+// `only` lists the chosen runs. If `only` is absent, every run that is not in `hide` is chosen.
 
 const DEFAULTS = {
   filter: "",
@@ -29,7 +29,7 @@ export function readView() {
   };
 }
 
-// Typing and sliding make one step in the history, and not one for each key or notch.
+// Updates the URL. Continuous typing or sliding adds only one entry to the browser's history.
 export function changeView(changes) {
   const address = new URLSearchParams();
   for (const [key, value] of Object.entries({ ...readView(), ...changes })) {
@@ -57,7 +57,7 @@ export const chosenRuns = (view, runs) =>
 export const withOrWithout = (list, names, isIn) =>
   isIn ? [...new Set([...list, ...names])] : list.filter((name) => !names.includes(name));
 
-// The changes that tick these runs, or untick them.
+// Returns the changes to the view that tick or untick these runs.
 export function ticking(view, runs, ticked) {
   const names = runs.map((run) => run.name);
   return view.only

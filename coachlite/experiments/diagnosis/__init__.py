@@ -1,1 +1,1 @@
-"""Why a run is not learning, from what its folder holds."""
+"""Explains why a run is not learning, from the files in the run's folder."""

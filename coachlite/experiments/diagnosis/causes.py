@@ -1,4 +1,4 @@
-"""Checks for the causes of poor learning, and the statistics of kept transitions that they use."""
+"""Checks for the causes of poor learning, and the statistics of saved transitions that the checks use."""
 
 import math
 
@@ -17,32 +17,32 @@ from coachlite.experiments.diagnosis.record import (
 from coachlite.memories.minibatches import Columns
 from coachlite.policy.normalization import CLIP, LARGEST_RETURN
 
-LEAST_GAIN = 0.01  # the share of an outcome's variance that an informative observation explains
+LEAST_GAIN = 0.01  # an informative observation explains at least this share of an outcome's variance
 _LEAST_EVENTS = 100  # the regression needs this many unusual rewards or terminations
-_STEPS_AHEAD = 4, 16, 64  # rewards are also summed over this many steps
+_STEPS_AHEAD = 4, 16, 64  # the regression also predicts the sums of rewards over these numbers of steps
 _HIDDEN = 64  # the number of random features
 _MOST_PRODUCTS = 128  # the limit on features that multiply an observation's entry by an action's
 _MOST_CHOICES = 8  # a discrete action with up to this many choices is one-hot encoded
-_FOLDS, _BLOCK = 2, 128  # cross-validation's folds, and the consecutive rows that stay in one fold
-_RIDGES = 1e-3, 0.1, 1.0  # the ridge penalties that are tried, per row
-
+_FOLDS, _BLOCK = 2, 128  # the number of cross-validation folds, and of consecutive rows in one block
+_RIDGES = 1e-3, 0.1, 1.0  # the ridge penalties to try. Each is multiplied by the number of rows
 
 _RARE_IN_EPISODES, _RARE_IN_STEPS = 0.05, 0.002  # a reward is rare if it occurs in less than both shares
 _LONG_EPISODE = 1000  # steps
-_LEAST_WORTH = 0.05  # the share of a delayed reward that the discount should leave
-_BEYOND_REASON = 3  # values have diverged at this many times the largest that the rewards allow
+_LEAST_DISCOUNTED = 0.05  # the horizon is too short if a delayed reward is discounted below this share
+_DIVERGED_FACTOR = 3  # values have diverged if they exceed the largest possible return by this factor
 _EARLY = 0.25  # the share of the run that counts as early
-_NEAR_BOUND = 0.95  # for actions from -1 to 1
-# Exploration has ended if it is below one of these.
+_NEAR_BOUND = 0.95  # an action in [-1, 1] counts as at its bound beyond this value
+# Exploration counts as ended if the entropy, epsilon or standard deviation is below its limit here.
 _LEAST_ENTROPY = 0.05  # as a share of random play's entropy
 _LEAST_EPSILON = 0.005
 _LEAST_DEVIATION = 0.02
 
 
 def observation_gain(excerpts: list[Columns]) -> tuple[float, int]:
-    """The share of variance that the observation explains beyond the action, and the number of steps used.
+    """Measures how much better outcomes are predicted from observation and action than from action alone.
 
-    The outcome is the reward, a sum of rewards or a termination, whichever gives the largest share.
+    Returns the extra share of variance explained, and the number of steps used. The outcome is the reward, a
+    sum of rewards or a termination, whichever gives the largest share.
     """
     if "observation" not in excerpts[0]:
         raise CannotTell("the observation varies, but has too many entries to be tested against the rewards")
@@ -57,14 +57,14 @@ def observation_gain(excerpts: list[Columns]) -> tuple[float, int]:
         raise CannotTell("too few steps and rewards are on record to test the observation against")
     outcomes = np.column_stack([np.concatenate([_outcomes(each) for each in excerpts]), costly_ending])
     gain = _gain(observation, action, outcomes)
-    # The observation may predict the size of a sparse reward, though not when it comes.
+    # The observation may predict the size of a sparse reward even if it cannot predict the timing.
     if gain < LEAST_GAIN and _LEAST_EVENTS <= is_paid.sum() < len(reward) / 4:
         gain = max(gain, _gain(observation[is_paid], action[is_paid], reward[is_paid, None]))
     return gain, len(observation)
 
 
 def _gain(observation: np.ndarray, action: np.ndarray, outcomes: np.ndarray) -> float:
-    """Tries a linear regression first, and adds random features if that gains too little."""
+    """Returns the extra variance that the observation explains, by linear or else nonlinear regression."""
     seen, done, outcomes = _standardized(observation), _action_features(action), _standardized(outcomes)
     without = np.minimum(_unexplained(done, outcomes), np.square(outcomes).mean(0))
     if (gain := (without - _unexplained(np.hstack([done, seen]), outcomes)).max()) >= LEAST_GAIN:
@@ -78,7 +78,7 @@ def _gain(observation: np.ndarray, action: np.ndarray, outcomes: np.ndarray) -> 
 
 
 def _outcomes(steps: Columns) -> np.ndarray:
-    """For each step its reward, and the sums over each of `_STEPS_AHEAD` within its episode."""
+    """Returns each step's reward, and the sums of the next `_STEPS_AHEAD` rewards in the same episode."""
     time = np.arange(len(steps["reward"]))
     stop = np.minimum(_next_of(steps["terminated"] | steps["truncated"]) + 1, len(time))
     sums = np.append(0, np.cumsum(steps["reward"], dtype=np.float64))
@@ -87,7 +87,7 @@ def _outcomes(steps: Columns) -> np.ndarray:
 
 
 def _next_of(flags: np.ndarray) -> np.ndarray:
-    """For each step, the index of the first flagged step from there on, or else `len(flags)`."""
+    """Returns, for each index, the first index at or after it whose flag is set, or else `len(flags)`."""
     return np.minimum.accumulate(np.where(flags, np.arange(len(flags)), len(flags))[::-1])[::-1]
 
 
@@ -108,7 +108,10 @@ def _hidden(inputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def _unexplained(features: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
-    """Each outcome's cross-validated mean squared error. Folds take blocks, as adjacent rows are alike."""
+    """Returns each outcome's cross-validated mean squared error under ridge regression.
+
+    The folds are made of blocks of consecutive rows, since adjacent rows are correlated.
+    """
     features = features - features.mean(0)
     folds = np.arange(len(features)) // min(_BLOCK, len(features) // 16) % _FOLDS
     errors = np.zeros((len(_RIDGES), outcomes.shape[1]))
@@ -122,17 +125,17 @@ def _unexplained(features: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
 
 
 def reward_delay(excerpts: list[Columns], *, fixed_length: bool) -> int:
-    """The steps from an action to the reward that it may have earned, or 0 if nothing shows a delay."""
+    """Estimates the number of steps between an action and its reward. Returns 0 if no delay shows."""
     return max(_wait_for_reward(excerpts, fixed_length), _lag_of_reward(excerpts))
 
 
 def _wait_for_reward(excerpts: list[Columns], fixed_length: bool) -> int:
-    """The median wait for a reward other than the usual one."""
+    """Returns the median number of steps until the next reward that differs from the median reward."""
     rewards = np.concatenate([each["reward"] for each in excerpts]).astype(np.float64)
     ends = [each["terminated"] | each["truncated"] for each in excerpts]
     usual = np.median(rewards)
     sizes = np.abs(rewards - usual)
-    # A long wait for a penalty means that the policy avoids it, so penalties do not count as delayed.
+    # Penalties do not count as delayed, since a long wait for a penalty means that the policy avoids it.
     # The exception is a penalty at the end of an episode of fixed length.
     is_awaited = (rewards > usual) | (np.concatenate(ends) & fixed_length)
     if np.count_nonzero(sizes) < 3 or sizes[is_awaited].sum() < sizes.sum() / 3:
@@ -143,14 +146,14 @@ def _wait_for_reward(excerpts: list[Columns], fixed_length: bool) -> int:
     least = sizes[np.searchsorted(np.cumsum(sizes), ignored, side="right")]
     waits = []
     for steps, is_end in zip(excerpts, ends, strict=True):
-        # Where no reward follows, this gives the excerpt's end, which understates the wait.
+        # If no reward follows a step, the wait is counted only to the excerpt's end, and so is too short.
         paid = _next_of(np.abs(steps["reward"] - usual) >= least)
         waits.append((paid - np.arange(len(paid))) * (paid <= _next_of(is_end)))
     return int(np.median(np.concatenate(waits)))
 
 
 def _lag_of_reward(excerpts: list[Columns]) -> int:
-    """For rewards that come at every step: the first lag at which they clearly correlate with actions."""
+    """Returns the first lag, in steps, at which rewards clearly correlate with actions, or else 0."""
     steps = [each for each in excerpts if len(each["reward"]) >= 256]
     if not steps:
         return 0
@@ -171,7 +174,7 @@ def _has_fixed_length(record: Record) -> bool:
 
 
 def _informative_steps(record: Record) -> int:
-    """Counts unusual rewards. A termination counts too if the usual reward is not 0."""
+    """Counts the steps with an unusual reward. If the usual reward is not 0, terminations count too."""
     counts = record.counts
     endings_count = counts.usual_reward and not _has_fixed_length(record)
     return counts.other_rewards + (counts.terminations if endings_count else 0)
@@ -222,7 +225,7 @@ def uninformative_observation(record: Record) -> Fault | None:
 
 
 def endless_episodes(record: Record) -> Fault | None:
-    """An episode that was cut off may just be long, so the findings do not say that it is endless."""
+    """Reports episodes that did not end. They may just be long, so the remedy covers both cases."""
     record.require_online()
     settings, last = record.settings, record.summary.last_evaluation
     steps_each = record.steps // settings["env.num_envs"]
@@ -249,7 +252,7 @@ def endless_episodes(record: Record) -> Fault | None:
     elif settings.get("schedule.budget_seconds"):
         more = "raise --seconds"
     else:
-        more = "set schedule.evaluation_step_limit above their length" if last else "let the run go on"
+        more = "set schedule.evaluation_step_limit above their length" if last else "let the run continue"
     if is_known_to_end:
         return Fault(
             "Evaluation cut its episodes off before their end, so its score is not used.",
@@ -266,7 +269,7 @@ def endless_episodes(record: Record) -> Fault | None:
 
 def short_horizon(record: Record) -> Fault | None:
     delay = reward_delay(record.excerpts, fixed_length=_has_fixed_length(record))
-    if (discount := record.settings["agent.discount"]) ** delay >= _LEAST_WORTH:
+    if (discount := record.settings["agent.discount"]) ** delay >= _LEAST_DISCOUNTED:
         return None
     shortfall = float(f"{1 / (3 * delay):.1g}")
     return Fault(
@@ -317,7 +320,7 @@ def diverging(record: Record) -> Fault | None:
     if values is None or (record.evidence and "predicted_value" not in record.signals):
         raise CannotTell("the agent logged no predictions of the return")
     last, bound = values.value[-1], _largest_value(record)
-    if not 0 < _BEYOND_REASON * bound < abs(last):
+    if not 0 < _DIVERGED_FACTOR * bound < abs(last):
         return None
     return Fault(
         "The predicted values are far beyond anything that the rewards allow.",
@@ -332,7 +335,7 @@ def _scales_rewards(record: Record) -> bool:
 
 
 def _largest_value(record: Record) -> float:
-    """The largest value that the rewards allow, in the units that the agent learns in."""
+    """Returns the largest value that the rewards allow, in the units that the agent learns in."""
     settings, signals, steps = record.settings, record.signals, record.horizon
     if not math.isfinite(steps):
         if not len(lengths := record.training.episode_length):
@@ -342,7 +345,7 @@ def _largest_value(record: Record) -> float:
         scale = settings.get("env.filters", {}).get("reward_scale", 1)
         value = steps * record.counts.largest_reward * abs(scale)
     elif settings.get("normalization") == "relative" and not record.is_offline:
-        value = 2 * LARGEST_RETURN  # replay may hold old returns that are large on the current scale
+        value = 2 * LARGEST_RETURN  # doubled, as old returns in replay may be large on the current scale
     else:
         value = steps * CLIP
     if bonus := signals.get("distillation_bonus"):
@@ -392,7 +395,10 @@ def _off_the_bounds(record: Record) -> str:
 
 
 def exploration_collapsed(record: Record) -> Fault | None:
-    """A policy that learns early also stops exploring early, so a finding needs a sign that it is poor."""
+    """Reports exploration that ended early, but only if the policy also seems poor.
+
+    A policy that learns quickly stops exploring early too, and that is no fault.
+    """
     record.require_online()
     if not (collapse := _collapse(record)):
         return None
@@ -418,7 +424,7 @@ def _takes_one_action(record: Record) -> bool:
 
 
 def _collapse(record: Record) -> tuple[str, str] | None:
-    """If exploration ended early: the evidence of that, and the `--set` that would restore it."""
+    """Returns the evidence and a `--set` remedy if exploration ended early, and otherwise None."""
     settings, early = record.settings, int(_EARLY * record.steps)
     kind = settings.get("exploration.type")
     if settings.get("network.noisy") or settings.get("exploration.distillation"):

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from coachlite.experiments.diagnosis import causes, symptoms
-from coachlite.experiments.diagnosis.record import CannotTell, Fault, Record, read_records
+from coachlite.experiments.diagnosis.record import CannotTell, Fault, Finding, Record, read_records
 from coachlite.experiments.results.groups import Group, printable
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.results import verdict_line
 
-# The most serious come first, and causes before their symptoms. A check's name is the kind of its finding.
+# The most serious checks come first, and causes before symptoms. A check's name becomes `Finding.kind`.
 CHECKS: tuple[Callable[[Record], Fault | None], ...] = (
     causes.constant_reward,
     causes.rare_reward,
@@ -34,7 +34,7 @@ CHECKS: tuple[Callable[[Record], Fault | None], ...] = (
     causes.unseeded,
     symptoms.still_improving,
 )
-# A finding of the kind on the left hides those on the right, which would mislead beside it.
+# If a key's kind is found, the kinds in its set are not reported, because they would be misleading.
 _SUPERSEDED = {
     "too_short": {"exploration_collapsed", "no_progress", "still_improving"},
     "worse_than_start": {"no_progress", "still_improving"},
@@ -44,26 +44,17 @@ _KINDS = [check.__name__ for check in CHECKS]
 
 
 @dataclass(frozen=True)
-class Finding:
-    kind: str
-    summary: str
-    evidence: str
-    remedy: str
-    team: str | None = None  # None if it holds for the whole run
-
-
-@dataclass(frozen=True)
 class Diagnosis:
     findings: list[Finding]
     unchecked: list[str]  # each line names checks that could not be made, and says why
-    verdict: str | None = None  # as a sentence
+    verdict: str | None = None  # a sentence on how the policy compares with the baselines
 
 
 def diagnose(run_dir: Path) -> Diagnosis:
-    """What holds for every team is reported once, with no team. A single agent is one team."""
+    """Runs every check for each team. A finding that holds for all teams is reported once, with no team."""
     if not RunFolder(run_dir).preset.exists():
         return Diagnosis([], ["anything: the run has not begun, or has lost its preset.yaml."])
-    teams = {record.team: diagnosis_of(record) for record in read_records(run_dir)}
+    teams = {team: diagnosis_of(record) for team, record in read_records(run_dir).items()}
     findings = [
         dataclasses.replace(finding, team=team or None)
         for finding, owners in _owners({team: each.findings for team, each in teams.items()}).items()
@@ -74,7 +65,7 @@ def diagnose(run_dir: Path) -> Diagnosis:
 
 
 def _owners(lists: dict[str, list[Any]]) -> dict[Any, list[str]]:
-    """Each distinct item, with the names of the lists that hold it, or with no names if they all do."""
+    """Maps each distinct item to the names of the lists that contain it. An item in every list maps to []."""
     owners = defaultdict(list)
     for name, items in lists.items():
         for item in items:
@@ -83,7 +74,7 @@ def _owners(lists: dict[str, list[Any]]) -> dict[Any, list[str]]:
 
 
 def _unchecked(diagnoses: dict[str, Diagnosis]) -> list[str]:
-    """Each line once, followed by the teams or runs that it is about, unless it is about them all."""
+    """Merges the `unchecked` lines. A line that applies to only some teams or runs gets their names."""
     lines = _owners({name: each.unchecked for name, each in diagnoses.items()})
     return [f"{line} ({', '.join(names)})" if names else line for line, names in lines.items()]
 
@@ -120,19 +111,18 @@ class Report:
         return cls({run.name: diagnose(run.path) for run in group.runs})
 
     def grouped(self) -> list[dict[str, Finding]]:
-        """For each kind and team, the most serious first: the finding of each run that has one."""
+        """Groups the findings by kind and team, the most serious first. Each group is keyed by run name."""
         groups: dict[tuple[int, str], dict[str, Finding]] = defaultdict(dict)
         for name, diagnosis in self.diagnoses.items():
             for finding in diagnosis.findings:
-                groups[_KINDS.index(finding.kind), finding.team or ""][name] = finding
+                groups[_KINDS.index(finding.kind), finding.qualifier][name] = finding
         return [groups[key] for key in sorted(groups)]
 
     def headline(self, findings: dict[str, Finding], title: str | None = None) -> str:
-        """Such as "no_progress, team buyer, in 2 of 3 seeds: The policy is not..."."""
+        """Returns a line such as `no_progress, team buyer, in 2 of 3 seeds: The policy is not...`."""
         first, seeds = next(iter(findings.values())), len(self.diagnoses)
-        team = f", team {first.team}" if first.team else ""
         share = f", in {len(findings)} of {seeds} seeds" if seeds > 1 else ""
-        return f"{title or first.kind}{team}{share}: {first.summary}"
+        return f"{title or first.kind}{first.qualifier}{share}: {first.summary}"
 
     def to_json(self) -> dict[str, Any]:
         findings = [

@@ -1,4 +1,4 @@
-"""What the checks know about one learner in a run: its settings, returns, signals and saved transitions."""
+"""The data that the checks read about one learner: settings, returns, signals and saved transitions."""
 
 import contextlib
 import dataclasses
@@ -23,10 +23,10 @@ from coachlite.runs.checkpoints import Checkpoints, NoCheckpointError, Unreadabl
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.results import Summary
 
-LEAST_EPISODES = 5  # a stretch of the curve has at least this many episodes
-LEAST_STEPS = 500  # a shorter run is not judged
-_STANDARD_ERRORS = 3.0  # two means must differ by this many standard errors
-_ROUNDING = 1e-6  # a relative difference this small is not a real one
+LEAST_EPISODES = 5  # a `Stretch` of the learning curve has at least this many episodes
+LEAST_STEPS = 500  # a run with fewer steps is too short to diagnose
+_STANDARD_ERRORS = 3.0  # two means count as different beyond this many standard errors
+_ROUNDING = 1e-6  # a smaller relative difference is treated as rounding error
 _LONG_EPISODE = 2000  # steps
 _NEEDED_KEYS = {"agent.discount", "agent.learning_rate", "schedule.total_steps"}
 _ONLINE_KEYS = {"agent.train_every", "agent.rollout_steps_per_env"}  # every online agent has one of these
@@ -39,8 +39,22 @@ class Fault(NamedTuple):
     remedy: str
 
 
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    summary: str
+    evidence: str
+    remedy: str
+    team: str | None = None  # None if the finding holds for the whole run
+
+    @property
+    def qualifier(self) -> str:
+        """The text that follows the kind in a headline, such as `, team buyer`."""
+        return f", team {self.team}" if self.team else ""
+
+
 class CannotTell(Exception):
-    """A check cannot be made. The message says why."""
+    """Raised by a check that lacks the data it needs. The message says what is missing."""
 
 
 def number(value: float) -> str:
@@ -58,17 +72,17 @@ class Stretch(NamedTuple):
 
     returns: np.ndarray
     step: int
-    unit: str = "episode"  # what each return belongs to
+    unit: str = "episode"  # the span that one return covers, for messages
 
     @property
     def mean(self) -> float:
         return float(self.returns.mean())
 
     def is_above(self, other: "Stretch", by: float = 0.0, errors: float = _STANDARD_ERRORS) -> bool:
-        """Whether the mean is above the other's by more than `by`, and by more than chance explains."""
+        """Returns whether this mean exceeds `other`'s by over `by`, and by over `errors` standard errors."""
         sides = self.returns, other.returns
         variances = [float(side.var(ddof=1)) if len(side) > 1 else 0.0 for side in sides]
-        # A side with few or identical returns may hide its variance, so it is given the larger of the two.
+        # Few or identical returns understate the variance, so such a sample gets the larger variance.
         error = math.sqrt(
             sum(
                 (variance if variance and len(side) >= LEAST_EPISODES else max(variances)) / len(side)
@@ -78,7 +92,7 @@ class Stretch(NamedTuple):
         return self.mean - other.mean > max(by, errors * error, _ROUNDING * abs(other.mean))
 
     def is_far_above(self, other: "Stretch", by: float) -> bool:
-        """Like `is_above`, but also true if every return is well above most of the other's.
+        """Returns True if `is_above` does, or if every return is more than `by` above most of `other`'s.
 
         A failed policy's returns may vary so widely that the test of the means misses the gap.
         """
@@ -92,9 +106,10 @@ class Stretch(NamedTuple):
 
 
 class Curve:
-    """A learning curve: the returns of training, and those of each evaluation."""
+    """A learning curve: the returns of the training episodes and of each evaluation."""
 
     unit, caveat = "episode", ""
+    improves_on = "at the start"  # completes "The policy is not clearly better than"
 
     def __init__(self, steps: np.ndarray, returns: np.ndarray, evaluations: list[Stretch]) -> None:
         self.steps, self.returns, self.evaluations = steps, returns, evaluations
@@ -104,12 +119,12 @@ class Curve:
         return len(self.steps) >= 2 * LEAST_EPISODES
 
     def between(self, first: float, last: float) -> Stretch:
-        """The training returns between these two shares of the run, with earlier ones if they are too few."""
+        """Returns the training episodes between two shares of the run, widened to `LEAST_EPISODES`."""
         if not self.is_long_enough:
             raise CannotTell(f"fewer than {2 * LEAST_EPISODES} training {self.unit}s have ended")
         steps = self.steps
         start, stop = np.searchsorted(steps, [first * steps[-1], last * steps[-1]], side="right")
-        # Several episodes may end at one step, and a stretch takes all of those or none.
+        # Episodes that end at the same step are never split between stretches.
         stop = np.searchsorted(steps, steps[max(stop, LEAST_EPISODES) - 1], side="right")
         start = np.searchsorted(steps, steps[min(start, stop - LEAST_EPISODES)])
         return Stretch(self.returns[start:stop], int(steps[stop - 1]), self.unit)
@@ -121,7 +136,7 @@ class Curve:
 
     @cached_property
     def start(self) -> Stretch:
-        """Only the first 2% of the run, since an easy task is learned early."""
+        """The first 2% of the run. A longer stretch would include the learning of an easy task."""
         return self.between(0, 0.02)
 
     @cached_property
@@ -141,9 +156,13 @@ class Curve:
         ends = self.end, self.between(0.75, 1), *self.evaluations[-1:]
         return any(end.is_above(start) for start in starts for end in ends)
 
+    def describe_progress(self) -> str:
+        last = f" The last evaluation gave {self.evaluations[-1]}." if self.evaluations else ""
+        return f"The mean return was {self.start} at first, and {self.end} at the end.{last}{self.caveat}"
+
 
 class TeamCurve(Curve):
-    """The curve of one of several teams that learn. The logs hold only its mean return in each log period."""
+    """One team's curve when several teams learn. Each point is the team's mean return in one log period."""
 
     unit, caveat = "log period", " The other teams learn too, which may be the cause."
 
@@ -152,7 +171,9 @@ class TeamCurve(Curve):
 
 
 class SelfPlayCurve(Curve):
-    """In self-play the opponents improve too, so only the games against random play show progress."""
+    """The curve of self-play. The opponents improve too, so only games against random play show progress."""
+
+    improves_on = "random play"
 
     def __init__(self, steps: np.ndarray, evaluations: list[Stretch], against_random: Stretch | None) -> None:
         """`against_random` has the latest evaluation's results: 1, 0 or -1 for each game."""
@@ -172,6 +193,12 @@ class SelfPlayCurve(Curve):
     def has_improved(self) -> bool:
         return self.against_random.is_above(Stretch(np.zeros(1), 0), errors=2)
 
+    def describe_progress(self) -> str:
+        return (
+            f"Against random play, the share of wins minus the share of losses was {self.against_random}. "
+            "In a game of pure chance, no policy does better."
+        )
+
 
 @dataclass
 class Record:
@@ -180,17 +207,18 @@ class Record:
     training: Episodes  # heat-up included
     evaluations: Episodes
     signals: dict[str, Series] = field(default_factory=dict)
-    actions: Any = None  # these four are from the newest checkpoint
+    # The next four fields come from the newest checkpoint.
+    actions: Any = None
     evidence: dict[str, Any] | None = None
     seed_check: dict[str, Any] | None = None
-    logged: dict[str, Any] | None = None  # some of a dataset's episodes
-    inherited: Stretch | None = None  # the returns of the policy that `init_from` named, on the same task
+    logged: dict[str, Any] | None = None  # for an offline run, the returns and lengths of logged episodes
+    inherited: Stretch | None = None  # the last returns of the `init_from` run, if it had the same task
     team: str = ""  # empty for a single agent
     others_learn: bool = False  # whether other teams learn too
 
     @cached_property
     def steps(self) -> int:
-        """The last step in the summary or in the logs, which may be ahead of it."""
+        """The run's last step. The logs are read too, since they may be ahead of the summary."""
         logged = (each.step[-1] for each in self.signals.values())
         return int(max([self.summary.steps, *self.training.step[-1:], *logged]))
 
@@ -200,7 +228,7 @@ class Record:
 
     @property
     def horizon(self) -> float:
-        """The number of steps after which the discount leaves about a third of a reward."""
+        """The effective horizon of the discount, in steps."""
         discount = self.settings["agent.discount"]
         return 1 / (1 - discount) if discount < 1 else np.inf
 
@@ -224,7 +252,10 @@ class Record:
         return Stretch(np.repeat([1.0, 0.0, -1.0], games), int(shares[0].step[-1]))
 
     def for_team(self, remedy: str) -> str:
-        """Rewrites `--set agent.x` as `--set teams.NAME.agent.x`, if the team needs keys of its own."""
+        """Rewrites `--set agent.x` as `--set teams.NAME.agent.x`, if the shared key is the wrong one to set.
+
+        That is the case if other teams learn too, or if this team overrides the shared sections.
+        """
         own_keys = self.settings.get(f"teams.{self.team}", {}).keys() & {*TEAM_SECTIONS, *TEAM_ENV_KEYS}
         if not (self.others_learn or own_keys):
             return remedy
@@ -263,15 +294,15 @@ class Record:
         """The last saved actions, one to a row, from no earlier than the run's last quarter."""
         steps = self.require_evidence()["excerpts"]["latest"]
         lengths = [*self.training.episode_length[-1:], *self.evaluations.episode_length[-1:]]
-        # A part of a long episode proves nothing: one action may be right for a whole season of a year.
+        # Part of a long episode is not representative, since one action may be right for many steps in a row.
         if min(lengths, default=0) > max(len(steps["action"]), _LONG_EPISODE):
             raise CannotTell("the latest steps on record are only a part of an episode")
         count = max(self.counts.steps // len(self.require_evidence()["returns"]["ages"]) // 4, 1)
         return steps["action"][-count:][~steps["autoreset"][-count:]]
 
 
-def read_records(run_dir: Path) -> list[Record]:
-    """A record for each team that learns. A single agent is one team with no name."""
+def read_records(run_dir: Path) -> dict[str, Record]:
+    """Reads a record for each team that learns, by team name. A single agent has the empty name."""
     run = Run.at(run_dir, run_dir.name)
     settings = run.settings()
     needed = _NEEDED_KEYS | ({"env.num_envs"} if settings.keys() & _ONLINE_KEYS else set())
@@ -288,7 +319,7 @@ def read_records(run_dir: Path) -> list[Record]:
         for key, own in settings.items()
         if key.startswith("teams.") and not own.get("policy")
     }
-    records = []
+    records = {}
     for team, own in (teams or {"": {}}).items():
         own_signals = signals | {name.removeprefix(f"{team}/"): each for name, each in signals.items()}
         record = Record(run.summary, _team_settings(settings, own), training, evaluations, own_signals)
@@ -299,12 +330,12 @@ def read_records(run_dir: Path) -> list[Record]:
             record.seed_check = saved["seed_check"]
             record.evidence, record.logged = saved.get("evidence"), saved.get("logged")
             record.summary = dataclasses.replace(run.summary, updates=saved["updates"])
-        records.append(record)
+        records[team] = record
     return records
 
 
 def _team_settings(settings: dict[str, Any], team: dict[str, Any]) -> dict[str, Any]:
-    """The run's settings with the team's own over them. A section of another type inherits no keys."""
+    """Applies a team's settings over the run's. A team's section that names a `type` inherits no keys."""
     sections = {name: team.get(name) or {} for name in TEAM_SECTIONS}
     replaced = [name for name, own in sections.items() if "type" in own or "type" in sections["agent"]]
     return {
@@ -334,7 +365,7 @@ def _by_copy(steps: Columns) -> list[Columns]:
 
 
 def highest_rate(rate: Any) -> float:
-    """The highest value of a setting that may be a schedule."""
+    """Returns the highest value of a setting that may be a schedule."""
     return max(rate["from"], rate["to"]) if isinstance(rate, dict) else rate
 
 
@@ -346,9 +377,9 @@ def slower_learning(record: Record) -> str:
 
 def longer_run(record: Record, times: int) -> str:
     if record.summary.status in ("running", "interrupted", "unfinished", "failed"):
-        return "let it go on" if record.summary.status == "running" else "finish it with --resume"
+        return "let the run continue" if record.summary.status == "running" else "finish it with --resume"
     if record.summary.stop_reason == "max_seconds":
-        return "go on with --resume"
+        return "continue with --resume"
     if record.summary.stop_reason == "budget_seconds":
         seconds = math.ceil(times * record.settings["schedule.budget_seconds"])
         return f"train for longer, with --seconds {seconds}"

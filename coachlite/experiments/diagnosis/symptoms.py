@@ -8,22 +8,21 @@ from coachlite.experiments.diagnosis.record import (
     CannotTell,
     Fault,
     Record,
-    SelfPlayCurve,
     Stretch,
     highest_rate,
     longer_run,
     slower_learning,
 )
 
-# These four are shares of the return that was gained since the start.
-_LOST_SHARE = 1 / 3  # losing this much again is `forgetting`
-_KEPT_WITHIN = 0.1  # an evaluation this near to the best one has lost nothing
-_GAP_SHARE = 0.5  # an evaluation this far below training is an `evaluation_gap`
-_RECENT_SHARE = 0.05  # a last quarter that adds this much is `still_improving`
+# The next four limits are shares of the return's gain since the start of the run.
+_LOST_SHARE = 1 / 3  # losing this share of the gain counts as `forgetting`
+_KEPT_WITHIN = 0.1  # an evaluation within this share of the best evaluation has not forgotten
+_GAP_SHARE = 0.5  # an evaluation this share below training counts as an `evaluation_gap`
+_RECENT_SHARE = 0.05  # a run whose last quarter adds this share counts as `still_improving`
 
-_OF_A_PEAK = 4.0  # standard errors. It is more than usual, since the best of many stretches is partly luck
+_PEAK_ERRORS = 4.0  # a peak is partly luck, so it must stand out by this many standard errors
 _FAR_SHARE = 0.25  # a return is far below another if it is lower by this share of the other's magnitude
-_FEW_STEPS = 5000  # below this, a lack of episodes is put down to a short run, and not to long episodes
+_FEW_STEPS = 5000  # a run with few episodes counts as too short only if it has fewer steps than this
 
 
 def too_short(record: Record) -> Fault | None:
@@ -66,11 +65,14 @@ def worse_than_baseline(record: Record) -> Fault | None:
 
 
 def worse_than_start(record: Record) -> Fault | None:
-    """Compares evaluation with evaluation, or training with training, since only training explores."""
+    """Reports a policy that ended far worse than it began.
+
+    Evaluation returns are never compared with training returns, since only training explores.
+    """
     curve = record.curve
     if record.inherited and curve.evaluations:
         what, start, end = "evaluation", record.inherited, curve.evaluations[-1]
-    elif record.is_offline or isinstance(curve, SelfPlayCurve):
+    elif record.is_offline:
         return None
     else:
         what, start, end = "training", curve.start, curve.end
@@ -78,7 +80,7 @@ def worse_than_start(record: Record) -> Fault | None:
         has_risen = curve.evaluations and curve.evaluations[-1].is_above(curve.evaluations[0])
         if curve.has_improved or (has_risen and not record.summary.init_from):
             return None
-    # A new policy is often somewhat worse than the random actions that its run began with.
+    # A run from scratch needs a larger gap, since an untrained policy is often worse than random heat-up.
     if not _is_far_below(end, start, _FAR_SHARE if record.inherited or record.summary.init_from else 1):
         return None
     kept = "The run that it started from has the better policy. " if record.summary.init_from else ""
@@ -119,13 +121,6 @@ def no_progress(record: Record) -> Fault | None:
     _require_under_way(record)
     if (curve := record.curve).has_improved:
         return None
-    if isinstance(curve, SelfPlayCurve):
-        return Fault(
-            "The policy is not clearly better than random play.",
-            f"Against random play, the share of wins minus the share of losses was {curve.against_random}.",
-            f"If the game is one that can be won, {longer_run(record, 4)}.",
-        )
-    evaluated = f" The last evaluation gave {curve.evaluations[-1]}." if curve.evaluations else ""
     if highest_rate(record.settings["agent.learning_rate"]) < 1e-5:
         remedy = "The learning rate is very low: try --set agent.learning_rate=0.0003."
     elif verdict := record.summary.verdict:
@@ -139,9 +134,7 @@ def no_progress(record: Record) -> Fault | None:
             f"--baseline constant` and a rule of your own. If so, {longer_run(record, 4)}."
         )
     return Fault(
-        "The policy is not clearly better than at the start.",
-        f"The mean return was {curve.start} at first, and {curve.end} at the end.{evaluated}{curve.caveat}",
-        remedy,
+        f"The policy is not clearly better than {curve.improves_on}.", curve.describe_progress(), remedy
     )
 
 
@@ -156,7 +149,7 @@ def forgetting(record: Record) -> Fault | None:
     elif record.is_offline or not _has_fallen(start, curve.peak, curve.end):
         return None
     elif best and best.mean - evaluations[-1].mean < _KEPT_WITHIN * (best.mean - start.mean):
-        return None  # the policy is as good as ever, and only its exploration costs more
+        return None  # evaluation is still near its best, so only exploration lowered the training return
     else:
         what, peak, end = "training", curve.peak, curve.end
     kept = best and best.mean > (peak.mean + end.mean) / 2
@@ -170,7 +163,7 @@ def forgetting(record: Record) -> Fault | None:
 
 def _has_fallen(start: Stretch, peak: Stretch, end: Stretch) -> bool:
     gain = peak.mean - start.mean
-    return peak.is_above(start, errors=_OF_A_PEAK) and peak.is_above(end, _LOST_SHARE * gain, _OF_A_PEAK)
+    return peak.is_above(start, errors=_PEAK_ERRORS) and peak.is_above(end, _LOST_SHARE * gain, _PEAK_ERRORS)
 
 
 def evaluation_gap(record: Record) -> Fault | None:
@@ -181,7 +174,7 @@ def evaluation_gap(record: Record) -> Fault | None:
     training = curve.between(0.9 * until, until)
     far = max(_GAP_SHARE * (training.mean - curve.start.mean), float(training.returns.std()))
     is_another_task = bool(settings.get("env.evaluation_kwargs"))
-    # An untrained policy's likeliest action is often worse than a random one.
+    # A gap is normal before the policy has improved, as its greedy action is often worse than random.
     if not (training.is_above(last, far) and (is_another_task or curve.has_improved)):
         return None
     if is_another_task:
@@ -225,7 +218,7 @@ def still_improving(record: Record) -> Fault | None:
 
 def _require_under_way(record: Record) -> None:
     summary, settings = record.summary, record.settings
-    # A run that ends by time never comes near its `total_steps`.
+    # A run with a time budget may never approach `total_steps`, so its progress is also measured in time.
     seconds = settings.get("schedule.budget_seconds") or float("inf")
     done = max(record.steps / settings["schedule.total_steps"], summary.wall_time / seconds)
     if summary.status != "finished" and done < 0.25:

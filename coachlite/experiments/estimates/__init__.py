@@ -1,1 +1,1 @@
-"""Off-policy evaluation: what a trained policy would earn, judged from recorded episodes."""
+"""Off-policy evaluation: estimates a trained policy's return from recorded episodes."""

@@ -1,8 +1,8 @@
 """Fitted Q evaluation (Le, Voloshin and Yue, 2019), by several networks that each see half of the episodes.
 
-The spread of the networks' estimates gives the interval, since halves of a sample vary around it as the
-sample varies around the truth. Each episode also gets values from networks that never saw it, which the
-doubly robust estimator needs.
+The spread of the networks' estimates gives the confidence interval. This works because estimates from
+random halves of a sample vary as much as the whole sample's estimate varies around the true value.
+Each episode also gets values from the networks that never saw it, which the doubly robust estimator needs.
 """
 
 from collections.abc import Callable
@@ -34,7 +34,10 @@ class Features:
     def __init__(
         self, dataset: Dataset, chosen: np.ndarray, following: np.ndarray, rng: np.random.Generator
     ) -> None:
-        """`chosen` and `following` are the policy's actions in each state and the next: [draw, step, ...]."""
+        """`chosen` holds the policy's actions in each state, and `following` its actions in each next state.
+
+        Both have the shape [draw, step, ...].
+        """
         self._dataset, self._chosen, self._following = dataset, chosen, following
         self.draws = len(chosen)
         now, after = dataset.steps["observation"], dataset.steps["next_observation"]
@@ -48,7 +51,7 @@ class Features:
             now = np.hstack([now, dataset.steps["measurements"]])
             after = np.hstack([after, dataset.steps["next_measurements"]])
         centre, scale = now.mean(0, dtype=float), now.std(0, dtype=float)
-        # Standardising a rare flag would make it huge.
+        # Binary entries get a fixed scale, since standardising a rare flag would make its value huge.
         scale[((now == 0) | (now == 1)).all(0)] = 0.5
         scale[scale == 0] = 1
         self.observations, self._next_observations = (
@@ -74,12 +77,12 @@ class Features:
 
 MEMBERS = 8
 WIDTH = 64
-BATCH_SIZE = 64  # for each member
+BATCH_SIZE = 64  # for each network of the ensemble
 UPDATES_PER_CALL = 100
 # Longer horizons get more updates, since values travel back to the first state one step at a time.
 UPDATES_PER_STEP, MIN_UPDATES, MAX_UPDATES = 100, 2000, 30_000
 TARGET_RATE = 0.1
-ROWS_AT_ONCE = 512  # when predicting, so that all members' layers fit the processor's cache
+ROWS_AT_ONCE = 512  # the batch size for predictions, small enough for the CPU's cache
 
 
 class FitSettings(Settings):
@@ -87,7 +90,7 @@ class FitSettings(Settings):
 
 
 class Ensemble:
-    """Networks of two hidden layers, run as one. Inputs are [member, row, feature]."""
+    """Several networks with two hidden layers, computed in one batch. Inputs are [member, row, feature]."""
 
     settings = FitSettings()
 
@@ -126,8 +129,8 @@ class Ensemble:
 
 class Fit(NamedTuple):
     estimate: Estimate
-    earlier_value: float  # when two thirds of the updates were done
-    # These two come from the members that did not see the episode.
+    earlier_value: float  # the estimate after two thirds of the updates
+    # The next two fields come from the networks that did not train on the episode.
     start_values: np.ndarray  # for each episode
     errors: np.ndarray  # the temporal-difference error of each step
 
@@ -142,7 +145,7 @@ class FittedQ:
         pairs, side = np.divmod(rng.permutation(len(self.starts)), 2)
         sides = rng.permuted(np.tile(np.arange(MEMBERS) % 2, (pairs.max() + 1, 1)), axis=1)
         self.sees = side == sides[pairs].T  # [member, episode]
-        # The networks learn returns in this unit.
+        # Rewards are divided by `unit`, so that the networks' targets are near 1.
         self.unit = float(np.sqrt(np.mean(dataset.returns(quantity.discount) ** 2))) or 1.0
         self.ensemble = Ensemble(self._inputs(self.starts[:1], np.ones(1)).shape[-1], rng)
 
@@ -170,9 +173,9 @@ class FittedQ:
         return Fit(estimate, earlier_value, start_values.mean(0, where=~self.sees), self._errors())
 
     def _batches(self, rows: np.ndarray) -> Columns:
-        # A transition does not depend on the time, so each is given a random number of steps left.
+        # Any transition could occur at any time in an episode, so each gets a random number of steps left.
         left = self.rng.integers(self.quantity.horizon or 1, size=rows.shape) + 1
-        left[self.dataset.unfinished[rows]] = 1  # with no next observation, it can only be a last step
+        left[self.dataset.unfinished[rows]] = 1  # a step with no next observation must count as the last
         draw = int(self.rng.integers(self.features.draws))
         return {
             "inputs": self._inputs(rows, left),
@@ -189,14 +192,14 @@ class FittedQ:
         return self._timed(self.features.logged(rows), left)
 
     def _timed(self, features: np.ndarray, left: np.ndarray) -> np.ndarray:
-        """Under a horizon, a value depends on how many steps are left."""
+        """Appends the steps left as a feature if there is a horizon, since the value then depends on them."""
         if not self.quantity.horizon:
             return features
         share = self.quantity.discounted_steps(left) / self.quantity.discounted_steps(self.quantity.horizon)
         return np.concatenate([features, 4 * share[..., None] - 2], -1, dtype=np.float32)
 
     def _predict(self, rows: np.ndarray, inputs: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """The values of these rows, as [member, row]."""
+        """Returns the networks' values for these rows, as [member, row]."""
         parts = np.array_split(rows, len(rows) // ROWS_AT_ONCE + 1)
         return self.unit * np.concatenate(
             [self.ensemble.values(self.ensemble.q, inputs(part)[None]) for part in parts], 1

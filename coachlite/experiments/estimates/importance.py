@@ -26,10 +26,10 @@ from coachlite.runs.results import t_margin
 MAX_HORIZON = 10_000
 DRAWS = 8  # a stochastic policy's action is sampled this often in each state
 ROWS_AT_ONCE = 256
-# The share of a Gaussian's draws that may be clipped to a bound, where they have no density.
+# The largest acceptable share of a Gaussian policy's actions that are clipped, and so have no density.
 MAX_CLIPPED = 0.01
 JACKKNIFE_GROUPS = 100
-NEGLIGIBLE = 0.01  # steps that are discounted to less than this do not count for the effective sample size
+NEGLIGIBLE = 0.01  # the effective sample size ignores steps whose cumulative discount is below this
 
 
 class Estimate(NamedTuple):
@@ -48,14 +48,14 @@ class Estimate(NamedTuple):
 
 @dataclass(frozen=True)
 class Quantity:
-    """The expected discounted return of an episode's first `horizon` steps, or else of all of it."""
+    """The quantity to estimate: the discounted return of the first `horizon` steps, or of a whole episode."""
 
     discount: float
     horizon: int | None
 
     @classmethod
     def of(cls, dataset: Dataset, discount: float, horizon: int | None = None) -> "Quantity":
-        """By default the horizon is the log's time limit: the longest episode's length, if it was cut."""
+        """Builds the quantity for a log. If the log has a time limit, `horizon` defaults to that limit."""
         longest = int(dataset.time.max()) + 1
         is_limited = dataset.steps["truncated"][dataset.time == longest - 1].any()
         if horizon is None and (is_limited or longest > MAX_HORIZON):
@@ -67,7 +67,7 @@ class Quantity:
         return cls(discount, horizon)
 
     def discounted_steps(self, steps: np.ndarray | float) -> np.ndarray:
-        """The discounted return of a reward of 1 at each of `steps` steps."""
+        """Returns the discounted sum of a reward of 1 at each of `steps` steps."""
         if self.discount == 1:
             return np.asarray(steps, float)
         return (1 - self.discount ** np.asarray(steps, float)) / (1 - self.discount)
@@ -80,10 +80,10 @@ class NoRatios(Exception):
 class TargetPolicy(Exploration):
     """Applies the policy being estimated to a log's observations.
 
-    It is also the policy's exploration, which lets it see the distribution that each action came from.
+    It subclasses `Exploration` in order to receive the distribution behind each of the policy's actions.
     """
 
-    output: Output  # of the latest batch
+    output: Output  # the policy's output for the latest batch
 
     def __init__(
         self, policy: Policy, dataset: Dataset, *, stochastic: bool, rng: np.random.Generator
@@ -96,7 +96,7 @@ class TargetPolicy(Exploration):
         return output.sample(self.rng) if self.stochastic else output.greedy()
 
     def draws(self, prefix: str = "") -> np.ndarray:
-        """The policy's actions as [draw, step, ...]. The prefix `next_` gives those in the next states."""
+        """Returns the policy's actions as [draw, step, ...]. The prefix `next_` selects the next states."""
         draws = np.array(
             [
                 np.concatenate([action for _, action in self._act(prefix)])
@@ -109,7 +109,7 @@ class TargetPolicy(Exploration):
         return draws
 
     def ratios(self) -> np.ndarray:
-        """For each step, its action's probability under this policy, divided by the logged probability."""
+        """Returns each logged action's probability under this policy, divided by its logged probability."""
         steps, discrete = self.dataset.steps, isinstance(self.actions, DiscreteActions)
         if self.actions.kind == "hybrid":
             raise NoRatios("they are not supported for actions with discrete and continuous parts")
@@ -161,7 +161,7 @@ class TargetPolicy(Exploration):
         return np.clip(action, *values.encode(np.reshape([values.low, values.high], (2, -1))))
 
     def _clipped(self, output: GaussianAction) -> np.ndarray:
-        """For each row, the probability that a draw falls outside the bounds."""
+        """Returns, for each row, the probability that a sampled action falls outside the bounds."""
         if isinstance(output, SquashedGaussianAction):
             return np.zeros(1)
         bounds = self.actions.encode(np.reshape([self.actions.low, self.actions.high], (2, 1, -1)))
@@ -170,9 +170,9 @@ class TargetPolicy(Exploration):
 
 
 class ImportanceWeights:
-    """Each step's product of probability ratios so far. An episode that has terminated keeps its weight.
+    """Per-decision importance weights: a step's weight is the product of its episode's ratios so far.
 
-    Ratios of 1 give the logged policy's own return.
+    A terminated episode keeps its last weight. Ratios of 1 give the return of the policy that made the log.
     """
 
     def __init__(self, dataset: Dataset, ratios: np.ndarray, quantity: Quantity) -> None:
@@ -190,7 +190,7 @@ class ImportanceWeights:
         logs = (
             np.concatenate([np.cumsum(episode) for episode in episodes]) - np.log(self._uncut())[self._time]
         )
-        # Long products leave the range of floats, so each time's weights are divided by the largest.
+        # Long products overflow or underflow, so the weights at each time are divided by their maximum.
         largest, ended = np.full((2, self._length), -1e300)
         np.maximum.at(largest, self._time, logs)
         np.maximum.at(ended, self._time[self._terminated], logs[self._terminated])
@@ -199,7 +199,8 @@ class ImportanceWeights:
         self._totals = self._totals_of(1)
 
         squares = self._totals_of(2).sum(0)
-        self.sample_sizes = self._totals.sum(0) ** 2 / np.where(squares, squares, 1)  # Kish's, for each time
+        # Kish's effective sample size at each time.
+        self.sample_sizes = self._totals.sum(0) ** 2 / np.where(squares, squares, 1)
         self.effective_sample_size = float(self.sample_sizes[self._discounts >= NEGLIGIBLE][-1])
 
     def sampling(self) -> Estimate:
@@ -207,14 +208,14 @@ class ImportanceWeights:
         return self._estimate(np.zeros(self._dataset.num_episodes), rewards, self.effective_sample_size)
 
     def doubly_robust(self, start_values: np.ndarray, errors: np.ndarray, model_margin: float) -> Estimate:
-        """A model's values of the first states, corrected by its weighted temporal-difference errors."""
-        # Where few episodes have weight, the model is hardly corrected, so its own uncertainty is added.
+        """Corrects a model's values of the start states by the model's importance-weighted TD errors."""
+        # Few weighted episodes barely correct the model, so its uncertainty is added to the interval.
         uncorrected = np.average(1 / np.maximum(self.sample_sizes, 1), weights=self._discounts)
         estimate = self._estimate(start_values, errors, 1 / uncorrected)
         return Estimate.around(estimate.value, np.hypot(estimate.margin, uncorrected * model_margin))
 
     def _estimate(self, first: np.ndarray, terms: np.ndarray, sample_size: float) -> Estimate:
-        """The mean of `first` plus the discounted weighted means of `terms`, with a jackknife interval."""
+        """Adds the discounted weighted means of `terms` to the mean of `first`. Uses a jackknife interval."""
         # Each row leaves out one group of episodes, but the last row keeps them all.
         kept = 1 - np.eye(self._groups + 1, self._groups)
         group = np.arange(len(first)) % self._groups
@@ -225,14 +226,16 @@ class ImportanceWeights:
         return Estimate.around(values[-1], t_margin(standard_error, min(sample_size, self._groups) - 1))
 
     def _by_group(self, values: np.ndarray) -> np.ndarray:
-        """Sums, as [group of episodes, time]."""
+        """Sums `values` over the episodes of each jackknife group, as [group, time]."""
         cells = self._episode % self._groups * self._length + self._time
         return np.bincount(cells, values, self._groups * self._length).reshape(self._groups, -1)
 
     def _totals_of(self, power: int) -> np.ndarray:
-        """Sums of the weights to this power, as [group, time], including episodes that have terminated."""
+        """Sums `weights ** power`, as [group, time]. Terminated episodes count with their last weight."""
         totals, ending = (self._by_group(self._weights**power * part) for part in (1, self._terminated))
-        ended = np.zeros(self._groups)  # on the scale of the previous time's weights
+        ended = np.zeros(
+            self._groups
+        )  # the terminated episodes' total, scaled like the previous time's weights
         for time in range(1, self._length):
             if (ended := ended + ending[:, time - 1]).any():
                 change = min(power * (self._log_units[time - 1] - self._log_units[time]), 700)
@@ -240,9 +243,9 @@ class ImportanceWeights:
         return totals
 
     def _uncut(self) -> np.ndarray:
-        """The Kaplan-Meier probability that the log has not cut an episode off before each time.
+        """Returns, for each time, the Kaplan-Meier probability that an episode has not been truncated yet.
 
-        Dividing by it lets the episodes that go on stand in for those that were cut off early.
+        Dividing by this probability makes the remaining episodes compensate for the truncated episodes.
         """
         going_on = np.bincount(self._time, ~self._terminated)[:-1]
         return np.append(1, np.cumprod(np.bincount(self._time)[1:] / going_on))

@@ -27,6 +27,7 @@ from coachlite.experiments.estimates.importance import (
 )
 from coachlite.loading.acting import load_for_acting
 from coachlite.loading.reading import run_to_evaluate
+from coachlite.migrations.presets import checks_for_new_log
 from coachlite.policy.policy import Policy
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.results import CONFIDENCE
@@ -36,15 +37,15 @@ log = logging.getLogger(__name__)
 
 TITLES = {"wis": "weighted importance sampling", "fqe": "fitted Q evaluation", "dr": "doubly robust"}
 MIN_SAMPLE_SIZE = 30
-USABLE_SAMPLE_SIZE = 3  # below this, the interval of wis often misses a return that comes as a final reward
-MAX_UNTRIED = 0.05  # the share of states in which the policy may take an action that the log lacks
+USABLE_SAMPLE_SIZE = 3  # with a smaller effective sample size, the interval of wis often misses the truth
+MAX_UNTRIED = 0.05  # the largest acceptable share of states in which the log lacks the policy's action
 STATES_ASKED, STATES_SEARCHED, NEIGHBOURS = 300, 50_000, 100
-NEAR_ACTION = 0.25  # the root mean square distance within which actions from -1 to 1 count as alike
+NEAR_ACTION = 0.25  # two actions in [-1, 1] count as alike within this root mean square distance
 
 
 class Caveat(NamedTuple):
     text: str
-    spoils: tuple[str, ...] = ()  # the estimates that cannot be trusted because of it
+    spoils: tuple[str, ...] = ()  # the names of the estimates that this caveat makes unreliable
 
 
 def about_the_log(dataset: Dataset, quantity: Quantity) -> Iterator[Caveat]:
@@ -72,7 +73,7 @@ def about_the_weights(ratios: np.ndarray, sample_size: float, episodes: int) -> 
             "Try --stochastic, or a shorter --horizon.",
             ("wis",) if sample_size < USABLE_SAMPLE_SIZE else (),
         )
-    # The ratios average 1 if the probabilities are right and the log's policy could take every action.
+    # The ratios average 1 if the logged probabilities are right and every action had a chance to be logged.
     if abs(ratios.mean() - 1) > 0.02 + 4 * ratios.std() / np.sqrt(len(ratios)):
         yield Caveat(
             f"The probability ratios average {ratios.mean():.2f} instead of 1. Either the logged "
@@ -85,11 +86,11 @@ def about_the_weights(ratios: np.ndarray, sample_size: float, episodes: int) -> 
 def about_the_actions(
     dataset: Dataset, observations: np.ndarray, chosen: np.ndarray, rng: np.random.Generator
 ) -> Iterator[Caveat]:
-    """Checks that the log has the policy's action in the same state, or in one of the nearest."""
+    """Warns if the policy often takes an action that the log lacks in the same state and in nearby states."""
     searched = rng.permutation(len(observations))[:STATES_SEARCHED]
     states, logged = observations[searched], dataset.steps["action"][searched].reshape(len(searched), -1)
     actions = dataset.spaces.actions
-    choices = len(actions.sizes) if actions.discrete else 0  # these entries come first in an action
+    choices = len(actions.sizes) if actions.discrete else 0  # an action's discrete entries come first
     squares, last, untried = (states**2).sum(1), min(NEIGHBOURS, len(states)) - 1, []
     for row in searched[:STATES_ASKED]:
         distances = squares - 2 * (states @ observations[row])
@@ -127,14 +128,14 @@ def about_the_fit(fit: Fit, dataset: Dataset, quantity: Quantity) -> Iterator[Ca
 
 
 def untrusted(found: list[Caveat], *, has_wis: bool) -> set[str]:
-    """The doubly robust estimate needs either sound weights or a sound model."""
+    """Returns the names of the unreliable estimates. dr is unreliable if neither wis nor fqe is usable."""
     names = {name for caveat in found for name in caveat.spoils}
     return names | {"dr"} if "fqe" in names and ("wis" in names or not has_wis) else names
 
 
 @dataclass
 class Report:
-    """The fields match the JSON."""
+    """The result of `estimate`. The field names are also the keys of the JSON output."""
 
     episodes: int
     discount: float
@@ -174,7 +175,7 @@ def estimate_policy(
     seed: int,
     unreliable: bool = False,
 ) -> Report:
-    """An estimate that the log cannot support is None, unless `unreliable` asks for it."""
+    """Computes all three estimates. An unreliable estimate becomes None, unless `unreliable` is set."""
     rng, found = stream(seed, "estimate"), list(about_the_log(dataset, quantity))
     target = TargetPolicy(policy, dataset, stochastic=stochastic, rng=rng)
     chosen = target.draws()
@@ -238,7 +239,7 @@ def estimate_run(
     held_out: bool,
     unreliable: bool,
 ) -> Report:
-    # Overrides of `dataset` say how to read this log, whether or not the run has that section.
+    # Overrides of `dataset` apply to the log at `path`, even if the run's preset has no `dataset` section.
     reading = {key: value for key, value in overrides.items() if key.partition(".")[0] == "dataset"}
     others = {key: value for key, value in overrides.items() if key not in reading}
     run_dir = run_to_evaluate(run, checkpoint, wait=False)
@@ -307,7 +308,7 @@ def estimate_run(
 
 
 def _is_one_episode_repeated(dataset: Dataset) -> bool:
-    first = dataset.time  # for each step, the row of the first episode's step at that time
+    first = dataset.time  # a step's time is also the row of the matching step in the first episode
     return len(set(np.bincount(dataset.episode))) == 1 and all(
         np.array_equal(dataset.steps[name], dataset.steps[name][first])
         for name in ("reward", "action", "observation")
@@ -317,17 +318,16 @@ def _is_one_episode_repeated(dataset: Dataset) -> bool:
 def _settings(
     trained_with: DatasetSettings | None, overrides: dict[str, Any], path: str, *, held_out: bool
 ) -> DatasetSettings:
-    """How to read the log at `path`: as the run read its own, with `overrides` on top."""
+    """Returns the settings for reading the log at `path`: the run's `dataset` section, plus `overrides`."""
     changes = document_from(overrides, "--set")
     given = changes.data.get("dataset", {})
     if not isinstance(given, dict) or given.keys() & {"path", "held_out"}:
         raise PresetError("--set: here --dataset names the data, and the run decides what is held out.")
     problems: list[Problem] = []
     if trained_with and Path(trained_with.path) != locate(path).resolve():
-        given = {"policy": None} | given  # the run's `policy` named one in another file
-        # A stored run's lenient rules apply only to its own data. With --held-out, this is a moved copy.
-        if not (trained_with.strict or held_out):
-            given = {"strict": True, "check_masks": True, "check_order": True} | given
+        given = {"policy": None} | given  # the run's `dataset.policy` refers to another file
+        if not held_out:  # with --held-out, `path` must be a moved copy of the run's own log
+            given = checks_for_new_log(strict=trained_with.strict) | given
     data = merge(trained_with and trained_with.model_dump(), given | {"path": path})
     if (settings := validate(DatasetSettings, data, ("dataset",), problems)) is None:
         raise changes.error(problems)

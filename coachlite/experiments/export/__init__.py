@@ -1,1 +1,1 @@
-"""A trained policy as a file that runs without coachlite."""
+"""Exports a trained policy as a file that runs without coachlite."""

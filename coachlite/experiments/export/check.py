@@ -1,7 +1,8 @@
-"""Checking a written file against the live policy, on made-up episodes, since no simulator may be at hand.
+"""Checks an exported file against the live policy, on random inputs, since the simulator may be missing.
 
-Actions alone would tell little: a tie may fall either way, and a policy that always pushes left hides any
-fault. So the file's prediction must be near the live one, and its action the one that this prediction gives.
+Comparing only the actions would prove little: rounding can break a tie either way, and a policy that always
+takes one action hides any error. So the file's network output must be near the live policy's, and the file's
+action must be the action that this output selects.
 """
 
 import contextlib
@@ -26,18 +27,18 @@ from coachlite.policy.normalization import RunningMoments
 from coachlite.policy.teams import acting_for
 
 EPISODES, STEPS = 12, 6
-ALLOWED = "allowed"  # among the made-up inputs: the choices that an action may be
-TOLERANCE = 1e-5  # of the actions' range, or of the largest score
-# With large inputs, float32 rounding alone exceeds that. The file may then differ by this many times the
-# effect of changing the weights' last bits.
+ALLOWED = "allowed"  # the key, among the random inputs, of the mask of allowed choices
+TOLERANCE = 1e-5  # as a share of the actions' range, or of the largest score
+# With large inputs, float32 rounding alone exceeds the tolerance. The limit is then raised by this multiple
+# of the change in output that comes from changing the last bit of each weight.
 _ROUNDING_ALLOWANCE = 10
 _SPREADS = 0.1, 1, 3, 30
-_IS_GIVEN = "is_given"  # marks a prediction's entries that are not for empty slots
+_IS_GIVEN = "is_given"  # the key of the flags that are false where a prediction is only padding
 
 
 class Agreement(NamedTuple):
     observations: int
-    largest_difference: float  # in the units of `TOLERANCE`
+    largest_difference: float  # as a share of the actions' range, or of the largest score
 
 
 class _Recording(Greedy):
@@ -52,11 +53,11 @@ class _Recording(Greedy):
 
 
 def check(agent: Agent, seat: str, interface: Interface, run: Runner) -> Agreement:
-    """In a game, `seat` is the name of the agent that the file acts for."""
+    """Raises `PresetError` unless `run` acts as the agent does. In a game, `seat` names the player."""
     normalizer, actions = acting_for(agent.current_policy(), seat).normalizer, interface.spaces.actions
     rng, largest = np.random.default_rng(0), 0.0
     for spread in _SPREADS:
-        steps = [_made_up_step(interface, normalizer, spread, rng) for _ in range(STEPS)]
+        steps = [_random_step(interface, normalizer, spread, rng) for _ in range(STEPS)]
         live = _play_live(agent, seat, interface, steps)
         if not np.isfinite(live[PREDICTION]).all():
             raise _refusal(agent, "its network gives values that are not finite")
@@ -84,7 +85,7 @@ def check(agent: Agent, seat: str, interface: Interface, run: Runner) -> Agreeme
 
 
 def _play_live(agent: Agent, seat: str, interface: Interface, steps: list[Arrays]) -> Arrays:
-    """Actions and predictions, with the rows of one step after those of another."""
+    """Returns the live policy's actions and predictions, with the rows of all steps concatenated."""
     space, policies = (
         interface.spaces.actions,
         [acting_for(agent.current_policy(), seat) for _ in range(EPISODES)],
@@ -106,7 +107,7 @@ def _play_live(agent: Agent, seat: str, interface: Interface, steps: list[Arrays
     width = predictions[0].shape[-1]
     if ALLOWED in steps[0]:
         width = steps[0][ALLOWED].shape[1] * (1 + (space.continuous.size if space.continuous else 0))
-        predictions = [each[..., :width] for each in predictions]  # a user's agent scores the padding too
+        predictions = [each[..., :width] for each in predictions]  # a custom agent also scores the padding
     return {
         **{
             port.name: np.array([at(each, path) for each in actions])
@@ -125,7 +126,7 @@ def _play_exported(run: Runner, interface: Interface, steps: list[Arrays]) -> Ar
     }
     results = []
     for inputs in steps:
-        batches = slice(1), slice(1, None)  # of two sizes
+        batches = slice(1), slice(1, None)  # tests two different batch sizes
         outputs = _joined(
             [
                 run({port.name: (inputs | state)[port.name][rows] for port in interface.inputs})
@@ -142,11 +143,11 @@ def _joined(batches: list[Arrays]) -> Arrays:
 
 
 def _follows(interface: Interface, played: Arrays, steps: list[Arrays]) -> bool:
-    """Whether each action is the one that the live policy makes of such a prediction."""
+    """Returns whether each played action is the greedy action for its prediction."""
     actions, chosen, mask = interface.spaces.actions, played[PREDICTION], _joined(steps).get(ALLOWED)
     rounding = 2.0
     if actions.kind == "hybrid":
-        rounding += len(actions.sizes) * float(np.abs(chosen).max())  # in the sum of the choices' means
+        rounding += len(actions.sizes) * float(np.abs(chosen).max())  # error from averaging over choices
         chosen = HybridAction(chosen, np.zeros(0), actions, mask).greedy()
     elif actions.discrete:
         chosen = (EnsembleValues if chosen.ndim == 3 else Scores)(chosen, actions, mask).greedy()
@@ -186,10 +187,11 @@ def _refusal(agent: Agent, reason: str) -> PresetError:
     return PresetError(f"{agent.settings.type} cannot be exported: {reason}.{cause} Nothing was written.")
 
 
-def _made_up_step(interface: Interface, normalizer: Any, spread: float, rng: np.random.Generator) -> Arrays:
-    """Each input but the state, with a row for each episode.
+def _random_step(interface: Interface, normalizer: Any, spread: float, rng: np.random.Generator) -> Arrays:
+    """Returns random values for every input except `state`, with a row for each episode.
 
-    Numbers lie about `spread` deviations from their mean in training or, without statistics, from 0.
+    Values lie about `spread` standard deviations from their mean in training. If the run kept no statistics,
+    the mean is 0 and the standard deviation is 1.
     """
     spaces, values = interface.spaces, functools.partial(_values, spread=spread, rng=rng)
     inputs, ordinary = {}, getattr(normalizer, "ordinary", normalizer)
@@ -197,7 +199,7 @@ def _made_up_step(interface: Interface, normalizer: Any, spread: float, rng: np.
         inputs[port.name] = (
             values(spaces.observations, ordinary, part).reshape(-1, *port.shape).astype(port.dtype)
         )
-    items, allowed = interface.set_inputs.made_up(EPISODES, normalizer, values, rng)
+    items, allowed = interface.set_inputs.random_inputs(EPISODES, normalizer, values, rng)
     if allowed is not None:
         inputs[ALLOWED] = allowed
     elif spaces.masked:
@@ -212,7 +214,10 @@ def _made_up_step(interface: Interface, normalizer: Any, spread: float, rng: np.
 
 
 def _observed_mask(interface: Interface, mask: np.ndarray) -> dict[str, np.ndarray]:
-    """The mask as the inputs that hold it. Earlier frames, if the caller stacks them, get its opposite."""
+    """Returns the observation inputs that contain `mask`.
+
+    Older frames of a stack get the inverted mask, so that reading the wrong frame fails the check.
+    """
     ports = [
         port for part, port in zip(interface.parts, interface.observations, strict=True) if holds_mask(part)
     ]
@@ -238,7 +243,7 @@ def _values(
         return rng.normal(0, spread, (EPISODES, size))
     own, span = next(each for each in observations.spans if each[0]["path"] == part["path"])
     newest_frame = _around(normalizer, spread, rng)[:, span][:, -size:]
-    # A stack of bytes counts as an image.
+    # Stacked uint8 values are encoded as an image, so their statistics are for values divided by 255.
     return np.clip(np.rint(255 * newest_frame), 0, 255) if own["kind"] == "image" else newest_frame
 
 
@@ -247,7 +252,7 @@ def _around(moments: RunningMoments, spread: float, rng: np.random.Generator) ->
 
 
 def _observation_of(inputs: Arrays, interface: Interface, row: int) -> Any:
-    """One row, nested as the environment gives it. A Tuple is a dict of its positions; a set is stacked."""
+    """Rebuilds one row's nested observation. A Tuple becomes a dict by position, and a set an array."""
     ports = zip(interface.parts, interface.observations, strict=True)
     parts = [(part["path"], inputs[port.name][row]) for part, port in ports]
     parts += interface.set_inputs.of_row(inputs, row)

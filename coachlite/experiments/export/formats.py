@@ -16,7 +16,7 @@ from coachlite.runs.files import NO_ROOM, write_bytes
 Arrays = dict[str, np.ndarray]
 Runner = Callable[[Arrays], Arrays]
 
-# The scores that the action is chosen from. Only the check reads them, so a file does not output them.
+# The name of the network output that the action is chosen from. Only the export's check reads this output.
 PREDICTION = "prediction"
 _OPSET = 17
 _MAKER = "coachlite"
@@ -28,21 +28,21 @@ class Format(ABC):
 
     @abstractmethod
     def may_replace(self, path: Path) -> bool:
-        """Whether what is at `path` is an earlier export, and nothing more."""
+        """Returns whether `path` holds only an earlier export, and so is safe to overwrite."""
 
     @abstractmethod
     def write(self, graph: Any, metadata: dict[str, Any], path: Path) -> None: ...
 
     @abstractmethod
     def load(self, path: Path) -> Runner:
-        """A function from the file's inputs to its outputs and its `PREDICTION`."""
+        """Loads the file, as a function that maps the inputs to the outputs and `PREDICTION`."""
 
 
 class ONNX(Format):
     title = "ONNX"
 
     def __init__(self) -> None:
-        os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # or the runtime reports its use over the network
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # otherwise ONNX Runtime sends usage data over the network
         self._onnx, self._runtime = _onnx_extra("onnx"), _onnx_extra("onnxruntime")
 
     def may_replace(self, path: Path) -> bool:
@@ -58,7 +58,7 @@ class ONNX(Format):
     def write(self, graph: Any, metadata: dict[str, Any], path: Path) -> None:
         converter = _onnx_extra("tf2onnx")
         if not logging.getLogger("coachlite").isEnabledFor(logging.DEBUG):
-            logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)  # `load` says what it could not convert
+            logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)  # `load` reports unconverted operations
         model, _ = converter.convert.from_function(graph.function, graph.signature, opset=_OPSET)
         model.producer_name, model.producer_version = _MAKER, metadata["coachlite"]
         self._onnx.helper.set_model_props(model, {_MAKER: json.dumps(metadata)})
@@ -77,7 +77,7 @@ class ONNX(Format):
         model.graph.output.add(name=PREDICTION)
         try:
             as_written, opened_up = map(self._runtime.InferenceSession, (path, model.SerializeToString()))
-        except Exception as error:  # the runtime's errors have no base of their own
+        except Exception as error:  # ONNX Runtime's errors have no common base class
             raise PresetError(
                 f"The policy cannot be exported to ONNX; try --format savedmodel. ONNX Runtime says: {error}"
             ) from error
@@ -126,7 +126,7 @@ class SavedModel(Format):
         try:
             tf.saved_model.save(module, str(path), signatures)
         except (tf.errors.OpError, ValueError) as error:
-            # TensorFlow keeps only the text of the system's error.
+            # TensorFlow drops the errno, so a full disk is recognised by the error's text.
             for number in NO_ROOM:
                 if os.strerror(number) in str(error):
                     raise OSError(number, os.strerror(number)) from error

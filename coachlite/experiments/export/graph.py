@@ -1,4 +1,4 @@
-"""All that `Policy.act` does, from raw observations to the environment's action, as one graph."""
+"""Builds one TensorFlow graph that does what `Policy.act` does, from raw observation to action."""
 
 import math
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ _LEAST_OVERLAP = 1e-3
 
 class PolicyGraph:
     def __init__(self, agent: Agent, policy: NetworkPolicy) -> None:
-        """`policy` is the agent's. The graph runs its prediction on the agent's Keras layers."""
+        """Traces the graph. The spaces and normaliser come from `policy`, and the layers from `agent`."""
         self._policy, self._prediction = policy, _prediction_of(agent)
         parts = {name: _in_graph(getattr(agent, name)) for name in self._prediction.uses}
         self._parts = SimpleNamespace(**parts)
@@ -81,7 +81,7 @@ class PolicyGraph:
         return outputs | {PREDICTION: prediction} | ({"next_state": tf.concat(state, -1)} if state else {})
 
     def _filtered(self, inputs: dict[str, tf.Tensor]) -> list[tf.Tensor]:
-        """The flat values of each part, in the order in which the network takes them."""
+        """Filters and flattens each part of the observation, in the order that the network expects."""
         interface, by_path = self.interface, {}
         for part, port in zip(interface.parts, interface.observations, strict=True):
             values = tf.cast(inputs[port.name], tf.float32)
@@ -107,14 +107,14 @@ def _prediction_of(agent: Any) -> Prediction:
 
 
 def _in_graph(attribute: Any) -> Any:
-    """A network, as one whose `predict` takes tensors."""
+    """Wraps a network so that its `predict` takes tensors. Any other attribute is returned unchanged."""
     if not isinstance(attribute, Network):
         return attribute
     return SimpleNamespace(predict=lambda x, part="acting": attribute.run_layers([attribute.part(part)], x))
 
 
 def _stacked(newest: list[tf.Tensor], state: tf.Tensor) -> tuple[list[tf.Tensor], tf.Tensor]:
-    """Each part's stack, and the next state. An episode's first observation fills the whole stack."""
+    """Returns each part's frame stack, and the next state. An episode's first frame fills the whole stack."""
     widths, has_begun = [part.shape[1] for part in newest], state[:, -1:]
     count = (state.shape[1] - 1) // sum(widths)
     earlier = tf.split(state[:, :-1], [count * width for width in widths], -1)
@@ -127,7 +127,7 @@ def _stacked(newest: list[tf.Tensor], state: tf.Tensor) -> tuple[list[tf.Tensor]
 
 
 def _mask_in(spaces: Spaces, values: list[tf.Tensor]) -> tf.Tensor:
-    """The mask among the parts' flat values. If the caller stacks frames, the newest one has it."""
+    """Extracts the action mask from the observation's parts. With stacked frames, the newest is used."""
     flags = [
         each for part, each in zip(spaces.observations.ordinary, values, strict=True) if holds_mask(part)
     ]
@@ -144,7 +144,7 @@ def _encoded(part: Part, values: tf.Tensor) -> tf.Tensor:
 
 
 def _by_leaf(actions: Any, prediction: tf.Tensor, mask: tf.Tensor | None) -> Iterator[tf.Tensor]:
-    """Each leaf's flat values, in the environment's terms."""
+    """Yields the greedy action for each leaf of the action space, flat and in the environment's units."""
     scores = values = prediction
     if actions.kind == "hybrid":
         each = 1 + actions.continuous.size
@@ -164,7 +164,7 @@ def _by_leaf(actions: Any, prediction: tf.Tensor, mask: tf.Tensor | None) -> Ite
 
 
 def _positions(scores: tf.Tensor) -> tf.Tensor:
-    """The indices along the second axis."""
+    """Returns the indices along the second axis."""
     return tf.range(tf.cast(tf.shape(scores)[1], tf.int64))
 
 
@@ -177,7 +177,7 @@ def _best(actions: DiscreteActions, scores: tf.Tensor, mask: tf.Tensor | None) -
 
 
 def _vote(heads: tf.Tensor, mask: tf.Tensor | None) -> tuple[tf.Tensor, tf.Tensor]:
-    """The heads' mean values, and a mask of the actions that most of them choose."""
+    """Returns the mean value over an ensemble's heads, and a mask of the actions with the most votes."""
     choices = tf.argmax(_allowed(heads, None if mask is None else mask[:, None]), -1)
     votes = tf.reduce_sum(tf.cast(tf.equal(choices[..., None], _positions(heads[:, 0])), tf.float32), 1)
     return tf.reduce_mean(heads, 1), tf.equal(votes, tf.reduce_max(votes, -1, keepdims=True))
@@ -188,7 +188,7 @@ def _allowed(scores: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
 
 
 def _scaled(actions: ContinuousActions, action: tf.Tensor) -> tf.Tensor:
-    # Some runtimes have no float64, so only the actions that need it get it.
+    # Some runtimes lack float64, so float64 is used only if the action space is not float32.
     dtype = np.float32 if actions.low.dtype == np.float32 else np.float64
     centre, half_range, low, high = (
         np.ravel(each).astype(dtype)
@@ -199,7 +199,7 @@ def _scaled(actions: ContinuousActions, action: tf.Tensor) -> tf.Tensor:
 
 
 def _require_no_python(graph: Any) -> None:
-    """A graph that calls Python would pass the check in this process, and fail in any other."""
+    """Refuses a graph that calls Python. Such a graph works in this process, but fails in any other."""
     nodes = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
     if any(node.op in _CALLS_TO_PYTHON for node in nodes):
         raise PresetError(
@@ -209,7 +209,7 @@ def _require_no_python(graph: Any) -> None:
 
 
 def filtered_image(image: tf.Tensor, settings: FilterSettings) -> tf.Tensor:
-    """`env.filters`, to [batch, height, width, channels]. It rounds as OpenCV does, for equal bytes."""
+    """Applies `env.filters`, giving [batch, height, width, channels]. Rounding matches OpenCV exactly."""
     crop, (_, height, width, *channels) = settings.crop or CropSettings(), image.shape
     image = tf.reshape(image, [-1, height, width, math.prod(channels)])
     image = image[:, crop.top : height - crop.bottom, crop.left : width - crop.right]
@@ -219,7 +219,7 @@ def filtered_image(image: tf.Tensor, settings: FilterSettings) -> tf.Tensor:
 
 
 def _shrunk(image: tf.Tensor, height: int, width: int) -> tf.Tensor:
-    """Each pixel is the mean of the area that it covers."""
+    """Shrinks an image. Each new pixel is the mean of the area that it covers."""
     _, old_height, old_width, channels = image.shape
     if old_height % height or old_width % width:
         return tf.round(_averaged(_averaged(image, width, axis=2), height, axis=1))
@@ -231,7 +231,7 @@ def _shrunk(image: tf.Tensor, height: int, width: int) -> tf.Tensor:
 
 
 def _averaged(image: tf.Tensor, length: int, *, axis: int) -> tf.Tensor:
-    """Adds term by term, since a matrix product would add in another order than OpenCV."""
+    """Shrinks one axis by averaging. A loop adds the terms in OpenCV's order, so that they round alike."""
     old_length = image.shape[axis]
     span = old_length / length
     start, total = span * np.arange(length), 0.0

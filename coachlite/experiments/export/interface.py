@@ -1,4 +1,4 @@
-"""What a program hands an exported policy, and what it gets back."""
+"""Describes the inputs and outputs of an exported policy."""
 
 import math
 import re
@@ -16,6 +16,8 @@ _DTYPES = {"numbers": "float32", "choices": "int64", "image": "uint8"}
 
 
 class Port(NamedTuple):
+    """One input or output of the exported file."""
+
     name: str
     dtype: str
     shape: list[Any]  # without the batch axis. An axis of variable length is given by its name
@@ -32,9 +34,9 @@ class Interface:
         measurements: RunningMoments | None,
         memory_size: int,
     ) -> None:
-        """`disclose` is `visualization.disclose`, for the wrappers' arguments in the file's notes."""
+        """`disclose` lists the wrappers' arguments that the file's notes may show in full."""
         self.spaces = spaces
-        self.filters: FilterSettings | None = None  # those that the graph applies
+        self.filters: FilterSettings | None = None  # the filters that the exported graph applies itself
         self.parts: list[Part] = spaces.observations.parts
         if spaces.unfiltered and not any(_enlarges(settings.filters, part) for part in spaces.unfiltered):
             self.filters, self.parts = settings.filters, spaces.unfiltered
@@ -57,11 +59,11 @@ class Interface:
             self.inputs.append(
                 Port("action_mask", "bool", [self.set_inputs.choices], "true for each allowed choice")
             )
-        self.measurements = measurements  # their statistics, if the agent takes them
+        self.measurements = measurements  # the measurements' statistics, or None if the agent uses none
         if measurements:
             self.inputs.append(Port("measurements", "float32", [spaces.measurements_size], "unscaled"))
 
-        # The state is the earlier frames, a 1 once there are any, and then the LSTM's memory.
+        # The state holds the earlier frames, a flag that is 1 after the first step, and the LSTM's memory.
         frames = self.filters.frame_stack if self.filters else 1
         stacked = sum(math.prod(part["shape"]) for part in spaces.observations.ordinary)
         self.stack_size = stacked // frames * (frames - 1) + 1 if frames > 1 else 0
@@ -71,7 +73,7 @@ class Interface:
             self.outputs.append(Port("next_state", "float32", [size], "the next step's state"))
 
     def _name(self, first: str, path: list[Any]) -> str:
-        # TensorFlow would change any other character in a name.
+        # Only lower-case letters, digits and underscores are kept, as TensorFlow would rename the rest.
         name = re.sub("[^a-z0-9]", "_", "_".join([first, *map(str, path)]).lower())
         while name in self._names or name == "action_mask":
             name += "_"
@@ -97,7 +99,7 @@ def is_filtered_image(part: Part) -> bool:
 
 
 def _enlarges(filters: FilterSettings, part: Part) -> bool:
-    """To enlarge an image, OpenCV interpolates in a way that the graph does not reproduce."""
+    """Returns whether the filters enlarge this image. The graph cannot reproduce how OpenCV enlarges."""
     if not (filters.resize and is_filtered_image(part)):
         return False
     crop, (height, width, *_) = filters.crop or CropSettings(), part["shape"]
@@ -111,8 +113,8 @@ def _notes(settings: EnvSettings, applied_by_caller: list[str]) -> list[str]:
     notes = []
     if applied_by_caller:
         notes.append(
-            "The policy was trained behind steps that are not in this file. Its observation is what these "
-            f"give, and its action is what they take: {'; '.join(applied_by_caller)}."
+            "In training, steps that are not in this file stood between the environment and the policy. "
+            f"The caller must apply them to observations and actions: {'; '.join(applied_by_caller)}."
         )
     if settings.frame_skip > 1:
         notes.append(f"In training, each action was held for {settings.frame_skip} frames.")

@@ -1,4 +1,4 @@
-"""Sets of items in an export: their inputs, their slots in the graph, and made-up values for the check."""
+"""Exports observations that hold sets of items: the inputs, their encoding, and random test values."""
 
 import functools
 import math
@@ -13,22 +13,23 @@ from coachlite.environments.spaces.nesting import subscripts
 
 Part = dict[str, Any]
 
-_SLOTS = 5  # in the made-up values of the first set. Each further set has one more
+_SLOTS = 5  # the first set's padded length in the random test values. Each further set is longer by one
 
 
 class _Set(NamedTuple):
     layout: Any
-    items: list[Any]  # a port for each part of an item
-    length: Any  # a port
+    items: list[Any]  # an input `Port` for each part of an item
+    length: Any  # the input `Port` for the number of items
 
 
 class SetInputs:
-    """A set is given as its items, with any padding, and their number. Without sets, this adds nothing."""
+    """The exported file's inputs for each set: the items, which may be padded, and the number of items."""
 
     def __init__(self, spaces: Spaces, port_of: Callable[[list[Any], Part], Any]) -> None:
-        """`port_of` makes the port for the part of the observation at a path."""
+        """`port_of(path, part)` makes the input `Port` for one part of the observation."""
         self._spaces, self._sets = spaces, list[_Set]()
-        self.choices = spaces.actions.size if spaces.actions.selects is None else "choices"  # in a mask
+        # The action mask's length, or the name of its axis if the length varies.
+        self.choices = spaces.actions.size if spaces.actions.selects is None else "choices"
         for layout in spaces.observations.sets:
             path, parts = layout.part["path"], layout.part["items"]
             whole = f"observation{subscripts(path)}"
@@ -45,7 +46,7 @@ class SetInputs:
         self.ports = [port for each in self._sets for port in (*each.items, each.length)]
 
     def slots(self, inputs: dict[str, Any], mask: Any, encode: Callable[..., Any]) -> tuple[list[Any], Any]:
-        """The columns that end the flat observation, and the action mask without the empty slots."""
+        """Returns the sets' columns of the flat observation, and a mask that also forbids the padding."""
         if not self._sets:
             return [], mask
         count = functools.reduce(
@@ -63,16 +64,16 @@ class SetInputs:
             )
             present = tf.range(count) < tf.cast(inputs[length.name], tf.int32)[:, None]
             places.append(tf.where(present[..., None], items, 0.0))
-            if layout.part["path"] == self._spaces.actions.selects:  # if nothing is allowed, index 0 wins
+            if layout.part["path"] == self._spaces.actions.selects:  # an empty set gives action 0
                 mask = present if mask is None else present & (_padded(mask[:, :count], count) > 0)
         return [tf.reshape(tf.concat(places, -1), [-1, count * self._spaces.observations.slot_size])], mask
 
-    def made_up(
+    def random_inputs(
         self, rows: int, normalizer: Any, values: Callable[..., np.ndarray], rng: np.random.Generator
     ) -> tuple[dict[str, np.ndarray], np.ndarray | None]:
-        """The inputs and, if the action selects an item, the allowed slots.
+        """Returns random inputs for the sets and, if the action selects an item, a mask of allowed items.
 
-        `values(observations, moments, part)` makes up one part of one item for each row.
+        `values(observations, moments, part)` returns random values of one part of an item, for each row.
         """
         inputs, allowed = {}, None
         for number, (layout, ports, length) in enumerate(self._sets):
@@ -89,13 +90,13 @@ class SetInputs:
         return inputs, allowed
 
     def of_row(self, inputs: dict[str, np.ndarray], row: int) -> Iterator[tuple[list[Any], np.ndarray]]:
-        """The path of each part of each set's items, with one row's values for it, without padding."""
+        """Yields the path and one row's unpadded values, for each part of each set's items."""
         for layout, ports, length in self._sets:
             for part, port in zip(layout.items.parts, ports, strict=True):
                 yield layout.part["path"] + part["path"], inputs[port.name][row, : inputs[length.name][row]]
 
 
 def _padded(items: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
-    """As float32, with zeros added along the second axis."""
+    """Casts to float32, and pads the second axis with zeros to length `count`."""
     paddings = [[0, 0], [0, count - tf.shape(items)[1]], *[[0, 0]] * (items.shape.rank - 2)]
     return tf.pad(tf.cast(items, tf.float32), paddings)

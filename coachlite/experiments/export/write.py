@@ -1,4 +1,4 @@
-"""Exporting a run: write a draft, check it, and only then put it in place."""
+"""Exports a run. The file is written as a draft, checked, and only then moved to its path."""
 
 import os
 import tempfile
@@ -11,7 +11,7 @@ from coachlite.errors import PresetError
 from coachlite.experiments.export.formats import FORMATS, Format
 from coachlite.loading.acting import load_for_acting
 from coachlite.loading.reading import run_to_evaluate
-from coachlite.policy.teams import acting_for, chosen_team
+from coachlite.policy.teams import acting_for, chosen_team, team_agent
 from coachlite.runs.checkpoints import Checkpoints
 from coachlite.runs.files import UNFINISHED, rename, writing_to
 
@@ -19,7 +19,7 @@ from coachlite.runs.files import UNFINISHED, rename, writing_to
 def export_run(
     run: str, path: Path, format_name: str, checkpoint: str = "last", team: str | None = None
 ) -> dict[str, Any]:
-    """Returns the file's metadata, with its path and what the check found."""
+    """Exports a run's policy to `path`. Returns the file's metadata, with the result of the check."""
     file_format = FORMATS[format_name]()
     run_dir = run_to_evaluate(run, checkpoint, wait=False)
     path = Path(os.path.realpath(path))
@@ -28,15 +28,15 @@ def export_run(
     team, seat = chosen_team(Checkpoints(run_dir).load_policy(checkpoint), team, "--team")
     parameters = load_for_acting(run_dir, checkpoint, may_run_copies=True)
     on_cpu = parameters.compute.model_copy(update={"device": "cpu"})
-    agent: Any = create_agent(None, parameters.replace(compute=on_cpu, configures_tensorflow=True))
+    agent = create_agent(None, parameters.replace(compute=on_cpu, configures_tensorflow=True))
     with writing_to(path):
-        written = write(agent.members[team] if team else agent, path, file_format, seat)
+        written = write(team_agent(agent, team), path, file_format, seat)
     return {"run_dir": str(run_dir), "path": str(path), "format": format_name} | written
 
 
 def write(agent: Any, path: Path, file_format: Format, seat: str = "") -> dict[str, Any]:
-    """In a game, `seat` is the name of the agent that the file acts for."""
-    # These import TensorFlow, which must wait until the preset has configured it.
+    """Writes and checks the agent's policy, and returns the metadata. In a game, `seat` names the player."""
+    # These modules import TensorFlow, so they are imported only after TensorFlow has been configured.
     from coachlite.experiments.export.check import check
     from coachlite.experiments.export.graph import PolicyGraph
     from coachlite.networks.backend import padding_single_rows
@@ -78,7 +78,7 @@ def _require_replaceable(path: Path, file_format: Format) -> None:
 def _put_in_place(draft: Path, path: Path) -> None:
     earlier = draft.with_name("earlier")
     try:
-        if path.is_dir():  # which a rename cannot replace
+        if path.is_dir():  # a rename cannot replace a folder, so move the old folder aside first
             path.rename(earlier)
         rename(draft, path)
     finally:

@@ -1,1 +1,1 @@
-"""Reading runs as data, to compare and draw them. Nothing here loads TensorFlow or a run's imports."""
+"""Reads, compares and plots stored runs, without importing TensorFlow or the user's code."""

@@ -1,4 +1,4 @@
-"""Comparing groups of seeds: final scores, the cost of reaching a score, and the settings that differ."""
+"""Compares groups of seeds: final scores, the cost of reaching a score, and the settings that differ."""
 
 import logging
 import math
@@ -38,11 +38,11 @@ class RunResult:
     stop_reason: str | None
     steps: int
     seconds: float
-    mean_return: float | None  # this, `kpis` and `cut_episodes` are of the last evaluation
+    mean_return: float | None  # from the last evaluation, as are `kpis` and `cut_episodes`
     steps_to_score: int | None
     seconds_to_score: float | None
     kpis: dict[str, float]
-    cut_episodes: int  # if there are any, the run is left out of its group's figures
+    cut_episodes: int  # a run with cut episodes is left out of its group's figures
 
 
 @dataclass(frozen=True)
@@ -50,14 +50,14 @@ class GroupResult:
     name: str
     path: str
     seeds: int
-    scored: int  # the seeds in `iqm`: those that finished, with an evaluation that was not cut
+    scored: int  # how many seeds `iqm` covers: the seeds that finished and had no evaluation episode cut off
     iqm: float | None
     low: float | None
     high: float | None
     reached: int | None
-    steps_to_score: float | None  # this and the time are medians over all seeds
+    steps_to_score: float | None  # the median over all seeds, as is `seconds_to_score`
     seconds_to_score: float | None
-    settings: dict[str, Any]  # those that differ between the groups
+    settings: dict[str, Any]  # only the settings that differ between the groups
     notes: list[str]
     runs: list[RunResult]
     kpis: dict[str, dict[str, float | None]]  # each KPI's `iqm`, `low` and `high`
@@ -70,7 +70,10 @@ class Comparison:
 
 
 def compare(groups: Sequence[Group], score: float | None) -> Comparison:
-    """`score` is the return to reach. By default it is `expect.min_return`, if the presets agree on one."""
+    """Compares the groups' final returns, and the steps and seconds that they took to reach `score`.
+
+    `score` defaults to `expect.min_return`, if all the presets that set it have the same value.
+    """
     settings = [[compared_settings(run) for run in group.runs] for group in groups]
     of_all_runs = [each for of_group in settings for each in of_group]
     if score is None:
@@ -171,7 +174,7 @@ def _of_group(
 
 
 def _median_cost(costs: Iterable[float | None]) -> float | None:
-    """A seed that never reached the score counts as the slowest. None unless over half reached it."""
+    """Returns the median cost of reaching the score, or None unless over half of the seeds reached it."""
     median = statistics.median(math.inf if cost is None else cost for cost in costs)
     return median if math.isfinite(median) else None
 
@@ -219,7 +222,7 @@ def print_comparison(comparison: Comparison, out: TextIO) -> None:
 
 
 def _notes(groups: Sequence[GroupResult]) -> list[str]:
-    """If over three groups have one seed, as in a study, their notes are merged so that others stand out."""
+    """Returns all groups' notes. More than three notes about a single seed, as in a study, become one."""
     notes = [note for group in groups for note in group.notes]
     others = [note for note in notes if not note.endswith(ONE_SEED)]
     singles = len(notes) - len(others)

@@ -1,4 +1,4 @@
-"""Reading a run's logs as series, and combining the seeds' series into one curve with an interval."""
+"""Reads a run's logs as series, and combines the seeds' series into one curve with an interval."""
 
 import contextlib
 import logging
@@ -26,11 +26,11 @@ _METRICS = _WHEN | {"phase": pl.Enum(_PHASES), RETURN: pl.Float64, "episode_leng
 _SIGNALS = _WHEN | {"name": pl.String, "value": pl.Float64}
 MAX_POINTS = 400  # a longer curve is thinned to this many points
 _RESAMPLES = 2000
-_SLACK = 0.05  # a seed may outlast the others by this share of its length without that part being drawn
+_SLACK = 0.05  # where a seed runs beyond the others by less than this share of its length, that is not drawn
 
 
 class Series(NamedTuple):
-    """A point for each step at which something was logged, in order. An evaluation is one point."""
+    """One signal's values, sorted by step. Rows logged at one step, such as an evaluation's, are averaged."""
 
     step: np.ndarray
     time: np.ndarray
@@ -48,7 +48,7 @@ def read_episode_rows(run: Run) -> pl.DataFrame:
 
 
 def read_episodes(run: Run) -> dict[str, Series]:
-    """The returns and lengths in metrics.csv, by names such as `test/episode_return`."""
+    """Reads the returns and lengths in metrics.csv, under names such as `test/episode_return`."""
     rows = read_episode_rows(run)
     return {
         prefix + column: series
@@ -65,7 +65,7 @@ def read_signals(run: Run) -> dict[str, Series]:
 
 
 def _series(rows: pl.DataFrame, column: str) -> Series | None:
-    """None if the column has no finite value."""
+    """Averages the column's finite values at each step. Returns None if there are no finite values."""
     points = (
         rows.select("step", "wall_time", column)
         .filter(pl.col(column).is_finite())
@@ -86,11 +86,11 @@ def _read(run: Run, name: str, schema: dict[str, Any]) -> pl.DataFrame:
         content = b""
     except OSError as error:
         raise PresetError(f"{path}: {error.strerror}.") from None
-    if run.summary.status not in ("finished", "interrupted"):  # its last line may be half written
+    if run.summary.status not in ("finished", "interrupted"):  # the last line may be half written
         content = content[: max(content.rfind(b"\n"), content.rfind(b"\r")) + 1]
     if not content:
         return pl.DataFrame(schema=schema)
-    # A log that is still as training wrote it can be read many times faster.
+    # Fast path for a log that nobody has edited.
     if content.startswith(f"{','.join(schema)}\n".encode()):
         with contextlib.suppress(pl.exceptions.PolarsError):
             rows = pl.read_csv(content, schema=schema)
@@ -131,7 +131,7 @@ def _read_edited(path: Path, content: bytes, schema: dict[str, Any]) -> pl.DataF
 
 
 class Estimate(NamedTuple):
-    """A value with its interval. One seed gives no interval."""
+    """A value with its confidence interval. `low` and `high` are None if there is only one seed."""
 
     value: np.ndarray
     low: np.ndarray | None = None
@@ -139,14 +139,14 @@ class Estimate(NamedTuple):
 
 
 def interquartile_mean(by_seed: np.ndarray) -> Estimate:
-    """The interquartile mean over the last axis. The same values always give the same interval.
+    """Returns the interquartile mean over the last axis, with a deterministic confidence interval.
 
-    The interval is the union of two, because the percentile bootstrap is too narrow for a few seeds, and
-    the t interval is too narrow if some seeds fail outright.
+    The interval is the union of a percentile bootstrap and a t interval. The bootstrap alone is too narrow
+    for a few seeds, and the t interval alone is too narrow if some seeds fail outright.
     """
     if by_seed.shape[-1] == 1:
         return Estimate(by_seed[..., 0])
-    from scipy import stats  # imported late, since it takes a second
+    from scipy import stats  # imported late, since the import takes a second
 
     def middle_half(values: np.ndarray, axis: int) -> np.ndarray:
         return stats.trim_mean(values, 0.25, axis=axis)
@@ -167,7 +167,7 @@ def interquartile_mean(by_seed: np.ndarray) -> Estimate:
 
 
 def _trimmed_margin(ordered: np.ndarray) -> np.ndarray:
-    """Half of Tukey and McLaughlin's t interval (1963). For under four seeds it equals Student's."""
+    """Returns the half-width of the t interval for a trimmed mean (Tukey and McLaughlin, 1963)."""
     count = ordered.shape[-1]
     middle = ordered[..., count // 4 : count - count // 4]
     kept, winsorised = middle.shape[-1], ordered.clip(middle[..., :1], middle[..., -1:])
@@ -180,7 +180,7 @@ class Line(NamedTuple):
 
 
 def thinned(series: Series) -> Series:
-    """At most `MAX_POINTS` points, each the mean over an equal range of steps."""
+    """Reduces a series to at most `MAX_POINTS` points, each the mean over an equal range of steps."""
     if len(series.step) <= MAX_POINTS:
         return series
     edges = np.linspace(series.step[0], series.step[-1], MAX_POINTS, endpoint=False)
@@ -190,7 +190,7 @@ def thinned(series: Series) -> Series:
 
 
 def smoothed(lines: Sequence[Line], share: float) -> list[Line]:
-    """A centred moving average, whose window is `share` of the longest line.
+    """Applies a centred moving average to each line. The window is `share` of the longest line.
 
     x is averaged too, because near a line's ends the window is one-sided and its centre shifts.
     """
@@ -203,7 +203,10 @@ def smoothed(lines: Sequence[Line], share: float) -> list[Line]:
 
 
 def across_seeds(lines: Sequence[Line]) -> tuple[np.ndarray, Estimate] | None:
-    """The seeds' curve, only where they all have data. With fewer seeds it would jump where one ends."""
+    """Returns x and the seeds' interquartile mean, over the range in which every seed has data.
+
+    Beyond that range the mean would jump wherever a seed ends. Returns None if the range is empty.
+    """
     start, end = max(line.x[0] for line in lines), min(line.x[-1] for line in lines)
     if start > end:
         return None
@@ -215,6 +218,6 @@ def across_seeds(lines: Sequence[Line]) -> tuple[np.ndarray, Estimate] | None:
 
 
 def beyond(line: Line, start: float, end: float) -> list[Line]:
-    """The parts of a line before `start` and after `end`, unless they are very short."""
+    """Returns the parts of a line before `start` and after `end`, unless they are very short."""
     parts = np.append(line.x[line.x < start], start), np.append(end, line.x[line.x > end])
     return [Line(x, np.interp(x, *line)) for x in parts if x[-1] - x[0] > _SLACK * line.x[-1]]

@@ -1,4 +1,4 @@
-"""Finding runs, grouping their seeds, and telling which of their settings differ."""
+"""Finds runs, groups their seeds, and lists the settings in which runs differ."""
 
 import contextlib
 import json
@@ -7,12 +7,12 @@ import os
 import re
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, get_origin
 
-from coachlite.config.sections import PLAIN_SECTIONS
+from coachlite.config.sections import PLAIN_SECTIONS, Preset
 from coachlite.config.yaml_files import read_document
 from coachlite.errors import PresetError
 from coachlite.loading.stored import read_preset_file
@@ -20,13 +20,18 @@ from coachlite.runs.folder import SEEDS_FILE, RunFolder
 from coachlite.runs.results import Summary
 
 _SEED_FOLDER = re.compile(r"seed-\d+")
+# The sections whose keys the user chooses, such as `search`.
+_OPEN_SECTIONS = {field.name for field in fields(Preset) if get_origin(field.type) is dict}
 
-Settings = dict[str, Any]  # by dotted key
+Settings = dict[str, Any]  # by dotted key, such as `agent.discount`
 
 
 @dataclass(frozen=True)
 class Run:
-    """A run folder as data. Its status may also be `unfinished`, if no trainer has it, or `pruned`."""
+    """A run folder with its summary.
+
+    Two statuses are added here: `pruned`, and `unfinished` for a run that has not ended but is not training.
+    """
 
     name: str
     path: Path
@@ -35,7 +40,7 @@ class Run:
     @classmethod
     def at(cls, path: Path, name: str) -> "Run":
         folder = RunFolder(path)
-        # The lock is tested before and after, or a run that is just starting or ending would look dead.
+        # Test the lock before and after reading the summary, or a run that is starting or ending looks dead.
         was_training = folder.is_training()
         summary = folder.read_summary() or Summary(path)
         if summary.status == "running" and not (was_training or folder.is_training()):
@@ -45,13 +50,13 @@ class Run:
         return cls(name, path, summary)
 
     def settings(self) -> Settings:
-        """The preset as it is stored."""
+        """Returns the settings in the run's preset.yaml, exactly as stored."""
         preset = RunFolder(self.path).preset
         return by_dotted_key(read_document(preset).data if preset.exists() else {})
 
     @property
     def last_return(self) -> float | None:
-        """The last evaluation's mean return, if there is one that JSON can hold."""
+        """The last evaluation's mean return, or None if it is missing or not finite."""
         last = self.summary.last_evaluation
         return finite(last.mean_return) if last else None
 
@@ -64,7 +69,7 @@ class Run:
 
 @dataclass(frozen=True)
 class Group:
-    """The seeds in one folder, or a run on its own."""
+    """The runs that are reported together: the seeds in one folder, or a single run."""
 
     name: str
     path: Path
@@ -83,7 +88,10 @@ def by_dotted_key(preset: dict[str, Any]) -> Settings:
 
 
 def find_groups(sources: Sequence[str]) -> list[Group]:
-    """A source is a run, a folder with runs at any depth, or a preset for its newest run."""
+    """Finds the groups of runs in `sources`.
+
+    A source is a run, a folder with runs at any depth, or a preset. A preset selects its newest run.
+    """
     members: dict[Path, list[Path]] = {}
     presets: dict[Path, str] = {}
     for source in sources:
@@ -94,7 +102,7 @@ def find_groups(sources: Sequence[str]) -> list[Group]:
             found = dict(_walk(newest := _newest_of_preset(source)))
             presets[newest] = path.stem
         members |= found
-    # Names leave out the folders that all of them share.
+    # A group's name is its path without the parent folders that all the groups share.
     shared = Path(os.path.commonpath([path.parent for path in members if path not in presets] or [Path("/")]))
     return [
         _group(path, runs, presets.get(path) or path.relative_to(shared)) for path, runs in members.items()
@@ -102,7 +110,7 @@ def find_groups(sources: Sequence[str]) -> list[Group]:
 
 
 def groups_under(folder: Path) -> list[Group]:
-    """The groups, if any. Their names are relative to `folder`, so none changes when another run begins."""
+    """Finds the groups under `folder`. Names are relative to `folder`, so a new run changes no name."""
     folder = folder.resolve()
     return [
         _group(path, runs, folder.name if path == folder else path.relative_to(folder))
@@ -111,7 +119,7 @@ def groups_under(folder: Path) -> list[Group]:
 
 
 def last_kpis(runs: Sequence[Run]) -> dict[Path, dict[str, float]]:
-    """The KPIs of each run's last evaluation. A summed KPI that only other runs reported counts as 0."""
+    """Returns each run's last evaluated KPIs. A summed KPI that only other runs reported counts as 0."""
     means = [run.summary.last_evaluation.kpis if run.summary.last_evaluation else {} for run in runs]
     seen = {name for own in means for name, mean in own.items() if mean is not None}
     return {
@@ -140,13 +148,13 @@ def _group(path: Path, runs: list[Path], name: Path | str) -> Group:
 
 
 def _is_run(path: Path) -> bool:
-    """A run that failed at its start has no logs, and a shared copy of a run may have only logs."""
+    """Returns whether the folder is a run. A failed run may have no logs, and a copied run only logs."""
     files = set(listing(path)[1])
     return bool(files & {"metrics.csv", "signals.csv"}) or files >= {"summary.json", "preset.yaml"}
 
 
 def listing(folder: Path) -> tuple[list[str], list[str]]:
-    """The names of the subfolders and of the files. Both are empty if the folder cannot be read."""
+    """Lists the names of the subfolders and of the files. An unreadable folder gives two empty lists."""
     return next(os.walk(folder), ("", [], []))[1:]
 
 
@@ -166,7 +174,7 @@ def _walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[tuple[
 
 
 def _planned_seeds(folder: Path) -> set[str]:
-    """The folder names of the seeds in seeds.json. A seed that has not begun has no folder, but counts."""
+    """Returns the folder name of each seed in seeds.json, even if the seed has no folder yet."""
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
         return {f"seed-{seed:d}" for seed in json.loads((folder / SEEDS_FILE).read_bytes())["seeds"]}
     return set()
@@ -177,7 +185,7 @@ def _in_natural_order(name: str) -> list[Any]:
 
 
 def _newest_of_preset(source: str) -> Path:
-    """The folder of the preset's newest run or, if that run is a seed, the folder of all the seeds."""
+    """Returns the folder of the preset's newest run. For a seed, returns the folder of all the seeds."""
     from coachlite.loading.reading import find_run
 
     advice = f"There is no run at {source}, nor of such a preset under ./experiments"
@@ -191,7 +199,7 @@ def _newest_of_preset(source: str) -> Path:
 
 
 def extended_preset(run: Run) -> dict[str, Any]:
-    """The run's preset, plus the other things that decide its result: start, data, code and release."""
+    """Returns the run's preset, plus `init_from`, checksums of data and code, and coachlite's version."""
     file, summary = RunFolder(run.path).preset, run.summary
     if not file.exists():
         return {}
@@ -209,12 +217,12 @@ def compared_settings(run: Run) -> Settings:
 
 
 def scope_of(key: str, settings: Settings) -> str:
-    """Names the set of keys that `key` belongs to, such as "agent PPO".
+    """Returns the scope of a setting, such as "agent PPO": its section, with that section's type.
 
-    Two runs of one release that both have a scope have the same keys in it.
+    Within one release, runs that share a scope have the same keys in that scope.
     """
     section, dot, _ = key.partition(".")
-    if section in ("teams", "search"):
+    if section in _OPEN_SECTIONS:
         return key
     if not dot or section in PLAIN_SECTIONS:
         return ""
@@ -222,9 +230,9 @@ def scope_of(key: str, settings: Settings) -> str:
 
 
 def differing(runs: list[Settings]) -> list[str]:
-    """The keys whose values differ, or that only some runs have.
+    """Returns the keys whose values differ between the runs, or that only some runs have.
 
-    A key does not count as missing from a run that has its scope, since that run is just older than the key.
+    A missing key is ignored if every run has the key's scope, since a later release must have added the key.
     """
     runs = [settings for settings in runs if settings]
     shared_scopes = set.intersection(*({scope_of(key, each) for key in each} for each in runs or [{}]))
@@ -238,7 +246,7 @@ def differing(runs: list[Settings]) -> list[str]:
 
 
 def _code_checksum(folder: Path) -> str | None:
-    """A checksum of the user's Python files, as the run last used them."""
+    """Returns a checksum of the run's latest copy of the user's Python files."""
     files = [
         file for file in folder.rglob("*.py") if not str(file.relative_to(folder)).startswith("earlier-")
     ]

@@ -1,4 +1,4 @@
-"""Drawing learning curves, or one episode of a trace, as an image."""
+"""Draws learning curves, or one episode of a trace, as an image."""
 
 import io
 import itertools
@@ -42,7 +42,7 @@ log = logging.getLogger(__name__)
 Logged = dict[Path, dict[str, Series]]  # by run, then by signal
 
 _STYLE: Any = {
-    "text.parse_math": False,  # names stay text, whatever the user's matplotlibrc says
+    "text.parse_math": False,  # never read a name as TeX, whatever the user's matplotlibrc says
     "text.usetex": False,
     "axes.formatter.use_mathtext": False,
     "svg.fonttype": "none",
@@ -53,16 +53,16 @@ _STYLE: Any = {
     "axes.xmargin": 0.02,
     "font.size": 9,
 }
-_DOTS_UP_TO = 30  # a line with no more points than this shows them as dots
+_DOTS_UP_TO = 30  # a line with at most this many points gets a dot at each point
 _NEEDED = (POLICY, "episode", "step")  # columns that every trace has
 _UNDRAWN = re.compile(
     rf"{'|'.join([*_NEEDED, SCENARIO, AGENT, OWN_SIDE])}|terminated|truncated|action_mask_\d+|"
 )
-_MOST_OF_A_SERIES = 8  # by default, only this many of a trace's columns such as obs_N are drawn
+_MOST_OF_A_SERIES = 8  # by default, only this many columns of a numbered series such as obs_N are drawn
 
 
 def as_image(make_figure: Callable[[], Figure], kind: str) -> bytes:
-    """`kind` is `png` or `svg`. The figure is made in here, because the style must be set by then."""
+    """Calls `make_figure` with this module's style applied, and returns the image. `kind` is png or svg."""
     image = io.BytesIO()
     with matplotlib.rc_context(_STYLE):
         make_figure().savefig(image, format=kind, dpi=130, bbox_inches="tight")
@@ -70,7 +70,7 @@ def as_image(make_figure: Callable[[], Figure], kind: str) -> bytes:
 
 
 def draw(groups: Sequence[Group], signals: Sequence[str], by: str, smoothing: float) -> Figure:
-    """A panel for each signal. By default it draws the return, or else the first signal that was logged."""
+    """Draws a panel for each signal. The default signal is the return, or else the first logged signal."""
     logged = {run.path: read_episodes(run) for group in groups for run in group.runs}
     if not (names := _names(logged)) or not set(signals) <= set(names):
         for run in (run for group in groups for run in group.runs):
@@ -90,7 +90,9 @@ def draw(groups: Sequence[Group], signals: Sequence[str], by: str, smoothing: fl
                     for line in lines:
                         panel.plot(*line, marker="x", linewidth=0.6, **style)
                 elif _draw_seeds(panel, smoothed(lines, smoothing), style):
-                    log.info("%s, %s: thin lines are seeds that go on beyond the others.", group.name, signal)
+                    log.info(
+                        "%s, %s: thin lines are seeds that continue beyond the others.", group.name, signal
+                    )
         if len(group.runs) == 1:
             log.info("%s: one seed gives no interval.", group.name)
         handles.append(Line2D([], [], label=_label(group, counts), **style))
@@ -109,7 +111,7 @@ def draw(groups: Sequence[Group], signals: Sequence[str], by: str, smoothing: fl
 
 
 def _panels(count: int, height: float, gap: float) -> tuple[Figure, Any]:
-    """A figure with panels one above the other. It has no margins, since saving adds them."""
+    """Makes a figure with panels one above the other. It needs no margins, since `as_image` adds them."""
     figure = Figure(figsize=(5.8, height))
     figure.subplots_adjust(left=0, right=1, top=1, bottom=0.5 / height, hspace=gap)
     return figure, figure.subplots(count, sharex=True, squeeze=False)[:, 0]
@@ -129,7 +131,7 @@ def _chosen(signals: Sequence[str], names: list[str]) -> list[str]:
     default = next((name for name in (RETURN, TEST_RETURN, CUT_RETURN) if name in names), names[0])
     chosen = []
     for signal in signals or [default]:
-        # Evaluations that were cut have a panel of their own, whose label says so.
+        # Evaluations whose episodes were cut off are drawn in a separate panel.
         cut = f"{CUT_PHASE}/{signal.removeprefix('test/')}" if signal.startswith("test/") else signal
         if not (found := [name for name in (signal, cut) if name in names]):
             raise PresetError(
@@ -148,7 +150,7 @@ def _lines(group: Group, logged: Logged, signal: str, by: str) -> list[Line]:
 
 
 def _draw_seeds(panel: Axes, lines: list[Line], style: dict[str, Any]) -> bool:
-    """Draws the group's curve, and thin lines for seeds that outlast it. Returns whether there are any."""
+    """Draws a group's mean curve. Returns whether any seed ran longer, and so got a separate thin line."""
     rests = lines
     if curve := across_seeds(lines):
         x, (value, low, high) = curve
@@ -177,14 +179,14 @@ def _label(group: Group, counts: list[int]) -> str:
 
 
 def _add_legend(figure: Figure, handles: list[Line2D]) -> None:
-    """The legend goes below the panels, where it hides nothing. The image grows to hold it."""
+    """Adds the legend below the panels, so that the legend hides no data."""
     labels = [str(handle.get_label()) for handle in handles]
     columns = max(1, 90 // (max(map(len, labels)) + 8))
     figure.legend(handles, labels, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=columns, frameon=False)
 
 
 def draw_trace(path: Path, episode: str | None, columns: Sequence[str]) -> Figure:
-    """`episode` is a scenario's name or an episode's number. By default it is the first."""
+    """Draws one episode of a trace. `episode` is a scenario's name or a number, and defaults to the first."""
     sheet = Spreadsheet(path, lambda name: name in _NEEDED or is_reserved(name))
     if lacking := [name for name in _NEEDED if name not in sheet.names]:
         raise PresetError(
@@ -198,9 +200,8 @@ def draw_trace(path: Path, episode: str | None, columns: Sequence[str]) -> Figur
     numbers = sheet.numbers([step, *drawn], None, "Save it with points before decimals.")
     if len(unread := np.flatnonzero(np.isnan(numbers[step]))):
         raise sheet.refusal(unread[0], step, "the step's number")
-    # A game's trace gets a line for each agent under each policy.
-    labels = [POLICY, AGENT] if OWN_SIDE in sheet.names else [POLICY]
-    texts = [sheet.literal_texts(sheet.names.index(name)) for name in labels]
+    # Each policy gets a line or, if the trace names agents, a line for each agent.
+    texts = [sheet.literal_texts(sheet.names.index(name)) for name in (POLICY, AGENT) if name in sheet.names]
     policies = np.array([", ".join(row) for row in zip(*texts, strict=True)])
 
     figure, panels = _panels(len(drawn), height=0.6 + 1.2 * len(drawn), gap=0.4)
@@ -231,7 +232,7 @@ def draw_trace(path: Path, episode: str | None, columns: Sequence[str]) -> Figur
 
 
 def _keep_episode(sheet: Spreadsheet, wanted: str | None) -> str:
-    """Leaves the other episodes out of `sheet`, and returns a title."""
+    """Removes all but the wanted episode from `sheet`, and returns a title for that episode."""
     numbers = sheet.literal_texts(sheet.names.index("episode"))
     has_names = SCENARIO in sheet.names
     names = sheet.literal_texts(sheet.names.index(SCENARIO)) if has_names else numbers
@@ -249,7 +250,7 @@ def _keep_episode(sheet: Spreadsheet, wanted: str | None) -> str:
 
 
 def _chosen_columns(sheet: Spreadsheet, wanted: Sequence[str]) -> list[int]:
-    """`obs_0 (price)` may be asked for as `obs_0` too."""
+    """Returns the indices of the columns to draw. The name `obs_0` also selects `obs_0 (price)`."""
     drawable = {name: column for column, name in enumerate(sheet.names) if not _UNDRAWN.fullmatch(name)}
     known = {name.partition("_(")[0]: column for name, column in drawable.items()} | drawable
     titles = [sheet.header[column].strip() for column in drawable.values()]

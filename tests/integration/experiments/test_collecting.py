@@ -14,7 +14,7 @@ from gymnasium import spaces
 from running import TESTS, command, tiny, train
 
 import coachlite
-from coachlite.config.sections import EnvSettings
+from coachlite.config.env import EnvSettings
 from coachlite.environments.runner import Outcome
 from coachlite.environments.spaces.actions import Actions
 from coachlite.environments.spaces.description import PolicyInput, Spaces
@@ -173,7 +173,7 @@ def test_nested_observations_and_images_are_kept_exactly():
     with DatasetWriter(Path("data")) as dataset:
         for observation, action in zip(seen, [None, np.float32([7])], strict=True):
             env = SimpleNamespace(observation=observation, observation_space=space, action_space=BOUNDED)
-            env.tuning_parameters = SimpleNamespace(env=EnvSettings(type="Gym"))
+            env.env_settings = EnvSettings(type="Gym")
             runner = SimpleNamespace(env=env, spaces=Spaces(Observations.of(space), Actions.of(BOUNDED)))
             dataset.see(runner, action, Outcome(None, None, None))
         dataset.end_episode()

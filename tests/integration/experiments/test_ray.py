@@ -116,7 +116,7 @@ def test_actors_on_a_private_cluster_train_the_same_run_and_try_no_address_but_l
 def test_seeds_on_two_nodes_outlive_one_and_equal_those_without_ray():
     said = without_network(sys.executable, SUPPORT / "ray_nodes.py", "--seeds", 2, "--steps", 200)
     # Which checkpoint came home last depends on how soon the node's processes die.
-    assert re.search(r"Its node was lost .* Going on from step [1-9]", said), said
+    assert re.search(r"Its node was lost .* Continuing from step [1-9]", said), said
     assert 'without Ray: {"0": [], "1": []}' in said
 
 

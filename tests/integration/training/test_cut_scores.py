@@ -114,6 +114,19 @@ def test_a_cut_trial_does_not_win(cli):
     assert result["best_values"] == {"agent.discount": 0.5} and "cut off" in result["trials"][0]["error"]
 
 
+def test_a_cut_trial_that_a_stored_study_scored_does_not_win(cli):
+    search = {"agent.discount": {"choices": [0.5, 0.9]}}
+    preset = save(brief("PPO", "CartPole-v1", search=search, agent__discount=0.9))
+    with jobs_by(cutting(lambda parameters: False)):
+        said = cli("tune", preset, "--trials", 2, "--confirm", 1, "--run-dir", "study", "--json")
+        assert json.loads(said.out)["best_trial"] == 0
+        summary = (folder := RunFolder(Path("study/trials/trial-0").absolute())).read_summary()
+        summary.last_evaluation = dataclasses.replace(summary.last_evaluation, cut_episodes=1)
+        folder.write_summary(summary)
+        result = json.loads(cli("tune", "--resume", "--run-dir", "study", "--json").out)
+    assert result["best_trial"] == 1 and "cut off" in result["trials"][0]["error"]
+
+
 def test_a_study_of_an_endless_task_stops_after_five_trials(cli):
     preset = save(brief("PPO", "CartPole-v1", search={"agent.discount": {"low": 0.5, "high": 0.99}}))
     with jobs_by(cutting(lambda parameters: True, training_episodes=0)) as started:
