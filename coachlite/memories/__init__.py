@@ -1,1 +1,1 @@
-"""What agents learn from, in NumPy."""
+"""Replay buffers and rollouts, in NumPy."""

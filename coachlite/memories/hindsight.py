@@ -19,17 +19,17 @@ from coachlite.system.seeds import derive_seed, globals_seeded
 
 _UNDER_WAY = -1
 CHECKED_STEPS = 500
-_TOLERANCE = 2e-3  # of the largest reward
+_TOLERANCE = 2e-3  # as a share of the largest reward
 
 
 class HindsightSettings(ReplaySettings):
     relabel_probability: Fraction = 0.8
     """The chance that a sampled transition gets another goal. The paper's k = 4 is 0.8."""
     strategy: Annotated[Literal["future", "final"], AnyCase] = "future"
-    """The new goal is what the episode achieved at a random step from this one on, or at its last."""
+    """The new goal is the one achieved at a random later step of the episode (`future`), or at its last."""
     check_rewards: bool = True
-    """Stop if `compute_reward` disagrees with one of the first 500 rewards. Turn it off where `step` adds a
-    term that no goal explains, such as a penalty for a crash. Relabelled transitions lack that term."""
+    """Stop if `compute_reward` disagrees with one of the first 500 rewards. Turn it off if `step` adds a
+    term that does not depend on the goal, such as a crash penalty. Relabelled transitions lack that term."""
 
 
 class HindsightReplay(UniformReplay):
@@ -85,7 +85,7 @@ class HindsightReplay(UniformReplay):
             self._note_successes(rows[self.is_transition(rows)])
 
     def with_both_goals(self, steps: Columns) -> np.ndarray:
-        """Each observation with its real goal and with an achieved goal. The normaliser must see both."""
+        """Returns each observation with its real goal and with an achieved goal, to fit the normaliser."""
         relabelled = steps["observation"].copy()
         relabelled[..., self.desired] = steps["next_observation"][..., self.achieved]
         return np.concatenate([transitions_of(each, steps) for each in (steps["observation"], relabelled)])
@@ -95,7 +95,8 @@ class HindsightReplay(UniformReplay):
             return
         outcome, given = self.table.read("next_observation", rows), self.table.read("reward", rows)
         computed, _ = self._outcome(outcome[:, self.achieved], outcome[:, self.desired])
-        # Goals are rounded to float32, so a reward near zero is judged by the size of the others.
+        # Stored goals are rounded to float32. The tolerance scales with the largest reward, since a
+        # tolerance relative to each reward would fail near zero.
         largest = np.abs(self.table.read("reward", np.arange(self.table.first, self.table.stop))).max()
         if len(wrong := np.flatnonzero(np.abs(computed - given) > _TOLERANCE * largest)):
             raise PresetError(
@@ -126,7 +127,7 @@ class HindsightReplay(UniformReplay):
             self._first_rows[row % stride] = row
 
     def _steps_ahead(self, rows: np.ndarray) -> np.ndarray:
-        """How many later steps of each row's episode are stored."""
+        """Counts the later steps of each row's episode that are stored."""
         last = self._last_rows[rows % self.table.capacity]
         return (np.where(last == _UNDER_WAY, self.table.stop - 1, last) - rows) // self.num_envs
 
@@ -147,7 +148,7 @@ class HindsightReplay(UniformReplay):
         table, outcome = self.table, batch["next_observation"][chosen]
         reward, terminated = self._outcome(outcome[:, self.achieved], goal)
         if (ended := table.read("terminated", rows)).any():
-            # An ending that the real goal does not explain, such as a fall, holds for every goal.
+            # If the episode ended for another reason than its goal, such as a fall, it ends for any goal.
             _, explained = self._outcome(outcome[ended, self.achieved], outcome[ended, self.desired])
             terminated[ended] |= ~explained
         intrinsic = table.read(INTRINSIC_REWARD, rows) if INTRINSIC_REWARD in table.columns else None
@@ -156,7 +157,7 @@ class HindsightReplay(UniformReplay):
         batch["observation"][chosen, self.desired] = batch["next_observation"][chosen, self.desired] = goal
 
     def _outcome(self, achieved: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each row, the reward, and whether that goal would have ended the episode."""
+        """Returns each row's reward for the `desired` goal, and whether the episode would have ended."""
         reward, terminated = self._ask_environment(achieved, desired)
         if self._success_ends:
             terminated = np.isclose(reward, self._ask_environment(desired, desired)[0], atol=0)

@@ -12,7 +12,7 @@ RewardRule = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
 INTRINSIC_REWARD = "action_intrinsic_reward"
 # True where a copy spent the step on resetting. The row is stored to keep the layout, but never learned from.
 AUTORESET = "autoreset"
-# Stored, but folded into `reward` and `discount` before an agent sees a batch.
+# Stored columns that an agent does not see, since they are combined into a batch's `reward` and `discount`.
 FOLDED = ("reward", INTRINSIC_REWARD, "terminated", "truncated", "episode_start", AUTORESET)
 
 
@@ -26,12 +26,12 @@ class Minibatches(NamedTuple):
     columns: Columns
     positions: np.ndarray | None = None
     rows: np.ndarray | None = None  # from replay: each transition's row in the table
-    updates: int | None = None  # how many of the updates to run, where that varies from call to call
+    updates: int | None = None  # run only the first this many updates; None runs them all
     on_errors: Callable[[np.ndarray], None] | None = None  # is called with each transition's `td_error`
 
 
 def transitions_of(column: np.ndarray, steps: Columns) -> np.ndarray:
-    """From [time, environment, ...] to a row for each transition."""
+    """Flattens a column of [time, environment, ...] to a row for each transition, without reset rows."""
     return column[~steps[AUTORESET]] if AUTORESET in steps else column.reshape(-1, *column.shape[2:])
 
 

@@ -16,7 +16,7 @@ class PrioritizedSettings(ReplaySettings):
     priority_exponent: Fraction = 0.6
     """The paper's alpha: 0 samples uniformly, and 1 in proportion to the error."""
     importance_exponent: UnitRate = schedule(0.4, 1)
-    """The paper's beta: how fully the loss's weights undo the bias of sampling."""
+    """The paper's beta: how far importance weights correct the sampling bias, from 0 (not at all) to 1."""
 
 
 class PrioritizedReplay(UniformReplay):
@@ -41,16 +41,14 @@ class PrioritizedReplay(UniformReplay):
         slots = self.tree.find(one_from_each_stratum.ravel()).reshape(shape)
         rows = table.first + (slots - table.first) % table.capacity
         columns = self.gather(rows)
-        weight = self.tree.leaves[slots] ** -rate_at(
-            self.settings.importance_exponent, table.stop - self.recorded_rows, self.total_steps
-        )
+        beta = rate_at(self.settings.importance_exponent, table.stop - self.recorded_rows, self.total_steps)
+        weight = self.tree.leaves[slots] ** -beta
         columns["weight"] = (weight / weight.max(1, keepdims=True)).astype(np.float32)
         return Minibatches(columns, rows=rows, on_errors=functools.partial(self._reprioritize, slots))
 
     def _reprioritize(self, slots: np.ndarray, errors: np.ndarray) -> None:
-        priorities = (
-            np.abs(errors.ravel(), dtype=np.float64) + _LEAST_PRIORITY
-        ) ** self.settings.priority_exponent
+        magnitudes = np.abs(errors.ravel(), dtype=np.float64) + _LEAST_PRIORITY
+        priorities = magnitudes**self.settings.priority_exponent
         self.highest = max(self.highest, float(priorities.max()))
         self.tree.set(slots.ravel(), priorities)
 
@@ -77,7 +75,7 @@ class SumTree:
     """
 
     def __init__(self, size: int) -> None:
-        self._levels: list[np.ndarray] = []  # from the leaves up, each [node above, child]
+        self._levels: list[np.ndarray] = []  # from the leaves up. Each level is [parent, child]
         while not self._levels or size > 1:
             size = -(-size // FANOUT)
             self._levels.append(np.zeros((size, FANOUT)))
@@ -95,7 +93,7 @@ class SumTree:
             parents.reshape(-1)[nodes] = children[nodes].sum(1)
 
     def find(self, shares: np.ndarray) -> np.ndarray:
-        """The leaves at these fractions, in [0, 1), of the cumulative weight."""
+        """Returns the leaves at these fractions, in [0, 1), of the cumulative weight."""
         mass, nodes, each = shares * self.total, np.zeros(len(shares), np.int64), np.arange(len(shares))
         for level in reversed(self._levels):
             weights = level[nodes]

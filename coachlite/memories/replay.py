@@ -38,18 +38,18 @@ MEMORIES = Registry(
 )
 
 
-# Bounds the work for an episode that never ends.
+# `rest_of_episode` looks at most this many steps ahead, in case an episode never ends.
 MAX_STEPS = 1024
 _STEPS_AT_ONCE = 64
 
 
 class ReplaySettings(TypedSettings):
     capacity: PositiveCount = 1_000_000
-    """Transitions kept, over all environments."""
+    """The number of transitions that are kept, in total over all copies of the environment."""
 
 
 def row_bytes(spaces: Spaces) -> int:
-    """About how much memory a stored transition takes."""
+    """Estimates the bytes that a stored transition takes."""
     observations = spaces.observations
     both = (
         FrameTable(1, observations, 1).observation_bytes if observations.framed else 8 * observations.shape[0]
@@ -94,7 +94,7 @@ class UniformReplay:
     def conflicts(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
         capacity, size = tuning_parameters.memory.capacity, row_bytes(tuning_parameters.spaces)
         env = tuning_parameters.env
-        if env and env.batched and capacity < 2 * env.num_envs:  # else all its rows might be resets
+        if env and env.batched and capacity < 2 * env.num_envs:  # or replay might hold only reset rows
             yield Problem.at(
                 "memory.capacity", f"this must hold two steps of each of {env.num_envs:,} copies"
             )
@@ -109,11 +109,11 @@ class UniformReplay:
             )
 
     def add(self, steps: Columns) -> None:
-        """Each column is [time, environment, ...]."""
+        """Stores a period's steps. Each column is [time, environment, ...]."""
         self.table.append({name: column.reshape(-1, *column.shape[2:]) for name, column in steps.items()})
 
     def sample(self, shape: tuple[int, int], rng: np.random.Generator) -> Minibatches:
-        """`shape` is (updates, batch size)."""
+        """Draws transitions uniformly. `shape` is (number of updates, batch size)."""
         rows = rng.integers(self.table.first, self.table.stop, shape)
         while AUTORESET in self.table.columns and (again := ~self.is_transition(rows)).any():
             rows[again] = rng.integers(self.table.first, self.table.stop, np.count_nonzero(again))
@@ -124,13 +124,13 @@ class UniformReplay:
         return ~self.table.read(AUTORESET, rows) if has_resets else np.ones(rows.shape, bool)
 
     def successors(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The next row of each row's episode (or the row itself if none is stored), and whether it exists."""
+        """Returns each row's successor in its episode, and whether it has one. If not, the row itself."""
         following = rows + self.num_envs
         goes_on = (following < self.table.stop) & ~self.table.read("episode_start", following)
         return np.where(goes_on, following, rows), goes_on
 
     def gather(self, rows: np.ndarray) -> Columns:
-        """Transitions of `n_step` steps, or of fewer where the episode or the table ends first.
+        """Returns `n_step` transitions from these rows, shortened where the episode or the table ends.
 
         Observations that consist only of images are returned as bytes.
         """
@@ -188,9 +188,10 @@ def interleaved(transitions: Columns, num_envs: int) -> Iterator[Columns]:
 
 
 def rest_of_episode(memory: UniformReplay, rows: np.ndarray) -> Columns:
-    """The steps from each row on, as one transition with `reward`, `discount` and the `next_` columns.
+    """Merges the steps from each row to its episode's end into one transition.
 
-    `discount` is 0 only if the episode terminated: not if it was cut, is unfinished or exceeds `MAX_STEPS`.
+    It has `reward`, `discount` and the `next_` columns. `discount` is 0 only if the episode terminated, and
+    not if it was truncated, is unfinished or has more than `MAX_STEPS` steps left.
     """
     offsets = np.arange(_STEPS_AT_ONCE)
     discounts = (memory.discount**offsets).astype(np.float32)
@@ -217,13 +218,16 @@ def rest_of_episode(memory: UniformReplay, rows: np.ndarray) -> Columns:
 
 
 class Future(NamedTuple):
-    change: np.ndarray  # [..., offset, measurement], as far as the episode is stored
-    steps_missing: np.ndarray  # [..., offset]: steps that are not stored, or 0 after a termination
+    change: np.ndarray  # [..., offset, measurement]: the change up to the offset, or the last stored step
+    steps_missing: np.ndarray  # [..., offset]: steps short of the offset, or 0 if the episode terminated
     last: np.ndarray  # the furthest row that was reached
 
 
 def future_of(memory: UniformReplay, rows: np.ndarray, offsets: np.ndarray) -> Future:
-    """The change in the measurements (or else in the summed reward) after each of the ascending `offsets`."""
+    """Returns how the measurements have changed after each of the ascending step `offsets`, for DFP.
+
+    If the environment has no measurements, the summed reward stands in for them.
+    """
     table, stride = memory.table, memory.num_envs
     ahead = rows[..., None] + stride * np.arange(offsets[-1])
     _, goes_on = memory.successors(ahead[..., :-1])

@@ -35,9 +35,9 @@ class RecentSteps:
         self._steps.append(transitions)
 
     def periods(self, end: int) -> Iterator[tuple[Columns, bool]]:
-        """The steps of the period that ends at step `end`, and whether it is part of heat-up.
+        """Yields the steps of the period that ends at step `end`, and whether it is part of heat-up.
 
-        There are no steps if one step of all copies spans several periods, and an earlier period took them.
+        If one step of all copies spans several periods, the first gets the steps and the others get none.
         """
         yield self.take(), end <= self._heatup_steps
 
@@ -73,7 +73,10 @@ def rollout_minibatches(
     rng: np.random.Generator,
     sequence_steps: int = 1,
 ) -> Minibatches:
-    """Adds the column `continues`: 1 where the next row belongs to the same episode, and otherwise 0."""
+    """Turns a rollout into shuffled minibatches for all epochs.
+
+    It adds the column `continues`: 1 where the next row belongs to the same episode, and otherwise 0.
+    """
     starts = steps["episode_start"]
     columns = {name: column for name, column in steps.items() if name not in FOLDED}
     columns["reward"] = rewards(steps["reward"], steps.get(INTRINSIC_REWARD))
@@ -91,7 +94,7 @@ def rollout_minibatches(
 
 
 def rows_of_sequences(sequences: np.ndarray, steps: int, *, num_envs: int) -> np.ndarray:
-    """From [update, sequence] to [update, time and sequence], as positions in the flattened rollout."""
+    """Expands each update's sequence numbers into their rows of the flattened rollout, in time order."""
     stretch, environment = np.divmod(sequences[:, None], num_envs)
     time = stretch * steps + np.arange(steps, dtype=np.int32)[:, None]
     return (time * num_envs + environment).reshape(len(sequences), -1)
@@ -100,7 +103,9 @@ def rows_of_sequences(sequences: np.ndarray, steps: int, *, num_envs: int) -> np
 def shuffled_minibatches(
     rows: int, batch_size: int, epochs: int, rng: np.random.Generator, among: np.ndarray | None = None
 ) -> np.ndarray:
-    """Equal minibatches that cover each epoch. 65 rows at 64 make two of 33, with one row used twice.
+    """Splits each epoch's shuffled rows into minibatches of equal size.
+
+    For example, 65 rows with a batch size of 64 make two minibatches of 33, and one row is used twice.
 
     If `among` is given, only those rows are used, and more are repeated so that the shape stays the same.
     """
@@ -111,7 +116,7 @@ def shuffled_minibatches(
 
 
 class SeatRollouts:
-    """Gives rollouts of [time, column], in which each seat's transitions are consecutive.
+    """Buffers a team's transitions into rollouts of [time, column], keeping each seat's consecutive.
 
     If all seats act at every step, each seat fills one column.
     """
@@ -120,14 +125,14 @@ class SeatRollouts:
         self._shape, self.size = (columns, steps), steps * columns
         self._ready: list[Columns] = []
         self._count = 0
-        self._heatup_steps, self._period_began = heatup_steps, 0  # in the environment's steps
+        self._heatup_steps, self._period_began = heatup_steps, 0  # both count environment steps
 
     def add(self, transitions: Columns) -> None:
         self._ready.append(transitions)
         self._count += len(transitions[SEAT])
 
     def periods(self, end: int) -> Iterator[tuple[Columns, bool]]:
-        """The steps of each period that is complete at step `end`, and whether it began during heat-up."""
+        """Yields the steps of each period that is complete at step `end`, and whether it began in heat-up."""
         while self._count >= self.size:
             began, self._period_began = self._period_began, end
             yield self.take(), began < self._heatup_steps
@@ -158,7 +163,7 @@ class SeatRollouts:
 
 
 class SeatEpisodes(SeatRollouts):
-    """Gives one column of whole episodes, one after another, so that replay can find n-step successors."""
+    """Buffers a team's transitions as whole episodes in one column, so replay can find n-step successors."""
 
     def __init__(self, steps: int, heatup_steps: int = 0) -> None:
         super().__init__(steps, 1, heatup_steps)

@@ -15,11 +15,11 @@ log = logging.getLogger(__name__)
 
 _OBSERVATIONS = "observation", "next_observation"
 _FRAME_OVERHEAD = 150  # bytes of Python objects for each stored frame
-_STEPS_TO_MEASURE = 100  # per copy, before memory use is estimated: the first step stores a whole stack
+_STEPS_TO_MEASURE = 100  # memory use is estimated after this many steps of each copy
 
 
 class RingTable:
-    """Rows are numbered in the order of adding, and those from `first` to `stop` are kept.
+    """A ring buffer of columns. Rows are numbered as they are added, and rows `first` to `stop` are kept.
 
     A column is created when it is first written, and is zero in earlier rows.
     """
@@ -50,7 +50,7 @@ class RingTable:
     def stored(self, name: str, rows: np.ndarray) -> np.ndarray:
         return self.columns[name].take(rows % self.capacity, axis=0)
 
-    # These differ only in a `FrameTable`, where `read` gives images as floats and `read_compact` as bytes.
+    # `FrameTable` overrides these two: there, `read` returns images as floats and `read_compact` as bytes.
     read = read_compact = stored
 
     def _read_range(self, start: int, stop: int) -> Columns:
@@ -79,16 +79,17 @@ class Frames:
         self._frames: dict[int, bytes] = {}
 
     def add(self, stack: np.ndarray, likely: list[int]) -> list[int]:
-        """Stores a stack and returns its frames' numbers. A frame that equals its `likely` one is reused.
+        """Stores a stack of frames, and returns the number of each frame.
 
-        Frames are compared, never assumed equal, so any wrapper may have made the stack.
+        `likely` has the numbers of stored frames that the stack probably repeats. A frame is reused only if
+        its bytes are equal, so this is correct whichever wrapper made the stack.
         """
         numbers: list[int] = []
         new_from = self.stop
         for position, frame in enumerate(row.tobytes() for row in stack.reshape(self.per_stack, -1)):
             if position < len(likely) and self._frames.get(likely[position]) == frame:
                 numbers.append(likely[position])
-            elif self.stop > new_from and self._frames[self.stop - 1] == frame:  # a repeated first frame
+            elif self.stop > new_from and self._frames[self.stop - 1] == frame:  # a reset repeats one frame
                 numbers.append(self.stop - 1)
             else:
                 numbers.append(self.stop)
@@ -100,7 +101,7 @@ class Frames:
         self.stop += 1
 
     def read(self, numbers: np.ndarray) -> np.ndarray:
-        """From [..., frame] to the flat bytes of each stack."""
+        """Returns the flat bytes of each stack, given its frames' numbers as [..., frame]."""
         joined = bytearray().join(map(self._frames.__getitem__, numbers.ravel().tolist()))
         return np.frombuffer(joined, np.uint8).reshape(
             *numbers.shape[:-1], numbers.shape[-1] * self.frame_bytes
@@ -167,7 +168,7 @@ class FrameTable(RingTable):
                 before[name][row] = numbers = frames.add(stacks[row], latest)
                 after[name][row] = frames.add(next_stacks[row], numbers[1:])
         super().append(rows | {"observation": before, "next_observation": after})
-        # No row refers to frames older than those of its copy's oldest row, so older frames can go.
+        # Frames older than the oldest stored row of every copy are no longer used, so drop them.
         oldest = self.stored("observation", np.arange(self.first, min(self.first + self.num_envs, self.stop)))
         for name, frames in self.images.items():
             frames.drop_before(int(oldest[name].min()))
@@ -176,7 +177,10 @@ class FrameTable(RingTable):
             self._warn_if_it_will_not_fit()
 
     def _warn_if_it_will_not_fit(self) -> None:
-        """The check before training sees only shapes, and may mistake an image's channels for a stack."""
+        """Warns if the frames stored so far show that a full buffer will not fit in memory.
+
+        The check before training sees only shapes, so it may mistake colour channels for stacked frames.
+        """
         held = sum(
             (frames.stop - frames.first) * (frames.frame_bytes + _FRAME_OVERHEAD)
             for frames in self.images.values()
@@ -191,7 +195,7 @@ class FrameTable(RingTable):
             )
 
     def _next_frames(self, name: str, offset: int) -> list[int]:
-        """The frame numbers of a stored row's next observation. `offset` is negative, from the end."""
+        """Returns the frame numbers of a row's next observation. `offset` is -1 for the newest row."""
         row = self.stop + offset
         return self.stored("next_observation", np.array(row))[name].tolist() if row >= self.first else []
 

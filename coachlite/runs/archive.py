@@ -37,7 +37,7 @@ class UnsavableError(RunError):
 
 
 class _Encoder:
-    """Makes the tree for JSON, and gathers the arrays that it names.
+    """Converts a state to a tree that JSON can store, and collects the arrays that the tree refers to.
 
     This is a class because a recursive closure is a reference cycle, which would keep each save's arrays in
     memory until the next garbage collection.
@@ -80,7 +80,7 @@ def savable_copy(value: Any, name: str) -> Any:
 
 
 def write_archive(path: Path, state: Any, encode_other: Callable[[Any, str], Any] | None = None) -> None:
-    """`encode_other` turns a value of any other type into plain data, or returns None if it cannot."""
+    """Writes a state atomically. `encode_other` converts any other type to plain data, or returns None."""
     encoder = _Encoder(encode_other)
     tree = json.dumps({"format": FORMAT, "state": encoder.encode(state, "")})
     with atomically(path) as file, zipfile.ZipFile(file, "w") as archive:
@@ -95,7 +95,7 @@ def read_archive(path: Path) -> Any:
 
 
 def read_with_format(path: Path, decode_other: Callable[[Any], Any] | None = None) -> tuple[Any, int]:
-    """The state as it was written, and the number of its format."""
+    """Returns the state as it was written, without upgrading it, and its format version."""
 
     def decode(value: Any) -> Any:
         if isinstance(value, list):
@@ -151,7 +151,7 @@ class StoredTable:
     chunks: list[dict[str, Any]]
 
     def __iter__(self) -> Iterator[Columns]:
-        """The rows in order, one chunk in memory at a time."""
+        """Yields the rows in order, with one chunk in memory at a time."""
         for chunk in self.chunks:
             overwritten = max(0, self.first - chunk["start"])
             yield {
@@ -170,7 +170,7 @@ class ChunkStore:
         if not isinstance(table, GrowingTable):
             return None
         chunks = [chunk for chunk in self._written.get(name, []) if chunk["stop"] > table.first]
-        # A chunk that someone has deleted is written again, or no later checkpoint could be resumed.
+        # If a chunk's file was deleted, write its rows again. Otherwise no later checkpoint could resume.
         chunks = list(itertools.takewhile(lambda chunk: (self.folder / chunk["file"]).exists(), chunks))
         rows_per_chunk = max(1, CHUNK_BYTES // max(1, table.row_bytes))
         for start in range(chunks[-1]["stop"] if chunks else table.first, table.stop, rows_per_chunk):

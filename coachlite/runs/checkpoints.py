@@ -23,7 +23,7 @@ from coachlite.runs.files import UNFINISHED, rename
 log = logging.getLogger(__name__)
 
 POLICY, TRAINING, CHUNK_LIST = "policy.npz", "training.npz", "chunks.npz"
-ONLY_TEAM = "agent"  # the team of a single agent. A game's team may have this name too
+ONLY_TEAM = "agent"  # the name of a single agent's team. A game may use this name too
 State = dict[str, Any]
 Loaded = TypeVar("Loaded")
 
@@ -41,10 +41,10 @@ class Checkpoints:
         self.folder = run_dir / "checkpoints"
         self.best = self.folder / "best"
         self._chunks = ChunkStore(self.folder / "replay")
-        self._passed_over: Path | None = None  # skipped by `go_back`, and kept until the next save
+        self._skipped: Path | None = None  # skipped by `go_back`, and kept until the next save
 
     def newest_first(self) -> list[Path]:
-        # A step is saved twice when, say, an interrupted run evaluates there after resuming.
+        # A second checkpoint of one step gets a suffix. That happens if a resumed run only has to evaluate.
         named = [
             (re.fullmatch(r"step-(\d+)(?:-(\d+))?", path.name), path) for path in self.folder.glob("step-*")
         ]
@@ -53,10 +53,10 @@ class Checkpoints:
 
     @property
     def has_gone_back(self) -> bool:
-        return self._passed_over is not None
+        return self._skipped is not None
 
     def _in_use(self) -> list[Path]:
-        return [path for path in self.newest_first() if path != self._passed_over]
+        return [path for path in self.newest_first() if path != self._skipped]
 
     def save(self, step: int, policy: State, training: State, keep: int) -> None:
         """Makes the checkpoint appear whole, by one rename, and only then removes older ones."""
@@ -69,9 +69,9 @@ class Checkpoints:
             write_archive(draft / POLICY, policy)
             write_archive(draft / TRAINING, training, self._chunks.write)
             write_archive(draft / CHUNK_LIST, self._chunks.files())
-            if self._passed_over:
-                _discard(self._passed_over)
-                self._passed_over = None
+            if self._skipped:
+                _discard(self._skipped)
+                self._skipped = None
             rename(draft, self.folder / name)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
@@ -91,7 +91,7 @@ class Checkpoints:
             return  # a damaged checkpoint may need any chunk, so all stay until it is pruned
         self._chunks.keep_only(needed)
 
-    def _newest_whole(self, load: Callable[[Path], Loaded]) -> tuple[Path, Loaded]:
+    def _newest_undamaged(self, load: Callable[[Path], Loaded]) -> tuple[Path, Loaded]:
         damaged: dict[Path, DamagedError] = {}
         # The folder is listed anew each time, because a trainer may prune while this reads.
         while path := next((path for path in self.newest_first() if path not in damaged), None):
@@ -110,11 +110,10 @@ class Checkpoints:
         raise NoCheckpointError(f"{self.folder.parent} has no checkpoint yet.")
 
     def version(self, which: str) -> object:
-        """A value that changes whenever `load_policy(which)` would give something new."""
+        """Returns a value that changes whenever `load_policy(which)` would return something new."""
         try:
-            status = (
-                (self.newest_first()[0] if which == "last" else self._named(which)).joinpath(POLICY).stat()
-            )
+            checkpoint = self.newest_first()[0] if which == "last" else self._named(which)
+            status = (checkpoint / POLICY).stat()
         except (OSError, IndexError):
             return None
         return status.st_ino, status.st_mtime_ns
@@ -124,9 +123,9 @@ class Checkpoints:
         return path.parent if path.name == POLICY else path
 
     def load_policy(self, which: str = "last") -> State:
-        """`which` is `last`, `best`, or a checkpoint's path."""
+        """Reads a checkpoint's policy. `which` is `last`, `best`, or a checkpoint's path."""
         if which == "last":
-            return self._newest_whole(self._read_policy)[1]
+            return self._newest_undamaged(self._read_policy)[1]
         file = self._named(which) / POLICY
         if not file.exists():
             if which == "best":
@@ -143,33 +142,32 @@ class Checkpoints:
             raise PresetError(str(error)) from None
 
     def load_weights(self, team: str | None = None) -> tuple[State, State]:
-        """The newest policy and training state, without reading replay or changing the folder.
+        """Returns one team's newest policy and the training state, without reading replay.
 
-        The training state also has the keys of one team's learner, such as `parts` and `evidence`. In a game,
-        that team is the one so named, the only one or, without a name, the first.
+        The keys of that team's learner, such as `parts` and `evidence`, are merged into the training state.
+        If `team` is None or the run has only one team, the first team is used.
         """
-        _, (policy, training) = self._newest_whole(
+        _, (policy, training) = self._newest_undamaged(
             lambda path: (self._read_policy(path), self._read_training(path))
         )
-        if "teams" not in policy:
-            return policy, training | training["learners"][ONLY_TEAM]
-        if team is None or len(policy["teams"]) == 1:
-            team = next(iter(policy["teams"]))
-        elif team not in policy["teams"]:
+        policies = policies_by_team(policy)
+        if team is None or len(policies) == 1:
+            team = next(iter(policies))
+        elif team not in policies:
             raise PresetError(
                 f"{self.folder.parent} has no weights for the team {team}. Name your teams as it does: "
-                f"{', '.join(policy['teams'])}."
+                f"{', '.join(policies)}."
             )
-        return policy["teams"][team] | {"team": team}, training | training["learners"][team]
+        return policies[team], training | training["learners"][team]
 
     def load_to_resume(self) -> tuple[State, State]:
-        """The newest undamaged policy and training state. Later, damaged checkpoints are set aside."""
+        """Returns the newest undamaged policy and training state, and renames any newer, damaged ones."""
         try:
-            used, parts = self._newest_whole(self._load_whole)
+            used, parts = self._newest_undamaged(self._load_with_replay)
         except UnreadableError as error:
             self.load_weights()
             raise UnreadableError(
-                f"{error}\nThe weights are whole, so --init-from can start a new run from them."
+                f"{error}\nThe weights are undamaged, so --init-from can start a new run from them."
             ) from None
         paths = self.newest_first()
         for path in paths[: paths.index(used)]:
@@ -179,7 +177,7 @@ class Checkpoints:
     def go_back(self, step: int | None, is_usable: Callable[[State], bool]) -> tuple[State, State] | None:
         """Skips the newest checkpoint, and loads the one at `step`. A `step` of None means the run's start.
 
-        Returns both parts, which are empty for the start, or None if that checkpoint is gone or not usable.
+        Returns the policy and training state (both empty for the start), or None if it is gone or unusable.
         """
         newest, *older = self.newest_first()
         parts: tuple[State, State] = {}, {}
@@ -190,13 +188,13 @@ class Checkpoints:
                 is_there = older and self._read_policy(older[0])["step"] == step
                 if not (is_there and is_usable(self._read_training(older[0]))):
                     return None
-                parts = self._load_whole(older[0])
+                parts = self._load_with_replay(older[0])
             except DamagedError:
                 return None
-        self._passed_over = newest
+        self._skipped = newest
         return parts
 
-    def _load_whole(self, path: Path) -> tuple[State, State]:
+    def _load_with_replay(self, path: Path) -> tuple[State, State]:
         tables: list[StoredTable] = []
 
         def open_table(manifest: dict[str, Any]) -> StoredTable:
@@ -215,7 +213,7 @@ class Checkpoints:
 
 
 def policies_by_team(policy: State) -> dict[str, State]:
-    """Each learning team's part of `policy.npz`. A single agent's is the whole file."""
+    """Splits the contents of `policy.npz` by learning team. A single agent's policy is the whole file."""
     return policy.get("teams", {ONLY_TEAM: policy})
 
 

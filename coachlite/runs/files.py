@@ -16,7 +16,7 @@ NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 @contextlib.contextmanager
 def writing_to(path: Path) -> Iterator[None]:
-    """Reports a failure to write as bad input, for a path that the user chose."""
+    """Turns an `OSError` into a `PresetError`. Use it for writing to a path that the user chose."""
     try:
         yield
     except OSError as error:
@@ -55,7 +55,7 @@ def write_record(path: Path, data: dict[str, Any]) -> None:
 
 
 def rename(source: Path, target: Path) -> None:
-    """Also syncs the folder, so that the new name survives a power cut."""
+    """Renames a file or folder, and syncs its parent so that the new name survives a power cut."""
     source.replace(target)
     folder = os.open(target.parent, os.O_RDONLY)
     try:

@@ -45,7 +45,7 @@ _ABOUT_A_FILE = re.compile(
 
 
 def _drop_inherited_locks() -> None:
-    """A simulator that forks must not keep the folder locked after the trainer has died."""
+    """Closes the locks in a forked child, which could otherwise hold them after the trainer has died."""
     for lock in _locks:
         lock.close()
 
@@ -75,14 +75,14 @@ class RunFolder:
 
     @classmethod
     def newest(cls, preset_name: str | None = None, *, under: Path = EXPERIMENTS) -> "RunFolder | None":
-        """The run that was started or resumed last."""
+        """Returns the run that was started or resumed last, or None if there is no run."""
         runs = [cls(preset.parent) for preset in (under / (preset_name or "")).rglob("preset.yaml")]
         return max(
             (run for run in runs if run.holds_run()), key=lambda run: run.preset.stat().st_mtime, default=None
         )
 
     def holds_run(self) -> bool:
-        # A preset.yaml alone may be the user's own.
+        # A preset.yaml does not show that this is a run folder, since the user may have written it.
         return self._summary.exists() or bool(self.checkpoints.newest_first())
 
     def seed(self, seed: int) -> "RunFolder":
@@ -121,7 +121,7 @@ class RunFolder:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Admits one trainer to the folder. The kernel releases the lock when that process ends."""
+        """Locks the folder against other trainers. The kernel releases the lock if this process dies."""
         with writing_to(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             lock = self._lock.open("a")
@@ -129,7 +129,7 @@ class RunFolder:
             deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS
             try:
                 while not _try_lock(lock, fcntl.LOCK_EX):
-                    # A reader holds the lock briefly to test it, so only another trainer is a reason to stop.
+                    # `is_training` takes the lock briefly, so keep trying unless another trainer holds it.
                     if time.monotonic() > deadline and self.is_training():
                         raise PresetError(f"Another trainer is using {self.path}.")
                     time.sleep(0.02)
@@ -150,7 +150,7 @@ class RunFolder:
         return False
 
     def require_held(self) -> None:
-        """Writing to a moved folder's old path would leave half a run there, or spoil another run."""
+        """Raises if the folder has moved, since a save to its old path could overwrite another run."""
         if not self.is_held():
             raise RunError(
                 f"{self.path}, or its .lock, was moved or deleted during training. "
@@ -164,11 +164,9 @@ class RunFolder:
                 shutil.rmtree(path)
             path.unlink(missing_ok=True)
         experiments = EXPERIMENTS.absolute()
+        parents = [parent for parent in self.path.parents if parent.is_relative_to(experiments)]
         with contextlib.suppress(OSError):
-            for folder in (
-                self.path,
-                *(parent for parent in self.path.parents if parent.is_relative_to(experiments)),
-            ):
+            for folder in (self.path, *parents):
                 folder.rmdir()
 
     def is_training(self) -> bool:
@@ -196,7 +194,7 @@ class RunFolder:
         write_bytes(self._working_dir, os.fsencode(working_folder()) + b"\n")
 
     def read_working_dir(self) -> Path | None:
-        """The working directory in which the run began, or None if the folder does not say."""
+        """Returns the working directory in which the run began, or None if that was not recorded."""
         with contextlib.suppress(OSError):
             return Path(os.fsdecode(self._working_dir.read_bytes().removesuffix(b"\n")))
         return None
@@ -206,7 +204,7 @@ class RunFolder:
         announce(summary)
 
     def read_summary(self) -> Summary | None:
-        """Returns None if the summary is missing or unreadable, since the checkpoints can rebuild it."""
+        """Reads summary.json. Returns None if it is missing or damaged, as a checkpoint has a copy."""
         try:
             stored = upgrade_summary(json.loads(self._summary.read_bytes()), self.path)
             return Summary.from_json(self.path, stored)

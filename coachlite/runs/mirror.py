@@ -1,4 +1,4 @@
-"""Keeping a run folder equal to one on another machine, so that it can be resumed at any moment."""
+"""Mirroring a run folder from another machine, so that the copy can be resumed at any moment."""
 
 import shutil
 from collections.abc import Iterator
@@ -16,20 +16,20 @@ class File(NamedTuple):
 
 
 class Listing(NamedTuple):
-    """Ends a delivery, and names every file that the sender's folder holds."""
+    """The last message of a batch of changes. It names every file in the sender's folder."""
 
     names: frozenset[str]
 
 
 def versions(folder: Path) -> dict[str, tuple[int, ...]]:
-    """For each file, a value that changes when it does. Locks and drafts are hidden, and left out."""
+    """Maps each file to a value that changes with it. Hidden files, such as locks, are left out."""
     names = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
     statuses = {str(name): (folder / name).stat() for name in names if "/." not in f"/{name}"}
     return {name: (status.st_ino, status.st_size, status.st_mtime_ns) for name, status in statuses.items()}
 
 
 class Sender:
-    """Sends the files that have changed. The receiver already has those that the folder holds at first."""
+    """Sends the files that have changed since it was made. The receiver must have the initial files."""
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._sent = folder, versions(folder)
@@ -45,7 +45,7 @@ class Sender:
 
 
 class Receiver:
-    """Files wait in a hidden folder until their delivery is whole."""
+    """Stages incoming files in a hidden folder, and moves them into place once their `Listing` arrives."""
 
     def __init__(self, folder: RunFolder) -> None:
         self._folder, self._staging = folder, folder.path / f".arriving{UNFINISHED}"
@@ -61,7 +61,7 @@ class Receiver:
             return
         if not self._folder.holds_run():
             self._folder.write_summary(Summary(self._folder.path))  # a summary marks the folder as a run
-        # The order is that of a save: replay chunks and logs, each checkpoint by one rename, the summary.
+        # Move files in the order that a save writes them: replay and logs, checkpoints, then the summary.
         checkpoints = RunFolder(self._staging).checkpoints.newest_first()[::-1]
         files = [self._staging / name for name in versions(self._staging)]
         summary = [file for file in files if file == self._staging / "summary.json"]
@@ -69,7 +69,7 @@ class Receiver:
         for source in (*others, *checkpoints, *summary):
             target = self._folder.path / source.relative_to(self._staging)
             target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.rmtree(target, ignore_errors=True)  # the node has replaced a damaged checkpoint
+            shutil.rmtree(target, ignore_errors=True)  # the sender may have replaced a damaged checkpoint
             rename(source, target)
         self.discard()
         self._remove_checkpoints_but(item.names)

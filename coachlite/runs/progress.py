@@ -1,4 +1,4 @@
-"""How far runs have come, as live bars on a terminal and plain lines elsewhere, and where their time goes."""
+"""Showing progress, as live bars on a terminal and plain lines elsewhere, and timing a run's parts."""
 
 import contextlib
 import datetime
@@ -42,7 +42,7 @@ _listeners: list[Callable[[News], None]] = []
 
 
 def listen(listener: Callable[[News], None]) -> None:
-    """Has `listener` called with each standing, evaluation and summary, which a job sends to its parent."""
+    """Registers a function for progress updates, evaluations and summaries, so a job can forward them."""
     _listeners.append(listener)
 
 
@@ -52,7 +52,7 @@ def announce(news: News) -> None:
 
 
 class Display:
-    """Shows nothing unless the `coachlite` logger is at INFO, as it is under the command line."""
+    """Draws progress, but only if the `coachlite` logger is at INFO level, as the command line sets it."""
 
     def __init__(self) -> None:
         self._last_line = time.monotonic()
@@ -88,7 +88,7 @@ class Progress:
     """The progress of one run, with its speed and the time left."""
 
     def __init__(self, step: int, total_steps: int, deadline: float | None = None) -> None:
-        """With a `deadline`, the total shown is what the run can reach by then, if that is less."""
+        """With a `deadline`, the total that is shown is capped at the step that the run can reach by then."""
         self.total_steps, self.deadline = total_steps, deadline
         self.recent_returns: deque[float] = deque(maxlen=20)
         self._marks = deque([(time.monotonic(), step)], maxlen=_SPEED_WINDOW)
@@ -150,21 +150,21 @@ def _live_bars() -> Any:
 
 
 class Stopwatch:
-    """Times the `PARTS` of a run. Each moment counts towards the innermost watched call."""
+    """Times the `PARTS` of a run. When watched calls are nested, the time goes to the innermost one."""
 
     def __init__(self, started: float) -> None:
         self.seconds = dict.fromkeys(PARTS, 0.0)
         self._part, self._since = "start-up", started
 
     def switch(self, part: str) -> str:
-        """Returns the part that was running."""
+        """Starts timing `part`, and returns the part that was being timed."""
         now, previous = time.monotonic(), self._part
         self.seconds[previous] += now - self._since
         self._part, self._since = part, now
         return previous
 
     def watch(self, part: str, owner: Any, *methods: str) -> None:
-        """Wraps the methods of this one object, so that a run without a stopwatch pays nothing."""
+        """Times these methods of `owner` as `part`. Only this instance is wrapped, so others stay fast."""
         for method in methods:
             setattr(owner, method, self._timed(part, getattr(owner, method)))
 

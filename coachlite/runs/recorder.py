@@ -24,8 +24,8 @@ _ENDING_BYTES = 256
 class _Log:
     """A CSV log that can be cut back to its length at a checkpoint.
 
-    A mark is a length with a checksum of the bytes just before it, which shows whether another program has
-    edited the file.
+    A checkpoint stores a mark: the file's length, and a checksum of its last bytes. If the checksum no longer
+    matches, another program has edited the file.
     """
 
     def __init__(self, path: Path, header: list[str], mark: dict[str, Any] | None) -> None:
@@ -71,11 +71,11 @@ class _Log:
         self.write(self._header)
         self._mark = self._mark_at_end()
 
-    def _set_aside(self, sequel: str) -> None:
+    def _set_aside(self, outcome: str) -> None:
         names = (self.path.with_stem(f"{self.path.stem}-edited-{number}") for number in itertools.count(1))
         edited = self.path.rename(next(name for name in names if not name.exists()))
         log.warning(
-            "%s was changed by another program. It is now %s, and %s.", self.path, edited.name, sequel
+            "%s was changed by another program. It is now %s, and %s.", self.path, edited.name, outcome
         )
 
     def _mark_at(self, length: int) -> dict[str, Any]:
@@ -88,11 +88,11 @@ class _Log:
         return self._mark_at(os.fstat(self._file.fileno()).st_size)
 
     def _restore_file(self) -> None:
-        """Restores the log if it was deleted, or replaced by an editor. The open file still has every row."""
+        """Rewrites the log from the open file handle, if the file was deleted or an editor replaced it."""
         if self.path.exists():
             if os.path.samestat(self.path.stat(), os.fstat(self._file.fileno())):
                 return
-            self._set_aside("the run's own is back")
+            self._set_aside("the run's own log is restored")
         self._file.seek(0)
         write_bytes(self.path, bytes(self._file.buffer.read()))
         self._file.close()
@@ -110,7 +110,7 @@ class _Log:
         return self._mark
 
     def close(self) -> None:
-        with contextlib.suppress(OSError):  # the disk may be full, and unsaved rows are cut anyway
+        with contextlib.suppress(OSError):  # the disk may be full. A resume drops unsaved rows anyway
             self._file.close()
 
 
@@ -124,7 +124,7 @@ class Recorder:
         keeps_rows: bool = False,
         on_signals: Callable[[int, Mapping[str, float]], None] = lambda step, values: None,
     ) -> None:
-        """With `keeps_rows`, rows that are newer than `state` stay in the logs until the next save."""
+        """Opens the logs and drops any rows newer than `state`. `keeps_rows` delays that to the next save."""
         state, self._on_signals = state or {}, on_signals
         self._origin = time.monotonic() - state.get("wall_time", 0.0)
         self._metrics = _Log(
@@ -151,7 +151,7 @@ class Recorder:
 
     @property
     def wall_time(self) -> float:
-        """Seconds, summed across resumes."""
+        """The seconds since the run began, not counting the time between a stop and its resume."""
         return round(time.monotonic() - self._origin, 3)
 
     def episode(self, one: Episode) -> None:

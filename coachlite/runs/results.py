@@ -16,11 +16,11 @@ from coachlite.system.process import for_stdout
 
 NOTHING = "-"
 
-KPI = "kpi/"  # before a KPI's name, in an episode's `info` and in the logs
-POLICY = "policy"  # what the judged policy is called beside its baselines
+KPI = "kpi/"  # the prefix of a KPI's name, in an episode's `info` and in the logs
+POLICY = "policy"  # the evaluated policy's name in a comparison with baselines
 CONFIDENCE = 0.95
-CUT_PHASE = "test_cut"  # in the logs, in place of `test`, for an evaluation in which an episode was cut
-SHORTEST_REPEAT = 10  # steps. Shorter episodes coincide by chance, as a bandit's do
+CUT_PHASE = "test_cut"  # replaces the phase `test` in the logs if an evaluation cut off an episode
+SHORTEST_REPEAT = 10  # steps. Shorter episodes, such as a bandit's, are often identical by chance
 IN_SAMPLE = (
     "The evaluation's episodes repeat, so the policy was judged on what it trained on. If the environment "
     "replays recorded data, hold some out: name it in env.evaluation_kwargs, or use evaluate --scenarios."
@@ -28,7 +28,7 @@ IN_SAMPLE = (
 
 
 def figure(value: float | None, sign: str = "") -> str:
-    """A number with four significant digits, or with all its digits before the point."""
+    """Formats a number with four significant digits, or more if its whole part is longer."""
     if value is None:
         return NOTHING
     if not value:
@@ -38,7 +38,7 @@ def figure(value: float | None, sign: str = "") -> str:
 
 
 def table(rows: Sequence[Sequence[str]], text_columns: int) -> str:
-    """The first row is the header. Columns after the first `text_columns` are aligned right."""
+    """Formats a Markdown table from a header row and data rows. Only `text_columns` are aligned left."""
     cells = [[_escaped(cell) for cell in row] for row in rows]
     widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
     is_text = [column < text_columns for column in range(len(widths))]
@@ -59,7 +59,7 @@ def _escaped(text: str) -> str:
 
 
 def t_margin(standard_error: Any, degrees_of_freedom: float) -> Any:
-    """Half the width of Student's t interval."""
+    """Returns half the width of Student's t confidence interval."""
     from scipy.special import stdtrit  # slow to import
 
     return standard_error * float(stdtrit(max(degrees_of_freedom, 1), (1 + CONFIDENCE) / 2))
@@ -80,12 +80,13 @@ class Episode:
     # In an evaluation: checksums of its first observation, and of all its observations and rewards.
     start_checksum: int | None = field(default=None, repr=False, compare=False)
     checksum: int | None = field(default=None, repr=False, compare=False)
-    # The same for episodes that replay the same data. None where nothing looks like recorded data.
+    # An id that is shared by episodes that replay the same recorded data, or None if there is no such data.
     series: int | None = field(default=None, repr=False, compare=False)
-    # In the evaluation of a game. Against an opponent: the policy's side, and 1, 0 or -1 unless it was cut.
+    # In a game against an opponent: the policy's side, and 1 for a win, 0 for a draw or -1 for a loss.
+    # An episode that was cut off has no result.
     side: int = field(default=0, repr=False)
     result: int | None = field(default=None, repr=False)
-    # With no opponent: the return of each team that took part, and whether those that learned cancel out.
+    # In a game with no opponent: each team's return, and whether the learning teams' returns sum to zero.
     team_returns: dict[str, float] = field(default_factory=dict, repr=False)
     is_zero_sum: bool | None = field(default=None, repr=False)
 
@@ -103,7 +104,7 @@ class Episodes:
     returns: Any
     lengths: Any
     copies: Any
-    info: dict[int, dict[str, float]]  # by copy, for those that have any
+    info: dict[int, dict[str, float]]  # by copy; copies with no info are left out
 
     def __len__(self) -> int:
         return len(self.returns)
@@ -116,9 +117,9 @@ class Episodes:
 
 @dataclass(frozen=True)
 class Difference:
-    """The mean over episodes of the policy's value less a baseline's.
+    """The mean over episodes of the policy's result minus a baseline's, with its confidence interval.
 
-    One distinct episode gives no interval, and neither does a score that was cut.
+    There is no interval if all the episodes are identical, or if any was cut off.
     """
 
     difference: float | None
@@ -140,10 +141,10 @@ class BaselineResult:
     high: float | None
     kpi_differences: dict[str, Difference]
     returns: list[float]
-    paired: bool  # whether it met exactly the episodes that the policy met
-    action: Any = None  # of `constant`
+    paired: bool  # whether the baseline played exactly the same episodes as the policy
+    action: Any = None  # the action that the `constant` baseline takes
     cut_episodes: int = 0
-    clipped_actions: int = 0  # of a rule
+    clipped_actions: int = 0  # how many of a rule's actions were clipped to the bounds
 
 
 @dataclass(frozen=True)
@@ -166,15 +167,15 @@ class Evaluation:
     kpis: dict[str, float | None] = field(default_factory=dict)  # the means over episodes
     scenarios: list[ScenarioResult] = field(default_factory=list)
     baselines: list[BaselineResult] = field(default_factory=list)
-    teams: dict[str, float] = field(default_factory=dict)  # in a game with no opponent: their mean returns
+    teams: dict[str, float] = field(default_factory=dict)  # mean returns, in a game with no opponent
     opponent: str | None = None
     wins: int | None = None
     draws: int | None = None
     losses: int | None = None
-    cut_episodes: int = 0  # stopped before their end. With any, the score decides nothing
-    distinct_episodes: int | None = None  # None where that was not recorded
-    replayed_episodes: int = 0  # that replay the recorded data of an earlier one
-    in_sample: bool = False  # half or more are such replays, in the environment that the policy trained in
+    cut_episodes: int = 0  # episodes stopped before their end. If there are any, `score` is None
+    distinct_episodes: int | None = None  # None in the runs of releases that did not record it
+    replayed_episodes: int = 0  # episodes that replay the same recorded data as an earlier episode
+    in_sample: bool = False  # at least half the episodes are replays, and the policy trained on this data
 
     @property
     def score(self) -> float | None:
@@ -182,7 +183,7 @@ class Evaluation:
         return None if self.cut_episodes else self.mean_return
 
     def to_json(self) -> dict[str, Any]:
-        """What `evaluate --json` prints. The fields of a game are left out for a single agent."""
+        """Returns what `evaluate --json` prints, which for a single agent leaves out the fields of games."""
         left_out = () if self.teams or self.opponent else ("teams", "opponent", "wins", "draws", "losses")
         return {name: value for name, value in dataclasses.asdict(self).items() if name not in left_out}
 
@@ -224,13 +225,9 @@ class Evaluation:
         rows = [["Against", "Mean of", "Policy", "Baseline", "Difference", f"{CONFIDENCE:.0%} interval"]]
         notes = ["The difference is the policy's less the baseline's, episode by episode."]
         for each in self.baselines:
+            in_return = Difference(each.difference, each.low, each.high)
             measures = [
-                (
-                    "return",
-                    self.mean_return,
-                    each.mean_return,
-                    Difference(each.difference, each.low, each.high),
-                ),
+                ("return", self.mean_return, each.mean_return, in_return),
                 *((kpi, mean, each.kpis[kpi], each.kpi_differences[kpi]) for kpi, mean in self.kpis.items()),
             ]
             for measure, ours, theirs, difference in measures:
@@ -262,15 +259,15 @@ class Evaluation:
 @dataclass(frozen=True)
 class Verdict:
     against: str  # whichever of `random` and `constant` did better
-    difference: float  # the policy's mean return less theirs
-    low: float | None  # these two bound its 95% interval
+    difference: float  # the policy's mean return minus that of `against`
+    low: float | None  # `low` and `high` bound the 95% interval of the difference
     high: float | None
     outcome: str  # better, worse or undecided
     episodes: int
     distinct_episodes: int | None
     mean_returns: dict[str, float]  # of `policy`, and of `random` and `constant` if they could be played
-    action: Any = None  # of `constant`
-    note: str | None = None  # such as why there is no interval
+    action: Any = None  # the action that the `constant` baseline takes
+    note: str | None = None  # a remark for the user, such as why there is no interval
 
     @property
     def opponent(self) -> str:
@@ -293,13 +290,13 @@ class Verdict:
 
 
 def verdict_line(verdict: Verdict | None, why_none: str | None) -> str | None:
-    """None for a run in which verdicts are off."""
+    """Returns the line that states the verdict or why there is none, or None if verdicts are turned off."""
     return f"Verdict: {verdict}" if verdict else why_none and f"No verdict: {why_none}"
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    """How a policy fares on recorded episodes that it has not learned from."""
+    """A policy's scores on the dataset's episodes that were held out from training."""
 
     episodes: int
     signals: dict[str, float]
@@ -328,7 +325,7 @@ class Summary:
     init_from: str | None = None
     threads: int | None = None
     versions: dict[str, str] = field(default_factory=dict)
-    failed_at: int | None = None  # the step. It is below `steps` if the run had resumed an older checkpoint
+    failed_at: int | None = None  # the step of a failure. It may be below `steps` after going back
     restarts: int = 0
     device: str | None = None
     verdict: Verdict | None = None
@@ -338,16 +335,16 @@ class Summary:
         return self.last_evaluation is not None and self.last_evaluation.reaches(score)
 
     def require_same_data(self, data: Any) -> None:
-        """`data` is the `Dataset` that the run would go on with, if any."""
+        """Refuses to resume with a `Dataset` that differs from the one that the run began with."""
         if data and self.dataset_checksum not in (None, data.checksum):
             raise PresetError(
                 f"The data has changed: {data.name} is not what {self.run_dir} began with. To resume, name "
-                "the original with --set dataset.path=...; to go on from the run's weights with this data, "
-                "start a new run with --init-from."
+                "the original with --set dataset.path=...; to continue from the run's weights with this "
+                "data, start a new run with --init-from."
             )
 
     def to_json(self) -> dict[str, Any]:
-        """Without `run_dir`, since the folder may be moved."""
+        """Returns the contents of summary.json. `run_dir` is left out, since the folder may be moved."""
         return {name: value for name, value in dataclasses.asdict(self).items() if name != "run_dir"}
 
     @classmethod

@@ -1,4 +1,4 @@
-"""A CSV file as programs and spreadsheets save it, with rows numbered as a spreadsheet shows them."""
+"""Reading CSV files in the dialects of programs and spreadsheets. Errors give a spreadsheet's row number."""
 
 import contextlib
 import csv
@@ -28,25 +28,27 @@ TRUTH_VALUES = dict.fromkeys(
 # Each decimal mark, with a pattern for the thousands separators that go with it.
 MARKS = {"point": (".", r"[,'\s]"), "comma": (",", r"[.'\s]")}
 # Text that a spreadsheet would convert: a formula, date, time or number. It leaves plain integers alone.
-_NO_TEXT = re.compile(r"[=+\-@'].*|(?!(0|[1-9]\d{0,10})$)[.,]?\d[\d\s.,:/%eE+-]*", re.DOTALL)
+_CONVERTED_TEXT = re.compile(r"[=+\-@'].*|(?!(0|[1-9]\d{0,10})$)[.,]?\d[\d\s.,:/%eE+-]*", re.DOTALL)
 
 _NUMBER = re.compile(r'[\s"+-]*[0-9][0-9.,eE+-]*[\s"]*')
-_END = "\0"  # an extra last line, which ends up inside a cell if that cell's quote is never closed
+_END = "\0"  # a sentinel last line. If it appears inside a cell, that cell's quote was never closed
 
 
 def plain_name(name: str) -> str:
-    """A column's name without its letter case and spacing: `Obs 0 ` is `obs_0`."""
+    """Normalises the letter case and spacing of a column's name: `Obs 0 ` becomes `obs_0`."""
     return re.sub(r"[\s_]+", "_", name.strip().strip('"').casefold())
 
 
 def uncommented(name: str) -> str:
-    """A column's name without the `#` that `numpy.savetxt` puts before a header."""
+    """Removes the `#` that `numpy.savetxt` puts before the first column's name."""
     return re.sub(r"^\s*#+[\s_]*", "", name)
 
 
 def as_text(text: str) -> str:
     """Puts an apostrophe before text that a spreadsheet would run as a formula, or otherwise convert."""
-    return f"'{text}" if _NO_TEXT.fullmatch(text.strip()) or text.lower() in ("true", "false") else text
+    return (
+        f"'{text}" if _CONVERTED_TEXT.fullmatch(text.strip()) or text.lower() in ("true", "false") else text
+    )
 
 
 def _number_pattern(decimal: str) -> str:
@@ -54,8 +56,8 @@ def _number_pattern(decimal: str) -> str:
     return rf"^[+-]?([0-9]*|[1-9][0-9]{{0,2}}({grouping}[0-9]{{3}})+)([{mark}][0-9]*)?([eE][+-]?[0-9]+)?$"
 
 
-def _either_way(marks: str) -> str:
-    """Matches a number such as 1.125, whose mark may be a decimal mark or a thousands separator."""
+def _ambiguous_number(marks: str) -> str:
+    """Returns a pattern for numbers such as 1.125, where the mark may separate decimals or thousands."""
     return rf"^[+-]?[1-9][0-9]{{0,2}}[{marks}][0-9]{{3}}(e-2)?$"
 
 
@@ -74,7 +76,9 @@ class Spreadsheet:
         literal: bool = False,
         savetxt: bool = True,
     ) -> None:
-        """`content` is a copy of a file that may change while it is read. `literal` trusts its quotes.
+        """Finds the header and checks the rows. If `content` is given, it is read in place of the file.
+
+        `literal` skips the repair of irregular quotation marks.
 
         `savetxt` allows what `numpy.savetxt` writes: a `#` before the header, and spaces between cells.
         """
@@ -117,22 +121,22 @@ class Spreadsheet:
         return self._select([self._cell(column)]).to_series()
 
     def literal_texts(self, column: int) -> list[str]:
-        """A column's cells without the apostrophe that `as_text` adds."""
+        """Returns a column's cells without the apostrophe that `as_text` adds."""
         return self.texts(column).str.strip_prefix("'").to_list()
 
     def keep(self, is_kept: Sequence[bool]) -> None:
-        """Drops the other rows from all later reads."""
+        """Restricts all later reads to the rows for which `is_kept` is true."""
         self.rows = self.rows[np.array(is_kept, bool)]
         numbers = np.arange(len(self._filled)) + self.header_row + 1
         self._filled = pl.Series(np.isin(numbers, self.rows))
 
     def numbers(self, columns: Sequence[int], decimal: str | None, advice: str) -> dict[int, np.ndarray]:
-        """NaN stands for a cell that holds no number; `refusal` explains it. Truth values are 1 and 0.
+        """Parses these columns as numbers. Truth values become 1 and 0, and any other text becomes NaN.
 
-        `advice` tells the user how to give `decimal`, if the numbers themselves leave it open.
+        Without `decimal`, the decimal mark is inferred. If that fails, the error ends with `advice`.
         """
         decimal = decimal or self.decimal_mark(columns, advice)
-        # A plain cast is enough for most columns, and is several times as fast as `_respelt`.
+        # A plain cast is enough for most columns, and is several times as fast as `_standardized`.
         cells = [self._cell(column) for column in columns]
         if decimal == "comma":
             cells = [cell.str.replace_many([",", "."], [".", ","]) for cell in cells]
@@ -140,23 +144,30 @@ class Spreadsheet:
         values = {int(series.name): series for series in read if not series.has_nulls()}
         if others := [column for column in columns if column not in values]:
             read = self._select(
-                [self._respelt(column, decimal).cast(float, strict=False) for column in others]
+                [self._standardized(column, decimal).cast(float, strict=False) for column in others]
             )
             values |= {int(series.name): series for series in read}
         return {column: values.pop(column).to_numpy() for column in columns}
 
     def refuse_lone_points(self, columns: Sequence[int], advice: str) -> None:
-        """With decimal commas, refuses 1.125 unless a cell such as 1.125,5 shows what a point means."""
+        """Refuses a cell such as 1.125 in a file with decimal commas, since the point is ambiguous there.
+
+        It is accepted if another cell, such as 1.125,5, shows that points separate thousands.
+        """
         cells = [self._unformatted(column) for column in columns]
         if any(map(pl.Series.any, self._select([cell.str.contains(r"\d\.\d{3}[.,]\d") for cell in cells]))):
             return
-        for series in self._select([cell.str.contains(_either_way(".")) for cell in cells]):
+        why = "other cells have a decimal comma, so its point may separate thousands"
+        self._refuse_ambiguous(columns, ".", f"{why}. {advice}")
+
+    def _refuse_ambiguous(self, columns: Sequence[int], marks: str, why: str) -> None:
+        """Raises for the first number in which one of `marks` may separate either decimals or thousands."""
+        pattern = _ambiguous_number(marks)
+        for series in self._select([self._unformatted(column).str.contains(pattern) for column in columns]):
             if series.any():
                 index, column = series.arg_true()[0], int(series.name)
-                raise PresetError(
-                    f"{self.place(index, column)}: {self.texts(column)[index]} is ambiguous, since other "
-                    f"cells have a decimal comma, beside which a point stands between thousands. {advice}"
-                )
+                text = self.texts(column)[index]
+                raise PresetError(f"{self.place(index, column)}: {text} is ambiguous, since {why}")
 
     def refusal(self, index: int, column: int, expected: str) -> PresetError:
         text = self.texts(column)[int(index)]
@@ -185,7 +196,7 @@ class Spreadsheet:
         return self._collect(quoted.select(is_regular.all())).item()
 
     def _requoted(self, content: bytes | None, skipped: int) -> bytes:
-        """The same cells with regular quoting. A quotation mark inside a cell becomes part of its text."""
+        """Rewrites the file with regular quoting. A quotation mark inside a cell becomes part of its text."""
         row_lines: list[str] = []  # the lines that the reader has taken for its current row
 
         def lines() -> Iterator[str]:
@@ -201,7 +212,7 @@ class Spreadsheet:
         for row in itertools.count():
             try:
                 cells = next(rows)
-            except csv.Error:  # the cell has grown past any real length
+            except csv.Error:  # an unclosed quote has made a cell exceed the csv module's size limit
                 raise self._open_quote_error(row) from None
             if row_lines == [_END]:
                 break
@@ -225,11 +236,9 @@ class Spreadsheet:
         return whole > 1 or max(numbers[1:-1], default=0) > 2
 
     def _open_quote_error(self, row: int, column: int | None = None) -> PresetError:
-        named = (
-            f", column {self.header[column].strip()}"
-            if column is not None and column < len(self.header)
-            else ""
-        )
+        named = ""
+        if column is not None and column < len(self.header):
+            named = f", column {self.header[column].strip()}"
         return PresetError(
             f"{self.path}, row {self.header_row + 1 + row}{named}: a quotation mark is left open, "
             "and would make the rows after it part of this cell. Close it, or remove it."
@@ -239,7 +248,7 @@ class Spreadsheet:
         return pl.col(str(column)).str.strip_chars().fill_null("")
 
     def _select(self, expressions: list[pl.Expr]) -> pl.DataFrame:
-        """Empty rows are dropped afterwards, so that only the columns asked for are parsed."""
+        """Evaluates the expressions, and then drops empty rows. Filtering first would parse every column."""
         return self._collect(self._cells.select(expressions)).filter(self._filled)
 
     def _collect(self, query: pl.LazyFrame) -> pl.DataFrame:
@@ -252,12 +261,12 @@ class Spreadsheet:
             ) from None
 
     def _unformatted(self, column: int) -> pl.Expr:
-        """The cell with a plain minus sign, and an exponent for a per cent sign."""
+        """Rewrites a typographic minus sign as `-`, and a per cent sign as `e-2`."""
         cell = self._cell(column).str.replace("\N{MINUS SIGN}", "-", literal=True)
         return cell.str.replace(r"\s?%$", "e-2")
 
-    def _respelt(self, column: int, decimal: str) -> pl.Expr:
-        """The cell as a program would write it."""
+    def _standardized(self, column: int, decimal: str) -> pl.Expr:
+        """Rewrites numbers with a decimal point and no thousands separators, and truth values as 1 or 0."""
         mark, grouping = MARKS[decimal]
         cell = self._unformatted(column)
         return (
@@ -267,7 +276,7 @@ class Spreadsheet:
         )
 
     def decimal_mark(self, columns: Sequence[int], advice: str) -> str:
-        """The decimal mark with which more cells read as numbers. The first 1,000 rows are tried first."""
+        """Returns the decimal mark under which more cells are numbers. The first 1,000 rows may decide."""
         for cells in (self._cells.head(1000), self._cells):
             readable = {
                 decimal: pl.sum_horizontal(
@@ -280,15 +289,8 @@ class Spreadsheet:
             if point != comma:
                 return "point" if point > comma else "comma"
         # In a comma-separated file, a point is nearly always a decimal mark, so it is taken as one.
-        either = _either_way("," if self.separator == "," else ".,")
-        for series in self._select([self._unformatted(column).str.contains(either) for column in columns]):
-            if series.any():
-                index, column = series.arg_true()[0], int(series.name)
-                raise PresetError(
-                    f"{self.place(index, column)}: {self.texts(column)[index]} is ambiguous, since no number "
-                    f"in the file shows whether that mark stands before decimals or between "
-                    f"thousands. {advice}"
-                )
+        why = "no number in the file shows whether that mark separates decimals or thousands"
+        self._refuse_ambiguous(columns, "," if self.separator == "," else ".,", f"{why}. {advice}")
         return "point"
 
 
@@ -315,11 +317,11 @@ def _scan(source: Path | bytes, skipped: int, line_end: str, columns: int, **dia
 
 
 def _find_header(top: str, is_known: Callable[[str], bool], savetxt: bool) -> tuple[str, int, int, list[str]]:
-    """The separator, the header's row, the lines up to its end, and its cells."""
+    """Returns the separator, the header's row number, the count of lines up to its end, and its cells."""
     candidates = []
     for separator in SEPARATORS + " " * savetxt:
         reader = csv.reader(io.StringIO(top), delimiter=separator, skipinitialspace=True)
-        with contextlib.suppress(csv.Error):  # an open quotation mark further down, which is found later
+        with contextlib.suppress(csv.Error):  # an unclosed quote below the header is reported later
             for row, cells in enumerate(itertools.islice(reader, HEADER_WITHIN_ROWS), 1):
                 if is_comment := savetxt and bool(cells) and cells[0].startswith("#"):
                     first = uncommented(cells[0])

@@ -29,7 +29,7 @@ def by_team(signals: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
 
 
 class Explorer:
-    """How a team explores: at random during heat-up, and then as its `exploration` section says."""
+    """A team's two exploration strategies: random actions for heat-up, then the preset's `exploration`."""
 
     def __init__(self, team: LearnerSettings, total_steps: int) -> None:
         settings, actions = team.exploration, team.spaces.actions
@@ -56,7 +56,7 @@ class Explorer:
 
 
 class Seating:
-    """Maps the environment's rows to teams. Here one team plays every row; `GameSeating` serves games."""
+    """Maps the environment's rows to teams. One team plays all rows; games use `GameSeating`."""
 
     def choose(
         self, inputs: PolicyInput, policies: Policies, explorations: Explorations, step: int
@@ -64,7 +64,7 @@ class Seating:
         return policies[ONLY_TEAM].choose(inputs, explorations[ONLY_TEAM])
 
     def split(self, rows: Columns, episodes: Episodes | None) -> tuple[TeamTransitions, Episodes | None]:
-        """From the result of the collector's step to each team's transitions, and the episodes to log."""
+        """Divides a step's transitions among the teams, and returns them with the episodes to log."""
         return ((ONLY_TEAM, rows),) if rows else (), episodes
 
     def signals(self) -> dict[str, float]:
@@ -78,24 +78,27 @@ class Seating:
 
 
 class Actor:
-    """`close_lent` closes the agent's own environment, if training and evaluation both borrow it."""
+    """Steps the training environments, with each team's policy and exploration.
+
+    `close_shared_env` is given if training and evaluation use the same environment instance, and closes it.
+    """
 
     def __init__(
         self,
         collector: Collector,
         seating: Seating,
         explorers: dict[str, Explorer],
-        close_lent: Callable[[], None] | None = None,
+        close_shared_env: Callable[[], None] | None = None,
     ) -> None:
         self.collector, self.seating, self.explorers = collector, seating, explorers
-        self._close_lent = close_lent
+        self._close_shared_env = close_shared_env
         self._phase: RunPhase | None = None
         self._policies: Policies = {}
         self._explorations: dict[str, Exploration] = {}
-        self._scheduled: list[Explorer] = []  # those whose rates change at each step
+        self._scheduled: list[Explorer] = []  # the explorers with a schedule, such as a decaying epsilon
 
     def use(self, policies: Policies, phase: RunPhase) -> None:
-        """Acts with these policies from the next step on."""
+        """Sets the policies and the phase for the following steps."""
         self._policies = policies
         if phase is not self._phase:
             self.set_phase(phase)
@@ -122,9 +125,9 @@ class Actor:
     def release(self) -> None:
         """Closes the training copies before the closing evaluation, which may need their port or licence."""
         self.collector.release()
-        # The evaluation must play the preset's task, and not one that a callback has set.
-        if self._close_lent and self.collector.attributes.keys() - {"phase"}:
-            close_or_warn(self._close_lent)
+        # If a callback changed the shared environment, close it so that evaluation plays the preset's task.
+        if self._close_shared_env and self.collector.attributes.keys() - {"phase"}:
+            close_or_warn(self._close_shared_env)
 
     def signals(self) -> dict[str, float]:
         rates = {team: explorer.rates(self.collector.steps) for team, explorer in self.explorers.items()}
@@ -138,7 +141,7 @@ class Actor:
         }
 
     def set_state(self, state: State) -> str | None:
-        """Returns the reason why the resume is not exact, if it is not."""
+        """Restores the actor. Returns None if the resume is exact, and otherwise the reason why it is not."""
         for team, explorer in self.explorers.items():
             explorer.set_state(state["explorers"][team])
         self.seating.set_state(state["seating"])

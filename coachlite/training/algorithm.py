@@ -1,4 +1,4 @@
-"""What the trainer asks of an agent. `Agent` says what each of these does."""
+"""The interface that the trainer needs from an agent. `Agent` implements and documents each member."""
 
 from typing import Any, ClassVar, Literal, Protocol
 

@@ -22,10 +22,10 @@ log = logging.getLogger(__name__)
 
 
 class Attempt:
-    """One try at training. If it resumes and makes no progress, no checkpoint changes.
+    """Runs the trainer once, and records the outcome in the run's summary and checkpoints.
 
-    `build` makes the trainer, from a checkpoint's training part if there is one, and leaves what it opens
-    on the exit stack. `train` runs that trainer, and returns why it stopped.
+    `build` makes the trainer from a checkpoint's training state, or from None for a new run, and registers
+    its clean-up on the exit stack. `train` runs that trainer, and returns the reason why it stopped.
     """
 
     def __init__(
@@ -51,13 +51,13 @@ class Attempt:
         log.info("%s in %s (on %s)", doing, self.folder.path, self.summary.device)
         try:
             with contextlib.ExitStack() as cleanup:
-                if self.is_resumed:  # nothing is written until the state is restored
+                if self.is_resumed:  # restore before writing anything, so a failed resume changes no file
                     self.trainer = self._resume(cleanup)
                 self._train(cleanup)
         except Stuck as stuck:
-            close_or_warn(self.agent.close_env)  # inside the watchdog, in case closing hangs too
+            close_or_warn(self.agent.close_env)  # close it while the watchdog runs: closing may hang too
             if not self.request.signal_number:
-                raise RunError(f"{stuck}, and schedule.max_seconds is over. --resume goes on.") from None
+                raise RunError(f"{stuck}, and schedule.max_seconds is over. --resume continues.") from None
             raise TrainingInterrupted(self.request.signal_number, self._stored_summary()) from None
         if self.summary.status == "interrupted":
             raise TrainingInterrupted(self.request.signal_number or signal.SIGINT, self.summary)
@@ -65,7 +65,7 @@ class Attempt:
 
     def _resume(self, cleanup: contextlib.ExitStack) -> Trainer:
         try:
-            with self.request.interrupting():  # replaying may take long, and there is nothing to save
+            with self.request.interrupting():  # Ctrl-C may abort a slow restore, as nothing is unsaved
                 trainer = self._build(self.start.saved, cleanup)
         except UserCodeError as error:
             raise UserCodeError(
@@ -76,7 +76,10 @@ class Attempt:
         return trainer
 
     def _save_again_at(self) -> float:
-        """A run that resumed an older checkpoint saves near its last failure, so each try gets further."""
+        """Returns the step for an extra checkpoint, if the run had to resume from an older one.
+
+        The step is near the last failure, so that a run that keeps failing still gets further each time.
+        """
         if (newer := self.start.gone_back_from) is None:
             return math.inf
         earliest = self.first_step + math.ceil((newer.steps - self.first_step) / 4)
@@ -89,7 +92,7 @@ class Attempt:
             self._train_and_save(self.trainer)
         except BaseException as error:
             if self.summary.status != "failed":
-                self.summary.status, self.summary.stop_reason = self._ending_by(error)
+                self.summary.status, self.summary.stop_reason = self._status_and_reason(error)
             if self.folder.is_held() and self._never_began(error):
                 self.folder.remove()
             elif self.folder.is_held():
@@ -102,7 +105,7 @@ class Attempt:
     def _train_and_save(self, trainer: Trainer) -> None:
         try:
             self.reporter.callbacks.start(self.reporter.handle)
-            self.reporter.callbacks.deliver()  # the events that a failure left in the queue
+            self.reporter.callbacks.deliver()  # any events that were still queued when the run failed
             reason = self._run_trainer(trainer)
         except Abandoned:
             reason = trainer.stop_reason() or ""
@@ -110,7 +113,7 @@ class Attempt:
             if trainer.is_amid_learning or self._never_began(error):
                 raise
             try:
-                self._end_early(trainer, *self._ending_by(error))
+                self._end_early(trainer, *self._status_and_reason(error))
                 outcome = f"The run is saved at step {self.summary.steps:,}; --resume continues it."
             except OSError as failure:
                 outcome = cannot_write(self.folder, failure)
@@ -126,33 +129,36 @@ class Attempt:
             parameters = self.agent.tuning_parameters
             schedule = parameters.schedule.model_copy(update={"stop_at_step": trainer.period_start})
             self.folder.write_preset(parameters.replace(schedule=schedule).to_preset())
-        # The verdict is played after the last save, so that it cannot change or lose the run.
+        # The verdict's episodes are played after the last save, so a failure in them cannot lose the run.
         if self.summary.status == "finished" and trainer.evaluations.has_verdict:
             trainer.evaluations.play_verdict()
             self.folder.write_summary(self.summary)
 
     def _end_early(self, trainer: Trainer, status: str, reason: str) -> None:
-        """Saves the run, unless it made no progress: a duplicate would only push out older checkpoints."""
+        """Records a failure or an interruption, and saves a checkpoint if the run has made progress.
+
+        Without progress, a new checkpoint would only cause an older one to be pruned.
+        """
         is_behind = self.folder.checkpoints.has_gone_back
         made_no_progress = is_behind or (self.is_resumed and self.agent.step == self.first_step)
         if made_no_progress:
             self.summary = self.start.gone_back_from or self.last_try
         self.summary.status, self.summary.stop_reason = status, reason
         self.summary.failed_at = self.agent.step if status == "failed" else None
-        # If the first reset failed, only the random streams have changed, and a retry must not see that.
+        # A failure at step 0 is not saved either, so that a retry starts with fresh random streams.
         if made_no_progress or self.agent.step == trainer.saved_step or self.summary.failed_at == 0:
             self.folder.write_summary(self.summary)
         else:
             trainer.save()
 
     def _never_began(self, error: BaseException) -> bool:
-        """Whether stepping revealed bad input in a new run that has not yet learned or saved anything."""
+        """Whether the error is bad input in a new run that has made no update and saved no checkpoint."""
         updates = self.trainer.updates if self.trainer else 0
         has_learned = updates or self.folder.checkpoints.newest_first()
         return isinstance(error, PresetError) and self.is_new and not has_learned
 
-    def _ending_by(self, error: BaseException) -> tuple[str, str]:
-        """The run's status, and the reason."""
+    def _status_and_reason(self, error: BaseException) -> tuple[str, str]:
+        """Returns the summary's `status` and `stop_reason` for a run that this error ended."""
         if isinstance(error, Stuck):
             number = self.request.signal_number
             return ("interrupted", signal.Signals(number).name) if number else ("failed", str(error))
@@ -172,7 +178,7 @@ class Attempt:
         if parameters.init_from and not self.is_resumed:
             summary.init_from = str(parameters.init_from)
         summary.dataset_checksum = parameters.data and parameters.data.checksum
-        self.folder.write_summary(summary)  # first, since the summary marks the folder as a run's
+        self.folder.write_summary(summary)  # written first, since it marks the folder as a run folder
         self.folder.write_preset(parameters.to_preset())
         if not self.is_resumed:
             self.folder.write_working_dir()

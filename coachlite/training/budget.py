@@ -14,28 +14,31 @@ from coachlite.runs.results import Episode, Episodes
 
 log = logging.getLogger(__name__)
 
-LEAVING_SECONDS = 1.3  # for the last save, for the diagnosis, and for the process to end
-_ENDLESS_SHARE = 0.05  # of the budget, for an evaluation whose episodes may never end
-_MOST_EVALUATION_SHARE = 0.3  # of the budget, for an evaluation of more than one episode
-_ACTING_SECONDS = 5e-5  # for one forward pass, which an evaluation makes for each copy
+LEAVING_SECONDS = 1.3  # reserved for the last save, the diagnosis and the process's exit
+_ENDLESS_SHARE = 0.05  # the share of the budget for an evaluation whose episodes may never end
+_MOST_EVALUATION_SHARE = 0.3  # the most of the budget that an evaluation of several episodes may use
+_ACTING_SECONDS = 5e-5  # the estimated time of one forward pass of the policy
 _SAVING_SHARE, _MOST_UNSAVED_SECONDS = 0.2, 600.0
 _FORECAST_EVERY_SECONDS = 1.0
 
-_warned_commands: set[float] = set()  # start times, so that `Auto` and the trainer do not both warn
+_warned_commands: set[float] = set()  # the start times of the commands that have been warned already
 
 
 def seconds_for_verdict(budget_seconds: float) -> float:
-    """5% of the budget. A short run gives up to 10%, so that it can afford the smallest verdict."""
+    """Returns the verdict's time: 5% of the budget, or up to 10% where 5% is too little for any verdict."""
     return max(0.05 * budget_seconds, min(1.2, 0.1 * budget_seconds))
 
 
 def _tolerance(budget_seconds: float) -> float:
-    """The seconds by which a command may be late without a warning."""
+    """Returns the seconds by which a command may overrun its budget without a warning."""
     return max(0.1 * budget_seconds, 1.0)
 
 
 def warn_if_over_budget(started_at: float | None, budget_seconds: float, costs: dict[str, float]) -> bool:
-    """Warns at most once per command. `costs` maps each unavoidable task to its seconds."""
+    """Returns whether `costs`, the seconds of each unavoidable task, overrun the budget.
+
+    If so it warns, but only once for each command, since both `Auto` and the trainer call this.
+    """
     total = sum(costs.values())
     if total <= budget_seconds + _tolerance(budget_seconds):
         return False
@@ -54,7 +57,7 @@ def warn_if_over_budget(started_at: float | None, budget_seconds: float, costs: 
 class Budget:
     """Times the run's steps and evaluations, and decides what still fits before the deadline.
 
-    `started_at` is a `time.monotonic` value, less the seconds that a resumed run has already taken.
+    `started_at` is the run's start by `time.monotonic`, moved back by the time spent before any resume.
     """
 
     def __init__(
@@ -76,17 +79,15 @@ class Budget:
         self._lengths: deque[int] = deque(maxlen=20)  # of the latest episodes, in training or evaluation
         self._longest = 0  # the steps of the longest episode so far
         self._step_times: deque[float] = deque(maxlen=50)  # seconds for a step of all copies, with no reset
-        self._reset_times: deque[float] = deque(maxlen=5)  # seconds for a step with resets, per reset copy
-        self._resetting = env.num_envs if env else 0  # copies that the next step resets first
-        self._evaluation_step_seconds: float | None = (
-            None  # includes the time for resets, spread over the steps
-        )
+        self._reset_times: deque[float] = deque(maxlen=5)  # seconds for a step with resets, per copy reset
+        self._resetting = env.num_envs if env else 0  # how many copies the next step must reset
+        self._evaluation_step_seconds: float | None = None  # the mean per step, resets included
         self._steps_in_period = 0
         self._period_began = self._saved_at = self._stepped_at = self._next_forecast = time.monotonic()
         self._forecast()
 
     def note_step(self, episodes: Episodes | None) -> None:
-        """After each step of all copies, with the episodes that it ended."""
+        """Records the time of one step of all copies, and the lengths of the episodes that it ended."""
         now = time.monotonic()
         seconds, self._stepped_at = now - self._stepped_at, now
         if self._resetting:
@@ -97,7 +98,7 @@ class Budget:
         self._resetting = len(episodes) if episodes else 0
         if episodes:
             self._note_lengths(episodes.lengths.tolist())
-        if now >= self._next_forecast and len(self._step_times) > 2:  # the first steps may compile
+        if now >= self._next_forecast and len(self._step_times) > 2:  # the first steps include compiling
             self._forecast()
 
     def note_evaluation(self, seconds: float, episodes: list[Episode]) -> None:
@@ -111,7 +112,7 @@ class Budget:
         self._longest = max([self._longest, *lengths])
 
     def note_skipped(self) -> None:
-        """Leaves skipping ahead in a long episode out of the period's time, since it happens only once."""
+        """Restarts the timers after skipping ahead in a long episode, a cost that will not recur."""
         self._period_began = self._stepped_at = time.monotonic()
         self._resetting = 0
 
@@ -124,18 +125,18 @@ class Budget:
         return bool(self.schedule.checkpoint_every) and time.monotonic() - self._saved_at > longest
 
     def is_spent(self) -> bool:
-        """Called after each period: whether another would leave too little time to finish the run."""
+        """Whether another collection period would leave too little time to finish. Call it after each."""
         now = self._stepped_at = time.monotonic()
         period_seconds, self._period_began, self._steps_in_period = now - self._period_began, now, 0
         if self._reset_times and not (self._step_times or self._lengths):
-            return False  # only a second step tells what a step costs apart from the reset
+            return False  # no step without a reset has been timed yet, so there is no estimate
         if period_seconds / 2 + self._evaluation_seconds() + self.verdict_seconds < self.seconds_left():
             return False
         self._forecast(is_closing=True)
         return True
 
     def seconds_left(self) -> float:
-        """The seconds for training, evaluating and the verdict. It is negative once the run is late."""
+        """Returns the seconds that remain for training, evaluation and the verdict. Negative means late."""
         return self.deadline - LEAVING_SECONDS - time.monotonic()
 
     @property
@@ -149,7 +150,8 @@ class Budget:
         needed = self._seconds_for(fewest_episodes(self._length()))
         if self._length() < LONG_EPISODE:
             return seconds if needed <= seconds else 0.0
-        # Long episodes may use the evaluation's share. `needed` is too high, as baselines run no network.
+        # With long episodes, the verdict may borrow the evaluation's share of the budget. The 25% margin
+        # is because `needed` overestimates: the baselines run no network.
         most = _MOST_EVALUATION_SHARE * self._seconds
         return max(seconds, min(needed, most)) if needed <= 1.25 * most else 0.0
 
@@ -158,7 +160,7 @@ class Budget:
         return 2 * self._evaluation_seconds() + self.verdict_seconds < self.seconds_left()
 
     def evaluation_episodes(self) -> int:
-        """The schedule's number, or fewer if they would take too long: that is better than cutting them."""
+        """Returns how many episodes to evaluate: the schedule's number, or as many whole ones as fit."""
         episodes = self.schedule.evaluation_episodes
         if not self._step_seconds() or (self.env.batched and self._length()):
             return episodes
@@ -170,9 +172,9 @@ class Budget:
         return min(max(int(fitting), 1), episodes)
 
     def step_limit(self, *, is_closing: bool) -> int | None:
-        """Where to cut an evaluation's episodes, so that endless ones do not overrun the time.
+        """Returns the step at which to cut off evaluation episodes, or None to use the schedule's limit.
 
-        An episode of a length that is known is played to its end. None leaves it to the schedule.
+        The limit stops endless episodes from overrunning the budget. It exceeds any known episode length.
         """
         if self.schedule.evaluation_step_limit or not self._step_seconds():
             return None
@@ -183,17 +185,17 @@ class Budget:
         return max(affordable, 2 * longest, SHORT_CAP) if longest else affordable
 
     def _length(self) -> float:
-        """The steps that an evaluation's episode is expected to take, or 0 if none is known to end."""
+        """Returns the expected steps of an evaluation episode, or 0 if episodes are not known to end."""
         return max(statistics.fmean(self._lengths or [0]), self._long_episode) or self._time_limit
 
     def _step_seconds(self) -> float:
-        """The seconds for one step of one evaluation episode, estimated from training until one is timed."""
+        """Returns the seconds per evaluation step. Before any evaluation, training's steps estimate it."""
         if self._evaluation_step_seconds is not None:
             return self._evaluation_step_seconds
         if not self._step_times:
             return 0.0
         env, all_copies = self.env, statistics.median(self._step_times)
-        if env.batched:  # its episodes play side by side
+        if env.batched:  # a batched environment plays all the evaluation's episodes at once
             return all_copies / (self.schedule.evaluation_episodes or 1)
         return min(all_copies * (env.num_workers or 1) / env.num_envs + _ACTING_SECONDS, all_copies)
 
@@ -216,20 +218,19 @@ class Budget:
         )
 
     def _forecast(self, *, is_closing: bool = False) -> None:
-        """Warns if the budget cannot be met. The run must at least finish the current period."""
+        """Warns if finishing this period, evaluating one episode and saving would overrun the budget."""
         if self._next_forecast == math.inf:
             return
         rounds = 0.0
         if self._step_times and not is_closing:
             rounds = max(self.period - self._steps_in_period, 0) / self.env.num_envs
-        # Episodes may end long before their time limit.
+        # A time limit alone is no estimate of an episode's length, since episodes may end much sooner.
         is_sure = self._lengths or self._long_episode or is_closing
+        episodes = min(self.schedule.evaluation_episodes, 1) if is_sure else 0
         costs = {
             "so far": self._seconds - self.seconds_left() - LEAVING_SECONDS,
             "for the steps up to the next update": rounds * statistics.median(self._step_times or [0]),
-            "to evaluate one episode": self._seconds_for(min(self.schedule.evaluation_episodes, 1))
-            if is_sure
-            else 0,
+            "to evaluate one episode": self._seconds_for(episodes),
             "to save": LEAVING_SECONDS,
         }
         has_warned = warn_if_over_budget(self._command_started_at, self._seconds, costs)

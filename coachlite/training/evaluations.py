@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 class Abandoned(Exception):
-    """A signal arrived during an evaluation, which a resumed run will do again."""
+    """A stop signal arrived during an evaluation. A resumed run plays that evaluation again."""
 
 
 class _TooLong(Exception):
@@ -30,7 +30,10 @@ class _TooLong(Exception):
 
 
 class Evaluations:
-    """In offline training they also score the held-out episodes, and play only if there is an `env`."""
+    """Plays a run's evaluations and its verdict, and saves the best checkpoint.
+
+    In offline training, an evaluation scores the held-out episodes, and plays only if there is an `env`.
+    """
 
     def __init__(
         self,
@@ -43,22 +46,21 @@ class Evaluations:
         has_verdict: bool,
     ) -> None:
         self.reporter, self.request, self.budget, self.offline = reporter, request, budget, offline
-        self.agent = agent = reporter.agent
-        self.has_verdict = has_verdict
-        self.summary, self.schedule = reporter.summary, agent.tuning_parameters.schedule
+        self.agent, self.summary, self.has_verdict = reporter.agent, reporter.summary, has_verdict
+        self.parameters, self.schedule = reporter.parameters, reporter.parameters.schedule
         self.cadence = Every(self.schedule.evaluate_every if self.schedule.evaluation_episodes else 0)
-        self.steps_played = 0  # by the evaluations during training
+        self.steps_played = 0  # environment steps that evaluations have taken during training
         is_beside = self.schedule.evaluate_every != 0 and not offline
         self.evaluator = cleanup.enter_context(
-            Evaluator(agent.tuning_parameters, agent, beside_training=is_beside, restarts=reporter.restarts)
+            Evaluator(self.parameters, self.agent, beside_training=is_beside, restarts=reporter.restarts)
         )
 
     def if_affordable(self) -> None:
         """Evaluates unless that would exceed `schedule.evaluation_share`, or the time budget.
 
-        The share counts steps and not seconds, so that a seeded run repeats.
+        The share counts steps and not seconds, so that a seeded run is reproducible.
         """
-        # An offline run has no steps in the environment to take a share of.
+        # The share is of the training steps in the environment, so it does not limit an offline run.
         share = math.inf if self.offline else self.schedule.evaluation_share or math.inf
         step, left = self.agent.step, share * self.schedule.total_steps - self.steps_played
         if self.steps_played < share * step and (not self.budget or self.budget.has_time_to_evaluate()):
@@ -68,31 +70,31 @@ class Evaluations:
                 self.steps_played += math.ceil(left)
                 self._remember_environments()
                 log.info(
-                    "This evaluation is given up, since evaluating has taken %s steps. The next is at the "
-                    "end of the run. To have more, set schedule.evaluate_every.",
+                    "This evaluation is abandoned, since evaluations have already taken %s steps. The next "
+                    "one is at the end of the run. To evaluate more often, set schedule.evaluate_every.",
                     f"{self.steps_played:,}",
                 )
         self.cadence.done_at(step)
 
-    def at_end(self, make_way: Callable[[], None] | None) -> None:
-        """Plays the closing evaluation, unless this step has one. `make_way` closes the training copies."""
+    def at_end(self, close_training_copies: Callable[[], None] | None) -> None:
+        """Plays the closing evaluation, unless the policy was already evaluated at this step."""
         last, step = self.summary.last_evaluation, self.agent.step
         is_done = self.cadence.last == step if self.offline else last and last.step == step
         if self.schedule.evaluation_episodes and not is_done:
-            if make_way:
-                make_way()
-            if self.summary.episodes:  # episodes are known to end, so long ones are not cut short
+            if close_training_copies:
+                close_training_copies()
+            if self.summary.episodes:  # training has shown that episodes end, so do not cut off long ones
                 self.evaluator.cap = None
             self.evaluate()
 
     def evaluate(self, most_steps: float | None = None) -> None:
-        agent, last = self.agent, self.summary.last_held_out
+        step, last = self.agent.step, self.summary.last_held_out
         # After an interrupted evaluation, the held-out episodes may have been scored at this step already.
-        if self.offline and not (last and last.step == agent.step):
+        if self.offline and not (last and last.step == step):
             self._judge_held_out(self.offline)
-        if agent.tuning_parameters.env:
+        if self.parameters.env:
             self._play(most_steps)
-        self.cadence.done_at(agent.step)  # before a callback can fail
+        self.cadence.done_at(step)  # first, so that a callback's failure does not repeat the evaluation
         self.reporter.callbacks.deliver()
 
     def _play(self, most_steps: float | None) -> None:
@@ -105,13 +107,13 @@ class Evaluations:
 
         episodes: list[Episode] = []  # recorded only once all are played, in case the evaluation is abandoned
         draw = (self.agent.step,) if self.schedule.evaluation_seeds == "fresh" else ()
-        seed = derive_seed(self.agent.tuning_parameters.seed, "evaluation", *draw)
+        seed = derive_seed(self.parameters.seed, "evaluation", *draw)
         began, count = time.monotonic(), self.schedule.evaluation_episodes
         if self.budget:
             count = self.budget.evaluation_episodes()
             self.evaluator.step_limit = self.budget.step_limit(is_closing=most_steps is None)
         evaluation = self.evaluator.evaluate(count, seed, before_step, on_episode=episodes.append)
-        evaluation = with_in_sample(evaluation, self.agent.tuning_parameters)
+        evaluation = with_in_sample(evaluation, self.parameters)
         signals = self.evaluator.signals(evaluation, seed, before_step)
         if self.budget:
             self.budget.note_evaluation(time.monotonic() - began, episodes)
@@ -130,7 +132,7 @@ class Evaluations:
         self.reporter.evaluation(evaluation, episodes)
 
     def play_verdict(self) -> None:
-        parameters, seconds_left = self.agent.tuning_parameters, math.inf
+        parameters, seconds_left = self.parameters, math.inf
         if parameters.stopwatch:
             parameters.stopwatch.switch("evaluating")
         if self.budget:
@@ -147,7 +149,7 @@ class Evaluations:
     def _remember_environments(self) -> None:
         if self.evaluator.could_not_set_state:
             self.evaluator.could_not_set_state = False
-            self.reporter.admit_inexact("the state of the evaluation's environment could not be set")
+            self.reporter.mark_inexact("the state of the evaluation's environment could not be set")
         self.evaluator.remember_environments()
 
     def _judge_held_out(self, learner: DatasetLearner) -> None:
@@ -156,12 +158,15 @@ class Evaluations:
             log.info("Held out: %s", held_out)
             named = {f"held_out/{name}": value for name, value in held_out.signals.items()}
             self.reporter.recorder.signals(self.agent.step, named)
-        if not self.agent.tuning_parameters.env and self._is_best_yet():
+        if not self.parameters.env and self._is_best_yet():
             self.reporter.save_best({"held_out": dataclasses.asdict(held_out)} if held_out else {})
             self.summary.best_held_out = held_out
 
     def _is_best_yet(self) -> bool:
-        """Held-out figures rank only agents that imitate the log. For the others, the newest is best."""
+        """Whether the latest held-out score is the best. Always true unless the agent imitates the dataset.
+
+        Other agents aim to beat the dataset's actions, so their distance from those actions ranks nothing.
+        """
         last, best = self.summary.last_held_out, self.summary.best_held_out
         if not (getattr(self.agent, "imitates", False) and last and best):
             return True
@@ -169,7 +174,7 @@ class Evaluations:
 
     @property
     def lacking(self) -> str | None:
-        """What a checkpoint would lack for an exact resume, if anything."""
+        """Names the state that could not be saved and that an exact resume needs, or is None."""
         return "the state of the evaluation's environment" if self.evaluator.could_not_get_state else None
 
     def get_state(self) -> dict[str, Any]:

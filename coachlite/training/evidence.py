@@ -10,13 +10,16 @@ from coachlite.memories.minibatches import AUTORESET, Columns, joined, transitio
 EXCERPT_STEPS = 1024
 _MOST_COPIES, _MOST_EXCERPTS, _MOST_ENTRIES = 4, 12, 64
 _NEAR_BOUND = 0.99  # a squashed action never quite reaches 1
-# Short periods are processed in batches of this size, since NumPy's cost per call exceeds its cost per row.
+# Steps are buffered up to this many rows or bytes, since NumPy is slow when it is called on a few rows.
 _ROWS_AT_ONCE, _BYTES_AT_ONCE = 1024, 500_000
 _COLUMNS = "observation", "action", "reward", "terminated", "truncated"
 
 
 class Evidence:
-    """Counts over all transitions, and excerpts of the first few copies. Columns are [time, copy, ...]."""
+    """Keeps totals over all transitions, and stretches of consecutive steps from the first few copies.
+
+    The columns that `add` takes are [time, copy, ...].
+    """
 
     def __init__(self, num_envs: int, discount: float, filters: FilterSettings, actions: Any) -> None:
         self.counts, self.excerpts = Counts(), Excerpts()
@@ -24,7 +27,7 @@ class Evidence:
         self._filtered = filters.learned_rewards
         self._has_bounds = getattr(actions, "is_bounded", False)
         self._choices = len(getattr(actions, "sizes", ()))  # a hybrid action's discrete entries come first
-        self._at_bounds = self._actions = 0  # since the last signals
+        self._at_bounds = self._actions = 0  # counts of action entries since `signals` was last called
         self._waiting: list[Columns] = []
         self._waiting_rows = 0
 
@@ -37,7 +40,7 @@ class Evidence:
             self._take_in()
 
     def signals(self) -> dict[str, float]:
-        """Statistics of the transitions since the last call."""
+        """Returns statistics of the transitions that were added since the last call."""
         self._take_in()
         signals = self._returns.signals()
         if self._actions:
@@ -51,7 +54,7 @@ class Evidence:
         steps, self._waiting, self._waiting_rows = joined(self._waiting), [], 0
         self.excerpts.add(steps)
         self._returns.add(self._filtered(steps["reward"]), steps)
-        if not steps[AUTORESET].any():  # dropping an empty column saves `transitions_of` a copy
+        if not steps[AUTORESET].any():  # without this column, `transitions_of` need not copy any array
             steps = {name: steps[name] for name in _COLUMNS}
         self.counts.add(steps)
         if self._has_bounds:
@@ -60,7 +63,7 @@ class Evidence:
             self._actions += actions.size
 
     def get_state(self) -> dict[str, Any]:
-        """Waiting steps are saved unprocessed, so that the sums do not depend on when the run was saved."""
+        """Returns the state with buffered steps unprocessed, so that saving cannot change how sums round."""
         return {name: dict(vars(part)) for name, part in self._parts().items()} | {
             "actions_at_bounds": [self._at_bounds, self._actions],
             "waiting": [joined(self._waiting)] if self._waiting else [],
@@ -84,7 +87,7 @@ class Counts:
         self.steps = self.terminations = self.episodes = 0
         self.usual_reward = 0.0  # the median of the first batch of rewards
         self.other_rewards = 0
-        self.largest_reward = 0.0  # in magnitude
+        self.largest_reward = 0.0  # as an absolute value
         self.only_observation: np.ndarray | None = None  # None once two observations have differed
 
     def add(self, steps: Columns) -> None:
@@ -104,18 +107,18 @@ class Counts:
 
 
 class Excerpts:
-    """Runs of consecutive steps: the latest, and earlier ones that are evenly spread over the run."""
+    """Keeps stretches of consecutive steps: the latest, and earlier ones spread evenly over the run."""
 
     def __init__(self) -> None:
         self.earlier: list[Columns] = []
-        self.latest: Columns = {}  # from one to two excerpts long, once there are that many steps
-        self.passed, self.stride = 0, 1  # one in `stride` of the passed excerpts is kept
+        self.latest: Columns = {}  # the newest steps: always fewer than 2 * EXCERPT_STEPS
+        self.passed, self.stride = 0, 1  # one in `stride` of the `passed` excerpts is kept in `earlier`
 
     def add(self, steps: Columns) -> None:
         kept = {name: column[:, :_MOST_COPIES] for name, column in steps.items()}
         time, copies = kept["reward"].shape
         kept["action"] = kept["action"].reshape(time, copies, -1)[..., :_MOST_ENTRIES]
-        if kept["observation"].shape[2] > _MOST_ENTRIES:  # too large, and `diagnose` can use only whole ones
+        if kept["observation"].shape[2] > _MOST_ENTRIES:  # too large to keep, and useless in part
             del kept["observation"]
         latest = joined([self.latest, kept] if self.latest else [kept])
         while len(latest["reward"]) >= 2 * EXCERPT_STEPS:
@@ -132,13 +135,14 @@ class Excerpts:
 class DiscountedReturns:
     """The discounted return that followed each step, averaged over the steps of the episodes that have ended.
 
-    Where a time limit cut an episode, the average itself estimates the rest. So it is comparable to a value.
+    After a time limit, the missing rewards are estimated by the average itself, as a critic bootstraps.
+    The result can therefore be compared with the critic's predicted value.
     """
 
     def __init__(self, num_envs: int, discount: float) -> None:
         self.discount = discount
         self.ages = np.zeros(num_envs, np.int64)
-        # Each holds two sums: of the returns, and of the fraction of each return's horizon that was observed.
+        # Both arrays hold two sums: of the returns, and of the observed fraction of each return's horizon.
         self.under_way, self.ended = np.zeros((2, num_envs)), np.zeros(2)
 
     def add(self, rewards: np.ndarray, steps: Columns) -> None:
@@ -149,7 +153,7 @@ class DiscountedReturns:
         self.ages = taken[-1] - at_last_end[-1]
         has_ended = taken <= at_last_end[-1]
         taken[1:] -= at_last_end[:-1]
-        # A reward counts in the return of each step of its episode so far.
+        # A reward is part of the return of every earlier step in its episode, so it gets a geometric weight.
         weight = is_step * (taken if discount == 1 else (1 - discount**taken) / (1 - discount))
         terms = weight * np.stack([rewards, 1 - discount * ~steps["terminated"]])
         is_over, of_ended = ends.any(0), (terms * has_ended).sum(1)

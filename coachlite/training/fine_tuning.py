@@ -1,6 +1,6 @@
-"""Starting an online agent from the policy of an offline one, so that it acts alike at first.
+"""Starting an online agent from the policy of an offline one, so that both act alike at first.
 
-The critics are not copied, since an offline agent's values are of rewards on another scale, if it has any.
+Critics are not copied: an offline agent has none, or has learned its values on another reward scale.
 """
 
 import math
@@ -26,7 +26,7 @@ WHAT_FITS = (
 _LOG_STD = math.log(0.1)
 _OTHER_CHOICES = 0.1  # how often a sampled discrete action is not the most likely one
 _UNSEEN_LOGIT_GAP = 5.0  # lowers the logit of an action that the dataset never had
-_ITEMS = 4  # the items in each set of the random inputs that `_softening` draws
+_ITEMS = 4  # the items in each set observation that `_logit_scale` draws at random
 
 # The new critic must learn quickly, and the trained actor should change slowly.
 _OFF_POLICY_RATES = {"learning_rate": 1e-4, "critic_learning_rate": 1e-3, "target_update_rate": 0.02}
@@ -47,7 +47,7 @@ class OfflinePolicy:
 
     @classmethod
     def for_agent(cls, name: str, policy: State, training: State) -> Self | None:
-        """The checkpoint's policy, if it is an offline agent's and the agent type `name` can use it."""
+        """Returns the checkpoint's policy if it was trained offline and suits the agent type `name`."""
         weights = policy["parts"].get("policy", {}).get("weights", ())
         is_offline = "reward_unit" in training
         if not (is_offline and {"output/kernel", "items/output/kernel"} & set(weights)):
@@ -74,18 +74,16 @@ class OfflinePolicy:
         if agent.normalizer:
             agent.normalizer.set_state(self.policy["normalizer"])
             agent.normalizer.freeze()
-            # An entry that never varied in the log was always 0, so its weights are still random.
-            is_known, first = (
-                agent.normalizer.scale != 0,
-                "hidden_1" if agent.network_settings.hidden else "output",
-            )
+            # An input that was constant in the dataset was standardised to 0, so its weights never trained.
+            has_varied = agent.normalizer.scale != 0
+            first = "hidden_1" if agent.network_settings.hidden else "output"
             if agent.network_settings.torso == "dense":
-                theirs[f"{first}/kernel"] = theirs[f"{first}/kernel"] * is_known[:, None]
+                theirs[f"{first}/kernel"] = theirs[f"{first}/kernel"] * has_varied[:, None]
         self._load(agent, theirs)
         if (actions := agent.spaces.actions).discrete:
             output = "output" if actions.selects is None else "items/output"
             is_logit = np.arange(len(theirs[f"{output}/bias"])) % _outputs_for_a_choice(actions) == 0
-            factors = np.where(is_logit, _softening(agent), 1)
+            factors = np.where(is_logit, _logit_scale(agent), 1)
             self._load(
                 agent, {name: factors * theirs[name] for name in (f"{output}/kernel", f"{output}/bias")}
             )
@@ -97,7 +95,8 @@ class OfflinePolicy:
         if getattr(network, "squash_mean", self.squashes_mean) != self.squashes_mean:
             raise PresetError(f"network.squash_mean must be {self.squashes_mean} to start from this policy.")
         agent.weights.require_same_meaning(self.policy, network_keys=_ACTOR_SETTINGS)
-        # A dataset with no environment has flat observations, and bounds that only span its actions.
+        # A run with no environment inferred its spaces from the dataset: flat observations, and only the
+        # range of actions that occurred. Such spaces may differ from the environment's and still fit.
         observations, actions = self.spaces.observations, self.spaces.actions
         kinds = {part["kind"] for part in (*observations.parts, *spaces.observations.parts)}
         if (
@@ -109,12 +108,12 @@ class OfflinePolicy:
         if not self.squashes_mean and _can_convert(actions, spaces.actions):
             actions = spaces.actions
         try:
-            spaces.require_same(observations, actions, "the checkpoint")
+            spaces.require_same(Spaces(observations, actions), "the checkpoint")
         except PresetError as error:
             raise PresetError(f"{error} Train that run with this one's env section.") from None
 
     def _head(self, agent: Any) -> State:
-        """The last layer's weights, converted to the agent's actions, with a standard deviation added."""
+        """Returns the output layer's weights, converted to the agent's action space, and a log std."""
         theirs, own = self.spaces.actions, agent.spaces.actions
         if _must_be_same(own):
             return {"log_std/value": np.full(_outputs_for_a_choice(own) - 1, agent.settings.initial_log_std)}
@@ -126,7 +125,7 @@ class OfflinePolicy:
         ratio = theirs.half_range / np.where(own.half_range, own.half_range, 1)
         kernel, bias = kernel * ratio, bias * ratio + own.encode(theirs.centre)
         log_std = np.full(own.size, getattr(agent.settings, "initial_log_std", _LOG_STD))
-        if agent.policy.shapes.get("output/bias") == (2 * own.size,):  # a deviation for each state
+        if agent.policy.shapes.get("output/bias") == (2 * own.size,):  # the network outputs a log std too
             kernel, bias = np.hstack([kernel, np.zeros_like(kernel)]), np.hstack([bias, log_std])
         return {"output/kernel": kernel, "output/bias": bias, "log_std/value": log_std}
 
@@ -141,7 +140,7 @@ class OfflinePolicy:
 
 
 def _choices(actions: Any) -> list[tuple[int, int]]:
-    """For each output, the dimension of the action and the value that it stands for."""
+    """Returns, for each logit, its dimension of the action and the value that it selects."""
     ranges = zip(actions.starts, actions.sizes, strict=True)
     return [
         (dimension, start + step) for dimension, (start, size) in enumerate(ranges) for step in range(size)
@@ -149,7 +148,7 @@ def _choices(actions: Any) -> list[tuple[int, int]]:
 
 
 def _outputs_for_a_choice(actions: Any) -> int:
-    """The outputs for one discrete choice: its logit, and the means of any continuous part."""
+    """Counts the network's outputs per discrete choice: a logit, and the means of any continuous part."""
     return 1 + (actions.continuous.size if actions.continuous else 0)
 
 
@@ -166,7 +165,10 @@ def _can_convert(theirs: Any, own: Any) -> bool:
 
 
 def _with_choices(kernel: np.ndarray, bias: np.ndarray, theirs: Any, own: Any) -> State:
-    """A choice that the dataset never had copies the weights of the nearest one, with a lower logit."""
+    """Extends the output layer to the agent's discrete actions.
+
+    An action that the dataset never had gets the weights of the nearest known action, and a lower logit.
+    """
     known = {choice: position for position, choice in enumerate(_choices(theirs))}
     low, high, wanted = np.ravel(theirs.low).astype(int), np.ravel(theirs.high).astype(int), _choices(own)
     nearest = [
@@ -176,12 +178,12 @@ def _with_choices(kernel: np.ndarray, bias: np.ndarray, theirs: Any, own: Any) -
     return {"output/kernel": kernel[:, nearest], "output/bias": bias[nearest] - gaps}
 
 
-def _softening(agent: Any) -> float:
-    """A factor on the logits that makes the policy explore, and keeps the most likely choice the same.
+def _logit_scale(agent: Any) -> float:
+    """Returns a factor for the logits that makes the policy explore, and keeps its most likely action.
 
     The dataset may be gone, so the factor is measured on random inputs with the dataset's statistics.
     """
-    rng, shape = stream(agent.tuning_parameters.seed, "softening"), (256, *agent.observation_shape)
+    rng, shape = stream(agent.policy_settings.seed, "softening"), (256, *agent.observation_shape)
     inputs = rng.random(shape)
     if normalizer := agent.normalizer:
         inputs = np.where(normalizer.unchanged, inputs < normalizer.mean, rng.standard_normal(shape))

@@ -29,17 +29,19 @@ from coachlite.runs.results import Episodes
 from coachlite.system.seeds import stream
 from coachlite.training.actor import Explorations, Policies, Seating, State, TeamTransitions
 
+log = logging.getLogger(__name__)
+
 LATEST = -1  # in `Pool.opponents`: the latest policy takes every seat, and no snapshot plays
 FIRST_RATING = 1200.0
 _RATING_STEP = 4.0  # Elo's K, which is small since games are many
 _STORED = "snapshots", "taken", "rating", "opponents", "own_sides"
 
 
-log = logging.getLogger(__name__)
-
-
 class Pool:
-    """In an episode against a snapshot, one side learns and the snapshot takes the other seats."""
+    """Self-play's snapshots of earlier policies, as in ML-Agents (Juliani et al., 2020).
+
+    In an episode against a snapshot, one side learns and the snapshot takes the other seats.
+    """
 
     def __init__(
         self,
@@ -79,8 +81,7 @@ class Pool:
             if state["description"]:
                 policies[name] = NetworkPolicy.from_state(state)
             else:
-                member = self._members[name]
-                agent = self._copies.get((slot, name)) or type(member)(None, member.tuning_parameters)
+                agent = self._copies.get((slot, name)) or self._members[name].weights.untrained_agent()
                 agent.weights.load_policy(state)
                 self._copies[slot, name], policies[name] = agent, agent.current_policy()
 
@@ -93,7 +94,7 @@ class Pool:
         return np.where(is_latest[:, None], self._sides.any(0), self._sides[sides])
 
     def players(self, to_move: np.ndarray) -> Iterator[Player]:
-        """The snapshots that move now. `to_move` marks, as [copy, agent], the seats that do not learn."""
+        """Yields the snapshots' players. `to_move` is a [copy, agent] mask of the opponents' turns."""
         theirs = to_move & self._sides.any(0)
         for slot in np.unique(self.opponents[theirs.any(1)]).tolist():
             where = theirs & (self.opponents == slot)[:, None]
@@ -126,7 +127,7 @@ class Pool:
 
 
 def seat_buffer(team: LearnerSettings, heatup_steps: int) -> SeatRollouts:
-    """Where a team's transitions wait until they fill one of its periods."""
+    """Makes the buffer that holds a team's transitions until there are enough for an update."""
     if isinstance(team.agent, ReplayAgentSettings):
         return SeatEpisodes(team.agent.train_every, heatup_steps)
     return SeatRollouts(team.agent.rollout_steps_per_env, team.env.num_envs, heatup_steps)
@@ -144,7 +145,7 @@ def warn_of_idle_teams(learners: Mapping[str, Any]) -> None:
 
 
 class OpenTransitions:
-    """The last observation and action of each seat of a team, kept until it acts again or leaves."""
+    """The last observation and action of each seat of a team, kept until its next turn or its exit."""
 
     def __init__(self, seats: Seats, num_envs: int) -> None:
         self.seats = seats
@@ -152,7 +153,7 @@ class OpenTransitions:
         self.columns: Columns = {}
 
     def forget(self, copies: np.ndarray) -> None:
-        """Drops the transitions that a restart of these copies has left open."""
+        """Drops these copies' unfinished transitions, which remain when a copy crashes and is restarted."""
         self.is_open.reshape(-1, len(self.seats.agents))[copies] = False
 
     def open(self, decisions: Decisions) -> None:
@@ -167,7 +168,7 @@ class OpenTransitions:
         self.is_open[rows] = True
 
     def close(self, records: np.ndarray) -> Columns | None:
-        """The transitions that the game's latest records complete, if there are any."""
+        """Returns the transitions of the seats that have reached their next turn or left, or None."""
         seats = self.seats
         terminated, truncated = seats.column(records["terminated"]), seats.column(records["truncated"])
         has_arrived = seats.column(records["acts"]) | terminated | truncated
@@ -186,7 +187,7 @@ class OpenTransitions:
 
 
 class GameSeating(Seating):
-    """Seats the teams that learn, self-play's snapshots, and the teams that an earlier run plays for."""
+    """Assigns a game's seats to the learning teams, self-play's snapshots and earlier runs' policies."""
 
     def __init__(self, parameters: TuningParameters, members: Mapping[str, Any]) -> None:
         game: Game = parameters.spaces
@@ -199,7 +200,7 @@ class GameSeating(Seating):
             self._pool = Pool(parameters.self_play, members, seats, sides, num_envs, parameters.seed)
         others = GamePlayers(game, parameters.env, parameters.command, parameters.expect.opponent)
         others.keep_other_runs()
-        # Fixed teams vary their play, since one line of play could beat a deterministic policy.
+        # Fixed teams sample their actions, or a learner could win by memorising one sequence of moves.
         self._rng = rng = stream(parameters.seed, "fixed teams")
         self._fixed = [
             Player(
@@ -211,9 +212,9 @@ class GameSeating(Seating):
         ]
         self._copies, self._lineup = np.arange(num_envs), GameLineup(game, num_envs)
         self._agents = {name: game.among(team.agents) for name, team in game.teams.items()}
-        # [copy, agent]: the seats that learn in the current episodes.
+        # A [copy, agent] mask of the seats that learn in the current episodes.
         self._learns = np.tile(np.any([self._agents[name] for name in members], 0), (num_envs, 1))
-        self._team_returns = np.zeros((len(game.teams), 2))  # their sum and count since the last log
+        self._team_returns = np.zeros((len(game.teams), 2))  # each team's sum and count since the last log
 
     def choose(
         self, inputs: PolicyInput, policies: Policies, explorations: Explorations, step: int
@@ -242,7 +243,7 @@ class GameSeating(Seating):
         completed = []
         if rows:
             after, has_failed = rows["next_observation"], rows.get(AUTORESET)
-            if has_failed is not None:  # these copies took no step
+            if has_failed is not None:  # a copy that crashed took no step, so clear its record
                 after = after.copy()
                 after[has_failed] = 0
             self._lineup.see(slice(None), rows["observation"], after)
@@ -256,7 +257,7 @@ class GameSeating(Seating):
         return completed, self._scored(episodes) if episodes else None
 
     def _scored(self, episodes: Episodes) -> Episodes:
-        """An episode's return and KPIs are means over the agents that learned in it."""
+        """Sets each episode's return and KPIs to the means over the agents that learned in it."""
         copies, standings = episodes.copies, self._lineup.standings
         learns = self._learns[copies]
         for row, (name, agents) in enumerate(self._agents.items()):

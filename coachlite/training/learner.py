@@ -50,7 +50,7 @@ class Learner(ABC):
     def __init__(
         self, agent: Algorithm, team: LearnerSettings, schedule: ScheduleSettings, compute: ComputeSettings
     ) -> None:
-        self.agent, self.settings = agent, team.agent
+        self.agent, self.settings, self.team = agent, team.agent, team.team
         self.seed, self.total_steps = team.seed, schedule.total_steps
         warmup_steps, transform = schedule.critic_warmup_steps, team.agent.batch_transform
         self._warmup = CriticWarmup(agent, warmup_steps) if warmup_steps else None
@@ -72,7 +72,7 @@ class Learner(ABC):
 
     @abstractmethod
     def begin(self, inherited: State) -> None:
-        """Prepares a new run. `inherited` is the learner's state in the run of `init_from`, or empty."""
+        """Prepares a new run. `inherited` is the saved learner of the `--init-from` run, or is empty."""
 
     @abstractmethod
     def learn(self, start: int, end: int) -> bool:
@@ -83,13 +83,13 @@ class Learner(ABC):
         return self.agent.current_policy(phase)
 
     def update(self, minibatches: Minibatches, step: int) -> None:
-        """`step` is where the schedules are read."""
+        """Runs the updates, with the learning rate and other schedules at their values for `step`."""
         if self._warmup:
             self._warmup.move_to(step)
         means = self.updater.learn(minibatches, step, self.total_steps)
         weight = minibatches.updates or 1
         for name, mean in (means | self._derived_signals(means)).items():
-            # If a signal first appears now, its value also stands for the updates since the last log.
+            # All signals share one count, so a new signal is backfilled with its first value.
             self._sums[name] = self._sums.get(name, self._count * mean) + weight * mean
         self._count += weight
 
@@ -97,13 +97,13 @@ class Learner(ABC):
         return {}
 
     def update_signals(self) -> dict[str, float]:
-        """The mean of each signal of the updates since the last call."""
+        """Returns each signal's mean over the updates since the last call."""
         means = {name: total / self._count for name, total in self._sums.items()}
         self._sums, self._count = {}, 0
         return means
 
     def data_signals(self) -> dict[str, float]:
-        """Statistics of the transitions that have arrived since the last call."""
+        """Returns statistics of the transitions that have arrived since the last call."""
         return {}
 
     def get_state(self) -> State:
@@ -111,13 +111,16 @@ class Learner(ABC):
         return {"parts": self.agent.weights.training_state(), "updates": self.updates, "signals": signals}
 
     def set_state(self, state: State) -> None:
-        """The agent has loaded `parts` already, together with its policy."""
+        """Restores the counters. The networks and optimisers in `parts` were loaded with the policy."""
         self.updater.updates = state["updates"]
         self._sums, self._count = dict(state["signals"]["sums"]), state["signals"]["count"]
 
 
 class OnlineLearner(Learner):
-    """Transitions wait in `pending` until a period is complete. Only then do the statistics change."""
+    """Learns from the environment's transitions, one collection period at a time.
+
+    Transitions wait in `pending` until their period is complete, and only then update the normalisers.
+    """
 
     def __init__(
         self,
@@ -139,7 +142,7 @@ class OnlineLearner(Learner):
         self.rng = stream(self.seed, "sampling")
 
     def begin(self, inherited: State) -> None:
-        # Inherited networks predict values on the other run's reward scale.
+        # The networks from `--init-from` predict values on that run's reward scale, so keep the scale.
         if self.rewards.scaler and inherited.get("reward_scaler"):
             self.rewards.scaler.take_scale(inherited["reward_scaler"])
 
@@ -154,7 +157,7 @@ class OnlineLearner(Learner):
         return has_changed
 
     def take_in(self, steps: Columns) -> None:
-        """Each column is [time, environment, ...]."""
+        """Updates the statistics from a period's steps, and stores them. Columns are [time, copy, ...]."""
         self.evidence.add(steps)
         self.update_statistics(steps)
         if self.rnd:

@@ -32,7 +32,7 @@ from coachlite.training.learner import Learner, ReplayLearner, RolloutLearner
 from coachlite.training.long_episodes import Spread, SpreadCollector, planned_spread
 from coachlite.training.offline import DatasetLearner
 from coachlite.training.reporter import Reporter
-from coachlite.training.restoring import needed_to_go_on, restore
+from coachlite.training.restoring import advice_for_finished_run, restore
 from coachlite.training.tracking.tracker import trackers_for
 from coachlite.training.trainer import Trainer
 
@@ -40,11 +40,14 @@ log = logging.getLogger(__name__)
 
 
 def run_trainer(agent: Algorithm, members: Mapping[str, Algorithm]) -> Summary:
-    """`members` has the agent of each team that learns. A single agent is its own only member."""
+    """Trains a new run or resumes one, and returns its summary.
+
+    `members` maps each learning team to its agent. Outside games, `agent` itself is the only member.
+    """
     parameters = agent.tuning_parameters
     if parameters.evaluate:
         raise PresetError(
-            "These tuning parameters are for evaluating. Load the preset with resume=True to train on."
+            "These tuning parameters are for evaluating. To train, load the preset with resume=True."
         )
     if parameters.visualization.tensorboard:
         require_tensorboard()
@@ -60,7 +63,7 @@ def run_trainer(agent: Algorithm, members: Mapping[str, Algorithm]) -> Summary:
         try:
             summary, saved, _ = start = restore(agent, members, folder)
             agent._trains_here = True
-            if saved and (remedy := needed_to_go_on(summary, saved, parameters.schedule)):
+            if saved and (remedy := advice_for_finished_run(summary, saved, parameters.schedule)):
                 log.info("%s is finished, at step %s. %s", folder.path, f"{agent.step:,}", remedy)
                 _keep_verdict(summary, folder.read_summary())
                 folder.write_summary(summary)
@@ -77,7 +80,7 @@ def run_trainer(agent: Algorithm, members: Mapping[str, Algorithm]) -> Summary:
 
 
 class _Training:
-    """Makes the trainer's parts, each from its own settings, and runs it from start to finish."""
+    """Builds a `Trainer` and its parts from the preset, and runs it through to the closing evaluation."""
 
     def __init__(
         self,
@@ -91,14 +94,14 @@ class _Training:
         self.is_game = bool(parameters.teams)
         if self.agent.learns_offline:
             self.period, self.heatup_steps = 1, 0
-        elif self.is_game:  # any step may complete a team's period, since its agents act at uneven times
+        elif self.is_game:  # agents act at uneven times, so every step may give a team enough to learn from
             self.period, self.heatup_steps = self.env.num_envs, self.schedule.heatup_steps
         else:
             self.period = collection_period(parameters.agent, self.env.num_envs)
             self.heatup_steps = heatup_steps(parameters.agent, self.env.num_envs, self.schedule.heatup_steps)
 
     def build(self, saved: dict[str, Any] | None, cleanup: contextlib.ExitStack) -> Trainer:
-        """`saved` is the training part of the checkpoint to resume, if there is one."""
+        """Makes the trainer. `saved` is the training state of the checkpoint to resume, or None."""
         parameters, schedule, reporter, request = self.parameters, self.schedule, self.reporter, self.request
         cleanup.enter_context(globals_seeded(derive_seed(parameters.seed, "training")))
         actor = None if self.agent.learns_offline else self._actor(cleanup)
@@ -114,8 +117,8 @@ class _Training:
         if saved:
             trainer.resume(saved)
         else:
-            for team, learner in learners.items():
-                self._begin(learner, team)
+            for learner in learners.values():
+                self._begin(learner)
         set_attribute = (actor.collector if actor else offline).set_attribute
         deadline = budget.deadline if budget else None
         cleanup.enter_context(reporter.opened(trainer.total_steps, set_attribute, saved, deadline))
@@ -131,7 +134,7 @@ class _Training:
             for team, member in self.members.items()
         }
         seating = GameSeating(parameters, self.members) if self.is_game else Seating()
-        # A checkpoint holds the spread of the run that it resumes.
+        # A resumed run gets its copies' starting steps from the checkpoint, so only a new run plans them.
         spread = Spread() if agent.step else planned_spread(self.env, parameters.agent, schedule)
         factory, borrowed = EnvFactory.of(parameters), Borrowed(agent.env, agent.close_env)
         environments = open_for_training(factory, self.reporter.restarts, spread.groups, borrowed)
@@ -150,22 +153,27 @@ class _Training:
             return ReplayLearner(member, team, self.schedule, compute, pending, actor.collector.environments)
         return RolloutLearner(member, team, self.schedule, compute, pending)
 
-    def _begin(self, learner: Learner, team: str) -> None:
+    def _begin(self, learner: Learner) -> None:
         run, dataset = self.parameters.init_from, self.parameters.dataset
-        learner.begin(Checkpoints(run).load_weights(team if self.is_game else None)[1] if run else {})
+        learner.begin(Checkpoints(run).load_weights(learner.team)[1] if run else {})
         if dataset and isinstance(learner, ReplayLearner):
             learner.prefill(self.parameters.data.split(dataset.held_out)[0].transitions())
 
     def run(self, trainer: Trainer) -> str:
-        """Trains and, unless a signal stops that, plays the closing evaluation. Returns why it stopped."""
+        """Trains, then plays the closing evaluation unless a signal arrived. Returns the stop reason."""
         reason = self._skip_ahead(trainer) or trainer.train()
-        if not reason.startswith("SIG"):
-            trainer.finish()
-            self._warn_at_end(trainer)
+        if reason.startswith("SIG"):
+            return reason
+        self.reporter.warn_of_unseen_info()
+        if self.is_game:
+            warn_of_idle_teams(trainer.learners)
+        trainer.finish()
+        if trainer.actor:
+            self._collector.warn_of_uncovered_steps(self.reporter.summary.last_evaluation)
         return reason
 
     def _skip_ahead(self, trainer: Trainer) -> str | None:
-        """Moves the copies to their starts in a long episode. Returns why the run must stop, if it must."""
+        """Moves the copies to their starting steps in a long episode. Returns a stop reason, or None."""
         if not (trainer.actor and self._collector.to_skip.any()):
             return None
         trainer.actor.set_phase(trainer.phase)
@@ -175,13 +183,6 @@ class _Training:
             if reason := trainer.stop_reason():
                 return reason
         return None
-
-    def _warn_at_end(self, trainer: Trainer) -> None:
-        self.reporter.warn_of_unseen_info()
-        if self.is_game:
-            warn_of_idle_teams(trainer.learners)
-        if trainer.actor:
-            self._collector.warn_of_unmet_steps(self.reporter.summary.last_evaluation)
 
 
 def _time_with(stopwatch: Stopwatch, trainer: Trainer) -> None:
@@ -200,7 +201,7 @@ def _time_with(stopwatch: Stopwatch, trainer: Trainer) -> None:
 
 
 def _keep_verdict(summary: Summary, stored: Summary | None) -> None:
-    """A checkpoint's summary lacks the verdict, which was played after it."""
+    """Copies the verdict from summary.json. The checkpoint lacks it, having been saved before it."""
     if stored and (stored.status, stored.steps) == ("finished", summary.steps):
         summary.verdict, summary.why_no_verdict = stored.verdict, stored.why_no_verdict
         summary.wall_time = stored.wall_time

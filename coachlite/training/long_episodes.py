@@ -1,7 +1,8 @@
 """Spreading the copies' starts over a long episode.
 
-Copies that all begin in January, and each take a sixteenth of the run, would never meet the summer. So each
-first plays at random up to a start of its own. Those steps are neither counted nor learned from.
+Suppose that an episode is a year long, and each copy plays only a month of it during the whole run. If all
+copies began in January, training would never see the summer. So each copy first plays at random up to its own
+starting step. Those skipped steps are neither counted nor learned from.
 """
 
 import logging
@@ -25,14 +26,14 @@ log = logging.getLogger(__name__)
 
 ORDINARY_EPISODE, LONG_EPISODE = 1000, 5000  # steps
 _TRIAL_RUN = 5000  # steps
-_SKIPPING_SHARE = 1 / 3  # of `budget_seconds`
-MOST_GROUPS = 16  # of a batched environment's copies
-_ENOUGH_MET = 0.95  # the share of an episode's steps that training must cover to avoid a warning
+_SKIPPING_SHARE = 1 / 3  # the most of `budget_seconds` that skipping may take
+MOST_GROUPS = 16  # a batched environment's copies get at most this many different starts
+_ENOUGH_COVERAGE = 0.95  # the share of an episode's steps that training must cover to avoid a warning
 
 
 class Spread(NamedTuple):
     episode_steps: int = 0
-    groups: int = 1  # of copies that share a start
+    groups: int = 1  # the number of different starts. The copies in a group share one
 
     def starts(self, num_envs: int) -> np.ndarray:
         sizes = list(map(len, np.array_split(np.arange(num_envs), self.groups)))
@@ -48,9 +49,9 @@ def is_long(episode_steps: int, steps_per_copy: float, *, may_stop_early: bool =
 
 
 def forgets_earlier_parts(env: EnvSettings, agent: Any, schedule: ScheduleSettings) -> bool:
-    """With one copy and no replay, each update sees only one part of a long episode.
+    """Whether each update would see only one part of a long episode, as with one copy and no replay.
 
-    That does not matter in a run that is far too short to reach the other parts.
+    It returns False for a run that is far too short to reach the episode's other parts.
     """
     length = env.episode_steps or 0
     if env.num_envs > 1 or not isinstance(agent, RolloutAgentSettings):
@@ -59,7 +60,7 @@ def forgets_earlier_parts(env: EnvSettings, agent: Any, schedule: ScheduleSettin
 
 
 def planned_spread(env: EnvSettings, agent: Any, schedule: ScheduleSettings) -> Spread:
-    """How a new run spreads its copies. `agent` is the preset's section."""
+    """Decides where in a long episode a new run's copies start. `agent` is the preset's `agent` section."""
     length = env.episode_steps or 0
     if forgets_earlier_parts(env, agent, schedule):
         log.warning(
@@ -91,12 +92,12 @@ def planned_spread(env: EnvSettings, agent: Any, schedule: ScheduleSettings) -> 
 
 
 def is_trial(episode_steps: int, run_steps: int) -> bool:
-    """A run of a few steps only tries things out, and need not reach the end of an ordinary episode."""
+    """Whether the run is only a short test, which need not reach the end of an ordinary episode."""
     return episode_steps <= ORDINARY_EPISODE and run_steps < _TRIAL_RUN
 
 
 def _how_to_divide(env: EnvSettings) -> str | None:
-    """How to let several instances of a batched environment be open at once, or None if they can."""
+    """Returns advice on how to allow several instances of a batched environment, or None if they work."""
     if given_instance(env.level) is not None:
         return "give its class or a function in place of the instance"
     if env.shared_state == "none" or is_bundled(env):
@@ -114,28 +115,29 @@ class SpreadCollector(Collector):
         super().__init__(environments)
         self._env, self._episode_steps = env, spread.episode_steps  # 0 if the starts are not spread
         self.to_skip = spread.starts(env.num_envs)
-        self._skipped = np.zeros(env.num_envs, np.int64)  # in each copy's current episode
+        self._skipped = np.zeros(env.num_envs, np.int64)  # steps skipped in each copy's current episode
         self._longest: float = 0  # the length of the longest past episode with no skipped steps
-        self._stretches: list[list[int]] = []  # the first and last age trained on in each other past episode
+        # For each past episode with skipped steps: the ages at which training on it began and ended.
+        self._trained_ages: list[list[int]] = []
 
     @property
     def _ages(self) -> np.ndarray:
         return (self.steps - self._began_at) // len(self._began_at)
 
     def skip_to_starts(self, budget_seconds: float | None) -> Iterator[None]:
-        """Plays the copies to their starts, and yields after each stretch so that the caller can stop.
+        """Plays the copies to their starts, and yields every so often so that the caller can stop.
 
         This is needed in a new run, and after a resume that could not restore the copies.
         """
         deadline = time.monotonic() + _SKIPPING_SHARE * (budget_seconds or math.inf)
-        may_skip = not (self._env.resume == "restart" and self.steps)  # `restart` forbids replaying
+        may_skip = not (self._env.resume == "restart" and self.steps)  # `resume: restart` starts at step 0
         while may_skip and self.to_skip.any() and time.monotonic() <= deadline:
             self.skip()
             yield
         self.to_skip[:] = 0
 
     def skip(self) -> None:
-        """Plays some of `to_skip`. Such steps add only to their episode's length and return."""
+        """Plays the next batch of `to_skip`. The steps count only towards an episode's length and return."""
         try:
             self.environments.observe()
             skipped = self.environments.skip(np.minimum(self.to_skip, SKIPPED_AT_ONCE))
@@ -152,7 +154,7 @@ class SpreadCollector(Collector):
         ages = (self.steps - self._began_at[copies]) // len(self._began_at)
         if self._episode_steps:
             skipped, self._skipped[copies], self.to_skip[copies] = self._skipped[copies], 0, 0
-            self._stretches += np.column_stack([skipped, ages])[skipped > 0].tolist()
+            self._trained_ages += np.column_stack([skipped, ages])[skipped > 0].tolist()
             ages = ages[skipped == 0]
         self._longest = max(self._longest, int(ages.max(initial=0)))
         super()._begin_episodes(copies)
@@ -160,35 +162,35 @@ class SpreadCollector(Collector):
     def _restart_episodes(self, copies: np.ndarray) -> None:
         places = (self._ages + self.to_skip)[copies]
         self._begin_episodes(copies)
-        if self._episode_steps:  # these copies skip back to where they were
+        if self._episode_steps:  # restarted copies must skip ahead to the age that they had reached
             self.to_skip[copies] = places
 
-    def warn_of_unmet_steps(self, last: Evaluation | None) -> None:
+    def warn_of_uncovered_steps(self, last: Evaluation | None) -> None:
         """Warns at a run's end if its copies, taken together, have not covered a whole episode."""
         env = self._env
         evaluated = last and not (last.cut_episodes or env.evaluation_kwargs) and last.mean_length
         length = int(self._episode_steps or env.episode_steps or evaluated or 0)
         if self.steps // env.num_envs >= length or is_trial(length, self.steps) or is_bundled(env):
             return
-        is_met = np.arange(length) < self._longest
-        for start, stop in [*self._stretches, *zip(self._skipped, self._ages, strict=True)]:
-            is_met[start:stop] = True
-        if is_met.sum() < _ENOUGH_MET * length:
+        is_covered = np.arange(length) < self._longest
+        for start, stop in [*self._trained_ages, *zip(self._skipped, self._ages, strict=True)]:
+            is_covered[start:stop] = True
+        if is_covered.sum() < _ENOUGH_COVERAGE * length:
             log.warning(
                 "Training met only %s of an episode's %s steps, so the policy is untrained in the rest. %s.",
-                f"{is_met.sum():,}",
+                f"{is_covered.sum():,}",
                 f"{length:,}",
-                self._how_to_meet_all(length),
+                self._how_to_cover(length),
             )
 
-    def _how_to_meet_all(self, length: int) -> str:
+    def _how_to_cover(self, length: int) -> str:
         env = self._env
         if self.steps < length:
             return f"Train for at least {length:,} steps"
         if self._episode_steps and env.batched and env.num_envs > MOST_GROUPS:
             return f"Train for longer, or set env.num_envs to {MOST_GROUPS}"
         if env.episode_steps is None and (self._ages == self.steps // env.num_envs).all():
-            return f"Set env.episode_steps to {length:,}"  # loading did not find the length
+            return f"Set env.episode_steps to {length:,}"  # the length was not known in advance
         return "Train for longer, or set env.num_envs to 1 and use an agent with replay, such as DQN or SAC"
 
     def get_state(self) -> dict[str, Any]:
@@ -197,7 +199,7 @@ class SpreadCollector(Collector):
             "to_skip": self.to_skip.copy(),
             "skipped": self._skipped.copy(),
             "longest": self._longest,
-            "stretches": np.array(self._stretches, np.int64),
+            "stretches": np.array(self._trained_ages, np.int64),
         }
         return super().get_state() | {"starts": starts}
 
@@ -205,7 +207,7 @@ class SpreadCollector(Collector):
         if starts := state["starts"]:
             self._episode_steps, self._longest = starts["episode_steps"], starts["longest"]
             self.to_skip, self._skipped = starts["to_skip"], starts["skipped"]
-            self._stretches = starts["stretches"].tolist()
-        else:  # not recorded, so every step is assumed to have been covered
+            self._trained_ages = starts["stretches"].tolist()
+        else:  # an older checkpoint has no record of coverage, so assume that all steps were covered
             self._longest = np.iinfo(np.int64).max
         return super().set_state(state)

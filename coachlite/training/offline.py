@@ -30,8 +30,8 @@ _EPISODES_ON_RECORD = 200
 class DatasetLearner(Learner):
     """Learns from a dataset alone. A step is an update.
 
-    Updates come in blocks that count from step 0. A block's minibatches and rates follow from its number,
-    so the weights do not depend on where logging, saving or stopping cuts it.
+    Updates are grouped into numbered blocks. A block's number decides its minibatches and learning rates,
+    so the weights are the same even if logging, saving or stopping splits a block.
     """
 
     def __init__(
@@ -54,7 +54,7 @@ class DatasetLearner(Learner):
 
     def begin(self, inherited: dict[str, Any]) -> None:
         agent, steps = self.agent, self.data.steps
-        if agent.normalizer and not agent.normalizer.count:  # unless it came with another run's weights
+        if agent.normalizer and not agent.normalizer.count:  # a normaliser from `--init-from` is kept
             for rows in self.pieces(self.rows):
                 agent.normalizer.update(scaled(steps["observation"][rows]))
         if agent.normalizes("reward"):
@@ -62,12 +62,12 @@ class DatasetLearner(Learner):
             self.reward_unit = inherited.get("reward_unit") or math.sqrt(own) or 1.0
 
     def pieces(self, rows: np.ndarray) -> Iterator[np.ndarray]:
-        """Parts that are small enough to go through a network at once."""
+        """Splits the rows into pieces that are small enough for one forward pass."""
         size = min(self._rows_at_once, 10_000)
         return (rows[start : start + size] for start in range(0, len(rows), size))
 
     def transitions(self, rows: np.ndarray) -> Columns:
-        """These rows, with the same columns as a sample from replay."""
+        """Returns these rows of the dataset, with the same columns as a sample from replay."""
         steps, unlearned = self.data.steps, (*FOLDED, "action_probability")
         return {name: column.take(rows, 0) for name, column in steps.items() if name not in unlearned} | {
             "reward": self.rewards(steps["reward"][rows]),
@@ -76,7 +76,7 @@ class DatasetLearner(Learner):
         }
 
     def reach(self, step: int) -> int:
-        """The furthest step that one compiled call can reach from `step`: the end of its block."""
+        """Returns the end of the block that holds `step`, which is as far as one compiled call can go."""
         return (step // self._block + 1) * self._block
 
     def learn(self, start: int, end: int) -> bool:
@@ -96,7 +96,7 @@ class DatasetLearner(Learner):
 
     @cached_property
     def _logged_episodes(self) -> dict[str, Any]:
-        """An even sample of the log's episodes, with which `diagnose` compares the policy."""
+        """Evenly spaced episodes of the dataset, whose returns `diagnose` compares with the policy's."""
         kept = slice(None, None, math.ceil(self.data.num_episodes / _EPISODES_ON_RECORD))
         return {
             "returns": self.data.returns()[kept],
@@ -115,7 +115,7 @@ def judge(agent: Any, learner: DatasetLearner) -> HeldOut | None:
     sums: Counter[str] = Counter()
     counts: Counter[str] = Counter()
     for piece in learner.pieces(rows):
-        figures = _figures(agent, learner.transitions(piece), data.steps["episode_start"][piece])
+        figures = _held_out_signals(agent, learner.transitions(piece), data.steps["episode_start"][piece])
         for name, values in figures.items():
             unit = 1.0 if name == "action_error" else learner.reward_unit
             sums.update({name: unit * float(values.sum(dtype=np.float64))})
@@ -124,7 +124,7 @@ def judge(agent: Any, learner: DatasetLearner) -> HeldOut | None:
     return HeldOut(len(np.unique(data.episode[rows])), means, agent.step) if means else None
 
 
-def _figures(agent: Any, batch: Columns, is_first: np.ndarray) -> Columns:
+def _held_out_signals(agent: Any, batch: Columns, is_first: np.ndarray) -> Columns:
     def greedy(prefix: str = "") -> np.ndarray:
         inputs = PolicyInput(
             batch[f"{prefix}observation"],

@@ -24,7 +24,7 @@ REFRESH_SECONDS = 0.25
 
 
 class Every:
-    """A task that is due again at the next multiple of `steps` after it was last done. With 0, never."""
+    """Tracks a periodic task, which is due at each multiple of `steps`. With 0 or None, it is never due."""
 
     def __init__(self, steps: int | None, last: int = 0) -> None:
         self.steps = steps
@@ -46,7 +46,7 @@ class Reporter:
         # The run's clock counts the command's start-up, and the time that a resumed run has already taken.
         self.started_at = (parameters.started_at or time.monotonic()) - summary.wall_time
         self._unseen_info_keys = set(parameters.env.info_keys if parameters.env else ())
-        self._stopped_by_callback, self._stop_at_return = False, parameters.schedule.stop_at_return
+        self._schedule, self._stopped_by_callback = parameters.schedule, False
         self._next_refresh = self._evaluating_since = 0.0
         self.restarts = Restarts(parameters.env.max_restarts if parameters.env else 0, self._count_restart)
 
@@ -58,7 +58,10 @@ class Reporter:
         saved: dict[str, Any] | None,
         deadline: float | None,
     ) -> Iterator[None]:
-        """Opening cuts the logs back to the checkpoint, so call it only after all else is restored."""
+        """Opens the logs and the progress display.
+
+        This truncates the logs to their length at the checkpoint, so call it only once all else is restored.
+        """
         path, tensorboard = self.folder.path, self.parameters.visualization.tensorboard
         noting = self._noting_use
         actions = noting(self._stop), noting(self._log_value), noting(set_attribute)
@@ -104,7 +107,7 @@ class Reporter:
     def stop_reason(self) -> str | None:
         if self._stopped_by_callback:
             return "callback"
-        target = self._stop_at_return
+        target = self._schedule.stop_at_return
         return "stop_at_return" if target is not None and self.summary.last_reaches(target) else None
 
     def warn_of_unseen_info(self) -> None:
@@ -112,8 +115,8 @@ class Reporter:
             names = ", ".join(sorted(self._unseen_info_keys))
             log.warning("env.info_keys has %s, which no training episode's last info held.", names)
 
-    def admit_inexact(self, why: str) -> None:
-        log.warning("This resume is not exact: %s; all else goes on as it was.", why)
+    def mark_inexact(self, why: str) -> None:
+        log.warning("This resume is not exact: %s. All other state is restored.", why)
         self.summary.exact_resume = False
         self.folder.write_summary(self.summary)
 
@@ -121,9 +124,9 @@ class Reporter:
         self.summary.restarts += 1
         self.summary.exact_resume = False  # a repeat of the run would not fail at the same step
 
-    def save_best(self, grounds: dict[str, Any]) -> None:
+    def save_best(self, score: dict[str, Any]) -> None:
         self.folder.require_held()
-        self.folder.checkpoints.save_best(self.agent._policy_state() | grounds)
+        self.folder.checkpoints.save_best(self.agent._policy_state() | score)
 
     def save(self, training: dict[str, Any], *, updates: int, lacking: str | None) -> None:
         """Writes a checkpoint with the policy, the trainer's state and the reporter's own.
@@ -151,23 +154,25 @@ class Reporter:
             "recorder": recorder,
             "summary": self.summary.to_json() | counts,
         }
-        # If this checkpoint lacks something, a resume may need the one before it.
-        keep = max(self.parameters.schedule.keep_checkpoints, 2 if lacking else 1)
+        # If this checkpoint is incomplete, keep the previous one too, since a resume may fall back on it.
+        keep = max(self._schedule.keep_checkpoints, 2 if lacking else 1)
         self.folder.checkpoints.save(step, self.agent._policy_state(), training, keep)
-        vars(self.summary).update(counts)  # after the save, so that the counts always match a checkpoint
+        vars(self.summary).update(counts)  # after the save, so the summary always matches a checkpoint
         self.folder.write_summary(self.summary)
 
     def set_state(self, saved: dict[str, Any]) -> None:
         self._stopped_by_callback = saved["stop_pending"]
-        self._unseen_info_keys.clear()  # an episode before the checkpoint may have had them
+        self._unseen_info_keys.clear()  # do not warn: an episode before the resume may have had them
         for name in self.callbacks.set_state(saved["callbacks"]):
-            self.admit_inexact(f"the state of {name} could not be saved. It begins anew")
+            self.mark_inexact(f"the state of {name} could not be saved. It starts afresh")
         if saved["lacking"] and self.summary.exact_resume:
-            self.admit_inexact(f"the checkpoint lacks {saved['lacking']}")
+            self.mark_inexact(f"the checkpoint lacks {saved['lacking']}")
 
-    # The actions of `Run`, which callbacks call.
+    # The methods below implement `run.stop()` and `run.log()`, which callbacks call.
 
     def _noting_use(self, function: Callable[..., None]) -> Callable[..., None]:
+        """Wraps one of `run`'s actions, so that calling it records that the callback had a side effect."""
+
         def noted(*arguments: Any, **keywords: Any) -> None:
             self.callbacks.has_acted = True
             function(*arguments, **keywords)

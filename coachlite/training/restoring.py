@@ -1,4 +1,4 @@
-"""Resuming a run from its newest checkpoint, or from the one before if only that resumes exactly."""
+"""Resuming a run from its newest checkpoint, or from the previous one if the newest is incomplete."""
 
 import importlib.metadata
 import logging
@@ -26,12 +26,12 @@ _PACKAGES = ("coachlite", "tensorflow", "keras", "gymnasium", "numpy")
 
 class StartingState(NamedTuple):
     summary: Summary
-    saved: dict[str, Any] | None = None  # the rest of the checkpoint, if there is one
+    saved: dict[str, Any] | None = None  # the checkpoint's training state, or None to start at step 0
     gone_back_from: Summary | None = None  # the summary of a newer, incomplete checkpoint that was skipped
 
 
 def restore(agent: Algorithm, members: Mapping[str, Algorithm], folder: RunFolder) -> StartingState:
-    """Loads the weights. `members` has the agent of each team that learns."""
+    """Chooses the checkpoint to resume, and loads its weights into `members`, each learning team's agent."""
     try:
         policy, saved = folder.checkpoints.load_to_resume()
     except NoCheckpointError:
@@ -41,7 +41,7 @@ def restore(agent: Algorithm, members: Mapping[str, Algorithm], folder: RunFolde
             ) from None
         if agent.step:
             raise PresetError(
-                f"This agent has trained, but {folder.path} has no checkpoint to go on from. "
+                f"This agent has trained, but {folder.path} has no checkpoint to continue from. "
                 "Make a new agent."
             ) from None
         return StartingState(Summary(folder.path))
@@ -70,13 +70,16 @@ def _is_worth_going_back(agent: Algorithm, saved: dict[str, Any]) -> bool:
     summary, env = saved["summary"], agent.tuning_parameters.env
     if not (saved["lacking"] and summary["exact_resume"] and summary["status"] != "finished"):
         return False
-    # A `get_state` that has never worked would fail again, however often the run began anew.
-    may_begin_anew = (saved["amid_step"] or saved["amid_callback"]) and _is_as_at_start(agent, summary)
+    # Go back to step 0 only after a failed step or callback. A broken `get_state` would just fail again.
+    may_begin_anew = (saved["amid_step"] or saved["amid_callback"]) and _can_repeat_from_start(agent, summary)
     return (env is None or env.resume == "auto") and (saved["follows"] is not None or may_begin_anew)
 
 
-def _is_as_at_start(agent: Algorithm, summary: dict[str, Any]) -> bool:
-    """Whether starting again is exact. Objects that were given, or used before, may have changed."""
+def _can_repeat_from_start(agent: Algorithm, summary: dict[str, Any]) -> bool:
+    """Whether starting again from step 0 would repeat the run exactly.
+
+    It might not if the user passed instances, or if the agent has already trained or used `--init-from`.
+    """
     parameters = agent.tuning_parameters
     callbacks = [imports.resolve(entry.type) for entry in parameters.callbacks]
     is_instance = parameters.env and given_instance(parameters.env.level) is not None
@@ -108,20 +111,22 @@ def _with_best(summary: Summary, folder: RunFolder) -> Summary:
     return summary
 
 
-def needed_to_go_on(summary: Summary, saved: dict[str, Any], schedule: ScheduleSettings) -> str | None:
-    """For a run that is complete, advice on how to train it further. Otherwise None."""
+def advice_for_finished_run(
+    summary: Summary, saved: dict[str, Any], schedule: ScheduleSettings
+) -> str | None:
+    """Returns advice on how to train a completed run further, or None if the run has training left to do."""
     if summary.status != "finished":
         return None
     if summary.last_reaches(schedule.stop_at_return):
-        return "To go on, raise or remove schedule.stop_at_return."
+        return "To continue, raise or remove schedule.stop_at_return."
     if saved["loop"]["period_start"] >= schedule.last_step:
         key = "total_steps" if schedule.last_step == schedule.total_steps else "stop_at_step"
-        return f"To go on, raise schedule.{key}."
+        return f"To continue, raise schedule.{key}."
     if (
         summary.stop_reason == "budget_seconds"
         and (schedule.budget_seconds or math.inf) <= saved["budget_seconds"]
     ):
-        return "To go on, raise --seconds."
+        return "To continue, raise --seconds."
     return None
 
 

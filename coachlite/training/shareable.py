@@ -27,7 +27,7 @@ _CHOICES = {"type", "policy_value", "shape"}  # the keys of bundled agents that 
 
 
 def shareable_preset(preset: Data, disclose: Sequence[str]) -> Data:
-    """Paths in `imports` are replaced by module names, which still import where the files are present."""
+    """Withholds a preset's private values. File paths in `imports` become module names, to hide folders."""
     shared = shareable(preset, disclose, [*_own_settings(preset), *_own_agents_text(preset)])
     if isinstance(entries := preset.get("imports"), list) and "imports" not in disclose:
         shared["imports"] = [module_name(entry) if is_path(entry) else entry for entry in map(str, entries)]
@@ -35,7 +35,7 @@ def shareable_preset(preset: Data, disclose: Sequence[str]) -> Data:
 
 
 def _own_settings(preset: Data) -> list[str]:
-    """The keys that user-defined types add. Like `kwargs`, they may hold anything."""
+    """Returns the keys that user-defined types add. They are withheld, as they may hold secrets."""
     keys = []
     for name, registry in ("env", ENV_TYPES), ("exploration", EXPLORATIONS), ("memory", MEMORIES):
         section = preset.get(name)
@@ -48,14 +48,14 @@ def _own_settings(preset: Data) -> list[str]:
 
 
 def _own_agents_text(preset: Data) -> list[str]:
-    """The keys of a user-defined agent whose values contain text."""
+    """Returns the keys of a user-defined agent whose values contain text."""
     agents = (holder.get("agent") for holder in with_teams(preset))
     texts = (path for agent in agents for path, value in leaves(agent) if isinstance(value, str))
     return [f"agent.{path[0]}" for path in texts if path and _CHOICES.isdisjoint(path)]
 
 
 def disclosed_keys(parameters: TuningParameters) -> list[str]:
-    """The keys in `visualization.disclose`, and the agent settings whose value is a choice of a `Literal`."""
+    """Returns the keys that may be shared: `visualization.disclose`, and an agent's `Literal` choices."""
     agents = {f"teams.{name}.agent": learner.agent for name, learner in parameters.learners.items()}
     keys = list(parameters.visualization.disclose)
     for at, agent in ({"agent": parameters.agent} | agents).items():
@@ -71,13 +71,13 @@ def _words_of(annotation: Any) -> list[str]:
 
 
 def shareable_summary(summary: Data, disclose: Sequence[str]) -> Data:
-    """Also withholds the reason for a failure, since an error's message may quote anything."""
+    """Withholds a summary's private values, and the reason for a failure, which may quote a secret."""
     private = ["summary.stop_reason"] if summary.get("status") == "failed" else []
     return shareable(summary, disclose, private, at="summary")
 
 
 def shareable_policy(policy: Data, shared_preset: Data, disclose: Sequence[str]) -> Data:
-    """A checkpoint's policy with private text withheld. Its actions do not change."""
+    """Returns a copy of a checkpoint's policy with private text withheld. The copy acts the same."""
     shared = copy.deepcopy(policy)
     if "evaluation" in shared:
         shared["evaluation"] = shareable(shared["evaluation"], disclose, at="summary.best_evaluation")

@@ -42,11 +42,11 @@ class Trainer:
         self.learners: Mapping[str, Any] = learners
         self.actor, self.evaluations, self.reporter = actor, evaluations, reporter
         self.request, self.schedule, self.budget = request, schedule, budget
-        self.agent = reporter.agent  # whose `step` is the run's
+        self.agent = reporter.agent  # `agent.step` is the run's step counter
         self.period, self.period_start, self.heatup_steps = period, 0, heatup_steps
         self.total_steps = math.ceil(schedule.last_step / period) * period
         self.logs, self.saves = Every(schedule.log_every), Every(schedule.checkpoint_every)
-        self.saved_step: int | None = None  # of the last checkpoint that was saved or resumed
+        self.saved_step: int | None = None  # the step of the last checkpoint that was saved or resumed
         self.is_amid_learning = False  # a half-updated learner must not be saved
         self._policies_expire: float = 0  # the step at which the actor needs new policies
 
@@ -59,13 +59,13 @@ class Trainer:
         return RunPhase.HEATUP if self.agent.step < self.heatup_steps else RunPhase.TRAIN
 
     def train(self) -> str:
-        """Runs up to the closing evaluation and save, and returns why it stopped.
+        """Trains until there is a reason to stop, and returns that reason.
 
-        What is due follows from the counters alone, so a resumed run takes up whatever was left undone.
+        The step counters alone decide which task is due, so a resumed run continues with any pending task.
         """
         while True:
             step = self.agent.step
-            # One step of many copies may pass several periods, or the end of the run.
+            # With many copies, one step may complete several periods, or overshoot the end of the run.
             while self.period_start + self.period <= min(step, self.total_steps):
                 self.learn()
                 if self.budget and self.budget.is_spent() and self.period_start < self.total_steps:
@@ -87,7 +87,7 @@ class Trainer:
     def collect(self) -> None:
         """Steps every copy once, and gives each learner its team's transitions."""
         actor = self.actor
-        if actor is None:  # offline, the step advances as far as one compiled call can update
+        if actor is None:  # offline: advance by as many updates as one compiled call can make
             due = min(self.total_steps, self.logs.next, self.saves.next, self.evaluations.cadence.next)
             self.agent.step = min(int(due), *(each.reach(self.agent.step) for each in self.learners.values()))
             return
@@ -118,7 +118,7 @@ class Trainer:
         signals |= self.actor.signals() if self.actor else {}
         signals |= by_team({team: learner.data_signals() for team, learner in self.learners.items()})
         self.reporter.recorder.signals(self.agent.step, signals)
-        self.logs.done_at(self.agent.step)  # before a callback can fail
+        self.logs.done_at(self.agent.step)  # first, so that a callback's failure does not repeat the row
         self.reporter.callbacks.deliver()
 
     def stop_reason(self) -> str | None:
@@ -134,7 +134,7 @@ class Trainer:
         """Logs the last signals, and plays the closing evaluation."""
         if self.logs.last != self.agent.step:
             self.log()
-        self.evaluations.at_end(make_way=self.actor.release if self.actor else None)
+        self.evaluations.at_end(close_training_copies=self.actor.release if self.actor else None)
 
     def save(self) -> None:
         self.saves.done_at(self.agent.step)
@@ -161,7 +161,7 @@ class Trainer:
             self.budget.note_saved()
 
     def resume(self, saved: dict[str, Any]) -> None:
-        """`saved` is the training part of the checkpoint whose weights the agents have loaded."""
+        """Restores the training state of a checkpoint, whose weights the agents have already loaded."""
         loop = saved["loop"]
         self.period_start, self.saved_step = loop["period_start"], self.agent.step
         self.logs.done_at(loop["logged_at"])
@@ -172,9 +172,9 @@ class Trainer:
             learner.set_state(saved["learners"][team])
         streams = get_global_random()
         if self.actor and (why := self.actor.set_state(saved["actor"])):
-            self.reporter.admit_inexact(why)
-        # A step that failed may have drawn from the global random streams after their last good state.
-        # A stream that the environment seeds is correct after replaying, so it is not overwritten.
+            self.reporter.mark_inexact(why)
+        # If the run was saved during a failed step, that step may have advanced the global random streams.
+        # Replaying the episode has just repaired the streams that the environment seeds, so keep those.
         replayed = changed_streams(streams, get_global_random()) if saved["amid_step"] else {}
         self.reporter.set_state(saved)
-        set_global_random(saved["global_random"] | replayed)  # last, since restoring draws from the streams
+        set_global_random(saved["global_random"] | replayed)  # last, since restoring draws random numbers

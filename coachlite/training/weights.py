@@ -1,8 +1,8 @@
-"""An agent's parts, as the two halves of a checkpoint."""
+"""Saving and loading an agent's networks, optimisers and variables."""
 
 from typing import Any
 
-from coachlite.environments.spaces.game import require_single_agent, stored_spaces
+from coachlite.environments.spaces.game import stored_spaces
 from coachlite.errors import PresetError
 from coachlite.networks.network import Network, OtherNetworksError, Parameters
 
@@ -10,7 +10,10 @@ State = dict[str, Any]
 
 
 class Weights:
-    """Finds the parts by looking, so that an algorithm cannot forget to save one."""
+    """Finds an agent's stateful parts among its attributes, so that an algorithm cannot forget to save one.
+
+    The parts named in `acts_with` go into a checkpoint's policy, and the others into its training state.
+    """
 
     def __init__(self, agent: Any) -> None:
         self.agent = agent
@@ -27,7 +30,7 @@ class Weights:
         return {name: part for name, part in self.parts().items() if isinstance(part, Parameters)}
 
     def require_all_saved(self) -> None:
-        """Keras's own models and optimisers have no state that a checkpoint would gather."""
+        """Refuses an agent that holds a bare Keras model or optimiser, which a checkpoint would leave out."""
         models = [network.model for network in self.networks().values() if isinstance(network, Network)]
         saved = {id(variable) for model in models for variable in model.variables}
         for name, value in vars(self.agent).items():
@@ -40,14 +43,14 @@ class Weights:
     def _acts(self, name: str) -> bool:
         return name.partition("/")[0] in self.agent.acts_with
 
-    def _meaning(self) -> State:
-        """Settings that change what the weights mean, but not their shapes."""
-        settings = self.agent.network_settings.model_dump(exclude={"sequence_steps"})  # only learning has it
+    def _network_settings(self) -> State:
+        """Returns the settings that must match for stored weights to compute the same function."""
+        settings = self.agent.network_settings.model_dump(exclude={"sequence_steps"})  # affects only training
         network = {f"network.{key}": value for key, value in settings.items()}
         rules = {"normalization": self.agent.tuning_parameters.normalization} if self.agent.normalizer else {}
         return network | {"env.normalize_observation": self.agent.normalizer is not None} | rules
 
-    def _own_meaning(self) -> State:
+    def _agent_settings(self) -> State:
         return self.agent.settings.model_dump(include=set(self.agent.weights_depend_on))
 
     def policy_state(self) -> State:
@@ -56,8 +59,8 @@ class Weights:
             "step": agent.step,
             "spaces": agent.spaces.get_state(),
             "description": agent.current_policy().description(agent.tuning_parameters.normalization),
-            "settings": self._meaning(),
-            "agent_settings": self._own_meaning(),
+            "settings": self._network_settings(),
+            "agent_settings": self._agent_settings(),
             "normalizer": agent.normalizer and agent.normalizer.get_state(),
             "parts": {name: part.get_state() for name, part in self.parts().items() if self._acts(name)},
         }
@@ -67,20 +70,19 @@ class Weights:
 
     def require_same_meaning(self, policy: State, network_keys: tuple[str, ...] = ("network.",)) -> None:
         trained = {"network.squash_mean": True} | policy["settings"]
-        for key, value in self._meaning().items():
+        for key, value in self._network_settings().items():
             matters = key.startswith(network_keys) or not key.startswith("network.")
             if matters and trained.get(key, value) != value:
                 raise PresetError(f"{key} is {value}, but the checkpoint was trained with {trained[key]}.")
 
     def load_policy(self, policy: State) -> None:
-        agent, spaces = self.agent, stored_spaces(policy["spaces"])
-        require_single_agent(spaces, "The checkpoint is of several agents, but this environment has one.")
-        agent.spaces.require_same(spaces.observations, spaces.actions, "the checkpoint")
+        agent = self.agent
+        agent.spaces.require_same(stored_spaces(policy["spaces"]), "the checkpoint")
         self.require_same_meaning(policy)
-        if (stored := policy["agent_settings"]) != self._own_meaning():
+        if (stored := policy["agent_settings"]) != self._agent_settings():
             raise OtherNetworksError(
                 "The checkpoint's weights mean something else: they were trained by an agent with "
-                f"{stored or 'no such settings'}, and this one has {self._own_meaning() or 'none'}."
+                f"{stored or 'no such settings'}, and this one has {self._agent_settings() or 'none'}."
             )
         _load({name: part for name, part in self.parts().items() if self._acts(name)}, policy["parts"])
         if agent.normalizer:
@@ -91,9 +93,12 @@ class Weights:
         self.load_policy(policy)
         _load(self.networks(), policy["parts"] | training["parts"])
 
+    def untrained_agent(self) -> Any:
+        return type(self.agent)(self.agent.env, self.agent.tuning_parameters)
+
     def reinitialize(self) -> None:
-        """Makes the agent as it was before it trained or loaded anything."""
-        untrained = type(self.agent)(self.agent.env, self.agent.tuning_parameters).weights
+        """Resets the agent to its initial weights and statistics."""
+        untrained = self.untrained_agent().weights
         self.load_everything(untrained.policy_state(), {"parts": untrained.training_state()})
 
     def load_everything(self, policy: State, training: State) -> None:

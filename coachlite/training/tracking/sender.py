@@ -1,4 +1,7 @@
-"""The process that hands a `Tracker`'s lines to its library: the start, the points, and the summary."""
+"""The subprocess that sends a run to MLflow or W&B.
+
+It reads JSON lines from a `Tracker` on its standard input: the run's details, its metrics, and its summary.
+"""
 
 import contextlib
 import importlib
@@ -20,9 +23,9 @@ from coachlite.system.process import reserve_stdout
 from coachlite.system.signals import STOP_SIGNALS
 from coachlite.training.shareable import write_uploads
 
-_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 300.0  # between deliveries. It doubles while they fail
+_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 300.0  # between uploads; doubled after each failure
 _POINTS_AT_ONCE = 100
-# How long this process may live after its trainer is killed, and after it has got the summary.
+# This process exits at most this long after the trainer is killed, or after the summary arrives.
 _ORPHAN_SECONDS, _ENDING_SECONDS = 20, 300
 
 
@@ -33,7 +36,7 @@ class Sender:
         self._library, self._patience, self._replies = library, patience, replies
         self._start = json.loads(sys.stdin.readline())
         self._points: deque[dict[str, Any]] = deque()
-        self._summary: dict[str, Any] = {"status": "interrupted"}  # stands if the trainer is killed
+        self._summary: dict[str, Any] = {"status": "interrupted"}  # reported if the trainer is killed
         self._ended, self._calls = threading.Event(), ThreadPoolExecutor(1)
         self._run: Any = None
         self._is_open = self._has_complained = False
@@ -60,7 +63,7 @@ class Sender:
             self._succeeds(self._finish)
 
     def _catch_up(self) -> None:
-        if self._run is None:  # this is not timed, since importing and making a local store are slow
+        if self._run is None:  # no timeout here, since importing and creating a local store are slow
             self._run = importlib.import_module(f"{__package__}.to_{self._library}").TrackedRun(self._start)
         if not self._is_open:
             self._reply("info", self._timed(self._run.open))
@@ -82,13 +85,13 @@ class Sender:
         try:
             action()
         except Exception as error:
-            traceback.print_exc()  # which --verbose shows
+            traceback.print_exc()  # the user sees this only with --verbose
             self._complain(f"failed with {type(error).__name__}: {error}")
             return False
         return True
 
     def _timed(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Warns if the call is overdue, and then waits for it only until the run ends."""
+        """Calls the function, and warns if it is slow. Exits if it still hangs when the run has ended."""
         call = self._calls.submit(function, *arguments)
         if not wait([call], self._patience).done:
             self._complain(f"has had no answer for {self._patience:.0f} s")
@@ -103,13 +106,13 @@ class Sender:
             self._reply("warning", text)
 
     def _reply(self, kind: str, text: str) -> None:
-        without_login = re.sub(r"(?<=://)\S+@|\?\S+", "", " ".join(text.split()))  # which an address may hold
+        without_login = re.sub(r"(?<=://)\S+@|\?\S+", "", " ".join(text.split()))  # strips logins from URLs
         with contextlib.suppress(BrokenPipeError):
             os.write(self._replies.fileno(), f"{kind} {without_login[:500]}\n".encode(errors="replace"))
 
 
 if __name__ == "__main__":
-    for number in STOP_SIGNALS:  # a scheduler sends them to every process, and the summary is still to come
+    for number in STOP_SIGNALS:  # a scheduler signals every process, but this one must still send the summary
         signal.signal(number, signal.SIG_IGN)
     with reserve_stdout() as replies:
         Sender(sys.argv[1], float(sys.argv[2]), replies).run()

@@ -13,13 +13,13 @@ from mlflow import MlflowClient, MlflowException
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.utils.time import get_current_time_millis
 
-_ID_TAG = "coachlite.id"  # a tag holds our id, since only the server can give a run an MLflow id
+_ID_TAG = "coachlite.id"  # coachlite's id for the run is a tag, since the server chooses MLflow's own id
 _STATUSES = {"finished": "FINISHED", "interrupted": "KILLED", "failed": "FAILED"}
 _LONGEST_NAME, _LONGEST_VALUE = 250, 6000
 
 
 def accepted(name: str) -> str:
-    """A name that MLflow accepts. One that had to change gets a checksum, so that it stays unique."""
+    """Returns a name that MLflow accepts. A name that had to change gets a checksum, to keep it unique."""
     parts = re.sub(r"[^/\w.\- :]", "_", name).split("/")
     plain = "/".join(re.sub(r"^\.\.|^\.?$", "_", part) for part in parts)[:_LONGEST_NAME]
     if plain == name:
@@ -44,10 +44,10 @@ def _as_text(value: Any) -> str:
 class TrackedRun:
     def __init__(self, start: dict[str, Any]) -> None:
         self._start, self._id = start, ""
-        self._known: set[tuple[str, int, float]] = set()  # stored points, which a resumed run sends again
-        os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")  # the sender tries again
+        self._known: set[tuple[str, int, float]] = set()  # points already in MLflow, which a resume must skip
+        os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")  # `Sender` does its own retries
         if not os.environ.get("MLFLOW_TRACKING_URI"):
-            with contextlib.suppress(OSError):  # a local store is where the run began, unless that is gone
+            with contextlib.suppress(OSError):  # MLflow's local store is in the run's first working directory
                 os.chdir(start["working_dir"])
         self._client = MlflowClient(start["settings"]["tracking_uri"])
 
@@ -69,19 +69,19 @@ class TrackedRun:
 
     def _experiment(self) -> str:
         name = self._start["settings"]["experiment"] or os.environ.get("MLFLOW_EXPERIMENT_NAME")
-        if not name and (chosen := os.environ.get("MLFLOW_EXPERIMENT_ID")):  # as `set_experiment` leaves it
+        if not name and (chosen := os.environ.get("MLFLOW_EXPERIMENT_ID")):  # set by `set_experiment`
             return chosen
         name = name or "coachlite"
         if not self._client.get_experiment_by_name(name):
             try:
                 return self._client.create_experiment(name)
             except MlflowException:
-                if not self._client.get_experiment_by_name(name):  # another job may have been quicker
+                if not self._client.get_experiment_by_name(name):  # another job may have just created it
                     raise
         return self._client.get_experiment_by_name(name).experiment_id
 
     def _log_preset(self, stored: dict[str, str], tags: dict[str, str]) -> None:
-        """A parameter cannot change, so a value that a resume changes becomes a tag."""
+        """Logs the preset as parameters. MLflow cannot change one, so a resume logs new values as tags."""
         params, changes = [], []
         for key, value in _flattened(self._start["preset"], "", ".").items():
             name, tag, text = accepted(key), accepted(f"resumed.{key}"), _as_text(value)
@@ -102,7 +102,7 @@ class TrackedRun:
         )
 
     def finish(self, summary: dict[str, Any], files: dict[str, Path]) -> None:
-        """The summary's numbers become metrics, by which runs can be sorted. Its text becomes tags."""
+        """Ends the run and uploads its files. The summary's numbers become metrics, and its text tags."""
         metrics, tags, now = [], [], get_current_time_millis()
         for name, value in _flattened(summary, "summary/", "/").items():
             if type(value) in (int, float):

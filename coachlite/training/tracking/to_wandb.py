@@ -8,12 +8,12 @@ from typing import Any
 
 import wandb
 
-# W&B's own step may never repeat or go back, but a resumed run's does. So the step is a metric.
+# W&B's own step counter must always increase, but a resumed run can repeat steps. So the step is a metric.
 _STEP = "global_step"
 _EXIT_CODES = {"finished": 0, "failed": 1, "interrupted": 255}  # 255 is W&B's code for Ctrl-C
 _LONGEST_NAME = 128
 # By default W&B uploads the host's name, the git remote, the command line, code, packages and the console.
-_GATHER_NOTHING: dict[str, Any] = {
+_NO_METADATA: dict[str, Any] = {
     "console": "off",
     "host": "",
     "program": "coachlite",
@@ -28,7 +28,7 @@ _GATHER_NOTHING: dict[str, Any] = {
 
 
 def accepted(name: str) -> str:
-    """Prefixes a name that is reserved: W&B keeps those that begin with an underscore."""
+    """Returns the name with a prefix if it is reserved: the step's name, or one with a leading underscore."""
     return f"signal/{name}" if name.startswith("_") or name == _STEP else name
 
 
@@ -38,7 +38,7 @@ class TrackedRun:
         os.environ.pop("WANDB_SERVICE", None)  # the user's program may have a W&B service of its own
 
     def open(self) -> str:
-        root = Path(wandb.setup(wandb.Settings(**_GATHER_NOTHING)).settings.root_dir).absolute()
+        root = Path(wandb.setup(wandb.Settings(**_NO_METADATA)).settings.root_dir).absolute()
         # W&B uploads any config-defaults.yaml that it finds in the working directory.
         with tempfile.TemporaryDirectory() as empty, contextlib.chdir(empty):
             self._run = run = self._init(root)
@@ -63,7 +63,7 @@ class TrackedRun:
             mode=chosen["mode"],
             config=start["preset"],
             allow_val_change=True,
-            settings=wandb.Settings(**_GATHER_NOTHING),
+            settings=wandb.Settings(**_NO_METADATA),
         )
 
     def log(self, points: list[dict[str, Any]]) -> None:

@@ -1,7 +1,7 @@
 """The callback behind `visualization.mlflow` and `visualization.wandb`.
 
-Their libraries draw from `random`, start threads and wait for servers. So each runs in a process of its
-own, `sender.py`, and a hook only puts a line in a queue.
+Both libraries draw from `random`, start threads and wait for servers, all of which would disturb training.
+So each library runs in a subprocess, `sender.py`, and the hooks here only queue messages for it.
 """
 
 import contextlib
@@ -36,16 +36,16 @@ log = logging.getLogger(__name__)
 
 FORMAT = 1
 LIBRARIES = ("mlflow", "wandb")
-PATIENCE_SECONDS = 20.0  # for an answer from the server
-# The longest wait for the last uploads. After a signal, Slurm gives 30 s in all.
+PATIENCE_SECONDS = 20.0  # how long the server may take to answer before the user is warned
+# The longest wait for the last uploads. It is shorter after a signal, since Slurm kills a job 30 s later.
 ENDING_SECONDS, ENDING_SECONDS_AFTER_SIGNAL = 60.0, 20.0
 _NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true", "WANDB_ERROR_REPORTING": "false"}
-_WITHIN_A_GROUP = re.compile(r"(seed|trial)-[0-9]+|trials|confirmation")
-_OF_AN_EPISODE = tuple(phase + kind for phase in ("", "test/", f"{CUT_PHASE}/") for kind in ("info/", KPI))
+_GROUP_SUBFOLDER = re.compile(r"(seed|trial)-[0-9]+|trials|confirmation")
+_EPISODE_PREFIXES = tuple(phase + kind for phase in ("", "test/", f"{CUT_PHASE}/") for kind in ("info/", KPI))
 
 
 def installed_trackers(visualization: VisualizationSettings) -> dict[str, Any]:
-    """The settings of each library that is turned on. One that is not installed is an error."""
+    """Returns the settings of each tracker that is turned on. Raises if its library is not installed."""
     chosen = {name: settings for name in LIBRARIES if (settings := getattr(visualization, name))}
     for library in chosen:
         require_extra(library, extra=library, purpose=f"visualization.{library}")
@@ -73,7 +73,7 @@ class Tracker:
         self._process: subprocess.Popen[bytes] | None = None
         self._lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._held: defaultdict[str, list[float]] = defaultdict(list)
-        self._step = 0  # of the newest value that is held
+        self._step = 0  # the step of the newest value in `_held`
         self._ended_at, self._has_warned = -math.inf, False
 
     def on_start(self, run: Run) -> None:
@@ -109,7 +109,7 @@ class Tracker:
         self._held["episode_length"].append(episode.episode_length)
 
     def on_signals(self, run: Run, step: int, signals: Mapping[str, float]) -> None:
-        if all(name.startswith(_OF_AN_EPISODE) for name in signals):
+        if all(name.startswith(_EPISODE_PREFIXES) for name in signals):
             self._step = step
             for name, value in signals.items():
                 self._held[name].append(value)
@@ -165,7 +165,7 @@ class Tracker:
         self._log_replies()
 
     def _write_lines(self, pipe: IO[bytes]) -> None:
-        """Runs in a thread, since writing to a full pipe blocks."""
+        """Writes queued messages to the sender. It runs in a thread, since a full pipe blocks the writer."""
         with contextlib.suppress(OSError), pipe:
             while line := self._lines.get():
                 pipe.write(line)
@@ -195,7 +195,7 @@ class Tracker:
 
 
 def _with_cuts_marked(summary: dict[str, Any]) -> dict[str, Any]:
-    """A cut evaluation gets a name of its own, so that the tracker does not rank it among whole ones."""
+    """Adds `_cut` to the name of an evaluation with cut episodes, so it is not ranked with complete ones."""
     return {
         f"{name}_cut" if isinstance(value, dict) and value.get("cut_episodes") else name: value
         for name, value in summary.items()
@@ -203,7 +203,7 @@ def _with_cuts_marked(summary: dict[str, Any]) -> dict[str, Any]:
 
 
 def _identity(folder: RunFolder) -> dict[str, Any]:
-    """The tracked run's id, name and group. They are kept in the folder, and not in the preset."""
+    """Returns the tracked run's id, name and group from the run folder, and creates them the first time."""
     file = folder.path / TRACKING_FILE
     if not file.exists():
         name = _name_of(folder.path)
@@ -214,9 +214,9 @@ def _identity(folder: RunFolder) -> dict[str, Any]:
 
 
 def _name_of(path: Path) -> str:
-    """The run's relative path. Outside the working directory, it begins at the run's or study's folder."""
+    """Names the run by its path from the working directory or, if it is elsewhere, from its top folder."""
     path, here = Path(os.path.normpath(path)), Path.cwd()
     if path.is_relative_to(here) and here != here.parent:
         return "/".join(path.relative_to(here).parts).removeprefix(f"{EXPERIMENTS}/") or path.name
-    top = next(each for each in (path, *path.parents) if not _WITHIN_A_GROUP.fullmatch(each.name))
+    top = next(each for each in (path, *path.parents) if not _GROUP_SUBFOLDER.fullmatch(each.name))
     return path.relative_to(top.parent).as_posix()

@@ -93,7 +93,7 @@ def test_one_that_would_take_more_than_the_runs_share_is_given_up(caplog, monkey
         last = train(long_run(1500)).last_evaluation
     assert evaluated_at() == [10_000]
     assert np.isclose(len(Endless.evaluated) - 2 * last.mean_length, 2000, atol=2)
-    assert caplog.text.count("is given up") == 1 and "step 1,000 of 10,000, evaluating" in caplog.text
+    assert caplog.text.count("is abandoned") == 1 and "step 1,000 of 10,000, evaluating" in caplog.text
     assert "evaluating: 0 steps" not in caplog.text
 
 

@@ -109,3 +109,33 @@ def test_what_on_start_draws_leaves_the_runs_streams_alone():
     train_until(50, heard_by(Drawing))
     train(heard_by(Drawing), resume=True)
     assert_same_run("whole", "run")
+
+
+def test_a_failure_in_the_closing_evaluation_does_not_hide_the_warning_about_info_keys(caplog):
+    class Failing:
+        def on_evaluation(self, run, evaluation):
+            raise ValueError
+
+    with pytest.raises(coachlite.RunError, match="on_evaluation failed"):
+        train(heard_by(Failing, env__info_keys=["absent"]))
+    assert "env.info_keys has absent" in caplog.text
+
+
+def test_a_run_resumes_with_a_callback_that_a_new_run_would_refuse(caplog):
+    class Earlier:
+        def __init__(self):
+            self.calls = []
+
+        def on_episode_end(self, run, episode):
+            self.calls.append("episode")
+
+    train_until(50, heard_by(Earlier))
+    # Earlier releases began runs with such methods, and did not call them.
+    Earlier.on_start = lambda self: self.calls.append("on_start")
+    Earlier.on_eval = lambda self, run, evaluation: self.calls.append("on_eval")
+    with pytest.raises(coachlite.PresetError, match="on_eval would never be called"):
+        train(heard_by(Earlier), "new", resume=True)
+    summary = train(heard_by(callback := Earlier()), resume=True)
+    assert (summary.status, set(callback.calls)) == ("finished", {"episode"})
+    assert "Earlier.on_start must take the arguments (run)" in caplog.text
+    assert "Earlier.on_eval would never be called" in caplog.text

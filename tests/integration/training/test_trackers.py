@@ -273,7 +273,7 @@ def test_a_store_that_comes_back_gets_what_it_missed(monkeypatch, caplog):
     tracker = Tracker("mlflow", {"tracking_uri": "store/runs", "experiment": "walks"}, StopRequest())
     tracker.on_start(run)
     tracker.on_signals(run, 1, {"loss": 0.5, "spread": float("nan")})
-    wait_until(lambda: tracker._hear() or warnings(caplog))
+    wait_until(lambda: tracker._log_replies() or warnings(caplog))
     Path("store").unlink()
     for step, cost in [(2, 1.0), (3, 2.0)]:
         tracker.on_signals(run, step, {"info/cost": cost})
