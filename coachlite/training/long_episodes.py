@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from coachlite.config.agent import RolloutAgentSettings
-from coachlite.config.sections import EnvSettings, ScheduleSettings
+from coachlite.config.env import EnvSettings
+from coachlite.config.sections import ScheduleSettings
 from coachlite.environments.given import given_instance
 from coachlite.environments.levels import is_bundled
 from coachlite.environments.vector.collector import Collector
