@@ -138,10 +138,8 @@ class Spaces:
         """Summarises the results of `note` over some steps. `ends` marks each episode's last step."""
         return {"most_items": max(1, *notes)}
 
-    def require_same(self, other: Any, name: Any, *old: str) -> None:
+    def require_same(self, other: Any, name: str) -> None:
         """Raises `PresetError` unless `other`, called `name`, has the same observations and actions."""
-        if old:
-            other, name = Spaces(other, name), old[0]
         require_same_kind(self, other, name)
         if other.observations.parts != self.observations.parts:
             raise PresetError(
