@@ -44,10 +44,10 @@ class HindsightReplay(UniformReplay):
         super().__init__(settings, **context)
         self.environments = environments
         self.achieved, self.desired = goal_slices(self.spaces.observations)
-        # These two are not saved, since `set_state` recomputes them from the table.
+        # The next two attributes are not saved, since `set_state` recomputes them from the table.
         self._last_rows = np.full(settings.capacity, _UNDER_WAY)  # the last row of each slot's episode
         self._first_rows = [0] * self.num_envs  # the first row of each copy's current episode
-        # Without `compute_terminated`, real successes show whether reaching a goal ends an episode.
+        # Whether reaching a goal ends an episode. Without `compute_terminated`, real successes show this.
         self._success_ends: bool | None = None  # None until the first real success
 
     @classmethod

@@ -17,7 +17,7 @@ FOLDED = ("reward", INTRINSIC_REWARD, "terminated", "truncated", "episode_start"
 
 
 class Minibatches(NamedTuple):
-    """The data for one compiled call.
+    """The minibatches for a series of updates, which run in one compiled TensorFlow call.
 
     From replay, each column is [update, batch, ...]. From a rollout each is [time, environment, ...],
     and `positions` is [update, batch] of rows in the flattened rollout.

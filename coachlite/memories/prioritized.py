@@ -64,7 +64,7 @@ class PrioritizedReplay(UniformReplay):
         self.highest = state["highest"]
 
 
-# Wide nodes make a shallow tree, and so few NumPy calls.
+# The children of each node. A wide tree is shallow, and each level costs a few NumPy calls.
 FANOUT = 16
 
 

@@ -86,7 +86,7 @@ def rollout_minibatches(
     sequences, per_batch = starts.size // sequence_steps, (batch_size or starts.size) // sequence_steps
     among = None
     if (resets := steps.get(AUTORESET)) is not None:
-        # Reset rows are left out of minibatches. A sequence cannot skip them, so they also get weight 0.
+        # Reset rows are left out of minibatches. Recurrent sequences cannot skip them, so they get weight 0.
         columns["weight"][resets], columns["reward"][resets], columns["discount"][resets] = 0, 0, 1
         among = np.flatnonzero(~resets) if sequence_steps == 1 and not resets.all() else None
     chosen = shuffled_minibatches(sequences, per_batch, epochs, rng, among)

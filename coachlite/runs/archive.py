@@ -49,7 +49,7 @@ class _Encoder:
 
     def encode(self, value: Any, name: str) -> Any:
         if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
-            member = name.replace("\0", "")  # zipfile would cut the name there
+            member = name.replace("\0", "")  # zipfile would truncate the name at a NUL
             while member in self.arrays:
                 member += "~"
             self.arrays[member] = np.asarray(value)

@@ -55,13 +55,11 @@ class Checkpoints:
     def has_gone_back(self) -> bool:
         return self._skipped is not None
 
-    def _in_use(self) -> list[Path]:
-        return [path for path in self.newest_first() if path != self._skipped]
-
     def save(self, step: int, policy: State, training: State, keep: int) -> None:
         """Makes the checkpoint appear whole, by one rename, and only then removes older ones."""
         name = f"step-{step:09d}"
-        same_step = [path.name for path in self._in_use() if path.name.startswith(name)]
+        in_use = (path for path in self.newest_first() if path != self._skipped)
+        same_step = [path.name for path in in_use if path.name.startswith(name)]
         if same_step:
             name += f"-{int(same_step[0][len(name) + 1 :] or 1) + 1}"
         draft = self.folder / f".{uuid.uuid4().hex}{UNFINISHED}"
@@ -88,7 +86,7 @@ class Checkpoints:
         try:
             needed = {file for path in self.newest_first() for file in read_archive(path / CHUNK_LIST)}
         except DamagedError:
-            return  # a damaged checkpoint may need any chunk, so all stay until it is pruned
+            return  # it is unknown which chunks a damaged checkpoint needs, so keep them all
         self._chunks.keep_only(needed)
 
     def _newest_undamaged(self, load: Callable[[Path], Loaded]) -> tuple[Path, Loaded]:

@@ -76,7 +76,7 @@ class Episode:
     episode_length: int
     info: dict[str, float] = field(default_factory=dict)
     env_index: int = 0
-    cut: bool = False  # evaluation stopped it before its end
+    cut: bool = False  # an evaluation stopped the episode before its end
     # In an evaluation: checksums of its first observation, and of all its observations and rewards.
     start_checksum: int | None = field(default=None, repr=False, compare=False)
     checksum: int | None = field(default=None, repr=False, compare=False)
@@ -136,7 +136,7 @@ class BaselineResult:
     name: str
     mean_return: float | None
     kpis: dict[str, float | None]
-    difference: float | None  # these three are the `Difference` in return
+    difference: float | None  # the policy's mean return minus the baseline's; `low` and `high` bound it
     low: float | None
     high: float | None
     kpi_differences: dict[str, Difference]
@@ -265,7 +265,7 @@ class Verdict:
     outcome: str  # better, worse or undecided
     episodes: int
     distinct_episodes: int | None
-    mean_returns: dict[str, float]  # of `policy`, and of `random` and `constant` if they could be played
+    mean_returns: dict[str, float]  # keyed by `policy`, and by `random` and `constant` if they were played
     action: Any = None  # the action that the `constant` baseline takes
     note: str | None = None  # a remark for the user, such as why there is no interval
 

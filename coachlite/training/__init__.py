@@ -1,1 +1,1 @@
-"""The trainer: its loop, its data sources, evaluation and callbacks."""
+"""The trainer: its loop, actor, learners, evaluations and callbacks."""

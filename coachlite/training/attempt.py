@@ -46,9 +46,11 @@ class Attempt:
         self.trainer: Trainer | None = None
 
     def run(self) -> Summary:
-        self._describe_machine()
+        summary = self.summary
+        summary.threads = self.agent.threads
+        summary.versions, summary.device = versions_since(summary.versions), device_since(summary.device)
         doing = f"Resuming at step {self.agent.step:,}" if self.is_resumed else "Training"
-        log.info("%s in %s (on %s)", doing, self.folder.path, self.summary.device)
+        log.info("%s in %s (on %s)", doing, self.folder.path, summary.device)
         try:
             with contextlib.ExitStack() as cleanup:
                 if self.is_resumed:  # restore before writing anything, so a failed resume changes no file
@@ -58,7 +60,8 @@ class Attempt:
             close_or_warn(self.agent.close_env)  # close it while the watchdog runs: closing may hang too
             if not self.request.signal_number:
                 raise RunError(f"{stuck}, and schedule.max_seconds is over. --resume continues.") from None
-            raise TrainingInterrupted(self.request.signal_number, self._stored_summary()) from None
+            stored = self.folder.read_summary() if self.folder.checkpoints.newest_first() else None
+            raise TrainingInterrupted(self.request.signal_number, stored) from None
         if self.summary.status == "interrupted":
             raise TrainingInterrupted(self.request.signal_number or signal.SIGINT, self.summary)
         return self.summary
@@ -126,7 +129,7 @@ class Attempt:
             self.summary.status, self.summary.stop_reason = "finished", reason
             trainer.save()
         if reason == "budget_seconds":
-            parameters = self.agent.tuning_parameters
+            parameters = self.reporter.parameters
             schedule = parameters.schedule.model_copy(update={"stop_at_step": trainer.period_start})
             self.folder.write_preset(parameters.replace(schedule=schedule).to_preset())
         # The verdict's episodes are played after the last save, so a failure in them cannot lose the run.
@@ -164,16 +167,8 @@ class Attempt:
             return ("interrupted", signal.Signals(number).name) if number else ("failed", str(error))
         return "interrupted" if isinstance(error, KeyboardInterrupt) else "failed", _headline(error)
 
-    def _stored_summary(self) -> Summary | None:
-        return self.folder.read_summary() if self.folder.checkpoints.newest_first() else None
-
-    def _describe_machine(self) -> None:
-        summary = self.summary
-        summary.threads = self.agent.threads
-        summary.versions, summary.device = versions_since(summary.versions), device_since(summary.device)
-
     def _mark_as_running(self) -> None:
-        parameters, summary = self.agent.tuning_parameters, self.summary
+        parameters, summary = self.reporter.parameters, self.summary
         summary.status, summary.stop_reason, summary.failed_at = "running", None, None
         if parameters.init_from and not self.is_resumed:
             summary.init_from = str(parameters.init_from)

@@ -76,7 +76,7 @@ class Budget:
         self.deadline = started_at + self._seconds
         self._long_episode = (env and env.episode_steps) or 0
         self._time_limit = (env and declared_time_limit(env)) or 0
-        self._lengths: deque[int] = deque(maxlen=20)  # of the latest episodes, in training or evaluation
+        self._lengths: deque[int] = deque(maxlen=20)  # recent episode lengths, from training or evaluation
         self._longest = 0  # the steps of the longest episode so far
         self._step_times: deque[float] = deque(maxlen=50)  # seconds for a step of all copies, with no reset
         self._reset_times: deque[float] = deque(maxlen=5)  # seconds for a step with resets, per copy reset

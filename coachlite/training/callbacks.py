@@ -128,7 +128,7 @@ def _looks_like_hook(method: str) -> bool:
 def _accepts(callback: Any, method: str, arguments: tuple[str, ...]) -> bool:
     function = getattr(callback, method)
     if isinstance(callback, type) and inspect.isfunction(inspect.getattr_static(callback, method)):
-        function = functools.partial(function, None)  # for `self`
+        function = functools.partial(function, None)  # None stands in for `self`
     try:
         inspect.signature(function).bind(*arguments)
     except TypeError:
@@ -169,7 +169,7 @@ class Callbacks:
         self._started: list[str] | None = None  # the callbacks whose `on_start` was called
         self._is_delivering_signals = False
         self._queue: deque[tuple[str, str, Any]] = deque()
-        # Whether the current hook may have had side effects, which delivering its event again would repeat.
+        # Whether the running hook may have had side effects. If it then fails, a resume would repeat them.
         self.has_acted = False
         for entry in settings:
             name = _name_of(entry)
@@ -213,7 +213,7 @@ class Callbacks:
                     getattr(tracker, event)(self._run, subject)
 
     def post_signals(self, step: int, values: Mapping[str, float]) -> None:
-        # Signals that `on_signals` logs are not delivered, since that would recurse for ever.
+        # A signal that an `on_signals` hook logs is not passed to such hooks, as that would never end.
         names = [] if self._is_delivering_signals else self._having("on_signals")
         if values and (names or self._trackers):
             signals = _Signals(step, {name: float(value) for name, value in values.items()})

@@ -105,7 +105,7 @@ class Evaluations:
             if most_steps is not None and steps > most_steps:
                 raise _TooLong
 
-        episodes: list[Episode] = []  # recorded only once all are played, in case the evaluation is abandoned
+        episodes: list[Episode] = []  # logged only at the end, since the evaluation may be abandoned
         draw = (self.agent.step,) if self.schedule.evaluation_seeds == "fresh" else ()
         seed = derive_seed(self.parameters.seed, "evaluation", *draw)
         began, count = time.monotonic(), self.schedule.evaluation_episodes

@@ -9,7 +9,7 @@ from coachlite.memories.minibatches import AUTORESET, Columns, joined, transitio
 
 EXCERPT_STEPS = 1024
 _MOST_COPIES, _MOST_EXCERPTS, _MOST_ENTRIES = 4, 12, 64
-_NEAR_BOUND = 0.99  # a squashed action never quite reaches 1
+_NEAR_BOUND = 0.99  # counts as at the bound, since a tanh-squashed action never quite reaches 1
 # Steps are buffered up to this many rows or bytes, since NumPy is slow when it is called on a few rows.
 _ROWS_AT_ONCE, _BYTES_AT_ONCE = 1024, 500_000
 _COLUMNS = "observation", "action", "reward", "terminated", "truncated"
@@ -81,7 +81,11 @@ class Evidence:
 
 
 class Counts:
-    """Totals over the run. Checkpoints store the attributes of this and the next two classes by name."""
+    """Totals over all of a run's transitions.
+
+    Checkpoints store the attributes by name, so renaming one needs a migration. The same holds for
+    `Excerpts` and `DiscountedReturns`.
+    """
 
     def __init__(self) -> None:
         self.steps = self.terminations = self.episodes = 0

@@ -22,7 +22,7 @@ WHAT_FITS = (
     "Otherwise, a run starts agents with the same networks as its own."
 )
 
-# A policy that imitates a rule is nearly deterministic. These two values make it explore.
+# A policy that imitates a rule is nearly deterministic. The next two values make it explore.
 _LOG_STD = math.log(0.1)
 _OTHER_CHOICES = 0.1  # how often a sampled discrete action is not the most likely one
 _UNSEEN_LOGIT_GAP = 5.0  # lowers the logit of an action that the dataset never had

@@ -31,9 +31,9 @@ from coachlite.training.actor import Explorations, Policies, Seating, State, Tea
 
 log = logging.getLogger(__name__)
 
-LATEST = -1  # in `Pool.opponents`: the latest policy takes every seat, and no snapshot plays
+LATEST = -1  # the value in `Pool.opponents` for a copy in which the latest policy plays against itself
 FIRST_RATING = 1200.0
-_RATING_STEP = 4.0  # Elo's K, which is small since games are many
+_RATING_STEP = 4.0  # Elo's K factor. It is small because training plays so many games
 _STORED = "snapshots", "taken", "rating", "opponents", "own_sides"
 
 
@@ -59,8 +59,8 @@ class Pool:
             for name, member in members.items()
         }
         self.snapshots: list[dict[str, Any]] = []  # a ring buffer. Each has `step`, `rating` and `teams`
-        self._policies: dict[int, dict[str, Any]] = {}  # by snapshot and team
-        self._copies: dict[tuple[int, str], Any] = {}  # agents for snapshots that NumPy alone cannot play
+        self._policies: dict[int, dict[str, Any]] = {}  # each snapshot's policy for each team
+        self._copies: dict[tuple[int, str], Any] = {}  # agents that play the snapshots that need TensorFlow
         self.taken, self.rating = 0, FIRST_RATING
         self.opponents, self.own_sides = np.full(num_envs, LATEST), np.zeros(num_envs, np.int64)
 

@@ -1,4 +1,4 @@
-"""A team's learner: it takes transitions, updates its agent from a rollout or replay, and gives a policy."""
+"""A team's learner, which collects transitions and updates the team's agent from a rollout or replay."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -63,7 +63,7 @@ class Learner(ABC):
             transform=transform and imports.resolve(transform),
             trim=None if agent.policy_settings.fixed_width else padding_remover(agent.spaces),
         )
-        self._sums: dict[str, float] = {}  # of each signal since the last log
+        self._sums: dict[str, float] = {}  # each signal's sum over the updates since the last log
         self._count = 0
 
     @property

@@ -36,7 +36,7 @@ class Every:
 
 
 class Reporter:
-    recorder: Recorder  # these three are set by `opened`
+    recorder: Recorder  # `opened` sets this attribute and the next two
     progress: Progress
     handle: Run
 

@@ -23,7 +23,7 @@ from coachlite.runs.folder import RunFolder
 
 Data = dict[str, Any]
 
-_CHOICES = {"type", "policy_value", "shape"}  # the keys of bundled agents that hold text
+_CHOICES = {"type", "policy_value", "shape"}  # bundled agents' text settings, which are safe to share
 
 
 def shareable_preset(preset: Data, disclose: Sequence[str]) -> Data:

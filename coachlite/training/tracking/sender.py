@@ -30,7 +30,7 @@ _ORPHAN_SECONDS, _ENDING_SECONDS = 20, 300
 
 
 class Sender:
-    """Retries after a failure, so that a server that comes back gets every point."""
+    """Uploads metrics in batches. It retries failed uploads, so no metric is lost if a server is down."""
 
     def __init__(self, library: str, patience: float, replies: TextIO) -> None:
         self._library, self._patience, self._replies = library, patience, replies
