@@ -10,7 +10,6 @@ from urllib.parse import urlsplit
 from pydantic import BeforeValidator, TypeAdapter, ValidationError, field_validator, model_validator
 
 from coachlite.config.dataset import DatasetSettings
-from coachlite.config.env import EnvSettings as EnvSettings
 from coachlite.config.search import Dimension
 from coachlite.config.settings import (
     AnyCase,

@@ -16,11 +16,11 @@ import coachlite
 from coachlite.config.yaml_files import to_yaml
 from coachlite.experiments.jobs import Slots
 from coachlite.experiments.seeds import train_seeds
+from coachlite.migrations import FORMAT
 from coachlite.runs.folder import RunFolder
 from coachlite.runs.results import Summary
 
-FORMATS = sorted(path.name for path in TESTS.glob("stored_runs/format-?"))
-STORED = [f"{folder}/{name}" for folder in FORMATS for name in ("dqn", "ppo", "sac")]
+STORED = [f"format-{number}/{name}" for number in range(1, FORMAT + 1) for name in ("dqn", "ppo", "sac")]
 
 
 @pytest.fixture(params=STORED)
