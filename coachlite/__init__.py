@@ -43,8 +43,10 @@ __all__ = list(_MODULE_OF)
 def __getattr__(name: str) -> Any:
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'coachlite' has no attribute {name!r}")
-    if name != "load_policy":  # `load_policy` starts no subprocess, and must import quickly
-        # This import registers all the state savers that subprocesses need. It does not load TensorFlow.
+    # Skip the import below for `load_policy`, which starts no subprocess and must import quickly.
+    if name != "load_policy":
+        # This import registers each `StateSaver`, which passes global state on to subprocesses. It does not
+        # load TensorFlow.
         importlib.import_module("coachlite.loading.load")
     if name.endswith("Agent") or name in ("Network", "Adam"):  # these import Keras
         importlib.import_module("coachlite.system.process").refuse_other_backend()

@@ -18,7 +18,7 @@ class RunError(RuntimeError):
 
 
 class UserCodeError(RunError):
-    """An environment or a callback failed. The agent is intact, so the run is saved first."""
+    """An environment or a callback failed. The agent is intact, so the run is saved before it stops."""
 
 
 class TrainingInterrupted(KeyboardInterrupt):
@@ -38,7 +38,7 @@ def suggest(name: object, choices: Iterable[str]) -> str:
 
 
 def last_line(error: BaseException) -> str:
-    """Returns the last line of the error's message, which is the cause if the message has a traceback."""
+    """Returns the last line of the error's message. If the message is a traceback, that names the cause."""
     return (str(error).splitlines() or [type(error).__name__])[-1]
 
 
@@ -57,7 +57,7 @@ def one_line(error: BaseException) -> str:
 
 def install_advice(extra: str) -> str:
     advice = f'the {extra} extra: pip install ".[{extra}]" in coachlite\'s folder'
-    # The extra installs nothing on Python 3.13 and later.
+    # The `control` extra installs nothing on Python 3.13 and later.
     if extra == "control" and sys.version_info >= (3, 13):
         return f"{advice}, with Python 3.11 or 3.12"
     return advice
@@ -74,5 +74,6 @@ def import_extra(module: str, *, extra: str, purpose: str) -> Any:
 def require_extra(module: str, *, extra: str, purpose: str) -> None:
     """Checks that an optional library is installed, without importing it."""
     found = importlib.util.find_spec(module)
-    if not (found and found.origin):  # a plain folder with the module's name is found too, but has no origin
+    # `find_spec` also finds a plain folder that has the module's name, but gives it no `origin`.
+    if not (found and found.origin):
         raise PresetError(f"{purpose} needs {install_advice(extra)}.")

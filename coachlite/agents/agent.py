@@ -42,9 +42,9 @@ from coachlite.training.weights import Weights
 
 
 class ThroughHooks(Prediction):
-    """Acts by calling the agent's `choose_action`, for agents that act through a user's code.
+    """Chooses actions by calling the agent's `choose_action`. Used if acting needs a user's own code.
 
-    This is not a snapshot: it always uses the agent's latest weights.
+    Unlike a snapshot of the policy, this always uses the agent's latest weights.
     """
 
     def __init__(self, agent: "Agent", phase: RunPhase) -> None:
@@ -61,12 +61,15 @@ class ThroughHooks(Prediction):
 class Agent(AgentSpec, Evaluable):
     """A learning algorithm: its networks, its update, and how its outputs become actions.
 
-    Checkpoints save every attribute of a subclass that has `get_state` and `set_state`, such as networks and
-    optimisers, under the attribute's name.
+    If a subclass's attribute has `get_state` and `set_state`, as networks and optimisers do, checkpoints save
+    it under the attribute's name.
     """
 
-    acts_with: ClassVar[tuple[str, ...]]  # the names of the attributes that a trained policy needs
-    prediction: Any = None  # a `Prediction`; a user's agent may override `predict` instead
+    # The names of the attributes, such as networks, that a trained policy needs in order to act.
+    acts_with: ClassVar[tuple[str, ...]]
+    # The `Prediction` that computes the policy's output from the networks. A user's agent may leave this as
+    # None, and override `predict` instead.
+    prediction: Any = None
 
     def __init__(self, env: EnvironmentWrapper | None, tuning_parameters: TuningParameters) -> None:
         super().__init__(env, tuning_parameters)
@@ -103,15 +106,18 @@ class Agent(AgentSpec, Evaluable):
         return self.spaces.observations.shape
 
     def normalizes(self, what: Literal["observation", "reward"]) -> bool:
-        """Returns whether to normalise `what`. An offline agent can also set this in `agent`."""
+        """Returns whether the preset turns on `normalize_observation` or `normalize_reward`.
+
+        These settings are in the `env` section. For an offline agent, they may also be in `agent`.
+        """
         sections = self.tuning_parameters.env, self.settings if self.learns_offline else None
         return any(getattr(section, f"normalize_{what}", False) for section in sections)
 
     def torso_layers(self, *, for_actions: bool = False) -> list[keras.Layer]:
-        """Builds a new set of the layers that `network.torso` puts before the hidden layers.
+        """Builds new layers for `network.torso`, the part of a network that precedes the hidden layers.
 
-        Pass `for_actions` for a network that outputs a score for each action. Such a network is not shown
-        the part of the observation that is meant for a central critic.
+        Pass `for_actions` for a network that outputs a score for each action. Such a network is not shown the
+        part of the observation that is meant for a central critic.
         """
         env, observations = self.tuning_parameters.env, self.spaces.observations
         seen = without(observations, STATE) if for_actions else observations
@@ -146,7 +152,10 @@ class Agent(AgentSpec, Evaluable):
         return self.prediction.predict(self, inputs)
 
     def choose_action(self, inputs: PolicyInput, exploration: Exploration) -> Choice:
-        """Returns the actions and `action_info`, whose per-environment arrays become batch columns."""
+        """Returns the actions, and a dict `action_info` of extra arrays to store with the transitions.
+
+        Each array has a row for each copy of the environment, and becomes a column of the training batches.
+        """
         is_default = getattr(self.predict, "__func__", None) is Agent.predict
         if is_default or getattr(self.prediction, "memory_size", None):
             return self.prediction.choose(self, inputs, exploration)
@@ -154,11 +163,14 @@ class Agent(AgentSpec, Evaluable):
         return actions, self.drawn_columns(len(actions), exploration.rng)
 
     def drawn_columns(self, count: int, rng: np.random.Generator) -> Columns:
-        """Draws the purely random columns of `action_info`. Transitions from a dataset get them too."""
+        """Draws random values to store with `count` transitions, such as Bootstrapped DQN's masks.
+
+        This is called when the agent acts, and also for transitions that are loaded from a dataset.
+        """
         return {}
 
     def digest(self, memory: UniformReplay, rows: np.ndarray) -> None:
-        """Is called after new `rows` were added to the replay memory, before the updates that follow."""
+        """A hook that runs after new `rows` are added to the replay memory, before the next updates."""
 
     def extra_columns(self, memory: UniformReplay, rows: np.ndarray) -> Columns:
         """Returns extra columns for the `rows` that were sampled from replay, such as their later rewards."""
@@ -170,25 +182,34 @@ class Agent(AgentSpec, Evaluable):
         return 1
 
     def prepare(self, rollout: Batch, now: Now) -> Batch:
-        """Returns the columns that minibatches need. A rollout's columns are [time, environment, ...]."""
+        """Runs before a rollout's updates, and returns the columns to draw minibatches from.
+
+        The columns of `rollout` and of the result are [time, environment, ...].
+        """
         return rollout
 
     @abstractmethod
     def update(self, batch: Batch, now: Now) -> Signals:
-        """Learns from one minibatch, and returns signals. The mean of each signal is logged.
+        """Learns from one minibatch, and returns signals: named values whose means are logged.
 
-        This method is traced once, so it can keep state only in variables. Prioritised replay needs the
-        signal `td_error`, which is each transition's absolute error.
+        TensorFlow traces this method once, so it can keep state only in variables. Prioritised replay needs
+        the signal `td_error`, which is each transition's absolute error.
         """
 
     def conclude(self, rollout: Batch, now: Now) -> Signals:
-        """Returns signals after a rollout's last update. `rollout` is `prepare`'s result, flattened."""
+        """Runs after a rollout's last update, and returns signals to log.
+
+        `rollout` is the result of `prepare`, with its time and environment axes flattened into one.
+        """
         return {}
 
     # The methods that all agents share.
 
     def current_policy(self, phase: RunPhase = RunPhase.TEST) -> NetworkPolicy:
-        """Returns a snapshot of the policy for acting in `phase`. It does not follow later learning."""
+        """Returns a snapshot of the policy for acting in `phase`. Later updates do not change a snapshot.
+
+        If acting needs a user's own code, the result uses the agent's latest weights instead.
+        """
         spaces, settings, normalizer = self.spaces, self.policy_settings, self.normalizer
         if self._needs_own_code:
             return NetworkPolicy(spaces, settings, ThroughHooks(self, phase), {}, normalizer)
@@ -201,7 +222,7 @@ class Agent(AgentSpec, Evaluable):
         return {ONLY_TEAM: self.current_policy()}
 
     def own_hooks(self) -> dict[str, str]:
-        """Returns the acting hooks that a user has overridden, as {name: the override's qualified name}."""
+        """Returns {name: qualified name} for each of `predict` and `choose_action` that is overridden."""
         hooks = {name: getattr(self, name) for name in ("predict", "choose_action")}
         return {
             name: getattr(hook, "__qualname__", name)
@@ -211,7 +232,11 @@ class Agent(AgentSpec, Evaluable):
 
     @cached_property
     def _needs_own_code(self) -> bool:
-        """True if a user has overridden an acting hook, or acts with an object that cannot be snapshotted."""
+        """True if the policy cannot be snapshotted, so that acting must call this agent's methods.
+
+        That is so if a user has overridden `predict` or `choose_action`. It is also so if `prediction` uses
+        an attribute that is missing from `acts_with`, or whose class is not one of coachlite's.
+        """
         if self.own_hooks():
             return True
         parts = {name: part for name in self.prediction.uses if (part := getattr(self, name)) is not None}

@@ -17,7 +17,8 @@ from coachlite.errors import PresetError
 from coachlite.runs.checkpoints import Checkpoints
 from coachlite.system.process import load_tensorflow
 
-# The module of each bundled agent. It defines `<name>Agent`, and its package's `specs.py` has `<name>Spec`.
+# The module of each bundled agent. The module defines the class `<name>Agent`, and the `specs.py` beside it
+# defines `<name>Spec`.
 _MODULES = {
     "DQN": "value.dqn",
     "DDQN": "value.ddqn",
@@ -70,7 +71,10 @@ def register_agent(name: str) -> Callable[[Class], Class]:
 
 
 def spec_of(name: object) -> type[AgentSpec]:
-    """Returns a bundled agent's spec without importing TensorFlow, or else the user's agent class."""
+    """Returns the `AgentSpec` subclass for the agent called `name`.
+
+    For a bundled agent, this does not import TensorFlow. For a user's agent, it is the agent class itself.
+    """
     if (known := AGENTS.canonical(name)) in _MODULES:
         family = _MODULES[known].partition(".")[0]
         return getattr(importlib.import_module(f"coachlite.agents.{family}.specs"), f"{known}Spec")
@@ -90,9 +94,10 @@ def require_playable(env: EnvironmentWrapper, settings: EnvSettings, spaces: Any
 
 
 def create_agent(env: Any, tuning_parameters: TuningParameters) -> Any:
-    """Returns the preset's `Agent` or, for a game, its `Teams`. With `evaluate`, the checkpoint is loaded.
+    """Returns the preset's `Agent` or, for a multi-agent game, its `Teams`.
 
-    `env` is the result of `create_environment`, or a Gymnasium environment to use instead.
+    `env` is the result of `create_environment`, or a Gymnasium environment to use instead. If
+    `tuning_parameters.evaluate` is set, the agent is loaded from the run's checkpoint.
     """
     if env is not None:
         if not isinstance(env, EnvironmentWrapper):

@@ -15,8 +15,8 @@ from coachlite.policy.exploration.outputs import Output
 class AgentSpec(ABC):
     """An agent's settings classes, its defaults, and the kinds of environment that it supports.
 
-    Each bundled agent inherits these from a class in `specs.py`, so loading a preset needs only that module.
-    A user's agent overrides them directly in the agent class.
+    Each bundled agent inherits from a subclass in its package's `specs.py`, so a preset can be loaded without
+    importing the agent. A user's agent overrides these attributes and methods in its own class.
     """
 
     Settings: ClassVar[type[AgentSettings]]
@@ -25,11 +25,14 @@ class AgentSpec(ABC):
     selects_items: ClassVar[bool] = False  # the agent can score each item of a set (`env.action_selects`)
     needs_bounded_actions: ClassVar[bool] = False
     needs_sampled_actions: ClassVar[bool] = False  # the agent cannot learn with Greedy exploration
-    weights_depend_on: ClassVar[tuple[str, ...]] = ()  # the settings that must match for weights to load
-    learns_from_real_returns: ClassVar[bool] = (
-        False  # the agent cannot learn from Hindsight's relabelled goals
-    )
-    least_rollout_steps: ClassVar[int] = 8  # per environment; shorter rollouts rely too much on the critic
+    # The names of the `agent` settings that must have the same values for saved weights to be loaded.
+    weights_depend_on: ClassVar[tuple[str, ...]] = ()
+    # True if the agent learns from the returns that episodes really had. It then cannot use the Hindsight
+    # memory, which relabels goals.
+    learns_from_real_returns: ClassVar[bool] = False
+    # With many copies of the environment, the default `rollout_steps_per_env` is reduced, but not below this.
+    # Shorter rollouts would rely too much on the critic.
+    least_rollout_steps: ClassVar[int] = 8
     learns_offline: ClassVar[bool] = False  # the agent learns only from `dataset`
     predicts_returns: ClassVar[bool] = True  # the logged signal `q` or `value` estimates a discounted return
 
@@ -40,12 +43,12 @@ class AgentSpec(ABC):
 
     @classmethod
     def normalized_defaults(cls, spaces: Spaces) -> Sections:
-        """Returns the settings that override `defaults` when rewards are scaled so that values are near 1."""
+        """Returns more defaults, which override `defaults` if rewards are scaled to keep values near 1."""
         return {}
 
     @classmethod
     def conflicts(cls, learner: LearnerSettings) -> Iterator[Problem]:
-        """Yields a problem for each combination of settings that are valid alone but not together."""
+        """Yields a `Problem` for each combination of settings that are valid alone but not together."""
         return iter(())
 
     @classmethod

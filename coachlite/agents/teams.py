@@ -1,4 +1,4 @@
-"""Groups the agents of a game's learning teams, so that they train, evaluate and save together."""
+"""Groups the agents of a multi-agent game, so that they train, evaluate and save together."""
 
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,10 @@ State = dict[str, Any]
 
 
 class Teams(Evaluable):
-    """Stands in for an `Agent` in a game. `members` maps each team's name to the team's `Agent`."""
+    """Takes the place of a single `Agent` in a multi-agent game.
+
+    `members` maps the name of each team that learns to that team's `Agent`.
+    """
 
     learns_offline = False
 
@@ -58,6 +61,9 @@ class Teams(Evaluable):
         }
 
     def start_from(self, run_dir: Path) -> None:
-        """Loads each team's weights from the team of the same name in `run_dir`, or from its only team."""
+        """Loads each team's weights from the team of the same name in the run at `run_dir`.
+
+        If that run has only one team, every team loads that team's weights.
+        """
         for member in self.members.values():
             member.start_from(run_dir)

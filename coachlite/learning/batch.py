@@ -1,4 +1,4 @@
-"""The arguments of an agent's `update`: a minibatch, and the update's number, rates and seeds."""
+"""The arguments of an agent's `update`: `Batch`, which is a minibatch, and `Now`."""
 
 import itertools
 from typing import Any
@@ -9,7 +9,10 @@ from coachlite.system.seeds import derive_seed
 
 
 class Batch(dict[str, tf.Tensor]):
-    """Columns of transitions, readable as attributes. The two mask columns are None if there are no masks."""
+    """Transitions as a dict of columns, which can also be read as attributes.
+
+    The attributes `action_mask` and `next_action_mask` are None if the environment has no action masks.
+    """
 
     def __getattr__(self, name: str) -> Any:
         if name in self:
@@ -30,7 +33,11 @@ class Batch(dict[str, tf.Tensor]):
         return Batch({name: tf.gather(column, positions) for name, column in self.items()})
 
     def decisions(self, **targets: tf.Tensor) -> "Batch":
-        """Returns the rollout with `targets` in place of its rewards, discounts and next-step columns."""
+        """Returns the rollout with the columns in `targets` added.
+
+        The columns that served only to compute the targets are removed: `reward`, `discount`, `continues` and
+        `next_*`.
+        """
         spent = ("reward", "discount", "continues")
         kept = {
             name: column
@@ -44,7 +51,7 @@ class Now:
     """Gives an update its number, the current values of scheduled settings, and repeatable random seeds."""
 
     def __init__(self, update: tf.Tensor, rates: dict[str, Any], seed: int) -> None:
-        self.update = update  # counted from 1
+        self.update = update  # the number of this update, counted from 1
         self._rates = rates
         self._seeds = (derive_seed(seed, "draw", draw) for draw in itertools.count())
 

@@ -1,4 +1,4 @@
-"""Optional changes to any agent's update: critic warm-up, `agent.batch_transform` and trimmed padding."""
+"""Options for any agent's update: critic warm-up, `agent.batch_transform`, and removing sets' padding."""
 
 from collections.abc import Callable
 from functools import partial
@@ -28,7 +28,8 @@ class CriticWarmup:
         self.agent, self.steps = agent, steps
         self.settings, self.prepare = agent.settings, agent.prepare
         self._kept_share = tf.Variable(0.0)
-        # SAC's temperature and PPO's KL penalty are frozen too. They would diverge with the policy frozen.
+        # SAC's temperature and PPO's KL penalty are frozen along with the policy. Otherwise they would
+        # diverge, since the policy could not respond to them.
         parts = vars(agent)
         self._held: list[tuple[tf.Variable, Any]] = [
             (part, False)
@@ -47,7 +48,10 @@ class CriticWarmup:
         self._held += [(flat, of_critic) for flat, of_critic in networks if not of_critic.all()]
 
     def move_to(self, step: int) -> None:
-        """Freezes the policy for the first `steps` steps, and phases its updates in over the next `steps`."""
+        """Sets the fraction of each policy update that is kept at this `step`.
+
+        The fraction is 0 until step `self.steps`, and then rises linearly to 1 at twice that step.
+        """
         self._kept_share.assign(min(max(step / self.steps - 1, 0.0), 1.0))
 
     def update(self, batch: Batch, now: Now) -> Signals:
@@ -84,7 +88,11 @@ class BatchTransform:
         return Batch({name: tf.ensure_shape(changed[name], [None, *batch[name].shape[1:]]) for name in batch})
 
     def _apply(self, batch: dict[str, np.ndarray], update: np.ndarray) -> dict[str, np.ndarray]:
-        """Calls the user's function. An exception is stored for later, because TensorFlow would wrap it."""
+        """Calls the user's function.
+
+        An exception is stored in `self.error` for `Updater` to raise, because TensorFlow would wrap it in an
+        error of its own.
+        """
         if self.error is None:
             try:
                 changed = self.function(dict(batch), np.random.default_rng([self.seed, int(update)]))
@@ -110,7 +118,11 @@ def _check(changed: Any, batch: dict[str, np.ndarray]) -> None:
 
 
 def errors_by_position(errors: tf.Tensor, position: tf.Tensor, batch_size: int) -> tf.Tensor:
-    """Maps the errors of a transformed batch back to the sampled rows. A dropped row gets the mean error."""
+    """Returns a TD error for each row that was sampled, given the errors after `batch_transform`.
+
+    `position` is the index of the sampled row that each transformed row came from. A row that became several
+    rows gets their highest error, and a row that was dropped gets the mean error.
+    """
     highest = tf.math.unsorted_segment_max(errors, position, batch_size)
     return tf.where(highest >= 0, highest, tf.reduce_mean(errors))
 
@@ -120,7 +132,7 @@ def padding_remover(spaces: Spaces) -> Callable[[Columns], Columns] | None:
 
 
 def without_padding(spaces: Spaces, columns: Columns) -> Columns:
-    """Removes the trailing slots that every set in the batch leaves empty.
+    """Trims the padding of the observations' sets to fit the largest set in the batch.
 
     The resulting width depends only on `columns`, so a resumed run gets the same widths.
     """
@@ -133,6 +145,9 @@ def without_padding(spaces: Spaces, columns: Columns) -> Columns:
 
 
 def _rounded_up(items: int) -> int:
-    """Rounds up to 4, 8, 12, 16, 24, 32, 48 and so on, since each width needs its own compilation."""
+    """Rounds up to 4, 8, 12, 16, 24, 32, 48 and so on.
+
+    The update is compiled again for each size of set, so there should be few different sizes.
+    """
     step = max(2 ** (items - 1).bit_length() // 4, 4)
     return max(-(-items // step), 1) * step

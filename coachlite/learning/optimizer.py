@@ -1,4 +1,7 @@
-"""Adam (Kingma and Ba, 2015) on one flat variable, with AdamW's decay (Loshchilov and Hutter, 2019)."""
+"""Adam (Kingma and Ba, 2015), with the weight decay of AdamW (Loshchilov and Hutter, 2019).
+
+The optimiser works on a single flat variable that holds all of a network's weights.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +13,8 @@ from coachlite.networks.network import Parameters
 
 Signals = dict[str, tf.Tensor]
 
-# If a loss returns a true signal of this name, this update and the period's remaining updates are skipped.
+# A loss can stop training early by returning a signal of this name with the value True. That skips the
+# current update, and all the remaining updates in the same call of `Updater.learn`.
 STOP = "stop"
 
 
@@ -68,7 +72,7 @@ class Adam:
             square = self.square.assign(beta_2 * self.square + (1 - beta_2) * tf.square(gradient))
             flat.assign_sub(learning_rate * mean / (tf.sqrt(square / (1 - beta_2**steps)) + self.epsilon))
             return
-        # The fused op makes one pass over the weights. Without XLA, the formula above would make ten.
+        # This fused op makes one pass over the weights. Without XLA, separate ops as above would make ten.
         tf.raw_ops.ResourceApplyAdam(
             var=flat.handle,
             m=self.mean.handle,
@@ -78,7 +82,8 @@ class Adam:
             lr=tf.reshape(learning_rate, []),
             beta1=beta_1,
             beta2=beta_2,
-            epsilon=self.epsilon * tf.sqrt(1 - beta_2**steps),  # the op adds epsilon before bias correction
+            # The op adds epsilon before the bias correction. This factor makes it match the paper's formula.
+            epsilon=self.epsilon * tf.sqrt(1 - beta_2**steps),
             grad=gradient,
         )
 

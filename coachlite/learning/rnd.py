@@ -44,23 +44,25 @@ class RND:
             if observations.sets
             else running_moments(normalization, shape)
         )
-        # Errors on whitened observations have no units, so the absolute scaler suits any environment.
+        # The errors come from standardised observations, so they do not depend on the environment's units.
+        # `AbsoluteRewardScaler` is therefore right whatever the preset's `normalization` is.
         self.scaler = AbsoluteRewardScaler(team.env.num_envs, team.agent.discount)
         self.updater = Updater(self, [self.predictor], compute=compute, seed=self.seed)
-        self.mean_bonus = 0.0  # over the latest call of `bonus`
+        self.mean_bonus = 0.0  # the mean of the bonuses that `bonus` last returned
         self._waiting = np.zeros((0, *shape), np.float32)
 
     def bonus(self, next_observation: np.ndarray, step: int, resets: np.ndarray | None = None) -> np.ndarray:
         """Returns the bonuses for [time, environment] observations, and then trains the predictor on them.
 
-        `resets` marks the rows that only record a reset. Those rows get no bonus, and are not trained on.
+        `resets` marks the rows in which the environment only reset. They get no bonus and are not trained on.
         """
         bonus = np.zeros(next_observation.shape[:2], np.float32)
         is_step = np.ones(bonus.shape, bool) if resets is None else ~resets
         if not len(observations := next_observation[is_step]):
             return bonus
         self.moments.update(observations)
-        # No bonus is given until the statistics cover a batch, because noisy statistics would inflate it.
+        # Give no bonus until the statistics include `BATCH_SIZE` observations, because noisy statistics would
+        # inflate the bonus.
         if self.moments.count >= BATCH_SIZE:
             error = np.zeros_like(bonus)
             error[is_step] = self.error(observations)

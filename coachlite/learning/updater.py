@@ -1,4 +1,4 @@
-"""Compiles an agent's update, so that all the updates of one training period run in a single call."""
+"""Compiles an agent's update into a loop, so that one TensorFlow call runs many updates."""
 
 import logging
 import math
@@ -23,14 +23,16 @@ from coachlite.system.seeds import derive_seed
 
 log = logging.getLogger(__name__)
 
-# The compiled loop sums the signals in a vector, whose size must be fixed before the update is traced.
+# The most signals that an update may return. The compiled loop sums them in a vector, whose size must be
+# fixed before the update is traced.
 MAX_SIGNALS = 16
-UPDATES_TAKEN = "updates_taken"  # this signal is logged if a period's updates can stop early
-_TRIED = "_tried"  # this signal counts the updates that ran, including the one that asked to stop
+# This signal counts the updates that were applied. It is logged only if the agent can stop early with `STOP`.
+UPDATES_TAKEN = "updates_taken"
+_TRIED = "_tried"  # this signal counts the updates that ran, including one that returned `STOP`
 
 
 class Updater:
-    """Runs `algorithm.update` on each minibatch, with the scheduled values from `algorithm.settings`.
+    """Runs `algorithm.update` on each minibatch, and passes it the current values of scheduled settings.
 
     For a rollout, it also calls `prepare` first and `conclude` last. `Agent` documents these three methods.
     """
@@ -46,7 +48,10 @@ class Updater:
         transform: Callable[..., Any] | None = None,
         trim: Callable[[Columns], Columns] | None = None,
     ) -> None:
-        """`trim` removes the padding of sets. It is not used with a `transform`, which expects full rows."""
+        """`trim` is a function that removes padding from the sets in observations.
+
+        It is ignored if there is a `transform`, because a user's transform expects the padding to be there.
+        """
         self.trim = None if transform else trim
         self.algorithm = algorithm
         self.parameters = parameters
@@ -105,7 +110,7 @@ class Updater:
         return (self._compiled.get(_signature(inputs)) or self.compile_and_call)(inputs)
 
     def compile_and_call(self, inputs: dict[str, Any]) -> tuple[tf.Tensor, Any]:
-        """Compiles the updates and runs them once, because XLA only compiles during the first call."""
+        """Compiles the update loop, and also runs it, because XLA compiles only during the first call."""
         run = products_in(self.precision)(self._run)
         compiled = self._compiled[_signature(inputs)] = Compiled(run, inputs, self.mode)
         outputs = compiled(inputs)
@@ -113,7 +118,11 @@ class Updater:
         return outputs
 
     def _run(self, inputs: dict[str, tf.Tensor]) -> tuple[tf.Tensor, Any]:
-        """Returns a vector of the mean signals and the sum of all weights, and the TD errors if needed."""
+        """Runs all the updates, and returns (vector, TD errors).
+
+        The vector holds each signal's mean, followed by the sum of all network weights, which reveals
+        divergence. The TD errors are None unless prioritised replay needs them.
+        """
         self.traces += 1
         columns = Batch({name: value for name, value in inputs.items() if not name.startswith("_")})
         positions, statistics = inputs.get("_positions"), inputs.get("_statistics")
@@ -191,7 +200,10 @@ class Updater:
 
 
 def _signature(inputs: dict[str, Any]) -> frozenset[Any]:
-    """Returns the key of the compiled function. A new column or a wider observation needs a new one."""
+    """Returns the key under which the function compiled for `inputs` is cached.
+
+    Inputs with other columns, or with observations of another width, need a separate compilation.
+    """
     return frozenset([*inputs, np.shape(inputs.get("observation", ()))[-1:]])
 
 
@@ -204,7 +216,7 @@ def _observations(batch: Batch) -> list[str]:
 
 
 def _scaled(batch: Batch) -> Batch:
-    """Converts images from bytes to floats in [0, 1]. They are passed to TensorFlow as bytes."""
+    """Converts images from bytes, as they are passed to TensorFlow, to floats in [0, 1]."""
     images = [name for name in _observations(batch) if batch[name].dtype == tf.uint8]
     return Batch(batch | {name: tf.cast(batch[name], tf.float32) / 255 for name in images})
 

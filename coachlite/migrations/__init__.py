@@ -17,7 +17,9 @@ def upgrade_policy(policy: State, stored_format: int, run_dir: Path) -> State:
     if stored_format < 3:
         from coachlite.migrations import format_1, format_2
 
-        if "description" not in policy:  # a file of format 2 may be a copy of a policy of format 1
+        # Check for the key and not the format, because a format 2 checkpoint may hold a policy that was
+        # copied unchanged from format 1.
+        if "description" not in policy:
             policy["description"] = format_1.describe(policy, run_dir)
         format_2.upgrade_policy(policy, run_dir)
     return policy

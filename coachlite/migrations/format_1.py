@@ -32,7 +32,10 @@ def upgrade_training(saved: State) -> None:
 
 
 def _collector(old: State) -> State:
-    """Converts the collector's state. Format 1 stored each copy's episodes and last step separately."""
+    """Converts the collector's state to format 2.
+
+    Format 1 stored a separate episode history and latest step for each copy of the environment.
+    """
     histories = old["histories"]
     under_way = [
         each["logs"][-1]
@@ -68,9 +71,10 @@ def _inputs(outcomes: list[State], lengths: np.ndarray) -> State | None:
 
 
 def _history(logs_of_copies: list[list[State]], attributes: State) -> State:
-    """Merges the copies' episode logs into one history, in which all logs end at the same step.
+    """Merges the episode logs of all copies of the environment into one history.
 
-    The log of a very long episode holds no actions.
+    The copies' logs are aligned so that they end at the same step. The log of a very long episode holds no
+    actions.
     """
     spans = [sum(log["length"] for log in logs) for logs in logs_of_copies]
     now, longest = max(spans), int(np.argmax(spans))
@@ -100,7 +104,10 @@ def _history(logs_of_copies: list[list[State]], attributes: State) -> State:
 
 
 def describe(policy: State, run_dir: Path) -> State | None:
-    """Returns the `description` that lets NumPy play this policy, or None if it needs its agent's code."""
+    """Returns the policy's `description`: the layers and settings needed to run the policy in NumPy.
+
+    Returns None if the policy can run only through its agent's code.
+    """
     file = run_dir / "preset.yaml"
     preset = read_stored_preset(file).data if file.is_file() else {}
     agent, env, trained = preset.get("agent", {}).get("type"), preset.get("env") or {}, policy["settings"]
@@ -133,7 +140,7 @@ def _wrapper_text(wrapper: State) -> str:
 
 
 def _network(agent: str, policy: State, weights: State) -> tuple[State, State]:
-    """Returns descriptions of the policy's prediction and layers, inferred from the names of its weights."""
+    """Describes the policy's `Prediction` and its layers, using its settings and the names of its weights."""
     trained, own, actions = policy["settings"], policy.get("agent_settings", {}), policy["spaces"]["actions"]
     is_continuous = "low" in actions
     size = int(np.size(actions["low"])) if is_continuous else sum(actions["sizes"])

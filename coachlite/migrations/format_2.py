@@ -29,7 +29,8 @@ def upgrade_policy(policy: State, run_dir: Path) -> None:
             _add(own["settings"], normalization="absolute")
         if own["description"]:
             settings = own["description"]["settings"]
-            settings["fixed_width"] = False  # True only for a user's agent, which had no description
+            # `fixed_width` is true only for a user's agent, and format 2 stored no `description` for those.
+            settings["fixed_width"] = False
             if "frame_skip" not in settings:
                 settings["frame_skip"] = _frame_skip(run_dir)
 
@@ -61,7 +62,7 @@ def upgrade_training(training: State, run_dir: Path) -> None:
 def _upgrade_environments(environments: State) -> None:
     for vector in environments.get("groups", [environments]):
         vector["inputs"] = vector.pop("situation")
-        if "simulators" in vector:  # single environments, and not a batched one
+        if "simulators" in vector:  # separate copies of the environment, not one batched environment
             _add(vector, cut=[], amid_step=False)
             upgrade_copies(vector["simulators"])
         else:
@@ -69,10 +70,15 @@ def _upgrade_environments(environments: State) -> None:
 
 
 def upgrade_copies(copies: list[State | None]) -> None:
-    """Converts each copy's KPI totals to arrays, with one entry or, in a game, an entry for each seat."""
+    """Converts the KPI totals of each copy of the environment to arrays.
+
+    An array has an entry for each player of a multi-agent game, and otherwise a single entry.
+    """
     for copy in filter(None, copies):
         kpis = copy.get("kpis") or {}
-        if "record" in copy:  # a game. Its earliest checkpoints have no KPIs by seat
+        # Only a multi-agent game has the key `record`. The oldest checkpoints of games have no KPIs for each
+        # player (`seats`), so their KPIs are dropped.
+        if "record" in copy:
             _add(copy.get("own"), ledger=None)
             copy["kpis"] = kpis | {"seats": _as_batch(kpis["seats"])} if "seats" in kpis else None
         elif kpis:
@@ -88,9 +94,10 @@ def _as_batch(episodes: list[State]) -> State:
 
 
 def split_practice(training: State) -> None:
-    """Splits format 2's `practice` into format 3's `actor` and `learners`.
+    """Splits the checkpoint's `practice` entry (format 2) into `actor` and `learners` (format 3).
 
-    `practice` has one layout for a single agent and another for a game. Format 3 stores both by team.
+    `practice` has one layout for a single agent and another for a multi-agent game. Format 3 stores state by
+    team in both cases.
     """
     old, parts = training.pop("practice"), training.pop("parts")
     if "teams" in old:
@@ -98,7 +105,8 @@ def split_practice(training: State) -> None:
         for own in teams.values():
             own["experience"]["recent"] = own.pop("waiting") | {"period_began": own.pop("period_began")}
         old["open_transitions"] = {team: own["open"] for team, own in seats.items()}
-        seating = old  # the keys that remain after `collector` is popped below
+        # `seating` is whatever remains of `old` once `collector` has been popped from it below.
+        seating = old
     else:
         teams, seats, parts, seating = {_ONLY_TEAM: old}, {_ONLY_TEAM: old}, {_ONLY_TEAM: parts}, {}
     training["actor"] = None
@@ -122,7 +130,10 @@ def _learner(old: State, team: str) -> State:
 
 
 def _rename_tables(value: Any, path: str) -> None:
-    """Names each replay table by its new path in the state, so that the next save reuses its chunk files."""
+    """Renames each replay table to its path within the format 3 state.
+
+    The next checkpoint can then reuse the files that already hold the table's rows.
+    """
     if hasattr(value, "chunks"):
         object.__setattr__(value, "name", path)  # the table is a frozen dataclass
     elif isinstance(value, dict):

@@ -1,4 +1,4 @@
-"""Upgrading a stored preset, so that a changed default or a moved class never changes its run."""
+"""Upgrades the preset stored with a run, so that new defaults and moved classes do not change that run."""
 
 from pathlib import Path
 from typing import Any
@@ -6,10 +6,12 @@ from typing import Any
 from coachlite.config.document import Document
 from coachlite.config.yaml_files import read_document
 
-EARLIER_STEP_LIMIT = 10_000  # the default at which earlier releases cut evaluation episodes short
+# By default, earlier releases cut an evaluation episode short after this many steps.
+EARLIER_STEP_LIMIT = 10_000
 
-# Settings that later releases added, with the values that reproduce the earlier behaviour. A stored preset
-# that lacks a key gets this value. List a new setting here if its default changes how runs behave.
+# Settings that later releases added, with the values that reproduce the earlier behaviour. If a stored preset
+# lacks one of these settings, it gets the value here. Add a new setting to this table if its default changes
+# how runs behave.
 _ADDED_KEYS: dict[str, dict[str, Any]] = {
     "network": {"torso": "dense", "torso_layer_norm": False},
     "exploration.distillation": {"convolutional": False},
@@ -29,7 +31,7 @@ _ADDED_KEYS: dict[str, dict[str, Any]] = {
     },
 }
 
-# The modules of coachlite that a stored preset may name, and where their classes are today.
+# Modules that a stored preset may still name, each mapped to the module that now holds its classes.
 MOVED = {
     "environments.bit_flip": "environments.tasks",
     "environments.chain": "environments.tasks",
@@ -47,11 +49,15 @@ MOVED = {
 
 
 def read_stored_preset(path: Path, *, as_base: bool = False) -> Document:
-    """Reads a preset that a run or a study wrote. Set `as_base` if a new run's preset `extends` it."""
+    """Reads and upgrades a preset that a run or a tuning study wrote.
+
+    Set `as_base` if a new run's preset names this file in `extends`.
+    """
     document = read_document(path)
     if "extends" in document.data:  # coachlite never writes `extends`, so this file is a user's own
         return document
-    # The upgrade turns these two settings off so that old runs still load. A new run gets their defaults.
+    # If these two settings are missing, the upgrade turns them off so that old runs still load. With
+    # `as_base`, they are removed again, so that the new run gets the current defaults.
     unwritten = [key for key in ("strict", "indirect_masks") if document.value(f"env.{key}") is None]
     upgrade_preset(document)
     if as_base and isinstance(env := document.data.get("env"), dict):
@@ -61,9 +67,9 @@ def read_stored_preset(path: Path, *, as_base: bool = False) -> Document:
 
 
 def checks_for_new_log(*, strict: bool) -> dict[str, bool]:
-    """Returns the `dataset` checks to turn back on when a stored run reads a log that it did not train on.
+    """Returns the `dataset` checks to turn back on when an old run is used with a different dataset.
 
-    The upgrade turns these checks off only so that an old run can still read its own log.
+    `upgrade_preset` turns these checks off only so that the run can still read the dataset it trained on.
     """
     return {} if strict else {"strict": True, "check_masks": True, "check_order": True}
 
@@ -72,7 +78,8 @@ def upgrade_preset(stored: Document) -> Document:
     if stored.value("schedule.verdict") is None and (
         stored.value("schedule.evaluation_step_limit") == EARLIER_STEP_LIMIT
     ):
-        stored.data["schedule"]["evaluation_step_limit"] = None  # cutting long episodes gave wrong scores
+        # Remove the old default limit, because cutting long episodes short gave wrong scores.
+        stored.data["schedule"]["evaluation_step_limit"] = None
     stored.data.setdefault("normalization", "absolute")
     for name, keys in _ADDED_KEYS.items():
         if isinstance(section := stored.value(name), dict):

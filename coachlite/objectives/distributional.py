@@ -6,7 +6,7 @@ from coachlite.objectives.temporal_difference import huber
 
 
 def distribution_of(distributions: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
-    """Selects each row's `action` from [batch, action, atom], and returns [batch, atom]."""
+    """Returns the distribution of each row's `action`, reducing [batch, action, atom] to [batch, atom]."""
     return tf.reduce_sum(distributions * tf.one_hot(action, distributions.shape[1])[:, :, None], axis=1)
 
 
@@ -27,7 +27,10 @@ def projected(*, atoms: tf.Tensor, probabilities: tf.Tensor, support: tf.Tensor)
 
 
 def kl_divergence(*, target: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-    """Returns KL(target || softmax(logits)). Its gradient is the cross-entropy's, but its minimum is 0."""
+    """Returns KL(target || softmax(logits)).
+
+    This has the same gradient as the cross-entropy, but is 0 when the two distributions match.
+    """
     target = tf.stop_gradient(target)
     return tf.reduce_sum(tf.math.xlogy(target, target) - target * tf.nn.log_softmax(logits), axis=-1)
 

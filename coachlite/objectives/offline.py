@@ -15,9 +15,11 @@ def discrete_conservative_gap(*, values: tf.Tensor, action: tf.Tensor, mask: tf.
 
 
 def sampled_conservative_gap(*, sampled: tf.Tensor, log_density: tf.Tensor, logged: tf.Tensor) -> tf.Tensor:
-    """Returns CQL's gap for continuous actions, by importance sampling (Kumar et al., 2020, appendix F).
+    """Returns CQL's penalty for continuous actions (Kumar et al., 2020, appendix F).
 
-    `sampled` is [sample, batch, critic], `log_density` is [sample, batch], and `logged` is [batch, critic].
+    This is the log-sum-exp of the action values, estimated by importance sampling, minus the logged action's
+    value. `sampled` is [sample, batch, critic], `log_density` is [sample, batch], and `logged` is [batch,
+    critic].
     """
     return tf.reduce_logsumexp(sampled - log_density[..., None], 0) - math.log(sampled.shape[0]) - logged
 

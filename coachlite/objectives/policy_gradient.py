@@ -57,7 +57,7 @@ def penalized_surrogate(
 def adapted_penalty(*, penalty: tf.Tensor, kl: tf.Tensor, target_kl: tf.Tensor) -> tf.Tensor:
     """Doubles or halves the KL penalty if `kl` is far from `target_kl` (Schulman et al., 2017, section 4).
 
-    The penalty is bounded, so that it recovers quickly after moving the same way many times.
+    The penalty is clipped, so that it can recover quickly after many doublings or halvings in a row.
     """
     factor = tf.where(kl > 1.5 * target_kl, 2.0, tf.where(kl < target_kl / 1.5, 0.5, 1.0))
     return tf.clip_by_value(factor * penalty, 2.0**-10, 2.0**20)
@@ -68,11 +68,13 @@ def baselined_returns(
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Returns each step's discounted return, and their mean as a baseline. Inputs are [time, environment].
 
-    If a time limit or the rollout's end cuts an episode short, the baseline estimates the missing rewards.
+    If a time limit or the rollout's end cuts an episode short, the baseline serves as the estimate of the
+    return from that point on.
     """
     decay = discount * continues
     seen = sum_backwards(terms=reward, decay=decay)
-    # The discounted fraction of each return's horizon that was observed. It is 1 if the episode terminated.
+    # `share` is the fraction of each return's total discount weight that falls on observed steps. It is 1 if
+    # the episode terminated.
     share = sum_backwards(terms=1 - discount, decay=decay)
     # This solves baseline = mean(seen + (1 - share) * baseline).
     baseline = tf.math.divide_no_nan(tf.reduce_sum(seen), tf.reduce_sum(share))

@@ -24,7 +24,7 @@ def best_value(values: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
 
 
 def value_of(values: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
-    """Returns each row's value for its `action`."""
+    """Returns `values[i, action[i]]` for each row i."""
     # A one-hot product is used because the gradient of `tf.gather` is slow.
     return tf.reduce_sum(values * tf.one_hot(action, values.shape[-1]), axis=-1)
 
@@ -73,7 +73,8 @@ def lambda_return(
 ) -> tf.Tensor:
     """Returns the Q(lambda) target of Peng and Williams (1996), "Incremental multi-step Q-learning".
 
-    With `q_lambda` = 0 this is the one-step target. With 1 it is the longest return within the rollout.
+    With `q_lambda` = 0 this is the one-step target. With 1, it sums the rewards up to the end of the episode
+    or the rollout, and bootstraps only there.
     """
     carried = q_lambda * continues
     terms = reward + discount * (1 - carried) * next_value

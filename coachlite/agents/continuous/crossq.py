@@ -28,8 +28,9 @@ MAX_SCALE, MAX_SHIFT = 3.0, 5.0  # the limits on r and d in Ioffe (2017)
 class BatchRenorm(FormulaLayer):
     """Batch renormalisation, from Ioffe (2017).
 
-    The layer standardises with running statistics, but in training has the gradient of batch normalisation.
-    For the first `warmup_batches`, while the running statistics settle, it is plain batch normalisation.
+    The layer standardises its input with running statistics. In training, gradients still flow through the
+    batch's statistics, as in batch normalisation. For the first `warmup_batches`, while the running
+    statistics settle, the layer does plain batch normalisation.
     """
 
     def __init__(self, warmup_batches: int, *, name: str) -> None:
@@ -91,7 +92,7 @@ class CrossQAgent(CrossQSpec, SACAgent):
     def update_critics(
         self, batch: Batch, now: Now, next_action: tf.Tensor, next_bonus: tf.Tensor
     ) -> Signals:
-        # Current and next states go through in one pass, so that the batch statistics cover both.
+        # Current and next states go through the critics in one pass, so the batch statistics cover both.
         observations = tf.concat([batch.observation, batch.next_observation], 0)
         actions = tf.concat([batch.action, next_action], 0)
 

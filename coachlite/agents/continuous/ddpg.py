@@ -1,7 +1,8 @@
 """Lillicrap et al. (2016), "Continuous control with deep reinforcement learning".
 
 This is the variant that Fujimoto et al. (2018) compare against. The action enters the critic's first layer,
-and there is no batch normalisation. By default there is no weight decay, and both networks share a rate.
+and there is no batch normalisation. By default there is no weight decay, and the actor and the critic have
+the same learning rate.
 """
 
 from typing import ClassVar
@@ -64,7 +65,8 @@ class DDPGAgent(DDPGSpec, DeterministicAgent):
     def update_policy_and_targets(self, batch: Batch, now: Now) -> Signals:
         def loss() -> tuple[tf.Tensor, Signals]:
             action = self.policy(batch.observation, training=True)
-            # `action_values` would concatenate all the critics. This way the compiler drops the unused ones.
+            # Only the first critic is needed. Calling the critics directly lets the compiler drop the others,
+            # whereas `action_values` would concatenate the outputs of them all.
             first_critic, *_ = self.critics(tf.concat([batch.observation, action], -1), training=True)
             value = self.policy_loss(batch, action, first_critic)
             return value, {"policy_loss": value}

@@ -22,15 +22,16 @@ class DeterministicAgent(DeterministicSpec, Agent):
 
 
 def regression(q: tf.Tensor, target: tf.Tensor, batch: Batch) -> tuple[tf.Tensor, Signals]:
-    """Returns the critics' squared-error loss against `target`, and signals. `q` is [batch, critic]."""
+    """Returns the critics' squared-error loss, and signals to log. `q` is [batch, critic]."""
     loss, td_error = squared_error_loss(target=target, values=q, weight=batch.weight)
     return loss, {"critic_loss": loss, "q": q, "td_error": td_error}
 
 
 def delayed(step: Callable[[], Signals], now: Now, *, every: int, signals: tuple[str, ...]) -> Signals:
-    """Calls `step` once per `every` updates, and returns its signals, whose names are `signals`.
+    """Calls `step` once in each `every` updates. `signals` names the signals that `step` returns.
 
-    The signals are 0 at the other updates, so they are multiplied by `every` to keep their mean correct.
+    On the updates that skip `step`, those signals are 0. On the rest, they are multiplied by `every`, so that
+    their mean over all updates is correct.
     """
     if every == 1:
         return step()

@@ -43,8 +43,9 @@ class NAFAgent(NAFSpec, DeterministicAgent):
         def loss() -> tuple[tf.Tensor, Signals]:
             outputs = self.q(batch.observation, training=True)
             value, signals = regression(self.action_value(outputs, batch.action)[:, None], target, batch)
-            # The penalty is not in the paper. If values are too high, regression lowers them by moving the
-            # best action away from the actions taken. Once tanh saturates, no gradient could move it back.
+            # The paper has no saturation penalty. If values are too high, regression lowers them by moving
+            # the predicted best action away from the actions taken. If that saturated the action's tanh, no
+            # gradient could move the action back.
             return value + saturation_penalty(outputs[:, : self.spaces.actions.size]), signals
 
         signals = self.optimizer.minimize(loss, now.rate("learning_rate"), log_norm=True)

@@ -1,4 +1,4 @@
-"""The settings, defaults and conflicts of the off-policy agents for continuous control."""
+"""Settings, defaults and checks of settings for the off-policy agents for continuous control."""
 
 from collections.abc import Iterator
 from typing import Annotated, ClassVar, Literal
@@ -65,13 +65,14 @@ class DDPGSpec(DeterministicSpec):
 
 class TD3Settings(DelaySettings, TargetSettings):
     target_noise_std: Rate = 0.2
-    """The standard deviation of the noise on the target's action, where the action's bounds are -1 and 1."""
+    """The standard deviation of the noise that is added to the next action in the critics' target. Actions
+    are scaled to [-1, 1]."""
     target_noise_limit: NonNegative = 0.5
-    """The noise on the target's action is clipped to plus or minus this limit."""
+    """The noise from `target_noise_std` is clipped to plus or minus this limit."""
 
 
 class TD3Spec(DDPGSpec):
-    """Twin delayed DDPG: the lower of two critics, a smoothed target and a slower actor."""
+    """Twin delayed DDPG: DDPG with two critics, noise on the target action, and fewer actor updates."""
 
     Settings: ClassVar[type[AgentSettings]] = TD3Settings
 
@@ -92,11 +93,13 @@ class NAFSpec(DeterministicSpec):
 
     @classmethod
     def normalized_defaults(cls, spaces: Spaces) -> Sections:
-        # An untrained network's values are large next to scaled rewards. A faster target fixes that sooner.
+        # An untrained network's values are large compared with scaled rewards. Updating the target network
+        # faster corrects those values sooner.
         return {"agent": {"target_update_rate": 0.02}}
 
 
-SCALED_TEMPERATURE = 0.01  # roughly one step's reward, when rewards are scaled so that values are near 1
+# The initial temperature to use if rewards are scaled to keep values near 1. It is roughly one step's reward.
+SCALED_TEMPERATURE = 0.01
 _FEW_INPUTS = 16  # with at most this many inputs, narrow critics learn as well and run several times faster
 
 
@@ -139,7 +142,7 @@ class SACSpec(PolicySpec):
             "agent": {
                 "learning_rate": {"from": 1e-3, "to": 0},
                 "batch_size": 128,
-                "train_every": 8,  # with `updates_per_train`, one update per step, run 8 at a time
+                "train_every": 8,  # run 8 updates after every 8 steps
                 "updates_per_train": 8,
                 "initial_temperature": SCALED_TEMPERATURE,
             },
@@ -158,8 +161,8 @@ class TQCSettings(SoftActorSettings, TargetSettings):
     quantiles: PositiveCount = 25
     """How many quantiles of the return each critic learns."""
     dropped_quantiles_per_critic: Count = 2
-    """How many of the highest quantiles the target drops, for each critic. Dropping more lowers the value
-    estimates."""
+    """The target leaves out the highest of the critics' pooled quantiles: this number times `critics`.
+    Dropping more lowers the value estimates."""
 
 
 class TQCSpec(SACSpec):

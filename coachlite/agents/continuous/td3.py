@@ -12,7 +12,7 @@ from coachlite.objectives.continuous_control import smoothed_action
 
 
 class TD3Agent(TD3Spec, DDPGAgent):
-    """Twin delayed DDPG: the lower of two critics, a smoothed target and a slower actor."""
+    """Twin delayed DDPG: DDPG with two critics, noise on the target action, and fewer actor updates."""
 
     critic_count = 2
 

@@ -51,5 +51,5 @@ class TQCAgent(TQCSpec, SACAgent):
         return signals
 
     def policy_value(self, observation: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
-        """Returns the mean of all atoms. No atom is dropped here, since the targets are truncated."""
+        """Returns the mean of all the critics' quantiles. The highest are dropped only in the target."""
         return tf.reduce_mean(action_values(self.critics, observation, action), -1)

@@ -24,7 +24,7 @@ class BCQAgent(BCQSpec, OfflineAgent, ValueOptimizationAgent):
     """Batch-constrained Q-learning: Double DQN among the actions that are likely in the dataset."""
 
     def build(self) -> None:
-        model = self.dense_model("q", 2 * self.spaces.actions.size)  # the values, and then the logits
+        model = self.dense_model("q", 2 * self.spaces.actions.size)  # for each action, a value and a logit
         self.constraint = FormulaLayer(constrained_values, threshold=self.settings.threshold)
         self.q = Network(model, acting=stack("acting", self.observation_shape, [model, self.constraint]))
         self.target_q = self.q.target()
@@ -42,7 +42,8 @@ class BCQAgent(BCQSpec, OfflineAgent, ValueOptimizationAgent):
         def loss() -> tuple[tf.Tensor, Signals]:
             values, logits = tf.split(self.q(batch.observation, training=True), 2, -1)
             q = value_of(values, batch.action)
-            # The action mask is ignored here, so the network learns that a never-allowed action is unlikely.
+            # The imitation loss ignores the action mask. The network therefore learns a low probability for
+            # an action that is never allowed.
             imitation = -value_of(tf.nn.log_softmax(logits), batch.action)
             penalty = _LOGIT_PENALTY * tf.reduce_mean(tf.square(logits), -1)
             value = tf.reduce_mean(batch.weight * (huber(target - q) + imitation + penalty))

@@ -1,7 +1,8 @@
 """Kumar et al. (2020), "Conservative Q-learning for offline reinforcement learning".
 
-This is CQL(H) with a fixed weight. For discrete actions it builds on Double DQN, while the paper uses QR-DQN.
-For continuous ones it builds on SAC, with no entropy in the critics' target and by default one learning rate.
+This is the paper's CQL(H), with a fixed weight on the penalty. For discrete actions it builds on Double DQN,
+while the paper uses QR-DQN. For continuous actions it builds on SAC, but the critics' target has no entropy
+bonus. By default, the actor and the critics have the same learning rate.
 """
 
 import math
@@ -32,7 +33,7 @@ class CQLAgent(CQLSpec, OfflineAgent, SACAgent):
         if not self.is_discrete:
             super().build()
             return
-        # The Q-network is stored as `policy`, because acting treats its values as logits.
+        # The Q-network is stored as `policy`, because the agent acts by treating the Q-values as logits.
         self.policy = Network(self.dense_model("q", self.spaces.actions.size))
         self.target_policy = self.policy.target()
         self.policy_optimizer = self.make_optimizer(self.policy)
@@ -71,7 +72,10 @@ class CQLAgent(CQLSpec, OfflineAgent, SACAgent):
     # Continuous actions.
 
     def proposals(self, observation: tf.Tensor, now: Now) -> tuple[tf.Tensor, tf.Tensor]:
-        """Samples uniform and policy actions, as [sample, batch, action], with their log densities."""
+        """Samples actions both uniformly and from the policy, and returns them with their log densities.
+
+        The actions are [sample, batch, action].
+        """
         mean, log_std = tf.split(self.policy(observation), 2, axis=-1)
         shape = self.settings.action_samples, *mean.shape
         own, own_density = squashed_sample(mean=mean, log_std=log_std, noise=now.normal(shape))
@@ -84,7 +88,8 @@ class CQLAgent(CQLSpec, OfflineAgent, SACAgent):
         next_q = tf.reduce_min(action_values(self.target_critics, batch.next_observation, next_action), -1)
         target = td_target(reward=batch.reward, discount=batch.discount, next_value=next_q)
         proposed, log_density = self.proposals(batch.observation, now)
-        actions = tf.concat([batch.action[None], proposed], 0)  # so the critics need only one forward pass
+        # Stack the logged and the sampled actions, so that the critics need only one forward pass.
+        actions = tf.concat([batch.action[None], proposed], 0)
         count, rows, size = actions.shape
 
         def loss() -> tuple[tf.Tensor, Signals]:

@@ -9,9 +9,10 @@ from coachlite.agents.offline.specs import OfflineSpec
 
 
 class OfflineAgent(OfflineSpec, Agent):
-    """A mixin for offline agents. List it before the base class that defines how the agent acts."""
+    """A mixin for offline agents. In a class's bases, list it before the class that defines acting."""
 
-    # If true, the `best` checkpoint is the one whose actions are closest to the held-out data's actions.
+    # True if the agent only imitates the dataset. Its `best` checkpoint is then the one whose actions are
+    # closest to the actions in the held-out data.
     imitates: ClassVar[bool] = False
 
     def action_value(self, observation: tf.Tensor, action: tf.Tensor) -> tf.Tensor | None:

@@ -1,4 +1,4 @@
-"""The settings, defaults and conflicts of the agents that learn from a dataset alone."""
+"""Settings, defaults and checks of settings for the agents that learn from a dataset alone."""
 
 from collections.abc import Iterator
 from typing import Annotated, Any
@@ -19,7 +19,10 @@ from coachlite.policy.exploration.outputs import ActionLogits, Output, SquashedG
 
 
 class OfflineSpec(AgentSpec):
-    """Agents that learn only from a dataset. `defaults` does not inherit from the later base classes."""
+    """Agents that learn only from a dataset.
+
+    `defaults` does not call `super()`, so an offline agent inherits no defaults from its other base classes.
+    """
 
     learns_offline = True
 
@@ -45,8 +48,8 @@ class BCSpec(OfflineSpec, PolicySpec):
 
 class BCQSettings(OfflineValueSettings):
     threshold: Fraction = 0.3
-    """An action may be chosen only if, in the dataset, it is at least this many times as likely as the most
-    likely action. 0 gives Q-learning, and 1 gives cloning."""
+    """An action may be chosen only if its probability in the dataset is at least this fraction of the most
+    likely action's probability. 0 gives Q-learning, and 1 gives behavioural cloning."""
 
 
 class BCQSpec(OfflineSpec, ValueSpec):
@@ -60,10 +63,11 @@ class BCQSpec(OfflineSpec, ValueSpec):
 class CQLSettings(TemperatureSettings, OfflineValueSettings):
     conservative_weight: NonNegative = 1.0
     """The weight of the penalty on the values of actions outside the dataset. It is the paper's alpha,
-    applied to scaled rewards. The authors' code does not halve the squared error, so their `min_q_weight` is
-    twice this."""
+    applied to scaled rewards. To match the `min_q_weight` of the authors' code, use half its value, since
+    coachlite halves the squared error and their code does not."""
     action_samples: PositiveCount = 10
-    """For continuous actions, the penalty samples this many uniform actions, and as many from the policy."""
+    """For continuous actions, the penalty is estimated from this many uniformly random actions, plus the same
+    number sampled from the policy."""
 
 
 class CQLSpec(OfflineSpec, SACSpec):
@@ -97,13 +101,15 @@ class CQLSpec(OfflineSpec, SACSpec):
 
 class TD3BCSettings(ActorCriticSettings, OfflineValueSettings):
     value_weight: NonNegative = 2.5
-    """The paper's alpha: the weight of the critic's value relative to imitation. 0 gives cloning."""
+    """How much the actor maximises the critic's value, relative to imitating the dataset (the paper's alpha).
+    0 gives behavioural cloning."""
     updates_per_policy_update: PositiveCount = 2
     """The number of critic updates for each actor update."""
     target_noise_std: Rate = 0.2
-    """The standard deviation of the noise on the target's action, where the action's bounds are -1 and 1."""
+    """The standard deviation of the noise that is added to the next action in the critics' target. Actions
+    are scaled to [-1, 1]."""
     target_noise_limit: NonNegative = 0.5
-    """The noise on the target's action is clipped to plus or minus this limit."""
+    """The noise from `target_noise_std` is clipped to plus or minus this limit."""
 
 
 class TD3BCSpec(OfflineSpec, TD3Spec):
@@ -114,10 +120,10 @@ class TD3BCSpec(OfflineSpec, TD3Spec):
 
 class IQLSettings(ActorCriticSettings, OfflineValueSettings):
     expectile: Annotated[Fraction, Field(gt=0, lt=1)] = 0.7
-    """At 0.5, a state's value is the mean value of its actions in the dataset. Towards 1, a state's value
-    approaches the value of its best such action."""
+    """At 0.5, a state's value is the mean value of the actions that the dataset takes in that state. As this
+    nears 1, the state's value approaches that of the best of those actions."""
     inverse_temperature: NonNegative = 3.0
-    """How strongly the policy prefers the better logged actions. 0 is cloning."""
+    """How strongly the policy prefers the better actions in the dataset. 0 gives behavioural cloning."""
 
 
 class IQLSpec(OfflineSpec, PolicySpec):

@@ -28,9 +28,10 @@ from coachlite.policy.predictions import Prediction, RecurrentPolicy, RecurrentS
 
 
 class PolicyOptimizationAgent(PolicySpec, Agent):
-    """An agent that acts on the network `self.policy`.
+    """An agent that chooses actions with the network `self.policy`.
 
-    That network outputs logits for discrete actions, and means and log deviations for continuous actions.
+    That network outputs logits for discrete actions, and means and log standard deviations for continuous
+    actions.
     """
 
     acts_with = ("policy",)
@@ -41,7 +42,7 @@ class PolicyOptimizationAgent(PolicySpec, Agent):
         values = actions.continuous.size if actions.continuous else 0
         choices = 1 if self._scores_each_choice() else actions.size
         outputs = choices * (1 + values) if actions.discrete else values
-        # A small last layer starts the policy near uniform (Andrychowicz et al., 2021).
+        # Small weights in the last layer make the initial policy nearly uniform (Andrychowicz et al., 2021).
         head: list[keras.Layer] = [Dense(outputs, gain=0.01, name="output")]
         if values:
             head.append(SharedLogStd(initial_log_std, size=values, name="log_std"))
@@ -50,7 +51,10 @@ class PolicyOptimizationAgent(PolicySpec, Agent):
         return head
 
     def _scores_each_choice(self) -> bool:
-        """Returns whether one shared network scores each choice, as for a set's items or a board's cells."""
+        """Returns whether the actor scores every discrete action with the same shared layers.
+
+        It does if each action selects an item of a set, or a cell of a board.
+        """
         if self.spaces.actions.selects is not None:
             return True
         network = self.network_settings
@@ -58,7 +62,10 @@ class PolicyOptimizationAgent(PolicySpec, Agent):
         return is_plain and scores_items(self.torso_layers(for_actions=True))
 
     def body_model(self, name: str, *head: keras.Layer, memory: int = 0) -> keras.Model:
-        """Builds the torso, the hidden layers and `head`. `memory` extra inputs follow the observation."""
+        """Builds a model from the torso, the hidden layers and `head`.
+
+        The model's input is the observation, followed by `memory` more features for an LSTM's output.
+        """
         settings = of_critic(self.network_settings) if name == "critic" else self.network_settings
         torso = self.torso_layers(for_actions=name == "actor")
         hidden = hidden_layers(settings, gain=math.sqrt(2))
@@ -96,12 +103,15 @@ class OnPolicyAgent(OnPolicySpec, PolicyOptimizationAgent):
     """Follows a policy gradient over fresh rollouts."""
 
     def row_weights(self, batch: Batch) -> tf.Tensor | None:
-        """Returns weights that are 0 for rows that only record a reset, or None if no such row can occur."""
+        """Returns each row's weight, or None if every row is sure to be a real transition.
+
+        A row in which the environment only resets is not a transition, and has weight 0.
+        """
         env = self.tuning_parameters.env
         return batch.weight if env.batched or (env.max_restarts and self.sequence_steps > 1) else None
 
     def least_deviation(self, batch: Batch) -> tf.Tensor:
-        """Returns the lower limit on the standard deviation that advantages are divided by."""
+        """Returns the minimum standard deviation to divide by when standardising the advantages."""
         return tf.zeros(())
 
     def advantage(self, batch: Batch) -> tf.Tensor:

@@ -2,7 +2,8 @@
 learning".
 
 There is no critic. The baseline is the rollout's mean return. If a time limit or the rollout's end cuts an
-episode short, the baseline also estimates the missing rewards, so the cut is not treated as a termination.
+episode short, the baseline is also used to estimate the remaining rewards, so that the episode is not treated
+as terminated.
 """
 
 import tensorflow as tf

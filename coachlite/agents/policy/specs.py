@@ -1,4 +1,4 @@
-"""The settings, defaults and conflicts of the agents that learn a policy from fresh rollouts."""
+"""Settings, defaults and checks of settings for the agents that learn a policy from fresh rollouts."""
 
 from collections.abc import Iterator
 from typing import Any, ClassVar
@@ -13,7 +13,8 @@ from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.observations import FLAT_TORSOS
 from coachlite.policy.exploration.outputs import ActionLogits, GaussianAction, HybridAction, Output
 
-# The default exploration and the policy's output for each kind of action. Other kinds use `_CATEGORICAL`.
+# For each kind of action: the default exploration type, and the class of the policy's output. The kinds that
+# are not listed use `_CATEGORICAL`.
 _DRAWN_BY: dict[str, tuple[str, type[Output]]] = {
     "continuous": ("Gaussian", GaussianAction),
     "hybrid": ("Hybrid", HybridAction),
@@ -52,7 +53,8 @@ class OnPolicySpec(PolicySpec):
     Settings: ClassVar[type[AgentSettings]] = OnPolicySettings
     selects_items = True
     needs_sampled_actions = True
-    # Whether the objective stays valid after the policy has changed, which allows several epochs per rollout.
+    # True if the objective stays valid after the policy has changed, so that the agent can train on a rollout
+    # for several epochs.
     reuses_rollouts: ClassVar[bool] = False
 
     @classmethod
@@ -85,16 +87,18 @@ class AdvantageSettings(OnPolicySettings, ActorCriticSettings):
     gae_lambda: Fraction = 0.95
     """The lambda of GAE. 0 gives one-step advantages, and 1 gives whole returns."""
     advantage_spread_floor: NonNegative = 0.01
-    """When advantages are standardised, the divisor is at least this fraction of the mean absolute value
-    target. The papers use 0."""
+    """When advantages are standardised, their standard deviation is taken to be at least this number times
+    the mean magnitude of the critic's targets. The papers use 0."""
     value_weight: NonNegative = 0.5
     """The weight of the critic's loss."""
     bound_weight: NonNegative = 0.0
-    """The weight of a penalty on mean actions outside their bounds. There, all samples are clipped to one
-    action, so no other gradient pulls the mean back. It needs all continuous actions to be bounded."""
+    """The weight of a penalty on the policy's mean action for lying outside the action bounds. Far outside
+    them, every sampled action is clipped to the same value, so only this penalty pulls the mean back. The
+    penalty needs all continuous actions to be bounded."""
     central_critic: bool = False
-    """With several agents, the critic also sees the environment's `state()`, or else all observations.
-    With PPO, this is MAPPO (Yu et al., 2022). Each actor still sees only its own agent's observation."""
+    """With several agents, the critic also sees the environment's `state()`, or every agent's observation if
+    there is no `state()`. Each actor still sees only its own agent's observation. With PPO, this is MAPPO (Yu
+    et al., 2022)."""
 
 
 class AdvantageSpec(OnPolicySpec):
@@ -106,11 +110,12 @@ class AdvantageSpec(OnPolicySpec):
 class PolicyGradientSpec(OnPolicySpec):
     """REINFORCE: the policy gradient from Monte Carlo returns, with no critic."""
 
-    least_rollout_steps = 128  # with no critic, a reward beyond the rollout gets no credit
+    # Rollouts must be long: with no critic, an action gets no credit for rewards after the rollout's end.
+    least_rollout_steps = 128
 
     @classmethod
     def defaults(cls, spaces: Spaces) -> Sections:
-        # REINFORCE makes few updates and so is slow to narrow its Gaussian, which therefore starts narrow.
+        # Start with a small standard deviation, because REINFORCE makes too few updates to reduce it quickly.
         own = {"learning_rate": 3e-3, "rollout_steps_per_env": 128, "initial_log_std": -0.7}
         return merge(super().defaults(spaces), {"agent": own})
 
@@ -127,7 +132,7 @@ class ActorCriticSpec(AdvantageSpec):
             "rollout_steps_per_env": 16,
             "gae_lambda": 1.0,  # the paper's n-step returns
             "normalize_advantage": False,
-            # A Gaussian's entropy has no upper limit, so an entropy bonus could widen it forever.
+            # A Gaussian's entropy has no upper limit, so a bonus could make the Gaussian ever wider.
             "entropy_weight": 0.0 if spaces.actions.continuous else 0.01,
         }
         return merge(super().defaults(spaces), {"agent": own})

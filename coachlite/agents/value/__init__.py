@@ -1,1 +1,1 @@
-"""Agents that act on action values."""
+"""Agents that choose actions by their estimated values."""

@@ -38,7 +38,10 @@ class BootstrappedDQNAgent(BootstrappedDQNSpec, DQNAgent):
         return Network(self.q_model(per_action=self.settings.heads))
 
     def prior_model(self) -> keras.Model:
-        """Builds a fixed random network with the Q-network's outputs. It has no torso, except for sets."""
+        """Builds the prior: a fixed random network whose output has the same shape as the Q-network's.
+
+        The prior ignores `network.torso`, but still has the layers that encode any sets in the observation.
+        """
 
         def output(units: int) -> keras.Layer:
             # With this gain, the orthogonal kernel's entries have a standard deviation of `prior_scale`.
@@ -65,7 +68,10 @@ class BootstrappedDQNAgent(BootstrappedDQNSpec, DQNAgent):
         return tf.transpose(values + self.prior(observation) if self.prior else values, [2, 0, 1])
 
     def target(self, batch: Batch) -> tf.Tensor:
-        """Returns each head's Double DQN target, from the same head of the target network (equation 2)."""
+        """Returns each head's Double DQN target (equation 2).
+
+        Each head bootstraps from the corresponding head of the target network.
+        """
         action = greedy_action(self.head_values(self.q, batch.next_observation), batch.next_action_mask)
         next_value = value_of(self.head_values(self.target_q, batch.next_observation), action)
         return td_target(reward=batch.reward, discount=batch.discount, next_value=next_value)

@@ -62,12 +62,15 @@ class DFPAgent(DFPSpec, ValueOptimizationAgent):
 
     def digest(self, memory: UniformReplay, rows: np.ndarray) -> None:
         if self.moments and len(rows := rows[memory.is_transition(rows)]):
-            # Include the values after each step, since a measurement may change only as an episode ends.
+            # Also count `next_measurements`, because some measurements change only on an episode's last step.
             for name in ("measurements", "next_measurements"):
                 self.moments.update(memory.table.read(name, rows))
 
     def extra_columns(self, memory: UniformReplay, rows: np.ndarray) -> Columns:
-        """Returns each transition's future, up to the largest offset or its episode's last stored step."""
+        """Returns columns that describe how the measurements changed after each sampled transition.
+
+        They look ahead as far as the largest offset, or to the episode's last stored step if that is sooner.
+        """
         table, future = memory.table, future_of(memory, rows, np.array(self.settings.offsets))
         columns = {name: table.read(name, future.last) for name in table.columns if name.startswith("next_")}
         columns["change"] = future.change
@@ -85,7 +88,8 @@ class DFPAgent(DFPSpec, ValueOptimizationAgent):
 
     def update(self, batch: Batch, now: Now) -> Signals:
         shape = -1, *batch.change.shape[1:]
-        # Not in the paper: if a time limit cut off the future, bootstrap from the best action's prediction.
+        # If the episode's stored steps end before an offset, as at a time limit, the best action's prediction
+        # fills in the rest. The paper does not bootstrap in this way.
         later = self.predictions(batch, "next_")
         best = greedy_action(tf.reduce_sum(later * batch.worth[:, None], -1), batch.next_action_mask)
         target = future_target(
@@ -108,18 +112,20 @@ class DFPAgent(DFPSpec, ValueOptimizationAgent):
 def future_target(
     *, change: tf.Tensor, steps_missing: tf.Tensor, next_prediction: tf.Tensor, offsets: Sequence[int]
 ) -> tf.Tensor:
-    """Returns the observed change in the measurements, plus the predicted change for any missing steps.
+    """Returns the observed change in the measurements, plus a prediction for the steps not observed.
 
-    The prediction for the missing steps is interpolated linearly between the offsets, and is 0 for 0 steps.
-    `change` and `next_prediction` are [batch, offset, measurement], and `steps_missing` is [batch, offset].
+    `steps_missing` is the number of steps by which the stored episode falls short of each offset. The change
+    over those steps is interpolated linearly from `next_prediction`, and is 0 if no step is missing. `change`
+    and `next_prediction` are [batch, offset, measurement], and `steps_missing` is [batch, offset].
     """
     known = np.array([0, *offsets], np.float32)
-    # Without a discount, bootstrapped predictions could grow forever. So they are clipped to the range
-    # of the changes per step that were observed in this batch.
+    # Without a discount, bootstrapped predictions could grow forever. So clip each prediction to keep its
+    # change per step between the lowest and the highest that were observed in this batch.
     pace = change / (known[1:] - steps_missing)[..., None]
     lowest, highest = (known[1:, None] * bound(pace, [0, 1]) for bound in (tf.reduce_min, tf.reduce_max))
     next_prediction = tf.minimum(tf.maximum(next_prediction, lowest), highest)
-    # The fraction of each interval between consecutive offsets that the missing steps cover.
+    # Interpolate: `stretches` is the predicted change from each offset to the next, and `covered` is the
+    # fraction of that interval that lies within the first `steps_missing` steps.
     covered = tf.clip_by_value((steps_missing[..., None] - known[:-1]) / np.diff(known), 0, 1)
     stretches = next_prediction - tf.pad(next_prediction[:, :-1], [[0, 0], [1, 0], [0, 0]])
     return tf.stop_gradient(change + covered @ stretches)

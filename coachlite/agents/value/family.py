@@ -1,4 +1,4 @@
-"""Agents whose network gives a value for each discrete action, with replay or from rollouts."""
+"""Base classes of the agents that learn a value for each discrete action, from replay or from rollouts."""
 
 from abc import abstractmethod
 from functools import cached_property
@@ -21,7 +21,7 @@ from coachlite.policy.predictions import Prediction, Values
 
 
 class ValueOptimizationAgent(ValueSpec, Agent):
-    """An agent that acts on the action values of the network `self.q`.
+    """An agent that chooses actions by their values, which the network `self.q` estimates.
 
     To support `network.noisy`, an update must run its networks inside `self.noise.drawn_by(now.normal)`.
     """

@@ -19,7 +19,8 @@ class MMCAgent(MMCSpec, DDQNAgent):
         return {f"episode_{name}": column for name, column in rest_of_episode(memory, rows).items()}
 
     def target(self, batch: Batch) -> tf.Tensor:
-        # Treat the rest of the episode as one long transition. It bootstraps unless the episode terminated.
+        # Treat the rest of the episode as one long transition. Its target bootstraps from the last stored
+        # observation, unless the episode terminated there.
         rest = Batch(
             {name.removeprefix("episode_"): batch[name] for name in batch if name.startswith("episode_")}
         )

@@ -29,10 +29,12 @@ class NeuralDictionaries(Parameters):
         self.capacity = capacity
         self.neighbors = min(neighbors, capacity)
         self.identities = np.zeros((actions, capacity), np.uint64)  # a hash of each entry's observation
-        self.last_used = np.zeros((actions, capacity), np.int64)  # the `clock` at last use, or 0 if empty
+        # The value of `clock` when each entry was last used, or 0 for an empty entry.
+        self.last_used = np.zeros((actions, capacity), np.int64)
         self.clock = 0
         self._counts = np.zeros(actions, np.int32)
-        # This must be int64. TensorFlow keeps int32 variables on the CPU, out of reach of XLA on a GPU.
+        # This variable must be int64: TensorFlow keeps int32 variables on the CPU, where code that XLA
+        # compiled for a GPU cannot read them.
         self._counts_in_graph = tf.Variable(self._counts.astype(np.int64))
         self._each_action = np.arange(actions)[:, None]
         self._copy: Dictionaries | None = None
@@ -67,14 +69,20 @@ class NeuralDictionaries(Parameters):
         return self._copy
 
     def _mark_used(self, slots: np.ndarray) -> None:
-        if self._counts.any():  # `set_state` derives the clock from `last_used`, so both must stay 0 if empty
+        # The clock must stay at 0 while the dictionaries are empty, because `set_state` restores it as the
+        # maximum of `last_used`.
+        if self._counts.any():
             self.clock += 1
             self.last_used[self._each_action, slots] = self.clock * (slots < self._counts[:, None])
 
     def write(
         self, *, action: np.ndarray, identity: np.ndarray, key: np.ndarray, value: np.ndarray, rate: float
     ) -> None:
-        """Updates a known observation's value (equation 4), or replaces the least recently used entry."""
+        """Writes each row to the dictionary of its action.
+
+        If the observation is already stored, its value moves towards `value` (equation 4). Otherwise the row
+        fills an empty entry, or replaces the least recently used one.
+        """
         flat = self.flat.numpy()
         keys, values = self.split(flat).values()
         for row, own in enumerate(action.tolist()):
@@ -130,7 +138,7 @@ class NECAgent(NECSpec, ValueOptimizationAgent):
         return EpisodicValues(self.dictionaries.neighbors)
 
     def digest(self, memory: UniformReplay, rows: np.ndarray) -> None:
-        """Writes to the dictionaries the steps whose N-step return (equation 3) has just become known."""
+        """Adds a transition to the dictionaries once its N-step return (equation 3) is known."""
         rows = rows - min((memory.n_step - 1) * memory.num_envs, memory.table.capacity // 2)
         rows = rows[(rows >= memory.table.first) & memory.is_transition(rows)]
         if not len(rows):
@@ -150,7 +158,10 @@ class NECAgent(NECSpec, ValueOptimizationAgent):
         return self.embedding.predict(self.standardized(raw))
 
     def update(self, batch: Batch, now: Now) -> Signals:
-        """Fits the values to N-step targets. Unlike in the paper, the bootstrap value is looked up afresh."""
+        """Fits the values to N-step targets.
+
+        The paper stores each target in replay. Here, each update looks up the bootstrap value again.
+        """
         next_values = self.dictionaries(self.embedding(batch.next_observation))
         next_value = best_value(next_values, batch.next_action_mask)
         target = td_target(reward=batch.reward, discount=batch.discount, next_value=next_value)
@@ -165,6 +176,9 @@ class NECAgent(NECSpec, ValueOptimizationAgent):
 
 
 def identities(observations: np.ndarray) -> np.ndarray:
-    """Returns a hash of each observation. Keys cannot identify observations, as they change with learning."""
+    """Returns a hash that identifies each observation.
+
+    An observation's key cannot identify it, because the key changes as the embedding network learns.
+    """
     digests = (hashlib.blake2b(row.tobytes(), digest_size=8).digest() for row in observations)
     return np.frombuffer(b"".join(digests), "<u8")

@@ -1,4 +1,4 @@
-"""The settings, defaults and conflicts of the agents that act on action values."""
+"""Settings, defaults and checks of settings for the agents that choose actions by their estimated values."""
 
 from collections.abc import Iterator
 from typing import Annotated, ClassVar, Self
@@ -35,7 +35,7 @@ class ValueSpec(AgentSpec):
 
 class DQNSettings(ReplayAgentSettings):
     updates_per_target_copy: PositiveCount = 128
-    """Updates between copies of the online network into the target network."""
+    """The number of updates after which the online network is copied into the target network again."""
 
 
 class DQNSpec(ValueSpec):
@@ -113,7 +113,8 @@ class C51Spec(DQNSpec):
 
 class QRDQNSettings(DQNSettings):
     quantiles: PositiveCount = 32
-    """The number of quantiles for each action. The loss's cost grows with its square. The paper uses 200."""
+    """The number of quantiles for each action. The time to compute the loss grows with the square of this
+    number. The paper uses 200."""
 
 
 class QRDQNSpec(DQNSpec):
@@ -148,8 +149,8 @@ class RainbowSpec(C51Spec):
 
 class PALSettings(DQNSettings):
     gap_weight: Annotated[NonNegative, Field(lt=1)] = 0.9
-    """The paper's alpha. This fraction of the gap between an action and the best action is subtracted from
-    the action's target. 0 gives DQN."""
+    """An action's target is lowered by this fraction of the gap between its value and the best action's value
+    (the paper's alpha). 0 gives DQN."""
 
 
 class PALSpec(DQNSpec):
@@ -174,10 +175,11 @@ class BootstrappedDQNSettings(DQNSettings):
     heads: PositiveCount = 10
     """The number of value heads on the shared hidden layers."""
     mask_probability: Annotated[Fraction, Field(gt=0)] = 0.5
-    """The probability that a head learns from a transition. It is drawn once for each transition and head."""
+    """The probability that a given head learns from a given transition. Whether it does is drawn once, when
+    the transition is stored."""
     prior_scale: NonNegative = 0.0
-    """Adds a fixed random network to each head's values. For an observation of norm 1, that network's outputs
-    are about this large."""
+    """The scale of a fixed random network whose outputs are added to each head's values. For an observation
+    of norm 1, those outputs are about this large. 0 adds no such network."""
 
 
 class BootstrappedDQNSpec(DQNSpec):
@@ -208,7 +210,7 @@ class NStepQSettings(RolloutAgentSettings):
     uses_next_action_mask: ClassVar[bool] = True
 
     updates_per_target_copy: PositiveCount = 50
-    """Updates between copies of the online network into the target network."""
+    """The number of updates after which the online network is copied into the target network again."""
 
 
 class NStepQSpec(RolloutValueSpec):
@@ -226,7 +228,8 @@ class PQNSettings(RolloutAgentSettings):
     uses_next_action_mask: ClassVar[bool] = True
 
     q_lambda: Fraction = 0.65
-    """The lambda of Q(lambda). 0 gives one-step targets, and 1 gives the rollout's longest returns."""
+    """The lambda of Q(lambda). 0 gives one-step targets. 1 sums the rewards up to the end of the episode or
+    the rollout."""
 
 
 class PQNSpec(RolloutValueSpec):
@@ -245,7 +248,8 @@ class PQNSpec(RolloutValueSpec):
 
 class NECSettings(ReplayAgentSettings):
     entries_per_action: PositiveCount = 2000
-    """The size of each action's dictionary. Every lookup searches all of it. The paper has 500,000."""
+    """The number of entries in each action's dictionary. Every lookup searches all the entries. The paper
+    uses 500,000."""
     key_size: PositiveCount = 16
     """The length of an observation's embedding."""
     neighbors: PositiveCount = 50
@@ -298,7 +302,8 @@ class DFPSettings(ReplayAgentSettings):
     """The weight of each offset in choosing actions. By default the weights are equal. The paper uses
     [0, 0, 0, 0.5, 0.5, 1]."""
     goal: tuple[Number, ...] | None = None
-    """The weight of each measurement, by default 1. Use a negative weight for a measurement to keep low."""
+    """The weight of each measurement in choosing actions. Each weight defaults to 1. To keep a measurement
+    low, give it a negative weight."""
 
     @model_validator(mode="after")
     def _offsets_make_sense(self) -> Self:
@@ -326,7 +331,7 @@ class DFPSpec(ValueSpec):
         own = {
             "agent": {"learning_rate": 1e-3, "batch_size": 64, "train_every": 64, "updates_per_train": 16},
             "network": {"hidden": [128, 64]},
-            # The targets were produced by older policies, so the paper keeps the replay memory small.
+            # The paper keeps the replay memory small, since old transitions show the futures of old policies.
             "memory": {"capacity": 20_000},
             "schedule": {"heatup_steps": 1000},
         }
