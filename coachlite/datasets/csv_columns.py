@@ -14,7 +14,7 @@ from coachlite.environments.spaces.description import Spaces
 from coachlite.errors import PresetError, suggest
 from coachlite.runs.spreadsheet import Spreadsheet, plain_name, uncommented
 
-Positions = dict[str, list[int]]  # for each field that a file has, the positions of its columns
+Positions = dict[str, list[int]]  # maps a field, such as "reward", to the indices of its CSV columns
 
 USUAL_NAMES = {
     "episode": ("episode", "episode_id"),
@@ -31,7 +31,8 @@ USUAL_NAMES = {
 }
 NUMBERED = ("observation", "action", "action_mask", "measurements")
 REQUIRED = ("episode", "observation", "action", "reward")
-SEEN = ("observation", "action_mask", "measurements")  # the fields that a final observation's row has
+# The fields that are filled in a row that holds only an episode's final observation.
+SEEN = ("observation", "action_mask", "measurements")
 NEXT = {f"next_{field}": field for field in SEEN}
 # Names of time columns, in order of preference. Times are used only to check the order of the rows.
 TIME_NAMES = (
@@ -41,7 +42,8 @@ TIME_NAMES = (
     *((f"step{ending}",) for ending in ("s", "_#", "_no", "_no.", "_number", "_index")),
 )
 _STRICT_TIME_NAMES = tuple((name,) for name in ("time_min", "time_h", "t_s", "sim_time", "elapsed_time"))
-_STEM = r"(action ?mask|mask|action|obs|observations?|state ?feature)"  # a prefix to a part's name
+# Matches a prefix before the name of a Dict or Tuple part, such as `obs` in `obs_speed`.
+_STEM = r"(action ?mask|mask|action|obs|observations?|state ?feature)"
 _OF_MASK = re.compile(r"action_?masks?([\W_\d].*)?", re.DOTALL)
 _OF_NEXT_OBSERVATION = re.compile(r"next_?(obs|observation|state_feature)s?([\W_\d].*)?", re.DOTALL)
 _OF_OBSERVATION = re.compile(rf"({'|'.join(USUAL_NAMES['observation'])})s?[\W_\d].*", re.DOTALL)
@@ -71,7 +73,8 @@ class CsvHeader:
         self._free = [name for name in self._positions if name not in taken]
         # The columns whose names begin like an observation's, such as `obs_speed`.
         self._like_observation = list(filter(_OF_OBSERVATION.fullmatch, self._free))
-        # `find` puts the observation's column names here if they are neither numbered nor listed by the user.
+        # The names of the observation's columns, in the order in which they are read. `find` sets this only
+        # if neither numbers in the names nor `dataset.columns` give their order.
         self.unordered_names: tuple[str, ...] = ()
 
     def find(self, spaces: Spaces | None) -> Positions:
@@ -97,7 +100,8 @@ class CsvHeader:
     def _usual_names(self, field: str, bare: dict[str, str]) -> list[str]:
         usual = {name: match.groups() for name in self._free if (match := _usual(field, bare[name]))}
         exact = {name: parts for name, parts in usual.items() if name == bare[name]}
-        # Prefer names without a unit. Beside `obs_0`, `obs_1 (m)` is still read, but `obs (m)` is not.
+        # If some column names have no unit, ignore those that have one, unless they continue a numbered
+        # series. For example, if the file has `obs_0`, then `obs_1 (m)` is read but `obs (m)` is not.
         kinds = {(stem, bool(number)) for stem, number in exact.values()}
         usual = exact | {n: p for n, p in usual.items() if not exact or (p[1] and (p[0], True) in kinds)}
         return _in_order(self.sheet, field, usual) if usual else []
@@ -105,9 +109,9 @@ class CsvHeader:
     def _named_observation(self, width: int | None) -> list[str]:
         """Returns the observation's columns when they are named, like `obs_price`, and not numbered.
 
-        If every column has a partner like `obs_next_price`, the partners are left out as the next
-        observation, unless the spaces need all the columns. `width` is the number of values that the spaces
-        need.
+        If every such column has a partner like `obs_next_price`, the partners are taken to be the next
+        observation, and are left out. They are kept if the total number of columns equals `width`, the number
+        of values in an observation.
         """
         names = self._like_observation
         now = [name for name in names if _before_next(name) is None]
@@ -125,7 +129,7 @@ class CsvHeader:
         return [places[name] for name in names]
 
     def _completed(self, found: Positions, spaces: Spaces | None) -> Positions:
-        """Adds the next observation's columns, and sorts a Dict's or Tuple's columns like the space."""
+        """Adds the next observation's columns, and puts a Dict's or Tuple's columns in the space's order."""
         sheet = self.sheet
         found |= self._next_columns(found)
         self._refuse_unread(found)
@@ -227,13 +231,16 @@ def is_reserved(name: str) -> bool:
 
 
 def _bare(name: str) -> str:
-    """Drops a unit in brackets, and rewrites an index with an underscore: `obs[1]_(k)` becomes `obs_1`."""
+    """Removes a bracketed unit from a column name, and writes any index as `_1`.
+
+    For example, `obs[1]_(k)` becomes `obs_1`.
+    """
     name = re.sub(r"^([a-z_]+?)_?(?:[.-]([0-9]+)|\[([0-9]+)\]|\(([0-9]+)\))", r"\1_\2\3\4", name)
     return re.sub(r"_?(\(.*\)|\[.*\])$", "", name)
 
 
 def _usual(field: str, name: str) -> re.Match[str] | None:
-    """Matches `name` against the field's usual names. The match's groups are the stem and the number."""
+    """Matches `name` against the field's usual column names. For `obs_2`, the groups are `obs` and `2`."""
     number = "_?([0-9]{0,9})" if field in NUMBERED else "()"
     return re.fullmatch(f"({'|'.join(USUAL_NAMES[field])}){number}", name)
 
@@ -260,9 +267,9 @@ def _key(name: str) -> str:
 
 
 def _before_next(name: str) -> str | None:
-    """Returns the `_key` of the column that a "next" column follows, or None for any other column.
+    """If `name` is a column of the next step, returns the `_key` of the matching column of this step.
 
-    For example, `next_obs_0`, `obs_next_0` and `obs_0_next` all follow `obs_0`.
+    For example, `next_obs_0`, `obs_next_0` and `obs_0_next` all give `_key("obs_0")`. Other names give None.
     """
     rest, count = re.subn(r"^next_?|[\W_]next(?![^\W\d_])", "", name, count=1)
     return _key(rest) if count else None
@@ -295,7 +302,8 @@ def _matched_to_parts(
         own, slots = columns[field][:count], columns[field][count:]
         has_slots = field == "observation" and spaces.observations.slots_in_log(len(columns[field]))
         if not (len(columns[field]) == count or has_slots) or len(parts[field]) < 2:
-            continue  # nothing to sort, or a wrong number of columns, which encoding reports
+            # Either there is nothing to sort, or the number of columns is wrong. `encode` reports the latter.
+            continue
         ordered, unnamed = _by_name(own, sheet.header, parts[field])
         keys = [".".join(map(str, part.path)) for part in unnamed if str in map(type, part.path)]
         if field == "observation" and not is_ordered and len(keys) > 1:
@@ -313,12 +321,13 @@ def _matched_to_parts(
 
 
 def _by_name(positions: list[int], header: list[str], parts: list[_Part]) -> tuple[list[int], list[_Part]]:
-    """Returns the columns in the order of `parts`, and the parts for which too few names matched.
+    """Returns the columns in the order of `parts`, and a list of the parts that too few columns name.
 
-    Those parts are filled with the leftover columns, in the file's order.
+    Those parts get the leftover columns, in the file's order.
     """
     names = _part_names(parts)
-    # For each part, the columns that name it, each with the words that follow the name.
+    # For each part, a dict of the columns whose names match the part's name. It maps a column's position to
+    # the remaining words of its name, such as `["1"]` for `steer_1`.
     claims: list[dict[int, list[str]]] = [{} for _ in parts]
     for position in positions:
         if found := _named_part(header[position], names):
@@ -326,7 +335,8 @@ def _by_name(positions: list[int], header: list[str], parts: list[_Part]) -> tup
     chosen: list[list[int]] = []
     for part, own in zip(parts, claims, strict=True):
         numbered = {position: rest for position, rest in own.items() if all(map(str.isdecimal, rest))}
-        if len(own) > part.size:  # too many match, as when `temp_outside` also matches `temp`
+        # Too many columns match this part, as when `temp_outside` is taken for a column of `temp`.
+        if len(own) > part.size:
             own = numbered if len(numbered) <= part.size else {}
         if own == numbered and len(own) == part.size:
             own = dict(sorted(own.items(), key=lambda claim: list(map(int, claim[1]))))
@@ -340,7 +350,10 @@ def _by_name(positions: list[int], header: list[str], parts: list[_Part]) -> tup
 
 
 def _part_names(parts: list[_Part]) -> dict[str, int]:
-    """Maps each part's full path, and its last key, to the part's index. Ambiguous names are left out."""
+    """Maps the names by which a column can refer to a part to that part's index in `parts`.
+
+    A part's names are its full path and the last key of that path. Ambiguous names are left out.
+    """
     names: dict[str, int] = {}
     for first in (-1, 0):
         own = [_joined(_tokens(" ".join(map(str, part.path[first:])))) for part in parts]
@@ -350,9 +363,10 @@ def _part_names(parts: list[_Part]) -> dict[str, int]:
 
 
 def _named_part(column: str, names: dict[str, int]) -> tuple[int, list[str]] | None:
-    """Returns the index of the part that a column names and the words after that name, or None.
+    """Finds the part of the space that a column's name refers to, or returns None.
 
-    `Steer`, `steer [deg]`, `action_steer_1` and `action_0 (steer)` all name the part `steer`.
+    Returns the part's index, and the words that follow the part's name. For example, `Steer`, `steer [deg]`,
+    `action_steer_1` and `action_0 (steer)` all refer to the part `steer`.
     """
     before, _, bracketed = re.sub(r"\[(\d+)\]", r" \1 ", column).replace("[", "(").partition("(")
     bare = " ".join(_tokens(before))

@@ -16,15 +16,16 @@ from coachlite.runs.spreadsheet import Spreadsheet
 log = logging.getLogger(__name__)
 
 NEW_EPISODE = "If the id is used again for a new episode, set dataset.reused_ids to true."
-# A log is always refused if its time goes backwards in more than this share of its steps, since it is
-# probably shuffled. In a shuffled log, the share is about a half.
+# If time goes backwards in more than this fraction of a log's steps, the rows are probably shuffled, and the
+# log is refused. In a fully shuffled log, the fraction is about a half.
 _MAX_BACKWARD_SHARE = 0.25
 _HOUR = 3_600e6  # in microseconds
 _DAY = 24 * _HOUR
 _DAY_LENGTHS = (24, 1_440, 86_400)  # in hours, minutes and seconds
 _DATES = ("%Y-%m-%d", "%d-%m-%Y", "%m-%d-%Y", "%d-%m-%y", "%m-%d-%y", "%d-%b-%Y", "%d-%b-%y", "%Y-%m")
 _CLOCKS = ("%H:%M:%S%.f", "%H:%M:%S%.f%#z", "%I:%M:%S%.f %p")
-# Each row's time, and the period at which the times wrap around (a day for clock times), or None.
+# A pair: the time of each row, and the period after which the times wrap around. The period is a day for
+# times of day, and None for times that do not wrap.
 _Times = tuple[np.ndarray, float | None]
 
 
@@ -37,9 +38,9 @@ def sort_into_episodes(
     step_numbers: np.ndarray | None,
     settings: DatasetSettings,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the row indices grouped by episode, and a flag for each that marks an episode's start.
+    """Returns the row indices grouped by episode, and flags that mark the first row of each episode.
 
-    Episodes keep the order of their first rows in the file. `ends` marks the terminated and truncated rows.
+    Episodes are ordered by their first row in the file. `ends` marks the terminated and truncated rows.
     """
     (id_column,), reused_ids = columns["episode"], settings.reused_ids
     texts = sheet.texts(id_column)
@@ -76,7 +77,8 @@ def sort_into_episodes(
 
     if step_numbers is not None:
         (step_column,) = columns["step"]
-        rise = step_numbers[later] - step_numbers[earlier]  # NaN where a final observation has no number
+        # NaN for a row that holds a final observation and has no step number.
+        rise = step_numbers[later] - step_numbers[earlier]
         separate(
             rise <= 0,
             step_column,
@@ -88,8 +90,9 @@ def sort_into_episodes(
                 "Give the rows from here on an episode id of their own."
             )
     elif reused_ids is not False:
-        # Ids that alternate row by row come from parallel simulators, and each id is one episode. An id
-        # that reappears only after a block of its rows is ambiguous, since a second log may be appended.
+        # If ids alternate row by row, they come from parallel simulators, and each id is one episode. But if
+        # an id has a block of rows and reappears later, that is ambiguous: the episode may continue, or a
+        # second log with the same ids may have been appended.
         returns = goes_on & (later - earlier > 1)
         begins_block = np.append(True, returns | ~goes_on)[:-1]
         if not (returns & begins_block).any():
@@ -164,7 +167,9 @@ def _check_order(
         back = rise < 0
         if settings.strict and step_numbers is None and (rise > 0).any():
             back[back] = ~_ends_summer_time(times[later][back], rise[back])
-        if back.any() and (rise > 0).any():  # allow a reused id to restart at its earliest time
+        # If an id is reused for a new episode, its time may jump back to that id's earliest time. Such a jump
+        # does not count as going backwards.
+        if back.any() and (rise > 0).any():
             rows = pl.DataFrame({"id": ids, "time": times}, nan_to_null=True)
             time = pl.col("time")
             restarts = rows.select(((time == time.min()) & time.is_duplicated().any()).over("id"))
@@ -217,7 +222,8 @@ def _cells(sheet: Spreadsheet, positions: list[int]) -> pl.Series:
 def _unusual_times(sheet: Spreadsheet, positions: list[int]) -> Iterator[_Times]:
     """Parses dates in words, such as `Mon, 5 January 2026 9:00`.
 
-    Failing that, if the cells differ only in their numbers, it ranks the cells by those numbers.
+    If that fails and the cells differ only in the numbers that they contain, yields each cell's rank by those
+    numbers in place of a time.
     """
     cells = _cells(sheet, positions).str.replace(r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*[,. ]+", "")
     cells = (
@@ -229,7 +235,7 @@ def _unusual_times(sheet: Spreadsheet, positions: list[int]) -> Iterator[_Times]
     if dated := list(_dates(cells)):
         yield from dated
         return
-    # Try a point both as a decimal mark, as in `1.5 s`, and as a separator, as in the date `31.01.`.
+    # Try reading "." as a decimal point, as in `1.5 s`, and as a separator, as in the date `31.01.`.
     for number in r"(^-)?[0-9]+(\.[0-9]+)?", "[0-9]+":
         if cells.str.replace_all(number, "0").n_unique() == 1 and cells.str.contains(number).all():
             numbers = cells.str.extract_all(number).explode().cast(float).to_numpy().reshape(len(cells), -1).T

@@ -31,7 +31,8 @@ log = logging.getLogger(__name__)
 
 TEXTS = ("episode", "all_action_probabilities", "time")
 FLAGS = ("terminated", "truncated", "action_mask")
-# How far a next observation may differ from the next row, as a share of its column's standard deviation.
+# A row's next observation may differ by this much from the observation in the following row, to allow for
+# rounding. The unit is the standard deviation of the observation's column.
 _ROUNDING = 0.01
 
 
@@ -55,7 +56,7 @@ def read_csv_log(path: Path, settings: DatasetSettings, spaces: Spaces | None) -
         choices = _read_listed_probabilities(sheet, columns["all_action_probabilities"][0], fields, is_step)
     fields = {field: fields.pop(field)[order] for field in list(fields)}
     is_step, terminated, truncated = is_step[order], terminated[order], truncated[order]
-    # A `terminated` or `truncated` on a final observation's row belongs to the step before it.
+    # If a row holds only a final observation, its `terminated` and `truncated` apply to the step before it.
     before_final = np.append(~starts[1:] & ~is_step[1:], False)
     if ending == "terminated":
         terminated = np.append(starts[1:], True) & ~truncated & ~np.roll(truncated & before_final, 1)
@@ -106,8 +107,8 @@ def _keep_policy(sheet: Spreadsheet, chosen: str | None) -> str:
     names = list(dict.fromkeys(policies))
     shown = f"{', '.join(map(repr, names)):.300}"
     if chosen is None:
-        # A policy named `policy` marks an evaluation's trace, which also holds the baselines' rows.
-        # Any other log may mix policies on purpose.
+        # A trace from an evaluation calls the trained policy "policy", and also has rows from the baselines,
+        # so the user must choose. Any other log may mix policies on purpose.
         if len(names) > 1 and POLICY in names:
             raise PresetError(
                 f"{sheet.path} holds several policies: {shown}. Choose one with dataset.policy, or give "
@@ -135,7 +136,7 @@ def _ending(sheet: Spreadsheet, columns: Positions, settings: DatasetSettings) -
 def _read_fields(
     sheet: Spreadsheet, columns: Positions, settings: DatasetSettings
 ) -> tuple[Columns, np.ndarray, np.ndarray | None]:
-    """Returns the numeric and boolean fields, a flag for each row that has an action, and step numbers."""
+    """Returns the numeric and boolean fields, flags for the rows with an action, and any step numbers."""
     numeric = {field: positions for field, positions in columns.items() if field not in TEXTS}
     read = sorted({position for positions in numeric.values() for position in positions})
     advice = "Set dataset.decimal to point or comma."
@@ -143,7 +144,7 @@ def _read_fields(
     if settings.strict and not settings.decimal and decimal == "comma" and sheet.separator == ",":
         sheet.refuse_lone_points(read, advice)
     numbers = sheet.numbers(read, decimal, advice)
-    # A row is a final observation if it has neither action nor reward.
+    # A row with neither an action nor a reward holds only an episode's final observation.
     is_step = np.zeros(len(sheet.rows), bool)
     for position in columns["action"] + columns["reward"]:
         is_step |= ~np.isnan(numbers[position])
@@ -183,10 +184,11 @@ def _is_blank(sheet: Spreadsheet, column: int) -> np.ndarray:
 def _read_listed_probabilities(
     sheet: Spreadsheet, column: int, fields: Columns, is_step: np.ndarray
 ) -> Actions | None:
-    """Adds `action_probability` from cells such as `[0.2, 0.8]`, and returns the action space they imply.
+    """Adds `action_probability` to `fields`, from a column with cells such as `[0.2, 0.8]`.
 
-    Intel's Coach requires this column, so its users fill it with placeholders if the probabilities are
-    unknown. Such a column is ignored with a warning.
+    Returns the discrete action space that the cells imply. Intel's Coach requires this column, so its users
+    fill it with placeholders if they do not know the probabilities. A column of placeholders is ignored with
+    a warning, and the result is None.
     """
     cells = sheet.texts(column).filter(is_step).str.extract_all(r"[^\s,;\[\]()]+")
     lengths, action = cells.list.len().to_numpy(), fields["action"][is_step, 0]
@@ -211,7 +213,7 @@ def _read_listed_probabilities(
 def _with_final_observations(
     log: Log, following: Columns, sheet: Spreadsheet, columns: Positions, order: np.ndarray
 ) -> Log:
-    """Adds a final observation's row after each episode's last step, from columns such as `next_obs_0`.
+    """Adds a row for each episode's final observation, which is read from columns such as `next_obs_0`.
 
     `following` holds those columns, with NaN for blanks. `order` maps each row of `log` to its row in
     `sheet`.
@@ -258,7 +260,10 @@ def _with_final_observations(
 def _require_next_rows_agree(
     log: Log, following: np.ndarray, sheet: Spreadsheet, columns: Positions, order: np.ndarray
 ) -> None:
-    """Raises unless each next observation equals the following row's, since learning assumes no gaps."""
+    """Raises unless each row's next observation equals the observation in the episode's following row.
+
+    Learning assumes that no steps are missing between rows.
+    """
     for component, observed in enumerate(log.fields["observation"].T):
         stated = following[:-1, component]
         agrees = np.isclose(stated, observed[1:], atol=_ROUNDING * observed.std(dtype=float))

@@ -25,9 +25,10 @@ logger = logging.getLogger(__name__)
 class Dataset:
     """Recorded steps, encoded for an agent, in order of episode.
 
-    `steps` has the same columns as online collection gives, and may also have `action_probability`. If the
-    log lacks a step's next observation, the step's own observation is used, which is harmless after a
-    termination. Any other such step is marked `unfinished`: it counts in returns, but is not learned from.
+    `steps` has the same columns as the steps that are collected from an environment, and may also have
+    `action_probability`. If the log lacks a step's next observation, the step's own observation takes its
+    place. That is harmless if the step terminated the episode. Otherwise the step is marked `unfinished`: its
+    reward counts in the episode's return, but the step is not learned from.
     """
 
     name: str
@@ -35,7 +36,8 @@ class Dataset:
     spaces: Spaces
     steps: Columns
     unfinished: np.ndarray
-    observation_columns: tuple[str, ...] = ()  # the CSV names, if they are neither numbered nor listed
+    # The names of the observation's CSV columns. Empty if they are numbered, or listed in `dataset.columns`.
+    observation_columns: tuple[str, ...] = ()
 
     @cached_property
     def episode(self) -> np.ndarray:
@@ -55,7 +57,7 @@ class Dataset:
         return np.bincount(self.episode, self.steps["reward"] * float(discount) ** self.time)
 
     def transitions(self) -> Columns:
-        """Returns a copy of the steps that can be learned from, with the columns of online collection."""
+        """Returns a copy of the steps that can be learned from, without the column `action_probability`."""
         kept = ~self.unfinished
         columns = {name: values[kept] for name, values in self.steps.items() if name != "action_probability"}
         columns["truncated"] |= np.roll(self.unfinished & ~self.steps["episode_start"], -1)[kept]
@@ -72,9 +74,10 @@ class Dataset:
         return np.flatnonzero(~is_held & ~self.unfinished), np.flatnonzero(is_held & ~self.unfinished)
 
     def _is_held(self, held_out: float) -> np.ndarray:
-        """Returns a flag for each held-out step. The seed is fixed, so all runs hold out the same episodes.
+        """Returns, for each step, whether its episode is held out.
 
-        A share above 0 holds out at least one episode, unless there is only one.
+        The seed is fixed, so all runs hold out the same episodes. If `held_out` is above 0, at least one
+        episode is held out, unless the dataset has only one.
         """
         count = self.num_episodes
         held = min(max(round(held_out * count), held_out > 0), count - 1)

@@ -73,7 +73,10 @@ def _quantities(log: Log, actions: ContinuousActions, bounded: bool) -> np.ndarr
 
 
 def _masks(log: Log, spaces: Spaces, columns: Columns, settings: DatasetSettings) -> np.ndarray:
-    """Returns each row's mask, which allows the choices that exist in the row and that the log allows."""
+    """Returns the action mask of each row.
+
+    A choice is allowed if the log allows it and, where the action selects an item of a set, that item exists.
+    """
     actions, taken = spaces.actions, columns["action"]
     offsets = actions.discrete.offsets
     taken = taken.reshape(len(taken), -1)[:, : len(offsets)].astype(int) + offsets
@@ -100,12 +103,16 @@ def _masks(log: Log, spaces: Spaces, columns: Columns, settings: DatasetSettings
         )
     allowed = exists & widened(masks, actions.size)[:, : actions.size]
     _allow_taken(log, allowed, taken, settings)
-    # As in online training, a final observation's mask that forbids every action is replaced by a full one.
+    # The mask of a final observation may forbid every action. As in online training, such a mask is replaced
+    # by one that allows all the actions in `exists`.
     return np.where(np.logical_or.reduceat(allowed, offsets, 1).all(1, keepdims=True), allowed, exists)
 
 
 def _allow_taken(log: Log, masks: np.ndarray, taken: np.ndarray, settings: DatasetSettings) -> None:
-    """Raises if a mask forbids its row's action. Without `check_masks`, allows that action in `masks`."""
+    """Raises if a logged action is forbidden by its row's mask.
+
+    If `check_masks` is off, changes `masks` to allow that action instead.
+    """
     is_allowed = np.take_along_axis(masks, taken, 1)
     if len(rows := np.flatnonzero(~is_allowed.all(1) & log.is_step)) and settings.check_masks:
         raise PresetError(

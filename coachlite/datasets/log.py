@@ -37,17 +37,20 @@ class Log:
     fields: Columns
     episode_start: np.ndarray
     is_step: np.ndarray
-    place: Callable[[int, str, int], str]  # names a row, field and component in the source, for messages
-    observations: Observations | None = None  # None, like `actions`, unless the source declares its spaces
+    # Given a row, a field and a component, says where that value is in the file, for error messages.
+    place: Callable[[int, str, int], str]
+    # `observations` and `actions` are None unless the file declares its spaces.
+    observations: Observations | None = None
     actions: Actions | None = None
     layout: str = ""  # a message that tells the user which columns were read as which field
     added_rows: int = 0  # the number of final observations that were taken from `next_obs` columns
-    observation_columns: tuple[str, ...] = ()  # the CSV names, if they are neither numbered nor listed
+    # The names of the observation's CSV columns. Empty if they are numbered, or listed in `dataset.columns`.
+    observation_columns: tuple[str, ...] = ()
 
     def require(self, field: str, valid: np.ndarray, expected: Callable[[int], str]) -> None:
         """Raises for the field's first value that is not `valid`.
 
-        `expected(component)` returns the message's description of a valid value.
+        `expected(component)` returns the words for a valid value in the error message, such as "a number".
         """
         valid = valid.reshape(len(valid), -1)
         if field in ("action", "reward", "action_probability"):
@@ -108,7 +111,10 @@ class Log:
 
 
 def value_names(path: list[Any], shape: Sequence[int]) -> list[str]:
-    """Returns a name for each value of a part, such as `speed 1`. The names are empty if `path` is."""
+    """Returns a name for each value in one part of a space, such as `speed 0` and `speed 1`.
+
+    If `path` is empty, the names are empty strings.
+    """
     name, size = " ".join(" ".join(map(str, path)).split()), math.prod(shape)
     return [name] * size if size == 1 or not name else [f"{name} {index}" for index in range(size)]
 

@@ -30,7 +30,10 @@ def minari_folder() -> Path:
 
 
 def read_minari_log(folder: Path, settings: DatasetSettings, given: Spaces | None) -> Log:
-    """Reads the dataset. Minari sorts a Dict's keys, so the order of matching keys is taken from `given`."""
+    """Reads the Minari dataset in `folder`.
+
+    Minari sorts the keys of a Dict space. If `given` has the same keys, its order is used instead.
+    """
     storage = import_extra(
         "minari.dataset.minari_storage", extra="offline", purpose="Reading a Minari dataset"
     )
@@ -40,8 +43,8 @@ def read_minari_log(folder: Path, settings: DatasetSettings, given: Spaces | Non
     try:
         metadata = storage.MinariStorage.read_raw_metadata(data)
         if not {"observation_space", "action_space"} <= metadata.keys():
-            # Minari would get the spaces by making the environment, which imports code that the dataset
-            # names. That is unsafe.
+            # Without these keys, Minari would create the environment to get its spaces. That is unsafe,
+            # because it imports whatever module the dataset names.
             raise PresetError("its metadata.json does not give observation_space and action_space")
         source = storage.MinariStorage.read(data)
         space, wanted = source.observation_space, given.observations if given else None
@@ -104,7 +107,7 @@ def _require_room(steps: int, observations: Observations) -> None:
 
 
 def _is_minigrid(space: Any) -> bool:
-    """Recognises MiniGrid's observations. Minari cannot store `MissionSpace`, so it declares `Text`."""
+    """Returns whether this is MiniGrid's observation space, whose mission Minari stores as `Text`."""
     return (
         isinstance(space, spaces.Dict)
         and isinstance(space.get("mission"), spaces.Text)
@@ -115,8 +118,8 @@ def _is_minigrid(space: Any) -> bool:
 def _without_mission(space: spaces.Dict, wanted: Observations | None) -> spaces.Dict:
     """Returns MiniGrid's space as agents see it: without the mission, and with `image` as a grid of codes.
 
-    `wanted`, the environment's encoder, says whether `image` holds codes or pixels. If `wanted` is None, the
-    image's shape decides.
+    `wanted` describes the environment's observations, and says whether `image` holds codes or pixels. If
+    `wanted` is None, the image's shape decides.
     """
     kept: dict[str, Any] = {key: part for key, part in space.items() if key != "mission"}
     shape = kept["image"].shape
@@ -138,7 +141,10 @@ def _leaves_by_path(actions: Actions) -> dict[str, Any]:
 
 
 def _masks(episode: dict[str, Any], actions: Actions, is_checked: bool) -> np.ndarray | None:
-    """Returns an episode's nested masks as flags, or None if they are absent or flat (see `_rows`)."""
+    """Returns an episode's action masks as a boolean array, if they are stored in a nested form.
+
+    Returns None if there are no masks, or if they are a plain array, which `_rows` reads.
+    """
     masks, rows = (episode.get("infos") or {}).get("action_mask"), len(episode["rewards"]) + 1
     if masks is None or (isinstance(masks, np.ndarray) and len(masks) == rows):
         return None
@@ -199,7 +205,7 @@ def _rows(episode: dict[str, Any], observations: Observations, actions: Actions)
     for name, dtype in (("action_mask", bool), ("measurements", np.float32)):
         if isinstance(values := infos.get(name), np.ndarray) and len(values) == steps + 1:
             rows[name] = table(name, values, steps + 1, dtype)
-    # Take the last `steps` entries, because only some tools also store the reset's info.
+    # Some tools also store the info from `reset` as a first entry, so take only the last `steps` entries.
     if "action_probability" in infos and not np.isnan(chances := infos["action_probability"][-steps:]).all():
         # Use float64, because a density over many dimensions can exceed the range of float32.
         rows["action_probability"] = table("action probabilities", chances, steps, np.float64)[:, 0]

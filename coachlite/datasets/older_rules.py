@@ -1,6 +1,7 @@
 """How a CSV header is read with `dataset.strict` off.
 
-Runs of earlier releases have that setting, and must get the same data from their log as they did then.
+Runs that were started by earlier releases have `strict` off. They must still read the same data from their
+log as they did then.
 """
 
 import logging

@@ -1,7 +1,8 @@
 """How sets of items are stored in logs, traces and Minari datasets. The functions also work without sets.
 
-In a log, an observation's other parts come first, followed by any number of slots. In a slot, each set has a
-1 followed by an item, or a 0 followed by padding.
+A row of a log starts with the parts of the observation that are not sets. Any number of slots follow, where
+slot i holds item i of every set. Each item is written as a 1 followed by its values. If a set has no item i,
+it has a 0 followed by padding.
 
 A Minari dataset cannot hold a Sequence. It stores each set as a Dict of the padded `items` and their
 `length`, and its metadata lists those Dicts.
@@ -58,16 +59,18 @@ def encoded_observations(log: Log, observations: Observations) -> np.ndarray:
             rows, target = present[:, slot] == 1, observations.slots(encoded)[:, slot]
             own = log.with_components("observation", range(marker + 1, marker + places[number]))
             values = own.fields["observation"]
-            values[~rows] = values[rows.argmax()]  # overwrites the padding, which need not fit the space
+            # The padding need not be valid for the item's space, so overwrite it with a real item before the
+            # values are checked.
+            values[~rows] = values[rows.argmax()]
             target[rows, each.marker], target[rows, each.values] = 1, own.encoded_parts(each.items)[rows]
     return encoded
 
 
 def existing_choices(log: Log, given: Spaces, observations: np.ndarray, taken: np.ndarray) -> np.ndarray:
-    """Returns a flag for each choice that exists in each row.
+    """Returns flags of shape [row, choice] for the discrete choices that exist in each row.
 
-    All choices exist, unless the action selects an item of a set. Raises if a logged action selects an empty
-    slot.
+    If the action selects an item of a set, a choice exists only if the set has that item. Otherwise all
+    choices exist. Raises if a logged action selects an item that is not there.
     """
     actions = given.actions
     if actions.selects is None:
@@ -80,22 +83,26 @@ def existing_choices(log: Log, given: Spaces, observations: np.ndarray, taken: n
 
 
 def mask_fits(actions: Actions, found: int, needed: int, *, is_checked: bool) -> bool:
-    """Returns whether a mask of `found` flags can serve `needed` choices.
+    """Returns whether a mask of length `found` is acceptable for an action with `needed` choices.
 
-    A mask over a set's items may be longer than needed, and without `is_checked` also shorter.
+    The two must be equal, unless the action selects an item of a set. The mask may then be longer, or of any
+    length if `is_checked` is false.
     """
     return found == needed if actions.selects is None else found >= needed or not is_checked
 
 
 def logged_values(observations: Observations, encoded: np.ndarray, texts: _Texts) -> Iterator[np.ndarray]:
-    """Decodes observations into a log's values, part by part. `texts` formats the sets' values as text."""
+    """Yields each part of the `encoded` observations, decoded to the values that a log holds.
+
+    Any sets come last, as text. `texts` is the function that converts an array of their values to text.
+    """
     yield from (decoded(part, encoded[:, span]) for part, span in observations.spans)
     if observations.sets:
         yield _slot_texts(observations, encoded, texts)
 
 
 def _slot_texts(observations: Observations, encoded: np.ndarray, texts: _Texts) -> np.ndarray:
-    """Returns the sets' items as text, with the axes [row, slot, cell] and zeros in the empty slots."""
+    """Returns the sets' items as text, with the axes [row, item, CSV cell]. Padding is written as zeros."""
     places, count = [], observations.max_items
     slots = observations.slots(widened(encoded, observations.shape[0]))
     for each in observations.sets:
@@ -131,7 +138,8 @@ class MinariPadding:
         from minari.serialization import serialize_space
 
         self._spaces, self._slots, space = given, env.env_settings.max_items, env.observation_space
-        if given.actions.selects is not None and isinstance(space, spaces.Dict):  # masks are kept in `infos`
+        # Leave the action mask out of the observation space, since the dataset stores masks in `infos`.
+        if given.actions.selects is not None and isinstance(space, spaces.Dict):
             space = spaces.Dict([(key, part) for key, part in space.items() if key != KEY])
         sets = [
             {"path": path, "item": serialize_space(leaf.feature_space), "stack": leaf.stack}
@@ -175,9 +183,10 @@ class MinariPadding:
 def declared_spaces(
     space: Any, action_space: Any, metadata: dict[str, Any], wanted: Observations | None
 ) -> tuple[Observations, Actions]:
-    """Returns the encoders for a Minari dataset's spaces, with each padded Dict turned back into a set.
+    """Returns the `Observations` and `Actions` for a Minari dataset's spaces.
 
-    The number of slots is that of `wanted`, or else the dataset's own.
+    Each Dict that stores a padded set is turned back into a set. `max_items` is taken from `wanted` if that
+    is given, and otherwise from the dataset.
     """
     from minari.serialization import deserialize_space
 
@@ -196,7 +205,7 @@ def declared_spaces(
 
 
 def mask_flags(masks: Any, actions: Actions, rows: int) -> Any:
-    """Encodes a Minari episode's masks as flags. A mask over a set's items may have any length."""
+    """Encodes a Minari episode's masks as a boolean array. A mask over a set's items may have any length."""
     if actions.selects is not None:
         return item_flags(actions, masks, (rows,))
     return encode_mask(actions, masks, episode_over=np.ones(rows, bool))
@@ -215,7 +224,7 @@ def _replaced(space: Any, paths: list[Path], change: Callable[[Path, Any], Any],
 
 
 def slot_values(observations: Observations, stored: Any) -> list[np.ndarray]:
-    """Converts a Minari episode's sets to a log's layout, [row, slot, value].
+    """Converts a Minari episode's sets to the layout of a log, with the axes [row, item, value].
 
     Returns a list with that one array, or an empty list if the space has no sets.
     """

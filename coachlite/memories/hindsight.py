@@ -19,23 +19,26 @@ from coachlite.system.seeds import derive_seed, globals_seeded
 
 _UNDER_WAY = -1
 CHECKED_STEPS = 500
-_TOLERANCE = 2e-3  # as a share of the largest reward
+_TOLERANCE = 2e-3  # how far `compute_reward` may be from a stored reward, as a fraction of the largest reward
 
 
 class HindsightSettings(ReplaySettings):
     relabel_probability: Fraction = 0.8
-    """The chance that a sampled transition gets another goal. The paper's k = 4 is 0.8."""
+    """The probability that a sampled transition's goal is replaced. 0.8 corresponds to k = 4 in Andrychowicz
+    et al. (2017)."""
     strategy: Annotated[Literal["future", "final"], AnyCase] = "future"
-    """The new goal is the one achieved at a random later step of the episode (`future`), or at its last."""
+    """Where the new goal comes from. `future` uses the goal that was achieved at a random later step of the
+    episode. `final` uses the goal that was achieved at the episode's last step."""
     check_rewards: bool = True
-    """Stop if `compute_reward` disagrees with one of the first 500 rewards. Turn it off if `step` adds a
-    term that does not depend on the goal, such as a crash penalty. Relabelled transitions lack that term."""
+    """Stop with an error if `compute_reward` disagrees with any of the first 500 rewards from `step`. Turn
+    this off if `step` adds a term that does not depend on the goal, such as a crash penalty. Relabelled
+    transitions will lack that term."""
 
 
 class HindsightReplay(UniformReplay):
     """Replays a transition with its goal replaced by a goal that its episode achieved later.
 
-    Goals are replaced in the sample, and the table keeps what really happened.
+    Only the sampled minibatches get the new goals. The stored transitions keep their original goals.
     """
 
     Settings = HindsightSettings
@@ -44,11 +47,14 @@ class HindsightReplay(UniformReplay):
         super().__init__(settings, **context)
         self.environments = environments
         self.achieved, self.desired = goal_slices(self.spaces.observations)
-        # The next two attributes are not saved, since `set_state` recomputes them from the table.
-        self._last_rows = np.full(settings.capacity, _UNDER_WAY)  # the last row of each slot's episode
-        self._first_rows = [0] * self.num_envs  # the first row of each copy's current episode
-        # Whether reaching a goal ends an episode. Without `compute_terminated`, real successes show this.
-        self._success_ends: bool | None = None  # None until the first real success
+        # `_last_rows` and `_first_rows` are not saved, since `set_state` recomputes them from the table.
+        # For each stored transition, the last row of its episode, or `_UNDER_WAY` if that is not known yet.
+        self._last_rows = np.full(settings.capacity, _UNDER_WAY)
+        # For each copy of the environment, the first row of its current episode.
+        self._first_rows = [0] * self.num_envs
+        # Whether reaching a goal ends an episode. If the environment has no `compute_terminated`, this is
+        # inferred from the steps at which the agent reached its original goal.
+        self._success_ends: bool | None = None  # None until the agent first reaches a goal
 
     @classmethod
     def conflicts(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
@@ -85,7 +91,10 @@ class HindsightReplay(UniformReplay):
             self._note_successes(rows[self.is_transition(rows)])
 
     def with_both_goals(self, steps: Columns) -> np.ndarray:
-        """Returns each observation with its real goal and with an achieved goal, to fit the normaliser."""
+        """Returns every observation twice: with its original goal, and with the goal that the step achieved.
+
+        The observation normaliser is fitted to these, since the agent learns from both kinds of goal.
+        """
         relabelled = steps["observation"].copy()
         relabelled[..., self.desired] = steps["next_observation"][..., self.achieved]
         return np.concatenate([transitions_of(each, steps) for each in (steps["observation"], relabelled)])
@@ -113,7 +122,7 @@ class HindsightReplay(UniformReplay):
         reward_for_success, is_declared = self._ask_environment(goal, goal)
         succeeded = np.isclose(self.table.read("reward", rows), reward_for_success, atol=0)
         if is_declared.any():
-            self._success_ends = False  # the environment has `compute_terminated`, so nothing is inferred
+            self._success_ends = False  # the environment's `compute_terminated` decides instead
         elif succeeded.any():
             self._success_ends = bool(self.table.read("terminated", rows[succeeded]).all())
 
@@ -127,7 +136,7 @@ class HindsightReplay(UniformReplay):
             self._first_rows[row % stride] = row
 
     def _steps_ahead(self, rows: np.ndarray) -> np.ndarray:
-        """Counts the later steps of each row's episode that are stored."""
+        """Returns, for each row, how many later steps of the same episode are stored."""
         last = self._last_rows[rows % self.table.capacity]
         return (np.where(last == _UNDER_WAY, self.table.stop - 1, last) - rows) // self.num_envs
 
@@ -148,7 +157,8 @@ class HindsightReplay(UniformReplay):
         table, outcome = self.table, batch["next_observation"][chosen]
         reward, terminated = self._outcome(outcome[:, self.achieved], goal)
         if (ended := table.read("terminated", rows)).any():
-            # If the episode ended for another reason than its goal, such as a fall, it ends for any goal.
+            # If an episode ended for a reason other than reaching its goal, such as a fall, the relabelled
+            # transition must end the episode too.
             _, explained = self._outcome(outcome[ended, self.achieved], outcome[ended, self.desired])
             terminated[ended] |= ~explained
         intrinsic = table.read(INTRINSIC_REWARD, rows) if INTRINSIC_REWARD in table.columns else None

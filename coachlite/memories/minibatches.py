@@ -1,4 +1,4 @@
-"""The columns of transitions, and the minibatches that a memory gives for learning."""
+"""Types and helpers for transitions that are stored as named columns, and for minibatches of them."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -10,7 +10,8 @@ Columns = dict[str, np.ndarray]
 RewardRule = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
 
 INTRINSIC_REWARD = "action_intrinsic_reward"
-# True where a copy spent the step on resetting. The row is stored to keep the layout, but never learned from.
+# This column is true where a copy of the environment spent the step on resetting. Such a row is stored so
+# that every step has a row for each copy, but it is never learned from.
 AUTORESET = "autoreset"
 # Stored columns that an agent does not see, since they are combined into a batch's `reward` and `discount`.
 FOLDED = ("reward", INTRINSIC_REWARD, "terminated", "truncated", "episode_start", AUTORESET)
@@ -19,24 +20,25 @@ FOLDED = ("reward", INTRINSIC_REWARD, "terminated", "truncated", "episode_start"
 class Minibatches(NamedTuple):
     """The minibatches for a series of updates, which run in one compiled TensorFlow call.
 
-    From replay, each column is [update, batch, ...]. From a rollout each is [time, environment, ...],
-    and `positions` is [update, batch] of rows in the flattened rollout.
+    If they come from replay, each column has the axes [update, batch, ...]. If they come from a rollout, each
+    column holds the whole rollout as [time, environment, ...]. `positions` then has the axes [update, batch],
+    and holds indices into the flattened rollout.
     """
 
     columns: Columns
     positions: np.ndarray | None = None
     rows: np.ndarray | None = None  # from replay: each transition's row in the table
-    updates: int | None = None  # run only the first this many updates; None runs them all
+    updates: int | None = None  # if set, only this many of the updates are run
     on_errors: Callable[[np.ndarray], None] | None = None  # is called with each transition's `td_error`
 
 
 def transitions_of(column: np.ndarray, steps: Columns) -> np.ndarray:
-    """Flattens a column of [time, environment, ...] to a row for each transition, without reset rows."""
+    """Flattens a column of [time, environment, ...] to one row per transition, dropping `AUTORESET` rows."""
     return column[~steps[AUTORESET]] if AUTORESET in steps else column.reshape(-1, *column.shape[2:])
 
 
 def joined(parts: list[Columns]) -> Columns:
-    """Concatenates along the first axis. A column that a part lacks is filled with zeros."""
+    """Concatenates several dicts of columns along the first axis. A missing column is filled with zeros."""
     if len(parts) == 1:
         return parts[0]
     examples = max(parts, key=len)

@@ -14,13 +14,15 @@ _LEAST_PRIORITY = 1e-6
 
 class PrioritizedSettings(ReplaySettings):
     priority_exponent: Fraction = 0.6
-    """The paper's alpha: 0 samples uniformly, and 1 in proportion to the error."""
+    """How strongly sampling favours large TD errors (alpha in Schaul et al., 2016). 0 samples uniformly, and
+    1 samples in proportion to the error."""
     importance_exponent: UnitRate = schedule(0.4, 1)
-    """The paper's beta: how far importance weights correct the sampling bias, from 0 (not at all) to 1."""
+    """How much of the sampling bias is corrected by importance weights, from 0 (none) to 1 (all). This is
+    beta in Schaul et al. (2016)."""
 
 
 class PrioritizedReplay(UniformReplay):
-    """Samples a transition more often the larger its last temporal-difference error was."""
+    """Samples transitions with large temporal-difference errors more often, going by their latest error."""
 
     Settings = PrioritizedSettings
 
@@ -64,7 +66,8 @@ class PrioritizedReplay(UniformReplay):
         self.highest = state["highest"]
 
 
-# The children of each node. A wide tree is shallow, and each level costs a few NumPy calls.
+# The number of children of each node. It is large to keep the tree shallow, since each level costs a few
+# NumPy calls.
 FANOUT = 16
 
 
@@ -75,7 +78,8 @@ class SumTree:
     """
 
     def __init__(self, size: int) -> None:
-        self._levels: list[np.ndarray] = []  # from the leaves up. Each level is [parent, child]
+        # The tree's levels, from the leaves up. Each is an array of weights with the axes [parent, child].
+        self._levels: list[np.ndarray] = []
         while not self._levels or size > 1:
             size = -(-size // FANOUT)
             self._levels.append(np.zeros((size, FANOUT)))
@@ -93,12 +97,13 @@ class SumTree:
             parents.reshape(-1)[nodes] = children[nodes].sum(1)
 
     def find(self, shares: np.ndarray) -> np.ndarray:
-        """Returns the leaves at these fractions, in [0, 1), of the cumulative weight."""
+        """Returns the leaves at which the cumulative weight passes the given fractions of the total."""
         mass, nodes, each = shares * self.total, np.zeros(len(shares), np.int64), np.arange(len(shares))
         for level in reversed(self._levels):
             weights = level[nodes]
             ends = weights.cumsum(1)
-            # Rounding must not carry a point past the last child that has any weight.
+            # Keep `mass` below the sum of the children's weights, or a rounding error could select a child
+            # whose weight is 0.
             mass = np.clip(mass, 0, np.nextafter(ends[:, -1], 0))
             child = (ends > mass[:, None]).argmax(1)
             mass = mass - (ends - weights)[each, child]

@@ -60,7 +60,8 @@ def row_bytes(spaces: Spaces) -> int:
 class UniformReplay:
     """Keeps the newest transitions, and samples each with the same chance.
 
-    Each step adds a row for every copy, so a transition's successor is `num_envs` rows later.
+    Each step adds a row for every copy of the environment, so a transition's successor is `num_envs` rows
+    later.
     """
 
     Settings: ClassVar[type[ReplaySettings]] = ReplaySettings
@@ -94,12 +95,15 @@ class UniformReplay:
     def conflicts(cls, tuning_parameters: TuningParameters) -> Iterator[Problem]:
         capacity, size = tuning_parameters.memory.capacity, row_bytes(tuning_parameters.spaces)
         env = tuning_parameters.env
-        if env and env.batched and capacity < 2 * env.num_envs:  # or replay might hold only reset rows
+        # A copy of a batched environment can spend a step on resetting. With room for only one step of each
+        # copy, replay might hold nothing but such steps.
+        if env and env.batched and capacity < 2 * env.num_envs:
             yield Problem.at(
                 "memory.capacity", f"this must hold two steps of each of {env.num_envs:,} copies"
             )
         run, data, available = tuning_parameters.run_dir, tuning_parameters.data, spare_memory()
-        if run and RunFolder(run).holds_run():  # resuming: only the rows that the run will fill count
+        # When a run resumes, count only the rows that it will fill, which may be fewer than the capacity.
+        if run and RunFolder(run).holds_run():
             capacity = min(capacity, tuning_parameters.schedule.total_steps + (len(data.time) if data else 0))
         if capacity * size > available and not tuning_parameters.evaluate:
             yield Problem.at(
@@ -109,7 +113,7 @@ class UniformReplay:
             )
 
     def add(self, steps: Columns) -> None:
-        """Stores a period's steps. Each column is [time, environment, ...]."""
+        """Stores newly collected steps. Each column is [time, environment, ...]."""
         self.table.append({name: column.reshape(-1, *column.shape[2:]) for name, column in steps.items()})
 
     def sample(self, shape: tuple[int, int], rng: np.random.Generator) -> Minibatches:
@@ -124,14 +128,18 @@ class UniformReplay:
         return ~self.table.read(AUTORESET, rows) if has_resets else np.ones(rows.shape, bool)
 
     def successors(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Returns each row's successor in its episode, and whether it has one. If not, the row itself."""
+        """Returns the row that follows each of `rows` in its episode, and flags for whether there is one.
+
+        A row that has no successor is returned unchanged.
+        """
         following = rows + self.num_envs
         goes_on = (following < self.table.stop) & ~self.table.read("episode_start", following)
         return np.where(goes_on, following, rows), goes_on
 
     def gather(self, rows: np.ndarray) -> Columns:
-        """Returns `n_step` transitions from these rows, shortened where the episode or the table ends.
+        """Returns the n-step transition that starts at each of `rows`.
 
+        A transition spans fewer than `n_step` steps if its episode or the stored data ends sooner.
         Observations that consist only of images are returned as bytes.
         """
         table, last = self.table, rows
@@ -170,9 +178,10 @@ _ROWS_AT_ONCE = 1024
 
 
 def interleaved(transitions: Columns, num_envs: int) -> Iterator[Columns]:
-    """Lays out a dataset as if `num_envs` copies had played it, in pieces of [time, environment, ...].
+    """Rearranges a dataset as if `num_envs` copies of the environment had played it in parallel.
 
-    Each copy gets a consecutive part. The last part is padded to equal length with the first transitions.
+    The dataset is cut into `num_envs` consecutive stretches, one for each copy. If the last stretch is too
+    short, it is filled up from the start of the dataset. Yields chunks of [time, environment, ...].
     """
     count = len(transitions["reward"])
     length = math.ceil(count / num_envs)
@@ -190,8 +199,9 @@ def interleaved(transitions: Columns, num_envs: int) -> Iterator[Columns]:
 def rest_of_episode(memory: UniformReplay, rows: np.ndarray) -> Columns:
     """Merges the steps from each row to its episode's end into one transition.
 
-    It has `reward`, `discount` and the `next_` columns. `discount` is 0 only if the episode terminated, and
-    not if it was truncated, is unfinished or has more than `MAX_STEPS` steps left.
+    The result has the columns `reward` and `discount`, and those whose names start with `next_`. `discount`
+    is 0 only if the episode terminated. It is not 0 if the episode was truncated, is unfinished, or has more
+    than `MAX_STEPS` steps left.
     """
     offsets = np.arange(_STEPS_AT_ONCE)
     discounts = (memory.discount**offsets).astype(np.float32)
@@ -218,15 +228,20 @@ def rest_of_episode(memory: UniformReplay, rows: np.ndarray) -> Columns:
 
 
 class Future(NamedTuple):
-    change: np.ndarray  # [..., offset, measurement]: the change up to the offset, or the last stored step
-    steps_missing: np.ndarray  # [..., offset]: steps short of the offset, or 0 if the episode terminated
-    last: np.ndarray  # the furthest row that was reached
+    # How much each measurement has changed `offset` steps later, as [..., offset, measurement]. If the
+    # episode's stored steps end sooner, this is the change up to the last of them.
+    change: np.ndarray
+    # How many more stored steps would be needed to reach each offset, as [..., offset]. It is 0 if the
+    # episode terminated, since nothing changes after that.
+    steps_missing: np.ndarray
+    last: np.ndarray  # the last row of the episode that was read, for each starting row
 
 
 def future_of(memory: UniformReplay, rows: np.ndarray, offsets: np.ndarray) -> Future:
-    """Returns how the measurements have changed after each of the ascending step `offsets`, for DFP.
+    """Returns DFP's targets: how the measurements change from each row to `offsets` steps later.
 
-    If the environment has no measurements, the summed reward stands in for them.
+    `offsets` must be ascending. If the environment has no measurements, the sum of the rewards is used
+    instead.
     """
     table, stride = memory.table, memory.num_envs
     ahead = rows[..., None] + stride * np.arange(offsets[-1])

@@ -1,6 +1,7 @@
-"""The transitions of one collection period, and an on-policy agent's minibatches of them.
+"""Buffers for newly collected transitions, and the minibatches that an on-policy agent makes of them.
 
-A seat is one agent in one copy of a game.
+A collection period is the steps that are collected between two rounds of learning. A seat is one agent in one
+copy of a multi-agent environment.
 """
 
 import math
@@ -20,12 +21,13 @@ from coachlite.memories.minibatches import (
     joined,
 )
 
-SEAT = "seat"  # the column that holds the number of each transition's seat
+# This column says which seat (one agent in one copy of the environment) each transition belongs to.
+SEAT = "seat"
 _LONGEST_WAIT = 256  # an unfinished episode goes to replay once it has this many transitions
 
 
 class RecentSteps:
-    """A single agent's transitions since the last period ended."""
+    """Holds a single-agent run's transitions until the current collection period ends."""
 
     def __init__(self, heatup_steps: int = 0) -> None:
         self._heatup_steps = heatup_steps
@@ -35,9 +37,10 @@ class RecentSteps:
         self._steps.append(transitions)
 
     def periods(self, end: int) -> Iterator[tuple[Columns, bool]]:
-        """Yields the steps of the period that ends at step `end`, and whether it is part of heat-up.
+        """Yields the steps of the collection period that ends at step `end`, and whether it is in heat-up.
 
-        If one step of all copies spans several periods, the first gets the steps and the others get none.
+        With many copies of the environment, one step of them all can complete several periods. The first of
+        those periods then gets all the steps, and the others get none.
         """
         yield self.take(), end <= self._heatup_steps
 
@@ -52,7 +55,7 @@ class RecentSteps:
             examples |= step
         columns = {}
         for name, example in examples.items():
-            # `action_info` may hold a key at some steps only.
+            # The extra arrays that an agent returns with its actions may be missing at some steps.
             column = np.array(
                 [step[name] if name in step else np.zeros_like(example) for step in self._steps]
             )
@@ -86,7 +89,8 @@ def rollout_minibatches(
     sequences, per_batch = starts.size // sequence_steps, (batch_size or starts.size) // sequence_steps
     among = None
     if (resets := steps.get(AUTORESET)) is not None:
-        # Reset rows are left out of minibatches. Recurrent sequences cannot skip them, so they get weight 0.
+        # Steps that were spent on resetting are left out of the minibatches. A recurrent network's sequences
+        # cannot skip a step, so these steps also get a weight of 0.
         columns["weight"][resets], columns["reward"][resets], columns["discount"][resets] = 0, 0, 1
         among = np.flatnonzero(~resets) if sequence_steps == 1 and not resets.all() else None
     chosen = shuffled_minibatches(sequences, per_batch, epochs, rng, among)
@@ -94,7 +98,10 @@ def rollout_minibatches(
 
 
 def rows_of_sequences(sequences: np.ndarray, steps: int, *, num_envs: int) -> np.ndarray:
-    """Expands each update's sequence numbers into their rows of the flattened rollout, in time order."""
+    """Converts the sequences that each update trains on to row indices in the flattened rollout.
+
+    A sequence is `steps` consecutive steps of one environment. An update's rows are ordered by time.
+    """
     stretch, environment = np.divmod(sequences[:, None], num_envs)
     time = stretch * steps + np.arange(steps, dtype=np.int32)[:, None]
     return (time * num_envs + environment).reshape(len(sequences), -1)
@@ -105,9 +112,9 @@ def shuffled_minibatches(
 ) -> np.ndarray:
     """Splits each epoch's shuffled rows into minibatches of equal size.
 
-    For example, 65 rows with a batch size of 64 make two minibatches of 33, and one row is used twice.
-
-    If `among` is given, only those rows are used, and more are repeated so that the shape stays the same.
+    For example, 65 rows with a batch size of 64 make two minibatches of 33, and one row is used twice. If
+    `among` is given, only the rows that it lists are used. They are repeated as needed, so that the result
+    has the same shape as without `among`.
     """
     count = math.ceil(rows / batch_size)
     size = math.ceil(rows / count)
@@ -116,9 +123,10 @@ def shuffled_minibatches(
 
 
 class SeatRollouts:
-    """Buffers a team's transitions into rollouts of [time, column], keeping each seat's consecutive.
+    """Collects a team's transitions into rollouts with the axes [time, column].
 
-    If all seats act at every step, each seat fills one column.
+    A seat is one agent in one copy of the environment. The transitions of each seat stay consecutive in the
+    rollout. If all seats act at every step, each seat fills one column.
     """
 
     def __init__(self, steps: int, columns: int, heatup_steps: int = 0) -> None:
@@ -132,7 +140,10 @@ class SeatRollouts:
         self._count += len(transitions[SEAT])
 
     def periods(self, end: int) -> Iterator[tuple[Columns, bool]]:
-        """Yields the steps of each period that is complete at step `end`, and whether it began in heat-up."""
+        """Yields the steps of each complete collection period, and whether the period began in heat-up.
+
+        `end` is the number of environment steps so far.
+        """
         while self._count >= self.size:
             began, self._period_began = self._period_began, end
             yield self.take(), began < self._heatup_steps
@@ -150,7 +161,8 @@ class SeatRollouts:
         changes = seats[1:] != seats[:-1]
         steps["truncated"][:-1] |= changes & ~steps["terminated"][:-1]
         steps["episode_start"][1:] |= changes
-        if "remembers" in steps:  # a recurrent policy must not carry its state from one seat to another
+        # Where a column changes from one player's transitions to another's, reset the recurrent state.
+        if "remembers" in steps:
             steps["remembers"][1:][changes] = 0
         return steps
 
@@ -163,7 +175,10 @@ class SeatRollouts:
 
 
 class SeatEpisodes(SeatRollouts):
-    """Buffers a team's transitions as whole episodes in one column, so replay can find n-step successors."""
+    """Collects a team's transitions for replay, as one episode after another.
+
+    Replay needs the steps of an episode in consecutive rows to compute n-step returns.
+    """
 
     def __init__(self, steps: int, heatup_steps: int = 0) -> None:
         super().__init__(steps, 1, heatup_steps)
@@ -173,7 +188,8 @@ class SeatEpisodes(SeatRollouts):
         ends = transitions["terminated"] | transitions["truncated"]
         flags = transitions[SEAT].tolist(), transitions["episode_start"].tolist(), ends.tolist()
         for row, (seat, starts, is_over) in enumerate(zip(*flags, strict=True)):
-            if starts:  # a restart may have left the seat's previous episode unfinished
+            # If the environment was restarted, this player's previous episode may be unfinished.
+            if starts:
                 self._release(seat)
             self._under_way[seat].append(
                 {name: column[row : row + 1] for name, column in transitions.items()}

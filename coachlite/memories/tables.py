@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 _OBSERVATIONS = "observation", "next_observation"
 _FRAME_OVERHEAD = 150  # bytes of Python objects for each stored frame
-_STEPS_TO_MEASURE = 100  # memory use is estimated after this many steps of each copy
+_STEPS_TO_MEASURE = 100  # memory use is estimated after this many steps of each copy of the environment
 
 
 class RingTable:
@@ -50,7 +50,8 @@ class RingTable:
     def stored(self, name: str, rows: np.ndarray) -> np.ndarray:
         return self.columns[name].take(rows % self.capacity, axis=0)
 
-    # `FrameTable` overrides these two: there, `read` returns images as floats and `read_compact` as bytes.
+    # Here both methods return the stored values. In `FrameTable`, `read` returns images as floats, and
+    # `read_compact` returns them as bytes.
     read = read_compact = stored
 
     def _read_range(self, start: int, stop: int) -> Columns:
@@ -67,13 +68,14 @@ class RingTable:
 
 
 class Frames:
-    """The frames of one image in the observation, numbered from `first` to `stop`."""
+    """Stores the frames of one image part of the observation, numbered from `first` up to `stop`."""
 
     def __init__(self, shape: list[int], span: slice) -> None:
         self.span = span
         self.per_stack = Layout.of(shape).frames
         self.frame_bytes = math.prod(shape) // self.per_stack
-        # Three channels are probably colours, which are all new at each step, and not stacked frames.
+        # An image with three channels is probably in colour, and not a stack of three frames. All three
+        # channels are then new at each step.
         self.new_per_step = 3 if len(shape) == 3 and self.per_stack == 3 else 1
         self.first = self.stop = 0
         self._frames: dict[int, bytes] = {}
@@ -81,15 +83,16 @@ class Frames:
     def add(self, stack: np.ndarray, likely: list[int]) -> list[int]:
         """Stores a stack of frames, and returns the number of each frame.
 
-        `likely` has the numbers of stored frames that the stack probably repeats. A frame is reused only if
-        its bytes are equal, so this is correct whichever wrapper made the stack.
+        `likely` lists, for each position in the stack, the number of a stored frame that is probably the
+        same. That frame is reused only if its bytes are equal, so a wrong guess does no harm.
         """
         numbers: list[int] = []
         new_from = self.stop
         for position, frame in enumerate(row.tobytes() for row in stack.reshape(self.per_stack, -1)):
             if position < len(likely) and self._frames.get(likely[position]) == frame:
                 numbers.append(likely[position])
-            elif self.stop > new_from and self._frames[self.stop - 1] == frame:  # a reset repeats one frame
+            # After a reset, the stack holds the same frame several times.
+            elif self.stop > new_from and self._frames[self.stop - 1] == frame:
                 numbers.append(self.stop - 1)
             else:
                 numbers.append(self.stop)
@@ -101,7 +104,7 @@ class Frames:
         self.stop += 1
 
     def read(self, numbers: np.ndarray) -> np.ndarray:
-        """Returns the flat bytes of each stack, given its frames' numbers as [..., frame]."""
+        """Returns each stack of frames as flat bytes. `numbers` holds the frame numbers, as [..., frame]."""
         joined = bytearray().join(map(self._frames.__getitem__, numbers.ravel().tolist()))
         return np.frombuffer(joined, np.uint8).reshape(
             *numbers.shape[:-1], numbers.shape[-1] * self.frame_bytes
@@ -127,7 +130,7 @@ class Frames:
 
 
 class FrameTable(RingTable):
-    """Stores an observation as the numbers of its frames, plus its entries that are not images."""
+    """A `RingTable` that stores each image frame once. Its rows refer to the frames by number."""
 
     def __init__(self, capacity: int, observations: Observations, num_envs: int) -> None:
         super().__init__(capacity)
@@ -150,7 +153,7 @@ class FrameTable(RingTable):
 
     @property
     def observation_bytes(self) -> int:
-        """About how much memory the two observations of a row take."""
+        """The approximate bytes that a row's observation and next observation take together."""
         return 2 * self._record.itemsize + sum(
             frames.new_per_step * (frames.frame_bytes + _FRAME_OVERHEAD) for frames in self.images.values()
         )
@@ -168,7 +171,8 @@ class FrameTable(RingTable):
                 before[name][row] = numbers = frames.add(stacks[row], latest)
                 after[name][row] = frames.add(next_stacks[row], numbers[1:])
         super().append(rows | {"observation": before, "next_observation": after})
-        # Frames older than the oldest stored row of every copy are no longer used, so drop them.
+        # Drop the frames that no stored row uses. The first `num_envs` rows, one for each copy of the
+        # environment, refer to the oldest frames that are still needed.
         oldest = self.stored("observation", np.arange(self.first, min(self.first + self.num_envs, self.stop)))
         for name, frames in self.images.items():
             frames.drop_before(int(oldest[name].min()))
@@ -179,7 +183,8 @@ class FrameTable(RingTable):
     def _warn_if_it_will_not_fit(self) -> None:
         """Warns if the frames stored so far show that a full buffer will not fit in memory.
 
-        The check before training sees only shapes, so it may mistake colour channels for stacked frames.
+        The memory check before training can miss this. It sees only the shapes of images, so it may mistake
+        colour channels for stacked frames, which take less memory.
         """
         held = sum(
             (frames.stop - frames.first) * (frames.frame_bytes + _FRAME_OVERHEAD)
@@ -195,7 +200,10 @@ class FrameTable(RingTable):
             )
 
     def _next_frames(self, name: str, offset: int) -> list[int]:
-        """Returns the frame numbers of a row's next observation. `offset` is -1 for the newest row."""
+        """Returns the frame numbers of the next observation in row `self.stop + offset`.
+
+        `offset` is negative. The list is empty if that row is not stored.
+        """
         row = self.stop + offset
         return self.stored("next_observation", np.array(row))[name].tolist() if row >= self.first else []
 

@@ -36,7 +36,7 @@ class Noise:
         self._factors: Any = None
 
     def reserve(self, count: int) -> Callable[[Any], Any]:
-        """Reserves `count` numbers of each draw for one layer, and returns the function that reads them.
+        """Reserves `count` of the model's noise values for one layer, and returns a function that reads them.
 
         Layers must call this in the order in which they run.
         """
@@ -45,7 +45,10 @@ class Noise:
 
     @contextlib.contextmanager
     def drawn_by(self, normal: Callable[[tuple[int, int]], Any], rows: int = 1) -> Iterator[None]:
-        """Turns the noise on. Each forward pass draws new noise for `rows` rows, or by default per batch."""
+        """Turns the noise on inside the block. Each forward pass draws new noise by calling `normal`.
+
+        With `rows=1`, the whole batch shares the same noise. Otherwise each row gets separate noise.
+        """
         self.draw = lambda: normal((rows, self.size))
         try:
             yield
@@ -63,7 +66,7 @@ class Noise:
 
 @dataclass
 class WithNoise(Prediction):
-    """Acts with the noisy layers on. Each environment gets separate noise, from the exploration's stream."""
+    """Acts with noise in the noisy layers. Each environment gets separate noise from `exploration.rng`."""
 
     inner: Prediction
     noise: Noise
@@ -119,7 +122,7 @@ def action_value_model(
     noise: Noise,
     torso: Sequence[keras.Layer] = (),
 ) -> keras.Sequential:
-    """Builds a Q-network whose output is [batch, actions] or, if given, [batch, actions, per_action]."""
+    """Builds a Q-network. Its output is [batch, actions], with a last axis of size `per_action` if given."""
 
     def linear(units: int, name: str) -> keras.Layer:
         return Linear(units, noise, name=name) if settings.noisy else Dense(units, name=name)
@@ -128,7 +131,8 @@ def action_value_model(
         return linear(units, "output")
 
     if settings.dueling and scores_items(torso):
-        # Value and advantage share all layers but the last, because hidden layers run once for each item.
+        # The hidden layers run once for each item, which is costly. So the value and advantage streams share
+        # all layers but the last.
         scorer = [*hidden_layers(settings, linear=linear), output(2 * (per_action or 1))]
         return stack("q", input_shape, [*torso, *item_scorer(scorer, dueling=True, flat=not per_action)])
 
@@ -136,7 +140,8 @@ def action_value_model(
         return DuelingHead(actions, units // actions, noise if settings.noisy else None, name="output")
 
     if settings.dueling:
-        # One layer of twice the width holds both streams' hidden layers, which saves a matrix product.
+        # The last hidden layer is doubled in width, with one half for the value stream and the other for the
+        # advantage stream. That takes one matrix product instead of two.
         settings = settings.model_copy(update={"hidden": (*settings.hidden[:-1], 2 * settings.hidden[-1])})
     hidden, head = hidden_layers(settings, linear=linear), dueling_output if settings.dueling else output
     return stack(
@@ -145,7 +150,10 @@ def action_value_model(
 
 
 def before_tanh(settings: NetworkSettings, actions: int) -> list[keras.Layer]:
-    """Returns the layers that cancel the policy's tanh on the mean, if `network.squash_mean` is off."""
+    """Returns an inverse-tanh layer if `network.squash_mean` is off, and otherwise no layer.
+
+    The policy always applies tanh to the actor's mean action, and this layer cancels that tanh.
+    """
     return [] if getattr(settings, "squash_mean", True) else [FormulaLayer(inverse_tanh, actions=actions)]
 
 

@@ -82,9 +82,11 @@ def network_of(
     selects: bool = False,
     central_critic: bool = False,
 ) -> Network:
-    """Builds an actor-critic network. `body_model(name, *head)` must build a torso, hidden layers and `head`.
+    """Builds an actor-critic network.
 
-    An actor that `selects` an item of a set needs features for every item, so it gets a separate torso.
+    `body_model(name, *head)` must return a model that consists of a torso, the hidden layers and `head`.
+    `selects` means that the action picks an item of a set. The actor then needs features for every item, so
+    it gets a separate torso.
     """
     recurrent = settings if isinstance(settings, RecurrentNetworkSettings) and settings.recurrent else None
     if (settings.torso in FLAT_TORSOS or selects or central_critic) and not recurrent:
@@ -127,10 +129,10 @@ class FeedForward:
     sequence_steps = 1
 
     def __init__(self, network: Network, *, reuses_values: bool) -> None:
-        """With `reuses_values`, a step's next value is copied from the following step where possible.
+        """With `reuses_values`, the value of a step's next observation is copied from the following step.
 
-        The critic then runs again only on steps that end an episode or the rollout. The number of those
-        steps varies, so XLA cannot compile this.
+        The critic then has to evaluate a next observation only where an episode or the rollout ends. The
+        number of such steps varies, so XLA cannot compile this.
         """
         self.network = network
         self.reuses_values = reuses_values
@@ -153,7 +155,7 @@ class FeedForward:
         return outputs, value, rollout.unflatten(tf.tensor_scatter_nd_update(following, ends, at_ends))
 
     def _forward(self, rollout: Any) -> tuple[tf.Tensor, tf.Tensor, Columns]:
-        """Returns the actor's outputs, the values, and the network's inputs after each step."""
+        """Returns the actor's outputs, the critic's values, and the inputs for computing the next values."""
         steps = rollout.flattened()
         outputs, value = self(steps)
         return outputs, value, {"observation": steps.next_observation}
@@ -186,7 +188,8 @@ class Recurrent(FeedForward):
     def _forward(self, rollout: Any) -> tuple[tf.Tensor, tf.Tensor, Columns]:
         steps = rollout.flattened()
         outputs, value, after = self.unroll(steps, rollout.reward.shape[0])
-        # The observation statistics have changed since acting, so the stored LSTM states are replaced.
+        # The observation statistics have changed since the rollout was collected, so replace its stored LSTM
+        # states with the ones that were just computed.
         rollout["recurrent_state"] = tf.concat(
             [rollout.recurrent_state[:1], rollout.unflatten(after)[:-1]], 0
         )
@@ -204,8 +207,8 @@ def passes_of(network: Network, settings: Any, rollout_steps: int, compile: str)
     return FeedForward(network, reuses_values=reuses)
 
 
-# If an input's standard deviation grows by more than this factor, the old estimate was poor. The weights
-# that were fitted to that estimate are then not worth preserving, and are not rescaled.
+# If an input's standard deviation grows by more than this factor, its old estimate was poor. The weights for
+# that input were fitted to the poor estimate, so `preserve_outputs` does not adjust them.
 _MOST_GROWTH = 2
 
 

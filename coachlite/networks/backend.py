@@ -21,8 +21,9 @@ from coachlite.networks.size import wants_gpu
 
 log = logging.getLogger(__name__)
 
-# Without AVX-512, oneDNN convolves a batch of one row with its reference kernel, which is a hundred times
-# slower than usual, so the row is duplicated. This variable forces that on or off. None detects the CPU.
+# On a CPU without AVX-512, oneDNN convolves a batch of one row a hundred times more slowly than usual, so
+# `on_two_rows_or_more` duplicates the row. Set this variable to force the duplication on or off. With None,
+# it depends on the CPU.
 _pads: ContextVar[bool | None] = ContextVar("pads", default=None)
 
 
@@ -85,8 +86,8 @@ def _deterministic_ops() -> Iterator[None]:
 
     switches = tf.config.experimental
     with contextlib.ExitStack() as undo:
-        # TensorFloat-32 has a 10-bit mantissa. With it, updates would compute different action
-        # probabilities from the ones that NumPy acted on.
+        # Turn off TensorFloat-32. With its 10-bit mantissa, the action probabilities in an update would
+        # differ from those that NumPy computed when acting.
         undo.callback(switches.enable_tensor_float_32_execution, switches.tensor_float_32_execution_enabled())
         switches.enable_tensor_float_32_execution(False)
         if not config.is_op_determinism_enabled():
@@ -104,7 +105,8 @@ def xla_refuses(graph: tf.Graph) -> bool:
     return any(node.op.startswith("MaxPool") and "Grad" in node.op for body in bodies for node in body)
 
 
-# The dtype policy comes first, because Keras derives it from floatx when it is first read.
+# The dtype policy must be listed before floatx. Keras derives the policy from floatx on the first read, so
+# changing floatx first would lose the user's policy.
 _KERAS_DEFAULTS = (
     (keras.config.dtype_policy, keras.config.set_dtype_policy, "float32"),
     (keras.config.floatx, keras.config.set_floatx, "float32"),
@@ -203,7 +205,10 @@ class Compiled:
 
 @contextlib.contextmanager
 def padding_single_rows(is_on: bool) -> Iterator[None]:
-    """Forces the duplication of single rows on or off, since an exported graph may run on any CPU."""
+    """Forces `on_two_rows_or_more` to duplicate, or not to duplicate, a single row inside the block.
+
+    An exported graph may run on any CPU, so it must not depend on the CPU of this machine.
+    """
     token = _pads.set(is_on)
     try:
         yield
@@ -217,7 +222,8 @@ def on_two_rows_or_more(function: Callable[[tf.Tensor], tf.Tensor], x: tf.Tensor
     if x.shape[0] not in (None, 1) or not (is_slow_on_one_row() if pads is None else pads):
         return function(x)
     rows = x.shape[0] or tf.shape(x)[0]
-    copies = 2 if x.shape[0] else 1 + tf.cast(tf.equal(rows, 1), tf.int32)  # a tile of one copy is free
+    # A batch of unknown size is tiled twice if it has one row. Otherwise it is tiled once, which is free.
+    copies = 2 if x.shape[0] else 1 + tf.cast(tf.equal(rows, 1), tf.int32)
     return function(tf.ensure_shape(tf.tile(x, [copies, 1]), [None, x.shape[1]]))[:rows]
 
 
@@ -228,7 +234,8 @@ def is_slow_on_one_row() -> bool:
 
 def _uses_onednn() -> bool:
     try:
-        # There is no public API for this, and TF_ENABLE_ONEDNN_OPTS may have changed since the import.
+        # TensorFlow has no public way to ask whether oneDNN is on. TF_ENABLE_ONEDNN_OPTS is no guide, since
+        # it may have changed after TensorFlow was imported.
         from tensorflow.python.util._pywrap_util_port import IsMklEnabled
     except ImportError:
         return True

@@ -21,7 +21,7 @@ def of_critic(settings: NetworkSettings) -> NetworkSettings:
     return settings if hidden is None else settings.model_copy(update={"hidden": hidden})
 
 
-# Initial weights are drawn with NumPy, which is faster than TensorFlow's first call. The draws are
+# Initial weights are drawn with NumPy, because TensorFlow's first random operation is slow. The draws are
 # repeatable because `Agent` seeds NumPy's global generator while `build` runs.
 
 
@@ -73,7 +73,8 @@ def hidden_layers(
 ) -> list[keras.Layer]:
     """Returns the layers for `settings.hidden`. `linear(width, name)`, if given, replaces `Dense`."""
     layers: list[keras.Layer] = []
-    # A constant observation is standardised to 0. With a zero bias, a ReLU would then have no gradient.
+    # The bias starts above 0 for ReLU. A constant observation is standardised to 0, and with a zero bias the
+    # ReLU would then pass no gradient.
     bias = keras.initializers.Constant(0.01 if settings.activation == "relu" else 0.0)
     for depth, width in enumerate(settings.hidden, 1):
         name = f"hidden_{depth}"
@@ -134,7 +135,10 @@ class FormulaLayer(keras.layers.Layer):
 
 
 def described_layers(model: keras.Layer) -> tuple[list[keras.Layer], list[tuple[keras.Layer, Layer]]]:
-    """Splits a model into leading layers that need TensorFlow, and (layer, description) pairs for NumPy."""
+    """Splits a model into its first layers, which need TensorFlow, and the rest, which NumPy can run.
+
+    Each of the NumPy layers is returned in a pair with the result of `describe`.
+    """
     layers, described = in_order(model), []
     while layers and not _stays_with_torso(layers) and (description := describe(layers[-1])):
         described.append((layers.pop(), description))

@@ -60,8 +60,8 @@ class DiagonalGaussian:
 class Hybrid:
     """Discrete choices, and continuous values whose mean depends on the choices. See `HybridAction`.
 
-    All choices share one standard deviation. Otherwise an entropy bonus would favour the choices for which
-    the continuous values do not matter.
+    The continuous values have the same standard deviations whichever choice is made. Otherwise an entropy
+    bonus would favour choices that ignore the continuous values, since those could be very noisy at no cost.
     """
 
     def __init__(
@@ -69,7 +69,8 @@ class Hybrid:
     ) -> None:
         by_choice = tf.reshape(outputs[:, :-values], [-1, sum(sizes), 1 + values])
         self.choices = Categorical(by_choice[..., 0], sizes, mask)
-        self.means = tf.split(by_choice[..., 1:], sizes, 1)  # one [batch, choice, value] per discrete part
+        # For each discrete part of the action, the continuous means as [batch, choice, continuous dimension].
+        self.means = tf.split(by_choice[..., 1:], sizes, 1)
         self.log_std = outputs[:, -values:]
 
     def log_probability(self, action: tf.Tensor) -> tf.Tensor:
@@ -84,7 +85,8 @@ class Hybrid:
 
     def kl(self, other: Self) -> tf.Tensor:
         """Returns KL(self || other)."""
-        # Over the choices, the expected squared distance between the means is `shift` ** 2 + `variance`.
+        # The difference between the two distributions' continuous means depends on the discrete choices.
+        # `shift` is the expectation of that difference over the choices, and `variance` is its variance.
         shift = variance = tf.zeros_like(self.log_std)
         for log_probability, own, others in zip(
             self.choices.log_probabilities, self.means, other.means, strict=True
@@ -101,7 +103,10 @@ class Hybrid:
         )
 
     def over_means(self, function: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
-        """Averages `function(means)` over the choices, by their probabilities (which get no gradient)."""
+        """Averages `function(means)` over the discrete choices, weighted by their probabilities.
+
+        No gradient flows into the probabilities.
+        """
         pairs = zip(self.choices.log_probabilities, self.means, strict=True)
         terms = [tf.reduce_sum(tf.stop_gradient(tf.exp(logs)) * function(means), -1) for logs, means in pairs]
         return tf.add_n(terms) / len(terms)

@@ -107,9 +107,13 @@ class Network(Parameters):
             yield scope
 
     def run_layers(self, layers: list[keras.Layer], x: tf.Tensor, *values: tf.Tensor) -> tf.Tensor:
-        """Applies some of the model's layers in order. Any `values` replace `flat` and the statistics."""
+        """Applies some of the model's layers in order.
+
+        `values`, if given, are the tensors to use in place of `self.flat` and `self.statistics`.
+        """
         flat, *statistics = values or (self.flat, *self.statistics.values())
-        with self._using([*self.split(flat).values(), *statistics]):  # `tensors()` would copy all weights
+        # `split` is used because `tensors()` would copy all the weights, even those of the other layers.
+        with self._using([*self.split(flat).values(), *statistics]):
             for layer in layers:
                 x = layer(x, training=False)
         return x
@@ -127,7 +131,8 @@ class Network(Parameters):
         if self._snapshot is None:
             parts, spans, torsos = self._layout
             values = [_value_of(self.flat), *(_value_of(each) for each in self.statistics.values() if torsos)]
-            flat = np.asarray(memoryview(values[0]))  # `numpy()` would also copy weights that acting skips
+            # A view, because `numpy()` would copy all the weights, even those that acting does not use.
+            flat = np.asarray(memoryview(values[0]))
             arrays = {name: flat[span].reshape(self.shapes[name]).copy() for name, span in spans.items()}
             arrays |= {name: each.numpy() for name, each in self.statistics.items()}
             runs = {part: partial(self._run_torso, part, values) for part in torsos}
@@ -136,7 +141,12 @@ class Network(Parameters):
 
     @cached_property
     def _layout(self) -> tuple[dict[str, list[Layer]], dict[str, slice], dict[str, list[keras.Layer]]]:
-        """Three dicts: NumPy layers by part, slices of `flat` by weight, and TensorFlow layers by part."""
+        """The three dicts that `snapshot` needs.
+
+        The first maps each submodel's name to the layers that NumPy runs. The second maps the names of those
+        layers' weights to slices of `flat`. The third maps a submodel's name to the layers that need
+        TensorFlow.
+        """
         parts, torsos = {}, {}
         for part in getattr(self.model, "acting_parts", ["acting"]):
             torso, described = described_layers(self.part(part))

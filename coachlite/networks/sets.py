@@ -16,9 +16,10 @@ log = logging.getLogger(__name__)
 
 
 class SetEncoder(FormulaLayer):
-    """Encodes and pools each set. If `selects` is the path of a set, outputs features for each of its items.
+    """Encodes the items of each set, and pools them into one vector.
 
-    The layer is built for `max_items` slots, but then accepts any number of slots.
+    If `selects` is the path of a set, the layer instead outputs features for each item of that set. The layer
+    is built for sets that are padded to `max_items` items, but then accepts any padded length.
     """
 
     takes_any_width = True
@@ -26,7 +27,7 @@ class SetEncoder(FormulaLayer):
     def __init__(
         self, observations: Observations, hidden: Sequence[int], *, before: int, selects: list[Any] | None
     ) -> None:
-        """`before` is the number of input features that come before the slots."""
+        """`before` is the number of ordinary features at the start of the input, ahead of the sets' items."""
         self.observations, self.hidden = observations, tuple(hidden)
         self.before, self.selects = before, selects
         self.scores_items = selects is not None
@@ -87,7 +88,10 @@ class EachItem(FormulaLayer):
 def set_layers(
     observations: Observations, hidden: Sequence[int], before: int, actions: Any
 ) -> list[keras.Layer]:
-    """Returns the set encoder, if there are sets. Its output is per item if `actions` select an item."""
+    """Returns a list with a `SetEncoder`, or an empty list if the observations have no sets.
+
+    If `actions` select an item of a set, the encoder outputs features for each item.
+    """
     if not observations.sets:
         return []
     return [SetEncoder(observations, hidden, before=before, selects=actions.selects if actions else None)]
@@ -112,7 +116,10 @@ def scores_items(torso: Sequence[keras.Layer]) -> bool:
 
 
 def item_scorer(layers: list[keras.Layer], *, dueling: bool = False, flat: bool = True) -> list[keras.Layer]:
-    """Returns layers that apply `layers` to each item's features, to follow a torso that `scores_items`."""
+    """Returns layers that apply `layers` to each item's features.
+
+    They must follow a torso for which `scores_items` is true.
+    """
     return [EachItem(layers), FormulaLayer(set_formulas.item_outputs, dueling=dueling, flat=flat)]
 
 
@@ -124,7 +131,7 @@ def layers_for_actions(
     actions: int,
     per_action: int | None,
 ) -> list[keras.Layer]:
-    """Returns layers that output [batch, actions] or, if given, [batch, actions, per_action].
+    """Returns layers whose output is [batch, actions], with a last axis of size `per_action` if given.
 
     `output(width)` must build the last layer.
     """

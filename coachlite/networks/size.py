@@ -10,9 +10,11 @@ from coachlite.environments.spaces.observations import FLAT_TORSOS
 
 # Multiplications per input value of an image. The Nature CNN does about 9 million for 84 x 84 x 4 values.
 CONVOLUTION_WORK = 300
-# With fewer multiplications per minibatch, launching kernels is likely to cost more than a GPU saves.
+# Below this many multiplications per minibatch, a GPU probably loses more time launching kernels than it
+# saves.
 _WORK_FOR_A_GPU = 100_000_000
-_USUAL_ITEMS = 16  # the assumed number of items in a set, whose empty slots cost nothing
+# The number of items that a set is assumed to hold. `env.max_items` is not used, since padding is skipped.
+_USUAL_ITEMS = 16
 
 
 def dense_work(
@@ -37,7 +39,8 @@ def work_of(learner: LearnerSettings) -> int:
     rows = getattr(learner.agent, "batch_size", None)
     if learner.network.torso not in FLAT_TORSOS:
         work = max(work, CONVOLUTION_WORK * inputs)
-        if not rows and hasattr(learner.agent, "rollout_steps_per_env"):  # the rollout is one minibatch
+        # Without a batch size, the whole rollout is one minibatch.
+        if not rows and hasattr(learner.agent, "rollout_steps_per_env"):
             rows = learner.agent.rollout_steps_per_env * learner.env.num_envs
     return work * (rows or 1)
 

@@ -77,7 +77,7 @@ class Conv2D(layers.Conv2D):
 
 
 def nature_cnn(layout: Layout) -> list[keras.Layer]:
-    """Returns the convolutions of Mnih et al. (2015). Their dense layer comes from `network.hidden`."""
+    """Returns the convolutions of Mnih et al. (2015). `network.hidden` gives the dense layer after them."""
     start = orthogonal(math.sqrt(2))
     return [
         Conv2D(32, 8, strides=4, activation="relu", kernel_initializer=start, name="convolution_1"),
@@ -172,7 +172,11 @@ def _shaped(x: Any, part: dict[str, Any], span: slice) -> Any:
 
 
 class Torso(keras.layers.Layer):
-    """Maps flat observations to features. Trailing inputs, such as sets or an action, pass through."""
+    """Maps flat observations to features.
+
+    The input may end with other values, such as the items of sets or a critic's action. Those are appended to
+    the features unchanged.
+    """
 
     def __init__(self, observations: Observations, inner: list[keras.Layer], features: int) -> None:
         super().__init__(name="torso")
@@ -227,7 +231,10 @@ class Convolutions(Torso):
 
 
 class OwnTorso(Torso):
-    """Runs a user's layer on the observation in its original shape, or on a dict of its parts by path."""
+    """Runs a user's layer on the observation, which is restored to its original shape.
+
+    An observation with several parts is passed as a dict, with keys such as `arm/angle`.
+    """
 
     def __init__(self, reference: str, observations: Observations) -> None:
         examples = _by_path(observations, [keras.Input(_shape(*each)) for each in observations.spans])
@@ -267,7 +274,8 @@ def torso_layers(
 ) -> list[keras.Layer]:
     """Builds the layers for `network.torso` (none for `dense`), followed by an encoder for any sets.
 
-    With `scores_each_choice`, if actions pick an item or a board position, the output is per-action features.
+    With `scores_each_choice`, the layers output separate features for each action. This applies only if an
+    action picks an item of a set, or a cell or column of a board.
     """
     torso, sequence, places = network.torso, list[Any](), list[Any]()
     if torso in _CNNS:

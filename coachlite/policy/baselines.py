@@ -16,7 +16,9 @@ from coachlite.policy.policy import Choice, Policy
 
 _LARGEST_GRID = 100  # the most actions that a grid search tries
 _GRID_POINTS = 9  # the grid's values along each continuous dimension
-_FEW_CHOICES = 9  # a discrete part with at most this many choices may be unordered, so every choice is tried
+# A discrete part of the action with at most this many choices may have no natural order, so all of its
+# choices are tried.
+_FEW_CHOICES = 9
 # The line search tries these fractions of the way from zero to a bound, in this order. Many are small,
 # because action bounds are often much wider than the useful actions.
 _SHARES = 1 / 2, 1 / 32, 1 / 8, 1, 1 / 256, 1 / 4, 3 / 4
@@ -102,15 +104,16 @@ def best_constant(
     if guess is not None:
         search.score([search.within_bounds(guess)])
 
-    # A discrete choice (whether to order) may matter only together with an amount (how much to order).
-    # So each combination of choices gets a separate line search.
+    # A discrete choice (whether to buy) may matter only together with an amount (how much to buy). So each
+    # combination of discrete choices gets a separate line search.
     few = [each for each, size in enumerate(sizes) if size <= _FEW_CHOICES]
     held = few if len(few) < len(dimensions) and math.prod(sizes[each] for each in few) <= 4 else []
     combinations = list(itertools.product(*(axes[each] for each in held)))
     for combination in combinations:
         start = search.zero.copy()
         start[held] = combination
-        # If the limit allows a few tries for each dimension later, this stage only finds the right scale.
+        # If `most` leaves a few tries for each dimension in stage 3, stage 2 only has to find the rough size
+        # of a good action, so it gets fewer tries.
         tries = most / len(combinations)
         if 1 < len(dimensions) <= most / 4:
             tries = min(0.4 * tries, _SCALE_CANDIDATES)
@@ -129,7 +132,8 @@ def best_constant(
 class _Search:
     """Remembers the scores of the points that were tried, and the best point.
 
-    A point is a vector with an entry for each discrete part, and then for each continuous dimension.
+    A point is an action as a vector: an entry for each discrete part, followed by an entry for each
+    continuous dimension.
     """
 
     def __init__(self, actions: Actions, scores: Scores, most: float) -> None:
@@ -151,7 +155,10 @@ class _Search:
         return np.ravel(action).clip(self._low, self._high)
 
     def score(self, points: Iterable[np.ndarray]) -> list[float]:
-        """Returns each point's score, playing no action twice. Past the limit, new points score -inf."""
+        """Returns the score of each point. An action that was scored before is not played again.
+
+        Once the limit on the number of tries is reached, new points get a score of -inf.
+        """
         points, actions = list(points), self._actions
         keys = [(actions.decode_batch(_as_action(actions, each)[None]) + 0).tobytes() for each in points]
         new = {key: point for key, point in zip(keys, points, strict=True) if key not in self._known}
@@ -167,7 +174,8 @@ class _Search:
     def along(self, moved: list[int], start: np.ndarray, most: float) -> None:
         """Runs a line search from `start`, in which all the `moved` dimensions change together.
 
-        A `share` is the fraction of the way from zero to the upper bounds or, if negative, the lower bounds.
+        A position on the line is called a `share`. It is the fraction of the way from zero to the upper
+        bounds of the actions. A negative share goes towards the lower bounds.
         """
         up, down = (self._high - self.zero)[moved], (self.zero - self._low)[moved]
 
@@ -191,7 +199,8 @@ class _Search:
             best = max(scores, key=lambda share: (scores[share], -abs(share)))
             below, above = [each for each in scores if each < best], [each for each in scores if each > best]
             neighbours = sorted(below)[-1:] + sorted(above)[:1]
-            # If zero is best, the right scale is unknown, so the step is divided by 8 instead of 2.
+            # Next, try halfway between the best share and each neighbour. If zero is best, good actions may
+            # be far smaller than any tried so far, so go only an eighth of the way.
             shares = [(best + other) / (2 if best else 8) for other in neighbours]
             if 0 < abs(best) < 1 and not (above if best > 0 else below):  # the optimum may lie further out
                 shares.insert(0, float(np.clip(3 * best, -1, 1)))
@@ -229,7 +238,11 @@ class RulePolicy(RawPolicy):
     """Acts by calling a user's function or class. The actions that it returns need no decoding."""
 
     def __init__(self, rule: Rule, rng: Any = None, source: Any = None) -> None:
-        """Passes `rng` to a rule that takes one. Games use `source` to make a separate rule for each copy."""
+        """`rng` is passed to the rule, if the rule takes a random generator.
+
+        `source` is the rule as the user gave it. In a multi-agent game, each copy of the environment builds a
+        separate rule from `source`.
+        """
         super().__init__(rule.spaces)
         self.rule, self.rng, self.source = rule, rng, source
 

@@ -13,7 +13,8 @@ import numpy as np
 
 from coachlite.policy.set_formulas import item_outputs, items_in_context, pooled_sets
 
-REACH = 3  # a board line extends this many cells each way, enough to cover any four in a row
+# A line through a board's cell extends this many cells each way, enough to cover any four in a row.
+REACH = 3
 DIRECTIONS = [(0, 1), (1, 0), (1, 1), (1, -1)]
 LOG_STD_BOUNDS = -20.0, 2.0
 RENORM_EPSILON = 1e-3
@@ -25,9 +26,9 @@ _RULED_OUT = 20.0  # a softmax practically never picks a score that is this far 
 def lines_of(planes: int, height: int, width: int, channels: int) -> tuple[np.ndarray, np.ndarray]:
     """Returns the indices of the lines (row, column and two diagonals) through each cell of a board.
 
-    The first result is [value, line], and holds indices into the flattened board. Off-board cells get the
-    index one past the board's end. The second is [neighbour, line], with a 1 where a neighbour is off the
-    board. Lines are ordered by direction, and then by cell.
+    The first array has the axes [value, line], and holds indices into the flattened board. A cell that is off
+    the board gets the index one past the board's end. The second array has the axes [cell of the line, line],
+    and is 1 where that cell is off the board. Lines are ordered by direction, and then by their central cell.
     """
     size, reach = planes * height * width * channels, min(REACH, max(height, width) - 1)
     cells = (
@@ -62,7 +63,10 @@ def board_lines(
     channels: int,
     by_column: bool,
 ) -> Any:
-    """Encodes a board with two layers. The first runs on each line, and the second joins a cell's four lines.
+    """Encodes a game board with two layers.
+
+    The first layer runs on the four lines through each cell: its row, its column and two diagonals. The
+    second layer combines those four results into the cell's features.
 
     Returns each cell's features (summed over each column if `by_column`), followed by the rest of `x`.
     Intermediate arrays have the batch as their last axis, so that `take` copies contiguous rows.
@@ -86,7 +90,8 @@ def board_lines(
 def places_in_context(xp: Any, x: Any, kernel: Any, bias: Any, *, count: int, features: int) -> Any:
     """Splits the output of `board_lines` into [batch, place, feature]. A place is a cell or a column.
 
-    Each place gets a 1 (the flag that `each_item` expects), its features, and a summary of all of `x`.
+    A place's output is a constant 1, the place's own features, and a summary of all of `x`. The 1 is there
+    because `each_item` expects every item to start with a flag that marks it as present.
     """
     own = xp.reshape(x[:, : count * features], (-1, count, features))
     ones = xp.ones_like(own[:, :, :1])
@@ -94,11 +99,16 @@ def places_in_context(xp: Any, x: Any, kernel: Any, bias: Any, *, count: int, fe
 
 
 def linear(xp: Any, x: Any, kernel: Any, bias: Any, *deviations: Any, noise: Any = None) -> Any:
-    """Applies a linear layer. If noisy, `noise(xp)` returns a factor for each input and then each output."""
+    """Applies a linear layer, which may be noisy.
+
+    In a noisy layer, `noise(xp)` returns a random factor for each input, followed by one for each output.
+    """
     mean = x @ kernel + bias
     if noise is None or (factors := noise(xp)) is None:
         return mean
-    if factors.shape[0] not in (1, x.shape[0]):  # `x` has a row for each item of each environment's set
+    # `factors` has a row for each environment, but `x` may have a row for each item of a set. All the items
+    # of one environment then get the same noise.
+    if factors.shape[0] not in (1, x.shape[0]):
         factors = xp.repeat(factors, x.shape[0] // factors.shape[0], axis=0)
     # Equations 10 and 11 of Fortunato et al. (2018), without forming the outer product of the factors.
     (kernel_sigma, bias_sigma), inputs = deviations, x.shape[-1]
@@ -149,7 +159,7 @@ def dueling(
 
 
 def mean_of_atoms(xp: Any, x: Any, *, support: Any) -> Any:
-    """Returns the mean of the distribution over `support` whose logits are the last axis of `x`."""
+    """Returns the mean of a distribution over the values in `support`. `x`'s last axis holds the logits."""
     odds = xp.exp(x - xp.max(x, axis=-1, keepdims=True))
     return xp.sum(odds * support, axis=-1) / xp.sum(odds, axis=-1)
 

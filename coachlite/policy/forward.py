@@ -17,8 +17,8 @@ Layer = dict[str, Any]
 Step = Callable[[np.ndarray], np.ndarray]
 
 _ZERO = np.zeros((), np.float32)  # faster than a Python 0, which NumPy would convert at every call
-# The `xp` that formulas are given. It calls the ufuncs directly, because on a short row the Python wrappers
-# (`np.sum` and so on) take longer than the computation.
+# Formulas get this namespace as their `xp` argument. It is NumPy, but with `sum`, `max` and `min` calling the
+# ufuncs directly, because on a short row NumPy's Python wrappers take longer than the computation.
 NUMPY = SimpleNamespace(**vars(np))
 NUMPY.sum, NUMPY.max, NUMPY.min = np.add.reduce, np.maximum.reduce, np.minimum.reduce
 NUMPY.reshape = np.ndarray.reshape
@@ -41,13 +41,15 @@ def step_of(layer: Layer, weights: list[np.ndarray]) -> Step:
             return lambda x: x.reshape(len(x), *layer["shape"])
         case "layer_norm":
             return lambda x: _layer_norm(x, layer["epsilon"]) * weights[0] + weights[1]
-        case "each_item":  # for the inner layers, `weights` is the number of arrays and not their names
+        # In the dict of each inner layer, "weights" is a count of arrays and not a list of their names.
+        case "each_item":
             unused = iter(weights)
             inner = [
                 step_of(each, list(itertools.islice(unused, each["weights"]))) for each in layer["layers"]
             ]
             return lambda x: each_item(NUMPY, x, network=lambda rows: _run(inner, rows))
-        case "shared_log_std":  # common in continuous policies, and twice as fast as the general formula
+        # Many continuous policies have this layer. This special case is twice as fast as its formula.
+        case "shared_log_std":
             row = weights[0][None]
             return lambda x: np.concatenate((x, row if len(x) == 1 else row.repeat(len(x), 0)), 1)
     formula = FORMULAS[layer["kind"]]
@@ -85,7 +87,7 @@ def _layer_norm(x: np.ndarray, epsilon: float) -> np.ndarray:
 class PlainNetwork:
     """A NumPy network with fixed weights, used for acting.
 
-    `parts` maps names to lists of layers. A recurrent network has several parts, and others have one.
+    `parts` maps the name of each submodel to its layers. Only a recurrent network has several submodels.
     """
 
     def __init__(
@@ -95,7 +97,7 @@ class PlainNetwork:
         torsos: Mapping[str, Step] | None = None,
         make_step: Callable[[Layer, list[np.ndarray]], Step] = step_of,
     ) -> None:
-        """`torsos` maps a part's name to a function that runs the part's first layers in TensorFlow."""
+        """`torsos` maps a submodel's name to a function that runs its first layers in TensorFlow."""
         self.parts, self.arrays, self.torsos = parts, arrays, torsos or {}
         self._steps = {
             part: [make_step(layer, [arrays[name] for name in layer["weights"]]) for layer in layers]

@@ -64,7 +64,7 @@ class NetworkPolicy(Policy):
 
     @classmethod
     def from_state(cls, checkpoint: State) -> "NetworkPolicy":
-        """Rebuilds a policy from a checkpoint's loaded `policy.npz`, which must have a description."""
+        """Rebuilds a policy from the contents of `policy.npz`, whose `description` must not be None."""
         description, states = checkpoint["description"], checkpoint["parts"]
         spaces, fields = Spaces.from_state(checkpoint["spaces"]), dict(description["prediction"])
         prediction = PREDICTIONS[fields.pop("kind")](**fields)
@@ -79,7 +79,7 @@ class NetworkPolicy(Policy):
 
 
 def population(policy: NetworkPolicy, weights: Mapping[str, Mapping[str, np.ndarray]]) -> NetworkPolicy:
-    """Returns a policy that acts in row i of a batch with the weights of member i of a population.
+    """Returns a policy for a whole population, in which member i chooses the action for row i of a batch.
 
     `weights[network][name]` is an array of [member, ...]. All members share the weights that are not listed,
     and the observation statistics, which are taken from `policy`.

@@ -14,11 +14,12 @@ from coachlite.memories.minibatches import AUTORESET, transitions_of
 
 CLIP = 10.0  # standardised values are clipped to this many standard deviations
 LARGEST_RETURN = 5.0  # rewards are scaled so that no recent discounted return is larger than this
-_LONGEST_DISCOUNT = 0.999  # the running return is not reset at time limits, so it needs a discount below 1
+# The reward scaler's running return is not reset at time limits, so its discount must stay below 1.
+_LONGEST_DISCOUNT = 0.999
 _EPSILON = 1e-8
-# The reward statistics favour recent steps. Early random play can lose a hundred times as much as a good
-# policy, and at that scale later gains would be too small to learn from. Observation statistics weigh all
-# steps equally, because a policy would otherwise have to keep adapting to a moving mean.
+# The reward statistics give more weight to recent steps. Early random play can have rewards a hundred times
+# as large as a good policy's, and at that scale later gains would be too small to learn from. Observation
+# statistics weigh all steps equally, because a policy would otherwise have to keep adapting to a moving mean.
 _REWARD_RECENCY = 3
 
 
@@ -57,7 +58,10 @@ class RunningMoments:
         self.set_state(moved | {"count": count, "frozen": self.frozen})
 
     def freeze(self) -> None:
-        """Stops updating the entries that have varied, because a pretrained policy depends on their scale."""
+        """Stops updating the statistics of every entry whose variance is above 0.
+
+        A pretrained policy depends on the scale that those entries have now.
+        """
         self.frozen: Any = self.variance > 0
 
     def snapshot(self) -> "RunningMoments":
@@ -108,7 +112,8 @@ def network_input(encoded: np.ndarray, normalizer: RunningMoments | None) -> np.
 def ordinary_moments(normalization: str, observations: Observations, sparse: bool) -> RunningMoments:
     """Returns the statistics for the parts of an observation that are not sets.
 
-    Flags are left unstandardised. So are images, when a torso takes them together with other parts.
+    Parts that hold only 0 and 1 are not standardised. Neither are images, if a torso such as a CNN reads them
+    and the observation also has other parts.
     """
     shape = (observations.ordinary_size,)
     if normalization == "absolute":
@@ -123,9 +128,9 @@ def ordinary_moments(normalization: str, observations: Observations, sparse: boo
 class RewardScaler:
     """Divides rewards by the root mean square of the discounted return, so that values are near 1.
 
-    That alone would make rare rewards huge, so the divisor has two lower limits. One is the largest reward,
-    which keeps TD errors within the Huber threshold. The other is a fifth of the largest return (Lee et al.,
-    2025). All three statistics favour recent steps.
+    That alone would make rare rewards huge, so the divisor has two lower limits. The first is the largest
+    reward, so that TD errors stay within the Huber loss's threshold. The second is a fifth of the largest
+    return (Lee et al., 2025). The root mean square and both limits give more weight to recent steps.
     """
 
     def __init__(self, num_envs: int, discount: float) -> None:
@@ -137,7 +142,8 @@ class RewardScaler:
     def update(self, rewards: np.ndarray, steps: dict[str, np.ndarray]) -> None:
         """Adds steps to the statistics. `rewards` and the columns of `steps` are [time, environment]."""
         returns = np.empty(rewards.shape)
-        carried = self.discount * ~steps["terminated"]  # like a value, the return continues past a time limit
+        # The running return continues past a time limit, as a bootstrapped value estimate does.
+        carried = self.discount * ~steps["terminated"]
         if (resets := steps.get(AUTORESET)) is not None:
             carried[resets] = 1
         for t in range(len(rewards)):
@@ -158,7 +164,8 @@ class RewardScaler:
         return max(math.sqrt(self.moments.variance + self.moments.mean**2), self._least_unit)
 
     def __call__(self, rewards: np.ndarray) -> np.ndarray:
-        # `unit` may still be 0 here, because hindsight replay relabels rewards before any is really earned.
+        # `self.unit` is 0 until a reward has been earned, but hindsight replay can relabel a transition with
+        # a non-zero reward before then. In that case, scale by the largest of the given rewards.
         unit = self.unit or float(np.abs(rewards).max())
         return rewards * np.float32(_reciprocal(unit))
 
@@ -176,7 +183,7 @@ class RewardScaler:
 
 
 class AbsoluteRewardScaler(RewardScaler):
-    """Divides rewards by the deviation of the discounted return, and clips them (Engstrom et al., 2020)."""
+    """Divides rewards by the discounted return's standard deviation, and clips (Engstrom et al., 2020)."""
 
     def __init__(self, num_envs: int, discount: float) -> None:
         super().__init__(num_envs, discount)

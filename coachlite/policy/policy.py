@@ -30,9 +30,11 @@ class PolicySettings(NamedTuple):
     filters: dict[str, Any] | None = None
     wrappers: tuple[str, ...] = ()
     is_doom: bool = False
-    gymnasium_id: str | None = None  # set only if the preset has `imports`, which may register this id
+    # The environment's Gymnasium id. It is set only if the preset has `imports`, which may register the id.
+    gymnasium_id: str | None = None
     frame_skip: int | None = None  # None if the checkpoint did not record it
-    fixed_width: bool = False  # keep the empty slots of sets, since a user's network may expect them
+    # If true, each set stays padded to `env.max_items` items, since a user's network may expect that width.
+    fixed_width: bool = False
 
     def with_env(self, env: Any, spaces: Spaces, *, has_imports: bool) -> "PolicySettings":
         """Returns a copy with the settings from `env`, which is the preset's `env` section or None."""
@@ -61,7 +63,10 @@ class Policy(ABC):
 
     @abstractmethod
     def choose(self, inputs: PolicyInput, exploration: Exploration) -> Choice:
-        """Returns encoded actions for a batch of encoded observations, and any extra columns for learning."""
+        """Returns encoded actions for a batch of encoded observations, and a dict of extra arrays.
+
+        In training, the extra arrays are stored with the transitions for the agent to learn from.
+        """
 
     @cached_property
     def raw_inputs(self) -> RawInputs:
@@ -69,7 +74,7 @@ class Policy(ABC):
 
     @cached_property
     def greedy(self) -> Exploration:
-        """The default exploration of `act`. Stochastic actions are also drawn from its random stream."""
+        """The exploration that `act` uses by default. Its random generator also draws stochastic actions."""
         return Greedy(None, self.spaces.actions, stream(self.settings.seed, "policy"))
 
     def reset(self) -> None:
@@ -116,8 +121,8 @@ class Policy(ABC):
         exploration = (
             self.greedy if deterministic else drawing(self.settings.has_values, space, self.greedy.rng)
         )
-        # A vector environment with next-step autoreset also asks for an action for an episode's final
-        # observation, whose mask may forbid everything.
+        # A vector environment that resets on the step after an episode ends also needs an action for the
+        # final observation. That observation's mask may forbid every action, hence `may_be_over`.
         actions, state = self._choose(
             rows, state, np.resize(starts, len(rows)), exploration, may_be_over=is_batch
         )

@@ -27,7 +27,7 @@ from coachlite.policy.normalization import running_moments
 from coachlite.policy.policy import Choice
 
 DELTA = 1e-3  # the delta in NEC's kernel (equation 5 of its paper)
-FAR = np.float32(1e30)  # the distance given to the empty slots of NEC's dictionaries
+FAR = np.float32(1e30)  # the distance given to the unused entries of NEC's dictionaries
 
 
 @dataclass
@@ -45,11 +45,11 @@ class Prediction:
         return getattr(parts, self.uses[0]).predict(x), None
 
     def other_parts(self, states: dict[str, Any], normalization: str) -> dict[str, Any]:
-        """Rebuilds the parts that are not networks, from their states in a checkpoint."""
+        """Rebuilds the attributes in `uses` that are not networks, from their states in a checkpoint."""
         return {}
 
     def preferred(self, xp: Any, outputs: Any) -> Any:
-        """Returns the action scores or the continuous action, from which an export picks its action."""
+        """Returns what an exported model acts on: the scores of discrete actions, or a continuous action."""
         return outputs
 
     def output(self, outputs: np.ndarray, actions: Any, mask: np.ndarray | None) -> Output:
@@ -60,7 +60,7 @@ class Prediction:
         return self.output(outputs, parts.spaces.actions, inputs.action_mask)
 
     def choose(self, parts: Any, inputs: PolicyInput, exploration: Exploration) -> Choice:
-        """Returns the actions, and any extra columns for learning."""
+        """Returns the actions, and a dict of extra arrays to store with the transitions for learning."""
         return exploration.choose(self.predict(parts, inputs), inputs), {}
 
 
@@ -79,7 +79,8 @@ class DeterministicActor(Prediction):
 class StochasticPolicy(Prediction):
     """A distribution over actions, read from the network `policy`.
 
-    The outputs are logits, or `size` means and then `size` log deviations, or as `HybridAction` describes.
+    For discrete actions, the network outputs logits. For continuous actions, it outputs `size` means followed
+    by `size` log standard deviations. For actions with both kinds of part, see `HybridAction`.
     """
 
     size: int
@@ -141,7 +142,7 @@ class FutureMeasurements(Prediction):
         self._goal, self._weights = np.array(self.goal, np.float32), weights / weights.sum()
 
     def worth(self, moments: Any) -> np.ndarray:
-        """Returns the weight of each entry of a flattened prediction (the paper's g).
+        """Returns the weight of each entry of a flattened prediction (the vector g in the DFP paper).
 
         Predictions are in standard deviations of each measurement, so the goal is converted to those units.
         """
@@ -166,7 +167,7 @@ class FutureMeasurements(Prediction):
 
 
 class Dictionaries:
-    """NEC's dictionaries in NumPy. Each action has keys and values, and `counts[action]` slots are filled."""
+    """NEC's dictionaries in NumPy, one for each action. `counts[action]` is the number of entries in use."""
 
     def __init__(
         self,
@@ -177,7 +178,7 @@ class Dictionaries:
         neighbors: int,
         on_use: Callable[[np.ndarray], None] | None = None,
     ) -> None:
-        """During training, `on_use` is called with the slots that each lookup has read."""
+        """During training, `on_use` is called with the indices of the entries that each lookup has read."""
         width, self._on_use = max(counts.max(), neighbors), on_use
         self._keys, self._values, self._counts, self._neighbors = keys[:, :width], values, counts, neighbors
         free = np.arange(width) >= counts[:, None]
@@ -185,12 +186,15 @@ class Dictionaries:
         self._each_action = np.arange(len(counts))[:, None]
 
     def nearest(self, key: np.ndarray) -> np.ndarray:
-        """Returns the slots of the nearest keys, as [batch, action, neighbor]."""
+        """Returns the indices of the stored keys that are nearest to `key`, as [batch, action, neighbor]."""
         farness = self._squares - 2 * (self._keys @ key.T).transpose(2, 0, 1)
         return farness.argpartition(self._neighbors - 1)[..., : self._neighbors]
 
     def mean_value(self, key: np.ndarray, slots: np.ndarray) -> np.ndarray:
-        """Returns the kernel-weighted mean value (equations 1 and 2), or 0 for an empty dictionary."""
+        """Returns the kernel-weighted mean of the values at the indices `slots`.
+
+        See equations 1 and 2 of the NEC paper. An action whose dictionary is empty gets 0.
+        """
         entries, filled = (self._each_action, slots), slots < self._counts[:, None]
         offsets = key[:, None, None] - self._keys[entries]
         kernel = filled / (np.einsum("bank,bank->ban", offsets, offsets) + np.float32(DELTA))
@@ -235,7 +239,7 @@ class QuadraticPeak(DeterministicActor):
 
 @dataclass
 class RecurrentPolicy(StochasticPolicy):
-    """A policy with an LSTM, whose hidden state is the LSTM's output followed by its cell.
+    """A policy with an LSTM. Its hidden state is the LSTM's output, followed by the LSTM's cell state.
 
     Between steps, the hidden state is kept in `Exploration.recurrent_state`.
     """

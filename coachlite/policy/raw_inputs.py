@@ -39,7 +39,7 @@ class RawInputs:
         return observation, mask, measurements
 
     def split(self, observation: Any, masks: Any, measurements: Any) -> list[Row] | None:
-        """Splits a batch into rows. Returns None if `observation` is a single observation."""
+        """Returns a `Row` for each observation of a batch, or None if `observation` is not a batch."""
         layouts, actions = filter(None, [self._unfiltered, self.spaces.observations]), self.spaces.actions
         if (observations := split_observations(observation, layouts, actions)) is None:
             return None
@@ -77,12 +77,16 @@ class RawInputs:
         return values
 
     def encode(self, observation: Any, frames: Frames, episode_start: bool) -> tuple[np.ndarray, Frames, int]:
-        """Returns the encoded observation, the updated frames, and how many frames the caller had stacked."""
+        """Returns the encoded observation, the updated `frames`, and the number of frames in `observation`.
+
+        That number is 1, unless the caller's environment has already stacked the frames.
+        """
         filtered = self.spaces.observations
         try:
             encoded = (self._unfiltered or filtered).encode(observation)
         except UserCodeError as error:
-            try:  # an environment from `create_environment` has applied the filters already
+            # The observation may be filtered already, if its environment came from `create_environment`.
+            try:
                 encoded = filtered.encode(observation)
             except UserCodeError:
                 advice = f". {wrapper_advice(self.settings.wrappers)}" if self.settings.wrappers else ""

@@ -1,4 +1,7 @@
-"""The layer formulas and observation statistics for sets of items. Both work with any number of slots.
+"""The layer formulas and the observation statistics for sets of items.
+
+A set is padded to a number of slots, each of which holds one item or is empty. The code here works with any
+number of slots.
 
 The layers follow Zaheer et al. (2017), "Deep sets", and Qi et al. (2017), "PointNet". See `formulas.py` for
 what a formula may use.
@@ -16,8 +19,9 @@ from coachlite.policy.normalization import RunningMoments, ordinary_moments, sta
 def pooled_sets(xp: Any, x: Any, *weights: Any, before: int, after: int, places: Sequence[int]) -> Any:
     """Returns the features outside the sets, followed by a pooled summary of each set.
 
-    `x` holds `before` other features, then the slots, then `after` other features. A slot holds one item
-    of every set, and `places` lists how many entries of the slot each set takes.
+    A row of `x` holds `before` ordinary features, then the sets' padded items, and then `after` more ordinary
+    features. The items are grouped into slots: slot i holds item i of every set. `places[n]` is the number of
+    values that set n has in each slot.
     """
     return _encoded(xp, x, weights, before, after, places)[0]
 
@@ -25,10 +29,11 @@ def pooled_sets(xp: Any, x: Any, *weights: Any, before: int, after: int, places:
 def items_in_context(
     xp: Any, x: Any, *weights: Any, before: int, after: int, places: Sequence[int], selects: int
 ) -> Any:
-    """Returns [batch, slot, feature] for the set with index `selects`.
+    """Returns features for each item of set number `selects`, as [batch, item, feature].
 
-    A slot's features are a flag for whether the slot is in use, the item's encoding, and a summary of the
-    whole observation. The first slot is always in use, because it is the only action of an empty set.
+    An item's features are a flag (1 for a real item, 0 for padding), the item's encoding, and a summary of
+    the whole observation. The first item's flag is always 1, because action 0 is allowed even if the set is
+    empty.
     """
     *encoders, kernel, bias = weights
     pooled, sets = _encoded(xp, x, encoders, before, after, places)
@@ -39,12 +44,14 @@ def items_in_context(
 
 
 def each_item(xp: Any, x: Any, *, network: Callable[[Any], Any]) -> Any:
-    """Runs `network` on the features of each slot. The slot's leading in-use flag is passed through."""
+    """Runs `network` on each item's features. The first feature, which is 0 for padding, passes through."""
     return xp.concatenate([x[:, :, :1], _on_slots(xp, x[:, :, 1:], network)], axis=-1)
 
 
 def item_outputs(xp: Any, x: Any, *, dueling: bool, flat: bool) -> Any:
-    """Drops the in-use flags, and returns [batch, slot, output] or, if `flat`, [batch, slot * output].
+    """Returns each item's outputs as [batch, item, output] or, if `flat`, as [batch, item * output].
+
+    Each item in `x` starts with a flag that is 0 for padding, and this flag is dropped.
 
     With `dueling`, the first half of an item's outputs is averaged over the items to give the state's value.
     The second half is the item's advantage.
@@ -60,7 +67,10 @@ def item_outputs(xp: Any, x: Any, *, dueling: bool, flat: bool) -> Any:
 def _encoded(
     xp: Any, x: Any, weights: Sequence[Any], before: int, after: int, places: Sequence[int]
 ) -> tuple[Any, list[tuple[Any, Any]]]:
-    """Returns the result of `pooled_sets`, and each set's (filled-slot flags, encoded items)."""
+    """Returns the result of `pooled_sets`, and a pair (flags, encoded items) for each set.
+
+    A flag is 1 for a real item, and 0 for padding.
+    """
     count = (xp.shape(x)[1] - before - after) // sum(places)
     slots = xp.reshape(x[:, before : -after or None], (-1, count, sum(places)))
     others = [x[:, span] for span, size in ((slice(before), before), (slice(-after, None), after)) if size]
@@ -71,7 +81,7 @@ def _encoded(
         items = present * _item_encoder(xp, items, rest, weights[number * each : (number + 1) * each])
         size = xp.sum(present, axis=1)
         # Pooling uses the mean and the maximum because, unlike a sum, they do not grow with the set's size.
-        # Encodings are non-negative after the ReLU, so the zeros of empty slots do not affect the maximum.
+        # Encodings are non-negative after the ReLU, so the zeros of the padding do not affect the maximum.
         features += [xp.sum(items, axis=1) / xp.maximum(size, 1.0), xp.max(items, axis=1), xp.log(1 + size)]
         sets.append((present, items))
         start += place
@@ -97,13 +107,13 @@ def _item_encoder(xp: Any, items: Any, rest: Any, weights: Sequence[Any]) -> Any
 
 
 def _on_slots(xp: Any, x: Any, function: Callable[[Any], Any]) -> Any:
-    """Applies `function` to all slots as one 2-D batch, since one large product is faster than many small."""
+    """Applies `function` to all items as one 2-D batch, since one matrix product is faster than many."""
     rows = function(xp.reshape(x, (-1, x.shape[-1])))
     return xp.reshape(rows, (-1, xp.shape(x)[1], rows.shape[-1]))
 
 
 class SetMoments(RunningMoments):
-    """Statistics for observations with sets. A set's items share statistics, and empty slots are ignored."""
+    """Statistics for observations with sets. All items of a set share statistics, and padding is ignored."""
 
     def __init__(
         self, observations: Observations, ordinary: RunningMoments, items: list[RunningMoments]
@@ -112,7 +122,10 @@ class SetMoments(RunningMoments):
         self._spread()
 
     def _spread(self) -> None:
-        """Repeats the items' statistics for each slot. A slot's in-use flag is not standardised."""
+        """Builds statistics as wide as an observation, by repeating each set's statistics `max_items` times.
+
+        The flag that tells a real item from padding is not standardised.
+        """
         self.count = self.ordinary.count
         self.centre, self.scale = self._tiled("centre", 0), self._tiled("scale", 1)
         self.mean, self.unchanged = self._tiled("mean", 1), self._tiled("unchanged", True)
@@ -134,7 +147,10 @@ class SetMoments(RunningMoments):
             moments.freeze()
 
     def standardize(self, values: Any, xp: Any = np) -> Any:
-        """Standardises any number of slots. An exported graph knows that number only at run time."""
+        """Standardises observations whose sets are padded to any length.
+
+        An exported graph knows that length only at run time.
+        """
         width, first, slot = values.shape[-1], self.observations.ordinary_size, self.observations.slot_size
         if width is not None and width <= len(self.centre):
             return standardized(xp, values, self.centre[:width], self.scale[:width])

@@ -42,12 +42,12 @@ def chosen_team(checkpoint: dict[str, Any], name: object, argument: str) -> tupl
 
 
 def team_agent(agent: Any, team: str | None) -> Any:
-    """Returns the `Agent` of a team from `chosen_team`. In a single-agent run, that is `agent` itself."""
+    """Returns the `Agent` that learns for `team`, or `agent` itself in a single-agent run."""
     return agent.members[team] if team else agent
 
 
 class _AddingIdentity:
-    """Wraps a normaliser, and first appends the agent's identity, which the team's network expects."""
+    """Appends the agent's identity to an observation, as its team's network expects, and then normalises."""
 
     def __init__(self, normalizer: Any, identity: np.ndarray, size: int) -> None:
         self._normalizer, self._identity = normalizer, identity
@@ -60,7 +60,11 @@ class _AddingIdentity:
 
 
 def acting_for(policy: NetworkPolicy, agent: str) -> NetworkPolicy:
-    """Adapts a team's policy to take `agent`'s observation, without the identity and the central state."""
+    """Returns a version of a team's policy that takes `agent`'s own observation.
+
+    In training, an observation may also hold the agent's identity and the global state for a central critic.
+    The caller of the returned policy passes neither.
+    """
     observations = policy.spaces.observations
     if (own := without(observations, IDENTITY, STATE)) is observations:
         return policy

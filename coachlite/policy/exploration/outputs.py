@@ -87,7 +87,7 @@ class GaussianAction(Output):
         return self.with_noise(rng.standard_normal(self.mean.shape, np.float32))
 
     def with_noise(self, noise: np.ndarray) -> np.ndarray:
-        """Returns the action that `noise`, a draw from the standard normal distribution, leads to."""
+        """Returns the action for a given `noise`, which is a draw from the standard normal distribution."""
         return self.mean + np.exp(self.log_std) * noise
 
     def likelihood(self, action: np.ndarray) -> np.ndarray:
@@ -113,8 +113,9 @@ class SquashedGaussianAction(GaussianAction):
 class HybridAction(Output):
     """A distribution over actions that have both discrete and continuous parts.
 
-    For each discrete choice in turn, `choices` holds a logit followed by the continuous parts' means. The
-    discrete parts are drawn first. The continuous parts are then drawn around the average of their means.
+    For each option of each discrete part, `choices` holds a logit followed by a mean for every continuous
+    dimension. The discrete parts are drawn first. The continuous parts are then drawn around the average of
+    the chosen options' means.
     """
 
     meaning = "a distribution of actions with discrete and continuous parts"

@@ -31,7 +31,8 @@ class Exploration(ABC):
 
     Settings: ClassVar[Any] = _SettingsModel("ExplorationSettings")
     accepts: ClassVar[tuple[type[Output], ...]] = (Output,)
-    # True if the class keeps no state per environment. A game may then pass only the players that must move.
+    # True if the class keeps no state for each environment. In a multi-agent game, `choose` may then be given
+    # only the rows of the players whose turn it is.
     treats_rows_alike: ClassVar[bool] = False
     # A recurrent policy's hidden state in the current episodes, with a row for each environment.
     recurrent_state: np.ndarray | None = None
@@ -40,11 +41,12 @@ class Exploration(ABC):
         self.settings = settings
         self.actions = actions
         self.rng = rng
-        # The settings' current values. The training actor overwrites the scheduled ones as the run proceeds.
+        # The current value of each setting. In training, those that follow a schedule are updated here.
         self.rates: dict[str, Any] = dict(settings or {})
 
     def __init_subclass__(cls, treats_rows_alike: bool = False) -> None:
-        cls.treats_rows_alike = treats_rows_alike  # never inherited, since a subclass may add state
+        # A subclass may add state, so it must set this flag itself and does not inherit it.
+        cls.treats_rows_alike = treats_rows_alike
 
     @abstractmethod
     def choose(self, output: Any, inputs: PolicyInput) -> np.ndarray: ...

@@ -25,12 +25,13 @@ class RNDSettings(Settings):
     """Random network distillation: an intrinsic reward for reaching unfamiliar observations."""
 
     weight: Rate = 1.0
-    """The bonuses are scaled so that their discounted return has this standard deviation. The unit is the
-    reward that the agent learns from, after any scaling."""
+    """The size of the bonus for novel observations. Bonuses are scaled so that the standard deviation of
+    their discounted return equals `weight`, in the units of the rewards after any reward scaling."""
     learning_rate: Rate = 1e-3
-    """Adam's step size for the predictor. With a higher rate, observations lose their bonus sooner."""
+    """Adam's step size for the predictor network. With a higher rate, an observation stops earning a bonus
+    after fewer visits."""
     convolutional: bool = True
-    """If `network.torso` is a bundled CNN, give the target and predictor networks the same kind of CNN."""
+    """If `network.torso` is a built-in CNN, use that kind of CNN for the target and predictor networks."""
 
 
 class ExplorationSettings(TypedSettings):
@@ -40,8 +41,9 @@ class ExplorationSettings(TypedSettings):
 
 class GaussianSettings(ExplorationSettings):
     correlation: UnitRate = 0.0
-    """The correlation of the noise between consecutive steps. At 0.9 the noise lasts about ten steps, and so
-    moves a system with inertia further. Rollout agents learn as if the noise were uncorrelated."""
+    """The correlation of the noise between consecutive steps. At 0.9, the noise pushes in one direction for
+    about ten steps, which helps to explore a system with inertia. On-policy agents learn as if the noise were
+    uncorrelated."""
 
 
 class EGreedySettings(ExplorationSettings):
@@ -76,7 +78,7 @@ class Gaussian(Sampling):
         assert isinstance(output, GaussianAction)
         noise = self.rng.standard_normal(output.mean.shape, np.float32)
         if self._noise is not None:
-            # This mix is still standard normal, so each single action is a true sample from the policy.
+            # The weighted sum is still standard normal, so each action is still a sample from the policy.
             carried = correlation * self._noise + math.sqrt(1 - correlation**2) * noise
             noise = np.where(inputs.episode_start[:, None], noise, carried)
         self._noise = noise
@@ -115,7 +117,8 @@ class AdditiveNoise(Exploration):
     """Adds independent Gaussian noise to the best continuous action at every step."""
 
     Settings: ClassVar[type[TypedSettings]] = AdditiveNoiseSettings
-    # `GaussianAction` is left out: its on-policy agents need actions that were sampled from the policy.
+    # `GaussianAction` is left out, because the agents that output it are on-policy, and must learn from
+    # actions that were sampled from the policy.
     accepts = (PointAction, SquashedGaussianAction)
 
     def choose(self, output: Output, inputs: PolicyInput) -> np.ndarray:
@@ -128,7 +131,8 @@ class AdditiveNoise(Exploration):
 
 class OUProcessSettings(ExplorationSettings):
     std: Rate = 0.2
-    """The standard deviation of each step's new noise (sigma), where the action's bounds are -1 and 1."""
+    """The standard deviation of the noise that is added at each step (sigma), in units where the action's
+    bounds are -1 and 1."""
     reversion: Fraction = 0.15
     """The fraction of the accumulated noise that decays at each step (theta)."""
 
@@ -187,7 +191,8 @@ class UCBSettings(EGreedySettings):
     epsilon: UnitRate = 0.01
     """The chance of a random action."""
     deviations: Rate = 0.1
-    """The paper's lambda: how many of the heads' standard deviations are added to their mean."""
+    """An action's score is the mean of the heads' values, plus this many standard deviations of those values.
+    This is lambda in Chen et al. (2017)."""
 
 
 class UCB(EGreedy):
