@@ -89,7 +89,7 @@ class Output:
 
 
 class _Messages(logging.Handler):
-    """Writes the log to standard error, and each distinct warning only once."""
+    """Writes log messages to standard error. A repeated warning is written only the first time."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -35,9 +35,9 @@ def seed_list(context: click.Context, parameter: click.Parameter, text: str | No
 
 @contextlib.contextmanager
 def _job_slots(jobs: int | None, address: str | None, *, resumed_by: str) -> Iterator["Slots"]:
-    """Yields the slots that jobs run in, on Ray if there is an `address`.
+    """Yields the `Slots` that starts the jobs: on this machine, or on a Ray cluster if `address` is given.
 
-    If a signal stops the jobs, it prints the command that resumes them.
+    If a signal stops the jobs, the command that resumes them is printed.
     """
     from coachlite.experiments.jobs import JobsInterrupted, Slots
     from coachlite.experiments.ray_jobs import RaySlots
@@ -67,7 +67,7 @@ def train_several(
     run_dir: str | Path | None,
     **start: Any,  # resume and init_from
 ) -> int:
-    """Runs `train --seeds`, and returns the exit status. With no `seeds`, it resumes those in `run_dir`."""
+    """Runs `train --seeds`, and returns the exit status. Without `seeds`, resumes the runs in `run_dir`."""
     from coachlite.config.presets import preset_name
     from coachlite.experiments.seeds import seeds_in, seeds_report, train_seeds
     from coachlite.runs.folder import RunFolder

@@ -98,7 +98,7 @@ def evaluate(
 
     RUN is a run folder, or a preset for its newest run. By default, the newest run under ./experiments.
     """
-    # Only the options that were given are passed on, since a user's own `evaluate` may not take the others.
+    # Pass on only the options that were given, since a user's agent may override `evaluate` without them.
     given = {name: value for name, value in options.items() if value not in (None, ())}
     is_judged = bool(given.keys() - {"opponent"})
     if forever and episodes:
@@ -152,7 +152,8 @@ def evaluate(
 def _episode_printer(out: Output, *, follows_run: bool) -> Callable[[Episode], None]:
     """Returns a callback that prints a line for each episode.
 
-    With `follows_run`, the line includes the checkpoint's step, and a closed output pipe ends the command.
+    `follows_run` is set for `evaluate --forever`. Each line then includes the checkpoint's step, and the
+    command ends if its output pipe is closed.
     """
     numbers = itertools.count(1)
 

@@ -66,9 +66,10 @@ def load_for_acting(
 
 
 def try_own_imports(run_dir: Path) -> None:
-    """Imports the preset's `imports` that exist on this machine, but never the copies in the run folder.
+    """Runs those of the preset's `imports` that exist on this machine.
 
-    A policy can act without these imports, so a missing simulator is only logged.
+    The copies of that code in the run folder are never imported. A policy can act without these imports, so a
+    missing simulator is only logged.
     """
     run = RunFolder(run_dir)
     try:
@@ -83,7 +84,7 @@ def try_own_imports(run_dir: Path) -> None:
 
 
 def _read_without_imports(run: RunFolder) -> tuple[Document, list[str]]:
-    """Returns the run's preset without its `imports`, and those entries as they were written."""
+    """Returns the run's preset without its `imports`, and separately the unprocessed list of `imports`."""
     if not run.preset.is_file():
         raise PresetError(f"{run.path} has no preset.yaml.")
     entries: list[str] = []
@@ -95,12 +96,17 @@ def _read_without_imports(run: RunFolder) -> tuple[Document, list[str]]:
         return document
 
     document = read_preset(run.preset, same_type, read)
-    document.data.pop("search", None)  # in a preset shared with a tracker, its values may be withheld
+    # Acting does not need `search`, and its values may have been withheld if the preset was sent to an
+    # experiment tracker.
+    document.data.pop("search", None)
     return on_any_device(document), entries
 
 
 def _withheld_from_agent(document: Document) -> Iterator[Problem]:
-    """Reports agent and network settings that sharing replaced by a placeholder, which changes the policy."""
+    """Reports `agent` and `network` values that were replaced by a placeholder when the run was shared.
+
+    The policy cannot be rebuilt correctly without those values.
+    """
     for path, record in missing_in(document.data, ()):
         if section_of(path) in ("agent", "network") and is_withheld(record):
             yield Problem(path, "this value was withheld when the run was shared. Write it in here")
@@ -126,7 +132,7 @@ def _drop_own_types(document: Document, holders: list[dict[str, Any]]) -> None:
 def _find_imports(
     entries: list[str], document: Document, run: RunFolder, may_run_copies: bool
 ) -> tuple[list[str], list[str]]:
-    """Returns the entries that can be imported here, and the names of the modules that are missing."""
+    """Returns the `imports` entries that can be imported on this machine, and the missing modules' names."""
     paths = [entry for entry in entries if is_path(entry) and (may_run_copies or _is_original(entry, run))]
     anchored = Document({"imports": paths}, dict(document.origins))
     anchor_imports(anchored)

@@ -22,7 +22,9 @@ from coachlite.loading.validation import Validator
 from coachlite.memories.hindsight import HindsightSettings
 
 Notices = Iterator[tuple[int, str]]  # log levels and messages
-Reasons = Iterator[tuple[str, str]]  # pairs of space-separated dotted keys, and why they have no effect
+# Each pair holds preset keys, such as "env.max_items network.item_hidden", and the reason they have no
+# effect.
+Reasons = Iterator[tuple[str, str]]
 
 
 def example_spaces(spec: Any) -> Spaces:
@@ -138,7 +140,8 @@ def exploration_notices(learner: LearnerSettings) -> Notices:
 def length_notices(learner: LearnerSettings, schedule: ScheduleSettings) -> Notices:
     """Warns if the run will overshoot `total_steps`, or will end before its first update.
 
-    This is only for a single agent, since a team counts its collection period in moves and not in steps.
+    This is only for a single agent. In a game, the interval between updates is counted in the team's moves
+    and not in environment steps.
     """
     if learner.exploration is None:  # an offline agent, for which every step is an update
         return

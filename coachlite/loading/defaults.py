@@ -25,7 +25,7 @@ from coachlite.loading.validation import Validator
 from coachlite.networks.size import work_of
 from coachlite.system.resources import usable_cores
 
-# The width of the dense layer that follows the convolutions in each torso's paper.
+# For each torso, the width of the dense layer after the convolutions, as in the paper that describes it.
 _HIDDEN = {"nature": 512, "impala": 256, "small": 128, "board": 64}
 _TORSO_INPUTS = {
     "nature": "an image of at least {0} by {0}".format(LEAST_SIDE["nature"]),
@@ -35,13 +35,16 @@ _TORSO_INPUTS = {
 }
 
 
-_LEAST_ROLLOUTS = 10  # per run, so that the last rollout overshoots `total_steps` by at most a tenth
-_ROLLOUT_STEPS = 1024  # a rollout's steps over all copies, unless the agent's own default is larger
+# A run has at least this many rollouts, so that the last one overshoots `total_steps` by at most a tenth.
+_LEAST_ROLLOUTS = 10
+# A default rollout is shortened to about this many steps, summed over all copies of the environment. If the
+# agent's default `rollout_steps_per_env` is larger, that number is the limit instead.
+_ROLLOUT_STEPS = 1024
 # Extra threads speed up an update once a minibatch's forward pass has this many multiplications.
 _WORK_FOR_THREADS = 8_000_000
 _MOST_THREADS = 4
-# Setting one of these keys turns normalisation off by default, because its value is in the reward's units.
-# The values listed with a key are exceptions, since they mean the same in any unit.
+# These keys have values in the reward's units, so setting one of them turns normalisation off by default.
+# Each key maps to the values that leave normalisation on, because they mean the same in any unit.
 _KEYS_IN_REWARD_UNITS: dict[str, tuple[Any, ...]] = {
     "env.filters.reward_scale": (1,),
     "env.filters.reward_clip": (),
@@ -70,7 +73,8 @@ def chosen_torso(document: Document, spaces: Spaces | None, start: StartingPoint
     if torso != "auto":
         return torso
     is_auto = asks_for_auto(document) or document.origin(("agent", "type")).source == AUTO
-    level = None if is_auto else document.value("env.level")  # Auto ignores the level's name
+    # Auto chooses the torso from the spaces alone, and never from the environment's name.
+    level = None if is_auto else document.value("env.level")
     if spaces and isinstance(level, str) and simulator_of(level) is MINATAR and has_grid(spaces):
         return "small"
     return "nature" if _has_large_images(spaces) else sets.flat_torso(spaces)
@@ -79,7 +83,8 @@ def chosen_torso(document: Document, spaces: Spaces | None, start: StartingPoint
 def torso_defaults(torso: str, spec: Any) -> dict[str, Any]:
     if torso not in _HIDDEN:
         return {}
-    # A critic of continuous actions gets the action after the torso, so it keeps its usual hidden layers.
+    # With continuous actions, a Q-network joins the action to the torso's output. It needs its usual hidden
+    # layers to combine the two, so `hidden` is left alone.
     return {"activation": "relu"} | ({} if spec.needs_bounded_actions else {"hidden": [_HIDDEN[torso]]})
 
 
@@ -110,7 +115,10 @@ def torso_problems(torso: str, spaces: Spaces, env: Any) -> Iterator[Problem]:
 
 
 def with_frames(document: Document, spaces: Spaces, start: StartingPoint | None) -> Spaces:
-    """Marks the images for a CNN to be stored as bytes, unless Hindsight needs them as floats for goals."""
+    """Returns the spaces with `framed` set if a CNN reads their images, so that replay stores them as bytes.
+
+    The exception is Hindsight replay on an observation of only images, since its goals must be floats.
+    """
     torso = chosen_torso(document, spaces, start)
     kinds = {part["kind"] for part in spaces.observations.parts}
     relabels = "hindsight" in str(document.value("memory.type")).lower()
@@ -158,7 +166,8 @@ class Defaults:
             self._add_atari(atari_defaults(name, self._checked_schedule(document).total_steps))
         if self.scales_rewards:
             scaled = _without_conflicts(document, spec.normalized_defaults(spaces))
-            # A user's agent keeps the defaults that it declares, and gets only the keys in reward units.
+            # A user's agent takes only those defaults in `scaled` that are in reward units, and the defaults
+            # that it declares itself take precedence.
             self._add(scaled if is_bundled(spec) else merge(_only_in_reward_units(scaled), self.sections))
         # Self-play adds defaults of its own. Each applies only if this agent has the key.
         for_team = validator.defaults.get("agent", {})
@@ -178,10 +187,12 @@ class Defaults:
         self.total_steps = checked.total_steps
         self._add({"schedule": {"heatup_steps": min(checked.heatup_steps, self.total_steps // 4)}})
         if offline_policy:
-            # A critic that shares no layers with the actor need not have the offline policy's widths.
+            # If the critic shares no layers with the actor, it keeps its usual layer widths. Only the actor
+            # must match the offline policy.
             is_apart = torso in FLAT_TORSOS and not document.value("network.recurrent")
             self._add(offline_policy.defaults(name, self.total_steps, usual_hidden if is_apart else None))
-        if document.data.get("dataset") is not None:  # the dataset replaces the heat-up
+        # The dataset fills replay, so no heat-up steps of random play are needed.
+        if document.data.get("dataset") is not None:
             self._add({"schedule": {"heatup_steps": 0}})
         if issubclass(spec.Settings, ReplayAgentSettings):
             self.sections = merge({"memory": {"type": "Uniform"}}, self.sections)
@@ -219,7 +230,7 @@ class Defaults:
             self.env = self.env.model_copy(update=settled)
 
     def fitted_exploration(self, exploration: Any) -> Any:
-        """Returns the exploration settings, with each default schedule cut to at most half of the run."""
+        """Returns the exploration settings, with each default decay shortened to at most half of the run."""
         values = dict(exploration) | (
             getattr(exploration, "for_scaled_rewards", {}) if self.scales_rewards else {}
         )
@@ -253,7 +264,7 @@ def _without_conflicts(document: Document, defaults: Sections) -> Sections:
 
 
 def steps_needed(document: Document, num_envs: int) -> int:
-    """Returns the fewest rollout steps per copy that fill one of the preset's sequences and minibatches."""
+    """Returns the least `rollout_steps_per_env` that the preset's `sequence_steps` and `batch_size` need."""
     sequence, batch = (document.value(key) for key in ("network.sequence_steps", "agent.batch_size"))
     return max(
         sequence if type(sequence) is int else 0, math.ceil(batch / num_envs) if type(batch) is int else 0
@@ -261,7 +272,7 @@ def steps_needed(document: Document, num_envs: int) -> int:
 
 
 def _rollout_steps(usual: int, least: int, num_envs: int, total_steps: int) -> int:
-    """Returns the default rollout steps per copy: `usual`, or fewer with many copies or a short run.
+    """Returns the default `rollout_steps_per_env`: `usual`, or less if `num_envs` is large or the run short.
 
     A shortened rollout is a power of two, so that an LSTM's training sequences divide it evenly.
     """
@@ -289,7 +300,8 @@ def _reasons_for_raw_units(document: Document, spec: type, defaults: Sections, t
     if not (
         defaults.get("agent", {}).get("normalize_advantage", True) if standardizes is None else standardizes
     ):
-        keys = keys | {"agent.entropy_weight": (0,)}  # raw advantages put this weight in reward units
+        # If advantages are not normalised, the entropy weight is in reward units too.
+        keys = keys | {"agent.entropy_weight": (0,)}
     for key, neutral in keys.items():
         if document.value(key) not in (None, *neutral) or _is_searched(document, key):
             yield f"{key} is in the reward's units"
@@ -349,7 +361,7 @@ _PPO: Sections = {
 }
 _PQN = {"learning_rate": 2.5e-4, "rollout_steps_per_env": 32, "epochs": 2, "batch_size": 128}
 
-# For each agent: its sections, and the final epsilon if it explores by EGreedy.
+# Maps an agent's name to the settings from its paper and its final epsilon (None if it does not use EGreedy).
 _PAPERS: dict[str, tuple[Sections, float | None]] = {
     **dict.fromkeys(("DQN", "DDQN", "PAL", "MMC"), (_DQN, 0.1)),
     "BootstrappedDQN": (_DQN, None),

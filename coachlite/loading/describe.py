@@ -52,7 +52,8 @@ def inline(value: Any) -> str:
 
 def load_starter(agent: str, level: str | None) -> TuningParameters:
     """Resolves the defaults for `coachlite init`. An offline agent gets a placeholder for its dataset."""
-    agent = ON_POLICY if is_auto_name(agent) else agent  # any agent will do: Auto's starter shows only `env`
+    # Auto's starter preset shows only the `env` section, so any real agent can stand in for Auto here.
+    agent = ON_POLICY if is_auto_name(agent) else agent
     spec = class_named("agent", agent)
     level = level or ("CartPole-v1" if "discrete" in spec.action_kinds else "Pendulum-v1")
     dataset = {"dataset": {"path": "log.csv"}} if spec.learns_offline else {}
@@ -81,7 +82,7 @@ def starter_preset(agent: str, level: str | None, folder: Path) -> str:
 
 
 def _auto_starter_preset(env: Any, spaces: Any, imports: list[str]) -> str:
-    """Returns the starter for Auto. It lists no defaults, since they are unknown until Auto has planned."""
+    """Returns the starter preset for Auto. It lists no defaults, since Auto chooses them when it plans."""
     lines = [
         "# Auto chooses the agent and its settings. Any key that you add wins.",
         "# `coachlite check` on this file shows its choices, and every key.",

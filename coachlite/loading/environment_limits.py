@@ -39,7 +39,9 @@ from coachlite.training.long_episodes import (
 
 log = logging.getLogger(__name__)
 
-_COUNTING_SECONDS = 1.0  # the most time spent opening copies to count them; training finds any later limit
+# The time limit for opening copies of the environment to see how many can be open at once. If the
+# environment's limit is not reached in this time, it shows up only in training.
+_COUNTING_SECONDS = 1.0
 _GIVE_EACH_ITS_OWN = "give each copy its own state (env.index_kwarg passes it an index for a file's name)"
 
 
@@ -55,9 +57,9 @@ class _Limit(NamedTuple):
 
 
 def copy_limits(factory: EnvFactory, schedule: ScheduleSettings, num_envs: int) -> tuple[str | None, int]:
-    """Returns `env.shared_state`, and how many copies can be open at once, including evaluation's.
+    """Returns `env.shared_state`, and how many copies of the environment can be open at once.
 
-    `Auto` calls this with the number of training copies that it wants as `num_envs`.
+    That number includes the copy for evaluation. `num_envs` is the number that `Auto` wants for training.
     """
     factory = factory.with_settings(num_envs=num_envs)
     env, most = factory.settings, num_envs + 1
@@ -78,9 +80,10 @@ def copy_limits(factory: EnvFactory, schedule: ScheduleSettings, num_envs: int) 
 def safe_copies(
     factory: EnvFactory, schedule: ScheduleSettings, document: Document, *, trains: bool
 ) -> Sections:
-    """Returns changes to the preset that record `env.shared_state` and stop copies disturbing each other.
+    """Returns changes to the preset that stop copies of the environment from disturbing each other.
 
-    `trains` is False for an offline agent, which opens copies of the environment only to evaluate.
+    The changes also record `env.shared_state`. `trains` is False for an offline agent, which opens the
+    environment only to evaluate.
     """
     env, ids = factory.settings, _copies_open_at_once(factory.settings, schedule, trains=trains)
     if len(ids) == 1 and not (env.batched and env.num_envs > 1):
@@ -91,8 +94,9 @@ def safe_copies(
     if shared_state is None and can_be_tried(env):
         shared_state = _test_for_shared_state(factory, ids)
         may_be_limited = shared_state is None or (shared_state == "none" and len(ids) > 2)
-        # Copies are not counted with workers, since a limit in this process may not hold in theirs, nor
-        # with `max_restarts`, since a failure to open may then be temporary.
+        # Test how many copies of the environment can be open at once, except in two cases. With workers, a
+        # limit in this process may not apply to theirs. With `max_restarts`, a failure to open a copy may be
+        # temporary.
         is_counted = may_be_limited and not (env.num_workers or env.max_restarts)
         if is_counted and (limit := count_copies(factory, ids, _COUNTING_SECONDS)):
             # `shared_state` is left unset, so that a resumed run counts the copies again.
@@ -120,7 +124,10 @@ def safe_copies(
 
 
 def _copies_open_at_once(env: EnvSettings, schedule: ScheduleSettings, *, trains: bool) -> list[CopyId]:
-    """Returns the ids of the most copies that the run opens at once. A batched environment is one copy."""
+    """Returns an id for each copy of the environment that is open when the run has the most of them open.
+
+    A batched environment counts as one copy.
+    """
     episodes = min(1 if env.batched else schedule.evaluation_envs or 1, schedule.evaluation_episodes)
     training = [CopyId(n, RunPhase.TRAIN) for n in range(1 if env.batched or not trains else env.num_envs)]
     evaluating = [CopyId(n, RunPhase.TEST) for n in range(episodes)]
@@ -128,7 +135,11 @@ def _copies_open_at_once(env: EnvSettings, schedule: ScheduleSettings, *, trains
 
 
 def _test_for_shared_state(factory: EnvFactory, ids: list[CopyId]) -> Any:
-    """Finds `env.shared_state` by running two copies, and a third if evaluation has different arguments."""
+    """Finds the value of `env.shared_state` by running two copies of the environment together.
+
+    With `env.evaluation_kwargs`, the test also includes the last of `ids`, which is normally a copy that is
+    made for evaluation.
+    """
     if len(ids) == 1:  # a batched environment is one instance, and the test needs two
         ids = [*ids, CopyId(1, RunPhase.TRAIN)]
     third = ids[2:][-1:] if factory.settings.evaluation_kwargs else []
@@ -155,7 +166,7 @@ def _asks_for_evaluations(schedule: ScheduleSettings, document: Document) -> str
 def _schedule_within(
     limit: _Limit, env: EnvSettings, schedule: ScheduleSettings, document: Document, *, trains: bool
 ) -> dict[str, Any]:
-    """Returns the changes to `schedule` that keep the number of open copies within the limit.
+    """Returns the changes to `schedule` that keep the open copies of the environment within `limit`.
 
     With `env.strict`, raises if the user explicitly asked for more copies than that.
     """
@@ -183,7 +194,7 @@ def _schedule_within(
 def _schedule_for_hardware(
     env: EnvSettings, schedule: ScheduleSettings, document: Document
 ) -> dict[str, Any]:
-    """Turns off evaluation during training, since a second copy might drive the same hardware."""
+    """Turns off evaluation during training, since its environment might drive the same hardware."""
     has_others = env.num_envs > 1 or env.index_kwarg or env.evaluation_kwargs
     if has_others or not schedule.evaluate_every or _asks_for_evaluations(schedule, document):
         return {}
@@ -229,7 +240,7 @@ def defaults_without_end(env: EnvSettings, schedule: ScheduleSettings, steps_pla
                 f"{steps_played:,}",
             )
         return {}
-    # In these cases evaluation's episodes may well end, or there are none, so they need no step limit.
+    # Evaluation needs no step limit if its episodes may end after all, or if it plays no episodes.
     if env.evaluation_kwargs or env.max_episode_steps or not schedule.evaluation_episodes:
         return {"env": {"episode_steps": 0}}
     limit = schedule.evaluation_step_limit or SHORT_CAP
@@ -247,9 +258,9 @@ def defaults_without_end(env: EnvSettings, schedule: ScheduleSettings, steps_pla
 def copies_to_try(
     factory: EnvFactory, schedule: ScheduleSettings, agent: Any, document: Document
 ) -> Iterator[dict[str, Any]]:
-    """Yields overrides that raise `env.num_envs`, the preferred first, if episodes are too long for one copy.
+    """Yields overrides that increase `env.num_envs`, if episodes are too long to learn with one environment.
 
-    Yields nothing if the user has set `env.num_envs`.
+    The preferred override comes first. Yields nothing if the user has set `env.num_envs`.
     """
     env = factory.settings
     is_fixed = env.batched or env.resume == "restart" or given_instance(env.level) is not None
@@ -287,7 +298,8 @@ def measure_episode(factory: EnvFactory, schedule: ScheduleSettings, agent: Any)
     if schedule.budget_seconds:
         seconds = _MEASURING_SHARE * schedule.budget_seconds
     elif env.num_envs > 1 or isinstance(agent, RolloutAgentSettings):
-        # Here the length affects learning, so measuring may take as many steps as one process will train.
+        # In these runs the episode length affects learning, so measuring goes on past its time limit, for up
+        # to as many steps as each process will take in training.
         least_steps = schedule.total_steps // (env.num_envs if env.batched else env.num_workers or 1)
     seed, steps = derive_seed(factory.seed, "episode length"), 0
     factory = factory.replace(seed=seed)
@@ -305,7 +317,8 @@ def measure_episode(factory: EnvFactory, schedule: ScheduleSettings, agent: Any)
             and steps < LONGEST_EPISODE
             and (steps < least_steps or time.monotonic() < deadline)
         ):
-            # The steps per call start at 1 and double, so that slow steps overrun the deadline only a little.
+            # Each call to `skip` plays twice as many steps as the last, starting at 1, so that a slow
+            # environment overruns the deadline only a little.
             steps += probe.skip(derive_seed(episode_seed, "skip", steps), min(steps + 1, SKIPPED_AT_ONCE))
         return Measured(steps, has_ended=probe.is_over)
     return None

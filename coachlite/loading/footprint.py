@@ -18,7 +18,8 @@ from coachlite.system.resources import shortage, spare_memory, usable_memory
 
 log = logging.getLogger(__name__)
 
-_OVERHEAD_FACTOR = 5  # targets, gradients and the compiler's buffers may multiply the estimate by this
+# Actual memory use may be this many times the estimate, because of targets, gradients and compiler buffers.
+_OVERHEAD_FACTOR = 5
 # Sizes in bytes.
 _FLOAT = 4
 _WEIGHT = 6 * _FLOAT  # one weight and its two Adam moments, plus a checkpoint's copy of all three
@@ -116,7 +117,8 @@ def _networks(learner: LearnerSettings) -> Iterator[_Need]:
     yield _Need(f"an update on {rows:,} transitions", values * _FLOAT, batch + widths)
 
     if entries := _count(agent, "entries_per_action", 0) * actions.size:
-        size = entries * (outputs + rows) * _FLOAT  # NEC's keys, and their distances to a minibatch
+        # NEC stores a key for each entry, and computes its distance to every row of a minibatch.
+        size = entries * (outputs + rows) * _FLOAT
         keys = ("agent.entries_per_action", "agent.key_size", "agent.batch_size")
         yield _Need(f"searching {entries:,} entries", size, keys)
 

@@ -41,7 +41,8 @@ def load_data(
     """Reads the dataset. The returned settings have an absolute path, so they work from any folder."""
     folder = document.origin(("dataset", "path")).folder
     path = (folder / settings.path).absolute()
-    readable = imports.located(path)  # on a cluster's node, this is the copy that was sent there
+    # On a cluster node, `readable` is the copy of the dataset that was sent to the node.
+    readable = imports.located(path)
     if not readable.exists():
         path = readable = locate(settings.path, folder)
     dataset = load_dataset(settings.model_copy(update={"path": str(readable)}), spaces, adapt=framed)
@@ -66,7 +67,10 @@ def capacity_problems(
 
 
 def resolve_learner(validator: Validator, draft: TuningParameters, *, trains: bool) -> TuningParameters:
-    """Adds the agent's sections to `draft`, which has the team's `env` and spaces. Raises on any problem."""
+    """Returns `draft` with the agent's sections added, or raises if the preset has any problem.
+
+    `draft` is the parameters as resolved so far, which include the team's `env` section and spaces.
+    """
     document, sections = validator.document, {}
     torso = chosen_torso(document, draft.spaces, validator.start)
     _prepare_for_keras(document.value("agent.type"), torso)

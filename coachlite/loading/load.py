@@ -83,7 +83,7 @@ def load_preset(
         source = run.path
 
     base = on_any_device(read_source(source)) if is_stored and evaluate else read_source(source)
-    # Changing `env.type` discards the section's other keys, so the level is repeated as an override.
+    # Overriding `env.type` discards the other keys in `env`, so add `env.level` to the overrides to keep it.
     if is_level(source) and "env.type" in (overrides or {}):
         overrides = {"env.level": base.value("env.level"), **(overrides or {})}
     if run and source == run.path:
@@ -115,8 +115,8 @@ def _drop_stale_measurements(base: Document, document: Document) -> None:
     """Drops what an earlier run measured about its environment, if `--set` changes that environment."""
     if all(repr(base.value(f"env.{key}")) == repr(document.value(f"env.{key}")) for key in _DEFINING_KEYS):
         return
-    # A `shared_state` other than "none" is safe for any environment, so it stays. `episode_steps: 0` stays
-    # too, since the user may have chosen it.
+    # Of the values of `shared_state`, only "none" is dropped, since the others are safe for any environment.
+    # `episode_steps` is dropped unless it is 0, which the user may have chosen.
     stale = {
         "shared_state": document.value("env.shared_state") == "none",
         "episode_steps": document.value("env.episode_steps"),
@@ -134,13 +134,17 @@ def _resumed(run: RunFolder, document: Document, command: Command) -> TuningPara
     document = _continued_from(stored_document, document)
     summary = run.read_summary()
     if summary and summary.stop_reason == "budget_seconds":
-        document.data["schedule"]["stop_at_step"] = None  # it only serves to reproduce the run
-    if run.is_training():  # checked before making the environment, whose port that trainer may hold
+        # `stop_at_step` records where the time budget ended the run, so that the run can be reproduced. Clear
+        # it, or the resumed run would stop at once.
+        document.data["schedule"]["stop_at_step"] = None
+    # Check this before making the environment, which may need a port that the other trainer holds.
+    if run.is_training():
         raise PresetError(f"Another trainer is using {run.path}.")
     given = resolve(document, command)
     if summary:
         summary.require_same_data(given.data)
-    # Resolve the stored preset too, so that keys added since the run have defaults on both sides.
+    # Resolve the stored preset too. Keys that were added in a later release then get their defaults in both
+    # presets, and do not look like changes.
     stored_document.data.update(imports=[], callbacks=[])
     stored = resolve(stored_document, command, given.spaces)
     check_changes(stored.preset, given.preset, document)
@@ -150,7 +154,7 @@ def _resumed(run: RunFolder, document: Document, command: Command) -> TuningPara
 def _failed_before_first_step(run: RunFolder) -> bool:
     """Returns whether the run failed before its first step, in which case Auto must plan again.
 
-    This is False for one of several seeds, since all the seeds must keep the same plan.
+    Always False for a run that belongs to a folder of seeds, since all of those runs must use the same plan.
     """
     summary = run.read_summary()
     has_failed = (
@@ -161,7 +165,8 @@ def _failed_before_first_step(run: RunFolder) -> bool:
 
 def _continued_from(stored: Document, document: Document) -> Document:
     """Merges the document over the stored preset. Auto does not plan again, since its plan would differ."""
-    document.data = with_moved_classes(document.data)  # rename classes as in the stored preset, to compare
+    # Update the names of classes that have moved, as in the stored preset, so that the two can be compared.
+    document.data = with_moved_classes(document.data)
     if asks_for_auto(document):
         return layered(stored, without_auto(document), same_type)
     return over_stored(document, stored)
@@ -219,7 +224,10 @@ def load_for_playing(source: Source, overrides: Mapping[str, Any]) -> TuningPara
 
 
 def load_for_evaluating(run_dir: Path, overrides: Mapping[str, Any], checkpoint: str) -> TuningParameters:
-    """Loads a run's preset for evaluation. Skips the agent's sections if the checkpoint can play alone."""
+    """Loads a run's preset for evaluation.
+
+    If the checkpoint describes its own layers, no agent is needed, so the agent's sections are skipped.
+    """
     run = RunFolder(run_dir)
     state = run.checkpoints.load_policy(checkpoint)
     if state["description"] and run.preset.is_file():

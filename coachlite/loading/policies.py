@@ -1,6 +1,7 @@
 """Opens a run's trained policy, for use in another program or as a baseline or an opponent.
 
-Most checkpoints describe their own layers and need no agent, so the agent and the preset are imported lazily.
+Most checkpoints describe their own layers and load without an agent. The modules that build agents and load
+presets are therefore imported only when needed.
 """
 
 import functools
@@ -30,7 +31,7 @@ def load_policy(run: str | Path, checkpoint: str | Path = "last", *, team: str |
     (policy,) = _policies(
         run_dir, which, Checkpoints(run_dir).load_policy(which), [team], may_run_copies=True
     )
-    # The caller may go on to `gymnasium.make` the run's id, so run the imports that register that id.
+    # The caller may pass the run's Gymnasium id to `gymnasium.make`, so run the imports that register it.
     if policy.settings.gymnasium_id and policy.settings.gymnasium_id not in gymnasium.registry:
         from coachlite.loading.acting import try_own_imports
 
@@ -41,9 +42,10 @@ def load_policy(run: str | Path, checkpoint: str | Path = "last", *, team: str |
 
 
 def open_run(run: Path, which: str, agents: list[str] | None) -> tuple[Path, list[Policy]]:
-    """Opens a baseline or an opponent. Returns its folder, and its policy or one for each of `agents`.
+    """Opens a run to play as a baseline or an opponent. Returns the run's folder and a list of policies.
 
-    Evaluation receives this function as `Command.open_run`, because its layer may not import agents.
+    The list has a policy for each of `agents`, or a single policy if `agents` is None. The evaluation package
+    may not import the agents package, so it receives this function as `Command.open_run`.
     """
     run_dir = _find_run_dir(run, which) if which in ("last", "best") else run.absolute()
     state = Checkpoints(run_dir).load_policy(which)
@@ -72,7 +74,10 @@ def _policies(
     *,
     may_run_copies: bool = False,
 ) -> list[Policy]:
-    """Returns a policy for each name. `may_run_copies` lets a user's agent come from the run's `code/`."""
+    """Returns a policy for each team or agent in `names`.
+
+    With `may_run_copies`, a user's agent may be imported from the copy in the run's `code/` folder.
+    """
 
     @functools.cache
     def from_agent() -> dict[str, NetworkPolicy]:

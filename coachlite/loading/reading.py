@@ -46,7 +46,8 @@ def find_run(source: Source) -> RunFolder | None:
             return run
         is_name = not (path.exists() or is_level(source)) and len(path.parts) == 1
         if is_name and (run := RunFolder.newest(path.stem)):
-            return run  # matched by name, since the preset's file is in another folder
+            # The preset's file is not in the current folder, but a run has the preset's name.
+            return run
     return RunFolder.newest(None if source is None else preset_name(source))
 
 

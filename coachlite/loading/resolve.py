@@ -1,4 +1,7 @@
-"""Turns a merged document into tuning parameters: first the environment, then what needs its spaces."""
+"""Turns a preset's `Document` into `TuningParameters`.
+
+The environment is resolved first, because the other sections depend on its spaces.
+"""
 
 import contextlib
 import logging
@@ -87,7 +90,8 @@ def read_environment(validator: Validator, spaces: Any = None) -> TuningParamete
         validator.defaults["env"] |= implied_by(given.get("level")) if is_gym else {}
     env = validator.typed_settings("env") if _needs_env(validator.document) else None
     can_be_made = env and not spaces and _has_its_objects(validator, env)
-    # This schedule is provisional, for environments that read it. The final one needs the agent's defaults.
+    # Some environments read the `schedule` section, so validate a provisional one now. The final one depends
+    # on the agent's defaults, which are not known yet.
     schedule = validate(ScheduleSettings, validator.section("schedule"), (), []) or ScheduleSettings()
     preset = Preset(**top_level, **sections, env=env, schedule=schedule.completed())
     draft = TuningParameters(preset, validator.command, Found(spaces=spaces))
@@ -120,7 +124,7 @@ def _has_its_objects(validator: Validator, env: Any) -> bool:
 
 
 def _with_more_copies(parameters: TuningParameters, document: Document) -> TuningParameters | None:
-    """Resolves the preset again with more copies if long episodes need them. Otherwise returns None."""
+    """Resolves the preset again with a larger `env.num_envs` if long episodes need it, or returns None."""
     for values in copies_to_try(EnvFactory.of(parameters), parameters.schedule, parameters.agent, document):
         found = {"seed": parameters.seed, "env.episode_steps": parameters.env.episode_steps}
         with_values = layered(document, document_from(values | found, "the default"), same_type)

@@ -9,7 +9,8 @@ from coachlite.environments.spaces.description import Spaces
 from coachlite.environments.spaces.observations import Observations
 from coachlite.environments.spaces.sets import ItemSet, key_of
 
-_CAPACITY = 100_000  # steps in replay; fewer than usual, since each set is stored padded to its full size
+# The default replay capacity in steps. It is lower than usual, since each set is padded to `env.max_items`.
+_CAPACITY = 100_000
 _HIDDEN_FOR_EACH_ITEM = [64, 64]  # narrow, since these layers run once for each item
 
 
@@ -50,7 +51,10 @@ def selection_fault(spec: Any, spaces: Spaces) -> str | None:
 
 
 def has_parts_after_sets(team: Spaces, agent: Spaces) -> bool:
-    """Returns whether the team appends parts to an observation with sets. Sets must be the last parts."""
+    """Returns whether a team adds the agent's identity or the global state to an observation that has sets.
+
+    That is not supported, because the sets must come last in the encoded observation.
+    """
     return bool(team.observations.sets) and team.observations.parts != agent.observations.parts
 
 
@@ -92,5 +96,8 @@ def encoder_weights(spaces: Spaces, item_hidden: Sequence[int]) -> int:
 
 
 def choices_scored_at_once(spaces: Spaces) -> int:
-    """Returns how many actions the last layer scores. This is 1 if the layer runs once for each item."""
+    """Returns how many actions the last layer scores in one pass.
+
+    If the action selects an item of a set, this is 1, because the layer runs once for each item.
+    """
     return spaces.actions.size if spaces.actions.selects is None else 1

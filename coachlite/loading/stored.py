@@ -19,7 +19,7 @@ from coachlite.training.fine_tuning import OfflinePolicy
 
 log = logging.getLogger(__name__)
 
-# A resume may change these keys, and keeps their stored values if its preset leaves them out.
+# These keys may be changed when a run is resumed. If the new preset omits one, its stored value is kept.
 _KEPT_UNLESS_GIVEN = (
     "schedule.total_steps",
     "schedule.budget_seconds",
@@ -33,7 +33,7 @@ _KEPT_UNLESS_GIVEN = (
     "env.shared_state",
     "memory.check_rewards",
 )
-# All keys that a resume may change. None of them changes the meaning of what is stored.
+# All the keys that may be changed when a run is resumed. None of them changes the meaning of the saved state.
 MAY_CHANGE = (
     *_KEPT_UNLESS_GIVEN,
     "imports",
@@ -79,7 +79,7 @@ def _conflicts(stored: dict[str, Any], given: dict[str, Any]) -> Iterator[Proble
 
 
 def check_changes(stored: Preset, given: Preset, document: Document) -> None:
-    """Refuses the changes that a resume cannot make, and logs those with side effects."""
+    """Raises if `given` changes a key that a resumed run must keep, and logs changes with side effects."""
     if problems := list(_conflicts(stored.to_data(), given.to_data())):
         raise document.error(problems)
     if given.compute != stored.compute:
@@ -123,7 +123,10 @@ def _differences(stored: Any, given: Any, path: KeyPath) -> Iterator[tuple[KeyPa
 
 
 def read_preset_file(path: Path, *, as_base: bool = False) -> Document:
-    """Reads a preset file. A file that a run or a study wrote is upgraded, to behave as in its release."""
+    """Reads a preset file.
+
+    If a run or a study wrote the file, it is migrated so that it behaves as in the release that wrote it.
+    """
     folder = RunFolder(path.parent)
     is_stored = (path.name == "preset.yaml" and folder.holds_run()) or (
         path.name in ("base.yaml", "best.yaml") and folder.holds_study()
@@ -137,9 +140,9 @@ def read_as_base(path: Path) -> Document:
 
 
 def lift_default_share(stored: Document, changes: Document) -> None:
-    """Removes the stored default of `evaluation_share` if `changes` ask for evaluations.
+    """Removes a stored run's default limit on evaluation (`evaluation_share`), if `changes` ask to evaluate.
 
-    A new run that asks for evaluations has no such limit either.
+    This matches a new run, which has no such limit if it sets `evaluate_every` or `stop_at_return`.
     """
     schedule, given = stored.data.get("schedule"), changes.data.get("schedule")
     if isinstance(schedule, dict) and isinstance(given, dict) and "evaluation_share" not in given:
@@ -151,9 +154,11 @@ def lift_default_share(stored: Document, changes: Document) -> None:
 def over_stored(document: Document, stored: Document) -> Document:
     """Fills in missing keys from the run being resumed, so that a newer default cannot change that run."""
     given = {key: value for key, value in document.data.items() if value is not None}
-    if given.get("self_play") is True:  # as an empty section, it merges with the stored keys
+    # Treat `self_play: true` as an empty section, so that merging keeps the stored `self_play` keys.
+    if given.get("self_play") is True:
         given["self_play"] = {}
-    # A change of `type` is refused later. Merging first would hide that error behind others.
+    # If a section's `type` has changed, skip the merge. The change is refused later, and the old type's keys
+    # would cause other errors that hide that one.
     for name in ("agent", "env"):
         if changes_type(name, stored.data.get(name), given.get(name), same_type):
             return document

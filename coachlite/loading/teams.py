@@ -1,7 +1,7 @@
 """Assigns a game's agents to teams, and resolves each team's settings.
 
-A single agent counts as one team. A game's team is resolved like a single agent, with one copy of the
-environment for each seat. A seat is one of the team's agents in one copy of the game.
+A single agent counts as one team. A game's team is resolved like a single agent whose `env.num_envs` is the
+number of agents in the team times the number of copies of the game.
 """
 
 import copy
@@ -63,7 +63,8 @@ _ONLY_FOR_GAMES = "this is for an environment with several agents, of `type: Pet
 def retyped_as_game(validator: Validator, problems: Sequence[Problem] | None = None) -> bool:
     """Sets `env.type` to PettingZoo if the preset names no type and the level is a game. Returns True if so.
 
-    A class can be inspected directly. For an id or a function, pass the `problems` from trying to make it.
+    Without `problems`, only a level that is a class can be recognised as a game. If the level is an id or a
+    function, try to make it first, and pass the resulting `problems`.
     """
     env = validator.document.data.get("env")
     if not isinstance(env, dict) or env.get("type") is not None:
@@ -139,7 +140,10 @@ def _with_named_agents(
 def _matching_agents(
     alternatives: Sequence[tuple[str, ...]], agents: list[str], key: tuple[str, ...], problems: list[Problem]
 ) -> tuple[str, ...]:
-    """Returns the matching agents in the game's order. Reports each tuple of patterns that matches none."""
+    """Returns the agents whose names match any of the patterns, in the game's order.
+
+    Adds a problem for each tuple in `alternatives` whose patterns match no agent.
+    """
     matched: list[str] = []
     for patterns in alternatives or [("",)]:
         found = [agent for agent in agents if agent in patterns] or [
@@ -168,7 +172,7 @@ def _with_named_sides(settings: SelfPlay, game: Game, problems: list[Problem]) -
 
 
 def _with_absolute_path(player: str | None, document: Document, *key: str) -> str | None:
-    """Makes a run's path absolute, starting from the folder of its preset. Other players are unchanged."""
+    """If `player` is the path of a run, makes it absolute, relative to the preset file that names it."""
     if player is None or player == RANDOM or is_rule(player):
         return player
     return os.path.abspath(document.origin(key).folder / Path(player).expanduser())  # noqa: PTH100 (keep links)
@@ -276,7 +280,10 @@ def resolve_teams(validator: Validator, draft: TuningParameters, *, trains: bool
 def _resolve_team(
     name: str, validator: Validator, draft: TuningParameters, *, trains: bool
 ) -> TuningParameters:
-    """Resolves one team of a game as a single agent, with a copy of the environment for each seat."""
+    """Resolves one team of a game as if it were a single agent.
+
+    Each of the team's agents, in each copy of the game, counts as one environment in `env.num_envs`.
+    """
     game = draft.spaces
     document = _document_of(name, validator.document)
     document.data["env"]["num_envs"] = seats = draft.env.num_envs * len(game.teams[name].agents)
@@ -362,14 +369,20 @@ def _differences(own: LearnerSettings, first: LearnerSettings) -> dict[str, Any]
 
 
 def _for_training(team: LearnerSettings) -> LearnerSettings:
-    """Gives the team its own seed. With replay, `num_envs` is 1, since episodes are stored one at a time."""
+    """Returns the team's settings with a seed of its own.
+
+    A team with replay also gets `num_envs` 1, since its episodes are added to replay one at a time.
+    """
     has_replay = isinstance(team.agent, ReplayAgentSettings)
     env = team.env.model_copy(update={"num_envs": 1}) if has_replay else team.env
     return dataclasses.replace(team, env=env, seed=derive_seed(team.seed, "team", str(team.team)))
 
 
 def _with_found_sides(parameters: TuningParameters) -> TuningParameters:
-    """Puts agents on one side if they win together in random play. A resumed run keeps its sides."""
+    """Sets `self_play.sides` by grouping the agents that win and lose together in random play.
+
+    A resumed run keeps its stored value.
+    """
     is_resumed = parameters.resume and parameters.run_dir and RunFolder(parameters.run_dir).holds_run()
     if is_resumed or not (parameters.self_play or parameters.expect.opponent):
         return parameters

@@ -27,7 +27,8 @@ class Validator:
         self.document, self.command = document, command
         self.start = StartingPoint(command.init_from, team) if command.init_from else None
         self.defaults: Sections = {"env": {"type": "Gym"}}  # the agent's defaults are added later
-        self.notices: list[tuple[int, str]] = []  # log levels and messages, logged if the preset is used
+        # Pairs of log level and message. They are logged only if the preset is loaded for training.
+        self.notices: list[tuple[int, str]] = []
         # Huge sizes are refused first, since making the environment with them might hang.
         self.problems = [problem for problem in past_limits(document) if not self.is_stored(problem.path)]
         self.raise_problems()
@@ -37,7 +38,10 @@ class Validator:
         return run if run and run.holds_run() else None
 
     def is_stored(self, key: KeyPath) -> bool:
-        """Returns whether the key comes from the run's own preset.yaml, which newer checks must accept."""
+        """Returns whether the key comes from the run's own preset.yaml.
+
+        Such a key is exempt from checks that were added in later releases, so that old runs still load.
+        """
         if not (run := self._stored_run()):
             return False
         return Path(self.document.origin(key).source).resolve() == run.preset.resolve()
@@ -64,7 +68,9 @@ class Validator:
         for index, entry in enumerate(values["imports"]):
             with self.reporting_at("imports", index):
                 imports.import_entry(entry)
-        if len(self.problems) > known:  # stop, or every name that the failed import registers is an error too
+        # Stop after a failed import. Otherwise every name that it would have registered is reported as
+        # unknown.
+        if len(self.problems) > known:
             self.raise_problems()
         for index, callback in enumerate(() if self.command.evaluate else values["callbacks"]):
             with self.reporting_at("callbacks", index):
@@ -80,14 +86,20 @@ class Validator:
         return getattr(checked or GeneralSettings(), key)
 
     def section(self, name: str) -> Any:
-        """Returns the written section merged over its defaults, unless those are for another `type`."""
+        """Returns the preset's section merged over its defaults.
+
+        If the section names a different `type` from the defaults, the defaults are ignored.
+        """
         given, defaults = self.document.data.get(name), self.defaults.get(name, {})
         if not isinstance(given, dict):
             return defaults if given is None else given
         return given if changes_type(name, defaults, given, same_type) else defaults | given
 
     def settings(self, name: str, model: type[Model], **decided: Any) -> Model | None:
-        """Returns the validated section, or None if it has problems. `decided` overrides written values."""
+        """Returns the validated section, or None if it has problems.
+
+        The values in `decided` replace those that the preset gives.
+        """
         section = self.section(name)
         section = section | decided if isinstance(section, dict) else section
         return validate(model, section, (name,), self.problems)
@@ -99,7 +111,7 @@ class Validator:
         return self.settings(name, cls.Settings, type=self.type_of(name))
 
     def type_of(self, name: str) -> str:
-        """Returns the registered spelling of the section's `type`."""
+        """Returns the section's `type` as the registry spells it, such as `PPO` for `ppo`."""
         return str(REGISTRIES[name].canonical(self.section(name)["type"]))
 
     def class_of(self, name: str) -> Any:

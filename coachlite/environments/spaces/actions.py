@@ -29,10 +29,13 @@ class Decoded(np.ndarray):
 
 class Actions(ABC):
     kind: str  # discrete, multi-discrete, continuous or hybrid
-    size: int  # the number of discrete choices (a mask's length), or of dimensions if purely continuous
+    # The number of discrete choices, which is also the length of a mask. For a purely continuous action, the
+    # number of dimensions.
+    size: int
     low: Any
     high: Any
-    # The action's discrete parts as one flat space, and its continuous parts as another. None if absent.
+    # `discrete` joins all the action's discrete parts into one flat space, and `continuous` does the same for
+    # its continuous parts. Each is None if the action has no such part.
     discrete: "DiscreteActions | None" = None
     continuous: "ContinuousActions | None" = None
     # If the action is an index into a set in the observation, this is the set's path.
@@ -82,7 +85,7 @@ class Actions(ABC):
         return not self.has_parts and self.selects is None
 
     def means_same_as(self, other: "Actions", *, bounded: bool) -> bool:
-        """Returns whether flat action values mean the same in both spaces.
+        """Returns whether an action, as a flat row of numbers, means the same in this space and in `other`.
 
         With `bounded`, the sizes and bounds must be equal too.
         """
@@ -199,7 +202,10 @@ class DiscreteActions(Actions):
         return self.best(rng.random((count, self.size if mask is None else mask.shape[-1])), mask)
 
     def nearest_allowed(self, action: np.ndarray, masks: np.ndarray) -> np.ndarray:
-        """Returns `action` once for each mask, with any forbidden choice replaced by the next allowed one."""
+        """Returns a batch that repeats `action` for each of `masks`.
+
+        Where a mask forbids one of the action's choices, the next allowed choice replaces it.
+        """
         sizes = self.sizes if self._shape else [masks.shape[-1]]
         distances = [
             (np.arange(size) - choice) % size for size, choice in zip(sizes, np.ravel(action), strict=True)
@@ -212,7 +218,7 @@ class DiscreteActions(Actions):
         return bool(positions[-1] < len(mask) and mask[positions].all())
 
     def decode_mask(self, mask: np.ndarray) -> Any:
-        """Returns the mask in the form that a user's rule receives."""
+        """Returns the mask in the form that is passed to a rule, which is a user's fixed policy."""
         return mask.copy()
 
     def __str__(self) -> str:
@@ -241,7 +247,8 @@ class ContinuousActions(Actions):
         self.is_whole = self._dtype.kind != "f"
         # An integer range is widened by 1, so that rounding gives every value an equal share of [-1, 1].
         self.half_range = (high - low + self.is_whole) / 2
-        # An unbounded dimension is centred on 0. If it has one bound, the centre stays at least 1 inside it.
+        # A dimension that lacks a bound is centred on 0. If it is bounded on one side, the centre is moved as
+        # needed to lie at least 1 inside that bound.
         near_zero = np.clip(0.0, self._low + 1, np.maximum(self._low + 1, self._high - 1))
         self.centre = np.where(bounded, (low + high) / 2, near_zero)
         self._is_plain = (
@@ -346,7 +353,7 @@ class Parts:
         ]
 
     def conformed(self, action: Any) -> np.ndarray | None:
-        """Converts the action to a decoded row. Returns None if it is outside the space."""
+        """Flattens an environment action into one row. Returns None if the action is outside the space."""
         try:
             given = nesting.taken_apart(self._structure, action)
         except ValueError:

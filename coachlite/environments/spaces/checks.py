@@ -39,8 +39,8 @@ def require_finite(
 ) -> np.ndarray:
     """Returns `values`, which are one row or a batch, or raises if any of them is NaN or infinite.
 
-    For the error message, `layout` names an observation's entries, and `copies` gives the number of the
-    environment copy in each row.
+    The other arguments improve the error message. `layout` names an observation's entries, and `copies` says
+    which copy of the environment each row came from.
     """
     if values.dtype != np.uint8 and not np.isfinite(values).all():
         *row, position = index = np.argwhere(~np.isfinite(values))[0].tolist()
@@ -64,7 +64,10 @@ def require_no_dates(observations: Observations, observation: Any) -> None:
 
 
 class ObservationCheck:
-    """Checks the range of images and 0/1 flags, the only parts whose scaling trusts the declared space."""
+    """Checks that images and 0/1 flags are within their declared range.
+
+    Only these parts are checked, because only their scaling depends on the declared space.
+    """
 
     def __init__(self, observations: Observations) -> None:
         self._images = [part for part in observations.parts if part["kind"] == "image"]

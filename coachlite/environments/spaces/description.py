@@ -66,7 +66,11 @@ class Spaces:
 
     @property
     def has_mask(self) -> bool:
-        """Whether a `PolicyInput` has masks, either from the environment or to mark a set's filled slots."""
+        """Whether a `PolicyInput` has action masks.
+
+        It does if the environment gives masks, or if the action selects an item of a set, since a mask must
+        then rule out the set's padding.
+        """
         return self.masked or self.actions.selects is not None
 
     def get_state(self) -> dict[str, Any]:
@@ -100,7 +104,7 @@ class Spaces:
         return dataclasses.replace(self, observations=self.observations.replace(grows=True))
 
     def trimmed(self, inputs: PolicyInput) -> PolicyInput:
-        """Drops the set slots that are empty in every row, so that the network spends no time on padding."""
+        """Pads the sets only to the size of the largest set in the batch, which saves the network work."""
         if not self.observations.sets:
             return inputs
         observation, mask = inputs.observation, inputs.action_mask
@@ -110,7 +114,7 @@ class Spaces:
         return PolicyInput(observation[:, : self.observations.width(slots)], mask, *inputs[2:])
 
     def mask_width(self, slots: int) -> int:
-        """Returns the length of a mask, for an observation with this many set slots."""
+        """Returns the length of the action mask when the observation's sets are padded to `slots` items."""
         return self.actions.size if self.actions.selects is None else slots
 
     def hidden_passes(self, items: int) -> int:
@@ -118,7 +122,7 @@ class Spaces:
         return 1 if self.actions.selects is None else items
 
     def decode_mask(self, encoded: np.ndarray, mask: np.ndarray | None) -> Any:
-        """Returns one row's mask in the environment's form, or None for continuous actions."""
+        """Returns one observation's action mask in the environment's form, or None for continuous actions."""
         if not (actions := self.actions).discrete:
             return None
         if mask is not None and actions.selects is not None:
@@ -127,7 +131,7 @@ class Spaces:
 
     @property
     def fixed_parts(self) -> list[dict[str, Any]]:
-        """The parts that are present in every observation of the environment."""
+        """The parts that every observation has. For a single agent, that is all of the parts."""
         return self.observations.parts
 
     def note(self, encoded: np.ndarray) -> int:

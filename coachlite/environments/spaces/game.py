@@ -1,7 +1,7 @@
 """The spaces of a multi-agent game, presented as those of a single environment.
 
-The joint observation is a record of what every agent sees, and the joint action holds every agent's action.
-Workers, restarts and exact resume therefore need no special code for games.
+The joint observation holds what every agent sees, and the joint action holds every agent's action. Workers,
+restarts and exact resume therefore need no special code for games.
 """
 
 import dataclasses
@@ -19,9 +19,11 @@ from coachlite.errors import PresetError
 
 # Keys of the extra parts in a team's observation: the agent's one-hot identity, and the global state.
 IDENTITY, STATE = "coachlite.agent", "coachlite.state"
-# Keys in a game's `info`, for the step's list of `Arrival`s and for the value of `Api.after_move`.
+# Keys in a game's `info`. `ARRIVALS` holds the results that agents received in this step, as a list of
+# `Arrival`. `AFTER_MOVE` holds the agent that moved last and the entries that its move added to its `info`.
 ARRIVALS, AFTER_MOVE = "coachlite.arrivals", "coachlite.after_move"
-# Who chooses an agent's action: the caller (GIVEN), random play (CHANCE), or rule n (FIRST_RULE + n).
+# Codes for who chooses an agent's action: the caller (GIVEN), a random draw (CHANCE), or the user's fixed
+# policy `Game.rules[n]` (FIRST_RULE + n).
 GIVEN, CHANCE, FIRST_RULE = range(3)
 
 
@@ -31,7 +33,11 @@ class Team(NamedTuple):
 
 
 class JointActions:
-    """The layout of a joint action: first who chooses for each agent (such as `GIVEN`), then each action."""
+    """The layout of a joint action, which is one flat array for all the agents.
+
+    It starts with a code for each agent that says who chooses its action, such as `GIVEN`. The agents'
+    actions follow.
+    """
 
     def __init__(self, spaces: Sequence[Spaces], choosers: Sequence[int]) -> None:
         rng = np.random.default_rng(0)
@@ -53,7 +59,7 @@ class JointActions:
         return rows
 
     def decode(self, row: np.ndarray) -> np.ndarray:
-        """Returns the row unchanged. `GameRunner` decodes it, since the runner knows whose turn it is."""
+        """Returns the joint action unchanged. `GameRunner` decodes it, since it knows whose turn it is."""
         return row
 
     decode_each = decode
@@ -77,7 +83,10 @@ class Game:
         return dataclasses.replace(self, **changes)
 
     def growing(self) -> "Game":
-        """Returns the game unchanged: its record has a fixed size, so sets cannot exceed `env.max_items`."""
+        """Returns the game unchanged.
+
+        A game's joint observation has a fixed size, so its sets can never exceed `env.max_items`.
+        """
         return self
 
     @cached_property
@@ -152,7 +161,10 @@ class Game:
 
     @property
     def fixed_parts(self) -> list[dict[str, Any]]:
-        """Always empty, because a game's observation holds only the agents that are to act or have left."""
+        """Always empty: no part is in every observation of a game.
+
+        A step gives observations only for the agents that are to act or have just left.
+        """
         return []
 
     def note(self, encoded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -209,7 +221,7 @@ def stored_spaces(state: dict[str, Any]) -> Any:
 
 
 def compact(observations: Observations) -> Observations:
-    """Returns an encoder for the same space that keeps bytes if the space holds only images."""
+    """Returns an encoder for the same space. If the space holds only images, it encodes them as bytes."""
     return observations.replace(framed=True)
 
 
@@ -222,7 +234,10 @@ def without(observations: Observations, *paths: str) -> Observations:
 
 
 def identity_of(observations: Observations, agent: str) -> np.ndarray:
-    """Returns the entries to append to this agent's observation: its one-hot, and zeros for the state."""
+    """Returns the entries that a team's policy expects after this agent's own observation.
+
+    They are a one-hot of which agent it is, and zeros in place of the global state.
+    """
     row = np.zeros(observations.shape, np.float32)
     for part, span in observations.spans:
         if part["path"] == [IDENTITY]:

@@ -37,9 +37,10 @@ class MaskFinder:
         info: dict[str, Any],
         frames: int = 1,
     ) -> None:
-        """Tries each source. `settings` is the `env` section, and `frames` counts the stacked frames.
+        """Looks for a mask in `info`, then from `method`, and then in the observation.
 
-        `method` is the environment's attribute `action_masks`, or None if there is none.
+        `settings` is the `env` section, and `frames` is the number of stacked frames. `method` is the
+        environment's attribute `action_masks`, or None if there is none.
         """
         self.source: str | None = None
         self._faults: list[str] = []
@@ -135,8 +136,8 @@ def encode_mask(actions: Any, mask: Any, episode_over: Any = False, *, name: str
     """Returns one flag for each discrete choice. A mask of None allows every choice.
 
     A mask that forbids every action is an error while the episode runs, and is replaced by all true once the
-    episode is over. For a batch, `episode_over` is an array with an entry for each copy. Errors call the mask
-    `name`.
+    episode is over. For a batch, `episode_over` is an array with an entry for each environment. `name` is the
+    mask's name in error messages.
     """
     copies = getattr(episode_over, "shape", ())
     if mask is None:
@@ -177,7 +178,8 @@ def _by_leaf(actions: Actions, mask: Any, name: str) -> list[tuple[str, Any, Any
     structure = actions.description["structure"]
     with_choices = list(dict.fromkeys(path[0] for path, leaf in actions.leaves if leaf.discrete))
     if isinstance(mask, tuple | list) and "keys" not in structure and len(mask) == len(with_choices):
-        mask = dict(zip(with_choices, mask, strict=True))  # the mask has no entries for the Boxes
+        # The mask lists only the Tuple's discrete parts, so key each entry by its position in the Tuple.
+        mask = dict(zip(with_choices, mask, strict=True))
     try:
         given = nesting.taken_apart(structure, mask)
     except ValueError as error:
@@ -235,9 +237,9 @@ def flat_arrays(mask: Any) -> list[np.ndarray]:
 
 
 def with_lists_of_rows(masks: Any, action_space: Any) -> Any:
-    """Converts a tuple with one mask for each copy into a list, anywhere in a batch of masks.
+    """In a batch of masks, replaces each tuple that has one mask per environment with a list.
 
-    After that, any remaining tuple has one array for each part or dimension of the action.
+    Any tuple that remains then has one array for each part or dimension of the action.
     """
     if isinstance(action_space, spaces.Dict) and isinstance(masks, Mapping):
         return {key: with_lists_of_rows(each, action_space.get(key)) for key, each in masks.items()}
@@ -250,7 +252,10 @@ def with_lists_of_rows(masks: Any, action_space: Any) -> Any:
 
 
 def mask_row(masks: Any, row: int) -> Any:
-    """Returns one copy's mask from a batch. Gymnasium's key `_x` says which copies have the key `x`."""
+    """Returns one environment's mask from a batch of masks.
+
+    In a batched dict, Gymnasium adds a key `_x` that says which environments have the key `x`.
+    """
     if isinstance(masks, Mapping):
         has_own = [key for key in masks if f"_{key}" not in masks or masks[f"_{key}"][row]]
         return {key: mask_row(masks[key], row) for key in has_own if not str(key).startswith("_")}
@@ -260,7 +265,10 @@ def mask_row(masks: Any, row: int) -> Any:
 
 
 def is_regular(masks: Any) -> bool:
-    """Returns whether a batch of masks can be encoded in one call: it is numeric, and no copy is missing."""
+    """Returns whether a batch of masks is numeric and has every environment's mask.
+
+    Such a batch can be encoded in one call.
+    """
     if isinstance(masks, Mapping):
         return all(
             np.all(part) if str(key).startswith("_") else is_regular(part) for key, part in masks.items()

@@ -44,7 +44,10 @@ def spans(widths: Iterable[int], start: int = 0) -> list[slice]:
 
 
 def structure_of(space: Any) -> dict[str, Any] | None:
-    """Describes a space's nesting in plain data: a Dict has `keys`, a Tuple has none, and a leaf is None."""
+    """Describes a space's nesting in plain data.
+
+    A Dict gives `{"keys": ..., "inner": ...}`, a Tuple gives only `inner`, and any other space gives None.
+    """
     if isinstance(space, spaces.Dict):
         return {"keys": list(space.keys()), "inner": list(map(structure_of, space.values()))}
     return {"inner": list(map(structure_of, space))} if isinstance(space, spaces.Tuple) else None
@@ -75,7 +78,7 @@ def taken_apart(structure: dict[str, Any] | None, value: Any) -> list[Any]:
     if not (given is None or isinstance(given, Mapping)):
         raise ValueError(f"{value!r:.60} is no {'dict' if 'keys' in structure else 'tuple'}")
     branches, given = dict(_branches(structure)), given or {}
-    # Skip keys such as `_x`, which a vector environment adds to say which copies have `x`.
+    # Skip keys such as `_x`, which a vector environment adds to say which sub-environments have `x`.
     if unknown := [key for key in given if key not in branches and not str(key).startswith("_")]:
         raise ValueError(f"it has {unknown[0]!r}, where the space has {', '.join(map(repr, branches))}")
     return [leaf for key, inner in branches.items() for leaf in taken_apart(inner, given.get(key))]

@@ -31,7 +31,7 @@ class Observations:
     It flattens numbers, one-hot encodes discrete values, and scales images from bytes to [0, 1]. `parts`
     describes each leaf of the space in plain data, so that a checkpoint can rebuild the encoder without the
     environment. The parts that are not sets are called `ordinary`. The sets come after them in the flat
-    array, in `max_items` slots.
+    array, padded to `max_items` items. Slot n is the stretch of the array that holds item n of every set.
 
     `framed` means that replay stores the images frame by frame. A framed observation that holds only images
     is encoded as bytes, and `scaled` converts it just before it enters a network.
@@ -56,7 +56,8 @@ class Observations:
         self.ordinary = ordinary = [part for part in parts if part["kind"] != "set"]
         counts = [math.prod(part["shape"]) for part in ordinary]
         sizes = [sum(part.get("sizes", [count])) for part, count in zip(ordinary, counts, strict=True)]
-        # Each ordinary part with its slice: of the encoded array in `spans`, of a log's row in `value_spans`.
+        # Both lists pair each part that is not a set with a slice. In `spans` the slice indexes the encoded
+        # array, and in `value_spans` it indexes a row of raw values from a logged dataset.
         self.spans = list(zip(ordinary, spans(sizes), strict=True))
         self.value_spans = list(zip(ordinary, spans(counts), strict=True))
         self.ordinary_size, self.value_count, self.slot_size = sum(sizes), sum(counts), 0
@@ -85,20 +86,20 @@ class Observations:
         return Observations(**own | changes)
 
     def width(self, slots: int) -> int:
-        """Returns the length of a flat array with this many slots for set items."""
+        """Returns the length of an encoded observation whose sets are padded to `slots` items."""
         return self.ordinary_size + slots * self.slot_size
 
     def slots_in_log(self, values: int) -> int | None:
-        """Returns the number of item slots in a logged observation of this many raw values.
+        """Returns how many items the sets are padded to, in a logged observation with this many raw values.
 
-        Returns None if no number of slots gives that many values.
+        Returns None if no number of items gives that many values.
         """
         per_slot = sum(1 + each.items.value_count for each in self.sets)
         slots = (values - self.value_count) // per_slot if per_slot else 0
         return slots if values == self.value_count + slots * per_slot and slots >= bool(per_slot) else None
 
     def slots(self, encoded: np.ndarray) -> np.ndarray:
-        """Returns a view of the sets in `encoded`, with the axes [..., slot, value]."""
+        """Returns a view of the sets in `encoded`, with the axes [..., item position, value]."""
         count = (encoded.shape[-1] - self.ordinary_size) // self.slot_size
         return encoded[..., self.ordinary_size :].reshape(*encoded.shape[:-1], count, self.slot_size)
 
@@ -117,7 +118,7 @@ class Observations:
         return next(each for each in self.sets if each.part["path"] == path)
 
     def present(self, encoded: np.ndarray, path: list[Any]) -> np.ndarray:
-        """Returns a flag for each slot, which is true if the set at `path` has an item there."""
+        """Returns a flag for each position in the set at `path`: true for an item, false for padding."""
         return encoded[..., self.ordinary_size + self.set_at(path).marker :: self.slot_size] != 0
 
     def most_items(self, encoded: np.ndarray) -> int:
@@ -132,7 +133,7 @@ class Observations:
         return [each.items.shape[0] for each in self.sets]
 
     def mark_all_present(self, encoded: np.ndarray) -> None:
-        """Marks every slot as holding an item, in place."""
+        """Marks every position of every set in `encoded` as an item and not padding, in place."""
         for each in self.sets:
             self.slots(encoded)[..., each.marker] = 1
 
@@ -166,7 +167,10 @@ class Observations:
         return encoded[0] if len(encoded) == 1 else np.concatenate(encoded, 1)
 
     def encode_values(self, values: np.ndarray) -> np.ndarray:
-        """Encodes the ordinary parts from a log's table, which has a row of raw values per observation."""
+        """Encodes the parts that are not sets, for observations from a logged dataset.
+
+        `values` has a row of raw values for each observation.
+        """
         encoded = [
             self._encode(part, values[:, span].astype(_TABLE_DTYPES[part["kind"]], copy=False))
             for part, span in self.value_spans
@@ -251,7 +255,8 @@ def _part(space: Any, path: list[Any]) -> dict[str, Any]:
                 f"the items of observation{subscripts(path)} hold a Sequence, but must have a fixed size. "
                 "Make the inner Sequence a set of its own, in which each item says what it belongs to."
             )
-        # Record whether Tuple items are stacked, since a tuple of arrays looks just like a tuple of items.
+        # Record whether a Sequence of Tuples has `stack=True`. The data alone does not show it, since a tuple
+        # of stacked arrays looks just like a tuple of items.
         stacked = {"stacked": True} if space.stack and isinstance(space.feature_space, spaces.Tuple) else {}
         return {"path": path, "kind": "set", "shape": [], "items": items, **stacked}
     refuse_old_gym(space)
@@ -402,7 +407,9 @@ class Layout(NamedTuple):
     height: int
     width: int
     channels: int
-    frames: int  # the length of the first of those axes, which may count stacked frames
+    # The length of the first axis before the height, or 1 if there is none. With frame stacking, this is the
+    # number of frames.
+    frames: int
 
     @classmethod
     def of(cls, shape: list[int]) -> "Layout":
@@ -431,7 +438,7 @@ def is_image(part: dict[str, Any], least_side: int = 1) -> bool:
 
 
 def layout_for(torso: str, part: dict[str, Any], frame_stack: int = 1) -> Layout | None:
-    """Returns the layout in which the named torso convolves this part, or None if it does not."""
+    """Returns the `Layout` that `torso` uses to convolve this part, or None if the part is unsuitable."""
     if torso in ("small", "board"):
         return _grid_layout(part, frame_stack)
     return Layout.of(part["shape"]) if is_image(part, LEAST_SIDE[torso]) else None

@@ -72,7 +72,7 @@ class Reader:
     def read_batch(
         self, observations: Any, info: dict[str, Any], episode_over: np.ndarray
     ) -> tuple[np.ndarray, Any]:
-        """Does what `read` does, for a vector environment. `episode_over` has an entry for each copy."""
+        """Like `read`, but for a vector environment. `episode_over` has an entry for each sub-environment."""
         count, given = len(episode_over), info.get(KEY)
         encoded = self._observations.encode_batch(require_observation(observations), count)
         require_finite("observation", encoded, self._observations)
@@ -84,7 +84,8 @@ class Reader:
             if given is not None:
                 self.refuse_late_mask()
             return encoded, None
-        is_given = info.get(f"_{KEY}", True)  # Gymnasium records here which copies gave a mask
+        # Under this key, Gymnasium records which copies of the environment gave a mask.
+        is_given = info.get(f"_{KEY}", True)
         if self._selects is None and masks.is_regular(given):
             return encoded, masks.encode_mask(self._actions, given, episode_over | np.logical_not(is_given))
         rows = [
@@ -97,9 +98,10 @@ class Reader:
         return require_finite("observation", self._observations.encode(observation), self._observations)
 
     def mask(self, given: Any, encoded: np.ndarray, episode_over: bool = False) -> np.ndarray:
-        """Encodes the mask `given` as a flag for each choice, or for each slot if the action selects an item.
+        """Encodes the environment's mask `given` as a flag for each choice.
 
-        None allows every action. A mask that forbids every action is an error unless the episode is over.
+        If the action selects an item of a set, there is a flag for each position in the padded set. None
+        allows every action. A mask that forbids every action is an error unless the episode is over.
         """
         if self._selects is None:
             return masks.encode_mask(self._actions, given, episode_over)
@@ -113,7 +115,10 @@ class Reader:
         return stack([self.mask(*row, episode_over) for row in zip(given, encoded, strict=True)])
 
     def refuse_late_mask(self) -> None:
-        """Raises for a mask that the first reset did not have. With continuous actions, does nothing."""
+        """Raises because the environment gave a mask now but none at its first reset.
+
+        Does nothing for continuous actions, which have no masks.
+        """
         if self._actions.discrete:
             raise PresetError(
                 "The environment gives info['action_mask'] now, but did not at the first reset of training. "

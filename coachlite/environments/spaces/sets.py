@@ -18,14 +18,21 @@ MAX_ITEMS = 64  # the default of `env.max_items`
 
 class ItemSet:
     def __init__(self, part: dict[str, Any], items: Any, start: int) -> None:
-        """Describes one set. `items` encodes a single item, and `start` is the set's offset within a slot."""
+        """Describes one set. `items` is the encoder for a single item.
+
+        The encoded observation stores item n of every set side by side. `start` is the offset of this set's
+        item within that group.
+        """
         self.part, self.items = part, items
         self.name = "observation" + subscripts(part["path"])
         self.marker, self.values = start, slice(start + 1, start + 1 + items.shape[0])
         self._paths = [each["path"] for each in items.parts]
 
     def columns(self, sequence: Any) -> list[np.ndarray]:
-        """Returns an array for each part of an item, with a row per item. The items may be stacked or not."""
+        """Returns an array for each part of an item, with a row per item.
+
+        `sequence` may be a sequence of items, or the stacked arrays that a Sequence with `stack=True` gives.
+        """
         try:
             if self._paths == [[]]:
                 columns = [np.asarray(sequence)]
@@ -111,13 +118,19 @@ def too_many_items(name: str, count: int, max_items: int) -> str:
 
 
 def widened(rows: np.ndarray, width: int) -> np.ndarray:
-    """Pads the last axis with zeros up to `width`. Zeros are empty slots, or forbidden choices in a mask."""
+    """Pads the last axis with zeros up to `width`.
+
+    In an observation the zeros mean that a set has no item there. In a mask they mean forbidden choices.
+    """
     if rows.shape[-1] >= width:
         return rows
     return np.concatenate([rows, np.zeros((*rows.shape[:-1], width - rows.shape[-1]), rows.dtype)], -1)
 
 
 def equally_wide(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """Pads observations or masks to one width. Widths differ if a set exceeds `env.max_items` in play."""
+    """Pads observations or masks to the same width.
+
+    Widths can differ when a policy plays without learning, since a set may then exceed `env.max_items`.
+    """
     width = max(array.shape[-1] for array in arrays)
     return [widened(array, width) for array in arrays]

@@ -36,15 +36,22 @@ _IMPORTING_SECONDS, _COMPILING_SECONDS = 2.0, 3.0  # TensorFlow's start-up costs
 _SLOW_RESET_SECONDS = 0.5
 # Shares of the time budget: for timing the environment, and for playing on to the end of a long episode.
 _SURVEY_SHARE, _SEARCH_SHARE = 0.02, 0.1
-_SEARCH_STEPS_FACTOR = 10  # the search for an episode's end stops after this many times the run's steps
-# The test for shared state opens about this many copies, and may take this share of the time budget.
+# Random play that looks for the end of an episode stops after this many times the run's total steps.
+_SEARCH_STEPS_FACTOR = 10
+# Testing whether copies of the environment share state opens about `_TRIAL_OPENINGS` copies. The test is
+# skipped if opening them would take more than `_TRIAL_SHARE` of the time budget.
 _TRIAL_OPENINGS, _TRIAL_SHARE = 7, 0.3
-_SPARE_FOR_A_GUESS = 100  # real hardware is not timed, and may be this many times faster than assumed
+# On real hardware the time of a step is only a guess. `total_steps` is multiplied by this, so that the run
+# does not end early if the hardware is faster.
+_SPARE_FOR_A_GUESS = 100
 _WITH_SCHEDULES = ("agent", "exploration", "memory")
 
 
 def without_auto(document: Document) -> Document:
-    """Returns the document without `agent.type`, and without null sections, which would erase the plan."""
+    """Returns the document without `agent.type` and without sections that are null.
+
+    A null section would erase that section of Auto's plan when the document is merged over the plan.
+    """
     agent = {key: value for key, value in (document.data.get("agent") or {}).items() if key != "type"}
     origins = {path: origin for path, origin in document.origins.items() if path != ("agent", "type")}
     data = {name: section for name, section in document.data.items() if section is not None}
@@ -111,7 +118,8 @@ def planned(document: Document, draft: TuningParameters, start: StartingPoint | 
     if start:  # the weights from `--init-from` decide the network
         sections.pop("network", None)
         sections["schedule"].pop("heatup_steps", None)
-        if start.offline_policy(sections["agent"]["type"]):  # fine-tuning has lower default rates
+        # Fine-tuning an offline policy has its own, lower default learning rates.
+        if start.offline_policy(sections["agent"]["type"]):
             sections["agent"].pop("learning_rate")
             sections["schedule"]["critic_warmup_steps"] = plan.steps // 10
     _drop_conflicts(sections, document, schedule, draft.normalization)
@@ -159,9 +167,10 @@ def _seconds_besides_training(
 def _with_copy_limits(
     request: rules.Request, plan: rules.Plan, factory: EnvFactory, schedule: ScheduleSettings
 ) -> tuple[rules.Request, str | None] | None:
-    """Tests how many copies can run together. Returns the request with that limit, and `env.shared_state`.
+    """Tests how many copies of the environment can run together.
 
-    Returns None if no test is needed, or if the user asked for several copies, which `safe_copies` checks.
+    Returns the request with that limit applied, and the value for `env.shared_state`. Returns None if no test
+    is needed, or if the user asked for several copies, since `safe_copies` checks that case.
     """
     wanted, seen = plan.sections["env"]["num_envs"], request.survey
     is_alone = wanted == 1 and not plan.sections["schedule"]["evaluate_every"]
@@ -204,7 +213,10 @@ def _survey_summary(seen: Survey, env: Any) -> str:
 
 
 def _end_schedules_at(steps: int, document: Document) -> None:
-    """Ends the user's schedules at the planned steps, since the run stops well before `total_steps`."""
+    """Makes each schedule that has no `steps` of its own, such as a decaying learning rate, end at `steps`.
+
+    Such a schedule would otherwise span `total_steps`, which a run with a time limit does not reach.
+    """
     for name in _WITH_SCHEDULES:
         if isinstance(section := document.data.get(name), dict):
             document.data[name] = {
@@ -214,7 +226,10 @@ def _end_schedules_at(steps: int, document: Document) -> None:
 
 
 def _keeps_plan(section: str, planned_type: Any, given_type: Any) -> bool:
-    """Returns whether the plan's keys suit the user's `type`. Its exploration keys suit only EGreedy."""
+    """Returns whether a section of Auto's plan still applies when the user chooses that section's `type`.
+
+    Only `exploration` may not apply, because its planned keys are for EGreedy.
+    """
     return section != "exploration" or same_type(section, "EGreedy", given_type)
 
 
@@ -226,7 +241,8 @@ def _drop_conflicts(
         sections["env"].pop("sparse_observation")
     if "hindsight" in str(document.value("memory.type")).lower():
         sections["agent"].pop("n_step", None)
-    if document.data.get("dataset"):  # the dataset replaces the heat-up
+    # The dataset fills replay, so no heat-up steps of random play are needed.
+    if document.data.get("dataset"):
         sections["schedule"].pop("heatup_steps", None)
     if document.value("schedule.evaluate_every") is not None or schedule.stop_at_return is not None:
         sections["schedule"].pop("evaluation_share")
@@ -235,7 +251,7 @@ def _drop_conflicts(
 
 
 def _fit_sizes(agent: dict[str, Any], num_envs: int, document: Document) -> None:
-    """Adjusts the plan's batch size, rollout length and update count to any of these that the user set."""
+    """Keeps the planned batch size, rollout length and update count consistent with the user's settings."""
 
     def given(key: str) -> int:
         return value if type(value := document.value(key)) is int and value > 0 else 0
@@ -270,7 +286,8 @@ def _fitting_agents(document: Document, spaces: Spaces, start: Any) -> list[str]
     names = [*filter(fits, rules.AGENTS)]
     if start:
         same = [name for name in names if name == start.agent_type]
-        return same or [name for name in names if name in ("PPO", "SAC")]  # only these can load an actor
+        # Of Auto's agents, only PPO and SAC can start from the actor of a different agent.
+        return same or [name for name in names if name in ("PPO", "SAC")]
     return names
 
 

@@ -20,29 +20,38 @@ DEFAULT_SECONDS = 60.0
 ON_POLICY = "PPO"  # the fallback, since it takes every kind of action
 
 _STEPS_FOR_PPO = 100_000  # with fewer steps, an agent with replay does better
-# SAC beats PPO only given at least this many seconds, and this many steps per input of its critics.
+# SAC beats PPO only if the run lasts at least `_SECONDS_FOR_SAC`, and has at least `_STEPS_FOR_AN_INPUT`
+# steps for each input of the critics (observation entries plus action dimensions).
 _SECONDS_FOR_SAC, _STEPS_FOR_AN_INPUT = 100, 5000
-_SHARE_FOR_DQN = 0.6  # DQN is chosen only if it gets this share of PPO's steps in the same time
+# DQN is chosen only if, in the same time, it would take at least this fraction of the steps that PPO takes.
+_SHARE_FOR_DQN = 0.6
 _STEPS_FOR_LONG_ROLLOUTS = 30_000
 _MANY_INPUTS = 64  # with more observation entries than this, PPO makes fewer passes over a rollout
 ROUND_TRIP_SECONDS = 0.5e-3  # to send a message to a worker process and get the reply
-_SECONDS_FOR_A_WORKER = 3 * ROUND_TRIP_SECONDS  # a worker helps if its copies take this long to step
-# The most seconds for one step of all copies. Slow simulators get few copies, as they often need much RAM.
+# A worker process pays off only if stepping its copies of the environment takes at least this long.
+_SECONDS_FOR_A_WORKER = 3 * ROUND_TRIP_SECONDS
+# Auto takes more copies of the environment than cores only if one step of all the copies fits in this many
+# seconds. Slow simulators thus get few copies, which matters because they often need much RAM.
 _LONGEST_ROUND = 0.05
-_SPARE_STEPS = 4  # `total_steps` is this many times the estimate, so that the time limit ends the run
-# Shares of the time budget: for evaluating, for making the copies, and for advancing the copies to different
-# points of a long episode.
+# If the user gives no `total_steps`, it is this many times the estimated number of steps, so that the time
+# limit is what ends the run.
+_SPARE_STEPS = 4
+# Fractions of the time budget that may go to evaluating, to making the copies of the environment, and to
+# advancing those copies to different points of a long episode.
 _EVALUATION_SHARE, _OPENING_SHARE, _SPREADING_SHARE = 0.05, 0.1, 0.2
 _LEAST_BOARD_SIDE, _LONGEST_BOARD_SIDE = 4, 19
 _RATE_FOR_IMAGES = 3e-4
-_FEW_EPISODES = 4  # a run with fewer episodes than this is short for its task
+# A run counts as short if its steps add up to fewer than this many full-length episodes.
+_FEW_EPISODES = 4
 _WITH_REPLAY = "DQN", "SAC"
 _ONE_COPY = "one copy meets a long episode's parts in turn, and replay keeps the earlier ones"
 _FEW_STEPS = "steps are few, and replay gets most out of each"
 
-# The trainer's overheads, in multiplications that take equal time: per policy call, copy's step and update.
+# The trainer's overhead for one policy call, for one step of one environment, and for one update. Each is
+# expressed as the number of multiplications that would take the same time.
 _ACTING_WORK, _COPY_WORK, _UPDATE_WORK = 2e6, 2e5, 3e6
-_MOVE_WORK, _BOARD_CELL_WORK = 1e6, 2e4  # per move of a game, and per board cell in each pass
+# In the same unit: the overhead for one move in a game, and the cost of training on one cell of a board.
+_MOVE_WORK, _BOARD_CELL_WORK = 1e6, 2e4
 
 
 @dataclass(frozen=True)
@@ -58,13 +67,17 @@ class Request:
     is_batched: bool
     has_torso: bool
     cores: int
-    num_workers: int | None = None  # None unless the user set it, or 0 if workers cannot be used
+    # The user's `env.num_workers`, or None if unset. It is 0 if the environment cannot be sent to a worker.
+    num_workers: int | None = None
     hidden: list[int] | None = None  # None unless the user set `network.hidden`
     seats: int | None = None  # in a game, the number of agents in the first team that learns
     self_play: bool = False
-    most_copies: int | None = None  # the limit on training copies, if there is one
-    has_process_for_each: bool = False  # set if copies in one process would share state
-    evaluates_beside: bool = True  # whether there is a spare copy for evaluating during training
+    # The most copies of the environment that training may use, or None if there is no limit.
+    most_copies: int | None = None
+    # Whether each copy of the environment needs its own process, since copies in one process share state.
+    has_process_for_each: bool = False
+    # Whether one more copy of the environment can be opened, to evaluate during training.
+    evaluates_beside: bool = True
 
 
 class Recipe(NamedTuple):
@@ -115,20 +128,27 @@ def plan(request: Request) -> Plan:
 
 
 def _steps_to_spread_over(survey: Survey, copies: int, steps: int) -> int:
-    """Returns the episode length if it is so long that copies should start at different points, or else 0."""
+    """Returns the episode length if episodes are long, or else 0.
+
+    With long episodes, the copies of the environment should start at different points of an episode.
+    """
     length = round(survey.episode_length or 0)
     return length if length > ORDINARY_EPISODE and is_long(length, steps / copies) else 0
 
 
 def _as_one_copy_with_replay(request: Request, copies: int, spread: int, steps: int) -> Request:
-    """Limits the request to agents with replay, if copies cannot be spread over a long episode."""
+    """Restricts the request to agents with replay, if one copy of the environment must play long episodes.
+
+    A single copy sees only one stretch of an episode at a time, and replay keeps the earlier stretches.
+    """
     survey, agents = request.survey, [name for name in request.agents if name in _WITH_REPLAY]
     if request.seats or not agents:
         return request
     if copies == 1 and spread > LONG_EPISODE:
         return replace(request, agents=agents)
-    # If random play fails early, only a trained policy reaches an episode's later parts, so one copy gets
-    # all the steps. With a time budget this is skipped, as it would slow any task with a high step limit.
+    # If random play fails early, only a trained policy reaches the later parts of an episode, so all the
+    # run's steps go to one copy of the environment. This rule is not used under a time budget, where it would
+    # slow down every task that has a high step limit.
     fails_early = survey.can_terminate and 2 * (survey.episode_length or math.inf) < survey.full_length
     are_steps_few = max(LONG_EPISODE, steps / _FEW_EPISODES) < survey.full_length <= steps
     if fails_early and are_steps_few and not (request.num_envs or request.seconds):
@@ -137,7 +157,10 @@ def _as_one_copy_with_replay(request: Request, copies: int, spread: int, steps: 
 
 
 def _can_spread(request: Request, env: dict[str, int], length: int, steps: int) -> bool:
-    """Returns whether there is time to advance each copy, or batched group, to its point in the episode."""
+    """Returns whether there is time to start the copies of the environment at different points of an episode.
+
+    In a batched environment, the copies are advanced to those points in groups.
+    """
     if request.is_batched:
         return env["num_envs"] <= MOST_GROUPS * max(steps // length, 1)
     seconds = (env["num_envs"] - 1) * length / 2 * request.survey.step_seconds / env.get("num_workers", 1)
@@ -187,7 +210,8 @@ def _ppo(request: Request) -> Recipe:
     # Aim for about 150 rollouts, each long enough that returns do not depend on the critic alone.
     rollout, rate = min(max(steps / 150, 1024), 8192), 1.5e-3
     agent: dict[str, Any] = {"discount": 0.999 if request.survey.pays_at_end else 0.99, "epochs": epochs}
-    if steps < _STEPS_FOR_LONG_ROLLOUTS:  # short rollouts give more updates, and rely on the critic
+    # A short run uses short rollouts, which give more updates but make returns rely more on the critic.
+    if steps < _STEPS_FOR_LONG_ROLLOUTS:
         (env, batch_size, steps), rollout, rate = sized(min(8, _power_of_two(steps / 160)), 64), 256, 3e-3
         agent |= {} if request.has_torso or request.survey.pays_at_end else {"gae_lambda": 0.5}
     rollout = _power_of_two(min(rollout, steps / 10))
@@ -213,7 +237,8 @@ def _ppo_in_game(request: Request) -> Recipe:
     steps = _estimated_steps(request, env, survey.moves_per_step * (epochs * work + _MOVE_WORK))
     moves = steps * survey.moves_per_step
     rollout = _power_of_two(min(max(moves / 200, 1024), 4096, moves / 10))
-    turns = (survey.episode_length or math.inf) * survey.moves_per_step / seats  # per agent and episode
+    # The number of moves that one agent makes in an episode.
+    turns = (survey.episode_length or math.inf) * survey.moves_per_step / seats
     agent: dict[str, Any] = {
         "learning_rate": _decaying_rate(5e-3 if request.self_play else 2e-3, steps, request),
         "discount": round(min(max(1 - 2 / turns, 0.9), 0.99), 2),
@@ -254,7 +279,7 @@ def _pqn(request: Request) -> Recipe:
 
 
 def _dqn(request: Request) -> Recipe:
-    """Plans DQN close to its defaults, which scored better than more updates or longer n-step returns."""
+    """Plans DQN with nearly its default settings. More updates or a larger `n_step` scored worse."""
     env = _env_section(request, 1 if request.seconds is None else 4)
     batch_size = 32 if request.spaces.observations.framed else 128
     steps = _estimated_steps(request, env, _update_work(request, [128, 64], batch_size, passes=4) / 4)
@@ -274,7 +299,10 @@ def _dqn(request: Request) -> Recipe:
 
 
 def _sac(request: Request) -> Recipe:
-    """Plans SAC with small networks. In equal time, normalisation or a categorical critic did no better."""
+    """Plans SAC with small networks.
+
+    Given the same training time, adding normalisation or a categorical critic did not raise the score.
+    """
     survey, hidden, batch_size = request.survey, [64, 64], 128
     env = _env_section(request, 8 if request.steps is None or request.steps > 20_000 else 1)
     work = _update_work(request, hidden, batch_size, passes=9)
@@ -310,9 +338,12 @@ def _sac_returns(survey: Survey, steps: int) -> dict[str, Any]:
     """
     if not survey.can_terminate:
         return {"n_step": 3 if steps < _STEPS_FOR_PPO else 1}
-    if survey.mean_reward < 0:  # n-step returns add up exploration's costs, so the agent learns to quit
+    # With negative rewards, n-step returns include the penalties for exploratory actions, which would teach
+    # the agent to end its episodes early.
+    if survey.mean_reward < 0:
         return {"n_step": 1}
-    # If each step pays a bonus for staying alive, a low discount and the critics' minimum undervalue that.
+    # Without a large final reward, each step probably pays a bonus for staying alive. A low discount would
+    # undervalue that bonus, and so would taking the minimum of the two critics.
     return {"n_step": 3} | ({} if survey.pays_at_end else {"discount": 0.995, "policy_value": "mean"})
 
 
@@ -346,7 +377,10 @@ def _env_section(request: Request, wanted: int) -> dict[str, int]:
 
 
 def _update_work(request: Request, hidden: list[int], batch_size: int, *, passes: int) -> float:
-    """Estimates an update's multiplications. `passes` is the update's measured cost in forward passes."""
+    """Estimates the number of multiplications in one update.
+
+    `passes` is the measured cost of an update, as a multiple of the cost of one forward pass.
+    """
     inputs = request.spaces.observations.ordinary_size
     dense = dense_work(request.spaces, request.hidden or hidden, ITEM_HIDDEN, request.survey.most_items)
     return _UPDATE_WORK + passes * batch_size * (CONVOLUTION_WORK * inputs if request.has_torso else dense)
@@ -380,7 +414,8 @@ def _schedule(request: Request, steps: int) -> dict[str, Any]:
         "log_every": max(min(steps // 100, 10_000), 1),
     }
     length = survey.episode_length or max(1000, 2 * survey.steps_played)
-    if request.seconds:  # the closing evaluation plays one episode after another
+    # The final evaluation plays its episodes one after another, so each episode adds to the time.
+    if request.seconds:
         affordable = _EVALUATION_SHARE * request.seconds / (length * evaluation_step_seconds(survey))
         schedule["evaluation_episodes"] = min(max(int(affordable), 1), 100 if request.self_play else 10)
     elif length > LONG_EPISODE:

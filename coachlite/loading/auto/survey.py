@@ -27,25 +27,31 @@ log = logging.getLogger(__name__)
 
 MOST_STEPS = 3000  # the most steps that are timed
 _LEAST_SEARCH_STEPS = 10_000
-# The search for an episode's end may overrun its time by this factor, if it can then reach one of these
-# lengths: a year of quarter hours, or the longest episode.
+# Random play that looks for the end of an episode may take `_LONGER_SEARCH` times its allowed time, if that
+# lets it reach one of `_LENGTHS_TO_REACH`. 36,000 steps cover a simulated year in 15-minute steps.
 _LONGER_SEARCH, _LENGTHS_TO_REACH = 3, (36_000, LONGEST_EPISODE)
 _LEAST_STEP_SECONDS = 1e-7  # so that a coarse clock never gives 0
 _LAST_REWARD_FACTOR = 10
 _COPIES_TO_TIME = 8
-HARDWARE_STEP_SECONDS = 0.1  # a guess, since hardware is not moved just to time it
+# A guess at the time of a step on real hardware, which Auto does not drive with random actions to time it.
+HARDWARE_STEP_SECONDS = 0.1
 
 
 class Survey(NamedTuple):
     step_seconds: float  # the mean time of a step, including its share of the resets
     episode_length: float | None  # the mean under random play, if any episode ended
-    can_terminate: bool  # an episode terminated, so a better policy's episodes may differ in length
+    # Whether any episode terminated, as opposed to being truncated. If so, a better policy may have longer or
+    # shorter episodes than random play.
+    can_terminate: bool
     mean_reward: float  # per step
-    pays_at_end: bool  # an episode's last reward is far larger than its others
+    # Whether the last reward of an episode is far larger than the earlier rewards.
+    pays_at_end: bool
     can_be_copied: bool
     multiplication_seconds: float  # this machine's time for one multiplication in a matrix product
-    opening_seconds: float = 0.0  # the time to make and reset one copy
-    steps_as_one: bool = False  # whether a batched step takes about the same time with more copies
+    # The time to make and reset one copy of the environment.
+    opening_seconds: float = 0.0
+    # Whether the environment is batched, and steps many copies in about the time of one.
+    steps_as_one: bool = False
     most_items: int = 1  # the size of the largest set that was observed
     moves_per_step: float = 1.0  # in a game, how many learning agents act in a step
     is_zero_sum: bool = False  # in a game, the learning agents' returns add up to 0
@@ -88,7 +94,8 @@ def _survey_one_copy(factory: EnvFactory, allowance: Allowance, seed: int) -> Su
                     raise UserCodeError(
                         f"At step {len(play.timings):,} of Auto's random play: {error}"
                     ) from error
-                if len(play.timings) < 2:  # with two timed steps, the survey can do without another attempt
+                # Try again only if the failure came before two steps were timed. Two are enough.
+                if len(play.timings) < 2:
                     continue
             else:
                 if len(play.episodes) == 1 and env.episode_steps is None:
@@ -107,7 +114,7 @@ class _RandomPlay:
         self.episodes: list[list[float]] = [[]]  # each episode's rewards; the last episode is under way
         self.timings: list[float] = []  # each step's seconds, including any reset that follows it
         self._can_terminate = False
-        # For each timed step: what `spaces.note` recorded of the observation, and whether the episode ended.
+        # For each timed step: the result of `spaces.note(observation)`, and whether the episode ended.
         self._notes: list[tuple[Any, bool]] = []
 
     def begin(self, cleanup: contextlib.ExitStack) -> None:
@@ -116,7 +123,8 @@ class _RandomPlay:
         made = time.perf_counter()
         self._probe.reset(self.seed)
         self._reset_seconds = time.perf_counter() - made
-        # A worker's start-up time is left out, since further copies share the workers that are running.
+        # In a worker, only the reset is counted. The time to make the environment then includes starting the
+        # worker, which later copies of the environment need not repeat.
         self._opening_seconds = self._reset_seconds + (0 if in_worker else made - before)
 
     def time_steps(self, allowance: Allowance) -> None:
