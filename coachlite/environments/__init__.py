@@ -1,1 +1,1 @@
-"""Environment types, their spaces, and stepping several at once."""
+"""Environment types, their spaces, and stepping several environments at once."""

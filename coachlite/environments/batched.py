@@ -50,7 +50,7 @@ def implied_by(level: Any) -> dict[str, Any]:
 
 
 def make_batched(settings: EnvSettings, num_envs: int) -> VectorEnv[Any, Any, Any]:
-    """Makes and checks the vector environment. An instance given as `level` ignores `num_envs`."""
+    """Makes and checks the vector environment. `num_envs` is ignored if `level` is an existing instance."""
     assert settings.level is not None
     source, kwargs = find_level(settings.level), dict(settings.kwargs)
     if isinstance(source, EnvSpec):
@@ -164,12 +164,15 @@ def _with_mask_rows(info: dict[str, Any], env: VectorEnv[Any, Any, Any]) -> dict
 
 
 def final_info(info: dict[str, Any]) -> Any:
-    """Returns the last `info` of the ended episodes, from a step that also reset their copies."""
+    """Returns the last `info` of the episodes that ended, given the `info` of a step in SAME_STEP mode."""
     return info.get("final_info", info)
 
 
 def row_of(info: Any, row: int) -> dict[str, Any]:
-    """Returns one copy's `info`. Gymnasium's `info["_key"]` marks the copies that have `info["key"]`."""
+    """Extracts the `info` of the environment copy at index `row` from a vector environment's `info`.
+
+    By Gymnasium's convention, `info["_key"]` marks the copies that have a value in `info["key"]`.
+    """
     if not isinstance(info, Mapping):  # a list with a dict for each copy
         return info[row] or {}
     return {
@@ -190,9 +193,10 @@ def _has_rows(column: Any) -> bool:
 
 
 def mask_method(env: VectorEnv[Any, Any, Any]) -> Any:
-    """Returns a function that gives every copy's action mask by calling `action_masks()`, or None.
+    """Returns a function that gets the action masks of all copies in `env` by calling `action_masks()`.
 
-    The method is the vector environment's or, in Gymnasium's Sync and Async vectors, each copy's.
+    That method may belong to `env` itself or, in a `SyncVectorEnv` or `AsyncVectorEnv`, to each copy. Returns
+    None if there is no such method.
     """
     if method := outermost(env, METHOD):
         return lambda: with_lists_of_rows(method(), env.single_action_space)
@@ -259,7 +263,7 @@ def final_observations(info: dict[str, Any], is_needed: np.ndarray) -> Any:
 
 
 def is_list_of_rows(values: Any) -> bool:
-    """Returns whether `values` holds one object per copy, instead of arrays with a row per copy."""
+    """Returns whether `values` is a sequence with one object per environment copy, not stacked arrays."""
     return isinstance(values, list) or (isinstance(values, np.ndarray) and values.dtype == object)
 
 
@@ -296,7 +300,7 @@ class BatchReader:
         return PolicyInput(encoded, masks, measurements, starts)
 
     def _find_masks(self, observations: Any, info: dict[str, Any]) -> None:
-        """Finds where the action masks come from, by looking at the first copy."""
+        """Finds where the action masks come from, by looking at the first environment copy in the batch."""
         method, searches = self._method, self._settings.action_mask == "auto"
         finder = MaskFinder(
             self._settings,
@@ -305,7 +309,9 @@ class BatchReader:
             {KEY: mask_row(self._observed_masks(observations), 0)} if searches else None,
             info,
         )
-        if self.spaces.masked:  # loading read a mask from one copy, so a batch must have readable masks too
+        # A mask was found when a single copy of the environment was tried before training. So it is an error
+        # if the masks of the whole batch cannot be read.
+        if self.spaces.masked:
             finder.refuse_unread(strict=True)
         if finder.source:
             self._reader.expect_masks()
@@ -317,10 +323,10 @@ class BatchReader:
     def finals(
         self, info: dict[str, Any], before: PolicyInput, ended: np.ndarray, *, is_needed: np.ndarray
     ) -> PolicyInput:
-        """Returns the last observation, mask and measurements of the `ended` copies, in SAME_STEP mode.
+        """Returns the last observation, mask and measurements of the `ended` episodes, in SAME_STEP mode.
 
         An environment may omit the last observation of a terminated episode, since the learner never reads
-        it. The observation from `before` the step then takes its place.
+        it. The previous observation, from `before`, then takes its place.
         """
         layout, last = self.spaces.observations, before.rows(ended)
         observations, infos = final_observations(info, is_needed), info.get("final_info")
@@ -357,8 +363,8 @@ class BatchReader:
                 mask = given_mask(observations[row])
             else:
                 mask = mask_row(self._observed_masks(observations), row)
-        # Gymnasium's Sync and Async vectors keep the whole last `info`. A mask that is missing there means
-        # that every action is allowed.
+        # `SyncVectorEnv` and `AsyncVectorEnv` pass on an episode's last `info` in full. If it has no mask,
+        # the environment gave none, which means that every action is allowed.
         is_passed_on = self._source == "info" and isinstance(
             self.env.unwrapped, SyncVectorEnv | AsyncVectorEnv
         )

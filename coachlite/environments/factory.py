@@ -1,4 +1,4 @@
-"""Making environments: the registry of their types, and the factory of one preset's copies."""
+"""Making environments: the registry of environment types, and `EnvFactory`."""
 
 import dataclasses
 import logging
@@ -64,15 +64,19 @@ class EnvFactory:
 
     settings: EnvSettings
     seed: int
-    spaces: Any  # `Spaces` or a `Game`; None until loading has read them from the environment
+    # A `Spaces` or a `Game`. It is None until the preset loader has read the spaces from the environment.
+    spaces: Any
     display: Display
     cluster: str | None  # the Ray address at which training's workers run
-    budget_seconds: float | None  # the run's time budget, which limits how long the probes at loading take
+    # The run's time budget. It also limits the time spent on testing the environment before training.
+    budget_seconds: float | None
     evaluates: bool  # True if the current command evaluates a policy instead of training one
     beside_trainer: Path | None  # the evaluated run's folder, if another process is still training that run
-    evaluation_index: int  # the first evaluation copy's index, which differs from every open copy's
+    # The index of the first environment copy for evaluation. It is chosen so that no open copy has the same
+    # one.
+    evaluation_index: int
     needs_final_masks: bool  # whether the learner reads the action mask of an episode's last observation
-    # Builds the `tuning_parameters` that an `EnvironmentWrapper`'s documented constructor takes.
+    # Builds the `tuning_parameters` argument for the constructor of an `EnvironmentWrapper`.
     constructor_argument: Callable[..., TuningParameters]
 
     @classmethod
@@ -131,7 +135,7 @@ class EnvFactory:
         return index == 0 and phase is not RunPhase.TEST and (display.window or display.video_every > 0)
 
     def settings_of_copy(self, index: int, phase: RunPhase, **more_kwargs: Any) -> EnvSettings:
-        """Returns the `env` settings with the `kwargs` for this copy and phase."""
+        """Returns the `env` settings for the environment copy at `index`, with its final `kwargs`."""
         settings, is_test = self.settings, phase is RunPhase.TEST
         if problems := list(missing_objects(settings, for_evaluation=is_test)):
             raise PresetError("\n".join(f"{dotted(path)}: {message}" for path, message in problems))
@@ -144,7 +148,7 @@ class EnvFactory:
         settings = self.settings_of_copy(index, phase)
         if self.is_watched(index, phase):
             prepare_to_draw()
-            # Any other `render_mode` is kept, since the observations may depend on it.
+            # Switch to "rgb_array" only from these two modes, since observations may depend on any other.
             if settings.kwargs.get("render_mode") in (None, "human"):
                 try:
                     drawing = self.settings_of_copy(index, phase, render_mode="rgb_array")
@@ -170,7 +174,7 @@ class EnvFactory:
 
 
 def create_environment(tuning_parameters: TuningParameters) -> Any:
-    """Returns the preset's environment: the first copy for training or, with `evaluate`, for evaluation.
+    """Makes one copy of the preset's environment, for evaluation if `evaluate` is set and else for training.
 
     Returns None for a preset that trains on a dataset alone.
     """

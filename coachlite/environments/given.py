@@ -26,7 +26,7 @@ def given_instance(level: str | None) -> Any:
 
 
 def maker_of(given: Any) -> Any:
-    """Returns a function, class or spec that makes the environment, given a `level` that is an object."""
+    """Takes a `level` that was given as a Python object. Returns a function, class or spec that makes it."""
     if is_environment(given):
         return lambda **_: given
     if isinstance(given, type | gymnasium.envs.registration.EnvSpec):
@@ -56,7 +56,10 @@ def _make_new(make: Callable[..., Any], /, **kwargs: Any) -> Any:
 
 
 def missing_objects(settings: EnvSettings, *, for_evaluation: bool) -> Iterator[Problem]:
-    """Yields a problem for each Python object that the environment needs but the stored run did not keep."""
+    """Yields a problem for each Python object that the environment needs but that is missing.
+
+    Such objects are missing from a preset that was read back from a run folder, which cannot store them.
+    """
     needed: dict[KeyPath, Any] = {("level",): settings.level}
     if given_instance(settings.level) is None:
         replacing = settings.evaluation_kwargs if for_evaluation else {}
@@ -80,7 +83,7 @@ def ask_again(record: str, assignment: str) -> str:
 
 
 def instance_problems(settings: EnvSettings, schedule: dict[str, Any]) -> Iterator[Problem]:
-    """Yields a problem for each setting that needs more copies than the one instance given as `level`."""
+    """Yields a problem for each setting that cannot work if `level` is a single existing instance."""
     remedy = "Give its class, or a function that makes it"
     instance = given_instance(settings.level)
     copies = instance.num_envs if isinstance(instance, gymnasium.vector.VectorEnv) else 1

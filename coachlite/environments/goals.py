@@ -44,7 +44,7 @@ class Goals:
         self._takes_batches: dict[str, bool] = {}
 
     def judge(self, achieved: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the reward for each pair of goals, and whether the pair would have ended the episode."""
+        """Returns the reward and the `terminated` flag for each pair of an achieved and a desired goal."""
         achieved, desired = self._decode(achieved), self._decode(desired)
         reward = self._ask("compute_reward", achieved, desired).astype(np.float32)
         if not np.isfinite(reward).all():
@@ -72,7 +72,7 @@ class Goals:
 def _takes_batches(method: Callable[..., Any], achieved: np.ndarray, desired: np.ndarray) -> bool:
     """Finds out by a trial call whether `method` accepts a batch of goals.
 
-    No interface declares this, and Gymnasium-Robotics has methods of both kinds.
+    An environment has no way to declare this. In Gymnasium-Robotics, some methods do and some do not.
     """
     count = achieved.size + 1  # a batch size that cannot be confused with an axis of the goal
     try:

@@ -25,7 +25,8 @@ from coachlite.environments.levels import make_single
 from coachlite.environments.wrapper import EnvironmentWrapper, StepResult, wrong_step_result
 from coachlite.errors import PresetError
 
-# Wrappers that allow an exact resume. Only `TimeLimit` has state, and `_get_state` saves it.
+# These wrappers do not prevent an exact resume. Of them, only `TimeLimit` has state, which `_get_state`
+# saves.
 _SAVED_WRAPPERS = (
     *(f"gymnasium.wrappers.{module}" for module in ("transform_", "rendering", "array_conversion")),
     *(

@@ -1,8 +1,8 @@
 """Computes `env.kpis`: numbers from each step's `info`, combined over an episode.
 
 A step has no value for a KPI if `info` lacks the key, or holds None or NaN there. If a summed KPI has no
-value in a whole episode, training logs 0. An evaluation omits the KPI instead, so that it can report a key
-that never appears.
+value in a whole episode, training logs 0. An evaluation omits the KPI instead, so that it can tell the user
+when a key never appears in `info`.
 """
 
 import copy
@@ -21,7 +21,7 @@ from coachlite.runs.results import KPI
 Rules = Mapping[str, str]  # maps each KPI's name to sum, mean, min, max or last
 FRAMES = "coachlite.kpis"  # with `frame_skip`, the key in `info` for the KPI values of each frame
 
-# For each rule, how to combine a list of numbers, and how to combine two arrays entry by entry.
+# Each rule has two functions: one reduces a list of numbers, and one combines two arrays entry by entry.
 _COMBINE: dict[str, tuple[Callable[[list[float]], float], Callable[[Any, Any], np.ndarray]]] = {
     "sum": (sum, np.add),
     "mean": (sum, np.add),
@@ -54,7 +54,7 @@ def _refusal(name: str, value: Any, expected: str) -> UserCodeError:
 
 
 def empty_sums(rules: Rules) -> dict[str, float]:
-    """Returns 0 for each summed KPI, which is what is logged if the KPI never appears in an episode."""
+    """Returns 0 for each KPI whose rule is `sum`. That is logged if an episode has no value for the KPI."""
     return {KPI + name: 0.0 for name, rule in rules.items() if rule == "sum"}
 
 
@@ -63,14 +63,15 @@ def _result(rule: str, total: float, count: int) -> float:
 
 
 class Kpis:
-    """Accumulates the KPIs of `count` running episodes: one per environment copy, or per seat of a game.
+    """Accumulates the KPIs of `count` running episodes: one per environment copy, or per agent of a game.
 
     Each array is indexed by [KPI, episode].
     """
 
     def __init__(self, rules: Rules, count: int = 1, *, trains: bool) -> None:
         self._rules, self._trains = rules, trains
-        self._totals = np.zeros((len(rules), count))  # NaN for a KPI that was added after the episode began
+        # A total is NaN if its KPI was added to the preset in mid-episode, when the run was resumed.
+        self._totals = np.zeros((len(rules), count))
         self._counts = np.zeros(self._totals.shape, np.int64)
         self.latest = np.full(self._totals.shape, np.nan)  # the last step's values
 
@@ -81,7 +82,8 @@ class Kpis:
         """Adds one step of one episode. It uses Python floats, which are quicker than NumPy for one value."""
         own, frames = kpi_values(info, self._rules), info.get(FRAMES)
         for row, (name, rule) in enumerate(self._rules.items()):
-            # Use the per-frame values, unless a wrapper has since changed the value in the step's `info`.
+            # With `frame_skip`, use the value from every frame. But if a wrapper changed the value in `info`
+            # afterwards, use the wrapper's value alone.
             if frames and frames[-1].get(name) == own.get(name):
                 values = [frame[name] for frame in frames if name in frame]
             else:
@@ -99,8 +101,8 @@ class Kpis:
     def add_batch(self, info: Any, final_info: Any, over: np.ndarray, autoreset: np.ndarray | None) -> None:
         """Adds one step of a vector environment.
 
-        Copies whose episode is `over` are read from `final_info`. Copies marked in `autoreset` were reset and
-        took no step, so they add no value.
+        For the environment copies marked in `over`, the values are read from `final_info`. The copies marked
+        in `autoreset` were reset and took no step, so they add no value.
         """
         for row, (name, rule) in enumerate(self._rules.items()):
             values = _column(info, name, len(over))
@@ -130,7 +132,11 @@ class Kpis:
         }
 
     def set_state(self, state: dict[str, Any] | None) -> None:
-        """Restores the totals. A KPI that was added or changed since the save skips the running episodes."""
+        """Restores the totals.
+
+        If a KPI was added or its rule was changed since the checkpoint, it gets no value for the episodes
+        that are already running.
+        """
         for row, (name, rule) in enumerate(self._rules.items()):
             saved = (state or {}).get(name, {})
             is_same = saved.get("rule") == rule
@@ -140,7 +146,10 @@ class Kpis:
 
 
 def _column(info: Any, name: str, count: int) -> np.ndarray:
-    """Returns each copy's value of `name`, or NaN. Gymnasium's key `_name` says which copies have one."""
+    """Returns `info[name]` for each copy in a vector environment, with NaN for a copy that has no value.
+
+    By Gymnasium's convention, `info["_" + name]` marks the copies that have a value.
+    """
     if not isinstance(info, Mapping):  # `info` is a list with a dict for each copy
         info = {name: [(each or {}).get(name) for each in info]}
     try:
@@ -154,11 +163,11 @@ def _column(info: Any, name: str, count: int) -> np.ndarray:
 
 
 class SeatKpis:
-    """Accumulates a game's KPIs, `is_success` and `env.info_keys` separately for each seat (agent).
+    """Accumulates a game's KPIs, `is_success` and `env.info_keys` separately for each agent.
 
-    A seat gets one value for each of its moves, whether agents take turns or move at once. Only the trainer
-    or the evaluation knows which seats count in an episode, so that caller applies `mean_over_seats`
-    afterwards.
+    A seat is an agent's index in `agents`. Each agent gets one value for each of its moves, whether agents
+    take turns or move at once. Averaging with `mean_over_seats` is left to the trainer or the evaluation,
+    since only they know which agents count in an episode.
     """
 
     def __init__(
@@ -167,18 +176,18 @@ class SeatKpis:
         self._seats = {agent: seat for seat, agent in enumerate(agents)}
         self._rules, self._info_keys = rules, dict.fromkeys(info_keys, "last")
         self._kpis = Kpis(rules, len(agents), trains=trains)
-        self.latest = self._kpis.latest  # the values at each seat's last move
+        self.latest = self._kpis.latest  # the KPI values at each agent's last move
         self.begin()
 
     def begin(self) -> None:
         self._kpis.begin()
-        # Each seat's values of `info_keys` at the step at which it left the game.
+        # For each agent, the values of `info_keys` at the step when that agent left the game.
         self._final: list[dict[str, float]] = [{} for _ in self._seats]
         self._after_move: list[dict[str, float]] = [{} for _ in self._seats]
         self._waiting: list[int] = []
 
     def skip_first_turns(self, agents: Iterable[Any]) -> None:
-        """Ignores the `info` at these agents' first turn, which like a reset's follows no move of theirs."""
+        """Ignores the `info` of each of these agents' first turn, since the agent has not yet made a move."""
         self._waiting = [self._seats[agent] for agent in agents if agent in self._seats]
 
     def add(self, info: Mapping[str, Any]) -> None:
@@ -198,7 +207,7 @@ class SeatKpis:
                 self._final[seat] = kpi_values(own, self._info_keys)
 
     def logged(self) -> dict[str, float]:
-        """Returns the values of the episode so far, under keys of the form `seat/name`."""
+        """Returns the episode's values so far. A key is the agent's index, a slash, and the value's name."""
         return {
             f"{seat}/{name}": value
             for seat, final in enumerate(self._final)
@@ -219,7 +228,10 @@ class SeatKpis:
 
 
 def mean_over_seats(logged: Mapping[str, float], counted: np.ndarray, rules: Rules) -> dict[str, float]:
-    """Averages over the `counted` seats. A seat with no value is skipped, or adds 0 for a summed KPI."""
+    """Averages each value from `SeatKpis.logged` over the agents that are marked in `counted`.
+
+    An agent that has no value is skipped, except that it counts as 0 for a KPI whose rule is `sum`.
+    """
     values: dict[str, list[float]] = defaultdict(list)
     for key, value in logged.items():
         seat, _, name = key.partition("/")

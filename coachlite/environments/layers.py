@@ -60,7 +60,10 @@ def state_holder(env: Any, is_saved: Callable[[Any], bool]) -> Any:
 
 
 def unsaved_wrapper(env: Any, is_saved: Callable[[Any], bool]) -> str | None:
-    """Returns the name of a wrapper that has unsaved state and wraps a layer with `get_state`, or None."""
+    """Returns the name of the outermost wrapper that prevents saving the environment's state, or None.
+
+    Such a wrapper has unsaved state of its own, and wraps an environment that has `get_state`.
+    """
     layers = layers_of(env)
     if state_holder(env, is_saved) is not None or not any(map(offers_state, layers)):
         return None

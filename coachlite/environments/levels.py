@@ -28,7 +28,10 @@ from coachlite.system.state import StateSaver, register_saver
 
 
 def _ignore_missing_display() -> None:
-    """Hides GLFW's warning of a missing display. Importing the Control Suite gives it even with no window."""
+    """Hides GLFW's missing-display warning, which appears whenever the Control Suite is imported.
+
+    The warning appears even if no window is wanted.
+    """
     warnings.filterwarnings("ignore", module="glfw")
 
 
@@ -52,7 +55,9 @@ class Simulator:
     name: str
     extra: str
     modules: tuple[str, ...]  # importing these modules registers the simulator's Gymnasium ids
-    ids: str  # a regular expression that matches the simulator's ids; its groups form a level's short name
+    # A regular expression for the simulator's Gymnasium ids. Its groups give the short name of a level, such
+    # as `space_invaders`.
+    ids: str
 
     @property
     def is_installed(self) -> bool:
@@ -135,9 +140,10 @@ def simulator_of(env_id: str) -> Simulator | None:
 
 
 def is_bundled(settings: EnvSettings) -> bool:
-    """Returns whether the environment and its wrappers all come from packages that are safe to copy.
+    """Returns whether the environment and its wrappers all come from packages that coachlite knows.
 
-    Other code may need a port or a licence for each copy, or share state between copies.
+    It is safe to run many copies of such an environment. Any other may need a port or a licence for each
+    copy, or share state between copies.
     """
     if settings.index_kwarg or not all(_is_known(wrapper.type) for wrapper in settings.wrappers):
         return False
@@ -297,7 +303,7 @@ def find_game(level: str) -> Callable[..., Any]:
 
 
 def _registered() -> dict[str, Any]:
-    """Returns PettingZoo's specs by id, with and without the namespace and the version."""
+    """Returns PettingZoo's specs by id. Each is also listed without its namespace, version, or both."""
     pettingzoo = PETTINGZOO.load("env.type PettingZoo")
     if not hasattr(pettingzoo, "aec_registry"):
         raise PresetError('Finding a game by its id needs pip install "pettingzoo>=1.28".')

@@ -1,4 +1,4 @@
-"""Opening the copies for training and evaluation: in this process, in workers, or as one batch."""
+"""Opening copies of the environment to train or evaluate in: in this process, in workers, or as a batch."""
 
 import contextlib
 import logging
@@ -19,16 +19,22 @@ from coachlite.environments.wrapper import RunPhase
 
 log = logging.getLogger(__name__)
 
-_BUNDLED_COPIES, _BATCHED_COPIES = 10, 100  # default numbers of copies for evaluation
+# The default number of environment copies in an evaluation: for an environment that passes `is_bundled`, and
+# for a batched environment.
+_BUNDLED_COPIES, _BATCHED_COPIES = 10, 100
 
 
 def open_for_training(
     factory: EnvFactory, restarts: Restarts, groups: int, borrowed: Borrowed
 ) -> VectorEnvironment:
-    """Opens training's copies. A batched environment's copies are divided among `groups` instances."""
+    """Opens the copies of the environment for training.
+
+    With `env.batched`, the copies are divided among `groups` vector environments.
+    """
     settings = factory.settings
     if settings.batched or settings.num_workers:
-        close_or_warn(borrowed.close)  # the new copies may need its port or licence
+        # Close the existing environment first, since the new copies may need its port or licence.
+        close_or_warn(borrowed.close)
     if settings.batched:
         if factory.display.window or factory.display.video_every:
             log.warning(
@@ -55,24 +61,28 @@ def open_for_evaluation(
     beside_training: bool,
     observers: Sequence[Observer] = (),
 ) -> Iterator[SingleEpisodes | BatchedEpisodes]:
-    """Opens evaluation's copies, and closes them on exit.
+    """Opens the copies of the environment for an evaluation, and closes them on exit.
 
-    `num_envs` is `schedule.evaluation_envs`. With `in_turn`, one copy plays all the episodes.
+    `num_envs` is the value of `schedule.evaluation_envs`. With `in_turn`, one copy plays all the episodes.
     """
     settings, is_watched = factory.settings, factory.is_watched(0, RunPhase.TEST)
     in_turn = in_turn or is_watched
     can_borrow = factory.evaluates or not (beside_training or settings.evaluation_kwargs)
-    # The user's program may have changed the agent's environment, and new copies would lack that change.
+    # If the user's program had access to the existing environment, evaluate in that one. The program may have
+    # modified it, and new copies would lack the modification.
     must_borrow = can_borrow and borrowed.env is not None and not borrowed.env._is_as_preset
     if settings.batched:
         usual = max(settings.num_envs, _BATCHED_COPIES)
-    else:  # sampled actions share one random stream, so the number of copies would change them
+    else:
+        # A stochastic policy gets one copy by default. Its actions are drawn from a single random stream, so
+        # they would depend on the number of copies.
         usual = _BUNDLED_COPIES if deterministic and not must_borrow and is_bundled(settings) else 1
     count = independent_copies(factory, 1 if in_turn else min(num_envs or usual, max(num_episodes, 1)))
     is_batched = settings.batched and not in_turn
     is_isolated = factory.needs_isolation and not (observers or is_watched or must_borrow)
     if is_batched or (is_isolated if can_borrow else factory.evaluation_index == 0):
-        close_or_warn(borrowed.close)  # the new copies may need its port or licence
+        # Close the existing environment first, since the new copies may need its port or licence.
+        close_or_warn(borrowed.close)
     if is_batched:
         with contextlib.closing(BatchedEpisodes(factory, count, restarts)) as batched:
             yield batched

@@ -36,15 +36,19 @@ from coachlite.system.watchdog import watched
 
 log = logging.getLogger(__name__)
 
-_ACTIONS_AT_ONCE = 256  # drawing one action at a time can cost more than a step
+# Random actions are drawn in batches, since drawing a single one can take longer than an environment step.
+_ACTIONS_AT_ONCE = 256
 _STEPS_AFTER_END = 32  # enough steps for `AutoresetCheck` to notice a copy that is never reset
 
 DRY_RUN_STEPS, DRY_RUN_SECONDS = 300, 3  # the dry run stops at whichever limit comes first
-_BATCH_STEPS, _BATCH_COPIES, _BATCH_EPISODES = 5000, 16, 100  # enough episodes for `AutoresetCheck`
-_FEWEST_FLOAT32_STEPS = 8  # an entry's largest change should be at least this many times float32's spacing
-_FLOAT64_NOISE = 1e-13  # a smaller relative change is only the rounding error of a constant
-# A float32 entry that barely changes is reported only above this magnitude. A smaller one is probably a
-# constant, such as a sum of probabilities.
+# Limits for `_play_batch`. They allow enough episodes for `AutoresetCheck` to notice faulty resets.
+_BATCH_STEPS, _BATCH_COPIES, _BATCH_EPISODES = 5000, 16, 100
+# An observation entry is too coarse in float32 if its largest change is less than this many times the gap
+# between adjacent float32 values.
+_FEWEST_FLOAT32_STEPS = 8
+_FLOAT64_NOISE = 1e-13  # a relative change below this is treated as rounding error in a constant
+# If an observation entry is already float32 and barely changes, warn only if its magnitude exceeds this. A
+# smaller entry is probably a constant, such as a sum of probabilities.
 _LARGE_VALUE = 1000
 
 
@@ -71,7 +75,7 @@ def try_environment(factory: EnvFactory) -> tuple[Spaces | Game | None, list[Pro
 
 
 def _evaluation_problems(factory: EnvFactory, spaces: Spaces, seed: int) -> list[Problem]:
-    """Makes an evaluation copy and returns its problems, so that they show before training starts."""
+    """Makes the environment with `evaluation_kwargs`, so that its problems are reported before training."""
     try:
         with globals_seeded(seed), contextlib.closing(factory.create(0, RunPhase.TEST)) as env:
             require_fit(spaces, env, "the evaluation's environment")
@@ -119,7 +123,7 @@ def read_spaces(env: EnvironmentWrapper, seed: int, *, grows: bool = False) -> S
 
 
 class CopyId(NamedTuple):
-    number: int = 0  # the copy's index among the copies of its phase
+    number: int = 0  # the index of the environment copy; training and evaluation each count from 0
     phase: RunPhase = RunPhase.TRAIN
 
 
@@ -127,7 +131,10 @@ FIRST_COPY = CopyId()
 
 
 class Probe:
-    """One copy for random play, with no window, video or restarts. A failure raises `UserCodeError`."""
+    """One copy of the environment for random play, with no window, video or restarts.
+
+    If the environment fails, `UserCodeError` is raised.
+    """
 
     outcome: Outcome  # the result of the latest reset or step
 
@@ -196,7 +203,10 @@ class Probe:
 
 
 class BatchProbe:
-    """Offers `Probe`'s `reset` and `skip` for a batched environment, and checks how it resets its copies."""
+    """Like `Probe`, but for a batched environment, and with only `reset` and `skip`.
+
+    It also checks that the environment resets its copies correctly when their episodes end.
+    """
 
     def __init__(self, factory: EnvFactory) -> None:
         self._vector = GymVector(factory.with_settings(max_restarts=0), 1)
@@ -220,14 +230,15 @@ class BatchProbe:
 
 @contextlib.contextmanager
 def without_side_effects() -> Iterator[None]:
-    """Hides warnings, and afterwards restores the random generators that all copies share."""
+    """Hides warnings in the block, and then restores the global and module-level random generators."""
     with globals_kept(), ModuleGenerators().kept(), warnings.catch_warnings(action="ignore"):
         yield
 
 
 def dry_run(parameters: TuningParameters) -> None:
     """Plays a few random steps. Raises `PresetError` for faults that stop training, and warns of others."""
-    if parameters.env is None or parameters.env.resume == "restart":  # `restart` may mean real hardware
+    # An environment with `resume: restart` may be real hardware, which must not get random actions.
+    if parameters.env is None or parameters.env.resume == "restart":
         return
     factory, seed = EnvFactory.of(parameters), derive_seed(parameters.seed, "dry run")
     record = _ObservationLog(factory.spaces.fixed_parts)
@@ -304,9 +315,10 @@ class _ObservationLog:
 
 
 def _lost_in_float32(values: np.ndarray, follows_step: np.ndarray, is_cast: bool) -> np.ndarray:
-    """Returns the indices of the columns whose changes are too small for float32.
+    """Returns the indices of the observation entries whose changes are too small for float32.
 
-    A column that is constant within episodes is judged by its change between episodes.
+    `values` has one observation in each row. For an entry that is constant within episodes, the change
+    between episodes is used.
     """
     within = np.abs(np.diff(values, axis=0))[follows_step[1:]].max(0)
     change, size = np.where(within > 0, within, np.ptp(values, axis=0)), np.abs(values).max(0)

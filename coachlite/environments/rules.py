@@ -20,7 +20,10 @@ log = logging.getLogger(__name__)
 
 
 class Rule:
-    """Wraps a function, or a class or object with `act` and `reset`. Error messages begin with `title`."""
+    """Wraps a user's rule: a function, or a class or object with `act` and `reset`.
+
+    `title` names the rule in error messages.
+    """
 
     def __init__(self, title: str, source: Any, spaces: Spaces) -> None:
         self.title, self._source, self.spaces = title, source, spaces

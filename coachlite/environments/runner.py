@@ -75,7 +75,10 @@ class Runner:
             raise_as_users(self.name, error)
 
     def reset(self, seed: int, episode_number: int | None = None) -> Outcome:
-        """Begins an episode. `episode_number` is None outside training, and while a resume replays steps."""
+        """Begins an episode.
+
+        `episode_number` is None outside training, and while a resumed run replays its saved actions.
+        """
         self.episode_number = episode_number
         if self._kpis:
             self._kpis.begin()
@@ -154,7 +157,8 @@ class Runner:
         if name == "phase":
             self.env.phase = RunPhase(value)
         else:
-            # Pass a copy, since the environment may modify the value and a resume replays the original.
+            # Copy the value, since the environment may modify it, and a resumed run must set the original
+            # again.
             self.env.set_attribute(name, copy.deepcopy(value))
 
     def offers_state(self) -> bool:

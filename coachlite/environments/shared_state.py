@@ -32,18 +32,23 @@ from coachlite.system.seeds import ModuleGenerators, derive_seed, seed_globals, 
 
 log = logging.getLogger(__name__)
 
-SECONDS = 1.0  # how long a copy plays alone; playing beside a neighbour takes about twice as long
-_BUDGET_SHARE = 0.01  # a copy plays alone for at most this fraction of `schedule.budget_seconds`
+# How long the tested copy of the environment plays alone. Replaying those steps beside a neighbour takes
+# about twice as long.
+SECONDS = 1.0
+# The time spent playing alone is also limited to this fraction of `schedule.budget_seconds`.
+_BUDGET_SHARE = 0.01
 _FEWEST_STEPS, _MOST_STEPS, _MOST_EPISODES = 3, 1100, 12
 _NEIGHBOURS_RESET_AT = (2, 9, 40, 150, 600)  # the steps of the tested copy at which its neighbours are reset
-# A difference must repeat this often. The probability that it repeats n times by chance is below 4 ** -n.
+# How many times a difference between playing alone and beside neighbours must recur to count as shared state.
+# The probability that it recurs n times by chance is below 4 ** -n.
 _FEWEST_REPEATS, _MOST_REPEATS = 4, 10
 _MOST_PAIRS, _ENTRIES_COMPARED = 600, 64
 _SIGNIFICANT = 5.0  # the sign test's threshold, in standard deviations
-_ROW_STEPS = 16  # steps over which the rows of a batched environment are compared
+_ROW_STEPS = 16  # the number of steps that `rows_share_state` compares
 
 FAILURES = UserCodeError, PresetError
-Checksums = list[int | None]  # for a reset and each step after it; None for a call that failed
+# One episode's checksums: one for the reset, then one for each step. None marks a call that failed.
+Checksums = list[int | None]
 
 _FINDINGS = {
     "process": "Copies of the environment share state within a process, such as a module's or a class's "
@@ -58,14 +63,18 @@ def finding(shared_state: str) -> str:
 
 
 def can_be_tried(env: EnvSettings) -> bool:
-    """Returns whether to test the environment: not if it may be hardware, is an instance, or is bundled."""
+    """Returns whether the environment should be tested for shared state.
+
+    The test is skipped if the environment may be real hardware, was given as an existing instance, or comes
+    from a package that is known to be safe.
+    """
     return not (env.resume == "restart" or given_instance(env.level) is not None or is_bundled(env))
 
 
 def can_be_sent(env: EnvSettings) -> bool:
-    """Returns whether the settings can be pickled for a worker.
+    """Returns whether the settings can be pickled and sent to a worker.
 
-    A user's object may hold a lock, for example.
+    Pickling fails if, for example, they include a user's object that holds a lock.
     """
     try:
         pack(env)
@@ -75,7 +84,10 @@ def can_be_sent(env: EnvSettings) -> bool:
 
 
 def find_shared_state(factory: EnvFactory, ids: Sequence[CopyId]) -> Any:
-    """Returns `env.shared_state` as found for the copies in `ids`, or None if no two can be open at once."""
+    """Tests the environment copies in `ids`, and returns the value for `env.shared_state`.
+
+    The value is "none", "process" or "machine", or None if two copies cannot be open at once.
+    """
     in_one_process = _where_copies_run(_shares, factory, ids, False)
     if in_one_process is False:
         return "none"
@@ -89,9 +101,10 @@ def find_shared_state(factory: EnvFactory, ids: Sequence[CopyId]) -> Any:
 def count_copies(
     factory: EnvFactory, ids: Sequence[CopyId], seconds: float = math.inf
 ) -> tuple[int, str] | None:
-    """Opens the copies one after another. Returns None if no limit shows within `seconds`.
+    """Finds how many copies of the environment can be open at once, by opening them one after another.
 
-    If a copy other than the first fails, returns how many were open and the last line of the error.
+    If a copy other than the first fails, returns the number already open and the last line of the error.
+    Otherwise returns None. Stops opening copies after `seconds`.
     """
     return _where_copies_run(_count, factory, ids, seconds)
 
@@ -105,7 +118,8 @@ def independent_copies(factory: EnvFactory, count: int) -> int:
     has_several = count > 1 and not env.batched
     if not (has_several or factory.beside_trainer):
         return count
-    if shared_state is None and factory.evaluates and can_be_tried(env):  # training tests this at loading
+    # A training run has already tested for shared state, when its preset was loaded.
+    if shared_state is None and factory.evaluates and can_be_tried(env):
         shared_state = find_shared_state(factory, [CopyId(0, RunPhase.TEST), CopyId(1, RunPhase.TEST)])
     if shared_state == "machine" and factory.beside_trainer:
         raise PresetError(
@@ -129,16 +143,18 @@ def rows_share_state(factory: EnvFactory) -> bool:
         contextlib.closing(GymVector(factory.with_settings(max_restarts=0), 2)) as vector,
     ):
         if isinstance(vector.env.unwrapped, SyncVectorEnv | AsyncVectorEnv):
-            return True  # these vectors hold a separate instance for each copy
+            # These classes hold a separate instance for each copy, and instances are known to share state.
+            return True
         first, again, other = (_first_row(vector, others_seed) for others_seed in (1, 1, 2))
         return first == again and any(was != now for was, now in zip(first, other, strict=False))
     return False
 
 
 def _first_row(vector: GymVector, others_seed: int) -> list[bytes]:
-    """Returns the first copy's observations while `others_seed` decides the second copy's actions.
+    """Plays a batch of two environment copies, and returns the first copy's observations.
 
-    Play stops when any episode ends, since even independent copies may share a generator for their resets.
+    `others_seed` seeds the second copy's random actions. Play stops when either episode ends, since even
+    independent copies may share a random generator for their resets.
     """
     seed_globals(0)
     inputs, seen = vector.reset(0), []
@@ -154,7 +170,7 @@ def _first_row(vector: GymVector, others_seed: int) -> list[bytes]:
 
 
 def _where_copies_run(function: Callable[..., Any], factory: EnvFactory, *arguments: Any) -> Any:
-    """Calls `function` in a worker if `env.num_workers` is set, or else here.
+    """Returns the result of `function`, called in a worker if `env.num_workers` is set, else in this process.
 
     Returns None if the worker fails.
     """
@@ -195,7 +211,10 @@ def _count(factory: EnvFactory, ids: Sequence[CopyId], seconds: float) -> tuple[
 
 @contextlib.contextmanager
 def _ending_process_after(seconds: float | None) -> Iterator[None]:
-    """Ends this process if the block takes over `seconds`. SIGALRM does so even inside compiled code."""
+    """Kills this process if the block takes longer than `seconds`.
+
+    It uses SIGALRM, which works even while compiled code is running.
+    """
     if seconds:
         signal.setitimer(signal.ITIMER_REAL, seconds)
     try:
@@ -206,13 +225,15 @@ def _ending_process_after(seconds: float | None) -> Iterator[None]:
 
 
 class TrialCopy(Probe):
-    """A `Probe` that reseeds `random` and `numpy.random` from the episode's seed before each call.
+    """A `Probe` that reseeds `random` and `numpy.random` from the episode's seed before each reset and step.
 
-    Copies that merely draw from those generators then do not appear to disturb each other.
+    Otherwise, copies of an environment that merely draws from those global generators would appear to disturb
+    each other.
     """
 
     def __init__(self, factory: EnvFactory, which: CopyId, *, in_worker: bool = False) -> None:
-        # With `step_timeout` the whole trial runs in a worker, so the alarm never ends the trainer.
+        # If `step_timeout` is set, the whole trial runs in a worker. A timeout therefore kills that worker,
+        # never the trainer.
         self._timeout = None if in_worker else factory.settings.step_timeout
         with _ending_process_after(self._timeout and max(self._timeout, STARTING_SECONDS)):
             super().__init__(factory, factory.seed, which, in_worker=in_worker)
@@ -228,11 +249,11 @@ class TrialCopy(Probe):
 
 
 class NoNeighbour(Exception):
-    """No second copy could be made and reset."""
+    """Raised if a second copy of the environment cannot be made and reset."""
 
 
 class Neighbours:
-    """The copies that play beside the tested copy. They are made at the first `take_turn`."""
+    """The environment copies that play beside the copy under test. The first `take_turn` creates them."""
 
     def __init__(self, factory: EnvFactory, ids: Sequence[CopyId], *, in_workers: bool) -> None:
         self._factory, self._ids, self._in_workers = factory, ids, in_workers
@@ -269,9 +290,9 @@ class Neighbours:
 
 
 class Trial:
-    """Tests whether the other copies in `ids` disturb the first.
+    """Tests whether the first environment copy in `ids` is disturbed by the others.
 
-    Raises `NoNeighbour` if none can be opened.
+    Raises `NoNeighbour` if none of the others can be opened.
     """
 
     def __init__(self, factory: EnvFactory, ids: Sequence[CopyId], *, in_workers: bool) -> None:
@@ -314,7 +335,10 @@ class Trial:
             yield None
 
     def _play_alone(self, copy: TrialCopy) -> dict[int, Checksums]:
-        """Returns each episode's checksums by its seed. Stops at a failure, which training will report."""
+        """Plays episodes without neighbours, and returns {episode's seed: checksums}.
+
+        If the environment fails, play just stops, since training will report the failure.
+        """
         episodes: dict[int, Checksums] = {}
         steps, deadline = 0, time.monotonic() + self._seconds
         for number in range(_MOST_EPISODES):
@@ -331,31 +355,39 @@ class Trial:
     def _first_mismatch(
         self, copy: TrialCopy, seed: int, expected: Checksums, neighbours: Neighbours | None
     ) -> int | None:
-        """Replays an episode. Returns the index of the first call that differs (0 is the reset), or None."""
+        """Replays an episode, and returns the index of the first checksum that differs from `expected`.
+
+        Index 0 is the reset. Returns None if all the checksums match.
+        """
         pairs = zip(expected, self._play(copy, seed, neighbours), strict=False)
         return next((call for call, (was, now) in enumerate(pairs) if was != now), None)
 
     def _first_difference(self) -> tuple[int, Checksums] | None:
-        """Finds an episode that differs beside the neighbours.
+        """Finds an episode that plays differently beside the neighbours than alone.
 
-        Returns its seed and its checksums when alone.
+        Returns the episode's seed and its checksums from playing alone, or None if no episode differs.
         """
         with self._opened() as (copy, neighbours):
             with self._generators.kept():
                 alone = self._play_alone(copy)
             for seed, checksums in alone.items():
                 if (call := self._first_mismatch(copy, seed, checksums, neighbours)) is not None:
-                    # A differing reset may only mean that episodes depend on earlier ones, so keep all steps.
+                    # Drop the checksums after the first mismatch, unless it is at the reset. A mismatch there
+                    # may only mean that each episode depends on the earlier ones.
                     return seed, checksums[: call + 1] if call else checksums
         return None
 
     def _repeats(self, seed: int, expected: Checksums) -> bool:
-        """Returns whether a new copy always plays as `expected` when alone, and never beside neighbours."""
+        """Replays an episode several times in new copies of the environment, alone and beside neighbours.
+
+        Returns True if the checksums always match `expected` when alone, and never match beside neighbours.
+        """
         deadline = time.monotonic() + 3 * self._seconds
         for repeat in range(_MOST_REPEATS):
             if repeat >= _FEWEST_REPEATS and time.monotonic() > deadline:
                 break
-            # The order is random, so that a shared counter that cycles through data cannot match it.
+            # Randomise the order. Otherwise an environment that cycles through its data with a shared counter
+            # could alternate in step with this loop.
             for is_beside in self._rng.permutation([False, True]):
                 with self._opened() as (copy, neighbours):
                     call = self._first_mismatch(copy, seed, expected, neighbours if is_beside else None)
@@ -364,11 +396,11 @@ class Trial:
         return True
 
     def _changes_more(self, copy: TrialCopy, neighbours: Neighbours, *, waits: bool) -> bool:
-        """Returns whether a step changes the copy more if the neighbours have just played, by a sign test.
+        """Returns whether `copy` changes more in a step if its neighbours have just played, by a sign test.
 
-        In each pair of steps, a coin decides which step the neighbours play before. An independent copy
-        cannot depend on that coin. With `waits`, the other step is delayed for as long as the neighbours last
-        took.
+        Steps are taken in pairs. The neighbours play before one step of each pair, chosen at random, so an
+        independent copy changes equally in both on average. With `waits`, the other step follows a pause as
+        long as the neighbours' last turn.
         """
         leads, decided = np.zeros((2, _ENTRIES_COMPARED + 3))
         deadline, pause = time.monotonic() + 2 * self._seconds, 0.0
@@ -397,9 +429,9 @@ class Trial:
 
 
 def _checksum(outcome: Outcome) -> int:
-    """Returns the outcome's checksum.
+    """Returns a checksum of the result of a reset or step.
 
-    Only logged `info` keys count, as others may hold a counter or a time.
+    It covers only the `info` keys that are logged, since other keys may hold a counter or a timestamp.
     """
     numbers = [outcome.reward, outcome.terminated, outcome.truncated, *(outcome.info or {}).values()]
     arrays = outcome.observation, outcome.action_mask, outcome.measurements, np.array(numbers, float)
@@ -407,13 +439,18 @@ def _checksum(outcome: Outcome) -> int:
 
 
 def _changes_in_a_step(copy: TrialCopy) -> np.ndarray:
-    """Steps the copy. Returns the change in the whole observation, the reward, and sampled entries."""
+    """Takes one random step, and returns an array of the absolute changes that it caused.
+
+    The array holds the summed change of the observation, the change of the reward, and then the changes of
+    `_ENTRIES_COMPARED` evenly spaced entries of the observation.
+    """
     before = copy.outcome
     try:
         after = copy.step()
-    except FAILURES:  # for example, a neighbour has made the move illegal
+    except FAILURES:  # for example, a neighbour's step has made this action illegal
         return np.full(_ENTRIES_COMPARED + 2, np.inf)
-    size = min(before.observation.size, after.observation.size)  # a set may have grown
+    # The two sizes can differ if the observation holds a set with a varying number of items.
+    size = min(before.observation.size, after.observation.size)
     changes = np.abs(after.observation[:size].astype(float) - before.observation[:size])
     entries = np.linspace(0, size - 1, _ENTRIES_COMPARED).astype(int)
     return np.array([changes.sum(), abs(after.reward - before.reward), *changes[entries]])

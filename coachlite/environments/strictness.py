@@ -1,4 +1,4 @@
-"""Faults that give wrong results, which are errors with `env.strict` and warnings without it."""
+"""Checks for faults that silently give wrong results. They raise with `env.strict`, and otherwise warn."""
 
 import functools
 import itertools
@@ -42,7 +42,9 @@ _SWITCHES = {
     "observation": ("update_running_mean", "training", "norm_obs"),
     "reward": ("update_running_mean", "training", "norm_reward"),
 }
-_COUNT_OF_FITTED_STATISTICS = 100  # with no such attribute, statistics of this many samples count as frozen
+# If a wrapper has none of those attributes, its statistics are assumed frozen once they cover this many
+# samples.
+_COUNT_OF_FITTED_STATISTICS = 100
 _ITEMS_OF_A_CONTAINER = 8
 
 
@@ -62,9 +64,9 @@ def refuse_running_statistics(env: Any, *, strict: bool) -> None:
 
 
 def refuse_unsaved_statistics(run: Path, its_wrappers: Any, settings: "EnvSettings") -> None:
-    """Refuses `--init-from` a run that used `NormalizeObservation`, whose statistics were not saved.
+    """Refuses `--init-from` if the earlier run used `NormalizeObservation`, whose statistics are not saved.
 
-    If the new environment has that wrapper too, `refuse_running_statistics` refuses it instead.
+    If the new environment has that wrapper too, `refuse_running_statistics` reports the fault instead.
     """
     if "NormalizeObservation" in str(its_wrappers) and "NormalizeObservation" not in str(settings.wrappers):
         refuse_if_strict(
@@ -91,7 +93,7 @@ def _running_statistics(env: Any) -> Iterator[tuple[str, str]]:
 
 
 def _kind_of(layer: Any, attribute: str) -> str | None:
-    """Returns "observation" or "reward" if statistics in this attribute normalise that, or else None."""
+    """Returns what statistics in `layer`'s `attribute` would normalise: "observation", "reward" or None."""
     class_name = type(layer).__name__.lower()
     if attribute in _STATISTICS or not re.search("normali[sz]|standardi[sz]", class_name):
         return _STATISTICS.get(attribute)
@@ -129,5 +131,8 @@ def _items(value: Any) -> Any:
 
 
 def _is_environment(value: Any) -> bool:
-    """Checks the value's class, since reading an attribute of a remote simulator may have side effects."""
+    """Returns whether `value` has `reset` and `step`.
+
+    Only its class is inspected, since reading an attribute of a remote simulator may have side effects.
+    """
     return hasattr(type(value), "reset") and hasattr(type(value), "step")

@@ -1,4 +1,4 @@
-"""The base class of every environment type, and the attributes that follow from its spaces."""
+"""The base class of every environment type, and the attributes that it derives from its spaces."""
 
 import enum
 import math
@@ -86,14 +86,17 @@ class SpaceDescriptions:
 
     @cached_property
     def actions_description(self) -> dict[int, str]:
-        """A name for each choice of a Discrete space, and otherwise for each dimension."""
+        """The name of each action of a Discrete space, or of each dimension of any other action space."""
         space = self.action_space
         first = int(space.start) if isinstance(space, gymnasium.spaces.Discrete) else 0
         return {action: str(action) for action in range(first, first + self.action_space_size)}
 
     @cached_property
     def key_to_action(self) -> dict[tuple[Any, ...], Any]:
-        """Maps a tuple of key codes, held together, to an action. By default the digits choose actions."""
+        """Maps each combination of pressed keys, as a tuple of key codes, to an action.
+
+        By default, the digit keys choose the actions.
+        """
         if not isinstance(self.action_space, gymnasium.spaces.Discrete):
             return {}
         return {
@@ -121,8 +124,11 @@ class EnvironmentWrapper(SpaceDescriptions, ABC):
     _skips_frames: ClassVar[bool] = False  # whether the subclass's `step` applies `frame_skip` itself
     _applies_wrappers: ClassVar[bool] = False  # whether the subclass applies `env.wrappers` itself
     _game: Any = None  # the `Game`, if there are several agents
-    _is_behind_filters = False  # if True, the `FilteredEnvironment` around this one reads the action masks
-    _is_as_preset = False  # True if the user's program never held this object, so cannot have changed it
+    # True if a `FilteredEnvironment` wraps this environment. That wrapper then reads the action masks.
+    _is_behind_filters = False
+    # True if this environment is exactly as the preset describes it, because the user's program never had
+    # access to the object.
+    _is_as_preset = False
     _mask_reader: MaskFinder | None = None  # created at the first reset, if `env.action_mask` is `auto`
 
     def __init__(self, tuning_parameters: TuningParameters) -> None:
@@ -143,7 +149,7 @@ class EnvironmentWrapper(SpaceDescriptions, ABC):
 
     @property
     def env_settings(self) -> Any:
-        """The preset's `env` section, with the `kwargs` that this copy was made with."""
+        """The preset's `env` section, with the `kwargs` that this environment instance was made with."""
         return self.tuning_parameters.env
 
     @abstractmethod

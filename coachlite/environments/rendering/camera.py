@@ -55,7 +55,8 @@ def _opengl_without_display() -> str | None:
 def steps_per_second(env: EnvironmentWrapper) -> float:
     settings = env.env_settings
     fps = (getattr(_renderer(env), "metadata", None) or {}).get("render_fps") or DEFAULT_FPS
-    return fps / settings.frame_skip if settings.type == "Gym" else fps  # other types' fps include the skip
+    # The other environment types already allow for `frame_skip` in their `render_fps`.
+    return fps / settings.frame_skip if settings.type == "Gym" else fps
 
 
 def render_frame(env: EnvironmentWrapper) -> np.ndarray:
@@ -124,7 +125,7 @@ SMALLEST_SIDE = 400
 
 
 class Screen(ABC):
-    """A window or a video. It skips steps if the simulator is faster than `max_fps`."""
+    """A window or a video. It draws only some steps if there are more than `max_fps` in a second."""
 
     max_fps: ClassVar[float] = 60
 

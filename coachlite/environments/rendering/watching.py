@@ -69,7 +69,8 @@ class Mp4(Video):
     def __init__(self, path: Path, steps_per_second: float) -> None:
         self._av = import_extra("av", extra="video", purpose="An .mp4 video")
         super().__init__(path, steps_per_second)
-        # FFmpeg gets the file's name, since Ctrl-C would be lost while FFmpeg calls a Python file object.
+        # Give FFmpeg the file's name. With a Python file object, a Ctrl-C during FFmpeg's calls to that
+        # object would be lost.
         self._container = self._draft.enter_context(self._av.open(self._file.name, "w", format="mp4"))
         rate = Fraction(self.fps).limit_denominator(1000)
         self._stream = self._container.add_stream("h264", rate, {"preset": "veryfast"}, pix_fmt="yuv420p")
@@ -189,7 +190,7 @@ class Viewing:
 
 
 class TrainingViewing(Viewing):
-    """Shows training's episodes. Those that a resume replays have no episode number, and are not shown."""
+    """Shows training episodes, except those that are replayed to resume a run (they have no number)."""
 
     def __init__(self, display: Display, seed: int) -> None:
         super().__init__(display)
@@ -223,7 +224,7 @@ class TrainingViewing(Viewing):
 
 
 class EvaluationViewing(Viewing):
-    """Shows an evaluation. The user asked for its video, so the evaluation fails if the video does."""
+    """Shows an evaluation. A failure to record the video is an error, since the user asked for the video."""
 
     def __init__(self, env: EnvironmentWrapper, display: Display) -> None:
         super().__init__(display)

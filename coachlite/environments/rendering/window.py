@@ -98,7 +98,11 @@ LETTERS = {"RIGHT": ord("d"), "LEFT": ord("a"), "DOWN": ord("s"), "UP": ord("w")
 def key_map(
     buttons_of_actions: Iterable[list[str]], *layouts: Mapping[str, int]
 ) -> dict[tuple[int, ...], int]:
-    """Returns {key combination: action}, for each layout that has keys for all of the action's buttons."""
+    """Returns {key combination: action}.
+
+    Each layout maps button names to key codes. An action gets one combination from each layout that has keys
+    for all of the action's buttons.
+    """
     return {
         tuple(sorted(layout[button] for button in buttons)): action
         for action, buttons in enumerate(buttons_of_actions)
@@ -107,7 +111,7 @@ def key_map(
     }
 
 
-# Gymnasium's MountainCar still names the arrows by the codes of pygame 1.
+# Gymnasium's MountainCar still uses pygame 1's codes for the arrow keys.
 _OLD_CODES = {273: ARROWS["UP"], 274: ARROWS["DOWN"], 275: ARROWS["RIGHT"], 276: ARROWS["LEFT"]}
 
 
@@ -137,7 +141,10 @@ class Keyboard:
         return _OLD_CODES.get(int(key), int(key))
 
     def action_for(self, pressed: set[int], mask: np.ndarray | None) -> Any:
-        """Returns the allowed action whose binding uses the most of the pressed keys, or None."""
+        """Returns the allowed action whose key combination is held down, or None.
+
+        If several combinations are held down, the one with the most keys wins.
+        """
         fitting = [
             keys for keys, action in self._bindings.items() if keys <= pressed and self._allows(mask, action)
         ]

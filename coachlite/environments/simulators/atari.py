@@ -18,7 +18,8 @@ from coachlite.errors import PresetError
 
 _NOOP, _FIRE = 0, 1
 _STICKY = "repeat_action_probability"
-# Fixed emulator options. RAM observations are cheap, and `_Console` reads the screen only when needed.
+# Fixed emulator options. `obs_type` is "ram" because that is cheap: `_Console` reads the screen itself, only
+# when needed.
 _EMULATOR = {"frameskip": 1, _STICKY: 0.0, "obs_type": "ram", "continuous": False, "sound_obs": False}
 
 
@@ -30,22 +31,26 @@ class AtariSettings(EnvSettings):
     level: str
     """A game such as `pong` or `space_invaders`, or a Gymnasium id such as `ALE/Pong-v5`."""
     frame_skip: PositiveCount = 4
-    """Emulator frames in a step, whatever the id says."""
+    """The number of emulator frames in a step. It overrides the frame skip of the Gymnasium id."""
     filters: Annotated[
         FilterSettings,
         with_defaults(grey=True, resize=(84, 84), frame_stack=4, reward_clip=1, terminal_on_life_loss=True),
     ] = Field(default={})  # type: ignore[assignment]
-    """By default: four stacked grey frames of 84 by 84, rewards clipped to 1, terminal on a lost life."""
+    """By default, four grey frames of 84 by 84 pixels are stacked, rewards are clipped to ±1, and learning
+    treats a lost life as the end of an episode.
+    """
     normalize_observation: bool | None = False
-    """As for any environment, but off by default, as in the papers."""
+    """Works as for any other environment, but is off by default to match the Atari papers."""
     normalize_reward: bool | None = False
-    """As for any environment, but off by default, as in the papers."""
+    """Works as for any other environment, but is off by default to match the Atari papers."""
     max_noops: Annotated[Count, Field(le=1000)] = 30
     """Each game begins with a random number of frames, from 1 to this, in which no button is pressed."""
     max_pool: bool = True
     """Take each pixel's maximum over a step's last two frames, since some sprites flicker."""
     sticky_actions: Fraction | None = None
-    """The probability that a frame repeats the previous action. By default the id's: 0 for v4, else 0.25."""
+    """The probability that a frame repeats the previous action. The default comes from the Gymnasium id: 0
+    for v4 ids, and otherwise 0.25.
+    """
     press_fire: bool = True
     """Press FIRE at the start and for one step after a lost life, since games like Breakout wait for it."""
 
@@ -81,7 +86,8 @@ class AtariEnvironmentWrapper(GymEnvironmentWrapper):
     def key_to_action(self) -> dict[tuple[Any, ...], Any]:
         buttons = [re.findall("UP|DOWN|LEFT|RIGHT|FIRE", name) for name in self.actions_description.values()]
         layouts = [ARROWS, LETTERS]
-        if ["UP"] not in buttons:  # Pong's paddle goes up for RIGHT
+        # In a game with no UP action, such as Pong, RIGHT moves the paddle up. Bind the up and down keys too.
+        if ["UP"] not in buttons:
             layouts += [{"RIGHT": keys["UP"], "LEFT": keys["DOWN"]} for keys in layouts]
         return key_map(buttons, *(keys | {"FIRE": SPACE} for keys in layouts))
 

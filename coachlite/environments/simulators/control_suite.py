@@ -28,7 +28,8 @@ class ControlSuiteEnvironmentWrapper(GymEnvironmentWrapper):
     def make(self, settings: Any) -> gymnasium.Env[Any, Any]:
         spec, overrides = CONTROL_SUITE.find(settings.level), {}
         if is_lqr := spec.name.startswith("lqr-"):
-            # The task's spring constants are random, so fix their seed for every copy and every resume.
+            # The task draws its spring constants at random. Fix the seed, so that they are the same in every
+            # copy of the environment and after a resume.
             overrides["task_kwargs"] = {"random": 0} | (settings.kwargs.get("task_kwargs") or {})
         env: Any = make_registered(spec, settings, **overrides)
         simulator = env.unwrapped
@@ -43,10 +44,10 @@ class ControlSuiteEnvironmentWrapper(GymEnvironmentWrapper):
 
 
 class _WithoutNewContexts:
-    """A proxy for the physics that does not create OpenGL contexts.
+    """A proxy for MuJoCo's `physics` object that avoids creating OpenGL contexts.
 
-    The task uploads new terrain to OpenGL if `physics.contexts` is set, but reading that property creates the
-    contexts.
+    The `quadruped-escape` task uploads new terrain to OpenGL if `physics.contexts` is set. But on the real
+    object, merely reading that property creates the contexts.
     """
 
     def __init__(self, physics: Any) -> None:

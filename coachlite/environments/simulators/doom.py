@@ -80,7 +80,7 @@ class DoomEnvironmentWrapper(GymEnvironmentWrapper):
             "MOVE_LEFT": LETTERS["LEFT"],
             "MOVE_RIGHT": LETTERS["RIGHT"],
         }
-        # The arrows turn, or step sideways in a scenario that has no turning.
+        # The left and right arrow keys turn the player. If the scenario has no turning, they move sideways.
         sideways = "TURN" if ["TURN_LEFT"] in self._scenario.buttons else "MOVE"
         arrows = {f"{sideways}_{side}": ARROWS[side] for side in ("LEFT", "RIGHT")}
         forwards = [{"MOVE_FORWARD": keys["UP"], "MOVE_BACKWARD": keys["DOWN"]} for keys in (ARROWS, LETTERS)]
@@ -125,7 +125,9 @@ class _Scenario(gymnasium.Wrapper[Any, Any, Any, Any]):
         if self._still_mouse.size:
             action = {"binary": action, "continuous": self._still_mouse}
         observation, reward, finished, timed_out, _ = self.env.step(action)
-        if not finished:  # the last screen is black, and useless for bootstrapping
+        # The screen is black once the episode has ended, which is useless for bootstrapping. Keep the
+        # previous observation instead.
+        if not finished:
             self._seen, _ = split_observation(observation)
         terminated = finished and (self.game.is_player_dead() or not timed_out)
         return self._seen, float(reward), terminated, timed_out, self._info()
@@ -136,7 +138,8 @@ class _Scenario(gymnasium.Wrapper[Any, Any, Any, Any]):
         return self._image
 
     def _info(self) -> dict[str, Any]:
-        variables = self.game.get_available_game_variables()  # the last observation has zeros
+        # Read the variables from the game, since they are all zero in an episode's last observation.
+        variables = self.game.get_available_game_variables()
         return {
             "measurements": np.array([self.game.get_game_variable(each) for each in variables], np.float32)
         }

@@ -10,7 +10,9 @@ from pathlib import Path
 _PR_SET_PDEATHSIG = 1
 
 if __name__ == "__main__":
-    os.setsid()  # keeps Ctrl-C from the engine, so that the trainer can finish its step and save
+    # Start a new session, so that Ctrl-C does not reach the engine. The trainer can then finish its step and
+    # save.
+    os.setsid()
     if sys.platform == "linux":  # end the engine if the trainer is killed, or it would wait for ever
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     command = [

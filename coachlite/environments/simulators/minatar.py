@@ -14,7 +14,7 @@ class Game(BaseEnv):
     metadata = {"render_modes": BaseEnv.metadata["render_modes"], "render_fps": 20}
 
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        # Otherwise a sticky action could carry over from the previous game, and break replays.
+        # Clear the last action. A sticky action could repeat it in the new game, which would break replays.
         self.game.last_action = 0
         return super().reset(seed, options)
 

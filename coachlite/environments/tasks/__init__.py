@@ -12,7 +12,8 @@ from coachlite.environments.tasks.logistics import Courier, Inventory, Pharmacy,
 from coachlite.environments.tasks.plant import Battery, Bearing, Fermenter, Gearbox, Reactor, Reservoir
 from coachlite.environments.tasks.scheduling import Autoscaler, Dispatch, Milling, PaintShop
 
-# The defaults are tuned on the TUNING tasks. The HELD_OUT tasks show how well they generalise.
+# coachlite's defaults are tuned on the TUNING tasks. The HELD_OUT tasks show how well the defaults
+# generalise.
 TUNING = Inventory, Battery, Reactor, Tickets, Bearing, Courier
 HELD_OUT = Pharmacy, Reservoir, Fermenter, Autoscaler, Dispatch, Gearbox
 # The defaults for composite actions (Milling) and for selecting from a set (PaintShop) are tuned on these.

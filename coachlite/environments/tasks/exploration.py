@@ -9,7 +9,7 @@ from coachlite.environments.wrapper import StepResult
 
 
 class BitFlip(gymnasium.Env[Any, Any]):
-    """Flip one bit a step until all match a random goal. Each step that does not get there costs 1.
+    """Flip one bit at each step until all bits match a random goal. Every step that misses the goal costs 1.
 
     From Andrychowicz et al. (2017), "Hindsight experience replay".
     """

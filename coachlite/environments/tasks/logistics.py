@@ -13,9 +13,10 @@ from coachlite.environments.wrapper import StepResult
 
 
 class Inventory(gymnasium.Env[Any, Any]):
-    """Order up to 4,000 parts a day, which arrive on the third day. Stock and backlog both cost euros."""
+    """Order up to 4,000 parts each day, to arrive two days later. Both stock and backlog cost money."""
 
-    observation_space = spaces.Box(-np.inf, np.inf, (3,))  # stock minus backlog, and two open orders
+    # The stock minus the backlog, and the sizes of the two orders that have not yet arrived.
+    observation_space = spaces.Box(-np.inf, np.inf, (3,))
     action_space = spaces.Box(0, 4000, (1,))
     DAYS, MEAN_DEMAND, DEMAND_DEVIATION = 100, 1000, 300
     HOLDING_COST, BACKLOG_COST = 0.8, 7.2  # euros for one part for one day
@@ -40,7 +41,7 @@ class Inventory(gymnasium.Env[Any, Any]):
 
 
 class BatchedInventory(VectorEnv[Any, Any, Any]):
-    """`Inventory` for many warehouses at once. They all reset within the step of their last day."""
+    """`Inventory` for many warehouses at once. They all reset together, in SAME_STEP mode."""
 
     metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
     single_observation_space, single_action_space = Inventory.observation_space, Inventory.action_space
@@ -79,14 +80,15 @@ class BatchedInventory(VectorEnv[Any, Any, Any]):
 
 
 class Pharmacy(gymnasium.Env[Any, Any]):
-    """Order cartons of three drugs each morning. Each line ordered has a fee, and unmet demand is lost."""
+    """Order cartons of three drugs each morning. Each drug ordered has a fee, and unmet demand is lost."""
 
     observation_space = spaces.Box(0, np.inf, (3,))  # packs on the shelf
     action_space = spaces.MultiDiscrete([4, 4, 4])
     DAYS, SHELF_CARTONS = 60, 6
-    CARTON, MEAN_DEMAND = np.array([12, 40, 100]), np.array([8, 20, 90])  # packs
+    # For each drug, the number of packs in a carton, and the mean daily demand in packs.
+    CARTON, MEAN_DEMAND = np.array([12, 40, 100]), np.array([8, 20, 90])
     LINE_FEE = 14.0  # euros
-    # Euros for a pack of each drug.
+    # For each drug, in euros: the cost of holding one pack for a day, and of losing the sale of one pack.
     HOLDING_COST, LOST_MARGIN = np.array([0.45, 0.09, 0.04]), np.array([9.0, 2.5, 0.6])
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -134,7 +136,7 @@ class Tickets(gymnasium.Env[Any, Any]):
     observation_space = spaces.Box(0, np.inf, (2,))  # seats and days left
     action_space = spaces.Discrete(8)
     FARES = np.array([49, 69, 99, 129, 169, 219, 289, 379])  # euros
-    DAYS, MOST_SEATS, VISITORS = 14, 120, 24  # visitors a day
+    DAYS, MOST_SEATS, VISITORS = 14, 120, 24  # VISITORS is the number of potential buyers each day
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
@@ -181,7 +183,7 @@ KILOMETRES = np.linalg.norm(SITES[:, None] - SITES, axis=-1)
 
 
 class Courier(gymnasium.Env[Any, Any]):
-    """Drive to the day's customers, six of ten, and back to the depot, in the fewest kilometres."""
+    """Visit the day's six customers, out of ten, and return to the depot by the shortest route."""
 
     observation_space = spaces.Dict(at=spaces.Discrete(len(SITES)), waiting=spaces.MultiBinary(DEPOT))
     action_space = spaces.Discrete(DEPOT)

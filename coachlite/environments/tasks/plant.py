@@ -1,4 +1,4 @@
-"""Running physical plant: storing energy, controlling a process, and replacing worn parts."""
+"""Tasks about industrial equipment: storing energy, controlling a process, and replacing worn parts."""
 
 import functools
 import math
@@ -18,14 +18,15 @@ def _chances(grid: np.ndarray, persistence: float, deviation: float) -> np.ndarr
 
 
 class Battery(gymnasium.Env[Any, Any]):
-    """Trade 8 MWh of storage by the hour for a week, at up to 2 MW. Positive power sells."""
+    """Trade electricity each hour for a week, with an 8 MWh, 2 MW battery. A positive action sells."""
 
     # The charge in kWh, the price in euros a MWh, and the hour as a sine and a cosine.
     observation_space = spaces.Box(-np.inf, np.inf, (4,))
     action_space = spaces.Box(-2000, 2000, (1,))  # kW
     HOURS, CAPACITY, EFFICIENCY = 168, 8000, 0.94  # the efficiency applies to charging and to discharging
     USUAL_PRICE = tuple(90 - 35 * math.cos(math.tau * (hour - 4) / 24) for hour in range(24))
-    PERSISTENCE, SURPRISE = 0.8, 14.0  # AR(1) coefficient and noise of the deviation from the usual price
+    # The price's deviation from `USUAL_PRICE` is an AR(1) process with this coefficient and noise scale.
+    PERSISTENCE, SURPRISE = 0.8, 14.0
     _PREMIUMS = np.linspace(-90, 90, 61)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -69,10 +70,11 @@ class Battery(gymnasium.Env[Any, Any]):
 class Reservoir(gymnasium.Env[Any, Any]):
     """Run up to four turbines each day for two years. A fuller lake gives more power, until it spills."""
 
-    # The lake in cubic metres, the river in cubic metres a second, and the price in euros a kWh.
+    # The lake's volume (m³), the river's inflow (m³/s), and the price of electricity (euros/kWh).
     observation_space = spaces.Box(0, np.inf, (3,))
     action_space = spaces.Discrete(5)
-    DAYS, CAPACITY, TURBINE = 730, 4e7, 2e6  # cubic metres in the lake, and through a turbine in a day
+    # CAPACITY is the lake's largest volume, and TURBINE is one turbine's daily flow. Both are in m³.
+    DAYS, CAPACITY, TURBINE = 730, 4e7, 2e6
     PERSISTENCE, SURPRISE = 0.7, 0.25  # AR(1) coefficient and noise of the log price
     _LOG_PRICES = np.linspace(-1.4, 1.4, 41)
 
@@ -122,10 +124,13 @@ class Reservoir(gymnasium.Env[Any, Any]):
 class Reactor(gymnasium.Env[Any, Any]):
     """Hold a stirred tank's concentration at a changing set point, by the temperature of its jacket."""
 
-    # The concentration and its set point in mol a litre, the tank in kelvin, and the feed in mol a litre.
+    # The concentration and its set point (mol/L), the tank's temperature (K), and the feed's concentration
+    # (mol/L).
     observation_space = spaces.Box(0, np.inf, (4,))
     action_space = spaces.Box(310, 370, (1,))  # kelvin
-    MINUTES, FLOW, COOLING = 120, 0.2, 0.5  # flow and cooling are fractions per minute
+    # Each minute, the feed adds FLOW of the tank's volume, and the tank's temperature moves COOLING of the
+    # way to the jacket's.
+    MINUTES, FLOW, COOLING = 120, 0.2, 0.5
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
@@ -156,12 +161,16 @@ class Reactor(gymnasium.Env[Any, Any]):
 
 
 class Fermenter(gymnasium.Env[Any, Any]):
-    """Feed sugar to a batch for a day. Too much inhibits growth, and the only reward is the harvest."""
+    """Feed sugar to a cell culture each hour for a day. Too much sugar inhibits growth.
 
-    observation_space = spaces.Box(0, np.inf, (3,))  # the hour, and cells and sugar in grams a litre
-    action_space = spaces.Box(0, 60, (1,))  # kilograms an hour, into 10,000 litres
+    The only reward is the value of the cells that are harvested at the end.
+    """
+
+    # The hour, and the concentrations of cells and of sugar (g/L).
+    observation_space = spaces.Box(0, np.inf, (3,))
+    action_space = spaces.Box(0, 60, (1,))  # kilograms of sugar an hour, fed into a 10,000-litre tank
     HOURS, LITRES, YIELD = 24, 10_000, 0.5
-    SATURATION, INHIBITION = 1.0, 4.0  # grams a litre, in Haldane's law
+    SATURATION, INHIBITION = 1.0, 4.0  # the constants of Haldane's growth law, in g/L
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
@@ -189,9 +198,10 @@ class Fermenter(gymnasium.Env[Any, Any]):
 
 
 class Bearing(gymnasium.Env[Any, Any]):
-    """Each week, run on (0) or replace a wearing bearing (1). Failures are rare but costly."""
+    """Each week, keep a bearing that is wearing out (0) or replace it (1). Failures are rare but costly."""
 
-    observation_space = spaces.Box(0, np.inf, (2,))  # the wear in metres, and the crew's quote in euros
+    # The wear in metres, and this week's quote for a replacement in euros.
+    observation_space = spaces.Box(0, np.inf, (2,))
     action_space = spaces.Discrete(2)
     WEEKS, MEAN_WEAR, FAILURE_COST = 260, 1e-5, 60_000.0
     QUOTES = 4000.0, 7000.0, 10_000.0
@@ -221,7 +231,10 @@ class Bearing(gymnasium.Env[Any, Any]):
         return self._observation(), -cost, False, self.week == self.WEEKS, {}
 
     def reference_action(self) -> int:
-        """Replaces the bearing once its wear passes this quote's optimal limit, from value iteration."""
+        """Replaces the bearing once its wear reaches a limit that depends on this week's quote.
+
+        The optimal limits are found by value iteration.
+        """
         return int(self.wear >= self._limits()[self.quote])
 
     @classmethod
@@ -238,12 +251,13 @@ class Bearing(gymnasium.Env[Any, Any]):
 
 
 class Gearbox(gymnasium.Env[Any, Any]):
-    """Each day, run on (0) or overhaul (1). A crack is hidden, and shows only as a little more vibration."""
+    """Each day, keep a gearbox running (0) or overhaul it (1). A crack shows only as a bit more vibration."""
 
-    observation_space = spaces.Box(-np.inf, np.inf, (1,))  # millimetres a second
+    observation_space = spaces.Box(-np.inf, np.inf, (1,))  # the vibration, in millimetres a second
     action_space = spaces.Discrete(2)
     DAYS, CHANCE_OF_CRACK = 200, 0.03
-    SOUND, CRACKED, NOISE = 2.8, 3.6, 0.6  # the vibration's two means, and its deviation
+    # The mean vibration without and with a crack, and the standard deviation of both.
+    SOUND, CRACKED, NOISE = 2.8, 3.6, 0.6
     SCRAP_COST, OVERHAUL_COST = 900.0, 2500.0  # euros for each day with a crack, and for an overhaul
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -268,5 +282,5 @@ class Gearbox(gymnasium.Env[Any, Any]):
         return self._observation(), -float(cost), False, self.day == self.DAYS, {}
 
     def reference_action(self) -> int:
-        """Overhauls once a crack is likely enough. The optimal policy is such a threshold too."""
+        """Overhauls if the probability of a crack exceeds 0.5. The optimal policy also uses a threshold."""
         return int(self.belief > 0.5)

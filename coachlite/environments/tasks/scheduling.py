@@ -11,7 +11,10 @@ from coachlite.environments.wrapper import StepResult
 
 
 class Autoscaler(gymnasium.Env[Any, Any]):
-    """Rent 1 to 10 servers each minute of a day. They start a minute later. Queued bytes also cost."""
+    """Each minute for a day, choose how many servers to rent, from 1 to 10.
+
+    A new server starts a minute later. The costs are the rent, and charges for queued and dropped bytes.
+    """
 
     # Bytes waiting, bytes that came in the last minute, and servers running.
     observation_space = spaces.Box(0, np.inf, (3,))
@@ -19,7 +22,8 @@ class Autoscaler(gymnasium.Env[Any, Any]):
     MINUTES = 1440
     THROUGHPUT = 6e9  # bytes a minute for each server
     BUFFER = 2e11  # bytes
-    RENT, WAITING_COST, DROPPING_COST = 0.004, 5e-13, 1e-11  # euros for a server, and for a byte
+    # In euros: for one server for a minute, for one byte queued for a minute, and for one dropped byte.
+    RENT, WAITING_COST, DROPPING_COST = 0.004, 5e-13, 1e-11
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
@@ -41,18 +45,23 @@ class Autoscaler(gymnasium.Env[Any, Any]):
         return observation, -cost, False, self.minute == self.MINUTES, {}
 
     def reference_action(self) -> int:
-        """Returns enough servers for the current load, plus what will still be queued when they start."""
+        """Returns enough servers for the current load, plus the bytes that will be queued in a minute."""
         load = 2.2e10 * math.exp(self.log_load)
         waiting = max(self.waiting + load - self.servers * self.THROUGHPUT, 0)
         return min(max(round((load + waiting) / self.THROUGHPUT), 1), 10)
 
 
 class Dispatch(gymnasium.Env[Any, Any]):
-    """Send each job to one of four unequal machines, unless its queue is full. The cost is its delay."""
+    """Send each job to one of four machines of different speeds. The cost is the job's delay.
 
-    observation_space = spaces.Box(0, np.inf, (5,))  # seconds of work at each machine, and the job's parts
+    A machine whose queue is full cannot be chosen.
+    """
+
+    # The seconds of work queued at each machine, and the number of parts in the new job.
+    observation_space = spaces.Box(0, np.inf, (5,))
     action_space = spaces.Discrete(4)
-    JOBS, MEAN_GAP, FULL = 100, 60.0, 1500.0  # the gap between jobs and a full queue, in seconds
+    # In seconds, MEAN_GAP is the mean time between jobs, and FULL is the amount of work that fills a queue.
+    JOBS, MEAN_GAP, FULL = 100, 60.0, 1500.0
     SECONDS_PER_PART = np.array([0.4, 0.8, 1.2, 2.0])
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -85,8 +94,9 @@ class Milling(gymnasium.Env[Any, Any]):
     # Minutes of work at each mill, the cubic centimetres to cut, and the euros for each minute of delay.
     observation_space = spaces.Box(0, np.inf, (6,))
     action_space = spaces.Dict(mill=spaces.Discrete(4), rate=spaces.Box(40, 280, ()))  # cm³ a minute
-    PARTS, MEAN_GAP = 100, 5.0  # the gap between parts is in minutes
-    # Euros for each cubic centimetre. WEAR is for 100 cm³ a minute, and grows with the square of the rate.
+    PARTS, MEAN_GAP = 100, 5.0  # MEAN_GAP is the mean time between parts, in minutes
+    # Each mill's costs, in euros per cm³ cut. WEAR is the cost at a cutting rate of 100 cm³ a minute, and the
+    # actual cost grows with the square of the rate.
     HIRE, WEAR = np.array([0.002, 0.006, 0.010, 0.013]), np.array([0.016, 0.007, 0.003, 0.0015])
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -118,9 +128,10 @@ class Milling(gymnasium.Env[Any, Any]):
 
 
 class PaintShop(gymnasium.Env[Any, Any]):
-    """Choose the next job for a paint booth. Lateness costs, a change of colour takes time, and jobs come in.
+    """Choose the next job for a paint booth, while new jobs arrive.
 
-    A day begins with `jobs` jobs, and no more than that ever wait. It needs `env.action_selects: jobs`.
+    Late jobs cost money, and a change of colour takes time. A day begins with `jobs` jobs, and the queue
+    never grows beyond that. The task needs `env.action_selects: jobs`.
     """
 
     COLOURS, CLEANING, CHANCE_OF_ARRIVAL = 3, 20.0, 0.5  # cleaning is in minutes
@@ -165,7 +176,10 @@ class PaintShop(gymnasium.Env[Any, Any]):
         return self._observation(), -float(cost), not len(self.jobs), False, {}
 
     def reference_action(self) -> int:
-        """Chooses by apparent tardiness cost with setups (Lee, Bhaskaran and Pinedo, 1997), tuned here."""
+        """Chooses a job by the rule "apparent tardiness cost with setups" (Lee, Bhaskaran and Pinedo, 1997).
+
+        The rule's parameters are tuned for this task.
+        """
         colour, minutes, due, penalty = self.jobs.T
         slack = np.maximum(due - minutes, 0) / (2 * minutes.mean())
         return int((np.log(penalty / minutes) - slack - (colour != self.colour)).argmax())

@@ -23,7 +23,7 @@ from coachlite.errors import PresetError, one_line
 
 
 def filtered(simulator: EnvironmentWrapper) -> EnvironmentWrapper:
-    """Returns the simulator inside its wrappers and filters, if it has any.
+    """Wraps the simulator in the preset's wrappers and filters, if there are any, and returns the result.
 
     Closes the simulator on failure.
     """
@@ -44,7 +44,7 @@ def _needs_filtering(simulator: EnvironmentWrapper) -> bool:
 
 
 class FilteredEnvironment(GymEnvironmentWrapper):
-    """Applies `env.wrappers` and `env.filters`. Missing attributes are read from the simulator."""
+    """Applies `env.wrappers` and `env.filters`, and forwards unknown attributes to the simulator."""
 
     _skips_frames = True
 
@@ -79,7 +79,8 @@ class FilteredEnvironment(GymEnvironmentWrapper):
         return vars(self).get("_unfiltered", self.observation)
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("simulator", "get_state", "set_state"):  # the simulator's state omits the wrappers
+        # Do not forward `get_state` and `set_state`, since the simulator's state leaves out the wrappers'.
+        if name in ("simulator", "get_state", "set_state"):
             raise AttributeError(name)
         return getattr(self.simulator, name)
 

@@ -130,7 +130,7 @@ class DetachedFilters:
 
     @property
     def frames(self) -> tuple[Any, ...]:
-        """The stacked frames. A caller can save and restore them to filter several episodes in turn."""
+        """The stacked frames. A caller can save and restore them to switch between several episodes."""
         return tuple(self._env.obs_queue) if isinstance(self._env, FrameStackObservation) else ()
 
     @frames.setter
@@ -153,9 +153,9 @@ class _ObservationSource(gymnasium.Env[Any, Any]):
 
 
 def _space_of(parts: list[dict[str, Any]], depth: int = 0) -> spaces.Space[Any]:
-    """Rebuilds the observation space from its parts, in enough detail for the filters.
+    """Rebuilds the observation space from the descriptions in `parts`, in enough detail for the filters.
 
-    Tuples become Dicts.
+    A `Tuple` space is rebuilt as a `Dict`.
     """
     if len(parts[0]["path"]) > depth:
         groups = itertools.groupby(parts, lambda part: part["path"][depth])
