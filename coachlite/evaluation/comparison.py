@@ -28,7 +28,8 @@ from coachlite.system.seeds import derive_seed
 
 log = logging.getLogger(__name__)
 
-_FEWEST_TRIED, _MOST_TRIED = 5, 10  # the number of episodes on which each constant action is tried
+# Bounds on the number of episodes that each constant action plays in the search.
+_FEWEST_TRIED, _MOST_TRIED = 5, 10
 
 OnEpisode = Callable[[Episode], None]
 
@@ -43,7 +44,10 @@ class _Played(NamedTuple):
 
 
 class Comparison:
-    """One evaluation. The constructor checks all arguments, so bad input fails before any episode."""
+    """Evaluates a policy and compares it with any baselines.
+
+    The constructor checks all arguments, so bad input fails before any episode is played.
+    """
 
     def __init__(
         self,
@@ -108,7 +112,8 @@ class Comparison:
         ours: list[Episode] = []
 
         def note(episode: Episode) -> None:
-            # Only baselines and scenarios need the list, and without them the episodes may never end.
+            # Keep the episodes only if baselines or scenarios need them. Otherwise the evaluation may run
+            # until Ctrl-C, and the list would grow without limit.
             if self._baselines or self._scenarios:
                 ours.append(episode)
             if on_episode:
@@ -117,15 +122,16 @@ class Comparison:
         self._in_turn |= bool(reload)
         with self._tracing() as self._trace:
             with self._evaluator(is_shown=True) as evaluator:
-                # A window plays one episode at a time, so the baselines must too.
+                # If the policy is being watched, it plays one episode at a time, so the baselines must too.
                 self._in_turn |= evaluator.is_watched
-                # A baseline may still report a KPI that the policy's episodes lack.
+                # With baselines, the warning about missing KPIs waits until they have played, since a
+                # baseline may report a KPI that the policy's episodes lack.
                 evaluator.warns_of_kpis = not self._baselines
                 options = self._options(evaluator, traces=True)
                 evaluation = evaluator.evaluate(on_episode=note, reload=reload, **options)
             if not ours:
                 return evaluation
-            # Closing the window ends the episodes early.
+            # If the user closed the window early, the baselines play only the episodes that were finished.
             self._count, self._scenarios = len(ours), self._scenarios[: len(ours)]
             for baseline in self._baselines:
                 self._choose_constants(baseline, ours)
@@ -152,7 +158,8 @@ class Comparison:
             parameters = parameters.replace(video=None, visualization=VisualizationSettings())
         if baseline:
             parameters = parameters.replace(env=parameters.env.model_copy(update=baseline.env_changes))
-        # An environment may carry state from one episode to the next, so each player gets a new one.
+        # An environment may carry state from one episode to the next. Close the run's environment, so that
+        # the policy and each baseline start with a new one.
         if _have_kwargs(self._scenarios) or (self._baselines and run.env and run.env._is_as_preset):
             close_or_warn(run.close_env)
         in_turn = self._in_turn or bool(baseline and baseline.in_turn)
@@ -193,7 +200,8 @@ class Comparison:
     def _choose_constants(self, baseline: Baseline, ours: list[Episode]) -> None:
         """Searches for the best action of each constant policy in `baseline`.
 
-        The search uses new episodes, because the winner's score on the episodes that selected it is too high.
+        The search plays different episodes from the comparison. On the same episodes, picking the best of
+        many actions would inflate the baseline's score.
         """
         constants = [each for each in baseline.policies.values() if isinstance(each, ConstantPolicy)]
         if not constants:
@@ -215,7 +223,8 @@ class Comparison:
             return list(map(statistics.fmean, returns))
 
         with self._evaluator(baseline) as evaluator:
-            # A constant action may never end an episode, so cut episodes at twice the policy's longest.
+            # An episode may never end under a constant action, so limit its length to twice that of the
+            # policy's longest episode.
             whole = (min(2 * each.episode_length, LONGEST_EPISODE) for each in ours if not each.cut)
             evaluator.cap = max([SHORT_CAP, *whole])
             # In a game, each group of agents with equal spaces has a constant policy.
@@ -223,9 +232,9 @@ class Comparison:
                 constant.action = best_constant(constant.spaces.actions, scores)
 
     def _is_reproducible(self, ours: list[Episode]) -> bool:
-        """Replays the policy's first round, and returns whether the episodes are identical.
+        """Replays the policy's first batch of episodes, and returns whether they come out identical.
 
-        Equal first observations are not enough, since `step` may use an unseeded generator.
+        Comparing only the first observations is not enough, since `step` may use an unseeded generator.
         """
         with self._evaluator() as own, contextlib.closing(own.rounds(**self._options(own))) as rounds:
             again = next(rounds)

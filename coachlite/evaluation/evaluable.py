@@ -50,9 +50,11 @@ class Evaluable(ABC):
     ) -> Evaluation:
         """Plays episodes without learning, and returns their scores.
 
-        By default it plays 10 episodes, or one for each of `scenarios`. With `sys.maxsize` episodes, Ctrl-C
-        stops it and returns the result. Each of `baselines` then plays the same episodes. `trace` names a new
-        CSV file, which gets a row for each step. In a game, `opponent` plays the other sides.
+        By default the policy plays 10 episodes, or one for each of `scenarios`. Each of `baselines` then
+        plays the same episodes. `trace` names a new CSV file, which gets a row for each step. In a game,
+        `opponent` plays against the policy.
+
+        If `num_episodes` is `sys.maxsize`, the policy plays until Ctrl-C, and the scores so far are returned.
         """
         parameters = self.tuning_parameters
         require_simulator(parameters.env)
@@ -88,7 +90,7 @@ class Evaluable(ABC):
             self._loaded_version = version
 
     def close_env(self) -> None:
-        """Closes the environment that the agent was given, which frees its port or licence."""
+        """Closes the environment that the agent was given, to free any network port or licence it holds."""
         if self.env is not None:
             env, self.env = self.env, None
             env.close()

@@ -35,7 +35,9 @@ log = logging.getLogger(__name__)
 
 # The default number of episodes, and the number that means "until Ctrl-C".
 EPISODES, FOREVER = 10, sys.maxsize
-_GREEDY_EPISODES = 3  # greedy episodes played to check whether the environment has only one episode
+# The number of episodes played without random actions, to test whether the environment always repeats the
+# same episode.
+_GREEDY_EPISODES = 3
 
 
 class Run(Protocol):
@@ -64,10 +66,10 @@ class Evaluator:
         viewers: Sequence[runner.Observer] = (),
         restarts: Restarts | None = None,
     ) -> None:
-        """With `in_turn`, one copy of the environment plays all episodes, and `viewers` see its raw steps.
+        """With `in_turn`, the episodes are played one after another in a single environment.
 
-        `is_paired` means that baselines will play the same episodes. Each episode's seed then also seeds
-        `random` and `numpy.random`.
+        `viewers` are shown that environment's raw steps. `is_paired` means that baselines will play the same
+        episodes. Each episode's seed then also seeds `random` and `numpy.random`.
         """
         self.run, self.match = run, match or match_for(parameters)
         self._env, self._schedule, self._compute = parameters.env, parameters.schedule, parameters.compute
@@ -76,12 +78,13 @@ class Evaluator:
         self._is_bundled = bool(self._env) and is_bundled(self._env)
         self._beside_training, self._in_turn, self._viewers = beside_training, in_turn, viewers
         self._seeds_globals = is_paired or self._schedule.evaluation_seeds == "fixed"
-        # Restarts are off while `viewers` record, since the recording would include abandoned episodes.
+        # Do not restart a failed environment while `viewers` are recording, since the recording would include
+        # the abandoned episodes.
         self.restarts = restarts or Restarts(self._env.max_restarts if self._env and not viewers else 0)
         self._environments: Environments | None = None
         self._cleanup = contextlib.ExitStack()
         self._kwargs = repr(self._env and self._env.evaluation_kwargs)
-        self.scenario = Scenario()  # the first scenario of the latest round
+        self.scenario = Scenario()  # the scenario being played, or the first if several are played at once
         self.seed_check = SeedCheck(self._kwargs)
         self.step_limit: int | None = None  # every episode is cut at this step, even if it has a time limit
         self.cap: int | None = None  # replaces the default of `schedule.evaluation_step_limit`
@@ -122,10 +125,11 @@ class Evaluator:
         before_step: Callable[[int], None] | None = None,
         reload: Callable[[], None] | None = None,
     ) -> Generator[list[Episode]]:
-        """Plays `count` episodes, or the given `scenarios`, and yields each round's episodes.
+        """Plays `count` episodes, or the given `scenarios`, and yields them one round at a time.
 
-        `policies` defaults to the run's own. `before_step` is called with the number of steps played so far.
-        `reload` is called before each round, and may load a newer policy into the run.
+        A round has one episode for each copy of the environment. `policies` defaults to the run's own.
+        `before_step` is called with the number of steps played so far. `reload` is called before each round,
+        and may load a newer policy into the run.
         """
         exploration, steps = exploration or self.exploration(seed), 0
 
@@ -167,9 +171,10 @@ class Evaluator:
     def play(
         self, count: int, seed: int, on_episode: Callable[[Episode], None] | None = None, **options: Any
     ) -> Tally:
-        """Plays `rounds`, and returns the totals.
+        """Plays the episodes through `self.rounds`, and returns their totals.
 
-        Closing the window stops it early without an error. With `FOREVER` episodes, so does Ctrl-C.
+        If the user closes the render window, play stops early without an error. Ctrl-C does the same if
+        `count` is `FOREVER`.
         """
         tally = Tally(RETURNS_KEPT_FOREVER if count == FOREVER else count, self._env.kpis)
         try:
@@ -214,7 +219,7 @@ class Evaluator:
         return self.match.reviewed(evaluation, tally, play_more)
 
     def _may_be_one_episode(self, episodes: Sequence[Episode]) -> bool:
-        """Returns whether the episodes start identically, so that only random actions may set them apart."""
+        """Returns whether the episodes all start identically, and so may differ only by random actions."""
         return (
             len({episode.start_checksum for episode in episodes}) == 1
             and len({episode.checksum for episode in episodes}) > 1
@@ -237,20 +242,20 @@ class Evaluator:
         a default.
         """
         env = self._env
-        # Bundled simulators have short episodes, so a long episode there means that the policy is stuck.
+        # Standard benchmark environments have short episodes, so a long one means that the policy is stuck.
         is_short = self._is_bundled and not (env.kwargs or env.evaluation_kwargs or self.scenario.kwargs)
         cap = self._schedule.evaluation_step_limit or cap or (SHORT_CAP if is_short else LONGEST_EPISODE)
         return Limits(cap, step_limit or math.inf)
 
     def _usual_limits(self) -> Limits:
         limits = self.limits(self.cap, self.step_limit)
-        # Once an episode has been cut, later ones are cut at SHORT_CAP. The first is therefore scored on
-        # SHORT_CAP steps too, so that all cut episodes are comparable.
+        # After one episode has been cut off at LONGEST_EPISODE steps, later ones are cut off at SHORT_CAP. To
+        # keep them comparable, that first episode is scored on only its first SHORT_CAP steps.
         shortens = limits.cap == LONGEST_EPISODE and not self._schedule.evaluation_step_limit
         return limits._replace(scored_steps=SHORT_CAP if shortens else None, on_cap=self._note_cap)
 
     def _note_cap(self, length: int) -> None:
-        """Warns that an episode was cut off, and lowers the default cap to save time on later episodes."""
+        """Warns that an episode was cut off, and lowers the default step limit to save time later."""
         if is_default := not (self._schedule.evaluation_step_limit or self.cap):
             self.cap = SHORT_CAP
         if self._warns_of_cap:

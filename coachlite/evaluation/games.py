@@ -1,4 +1,4 @@
-"""Evaluation in games: opening opponents and fixed teams, seating the players, and scoring each side."""
+"""Evaluation in games: loads opponents and fixed teams, assigns policies to agents, and scores each side."""
 
 import contextlib
 import dataclasses
@@ -43,8 +43,9 @@ from coachlite.system.seeds import derive_seed
 
 log = logging.getLogger(__name__)
 
-_EXPECTED = "expect.opponent"  # used in place of a team's name for the preset's opponent
-_ENOUGH_GAMES = 10  # the fewest games in an evaluation for a warning that its games repeat
+# The key under which the preset's opponent is stored, in places that are otherwise keyed by team name.
+_EXPECTED = "expect.opponent"
+_ENOUGH_GAMES = 10  # warn of repeated games only if the evaluation played at least this many
 _REPEATS = (
     "On each side, one game was repeated. Greedy policies do that in a deterministic game; "
     "`evaluate --stochastic` varies them."
@@ -79,7 +80,7 @@ def team_policies(checkpoint: dict[str, Any], game: Game | Spaces) -> dict[str, 
 
 
 class GamePlayers(OtherPlayers):
-    """Opens a game's baselines, opponents and fixed teams."""
+    """Loads a game's baselines, its opponents, and the policies of teams that do not learn."""
 
     def __init__(self, spaces: Any, env: Any, command: Command, expected: str | None) -> None:
         """`expected` is the preset's `expect.opponent`."""
@@ -91,9 +92,10 @@ class GamePlayers(OtherPlayers):
         }
 
     def baseline(self, source: Any, name: str, seed: int) -> Baseline:
-        """Opens a baseline to play for all the teams that learn.
+        """Loads a baseline that plays in place of all the teams that learn.
 
-        It uses the evaluation's seed, so the opponent gets the same random stream as against the policy.
+        The baseline uses the evaluation's seed, so that the opponent draws the same random numbers against
+        the baseline as against the policy.
         """
         agents = sorted(agent for team in self.spaces.learners.values() for agent in team.agents)
         return Baseline(name, self._open(source, "baseline", agents), seed)
@@ -104,7 +106,7 @@ class GamePlayers(OtherPlayers):
         return self._open(source, "opponent", agents)
 
     def fixed_teams(self) -> Policies:
-        """Returns the policies of the fixed teams whose `policy` in the preset is an earlier run."""
+        """Loads the policy of each non-learning team whose `policy` setting names an earlier run."""
         teams = {name: team for name, team in self.spaces.teams.items() if name in self._runs}
         return {
             seat: policy
@@ -113,7 +115,10 @@ class GamePlayers(OtherPlayers):
         }
 
     def named_in_preset(self, team: str, source: str, agents: Sequence[int]) -> Policies:
-        """Opens `source`, the preset's policy for `team`. For a run, this run's saved copy is preferred."""
+        """Loads `source`, the policy that the preset names for `team`.
+
+        If `source` is another run, the weights that `keep_other_runs` saved are used, if there are any.
+        """
         role = "opponent" if team == _EXPECTED else "fixed team's run"
         if is_rule(source):
             return self._rules(source, agents)
@@ -124,7 +129,7 @@ class GamePlayers(OtherPlayers):
         return self._checked_policies(source, role, agents, policies)
 
     def keep_other_runs(self) -> None:
-        """Copies the weights of the runs that the preset names into this run's folder.
+        """Saves the weights of any other runs that the preset names, in this run's folder.
 
         This run can then resume exactly, even if those runs train further or are deleted.
         """
@@ -135,7 +140,7 @@ class GamePlayers(OtherPlayers):
                 write_archive(self._folder_for(team) / POLICY, state)
 
     def _saved_copy(self, team: str, source: str) -> Path | None:
-        """Returns the folder with this run's copy of the run `source`, or None if there is no copy."""
+        """Returns the folder in which `keep_other_runs` saved the run `source`, or None if it has not."""
         if not (self._command.run_dir and ((folder := self._folder_for(team)) / POLICY).is_file()):
             return None
         return folder if Checkpoints(folder).load_policy(str(folder))["source"] == source else None
@@ -190,10 +195,10 @@ class GamePlayers(OtherPlayers):
 
 
 class GameMatch(Match):
-    """Seats and scores the players of a game.
+    """Decides which policy controls each agent of a game, and scores the episodes.
 
-    Without an opponent, each team plays its own agents. With an opponent, the policy plays one side, which
-    changes from episode to episode, and the opponent plays the other sides.
+    Without an opponent, each team's policy controls that team's agents. With an opponent, the evaluated
+    policy plays one side, which changes from episode to episode, and the opponent plays the other sides.
     """
 
     has_other_players = True
@@ -205,7 +210,8 @@ class GameMatch(Match):
         self.spaces, self._self_play, self._seed = game.replace(reads_state=False), self_play, seed
         self._members = {name: game.among(team.agents) for name, team in game.teams.items()}
         self._learners = np.any([self._members[name] for name in game.learners], 0)
-        # The policy plays the first `_own_sides` sides in turn.
+        # The evaluated policy rotates through the first `_own_sides` entries of `sides`, one for each
+        # episode.
         self.sides, self._own_sides = self._learners[None], 1
         if opponent is None:
             opponent = others.expected or (RANDOM if self_play else None)
@@ -219,12 +225,12 @@ class GameMatch(Match):
             self._opponent = self._register_rules(
                 others.opponent(opponent, np.flatnonzero(theirs.any(0)).tolist())
             )
-        self._is_contested = self.sides.any(0)  # False for the agents of fixed teams
+        self._is_contested = self.sides.any(0)  # False for an agent that belongs to none of the sides
         self._fixed = {} if self._is_contested.all() else others.fixed_teams()
         self._warnings: set[str] = set()
 
     def _register_rules(self, policies: Policies) -> Policies:
-        """Registers any rules among `policies` with the game, since rules run inside its copies."""
+        """Registers the hand-written rules among `policies` with the game, whose environments run them."""
         rules = [policy.source for policy in policies.values() if isinstance(policy, RulePolicy)]
         self.spaces = self.spaces.replace(rules=[*self.spaces.rules, *rules])
         return policies
@@ -300,7 +306,10 @@ class GameMatch(Match):
         )
 
     def _check_sides(self, play_more: Callable[..., Tally]) -> None:
-        """Plays extra games to check whether agents on different sides always win together. Raises if so."""
+        """Plays extra games to check whether agents on different sides always win and lose together.
+
+        If they do, this raises an error, or only warns if `env.strict` is false.
+        """
         partners = self._partners = Partners(self.spaces, self.sides)
         with self._against_random():
             for first in range(0, MOST_GAMES, _ENOUGH_GAMES):
@@ -321,9 +330,10 @@ class GameMatch(Match):
             self._opponent = usual
 
     def signals(self, evaluation: Evaluation, evaluate_again: Callable[[], Evaluation]) -> dict[str, float]:
-        """Returns each team's return, or the shares of wins, draws and losses, for the log.
+        """Returns values to log: each team's return, or the fractions of games won, drawn and lost.
 
-        Self-play is also evaluated against random play, since that result can be compared between runs.
+        A self-play run is also evaluated against a random opponent, since that result can be compared between
+        runs.
         """
         signals = {f"test/{name}/episode_return": mean for name, mean in evaluation.teams.items()}
         if not self._opponent:
@@ -348,7 +358,11 @@ class GameMatch(Match):
         return dict(zip(self.spaces.agents, self.sides[side], strict=True))
 
     def moves(self, current: Round, actions: np.ndarray) -> Iterator[Moves]:
-        """Asks the copies which actions were taken, since rules and random players choose inside them."""
+        """Yields each agent's moves at this step.
+
+        The actions are read back from the environments, because that is where hand-written rules and random
+        players choose theirs.
+        """
         records = self.spaces.records(current.inputs.observation)
         taken = current.environments.ask("latest_actions", current.playing)  # type: ignore[union-attr]
         for agent, seats in enumerate(self._agent_seats):
@@ -359,7 +373,10 @@ class GameMatch(Match):
                 )
 
     def outcomes(self, current: Round, step: TimeStep) -> Iterator[Outcomes]:
-        """A move's reward and KPIs arrive at the agent's next turn, or when the agent leaves the game."""
+        """Yields the rewards and KPIs of earlier moves.
+
+        They become known at the agent's next turn, or when the agent leaves the game.
+        """
         records, kpis = (
             self.spaces.records(step.observation),
             current.environments.latest_kpis(current.playing),
@@ -377,7 +394,7 @@ class GameMatch(Match):
 
 
 def _shares(prefix: str, evaluation: Evaluation) -> dict[str, float]:
-    """Returns the shares of wins, draws and losses, or nothing if a game was cut off."""
+    """Returns the fractions of games won, drawn and lost, or an empty dict if any game was cut off."""
     if evaluation.cut_episodes:
         return {}
     counts: Any = {"wins": evaluation.wins, "draws": evaluation.draws, "losses": evaluation.losses}

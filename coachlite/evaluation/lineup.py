@@ -16,8 +16,9 @@ from coachlite.policy.policy import Policy
 class Seats:
     """Converts between a game's observations and actions and those of one policy.
 
-    A seat is one of `agents` in one copy of the game. The policy gets a row for each seat, ordered by copy
-    and then by agent. `spaces` are the policy's.
+    The policy controls `agents` in every copy of the environment. A "seat" is one such agent in one copy. The
+    policy's input has a row for each seat, ordered by copy and then by agent. `spaces` are the policy's
+    observation and action spaces.
     """
 
     def __init__(self, game: Game, agents: Sequence[int], spaces: Spaces) -> None:
@@ -37,7 +38,7 @@ class Seats:
         )
 
     def column(self, by_agent: np.ndarray) -> np.ndarray:
-        """Flattens an array of shape [copy, agent] to one value for each of the policy's rows."""
+        """Selects this policy's agents from an [environment, agent] array, and flattens the result."""
         return by_agent[:, self.agents].ravel()
 
     def observations(self, records: np.ndarray) -> np.ndarray:
@@ -54,7 +55,7 @@ class Seats:
         return rows.reshape(-1, *observations.shape)
 
     def masks(self, records: np.ndarray) -> np.ndarray | None:
-        """Returns each row's action mask. An agent that is waiting for its turn may have no legal action."""
+        """Returns the action masks for the policy. An agent waiting for its turn may have no legal action."""
         if not (self.spaces.masked or any(self._masks)):
             return None
         rows = np.ones((len(records), len(self.agents), self.spaces.actions.size), bool)
@@ -67,16 +68,19 @@ class Seats:
         return PolicyInput(self.observations(records), self.masks(records), None, self.column(first_turns))
 
     def place(self, joint: np.ndarray, rows: np.ndarray, actions: np.ndarray) -> None:
-        """Writes these rows' actions into the copies' joint actions."""
+        """Writes the policy's `actions` into `joint`, which holds all agents' actions in each environment.
+
+        `rows` says which row of the policy's input each action belongs to.
+        """
         copies, seats = np.divmod(rows, len(self.agents))
         joint[copies, self.agents[seats]] = GIVEN
         joint[copies[:, None], self._action_columns[seats]] = actions.reshape(len(rows), -1)
 
 
 class Standings:
-    """Each agent's return in the current episodes.
+    """Each agent's return so far in the current episode, for every copy of the environment.
 
-    The attributes have the shape [copy, agent], and a checkpoint stores them under their names.
+    The attributes have the shape [copy, agent]. Their names are also their keys in a checkpoint.
     """
 
     def __init__(self, num_envs: int, agents: int) -> None:
@@ -95,13 +99,16 @@ class Standings:
         self.is_new[copies] = (self.is_new[copies] & ~before["acts"]) | has_left
 
     def mean_returns(self, copies: Any, agents: np.ndarray) -> np.ndarray:
-        """Returns each copy's mean return over those `agents` that took part, or NaN if none did."""
+        """Returns each environment's mean return over the `agents` that took part, or NaN if none did."""
         counted = self.took_part[copies] & agents
         count = counted.sum(-1)
         return (self.returns[copies] * counted).sum(-1) / np.where(count, count, np.nan)
 
     def results(self, copies: np.ndarray, sides: np.ndarray, own: np.ndarray) -> np.ndarray:
-        """Returns 1, 0 or -1 for each copy: side `own` beat, tied or lost to the best other side."""
+        """Returns each game's result for the side `own`: 1 for a win, 0 for a draw and -1 for a loss.
+
+        The side's mean return is compared with that of the best other side.
+        """
         returns = np.nan_to_num(np.stack([self.mean_returns(copies, side) for side in sides], 1), nan=-np.inf)
         is_own = np.arange(len(sides)) == own[:, None]
         ours, theirs = returns[is_own], np.where(is_own, -np.inf, returns).max(1)
@@ -113,16 +120,18 @@ class Player(NamedTuple):
 
     policy: Policy
     exploration: Exploration
-    seats: Any = None  # in a game, the `Seats` that this player can play
-    where: Any = True  # a mask of the seats that it plays in this round: [agent] or [copy, agent]
+    seats: Any = None  # in a game, the `Seats` object for the agents that this player can control
+    # A mask of the agents that this player controls in the current episodes. Its shape is [agent], or
+    # [environment, agent] if that differs between the copies of the environment.
+    where: Any = True
 
     def rows(self, which: np.ndarray) -> "Player":
-        """Returns this player restricted to the copies that `which` selects."""
+        """Returns this player restricted to the copies of the environment that `which` selects."""
         return self._replace(where=self.where[which]) if getattr(self.where, "ndim", 0) == 2 else self
 
 
 class Decisions(NamedTuple):
-    """What one player saw and did at a step. Each field has a row for each seat in which it moved."""
+    """What one player saw and did at a step. Each field has a row for each action that it chose."""
 
     rows: np.ndarray
     inputs: PolicyInput
@@ -143,7 +152,10 @@ class Lineup:
     def act(
         self, copies: np.ndarray, inputs: PolicyInput, players: Iterable[Player]
     ) -> tuple[np.ndarray, list[Decisions | None]]:
-        """Returns the actions for `copies`, and each player's decisions. `inputs` has a row per copy."""
+        """Returns an action for each of the environments in `copies`, and each player's `Decisions`.
+
+        `inputs` has a row for each of those environments.
+        """
         ((policy, exploration, _, _),) = players
         if len(copies) == self.num_envs or (memory := exploration.recurrent_state) is None:
             actions, action_info = policy.choose(inputs, exploration)
@@ -156,18 +168,22 @@ class Lineup:
         return actions, [Decisions(copies, inputs, actions, action_info)]
 
     def see(self, copies: np.ndarray, before: np.ndarray, after: np.ndarray) -> None:
-        """Records a step of these copies, given the observations before and after the step."""
+        """Records a step of the environments in `copies`, given the observations before and after it."""
 
 
 class GameLineup(Lineup):
-    """Chooses actions in a game. An agent with no player follows its team's rule, or else plays at random."""
+    """Chooses actions in a game.
+
+    An agent that no `Player` controls follows its team's hand-written rule, or plays at random if there is
+    none.
+    """
 
     def __init__(self, game: Game, num_envs: int) -> None:
         super().__init__(num_envs)
         self.game, self.standings = game, Standings(num_envs, len(game.agents))
 
     def raw_policies(self, players: Iterable[Player]) -> list[RawPolicy]:
-        return []  # a game's rules run inside its copies, and get their observations there
+        return []  # in a game, hand-written rules run inside the environment and get observations there
 
     def act(
         self, copies: np.ndarray, inputs: PolicyInput, players: Iterable[Player]
@@ -177,7 +193,9 @@ class GameLineup(Lineup):
             self.standings.begin(copies[begun], records[begun])
         joint, acts = self.game.actions.defaults(len(copies)), records["acts"]
         first_turns = self.standings.is_new[copies] & acts
-        seen: dict[Seats, PolicyInput] = {}  # cached, since a team's self-play snapshots share one `Seats`
+        # Caches the policy inputs, since a team's current policy and its self-play snapshots share one
+        # `Seats`.
+        seen: dict[Seats, PolicyInput] = {}
         decisions: list[Any] = [None] * len(players := list(players))
         for number, player in enumerate(players):
             seats = player.seats
@@ -193,16 +211,21 @@ class GameLineup(Lineup):
         return joint, decisions
 
     def _chooser(self, policy: Policy) -> int | None:
-        """Returns the code that makes the environment choose for a rule or random play, and otherwise None.
+        """Returns the special action value that tells the environment to run a rule or to act at random.
 
-        Those players choose inside each copy, so that replaying an episode repeats their moves.
+        Returns None for any other policy. Rules and random players choose their actions inside the
+        environment, so that replaying an episode repeats their moves.
         """
         if type(policy) is RulePolicy:
             return self.game.chooser(policy.source)
         return CHANCE if type(policy) is RandomPolicy else None
 
     def _decide(self, player: Player, copies: np.ndarray, rows: np.ndarray, seen: PolicyInput) -> Decisions:
-        """Asks the policy to act in `rows` of `seen`. `seen` has a row for each of the player's seats."""
+        """Asks the player's policy for actions in the given `rows` of `seen`.
+
+        `seen` has a row for each of the player's agents in each environment, including agents that are
+        waiting for their turn.
+        """
         policy, exploration, seats, _ = player
         is_whole, count = len(rows) == len(seen.observation), len(seats.agents)
         inputs = asked_inputs = seen if is_whole else seen.rows(rows)
@@ -234,5 +257,5 @@ class GameLineup(Lineup):
 
 
 def lineup_for(spaces: Any, num_envs: int) -> Lineup:
-    """Returns the lineup for a run's `Spaces` or `Game`."""
+    """Returns a `GameLineup` if `spaces` is a `Game`, and otherwise a single agent's `Lineup`."""
     return GameLineup(spaces, num_envs) if isinstance(spaces, Game) else Lineup(num_envs)

@@ -1,7 +1,7 @@
-"""The episode loop: it plays the given players in the given episodes, and shows every step to observers.
+"""The episode loop: it runs the given players through the given episodes, and shows each step to observers.
 
-Episodes are played in rounds, one in each copy of the environment. No copy starts a second episode before the
-round has ended, since short episodes would then be counted too often.
+Episodes are played in rounds. In a round, each copy of the environment plays one episode and then waits for
+the others. If it started another episode at once, short episodes would be over-represented.
 """
 
 import dataclasses
@@ -30,7 +30,7 @@ from coachlite.system.seeds import derive_seed
 log = logging.getLogger(__name__)
 
 _TEST = RunPhase.TEST.value
-_MOST_TRIES = 3  # attempts at an episode in which the simulator keeps failing
+_MOST_TRIES = 3  # the most times that an episode is attempted, if the simulator keeps failing
 
 Environments = SingleEpisodes | BatchedEpisodes
 
@@ -51,7 +51,8 @@ class Limits(NamedTuple):
 
     cap: float = math.inf  # applies only if the environment has no time limit
     step_limit: float = math.inf  # applies even if the environment has a time limit
-    scored_steps: int | None = None  # an episode that reaches `cap` is scored on this many first steps
+    # If an episode reaches `cap`, its score covers only this many steps from its start.
+    scored_steps: int | None = None
     on_cap: Callable[[int], None] | None = None  # called with the length of an episode that reaches `cap`
 
 
@@ -59,23 +60,24 @@ class Observer:
     """Receives calls from the episode loop. A subclass overrides the methods that it needs."""
 
     def begin(self, current: "Round") -> None:
-        """Called after the copies were reset."""
+        """Called after the environments have been reset."""
 
     def before_step(self, current: "Round", actions: np.ndarray) -> np.ndarray:
-        """Returns the actions to take, and may change them."""
+        """Called before a step. Returns the actions to take, which an observer may have changed."""
         return actions
 
     def after_step(self, current: "Round", actions: np.ndarray, step: TimeStep) -> None:
         """Called after a step. `current.inputs` still holds the observations from before the step."""
 
     def scored(self, current: "Round", copy: int, fields: dict[str, Any]) -> None:
-        """Called when a copy's episode ends, and may change the `fields` of its `Episode`.
+        """Called when the episode in environment `copy` ends.
 
-        If the simulator failed, the episode may be played again and this result discarded.
+        An observer may edit `fields`, from which the `Episode` is then built. If the simulator failed, the
+        episode may be played again and this result discarded.
         """
 
     def add(self, scenario: Scenario, episode: Episode) -> None:
-        """Called after a round, in order, with the final result of each episode."""
+        """Called with each episode's final result, in order, once all episodes of a `Round` have ended."""
 
 
 @dataclasses.dataclass
@@ -85,11 +87,16 @@ class EpisodeLoop:
     observers: Sequence[Observer] = ()
     limits: Limits = dataclasses.field(default_factory=Limits)
     seeds_globals: bool = False  # whether an episode's seed also seeds `random` and `numpy.random`
-    on_step: Callable[[int], None] = lambda copies: None  # called with the number of copies about to step
+    # Called before each step, with the number of environments that are about to step.
+    on_step: Callable[[int], None] = lambda copies: None
     training_step: int = 0  # recorded in each episode
 
     def play(self, players: Sequence[Player], scenarios: Sequence[Scenario]) -> list[Episode]:
-        """Plays one round. An episode that a restart interrupts is played again, as its score is partial."""
+        """Plays one episode for each of `scenarios`, in parallel.
+
+        If the simulator fails and is restarted during an episode, that episode is played again, since its
+        score is incomplete.
+        """
         scenarios, episodes, failures = list(scenarios), dict[int, Episode](), Counter[int]()
         while pending := [index for index in range(len(scenarios)) if index not in episodes]:
             if self.environments.has_one_seed:
@@ -115,9 +122,10 @@ class EpisodeLoop:
 
 
 class Round:
-    """One attempt at an episode for each scenario, each in its own copy of the environment.
+    """One attempt at playing a batch of scenarios, each in its own copy of the environment.
 
-    `playing` holds the copies whose episodes have not ended. A step's arrays have a row for each of them.
+    `playing` holds the indices of the copies whose episodes have not ended. A step's arrays have a row for
+    each of those copies.
     """
 
     inputs: PolicyInput
@@ -131,7 +139,10 @@ class Round:
         self._raw = self.lineup.raw_policies(players)
 
     def play(self) -> Iterator[tuple[int, Episode | None, bool]]:
-        """Yields `(copy, episode, has_failed)` as episodes end. If one copy fails, the round is abandoned."""
+        """Yields `(copy, episode, has_failed)` as each episode ends, where `copy` is the environment's index.
+
+        If one environment fails, the unfinished episodes of the others are abandoned too.
+        """
         try:
             self._begin()
             cap, step_limit, scored_steps, on_cap = self._loop.limits
@@ -190,7 +201,7 @@ class Round:
         return step
 
     def _cut_off(self, step: TimeStep) -> dict[int, Episode]:
-        """Returns the episodes that are still running after `step`, by copy, marked as cut off."""
+        """Returns the episodes still running after `step`, marked as cut off, by environment index."""
         copies = np.delete(self.playing, step.ended).tolist()
         return {copy: self._episode(copy, self.environments.kpis_so_far(copy), cut=True) for copy in copies}
 

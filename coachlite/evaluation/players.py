@@ -1,4 +1,4 @@
-"""Opens a single agent's baselines, and seats and scores its policy. `games.py` extends this to games."""
+"""Loads baselines, and decides who plays each episode, for a single agent. `games.py` does so for games."""
 
 import functools
 import sys
@@ -45,10 +45,11 @@ _UNSEEN_WRAPPERS = (
 class Baseline(NamedTuple):
     name: str
     policies: Policies
-    # Seeds the baseline's exploration. With the policy's seed, both take random actions at the same steps.
+    # Seeds the baseline's exploration. If this equals the policy's seed, the baseline and the policy take
+    # their random actions at the same steps.
     seed: int
     env_changes: dict[str, Any] = {}  # overrides of the run's `env` section while this baseline plays
-    in_turn: bool = False  # whether it must play one episode at a time
+    in_turn: bool = False  # whether the baseline must play one episode at a time
 
     @property
     def clipped_actions(self) -> int:
@@ -67,13 +68,16 @@ class Baseline(NamedTuple):
 
 
 class OtherPlayers:
-    """Opens a single agent's baselines, and refuses any that does not fit the run being evaluated."""
+    """Loads a single agent's baselines, and refuses any that is incompatible with the evaluated run."""
 
     def __init__(self, spaces: Any, env: Any, command: Command) -> None:
         self.spaces, self.env, self._command = spaces, env, command
 
     def baseline(self, source: Any, name: str, seed: int) -> Baseline:
-        """Opens `source`: "random", "constant", a rule, a `Policy` or a run. `seed` is the evaluation's."""
+        """Loads the baseline `source`: "random", "constant", a hand-written rule, a `Policy` or another run.
+
+        `seed` is the evaluation's seed.
+        """
         spaces, own_seed = self.spaces, derive_seed(seed, "baseline", name)
         if isinstance(source, str) and source in BY_NAME:
             policy: Any = BY_NAME[source](spaces)
@@ -88,7 +92,8 @@ class OtherPlayers:
             run_dir, which, (policy,) = self._open_run(source, "baseline", None)
             own_dir = self._command.run_dir
             if own_dir and own_dir.resolve() == run_dir.resolve() and which == self._command.checkpoint:
-                own_seed = seed  # the same seed makes a run's difference from itself exactly 0
+                # The run is being compared with itself. Using the same seed makes the difference exactly 0.
+                own_seed = seed
         changes = _own_frame_skip(name, policy.settings.frame_skip, self.env)
         _unfiltered(spaces).require_same(_unfiltered(policy.spaces), f"the baseline {name}")
         if policy.spaces.measurements_size not in (0, spaces.measurements_size):
@@ -119,7 +124,7 @@ class OtherPlayers:
 
 
 class Moves(NamedTuple):
-    """What one agent saw and did at a step, with a row for each copy in which it moved."""
+    """What one agent saw and did at a step, with a row for each environment in which it acted."""
 
     agent: int
     copies: np.ndarray
@@ -128,7 +133,10 @@ class Moves(NamedTuple):
 
 
 class Outcomes(NamedTuple):
-    """The results of one agent's latest moves, with a row for each copy in which they have just arrived."""
+    """The results of one agent's latest moves.
+
+    There is a row for each environment in which the result became known at this step.
+    """
 
     agent: int
     copies: np.ndarray
@@ -139,7 +147,10 @@ class Outcomes(NamedTuple):
 
 
 class Match(Observer):
-    """Decides who plays an evaluation's episodes, and how they are scored. This class is for one agent."""
+    """Decides who plays an evaluation's episodes, and how they are scored.
+
+    This base class handles single-agent environments, and `GameMatch` handles games.
+    """
 
     has_other_players = False
 
@@ -147,7 +158,7 @@ class Match(Observer):
         self._others, self.spaces = others, others.spaces
 
     def baseline(self, source: Any, name: str, seed: int) -> Baseline:
-        """Opens the baseline that `source` names, to play in place of the run's policy."""
+        """Loads the baseline that `source` names, to play in place of the run's policy."""
         return self._others.baseline(source, name, seed)
 
     def scenario(self, given: Scenario, number: int, seed: int) -> Scenario:
@@ -157,25 +168,25 @@ class Match(Observer):
         )
 
     def players(self, policies: Policies, exploration: Any, scenarios: Sequence[Scenario]) -> list[Player]:
-        """Returns the players for one round of `scenarios`."""
+        """Returns the players for `scenarios`, which are played in parallel."""
         return [Player(policy, exploration) for policy in policies.values()]
 
     def reviewed(self, evaluation: Evaluation, tally: Tally, play_more: Callable[..., Tally]) -> Evaluation:
-        """Returns the policy's evaluation with any further results added, and warns if it is misleading."""
+        """Lets a subclass add results to `evaluation`, such as wins, and warn if the score is misleading."""
         return evaluation
 
     def signals(self, evaluation: Evaluation, evaluate_again: Callable[[], Evaluation]) -> dict[str, float]:
         """Returns extra values to log for this evaluation."""
         return {}
 
-    # The remaining methods describe the steps to a trace.
+    # `Trace` uses the remaining methods to write its CSV rows.
 
     @functools.cached_property
     def agent_spaces(self) -> Sequence[Spaces]:
         return [self.spaces.with_max_items(self._others.env.max_items)]
 
     def agents(self, side: int) -> dict[str, bool]:
-        """Returns, by name, whether each agent's return counts for `side`. A single agent has no name."""
+        """Maps each agent's name to whether its return counts for `side`. Empty for a single-agent run."""
         return {}
 
     def moves(self, current: Round, actions: np.ndarray) -> Iterator[Moves]:
@@ -190,15 +201,16 @@ class Match(Observer):
 
 
 def rule_in(source: Any, flag: str) -> Any:
-    """Returns the user's rule if `source` is one or names one as `module:Name`, and otherwise None.
+    """Returns the user's hand-written rule, or None if `source` is another kind of player.
 
-    `flag` is the command-line option to name in errors.
+    `source` may be the rule itself, or its name as `module:Name`. `flag` is the command-line option to name
+    in errors.
     """
     if not isinstance(source, str | Path | Policy):
         return source
     if not isinstance(source, str) or ":" not in source or Path(source).exists():
         return None
-    # Import the module in the same way as for a preset in the working folder.
+    # Import the rule's module as if a preset in the working folder had named it.
     document = Document({"rule": source}, {(): Origin(flag)})
     anchor_imports(document)
     for entry in document.data["imports"]:
@@ -230,9 +242,10 @@ def _own_frame_skip(name: str, frame_skip: int | None, env: Any) -> dict[str, in
 
 
 def require_same_wrappers(title: str, wrappers: Sequence[str], env: Any) -> None:
-    """Refuses another run that was trained with different wrappers.
+    """Refuses to play another run's policy if that run was trained with different wrappers.
 
-    That run's wrappers cannot be used instead: they may change rewards, and would execute its code.
+    Applying the other run's wrappers is not an option: they may change the rewards, and loading them would
+    execute that run's code.
     """
     theirs, ours = ([*filter(_affects_policy, each)] for each in (wrappers, map(str, env.wrappers)))
     if theirs == ours:

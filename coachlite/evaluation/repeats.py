@@ -20,26 +20,30 @@ from coachlite.runs.results import SHORTEST_REPEAT, Evaluation
 _KEYS_THAT_CHOOSE_DATA = ("level", "kwargs", "wrappers")
 _MOST_RESETS = 16  # the most resets that `SeedCheck` remembers
 _MOST_ACTIONS_KEPT = 100_000
-_ROUNDING = 1e-4  # encoded actions, from -1 to 1, that differ by less than this count as equal
+# Two actions count as equal if they differ by less than this, once scaled to the range -1 to 1.
+_ROUNDING = 1e-4
 
-# `SeriesMatcher` keeps this many steps of an episode, and entries of an observation.
+# `SeriesMatcher` looks at only the first `_STEPS` steps of an episode, and the first `_ENTRIES` entries of
+# each observation.
 _STEPS, _ENTRIES = 1000, 32
-_MOST_REMEMBERED = 200  # the most episodes that later ones are compared with
-_FEWEST_CHANGES = 3  # the changes of direction that make values look like recorded data
-_OVERLAP = 24  # two episodes with this many equal rewards in a row replay the same series
-_STRIDE = 8  # the steps between the remembered windows of `_OVERLAP` rewards
+_MOST_REMEMBERED = 200  # the most episodes that are kept to compare later episodes with
+# Values look like recorded data, such as prices, if they switch between rising and falling this many times.
+_FEWEST_CHANGES = 3
+# Two episodes are taken to replay the same recorded data if they share this many consecutive rewards.
+_OVERLAP = 24
+_STRIDE = 8  # a window of `_OVERLAP` rewards is stored once every this many steps
 _LEAST_CORRELATION, _STANDARD_ERRORS = 0.6, 6.0
 
 
 class SeedCheck(Observer):
-    """Checks whether equal seeds give equal first observations, using the resets of the evaluations."""
+    """Watches the resets during evaluations, to check whether equal seeds give equal first observations."""
 
     def __init__(self, kwargs: str = "") -> None:
-        """`kwargs` is the text of the environment's arguments. Resets are compared only if it is equal."""
+        """`kwargs` is the environment's arguments as text. Only resets with equal `kwargs` are compared."""
         self._kwargs = kwargs
         # The checksum of the first observations, keyed by the seeds' checksum.
         self._starts: dict[str, int] = {}
-        # Whether those seeds gave the same observations the last time that they were repeated.
+        # For seeds that were used more than once: whether their last two resets gave the same observations.
         self._repeated: dict[str, bool] = {}
 
     def begin(self, current: Round) -> None:
@@ -61,12 +65,16 @@ class SeedCheck(Observer):
 
 
 class Checksums(Observer):
-    """Labels each episode with a checksum of its observations and rewards, and the series it replays."""
+    """Labels each episode with a checksum of its observations and rewards.
+
+    With `finds_series`, the label also says which recorded data, if any, the episode replays.
+    """
 
     def __init__(self, actions: Any, *, finds_series: bool) -> None:
         self._is_continuous = bool(getattr(actions, "continuous", None))
         self._matcher = SeriesMatcher() if finds_series else None
-        # The action taken after a history that several copies shared, keyed by the history's checksum.
+        # When several environments have had identical episodes so far, this holds the action that they took
+        # next. The key is the checksum of the episode up to that step.
         self._actions: dict[int, np.ndarray] = {}
 
     def begin(self, current: Round) -> None:
@@ -76,9 +84,10 @@ class Checksums(Observer):
             self._matcher.begin(len(self._starts))
 
     def before_step(self, current: Round, actions: np.ndarray) -> np.ndarray:
-        """Gives copies that have the same history the same action, where theirs differ only by rounding.
+        """Removes rounding differences between the actions of environments whose episodes match so far.
 
-        A matrix product rounds equal rows differently, which would make one episode look like several.
+        A matrix product can round identical rows of a batch differently, which would make one repeated
+        episode look like several distinct ones.
         """
         if not self._is_continuous or isinstance(actions, Decoded):
             return actions
@@ -89,7 +98,8 @@ class Checksums(Observer):
         firsts: dict[int, np.ndarray] = {}
         rows = zip(running, actions, strict=True)
         wanted = np.array([firsts.setdefault(checksum, kept.get(checksum, own)) for checksum, own in rows])
-        # Later rounds may have fewer copies, which round differently, so they reuse these actions.
+        # Remember these actions for later episodes, which may run in a smaller batch and so be rounded
+        # differently.
         if has_duplicates and len(kept) < _MOST_ACTIONS_KEPT:
             kept.update((checksum, action.copy()) for checksum, action in firsts.items())
         return np.where(np.abs(actions - wanted) < _ROUNDING, wanted, actions)
@@ -108,7 +118,11 @@ class Checksums(Observer):
 
 
 class SeriesMatcher:
-    """Finds episodes that replay the same recorded data: their irregular rewards rise and fall together."""
+    """Finds episodes that replay the same recorded data, such as a price series.
+
+    Two episodes match if they share a run of rewards, or if their rewards are irregular and yet rise and fall
+    together.
+    """
 
     def __init__(self) -> None:
         self._by_directions: list[tuple[np.ndarray, int]] = []
@@ -118,7 +132,8 @@ class SeriesMatcher:
 
     def begin(self, copies: int) -> None:
         self._steps, self._copies = 0, copies
-        self._table = np.empty((copies, 0, 0))  # [copy, step, reward followed by the observation]
+        # Indexed by [environment, step, column]. Column 0 is the reward, and the rest are the observation.
+        self._table = np.empty((copies, 0, 0))
 
     def add(self, playing: np.ndarray, step: TimeStep) -> None:
         is_futile = self._episodes >= _MOST_REMEMBERED and not self._has_matched
@@ -131,15 +146,16 @@ class SeriesMatcher:
         self._steps += 1
 
     def series_of(self, copy: int, checksum: int) -> int | None:
-        """Labels the copy's episode with the checksum of the first episode that had the same data.
+        """Returns a label for the recorded data that the episode in environment `copy` replayed.
 
-        Returns None if nothing in the episode rises and falls as recorded data does.
+        The label is the checksum of the first episode that had the same data. It is None if neither the
+        rewards nor the observations rise and fall as recorded data does.
         """
         table = self._table[copy, : self._steps]
         self._episodes += 1
         if len(table) <= _FEWEST_CHANGES or not _fluctuates(table[:, 0], table[:, 1:]):
             return None
-        # Adding 0 turns -0.0 into 0.0, so that their bytes are equal.
+        # Adding 0 turns -0.0 into 0.0, so that equal rewards have equal bytes.
         rewards = np.ascontiguousarray(table[:, 0]) + 0
         directions = _directions(rewards)
         is_irregular = _is_irregular(directions)
@@ -175,7 +191,8 @@ def _direction_changes(values: np.ndarray) -> int:
 def _fluctuates(rewards: np.ndarray, observations: np.ndarray) -> bool:
     """Returns whether the reward, or an entry of the observation, rises and falls like recorded data.
 
-    An observation must change direction more often than a reward, since a position in a maze also does.
+    The threshold is higher for observations than for rewards, because ordinary observations, such as a
+    position in a maze, also rise and fall.
     """
     fewest = max(_FEWEST_CHANGES, len(rewards) / 10)
     return _direction_changes(rewards) >= _FEWEST_CHANGES or any(
@@ -185,7 +202,10 @@ def _fluctuates(rewards: np.ndarray, observations: np.ndarray) -> bool:
 
 
 def _is_irregular(directions: np.ndarray) -> bool:
-    """Returns False for flat, smooth or periodic rewards, which a simulator may give in every episode."""
+    """Returns whether the rewards are irregular, that is, not flat, smooth or periodic.
+
+    Regular rewards are no sign of recorded data, since a simulator may give them in every episode.
+    """
     changes = np.count_nonzero(directions)
     if changes < max(len(directions) / 2, _OVERLAP - 1):
         return False
@@ -208,11 +228,12 @@ def with_in_sample(evaluation: Evaluation, parameters: TuningParameters) -> Eval
         _repeats(evaluation)
         and evaluation.step > 0
         and not (evaluation.scenarios or evaluation.opponent or parameters.dataset)
-        and not is_bundled(env)  # a bundled simulator replays no data
+        and not is_bundled(env)  # standard benchmark environments replay no recorded data
         and _evaluates_as_it_trains(env)
     )
     if in_sample and parameters.evaluate and run_dir and (preset := RunFolder(run_dir).preset).is_file():
-        # The data differs from training's if `evaluate --set` changed one of these keys.
+        # If `evaluate --set` changed a key that selects the data, the evaluation did not use the training
+        # data.
         trained, played = read_document(preset).value("env") or {}, env.model_dump()
         in_sample = all(
             to_yaml({key: trained.get(key)}) == to_yaml({key: played.get(key)})
@@ -222,7 +243,7 @@ def with_in_sample(evaluation: Evaluation, parameters: TuningParameters) -> Eval
 
 
 def _repeats(evaluation: Evaluation) -> bool:
-    """Returns whether the environment seems to replay one series, or only a few."""
+    """Returns whether the environment seems to replay one or a few recorded series, such as prices."""
     if evaluation.cut_episodes or 2 * evaluation.replayed_episodes < max(evaluation.episodes, 1):
         return False
     return evaluation.distinct_episodes == 1 or (evaluation.mean_length or 0) >= SHORTEST_REPEAT
@@ -232,7 +253,8 @@ def _evaluates_as_it_trains(env: Any) -> bool:
     own = {key: value for key, value in env.evaluation_kwargs.items() if key != "render_mode"}
     if any(repr(value) != repr(env.kwargs.get(key)) for key, value in own.items()):
         return False
-    # An environment that is given its index, or reads its phase, can choose other data for evaluation.
+    # An environment can choose different data for evaluation if it receives its index through
+    # `env.index_kwarg`, or if it reads `self.phase`.
     return not (env.index_kwarg or _may_read_phase(env.type))
 
 

@@ -1,7 +1,7 @@
 """Reads an evaluation's scenarios from a CSV file, a YAML file or a list.
 
-Almost any row would be a valid scenario, and any cell a valid value. So this module checks for totals,
-comments, units and mistyped numbers, which no later check would catch.
+Almost any spreadsheet row would pass as a scenario, and any cell as a value. So this module looks for rows of
+totals, comments or units, and for mistyped numbers, which no later check would catch.
 """
 
 import difflib
@@ -53,7 +53,7 @@ _OTHER_FLAGS = (
 
 
 def read_rows(path: Path) -> Iterator[tuple[dict[str, Any], str]]:
-    """Yields each scenario of a CSV file: its values by dotted key, and its place for error messages."""
+    """Yields each scenario of a CSV file, as a dict with dotted keys and a location for error messages."""
     sheet = Spreadsheet(path, lambda name: name in ("name", "seed") or bool(_KEYED.fullmatch(name)))
     keys = _keys(sheet)
     _drop_comments(sheet, keys)
@@ -74,7 +74,10 @@ def read_rows(path: Path) -> Iterator[tuple[dict[str, Any], str]]:
 
 
 def _keys(sheet: Spreadsheet) -> dict[int, str]:
-    """Returns the dotted key of each column that has one. Only the part before the dot is lower-cased."""
+    """Maps column indices to keys such as `seed` or `options.speed`, leaving out columns of notes.
+
+    In a dotted key, only the part before the dot is lower-cased.
+    """
     keys: dict[int, str] = {}
     where = f"{sheet.path}, row {sheet.header_row}"
     for column, (title, name) in enumerate(zip(map(str.strip, sheet.header), sheet.names, strict=True)):
@@ -98,7 +101,7 @@ def _keys(sheet: Spreadsheet) -> dict[int, str]:
 
 
 def _drop_comments(sheet: Spreadsheet, keys: dict[int, str]) -> None:
-    """Drops comment rows such as `# winter`. Refuses a row that could be a comment or a scenario."""
+    """Drops comment rows such as `# winter`. Raises if it is unclear whether a row is a comment."""
     is_kept = []
     for row, cells in enumerate(zip(*map(sheet.texts, range(len(sheet.header))), strict=True)):
         column, first = next((column, cell) for column, cell in enumerate(cells) if cell)
@@ -135,7 +138,7 @@ def _numbers(sheet: Spreadsheet, keys: dict[int, str]) -> dict[int, np.ndarray]:
 
 
 def _refuse_headings(sheet: Spreadsheet, keys: dict[int, str], numbers: dict[int, np.ndarray]) -> None:
-    """Refuses a repeated header, as in files that were joined, and a row of units below the header."""
+    """Refuses a second header row, as left by concatenating files, and a row of units below the header."""
     rows = list(zip(*map(sheet.texts, keys), strict=True))
     header = tuple(sheet.header[column].strip() for column in keys)
     if header in rows:
@@ -153,8 +156,8 @@ def _refuse_headings(sheet: Spreadsheet, keys: dict[int, str], numbers: dict[int
 def _refuse_summaries(sheet: Spreadsheet, keys: dict[int, str], numbers: dict[int, np.ndarray]) -> None:
     """Refuses a row of totals or averages.
 
-    A scenario may be named `mean` or `max`, unless its numbers are that statistic of the rows above. A row
-    named `mean` that has no ordinary row below it is always refused.
+    A row named `mean` or `max` is accepted as a scenario, unless its numbers really are the mean or maximum
+    of the rows above. However, a row named `mean` is always refused if it comes after the last ordinary row.
     """
     table = np.transpose([each for each in numbers.values() if not np.isnan(each).all()])
     # A row's label is its name, or its note if it has no name.
@@ -166,8 +169,9 @@ def _refuse_summaries(sheet: Spreadsheet, keys: dict[int, str], numbers: dict[in
     last = max((row for row, text in enumerate(texts) if not _is_statistic(text)), default=len(texts))
     for row, text in enumerate(texts):
         label = text.rstrip(":. ")
-        # A longer label such as `Mean of all` is checked only in the last row. A label such as `max load` is
-        # never checked, since a real scenario of that name may hold the largest values.
+        # A label of several words, such as `Mean of all`, is treated as a possible summary only in the last
+        # row. A label such as `max load` never is, since a real scenario of that name may hold the largest
+        # values.
         words = re.findall(r"[^\W_]+", label) if row == len(texts) - 1 else []
         statistics: list[Any] = [np.mean, np.min, np.max] if _is_statistic(label) else []
         statistics += [np.mean for word in words if _SUMMARY.fullmatch(word)]
@@ -187,7 +191,10 @@ def _is_statistic(text: str) -> bool:
 
 
 def _is_statistic_of(row: np.ndarray, above: np.ndarray, statistics: list[Any]) -> bool:
-    """Returns whether `row` equals one of these statistics of two or more rows directly above it."""
+    """Returns whether `row` summarises the rows directly above it.
+
+    Each function in `statistics` is tried on the last two rows of `above`, the last three, and so on.
+    """
     given = ~np.isnan(row)
     blocks = (above[start:, given] for start in range(len(above) - 1))
     return bool(given.any()) and any(
@@ -232,16 +239,19 @@ def _values(sheet: Spreadsheet, column: int, numbers: np.ndarray, key: str) -> l
 
 
 def _unclear_flag(texts: list[str], words: set[str]) -> int | None:
-    """Returns the first row with an unusual word for true or false, or with text among booleans."""
+    """Returns the index of the first cell that may or may not be meant as a boolean, or None.
+
+    Examples are an unusual word for true or false, and other text in a column of booleans.
+    """
     others = {word for word in words if word not in TRUTH_VALUES and not re.match(r"[-+.,\d\[{]", word)}
     flags = {text for text in texts if text.lower() in TRUTH_VALUES}
     if flags == {"NO"}:  # a lone `NO` may mean Norway, unless another cell looks like a mistyped `YES`
         unclear = {word for word in others if difflib.get_close_matches(word, ["yes"], cutoff=0.65)}
         unclear |= others & {"y", "n"}
-        unclear -= {"es", "ye"}  # Spain and Yemen
+        unclear -= {"es", "ye"}  # these are the country codes of Spain and Yemen, not typos
     elif flags:
-        # If the column is mostly text (`low`, `high`, `no`), the boolean is the doubtful cell. If it is
-        # mostly booleans (`no`, `yes`, `ys`), the text is.
+        # In a column that is mostly text (`low`, `high`, `no`), report the cell that looks like a boolean. In
+        # a column that is mostly booleans (`no`, `yes`, `ys`), report the other text.
         is_text = len(others) > len(flags) or any(text.startswith("'") for text in texts)
         unclear = ({flag.lower() for flag in flags} - {"true", "false"} if is_text else set()) or others
     else:
@@ -263,7 +273,7 @@ class _FromPython(_Written):
 
 
 def read_scenarios(source: Any) -> list[Scenario]:
-    """Reads scenarios from a file or a list. A scenario with no name gets its number, from 1."""
+    """Reads scenarios from a file or a list. An unnamed scenario is named by its position, from 1."""
     is_file = isinstance(source, str | Path)
     where = str(source) if is_file else "scenarios"
     if not is_file:
@@ -288,7 +298,7 @@ def read_scenarios(source: Any) -> list[Scenario]:
 
 
 def _is_text(path: KeyPath) -> bool:
-    """Selects the names, which are read as text so that `1.10` does not become the number 1.1."""
+    """Returns whether `path` is a scenario's name. Names are read as text, so `1.10` does not become 1.1."""
     return path[1:] == ("name",)
 
 

@@ -17,7 +17,7 @@ class Tally:
     """Running totals of any number of episodes, in bounded memory. The variance follows Welford (1962)."""
 
     def __init__(self, returns_kept: int, kpis: Mapping[str, str]) -> None:
-        """`kpis` is `env.kpis`, which gives each KPI's rule, such as "sum"."""
+        """`kpis` is `env.kpis`, which says how each KPI is combined over an episode, such as by "sum"."""
         self._kpis, self._kpi_sums, self._kpi_counts = kpis, defaultdict[str, float](float), Counter[str]()
         self.returns: deque[float] = deque(maxlen=returns_kept)
         self.count, self.steps, self.mean, self.squares = 0, 0, 0.0, 0.0
@@ -25,7 +25,7 @@ class Tally:
         self.first_few: list[Episode] = []
         self._checksums: set[int] = set()
         self._series: set[int] = set()
-        # Only games use these totals.
+        # The totals below are used only in multi-agent games.
         self.results, self.zero_sums = Counter[int | None](), set[bool | None]()
         self._team_sums, self._team_counts = defaultdict[str, float](float), Counter[str]()
 
@@ -87,9 +87,13 @@ class Tally:
 
 
 def clusters_of(episodes: Sequence[Episode]) -> list[Hashable]:
-    """Returns a label for each episode. Episodes that repeat one another share a label, as one sample."""
+    """Returns a cluster label for each episode.
+
+    Episodes that repeat one another get the same label, so that they count as one sample.
+    """
     if len({(each.side, each.checksum) for each in episodes}) == len({each.side for each in episodes}):
-        return [0] * len(episodes)  # one episode was repeated, or in a game one episode for each side
+        # All episodes are identical. In a game, all those in which the policy had the same side are.
+        return [0] * len(episodes)
     return [
         (each.series or each.checksum) if each.episode_length >= SHORTEST_REPEAT else f"episode {n}"
         for n, each in enumerate(episodes)
@@ -97,9 +101,13 @@ def clusters_of(episodes: Sequence[Episode]) -> list[Hashable]:
 
 
 def episode_difference(ours: Sequence[Episode], theirs: Sequence[Episode], values: Values) -> Difference:
-    """Returns the policy's mean value minus a baseline's, with no interval if an episode was cut off."""
+    """Returns the mean difference between the policy's episodes and a baseline's.
+
+    The result has no confidence interval if any episode was cut off.
+    """
     clusters = clusters_of(ours)
-    # A policy that does nothing may not reveal a repeated series, so the baseline's episodes are checked too.
+    # If the policy does nothing, its episodes may not show that they replay the same recorded data. So
+    # cluster the baseline's episodes too, and use whichever gives fewer clusters.
     if all(each.series is not None for each in theirs):
         clusters = min(clusters, clusters_of(theirs), key=lambda labels: len(set(labels)))
     result = paired_difference(map(values, ours), map(values, theirs), clusters)

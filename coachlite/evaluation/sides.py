@@ -19,16 +19,17 @@ from coachlite.system.seeds import derive_seed, globals_seeded
 
 MOST_GAMES = 300
 _MOST_SECONDS = 2.0
-# Two agents are partners once they have shared this many wins and this many losses. Unrelated agents do that
-# less than once in a million times.
+# Two agents count as partners once they have won together this many times and lost together this many times.
+# For unrelated agents, the chance of that is less than one in a million.
 _ENOUGH = 10
 
 
 def sides_of(game: Game, self_play: Any) -> np.ndarray:
-    """Returns the sides of the agents that learn.
+    """Groups the agents that learn into sides, which play against each other.
 
-    `self_play.sides` gives them if it is set. Otherwise each team is a side. A single team is split by the
-    stem of its agents' names (`red_0`, `blue_0`), or else into one side for each agent.
+    The sides are `self_play.sides` if that is set, and otherwise the teams. If there is only one team, it is
+    split by the prefix of its agents' names (`red_0`, `blue_0`). If all prefixes are equal, each agent is a
+    side of its own.
     """
     sides = [team.agents for team in game.learners.values()]
     if self_play and self_play.sides:
@@ -42,10 +43,10 @@ def sides_of(game: Game, self_play: Any) -> np.ndarray:
 
 
 def sides_against_opponent(game: Game, self_play: Any) -> tuple[np.ndarray, int]:
-    """Returns all sides, and a count n: the policy plays the first n sides in turn.
+    """Returns the game's sides, and a count n. The evaluated policy rotates through the first n sides.
 
-    If a single team trained against fixed teams, it keeps its side, and the opponent replaces the fixed
-    teams.
+    If a single team was trained against teams that do not learn, n is 1: the trained team keeps its side, and
+    the opponent replaces the other teams.
     """
     if len(game.learners) == 1 < len(game.teams) and not self_play:
         (team,) = game.learners.values()
@@ -56,10 +57,11 @@ def sides_against_opponent(game: Game, self_play: Any) -> tuple[np.ndarray, int]
 
 
 class Partners:
-    """Finds agents that are on different sides but always win and lose together.
+    """Finds agents that have been put on different sides but always win and lose together.
 
-    With the sides wrong, their wins would count as draws. Two agents fare alike in a game if their returns
-    are equal. If the game has both positive and negative returns, only the signs are compared.
+    If such partners stayed on different sides, their wins would count as draws. Two agents have the same
+    result in a game if their returns are equal. If the game has both positive and negative returns, only the
+    signs are compared.
     """
 
     def __init__(self, game: Game, sides: np.ndarray) -> None:
@@ -67,7 +69,7 @@ class Partners:
         self._names = [game.agents[agent] for agent in self._agents]
         side_of = sides[:, self._agents].argmax(0)
         self._are_rivals = side_of[:, None] != side_of
-        # [agent, agent]: True if the two agents fared alike in every game so far.
+        # Entry [i, j] is True if agents i and j have had the same result in every game so far.
         self._fared_alike = np.ones_like(self._are_rivals)
         self._wins, self._losses = np.zeros((2, len(self._agents)), int)
 
@@ -101,7 +103,7 @@ class Partners:
 
     @property
     def are_settled(self) -> bool:
-        """Whether every suspected partnership is proven, so that no more games are needed."""
+        """Whether all agents suspected of being partners are proven to be, so no more games are needed."""
         return bool((self._candidates == self._proven).all())
 
     def sides(self) -> tuple[tuple[str, ...], ...] | None:
@@ -127,13 +129,16 @@ def refuse_unnamed_sides(sides: tuple[tuple[str, ...], ...], *, strict: bool) ->
 
 
 def sides_in_random_play(factory: EnvFactory, self_play: Any) -> tuple[tuple[str, ...], ...] | None:
-    """Plays random games, and returns the sides that they reveal, or None if the defaults are right."""
+    """Plays random games to find which agents win and lose together.
+
+    Returns the right value for `self_play.sides`, or None if the games show no fault in the default sides.
+    """
     game: Game = factory.spaces
     is_unsafe = factory.settings.resume == "restart" or factory.needs_isolation
     if is_unsafe or not (partners := Partners.if_in_doubt(game, self_play)):
         return None
     seed, by_chance = derive_seed(factory.seed, "sides"), game.actions.defaults(1)[0]
-    # If the environment fails here, it will fail again in training, which reports it.
+    # Ignore a failure of the environment here. It will fail again in training, which reports the error.
     with globals_seeded(seed), contextlib.suppress(UserCodeError), Probe(factory, seed) as probe:
         deadline = time.monotonic() + _MOST_SECONDS
         for number in range(MOST_GAMES):

@@ -1,4 +1,4 @@
-"""Writes a trace: a CSV file with a row for each move. A single agent's trace can be read as a dataset."""
+"""Writes a trace: a CSV file with a row for each action. A single agent's trace can be read as a dataset."""
 
 import contextlib
 import csv
@@ -26,8 +26,9 @@ from coachlite.runs.spreadsheet import as_text, plain_name
 log = logging.getLogger(__name__)
 
 SCENARIO = "scenario"
-AGENT, OWN_SIDE = "agent", "own_side"  # a game's columns: who moved, and whether that agent's return counts
-MAX_COLUMNS = 16_384  # the limit of a spreadsheet
+# Extra columns in a game's trace: the agent that acted, and whether it is on the evaluated policy's side.
+AGENT, OWN_SIDE = "agent", "own_side"
+MAX_COLUMNS = 16_384  # the most columns that a spreadsheet program can open
 
 
 @contextlib.contextmanager
@@ -76,9 +77,10 @@ class _Move:
 
 
 class Trace(Observer):
-    """Buffers each episode's rows, and writes them once the episode is final.
+    """Buffers each episode's CSV rows, and writes them once the episode's result is final.
 
-    In a game, an agent with a smaller space than another's leaves its last cells empty.
+    In a game, all agents share the same columns. An agent with a smaller observation or action than the
+    others leaves the extra cells empty.
     """
 
     def __init__(self, write: Callable[[str], None], match: Match) -> None:
@@ -117,7 +119,7 @@ class Trace(Observer):
 
     def begin(self, current: Round) -> None:
         self._moves: list[list[_Move]] = [[] for _ in current.scenarios]
-        # Moves that await their reward, keyed by copy and agent.
+        # Moves whose reward is not known yet, keyed by environment index and agent.
         self._latest: dict[tuple[int, int], _Move] = {}
 
     def after_step(self, current: Round, actions: np.ndarray, step: TimeStep) -> None:
@@ -159,7 +161,9 @@ class Trace(Observer):
         moves = self._moves_of.pop(scenario.number)
         last_moves = {move.agent: move for move in moves}
         for move in last_moves.values():
-            move.truncated = True  # in case the episode was cut off. `terminated` takes precedence
+            # Mark the last move as truncated, in case the episode was cut off. If the move is also
+            # `terminated`, only that is written.
+            move.truncated = True
         names = _line([self._policy, str(scenario.number), *[scenario.name] * bool(scenario.name)])
         is_counted = self._match.agents(scenario.side)
         agents = [f"{_line([name])},{int(counts)}," for name, counts in is_counted.items()] or [""]
@@ -186,12 +190,15 @@ def _texts(values: np.ndarray) -> np.ndarray:
 
 
 def _shared_names(by_agent: list[list[str]]) -> list[str]:
-    """Returns the column names that all agents share, or empty names if theirs differ."""
+    """Returns the column names if they are the same for all agents, and otherwise a list of empty names."""
     return by_agent[0] if by_agent.count(by_agent[0]) == len(by_agent) else [""] * max(map(len, by_agent))
 
 
 def _labelled(stem: str, names: list[str]) -> list[str]:
-    """Returns column titles such as `obs_0 (speed)`. A CSV log ignores the brackets, as it does a unit."""
+    """Returns column titles such as `obs_0 (speed)`.
+
+    When the trace is read as a dataset, the part in brackets is ignored, just as a unit would be.
+    """
     return [f"{stem}_{index}{f' ({name})' * bool(name)}" for index, name in enumerate(names)]
 
 

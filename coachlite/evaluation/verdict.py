@@ -33,16 +33,18 @@ from coachlite.system.signals import StopRequest
 
 log = logging.getLogger(__name__)
 
-# An episode of this many steps averages out so much noise that two episodes can decide a verdict.
+# From this length on, an episode's return averages out so much noise that two episodes are enough for a
+# verdict.
 LONG_EPISODE = 1000
-# The policy, random play, the best constant found, and the policy's typical action as a constant.
+# The verdict compares four players: the policy, random actions, the best constant action found, and the
+# policy's typical action held constant.
 _PLAYERS = 4
 _USUAL_CANDIDATES, _FEWEST_CANDIDATES = 24, 12
-_SHORTEST_STRETCH = 100  # the fewest steps on which a constant action is tried
+_SHORTEST_STRETCH = 100  # the search plays each constant action for at least this many steps
 _CHEAP_STEP_SECONDS = 5e-4
 _TIMED_STEPS, _ACTIONS_KEPT = 100, 100_000
-# A baseline may never reach the goal. Without a time limit, its episodes are cut at `_LONGER` times the
-# policy's length, but not before `_LEAST_CAP` steps.
+# A baseline may never finish an episode. If the environment has no time limit, a baseline's episodes are cut
+# off at `_LONGER` times the policy's mean episode length, or at `_LEAST_CAP` steps if that is more.
 _LONGER, _LEAST_CAP = 5, 1000
 
 _HOW_TO_PLAY = "To play them, use `coachlite evaluate RUN --baseline random --baseline constant`."
@@ -51,17 +53,17 @@ _ON_HARDWARE = f"env.resume is restart, as for hardware, where extreme actions m
 
 
 class VerdictSize(NamedTuple):
-    judged: int  # the episodes that the policy and each baseline play
-    candidates: int  # the constant actions that the search tries
-    tries: int  # the episodes for each candidate
-    # If whole episodes take too long, the step at which candidates' episodes are cut.
+    judged: int  # the number of episodes that the policy and each baseline play
+    candidates: int  # the number of constant actions that the search tries
+    tries: int  # the number of episodes for each candidate
+    # If whole episodes would take too long, the search cuts each episode off after this many steps.
     stretch: int | None = None
 
 
 def usual_episodes(steps_trained: float, length: float) -> int:
     """Returns the number of episodes for the whole verdict, given the mean episode `length`.
 
-    It depends on step counts and not on the clock, so that a seeded run repeats its verdict.
+    The number depends on step counts and not on the clock, so that the same seed gives the same verdict.
     """
     steps = max(0.03 * steps_trained, min(0.15 * steps_trained, 15_000))
     return int(np.clip(steps / length, 56, 1000))
@@ -81,12 +83,16 @@ def _usual_seconds(run_seconds: float) -> float:
 
 
 def size_of(episodes: int, length: float, candidates_needed: int) -> VerdictSize:
-    """Divides `episodes` between the comparison and the search. There must be `fewest_episodes` or more."""
+    """Divides `episodes` between the final comparison and the search for the best constant action.
+
+    `episodes` must be at least `fewest_episodes(length)`.
+    """
     judged = int(np.clip(episodes // 7, _fewest_judged(length), 100))
     searched = episodes - _PLAYERS * judged
     candidates = min(candidates_needed, max(searched // 2, _USUAL_CANDIDATES))
     if searched < min(candidates, _FEWEST_CANDIDATES):
-        steps = max(searched - judged, 0.5) * length  # leaves room for the zero action to play whole episodes
+        # Reserve `judged` episodes for the zero action, which `_constant_play` then plays in full.
+        steps = max(searched - judged, 0.5) * length
         return VerdictSize(judged, candidates, 1, max(int(steps / candidates), _SHORTEST_STRETCH))
     candidates = min(candidates, searched)
     return VerdictSize(judged, candidates, min(searched // candidates, judged))
@@ -107,7 +113,10 @@ class _TakenActions(Observer):
 
 
 class Contest:
-    """Plays the verdict's episodes. It reuses the evaluation's environments, with new seeds."""
+    """Plays the policy and the baselines to reach the verdict.
+
+    The episodes use the evaluation's environments, with new seeds.
+    """
 
     def __init__(
         self,
@@ -118,7 +127,10 @@ class Contest:
         seconds_left: float,
         show_progress: Callable[[float, int], None],
     ) -> None:
-        """`seconds_left` is the rest of the time budget. `show_progress` takes the time and a step count."""
+        """`seconds_left` is what remains of the run's time budget.
+
+        `show_progress` is called with the current time and the number of steps played so far.
+        """
         self._parameters, self._spaces, self._evaluator = parameters, parameters.spaces, evaluator
         self._summary, self._request, self._show_progress = summary, request, show_progress
         self._began, self._seconds_left = time.monotonic(), seconds_left
@@ -132,7 +144,7 @@ class Contest:
             summary.verdict = self._decide()
         except _NoVerdict as reason:
             summary.why_no_verdict = str(reason)
-        except KeyboardInterrupt as interrupt:  # the watchdog also raises this in a simulator that hangs
+        except KeyboardInterrupt as interrupt:  # the watchdog also raises this if the simulator hangs
             summary.why_no_verdict = f"it was interrupted. {interrupt}".rstrip()
         except Exception as error:
             summary.why_no_verdict = f"playing the policy failed. {last_line(error)}"
@@ -155,18 +167,22 @@ class Contest:
             usual = max(self._length, env.episode_steps or 0)
             self._baselines_cap = max(math.ceil(_LONGER * usual), _LEAST_CAP)
             self._own_cap, self._step_limit = 10 * self._baselines_cap, None
-        self._evaluator.restarts.limit = 0  # an episode that failed halfway must not count
+        # Do not restart a failed environment, since an episode that failed halfway must not count.
+        self._evaluator.restarts.limit = 0
         self._allow(_usual_seconds(self._summary.wall_time))
 
     def _allow(self, seconds: float) -> None:
-        """Plans to take `seconds`. The verdict is abandoned after twice that, or when the budget ends."""
+        """Sets the time that the verdict should take to `seconds`.
+
+        The verdict is abandoned after twice that time, or when the run's time budget ends.
+        """
         self._seconds = min(seconds, self._seconds_left)
         self._deadline = self._began + min(2 * seconds, self._seconds_left)
         self._request.deadline = self._deadline  # a step that hangs past the deadline is interrupted
 
     def _decide(self) -> Verdict:
         size = self._affordable_size()
-        # All copies of a batched environment step together, so more episodes are free.
+        # All copies of a batched environment step together, so playing more episodes takes no extra time.
         if self._parameters.env.batched:
             usual = self._parameters.schedule.evaluation_episodes
             size = size._replace(judged=max(size.judged, usual), tries=usual)
@@ -182,7 +198,7 @@ class Contest:
         return verdict_of(ours, baselines, in_sample=self._in_sample, action=shown, stretch=size.stretch)
 
     def _affordable_size(self) -> VerdictSize:
-        """Returns the usual size for the steps trained, or a smaller size if that would take too long."""
+        """Returns how many episodes to play: `usual_episodes`, or fewer if those would take too long."""
         env = self._parameters.env
         side_by_side = env.num_envs if env.batched else max(env.num_workers, 1)
         usual = usual_episodes(self._evaluator.run.step / side_by_side, self._length)
@@ -191,15 +207,16 @@ class Contest:
         episode_seconds = reset_seconds + self._length * step_seconds + 1e-9
         episodes = min(usual, int(0.8 * (self._began + self._seconds - time.monotonic()) / episode_seconds))
         if episodes < fewest:
-            if step_seconds < _CHEAP_STEP_SECONDS:  # a fast simulator gets time to finish its long episodes
+            if step_seconds < _CHEAP_STEP_SECONDS:
+                # The episodes are slow because they are long, not because the simulator is. Allow more time.
                 self._allow(max(_usual_seconds(self._summary.wall_time), 40.0))
-            # The factor is below 1 because the baselines are faster than the policy that was timed.
+            # `episode_seconds` was measured with the policy. The baselines are faster, hence the 0.8.
             if time.monotonic() + 0.8 * fewest * episode_seconds > self._began + self._seconds:
                 raise _NoVerdict(_TOO_SLOW)
         return size_of(max(episodes, fewest), self._length, candidates_needed(self._spaces.actions))
 
     def _timed(self) -> tuple[float, float]:
-        """Returns the seconds that a reset and a step take. A first, one-step episode serves as a warm-up."""
+        """Measures the seconds that a reset and a step take, after a one-step episode as a warm-up."""
         times: list[float] = []
 
         def note_time(steps: int) -> None:
@@ -215,7 +232,10 @@ class Contest:
         return reset, statistics.median(steps_seconds)
 
     def _constant_play(self, size: VerdictSize, policy_return: float) -> tuple[np.ndarray, list[Episode]]:
-        """Plays up to three constant actions on the policy's episodes, and returns the best one's results."""
+        """Plays up to three constant actions on the same seeds as the policy.
+
+        Returns the best of those actions, and its episodes.
+        """
         typical = typical_action(self._spaces.actions, np.concatenate(self._taken.rows))
         finalists: list[tuple[np.ndarray, list[Episode]]] = []
 
@@ -225,9 +245,11 @@ class Contest:
                 finalists.append((action, episodes))
 
         play(self._search(size, typical))
-        if size.stretch:  # the search saw only the first steps, and zero may do better over whole episodes
+        if size.stretch:
+            # The search saw only the start of each episode. The zero action may do better over whole ones.
             play(zero_action(self._spaces.actions))
-        # A policy that has learned only a constant must not win because the search missed that constant.
+        # The policy may have learned nothing but a constant action that the search missed. Try its typical
+        # action too, so that such a policy does not win.
         if all(_mean(episodes) < policy_return for _, episodes in finalists):
             play(typical)
         return max(finalists, key=lambda finalist: _mean(finalist[1]))
@@ -271,7 +293,8 @@ class Contest:
     ) -> list[Episode]:
         """Plays `baseline`, or the run's policy if that is None.
 
-        `purpose` selects the seeds. `stretch` is a step at which to cut every episode.
+        Calls with the same `purpose` use the same seeds. If `stretch` is given, every episode is cut off
+        after that many steps.
         """
         evaluator, seed = self._evaluator, derive_seed(self._parameters.seed, "verdict", purpose)
         step_limit = min(filter(None, (stretch, self._step_limit)), default=None)
@@ -281,13 +304,14 @@ class Contest:
             seed,
             played.append,
             policies=baseline and {ONLY_TEAM: baseline},
-            # No random actions, as in a policy from `load_policy`.
+            # Turn off epsilon-greedy actions, so that the policy acts as it would after `load_policy`.
             exploration=evaluator.exploration(seed, epsilon=0.0),
             observers=[self._taken] if purpose == "judged" and not baseline else [],
             limits=evaluator.limits(self._baselines_cap if baseline else self._own_cap, step_limit),
             before_step=before_step or self._before_step,
         )
-        # The verdict may play more episodes than an evaluation, and so find more repeats.
+        # Check again whether these are the training episodes. The verdict may play more episodes than the
+        # last evaluation did, and so find repeats that the evaluation missed.
         if purpose == "judged":
             self._in_sample |= with_in_sample(tally.result(evaluator.run.step), self._parameters).in_sample
         self._steps += tally.steps
@@ -310,17 +334,18 @@ def verdict_of(
     action: Any = None,
     stretch: int | None = None,
 ) -> Verdict:
-    """Compares the policy's episodes with the same episodes of the best baseline.
+    """Compares the policy's episodes with the best baseline's episodes on the same seeds.
 
-    A baseline has no episodes if the environment failed under it. If the constant was chosen on shortened
-    episodes, `stretch` is their length in steps.
+    A baseline's list is empty if the environment failed while it played. If the best constant action was
+    chosen on shortened episodes, `stretch` is their length in steps.
     """
     means = {name: _mean(episodes) for name, episodes in baselines.items() if episodes}
     against = max(means, key=means.__getitem__)
     theirs = baselines[against]
     gaps = np.subtract([each.episode_return for each in ours], [each.episode_return for each in theirs])
     interval = episode_difference(ours, theirs, lambda episode: episode.episode_return)
-    if interval.low is None or interval.high is None:  # with no interval, every episode must agree
+    if interval.low is None or interval.high is None:
+        # Without a confidence interval, the policy must win every episode or lose every episode.
         is_better, is_worse = (gaps > 0).all(), (gaps < 0).all()
     else:
         is_better, is_worse = interval.low > 0, interval.high < 0
@@ -334,8 +359,8 @@ def verdict_of(
         notes.append(f"One {'episode' if distinct == 1 else 'series'} was repeated, which gives no interval.")
     if in_sample:
         notes.append("The policy was judged on what it trained on.")
-    # A win on one recorded series may be luck, so it does not count. A win on the one episode of a
-    # deterministic simulator counts, since that episode is the whole task.
+    # If every episode replays the same recorded data, a win may be luck, so it does not count. If a
+    # deterministic simulator repeats one episode, a win does count, since that episode is the whole task.
     is_one_series = any(
         played and played[0].series is not None and len(set(clusters_of(played))) == 1
         for played in (ours, baselines.get("constant"))

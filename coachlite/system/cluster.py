@@ -15,8 +15,8 @@ from coachlite.errors import PresetError, import_extra
 from coachlite.system.signals import signals_held
 
 CONNECT_SECONDS = 5.0
-# A socket's path may have 103 bytes on macOS. Our temporary folder and Ray's files inside it use 77, which
-# leaves this many for TMPDIR.
+# On macOS, a Unix socket's path may be at most 103 bytes long. Our temporary folder and Ray's socket inside
+# it take 77 of those, which leaves this many for TMPDIR.
 _LONGEST_TMPDIR = 26
 # Ray reads the variables below when it is imported, and its processes inherit them.
 _NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0"}
@@ -34,7 +34,7 @@ def import_ray() -> Any:
 
 
 def _variables(values: dict[str, str]) -> Any:
-    from unittest.mock import patch  # imported here, since it is slow
+    from unittest.mock import patch  # imported here, since the import is slow
 
     return patch.dict(os.environ, values)
 
@@ -64,7 +64,7 @@ def connected(address: str) -> Iterator[int]:
     with contextlib.ExitStack() as stack:
         ray = _start_private(stack) if address == "local" else _join(address, stack)
         stack.callback(ray.shutdown)
-        signal.signal(signal.SIGTERM, handler)  # Ray's own handler would exit without saving
+        signal.signal(signal.SIGTERM, handler)  # restore our handler: Ray's would exit without saving the run
         yield max(1, int(ray.cluster_resources().get("CPU", 0)))
 
 
@@ -75,7 +75,9 @@ def _start_private(stack: contextlib.ExitStack) -> Any:
     parent = None if len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TMPDIR else "/tmp"
     scratch = tempfile.TemporaryDirectory(prefix="ray-", dir=parent, ignore_cleanup_errors=True)
     folder = stack.enter_context(scratch)
-    with signals_held():  # Ray must survive a signal to the process group, to deliver the last checkpoints
+    # Ray's processes inherit the blocked signals. They must survive a signal to the whole process group, so
+    # that they can still deliver the last checkpoints.
+    with signals_held():
         ray = stack.enter_context(loopback_only())
         ray.init("local", logging_level=logging.ERROR, _temp_dir=folder, **PRIVATE_NODE)
     return ray
@@ -95,7 +97,10 @@ def _join(address: str, stack: contextlib.ExitStack) -> Any:
 
 
 def _reach(address: str) -> str:
-    """Tests the address with one connection, and returns its IP address. Ray would retry for minutes."""
+    """Checks that `address` accepts a connection, and returns its IP address.
+
+    Without this check, Ray would keep retrying a wrong address for minutes.
+    """
     try:
         parts = urlsplit(f"//{address}")
         if not (parts.hostname and parts.port) or parts.path:

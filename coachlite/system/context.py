@@ -1,4 +1,4 @@
-"""A multiprocessing context whose children are spawned, and then receive the parent's saved state.
+"""A multiprocessing context that spawns its children, and passes them the parent's `StateSaver` state.
 
 Code is sent to a child with cloudpickle, so the child never imports the main module.
 """
@@ -25,7 +25,7 @@ _unpacked_classes: weakref.WeakSet[type] = weakref.WeakSet()
 
 
 class Snapshot:
-    """The state of every saver at one moment."""
+    """The state that every `StateSaver` collected at one moment, pickled to be sent to a child process."""
 
     def __init__(self) -> None:
         self._built_in = [self._collect(saver) for saver in state.built_in_savers()]
@@ -42,8 +42,8 @@ class Snapshot:
             ) from error
 
     def restore(self) -> None:
-        # Each payload is unpacked just before it is restored, since it may need a module that an earlier
-        # saver imports.
+        # Unpickle each `StateSaver` only after the earlier ones have restored their state, since it may need
+        # a module that one of them imports.
         savers = []
         for name, payload in self._built_in + self._extra:
             try:
@@ -59,7 +59,10 @@ _starting = threading.Lock()
 
 
 class _FreshProcess(multiprocessing.context.SpawnProcess):
-    """A spawned process that does not import the main module. Forking is avoided, since TensorFlow hangs."""
+    """A spawned process that does not import the main module.
+
+    It is spawned and not forked, since TensorFlow hangs in a forked process.
+    """
 
     def start(self) -> None:
         # The child receives its code pickled by value, so it does not need the main module. Importing that
@@ -101,8 +104,8 @@ def _revive(snapshot: Snapshot, process_payload: bytes) -> Process:
     return process
 
 
-# A pool replaces a dead worker silently and endlessly. So a worker whose set-up failed stays alive, and
-# raises this error for every task.
+# If a worker died during set-up, the pool would silently replace it, again and again. So the worker stores
+# the error here, stays alive, and raises the error for every task.
 _set_up_failure: Exception | None = None
 
 
@@ -149,13 +152,13 @@ class Context(multiprocessing.context.SpawnContext):
     ) -> Pool:
         if initializer is not None and not callable(initializer):
             raise TypeError("initializer must be a callable")
-        # The state is captured once, so that replacement workers start from the same state as the first ones.
+        # Take the snapshot only once, so that a replacement worker starts from the same state as the others.
         set_up = Snapshot(), Pickled((initializer, tuple(initargs)))
         return Pool(processes, _set_up_worker, set_up, maxtasksperchild, context=self)
 
 
 def get_context() -> Context:
-    """Returns a multiprocessing context that never forks, and whose children get every saver's state."""
+    """Returns a multiprocessing context that never forks, and passes `StateSaver` state to its children."""
     return Context()
 
 
@@ -173,8 +176,8 @@ class _Packer(cloudpickle.Pickler):
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
         self.script_definitions: dict[str, Any] = {}
-        # By default, cloudpickle gives each payload a private copy of the script's globals. A global that
-        # a saver or a pool's initializer sets would then be invisible to the task that follows.
+        # By default, cloudpickle gives each pickle its own copy of the main script's globals. Share them
+        # instead, so that a task can see the globals that a `StateSaver` or a pool's initializer has set.
         self._shared_globals = self.globals_ref[id(_script_globals())] = {"__name__": "__main__"}
 
     def persistent_id(self, value: object) -> str | None:
@@ -199,7 +202,7 @@ class _Unpacker(pickle.Unpickler):
 def _first_time_only(set_attributes: Callable[[type, Any], Any]) -> Callable[[type, Any], None]:
     """Wraps cloudpickle's setter of class attributes, so that it runs only once for each class.
 
-    Otherwise each later payload would overwrite the attributes that a saver has set.
+    Otherwise, unpickling the class again would overwrite the attributes that a `StateSaver` has set.
     """
 
     def set_once(cls: type, state: Any) -> None:
@@ -213,14 +216,15 @@ def _first_time_only(set_attributes: Callable[[type, Any], Any]) -> Callable[[ty
 def pack(value: object) -> bytes:
     buffer = io.BytesIO()
     packer = _Packer(buffer)
-    # `script_definitions` fills up while `value` is pickled, so it must come second. The child adds these
-    # definitions to its `__main__`, so that plain pickle can find them when it sends results back.
+    # `script_definitions` is filled while `value` is pickled, so it must come second in the tuple. The child
+    # adds these definitions to its `__main__`, so that plain pickle can find them when the child returns
+    # results.
     packer.dump((value, packer.script_definitions))
     return buffer.getvalue()
 
 
 def unpack(payload: bytes) -> Any:
-    """Reverses `pack`. Globals that this process's `__main__` already has keep their values."""
+    """Unpickles the result of `pack`, without overwriting any global that `__main__` already has."""
     present = dict(_script_globals())
     try:
         value, definitions = _Unpacker(io.BytesIO(payload)).load()
@@ -231,7 +235,10 @@ def unpack(payload: bytes) -> Any:
 
 
 class Pickled:
-    """Packs its value only when it is itself pickled. A queue can be pickled only while a process starts."""
+    """Delays calling `pack` on a value until this wrapper is itself pickled.
+
+    The value may hold a multiprocessing queue, which can be pickled only while a process is being started.
+    """
 
     def __init__(self, value: object) -> None:
         self.value = value

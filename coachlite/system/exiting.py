@@ -1,7 +1,8 @@
 """Makes a coachlite process exit even if the user's code has left threads or processes running.
 
-Python would wait for such threads and for `multiprocessing`'s children. Other children would keep the
-command's output pipe open, and block its reader. This is not used in a user's program that calls the API.
+Python would wait for such threads, and for child processes made by `multiprocessing`. Other child processes
+would keep the command's output pipe open, so whatever reads the pipe would wait too. This module is not used
+when a user's own program calls the Python API.
 """
 
 import atexit
@@ -27,7 +28,7 @@ _HELPERS = ("resource_tracker", "multiprocessing.forkserver")
 
 @contextlib.contextmanager
 def exiting_afterwards() -> Iterator[None]:
-    """Forces the process to exit soon after the block, which must therefore wrap all of its work."""
+    """Forces the process to exit soon after the block, so the block must contain all the process's work."""
     ending = _Exit()
     atexit.register(ending.end_children)  # registered first, so that it runs after the user's exit handlers
     try:
@@ -45,7 +46,8 @@ def exiting_afterwards() -> Iterator[None]:
 class _Exit:
     def __init__(self) -> None:
         self.status = 0
-        self._inherited = _children()  # not ours to end, such as `tee` in `coachlite ... > >(tee log)`
+        # Child processes that already exist are left alone, such as `tee` in `coachlite ... > >(tee log)`.
+        self._inherited = _children()
         self._deadline = 0.0
         self._ending_children = threading.Lock()
 
@@ -87,7 +89,8 @@ class _Exit:
     def _end_leftovers(self) -> None:
         self._wait_while_threads_work()
         threads, frames = _leftover_threads(), sys._current_frames()
-        # Threads are grouped by stack, since each environment copy may leave one.
+        # Warn once for all threads with the same stack, since every copy of the environment may leave a
+        # thread.
         names_at = defaultdict(list)
         for thread in threads:
             names_at[_stack(frames.get(thread.ident or 0))].append(thread.name)
@@ -102,7 +105,8 @@ class _Exit:
         for thread in threads:
             thread.join(_TERMINATING_SECONDS / len(threads))
         if any(thread.is_alive() for thread in threads):
-            atexit._run_exitfuncs()  # Python would run the handlers only after the threads end
+            # Run the exit handlers now, since Python would run them only after the threads had ended.
+            atexit._run_exitfuncs()
             self._exit()
 
     def _give_up(self) -> None:
@@ -132,7 +136,7 @@ def _waits_without_timeout(frame: FrameType | None) -> bool:
 
 
 def _children() -> set[psutil.Process]:
-    """Returns this process's descendants, except those in another process group, which may outlive it."""
+    """Returns this process's descendants, except those in another process group, which may keep running."""
     children = set()
     for child in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.Error, OSError):

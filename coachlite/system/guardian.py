@@ -35,8 +35,8 @@ def guarded() -> Iterator[Callable[[], None]]:
         def heartbeat() -> None:
             with contextlib.suppress(OSError):
                 os.write(pipe, _HEARTBEAT)
-            # A timer dumps the stacks if the heartbeats stop. Requesting them by signal could make a system
-            # call fail in a healthy simulator.
+            # Restart a timer that dumps all stacks if the heartbeats stop. The guardian does not request the
+            # stacks with a signal, since that could make a system call fail in a healthy simulator.
             faulthandler.dump_traceback_later(SILENT_SECONDS - 1, file=pipe)
 
         try:
@@ -60,7 +60,7 @@ def _guard(trainer: int, patience: int, *sentinels: int) -> None:
     while os.getppid() == trainer:
         ready = select.select(sources, [], [], 1)[0]
         silent = 0 if _is_suspended(trainer) else silent + (not ready)
-        if set(ready) - {0}:  # a sentinel is ready, so the trainer's parent has died
+        if set(ready) - {0}:  # any ready source but stdin means that the trainer's parent has died
             is_told_to_stop, sources = True, [0]
         if 0 in ready:
             if not (received := os.read(0, 65536)):
@@ -77,7 +77,10 @@ def _guard(trainer: int, patience: int, *sentinels: int) -> None:
 
 
 def _is_suspended(process: int) -> bool:
-    """Returns whether Ctrl-Z, a debugger or a scheduler has suspended the process. Always False off Linux."""
+    """Returns whether Ctrl-Z, a debugger or a scheduler has suspended the process.
+
+    Always returns False on systems other than Linux.
+    """
     with contextlib.suppress(OSError), open(f"/proc/{process}/stat", "rb") as file:  # noqa: PTH123
         return file.read().rpartition(b")")[2].split()[0] in b"Tt"
     return False

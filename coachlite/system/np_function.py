@@ -41,9 +41,9 @@ def np_function(func: Callable[..., Any] | None = None, output_dtypes: Any = Non
         return tf.nest.pack_sequence_as(dtypes, tf.nest.flatten(outputs))
 
     wrapper = tf.autograph.experimental.do_not_convert(on_tensors)
-    # `tf.function` would replace an argument that has `__wrapped__` with the unwrapped function.
+    # When `tf.function` is given an argument that has `__wrapped__`, it uses the unwrapped function instead.
     del wrapper.__wrapped__
-    with contextlib.suppress(ValueError):  # a built-in with no signature
+    with contextlib.suppress(ValueError):  # raised for a built-in function that has no signature
         wrapper.__signature__ = inspect.signature(func)
     return wrapper
 
@@ -89,13 +89,13 @@ class _Call:
         args, kwargs = self.arguments
         try:
             bound = inspect.signature(self.func).bind(*args, **kwargs)
-        except ValueError:  # a built-in that declares no signature
+        except ValueError:  # raised for a built-in function that has no signature
             return args, kwargs
         bound.apply_defaults()
         return bound.args, bound.kwargs
 
     def probe(self) -> Any:
-        """Calls the function on zeros, since a graph's tensors have no values yet."""
+        """Calls the function on zeros to find its output dtypes, since graph tensors have no values."""
         try:
             with np.errstate(all="ignore"):
                 return self.on_arrays(*map(_example, self.tensors))
@@ -112,11 +112,12 @@ def _canonical(
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """Normalises the arguments: makes them positional where possible, and drops those equal to defaults.
 
-    `tf.function` fills in defaults and makes keywords positional, which must not change the dtypes.
+    `tf.function` fills in defaults and turns keyword arguments into positional ones. Normalising ensures that
+    a call gets the same dtypes with or without `tf.function`.
     """
     try:
         signature = inspect.signature(func)
-    except ValueError:  # a built-in with no signature
+    except ValueError:  # raised for a built-in function that has no signature
         return args, kwargs
     bound = signature.bind(*args, **kwargs)
     for name, value in reversed(list(bound.arguments.items())):
@@ -171,7 +172,7 @@ def _cast(result: Any, dtypes: Any) -> list[np.ndarray]:
     """Returns `result` as a flat list of arrays, in the order and with the types of `dtypes`."""
     if not tf.nest.is_nested(dtypes):
         if not isinstance(result, dict | tuple | None):
-            # Copied, because TensorFlow may keep the buffer while `func` reuses it.
+            # Copy the result, because TensorFlow may keep the buffer while `func` reuses it.
             return [np.array(result, dtypes.as_numpy_dtype)]
     elif isinstance(dtypes, dict):
         if isinstance(result, dict) and set(result) == set(dtypes):

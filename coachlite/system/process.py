@@ -1,4 +1,4 @@
-"""Sets up a process that coachlite owns: its standard streams, memory allocator and TensorFlow import."""
+"""Sets up the standard streams, memory allocator and TensorFlow import in coachlite's own processes."""
 
 import atexit
 import codecs
@@ -19,7 +19,8 @@ from typing import Any, TextIO
 
 from coachlite.errors import PresetError
 
-STARTED = time.monotonic()  # close to the command's start, since this module is imported before the slow ones
+# Roughly when the command started, since this module is imported before the slow imports.
+STARTED = time.monotonic()
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 _ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
@@ -34,7 +35,10 @@ _IN_ASCII = {"±": "+/-", "µ": "u", "…": "..."}
 
 
 def keep_freed_memory() -> None:
-    """Makes glibc keep freed memory. Otherwise each update would take page faults for the same buffers."""
+    """Makes glibc keep freed memory for reuse, instead of returning it to the operating system.
+
+    Otherwise every training update would page-fault on the same buffers again.
+    """
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_TRIM_THRESHOLD, 256 << 20)
         mallopt(_M_TOP_PAD, 16 << 20)
@@ -47,32 +51,37 @@ def return_freed_memory() -> None:
 
 
 def wake_without_preempting() -> None:
-    """Stops a waking worker from preempting the trainer, which is still sending actions to other workers."""
-    with contextlib.suppress(AttributeError, OSError):  # only Linux has this, and a sandbox may refuse it
+    """Keeps this worker from preempting the trainer when an action wakes the worker up.
+
+    At that moment, the trainer is still sending actions to the other workers.
+    """
+    # Only Linux has these calls, and a sandbox may refuse them.
+    with contextlib.suppress(AttributeError, OSError):
         if os.sched_getscheduler(0) == os.SCHED_OTHER:
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def prepare_for_libraries(*, verbose: bool) -> None:
-    """Sets environment variables and the allocator. Call it before importing NumPy or TensorFlow."""
+    """Sets environment variables and tunes the allocator. Call it before importing NumPy or TensorFlow."""
     global _is_own_process
     _is_own_process = True
     if not verbose:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
         # This exit handler runs last. It hides the false leak reports of extensions such as ale-py.
         atexit.register(_hide_stderr)
-    # Unless this variable is set, TensorFlow prints a notice about oneDNN, whatever its log level.
-    # oneDNN changes how sums round, so the value must not depend on `verbose`.
+    # Unless this variable is set, TensorFlow prints a notice about oneDNN at any log level. It is set even
+    # with `verbose`, because oneDNN rounds sums differently, and `verbose` must not change the results.
     os.environ.setdefault(_ONEDNN, "0")
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    # Acting multiplies only small matrices, and idle BLAS threads would busy-wait on TensorFlow's cores.
+    # NumPy multiplies only small matrices when choosing actions, so one thread is enough. Idle BLAS threads
+    # would busy-wait on the cores that TensorFlow needs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(_YOUNG_OBJECTS)
     keep_freed_memory()
 
 
 def load_tensorflow(*, for_convolutions: bool) -> None:
-    """Imports TensorFlow and Keras. In a process that coachlite owns, it takes shortcuts for speed."""
+    """Imports TensorFlow and Keras, with shortcuts for speed unless this is a user's own program."""
     refuse_other_backend()
     is_first = _is_own_process and "tensorflow" not in sys.modules
     with _lean_import(for_convolutions) if is_first else _without_side_effects():
@@ -91,7 +100,10 @@ def refuse_other_backend() -> None:
 
 
 def _configured_backend() -> str:
-    """Reads the backend from `keras.json`, since importing Keras fails obscurely without its backend."""
+    """Reads the Keras backend from `keras.json`, without importing Keras.
+
+    If that backend is not installed, importing Keras fails with an obscure error.
+    """
     with contextlib.suppress(OSError, ValueError, KeyError):
         file = Path(os.environ.get("KERAS_HOME", "~/.keras"), "keras.json").expanduser()
         return json.loads(file.read_bytes())["backend"]
@@ -100,7 +112,7 @@ def _configured_backend() -> str:
 
 @contextlib.contextmanager
 def _without_side_effects() -> Iterator[None]:
-    """Undoes two side effects of importing TensorFlow: it sets variables, and draws random numbers."""
+    """Restores the environment variables and global random state that importing TensorFlow changes."""
     from coachlite.system.seeds import globals_kept  # imported late, since this module must load before NumPy
 
     before = dict(os.environ)
@@ -117,8 +129,8 @@ def _without_side_effects() -> Iterator[None]:
 def _lean_import(for_convolutions: bool) -> Iterator[None]:
     with contextlib.ExitStack() as undo:
         if for_convolutions and platform.machine() == "x86_64":
-            # oneDNN nearly halves the time of convolutions. It prints a notice at any log level, so standard
-            # error is hidden.
+            # oneDNN makes convolutions nearly twice as fast. It prints a notice at any log level, so standard
+            # error is hidden during the import.
             undo.callback(os.environ.update, {_ONEDNN: os.environ.get(_ONEDNN, "0")})
             os.environ[_ONEDNN] = "1"
             if not logging.getLogger("coachlite").isEnabledFor(logging.DEBUG):
@@ -149,7 +161,10 @@ def _stderr_hidden() -> Iterator[None]:
 
 
 def _respell(error: UnicodeError) -> tuple[bytes, int]:
-    """Replaces a character that the encoding lacks with ASCII. A file name's undecodable byte is kept."""
+    """A codec error handler that writes an ASCII substitute for a character that the encoding lacks.
+
+    An undecodable byte from a file name is written unchanged.
+    """
     assert isinstance(error, UnicodeEncodeError)
     character = error.object[error.start]
     errors = "surrogateescape" if "\udc80" <= character <= "\udcff" else "backslashreplace"
@@ -187,14 +202,20 @@ class _PipeSafeFile(io.FileIO):
 
 
 def _pipe_safe(stream: TextIO) -> TextIO:
-    """Returns a stream to the same file that survives a closed pipe. `stream` still owns the file."""
+    """Returns a new stream to the same file, which discards output instead of raising on a closed pipe.
+
+    Closing the new stream does not close the file.
+    """
     buffer = io.BufferedWriter(_PipeSafeFile(stream.fileno()))
     return io.TextIOWrapper(buffer, stream.encoding, _RESPELL, line_buffering=True)
 
 
 @contextlib.contextmanager
 def reserve_stdout() -> Iterator[TextIO]:
-    """Yields the real standard output. All other prints, from C and children too, go to standard error."""
+    """Yields the real standard output, and redirects everything else printed there to standard error.
+
+    That includes output from C code and from child processes.
+    """
     sys.stdout.flush()
     with os.fdopen(os.dup(1), "w") as reserved, _pipe_safe(reserved) as out:
         os.dup2(2, 1)

@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 PROC = Path("/proc/self")
-_TRAINER_BYTES = 1_000_000_000  # the memory that a run needs apart from its data
-# The limits `ulimit -v` and `ulimit -d`, each with the index of its current usage in `/proc/self/statm`.
+_TRAINER_BYTES = 1_000_000_000  # the memory that a run needs apart from stored data, such as a replay buffer
+# Maps the limits of `ulimit -v` and `ulimit -d` to the field of `/proc/self/statm` that shows how much of
+# each is in use.
 _MAPPING_LIMITS = {resource.RLIMIT_AS: 0, resource.RLIMIT_DATA: 5}
 
 
 def usable_memory() -> int:
-    """Returns the machine's memory in bytes, or the lowest limit of this process's cgroups."""
+    """Returns the machine's memory in bytes, or the lowest cgroup limit on this process if that is less."""
     sizes = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     for group in _cgroups("memory"):
         sizes += _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")
@@ -22,7 +23,7 @@ def usable_memory() -> int:
 
 
 def spare_memory() -> int:
-    """Returns the bytes that are left for a run's data."""
+    """Returns the bytes of memory that are left for a run's stored data, such as its replay buffer."""
     sizes, pages = [max(usable_memory() - _TRAINER_BYTES, _TRAINER_BYTES // 2)], _numbers(PROC / "statm")
     for kind, entry in _MAPPING_LIMITS.items():
         if pages and (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:

@@ -1,4 +1,4 @@
-"""Random streams that are named and derived from the run's seed, and the state of the global generators.
+"""Derives named random streams from the run's seed, and saves and restores the global generators.
 
 Keras, many simulators and callbacks draw from the global `random` and `numpy.random`.
 """
@@ -18,7 +18,7 @@ _GENERATORS = np.random.Generator, np.random.RandomState, random.Random
 
 
 def derive_seed(seed: int, *names: str | int) -> int:
-    """Derives a seed from `seed` and `names`. It is below 2**31, so that every simulator accepts it."""
+    """Derives a seed from `seed` and `names`. The result is below 2**31, so every simulator accepts it."""
     digest = hashlib.blake2b(" ".join(map(str, (seed, *names))).encode(), digest_size=4).digest()
     return int.from_bytes(digest) >> 1
 
@@ -72,10 +72,10 @@ def changed_streams(before: dict[str, Any], after: dict[str, Any]) -> dict[str, 
 
 
 def marked_streams() -> dict[str, Any]:
-    """Returns known states of the global generators, with which `reseeded_streams` can detect seeding.
+    """Returns states for the global generators that let `reseeded_streams` detect a later call to `seed`.
 
-    Each Mersenne Twister has just generated its block of 624 words. Until those words are used up, the block
-    changes only if the generator is seeded.
+    Both generators are Mersenne Twisters, which produce 624 words at a time. In these states, each has just
+    produced a new block of words. Until that block is used up, only seeding can change it.
     """
     with globals_seeded(0):
         random.random(), np.random.random()
@@ -90,7 +90,10 @@ def reseeded_streams(marked: dict[str, Any], now: dict[str, Any]) -> set[str]:
 
 
 class ModuleGenerators:
-    """Finds the random generators in the user's module and class attributes, which all copies share."""
+    """Finds the random generators that the user's code keeps in module globals or class attributes.
+
+    All copies of the environment in a process share these generators.
+    """
 
     def __init__(self) -> None:
         installed = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
@@ -109,7 +112,7 @@ class ModuleGenerators:
 
     @contextlib.contextmanager
     def kept(self) -> Iterator[None]:
-        """Restores each attribute's generator, and that generator's state, after the block."""
+        """Restores the generators after the block, even if the block has drawn from them or replaced them."""
         held = [(holder, name, vars(holder).get(name)) for holder, name in self._places]
         # An environment's `close` may have removed a generator.
         held = [place for place in held if type(place[2]) in _GENERATORS]

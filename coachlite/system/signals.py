@@ -16,17 +16,18 @@ from coachlite.system.guardian import SILENT_SECONDS, guarded
 from coachlite.system.watchdog import Watchdog, name_in, noticing_hangs, watched_call
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-# Launchers often deliver one signal twice: to the process, and to its group.
+# A signal that repeats within this time counts only once. Launchers often deliver one signal twice: to the
+# process, and to its group.
 REPEAT_SECONDS = 3.0
-# Together, these two times fit into the 30 s that Slurm allows after its signal.
-RETURNING_SECONDS = 18.0  # for the user's code to return
-ENDING_SECONDS = 10.0  # for saving the run
+# Together, the next two limits fit into the 30 s that Slurm waits between its stop signal and SIGKILL.
+RETURNING_SECONDS = 18.0  # the time that the user's code gets to return after a stop signal
+ENDING_SECONDS = 10.0  # the time that is then left for saving the run
 
 _may_end_process = False
 
 
 def allow_ending_process() -> None:
-    """Allows this process to be killed if it hangs. A user's own program never calls this."""
+    """Allows coachlite to kill this process if it hangs. Not called when a user's program uses the API."""
     global _may_end_process
     _may_end_process = True
 
@@ -58,7 +59,8 @@ class StopRequest:
             if self._interrupts:
                 raise Stuck("It was told to stop")
         elif signal_number == signal.SIGINT and time.monotonic() - self._received_at > REPEAT_SECONDS:
-            raise KeyboardInterrupt  # only a second Ctrl-C interrupts a slow simulator
+            # The first Ctrl-C only requests a stop. This is the second, which interrupts a slow simulator.
+            raise KeyboardInterrupt
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
@@ -122,10 +124,11 @@ class StopRequest:
 
 @contextlib.contextmanager
 def noticing_compiled_hangs() -> Iterator[None]:
-    """Works like `noticing_hangs`, and also reports hangs in compiled code, without a guardian process.
+    """Works like `noticing_hangs`, and also reports hangs in compiled code.
 
-    If compiled code blocks all threads, a `faulthandler` timer prints their stacks. A process has only one
-    such timer, so it is not used in a user's program.
+    If compiled code blocks all threads, a `faulthandler` timer prints their stacks, so no helper process is
+    needed. A process has only one such timer, so the timer is left alone when a user's own program calls the
+    Python API.
     """
     if not _may_end_process:
         with noticing_hangs():
@@ -165,7 +168,7 @@ def interrupt_once() -> None:
 @contextlib.contextmanager
 def signals_held(numbers: tuple[int, ...] = STOP_SIGNALS) -> Iterator[None]:
     """Blocks the signals during the block. A child process started inside inherits the blocked mask."""
-    # Started first, since starting the tracker unblocks the signals.
+    # Start multiprocessing's resource tracker first, since starting it later would unblock the signals.
     multiprocessing.resource_tracker.ensure_running()
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
     try:

@@ -1,4 +1,4 @@
-"""Global state that subprocesses inherit, and the entry points that register its savers."""
+"""Passes global state to subprocesses through `StateSaver` objects, which are registered here."""
 
 import logging
 from abc import ABC, abstractmethod
@@ -25,7 +25,7 @@ _extra: list[StateSaver] = []
 
 
 def register_saver(name: str, saver: StateSaver) -> None:
-    """Adds a built-in saver. Savers are restored in the order of their registration."""
+    """Registers one of coachlite's own `StateSaver`s. A child restores them in the order of registration."""
     _built_in[name] = saver
 
 
@@ -38,7 +38,10 @@ def extra_savers() -> list[StateSaver]:
 
 
 def enable_interactive_mode(extra_state_savers: Iterable[StateSaver] = ()) -> None:
-    """Sets the extra savers in a notebook, which has no main function. They apply until the next call."""
+    """Registers the user's `StateSaver`s where there is no main function to wrap, as in a notebook.
+
+    Each call replaces those of the previous call.
+    """
     savers = list(extra_state_savers)
     for saver in savers:
         if not isinstance(saver, StateSaver):
@@ -52,7 +55,10 @@ def handle_main(
     extra_state_savers: Iterable[StateSaver] = (),
     **kwargs: Any,
 ) -> Result:
-    """Calls `parent_main_fn`. Subprocesses that it starts through `get_context()` get the savers' state."""
+    """Calls `parent_main_fn`, with `extra_state_savers` registered for the duration of the call.
+
+    Subprocesses that the function starts through `get_context()` receive the state of those `StateSaver`s.
+    """
     outer = extra_savers()
     enable_interactive_mode([*outer, *extra_state_savers])
     try:
@@ -61,7 +67,7 @@ def handle_main(
         enable_interactive_mode(outer)
 
 
-# Children never import the main module, so tests need no separate entry point.
+# Tests can use the same function, since child processes never import the main module.
 handle_test_main = handle_main
 
 

@@ -25,8 +25,9 @@ _watchdogs: dict[int, "Watchdog | None"] = {}  # the innermost watchdog of each 
 def watched(function: Function) -> Function:
     """Marks a function that calls the user's code, so that the watchdog times it.
 
-    A warning names the function's local variable `name`, or else `self.name`. If the user's code runs in
-    another process, `self.whereabouts()` must return its name and stack.
+    A warning about a hang identifies that code by the function's local variable `name`, or else by
+    `self.name`. If the user's code runs in another process, `self.whereabouts()` must return that code's name
+    and stack.
     """
     _watched.add(function.__code__)
     return function
@@ -44,7 +45,7 @@ def name_in(call: FrameType) -> str:
 
 
 def whereabouts(thread: int) -> tuple[str, str]:
-    """Returns the name of the user's code that the thread is running, and the end of its stack."""
+    """Returns the name of the user's code that the thread is running, and the thread's innermost frames."""
     top = sys._current_frames().get(thread)
     call = watched_call(top)
     return name_in(call) if call else "An environment", "".join(traceback.format_stack(top, _SHOWN_FRAMES))
@@ -56,11 +57,16 @@ class Call(NamedTuple):
 
 
 class Watchdog:
-    """Samples the stack of the thread that created it, and warns if one watched call stays there too long."""
+    """Warns if a call to a `watched` function lasts too long.
+
+    It finds such calls by sampling the stack of the thread that created the watchdog.
+    """
 
     def __init__(self) -> None:
         self.call: Call | None = None
-        self.lasted = 0.0  # the call's seconds so far, counted in samples to leave out time spent suspended
+        # The seconds that the current call has lasted. They are counted by sampling and not by the clock, so
+        # that time during which the process was suspended is left out.
+        self.lasted = 0.0
         self._thread = threading.get_ident()
         self._longest = 0.0  # the duration of the slowest call that returned
         self._has_warned = False
@@ -101,7 +107,7 @@ def noticing_hangs(after_look: Callable[[Watchdog], None] | None = None) -> Iter
         # Block the signals in this thread, so that they reach the main thread and wake it from a system call.
         signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM, signal.SIGHUP))
         while not is_over.wait(LOOK_SECONDS):
-            # Only the innermost watchdog samples, so that a hang warns once.
+            # If blocks are nested, only the innermost watchdog samples, so that a hang gives one warning.
             if _watchdogs[thread] is watchdog:
                 watchdog.look()
             if after_look:

@@ -1,8 +1,8 @@
-"""Checking that a vector environment resets its copies as its autoreset mode declares.
+"""Checks that a vector environment resets its sub-environments in the way that its autoreset mode declares.
 
-A reset cannot be observed directly, so it is inferred from an entry of the observation that returns to its
-initial value, or that "jumps": changes more than at any step within an episode. The checks watch the ends of
-the first few episodes and then stop. They never step the environment themselves.
+A reset cannot be observed directly, so it is inferred from the observation. Either an entry returns to its
+initial value, or it "jumps", which means that it changes more than at any step within an episode. The checks
+watch the ends of the first few episodes and then stop. They never step the environment themselves.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -13,9 +13,11 @@ from gymnasium.vector import AutoresetMode
 
 from coachlite.environments.strictness import refuse_if_strict, warn_once
 
-# The fewest episode ends that a check needs, and the most that it reads.
+# A check needs to see at least `_LEAST_SAMPLES` episodes end, and looks at no more than `_MOST_SAMPLES`.
 _LEAST_SAMPLES, _MOST_SAMPLES = 8, 32
-_LEAST_RETURNS = 6  # how often an entry must return to its initial value, to rule out chance
+# An observation entry must return to its initial value this many times before that counts as a sign of
+# resets.
+_LEAST_RETURNS = 6
 # Limits on the data from which `_UsualSteps` estimates how much a step changes the observation.
 _WATCHED_STEPS, _WATCHED_COPIES, _WATCHED_VALUES = 2000, 64, 50_000_000
 
@@ -52,7 +54,7 @@ _IGNORES_MASK = (
 
 
 class ResetOptions(dict[str, Any]):
-    """The `options` for a reset of some copies. Records whether the environment read `reset_mask`."""
+    """The `options` for resetting only some sub-environments. Records whether `reset_mask` was read."""
 
     was_read = False
 
@@ -72,7 +74,10 @@ class ResetOptions(dict[str, Any]):
         return super().pop(key, *default)
 
     def __iter__(self) -> Iterator[str]:
-        """Counts iteration as reading. This override also makes `**options` call `__getitem__`."""
+        """Counts iterating over the options as reading `reset_mask`.
+
+        Overriding this method also makes `**options` go through `__getitem__`.
+        """
         self.was_read = True
         return super().__iter__()
 
@@ -82,7 +87,7 @@ class ResetOptions(dict[str, Any]):
 
 
 class _Samples:
-    """A table with one row for each of the first few episode ends."""
+    """Data from the ends of the first few episodes, as a table with a row for each episode."""
 
     def __init__(self) -> None:
         self._rows: list[tuple[Any, ...]] = []
@@ -96,7 +101,10 @@ class _Samples:
         return len(self._rows) >= _MOST_SAMPLES
 
     def add(self, which: np.ndarray, *columns: np.ndarray, most: int = _MOST_SAMPLES) -> bool:
-        """Adds the rows that `which` marks. Returns whether any were added and there are now enough."""
+        """Appends the rows of `columns` that the mask `which` selects.
+
+        Returns True if any were added and the table now has enough rows for a check.
+        """
         rows = np.flatnonzero(which)[: min(most, _MOST_SAMPLES - len(self._rows))]
         self._rows += zip(*(column[rows] for column in columns), strict=True)
         return len(rows) > 0 and self.are_enough
@@ -130,7 +138,10 @@ class _UsualSteps:
         return (self._low == 0) & (self._high == 0)
 
     def jumps(self, before: np.ndarray, after: np.ndarray) -> np.ndarray:
-        """Marks each entry that changed far more than usual. Marks none until a usual step has been seen."""
+        """Returns a mask of the observation entries that changed far more than they do within an episode.
+
+        The mask is all False until at least one step within an episode has been recorded.
+        """
         change, margin = after - before, np.maximum(-self._low, self._high) / 2
         if not self._steps:
             return np.zeros(change.shape, bool)
@@ -138,14 +149,18 @@ class _UsualSteps:
 
 
 class AutoresetCheck:
-    """Checks the resets of one vector environment. `initial` holds every copy's first encoded observation."""
+    """Checks the resets of one vector environment.
+
+    `initial` holds the first observation of each sub-environment, in encoded form.
+    """
 
     def __init__(self, initial: np.ndarray, mode: AutoresetMode, *, is_declared: bool, strict: bool) -> None:
         self._initial, self._mode, self._is_declared, self._strict = initial, mode, is_declared, strict
         self._usual = _UsualSteps(initial.shape[1])
         self._ends, self._lengths, self._finals, self._others = (_Samples() for _ in range(4))
         self._checks_timing, self._checks_finals = mode is not AutoresetMode.DISABLED, True
-        # The previous step's observations (before and after), and the copies that ended or were truncated.
+        # The observations before and after the previous step, and masks of the sub-environments whose
+        # episodes ended or were truncated at that step.
         self._before: Any = None
         self._after = initial
         self._ended = self._truncated = np.zeros(len(initial), bool)
@@ -157,11 +172,11 @@ class AutoresetCheck:
         self._checks_timing = self._checks_finals = False
 
     def get_state(self) -> dict[str, np.ndarray]:
-        """Returns the episode lengths. The samples are not saved, since a resumed run collects new ones."""
+        """Returns the episode lengths, for a checkpoint. A resumed run collects the other data afresh."""
         return {"ages": self._ages.copy(), "first_lengths": self._first_lengths.copy()}
 
     def resume(self, state: dict[str, np.ndarray] | None, ended: np.ndarray) -> None:
-        """Continues from a saved state. `ended` marks the copies that have not been reset yet."""
+        """Continues from a saved state. `ended` marks the sub-environments that are waiting to be reset."""
         self._ended = ended
         if state:
             self._ages, self._first_lengths = state["ages"].copy(), state["first_lengths"].copy()
@@ -176,7 +191,11 @@ class AutoresetCheck:
         terminated: np.ndarray,
         truncated: np.ndarray,
     ) -> None:
-        """Records a step. Pass the results unchanged, even for copies that should only have reset."""
+        """Records a step.
+
+        Pass the rewards and flags exactly as the environment returned them, even for sub-environments that
+        were only supposed to reset in this step.
+        """
         follows_end, over = self._ended, terminated | truncated
         self._usual.add(before, after, reward, ~(follows_end | over))
         if self._has_final_changed:
@@ -195,7 +214,10 @@ class AutoresetCheck:
         self._ended, self._truncated = over & ~only_resets, truncated & ~terminated
 
     def _note_lengths(self, over: np.ndarray, only_resets: np.ndarray) -> None:
-        """Records episode lengths. Each copy's first length is the reference, as no autoreset precedes it."""
+        """Records episode lengths, to compare each sub-environment's later episodes with its first.
+
+        The first episode is the reference, because no autoreset comes before it to distort its length.
+        """
         self._ages += ~only_resets
         if not over.any():
             return
@@ -213,11 +235,12 @@ class AutoresetCheck:
         before, last, following, initial, reward, over = self._ends.columns()
         first_lengths, lengths = self._lengths.columns()
         longer_by, pays = lengths - first_lengths, reward.any()
-        if not longer_by.any():  # with a wrong mode, later episodes would be a step longer or shorter
+        if not longer_by.any():
+            # With a wrong autoreset mode, later episodes would be one step longer or shorter than the first.
             return
         at_end, after_end = self._usual.jumps(before, last), self._usual.jumps(last, following)
-        # A jump at an episode's end need not be a reset: a clock may wrap around, or the last observation may
-        # be all zeros. `is_a_start` excludes such entries.
+        # A large change in the observation at an episode's end need not be a reset: a clock may wrap around,
+        # or the last observation may be all zeros. `is_a_start` is False for such entries.
         moves_on = (following != last).any(0) | self._usual.is_constant
         is_a_start = moves_on & (_varies(last) | (last == initial).all(0)) & (following != initial).any(0)
         jumps_early = _share(at_end & ~after_end & is_a_start) >= 1 / 2
@@ -240,8 +263,8 @@ class AutoresetCheck:
     def same_step_finals(self, final: np.ndarray, given: Any, returned: Any) -> None:
         """Records the last observations of truncated episodes, in SAME_STEP mode.
 
-        `final` is encoded. `given` is the raw info['final_obs'], and `returned` is the step's raw
-        observations.
+        `final` holds those observations in encoded form, and `given` is the raw info['final_obs']. `returned`
+        holds the raw observations that `step` returned.
         """
         if not self._checks_finals or self._finals.are_full or not self._truncated.any():
             return
@@ -249,19 +272,22 @@ class AutoresetCheck:
         kept = [array.copy() for array in arrays]
         self._has_final_changed = lambda: not all(map(np.array_equal, arrays, kept))
         self._is_final_shared |= any(np.may_share_memory(a, b) for a in arrays for b in _arrays(returned))
-        # The samples are judged at the next step, which shows whether the environment overwrites the arrays.
+        # These observations are checked only at the next step, which shows whether the environment overwrites
+        # the arrays in info['final_obs'].
         self._finals.add(self._truncated, self._before, final, self._after, self._initial)
 
     def _judge_finals(self) -> None:
-        """Refuses an environment that gives the next episode's first observation as a truncated one's last.
+        """Refuses an environment whose last observation of a truncated episode comes from after the reset.
 
-        `final` is the reported last observation, and `first` is the next episode's first.
+        `final` is the reported last observation, and `first` is the next episode's first observation.
         """
         before, final, first, initial = self._finals.columns()
         jumps, is_first = self._usual.jumps(before, final).mean(0) >= 1 / 2, (final == first).all(0)
-        # Entries that carry over between episodes are rightly equal in `final` and `first`.
+        # Some observation entries carry over from one episode to the next, so it is no fault if they are
+        # equal in `final` and `first`.
         carries_over = np.abs(final - before).mean(0) < np.abs(final - initial).mean(0) / 2
-        # Two kinds of jump are not resets: a clock that wraps, and a value that changes only at the end.
+        # Two kinds of large change do not indicate a reset: a clock that wraps around, and a value that
+        # changes only at the last step.
         is_reset = _varies(before) & (
             (jumps & ~self._usual.is_constant) | _return_to(first[0], before, final)
         )
@@ -282,9 +308,10 @@ class AutoresetCheck:
     def masked_reset(
         self, before: np.ndarray, after: np.ndarray, mask: np.ndarray, *, was_read: bool
     ) -> None:
-        """Checks that a reset of the copies in `mask` left the other copies alone.
+        """Checks that resetting the sub-environments in `mask` left the others alone.
 
-        A change in their observations does not prove a reset, since each reading may draw new noise.
+        A change in the others' observations does not prove that they were reset, since the environment may
+        add new noise each time that it returns an observation.
         """
         truncated = mask & self._truncated
         is_sampled = self._checks_finals and truncated.any()
@@ -293,11 +320,13 @@ class AutoresetCheck:
         if self._others.are_full:
             return
         has_changed = ~mask & (before != after).any(1)
-        self._ended = self._ended | has_changed  # keeps their next step out of `_UsualSteps`
+        # Treat the changed sub-environments as ended, so that `_UsualSteps` ignores their next step.
+        self._ended = self._ended | has_changed
         if has_changed.any() and not was_read:
             self._refuse(_IGNORES_MASK)
-        # An environment that has read the mask may leave the other rows empty.
-        # Each reset gives only two samples, since all copies may see the same noise.
+        # Skip all-zero observations: an environment that has read the mask may fill in only the rows that it
+        # reset. Take at most two samples from each reset, since all sub-environments may share the same
+        # noise.
         if self._others.add(has_changed & after.any(1), before, after, self._initial, most=2):
             was, now, initial = self._others.columns()
             if (self._usual.jumps(was, now).mean(0) >= 3 / 4).any() or _return_to(initial, was, now).any():
@@ -312,12 +341,15 @@ def _varies(rows: np.ndarray) -> np.ndarray:
 
 
 def _return_to(start: np.ndarray, others: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Marks the entries that equal `start` in all `rows`, but often have another value in `others`."""
+    """Returns a mask of the observation entries that appear to be reset to `start`.
+
+    Such an entry equals `start` in every one of `rows`, but often has another value in `others`.
+    """
     return (rows == start).all(0) & ((others != rows).sum(0) >= _LEAST_RETURNS)
 
 
 def _share(marked: np.ndarray) -> float:
-    """Returns the fraction of rows that have at least one marked entry."""
+    """Returns the fraction of rows in which at least one entry is True."""
     return float(marked.any(1).mean())
 
 

@@ -12,14 +12,14 @@ from coachlite.runs.archive import savable_copy
 from coachlite.runs.results import Episodes
 
 Columns = dict[str, Any]
-Choice = tuple[np.ndarray, Columns]  # actions, and `action_info`
+Choice = tuple[np.ndarray, Columns]  # the actions that a policy chose, and its `action_info`
 
 
 class Collector:
     """Collects transitions and episodes from a vector environment.
 
-    The state changes only after a step has succeeded, so the run can still be saved when an environment
-    fails.
+    The collector updates its own state only after a step has succeeded, so the run can still be saved when an
+    environment fails.
     """
 
     def __init__(self, environments: VectorEnvironment) -> None:
@@ -27,13 +27,18 @@ class Collector:
         self.steps = 0
         self.attributes: dict[str, Any] = {}
         self._returns = np.zeros(environments.num_envs)
-        self._began_at = np.zeros(environments.num_envs, np.int64)  # `steps` when each current episode began
-        self._chosen: Choice | None = None  # kept until the step succeeds, so that a resume retries it
+        # For each environment, the value of `self.steps` when its current episode began.
+        self._began_at = np.zeros(environments.num_envs, np.int64)
+        # The chosen actions are kept until the step succeeds, so that a resumed run can retry the same step.
+        self._chosen: Choice | None = None
         self._released: dict[str, Any] | None = None  # the environments' state when they were closed
-        self._unsent: dict[str, Any] = {}  # attributes that were set after they were closed
+        self._unsent: dict[str, Any] = {}  # attributes that were set after the environments were closed
 
     def step(self, choose: Callable[[PolicyInput], Choice]) -> tuple[Columns, Episodes | None]:
-        """Steps every copy once. Returns their transitions (none after a restart) and the ended episodes."""
+        """Steps every environment once, and returns the transitions and the episodes that ended.
+
+        If the step is abandoned because an environment had to be restarted, there are no transitions.
+        """
         try:
             before = self.environments.observe()
             action, action_info = self._chosen = self._chosen or choose(before)
@@ -61,8 +66,8 @@ class Collector:
         if before.measurements is not None:
             transitions.update(measurements=before.measurements, next_measurements=after.measurements)
         if after.autoreset is not None:
-            # A row that only resets is marked as an episode start, so that no return includes it. The row
-            # does not count towards the episode's length either.
+            # Where an environment only reset instead of stepping, mark the transition as an episode start, so
+            # that no return includes it. That transition does not count towards the episode's length either.
             transitions.update(
                 autoreset=after.autoreset, episode_start=before.episode_start | after.autoreset
             )
@@ -73,11 +78,12 @@ class Collector:
         self._returns[copies], self._began_at[copies] = 0, self.steps
 
     def _restart_episodes(self, copies: np.ndarray) -> None:
-        """Begins new episodes in the copies that a resume could not restore."""
+        """Begins new episodes in the environments that could not be restored from a checkpoint."""
         self._begin_episodes(copies)
 
     def _end_episodes(self, copies: np.ndarray, info: dict[int, dict[str, float]]) -> Episodes:
-        copies = copies[self._began_at[copies] < self.steps]  # a copy may fail before its first step
+        # Leave out episodes with no steps, which occur if an environment fails before its first step.
+        copies = copies[self._began_at[copies] < self.steps]
         lengths = (self.steps - self._began_at[copies]) // len(self._began_at)
         ended = Episodes(self.steps, self.attributes["phase"], self._returns[copies], lengths, copies, info)
         self._begin_episodes(copies)
@@ -92,7 +98,10 @@ class Collector:
             self.attributes[name] = value
 
     def release(self) -> None:
-        """Closes the environments to free their ports for evaluation, and keeps their state for saving."""
+        """Closes the environments, and keeps their state for later checkpoints.
+
+        Closing them frees any network ports that the evaluation's environments need.
+        """
         self._released = self.environments.get_state()
         self.environments.close()
 

@@ -28,18 +28,24 @@ _IF_LIMITED = (
 
 
 class Copies(Protocol):
-    """Copies in this process or in workers. `copies` are sorted indices, and results have a row for each.
+    """Copies of an environment, in this process or in workers.
 
-    With `env.max_restarts`, a failed step or reset, and any call that loses a worker, raise `CopiesFailed`.
+    The `copies` argument of a method holds sorted indices, and the result has a row for each index.
+
+    If `env.max_restarts` is set, a failed step or reset raises `CopiesFailed`. So does any call during which
+    a worker dies or times out.
     """
 
     def reset(self, copies: np.ndarray, seeds: np.ndarray, numbers: np.ndarray | None = None) -> TimeStep:
-        """Resets the copies. `numbers` are training's episode numbers, which decide when to record video."""
+        """Resets the environments with the indices `copies`.
+
+        In training, `numbers` are the new episodes' numbers, which decide when a video is recorded.
+        """
 
     def step(self, copies: np.ndarray, actions: np.ndarray) -> TimeStep: ...
 
     def call(self, method: str, calls: Calls) -> list[Any]:
-        """Calls a `Runner` method of the copies with these indices, each with its arguments."""
+        """Calls a `Runner` method in several environments. `calls` maps each one's index to its arguments."""
 
     def close(self) -> None: ...
 
@@ -52,7 +58,9 @@ def _create(factory: EnvFactory, index: int, phase: RunPhase) -> EnvironmentWrap
         raise
     except Exception as error:
         message = str(failure(f"Making copy {index} of the environment", error))
-        if index and not isinstance(error, TypeError | ValueError):  # these errors suggest a bad argument
+        if index and not isinstance(error, TypeError | ValueError):
+            # If a copy other than the first fails, the simulator may limit how many can be open, so add that
+            # hint. A TypeError or ValueError suggests a bad argument instead.
             message = message.replace(":\n", _IF_LIMITED, 1)
         raise UserCodeError(message) from error
 
@@ -74,9 +82,10 @@ class Borrowed(NamedTuple):
 
 
 class LocalCopies:
-    """Copies in this process.
+    """Copies of an environment that run in this process.
 
-    A borrowed environment serves as copy 0, and is closed here only if it fails.
+    If `borrowed` holds an existing environment, that one serves as copy 0. This class closes it only if it
+    fails.
     """
 
     def __init__(
@@ -89,20 +98,21 @@ class LocalCopies:
         self.runners: dict[int, Runner] = {}
         self._factory, self._phase, self._borrowed = factory, phase, borrowed or Borrowed()
         self._actions = factory.spaces.actions
-        self._observers: dict[int, list[Observer]] = {}  # by copy; they are kept when a copy restarts
+        # Keyed by environment index. The observers are kept when their environment is restarted.
+        self._observers: dict[int, list[Observer]] = {}
         with contextlib.ExitStack() as self.cleanup:
             self.cleanup.callback(self._close_own)
             self.make(indices)
             self.cleanup = self.cleanup.pop_all()
 
     def make(self, indices: Iterable[int]) -> None:
-        """Makes each of these copies that is not open, because it is new or has failed."""
+        """Creates the environments with these indices, unless they are already open."""
         for index in indices:
             if index not in self.runners:
                 try:
                     self.runners[index] = self._open(index)
                 except UserCodeError as error:
-                    if index not in self._observers:  # a copy that never worked is not restarted
+                    if index not in self._observers:  # an environment that never worked is not restarted
                         raise
                     raise CopiesFailed([str(error)], [index]) from error
 
@@ -157,7 +167,10 @@ class LocalCopies:
         return [self.runners[index].call(method, *arguments) for index, arguments in calls.items()]
 
     def _give_up(self, index: int, error: UserCodeError) -> str:
-        """Closes a failed copy and returns the error's text. Without `env.max_restarts`, raises the error."""
+        """Closes a failed environment, and returns the error's text.
+
+        If `env.max_restarts` is 0, raises the error instead.
+        """
         if not self._factory.settings.max_restarts:
             raise error
         env = self.runners.pop(index).env

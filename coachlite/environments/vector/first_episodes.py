@@ -1,4 +1,4 @@
-"""Environments for evaluating, in which each copy plays one episode and then waits for the others."""
+"""Copies of an environment for evaluation. Each plays one episode, and then waits for the others."""
 
 import contextlib
 import logging
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 class SingleEpisodes:
-    """Single environments, each reset with its episode's own seed."""
+    """Separate copies of an ordinary, unbatched environment. Each is reset with its episode's own seed."""
 
     has_one_seed = False
     has_time_limit: bool  # known after the first reset
@@ -48,11 +48,15 @@ class SingleEpisodes:
     def reset(
         self, seeds: np.ndarray, *, with_globals: bool = False, options: dict[str, Any] | None = None
     ) -> PolicyInput:
-        """Begins an episode for each seed. `with_globals` also seeds `random` and `numpy.random` from it."""
+        """Begins an episode for each seed.
+
+        With `with_globals`, the seeds are also used to seed `random` and `numpy.random`.
+        """
         try:
             if options:
                 self._copies.call("set_options", dict.fromkeys(range(len(seeds)), (options,)))
-            self._copies.call("set_attribute", {0: ("phase", RunPhase.TEST)})  # copy 0 may be borrowed
+            # Environment 0 may have been borrowed from the agent, and so may be in another phase.
+            self._copies.call("set_attribute", {0: ("phase", RunPhase.TEST)})
             self.has_time_limit = bool(self._copies.call("has_time_limit", {0: ()})[0])
             if with_globals:
                 calls = {copy: (derive_seed(seed, "globals"),) for copy, seed in enumerate(seeds)}
@@ -79,7 +83,7 @@ class SingleEpisodes:
         return self.ask("kpis_so_far", [copy])[0]
 
     def ask(self, method: str, copies: Iterable[int]) -> list[Any]:
-        """Calls a `Runner` method without arguments in each of these copies, and returns the results."""
+        """Calls a `Runner` method, with no arguments, in each of these environments. Returns the results."""
         try:
             return self._copies.call(method, dict.fromkeys(map(int, copies), ()))
         except CopiesFailed as failure:
@@ -94,7 +98,7 @@ class SingleEpisodes:
         return self._copies.call("get_state", dict.fromkeys(range(self.num_envs), ()))
 
     def set_states(self, states: list[Any], seed: int) -> bool:
-        """Resets the copies and restores their saved states. Returns whether that succeeded."""
+        """Resets the environments and restores their saved states. Returns whether that succeeded."""
         calls = {copy: (state,) for copy, state in enumerate(states[: self.num_envs]) if state}
         with contextlib.suppress(EpisodesCut):
             self.reset(np.full(self.num_envs, seed))
@@ -106,12 +110,13 @@ class SingleEpisodes:
 
 
 class BatchedEpisodes:
-    """A vector environment, seeded once for each round of episodes.
+    """A batched environment for evaluation, reset with one seed for each batch of episodes.
 
-    A copy whose episode has ended continues with random actions, and its results are dropped.
+    A sub-environment whose episode has ended continues with random actions, and its results are dropped.
     """
 
-    has_one_seed = True  # one seed covers all copies, so repeating an episode means repeating the round
+    # All sub-environments share one seed, so repeating one episode means repeating the whole batch.
+    has_one_seed = True
 
     def __init__(self, factory: EnvFactory, num_envs: int, restarts: Restarts) -> None:
         self._vector = GymVector(factory, num_envs, RunPhase.TEST, factory.evaluation_index, restarts)

@@ -1,4 +1,4 @@
-"""A Gymnasium `VectorEnv`, in any of its three autoreset modes, as the trainer's vector environment."""
+"""Adapts a Gymnasium `VectorEnv`, in any of its three autoreset modes, for the trainer."""
 
 import copy
 import logging
@@ -43,7 +43,10 @@ def _is_stateless(layer: Any) -> bool:
 
 
 class GymVector:
-    """Steps one `VectorEnv`. Only its first reset gets a seed, and it draws later episodes by itself."""
+    """Steps one Gymnasium `VectorEnv`.
+
+    Only the first reset gets a seed. Later episodes depend on the environment's own random generator.
+    """
 
     def __init__(
         self,
@@ -68,7 +71,7 @@ class GymVector:
         self.kpis = Kpis(self.settings.kpis, self.num_envs, trains=phase is not RunPhase.TEST)
         self._inputs: Any = None
         self._check: AutoresetCheck | None = None
-        self._ended = self._none  # the copies that are yet to be reset
+        self._ended = self._none  # a mask of the sub-environments that are waiting to be reset
         self._lengths = np.zeros(self.num_envs, np.int64)
         self._steps = 0
 
@@ -112,7 +115,7 @@ class GymVector:
 
     @watched
     def reset(self, seed: int) -> PolicyInput:
-        """Begins a new episode in every copy."""
+        """Begins a new episode in every sub-environment."""
         try:
             if not self._is_open:
                 self._open()
@@ -124,8 +127,9 @@ class GymVector:
             self._restart(error)
         self._ended, self._lengths[:] = self._none, 0
         self.kpis.begin()
-        # Evaluation plays one episode per copy, so the only fault that matters is a masked reset that also
-        # resets other copies. That check needs observations of a fixed size.
+        # In evaluation, each sub-environment plays only one episode. So the only autoreset fault that matters
+        # is a `reset` that ignores `reset_mask` and resets the others too. Checking for that needs
+        # observations of a fixed size.
         checks_evaluation = self._mode is AutoresetMode.DISABLED and not self.spaces.observations.grows
         if self._phase is not RunPhase.TEST or checks_evaluation:
             self._check = AutoresetCheck(
@@ -141,7 +145,7 @@ class GymVector:
     @watched
     def observe(self) -> PolicyInput:
         if self._inputs is None:
-            # The seed may have caused a failure, so each new try gets another one.
+            # If the last attempt failed, its seed may have been the cause, so each retry gets a new seed.
             tries = [self._failures_in_a_row] if self._failures_in_a_row else []
             return self.reset(derive_seed(self._group_seed, "episode", self._steps, *tries))
         if self._mode is AutoresetMode.DISABLED and self._ended.any():
@@ -179,7 +183,7 @@ class GymVector:
         as_given = reward, terminated, truncated
         if autoreset is not None and autoreset.any():
             reward, terminated, truncated = (np.where(autoreset, False, column) for column in as_given)
-        if not np.abs(reward).max() < 3e38:  # NaN fails this too
+        if not np.abs(reward).max() < 3e38:  # also true if a reward is NaN
             culprit = int(np.argmin(np.abs(reward) < 3e38))
             raise UserCodeError(f"the reward of copy {culprit} is {reward[culprit]}")
         if self._mode is AutoresetMode.DISABLED and self.settings.max_episode_steps:
@@ -196,7 +200,8 @@ class GymVector:
                 final = self._read.finals(info, self._inputs, ended, is_needed=cut)
                 reached, final_info = latest.with_rows(ended, final), batched.final_info(info)
         else:
-            # A step that only resets counts as a separate episode, so that no return includes it.
+            # In NEXT_STEP mode, the step after an episode's end only resets. Mark that step as an episode of
+            # its own, so that no return includes it.
             starts = self._none if autoreset is None else autoreset | over
             reached = latest = self._read(observation, info, starts=starts, over=over)
             self._ended = over
@@ -216,7 +221,7 @@ class GymVector:
         return self.step(self.spaces.actions.random(rng, self.num_envs, self.observe().action_mask))
 
     def skip(self, steps: np.ndarray) -> Skipped:
-        """Plays `steps.max()` random steps in all copies, since a `VectorEnv` cannot step only some."""
+        """Plays `steps.max()` random steps in all sub-environments, since they can only step together."""
         result, rng = Skipped.nothing(self.num_envs), stream(self._group_seed, "skip", self._steps)
         if not steps.any():
             return result
@@ -240,7 +245,7 @@ class GymVector:
         return {row: found for row in rows if (found := logged_numbers(batched.row_of(info, row), keys))}
 
     def raw_observations(self) -> list[Any]:
-        """Returns each copy's latest observation, as a single environment would give it."""
+        """Returns each sub-environment's latest observation, as an unbatched environment would give it."""
         return list(iterate(self._batch_space, self._raw))
 
     @cached_property
@@ -256,7 +261,8 @@ class GymVector:
             elif (holder := innermost_with(self.env, name)) is not None:
                 setattr(holder, name, copy.deepcopy(value))
             elif hasattr(vector := self.env.unwrapped, "set_attr"):
-                vector.get_attr(name)  # raises for a missing attribute, which `set_attr` would add
+                # Raise an error if the attribute does not exist, since `set_attr` would silently create it.
+                vector.get_attr(name)
                 vector.set_attr(name, [copy.deepcopy(value) for _ in range(self.num_envs)])
             else:
                 raise AttributeError(f"{self.settings.level} has no attribute {name!r}")
@@ -274,7 +280,8 @@ class GymVector:
         if is_wanted and not self.is_amid_step:
             try:
                 with blamed_on(self.name):
-                    generator = getattr(holder, "_np_random", None)  # `np_random` would create a generator
+                    # Read the private attribute, since reading `np_random` would create a generator.
+                    generator = getattr(holder, "_np_random", None)
                     simulator = {
                         "own": savable_copy(holder.get_state(), "get_state()"),
                         "random": generator and generator.bit_generator.state,
@@ -338,14 +345,16 @@ class GymVector:
 
 
 class VectorGroups:
-    """A batched environment's copies in training, divided among one or more `VectorEnv` instances.
+    """Divides the sub-environments used in training among one or more `VectorEnv` instances.
 
-    Several instances let groups of copies start at different steps of a long episode.
+    The sub-environments of one instance must step together. With several instances, each group can start at a
+    different step of a long episode.
     """
 
     def __init__(self, factory: EnvFactory, restarts: Restarts, groups: int = 1) -> None:
         self._factory, self._restarts, self.num_envs = factory, restarts, factory.settings.num_envs
-        self._groups: list[tuple[np.ndarray, GymVector]] = []  # each group's rows and its environment
+        # For each group: the indices of its sub-environments, and the `GymVector` that steps them.
+        self._groups: list[tuple[np.ndarray, GymVector]] = []
         self._open(groups)
 
     def _open(self, count: int) -> None:
@@ -410,7 +419,9 @@ class VectorGroups:
         if self._only:
             return self._only.get_state()
         has_failed = self.is_amid_step
-        for _, vector in self._groups:  # if one group failed, those before it are a step ahead
+        # If one group failed during a step, the groups before it are already a step ahead. So mark all groups
+        # as interrupted.
+        for _, vector in self._groups:
             vector.is_amid_step = has_failed
         return {"groups": [vector.get_state() for _, vector in self._groups]}
 

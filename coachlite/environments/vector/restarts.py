@@ -1,4 +1,4 @@
-"""Restarting copies that fail, up to `env.max_restarts` times."""
+"""Restarts environments that fail, up to `env.max_restarts` times."""
 
 import logging
 import time
@@ -15,19 +15,20 @@ from coachlite.errors import UserCodeError
 
 log = logging.getLogger(__name__)
 
-# Seconds between restarts. The pause doubles while the simulator stays down, and delays a stop signal.
+# The seconds to wait before a restart. The pause doubles while the simulator keeps failing. It stays short,
+# because a stop signal has to wait until the pause is over.
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 3.0
 
 
 class Restarts:
-    """Counts the restarts of all of a command's environments, including evaluation's."""
+    """Counts the restarts of all environments that one command opens, for both training and evaluation."""
 
     def __init__(self, limit: int, on_restart: Callable[[], None] | None = None) -> None:
         self.limit, self.count = limit, 0
         self._on_restart = on_restart
 
     def allow(self, reasons: Sequence[str], *, failures_in_a_row: int = 1) -> None:
-        """Counts a restart for each reason, and raises `UserCodeError` once the limit is passed."""
+        """Counts one restart for each error message in `reasons`. Raises `UserCodeError` beyond the limit."""
         for reason in reasons:
             if self.count >= self.limit:
                 spent = f"\nAll {self.limit:,} of env.max_restarts are used up." * bool(self.limit)
@@ -41,14 +42,20 @@ class Restarts:
 
 
 class RestartingCopies(SeededCopies):
-    """Copies that restart. A failure ends the copy's episode, and the next reset makes the copy again."""
+    """Copies of an environment that are restarted when they fail.
+
+    A failure ends that copy's episode, and the next reset creates the copy again.
+    """
 
     def __init__(self, copies: Copies, settings: EnvSettings, seed: int, restarts: Restarts) -> None:
         super().__init__(copies, settings, seed)
         self._restarts = restarts
         self._reasons: list[str] = []  # the messages of failures that have not been counted yet
-        self._failed_at: list[int] = []  # the latest failure's step, repeated for each failure at that step
-        self._new: set[int] = set()  # restarted copies that have not been sent their attributes yet
+        # The step of the latest failure, listed once for each failure at that step. The list's length is
+        # therefore the number of failures in a row.
+        self._failed_at: list[int] = []
+        # Restarted environments that have not yet been given the values from earlier `set_attribute` calls.
+        self._new: set[int] = set()
 
     def _reset(self) -> None:
         copies, self.is_amid_step = self._to_reset, True
@@ -57,7 +64,7 @@ class RestartingCopies(SeededCopies):
             super()._reset()
         except CopiesFailed as failure:
             self._restart(failure)
-            # The seed may have caused the failure, so these copies use their next episode's seed.
+            # The seed may have caused the failure, so the failed environments skip to their next seed.
             self._episodes_begun[np.intersect1d(copies, failure.copies)] += 1
 
     def step(self, actions: np.ndarray) -> TimeStep:
@@ -72,9 +79,10 @@ class RestartingCopies(SeededCopies):
             return self._record(actions, TimeStep.cut_at(self._inputs).with_rows(others, failure.others))
 
     def _skip(self, copies: list[int], steps: np.ndarray, result: Skipped) -> None:
-        for copy in copies:  # one at a time, so that a failure does not lose the others' results
+        # Call one environment at a time, so that a failure does not lose the others' results.
+        for copy in copies:
             try:
-                if self._history.logs[copy]:  # a copy whose worker was just lost has no log
+                if self._history.logs[copy]:  # an environment whose worker just died has no episode log
                     super()._skip([copy], steps, result)
             except UserCodeError as error:
                 self._restart(
@@ -83,12 +91,12 @@ class RestartingCopies(SeededCopies):
         self._cut.clear()
 
     def call(self, method: str, calls: Calls) -> list[Any]:
-        """Calls a `Runner` method in these copies, and retries after a restart if a worker is lost."""
+        """Calls a `Runner` method in these environments. If a worker dies, restarts it and tries again."""
         while True:
             try:
                 if new := sorted(self._new.intersection(calls)):
                     self._prepare_new(new)
-                    # An environment may be unable to answer before its first reset.
+                    # Reset them first, since an environment may not support other calls before a reset.
                     self.copies.reset(np.array(new), np.full(len(new), self.seed))
                 return self.copies.call(method, calls)
             except CopiesFailed as failure:
@@ -111,7 +119,9 @@ class RestartingCopies(SeededCopies):
     def _restore(self, state: dict[str, Any]) -> Restored:
         try:
             return super()._restore(state)
-        except UserCodeError as error:  # a simulator that often dies might never survive a replay
+        except UserCodeError as error:
+            # Start new episodes instead of retrying, since a simulator that often crashes might never get
+            # through a replay.
             log.warning("%s", error)
             for copy in range(self.num_envs):
                 self._new.add(copy)

@@ -1,6 +1,7 @@
-"""Restoring single environments from a checkpoint, through their `set_state` or by replaying actions.
+"""Restores unbatched environments from a checkpoint, through their `set_state` or by replaying actions.
 
-`time` counts steps of all the copies together, so the actions form one array of shape [time, copy, ...].
+All copies of the environment step together, and `time` counts those joint steps. The recorded actions
+therefore form one array of shape [time, copy, ...].
 """
 
 import contextlib
@@ -30,7 +31,8 @@ MAX_REPLAYED_STEPS = 100_000
 EARLIER_EPISODES, EARLIER_STEPS = 4, 10_000
 UNDER_WAY = -1
 
-_STEPS_AT_ONCE, _BYTES_AT_ONCE = 256, 2_000_000  # limits on the steps that are buffered before checksumming
+# Steps are buffered, and added to the checksums once the buffer reaches either of these limits.
+_STEPS_AT_ONCE, _BYTES_AT_ONCE = 256, 2_000_000
 _fields_of = attrgetter("copy", "seed", "start", "stop", "checksum", "skipped")
 _SCALARS = struct.Struct("d??")  # reward, terminated and truncated
 _DIFFERS = "the environment answers the same seed and actions differently, and has no get_state"
@@ -42,11 +44,16 @@ class EpisodeLog:
     seed: int
     start: int
     stop: int
-    checksum: int  # covers every observation, reward and ending since `start`
-    skipped: int = 0  # the number of random steps before `start`, whose actions follow from `seed`
+    checksum: int  # of all observations, rewards, and terminated and truncated flags since `start`
+    # The number of random steps that were played before `start`. Their actions are not stored, since `seed`
+    # determines them.
+    skipped: int = 0
 
     def random_play(self, done: int, steps: int, mask: np.ndarray | None) -> tuple[Any, ...]:
-        """Returns the arguments for `Runner.play_at_random`, after `done` earlier random steps."""
+        """Returns the arguments with which `Runner.play_at_random` plays this episode's next `steps` steps.
+
+        `done` is the number of random steps that the episode has already played.
+        """
         return derive_seed(self.seed, "skip", done), steps, mask
 
 
@@ -57,13 +64,15 @@ def checksum_of(
 
 
 class History:
-    """The seeds, actions and checksums needed to replay each copy's current episode and a few before it."""
+    """The seeds, actions and checksums needed to replay each environment's latest few episodes."""
 
     def __init__(self, num_envs: int) -> None:
         self.time = 0
         self.logs = [deque[EpisodeLog](maxlen=EARLIER_EPISODES + 1) for _ in range(num_envs)]
-        self.changes: list[tuple[int, str, Any]] = []  # attributes that were set: the time, name and value
-        self._actions: deque[np.ndarray] = deque()  # blocks of [time, copy, ...], except those in `_waiting`
+        self.changes: list[tuple[int, str, Any]] = []  # the time, name and value of each `set_attribute` call
+        # The recorded actions, in arrays of shape [time, environment, ...]. The newest are still in
+        # `_waiting`.
+        self._actions: deque[np.ndarray] = deque()
         self._waiting: list[tuple[np.ndarray, TimeStep]] = []
         self._unsummed: list[EpisodeLog] = []  # the episodes whose checksums are not final yet
 
@@ -84,7 +93,7 @@ class History:
     def add(self, actions: np.ndarray, step: TimeStep) -> None:
         self.time += 1
         for copy in step.ended.tolist():
-            if self.logs[copy]:  # a copy that failed has no log
+            if self.logs[copy]:  # an environment that failed has no episode log
                 self.logs[copy][-1].stop = self.time
         self._waiting.append((actions, step))
         count = len(self._waiting)
@@ -121,14 +130,14 @@ class History:
         self.changes = [*settled.values(), *(change for change in self.changes if change[0] > oldest)]
 
     def action_at(self, time: int, copy: int) -> np.ndarray:
-        """Returns a recorded action.
+        """Returns the action that environment `copy` took at `time`.
 
-        Valid only right after `set_state`, when all actions are in one block.
+        This works only right after `set_state`, when all recorded actions are in a single array.
         """
         return self._actions[0][time - self.time, copy]
 
     def send_attributes(self, copies: Copies, copy: int) -> None:
-        """Gives the copy the latest value of each attribute that was set."""
+        """Sets every recorded attribute to its latest value in the environment with the index `copy`."""
         for attribute in {name: value for _, name, value in self.changes}.items():
             copies.call("set_attribute", {copy: attribute})
 
@@ -151,7 +160,10 @@ class History:
 
 
 def _packed(steps: tuple[TimeStep, ...]) -> np.ndarray:
-    """Packs the bytes that `checksum_of` covers as [copy, time], so that one CRC call covers many steps."""
+    """Packs the data that `checksum_of` covers into an array of shape [environment, time].
+
+    One CRC call can then cover many steps of an environment.
+    """
     observation = steps[0].observation
     layout = [("observation", observation.dtype, observation.shape[1:]), ("reward", "d")]
     answers = np.empty((len(observation), len(steps)), [*layout, ("terminated", "?"), ("truncated", "?")])
@@ -175,7 +187,7 @@ def why_state_is_unsaved(copies: Copies) -> str | None:
 
 @dataclass
 class Restoration:
-    """Restores each copy through its `set_state` if possible, and otherwise by replaying its episodes."""
+    """Restores each environment through its `set_state` if possible, or else by replaying its episodes."""
 
     copies: Copies
     history: History
@@ -196,7 +208,8 @@ class Restoration:
             self.copies.call("set_global_random", calls)
         why = next(iter(reasons.values()), None)
         if is_replayed and self.settings.resume == "auto":
-            # An environment with `get_state` has hidden state, which even a matching replay may not restore.
+            # If an environment defines `get_state`, it probably has hidden state. A replay may fail to
+            # restore that state even if all checksums match, so the resume counts as inexact.
             unused = "the checkpoint has no usable state from the environment's get_state"
             why = why_state_is_unsaved(self.copies) or (unused if offers_state else why)
         return Restored(why, list(reasons))
@@ -204,7 +217,8 @@ class Restoration:
     def _restore_state(self, copy: int, simulator: Any) -> bool:
         if simulator is None or self.settings.resume == "restart":
             return False
-        self.history.send_attributes(self.copies, copy)  # the saved state then overrides these attributes
+        # Send the attributes first, so that the saved state can override them.
+        self.history.send_attributes(self.copies, copy)
         self.copies.call("reset", {copy: (self.history.logs[copy][-1].seed,)})
         try:
             return self.copies.call("set_state", {copy: (simulator,)})[0]
@@ -213,7 +227,7 @@ class Restoration:
             return False
 
     def _replay(self, copy: int, after_failure: bool) -> str | None:
-        """Replays the copy's episodes. Returns None on success, and otherwise the reason for the failure."""
+        """Replays one environment's episodes. Returns None on success, or else the reason for the failure."""
         if self.settings.resume == "restart":
             return "env.resume is restart"
         if self.history.is_too_long(copy):
@@ -223,7 +237,7 @@ class Restoration:
         return None if self._replays(copy) else _DIFFERS
 
     def _replays(self, copy: int, after_reset: Callable[[], None] | None = None) -> bool:
-        """Replays the copy's recorded episodes, and returns whether every checksum matches."""
+        """Replays one environment's recorded episodes, and returns whether every checksum matches."""
         copies, now, logs = self.copies, self.history.time, self.history.logs[copy]
         changes = deque(self.history.changes)
         latest_only = self.settings.has_independent_episodes and not self.settings.wrappers
@@ -236,7 +250,10 @@ class Restoration:
                 copies.call("set_attribute", {copy: attribute})
 
         def checksums(episode: EpisodeLog) -> Iterator[int | None]:
-            """Yields the checksum after each step, or None once the recorded actions no longer apply."""
+            """Replays the episode, and yields the checksum after each step.
+
+            Yields None and stops if the episode ends too early, or if a recorded action is not allowed.
+            """
             change_attributes(episode.start)
             outcome: Outcome = copies.call("reset", {copy: (episode.seed,)})[0]
             if after_reset:
@@ -262,13 +279,15 @@ class Restoration:
 
         for episode in [logs[-1]] if latest_only else logs:
             answers: list[int | None] = []
-            # An attribute that is set after this episode's start would make a second replay differ.
+            # If an attribute was set after this episode began, a second replay would start with the new
+            # value. It could then differ from the first even in a deterministic environment.
             is_unchanged = all(time <= episode.start for time, *_ in changes)
             try:
                 answers.extend(checksums(episode))
             except UserCodeError:
-                # A recorded action can be illegal if the replay has diverged. If a second replay gives other
-                # checksums, the environment is not deterministic. Otherwise the error is a real one.
+                # The error may only mean that the replay has diverged, making a recorded action illegal. So
+                # replay again: different checksums show that the environment is not deterministic. If they
+                # are the same, the error is real and is raised.
                 with contextlib.suppress(UserCodeError):
                     if is_unchanged and any(map(ne, answers, checksums(episode))):
                         return False
@@ -279,9 +298,10 @@ class Restoration:
         return True
 
     def _replay_with_streams(self, copy: int) -> str | None:
-        """Replays as `_replay` does, after a failed step that may have advanced the global random generators.
+        """Replays like `_replay`, for a checkpoint that was saved after a step had failed.
 
-        The replay restores a generator only if the environment's `reset` seeds it.
+        The failed step may have advanced `random` or `numpy.random`. If the environment draws from one of
+        those generators, the replay is exact only if the environment's `reset` also seeds it.
         """
 
         def streams() -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Single environments as one vector environment, which can be saved without pickling them."""
+"""Combines unbatched environments into one vector environment, which can be saved without pickling them."""
 
 import logging
 from typing import Any, NoReturn
@@ -18,25 +18,27 @@ log = logging.getLogger(__name__)
 
 
 class SeededCopies:
-    """Copies whose episodes each get their own seed, so that an episode can be replayed on its own.
+    """Copies of an environment in which each episode gets its own seed, so that it can be replayed alone.
 
-    The state changes only after a call has succeeded, so the run can still be saved when an environment
-    fails.
+    This object updates its own state only after a call has succeeded, so the run can still be saved when an
+    environment fails.
     """
 
     def __init__(self, copies: Copies, settings: EnvSettings, seed: int) -> None:
         self.copies, self.settings, self.seed = copies, settings, seed
         self.num_envs = settings.num_envs
-        self.is_amid_step = False  # if True, some copies may be a step ahead of their history
+        # While this is True, some environments may have taken a step that `_history` has not recorded.
+        self.is_amid_step = False
         self.lacks_own_state = False
         self._all = self._to_reset = np.arange(self.num_envs)
         self._episodes_begun = np.zeros(self.num_envs, np.int64)
         self._history = History(self.num_envs)
         self._inputs: Any = None
-        self._offers_state: bool | None = None  # cached, because a crashed environment cannot be queried
+        # Whether the environment has `get_state`. Cached, because a crashed environment cannot be queried.
+        self._offers_state: bool | None = None
         self._has_warned = False
-        # The failed copies whose cut episodes have not been reported yet. A checkpoint can hold some, even
-        # if the run resumes without `env.max_restarts`.
+        # The environments that have failed, until `EpisodesCut` is raised to report their lost episodes. A
+        # checkpoint can list some, so this is needed even if the run resumes without `env.max_restarts`.
         self._cut: set[int] = set()
 
     def observe(self) -> PolicyInput:
@@ -133,7 +135,7 @@ class SeededCopies:
         }
 
     def _ask_begun(self, method: str) -> list[Any]:
-        """Calls a `Runner` method in each copy. The result is None for a copy that has not been reset yet."""
+        """Calls a `Runner` method in each environment. The result is None for any that is not yet reset."""
         begun = {copy: () for copy, logs in enumerate(self._history.logs) if logs}
         answers = dict(zip(begun, self.copies.call(method, begun), strict=True))
         return [answers.get(copy) for copy in range(self.num_envs)]

@@ -1,4 +1,4 @@
-"""What a vector environment gives to training and evaluation: arrays with a row for each copy."""
+"""The interface of a vector environment, and its results: arrays with a row for each sub-environment."""
 
 import functools
 from collections.abc import Iterable, Sequence
@@ -27,7 +27,8 @@ class TimeStep(NamedTuple):
     life_lost: np.ndarray  # the learner treats a lost life as a termination, but the episode continues
     ended: np.ndarray  # the indices of the rows whose episode is over
     info: dict[int, dict[str, float]]  # by row, the values to log for an episode that ended
-    autoreset: np.ndarray | None = None  # True for a copy that reset or failed instead of taking a step
+    # True where an environment was reset, or failed, instead of taking a step.
+    autoreset: np.ndarray | None = None
 
     @classmethod
     def of(cls, outcomes: Sequence[Outcome]) -> "TimeStep":
@@ -49,7 +50,7 @@ class TimeStep(NamedTuple):
 
     @classmethod
     def joined(cls, parts: Sequence["TimeStep"]) -> "TimeStep":
-        """Concatenates the parts' rows."""
+        """Concatenates several `TimeStep`s into one, along the batch axis."""
         offsets = np.cumsum([0, *(len(part.reward) for part in parts[:-1])]).tolist()
         placed = list(zip(offsets, parts, strict=True))
         columns: Any = zip(*(part[: cls._fields.index("ended")] for part in parts), strict=True)
@@ -68,13 +69,19 @@ class TimeStep(NamedTuple):
 
     @classmethod
     def cut_at(cls, inputs: PolicyInput) -> "TimeStep":
-        """Returns a time step in which no copy moves and every episode is truncated at `inputs`."""
+        """Returns a time step in which no environment moves, and every episode is truncated.
+
+        Its observations are those in `inputs`.
+        """
         count = len(inputs.observation)
         none, every = _all_false(count), np.ones(count, bool)
         return cls._make((*inputs[:3], np.zeros(count), none, every, none, np.arange(count), {}, every))
 
     def with_rows(self, which: np.ndarray, others: "TimeStep") -> "TimeStep":
-        """Replaces the rows at the sorted indices `which` by `others`, and marks the rest as `autoreset`."""
+        """Returns a new `TimeStep` whose rows at the sorted indices `which` are taken from `others`.
+
+        All remaining rows are marked as `autoreset`.
+        """
         columns: Any = self[: self._fields.index("ended")]
         arrays: Any = [None if column is None else column.copy() for column in columns]
         for column, rows in zip(arrays, others, strict=False):
@@ -96,19 +103,22 @@ def _all_false(count: int) -> np.ndarray:
 
 
 class EpisodesCut(Exception):
-    """Raised in place of a step when `copies` are being restarted, which ends their episodes."""
+    """Raised instead of a step when the environments in `copies` are restarted, which ends their episodes."""
 
     def __init__(self, copies: Iterable[int]) -> None:
         self.copies = np.array(sorted(copies), np.intp)
 
 
 class CopiesFailed(UserCodeError):
-    """Raised when `copies` failed. They have been closed, and are made again at their next use."""
+    """Raised when the environments with the indices `copies` have failed.
+
+    They have been closed, and are created again at their next use.
+    """
 
     def __init__(self, reasons: Sequence[str], copies: Sequence[int], others: TimeStep | None = None) -> None:
         super().__init__(reasons, copies, others)
         self.reasons, self.copies = reasons, copies
-        self.others = others  # if a step failed, the results of the copies that did not fail
+        self.others = others  # if a step failed, the results of the environments that did not fail
 
     def __str__(self) -> str:
         return self.reasons[0]
@@ -116,15 +126,15 @@ class CopiesFailed(UserCodeError):
 
 class Restored(NamedTuple):
     why_inexact: str | None = None
-    begun_anew: Sequence[int] = ()  # the copies whose episode could not be continued
+    begun_anew: Sequence[int] = ()  # the indices of the environments whose episode could not be continued
 
 
 class Skipped(NamedTuple):
-    """The result of random play, for each copy."""
+    """The result of the random steps that `skip` plays, with an entry for each environment."""
 
-    steps: np.ndarray  # `steps` and `returns` count only the copy's current episode
+    steps: np.ndarray  # `steps` and `returns` count only the environment's current episode
     returns: np.ndarray
-    is_new: np.ndarray  # True where the episode ended, or the copy failed
+    is_new: np.ndarray  # True where the episode ended, or the environment failed
 
     @classmethod
     def nothing(cls, count: int) -> "Skipped":
@@ -132,9 +142,10 @@ class Skipped(NamedTuple):
 
 
 class VectorEnvironment(Protocol):
-    """Copies that step together. A copy whose episode has ended is reset by the next `observe`.
+    """Copies of an environment that step together.
 
-    The reset is delayed until then so that a callback can change the task between two episodes.
+    When an episode ends, its environment is not reset until the next `observe`, so that a callback can change
+    the task between two episodes.
     """
 
     num_envs: int
@@ -145,10 +156,10 @@ class VectorEnvironment(Protocol):
 
     @property
     def lacks_own_state(self) -> bool:
-        """Whether the last `get_state` had to leave out the environment's own state."""
+        """Whether the last `get_state` could not include the result of the environment's own `get_state`."""
 
     def observe(self) -> PolicyInput:
-        """Resets the ended copies, and returns the policy's input.
+        """Resets the environments whose episodes have ended, and returns the policy's input.
 
         Like `step`, it may raise `EpisodesCut`.
         """
@@ -156,7 +167,7 @@ class VectorEnvironment(Protocol):
     def step(self, actions: np.ndarray) -> TimeStep: ...
 
     def skip(self, steps: np.ndarray) -> Skipped:
-        """Plays `steps[i]` random steps in copy i.
+        """Plays `steps[i]` random steps in environment i.
 
         Call it between `observe` and an episode's first `step`.
         """

@@ -35,12 +35,12 @@ from coachlite.system.signals import STOP_SIGNALS, heeded_signals, signals_held
 from coachlite.system.watchdog import watched
 
 CLOSING_SECONDS = 5.0
-# With `env.step_timeout`, any request other than a step or a reset still gets at least this many seconds.
+# Requests other than a step or a reset get at least this many seconds, even if `env.step_timeout` is shorter.
 STARTING_SECONDS = 300.0
 
 
 class Share(NamedTuple):
-    """The copies that one worker holds."""
+    """Describes the copies of the environment that one worker runs."""
 
     factory: EnvFactory
     indices: list[int]
@@ -68,10 +68,10 @@ class Host:
         seed_globals(derive_seed(share.factory.seed, "worker", share.indices[0], *restarts))
 
     def answer(self, method: str | Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-        """Calls a method of `LocalCopies`, or a function of the factory. Returns errors instead of raising.
+        """Calls the `LocalCopies` method named `method`. If `method` is a function, calls it on the factory.
 
-        The copies are made at the first call, so that a failure to make them can be sent as that call's
-        reply.
+        Errors are returned instead of raised. The environments are not created until the first call that
+        needs them, so that a failure to create them can be sent as that call's reply.
         """
         factory, indices, phase, _ = self._share
         try:
@@ -91,7 +91,8 @@ class Host:
 
 
 def _serve(connection: Any, asking: Any, dumps: Any, share: Share) -> None:
-    # A separate process group keeps Ctrl-C from the simulator's processes, and lets one signal kill them all.
+    # In a separate process group, the simulator's processes do not receive the terminal's Ctrl-C, and can all
+    # be killed with one signal.
     os.setsid()
     # A job scheduler sends its stop signal to every process. Workers ignore the signal, since the trainer
     # needs them to save the run. Unlike SIG_IGN, an empty handler is not inherited by the simulator's
@@ -116,7 +117,8 @@ def _serve(connection: Any, asking: Any, dumps: Any, share: Share) -> None:
 def _report_stack(asking: Any, dumps: Any, main_thread: int) -> None:
     """Sends the main thread's stack whenever the trainer asks for it.
 
-    If compiled code blocks this thread too, faulthandler writes the stack to `dumps` instead.
+    If compiled code holds the GIL, this thread cannot run either. `faulthandler` then writes the stack to
+    `dumps` instead.
     """
     os.set_blocking(dumps.fileno(), False)
     with contextlib.suppress(EOFError, ConnectionError):
@@ -130,7 +132,7 @@ def _report_stack(asking: Any, dumps: Any, main_thread: int) -> None:
 
 @contextlib.contextmanager
 def _ended_with_trainer() -> Iterator[None]:
-    """Starts a shell that kills the worker's process group when the trainer dies, even during a hang."""
+    """Starts a shell that kills the worker's process group if the trainer dies, even if the worker hangs."""
     trainer = multiprocessing.parent_process()
     assert trainer
     script = 'trap "" HUP INT TERM; read _; sleep 1; kill -s KILL 0'
@@ -176,7 +178,8 @@ class ProcessWorker:
         self._id = self.process.pid
 
     def send(self, method: str | Callable[..., Any], arguments: tuple[Any, ...]) -> None:
-        with contextlib.suppress(ConnectionError):  # `receive` reports a dead worker
+        # Ignored here, since `receive` will report the dead worker.
+        with contextlib.suppress(ConnectionError):
             self.connection.send_bytes(pickle.dumps((method, arguments), protocol=5))
 
     @watched
@@ -221,8 +224,8 @@ class ProcessWorker:
 class _Actor:
     """A `Host` inside a Ray actor.
 
-    Messages are pickled by hand, since the user's classes can be loaded only after the bundle is unpacked,
-    and since the arrays that Ray passes are read-only.
+    Messages are pickled here and not by Ray, for two reasons. The user's classes can be loaded only after the
+    `Bundle` with their code has been unpacked, and the arrays that Ray passes are read-only.
     """
 
     def __init__(self, bundle: Bundle, payload: bytes) -> None:
@@ -288,17 +291,20 @@ def open_copies(
     workers: int,
     borrowed: Borrowed | None = None,
 ) -> "LocalCopies | WorkerCopies":
-    """Opens the copies in `workers` workers, or in this process if that is 0. Workers ignore `borrowed`."""
+    """Opens copies of the environment in `workers` workers, or in this process if `workers` is 0.
+
+    `borrowed` is used only when there are no workers.
+    """
     if workers:
         return WorkerCopies(factory, indices, workers, phase)
     return LocalCopies(factory, indices, phase, borrowed)
 
 
 class WorkerCopies:
-    """Copies that are divided among worker processes or Ray actors."""
+    """Copies of an environment that are divided among worker processes or Ray actors."""
 
-    # Whether `env.step_timeout` also limits a step or a reset that is sent through `call`. A resume replays
-    # episodes that way, and a timeout in the replay would lose them.
+    # Whether `env.step_timeout` also applies to steps and resets that are sent through `call`. It is off by
+    # default, because a resume replays episodes through `call`, and a timeout there would lose them.
     limits_called_steps = False
 
     def __init__(
@@ -307,9 +313,11 @@ class WorkerCopies:
         self._settings = factory.settings
         self._start = ActorWorker if factory.cluster and phase is not RunPhase.TEST else ProcessWorker
         self._workers: list[ProcessWorker | ActorWorker] = []
-        self._indices = [share.tolist() for share in np.array_split(indices, num_workers)]  # per worker
-        self._unmade = set(range(num_workers))  # the workers that still have copies to make
-        self._lost: dict[int, WorkerLost] = {}  # by position in `_workers`
+        # The indices of the environments that each worker runs.
+        self._indices = [share.tolist() for share in np.array_split(indices, num_workers)]
+        self._unmade = set(range(num_workers))  # the workers that still have environments to create
+        # The error of each worker that died or timed out, keyed by the worker's index in `_workers`.
+        self._lost: dict[int, WorkerLost] = {}
         try:
             for share in self._indices:
                 self._workers.append(self._start(Share(factory, share, phase)))
@@ -335,14 +343,17 @@ class WorkerCopies:
         return [result for reply in replies for result in reply]
 
     def _ask(self, method: str, requests: list[Any]) -> list[Any]:
-        """Calls a `LocalCopies` method in each worker whose arguments in `requests` are not empty."""
+        """Calls a `LocalCopies` method in the workers, skipping any whose entry in `requests` is empty."""
         asked = {position: each for position, each in enumerate(requests) if each}
         if self._unmade:
             self._make(sorted(self._unmade & asked.keys()))
         return self._exchange(method, asked)
 
     def _make(self, positions: list[int]) -> None:
-        """Makes these workers' copies in a separate request, which may take longer than a step."""
+        """Has these workers create their environments.
+
+        This is a separate request, since it may take longer than the time allowed for a step.
+        """
         self._unmade.difference_update(positions)
         for position in self._lost.keys() & positions:
             share = self._workers[position].share
@@ -360,7 +371,8 @@ class WorkerCopies:
             for position, arguments in requests.items():  # read every reply, so that none stays in a pipe
                 replies[position] = self._receive(position, sent_at, self._allowance(method, arguments))
         except KeyboardInterrupt:
-            # A late reply would be mistaken for the next one.
+            # Mark the workers that have not replied as lost, since a late reply would be mistaken for the
+            # answer to the next request.
             for position in requests.keys() - replies.keys():
                 self._lost[position] = WorkerLost(f"{self._workers[position].name} did not answer")
             raise
@@ -408,13 +420,16 @@ class WorkerCopies:
                 fatal.append(reply)
             elif method == "step" and reply is not None:
                 others.append(reply)
-        if fatal and not (reasons and method == "call"):  # the call is retried, and raises the error then
+        # If one worker must be restarted and another raised an ordinary error, a `call` reports only the
+        # restart. The call is then retried, and raises the other error.
+        if fatal and not (reasons and method == "call"):
             return fatal[0]
         return CopiesFailed(reasons, copies, TimeStep.joined(others) if others else None)
 
     def close(self) -> None:
         for worker in self._workers:
             worker.hang_up()
-        deadline = time.monotonic() + CLOSING_SECONDS / (5 if self._lost else 1)  # hurry after a hang
+        # Wait less if a worker has already died or timed out.
+        deadline = time.monotonic() + CLOSING_SECONDS / (5 if self._lost else 1)
         while self._workers:
             self._workers.pop().end(max(0, deadline - time.monotonic()))
