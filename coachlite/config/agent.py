@@ -1,4 +1,4 @@
-"""The `agent` section: the keys that many agents share. An agent's own model extends one of these."""
+"""Base classes for the `agent` section, with the keys that many agents share."""
 
 import math
 from typing import Any, ClassVar
@@ -15,7 +15,8 @@ from coachlite.config.settings import (
 
 
 class AgentSettings(TypedSettings):
-    uses_next_action_mask: ClassVar[bool] = False  # whether targets maximise over the allowed next actions
+    # Whether the agent's learning targets need the action mask of the next observation.
+    uses_next_action_mask: ClassVar[bool] = False
 
     learning_rate: Rate = 3e-4
     """Adam's learning rate."""
@@ -24,19 +25,20 @@ class AgentSettings(TypedSettings):
     max_gradient_norm: NonNegative | None = None
     """A gradient with a larger norm is scaled down to this norm. `null` for no limit."""
     adam_epsilon: Positive = 1e-8
-    """Adam's epsilon. Gradients that are much smaller than this take smaller steps."""
+    """Adam's epsilon. Weights whose gradients are much smaller than this are updated more slowly."""
     weight_decay: NonNegative = 0.0
-    """As in AdamW: each update shrinks the kernels by this times the learning rate. Biases are left alone."""
+    """Weight decay, as in AdamW: each update shrinks the weights by a fraction that equals this value times
+    the learning rate. Biases do not decay."""
     batch_transform: Reference | None = None
-    """`module:function`, a NumPy function `f(batch, rng) -> batch` that is applied to each minibatch."""
+    """A NumPy function `f(batch, rng) -> batch` to apply to each minibatch, given as `module:function`."""
 
 
 class ActorCriticSettings(AgentSettings):
     """For agents that learn an actor and a critic."""
 
     critic_learning_rate: Rate | None = None
-    """The critics' learning rate. By default `learning_rate`, which layers shared with the actor always
-    use."""
+    """The critics' learning rate. Defaults to `learning_rate`. Layers that are shared with the actor always
+    use `learning_rate`."""
 
 
 class ReplayAgentSettings(AgentSettings):
@@ -47,22 +49,22 @@ class ReplayAgentSettings(AgentSettings):
     batch_size: PositiveCount = 256
     """Transitions in an update."""
     train_every: PositiveCount = 1
-    """Steps between rounds of updates."""
+    """The number of environment steps between rounds of updates."""
     updates_per_train: PositiveCount = 1
-    """Updates in each round."""
+    """The number of updates to run after every `train_every` environment steps."""
     n_step: PositiveCount = 1
-    """Rewards that are summed before bootstrapping."""
+    """The n of n-step returns: how many rewards are summed before bootstrapping."""
 
 
 class RolloutAgentSettings(AgentSettings):
     """For agents that learn from the latest rollout only."""
 
     rollout_steps_per_env: PositiveCount = 2048
-    """Steps that each environment takes between rounds of updates."""
+    """The number of steps that each copy of the environment takes in one rollout."""
     epochs: PositiveCount = 1
     """Passes over each rollout."""
     batch_size: PositiveCount | None = None
-    """The most transitions in an update. `null` for the whole rollout."""
+    """The largest number of transitions in a minibatch. With `null`, each update uses the whole rollout."""
 
 
 class OfflineAgentSettings(AgentSettings):
@@ -71,7 +73,8 @@ class OfflineAgentSettings(AgentSettings):
     batch_size: PositiveCount = 256
     """Transitions in an update."""
     normalize_observation: bool = True
-    """Standardise observations by the dataset's mean and deviation, and clip them to 10. Off for images."""
+    """Standardise observations by the dataset's mean and standard deviation, and clip them to plus or minus
+    10. Off for images."""
 
 
 class OfflineValueSettings(OfflineAgentSettings):
@@ -91,6 +94,10 @@ def collection_period(settings: Any, num_envs: int) -> int:
 
 
 def heatup_steps(settings: Any, num_envs: int, asked_for: int) -> int:
-    """Returns the heat-up steps. Without replay they fill whole rollouts, so no update sees random play."""
+    """Returns the number of steps of random play before learning begins.
+
+    For an agent without replay, `asked_for` is rounded up to whole rollouts, so that no update uses random
+    actions.
+    """
     period = 1 if isinstance(settings, ReplayAgentSettings) else collection_period(settings, num_envs)
     return math.ceil(asked_for / period) * period

@@ -1,4 +1,4 @@
-"""Packs the user's files and this process's registered state, to send to a Ray node on another machine."""
+"""Packs the user's files and the state of each `StateSaver`, to send to a Ray node on another machine."""
 
 import ast
 import contextlib
@@ -23,7 +23,10 @@ _VARIABLES = ("TF_ENABLE_ONEDNN_OPTS", "XLA_FLAGS", "TF_CPP_MIN_LOG_LEVEL", "OPE
 
 class Bundle:
     def __init__(self, preset: Any, also: Iterable[Path] = ()) -> None:
-        """Reads the files that `preset`, given as plain data, needs. Its `imports` must already have run."""
+        """Reads the files that the preset needs.
+
+        `preset` is plain data. The modules in its `imports` must already have been imported.
+        """
         self.version, self.working_folder = coachlite.__version__, Path.cwd()
         self.variables = {name: os.environ[name] for name in _VARIABLES if name in os.environ}
         self.snapshot = Snapshot()
@@ -51,7 +54,8 @@ class Bundle:
             copy.parent.mkdir(parents=True, exist_ok=True)
             copy.write_bytes(content)
         imports.relocate(root)
-        # Ray puts the sender's folder on `sys.path`. Use the copy, since this node's own files may differ.
+        # Ray puts the sender's folders on `sys.path`. Replace each with its unpacked copy, since this node
+        # may have different files at the original path.
         sys.path[:] = [
             str(imports.located(Path(each))) if Path(each) in self.homes else each for each in sys.path
         ]
@@ -81,7 +85,10 @@ def _code_and_its_data(entries: tuple[str, ...], homes: list[Path]) -> set[Path]
 
 
 def _files_named(values: Iterable[Any], folders: list[Path]) -> Iterator[Path]:
-    """Yields the files in `folders` that the values name. Skips absolute paths, which a node cannot remap."""
+    """Yields each file in `folders` whose relative path is among `values`.
+
+    Absolute paths are skipped, since code on a Ray node would open that path and not the unpacked copy.
+    """
     for name in {value for value in values if isinstance(value, str)}:
         for folder in folders:
             with contextlib.suppress(OSError, ValueError):  # most strings are not paths

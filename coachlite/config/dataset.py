@@ -21,12 +21,13 @@ class ColumnSettings(Settings):
     step: str | None = None
     """Optional: the step's number, to check the rows' order. Usually `step` or `transition_number`."""
     time: Names | None = None
-    """Optional, in place of `step`: a time, or a date and a time. Usually `time`, `timestamp` or `date`."""
+    """Optional, in place of `step`: the column with the time, or the columns with the date and the time.
+    Usually `time`, `timestamp` or `date`."""
     observation: Names | None = None
     """The observation's columns, in order. Usually `obs_0`, `obs_1`, ... or `state_feature_0`, ..."""
     next_observation: Annotated[tuple[str, ...], OneOrMany] | None = None
-    """Optional: the observation after the action, in the same order. Usually `next_obs_0`, ...
-    Give `[]` to ignore such columns."""
+    """Optional: the columns of the observation after the action, in the same order as `observation`. Usually
+    `next_obs_0`, ... Give `[]` to ignore such columns."""
     action: Names | None = None
     """The action's column or columns. Usually `action`, or `action_0`, `action_1`, ..."""
     reward: str | None = None
@@ -38,49 +39,57 @@ class ColumnSettings(Settings):
     action_probability: str | None = None
     """Optional: the probability or density with which the action was chosen. Usually `action_probability`."""
     action_mask: Names | None = None
-    """Optional: for each choice, whether it was allowed. Usually `action_mask_0`, `action_mask_1`, ..."""
+    """Optional: a column for each discrete action, which says whether that action was allowed. Usually
+    `action_mask_0`, `action_mask_1`, ..."""
     measurements: Names | None = None
-    """Optional: the environment's measurements. Usually `measurement_0`, `measurement_1`, ..."""
+    """Optional: the values of `info["measurements"]`, which the DFP agent predicts. Usually `measurement_0`,
+    `measurement_1`, ..."""
 
 
 class DatasetSettings(Settings):
     """Recorded episodes to learn from."""
 
     path: Annotated[str, Field(min_length=1)]
-    """A CSV file, the folder of a Minari dataset, or the id of one in the local Minari folder."""
+    """The path of a CSV file or of a Minari dataset's folder, or the id of a locally stored Minari
+    dataset."""
     policy: Annotated[str, Field(coerce_numbers_to_str=True)] | None = None
-    """Read only the rows whose column `policy` has this value. It is required for a trace of several
-    policies. `"*"` ignores the column. Runs stored before this key existed use `"*"`."""
+    """Read only the rows whose `policy` column has this value. Required if the file holds episodes of several
+    policies, as a trace from `coachlite evaluate` may. `"*"` reads all rows. Runs stored before this key
+    existed use `"*"`."""
     held_out: Annotated[Fraction, Field(lt=1)] = 0.1
-    """The share of the episodes that is left out of training and used to validate it."""
+    """The share of the episodes that is left out of training and used for validation."""
     actions: Annotated[Literal["discrete", "continuous"], AnyCase] | None = None
-    """Without `env`: the kind of the actions. By default, whole numbers in a small range are discrete."""
+    """Whether the actions are discrete or continuous. By default, they count as discrete if they are whole
+    numbers in a small range. Used only if the preset has no `env`."""
     action_low: Bounds | None = None
-    """Without `env`: the lowest action, or one for each dimension. By default, the lowest in the data."""
+    """The lower bound of the actions: a single number, or a list with a number for each dimension. Defaults
+    to the lowest value in the data. Used only if the preset has no `env`."""
     action_high: Bounds | None = None
-    """Without `env`: the highest action, or one for each dimension. By default, the highest in the data."""
+    """The upper bound of the actions: a single number, or a list with a number for each dimension. Defaults
+    to the highest value in the data. Used only if the preset has no `env`."""
     columns: ColumnSettings = ColumnSettings()
     """The names of a CSV file's columns."""
     decimal: Annotated[Literal["point", "comma"], AnyCase] | None = None
     """A CSV file's decimal mark. Needed only if its numbers are ambiguous, as 1,234 is."""
     ending: Annotated[Literal["terminated", "truncated"], AnyCase] | None = None
-    """How episodes end in a CSV file with no `terminated` column. For a file in Coach's layout, the default
-    is `terminated`."""
+    """How every episode ends, if the CSV file has no `terminated` column. For a file in the layout of Intel's
+    Coach, the default is `terminated`."""
     reused_ids: bool | None = None
     """Whether an episode id that appears again later in a CSV file begins a new episode. Needed only if the
     file is ambiguous."""
     check_order: bool = True
     """Refuse a CSV file whose times go backwards within its episodes."""
     check_masks: bool = True
-    """Refuse data that lacks the environment's action masks, or that holds actions which its own masks
-    forbid. With false, such actions count as allowed."""
+    """Refuse a dataset that has no action masks although the environment has them. Also refuse a dataset in
+    which a recorded action is forbidden by its recorded mask. With false, such actions count as allowed."""
     strict: bool = True
-    """Match a CSV file's columns to a Dict observation by name, read `next_obs` columns and the masks of an
-    action with several parts, and refuse a file that might be misread. Runs stored before this key existed
-    have both this and `check_masks` off."""
+    """Refuse a CSV file that might be misread. This key also turns on three features: matching columns to a
+    Dict observation by name, reading `next_obs` columns, and reading the masks of an action with several
+    parts. Runs stored before this key existed have both this and `check_masks` off."""
     literal: bool = False
-    """Take a CSV file literally: recognise no column whose name includes a unit, and trust every id and
-    quotation mark. Runs stored before this key existed have this on and `check_order` off."""
+    """Read a CSV file exactly as it is written. Column names that include a unit, such as `obs_1 (m)`, are
+    then not recognised, and episode ids and quotation marks are not checked for typing errors. Runs stored
+    before this key existed have this on and `check_order` off."""
 
     @model_validator(mode="after")
     def _bounds_come_together(self) -> Self:

@@ -68,7 +68,8 @@ class Document:
             if not changes_type(section, value, upper.data.get(section), same_type)
         }
         origins = {path: origin for path, origin in self.origins.items() if not path or path[0] in inherited}
-        # A section keeps its file and line as its origin when `--set` only changes a key inside it.
+        # When `--set` changes a key inside a section, the section's origin stays the file and line where it
+        # was written.
         passing = {path for path, origin in upper.origins.items() if origin.line is None} & set(origins)
         passing = {path for path in passing if isinstance(reduce(getitem, path, upper.data), dict)}
         origins |= {path: origin for path, origin in upper.origins.items() if path not in passing}

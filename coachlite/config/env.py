@@ -34,7 +34,8 @@ class CropSettings(Settings):
 
 
 class FilterSettings(Settings):
-    """The filters apply in this order. `crop`, `grey` and `resize` change every image in the observation."""
+    """The filters apply in the order in which they are listed here. `crop`, `grey` and `resize` change every
+    image in the observation."""
 
     crop: CropSettings | None = None
     """Pixels to cut from the edges: `{top, bottom, left, right}`."""
@@ -45,11 +46,12 @@ class FilterSettings(Settings):
     frame_stack: Annotated[PositiveCount, Field(le=1024)] = 1
     """How many of the latest observations the agent sees, along a new first axis."""
     reward_scale: Number = 1
-    """For learning, multiply rewards by this."""
+    """Multiply rewards by this before the agent learns from them."""
     reward_clip: NonNegative | None = None
-    """For learning, clip the scaled rewards to plus or minus this."""
+    """After `reward_scale`, clip the rewards that the agent learns from to plus or minus this."""
     terminal_on_life_loss: bool = False
-    """For learning, treat a fall in `info["lives"]` as the end of an episode. The game itself goes on."""
+    """When `info["lives"]` decreases, the agent learns as if the episode had ended. The environment is not
+    reset."""
 
     @property
     def changes_images(self) -> bool:
@@ -73,7 +75,7 @@ class WrapperSettings(Settings):
     """A Gymnasium wrapper. `module:Class` alone stands for `{type: module:Class}`."""
 
     type: ReferenceOrObject
-    """`module:Class`, which is called with the environment."""
+    """The wrapper's class, as `module:Class`. It is called with the environment as its first argument."""
     kwargs: Keywords = {}
     """The wrapper's other arguments."""
 
@@ -94,7 +96,7 @@ def _name_of_set(value: object) -> object:
 
 
 class EnvSettings(TypedSettings):
-    """The environment, and how many copies of it run where."""
+    """Which environment to use, how many copies of it to run, and in which processes."""
 
     type: str = "Gym"
     """A name from `coachlite list envs`, in any letter case."""
@@ -103,46 +105,50 @@ class EnvSettings(TypedSettings):
     kwargs: Keywords = {}
     """Arguments for the environment."""
     evaluation_kwargs: Keywords = {}
-    """Arguments that override `kwargs` in the copies used for evaluation."""
+    """Arguments that override `kwargs` when the environment is made for evaluation."""
     index_kwarg: str | None = None
-    """The name of an argument that receives each copy's index, for example to choose a port."""
+    """The name of a keyword argument in which each copy of the environment receives its own index, for
+    example to choose a port."""
     resume: Annotated[Literal["auto", "restart"], AnyCase] = "auto"
-    """`auto` resumes in the middle of an episode where it can. `restart` begins a new episode and never
-    replays actions: use it for real hardware."""
+    """What a resumed run does with an unfinished episode. `auto` continues the episode where possible.
+    `restart` begins a new episode and never replays actions: use it for real hardware."""
     action_mask: Annotated[Literal["auto", "info"], AnyCase] = "auto"
     """`auto` takes masks from `info["action_mask"]`, or else a method `action_masks()`, or else the key
     `action_mask` of a Dict observation. `info` uses only `info["action_mask"]`."""
     indirect_masks: bool = True
-    """With `action_mask: auto`, also read three indirect masks: a game's `action_masks()`, a game's observed
-    masks for an action with several parts, and a mask that a wrapper removes from the observation. Off in
-    runs stored before this key existed."""
+    """With `action_mask: auto`, also read masks from three more places. Two are in multi-agent environments:
+    the method `action_masks()`, and the observation if the action has several parts. The third is an
+    observation from which a wrapper removes the mask. Off in runs stored before this key existed."""
     action_selects: Annotated[StrictBool | Count | str | None, BeforeValidator(_name_of_set)] = None
-    """Makes the Discrete action an index into a set in the observation. Give the set's key, a path such as
-    `plant/jobs`, or `true` if there is only one set. When the set is empty, the action is the first index."""
+    """Makes the Discrete action an index into a set (a `Sequence` in the observation). Give the set's key, a
+    path such as `plant/jobs`, or `true` if there is only one set. When the set is empty, the action is the
+    first index."""
     max_items: PositiveCount = 64
     """The most items that a set (a `Sequence` in the observation) may hold during training."""
     check_spaces: bool = True
-    """Stop if the action space changes, or if the values of an image or a flag are not on the scale that its
-    space declares."""
+    """Stop with an error if the action space changes, or if an image or a binary entry of the observation is
+    not on the scale that its space declares."""
     strict: bool = True
-    """Refuse an environment that is known to give wrong results. Off in runs stored before this key existed,
-    so that they still play."""
+    """Refuse an environment with a fault that is known to give wrong results, such as a normalising wrapper.
+    Off in runs stored before this key existed, so that those runs can still be evaluated and resumed."""
     shared_state: Annotated[Literal["none", "process", "machine"], AnyCase] | None = None
-    """Whether copies disturb each other: `none`, within one `process`, or anywhere on the `machine`. By
-    default a short trial finds out before a second copy is used, and the run records the answer."""
+    """Whether copies of the environment interfere with each other: never (`none`), only within one process
+    (`process`), or even across processes (`machine`). By default, the run finds out with a short test before
+    it uses a second copy, and stores the result here."""
     num_envs: PositiveCount = 1
-    """The number of copies of the environment that training steps. By default 1, or 4 if the agent has no
-    replay and episodes are longer than 5,000 steps."""
+    """The number of copies of the environment to train on. By default 1, or 4 if the agent has no replay
+    buffer and episodes are longer than 5,000 steps."""
     batched: bool = False
-    """`level` takes the argument `num_envs` and returns a Gymnasium `VectorEnv`, which steps all the copies
-    at once. An id is made through its vector entry point. A `VectorEnv` class implies this key."""
+    """Whether `level` takes the argument `num_envs` and returns a Gymnasium `VectorEnv`, which steps all
+    copies of the environment at once. If `level` is a Gymnasium id, its vector entry point is used. If
+    `level` is a `VectorEnv` class, this is on automatically."""
     num_workers: Count = 0
-    """Worker processes over which the copies are divided. With 0, they run in the trainer's process. By
-    default 0, except that four or more Atari copies without `wrappers` get up to `compute.threads`
-    workers."""
+    """The number of worker processes that run the copies of the environment. With 0, the copies run in the
+    trainer's process. The default is 0, except for Atari with four or more copies and no `wrappers`, which
+    gets up to `compute.threads` workers."""
     max_restarts: Count = 0
-    """How many times, in one command, a copy that raises, dies or times out is replaced before the run
-    fails."""
+    """A copy of the environment that raises an error, dies or times out is restarted. The run fails if one
+    command needs more than this many restarts in total."""
     step_timeout: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
     """Seconds after which a step or a reset counts as hung. This needs `num_workers` of 1 or more."""
     frame_skip: PositiveCount = 1
@@ -150,38 +156,45 @@ class EnvSettings(TypedSettings):
     max_episode_steps: PositiveCount | None = None
     """A time limit in steps, which replaces the one that a Gymnasium id was registered with."""
     episode_steps: Count | None = None
-    """The length of an episode. If it is long, the copies start at different points of their first episode. 0
-    turns that off. By default the length is measured by random play."""
+    """The length of an episode in steps. By default it is measured by random play. If episodes are long, each
+    copy of the environment starts its first episode at a different step. Set this to 0 to start them all at
+    the beginning."""
     wrappers: tuple[WrapperSettings, ...] = ()
     """Gymnasium wrappers, the innermost first: `module:Class`, or `{type: module:Class, kwargs: {...}}`."""
     filters: FilterSettings = FilterSettings()
-    """Changes to observations, applied after the wrappers, and to the rewards that are learned from."""
+    """Built-in preprocessing of observations and of the rewards that the agent learns from. It is applied
+    after `wrappers`."""
     human_control: bool = False
     """Play with the keyboard in place of the agent, as `coachlite play` does."""
     normalize_observation: bool | None = None
-    """Standardise observations by their running mean and deviation, and clip them to 10. Flags stay 0 and 1.
-    On by default, except for images of bytes that go to a CNN and for presets in raw units."""
+    """Standardise observations by their running mean and standard deviation, and clip them to plus or minus
+    10. Binary entries stay 0 or 1. On by default, except for uint8 images that go to a CNN, and for presets
+    in [raw units](units.md#presets-in-raw-units)."""
     sparse_observation: bool = False
-    """Scale an entry that is usually 0, such as a contact force, by the size of its non-zero values.
-    Otherwise those rare values come out far larger than the other entries. `Auto` turns this on."""
+    """Scale each observation entry that is usually 0, such as a contact force, by the size of its non-zero
+    values. Otherwise, standardising makes those rare values far larger than the other entries. `Auto` turns
+    this on."""
     normalize_reward: bool | None = None
-    """For learning, scale rewards so that returns are near 1. On by default, except for presets in raw
-    units."""
+    """Scale the rewards that the agent learns from, so that discounted returns are about 1 in size. On by
+    default, except for presets in [raw units](units.md#presets-in-raw-units)."""
     info_keys: tuple[str, ...] = ()
-    """Numbers in `info` to log at the end of each episode. `is_success` is always logged."""
+    """Keys of `info` whose numeric values are logged at the end of each episode. `is_success` is always
+    logged."""
     kpis: dict[str, Annotated[Literal["sum", "mean", "min", "max", "last"], AnyCase]] = {}
-    """Numbers in each step's `info` by which to judge a policy, each with the way to combine its values over
-    an episode, as in `{energy: sum, temperature: max}`."""
+    """Key performance indicators by which to judge a policy. Maps a key of each step's `info` to the way its
+    values are combined over an episode, as in `{energy: sum, temperature: max}`."""
 
-    # Whether steps are slow and copies independent, so that workers are used by default.
+    # True if this type of environment is slow to step and its copies are independent. The copies then run in
+    # worker processes by default.
     gains_from_workers: ClassVar[bool] = False
     # Whether episodes are independent, so that resuming need not replay the earlier episodes.
     has_independent_episodes: ClassVar[bool] = False
 
     def useful_workers(self, num_envs: int, threads: int | None) -> int:
-        """Returns the default `num_workers`: one for each of TensorFlow's threads, which idle during steps.
+        """Returns the default `num_workers`, which is at most one worker for each TensorFlow thread.
 
-        Returns 0 if there are wrappers, since a wrapper may need to run in the trainer's process.
+        Those threads are idle while the environment steps, so the workers can use their cores. Returns 0 if
+        there are wrappers, since a wrapper may need to run in the trainer's process.
         """
         workers = min(threads or 1, num_envs // 2)
         return workers if self.gains_from_workers and not self.wrappers and workers > 1 else 0

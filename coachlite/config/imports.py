@@ -18,8 +18,9 @@ from coachlite.system.state import StateSaver, register_saver
 
 log = logging.getLogger(__name__)
 
-_BAD_ARGUMENTS = 2  # the status with which argparse and click exit
-# Maps each imported module's name to its entry in `imports`, which is a path or that same name.
+# The exit status of argparse and click for invalid arguments.
+_BAD_ARGUMENTS = 2
+# Maps each imported module's name to its entry in `imports`. The entry is a path, or the module's name.
 _imported: dict[str, str] = {}
 _added_folders: set[str] = set()  # the folders that presets have added to `sys.path`
 # On a Ray node, the folder that holds copies of the user's files: `/a/b.py` is at `_root/a/b.py`.
@@ -36,13 +37,13 @@ def under(root: Path, path: Path) -> Path:
 
 
 def located(path: Path) -> Path:
-    """Returns the path of a preset's file on this machine: a Ray node's copy, or else the path itself."""
+    """Returns the path of this Ray node's copy of a user's file, or `path` itself if there is no copy."""
     copy = under(_root, path) if _root else path
     return copy if copy.exists() else path
 
 
 def working_folder() -> Path:
-    """Returns the working directory. On a Ray node, returns that of the machine that sent the job."""
+    """Returns the working directory. On a Ray node, returns the working directory of the job's sender."""
     here = Path.cwd()
     return here.anchor / here.relative_to(_root) if _root and here.is_relative_to(_root) else here
 
@@ -63,7 +64,8 @@ def import_entry(entry: str) -> ModuleType:
         module = _run_import(lambda: _import_path(name, located(Path(entry))), entry)
     else:
         module = _run_import(lambda: _import_name(name), entry)
-    if is_path(entry) or name not in _imported:  # importing by name must not overwrite a known path
+    # If the module was already imported by path, keep the path as its entry.
+    if is_path(entry) or name not in _imported:
         _imported[name] = entry
     return module
 
@@ -75,7 +77,8 @@ def _run_import(load: Callable[[], ModuleType], entry: str) -> ModuleType:
         except SystemExit as stop:
             if stop.code != _BAD_ARGUMENTS or not sys.argv[1:]:
                 raise
-        # The module has parsed this program's arguments, which may be a notebook kernel's, and exited.
+        # The module probably parsed `sys.argv` on import, and exited because the arguments were meant for
+        # coachlite or for a notebook kernel.
         log.warning("%s refused this program's arguments, and is imported again without them.", entry)
         arguments, sys.argv = sys.argv, sys.argv[:1]
         try:
@@ -150,7 +153,10 @@ def _locations_of(name: str) -> list[Path]:
 
 
 def _is_from_preset(name: str) -> bool:
-    """Returns whether a preset imported the module. If so, another preset's module may replace it."""
+    """Returns whether the module was imported for a preset.
+
+    Such a module may be replaced when another preset has a module with the same name.
+    """
     is_beside = any(str(place.parent) in _added_folders for place in _locations_of(name))
     return is_beside or is_path(_imported.get(name, ""))
 
@@ -162,7 +168,7 @@ def _forget(name: str) -> None:
 
 
 def source_files(entries: tuple[str, ...]) -> dict[Path, Path]:
-    """Returns the entries' files and the local modules that they import, keyed by relative path."""
+    """Returns the files that `entries` name and the local modules that they import, by relative path."""
     paths = [located(Path(entry)) for entry in entries if is_path(entry)]
     by_home = {path.parent: [each for each in paths if each.parent == path.parent] for path in paths}
     for name, module in list(sys.modules.items()):
@@ -180,7 +186,7 @@ def source_files(entries: tuple[str, ...]) -> dict[Path, Path]:
 
 
 def imported_entries() -> list[str]:
-    """Returns the entries that have been imported, except for entries whose files no longer exist."""
+    """Returns the entries of `imports` that have been imported, except those whose files no longer exist."""
     gone = {name for name, entry in _imported.items() if is_path(entry) and not located(Path(entry)).exists()}
     return [entry for name, entry in _imported.items() if name.partition(".")[0] not in gone]
 

@@ -12,7 +12,7 @@ from typing import Any
 from coachlite.config.document import Document, Problem
 
 MAX_EPISODES = 10_000_000
-MAX_ENTRIES = 1024  # the longest list of sizes, such as `network.hidden`
+MAX_ENTRIES = 1024  # the most entries in a list of sizes, such as `network.hidden`
 MAX_PIXELS = 100_000_000  # in one observed image, after resizing and frame stacking
 MAX_SINGLE_COPIES = 131_072
 _WIDTH = 131_072

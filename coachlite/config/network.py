@@ -1,4 +1,4 @@
-"""The `network` section. Each family of agents has its own variant."""
+"""The `network` section. Each family of agents has its own settings class for it."""
 
 from typing import Annotated, Literal, Self
 
@@ -7,9 +7,12 @@ from pydantic import AfterValidator, Field, model_validator
 from coachlite.config.settings import AnyCase, NonNegative, PositiveCount, Settings
 from coachlite.errors import suggest
 
-LARGE_CNNS = "nature", "impala"  # the torsos for which TensorFlow is started with oneDNN
+# For these torsos, TensorFlow is started with its oneDNN library enabled.
+LARGE_CNNS = "nature", "impala"
 ITEM_HIDDEN = 32, 32  # the default of `item_hidden`
-LEAST_WIDTH_TO_REDUCE = 128  # in narrower layers, converting to bfloat16 costs more time than it saves
+# A layer with fewer inputs or outputs than this stays in float32, since converting it to bfloat16 would cost
+# more time than it saves.
+LEAST_WIDTH_TO_REDUCE = 128
 
 
 def _torso(value: str) -> str:
@@ -23,15 +26,17 @@ class NetworkSettings(Settings):
     """The shape of each of the agent's networks."""
 
     torso: Annotated[str, AfterValidator(_torso)] = "auto"
-    """The layers before the hidden ones: `dense` (none), `set`, the CNNs `small` (for grids), `board` (for
-    board games), `nature` and `impala`, or `module:name` for your own Keras layer. `auto` is `nature` for
-    images of at least 36 by 36, `small` for MinAtar, `set` for a `Sequence`, and otherwise `dense`."""
+    """The layers that come before the hidden layers. `dense` adds none, and `set` encodes a `Sequence`. The
+    CNNs are `small` (for grids), `board` (for board games), `nature` and `impala`. Give `module:name` to use
+    your own Keras layer. `auto` chooses `nature` for images of at least 36 by 36, `small` for MinAtar, `set`
+    for a `Sequence`, and otherwise `dense`."""
     item_hidden: Annotated[tuple[PositiveCount, ...], Field(min_length=1)] = ITEM_HIDDEN
-    """The widths of the layers that each item of a set goes through before they are pooled."""
+    """The widths of the layers that encode each item of a set (a `Sequence` in the observation). The encoded
+    items are then pooled."""
     hidden: tuple[PositiveCount, ...] = (256, 256)
     """The widths of the hidden layers."""
     activation: Annotated[Literal["relu", "tanh", "elu", "silu"], AnyCase] = "relu"
-    """The function after each hidden layer."""
+    """The activation function of the hidden layers."""
     layer_norm: bool = False
     """Apply layer normalisation to each hidden layer, before its activation."""
     torso_layer_norm: bool = False
@@ -43,11 +48,11 @@ class ActorCriticNetworkSettings(NetworkSettings):
     """The shape of the actor and of each critic."""
 
     critic_hidden: tuple[PositiveCount, ...] | None = None
-    """The critics' widths, if not those of `hidden`."""
+    """The widths of the critics' hidden layers. Defaults to `hidden`."""
 
 
 class ValueNetworkSettings(NetworkSettings):
-    """The shape of the network that values the actions."""
+    """The shape of the Q-network."""
 
     dueling: bool = False
     """Learn the state's value and the actions' advantages separately, each with its own last hidden layer."""
@@ -67,24 +72,25 @@ class CriticNetworkSettings(ActorCriticNetworkSettings):
     critic_layer_norm: bool = False
     """Apply `layer_norm` to the critics only."""
     critic_dropout: Annotated[NonNegative, Field(lt=1)] = 0.0
-    """The share of the critics' hidden units that each pass drops. DroQ uses about 0.01."""
+    """The dropout rate in the critics' hidden layers. DroQ uses about 0.01."""
 
 
 class SquashingNetworkSettings(CriticNetworkSettings):
     """The shape of the actor and of each critic."""
 
     squash_mean: bool = True
-    """Pass the actor's last layer through tanh. With false, that layer gives the action directly, as in
-    `BC`."""
+    """Apply tanh to the mean action that the actor outputs. With false, the actor's output is the action
+    itself, as in the `BC` agent."""
 
 
 class RecurrentNetworkSettings(ActorCriticNetworkSettings):
-    """The shape of the actor and the critic. With a torso or an LSTM, they share all but their last
-    layers."""
+    """The shape of the actor and the critic. If there is a torso or an LSTM, the actor and the critic share
+    all layers except their output layers."""
 
     recurrent: bool = False
     """Put an LSTM after the hidden layers, so that the policy remembers its episode."""
     recurrent_size: PositiveCount = 64
-    """The LSTM's units."""
+    """The number of units in the LSTM."""
     sequence_steps: PositiveCount = 16
-    """Steps through which the LSTM's gradient flows back. The memory itself lasts the whole episode."""
+    """The number of steps through which gradients are backpropagated in the LSTM. The LSTM's state is still
+    carried through the whole episode."""

@@ -19,16 +19,21 @@ import numpy as np
 from coachlite.config.document import Document, KeyPath, leaves
 from coachlite.config.yaml_files import PointGrouped, SeparatedNumber, YesOrNo
 
-_LARGEST_RECORD = 5_000  # characters stored for one value, so that the preset stays within YAML's size limit
+# The most characters that a stored preset may hold for one value. This keeps the file small enough for
+# `read_yaml` to accept.
+_LARGEST_RECORD = 5_000
 _LARGEST_COPIED_ARRAY = 10_000_000  # bytes
 _MISSING = re.compile(r"<missing: .*?(?P<checksum>, checksum [0-9a-f]{8})?>")
 
 
 class PythonObject(str):
-    """Wraps an object as a string that describes it, so that the object can go wherever a name is allowed."""
+    """A string that describes an object, and holds the object itself in `value`.
+
+    Being a string, it passes validation wherever a preset expects a name.
+    """
 
     value: Any
-    record: Any  # the description that a stored preset holds
+    record: Any  # what a run's `preset.yaml` stores in place of the object
 
     def __new__(cls, value: Any) -> Self:
         record = recorded(value)
@@ -68,7 +73,7 @@ def is_stored_exactly(value: Any) -> bool:
 
 
 def recorded(value: Any) -> Any:
-    """Returns the value as plain data, with a description in place of each object."""
+    """Returns the value as plain data. Objects that YAML cannot hold become `<missing: ...>` text."""
     if isinstance(value, PythonObject):
         return value.record
     if type(value) is dict and all(map(is_scalar, value)):
@@ -100,7 +105,10 @@ def missing_in(value: Any, path: KeyPath) -> Iterator[tuple[KeyPath, str]]:
 
 
 def may_be_same(stored: Any, given: Any) -> bool:
-    """Compares a stored value with a given one. A missing object with no checksum matches anything."""
+    """Returns whether a value from a stored preset may equal a newly given value.
+
+    A `<missing: ...>` placeholder matches any value, unless both have checksums to compare.
+    """
     if is_missing(stored):
         matches = (_MISSING.fullmatch(str(record)) for record in (stored, given))
         return stored == given or not all(match and match["checksum"] for match in matches)
@@ -112,7 +120,10 @@ def may_be_same(stored: Any, given: Any) -> bool:
 
 
 def as_arguments(value: Any) -> Any:
-    """Unwraps each `PythonObject`. Copies containers and small arrays, which the callee may change."""
+    """Prepares a preset's values to be passed to the user's code, by unwrapping each `PythonObject`.
+
+    Containers and small arrays are copied, since that code may modify them.
+    """
     if isinstance(value, PythonObject):
         return as_arguments(value.value)
     if type(value) is dict:
@@ -149,7 +160,8 @@ def name_objects(document: Document) -> Document:
             section[key] = [named_entry(entry) for entry in section[key]]
 
     if isinstance(env := data.get("env"), dict):
-        if not isinstance(env.get("level"), int | float | list | dict | None):  # left for validation
+        # A number, list or dict is not a valid `level`. Leave it as it is, so that validation reports it.
+        if not isinstance(env.get("level"), int | float | list | dict | None):
             env["level"] = named(env["level"])
         env |= {
             key: _wrapped(env[key]) for key in ("kwargs", "evaluation_kwargs") if type(env.get(key)) is dict
@@ -189,7 +201,8 @@ def _reference_to(value: Any) -> str | None:
 def _is_importable(name: str) -> bool:
     """Returns whether another process can safely import the module.
 
-    That is false for a script or a notebook, and for a module that is training as it is being imported.
+    It cannot import a script or a notebook. Nor can it import a module whose top-level code is still running,
+    since that code would start training again.
     """
     attributes = getattr(sys.modules.get(name), "__dict__", {})
     is_running = any(

@@ -43,7 +43,10 @@ def find_preset(source: str | Path, folder: Path = Path()) -> Path:
 
 
 def is_level(source: object) -> bool:
-    """Returns whether `source` is a level, such as `LunarLander-v3` or `my_env:MyEnv`, and names no file."""
+    """Returns whether `source` names an environment, such as `LunarLander-v3` or `my_env:MyEnv`.
+
+    Returns False if a file with that name exists.
+    """
     return (
         isinstance(source, str)
         and bool(re.search(r":[\w./-]+$|-v\d+$", source))
@@ -98,11 +101,15 @@ def with_bases(
 
 
 def layered(lower: Document, upper: Document, same_type: SameType) -> Document:
-    """Merges `upper` over `lower`. `imports` are concatenated, since inherited keys still need them."""
+    """Merges `upper` over `lower`.
+
+    Their `imports` lists are concatenated, since the keys inherited from `lower` still need its imports.
+    """
     merged = lower.under(upper, same_type)
     budget, stop = "schedule.budget_seconds", "schedule.stop_at_step"
     if upper.value(budget) not in (None, lower.value(budget)) and lower.value(stop) and not upper.value(stop):
-        merged.data["schedule"]["stop_at_step"] = None  # it marked where the old time budget ended
+        # The inherited `stop_at_step` is where the old time budget ran out, so a new budget clears it.
+        merged.data["schedule"]["stop_at_step"] = None
     inherited, own = lower.data.get("imports"), upper.data.get("imports")
     if isinstance(inherited, list) and isinstance(own, list):
         merged.data["imports"] = inherited + own
@@ -115,9 +122,9 @@ def layered(lower: Document, upper: Document, same_type: SameType) -> Document:
 
 
 def anchor_imports(document: Document) -> None:
-    """Makes the paths in `imports` absolute, and adds the files and packages that references name.
+    """Makes the paths in `imports` absolute, and adds the local code of each `module:Name` to that list.
 
-    A reference by path, such as `envs/shop.py:Shop`, is rewritten to name the module, as in `shop:Shop`.
+    A reference that contains a path, such as `envs/shop.py:Shop`, is rewritten to `shop:Shop`.
     """
     entries = document.data.get("imports") or []
     entries = [entries] if isinstance(entries, str) else entries
@@ -137,8 +144,10 @@ class _AnchoredImports:
     def __init__(self, document: Document) -> None:
         self.document = document
         self.folder = document.origin(()).folder
-        self.origins: dict[str, Any] = {}  # each entry of `imports`, in order, with where it was written
-        self._full_names: dict[str, str] = {}  # dotted names of files that use relative imports, by file stem
+        # Maps each entry of `imports`, in order, to the place where it was written.
+        self.origins: dict[str, Any] = {}
+        # For files that use relative imports: maps the stem, such as `shop`, to the full name, `envs.shop`.
+        self._full_names: dict[str, str] = {}
 
     def _add(self, entry: str | Path, key: KeyPath) -> None:
         self.origins.setdefault(str(entry), self.document.origin(key))
@@ -197,7 +206,10 @@ class _AnchoredImports:
         return f"{self._full_names[module]}:{name}" if module in self._full_names else value
 
     def _add_referenced_file(self, written: str, key: KeyPath) -> str:
-        """Adds the file of a reference by path, and returns the name of its module."""
+        """For a reference such as `envs/shop.py:Shop`, adds the file or its package to `imports`.
+
+        Returns the name of the file's module.
+        """
         file = (self.folder / Path(written).expanduser()).resolve()
         package = enclosing_package(file) if file.is_file() and str(file) not in self.origins else None
         entry = str(package or file)
@@ -214,7 +226,7 @@ class _AnchoredImports:
 
     def _original_or_copy(self, entry: str) -> Path:
         path = self.folder / Path(entry).expanduser()
-        # A symlink to a package is not resolved, since references use the link's name.
+        # Keep a symlink to a package unresolved, since the preset refers to the package by the link's name.
         path = path.parent.resolve() / path.name if path.is_dir() and path.is_symlink() else path.resolve()
         copy = self.folder / "code" / path.name  # exists only if this preset is in a run folder
         if Path(entry).is_absolute() and copy.exists() and copy.resolve() != path:

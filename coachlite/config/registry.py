@@ -22,7 +22,10 @@ def is_bundled(agent_class: type) -> bool:
 
 
 class Registry:
-    """The classes of one kind, by name. Built-in ones are `module:name` references, imported on first use."""
+    """Maps names to the classes of one kind, such as agents.
+
+    Built-in classes are held as `module:name` references, and are imported on first use.
+    """
 
     def __init__(
         self,
@@ -45,7 +48,8 @@ class Registry:
                 for entry_point in importlib.metadata.entry_points(group=group):
                     self._add(entry_point.name, f"{entry_point.module}:{entry_point.attr}")
             except PresetError as error:
-                self._entry_points = group  # so that every later lookup reports the clash too
+                # Read the entry points again at the next lookup, so that it raises this error too.
+                self._entry_points = group
                 raise PresetError(f"the entry point {entry_point.value} in {group}: {error}") from None
         return self.built_in | self._added
 
@@ -109,7 +113,10 @@ def _reference(entry: Any) -> str:
 
 
 class _Packed:
-    """A class pickled for a child process. Unpickling waits until first use, as it may import TensorFlow."""
+    """A class that is pickled for a child process.
+
+    It is unpickled only at first use, since unpickling it may import TensorFlow.
+    """
 
     def __init__(self, cls: type) -> None:
         self.reference, self._payload = _reference(cls), pack(cls)

@@ -11,7 +11,8 @@ _EPSILON = "a schedule such as {from: 1, to: 0.05, steps: 10_000}"
 _IN_PLACE_OF_GSDE = "which makes noise persist as gSDE does, but not depend on the state"
 _NOISE = "exploration.type", "AdditiveNoise for normal noise, or OUProcess"
 
-# Maps each SB3 name to pairs of coachlite's key and a note. If there are several, the agent decides.
+# Maps each SB3 name to a list of (coachlite key, note). If there are several pairs, the right one depends on
+# the agent.
 EQUIVALENTS: dict[str, list[tuple[str, str]]] = {
     # The run.
     "algo": [("agent.type", "")],
@@ -132,7 +133,7 @@ EQUIVALENTS: dict[str, list[tuple[str, str]]] = {
 }
 
 _ADAM = "the optimiser is always Adam"
-# Maps each SB3 name that has no equivalent to the reason.
+# Maps each SB3 name that coachlite lacks to an explanation for the user.
 WITHOUT_EQUIVALENT = {
     "use_sde_at_warmup": "heat-up's actions are always uniform",
     "use_rms_prop": _ADAM,
@@ -172,7 +173,10 @@ def sb3_hint(path: KeyPath, valid: Sequence[str] = ()) -> str | None:
 
 
 def sb3_keys_within(path: KeyPath, value: Any) -> Iterator[Problem]:
-    """Yields advice for each SB3 key inside a refused mapping or string, such as `policy_kwargs`."""
+    """Yields advice for each SB3 key inside the value of an unknown key, such as `policy_kwargs`.
+
+    The value may be a mapping, or a string such as `dict(net_arch=[64])`.
+    """
     if isinstance(value, str):
         value = dict.fromkeys(re.findall(r"\w+(?=['\"]?\s*[=:])", value))
     for key, inner in value.items() if isinstance(value, dict) else ():

@@ -30,11 +30,11 @@ class Dimension(Settings):
     """The values that `coachlite tune` may give one key."""
 
     low: Bound | None = None
-    """The least value."""
+    """The lower end of the range to search."""
     high: Bound | None = None
-    """The greatest value."""
+    """The upper end of the range to search."""
     log: bool = False
-    """Draw evenly on a logarithmic scale."""
+    """Sample the range uniformly on a logarithmic scale."""
     choices: tuple[PlainData, ...] | None = None
     """A list of the values to try, in place of a range."""
 
@@ -64,7 +64,10 @@ class Dimension(Settings):
 
 
 def join_nested_keys(document: Document) -> None:
-    """Flattens nested keys in `search`, as `--set` makes: `agent: {discount: x}` to `agent.discount: x`."""
+    """Flattens the nested keys that `--set` creates in the `search` section.
+
+    For example, `agent: {discount: x}` becomes `agent.discount: x`.
+    """
 
     def dimensions(path: KeyPath, value: Any) -> Iterator[tuple[KeyPath, Any]]:
         if isinstance(value, dict) and value and all(isinstance(inner, dict) for inner in value.values()):
@@ -96,7 +99,7 @@ class Setting:
     """The value and the allowed types of one dotted key in a resolved preset."""
 
     value: Any
-    types: frozenset[Any]  # empty where none is declared, as in `env.kwargs`
+    types: frozenset[Any]  # empty if the key has no declared type, as inside `env.kwargs`
 
     def takes_whole_numbers(self, dimension: Dimension) -> bool:
         if self.types:
@@ -137,7 +140,10 @@ def _types_in(annotation: Any) -> Iterator[Any]:
 
 
 def setting_at(key: str, settings: Mapping[str, Setting]) -> Setting | None:
-    """Returns the key's setting, or None. A key inside `kwargs` exists even if the preset leaves it out."""
+    """Returns the `Setting` for a dotted key, or None if there is no such key.
+
+    Any key inside a free-form dict such as `kwargs` is accepted, even if the preset does not set it.
+    """
     owner = settings.get(key.rpartition(".")[0])
     return settings.get(key) or (Setting(None, frozenset()) if owner and dict in owner.types else None)
 

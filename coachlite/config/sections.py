@@ -27,7 +27,8 @@ from coachlite.config.settings import (
 from coachlite.config.teams import SelfPlay, TeamName, TeamSettings
 
 EVALUATION_SHARE = 0.2
-# Evaluation cuts off an endless episode at LONGEST_EPISODE steps. After that, it cuts episodes at SHORT_CAP.
+# By default, evaluation cuts off an episode at LONGEST_EPISODE steps. Once that has happened, later episodes
+# are cut off at SHORT_CAP steps.
 LONGEST_EPISODE, SHORT_CAP = 1_000_000, 10_000
 
 
@@ -35,7 +36,8 @@ class MLflowSettings(Settings):
     """Where MLflow keeps the run."""
 
     tracking_uri: str | None = None
-    """A server or a database. By default `MLFLOW_TRACKING_URI`, or `mlflow.db` where the run began."""
+    """The address of an MLflow server or database. Defaults to `MLFLOW_TRACKING_URI`, or else to `mlflow.db`
+    in the directory from which the run was started."""
     experiment: str | None = None
     """The experiment's name. By default `MLFLOW_EXPERIMENT_NAME`, or `coachlite`."""
 
@@ -81,20 +83,20 @@ class VisualizationSettings(Settings):
     """Show the environment in a window, at its own frame rate. Closing the window lets training go on at full
     speed."""
     record_video_every: Count = 0
-    """Record a video of every nth episode of the first training copy; 0 for none."""
+    """Record a video of every nth training episode, in the first copy of the environment; 0 for no videos."""
     video_path: str = "videos"
     """The folder for recorded videos, relative to the run folder."""
     tensorboard: bool = False
-    """Also write the returns and signals for TensorBoard, in the run folder's `tensorboard/`."""
+    """Also log the returns and training metrics for TensorBoard, to `tensorboard/` in the run folder."""
     mlflow: Annotated[MLflowSettings | None, _switched(MLflowSettings)] = None
     """[Track the run](results.md#other-trackers) in MLflow. Give `true`, or any of the keys below."""
     wandb: Annotated[WandbSettings | None, _switched(WandbSettings)] = None
     """Track the run in Weights & Biases, with the API key from `wandb login` or `WANDB_API_KEY`. Give `true`,
     or any of the keys below."""
     disclose: Annotated[tuple[str, ...], OneOrMany] = ()
-    """Dotted keys, such as `env.kwargs.city`, whose text may go to trackers, exports and saved dashboards.
-    Otherwise, text in any `kwargs`, addresses and absolute paths are
-    [withheld](results.md#what-is-shared)."""
+    """Dotted keys, such as `env.kwargs.city`, whose values may appear in trackers, exports and saved
+    dashboards. Under all other keys, coachlite [withholds](results.md#what-is-shared) addresses, absolute
+    paths and any text in `kwargs`."""
 
     @field_validator("disclose")
     @classmethod
@@ -109,14 +111,15 @@ class ScheduleSettings(Settings):
     """How long the run is, and when it evaluates and saves."""
 
     total_steps: PositiveCount = 100_000
-    """Environment steps, summed over all copies and including heat-up. Rounded up to a whole collection
-    period. For an agent that learns from a dataset alone, a step is one update, here and in the keys
-    below."""
+    """The length of the run in environment steps, summed over all copies of the environment and including
+    `heatup_steps`. It is rounded up to a multiple of the steps that are collected between rounds of updates.
+    For an agent that learns from a dataset alone, a step is one update, here and in the keys below."""
     heatup_steps: Count = 0
     """Steps of random actions before learning begins."""
     critic_warmup_steps: Count = 0
-    """Steps in which only the critic learns. The policy's updates then grow to full size over the same number
-    of steps. By default a tenth of the run, if it starts from an offline agent's policy."""
+    """The number of initial steps in which only the critic learns. The policy's updates then grow to full
+    size over the same number of steps. If the run starts from an offline agent's policy, the default is a
+    tenth of the run."""
     evaluate_every: Count | None = None
     """Steps between evaluations; 0 for only at the end. By default, a tenth of the run and at least 1,000."""
     evaluation_episodes: Count = 10
@@ -129,22 +132,24 @@ class ScheduleSettings(Settings):
     """The chance of a random action in evaluations, which frees a policy that is stuck in a loop. DQN's paper
     has 0.05. A loaded or exported policy ignores this."""
     evaluation_envs: PositiveCount | None = None
-    """The most copies of the environment that an evaluation uses at once. By default 10 for greedy play in
-    the bundled simulators, and 100 or `num_envs` in a batched environment. It is 1 for your own environment,
-    which may hold a port, and for an instance given to `create_agent`."""
+    """The most copies of the environment that an evaluation uses at once. For deterministic play in a bundled
+    simulator, the default is 10. For a batched environment, it is 100 or `num_envs`, whichever is larger.
+    Otherwise it is 1, since each copy of your own environment may need a port. It is also 1 for an
+    environment instance that you pass to `create_agent`."""
     evaluation_share: Positive | None = None
-    """The steps that evaluations during training may take, as a share of the training steps. An evaluation is
-    skipped while that share is used up. By default 0.2, unless `evaluate_every` or `stop_at_return` is
-    set."""
+    """Limits the steps spent on evaluation during training to this share of the training steps. Evaluations
+    are skipped while the limit is used up. The default is 0.2, or no limit if `evaluate_every` or
+    `stop_at_return` is set."""
     evaluation_step_limit: PositiveCount | None = None
-    """The step at which an evaluation episode is cut off, if the environment declares no time limit. By
-    default 1,000,000. It is 10,000 once an episode has reached that, and in a bundled simulator with no
-    `kwargs`. A score with a cut episode is marked, and is not used to choose a checkpoint or a trial."""
+    """The step at which an evaluation episode is cut off, if the environment declares no time limit. The
+    default is 1,000,000, and drops to 10,000 once an episode has been cut off. A bundled simulator with no
+    `kwargs` uses 10,000 from the start. A score that includes a cut-off episode is marked as such, and is not
+    used to choose the best checkpoint or tuning trial."""
     verdict: bool = True
     """At the end, compare the policy with random and constant play, and say which is better."""
     checkpoint_every: Count | None = None
-    """Steps between saves; 0 for only at the end. By default a tenth of the run, but at least 1,000 and at
-    most 100,000. With more than 100 copies, the upper bound is 1,000 for each copy."""
+    """Steps between checkpoints; 0 for only at the end. By default a tenth of the run, but at least 1,000 and
+    at most 100,000. If `env.num_envs` is above 100, that maximum is 1,000 times `env.num_envs`."""
     keep_checkpoints: PositiveCount = 3
     """How many of the newest checkpoints are kept, in addition to the best."""
     log_every: PositiveCount = 1000
@@ -154,12 +159,12 @@ class ScheduleSettings(Settings):
     max_seconds: Positive | None = None
     """Evaluate, save and stop after this many seconds. Each `--resume` starts the clock again."""
     budget_seconds: Positive | None = None
-    """Seconds for the whole command, from start-up to the closing evaluation. `Auto` plans for them, and a
-    resumed run gets what is left. The run saves at least after each fifth of them. `train --seconds` sets
-    this."""
+    """A time budget in seconds for the whole command, from start-up to the final evaluation. `Auto` chooses
+    settings to fit the budget, and a resumed run gets the time that is left. A checkpoint is saved after
+    every fifth of the budget, if not more often. `train --seconds` sets this key."""
     stop_at_step: PositiveCount | None = None
-    """Finish at this step, while schedules still span `total_steps`. A run that `budget_seconds` ends records
-    its last step here, so that its `preset.yaml` repeats the run."""
+    """Finish at this step, without shortening the schedules that span `total_steps`. When `budget_seconds`
+    ends a run, the last step is stored here, so that the run can be reproduced from its `preset.yaml`."""
 
     @property
     def last_step(self) -> int:
@@ -201,7 +206,7 @@ class ComputeSettings(Settings):
     """The precision of the large matrix products in an update. `bfloat16` is faster only if the processor
     supports it."""
     threads: PositiveCount | None = None
-    """TensorFlow's threads. By default one, or up to four for large updates."""
+    """The number of threads that TensorFlow uses. By default one, or up to four for large updates."""
 
 
 class CallbackSettings(Settings):
@@ -224,40 +229,45 @@ class ExpectSettings(Settings):
     min_return: Number | None = None
     """`coachlite benchmark` passes if the median of the seeds' final evaluations reaches this."""
     opponent: str | None = None
-    """The opponent in a game's evaluations: `random`, `module:Name` or a run. With `self_play`, the default
-    is `random`."""
+    """The opponent in evaluations of a multi-agent environment: `random`, a rule as `module:Name`, or the
+    path of a run. With `self_play`, the default is `random`."""
 
 
 class GeneralSettings(Settings):
     """The top-level keys that are not sections."""
 
     seed: Count | None = None
-    """Decides every random choice. When absent, one is drawn and recorded."""
+    """The seed for all of the run's randomness. By default, a seed is drawn at random and stored with the
+    run."""
     imports: tuple[str, ...] = ()
     """Modules, or `.py` files and packages relative to the preset, that register environments and agents."""
     callbacks: tuple[CallbackSettings, ...] = ()
     """Objects with any of `on_start`, `on_episode_end`, `on_signals`, `on_evaluation` and `on_end`."""
     normalization: Annotated[Literal["relative", "absolute"], AnyCase] = "relative"
-    """`relative` works the same in any units. `absolute` adds 1e-8 to variances, standardises flags too, and
-    clips scaled rewards to 10. A stored run from before this key has `absolute`."""
+    """How observations and rewards are normalised. `relative` gives the same result whatever their units.
+    `absolute` adds 1e-8 to variances, also standardises binary entries, and clips scaled rewards to plus or
+    minus 10. Runs stored before this key existed use `absolute`."""
     search: dict[str, Dimension] = {}
     """Dotted keys, each with the values that `coachlite tune` may try."""
     teams: dict[TeamName, TeamSettings] = {}
-    """For several agents: the teams by name, each of which shares one policy. By default, agents with equal
-    spaces form a team."""
+    """In a multi-agent environment, the teams by name. The agents of a team share one policy. By default,
+    agents with equal spaces form a team."""
     self_play: SelfPlay = None
-    """For several agents: also play against a pool of earlier policies. `{}` takes the defaults."""
+    """In a multi-agent environment, also train against a pool of earlier policies. Give `{}` to turn this on
+    with the default settings."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class LearnerSettings:
-    """The settings with which one team learns. A single agent counts as one team, whose `team` is None."""
+    """The settings with which one team learns. A single-agent run has one such object, with `team` None."""
 
     agent: Any
     network: Any
     exploration: Any
     memory: Any
-    env: Any  # in a game, `num_envs` is the team's number of agents times the number of copies
+    # With several agents, `env.num_envs` is the number of agents in the team times the number of copies of
+    # the environment.
+    env: Any
     spaces: Any
     seed: int
     normalization: str
@@ -273,7 +283,8 @@ class Preset:
     normalization: str = "relative"
     env: Any = None  # an `EnvSettings` subclass chosen by `env.type`, or None with only a dataset
     dataset: DatasetSettings | None = None
-    # The classes of the next four sections depend on a `type`. They are None if no agent is needed.
+    # The classes of the next four sections depend on the `type` keys in the preset. The sections are None if
+    # the command needs no agent.
     agent: Any = None
     network: Any = None
     exploration: Any = None
@@ -304,10 +315,11 @@ class Preset:
 
 @dataclass(frozen=True, kw_only=True)
 class Command:
-    """What this command, or this call from Python, was asked to do with the preset."""
+    """Options that come from the command line or from a Python call, and not from the preset."""
 
     name: str = "preset"  # names a new run's folder
-    # The command's start, by `time.monotonic`. If None, as from Python, the clock starts with `improve()`.
+    # When the command started, as a `time.monotonic()` value. If this is None, as in a call from Python, time
+    # is counted from the call to `improve()`.
     started_at: float | None = field(default=None, repr=False, compare=False)
     run_dir: Path | None = None
     resume: bool = False
@@ -316,19 +328,22 @@ class Command:
     video: Path | None = None  # the file in which an evaluation is recorded
     init_from: Path | None = None
     cluster: str | None = None  # the Ray address at which environment workers run
-    slot: int = 0  # the index among the jobs that run at once, which selects the GPU
+    # This job's index among the jobs that run in parallel. It selects the job's GPU.
+    slot: int = 0
     configures_tensorflow: bool = True  # False in `load_policy`, whose caller controls threads and devices
     stopwatch: Any = None  # times the phases of training, for `train --profile`
-    open_run: Any = field(default=None, repr=False, compare=False)  # `loading.policies.open_run`
+    # The function `loading.policies.open_run`. It is passed here because evaluation may not import it.
+    open_run: Any = field(default=None, repr=False, compare=False)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Found:
-    """What loading found out by making the environment and reading the dataset."""
+    """Information that is found while a preset loads, by making the environment and reading the dataset."""
 
     spaces: Any = None  # `Spaces` or, with several agents, a `Game`
     data: Any = field(default=None, repr=False, compare=False)  # the `Dataset`, if training needs it
-    learners: dict[str, LearnerSettings] = field(default_factory=dict, repr=False)  # a game's teams, by name
+    # With several agents, the settings of each team that learns, by team name.
+    learners: dict[str, LearnerSettings] = field(default_factory=dict, repr=False)
     team: str | None = None  # the team's name, in the result of `TuningParameters.of_team`
 
 
@@ -354,18 +369,22 @@ else:
 
 @dataclass(frozen=True)
 class TuningParameters(_Forwarding):
-    """The result of `load_preset`. It forwards to its parts, so `.seed` is short for `.preset.seed`."""
+    """The result of `load_preset`.
+
+    It forwards attribute lookups to `preset`, `command` and `found`, so `.seed` is short for `.preset.seed`.
+    """
 
     preset: Preset
     command: Command = Command()
     found: Found = Found()
 
-    if TYPE_CHECKING:  # otherwise mypy would expect the base classes' fields as arguments too
+    # Declared for mypy, which would otherwise treat the base classes' fields as constructor arguments.
+    if TYPE_CHECKING:
 
         def __init__(self, preset: Preset, command: Command = ..., found: Found = ...) -> None: ...
 
     def replace(self, **changes: Any) -> "TuningParameters":
-        """Returns a copy with these attributes replaced, each in the part that holds it."""
+        """Returns a copy with the given attributes replaced inside `preset`, `command` or `found`."""
         parts = dict(vars(self))
         for name, value in changes.items():
             parts[_PART_WITH[name]] = dataclasses.replace(parts[_PART_WITH[name]], **{name: value})
@@ -373,7 +392,8 @@ class TuningParameters(_Forwarding):
 
     @property
     def learner(self) -> LearnerSettings:
-        """The single agent's learner settings or, on the result of `of_team`, that team's."""
+        """The `LearnerSettings` of the single agent. If this object came from `of_team`, those of that
+        team."""
         return LearnerSettings(**{key: getattr(self, key) for key in LearnerSettings.__annotations__})
 
     def updated(self, sections: dict[str, dict[str, Any]]) -> "TuningParameters":
@@ -389,14 +409,14 @@ class TuningParameters(_Forwarding):
         return TuningParameters(update(self.preset), self.command, self.found).replace(learners=learners)
 
     def of_team(self, name: str) -> "TuningParameters":
-        """Returns the parameters of one team of a game. Each of its agents counts as an environment copy."""
+        """Returns the parameters of one team. In them, `env.num_envs` counts each of the team's agents."""
         return self.replace(**vars(self.found.learners[name]))
 
     def to_preset(self) -> dict[str, Any]:
         return self.preset.to_data()
 
 
-# The sections that have no `type` key, and so always have the same model.
+# The sections that have no `type` key, and so always use the same settings class.
 PLAIN_SECTIONS: dict[str, type[Settings]] = {
     "schedule": ScheduleSettings,
     "compute": ComputeSettings,

@@ -118,7 +118,8 @@ def validate(model: type[Model], data: Any, path: KeyPath, problems: list[Proble
         return model.model_validate({} if data is None else data)
     except pydantic.ValidationError as error:
         for fault in error.errors():
-            # pydantic's path includes a union's tags, such as <number>, which are not keys of the preset.
+            # pydantic's error path includes labels for the members of a union, such as `<number>`. Drop them,
+            # since they are not keys of the preset.
             keys = tuple(key for key in fault["loc"] if not str(key).startswith(("<", "[key]")))
             if fault["type"] in ("extra_forbidden", "invalid_key"):
                 problems += unknown_key_problems((*path, *keys), fault["input"], _keys_at(model, keys[:-1]))
@@ -147,10 +148,14 @@ def _explain(fault: Any) -> str:
 
 
 def unknown_key_problems(path: KeyPath, value: Any, valid: list[str]) -> list[Problem]:
-    """Reports an unknown key. For a Stable-Baselines3 key, suggests its equivalent and not a similar name."""
+    """Reports an unknown key, and suggests its equivalent if it is a Stable-Baselines3 key.
+
+    For any other key, suggests a valid key with a similar spelling.
+    """
     hint = sb3_hint(path, valid)
     message = f"unknown key; {hint}" if hint else unknown_key(path[-1], valid)
-    is_misspelt = not hint and suggest(path[-1], valid) != "."  # then its inner keys are probably not SB3's
+    # A misspelt coachlite key probably holds coachlite's keys, so give no SB3 advice about its contents.
+    is_misspelt = not hint and suggest(path[-1], valid) != "."
     return [Problem(path, message), *([] if is_misspelt else sb3_keys_within(path, value))]
 
 
@@ -182,9 +187,9 @@ class Schedule(Settings):
     to: NonNegative
     """The final value."""
     steps: PositiveCount | None = None
-    """How long the change takes. By default, the whole run."""
+    """The number of steps that the change takes. By default, the whole run."""
     shape: Annotated[Literal["linear", "cosine", "exponential"], AnyCase] = "linear"
-    """The curve between the two values."""
+    """The shape of the curve from the initial value to the final value."""
 
     @model_validator(mode="after")
     def _exponential_stays_positive(self) -> Self:

@@ -26,7 +26,10 @@ class Import(NamedTuple):
 
 
 def parsed(file: Path) -> ast.Module:
-    """Returns the file's syntax tree, or an empty tree if parsing fails. Importing the file reports why."""
+    """Returns the file's syntax tree, or an empty tree if it cannot be parsed.
+
+    The error is reported later, when the file is imported.
+    """
     try:
         return ast.parse(file.read_bytes())
     except (OSError, SyntaxError, ValueError):
@@ -50,7 +53,10 @@ def module_file(folder: Path, module: str) -> Path | None:
 
 
 def files_of(statement: Import, folder: Path) -> Iterator[Path]:
-    """Yields the files under `folder` that the statement runs: the module, its packages and submodules."""
+    """Yields the files under `folder` that the import statement runs.
+
+    These are the module, its parent packages, and any submodules that the statement names.
+    """
     parts = statement.module.split(".") if statement.module else []
     modules = [parts[: depth + 1] for depth in range(len(parts))]
     modules += [[*parts, name] for name in statement.names]
@@ -72,7 +78,10 @@ def with_imported(files: Iterable[Path], home: Path) -> set[Path]:
 
 
 def enclosing_package(file: Path) -> Path | None:
-    """Returns the top folder of the package that the file's imports imply, even without an `__init__.py`."""
+    """Returns the folder of the outermost package that contains the file, or None.
+
+    The package is inferred from the file's import statements, so it need not have an `__init__.py`.
+    """
     statements = list(imports_in(file))
     absolute = [statement for statement in statements if not statement.level]
     for folder in file.parents:
@@ -104,16 +113,18 @@ def own_modules(files: Iterable[Path], home: Path) -> Iterator[tuple[Path, str, 
 
 
 def require_no_clash(file: Path, name: str, own: Path) -> None:
-    """Refuses a user's module that has the name of another module.
+    """Raises an error if the user's module `own` has the same name as another importable module.
 
-    Putting the user's folder first on `sys.path` is no fix, since TensorFlow would then import that file too.
+    Putting the user's folder first on `sys.path` would not solve the clash, since libraries such as
+    TensorFlow would then import the user's module by mistake.
     """
     other = _origin(name)
     if other is None or (Path(other).is_file() and filecmp.cmp(other, own, shallow=False)):
         return
     yours = own.parent if own.name == "__init__.py" else own
     is_the_programs = Path(other) == module_file(Path(sys.path[0]).absolute(), name)
-    # A run's copy of a module does not clash with the original that the running program has imported.
+    # A run folder keeps copies of the user's modules. Such a copy does not clash with its original, which
+    # lies next to the running script.
     if not (is_the_programs and _is_copy_in_a_run(yours)):
         raise PresetError(
             f"{file} imports {name!r}, which is both {yours} and another module ({other}); rename yours"
@@ -132,7 +143,10 @@ def _origin(name: str) -> str | None:
 
 
 def _refers_to(own: Path, name: str, importer: Path) -> bool:
-    """Returns whether `import name` means the file `own`: False if `own` defines none of the names used."""
+    """Returns whether `import name` in `importer` means the user's file `own`.
+
+    If `own` defines none of the names that `importer` uses from the module, another module must be meant.
+    """
     taken, aliases = set(), {name}
     nodes = list(ast.walk(parsed(importer)))
     for node in nodes:

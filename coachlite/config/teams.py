@@ -31,10 +31,14 @@ def section_of(path: tuple[Any, ...]) -> Any:
 
 
 def stored_for_team(preset: dict[str, Any], name: str | None) -> dict[str, Any]:
-    """Returns a run's preset with one team's agent, network and normalisation merged over the shared keys."""
+    """Returns a run's stored preset as it applies to one team.
+
+    The team's own `agent`, `network` and normalisation keys override those at the top level.
+    """
     if not (own := (preset.get("teams") or {}).get(name)):
         return preset
-    shared = {} if "type" in own.get("agent", {}) else preset  # another type of agent inherits nothing
+    # A team with its own `agent.type` inherits neither `agent` nor `network`.
+    shared = {} if "type" in own.get("agent", {}) else preset
     sections = {key: shared.get(key, {}) | own.get(key, {}) for key in ("agent", "network")}
     return preset | sections | {"env": preset["env"] | {key: own[key] for key in TEAM_ENV_KEYS if key in own}}
 
@@ -64,21 +68,22 @@ class TeamSettings(Settings):
     """Agents that share a policy."""
 
     agents: Agents | None = None
-    """A name, a pattern such as `adversary_*`, or a list of them. By default, the agents named after the
-    team: `red` and `red_*` for the team `red`."""
+    """The team's agents: a name, a pattern such as `adversary_*`, or a list of names and patterns. By
+    default, the agents named after the team: `red` and `red_*` for the team `red`."""
     policy: str | None = None
-    """For a team that does not learn: `random`, a rule as `module:Name`, or an earlier run."""
+    """The fixed policy of a team that does not learn: `random`, a rule as `module:Name`, or the path of an
+    earlier run."""
     identify: bool = False
     """Add the agent's identity to each observation, so that the shared policy can tell its agents apart."""
     agent: dict[str, Any] | None = None
-    """Keys in which the team differs from the preset's `agent` section. With another `type`, the team
-    inherits none of `agent`, `network`, `exploration` and `memory`."""
+    """Overrides keys of the preset's `agent` section for this team. If this sets a different `type`, the team
+    inherits nothing from the preset's `agent`, `network`, `exploration` and `memory` sections."""
     network: dict[str, Any] | None = None
-    """Keys in which the team differs from the `network` section."""
+    """Overrides keys of the preset's `network` section for this team."""
     exploration: dict[str, Any] | None = None
-    """Keys in which the team differs from the `exploration` section."""
+    """Overrides keys of the preset's `exploration` section for this team."""
     memory: dict[str, Any] | None = None
-    """Keys in which the team differs from the `memory` section."""
+    """Overrides keys of the preset's `memory` section for this team."""
     normalize_observation: bool | None = None
     """Overrides `env.normalize_observation` for this team."""
     normalize_reward: bool | None = None
@@ -94,15 +99,16 @@ class SelfPlaySettings(Settings):
     """Playing against the latest policy, and a pool of earlier ones."""
 
     pool: PositiveCount = 10
-    """How many of the latest snapshots are kept as opponents."""
+    """How many of the latest snapshots of the policy are kept as opponents."""
     latest_share: Fraction = 0.5
     """The share of the episodes in which the latest policy plays for every agent."""
     snapshot_every: PositiveCount = 20_000
-    """Steps between snapshots."""
+    """Steps between snapshots of the policy."""
     sides: tuple[Agents, ...] | None = None
-    """The agents that win together, as in `[[north, south], [east, west]]`. By default, each team that learns
-    is a side. If only one team learns, agents such as `red_0` and `red_1` form a side by their name. If all
-    the names differ only in their number, each agent is a side."""
+    """The sides, which are groups of agents that win or lose together, as in `[[north, south], [east,
+    west]]`. By default, each team that learns is a side. If only one team learns, its agents are grouped by
+    name, so `red_0` and `red_1` form a side. If that leaves a single group, each agent is its own side. With
+    three or more agents, partners are also [detected by random play](several-agents.md)."""
 
 
 def _on_or_off(value: Any) -> Any:

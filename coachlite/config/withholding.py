@@ -1,4 +1,4 @@
-"""Removes possible secrets and absolute paths from anything that is shared, such as a tracker's preset."""
+"""Removes possible secrets and absolute paths from shared data, such as a preset that is sent to MLflow."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,7 +9,8 @@ from coachlite.config.document import KeyPath
 from coachlite.config.env import WrapperSettings
 from coachlite.config.objects import is_missing, recorded
 
-# The placeholder has the form of a missing Python object, so loading the preset asks for the real value.
+# This has the same form as the placeholder for a Python object that could not be stored. Loading a preset
+# that contains it therefore asks the user for the real value.
 WITHHELD = "<missing: withheld>"
 _WITHHELD_PATH = "<missing: path to "
 
@@ -19,7 +20,9 @@ _SECRET_NAME = re.compile(
     r"pass(word|wd|phrase|code)|secret|credential|api_?key|(^|[^a-z])(pass|pwd|pin|token|otp)$", re.IGNORECASE
 )
 _SECRET_TEXT_NAME = re.compile(r"(^|_)(key|auth\w*|login|user(name)?|host|licen[cs]e|dsn)$", re.IGNORECASE)
-_SHORTEST_QUOTED_SECRET = 4  # characters. Shorter values are more likely ordinary words of a message
+# Secrets with fewer characters than this are not removed from messages, since a match is more likely to be an
+# ordinary word.
+_SHORTEST_QUOTED_SECRET = 4
 # The user chooses the keys of these sections, so a key such as `host` there does not mark a secret.
 _NAMED_BY_THE_USER = ("kpis", "teams")
 
@@ -41,7 +44,7 @@ def shareable(data: Any, disclose: Sequence[str] = (), private: Iterable[str] = 
         in_kwargs = any(name.endswith("kwargs") for name in names)
         is_private = in_kwargs or any(_contains_key(names, key) for key in hidden)
         if isinstance(value, dict):
-            # Keys may be data too, such as addresses or the user names under `passwords`.
+            # A dict's keys may be sensitive too: they may be addresses, or user names under `passwords`.
             has_addresses = any(re.search("[/@:=]", str(key)) for key in value)
             holds_secrets = is_private and path[0] != "search" and _SECRET_NAME.search(names[-1])
             if is_private and value and (has_addresses or holds_secrets):
@@ -51,7 +54,8 @@ def shareable(data: Any, disclose: Sequence[str] = (), private: Iterable[str] = 
         if isinstance(value, list | tuple):
             items = [copy(item, (*path, index)) for index, item in enumerate(value)]
             return items if isinstance(value, list) else tuple(items)
-        if not isinstance(value, str):  # YAML reads a password of digits as a number
+        # Numbers may be secret too, since YAML reads a password of digits as a number.
+        if not isinstance(value, str):
             is_long = isinstance(value, int) and len(str(value)) >= _SHORTEST_QUOTED_SECRET
             is_secret = any(map(_SECRET_NAME.search, names)) or (is_long and _names_a_secret(names))
             return WITHHELD if is_private and is_secret else value
@@ -112,13 +116,19 @@ def _path_of(key: str) -> tuple[str, ...]:
 
 
 def _names_in(path: KeyPath) -> tuple[str, ...]:
-    """Splits a path into single names. `search.agent.discount` counts as `agent.discount`."""
+    """Splits a key path at its dots, and drops a leading `search`.
+
+    `search.agent.discount` is therefore treated like `agent.discount`.
+    """
     names = tuple(name for key in path for name in _path_of(str(key)))
     return names[1:] if names[:1] == ("search",) else names
 
 
 def _is_disclosed(names: tuple[str, ...], key: tuple[str, ...]) -> bool:
-    """Returns whether `names` is at or under `key`. A key with no list index covers the whole list."""
+    """Returns whether the path `names` equals `key` or lies under it.
+
+    `key` may omit list indices, so `env.wrappers.kwargs` also matches `env.wrappers.0.kwargs`.
+    """
     without_positions = tuple(name for name in names if not name.isdigit())
     return bool(key) and key in (names[: len(key)], without_positions[: len(key)])
 

@@ -1,7 +1,8 @@
 """Reads YAML into a `Document`, and writes YAML that reads back as the same data.
 
-PyYAML follows YAML 1.1, where `1e-4` is text, `010` is 8 and `no` is false. Here numbers read as they do in
-Python. An ambiguous word is wrapped in a marker class, and validation interprets it by its key's type.
+PyYAML follows YAML 1.1, where `1e-4` is text, `010` is 8 and `no` is false. This module reads numbers as
+Python does. An ambiguous value such as `no` is wrapped in a class such as `YesOrNo`, so that validation can
+interpret it according to the type that its key expects.
 """
 
 import itertools
@@ -35,18 +36,20 @@ SEPARATOR_ADVICE = "write decimals with a point (0.99) and thousands with an und
 
 MAX_BYTES = 100_000
 MAX_DEPTH = 20
-MAX_VALUES = 50_000  # this limit and the next apply with aliases expanded
+# MAX_VALUES and MAX_CHARACTERS apply after YAML's aliases have been expanded.
+MAX_VALUES = 50_000
 MAX_CHARACTERS = 1_000_000
 
 _PLAIN, _STANDARD_TAG = "plain", "tag:yaml.org,2002:"
-_NO_COLON = "no colon"  # marks the empty value of a key in braces that has no colon
+# Marks the empty value of a key that was written without a colon, such as `b` in `{a: 1, b}`.
+_NO_COLON = "no colon"
 _UNTYPED = {"kwargs", "evaluation_kwargs", "options"}  # values under these keys go to the user's code
 
 IsText = Callable[[KeyPath], bool]
 
 
 class YesOrNo(str):
-    """`yes`, `no`, `on` or `off`: a truth value where one is expected, and otherwise ambiguous."""
+    """`yes`, `no`, `on` or `off`. It counts as a boolean only for a key that expects a boolean."""
 
 
 class SeparatedNumber(str):
@@ -54,7 +57,7 @@ class SeparatedNumber(str):
 
 
 class PointGrouped(float):
-    """A number such as `100.000`, which as a count may mean a hundred or a hundred thousand."""
+    """A number such as `100.000`, whose point may be a decimal point or a thousands separator."""
 
 
 def lookalike_in(text: str) -> str | None:
@@ -84,7 +87,7 @@ def read_plain(text: str) -> Any:
         return PointGrouped(text) if _GROUPED.fullmatch(text) else float(text)
     if _NOT_FINITE.fullmatch(text):
         return float(text.replace(".", ""))
-    # Digits with only points between them are a version or an address, not a number.
+    # Text such as `1.2.3`, whose only separators are points, is a version or an IP address, not a number.
     if _SEPARATED.fullmatch(text) and re.search(r"[,'\s]", text):
         return SeparatedNumber(text)
     return text
@@ -265,7 +268,10 @@ def _parse(
 
 
 def read_yaml(path: Path, is_text: IsText | None = None) -> tuple[Any, dict[KeyPath, Origin]]:
-    """Returns the file's data and each key's origin. Values at paths that `is_text` accepts stay strings."""
+    """Returns the file's data, and the place where each key was written.
+
+    A value stays a string if `is_text` returns True for its key path.
+    """
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -287,7 +293,7 @@ def read_document(path: Path) -> Document:
 
 
 def parse_assignment(assignment: str) -> tuple[str, Any]:
-    """Reads the `key.path=value` of `--set`."""
+    """Splits the `key.path=value` argument of `--set` into the dotted key and the parsed value."""
     key, equals, text = (part.strip() for part in assignment.partition("="))
     if not equals or not re.fullmatch(r"[^.]+(\.[^.]+)*", key):
         raise PresetError(f"--set {assignment}: expected key.path=value, such as schedule.total_steps=1e5")

@@ -23,7 +23,10 @@ _CHECKERS = (
 
 
 class Arrival(NamedTuple):
-    """The result of an agent's last action. The observation may be None if the agent has terminated."""
+    """What an agent receives when it is next to act, or when it leaves the game.
+
+    The observation may be None if the agent has terminated.
+    """
 
     agent: Any
     observation: Any
@@ -34,7 +37,7 @@ class Arrival(NamedTuple):
 
 
 class Api(ABC):
-    # In a game of turns: the agent that moved last, and the entries that its move added to its `info`.
+    # In a turn-based game: the agent that moved last, and the entries that the move added to its `info`.
     after_move: tuple[Any, dict[str, Any]] | None = None
 
     def __init__(self, env: Any, *, strict: bool = True) -> None:
@@ -49,7 +52,7 @@ class Api(ABC):
 
     @abstractmethod
     def cut(self, arrivals: list[Arrival]) -> list[Arrival]:
-        """Truncates the episode at a time limit, and returns a final arrival for every agent."""
+        """Truncates the episode at a time limit, and returns a final `Arrival` for every agent."""
 
     def get_state(self) -> dict[str, Any]:
         return {"present": [list(self.env.possible_agents).index(agent) for agent in self.present]}
@@ -89,7 +92,11 @@ class Simultaneous(Api):
     def _check_keys(
         self, arrivals: list[Arrival], rewards: Mapping[Any, Any], *endings: Mapping[Any, Any]
     ) -> None:
-        """Refuses a reward or an ending for an agent that is not in the game, since it would be lost."""
+        """Raises an error if a step rewards or ends an unknown agent, or rewards an agent that has left.
+
+        Such values would otherwise be lost. Without `env.strict`, a reward for an agent that has left is not
+        an error.
+        """
         arrived = {each.agent for each in arrivals}
         paid = [key for key in rewards if key not in arrived and np.any(rewards[key])]
         ended = [key for each in endings for key in each if key not in arrived and each[key] and self.present]
@@ -103,7 +110,7 @@ class Simultaneous(Api):
             refuse_lost_reward(paid[0], strict=self._strict)
 
     def _arrivals(self, *by_agent: Mapping[Any, Any]) -> list[Arrival]:
-        """Builds the arrivals from a step's five dicts, and updates `present`.
+        """Converts the five dicts that `step` returns into a list of `Arrival`, and updates `present`.
 
         An agent that disappears from `env.agents` counts as terminated. An agent that is terminated or
         truncated has left, even if `env.agents` still lists it.
@@ -130,7 +137,7 @@ class InTurns(Api):
     """Steps an `AECEnv`. A departing agent gets one more turn, in which `last()` gives its final reward."""
 
     def __init__(self, env: Any, *, strict: bool = True) -> None:
-        # `TerminateIllegalWrapper` takes as long as the move itself, so only illegal moves go through it.
+        # `TerminateIllegalWrapper` doubles the time that a move takes, so legal moves bypass it.
         self._illegal_wrapper: Any = env if _name_of(env) == _ENDS_ON_ILLEGAL_MOVES else None
         super().__init__(env.env if self._illegal_wrapper else env, strict=strict)
         self._to_act: Arrival | None = None
@@ -167,7 +174,9 @@ class InTurns(Api):
         while listed := env.agents:
             agent = env.agent_selection
             observation, reward, terminated, truncated, info = env.last()
-            if agent not in arrivals:  # a repeated agent raises one of the errors below
+            # If the environment selects the same agent twice, skip its reward: the checks below raise an
+            # error.
+            if agent not in arrivals:
                 reward = self._ledger.settle(agent, reward)
             if not (terminated or truncated):
                 self.present[agent] = None
@@ -188,7 +197,8 @@ class InTurns(Api):
             self.present.pop(agent, None)
             with self._ledger.last_turn():
                 env.step(None)
-        for agent in [agent for agent in self.present if agent not in listed]:  # removed without a turn
+        # These agents were removed from `env.agents` without getting a final turn.
+        for agent in [agent for agent in self.present if agent not in listed]:
             truncated = bool(env.truncations.get(agent))
             arrivals[agent] = self._out_of_turn(agent, bool(env.terminations.get(agent)) or not truncated)
             del self.present[agent]
@@ -223,7 +233,10 @@ class InTurns(Api):
 
 
 class _ConvertedToParallel(Simultaneous):
-    """Steps an `AECEnv` that was converted to parallel, bypassing the converter, which observes twice."""
+    """Steps an `AECEnv` that PettingZoo has wrapped as a `ParallelEnv`.
+
+    The wrapper is bypassed, because it computes each observation twice.
+    """
 
     def __init__(self, env: Any, *, strict: bool = True) -> None:
         super().__init__(_unchecked(env.aec_env), strict=strict)
@@ -268,7 +281,10 @@ def _unchecked(env: Any) -> Any:
 
 
 def _name_of(env: Any) -> str:
-    """Returns the full name of the exact class. `isinstance` would match subclasses, which may do more."""
+    """Returns the full name of the environment's class.
+
+    Callers compare names because `isinstance` would also match subclasses, which may add behaviour.
+    """
     return f"{type(env).__module__}.{type(env).__name__}"
 
 
@@ -296,10 +312,10 @@ def refuse_lost_reward(agent: Any, *, strict: bool) -> None:
 
 
 class RewardLedger:
-    """Checks that an `AECEnv`'s `last()` agrees with its `rewards`, as PettingZoo's `api_test` does.
+    """Checks that the reward from an `AECEnv`'s `last()` agrees with its `rewards` dict.
 
-    If a game never resets `_cumulative_rewards`, `last()` reports running totals. The ledger converts those
-    back to rewards.
+    PettingZoo's `api_test` makes the same check. If a game never resets `_cumulative_rewards`, `last()`
+    reports running totals. This class converts those totals to the reward since the agent's last action.
     """
 
     def __init__(self, env: Any, *, strict: bool) -> None:
@@ -312,7 +328,10 @@ class RewardLedger:
         self._owed, self._paid, self._is_on = self._cumulative(), {}, True
 
     def add_step(self, present: Container[Any]) -> None:
-        """Adds the `rewards` of one move. `present` holds the agents that were in the game before it."""
+        """Adds the `rewards` of one move to each agent's sum.
+
+        `present` holds the agents that were in the game before the move.
+        """
         for agent, reward in _nonzero(getattr(self._env, "rewards", {})).items():
             if agent in self._paid and agent not in present and agent not in self._env.agents:
                 refuse_lost_reward(agent, strict=self._strict)
@@ -321,10 +340,10 @@ class RewardLedger:
 
     @contextlib.contextmanager
     def last_turn(self) -> Iterator[None]:
-        """Records the rewards that other agents get during a departed agent's `step(None)`.
+        """Records the rewards that other agents get during the `step(None)` of an agent that is leaving.
 
-        It compares `_cumulative_rewards` before and after, because games may leave `rewards` stale in that
-        step.
+        The rewards are taken from the change in `_cumulative_rewards`, because a game may not update
+        `rewards` in that step.
         """
         before = self._cumulative()
         yield
@@ -358,7 +377,7 @@ class RewardLedger:
         return {"owed": owed, "paid": paid, "largest": self._largest}
 
     def set_state(self, state: dict[str, Any] | None) -> None:
-        """Restores the sums. If `state` is None, `last()` is not checked until the next episode."""
+        """Restores each agent's reward sums. With None, `last()` is not checked until the next episode."""
         self._is_on, self._largest = bool(state), state["largest"] if state else 0.0
         self._owed, self._paid = (self._by_agent(state[name]) if state else {} for name in ("owed", "paid"))
 
@@ -370,13 +389,17 @@ class RewardLedger:
 def _nonzero(rewards: Mapping[Any, Any]) -> dict[Any, float]:
     numbers = {}
     for agent, reward in rewards.items():
-        if (type(reward) not in (int, float) or reward) and (number := _finite(reward)):  # skip zeros quickly
+        # The first test is a fast path that skips a plain 0 without converting it.
+        if (type(reward) not in (int, float) or reward) and (number := _finite(reward)):
             numbers[agent] = number
     return numbers
 
 
 def _finite(reward: Any) -> float | None:
-    """Returns the reward as a float, or None if it is not a finite number. The runner reports that error."""
+    """Returns the reward as a float, or None if it is not a finite number.
+
+    This does not raise an error, because `GameRunner` reports invalid rewards.
+    """
     try:
         number = float(reward.item() if isinstance(reward, np.ndarray) else reward)
     except (TypeError, ValueError):

@@ -36,8 +36,9 @@ class PettingZooSettings(EnvSettings):
     __doc__ = EnvSettings.__doc__
     level: Level
     """An id such as `classic/tictactoe-v3`, or `module:Name` for a class or function that makes a
-    `ParallelEnv` or an `AECEnv`. `wrappers` must be PettingZoo's or SuperSuit's. Use those in place of
-    `frame_skip` and of `filters`, since only the reward filters work with several agents."""
+    `ParallelEnv` or an `AECEnv`. Any `wrappers` must be PettingZoo or SuperSuit wrappers. `frame_skip` and
+    all `filters` except the reward filters are unavailable with several agents, so use wrappers for those
+    tasks."""
 
     @model_validator(mode="after")
     def _has_no_filters(self) -> Self:
@@ -55,7 +56,8 @@ class PettingZooSettings(EnvSettings):
 class PettingZooEnvironmentWrapper(EnvironmentWrapper):
     """Several agents, which move at once or in turns: a PettingZoo id, or your own class as module:Name.
 
-    Observations and actions are dicts, of the agents whose turn it is. Their rewards are in `info`.
+    Observations and actions are dicts with an entry for each agent whose turn it is. The agents' rewards are
+    in `info`.
     """
 
     Settings: ClassVar[type[EnvSettings]] = PettingZooSettings
@@ -77,7 +79,8 @@ class PettingZooEnvironmentWrapper(EnvironmentWrapper):
         )
         self._masks: GameMasks | None = None  # made at the first reset, if `env.action_mask` is auto
         self._step_limit = settings.max_episode_steps or math.inf
-        # Require `get_state` on the class itself. One that a wrapper forwards would omit the wrapper's state.
+        # The outermost class must define `get_state` itself. If a wrapper only forwarded the call to the
+        # inner environment, the wrapper's own state would not be saved.
         if offers_state(self.env) and hasattr(type(self.env), "get_state"):
             self.get_state, self.set_state = self._get_state, self._set_state
 
@@ -132,7 +135,10 @@ class PettingZooEnvironmentWrapper(EnvironmentWrapper):
 
     @cached_property
     def _game(self) -> Game:
-        """The `Game` that the declared spaces imply. `_read_game` adds what only a reset reveals."""
+        """The `Game` as built from the declared spaces alone.
+
+        `_read_game` adds the masks and the global state, which are known only after a reset.
+        """
         names = list(map(str, self.agents))
         pairs = [(self.observation_space[name], self.action_space[name]) for name in names]  # type: ignore[index]
         each = [self._spaces_of(name, *pair) for name, pair in zip(names, pairs, strict=True)]
@@ -152,7 +158,7 @@ class PettingZooEnvironmentWrapper(EnvironmentWrapper):
         return Spaces(observations, actions, masked=is_observed, mask_in_observation=is_observed)
 
     def _read_game(self, seed: int) -> Game:
-        """Returns the complete `Game`. It resets the environment, to find the masks and `state()`."""
+        """Returns the complete `Game`. Resets the environment to find out if it has masks and a `state()`."""
         in_info = _has_masks_in_info(self.api, self.reset(seed=seed)[1][ARRIVALS])
         each = [
             dataclasses.replace(own, masked=self._is_masked(agent, own, in_info=in_info))
@@ -237,10 +243,10 @@ def _space(env: Any, kind: str, agent: Any) -> Any:
 
 
 class GameMasks:
-    """Reads the masks that a game gives in its observations or through `action_masks`.
+    """Reads the action masks that a game gives in its observations or through its `action_masks` method.
 
-    Each agent's source is chosen at the first reset. The observation is preferred, since reading it needs no
-    extra call.
+    At the first reset, one of those two sources is chosen for each agent. The observation is preferred, since
+    reading it needs no extra call.
     """
 
     def __init__(self, api: Api, arrivals: list[Arrival], settings: EnvSettings) -> None:
@@ -267,7 +273,11 @@ class GameMasks:
         self._is_ready = True
 
     def _example(self, agent: Any, seen: dict[Any, Any]) -> Any:
-        """Returns an observation for an agent that has none yet: a similar agent's, or a random sample."""
+        """Returns an example observation for an agent that has not had a turn yet.
+
+        This is the observation of an agent with the same spaces, if there is one. Otherwise it is a dict with
+        a random mask, or None if the observation space declares no mask.
+        """
         env = self._api.env
         space = env.observation_space(agent)
         for other, observation in seen.items():
@@ -278,7 +288,7 @@ class GameMasks:
     def _method_of(self, agent: Any, *, has_arrived: bool) -> Any:
         if not (self._takes_agent or accepts(self._method)):
             return self._method  # `MaskFinder` will report that it cannot be called
-        # The game may have no mask for an agent before its first turn.
+        # The game may have no mask for an agent before its first turn, so skip such agents during `__init__`.
         return lambda: self._ask(agent) if has_arrived or self._is_ready else None
 
     def _ask(self, agent: Any) -> Any:
@@ -300,7 +310,10 @@ class GameMasks:
 
 
 def _has_masks_in_info(api: Api, arrivals: list[Arrival]) -> bool:
-    """Returns whether any agent has a mask in `info`. With turns, the others may get theirs only later."""
+    """Returns whether any agent has an action mask in its `info`.
+
+    One agent is enough, since in a turn-based game the others may get masks only when their turns come.
+    """
     return any(info.get(KEY) is not None for info in api.infos(arrivals))
 
 

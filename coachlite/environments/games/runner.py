@@ -1,4 +1,8 @@
-"""Steps a multi-agent environment: splits the joint action, and writes the results into `Game.record`."""
+"""Steps a multi-agent environment as if it had a single agent.
+
+The joint action is split into an action for each agent. All agents' results are packed into one joint
+observation, whose dtype is `Game.record`.
+"""
 
 import copy
 import dataclasses
@@ -22,8 +26,8 @@ from coachlite.environments.wrapper import EnvironmentWrapper, one_number
 from coachlite.errors import UserCodeError
 from coachlite.system.seeds import stream
 
-# Only every nth observation has its range checked. A check takes as long as a move, and a wrongly scaled
-# observation stays wrong, so it is still caught.
+# The range of an agent's observations is checked only once in this many, since a check takes as long as a
+# move. A scaling error affects every observation, so it is still caught.
 _CHECK_EVERY = 16
 
 
@@ -32,7 +36,7 @@ def runner_for(env: EnvironmentWrapper, spaces: Any, name: str, *, trains: bool 
 
 
 class _Seat:
-    """Writes one agent's observation and mask into the game's record."""
+    """Writes one agent's observation and action mask into the joint observation (see `Game.record`)."""
 
     def __init__(self, game: Game, agent: int, record: np.ndarray, *, checks: bool) -> None:
         self.spaces = spaces = game.spaces[agent]
@@ -49,7 +53,8 @@ class _Seat:
             if is_plain
         }
         is_observed = spaces.mask_in_observation and len(spaces.actions.sizes) == 1 and KEY in self._by_key
-        self._observed_flags = self._by_key[KEY].ravel() if is_observed else None  # a view of the record
+        # A view of the action mask within this agent's stored observation, if the observation has one.
+        self._observed_flags = self._by_key[KEY].ravel() if is_observed else None
 
     def write(self, arrival: Arrival, mask_of: Callable[[Arrival], Any]) -> None:
         """Stores the agent's new observation and mask. `mask_of` is called if `info` holds no mask."""
@@ -74,9 +79,9 @@ class _Seat:
         self.mask[:] = self._reader.mask(given, self.observation, arrival.terminated or arrival.truncated)
 
     def _copy_integers(self, observation: Any) -> bool:
-        """Copies a dict of integer arrays, such as a board and its mask, straight into the record.
+        """Copies a dict of integer arrays, such as a board and its mask, directly into `self.observation`.
 
-        Returns False for any other observation, which then needs the slower general encoder.
+        Returns False for any other kind of observation, which then needs the slower general encoder.
         """
         if not (self._by_key and type(observation) is dict):
             return False
@@ -93,10 +98,10 @@ class _Seat:
 
 
 class GameRunner(Runner):
-    """Steps a game with a joint action, and returns the game's record as the observation.
+    """Steps a game with a joint action, and returns a joint observation of all agents (see `Game.record`).
 
-    Random players and rules choose their actions here, from the episode's seed, so that a replayed episode
-    repeats their moves.
+    Agents that play at random or by a user's rule choose their actions here. Their random numbers come from
+    the episode's seed, so they repeat their moves when an episode is replayed.
     """
 
     _kpis: Any
@@ -119,7 +124,8 @@ class GameRunner(Runner):
         checks = env.env_settings.check_spaces
         self._seats = [_Seat(game, agent, record, checks=checks) for agent in range(len(game.agents))]
         self._state = compact(game.state) if game.reads_state and game.state else None
-        self._rules: dict[tuple[int, int], Rule] = {}  # keyed by (chooser, agent), and made at first use
+        # Each `Rule` is made at first use. The key is (the rule's number in the joint action, agent number).
+        self._rules: dict[tuple[int, int], Rule] = {}
         self._begun: set[Rule] = set()
         self._acting: list[int] = []
         self._leaving: list[int] = []
@@ -139,11 +145,11 @@ class GameRunner(Runner):
         return super().take(self._taken)
 
     def latest_actions(self) -> dict[int, Any]:
-        """Returns the last step's actions in the environment's form, keyed by agent number."""
+        """Returns the last step's actions as they were passed to the environment, keyed by agent number."""
         return {self._positions[name]: action for name, action in self._taken.items()}
 
     def latest_kpis(self) -> list[Any]:
-        """Returns, for each seat, each KPI's value at the seat's last move, or NaN."""
+        """Returns a list for each agent, with each KPI's value at that agent's last move, or NaN."""
         return self._kpis.latest.T.tolist()
 
     def _action_of(self, agent: int, joint: np.ndarray) -> Any:
@@ -197,7 +203,10 @@ class GameRunner(Runner):
         return self._bytes.copy(), None
 
     def offers_state(self) -> bool:
-        """Returns False if a rule may keep state, because only replaying the episode can restore that."""
+        """Returns whether the game can be saved and restored in the middle of an episode.
+
+        It cannot if a user's rule may keep state, because only replaying the episode restores that state.
+        """
         return super().offers_state() and not any(map(_has_state, self._game.rules))
 
     def get_state(self) -> dict[str, Any] | None:
@@ -227,7 +236,7 @@ def name_of(player: Any) -> str:
 
 
 def rule_of(source: Any, spaces: Spaces) -> Rule:
-    """Builds a `Rule` from a copy of `source`, which is a `module:Name` or an object."""
+    """Builds a `Rule` from a deep copy of the user's policy, given as `module:Name` or as an object."""
     return Rule(f"The rule {name_of(source)}", copy.deepcopy(_resolved(source)), spaces)
 
 
